@@ -1,0 +1,90 @@
+#include "base/arena.h"
+
+#include <string.h>
+
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#define GAP_BYTES 32
+#else
+#define GAP_BYTES 0
+#define ASAN_POISON_MEMORY_REGION(memory, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(memory, size) ((void)0)
+#endif
+
+#define FIRST_CHUNK_BYTES ((size_t)4096)
+/* One outsized sample must not pin its memory for the rest of the run. */
+#define MOST_KEPT_BYTES ((size_t)128 << 20)
+
+typedef struct fl_arena_chunk {
+    struct fl_arena_chunk *older;
+    size_t size_bytes; /* with this header */
+} chunk;
+
+static bool add_chunk(fl_arena *arena, size_t room_bytes) {
+    size_t size_bytes = FL_MAX(FIRST_CHUNK_BYTES, room_bytes + FL_CACHE_LINE);
+    size_bytes = FL_MAX(size_bytes, FL_MIN(arena->wanted_bytes, MOST_KEPT_BYTES));
+    chunk *added = fl_alloc_block(size_bytes);
+    if (!added)
+        return false;
+    *added = (chunk){arena->chunk, size_bytes};
+    ASAN_POISON_MEMORY_REGION(added + 1, size_bytes - sizeof *added);
+    arena->chunk = added;
+    arena->used_bytes = FL_CACHE_LINE;
+    arena->wanted_bytes = added->older ? arena->wanted_bytes + size_bytes : size_bytes;
+    return true;
+}
+
+void *fl_arena_alloc(fl_arena *arena, size_t count, size_t item_bytes) {
+    size_t size_bytes;
+    if (__builtin_mul_overflow(count, item_bytes, &size_bytes) || size_bytes > PTRDIFF_MAX / 2)
+        return NULL;
+    size_t mask = size_bytes < FL_CACHE_LINE ? 15 : FL_CACHE_LINE - 1;
+    size_t start = (arena->used_bytes + mask) & ~mask;
+    if (!arena->chunk || start + size_bytes + GAP_BYTES > arena->chunk->size_bytes) {
+        if (!add_chunk(arena, size_bytes + GAP_BYTES))
+            return NULL;
+        start = arena->used_bytes;
+    }
+    arena->used_bytes = start + size_bytes + GAP_BYTES;
+    void *memory = (uint8_t *)arena->chunk + start;
+    ASAN_UNPOISON_MEMORY_REGION(memory, size_bytes);
+    return memory;
+}
+
+char *fl_arena_copy(fl_arena *arena, const void *data, size_t size_bytes) {
+    char *copy = fl_arena_alloc(arena, size_bytes + 1, 1);
+    if (!copy)
+        return NULL;
+    if (size_bytes)
+        memcpy(copy, data, size_bytes);
+    copy[size_bytes] = '\0';
+    return copy;
+}
+
+void fl_arena_reset(fl_arena *arena) {
+    chunk *only = arena->chunk;
+    if (!only)
+        return;
+    if (only->older || only->size_bytes > MOST_KEPT_BYTES) {
+        /* The next chunk is as large as all of these together. */
+        size_t wanted_bytes = arena->wanted_bytes;
+        fl_arena_free(arena);
+        arena->wanted_bytes = wanted_bytes;
+        return;
+    }
+    ASAN_POISON_MEMORY_REGION(only + 1, arena->used_bytes - sizeof *only);
+    arena->used_bytes = FL_CACHE_LINE;
+}
+
+void fl_arena_free(fl_arena *arena) {
+    for (chunk *next = arena->chunk; next;) {
+        chunk freed = *next;
+        ASAN_UNPOISON_MEMORY_REGION(next, freed.size_bytes);
+        fl_free_block(next, freed.size_bytes);
+        next = freed.older;
+    }
+    *arena = (fl_arena){0};
+}

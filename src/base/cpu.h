@@ -1,0 +1,32 @@
+/* What the machine offers this process. */
+#ifndef FL_BASE_CPU_H
+#define FL_BASE_CPU_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum fl_isa {
+    FL_ISA_SCALAR,
+    FL_ISA_AVX2, /* with FMA, F16C, BMI1, BMI2, LZCNT and MOVBE: x86-64-v3 */
+    FL_ISA_NEON,
+} fl_isa;
+
+bool fl_isa_is_supported(fl_isa isa);
+/* The best one, or the scalar one when FEEDLINE_KERNELS=scalar. Cheap; any thread. */
+fl_isa fl_isa_active(void);
+const char *fl_isa_name(fl_isa isa);
+
+/* The lesser of the CPU affinity and the cgroup's quota, shared among the ranks of this node. */
+int fl_cpu_share(void);
+/* The lesser of the machine's memory and the cgroup's limit, shared likewise. */
+int64_t fl_memory_share_bytes(void);
+
+/* The tightest limits on the cgroup that `membership` names and on its ancestors, or 0 for none.
+ * The paths are normally /proc/self/cgroup and /sys/fs/cgroup. */
+typedef struct fl_cgroup_limits {
+    double cpus;
+    double memory_bytes;
+} fl_cgroup_limits;
+fl_cgroup_limits fl_read_cgroup_limits(const char *membership, const char *mount);
+
+#endif

@@ -1,0 +1,75 @@
+#include "base/thread.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <time.h>
+
+int64_t fl_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * FL_NS_PER_SECOND + now.tv_nsec;
+}
+
+fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                          fl_error *err) {
+    /* Faults stay unblocked, so that a crash handler can still report one. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGPROF);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int failure = fl_fault_is_due() ? EAGAIN : pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (failure)
+        return fl_fail(err, FL_ERR_MEMORY, "cannot start a thread: %s; try fewer threads",
+                       strerror(failure));
+#ifdef __linux__
+    pthread_setname_np(*thread, name);
+#else
+    (void)name;
+#endif
+    return FL_OK;
+}
+
+void fl_cond_init(pthread_cond_t *cond) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+#ifndef __APPLE__
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+#endif
+    pthread_cond_init(cond, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool fl_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline_ns) {
+    if (deadline_ns == FL_NEVER)
+        return pthread_cond_wait(cond, mutex) == 0;
+#ifdef __APPLE__
+    deadline_ns += (int64_t)clock_gettime_nsec_np(CLOCK_REALTIME) - fl_now_ns();
+#endif
+    struct timespec deadline = {deadline_ns / FL_NS_PER_SECOND, deadline_ns % FL_NS_PER_SECOND};
+    return pthread_cond_timedwait(cond, mutex, &deadline) == 0;
+}
+
+static _Atomic uint64_t generation;
+
+static void count_fork(void) {
+    generation++;
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+uint64_t fl_fork_generation(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    return atomic_load_explicit(&generation, memory_order_relaxed);
+}

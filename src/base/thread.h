@@ -1,0 +1,29 @@
+/* Threads, the clock and forks. */
+#ifndef FL_BASE_THREAD_H
+#define FL_BASE_THREAD_H
+
+#include <feedline/feedline.h>
+#include <pthread.h>
+
+#define FL_NS_PER_MS INT64_C(1000000)
+#define FL_NS_PER_SECOND INT64_C(1000000000)
+#define FL_NEVER INT64_MAX
+
+/* A clock that never goes back. */
+int64_t fl_now_ns(void);
+
+/* Starts a thread that blocks signals, so that the program's own threads get them. `name` has at
+ * most 15 characters. */
+fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                          fl_error *err);
+
+/* A condition variable whose deadlines are on fl_now_ns()'s clock. */
+void fl_cond_init(pthread_cond_t *cond);
+/* False if the deadline, which may be FL_NEVER, has passed. */
+bool fl_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline_ns);
+
+/* Changes in a forked child. An object that was made under another value has lost its threads, and
+ * its locks may be held for ever. */
+uint64_t fl_fork_generation(void);
+
+#endif

@@ -1,0 +1,5 @@
+#include <feedline/feedline.h>
+
+const char *fl_version(void) {
+    return FL_VERSION_TEXT;
+}

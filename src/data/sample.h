@@ -1,0 +1,48 @@
+/* A sample on its way through a pipeline. It owns nothing: all its memory is in an arena, in its
+ * source or in its batch. */
+#ifndef FL_DATA_SAMPLE_H
+#define FL_DATA_SAMPLE_H
+
+#include "base/arena.h"
+#include "data/value.h"
+
+#define FL_WHOLE_OBJECT UINT64_MAX
+
+/* Bytes that lie in storage. */
+typedef struct fl_extent {
+    const char *uri;
+    uint64_t offset;
+    uint64_t size_bytes; /* or FL_WHOLE_OBJECT */
+} fl_extent;
+
+typedef struct fl_field {
+    const char *name;
+    fl_value value;
+    fl_extent extent; /* while `uri` is set, the value is bytes that have yet to be fetched */
+} fl_field;
+
+struct fl_sample {
+    fl_arena *arena;
+    fl_field *fields;
+    size_t count;
+    size_t capacity;
+    int64_t id;
+    const char *key; /* a path or member name for errors, or NULL */
+};
+
+fl_field *fl_sample_find(const fl_sample *sample, const char *name);
+
+/* These keep the pointers that they are given, which must outlive the sample. The first two do not
+ * look for a field of the same name. */
+fl_status fl_sample_append(fl_sample *sample, const char *name, fl_value value, fl_error *err);
+fl_status fl_sample_append_extent(fl_sample *sample, const char *name, fl_extent extent,
+                                  fl_error *err);
+fl_status fl_sample_put(fl_sample *sample, const char *name, fl_value value, fl_error *err);
+
+/* Fails with a message that lists the fields that do exist. */
+fl_status fl_sample_fail_missing(const fl_sample *sample, const char *name, fl_error *err);
+
+/* An empty sample with an arena of its own, for fl_sample_release(). NULL if memory ran out. */
+fl_sample *fl_sample_create(void);
+
+#endif

@@ -1,0 +1,43 @@
+/* What is known about the fields of every sample before any is made. */
+#ifndef FL_DATA_SCHEMA_H
+#define FL_DATA_SCHEMA_H
+
+#include "data/value.h"
+
+#define FL_MAX_NAME_BYTES 127
+
+typedef struct fl_field_spec {
+    char name[FL_MAX_NAME_BYTES + 1];
+    fl_value type;    /* with no data; its shape may hold FL_FREE_DIM */
+    bool is_loose;    /* even the dtype and the number of dimensions may differ from `type` */
+    int source_index; /* the source's field that this still equals, or -1 */
+} fl_field_spec;
+
+/* A zeroed struct is an empty schema. */
+typedef struct fl_schema {
+    fl_field_spec *fields;
+    size_t count;
+    size_t capacity;
+    bool is_open; /* a step of the caller's has run, so samples may hold fields not listed here */
+} fl_schema;
+
+/* Adds a source's next field. A name that is taken, reserved or too long is an error. */
+fl_status fl_schema_add(fl_schema *schema, const char *name, fl_value type, fl_error *err);
+/* Adds or replaces a computed field. */
+fl_status fl_schema_put(fl_schema *schema, const char *name, fl_value type, bool is_loose,
+                        fl_error *err);
+fl_field_spec *fl_schema_find(const fl_schema *schema, const char *name);
+void fl_schema_remove(fl_schema *schema, const char *name);
+fl_status fl_schema_copy(fl_schema *copy, const fl_schema *schema, fl_error *err);
+void fl_schema_free(fl_schema *schema);
+
+/* Refuses a name that no field may have. */
+fl_status fl_check_field_name(const char *name, fl_error *err);
+/* Whether every sample has the same array type here. */
+bool fl_spec_is_fixed(const fl_field_spec *spec);
+/* Such as "image: bytes, label: int64". */
+void fl_schema_describe(const fl_schema *schema, fl_text *text);
+/* Fails with a message that lists the fields that do exist. */
+fl_status fl_schema_fail_missing(const fl_schema *schema, const char *name, fl_error *err);
+
+#endif

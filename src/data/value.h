@@ -1,0 +1,29 @@
+/* Types and shapes of fields. */
+#ifndef FL_DATA_VALUE_H
+#define FL_DATA_VALUE_H
+
+#include "base/text.h"
+
+/* In a schema, a dimension that differs between samples or is known only when one is made. */
+#define FL_FREE_DIM (-1)
+
+size_t fl_dtype_bytes(fl_dtype dtype);
+const char *fl_dtype_name(fl_dtype dtype);
+
+/* An array of `ndim` dimensions, with its size filled in; that is 0 if any dimension is free. */
+fl_value fl_array_value(fl_dtype dtype, int32_t ndim, const int64_t *shape, const void *data);
+fl_value fl_bytes_value(fl_kind kind, const void *data, size_t size_bytes);
+
+/* Refuses a caller's value whose members are out of range or disagree. */
+fl_status fl_value_check(const fl_value *value, const char *name, fl_error *err);
+bool fl_value_same_type(const fl_value *a, const fl_value *b); /* kind, dtype and shape */
+/* Such as "uint8[?, ?, 3]", "int64" or "bytes". */
+void fl_value_describe(const fl_value *value, fl_text *text);
+
+/* fl_value_describe() for a message: fl_type_name(value).text */
+typedef struct fl_type_text {
+    char text[200];
+} fl_type_text;
+fl_type_text fl_type_name(const fl_value *value);
+
+#endif

@@ -1,0 +1,34 @@
+#include "storage/store.h"
+
+#include <string.h>
+
+static const fl_store_ops *const stores[] = {&fl_file_store};
+
+/* The length of the scheme in "scheme://...", or 0 for a plain path. */
+static size_t scheme_length(const char *uri) {
+    size_t length = strspn(uri, "abcdefghijklmnopqrstuvwxyz0123456789");
+    return strncmp(uri + length, "://", 3) == 0 ? length : 0;
+}
+
+static fl_status find_store(const char *uri, const fl_store_ops **out, fl_error *err) {
+    size_t length = scheme_length(uri);
+    for (size_t i = 0; i < FL_COUNT(stores); i++) {
+        *out = stores[i];
+        if (strlen(stores[i]->scheme) == length && strncmp(uri, stores[i]->scheme, length) == 0)
+            return FL_OK;
+    }
+    return fl_fail(err, FL_ERR_UNSUPPORTED, "%.*s:// is not supported; give a local path",
+                   (int)length, uri);
+}
+
+fl_status fl_store_check(const char *uri, fl_error *err) {
+    const fl_store_ops *store;
+    return find_store(uri, &store, err);
+}
+
+fl_status fl_store_read(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
+                        fl_error *err) {
+    const fl_store_ops *store;
+    FL_TRY(find_store(extent->uri, &store, err));
+    return store->read(extent, may_wait, arena, out, err);
+}
