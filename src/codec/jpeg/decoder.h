@@ -1,0 +1,39 @@
+/* Feedline's own decoder for 8-bit baseline JPEG, which decodes only what lies under a rectangle.
+ * Its pixels are exactly libjpeg-turbo's, with the accurate IDCT and fancy upsampling.
+ *
+ * It never reports an error. It declines whatever it is not sure of, a failed allocation included,
+ * and the caller then gives the file to libjpeg-turbo, whose verdict stands. Any thread; nothing
+ * needs clean-up but the arena. */
+#ifndef FL_CODEC_JPEG_DECODER_H
+#define FL_CODEC_JPEG_DECODER_H
+
+#include "base/arena.h"
+#include "data/pixels.h"
+
+typedef struct fl_jpeg {
+    int32_t width, height;
+    int32_t channels; /* 1 for grey, or 3 */
+    const struct fl_jpeg_frame *frame;
+} fl_jpeg;
+
+typedef enum fl_jpeg_visit {
+    FL_JPEG_DECLINED,    /* the sink may have had some rows; start again from row 0 */
+    FL_JPEG_FIRST_VISIT, /* the whole scan was walked and found clean */
+    FL_JPEG_LATER_VISIT, /* stored entry points were used */
+} fl_jpeg_visit;
+
+/* Reads the headers, or declines with false. `encoded` and `arena` must outlive `jpeg`. No byte
+ * past `encoded` is read. */
+bool fl_jpeg_open(fl_jpeg *jpeg, fl_bytes encoded, fl_arena *arena);
+
+/* Sends `rect`, which is inside the image and not empty, to `sink` as planar strips: R, G and B, or
+ * the grey plane three times. With `use_entry_points`, it looks in the cache's store and adds to
+ * it. A file with an anomaly is declined for every rectangle. */
+fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, bool use_entry_points,
+                           fl_strip_sink sink, fl_arena *arena);
+
+/* Builds and stores the entry points, and decodes no pixel. FL_JPEG_LATER_VISIT means that they
+ * were there already. */
+fl_jpeg_visit fl_jpeg_index(const fl_jpeg *jpeg, fl_arena *arena);
+
+#endif
