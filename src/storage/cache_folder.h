@@ -1,0 +1,73 @@
+/* The cache folder: where it is, how files get into it, and how much it may hold.
+ *
+ *   ROOT/KIND-vVERSION/NAME.fl-entry   written once, and evicted by last use (cache.c)
+ *   ROOT/KIND-vVERSION/NAME.fl-table   grows in place, and is evicted only when stale (keyed.c)
+ *   ROOT/KIND-vVERSION/NAME.fl-draft   being written; litter once its writer is gone
+ *
+ * Nothing else is counted or deleted, so ROOT may hold other people's files. Any thread. */
+#ifndef FL_STORAGE_CACHE_FOLDER_H
+#define FL_STORAGE_CACHE_FOLDER_H
+
+#include "storage/cache.h"
+
+#include <sys/types.h>
+
+#define FL_CACHE_ENTRY ".fl-entry"
+#define FL_CACHE_TABLE ".fl-table"
+#define FL_CACHE_PATH_BYTES 4096
+/* A file that nobody has touched for this long gives way to anything. */
+#define FL_CACHE_STALE_SECONDS (7 * 24 * 3600)
+
+/* The settings, as the environment gave them at one moment. */
+typedef struct fl_cache_folder {
+    char root[FL_CACHE_PATH_BYTES - 256]; /* absolute; empty if there is nowhere to store */
+    fl_cache_kind kind;
+    mode_t folder_mode;
+    bool has_limit;
+    uint64_t limit_bytes;
+} fl_cache_folder;
+
+/* Touches no file. False if there is no folder to use. */
+bool fl_cache_locate(fl_cache_kind kind, fl_cache_folder *out);
+/* `name` has at most 100 characters. */
+void fl_cache_path(const fl_cache_folder *folder, const char *name, char path[FL_CACHE_PATH_BYTES]);
+/* Reads a size such as "500MB", "1.5 GiB" or "4096". */
+bool fl_cache_parse_size(const char *text, uint64_t *size_bytes);
+
+typedef enum fl_cache_claim {
+    /* May fill the cache, and evicts entries and stale tables. */
+    FL_CLAIM_ENTRY,
+    /* Leaves a tenth of the cache for entries, and evicts only what is stale. */
+    FL_CLAIM_TABLE
+} fl_cache_claim;
+
+/* Clears litter, and evicts until `needed_bytes` more fit; if they cannot, it evicts nothing and
+ * returns false. *room_bytes is all that is free for such a claim. It lists the whole cache. */
+bool fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim claim, uint64_t needed_bytes,
+                        uint64_t *room_bytes);
+
+/* A new file that no reader can see yet. */
+typedef struct fl_cache_draft {
+    int fd;
+    char path[FL_CACHE_PATH_BYTES];
+} fl_cache_draft;
+
+/* The file has its final size from the start, so that other writers count it. Both leave errno set
+ * and nothing behind when they return false. */
+bool fl_cache_begin(const fl_cache_folder *folder, uint64_t size_bytes, fl_cache_draft *out);
+/* Unless `may_replace`, a file that is already at `path` stays, and that counts as success. */
+bool fl_cache_publish(fl_cache_draft *draft, const char *path, bool may_replace);
+/* Keeps errno. */
+void fl_cache_abandon(fl_cache_draft *draft);
+
+/* Says, once for each folder, that it cannot be written. */
+void fl_cache_report_unwritable(const fl_cache_folder *folder, int os_error);
+
+/* Opens a file in the cache without following a link or waiting on a pipe. */
+int fl_cache_open(const char *path, int flags);
+/* pread() and pwrite() that carry on after a signal or a short count. The read returns how much it
+ * got before the end or an error. */
+size_t fl_cache_read_at(int fd, void *into, size_t size_bytes, uint64_t offset);
+bool fl_cache_write_at(int fd, const void *data, size_t size_bytes, uint64_t offset);
+
+#endif
