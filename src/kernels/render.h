@@ -4,6 +4,7 @@
 #define FL_KERNELS_RENDER_H
 
 #include "base/arena.h"
+#include "base/cpu.h"
 #include "data/pixels.h"
 
 #include <feedline/feedline.h>
@@ -39,6 +40,8 @@ typedef struct fl_renderer fl_renderer;
 
 /* The renderer lives in `arena` and needs no clean-up. NULL if memory ran out. */
 fl_renderer *fl_renderer_create(const fl_render_spec *spec, fl_arena *arena);
+/* The same with a chosen instruction set, which must be supported. */
+fl_renderer *fl_renderer_create_for(fl_isa isa, const fl_render_spec *spec, fl_arena *arena);
 /* The part of the source that the window depends on. Strips are rows of this rectangle. */
 fl_rect fl_renderer_input(const fl_renderer *renderer);
 /* `out` is complete, and may be handed to another thread, once the last row has been written. */

@@ -1,0 +1,96 @@
+#include "kernels/axis.h"
+
+#include <math.h>
+
+static double centre_of(const fl_axis *axis, int32_t output) {
+    int32_t last = axis->count - 1;
+    output = FL_MIN(output, last);
+    return (axis->start + (axis->is_reversed ? last - output : output) + 0.5) * axis->scale;
+}
+
+/* Pillow adds up its steps, and their rounding errors decide which pixel is the nearest. */
+static void place_nearest(fl_axis *axis) {
+    double centre = axis->scale * 0.5;
+    for (int32_t i = -axis->start; i < axis->count; i++) {
+        if (i >= 0)
+            axis->first[axis->is_reversed ? axis->count - 1 - i : i] =
+                FL_MIN((int32_t)centre, axis->source_size - 1);
+        centre += axis->scale;
+    }
+    int32_t one_end = axis->first[0], other_end = axis->first[axis->count - 1];
+    axis->input_start = FL_MIN(one_end, other_end);
+    axis->input_size = FL_MAX(one_end, other_end) + 1 - axis->input_start;
+    axis->taps = 1;
+}
+
+static void place_filter(fl_axis *axis) {
+    const fl_axis wanted = *axis;
+    double support = wanted.stretch * (wanted.filter == FL_FILTER_BICUBIC ? 2 : 1);
+    int32_t input_start = INT32_MAX, input_end = 0, taps = 0;
+    for (int32_t i = 0; i < wanted.count; i++) {
+        double centre = centre_of(&wanted, i);
+        int32_t begin = FL_MAX((int32_t)(centre - support + 0.5), 0);
+        int32_t end = FL_MIN((int32_t)(centre + support + 0.5), wanted.source_size);
+        wanted.first[i] = begin;
+        input_start = FL_MIN(input_start, begin);
+        input_end = FL_MAX(input_end, end);
+        taps = FL_MAX(taps, end - begin);
+    }
+    axis->input_start = input_start;
+    axis->input_size = input_end - input_start;
+    axis->taps = taps;
+}
+
+bool fl_axis_place(fl_axis *axis, fl_arena *arena) {
+    if (axis->source_size == axis->resized_size)
+        axis->filter = FL_FILTER_NEAREST;
+    axis->scale = (double)axis->source_size / axis->resized_size;
+    axis->stretch = FL_MAX(axis->scale, 1);
+    axis->blocks = (axis->count + FL_AXIS_BLOCK - 1) / FL_AXIS_BLOCK;
+    int32_t count = axis->count, outputs = axis->blocks * FL_AXIS_BLOCK;
+    int32_t *first = axis->first = fl_arena_alloc(arena, (size_t)outputs, sizeof *first);
+    if (!first)
+        return false;
+    if (axis->filter == FL_FILTER_NEAREST)
+        place_nearest(axis);
+    else
+        place_filter(axis);
+
+    /* An output with fewer taps than the rest takes in neighbours, where the filter is zero. */
+    int32_t origin = axis->input_start, latest = axis->input_size - axis->taps;
+    for (int32_t i = 0; i < count; i++)
+        first[i] = FL_MIN(first[i] - origin, latest);
+    for (int32_t i = count; i < outputs; i++)
+        first[i] = first[count - 1];
+    axis->weights = fl_arena_alloc(arena, (size_t)outputs * (size_t)axis->taps, sizeof(int32_t));
+    return axis->weights != NULL;
+}
+
+static double filter_at(fl_filter filter, double offset) {
+    double x = fabs(offset);
+    if (filter == FL_FILTER_NEAREST)
+        return 1;
+    if (filter == FL_FILTER_BILINEAR)
+        return FL_MAX(1 - x, 0);
+    /* Keys' cubic with a = -1/2. */
+    if (x < 1)
+        return (1.5 * x - 2.5) * x * x + 1;
+    return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+}
+
+void fl_axis_weigh(fl_axis *axis) {
+    const fl_axis placed = *axis;
+    double shrink = 1 / placed.stretch;
+    for (int32_t i = 0; i < placed.blocks * FL_AXIS_BLOCK; i++) {
+        double centre = centre_of(&placed, i), total = 0;
+        int32_t first = placed.input_start + placed.first[i];
+        for (int32_t t = 0; t < placed.taps; t++)
+            total += filter_at(placed.filter, (first + t - centre + 0.5) * shrink);
+        double unit = (1 << FL_WEIGHT_BITS) / total;
+        int32_t *weights = fl_axis_weights(&placed, i);
+        for (int32_t t = 0; t < placed.taps; t++) {
+            double weight = filter_at(placed.filter, (first + t - centre + 0.5) * shrink) * unit;
+            weights[(size_t)t * FL_AXIS_BLOCK] = (int32_t)(weight + copysign(0.5, weight));
+        }
+    }
+}

@@ -1,0 +1,43 @@
+/* Which source pixels make each resized pixel along one axis, and with what weights.
+ *
+ * The weights are Pillow's, to the last of their 22 bits. Fewer bits would do but for ties: from
+ * 160 to 224 pixels, one sum in 14 falls on a half, and the weights' own rounding decides it. */
+#ifndef FL_KERNELS_AXIS_H
+#define FL_KERNELS_AXIS_H
+
+#include "kernels/render.h"
+
+#define FL_WEIGHT_BITS 22
+/* Outputs are stored in blocks of this many. The last output is repeated to fill its block. */
+#define FL_AXIS_BLOCK 8
+
+typedef struct fl_axis {
+    /* What is wanted: the places [start, start + count) of the resized axis. */
+    fl_filter filter;
+    int32_t source_size, resized_size;
+    int32_t start, count;
+    bool is_reversed;
+
+    /* Output i is the sum over t < taps of input[first[i] + t] * fl_axis_weights(axis, i)[t *
+     * FL_AXIS_BLOCK]. No tap lies outside the input, which is a run of the source. */
+    int32_t input_start, input_size;
+    int32_t taps;
+    int32_t blocks;
+    int32_t *first;
+    int32_t *weights;
+
+    double scale;   /* source pixels to a resized one */
+    double stretch; /* of the filter, which antialiases a reduction */
+} fl_axis;
+
+/* Fills in everything below what is wanted, except the values of the weights. False if memory ran
+ * out. An axis that keeps its size becomes FL_FILTER_NEAREST. */
+bool fl_axis_place(fl_axis *axis, fl_arena *arena);
+void fl_axis_weigh(fl_axis *axis);
+
+static inline int32_t *fl_axis_weights(const fl_axis *axis, int32_t output) {
+    size_t lane = (size_t)output % FL_AXIS_BLOCK;
+    return axis->weights + ((size_t)output - lane) * (size_t)axis->taps + lane;
+}
+
+#endif

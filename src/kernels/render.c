@@ -1,0 +1,277 @@
+/* Each source row is resized across as it arrives, into a ring that holds as many rows as the
+ * vertical filter has taps. Each output row is blended and written as soon as its last tap is in.
+ * So the work stays in the first-level cache, and the slow stores are spread among the sums. */
+#include "kernels/render.h"
+
+#include "kernels/rows.h"
+
+#include <assert.h>
+#include <string.h>
+
+/* With no resize, short rows are converted several at a time, up to this many pixels. */
+#define RUN_PIXELS 1024
+/* Pillow reduces the height first when an image is more than this many times as tall as wide. */
+#define TALL_RATIO 100
+
+struct fl_renderer {
+    fl_row_kernels kernels;
+    fl_levels levels;
+    fl_rect input;
+    int32_t channels, width, height;
+    bool is_planar, flip_x, flip_y, is_resized, is_tall;
+    uint8_t *out;
+    size_t item_bytes;
+
+    int32_t run_rows;  /* how many rows `planes` and `merged` hold */
+    uint8_t *planes;   /* output pixels, before they are interleaved or converted */
+    size_t plane_step; /* in `planes`, and in a row resized across */
+    uint8_t *merged;   /* output pixels, interleaved */
+
+    fl_axis across, down;
+    uint8_t *source;    /* one input row as planes, with slack */
+    size_t source_step; /* in `source` */
+    int32_t **ring;     /* row y is at y % taps, and again `taps` later so that no run wraps */
+    int32_t *tall_row;  /* a tall image's row after both passes */
+    int32_t next_row;   /* of the output */
+    int32_t distinct;   /* planes: 1 for grey shown as colour */
+};
+
+static float keep_16_bits(double value) {
+    float rounded = (float)value;
+    uint32_t bits;
+    memcpy(&bits, &rounded, sizeof bits);
+    bits &= ~UINT32_C(0xff);
+    memcpy(&rounded, &bits, sizeof bits);
+    return rounded;
+}
+
+static void set_levels(fl_levels *levels, const fl_render_spec *spec) {
+    const fl_pixel_format *format = spec->format;
+    *levels = (fl_levels){.dtype = format->dtype, .may_stream = spec->is_final};
+    for (int32_t c = 0; format->dtype != FL_UINT8 && c < spec->channels; c++) {
+        double factor = 1 / (255 * format->std[c]);
+        levels->high[c] = keep_16_bits(factor);
+        levels->low[c] = keep_16_bits(factor - levels->high[c]);
+        levels->bias[c] = (float)(-format->mean[c] / format->std[c]);
+    }
+}
+
+static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *arena) {
+    r->across = (fl_axis){.filter = spec->filter,
+                          .source_size = spec->source_width,
+                          .resized_size = spec->resized_width,
+                          .start = spec->window.x,
+                          .count = spec->window.width,
+                          .is_reversed = spec->flip_x};
+    r->down = (fl_axis){.filter = spec->filter,
+                        .source_size = spec->source_height,
+                        .resized_size = spec->resized_height,
+                        .start = spec->window.y,
+                        .count = spec->window.height};
+    if (!fl_axis_place(&r->across, arena) || !fl_axis_place(&r->down, arena))
+        return false;
+    r->kernels.weigh(&r->across);
+    r->kernels.weigh(&r->down);
+    r->input = (fl_rect){r->across.input_start, r->down.input_start, r->across.input_size,
+                         r->down.input_size};
+    r->is_tall = spec->source_height > (int64_t)spec->source_width * TALL_RATIO &&
+                 spec->resized_height < spec->source_height;
+
+    size_t channels = (size_t)r->channels, taps = (size_t)r->down.taps;
+    r->source_step = fl_round_up((size_t)r->input.width, FL_BLEND_BLOCK);
+    size_t row_items = channels * (r->is_tall ? r->source_step : r->plane_step);
+    r->source = fl_arena_alloc(arena, channels * r->source_step + FL_STRIP_SLACK_BYTES, 1);
+    r->ring = fl_arena_alloc(arena, 2 * taps, sizeof *r->ring);
+    int32_t *rows = fl_arena_alloc(arena, taps, row_items * sizeof *rows);
+    r->tall_row = fl_arena_alloc(arena, r->is_tall ? channels * r->plane_step : 0, sizeof *rows);
+    if (!r->source || !r->ring || !rows || !r->tall_row)
+        return false;
+    /* Blending reads the padding of each row too. */
+    memset(rows, 0, taps * row_items * sizeof *rows);
+    for (size_t t = 0; t < taps; t++)
+        r->ring[t] = r->ring[taps + t] = rows + t * row_items;
+    return true;
+}
+
+fl_renderer *fl_renderer_create_for(fl_isa isa, const fl_render_spec *spec, fl_arena *arena) {
+    fl_renderer *r = fl_arena_alloc(arena, 1, sizeof *r);
+    if (!r)
+        return NULL;
+    r->kernels = fl_row_kernels_for(isa);
+    set_levels(&r->levels, spec);
+    r->input = spec->window;
+    r->channels = spec->channels;
+    r->width = spec->window.width;
+    r->height = spec->window.height;
+    r->is_planar = spec->format->is_planar || spec->channels == 1;
+    r->flip_x = spec->flip_x;
+    r->flip_y = spec->flip_y;
+    r->is_resized =
+        spec->source_width != spec->resized_width || spec->source_height != spec->resized_height;
+    r->out = spec->out;
+    r->item_bytes = r->levels.dtype == FL_UINT8 ? 1 : r->levels.dtype == FL_FLOAT32 ? 4 : 2;
+
+    r->run_rows = r->is_resized ? 1 : FL_MAX(RUN_PIXELS / r->width, 1);
+    r->plane_step = fl_round_up((size_t)r->run_rows * (size_t)r->width, FL_BLEND_BLOCK);
+    r->planes = fl_arena_alloc(arena, r->plane_step, (size_t)r->channels);
+    r->merged = fl_arena_alloc(arena, r->is_planar ? 0 : r->plane_step, (size_t)r->channels);
+    if (!r->planes || !r->merged || (r->is_resized && !plan_resize(r, spec, arena)))
+        return NULL;
+    return r;
+}
+
+fl_renderer *fl_renderer_create(const fl_render_spec *spec, fl_arena *arena) {
+    return fl_renderer_create_for(fl_isa_active(), spec, arena);
+}
+
+fl_rect fl_renderer_input(const fl_renderer *renderer) {
+    return renderer->input;
+}
+
+/* Where the window's rows [row, row + rows) begin in the output, in pixels. */
+static size_t place_of(const fl_renderer *r, int32_t row, int32_t rows) {
+    return (size_t)(r->flip_y ? r->height - row - rows : row) * (size_t)r->width;
+}
+
+static void store(const fl_renderer *r, int32_t first_channel, int32_t channels, const uint8_t *in,
+                  size_t pixels, size_t first_item) {
+    uint8_t *out = r->out + first_item * r->item_bytes;
+    size_t count = pixels * (size_t)channels;
+    if (r->levels.dtype == FL_UINT8)
+        memcpy(out, in, count);
+    else
+        r->kernels.convert(&r->levels, first_channel, channels, in, count, out);
+}
+
+/* Writes the rows that r->planes holds, which are flipped already. */
+static void store_planes(const fl_renderer *r, int32_t row, int32_t rows) {
+    size_t place = place_of(r, row, rows), pixels = (size_t)rows * (size_t)r->width;
+    const uint8_t *planes[FL_MAX_CHANNELS];
+    for (int32_t c = 0; c < r->channels; c++)
+        planes[c] = r->planes + (c < r->distinct ? (size_t)c * r->plane_step : 0);
+    if (r->is_planar) {
+        size_t area = (size_t)r->width * (size_t)r->height;
+        for (int32_t c = 0; c < r->channels; c++)
+            store(r, c, 1, planes[c], pixels, (size_t)c * area + place);
+    } else if (r->levels.dtype == FL_UINT8) {
+        r->kernels.merge(planes, r->channels, pixels, r->out + place * (size_t)r->channels);
+    } else {
+        r->kernels.merge(planes, r->channels, pixels, r->merged);
+        store(r, 0, r->channels, r->merged, pixels, place * (size_t)r->channels);
+    }
+}
+
+/* Interleaved to interleaved, with the pixels of a row in the same order. */
+static void copy_pixels(const fl_renderer *r, const fl_strip *strip) {
+    size_t width = (size_t)r->width, channels = (size_t)r->channels;
+    int32_t rows = !r->flip_y && strip->stride_bytes == width * channels ? strip->rows : 1;
+    for (int32_t y = 0; y < strip->rows; y += rows)
+        store(r, 0, r->channels, strip->plane[0] + (size_t)y * strip->stride_bytes,
+              (size_t)rows * width, place_of(r, strip->first_row + y, rows) * channels);
+}
+
+static void copy_planes(const fl_renderer *r, const fl_strip *strip) {
+    ptrdiff_t stride_bytes = (ptrdiff_t)strip->stride_bytes;
+    fl_split split = {.stride_bytes = r->flip_y ? -stride_bytes : stride_bytes,
+                      .width = r->width,
+                      .channels = strip->is_interleaved ? r->channels : 1,
+                      .flip_x = r->flip_x,
+                      .plane_bytes = r->plane_step};
+    for (int32_t y = 0; y < strip->rows; y += split.rows) {
+        split.rows = FL_MIN(r->run_rows, strip->rows - y);
+        ptrdiff_t offset = (r->flip_y ? y + split.rows - 1 : y) * stride_bytes;
+        for (int32_t c = 0; c < r->distinct; c += split.channels) {
+            split.pixels = strip->plane[c] + offset;
+            split.planes = r->planes + (size_t)c * r->plane_step;
+            r->kernels.split(&split);
+        }
+        store_planes(r, strip->first_row + y, split.rows);
+    }
+}
+
+static void point_at_source(const fl_renderer *r, const uint8_t *planes[FL_MAX_CHANNELS]) {
+    for (int32_t c = 0; c < r->distinct; c++)
+        planes[c] = r->source + (size_t)c * r->source_step;
+}
+
+static void take_row(const fl_renderer *r, const fl_strip *strip, int32_t y, int32_t *out) {
+    const uint8_t *planes[FL_MAX_CHANNELS];
+    size_t offset = (size_t)y * strip->stride_bytes;
+    if (strip->is_interleaved) {
+        r->kernels.split(&(fl_split){.pixels = strip->plane[0] + offset,
+                                     .width = r->input.width,
+                                     .rows = 1,
+                                     .channels = r->channels,
+                                     .planes = r->source,
+                                     .plane_bytes = r->source_step});
+        point_at_source(r, planes);
+    } else {
+        for (int32_t c = 0; c < r->distinct; c++)
+            planes[c] = strip->plane[c] + offset;
+    }
+    if (!r->is_tall) {
+        r->kernels.resize(&r->across, planes, r->distinct, out, r->plane_step);
+        return;
+    }
+    for (int32_t c = 0; c < r->distinct; c++, out += r->source_step)
+        for (int32_t x = 0; x < r->input.width; x++)
+            out[x] = planes[c][x];
+}
+
+static void make_row(const fl_renderer *r, int32_t *const *rows) {
+    const int32_t *weights = fl_axis_weights(&r->down, r->next_row);
+    size_t distinct = (size_t)r->distinct;
+    if (!r->is_tall) {
+        r->kernels.blend(rows, weights, r->down.taps, distinct * r->plane_step, r->planes);
+        return;
+    }
+    const uint8_t *planes[FL_MAX_CHANNELS];
+    point_at_source(r, planes);
+    r->kernels.blend(rows, weights, r->down.taps, distinct * r->source_step, r->source);
+    r->kernels.resize(&r->across, planes, r->distinct, r->tall_row, r->plane_step);
+    for (size_t c = 0; c < distinct; c++)
+        for (size_t x = 0; x < (size_t)r->width; x++)
+            r->planes[c * r->plane_step + x] = (uint8_t)r->tall_row[c * r->plane_step + x];
+}
+
+static void resize_rows(fl_renderer *r, const fl_strip *strip) {
+    const int32_t *first = r->down.first;
+    int32_t taps = r->down.taps, slot = strip->first_row % taps;
+    for (int32_t y = 0; y < strip->rows && r->next_row < r->height; y++) {
+        int32_t row = strip->first_row + y;
+        if (row >= first[r->next_row])
+            take_row(r, strip, y, r->ring[slot]);
+        slot = slot + 1 < taps ? slot + 1 : 0;
+        for (; r->next_row < r->height && first[r->next_row] + taps - 1 == row; r->next_row++) {
+            make_row(r, r->ring + slot);
+            store_planes(r, r->next_row, 1);
+        }
+    }
+}
+
+static int32_t count_distinct(const fl_strip *strip, int32_t channels) {
+    for (int32_t c = 1; c < channels; c++)
+        if (strip->is_interleaved || strip->plane[c] != strip->plane[0])
+            return channels;
+    return 1;
+}
+
+void fl_renderer_write(fl_renderer *renderer, const fl_strip *strip) {
+    fl_renderer *r = renderer;
+    assert(strip->first_row >= 0 && strip->first_row + strip->rows <= r->input.height);
+    if (strip->first_row == 0) {
+        r->next_row = 0;
+        r->distinct = count_distinct(strip, r->channels);
+    }
+    assert(r->distinct >= count_distinct(strip, r->channels));
+
+    if (r->is_resized)
+        resize_rows(r, strip);
+    else if (strip->is_interleaved && !r->flip_x && (!r->is_planar || r->channels == 1))
+        copy_pixels(r, strip);
+    else
+        copy_planes(r, strip);
+    if (r->levels.may_stream && r->kernels.fence &&
+        strip->first_row + strip->rows == r->input.height)
+        r->kernels.fence();
+}

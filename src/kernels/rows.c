@@ -1,0 +1,108 @@
+#include "kernels/rows.h"
+
+#include <string.h>
+
+#define HALF_LEVEL (UINT32_C(1) << (FL_WEIGHT_BITS - 1))
+
+/* Sums wrap round, as they do in vectors. It takes millions of taps to make one do so. */
+static uint8_t level_of(uint32_t sum) {
+    int32_t level = (int32_t)sum >> FL_WEIGHT_BITS;
+    return (uint8_t)FL_MIN(FL_MAX(level, 0), 255);
+}
+
+static void resize(const fl_axis *axis, const uint8_t *const *planes, int32_t plane_count,
+                   int32_t *restrict out, size_t plane_step) {
+    for (int32_t p = 0; p < plane_count; p++, out += plane_step) {
+        for (int32_t i = 0; i < axis->blocks * FL_AXIS_BLOCK; i++) {
+            const uint8_t *in = planes[p] + axis->first[i];
+            const int32_t *weights = fl_axis_weights(axis, i);
+            uint32_t sum = HALF_LEVEL;
+            for (size_t t = 0; t < (size_t)axis->taps; t++)
+                sum += in[t] * (uint32_t)weights[t * FL_AXIS_BLOCK];
+            out[i] = level_of(sum);
+        }
+    }
+}
+
+static void blend(int32_t *const *rows, const int32_t *weights, int32_t taps, size_t count,
+                  uint8_t *out) {
+    for (size_t x = 0; x < count; x += FL_BLEND_BLOCK) {
+        uint32_t sums[FL_BLEND_BLOCK] = {0};
+        for (size_t t = 0; t < (size_t)taps; t++)
+            for (size_t i = 0; i < FL_BLEND_BLOCK; i++)
+                sums[i] += (uint32_t)rows[t][x + i] * (uint32_t)weights[t * FL_AXIS_BLOCK];
+        for (size_t i = 0; i < FL_BLEND_BLOCK; i++)
+            out[x + i] = level_of(sums[i] + HALF_LEVEL);
+    }
+}
+
+void fl_split_scalar(const fl_split *split) {
+    size_t width = (size_t)split->width, channels = (size_t)split->channels;
+    bool flip_x = split->flip_x;
+    for (int32_t y = 0; y < split->rows; y++) {
+        const uint8_t *in = split->pixels + y * split->stride_bytes;
+        for (size_t c = 0; c < channels; c++) {
+            uint8_t *out = split->planes + c * split->plane_bytes + (size_t)y * width;
+            for (size_t x = 0; x < width; x++)
+                out[flip_x ? width - 1 - x : x] = in[x * channels + c];
+        }
+    }
+}
+
+void fl_merge_scalar(const uint8_t *const *planes, int32_t channels, size_t pixels, uint8_t *out) {
+    for (size_t c = 0; c < (size_t)channels; c++) {
+        const uint8_t *in = planes[c];
+        for (size_t x = 0; x < pixels; x++)
+            out[x * (size_t)channels + c] = in[x];
+    }
+}
+
+/* To the nearest, and from a tie to the even one. */
+static uint32_t shift_rounding(uint32_t value, uint32_t bits) {
+    return (value + (UINT32_C(1) << (bits - 1)) - 1 + (value >> bits & 1)) >> bits;
+}
+
+static uint16_t float16_of(uint32_t bits) {
+    uint32_t sign = bits >> 16 & 0x8000, magnitude = bits & 0x7fffffff, exponent = magnitude >> 23;
+    if (magnitude > 0x7f800000) /* not a number */
+        return (uint16_t)(sign | 0x7e00);
+    if (exponent > 127 + 15)
+        return (uint16_t)(sign | 0x7c00);
+    if (exponent >= 127 - 14)
+        return (uint16_t)(sign | shift_rounding(magnitude - ((127 - 15) << 23), 13));
+    if (exponent >= 127 - 25) /* a multiple of 2^-24 */
+        return (uint16_t)(sign | shift_rounding((magnitude & 0x7fffff) | 0x800000, 126 - exponent));
+    return (uint16_t)sign;
+}
+
+void fl_convert_scalar(const fl_levels *levels, int32_t first_channel, int32_t channels,
+                       const uint8_t *in, size_t count, void *out) {
+    for (int32_t c = 0; c < channels; c++) {
+        float high = levels->high[first_channel + c], low = levels->low[first_channel + c];
+        float bias = levels->bias[first_channel + c];
+        for (size_t i = (size_t)c; i < count; i += (size_t)channels) {
+            float value = (float)in[i] * high + ((float)in[i] * low + bias);
+            uint32_t bits;
+            memcpy(&bits, &value, sizeof bits);
+            if (levels->dtype == FL_FLOAT32)
+                ((float *)out)[i] = value;
+            else if (levels->dtype == FL_FLOAT16)
+                ((uint16_t *)out)[i] = float16_of(bits);
+            else
+                ((uint16_t *)out)[i] = (uint16_t)shift_rounding(bits, 16);
+        }
+    }
+}
+
+fl_row_kernels fl_row_kernels_for(fl_isa isa) {
+    fl_row_kernels kernels = {
+        .weigh = fl_axis_weigh,
+        .resize = resize,
+        .blend = blend,
+        .split = fl_split_scalar,
+        .merge = fl_merge_scalar,
+        .convert = fl_convert_scalar,
+    };
+    (void)isa;
+    return kernels;
+}

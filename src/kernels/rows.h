@@ -1,0 +1,57 @@
+/* The loops that the renderer is made of. The scalar ones, in rows.c, are the specification. */
+#ifndef FL_KERNELS_ROWS_H
+#define FL_KERNELS_ROWS_H
+
+#include "base/cpu.h"
+#include "kernels/axis.h"
+
+/* The length of the rows that blend takes is a multiple of this. */
+#define FL_BLEND_BLOCK 32
+
+/* Level x of channel c becomes the float32 x * high[c] + (x * low[c] + bias[c]). The factors have
+ * 16 significant bits, so both products are exact and a fused multiply-add changes nothing. */
+typedef struct fl_levels {
+    fl_dtype dtype;
+    bool may_stream; /* stores may go round the cache until the next fence */
+    float high[FL_MAX_CHANNELS], low[FL_MAX_CHANNELS], bias[FL_MAX_CHANNELS];
+} fl_levels;
+
+/* Interleaved rows to turn into packed planes. */
+typedef struct fl_split {
+    const uint8_t *pixels;
+    ptrdiff_t stride_bytes;
+    int32_t width, rows, channels;
+    bool flip_x;
+    uint8_t *planes;
+    size_t plane_bytes;
+} fl_split;
+
+/* Unless it says otherwise, a kernel touches nothing past the end of its input or its output. */
+typedef struct fl_row_kernels {
+    void (*weigh)(fl_axis *axis);
+    /* Resizes one row of each plane, which has FL_STRIP_SLACK_BYTES after it, into whole blocks.
+     * The results are 0 to 255, and stay 32 bits wide because blend multiplies them so. */
+    void (*resize)(const fl_axis *axis, const uint8_t *const *planes, int32_t plane_count,
+                   int32_t *out, size_t plane_step);
+    /* The weighted sum of `taps` rows. The weights are FL_AXIS_BLOCK apart. */
+    void (*blend)(int32_t *const *rows, const int32_t *weights, int32_t taps, size_t count,
+                  uint8_t *out);
+    void (*split)(const fl_split *split);
+    void (*merge)(const uint8_t *const *planes, int32_t channels, size_t pixels, uint8_t *out);
+    /* Writes floats. The `count` levels are whole pixels of `channels`, from `first_channel` on. */
+    void (*convert)(const fl_levels *levels, int32_t first_channel, int32_t channels,
+                    const uint8_t *in, size_t count, void *out);
+    /* Puts streamed stores before all later ones. NULL where none are streamed. */
+    void (*fence)(void);
+} fl_row_kernels;
+
+/* `isa` must be supported. */
+fl_row_kernels fl_row_kernels_for(fl_isa isa);
+
+/* Vector kernels leave to these what is shorter than a vector. */
+void fl_split_scalar(const fl_split *split);
+void fl_merge_scalar(const uint8_t *const *planes, int32_t channels, size_t pixels, uint8_t *out);
+void fl_convert_scalar(const fl_levels *levels, int32_t first_channel, int32_t channels,
+                       const uint8_t *in, size_t count, void *out);
+
+#endif
