@@ -69,8 +69,12 @@ bool fl_cache_write(fl_cache_kind kind, fl_hash128 key, const fl_bytes *parts, s
         content_bytes += parts[i].size;
     uint64_t file_bytes = sizeof(entry_header) + content_bytes;
     fl_cache_folder folder;
-    if (!fl_cache_locate(kind, &folder) ||
-        !fl_cache_make_room(&folder, FL_CLAIM_ENTRY, file_bytes, &room_bytes))
+    if (!fl_cache_locate(kind, &folder))
+        return false;
+    fl_cache_room room = fl_cache_make_room(&folder, FL_CLAIM_ENTRY, file_bytes, &room_bytes);
+    if (room == FL_CACHE_FULL)
+        fl_cache_report_full(&folder);
+    if (room != FL_CACHE_HAS_ROOM)
         return false;
     uint8_t *chunk = fl_alloc(FL_MIN(content_bytes, CHUNK_BYTES), 1);
     if (!chunk)

@@ -40,13 +40,12 @@ void fl_cache_report_unwritable(const fl_cache_folder *folder, int os_error) {
                   folder->root, strerror(os_error));
 }
 
-static void report_full(const fl_cache_folder *folder, uint64_t limit_bytes) {
+void fl_cache_report_full(const fl_cache_folder *folder) {
     static _Atomic uint64_t reported;
-
     if (is_news(&reported, folder->root))
-        fl_notice("the cache folder %s has no room within its limit of %" PRIu64 " bytes. What "
-                  "does not fit is computed again each time; FEEDLINE_CACHE_LIMIT sets the limit",
-                  folder->root, limit_bytes);
+        fl_notice("the cache folder %s is at its size limit, so what does not fit is computed "
+                  "again each time; raise FEEDLINE_CACHE_LIMIT to keep more",
+                  folder->root);
 }
 
 /* Settings */
@@ -321,15 +320,17 @@ static void evict(survey *found, int root_fd, uint64_t target_bytes) {
             found->used_bytes -= found->victims[i].size_bytes;
 }
 
-bool fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim claim, uint64_t needed_bytes,
-                        uint64_t *room_bytes) {
+fl_cache_room fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim claim,
+                                 uint64_t needed_bytes, uint64_t *room_bytes) {
     *room_bytes = 0;
     if (folder->has_limit && folder->limit_bytes == 0)
-        return false;
+        return FL_CACHE_UNUSABLE;
     DIR *root = make_folders(folder) ? opendir(folder->root) : NULL;
+    if (!root && errno == ENOENT && make_folders(folder)) /* somebody was deleting it */
+        root = opendir(folder->root);
     if (!root) {
         fl_cache_report_unwritable(folder, errno);
-        return false;
+        return FL_CACHE_UNUSABLE;
     }
     int root_fd = dirfd(root);
     survey found = {.claim = claim, .now = time(NULL)};
@@ -345,7 +346,5 @@ bool fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim claim, uin
     fl_free(found.victims);
 
     *room_bytes = share_bytes - FL_MIN(share_bytes, found.used_bytes);
-    if (*room_bytes < needed_bytes)
-        report_full(folder, limit_bytes);
-    return *room_bytes >= needed_bytes;
+    return *room_bytes >= needed_bytes ? FL_CACHE_HAS_ROOM : FL_CACHE_FULL;
 }

@@ -41,10 +41,16 @@ typedef enum fl_cache_claim {
     FL_CLAIM_TABLE
 } fl_cache_claim;
 
-/* Clears litter, and evicts until `needed_bytes` more fit; if they cannot, it evicts nothing and
- * returns false. *room_bytes is all that is free for such a claim. It lists the whole cache. */
-bool fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim claim, uint64_t needed_bytes,
-                        uint64_t *room_bytes);
+typedef enum fl_cache_room {
+    FL_CACHE_HAS_ROOM,
+    FL_CACHE_FULL,
+    FL_CACHE_UNUSABLE /* turned off, or reported as unwritable */
+} fl_cache_room;
+
+/* Clears litter, and evicts until `needed_bytes` more fit. If they cannot, it evicts nothing.
+ * *room_bytes is all that is free for such a claim. It lists the whole cache. */
+fl_cache_room fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim claim,
+                                 uint64_t needed_bytes, uint64_t *room_bytes);
 
 /* A new file that no reader can see yet. */
 typedef struct fl_cache_draft {
@@ -60,7 +66,8 @@ bool fl_cache_publish(fl_cache_draft *draft, const char *path, bool may_replace)
 /* Keeps errno. */
 void fl_cache_abandon(fl_cache_draft *draft);
 
-/* Says, once for each folder, that it cannot be written. */
+/* Each of these gives one notice for a folder, however often it is called. */
+void fl_cache_report_full(const fl_cache_folder *folder);
 void fl_cache_report_unwritable(const fl_cache_folder *folder, int os_error);
 
 /* Opens a file in the cache without following a link or waiting on a pipe. */
