@@ -22,6 +22,15 @@ typedef struct fl_decode_options {
     bool use_entry_points; /* read and add to the cache's JPEG entry points */
 } fl_decode_options;
 
+/* Which way an image was decoded. All give the same pixels. */
+typedef enum fl_decode_route {
+    FL_ROUTE_LIBRARY,      /* libjpeg-turbo, libpng or libwebp */
+    FL_ROUTE_FALLBACK,     /* the fallback decoder */
+    FL_ROUTE_FIRST_VISIT,  /* our JPEG decoder, with no entry points to start from */
+    FL_ROUTE_ENTRY_POINTS, /* our JPEG decoder, from recorded entry points */
+    FL_ROUTE_COUNT,
+} fl_decode_route;
+
 typedef struct fl_image {
     int32_t width, height, channels; /* after the mode and the orientation */
     fl_dtype dtype; /* FL_UINT8, but for wider grey in FL_COLOR_UNCHANGED, which sets `pixels` */
@@ -29,6 +38,7 @@ typedef struct fl_image {
      * and fl_image_read() decodes what is asked for. */
     const void *pixels;
     void *decoder;
+    fl_decode_route route; /* final once `pixels` is set, or fl_image_read() has returned */
 } fl_image;
 
 /* Refuses an image past FL_MAX_PIXELS before allocating for it. `encoded` and `arena` must outlive
@@ -37,11 +47,17 @@ fl_status fl_image_open(fl_image *image, fl_bytes encoded, const fl_decode_optio
                         fl_arena *arena, fl_error *err);
 
 /* For an image with no `pixels`: sends the rows of `rect` to `sink`. With a `shrink` of 2, 4 or 8,
- * the image is DCT-scaled to ceil(size / shrink), and `rect` lies in that. Otherwise it is 1. */
-fl_status fl_image_read(const fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
+ * the image is DCT-scaled to ceil(size / shrink), and `rect` lies in that. Otherwise it is 1.
+ * Damage past the header shows only here, so call it even if no pixel is needed. `rect` is not
+ * empty. After a failure, the rows that were sent mean nothing. */
+fl_status fl_image_read(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
                         fl_arena *arena, fl_error *err);
 
-/* Decodes a format that the library does not know. It fills in everything but `decoder`, with the
+/* Only builds and stores a JPEG's entry points. `route` is FL_ROUTE_FIRST_VISIT if it built them,
+ * FL_ROUTE_ENTRY_POINTS if they were there, and FL_ROUTE_LIBRARY if the file can have none. */
+fl_status fl_image_index(fl_bytes encoded, fl_arena *arena, fl_decode_route *route, fl_error *err);
+
+/* Decodes what the library cannot. It fills in everything but `decoder` and `route`, with the
  * pixels in `arena`, and honours the options and FL_MAX_PIXELS. It runs on many threads at once. */
 typedef fl_status (*fl_fallback_decoder)(fl_image *image, fl_bytes encoded,
                                          const fl_decode_options *options, fl_arena *arena,

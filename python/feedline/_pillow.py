@@ -1,0 +1,97 @@
+"""Decodes through Pillow the image formats that the C library does not read."""
+
+from __future__ import annotations
+
+import io
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from PIL import Image
+
+_this_thread = threading.local()
+
+
+class _MatchesWhileDecoding(type):
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return getattr(_this_thread, "is_decoding", False)
+
+
+class _DecodingWarning(Warning, metaclass=_MatchesWhileDecoding):
+    """As a filter's category, it matches any warning from a thread that is inside `decode`."""
+
+
+@contextmanager
+def _no_warnings() -> Iterator[None]:
+    # `warnings.catch_warnings` swaps the filters of every thread, so it cannot be used here.
+    if not warnings.filters or warnings.filters[0][2] is not _DecodingWarning:
+        warnings.simplefilter("ignore", _DecodingWarning)
+    _this_thread.is_decoding = True
+    try:
+        yield
+    finally:
+        _this_thread.is_decoding = False
+
+
+def _pixels(image: Image.Image, mode: str, file_format: str | None) -> NDArray[Any]:
+    # Pillow opens a 16-bit PGM file as 32-bit integers.
+    if image.mode.startswith("I;16") or (image.mode == "I" and file_format == "PPM"):
+        wide = np.asarray(image).astype(np.uint16)
+        if mode == "unchanged":
+            return wide
+        gray = (wide >> 8).astype(np.uint8)
+        return np.stack([gray] * 3, axis=-1) if mode == "rgb" else gray
+    if mode == "rgb":
+        return np.asarray(image.convert("RGB"))
+    if mode == "gray" and image.mode == "LAB":  # Pillow has no direct conversion
+        image = image.convert("RGB")
+    return np.asarray(image.convert("L") if mode == "gray" or image.mode == "1" else image)
+
+
+def _decode(data: bytes, mode: str, apply_exif_orientation: bool, max_pixels: int) -> NDArray[Any]:
+    from PIL import Image, ImageOps
+
+    with Image.open(io.BytesIO(data)) as image:
+        if image.format == "EPS":
+            raise ValueError("EPS is a program, which Pillow would run through Ghostscript")
+        if image.width * image.height > max_pixels:
+            raise ValueError(
+                f"the image is {image.width} x {image.height}, "
+                f"past the limit of {max_pixels} pixels"
+            )
+        image.load()
+        if apply_exif_orientation:
+            ImageOps.exif_transpose(image, in_place=True)
+        return np.ascontiguousarray(np.atleast_3d(_pixels(image, mode, image.format)))
+
+
+def decode(data: bytes, mode: str, apply_exif_orientation: bool, max_pixels: int) -> NDArray[Any]:
+    """Returns the first frame as a C-contiguous H x W x C array. Any thread may call it.
+
+    `mode` is "rgb", "gray" or "unchanged". The type is uint8, but for wider grey in "unchanged":
+    uint16, int32 or float32. A file that cannot be decoded raises ValueError with the cause.
+    """
+    try:
+        from PIL import UnidentifiedImageError
+    except ImportError:
+        raise ValueError(
+            "the file is not a JPEG, PNG or WebP image that Feedline decodes by itself, "
+            "and other formats need Pillow: pip install pillow"
+        ) from None
+
+    try:
+        with _no_warnings():
+            return _decode(data, mode, apply_exif_orientation, max_pixels)
+    except UnidentifiedImageError:
+        raise ValueError("the file is not an image that Pillow can identify") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's plug-ins raise many types for a damaged file
+        cause = str(error) or type(error).__name__
+        raise ValueError(f"decoding through Pillow failed: {cause}") from error

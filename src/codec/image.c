@@ -1,0 +1,94 @@
+#include "codec/image.h"
+
+#include "codec/format.h"
+#include "codec/sniff.h"
+
+#include <assert.h>
+
+typedef struct format {
+    fl_bytes signature;
+    size_t offset;
+    fl_format_open *open;
+} format;
+
+static const format FORMATS[] = {
+    {FL_LITERAL_INIT("\xff\xd8\xff"), 0, fl_open_jpeg},
+    {FL_LITERAL_INIT("\x89PNG\r\n\x1a\n"), 0, fl_open_png},
+    {FL_LITERAL_INIT("WEBPVP8"), 8, fl_open_webp},
+};
+
+static _Atomic(fl_fallback_decoder) fallback_decoder;
+
+void fl_set_fallback_decoder(fl_fallback_decoder decoder) {
+    atomic_store(&fallback_decoder, decoder);
+}
+
+static const format *find_format(fl_bytes encoded) {
+    for (size_t i = 0; i < FL_COUNT(FORMATS); i++)
+        if (fl_bytes_hold(encoded, FORMATS[i].offset, FORMATS[i].signature))
+            return &FORMATS[i];
+    return NULL;
+}
+
+static fl_status fail_unknown_format(fl_bytes encoded, fl_error *err) {
+    const char *name = fl_sniff_other_image(encoded);
+    if (name)
+        return fl_fail(err, FL_ERR_UNSUPPORTED,
+                       "%s images are decoded through Pillow, from Python; the C library reads "
+                       "JPEG, PNG and WebP",
+                       name);
+    return fl_fail(err, FL_ERR_UNSUPPORTED, "the file is not a JPEG, PNG or WebP image");
+}
+
+fl_status fl_image_open(fl_image *image, fl_bytes encoded, const fl_decode_options *options,
+                        fl_arena *arena, fl_error *err) {
+    *image = (fl_image){0};
+    const format *known = find_format(encoded);
+    fl_status status;
+    if (known) {
+        status = known->open(image, encoded, options, arena, err);
+        if (status != FL_ERR_UNSUPPORTED && status != FL_ERR_CORRUPT)
+            return status;
+    } else {
+        const char *content = fl_sniff_non_image(encoded);
+        if (content)
+            return fl_fail(err, FL_ERR_CORRUPT, "the file is %s", content);
+        status = fail_unknown_format(encoded, err);
+    }
+
+    fl_fallback_decoder fallback = atomic_load(&fallback_decoder);
+    if (!fallback)
+        return status;
+    /* Pillow forgives some damage that the libraries do not. If it refuses a file of a known format
+     * too, our own message is the more exact. */
+    fl_error fallback_err = {0};
+    *image = (fl_image){0};
+    fl_status fallback_status = fallback(image, encoded, options, arena, &fallback_err);
+    image->route = FL_ROUTE_FALLBACK;
+    if (fallback_status == FL_OK)
+        return FL_OK;
+    bool is_refusal = fallback_status != FL_ERR_MEMORY && fallback_status != FL_ERR_INTERRUPTED;
+    if (known && is_refusal) {
+        if (status == FL_ERR_CORRUPT)
+            return status;
+        if (err)
+            fl_error_prefix(&fallback_err, "%s; ", err->message);
+    }
+    return fl_fail(err, fallback_status, "%s", fallback_err.message);
+}
+
+fl_status fl_image_read(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
+                        fl_arena *arena, fl_error *err) {
+    assert(image->decoder && (shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8));
+    assert(rect.x >= 0 && rect.width > 0 && (rect.x + rect.width - 1) * shrink < image->width);
+    assert(rect.y >= 0 && rect.height > 0 && (rect.y + rect.height - 1) * shrink < image->height);
+    return fl_read_jpeg(image, rect, shrink, sink, arena, err);
+}
+
+fl_status fl_image_index(fl_bytes encoded, fl_arena *arena, fl_decode_route *route, fl_error *err) {
+    (void)err; /* a file that cannot be indexed gets its error when it is decoded */
+    const format *known = find_format(encoded);
+    bool is_jpeg = known && known->open == fl_open_jpeg;
+    *route = is_jpeg ? fl_index_jpeg(encoded, arena) : FL_ROUTE_LIBRARY;
+    return FL_OK;
+}

@@ -1,0 +1,201 @@
+/* JPEG: reads the size and the orientation from the header, and chooses the decoder.
+ *
+ * A marker is 0xFF and a code. Most start a segment, whose 16-bit length counts itself. */
+#include "codec/format.h"
+#include "codec/jpeg/decoder.h"
+#include "codec/libjpeg.h"
+#include "codec/raster.h"
+
+enum {
+    MARKER_SOF0 = 0xC0,
+    MARKER_SOF2 = 0xC2,
+    MARKER_DHT = 0xC4,
+    MARKER_SOF9 = 0xC9,
+    MARKER_SOF10 = 0xCA,
+    MARKER_DAC = 0xCC,
+    MARKER_SOF15 = 0xCF,
+    MARKER_RST0 = 0xD0,
+    MARKER_EOI = 0xD9,
+    MARKER_SOS = 0xDA,
+    MARKER_APP1 = 0xE1,
+};
+
+typedef struct jpeg_file {
+    fl_bytes encoded;
+    fl_decode_options options;
+    fl_raster stored; /* with no pixels */
+} jpeg_file;
+
+typedef struct segment {
+    uint8_t marker;
+    fl_bytes body;
+} segment;
+
+/* Passes over stray bytes and markers with no segment, as decoders do. False at the file's end. */
+static bool next_segment(fl_bytes *rest, segment *found) {
+    for (size_t i = 0; i + 4 <= rest->size; i++) {
+        uint8_t marker = rest->data[i + 1];
+        if (rest->data[i] != 0xFF || marker < MARKER_SOF0 || marker == 0xFF ||
+            (marker >= MARKER_RST0 && marker <= MARKER_EOI))
+            continue;
+        size_t length = FL_MAX(fl_read_big_endian(rest->data + i + 2, 2), 2), end = i + 2 + length;
+        if (end > rest->size)
+            return false;
+        *found = (segment){marker, {rest->data + i + 4, length - 2}};
+        *rest = (fl_bytes){rest->data + end, rest->size - end};
+        return true;
+    }
+    return false;
+}
+
+static fl_status read_frame(segment frame, fl_raster *stored, fl_error *err) {
+    const uint8_t *body = frame.body.data;
+    if (frame.body.size < 6)
+        return fl_fail(err, FL_ERR_CORRUPT, "the JPEG file has no frame header");
+    int bits = body[0], components = body[5];
+    stored->height = (int32_t)fl_read_big_endian(body + 1, 2);
+    stored->width = (int32_t)fl_read_big_endian(body + 3, 2);
+    FL_TRY(fl_check_image_size(stored->width, stored->height, err));
+    if (bits != 8)
+        return fl_fail(err, FL_ERR_UNSUPPORTED, "%d-bit JPEG is not supported", bits);
+    bool is_arithmetic = frame.marker == MARKER_SOF9 || frame.marker == MARKER_SOF10;
+    if (is_arithmetic && !fl_libjpeg_reads_arithmetic())
+        return fl_fail(err, FL_ERR_UNSUPPORTED, "this libjpeg-turbo lacks arithmetic coding");
+    if (!is_arithmetic && frame.marker > MARKER_SOF2)
+        return fl_fail(err, FL_ERR_UNSUPPORTED, "the file is a lossless or hierarchical JPEG");
+    if (components != 1 && components != 3 && components != 4)
+        return fl_fail(err, FL_ERR_UNSUPPORTED, "JPEG with %d components is not supported",
+                       components);
+    stored->kind = components == 1   ? FL_RASTER_GRAY
+                   : components == 3 ? FL_RASTER_RGB
+                                     : FL_RASTER_INVERTED_CMYK;
+    return FL_OK;
+}
+
+static fl_status read_header(fl_bytes rest, fl_raster *stored, fl_error *err) {
+    segment frame = {0};
+    for (segment next; next_segment(&rest, &next);) {
+        if (next.marker == MARKER_SOS)
+            return read_frame(frame, stored, err);
+        if (next.marker <= MARKER_SOF15 && next.marker != MARKER_DHT && next.marker != MARKER_DAC)
+            frame = next;
+    }
+    return fl_fail_truncated(err, "JPEG");
+}
+
+static bool next_app1(fl_bytes *rest, fl_bytes prefix, fl_bytes *body) {
+    for (segment next; next_segment(rest, &next) && next.marker != MARKER_SOS;) {
+        if (next.marker == MARKER_APP1 && fl_bytes_take(&next.body, prefix)) {
+            *body = next.body;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* EXIF may be split over several segments. Of several XMP packets, the last counts. */
+static fl_status read_orientation(fl_bytes encoded, fl_orientation *orientation, fl_arena *arena,
+                                  fl_error *err) {
+    const fl_bytes exif_prefix = FL_LITERAL("Exif\0\0");
+    fl_bytes part = {0}, xmp = {0};
+    size_t exif_bytes = 0;
+    for (fl_bytes rest = encoded; next_app1(&rest, exif_prefix, &part);)
+        exif_bytes += part.size;
+    fl_bytes exif = part;
+    if (exif_bytes > part.size) {
+        uint8_t *joined = fl_arena_alloc(arena, exif_bytes, 1);
+        if (!joined)
+            return fl_fail_memory(err);
+        exif = (fl_bytes){joined, 0};
+        for (fl_bytes rest = encoded; next_app1(&rest, exif_prefix, &part); exif.size += part.size)
+            memcpy(joined + exif.size, part.data, part.size);
+    }
+    for (fl_bytes rest = encoded;
+         next_app1(&rest, FL_LITERAL("http://ns.adobe.com/xap/1.0/\0"), &part);)
+        xmp = part;
+    *orientation = fl_find_orientation(exif, xmp);
+    return FL_OK;
+}
+
+fl_status fl_open_jpeg(fl_image *image, fl_bytes encoded, const fl_decode_options *options,
+                       fl_arena *arena, fl_error *err) {
+    jpeg_file *file = fl_arena_alloc(arena, 1, sizeof *file);
+    if (!file)
+        return fl_fail_memory(err);
+    *file = (jpeg_file){encoded, *options, {.orientation = FL_UPRIGHT}};
+    FL_TRY(read_header(encoded, &file->stored, err));
+    if (options->apply_exif_orientation)
+        FL_TRY(read_orientation(encoded, &file->stored.orientation, arena, err));
+    fl_raster_describe(&file->stored, options->mode, image);
+    image->decoder = file;
+    return FL_OK;
+}
+
+static fl_decode_route route_of(fl_jpeg_visit visit) {
+    if (visit == FL_JPEG_DECLINED)
+        return FL_ROUTE_LIBRARY;
+    return visit == FL_JPEG_FIRST_VISIT ? FL_ROUTE_FIRST_VISIT : FL_ROUTE_ENTRY_POINTS;
+}
+
+/* The rectangle and the sink were sized from our reading of the header. */
+static bool open_own_decoder(fl_jpeg *own, const jpeg_file *file, fl_arena *arena) {
+    return fl_jpeg_open(own, file->encoded, arena) && own->width == file->stored.width &&
+           own->height == file->stored.height &&
+           (size_t)own->channels == fl_raster_pixel_bytes(file->stored.kind);
+}
+
+/* Sends the file's own channels, as they are stored. Grey is planar. */
+static fl_status read_stored(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
+                             fl_arena *arena, fl_error *err) {
+    const jpeg_file *file = image->decoder;
+    fl_jpeg own;
+    fl_jpeg_visit visit = FL_JPEG_DECLINED;
+    if (shrink == 1 && open_own_decoder(&own, file, arena))
+        visit = fl_jpeg_read(&own, rect, file->options.use_entry_points, sink, arena);
+    image->route = route_of(visit);
+    if (visit != FL_JPEG_DECLINED)
+        return FL_OK;
+    return fl_libjpeg_read(file->encoded, &file->stored, rect, shrink, sink, arena, err);
+}
+
+static void write_gray_as_rgb(void *user, const fl_strip *gray) {
+    const fl_strip_sink *sink = user;
+    fl_strip rgb = *gray;
+    rgb.plane[1] = rgb.plane[2] = rgb.plane[0];
+    sink->write(sink->user, &rgb);
+}
+
+fl_status fl_read_jpeg(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
+                       fl_arena *arena, fl_error *err) {
+    const jpeg_file *file = image->decoder;
+    fl_raster part = file->stored;
+    fl_color_mode mode = file->options.mode;
+    if (part.orientation == FL_UPRIGHT && fl_raster_suits(part.kind, mode))
+        return read_stored(image, rect, shrink, sink, arena, err);
+    if (part.orientation == FL_UPRIGHT && part.kind == FL_RASTER_GRAY)
+        return read_stored(image, rect, shrink, (fl_strip_sink){write_gray_as_rgb, &sink}, arena,
+                           err);
+
+    rect = fl_stored_rect(rect, part.orientation, (part.width + shrink - 1) / shrink,
+                          (part.height + shrink - 1) / shrink);
+    part.width = rect.width;
+    part.height = rect.height;
+    part.pixels = fl_arena_alloc(arena, (size_t)rect.width * (size_t)rect.height,
+                                 fl_raster_pixel_bytes(part.kind));
+    if (!part.pixels)
+        return fl_fail_memory(err);
+    FL_TRY(read_stored(image, rect, shrink, fl_raster_sink(&part), arena, err));
+    fl_image done;
+    FL_TRY(fl_raster_finish(&part, mode, &done, arena, err));
+    sink.write(sink.user, &(fl_strip){.plane = {done.pixels},
+                                      .is_interleaved = true,
+                                      .stride_bytes = (size_t)done.width * (size_t)done.channels,
+                                      .rows = done.height});
+    return FL_OK;
+}
+
+fl_decode_route fl_index_jpeg(fl_bytes encoded, fl_arena *arena) {
+    fl_jpeg own;
+    return route_of(fl_jpeg_open(&own, encoded, arena) ? fl_jpeg_index(&own, arena)
+                                                       : FL_JPEG_DECLINED);
+}
