@@ -9,7 +9,8 @@
 #include <string.h>
 
 /* As fl_image_open(), for a file that has the format's signature. `image` starts zeroed. After
- * FL_ERR_UNSUPPORTED or FL_ERR_CORRUPT, the fallback decoder gets its turn. */
+ * FL_ERR_UNSUPPORTED or FL_ERR_CORRUPT, the fallback decoder gets its turn. A format that can
+ * come only near Pillow's pixels gives it the first turn, by succeeding with FL_ROUTE_FALLBACK. */
 typedef fl_status fl_format_open(fl_image *image, fl_bytes encoded,
                                  const fl_decode_options *options, fl_arena *arena, fl_error *err);
 fl_format_open fl_open_jpeg, fl_open_png, fl_open_webp;

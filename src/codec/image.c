@@ -40,41 +40,45 @@ static fl_status fail_unknown_format(fl_bytes encoded, fl_error *err) {
     return fl_fail(err, FL_ERR_UNSUPPORTED, "the file is not a JPEG, PNG or WebP image");
 }
 
+/* `status`, `image` and `err` are the library's own result, which the fallback may improve on. */
+static fl_status try_fallback(fl_status status, bool is_known_format, fl_image *image,
+                              fl_bytes encoded, const fl_decode_options *options, fl_arena *arena,
+                              fl_error *err) {
+    image->route = FL_ROUTE_LIBRARY;
+    fl_fallback_decoder fallback = atomic_load(&fallback_decoder);
+    if (!fallback)
+        return status;
+    fl_image decoded = {0};
+    fl_error cause = {0};
+    fl_status fallback_status = fallback(&decoded, encoded, options, arena, &cause);
+    if (fallback_status == FL_OK) {
+        *image = decoded;
+        image->route = FL_ROUTE_FALLBACK;
+        return FL_OK;
+    }
+    bool is_refusal = fallback_status != FL_ERR_MEMORY && fallback_status != FL_ERR_INTERRUPTED;
+    if (!is_known_format || !is_refusal)
+        return fl_fail(err, fallback_status, "%s", cause.message);
+    if (status != FL_ERR_UNSUPPORTED || !err)
+        return status;
+    fl_error_prefix(&cause, "%s; ", err->message);
+    return fl_fail(err, status, "%s", cause.message);
+}
+
 fl_status fl_image_open(fl_image *image, fl_bytes encoded, const fl_decode_options *options,
                         fl_arena *arena, fl_error *err) {
     *image = (fl_image){0};
     const format *known = find_format(encoded);
-    fl_status status;
-    if (known) {
-        status = known->open(image, encoded, options, arena, err);
-        if (status != FL_ERR_UNSUPPORTED && status != FL_ERR_CORRUPT)
-            return status;
-    } else {
-        const char *content = fl_sniff_non_image(encoded);
-        if (content)
-            return fl_fail(err, FL_ERR_CORRUPT, "the file is %s", content);
-        status = fail_unknown_format(encoded, err);
-    }
-
-    fl_fallback_decoder fallback = atomic_load(&fallback_decoder);
-    if (!fallback)
-        return status;
-    /* Pillow forgives some damage that the libraries do not. If it refuses a file of a known format
-     * too, our own message is the more exact. */
-    fl_error fallback_err = {0};
-    *image = (fl_image){0};
-    fl_status fallback_status = fallback(image, encoded, options, arena, &fallback_err);
-    image->route = FL_ROUTE_FALLBACK;
-    if (fallback_status == FL_OK)
-        return FL_OK;
-    bool is_refusal = fallback_status != FL_ERR_MEMORY && fallback_status != FL_ERR_INTERRUPTED;
-    if (known && is_refusal) {
-        if (status == FL_ERR_CORRUPT)
-            return status;
-        if (err)
-            fl_error_prefix(&fallback_err, "%s; ", err->message);
-    }
-    return fl_fail(err, fallback_status, "%s", fallback_err.message);
+    const char *non_image = known ? NULL : fl_sniff_non_image(encoded);
+    if (non_image)
+        return fl_fail(err, FL_ERR_CORRUPT, "the file is %s", non_image);
+    fl_status status = known ? known->open(image, encoded, options, arena, err)
+                             : fail_unknown_format(encoded, err);
+    /* Pillow forgives some damage that the libraries do not. */
+    if (status == FL_ERR_UNSUPPORTED || status == FL_ERR_CORRUPT ||
+        image->route == FL_ROUTE_FALLBACK)
+        return try_fallback(status, known != NULL, image, encoded, options, arena, err);
+    return status;
 }
 
 fl_status fl_image_read(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,

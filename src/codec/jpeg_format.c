@@ -32,17 +32,21 @@ typedef struct segment {
 } segment;
 
 /* Passes over stray bytes and markers with no segment, as decoders do. False at the file's end. */
-static bool next_segment(fl_bytes *rest, segment *found) {
-    for (size_t i = 0; i + 4 <= rest->size; i++) {
-        uint8_t marker = rest->data[i + 1];
-        if (rest->data[i] != 0xFF || marker < MARKER_SOF0 || marker == 0xFF ||
+static bool next_segment(fl_bytes *rest, bool stops_at_end_marker, segment *found) {
+    const uint8_t *next = rest->data, *end = rest->data + rest->size;
+    for (; end - next >= 4 && (next = memchr(next, 0xFF, (size_t)(end - next - 3))); next++) {
+        uint8_t marker = next[1];
+        if (marker == MARKER_EOI && stops_at_end_marker)
+            return false;
+        if (marker < MARKER_SOF0 || marker == 0xFF ||
             (marker >= MARKER_RST0 && marker <= MARKER_EOI))
             continue;
-        size_t length = FL_MAX(fl_read_big_endian(rest->data + i + 2, 2), 2), end = i + 2 + length;
-        if (end > rest->size)
+        size_t body_bytes = FL_MAX(fl_read_big_endian(next + 2, 2), 2) - 2;
+        size_t left_bytes = (size_t)(end - next - 4);
+        if (body_bytes > left_bytes)
             return false;
-        *found = (segment){marker, {rest->data + i + 4, length - 2}};
-        *rest = (fl_bytes){rest->data + end, rest->size - end};
+        *found = (segment){marker, {next + 4, body_bytes}};
+        *rest = (fl_bytes){next + 4 + body_bytes, left_bytes - body_bytes};
         return true;
     }
     return false;
@@ -72,19 +76,47 @@ static fl_status read_frame(segment frame, fl_raster *stored, fl_error *err) {
     return FL_OK;
 }
 
-static fl_status read_header(fl_bytes rest, fl_raster *stored, fl_error *err) {
-    segment frame = {0};
-    for (segment next; next_segment(&rest, &next);) {
+/* An end marker does not end the header, as tables may come first, in a stream of their own. */
+static fl_status find_frame(fl_bytes rest, segment *frame, fl_error *err) {
+    for (segment next; next_segment(&rest, false, &next);) {
         if (next.marker == MARKER_SOS)
-            return read_frame(frame, stored, err);
+            return FL_OK;
         if (next.marker <= MARKER_SOF15 && next.marker != MARKER_DHT && next.marker != MARKER_DAC)
-            frame = next;
+            *frame = next;
     }
     return fl_fail_truncated(err, "JPEG");
 }
 
+/* Whether a progressive file's scans, if within the limit, leave work for block smoothing. The
+ * frame has 6 bytes and 3 a component. A scan has 1 byte and 2 a component, then the first and the
+ * last coefficient, and in the low half of a byte the number of bits that it leaves out. */
+static bool lacks_scans(fl_bytes encoded, segment frame) {
+    const uint8_t *frame_end = frame.body.data + frame.body.size;
+    fl_bytes rest = {frame_end, (size_t)(encoded.data + encoded.size - frame_end)};
+    uint16_t whole_by_id[256] = {0};
+    int scan_count = 0;
+    for (segment scan; next_segment(&rest, true, &scan);) {
+        const uint8_t *body = scan.body.data;
+        if (scan.marker != MARKER_SOS)
+            continue;
+        if (++scan_count > FL_MAX_JPEG_SCANS || !scan.body.size ||
+            scan.body.size != 4 + 2 * (size_t)body[0])
+            return false;
+        const uint8_t *band = body + scan.body.size - 3;
+        unsigned mask = 0;
+        for (int i = band[0]; i <= band[1] && i < FL_JPEG_SMOOTHED_COEFFICIENTS; i++)
+            mask |= 1u << i;
+        for (const uint8_t *id = body + 1; id < band; id += 2)
+            whole_by_id[*id] = band[2] & 15 ? whole_by_id[*id] & ~mask : whole_by_id[*id] | mask;
+    }
+    for (size_t i = 6; i < frame.body.size; i += 3)
+        if (whole_by_id[frame.body.data[i]] != (1u << FL_JPEG_SMOOTHED_COEFFICIENTS) - 1)
+            return true;
+    return false;
+}
+
 static bool next_app1(fl_bytes *rest, fl_bytes prefix, fl_bytes *body) {
-    for (segment next; next_segment(rest, &next) && next.marker != MARKER_SOS;) {
+    for (segment next; next_segment(rest, false, &next) && next.marker != MARKER_SOS;) {
         if (next.marker == MARKER_APP1 && fl_bytes_take(&next.body, prefix)) {
             *body = next.body;
             return true;
@@ -123,11 +155,16 @@ fl_status fl_open_jpeg(fl_image *image, fl_bytes encoded, const fl_decode_option
     if (!file)
         return fl_fail_memory(err);
     *file = (jpeg_file){encoded, *options, {.orientation = FL_UPRIGHT}};
-    FL_TRY(read_header(encoded, &file->stored, err));
+    segment frame = {0};
+    FL_TRY(find_frame(encoded, &frame, err));
+    FL_TRY(read_frame(frame, &file->stored, err));
     if (options->apply_exif_orientation)
         FL_TRY(read_orientation(encoded, &file->stored.orientation, arena, err));
     fl_raster_describe(&file->stored, options->mode, image);
     image->decoder = file;
+    if (frame.marker == MARKER_SOF2 || frame.marker == MARKER_SOF10)
+        if (!fl_libjpeg_smooths_like_pillow() && lacks_scans(encoded, frame))
+            image->route = FL_ROUTE_FALLBACK;
     return FL_OK;
 }
 

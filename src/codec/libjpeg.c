@@ -24,8 +24,6 @@
 /* Whether a scan with no marker after it runs out of bytes turns on how far the decoder has read
  * ahead, and that on how the bytes arrive. Pillow hands over this many at a time. */
 #define FEED_BYTES ((size_t)65536)
-/* The DC and the lowest AC coefficients, which block smoothing estimates if scans are missing. */
-#define SMOOTHED_COEFFICIENTS 10
 
 typedef struct decoder {
     struct jpeg_decompress_struct info;
@@ -46,6 +44,10 @@ bool fl_libjpeg_reads_arithmetic(void) {
 #else
     return false;
 #endif
+}
+
+bool fl_libjpeg_smooths_like_pillow(void) {
+    return LIBJPEG_TURBO_VERSION_NUMBER >= 3000001;
 }
 
 /* ---- Failures -------------------------------------------------------------------------------- */
@@ -133,13 +135,16 @@ static void read_header(decoder *self, const fl_raster *stored) {
         give_up(self, fl_fail(self->err, FL_ERR_CORRUPT, "the JPEG file's frame headers disagree"));
 }
 
-/* Block smoothing looks at neighbours too, and differs at the edge of a crop. */
-static bool may_smooth_blocks(const struct jpeg_decompress_struct *info) {
+static bool crops_exactly(const struct jpeg_decompress_struct *info) {
+    /* With DCT scaling, libjpeg-turbo gets crops of 4x2 and 2x4 sampling wrong. */
+    if (info->scale_denom > 1 && (info->max_h_samp_factor > 2 || info->max_v_samp_factor > 2))
+        return false;
+    /* Block smoothing looks at neighbours too, and differs at the edge of a crop. */
     for (int c = 0; info->progressive_mode && c < info->num_components; c++)
-        for (int i = 0; i < SMOOTHED_COEFFICIENTS; i++)
+        for (int i = 0; i < FL_JPEG_SMOOTHED_COEFFICIENTS; i++)
             if (info->coef_bits[c][i] != 0)
-                return true;
-    return false;
+                return false;
+    return true;
 }
 
 /* Returns the first column that will be decoded. */
@@ -182,7 +187,7 @@ static void decode(decoder *self, const fl_raster *stored, fl_rect rect, int32_t
     while (!jpeg_start_decompress(info))
         feed(self);
 
-    bool may_crop = may_leave_rows && !may_smooth_blocks(info);
+    bool may_crop = may_leave_rows && crops_exactly(info);
     size_t channels = (size_t)info->output_components;
     size_t offset_bytes = (size_t)(rect.x - (may_crop ? crop_columns(self, rect) : 0)) * channels;
     JSAMPARRAY rows = info->mem->alloc_sarray(

@@ -7,7 +7,12 @@
 /* Each scan costs a pass over the whole image, yet takes a few bytes. Encoders write about ten. */
 #define FL_MAX_JPEG_SCANS 500
 
+/* The DC and the lowest AC coefficients, which block smoothing estimates if scans are missing. */
+#define FL_JPEG_SMOOTHED_COEFFICIENTS 10
+
 bool fl_libjpeg_reads_arithmetic(void);
+/* Block smoothing changed with version 3, which Pillow's wheels have. */
+bool fl_libjpeg_smooths_like_pillow(void);
 
 /* As fl_image_read(), but with no conversion or orientation. `stored` has the kind and the size
  * that the header gave. Grey is sent planar, and the rest interleaved. */
