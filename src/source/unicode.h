@@ -1,0 +1,18 @@
+/* Text encodings, and the order of names. */
+#ifndef FL_SOURCE_UNICODE_H
+#define FL_SOURCE_UNICODE_H
+
+#include "data/strings.h"
+
+bool fl_is_utf8(fl_slice text);
+
+/* Orders names as Python's sorted() orders file names: by code point, where a byte that is not
+ * UTF-8 counts as U+DC00 plus its value. */
+int fl_compare_names(const char *a, const char *b);
+void fl_sort_names(const char **names, size_t count);
+
+/* Converts UTF-16 to UTF-8. `into` has room for 3 bytes for every 2. False at a broken character;
+ * *written_bytes then counts what came before it. */
+bool fl_utf16_to_utf8(fl_bytes text, bool is_big_endian, char *into, size_t *written_bytes);
+
+#endif

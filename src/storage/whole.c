@@ -1,0 +1,111 @@
+#include "storage/whole.h"
+
+#include "storage/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static fl_status open_file(const char *path, bool may_be_pipe, int *fd, size_t *size_bytes,
+                           fl_error *err) {
+    FL_TRY(fl_store_check(path, err));
+    *fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (may_be_pipe ? 0 : O_NONBLOCK));
+    if (*fd < 0)
+        return fl_fail_os(err, errno, "%s: cannot open the file", path);
+    struct stat info;
+    fl_status status = FL_OK;
+    if (fstat(*fd, &info) != 0)
+        status = fl_fail_os(err, errno, "%s: cannot read the file", path);
+    else if (S_ISDIR(info.st_mode))
+        status = fl_fail_os(err, EISDIR, "%s: this is a folder, not a file", path);
+    else if (!S_ISREG(info.st_mode) && !(may_be_pipe && S_ISFIFO(info.st_mode)))
+        status = fl_fail(err, FL_ERR_IO, "%s: this is not a regular file", path);
+    else
+        *size_bytes = (size_t)info.st_size;
+    if (status != FL_OK)
+        close(*fd);
+    return status;
+}
+
+fl_status fl_map_file(const char *path, fl_bytes *out, fl_error *err) {
+    *out = (fl_bytes){0};
+    int fd;
+    size_t size_bytes = 0;
+    FL_TRY(open_file(path, false, &fd, &size_bytes, err));
+    void *data = size_bytes ? mmap(NULL, size_bytes, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
+    int failure = errno;
+    close(fd);
+    if (data == MAP_FAILED)
+        return fl_fail_os(err, failure, "%s: cannot map the file into memory", path);
+    *out = (fl_bytes){data, size_bytes};
+    return FL_OK;
+}
+
+void fl_unmap_file(fl_bytes mapping) {
+    if (mapping.size)
+        munmap((void *)mapping.data, mapping.size);
+}
+
+fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_error *err) {
+    *data = NULL;
+    *size_bytes = 0;
+    int fd;
+    size_t expected_bytes = 0, capacity = 0;
+    FL_TRY(open_file(path, true, &fd, &expected_bytes, err));
+    fl_status status = FL_OK;
+    for (ssize_t got = 1; got && status == FL_OK;) {
+        /* One byte more than the file holds, so that its end is seen without growing. */
+        if (!fl_reserve(data, &capacity, FL_MAX(expected_bytes, *size_bytes) + 1, 1))
+            status = fl_fail_memory(err);
+        else if ((got = read(fd, *data + *size_bytes, FL_MIN(capacity - *size_bytes, 1 << 30))) >= 0)
+            *size_bytes += (size_t)got;
+        else if (errno != EINTR)
+            status = fl_fail_os(err, errno, "%s: cannot read the file", path);
+    }
+    close(fd);
+    if (status != FL_OK) {
+        fl_free(*data);
+        *data = NULL;
+    }
+    return status;
+}
+
+fl_status fl_absolute_path(const char *path, char **out, fl_error *err) {
+    *out = NULL;
+    FL_TRY(fl_store_check(path, err));
+    char start[PATH_MAX] = "";
+    if (path[0] != '/' && !getcwd(start, sizeof start))
+        return fl_fail_os(err, errno, "%s: cannot find the working folder", path);
+    char *joined = fl_alloc(strlen(start) + strlen(path) + 2, 1);
+    if (!joined)
+        return fl_fail_memory(err);
+    size_t length = strcmp(start, "/") == 0 ? 0 : strlen(start);
+    memcpy(joined, start, length);
+    /* ".." stays, since after a link it does not undo the component before it. */
+    while (*path) {
+        size_t part = strcspn(path, "/");
+        if (part > 1 || (part == 1 && path[0] != '.')) {
+            joined[length++] = '/';
+            memcpy(joined + length, path, part);
+            length += part;
+        }
+        path += part + (path[part] == '/');
+    }
+    if (!length)
+        joined[length++] = '/';
+    joined[length] = '\0';
+    *out = joined;
+    return FL_OK;
+}
+
+bool fl_path_exists(const char *folder, const char *path) {
+    char joined[PATH_MAX];
+    int length = snprintf(joined, sizeof joined, "%s/%s", path[0] == '/' ? "" : folder, path);
+    struct stat info;
+    return length < (int)sizeof joined && lstat(joined, &info) == 0;
+}

@@ -1,0 +1,22 @@
+/* Whole files, mapped or read, and their paths. Errors name the file. Any thread. */
+#ifndef FL_STORAGE_WHOLE_H
+#define FL_STORAGE_WHOLE_H
+
+#include "base/error.h"
+#include "base/memory.h"
+
+/* Maps a file for reading. It must not shrink until fl_unmap_file(), which takes zeroed bytes. */
+fl_status fl_map_file(const char *path, fl_bytes *out, fl_error *err);
+void fl_unmap_file(fl_bytes mapping);
+
+/* Reads a file or a pipe to its end. *data is yours, for fl_free(). */
+fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_error *err);
+
+/* A path that names the same thing from any working folder, with no slash at its end unless it is
+ * "/". Links stay as they are. *out is yours, for fl_free(). */
+fl_status fl_absolute_path(const char *path, char **out, fl_error *err);
+
+/* Whether `path`, taken from `folder` unless it is absolute, names anything. */
+bool fl_path_exists(const char *folder, const char *path);
+
+#endif
