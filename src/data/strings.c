@@ -18,6 +18,13 @@ bool fl_strings_add(fl_strings *strings, fl_slice text) {
     return true;
 }
 
+bool fl_strings_pad(fl_strings *strings, size_t count) {
+    while (strings->count < count)
+        if (!fl_strings_add(strings, (fl_slice){"", 0}))
+            return false;
+    return true;
+}
+
 void fl_strings_shrink(fl_strings *strings) {
     if (!strings->count)
         return;
@@ -90,13 +97,9 @@ bool fl_slice_equals(fl_slice a, fl_slice b) {
     return a.size == b.size && (!a.size || memcmp(a.data, b.data, a.size) == 0);
 }
 
-static int lower(char c) {
-    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
-}
-
 bool fl_slice_matches(fl_slice text, const char *word) {
     for (size_t i = 0; i < text.size; i++)
-        if (!word[i] || lower(text.data[i]) != lower(word[i]))
+        if (!word[i] || fl_lower(text.data[i]) != fl_lower(word[i]))
             return false;
     return !word[text.size];
 }

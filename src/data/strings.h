@@ -21,6 +21,8 @@ typedef struct fl_strings {
 
 /* False if memory ran out. It may move the strings that are there. */
 bool fl_strings_add(fl_strings *strings, fl_slice text);
+/* Adds empty strings until there are `count`. */
+bool fl_strings_pad(fl_strings *strings, size_t count);
 /* Gives back the room that was kept for growth. */
 void fl_strings_shrink(fl_strings *strings);
 void fl_strings_free(fl_strings *strings);
@@ -51,6 +53,10 @@ int64_t fl_string_set_find(const fl_string_set *set, fl_slice text);
 /* The number of `text`, which is added if it is new, or -1 if memory ran out. */
 int64_t fl_string_set_add(fl_string_set *set, fl_slice text);
 void fl_string_set_free(fl_string_set *set);
+
+static inline char fl_lower(char c) {
+    return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+}
 
 fl_slice fl_slice_of(const char *text);
 bool fl_slice_equals(fl_slice a, fl_slice b);

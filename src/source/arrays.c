@@ -175,8 +175,8 @@ static uint64_t hash_column(const array_column *column, const char *name) {
         total_bytes = column->offsets[rows] - column->offsets[0];
         uint64_t picks = rows <= WHOLE_OFFSETS ? rows : SAMPLED_OFFSETS;
         for (uint64_t i = 0; i < picks; i++)
-            hash = fl_hash_add(hash,
-                               column->offsets[spread(i, picks, rows) + 1] - column->offsets[0]);
+            hash =
+                fl_hash_add(hash, column->offsets[spread(i, picks, rows) + 1] - column->offsets[0]);
     } else {
         hash = fl_hash_bytes(fl_hash_add(hash, column->row.dtype), column->row.shape,
                              (size_t)column->row.ndim * sizeof *column->row.shape);

@@ -176,8 +176,9 @@ fl_status fl_npy_parse(fl_bytes file, fl_value *out, fl_error *err) {
             return fail_header(err);
     }
     if (header.is_fortran && long_dims > 1)
-        return fl_fail(err, FL_ERR_UNSUPPORTED,
-                       "the array is in Fortran order; save numpy.ascontiguousarray(array) instead");
+        return fl_fail(
+            err, FL_ERR_UNSUPPORTED,
+            "the array is in Fortran order; save numpy.ascontiguousarray(array) instead");
 
     *out = fl_array_value(dtype, header.ndim, header.shape, text.end);
     size_t left_bytes = file.size - (size_t)(text.end - (const char *)file.data);

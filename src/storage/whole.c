@@ -62,7 +62,8 @@ fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_err
         /* One byte more than the file holds, so that its end is seen without growing. */
         if (!fl_reserve(data, &capacity, FL_MAX(expected_bytes, *size_bytes) + 1, 1))
             status = fl_fail_memory(err);
-        else if ((got = read(fd, *data + *size_bytes, FL_MIN(capacity - *size_bytes, 1 << 30))) >= 0)
+        else if ((got = read(fd, *data + *size_bytes, FL_MIN(capacity - *size_bytes, 1 << 30))) >=
+                 0)
             *size_bytes += (size_t)got;
         else if (errno != EINTR)
             status = fl_fail_os(err, errno, "%s: cannot read the file", path);

@@ -1,0 +1,45 @@
+/* A manifest's columns: text as it is read, and then the type that the whole column has. */
+#ifndef FL_SOURCE_CELLS_H
+#define FL_SOURCE_CELLS_H
+
+#include "source/csv.h"
+#include "source/images.h"
+
+typedef union fl_cell_number {
+    int64_t integer;
+    double real;
+} fl_cell_number;
+
+/* A zeroed struct is an empty column of text. */
+typedef struct fl_cells {
+    fl_strings texts;
+    fl_cell_number *numbers; /* if set, the column is these, of `dtype` */
+    fl_dtype dtype;
+} fl_cells;
+
+/* Turns the text into int64 or float64, if that loses nothing. */
+fl_status fl_cells_settle(fl_cells *cells, const fl_csv *csv, const char *name, fl_error *err);
+fl_value fl_cells_get(const fl_cells *cells, size_t row);
+size_t fl_cells_memory_bytes(const fl_cells *cells, size_t rows);
+uint64_t fl_cells_hash(const fl_cells *cells, size_t rows, uint64_t hash);
+void fl_cells_free(fl_cells *cells);
+
+/* The column of labels while it is read. A zeroed struct is empty. */
+typedef struct fl_labels {
+    fl_string_set distinct;
+    size_t *first_lines; /* one a distinct label */
+    size_t line_capacity;
+    fl_cell_number *rows; /* each row's place in `distinct` */
+    size_t count, capacity;
+} fl_labels;
+
+fl_status fl_labels_add(fl_labels *labels, const fl_csv *csv, fl_slice label, fl_error *err);
+/* Moves the rows into `out` as numbers. Text labels fill `classes`, unless the caller gave them. */
+fl_status fl_labels_settle(fl_labels *labels, const fl_csv *csv, fl_classes *classes, fl_cells *out,
+                           fl_error *err);
+void fl_labels_free(fl_labels *labels);
+
+/* Refuses text in a legacy encoding, since nothing in the file says which one it is. */
+fl_status fl_check_utf8(const fl_csv *csv, size_t line, fl_slice text, fl_error *err);
+
+#endif

@@ -1,0 +1,253 @@
+#include "source/csv.h"
+
+#include "source/unicode.h"
+#include "storage/whole.h"
+
+#include <string.h>
+
+#define UTF8_BOM "\xef\xbb\xbf"
+
+static bool starts_with(fl_slice text, const char *start) {
+    size_t length = strlen(start);
+    return text.size >= length && memcmp(text.data, start, length) == 0;
+}
+
+static bool is_line_end(char c) {
+    return c == '\n' || c == '\r';
+}
+
+/* Moves past the LF, CRLF or CR at the cursor. */
+static void take_line_end(const fl_csv *csv, fl_csv_cursor *cursor) {
+    cursor->at += 1 + (cursor->at[0] == '\r' && cursor->at + 1 < csv->end && cursor->at[1] == '\n');
+    cursor->line++;
+}
+
+static size_t line_of(const fl_csv *csv, const char *place) {
+    fl_csv_cursor cursor = {csv->text, 1};
+    while (cursor.at < place) {
+        if (is_line_end(*cursor.at))
+            take_line_end(csv, &cursor);
+        else
+            cursor.at++;
+    }
+    return cursor.line;
+}
+
+/* ---- Bytes to text --------------------------------------------------------------------------- */
+
+static fl_status refuse_other_formats(const fl_csv *csv, fl_slice text, fl_error *err) {
+    static const struct {
+        fl_slice magic;
+        const char *name;
+    } formats[] = {
+        {{"PK\3\4", 4}, "a workbook or a zip archive"},
+        {{"\xd0\xcf\x11\xe0", 4}, "an Excel workbook"},
+        {{"\x1f\x8b", 2}, "compressed with gzip"},
+        {{"\x28\xb5\x2f\xfd", 4}, "compressed with zstd"},
+        {{"PAR1\x15", 5}, "a Parquet file"},
+        {{"\xff\xfe\0\0", 4}, "UTF-32 text"},
+        {{"\0\0\xfe\xff", 4}, "UTF-32 text"},
+    };
+    for (size_t i = 0; i < FL_COUNT(formats); i++) {
+        fl_slice start = {text.data, FL_MIN(text.size, formats[i].magic.size)};
+        if (fl_slice_equals(start, formats[i].magic))
+            return fl_fail(err, FL_ERR_UNSUPPORTED,
+                           "%s is %s; save the table as plain CSV in UTF-8", csv->file,
+                           formats[i].name);
+    }
+    return FL_OK;
+}
+
+/* With no byte-order mark, UTF-16 shows in the zero halves of its first two characters. */
+static bool is_utf16(fl_slice text, bool is_big_endian) {
+    const char *high = text.data + !is_big_endian, *low = text.data + is_big_endian;
+    return starts_with(text, is_big_endian ? "\xfe\xff" : "\xff\xfe") ||
+           (text.size >= 4 && !high[0] && !high[2] && low[0] && low[2]);
+}
+
+static fl_status convert_utf16(fl_csv *csv, bool is_big_endian, fl_error *err) {
+    fl_bytes wide = {(const uint8_t *)csv->text, (size_t)(csv->end - csv->text)};
+    char *narrow = fl_alloc(wide.size / 2, 3);
+    if (!narrow)
+        return fl_fail_memory(err);
+    size_t size_bytes;
+    bool is_valid = fl_utf16_to_utf8(wide, is_big_endian, narrow, &size_bytes);
+    fl_free(csv->text);
+    csv->text = narrow;
+    csv->end = narrow + size_bytes;
+    return is_valid ? FL_OK
+                    : fl_csv_fail(csv, line_of(csv, csv->end), err, FL_ERR_CORRUPT,
+                                  "the UTF-16 text has half a character; was the copy cut short?");
+}
+
+/* Excel reads and writes a first line such as "sep=;". */
+static void take_separator_line(fl_csv *csv) {
+    const char *at = csv->cursor.at;
+    at += at < csv->end && *at == '"';
+    if (csv->end - at < 5 || !fl_slice_matches((fl_slice){at, 4}, "sep=") ||
+        !strchr(",;\t|:", at[4]))
+        return;
+    csv->delimiter = at[4];
+    while (csv->cursor.at < csv->end && !is_line_end(*csv->cursor.at))
+        csv->cursor.at++;
+}
+
+fl_status fl_csv_open(fl_csv *csv, const char *file, fl_error *err) {
+    *csv = (fl_csv){.file = file};
+    size_t size_bytes;
+    FL_TRY(fl_read_file(file, &csv->text, &size_bytes, err));
+    csv->end = csv->text + size_bytes;
+    fl_slice raw = {csv->text, size_bytes};
+    FL_TRY(refuse_other_formats(csv, raw, err));
+    if (size_bytes && (is_utf16(raw, false) || is_utf16(raw, true)))
+        FL_TRY(convert_utf16(csv, is_utf16(raw, true), err));
+
+    const char *zero = memchr(csv->text, 0, (size_t)(csv->end - csv->text));
+    if (zero)
+        return fl_csv_fail(csv, line_of(csv, zero), err, FL_ERR_CORRUPT,
+                           "there is a zero byte, so the file is damaged or is not text");
+    /* DOS tools end a file with Ctrl-Z. */
+    csv->end -= csv->end > csv->text && csv->end[-1] == '\x1a';
+    csv->cursor = (fl_csv_cursor){csv->text, 1};
+    if (starts_with((fl_slice){csv->text, (size_t)(csv->end - csv->text)}, UTF8_BOM))
+        csv->cursor.at += strlen(UTF8_BOM);
+    take_separator_line(csv);
+
+    csv->cells = fl_alloc(FL_CSV_MAX_COLUMNS, sizeof *csv->cells);
+    csv->unquoted = fl_alloc(FL_MIN((size_t)(csv->end - csv->text), FL_CSV_MAX_RECORD_BYTES), 1);
+    return csv->cells && csv->unquoted ? FL_OK : fl_fail_memory(err);
+}
+
+void fl_csv_close(fl_csv *csv) {
+    fl_free(csv->text);
+    fl_free(csv->cells);
+    fl_free(csv->unquoted);
+    *csv = (fl_csv){0};
+}
+
+/* ---- Text to records ------------------------------------------------------------------------- */
+
+/* The length of the padding character at one end of `text`, or 0. */
+static size_t padding_bytes(fl_slice text, bool at_end) {
+    static const fl_slice wide[] = {
+        {"\xc2\xa0", 2}, {UTF8_BOM, 3}, {"\xe2\x80\x8b", 3}, {"\xe3\x80\x80", 3}};
+    if (!text.size)
+        return 0;
+    unsigned char edge = (unsigned char)text.data[at_end ? text.size - 1 : 0];
+    if (edge < 0x80)
+        return edge == ' ' || edge == '\t' || edge == '\n';
+    for (size_t i = 0; i < FL_COUNT(wide); i++) {
+        size_t size = wide[i].size;
+        if (text.size >= size &&
+            memcmp(text.data + (at_end ? text.size - size : 0), wide[i].data, size) == 0)
+            return size;
+    }
+    return 0;
+}
+
+fl_slice fl_csv_trim(fl_slice cell) {
+    for (size_t size; (size = padding_bytes(cell, false));)
+        cell = (fl_slice){cell.data + size, cell.size - size};
+    for (size_t size; (size = padding_bytes(cell, true));)
+        cell.size -= size;
+    return cell;
+}
+
+/* The record being read may use the text up to `limit`, and its unquoted cells start at `spare`. */
+typedef struct record_room {
+    const char *limit;
+    char *spare;
+} record_room;
+
+static const char *find_cell_end(const fl_csv *csv, const char *at, const char *limit) {
+    char delimiter = csv->delimiter;
+    while (at < limit && *at != delimiter && !is_line_end(*at))
+        at++;
+    return at;
+}
+
+/* Reads from just past an opening quote to the end of the cell. False, with nothing read, unless
+ * the quote closes and only padding follows it. */
+static bool take_quoted(fl_csv *csv, const char *start, record_room *room, fl_slice *cell) {
+    fl_csv_cursor cursor = {start, csv->cursor.line};
+    char *out = room->spare;
+    for (;;) {
+        if (cursor.at >= room->limit)
+            return false;
+        char c = *cursor.at;
+        if (is_line_end(c)) {
+            take_line_end(csv, &cursor);
+            *out++ = '\n';
+            continue;
+        }
+        cursor.at++;
+        if (c == '"' && (cursor.at == room->limit || *cursor.at != '"'))
+            break;
+        cursor.at += c == '"';
+        *out++ = c;
+    }
+    const char *end = find_cell_end(csv, cursor.at, room->limit);
+    if (fl_csv_trim((fl_slice){cursor.at, (size_t)(end - cursor.at)}).size)
+        return false;
+    *cell = (fl_slice){room->spare, (size_t)(out - room->spare)};
+    room->spare = out;
+    csv->has_line_break |= cursor.line != csv->cursor.line;
+    csv->cursor = (fl_csv_cursor){end, cursor.line};
+    return true;
+}
+
+static fl_status take_cell(fl_csv *csv, record_room *room, fl_slice *cell, fl_error *err) {
+    const char *start = csv->cursor.at, *end = find_cell_end(csv, start, room->limit);
+    *cell = fl_csv_trim((fl_slice){start, (size_t)(end - start)});
+    if (cell->size && cell->data[0] == '"' && csv->delimiter != FL_CSV_WHOLE_LINES) {
+        if (take_quoted(csv, cell->data + 1, room, cell))
+            return FL_OK;
+        /* Many TSV files know no quoting, so there a quote that encloses no cell is a letter. */
+        if (csv->delimiter != '\t')
+            return fl_csv_fail(csv, csv->cursor.line, err, FL_ERR_CORRUPT,
+                               "the quote that opens %.*s does not close at the end of a cell; "
+                               "within quotes, write a quote twice",
+                               FL_SHOWN(*cell));
+    }
+    csv->cursor.at = end;
+    return FL_OK;
+}
+
+static fl_status take_record(fl_csv *csv, fl_error *err) {
+    size_t left_bytes = (size_t)(csv->end - csv->cursor.at);
+    record_room room = {csv->cursor.at + FL_MIN(left_bytes, FL_CSV_MAX_RECORD_BYTES),
+                        csv->unquoted};
+    csv->line = csv->cursor.line;
+    csv->count = csv->filled_count = 0;
+    csv->has_line_break = false;
+    for (;; csv->cursor.at++) {
+        fl_slice cell;
+        FL_TRY(take_cell(csv, &room, &cell, err));
+        if (csv->count < FL_CSV_MAX_COLUMNS)
+            csv->cells[csv->count++] = cell;
+        else if (cell.size)
+            return fl_csv_fail(csv, csv->line, err, FL_ERR_LIMIT,
+                               "the row has more than the limit of %d columns", FL_CSV_MAX_COLUMNS);
+        if (fl_csv_trim(cell).size)
+            csv->filled_count = csv->count;
+        if (csv->cursor.at == csv->end)
+            return FL_OK;
+        if (is_line_end(*csv->cursor.at)) {
+            take_line_end(csv, &csv->cursor);
+            return FL_OK;
+        }
+        if (csv->cursor.at == room.limit)
+            return fl_csv_fail(csv, csv->line, err, FL_ERR_LIMIT,
+                               "the row is longer than the limit of %zu bytes",
+                               FL_CSV_MAX_RECORD_BYTES);
+    }
+}
+
+fl_status fl_csv_next(fl_csv *csv, fl_error *err) {
+    while (csv->cursor.at < csv->end) {
+        FL_TRY(take_record(csv, err));
+        if (csv->filled_count)
+            return FL_OK;
+    }
+    return FL_END;
+}

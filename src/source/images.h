@@ -1,0 +1,25 @@
+/* What the tables of image files have in common: class names, and the "image" field. */
+#ifndef FL_SOURCE_IMAGES_H
+#define FL_SOURCE_IMAGES_H
+
+#include "data/strings.h"
+#include "source/table.h"
+
+/* A name's number in the set is its label. A zeroed struct has no classes. */
+typedef struct fl_classes {
+    fl_string_set set;
+    const char **names;
+} fl_classes;
+
+/* Takes the caller's `classes` option, which may be NULL. A name given twice is an error. */
+fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t count,
+                          fl_error *err);
+/* Gives the names to the table, which counts their memory. No name may be added afterwards. */
+fl_status fl_classes_publish(fl_classes *classes, fl_table *table, fl_error *err);
+void fl_classes_free(fl_classes *classes);
+
+/* Appends "image", the file whose path is the parts joined by slashes, and makes it the key. */
+fl_status fl_sample_append_image(fl_sample *sample, const fl_slice *parts, size_t count,
+                                 fl_error *err);
+
+#endif

@@ -1,0 +1,12 @@
+/* What the name of a file says about it. Cached listings depend on these rules, so a change needs
+ * a new FL_LISTING_VERSION. */
+#ifndef FL_SOURCE_NAMES_H
+#define FL_SOURCE_NAMES_H
+
+#include "data/strings.h"
+
+bool fl_is_image_name(fl_slice name);
+/* What people do not count as part of a folder: dot files, and what systems and archivers add. */
+bool fl_is_litter_name(fl_slice name);
+
+#endif
