@@ -1,12 +1,7 @@
 #include "kernels/axis.h"
 
 #include <math.h>
-
-static double centre_of(const fl_axis *axis, int32_t output) {
-    int32_t last = axis->count - 1;
-    output = FL_MIN(output, last);
-    return (axis->start + (axis->is_reversed ? last - output : output) + 0.5) * axis->scale;
-}
+#include <stdlib.h>
 
 /* Pillow adds up its steps, and their rounding errors decide which pixel is the nearest. */
 static void place_nearest(fl_axis *axis) {
@@ -28,7 +23,7 @@ static void place_filter(fl_axis *axis) {
     double support = wanted.stretch * (wanted.filter == FL_FILTER_BICUBIC ? 2 : 1);
     int32_t input_start = INT32_MAX, input_end = 0, taps = 0;
     for (int32_t i = 0; i < wanted.count; i++) {
-        double centre = centre_of(&wanted, i);
+        double centre = fl_axis_centre(&wanted, i);
         int32_t begin = FL_MAX((int32_t)(centre - support + 0.5), 0);
         int32_t end = FL_MIN((int32_t)(centre + support + 0.5), wanted.source_size);
         wanted.first[i] = begin;
@@ -39,6 +34,13 @@ static void place_filter(fl_axis *axis) {
     axis->input_start = input_start;
     axis->input_size = input_end - input_start;
     axis->taps = taps;
+}
+
+static int32_t spread_within(const int32_t *first, int32_t outputs, int32_t group) {
+    int32_t spread = 0;
+    for (int32_t i = 0; i < outputs; i += group)
+        spread = FL_MAX(spread, abs(first[i + group - 1] - first[i]));
+    return spread;
 }
 
 bool fl_axis_place(fl_axis *axis, fl_arena *arena) {
@@ -62,6 +64,8 @@ bool fl_axis_place(fl_axis *axis, fl_arena *arena) {
         first[i] = FL_MIN(first[i] - origin, latest);
     for (int32_t i = count; i < outputs; i++)
         first[i] = first[count - 1];
+    axis->block_spread = spread_within(first, outputs, FL_AXIS_BLOCK);
+    axis->half_spread = spread_within(first, outputs, FL_AXIS_BLOCK / 2);
     axis->weights = fl_arena_alloc(arena, (size_t)outputs * (size_t)axis->taps, sizeof(int32_t));
     return axis->weights != NULL;
 }
@@ -82,7 +86,7 @@ void fl_axis_weigh(fl_axis *axis) {
     const fl_axis placed = *axis;
     double shrink = 1 / placed.stretch;
     for (int32_t i = 0; i < placed.blocks * FL_AXIS_BLOCK; i++) {
-        double centre = centre_of(&placed, i), total = 0;
+        double centre = fl_axis_centre(&placed, i), total = 0;
         int32_t first = placed.input_start + placed.first[i];
         for (int32_t t = 0; t < placed.taps; t++)
             total += filter_at(placed.filter, (first + t - centre + 0.5) * shrink);

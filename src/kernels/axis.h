@@ -25,6 +25,8 @@ typedef struct fl_axis {
     int32_t blocks;
     int32_t *first;
     int32_t *weights;
+    /* The most that `first` varies within a block, and within half of one. */
+    int32_t block_spread, half_spread;
 
     double scale;   /* source pixels to a resized one */
     double stretch; /* of the filter, which antialiases a reduction */
@@ -34,6 +36,13 @@ typedef struct fl_axis {
  * out. An axis that keeps its size becomes FL_FILTER_NEAREST. */
 bool fl_axis_place(fl_axis *axis, fl_arena *arena);
 void fl_axis_weigh(fl_axis *axis);
+
+/* In source pixels. */
+static inline double fl_axis_centre(const fl_axis *axis, int32_t output) {
+    int32_t last = axis->count - 1;
+    output = FL_MIN(output, last);
+    return (axis->start + (axis->is_reversed ? last - output : output) + 0.5) * axis->scale;
+}
 
 static inline int32_t *fl_axis_weights(const fl_axis *axis, int32_t output) {
     size_t lane = (size_t)output % FL_AXIS_BLOCK;

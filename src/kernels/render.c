@@ -1,6 +1,7 @@
 /* Each source row is resized across as it arrives, into a ring that holds as many rows as the
  * vertical filter has taps. Each output row is blended and written as soon as its last tap is in.
- * So the work stays in the first-level cache, and the slow stores are spread among the sums. */
+ * So the work stays in the first-level cache, and the slow stores are spread among the sums.
+ * When the vertical pass comes first, the ring holds source rows instead. */
 #include "kernels/render.h"
 
 #include "kernels/rows.h"
@@ -10,15 +11,13 @@
 
 /* With no resize, short rows are converted several at a time, up to this many pixels. */
 #define RUN_PIXELS 1024
-/* Pillow reduces the height first when an image is more than this many times as tall as wide. */
-#define TALL_RATIO 100
 
 struct fl_renderer {
     fl_row_kernels kernels;
     fl_levels levels;
     fl_rect input;
     int32_t channels, width, height;
-    bool is_planar, flip_x, flip_y, is_resized, is_tall;
+    bool is_planar, flip_x, flip_y, is_resized, is_down_first;
     uint8_t *out;
     size_t item_bytes;
 
@@ -31,16 +30,17 @@ struct fl_renderer {
     uint8_t *source;    /* one input row as planes, with slack */
     size_t source_step; /* in `source` */
     int32_t **ring;     /* row y is at y % taps, and again `taps` later so that no run wraps */
-    int32_t *tall_row;  /* a tall image's row after both passes */
+    int32_t *wide_row;  /* a row after both passes, when the vertical one is first */
     int32_t next_row;   /* of the output */
     int32_t distinct;   /* planes: 1 for grey shown as colour */
 };
 
+/* Rounded, since cutting the bits off would put 1 / 255 on a tie. */
 static float keep_16_bits(double value) {
     float rounded = (float)value;
     uint32_t bits;
     memcpy(&bits, &rounded, sizeof bits);
-    bits &= ~UINT32_C(0xff);
+    bits = (bits + 0x80) & ~UINT32_C(0xff);
     memcpy(&rounded, &bits, sizeof bits);
     return rounded;
 }
@@ -54,6 +54,14 @@ static void set_levels(fl_levels *levels, const fl_render_spec *spec) {
         levels->low[c] = keep_16_bits(factor - levels->high[c]);
         levels->bias[c] = (float)(-format->mean[c] / format->std[c]);
     }
+}
+
+/* Pixels are rounded between the passes, so their order shows. This is the choice of Pillow 13. It
+ * also keeps the ring small for a very tall image that is widened. */
+static bool is_down_first(const fl_render_spec *spec) {
+    int64_t fewer_rows = spec->source_height - spec->resized_height;
+    int64_t fewer_columns = spec->source_width - spec->resized_width;
+    return fewer_rows > 0 && fewer_rows > 2 * fewer_columns;
 }
 
 static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *arena) {
@@ -74,20 +82,18 @@ static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *ar
     r->kernels.weigh(&r->down);
     r->input = (fl_rect){r->across.input_start, r->down.input_start, r->across.input_size,
                          r->down.input_size};
-    r->is_tall = spec->source_height > (int64_t)spec->source_width * TALL_RATIO &&
-                 spec->resized_height < spec->source_height;
+    r->is_down_first = is_down_first(spec);
 
     size_t channels = (size_t)r->channels, taps = (size_t)r->down.taps;
     r->source_step = fl_round_up((size_t)r->input.width, FL_BLEND_BLOCK);
-    size_t row_items = channels * (r->is_tall ? r->source_step : r->plane_step);
+    size_t row_items = channels * (r->is_down_first ? r->source_step : r->plane_step);
     r->source = fl_arena_alloc(arena, channels * r->source_step + FL_STRIP_SLACK_BYTES, 1);
     r->ring = fl_arena_alloc(arena, 2 * taps, sizeof *r->ring);
     int32_t *rows = fl_arena_alloc(arena, taps, row_items * sizeof *rows);
-    r->tall_row = fl_arena_alloc(arena, r->is_tall ? channels * r->plane_step : 0, sizeof *rows);
-    if (!r->source || !r->ring || !rows || !r->tall_row)
+    r->wide_row =
+        fl_arena_alloc(arena, r->is_down_first ? channels * r->plane_step : 0, sizeof *rows);
+    if (!r->source || !r->ring || !rows || !r->wide_row)
         return false;
-    /* Blending reads the padding of each row too. */
-    memset(rows, 0, taps * row_items * sizeof *rows);
     for (size_t t = 0; t < taps; t++)
         r->ring[t] = r->ring[taps + t] = rows + t * row_items;
     return true;
@@ -209,29 +215,29 @@ static void take_row(const fl_renderer *r, const fl_strip *strip, int32_t y, int
         for (int32_t c = 0; c < r->distinct; c++)
             planes[c] = strip->plane[c] + offset;
     }
-    if (!r->is_tall) {
+    if (!r->is_down_first) {
         r->kernels.resize(&r->across, planes, r->distinct, out, r->plane_step);
         return;
     }
-    for (int32_t c = 0; c < r->distinct; c++, out += r->source_step)
-        for (int32_t x = 0; x < r->input.width; x++)
-            out[x] = planes[c][x];
+    for (int32_t c = 0; c < r->distinct; c++)
+        r->kernels.widen(planes[c], r->source_step, out + (size_t)c * r->source_step);
 }
 
 static void make_row(const fl_renderer *r, int32_t *const *rows) {
     const int32_t *weights = fl_axis_weights(&r->down, r->next_row);
     size_t distinct = (size_t)r->distinct;
-    if (!r->is_tall) {
-        r->kernels.blend(rows, weights, r->down.taps, distinct * r->plane_step, r->planes);
+    int32_t taps = r->down.taps;
+    if (taps > 1 && weights[(size_t)(taps - 1) * FL_AXIS_BLOCK] == 0)
+        taps--;
+    if (!r->is_down_first) {
+        r->kernels.blend(rows, weights, taps, distinct * r->plane_step, r->planes);
         return;
     }
     const uint8_t *planes[FL_MAX_CHANNELS];
     point_at_source(r, planes);
-    r->kernels.blend(rows, weights, r->down.taps, distinct * r->source_step, r->source);
-    r->kernels.resize(&r->across, planes, r->distinct, r->tall_row, r->plane_step);
-    for (size_t c = 0; c < distinct; c++)
-        for (size_t x = 0; x < (size_t)r->width; x++)
-            r->planes[c * r->plane_step + x] = (uint8_t)r->tall_row[c * r->plane_step + x];
+    r->kernels.blend(rows, weights, taps, distinct * r->source_step, r->source);
+    r->kernels.resize(&r->across, planes, r->distinct, r->wide_row, r->plane_step);
+    r->kernels.narrow(r->wide_row, distinct * r->plane_step, r->planes);
 }
 
 static void resize_rows(fl_renderer *r, const fl_strip *strip) {

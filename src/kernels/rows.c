@@ -36,6 +36,16 @@ static void blend(int32_t *const *rows, const int32_t *weights, int32_t taps, si
     }
 }
 
+static void widen(const uint8_t *in, size_t count, int32_t *restrict out) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = in[i];
+}
+
+static void narrow(const int32_t *in, size_t count, uint8_t *restrict out) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = (uint8_t)in[i];
+}
+
 void fl_split_scalar(const fl_split *split) {
     size_t width = (size_t)split->width, channels = (size_t)split->channels;
     bool flip_x = split->flip_x;
@@ -99,10 +109,24 @@ fl_row_kernels fl_row_kernels_for(fl_isa isa) {
         .weigh = fl_axis_weigh,
         .resize = resize,
         .blend = blend,
+        .widen = widen,
+        .narrow = narrow,
         .split = fl_split_scalar,
         .merge = fl_merge_scalar,
         .convert = fl_convert_scalar,
     };
+#if defined(__x86_64__)
+    if (isa == FL_ISA_AVX2) {
+        fl_upgrade_resize_avx2(&kernels);
+        fl_upgrade_output_avx2(&kernels);
+    }
+#elif defined(__aarch64__)
+    if (isa == FL_ISA_NEON) {
+        fl_upgrade_resize_neon(&kernels);
+        fl_upgrade_output_neon(&kernels);
+    }
+#else
     (void)isa;
+#endif
     return kernels;
 }

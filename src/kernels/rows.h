@@ -5,7 +5,8 @@
 #include "base/cpu.h"
 #include "kernels/axis.h"
 
-/* The length of the rows that blend takes is a multiple of this. */
+/* Blend, widen and narrow take a multiple of this many levels. What pads a row to that length is
+ * arbitrary, and so is what they make of it. */
 #define FL_BLEND_BLOCK 32
 
 /* Level x of channel c becomes the float32 x * high[c] + (x * low[c] + bias[c]). The factors have
@@ -36,6 +37,8 @@ typedef struct fl_row_kernels {
     /* The weighted sum of `taps` rows. The weights are FL_AXIS_BLOCK apart. */
     void (*blend)(int32_t *const *rows, const int32_t *weights, int32_t taps, size_t count,
                   uint8_t *out);
+    void (*widen)(const uint8_t *in, size_t count, int32_t *out);
+    void (*narrow)(const int32_t *in, size_t count, uint8_t *out);
     void (*split)(const fl_split *split);
     void (*merge)(const uint8_t *const *planes, int32_t channels, size_t pixels, uint8_t *out);
     /* Writes floats. The `count` levels are whole pixels of `channels`, from `first_channel` on. */
@@ -47,6 +50,14 @@ typedef struct fl_row_kernels {
 
 /* `isa` must be supported. */
 fl_row_kernels fl_row_kernels_for(fl_isa isa);
+
+void fl_upgrade_resize_avx2(fl_row_kernels *kernels);
+void fl_upgrade_output_avx2(fl_row_kernels *kernels);
+void fl_upgrade_resize_neon(fl_row_kernels *kernels);
+void fl_upgrade_output_neon(fl_row_kernels *kernels);
+
+/* A loop that its callers specialise, by passing constants. */
+#define FL_SPECIALISED static inline __attribute__((always_inline))
 
 /* Vector kernels leave to these what is shorter than a vector. */
 void fl_split_scalar(const fl_split *split);
