@@ -35,7 +35,8 @@ if(FEEDLINE_FUZZ)
   endif()
 endif()
 if(FEEDLINE_SANITIZE)
-  add_compile_options(-fsanitize=${FEEDLINE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_compile_options(-fsanitize=${FEEDLINE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g -O2 -UNDEBUG)
   add_link_options(-fsanitize=${FEEDLINE_SANITIZE})
 endif()
 

@@ -207,6 +207,9 @@ static bool open_table(view *self, int level) {
         opened.fd = fl_cache_open(path, O_RDONLY);
     if (opened.fd < 0)
         return false;
+#ifdef O_NOATIME
+    fcntl(opened.fd, F_SETFL, O_NOATIME); /* a seventh of each read; only the owner may skip it */
+#endif
 
     table_header header, expected = {"FLTABLE", FORMAT_VERSION, (uint32_t)level, 0};
     int failure = 0;

@@ -1,0 +1,129 @@
+# Each target does its own set-up. CONTRIBUTING.md says what they check.
+
+DATA ?=
+WERROR ?= OFF
+FUZZ_RUNS ?= 3000
+JOBS ?= $(shell nproc)
+
+VENV := $(CURDIR)/.venv
+PYTHON := "$(VENV)/bin/python"
+export PATH := $(VENV)/bin:$(PATH)
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export JOBS
+
+CI_STAGES := lint-format lint-layers lint-python test demo check-install check-wheel \
+             test-asan test-tsan test-arm fuzz lint-c
+
+.PHONY: help $(CI_STAGES) ci lint format test-c test-python clean \
+        tools-build tools-test tools-ci package-test package-lint
+.NOTPARALLEL:
+
+help:
+	@echo "make demo [DATA=folder]  build, and time the training recipe on sample images or yours"
+	@echo "make test                build, and run the C and Python tests"
+	@echo "make format              format the C and Python code"
+	@echo "make ci                  run every check: $(CI_STAGES)"
+	@echo "make clean               delete build/ and .venv/"
+
+# Installs the package with the extras $(1). Python edits take effect at once; C edits are compiled
+# by the next call.
+install_package = $(PYTHON) -m pip install --quiet --no-build-isolation --editable ".[$(1)]" \
+	--config-settings=build-dir=build/python \
+	--config-settings=cmake.define.FEEDLINE_WERROR=$(WERROR)
+
+# Configures build/$(1) with the options $(2).
+configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFEEDLINE_WERROR=$(WERROR) $(2)
+
+# The same, and then builds and runs the C tests, under the command $(3).
+define run_c_tests
+	$(call configure,$(1),-DFEEDLINE_TESTS=ON $(2))
+	cmake --build build/$(1)
+	$(3) ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-tests=error
+endef
+
+# Older sanitizer runtimes crash at random in the wider address spaces of newer kernels.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+C_FILES = $(shell find include src bindings tests benchmarks examples -name '*.[ch]')
+
+tools-build tools-test tools-ci: tools-%:
+	@scripts/setup.sh $*
+
+package-test: tools-test
+	@echo "Building the package. The first run also installs PyTorch, which takes a few minutes."
+	@$(call install_package,test)
+
+package-lint: tools-test
+	@$(call install_package,test$(comma)lint)
+comma := ,
+
+demo: tools-build
+	@echo "Building the package"
+	@$(call install_package,pillow)
+	$(PYTHON) -m feedline bench $(if $(DATA),"$(patsubst ~/%,$(HOME)/%,$(DATA))") --picture build/batch.png
+
+test: test-c test-python
+
+test-c: tools-test
+	$(call run_c_tests,test,-DFEEDLINE_BENCHMARKS=ON)
+
+test-python: package-test
+	FEEDLINE_CACHE_DIR="$(CURDIR)/build/python/cache" $(PYTHON) -m pytest
+
+test-asan: tools-test
+	$(call run_c_tests,asan,-DFEEDLINE_SANITIZE=address$(comma)undefined,$(FIXED_ADDRESSES))
+
+test-tsan: tools-test
+	$(call run_c_tests,tsan,-DFEEDLINE_SANITIZE=thread,$(FIXED_ADDRESSES))
+
+ifeq ($(shell uname -m),aarch64)
+test-arm: test-c
+else
+# Real data would take too long under emulation.
+test-arm: tools-ci
+	scripts/fetch-arm-libraries.sh build/arm-libraries
+	$(call run_c_tests,arm,--toolchain cmake/aarch64.cmake,env -u FEEDLINE_TEST_DATA)
+endif
+
+fuzz: tools-ci package-test
+	$(call configure,fuzz,-DCMAKE_C_COMPILER=clang -DFEEDLINE_FUZZ=ON)
+	cmake --build build/fuzz
+	$(FIXED_ADDRESSES) scripts/fuzz.sh build/fuzz -seed=1 -runs=$(FUZZ_RUNS) -max_total_time=20
+
+check-install: tools-build package-test
+	$(call configure,install,-DFEEDLINE_WEBP=OFF)
+	cmake --build build/install
+	scripts/check-install.sh build/install
+
+check-wheel: tools-build
+	scripts/check-wheel.sh
+
+lint: lint-format lint-layers lint-python lint-c
+
+lint-format: tools-ci
+	@clang-format --dry-run --Werror $(C_FILES)
+
+lint-layers: tools-build
+	$(PYTHON) scripts/check_layers.py
+
+lint-python: package-lint
+	ruff format --check .
+	ruff check .
+	mypy
+
+lint-c: tools-ci
+	$(call configure,lint,-DCMAKE_C_COMPILER=clang -DFEEDLINE_TESTS=ON -DFEEDLINE_FUZZ=ON \
+		-DFEEDLINE_BENCHMARKS=ON -DFEEDLINE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON))
+	@scripts/tidy.sh build/lint $(filter %.c,$(C_FILES))
+
+format: tools-ci package-lint
+	@clang-format -i $(C_FILES)
+	ruff check --select I --fix .
+	ruff format .
+
+ci: WERROR := ON
+ci: $(CI_STAGES)
+
+clean:
+	rm -rf build .venv

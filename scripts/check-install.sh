@@ -1,0 +1,42 @@
+#!/bin/bash
+# Usage: check-install.sh BUILD_FOLDER
+# Installs a build that was made without libwebp, and uses it as a C programmer would.
+set -euo pipefail
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export FEEDLINE_CACHE_DIR=$work/cache
+cmake --install "$1" --prefix "$work/prefix" >/dev/null
+library=$(find "$work/prefix" -name libfeedline.so)
+libraries=$(dirname "$library")
+
+echo "The library exports the header's fl_ functions, and nothing else"
+diff <(cc -E -P "$work/prefix/include/feedline/feedline.h" | tr -d '\n' | tr ';' '\n' |
+    grep visibility | sed -E 's/.*"default"\)\)\)[^(]*\b(fl_\w+)\(.*/\1/' | sort) \
+    <(nm --dynamic --defined-only --format=just-symbols "$library" | sort)
+
+echo "It needs neither libwebp nor Python"
+if readelf --dynamic "$library" | grep -E 'NEEDED.*(webp|python)'; then
+    exit 1
+fi
+
+python - "$work/images" <<'END'
+import sys
+from pathlib import Path
+from PIL import Image
+
+for i in range(300):
+    path = Path(sys.argv[1], f"class{i % 3}", f"{i}.{'jpg' if i % 10 else 'png'}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (200 + i, 240), (i % 256, 90, 30)).save(path)
+END
+
+echo "The example builds with pkg-config, and runs"
+read -ra flags < <(PKG_CONFIG_PATH=$libraries/pkgconfig pkg-config --cflags --libs feedline)
+cc -std=c11 -Wall -Wextra -Werror examples/train.c "${flags[@]}" -o "$work/train"
+LD_LIBRARY_PATH=$libraries "$work/train" "$work/images"
+
+echo "The example builds with find_package, and runs"
+cmake -S examples -B "$work/example" -G Ninja -DCMAKE_PREFIX_PATH="$work/prefix" >/dev/null
+cmake --build "$work/example"
+"$work/example/train" "$work/images"

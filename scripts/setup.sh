@@ -1,0 +1,82 @@
+#!/bin/bash
+# Usage: setup.sh build|test|ci
+# Installs the system packages that are missing for that job, and makes .venv with the build tools.
+# PYTHON3 chooses the interpreter for a new .venv.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+build_packages=(gcc libc6-dev pkg-config libjpeg-dev libpng-dev zlib1g-dev libwebp-dev)
+test_packages=(libcmocka-dev)
+ci_packages=(binutils clang clang-format clang-tidy libclang-rt-dev)
+if [ "$(uname -m)" != aarch64 ]; then
+    ci_packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
+fi
+build_tools=("cmake>=3.26" ninja "scikit-build-core>=1.0")
+
+fail() {
+    echo "setup: $*" >&2
+    exit 1
+}
+
+install_missing() {
+    if ! command -v apt-get >/dev/null; then
+        echo "setup: this system has no apt; going on as if it had its versions of: $*" >&2
+        return
+    fi
+    local package missing=() as_root=()
+    for package in "$@"; do
+        dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null |
+            grep -x installed >/dev/null || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    if [ "$(id -u)" != 0 ]; then
+        command -v sudo >/dev/null ||
+            fail "there is no sudo here; as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    echo "Installing ${missing[*]}"
+    # One broken source in the list should not stop the rest.
+    "${as_root[@]}" apt-get update -qq || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+}
+
+find_python() {
+    local python
+    for python in ${PYTHON3:-python3 /usr/bin/python3 python3.14 python3.13 python3.12 python3.11}; do
+        if "$python" - 2>/dev/null <<'END'; then
+import ensurepip, os, sys, sysconfig
+has_header = os.path.exists(sysconfig.get_path("include") + "/Python.h")
+sys.exit(not (sys.version_info >= (3, 11) and has_header))
+END
+            echo "$python"
+            return
+        fi
+    done
+    return 1
+}
+
+make_venv() {
+    local python
+    find_python >/dev/null || install_missing python3 python3-venv python3-dev
+    find_python >/dev/null || install_missing python3.11 python3.11-venv python3.11-dev
+    python=$(find_python) ||
+        fail "found no Python 3.11 or later with venv and headers; set PYTHON3 to one"
+    echo "Making .venv with $("$python" --version)"
+    "$python" -m venv .venv
+}
+
+case ${1:-} in
+build) install_missing "${build_packages[@]}" ;;
+test) install_missing "${build_packages[@]}" "${test_packages[@]}" ;;
+ci) install_missing "${build_packages[@]}" "${test_packages[@]}" "${ci_packages[@]}" ;;
+*) fail "say build, test or ci" ;;
+esac
+
+# The stamp comes last, so that a set-up that was interrupted is done again.
+stamp=.venv/build-tools.txt
+if [ ! -x .venv/bin/python ] || [ "$(cat $stamp 2>/dev/null)" != "${build_tools[*]}" ]; then
+    .venv/bin/python -m pip --version >/dev/null 2>&1 || make_venv
+    .venv/bin/python -m pip install --quiet "pip>=23.1" "${build_tools[@]}"
+    echo "${build_tools[*]}" >$stamp
+fi
