@@ -9,6 +9,7 @@
 
 #include "base/arena.h"
 #include "data/pixels.h"
+#include "storage/keyed.h"
 
 typedef struct fl_jpeg {
     int32_t width, height;
@@ -22,18 +23,22 @@ typedef enum fl_jpeg_visit {
     FL_JPEG_LATER_VISIT, /* stored entry points were used */
 } fl_jpeg_visit;
 
+/* The store of entry points in the cache folder. Open one for many files, and close it with
+ * fl_keyed_close(). NULL, which keeps nothing, if there can be none. */
+fl_keyed *fl_jpeg_open_store(void);
+
 /* Reads the headers, or declines with false. `encoded` and `arena` must outlive `jpeg`. No byte
  * past `encoded` is read. */
 bool fl_jpeg_open(fl_jpeg *jpeg, fl_bytes encoded, fl_arena *arena);
 
 /* Sends `rect`, which is inside the image and not empty, to `sink` as planar strips: R, G and B, or
- * the grey plane three times. With `use_entry_points`, it looks in the cache's store and adds to
- * it. A file with an anomaly is declined for every rectangle. */
-fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, bool use_entry_points,
-                           fl_strip_sink sink, fl_arena *arena);
+ * the grey plane three times. It looks for entry points in `store`, which may be NULL, and adds
+ * them to it. A file with an anomaly is declined for every rectangle. */
+fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, fl_keyed *store, fl_strip_sink sink,
+                           fl_arena *arena);
 
 /* Builds and stores the entry points, and decodes no pixel. FL_JPEG_LATER_VISIT means that they
- * were there already. */
-fl_jpeg_visit fl_jpeg_index(const fl_jpeg *jpeg, fl_arena *arena);
+ * were there already. A file of a few kilobytes has no room for any, and gains nothing by them. */
+fl_jpeg_visit fl_jpeg_index(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *arena);
 
 #endif
