@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "data/pixels.h"
+#include "storage/keyed.h"
 
 #include <feedline/feedline.h>
 
@@ -19,7 +20,7 @@ typedef enum fl_color_mode {
 typedef struct fl_decode_options {
     fl_color_mode mode;
     bool apply_exif_orientation;
-    bool use_entry_points; /* read and add to the cache's JPEG entry points */
+    fl_keyed *entry_points; /* from fl_jpeg_open_store(), to read and add to; or NULL */
 } fl_decode_options;
 
 /* Which way an image was decoded. All give the same pixels. */
@@ -55,7 +56,8 @@ fl_status fl_image_read(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_
 
 /* Only builds and stores a JPEG's entry points. `route` is FL_ROUTE_FIRST_VISIT if it built them,
  * FL_ROUTE_ENTRY_POINTS if they were there, and FL_ROUTE_LIBRARY if the file can have none. */
-fl_status fl_image_index(fl_bytes encoded, fl_arena *arena, fl_decode_route *route, fl_error *err);
+fl_status fl_image_index(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena,
+                         fl_decode_route *route, fl_error *err);
 
 /* Decodes what the library cannot. It fills in everything but `decoder` and `route`, with the
  * pixels in `arena`, and honours the options and FL_MAX_PIXELS. It runs on many threads at once. */

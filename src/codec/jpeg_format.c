@@ -188,7 +188,7 @@ static fl_status read_stored(fl_image *image, fl_rect rect, int32_t shrink, fl_s
     fl_jpeg own;
     fl_jpeg_visit visit = FL_JPEG_DECLINED;
     if (shrink == 1 && open_own_decoder(&own, file, arena))
-        visit = fl_jpeg_read(&own, rect, file->options.use_entry_points, sink, arena);
+        visit = fl_jpeg_read(&own, rect, file->options.entry_points, sink, arena);
     image->route = route_of(visit);
     if (visit != FL_JPEG_DECLINED)
         return FL_OK;
@@ -231,8 +231,8 @@ fl_status fl_read_jpeg(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_s
     return FL_OK;
 }
 
-fl_decode_route fl_index_jpeg(fl_bytes encoded, fl_arena *arena) {
+fl_decode_route fl_index_jpeg(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena) {
     fl_jpeg own;
-    return route_of(fl_jpeg_open(&own, encoded, arena) ? fl_jpeg_index(&own, arena)
+    return route_of(fl_jpeg_open(&own, encoded, arena) ? fl_jpeg_index(&own, entry_points, arena)
                                                        : FL_JPEG_DECLINED);
 }

@@ -6,6 +6,7 @@
 #include "support/image_files.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include <jpeglib.h>
 #include <png.h>
@@ -42,6 +43,8 @@ static fl_status decode_in(fl_arena *scratch, fl_bytes file, const fl_decode_opt
 static packed_image decode(fl_bytes file, const fl_decode_options *options, int32_t shrink) {
     packed_image out;
     assert_ok(decode_in(&arena, file, options, shrink, NULL, &out), &err);
+    if (!out.pixels)
+        abort(); /* analysers do not know that a failed check leaves the test */
     return out;
 }
 
@@ -426,7 +429,7 @@ static void only_baseline_jpeg_can_be_indexed(void **state) {
                         jpeg((jpeg_file_spec){.is_progressive = true})};
     for (size_t i = 0; i < FL_COUNT(files); i++) {
         fl_decode_route route = FL_ROUTE_COUNT;
-        assert_ok(fl_image_index(files[i], &arena, &route, &err), &err);
+        assert_ok(fl_image_index(files[i], NULL, &arena, &route, &err), &err);
         assert_int_equal(route, FL_ROUTE_LIBRARY);
     }
 }
