@@ -1,0 +1,16 @@
+"""Worker processes, for Python code that the engine's threads cannot run side by side.
+
+Nothing here imports PyTorch. A module imports only modules listed above it.
+
+    descriptors   who may hold a descriptor, and the lifeline that ends a child with its parent
+    memory        nameless shared files and their mappings
+    shared_list   SharedList
+    channel       messages over a socket
+    blocks        the reused buffers that carry a worker's results
+    pickling      how arrays, tensors and whole jobs are written for another process
+    failure       an exception on its way to the parent
+    serve         a worker's life
+    template      the warm process that forks workers under spawn and forkserver
+    launch        the three ways to start workers
+    crew          the parent's view of running workers
+"""

@@ -1,0 +1,159 @@
+"""The parent's view of running workers."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import select
+import signal
+import time
+import weakref
+from collections.abc import Iterable
+from multiprocessing.context import BaseContext
+from typing import Any
+
+from . import descriptors, pickling
+from .blocks import BlockReader
+from .channel import Channel
+from .failure import Failure
+from .launch import Processes, launch
+from .memory import nameless_file
+from .serve import Job, Seat
+
+# How long a worker may take to finish its task when it is told to stop.
+_GRACE_S = 1.0
+# How long the system may take to report a worker that has died.
+_REPORT_S = 2.0
+
+
+class WorkerDiedError(RuntimeError):
+    """A worker process ended while it was needed."""
+
+    def __init__(self, worker_id: int, how: str) -> None:
+        super().__init__(f"worker {worker_id} {how}")
+        self.worker_id = worker_id
+
+
+class Worker:
+    """One thread at a time. Each task that is sent gets one answer, in order."""
+
+    def __init__(self, worker_id: int) -> None:
+        ours, theirs = descriptors.socket_pair()
+        their_lifeline, self.lifeline = descriptors.pipe()
+        block_file = descriptors.adopt_file(nameless_file("batches"))
+        their_block_file = descriptors.adopt_file(os.dup(block_file.fileno()))
+        self.id = worker_id
+        self.seat = Seat(worker_id, theirs, their_lifeline, their_block_file)
+        self.channel = Channel(ours)
+        self.blocks = BlockReader(block_file)
+
+    def send(self, task: object) -> None:
+        """Never waits, since the worker may itself be waiting for the parent to read."""
+        # Pickled apart, so that a task which the worker cannot load fails alone.
+        pickled = pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
+        self.channel.post((pickled, self.blocks.take_returned()))
+
+    @property
+    def has_answer(self) -> bool:
+        return bool(self.channel.arrived)
+
+    def take_answer(self) -> Any:
+        """The oldest answer that has arrived: the job's result, or a Failure."""
+        parcel = self.channel.arrived.popleft()
+        if isinstance(parcel, Failure):
+            return parcel
+        try:
+            return pickling.unpack(parcel, self.blocks)
+        except Exception as error:
+            return Failure.of(error)
+
+
+class Crew:
+    """Workers that run one job. They end when this is closed or collected, or its process ends."""
+
+    def __init__(
+        self, job: Job, count: int, context: BaseContext, modules: Iterable[str] = ()
+    ) -> None:
+        self._pid = os.getpid()
+        self.workers: list[Worker] = []
+        try:
+            self.workers.extend(Worker(worker_id) for worker_id in range(count))
+            self._processes = launch(job, [w.seat for w in self.workers], context, modules)
+        except BaseException:
+            _stop(self._pid, self.workers, None)
+            raise
+        finally:
+            for worker in self.workers:
+                descriptors.close_all(worker.seat.descriptors)
+        self._stop = weakref.finalize(self, _stop, self._pid, self.workers, self._processes)
+
+    @property
+    def how(self) -> str:
+        """How the workers were started, in words."""
+        return self._processes.how
+
+    @property
+    def is_usable(self) -> bool:
+        """False once it is closed, and in a forked child."""
+        return self._stop.alive and self._pid == os.getpid()
+
+    def wait(self, workers: Iterable[Worker], timeout_s: float | None) -> None:
+        """Returns when any of `workers` has said or heard something, or after the timeout."""
+        poller = select.poll()
+        by_fd = {}
+        for worker in workers:
+            fd = worker.channel.socket.fileno()
+            by_fd[fd] = worker
+            poller.register(fd, select.POLLIN | (select.POLLOUT if worker.channel.unsent else 0))
+        for fd, events in poller.poll(None if timeout_s is None else max(timeout_s, 0) * 1000):
+            worker = by_fd[fd]
+            if events & select.POLLOUT:
+                worker.channel.flush()
+            if events & ~select.POLLOUT:
+                try:
+                    worker.channel.read()
+                except EOFError:
+                    raise self._death_of(worker) from None
+
+    def _death_of(self, worker: Worker) -> WorkerDiedError:
+        ending = self._processes.wait(worker.id, time.monotonic() + _REPORT_S)
+        if ending is None:
+            return WorkerDiedError(worker.id, "exited unexpectedly")
+        pid, code = ending
+        if code >= 0:
+            cause = f" with exit code {code}"
+        else:
+            cause = f": it was killed by signal {-code} ({signal.strsignal(-code)})"
+            if -code == signal.SIGKILL:
+                cause += ", which the system sends when memory runs out"
+        return WorkerDiedError(worker.id, f"(pid {pid}) exited unexpectedly{cause}")
+
+    def close(self) -> None:
+        self._stop()
+
+    def kill(self) -> None:
+        """Like close(), but no worker finishes its task."""
+        descriptors.close_all(worker.lifeline for worker in self.workers)
+        self._stop()
+
+
+def _stop(owner_pid: int, workers: list[Worker], processes: Processes | None) -> None:
+    if os.getpid() != owner_pid:
+        return
+
+    def wait_for_all(seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        if processes is not None:
+            for worker in workers:
+                processes.wait(worker.id, deadline)
+
+    try:
+        descriptors.close_all(worker.channel.socket for worker in workers)
+        wait_for_all(_GRACE_S)
+    finally:
+        descriptors.close_all(worker.lifeline for worker in workers)
+        wait_for_all(_GRACE_S)
+        if processes is not None:
+            processes.close()
+        for worker in workers:
+            worker.blocks.close()

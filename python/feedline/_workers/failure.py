@@ -1,0 +1,53 @@
+"""An exception on its way from a child process to the parent."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import traceback
+from dataclasses import dataclass
+
+
+class _Verbatim(str):
+    """KeyError shows the repr of its argument, which would put a traceback on one line."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@dataclass
+class Failure:
+    """Holds text, because many exceptions do not survive pickling and no traceback does."""
+
+    pickled_type: bytes
+    type_name: str
+    message: str
+    traceback: str
+
+    @staticmethod
+    def of(error: BaseException) -> Failure:
+        try:
+            pickled_type = pickle.dumps(type(error))
+        except Exception:  # a class defined inside a function
+            pickled_type = pickle.dumps(RuntimeError)
+        try:
+            message = str(error)
+        except Exception:
+            message = ""
+        text = "".join(traceback.format_exception(error))
+        return Failure(pickled_type, type(error).__name__, message, text)
+
+    def exception(self, where: str) -> Exception:
+        """Of the original type if one can be made from a message, else a RuntimeError."""
+        text = f"Caught {self.type_name} {where}.\nOriginal {self.traceback}"
+        with contextlib.suppress(Exception):
+            kind = pickle.loads(self.pickled_type)
+            if getattr(kind, "message", None):
+                error = kind(message=text)
+            else:
+                error = kind(_Verbatim(text) if issubclass(kind, KeyError) else text)
+            if isinstance(error, Exception):
+                return error
+        return RuntimeError(text)

@@ -1,0 +1,85 @@
+"""A worker's life: it answers each task with one result, in order, until its socket closes."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+import pickle
+import signal
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from . import descriptors, pickling
+from .blocks import BlockWriter
+from .channel import Channel
+from .failure import Failure
+
+
+class Job(Protocol):
+    """What workers do. It is inherited under fork, and pickled otherwise."""
+
+    def start(self, worker_id: int, blocks: BlockWriter) -> None:
+        """Runs once in each worker. If it raises, that is the answer to every task."""
+
+    def run(self, task: Any) -> object: ...
+
+
+@dataclass
+class Seat:
+    """A worker's ends of its ties to the parent."""
+
+    worker_id: int
+    connection: socket.socket
+    lifeline: io.FileIO
+    block_file: io.FileIO
+
+    FD_COUNT = 3
+
+    @staticmethod
+    def adopt(worker_id: int, fds: list[int]) -> Seat:
+        connection, *files = fds
+        return Seat(
+            worker_id, descriptors.adopt_socket(connection), *map(descriptors.adopt_file, files)
+        )
+
+    @property
+    def descriptors(self) -> list[descriptors.Descriptor]:
+        return [self.connection, self.lifeline, self.block_file]
+
+
+def leave_signals_to_parent() -> None:
+    """Ctrl-C reaches the whole process group, and the parent decides what it means."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+def serve(seat: Seat, get_job: Callable[[], Job]) -> None:
+    descriptors.die_with(seat.lifeline)
+    leave_signals_to_parent()
+    gc.freeze()  # a collection would write to, and so copy, every inherited page of objects
+    channel = Channel(seat.connection)
+    blocks = BlockWriter(seat.block_file)
+    job: Job | Failure
+    try:
+        job = get_job()
+        job.start(seat.worker_id, blocks)
+    except Exception as error:
+        job = Failure.of(error)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            task, returned = channel.receive()
+            blocks.take_back(returned)
+            channel.send(job if isinstance(job, Failure) else _answer(job, task, blocks))
+            blocks.note_result()
+
+
+def _answer(job: Job, task: bytes, blocks: BlockWriter) -> pickling.Parcel | Failure:
+    try:
+        return pickling.pack(job.run(pickle.loads(task)), blocks)
+    except Exception as error:
+        return Failure.of(error)

@@ -1,0 +1,264 @@
+"""The executor that makes batches in worker processes.
+
+Tickets go to the workers in turn, as in PyTorch, so each worker sees the same indices and makes
+the same random draws as PyTorch's would.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import random
+import reprlib
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import torch
+from torch.utils.data import graph_settings
+from torch.utils.data._utils import collate as torch_collate
+from torch.utils.data._utils import worker as torch_worker
+
+from .._workers.blocks import MIN_BLOCK_BYTES, BlockWriter
+from .._workers.crew import Crew, Worker, WorkerDiedError
+from .._workers.failure import Failure
+from ._executor import (
+    Exhausted,
+    Fetcher,
+    Outcome,
+    Pass,
+    Ticket,
+    is_datapipe,
+    seed_datapipe,
+    world_size_and_rank,
+)
+
+
+@dataclass
+class _Rewind:
+    """The task that begins a later pass of persistent workers."""
+
+    datapipe_seed: int | None
+
+
+@dataclass
+class _BatchJob:
+    fetcher: Fetcher
+    init: Callable[[int], None] | None
+    worker_count: int
+    seed: int
+    datapipe_seed: int | None
+    world_size: int
+    rank: int
+
+    def start(self, worker_id: int, blocks: BlockWriter) -> None:
+        torch.set_num_threads(1)
+        seed = self.seed + worker_id
+        random.seed(seed)
+        torch.manual_seed(seed)
+        entropy = [worker_id, self.seed & 0xFFFFFFFF, self.seed >> 32, 0]
+        np.random.seed(np.random.SeedSequence(entropy).generate_state(4))
+
+        dataset = self.fetcher.dataset
+        seed_datapipe(dataset, self.datapipe_seed)
+        torch_worker._worker_info = torch_worker.WorkerInfo(
+            id=worker_id, num_workers=self.worker_count, seed=seed, dataset=dataset
+        )
+        collators = torch_collate.default_collate_fn_map
+        stock = collators.get(torch.Tensor)
+        if stock is torch_collate.collate_tensor_fn:
+            collators[torch.Tensor] = partial(_stack_into_block, blocks)
+        if is_datapipe(dataset):
+            shards = self.worker_count * self.world_size
+            graph_settings.apply_sharding(dataset, shards, worker_id * self.world_size + self.rank)
+        if self.init is not None:
+            self.init(worker_id)
+        self.fetcher.rewind()
+
+    def run(self, task: Any) -> object:
+        if type(task) is not _Rewind:
+            return self.fetcher.fetch(task)
+        seed_datapipe(self.fetcher.dataset, task.datapipe_seed)
+        self.fetcher.rewind()
+        return None
+
+
+def _stack_into_block(blocks: BlockWriter, batch: Any, *, collate_fn_map: Any = None) -> Any:
+    """default_collate's step for tensors, writing where the parent will read."""
+    first = batch[0]
+    if first.is_nested or first.layout is not torch.strided:
+        return torch_collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)  # its error
+    if not first.is_cpu or first.is_quantized:
+        return torch.stack(batch)
+    # Like PyTorch's workers, this takes the first sample's dtype and is always contiguous.
+    shape = (len(batch), *first.shape)
+    size_bytes = len(batch) * first.nbytes
+    if size_bytes < MIN_BLOCK_BYTES:
+        out = first.new_empty(shape)
+    else:
+        memory = torch.frombuffer(blocks.allocate(size_bytes), dtype=torch.uint8)
+        out = first.new_empty(0).set_(memory.untyped_storage(), 0, shape)
+    return torch.stack(batch, out=out)
+
+
+class _Lane:
+    """A worker and its unanswered tasks."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.tickets: deque[Ticket] = deque()
+        self.stale = 0  # answers still to come from an abandoned pass
+        self.is_rewinding = False  # the answer after those is to a _Rewind
+        self.is_exhausted = False
+
+    def has_answer(self) -> bool:
+        worker = self.worker
+        while self.stale and worker.has_answer:
+            worker.take_answer()
+            self.stale -= 1
+        if self.is_rewinding and worker.has_answer:
+            self.is_rewinding = False
+            if isinstance(answer := worker.take_answer(), Failure):
+                raise self.exception(answer)
+        return worker.has_answer
+
+    def exception(self, failure: Failure) -> Exception:
+        return failure.exception(f"in DataLoader worker process {self.worker.id}")
+
+
+class InWorkers:
+    def __init__(self, loader: torch.utils.data.DataLoader[Any]) -> None:
+        if not loader.prefetch_factor:
+            raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
+        self._fetcher = Fetcher(loader)
+        self._init = loader.worker_init_fn
+        self._context = loader.multiprocessing_context
+        self._count = loader.num_workers
+        self._depth = loader.prefetch_factor
+        self._in_order = getattr(loader, "in_order", True)
+        self._timeout_s = loader.timeout
+        self._crew: Crew | None = None
+        self._lanes: list[_Lane] = []
+        self._tickets: Iterator[Ticket] = iter(())
+        self._waiting: deque[_Lane] = deque()  # the lane of each unanswered ticket, oldest first
+        self._turn = 0
+
+    @property
+    def is_usable(self) -> bool:
+        return self._crew is None or self._crew.is_usable
+
+    def start(self, work: Pass) -> None:
+        if self._crew is None:
+            self._crew = self._hire(work)
+            self._lanes = [_Lane(worker) for worker in self._crew.workers]
+        else:
+            for lane in self._lanes:
+                lane.stale += len(lane.tickets) + lane.is_rewinding
+                lane.tickets.clear()
+                lane.is_rewinding, lane.is_exhausted = True, False
+                lane.worker.send(_Rewind(work.datapipe_seed))
+        self._tickets, self._turn = work.tickets, 0
+        self._waiting.clear()
+        for _ in range(self._depth * self._count):
+            self._deal()
+
+    def _hire(self, work: Pass) -> Crew:
+        job = _BatchJob(
+            self._fetcher,
+            self._init,
+            self._count,
+            work.seed,
+            work.datapipe_seed,
+            *world_size_and_rank(),
+        )
+        modules = [__name__, type(self._fetcher.dataset).__module__]
+        return Crew(job, self._count, self._context or multiprocessing.get_context(), modules)
+
+    def _deal(self) -> None:
+        """Gives the next ticket to the next worker that can take one."""
+        for _ in self._lanes:
+            lane = self._lanes[self._turn]
+            self._turn = (self._turn + 1) % self._count
+            if not lane.is_exhausted and (self._in_order or len(lane.tickets) < self._depth):
+                if (ticket := next(self._tickets, None)) is not None:
+                    lane.worker.send(ticket.indices)
+                    lane.tickets.append(ticket)
+                    self._waiting.append(lane)
+                return
+
+    def next(self) -> Outcome | None:
+        while self._waiting:
+            lane = self._await_answer()
+            self._waiting.remove(lane)
+            ticket, answer = lane.tickets.popleft(), lane.worker.take_answer()
+            if answer is Exhausted:
+                lane.is_exhausted = True
+            self._deal()
+            if isinstance(answer, Failure):
+                return Outcome(ticket, None, lane.exception(answer), lane.worker.id)
+            if answer is not Exhausted:
+                return Outcome(ticket, answer, None, lane.worker.id)
+        return None
+
+    def _await_answer(self) -> _Lane:
+        crew = self._crew
+        if crew is None or not crew.is_usable:
+            raise RuntimeError(
+                "this iterator's workers have ended, or belong to the process that this one was "
+                "forked from; call iter() on the DataLoader again"
+            )
+        deadline = time.monotonic() + self._timeout_s
+        candidates = [self._waiting[0]] if self._in_order else self._waiting
+        is_late = False
+        while True:
+            for lane in candidates:
+                if lane.has_answer():
+                    return lane
+            if is_late:
+                raise RuntimeError(
+                    f"DataLoader timed out after {self._timeout_s} seconds, waiting for "
+                    + _describe(self._waiting[0])
+                )
+            left_s = deadline - time.monotonic() if self._timeout_s else None
+            is_late = left_s is not None and left_s <= 0
+            try:
+                crew.wait(crew.workers, left_s)
+            except WorkerDiedError as error:
+                crew.kill()
+                lane = self._lanes[error.worker_id]
+                raise RuntimeError(f"DataLoader {error}.{_last_task(lane)}") from None
+            except BaseException:
+                crew.kill()  # Ctrl-C may have cut a message in two
+                raise
+
+    def close(self) -> None:
+        self._waiting.clear()
+        if self._crew is not None:
+            self._crew.close()
+
+    def explain(self) -> str:
+        text = f"The dataset runs in Python, in {self._count} worker process"
+        text += "" if self._count == 1 else "es"
+        return f"{text}." if self._crew is None else f"{text}, {self._crew.how}."
+
+
+def _describe(lane: _Lane) -> str:
+    return f"worker {lane.worker.id}{_indices(lane.tickets[0], ' to read the indices ')}"
+
+
+def _last_task(lane: _Lane) -> str:
+    answered = len(lane.worker.channel.arrived) - lane.stale - lane.is_rewinding
+    if not 0 <= answered < len(lane.tickets):
+        return ""
+    return _indices(lane.tickets[answered], " It was to read the indices ")
+
+
+def _indices(ticket: Ticket, lead_in: str) -> str:
+    """Nothing for an iterable dataset, whose tickets hold only None."""
+    indices = ticket.indices
+    is_blank = indices is None or (isinstance(indices, list) and indices and indices[0] is None)
+    return "" if is_blank else lead_in + reprlib.repr(indices)
