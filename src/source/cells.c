@@ -28,14 +28,13 @@ typedef struct number_survey {
     size_t numbers, missing, others;
     size_t first_missing, first_other, first_grouped; /* places in the column, where there is one */
     bool are_integers, are_whole, are_exact, any_padded;
-    bool any_grouped, any_clear_fraction;
+    bool any_integer, any_grouped, any_clear_fraction;
 } number_survey;
 
-/* Stops at the first cell that is text, unless `is_thorough`. */
-static number_survey survey_with(const fl_strings *texts, char mark, bool is_thorough) {
+static number_survey survey_with(const fl_strings *texts, char mark) {
     number_survey found = {
         .mark = mark, .are_integers = true, .are_whole = true, .are_exact = true};
-    for (size_t i = 0; i < texts->count && (is_thorough || !found.others); i++) {
+    for (size_t i = 0; i < texts->count; i++) {
         fl_slice text = fl_csv_trim(fl_strings_get(texts, i));
         fl_number number;
         if (!fl_parse_number(text, mark, &number) || isnan(number.real)) {
@@ -49,6 +48,7 @@ static number_survey survey_with(const fl_strings *texts, char mark, bool is_tho
         found.are_integers &= number.is_integer;
         found.are_whole &= number.is_whole;
         found.are_exact &= number.is_exact;
+        found.any_integer |= number.is_integer;
         found.any_padded |= number.is_padded;
         found.first_grouped = found.any_grouped ? found.first_grouped : i;
         found.any_grouped |= number.may_be_grouped;
@@ -59,17 +59,19 @@ static number_survey survey_with(const fl_strings *texts, char mark, bool is_tho
 
 /* Spreadsheets put semicolons between cells just where the comma is the decimal mark. Elsewhere,
  * "1,2" is more likely a list. */
-static number_survey survey(const fl_strings *texts, const fl_csv *csv, bool is_thorough) {
-    number_survey with_point = survey_with(texts, '.', is_thorough);
+static number_survey survey(const fl_strings *texts, const fl_csv *csv) {
+    number_survey with_point = survey_with(texts, '.');
     if (!with_point.others || csv->delimiter != ';')
         return with_point;
-    number_survey with_comma = survey_with(texts, ',', false);
-    return with_comma.others ? with_point : with_comma;
+    number_survey with_comma = survey_with(texts, ',');
+    return with_comma.others < with_point.others ? with_comma : with_point;
 }
 
-/* Between semicolons, a column of nothing but 1.234 or 1,234 reads both ways. */
+/* 1.234 and 1,234 read both ways if no other fraction settles it, and the file may come from where
+ * points part thousands: it has semicolons, or tabs and integers beside them. */
 static bool is_ambiguous(const number_survey *found, const fl_csv *csv) {
-    return csv->delimiter == ';' && found->any_grouped && !found->any_clear_fraction;
+    return (csv->delimiter == ';' || (csv->delimiter == '\t' && found->any_integer)) &&
+           found->any_grouped && !found->any_clear_fraction;
 }
 
 static fl_cell_number to_number(fl_slice text, char mark, fl_dtype dtype) {
@@ -84,8 +86,11 @@ static fl_cell_number to_number(fl_slice text, char mark, fl_dtype dtype) {
 
 fl_status fl_cells_settle(fl_cells *cells, const fl_csv *csv, const char *name, fl_error *err) {
     fl_strings *texts = &cells->texts;
-    number_survey found = survey(texts, csv, false);
+    number_survey found = survey(texts, csv);
     cells->dtype = found.are_integers && !found.missing ? FL_INT64 : FL_FLOAT64;
+    if (found.others && found.numbers >= found.others && !found.any_padded)
+        fl_notice("%s: the column '%s' stays text, since '%.100s' is not a plain number", csv->file,
+                  name, fl_strings_get(texts, found.first_other).data);
     if (found.others || !found.numbers || found.any_padded ||
         (cells->dtype == FL_FLOAT64 && !found.are_exact)) {
         fl_strings_shrink(texts);
@@ -134,6 +139,9 @@ fl_status fl_labels_add(fl_labels *labels, const fl_csv *csv, fl_slice label, fl
     if (!label.size)
         return fl_csv_fail(csv, csv->line, err, FL_ERR_CORRUPT,
                            "the label is empty; fill it in, remove the row, or pass label=None");
+    if (csv->has_line_break && memchr(label.data, '\n', label.size))
+        return fl_csv_fail(csv, csv->line, err, FL_ERR_CORRUPT,
+                           "the label has a line break in it; is a quote left open?");
     size_t known = labels->distinct.strings.count;
     if (!fl_reserve(&labels->rows, &labels->capacity, labels->count + 1, sizeof *labels->rows) ||
         !fl_reserve(&labels->first_lines, &labels->line_capacity, known + 1, sizeof(size_t)))
@@ -175,31 +183,33 @@ static fl_status label_by_name(const fl_labels *labels, const fl_csv *csv,
 }
 
 /* "Cat" beside "cat" is usually a slip, where "A" beside "a" is an alphabet. */
-static fl_status notice_case_twins(const fl_labels *labels, const fl_csv *csv, fl_error *err) {
+static fl_status notice_twins(const fl_labels *labels, const fl_csv *csv, fl_error *err) {
     const fl_strings *distinct = &labels->distinct.strings;
-    fl_string_set folded = {0};
+    bool blurs_accents =
+        fl_has_combining_mark((fl_slice){distinct->bytes, fl_strings_text_bytes(distinct)});
+    fl_string_set seen = {0};
     int64_t place = 0;
     size_t i = 0;
     for (; i < distinct->count; i++) {
-        char lower[256];
+        char folded[256];
         fl_slice name = fl_strings_get(distinct, i);
-        if (name.size > 1 && name.size <= sizeof lower) {
-            for (size_t at = 0; at < name.size; at++)
-                lower[at] = fl_lower(name.data[at]);
-            name.data = lower;
+        if (name.size <= sizeof folded) {
+            size_t size = fl_fold_spelling(name, blurs_accents, folded);
+            name = size > 1 ? (fl_slice){folded, size} : name;
         }
-        place = fl_string_set_add(&folded, name);
+        place = fl_string_set_add(&seen, name);
         if (place != (int64_t)i)
             break;
     }
-    fl_string_set_free(&folded);
+    fl_string_set_free(&seen);
     if (place < 0)
         return fl_fail_memory(err);
     if (i < distinct->count)
-        fl_notice("%s, line %zu: the labels '%s' and '%s' differ only in letter case, and are two "
-                  "classes; pass classes= if that is meant",
-                  csv->file, labels->first_lines[i], fl_strings_get(distinct, i).data,
-                  fl_strings_get(distinct, (size_t)place).data);
+        fl_notice(
+            "%s, line %zu: the labels '%s' and '%s' look like two spellings of one name, but are "
+            "two classes; pass classes= if that is meant",
+            csv->file, labels->first_lines[i], fl_strings_get(distinct, i).data,
+            fl_strings_get(distinct, (size_t)place).data);
     return FL_OK;
 }
 
@@ -210,7 +220,7 @@ static fl_status find_classes(const fl_labels *labels, const fl_csv *csv,
         FL_TRY(fl_check_utf8(csv, labels->first_lines[i], fl_strings_get(distinct, i), err));
     FL_TRY(sort_into_classes(distinct, classes, err));
     if (found->numbers < found->others)
-        return notice_case_twins(labels, csv, err);
+        return notice_twins(labels, csv, err);
     fl_notice("%s, line %zu: the label '%s' is not a number, so all labels are taken as names and "
               "numbered in sorted order; pass classes= if that is meant",
               csv->file, labels->first_lines[found->first_other],
@@ -234,6 +244,12 @@ static fl_status label_by_number(const fl_labels *labels, const fl_csv *csv,
                            fl_strings_get(distinct, found->first_grouped).data);
     for (size_t i = 0; i < distinct->count; i++) {
         values[i] = to_number(fl_strings_get(distinct, i), found->mark, dtype);
+        fl_number number;
+        if (dtype == FL_FLOAT64 &&
+            fl_parse_number(fl_strings_get(distinct, i), found->mark, &number) &&
+            (!number.is_exact || isinf(number.real)))
+            return fl_csv_fail(csv, labels->first_lines[i], err, FL_ERR_CORRUPT,
+                               "the label %s is too large", fl_strings_get(distinct, i).data);
         if (class_count && (uint64_t)values[i].integer >= class_count)
             return fl_csv_fail(csv, labels->first_lines[i], err, FL_ERR_ARGUMENT,
                                "the label %s is outside the given classes, which are 0 to %zu",
@@ -246,7 +262,7 @@ static fl_status label_by_number(const fl_labels *labels, const fl_csv *csv,
 static fl_status choose_values(const fl_labels *labels, const fl_csv *csv, fl_classes *classes,
                                fl_cell_number *values, fl_dtype *dtype, fl_error *err) {
     const fl_strings *distinct = &labels->distinct.strings, *given = &classes->set.strings;
-    number_survey found = survey(distinct, csv, true);
+    number_survey found = survey(distinct, csv);
     bool are_numbers = found.numbers && !found.others;
     *dtype = FL_INT64;
     if (!given->count && !are_numbers) {
@@ -258,7 +274,7 @@ static fl_status choose_values(const fl_labels *labels, const fl_csv *csv, fl_cl
         bool all_named = true;
         for (size_t i = 0; i < distinct->count && all_named; i++)
             all_named = fl_string_set_find(&classes->set, fl_strings_get(distinct, i)) >= 0;
-        if (all_named || !are_numbers || !found.are_whole || !survey(given, csv, false).others)
+        if (all_named || !are_numbers || !found.are_whole || !survey(given, csv).others)
             return label_by_name(labels, csv, classes, values, err);
     }
     *dtype = found.are_whole ? FL_INT64 : FL_FLOAT64;

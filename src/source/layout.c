@@ -188,6 +188,9 @@ static fl_status take_header(fl_layout *layout, fl_csv *csv, fl_csv_cursor top,
     layout->is_list = header->delimiter == ' ';
     FL_TRY(check_title(layout, csv, top, header, err));
     try_record(csv, header->place, header->delimiter);
+    /* A single column has no separator, so a comma in it belongs to the path. */
+    if (layout->header_width == 1)
+        csv->delimiter = '\t';
     return FL_OK;
 }
 

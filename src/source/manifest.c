@@ -2,6 +2,7 @@
 #include "base/hash.h"
 #include "source/cells.h"
 #include "source/layout.h"
+#include "source/names.h"
 #include "source/progress.h"
 #include "source/unicode.h"
 #include "storage/store.h"
@@ -78,6 +79,13 @@ static fl_status check_path(const manifest_reader *reader, const char *path, fl_
         fl_error_prefix(err, "%s, line %zu: ", csv->file, csv->line);
         return status;
     }
+    const fl_strings *paths = &reader->table->paths;
+    if (paths->count && !strpbrk(path, "./\\") &&
+        fl_is_image_name(fl_strings_get(paths, paths->count - 1)) &&
+        !fl_path_exists(reader->table->root, path))
+        return fl_csv_fail(csv, csv->line, err, FL_ERR_CORRUPT,
+                           "'%s' is not a file; if this row is a total or a remark, remove it",
+                           path);
     /* Names on disk may be any bytes, so only a file that is absent shows a legacy encoding. */
     fl_slice text = fl_slice_of(path);
     return fl_is_utf8(text) || fl_path_exists(reader->table->root, path)
@@ -182,8 +190,11 @@ static fl_status name_column(const manifest_reader *reader, size_t column, fl_sl
     snprintf(name, FL_MAX_NAME_BYTES + 1, "%s", fits ? header.data : "");
     if (!is_taken(reader, name, false))
         return FL_OK;
-    for (size_t number = column + 1; is_taken(reader, name, true); number += FL_CSV_MAX_COLUMNS)
-        snprintf(name, FL_MAX_NAME_BYTES + 1, "column_%zu", number);
+    size_t length = (size_t)snprintf(name, FL_MAX_NAME_BYTES + 1, "column_%zu", column + 1);
+    while (length < FL_MAX_NAME_BYTES && is_taken(reader, name, true)) {
+        name[length++] = '_';
+        name[length] = '\0';
+    }
     if (header.size)
         fl_notice("%s: the column '%.*s' is the field '%s', since its own name is %s", csv->file,
                   FL_SHOWN(header), name, fits ? "taken" : "too long");
@@ -283,7 +294,8 @@ static fl_status read_manifest(manifest_reader *reader, const char *file,
     FL_TRY(find_root(table, file, options->root, err));
     FL_TRY(fl_layout_find(&reader->layout, &reader->csv, options, err));
     if (reader->layout.path_column == reader->layout.label_column)
-        return fl_fail(err, FL_ERR_ARGUMENT, "the paths and the labels cannot both be column '%s'",
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "%s: the paths and the labels cannot both be column '%s'", file,
                        options->path_column);
 
     reader->columns = fl_alloc_zeroed(reader->layout.header_width, sizeof *reader->columns);

@@ -27,6 +27,15 @@ static bool take_character(fl_slice *text, char wanted) {
     return true;
 }
 
+/* A hyphen, or the typographer's minus sign. */
+static bool take_minus(fl_slice *text) {
+    static const fl_slice minus = {"\u2212", 3};
+    if (!fl_slice_equals((fl_slice){text->data, FL_MIN(text->size, minus.size)}, minus))
+        return take_character(text, '-');
+    *text = (fl_slice){text->data + minus.size, text->size - minus.size};
+    return true;
+}
+
 /* Adds the digits to the end of *value. False if it overflows. */
 static bool append_digits(fl_slice digits, int sign, int64_t *value) {
     for (size_t i = 0; i < digits.size; i++)
@@ -75,7 +84,7 @@ static bool parse_word(fl_slice text, int sign, fl_number *out) {
 bool fl_parse_number(fl_slice text, char mark, fl_number *out) {
     *out = (fl_number){.is_exact = true};
     bool has_plus = take_character(&text, '+');
-    int sign = !has_plus && take_character(&text, '-') ? -1 : 1;
+    int sign = !has_plus && take_minus(&text) ? -1 : 1;
     fl_slice whole = take_digits(&text);
     out->is_padded = whole.size > 1 && whole.data[0] == '0';
     if (whole.size && !text.size) {
@@ -107,7 +116,8 @@ bool fl_parse_number(fl_slice text, char mark, fl_number *out) {
 }
 
 bool fl_is_missing_value(fl_slice text) {
-    static const char *const words[] = {"",     "NA",   "N/A",  "#N/A", "NaN",
-                                        "null", "None", "<NA>", NULL};
+    static const char *const words[] = {"",      "NA",    "N/A",    "#N/A",    "NaN",
+                                        "null",  "None",  "<NA>",   "#DIV/0!", "#VALUE!",
+                                        "#REF!", "#NUM!", "#NAME?", "#NULL!",  NULL};
     return fl_slice_matches_any(text, words);
 }

@@ -18,7 +18,7 @@ typedef struct fl_number {
  * fraction. False for anything else, and for what is out of the range of int64 or float64. */
 bool fl_parse_number(fl_slice text, char mark, fl_number *out);
 
-/* Whether a cell is empty, or says as much: NA, #N/A, null. */
+/* Whether a cell is empty, or says as much: NA, null, a spreadsheet's #REF!. */
 bool fl_is_missing_value(fl_slice text);
 
 #endif

@@ -69,6 +69,37 @@ static size_t put_character(uint32_t point, char *into) {
     return length;
 }
 
+static bool is_combining(uint32_t point) {
+    return point >= 0x300 && point <= 0x36f;
+}
+
+bool fl_has_combining_mark(fl_slice text) {
+    const uint8_t *at = (const uint8_t *)text.data, *end = at + text.size;
+    while (at < end)
+        if (is_combining(take_character(&at, (size_t)(end - at))))
+            return true;
+    return false;
+}
+
+size_t fl_fold_spelling(fl_slice text, bool blurs_accents, char *into) {
+    const uint8_t *at = (const uint8_t *)text.data, *end = at + text.size;
+    size_t size = 0;
+    while (at < end) {
+        uint32_t point = take_character(&at, (size_t)(end - at));
+        if (point >= 0xff01 && point <= 0xff5e)
+            point -= 0xff01 - '!';
+        if (blurs_accents && is_combining(point) && size && (uint8_t)into[size - 1] < 0x80)
+            into[size - 1] = '?';
+        else if (blurs_accents && point >= 0xc0 && point <= 0x24f)
+            into[size++] = '?';
+        else if (point < 0x80 || is_surrogate(point))
+            into[size++] = fl_lower((char)point);
+        else
+            size += put_character(point, into + size);
+    }
+    return size - (size && into[size - 1] == '.');
+}
+
 static uint32_t unit_at(const uint8_t *bytes, bool is_big_endian) {
     return (uint32_t)bytes[!is_big_endian] << 8 | bytes[is_big_endian];
 }

@@ -1,0 +1,56 @@
+/* The input is a byte of options and a manifest. It must give rows that agree with their schema, or
+ * an error that names the file. */
+#include "source/unicode.h"
+#include "support/cache_sandbox.h"
+#include "support/tables.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void check_row(const fl_table *table, int64_t row, fl_sample *sample) {
+    if (table->ops->load(table, row, sample, NULL) != FL_OK || sample->key[0] != '/' ||
+        sample->count != table->schema.count)
+        abort();
+    for (size_t i = 1; i < sample->count; i++) {
+        const fl_value *value = &sample->fields[i].value;
+        if (!fl_value_same_type(value, &table->schema.fields[i].type) ||
+            (value->kind == FL_KIND_TEXT &&
+             !fl_is_utf8((fl_slice){value->data, value->size_bytes})))
+            abort();
+    }
+    if (table->class_count && *(const uint64_t *)sample->fields[1].value.data >= table->class_count)
+        abort();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
+    static bool has_sandbox;
+    if (!has_sandbox && (sandbox_enter(NULL) != 0 || atexit(sandbox_wipe) != 0))
+        abort();
+    has_sandbox = true;
+    if (!size_bytes)
+        return 0;
+
+    static const char *const classes[] = {"cat", "dog", "1", "0"};
+    fl_manifest_options options = FL_MANIFEST_OPTIONS_INIT;
+    if (data[0] % 4 == 1) {
+        options.label_column = NULL;
+    } else if (data[0] % 4) {
+        options.classes = classes + data[0] % 2 * 2;
+        options.class_count = 2;
+    }
+    fl_table *table;
+    fl_error err;
+    if (fl_table_manifest(data_write("m.csv", data + 1, size_bytes - 1), &options, &table, &err) !=
+        FL_OK) {
+        if (table || !strstr(err.message, "m.csv"))
+            abort();
+        return 0;
+    }
+    for (int64_t row = 0; row < table->rows; row++) {
+        fl_sample *sample = fl_sample_create();
+        check_row(table, row, sample);
+        fl_sample_release(sample);
+    }
+    fl_table_release(table);
+    return 0;
+}
