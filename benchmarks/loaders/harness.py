@@ -127,7 +127,9 @@ def measure(job, batches, version, *, burst=1, first_epoch_images=None):
         else:
             passes = [
                 consumer.window("start-up", seconds=0, burst=burst),
-                consumer.window("warm-up", seconds=WARM_UP_SECONDS, steps=WARM_UP_STEPS, burst=burst),
+                consumer.window(
+                    "warm-up", seconds=WARM_UP_SECONDS, steps=WARM_UP_STEPS, burst=burst
+                ),
             ]
         passes.append(consumer.window("steady", seconds=job.seconds, burst=burst))
     settings = ",".join(f"{name}={value}" for name, value in vars(job.settings).items())
