@@ -1,0 +1,201 @@
+#include "codec/jpeg/planes.h"
+
+#include <string.h>
+
+enum {
+    RING_ROWS = FL_JPEG_OPEN_ROWS + 1, /* upsampling looks back into the last complete row */
+    STRIP_ROWS = 16,
+    MARGIN_BYTES = 64,
+};
+
+_Static_assert(MARGIN_BYTES >= FL_JPEG_ROW_SLACK_BYTES && MARGIN_BYTES >= FL_STRIP_SLACK_BYTES,
+               "kernels run past the end of a row");
+
+typedef struct plane {
+    uint8_t *pixels;
+    size_t stride_bytes;
+    uint32_t ring_lines; /* a power of two */
+} plane;
+
+struct fl_jpeg_planes {
+    const fl_jpeg_frame *frame;
+    const fl_jpeg_kernels *kernels;
+    fl_rect rect;
+    fl_jpeg_window window;
+    fl_strip_sink sink;
+    plane components[FL_JPEG_COMPONENTS];
+    plane upsampled, rgb;
+    uint32_t chroma_width, chroma_height;
+    bool is_smoothed; /* libjpeg repeats chroma that it must widen if it is under 3 samples wide */
+    uint32_t next_y;
+};
+
+/* Along one axis. Where chroma is halved, a pixel blends the two samples nearest to it. */
+static void cover(int32_t start, int32_t size, int32_t side, uint32_t blocks, uint32_t *first,
+                  uint32_t *end) {
+    int32_t reach = (int32_t)blocks - 1;
+    *first = (uint32_t)FL_MAX(start - reach, 0) / (8 * blocks);
+    *end = (uint32_t)(FL_MIN(start + size + reach, side) - 1) / (8 * blocks) + 1;
+}
+
+fl_jpeg_window fl_jpeg_window_of(const fl_jpeg_frame *frame, fl_rect rect) {
+    fl_jpeg_window window;
+    cover(rect.x, rect.width, frame->width, frame->luma_across, &window.left, &window.right);
+    cover(rect.y, rect.height, frame->height, frame->luma_down, &window.top, &window.bottom);
+    return window;
+}
+
+/* Kernels write past the end of a line, so `gap_bytes` keeps the lines apart. */
+static bool make_plane(plane *made, size_t width, size_t gap_bytes, uint32_t lines,
+                       fl_arena *arena) {
+    /* An odd number of cache lines spreads a column over the cache's sets. */
+    size_t stride_bytes = fl_round_up(width + gap_bytes, FL_CACHE_LINE) | FL_CACHE_LINE;
+    uint8_t *memory = fl_arena_alloc(arena, lines * stride_bytes + 2 * MARGIN_BYTES, 1);
+    if (memory)
+        *made = (plane){memory + MARGIN_BYTES, stride_bytes, lines};
+    return memory != NULL;
+}
+
+static inline uint8_t *line_of(const plane *in, uint32_t y) {
+    return in->pixels + (y & (in->ring_lines - 1)) * in->stride_bytes;
+}
+
+fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_rect rect, fl_strip_sink sink,
+                                      const fl_jpeg_kernels *kernels, fl_arena *arena) {
+    fl_jpeg_planes *planes = fl_arena_alloc(arena, 1, sizeof *planes);
+    if (!planes)
+        return NULL;
+    uint32_t across = frame->luma_across, down = frame->luma_down;
+    *planes = (fl_jpeg_planes){.frame = frame,
+                               .kernels = kernels,
+                               .rect = rect,
+                               .window = fl_jpeg_window_of(frame, rect),
+                               .sink = sink,
+                               .chroma_width = ((uint32_t)frame->width + across - 1) / across,
+                               .chroma_height = ((uint32_t)frame->height + down - 1) / down,
+                               .next_y = (uint32_t)rect.y};
+    planes->is_smoothed = across == 1 || planes->chroma_width > 2;
+    size_t width = 8 * (size_t)(planes->window.right - planes->window.left);
+    if (!make_plane(&planes->components[0], width * across, 0, RING_ROWS * 8 * down, arena))
+        return NULL;
+    if (frame->component_count == 1)
+        return planes;
+    /* Chroma has room for a copy of the sample at each edge. */
+    bool is_made =
+        make_plane(&planes->components[1], width, 2, RING_ROWS * 8, arena) &&
+        make_plane(&planes->components[2], width, 2, RING_ROWS * 8, arena) &&
+        make_plane(&planes->upsampled, width * across, FL_JPEG_ROW_SLACK_BYTES, 2, arena) &&
+        make_plane(&planes->rgb, (size_t)rect.width, FL_JPEG_ROW_SLACK_BYTES, 4 * STRIP_ROWS,
+                   arena);
+    return is_made ? planes : NULL;
+}
+
+void fl_jpeg_planes_add(fl_jpeg_planes *planes, uint32_t row, uint32_t column, uint32_t count,
+                        int16_t *blocks) {
+    const fl_jpeg_frame *frame = planes->frame;
+    for (int c = 0; c < frame->component_count; c++) {
+        const plane *into = &planes->components[c];
+        uint32_t across = c ? 1 : frame->luma_across, down = c ? 1 : frame->luma_down;
+        for (uint32_t y = 0; y < down; y++) {
+            uint8_t *pixels = line_of(into, 8 * (row * down + y));
+            pixels += 8 * across * (column - planes->window.left);
+            for (uint32_t x = 0; x < across; x++, blocks += 64)
+                planes->kernels->idct(blocks, 64 * frame->phases, count, frame->components[c].quant,
+                                      pixels + 8 * x, 8 * across, into->stride_bytes);
+        }
+    }
+}
+
+/* At the image's sides, the sample beyond the edge is the one on it. */
+static void extend_chroma(const fl_jpeg_planes *planes, uint32_t row) {
+    uint32_t first = 8 * planes->window.left;
+    size_t width = FL_MIN(planes->chroma_width, 8 * planes->window.right) - first;
+    for (int c = 1; c < FL_JPEG_COMPONENTS; c++) {
+        for (uint32_t y = 8 * row; y < 8 * row + 8; y++) {
+            uint8_t *line = line_of(&planes->components[c], y);
+            line[-1] = line[0];
+            line[width] = line[width - 1];
+        }
+    }
+}
+
+/* A chroma component's samples under one row of the rectangle. The biases are libjpeg's, which
+ * alternate so that rounding has no drift. */
+static const uint8_t *chroma_line(const fl_jpeg_planes *planes, int component, uint32_t y) {
+    const fl_jpeg_frame *frame = planes->frame;
+    const plane *from = &planes->components[component];
+    bool is_halved_across = frame->luma_across == 2, is_halved_down = frame->luma_down == 2;
+    uint32_t x = (uint32_t)planes->rect.x, width = (uint32_t)planes->rect.width;
+    uint32_t offset = (x >> is_halved_across) - 8 * planes->window.left;
+    uint32_t near_y = y >> is_halved_down, far_y = near_y;
+    const uint8_t *near = line_of(from, near_y) + offset;
+    if (!is_halved_across && !is_halved_down)
+        return near;
+    if (is_halved_down)
+        far_y = y % 2 ? FL_MIN(near_y + 1, planes->chroma_height - 1) : FL_MAX(near_y, 1) - 1;
+    const uint8_t *far = line_of(from, far_y) + offset;
+    uint8_t *out = line_of(&planes->upsampled, (uint32_t)component);
+    if (!is_halved_across) {
+        planes->kernels->blend(near, far, width, y % 2 ? 2 : 1, out);
+        return out;
+    }
+    uint32_t count = (x % 2 + width + 1) / 2;
+    if (planes->is_smoothed) {
+        planes->kernels->widen(near, far, count, is_halved_down ? 8 : 4, is_halved_down ? 7 : 8,
+                               out);
+    } else {
+        for (uint32_t i = 0; i < 2 * count; i++)
+            out[i] = near[i / 2];
+    }
+    return out + x % 2;
+}
+
+static const uint8_t *luma_line(const fl_jpeg_planes *planes, uint32_t y) {
+    uint32_t left = 8 * planes->frame->luma_across * planes->window.left;
+    return line_of(&planes->components[0], y) + ((uint32_t)planes->rect.x - left);
+}
+
+static void send_grey(fl_jpeg_planes *planes, uint32_t end_y) {
+    const uint8_t *pixels = luma_line(planes, planes->next_y);
+    fl_strip strip = {.plane = {pixels, pixels, pixels},
+                      .stride_bytes = planes->components[0].stride_bytes,
+                      .first_row = (int32_t)planes->next_y - planes->rect.y,
+                      .rows = (int32_t)(end_y - planes->next_y)};
+    planes->sink.write(planes->sink.user, &strip);
+}
+
+static void send_color(fl_jpeg_planes *planes, uint32_t end_y) {
+    const plane *rgb = &planes->rgb;
+    for (uint32_t y = planes->next_y; y < end_y; y++) {
+        int32_t row = (int32_t)y - planes->rect.y;
+        uint32_t line = (uint32_t)row % STRIP_ROWS;
+        const uint8_t *in[] = {luma_line(planes, y), chroma_line(planes, 1, y),
+                               chroma_line(planes, 2, y)};
+        uint8_t *out[] = {line_of(rgb, line), line_of(rgb, STRIP_ROWS + line),
+                          line_of(rgb, 2 * STRIP_ROWS + line)};
+        planes->kernels->to_rgb(in, (size_t)planes->rect.width, out);
+        if (line + 1 < STRIP_ROWS && row + 1 < planes->rect.height)
+            continue;
+        fl_strip strip = {
+            .plane = {line_of(rgb, 0), line_of(rgb, STRIP_ROWS), line_of(rgb, 2 * STRIP_ROWS)},
+            .stride_bytes = rgb->stride_bytes,
+            .first_row = row - (int32_t)line,
+            .rows = (int32_t)line + 1};
+        planes->sink.write(planes->sink.user, &strip);
+    }
+}
+
+void fl_jpeg_planes_complete(fl_jpeg_planes *planes, uint32_t row) {
+    const fl_jpeg_frame *frame = planes->frame;
+    if (frame->luma_across == 2)
+        extend_chroma(planes, row);
+    /* If chroma is halved downwards, the row's last line waits for the next row. */
+    uint32_t end_y = (uint32_t)(planes->rect.y + planes->rect.height);
+    if (row + 1 < planes->window.bottom)
+        end_y = FL_MIN(end_y, 8 * frame->luma_down * (row + 1) - (frame->luma_down - 1));
+    if (frame->component_count == 1)
+        send_grey(planes, end_y);
+    else
+        send_color(planes, end_y);
+    planes->next_y = FL_MAX(planes->next_y, end_y);
+}

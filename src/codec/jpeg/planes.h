@@ -1,0 +1,33 @@
+/* The way from blocks of coefficients to strips of RGB: a ring of MCU rows for each component,
+ * which may be filled in any order and is emptied from the top. */
+#ifndef FL_CODEC_JPEG_PLANES_H
+#define FL_CODEC_JPEG_PLANES_H
+
+#include "codec/jpeg/frame.h"
+#include "data/pixels.h"
+
+/* The rows of MCUs that may be in progress, counting from the first that is not complete. */
+#define FL_JPEG_OPEN_ROWS 7
+
+/* A rectangle of MCUs. The ends are exclusive. */
+typedef struct fl_jpeg_window {
+    uint32_t left, right, top, bottom;
+} fl_jpeg_window;
+
+typedef struct fl_jpeg_planes fl_jpeg_planes;
+
+/* The MCUs that the pixels of `rect` depend on. */
+fl_jpeg_window fl_jpeg_window_of(const fl_jpeg_frame *frame, fl_rect rect);
+
+/* NULL if memory ran out. */
+fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_rect rect, fl_strip_sink sink,
+                                      const fl_jpeg_kernels *kernels, fl_arena *arena);
+
+/* Takes `count` MCUs of one row, inside the window, and zeroes their blocks. */
+void fl_jpeg_planes_add(fl_jpeg_planes *planes, uint32_t row, uint32_t column, uint32_t count,
+                        int16_t *blocks);
+
+/* Called for each row of the window in order, once it is whole. Sends what can now be sent. */
+void fl_jpeg_planes_complete(fl_jpeg_planes *planes, uint32_t row);
+
+#endif

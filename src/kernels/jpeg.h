@@ -1,0 +1,131 @@
+/* The inner loops of the JPEG decoder. The scalar ones are the specification, and every variant
+ * gives the same bytes for every input. docs/jpeg.md says how they fit together. */
+#ifndef FL_KERNELS_JPEG_H
+#define FL_KERNELS_JPEG_H
+
+#include "base/cpu.h"
+
+#include <stddef.h>
+
+/* Huffman decoding is a state machine, so that no branch depends on the data and several lanes can
+ * run in lock step. A state is phase * 256 + kind + k: the phase is the block's place in its MCU,
+ * and k counts the coefficients that the block has so far. */
+enum {
+    FL_JPEG_LANES = 4,
+    FL_JPEG_PHASES = 6,
+    FL_JPEG_PHASE_STATES = 256,
+
+    /* The kinds of state, which are also the advances that lead to them. */
+    FL_JPEG_ENDED = 64,    /* the block is complete */
+    FL_JPEG_LONG = 128,    /* the code is looked up again, with more bits */
+    FL_JPEG_STALLED = 192, /* the tables cannot decode this symbol, so the caller must */
+
+    FL_JPEG_IDLE = FL_JPEG_PHASES * FL_JPEG_PHASE_STATES, /* a lane with no work stays here */
+    FL_JPEG_STATES = FL_JPEG_IDLE + 1,
+
+    /* A round reads 56 bits and takes three steps. A long step follows one of no bits, so a round
+     * has either one of them or two and an empty one. */
+    FL_JPEG_ROUND_STEPS = 3,
+    FL_JPEG_ROUND_BYTES = 7,
+    FL_JPEG_STEP_BITS = 17,
+    FL_JPEG_LONG_STEP_BITS = 22,
+
+    FL_JPEG_SYMBOL_ENTRIES = 25 << 10,
+    FL_JPEG_ENTRIES = 64 << 10,
+};
+
+typedef struct fl_jpeg_state {
+    uint32_t table; /* the entry is table + (the next 64 bits >> shift), modulo 2^32 */
+    uint16_t base;  /* the next state is this plus the step's advance */
+    uint8_t shift;
+    uint8_t slot; /* where in its block the coefficient that led to this state belongs */
+} fl_jpeg_state;
+
+typedef struct fl_jpeg_step {
+    uint8_t bits;
+    uint8_t advance;
+} fl_jpeg_step;
+
+/* One struct, so that one register addresses all of it. Little of it is ever touched. */
+typedef struct fl_jpeg_machine {
+    fl_jpeg_state states[FL_JPEG_STATES];
+    uint64_t output_bytes[FL_JPEG_STATES]; /* how far a lane's output moves on after a state */
+    /* A coefficient is its step's bits, read as a number, plus this. */
+    uint16_t biases[FL_JPEG_SYMBOL_ENTRIES];
+    fl_jpeg_step steps[FL_JPEG_ENTRIES];
+} fl_jpeg_machine;
+
+typedef struct fl_jpeg_lane {
+    uint8_t *output;
+    uintptr_t limit; /* an address in the output when decoding, and a bit when walking */
+    uint32_t bit;
+    uint32_t state;
+} fl_jpeg_lane;
+
+/* Runs all lanes for `rounds` rounds, at least one, or until the end of a round in which one has
+ * stalled or reached its limit. A lane may read 8 bytes past those of its rounds. */
+typedef void (*fl_jpeg_run)(const fl_jpeg_machine *machine, const uint8_t *stream,
+                            fl_jpeg_lane lanes[FL_JPEG_LANES], uint32_t rounds);
+
+/* A block holds the rows (0, 4), (2, 6), (7, 1) and (3, 5) interleaved, with its columns in that
+ * same order. The IDCT multiplies and adds just these pairs, so it starts with no shuffle. */
+static inline int fl_jpeg_slot(int row, int column) {
+    static const uint8_t rank[8] = {0, 5, 2, 6, 1, 7, 3, 4};
+    return rank[row] / 2 * 16 + rank[column] * 2 + rank[row] % 2;
+}
+
+/* The row kernels may read and write this many bytes past the end of a row. */
+#define FL_JPEG_ROW_SLACK_BYTES 64
+
+typedef struct fl_jpeg_kernels {
+    /* Copies entropy-coded bytes, dropping the zero after each 0xFF. It stops at the end or before
+     * any other 0xFF, moves *in there and returns the bytes written. `out` has room for all. */
+    size_t (*unstuff)(const uint8_t **in, const uint8_t *end, uint8_t *out);
+    /* Writes coefficients into zeroed blocks of int16_t. The first is the DC difference. */
+    fl_jpeg_run decode;
+    /* Writes the bit at which each block ends, as uint32_t. */
+    fl_jpeg_run walk;
+    /* Dequantises `count` blocks, `block_step` coefficients apart, into squares of pixels that are
+     * `pixel_step` apart, and zeroes them. Blocks and `quant` are aligned to 32 bytes. */
+    void (*idct)(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                 uint8_t *pixels, size_t pixel_step, size_t stride_bytes);
+    /* Doubles the width of 3 * near + far, reading from index -1 to `count`. The biases round the
+     * even and odd results, which are in sixteenths. */
+    void (*widen)(const uint8_t *near, const uint8_t *far, size_t count, int even_bias,
+                  int odd_bias, uint8_t *out);
+    /* (3 * near + far + bias) / 4. */
+    void (*blend)(const uint8_t *near, const uint8_t *far, size_t count, int bias, uint8_t *out);
+    void (*to_rgb)(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb[3]);
+} fl_jpeg_kernels;
+
+/* `isa` must be supported. */
+const fl_jpeg_kernels *fl_jpeg_kernels_for(fl_isa isa);
+
+extern const fl_jpeg_kernels fl_jpeg_scalar_kernels, fl_jpeg_avx2_kernels, fl_jpeg_neon_kernels;
+
+/* The multipliers of libjpeg's accurate IDCT (Loeffler, Ligtenberg and Moschytz) in 13 bits, summed
+ * so that each term is two products. Those of the colour conversion (JFIF) are in 16 bits. */
+enum {
+    FL_IDCT_BITS = 13,
+    FL_IDCT_COLUMN_SHIFT = 11,
+    FL_IDCT_ROW_SHIFT = 18,
+    FL_IDCT_2_BY_2 = 10703,
+    FL_IDCT_2_BY_6 = 4433,
+    FL_IDCT_6_BY_6 = -10704,
+    FL_IDCT_73_BY_73 = -6436,
+    FL_IDCT_73_BY_15 = 9633,
+    FL_IDCT_15_BY_15 = 6437,
+    FL_IDCT_7_BY_7 = -4927,
+    FL_IDCT_7_BY_1 = -7373,
+    FL_IDCT_1_BY_1 = 4926,
+    FL_IDCT_3_BY_3 = 4177,
+    FL_IDCT_3_BY_5 = -20995,
+    FL_IDCT_5_BY_5 = -4176,
+
+    FL_RED_BY_CR = 91881,
+    FL_GREEN_BY_CB = -22554,
+    FL_GREEN_BY_CR = -46802,
+    FL_BLUE_BY_CB = 116130,
+};
+
+#endif
