@@ -36,13 +36,6 @@ static void place_filter(fl_axis *axis) {
     axis->taps = taps;
 }
 
-static int32_t spread_within(const int32_t *first, int32_t outputs, int32_t group) {
-    int32_t spread = 0;
-    for (int32_t i = 0; i < outputs; i += group)
-        spread = FL_MAX(spread, abs(first[i + group - 1] - first[i]));
-    return spread;
-}
-
 bool fl_axis_place(fl_axis *axis, fl_arena *arena) {
     if (axis->source_size == axis->resized_size)
         axis->filter = FL_FILTER_NEAREST;
@@ -64,8 +57,6 @@ bool fl_axis_place(fl_axis *axis, fl_arena *arena) {
         first[i] = FL_MIN(first[i] - origin, latest);
     for (int32_t i = count; i < outputs; i++)
         first[i] = first[count - 1];
-    axis->block_spread = spread_within(first, outputs, FL_AXIS_BLOCK);
-    axis->half_spread = spread_within(first, outputs, FL_AXIS_BLOCK / 2);
     axis->weights = fl_arena_alloc(arena, (size_t)outputs * (size_t)axis->taps, sizeof(int32_t));
     return axis->weights != NULL;
 }
@@ -97,4 +88,36 @@ void fl_axis_weigh(fl_axis *axis) {
             weights[(size_t)t * FL_AXIS_BLOCK] = (int32_t)(weight + copysign(0.5, weight));
         }
     }
+}
+
+static int32_t spread_within(const int32_t *first, int32_t outputs, int32_t group) {
+    int32_t spread = 0;
+    for (int32_t i = 0; i < outputs; i += group)
+        spread = FL_MAX(spread, abs(first[i + group - 1] - first[i]));
+    return spread;
+}
+
+bool fl_axis_group(fl_axis *axis, fl_arena *arena) {
+    const int32_t *first = axis->first;
+    int32_t outputs = axis->blocks * FL_AXIS_BLOCK;
+    int32_t most_spread = FL_LOAD_BYTES - FL_MIN(axis->taps, FL_LOAD_TAPS);
+    int32_t group = FL_AXIS_BLOCK;
+    if (spread_within(first, outputs, group) > most_spread)
+        group = spread_within(first, outputs, group / 2) > most_spread ? 1 : group / 2;
+    axis->group = group;
+    axis->leftmost = axis->is_reversed ? group - 1 : 0;
+    if (group == 1)
+        return true;
+
+    axis->picks = fl_arena_alloc(arena, (size_t)outputs, FL_LOAD_TAPS * sizeof *axis->picks);
+    if (!axis->picks)
+        return false;
+    for (int32_t i = 0; i < outputs; i += FL_AXIS_BLOCK / 2) {
+        uint32_t *restrict half = fl_axis_picks(axis, i);
+        int32_t origin = first[(i & -group) + axis->leftmost];
+        for (int32_t t = 0; t < FL_LOAD_TAPS; t++)
+            for (int32_t k = 0; k < FL_AXIS_BLOCK / 2; k++)
+                half[t * FL_AXIS_BLOCK + k] = FL_PICK_BYTE + (uint32_t)(first[i + k] - origin + t);
+    }
+    return true;
 }

@@ -10,6 +10,10 @@
 #define FL_WEIGHT_BITS 22
 /* Outputs are stored in blocks of this many. The last output is repeated to fill its block. */
 #define FL_AXIS_BLOCK 8
+#define FL_LOAD_TAPS 4
+#define FL_LOAD_BYTES 16
+/* The shuffle that widens byte 0. Adding n to it picks byte n. */
+#define FL_PICK_BYTE UINT32_C(0x80808000)
 
 typedef struct fl_axis {
     /* What is wanted: the places [start, start + count) of the resized axis. */
@@ -25,17 +29,23 @@ typedef struct fl_axis {
     int32_t blocks;
     int32_t *first;
     int32_t *weights;
-    /* The most that `first` varies within a block, and within half of one. */
-    int32_t block_spread, half_spread;
 
     double scale;   /* source pixels to a resized one */
     double stretch; /* of the filter, which antialiases a reduction */
+
+    /* For vector kernels. A group is a block, half of one, or one output: the most that find
+     * FL_LOAD_TAPS taps in one load, which starts at the tap of the group's output `leftmost`.
+     * picks[block][tap][output] is the byte shuffle that widens a pixel from there to 32 bits. */
+    int32_t group, leftmost;
+    uint32_t *picks;
 } fl_axis;
 
-/* Fills in everything below what is wanted, except the values of the weights. False if memory ran
- * out. An axis that keeps its size becomes FL_FILTER_NEAREST. */
+/* Fills in the taps, all but the values of their weights. False if memory ran out.
+ * An axis that keeps its size becomes FL_FILTER_NEAREST. */
 bool fl_axis_place(fl_axis *axis, fl_arena *arena);
 void fl_axis_weigh(fl_axis *axis);
+/* Fills in the groups of a placed axis. False if memory ran out. */
+bool fl_axis_group(fl_axis *axis, fl_arena *arena);
 
 /* In source pixels. */
 static inline double fl_axis_centre(const fl_axis *axis, int32_t output) {
@@ -47,6 +57,11 @@ static inline double fl_axis_centre(const fl_axis *axis, int32_t output) {
 static inline int32_t *fl_axis_weights(const fl_axis *axis, int32_t output) {
     size_t lane = (size_t)output % FL_AXIS_BLOCK;
     return axis->weights + ((size_t)output - lane) * (size_t)axis->taps + lane;
+}
+
+static inline uint32_t *fl_axis_picks(const fl_axis *axis, int32_t output) {
+    size_t lane = (size_t)output % FL_AXIS_BLOCK;
+    return axis->picks + ((size_t)output - lane) * FL_LOAD_TAPS + lane;
 }
 
 #endif

@@ -17,7 +17,7 @@ struct fl_renderer {
     fl_levels levels;
     fl_rect input;
     int32_t channels, width, height;
-    bool is_planar, flip_x, flip_y, is_resized, is_down_first;
+    bool is_planar, flip_x, flip_y, is_resized, is_down_first, can_blend_floats;
     uint8_t *out;
     size_t item_bytes;
 
@@ -61,7 +61,7 @@ static void set_levels(fl_levels *levels, const fl_render_spec *spec) {
 static bool is_down_first(const fl_render_spec *spec) {
     int64_t fewer_rows = spec->source_height - spec->resized_height;
     int64_t fewer_columns = spec->source_width - spec->resized_width;
-    return fewer_rows > 0 && fewer_rows > 2 * fewer_columns;
+    return spec->filter != FL_FILTER_NEAREST && fewer_rows > 0 && fewer_rows > 2 * fewer_columns;
 }
 
 static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *arena) {
@@ -76,13 +76,17 @@ static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *ar
                         .resized_size = spec->resized_height,
                         .start = spec->window.y,
                         .count = spec->window.height};
-    if (!fl_axis_place(&r->across, arena) || !fl_axis_place(&r->down, arena))
+    if (!fl_axis_place(&r->across, arena) || !fl_axis_place(&r->down, arena) ||
+        !fl_axis_group(&r->across, arena))
         return false;
     r->kernels.weigh(&r->across);
     r->kernels.weigh(&r->down);
     r->input = (fl_rect){r->across.input_start, r->down.input_start, r->across.input_size,
                          r->down.input_size};
     r->is_down_first = is_down_first(spec);
+    r->can_blend_floats = r->kernels.blend_floats && !r->is_down_first && r->is_planar &&
+                          r->levels.dtype == FL_FLOAT32 && r->width % FL_BLEND_BLOCK == 0 &&
+                          r->down.filter != FL_FILTER_BICUBIC;
 
     size_t channels = (size_t)r->channels, taps = (size_t)r->down.taps;
     r->source_step = fl_round_up((size_t)r->input.width, FL_BLEND_BLOCK);
@@ -153,7 +157,7 @@ static void store(const fl_renderer *r, int32_t first_channel, int32_t channels,
 static void store_planes(const fl_renderer *r, int32_t row, int32_t rows) {
     size_t place = place_of(r, row, rows), pixels = (size_t)rows * (size_t)r->width;
     const uint8_t *planes[FL_MAX_CHANNELS];
-    for (int32_t c = 0; c < r->channels; c++)
+    for (int32_t c = 0; c < FL_MAX_CHANNELS; c++)
         planes[c] = r->planes + (c < r->distinct ? (size_t)c * r->plane_step : 0);
     if (r->is_planar) {
         size_t area = (size_t)r->width * (size_t)r->height;
@@ -223,21 +227,29 @@ static void take_row(const fl_renderer *r, const fl_strip *strip, int32_t y, int
         r->kernels.widen(planes[c], r->source_step, out + (size_t)c * r->source_step);
 }
 
-static void make_row(const fl_renderer *r, int32_t *const *rows) {
+static void write_row(const fl_renderer *r, int32_t *const *rows) {
     const int32_t *weights = fl_axis_weights(&r->down, r->next_row);
     size_t distinct = (size_t)r->distinct;
     int32_t taps = r->down.taps;
     if (taps > 1 && weights[(size_t)(taps - 1) * FL_AXIS_BLOCK] == 0)
         taps--;
-    if (!r->is_down_first) {
-        r->kernels.blend(rows, weights, taps, distinct * r->plane_step, r->planes);
+    if (r->can_blend_floats && taps <= FL_FLOAT_ROW_TAPS && r->distinct == r->channels) {
+        size_t width = (size_t)r->width;
+        float *out = (float *)r->out + place_of(r, r->next_row, 1);
+        r->kernels.blend_floats(&(fl_float_row){rows, weights, taps, width, distinct, &r->levels,
+                                                out, width * (size_t)r->height});
         return;
     }
-    const uint8_t *planes[FL_MAX_CHANNELS];
-    point_at_source(r, planes);
-    r->kernels.blend(rows, weights, taps, distinct * r->source_step, r->source);
-    r->kernels.resize(&r->across, planes, r->distinct, r->wide_row, r->plane_step);
-    r->kernels.narrow(r->wide_row, distinct * r->plane_step, r->planes);
+    if (r->is_down_first) {
+        const uint8_t *planes[FL_MAX_CHANNELS];
+        point_at_source(r, planes);
+        r->kernels.blend(rows, weights, taps, distinct * r->source_step, r->source);
+        r->kernels.resize(&r->across, planes, r->distinct, r->wide_row, r->plane_step);
+        r->kernels.narrow(r->wide_row, distinct * r->plane_step, r->planes);
+    } else {
+        r->kernels.blend(rows, weights, taps, distinct * r->plane_step, r->planes);
+    }
+    store_planes(r, r->next_row, 1);
 }
 
 static void resize_rows(fl_renderer *r, const fl_strip *strip) {
@@ -248,10 +260,8 @@ static void resize_rows(fl_renderer *r, const fl_strip *strip) {
         if (row >= first[r->next_row])
             take_row(r, strip, y, r->ring[slot]);
         slot = slot + 1 < taps ? slot + 1 : 0;
-        for (; r->next_row < r->height && first[r->next_row] + taps - 1 == row; r->next_row++) {
-            make_row(r, r->ring + slot);
-            store_planes(r, r->next_row, 1);
-        }
+        for (; r->next_row < r->height && first[r->next_row] + taps - 1 == row; r->next_row++)
+            write_row(r, r->ring + slot);
     }
 }
 

@@ -1,5 +1,6 @@
 /* Resizes, crops, flips, converts and writes an image in one pass over strips of its rows.
- * The result does not depend on the instruction set, or on how the rows are cut into strips. */
+ * The result does not depend on the instruction set, or on how the rows are cut into strips.
+ * Each channel is resized to exactly the bytes that Pillow 13 gives. */
 #ifndef FL_KERNELS_RENDER_H
 #define FL_KERNELS_RENDER_H
 

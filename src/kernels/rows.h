@@ -27,6 +27,20 @@ typedef struct fl_split {
     size_t plane_bytes;
 } fl_split;
 
+#define FL_FLOAT_ROW_TAPS 4
+
+/* One output row of the usual recipes: blend, then convert each plane to float32. */
+typedef struct fl_float_row {
+    int32_t *const *rows;   /* each holds packed planes */
+    const int32_t *weights; /* none is negative, so no sum needs clamping */
+    int32_t taps;           /* at most FL_FLOAT_ROW_TAPS */
+    size_t width;           /* a multiple of FL_BLEND_BLOCK */
+    size_t channels;
+    const fl_levels *levels;
+    float *out;
+    size_t out_step; /* from plane to plane; a multiple of the width */
+} fl_float_row;
+
 /* Unless it says otherwise, a kernel touches nothing past the end of its input or its output. */
 typedef struct fl_row_kernels {
     void (*weigh)(fl_axis *axis);
@@ -44,6 +58,8 @@ typedef struct fl_row_kernels {
     /* Writes floats. The `count` levels are whole pixels of `channels`, from `first_channel` on. */
     void (*convert)(const fl_levels *levels, int32_t first_channel, int32_t channels,
                     const uint8_t *in, size_t count, void *out);
+    /* A short cut that leaves out the bytes between two kernels. It may be NULL. */
+    void (*blend_floats)(const fl_float_row *row);
     /* Puts streamed stores before all later ones. NULL where none are streamed. */
     void (*fence)(void);
 } fl_row_kernels;

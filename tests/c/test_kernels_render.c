@@ -261,6 +261,17 @@ static void extreme_and_usual_shapes_agree(void **state) {
             check(whole(3, shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3], filter), NULL);
 }
 
+/* Whole blocks of planar float32 take a short cut. */
+static void training_recipes_agree(void **state) {
+    (void)state;
+    static const fl_pixel_format format = {
+        FL_FLOAT32, true, {0.485, 0.456, 0.406, 0}, {0.229, 0.224, 0.225, 1}};
+    for (int trial = 0; trial < 300; trial++)
+        check(whole(between(1, FL_MAX_CHANNELS), between(20, 150), between(4, 30),
+                    32 * between(1, 3), between(8, 12), (fl_filter)between(0, FL_FILTER_BICUBIC)),
+              &format);
+}
+
 /* A weight that is off by one changes about one pixel in 30,000, which the other tests may miss. */
 static void every_variant_has_the_same_weights(void **state) {
     (void)state;
@@ -389,6 +400,7 @@ int main(void) {
         cmocka_unit_test(every_ratio_is_resized_at_every_width),
         cmocka_unit_test(windows_are_crops_of_the_whole),
         cmocka_unit_test(extreme_and_usual_shapes_agree),
+        cmocka_unit_test(training_recipes_agree),
         cmocka_unit_test(every_variant_has_the_same_weights),
         cmocka_unit_test(known_rows_give_pillows_pixels),
         cmocka_unit_test(a_window_needs_only_the_source_near_it),

@@ -4,18 +4,14 @@
 #include <arm_neon.h>
 
 #define QUAD 4
-#define VECTOR_BYTES 16
-/* A table look-up that widens byte 0 to 32 bits. Adding n to it picks byte n. */
-#define PICK_BYTE ((int32_t)0x80808000)
 
 /* Signed intrinsics are plain C operators to the compiler, and these sums may wrap. */
 static inline uint32x4_t load(const int32_t *from) {
     return vreinterpretq_u32_s32(vld1q_s32(from));
 }
 
-static inline uint32x4_t pick(uint8x16_t pixels, int32x4_t offsets, int32_t tap) {
-    int32x4_t picks = vaddq_s32(offsets, vdupq_n_s32(PICK_BYTE + tap));
-    return vreinterpretq_u32_u8(vqtbl1q_u8(pixels, vreinterpretq_u8_s32(picks)));
+static inline uint32x4_t pick(uint8x16_t pixels, uint32x4_t picks) {
+    return vreinterpretq_u32_u8(vqtbl1q_u8(pixels, vreinterpretq_u8_u32(picks)));
 }
 
 /* ---- Weights: fl_axis_weigh's operations, in its order, on two outputs at once. ---- */
@@ -66,23 +62,23 @@ FL_SPECIALISED void store_levels(int32_t *out, uint32x4_t sum, bool clamps) {
     vst1q_s32(out, levels);
 }
 
-/* One load holds four taps of four outputs. */
 FL_SPECIALISED void resize_near(size_t plane_count, int32_t taps, bool clamps, const fl_axis axis,
                                 const uint8_t *const *restrict planes, int32_t *restrict out,
                                 size_t plane_step) {
-    int32_t leftmost = axis.is_reversed ? QUAD - 1 : 0;
     for (int32_t i = 0; i < axis.blocks * FL_AXIS_BLOCK; i += QUAD) {
         const int32_t *weights = fl_axis_weights(&axis, i);
-        int32_t origin = axis.first[i + leftmost];
-        int32x4_t offsets = vsubq_s32(vld1q_s32(axis.first + i), vdupq_n_s32(origin));
+        const uint32_t *picks = fl_axis_picks(&axis, i);
+        int32_t origin = axis.first[(i & -axis.group) + axis.leftmost];
         uint32x4_t sums[3] = {0};
-        for (int32_t done = 0; done < taps; done += QUAD) {
+        for (int32_t done = 0; done < taps; done += FL_LOAD_TAPS) {
             uint8x16_t pixels[3];
             for (size_t p = 0; p < plane_count; p++)
                 pixels[p] = vld1q_u8(planes[p] + origin + done);
-            for (int32_t t = 0; t < QUAD && done + t < taps; t++, weights += FL_AXIS_BLOCK)
+            for (int32_t t = 0; t < FL_LOAD_TAPS && done + t < taps; t++, weights += FL_AXIS_BLOCK)
                 for (size_t p = 0; p < plane_count; p++)
-                    sums[p] = vmlaq_u32(sums[p], pick(pixels[p], offsets, t), load(weights));
+                    sums[p] =
+                        vmlaq_u32(sums[p], pick(pixels[p], vld1q_u32(picks + t * FL_AXIS_BLOCK)),
+                                  load(weights));
         }
         for (size_t p = 0; p < plane_count; p++)
             store_levels(out + p * plane_step + i, sums[p], clamps);
@@ -111,13 +107,13 @@ FL_SPECIALISED void add_apart(uint32x4_t sums[2], const uint8_t *plane, const in
     for (size_t i = 0; i < QUAD; i++)
         own[i] = vreinterpretq_u32_u8(vld1q_u8(plane + first[i]));
     uint32x4x2_t even = vzipq_u32(own[0], own[2]), odd = vzipq_u32(own[1], own[3]);
-    const int32x4_t offsets = {0, 4, 8, 12};
+    const uint32x4_t picks = (uint32x4_t){0, 4, 8, 12} + FL_PICK_BYTE;
 #pragma GCC unroll 16
-    for (int32_t t = 0; t < VECTOR_BYTES; t++, weights += FL_AXIS_BLOCK) {
+    for (int32_t t = 0; t < FL_LOAD_BYTES; t++, weights += FL_AXIS_BLOCK) {
         if (t == taps)
             break;
         uint32x4_t quads = vzipq_u32(even.val[t / 8], odd.val[t / 8]).val[t / QUAD % 2];
-        uint32x4_t tap = pick(vreinterpretq_u8_u32(quads), offsets, t % QUAD);
+        uint32x4_t tap = pick(vreinterpretq_u8_u32(quads), picks + (uint32_t)(t % QUAD));
         sums[t % 2] = vmlaq_u32(sums[t % 2], tap, load(weights));
     }
 }
@@ -127,9 +123,9 @@ static void resize_apart(const fl_axis axis, const uint8_t *plane, int32_t *out)
         const int32_t *weights = fl_axis_weights(&axis, i);
         uint32x4_t sums[2] = {0};
         int32_t done = 0;
-        for (; axis.taps - done > VECTOR_BYTES; done += VECTOR_BYTES) {
-            add_apart(sums, plane + done, axis.first + i, weights, VECTOR_BYTES);
-            weights += (size_t)VECTOR_BYTES * FL_AXIS_BLOCK;
+        for (; axis.taps - done > FL_LOAD_BYTES; done += FL_LOAD_BYTES) {
+            add_apart(sums, plane + done, axis.first + i, weights, FL_LOAD_BYTES);
+            weights += (size_t)FL_LOAD_BYTES * FL_AXIS_BLOCK;
         }
         add_apart(sums, plane + done, axis.first + i, weights, axis.taps - done);
         store_levels(out + i, vaddq_u32(sums[0], sums[1]), true);
@@ -138,7 +134,7 @@ static void resize_apart(const fl_axis axis, const uint8_t *plane, int32_t *out)
 
 static void resize(const fl_axis *axis, const uint8_t *const *planes, int32_t plane_count,
                    int32_t *out, size_t plane_step) {
-    bool is_near = axis->half_spread + QUAD <= VECTOR_BYTES;
+    bool is_near = axis->group > 1;
     /* Three planes at once share the work on their look-ups and weights. */
     size_t p = is_near && plane_count >= 3 ? 3 : 0;
     if (p)

@@ -1,6 +1,7 @@
 /* Changes of layout and of type. A run that is not a whole number of steps ends with a step that
  * overlaps the one before, so nothing past its end is touched. */
 #include "kernels/rows.h"
+#include "kernels/x86/lanes.h"
 
 #include <immintrin.h>
 
@@ -14,16 +15,6 @@ static inline __m256i deal(__m256i a, __m256i b, __m256i c) {
     __m256i second = LANES(0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0);
     __m256i third = LANES(0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0);
     return _mm256_blendv_epi8(_mm256_blendv_epi8(a, b, second), c, third);
-}
-
-/* A 4 x 4 matrix of 32-bit elements in each lane. */
-static inline void transpose(__m256i v[4]) {
-    __m256i a = _mm256_unpacklo_epi32(v[0], v[1]), b = _mm256_unpacklo_epi32(v[2], v[3]);
-    __m256i c = _mm256_unpackhi_epi32(v[0], v[1]), d = _mm256_unpackhi_epi32(v[2], v[3]);
-    v[0] = _mm256_unpacklo_epi64(a, b);
-    v[1] = _mm256_unpackhi_epi64(a, b);
-    v[2] = _mm256_unpacklo_epi64(c, d);
-    v[3] = _mm256_unpackhi_epi64(c, d);
 }
 
 static inline void transpose_bytes(__m256i v[4]) {
@@ -46,7 +37,7 @@ FL_SPECIALISED void deinterleave(size_t channels, __m256i v[FL_MAX_CHANNELS]) {
         v[2] = _mm256_shuffle_epi8(c, LANES(2, 5, 8, 11, 14, 1, 4, 7, 10, 13, 0, 3, 6, 9, 12, 15));
     } else if (channels == 4) {
         transpose_bytes(v);
-        transpose(v);
+        fl_transpose_lanes(v);
     }
 }
 
@@ -66,7 +57,7 @@ FL_SPECIALISED void interleave(size_t channels, __m256i v[FL_MAX_CHANNELS]) {
         v[1] = deal(b, c, a);
         v[2] = deal(c, a, b);
     } else if (channels == 4) {
-        transpose(v);
+        fl_transpose_lanes(v);
         transpose_bytes(v);
     }
 }

@@ -1,13 +1,12 @@
 /* The two passes of a resize. A vector holds eight sums, and each tap is one 32-bit multiply. */
 #include "kernels/rows.h"
+#include "kernels/x86/lanes.h"
 
 #include <immintrin.h>
 
-/* Outputs per vector of doubles. */
+/* Doubles in a vector, and bytes in a 32-bit element. */
 #define QUAD 4
-#define LANE_BYTES 16
-/* A shuffle that widens byte 0 of a lane to 32 bits. Adding n to it picks byte n. */
-#define PICK_BYTE ((int32_t)0x80808000)
+#define HALF_BLOCK (FL_AXIS_BLOCK / 2)
 
 static inline __m256i load(const void *from) {
     return _mm256_loadu_si256(from);
@@ -63,15 +62,6 @@ static void weigh(fl_axis *axis) {
 
 /* ---- Across ---- */
 
-/* How the source pixels of a block's eight outputs get into vectors. */
-typedef enum reach {
-    REACH_SHARED, /* one load of 16 bytes holds every tap of all eight */
-    REACH_PAIRED, /* a load for each half of the block holds four taps */
-    REACH_APART,  /* each output has loads of its own */
-} reach;
-
-#define PAIRED_TAPS 4
-
 typedef struct row_job {
     const fl_axis *axis;
     const uint8_t *const *planes;
@@ -87,163 +77,145 @@ FL_SPECIALISED void store_levels(int32_t *out, __m256i sum, bool clamps) {
     _mm256_storeu_si256((void *)out, levels);
 }
 
-/* Adds `taps` taps to a block's sums, from 16-byte loads at `low` and `high` in each plane. */
-FL_SPECIALISED void add_taps(reach kind, int32_t plane_count, int32_t taps,
-                             const uint8_t *const *planes, size_t low, size_t high, __m256i offsets,
-                             const int32_t *weights, __m256i *sums) {
+/* Adds up to FL_LOAD_TAPS taps to a block's sums, from loads at `low` and `high` in each plane. */
+FL_SPECIALISED void add_taps(int32_t group, int32_t plane_count, int32_t taps,
+                             const uint8_t *const *planes, size_t low, size_t high,
+                             const uint32_t *picks, const int32_t *weights, __m256i *sums) {
     __m256i pixels[3];
-    for (int32_t p = 0; p < plane_count; p++)
-        pixels[p] =
-            kind == REACH_SHARED
-                ? _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(planes[p] + low)))
-                : _mm256_loadu2_m128i((const void *)(planes[p] + high),
-                                      (const void *)(planes[p] + low));
-    for (int32_t t = 0; t < taps; t++, weights += FL_AXIS_BLOCK) {
-        __m256i picks = _mm256_add_epi32(offsets, _mm256_set1_epi32(PICK_BYTE + t));
-        __m256i weight = load(weights);
-        for (int32_t p = 0; p < plane_count; p++)
-            sums[p] = add_product(sums[p], _mm256_shuffle_epi8(pixels[p], picks), weight);
+    for (int32_t p = 0; p < plane_count; p++) {
+        const void *from = planes[p] + low;
+        pixels[p] = group == FL_AXIS_BLOCK
+                        ? _mm256_broadcastsi128_si256(_mm_loadu_si128(from))
+                        : _mm256_loadu2_m128i((const void *)(planes[p] + high), from);
     }
+    for (int32_t t = 0; t < taps; t++, picks += FL_AXIS_BLOCK, weights += FL_AXIS_BLOCK)
+        for (int32_t p = 0; p < plane_count; p++)
+            sums[p] =
+                add_product(sums[p], _mm256_shuffle_epi8(pixels[p], load(picks)), load(weights));
 }
 
-FL_SPECIALISED void resize_near(reach kind, int32_t plane_count, int32_t taps, bool clamps,
+FL_SPECIALISED void resize_near(int32_t group, int32_t plane_count, int32_t taps, bool clamps,
                                 const row_job *job) {
     const uint8_t *planes[3];
     for (int32_t p = 0; p < plane_count; p++)
         planes[p] = job->planes[p];
-    const int32_t *first = job->axis->first, *weights = job->axis->weights;
-    const int32_t *end = first + (size_t)job->axis->blocks * FL_AXIS_BLOCK;
+    const int32_t *origins = job->axis->first + job->axis->leftmost, *weights = job->axis->weights;
+    const uint32_t *picks = job->axis->picks;
     int32_t *out = job->out;
-    size_t plane_step = job->plane_step;
-    /* The output whose taps are leftmost, among those that share a load. */
-    int32_t leftmost = !job->axis->is_reversed ? 0 : kind == REACH_SHARED ? 7 : 3;
-    for (; first < end; first += FL_AXIS_BLOCK, out += FL_AXIS_BLOCK) {
-        __m256i places = load(first);
-        __m256i origins =
-            kind == REACH_SHARED
-                ? _mm256_set1_epi32(first[leftmost])
-                : (__m256i)_mm256_permutevar_ps((__m256)places, _mm256_set1_epi32(leftmost));
-        __m256i offsets = _mm256_sub_epi32(places, origins), sums[3];
-        size_t low = (size_t)first[leftmost];
-        size_t high = kind == REACH_SHARED ? low : (size_t)first[leftmost + 4];
+    size_t outputs = (size_t)job->axis->blocks * FL_AXIS_BLOCK, plane_step = job->plane_step;
+    for (size_t i = 0; i < outputs; i += FL_AXIS_BLOCK, picks += FL_LOAD_TAPS * FL_AXIS_BLOCK) {
+        size_t low = (size_t)origins[i];
+        size_t high = group == HALF_BLOCK ? (size_t)origins[i + HALF_BLOCK] : low;
+        __m256i sums[3];
         for (int32_t p = 0; p < plane_count; p++)
             sums[p] = _mm256_set1_epi32(1 << (FL_WEIGHT_BITS - 1));
         int32_t left = taps;
-        for (; kind == REACH_PAIRED && left > PAIRED_TAPS; left -= PAIRED_TAPS) {
-            add_taps(kind, plane_count, PAIRED_TAPS, planes, low, high, offsets, weights, sums);
-            low += PAIRED_TAPS;
-            high += PAIRED_TAPS;
-            weights += (size_t)PAIRED_TAPS * FL_AXIS_BLOCK;
+        for (; left > FL_LOAD_TAPS; left -= FL_LOAD_TAPS) {
+            add_taps(group, plane_count, FL_LOAD_TAPS, planes, low, high, picks, weights, sums);
+            low += FL_LOAD_TAPS;
+            high += FL_LOAD_TAPS;
+            weights += (size_t)FL_LOAD_TAPS * FL_AXIS_BLOCK;
         }
-        add_taps(kind, plane_count, left, planes, low, high, offsets, weights, sums);
+        add_taps(group, plane_count, left, planes, low, high, picks, weights, sums);
         weights += (size_t)left * FL_AXIS_BLOCK;
         for (int32_t p = 0; p < plane_count; p++)
-            store_levels(out + (size_t)p * plane_step, sums[p], clamps);
+            store_levels(out + (size_t)p * plane_step + i, sums[p], clamps);
     }
 }
 
 /* Only the cubic filter overshoots. The unrolled counts are those of bilinear ratios up to 3. */
-FL_SPECIALISED void resize_near_any(reach kind, int32_t plane_count, const row_job *job) {
+FL_SPECIALISED void resize_near_any(int32_t group, int32_t plane_count, const row_job *job) {
     int32_t taps = job->axis->taps;
     switch (job->axis->filter == FL_FILTER_BICUBIC ? 0 : taps) {
     case 2:
-        resize_near(kind, plane_count, 2, false, job);
+        resize_near(group, plane_count, 2, false, job);
         break;
     case 3:
-        resize_near(kind, plane_count, 3, false, job);
+        resize_near(group, plane_count, 3, false, job);
         break;
     case 4:
-        resize_near(kind, plane_count, 4, false, job);
+        resize_near(group, plane_count, 4, false, job);
         break;
     case 5:
-        resize_near(kind, plane_count, 5, false, job);
+        resize_near(group, plane_count, 5, false, job);
         break;
     case 6:
-        resize_near(kind, plane_count, 6, false, job);
+        resize_near(group, plane_count, 6, false, job);
         break;
     default:
-        resize_near(kind, plane_count, taps, true, job);
+        resize_near(group, plane_count, taps, true, job);
     }
 }
 
-/* Each 32-bit element of `pixels` holds four consecutive taps of its output. */
-FL_SPECIALISED __m256i add_quad(__m256i sum, __m256i pixels, const int32_t *weights, int32_t taps) {
-    const __m256i picks = _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12);
+/* Adds up to four taps. Each 32-bit element of pixels[p] holds those of its own output. */
+FL_SPECIALISED void add_quad(int32_t plane_count, const __m256i *pixels, const int32_t *weights,
+                             int32_t taps, __m256i *sums) {
+    const __m256i starts = _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12);
     for (int32_t t = 0; t < QUAD && t < taps; t++, weights += FL_AXIS_BLOCK) {
-        __m256i tap = t == 0 ? _mm256_and_si256(pixels, _mm256_set1_epi32(255))
-                      : t == 3
-                          ? _mm256_srli_epi32(pixels, 24)
-                          : _mm256_shuffle_epi8(
-                                pixels, _mm256_add_epi32(picks, _mm256_set1_epi32(PICK_BYTE + t)));
-        sum = add_product(sum, tap, load(weights));
-    }
-    return sum;
-}
-
-/* Adds up to 16 taps, by transposing 16 bytes of each output. */
-FL_SPECIALISED __m256i add_apart(__m256i sum, const uint8_t *plane, const int32_t *first,
-                                 const int32_t *weights, int32_t taps) {
-    __m256i own[QUAD];
-    for (size_t i = 0; i < QUAD; i++)
-        own[i] = _mm256_loadu2_m128i((const void *)(plane + first[i + QUAD]),
-                                     (const void *)(plane + first[i]));
-    const size_t step = (size_t)QUAD * FL_AXIS_BLOCK;
-    __m256i a = _mm256_unpacklo_epi32(own[0], own[1]), b = _mm256_unpacklo_epi32(own[2], own[3]);
-    sum = add_quad(sum, _mm256_unpacklo_epi64(a, b), weights, taps);
-    if (taps > 4)
-        sum = add_quad(sum, _mm256_unpackhi_epi64(a, b), weights + step, taps - 4);
-    if (taps <= 8)
-        return sum;
-    a = _mm256_unpackhi_epi32(own[0], own[1]);
-    b = _mm256_unpackhi_epi32(own[2], own[3]);
-    sum = add_quad(sum, _mm256_unpacklo_epi64(a, b), weights + 2 * step, taps - 8);
-    if (taps > 12)
-        sum = add_quad(sum, _mm256_unpackhi_epi64(a, b), weights + 3 * step, taps - 12);
-    return sum;
-}
-
-static void resize_apart(int32_t plane_count, const row_job *job) {
-    const fl_axis axis = *job->axis;
-    for (int32_t i = 0; i < axis.blocks * FL_AXIS_BLOCK; i += FL_AXIS_BLOCK) {
+        __m256i picks = _mm256_add_epi32(starts, _mm256_set1_epi32((int32_t)FL_PICK_BYTE + t));
         for (int32_t p = 0; p < plane_count; p++) {
-            const uint8_t *plane = job->planes[p];
-            const int32_t *weights = fl_axis_weights(&axis, i);
-            __m256i sum = _mm256_set1_epi32(1 << (FL_WEIGHT_BITS - 1));
-            int32_t left = axis.taps;
-            for (; left > LANE_BYTES; left -= LANE_BYTES) {
-                sum = add_apart(sum, plane, axis.first + i, weights, LANE_BYTES);
-                plane += LANE_BYTES;
-                weights += (size_t)LANE_BYTES * FL_AXIS_BLOCK;
-            }
-            sum = add_apart(sum, plane, axis.first + i, weights, left);
-            store_levels(job->out + (size_t)p * job->plane_step + i, sum, true);
+            /* A mask can run on more of the core's units than a shuffle. */
+            __m256i tap = t == 0 ? _mm256_and_si256(pixels[p], _mm256_set1_epi32(255))
+                                 : _mm256_shuffle_epi8(pixels[p], picks);
+            sums[p] = add_product(sums[p], tap, load(weights));
         }
     }
 }
 
+/* Adds up to 16 taps from tap `done` on, by transposing a load for each output. */
+FL_SPECIALISED void add_apart(int32_t plane_count, const uint8_t *const *planes, size_t done,
+                              const int32_t *first, const int32_t *weights, int32_t taps,
+                              __m256i *sums) {
+    __m256i quads[QUAD][3];
+    for (int32_t p = 0; p < plane_count; p++) {
+        __m256i own[HALF_BLOCK];
+        for (size_t i = 0; i < HALF_BLOCK; i++)
+            own[i] = _mm256_loadu2_m128i((const void *)(planes[p] + done + first[i + HALF_BLOCK]),
+                                         (const void *)(planes[p] + done + first[i]));
+        fl_transpose_lanes(own);
+        for (size_t q = 0; q < QUAD; q++)
+            quads[q][p] = own[q];
+    }
+#pragma GCC unroll 4
+    for (int32_t q = 0; q < QUAD; q++, weights += QUAD * FL_AXIS_BLOCK) {
+        if (q * QUAD >= taps)
+            break;
+        add_quad(plane_count, quads[q], weights, taps - q * QUAD, sums);
+    }
+}
+
+FL_SPECIALISED void resize_apart(int32_t plane_count, const row_job job) {
+    const fl_axis axis = *job.axis;
+    for (int32_t i = 0; i < axis.blocks * FL_AXIS_BLOCK; i += FL_AXIS_BLOCK) {
+        const int32_t *weights = fl_axis_weights(&axis, i);
+        __m256i sums[3];
+        for (int32_t p = 0; p < plane_count; p++)
+            sums[p] = _mm256_set1_epi32(1 << (FL_WEIGHT_BITS - 1));
+        for (int32_t done = 0; done < axis.taps; done += FL_LOAD_BYTES)
+            add_apart(plane_count, job.planes, (size_t)done, axis.first + i,
+                      weights + (size_t)done * FL_AXIS_BLOCK, axis.taps - done, sums);
+        for (int32_t p = 0; p < plane_count; p++)
+            store_levels(job.out + (size_t)p * job.plane_step + i, sums[p], true);
+    }
+}
+
+FL_SPECIALISED void resize_planes(int32_t plane_count, const row_job *job) {
+    if (job->axis->group == FL_AXIS_BLOCK)
+        resize_near_any(FL_AXIS_BLOCK, plane_count, job);
+    else if (job->axis->group == HALF_BLOCK)
+        resize_near_any(HALF_BLOCK, plane_count, job);
+    else
+        resize_apart(plane_count, *job);
+}
+
 static void resize(const fl_axis *axis, const uint8_t *const *planes, int32_t plane_count,
                    int32_t *out, size_t plane_step) {
-    row_job job = {axis, planes, out, plane_step};
-    reach kind = axis->block_spread + axis->taps <= LANE_BYTES   ? REACH_SHARED
-                 : axis->half_spread + PAIRED_TAPS <= LANE_BYTES ? REACH_PAIRED
-                                                                 : REACH_APART;
-    if (kind == REACH_APART) {
-        resize_apart(plane_count, &job);
-        return;
-    }
-    /* Three planes at once share the work on their shuffles and weights. */
+    /* Three planes at once share the loads of their shuffles and weights. */
     int32_t p = plane_count >= 3 ? 3 : 0;
-    if (p && kind == REACH_SHARED)
-        resize_near_any(REACH_SHARED, 3, &job);
-    else if (p)
-        resize_near_any(REACH_PAIRED, 3, &job);
-    for (; p < plane_count; p++) {
-        job = (row_job){axis, planes + p, out + (size_t)p * plane_step, plane_step};
-        if (kind == REACH_SHARED)
-            resize_near_any(REACH_SHARED, 1, &job);
-        else
-            resize_near_any(REACH_PAIRED, 1, &job);
-    }
+    if (p)
+        resize_planes(3, &(row_job){axis, planes, out, plane_step});
+    for (; p < plane_count; p++)
+        resize_planes(1, &(row_job){axis, planes + p, out + (size_t)p * plane_step, plane_step});
 }
 
 /* ---- Down ---- */
@@ -261,18 +233,25 @@ static inline __m256i round_sums(__m256i a, __m256i b) {
     return _mm256_mulhrs_epi16(words, _mm256_set1_epi16(1 << (15 + 16 - FL_WEIGHT_BITS)));
 }
 
+#define BLEND_VECTORS (FL_BLEND_BLOCK / 8)
+
+FL_SPECIALISED void sum_rows(int32_t taps, int32_t *const *rows, const int32_t *weights, size_t x,
+                             __m256i sums[BLEND_VECTORS]) {
+    for (size_t i = 0; i < BLEND_VECTORS; i++)
+        sums[i] = _mm256_mullo_epi32(load(rows[0] + x + 8 * i), _mm256_set1_epi32(weights[0]));
+    for (size_t t = 1; t < (size_t)taps; t++) {
+        __m256i weight = _mm256_set1_epi32(weights[t * FL_AXIS_BLOCK]);
+        for (size_t i = 0; i < BLEND_VECTORS; i++)
+            sums[i] = add_product(sums[i], load(rows[t] + x + 8 * i), weight);
+    }
+}
+
 FL_SPECIALISED void blend_with(int32_t taps, int32_t *const *restrict rows,
                                const int32_t *restrict weights, size_t count,
                                uint8_t *restrict out) {
     for (size_t x = 0; x < count; x += FL_BLEND_BLOCK) {
-        __m256i sums[4];
-        for (size_t i = 0; i < 4; i++)
-            sums[i] = _mm256_mullo_epi32(load(rows[0] + x + 8 * i), _mm256_set1_epi32(weights[0]));
-        for (size_t t = 1; t < (size_t)taps; t++) {
-            __m256i weight = _mm256_set1_epi32(weights[t * FL_AXIS_BLOCK]);
-            for (size_t i = 0; i < 4; i++)
-                sums[i] = add_product(sums[i], load(rows[t] + x + 8 * i), weight);
-        }
+        __m256i sums[BLEND_VECTORS];
+        sum_rows(taps, rows, weights, x, sums);
         store_packed(out + x, round_sums(sums[0], sums[1]), round_sums(sums[2], sums[3]));
     }
 }
@@ -287,6 +266,54 @@ static void blend(int32_t *const *restrict rows, const int32_t *restrict weights
         blend_with(4, rows, weights, count, out);
     else
         blend_with(taps, rows, weights, count, out);
+}
+
+FL_SPECIALISED void blend_floats_with(int32_t taps, bool streams, const fl_float_row *job) {
+    int32_t *rows[FL_FLOAT_ROW_TAPS], weights[FL_FLOAT_ROW_TAPS * FL_AXIS_BLOCK];
+    for (size_t t = 0; t < (size_t)taps; t++) {
+        rows[t] = job->rows[t];
+        weights[t * FL_AXIS_BLOCK] = job->weights[t * FL_AXIS_BLOCK];
+    }
+    /* One multiply rounds the high word of a sum and clears the low one, which leaves the level
+     * times 2^16. The factors take that out again, exactly. */
+    const __m256i rounding = _mm256_set1_epi32(1 << (16 + 15 + 16 - FL_WEIGHT_BITS));
+    size_t width = job->width;
+    for (size_t c = 0; c < job->channels; c++) {
+        __m256 high = _mm256_set1_ps(job->levels->high[c] * 0x1p-16f);
+        __m256 low = _mm256_set1_ps(job->levels->low[c] * 0x1p-16f);
+        __m256 bias = _mm256_set1_ps(job->levels->bias[c]);
+        float *out = job->out + c * job->out_step;
+        for (size_t x = c * width; x < (c + 1) * width; x += FL_BLEND_BLOCK) {
+            __m256i sums[BLEND_VECTORS];
+            sum_rows(taps, rows, weights, x, sums);
+            for (size_t i = 0; i < BLEND_VECTORS; i++, out += 8) {
+                __m256 level = _mm256_cvtepi32_ps(_mm256_mulhrs_epi16(sums[i], rounding));
+                __m256 value = _mm256_fmadd_ps(level, high, _mm256_fmadd_ps(level, low, bias));
+                if (streams)
+                    _mm256_stream_ps(out, value);
+                else
+                    _mm256_storeu_ps(out, value);
+            }
+        }
+    }
+}
+
+FL_SPECIALISED void blend_floats_any(bool streams, const fl_float_row *job) {
+    if (job->taps == 1)
+        blend_floats_with(1, streams, job);
+    else if (job->taps == 2)
+        blend_floats_with(2, streams, job);
+    else if (job->taps == 3)
+        blend_floats_with(3, streams, job);
+    else
+        blend_floats_with(FL_FLOAT_ROW_TAPS, streams, job);
+}
+
+static void blend_floats(const fl_float_row *job) {
+    if (job->levels->may_stream && (uintptr_t)job->out % FL_CACHE_LINE == 0)
+        blend_floats_any(true, job);
+    else
+        blend_floats_any(false, job);
 }
 
 static void widen(const uint8_t *in, size_t count, int32_t *out) {
@@ -306,6 +333,7 @@ void fl_upgrade_resize_avx2(fl_row_kernels *kernels) {
     kernels->weigh = weigh;
     kernels->resize = resize;
     kernels->blend = blend;
+    kernels->blend_floats = blend_floats;
     kernels->widen = widen;
     kernels->narrow = narrow;
 }
