@@ -8,6 +8,8 @@
 
 /* The most rows that may stand above the header, not counting empty ones. */
 #define MAX_TITLE_ROWS 100
+/* The space stands for a list. */
+#define ANY_DELIMITER ",\t;| "
 
 static bool is_space(char c) {
     return c == ' ' || c == '\t';
@@ -80,7 +82,7 @@ static size_t find_cell(const fl_csv *csv, const char *name, size_t *match_count
     return found;
 }
 
-/* Reads the record at `from` with a delimiter on trial. A space stands for a list. */
+/* Reads the record at `from` with a delimiter on trial. */
 static bool try_record(fl_csv *csv, fl_csv_cursor from, char delimiter) {
     csv->cursor = from;
     csv->delimiter = (char)(delimiter == ' ' ? FL_CSV_WHOLE_LINES : delimiter);
@@ -196,28 +198,36 @@ static fl_status take_header(fl_layout *layout, fl_csv *csv, fl_csv_cursor top,
 
 /* ---- Files with no header -------------------------------------------------------------------- */
 
-/* A header's first cell is not an image, and its second is not a number. */
+/* With no image extension to go by, only a slash or a dot tells "a/1 7" from the title "Batch 7".
+ */
 static bool is_data_row(const fl_csv *csv, bool by_extension) {
-    fl_number number;
+    fl_slice path = fl_csv_trim(csv->cells[0]);
     if (by_extension)
-        return fl_is_image_name(fl_csv_trim(csv->cells[0]));
-    return csv->filled_count == 2 && fl_parse_number(csv->cells[1], '.', &number);
+        return fl_is_image_name(path);
+    fl_number number;
+    return csv->filled_count == 2 && fl_parse_number(csv->cells[1], '.', &number) &&
+           (memchr(path.data, '/', path.size) || memchr(path.data, '.', path.size));
 }
 
 /* The delimiter with which the row at `from` is a path and perhaps a label, or 0. */
 static char guess_bare_row(fl_csv *csv, fl_csv_cursor from, const char *candidates) {
-    for (int by_extension = 1; by_extension >= 0; by_extension--) {
-        for (const char *delimiter = candidates; *delimiter; delimiter++) {
-            if (!try_record(csv, from, *delimiter) || (csv->count < 2 && delimiter[1]) ||
-                !is_data_row(csv, by_extension))
-                continue;
-            /* With no extension to go by, only a slash tells "a/1 7" from the title "Batch 7". */
-            if (by_extension || *delimiter != ' ' ||
-                memchr(csv->cells[0].data, '/', csv->cells[0].size))
+    for (int by_extension = 1; by_extension >= 0; by_extension--)
+        for (const char *delimiter = candidates; *delimiter; delimiter++)
+            /* A row of one cell shows no delimiter, so it falls to the last candidate. */
+            if (try_record(csv, from, *delimiter) && (csv->count > 1 || !delimiter[1]) &&
+                is_data_row(csv, by_extension))
                 return *delimiter;
-        }
-    }
     return 0;
+}
+
+/* Moves `from` past the comments that a list may start with. FL_END if nothing else follows. */
+static fl_status skip_comments(fl_csv *csv, fl_csv_cursor *from, fl_error *err) {
+    for (fl_csv_cursor next = *from;; *from = next) {
+        FL_TRY(skip_line(csv, &next, err));
+        if (csv->cells[0].data[0] != '#' ||
+            (guess_bare_row(csv, *from, ANY_DELIMITER) && is_data_row(csv, true)))
+            return FL_OK;
+    }
 }
 
 static fl_status take_bare_rows(fl_layout *layout, fl_csv *csv, fl_csv_cursor first, char delimiter,
@@ -243,17 +253,13 @@ static fl_status take_bare_rows(fl_layout *layout, fl_csv *csv, fl_csv_cursor fi
 fl_status fl_layout_find(fl_layout *layout, fl_csv *csv, const fl_manifest_options *options,
                          fl_error *err) {
     const char stated[] = {csv->delimiter, '\0'};
-    const char *candidates = stated[0] ? stated : ",\t;| ";
+    const char *candidates = stated[0] ? stated : ANY_DELIMITER;
     fl_csv_cursor top = csv->cursor;
     header_guess header = {0};
     FL_TRY(guess_header(csv, candidates, options, &header, err));
 
-    /* A list may start with comments. */
-    fl_csv_cursor first = top, next = top;
-    fl_status status;
-    while ((status = skip_line(csv, &next, err)) == FL_OK && csv->cells[0].data[0] == '#' &&
-           (split_line(csv), !fl_is_image_name(csv->cells[0])))
-        first = next;
+    fl_csv_cursor first = top;
+    fl_status status = skip_comments(csv, &first, err);
     FL_TRY(status == FL_END ? FL_OK : status);
 
     /* One name could be a cell of data, such as the class "path". */

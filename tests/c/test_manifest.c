@@ -55,15 +55,13 @@ static void every_way_of_saving_a_table_gives_the_same_rows(void **state) {
         "path,label,w\nx/a b.jpg,dog,0.5\nc.png,cat,2\n",
         "path,label,w\r\nx/a b.jpg,dog,0.5\r\nc.png,cat,2\r\n\x1a",
         "path,label,w\rx/a b.jpg,dog,0.5\rc.png,cat,2",
-        "\xef\xbb\xbf\"path\",\"label\",\"w\"\n\"x/a "
-        "b.jpg\",\"dog\",\"0.5\"\n\"c.png\",\"cat\",\"2\"",
+        "\ufeff\"path\",\"label\",\"w\"\n\"x/a b.jpg\",\"dog\",\"0.5\"\nc.png,cat,\"2\"",
         "path;label;w\nx/a b.jpg;dog;0,5\nc.png;cat;2\n",
         "path\tlabel\tw\nx/a b.jpg\tdog\t0.5\nc.png\tcat\t2\n",
         "sep=|\r\npath|label|w\nx/a b.jpg|dog|0.5\nc.png|cat|2\n",
         " Path , LABEL\xc2\xa0,w\n  x/a b.jpg ,  \"dog\" , 0.5\nc.png\t,\" cat \",2 \n",
         "\n,,\npath,label,w\n\n , ,\nx/a b.jpg,dog,0.5\n,,\nc.png,cat,2\n\n\n",
-        "Pets; by \"path\", 2024\n\"Made by\nus\",,\nPath,/mnt\n\npath,label,w\nx/a "
-        "b.jpg,dog,0.5\nc.png,cat,2",
+        "Pets; \"all\"\n\"By\nus\",,\nPath,/m\n\npath,label,w\nx/a b.jpg,dog,0.5\nc.png,cat,2",
         ",w,label,,path,,\n,5e-1,dog,,x\\a b.jpg,,\n,2.0,cat,,.\\c.png\n",
         "path,label,w\n./x/a b.jpg,dog,.5,\n\xef\xbb\xbfpath,label,w\nc.png,cat,2,,,\n",
     };
@@ -102,6 +100,7 @@ static void lists_need_no_header(void **state) {
                 "a.jpg 3|my photos/b 2.JPG -1|c.jpg 4");
     assert_rows("# made by find\n\"a b.jpg\" 3\n#1.jpg 4\n", "a b.jpg 3|#1.jpg 4");
     assert_rows("a,b.jpg tench, Tinca tinca\nb.jpg great dane\n", "a,b.jpg 1|b.jpg 0");
+    assert_rows("# version 1.0 2\n#1.jpg,2\nb.jpg,3\n", "#1.jpg 2|b.jpg 3");
     assert_rows("a b.jpg,3\nc.jpg,4\n", "a b.jpg 3|c.jpg 4");
     assert_rows("a b.jpg\tx y\nc.jpg\tpath\n", "a b.jpg 1|c.jpg 0");
     assert_rows("scans/1 a 3\nscans/2 4\n", "scans/1 a 3|scans/2 4");
@@ -143,6 +142,7 @@ static void columns_are_chosen_by_name(void **state) {
     fl_table_release(table);
     assert_refused("file;class\na.jpg;1\n",
                    "line 1: there is no column 'path' among 'file', 'class'");
+    assert_refused("Export,2024\nfile,class\na.jpg,1\n", "there is no column 'path'");
     assert_refused("file class\na.jpg 1\n", "line 1: there is no column 'path'");
     assert_refused("path,label,label\na.jpg,1,2\n", "2 columns are named 'label'");
     assert_refused_with(fl_slice_of("a.jpg 1\n"), options, "add a header");
