@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import select
@@ -38,10 +39,13 @@ class Worker:
     """One thread at a time. Each task that is sent gets one answer, in order."""
 
     def __init__(self, worker_id: int) -> None:
-        ours, theirs = descriptors.socket_pair()
-        their_lifeline, self.lifeline = descriptors.pipe()
-        block_file = descriptors.adopt_file(nameless_file("batches"))
-        their_block_file = descriptors.adopt_file(os.dup(block_file.fileno()))
+        with contextlib.ExitStack() as on_failure:
+            own = on_failure.enter_context
+            ours, theirs = map(own, descriptors.socket_pair())
+            their_lifeline, self.lifeline = map(own, descriptors.pipe())
+            block_file = own(descriptors.adopt_file(nameless_file("batches")))
+            their_block_file = descriptors.adopt_file(os.dup(block_file.fileno()))
+            on_failure.pop_all()
         self.id = worker_id
         self.seat = Seat(worker_id, theirs, their_lifeline, their_block_file)
         self.channel = Channel(ours)

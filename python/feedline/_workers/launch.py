@@ -213,7 +213,7 @@ class _Led:
         self._lifeline = lifeline
         self._exits: dict[int, tuple[int, int]] = {}
 
-    def verdict(self) -> Accepted | Refused | Failure | None:
+    def verdict(self) -> Accepted | Refused | None:
         """None if the template or the leader died. Any verdict but Accepted closes this."""
         verdict = None
         try:
@@ -282,18 +282,19 @@ def _start_from_template(delivery: _Delivery, seats: list[Seat]) -> _Led | str:
     """The workers, or why the template cannot fork."""
     led = delivery.send(_template, seats, load_after_fork=False)
     verdict = led.verdict()
-    if isinstance(verdict, Refused) and not verdict.by_template:
+    if isinstance(verdict, Refused) and isinstance(verdict.reason, str) and not verdict.by_template:
         led = delivery.send(_template, seats, load_after_fork=True)
         led.how += f"; each unpickles for itself, because {verdict.reason}"
         verdict = led.verdict()
     if isinstance(verdict, Accepted):
         return led
-    _template.close()
-    if isinstance(verdict, Refused):
-        return verdict.reason
-    if isinstance(verdict, Failure):
-        raise verdict.exception("in the process that starts the workers")
-    raise RuntimeError(
-        "the process that starts the workers exited unexpectedly, while it imported this program "
-        "or unpickled the dataset; did it run out of memory?"
-    )
+    if verdict is None or verdict.by_template:
+        _template.close()
+    if verdict is None:
+        raise RuntimeError(
+            "the process that starts the workers exited unexpectedly, while it imported this "
+            "program or unpickled the dataset; did it run out of memory?"
+        )
+    if isinstance(verdict.reason, Failure):
+        raise verdict.reason.exception("in the process that starts the workers")
+    return verdict.reason

@@ -57,7 +57,7 @@ class Request:
     load_after_fork: bool = False
 
 
-# What the report socket carries: one verdict, which may also be a Failure, then the exits.
+# What the report socket carries: one verdict, then the exits.
 @dataclass
 class Accepted:
     pass
@@ -65,8 +65,8 @@ class Accepted:
 
 @dataclass
 class Refused:
-    by_template: bool
-    reason: str
+    by_template: bool  # which then ends
+    reason: str | Failure  # why a fork is unsafe, or what went wrong
 
 
 @dataclass
@@ -142,7 +142,8 @@ def _catch_up(request: Request) -> None:
         importlib.invalidate_caches()
         for module in request.modules:
             if module not in sys.modules:
-                importlib.import_module(module)
+                with contextlib.suppress(Exception):  # unpickling says so, if it matters
+                    importlib.import_module(module)
 
 
 class _Order:
@@ -183,7 +184,7 @@ def _lead(request: Request, fds: list[int]) -> None:
         try:
             job = order.load()
         except Exception as error:
-            order.report.send(Failure.of(error))
+            order.report.send(Refused(by_template=False, reason=Failure.of(error)))
             return
         gc.freeze()
         if hazard := baseline.hazard([]):
@@ -226,7 +227,7 @@ def _flush_output() -> None:
 
 def _run_template(control: Any) -> None:
     baseline = _Baseline()
-    verdict: Failure | Refused | None = None
+    verdict: Refused | None = None
     while True:
         request, fds = receive_with_fds(control)
         if verdict is None:
@@ -234,7 +235,7 @@ def _run_template(control: Any) -> None:
             try:
                 _catch_up(request)
             except BaseException as error:  # a script may call sys.exit()
-                verdict = Failure.of(error)
+                verdict = Refused(by_template=True, reason=Failure.of(error))
             leave_signals_to_parent()
         if request.snapshot is None:
             continue

@@ -34,9 +34,15 @@ class Pass:
     """All that an executor needs for one pass."""
 
     tickets: Iterator[Ticket]  # lazy, and may draw random numbers; endless for an iterable dataset
-    seed: int  # PyTorch's base seed, which stays as it is for persistent workers
+    run_seed: int  # PyTorch's base seed, which stays as it is for persistent workers
     epoch: int  # the passes before this one
     datapipe_seed: int | None = None
+    resumed_seed: int | None = None  # see `seed`
+
+    @property
+    def seed(self) -> int:
+        """For generators that run on: after a resume, these must not repeat their first draws."""
+        return self.run_seed if self.resumed_seed is None else self.resumed_seed
 
 
 class Executor(Protocol):

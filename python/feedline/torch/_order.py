@@ -54,6 +54,10 @@ class Position:
     shape: dict[str, int | None] = field(default_factory=dict)  # see _shape()
     at_save: States = field(default_factory=dict)  # the shared generators, if is_complete
 
+    @property
+    def is_between_passes(self) -> bool:
+        return self.opening is None or self.is_complete
+
 
 class Order:
     """One loader's passes. It holds no iterator, so the loader can still be copied and pickled."""
@@ -63,7 +67,6 @@ class Order:
         self._has_ended = False
         self._last_ticket: Ticket | None = None
         self._loaded: Position | None = None  # until the first next() after load_state_dict()
-        self._restored_by_user: set[str] = set()
         self._read_sampler_epoch: int | None = None
         self._has_warned = False
 
@@ -73,7 +76,7 @@ class Order:
         """Begins a pass. `seed` is that of the workers, if they persist from the last one."""
         generators = Generators(loader)
         if self._loaded is not None:
-            work, position = self._resume(loader, generators, copy.deepcopy(self._loaded))
+            work, position = _resume(loader, generators, copy.deepcopy(self._loaded))
         else:
             position = Position(epoch=self._next_epoch(), seed=seed)
             work = _open(loader, generators, position)
@@ -149,7 +152,7 @@ class Order:
 
     def load_state_dict(self, loader: Loader, state: Mapping[str, Any]) -> None:
         position = _parse(state)
-        if position.opening is not None and not position.is_complete:
+        if not position.is_between_passes:
             shape = _shape(loader)
             for name, then in position.shape.items():
                 if shape.get(name) != then:
@@ -163,57 +166,45 @@ class Order:
                 f"this state was saved by a loader with its own random generator ({missing[0]}), "
                 "which this loader lacks; build it with the same arguments"
             )
-        is_over = position.opening is None or position.is_complete
         if position.sampler_epoch is not None:
-            _set_sampler_epoch(loader, position.sampler_epoch + is_over)
-        # Where the program restores a shared generator itself, the next pass just draws from it.
-        saved = position.at_save if position.is_complete else position.at_iter
-        self._restored_by_user = {name for name in SHARED if saved.get(name) == now.get(name)}
+            _set_sampler_epoch(loader, position.sampler_epoch + position.is_between_passes)
         self._loaded, self._position, self._read_sampler_epoch = position, Position(), None
 
-    def _resume(
-        self, loader: Loader, generators: Generators, saved: Position
-    ) -> tuple[Pass, Position]:
-        named_epoch = _sampler_epoch(loader)
-        is_over = saved.opening is None or saved.is_complete
-        if saved.sampler_epoch is not None and named_epoch == saved.sampler_epoch and is_over:
-            # The program names the epoch that was finished, so nothing of it is left.
-            upcoming = _after(loader, generators, saved)
-            generators.restore({k: v for k, v in upcoming.at_iter.items() if k not in SHARED})
-            empty = replace(saved, epoch=upcoming.epoch - 1, by_worker=[])
-            return Pass(iter(()), saved.seed or 0, empty.epoch), empty
-        if is_over:
-            return self._resume_between_passes(
-                loader, generators, _after(loader, generators, saved)
-            )
-        if named_epoch != saved.sampler_epoch:
-            position = Position(epoch=saved.epoch + 1)
-            return _open(loader, generators, position), position
-        return _replay(loader, generators, saved), saved
 
-    def _resume_between_passes(
-        self, loader: Loader, generators: Generators, saved: Position
-    ) -> tuple[Pass, Position]:
-        now = generators.capture()
-        wanted = {
-            name: state
-            for name, state in saved.at_iter.items()
-            if name in now and name not in self._restored_by_user and state != now[name]
-        }
-        position = Position(
-            epoch=saved.epoch, seed=saved.seed if loader.persistent_workers else None
-        )
-        borrowed = {name: now[name] for name in wanted if name in SHARED}
-        generators.restore(wanted)
-        try:
-            work = _open(loader, generators, position)
-            if borrowed:
-                work.tickets = _with_first_drawn(work.tickets)
-        finally:
-            generators.restore(borrowed)
-        if position.opening == "same workers":
-            work.seed = _reseed(work.seed, position)
-        return work, position
+def _resume(loader: Loader, generators: Generators, saved: Position) -> tuple[Pass, Position]:
+    named_epoch = _sampler_epoch(loader)
+    if not saved.is_between_passes:
+        if named_epoch == saved.sampler_epoch:
+            return _replay(loader, generators, saved), saved
+        position = Position(epoch=saved.epoch + 1)
+        return _open(loader, generators, position), position
+    upcoming = _after(loader, generators, saved)
+    if named_epoch is None or named_epoch != saved.sampler_epoch:
+        return _resume_between_passes(loader, generators, upcoming)
+    # The program names the epoch that was finished, so nothing of it is left.
+    generators.restore({k: v for k, v in upcoming.at_iter.items() if k not in SHARED})
+    empty = replace(saved, epoch=upcoming.epoch - 1, by_worker=[])
+    return Pass(iter(()), saved.seed or 0, empty.epoch), empty
+
+
+def _resume_between_passes(
+    loader: Loader, generators: Generators, saved: Position
+) -> tuple[Pass, Position]:
+    """A shared generator moves on only if the program itself has restored it."""
+    now = generators.capture()
+    wanted = {name: saved.at_iter[name] for name in changed(saved.at_iter, now) if name in now}
+    borrowed = {name: now[name] for name in wanted if name in SHARED}
+    position = Position(epoch=saved.epoch, seed=saved.seed if loader.persistent_workers else None)
+    generators.restore(wanted)
+    try:
+        work = _open(loader, generators, position)
+        if borrowed:
+            work.tickets = _with_first_drawn(work.tickets)
+    finally:
+        generators.restore(borrowed)
+    if position.opening == "same workers":
+        work.resumed_seed = _reseed(work.run_seed, position)
+    return work, position
 
 
 def needs_set_epoch(loader: Loader) -> bool:
@@ -286,7 +277,7 @@ def _replay(loader: Loader, generators: Generators, saved: Position) -> Pass:
         generators.restore(saved.at_first_draw)
         if saved.by_worker:
             if saved.opening == "same workers":
-                work.seed = _reseed(work.seed, replace(saved, batches=0))
+                work.resumed_seed = _reseed(work.run_seed, replace(saved, batches=0))
             return work  # the iterator reads the consumed batches again, and drops them
         done = set(saved.ahead)
         seen = max(done, default=saved.batches - 1) + 1
@@ -302,7 +293,7 @@ def _replay(loader: Loader, generators: Generators, saved: Position) -> Pass:
         generators.restore(borrowed)
     work.tickets = itertools.chain(left, work.tickets)
     if seen or saved.opening == "same workers":
-        work.seed = _reseed(work.seed, saved)
+        work.resumed_seed = _reseed(work.run_seed, saved)
     return work
 
 
