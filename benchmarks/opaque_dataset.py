@@ -57,7 +57,9 @@ def main():
     parser.add_argument("--start-method", default="fork")
     args = parser.parse_args()
 
-    print("| Items | Workers | PyTorch, items/s | Feedline, items/s | Ratio |\n|---|---|---|---|---|")
+    print(
+        "| Items | Workers | PyTorch, items/s | Feedline, items/s | Ratio |\n|---|---|---|---|---|"
+    )
     for name, dataset in (("two numbers", Tiny()), ("600 kB tensor", Tensors())):
         for workers in args.workers:
             rates = {loader: [] for loader in LOADERS}

@@ -272,7 +272,9 @@ def test_multiprocessing_objects_and_shared_tensors_stay_shared():
     assert counter.value == 9
 
     shared, private = torch.zeros(9000).share_memory_(), torch.zeros(2, 9000)[1]
-    loader = DataLoader(stock.TensorDataset(shared, private), 9000, persistent_workers=True, **SPAWN)
+    loader = DataLoader(
+        stock.TensorDataset(shared, private), 9000, persistent_workers=True, **SPAWN
+    )
     list(loader)
     shared += 1
     private += 1
@@ -298,3 +300,12 @@ def test_a_dataset_that_cannot_cross_says_why(tmp_path):
     with pytest.raises(FileNotFoundError, match="in __setstate__"):
         list(DataLoader(sets.ReopensFile(tmp_path / "missing"), **SPAWN))
     assert len(list(DataLoader(sets.Rows(), **SPAWN))) == 23
+
+
+def test_long_lists_keep_their_values_and_what_they_share():
+    strings = ["repeated" * 9] * 2 + [str(i) for i in range(5000)]
+    pairs = [(b"%d" % i, i / 2) for i in range(5000)]
+    contents = strings, strings, pairs, [bytearray(1)] * 5000
+    dataset = sets.Holder(contents, sets.describe_lists, length=1)
+    (described,) = DataLoader(dataset, None, collate_fn=sets.as_is, **SPAWN)
+    assert described == (True, True, "4999", (b"4999", 2499.5), bytearray)

@@ -132,6 +132,11 @@ def read_environment(name, index):
     return os.environ.get(name, "unset")
 
 
+def describe_lists(contents, index):
+    first, again, pairs, arrays = contents
+    return first is again, first[0] is first[1], first[-1], pairs[-1], type(arrays[-1])
+
+
 def add_worker_id(worker_id):
     random.seed(worker_id)
 

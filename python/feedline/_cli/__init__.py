@@ -18,6 +18,7 @@ from feedline._cli._common import CommandError, printable
 # The words of each command, then its module and its summary.
 COMMANDS: dict[tuple[str, ...], tuple[str, str]] = {
     ("bench",): ("bench", "measure an image pipeline on your data, or on sample images"),
+    ("bench", "startup"): ("startup", "measure how soon workers start, beside PyTorch's"),
     ("index",): ("index", "build the entry points of JPEG files ahead of training"),
 }
 

@@ -38,7 +38,11 @@ def distinct_strings(count: int, string_bytes: int) -> list[bytes]:
 def measure(settings: dict[str, Any]) -> dict[str, Any]:
     import feedline.torch
 
-    kind = torch.utils.data.DataLoader if settings["loader"] == "pytorch" else feedline.torch.DataLoader
+    kind = (
+        torch.utils.data.DataLoader
+        if settings["loader"] == "pytorch"
+        else feedline.torch.DataLoader
+    )
     began = time.perf_counter()
     strings: Sequence[bytes] = distinct_strings(settings["num_strings"], settings["string_bytes"])
     if settings["loader"] == "feedline-shared":

@@ -125,7 +125,9 @@ def _sweep(args: argparse.Namespace) -> Iterator[Row]:
                 f"{size} MiB cannot be cut into distinct strings of {args.string_bytes} bytes; "
                 "change --string-bytes or --sizes"
             )
-    cases = list(itertools.product(counts, dict.fromkeys(args.workers), dict.fromkeys(args.loaders)))
+    cases = list(
+        itertools.product(counts, dict.fromkeys(args.workers), dict.fromkeys(args.loaders))
+    )
     for number, (size, workers, loader) in enumerate(cases, 1):
         name = f"{loader}, {size} MiB, {counted(workers, 'worker')}"
         print(f"[{number}/{len(cases)}] {name}", file=sys.stderr)
@@ -241,11 +243,15 @@ def _draw(rows: list[Row], path: Path) -> None:
             # An interval that reaches zero has no place on a logarithmic axis.
             low = [max(row.startup_sec_lo, row.startup_sec / 10) for row in line]
             panel.vlines(x, low, [row.startup_sec_hi for row in line], color=color, alpha=0.5)
-        panel.set(title=counted(count, "worker"), xlabel="dataset (MiB)", xscale="log", yscale="log")
+        panel.set(
+            title=counted(count, "worker"), xlabel="dataset (MiB)", xscale="log", yscale="log"
+        )
         panel.set_xticks(sizes, map(str, sizes))
         panel.set_xticks([], minor=True)
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("seconds to the first batch")
-    figure.suptitle("DataLoader start-up under " + ", ".join(sorted({r.start_method for r in rows})))
+    figure.suptitle(
+        "DataLoader start-up under " + ", ".join(sorted({r.start_method for r in rows}))
+    )
     figure.legend(legend.values(), legend.keys(), loc="outside right center")
     figure.savefig(path, dpi=120)

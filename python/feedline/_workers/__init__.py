@@ -7,7 +7,8 @@ Nothing here imports PyTorch. A module imports only modules listed above it.
     shared_list   SharedList
     channel       messages over a socket
     blocks        the reused buffers that carry a worker's results
-    pickling      how arrays, tensors and whole jobs are written for another process
+    pickling      how results, arrays and tensors are written for another process
+    snapshot      a job, pickled once for all its workers
     failure       an exception on its way to the parent
     serve         a worker's life
     template      the warm process that forks workers under spawn and forkserver

@@ -20,8 +20,8 @@ from typing import Any, Protocol
 from . import descriptors
 from .channel import Channel, send_with_fds
 from .failure import Failure
-from .pickling import Snapshot
 from .serve import Job, Seat
+from .snapshot import Snapshot
 from .template import Accepted, Exited, Refused, Request, fork_worker
 
 # Thread pools that start on import would make every template unsafe to fork.

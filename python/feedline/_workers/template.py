@@ -22,7 +22,7 @@ import stat
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing import resource_tracker, spawn
@@ -32,8 +32,8 @@ from typing import Any
 from . import descriptors
 from .channel import Channel, receive_with_fds
 from .failure import Failure
-from .pickling import Snapshot, inheriting
 from .serve import Job, Seat, leave_signals_to_parent, serve
+from .snapshot import Snapshot, inheriting
 
 # This allocator thread, which Arrow brings, has fork handlers.
 _FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
@@ -162,6 +162,7 @@ class _Order:
             # A tracker of the worker's own would unlink the parent's shared memory when it ends.
             tracker: Any = resource_tracker._resource_tracker
             tracker._fd = rest.pop(0)
+        self.snapshot_fds = rest
         self.load: Callable[[], Job] = partial(request.snapshot.load, rest)
 
 
@@ -194,15 +195,26 @@ def _lead(request: Request, fds: list[int]) -> None:
     order.lifeline.close()  # from here on it ends with its workers, and so leaves no zombies
     order.report.send(Accepted())
     context = multiprocessing.get_context("fork")
+    workers = {seat.worker_id: fork_worker(seat, get_job, context) for seat in order.seats}
+    if request.load_after_fork:
+        for fd in order.snapshot_fds:
+            os.close(fd)
+    for exited in _exits(workers):
+        with contextlib.suppress(ConnectionError):
+            order.report.send(exited)
+
+
+def _exits(workers: dict[int, Any]) -> Iterator[Exited]:
     running = {}
-    for seat in order.seats:
-        process = fork_worker(seat, get_job, context)
-        running[process.pid] = seat.worker_id
+    for worker_id, process in workers.items():
+        if process.exitcode is None:
+            running[process.pid] = worker_id
+        else:  # multiprocessing has reaped it while it started another
+            yield Exited(worker_id, process.pid, process.exitcode)
     while running:
         pid, status = os.wait()
         if pid in running:
-            with contextlib.suppress(ConnectionError):
-                order.report.send(Exited(running.pop(pid), pid, os.waitstatus_to_exitcode(status)))
+            yield Exited(running.pop(pid), pid, os.waitstatus_to_exitcode(status))
 
 
 def _fork_leader(request: Request, fds: list[int]) -> None:
