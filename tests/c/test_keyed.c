@@ -1,3 +1,4 @@
+#include "base/thread.h"
 #include "storage/cache_folder.h"
 #include "storage/keyed.h"
 #include "support/cache_sandbox.h"
@@ -204,12 +205,14 @@ static void test_processes_share_a_store(void **state) {
     assert_within_overhead(WORKERS * SHARE);
 }
 
-static void test_a_stopped_writer_blocks_nobody(void **state) {
+static void test_a_locked_bucket_is_waited_for_but_not_for_ever(void **state) {
     (void)state;
     put_range(store, 0, 1);
     int fd = open(level_path(0), O_RDWR);
     assert_int_equal(fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}), 0);
+    int64_t start_ns = fl_now_ns();
     assert_heals(3);
+    assert_true(fl_now_ns() - start_ns > 10 * FL_NS_PER_MS);
     close(fd);
 }
 
@@ -514,7 +517,7 @@ int main(void) {
         TEST(test_another_handle_sees_each_record_at_once),
         TEST(test_threads_lose_and_repeat_nothing),
         TEST(test_processes_share_a_store),
-        TEST(test_a_stopped_writer_blocks_nobody),
+        TEST(test_a_locked_bucket_is_waited_for_but_not_for_ever),
         TEST(test_a_fork_among_busy_threads),
         TEST(test_files_cut_and_deleted_under_busy_threads),
         TEST(test_a_killed_writer_harms_nothing),
