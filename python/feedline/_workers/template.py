@@ -175,9 +175,8 @@ def fork_worker(seat: Seat, get_job: Callable[[], Job], context: Any) -> BasePro
     return process
 
 
-def _lead(request: Request, fds: list[int]) -> None:
+def _lead(request: Request, order: _Order) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    order = _Order(request, fds)
     descriptors.die_with(order.lifeline)
     get_job = order.load
     if not request.load_after_fork:
@@ -221,7 +220,8 @@ def _fork_leader(request: Request, fds: list[int]) -> None:
     _flush_output()
     if os.fork() == 0:
         try:
-            _lead(request, fds)
+            order = _Order(request, fds)
+            _lead(request, order)
         except ConnectionError:
             pass  # the parent has lost interest
         except BaseException:
@@ -254,7 +254,8 @@ def _run_template(control: Any) -> None:
         if verdict is None and (hazard := baseline.hazard(fds)):
             verdict = Refused(by_template=True, reason=f"an import {hazard}")
         if verdict is not None:
-            Channel(descriptors.adopt_socket(fds[0])).send(verdict)
+            with descriptors.adopt_socket(fds[0]) as report:
+                Channel(report).send(verdict)
             return
         _reap_leaders()
         signal.signal(signal.SIGCHLD, lambda *_: _reap_leaders())

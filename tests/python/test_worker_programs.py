@@ -1,0 +1,207 @@
+"""Whole programs with workers: how they end, and what their main module does to the template.
+
+They use the crew directly, which keeps PyTorch's import out of all but one of them.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+PRELUDE = """
+import multiprocessing, os, re, sys, threading, time
+from feedline._workers.crew import Crew
+
+class Job:
+    def start(self, worker_id, blocks):
+        pass
+
+    def run(self, task):
+        return eval(task)
+
+def hire():
+    return Crew(Job(), 2, multiprocessing.get_context(sys.argv[1]))
+
+def ask(crew, task):
+    answers = []
+    for worker in crew.workers:
+        worker.send(task)
+        while not worker.has_answer:
+            crew.wait([worker], None)
+        answers.append(worker.take_answer())
+    return answers
+
+def jam(crew):
+    \"\"\"Leaves each worker in a C loop that holds the GIL, with SIGTERM ignored.\"\"\"
+    ask(crew, "__import__('signal').signal(15, __import__('signal').SIG_IGN)")
+    for worker in crew.workers:
+        worker.send("sum(range(1 << 60))")
+"""
+THREAD_ON_IMPORT = "threading.Thread(target=time.sleep, args=(3600,), daemon=True).start()\n"
+# The start method, and what the main module does when it is imported.
+WAYS = {
+    "fork": ("fork", ""),
+    "template": ("spawn", ""),
+    "side by side": ("spawn", THREAD_ON_IMPORT),
+}
+
+
+@pytest.fixture
+def start(tmp_path):
+    programs = []
+
+    def start(method, on_import, main):
+        script = tmp_path / "program.py"
+        body = textwrap.indent(textwrap.dedent(main), "    ")
+        script.write_text(f"{PRELUDE}\n{on_import}\nif __name__ == '__main__':\n{body}")
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        command = [sys.executable, "-u", "-W", "error::ResourceWarning", script, method]
+        programs.append(subprocess.Popen(command, text=True, start_new_session=True, **pipes))
+        return programs[-1]
+
+    yield start
+    for program in programs:
+        for pid in session(program):
+            os.kill(pid, signal.SIGKILL)
+        with program:
+            pass
+
+
+def session(program):
+    """The running processes that descend from `program`, even if they have lost their parent."""
+    pids = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            state, _, _, session_id = (entry / "stat").read_text().rpartition(")")[2].split()[:4]
+        except OSError:
+            continue
+        if int(session_id) == program.pid and state != "Z":
+            pids.append(int(entry.name))
+    return pids
+
+
+def survivors(program, expected=()):
+    deadline = time.monotonic() + 30
+    while (left := set(session(program)) - set(expected)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return left
+
+
+def output(program):
+    out, err = program.communicate(timeout=120)
+    assert (program.returncode, err) == (0, "")
+    return out.splitlines()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_no_worker_outlives_a_killed_parent(start, way):
+    main = """
+    crew = hire()
+    jam(crew)
+    bystander = os.fork()  # it must not keep the workers alive
+    if bystander:
+        print(bystander)
+    time.sleep(3600)
+    """
+    program = start(*WAYS[way], main)
+    bystander = int(program.stdout.readline())
+    assert len(session(program)) >= 4
+    program.kill()
+    assert not survivors(program, [bystander])
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_program_ends_cleanly_with_stuck_workers_in_a_global(start, way):
+    program = start(*WAYS[way], "crew = hire()\njam(crew)\nprint('done')")
+    assert output(program) == ["done"]
+    assert not survivors(program)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_workers_that_end_flush_their_output_and_count_as_daemons(start, way):
+    main = """
+    crew = hire()
+    print(*ask(crew, "multiprocessing.current_process().daemon"))
+    ask(crew, "multiprocessing.util.Finalize(None, os.write, (1, b'end '), exitpriority=0) and 0")
+    crew.close()
+    """
+    assert output(start(*WAYS[way], main)) == ["True True", "end end "]
+
+
+def test_the_template_imports_once_for_all_passes(start):
+    main = """
+    for _ in range(3):
+        print(len(set(ask(hire(), "os.getpid()"))))
+    print("torch" in sys.modules, *ask(hire(), "'torch' in sys.modules"))
+    """
+    lines = output(start("spawn", "print(__name__)", main))
+    assert lines == ["__main__", "__mp_main__", "2", "2", "2", "False False False"]
+
+
+@pytest.mark.parametrize(
+    ("on_import", "reason"),
+    [
+        (THREAD_ON_IMPORT, "started a thread"),
+        ("fd = os.open(__file__, os.O_RDONLY)", "program.py open"),
+    ],
+)
+def test_an_import_that_makes_forks_unsafe_starts_workers_side_by_side(start, on_import, reason):
+    main = """
+    for _ in range(2):
+        crew = hire()
+        print(crew.how, ask(crew, "os.getppid()") == [os.getpid()] * 2)
+    """
+    first, second = output(start("forkserver", on_import, main))
+    assert first == second
+    assert first.startswith("started side by side, because an import")
+    assert first.endswith(f"{reason} True")
+
+
+def test_a_killed_template_is_replaced(start):
+    main = """
+    first = hire()
+    leader = ask(first, "os.getppid()")[0]
+    template = int(open_text(f"/proc/{leader}/stat").rpartition(")")[2].split()[1])
+    os.kill(template, 9)
+    os.waitid(os.P_PID, template, os.WEXITED | os.WNOWAIT)
+    print(ask(hire(), "1"), ask(first, "2"))
+    """
+    on_import = "from pathlib import Path\nopen_text = lambda path: Path(path).read_text()"
+    assert output(start("spawn", on_import, main)) == ["[1, 1] [2, 2]"]
+
+
+def test_a_script_without_the_main_guard_is_told_so(start):
+    program = start("spawn", "hire()", "pass")
+    assert "if __name__ == '__main__':" in program.communicate(timeout=120)[1]
+    assert program.returncode == 1
+    assert not survivors(program)
+
+
+def test_ctrl_c_interrupts_a_dataloader_whose_workers_are_stuck(start):
+    main = """
+    from feedline.torch import DataLoader
+
+    class Stuck:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            os.write(1, b"stuck\\n")
+            return sum(range(1 << 60))
+
+    loader = DataLoader(Stuck(), num_workers=1, persistent_workers=True)
+    try:
+        list(loader)
+    except KeyboardInterrupt:
+        print("interrupted")
+    """
+    program = start("fork", "", main)
+    assert program.stdout.readline() == "stuck\n"
+    os.killpg(program.pid, signal.SIGINT)
+    assert output(program) == ["interrupted"]
+    assert not survivors(program)
