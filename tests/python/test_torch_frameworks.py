@@ -61,9 +61,9 @@ def test_lightning_trains_and_resumes(lightning, tmp_path, order, workers):
 
     whole = run(DataLoader, "steps", save_every=4)
     assert whole == run(stock.DataLoader, "stock")
-    assert run(DataLoader, "a", resume_from=tmp_path / "steps/step=8.ckpt") == whole[8:]
-    assert run(DataLoader, "epochs") == whole
-    assert run(DataLoader, "b", resume_from=tmp_path / "epochs/step=6.ckpt") == whole[6:]
+    for step in (8, 12):  # inside an epoch, and at the end of one
+        checkpoint = tmp_path / f"steps/step={step}.ckpt"
+        assert run(DataLoader, f"from {step}", resume_from=checkpoint) == whole[step:]
 
 
 def test_lightning_rebuilds_the_subclass_around_its_own_sampler(lightning):

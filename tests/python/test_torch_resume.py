@@ -195,6 +195,15 @@ def test_set_epoch_after_loading(stop):
         assert ids(begin(second, epoch)) == expected
 
 
+def test_set_epoch_between_iter_and_next():
+    first, second = make("distributed", 1), make("distributed", 1)
+    batches = iter(first)
+    first.sampler.set_epoch(5)
+    next(batches)
+    second.load_state_dict(saved(first))
+    assert ids(second) == ids(batches)
+
+
 def test_the_state_of_rank_0_serves_every_rank():
     def on_rank(rank):
         return DataLoader(sets.Rows(24), 3, sampler=stock.DistributedSampler(range(24), 2, rank))

@@ -123,7 +123,7 @@ def test_a_program_ends_cleanly_with_stuck_workers_in_a_global(start, way):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_workers_that_end_flush_their_output_and_count_as_daemons(start, way):
+def test_workers_count_as_daemons_and_run_their_finalizers(start, way):
     main = """
     crew = hire()
     print(*ask(crew, "multiprocessing.current_process().daemon"))

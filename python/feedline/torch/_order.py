@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import inspect
 import itertools
 import warnings
 import zlib
@@ -172,7 +173,7 @@ class Order:
 
 
 def _resume(loader: Loader, generators: Generators, saved: Position) -> tuple[Pass, Position]:
-    named_epoch = _sampler_epoch(loader)
+    named_epoch = _sampler_epoch(sampler_chain(loader))
     if not saved.is_between_passes:
         if named_epoch == saved.sampler_epoch:
             return _replay(loader, generators, saved), saved
@@ -219,7 +220,7 @@ def _open(loader: Loader, generators: Generators, position: Position) -> Pass:
         position.opening = (
             "same workers" if has_seed else "new workers" if loader.num_workers else "no workers"
         )
-        position.sampler_epoch = _sampler_epoch(loader)
+        position.sampler_epoch = _sampler_epoch(sampler_chain(loader))
         position.at_iter = generators.capture()
         if isinstance(loader.dataset, IterableDataset):
             position.by_worker = [0] * max(loader.num_workers, 1)
@@ -234,14 +235,20 @@ def _open(loader: Loader, generators: Generators, position: Position) -> Pass:
         later_seed = _draw_datapipe_seed(loader)
         datapipe_seed = later_seed if datapipe_seed is None else datapipe_seed
     assert position.seed is not None
-    tickets = _tickets(indices, generators, generators.capture(), position)
+    tickets = _tickets(indices, sampler_chain(loader), generators, generators.capture(), position)
     return Pass(tickets, position.seed, position.epoch, datapipe_seed)
 
 
 def _tickets(
-    indices: Iterator[Any], generators: Generators, after_iter: States, position: Position
+    indices: Iterator[Any],
+    samplers: list[Any],
+    generators: Generators,
+    after_iter: States,
+    position: Position,
 ) -> Iterator[Ticket]:
     # Most samplers draw nothing until now, and the program may have drawn since iter().
+    if inspect.isgenerator(indices):
+        position.sampler_epoch = _sampler_epoch(samplers)
     now = generators.capture()
     position.at_first_draw.update({name: now[name] for name in changed(now, after_iter)})
     yield from map(Ticket, itertools.count(), indices)
@@ -355,24 +362,24 @@ def _shape(loader: Loader) -> dict[str, int | None]:
     return {
         "samples": _length(loader.dataset),
         "batch_size": loader.batch_size,
-        "ranks": _sampler_attribute(loader, "num_replicas"),
+        "ranks": _sampler_attribute(sampler_chain(loader), "num_replicas"),
         "batches": _length(loader._index_sampler),
     }
 
 
-def _sampler_attribute(loader: Loader, name: str) -> int | None:
-    values = (getattr(sampler, name, None) for sampler in sampler_chain(loader))
+def _sampler_attribute(samplers: list[Any], name: str) -> int | None:
+    values = (getattr(sampler, name, None) for sampler in samplers)
     return next((int(v) for v in values if isinstance(v, int | np.integer)), None)
 
 
 def _rank(loader: Loader) -> int:
-    rank = _sampler_attribute(loader, "rank")
+    rank = _sampler_attribute(sampler_chain(loader), "rank")
     return world_size_and_rank()[1] if rank is None else rank
 
 
-def _sampler_epoch(loader: Loader) -> int | None:
-    can_set = any(hasattr(sampler, "set_epoch") for sampler in sampler_chain(loader))
-    return _sampler_attribute(loader, "epoch") if can_set else None
+def _sampler_epoch(samplers: list[Any]) -> int | None:
+    can_set = any(hasattr(sampler, "set_epoch") for sampler in samplers)
+    return _sampler_attribute(samplers, "epoch") if can_set else None
 
 
 def _set_sampler_epoch(loader: Loader, epoch: int) -> None:
