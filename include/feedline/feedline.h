@@ -300,6 +300,9 @@ typedef struct fl_allocator {
     void (*release)(void *user, void *memory, size_t size_bytes);
     void (*done)(void *user);
     void *user;
+    /* Set this if the allocator reuses memory itself, perhaps only after a copy to a device has
+     * ended. It then gets each buffer back as soon as its batch is released. */
+    bool recycles;
 } fl_allocator;
 
 #define FL_AUTO (-1)

@@ -1,0 +1,54 @@
+/* The extension module feedline._core. It converts arguments and results, and has no logic.
+ * python/feedline/_core.pyi describes what Python sees. */
+#ifndef FL_BINDING_H
+#define FL_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "base/arena.h"
+#include "engine/batch.h"
+
+/* Runs a statement with the GIL released. */
+#define WITHOUT_GIL(statement)                                                                     \
+    do {                                                                                           \
+        PyThreadState *saved_thread = PyEval_SaveThread();                                         \
+        statement;                                                                                 \
+        PyEval_RestoreThread(saved_thread);                                                        \
+    } while (0)
+
+/* module.c. Sets the exception for `err`, unless one is set already, and returns NULL. */
+PyObject *fl_py_raise(const fl_error *err);
+/* Calls a function of the package. It takes over `args`, which may be NULL after a failure. */
+PyObject *fl_py_call(const char *module, const char *function, PyObject *args);
+/* Drops a reference, on any thread. */
+void fl_py_release(void *object);
+
+/* values.c */
+int fl_py_add_buffer_type(PyObject *module);
+PyObject *fl_py_from_text(const char *text);
+/* The text that a function with snprintf's rule writes. */
+PyObject *fl_py_from_writer(size_t (*write)(void *subject, char *text, size_t capacity),
+                            void *subject);
+PyObject *fl_py_from_sample(const fl_sample *sample);
+/* These two release what they are given, or raise `err` if the status is a failure. */
+PyObject *fl_py_take_sample(fl_status status, fl_sample *sample, const fl_error *err);
+PyObject *fl_py_take_batch(fl_status status, fl_batch *batch, const fl_error *err);
+/* Reads a type's name and a shape. */
+bool fl_py_to_type(const char *name, PyObject *shape, fl_value *value);
+/* Reads a (type, shape, buffer) triple. The caller releases `view`. */
+bool fl_py_to_value(PyObject *triple, fl_value *value, Py_buffer *view);
+/* A tuple of bytes as C strings, which live as long as the tuple and the arena. */
+const char **fl_py_to_texts(PyObject *tuple, size_t *count, fl_arena *arena);
+
+/* callbacks.c */
+fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_context *context,
+                         fl_error *err);
+bool fl_py_check_signals(void *user, int64_t rows);
+void fl_py_install_fallback_decoder(void);
+
+/* datasets.c and loaders.c */
+int fl_py_to_dataset(PyObject *capsule, void *dataset); /* for "O&" */
+extern PyMethodDef fl_py_dataset_methods[], fl_py_loader_methods[];
+
+#endif

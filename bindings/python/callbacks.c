@@ -1,0 +1,109 @@
+/* The library's calls into Python. Each takes the GIL, on whichever thread it finds itself. */
+#include "binding.h"
+
+#include "codec/image.h"
+
+/* Turns the pending exception into a status, with `usual` for an ordinary one. */
+static fl_status fail_from_exception(fl_status usual, fl_error *err) {
+    fl_status status = !PyErr_ExceptionMatches(PyExc_Exception)    ? FL_ERR_INTERRUPTED
+                       : PyErr_ExceptionMatches(PyExc_MemoryError) ? FL_ERR_MEMORY
+                                                                   : usual;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    PyObject *name = PyType_GetName((PyTypeObject *)type);
+    PyObject *text = !name                      ? NULL
+                     : status == FL_ERR_CORRUPT ? PyObject_Str(value)
+                                                : PyUnicode_FromFormat("%U: %S", name, value);
+    PyObject *bytes = text ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
+    fl_error_set(err, status, 0, "%s", bytes ? PyBytes_AsString(bytes) : "an exception");
+    PyErr_Clear();
+    PyObject *owned[] = {bytes, text, name, type, value, traceback};
+    for (size_t i = 0; i < FL_COUNT(owned); i++)
+        Py_XDECREF(owned[i]);
+    return status;
+}
+
+static fl_status replace_fields(fl_sample *sample, PyObject *pairs, fl_error *err) {
+    while (fl_sample_field_count(sample))
+        fl_sample_remove(sample, fl_sample_field_name(sample, 0));
+    for (Py_ssize_t i = 0; i < PyList_Size(pairs); i++) {
+        const char *name;
+        PyObject *triple;
+        fl_value value;
+        Py_buffer view;
+        if (!PyArg_ParseTuple(PyList_GetItem(pairs, i), "yO", &name, &triple) ||
+            !fl_py_to_value(triple, &value, &view))
+            return fail_from_exception(FL_ERR_ARGUMENT, err);
+        fl_status status = fl_sample_set(sample, name, &value, err);
+        PyBuffer_Release(&view);
+        FL_TRY(status);
+    }
+    return FL_OK;
+}
+
+/* The callable returns the new fields, or a text if the step itself is at fault. */
+fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_context *context,
+                         fl_error *err) {
+    if (!Py_IsInitialized())
+        return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(
+        callable, "NLLK", fl_py_from_sample(sample), (long long)context->epoch,
+        (long long)context->position, (unsigned long long)context->random_key);
+    fl_status status;
+    if (!result)
+        status = fail_from_exception(FL_ERR_CALLBACK, err);
+    else if (PyBytes_Check(result))
+        status = fl_fail(err, FL_ERR_ARGUMENT, "%s", PyBytes_AsString(result));
+    else
+        status = replace_fields(sample, result, err);
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return status;
+}
+
+/* A signal handler's exception stays set, for the call that is then cut short. */
+bool fl_py_check_signals(void *user, int64_t rows) {
+    (void)user, (void)rows;
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool goes_on = !PyErr_Occurred() && PyErr_CheckSignals() == 0;
+    PyGILState_Release(state);
+    return goes_on;
+}
+
+static fl_status decode_with_pillow(fl_image *image, fl_bytes encoded,
+                                    const fl_decode_options *options, fl_arena *arena,
+                                    fl_error *err) {
+    static const char *const modes[] = {"rgb", "gray", "unchanged"};
+    if (!Py_IsInitialized())
+        return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *pixels = fl_py_call(
+        "feedline._pillow", "decode",
+        Py_BuildValue("y#sNL", encoded.data, (Py_ssize_t)encoded.size, modes[options->mode],
+                      PyBool_FromLong(options->apply_exif_orientation), (long long)FL_MAX_PIXELS));
+    PyObject *triple =
+        pixels ? fl_py_call("feedline._values", "to_native", Py_BuildValue("(N)", pixels)) : NULL;
+    fl_value value;
+    Py_buffer view;
+    fl_status status;
+    if (triple && fl_py_to_value(triple, &value, &view)) {
+        image->height = (int32_t)value.shape[0];
+        image->width = (int32_t)value.shape[1];
+        image->channels = (int32_t)value.shape[2];
+        image->dtype = value.dtype;
+        image->pixels = fl_arena_copy(arena, value.data, value.size_bytes);
+        status = image->pixels ? FL_OK : fl_fail_memory(err);
+        PyBuffer_Release(&view);
+    } else {
+        status = fail_from_exception(FL_ERR_CORRUPT, err);
+    }
+    Py_XDECREF(triple);
+    PyGILState_Release(state);
+    return status;
+}
+
+void fl_py_install_fallback_decoder(void) {
+    fl_set_fallback_decoder(decode_with_pillow);
+}

@@ -1,0 +1,374 @@
+/* The fl_dataset_* functions, on capsules. */
+#include "binding.h"
+
+#include "engine/dataset.h"
+
+#define CAPSULE "feedline.dataset"
+
+int fl_py_to_dataset(PyObject *capsule, void *dataset) {
+    *(fl_dataset **)dataset = PyCapsule_GetPointer(capsule, CAPSULE);
+    return *(fl_dataset **)dataset != NULL;
+}
+
+static void free_dataset(PyObject *capsule) {
+    fl_dataset_release(PyCapsule_GetPointer(capsule, CAPSULE));
+}
+
+static PyObject *take_dataset(fl_status status, fl_dataset *data, const fl_error *err) {
+    if (status != FL_OK)
+        return fl_py_raise(err);
+    PyObject *capsule = PyCapsule_New(data, CAPSULE, free_dataset);
+    if (!capsule)
+        fl_dataset_release(data);
+    return capsule;
+}
+
+/* Calls a function whose last arguments are `out` and `err`, and sets `result`. */
+#define MAKE_DATASET(result, function, ...)                                                        \
+    do {                                                                                           \
+        fl_dataset *made;                                                                          \
+        fl_error error;                                                                            \
+        fl_status made_status;                                                                     \
+        WITHOUT_GIL(made_status = function(__VA_ARGS__, &made, &error));                           \
+        (result) = take_dataset(made_status, made, &error);                                        \
+    } while (0)
+
+static int to_optional_text(PyObject *object, void *text) {
+    *(const char **)text = NULL;
+    return object == Py_None || PyArg_Parse(object, "y", text);
+}
+
+static PyObject *image_folder(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_folder_options options = FL_FOLDER_OPTIONS_INIT;
+    const char *root;
+    PyObject *classes, *result = NULL;
+    if (!PyArg_ParseTuple(args, "yO", &root, &classes))
+        return NULL;
+    fl_arena arena = {0};
+    options.progress = fl_py_check_signals;
+    if (classes != Py_None)
+        options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
+    if (!PyErr_Occurred())
+        MAKE_DATASET(result, fl_dataset_image_folder, root, &options);
+    fl_arena_free(&arena);
+    return result;
+}
+
+static PyObject *manifest(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_manifest_options options = FL_MANIFEST_OPTIONS_INIT;
+    const char *file;
+    PyObject *classes, *result = NULL;
+    if (!PyArg_ParseTuple(args, "yyO&O&O", &file, &options.path_column, to_optional_text,
+                          &options.label_column, to_optional_text, &options.root, &classes))
+        return NULL;
+    fl_arena arena = {0};
+    options.progress = fl_py_check_signals;
+    if (classes != Py_None)
+        options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
+    if (!PyErr_Occurred())
+        MAKE_DATASET(result, fl_dataset_manifest, file, &options);
+    fl_arena_free(&arena);
+    return result;
+}
+
+static int to_address(PyObject *number, void *address) {
+    *(void **)address = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+static bool read_column(PyObject *item, fl_column *column) {
+    *column = (fl_column){0};
+    if (PyTuple_Size(item) == 2)
+        return PyArg_ParseTuple(item, "yy", &column->name, &column->npy_path);
+    const char *type;
+    PyObject *shape;
+    void *data;
+    Py_ssize_t size_bytes;
+    long long stride_bytes;
+    if (!PyArg_ParseTuple(item, "ysOO&nLO&", &column->name, &type, &shape, to_address, &data,
+                          &size_bytes, &stride_bytes, to_address, &column->offsets) ||
+        !fl_py_to_type(type, shape, &column->values))
+        return false;
+    column->values.data = data;
+    column->values.size_bytes = (size_t)size_bytes;
+    column->row_stride_bytes = stride_bytes;
+    return true;
+}
+
+static PyObject *arrays(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *items, *owner, *result = NULL;
+    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &items, &owner))
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(items), read = 0;
+    fl_column *columns = fl_alloc(count, sizeof *columns);
+    if (!columns)
+        return PyErr_NoMemory();
+    while (read < count && read_column(PyTuple_GetItem(items, (Py_ssize_t)read), &columns[read]))
+        read++;
+    if (read == count) {
+        Py_INCREF(owner);
+        MAKE_DATASET(result, fl_dataset_arrays, columns, count, fl_py_release, owner);
+    }
+    fl_free(columns);
+    return result;
+}
+
+static PyObject *concat(PyObject *module, PyObject *capsules) {
+    (void)module;
+    size_t count = (size_t)PyTuple_Size(capsules), read = 0;
+    const fl_dataset **parts = fl_alloc(count, sizeof(fl_dataset *));
+    if (!parts)
+        return PyErr_NoMemory();
+    while (read < count &&
+           fl_py_to_dataset(PyTuple_GetItem(capsules, (Py_ssize_t)read), &parts[read]))
+        read++;
+    PyObject *result = NULL;
+    if (read == count)
+        MAKE_DATASET(result, fl_dataset_concat, parts, count);
+    fl_free(parts);
+    return result;
+}
+
+static PyObject *select_rows(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data;
+    Py_buffer indices;
+    PyObject *result;
+    if (!PyArg_ParseTuple(args, "O&y*", fl_py_to_dataset, &data, &indices))
+        return NULL;
+    MAKE_DATASET(result, fl_dataset_select, data, indices.buf,
+                 (size_t)indices.len / sizeof(int64_t));
+    PyBuffer_Release(&indices);
+    return result;
+}
+
+static PyObject *take_datasets(fl_dataset **parts, size_t count) {
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; i < count; i++) {
+        PyObject *capsule = take_dataset(FL_OK, parts[i], NULL);
+        if (list && capsule) {
+            PyList_SetItem(list, (Py_ssize_t)i, capsule);
+        } else {
+            Py_XDECREF(capsule);
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+static PyObject *split(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data;
+    Py_buffer fractions;
+    unsigned long long seed;
+    const char *stratify;
+    if (!PyArg_ParseTuple(args, "O&y*KO&", fl_py_to_dataset, &data, &fractions, &seed,
+                          to_optional_text, &stratify))
+        return NULL;
+    size_t count = (size_t)fractions.len / sizeof(double);
+    fl_dataset **parts = fl_alloc(count, sizeof(fl_dataset *));
+    fl_error err;
+    fl_status status;
+    WITHOUT_GIL(
+        status = parts ? fl_dataset_split(data, fractions.buf, count, seed, stratify, parts, &err)
+                       : fl_fail_memory(&err));
+    PyObject *result = status == FL_OK ? take_datasets(parts, count) : fl_py_raise(&err);
+    fl_free(parts);
+    PyBuffer_Release(&fractions);
+    return result;
+}
+
+static PyObject *shuffle(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_dataset *data;
+    PyObject *result = NULL;
+    if (fl_py_to_dataset(capsule, &data))
+        MAKE_DATASET(result, fl_dataset_shuffle, data);
+    return result;
+}
+
+static PyObject *weighted(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data;
+    Py_buffer weights;
+    long long length;
+    int replacement;
+    PyObject *result;
+    if (!PyArg_ParseTuple(args, "O&y*Lp", fl_py_to_dataset, &data, &weights, &length, &replacement))
+        return NULL;
+    MAKE_DATASET(result, fl_dataset_weighted, data, weights.buf,
+                 (size_t)weights.len / sizeof(double), length, replacement);
+    PyBuffer_Release(&weights);
+    return result;
+}
+
+static PyObject *balanced(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data;
+    const char *field;
+    PyObject *result = NULL;
+    if (PyArg_ParseTuple(args, "O&y", fl_py_to_dataset, &data, &field))
+        MAKE_DATASET(result, fl_dataset_balanced, data, field);
+    return result;
+}
+
+/* Each item is a name, and a tuple of floats or one of bytes. */
+static bool read_arg(PyObject *item, fl_arg *arg, fl_arena *arena) {
+    PyObject *values;
+    *arg = (fl_arg){0};
+    if (!PyArg_ParseTuple(item, "sO!", &arg->name, &PyTuple_Type, &values))
+        return false;
+    arg->count = (size_t)PyTuple_Size(values);
+    if (arg->count == 0 || PyBytes_Check(PyTuple_GetItem(values, 0))) {
+        arg->texts = fl_py_to_texts(values, &arg->count, arena);
+        return arg->texts;
+    }
+    double *numbers = fl_arena_alloc(arena, arg->count, sizeof *numbers);
+    if (!numbers)
+        PyErr_NoMemory();
+    for (size_t i = 0; numbers && i < arg->count; i++)
+        numbers[i] = PyFloat_AsDouble(PyTuple_GetItem(values, (Py_ssize_t)i));
+    arg->numbers = numbers;
+    return !PyErr_Occurred();
+}
+
+static PyObject *check_op(const char *name, const fl_arg *args, size_t count) {
+    fl_op *op;
+    fl_error err;
+    if (fl_op_create(name, args, count, &op, &err) != FL_OK)
+        return fl_py_raise(&err);
+    PyObject *label = fl_py_from_text(op->label);
+    fl_op_release(op);
+    return label;
+}
+
+/* With no dataset, it checks the arguments and gives the operation's label. */
+static PyObject *map_op(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data = NULL;
+    const char *name;
+    PyObject *items, *result = NULL;
+    if (!PyArg_ParseTuple(args, "sO!|O&", &name, &PyTuple_Type, &items, fl_py_to_dataset, &data))
+        return NULL;
+    fl_arena arena = {0};
+    size_t count = (size_t)PyTuple_Size(items), read = 0;
+    fl_arg *op_args = fl_arena_alloc(&arena, count, sizeof *op_args);
+    if (!op_args)
+        return PyErr_NoMemory();
+    while (read < count &&
+           read_arg(PyTuple_GetItem(items, (Py_ssize_t)read), &op_args[read], &arena))
+        read++;
+    if (read == count && data)
+        MAKE_DATASET(result, fl_dataset_map, data, name, op_args, count);
+    else if (read == count)
+        result = check_op(name, op_args, count);
+    fl_arena_free(&arena);
+    return result;
+}
+
+static PyObject *map_function(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data;
+    const char *name;
+    PyObject *callable, *result;
+    if (!PyArg_ParseTuple(args, "O&sO", fl_py_to_dataset, &data, &name, &callable))
+        return NULL;
+    Py_INCREF(callable);
+    MAKE_DATASET(result, fl_dataset_map_fn, data, name, fl_py_run_step, fl_py_release, callable);
+    return result;
+}
+
+static PyObject *batch(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data;
+    long long size;
+    int drop_last;
+    PyObject *result = NULL;
+    if (PyArg_ParseTuple(args, "O&Lp", fl_py_to_dataset, &data, &size, &drop_last))
+        MAKE_DATASET(result, fl_dataset_batch, data, size, drop_last);
+    return result;
+}
+
+static PyObject *sizes(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_dataset *data;
+    if (!fl_py_to_dataset(capsule, &data))
+        return NULL;
+    return Py_BuildValue("LLL", (long long)data->rows, (long long)fl_dataset_length(data),
+                         (long long)data->batch_size);
+}
+
+static PyObject *classes(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_dataset *data;
+    if (!fl_py_to_dataset(capsule, &data))
+        return NULL;
+    size_t count = fl_dataset_class_count(data);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *name = fl_py_from_text(fl_dataset_class_name(data, i));
+        if (!name || PyList_SetItem(list, (Py_ssize_t)i, name) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *lacks_field(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "O&y", fl_py_to_dataset, &data, &name))
+        return NULL;
+    if (data->schema.is_open || fl_schema_find(&data->schema, name))
+        Py_RETURN_NONE;
+    fl_error err;
+    fl_schema_fail_missing(&data->schema, name, &err);
+    return fl_py_from_text(err.message);
+}
+
+static PyObject *get(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data;
+    long long row;
+    if (!PyArg_ParseTuple(args, "O&L", fl_py_to_dataset, &data, &row))
+        return NULL;
+    fl_sample *sample;
+    fl_error err;
+    fl_status status;
+    WITHOUT_GIL(status = fl_dataset_get(data, row, &sample, &err));
+    return fl_py_take_sample(status, sample, &err);
+}
+
+static size_t write_explanation(void *data, char *text, size_t capacity) {
+    return fl_dataset_explain(data, text, capacity);
+}
+
+static PyObject *explain(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_dataset *data;
+    return fl_py_to_dataset(capsule, &data) ? fl_py_from_writer(write_explanation, data) : NULL;
+}
+
+PyMethodDef fl_py_dataset_methods[] = {
+    {"image_folder", image_folder, METH_VARARGS, NULL},
+    {"manifest", manifest, METH_VARARGS, NULL},
+    {"arrays", arrays, METH_VARARGS, NULL},
+    {"concat", concat, METH_VARARGS, NULL},
+    {"select", select_rows, METH_VARARGS, NULL},
+    {"split", split, METH_VARARGS, NULL},
+    {"shuffle", shuffle, METH_O, NULL},
+    {"weighted", weighted, METH_VARARGS, NULL},
+    {"balanced", balanced, METH_VARARGS, NULL},
+    {"map_op", map_op, METH_VARARGS, NULL},
+    {"map_function", map_function, METH_VARARGS, NULL},
+    {"batch", batch, METH_VARARGS, NULL},
+    {"sizes", sizes, METH_O, NULL},
+    {"classes", classes, METH_O, NULL},
+    {"lacks_field", lacks_field, METH_VARARGS, NULL},
+    {"get", get, METH_VARARGS, NULL},
+    {"explain", explain, METH_O, NULL},
+    {0},
+};

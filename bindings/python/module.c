@@ -1,0 +1,61 @@
+#include "binding.h"
+
+PyObject *fl_py_call(const char *module, const char *function, PyObject *args) {
+    PyObject *imported = args ? PyImport_ImportModule(module) : NULL;
+    PyObject *callable = imported ? PyObject_GetAttrString(imported, function) : NULL;
+    PyObject *result = callable ? PyObject_CallObject(callable, args) : NULL;
+    Py_XDECREF(callable);
+    Py_XDECREF(imported);
+    Py_XDECREF(args);
+    return result;
+}
+
+PyObject *fl_py_raise(const fl_error *err) {
+    if (PyErr_Occurred())
+        return NULL;
+    PyObject *sample =
+        err->has_sample ? Py_BuildValue("LNsLL", (long long)err->id, fl_py_from_text(err->key),
+                                        err->stage, (long long)err->epoch, (long long)err->position)
+                        : Py_NewRef(Py_None);
+    PyObject *exception = fl_py_call(
+        "feedline._errors", "from_native",
+        Py_BuildValue("iiNN", err->status, err->os_error, fl_py_from_text(err->message), sample));
+    if (exception) {
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+        Py_DECREF(exception);
+    }
+    return NULL;
+}
+
+void fl_py_release(void *object) {
+    /* A thread that was stuck may come back after the interpreter has gone. */
+    if (!Py_IsInitialized())
+        return;
+    PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF((PyObject *)object);
+    PyGILState_Release(state);
+}
+
+static PyObject *next_notice(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    char text[1024];
+    return fl_next_notice(text, sizeof text) ? fl_py_from_text(text) : Py_NewRef(Py_None);
+}
+
+static int set_up_module(PyObject *module) {
+    fl_py_install_fallback_decoder();
+    if (PyModule_AddFunctions(module, fl_py_dataset_methods) < 0 ||
+        PyModule_AddFunctions(module, fl_py_loader_methods) < 0 ||
+        PyModule_AddStringConstant(module, "VERSION", fl_version()) < 0)
+        return -1;
+    return fl_py_add_buffer_type(module);
+}
+
+static PyMethodDef methods[] = {{"next_notice", next_notice, METH_NOARGS, NULL}, {0}};
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, set_up_module}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "feedline._core",
+                                 .m_methods = methods, .m_slots = slots};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    return PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,200 @@
+"""The description of a pipeline."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _core
+from feedline._errors import report_notices
+from feedline._steps import Function, Op, causes_from
+from feedline._values import check_seed, encode, to_numpy
+
+if TYPE_CHECKING:
+    from feedline._core import DatasetHandle
+
+# A function and the arguments that make the same dataset again.
+Recipe = tuple[Callable[..., "Dataset"], tuple[Any, ...]]
+
+
+def _vector(values: Any) -> NDArray[Any]:
+    array = np.array(values if hasattr(values, "__getitem__") else list(values))
+    if array.ndim != 1:
+        raise ValueError(f"expected a flat sequence of numbers, got the shape {array.shape}")
+    return array
+
+
+def _split_part(
+    data: Dataset, fractions: Sequence[float], seed: int, stratify: str | None, index: int
+) -> Dataset:
+    return data.split(fractions, seed=seed, stratify=stratify)[index]
+
+
+def _rename_fields(names: Mapping[str, str], batch: dict[str, Any]) -> dict[str, Any]:
+    moved = {new: batch.pop(old) for old, new in names.items()}
+    if clashes := moved.keys() & batch.keys():
+        raise ValueError(f"rename: two fields would be named {clashes.pop()!r}")
+    return batch | moved
+
+
+def _keep_fields(names: Sequence[str], batch: dict[str, Any]) -> dict[str, Any]:
+    return {name: batch[name] for name in names}
+
+
+class Dataset:
+    """An immutable, picklable description of data and the work on it.
+
+    Sources such as `image_folder` make one, and each method returns a new one.
+    """
+
+    def __init__(
+        self,
+        _handle: DatasetHandle,
+        _recipe: Recipe,
+        _functions: tuple[Function, ...] = (),
+        _batch_functions: tuple[Function, ...] = (),
+    ) -> None:
+        self._handle = _handle
+        self._recipe = _recipe
+        self._functions = _functions
+        self._batch_functions = _batch_functions
+        self._rows, self._length, self._batch_size = _core.sizes(_handle)
+        report_notices()
+
+    def _derive(self, handle: DatasetHandle, method: Callable[..., Dataset], *args: Any) -> Dataset:
+        return Dataset(handle, (method, (self, *args)), self._functions, self._batch_functions)
+
+    def __reduce__(self) -> Recipe:
+        return self._recipe
+
+    def select(self, indices: Iterable[int]) -> Dataset:
+        """The given rows in the given order, or those where a mask of booleans is true."""
+        rows = _vector(indices)
+        if rows.dtype == bool:
+            if len(rows) != self._rows:
+                raise ValueError(f"select: the mask has {len(rows)} items for {self._rows} rows")
+            rows = np.flatnonzero(rows)
+        if rows.size and rows.dtype.kind not in "iu":
+            raise TypeError(f"select: indices are whole numbers, not {rows.dtype}")
+        rows = rows.astype(np.int64, copy=False)
+        return self._derive(_core.select(self._handle, rows), Dataset.select, rows)
+
+    def split(
+        self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None
+    ) -> tuple[Dataset, ...]:
+        """Deals the rows at random into parts, given as shares of 1 or as counts.
+
+        With `stratify`, each part gets its share of every value of that field.
+        """
+        shares = _vector(fractions).astype(np.float64)
+        field = None if stratify is None else encode(stratify)
+        parts = _core.split(self._handle, shares, check_seed(seed), field)
+        return tuple(
+            self._derive(part, _split_part, shares, seed, stratify, index)
+            for index, part in enumerate(parts)
+        )
+
+    def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Dataset:
+        """Renames fields, as in `rename(old="new")` or `rename({"old": "new"})`."""
+        names = {**(names or {}), **more}
+        if self._batch_functions:
+            return self.map(functools.partial(_rename_fields, names))
+        return self.map(Op("rename", old=list(names), new=list(names.values())))
+
+    def keep(self, *fields: str) -> Dataset:
+        """Drops all other fields. Straight after a source, their files are not even read."""
+        if self._batch_functions:
+            return self.map(functools.partial(_keep_fields, fields))
+        return self.map(Op("keep", fields=fields))
+
+    def shuffle(self) -> Dataset:
+        """Orders all rows at random, anew in each epoch, from the loader's seed."""
+        return self._derive(_core.shuffle(self._handle), Dataset.shuffle)
+
+    def weighted(
+        self, weights: Iterable[float], num_samples: int | None = None, replacement: bool = True
+    ) -> Dataset:
+        """Draws `num_samples` rows an epoch, in proportion to their weights."""
+        if num_samples is not None and num_samples < 1:
+            raise ValueError(f"weighted: num_samples must be at least 1, not {num_samples}")
+        values = _vector(weights).astype(np.float64, copy=False)
+        handle = _core.weighted(self._handle, values, num_samples or 0, replacement)
+        return self._derive(handle, Dataset.weighted, values, num_samples, replacement)
+
+    def balanced(self, field: str = "label") -> Dataset:
+        """Gives each value of a field the same share of every epoch, in a random order."""
+        return self._derive(_core.balanced(self._handle, encode(field)), Dataset.balanced, field)
+
+    def map(self, *steps: Op | Callable[..., Mapping[str, Any]]) -> Dataset:
+        """Adds steps: operations from `feedline.ops`, or functions from a dict to a dict.
+
+        A function with a parameter `rng` gets a `numpy.random.Generator` of that sample's own. It
+        runs on the loader's threads, ahead of the consumer, and must depend on nothing else that
+        changes. After `batch`, a function gets a whole batch.
+        """
+        data = self
+        for step in steps:
+            data = data._map_op(step) if isinstance(step, Op) else data._map_function(step)
+        return data
+
+    def _map_op(self, op: Op) -> Dataset:
+        if self._batch_functions:
+            raise ValueError(f"{op._name} works on one sample; put it before batch()")
+        return self._derive(_core.map_op(op._name, op._args, self._handle), Dataset.map, op)
+
+    def _map_function(self, step: Callable[..., Any]) -> Dataset:
+        if getattr(step, "__module__", None) == "feedline.ops":
+            raise TypeError(f"call the operation to make a step: ops.{step.__name__}(...)")
+        if not callable(step):
+            raise TypeError(f"map takes operations and functions, one by one, not {step!r}")
+        function = Function(step)
+        recipe = (Dataset.map, (self, step))
+        if self._batch_size:
+            return Dataset(
+                self._handle, recipe, self._functions, (*self._batch_functions, function)
+            )
+        handle = _core.map_function(self._handle, function.name, function.for_engine())
+        return Dataset(handle, recipe, (*self._functions, function))
+
+    def batch(self, size: int, drop_last: bool = False) -> Dataset:
+        """Stacks `size` samples a rank into each batch."""
+        return self._derive(
+            _core.batch(self._handle, size, drop_last), Dataset.batch, size, drop_last
+        )
+
+    def __len__(self) -> int:
+        """The samples in one epoch."""
+        return self._length
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        """Row `index` after all steps, whatever the order, with the random draws of seed 0."""
+        if self._batch_size:
+            raise TypeError("index the dataset before batch(), or use Loader(data).peek()")
+        if isinstance(index, slice):
+            raise TypeError("a dataset takes one index; for several rows, use select()")
+        row = operator.index(index)
+        if not -self._rows <= row < self._rows:
+            raise IndexError(f"index {row} is out of range for {self._rows} rows")
+        with causes_from(self._functions):
+            sample = _core.get(self._handle, row % self._rows)
+        return {name: to_numpy(value) for name, value in sample.items()}
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The names of the labels 0, 1, 2 and so on, if the source has any."""
+        return _core.classes(self._handle) or None
+
+    def explain(self) -> str:
+        """The plan: fields with their types and shapes, what is fused and what runs in Python."""
+        text = _core.explain(self._handle).replace(": not native\n", ": Python\n")
+        for function in self._batch_functions:
+            text += f"map      {function.name}: Python, on whole batches\n"
+        return text
+
+    def __repr__(self) -> str:
+        return f"<feedline.Dataset of {self._length} samples>"

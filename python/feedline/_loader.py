@@ -1,0 +1,276 @@
+"""Batches from a dataset, epoch after epoch."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import logging
+import operator
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from feedline import _core, _ranks
+from feedline._dataset import Dataset
+from feedline._errors import report_notices
+from feedline._steps import ADDED_FIELDS, causes_from
+from feedline._values import check_seed, encode, is_tensor, to_native, to_numpy, to_torch
+
+if TYPE_CHECKING:
+    from feedline._core import Batch, PassHandle
+
+_AUTO = -1
+_LOGGED_FAILURES = 10
+_live: weakref.WeakSet[Loader] = weakref.WeakSet()
+
+
+def _choice(name: str, value: str, words: tuple[str, ...]) -> int:
+    if value not in words:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, words))}, not {value!r}")
+    return words.index(value)
+
+
+def _at_least(name: str, value: Any, least: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} takes a whole number, not {value!r}") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def _auto_or(name: str, value: int | str, least: int) -> int:
+    return _AUTO if value == "auto" else _at_least(name, value, least)
+
+
+def _array_to_torch(value: Any) -> Any:
+    """For what a function of a batch returned."""
+    if is_tensor(value) or not hasattr(type(value), "__array_interface__"):
+        return value
+    return to_torch(to_native(value))
+
+
+class Loader:
+    """Iterates over a dataset's batches; each pass is one epoch.
+
+    A batch depends only on the dataset, the seed, the epoch and its position. `threads`,
+    `prefetch` (in batches) and `memory_limit` (in bytes) change the speed and nothing else.
+
+    `output` is "numpy" or "torch". `as_tuple` names fields to yield as a tuple, not a dict.
+    `rank` and `world_size` default to those of `torch.distributed`, or to RANK and WORLD_SIZE.
+    `uneven` is "pad", "drop" or "exact". `steps_per_epoch` cuts epochs of that length from one
+    continuing order. `on_error` is "raise", "skip" or "replace". `timeout` is the longest wait for
+    a batch, in seconds.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        *,
+        seed: int = 0,
+        output: Literal["numpy", "torch"] = "numpy",
+        as_tuple: Sequence[str] | None = None,
+        threads: int | Literal["auto"] = "auto",
+        prefetch: int | Literal["auto"] = "auto",
+        memory_limit: int | Literal["auto"] = "auto",
+        rank: int | None = None,
+        world_size: int | None = None,
+        uneven: Literal["pad", "drop", "exact"] = "pad",
+        steps_per_epoch: int | None = None,
+        on_error: Literal["raise", "skip", "replace"] = "raise",
+        timeout: float | None = None,
+    ) -> None:
+        if not isinstance(data, Dataset):
+            raise TypeError(
+                f"Loader takes a Feedline dataset, not {type(data).__name__}; "
+                "for a PyTorch dataset, use feedline.torch.DataLoader"
+            )
+        if isinstance(as_tuple, str):
+            raise TypeError(f"as_tuple takes a tuple of field names, such as ({as_tuple!r},)")
+        for name in () if as_tuple is None or data._batch_functions else as_tuple:
+            if name not in ADDED_FIELDS and (why := _core.lacks_field(data._handle, encode(name))):
+                raise ValueError(f"as_tuple: {why}")
+        self._is_torch = bool(_choice("output", output, ("numpy", "torch")))
+        if self._is_torch:
+            import torch  # noqa: F401 - a missing package should fail here, not at the first batch
+        self._data = data
+        self._seed = check_seed(seed)
+        self._as_tuple = None if as_tuple is None else tuple(as_tuple)
+        self._passed_over = "skipped" if on_error == "skip" else "replaced"
+        self._failures = 0
+        self._is_closed = False
+        self._latest_pass: weakref.ref[_Pass] | None = None
+        self._lock = threading.RLock()
+        self._handle = _core.create_loader(
+            data._handle,
+            self._seed,
+            _auto_or("threads", threads, 0),
+            _auto_or("prefetch", prefetch, 1),
+            _auto_or("memory_limit", memory_limit, 1),
+            *_ranks.resolve(rank, world_size),
+            _choice("uneven", uneven, ("pad", "drop", "exact")),
+            _choice("on_error", on_error, ("raise", "skip", "replace")),
+            0 if steps_per_epoch is None else _at_least("steps_per_epoch", steps_per_epoch, 1),
+            timeout or 0,
+        )
+        _live.add(self)
+        report_notices()
+
+    def _progress(self) -> tuple[int, int, int]:
+        with self._lock:
+            return _core.progress(self._handle)
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch on this rank."""
+        return self._progress()[0]
+
+    @property
+    def epoch(self) -> int:
+        """The current epoch. It advances with the delivery of an epoch's last batch."""
+        return self._progress()[1]
+
+    @property
+    def step(self) -> int:
+        """The batches of the current epoch that have been delivered."""
+        return self._progress()[2]
+
+    def __iter__(self) -> Iterator[Any]:
+        """A pass over the current epoch. One that is abandoned starts again where it began."""
+        return _Pass(self)
+
+    def peek(self) -> Any:
+        """The next batch, without moving on."""
+        latest = self._latest_pass() if self._latest_pass else None
+        batch = self._wait(latest._handle if latest else _core.create_pass(), only_peeks=True)
+        if batch is None:
+            raise ValueError("this loader has no batches")
+        return self._present(batch)
+
+    def _wait(self, walk: PassHandle, *, only_peeks: bool) -> Batch | None:
+        while True:
+            with self._lock, causes_from(self._data._functions):
+                if self._is_closed:
+                    raise RuntimeError("the loader is closed")
+                result = _core.advance(self._handle, walk, only_peeks)
+            if result is not True:
+                report_notices()
+                return result or None
+            time.sleep(1e-4)  # lets another thread have the lock
+
+    def _log_failures(self, messages: list[str]) -> None:
+        for message in messages[: max(_LOGGED_FAILURES - self._failures, 0)]:
+            self._failures += 1
+            rest = '. Later ones are in stats()["failures"] only'
+            logging.getLogger("feedline").warning(
+                "feedline: %s %s%s",
+                self._passed_over,
+                message,
+                rest if self._failures == _LOGGED_FAILURES else "",
+            )
+
+    def _present(self, batch: Batch) -> Any:
+        fields, epoch, position, _ = batch
+        functions = self._data._batch_functions
+        convert = to_torch if self._is_torch and not functions else to_numpy
+        values = {name: convert(value) for name, value in fields.items()}
+        for index, function in enumerate(functions):
+            occurrence = sum(earlier.name == function.name for earlier in functions[:index])
+            values = function.call_on_batch(values, (self._seed, epoch, position, occurrence))
+        if functions and self._is_torch:
+            values = {name: _array_to_torch(value) for name, value in values.items()}
+        if not self._data._batch_size:
+            values = {name: value[0] for name, value in values.items()}
+        return values if self._as_tuple is None else tuple(values[name] for name in self._as_tuple)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass that epoch. Naming the epoch of a loaded state keeps its position."""
+        with self._lock:
+            _core.set_epoch(self._handle, epoch)
+
+    def state_dict(self, steps: int | None = None) -> dict[str, Any]:
+        """A small JSON-safe record of the position consumed, the same on all ranks.
+
+        A consumer that reads ahead passes the `steps` of this epoch that it has really used.
+        """
+        with self._lock:
+            count = _AUTO if steps is None else _at_least("steps", steps, 0)
+            state: dict[str, Any] = json.loads(_core.save_state(self._handle, count))
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a saved state, on any number of ranks and with any batch size."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"expected the dict from state_dict(), got {type(state).__name__}")
+        # Checkpoint libraries may turn numbers into scalars of their own.
+        text = json.dumps(dict(state), default=operator.index)
+        with self._lock:
+            _core.load_state(self._handle, text)
+
+    def replay(self, epoch: int, position: int) -> dict[str, Any]:
+        """Computes the sample at a global position again, on this thread, with the same draws."""
+        with self._lock, causes_from(self._data._functions):
+            sample = _core.replay(self._handle, epoch, position)
+        convert = to_torch if self._is_torch else to_numpy
+        return {name: convert(value) for name, value in sample.items()}
+
+    def stats(self) -> dict[str, Any]:
+        """Counters for each stage since the loader was made, and the samples that failed."""
+        with self._lock:
+            stats: dict[str, Any] = json.loads(_core.stats(self._handle))
+        return stats
+
+    def close(self) -> None:
+        """Ends the threads. Batches stay valid, and the state and counters can still be read."""
+        self._is_closed = True
+        # A consumer with no threads may be stuck in a read, with the lock.
+        if self._lock.acquire(timeout=1):
+            try:
+                _core.stop(self._handle)
+            finally:
+                self._lock.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a Loader cannot be pickled; pickle its dataset and its state_dict()")
+
+
+class _Pass:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._handle = _core.create_pass()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        loader = self._loader
+        loader._latest_pass = weakref.ref(self)
+        batch = loader._wait(self._handle, only_peeks=False)
+        if batch is None:
+            raise StopIteration
+        loader._log_failures(batch[3])
+        return loader._present(batch)
+
+
+@atexit.register
+def _close_all() -> None:
+    """Threads must be out of Python before the interpreter is taken down."""
+    for loader in list(_live):
+        loader.close()
+
+
+def _renew_locks() -> None:
+    for loader in list(_live):
+        loader._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)

@@ -1,0 +1,166 @@
+"""Where samples come from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _core
+from feedline._dataset import Dataset
+from feedline._values import as_numbers, encode
+
+if TYPE_CHECKING:
+    from feedline._core import Column
+
+Path = str | bytes | os.PathLike[str]
+
+
+def _absolute(path: Path) -> bytes:
+    """A path that means the same after a change of folder, and in another process."""
+    encoded = os.path.expanduser(os.fsencode(path))
+    if not encoded:
+        raise ValueError("the path is empty")
+    return encoded if b"://" in encoded else os.path.join(os.getcwdb(), encoded)
+
+
+def _class_names(classes: Iterable[str] | None) -> tuple[str, ...] | None:
+    if isinstance(classes, str | bytes | set | frozenset):
+        raise TypeError(f"classes takes a list of names, in order, not {type(classes).__name__}")
+    return None if classes is None else tuple(str(name) for name in classes)
+
+
+def _encoded(names: tuple[str, ...] | None) -> tuple[bytes, ...] | None:
+    return None if names is None else tuple(encode(name) for name in names)
+
+
+def image_folder(root: Path, classes: Iterable[str] | None = None) -> Dataset:
+    """The images in `root/<class>/`, as the fields "image" (the file's bytes) and "label".
+
+    Classes are numbered in sorted order, as in torchvision, unless `classes` gives the order.
+    """
+    root, names = _absolute(root), _class_names(classes)
+    return Dataset(_core.image_folder(root, _encoded(names)), (image_folder, (root, names)))
+
+
+def manifest(
+    file: Path,
+    path: str = "path",
+    label: str | None = "label",
+    root: Path | None = None,
+    classes: Iterable[str] | None = None,
+) -> Dataset:
+    """The images that a CSV or TSV table, or a list of `path label` lines, names.
+
+    `path` and `label` name the columns that become "image" and "label"; any others are fields too.
+    Paths are relative to `root`, or else to the file. Text labels are numbered in sorted order,
+    unless `classes` gives the order.
+    """
+    file, names = _absolute(file), _class_names(classes)
+    root = None if root is None else _absolute(root)
+    label_column = None if label is None else encode(label)
+    handle = _core.manifest(file, encode(path), label_column, root, _encoded(names))
+    return Dataset(handle, (manifest, (file, path, label, root, names)))
+
+
+class _MappedFile:
+    """Stands for a `numpy.memmap` in a pickle, which would otherwise hold all its data."""
+
+    def __init__(self, array: np.memmap[Any, Any], offset: int) -> None:
+        self._args = (array.filename, array.dtype, "r", offset, array.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.memmap, self._args
+
+
+def _for_pickle(values: Any) -> Any:
+    if not isinstance(values, np.memmap):
+        return values
+    whole = values
+    while isinstance(whole.base, np.memmap):
+        whole = whole.base
+    if whole.filename is None or whole.mode == "c" or not values.flags.c_contiguous:
+        return values
+    return _MappedFile(values, whole.offset + values.ctypes.data - whole.ctypes.data)
+
+
+def _text_column(name: str, items: Sequence[Any], owned: list[object]) -> Column:
+    is_text = isinstance(items[0], str)
+    for row, item in enumerate(items):
+        if not isinstance(item, str if is_text else bytes | bytearray):
+            raise TypeError(
+                f"arrays: {name!r} starts with {type(items[0]).__name__}, "
+                f"but row {row} is {type(item).__name__}"
+            )
+    parts = [encode(item) for item in items] if is_text else items
+    data = np.frombuffer(b"".join(parts), np.uint8)
+    offsets = np.cumsum([0, *map(len, parts)], dtype=np.uint64)
+    owned += data, offsets
+    kind = "text" if is_text else "bytes"
+    return encode(name), kind, (len(parts),), data.ctypes.data, data.size, 0, offsets.ctypes.data
+
+
+def _number_column(name: str, values: Any, owned: list[object]) -> Column:
+    try:
+        numbers = as_numbers(values)
+    except ValueError:
+        numbers = None
+    if numbers is None or numbers[1].ndim == 0:
+        raise TypeError(
+            f"arrays: {name!r} must be an array of real numbers with one shape for all rows, "
+            "a list of str or bytes, or the path of a .npy file"
+        )
+    dtype, array = numbers
+    # Rows may lie apart, but each must be in one piece.
+    packed: NDArray[Any] = array
+    if not array[:1].flags.c_contiguous or array.strides[0] <= 0:
+        packed = np.ascontiguousarray(array)
+    owned.append(packed)
+    stride = 0 if packed.flags.c_contiguous else packed.strides[0]
+    return encode(name), dtype, packed.shape, packed.ctypes.data, packed.nbytes, stride, 0
+
+
+def _arrays(fields: dict[str, Any]) -> Dataset:
+    columns: list[Column] = []
+    owned: list[object] = []
+    recipe = {}
+    for name, given in fields.items():
+        recipe[name] = _for_pickle(given)
+        # A column of a table, such as pandas', may be indexed by something else than its rows.
+        is_plain = isinstance(given, list | tuple | np.ndarray) or not hasattr(given, "to_numpy")
+        values = given if is_plain else given.to_numpy()
+        if isinstance(values, str | os.PathLike):
+            recipe[name] = os.fsdecode(_absolute(values))
+            columns.append((encode(name), os.fsencode(recipe[name])))
+        elif isinstance(values, list | tuple | np.ndarray) and isinstance(
+            next(iter(values), None) if getattr(values, "ndim", 1) else None,
+            str | bytes | bytearray,
+        ):
+            columns.append(_text_column(name, list(values), owned))
+        else:
+            columns.append(_number_column(name, values, owned))
+    return Dataset(_core.arrays(tuple(columns), owned), (_arrays, (recipe,)))
+
+
+def arrays(**fields: Any) -> Dataset:
+    """Rows from memory: each field is an array, a list of str or bytes, or a .npy file's path.
+
+    Arrays are not copied and files are memory-mapped, so neither may change while they are in use.
+    """
+    return _arrays(fields)
+
+
+def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
+    """The rows of several datasets in turn, each with its own steps. It also takes a list."""
+    parts = [
+        part for given in datasets for part in ([given] if isinstance(given, Dataset) else given)
+    ]
+    for part in parts:
+        if not isinstance(part, Dataset):
+            raise TypeError(f"concat takes Feedline datasets, not {type(part).__name__}")
+    functions = tuple(function for part in parts for function in part._functions)
+    handle = _core.concat(*(part._handle for part in parts))
+    return Dataset(handle, (concat, tuple(parts)), functions)

@@ -1,0 +1,153 @@
+"""The steps that `Dataset.map` takes: native operations and Python functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline import _core
+from feedline._errors import SampleError
+from feedline._values import encode, to_native, to_numpy
+
+if TYPE_CHECKING:
+    from feedline._core import OpArgs, Step, Triple, Value
+
+ADDED_FIELDS = ("__id__", "__valid__")
+_KEPT_EXCEPTIONS = 256
+
+
+def _native_arg(op: str, name: str, value: Any) -> tuple[float, ...] | tuple[bytes, ...]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+    if all(isinstance(item, str) for item in items):
+        return tuple(encode(item) for item in items)
+    try:
+        return tuple(float(item) for item in items)
+    except (TypeError, ValueError):
+        raise TypeError(f"{op}: {name} cannot be {value!r}") from None
+
+
+class Op:
+    """A native operation. The functions of `feedline.ops` make them."""
+
+    def __init__(self, _name: str, /, **_args: Any) -> None:
+        self._name = _name
+        self._args: OpArgs = tuple(
+            (key, _native_arg(_name, key, value))
+            for key, value in _args.items()
+            if value is not None
+        )
+        self._label = _core.map_op(_name, self._args)
+
+    def __repr__(self) -> str:
+        return self._label
+
+
+def _takes_rng(function: Callable[..., Any]) -> bool:
+    try:
+        parameter = inspect.signature(function).parameters.get("rng")
+    except (TypeError, ValueError):
+        return False
+    return parameter is not None and parameter.kind in (
+        parameter.POSITIONAL_OR_KEYWORD,
+        parameter.KEYWORD_ONLY,
+    )
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+class Function:
+    """The user's function of a sample or a batch."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.name = _name_of(function)
+        self.takes_rng = _takes_rng(function)
+        # The engine carries only an error's text, so the exceptions wait here to become causes.
+        self.exceptions: dict[tuple[int, int, int], BaseException] = {}
+
+    def call(self, fields: dict[str, Any], random_key: int) -> Any:
+        if self.takes_rng:
+            return self.function(fields, rng=np.random.Generator(np.random.Philox(key=random_key)))
+        return self.function(fields)
+
+    def complaint(self, result: object) -> str | None:
+        if isinstance(result, Mapping) and all(isinstance(name, str) for name in result):
+            return None
+        return f"it returned {type(result).__name__}; return a dict of the fields, by their names"
+
+    def call_on_batch(self, batch: dict[str, Any], place: tuple[int, ...]) -> dict[str, Any]:
+        """`place` is the seed, the epoch, the position and the occurrence of this name."""
+        digest = hashlib.blake2b(repr((self.name, *place)).encode(), digest_size=8).digest()
+        added = {name: batch[name] for name in ADDED_FIELDS}
+        result = self.call(batch, int.from_bytes(digest, "little"))
+        if complaint := self.complaint(result):
+            raise TypeError(f"{self.name}: {complaint}")
+        return {**result, **{name: result.get(name, value) for name, value in added.items()}}
+
+    def call_on_sample(
+        self, sample: dict[str, Value], epoch: int, position: int, random_key: int
+    ) -> list[tuple[bytes, Triple]] | bytes:
+        row = int(to_numpy(sample["__id__"]))
+        try:
+            result = self.call(
+                {name: to_numpy(value) for name, value in sample.items()}, random_key
+            )
+            if complaint := self.complaint(result):
+                return encode(complaint)
+            return [
+                (encode(name), to_native(value))
+                for name, value in result.items()
+                if name not in ADDED_FIELDS
+            ]
+        except BaseException as error:
+            self.exceptions[row, epoch, position] = error
+            for old in list(self.exceptions)[:-_KEPT_EXCEPTIONS]:
+                self.exceptions.pop(old, None)
+            raise
+
+    def for_engine(self) -> Step:
+        """A callback that does not keep the function alive.
+
+        The garbage collector cannot see the engine's references, so a function that leads back to
+        its own loader would otherwise keep that for ever. The dataset keeps it.
+        """
+        reference = weakref.WeakMethod(self.call_on_sample)
+
+        def step(
+            sample: dict[str, Value], epoch: int, position: int, random_key: int
+        ) -> list[tuple[bytes, Triple]] | bytes:
+            method = reference()
+            return method(sample, epoch, position, random_key) if method else b"the dataset is gone"
+
+        return step
+
+
+@contextlib.contextmanager
+def causes_from(functions: tuple[Function, ...]) -> Iterator[None]:
+    """Joins an error from the engine to the exception that one of the functions raised."""
+    try:
+        yield
+    except SampleError as error:
+        for function in functions:
+            cause = function.exceptions.pop((error.id, error.epoch, error.position), None)
+            error.__cause__ = cause or error.__cause__
+        raise
+    except KeyboardInterrupt:
+        for function in functions:
+            for place, cause in list(function.exceptions.items()):
+                if not isinstance(cause, Exception):
+                    function.exceptions.pop(place, None)
+                    raise cause from None
+        raise

@@ -1,0 +1,162 @@
+"""Native operations, for `Dataset.map`.
+
+One that torchvision also has takes the same arguments and means the same. Image operations take
+`uint8` pixels as [height, width, channels], and work on the field "image" unless given `field`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any
+
+from feedline._steps import Op
+
+__all__ = [
+    "Op",
+    "center_crop",
+    "decode_image",
+    "normalize",
+    "random_crop",
+    "random_horizontal_flip",
+    "random_resized_crop",
+    "resize",
+    "to_tensor",
+]
+
+_PILLOW_FILTERS: dict[object, str] = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+
+
+def _filter_name(interpolation: str | Enum | int) -> str:
+    value = interpolation.value if isinstance(interpolation, Enum) else interpolation
+    # Pillow's nearest is what torchvision calls exact.
+    return _PILLOW_FILTERS.get(value, str(value)).removesuffix("-exact")
+
+
+def _dtype_name(dtype: Any) -> str:
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def decode_image(
+    mode: str = "rgb",
+    *,
+    field: str | Sequence[str] = "image",
+    apply_exif_orientation: bool = False,
+    entry_points: bool = True,
+    dct_scaling: bool = False,
+) -> Op:
+    """Decodes an image file to Pillow's pixels, in the field "image".
+
+    `mode` is "rgb", "gray" or "unchanged". `field` may list alternatives; the encoded bytes are
+    dropped. `entry_points=False` keeps JPEG entry points out of the cache folder, which costs speed
+    and changes no pixel. `dct_scaling=True` decodes a large JPEG at a half, a quarter or an eighth
+    of its size when a resize follows, which is an approximation.
+    """
+    return Op(
+        "decode_image",
+        mode=mode,
+        field=field,
+        apply_exif_orientation=apply_exif_orientation,
+        entry_points=entry_points,
+        dct_scaling=dct_scaling,
+    )
+
+
+def resize(
+    size: int | Sequence[int] | None,
+    interpolation: str | Enum | int = "bilinear",
+    max_size: int | None = None,
+    antialias: bool | None = True,
+    *,
+    field: str = "image",
+) -> Op:
+    """Resizes the shorter side to `size`, or the image to `size = (height, width)`."""
+    return Op(
+        "resize",
+        size=size,
+        interpolation=_filter_name(interpolation),
+        max_size=max_size,
+        antialias=antialias,
+        field=field,
+    )
+
+
+def center_crop(size: int | Sequence[int], *, field: str = "image") -> Op:
+    """Cuts out the centre. A smaller image is padded with zeros."""
+    return Op("center_crop", size=size, field=field)
+
+
+def random_crop(
+    size: int | Sequence[int],
+    padding: int | Sequence[int] | None = None,
+    pad_if_needed: bool = False,
+    fill: int | Sequence[int] = 0,
+    padding_mode: str = "constant",
+    *,
+    field: str = "image",
+) -> Op:
+    """Pads, and cuts out a rectangle at a random place.
+
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+    `padding_mode` is "constant", "edge", "reflect" or "symmetric".
+    """
+    return Op(
+        "random_crop",
+        size=size,
+        padding=padding,
+        pad_if_needed=pad_if_needed,
+        fill=fill,
+        padding_mode=padding_mode,
+        field=field,
+    )
+
+
+def random_resized_crop(
+    size: int | Sequence[int],
+    scale: Sequence[float] = (0.08, 1.0),
+    ratio: Sequence[float] = (3 / 4, 4 / 3),
+    interpolation: str | Enum | int = "bilinear",
+    antialias: bool | None = True,
+    *,
+    field: str = "image",
+) -> Op:
+    """Resizes a random crop with a share `scale` of the area and a width to height `ratio`."""
+    return Op(
+        "random_resized_crop",
+        size=size,
+        scale=scale,
+        ratio=ratio,
+        interpolation=_filter_name(interpolation),
+        antialias=antialias,
+        field=field,
+    )
+
+
+def random_horizontal_flip(p: float = 0.5, *, field: str = "image") -> Op:
+    """Mirrors the image with probability `p`."""
+    return Op("random_horizontal_flip", p=p, field=field)
+
+
+def to_tensor(dtype: Any = "float32", layout: str = "chw", *, field: str = "image") -> Op:
+    """Scales the pixels to 0..1. The arguments are as for `normalize`."""
+    return Op("to_tensor", dtype=_dtype_name(dtype), layout=layout, field=field)
+
+
+def normalize(
+    mean: float | Sequence[float],
+    std: float | Sequence[float],
+    dtype: Any = "float32",
+    layout: str = "chw",
+    *,
+    field: str = "image",
+) -> Op:
+    """Computes `(pixel / 255 - mean) / std`, so no `to_tensor` comes before it.
+
+    `dtype` is "float32", "float16" or "bfloat16", and `layout` is "chw" or "hwc".
+    """
+    return Op("normalize", mean=mean, std=std, dtype=_dtype_name(dtype), layout=layout, field=field)
+
+
+def _index_image() -> Op:
+    """Stores a JPEG's entry points. "image" becomes 1 if new, 2 if not, 0 if it has none."""
+    return Op("_index_image")

@@ -1,0 +1,21 @@
+/* A group of threads that can be ended within a deadline, even if one of them is stuck. */
+#ifndef FL_BASE_CREW_H
+#define FL_BASE_CREW_H
+
+#include <feedline/feedline.h>
+
+typedef struct fl_crew fl_crew;
+
+/* Starts no thread. Each will call `run` once, with its index. NULL if memory ran out. */
+fl_crew *fl_crew_create(const char *name, int capacity, void (*run)(void *user, int index),
+                        void *user);
+int fl_crew_size(const fl_crew *crew);
+/* Starts one more thread, while there is capacity. One caller at a time. */
+fl_status fl_crew_grow(fl_crew *crew, fl_error *err);
+
+/* For threads that have been told to stop: waits until they have, or the deadline has passed, and
+ * frees the crew. `then(user)` runs once no thread is left in `run`, here or on the last of them.
+ * A member may call this on its own crew. */
+void fl_crew_dismiss(fl_crew *crew, int64_t deadline_ns, void (*then)(void *user));
+
+#endif

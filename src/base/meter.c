@@ -1,0 +1,18 @@
+#include "base/meter.h"
+
+const char *fl_stage_name(fl_stage stage) {
+    static const char *const names[] = {"read", "decode", "transform", "map", "collate"};
+    return names[stage];
+}
+
+void fl_counters_add(fl_counters *total, const fl_counters *part) {
+    for (int stage = 0; stage < FL_STAGE_COUNT; stage++) {
+        total->busy_ns[stage] += part->busy_ns[stage];
+        total->samples[stage] += part->samples[stage];
+    }
+    total->read_bytes += part->read_bytes;
+    total->read_ahead_samples += part->read_ahead_samples;
+    total->read_ahead_ns += part->read_ahead_ns;
+    for (int route = 0; route < FL_DECODE_ROUTES; route++)
+        total->images[route] += part->images[route];
+}

@@ -1,0 +1,61 @@
+/* Where one thread's time goes. The clock is read only when the stage changes. */
+#ifndef FL_BASE_METER_H
+#define FL_BASE_METER_H
+
+#include "base/thread.h"
+
+#include <stdatomic.h>
+
+typedef enum fl_stage {
+    FL_STAGE_READ,
+    FL_STAGE_DECODE,
+    FL_STAGE_TRANSFORM, /* native operations */
+    FL_STAGE_MAP,       /* the caller's own steps */
+    FL_STAGE_COLLATE,
+    FL_STAGE_COUNT,
+} fl_stage;
+
+enum {
+    FL_DECODE_ROUTES = 4
+};
+
+typedef struct fl_counters {
+    int64_t busy_ns[FL_STAGE_COUNT];
+    int64_t samples[FL_STAGE_COUNT];
+    int64_t read_bytes;
+    int64_t read_ahead_samples; /* read by the fetch threads, and not by a compute thread */
+    int64_t read_ahead_ns;
+    int64_t images[FL_DECODE_ROUTES]; /* by fl_decode_route */
+} fl_counters;
+
+typedef struct fl_meter {
+    fl_counters counters;
+    _Atomic fl_stage stage; /* another thread may read it, to say what is stuck */
+    unsigned visited;       /* a bit for each stage that the current sample has entered */
+    int64_t since_ns;
+} fl_meter;
+
+const char *fl_stage_name(fl_stage stage);
+void fl_counters_add(fl_counters *total, const fl_counters *part);
+
+static inline fl_stage fl_meter_stage(const fl_meter *meter) {
+    return atomic_load_explicit(&meter->stage, memory_order_relaxed);
+}
+
+/* Charges the time since the last lap to the current stage. */
+static inline void fl_meter_lap(fl_meter *meter) {
+    int64_t now_ns = fl_now_ns();
+    meter->counters.busy_ns[fl_meter_stage(meter)] += now_ns - meter->since_ns;
+    meter->since_ns = now_ns;
+}
+
+static inline void fl_meter_enter(fl_meter *meter, fl_stage stage) {
+    meter->counters.samples[stage] += !(meter->visited >> stage & 1);
+    meter->visited |= 1U << stage;
+    if (stage != fl_meter_stage(meter)) {
+        fl_meter_lap(meter);
+        atomic_store_explicit(&meter->stage, stage, memory_order_relaxed);
+    }
+}
+
+#endif

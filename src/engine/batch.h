@@ -1,0 +1,38 @@
+/* A finished batch. Each stacked field has a buffer of its own, so that holding on to the labels
+ * does not hold the images. */
+#ifndef FL_ENGINE_BATCH_H
+#define FL_ENGINE_BATCH_H
+
+#include "data/schema.h"
+#include "engine/pool.h"
+
+typedef struct fl_batch_field {
+    char name[FL_MAX_NAME_BYTES + 1];
+    fl_value array;
+    fl_buffer *buffer; /* holds `array`; NULL for a list */
+    fl_value *items;   /* a list, with its items' data behind it; NULL for an array */
+} fl_batch_field;
+
+/* A sample that failed, with its place in the batch. */
+typedef struct fl_failure {
+    struct fl_failure *next;
+    int64_t index;
+    bool is_fatal; /* else it was skipped or replaced */
+    fl_error error;
+} fl_failure;
+
+struct fl_batch {
+    int64_t size;
+    int64_t epoch, position; /* of its first sample */
+    size_t size_bytes;       /* of all its fields */
+    fl_batch_field *fields;
+    size_t count;
+    size_t capacity;
+    fl_failure *failures; /* by index */
+};
+
+/* A zeroed field at the end, or NULL. It may move the others. */
+fl_batch_field *fl_batch_add(fl_batch *batch, const char *name);
+void fl_failures_free(fl_failure *failures);
+
+#endif

@@ -1,0 +1,41 @@
+/* Gathers samples into a batch.
+ *
+ * A field whose type the plan fixes has its buffer from the start, and each sample writes its own
+ * part. Any other field is set aside, and stacked or listed when the last sample is in. */
+#ifndef FL_ENGINE_COLLATE_H
+#define FL_ENGINE_COLLATE_H
+
+#include "engine/batch.h"
+#include "engine/plan.h"
+
+typedef struct fl_collator {
+    const fl_schema *schema;
+    fl_pool *pool;
+    fl_batch *batch;
+    int64_t count;
+    fl_target *targets;
+    size_t target_count;
+    struct fl_collated *entries; /* one a sample */
+    fl_arena arena;              /* holds those two */
+    fl_arena *asides;            /* one a thread */
+    int thread_count;
+} fl_collator;
+
+/* A collator serves one batch after another. It needs fl_collator_free() even if this fails. */
+fl_status fl_collator_init(fl_collator *collator, const fl_schema *schema, fl_pool *pool,
+                           int thread_count, fl_error *err);
+void fl_collator_free(fl_collator *collator);
+
+/* Starts a batch of `count` samples, in buffers with room for `capacity`. */
+fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacity, fl_error *err);
+/* Threads may store different samples at once. */
+fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticket *ticket,
+                            const fl_sample *sample, bool is_valid, int thread, fl_meter *meter,
+                            fl_error *err);
+bool fl_collator_is_empty(const fl_collator *collator);
+/* The batch of the samples that were stored, of which there is at least one. */
+fl_status fl_collator_finish(fl_collator *collator, fl_batch **out, fl_error *err);
+/* Drops an unfinished batch, if there is one. */
+void fl_collator_discard(fl_collator *collator);
+
+#endif

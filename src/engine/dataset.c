@@ -1,0 +1,315 @@
+/* Making datasets from sources and steps. */
+#include "engine/dataset.h"
+
+#include "order/schedule.h"
+#include "storage/fetch.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+fl_status fl_read_options(void *options, const void *given, fl_error *err) {
+    if (!given)
+        return FL_OK;
+    size_t known_bytes = *(const size_t *)options, given_bytes = *(const size_t *)given;
+    if (given_bytes < sizeof(size_t) || given_bytes > known_bytes)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "the options' size is %zu, and this library's is %zu; start from the "
+                       "FL_*_INIT macro of its header",
+                       given_bytes, known_bytes);
+    memcpy(options, given, given_bytes);
+    return FL_OK;
+}
+
+fl_dataset *fl_dataset_allocate(size_t plan_count) {
+    fl_dataset *data = fl_alloc_zeroed(1, sizeof *data);
+    fl_plan *plans = fl_alloc_zeroed(plan_count, sizeof *plans);
+    if (!data || !plans) {
+        fl_free(data);
+        fl_free(plans);
+        return NULL;
+    }
+    data->refs = 1;
+    data->plans = plans;
+    data->plan_count = plan_count;
+    return data;
+}
+
+fl_dataset *fl_dataset_retain(const fl_dataset *data) {
+    fl_dataset *shared = (fl_dataset *)data;
+    fl_ref(&shared->refs);
+    return shared;
+}
+
+void fl_dataset_release(fl_dataset *data) {
+    if (!data || !fl_unref(&data->refs))
+        return;
+    for (size_t i = 0; i < data->plan_count; i++)
+        fl_plan_free(&data->plans[i]);
+    fl_free(data->plans);
+    fl_schema_free(&data->schema);
+    if (data->selection && fl_unref(&data->selection->refs))
+        fl_free(data->selection);
+    fl_order_release(data->order);
+    fl_free(data);
+}
+
+static fl_status merge_field(fl_field_spec *merged, const fl_field_spec *other, fl_error *err) {
+    fl_value *type = &merged->type;
+    merged->is_loose |= other->is_loose;
+    bool same_form = type->dtype == other->type.dtype && type->ndim == other->type.ndim;
+    if (type->kind != other->type.kind ||
+        (type->kind == FL_KIND_ARRAY && !same_form && !merged->is_loose))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "concat: field '%s' is %s in one part and %s in another; map each part to "
+                       "the same type first",
+                       merged->name, fl_type_name(type).text, fl_type_name(&other->type).text);
+    for (int32_t i = 0; i < type->ndim; i++)
+        if (type->shape[i] != other->type.shape[i])
+            type->shape[i] = FL_FREE_DIM;
+    return FL_OK;
+}
+
+static fl_status fail_lone_field(const char *name, fl_error *err) {
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "concat: only some of the parts have the field '%s'; use keep() or rename() to "
+                   "give them the same fields",
+                   name);
+}
+
+static fl_status merge_schema(fl_schema *merged, const fl_schema *other, fl_error *err) {
+    for (size_t i = 0; i < other->count && !merged->is_open; i++)
+        if (!fl_schema_find(merged, other->fields[i].name))
+            return fail_lone_field(other->fields[i].name, err);
+    for (size_t i = merged->count; i-- > 0;) {
+        fl_field_spec *spec = &merged->fields[i];
+        const fl_field_spec *twin = fl_schema_find(other, spec->name);
+        if (twin)
+            FL_TRY(merge_field(spec, twin, err));
+        else if (other->is_open)
+            fl_schema_remove(merged, spec->name);
+        else
+            return fail_lone_field(spec->name, err);
+    }
+    merged->is_open |= other->is_open;
+    return FL_OK;
+}
+
+fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err) {
+    fl_dataset *data = *out;
+    if (status == FL_OK) {
+        fl_schema_free(&data->schema);
+        status = fl_schema_copy(&data->schema, &data->plans[0].schema, err);
+    }
+    for (size_t i = 1; status == FL_OK && i < data->plan_count; i++)
+        status = merge_schema(&data->schema, &data->plans[i].schema, err);
+    if (status != FL_OK) {
+        fl_dataset_release(data);
+        *out = NULL;
+    }
+    return status;
+}
+
+fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **out, fl_error *err) {
+    fl_dataset *data = *out = fl_dataset_allocate(base->plan_count);
+    if (!data)
+        return fl_fail_memory(err);
+    data->rows = base->rows;
+    data->batch_size = base->batch_size;
+    data->drop_last = base->drop_last;
+    data->selection = base->selection;
+    if (data->selection)
+        fl_ref(&data->selection->refs);
+    data->order = base->order;
+    if (data->order)
+        fl_ref(&data->order->refs);
+    fl_status status = FL_OK;
+    for (size_t i = 0; status == FL_OK && i < base->plan_count; i++)
+        status = fl_plan_extend(&data->plans[i], &base->plans[i], added, err);
+    return fl_dataset_conclude(status, out, err);
+}
+
+/* Takes over the table that a source made with `status`. */
+static fl_status adopt_table(fl_status status, fl_table *table, fl_dataset **out, fl_error *err) {
+    *out = NULL;
+    FL_TRY(status);
+    *out = fl_dataset_allocate(1);
+    if (*out) {
+        (*out)->rows = table->rows;
+        status = fl_dataset_conclude(fl_plan_of_table((*out)->plans, table, err), out, err);
+    } else {
+        status = fl_fail_memory(err);
+    }
+    fl_table_release(table);
+    return status;
+}
+
+fl_status fl_dataset_image_folder(const char *root, const fl_folder_options *options,
+                                  fl_dataset **out, fl_error *err) {
+    fl_folder_options complete = FL_FOLDER_OPTIONS_INIT;
+    fl_table *table = NULL;
+    fl_status status = fl_read_options(&complete, options, err);
+    if (status == FL_OK)
+        status = fl_table_image_folder(root, &complete, &table, err);
+    return adopt_table(status, table, out, err);
+}
+
+fl_status fl_dataset_manifest(const char *file, const fl_manifest_options *options,
+                              fl_dataset **out, fl_error *err) {
+    fl_manifest_options complete = FL_MANIFEST_OPTIONS_INIT;
+    fl_table *table = NULL;
+    fl_status status = fl_read_options(&complete, options, err);
+    if (status == FL_OK)
+        status = fl_table_manifest(file, &complete, &table, err);
+    return adopt_table(status, table, out, err);
+}
+
+fl_status fl_dataset_arrays(const fl_column *columns, size_t count, void (*release)(void *user),
+                            void *user, fl_dataset **out, fl_error *err) {
+    fl_table *table = NULL;
+    fl_status status = fl_table_arrays(columns, count, release, user, &table, err);
+    return adopt_table(status, table, out, err);
+}
+
+/* Takes over the operation that was made with `status`. One that draws nothing does to a batch what
+ * it does to each sample, so it may follow batch(). */
+static fl_status adopt_op(const fl_dataset *data, fl_status status, fl_op *op, fl_dataset **out,
+                          fl_error *err) {
+    *out = NULL;
+    FL_TRY(status);
+    if (data->batch_size && op->type->is_random)
+        status = fl_fail(err, FL_ERR_ARGUMENT, "%s works on one sample; put it before batch()",
+                         op->name);
+    else
+        status = fl_dataset_derive(data, op, out, err);
+    fl_op_release(op);
+    return status;
+}
+
+fl_status fl_dataset_map(const fl_dataset *data, const char *op, const fl_arg *args, size_t count,
+                         fl_dataset **out, fl_error *err) {
+    fl_op *made;
+    fl_status status = fl_op_create(op, args, count, &made, err);
+    return adopt_op(data, status, made, out, err);
+}
+
+fl_status fl_dataset_map_fn(const fl_dataset *data, const char *name, fl_step_fn fn,
+                            void (*release)(void *user), void *user, fl_dataset **out,
+                            fl_error *err) {
+    fl_op *made;
+    fl_status status = fl_op_of_function(name, fn, release, user, &made, err);
+    return adopt_op(data, status, made, out, err);
+}
+
+fl_status fl_dataset_batch(const fl_dataset *data, int64_t size, bool drop_last, fl_dataset **out,
+                           fl_error *err) {
+    *out = NULL;
+    if (data->batch_size)
+        return fl_fail(err, FL_ERR_ARGUMENT, "batch: the dataset is in batches already");
+    if (size < 1 || size > FL_MAX_BATCH)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "batch: the size must be from 1 to %" PRId64 ", not %" PRId64, FL_MAX_BATCH,
+                       size);
+    FL_TRY(fl_dataset_derive(data, NULL, out, err));
+    (*out)->batch_size = size;
+    (*out)->drop_last = drop_last;
+    return FL_OK;
+}
+
+int64_t fl_dataset_length(const fl_dataset *data) {
+    return data->order ? data->order->length : data->rows;
+}
+
+/* concat has made sure that all sources with classes have the same. */
+static const fl_table *table_with_classes(const fl_dataset *data) {
+    const fl_plan *plan = data->plans;
+    while (!plan->table->class_count && plan < data->plans + data->plan_count - 1)
+        plan++;
+    return plan->table;
+}
+
+size_t fl_dataset_class_count(const fl_dataset *data) {
+    return table_with_classes(data)->class_count;
+}
+
+const char *fl_dataset_class_name(const fl_dataset *data, size_t label) {
+    const fl_table *table = table_with_classes(data);
+    return label < table->class_count ? table->classes[label] : NULL;
+}
+
+const fl_plan *fl_dataset_plan(const fl_dataset *data, int64_t id) {
+    size_t low = 0, high = data->plan_count - 1;
+    while (low < high) {
+        size_t middle = high - (high - low) / 2;
+        if (data->plans[middle].first_id <= id)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return &data->plans[low];
+}
+
+uint64_t fl_dataset_fingerprint(const fl_dataset *data) {
+    uint64_t hash = fl_hash_add(data->order ? data->order->fingerprint : 0, (uint64_t)data->rows);
+    for (size_t i = 0; i < data->plan_count; i++)
+        hash = fl_hash_add(hash, data->plans[i].table->fingerprint);
+    if (data->selection)
+        hash = fl_hash_bytes(hash, data->selection->ids, (size_t)data->rows * sizeof(int64_t));
+    return hash;
+}
+
+size_t fl_dataset_index_bytes(const fl_dataset *data) {
+    size_t bytes = data->selection ? (size_t)data->rows * sizeof(int64_t) : 0;
+    for (size_t i = 0; i < data->plan_count; i++)
+        bytes += data->plans[i].table->index_bytes;
+    return bytes;
+}
+
+static fl_status copy_fields(const fl_sample *sample, fl_sample **out, fl_error *err) {
+    *out = fl_sample_create();
+    if (!*out)
+        return fl_fail_memory(err);
+    (*out)->id = sample->id;
+    for (size_t i = 0; i < sample->count; i++)
+        FL_TRY(fl_sample_set(*out, sample->fields[i].name, &sample->fields[i].value, err));
+    return FL_OK;
+}
+
+fl_status fl_dataset_compute(const fl_dataset *data, const fl_ticket *ticket, fl_sample **out,
+                             fl_error *err) {
+    *out = NULL;
+    fl_arena arena = {0};
+    fl_sample sample = {.arena = &arena};
+    fl_meter meter = {.stage = FL_STAGE_READ, .since_ns = fl_now_ns()};
+    int64_t id = fl_dataset_id(data, ticket->row);
+    const fl_plan *plan = fl_dataset_plan(data, id);
+
+    fl_status status = fl_plan_load(plan, id, &sample, err);
+    if (status == FL_OK)
+        status = fl_fetch_sample(&sample, true, &meter.counters.read_bytes, err);
+    if (status == FL_OK)
+        status = fl_plan_run(plan, ticket, &sample, &(fl_place){0}, &(fl_tools){&meter, NULL}, err);
+    /* The copy lets the sample outlive the dataset. */
+    if (status == FL_OK)
+        status = copy_fields(&sample, out, err);
+    if (status != FL_OK) {
+        fl_blame(err, ticket, id, sample.key, fl_meter_stage(&meter));
+        fl_sample_release(*out);
+        *out = NULL;
+    }
+    fl_arena_free(&arena);
+    return status;
+}
+
+fl_status fl_dataset_get(const fl_dataset *data, int64_t row, fl_sample **out, fl_error *err) {
+    *out = NULL;
+    if (row < 0 || row >= data->rows)
+        return fl_fail(err, FL_ERR_ARGUMENT, "there is no row %" PRId64 " in %" PRId64 " rows", row,
+                       data->rows);
+    fl_ticketer ticketer;
+    fl_ticket ticket;
+    fl_ticketer_init(&ticketer, NULL, data->rows, 0);
+    fl_status status =
+        fl_ticketer_issue(&ticketer, &(fl_job){.position = row, .place = row}, 0, &ticket, err);
+    fl_ticketer_free(&ticketer);
+    return status == FL_OK ? fl_dataset_compute(data, &ticket, out, err) : status;
+}

@@ -1,0 +1,61 @@
+/* A dataset's plan in words. */
+#include "engine/dataset.h"
+
+#include <inttypes.h>
+
+static void explain_step(const fl_step *step, fl_text *text) {
+    if (step->op->type == &fl_op_function) {
+        fl_text_add(text, "map      %s: not native\n", step->op->label);
+    } else if (step->fused_count < 2) {
+        fl_text_add(text, "map      %s: native\n", step->op->label);
+    } else {
+        fl_text_add(text, "map      native, fused into one pass:\n");
+        for (size_t i = 0; i < step->fused_count; i++)
+            fl_text_add(text, "           %s\n", step[i].op->label);
+    }
+}
+
+static void explain_fields(const fl_schema *schema, fl_text *text) {
+    fl_text_add(text, "         -> ");
+    fl_schema_describe(schema, text);
+    fl_text_add(text, "\n");
+}
+
+static void explain_plan(const fl_plan *plan, fl_text *text) {
+    const fl_table *table = plan->table;
+    fl_text_add(text, "source   %s%s%s: %" PRId64 " rows", table->ops->name,
+                table->location ? " " : "", table->location ? table->location : "", table->rows);
+    if (table->class_count)
+        fl_text_add(text, ", %zu classes", table->class_count);
+    fl_text_add(text, "\n");
+    explain_fields(&table->schema, text);
+
+    /* The fields after each step come from checking the steps again. */
+    fl_schema schema = {0};
+    fl_status status = fl_schema_copy(&schema, &table->schema, NULL);
+    for (const fl_step *step = plan->steps, *end = step; step < plan->steps + plan->step_count;) {
+        explain_step(step, text);
+        for (end += FL_MAX(step->fused_count, 1); step < end; step++)
+            if (status == FL_OK)
+                status = fl_op_check(step->op, &schema, NULL);
+        if (status == FL_OK)
+            explain_fields(&schema, text);
+    }
+    fl_schema_free(&schema);
+}
+
+size_t fl_dataset_explain(const fl_dataset *data, char *text, size_t capacity) {
+    fl_text out = fl_text_over(text, capacity);
+    for (size_t i = 0; i < data->plan_count; i++)
+        explain_plan(&data->plans[i], &out);
+    if (data->plan_count > 1)
+        fl_text_add(&out, "concat   %zu sources\n", data->plan_count);
+    if (data->selection)
+        fl_text_add(&out, "select   %" PRId64 " rows\n", data->rows);
+    fl_text_add(&out, "order    %s: %" PRId64 " samples an epoch\n",
+                data->order ? data->order->ops->name : "sequential", fl_dataset_length(data));
+    if (data->batch_size)
+        fl_text_add(&out, "batch    %" PRId64 " a rank%s\n", data->batch_size,
+                    data->drop_last ? ", dropping a short last one" : "");
+    return out.length;
+}

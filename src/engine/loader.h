@@ -1,0 +1,38 @@
+/* What a language binding needs of a loader, beyond the public API. Each call waits no later than
+ * `until_ns`, and then returns FL_PENDING, so that the binding can see to signals and call again.
+ */
+#ifndef FL_ENGINE_LOADER_H
+#define FL_ENGINE_LOADER_H
+
+#include "engine/batch.h"
+#include "order/schedule.h"
+
+/* One walk through an epoch. It starts zeroed, and binds to the loader's epoch at its first batch.
+ * Several may be under way, as a batch depends on nothing but its position. */
+typedef struct fl_pass {
+    bool is_bound;
+    uint64_t turn; /* it moves the loader only while this is the loader's too */
+    fl_cursor start, at;
+    int64_t failure_count;
+} fl_pass;
+
+/* FL_END, again and again, once the pass is over. */
+fl_status fl_loader_advance(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_batch **out,
+                            fl_error *err);
+/* The batch that the pass would give next, or a new pass if this one is over. Nothing moves. */
+fl_status fl_loader_peek(fl_loader *loader, const fl_pass *pass, int64_t until_ns, fl_batch **out,
+                         fl_error *err);
+
+/* A caller with an order of its own, such as a PyTorch sampler, uses these in place of passes. It
+ * submits batches of rows while they are wanted, and takes them in the same order. `epoch` and
+ * `position` key the random draws. After a failed sample, the next batch is due. */
+fl_status fl_loader_wants_rows(fl_loader *loader, bool *out, fl_error *err);
+fl_status fl_loader_submit_rows(fl_loader *loader, int64_t epoch, int64_t position,
+                                const int64_t *rows, int64_t count, fl_error *err);
+fl_status fl_loader_take_rows(fl_loader *loader, int64_t until_ns, fl_batch **out, fl_error *err);
+/* Drops the batches that are in the making. */
+void fl_loader_cancel(fl_loader *loader);
+/* Gives up the threads and the idle memory, until a batch is next asked for. */
+void fl_loader_stop(fl_loader *loader);
+
+#endif

@@ -1,0 +1,582 @@
+#include "engine/scheduler.h"
+
+#include "base/crew.h"
+#include "codec/jpeg/decoder.h"
+#include "engine/work.h"
+
+#include <string.h>
+
+/* A run of samples is long enough to hide the lock, and short enough to share a batch evenly. */
+#define RUN_NS (FL_NS_PER_MS / 4)
+#define CLOSE_DEADLINE_NS (FL_NS_PER_SECOND / 2)
+#define MOST_FETCHED_BYTES (INT64_C(256) << 20)
+enum {
+    LONGEST_RUN = 256,
+    READ_AHEAD_SAMPLES = 512, /* past the batches in the making */
+    WARM_AFTER_HITS = 256,    /* reads in a row that needed no wait */
+};
+
+typedef struct slot slot;
+
+typedef struct parcel {
+    fl_parcel load; /* first, so that a finished request leads back here */
+    slot *slot;
+    struct parcel *next;
+} parcel;
+
+/* A job and its progress. */
+struct slot {
+    fl_work work;
+    slot *next;
+    int64_t *rows; /* the copy of the job's own rows */
+    size_t row_capacity;
+    int64_t claimed, finished; /* samples */
+    int users;                 /* threads and parcels that point here */
+    parcel *ready, **ready_end;
+    bool is_open; /* it has its buffers, so compute threads may work on it */
+    bool is_done;
+    bool is_dropped; /* from the queue */
+    fl_status status;
+    fl_batch *batch;
+    fl_error error;
+};
+
+typedef struct worker {
+    const slot *slot; /* that it is at work on, or NULL */
+    fl_bench bench;
+} worker;
+
+/* Nothing that may call the user's code, such as the allocator, is done under the lock. */
+struct fl_scheduler {
+    fl_recipe recipe;
+    fl_loader_options options;
+    fl_pool *pool;
+    fl_crew *crew;
+    fl_fetcher *fetcher;
+    worker *workers;
+    int worker_count; /* 1 with no threads, for the consumer */
+
+    /* The consumer's alone. */
+    int window;       /* the open slots that it aims at */
+    int64_t job_size; /* the largest so far */
+    int64_t waited_ns;
+    int64_t close_deadline_ns;
+
+    pthread_mutex_t lock;
+    pthread_cond_t has_work, has_batch;
+    slot *first, **last, *spare; /* only the consumer changes the queue */
+    int queued;
+    int64_t run_length;
+    bool is_closing;
+    fl_counters counters;
+
+    bool is_cold; /* the fetcher does the reading */
+    int hits_in_a_row;
+    parcel *flying;
+    int flying_count;
+    int64_t fetched_bytes; /* in ready parcels */
+    int64_t typical_read_bytes;
+};
+
+/* ---- Under the lock ---- */
+
+static void leave_slot(fl_scheduler *self, slot *left) {
+    if (--left->users == 0 && left->is_dropped) {
+        left->next = self->spare;
+        self->spare = left;
+    }
+}
+
+static void free_parcel(fl_scheduler *self, parcel *used) {
+    self->fetched_bytes -= used->load.request.read_bytes;
+    leave_slot(self, used->slot);
+    fl_arena_free(&used->load.arena);
+    fl_free(used);
+}
+
+static void land_parcel(fl_scheduler *self, parcel *landed) {
+    slot *owner = landed->slot;
+    self->fetched_bytes += landed->load.request.read_bytes;
+    if (owner->is_dropped) {
+        free_parcel(self, landed);
+        return;
+    }
+    landed->next = NULL;
+    *owner->ready_end = landed;
+    owner->ready_end = &landed->next;
+    if (owner->is_open)
+        pthread_cond_signal(&self->has_work);
+}
+
+/* Hands a claimed sample to the fetcher. False if there is no memory for that. */
+static bool send_parcel(fl_scheduler *self, slot *owner, int64_t index) {
+    parcel *sent = fl_alloc_zeroed(1, sizeof *sent);
+    if (!sent)
+        return false;
+    sent->slot = owner;
+    owner->users++;
+    fl_fetch_request *request = &sent->load.request;
+    bool is_flying = fl_work_load_parcel(&owner->work, index, &sent->load);
+    if (is_flying) {
+        /* Once it is submitted, the request is not ours to write. */
+        fl_status status = fl_fetcher_submit(self->fetcher, request, &request->error);
+        is_flying = status == FL_OK;
+        if (!is_flying)
+            request->status = status;
+    }
+    if (is_flying) {
+        sent->next = self->flying;
+        self->flying = sent;
+        self->flying_count++;
+    } else {
+        land_parcel(self, sent);
+    }
+    return true;
+}
+
+static void warm_up(fl_scheduler *self) {
+    self->is_cold = false;
+    pthread_cond_broadcast(&self->has_work);
+}
+
+/* Sends for the next samples. Their sizes are not known yet, so the budget takes them as typical.
+ */
+static void read_ahead(fl_scheduler *self) {
+    int64_t budget_bytes = FL_MIN(self->options.memory_limit_bytes / 4, MOST_FETCHED_BYTES);
+    for (slot *each = self->first; each && self->is_cold; each = each->next) {
+        while (each->claimed < each->work.job.count) {
+            if (self->flying_count >= FL_FETCH_DEPTH ||
+                self->fetched_bytes + self->flying_count * self->typical_read_bytes > budget_bytes)
+                return;
+            if (!send_parcel(self, each, each->claimed)) {
+                warm_up(self);
+                return;
+            }
+            each->claimed++;
+        }
+    }
+}
+
+static void on_fetched(void *user, fl_fetch_request *request) {
+    fl_scheduler *self = user;
+    parcel *landed = (parcel *)request;
+    pthread_mutex_lock(&self->lock);
+    parcel **link = &self->flying;
+    while (*link != landed)
+        link = &(*link)->next;
+    *link = landed->next;
+    self->flying_count--;
+
+    self->counters.samples[FL_STAGE_READ]++;
+    self->counters.read_ahead_samples++;
+    self->counters.read_ahead_ns += request->elapsed_ns;
+    self->counters.read_bytes += request->read_bytes;
+    self->typical_read_bytes += (request->read_bytes - self->typical_read_bytes) / 8;
+    self->hits_in_a_row = request->was_cached ? self->hits_in_a_row + 1 : 0;
+    if (self->is_cold && self->hits_in_a_row >= WARM_AFTER_HITS)
+        warm_up(self);
+    land_parcel(self, landed);
+    read_ahead(self);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void drop_first_slot(fl_scheduler *self) {
+    slot *dropped = self->first;
+    self->first = dropped->next;
+    if (!self->first)
+        self->last = &self->first;
+    self->queued--;
+    dropped->is_dropped = true;
+    dropped->work.needed_count = 0;
+    dropped->users++;
+    for (parcel *next = dropped->ready; next;) {
+        parcel *unused = next;
+        next = next->next;
+        free_parcel(self, unused);
+    }
+    leave_slot(self, dropped);
+}
+
+/* ---- Compute threads: these start and end under the lock, and work without it ---- */
+
+static void start_working(fl_scheduler *self, fl_bench *bench) {
+    pthread_mutex_unlock(&self->lock);
+    bench->meter.since_ns = fl_now_ns();
+}
+
+static void stop_working(fl_scheduler *self, fl_bench *bench) {
+    fl_meter_lap(&bench->meter);
+    pthread_mutex_lock(&self->lock);
+    fl_counters_add(&self->counters, &bench->meter.counters);
+    bench->meter.counters = (fl_counters){0};
+}
+
+/* This and add_run() return the samples that they finished. */
+static int64_t add_parcel(fl_scheduler *self, slot *owner, fl_bench *bench) {
+    parcel *fetched = owner->ready;
+    owner->ready = fetched->next;
+    if (!owner->ready)
+        owner->ready_end = &owner->ready;
+    start_working(self, bench);
+    fl_work_add_parcel(&owner->work, &fetched->load, bench);
+    stop_working(self, bench);
+    free_parcel(self, fetched);
+    return 1;
+}
+
+static bool defer_read(fl_scheduler *self, slot *owner, int64_t index) {
+    pthread_mutex_lock(&self->lock);
+    self->is_cold = true;
+    self->hits_in_a_row = 0;
+    bool is_deferred = owner->is_dropped || send_parcel(self, owner, index);
+    pthread_mutex_unlock(&self->lock);
+    return is_deferred;
+}
+
+static int64_t add_run(fl_scheduler *self, slot *owner, fl_bench *bench) {
+    int64_t count = owner->work.job.count, first = owner->claimed, added = 0;
+    int64_t length = FL_MIN(self->run_length, (count - 1) / self->worker_count + 1);
+    int64_t end = owner->claimed = FL_MIN(first + length, count);
+    start_working(self, bench);
+    int64_t start_ns = bench->meter.since_ns;
+    for (int64_t index = first; index < end; index++) {
+        if (fl_work_add(&owner->work, index, self->options.threads == 0, bench))
+            added++;
+        else if (!defer_read(self, owner, index))
+            added += fl_work_add(&owner->work, index, true, bench);
+    }
+    stop_working(self, bench);
+    /* Runs grow slowly, since a failed or deferred sample takes no time. */
+    int64_t fitting = RUN_NS * added / FL_MAX(bench->meter.since_ns - start_ns, 1);
+    self->run_length = FL_MAX(FL_MIN(FL_MIN(fitting, 2 * self->run_length), LONGEST_RUN), 1);
+    return added;
+}
+
+static void finish_slot(fl_scheduler *self, slot *full, fl_bench *bench) {
+    start_working(self, bench);
+    full->status = fl_work_finish(&full->work, bench, &full->batch, &full->error);
+    stop_working(self, bench);
+    full->is_done = true;
+    if (full == self->first)
+        pthread_cond_signal(&self->has_batch);
+}
+
+/* Works on the oldest slot that has something to do. False if none has. */
+static bool work_once(fl_scheduler *self, worker *me) {
+    slot *chosen = self->first;
+    while (chosen && chosen->is_open && !chosen->ready &&
+           (self->is_cold || chosen->claimed == chosen->work.job.count))
+        chosen = chosen->next;
+    if (!chosen || !chosen->is_open)
+        return false;
+    chosen->users++;
+    me->slot = chosen;
+    int64_t added =
+        chosen->ready ? add_parcel(self, chosen, &me->bench) : add_run(self, chosen, &me->bench);
+    chosen->finished += added;
+    read_ahead(self);
+    if (added && chosen->finished == chosen->work.job.count && !chosen->is_dropped)
+        finish_slot(self, chosen, &me->bench);
+    me->slot = NULL;
+    leave_slot(self, chosen);
+    return true;
+}
+
+static void run_worker(void *user, int index) {
+    fl_scheduler *self = user;
+    pthread_mutex_lock(&self->lock);
+    while (!self->is_closing)
+        if (!work_once(self, &self->workers[index]))
+            pthread_cond_wait(&self->has_work, &self->lock);
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* ---- The consumer ---- */
+
+/* Enough batches to keep every thread busy while the consumer is away, if they fit in memory beside
+ * the one that it holds. */
+static void size_window(fl_scheduler *self, size_t batch_bytes) {
+    int64_t window = self->options.prefetch;
+    if (window == FL_AUTO)
+        window = FL_MAX((4 * (int64_t)self->worker_count - 1) / self->job_size + 3, 3);
+    int64_t fitting = self->options.memory_limit_bytes / 4 * 3 / (int64_t)FL_MAX(batch_bytes, 1);
+    self->window = self->options.threads ? (int)FL_MAX(FL_MIN(window, fitting - 1), 1) : 1;
+    fl_pool_keep(self->pool, ((size_t)self->window + 2) * batch_bytes);
+}
+
+static size_t fixed_sample_bytes(const fl_schema *schema) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < schema->count; i++)
+        if (fl_spec_is_fixed(&schema->fields[i]))
+            bytes += schema->fields[i].type.size_bytes;
+    return bytes;
+}
+
+static fl_status open_window(fl_scheduler *self, fl_error *err) {
+    slot *each = self->first;
+    for (int i = 0; each && i < self->window; i++, each = each->next) {
+        if (each->is_open)
+            continue;
+        FL_TRY(fl_collator_open(&each->work.collator, each->work.job.count, self->job_size, err));
+        pthread_mutex_lock(&self->lock);
+        each->is_open = true;
+        pthread_cond_broadcast(&self->has_work);
+        pthread_mutex_unlock(&self->lock);
+    }
+    return FL_OK;
+}
+
+bool fl_scheduler_wants_job(fl_scheduler *self) {
+    pthread_mutex_lock(&self->lock);
+    /* One more than the window, so that a slot can be opened as soon as another is taken. */
+    int64_t wanted = self->options.threads ? self->window + 1 : 1;
+    if (self->is_cold)
+        wanted += READ_AHEAD_SAMPLES / self->job_size;
+    pthread_mutex_unlock(&self->lock);
+    return self->queued < wanted;
+}
+
+static void clear_slot(slot *used, const fl_job *job) {
+    fl_work_start(&used->work, job);
+    fl_batch_release(used->batch);
+    used->batch = NULL;
+    used->next = NULL;
+    used->claimed = used->finished = 0;
+    used->ready = NULL;
+    used->ready_end = &used->ready;
+    used->is_open = used->is_done = used->is_dropped = false;
+}
+
+static void free_slot(slot *used) {
+    clear_slot(used, &(fl_job){0});
+    fl_collator_free(&used->work.collator);
+    fl_free(used->rows);
+    fl_free(used);
+}
+
+static slot *find_slot(fl_scheduler *self) {
+    pthread_mutex_lock(&self->lock);
+    slot *found = self->spare;
+    if (found)
+        self->spare = found->next;
+    pthread_mutex_unlock(&self->lock);
+    if (found)
+        return found;
+    found = fl_alloc_zeroed(1, sizeof *found);
+    if (!found)
+        return NULL;
+    found->work.recipe = &self->recipe;
+    if (fl_collator_init(&found->work.collator, &self->recipe.data->schema, self->pool,
+                         self->worker_count, NULL) == FL_OK)
+        return found;
+    free_slot(found);
+    return NULL;
+}
+
+fl_status fl_scheduler_submit(fl_scheduler *self, const fl_job *job, fl_error *err) {
+    slot *added = find_slot(self);
+    if (!added)
+        return fl_fail_memory(err);
+    clear_slot(added, job);
+    if (job->rows) {
+        if (!fl_reserve(&added->rows, &added->row_capacity, (size_t)job->count, sizeof(int64_t))) {
+            free_slot(added);
+            return fl_fail_memory(err);
+        }
+        added->work.job.rows = memcpy(added->rows, job->rows, (size_t)job->count * sizeof(int64_t));
+    }
+    self->job_size = FL_MAX(self->job_size, job->count);
+
+    pthread_mutex_lock(&self->lock);
+    *self->last = added;
+    self->last = &added->next;
+    self->queued++;
+    read_ahead(self);
+    pthread_mutex_unlock(&self->lock);
+    return FL_OK;
+}
+
+static void free_slots(slot *next) {
+    while (next) {
+        slot *unused = next;
+        next = next->next;
+        free_slot(unused);
+    }
+}
+
+void fl_scheduler_cancel(fl_scheduler *self) {
+    pthread_mutex_lock(&self->lock);
+    while (self->first)
+        drop_first_slot(self);
+    slot *spare = self->spare;
+    self->spare = NULL;
+    pthread_mutex_unlock(&self->lock);
+    free_slots(spare);
+    self->waited_ns = 0;
+}
+
+/* Names a sample that the oldest batch is waiting for, or failing that, one that holds a thread. */
+static fl_status fail_timeout(fl_scheduler *self, fl_error *err) {
+    fl_error_set(err, FL_ERR_TIMEOUT, 0, "no batch came within the timeout of %g seconds",
+                 self->options.timeout_seconds);
+    for (int any_slot = 0; any_slot < 2; any_slot++) {
+        for (const worker *each = self->workers; each < self->workers + self->worker_count;
+             each++) {
+            if (each->slot && (any_slot || each->slot == self->first)) {
+                const fl_bench *bench = &each->bench;
+                fl_ticket ticket = {bench->epoch, bench->position, bench->row, 0};
+                fl_recipe_blame(&self->recipe, &ticket, fl_meter_stage(&bench->meter), err);
+                return FL_ERR_TIMEOUT;
+            }
+        }
+        const parcel *oldest = NULL;
+        for (const parcel *each = self->flying; each; each = each->next)
+            oldest = any_slot || each->slot == self->first ? each : oldest;
+        if (oldest) {
+            fl_recipe_blame(&self->recipe, &oldest->load.ticket, FL_STAGE_READ, err);
+            break;
+        }
+    }
+    return FL_ERR_TIMEOUT;
+}
+
+/* Under the lock. With no threads, the consumer does the work, and so nothing can time out. */
+static fl_status await_first(fl_scheduler *self, int64_t until_ns, fl_error *err) {
+    if (self->options.threads == 0) {
+        while (!self->first->is_done && work_once(self, self->workers) &&
+               self->workers->bench.meter.since_ns < until_ns)
+            continue;
+        return self->first->is_done ? FL_OK : FL_PENDING;
+    }
+    if (self->first->is_done)
+        return FL_OK;
+    int64_t start_ns = fl_now_ns(), timeout_ns = (int64_t)(self->options.timeout_seconds * 1e9);
+    if (timeout_ns)
+        until_ns = FL_MIN(until_ns, start_ns + timeout_ns - self->waited_ns);
+    while (!self->first->is_done && fl_cond_wait_until(&self->has_batch, &self->lock, until_ns))
+        continue;
+    self->waited_ns += fl_now_ns() - start_ns;
+    if (self->first->is_done)
+        return FL_OK;
+    return timeout_ns && self->waited_ns >= timeout_ns ? fail_timeout(self, err) : FL_PENDING;
+}
+
+fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out, fl_error *err) {
+    *out = NULL;
+    if (!self->first)
+        return fl_fail(err, FL_ERR_ARGUMENT, "no batch has been asked for");
+    FL_TRY(open_window(self, err));
+
+    pthread_mutex_lock(&self->lock);
+    fl_status status = await_first(self, until_ns, err);
+    if (status == FL_OK) {
+        slot *done = self->first;
+        status = done->status;
+        if (status != FL_OK && err)
+            *err = done->error;
+        *out = done->batch;
+        done->batch = NULL;
+        drop_first_slot(self);
+    }
+    pthread_mutex_unlock(&self->lock);
+
+    if (status != FL_PENDING)
+        self->waited_ns = 0;
+    if (*out) {
+        size_window(self, (*out)->size_bytes);
+        /* A failure will come up again when that batch is due. */
+        open_window(self, NULL);
+    }
+    return status;
+}
+
+fl_scheduler_stats fl_scheduler_read_stats(fl_scheduler *self) {
+    pthread_mutex_lock(&self->lock);
+    fl_scheduler_stats stats = {self->counters, self->window};
+    pthread_mutex_unlock(&self->lock);
+    return stats;
+}
+
+static void free_scheduler(void *user) {
+    fl_scheduler *self = user;
+    free_slots(self->spare);
+    for (int i = 0; self->workers && i < self->worker_count; i++)
+        fl_arena_free(&self->workers[i].bench.arena);
+    fl_free(self->workers);
+    fl_keyed_close(self->recipe.entry_points);
+    fl_ticketer_free(&self->recipe.ticketer);
+    fl_dataset_release(self->recipe.data);
+    fl_pool_release(self->pool);
+    pthread_cond_destroy(&self->has_work);
+    pthread_cond_destroy(&self->has_batch);
+    pthread_mutex_destroy(&self->lock);
+    fl_free(self);
+}
+
+static void close_fetcher(void *user) {
+    fl_scheduler *self = user;
+    if (self->fetcher)
+        fl_fetcher_close(self->fetcher, self->close_deadline_ns, free_scheduler);
+    else
+        free_scheduler(self);
+}
+
+void fl_scheduler_close(fl_scheduler *self) {
+    if (!self)
+        return;
+    pthread_mutex_lock(&self->lock);
+    self->is_closing = true;
+    pthread_cond_broadcast(&self->has_work);
+    pthread_mutex_unlock(&self->lock);
+    fl_scheduler_cancel(self);
+    self->close_deadline_ns = fl_now_ns() + CLOSE_DEADLINE_NS;
+    if (self->crew)
+        fl_crew_dismiss(self->crew, self->close_deadline_ns, close_fetcher);
+    else
+        close_fetcher(self);
+}
+
+static fl_status start_threads(fl_scheduler *self, fl_error *err) {
+    self->workers = fl_alloc_zeroed((size_t)self->worker_count, sizeof *self->workers);
+    self->crew = fl_crew_create("feedline", self->options.threads, run_worker, self);
+    self->fetcher = fl_fetcher_create(on_fetched, self);
+    if (!self->workers || !self->crew || !self->fetcher)
+        return fl_fail_memory(err);
+    for (int i = 0; i < self->worker_count; i++)
+        self->workers[i].bench.index = i;
+    for (int i = 0; i < self->options.threads; i++)
+        FL_TRY(fl_crew_grow(self->crew, err));
+    return FL_OK;
+}
+
+fl_status fl_scheduler_create(const fl_dataset *data, const fl_loader_options *options,
+                              fl_pool *pool, fl_scheduler **out, fl_error *err) {
+    fl_scheduler *self = *out = fl_alloc_zeroed(1, sizeof *self);
+    if (!self)
+        return fl_fail_memory(err);
+    self->recipe.data = fl_dataset_retain(data);
+    self->recipe.on_error = options->on_error;
+    self->recipe.entry_points = fl_jpeg_open_store();
+    fl_ticketer_init(&self->recipe.ticketer, data->order, fl_dataset_length(data), options->seed);
+    self->options = *options;
+    self->pool = fl_pool_retain(pool);
+    self->worker_count = FL_MAX(options->threads, 1);
+    self->last = &self->first;
+    self->run_length = 1;
+    pthread_mutex_init(&self->lock, NULL);
+    fl_cond_init(&self->has_work);
+    fl_cond_init(&self->has_batch);
+
+    /* Buffers have room for a whole batch, so that a short one can use the same. */
+    self->job_size = FL_MAX(data->batch_size, 1);
+    if (!options->steps_per_epoch)
+        self->job_size = FL_MAX(FL_MIN(self->job_size, fl_dataset_length(data)), 1);
+    size_window(self, fixed_sample_bytes(&data->schema) * (size_t)self->job_size);
+
+    fl_status status = start_threads(self, err);
+    if (status != FL_OK) {
+        fl_scheduler_close(self);
+        *out = NULL;
+    }
+    return status;
+}

@@ -1,0 +1,39 @@
+/* Makes batches on a pool of threads: jobs go in, and batches come out in the same order. It knows
+ * nothing of epochs or ranks. One consumer thread at a time calls all of these.
+ *
+ * Compute threads read a sample themselves while its bytes are in memory, which is fastest. At the
+ * first read that would wait, they hand reading over to the fetcher, which runs ahead of them
+ * within a budget, until storage has stopped making anyone wait. */
+#ifndef FL_ENGINE_SCHEDULER_H
+#define FL_ENGINE_SCHEDULER_H
+
+#include "engine/batch.h"
+#include "engine/dataset.h"
+
+typedef struct fl_scheduler fl_scheduler;
+
+typedef struct fl_scheduler_stats {
+    fl_counters counters;
+    int prefetch;
+} fl_scheduler_stats;
+
+/* Of the options, only `prefetch` may still be FL_AUTO. */
+fl_status fl_scheduler_create(const fl_dataset *data, const fl_loader_options *options,
+                              fl_pool *pool, fl_scheduler **out, fl_error *err);
+/* Threads that are stuck are left behind after a short deadline. Takes NULL. */
+void fl_scheduler_close(fl_scheduler *scheduler);
+
+/* Whether another job would be put to use now. */
+bool fl_scheduler_wants_job(fl_scheduler *scheduler);
+fl_status fl_scheduler_submit(fl_scheduler *scheduler, const fl_job *job, fl_error *err);
+/* Drops all jobs, without waiting for the threads that are at work on them. */
+void fl_scheduler_cancel(fl_scheduler *scheduler);
+
+/* Takes the oldest job's batch. FL_PENDING if it is not ready by `until_ns`. A job that
+ * failed leaves the queue; one that timed out, or got no buffers, stays. */
+fl_status fl_scheduler_take(fl_scheduler *scheduler, int64_t until_ns, fl_batch **out,
+                            fl_error *err);
+
+fl_scheduler_stats fl_scheduler_read_stats(fl_scheduler *scheduler);
+
+#endif

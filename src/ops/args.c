@@ -1,0 +1,110 @@
+#include "ops/args.h"
+
+#include "base/text.h"
+#include "data/pixels.h"
+#include "data/schema.h"
+
+#include <math.h>
+#include <string.h>
+
+const fl_arg *fl_args_find(const fl_args *args, const char *name) {
+    for (size_t i = 0; i < args->count; i++)
+        if (strcmp(args->items[i].name, name) == 0)
+            return &args->items[i];
+    return NULL;
+}
+
+fl_status fl_args_require(const fl_args *args, const char *name, fl_error *err) {
+    return fl_args_find(args, name) ? FL_OK : fl_fail(err, FL_ERR_ARGUMENT, "%s is required", name);
+}
+
+fl_status fl_args_numbers(const fl_args *args, const char *name, size_t most, double low,
+                          double high, fl_numbers *out, fl_error *err) {
+    const fl_arg *arg = fl_args_find(args, name);
+    if (!arg)
+        return FL_OK;
+    if (!arg->numbers || arg->count < 1 || arg->count > most)
+        return most == 1 ? fl_fail(err, FL_ERR_ARGUMENT, "%s takes one number", name)
+                         : fl_fail(err, FL_ERR_ARGUMENT, "%s takes 1 to %zu numbers", name, most);
+    for (size_t i = 0; i < arg->count; i++) {
+        double number = arg->numbers[i];
+        if (!(number >= low && number <= high))
+            return fl_fail(err, FL_ERR_ARGUMENT, "%s must be from %.10g to %.10g, not %.10g", name,
+                           low, high, number);
+        out->at[i] = number;
+    }
+    out->count = arg->count;
+    return FL_OK;
+}
+
+fl_status fl_args_integers(const fl_args *args, const char *name, size_t most, int32_t low,
+                           int32_t high, fl_numbers *out, fl_error *err) {
+    FL_TRY(fl_args_numbers(args, name, most, low, high, out, err));
+    for (size_t i = 0; i < out->count; i++)
+        if (out->at[i] != floor(out->at[i]))
+            return fl_fail(err, FL_ERR_ARGUMENT, "%s takes whole numbers, not %g", name,
+                           out->at[i]);
+    return FL_OK;
+}
+
+fl_status fl_args_flag(const fl_args *args, const char *name, bool *out, fl_error *err) {
+    fl_numbers flag = {1, {*out}};
+    FL_TRY(fl_args_integers(args, name, 1, 0, 1, &flag, err));
+    *out = flag.at[0] != 0;
+    return FL_OK;
+}
+
+fl_status fl_args_choice(const fl_args *args, const char *name, const char *const *words, int *out,
+                         fl_error *err) {
+    const fl_arg *arg = fl_args_find(args, name);
+    if (!arg)
+        return FL_OK;
+    const char *given = arg->texts && arg->count == 1 ? arg->texts[0] : "";
+    char list[256];
+    fl_text text = fl_text_over(list, sizeof list);
+    for (int i = 0; words[i]; i++) {
+        if (strcmp(words[i], given) == 0) {
+            *out = i;
+            return FL_OK;
+        }
+        fl_text_add(&text, "%s'%s'", i ? ", " : "", words[i]);
+    }
+    return fl_fail(err, FL_ERR_ARGUMENT, "%s must be one of %s, not '%s'", name, list, given);
+}
+
+fl_status fl_args_names(const fl_args *args, const char *name, fl_names *out, fl_error *err) {
+    const fl_arg *arg = fl_args_find(args, name);
+    if (!arg)
+        return FL_OK;
+    if (!arg->texts || arg->count == 0)
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s takes at least one field name", name);
+    const char **names = fl_arena_alloc(args->arena, arg->count, sizeof *names);
+    if (!names)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < arg->count; i++) {
+        FL_TRY(fl_check_field_name(arg->texts[i], err));
+        names[i] = fl_arena_copy(args->arena, arg->texts[i], strlen(arg->texts[i]));
+        if (!names[i])
+            return fl_fail_memory(err);
+    }
+    *out = (fl_names){arg->count, names};
+    return FL_OK;
+}
+
+fl_status fl_args_size(const fl_args *args, fl_size *out, fl_error *err) {
+    fl_numbers size = {1, {1}};
+    FL_TRY(fl_args_require(args, "size", err));
+    FL_TRY(fl_args_integers(args, "size", 2, 1, FL_MAX_SIDE, &size, err));
+    *out = (fl_size){(int32_t)size.at[0], (int32_t)size.at[size.count - 1]};
+    if ((int64_t)out->height * out->width > FL_MAX_PIXELS)
+        return fl_fail(err, FL_ERR_ARGUMENT, "size %d x %d is past the limit of %lld pixels",
+                       out->height, out->width, (long long)FL_MAX_PIXELS);
+    return FL_OK;
+}
+
+ptrdiff_t fl_names_find(const fl_names *names, const char *name) {
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->at[i], name) == 0)
+            return (ptrdiff_t)i;
+    return -1;
+}

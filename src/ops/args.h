@@ -1,0 +1,51 @@
+/* Reading an operation's arguments. One that is absent leaves the output as it was. */
+#ifndef FL_OPS_ARGS_H
+#define FL_OPS_ARGS_H
+
+#include "base/arena.h"
+#include "base/error.h"
+
+/* The largest side, padding or offset that an argument may give. */
+#define FL_MAX_SIDE (1 << 20)
+
+typedef struct fl_args {
+    const fl_arg *items;
+    size_t count;
+    fl_arena *arena; /* the operation's, for what it keeps */
+} fl_args;
+
+typedef struct fl_numbers {
+    size_t count; /* 0 if absent */
+    double at[4];
+} fl_numbers;
+
+typedef struct fl_names {
+    size_t count;
+    const char **at;
+} fl_names;
+
+typedef struct fl_size {
+    int32_t height, width;
+} fl_size;
+
+const fl_arg *fl_args_find(const fl_args *args, const char *name);
+fl_status fl_args_require(const fl_args *args, const char *name, fl_error *err);
+
+/* From 1 to `most` numbers, each within [low, high]. */
+fl_status fl_args_numbers(const fl_args *args, const char *name, size_t most, double low,
+                          double high, fl_numbers *out, fl_error *err);
+fl_status fl_args_integers(const fl_args *args, const char *name, size_t most, int32_t low,
+                           int32_t high, fl_numbers *out, fl_error *err);
+fl_status fl_args_flag(const fl_args *args, const char *name, bool *out, fl_error *err);
+/* The index of one of the words in a NULL-terminated list. */
+fl_status fl_args_choice(const fl_args *args, const char *name, const char *const *words, int *out,
+                         fl_error *err);
+/* Any number of field names, copied. */
+fl_status fl_args_names(const fl_args *args, const char *name, fl_names *out, fl_error *err);
+/* The required argument "size": one number for a square, or the height and the width. */
+fl_status fl_args_size(const fl_args *args, fl_size *out, fl_error *err);
+
+/* The index of a name, or -1. */
+ptrdiff_t fl_names_find(const fl_names *names, const char *name);
+
+#endif

@@ -1,0 +1,148 @@
+/* Operations that pick and move pixels without changing them. */
+#include "ops/op.h"
+
+#include <math.h>
+
+enum {
+    LEFT,
+    TOP,
+    RIGHT,
+    BOTTOM
+};
+
+typedef struct crop_params {
+    fl_size size;
+    int32_t padding[4];
+    bool pad_if_needed;
+    fl_pad_mode mode;
+    size_t fill_count;
+    uint8_t fill[FL_MAX_CHANNELS];
+} crop_params;
+
+static fl_status parse_crop(fl_op *op, const fl_args *args, fl_error *err) {
+    static const char *const modes[] = {"constant", "edge", "reflect", "symmetric", NULL};
+    crop_params *params = op->params;
+    fl_numbers padding = {1, {0}}, fill = {1, {0}};
+    int mode = FL_PAD_CONSTANT;
+    FL_TRY(fl_args_size(args, &params->size, err));
+    FL_TRY(fl_args_integers(args, "padding", 4, 0, FL_MAX_SIDE, &padding, err));
+    FL_TRY(fl_args_flag(args, "pad_if_needed", &params->pad_if_needed, err));
+    FL_TRY(fl_args_integers(args, "fill", FL_MAX_CHANNELS, 0, UINT8_MAX, &fill, err));
+    FL_TRY(fl_args_choice(args, "padding_mode", modes, &mode, err));
+    if (padding.count == 3)
+        return fl_fail(err, FL_ERR_ARGUMENT, "padding takes 1, 2 or 4 numbers");
+    for (size_t i = 0; i < 4; i++) {
+        params->padding[i] = (int32_t)padding.at[i % padding.count];
+        params->fill[i] = (uint8_t)fill.at[i % fill.count];
+    }
+    params->fill_count = fill.count;
+    params->mode = (fl_pad_mode)mode;
+    return FL_OK;
+}
+
+static fl_status reshape_crop(const fl_op *op, fl_value *type, fl_error *err) {
+    (void)err;
+    const crop_params *params = op->params;
+    type->shape[0] = params->size.height;
+    type->shape[1] = params->size.width;
+    return FL_OK;
+}
+
+/* An odd spare pixel is rounded to even, as in Python, and odd padding goes after the image. */
+static int32_t centered_offset(int32_t available, int32_t wanted) {
+    return available < wanted ? (available - wanted) / 2
+                              : (int32_t)rint((available - wanted) / 2.0);
+}
+
+static fl_status adjust_center_crop(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    (void)rng;
+    const crop_params *params = op->params;
+    fl_size size = params->size;
+    fl_rect rect = {centered_offset(view->window.width, size.width),
+                    centered_offset(view->window.height, size.height), size.width, size.height};
+    return fl_view_crop_padded(view, rect, params->mode, params->fill, err);
+}
+
+const fl_op_type fl_op_center_crop = {
+    .name = "center_crop",
+    .arg_names = (const char *const[]){"field", "size", NULL},
+    .params_bytes = sizeof(crop_params),
+    .parse = parse_crop,
+    .reshape = reshape_crop,
+    .adjust = adjust_center_crop,
+};
+
+/* Refuses, with `status`, an image that the crop cannot take. Free dimensions pass. */
+static fl_status check_fit(const crop_params *params, int64_t height, int64_t width,
+                           int64_t channels, fl_status status, fl_error *err) {
+    const int32_t *padding = params->padding;
+    if (params->fill_count > 1 && channels > 0 && channels != (int64_t)params->fill_count)
+        return fl_fail(err, status, "fill has %zu numbers, but the image has %d channels",
+                       params->fill_count, (int)channels);
+    if (params->pad_if_needed || height < 0 || width < 0 ||
+        (height + padding[TOP] + padding[BOTTOM] >= params->size.height &&
+         width + padding[LEFT] + padding[RIGHT] >= params->size.width))
+        return FL_OK;
+    return fl_fail(err, status,
+                   "a crop of [%d, %d] does not fit in an image of [%d, %d]; resize first, or pass "
+                   "pad_if_needed=True",
+                   params->size.height, params->size.width, (int)height, (int)width);
+}
+
+static fl_status reshape_random_crop(const fl_op *op, fl_value *type, fl_error *err) {
+    FL_TRY(check_fit(op->params, type->shape[0], type->shape[1],
+                     type->ndim == 3 ? type->shape[2] : 1, FL_ERR_ARGUMENT, err));
+    return reshape_crop(op, type, err);
+}
+
+/* An axis that is still too short gets what it lacks on both sides. */
+static int32_t draw_offset(int32_t available, int32_t before, int32_t after, int32_t wanted,
+                           fl_rng *rng) {
+    int32_t spare = before + available + after - wanted;
+    int32_t offset = (int32_t)fl_rng_below(rng, (uint64_t)FL_MAX(spare, -spare) + 1);
+    return offset - before + FL_MIN(spare, 0);
+}
+
+static fl_status adjust_random_crop(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    const crop_params *params = op->params;
+    const int32_t *padding = params->padding;
+    int32_t height = view->window.height, width = view->window.width;
+    FL_TRY(check_fit(params, height, width, view->image.channels, FL_ERR_UNSUPPORTED, err));
+    fl_rect rect = {0, 0, params->size.width, params->size.height};
+    rect.y = draw_offset(height, padding[TOP], padding[BOTTOM], rect.height, rng);
+    rect.x = draw_offset(width, padding[LEFT], padding[RIGHT], rect.width, rng);
+    return fl_view_crop_padded(view, rect, params->mode, params->fill, err);
+}
+
+const fl_op_type fl_op_random_crop = {
+    .name = "random_crop",
+    .arg_names = (const char *const[]){"field", "size", "padding", "pad_if_needed", "fill",
+                                       "padding_mode", NULL},
+    .params_bytes = sizeof(crop_params),
+    .is_random = true,
+    .parse = parse_crop,
+    .reshape = reshape_random_crop,
+    .adjust = adjust_random_crop,
+};
+
+static fl_status parse_flip(fl_op *op, const fl_args *args, fl_error *err) {
+    fl_numbers *chance = op->params;
+    chance->at[0] = 0.5;
+    return fl_args_numbers(args, "p", 1, 0, 1, chance, err);
+}
+
+static fl_status adjust_flip(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    (void)err;
+    const fl_numbers *chance = op->params;
+    view->flip_x ^= fl_rng_uniform(rng, 0, 1) < chance->at[0];
+    return FL_OK;
+}
+
+const fl_op_type fl_op_random_horizontal_flip = {
+    .name = "random_horizontal_flip",
+    .arg_names = (const char *const[]){"field", "p", NULL},
+    .params_bytes = sizeof(fl_numbers),
+    .is_random = true,
+    .parse = parse_flip,
+    .adjust = adjust_flip,
+};

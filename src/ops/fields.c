@@ -1,0 +1,101 @@
+/* Operations that rename or drop whole fields. */
+#include "ops/op.h"
+
+#include <string.h>
+
+typedef struct field_params {
+    fl_names names;
+    fl_names new_names;
+} field_params;
+
+static fl_status check_names(const fl_op *op, const fl_schema *schema, fl_error *err) {
+    const fl_names *names = &((const field_params *)op->params)->names;
+    for (size_t i = 0; i < names->count && !schema->is_open; i++)
+        if (!fl_schema_find(schema, names->at[i]))
+            return fl_schema_fail_missing(schema, names->at[i], err);
+    return FL_OK;
+}
+
+/* Gives each field the name that `follow` returns, or drops it. */
+static fl_status check_moves(const fl_op *op, fl_schema *schema, fl_error *err) {
+    FL_TRY(check_names(op, schema, err));
+    size_t count = schema->count;
+    schema->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = op->type->follow(op, schema->fields[i].name);
+        if (!name)
+            continue;
+        if (fl_schema_find(schema, name))
+            return fl_fail(err, FL_ERR_ARGUMENT, "two fields would be named '%s'", name);
+        memmove(schema->fields[i].name, name, strlen(name) + 1);
+        schema->fields[schema->count++] = schema->fields[i];
+    }
+    return FL_OK;
+}
+
+static fl_status apply_moves(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                             fl_error *err) {
+    (void)call;
+    const fl_names *names = &((const field_params *)op->params)->names;
+    for (size_t i = 0; i < names->count; i++)
+        if (!fl_sample_find(sample, names->at[i]))
+            return fl_sample_fail_missing(sample, names->at[i], err);
+    size_t count = sample->count;
+    sample->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = op->type->follow(op, sample->fields[i].name);
+        if (!name)
+            continue;
+        if (fl_sample_find(sample, name))
+            return fl_fail(err, FL_ERR_ARGUMENT, "two fields would be named '%s'", name);
+        sample->fields[i].name = name;
+        sample->fields[sample->count++] = sample->fields[i];
+    }
+    return FL_OK;
+}
+
+static fl_status parse_rename(fl_op *op, const fl_args *args, fl_error *err) {
+    field_params *params = op->params;
+    FL_TRY(fl_args_names(args, "old", &params->names, err));
+    FL_TRY(fl_args_names(args, "new", &params->new_names, err));
+    if (params->names.count != params->new_names.count)
+        return fl_fail(err, FL_ERR_ARGUMENT, "each old name needs one new name");
+    return FL_OK;
+}
+
+static const char *follow_rename(const fl_op *op, const char *field) {
+    const field_params *params = op->params;
+    ptrdiff_t index = fl_names_find(&params->names, field);
+    return index < 0 ? field : params->new_names.at[index];
+}
+
+const fl_op_type fl_op_rename = {
+    .name = "rename",
+    .arg_names = (const char *const[]){"old", "new", NULL},
+    .params_bytes = sizeof(field_params),
+    .only_moves_fields = true,
+    .parse = parse_rename,
+    .check = check_moves,
+    .apply = apply_moves,
+    .follow = follow_rename,
+};
+
+static fl_status parse_keep(fl_op *op, const fl_args *args, fl_error *err) {
+    FL_TRY(fl_args_require(args, "fields", err));
+    return fl_args_names(args, "fields", &((field_params *)op->params)->names, err);
+}
+
+static const char *follow_keep(const fl_op *op, const char *field) {
+    return fl_names_find(&((const field_params *)op->params)->names, field) < 0 ? NULL : field;
+}
+
+const fl_op_type fl_op_keep = {
+    .name = "keep",
+    .arg_names = (const char *const[]){"fields", NULL},
+    .params_bytes = sizeof(field_params),
+    .only_moves_fields = true,
+    .parse = parse_keep,
+    .check = check_moves,
+    .apply = apply_moves,
+    .follow = follow_keep,
+};

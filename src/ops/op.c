@@ -1,0 +1,141 @@
+#include "ops/op.h"
+
+#include <string.h>
+
+static const fl_op_type *const types[] = {
+    &fl_op_decode_image,
+    &fl_op_index_image,
+    &fl_op_resize,
+    &fl_op_random_resized_crop,
+    &fl_op_center_crop,
+    &fl_op_random_crop,
+    &fl_op_random_horizontal_flip,
+    &fl_op_to_tensor,
+    &fl_op_normalize,
+    &fl_op_rename,
+    &fl_op_keep,
+};
+
+fl_op *fl_op_allocate(const fl_op_type *type) {
+    fl_op *op = fl_alloc_zeroed(1, sizeof *op);
+    void *params = fl_alloc_zeroed(1, type->params_bytes);
+    if (!op || !params) {
+        fl_free(op);
+        fl_free(params);
+        return NULL;
+    }
+    op->type = type;
+    op->refs = 1;
+    op->name = op->label = type->name;
+    op->field = "image";
+    op->params = params;
+    return op;
+}
+
+void fl_op_release(fl_op *op) {
+    if (!op || !fl_unref(&op->refs))
+        return;
+    if (op->type->close)
+        op->type->close(op);
+    fl_arena_free(&op->arena);
+    fl_free(op->params);
+    fl_free(op);
+}
+
+static fl_status check_arg_names(const fl_op_type *type, const fl_args *args, fl_error *err) {
+    for (const fl_arg *arg = args->items; arg < args->items + args->count; arg++) {
+        const char *const *known = type->arg_names;
+        while (*known && (!arg->name || strcmp(*known, arg->name) != 0))
+            known++;
+        if (!*known)
+            return fl_fail(err, FL_ERR_ARGUMENT, "there is no argument '%s'",
+                           arg->name ? arg->name : "");
+    }
+    return FL_OK;
+}
+
+static fl_status write_label(fl_op *op, const fl_args *args, fl_error *err) {
+    char label[512];
+    fl_text text = fl_text_over(label, sizeof label);
+    fl_text_add(&text, "%s(", op->name);
+    for (size_t i = 0; i < args->count; i++) {
+        const fl_arg *arg = &args->items[i];
+        fl_text_add(&text, "%s%s=%s", i ? ", " : "", arg->name, arg->count > 1 ? "(" : "");
+        for (size_t j = 0; j < arg->count; j++) {
+            fl_text_add(&text, "%s", j ? ", " : "");
+            if (arg->numbers)
+                fl_text_add(&text, "%g", arg->numbers[j]);
+            else if (arg->texts)
+                fl_text_add(&text, "%s", arg->texts[j]);
+        }
+        fl_text_add(&text, "%s", arg->count > 1 ? ")" : "");
+    }
+    fl_text_add(&text, ")");
+    op->label = fl_arena_copy(&op->arena, label, strlen(label));
+    return op->label ? FL_OK : fl_fail_memory(err);
+}
+
+static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
+    FL_TRY(check_arg_names(op->type, args, err));
+    if (op->type->adjust) {
+        fl_names field = {1, &op->field};
+        FL_TRY(fl_args_names(args, "field", &field, err));
+        if (field.count != 1)
+            return fl_fail(err, FL_ERR_ARGUMENT, "field takes one name");
+        op->field = field.at[0];
+    }
+    if (op->type->parse)
+        FL_TRY(op->type->parse(op, args, err));
+    return write_label(op, args, err);
+}
+
+fl_status fl_op_create(const char *name, const fl_arg *args, size_t count, fl_op **out,
+                       fl_error *err) {
+    *out = NULL;
+    size_t index = 0;
+    while (index < FL_COUNT(types) && strcmp(types[index]->name, name) != 0)
+        index++;
+    if (index == FL_COUNT(types))
+        return fl_fail(err, FL_ERR_ARGUMENT, "there is no operation '%s'", name);
+    fl_op *op = fl_op_allocate(types[index]);
+    if (!op)
+        return fl_fail_memory(err);
+
+    static const fl_arg none[1];
+    fl_status status = parse(op, &(fl_args){count ? args : none, count, &op->arena}, err);
+    if (status == FL_OK) {
+        *out = op;
+    } else {
+        fl_error_prefix(err, "%s: ", name);
+        fl_op_release(op);
+    }
+    return status;
+}
+
+static fl_status check_image_op(const fl_op *op, fl_schema *schema, fl_error *err) {
+    const fl_field_spec *spec = fl_schema_find(schema, op->field);
+    if (!spec && !schema->is_open)
+        return fl_schema_fail_missing(schema, op->field, err);
+    static const int64_t unknown[] = {FL_FREE_DIM, FL_FREE_DIM, FL_FREE_DIM};
+    fl_value type = spec ? spec->type : fl_array_value(FL_UINT8, 3, unknown, NULL);
+    bool is_loose = (!spec || spec->is_loose) && !op->type->ends_view;
+    FL_TRY(fl_check_image_type(&type, op->field, err));
+    if (op->type->reshape)
+        FL_TRY(op->type->reshape(op, &type, err));
+    type = fl_array_value(type.dtype, type.ndim, type.shape, NULL);
+    return fl_schema_put(schema, op->field, type, is_loose, err);
+}
+
+fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err) {
+    fl_status status =
+        op->type->adjust ? check_image_op(op, schema, err) : op->type->check(op, schema, err);
+    if (status != FL_OK)
+        fl_error_prefix(err, "%s: ", op->name);
+    return status;
+}
+
+const char *fl_op_follow(const fl_op *op, const char *field) {
+    if (op->type->follow)
+        return op->type->follow(op, field);
+    return op->type->adjust && strcmp(field, op->field) != 0 ? field : NULL;
+}

@@ -1,0 +1,80 @@
+/* Operations on samples. Each is one fl_op_type and one line in op.c. An fl_op is immutable, and
+ * any thread may use it. Saved states depend on the draws of a random one, so those never change.
+ */
+#ifndef FL_OPS_OP_H
+#define FL_OPS_OP_H
+
+#include "base/random.h"
+#include "data/sample.h"
+#include "data/schema.h"
+#include "ops/args.h"
+#include "ops/view.h"
+
+typedef struct fl_op fl_op;
+
+typedef struct fl_op_call {
+    fl_step_context context;
+    const fl_tools *tools;
+} fl_op_call;
+
+/* An operation works in one of three ways:
+ * - `apply` changes the sample;
+ * - `open` starts a view of an image, which ends up in the field op->field;
+ * - `adjust` changes the view of op->field, and so fuses with its neighbours.
+ * The first two come with `check`, and the third with `reshape`. */
+typedef struct fl_op_type {
+    const char *name;
+    const char *const *arg_names; /* NULL-terminated */
+    size_t params_bytes;
+    bool is_random;
+    bool only_moves_fields; /* it can run before the fetch, which may then read less */
+    bool ends_view;         /* its result is no uint8 image */
+
+    /* Fills in op->params, which starts zeroed. */
+    fl_status (*parse)(fl_op *op, const fl_args *args, fl_error *err);
+    /* Refuses samples that it cannot take, and makes the schema that of its results. */
+    fl_status (*check)(const fl_op *op, fl_schema *schema, fl_error *err);
+    /* The same for an image's type: uint8[H, W] or uint8[H, W, C], in which any may be free. */
+    fl_status (*reshape)(const fl_op *op, fl_value *type, fl_error *err);
+
+    fl_status (*apply)(const fl_op *op, fl_sample *sample, const fl_op_call *call, fl_error *err);
+    fl_status (*open)(const fl_op *op, fl_sample *sample, fl_view *view, fl_error *err);
+    fl_status (*adjust)(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err);
+
+    /* The name that a field has afterwards, or NULL if the operation may use, change or drop it.
+     * Without this, it may do so to any field, or with `adjust`, to op->field. */
+    const char *(*follow)(const fl_op *op, const char *field);
+    void (*close)(fl_op *op);
+} fl_op_type;
+
+struct fl_op {
+    const fl_op_type *type;
+    fl_refs refs;
+    fl_arena arena; /* holds all that the members point to */
+    const char *name;
+    const char *label; /* the name and the arguments */
+    const char *field;
+    void *params;
+};
+
+fl_status fl_op_create(const char *name, const fl_arg *args, size_t count, fl_op **out,
+                       fl_error *err);
+/* As fl_dataset_map_fn(). */
+fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(void *user),
+                            void *user, fl_op **out, fl_error *err);
+/* With zeroed parameters, or NULL. */
+fl_op *fl_op_allocate(const fl_op_type *type);
+/* Takes NULL. */
+void fl_op_release(fl_op *op);
+
+fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err);
+const char *fl_op_follow(const fl_op *op, const char *field);
+
+extern const fl_op_type fl_op_decode_image, fl_op_index_image;
+extern const fl_op_type fl_op_resize, fl_op_random_resized_crop;
+extern const fl_op_type fl_op_center_crop, fl_op_random_crop, fl_op_random_horizontal_flip;
+extern const fl_op_type fl_op_to_tensor, fl_op_normalize;
+extern const fl_op_type fl_op_rename, fl_op_keep;
+extern const fl_op_type fl_op_function;
+
+#endif

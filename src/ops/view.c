@@ -1,0 +1,221 @@
+#include "ops/view.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+_Static_assert((int)FL_ROUTE_COUNT == (int)FL_DECODE_ROUTES, "one counter for each route");
+
+fl_status fl_check_image_type(const fl_value *type, const char *field, fl_error *err) {
+    const char *remedy = NULL;
+    if (type->kind == FL_KIND_BYTES)
+        remedy = "put decode_image() before it";
+    else if (type->kind != FL_KIND_ARRAY || type->ndim < 2 || type->ndim > 3)
+        remedy = "name the image's field with field=";
+    else if (type->dtype >= FL_FLOAT16)
+        remedy = "normalize() or to_tensor() comes last, and only one of them, as normalize() "
+                 "includes the scaling to 0..1";
+    else if (type->dtype != FL_UINT8)
+        remedy = "convert it to uint8";
+    else if (type->ndim == 3 && type->shape[2] > FL_MAX_CHANNELS)
+        remedy = "transpose it so that its channels, 4 at most, come last";
+    for (int32_t i = 0; !remedy && i < type->ndim; i++)
+        if (type->shape[i] == 0 || type->shape[i] > FL_MAX_PIXELS)
+            remedy = "its size is out of range";
+    if (!remedy)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "it takes an image as uint8[height, width, channels], but '%s' is %s; %s", field,
+                   fl_type_name(type).text, remedy);
+}
+
+static fl_status check_pixel_count(int64_t width, int64_t height, fl_error *err) {
+    if (width <= FL_MAX_PIXELS && height <= FL_MAX_PIXELS && width * height <= FL_MAX_PIXELS)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_LIMIT,
+                   "%" PRId64 " x %" PRId64 " pixels are past the limit of %" PRId64, width, height,
+                   FL_MAX_PIXELS);
+}
+
+static void show_whole_source(fl_view *view) {
+    view->crop = view->window = (fl_rect){0, 0, view->image.width, view->image.height};
+    view->resized_width = view->image.width;
+    view->resized_height = view->image.height;
+    view->flip_x = false;
+}
+
+static void take_pixels(fl_view *view, const void *pixels, int32_t width, int32_t height) {
+    view->image.pixels = pixels;
+    view->image.width = width;
+    view->image.height = height;
+    show_whole_source(view);
+}
+
+fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *field,
+                            fl_error *err) {
+    FL_TRY(fl_check_image_type(pixels, field, err));
+    FL_TRY(check_pixel_count(pixels->shape[1], pixels->shape[0], err));
+    view->is_flat = pixels->ndim == 2;
+    view->image.dtype = FL_UINT8;
+    view->image.channels = view->is_flat ? 1 : (int32_t)pixels->shape[2];
+    take_pixels(view, pixels->data, (int32_t)pixels->shape[1], (int32_t)pixels->shape[0]);
+    return FL_OK;
+}
+
+fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_options *options,
+                             fl_error *err) {
+    FL_TRY(fl_image_open(&view->image, encoded, options, view->arena, err));
+    if (view->image.pixels)
+        view->tools.meter->counters.images[view->image.route]++;
+    show_whole_source(view);
+    return FL_OK;
+}
+
+static bool is_resized(const fl_view *view) {
+    return view->resized_width != view->crop.width || view->resized_height != view->crop.height;
+}
+
+static bool shows_whole_source(const fl_view *view) {
+    return !is_resized(view) && !view->flip_x && view->window.width == view->image.width &&
+           view->window.height == view->image.height;
+}
+
+/* The strongest DCT scaling that leaves the resize at least twice the pixels it gives, each way. */
+static int32_t choose_shrink(const fl_view *view) {
+    int32_t shrink = view->may_shrink && !view->image.pixels ? 8 : 1;
+    while (shrink > 1 && (view->crop.width / (2 * shrink) < view->resized_width ||
+                          view->crop.height / (2 * shrink) < view->resized_height))
+        shrink /= 2;
+    return shrink;
+}
+
+static fl_rect shrink_rect(fl_rect rect, int32_t shrink) {
+    int32_t half = shrink / 2, x = (rect.x + half) / shrink, y = (rect.y + half) / shrink;
+    return (fl_rect){x, y, (rect.x + rect.width + half) / shrink - x,
+                     (rect.y + rect.height + half) / shrink - y};
+}
+
+typedef struct timed_renderer {
+    fl_renderer *renderer;
+    fl_meter *meter;
+} timed_renderer;
+
+static void write_strip(void *user, const fl_strip *strip) {
+    timed_renderer *timed = user;
+    fl_meter_enter(timed->meter, FL_STAGE_TRANSFORM);
+    fl_renderer_write(timed->renderer, strip);
+    fl_meter_enter(timed->meter, FL_STAGE_DECODE);
+}
+
+static fl_status render(fl_view *view, void *out, bool is_final, fl_error *err) {
+    static const fl_pixel_format plain = {.dtype = FL_UINT8};
+    fl_image *image = &view->image;
+    int32_t shrink = choose_shrink(view);
+    fl_rect crop = shrink > 1 ? shrink_rect(view->crop, shrink) : view->crop;
+    fl_render_spec spec = {.channels = image->channels,
+                           .source_width = crop.width,
+                           .source_height = crop.height,
+                           .resized_width = view->resized_width,
+                           .resized_height = view->resized_height,
+                           .filter = view->filter,
+                           .window = view->window,
+                           .flip_x = view->flip_x,
+                           .format = view->format ? view->format : &plain,
+                           .out = out,
+                           .is_final = is_final};
+    fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+    fl_renderer *renderer = fl_renderer_create(&spec, view->arena);
+    if (!renderer)
+        return fl_fail_memory(err);
+    fl_rect input = fl_renderer_input(renderer);
+    input.x += crop.x;
+    input.y += crop.y;
+
+    if (image->pixels) {
+        size_t pixel_bytes = (size_t)image->channels, stride = (size_t)image->width * pixel_bytes;
+        const uint8_t *corner = (const uint8_t *)image->pixels + (size_t)input.y * stride +
+                                (size_t)input.x * pixel_bytes;
+        fl_renderer_write(renderer, &(fl_strip){.plane = {corner},
+                                                .is_interleaved = true,
+                                                .stride_bytes = stride,
+                                                .rows = input.height});
+        return FL_OK;
+    }
+    timed_renderer timed = {renderer, view->tools.meter};
+    fl_meter_enter(view->tools.meter, FL_STAGE_DECODE);
+    FL_TRY(fl_image_read(image, input, shrink, (fl_strip_sink){write_strip, &timed}, view->arena,
+                         err));
+    view->tools.meter->counters.images[image->route]++;
+    return FL_OK;
+}
+
+fl_value fl_view_type(const fl_view *view) {
+    int64_t height = view->window.height, width = view->window.width;
+    int64_t channels = view->image.channels;
+    const int64_t hwc[] = {height, width, channels}, chw[] = {channels, height, width};
+    if (view->format)
+        return fl_array_value(view->format->dtype, 3, view->format->is_planar ? chw : hwc, NULL);
+    return fl_array_value(view->image.dtype, view->is_flat ? 2 : 3, hwc, NULL);
+}
+
+fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *result, fl_error *err) {
+    *result = fl_view_type(view);
+    if (view->image.pixels && !view->format && shows_whole_source(view)) {
+        result->data =
+            out ? memcpy(out, view->image.pixels, result->size_bytes) : view->image.pixels;
+        return FL_OK;
+    }
+    if (!out)
+        out = fl_arena_alloc(view->arena, result->size_bytes, 1);
+    result->data = out;
+    return out ? render(view, out, is_final, err) : fl_fail_memory(err);
+}
+
+/* Does the work so far, and makes its result the source. */
+static fl_status settle(fl_view *view, fl_error *err) {
+    fl_value result;
+    FL_TRY(fl_view_finish(view, NULL, false, &result, err));
+    take_pixels(view, result.data, view->window.width, view->window.height);
+    fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+    return FL_OK;
+}
+
+void fl_view_crop(fl_view *view, fl_rect rect) {
+    int32_t x = view->flip_x ? view->window.width - rect.x - rect.width : rect.x;
+    view->window = (fl_rect){view->window.x + x, view->window.y + rect.y, rect.width, rect.height};
+}
+
+fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
+                              const uint8_t fill[FL_MAX_CHANNELS], fl_error *err) {
+    if (rect.x >= 0 && rect.y >= 0 && rect.x + rect.width <= view->window.width &&
+        rect.y + rect.height <= view->window.height) {
+        fl_view_crop(view, rect);
+        return FL_OK;
+    }
+    FL_TRY(settle(view, err));
+    const fl_image *image = &view->image;
+    uint8_t *padded = fl_arena_alloc(view->arena, (size_t)rect.width * (size_t)rect.height,
+                                     (size_t)image->channels);
+    if (!padded)
+        return fl_fail_memory(err);
+    fl_crop_padded(image->pixels, (size_t)image->width * (size_t)image->channels, image->width,
+                   image->height, image->channels, rect, mode, fill, padded);
+    take_pixels(view, padded, rect.width, rect.height);
+    return FL_OK;
+}
+
+fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter filter,
+                         fl_error *err) {
+    if (width == view->window.width && height == view->window.height)
+        return FL_OK;
+    FL_TRY(check_pixel_count(width, height, err));
+    /* A resize does not commute with a flip to the last bit. */
+    if (is_resized(view) || view->flip_x)
+        FL_TRY(settle(view, err));
+    view->crop = (fl_rect){view->crop.x + view->window.x, view->crop.y + view->window.y,
+                           view->window.width, view->window.height};
+    view->resized_width = (int32_t)width;
+    view->resized_height = (int32_t)height;
+    view->window = (fl_rect){0, 0, (int32_t)width, (int32_t)height};
+    view->filter = filter;
+    return FL_OK;
+}

@@ -1,0 +1,58 @@
+/* An image with work still to be done on it. Neighbouring image operations only change the view,
+ * and one pass then decodes, resizes and writes just the pixels that are left. When a step cannot
+ * be put off, the view does the work so far, so the result is always that of taking the steps one
+ * by one. */
+#ifndef FL_OPS_VIEW_H
+#define FL_OPS_VIEW_H
+
+#include "base/meter.h"
+#include "codec/image.h"
+#include "data/value.h"
+#include "kernels/pad.h"
+#include "kernels/render.h"
+#include "storage/keyed.h"
+
+/* What a thread lends to operations. */
+typedef struct fl_tools {
+    fl_meter *meter;
+    fl_keyed *entry_points; /* or NULL */
+} fl_tools;
+
+typedef struct fl_view {
+    fl_arena *arena;
+    fl_tools tools;
+    fl_image image;                        /* the source */
+    bool is_flat;                          /* it came as [H, W], with no dimension for channels */
+    bool may_shrink;                       /* DCT scaling is allowed */
+    fl_rect crop;                          /* of the source */
+    int32_t resized_width, resized_height; /* of the crop */
+    fl_filter filter;
+    fl_rect window; /* of the resized crop; its size is the view's */
+    bool flip_x;
+    const fl_pixel_format *format; /* NULL keeps the source's type */
+} fl_view;
+
+/* Refuses a type that is no uint8 image, with the remedy. Free dimensions pass. */
+fl_status fl_check_image_type(const fl_value *type, const char *field, fl_error *err);
+
+/* Each starts a view whose `arena` and `tools` are set. */
+fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *field,
+                            fl_error *err);
+fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_options *options,
+                             fl_error *err);
+
+/* `rect` lies inside the view. */
+void fl_view_crop(fl_view *view, fl_rect rect);
+/* `rect` may lie anywhere. */
+fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
+                              const uint8_t fill[FL_MAX_CHANNELS], fl_error *err);
+fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter filter,
+                         fl_error *err);
+
+/* The type and shape of the result, with no data. */
+fl_value fl_view_type(const fl_view *view);
+/* Does the work. The pixels go to `out`, or if that is NULL to the arena, unless they exist
+ * already. `is_final` is as in fl_render_spec. */
+fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *result, fl_error *err);
+
+#endif
