@@ -337,6 +337,23 @@ static void many_folders_come_in_order_in_a_small_index(void **state) {
     }
 }
 
+/* Enough that the check takes long, and is shared among threads. */
+static void one_change_among_thousands_of_folders_is_seen(void **state) {
+    (void)state;
+    create_many(4000, 1);
+    require_caching();
+    for (int pass = 0; pass < 3; pass++) {
+        if (pass == 2)
+            data_create("n00003999/new.jpg");
+        fl_table *table;
+        fl_error err;
+        assert_ok(try_open(NULL, 0, &table, &err), &err);
+        assert_int_equal(table->rows, 4000 + (pass == 2));
+        assert_int_equal(has_walked(), pass != 1);
+        fl_table_release(table);
+    }
+}
+
 static bool refuse_progress(void *calls, int64_t rows) {
     (void)rows;
     ++*(int *)calls;
@@ -393,6 +410,7 @@ int main(void) {
         SANDBOXED(a_damaged_cache_costs_only_a_walk),
         SANDBOXED(a_listing_that_breaks_its_format_is_refused),
         SANDBOXED(many_folders_come_in_order_in_a_small_index),
+        SANDBOXED(one_change_among_thousands_of_folders_is_seen),
         SANDBOXED(progress_can_stop_a_walk),
         SANDBOXED(any_allocation_may_fail),
     };

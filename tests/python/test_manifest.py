@@ -1,0 +1,129 @@
+"""manifest, on files that Python's csv module wrote."""
+
+import csv
+import io
+import locale
+import random
+
+import numpy as np
+import pytest
+
+import feedline as fl
+
+PATHS = ["cats/a b.jpg", "dogs/é,;.png", "猫.jpg"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Each image holds its own path."""
+    for path in PATHS:
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_bytes(path.encode())
+    return tmp_path
+
+
+def write(folder, table, encoding="utf-8", **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(table)
+    (folder / "m.csv").write_bytes(text.getvalue().encode(encoding))
+    return folder / "m.csv"
+
+
+def columns(data):
+    with fl.Loader(data.batch(len(data)), threads=0) as loader:
+        (batch,) = loader
+    batch["image"] = [image.decode() for image in batch["image"]]
+    return {name: list(values) for name, values in batch.items() if not name.startswith("__")}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_spreadsheets_file_loads_like_a_clean_one(folder, encoding, delimiter, quoting):
+    mark = "," if delimiter == ";" else "."
+    table = [
+        ["Photos, by path; 2024", "", "", ""],
+        ["", "", "", ""],
+        ["Path", " LABEL", "weight", ""],
+        [PATHS[0].replace("/", "\\"), "cat", f"0{mark}5", ""],
+        ["", "", "", ""],
+        [PATHS[1], "dog ", "2", ""],
+        [PATHS[2], "cat", f"-1{mark}25", ""],
+    ]
+    data = fl.manifest(write(folder, table, encoding, delimiter=delimiter, quoting=quoting))
+    assert columns(data) == {"image": PATHS, "label": [0, 1, 0], "weight": [0.5, 2, -1.25]}
+    assert list(data.classes) == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_cells_come_back_as_they_were_written(folder, delimiter):
+    rng = random.Random(0)
+    count = 500
+    expected = {
+        "image": rng.choices(PATHS, k=count),
+        "label": [rng.randrange(-(2**63), 2**63) for _ in range(count)],
+        "real": [rng.gauss(0, 1) * 10.0 ** rng.randint(-300, 300) for _ in range(count)],
+        "code": [f"{rng.randrange(1000):04d}" for _ in range(count)],
+        "text": ["".join(rng.choices("a\"',;|\t\n é😀\\", k=8)).strip() for _ in range(count)],
+    }
+    table = [list(expected), *zip(*expected.values(), strict=True)]
+    data = fl.manifest(write(folder, table, delimiter=delimiter), path="image")
+    assert columns(data) == expected
+    assert (data[0]["label"].dtype, data[0]["real"].dtype) == (np.int64, np.float64)
+
+
+def test_numbers_do_not_depend_on_the_locale(folder):
+    file = write(folder, [["path", "label"], [PATHS[0], "0.1234567890123456789"]])
+    before = locale.setlocale(locale.LC_NUMERIC)
+    try:
+        locale.setlocale(locale.LC_NUMERIC, "de_DE.UTF-8")
+    except locale.Error:
+        pytest.skip("the de_DE.UTF-8 locale is not installed")
+    try:
+        assert fl.manifest(file)[0]["label"] == 0.1234567890123456789
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, before)
+
+
+def test_a_list_takes_paths_with_spaces_from_a_root(folder, monkeypatch):
+    (folder / "lists").mkdir()
+    (folder / "lists" / "train.txt").write_text(f"{PATHS[0]} 7\n{PATHS[1]} 3\n", encoding="utf-8")
+    monkeypatch.chdir(folder)
+    data = fl.manifest("lists/train.txt", root=".")
+    monkeypatch.chdir("/")
+    assert columns(data) == {"image": PATHS[:2], "label": [7, 3]}
+
+
+def test_text_labels_are_numbered_in_sorted_order(folder):
+    names = ["zebra", "Ant", "ñu", "bee 10", "bee 9", "猫", "😀", "\ue000"]
+    file = write(folder, [["file", "kind"], *([PATHS[0], name] for name in names)])
+    data = fl.manifest(file, path="file", label="kind")
+    assert list(data.classes) == sorted(names)
+    assert [data.classes[label] for label in columns(data)["label"]] == names
+    given = fl.manifest(file, path="file", label="kind", classes=names)
+    assert columns(given)["label"] == list(range(len(names)))
+    with pytest.raises(ValueError, match=r"m\.csv, line 3: the label 'Ant'"):
+        fl.manifest(file, path="file", label="kind", classes=["zebra"])
+
+
+def test_labels_are_optional(folder):
+    file = write(folder, [["path", "caption"], [PATHS[0], "a cat"]])
+    assert columns(fl.manifest(file, label=None)) == {"image": PATHS[:1], "caption": ["a cat"]}
+    with pytest.raises(ValueError, match="no column 'label' among 'path', 'caption'"):
+        fl.manifest(file)
+
+
+def test_a_legacy_encoding_is_named_with_its_line(folder):
+    file = write(folder, [["path", "label"], [PATHS[0], 0], [PATHS[1], 1]], "cp1252")
+    with pytest.raises(ValueError, match=r"m\.csv, line 3: .*UTF-8"):
+        fl.manifest(file)
+
+
+def test_a_missing_image_follows_on_error(folder):
+    data = fl.manifest(write(folder, [["path", "label"], [PATHS[0], 0], ["absent.jpg", 1]]))
+    with fl.Loader(data.batch(2)) as loader, pytest.raises(fl.SampleError) as info:
+        list(loader)
+    assert info.value.key == str(folder / "absent.jpg")
+    with fl.Loader(data.batch(2), on_error="skip") as loader:
+        assert [list(batch["__id__"]) for batch in loader] == [[0]]
