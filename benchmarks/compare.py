@@ -32,7 +32,10 @@ LOADERS = {
     "ffcv": ("ffcv", {}),
 }
 CIFAR_LOADERS = ("feedline", "torch-pillow")
-COLUMNS = ["dataset", "recipe", "loader", "round", "phase", "images", "seconds", "images_per_second", "first_batch_seconds", "busy_cores", "batch_size", "cores", "version", "settings"]
+COLUMNS = (
+    *("dataset", "recipe", "loader", "round", "phase", "images", "seconds", "images_per_second"),
+    *("first_batch_seconds", "busy_cores", "batch_size", "cores", "version", "settings"),
+)
 
 
 @dataclass

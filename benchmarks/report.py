@@ -36,7 +36,7 @@ def _table(passes):
                 f"{min(values):,.0f} to {max(values):,.0f}",
                 str(len(values)),
                 f"{median(float(row['busy_cores']) for row in groups[key]):.2f}",
-                *(f"{rate / median(values):.2f}×" for rate in ours.values()),
+                *(f"{rate / median(values):.2f}" for rate in ours.values()),
             ]
         )
 

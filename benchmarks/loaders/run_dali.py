@@ -57,5 +57,5 @@ def batches(job):
 
 
 if __name__ == "__main__":
-    job = harness.read_job(threads=harness.core_count(), prefetch=2, dynamic=1, fused=1)
+    job = harness.read_job(threads=2 * harness.core_count(), prefetch=2, dynamic=1, fused=1)
     harness.measure(job, batches(job), dali.__version__)

@@ -77,5 +77,5 @@ def batches(job):
 
 
 if __name__ == "__main__":
-    job = harness.read_job(decoder="ffmpeg", threads=harness.core_count(), prefetch=2)
+    job = harness.read_job(decoder="torchvision", threads=harness.core_count(), prefetch=2)
     harness.measure(job, batches(job), version("spdl"), burst=job.settings.threads)
