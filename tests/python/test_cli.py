@@ -121,11 +121,14 @@ def test_bench_counts_every_image_of_every_epoch(as_json, photos, tmp_path, monk
     assert [{name: float(cell) for name, cell in row.items()} for row in saved] == result["epochs"]
 
 
-def test_bench_takes_part_of_a_manifest(cli, photos):
-    rows = [f"{path.relative_to(photos)},{path.parent.name}" for path in photos.glob("*/*.jpg")]
-    (photos / "list.csv").write_text("\n".join(["path,label", *rows]))
-    status, out, _ = cli("bench", photos / "list.csv", "--samples", 5)
-    assert status == 0
+@pytest.mark.parametrize(
+    ("header", "row"), [("path,label\n", "{},cat\n"), ("path\n", "{}\n"), ("", "{} 3\n")]
+)
+def test_bench_takes_part_of_a_manifest(cli, photos, header, row):
+    rows = [row.format(path.relative_to(photos)) for path in photos.glob("*/*.jpg")]
+    (photos / "list").write_text("".join([header, *rows]))
+    status, out, err = cli("bench", photos / "list", "--samples", 5)
+    assert status == 0, err
     assert f"5 of {PHOTOS} images" in out
 
 

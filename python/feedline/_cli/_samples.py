@@ -75,9 +75,9 @@ class _Painter:
         return noise[rows, left : left + width]
 
     def _sky(self, scenery: _Scenery, height: int, width: int) -> _Floats:
-        y, x = (axis.astype(np.float32) / height for axis in np.ogrid[:height, :width])
+        y, x = ((axis / height).astype(np.float32) for axis in np.ogrid[:height, :width])
         horizon, sun = _colour(scenery.horizon), _colour(scenery.sun)
-        sky = _mix(_colour(scenery.zenith), horizon, y * 2.1)
+        sky = _mix(_colour(scenery.zenith), horizon, y * np.float32(2.1))
         sun_x, sun_y = self._rng.uniform(0.2, 0.8) * width / height, self._rng.uniform(0.14, 0.3)
         distance = np.hypot(x - sun_x, y - sun_y)
         sky = _mix(sky, sun, np.maximum((0.045 - distance) * 200, 0.9 * np.exp(-8 * distance)))

@@ -36,6 +36,9 @@ from feedline._cli._data import PATH_HELP, open_images
 from feedline._cli._progress import Progress
 
 _SAMPLE_IMAGES = 2048
+_MOST_PICTURED = 64
+_MEAN = (0.485, 0.456, 0.406)
+_STD = (0.229, 0.224, 0.225)
 _RUSAGE_BLOCK_BYTES = 512
 
 
@@ -74,6 +77,7 @@ class _Epoch:
     skipped: int
     jpeg_first_visits: int
     jpeg_later_visits: int
+    read_bytes: int
     disk_read_bytes: int
 
 
@@ -106,16 +110,22 @@ def _apply_recipe(data: fl.Dataset, recipe: str) -> fl.Dataset:
         steps = [ops.random_resized_crop(224), ops.random_horizontal_flip()]
     else:
         steps = [ops.resize(256), ops.center_crop(224)]
-    normalize = ops.normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
-    return data.map(ops.decode_image(), *steps, normalize)
+    return data.map(ops.decode_image(), *steps, ops.normalize(mean=_MEAN, std=_STD))
+
+
+def _save_picture(batch: Any, path: Path) -> None:
+    """Undoes the normalization exactly, where fl.show could only estimate it."""
+    images = batch["image"][:_MOST_PICTURED].transpose(0, 2, 3, 1)
+    fl.show(np.rint(255 * np.clip(images * _STD + _MEAN, 0, 1)).astype(np.uint8), path)
 
 
 def _read_counters(loader: fl.Loader) -> list[int]:
-    """Running totals of the last four members of _Epoch."""
+    """Running totals of the last five members of _Epoch."""
     stats = loader.stats()
     decode = stats["stages"]["decode"]
     disk_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_inblock * _RUSAGE_BLOCK_BYTES
-    return [stats["failure_count"], decode["first_visit"], decode["entry_points"], disk_bytes]
+    visits = [decode["first_visit"], decode["entry_points"]]
+    return [stats["failure_count"], *visits, stats["stages"]["read"]["bytes"], disk_bytes]
 
 
 def _time_epochs(data: fl.Dataset, args: argparse.Namespace) -> tuple[list[_Epoch], int]:
@@ -148,7 +158,7 @@ def _time_epochs(data: fl.Dataset, args: argparse.Namespace) -> tuple[list[_Epoc
             started, before = started + seconds, after
         threads = loader.stats()["threads"]
     if first_batch is not None:
-        fl.show(first_batch, args.picture)
+        _save_picture(first_batch, args.picture)
     return epochs, threads
 
 
@@ -191,10 +201,13 @@ def _describe_entry_points(result: dict[str, Any]) -> str:
 
 
 def _describe_page_cache(result: dict[str, Any]) -> str:
-    read_bytes = sum(epoch["disk_read_bytes"] for epoch in result["epochs"])
-    if read_bytes:
-        return f"not wholly warm; {format_bytes(read_bytes)} came from the disk"
-    return "warm; the system counted no read from the disk"
+    first, *later = result["epochs"]
+    parts = []
+    for name, epochs in (("in the first epoch", [first]), ("later", later)):
+        if read_bytes := sum(epoch["read_bytes"] for epoch in epochs):
+            share = min(sum(epoch["disk_read_bytes"] for epoch in epochs) / read_bytes, 1)
+            parts.append(f"{1 - share:.0%} warm {name}")
+    return ", ".join(parts)
 
 
 def _print_report(result: dict[str, Any]) -> None:
