@@ -1,7 +1,7 @@
 /* Which source pixels make each resized pixel along one axis, and with what weights.
  *
  * The weights are Pillow's, to the last of their 22 bits. Fewer bits would do but for ties: from
- * 160 to 224 pixels, one sum in 14 falls on a half, and the weights' own rounding decides it. */
+ * 192 to 224 pixels, one sum in 14 falls on a half, and the weights' own rounding decides it. */
 #ifndef FL_KERNELS_AXIS_H
 #define FL_KERNELS_AXIS_H
 

@@ -22,7 +22,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Height and width, before and after.
 SHAPES = {
     "typical": ((280, 300), (224, 224)),
-    "ties at 14ths": ((160, 160), (224, 224)),
+    "ties at 14ths": ((128, 192), (224, 224)),
     "ties at 10ths": ((40, 80), (50, 100)),
     "halved": ((128, 96), (64, 48)),
     "last with width first": ((70, 60), (50, 50)),
