@@ -89,7 +89,7 @@ def decode(data: bytes, mode: str, apply_exif_orientation: bool, max_pixels: int
         with _no_warnings():
             return _decode(data, mode, apply_exif_orientation, max_pixels)
     except UnidentifiedImageError:
-        raise ValueError("the file is not an image that Pillow can identify") from None
+        raise ValueError("it is not an image that Pillow can identify") from None
     except MemoryError:
         raise
     except Exception as error:  # Pillow's plug-ins raise many types for a damaged file

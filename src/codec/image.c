@@ -57,6 +57,9 @@ static fl_status try_fallback(fl_status status, bool is_known_format, fl_image *
         return FL_OK;
     }
     bool is_refusal = fallback_status != FL_ERR_MEMORY && fallback_status != FL_ERR_INTERRUPTED;
+    const char *name = is_refusal ? fl_sniff_other_image(encoded) : NULL;
+    if (name)
+        fl_error_prefix(&cause, "cannot read this %s file: ", name);
     if (!is_known_format || !is_refusal)
         return fl_fail(err, fallback_status, "%s", cause.message);
     if (status != FL_ERR_UNSUPPORTED || !err)

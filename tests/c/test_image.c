@@ -413,7 +413,7 @@ static void the_fallback_gets_what_the_libraries_cannot_do(void **state) {
                      fl_libjpeg_smooths_like_pillow() ? FL_ROUTE_LIBRARY : FL_ROUTE_FALLBACK);
 
     fallback_status = FL_ERR_CORRUPT;
-    assert_refused(gif, FL_ERR_CORRUPT, "the fallback says no");
+    assert_refused(gif, FL_ERR_CORRUPT, "GIF file: the fallback says no");
     assert_refused(lossless, FL_ERR_UNSUPPORTED, "hierarchical JPEG; the fallback says no");
     assert_refused(cut_png, FL_ERR_CORRUPT, "PNG file is truncated");
     assert_int_equal(route_of(lacks_a_scan), FL_ROUTE_LIBRARY);
