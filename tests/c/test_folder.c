@@ -340,11 +340,16 @@ static void many_folders_come_in_order_in_a_small_index(void **state) {
 /* Enough that the check takes long, and is shared among threads. */
 static void one_change_among_thousands_of_folders_is_seen(void **state) {
     (void)state;
-    create_many(4000, 1);
+    data_create(".shared/1.jpg|last/1.jpg");
+    for (int i = 1; i < 4000; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", i);
+        data_link(name, ".shared");
+    }
     require_caching();
     for (int pass = 0; pass < 3; pass++) {
         if (pass == 2)
-            data_create("n00003999/new.jpg");
+            data_create("last/2.jpg");
         fl_table *table;
         fl_error err;
         assert_ok(try_open(NULL, 0, &table, &err), &err);
