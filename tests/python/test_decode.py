@@ -289,6 +289,19 @@ def test_dct_scaling_is_near_the_exact_result(orientation):
     assert 0 < np.abs(exact.astype(int) - scaled).mean() < 2
 
 
+@pytest.mark.parametrize("mode", ["rgb", "gray"])
+@pytest.mark.parametrize("orientation", [1, 7])
+def test_later_epochs_crop_the_same_pixels_from_entry_points(mode, orientation):
+    data = encode(picture(size=(210, 170)), "JPEG", exif=exif_of(orientation))
+    step = ops.decode_image(mode=mode, apply_exif_orientation=True)
+    ours = fl.arrays(image=[data] * 8).map(step, ops.random_crop(50))
+    theirs = fl.arrays(image=np.stack([pillow(data, mode, True)] * 8)).map(ops.random_crop(50))
+    with fl.Loader(ours.batch(8)) as loader, fl.Loader(theirs.batch(8)) as reference:
+        for _ in range(3):
+            assert_same(next(iter(loader))["image"], next(iter(reference))["image"])
+        assert loader.stats()["stages"]["decode"]["entry_points"] > 0
+
+
 def test_unreadable_exif_leaves_the_image_as_stored():
     data = encode(picture(), "PNG", exif=b"Exif\0\0not a TIFF header")
     assert_same(decode(data, apply_exif_orientation=True), pillow(data))
