@@ -5,7 +5,7 @@ from feedline._dataset import Dataset
 from feedline._errors import SampleError
 from feedline._loader import Loader
 from feedline._show import show
-from feedline._sources import arrays, concat, image_folder, manifest
+from feedline._sources import arrays, concat, from_python, image_folder, manifest
 from feedline._workers.shared_list import SharedList
 
 __version__: str = _core.VERSION
@@ -17,6 +17,7 @@ __all__ = [
     "SharedList",
     "arrays",
     "concat",
+    "from_python",
     "image_folder",
     "manifest",
     "ops",

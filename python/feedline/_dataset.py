@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _core
 from feedline._errors import report_notices
+from feedline._process_steps import ProcessFunction
 from feedline._steps import Function, Op, causes_from
 from feedline._values import check_seed, encode, to_numpy
 
@@ -130,16 +132,24 @@ class Dataset:
         """Gives each value of a field the same share of every epoch, in a random order."""
         return self._derive(_core.balanced(self._handle, encode(field)), Dataset.balanced, field)
 
-    def map(self, *steps: Op | Callable[..., Mapping[str, Any]]) -> Dataset:
+    def map(
+        self,
+        *steps: Op | Callable[..., Mapping[str, Any]],
+        mode: Literal["thread", "process"] = "thread",
+    ) -> Dataset:
         """Adds steps: operations from `feedline.ops`, or functions from a dict to a dict.
 
         A function with a parameter `rng` gets a `numpy.random.Generator` of that sample's own. It
         runs on the loader's threads, ahead of the consumer, and must depend on nothing else that
         changes. After `batch`, a function gets a whole batch.
+
+        With `mode="process"`, the functions run in worker processes, free of the GIL.
         """
+        if mode not in ("thread", "process"):
+            raise ValueError(f"mode must be 'thread' or 'process', not {mode!r}")
         data = self
         for step in steps:
-            data = data._map_op(step) if isinstance(step, Op) else data._map_function(step)
+            data = data._map_op(step) if isinstance(step, Op) else data._map_function(step, mode)
         return data
 
     def _map_op(self, op: Op) -> Dataset:
@@ -147,13 +157,15 @@ class Dataset:
             raise ValueError(f"{op._name} works on one sample; put it before batch()")
         return self._derive(_core.map_op(op._name, op._args, self._handle), Dataset.map, op)
 
-    def _map_function(self, step: Callable[..., Any]) -> Dataset:
+    def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
         if getattr(step, "__module__", None) == "feedline.ops":
             raise TypeError(f"call the operation to make a step: ops.{step.__name__}(...)")
         if not callable(step):
             raise TypeError(f"map takes operations and functions, one by one, not {step!r}")
-        function = Function(step)
-        recipe = (Dataset.map, (self, step))
+        if mode == "process" and self._batch_size:
+            raise ValueError("mode='process' works on one sample; put this map before batch()")
+        function = ProcessFunction(step) if mode == "process" else Function(step)
+        recipe = (Dataset._map_function, (self, step, mode))
         if self._batch_size:
             return Dataset(
                 self._handle, recipe, self._functions, (*self._batch_functions, function)
@@ -191,7 +203,14 @@ class Dataset:
 
     def explain(self) -> str:
         """The plan: fields with their types and shapes, what is fused and what runs in Python."""
-        text = _core.explain(self._handle).replace(": not native\n", ": Python\n")
+        places = (function.place for function in self._functions)
+        text = re.sub(
+            "(?<=: )not native\n", lambda _: f"{next(places)}\n", _core.explain(self._handle)
+        )
+        # The engine sees a Python dataset as a column of row numbers, and a step that reads them.
+        text = re.sub(
+            r"arrays(: \d+ rows)\n.*\nmap +from_python: ", r"from_python\1, read by ", text
+        )
         for function in self._batch_functions:
             text += f"map      {function.name}: Python, on whole batches\n"
         return text

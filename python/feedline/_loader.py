@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from feedline import _core, _ranks
 from feedline._dataset import Dataset
 from feedline._errors import report_notices
+from feedline._process_steps import Workers
 from feedline._steps import ADDED_FIELDS, causes_from
 from feedline._values import check_seed, encode, is_tensor, to_native, to_numpy, to_torch
 
@@ -117,6 +118,7 @@ class Loader:
             0 if steps_per_epoch is None else _at_least("steps_per_epoch", steps_per_epoch, 1),
             timeout or 0,
         )
+        self._workers = Workers(data._functions, self._handle)
         _live.add(self)
         report_notices()
 
@@ -155,6 +157,7 @@ class Loader:
             with self._lock, causes_from(self._data._functions):
                 if self._is_closed:
                     raise RuntimeError("the loader is closed")
+                self._workers.ensure_running()
                 result = _core.advance(self._handle, walk, only_peeks)
             if result is not True:
                 report_notices()
@@ -232,6 +235,7 @@ class Loader:
                 _core.stop(self._handle)
             finally:
                 self._lock.release()
+        self._workers.close()
 
     def __enter__(self) -> Self:
         return self

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from feedline import _core
 from feedline._dataset import Dataset
+from feedline._process_steps import ReadRow
 from feedline._values import as_numbers, encode
 
 if TYPE_CHECKING:
@@ -151,6 +152,25 @@ def arrays(**fields: Any) -> Dataset:
     Arrays are not copied and files are memory-mapped, so neither may change while they are in use.
     """
     return _arrays(fields)
+
+
+def from_python(dataset: Any) -> Dataset:
+    """The items of any object with `len` and `[row]`, such as a PyTorch or Hugging Face dataset.
+
+    Worker processes read them. A dict or a named tuple gives its fields, another tuple the fields
+    "0", "1" and so on, and anything else the field "value".
+    """
+    kind = type(dataset)
+    if isinstance(dataset, str | bytes | os.PathLike | Mapping):
+        raise TypeError(f"from_python takes a sequence of samples, not a {kind.__name__}")
+    is_stream = any(base.__name__ == "IterableDataset" for base in kind.__mro__)
+    if is_stream or not (hasattr(kind, "__len__") and hasattr(kind, "__getitem__")):
+        raise TypeError(
+            f"from_python cannot read a {kind.__name__}: it needs len() and random access. Make a "
+            "list of the samples, or use feedline.torch.DataLoader for an iterable dataset"
+        )
+    data = arrays(row=np.arange(len(dataset))).map(ReadRow(dataset), mode="process")
+    return Dataset(data._handle, (from_python, (dataset,)), data._functions)
 
 
 def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -19,8 +20,11 @@ from feedline._values import encode, to_native, to_numpy
 if TYPE_CHECKING:
     from feedline._core import OpArgs, Step, Triple, Value
 
+    Fields = list[tuple[bytes, Triple]]
+
 ADDED_FIELDS = ("__id__", "__valid__")
 _KEPT_EXCEPTIONS = 256
+_calling = threading.local()
 
 
 def _native_arg(op: str, name: str, value: Any) -> tuple[float, ...] | tuple[bytes, ...]:
@@ -70,6 +74,8 @@ def _name_of(function: Callable[..., Any]) -> str:
 class Function:
     """The user's function of a sample or a batch."""
 
+    place = "Python"  # for explain()
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.name = _name_of(function)
@@ -96,21 +102,23 @@ class Function:
             raise TypeError(f"{self.name}: {complaint}")
         return {**result, **{name: result.get(name, value) for name, value in added.items()}}
 
+    def compute(self, sample: dict[str, Value], random_key: int) -> Fields | bytes:
+        """The sample's new fields, or a complaint about the function itself."""
+        result = self.call({name: to_numpy(value) for name, value in sample.items()}, random_key)
+        if complaint := self.complaint(result):
+            return encode(complaint)
+        return [
+            (encode(name), to_native(value))
+            for name, value in result.items()
+            if name not in ADDED_FIELDS
+        ]
+
     def call_on_sample(
         self, sample: dict[str, Value], epoch: int, position: int, random_key: int
     ) -> list[tuple[bytes, Triple]] | bytes:
         row = int(to_numpy(sample["__id__"]))
         try:
-            result = self.call(
-                {name: to_numpy(value) for name, value in sample.items()}, random_key
-            )
-            if complaint := self.complaint(result):
-                return encode(complaint)
-            return [
-                (encode(name), to_native(value))
-                for name, value in result.items()
-                if name not in ADDED_FIELDS
-            ]
+            return self.compute(sample, random_key)
         except BaseException as error:
             self.exceptions[row, epoch, position] = error
             for old in list(self.exceptions)[:-_KEPT_EXCEPTIONS]:
@@ -134,9 +142,15 @@ class Function:
         return step
 
 
+def is_callers_thread() -> bool:
+    """Whether this thread is the user's, inside `causes_from`, and not one of the engine's."""
+    return getattr(_calling, "depth", 0) > 0
+
+
 @contextlib.contextmanager
 def causes_from(functions: tuple[Function, ...]) -> Iterator[None]:
     """Joins an error from the engine to the exception that one of the functions raised."""
+    _calling.depth = getattr(_calling, "depth", 0) + 1
     try:
         yield
     except SampleError as error:
@@ -151,3 +165,5 @@ def causes_from(functions: tuple[Function, ...]) -> Iterator[None]:
                     function.exceptions.pop(place, None)
                     raise cause from None
         raise
+    finally:
+        _calling.depth -= 1

@@ -14,4 +14,5 @@ Nothing here imports PyTorch. A module imports only modules listed above it.
     template      the warm process that forks workers under spawn and forkserver
     launch        the three ways to start workers
     crew          the parent's view of running workers
+    pool          workers that many threads borrow
 """

@@ -7,6 +7,7 @@ import os
 import pickle
 import select
 import signal
+import threading
 import time
 import weakref
 from collections.abc import Iterable
@@ -33,6 +34,7 @@ class WorkerDiedError(RuntimeError):
     def __init__(self, worker_id: int, how: str) -> None:
         super().__init__(f"worker {worker_id} {how}")
         self.worker_id = worker_id
+        self.how = how
 
 
 class Worker:
@@ -79,6 +81,7 @@ class Crew:
         self, job: Job, count: int, context: BaseContext, modules: Iterable[str] = ()
     ) -> None:
         self._pid = os.getpid()
+        self._inquest = threading.Lock()  # several threads may each find a worker dead
         self.workers: list[Worker] = []
         try:
             self.workers.extend(Worker(worker_id) for worker_id in range(count))
@@ -120,7 +123,8 @@ class Crew:
                     raise self._death_of(worker) from None
 
     def _death_of(self, worker: Worker) -> WorkerDiedError:
-        ending = self._processes.wait(worker.id, time.monotonic() + _REPORT_S)
+        with self._inquest:
+            ending = self._processes.wait(worker.id, time.monotonic() + _REPORT_S)
         if ending is None:
             return WorkerDiedError(worker.id, "exited unexpectedly")
         pid, code = ending

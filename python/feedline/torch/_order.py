@@ -20,7 +20,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
-
 import torch
 from torch.utils.data import DistributedSampler, IterableDataset, IterDataPipe
 

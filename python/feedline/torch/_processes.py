@@ -17,7 +17,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-
 import torch
 from torch.utils.data import graph_settings
 from torch.utils.data._utils import collate as torch_collate

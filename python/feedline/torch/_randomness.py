@@ -9,7 +9,6 @@ import zlib
 from typing import Any
 
 import numpy as np
-
 import torch
 
 # The names of the generators that the whole program shares. Others are named by their attribute.
