@@ -52,7 +52,7 @@ def batches(job):
 
 
 if __name__ == "__main__":
-    job = harness.read_job(
-        calls=tf.data.AUTOTUNE, prefetch=tf.data.AUTOTUNE, threads=harness.core_count(), antialias=1
-    )
+    # Fixed values did a little better than AUTOTUNE, which is -1.
+    cores = harness.core_count()
+    job = harness.read_job(calls=cores, prefetch=2, threads=cores, antialias=1)
     harness.measure(job, batches(job), tf.__version__)

@@ -265,4 +265,17 @@ def test_index_fails_when_nothing_can_be_stored(cli, photos, cache):
     cache.write_text("a file, where the folder should be")
     status, _, err = cli("index", photos)
     assert status == 1
-    assert f"no entry points could be stored in {cache}" in err
+    assert f"entry points could not be stored in {cache}" in err
+
+
+def test_index_fails_when_the_cache_fills(as_json, photos, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_CACHE_LIMIT", "20kB")
+    result = as_json("index", photos, status=1)
+    assert result["added_bytes"] > 0
+    assert not result["stored"]
+
+
+def test_index_succeeds_again_beside_a_file_too_small_for_entry_points(as_json, photos):
+    Image.new("RGB", (16, 16)).save(photos / "a" / "tiny.jpg")
+    as_json("index", photos)
+    assert as_json("index", photos)["already_there"] >= PHOTOS

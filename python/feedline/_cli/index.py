@@ -68,14 +68,23 @@ def _build(path: str, threads: int | None) -> dict[str, Any]:
         on_error="skip",
         world_size=1,
     )
-    with loader, Progress("Indexing", len(data)) as progress, warnings.catch_warnings():
+    with (
+        warnings.catch_warnings(record=True, action="always") as notices,
+        loader,
+        Progress("Indexing", len(data)) as progress,
+    ):
+        # The summary lists these.
         warnings.filterwarnings("ignore", "skipped ")
         for step, batch in enumerate(loader):
             outcomes += np.bincount(batch["image"][batch["__valid__"]], minlength=len(outcomes))
             progress.advance(min(_BATCH_SIZE, len(data) - step * _BATCH_SIZE))
         stats = loader.stats()
+    for notice in notices:
+        warnings.warn(notice.message, stacklevel=1)
     not_eligible, built, already_there = outcomes.tolist()
     bytes_after = _store_bytes()
+    # The library's only word on a store that refuses records is a notice.
+    refused = not bytes_after or any("cache folder" in str(notice.message) for notice in notices)
     return {
         "path": path,
         "files": len(data),
@@ -87,6 +96,7 @@ def _build(path: str, threads: int | None) -> dict[str, Any]:
             {name: failure[name] for name in ("id", "key", "stage", "message")}
             for failure in stats["failures"]
         ],
+        "stored": not (built and refused),
         "seconds": time.perf_counter() - started,
         "added_bytes": max(bytes_after - bytes_before, 0),
         "store_bytes": bytes_after,
@@ -123,9 +133,9 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(result, indent=2))
     else:
         _print_summary(result)
-    if result["built"] and not result["added_bytes"]:
+    if not result["stored"]:
         raise CommandError(
-            f"no entry points could be stored in {result['cache_dir']}; "
+            f"entry points could not be stored in {result['cache_dir']}; "
             "check FEEDLINE_CACHE_DIR and FEEDLINE_CACHE_LIMIT"
         )
     if result["unreadable"]:
