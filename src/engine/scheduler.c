@@ -8,7 +8,7 @@
 
 /* A run of samples is long enough to hide the lock, and short enough to share a batch evenly. */
 #define RUN_NS (FL_NS_PER_MS / 4)
-#define CLOSE_DEADLINE_NS (FL_NS_PER_SECOND / 2)
+#define CLOSE_DEADLINE_NS (2 * FL_NS_PER_SECOND)
 #define MOST_FETCHED_BYTES (INT64_C(256) << 20)
 enum {
     LONGEST_RUN = 256,
