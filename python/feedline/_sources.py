@@ -149,7 +149,8 @@ def _arrays(fields: dict[str, Any]) -> Dataset:
 def arrays(**fields: Any) -> Dataset:
     """Rows from memory: each field is an array, a list of str or bytes, or a .npy file's path.
 
-    Arrays are not copied and files are memory-mapped, so neither may change while they are in use.
+    Arrays whose rows are contiguous and ascending are not copied, and files are memory-mapped, so
+    neither may change while they are in use.
     """
     return _arrays(fields)
 
