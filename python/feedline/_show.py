@@ -16,6 +16,11 @@ from feedline._values import is_tensor
 
 _MOST_IMAGES = 64
 _GAP = 2
+_USUAL_NORMALIZATIONS: list[tuple[Any, Any]] = [
+    (0, 1),
+    (0.5, 0.5),
+    ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+]
 
 
 def _png(pixels: NDArray[np.uint8]) -> bytes:
@@ -41,6 +46,23 @@ class Picture(np.ndarray[Any, np.dtype[np.uint8]]):
         return _png(self) if self.ndim == 3 and self.shape[2] == 3 else None
 
 
+def _as_levels(values: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """The normalization that was used is the one whose undoing gives whole levels again."""
+    for mean, std in _USUAL_NORMALIZATIONS:
+        levels = 255 * (values * np.float32(std) + np.float32(mean))
+        if (
+            levels.min() > -2
+            and levels.max() < 257
+            and np.abs(levels - np.rint(levels)).mean() < 0.15
+        ):
+            break
+    else:
+        low, high = values.min(axis=(0, 1, 2)), values.max(axis=(0, 1, 2))
+        levels = 255 * (values - low) / np.maximum(high - low, 1e-12)
+    whole: NDArray[np.uint8] = np.rint(levels).clip(0, 255).astype(np.uint8)
+    return whole
+
+
 def _as_rgb(images: Any) -> NDArray[np.uint8]:
     if is_tensor(images):
         images = images.detach().cpu()
@@ -56,14 +78,7 @@ def _as_rgb(images: Any) -> NDArray[np.uint8]:
     if array.shape[3] > 4:
         array = array.transpose(0, 2, 3, 1)
     array = array[..., :3] if array.shape[3] >= 3 else array[..., :1].repeat(3, axis=3)
-    if array.dtype == np.uint8:
-        return array
-    values = array.astype(np.float32)
-    low, high = values.min(axis=(0, 1, 2)), values.max(axis=(0, 1, 2))
-    if low.min() < 0 or high.max() > 1:
-        values = (values - low) / np.maximum(high - low, 1e-12)
-    scaled: NDArray[np.uint8] = np.rint(values * 255).astype(np.uint8)
-    return scaled
+    return array if array.dtype == np.uint8 else _as_levels(array.astype(np.float32))
 
 
 def show(
@@ -71,8 +86,8 @@ def show(
 ) -> NDArray[np.uint8]:
     """Lays out a batch's first 64 images as a grid, and saves it as a PNG if given a path.
 
-    A notebook displays the result. Normalized images are stretched back to the full range, channel
-    by channel, which undoes the normalization when the batch holds both black and white.
+    A notebook displays the result. The usual normalizations are undone exactly: 0..1, -1..1 and
+    ImageNet's. Other values are stretched to the full range, channel by channel.
     """
     if isinstance(batch, Mapping):
         batch = batch[field]

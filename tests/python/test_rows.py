@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from pipelines import contents, ids, noise, numbers, training, write_folder
+from pipelines import MEAN, STD, contents, ids, noise, numbers, training, write_folder
 
 import feedline as fl
 from feedline import ops
@@ -135,9 +135,17 @@ def test_explain_gives_types_fusion_and_python_steps(tmp_path):
     assert "shuffle" in text
 
 
-def test_show_undoes_the_normalization(tmp_path):
-    images = np.stack([noise(30, 20, seed) for seed in range(4)])
-    data = fl.arrays(image=images).map(ops.normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.1))).batch(4)
+@pytest.mark.parametrize(
+    ("step", "brightness"),
+    [
+        (ops.normalize(MEAN, STD), (1, 0.6, 0.1)),
+        (ops.to_tensor(layout="hwc"), (1, 0.6, 0.1)),
+        (ops.normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.1)), 1),
+    ],
+)
+def test_show_undoes_the_normalization(tmp_path, step, brightness):
+    images = (np.stack([noise(30, 20, seed) for seed in range(4)]) * brightness).astype(np.uint8)
+    data = fl.arrays(image=images).map(step).batch(4)
     grid = fl.show(fl.Loader(data).peek(), tmp_path / "batch.png")
     assert np.array_equal(np.asarray(Image.open(tmp_path / "batch.png")), grid)
     assert np.array_equal(grid[:30, :20], images[0])

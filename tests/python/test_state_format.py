@@ -1,5 +1,5 @@
-"""Version 1 of the saved state. A state is only worth what it leads to, so the orders and the random
-draws of a seed are part of it. These values can never change."""
+"""Version 1 of the saved state. A state is only worth what it leads to, so the orders and the
+random draws of a seed are part of it. These values can never change."""
 
 import hashlib
 
