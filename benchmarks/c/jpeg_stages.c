@@ -215,7 +215,7 @@ static bool load(photo *item, const char *path, fl_arena *files) {
     *item = (photo){.file = {bytes, size_bytes}};
     fl_jpeg jpeg;
     if (!fl_jpeg_open(&jpeg, start(item), &arena) ||
-        fl_jpeg_index(&jpeg, NULL, &arena) == FL_JPEG_DECLINED)
+        fl_jpeg_read(&jpeg, (fl_rect){0, 0, 1, 1}, NULL, nowhere, &arena) == FL_JPEG_DECLINED)
         return false;
     item->shape = (fl_raster){.width = jpeg.width,
                               .height = jpeg.height,

@@ -1,7 +1,8 @@
 #include "kernels/jpeg.h"
 
 #include "base/memory.h"
-#include "kernels/jpeg_lanes.h"
+
+#include <string.h>
 
 static size_t unstuff(const uint8_t **in, const uint8_t *end, uint8_t *out) {
     const uint8_t *at = *in;
@@ -114,7 +115,7 @@ static void to_rgb(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb
 }
 
 const fl_jpeg_kernels fl_jpeg_scalar_kernels = {
-    unstuff, decode_lanes, walk_lanes, idct, widen, blend, to_rgb,
+    unstuff, fl_jpeg_decode_scalar, fl_jpeg_walk_scalar, idct, widen, blend, to_rgb,
 };
 
 const fl_jpeg_kernels *fl_jpeg_kernels_for(fl_isa isa) {

@@ -20,25 +20,26 @@ enum {
     FL_JPEG_LONG = 128,    /* the code is looked up again, with more bits */
     FL_JPEG_STALLED = 192, /* the tables cannot decode this symbol, so the caller must */
 
-    FL_JPEG_IDLE = FL_JPEG_PHASES * FL_JPEG_PHASE_STATES, /* a lane with no work stays here */
-    FL_JPEG_STATES = FL_JPEG_IDLE + 1,
+    FL_JPEG_STATES = FL_JPEG_PHASES * FL_JPEG_PHASE_STATES + 1,
+    FL_JPEG_IDLE = FL_JPEG_STATES - 1, /* a lane with no work stays here */
 
-    /* A round reads 56 bits and takes three steps. A long step follows one of no bits, so a round
-     * has either one of them or two and an empty one. */
+    /* A round has 56 bits for its three steps. A long step follows one of no bits, so it can share
+     * a round with two ordinary ones at most. */
     FL_JPEG_ROUND_STEPS = 3,
     FL_JPEG_ROUND_BYTES = 7,
-    FL_JPEG_STEP_BITS = 17,
-    FL_JPEG_LONG_STEP_BITS = 22,
+    FL_JPEG_STEP_BITS = 18,
+    FL_JPEG_LONG_STEP_BITS = 20,
 
-    FL_JPEG_SYMBOL_ENTRIES = 25 << 10,
-    FL_JPEG_ENTRIES = 64 << 10,
+    FL_JPEG_SYMBOL_ENTRIES = 16 << 10,
+    FL_JPEG_STEP_ENTRIES = 48 << 10,
 };
 
+/* A state and a symbol are each read with one load, as loads are what the loops run short of. */
 typedef struct fl_jpeg_state {
-    uint32_t table; /* the entry is table + (the next 64 bits >> shift), modulo 2^32 */
+    _Alignas(8) uint8_t shift;
+    uint8_t slot;   /* where in its block the coefficient that led here belongs */
     uint16_t base;  /* the next state is this plus the step's advance */
-    uint8_t shift;
-    uint8_t slot; /* where in its block the coefficient that led to this state belongs */
+    uint32_t table; /* the entry is table + (the next 64 bits >> shift), modulo 2^32 */
 } fl_jpeg_state;
 
 typedef struct fl_jpeg_step {
@@ -46,13 +47,18 @@ typedef struct fl_jpeg_step {
     uint8_t advance;
 } fl_jpeg_step;
 
+/* A code and the bits of magnitude after it. */
+typedef struct fl_jpeg_symbol {
+    fl_jpeg_step step;
+    uint16_t bias; /* the coefficient is the step's bits, read as a number, plus this */
+} fl_jpeg_symbol;
+
 /* One struct, so that one register addresses all of it. Little of it is ever touched. */
 typedef struct fl_jpeg_machine {
+    fl_jpeg_symbol symbols[FL_JPEG_SYMBOL_ENTRIES]; /* the entries for decoding */
+    fl_jpeg_step steps[FL_JPEG_STEP_ENTRIES];       /* and for walking */
     fl_jpeg_state states[FL_JPEG_STATES];
     uint64_t output_bytes[FL_JPEG_STATES]; /* how far a lane's output moves on after a state */
-    /* A coefficient is its step's bits, read as a number, plus this. */
-    uint16_t biases[FL_JPEG_SYMBOL_ENTRIES];
-    fl_jpeg_step steps[FL_JPEG_ENTRIES];
 } fl_jpeg_machine;
 
 typedef struct fl_jpeg_lane {
@@ -62,10 +68,18 @@ typedef struct fl_jpeg_lane {
     uint32_t state;
 } fl_jpeg_lane;
 
+static inline bool fl_jpeg_is_stalled(const fl_jpeg_lane *lane) {
+    return lane->state % FL_JPEG_PHASE_STATES >= FL_JPEG_STALLED;
+}
+
+static inline uint16_t fl_jpeg_coefficient(fl_jpeg_symbol symbol, uint64_t bits) {
+    return (uint16_t)((bits >> (-symbol.step.bits & 63)) + symbol.bias);
+}
+
 /* Runs all lanes for `rounds` rounds, at least one, or until the end of a round in which one has
  * stalled or reached its limit. A lane may read 8 bytes past those of its rounds. */
-typedef void (*fl_jpeg_run)(const fl_jpeg_machine *machine, const uint8_t *stream,
-                            fl_jpeg_lane lanes[FL_JPEG_LANES], uint32_t rounds);
+typedef void fl_jpeg_run(const fl_jpeg_machine *machine, const uint8_t *stream,
+                         fl_jpeg_lane lanes[FL_JPEG_LANES], uint32_t rounds);
 
 /* A block holds the rows (0, 4), (2, 6), (7, 1) and (3, 5) interleaved, with its columns in that
  * same order. The IDCT multiplies and adds just these pairs, so it starts with no shuffle. */
@@ -82,9 +96,9 @@ typedef struct fl_jpeg_kernels {
      * any other 0xFF, moves *in there and returns the bytes written. `out` has room for all. */
     size_t (*unstuff)(const uint8_t **in, const uint8_t *end, uint8_t *out);
     /* Writes coefficients into zeroed blocks of int16_t. The first is the DC difference. */
-    fl_jpeg_run decode;
+    fl_jpeg_run *decode;
     /* Writes the bit at which each block ends, as uint32_t. */
-    fl_jpeg_run walk;
+    fl_jpeg_run *walk;
     /* Dequantises `count` blocks, `block_step` coefficients apart, into squares of pixels that are
      * `pixel_step` apart, and zeroes them. Blocks and `quant` are aligned to 32 bytes. */
     void (*idct)(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
@@ -102,6 +116,9 @@ typedef struct fl_jpeg_kernels {
 const fl_jpeg_kernels *fl_jpeg_kernels_for(fl_isa isa);
 
 extern const fl_jpeg_kernels fl_jpeg_scalar_kernels, fl_jpeg_avx2_kernels, fl_jpeg_neon_kernels;
+
+/* The NEON variant takes the scalar lanes, as Arm has registers enough for them. */
+fl_jpeg_run fl_jpeg_decode_scalar, fl_jpeg_walk_scalar, fl_jpeg_decode_avx2, fl_jpeg_walk_avx2;
 
 /* The multipliers of libjpeg's accurate IDCT (Loeffler, Ligtenberg and Moschytz) in 13 bits, summed
  * so that each term is two products. Those of the colour conversion (JFIF) are in 16 bits. */

@@ -194,13 +194,16 @@ static void ignore_strip(void *user, const fl_strip *strip) {
     (void)strip;
 }
 
-static void assert_declined(fl_bytes file) {
+static bool is_accepted(fl_bytes file) {
     fl_arena_reset(&scratch);
     fl_jpeg jpeg;
-    if (fl_jpeg_open(&jpeg, file, &scratch))
-        assert_int_equal(fl_jpeg_read(&jpeg, (fl_rect){0, 0, 1, 1}, store,
-                                      (fl_strip_sink){ignore_strip, NULL}, &scratch),
-                         FL_JPEG_DECLINED);
+    return fl_jpeg_open(&jpeg, file, &scratch) &&
+           fl_jpeg_read(&jpeg, (fl_rect){0, 0, 1, 1}, store, (fl_strip_sink){ignore_strip, NULL},
+                        &scratch) != FL_JPEG_DECLINED;
+}
+
+static void assert_declined(fl_bytes file) {
+    assert_false(is_accepted(file));
     assert_int_equal(index_file(file), FL_JPEG_DECLINED);
     assert_null(record_of(file).data);
 }
@@ -242,7 +245,7 @@ static void a_damaged_scan_has_one_verdict_for_every_crop(void **state) {
         size_t scan = find_marker(file, 0xDA) + 14, at = scan + below(&rng, file.size - scan - 2);
         uint8_t flipped = file.data[at] ^ (uint8_t)(1 << below(&rng, 8));
         file = splice(file, at, 1, &flipped, 1);
-        if (index_file(file) == FL_JPEG_DECLINED) {
+        if (!is_accepted(file)) {
             assert_declined(file);
             declined++;
         } else {
@@ -287,6 +290,9 @@ static void indexing_serves_later_visits(void **state) {
     fl_keyed *other = fl_jpeg_open_store();
     assert_int_equal(visit(file, &reference, whole(&reference), other), FL_JPEG_LATER_VISIT);
     fl_keyed_close(other);
+
+    jpeg_recipe thumbnail = {16, 16, SAMPLING_420, TABLES_OPTIMISED, 75, 0};
+    assert_int_equal(index_file(jpeg_make_photo(thumbnail, &rng, &files)), FL_JPEG_DECLINED);
 }
 
 static fl_rng *vandal;
@@ -387,7 +393,7 @@ static int check_real_file(const char *path, const struct stat *status, int kind
         return 0;
     fl_bytes file = {bytes, size_bytes};
     fl_rng rng = {key_of(file).low, 0};
-    if (index_file(file) != FL_JPEG_DECLINED) {
+    if (is_accepted(file)) {
         check_clean(file, 2, &rng);
         real_accepted++;
     } else {

@@ -111,15 +111,21 @@ static void flush(crop *work, task *job, uint32_t mcus) {
     job->mcu = end_mcu;
 }
 
+static inline bool decode_symbol(const crop *work, fl_jpeg_lane *lane) {
+    uint16_t coefficient;
+    if (!fl_jpeg_step_lane(work->huffman, work->stream, lane, &coefficient))
+        return false;
+    size_t slot = work->huffman->machine.states[lane->state].slot;
+    memcpy(lane->output + sizeof coefficient * slot, &coefficient, sizeof coefficient);
+    lane->output += fl_jpeg_has_ended_block(lane) ? BLOCK_BYTES : 0;
+    return true;
+}
+
 static bool decode_carefully(const crop *work, fl_jpeg_lane *lane, const uint8_t *end) {
-    const fl_jpeg_machine *machine = &work->huffman->machine;
     fl_jpeg_lane at = *lane;
     while (at.output < end) {
-        uint16_t coefficient;
-        if (!fl_jpeg_step_lane(work->huffman, work->stream, &at, &coefficient))
+        if (!decode_symbol(work, &at))
             return false;
-        memcpy(at.output + 2 * machine->states[at.state].slot, &coefficient, sizeof coefficient);
-        at.output += machine->output_bytes[at.state];
     }
     *lane = at;
     return true;
@@ -155,7 +161,7 @@ static bool attend(crop *work, int i) {
     while (job->is_busy) {
         if (lane->bit > work->stream->size_bits)
             return false;
-        if (fl_jpeg_is_stalled(lane) && !decode_carefully(work, lane, lane->output + BLOCK_BYTES))
+        if (fl_jpeg_is_stalled(lane) && !decode_symbol(work, lane))
             return false;
         /* The kernel stops short, and the careful way finds the exact end. */
         size_t blocks_left = (size_t)(job->stop_mcu - job->mcu) * phases;

@@ -13,10 +13,11 @@ typedef struct visit {
     fl_jpeg_huffman *huffman;
     fl_jpeg_stream stream;
     fl_jpeg_entries entries;
+    bool has_record;
 } visit;
 
 fl_keyed *fl_jpeg_open_store(void) {
-    return fl_keyed_open((fl_cache_kind){"jpeg-entry-points", FL_JPEG_ENTRIES_VERSION});
+    return fl_keyed_open((fl_cache_kind){"entry-points", FL_JPEG_ENTRIES_VERSION});
 }
 
 bool fl_jpeg_open(fl_jpeg *jpeg, fl_bytes encoded, fl_arena *arena) {
@@ -56,7 +57,9 @@ static bool find_entries(visit *work) {
         return false;
     work->entries = (fl_jpeg_entries){every_mcu, 1};
     fl_bytes record;
-    if (work->store && fl_jpeg_pack_entries(work->frame, every_mcu, work->arena, &record))
+    work->has_record =
+        work->store && fl_jpeg_pack_entries(work->frame, every_mcu, work->arena, &record);
+    if (work->has_record)
         fl_keyed_put(work->store, work->key, record);
     return true;
 }
@@ -88,5 +91,5 @@ fl_jpeg_visit fl_jpeg_index(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *aren
         return FL_JPEG_DECLINED;
     if (load_entries(&work))
         return FL_JPEG_LATER_VISIT;
-    return find_entries(&work) ? FL_JPEG_FIRST_VISIT : FL_JPEG_DECLINED;
+    return find_entries(&work) && work.has_record ? FL_JPEG_FIRST_VISIT : FL_JPEG_DECLINED;
 }

@@ -38,7 +38,8 @@ fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, fl_keyed *store, f
                            fl_arena *arena);
 
 /* Builds and stores the entry points, and decodes no pixel. FL_JPEG_LATER_VISIT means that they
- * were there already. A file of a few kilobytes has no room for any, and gains nothing by them. */
+ * were there already. It also declines a clean file that has no room for any, as one of a few
+ * kilobytes has not, and every file if there is no store. */
 fl_jpeg_visit fl_jpeg_index(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *arena);
 
 #endif

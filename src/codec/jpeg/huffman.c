@@ -3,14 +3,14 @@
 enum {
     /* The widths of the tables' indices. A symbol's index takes in the first bit of its magnitude,
      * which is the sign, so that one addition makes the coefficient. */
-    DC_BITS = 9,
-    AC_BITS = 11,
+    DC_BITS = 8,
+    AC_BITS = 10,
     MOST_LONG_ENTRIES = 2048,
-    WALK_DC_BITS = 10,
+    WALK_DC_BITS = 11,
     WALK_AC_BITS = 12,
     /* A step of several symbols covers this many coefficients at most, and is not taken so near the
      * end of a block that it could run into the next. */
-    WALK_ADVANCE = 12,
+    WALK_ADVANCE = 10,
 
     IDLE_ENTRY = 0,
     STALLED_ENTRY = 2,
@@ -22,10 +22,10 @@ enum {
 };
 
 _Static_assert(FIRST_ENTRY + FL_JPEG_COMPONENTS *
-                                 ((1 << DC_BITS) + (1 << AC_BITS) + 2 * MOST_LONG_ENTRIES) <=
+                                 ((1 << DC_BITS) + (1 << AC_BITS) + 2 * MOST_LONG_ENTRIES) <
                    FL_JPEG_SYMBOL_ENTRIES,
                "the symbol tables must fit");
-_Static_assert(FIRST_WALK_ENTRY + FL_JPEG_COMPONENTS * WALK_ENTRIES <= FL_JPEG_ENTRIES,
+_Static_assert(FIRST_WALK_ENTRY + FL_JPEG_COMPONENTS * WALK_ENTRIES < FL_JPEG_STEP_ENTRIES,
                "the walking tables must fit");
 
 static const fl_jpeg_step look_again = {0, FL_JPEG_LONG}, stall = {0, FL_JPEG_STALLED};
@@ -78,14 +78,20 @@ fl_jpeg_symbol fl_jpeg_search_symbol(const fl_jpeg_code *code, uint64_t bits) {
     return (fl_jpeg_symbol){0};
 }
 
-/* Writes 16-bit items, eight at a time. Tables are filled upwards, so the excess is written over.
- */
-static inline void fill(void *items, size_t count, const void *item) {
-    uint16_t one;
-    memcpy(&one, item, sizeof one);
-    uint16_t eight[8] = {one, one, one, one, one, one, one, one};
+/* These write 16 bytes at a time. Tables are filled upwards, so the excess is written over. */
+static inline void fill_symbols(fl_jpeg_symbol *items, size_t count, fl_jpeg_symbol symbol) {
+    typedef uint32_t four __attribute__((vector_size(16)));
+    four copies = (four){0} + (symbol.step.bits | (uint32_t)symbol.step.advance << 8 |
+                               (uint32_t)symbol.bias << 16);
+    for (size_t i = 0; i < count; i += 4)
+        memcpy(items + i, &copies, sizeof copies);
+}
+
+static inline void fill_steps(fl_jpeg_step *items, size_t count, fl_jpeg_step step) {
+    typedef uint16_t eight __attribute__((vector_size(16)));
+    eight copies = (eight){0} + (uint16_t)(step.bits | step.advance << 8);
     for (size_t i = 0; i < count; i += 8)
-        memcpy((uint8_t *)items + i * sizeof one, eight, sizeof eight);
+        memcpy(items + i, &copies, sizeof copies);
 }
 
 /* Fills the entries of one code in a table that is indexed by `index_bits`, and returns the index
@@ -93,20 +99,20 @@ static inline void fill(void *items, size_t count, const void *item) {
 static inline uint32_t fill_code(fl_jpeg_machine *machine, const fl_jpeg_code *code,
                                  const code_cursor *at, uint32_t table, uint32_t index_bits,
                                  uint32_t most_bits) {
-    uint32_t count = UINT32_C(1) << (index_bits - at->bits), entry = table + at->word * count;
+    uint32_t count = UINT32_C(1) << (index_bits - at->bits);
+    fl_jpeg_symbol *entries = &machine->symbols[table + at->word * count];
     fl_jpeg_step step = step_of(code, at->bits, at->symbol);
-    uint16_t negative = bias_of(at->word, at->symbol, true);
-    uint16_t positive = bias_of(at->word, at->symbol, false);
-    fill(&machine->steps[entry], count, step.bits <= most_bits ? &step : &stall);
-    fill(&machine->biases[entry], count / 2, &negative);
-    fill(&machine->biases[entry + count / 2], count / 2, &positive);
+    if (step.bits > most_bits)
+        step = stall;
+    fill_symbols(entries, count / 2, (fl_jpeg_symbol){step, bias_of(at->word, at->symbol, true)});
+    fill_symbols(entries + count / 2, count / 2,
+                 (fl_jpeg_symbol){step, bias_of(at->word, at->symbol, false)});
     return (at->word + 1) * count;
 }
 
 static void fill_empty(fl_jpeg_machine *machine, uint32_t entry, uint32_t count,
-                       const fl_jpeg_step *step) {
-    fill(&machine->steps[entry], count, step);
-    memset(&machine->biases[entry], 0, count * sizeof machine->biases[0]);
+                       fl_jpeg_step step) {
+    fill_symbols(&machine->symbols[entry], count, (fl_jpeg_symbol){step, 0});
 }
 
 static fl_jpeg_state table_at(uint32_t entry, uint32_t index_bits) {
@@ -128,16 +134,16 @@ static void build_symbol_tables(fl_jpeg_huffman *huffman, fl_jpeg_lookup *lookup
         long_bits--;
     uint32_t extra_bits = long_bits - short_bits;
     uint32_t prefixes = FL_MIN(short_size - short_end, (uint32_t)MOST_LONG_ENTRIES >> extra_bits);
-    fill_empty(machine, table + short_end, short_size - short_end, &stall);
+    fill_empty(machine, table + short_end, short_size - short_end, stall);
     for (uint32_t i = 0; i < prefixes; i++)
-        machine->steps[table + short_end + i] = look_again;
+        machine->symbols[table + short_end + i].step = look_again;
 
     uint32_t filled = short_end << extra_bits, long_end = (short_end + prefixes) << extra_bits;
     uint32_t long_table = table + short_size - filled;
     while (next_code(code, &at, long_bits - 1) &&
            (at.word + 1) << (long_bits - at.bits) <= long_end)
         filled = fill_code(machine, code, &at, long_table, long_bits, FL_JPEG_LONG_STEP_BITS);
-    fill_empty(machine, long_table + filled, long_end - filled, &stall);
+    fill_empty(machine, long_table + filled, long_end - filled, stall);
 
     lookup->single = table_at(table, short_bits);
     lookup->longer = table_at(long_table, long_bits);
@@ -167,8 +173,8 @@ fl_jpeg_huffman *fl_jpeg_huffman_create(const fl_jpeg_frame *frame, fl_arena *ar
     if (!huffman)
         return NULL;
     fl_jpeg_machine *machine = &huffman->machine;
-    fill_empty(machine, IDLE_ENTRY, 2, &(fl_jpeg_step){0});
-    fill_empty(machine, STALLED_ENTRY, 2, &stall);
+    fill_empty(machine, IDLE_ENTRY, 2, (fl_jpeg_step){0});
+    fill_empty(machine, STALLED_ENTRY, 2, stall);
     machine->states[FL_JPEG_IDLE] = table_at(IDLE_ENTRY, 1);
     machine->states[FL_JPEG_IDLE].base = FL_JPEG_IDLE;
     machine->output_bytes[FL_JPEG_IDLE] = 0;
@@ -182,7 +188,7 @@ fl_jpeg_huffman *fl_jpeg_huffman_create(const fl_jpeg_frame *frame, fl_arena *ar
 }
 
 static inline fl_jpeg_state make_state(fl_jpeg_state lookup, uint32_t base, uint8_t slot) {
-    return (fl_jpeg_state){lookup.table, (uint16_t)base, lookup.shift, slot};
+    return (fl_jpeg_state){lookup.shift, slot, (uint16_t)base, lookup.table};
 }
 
 /* Every step stores a value. One that has no coefficient stores it in the last slot, which the step
@@ -243,13 +249,13 @@ static inline void append_steps(fl_jpeg_step *out, fl_jpeg_step first, const fl_
  * `narrower` holds such tables of AC symbols, the one of w bits at 2^w. Returns the index at which
  * the codes that are too long begin. */
 static uint32_t fill_walk_table(fl_jpeg_step *table, const fl_jpeg_code *code, uint32_t index_bits,
-                                const fl_jpeg_step *narrower, const fl_jpeg_step *too_long) {
+                                const fl_jpeg_step *narrower, fl_jpeg_step too_long) {
     uint32_t end = 0;
     for (code_cursor at = {0}; next_code(code, &at, index_bits);) {
         fl_jpeg_step step = step_of(code, at.bits, at.symbol);
         uint32_t count = UINT32_C(1) << (index_bits - at.bits);
         if (step.bits >= index_bits || step.advance > WALK_ADVANCE) {
-            fill(table + end, count, step.bits <= FL_JPEG_STEP_BITS ? &step : too_long);
+            fill_steps(table + end, count, step.bits <= FL_JPEG_STEP_BITS ? step : too_long);
         } else {
             uint32_t rest_count = UINT32_C(1) << (index_bits - step.bits);
             for (uint32_t i = 0; i < count; i += rest_count)
@@ -264,7 +270,7 @@ static void build_walk_table(fl_jpeg_machine *machine, fl_jpeg_lookup *lookup, u
                              uint32_t index_bits, const fl_jpeg_step *narrower) {
     fl_jpeg_step *steps = &machine->steps[table];
     uint32_t extra_bits = lookup->single.shift - (64 - index_bits);
-    uint32_t end = fill_walk_table(steps, &lookup->code, index_bits, narrower, &stall);
+    uint32_t end = fill_walk_table(steps, &lookup->code, index_bits, narrower, stall);
     for (uint32_t i = end; i < UINT32_C(1) << index_bits; i++)
         steps[i] = machine->steps[lookup->single.table + (i >> extra_bits)];
     lookup->several = table_at(table, index_bits);
@@ -273,6 +279,8 @@ static void build_walk_table(fl_jpeg_machine *machine, fl_jpeg_lookup *lookup, u
 void fl_jpeg_prepare_to_walk(fl_jpeg_huffman *huffman) {
     static const fl_jpeg_step nothing = {0};
     fl_jpeg_machine *machine = &huffman->machine;
+    for (size_t i = 0, count = huffman->entry_count; i < count; i++)
+        machine->steps[i] = machine->symbols[i].step;
     for (int c = 0; c < huffman->frame->component_count; c++) {
         int first = first_user(huffman->ac, c);
         uint32_t tables = FIRST_WALK_ENTRY + (uint32_t)first * WALK_ENTRIES;
@@ -280,9 +288,9 @@ void fl_jpeg_prepare_to_walk(fl_jpeg_huffman *huffman) {
         if (first == c) {
             for (uint32_t bits = 1; bits < WALK_AC_BITS; bits++) {
                 uint32_t size = UINT32_C(1) << bits;
-                uint32_t end = fill_walk_table(narrower + size, &huffman->ac[c].code, bits,
-                                               narrower, &nothing);
-                fill(narrower + size + end, size - end, &nothing);
+                uint32_t end =
+                    fill_walk_table(narrower + size, &huffman->ac[c].code, bits, narrower, nothing);
+                fill_steps(narrower + size + end, size - end, nothing);
             }
             build_walk_table(machine, &huffman->ac[c], tables + (1 << WALK_AC_BITS), WALK_AC_BITS,
                              narrower);

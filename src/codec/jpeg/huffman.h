@@ -20,30 +20,18 @@ typedef struct fl_jpeg_huffman {
     uint32_t entry_count;
 } fl_jpeg_huffman;
 
-/* A code and the bits of magnitude after it. No bits mean that there is no such code. */
-typedef struct fl_jpeg_symbol {
-    fl_jpeg_step step;
-    uint16_t bias;
-} fl_jpeg_symbol;
-
 /* NULL if memory ran out. One of the next two functions then makes the machine ready. */
 fl_jpeg_huffman *fl_jpeg_huffman_create(const fl_jpeg_frame *frame, fl_arena *arena);
 void fl_jpeg_prepare_to_decode(fl_jpeg_huffman *huffman);
 void fl_jpeg_prepare_to_walk(fl_jpeg_huffman *huffman);
 
-/* Reads the symbol at the top of `bits` with no look-up table. */
+/* Reads the symbol at the top of `bits` with no look-up table. An invalid code has no bits. */
 fl_jpeg_symbol fl_jpeg_search_symbol(const fl_jpeg_code *code, uint64_t bits);
 
 static inline fl_jpeg_symbol fl_jpeg_read_symbol(const fl_jpeg_machine *machine,
                                                  const fl_jpeg_lookup *lookup, uint64_t bits) {
-    size_t entry = lookup->single.table + (size_t)(bits >> lookup->single.shift);
-    if (machine->steps[entry].bits == 0)
-        return fl_jpeg_search_symbol(&lookup->code, bits);
-    return (fl_jpeg_symbol){machine->steps[entry], machine->biases[entry]};
-}
-
-static inline uint16_t fl_jpeg_coefficient(fl_jpeg_symbol symbol, uint64_t bits) {
-    return (uint16_t)((bits >> (-symbol.step.bits & 63)) + symbol.bias);
+    fl_jpeg_symbol symbol = machine->symbols[lookup->single.table + (bits >> lookup->single.shift)];
+    return symbol.step.bits ? symbol : fl_jpeg_search_symbol(&lookup->code, bits);
 }
 
 /* The careful way: moves a lane's bit and state over one symbol, whichever it is, and gives its
@@ -63,8 +51,9 @@ static inline bool fl_jpeg_step_lane(const fl_jpeg_huffman *huffman, const fl_jp
     return symbol.step.bits != 0;
 }
 
-static inline bool fl_jpeg_is_stalled(const fl_jpeg_lane *lane) {
-    return lane->state % FL_JPEG_PHASE_STATES >= FL_JPEG_STALLED;
+/* After a careful step. */
+static inline bool fl_jpeg_has_ended_block(const fl_jpeg_lane *lane) {
+    return lane->state % FL_JPEG_PHASE_STATES >= FL_JPEG_ENDED;
 }
 
 #endif

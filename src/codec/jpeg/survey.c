@@ -131,7 +131,7 @@ static bool finish_block(const survey *work, fl_jpeg_lane *lane) {
     do {
         if (!fl_jpeg_step_lane(work->huffman, work->stream, lane, &coefficient))
             return false;
-    } while (lane->state % FL_JPEG_PHASE_STATES < FL_JPEG_ENDED);
+    } while (!fl_jpeg_has_ended_block(lane));
     return true;
 }
 
@@ -146,10 +146,11 @@ static bool attend(survey *work, int i) {
     walker *self = &work->walkers[i];
     uint32_t interval_end = work->stream->interval_ends[self->interval];
     if (fl_jpeg_is_stalled(lane)) {
-        if (!finish_block(work, lane))
+        uint16_t coefficient;
+        if (!fl_jpeg_step_lane(work->huffman, work->stream, lane, &coefficient))
             return guess(work, i, self->trail, FL_MIN(lane->bit + 8, interval_end));
         *output_of(lane) = lane->bit;
-        lane->output += sizeof lane->bit;
+        lane->output += fl_jpeg_has_ended_block(lane) ? sizeof lane->bit : 0;
         count_trail(work, i);
     }
     if (lane->bit >= interval_end)

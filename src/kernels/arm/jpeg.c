@@ -1,8 +1,7 @@
 #include "kernels/jpeg.h"
 
-#include "kernels/jpeg_lanes.h"
-
 #include <arm_neon.h>
+#include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -198,5 +197,5 @@ static void to_rgb(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb
 }
 
 const fl_jpeg_kernels fl_jpeg_neon_kernels = {
-    unstuff, decode_lanes, walk_lanes, idct, widen, blend, to_rgb,
+    unstuff, fl_jpeg_decode_scalar, fl_jpeg_walk_scalar, idct, widen, blend, to_rgb,
 };

@@ -1,7 +1,5 @@
 #include "kernels/jpeg.h"
 
-#include "kernels/jpeg_lanes.h"
-
 #include <immintrin.h>
 
 #define INLINE static inline __attribute__((always_inline))
@@ -216,5 +214,5 @@ static void to_rgb(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb
 }
 
 const fl_jpeg_kernels fl_jpeg_avx2_kernels = {
-    unstuff, decode_lanes, walk_lanes, idct, widen, blend, to_rgb,
+    unstuff, fl_jpeg_decode_avx2, fl_jpeg_walk_avx2, idct, widen, blend, to_rgb,
 };
