@@ -117,7 +117,8 @@ static void time_first_stages(photo *item, fl_keyed *store) {
     lap(item, PUT, !has_record || fl_keyed_put(store, key, record));
     fl_jpeg_prepare_to_decode(huffman);
     lap(item, FIRST_CROP,
-        fl_jpeg_decode_crop(huffman, &stream, entries, item->rect, nowhere, kernels, &arena));
+        fl_jpeg_decode_crop(huffman, &stream, entries, (fl_jpeg_cut){item->rect, 1}, nowhere,
+                            kernels, &arena));
 }
 
 /* The stages of the crop take turns, so each is timed by leaving it out. */
@@ -128,7 +129,7 @@ static void time_later_stages(photo *item, fl_keyed *store, stage crop_stage) {
         kernels.to_rgb = no_rgb;
     }
     if (crop_stage == HUFFMAN)
-        kernels.idct = no_idct;
+        kernels.idct[3] = no_idct;
     fl_jpeg_frame frame;
     fl_jpeg_stream stream;
     fl_jpeg_entries entries;
@@ -142,10 +143,11 @@ static void time_later_stages(photo *item, fl_keyed *store, stage crop_stage) {
     last_ns = fl_now_ns();
     lap(item, GET, fl_keyed_get(store, key, &arena, &record));
     lap(item, UNPACK, fl_jpeg_unpack_entries(&frame, record, &arena, &entries));
-    uint32_t end_bit = fl_jpeg_crop_end_bit(&frame, entries, item->rect);
+    uint32_t end_bit = fl_jpeg_crop_end_bit(&frame, entries, (fl_jpeg_cut){item->rect, 1});
     lap(item, UNSTUFF_PART, fl_jpeg_read_stream(&stream, &frame, end_bit, &kernels, &arena));
     lap(item, crop_stage,
-        fl_jpeg_decode_crop(huffman, &stream, entries, item->rect, nowhere, &kernels, &arena));
+        fl_jpeg_decode_crop(huffman, &stream, entries, (fl_jpeg_cut){item->rect, 1}, nowhere,
+                            &kernels, &arena));
 }
 
 static void time_visit(photo *item, fl_keyed *store, stage which) {
@@ -153,7 +155,7 @@ static void time_visit(photo *item, fl_keyed *store, stage which) {
     bool is_later = which == LATER_VISIT && item->stored_bytes;
     lap(item, which,
         fl_jpeg_open(&jpeg, start(item), &arena) &&
-            fl_jpeg_read(&jpeg, item->rect, store, nowhere, &arena) ==
+            fl_jpeg_read(&jpeg, item->rect, 1, store, nowhere, &arena) ==
                 (is_later ? FL_JPEG_LATER_VISIT : FL_JPEG_FIRST_VISIT));
 }
 
@@ -215,7 +217,7 @@ static bool load(photo *item, const char *path, fl_arena *files) {
     *item = (photo){.file = {bytes, size_bytes}};
     fl_jpeg jpeg;
     if (!fl_jpeg_open(&jpeg, start(item), &arena) ||
-        fl_jpeg_read(&jpeg, (fl_rect){0, 0, 1, 1}, NULL, nowhere, &arena) == FL_JPEG_DECLINED)
+        fl_jpeg_read(&jpeg, (fl_rect){0, 0, 1, 1}, 1, NULL, nowhere, &arena) == FL_JPEG_DECLINED)
         return false;
     item->shape = (fl_raster){.width = jpeg.width,
                               .height = jpeg.height,

@@ -187,8 +187,8 @@ static fl_status read_stored(fl_image *image, fl_rect rect, int32_t shrink, fl_s
     const jpeg_file *file = image->decoder;
     fl_jpeg own;
     fl_jpeg_visit visit = FL_JPEG_DECLINED;
-    if (shrink == 1 && open_own_decoder(&own, file, arena))
-        visit = fl_jpeg_read(&own, rect, file->options.entry_points, sink, arena);
+    if (open_own_decoder(&own, file, arena))
+        visit = fl_jpeg_read(&own, rect, shrink, file->options.entry_points, sink, arena);
     image->route = route_of(visit);
     if (visit != FL_JPEG_DECLINED)
         return FL_OK;

@@ -54,23 +54,33 @@ static inline void transform(const int16_t in[8], int shift, int32_t out[8]) {
     }
 }
 
+static inline void dequantize(const int16_t *block, const int16_t *quant, int16_t columns[8][8]) {
+#pragma GCC unroll 64
+    for (int i = 0; i < 64; i++) {
+        int slot = fl_jpeg_slot(i % 8, i / 8);
+        columns[i / 8][i % 8] = (int16_t)(block[slot] * quant[slot]);
+    }
+}
+
+static inline bool has_lower_rows(const int16_t *block) {
+    int any = 0;
+#pragma GCC unroll 64
+    for (int i = 8; i < 64; i++)
+        any |= block[fl_jpeg_slot(i / 8, i % 8)];
+    return any != 0;
+}
+
 static void idct_block(const int16_t *block, const int16_t *quant, uint8_t *pixels,
                        size_t stride_bytes) {
     int16_t columns[8][8], rows[8][8];
     int32_t out[8];
-    bool has_lower_rows = false;
-    for (int x = 0; x < 8; x++) {
-        for (int y = 0; y < 8; y++) {
-            int slot = fl_jpeg_slot(y, x);
-            columns[x][y] = (int16_t)(block[slot] * quant[slot]);
-            has_lower_rows |= y > 0 && block[slot] != 0;
-        }
-    }
+    dequantize(block, quant, columns);
+    /* libjpeg-turbo has a shortcut for a lone top row, which wraps instead of saturating. */
+    int32_t most = has_lower_rows(block) ? INT16_MAX : INT32_MAX;
     for (int x = 0; x < 8; x++) {
         transform(columns[x], FL_IDCT_COLUMN_SHIFT, out);
-        /* libjpeg-turbo has a shortcut for a lone top row, which wraps instead of saturating. */
         for (int y = 0; y < 8; y++)
-            rows[y][x] = (int16_t)(has_lower_rows ? clamp(out[y], INT16_MIN, INT16_MAX) : out[y]);
+            rows[y][x] = (int16_t)clamp(out[y], -most - 1, most);
     }
     for (size_t y = 0; y < 8; y++) {
         transform(rows[y], FL_IDCT_ROW_SHIFT, out);
@@ -79,12 +89,67 @@ static void idct_block(const int16_t *block, const int16_t *quant, uint8_t *pixe
     }
 }
 
-static void idct(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
-                 uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+static void idct_8(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
     for (size_t i = 0; i < count; i++) {
         idct_block(blocks + i * block_step, quant, pixels + i * pixel_step, stride_bytes);
         memset(blocks + i * block_step, 0, 64 * sizeof *blocks);
     }
+}
+
+static inline void reduce(int side, const int16_t in[8], int shift, int32_t out[4]) {
+    shift += FL_REDUCED_BITS(side);
+    for (int i = 0; i < side / 2; i++) {
+        uint32_t even = UINT32_C(1) << (shift - 1), odd = 0;
+        for (int k = 0; k < 8; k += 2) {
+            even += (uint32_t)(in[k] * fl_reduced_weight(side, i, k));
+            odd += (uint32_t)(in[k + 1] * fl_reduced_weight(side, i, k + 1));
+        }
+        out[i] = (int32_t)(even + odd) >> shift;
+        out[side - 1 - i] = (int32_t)(even - odd) >> shift;
+    }
+}
+
+static inline void reduce_block(int side, int16_t *block, const int16_t *quant, uint8_t *pixels,
+                                size_t stride_bytes) {
+    int16_t columns[8][8], rows[4][8];
+    int32_t out[4];
+    dequantize(block, quant, columns);
+    for (int x = 0; x < 8; x++) {
+        reduce(side, columns[x], FL_IDCT_COLUMN_SHIFT, out);
+        for (int y = 0; y < side; y++)
+            rows[y][x] = (int16_t)clamp(out[y], INT16_MIN, INT16_MAX);
+    }
+    for (int y = 0; y < side; y++, pixels += stride_bytes) {
+        reduce(side, rows[y], FL_IDCT_ROW_SHIFT, out);
+        for (int x = 0; x < side; x++)
+            pixels[x] = (uint8_t)clamp(out[x] + 128, 0, 255);
+    }
+    memset(block, 0, 64 * sizeof *block);
+}
+
+void fl_jpeg_idct_1(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                    uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+    (void)stride_bytes;
+    for (size_t i = 0; i < count; i++) {
+        int16_t *block = blocks + i * block_step;
+        pixels[i * pixel_step] = (uint8_t)clamp(((block[0] * quant[0] + 4) >> 3) + 128, 0, 255);
+        /* gcc makes a slow string instruction of one memset this long. */
+        memset(block, 0, 32 * sizeof *block);
+        memset(block + 32, 0, 32 * sizeof *block);
+    }
+}
+
+static void idct_2(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+    for (size_t i = 0; i < count; i++)
+        reduce_block(2, blocks + i * block_step, quant, pixels + i * pixel_step, stride_bytes);
+}
+
+static void idct_4(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+    for (size_t i = 0; i < count; i++)
+        reduce_block(4, blocks + i * block_step, quant, pixels + i * pixel_step, stride_bytes);
 }
 
 static void widen(const uint8_t *near, const uint8_t *far, size_t count, int even_bias,
@@ -101,21 +166,30 @@ static void blend(const uint8_t *near, const uint8_t *far, size_t count, int bia
         out[i] = (uint8_t)((3 * near[i] + far[i] + bias) >> 2);
 }
 
-static inline uint8_t add_chroma(int32_t luma, int32_t chroma) {
-    return (uint8_t)clamp(luma + ((chroma + (1 << 15)) >> 16), 0, 255);
-}
-
-static void to_rgb(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb[3]) {
+/* A loop for each plane has few enough pointers for compilers to vectorise it. */
+static inline void convert(const uint8_t *const ycc[3], size_t count, int32_t by_cb, int32_t by_cr,
+                           uint8_t *out) {
+    const uint8_t *luma = ycc[0], *cb = ycc[1], *cr = ycc[2];
     for (size_t i = 0; i < count; i++) {
-        int32_t luma = ycc[0][i], cb = ycc[1][i] - 128, cr = ycc[2][i] - 128;
-        rgb[0][i] = add_chroma(luma, FL_RED_BY_CR * cr);
-        rgb[1][i] = add_chroma(luma, FL_GREEN_BY_CB * cb + FL_GREEN_BY_CR * cr);
-        rgb[2][i] = add_chroma(luma, FL_BLUE_BY_CB * cb);
+        int32_t chroma = by_cb * (cb[i] - 128) + by_cr * (cr[i] - 128);
+        out[i] = (uint8_t)clamp(luma[i] + ((chroma + (1 << 15)) >> 16), 0, 255);
     }
 }
 
+static void to_rgb(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb[3]) {
+    convert(ycc, count, 0, FL_RED_BY_CR, rgb[0]);
+    convert(ycc, count, FL_GREEN_BY_CB, FL_GREEN_BY_CR, rgb[1]);
+    convert(ycc, count, FL_BLUE_BY_CB, 0, rgb[2]);
+}
+
 const fl_jpeg_kernels fl_jpeg_scalar_kernels = {
-    unstuff, fl_jpeg_decode_scalar, fl_jpeg_walk_scalar, idct, widen, blend, to_rgb,
+    unstuff,
+    fl_jpeg_decode_scalar,
+    fl_jpeg_walk_scalar,
+    {fl_jpeg_idct_1, idct_2, idct_4, idct_8},
+    widen,
+    blend,
+    to_rgb,
 };
 
 const fl_jpeg_kernels *fl_jpeg_kernels_for(fl_isa isa) {

@@ -34,7 +34,7 @@ enum {
     FL_JPEG_STEP_ENTRIES = 48 << 10,
 };
 
-/* A state and a symbol are each read with one load, as loads are what the loops run short of. */
+/* A state and a symbol each fit one load, as loads are what decoding runs short of. */
 typedef struct fl_jpeg_state {
     _Alignas(8) uint8_t shift;
     uint8_t slot;   /* where in its block the coefficient that led here belongs */
@@ -88,6 +88,11 @@ static inline int fl_jpeg_slot(int row, int column) {
     return rank[row] / 2 * 16 + rank[column] * 2 + rank[row] % 2;
 }
 
+/* Dequantises `count` blocks, at least one, `block_step` coefficients apart, into squares of pixels
+ * that are `pixel_step` apart, and zeroes the blocks. */
+typedef void fl_jpeg_idct(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                          uint8_t *pixels, size_t pixel_step, size_t stride_bytes);
+
 /* The row kernels may read and write this many bytes past the end of a row. */
 #define FL_JPEG_ROW_SLACK_BYTES 64
 
@@ -99,10 +104,7 @@ typedef struct fl_jpeg_kernels {
     fl_jpeg_run *decode;
     /* Writes the bit at which each block ends, as uint32_t. */
     fl_jpeg_run *walk;
-    /* Dequantises `count` blocks, `block_step` coefficients apart, into squares of pixels that are
-     * `pixel_step` apart, and zeroes them. Blocks and `quant` are aligned to 32 bytes. */
-    void (*idct)(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
-                 uint8_t *pixels, size_t pixel_step, size_t stride_bytes);
+    fl_jpeg_idct *idct[4]; /* for squares of 1, 2, 4 and 8 pixels a side */
     /* Doubles the width of 3 * near + far, reading from index -1 to `count`. The biases round the
      * even and odd results, which are in sixteenths. */
     void (*widen)(const uint8_t *near, const uint8_t *far, size_t count, int even_bias,
@@ -119,6 +121,8 @@ extern const fl_jpeg_kernels fl_jpeg_scalar_kernels, fl_jpeg_avx2_kernels, fl_jp
 
 /* The NEON variant takes the scalar lanes, as Arm has registers enough for them. */
 fl_jpeg_run fl_jpeg_decode_scalar, fl_jpeg_walk_scalar, fl_jpeg_decode_avx2, fl_jpeg_walk_avx2;
+/* One pixel a block leaves nothing for vectors to do. */
+fl_jpeg_idct fl_jpeg_idct_1;
 
 /* The multipliers of libjpeg's accurate IDCT (Loeffler, Ligtenberg and Moschytz) in 13 bits, summed
  * so that each term is two products. Those of the colour conversion (JFIF) are in 16 bits. */
@@ -144,5 +148,18 @@ enum {
     FL_GREEN_BY_CR = -46802,
     FL_BLUE_BY_CB = 116130,
 };
+
+/* libjpeg's reduced IDCTs, to 2 and 4 samples, with 2 and 1 more bits. Row i weighs the
+ * coefficients for sample i, and for its mirror image with the odd ones negated. */
+static inline int32_t fl_reduced_weight(int side, int sample, int coefficient) {
+    static const int32_t weights[3][8] = {
+        {32768, 29692, 0, -10426, 0, 6967, 0, -5906},
+        {16384, 20995, 15137, 7373, 0, -4926, -6270, -4176},
+        {16384, 8697, -15137, -17799, 0, 11893, 6270, -1730},
+    };
+    return weights[side / 4 + sample][coefficient];
+}
+
+#define FL_REDUCED_BITS(side) (4 / (side))
 
 #endif

@@ -42,11 +42,12 @@ static fl_jpeg_visit visit(fl_bytes file, const jpeg_reference *reference, fl_re
     if (!fl_jpeg_open(&jpeg, file, &scratch))
         return FL_JPEG_DECLINED;
     assert_non_null(reference->pixels);
-    assert_int_equal(jpeg.width, reference->width);
-    assert_int_equal(jpeg.height, reference->height);
+    assert_int_equal((jpeg.width - 1) / reference->shrink + 1, reference->width);
+    assert_int_equal((jpeg.height - 1) / reference->shrink + 1, reference->height);
     assert_int_equal(jpeg.channels, reference->channels);
     jpeg_comparison seen = {.reference = reference, .rect = rect};
-    fl_jpeg_visit result = fl_jpeg_read(&jpeg, rect, from, jpeg_comparing_sink(&seen), &scratch);
+    fl_jpeg_visit result =
+        fl_jpeg_read(&jpeg, rect, reference->shrink, from, jpeg_comparing_sink(&seen), &scratch);
     if (result != FL_JPEG_DECLINED && (seen.rows != rect.height || seen.wrong_samples))
         fail_msg("%dx%d at %d,%d of %dx%d: %d rows, %ld wrong samples", rect.width, rect.height,
                  rect.x, rect.y, jpeg.width, jpeg.height, seen.rows, (long)seen.wrong_samples);
@@ -87,7 +88,7 @@ static bool check_against(fl_bytes file, const jpeg_reference *reference, int cr
 }
 
 static bool check_clean(fl_bytes file, int crops, fl_rng *rng) {
-    jpeg_reference reference = jpeg_decode_reference(file, &files);
+    jpeg_reference reference = jpeg_decode_reference(file, 1, &files);
     return check_against(file, &reference, crops, rng);
 }
 
@@ -129,6 +130,22 @@ static void photos_match_on_every_visit(void **state) {
     assert_in_range(stored, 100, 200);
 }
 
+static void check_shrunk(fl_bytes file, int32_t shrink, int crops, fl_rng *rng) {
+    jpeg_reference reference = jpeg_decode_reference(file, shrink, &files);
+    check_against(file, &reference, crops, rng);
+}
+
+static void photos_match_at_every_scale(void **state) {
+    (void)state;
+    fl_rng rng = {13, 0};
+    for (int i = 0; i < 300; i++) {
+        fl_arena_reset(&files);
+        fl_bytes file = jpeg_make_photo(random_recipe(1, i % 4 ? 40 : 250, &rng), &rng, &files);
+        for (int32_t shrink = 2; shrink <= 8; shrink *= 2)
+            check_shrunk(file, shrink, 2, &rng);
+    }
+}
+
 static void large_and_thin_photos_match(void **state) {
     (void)state;
     static const int32_t sizes[][2] = {
@@ -157,13 +174,14 @@ static void crafted_files_match_on_every_visit(void **state) {
     for (int i = 0; i < 300; i++) {
         fl_arena_reset(&files);
         fl_bytes file = jpeg_make_crafted(random_recipe(1, 130, &rng), &rng, &files);
-        jpeg_reference reference = jpeg_decode_reference(file, &files);
+        int32_t shrink = i % 4 ? 1 : 2 << below(&rng, 3);
+        jpeg_reference reference = jpeg_decode_reference(file, shrink, &files);
         /* Where libjpeg-turbo overflows in another way, our whole image stands for it. */
-        if (!jpeg_reference_overflows_alike()) {
+        if (!jpeg_reference_overflows_alike(shrink)) {
             fl_jpeg jpeg;
             assert_true(fl_jpeg_open(&jpeg, file, &files));
-            fl_jpeg_read(&jpeg, whole(&reference), NULL, (fl_strip_sink){copy_strip, &reference},
-                         &files);
+            fl_jpeg_read(&jpeg, whole(&reference), shrink, NULL,
+                         (fl_strip_sink){copy_strip, &reference}, &files);
         }
         check_against(file, &reference, 2, &rng);
     }
@@ -198,7 +216,7 @@ static bool is_accepted(fl_bytes file) {
     fl_arena_reset(&scratch);
     fl_jpeg jpeg;
     return fl_jpeg_open(&jpeg, file, &scratch) &&
-           fl_jpeg_read(&jpeg, (fl_rect){0, 0, 1, 1}, store, (fl_strip_sink){ignore_strip, NULL},
+           fl_jpeg_read(&jpeg, (fl_rect){0, 0, 1, 1}, 1, store, (fl_strip_sink){ignore_strip, NULL},
                         &scratch) != FL_JPEG_DECLINED;
 }
 
@@ -249,8 +267,8 @@ static void a_damaged_scan_has_one_verdict_for_every_crop(void **state) {
             assert_declined(file);
             declined++;
         } else {
-            assert_false(jpeg_decode_reference(file, &files).has_bad_scan);
-            if (jpeg_reference_overflows_alike())
+            assert_false(jpeg_decode_reference(file, 1, &files).has_bad_scan);
+            if (jpeg_reference_overflows_alike(1))
                 check_clean(file, 2, &rng);
             accepted++;
         }
@@ -284,7 +302,7 @@ static void indexing_serves_later_visits(void **state) {
     (void)state;
     fl_rng rng = {9, 0};
     fl_bytes file = ordinary_photo(0, &rng);
-    jpeg_reference reference = jpeg_decode_reference(file, &files);
+    jpeg_reference reference = jpeg_decode_reference(file, 1, &files);
     assert_int_equal(index_file(file), FL_JPEG_FIRST_VISIT);
     assert_int_equal(index_file(file), FL_JPEG_LATER_VISIT);
     fl_keyed *other = fl_jpeg_open_store();
@@ -311,7 +329,7 @@ static void a_damaged_store_costs_only_time(void **state) {
     fl_rng rng = {12, 0};
     vandal = &rng;
     fl_bytes file = ordinary_photo(9, &rng);
-    jpeg_reference reference = jpeg_decode_reference(file, &files);
+    jpeg_reference reference = jpeg_decode_reference(file, 1, &files);
     int noticed = 0;
     for (int i = 0; i < 30; i++) {
         assert_int_equal(index_file(file), FL_JPEG_FIRST_VISIT);
@@ -335,7 +353,7 @@ static void a_row_that_misses_its_next_entry_is_decoded_again(void **state) {
     (void)state;
     fl_rng rng = {10, 0};
     fl_bytes original = ordinary_photo(0, &rng);
-    jpeg_reference reference = jpeg_decode_reference(original, &files);
+    jpeg_reference reference = jpeg_decode_reference(original, 1, &files);
     assert_int_equal(index_file(original), FL_JPEG_FIRST_VISIT);
     fl_bytes good = record_of(original);
     assert_in_range(good.size, 100, original.size);
@@ -359,7 +377,7 @@ static void a_failed_allocation_changes_no_pixel(void **state) {
     (void)state;
     fl_rng rng = {11, 0};
     fl_bytes file = ordinary_photo(0, &rng);
-    jpeg_reference reference = jpeg_decode_reference(file, &files);
+    jpeg_reference reference = jpeg_decode_reference(file, 1, &files);
     assert_int_equal(index_file(file), FL_JPEG_FIRST_VISIT);
     for (int is_later = 0; is_later < 2; is_later++) {
         int64_t count = 0;
@@ -395,6 +413,7 @@ static int check_real_file(const char *path, const struct stat *status, int kind
     fl_rng rng = {key_of(file).low, 0};
     if (is_accepted(file)) {
         check_clean(file, 2, &rng);
+        check_shrunk(file, 2 << below(&rng, 3), 1, &rng);
         real_accepted++;
     } else {
         real_declined++;
@@ -421,6 +440,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_tiny_size_matches),
         TEST(photos_match_on_every_visit),
+        TEST(photos_match_at_every_scale),
         TEST(large_and_thin_photos_match),
         TEST(crafted_files_match_on_every_visit),
         TEST(a_fault_far_below_the_crop_is_declined),

@@ -153,7 +153,7 @@ static void idct_agrees_on_sparse_dense_and_overflowing_blocks(void **state) {
     const fl_jpeg_kernels *tested = variant();
     guarded memory = guarded_create(MOST_BLOCKS * STEP * sizeof(int16_t), 4);
     fl_rng rng = {3, 0};
-    for (int n = 0; n < 3000; n++) {
+    for (int n = 0; n < 6000; n++) {
         size_t count = 1 + below(&rng, MOST_BLOCKS), values = (count - 1) * STEP + 64;
         int16_t *blocks = (void *)guarded_tail(memory, values * sizeof *blocks);
         _Alignas(32) int16_t quant[64], wanted_blocks[MOST_BLOCKS * STEP];
@@ -170,8 +170,9 @@ static void idct_agrees_on_sparse_dense_and_overflowing_blocks(void **state) {
         }
         memcpy(wanted_blocks, blocks, values * sizeof *blocks);
         uint8_t pixels[8 * STRIDE] = {0}, wanted[8 * STRIDE] = {0};
-        scalar->idct(wanted_blocks, STEP, count, quant, wanted, PIXEL_STEP, STRIDE);
-        tested->idct(blocks, STEP, count, quant, pixels, PIXEL_STEP, STRIDE);
+        size_t kind = n % 2 ? 3 : below(&rng, 3);
+        scalar->idct[kind](wanted_blocks, STEP, count, quant, wanted, PIXEL_STEP, STRIDE);
+        tested->idct[kind](blocks, STEP, count, quant, pixels, PIXEL_STEP, STRIDE);
         assert_memory_equal(pixels, wanted, sizeof wanted);
         assert_memory_equal(blocks, wanted_blocks, values * sizeof *blocks);
     }

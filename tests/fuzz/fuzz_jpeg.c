@@ -44,13 +44,13 @@ static fl_bytes craft(trial *run, const uint8_t *data, size_t size_bytes) {
 
 static bool is_exact(const jpeg_comparison *seen) {
     return seen->rows == seen->rect.height &&
-           (seen->wrong_samples == 0 || !jpeg_reference_overflows_alike());
+           (seen->wrong_samples == 0 || !jpeg_reference_overflows_alike(seen->reference->shrink));
 }
 
 static jpeg_comparison random_crop(trial *run) {
-    return (jpeg_comparison){.reference = &run->reference,
-                             .rect =
-                                 jpeg_random_rect(run->jpeg.width, run->jpeg.height, &run->rng)};
+    return (jpeg_comparison){
+        .reference = &run->reference,
+        .rect = jpeg_random_rect(run->reference.width, run->reference.height, &run->rng)};
 }
 
 static const fl_jpeg_entry *survey(trial *run, const fl_jpeg_kernels *kernels) {
@@ -65,13 +65,14 @@ static bool visit_later(trial *run, const fl_jpeg_frame *frame, fl_bytes record,
                         jpeg_comparison *seen) {
     const fl_jpeg_kernels *kernels =
         fl_jpeg_kernels_for(below(run, 2) ? fl_isa_active() : FL_ISA_SCALAR);
+    fl_jpeg_cut cut = {seen->rect, seen->reference->shrink};
     fl_jpeg_entries entries;
     fl_jpeg_stream stream;
     return fl_jpeg_unpack_entries(frame, record, &run->arena, &entries) &&
-           fl_jpeg_read_stream(&stream, frame, fl_jpeg_crop_end_bit(frame, entries, seen->rect),
-                               kernels, &run->arena) &&
-           fl_jpeg_decode_crop(run->huffman, &stream, entries, seen->rect,
-                               jpeg_comparing_sink(seen), kernels, &run->arena);
+           fl_jpeg_read_stream(&stream, frame, fl_jpeg_crop_end_bit(frame, entries, cut), kernels,
+                               &run->arena) &&
+           fl_jpeg_decode_crop(run->huffman, &stream, entries, cut, jpeg_comparing_sink(seen),
+                               kernels, &run->arena);
 }
 
 static fl_bytes damage(trial *run, fl_bytes record) {
@@ -115,14 +116,16 @@ static void try_file(trial *run, fl_bytes file) {
     if (!every_mcu || (int64_t)frame->width * frame->height > MOST_PIXELS)
         return;
 
-    run->reference = jpeg_decode_reference(file, &run->arena);
+    int32_t shrink = below(run, 3) ? 1 : 2 << below(run, 3);
+    run->reference = jpeg_decode_reference(file, shrink, &run->arena);
     REQUIRE(run->reference.pixels && !run->reference.has_bad_scan);
-    REQUIRE(run->reference.width == frame->width && run->reference.height == frame->height);
+    REQUIRE(run->reference.width == (frame->width - 1) / shrink + 1);
+    REQUIRE(run->reference.height == (frame->height - 1) / shrink + 1);
     jpeg_comparison seen = random_crop(run);
     if (below(run, 2))
-        seen.rect = (fl_rect){0, 0, frame->width, frame->height};
-    REQUIRE(fl_jpeg_read(&run->jpeg, seen.rect, NULL, jpeg_comparing_sink(&seen), &run->arena) ==
-            FL_JPEG_FIRST_VISIT);
+        seen.rect = (fl_rect){0, 0, run->reference.width, run->reference.height};
+    REQUIRE(fl_jpeg_read(&run->jpeg, seen.rect, shrink, NULL, jpeg_comparing_sink(&seen),
+                         &run->arena) == FL_JPEG_FIRST_VISIT);
     REQUIRE(is_exact(&seen));
     try_records(run, every_mcu);
 }

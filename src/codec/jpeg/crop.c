@@ -1,7 +1,5 @@
 #include "codec/jpeg/crop.h"
 
-#include "codec/jpeg/planes.h"
-
 enum {
     /* A lane hands its blocks to the IDCT when it has this many, so that they stay in the cache. It
      * is a whole number of MCUs at every sampling. */
@@ -44,8 +42,9 @@ static uint32_t next_entry_mcu(const fl_jpeg_frame *frame, fl_jpeg_entries entri
     return (uint32_t)FL_MIN(mcu, frame->mcu_count);
 }
 
-uint32_t fl_jpeg_crop_end_bit(const fl_jpeg_frame *frame, fl_jpeg_entries entries, fl_rect rect) {
-    fl_jpeg_window window = fl_jpeg_window_of(frame, rect);
+uint32_t fl_jpeg_crop_end_bit(const fl_jpeg_frame *frame, fl_jpeg_entries entries,
+                              fl_jpeg_cut cut) {
+    fl_jpeg_window window = fl_jpeg_window_of(frame, cut);
     uint32_t mcu = next_entry_mcu(frame, entries, window.bottom - 1, window.right);
     return mcu < frame->mcu_count ? entries.items[mcu / entries.spacing_mcus].bit : UINT32_MAX;
 }
@@ -217,15 +216,15 @@ static bool attend_all(crop *work) {
 }
 
 bool fl_jpeg_decode_crop(const fl_jpeg_huffman *huffman, const fl_jpeg_stream *stream,
-                         fl_jpeg_entries entries, fl_rect rect, fl_strip_sink sink,
+                         fl_jpeg_entries entries, fl_jpeg_cut cut, fl_strip_sink sink,
                          const fl_jpeg_kernels *kernels, fl_arena *arena) {
     const fl_jpeg_frame *frame = huffman->frame;
     crop work = {.frame = frame,
                  .huffman = huffman,
                  .stream = stream,
                  .entries = entries,
-                 .planes = fl_jpeg_planes_create(frame, rect, sink, kernels, arena),
-                 .window = fl_jpeg_window_of(frame, rect)};
+                 .planes = fl_jpeg_planes_create(frame, cut, sink, kernels, arena),
+                 .window = fl_jpeg_window_of(frame, cut)};
     if (!work.planes)
         return false;
     work.next_row = work.complete_rows = work.window.top;

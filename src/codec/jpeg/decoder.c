@@ -64,25 +64,25 @@ static bool find_entries(visit *work) {
     return true;
 }
 
-static bool decode(visit *work, fl_rect rect, fl_strip_sink sink) {
+static bool decode(visit *work, fl_jpeg_cut cut, fl_strip_sink sink) {
     fl_jpeg_prepare_to_decode(work->huffman);
-    return fl_jpeg_decode_crop(work->huffman, &work->stream, work->entries, rect, sink,
+    return fl_jpeg_decode_crop(work->huffman, &work->stream, work->entries, cut, sink,
                                work->kernels, work->arena);
 }
 
-fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, fl_keyed *store, fl_strip_sink sink,
-                           fl_arena *arena) {
+fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, int32_t shrink, fl_keyed *store,
+                           fl_strip_sink sink, fl_arena *arena) {
     visit work;
     if (!begin(&work, jpeg, store, arena))
         return FL_JPEG_DECLINED;
+    fl_jpeg_cut cut = {rect, shrink};
     if (load_entries(&work)) {
-        uint32_t end_bit = fl_jpeg_crop_end_bit(work.frame, work.entries, rect);
+        uint32_t end_bit = fl_jpeg_crop_end_bit(work.frame, work.entries, cut);
         if (fl_jpeg_read_stream(&work.stream, work.frame, end_bit, work.kernels, arena) &&
-            decode(&work, rect, sink))
+            decode(&work, cut, sink))
             return FL_JPEG_LATER_VISIT;
     }
-    return find_entries(&work) && decode(&work, rect, sink) ? FL_JPEG_FIRST_VISIT
-                                                            : FL_JPEG_DECLINED;
+    return find_entries(&work) && decode(&work, cut, sink) ? FL_JPEG_FIRST_VISIT : FL_JPEG_DECLINED;
 }
 
 fl_jpeg_visit fl_jpeg_index(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *arena) {

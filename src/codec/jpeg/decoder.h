@@ -32,10 +32,11 @@ fl_keyed *fl_jpeg_open_store(void);
 bool fl_jpeg_open(fl_jpeg *jpeg, fl_bytes encoded, fl_arena *arena);
 
 /* Sends `rect`, which is inside the image and not empty, to `sink` as planar strips: R, G and B, or
- * the grey plane three times. It looks for entry points in `store`, which may be NULL, and adds
- * them to it. A file with an anomaly is declined for every rectangle. */
-fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, fl_keyed *store, fl_strip_sink sink,
-                           fl_arena *arena);
+ * the grey plane three times. With a `shrink` of 2, 4 or 8 instead of 1, the image is first
+ * DCT-scaled to ceil(size / shrink). It looks for entry points in `store`, which may be NULL, and
+ * adds them to it. A file with an anomaly is declined for every rectangle. */
+fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, int32_t shrink, fl_keyed *store,
+                           fl_strip_sink sink, fl_arena *arena);
 
 /* Builds and stores the entry points, and decodes no pixel. FL_JPEG_LATER_VISIT means that they
  * were there already. It also declines a clean file that has no room for any, as one of a few

@@ -17,32 +17,54 @@ typedef struct plane {
     uint32_t ring_lines; /* a power of two */
 } plane;
 
+/* The sizes at one scale, which are libjpeg's. */
+typedef struct geometry {
+    uint32_t width, height;
+    uint32_t luma_side, chroma_side; /* of a block's square of pixels */
+    uint32_t mcu_width, mcu_height;
+    bool is_halved_across, is_halved_down; /* chroma, against luma */
+} geometry;
+
 struct fl_jpeg_planes {
     const fl_jpeg_frame *frame;
     const fl_jpeg_kernels *kernels;
+    geometry sizes;
     fl_rect rect;
     fl_jpeg_window window;
     fl_strip_sink sink;
     plane components[FL_JPEG_COMPONENTS];
     plane upsampled, rgb;
     uint32_t chroma_width, chroma_height;
-    bool is_smoothed; /* libjpeg repeats chroma that it must widen if it is under 3 samples wide */
+    bool is_smoothed; /* else halved chroma is repeated */
     uint32_t next_y;
 };
 
-/* Along one axis. Where chroma is halved, a pixel blends the two samples nearest to it. */
-static void cover(int32_t start, int32_t size, int32_t side, uint32_t blocks, uint32_t *first,
-                  uint32_t *end) {
-    int32_t reach = (int32_t)blocks - 1;
-    *first = (uint32_t)FL_MAX(start - reach, 0) / (8 * blocks);
-    *end = (uint32_t)(FL_MIN(start + size + reach, side) - 1) / (8 * blocks) + 1;
+static geometry geometry_of(const fl_jpeg_frame *frame, int32_t shrink) {
+    uint32_t side = 8 / (uint32_t)shrink;
+    /* Chroma that is halved both ways shrinks by half as much, and then needs no upsampling. */
+    uint32_t chroma_side =
+        shrink > 1 && frame->luma_across * frame->luma_down == 4 ? 2 * side : side;
+    return (geometry){.width = (uint32_t)((frame->width + shrink - 1) / shrink),
+                      .height = (uint32_t)((frame->height + shrink - 1) / shrink),
+                      .luma_side = side,
+                      .chroma_side = chroma_side,
+                      .mcu_width = side * frame->luma_across,
+                      .mcu_height = side * frame->luma_down,
+                      .is_halved_across = side * frame->luma_across > chroma_side,
+                      .is_halved_down = side * frame->luma_down > chroma_side};
 }
 
-fl_jpeg_window fl_jpeg_window_of(const fl_jpeg_frame *frame, fl_rect rect) {
-    fl_jpeg_window window;
-    cover(rect.x, rect.width, frame->width, frame->luma_across, &window.left, &window.right);
-    cover(rect.y, rect.height, frame->height, frame->luma_down, &window.top, &window.bottom);
-    return window;
+/* Where chroma is halved, a pixel blends the two samples nearest to it, so it reaches one further.
+ */
+fl_jpeg_window fl_jpeg_window_of(const fl_jpeg_frame *frame, fl_jpeg_cut cut) {
+    geometry sizes = geometry_of(frame, cut.shrink);
+    uint32_t end_x = (uint32_t)(cut.rect.x + cut.rect.width + sizes.is_halved_across);
+    uint32_t end_y = (uint32_t)(cut.rect.y + cut.rect.height + sizes.is_halved_down);
+    return (fl_jpeg_window){
+        .left = (uint32_t)FL_MAX(cut.rect.x - sizes.is_halved_across, 0) / sizes.mcu_width,
+        .right = (FL_MIN(end_x, sizes.width) - 1) / sizes.mcu_width + 1,
+        .top = (uint32_t)FL_MAX(cut.rect.y - sizes.is_halved_down, 0) / sizes.mcu_height,
+        .bottom = (FL_MIN(end_y, sizes.height) - 1) / sizes.mcu_height + 1};
 }
 
 /* Kernels write past the end of a line, so `gap_bytes` keeps the lines apart. */
@@ -60,33 +82,40 @@ static inline uint8_t *line_of(const plane *in, uint32_t y) {
     return in->pixels + (y & (in->ring_lines - 1)) * in->stride_bytes;
 }
 
-fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_rect rect, fl_strip_sink sink,
-                                      const fl_jpeg_kernels *kernels, fl_arena *arena) {
+fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_jpeg_cut cut,
+                                      fl_strip_sink sink, const fl_jpeg_kernels *kernels,
+                                      fl_arena *arena) {
     fl_jpeg_planes *planes = fl_arena_alloc(arena, 1, sizeof *planes);
     if (!planes)
         return NULL;
-    uint32_t across = frame->luma_across, down = frame->luma_down;
-    *planes = (fl_jpeg_planes){.frame = frame,
-                               .kernels = kernels,
-                               .rect = rect,
-                               .window = fl_jpeg_window_of(frame, rect),
-                               .sink = sink,
-                               .chroma_width = ((uint32_t)frame->width + across - 1) / across,
-                               .chroma_height = ((uint32_t)frame->height + down - 1) / down,
-                               .next_y = (uint32_t)rect.y};
-    planes->is_smoothed = across == 1 || planes->chroma_width > 2;
-    size_t width = 8 * (size_t)(planes->window.right - planes->window.left);
-    if (!make_plane(&planes->components[0], width * across, 0, RING_ROWS * 8 * down, arena))
+    geometry sizes = geometry_of(frame, cut.shrink);
+    *planes = (fl_jpeg_planes){
+        .frame = frame,
+        .kernels = kernels,
+        .sizes = sizes,
+        .rect = cut.rect,
+        .window = fl_jpeg_window_of(frame, cut),
+        .sink = sink,
+        .chroma_width = (sizes.width + sizes.is_halved_across) >> sizes.is_halved_across,
+        .chroma_height = (sizes.height + sizes.is_halved_down) >> sizes.is_halved_down,
+        .next_y = (uint32_t)cut.rect.y};
+    /* libjpeg smooths nothing at the smallest scale, and no row of under three samples. */
+    planes->is_smoothed =
+        sizes.luma_side > 1 && (!sizes.is_halved_across || planes->chroma_width > 2);
+    size_t mcus = planes->window.right - planes->window.left, width = mcus * sizes.mcu_width;
+    if (!make_plane(&planes->components[0], width, 0, RING_ROWS * sizes.mcu_height, arena))
         return NULL;
     if (frame->component_count == 1)
         return planes;
     /* Chroma has room for a copy of the sample at each edge. */
-    bool is_made =
-        make_plane(&planes->components[1], width, 2, RING_ROWS * 8, arena) &&
-        make_plane(&planes->components[2], width, 2, RING_ROWS * 8, arena) &&
-        make_plane(&planes->upsampled, width * across, FL_JPEG_ROW_SLACK_BYTES, 2, arena) &&
-        make_plane(&planes->rgb, (size_t)rect.width, FL_JPEG_ROW_SLACK_BYTES, 4 * STRIP_ROWS,
-                   arena);
+    for (int c = 1; c < FL_JPEG_COMPONENTS; c++) {
+        if (!make_plane(&planes->components[c], mcus * sizes.chroma_side, 2,
+                        RING_ROWS * sizes.chroma_side, arena))
+            return NULL;
+    }
+    bool is_made = make_plane(&planes->upsampled, width, FL_JPEG_ROW_SLACK_BYTES, 4, arena) &&
+                   make_plane(&planes->rgb, (size_t)cut.rect.width, FL_JPEG_ROW_SLACK_BYTES,
+                              4 * STRIP_ROWS, arena);
     return is_made ? planes : NULL;
 }
 
@@ -96,22 +125,24 @@ void fl_jpeg_planes_add(fl_jpeg_planes *planes, uint32_t row, uint32_t column, u
     for (int c = 0; c < frame->component_count; c++) {
         const plane *into = &planes->components[c];
         uint32_t across = c ? 1 : frame->luma_across, down = c ? 1 : frame->luma_down;
+        uint32_t side = c ? planes->sizes.chroma_side : planes->sizes.luma_side;
+        fl_jpeg_idct *idct = planes->kernels->idct[__builtin_ctz(side)];
         for (uint32_t y = 0; y < down; y++) {
-            uint8_t *pixels = line_of(into, 8 * (row * down + y));
-            pixels += 8 * across * (column - planes->window.left);
+            uint8_t *pixels = line_of(into, side * (row * down + y));
+            pixels += side * across * (column - planes->window.left);
             for (uint32_t x = 0; x < across; x++, blocks += 64)
-                planes->kernels->idct(blocks, 64 * frame->phases, count, frame->components[c].quant,
-                                      pixels + 8 * x, 8 * across, into->stride_bytes);
+                idct(blocks, 64 * frame->phases, count, frame->components[c].quant,
+                     pixels + side * x, side * across, into->stride_bytes);
         }
     }
 }
 
 /* At the image's sides, the sample beyond the edge is the one on it. */
 static void extend_chroma(const fl_jpeg_planes *planes, uint32_t row) {
-    uint32_t first = 8 * planes->window.left;
-    size_t width = FL_MIN(planes->chroma_width, 8 * planes->window.right) - first;
+    uint32_t side = planes->sizes.chroma_side, first = side * planes->window.left;
+    size_t width = FL_MIN(planes->chroma_width, side * planes->window.right) - first;
     for (int c = 1; c < FL_JPEG_COMPONENTS; c++) {
-        for (uint32_t y = 8 * row; y < 8 * row + 8; y++) {
+        for (uint32_t y = side * row; y < side * (row + 1); y++) {
             uint8_t *line = line_of(&planes->components[c], y);
             line[-1] = line[0];
             line[width] = line[width - 1];
@@ -119,22 +150,22 @@ static void extend_chroma(const fl_jpeg_planes *planes, uint32_t row) {
     }
 }
 
-/* A chroma component's samples under one row of the rectangle. The biases are libjpeg's, which
- * alternate so that rounding has no drift. */
-static const uint8_t *chroma_line(const fl_jpeg_planes *planes, int component, uint32_t y) {
-    const fl_jpeg_frame *frame = planes->frame;
+/* A chroma component's samples under one row of the rectangle, which last until the next row but
+ * one. The biases are libjpeg's, which alternate so that rounding has no drift. */
+static inline const uint8_t *chroma_line(const fl_jpeg_planes *planes, int component, uint32_t y) {
     const plane *from = &planes->components[component];
-    bool is_halved_across = frame->luma_across == 2, is_halved_down = frame->luma_down == 2;
+    bool is_halved_across = planes->sizes.is_halved_across,
+         is_halved_down = planes->sizes.is_halved_down;
     uint32_t x = (uint32_t)planes->rect.x, width = (uint32_t)planes->rect.width;
-    uint32_t offset = (x >> is_halved_across) - 8 * planes->window.left;
+    uint32_t offset = (x >> is_halved_across) - planes->sizes.chroma_side * planes->window.left;
     uint32_t near_y = y >> is_halved_down, far_y = near_y;
     const uint8_t *near = line_of(from, near_y) + offset;
-    if (!is_halved_across && !is_halved_down)
+    if (!is_halved_across && !(is_halved_down && planes->is_smoothed))
         return near;
     if (is_halved_down)
         far_y = y % 2 ? FL_MIN(near_y + 1, planes->chroma_height - 1) : FL_MAX(near_y, 1) - 1;
     const uint8_t *far = line_of(from, far_y) + offset;
-    uint8_t *out = line_of(&planes->upsampled, (uint32_t)component);
+    uint8_t *out = line_of(&planes->upsampled, 2 * y + (uint32_t)component);
     if (!is_halved_across) {
         planes->kernels->blend(near, far, width, y % 2 ? 2 : 1, out);
         return out;
@@ -151,7 +182,7 @@ static const uint8_t *chroma_line(const fl_jpeg_planes *planes, int component, u
 }
 
 static const uint8_t *luma_line(const fl_jpeg_planes *planes, uint32_t y) {
-    uint32_t left = 8 * planes->frame->luma_across * planes->window.left;
+    uint32_t left = planes->sizes.mcu_width * planes->window.left;
     return line_of(&planes->components[0], y) + ((uint32_t)planes->rect.x - left);
 }
 
@@ -166,11 +197,17 @@ static void send_grey(fl_jpeg_planes *planes, uint32_t end_y) {
 
 static void send_color(fl_jpeg_planes *planes, uint32_t end_y) {
     const plane *rgb = &planes->rgb;
+    /* Chroma is upsampled a row ahead, as a load that straddles two recent stores must wait. */
+    const uint8_t *cb = chroma_line(planes, 1, planes->next_y),
+                  *cr = chroma_line(planes, 2, planes->next_y);
     for (uint32_t y = planes->next_y; y < end_y; y++) {
         int32_t row = (int32_t)y - planes->rect.y;
         uint32_t line = (uint32_t)row % STRIP_ROWS;
-        const uint8_t *in[] = {luma_line(planes, y), chroma_line(planes, 1, y),
-                               chroma_line(planes, 2, y)};
+        const uint8_t *in[] = {luma_line(planes, y), cb, cr};
+        if (y + 1 < end_y) {
+            cb = chroma_line(planes, 1, y + 1);
+            cr = chroma_line(planes, 2, y + 1);
+        }
         uint8_t *out[] = {line_of(rgb, line), line_of(rgb, STRIP_ROWS + line),
                           line_of(rgb, 2 * STRIP_ROWS + line)};
         planes->kernels->to_rgb(in, (size_t)planes->rect.width, out);
@@ -186,16 +223,17 @@ static void send_color(fl_jpeg_planes *planes, uint32_t end_y) {
 }
 
 void fl_jpeg_planes_complete(fl_jpeg_planes *planes, uint32_t row) {
-    const fl_jpeg_frame *frame = planes->frame;
-    if (frame->luma_across == 2)
+    if (planes->sizes.is_halved_across)
         extend_chroma(planes, row);
     /* If chroma is halved downwards, the row's last line waits for the next row. */
     uint32_t end_y = (uint32_t)(planes->rect.y + planes->rect.height);
     if (row + 1 < planes->window.bottom)
-        end_y = FL_MIN(end_y, 8 * frame->luma_down * (row + 1) - (frame->luma_down - 1));
-    if (frame->component_count == 1)
+        end_y = FL_MIN(end_y, planes->sizes.mcu_height * (row + 1) - planes->sizes.is_halved_down);
+    if (end_y <= planes->next_y)
+        return;
+    if (planes->frame->component_count == 1)
         send_grey(planes, end_y);
     else
         send_color(planes, end_y);
-    planes->next_y = FL_MAX(planes->next_y, end_y);
+    planes->next_y = end_y;
 }

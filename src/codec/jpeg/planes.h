@@ -14,14 +14,21 @@ typedef struct fl_jpeg_window {
     uint32_t left, right, top, bottom;
 } fl_jpeg_window;
 
+/* A rectangle of the image once its sides are divided by `shrink`, which is 1, 2, 4 or 8. */
+typedef struct fl_jpeg_cut {
+    fl_rect rect;
+    int32_t shrink;
+} fl_jpeg_cut;
+
 typedef struct fl_jpeg_planes fl_jpeg_planes;
 
-/* The MCUs that the pixels of `rect` depend on. */
-fl_jpeg_window fl_jpeg_window_of(const fl_jpeg_frame *frame, fl_rect rect);
+/* The MCUs that the pixels of `cut` depend on. */
+fl_jpeg_window fl_jpeg_window_of(const fl_jpeg_frame *frame, fl_jpeg_cut cut);
 
 /* NULL if memory ran out. */
-fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_rect rect, fl_strip_sink sink,
-                                      const fl_jpeg_kernels *kernels, fl_arena *arena);
+fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_jpeg_cut cut,
+                                      fl_strip_sink sink, const fl_jpeg_kernels *kernels,
+                                      fl_arena *arena);
 
 /* Takes `count` MCUs of one row, inside the window, and zeroes their blocks. */
 void fl_jpeg_planes_add(fl_jpeg_planes *planes, uint32_t row, uint32_t column, uint32_t count,

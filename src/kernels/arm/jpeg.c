@@ -97,27 +97,29 @@ INLINE void transpose(int16x8_t lines[8]) {
     }
 }
 
-INLINE int16x8_t dequantize(uint16x8_t coefficients, uint16x8_t quant) {
-    return vreinterpretq_s16_u16(vmulq_u16(coefficients, quant));
+/* The order of a block's rows, and of the columns in each. */
+static const int paired[8] = {0, 4, 2, 6, 7, 1, 3, 5};
+
+INLINE void dequantize(const int16_t *block, const int16_t *quant, int16x8_t rows[8]) {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        uint16x8x2_t values = vld2q_u16((const uint16_t *)block + 16 * i);
+        uint16x8x2_t factors = vld2q_u16((const uint16_t *)quant + 16 * i);
+        rows[paired[2 * i]] = vreinterpretq_s16_u16(vmulq_u16(values.val[0], factors.val[0]));
+        rows[paired[2 * i + 1]] = vreinterpretq_s16_u16(vmulq_u16(values.val[1], factors.val[1]));
+    }
 }
 
-static void idct(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
-                 uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
-    static const int paired[8] = {0, 4, 2, 6, 7, 1, 3, 5};
+static void idct_8(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
     for (size_t n = 0; n < count; n++) {
         int16_t *block = blocks + n * block_step;
         uint8_t *square = pixels + n * pixel_step;
         int16x8_t lines[8], columns[8];
-#pragma GCC unroll 4
-        for (int i = 0; i < 4; i++) {
-            uint16x8x2_t values = vld2q_u16((const uint16_t *)block + 16 * i);
-            uint16x8x2_t factors = vld2q_u16((const uint16_t *)quant + 16 * i);
-            lines[paired[2 * i]] = dequantize(values.val[0], factors.val[0]);
-            lines[paired[2 * i + 1]] = dequantize(values.val[1], factors.val[1]);
-        }
+        dequantize(block, quant, lines);
         /* A top row past 14 bits, which no photo has, may wrap where this would saturate. */
         if (vmaxvq_s16(vqabsq_s16(lines[0])) >= 1 << 13) {
-            fl_jpeg_scalar_kernels.idct(block, 0, 1, quant, square, 0, stride_bytes);
+            fl_jpeg_scalar_kernels.idct[3](block, 0, 1, quant, square, 0, stride_bytes);
             continue;
         }
         memset(block, 0, 64 * sizeof *block);
@@ -143,6 +145,67 @@ static void idct(int16_t *blocks, size_t block_step, size_t count, const int16_t
             vst1_u8(square + y * stride_bytes, veor_u8(vreinterpret_u8_s8(row), vdup_n_u8(128)));
         }
     }
+}
+
+/* Reduced transforms side by side, of the low or the high halves of `in`, saturated to words. */
+INLINE void reduce(int side, const int16x8_t in[8], bool is_high, int shift, int16x4_t out[4]) {
+    shift += FL_REDUCED_BITS(side);
+#pragma GCC unroll 2
+    for (int i = 0; i < side / 2; i++) {
+        int32x4_t sums[2] = {vdupq_n_s32(1 << (shift - 1)), vdupq_n_s32(0)};
+        /* 2^15 does not fit in a word, but its negative does. */
+#pragma GCC unroll 8
+        for (int k = 0; k < 8; k++) {
+            if (fl_reduced_weight(side, i, k))
+                sums[k % 2] =
+                    vmlsl_n_s16(sums[k % 2], is_high ? vget_high_s16(in[k]) : vget_low_s16(in[k]),
+                                (int16_t)-fl_reduced_weight(side, i, k));
+        }
+        uint32x4_t even = vreinterpretq_u32_s32(sums[0]), odd = vreinterpretq_u32_s32(sums[1]);
+        int32x4_t right = vdupq_n_s32(-shift);
+        out[i] = vqmovn_s32(vshlq_s32(vreinterpretq_s32_u32(vaddq_u32(even, odd)), right));
+        out[side - 1 - i] =
+            vqmovn_s32(vshlq_s32(vreinterpretq_s32_u32(vsubq_u32(even, odd)), right));
+    }
+}
+
+INLINE void reduce_block(int side, int16_t *block, const int16_t *quant, uint8_t *pixels,
+                         size_t stride_bytes) {
+    static const uint8_t by_rows[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    int16x8_t lines[8], columns[8];
+    int16x4_t low[4], high[4];
+    dequantize(block, quant, lines);
+    memset(block, 0, 64 * sizeof *block);
+    reduce(side, lines, false, FL_IDCT_COLUMN_SHIFT, low);
+    reduce(side, lines, true, FL_IDCT_COLUMN_SHIFT, high);
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++)
+        lines[i] = vcombine_s16(low[i % side], high[i % side]);
+    transpose(lines);
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++)
+        columns[paired[i]] = lines[i];
+    reduce(side, columns, false, FL_IDCT_ROW_SHIFT, low);
+    int8x16_t bytes = vqmovn_high_s16(vqmovn_s16(vcombine_s16(low[0], low[1])),
+                                      vcombine_s16(low[side - 2], low[side - 1]));
+    uint8_t rows[16];
+    vst1q_u8(rows,
+             vqtbl1q_u8(veorq_u8(vreinterpretq_u8_s8(bytes), vdupq_n_u8(128)), vld1q_u8(by_rows)));
+#pragma GCC unroll 4
+    for (int y = 0; y < side; y++)
+        memcpy(pixels + (size_t)y * stride_bytes, rows + 4 * y, (size_t)side);
+}
+
+static void idct_2(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+    for (size_t i = 0; i < count; i++)
+        reduce_block(2, blocks + i * block_step, quant, pixels + i * pixel_step, stride_bytes);
+}
+
+static void idct_4(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+    for (size_t i = 0; i < count; i++)
+        reduce_block(4, blocks + i * block_step, quant, pixels + i * pixel_step, stride_bytes);
 }
 
 INLINE uint16x8_t weigh(const uint8_t *near, const uint8_t *far) {
@@ -197,5 +260,11 @@ static void to_rgb(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb
 }
 
 const fl_jpeg_kernels fl_jpeg_neon_kernels = {
-    unstuff, fl_jpeg_decode_scalar, fl_jpeg_walk_scalar, idct, widen, blend, to_rgb,
+    unstuff,
+    fl_jpeg_decode_scalar,
+    fl_jpeg_walk_scalar,
+    {fl_jpeg_idct_1, idct_2, idct_4, idct_8},
+    widen,
+    blend,
+    to_rgb,
 };

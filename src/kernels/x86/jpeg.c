@@ -1,6 +1,7 @@
 #include "kernels/jpeg.h"
 
 #include <immintrin.h>
+#include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -106,34 +107,117 @@ INLINE void store_two_rows(uint8_t *pixels, size_t stride_bytes, __m128i rows) {
     _mm_storeh_pi((void *)(pixels + stride_bytes), _mm_castsi128_ps(rows));
 }
 
-static void idct(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
-                 uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
-    for (size_t n = 0; n < count; n++) {
-        int16_t *block = blocks + n * block_step;
-        uint8_t *square = pixels + n * pixel_step;
-        __m256i pairs[4], lines[8];
+/* Dequantises a block, transforms its columns and zeroes it. */
+INLINE void first_pass(int16_t *block, const int16_t *quant, __m256i pairs[4]) {
+    __m256i lines[8];
 #pragma GCC unroll 4
-        for (int i = 0; i < 4; i++)
-            pairs[i] = _mm256_mullo_epi16(load(block + 16 * i), load(quant + 16 * i));
-        /* A top row past 14 bits, which no photo has, may wrap where this would saturate. */
-        if (!_mm256_testz_si256(_mm256_add_epi16(pairs[0], pair(1 << 13, 0)), pair(0xC000, 0))) {
-            fl_jpeg_scalar_kernels.idct(block, 0, 1, quant, square, 0, stride_bytes);
-            continue;
-        }
-#pragma GCC unroll 4
-        for (int i = 0; i < 4; i++)
-            store(block + 16 * i, _mm256_setzero_si256());
-        transform(pairs, FL_IDCT_COLUMN_SHIFT, lines);
-        transpose_pairs(lines, pairs);
-        transform(pairs, FL_IDCT_ROW_SHIFT, lines);
-        __m256i left = pack_columns(lines), right = pack_columns(lines + 4);
-        __m256i r0145 = _mm256_unpacklo_epi32(left, right);
-        __m256i r2367 = _mm256_unpackhi_epi32(left, right);
-        store_two_rows(square, stride_bytes, _mm256_castsi256_si128(r0145));
-        store_two_rows(square + 2 * stride_bytes, stride_bytes, _mm256_castsi256_si128(r2367));
-        store_two_rows(square + 4 * stride_bytes, stride_bytes, _mm256_extracti128_si256(r0145, 1));
-        store_two_rows(square + 6 * stride_bytes, stride_bytes, _mm256_extracti128_si256(r2367, 1));
+    for (int i = 0; i < 4; i++)
+        pairs[i] = _mm256_mullo_epi16(load(block + 16 * i), load(quant + 16 * i));
+    /* A lone top row wraps instead of saturating. That shows only past 14 bits, so in no photo. */
+    __m256i excess = _mm256_add_epi16(pairs[0], pair(1 << 13, 0));
+    if (__builtin_expect(!_mm256_testz_si256(excess, pair(0xC000, 0)), 0)) {
+        __m256i lower_rows = _mm256_srli_epi32(load(block), 16);
+        for (int i = 1; i < 4; i++)
+            lower_rows = _mm256_or_si256(lower_rows, load(block + 16 * i));
+        if (_mm256_testz_si256(lower_rows, lower_rows))
+            pairs[0] = _mm256_srai_epi16(_mm256_slli_epi16(pairs[0], 2), 2);
     }
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++)
+        store(block + 16 * i, _mm256_setzero_si256());
+    transform(pairs, FL_IDCT_COLUMN_SHIFT, lines);
+    transpose_pairs(lines, pairs);
+}
+
+INLINE void second_pass(const __m256i pairs[4], uint8_t *square, size_t stride_bytes) {
+    __m256i lines[8];
+    transform(pairs, FL_IDCT_ROW_SHIFT, lines);
+    __m256i left = pack_columns(lines), right = pack_columns(lines + 4);
+    __m256i r0145 = _mm256_unpacklo_epi32(left, right);
+    __m256i r2367 = _mm256_unpackhi_epi32(left, right);
+    store_two_rows(square, stride_bytes, _mm256_castsi256_si128(r0145));
+    store_two_rows(square + 2 * stride_bytes, stride_bytes, _mm256_castsi256_si128(r2367));
+    store_two_rows(square + 4 * stride_bytes, stride_bytes, _mm256_extracti128_si256(r0145, 1));
+    store_two_rows(square + 6 * stride_bytes, stride_bytes, _mm256_extracti128_si256(r2367, 1));
+}
+
+/* One block is a single long chain, so its second pass goes beside the first of the next. */
+static void idct_8(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+    __m256i now[4], next[4];
+    first_pass(blocks, quant, now);
+    for (size_t n = 1; n < count; n++) {
+        first_pass(blocks + n * block_step, quant, next);
+        second_pass(now, pixels + (n - 1) * pixel_step, stride_bytes);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++)
+            now[i] = next[i];
+    }
+    second_pass(now, pixels + (count - 1) * pixel_step, stride_bytes);
+}
+
+/* The even weights are negated, since 2^15 does not fit in a word but its negative does. */
+INLINE __m256i reduced_pair(int side, int sample, int first, int second) {
+    int sign = first % 2 ? 1 : -1;
+    return pair(sign * fl_reduced_weight(side, sample, first),
+                sign * fl_reduced_weight(side, sample, second));
+}
+
+INLINE void mirror(__m256i negated_even, __m256i odd, int shift, __m256i *first, __m256i *last) {
+    __m256i even = _mm256_sub_epi32(_mm256_set1_epi32(1 << (shift - 1)), negated_even);
+    *first = _mm256_srai_epi32(_mm256_add_epi32(even, odd), shift);
+    *last = _mm256_srai_epi32(_mm256_sub_epi32(even, odd), shift);
+}
+
+INLINE __m256i two_pairs(__m256i a, __m256i by_a, __m256i b, __m256i by_b) {
+    return _mm256_add_epi32(_mm256_madd_epi16(a, by_a), _mm256_madd_epi16(b, by_b));
+}
+
+INLINE void reduce_block(int side, int16_t *block, const int16_t *quant, uint8_t *pixels,
+                         size_t stride_bytes) {
+    __m256i in[4], lines[4];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        in[i] = _mm256_mullo_epi16(load(block + 16 * i), load(quant + 16 * i));
+        lines[i] = _mm256_setzero_si256();
+        store(block + 16 * i, lines[i]);
+    }
+#pragma GCC unroll 2
+    for (int i = 0; i < side / 2; i++)
+        mirror(two_pairs(in[0], reduced_pair(side, i, 0, 4), in[1], reduced_pair(side, i, 2, 6)),
+               two_pairs(in[2], reduced_pair(side, i, 7, 1), in[3], reduced_pair(side, i, 3, 5)),
+               FL_IDCT_COLUMN_SHIFT + FL_REDUCED_BITS(side), &lines[i], &lines[side - 1 - i]);
+    /* The low halves now take the even columns of the rows, and the high halves the odd ones. */
+    __m256i r01 = _mm256_packs_epi32(lines[0], lines[1]),
+            r23 = _mm256_packs_epi32(lines[2], lines[3]);
+    __m256i of0471 = PICK(r01, r23, 0x88), of2635 = PICK(r01, r23, 0xDD);
+#pragma GCC unroll 2
+    for (int i = 0; i < side / 2; i++) {
+        __m256i sums = two_pairs(
+            of0471,
+            _mm256_blend_epi32(reduced_pair(side, i, 0, 4), reduced_pair(side, i, 7, 1), 0xF0),
+            of2635,
+            _mm256_blend_epi32(reduced_pair(side, i, 2, 6), reduced_pair(side, i, 3, 5), 0xF0));
+        mirror(sums, _mm256_permute2x128_si256(sums, sums, 1),
+               FL_IDCT_ROW_SHIFT + FL_REDUCED_BITS(side), &lines[i], &lines[side - 1 - i]);
+    }
+    uint8_t rows[4][4];
+    _mm_storeu_si128((void *)rows, _mm256_castsi256_si128(pack_columns(lines)));
+#pragma GCC unroll 4
+    for (int y = 0; y < side; y++)
+        memcpy(pixels + (size_t)y * stride_bytes, rows[y], (size_t)side);
+}
+
+static void idct_2(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+    for (size_t i = 0; i < count; i++)
+        reduce_block(2, blocks + i * block_step, quant, pixels + i * pixel_step, stride_bytes);
+}
+
+static void idct_4(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+    for (size_t i = 0; i < count; i++)
+        reduce_block(4, blocks + i * block_step, quant, pixels + i * pixel_step, stride_bytes);
 }
 
 /* Each word is `first` times its low byte plus `second` times its high byte. */
@@ -214,5 +298,11 @@ static void to_rgb(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb
 }
 
 const fl_jpeg_kernels fl_jpeg_avx2_kernels = {
-    unstuff, fl_jpeg_decode_avx2, fl_jpeg_walk_avx2, idct, widen, blend, to_rgb,
+    unstuff,
+    fl_jpeg_decode_avx2,
+    fl_jpeg_walk_avx2,
+    {fl_jpeg_idct_1, idct_2, idct_4, idct_8},
+    widen,
+    blend,
+    to_rgb,
 };

@@ -27,7 +27,7 @@ _Static_assert(sizeof(fl_jpeg_lane) == 24 && offsetof(fl_jpeg_state, shift) == 0
     DO("48", "%%rsi", "%%r10", "%%r14", "%%xmm2", "%%xmm6")                                        \
     DO("72", "%%rbp", "%%r11", "%%r15", "%%xmm3", "%%xmm7")
 
-/* With the lanes in rax. */
+/* With the lanes in rax, where they are on the way in and on every way out. */
 #define FIELD(lane, name) lane "+%c[" #name "](%%rax)"
 
 #define ENTER(lane, bits, state, output, byte, bit)                                                \

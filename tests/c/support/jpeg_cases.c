@@ -266,6 +266,8 @@ static void run_reference(reference_run *run, fl_bytes file, fl_arena *arena) {
         return;
     jpeg_mem_src(decoder, file.data, file.size);
     jpeg_read_header(decoder, TRUE);
+    decoder->scale_num = 1;
+    decoder->scale_denom = (unsigned)run->result.shrink;
     decoder->dct_method = JDCT_ISLOW;
     decoder->do_fancy_upsampling = TRUE;
     jpeg_start_decompress(decoder);
@@ -282,8 +284,8 @@ static void run_reference(reference_run *run, fl_bytes file, fl_arena *arena) {
     run->result.pixels = pixels;
 }
 
-jpeg_reference jpeg_decode_reference(fl_bytes file, fl_arena *arena) {
-    reference_run run = {0};
+jpeg_reference jpeg_decode_reference(fl_bytes file, int32_t shrink, fl_arena *arena) {
+    reference_run run = {.result.shrink = shrink};
     run.decoder.err = jpeg_std_error(&run.errors);
     run.errors.error_exit = escape;
     run.errors.emit_message = note_warning;
@@ -293,10 +295,11 @@ jpeg_reference jpeg_decode_reference(fl_bytes file, fl_arena *arena) {
     return run.result;
 }
 
-bool jpeg_reference_overflows_alike(void) {
+bool jpeg_reference_overflows_alike(int32_t shrink) {
 #if defined(__x86_64__) && defined(WITH_SIMD)
-    return !getenv("JSIMD_FORCENONE");
+    return shrink == 1 && !getenv("JSIMD_FORCENONE");
 #else
+    (void)shrink;
     return false;
 #endif
 }

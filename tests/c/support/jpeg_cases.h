@@ -39,15 +39,17 @@ fl_bytes jpeg_make_crafted(jpeg_recipe recipe, fl_rng *rng, fl_arena *arena);
 
 /* The whole image from libjpeg-turbo, with the accurate IDCT and fancy upsampling. */
 typedef struct jpeg_reference {
-    int32_t width, height, channels;
-    const uint8_t *pixels; /* interleaved; NULL after an error */
-    bool has_bad_scan;     /* it warned about the entropy-coded data */
+    int32_t shrink;
+    int32_t width, height, channels; /* once shrunk */
+    const uint8_t *pixels;           /* interleaved; NULL after an error */
+    bool has_bad_scan;               /* it warned about the entropy-coded data */
 } jpeg_reference;
-jpeg_reference jpeg_decode_reference(fl_bytes file, fl_arena *arena);
+jpeg_reference jpeg_decode_reference(fl_bytes file, int32_t shrink, fl_arena *arena);
 
-/* Whether this libjpeg-turbo treats an overflow in the IDCT as we do, which its x86 SIMD code does.
+/* Whether this libjpeg-turbo treats an overflow in the IDCT as we do, which at full size its x86
+ * SIMD code does.
  */
-bool jpeg_reference_overflows_alike(void);
+bool jpeg_reference_overflows_alike(int32_t shrink);
 
 fl_rect jpeg_random_rect(int32_t width, int32_t height, fl_rng *rng);
 
