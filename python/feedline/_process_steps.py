@@ -24,14 +24,13 @@ import numpy as np
 from feedline import _core
 from feedline._steps import Function, is_callers_thread
 from feedline._values import encode
-from feedline._workers.crew import WorkerDiedError
-from feedline._workers.failure import Failure
-from feedline._workers.pool import Pool, PoolClosedError
+from feedline._workers.failure import Failure, PoolClosedError, WorkerDiedError
 
 if TYPE_CHECKING:
     from feedline._core import LoaderHandle, Value
     from feedline._steps import Fields
     from feedline._workers.blocks import BlockWriter
+    from feedline._workers.pool import Pool
 
 _global_generators = threading.RLock()
 
@@ -160,6 +159,8 @@ class Workers:
         """Also replaces workers of which one has died, or that a parent process started."""
         if not self._count or (self._pool and self._pool.is_whole) or not _may_have_children():
             return
+        from feedline._workers.pool import Pool  # most programs never pay for this import
+
         job = _StepsJob([Function(function.function) for function in self._functions])
         self._pool = pool = Pool(job, self._count, [__name__])
         for index, function in enumerate(self._functions):

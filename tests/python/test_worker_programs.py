@@ -139,7 +139,14 @@ def test_the_template_imports_once_for_all_passes(start):
         print(len(set(ask(hire(), "os.getpid()"))))
     print("torch" in sys.modules, *ask(hire(), "'torch' in sys.modules"))
     """
-    lines = output(start("spawn", "print(__name__)", main))
+    on_import = """
+import logging, numpy
+print(__name__)
+logging.basicConfig(filename=__file__ + ".log")
+seeded = numpy.random.default_rng(1), numpy.random.RandomState(1)
+first, second = seeded
+"""
+    lines = output(start("spawn", on_import, main))
     assert lines == ["__main__", "__mp_main__", "2", "2", "2", "False False False"]
 
 
@@ -148,6 +155,7 @@ def test_the_template_imports_once_for_all_passes(start):
     [
         (THREAD_ON_IMPORT, "started a thread"),
         ("fd = os.open(__file__, os.O_RDONLY)", "program.py open"),
+        ("import numpy\nrng = numpy.random.default_rng()", "generator __main__.rng"),
     ],
 )
 def test_an_import_that_makes_forks_unsafe_starts_workers_side_by_side(start, on_import, reason):
@@ -160,6 +168,21 @@ def test_an_import_that_makes_forks_unsafe_starts_workers_side_by_side(start, on
     assert first == second
     assert first.startswith("started side by side, because an import")
     assert first.endswith(f"{reason} True")
+
+
+def test_a_module_that_is_edited_and_reloaded_reaches_the_workers(start):
+    main = """
+    import importlib, pathlib
+    source = pathlib.Path(__file__).with_name("edited.py")
+    source.write_text("class Job:\\n start = lambda *_: None\\n run = lambda *_: 'old'")
+    import edited
+    for _ in range(2):
+        Job = edited.Job
+        print(*ask(hire(), None))
+        source.write_text(source.read_text().replace("old", "newer"))
+        importlib.reload(edited)
+    """
+    assert output(start("spawn", "", main)) == ["old old", "newer newer"]
 
 
 def test_a_killed_template_is_replaced(start):

@@ -152,7 +152,9 @@ def _sweep(args: argparse.Namespace) -> Iterator[Row]:
 
 
 def _trial(settings: dict[str, Any], name: str) -> Any:
-    command = [sys.executable, "-m", f"{__package__}._startup_trial", json.dumps(settings)]
+    # As a script, not with -m, which would make each of PyTorch's workers import Feedline.
+    script = Path(__file__).with_name("_startup_trial.py")
+    command = [sys.executable, "-P", str(script), json.dumps(settings)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         last_words = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]

@@ -9,8 +9,9 @@ Nothing here imports PyTorch. A module imports only modules listed above it.
     blocks        the reused buffers that carry a worker's results
     pickling      how results, arrays and tensors are written for another process
     snapshot      a job, pickled once for all its workers
-    failure       an exception on its way to the parent
+    failure       exceptions and deaths, as the parent learns of them
     serve         a worker's life
+    hazards       what makes a fork unsafe
     template      the warm process that forks workers under spawn and forkserver
     launch        the three ways to start workers
     crew          the parent's view of running workers

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import sys
 import threading
 import weakref
 from collections import Counter, defaultdict, deque
@@ -140,7 +141,9 @@ class _Loan(Span):
 class BlockReader:
     """The parent's side. Loans may end on any thread, and may outlive it."""
 
-    _getpid = staticmethod(os.getpid)  # module globals may be gone when the interpreter ends
+    # Module globals may be gone when the interpreter ends.
+    _getpid = staticmethod(os.getpid)
+    _is_finalizing = staticmethod(sys.is_finalizing)
 
     def __init__(self, file: io.FileIO) -> None:
         self._file = file
@@ -166,7 +169,9 @@ class BlockReader:
     def end_loan(self, loan: _Loan) -> None:
         if not self._closed:
             self._returned.append(loan.offset)
-        elif self._getpid() == self._pid and loan.offset in self._lent_once:
+        elif self._is_finalizing() or self._getpid() != self._pid:
+            return  # another process may still view it
+        elif loan.offset in self._lent_once:
             loan.mapping.discard(loan.offset, loan.size_bytes)
 
     def take_returned(self) -> list[int]:

@@ -17,7 +17,7 @@ from typing import Any
 from . import descriptors, pickling
 from .blocks import BlockReader
 from .channel import Channel
-from .failure import Failure
+from .failure import Failure, WorkerDiedError
 from .launch import Processes, launch
 from .memory import nameless_file
 from .serve import Job, Seat
@@ -26,15 +26,6 @@ from .serve import Job, Seat
 _GRACE_S = 1.0
 # How long the system may take to report a worker that has died.
 _REPORT_S = 2.0
-
-
-class WorkerDiedError(RuntimeError):
-    """A worker process ended while it was needed."""
-
-    def __init__(self, worker_id: int, how: str) -> None:
-        super().__init__(f"worker {worker_id} {how}")
-        self.worker_id = worker_id
-        self.how = how
 
 
 class Worker:

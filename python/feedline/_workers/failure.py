@@ -1,4 +1,4 @@
-"""An exception on its way from a child process to the parent."""
+"""What can go wrong in a child process, as the parent learns of it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,19 @@ import contextlib
 import pickle
 import traceback
 from dataclasses import dataclass
+
+
+class WorkerDiedError(RuntimeError):
+    """A worker process ended while it was needed."""
+
+    def __init__(self, worker_id: int, how: str) -> None:
+        super().__init__(f"worker {worker_id} {how}")
+        self.worker_id = worker_id
+        self.how = how
+
+
+class PoolClosedError(Exception):
+    """The task has no answer, through no fault of its own. Another pool may run it."""
 
 
 class _Verbatim(str):

@@ -20,6 +20,7 @@ from typing import Any, Protocol
 from . import descriptors
 from .channel import Channel, send_with_fds
 from .failure import Failure
+from .hazards import own_modules
 from .serve import Job, Seat
 from .snapshot import Snapshot
 from .template import Accepted, Exited, Refused, Request, fork_worker
@@ -135,6 +136,19 @@ class _Template:
         self._interpreter: _Interpreter | None = None
         # Why the template could not fork after importing these modules.
         self.hazards: dict[frozenset[str], str] = {}
+        self._sources: dict[str, tuple[str, int]] = {}
+
+    def retire_if_stale(self) -> None:
+        """Spawned workers would run a module as it is now, as after a reload in a notebook."""
+        now = {}
+        for name, members in own_modules():
+            with contextlib.suppress(OSError):
+                now[name] = members["__file__"], os.stat(members["__file__"]).st_mtime_ns
+        with self._lock:
+            if any(self._sources.get(name, source) != source for name, source in now.items()):
+                self.close()
+                self.hazards.clear()
+            self._sources.update(now)
 
     def send(self, request: Request, fds: Sequence[int] = ()) -> None:
         with self._lock:
@@ -262,6 +276,7 @@ class _SideBySide:
 
 def _start_afresh(job: Job, seats: list[Seat], modules: list[str]) -> Processes:
     request = _first_request(modules)
+    _template.retire_if_stale()
     if not _template.hazards:
         _template.send(request)  # it imports while this process pickles
     delivery = _Delivery(job, request)

@@ -7,16 +7,13 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from .crew import Crew, Worker, WorkerDiedError
+from .crew import Crew, Worker
+from .failure import PoolClosedError, WorkerDiedError
 from .launch import default_context
 from .serve import Job
 
 # How long close() lets tasks in progress run on, and then waits for their threads to notice.
 _GRACE_S = 0.5
-
-
-class PoolClosedError(Exception):
-    """The task has no answer, through no fault of its own. Another pool may run it."""
 
 
 class Pool:

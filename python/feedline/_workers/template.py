@@ -12,15 +12,12 @@ after the fork, then to a *lone* interpreter for each worker.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import gc
 import importlib
 import multiprocessing
 import os
 import signal
-import stat
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -32,12 +29,9 @@ from typing import Any
 from . import descriptors
 from .channel import Channel, receive_with_fds
 from .failure import Failure
+from .hazards import Baseline
 from .serve import Job, Seat, leave_signals_to_parent, serve
 from .snapshot import Snapshot, inheriting
-
-# This allocator thread, which Arrow brings, has fork handlers.
-_FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
-_STATELESS_DEVICES = ("/dev/null", "/dev/random", "/dev/urandom")
 
 
 @dataclass
@@ -74,61 +68,6 @@ class Exited:
     worker_id: int
     pid: int
     code: int
-
-
-class _Baseline:
-    """What a process has open and running, to tell later whether it can still fork safely."""
-
-    def __init__(self) -> None:
-        self._threads = set(_threads())
-        self._files = set(_open_files().values())
-
-    def hazard(self, own_fds: list[int]) -> str | None:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.cuda.is_initialized():
-            return "initialised CUDA"
-        for thread, name in _threads().items():
-            if thread not in self._threads and name not in _FORK_SAFE_THREADS:
-                return "started a thread"
-        for fd, identity in _open_files().items():
-            if identity not in self._files and fd not in own_fds and not _can_share(fd):
-                return f"left {_describe(fd)} open"
-        return None
-
-
-def _threads() -> dict[int, str]:
-    if not os.path.isdir("/proc/self/task"):
-        return {thread.ident or 0: thread.name for thread in threading.enumerate()}
-    found = {}
-    for task in os.listdir("/proc/self/task"):
-        with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm", "rb") as file:
-            found[int(task)] = os.fsdecode(file.read().strip())
-    return found
-
-
-def _open_files() -> dict[int, tuple[int, int]]:
-    found = {}
-    for fd in map(int, os.listdir("/dev/fd")):
-        with contextlib.suppress(OSError):  # the listing's own descriptor
-            status = os.fstat(fd)
-            found[fd] = (status.st_dev, status.st_ino)
-    return found
-
-
-def _can_share(fd: int) -> bool:
-    """Readers of one descriptor would move each other's position. A log does no harm."""
-    status = os.fstat(fd)
-    if stat.S_ISCHR(status.st_mode):
-        return _describe(fd) in _STATELESS_DEVICES
-    is_write_only = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
-    return stat.S_ISREG(status.st_mode) and is_write_only
-
-
-def _describe(fd: int) -> str:
-    try:
-        return os.readlink(f"/proc/self/fd/{fd}")
-    except OSError:
-        return "a file"
 
 
 def _catch_up(request: Request) -> None:
@@ -180,7 +119,7 @@ def _lead(request: Request, order: _Order) -> None:
     descriptors.die_with(order.lifeline)
     get_job = order.load
     if not request.load_after_fork:
-        baseline = _Baseline()
+        baseline = Baseline()
         try:
             job = order.load()
         except Exception as error:
@@ -238,7 +177,7 @@ def _flush_output() -> None:
 
 
 def _run_template(control: Any) -> None:
-    baseline = _Baseline()
+    baseline = Baseline()
     verdict: Refused | None = None
     while True:
         request, fds = receive_with_fds(control)

@@ -23,8 +23,8 @@ from torch.utils.data._utils import collate as torch_collate
 from torch.utils.data._utils import worker as torch_worker
 
 from .._workers.blocks import MIN_BLOCK_BYTES, BlockWriter
-from .._workers.crew import Crew, Worker, WorkerDiedError
-from .._workers.failure import Failure
+from .._workers.crew import Crew, Worker
+from .._workers.failure import Failure, WorkerDiedError
 from ._executor import (
     Exhausted,
     Fetcher,
@@ -151,6 +151,26 @@ class InWorkers:
         return self._crew is None or self._crew.is_usable
 
     def start(self, work: Pass) -> None:
+        try:
+            self._start(work)
+        except BaseException:
+            self._abort()
+            raise
+
+    def next(self) -> Outcome | None:
+        try:
+            return self._next()
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self._abort()
+            raise
+
+    def _abort(self) -> None:
+        """After Ctrl-C, tickets and answers may be out of step, so these workers cannot go on."""
+        if self._crew is not None:
+            self._crew.kill()
+
+    def _start(self, work: Pass) -> None:
         if self._crew is None:
             self._crew = self._hire(work)
             self._lanes = [_Lane(worker) for worker in self._crew.workers]
@@ -189,7 +209,7 @@ class InWorkers:
                     self._waiting.append(lane)
                 return
 
-    def next(self) -> Outcome | None:
+    def _next(self) -> Outcome | None:
         while self._waiting:
             lane = self._await_answer()
             self._waiting.remove(lane)
@@ -231,7 +251,7 @@ class InWorkers:
                 lane = self._lanes[error.worker_id]
                 raise RuntimeError(f"DataLoader {error}.{_last_task(lane)}") from None
             except BaseException:
-                crew.kill()  # Ctrl-C may have cut a message in two
+                crew.kill()  # a signal handler's exception may have cut a message in two
                 raise
 
     def close(self) -> None:
