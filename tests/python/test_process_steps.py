@@ -24,6 +24,13 @@ from feedline import ops
 Point = collections.namedtuple("Point", ["x", "y"])
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_workers():
+    """An earlier test's traceback may keep its loader alive."""
+    if multiprocessing.active_children():
+        gc.collect()
+
+
 def read(data, **options):
     with fl.Loader(data, **options) as loader:
         return list(loader)

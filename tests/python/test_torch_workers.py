@@ -24,6 +24,13 @@ SPAWN = {"num_workers": 2, "multiprocessing_context": "spawn"}
 BATCH_BYTES = 2 * 64 * 256 * 4
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_workers():
+    """An earlier test's traceback may keep its loader alive."""
+    if multiprocessing.active_children() or block_files():
+        gc.collect()
+
+
 def descriptor_count():
     gc.collect()
     return len(os.listdir("/proc/self/fd"))
@@ -51,12 +58,14 @@ def is_running(pid):
 
 
 def test_held_batches_stay_intact_and_take_no_descriptors():
-    before = descriptor_count()
+    def footprint():
+        return descriptor_count(), Path("/proc/self/maps").read_text().count("/dev/shm")
+
+    before = footprint()
     loader = DataLoader(sets.Images(600), 2, shuffle=True, num_workers=2)
     batches = list(loader) + list(loader)
-    assert descriptor_count() == before
+    assert footprint() == before
     assert all(map(is_intact, batches))
-    assert "/dev/shm/torch" not in Path("/proc/self/maps").read_text()
 
 
 def test_a_view_keeps_its_block_while_the_others_are_reused():
