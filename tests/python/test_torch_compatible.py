@@ -173,11 +173,16 @@ def test_index_batches_larger_than_a_socket_buffer():
 
 def outcome(kind, dataset, arguments):
     with warnings.catch_warnings(record=True, action="always") as caught:
+        batches = None
         try:
             loader = kind(dataset, **arguments)
-            result = len(loader), len(list(loader))
+            length = len(loader)
+            batches = iter(loader)
+            result = length, sum(1 for _ in batches)
         except Exception as error:
             result = type(error)
+        if batches is not None and loader.num_workers:
+            batches._shutdown_workers()  # left to the garbage collector, PyTorch's take seconds
     return result, [(w.category, str(w.message)[:60]) for w in caught]
 
 

@@ -76,6 +76,13 @@ def test_a_view_keeps_its_block_while_the_others_are_reused():
     assert 0 < block_bytes() <= 8 * BATCH_BYTES
 
 
+def test_abandoned_passes_of_persistent_workers_do_not_pile_up():
+    loader = DataLoader(sets.Images(), 2, num_workers=2, persistent_workers=True)
+    for _ in range(100):
+        assert next(iter(loader))[1].tolist() == [0, 1]
+    assert block_bytes() <= 12 * BATCH_BYTES
+
+
 def test_idle_blocks_give_their_memory_back():
     loader = DataLoader(sets.Images(300), 2, num_workers=1, persistent_workers=True)
     batches = list(loader)

@@ -39,8 +39,8 @@ class Baseline:
         for fd, identity in _open_files().items():
             if identity not in self._files and fd not in own_fds and not _can_share(fd):
                 return f"left {_describe(fd)} open"
-        if name := _unseeded_generator():
-            return f"made the possibly unseeded generator {name}"
+        if generator := _unseeded_generator():
+            return f"made the possibly unseeded generator {generator}"
         return None
 
 

@@ -151,7 +151,7 @@ class _Iterator:
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
         """PyTorch's __iter__ calls this to begin a later pass of persistent workers."""
         seed = self._position.seed
-        if self._order.is_resuming or not self._executor.is_usable:
+        if seed is None or self._order.is_resuming or not self._executor.is_usable:
             self._executor.close()
             self._executor = loader._make_executor(self._pins)
             seed = None

@@ -184,7 +184,8 @@ def _resume(loader: Loader, generators: Generators, saved: Position) -> tuple[Pa
     # The program names the epoch that was finished, so nothing of it is left.
     generators.restore({k: v for k, v in upcoming.at_iter.items() if k not in SHARED})
     empty = replace(saved, epoch=upcoming.epoch - 1, by_worker=[])
-    return Pass(iter(()), saved.seed or 0, empty.epoch), empty
+    seed = saved.seed or 0  # persistent workers keep it for the next pass
+    return Pass(iter(()), seed, empty.epoch, resumed_seed=_reseed(seed, upcoming)), empty
 
 
 def _resume_between_passes(

@@ -11,7 +11,7 @@ import random
 import reprlib
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -110,20 +110,7 @@ class _Lane:
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
         self.tickets: deque[Ticket] = deque()
-        self.stale = 0  # answers still to come from an abandoned pass
-        self.is_rewinding = False  # the answer after those is to a _Rewind
         self.is_exhausted = False
-
-    def has_answer(self) -> bool:
-        worker = self.worker
-        while self.stale and worker.has_answer:
-            worker.take_answer()
-            self.stale -= 1
-        if self.is_rewinding and worker.has_answer:
-            self.is_rewinding = False
-            if isinstance(answer := worker.take_answer(), Failure):
-                raise self.exception(answer)
-        return worker.has_answer
 
     def exception(self, failure: Failure) -> Exception:
         return failure.exception(f"in DataLoader worker process {self.worker.id}")
@@ -175,15 +162,24 @@ class InWorkers:
             self._crew = self._hire(work)
             self._lanes = [_Lane(worker) for worker in self._crew.workers]
         else:
-            for lane in self._lanes:
-                lane.stale += len(lane.tickets) + lane.is_rewinding
-                lane.tickets.clear()
-                lane.is_rewinding, lane.is_exhausted = True, False
-                lane.worker.send(_Rewind(work.datapipe_seed))
+            self._rewind(work)
         self._tickets, self._turn = work.tickets, 0
         self._waiting.clear()
         for _ in range(self._depth * self._count):
             self._deal()
+
+    def _rewind(self, work: Pass) -> None:
+        """Waits out what is left of the last pass, so that abandoned batches cannot pile up."""
+        for lane in self._lanes:
+            lane.worker.send(_Rewind(work.datapipe_seed))
+            lane.tickets.append(Ticket(-1, None))
+            lane.is_exhausted = False
+        for lane in self._lanes:
+            while lane.tickets:
+                answer = self._await_answer([lane]).worker.take_answer()
+                lane.tickets.popleft()
+            if isinstance(answer, Failure):
+                raise lane.exception(answer)
 
     def _hire(self, work: Pass) -> Crew:
         job = _BatchJob(
@@ -211,7 +207,7 @@ class InWorkers:
 
     def _next(self) -> Outcome | None:
         while self._waiting:
-            lane = self._await_answer()
+            lane = self._await_answer([self._waiting[0]] if self._in_order else self._waiting)
             self._waiting.remove(lane)
             ticket, answer = lane.tickets.popleft(), lane.worker.take_answer()
             if answer is Exhausted:
@@ -223,7 +219,7 @@ class InWorkers:
                 return Outcome(ticket, answer, None, lane.worker.id)
         return None
 
-    def _await_answer(self) -> _Lane:
+    def _await_answer(self, candidates: Sequence[_Lane]) -> _Lane:
         crew = self._crew
         if crew is None or not crew.is_usable:
             raise RuntimeError(
@@ -231,16 +227,15 @@ class InWorkers:
                 "forked from; call iter() on the DataLoader again"
             )
         deadline = time.monotonic() + self._timeout_s
-        candidates = [self._waiting[0]] if self._in_order else self._waiting
         is_late = False
         while True:
             for lane in candidates:
-                if lane.has_answer():
+                if lane.worker.has_answer:
                     return lane
             if is_late:
                 raise RuntimeError(
                     f"DataLoader timed out after {self._timeout_s} seconds, waiting for "
-                    + _describe(self._waiting[0])
+                    + _describe(candidates[0])
                 )
             left_s = deadline - time.monotonic() if self._timeout_s else None
             is_late = left_s is not None and left_s <= 0
@@ -270,8 +265,8 @@ def _describe(lane: _Lane) -> str:
 
 
 def _last_task(lane: _Lane) -> str:
-    answered = len(lane.worker.channel.arrived) - lane.stale - lane.is_rewinding
-    if not 0 <= answered < len(lane.tickets):
+    answered = len(lane.worker.channel.arrived)
+    if answered >= len(lane.tickets):
         return ""
     return _indices(lane.tickets[answered], " It was to read the indices ")
 
