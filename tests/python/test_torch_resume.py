@@ -13,7 +13,7 @@ from worker_datasets import assert_same
 
 from feedline.torch import DataLoader
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:This DataLoader will create")
 
 STEPS = 4
 PERSISTENT = {"num_workers": 1, "persistent_workers": True}

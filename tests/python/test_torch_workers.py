@@ -18,7 +18,7 @@ from worker_datasets import assert_same
 from feedline import SharedList
 from feedline.torch import DataLoader
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:This DataLoader will create")
 
 SPAWN = {"num_workers": 2, "multiprocessing_context": "spawn"}
 BATCH_BYTES = 2 * 64 * 256 * 4
