@@ -31,6 +31,7 @@ PyObject *fl_py_from_text(const char *text);
 PyObject *fl_py_from_writer(size_t (*write)(void *subject, char *text, size_t capacity),
                             void *subject);
 PyObject *fl_py_from_sample(const fl_sample *sample);
+PyObject *fl_py_from_batch(const fl_batch *batch);
 /* These two release what they are given, or raise `err` if the status is a failure. */
 PyObject *fl_py_take_sample(fl_status status, fl_sample *sample, const fl_error *err);
 PyObject *fl_py_take_batch(fl_status status, fl_batch *batch, const fl_error *err);
@@ -49,6 +50,12 @@ void fl_py_install_fallback_decoder(void);
 
 /* datasets.c and loaders.c */
 int fl_py_to_dataset(PyObject *capsule, void *dataset); /* for "O&" */
+PyObject *fl_py_take_dataset(fl_status status, fl_dataset *data, const fl_error *err);
 extern PyMethodDef fl_py_dataset_methods[], fl_py_loader_methods[];
+
+/* adapter.c. The allocator calls the object's allocate() and release(), and keeps it until `done`.
+ */
+fl_allocator fl_py_allocator(PyObject *lender);
+extern PyMethodDef fl_py_adapter_methods[];
 
 #endif

@@ -14,7 +14,7 @@ static void free_dataset(PyObject *capsule) {
     fl_dataset_release(PyCapsule_GetPointer(capsule, CAPSULE));
 }
 
-static PyObject *take_dataset(fl_status status, fl_dataset *data, const fl_error *err) {
+PyObject *fl_py_take_dataset(fl_status status, fl_dataset *data, const fl_error *err) {
     if (status != FL_OK)
         return fl_py_raise(err);
     PyObject *capsule = PyCapsule_New(data, CAPSULE, free_dataset);
@@ -30,7 +30,7 @@ static PyObject *take_dataset(fl_status status, fl_dataset *data, const fl_error
         fl_error error;                                                                            \
         fl_status made_status;                                                                     \
         WITHOUT_GIL(made_status = function(__VA_ARGS__, &made, &error));                           \
-        (result) = take_dataset(made_status, made, &error);                                        \
+        (result) = fl_py_take_dataset(made_status, made, &error);                                  \
     } while (0)
 
 static int to_optional_text(PyObject *object, void *text) {
@@ -148,7 +148,7 @@ static PyObject *select_rows(PyObject *module, PyObject *args) {
 static PyObject *take_datasets(fl_dataset **parts, size_t count) {
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; i < count; i++) {
-        PyObject *capsule = take_dataset(FL_OK, parts[i], NULL);
+        PyObject *capsule = fl_py_take_dataset(FL_OK, parts[i], NULL);
         if (list && capsule) {
             PyList_SetItem(list, (Py_ssize_t)i, capsule);
         } else {

@@ -47,16 +47,22 @@ static PyObject *create_loader(PyObject *module, PyObject *args) {
     unsigned long long seed;
     long long memory_limit_bytes, steps_per_epoch;
     int uneven, on_error;
-    if (!PyArg_ParseTuple(args, "O&KiiLiiiiLd", fl_py_to_dataset, &data, &seed, &options.threads,
+    PyObject *lender;
+    if (!PyArg_ParseTuple(args, "O&KiiLiiiiLdO", fl_py_to_dataset, &data, &seed, &options.threads,
                           &options.prefetch, &memory_limit_bytes, &options.rank,
                           &options.world_size, &uneven, &on_error, &steps_per_epoch,
-                          &options.timeout_seconds))
+                          &options.timeout_seconds, &lender))
         return NULL;
     options.seed = seed;
     options.memory_limit_bytes = memory_limit_bytes;
     options.steps_per_epoch = steps_per_epoch;
     options.uneven = (fl_uneven)uneven;
     options.on_error = (fl_on_error)on_error;
+    fl_allocator allocator;
+    if (lender != Py_None) {
+        allocator = fl_py_allocator(lender);
+        options.allocator = &allocator;
+    }
 
     fl_loader *loader;
     fl_error err;
@@ -93,6 +99,17 @@ static PyObject *advance(PyObject *module, PyObject *args) {
     return fl_py_take_batch(status, batch, &err);
 }
 
+static PyObject *look_ahead(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_loader *loader;
+    fl_pass *pass;
+    if (!PyArg_ParseTuple(args, "O&O&", to_loader, &loader, to_pass, &pass))
+        return NULL;
+    const fl_batch *batch;
+    WITHOUT_GIL(batch = fl_loader_look_ahead(loader, pass));
+    return batch ? fl_py_from_batch(batch) : Py_NewRef(Py_None);
+}
+
 static PyObject *wants_rows(PyObject *module, PyObject *capsule) {
     (void)module;
     fl_loader *loader;
@@ -118,15 +135,16 @@ static PyObject *submit_rows(PyObject *module, PyObject *args) {
     return none_or_raise(status, &err);
 }
 
-static PyObject *take_rows(PyObject *module, PyObject *capsule) {
+static PyObject *take_rows(PyObject *module, PyObject *args) {
     (void)module;
     fl_loader *loader;
-    if (!to_loader(capsule, &loader))
+    int waits;
+    if (!PyArg_ParseTuple(args, "O&p", to_loader, &loader, &waits))
         return NULL;
     fl_batch *batch;
     fl_error err;
     fl_status status;
-    WITHOUT_GIL(status = fl_loader_take_rows(loader, end_of_slice(), &batch, &err));
+    WITHOUT_GIL(status = fl_loader_take_rows(loader, waits ? end_of_slice() : 0, &batch, &err));
     return fl_py_take_batch(status, batch, &err);
 }
 
@@ -217,9 +235,10 @@ PyMethodDef fl_py_loader_methods[] = {
     {"create_loader", create_loader, METH_VARARGS, NULL},
     {"create_pass", create_pass, METH_NOARGS, NULL},
     {"advance", advance, METH_VARARGS, NULL},
+    {"look_ahead", look_ahead, METH_VARARGS, NULL},
     {"wants_rows", wants_rows, METH_O, NULL},
     {"submit_rows", submit_rows, METH_VARARGS, NULL},
-    {"take_rows", take_rows, METH_O, NULL},
+    {"take_rows", take_rows, METH_VARARGS, NULL},
     {"cancel", cancel, METH_O, NULL},
     {"stop", stop, METH_O, NULL},
     {"progress", progress, METH_O, NULL},

@@ -46,6 +46,7 @@ static int set_up_module(PyObject *module) {
     fl_py_install_fallback_decoder();
     if (PyModule_AddFunctions(module, fl_py_dataset_methods) < 0 ||
         PyModule_AddFunctions(module, fl_py_loader_methods) < 0 ||
+        PyModule_AddFunctions(module, fl_py_adapter_methods) < 0 ||
         PyModule_AddStringConstant(module, "VERSION", fl_version()) < 0)
         return -1;
     return fl_py_add_buffer_type(module);

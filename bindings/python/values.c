@@ -137,7 +137,7 @@ static PyObject *from_batch_field(const fl_batch_field *field, int64_t size) {
     return list;
 }
 
-static PyObject *from_batch(const fl_batch *batch) {
+PyObject *fl_py_from_batch(const fl_batch *batch) {
     PyObject *dict = PyDict_New();
     for (size_t i = 0; dict && i < batch->count; i++)
         dict =
@@ -154,7 +154,7 @@ static PyObject *from_batch(const fl_batch *batch) {
 PyObject *fl_py_take_batch(fl_status status, fl_batch *batch, const fl_error *err) {
     if (status == FL_END || status == FL_PENDING)
         return PyBool_FromLong(status == FL_PENDING);
-    PyObject *result = status == FL_OK ? from_batch(batch) : fl_py_raise(err);
+    PyObject *result = status == FL_OK ? fl_py_from_batch(batch) : fl_py_raise(err);
     fl_batch_release(batch);
     return result;
 }

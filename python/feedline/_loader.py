@@ -10,7 +10,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from feedline import _core, _ranks
@@ -22,6 +22,7 @@ from feedline._values import check_seed, encode, is_tensor, to_native, to_numpy,
 
 if TYPE_CHECKING:
     from feedline._core import Batch, PassHandle
+    from feedline._device.delivery import Delivery
 
 _AUTO = -1
 _LOGGED_FAILURES = 10
@@ -66,6 +67,9 @@ class Loader:
     `uneven` is "pad", "drop" or "exact". `steps_per_epoch` cuts epochs of that length from one
     continuing order. `on_error` is "raise", "skip" or "replace". `timeout` is the longest wait for
     a batch, in seconds.
+
+    `device` and `pin_memory` give tensors, whatever `output` says: on that device, or in pinned
+    memory. `offload` moves more work to the device: "normalize", or "decode" for all work on JPEGs.
     """
 
     def __init__(
@@ -75,6 +79,9 @@ class Loader:
         seed: int = 0,
         output: Literal["numpy", "torch"] = "numpy",
         as_tuple: Sequence[str] | None = None,
+        device: Any = None,
+        pin_memory: bool = False,
+        offload: Literal["normalize", "decode"] | None = None,
         threads: int | Literal["auto"] = "auto",
         prefetch: int | Literal["auto"] = "auto",
         memory_limit: int | Literal["auto"] = "auto",
@@ -98,6 +105,12 @@ class Loader:
         self._is_torch = bool(_choice("output", output, ("numpy", "torch")))
         if self._is_torch:
             import torch  # noqa: F401 - a missing package should fail here, not at the first batch
+        self._delivery: Delivery | None = None
+        if device is not None or pin_memory or offload is not None:
+            from feedline._device import delivery
+
+            self._delivery = delivery.Delivery(data, device, pin_memory, offload, as_tuple)
+            self._is_torch = True
         self._data = data
         self._seed = check_seed(seed)
         self._as_tuple = None if as_tuple is None else tuple(as_tuple)
@@ -107,7 +120,7 @@ class Loader:
         self._latest_pass: weakref.ref[_Pass] | None = None
         self._lock = threading.RLock()
         self._handle = _core.create_loader(
-            data._handle,
+            (self._delivery.data if self._delivery else data)._handle,
             self._seed,
             _auto_or("threads", threads, 0),
             _auto_or("prefetch", prefetch, 1),
@@ -117,6 +130,7 @@ class Loader:
             _choice("on_error", on_error, ("raise", "skip", "replace")),
             0 if steps_per_epoch is None else _at_least("steps_per_epoch", steps_per_epoch, 1),
             timeout or 0,
+            self._delivery.lender if self._delivery else None,
         )
         self._workers = Workers(data._functions, self._handle)
         _live.add(self)
@@ -175,19 +189,30 @@ class Loader:
                 rest if self._failures == _LOGGED_FAILURES else "",
             )
 
-    def _present(self, batch: Batch) -> Any:
+    def _values(self, batch: Batch, to_tensor: Callable[[Any], Any] = to_torch) -> dict[str, Any]:
         fields, epoch, position, _ = batch
         functions = self._data._batch_functions
-        convert = to_torch if self._is_torch and not functions else to_numpy
+        convert = to_tensor if self._is_torch and not functions else to_numpy
         values = {name: convert(value) for name, value in fields.items()}
         for index, function in enumerate(functions):
             occurrence = sum(earlier.name == function.name for earlier in functions[:index])
             values = function.call_on_batch(values, (self._seed, epoch, position, occurrence))
         if functions and self._is_torch:
             values = {name: _array_to_torch(value) for name, value in values.items()}
+        return values
+
+    def _present(self, batch: Batch) -> Any:
+        values = self._delivery.take(batch, self._values) if self._delivery else self._values(batch)
         if not self._data._batch_size:
             values = {name: value[0] for name, value in values.items()}
         return values if self._as_tuple is None else tuple(values[name] for name in self._as_tuple)
+
+    def _send_ahead(self, walk: PassHandle) -> None:
+        if self._delivery and self._delivery.sends:
+            with self._lock:
+                batch = None if self._is_closed else _core.look_ahead(self._handle, walk)
+            if batch is not None:
+                self._delivery.send_ahead(batch, self._values)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass that epoch. Naming the epoch of a loaded state keeps its position."""
@@ -218,7 +243,8 @@ class Loader:
         with self._lock, causes_from(self._data._functions):
             sample = _core.replay(self._handle, epoch, position)
         convert = to_torch if self._is_torch else to_numpy
-        return {name: convert(value) for name, value in sample.items()}
+        values = {name: convert(value) for name, value in sample.items()}
+        return self._delivery.take_sample(values, epoch, position) if self._delivery else values
 
     def stats(self) -> dict[str, Any]:
         """Counters for each stage since the loader was made, and the samples that failed."""
@@ -236,6 +262,8 @@ class Loader:
             finally:
                 self._lock.release()
         self._workers.close()
+        if self._delivery:
+            self._delivery.close()
 
     def __enter__(self) -> Self:
         return self
@@ -262,7 +290,9 @@ class _Pass:
         if batch is None:
             raise StopIteration
         loader._log_failures(batch[3])
-        return loader._present(batch)
+        presented = loader._present(batch)
+        loader._send_ahead(self._handle)
+        return presented
 
 
 @atexit.register

@@ -128,8 +128,8 @@ fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **o
     return fl_dataset_conclude(status, out, err);
 }
 
-/* Takes over the table that a source made with `status`. */
-static fl_status adopt_table(fl_status status, fl_table *table, fl_dataset **out, fl_error *err) {
+fl_status fl_dataset_adopt_table(fl_status status, fl_table *table, fl_dataset **out,
+                                 fl_error *err) {
     *out = NULL;
     FL_TRY(status);
     *out = fl_dataset_allocate(1);
@@ -150,7 +150,7 @@ fl_status fl_dataset_image_folder(const char *root, const fl_folder_options *opt
     fl_status status = fl_read_options(&complete, options, err);
     if (status == FL_OK)
         status = fl_table_image_folder(root, &complete, &table, err);
-    return adopt_table(status, table, out, err);
+    return fl_dataset_adopt_table(status, table, out, err);
 }
 
 fl_status fl_dataset_manifest(const char *file, const fl_manifest_options *options,
@@ -160,14 +160,14 @@ fl_status fl_dataset_manifest(const char *file, const fl_manifest_options *optio
     fl_status status = fl_read_options(&complete, options, err);
     if (status == FL_OK)
         status = fl_table_manifest(file, &complete, &table, err);
-    return adopt_table(status, table, out, err);
+    return fl_dataset_adopt_table(status, table, out, err);
 }
 
 fl_status fl_dataset_arrays(const fl_column *columns, size_t count, void (*release)(void *user),
                             void *user, fl_dataset **out, fl_error *err) {
     fl_table *table = NULL;
     fl_status status = fl_table_arrays(columns, count, release, user, &table, err);
-    return adopt_table(status, table, out, err);
+    return fl_dataset_adopt_table(status, table, out, err);
 }
 
 /* Takes over the operation that was made with `status`. One that draws nothing does to a batch what

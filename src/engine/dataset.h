@@ -27,6 +27,9 @@ fl_status fl_read_options(void *options, const void *given, fl_error *err);
 
 /* With room for zeroed plans, or NULL. */
 fl_dataset *fl_dataset_allocate(size_t plan_count);
+/* Takes over the table that a source made with `status`. */
+fl_status fl_dataset_adopt_table(fl_status status, fl_table *table, fl_dataset **out,
+                                 fl_error *err);
 /* A copy for the caller to change, with `added`, if given, at the end of every plan. */
 fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **out, fl_error *err);
 /* Ends the making of *out: on FL_OK it works out the schema, and on failure it releases *out. */

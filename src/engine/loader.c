@@ -41,6 +41,8 @@ struct fl_loader {
     bool is_waiting;
     bool has_queue;
     fl_cursor queue_start, queue_end; /* the jobs that the scheduler has */
+    fl_batch *ahead;                  /* from fl_loader_look_ahead(), or NULL */
+    fl_cursor ahead_at;
 };
 
 static bool same_point(fl_cursor a, fl_cursor b) {
@@ -177,6 +179,8 @@ void fl_loader_stop(fl_loader *loader) {
     loader->stats.stopped = scheduler_stats(loader);
     loader->scheduler = NULL;
     loader->has_queue = false;
+    fl_batch_release(loader->ahead);
+    loader->ahead = NULL;
     fl_scheduler_close(scheduler);
     fl_pool_keep(loader->pool, 0);
 }
@@ -209,6 +213,13 @@ static fl_status take(fl_loader *loader, int64_t until_ns, fl_batch **out, fl_er
 static fl_status make_batch(fl_loader *loader, fl_cursor at, int64_t until_ns, fl_batch **out,
                             fl_error *err) {
     FL_TRY(start_scheduler(loader, err));
+    fl_batch *ahead = loader->ahead;
+    loader->ahead = NULL;
+    if (ahead && same_point(loader->ahead_at, at)) {
+        *out = ahead;
+        return FL_OK;
+    }
+    fl_batch_release(ahead);
     if (!loader->has_queue || !same_point(loader->queue_start, at)) {
         fl_scheduler_cancel(loader->scheduler);
         loader->queue_start = loader->queue_end = at;
@@ -315,13 +326,26 @@ fl_status fl_loader_next(fl_loader *loader, fl_batch **out, fl_error *err) {
     return status;
 }
 
+static fl_cursor upcoming(const fl_loader *loader, const fl_pass *pass) {
+    bool is_current = pass->is_bound && pass->turn == loader->turn;
+    return going_on_from(loader, is_current ? pass->at : loader->start);
+}
+
 fl_status fl_loader_peek(fl_loader *loader, const fl_pass *pass, int64_t until_ns, fl_batch **out,
                          fl_error *err) {
     *out = NULL;
-    bool is_current = pass->is_bound && pass->turn == loader->turn;
-    fl_cursor at = going_on_from(loader, is_current ? pass->at : loader->start);
+    fl_cursor at = upcoming(loader, pass);
     return fl_schedule_is_over(&loader->schedule, at) ? FL_END
                                                       : make_batch(loader, at, until_ns, out, err);
+}
+
+const fl_batch *fl_loader_look_ahead(fl_loader *loader, const fl_pass *pass) {
+    fl_batch *batch;
+    fl_error ignored; /* it will come up again when the batch is due */
+    if (!loader->options.threads || fl_loader_peek(loader, pass, 0, &batch, &ignored) != FL_OK)
+        return NULL;
+    loader->ahead_at = upcoming(loader, pass);
+    return loader->ahead = batch;
 }
 
 fl_status fl_loader_wants_rows(fl_loader *loader, bool *out, fl_error *err) {

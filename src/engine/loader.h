@@ -22,6 +22,9 @@ fl_status fl_loader_advance(fl_loader *loader, fl_pass *pass, int64_t until_ns, 
 /* The batch that the pass would give next, or a new pass if this one is over. Nothing moves. */
 fl_status fl_loader_peek(fl_loader *loader, const fl_pass *pass, int64_t until_ns, fl_batch **out,
                          fl_error *err);
+/* That same batch if it is ready now, or else NULL. It is lent until the next call, and the loader
+ * keeps it to be given in its turn, so a copy to a device can begin early. Nothing moves. */
+const fl_batch *fl_loader_look_ahead(fl_loader *loader, const fl_pass *pass);
 
 /* A caller with an order of its own, such as a PyTorch sampler, uses these in place of passes. It
  * submits batches of rows while they are wanted, and takes them in the same order. `epoch` and

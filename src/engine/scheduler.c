@@ -393,6 +393,9 @@ fl_status fl_scheduler_submit(fl_scheduler *self, const fl_job *job, fl_error *e
     self->queued++;
     read_ahead(self);
     pthread_mutex_unlock(&self->lock);
+    /* Its caller may be away for long before it takes one. A failure will come up again then. */
+    if (job->rows)
+        open_window(self, NULL);
     return FL_OK;
 }
 

@@ -14,6 +14,11 @@ static const fl_op_type *const types[] = {
     &fl_op_normalize,
     &fl_op_rename,
     &fl_op_keep,
+    &fl_op_to_planes,
+    &fl_op_from_planes,
+    &fl_op_refuse_wide_gray,
+    &fl_op_defer_decoding,
+    &fl_op_as_bytes,
 };
 
 fl_op *fl_op_allocate(const fl_op_type *type) {

@@ -76,5 +76,7 @@ extern const fl_op_type fl_op_center_crop, fl_op_random_crop, fl_op_random_horiz
 extern const fl_op_type fl_op_to_tensor, fl_op_normalize;
 extern const fl_op_type fl_op_rename, fl_op_keep;
 extern const fl_op_type fl_op_function;
+extern const fl_op_type fl_op_to_planes, fl_op_from_planes, fl_op_refuse_wide_gray;
+extern const fl_op_type fl_op_defer_decoding, fl_op_as_bytes;
 
 #endif

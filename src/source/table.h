@@ -44,5 +44,8 @@ fl_status fl_table_manifest(const char *file, const fl_manifest_options *options
                             fl_error *err);
 fl_status fl_table_arrays(const fl_column *columns, size_t count, void (*release)(void *user),
                           void *user, fl_table **out, fl_error *err);
+/* For language bindings: "image" and "label", from `count` paths that each end with a zero byte. */
+fl_status fl_table_paths(fl_bytes paths, const int64_t *labels, size_t count, fl_table **out,
+                         fl_error *err);
 
 #endif

@@ -288,9 +288,9 @@ def test_multiprocessing_objects_and_shared_tensors_stay_shared():
     assert counter.value == 9
 
     shared, private = torch.zeros(9000).share_memory_(), torch.zeros(2, 9000)[1]
-    loader = DataLoader(
-        stock.TensorDataset(shared, private), 9000, persistent_workers=True, **SPAWN
-    )
+    dataset = stock.TensorDataset(shared, private)
+    # With a worker_init_fn, it does not run natively.
+    loader = DataLoader(dataset, 9000, worker_init_fn=abs, persistent_workers=True, **SPAWN)
     list(loader)
     shared += 1
     private += 1

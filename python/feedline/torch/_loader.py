@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, Literal, NoReturn, Self, TypeVar
 
 import torch
 from torch.utils.data import Dataset, Sampler
-from torch.utils.data._utils.pin_memory import pin_memory
 
+from .._device import pinning
+from .._device.offload import check_offload
+from .._device.sending import check_device
 from ._executor import Executor, InProcess, Outcome
+from ._native.datasets import Tables
+from ._native.executor import Native
+from ._native.stock import Obstacle
 from ._order import Order, needs_set_epoch
 from ._processes import InWorkers
+from ._transfer import Transfer
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -20,7 +26,9 @@ _T_co = TypeVar("_T_co", covariant=True)
 class DataLoader(torch.utils.data.DataLoader[_T_co]):
     """PyTorch's DataLoader, with the same arguments, order and batches, that can also resume.
 
-    Sharding among ranks is left to the sampler, as in PyTorch.
+    Sharding among ranks is left to the sampler, as in PyTorch. With `device`, batches arrive
+    there, copied ahead of time. Where the dataset runs natively, `offload` moves more work to that
+    device: "normalize", or "decode" for all work on JPEGs.
     """
 
     # Lightning rebuilds a loader from this signature and the attributes of the same names.
@@ -44,7 +52,12 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
+        device: torch.device | str | int | None = None,
+        offload: Literal["normalize", "decode"] | None = None,
     ) -> None:
+        check_offload(offload, device)
+        if device is not None:
+            check_device(device)
         super().__init__(
             dataset,
             batch_size,
@@ -64,7 +77,11 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        self.device = device
+        self.offload = offload
         self._order = Order()
+        self._native_tables = Tables()
+        self._obstacle = ""
         self._explanation: str | None = None
 
     def _get_iterator(self) -> Any:
@@ -76,12 +93,26 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def _make_executor(self, pins: bool) -> Executor:
         """Chooses what turns index batches into batches. It must start nothing."""
+        device = None if self.device is None else check_device(self.device)
+        try:
+            return Native(self, pins, device)
+        except Obstacle as obstacle:
+            self._obstacle = str(obstacle)
         executor: Executor = InWorkers(self) if self.num_workers > 0 else InProcess(self)
-        return _Pinning(executor) if pins else executor
+        if pins or device is not None:
+            return Transfer(executor, pins, device, works_ahead=self.num_workers > 0)
+        return executor
 
     def explain(self) -> str:
-        """Says what runs where. Once a pass has begun, it also says how its workers started."""
-        return self._explanation or self._make_executor(pins=False).explain()
+        """Says what runs where, and what keeps the dataset from running natively.
+
+        Once a pass has begun, it also says how its workers started.
+        """
+        executor = self._make_executor(pins=False)
+        if isinstance(executor, Native):
+            return executor.explain()
+        offload = ", so nothing is offloaded" if self.offload else ""
+        return f"Not native: {self._obstacle}{offload}.\n{self._explanation or executor.explain()}"
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was delivered, fit for JSON."""
@@ -102,34 +133,7 @@ def _can_pin(loader: DataLoader[Any]) -> bool:
             f"ignore pin_memory_device='{loader.pin_memory_device}'.",
             stacklevel=4,
         )
-    accelerator = (
-        torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
-    )
-    if accelerator is None:
-        problem = "no accelerator is found, then"
-    elif accelerator.type == "mps":
-        problem = "not supported on MPS now,"
-    else:
-        return True
-    warnings.warn(
-        f"'pin_memory' argument is set as true but {problem} device pinned memory won't be used.",
-        stacklevel=4,
-    )
-    return False
-
-
-class _Pinning:
-    """Copies another executor's batches into pinned memory."""
-
-    def __init__(self, inner: Executor) -> None:
-        self._inner = inner
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._inner, name)
-
-    def next(self) -> Outcome | None:
-        outcome = self._inner.next()
-        return outcome and outcome._replace(batch=pin_memory(outcome.batch))  # type: ignore[no-untyped-call]
+    return pinning.can_pin(stacklevel=4)
 
 
 class _Iterator:
@@ -155,6 +159,9 @@ class _Iterator:
             self._executor.close()
             self._executor = loader._make_executor(self._pins)
             seed = None
+        elif isinstance(self._executor, Native):
+            self._executor.close()
+            self._executor = loader._make_executor(self._pins)  # the dataset may have changed
         self._begin(loader, seed)
 
     def _begin(self, loader: DataLoader[Any], seed: int | None) -> None:
@@ -163,7 +170,8 @@ class _Iterator:
         self._num_yielded = 0
         self._reported_length = loader._IterableDataset_len_called
         self._executor.start(work)
-        loader._explanation = self._executor.explain()
+        is_native = isinstance(self._executor, Native)
+        loader._explanation = None if is_native else self._executor.explain()
 
     def __iter__(self) -> Self:
         return self

@@ -1,0 +1,106 @@
+"""Decodes, crops and resizes JPEGs on a device, by the orders that src/ops/defer.c writes."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+import torch
+from torch.nn.functional import interpolate
+
+from feedline import _core, ops
+from feedline._errors import SampleError
+from feedline._values import to_torch
+
+_HEADER = struct.Struct("=14i")
+
+
+class _Order(NamedTuple):
+    is_jpeg: bool
+    is_bicubic: bool
+    flip_x: bool
+    channels: int
+    crop: tuple[int, ...]  # x, y, width, height
+    resized: tuple[int, ...]  # width, height
+    window: tuple[int, ...]
+    payload: torch.Tensor
+
+
+def _read(order: bytes) -> _Order:
+    n = _HEADER.unpack_from(order)
+    payload = torch.frombuffer(bytearray(order), dtype=torch.uint8, offset=_HEADER.size)
+    return _Order(n[0], n[1], n[2], n[3], n[4:8], n[8:10], n[10:], payload)
+
+
+def _decode_natively(file: torch.Tensor) -> torch.Tensor:
+    decode = ops.decode_image()
+    data = _core.map_op(decode._name, decode._args, _core.blank(0))
+    pixels: torch.Tensor = to_torch(
+        _core.apply(data, ("bytes", (), file.numpy()), 0, None)["image"]
+    )
+    return pixels.permute(2, 0, 1)
+
+
+def _decode(files: list[torch.Tensor], device: torch.device) -> list[torch.Tensor | None]:
+    """None for each file that the device's decoder refuses."""
+    from torchvision.io import ImageReadMode, decode_jpeg
+
+    try:
+        return list(decode_jpeg(files, ImageReadMode.RGB, device=device)) if files else []
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:
+        if len(files) == 1:
+            return [None]
+    half = len(files) // 2
+    return _decode(files[:half], device) + _decode(files[half:], device)
+
+
+def _cut(image: torch.Tensor, rect: tuple[int, ...]) -> torch.Tensor:
+    x, y, width, height = rect
+    return image[..., y : y + height, x : x + width]
+
+
+def _render(image: torch.Tensor, order: _Order) -> torch.Tensor:
+    image = _cut(image, order.crop)
+    if order.resized != order.crop[2:]:
+        width, height = order.resized
+        mode = "bicubic" if order.is_bicubic else "bilinear"
+        floats = image[None].float()
+        # Pillow clips between its two passes, which shows only where a filter overshoots.
+        for rows in (order.crop[3], height) if order.is_bicubic else (height,):
+            floats = interpolate(floats, (rows, width), mode=mode, antialias=True)
+            floats = floats.round_().clamp_(0, 255)
+        image = floats[0].to(torch.uint8)
+    image = _cut(image, order.window)
+    return (image.flip(2) if order.flip_x else image).permute(1, 2, 0)
+
+
+def carry_out(
+    encoded: list[bytes], device: torch.device, ids: torch.Tensor, epoch: int, position: int
+) -> torch.Tensor:
+    """A batch of uint8[N, H, W, C] on the device. The last three arguments serve errors."""
+    orders = [_read(order) for order in encoded]
+    decoded = iter(_decode([order.payload for order in orders if order.is_jpeg], device))
+
+    def fail(index: int, stage: str, cause: str) -> SampleError:
+        row = int(ids[index])
+        message = f"sample {row}, stage {stage}: {cause}"
+        return SampleError(message, row, None, stage, epoch, position + index)
+
+    images = []
+    for index, order in enumerate(orders):
+        width, height = order.window[2:]
+        if order.window[2:] != orders[0].window[2:]:
+            cause = "the images of a batch differ in size; resize or crop them to one shape"
+            raise fail(index, "collate", cause)
+        if not order.is_jpeg:
+            images.append(order.payload.view(height, width, order.channels).to(device))
+            continue
+        image = next(decoded)
+        try:
+            image = _decode_natively(order.payload) if image is None else image
+        except SampleError as error:
+            raise fail(index, "decode", str(error).partition(": ")[2]) from None
+        images.append(_render(image.to(device), order))
+    return torch.stack(images).contiguous()

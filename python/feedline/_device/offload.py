@@ -1,0 +1,162 @@
+"""Splits a pipeline into the part for the engine and an end that runs on the device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from feedline._dataset import Dataset, _split_part
+from feedline._sources import concat
+from feedline._steps import Op
+
+from . import decoding
+
+What = Literal["normalize", "decode"]
+
+_ROWS_AND_ORDER = (
+    Dataset.select,
+    _split_part,
+    Dataset.shuffle,
+    Dataset.weighted,
+    Dataset.balanced,
+    Dataset.batch,
+)
+_CONVERSIONS = ("normalize", "to_tensor", "_to_planes")
+_GEOMETRY = (
+    "resize",
+    "center_crop",
+    "random_crop",
+    "random_resized_crop",
+    "random_horizontal_flip",
+)
+
+
+def check_offload(offload: object, device: object) -> None:
+    if offload not in (None, "normalize", "decode"):
+        raise ValueError(f"offload must be None, 'normalize' or 'decode', not {offload!r}")
+    if offload is not None and device is None:
+        raise ValueError(f"offload={offload!r} needs a device")
+
+
+def _last_op(data: Dataset) -> Op | None:
+    make, args = data._recipe
+    return args[1] if make is Dataset.map and isinstance(args[1], Op) else None
+
+
+def _argument(op: Op, name: str, default: Any) -> Any:
+    return dict(op._args).get(name, (default,))
+
+
+def _word(op: Op, name: str, default: str) -> str:
+    return bytes(_argument(op, name, default.encode())[0]).decode()
+
+
+def _passes_image(op: Op) -> bool:
+    """Whether the step leaves the field "image" as it is."""
+    if op._name == "keep":
+        return b"image" in _argument(op, "fields", b"")
+    if op._name == "rename":
+        return b"image" not in _argument(op, "old", b"") + _argument(op, "new", b"")
+    return op._name in _CONVERSIONS + _GEOMETRY and _word(op, "field", "image") != "image"
+
+
+def _rewrite(data: Dataset, replace: Callable[[Dataset], Dataset]) -> Dataset:
+    """Makes the dataset again, with `replace` applied where its images take their last form."""
+    make, args = data._recipe
+    if make is concat:
+        return concat(_rewrite(part, replace) for part in args)
+    op = _last_op(data)
+    if make in _ROWS_AND_ORDER or (op is not None and _passes_image(op)):
+        return make(_rewrite(args[0], replace), *args[1:])
+    return replace(data)
+
+
+def _check_decodes(data: Dataset) -> Dataset:
+    op = _last_op(data)
+    if op is not None and op._name in _GEOMETRY:
+        _rewrite(data._recipe[1][0], _check_decodes)
+    elif op is None or op._name != "decode_image" or _word(op, "mode", "rgb") != "rgb":
+        raise ValueError(
+            "offload='decode' needs the images to be decoded to RGB, and then only cropped, "
+            "resized, flipped and normalized"
+        )
+    return data
+
+
+@dataclass(frozen=True)
+class _Conversion:
+    """The last operation, for a batch of uint8[N, H, W] or uint8[N, H, W, C] on a device."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    dtype: torch.dtype
+    is_planar: bool
+
+    @staticmethod
+    def of(op: Op) -> _Conversion:
+        dtype = "uint8" if op._name == "_to_planes" else _word(op, "dtype", "float32")
+        return _Conversion(
+            _argument(op, "mean", 0.0),
+            _argument(op, "std", 1.0),
+            getattr(torch, dtype),
+            _word(op, "layout", "chw") == "chw",
+        )
+
+    def on(self, device: torch.device) -> Callable[[torch.Tensor], torch.Tensor]:
+        shape = (-1, 1, 1) if self.is_planar else (-1,)
+        mean, std = (
+            torch.tensor(values, dtype=torch.float64, device="cpu").view(shape)
+            for values in (self.mean, self.std)
+        )
+        scale, bias = (1 / (255 * std)).float().to(device), (-mean / std).float().to(device)
+
+        def convert(pixels: torch.Tensor) -> torch.Tensor:
+            pixels = pixels.unsqueeze(3) if pixels.ndim == 3 else pixels
+            pixels = pixels.permute(0, 3, 1, 2) if self.is_planar else pixels
+            if self.dtype == torch.uint8:
+                return pixels.contiguous()
+            floats = pixels.to(torch.float32, memory_format=torch.contiguous_format)
+            return floats.mul_(scale).add_(bias).to(self.dtype)
+
+        return convert
+
+
+class Offload:
+    """`data` is what the engine makes, and finish() does the rest of the work on "image"."""
+
+    def __init__(self, data: Dataset, what: What, device: torch.device) -> None:
+        self._decodes = what == "decode"
+        self._device = device
+        found: set[_Conversion | None] = set()
+
+        def replace(part: Dataset) -> Dataset:
+            op = _last_op(part)
+            if op is not None and op._name in _CONVERSIONS:
+                found.add(_Conversion.of(op))
+                part = part._recipe[1][0]
+            elif self._decodes:
+                found.add(None)
+            else:
+                raise ValueError(
+                    "offload='normalize' needs normalize() or to_tensor() as the last step on "
+                    "the field 'image', with no Python function after it"
+                )
+            if not self._decodes:
+                return part
+            _rewrite(part, _check_decodes)
+            return part.map(Op("_defer_decoding"), Op("_as_bytes"))
+
+        self.data = _rewrite(data, replace)
+        if len(found) > 1:
+            raise ValueError(f"offload={what!r} needs all parts of the data normalized alike")
+        conversion = found.pop()
+        self._convert = conversion and conversion.on(device)
+
+    def finish(self, values: dict[str, Any], epoch: int, position: int) -> dict[str, Any]:
+        image = values["image"]
+        if self._decodes:
+            image = decoding.carry_out(image, self._device, values["__id__"], epoch, position)
+        return {**values, "image": self._convert(image) if self._convert else image}

@@ -1,0 +1,89 @@
+"""Pinned memory for the engine's batches."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from feedline._values import to_torch
+
+if TYPE_CHECKING:
+    from feedline._core import Value
+
+
+def accelerator() -> torch.device | None:
+    return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+
+
+def can_pin(stacklevel: int) -> bool:
+    """If not, it warns in PyTorch's words, because programs filter warnings by text."""
+    found = accelerator()
+    if found is not None and found.type != "mps":
+        return True
+    problem = "no accelerator is found, then" if found is None else "not supported on MPS now,"
+    warnings.warn(
+        f"'pin_memory' argument is set as true but {problem} device pinned memory won't be used.",
+        stacklevel=stacklevel + 1,
+    )
+    return False
+
+
+def needs_pinning(device: torch.device | None) -> bool:
+    """Only a copy from pinned memory runs beside the caller."""
+    found = accelerator()
+    return device is not None and found is not None and device.type == found.type != "mps"
+
+
+def device_guard(device: torch.device | None) -> Callable[[], Any]:
+    """A context for other threads, which would otherwise set up device 0 to pin memory."""
+    device = device if needs_pinning(device) else accelerator()
+    module = None if device is None else torch.get_device_module(device)
+    if device is None or module is None or not hasattr(module, "device"):
+        return contextlib.nullcontext
+    index = module.current_device() if device.index is None else device.index
+    return lambda: module.device(index)
+
+
+def empty_pinned(size_bytes: int) -> torch.Tensor:
+    return torch.empty(size_bytes, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+
+def pin(batch: Any) -> Any:
+    """Copies any batch as PyTorch does."""
+    return pin_memory(batch)  # type: ignore[no-untyped-call]
+
+
+class PinnedMemory:
+    """Lends the engine pinned tensors to assemble batches in.
+
+    Nothing is reused here. PyTorch's caching host allocator does that, once the last tensor over a
+    block has died and the copies from it have ended. It knows of a copy only if the source has the
+    block's own storage, so a batch is never handed out as a view of the bare address.
+    """
+
+    def __init__(self, device: torch.device | None) -> None:
+        self._guard = device_guard(device)
+        self._lent: dict[int, torch.Tensor] = {}
+        # The engine could report a fault of the set-up only as a lack of memory.
+        self.release(self.allocate(1))
+
+    def allocate(self, size_bytes: int) -> int:
+        with self._guard():
+            block = empty_pinned(size_bytes)
+        self._lent[block.data_ptr()] = block
+        return block.data_ptr()
+
+    def release(self, address: int) -> None:
+        del self._lent[address]
+
+    def to_torch(self, value: Value | list[Value]) -> Any:
+        plain = to_torch(value)
+        block = self._lent.get(plain.data_ptr()) if isinstance(plain, torch.Tensor) else None
+        if block is None:
+            return pin(plain)  # a small field, or a list
+        return plain.new_empty(0).set_(block.untyped_storage(), 0, plain.shape)

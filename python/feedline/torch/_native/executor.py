@@ -1,0 +1,338 @@
+"""The executor that makes batches on the C engine."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import textwrap
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils import data as stock
+from torch.utils.data._utils import collate
+
+from feedline import _core
+from feedline._device import pinning
+from feedline._device.offload import Offload
+from feedline._errors import SampleError, report_notices
+from feedline._loader import Loader
+
+from .._executor import Fetcher, Outcome, Pass, Ticket
+from .datasets import Translation
+from .stock import Obstacle, name_of
+
+if TYPE_CHECKING:
+    from feedline._core import Batch
+
+    from .._loader import DataLoader
+
+# A batch's draws are keyed by its number times this, so they do not depend on earlier sizes.
+_LARGEST_BATCH = 1 << 24
+# Copying less than this takes no longer than waking a thread.
+_LEAST_THREADED_BYTES = 256 << 10
+_ALL_BATCHES = 1 << 62
+
+
+class _Job(NamedTuple):
+    ticket: Ticket
+    rows: NDArray[np.int64] | None  # None for indices that only Python can judge
+
+
+def _check_arguments(loader: DataLoader[Any]) -> None:
+    if loader.batch_sampler is None:
+        raise Obstacle("batch_size is None")
+    if loader.collate_fn is not collate.default_collate:
+        raise Obstacle(f"the loader has a collate_fn, {name_of(loader.collate_fn)}")
+    if loader.worker_init_fn is not None and loader.num_workers > 0:
+        raise Obstacle("the loader has a worker_init_fn")
+    for kind, function in collate.default_collate_fn_map.items():
+        classes = kind if isinstance(kind, tuple) else (kind,)
+        applies = any(
+            issubclass(each, torch.Tensor) or issubclass(used, each)
+            for each in classes
+            for used in (tuple, int, np.int64)
+        )
+        if applies and getattr(function, "__globals__", None) is not vars(collate):
+            raise Obstacle("default_collate_fn_map has been changed")
+
+
+def _unseen_batches(loader: DataLoader[Any]) -> int:
+    """How many of a pass's batches can be drawn early without the program being able to tell.
+
+    Any other sampler may look at the training, or share a generator with it.
+    """
+    batches: Any = loader.batch_sampler
+    if type(batches) is not stock.BatchSampler:
+        return 0
+    sampler: Any = batches.sampler
+    kind: Any = type(sampler)
+    if kind is stock.RandomSampler and sampler.generator is not None:
+        draws_on = sampler.replacement or sampler.num_samples > len(sampler.data_source)
+        return 0 if draws_on else len(batches) - 1  # it draws once more as it ends
+    draws_at_once = (
+        range,
+        stock.SequentialSampler,
+        stock.RandomSampler,
+        stock.SubsetRandomSampler,
+        stock.WeightedRandomSampler,
+        stock.DistributedSampler,
+    )
+    return _ALL_BATCHES if kind in draws_at_once else 0
+
+
+class Native:
+    """One pass, over the dataset as it was when this was made. Making it raises Obstacle if the
+    engine cannot give PyTorch's batches.
+
+    What the engine fails on is done again in Python. So the program gets PyTorch's own exception,
+    or the image that Pillow can make of the file after all.
+    """
+
+    is_usable = True
+
+    def __init__(self, loader: DataLoader[Any], pins: bool, device: torch.device | None) -> None:
+        _check_arguments(loader)
+        plan = Translation(loader.dataset, loader._native_tables)
+        size = min(loader.batch_size or 1, _LARGEST_BATCH)
+        self._data, self._fields = plan.data.batch(size), plan.fields
+        self._row_count = len(plan.data)
+        # Workers have a copy of the dataset. Without them, PyTorch sees a change at once.
+        self._watch = None if loader.num_workers else plan.watch
+        self._fetcher = Fetcher(loader)
+        self._pace = loader.num_workers * (loader.prefetch_factor or 0)
+        self._unseen = _unseen_batches(loader)
+        self._is_persistent = loader.persistent_workers
+        self._timeout_s = loader.timeout
+        self._has_threads = (
+            plan.tensor_row_bytes is None or plan.tensor_row_bytes * size >= _LEAST_THREADED_BYTES
+        )
+        self._pins, self._device, self._offload = pins, device, loader.offload
+        self._no_offload = ""
+        if self._offload is not None and device is not None:
+            try:
+                Offload(self._data, self._offload, device)
+            except ValueError as error:
+                self._offload, self._no_offload = None, f"Nothing is offloaded: {error}.\n"
+        self._engine: Loader | None = None
+        self._tickets: Iterator[Ticket] = iter(())
+        self._jobs: deque[_Job] = deque()
+        self._unsent: deque[_Job] = deque()  # the last of the jobs, which the engine lacks as yet
+        self._ready: Batch | SampleError | None = None  # the engine's oldest, taken early
+        self._next_number: int | None = None
+        self._is_stale = False
+
+    def start(self, work: Pass) -> None:
+        # Each pass has a new seed, but for persistent workers. A seed that is set again repeats.
+        key = f"{work.run_seed} {work.epoch if self._is_persistent else 0}".encode()
+        self._seed = int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), "little")
+        self._engine = Loader(
+            self._data,
+            seed=self._seed,
+            output="torch",
+            as_tuple=self._fields,
+            device=self._device,
+            pin_memory=self._pins,
+            offload=self._offload,
+            threads="auto" if self._has_threads else 0,
+            rank=0,
+            world_size=1,
+            timeout=self._timeout_s,
+        )
+        self._pid = os.getpid()
+        self._tickets = work.tickets
+        self._supply(self._engine, self._pace)
+
+    # ---- Feeding the engine ----
+
+    def _draw(self) -> bool:
+        ticket = next(self._tickets, None)
+        if ticket is None:
+            self._unseen = 0
+            return False
+        self._next_number = ticket.number + 1
+        if type(ticket.indices) not in (list, tuple, range, np.ndarray, torch.Tensor):
+            ticket = ticket._replace(indices=list(ticket.indices))
+        job = _Job(ticket, self._rows_of(ticket.indices))
+        self._jobs.append(job)
+        if job.rows is not None:
+            self._unsent.append(job)
+        return True
+
+    def _rows_of(self, indices: Any) -> NDArray[np.int64] | None:
+        items = indices if type(indices) is list else _as_list(indices)
+        if not 0 < len(items) <= _LARGEST_BATCH:
+            return None
+        kinds = set(map(type, items))
+        if kinds != {int}:
+            if not all(map(_is_index, items)):
+                return None
+            items = [int(item) for item in items]
+        least, count = min(items), self._row_count
+        if least < -count or max(items) >= count:
+            return None
+        rows = np.array(items, np.int64)
+        return rows % count if least < 0 else rows
+
+    def _supply(self, engine: Loader, due: int) -> None:
+        """Draws as many batches as PyTorch would have by now, and more if nobody can tell."""
+        while len(self._jobs) < due and self._draw():
+            pass
+        with engine._lock:
+            while not self._is_stale and not engine._is_closed and _core.wants_rows(engine._handle):
+                if self._unsent:
+                    ticket, rows = self._unsent.popleft()
+                    _core.submit_rows(engine._handle, 0, ticket.number * _LARGEST_BATCH, rows)
+                elif not self._may_draw_early() or not self._draw():
+                    break
+
+    def _may_draw_early(self) -> bool:
+        is_blocked = bool(self._jobs) and self._jobs[-1].rows is None
+        return self._next_number is not None and self._next_number < self._unseen and not is_blocked
+
+    # ---- Taking from it ----
+
+    def next(self) -> Outcome | None:
+        engine = self._engine
+        if engine is None:
+            return None
+        if self._pid != os.getpid():
+            self._pid, self._ready = os.getpid(), None
+            self._unsent = deque(job for job in self._jobs if job.rows is not None)
+        if not self._is_stale and self._watch is not None and self._watch.has_changed():
+            self._is_stale = True
+            engine.close()
+        if not self._jobs or self._unsent:
+            self._supply(engine, 1)
+        if not self._jobs:
+            self.close()
+            return None
+        outcome = self._outcome(engine, self._jobs[0])
+        self._jobs.popleft()
+        if self._has_threads or self._pace:
+            self._supply(engine, self._pace)
+        if self._device is not None and self._has_threads:
+            self._send_ahead(engine)
+        return outcome
+
+    def _outcome(self, engine: Loader, job: _Job) -> Outcome:
+        taken = None if self._is_stale or job.rows is None else self._wait(engine)
+        if isinstance(taken, tuple):
+            try:
+                return Outcome(job.ticket, list(engine._present(taken)))
+            except SampleError as error:
+                taken = error
+        try:
+            batch = self._fetcher.fetch(job.ticket.indices) if taken is None else self._mend(job)
+        except Exception as error:
+            return Outcome(job.ticket, error=error)
+        if self._pins or pinning.needs_pinning(self._device):
+            batch = pinning.pin(batch)
+        if self._device is not None:
+            batch = [tensor.to(self._device) for tensor in batch]
+        return Outcome(job.ticket, batch)
+
+    def _take(self, engine: Loader, waits: bool) -> Batch | SampleError | None:
+        with engine._lock:
+            if engine._is_closed:
+                raise RuntimeError("the loader is closed")
+            try:
+                result = _core.take_rows(engine._handle, waits)
+            except SampleError as error:
+                return error.with_traceback(None)
+        return None if isinstance(result, bool) else result
+
+    def _wait(self, engine: Loader) -> Batch | SampleError:
+        taken, self._ready = self._ready, None
+        try:
+            while taken is None and (taken := self._take(engine, waits=True)) is None:
+                time.sleep(1e-4)  # lets another thread have the lock
+                self._supply(engine, 0)  # it wants more once storage turns out to be slow
+        except TimeoutError as error:
+            text = f"DataLoader timed out after {self._timeout_s} seconds: {error}"
+            raise RuntimeError(text) from None
+        report_notices()
+        return taken
+
+    def _send_ahead(self, engine: Loader) -> None:
+        is_with_engine = bool(self._jobs) and self._jobs[0].rows is not None
+        if self._is_stale or self._ready is not None or not is_with_engine:
+            return
+        self._ready = self._take(engine, waits=False)
+        if isinstance(self._ready, tuple) and engine._delivery is not None:
+            engine._delivery.send_ahead(self._ready, engine._values)
+
+    def _mend(self, job: _Job) -> Any:
+        """Makes a batch one sample at a time, with the same draws. Python makes those that fail."""
+        assert job.rows is not None
+        samples = []
+        with Loader(
+            self._data, seed=self._seed, output="torch", threads=0, rank=0, world_size=1
+        ) as single:
+            for place, index in enumerate(job.ticket.indices):
+                position = job.ticket.number * _LARGEST_BATCH + place
+                _core.submit_rows(single._handle, 0, position, job.rows[place : place + 1])
+                while (taken := self._take(single, waits=True)) is None:
+                    pass
+                if isinstance(taken, SampleError):
+                    samples.append(self._read_in_python(index, position, taken))
+                else:
+                    values = single._present(taken)
+                    samples.append(tuple(values[name][0].clone() for name in self._fields))
+        return self._fetcher.collate(samples)
+
+    def _read_in_python(self, index: Any, position: int, failure: SampleError) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(hash((self._seed, position)))
+            try:
+                sample = self._fetcher.dataset[index]
+            except Exception as error:
+                name_file(error, failure)
+                error.add_note(f"Raised while reading the sample at index {index!r}.")
+                raise
+        return tuple(map(torch.as_tensor, sample))
+
+    def close(self) -> None:
+        engine, self._engine, self._ready = self._engine, None, None
+        self._jobs.clear()
+        self._unsent.clear()
+        if engine is not None:
+            engine.close()
+
+    def explain(self) -> str:
+        where = "on its own threads" if self._has_threads else "on the calling thread"
+        lines = self._data.explain().splitlines()
+        plan = [line for line in lines if not line.startswith(("order ", "batch "))]
+        text = f"The dataset runs natively, in the C engine, {where}. The sampler runs in Python.\n"
+        text += textwrap.indent("\n".join(plan), "  ") + "\n" + self._no_offload
+        if self._offload == "decode":
+            text += f"JPEGs are decoded, resized and normalized on {self._device}.\n"
+        elif self._offload == "normalize":
+            text += f"Images are sent as uint8, and normalized on {self._device}.\n"
+        elif self._device is not None:
+            text += f"Batches are copied to {self._device}.\n"
+        return text.rstrip("\n")
+
+
+def name_file(error: Exception, failure: SampleError) -> None:
+    """Adds what the engine knows to an exception of Pillow's, which may not name the file."""
+    is_plain = len(error.args) == 1 and isinstance(error.args[0], str)
+    if failure.key is not None and failure.key not in str(error) and is_plain:
+        error.args = (f"{error.args[0]}: {failure.key}",)
+    error.add_note(f"Feedline could not load it either: {failure}")
+
+
+def _as_list(indices: Any) -> list[Any]:
+    is_array = isinstance(indices, np.ndarray | torch.Tensor) and indices.ndim == 1
+    return indices.tolist() if is_array else list(indices)
+
+
+def _is_index(item: object) -> bool:
+    """True and a tensor of bytes are masks to a tensor."""
+    if isinstance(item, torch.Tensor):
+        return item.ndim == 0 and item.dtype in (torch.int32, torch.int64)
+    return type(item) is int or isinstance(item, np.integer)

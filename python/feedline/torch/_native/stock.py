@@ -1,0 +1,124 @@
+"""Whether an object still does just what PyTorch or torchvision made it do."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Iterable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+_MAKERS = ("torch", "torchvision", "PIL", "numpy")
+_INTERCEPTORS = ("__getattribute__", "__getattr__")
+
+
+class Obstacle(Exception):
+    """Why something has to run in Python, as a clause for explain()."""
+
+
+def name_of(thing: Any) -> str:
+    return str(getattr(thing, "__qualname__", None) or type(thing).__name__)
+
+
+def _is_foreign(thing: object) -> bool:
+    """functools.wraps copies a function's name and module, but not its globals."""
+    if isinstance(thing, FunctionType):
+        package = thing.__globals__.get("__name__", "").partition(".")[0]
+        return package not in _MAKERS and package not in sys.stdlib_module_names
+    if not callable(thing) or isinstance(thing, type):
+        return False
+    return type(thing).__module__.partition(".")[0] not in (*_MAKERS, "builtins", "typing") and (
+        not hasattr(type(thing), "cache_info")
+    )
+
+
+def check_function(function: Any, label: str, depth: int = 2) -> None:
+    """Refuses a function if it was replaced, or one that it names, such as F.resize."""
+    function = getattr(function, "__func__", function)
+    if _is_foreign(function):
+        raise Obstacle(f"{label} has been replaced")
+    if not depth or not isinstance(function, FunctionType):
+        return
+    if not function.__module__.startswith("torchvision."):
+        return
+    names = function.__code__.co_names
+    for name in names:
+        found = function.__globals__.get(name)
+        if not isinstance(found, ModuleType):
+            check_function(found, name, depth - 1)
+        elif found.__name__.startswith(("torchvision.", "PIL.")):
+            for member in names:
+                check_function(vars(found).get(member), f"{name}.{member}", depth - 1)
+
+
+def _class_member(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+
+
+def check_behaviour(
+    thing: object, base: type, methods: Iterable[str], fields: Iterable[str]
+) -> None:
+    """`thing` is an instance of `base`, whose `methods` read its `fields`."""
+    kind = type(thing)
+    for name in (*methods, *_INTERCEPTORS):
+        member = _class_member(kind, name)
+        if member is not _class_member(base, name):
+            raise Obstacle(f"{kind.__name__} overrides {name}")
+        if name in vars(thing):
+            raise Obstacle(f"this {kind.__name__} has a {name} of its own")
+        check_function(member, f"{base.__name__}.{name}")
+    for name in fields:
+        if name not in vars(thing) or hasattr(_class_member(kind, name), "__set__"):
+            raise Obstacle(f"{kind.__name__}.{name} is not a plain attribute")
+
+
+def check_no_hooks(module: torch.nn.Module) -> None:
+    shared = torch.nn.modules.module
+    if module._forward_hooks or module._forward_pre_hooks:
+        raise Obstacle(f"{type(module).__name__} has a forward hook")
+    if shared._global_forward_hooks or shared._global_forward_pre_hooks:
+        raise Obstacle("a forward hook is registered for all modules")
+
+
+class Watch:
+    """Tells, quickly enough for every batch, whether what a plan was made from has been changed.
+
+    It sees attributes, short lists and writes to tensors, but not the items of a long list.
+    """
+
+    _LONGEST = 64
+
+    def __init__(self) -> None:
+        self._collections: list[tuple[Any, list[Any]]] = []
+        self._sizes: list[tuple[Any, int]] = []
+        self._tensors: list[tuple[torch.Tensor, tuple[int, int]]] = []
+
+    def add(self, thing: object) -> None:
+        self._add_items(vars(thing))
+        for value in vars(thing).values():
+            if isinstance(value, list | dict):
+                self._add_items(value)
+
+    def _add_items(self, items: list[Any] | dict[Any, Any]) -> None:
+        view = items.values() if isinstance(items, dict) else items
+        self._sizes.append((view, len(view)))
+        if 0 < len(view) <= self._LONGEST:
+            self._collections.append((view, list(view)))
+
+    def add_tensor(self, tensor: torch.Tensor) -> None:
+        self._tensors.append((tensor, self._state(tensor)))
+
+    @staticmethod
+    def _state(tensor: torch.Tensor) -> tuple[int, int]:
+        return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+
+    def has_changed(self) -> bool:
+        for view, size in self._sizes:
+            if len(view) != size:
+                return True
+        for view, items in self._collections:
+            if not all(map(operator.is_, view, items)):
+                return True
+        return any(self._state(tensor) != state for tensor, state in self._tensors)

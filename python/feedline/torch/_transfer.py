@@ -1,0 +1,155 @@
+"""Pins the batches that Python has made, and sends them to a device."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import torch
+
+from .._device import pinning
+from .._device.sending import Sender
+from ._executor import Executor, Outcome, Pass, Ticket
+
+_CLOSE_DEADLINE_S = 5
+
+
+class _Feed:
+    """Tickets for another thread. The consumer draws them, as a sampler may share its generator."""
+
+    def __init__(self, tickets: Iterator[Ticket]) -> None:
+        self._tickets = tickets
+        self._drawn: deque[Ticket] = deque()
+
+    def top_up(self) -> None:
+        if not self._drawn and (ticket := next(self._tickets, None)) is not None:
+            self._drawn.append(ticket)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Ticket:
+        return self._drawn.popleft() if self._drawn else next(self._tickets)
+
+
+class _Helper:
+    """A thread that runs calls in turn. It ends when this is dropped, and never delays the exit."""
+
+    def __init__(self, guard: Callable[[], Any]) -> None:
+        self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        args = self._calls, guard
+        threading.Thread(target=self._serve, args=args, name="feedline-pin", daemon=True).start()
+
+    @staticmethod
+    def _serve(calls: queue.SimpleQueue[Any], guard: Callable[[], Any]) -> None:
+        with guard():
+            while _Helper._run(calls.get()):
+                pass
+
+    @staticmethod
+    def _run(item: tuple[Callable[[], Any], Future[Any]] | None) -> bool:
+        if item is None:
+            return False
+        try:
+            item[1].set_result(item[0]())
+        except BaseException as error:
+            item[1].set_exception(error)
+            del item  # the traceback holds this frame, and a cycle would keep the workers
+        return True
+
+    def submit(self, call: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._calls.put((call, future))
+        return future
+
+    def __del__(self) -> None:
+        self._calls.put(None)
+
+
+def _prepare(inner: Executor, pins: bool, sender: Sender | None) -> Outcome | None:
+    outcome = inner.next()
+    if outcome is None or outcome.error is not None:
+        return outcome
+    try:
+        batch = pinning.pin(outcome.batch) if pins else outcome.batch
+        return outcome._replace(batch=sender.send(batch) if sender else batch)
+    except Exception as error:
+        return outcome._replace(batch=None, error=error)
+
+
+class Transfer:
+    """Wraps an executor. With workers, a thread keeps one batch ahead of the consumer. Without,
+    the dataset must not be read early, so all is done when a batch is asked for."""
+
+    def __init__(
+        self, inner: Executor, pins: bool, device: torch.device | None, works_ahead: bool
+    ) -> None:
+        self._inner = inner
+        self._sender = None if device is None else Sender(device)
+        self._pins = pins or pinning.needs_pinning(device)
+        self._prepare = partial(_prepare, inner, self._pins, self._sender)
+        self._guard = pinning.device_guard(device)
+        self._works_ahead = works_ahead
+        self._helper: _Helper | None = None
+        self._coming: Future[Outcome | None] | None = None
+        self._feed = _Feed(iter(()))
+        self._pid = os.getpid()
+
+    @property
+    def is_usable(self) -> bool:
+        self._settle(None)
+        return self._inner.is_usable
+
+    def _settle(self, timeout_s: float | None) -> bool:
+        """Whether the thread has let go of the inner executor. A forked child has no thread."""
+        if self._coming is None or self._pid != os.getpid():
+            return True
+        return bool(wait([self._coming], timeout_s).done)
+
+    def start(self, work: Pass) -> None:
+        self._settle(None)
+        self._coming, self._feed = None, _Feed(work.tickets)
+        self._inner.start(replace(work, tickets=self._feed))
+        if self._works_ahead:
+            self._helper = self._helper or _Helper(self._guard)
+            self._go_on()
+
+    def _go_on(self) -> None:
+        if self._helper is not None:
+            self._feed.top_up()
+            self._coming = self._helper.submit(self._prepare)
+
+    def next(self) -> Outcome | None:
+        if self._coming is None or self._pid != os.getpid():
+            outcome = self._prepare()
+        else:
+            self._settle(None)  # Ctrl-C here loses no batch
+            try:
+                outcome = self._coming.result()
+            finally:
+                self._coming = None
+        if outcome is None:
+            return None
+        self._go_on()
+        if self._sender is None or outcome.error is not None:
+            return outcome
+        return outcome._replace(batch=self._sender.receive(outcome.batch))
+
+    def close(self) -> None:
+        # Closing ends a worker that is stuck, and with it the thread's wait.
+        self._settle(_CLOSE_DEADLINE_S)
+        self._coming = self._helper = None
+        self._inner.close()
+
+    def explain(self) -> str:
+        steps = ["pinned"] * self._pins
+        steps += [f"copied to {self._sender.device}"] if self._sender else []
+        where = "on a thread, one ahead" if self._works_ahead else "on the calling thread"
+        return f"{self._inner.explain()}\nBatches are {' and '.join(steps)} {where}."
