@@ -185,6 +185,28 @@ def test_a_module_that_is_edited_and_reloaded_reaches_the_workers(start):
     assert output(start("spawn", "", main)) == ["old old", "newer newer"]
 
 
+@pytest.mark.parametrize("way", ["template", "side by side"])
+def test_workers_start_after_an_interrupted_start(start, way):
+    interrupt_once = """
+if __name__ != "__main__" and not os.path.exists(__file__ + ".interrupted"):
+    os.mkdir(__file__ + ".interrupted")
+    time.sleep(0.2)  # lets the parent send its request
+    os.kill(os.getppid(), 2)
+    time.sleep(0.2)
+"""
+    main = """
+    import signal
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        hire()
+        time.sleep(60)
+    except KeyboardInterrupt:
+        print(ask(hire(), "1"))
+    """
+    method, on_import = WAYS[way]
+    assert output(start(method, on_import + interrupt_once, main)) == ["[1, 1]"]
+
+
 def test_a_killed_template_is_replaced(start):
     main = """
     first = hire()
@@ -207,7 +229,10 @@ def test_a_script_without_the_main_guard_is_told_so(start):
 
 def test_ctrl_c_interrupts_a_dataloader_whose_workers_are_stuck(start):
     main = """
+    import signal
     from feedline.torch import DataLoader
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 
     class Stuck:
         def __len__(self):

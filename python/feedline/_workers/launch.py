@@ -132,7 +132,7 @@ class _Template:
     """This process's one template, started on demand."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._interpreter: _Interpreter | None = None
         # Why the template could not fork after importing these modules.
         self.hazards: dict[frozenset[str], str] = {}
@@ -144,14 +144,14 @@ class _Template:
         for name, members in own_modules():
             with contextlib.suppress(OSError):
                 now[name] = members["__file__"], os.stat(members["__file__"]).st_mtime_ns
-        with self._lock:
+        with self.lock:
             if any(self._sources.get(name, source) != source for name, source in now.items()):
                 self.close()
                 self.hazards.clear()
             self._sources.update(now)
 
     def send(self, request: Request, fds: Sequence[int] = ()) -> None:
-        with self._lock:
+        with self.lock:
             if self._interpreter is not None and self._interpreter.process.poll() is not None:
                 self.close()
             if self._interpreter is None:
@@ -159,14 +159,14 @@ class _Template:
             self._interpreter.send(request, fds)
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             if self._interpreter is not None:
                 self._interpreter.close()
                 self._interpreter = None
 
     def forget(self) -> None:
         """In a forked child, to which the parent's template means nothing."""
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         if self._interpreter is not None:
             self._interpreter.process.returncode = 0  # or its finalizer warns
             self._interpreter = None
@@ -284,7 +284,8 @@ def _start_afresh(job: Job, seats: list[Seat], modules: list[str]) -> Processes:
         imports = frozenset(delivery.request.modules)
         hazard = _template.hazards.get(imports)
         if hazard is None:
-            started = _start_from_template(delivery, seats)
+            with _template.lock:  # another thread's refusal would end it under this request
+                started = _start_from_template(delivery, seats)
             if isinstance(started, _Led):
                 return started
             hazard = _template.hazards[imports] = started

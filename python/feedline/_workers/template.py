@@ -59,7 +59,7 @@ class Accepted:
 
 @dataclass
 class Refused:
-    by_template: bool  # which then ends
+    by_template: bool  # which is then of no more use
     reason: str | Failure  # why a fork is unsafe, or what went wrong
 
 
@@ -193,13 +193,15 @@ def _run_template(control: Any) -> None:
         if verdict is None and (hazard := baseline.hazard(fds)):
             verdict = Refused(by_template=True, reason=f"an import {hazard}")
         if verdict is not None:
-            with descriptors.adopt_socket(fds[0]) as report:
+            # It stays for the next request, because Ctrl-C may have made the parent miss this.
+            report = descriptors.adopt_socket(fds.pop(0))
+            with report, contextlib.suppress(ConnectionError):
                 Channel(report).send(verdict)
-            return
-        _reap_leaders()
-        signal.signal(signal.SIGCHLD, lambda *_: _reap_leaders())
-        gc.freeze()
-        _fork_leader(request, fds)
+        else:
+            _reap_leaders()
+            signal.signal(signal.SIGCHLD, lambda *_: _reap_leaders())
+            gc.freeze()
+            _fork_leader(request, fds)
         for fd in fds:
             os.close(fd)
 
