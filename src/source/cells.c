@@ -213,13 +213,29 @@ static fl_status notice_twins(const fl_labels *labels, const fl_csv *csv, fl_err
     return FL_OK;
 }
 
+/* R and spreadsheets write a word where a label is missing, and a class for it shifts the others.
+ * "NA" may also be a region, so this is no error, and "none" is too common a class to doubt. */
+static void notice_missing(const fl_labels *labels, const fl_csv *csv) {
+    const fl_strings *distinct = &labels->distinct.strings;
+    for (size_t i = 0; i < distinct->count; i++) {
+        fl_slice name = fl_strings_get(distinct, i);
+        if (fl_is_missing_value(name) && !fl_slice_matches(name, "none")) {
+            fl_notice("%s, line %zu: the label '%s' looks like a missing value, but is a class "
+                      "of its own; pass classes= if that is meant",
+                      csv->file, labels->first_lines[i], name.data);
+            return;
+        }
+    }
+}
+
 static fl_status find_classes(const fl_labels *labels, const fl_csv *csv,
                               const number_survey *found, fl_classes *classes, fl_error *err) {
     const fl_strings *distinct = &labels->distinct.strings;
     for (size_t i = 0; i < distinct->count; i++)
         FL_TRY(fl_check_utf8(csv, labels->first_lines[i], fl_strings_get(distinct, i), err));
     FL_TRY(sort_into_classes(distinct, classes, err));
-    if (found->numbers < found->others)
+    notice_missing(labels, csv);
+    if (!found->others || found->numbers < found->others)
         return notice_twins(labels, csv, err);
     fl_notice("%s, line %zu: the label '%s' is not a number, so all labels are taken as names and "
               "numbered in sorted order; pass classes= if that is meant",

@@ -48,6 +48,8 @@ static fl_status refuse_other_formats(const fl_csv *csv, fl_slice text, fl_error
         {{"\xff\xfe\0\0", 4}, "UTF-32 text"},
         {{"\0\0\xfe\xff", 4}, "UTF-32 text"},
     };
+    if (starts_with(text, "\xff\xd8\xff") || starts_with(text, "\x89PNG"))
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s is an image, not a list of images", csv->file);
     for (size_t i = 0; i < FL_COUNT(formats); i++) {
         fl_slice start = {text.data, FL_MIN(text.size, formats[i].magic.size)};
         if (fl_slice_equals(start, formats[i].magic))

@@ -3,13 +3,17 @@
 #include "base/text.h"
 #include "source/names.h"
 #include "source/numbers.h"
+#include "storage/whole.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* The most rows that may stand above the header, not counting empty ones. */
 #define MAX_TITLE_ROWS 100
 /* The space stands for a list. */
 #define ANY_DELIMITER ",\t;| "
+/* A single column has no separator, so a comma in it belongs to the path. Quotes still count. */
+#define ONE_COLUMN '\t'
 
 static bool is_space(char c) {
     return c == ' ' || c == '\t';
@@ -127,6 +131,10 @@ static fl_status guess_header(fl_csv *csv, const char *candidates,
                 !(guess.names_found && guess.width == 2 &&
                   fl_slice_matches(csv->cells[1], "label")))
                 continue;
+            /* A row that starts with an image is data, even if its class is called "path". */
+            if (fl_is_image_name(fl_csv_trim(csv->cells[0])) && guess.names_found == 1 &&
+                find_cell(csv, options->path_column, &unused) != 0)
+                guess.names_found = 0;
             if (guess.names_found > best->names_found ||
                 (guess.names_found == best->names_found && guess.width > best->width))
                 *best = guess;
@@ -155,13 +163,19 @@ static fl_status find_column(const fl_csv *csv, const char *name, const char *op
                        name, names, option);
 }
 
+static bool names_sample(const fl_layout *layout, fl_slice cell) {
+    char path[FL_MAX_PATH_BYTES + 1];
+    snprintf(path, sizeof path, "%.*s", (int)cell.size, cell.data);
+    return fl_is_image_name(cell) || fl_is_file(layout->root, path);
+}
+
 /* Sorting a file can move its header down among the rows, which must not pass for a title. */
 static fl_status check_title(const fl_layout *layout, fl_csv *csv, fl_csv_cursor from,
                              const header_guess *header, fl_error *err) {
     while (from.at < header->place.at) {
         if (try_record(csv, from, header->delimiter) && csv->line < layout->header_line &&
             csv->count >= layout->headers.count &&
-            fl_is_image_name(fl_csv_trim(csv->cells[layout->path_column])))
+            names_sample(layout, fl_csv_trim(csv->cells[layout->path_column])))
             return fl_csv_fail(csv, csv->line, err, FL_ERR_CORRUPT,
                                "this row of data comes before the header on line %zu; move the "
                                "header to the top",
@@ -190,9 +204,8 @@ static fl_status take_header(fl_layout *layout, fl_csv *csv, fl_csv_cursor top,
     layout->is_list = header->delimiter == ' ';
     FL_TRY(check_title(layout, csv, top, header, err));
     try_record(csv, header->place, header->delimiter);
-    /* A single column has no separator, so a comma in it belongs to the path. */
     if (layout->header_width == 1)
-        csv->delimiter = '\t';
+        csv->delimiter = ONE_COLUMN;
     return FL_OK;
 }
 
@@ -246,12 +259,15 @@ static fl_status take_bare_rows(fl_layout *layout, fl_csv *csv, fl_csv_cursor fi
     layout->header_width = layout->headers.count;
     layout->label_column = options->label_column ? 1 : FL_NO_COLUMN;
     layout->is_list = delimiter == ' ' && has_labels;
+    if (delimiter == ' ' && !has_labels)
+        csv->delimiter = ONE_COLUMN;
     csv->cursor = first;
     return FL_OK;
 }
 
-fl_status fl_layout_find(fl_layout *layout, fl_csv *csv, const fl_manifest_options *options,
-                         fl_error *err) {
+fl_status fl_layout_find(fl_layout *layout, fl_csv *csv, const char *root,
+                         const fl_manifest_options *options, fl_error *err) {
+    layout->root = root;
     const char stated[] = {csv->delimiter, '\0'};
     const char *candidates = stated[0] ? stated : ANY_DELIMITER;
     fl_csv_cursor top = csv->cursor;

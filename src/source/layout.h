@@ -5,9 +5,11 @@
 #include "source/csv.h"
 
 #define FL_NO_COLUMN SIZE_MAX
+#define FL_MAX_PATH_BYTES 4095
 
 /* A zeroed struct is empty. */
 typedef struct fl_layout {
+    const char *root;    /* where the paths start; borrowed */
     fl_strings headers;  /* one a column; they may be empty or repeat */
     size_t header_width; /* with the empty headers at the end, which `headers` lacks */
     size_t header_line;  /* 0 if the file has no header */
@@ -17,8 +19,8 @@ typedef struct fl_layout {
 } fl_layout;
 
 /* Sets the reader's delimiter, and leaves it at the first row of data. */
-fl_status fl_layout_find(fl_layout *layout, fl_csv *csv, const fl_manifest_options *options,
-                         fl_error *err);
+fl_status fl_layout_find(fl_layout *layout, fl_csv *csv, const char *root,
+                         const fl_manifest_options *options, fl_error *err);
 /* Reads a row of data into csv->cells, or returns FL_END. It has a cell for each header; any cells
  * after these lie under empty headers at the end. */
 fl_status fl_layout_next(const fl_layout *layout, fl_csv *csv, fl_error *err);

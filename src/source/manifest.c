@@ -11,8 +11,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define MAX_PATH_BYTES 4095
-
 typedef struct manifest_table {
     fl_table base;
     char *file;
@@ -109,10 +107,10 @@ static fl_status add_path(manifest_reader *reader, fl_slice cell, fl_error *err)
     if (!cell.size)
         return fl_csv_fail(csv, csv->line, err, FL_ERR_CORRUPT,
                            "the path is empty; fill it in, or remove the row");
-    if (cell.size > MAX_PATH_BYTES)
+    if (cell.size > FL_MAX_PATH_BYTES)
         return fl_csv_fail(csv, csv->line, err, FL_ERR_LIMIT,
-                           "the path is longer than the limit of %d bytes", MAX_PATH_BYTES);
-    char buffer[MAX_PATH_BYTES + 1], *path = buffer;
+                           "the path is longer than the limit of %d bytes", FL_MAX_PATH_BYTES);
+    char buffer[FL_MAX_PATH_BYTES + 1], *path = buffer;
     memcpy(path, cell.data, cell.size);
     path[cell.size] = '\0';
     FL_TRY(check_path(reader, path, err));
@@ -292,7 +290,7 @@ static fl_status read_manifest(manifest_reader *reader, const char *file,
     FL_TRY(fl_classes_take(&table->classes, options->classes, options->class_count, err));
     FL_TRY(fl_csv_open(&reader->csv, file, err));
     FL_TRY(find_root(table, file, options->root, err));
-    FL_TRY(fl_layout_find(&reader->layout, &reader->csv, options, err));
+    FL_TRY(fl_layout_find(&reader->layout, &reader->csv, table->root, options, err));
     if (reader->layout.path_column == reader->layout.label_column)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "%s: the paths and the labels cannot both be column '%s'", file,

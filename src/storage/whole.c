@@ -104,9 +104,21 @@ fl_status fl_absolute_path(const char *path, char **out, fl_error *err) {
     return FL_OK;
 }
 
-bool fl_path_exists(const char *folder, const char *path) {
+/* The mode of what `path` names, or 0 if there is nothing. */
+static mode_t find_mode(const char *folder, const char *path, bool follows_link) {
     char joined[PATH_MAX];
     int length = snprintf(joined, sizeof joined, "%s/%s", path[0] == '/' ? "" : folder, path);
     struct stat info;
-    return length < (int)sizeof joined && lstat(joined, &info) == 0;
+    if (length >= (int)sizeof joined ||
+        fstatat(AT_FDCWD, joined, &info, follows_link ? 0 : AT_SYMLINK_NOFOLLOW) != 0)
+        return 0;
+    return info.st_mode;
+}
+
+bool fl_path_exists(const char *folder, const char *path) {
+    return find_mode(folder, path, false) != 0;
+}
+
+bool fl_is_file(const char *folder, const char *path) {
+    return S_ISREG(find_mode(folder, path, true));
 }

@@ -18,5 +18,7 @@ fl_status fl_absolute_path(const char *path, char **out, fl_error *err);
 
 /* Whether `path`, taken from `folder` unless it is absolute, names anything. */
 bool fl_path_exists(const char *folder, const char *path);
+/* Whether it names a regular file, or a link to one. */
+bool fl_is_file(const char *folder, const char *path);
 
 #endif

@@ -127,3 +127,43 @@ def test_a_missing_image_follows_on_error(folder):
     assert info.value.key == str(folder / "absent.jpg")
     with fl.Loader(data.batch(2), on_error="skip") as loader:
         assert [list(batch["__id__"]) for batch in loader] == [[0]]
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_class_named_path_is_not_a_header(folder, place):
+    labels = ["path" if row == place else "road" for row in range(3)]
+    data = fl.manifest(write(folder, zip(PATHS, labels, strict=True)), label=None)
+    assert columns(data) == {"image": PATHS, "label": labels}
+
+
+def test_rows_above_the_header_are_not_lost_for_lack_of_an_image_extension(folder):
+    for name in ("a1", "z2"):
+        (folder / name).write_bytes(name.encode())
+    with pytest.raises(ValueError, match="line 1: this row of data comes before the header"):
+        fl.manifest(write(folder, [["a1", 0], ["path", "label"], ["z2", 1]]))
+    titled = fl.manifest(write(folder, [["cats", 2024], ["path", "label"], ["z2", 1]]))
+    assert columns(titled) == {"image": ["z2"], "label": [1]}
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("first", range(3))
+def test_paths_alone_may_be_quoted(folder, quoting, first):
+    paths = PATHS[first:] + PATHS[:first]
+    file = write(folder, [[path] for path in paths], quoting=quoting)
+    assert columns(fl.manifest(file, label=None)) == {"image": paths}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("word", ["NA", "#N/A", "NaN", "nan", "<NA>", "NULL", "#REF!"])
+def test_a_missing_label_does_not_become_a_class_in_silence(folder, word):
+    file = write(folder, [["path", "label"], *zip(PATHS, ["cat", word, "dog"], strict=True)])
+    with pytest.warns(UserWarning, match=f"line 3: the label '{word}' looks like a missing value"):
+        fl.manifest(file)
+    assert columns(fl.manifest(file, classes=["cat", "dog", word]))["label"] == [0, 2, 1]
+
+
+@pytest.mark.parametrize("start", [b"\xff\xd8\xff\xe0\0\x10JFIF", b"\x89PNG\r\n\x1a\n\0\0"])
+def test_an_image_is_not_called_a_damaged_manifest(tmp_path, start):
+    (tmp_path / "one").write_bytes(start)
+    with pytest.raises(ValueError, match="one is an image, not a list of images"):
+        fl.manifest(tmp_path / "one")
