@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import io
+import struct
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-    from PIL import Image
+    from PIL import Image, ImageFile
 
 _this_thread = threading.local()
 
@@ -54,6 +55,28 @@ def _pixels(image: Image.Image, mode: str, file_format: str | None) -> NDArray[A
     return np.asarray(image.convert("L") if mode == "gray" or image.mode == "1" else image)
 
 
+def _load_whole(image: ImageFile.ImageFile) -> None:
+    """Fails on a truncated file, whatever `ImageFile.LOAD_TRUNCATED_IMAGES` says.
+
+    Some libraries set that as they are imported. It belongs to every thread, so it is left alone.
+    """
+    # The JPEG plug-in's own reader makes up an end marker.
+    own_read = None if image.format in ("JPEG", "MPO") else getattr(image, "load_read", None)
+
+    def read(size_bytes: int) -> bytes:
+        assert image.fp is not None
+        with suppress(IndexError, struct.error):
+            if chunk := (own_read or image.fp.read)(size_bytes):
+                return chunk
+        raise OSError("image file is truncated")
+
+    vars(image)["load_read"] = read
+    try:
+        image.load()
+    finally:
+        del vars(image)["load_read"]
+
+
 def _decode(data: bytes, mode: str, apply_exif_orientation: bool, max_pixels: int) -> NDArray[Any]:
     from PIL import Image, ImageOps
 
@@ -65,7 +88,7 @@ def _decode(data: bytes, mode: str, apply_exif_orientation: bool, max_pixels: in
                 f"the image is {image.width} x {image.height}, "
                 f"past the limit of {max_pixels} pixels"
             )
-        image.load()
+        _load_whole(image)
         if apply_exif_orientation:
             ImageOps.exif_transpose(image, in_place=True)
         return np.ascontiguousarray(np.atleast_3d(_pixels(image, mode, image.format)))

@@ -10,7 +10,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 import feedline as fl
 from feedline import _pillow, ops
@@ -331,6 +331,15 @@ def test_an_error_names_the_file_and_the_cause(tmp_path, content, words):
     assert caught.value.key.endswith("bad.jpg")
     assert "bad.jpg" in str(caught.value)
     assert words in str(caught.value).replace(str(tmp_path), "")
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM"])
+def test_a_truncated_file_fails_even_if_pillow_was_told_to_load_it(monkeypatch, file_format):
+    whole = encode(picture(), file_format, progressive=True)
+    expected = pillow(whole)
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert_refused(whole[: len(whole) // 2], "truncated")
+    assert_same(_pillow.decode(whole, "rgb", False, 10_000), expected)
 
 
 def test_a_truncated_jpeg_fails_for_a_crop_that_needs_no_pixel():
