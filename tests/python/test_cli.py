@@ -279,3 +279,24 @@ def test_index_succeeds_again_beside_a_file_too_small_for_entry_points(as_json, 
     Image.new("RGB", (16, 16)).save(photos / "a" / "tiny.jpg")
     as_json("index", photos)
     assert as_json("index", photos)["already_there"] >= PHOTOS
+
+
+@pytest.mark.parametrize("limit", ["0", "1kB"])
+def test_index_fails_when_other_data_has_filled_the_cache(as_json, photos, monkeypatch, limit):
+    (photos / "one.txt").write_text("a/0.jpg")
+    as_json("index", photos / "one.txt")
+    monkeypatch.setenv("FEEDLINE_CACHE_LIMIT", limit)
+    assert not as_json("index", photos, status=1)["stored"]
+
+
+@pytest.mark.parametrize("words", [("index",), ("bench", "--epochs", "1", "--on-error", "skip")])
+def test_a_skipped_file_is_named_once_and_escaped(photos, words):
+    (photos / "a" / "gone\x1b[2J.jpg").symlink_to("nowhere")
+    done = subprocess.run(
+        [sys.executable, "-m", "feedline", *words, photos],
+        check=False,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.stdout + done.stderr).count("gone") == 1
+    assert "\x1b" not in done.stdout + done.stderr

@@ -6,6 +6,7 @@ Results go to standard output, and progress, warnings and errors to standard err
 
 import argparse
 import importlib
+import logging
 import os
 import sys
 import warnings
@@ -84,8 +85,15 @@ def _complain(kind: str, problem: object) -> None:
     print(f"feedline: {kind}: {printable(' '.join(text.splitlines()))}", file=sys.stderr)
 
 
+class _LogAsWarnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _complain("warning", record.getMessage().removeprefix("feedline: "))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
+    log, handler = logging.getLogger("feedline"), _LogAsWarnings()
+    log.addHandler(handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
@@ -109,3 +117,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     ) as error:
         _complain("error", error)
         return _FAILED
+    finally:
+        log.removeHandler(handler)

@@ -36,7 +36,6 @@ from feedline._cli._data import PATH_HELP, open_images
 from feedline._cli._progress import Progress
 
 _SAMPLE_IMAGES = 2048
-_MOST_PICTURED = 64
 _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
 _RUSAGE_BLOCK_BYTES = 512
@@ -113,12 +112,6 @@ def _apply_recipe(data: fl.Dataset, recipe: str) -> fl.Dataset:
     return data.map(ops.decode_image(), *steps, ops.normalize(mean=_MEAN, std=_STD))
 
 
-def _save_picture(batch: Any, path: Path) -> None:
-    """Undoes the normalization exactly, where fl.show could only estimate it."""
-    images = batch["image"][:_MOST_PICTURED].transpose(0, 2, 3, 1)
-    fl.show(np.rint(255 * np.clip(images * _STD + _MEAN, 0, 1)).astype(np.uint8), path)
-
-
 def _read_counters(loader: fl.Loader) -> list[int]:
     """Running totals of the last five members of _Epoch."""
     stats = loader.stats()
@@ -158,7 +151,7 @@ def _time_epochs(data: fl.Dataset, args: argparse.Namespace) -> tuple[list[_Epoc
             started, before = started + seconds, after
         threads = loader.stats()["threads"]
     if first_batch is not None:
-        _save_picture(first_batch, args.picture)
+        fl.show(first_batch, args.picture)
     return epochs, threads
 
 
@@ -194,7 +187,7 @@ def _describe_entry_points(result: dict[str, Any]) -> str:
     ):
         return "not used, as only baseline JPEG files have them"
     if later and later[-1]["jpeg_first_visits"] > later[-1]["jpeg_later_visits"]:
-        return "cold to the end; is the cache folder full, or not writable?"
+        return "cold to the end; the files are too small for them, or the cache cannot keep them"
     if first["jpeg_first_visits"]:
         return f"cold for {counted(first['jpeg_first_visits'], 'image')} in the first epoch"
     return "warm from the start"

@@ -5,10 +5,13 @@ points could not be stored.
 """
 
 import argparse
+import contextlib
 import json
+import logging
 import os
 import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,13 +52,33 @@ def _cache_folder() -> Path:
 
 def _store_bytes() -> int:
     try:
-        tables = _cache_folder().glob("jpeg-entry-points-v*/*.fl-table")
+        tables = _cache_folder().glob("entry-points-v*/*.fl-table")
         return sum(table.stat().st_size for table in tables)
     except OSError:
         return 0
 
 
-def _build(path: str, threads: int | None) -> dict[str, Any]:
+@contextlib.contextmanager
+def _watch_notices() -> Iterator[list[str]]:
+    """Collects warnings as they are shown. Skipped files are not logged: the summary lists them."""
+    notices: list[str] = []
+    log, show = logging.getLogger("feedline"), warnings.showwarning
+
+    def collect(message: Warning | str, *place: Any, **options: Any) -> None:
+        notices.append(str(message))
+        show(message, *place, **options)
+
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="always"):
+            warnings.showwarning = collect
+            yield notices
+    finally:
+        log.setLevel(level)
+
+
+def _build(path: str, threads: int | None, notices: list[str]) -> dict[str, Any]:
     data = open_images(path)
     bytes_before = _store_bytes()
     started = time.perf_counter()
@@ -68,23 +91,16 @@ def _build(path: str, threads: int | None) -> dict[str, Any]:
         on_error="skip",
         world_size=1,
     )
-    with (
-        warnings.catch_warnings(record=True, action="always") as notices,
-        loader,
-        Progress("Indexing", len(data)) as progress,
-    ):
-        # The summary lists these.
-        warnings.filterwarnings("ignore", "skipped ")
+    with loader, Progress("Indexing", len(data)) as progress:
         for step, batch in enumerate(loader):
             outcomes += np.bincount(batch["image"][batch["__valid__"]], minlength=len(outcomes))
             progress.advance(min(_BATCH_SIZE, len(data) - step * _BATCH_SIZE))
         stats = loader.stats()
-    for notice in notices:
-        warnings.warn(notice.message, stacklevel=1)
     not_eligible, built, already_there = outcomes.tolist()
     bytes_after = _store_bytes()
-    # The library's only word on a store that refuses records is a notice.
-    refused = not bytes_after or any("cache folder" in str(notice.message) for notice in notices)
+    # The library's only word on a store that refuses records is a notice. It comes once, perhaps
+    # as early as the listing, and not at all if the limit is 0.
+    refused = bytes_after in (0, bytes_before) or any("cache folder" in text for text in notices)
     return {
         "path": path,
         "files": len(data),
@@ -110,7 +126,7 @@ def _print_summary(result: dict[str, Any]) -> None:
     for name, meaning in (
         ("built", "built"),
         ("already_there", "already there"),
-        ("not_eligible", "not eligible (such as PNG or progressive JPEG)"),
+        ("not_eligible", "not eligible (such as PNG, progressive or very small JPEG)"),
         ("unreadable", "unreadable"),
     ):
         print(f"  {result[name]:>{width},} {meaning}")
@@ -128,7 +144,8 @@ def _print_summary(result: dict[str, Any]) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    result = _build(args.path, args.threads)
+    with _watch_notices() as notices:
+        result = _build(args.path, args.threads, notices)
     if args.json:
         print(json.dumps(result, indent=2))
     else:
