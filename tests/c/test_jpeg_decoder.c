@@ -334,7 +334,7 @@ static void a_damaged_store_costs_only_time(void **state) {
     for (int i = 0; i < 30; i++) {
         assert_int_equal(index_file(file), FL_JPEG_FIRST_VISIT);
         fl_keyed_close(store);
-        assert_int_equal(nftw(getenv("FEEDLINE_CACHE_DIR"), damage_file, 16, 0), 0);
+        assert_int_equal(nftw(sandbox_path("."), damage_file, 16, 0), 0);
         store = fl_jpeg_open_store();
         fl_jpeg_visit result = visit(file, &reference, whole(&reference), store);
         assert_int_not_equal(result, FL_JPEG_DECLINED);
@@ -355,7 +355,8 @@ static void a_row_that_misses_its_next_entry_is_decoded_again(void **state) {
     fl_bytes original = ordinary_photo(0, &rng);
     jpeg_reference reference = jpeg_decode_reference(original, 1, &files);
     assert_int_equal(index_file(original), FL_JPEG_FIRST_VISIT);
-    fl_bytes good = record_of(original);
+    fl_bytes good;
+    assert_true(fl_keyed_get(store, key_of(original), &files, &good));
     assert_in_range(good.size, 100, original.size);
     fl_rect above_last_rows = {0, 0, reference.width, reference.height - 32};
     int noticed = 0;
@@ -416,6 +417,10 @@ static int check_real_file(const char *path, const struct stat *status, int kind
         check_shrunk(file, 2 << below(&rng, 3), 1, &rng);
         real_accepted++;
     } else {
+        jpeg_reference reference = jpeg_decode_reference(file, 8, &files);
+        bool has_tables = memmem(file.data, file.size, "\xFF\xC4", 2) != NULL;
+        if (reference.pixels && reference.is_our_kind && !reference.has_bad_scan && has_tables)
+            fail_msg("%s was declined for no reason", path);
         real_declined++;
     }
     return 0;
@@ -431,7 +436,7 @@ static void real_files_match(void **state) {
     }
     assert_int_equal(nftw(folder, check_real_file, 16, 0), 0);
     print_message("%d files matched, and %d were declined\n", real_accepted, real_declined);
-    assert_true(real_accepted > 4 * real_declined);
+    assert_true(real_accepted > 0);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)

@@ -8,8 +8,8 @@ enum {
     MARGIN_BYTES = 64,
 };
 
-_Static_assert(MARGIN_BYTES >= FL_JPEG_ROW_SLACK_BYTES && MARGIN_BYTES >= FL_STRIP_SLACK_BYTES,
-               "kernels run past the end of a row");
+_Static_assert(MARGIN_BYTES >= FL_JPEG_ROW_SLACK_BYTES, "our kernels run past the end of a row");
+_Static_assert(MARGIN_BYTES >= FL_STRIP_SLACK_BYTES, "and so do the sink's");
 
 typedef struct plane {
     uint8_t *pixels;

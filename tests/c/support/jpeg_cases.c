@@ -260,12 +260,24 @@ static void note_warning(j_common_ptr decoder, int level) {
         ((reference_run *)decoder)->result.has_bad_scan = true;
 }
 
+static bool is_our_kind(j_decompress_ptr decoder) {
+    if (decoder->arith_code || jpeg_has_multiple_scans(decoder) || decoder->data_precision != 8)
+        return false;
+    if (decoder->jpeg_color_space != JCS_YCbCr)
+        return decoder->jpeg_color_space == JCS_GRAYSCALE;
+    const jpeg_component_info *all = decoder->comp_info;
+    return all[0].h_samp_factor <= 2 && all[0].v_samp_factor <= 2 &&
+           all[1].h_samp_factor * all[1].v_samp_factor == 1 &&
+           all[2].h_samp_factor * all[2].v_samp_factor == 1;
+}
+
 static void run_reference(reference_run *run, fl_bytes file, fl_arena *arena) {
     j_decompress_ptr decoder = &run->decoder;
     if (setjmp(run->escape))
         return;
     jpeg_mem_src(decoder, file.data, file.size);
     jpeg_read_header(decoder, TRUE);
+    run->result.is_our_kind = is_our_kind(decoder);
     decoder->scale_num = 1;
     decoder->scale_denom = (unsigned)run->result.shrink;
     decoder->dct_method = JDCT_ISLOW;

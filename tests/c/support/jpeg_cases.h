@@ -43,6 +43,7 @@ typedef struct jpeg_reference {
     int32_t width, height, channels; /* once shrunk */
     const uint8_t *pixels;           /* interleaved; NULL after an error */
     bool has_bad_scan;               /* it warned about the entropy-coded data */
+    bool is_our_kind; /* by its headers: one Huffman scan of grey or of our YCbCr samplings */
 } jpeg_reference;
 jpeg_reference jpeg_decode_reference(fl_bytes file, int32_t shrink, fl_arena *arena);
 
