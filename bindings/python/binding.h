@@ -21,6 +21,9 @@
 PyObject *fl_py_raise(const fl_error *err);
 /* Calls a function of the package. It takes over `args`, which may be NULL after a failure. */
 PyObject *fl_py_call(const char *module, const char *function, PyObject *args);
+
+/* threads.c. PyGILState_Ensure(), for running the user's code. */
+PyGILState_STATE fl_py_enter(void);
 /* Drops a reference, on any thread. */
 void fl_py_release(void *object);
 

@@ -47,7 +47,7 @@ fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_contex
                          fl_error *err) {
     if (!Py_IsInitialized())
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
-    PyGILState_STATE state = PyGILState_Ensure();
+    PyGILState_STATE state = fl_py_enter();
     PyObject *result = PyObject_CallFunction(
         callable, "NLLK", fl_py_from_sample(sample), (long long)context->epoch,
         (long long)context->position, (unsigned long long)context->random_key);
@@ -78,7 +78,7 @@ static fl_status decode_with_pillow(fl_image *image, fl_bytes encoded,
     static const char *const modes[] = {"rgb", "gray", "unchanged"};
     if (!Py_IsInitialized())
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
-    PyGILState_STATE state = PyGILState_Ensure();
+    PyGILState_STATE state = fl_py_enter();
     PyObject *pixels = fl_py_call(
         "feedline._pillow", "decode",
         Py_BuildValue("y#sNL", encoded.data, (Py_ssize_t)encoded.size, modes[options->mode],

@@ -297,8 +297,16 @@ static PyObject *sizes(PyObject *module, PyObject *capsule) {
     fl_dataset *data;
     if (!fl_py_to_dataset(capsule, &data))
         return NULL;
-    return Py_BuildValue("LLL", (long long)data->rows, (long long)fl_dataset_length(data),
-                         (long long)data->batch_size);
+    return Py_BuildValue("LLLN", (long long)data->rows, (long long)fl_dataset_length(data),
+                         (long long)data->batch_size, PyBool_FromLong(data->order != NULL));
+}
+
+static PyObject *fingerprint(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_dataset *data;
+    return fl_py_to_dataset(capsule, &data)
+               ? PyLong_FromUnsignedLongLong(fl_dataset_fingerprint(data))
+               : NULL;
 }
 
 static PyObject *classes(PyObject *module, PyObject *capsule) {
@@ -366,6 +374,7 @@ PyMethodDef fl_py_dataset_methods[] = {
     {"map_function", map_function, METH_VARARGS, NULL},
     {"batch", batch, METH_VARARGS, NULL},
     {"sizes", sizes, METH_O, NULL},
+    {"fingerprint", fingerprint, METH_O, NULL},
     {"classes", classes, METH_O, NULL},
     {"lacks_field", lacks_field, METH_VARARGS, NULL},
     {"get", get, METH_VARARGS, NULL},

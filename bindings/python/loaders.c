@@ -83,7 +83,7 @@ static PyObject *create_pass(PyObject *module, PyObject *unused) {
     return capsule;
 }
 
-static PyObject *advance(PyObject *module, PyObject *args) {
+static PyObject *take(PyObject *module, PyObject *args) {
     (void)module;
     fl_loader *loader;
     fl_pass *pass;
@@ -93,10 +93,23 @@ static PyObject *advance(PyObject *module, PyObject *args) {
     fl_batch *batch;
     fl_error err;
     fl_status status;
-    WITHOUT_GIL(status = only_peeks
-                             ? fl_loader_peek(loader, pass, end_of_slice(), &batch, &err)
-                             : fl_loader_advance(loader, pass, end_of_slice(), &batch, &err));
+    WITHOUT_GIL(status = only_peeks ? fl_loader_peek(loader, pass, end_of_slice(), &batch, &err)
+                                    : fl_loader_take(loader, pass, end_of_slice(), &batch, &err));
     return fl_py_take_batch(status, batch, &err);
+}
+
+static PyObject *deliver(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_loader *loader;
+    fl_pass *pass;
+    int only_follows;
+    if (!PyArg_ParseTuple(args, "O&O&p", to_loader, &loader, to_pass, &pass, &only_follows))
+        return NULL;
+    if (only_follows)
+        fl_loader_follow(loader, pass);
+    else
+        fl_loader_deliver(loader, pass);
+    Py_RETURN_NONE;
 }
 
 static PyObject *look_ahead(PyObject *module, PyObject *args) {
@@ -234,7 +247,8 @@ static PyObject *stats(PyObject *module, PyObject *capsule) {
 PyMethodDef fl_py_loader_methods[] = {
     {"create_loader", create_loader, METH_VARARGS, NULL},
     {"create_pass", create_pass, METH_NOARGS, NULL},
-    {"advance", advance, METH_VARARGS, NULL},
+    {"take", take, METH_VARARGS, NULL},
+    {"deliver", deliver, METH_VARARGS, NULL},
     {"look_ahead", look_ahead, METH_VARARGS, NULL},
     {"wants_rows", wants_rows, METH_O, NULL},
     {"submit_rows", submit_rows, METH_VARARGS, NULL},

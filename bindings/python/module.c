@@ -27,15 +27,6 @@ PyObject *fl_py_raise(const fl_error *err) {
     return NULL;
 }
 
-void fl_py_release(void *object) {
-    /* A thread that was stuck may come back after the interpreter has gone. */
-    if (!Py_IsInitialized())
-        return;
-    PyGILState_STATE state = PyGILState_Ensure();
-    Py_DECREF((PyObject *)object);
-    PyGILState_Release(state);
-}
-
 static PyObject *next_notice(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     char text[1024];

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from feedline import _core
 from feedline._errors import report_notices
 from feedline._process_steps import ProcessFunction
-from feedline._steps import Function, Op, causes_from
+from feedline._steps import ADDED_FIELDS, Function, Op, causes_from
 from feedline._values import check_seed, encode, to_numpy
 
 if TYPE_CHECKING:
@@ -25,10 +25,21 @@ Recipe = tuple[Callable[..., "Dataset"], tuple[Any, ...]]
 
 
 def _vector(values: Any) -> NDArray[Any]:
-    array = np.array(values if hasattr(values, "__getitem__") else list(values))
+    is_lazy = isinstance(values, Iterable) and not hasattr(values, "__getitem__")
+    array = np.array(list(values) if is_lazy else values)
     if array.ndim != 1:
-        raise ValueError(f"expected a flat sequence of numbers, got the shape {array.shape}")
+        found = f"the shape {array.shape}" if array.ndim else repr(values)
+        raise ValueError(f"expected a list of numbers, such as [0.8, 0.2] or [4, 7], not {found}")
     return array
+
+
+def _remake(recipe: Recipe, fingerprint: int) -> Dataset:
+    """A pickle holds paths, and with other files there, a split would mean other rows."""
+    data = recipe[0](*recipe[1])
+    if _core.fingerprint(data._handle) != fingerprint:
+        source = data.explain().splitlines()[0].removeprefix("source").strip()
+        raise ValueError(f"the data has changed since this dataset was pickled; it is now {source}")
+    return data
 
 
 def _split_part(
@@ -65,14 +76,20 @@ class Dataset:
         self._recipe = _recipe
         self._functions = _functions
         self._batch_functions = _batch_functions
-        self._rows, self._length, self._batch_size = _core.sizes(_handle)
+        self._rows, self._length, self._batch_size, self._is_ordered = _core.sizes(_handle)
         report_notices()
 
     def _derive(self, handle: DatasetHandle, method: Callable[..., Dataset], *args: Any) -> Dataset:
         return Dataset(handle, (method, (self, *args)), self._functions, self._batch_functions)
 
     def __reduce__(self) -> Recipe:
-        return self._recipe
+        return _remake, (self._recipe, _core.fingerprint(self._handle))
+
+    def __copy__(self) -> Dataset:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Dataset:
+        return self
 
     def select(self, indices: Iterable[int]) -> Dataset:
         """The given rows in the given order, or those where a mask of booleans is true."""
@@ -104,12 +121,17 @@ class Dataset:
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Dataset:
         """Renames fields, as in `rename(old="new")` or `rename({"old": "new"})`."""
         names = {**(names or {}), **more}
+        if not names:
+            return self
         if self._batch_functions:
             return self.map(functools.partial(_rename_fields, names))
         return self.map(Op("rename", old=list(names), new=list(names.values())))
 
     def keep(self, *fields: str) -> Dataset:
         """Drops all other fields. Straight after a source, their files are not even read."""
+        if not all(isinstance(field, str) for field in fields):
+            raise TypeError('keep takes names one by one, as in keep("image", "label")')
+        fields = tuple(field for field in fields if field not in ADDED_FIELDS)
         if self._batch_functions:
             return self.map(functools.partial(_keep_fields, fields))
         return self.map(Op("keep", fields=fields))
@@ -162,6 +184,13 @@ class Dataset:
             raise TypeError(f"call the operation to make a step: ops.{step.__name__}(...)")
         if not callable(step):
             raise TypeError(f"map takes operations and functions, one by one, not {step!r}")
+        # Its transforms take a dict, and pass NumPy arrays through untouched.
+        if any(base.__module__.startswith("torchvision.") for base in type(step).__mro__):
+            raise TypeError(
+                f"torchvision's {type(step).__name__} takes an image, not a sample. Use "
+                "feedline.ops, or wrap it: "
+                'lambda s: s | {"image": transform(PIL.Image.fromarray(s["image"]))}'
+            )
         if mode == "process" and self._batch_size:
             raise ValueError("mode='process' works on one sample; put this map before batch()")
         function = ProcessFunction(step) if mode == "process" else Function(step)
@@ -182,6 +211,11 @@ class Dataset:
     def __len__(self) -> int:
         """The samples in one epoch."""
         return self._length
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        if self._is_ordered or self._batch_size:
+            raise TypeError("orders and batches come from a loader; iterate over fl.Loader(data)")
+        return (self[row] for row in range(self._rows))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """Row `index` after all steps, whatever the order, with the random draws of seed 0."""

@@ -17,7 +17,7 @@ from feedline import _core, _ranks
 from feedline._dataset import Dataset
 from feedline._errors import report_notices
 from feedline._process_steps import Workers
-from feedline._steps import ADDED_FIELDS, causes_from
+from feedline._steps import ADDED_FIELDS, await_busy_steps, causes_from
 from feedline._values import check_seed, encode, is_tensor, to_native, to_numpy, to_torch
 
 if TYPE_CHECKING:
@@ -99,6 +99,7 @@ class Loader:
             )
         if isinstance(as_tuple, str):
             raise TypeError(f"as_tuple takes a tuple of field names, such as ({as_tuple!r},)")
+        as_tuple = None if as_tuple is None else tuple(as_tuple)
         for name in () if as_tuple is None or data._batch_functions else as_tuple:
             if name not in ADDED_FIELDS and (why := _core.lacks_field(data._handle, encode(name))):
                 raise ValueError(f"as_tuple: {why}")
@@ -113,19 +114,21 @@ class Loader:
             self._is_torch = True
         self._data = data
         self._seed = check_seed(seed)
-        self._as_tuple = None if as_tuple is None else tuple(as_tuple)
+        self._as_tuple = as_tuple
         self._passed_over = "skipped" if on_error == "skip" else "replaced"
         self._failures = 0
         self._is_closed = False
         self._latest_pass: weakref.ref[_Pass] | None = None
         self._lock = threading.RLock()
+        ranks = _ranks.resolve(rank, world_size)
+        self._found_no_ranks = world_size is None and ranks[1] == 1
         self._handle = _core.create_loader(
             (self._delivery.data if self._delivery else data)._handle,
             self._seed,
             _auto_or("threads", threads, 0),
             _auto_or("prefetch", prefetch, 1),
             _auto_or("memory_limit", memory_limit, 1),
-            *_ranks.resolve(rank, world_size),
+            *ranks,
             _choice("uneven", uneven, ("pad", "drop", "exact")),
             _choice("on_error", on_error, ("raise", "skip", "replace")),
             0 if steps_per_epoch is None else _at_least("steps_per_epoch", steps_per_epoch, 1),
@@ -172,7 +175,7 @@ class Loader:
                 if self._is_closed:
                     raise RuntimeError("the loader is closed")
                 self._workers.ensure_running()
-                result = _core.advance(self._handle, walk, only_peeks)
+                result = _core.take(self._handle, walk, only_peeks)
             if result is not True:
                 report_notices()
                 return result or None
@@ -205,7 +208,12 @@ class Loader:
         values = self._delivery.take(batch, self._values) if self._delivery else self._values(batch)
         if not self._data._batch_size:
             values = {name: value[0] for name, value in values.items()}
-        return values if self._as_tuple is None else tuple(values[name] for name in self._as_tuple)
+        if self._as_tuple is None:
+            return values
+        try:
+            return tuple(values[name] for name in self._as_tuple)
+        except KeyError as missing:
+            raise ValueError(f"as_tuple: no field {missing} among {list(values)}") from None
 
     def _send_ahead(self, walk: PassHandle) -> None:
         if self._delivery and self._delivery.sends:
@@ -279,20 +287,42 @@ class _Pass:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._handle = _core.create_pass()
+        self._delivered = 0
+        self._reference = weakref.ref(self)
+        self._interrupted: weakref.ref[_Pass] | None = None
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
         loader = self._loader
-        loader._latest_pass = weakref.ref(self)
+        if loader._found_no_ranks:
+            loader._found_no_ranks = False
+            _ranks.warn_of_late_group()
+        if loader._latest_pass is not self._reference:
+            self._interrupted, loader._latest_pass = loader._latest_pass, self._reference
         batch = loader._wait(self._handle, only_peeks=False)
         if batch is None:
             raise StopIteration
         loader._log_failures(batch[3])
-        presented = loader._present(batch)
+        try:
+            presented = loader._present(batch)
+        except StopIteration as error:
+            raise RuntimeError("a function of the batch raised StopIteration") from error
         loader._send_ahead(self._handle)
+        # Last, so that a signal handler or an exception finds no batch counted that was not given.
+        self._delivered += 1
+        with loader._lock:
+            _core.deliver(loader._handle, self._handle, False)
         return presented
+
+    def __del__(self) -> None:
+        """After a look at one batch inside another pass, the state is that pass's again."""
+        loader, earlier = self._loader, self._interrupted and self._interrupted()
+        if earlier and self._delivered <= 1 and loader._latest_pass is self._reference:
+            loader._latest_pass = self._interrupted
+            with loader._lock:
+                _core.deliver(loader._handle, earlier._handle, True)
 
 
 @atexit.register
@@ -300,6 +330,7 @@ def _close_all() -> None:
     """Threads must be out of Python before the interpreter is taken down."""
     for loader in list(_live):
         loader.close()
+    await_busy_steps()
 
 
 def _renew_locks() -> None:

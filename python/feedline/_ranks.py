@@ -6,6 +6,7 @@ import functools
 import logging
 import os
 import sys
+import warnings
 
 
 def _from_launcher() -> tuple[int, int, str] | None:
@@ -32,6 +33,17 @@ def _log_once(rank: int, world_size: int, origin: str) -> None:
         world_size,
         origin,
     )
+
+
+def warn_of_late_group() -> None:
+    """For a loader that found no ranks when it was made, at its first batch."""
+    found = _from_launcher()
+    if found is not None and found[1] > 1:
+        warnings.warn(
+            f"this loader was made before {found[2]} had {found[1]} ranks, so every rank reads all "
+            "the data. Make it afterwards, or pass world_size=1 if that is meant",
+            stacklevel=3,
+        )
 
 
 def resolve(rank: int | None, world_size: int | None) -> tuple[int, int]:

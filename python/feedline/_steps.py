@@ -6,7 +6,9 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
 
 ADDED_FIELDS = ("__id__", "__valid__")
 _KEPT_EXCEPTIONS = 256
+_LONGEST_EXIT_SECONDS = 60
+_busy_threads: set[int] = set()
+os.register_at_fork(after_in_child=_busy_threads.clear)
 _calling = threading.local()
 
 
@@ -107,6 +112,8 @@ class Function:
         result = self.call({name: to_numpy(value) for name, value in sample.items()}, random_key)
         if complaint := self.complaint(result):
             return encode(complaint)
+        if "__valid__" in result:
+            return b"only the loader sets '__valid__'; raise an exception, and use on_error"
         return [
             (encode(name), to_native(value))
             for name, value in result.items()
@@ -117,13 +124,17 @@ class Function:
         self, sample: dict[str, Value], epoch: int, position: int, random_key: int
     ) -> list[tuple[bytes, Triple]] | bytes:
         row = int(to_numpy(sample["__id__"]))
+        thread = threading.get_ident()
         try:
+            _busy_threads.add(thread)
             return self.compute(sample, random_key)
         except BaseException as error:
             self.exceptions[row, epoch, position] = error
             for old in list(self.exceptions)[:-_KEPT_EXCEPTIONS]:
                 self.exceptions.pop(old, None)
             raise
+        finally:
+            _busy_threads.discard(thread)
 
     def for_engine(self) -> Step:
         """A callback that does not keep the function alive.
@@ -145,6 +156,19 @@ class Function:
 def is_callers_thread() -> bool:
     """Whether this thread is the user's, inside `causes_from`, and not one of the engine's."""
     return getattr(_calling, "depth", 0) > 0
+
+
+def await_busy_steps() -> None:
+    """Python ends a thread wherever it is at exit, and inside C++ code that aborts the process.
+
+    So exit waits for steps that are still computing, but not for one that is stuck.
+    """
+    deadline = time.monotonic() + _LONGEST_EXIT_SECONDS
+    while _busy_threads and time.monotonic() < deadline:
+        used = time.process_time()
+        time.sleep(0.25)
+        if time.process_time() - used < 0.005:
+            return
 
 
 @contextlib.contextmanager

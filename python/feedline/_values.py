@@ -38,7 +38,8 @@ def _dtype(name: str) -> np.dtype[Any]:
         found: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
     except ImportError:
         raise TypeError(
-            'NumPy has no bfloat16; pass output="torch" to the loader, or install ml_dtypes'
+            "NumPy has no bfloat16; install ml_dtypes. Only a loader with output='torch', and no "
+            "Python step after the conversion, does without it"
         ) from None
     return found
 

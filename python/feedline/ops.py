@@ -38,7 +38,7 @@ def _dtype_name(dtype: Any) -> str:
 
 
 def decode_image(
-    mode: str = "rgb",
+    mode: str | Enum = "rgb",
     *,
     field: str | Sequence[str] = "image",
     apply_exif_orientation: bool = False,
@@ -54,7 +54,7 @@ def decode_image(
     """
     return Op(
         "decode_image",
-        mode=mode,
+        mode=mode.name.lower() if isinstance(mode, Enum) else mode,
         field=field,
         apply_exif_orientation=apply_exif_orientation,
         entry_points=entry_points,

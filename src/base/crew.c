@@ -7,8 +7,11 @@
 typedef struct member {
     fl_crew *crew;
     pthread_t thread;
+    void (*last)(void);
     bool has_returned;
 } member;
+
+static _Thread_local member *running;
 
 struct fl_crew {
     fl_refs refs; /* the owner and each running thread */
@@ -50,10 +53,20 @@ static void leave(fl_crew *crew) {
     fl_free(crew);
 }
 
+bool fl_crew_at_return(void (*last)(void)) {
+    if (running)
+        running->last = last;
+    return running;
+}
+
 static void *run_member(void *argument) {
     member *self = argument;
     fl_crew *crew = self->crew;
+    running = self;
     crew->run(crew->user, (int)(self - crew->members));
+    running = NULL;
+    if (self->last)
+        self->last();
     pthread_mutex_lock(&crew->lock);
     self->has_returned = true;
     pthread_cond_signal(&crew->returned);

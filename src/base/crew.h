@@ -13,6 +13,10 @@ int fl_crew_size(const fl_crew *crew);
 /* Starts one more thread, while there is capacity. One caller at a time. */
 fl_status fl_crew_grow(fl_crew *crew, fl_error *err);
 
+/* Has the calling thread call `last` after its `run`. False if it is in no crew, or has returned.
+ */
+bool fl_crew_at_return(void (*last)(void));
+
 /* For threads that have been told to stop: waits until they have, or the deadline has passed, and
  * frees the crew. `then(user)` runs once no thread is left in `run`, here or on the last of them.
  * A member may call this on its own crew. */

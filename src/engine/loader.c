@@ -33,7 +33,9 @@ struct fl_loader {
     fl_cursor saved_start, saved; /* what a saved state says, and where that pass began */
     fl_cursor loaded;             /* from the last state, which also pins where epochs begin */
     bool is_resuming;             /* naming its epoch still means its position */
-    uint64_t turn;
+    bool was_named;               /* by set_epoch, since it was loaded */
+    uint64_t turn, loads;
+    bool is_left_early; /* if a new pass were to begin now */
     int restarts;
 
     fl_scheduler *scheduler; /* from the first batch on */
@@ -59,11 +61,16 @@ static fl_cursor going_on_from(const fl_loader *loader, fl_cursor at) {
                : at;
 }
 
+/* The passes so far no longer move the loader. */
+static void next_turn(fl_loader *loader) {
+    loader->turn++;
+    loader->restarts = 0;
+    loader->is_left_early = false;
+}
+
 static void move_to(fl_loader *loader, fl_cursor start, fl_cursor saved) {
     loader->start = start;
     loader->saved = loader->saved_start = saved;
-    loader->turn++;
-    loader->restarts = 0;
     loader->own_pass = (fl_pass){0};
 }
 
@@ -242,27 +249,40 @@ static fl_status make_batch(fl_loader *loader, fl_cursor at, int64_t until_ns, f
 
 static void bind(fl_loader *loader, fl_pass *pass) {
     fl_cursor start = loader->start;
-    bool is_restart = loader->saved.epoch == start.epoch && loader->saved.step > start.step;
-    if (is_restart && loader->data->order && ++loader->restarts == RESTARTS_BEFORE_NOTICE)
+    loader->restarts += loader->is_left_early;
+    if (loader->is_left_early && loader->data->order && loader->restarts == RESTARTS_BEFORE_NOTICE)
         fl_notice("epoch %" PRId64 " was left early and restarted %d times, and gives the same "
                   "batches each time. For short epochs, pass steps_per_epoch",
                   start.epoch, loader->restarts);
+    loader->is_left_early = false;
     loader->saved = loader->saved_start = start;
-    loader->is_resuming &= start.epoch == loader->loaded.epoch;
-    *pass = (fl_pass){.is_bound = true, .turn = loader->turn, .start = start, .at = start};
+    *pass = (fl_pass){true, loader->turn, loader->loads, start, start, 0, start, 0};
 }
 
-static void follow(fl_loader *loader, const fl_pass *pass) {
-    if (pass->turn != loader->turn)
+void fl_loader_follow(fl_loader *loader, const fl_pass *pass) {
+    if (!pass->is_bound || pass->turn != loader->turn)
         return;
     loader->saved_start = pass->start;
     loader->saved = pass->at;
-    if (fl_schedule_is_over(&loader->schedule, pass->at)) {
-        loader->start = going_on_from(loader, pass->at);
+    bool is_over = fl_schedule_is_over(&loader->schedule, pass->at);
+    /* One batch may be a look, which must not cost a loaded position that has yet to be named. */
+    if ((is_over || pass->at.epoch != loader->loaded.epoch) &&
+        (loader->was_named || pass->at.step > pass->start.step + 1))
         loader->is_resuming = false;
-        loader->restarts = 0;
-        loader->turn++;
+    loader->is_left_early = true;
+    if (is_over) {
+        loader->start = going_on_from(loader, pass->at);
+        next_turn(loader);
     }
+}
+
+/* A rank with one step less is at the epoch's end only now, so that all ranks' states agree both
+ * after each step and after the loop. */
+static void end_pass(fl_loader *loader, const fl_pass *pass) {
+    fl_loader_follow(loader, pass);
+    if (!loader->schedule.steps_per_epoch && loader->turn == pass->turn + 1 &&
+        same_point(loader->saved, pass->at) && loader->start.epoch > pass->at.epoch)
+        loader->saved.position = loader->schedule.length;
 }
 
 static fl_status count_failures(const fl_loader *loader, fl_pass *pass, const fl_batch *batch,
@@ -284,19 +304,20 @@ static fl_status count_failures(const fl_loader *loader, fl_pass *pass, const fl
                         count, samples, TOLERATED_PERCENT);
         return failure->error.status;
     }
-    pass->failure_count = count;
+    pass->next_failure_count = count;
     return FL_OK;
 }
 
-fl_status fl_loader_advance(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_batch **out,
-                            fl_error *err) {
+fl_status fl_loader_take(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_batch **out,
+                         fl_error *err) {
     *out = NULL;
-    if (!pass->is_bound)
+    if (!pass->is_bound ||
+        (pass->loads != loader->loads && !fl_schedule_is_over(&loader->schedule, pass->at)))
         bind(loader, pass);
     fl_job job;
     fl_cursor next;
     if (!fl_schedule_step(&loader->schedule, pass->at, &job, &next)) {
-        follow(loader, pass);
+        end_pass(loader, pass);
         return FL_END;
     }
     int64_t start_ns = fl_now_ns();
@@ -310,9 +331,14 @@ fl_status fl_loader_advance(fl_loader *loader, fl_pass *pass, int64_t until_ns, 
         return status;
     }
     fl_stats_add_batch(&loader->stats, *out);
-    pass->at = next;
-    follow(loader, pass);
+    pass->next = next;
     return FL_OK;
+}
+
+void fl_loader_deliver(fl_loader *loader, fl_pass *pass) {
+    pass->at = pass->next;
+    pass->failure_count = pass->next_failure_count;
+    fl_loader_follow(loader, pass);
 }
 
 fl_status fl_loader_next(fl_loader *loader, fl_batch **out, fl_error *err) {
@@ -320,31 +346,31 @@ fl_status fl_loader_next(fl_loader *loader, fl_batch **out, fl_error *err) {
     /* Coming back now and then lets the queue grow if storage turns out to be slow. */
     while (status == FL_PENDING)
         status =
-            fl_loader_advance(loader, &loader->own_pass, fl_now_ns() + 50 * FL_NS_PER_MS, out, err);
-    if (status == FL_END)
+            fl_loader_take(loader, &loader->own_pass, fl_now_ns() + 50 * FL_NS_PER_MS, out, err);
+    if (status == FL_OK)
+        fl_loader_deliver(loader, &loader->own_pass);
+    else if (status == FL_END)
         loader->own_pass = (fl_pass){0};
     return status;
-}
-
-static fl_cursor upcoming(const fl_loader *loader, const fl_pass *pass) {
-    bool is_current = pass->is_bound && pass->turn == loader->turn;
-    return going_on_from(loader, is_current ? pass->at : loader->start);
 }
 
 fl_status fl_loader_peek(fl_loader *loader, const fl_pass *pass, int64_t until_ns, fl_batch **out,
                          fl_error *err) {
     *out = NULL;
-    fl_cursor at = upcoming(loader, pass);
+    bool is_current = pass->is_bound && pass->turn == loader->turn;
+    fl_cursor at = going_on_from(loader, is_current ? pass->at : loader->start);
     return fl_schedule_is_over(&loader->schedule, at) ? FL_END
                                                       : make_batch(loader, at, until_ns, out, err);
 }
 
 const fl_batch *fl_loader_look_ahead(fl_loader *loader, const fl_pass *pass) {
     fl_batch *batch;
-    fl_error ignored; /* it will come up again when the batch is due */
-    if (!loader->options.threads || fl_loader_peek(loader, pass, 0, &batch, &ignored) != FL_OK)
+    fl_cursor at = going_on_from(loader, pass->next);
+    /* A failure will come up again when the batch is due. */
+    if (!loader->options.threads || fl_schedule_is_over(&loader->schedule, at) ||
+        make_batch(loader, at, 0, &batch, NULL) != FL_OK)
         return NULL;
-    loader->ahead_at = upcoming(loader, pass);
+    loader->ahead_at = at;
     return loader->ahead = batch;
 }
 
@@ -404,11 +430,12 @@ fl_status fl_loader_set_epoch(fl_loader *loader, int64_t epoch, fl_error *err) {
     fl_cursor start = loader->loaded;
     if (!loader->is_resuming || epoch != start.epoch)
         FL_TRY(find_epoch(loader, epoch, &start, err));
-    /* Naming the epoch that is under way leaves its passes alone. */
-    if (same_point(start, loader->start) && loader->saved.epoch == epoch)
-        loader->own_pass = (fl_pass){0};
-    else
-        move_to(loader, start, start);
+    loader->was_named = true;
+    /* A pass that is under way in that epoch may go on moving the loader. */
+    bool is_under_way = same_point(start, loader->start) && loader->saved.epoch == epoch;
+    if (!is_under_way)
+        next_turn(loader);
+    move_to(loader, start, start);
     return FL_OK;
 }
 
@@ -438,7 +465,13 @@ fl_status fl_loader_load_state(fl_loader *loader, const char *json, fl_error *er
         at.step = FL_MAX(fl_loader_length(loader) - fl_schedule_steps_left(schedule, at), 0);
     loader->loaded = at;
     loader->is_resuming = true;
-    move_to(loader, going_on_from(loader, at), at);
+    loader->was_named = false;
+    loader->loads++;
+    next_turn(loader);
+    /* Rank 0 has every step. While it has one left, the other ranks stay in its epoch. */
+    fl_schedule first_rank = *schedule;
+    first_rank.rank = 0;
+    move_to(loader, fl_schedule_is_over(&first_rank, at) ? going_on_from(loader, at) : at, at);
     return FL_OK;
 }
 

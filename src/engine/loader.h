@@ -11,19 +11,27 @@
  * Several may be under way, as a batch depends on nothing but its position. */
 typedef struct fl_pass {
     bool is_bound;
-    uint64_t turn; /* it moves the loader only while this is the loader's too */
+    uint64_t turn;  /* it moves the loader only while this is the loader's too */
+    uint64_t loads; /* the states that had been loaded when it bound; another makes it bind again */
     fl_cursor start, at;
     int64_t failure_count;
+    fl_cursor next; /* these two count the batch that was taken last, delivered or not */
+    int64_t next_failure_count;
 } fl_pass;
 
-/* FL_END, again and again, once the pass is over. */
-fl_status fl_loader_advance(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_batch **out,
-                            fl_error *err);
+/* The pass's next batch, or FL_END again and again. It is the same batch until fl_loader_deliver(),
+ * so whatever interrupts the binding in between, a saved state counts no batch that was lost. */
+fl_status fl_loader_take(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_batch **out,
+                         fl_error *err);
+void fl_loader_deliver(fl_loader *loader, fl_pass *pass);
+/* Puts the loader back where a pass is, after another one has had a look. */
+void fl_loader_follow(fl_loader *loader, const fl_pass *pass);
 /* The batch that the pass would give next, or a new pass if this one is over. Nothing moves. */
 fl_status fl_loader_peek(fl_loader *loader, const fl_pass *pass, int64_t until_ns, fl_batch **out,
                          fl_error *err);
-/* That same batch if it is ready now, or else NULL. It is lent until the next call, and the loader
- * keeps it to be given in its turn, so a copy to a device can begin early. Nothing moves. */
+/* The batch after the one just taken, if it is ready now, or else NULL. It is lent until the next
+ * call, and the loader keeps it to be given in its turn, so a copy to a device can begin early.
+ * Nothing moves. */
 const fl_batch *fl_loader_look_ahead(fl_loader *loader, const fl_pass *pass);
 
 /* A caller with an order of its own, such as a PyTorch sampler, uses these in place of passes. It

@@ -21,19 +21,18 @@ typedef struct fl_scheduler_stats {
 fl_status fl_scheduler_create(const fl_dataset *data, const fl_loader_options *options,
                               fl_pool *pool, fl_scheduler **out, fl_error *err);
 /* Threads that are stuck are left behind after a short deadline. Takes NULL. */
-void fl_scheduler_close(fl_scheduler *scheduler);
+void fl_scheduler_close(fl_scheduler *self);
 
 /* Whether another job would be put to use now. */
-bool fl_scheduler_wants_job(fl_scheduler *scheduler);
-fl_status fl_scheduler_submit(fl_scheduler *scheduler, const fl_job *job, fl_error *err);
+bool fl_scheduler_wants_job(fl_scheduler *self);
+fl_status fl_scheduler_submit(fl_scheduler *self, const fl_job *job, fl_error *err);
 /* Drops all jobs, without waiting for the threads that are at work on them. */
-void fl_scheduler_cancel(fl_scheduler *scheduler);
+void fl_scheduler_cancel(fl_scheduler *self);
 
 /* Takes the oldest job's batch. FL_PENDING if it is not ready by `until_ns`. A job that
  * failed leaves the queue; one that timed out, or got no buffers, stays. */
-fl_status fl_scheduler_take(fl_scheduler *scheduler, int64_t until_ns, fl_batch **out,
-                            fl_error *err);
+fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out, fl_error *err);
 
-fl_scheduler_stats fl_scheduler_read_stats(fl_scheduler *scheduler);
+fl_scheduler_stats fl_scheduler_read_stats(fl_scheduler *self);
 
 #endif

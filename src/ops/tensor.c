@@ -26,8 +26,8 @@ static fl_status parse_tensor(fl_op *op, const fl_args *args, fl_error *err) {
     params->format.dtype = dtypes[dtype];
     params->format.is_planar = layout == 0;
     for (size_t i = 0; i < FL_MAX_CHANNELS; i++) {
-        params->format.mean[i] = mean.at[i % mean.count];
-        params->format.std[i] = std.at[i % std.count];
+        params->format.mean[i] = mean.at[i < mean.count ? i : 0];
+        params->format.std[i] = std.at[i < std.count ? i : 0];
         if (params->format.std[i] > -1e-20 && params->format.std[i] < 1e-20)
             return fl_fail(err, FL_ERR_ARGUMENT, "std must not be zero");
     }

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from pipelines import MEAN, STD, contents, encoded, ids, noise, numbers, training, write_folder
+from torchvision.transforms import v2
 
 import feedline as fl
 from feedline import ops
@@ -150,6 +151,7 @@ PIXELS = fl.arrays(image=np.zeros((2, 8, 8, 3), np.uint8), label=[0, 1])
         (lambda: PIXELS.shuffle().select([0]), "Choose the rows first"),
         (lambda: PIXELS.select([2]), "index 2 is out of range for 2 rows"),
         (lambda: PIXELS.select([True]), "1 items for 2 rows"),
+        (lambda: PIXELS.split(0.8), "such as"),
         (lambda: PIXELS.split([0.5, 0.4]), "add up to 0.9"),
         (lambda: PIXELS.map(dict).balanced("label"), "before map"),
         (lambda: PIXELS.balanced("image"), "one number or text a row"),
@@ -189,6 +191,8 @@ def test_a_wrong_pipeline_fails_when_it_is_built(build, words):
     [
         (lambda: FILES.map(ops.decode_image), r"ops.decode_image\(...\)"),
         (lambda: FILES.map([ops.decode_image()]), "one by one"),
+        (lambda: PIXELS.map(v2.ColorJitter(0.5)), "ColorJitter takes an image, not a sample"),
+        (lambda: PIXELS.keep(["image"]), "one by one"),
         (lambda: PIXELS.select([0.5]), "whole numbers"),
         (lambda: fl.Loader([1, 2]), "feedline.torch.DataLoader"),
     ],

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import signal
 import threading
 import weakref
 
@@ -166,3 +167,20 @@ def test_a_function_that_leads_back_to_its_loader_is_collected():
     del trainer
     gc.collect()
     assert reference() is None
+
+
+def test_the_engines_threads_are_ordinary_python_threads():
+    local, handles = threading.local(), []
+
+    class Handle:
+        pass
+
+    def step(sample):
+        if not hasattr(local, "handle"):
+            local.handle = Handle()
+            handles.append(weakref.ref(local.handle))
+        return {"blocked": len(signal.pthread_sigmask(signal.SIG_BLOCK, []))}
+
+    with fl.Loader(numbers(100).map(step).batch(100), threads=2) as loader:
+        assert not loader.peek()["blocked"].any()
+    assert [handle() for handle in handles] in ([None], [None, None])

@@ -237,3 +237,29 @@ def test_stats_count_each_stage(folder):
     assert stages["read"]["bytes"] == sum(path.stat().st_size for path in folder.glob("*/*"))
     assert 0 < stats["first_batch_seconds"] < stats["wait_seconds"]
     assert sum(stage["seconds"] for stage in stages.values()) < stats["wait_seconds"]
+
+
+@pytest.mark.parametrize(
+    ("work", "ending"),
+    [("while time.time() < end: pass", "stepped\n"), ("threading.Event().wait()", "")],
+)
+def test_exit_waits_for_a_step_that_computes_and_not_for_one_that_is_stuck(work, ending):
+    source = f"""
+        import threading, time
+        import feedline as fl
+
+        begun = threading.Event()
+
+        def step(sample):
+            if sample["x"]:
+                end = time.time() + 3
+                begun.set()
+                {work}
+                print("stepped")
+            return sample
+
+        loader = fl.Loader(fl.arrays(x=[0, 1]).map(step).batch(1), threads=1)
+        next(iter(loader))
+        begun.wait()
+        """
+    assert run_program(source) == ending

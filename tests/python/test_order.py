@@ -228,3 +228,12 @@ def test_steps_per_epoch_cuts_one_continuing_order(steps):
     assert ids(loader) == endless[8 * steps : 12 * steps]
     assert loader.replay(2, 1)["__id__"] == endless[8 * steps + 1]
     assert in_step_order(on_ranks(data.batch(2), 2, steps_per_epoch=steps)) == endless[: 4 * steps]
+
+
+def test_a_loader_that_was_made_before_the_ranks_existed_says_so(monkeypatch):
+    loader, meant = fl.Loader(numbers(4).batch(2)), fl.Loader(numbers(4).batch(2), world_size=1)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.warns(UserWarning, match="every rank reads all the data") as caught:
+        assert ids(loader) == ids(loader) == ids(meant)
+    assert len(caught) == 1

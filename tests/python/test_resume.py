@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import signal
+import threading
+import time
 from itertools import islice
 
 import numpy as np
@@ -225,3 +228,95 @@ def test_replay_gives_a_sample_of_any_batch(folder):
     sample = loader.replay(4, 3)
     assert all(np.array_equal(value, batch[name][1]) for name, value in sample.items())
     assert sample.keys() == {"image", "label", "noise", "__id__"}
+
+
+def test_a_signal_handler_saves_no_batch_that_was_not_delivered():
+    main, states = threading.get_ident(), []
+
+    def slow(sample):
+        time.sleep(0.01)
+        if sample["x"] == 6:
+            signal.pthread_kill(main, signal.SIGUSR1)
+        return sample
+
+    loader = fl.Loader(numbers(8).map(slow).batch(1), threads=1, prefetch=1)
+    seen = []
+    before = signal.signal(
+        signal.SIGUSR1, lambda *_: states.append((loader.state_dict(), len(seen)))
+    )
+    try:
+        for batch in islice(loader, 7):
+            seen.append(batch)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+        loader.close()
+    assert [state["position"] for state, _ in states] == [count for _, count in states] != []
+
+
+@pytest.mark.parametrize(("raised", "seen"), [(OSError, OSError), (StopIteration, RuntimeError)])
+def test_a_batch_whose_function_failed_is_not_lost(raised, seen):
+    failures = [raised]
+
+    def flaky(batch):
+        if batch["x"][0] == 4 and failures:
+            raise failures.pop()
+        return batch
+
+    loader = fl.Loader(numbers(12).batch(4).map(flaky))
+    batches = iter(loader)
+    head = ids([next(batches)])
+    with pytest.raises(seen):
+        next(batches)
+    assert loader.state_dict()["position"] == 4
+    assert head + ids(batches) == list(range(12))
+
+
+def test_ranks_with_unequal_steps_stay_in_one_epoch():
+    data = numbers(9).shuffle().batch(2)
+
+    def ranks():
+        return [fl.Loader(data, rank=rank, world_size=2, uneven="exact") for rank in range(2)]
+
+    first = ranks()
+    passes = [iter(loader) for loader in first]
+    head = ids(batch for each in passes for batch in islice(each, 2))
+    state = first[1].state_dict()
+    assert state == first[0].state_dict()
+    assert [len(list(each)) for each in passes] == [1, 0]
+    assert first[1].state_dict() == first[0].state_dict() == state | {"position": 9}
+
+    second = ranks()
+    for loader in second:
+        loader.load_state_dict(state)
+    assert sorted(head + ids(second[0]) + ids(second[1])) == list(range(9))
+    assert [loader.epoch for loader in second] == [1, 1]
+
+
+def test_a_look_in_the_middle_of_a_pass_leaves_the_state():
+    loader = fl.Loader(numbers(40).batch(4))
+    batches = iter(loader)
+    list(islice(batches, 7))
+    state = loader.state_dict()
+    next(iter(loader))
+    assert (loader.state_dict(), ids([loader.peek()])) == (state, [28, 29, 30, 31])
+
+
+@pytest.mark.parametrize("steps", [8, 9, 10])
+def test_a_look_after_loading_keeps_the_position_for_set_epoch(steps):
+    first, second = (fl.Loader(numbers(40).batch(4)) for _ in range(2))
+    head = ids(islice(first, steps))
+    second.load_state_dict(first.state_dict())
+    next(iter(second))
+    second.set_epoch(0)
+    assert second.state_dict() == first.state_dict()
+    assert head + ids(second) == list(range(40))
+
+
+def test_loading_rolls_back_a_pass_that_is_under_way():
+    loader = fl.Loader(numbers(20).batch(4))
+    batches = iter(loader)
+    head, state = ids([next(batches)]), loader.state_dict()
+    list(islice(batches, 2))
+    loader.load_state_dict(state)
+    assert head + ids(batches) == list(range(20))
+    assert loader.epoch == 1

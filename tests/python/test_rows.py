@@ -108,6 +108,13 @@ def test_a_dataset_is_immutable_and_picklable(tmp_path, monkeypatch):
     assert isinstance(source[0]["image"], bytes)
 
 
+def test_a_pickle_is_refused_once_the_rows_have_changed(tmp_path):
+    pickled = pickle.dumps(fl.image_folder(write_folder(tmp_path, 6)).split([0.5, 0.5])[1])
+    (tmp_path / "class0" / "new.jpg").touch()
+    with pytest.raises(ValueError, match="has changed since.*image_folder.*7 rows"):
+        pickle.loads(pickled)
+
+
 def test_a_mapped_array_is_pickled_by_its_file(tmp_path):
     np.save(tmp_path / "x.npy", np.arange(100_000))
     pickled = pickle.dumps(fl.arrays(x=np.load(tmp_path / "x.npy", mmap_mode="r")[500:]))
@@ -117,7 +124,9 @@ def test_a_mapped_array_is_pickled_by_its_file(tmp_path):
 
 def test_indexing_ignores_the_order_and_has_bounds():
     data = numbers(3).shuffle()
-    assert [sample["x"] for sample in data] == [0, 1, 2]
+    assert column(data) == [sample["x"] for sample in numbers(3)] == [0, 1, 2]
+    with pytest.raises(TypeError, match="iterate over fl.Loader"):
+        iter(data)
     with pytest.raises(IndexError):
         data[-4]
     with pytest.raises(TypeError, match="before batch"):
