@@ -25,11 +25,13 @@ def _absolute(path: Path) -> bytes:
     encoded = os.path.expanduser(os.fsencode(path))
     if not encoded:
         raise ValueError("the path is empty")
-    return encoded if b"://" in encoded else os.path.join(os.getcwdb(), encoded)
+    if b"://" in encoded or os.path.isabs(encoded):
+        return encoded
+    return os.path.join(os.getcwdb(), encoded)
 
 
 def _class_names(classes: Iterable[str] | None) -> tuple[str, ...] | None:
-    if isinstance(classes, str | bytes | set | frozenset):
+    if isinstance(classes, str | bytes | set | frozenset | Mapping):
         raise TypeError(f"classes takes a list of names, in order, not {type(classes).__name__}")
     return None if classes is None else tuple(str(name) for name in classes)
 
@@ -105,6 +107,8 @@ def _text_column(name: str, items: Sequence[Any], owned: list[object]) -> Column
 
 
 def _number_column(name: str, values: Any, owned: list[object]) -> Column:
+    if isinstance(values, np.ma.MaskedArray) and np.any(values.mask):
+        raise ValueError(f"arrays: {name!r} has masked values; give them one with .filled(value)")
     try:
         numbers = as_numbers(values)
     except ValueError:

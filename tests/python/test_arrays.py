@@ -130,3 +130,9 @@ def test_a_state_follows_the_values_into_a_file(tmp_path):
     assert len(list(second)) == 2
     with pytest.raises(ValueError, match="dataset"):
         loader(x=CUBE, y=labels).load_state_dict(first.state_dict())
+
+
+def test_masked_values_do_not_come_back_unmasked():
+    with pytest.raises(ValueError, match="'label' has masked values"):
+        fl.arrays(label=np.ma.masked_equal([3, -999], -999))
+    assert fl.arrays(label=np.ma.masked_equal([3, 4], -999))[1]["label"] == 4

@@ -128,3 +128,16 @@ def test_the_index_takes_under_80_bytes_a_file(tmp_path):
     names = [f"n{i % 20:08d}/n{i % 20:08d}_{i:05d}.JPEG" for i in range(1000)]
     with fl.Loader(fl.image_folder(create(tmp_path / "root", *names)).batch(1)) as loader:
         assert 20 < loader.stats()["index_bytes"] / len(names) < 80
+
+
+@pytest.mark.parametrize("classes", [{"dog": 1, "cat": 0}, {0: "cat", 1: "dog"}])
+def test_the_numbers_in_a_dict_of_classes_are_not_ignored(tmp_path, classes):
+    with pytest.raises(TypeError, match="list of names, in order, not dict"):
+        fl.image_folder(create(tmp_path, "cat/1.jpg", "dog/2.jpg"), classes=classes)
+
+
+def test_an_absolute_path_needs_no_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert rows(fl.image_folder(create(tmp_path, "cat/1.jpg"))) == [("cat/1.jpg", 0)]
