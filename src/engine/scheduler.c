@@ -566,6 +566,7 @@ fl_status fl_scheduler_create(const fl_dataset *data, const fl_loader_options *o
     self->worker_count = FL_MAX(options->threads, 1);
     self->last = &self->first;
     self->run_length = 1;
+    self->typical_read_bytes = 128 << 10; /* a photo, until there is a measure */
     pthread_mutex_init(&self->lock, NULL);
     fl_cond_init(&self->has_work);
     fl_cond_init(&self->has_batch);

@@ -330,12 +330,15 @@ static void any_allocation_or_thread_may_fail(void **state) {
     };
     for (int threads = 0; threads <= 2; threads += 2) {
         uint64_t expected = hash_run(true, options_with(threads), STEPS);
+        /* Where every read counts as a wait, this keeps the reads ahead, and so the cases, few. */
+        fl_loader_options options = options_with(threads);
+        options.memory_limit_bytes = 60000;
         bool has_fired = true;
         for (int64_t count = 0; has_fired; count++) {
             fl_loader *loader;
             uint64_t hash = 0;
             fl_fault_after(count);
-            fl_status status = make_loader(true, options_with(threads), &loader);
+            fl_status status = make_loader(true, options, &loader);
             if (status == FL_OK)
                 status = hash_steps(loader, STEPS, &hash);
             assert_true(status == FL_OK || status == FL_ERR_MEMORY);
