@@ -11,6 +11,24 @@
 /* Compute threads allocate the small fields, and should not have to wait for the GIL. */
 #define LEAST_LENT_BYTES ((size_t)64 << 10)
 
+static int raise_again(void *exception) {
+    PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    Py_DECREF(exception);
+    return -1;
+}
+
+/* A signal's handler runs in whatever Python code comes next, and the engine can carry no
+ * exception. So the main thread gets it at its next chance, as it would have. */
+static void put_off_exception(void) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (value && Py_AddPendingCall(raise_again, value) < 0)
+        Py_DECREF(value);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+}
+
 /* Any thread. The result is the address that the method returns, or NULL. */
 static void *call_lender(PyObject *lender, const char *method, size_t argument) {
     if (!Py_IsInitialized())
@@ -21,9 +39,8 @@ static void *call_lender(PyObject *lender, const char *method, size_t argument) 
     PyObject *result = PyObject_CallMethod(lender, method, "K", (unsigned long long)argument);
     void *address = result && PyLong_Check(result) ? PyLong_AsVoidPtr(result) : NULL;
     Py_XDECREF(result);
-    /* The engine carries no exception, so Ctrl-C is made to come again. */
-    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
-        PyErr_SetInterrupt();
+    if (PyErr_Occurred())
+        put_off_exception();
     PyErr_Restore(type, value, traceback);
     PyGILState_Release(state);
     return address;

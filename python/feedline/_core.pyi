@@ -21,7 +21,7 @@ VERSION: str
 
 class Buffer: ...
 
-# Lends the memory of large fields, on any thread.
+# Lends the memory of large fields, on any thread. The address 0 says that there is none.
 @type_check_only
 class Lender(Protocol):
     def allocate(self, size_bytes: int, /) -> int: ...

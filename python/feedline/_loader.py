@@ -21,7 +21,7 @@ from feedline._steps import ADDED_FIELDS, await_busy_steps, causes_from
 from feedline._values import check_seed, encode, is_tensor, to_native, to_numpy, to_torch
 
 if TYPE_CHECKING:
-    from feedline._core import Batch, PassHandle
+    from feedline._core import Batch, Lender, PassHandle
     from feedline._device.delivery import Delivery
 
 _AUTO = -1
@@ -133,11 +133,14 @@ class Loader:
             _choice("on_error", on_error, ("raise", "skip", "replace")),
             0 if steps_per_epoch is None else _at_least("steps_per_epoch", steps_per_epoch, 1),
             timeout or 0,
-            self._delivery.lender if self._delivery else None,
+            self._lender(),
         )
         self._workers = Workers(data._functions, self._handle)
         _live.add(self)
         report_notices()
+
+    def _lender(self) -> Lender | None:
+        return self._delivery.lender if self._delivery else None
 
     def _progress(self) -> tuple[int, int, int]:
         with self._lock:

@@ -377,7 +377,8 @@ def test_what_the_devices_decoder_refuses_is_decoded_on_the_cpu(device, photos, 
 
     monkeypatch.setattr(torchvision.io, "decode_jpeg", refuse)
     data = fl.image_folder(photos).map(ops.decode_image(), ops.center_crop(40)).batch(12)
-    assert_close(*pair(data, device, "decode"))
+    with pytest.warns(UserWarning, match="could not decode any"):
+        assert_close(*pair(data, device, "decode"))
 
 
 def test_a_truncated_file_fails_or_is_skipped_as_on_the_cpu(device, tmp_path):
@@ -430,6 +431,16 @@ def test_an_offload_that_cannot_work_is_refused_or_explained(photos):
         loader = DataLoader(dataset, 2, device="cpu", offload="decode")
         assert "othing is offloaded" in loader.explain()
         assert len(list(loader)) == len(dataset) // 2
+
+
+def test_a_subclass_keeps_its_own_device_attribute():
+    class Mine(DataLoader):
+        def __init__(self):
+            self.device = "meta"
+            super().__init__(Squares())
+
+    assert Mine().device == "meta"
+    assert next(iter(Mine()))[0].is_cpu
 
 
 def test_a_missing_device_is_an_error_at_once():

@@ -10,7 +10,7 @@ import pickle
 import shutil
 import subprocess
 import sys
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +34,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from feedline.torch import DataLoader, compile_transform
+from feedline.torch._native import kept
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:The transform `ToTensor"
@@ -447,6 +448,36 @@ def test_abandoned_passes_leave_no_threads_and_the_loader_can_be_copied(photos):
     assert len(os.listdir("/proc/self/task")) <= before
     for twin in (copy.deepcopy(loader), pickle.loads(pickle.dumps(loader))):
         assert_close([next(iter(twin))], [first], atol=0)
+
+
+def test_memory_is_reused_by_later_passes_but_never_while_it_is_held():
+    table = torch.arange(40.0)[:, None].repeat(1, 100_000)
+    loader = DataLoader(stock.TensorDataset(table), 2)
+    list(loader)
+    idle = dict(loader._kept.blocks._idle)
+    held = list(loader)
+    assert len(idle) == 6
+    assert held[0][0].data_ptr() in idle
+    table += 40
+    list(loader)
+    del loader
+    assert torch.equal(images(held) + 40, table)
+
+
+def test_a_signal_handlers_exception_arrives_and_no_batch_is_lost(monkeypatch):
+    table = torch.arange(20.0)[:, None].repeat(1, 100_000)
+    allocate, calls = kept.Blocks.allocate, count()
+
+    def interrupted(self, size_bytes):
+        if next(calls) == 7:
+            raise SystemExit
+        return allocate(self, size_bytes)
+
+    monkeypatch.setattr(kept.Blocks, "allocate", interrupted)
+    batches, seen = iter(DataLoader(stock.TensorDataset(table), 1)), []
+    with pytest.raises(SystemExit):
+        seen.extend(batches)
+    assert torch.equal(images([*seen, *batches]), table)
 
 
 def test_a_pass_goes_on_in_a_forked_child_and_may_be_live_at_exit(photos):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import warnings
 from typing import NamedTuple
 
 import torch
@@ -81,7 +82,14 @@ def carry_out(
 ) -> torch.Tensor:
     """A batch of uint8[N, H, W, C] on the device. The last three arguments serve errors."""
     orders = [_read(order) for order in encoded]
-    decoded = iter(_decode([order.payload for order in orders if order.is_jpeg], device))
+    results = _decode([order.payload for order in orders if order.is_jpeg], device)
+    if len(results) > 1 and all(image is None for image in results):
+        warnings.warn(
+            f"torchvision could not decode any JPEG of a batch on {device}, so the CPU did, on "
+            "the consumer's thread. Was torchvision built with nvJPEG?",
+            stacklevel=1,
+        )
+    decoded = iter(results)
 
     def fail(index: int, stage: str, cause: str) -> SampleError:
         row = int(ids[index])

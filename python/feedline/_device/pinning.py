@@ -70,11 +70,15 @@ class PinnedMemory:
         self._guard = device_guard(device)
         self._lent: dict[int, torch.Tensor] = {}
         # The engine could report a fault of the set-up only as a lack of memory.
-        self.release(self.allocate(1))
+        with self._guard():
+            empty_pinned(1)
 
     def allocate(self, size_bytes: int) -> int:
-        with self._guard():
-            block = empty_pinned(size_bytes)
+        try:
+            with self._guard():
+                block = empty_pinned(size_bytes)
+        except (RuntimeError, MemoryError):
+            return 0
         self._lent[block.data_ptr()] = block
         return block.data_ptr()
 

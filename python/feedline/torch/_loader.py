@@ -13,8 +13,8 @@ from .._device import pinning
 from .._device.offload import check_offload
 from .._device.sending import check_device
 from ._executor import Executor, InProcess, Outcome
-from ._native.datasets import Tables
 from ._native.executor import Native
+from ._native.kept import Kept
 from ._native.stock import Obstacle
 from ._order import Order, needs_set_epoch
 from ._processes import InWorkers
@@ -77,10 +77,11 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self.device = device
-        self.offload = offload
+        self._device, self._offload = device, offload
+        if device is not None:  # a subclass may have had a use of its own for these names
+            self.device, self.offload = device, offload
         self._order = Order()
-        self._native_tables = Tables()
+        self._kept = Kept()
         self._obstacle = ""
         self._explanation: str | None = None
 
@@ -93,7 +94,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def _make_executor(self, pins: bool) -> Executor:
         """Chooses what turns index batches into batches. It must start nothing."""
-        device = None if self.device is None else check_device(self.device)
+        device = None if self._device is None else check_device(self._device)
         try:
             return Native(self, pins, device)
         except Obstacle as obstacle:
@@ -111,7 +112,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         executor = self._make_executor(pins=False)
         if isinstance(executor, Native):
             return executor.explain()
-        offload = ", so nothing is offloaded" if self.offload else ""
+        offload = ", so nothing is offloaded" if self._offload else ""
         return f"Not native: {self._obstacle}{offload}.\n{self._explanation or executor.explain()}"
 
     def state_dict(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from feedline._dataset import Dataset
 from feedline._sources import arrays, concat
 from feedline._steps import Op
 
+from .kept import Kept
 from .stock import Obstacle, Watch, check_behaviour, check_function, name_of
 from .transforms import Chain
 
@@ -61,31 +62,21 @@ def _files_table(samples: Sequence[Any]) -> Dataset:
     return _image_paths(joined, _int64_labels(list(map(operator.itemgetter(1), samples))))
 
 
-class Tables:
-    """The tables of ImageFolder's samples that the last pass used. A copy of it is empty."""
-
-    def __init__(self) -> None:
-        self.entries: list[tuple[list[Any], Dataset]] = []
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tables, ()
-
-
 class Translation:
     """`data` has the dataset's rows, and `fields` names the parts of a sample in their order."""
 
-    def __init__(self, dataset: Any, tables: Tables) -> None:
+    def __init__(self, dataset: Any, kept: Kept) -> None:
         self.watch = Watch()
         self.fields: tuple[str, ...] = ()
         self.tensor_row_bytes: int | None = 0  # None if there is more work than copying
-        self._known = tables.entries
+        self._known = kept.tables
         self._used: list[tuple[list[Any], Dataset]] = []
         try:
             self.data = self._translate(dataset)
         except (ValueError, TypeError, OverflowError, RuntimeError) as error:
             raise Obstacle(str(error)) from None
         finally:
-            tables.entries = self._used
+            kept.tables = self._used
 
     def _translate(self, dataset: Any) -> Dataset:
         kinds: list[tuple[type, Any, tuple[str, ...]]] = [

@@ -24,10 +24,11 @@ from feedline._loader import Loader
 
 from .._executor import Fetcher, Outcome, Pass, Ticket
 from .datasets import Translation
+from .kept import Blocks
 from .stock import Obstacle, name_of
 
 if TYPE_CHECKING:
-    from feedline._core import Batch
+    from feedline._core import Batch, Lender
 
     from .._loader import DataLoader
 
@@ -41,6 +42,15 @@ _ALL_BATCHES = 1 << 62
 class _Job(NamedTuple):
     ticket: Ticket
     rows: NDArray[np.int64] | None  # None for indices that only Python can judge
+
+
+class _Engine(Loader):
+    def __init__(self, blocks: Blocks, *args: Any, **options: Any) -> None:
+        self._blocks = blocks
+        super().__init__(*args, **options)
+
+    def _lender(self) -> Lender:
+        return super()._lender() or self._blocks
 
 
 def _check_arguments(loader: DataLoader[Any]) -> None:
@@ -97,7 +107,8 @@ class Native:
 
     def __init__(self, loader: DataLoader[Any], pins: bool, device: torch.device | None) -> None:
         _check_arguments(loader)
-        plan = Translation(loader.dataset, loader._native_tables)
+        plan = Translation(loader.dataset, loader._kept)
+        self._blocks = loader._kept.blocks
         size = min(loader.batch_size or 1, _LARGEST_BATCH)
         self._data, self._fields = plan.data.batch(size), plan.fields
         self._row_count = len(plan.data)
@@ -111,7 +122,7 @@ class Native:
         self._has_threads = (
             plan.tensor_row_bytes is None or plan.tensor_row_bytes * size >= _LEAST_THREADED_BYTES
         )
-        self._pins, self._device, self._offload = pins, device, loader.offload
+        self._pins, self._device, self._offload = pins, device, loader._offload
         self._no_offload = ""
         if self._offload is not None and device is not None:
             try:
@@ -124,13 +135,15 @@ class Native:
         self._unsent: deque[_Job] = deque()  # the last of the jobs, which the engine lacks as yet
         self._ready: Batch | SampleError | None = None  # the engine's oldest, taken early
         self._next_number: int | None = None
-        self._is_stale = False
+        self._is_stale = False  # the dataset has changed, so Python makes the rest of the pass
+        self._was_cut_short = False
 
     def start(self, work: Pass) -> None:
         # Each pass has a new seed, but for persistent workers. A seed that is set again repeats.
         key = f"{work.run_seed} {work.epoch if self._is_persistent else 0}".encode()
         self._seed = int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), "little")
-        self._engine = Loader(
+        self._engine = _Engine(
+            self._blocks,
             self._data,
             seed=self._seed,
             output="torch",
@@ -200,9 +213,18 @@ class Native:
         engine = self._engine
         if engine is None:
             return None
-        if self._pid != os.getpid():
+        if self._pid != os.getpid() or self._was_cut_short:
+            with engine._lock:
+                _core.cancel(engine._handle)
             self._pid, self._ready = os.getpid(), None
             self._unsent = deque(job for job in self._jobs if job.rows is not None)
+        # Ctrl-C may come just as the engine gives up a batch, which must then be asked for again.
+        self._was_cut_short = True
+        outcome = self._next(engine)
+        self._was_cut_short = False
+        return outcome
+
+    def _next(self, engine: Loader) -> Outcome | None:
         if not self._is_stale and self._watch is not None and self._watch.has_changed():
             self._is_stale = True
             engine.close()
@@ -212,11 +234,12 @@ class Native:
             self.close()
             return None
         outcome = self._outcome(engine, self._jobs[0])
-        self._jobs.popleft()
+        # The job stays until all else is done, so that an exception here does not lose its batch.
         if self._has_threads or self._pace:
-            self._supply(engine, self._pace)
-        if self._device is not None and self._has_threads:
-            self._send_ahead(engine)
+            self._supply(engine, self._pace + 1)
+        if self._device is not None and self._has_threads and len(self._jobs) > 1:
+            self._send_ahead(engine, self._jobs[1])
+        self._jobs.popleft()
         return outcome
 
     def _outcome(self, engine: Loader, job: _Job) -> Outcome:
@@ -258,9 +281,8 @@ class Native:
         report_notices()
         return taken
 
-    def _send_ahead(self, engine: Loader) -> None:
-        is_with_engine = bool(self._jobs) and self._jobs[0].rows is not None
-        if self._is_stale or self._ready is not None or not is_with_engine:
+    def _send_ahead(self, engine: Loader, job: _Job) -> None:
+        if self._is_stale or self._ready is not None or job.rows is None:
             return
         self._ready = self._take(engine, waits=False)
         if isinstance(self._ready, tuple) and engine._delivery is not None:
@@ -273,7 +295,7 @@ class Native:
         with Loader(
             self._data, seed=self._seed, output="torch", threads=0, rank=0, world_size=1
         ) as single:
-            for place, index in enumerate(job.ticket.indices):
+            for place, index in enumerate(job.rows.tolist()):
                 position = job.ticket.number * _LARGEST_BATCH + place
                 _core.submit_rows(single._handle, 0, position, job.rows[place : place + 1])
                 while (taken := self._take(single, waits=True)) is None:

@@ -1,0 +1,166 @@
+/* What only the PyTorch adapter and the way to a device use. */
+#include "base/thread.h"
+#include "engine/loader.h"
+#include "engine/single.h"
+#include "support/cache_sandbox.h"
+#include "support/check.h"
+#include "support/image_files.h"
+
+#include <sched.h>
+#include <string.h>
+
+static const int64_t labels[] = {7, 8, 9, 10, 11, 12};
+
+static fl_status add(fl_status status, fl_dataset **data, const char *op, const fl_arg *arg,
+                     fl_error *err) {
+    fl_dataset *base = *data;
+    if (status == FL_OK)
+        status = fl_dataset_map(base, op, arg, arg != NULL, data, err);
+    if (*data != base)
+        fl_dataset_release(base);
+    return status;
+}
+
+static void paths_and_labels_must_match(void **state) {
+    (void)state;
+    fl_table *table;
+    fl_error err;
+    fl_bytes three = {(const uint8_t *)"a\0\0c", 5};
+    assert_fails(fl_table_paths(three, labels, 2, &table, &err), &err, FL_ERR_ARGUMENT, "3 paths");
+    for (int64_t fault = 0, left = -1; left < 0; fault++) {
+        fl_fault_after(fault);
+        fl_status status = fl_table_paths(three, labels, 3, &table, &err);
+        left = fl_fault_after(-1);
+        assert_true(status == FL_OK || (status == FL_ERR_MEMORY && left < 0 && !table));
+        if (status != FL_OK)
+            continue;
+        fl_arena arena = {0};
+        fl_sample sample = {.arena = &arena};
+        assert_ok(table->ops->load(table, 2, &sample, &err), &err);
+        assert_string_equal(sample.key, "c");
+        assert_memory_equal(fl_sample_get(&sample, "label")->data, &labels[2], sizeof *labels);
+        fl_arena_free(&arena);
+        fl_table_release(table);
+    }
+}
+
+/* The first number of the order for a file, which says whether the device is to decode it. */
+static fl_status defer(fl_bytes file, int32_t *is_jpeg, size_t *payload_bytes, fl_error *err) {
+    fl_dataset *data;
+    fl_status status = fl_dataset_blank(0, &data, err);
+    status = add(status, &data, "_refuse_wide_gray", NULL, err);
+    status = add(status, &data, "decode_image", NULL, err);
+    status = add(status, &data, "center_crop", &(fl_arg)FL_NUMBERS("size", 10), err);
+    status = add(status, &data, "_defer_decoding", NULL, err);
+    status = add(status, &data, "_as_bytes", NULL, err);
+    fl_arena arena = {0};
+    fl_sample sample = {.arena = &arena};
+    fl_value image = fl_bytes_value(FL_KIND_BYTES, file.data, file.size);
+    if (status == FL_OK)
+        status = fl_dataset_apply(data, &image, NULL, 0, NULL, &sample, err);
+    if (status == FL_OK) {
+        const fl_value *order = fl_sample_get(&sample, "image");
+        memcpy(is_jpeg, order->data, sizeof *is_jpeg);
+        *payload_bytes = order->size_bytes - 14 * sizeof(int32_t);
+    }
+    fl_arena_free(&arena);
+    fl_dataset_release(data);
+    return status;
+}
+
+static void only_baseline_files_are_deferred_whichever_allocation_fails(void **state) {
+    (void)state;
+    fl_arena arena = {0};
+    for (int progressive = 0; progressive < 2; progressive++) {
+        jpeg_file_spec spec = {
+            .width = 40, .height = 24, .channels = 3, .is_progressive = progressive};
+        fl_bytes file = make_jpeg_file(&spec, &arena);
+        int32_t is_jpeg = -1;
+        size_t payload_bytes = 0;
+        for (int64_t fault = 0, left = -1; left < 0; fault++) {
+            fl_error err;
+            fl_fault_after(fault);
+            fl_status status = defer(file, &is_jpeg, &payload_bytes, &err);
+            left = fl_fault_after(-1);
+            assert_true(status == FL_OK || (status == FL_ERR_MEMORY && left < 0));
+        }
+        assert_int_equal(is_jpeg, !progressive);
+        assert_int_equal(payload_bytes, progressive ? 10 * 10 * 3 : file.size);
+    }
+    fl_arena_free(&arena);
+}
+
+static fl_loader *open_numbers(void) {
+    fl_column column = {.name = "n",
+                        .values = fl_array_value(FL_INT64, 1, (const int64_t[]){6}, labels)};
+    fl_loader_options options = FL_LOADER_OPTIONS_INIT;
+    options.threads = 2;
+    fl_dataset *data;
+    fl_loader *loader;
+    fl_error err;
+    assert_ok(fl_dataset_arrays(&column, 1, NULL, NULL, &data, &err), &err);
+    assert_ok(fl_loader_create(data, &options, &loader, &err), &err);
+    fl_dataset_release(data);
+    return loader;
+}
+
+static const fl_batch *await_look_ahead(fl_loader *loader, const fl_pass *pass) {
+    const fl_batch *batch;
+    while (!(batch = fl_loader_look_ahead(loader, pass)))
+        sched_yield();
+    return batch;
+}
+
+static void a_look_ahead_moves_nothing_and_is_given_in_its_turn(void **state) {
+    (void)state;
+    fl_loader *loader = open_numbers();
+    fl_pass pass = {0};
+    fl_batch *batch;
+    fl_error err;
+    for (int64_t step = 0; step < 3; step++) {
+        const fl_batch *ahead = await_look_ahead(loader, &pass);
+        assert_int_equal(fl_loader_step(loader), step);
+        assert_ok(fl_loader_advance(loader, &pass, FL_NEVER, &batch, &err), &err);
+        assert_ptr_equal(batch, ahead);
+        fl_batch_release(batch);
+    }
+    await_look_ahead(loader, &pass);
+    pass = (fl_pass){0};
+    assert_ok(fl_loader_advance(loader, &pass, FL_NEVER, &batch, &err), &err);
+    assert_int_equal(batch->position, 0);
+    fl_batch_release(batch);
+    await_look_ahead(loader, &pass);
+    fl_loader_destroy(loader);
+}
+
+static void a_callers_rows_come_back_in_order_until_they_are_cancelled(void **state) {
+    (void)state;
+    static const int64_t rows[] = {5, 0, 5, 6};
+    fl_loader *loader = open_numbers();
+    fl_batch *batch;
+    fl_error err;
+    assert_fails(fl_loader_submit_rows(loader, 0, 0, rows, 4, &err), &err, FL_ERR_ARGUMENT,
+                 "index");
+    for (int64_t count = 1; count <= 3; count++)
+        assert_ok(fl_loader_submit_rows(loader, 0, 0, rows, count, &err), &err);
+    for (int64_t count = 1; count <= 2; count++) {
+        assert_ok(fl_loader_take_rows(loader, FL_NEVER, &batch, &err), &err);
+        assert_int_equal(batch->size, count);
+        assert_memory_equal(fl_batch_array(batch, "__id__")->data, rows,
+                            (size_t)count * sizeof *rows);
+        fl_batch_release(batch);
+    }
+    fl_loader_cancel(loader);
+    assert_fails(fl_loader_take_rows(loader, 0, &batch, &err), &err, FL_ERR_ARGUMENT, "no batch");
+    fl_loader_destroy(loader);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(paths_and_labels_must_match),
+        cmocka_unit_test(only_baseline_files_are_deferred_whichever_allocation_fails),
+        cmocka_unit_test(a_look_ahead_moves_nothing_and_is_given_in_its_turn),
+        cmocka_unit_test(a_callers_rows_come_back_in_order_until_they_are_cancelled),
+    };
+    return cmocka_run_group_tests(tests, sandbox_enter, sandbox_leave);
+}
