@@ -27,7 +27,7 @@ static bool suits_device(const fl_view *view) {
     fl_jpeg jpeg;
     bool is_resized =
         view->resized_width != view->crop.width || view->resized_height != view->crop.height;
-    return !view->image.pixels && view->image.channels == 3 &&
+    return file.size && !view->image.pixels && view->image.channels == 3 &&
            !(is_resized && view->filter == FL_FILTER_NEAREST) &&
            fl_jpeg_open(&jpeg, file, view->arena) &&
            memcmp(file.data + file.size - 2, "\xff\xd9", 2) == 0;

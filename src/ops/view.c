@@ -63,7 +63,7 @@ fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *f
 
 fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_options *options,
                              fl_error *err) {
-    view->encoded = encoded;
+    view->encoded = options->apply_exif_orientation ? (fl_bytes){0} : encoded;
     FL_TRY(fl_image_open(&view->image, encoded, options, view->arena, err));
     if (view->image.pixels)
         view->tools.meter->counters.images[view->image.route]++;

@@ -22,7 +22,7 @@ typedef struct fl_view {
     fl_arena *arena;
     fl_tools tools;
     fl_image image;                        /* the source */
-    fl_bytes encoded;                      /* its file, if it came as one */
+    fl_bytes encoded;                      /* its file, if the source is that as it is stored */
     bool is_flat;                          /* it came as [H, W], with no dimension for channels */
     bool may_shrink;                       /* DCT scaling is allowed */
     fl_rect crop;                          /* of the source */

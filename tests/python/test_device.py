@@ -1,6 +1,7 @@
 """Pinning, copying and offloading. Tests run with the CPU as the device, and on any GPU."""
 
 import contextlib
+import io
 import subprocess
 import sys
 import threading
@@ -14,7 +15,8 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from stock_datasets import MEAN, STD, assert_close, is_native, write_photos
+from PIL import Image
+from stock_datasets import MEAN, STD, assert_close, is_native, picture, write_photos
 from torch.utils import data as stock
 from torchvision.transforms import v2
 
@@ -379,6 +381,14 @@ def test_what_the_devices_decoder_refuses_is_decoded_on_the_cpu(device, photos, 
     data = fl.image_folder(photos).map(ops.decode_image(), ops.center_crop(40)).batch(12)
     with pytest.warns(UserWarning, match="could not decode any"):
         assert_close(*pair(data, device, "decode"))
+
+
+def test_an_exif_orientation_is_applied_by_the_engine(device):
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[0x0112] = 3  # upside down
+    picture(0, 40, 30).save(file, "JPEG", exif=exif)
+    data = fl.arrays(image=[file.getvalue()]).map(ops.decode_image(apply_exif_orientation=True))
+    assert_close(*pair(data.batch(1), device, "decode"))
 
 
 def test_a_truncated_file_fails_or_is_skipped_as_on_the_cpu(device, tmp_path):

@@ -49,6 +49,7 @@ class _Helper:
 
     @staticmethod
     def _serve(calls: queue.SimpleQueue[Any], guard: Callable[[], Any]) -> None:
+        torch.set_num_threads(1)  # as in PyTorch, so that copying leaves the cores to the workers
         with guard():
             while _Helper._run(calls.get()):
                 pass

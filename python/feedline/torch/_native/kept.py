@@ -23,7 +23,10 @@ class Blocks:
 
     def allocate(self, size_bytes: int) -> int:
         for address, block in reversed(self._idle.copy().items()):
-            if size_bytes <= len(block) <= 2 * size_bytes and self._idle.pop(address, None) is block:
+            if (
+                size_bytes <= len(block) <= 2 * size_bytes
+                and self._idle.pop(address, None) is block
+            ):
                 break
         else:
             try:
