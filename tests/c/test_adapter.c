@@ -117,16 +117,18 @@ static void a_look_ahead_moves_nothing_and_is_given_in_its_turn(void **state) {
     fl_pass pass = {0};
     fl_batch *batch;
     fl_error err;
+    const fl_batch *ahead = NULL;
     for (int64_t step = 0; step < 3; step++) {
-        const fl_batch *ahead = await_look_ahead(loader, &pass);
-        assert_int_equal(fl_loader_step(loader), step);
-        assert_ok(fl_loader_advance(loader, &pass, FL_NEVER, &batch, &err), &err);
-        assert_ptr_equal(batch, ahead);
+        assert_ok(fl_loader_take(loader, &pass, FL_NEVER, &batch, &err), &err);
+        assert_true(step == 0 || batch == ahead);
+        assert_int_equal(batch->position, step);
         fl_batch_release(batch);
+        ahead = await_look_ahead(loader, &pass);
+        assert_int_equal(fl_loader_step(loader), step);
+        fl_loader_deliver(loader, &pass);
     }
-    await_look_ahead(loader, &pass);
     pass = (fl_pass){0};
-    assert_ok(fl_loader_advance(loader, &pass, FL_NEVER, &batch, &err), &err);
+    assert_ok(fl_loader_take(loader, &pass, FL_NEVER, &batch, &err), &err);
     assert_int_equal(batch->position, 0);
     fl_batch_release(batch);
     await_look_ahead(loader, &pass);
