@@ -125,7 +125,7 @@ class ProcessFunction(Function):
         }
         # Text, unlike an exception, is a fault of the pipeline, which on_error does not pass over.
         while pools := [(pool, index) for pool, index in self.pools if pool.is_open]:
-            pool, index = max(pools, key=lambda entry: entry[0].has_idle_worker)
+            pool, index = max(pools, key=lambda e: (not e[0].is_outdated, e[0].has_idle_worker))
             try:
                 answer: Fields | bytes | _Raised | Failure = pool.call(
                     (index, portable, random_key)
@@ -156,15 +156,21 @@ class Workers:
         self._close: Callable[[], object] = lambda: None
 
     def ensure_running(self) -> None:
-        """Also replaces workers of which one has died, or that a parent process started."""
-        if not self._count or (self._pool and self._pool.is_whole) or not _may_have_children():
+        """Also replaces workers that are outdated, a parent process's, or short of one."""
+        old = self._pool
+        is_fit = old is not None and old.is_whole and not old.is_outdated
+        if is_fit or not self._count or not _may_have_children():
             return
         from feedline._workers.pool import Pool  # most programs never pay for this import
 
         job = _StepsJob([Function(function.function) for function in self._functions])
         self._pool = pool = Pool(job, self._count, [__name__])
         for index, function in enumerate(self._functions):
-            still_open = (entry for entry in function.pools if entry[0].is_open)
+            still_open = [entry for entry in function.pools if entry[0].is_open]
+            if old is None:
+                # Loaders share workers, and a new one must see the function as it is now.
+                for other, _ in still_open:
+                    other.is_outdated = True
             function.pools = (*still_open, (pool, index))
         self._close()
         self._close = weakref.finalize(self, pool.close)

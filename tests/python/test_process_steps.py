@@ -234,3 +234,16 @@ def test_a_forked_child_can_use_the_loader(is_daemon):
         child.join()
         assert child.exitcode == 0
         assert values(loader) == list(range(9))
+
+
+def test_a_new_loader_is_not_served_by_the_stale_workers_of_another():
+    rows = [0] * 8
+    data = fl.from_python(rows).batch(8)
+    with fl.Loader(data, threads=2) as old:
+        assert old.peek()["value"].tolist() == rows
+        rows[:] = [1] * 8
+        with fl.Loader(data, threads=1) as new:
+            assert [batch["value"].tolist() for batch in new] == [rows]
+            assert len(list(old)) == 1
+            assert [batch["value"].tolist() for _ in range(3) for batch in new] == [rows] * 3
+        assert len([batch for _ in range(5) for batch in old]) == 5

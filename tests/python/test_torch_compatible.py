@@ -139,6 +139,7 @@ def test_unusual_values_cross_from_a_worker():
         frozen,
         np.asfortranarray(np.arange(9000).reshape(90, 100)),
         np.arange(20000)[::2],
+        np.arange(9, dtype=">f4"),
         np.array(["a", None], object),
         np.arange(4000).astype("datetime64[s]"),
         b"long" * 100_000,
@@ -258,3 +259,46 @@ def test_a_sampler_that_does_not_shuffle_needs_no_set_epoch():
     loader = DataLoader(sets.Rows(), 4, sampler=sampler)
     with warnings.catch_warnings(action="error"):
         assert_same(list(loader), list(loader))
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+def test_a_collate_fn_that_ends_a_stream_ends_only_its_own_worker(workers):
+    def collate(samples):
+        if samples[0][0] == 2:
+            raise StopIteration
+        return samples
+
+    arguments = {"batch_size": 1, "collate_fn": collate} | WORKERS[workers]
+    assert_like_pytorch(sets.Stream(), lambda: arguments)
+
+
+def test_a_subclass_may_turn_automatic_batching_off():
+    def run(kind):
+        class Whole(kind):
+            _auto_collation = False
+
+        return list(Whole(sets.Rows(5), 2, collate_fn=sets.as_is))
+
+    assert run(DataLoader) == run(stock.DataLoader)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("dataset", [sets.Rows(10), stock.TensorDataset(torch.arange(10))])
+def test_a_subclass_may_keep_one_endless_iterator(dataset, workers):
+    """As training libraries do, to keep their workers between epochs."""
+
+    class Endless:
+        def __init__(self, sampler):
+            self.sampler = sampler
+
+        def __iter__(self):
+            while True:
+                yield from self.sampler
+
+    def run(kind):
+        torch.manual_seed(0)
+        loader = kind(dataset, 4, shuffle=True, num_workers=workers)
+        object.__setattr__(loader, "batch_sampler", Endless(loader.batch_sampler))
+        return list(itertools.islice(loader, 10))
+
+    assert_same(run(DataLoader), run(stock.DataLoader))

@@ -6,6 +6,8 @@ import multiprocessing
 import os
 import resource
 import threading
+import time
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
@@ -325,3 +327,77 @@ def test_long_lists_keep_their_values_and_what_they_share():
     dataset = sets.Holder(contents, sets.describe_lists, length=1)
     (described,) = DataLoader(dataset, None, collate_fn=sets.as_is, **SPAWN)
     assert described == (True, True, "4999", (b"4999", 2499.5), bytearray)
+
+
+# ---- What crosses ----
+
+
+def test_a_tensor_of_indices_crosses_without_the_rest_of_its_storage():
+    order = torch.arange(10_000)
+    dataset = sets.Holder(None, lambda _, i: (int(i), i.untyped_storage().nbytes()))
+    loader = DataLoader(dataset, None, sampler=order[5:8], num_workers=1)
+    assert list(loader) == [[5, 8], [6, 8], [7, 8]]
+
+
+def test_an_unusual_slice_crosses_without_the_rest_of_its_storage():
+    from torchvision import tv_tensors
+
+    whole = torch.rand(100, 3, 4)
+    boxes = tv_tensors.BoundingBoxes(whole[7], format="XYWH", canvas_size=(5, 6))
+    slices = [boxes, tv_tensors.Mask(whole[8].t()), whole[9, :0], whole[10].requires_grad_()]
+    ours = list(DataLoader(slices, None, collate_fn=sets.as_is, num_workers=1))
+    assert_same(ours, slices)
+    assert vars(ours[0]) == vars(boxes)
+    assert [part.untyped_storage().nbytes() for part in ours] == [48, 48, 0, 48]
+
+
+def test_a_reducer_registered_with_multiprocessing_is_used(monkeypatch):
+    monkeypatch.setitem(ForkingPickler._extra_reducers, threading.Event, lambda _: (str, ("set",)))
+    arguments = {"batch_size": None, "collate_fn": sets.as_is, "num_workers": 1}
+    assert list(DataLoader([threading.Event()], **arguments)) == ["set"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_workers_own_children_do_not_write_into_its_blocks():
+    def collate(samples):
+        multiprocessing.current_process()._config["daemon"] = False  # how programs nest workers
+        stock.default_collate(samples)  # leaves a free block for the child to inherit
+        gate = multiprocessing.Event()
+        late = sets.Holder(gate, lambda gate, _: gate.wait(60) and samples[0][0] - 100, length=1)
+        inner = iter(stock.DataLoader(late, num_workers=1))
+        batch = stock.default_collate(samples)
+        gate.set()
+        list(inner)
+        return batch
+
+    batches = list(DataLoader(sets.Images(2), num_workers=1, collate_fn=collate))
+    assert [images.unique().tolist() for images, _ in batches] == [[0], [1]]
+
+
+# ---- Leaving a pass early ----
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_an_abandoned_generator_cleans_up_in_its_worker(tmp_path, method):
+    dataset = sets.TidyStream(tmp_path / "closed")
+    next(iter(DataLoader(dataset, num_workers=1, multiprocessing_context=method)))
+    assert dataset.path.exists()
+
+
+def test_dropping_an_iterator_ends_a_worker_that_its_thread_waits_for():
+    dataset = sets.Holder(None, lambda _, i: time.sleep(3600) if i else os.getpid())
+    pid = next(iter(DataLoader(dataset, None, num_workers=1, device="cpu")))
+    deadline = time.monotonic() + 30
+    while Path(f"/proc/{pid}").exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not Path(f"/proc/{pid}").exists()
+
+
+def test_timeout_does_not_count_the_time_before_a_batch_is_asked_for():
+    gate = multiprocessing.Event()
+    dataset = sets.Holder(gate, lambda gate, i: i if i == 0 or gate.wait(60) else -1)
+    batches = iter(DataLoader(dataset, None, num_workers=1, timeout=2, device="cpu"))
+    assert next(batches) == 0
+    assert "timed out" in str(batches._executor._coming.exception(60))  # a long training step
+    gate.set()
+    assert list(batches) == [1, 2, 3]

@@ -70,6 +70,20 @@ class Stream(IterableDataset):
             yield 100 * worker + item, random.random() if info else 0.0
 
 
+class TidyStream(IterableDataset):
+    """Endless, and makes a file when it is closed."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __iter__(self):
+        try:
+            while True:
+                yield 0
+        finally:
+            self.path.touch()
+
+
 class Pids(Rows):
     def __getitem__(self, index):
         return os.getpid()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pickle
 import select
 import signal
+import socket
 import threading
 import time
 import weakref
@@ -17,7 +17,7 @@ from typing import Any
 from . import descriptors, pickling
 from .blocks import BlockReader
 from .channel import Channel
-from .failure import Failure, WorkerDiedError
+from .failure import Failure, PoolClosedError, WorkerDiedError
 from .launch import Processes, launch
 from .memory import nameless_file
 from .serve import Job, Seat
@@ -47,8 +47,7 @@ class Worker:
     def send(self, task: object) -> None:
         """Never waits, since the worker may itself be waiting for the parent to read."""
         # Pickled apart, so that a task which the worker cannot load fails alone.
-        pickled = pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
-        self.channel.post((pickled, self.blocks.take_returned()))
+        self.channel.post((pickling.pack_task(task), self.blocks.take_returned()))
 
     @property
     def has_answer(self) -> bool:
@@ -73,6 +72,7 @@ class Crew:
     ) -> None:
         self._pid = os.getpid()
         self._inquest = threading.Lock()  # several threads may each find a worker dead
+        self._is_dismissed = False
         self.workers: list[Worker] = []
         try:
             self.workers.extend(Worker(worker_id) for worker_id in range(count))
@@ -111,6 +111,9 @@ class Crew:
                 try:
                     worker.channel.read()
                 except EOFError:
+                    if self._is_dismissed:
+                        self.close()
+                        raise PoolClosedError from None
                     raise self._death_of(worker) from None
 
     def _death_of(self, worker: Worker) -> WorkerDiedError:
@@ -126,6 +129,14 @@ class Crew:
             if -code == signal.SIGKILL:
                 cause += ", which the system sends when memory runs out"
         return WorkerDiedError(worker.id, f"(pid {pid}) exited unexpectedly{cause}")
+
+    def dismiss(self) -> None:
+        """Any thread. One that is in wait() then closes this, and raises PoolClosedError."""
+        if self.is_usable:
+            self._is_dismissed = True
+            for worker in self.workers:
+                with contextlib.suppress(OSError):
+                    worker.channel.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._stop()

@@ -13,6 +13,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from functools import partial
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,9 @@ Reducers = dict[type, Callable[[Any], Any]]
 
 
 def reduce_array(array: np.ndarray[Any, Any]) -> Any:
-    # Protocol 5 would keep an array read-only, which multiprocessing's protocol 4 does not.
+    # Multiprocessing's protocol 4, unlike 5, makes an array writable and its byte order native.
+    if not array.dtype.isnative:
+        return array.__reduce_ex__(4)
     if not (array.flags.writeable and array.flags.forc):
         array = array.copy(order="K" if array.flags.forc else "C")
     return array.__reduce_ex__(PROTOCOL)
@@ -58,11 +61,33 @@ def _reduce_tensor(tensor: Any) -> Any:
         and tensor.numel() > 0
     )
     if not is_plain:
-        return tensor.__reduce_ex__(PROTOCOL)
+        return _reduce_unusual_tensor(tensor)
     if not tensor.is_contiguous():
         tensor = tensor.clone()  # dense, with its dimensions in the same order in memory
     layout = (str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.stride())
     return _rebuild_tensor, (bytes_of(tensor, tensor.nbytes), *layout)
+
+
+def _reduce_unusual_tensor(tensor: Any) -> Any:
+    """As it pickles itself, but with no more of its storage than it spans."""
+    reduced = tensor.__reduce_ex__(PROTOCOL)
+    rebuild, args, *rest = reduced
+    if rebuild is sys.modules["torch"]._tensor._rebuild_from_type_v2:
+        inner, kind, inner_args, state = args
+        return rebuild, (inner, kind, _trimmed(inner, inner_args), state), *rest
+    return rebuild, _trimmed(rebuild, args), *rest
+
+
+def _trimmed(rebuild: object, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    torch = sys.modules["torch"]
+    if rebuild is not torch._utils._rebuild_tensor_v2:
+        return args
+    typed, offset, shape, strides, *rest = args
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    start, stop = (0, 0) if 0 in shape else (offset, offset + last + 1)
+    part = typed._untyped_storage[start * typed.dtype.itemsize : stop * typed.dtype.itemsize]
+    typed = torch.TypedStorage(wrap_storage=part, dtype=typed.dtype, _internal=True)
+    return typed, 0, shape, strides, *rest
 
 
 def _rebuild_tensor(data: Any, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
@@ -104,20 +129,42 @@ def set_aside(large: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
 Parcel = tuple[bytes | Place, list[Place]]
 
 
-def _result_reducers() -> Reducers:
-    reducers: Reducers = {**copyreg.dispatch_table, np.ndarray: reduce_array}
-    if torch := sys.modules.get("torch"):
-        reducers[torch.Tensor] = _reduce_tensor
-        reducers[torch.TypedStorage] = _reduce_result_storage
-    return reducers
+class _MessageReducers(Reducers):
+    """For tasks and results."""
+
+    def __init__(self) -> None:
+        self.update(copyreg.dispatch_table)
+        self[np.ndarray] = reduce_array
+        if torch := sys.modules.get("torch"):
+            self[torch.Tensor] = _reduce_tensor
+            self[torch.TypedStorage] = _reduce_result_storage
+
+    def __missing__(self, kind: type) -> Any:
+        # PyTorch's own would move a tensor into /dev/shm.
+        registered = ForkingPickler._extra_reducers.get(kind)  # type: ignore[attr-defined]
+        if registered and not str(registered.__module__).startswith("torch.multiprocessing"):
+            return registered
+        if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
+            return _reduce_unusual_tensor
+        raise KeyError(kind)
+
+
+def _dump(value: object, on_buffer: Callable[[Any], bool] | None = None) -> io.BytesIO:
+    stream = io.BytesIO()
+    pickler = pickle.Pickler(stream, PROTOCOL, buffer_callback=on_buffer)
+    pickler.dispatch_table = _MessageReducers()
+    pickler.dump(value)
+    return stream
+
+
+def pack_task(task: object) -> bytes:
+    """A sampler's indices may be views of one long tensor, which pickle would send with each."""
+    return _dump(task).getvalue()
 
 
 def pack(result: object, blocks: BlockWriter) -> Parcel:
     large: list[memoryview] = []
-    stream = io.BytesIO()
-    pickler = pickle.Pickler(stream, PROTOCOL, buffer_callback=partial(set_aside, large))
-    pickler.dispatch_table = _result_reducers()
-    pickler.dump(result)
+    stream = _dump(result, partial(set_aside, large))
     places = [blocks.lend(data) for data in large]
     if stream.tell() > _MAX_INLINE_PICKLE_BYTES:
         return blocks.lend(stream.getbuffer()), places

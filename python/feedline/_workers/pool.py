@@ -25,6 +25,7 @@ class Pool:
         self._busy: set[Worker] = set()
         self._death: WorkerDiedError | None = None
         self._is_closed = False
+        self.is_outdated = False  # for its users: newer workers may have another copy of the job
 
     @property
     def is_open(self) -> bool:

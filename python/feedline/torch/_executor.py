@@ -90,7 +90,7 @@ class Fetcher:
     def __init__(self, loader: torch.utils.data.DataLoader[Any]) -> None:
         self.dataset: Any = loader.dataset
         self.collate: Callable[[Any], Any] = loader.collate_fn
-        self._is_batched = loader.batch_sampler is not None
+        self._is_batched = loader._auto_collation
         self._drop_last = loader.drop_last
         self._stream: Iterator[Any] | None = None
         self._streamed = 0
@@ -98,6 +98,10 @@ class Fetcher:
     def rewind(self) -> None:
         if isinstance(self.dataset, IterableDataset):
             self._stream, self._streamed = iter(self.dataset), 0
+
+    def close_stream(self) -> None:
+        """Lets an abandoned generator run its `finally` clauses."""
+        self._stream = iter(())
 
     def fetch(self, indices: Any) -> Any:
         if self._stream is not None:
@@ -144,7 +148,11 @@ class Fetcher:
             self._stream = iter(())  # some iterators start again after their end
             if not samples or self._drop_last:
                 return Exhausted
-        return self.collate(samples if self._is_batched else samples[0])
+        try:
+            return self.collate(samples if self._is_batched else samples[0])
+        except StopIteration:
+            self._stream = iter(())
+            return Exhausted
 
 
 def _note(error: Exception, text: str) -> None:

@@ -7,6 +7,8 @@ the same random draws as PyTorch's would.
 from __future__ import annotations
 
 import multiprocessing
+import multiprocessing.util
+import os
 import random
 import reprlib
 import time
@@ -35,6 +37,10 @@ from ._executor import (
     seed_datapipe,
     world_size_and_rank,
 )
+
+
+class TimedOutError(RuntimeError):
+    """No batch came in time. Nothing is lost, and next() may be called again."""
 
 
 @dataclass
@@ -70,12 +76,13 @@ class _BatchJob:
         collators = torch_collate.default_collate_fn_map
         stock = collators.get(torch.Tensor)
         if stock is torch_collate.collate_tensor_fn:
-            collators[torch.Tensor] = partial(_stack_into_block, blocks)
+            collators[torch.Tensor] = partial(_stack_into_block, blocks, os.getpid())
         if is_datapipe(dataset):
             shards = self.worker_count * self.world_size
             graph_settings.apply_sharding(dataset, shards, worker_id * self.world_size + self.rank)
         if self.init is not None:
             self.init(worker_id)
+        multiprocessing.util.Finalize(None, self.fetcher.close_stream, exitpriority=100)
         self.fetcher.rewind()
 
     def run(self, task: Any) -> object:
@@ -86,11 +93,14 @@ class _BatchJob:
         return None
 
 
-def _stack_into_block(blocks: BlockWriter, batch: Any, *, collate_fn_map: Any = None) -> Any:
+def _stack_into_block(
+    blocks: BlockWriter, worker_pid: int, batch: Any, *, collate_fn_map: Any = None
+) -> Any:
     """default_collate's step for tensors, writing where the parent will read."""
     first = batch[0]
-    if first.is_nested or first.layout is not torch.strided:
-        return torch_collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)  # its error
+    # A fork of the worker shares its blocks, but does not learn which it fills.
+    if first.is_nested or first.layout is not torch.strided or os.getpid() != worker_pid:
+        return torch_collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
     if not first.is_cpu or first.is_quantized:
         return torch.stack(batch)
     # Like PyTorch's workers, this takes the first sample's dtype and is always contiguous.
@@ -233,7 +243,7 @@ class InWorkers:
                 if lane.worker.has_answer:
                     return lane
             if is_late:
-                raise RuntimeError(
+                raise TimedOutError(
                     f"DataLoader timed out after {self._timeout_s} seconds, waiting for "
                     + _describe(candidates[0])
                 )
@@ -248,6 +258,11 @@ class InWorkers:
             except BaseException:
                 crew.kill()  # a signal handler's exception may have cut a message in two
                 raise
+
+    def interrupt(self) -> None:
+        """Any thread. It ends another's wait in next(), and the workers with it."""
+        if self._crew is not None:
+            self._crew.dismiss()
 
     def close(self) -> None:
         self._waiting.clear()

@@ -17,6 +17,7 @@ import torch
 from .._device import pinning
 from .._device.sending import Sender
 from ._executor import Executor, Outcome, Pass, Ticket
+from ._processes import InWorkers, TimedOutError
 
 _CLOSE_DEADLINE_S = 5
 
@@ -93,13 +94,13 @@ class Transfer:
         self, inner: Executor, pins: bool, device: torch.device | None, works_ahead: bool
     ) -> None:
         self._inner = inner
+        self._coming: Future[Outcome | None] | None = None
         self._sender = None if device is None else Sender(device)
         self._pins = pins or pinning.needs_pinning(device)
         self._prepare = partial(_prepare, inner, self._pins, self._sender)
         self._guard = pinning.device_guard(device)
         self._works_ahead = works_ahead
         self._helper: _Helper | None = None
-        self._coming: Future[Outcome | None] | None = None
         self._feed = _Feed(iter(()))
         self._pid = os.getpid()
 
@@ -127,15 +128,19 @@ class Transfer:
             self._feed.top_up()
             self._coming = self._helper.submit(self._prepare)
 
-    def next(self) -> Outcome | None:
-        if self._coming is None or self._pid != os.getpid():
-            outcome = self._prepare()
-        else:
+    def _take(self) -> Outcome | None:
+        if self._coming is not None and self._pid == os.getpid():
             self._settle(None)  # Ctrl-C here loses no batch
             try:
-                outcome = self._coming.result()
+                return self._coming.result()
+            except TimedOutError:
+                pass  # the thread's time began to run before the batch was asked for
             finally:
                 self._coming = None
+        return self._prepare()
+
+    def next(self) -> Outcome | None:
+        outcome = self._take()
         if outcome is None:
             return None
         self._go_on()
@@ -143,8 +148,15 @@ class Transfer:
             return outcome
         return outcome._replace(batch=self._sender.receive(outcome.batch))
 
+    def _interrupt(self) -> None:
+        """The thread holds the workers while it waits, which for a stuck one is for ever."""
+        if self._coming is not None and isinstance(self._inner, InWorkers):
+            self._inner.interrupt()
+
+    __del__ = _interrupt
+
     def close(self) -> None:
-        # Closing ends a worker that is stuck, and with it the thread's wait.
+        self._interrupt()
         self._settle(_CLOSE_DEADLINE_S)
         self._coming = self._helper = None
         self._inner.close()
