@@ -1,6 +1,7 @@
 """Pinning, copying and offloading. Tests run with the CPU as the device, and on any GPU."""
 
 import contextlib
+import dataclasses
 import io
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import threading
 import time
 import types
 import weakref
-from collections import namedtuple
+from collections import deque, namedtuple
 from itertools import islice
 
 import numpy as np
@@ -22,7 +23,7 @@ from torchvision.transforms import v2
 
 import feedline as fl
 from feedline import ops
-from feedline._device import pinning, sending
+from feedline._device import decoding, pinning, sending
 from feedline.torch import DataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore::DeprecationWarning")
@@ -291,6 +292,54 @@ def test_tensors_are_found_in_any_structure():
     assert batch["pair"].left.is_meta
     assert batch["more"][0][0].is_meta
     assert (batch["pair"].right, batch["more"][0][1], batch["more"][1]) == ("text", 3, "on meta")
+
+
+def test_tensors_are_found_in_records_and_other_containers():
+    @dataclasses.dataclass(frozen=True)
+    class Record:
+        tensor: torch.Tensor
+
+    class Row(list):
+        pass
+
+    one = torch.ones(1)
+    made = [Record(one), Row([one]), types.MappingProxyType({"x": one}), deque([one]), one.shape]
+    batch = next(iter(DataLoader(range(2), collate_fn=lambda _: made, device="meta")))
+    assert list(map(type, batch)) == list(map(type, made))
+    assert all(t.is_meta for t in (batch[0].tensor, batch[1][0], batch[2]["x"], batch[3][0]))
+    assert made[0].tensor is made[1][0] is one
+
+
+def test_a_device_alone_pins_only_what_can_be_pinned(blocks):
+    made = [torch.ones(2), torch.ones(1).expand(3), torch.eye(2).to_sparse()]
+    batch = next(iter(DataLoader(range(2), collate_fn=lambda _: made, device="cpu")))
+    assert list(map(blocks.holds, batch[:2])) == [True, False]
+    assert batch[2].is_sparse
+
+
+@needs_gpu
+def test_tensors_that_are_sparse_or_there_already_reach_a_gpu():
+    made = [torch.eye(2).to_sparse(), torch.ones(2, device="cuda"), torch.ones(1).expand(3)]
+    batch = next(iter(DataLoader(range(2), collate_fn=lambda _: made, device="cuda")))
+    assert [tensor.to_dense().sum().item() for tensor in batch if tensor.is_cuda] == [2, 2, 3]
+
+
+def test_a_sparse_tensor_is_not_sent_on_the_side_stream():
+    """record_stream() has no kernel for it, so its memory could not be guarded."""
+    sparse = torch.eye(2).to_sparse()
+    sender = sending.Sender(torch.device("meta"))
+    shipment = sender.send([sparse])
+    assert shipment.batch[0] is sparse
+    assert sender.receive(shipment)[0].is_meta
+
+
+def test_the_stream_is_drained_before_nvjpeg_writes(monkeypatch):
+    log = []
+    stream = types.SimpleNamespace(synchronize=lambda: log.append("drain"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
+    monkeypatch.setattr(torchvision.io, "decode_jpeg", lambda *_, **__: log.append("decode") or [])
+    decoding._decode([torch.zeros(1)], torch.device("cuda", 0))
+    assert log == ["drain", "decode"]
 
 
 def test_the_consumers_stream_waits_for_the_side_stream(monkeypatch):

@@ -46,6 +46,10 @@ def _decode(files: list[torch.Tensor], device: torch.device) -> list[torch.Tenso
     """None for each file that the device's decoder refuses."""
     from torchvision.io import ImageReadMode, decode_jpeg
 
+    if files and device.type == "cuda":
+        # nvJPEG writes from a stream of its own, perhaps into memory that was freed on this one
+        # and that the last batch's kernels have yet to read.
+        torch.cuda.current_stream(device).synchronize()
     try:
         return list(decode_jpeg(files, ImageReadMode.RGB, device=device)) if files else []
     except torch.OutOfMemoryError:

@@ -61,7 +61,8 @@ class Delivery:
         if self._fields is not None:
             batch = ({k: v for k, v in batch[0].items() if k in self._fields}, *batch[1:])
         values = to_values(batch, self.lender.to_torch if self.lender else to_torch)
-        return dict(pinning.pin(values)) if self._pins and not self.lender else values
+        pin = pinning.pin_for_sending if self._sender else pinning.pin
+        return dict(pin(values)) if self._pins and not self.lender else values
 
     def _send(self, values: dict[str, Any], epoch: int, position: int) -> Shipment:
         assert self._sender is not None

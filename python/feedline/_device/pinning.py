@@ -12,6 +12,8 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from feedline._values import to_torch
 
+from .sending import is_dense, map_leaves
+
 if TYPE_CHECKING:
     from feedline._core import Value
 
@@ -56,6 +58,16 @@ def empty_pinned(size_bytes: int) -> torch.Tensor:
 def pin(batch: Any) -> Any:
     """Copies any batch as PyTorch does."""
     return pin_memory(batch)  # type: ignore[no-untyped-call]
+
+
+def pin_for_sending(batch: Any) -> Any:
+    """Leaves alone what pin() would refuse: a tensor on a device, or an expanded one."""
+
+    def pin_leaf(leaf: Any) -> Any:
+        is_fit = is_dense(leaf) and leaf.is_cpu and 0 not in leaf.stride()
+        return leaf.pin_memory() if is_fit else leaf
+
+    return map_leaves(pin_leaf, batch)
 
 
 class PinnedMemory:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, MutableMapping
+import dataclasses
+import operator
+from collections import UserList, deque
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import torch
+
+_SCALARS = {str, bytes, int, float, bool, type(None)}
+_CONTAINERS = (list, tuple, Mapping, deque, UserList)
 
 
 def check_device(device: Any) -> torch.device:
@@ -18,19 +24,44 @@ def check_device(device: Any) -> torch.device:
         raise RuntimeError(f"the device {str(named)!r} cannot be used: {error}") from None
 
 
-def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """Something with a to() of its own, such as a PackedSequence, is a leaf."""
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Something with a to() of its own, such as a PackedSequence, is a leaf.
+
+    A container is never changed, and is copied only if something in it is replaced.
+    """
+    if type(value) in _SCALARS:
+        return value
     if callable(getattr(value, "to", None)):
         return function(value)
-    if isinstance(value, MutableMapping):
-        clone = copy.copy(value)
-        clone.update({key: _map_leaves(function, item) for key, item in value.items()})
-        return clone
-    if type(value) in (list, tuple):
-        return type(value)(_map_leaves(function, item) for item in value)
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*(_map_leaves(function, item) for item in value))
-    return value
+    old = _parts_of(value)
+    new = {key: map_leaves(function, part) for key, part in old.items()}
+    changed = {key: part for key, part in new.items() if part is not old[key]}
+    if not changed:
+        return value
+    kind: Any = type(value)
+    if isinstance(value, tuple):
+        return kind(*new.values()) if hasattr(value, "_fields") else kind(new.values())
+    if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
+        return kind(new)
+    clone = copy.copy(value)
+    is_record = not isinstance(value, _CONTAINERS)
+    for key, part in changed.items():
+        (object.__setattr__ if is_record else operator.setitem)(clone, key, part)
+    return clone
+
+
+def _parts_of(value: Any) -> dict[Any, Any]:
+    if isinstance(value, _CONTAINERS):
+        return dict(value.items() if isinstance(value, Mapping) else enumerate(value))
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return {}
+
+
+def is_dense(leaf: Any) -> bool:
+    """Other tensors are made of several, for which record_stream() has no kernel."""
+    is_strided = isinstance(leaf, torch.Tensor) and leaf.layout is torch.strided
+    return is_strided and not (leaf.is_nested or leaf.is_quantized)
 
 
 class Shipment(NamedTuple):
@@ -52,7 +83,7 @@ class Sender:
     def send(self, batch: Any, finish: Callable[[Any], Any] | None = None) -> Shipment:
         """Starts the copies, and then `finish`, on the side stream. Any thread."""
         with self._module.stream(self._stream):
-            batch = _map_leaves(self._copy, batch)
+            batch = map_leaves(self._copy, batch)
             if finish is not None:
                 batch = finish(batch)
             event = self._module.Event()
@@ -61,7 +92,7 @@ class Sender:
 
     def _copy(self, leaf: Any) -> Any:
         # A tensor on a device may still be written by the stream that made it.
-        if isinstance(leaf, torch.Tensor) and leaf.is_cpu:
+        if is_dense(leaf) and leaf.is_cpu:
             return leaf.to(self.device, non_blocking=self._has_streams)
         return leaf
 
@@ -72,10 +103,10 @@ class Sender:
 
         def adopt(leaf: Any) -> Any:
             # The tensors inside another object cannot be marked, so it is copied on this stream.
-            if not isinstance(leaf, torch.Tensor) or leaf.device != self.device:
+            if not is_dense(leaf) or leaf.device != self.device:
                 return leaf.to(self.device)
             if self._has_streams:
                 leaf.record_stream(current)  # else the side stream could reuse it while it is read
             return leaf
 
-        return _map_leaves(adopt, shipment.batch)
+        return map_leaves(adopt, shipment.batch)

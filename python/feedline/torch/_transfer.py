@@ -75,12 +75,14 @@ class _Helper:
         self._calls.put(None)
 
 
-def _prepare(inner: Executor, pins: bool, sender: Sender | None) -> Outcome | None:
+def _prepare(
+    inner: Executor, pin: Callable[[Any], Any] | None, sender: Sender | None
+) -> Outcome | None:
     outcome = inner.next()
     if outcome is None or outcome.error is not None:
         return outcome
     try:
-        batch = pinning.pin(outcome.batch) if pins else outcome.batch
+        batch = pin(outcome.batch) if pin else outcome.batch
         return outcome._replace(batch=sender.send(batch) if sender else batch)
     except Exception as error:
         return outcome._replace(batch=None, error=error)
@@ -97,7 +99,8 @@ class Transfer:
         self._coming: Future[Outcome | None] | None = None
         self._sender = None if device is None else Sender(device)
         self._pins = pins or pinning.needs_pinning(device)
-        self._prepare = partial(_prepare, inner, self._pins, self._sender)
+        pin = pinning.pin if pins else pinning.pin_for_sending if self._pins else None
+        self._prepare = partial(_prepare, inner, pin, self._sender)
         self._guard = pinning.device_guard(device)
         self._works_ahead = works_ahead
         self._helper: _Helper | None = None
