@@ -74,8 +74,9 @@ test-python: package-test
 test-asan: tools-test
 	$(call run_c_tests,asan,-DFEEDLINE_SANITIZE=address$(comma)undefined,$(FIXED_ADDRESSES))
 
+# The tests on real data use one thread, and would take minutes here.
 test-tsan: tools-test
-	$(call run_c_tests,tsan,-DFEEDLINE_SANITIZE=thread,$(FIXED_ADDRESSES))
+	$(call run_c_tests,tsan,-DFEEDLINE_SANITIZE=thread,env -u FEEDLINE_TEST_DATA $(FIXED_ADDRESSES))
 
 ifeq ($(shell uname -m),aarch64)
 test-arm: test-c
