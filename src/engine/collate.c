@@ -88,13 +88,6 @@ fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacit
     return FL_OK;
 }
 
-static const fl_target *find_target(const fl_collator *collator, const char *name) {
-    for (size_t i = 0; i < collator->target_count; i++)
-        if (strcmp(collator->targets[i].spec->name, name) == 0)
-            return &collator->targets[i];
-    return NULL;
-}
-
 static fl_status write_in_place(const fl_target *target, int64_t index, const fl_field *field,
                                 fl_error *err) {
     const fl_value *type = &target->spec->type;
@@ -114,7 +107,8 @@ fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticke
     *stored =
         (entry){false, is_valid, *ticket, {.arena = &collator->asides[thread], .id = sample->id}};
     for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++) {
-        const fl_target *target = find_target(collator, field->name);
+        const fl_target *target =
+            fl_find_target(collator->targets, collator->target_count, field->name);
         if (target) {
             FL_TRY(write_in_place(target, index, field, err));
         } else {

@@ -99,15 +99,21 @@ static fl_status open_view(const fl_step *first, fl_sample *sample, fl_view *vie
                         err);
 }
 
-static const fl_target *find_target(const fl_place *place, const char *name, const fl_view *view) {
-    for (size_t i = 0; name && i < place->count; i++) {
-        const fl_target *target = &place->targets[i];
-        if (strcmp(target->spec->name, name) != 0)
-            continue;
-        fl_value type = fl_view_type(view);
-        return fl_value_same_type(&type, &target->spec->type) ? target : NULL;
-    }
+const fl_target *fl_find_target(const fl_target *targets, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(targets[i].spec->name, name) == 0)
+            return &targets[i];
     return NULL;
+}
+
+/* The target that a view can be written straight into, or NULL. */
+static const fl_target *target_of_view(const fl_place *place, const char *name,
+                                       const fl_view *view) {
+    const fl_target *target = name ? fl_find_target(place->targets, place->count, name) : NULL;
+    if (!target)
+        return NULL;
+    fl_value type = fl_view_type(view);
+    return fl_value_same_type(&type, &target->spec->type) ? target : NULL;
 }
 
 static fl_status run_fused(const fl_step *first, const fl_ticket *ticket, fl_sample *sample,
@@ -125,7 +131,7 @@ static fl_status run_fused(const fl_step *first, const fl_ticket *ticket, fl_sam
         FL_TRY(fl_meter_stage(tools->meter) == FL_STAGE_DECODE ? status
                                                                : name_failure(op, status, err));
     }
-    const fl_target *target = find_target(place, first->final_name, &view);
+    const fl_target *target = target_of_view(place, first->final_name, &view);
     void *out = target ? target->rows + (size_t)place->index * target->spec->type.size_bytes : NULL;
     fl_value result;
     FL_TRY(fl_view_finish(&view, out, target && target->is_large, &result, err));

@@ -31,6 +31,9 @@ typedef struct fl_target {
     bool is_large; /* too large to stay in cache until it is used */
 } fl_target;
 
+/* NULL if the field has none. */
+const fl_target *fl_find_target(const fl_target *targets, size_t count, const char *name);
+
 /* Where one sample belongs. */
 typedef struct fl_place {
     const fl_target *targets;
