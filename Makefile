@@ -93,7 +93,7 @@ fuzz: tools-ci package-test
 	$(FIXED_ADDRESSES) scripts/fuzz.sh build/fuzz -seed=1 -runs=$(FUZZ_RUNS) -max_total_time=20
 
 check-install: tools-build package-test
-	$(call configure,install,-DFEEDLINE_WEBP=OFF)
+	$(call configure,install,-DFEEDLINE_OPTIONAL=OFF)
 	cmake --build build/install
 	scripts/check-install.sh build/install
 

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Usage: check-install.sh BUILD_FOLDER
-# Installs a build that was made without libwebp, and uses it as a C programmer would.
+# Installs a build that was made without the optional libraries, and uses it as a C programmer would.
 set -euo pipefail
 
 work=$(mktemp -d)
@@ -15,8 +15,8 @@ diff <(cc -E -P "$work/prefix/include/feedline/feedline.h" | tr -d '\n' | tr ';'
     grep visibility | sed -E 's/.*"default"\)\)\)[^(]*\b(fl_\w+)\(.*/\1/' | sort) \
     <(nm --dynamic --defined-only --format=just-symbols "$library" | sort)
 
-echo "It needs neither libwebp nor Python"
-if readelf --dynamic "$library" | grep -E 'NEEDED.*(webp|python)'; then
+echo "It needs neither those libraries nor Python"
+if readelf --dynamic "$library" | grep -E 'NEEDED.*(webp|curl|crypto|expat|zstd|lmdb|yajl|python)'; then
     exit 1
 fi
 

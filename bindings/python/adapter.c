@@ -3,6 +3,7 @@
 
 #include "codec/jpeg/decoder.h"
 #include "engine/single.h"
+#include "source/images.h"
 
 #define STORE_CAPSULE "feedline.entry_points"
 

@@ -7,7 +7,7 @@
 #include <Python.h>
 
 #include "base/arena.h"
-#include "engine/batch.h"
+#include "data/batch.h"
 
 /* Runs a statement with the GIL released. */
 #define WITHOUT_GIL(statement)                                                                     \
@@ -49,12 +49,27 @@ const char **fl_py_to_texts(PyObject *tuple, size_t *count, fl_arena *arena);
 fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_context *context,
                          fl_error *err);
 bool fl_py_check_signals(void *user, int64_t rows);
-void fl_py_install_fallback_decoder(void);
+void fl_py_install_callbacks(void);
 
 /* datasets.c and loaders.c */
 int fl_py_to_dataset(PyObject *capsule, void *dataset); /* for "O&" */
 PyObject *fl_py_take_dataset(fl_status status, fl_dataset *data, const fl_error *err);
-extern PyMethodDef fl_py_dataset_methods[], fl_py_loader_methods[];
+int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or None as NULL */
+
+/* Calls a function whose last arguments are `out` and `err`, and sets `result`. */
+#define MAKE_DATASET(result, function, ...)                                                        \
+    do {                                                                                           \
+        fl_dataset *made;                                                                          \
+        fl_error error;                                                                            \
+        fl_status made_status;                                                                     \
+        WITHOUT_GIL(made_status = function(__VA_ARGS__, &made, &error));                           \
+        (result) = fl_py_take_dataset(made_status, made, &error);                                  \
+    } while (0)
+
+/* Each file's functions, which python/feedline/_stubs describes. */
+extern PyMethodDef fl_py_dataset_methods[], fl_py_loader_methods[], fl_py_files_methods[],
+    fl_py_cache_methods[], fl_py_shards_methods[], fl_py_records_methods[], fl_py_text_methods[],
+    fl_py_detection_methods[], fl_py_ops_methods[], fl_py_contract_methods[];
 
 /* adapter.c. The allocator calls the object's allocate() and release(), and keeps it until `done`.
  */

@@ -1,6 +1,7 @@
 /* The library's calls into Python. Each takes the GIL, on whichever thread it finds itself. */
 #include "binding.h"
 
+#include "base/interrupt.h"
 #include "codec/image.h"
 
 /* Turns the pending exception into a status, with `usual` for an ordinary one. */
@@ -104,6 +105,11 @@ static fl_status decode_with_pillow(fl_image *image, fl_bytes encoded,
     return status;
 }
 
-void fl_py_install_fallback_decoder(void) {
+static bool is_interrupted(void) {
+    return Py_IsInitialized() && PyGILState_GetThisThreadState() && !fl_py_check_signals(NULL, 0);
+}
+
+void fl_py_install_callbacks(void) {
+    fl_set_interrupt_check(is_interrupted);
     fl_set_fallback_decoder(decode_with_pillow);
 }

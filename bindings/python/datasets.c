@@ -23,54 +23,9 @@ PyObject *fl_py_take_dataset(fl_status status, fl_dataset *data, const fl_error 
     return capsule;
 }
 
-/* Calls a function whose last arguments are `out` and `err`, and sets `result`. */
-#define MAKE_DATASET(result, function, ...)                                                        \
-    do {                                                                                           \
-        fl_dataset *made;                                                                          \
-        fl_error error;                                                                            \
-        fl_status made_status;                                                                     \
-        WITHOUT_GIL(made_status = function(__VA_ARGS__, &made, &error));                           \
-        (result) = fl_py_take_dataset(made_status, made, &error);                                  \
-    } while (0)
-
-static int to_optional_text(PyObject *object, void *text) {
+int fl_py_to_optional_text(PyObject *object, void *text) {
     *(const char **)text = NULL;
     return object == Py_None || PyArg_Parse(object, "y", text);
-}
-
-static PyObject *image_folder(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_folder_options options = FL_FOLDER_OPTIONS_INIT;
-    const char *root;
-    PyObject *classes, *result = NULL;
-    if (!PyArg_ParseTuple(args, "yO", &root, &classes))
-        return NULL;
-    fl_arena arena = {0};
-    options.progress = fl_py_check_signals;
-    if (classes != Py_None)
-        options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
-    if (!PyErr_Occurred())
-        MAKE_DATASET(result, fl_dataset_image_folder, root, &options);
-    fl_arena_free(&arena);
-    return result;
-}
-
-static PyObject *manifest(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_manifest_options options = FL_MANIFEST_OPTIONS_INIT;
-    const char *file;
-    PyObject *classes, *result = NULL;
-    if (!PyArg_ParseTuple(args, "yyO&O&O", &file, &options.path_column, to_optional_text,
-                          &options.label_column, to_optional_text, &options.root, &classes))
-        return NULL;
-    fl_arena arena = {0};
-    options.progress = fl_py_check_signals;
-    if (classes != Py_None)
-        options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
-    if (!PyErr_Occurred())
-        MAKE_DATASET(result, fl_dataset_manifest, file, &options);
-    fl_arena_free(&arena);
-    return result;
 }
 
 static int to_address(PyObject *number, void *address) {
@@ -166,7 +121,7 @@ static PyObject *split(PyObject *module, PyObject *args) {
     unsigned long long seed;
     const char *stratify;
     if (!PyArg_ParseTuple(args, "O&y*KO&", fl_py_to_dataset, &data, &fractions, &seed,
-                          to_optional_text, &stratify))
+                          fl_py_to_optional_text, &stratify))
         return NULL;
     size_t count = (size_t)fractions.len / sizeof(double);
     fl_dataset **parts = fl_alloc(count, sizeof(fl_dataset *));
@@ -215,69 +170,21 @@ static PyObject *balanced(PyObject *module, PyObject *args) {
     return result;
 }
 
-/* Each item is a name, and a tuple of floats or one of bytes. */
-static bool read_arg(PyObject *item, fl_arg *arg, fl_arena *arena) {
-    PyObject *values;
-    *arg = (fl_arg){0};
-    if (!PyArg_ParseTuple(item, "sO!", &arg->name, &PyTuple_Type, &values))
-        return false;
-    arg->count = (size_t)PyTuple_Size(values);
-    if (arg->count == 0 || PyBytes_Check(PyTuple_GetItem(values, 0))) {
-        arg->texts = fl_py_to_texts(values, &arg->count, arena);
-        return arg->texts;
-    }
-    double *numbers = fl_arena_alloc(arena, arg->count, sizeof *numbers);
-    if (!numbers)
-        PyErr_NoMemory();
-    for (size_t i = 0; numbers && i < arg->count; i++)
-        numbers[i] = PyFloat_AsDouble(PyTuple_GetItem(values, (Py_ssize_t)i));
-    arg->numbers = numbers;
-    return !PyErr_Occurred();
-}
-
-static PyObject *check_op(const char *name, const fl_arg *args, size_t count) {
-    fl_op *op;
-    fl_error err;
-    if (fl_op_create(name, args, count, &op, &err) != FL_OK)
-        return fl_py_raise(&err);
-    PyObject *label = fl_py_from_text(op->label);
-    fl_op_release(op);
-    return label;
-}
-
-/* With no dataset, it checks the arguments and gives the operation's label. */
-static PyObject *map_op(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_dataset *data = NULL;
-    const char *name;
-    PyObject *items, *result = NULL;
-    if (!PyArg_ParseTuple(args, "sO!|O&", &name, &PyTuple_Type, &items, fl_py_to_dataset, &data))
-        return NULL;
-    fl_arena arena = {0};
-    size_t count = (size_t)PyTuple_Size(items), read = 0;
-    fl_arg *op_args = fl_arena_alloc(&arena, count, sizeof *op_args);
-    if (!op_args)
-        return PyErr_NoMemory();
-    while (read < count &&
-           read_arg(PyTuple_GetItem(items, (Py_ssize_t)read), &op_args[read], &arena))
-        read++;
-    if (read == count && data)
-        MAKE_DATASET(result, fl_dataset_map, data, name, op_args, count);
-    else if (read == count)
-        result = check_op(name, op_args, count);
-    fl_arena_free(&arena);
-    return result;
-}
-
 static PyObject *map_function(PyObject *module, PyObject *args) {
     (void)module;
     fl_dataset *data;
     const char *name;
     PyObject *callable, *result;
-    if (!PyArg_ParseTuple(args, "O&sO", fl_py_to_dataset, &data, &name, &callable))
+    int is_random;
+    if (!PyArg_ParseTuple(args, "O&sOp", fl_py_to_dataset, &data, &name, &callable, &is_random))
         return NULL;
     Py_INCREF(callable);
-    MAKE_DATASET(result, fl_dataset_map_fn, data, name, fl_py_run_step, fl_py_release, callable);
+    fl_op *op;
+    fl_error err;
+    if (fl_op_of_function(name, fl_py_run_step, fl_py_release, callable, &op, &err) != FL_OK)
+        return fl_py_raise(&err);
+    op->is_random = is_random;
+    MAKE_DATASET(result, fl_dataset_adopt_op, data, FL_OK, op);
     return result;
 }
 
@@ -330,10 +237,10 @@ static PyObject *lacks_field(PyObject *module, PyObject *args) {
     const char *name;
     if (!PyArg_ParseTuple(args, "O&y", fl_py_to_dataset, &data, &name))
         return NULL;
-    if (data->schema.is_open || fl_schema_find(&data->schema, name))
+    if (data->schema.is_open || fl_schema_find(&data->batch_schema, name))
         Py_RETURN_NONE;
     fl_error err;
-    fl_schema_fail_missing(&data->schema, name, &err);
+    fl_schema_fail_missing(&data->batch_schema, name, &err);
     return fl_py_from_text(err.message);
 }
 
@@ -361,8 +268,6 @@ static PyObject *explain(PyObject *module, PyObject *capsule) {
 }
 
 PyMethodDef fl_py_dataset_methods[] = {
-    {"image_folder", image_folder, METH_VARARGS, NULL},
-    {"manifest", manifest, METH_VARARGS, NULL},
     {"arrays", arrays, METH_VARARGS, NULL},
     {"concat", concat, METH_VARARGS, NULL},
     {"select", select_rows, METH_VARARGS, NULL},
@@ -370,7 +275,6 @@ PyMethodDef fl_py_dataset_methods[] = {
     {"shuffle", shuffle, METH_O, NULL},
     {"weighted", weighted, METH_VARARGS, NULL},
     {"balanced", balanced, METH_VARARGS, NULL},
-    {"map_op", map_op, METH_VARARGS, NULL},
     {"map_function", map_function, METH_VARARGS, NULL},
     {"batch", batch, METH_VARARGS, NULL},
     {"sizes", sizes, METH_O, NULL},

@@ -1,5 +1,6 @@
 /* Values between C and Python. Bytes and text cross as themselves. An array crosses as the triple
- * (dtype's name, shape, buffer), and an opaque value as ("object", (), bytes). */
+ * (dtype's name, shape, buffer), an opaque value as ("object", (), bytes), and JSON as
+ * ("json", (), bytes). */
 #include "binding.h"
 
 #include <string.h>
@@ -78,8 +79,9 @@ static PyObject *from_value(const fl_value *value, fl_buffer *buffer) {
         return decode_text(data, value->size_bytes);
     if (value->kind == FL_KIND_BYTES)
         return PyBytes_FromStringAndSize(data, size);
-    if (value->kind == FL_KIND_OPAQUE)
-        return Py_BuildValue("s()N", "object", PyBytes_FromStringAndSize(data, size));
+    if (value->kind != FL_KIND_ARRAY)
+        return Py_BuildValue("s()N", fl_type_name(value).text,
+                             PyBytes_FromStringAndSize(data, size));
 
     PyObject *shape = PyTuple_New(value->ndim);
     for (int32_t i = 0; shape && i < value->ndim; i++) {

@@ -42,6 +42,9 @@ typedef enum fl_status {
     FL_ERR_TIMEOUT = 11,
     FL_ERR_CALLBACK = 12,    /* the caller's own step failed on a sample */
     FL_ERR_INTERRUPTED = 13, /* a callback asked to stop */
+    FL_ERR_STORAGE = 14,     /* a server refuses, or cannot be reached; see fl_error.os_error */
+    FL_ERR_CHANGED = 15,     /* a file or an object is no longer the one that was indexed */
+    FL_ERR_CONTRACT = 16,    /* data that breaks the loader's contract */
 } fl_status;
 
 typedef struct fl_error {
@@ -91,6 +94,7 @@ typedef enum fl_kind {
     FL_KIND_BYTES = 1,
     FL_KIND_TEXT = 2,   /* UTF-8, with no terminator */
     FL_KIND_OPAQUE = 3, /* bytes that only the caller's own steps understand */
+    FL_KIND_JSON = 4,   /* one JSON value, as UTF-8 with no terminator */
 } fl_kind;
 
 /* A view of one field. It owns nothing. `dtype`, `ndim` and `shape` describe arrays only. */
@@ -127,38 +131,6 @@ typedef struct fl_dataset fl_dataset;
 /* Called now and then during long work, on the calling thread, with the rows found so far.
  * Returning false stops the work with FL_ERR_INTERRUPTED. */
 typedef bool (*fl_progress_fn)(void *user, int64_t rows);
-
-typedef struct fl_folder_options {
-    size_t size;
-    const char *const *classes; /* label i is classes[i]; NULL takes the folders, sorted */
-    size_t class_count;
-    fl_progress_fn progress;
-    void *progress_user;
-} fl_folder_options;
-#define FL_FOLDER_OPTIONS_INIT                                                                     \
-    { sizeof(fl_folder_options), NULL, 0, NULL, NULL }
-
-/* root/<class>/.../<image>, as the fields "image" (the file's bytes) and "label" (int64). */
-FL_API fl_status fl_dataset_image_folder(const char *root, const fl_folder_options *options,
-                                         fl_dataset **out, fl_error *err);
-
-typedef struct fl_manifest_options {
-    size_t size;
-    const char *path_column;
-    const char *label_column; /* NULL for data without labels */
-    const char *root;         /* what relative paths start from; NULL is the manifest's folder */
-    const char *const *classes;
-    size_t class_count;
-    fl_progress_fn progress;
-    void *progress_user;
-} fl_manifest_options;
-#define FL_MANIFEST_OPTIONS_INIT                                                                   \
-    { sizeof(fl_manifest_options), "path", "label", NULL, NULL, 0, NULL, NULL }
-
-/* A CSV or TSV table, or a list of `path label` lines, as "image", "label" and its other columns.
- */
-FL_API fl_status fl_dataset_manifest(const char *file, const fl_manifest_options *options,
-                                     fl_dataset **out, fl_error *err);
 
 /* One field of fl_dataset_arrays(), in one of three forms:
  * - `npy_path` names a .npy file, which is mapped into memory;
@@ -363,6 +335,18 @@ FL_API size_t fl_loader_stats(fl_loader *loader, char *json, size_t capacity);
 /* Stops the threads and frees the loader. A thread that is stuck in a read or a step is left behind
  * after a short deadline, and cleans up if it ever returns. Takes NULL. */
 FL_API void fl_loader_destroy(fl_loader *loader);
+
+/* ---- More sources, storage and checks -------------------------------------------------------- */
+
+#include <feedline/augment.h>
+#include <feedline/cache.h>
+#include <feedline/contract.h>
+#include <feedline/detection.h>
+#include <feedline/files.h>
+#include <feedline/records.h>
+#include <feedline/remote.h>
+#include <feedline/shards.h>
+#include <feedline/text.h>
 
 #ifdef __cplusplus
 }

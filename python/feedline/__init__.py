@@ -1,11 +1,18 @@
 """Feedline, a data loader for machine-learning training."""
 
-from feedline import _core, ops
+from feedline import _cache, _check, _coco, _core, _files, _records, _shards, _text, ops
+from feedline._cache import *
+from feedline._check import *
+from feedline._coco import *
 from feedline._dataset import Dataset
 from feedline._errors import SampleError
+from feedline._files import *
 from feedline._loader import Loader
+from feedline._records import *
+from feedline._shards import *
 from feedline._show import show
-from feedline._sources import arrays, concat, from_python, image_folder, manifest
+from feedline._sources import arrays, concat, from_python
+from feedline._text import *
 from feedline._workers.shared_list import SharedList
 
 __version__: str = _core.VERSION
@@ -18,8 +25,13 @@ __all__ = [
     "arrays",
     "concat",
     "from_python",
-    "image_folder",
-    "manifest",
     "ops",
     "show",
 ]
+__all__ += _cache.__all__
+__all__ += _check.__all__
+__all__ += _coco.__all__
+__all__ += _files.__all__
+__all__ += _records.__all__
+__all__ += _shards.__all__
+__all__ += _text.__all__

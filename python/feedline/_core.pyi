@@ -1,5 +1,14 @@
 from collections.abc import Callable
-from typing import Any, NewType, Protocol, TypeAlias, overload, type_check_only
+from typing import Any, NewType, Protocol, TypeAlias, type_check_only
+
+from feedline._stubs.cache import *
+from feedline._stubs.contract import *
+from feedline._stubs.detection import *
+from feedline._stubs.files import *
+from feedline._stubs.ops import *
+from feedline._stubs.records import *
+from feedline._stubs.shards import *
+from feedline._stubs.text import *
 
 DatasetHandle = NewType("DatasetHandle", object)
 LoaderHandle = NewType("LoaderHandle", object)
@@ -28,15 +37,6 @@ class Lender(Protocol):
     def release(self, address: int, /) -> None: ...
 
 def next_notice() -> str | None: ...
-def image_folder(root: bytes, classes: tuple[bytes, ...] | None, /) -> DatasetHandle: ...
-def manifest(
-    file: bytes,
-    path: bytes,
-    label: bytes | None,
-    root: bytes | None,
-    classes: tuple[bytes, ...] | None,
-    /,
-) -> DatasetHandle: ...
 def arrays(columns: tuple[Column, ...], owner: object, /) -> DatasetHandle: ...
 def image_paths(terminated_paths: bytes, int64_labels: object, /) -> DatasetHandle: ...
 def concat(*parts: DatasetHandle) -> DatasetHandle: ...
@@ -49,11 +49,9 @@ def weighted(
     data: DatasetHandle, float64_weights: object, length: int, replacement: bool, /
 ) -> DatasetHandle: ...
 def balanced(data: DatasetHandle, field: bytes, /) -> DatasetHandle: ...
-@overload
-def map_op(name: str, args: OpArgs, /) -> str: ...
-@overload
-def map_op(name: str, args: OpArgs, data: DatasetHandle, /) -> DatasetHandle: ...
-def map_function(data: DatasetHandle, name: str, step: Step, /) -> DatasetHandle: ...
+def map_function(
+    data: DatasetHandle, name: str, step: Step, is_random: bool, /
+) -> DatasetHandle: ...
 def batch(data: DatasetHandle, size: int, drop_last: bool, /) -> DatasetHandle: ...
 
 # The rows, the samples in an epoch, the batch size or 0, and whether it has an order.

@@ -180,7 +180,7 @@ class Dataset:
         return self._derive(_core.map_op(op._name, op._args, self._handle), Dataset.map, op)
 
     def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
-        if getattr(step, "__module__", None) == "feedline.ops":
+        if str(getattr(step, "__module__", None)).startswith("feedline.ops."):
             raise TypeError(f"call the operation to make a step: ops.{step.__name__}(...)")
         if not callable(step):
             raise TypeError(f"map takes operations and functions, one by one, not {step!r}")
@@ -199,7 +199,9 @@ class Dataset:
             return Dataset(
                 self._handle, recipe, self._functions, (*self._batch_functions, function)
             )
-        handle = _core.map_function(self._handle, function.name, function.for_engine())
+        handle = _core.map_function(
+            self._handle, function.name, function.for_engine(), function.takes_rng
+        )
         return Dataset(handle, recipe, (*self._functions, function))
 
     def batch(self, size: int, drop_last: bool = False) -> Dataset:

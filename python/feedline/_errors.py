@@ -10,7 +10,7 @@ from typing import Any
 from feedline import _core
 
 # Values of fl_status.
-_IO, _MEMORY, _TIMEOUT, _INTERRUPTED = 4, 8, 11, 13
+_IO, _MEMORY, _TIMEOUT, _INTERRUPTED, _STORAGE, _CHANGED = 4, 8, 11, 13, 14, 15
 
 
 class SampleError(RuntimeError):
@@ -43,10 +43,11 @@ def from_native(
         return TimeoutError(message)
     if status == _INTERRUPTED:
         return KeyboardInterrupt()
-    if sample is not None:
+    # A fault of the storage is not that of the sample which met it.
+    if sample is not None and status not in (_STORAGE, _CHANGED):
         row, key, stage, epoch, position = sample
         return SampleError(message, row, key or None, stage, epoch, position)
-    if status == _IO:
+    if status in (_IO, _STORAGE, _CHANGED):
         return OSError(os_error, message) if os_error else OSError(message)
     return ValueError(message)
 

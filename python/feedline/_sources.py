@@ -11,62 +11,12 @@ from numpy.typing import NDArray
 
 from feedline import _core
 from feedline._dataset import Dataset
+from feedline._paths import absolute
 from feedline._process_steps import ReadRow
 from feedline._values import as_numbers, encode
 
 if TYPE_CHECKING:
     from feedline._core import Column
-
-Path = str | bytes | os.PathLike[str]
-
-
-def _absolute(path: Path) -> bytes:
-    """A path that means the same after a change of folder, and in another process."""
-    encoded = os.path.expanduser(os.fsencode(path))
-    if not encoded:
-        raise ValueError("the path is empty")
-    if b"://" in encoded or os.path.isabs(encoded):
-        return encoded
-    return os.path.join(os.getcwdb(), encoded)
-
-
-def _class_names(classes: Iterable[str] | None) -> tuple[str, ...] | None:
-    if isinstance(classes, str | bytes | set | frozenset | Mapping):
-        raise TypeError(f"classes takes a list of names, in order, not {type(classes).__name__}")
-    return None if classes is None else tuple(str(name) for name in classes)
-
-
-def _encoded(names: tuple[str, ...] | None) -> tuple[bytes, ...] | None:
-    return None if names is None else tuple(encode(name) for name in names)
-
-
-def image_folder(root: Path, classes: Iterable[str] | None = None) -> Dataset:
-    """The images in `root/<class>/`, as the fields "image" (the file's bytes) and "label".
-
-    Classes are numbered in sorted order, as in torchvision, unless `classes` gives the order.
-    """
-    root, names = _absolute(root), _class_names(classes)
-    return Dataset(_core.image_folder(root, _encoded(names)), (image_folder, (root, names)))
-
-
-def manifest(
-    file: Path,
-    path: str = "path",
-    label: str | None = "label",
-    root: Path | None = None,
-    classes: Iterable[str] | None = None,
-) -> Dataset:
-    """The images that a CSV or TSV table, or a list of `path label` lines, names.
-
-    `path` and `label` name the columns that become "image" and "label"; any others are fields too.
-    Paths are relative to `root`, or else to the file. Text labels are numbered in sorted order,
-    unless `classes` gives the order.
-    """
-    file, names = _absolute(file), _class_names(classes)
-    root = None if root is None else _absolute(root)
-    label_column = None if label is None else encode(label)
-    handle = _core.manifest(file, encode(path), label_column, root, _encoded(names))
-    return Dataset(handle, (manifest, (file, path, label, root, names)))
 
 
 class _MappedFile:
@@ -138,7 +88,7 @@ def _arrays(fields: dict[str, Any]) -> Dataset:
         is_plain = isinstance(given, list | tuple | np.ndarray) or not hasattr(given, "to_numpy")
         values = given if is_plain else given.to_numpy()
         if isinstance(values, str | os.PathLike):
-            recipe[name] = os.fsdecode(_absolute(values))
+            recipe[name] = os.fsdecode(absolute(values))
             columns.append((encode(name), os.fsencode(recipe[name])))
         elif isinstance(values, list | tuple | np.ndarray) and isinstance(
             next(iter(values), None) if getattr(values, "ndim", 1) else None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import json
 import operator
 import pickle
 import sys
@@ -50,13 +51,15 @@ def to_numpy(value: Value | list[Value]) -> Any:
         name, shape, buffer = value
         if name == "object":
             return pickle.loads(buffer)
+        if name == "json":
+            return json.loads(buffer)
         array: NDArray[Any] = np.ndarray(shape, _dtype(name), buffer)
         return array if shape else array[()]
     return [to_numpy(item) for item in value] if isinstance(value, list) else value
 
 
 def to_torch(value: Value | list[Value]) -> Any:
-    if isinstance(value, tuple) and value[0] != "object":
+    if isinstance(value, tuple) and value[0] not in ("object", "json"):
         import torch
 
         name, shape, buffer = value

@@ -16,13 +16,22 @@ typedef enum fl_stage {
 } fl_stage;
 
 enum {
-    FL_DECODE_ROUTES = 4
+    FL_DECODE_ROUTES = 4,
+    FL_MAX_TIERS = 8 /* of the cache: memory, and then its folders */
 };
+
+/* What reading took. */
+typedef struct fl_io {
+    int64_t bytes;                               /* that the reader got, from wherever */
+    int64_t requests, retries, downloaded_bytes; /* over the network */
+    /* Reads of remote data, by the slowest place that had to serve a part of each. */
+    int64_t hits[FL_MAX_TIERS], misses;
+} fl_io;
 
 typedef struct fl_counters {
     int64_t busy_ns[FL_STAGE_COUNT];
     int64_t samples[FL_STAGE_COUNT];
-    int64_t read_bytes;
+    fl_io io;
     int64_t read_ahead_samples; /* read by the fetch threads, and not by a compute thread */
     int64_t read_ahead_ns;
     int64_t images[FL_DECODE_ROUTES]; /* by fl_decode_route */
@@ -36,6 +45,7 @@ typedef struct fl_meter {
 } fl_meter;
 
 const char *fl_stage_name(fl_stage stage);
+void fl_io_add(fl_io *total, const fl_io *part);
 void fl_counters_add(fl_counters *total, const fl_counters *part);
 
 static inline fl_stage fl_meter_stage(const fl_meter *meter) {

@@ -46,7 +46,8 @@ fl_status fl_sample_fail_missing(const fl_sample *sample, const char *name, fl_e
     fl_text text = fl_text_over(names, sizeof names);
     for (size_t i = 0; i < sample->count; i++)
         fl_text_add(&text, "%s'%s'", i ? ", " : "", sample->fields[i].name);
-    return fl_fail(err, FL_ERR_ARGUMENT, "the sample has no field '%s'; it has %s", name,
+    fl_status status = sample->is_irregular ? FL_ERR_CORRUPT : FL_ERR_ARGUMENT;
+    return fl_fail(err, status, "the sample has no field '%s'; it has %s", name,
                    sample->count ? names : "none");
 }
 

@@ -8,17 +8,26 @@
 
 #define FL_WHOLE_OBJECT UINT64_MAX
 
+/* One version of a file or an object. */
+typedef struct fl_revision {
+    uint64_t size_bytes;
+    uint64_t tag; /* a hash of its ETag or its time of change, never 0; 0 if it is not known */
+} fl_revision;
+
 /* Bytes that lie in storage. */
 typedef struct fl_extent {
     const char *uri;
     uint64_t offset;
-    uint64_t size_bytes; /* or FL_WHOLE_OBJECT */
+    uint64_t size_bytes;  /* or FL_WHOLE_OBJECT */
+    fl_revision revision; /* if it is known, a read of any other is FL_ERR_CHANGED */
+    bool is_sequential;   /* the bytes around these will be wanted soon */
 } fl_extent;
 
 typedef struct fl_field {
     const char *name;
     fl_value value;
     fl_extent extent; /* while `uri` is set, the value is bytes that have yet to be fetched */
+    bool is_kept;     /* the value's data lasts as long as the batch in the making */
 } fl_field;
 
 struct fl_sample {
@@ -27,7 +36,9 @@ struct fl_sample {
     size_t count;
     size_t capacity;
     int64_t id;
-    const char *key; /* a path or member name for errors, or NULL */
+    const char *key;   /* a path or member name for errors, or NULL */
+    size_t done_steps; /* of its plan */
+    bool is_irregular; /* as in its source's schema */
 };
 
 fl_field *fl_sample_find(const fl_sample *sample, const char *name);

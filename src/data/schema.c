@@ -48,6 +48,12 @@ fl_status fl_schema_add(fl_schema *schema, const char *name, fl_value type, fl_e
     return FL_OK;
 }
 
+fl_status fl_schema_add_ragged(fl_schema *schema, const char *name, fl_value type, fl_error *err) {
+    FL_TRY(fl_schema_add(schema, name, type, err));
+    schema->fields[schema->count - 1].is_ragged = true;
+    return FL_OK;
+}
+
 void fl_schema_remove(fl_schema *schema, const char *name) {
     fl_field_spec *spec = fl_schema_find(schema, name);
     if (!spec)
@@ -60,7 +66,8 @@ fl_status fl_schema_copy(fl_schema *copy, const fl_schema *schema, fl_error *err
     fl_field_spec *fields = fl_clone(schema->fields, schema->count, sizeof *fields);
     if (!fields)
         return fl_fail_memory(err);
-    *copy = (fl_schema){fields, schema->count, schema->count, schema->is_open};
+    *copy =
+        (fl_schema){fields, schema->count, schema->count, schema->is_open, schema->is_irregular};
     return FL_OK;
 }
 
@@ -70,7 +77,7 @@ void fl_schema_free(fl_schema *schema) {
 }
 
 bool fl_spec_is_fixed(const fl_field_spec *spec) {
-    bool fixed = spec->type.kind == FL_KIND_ARRAY && !spec->is_loose;
+    bool fixed = spec->type.kind == FL_KIND_ARRAY && !spec->is_loose && !spec->is_ragged;
     for (int32_t i = 0; fixed && i < spec->type.ndim; i++)
         fixed = spec->type.shape[i] != FL_FREE_DIM;
     return fixed;
@@ -79,7 +86,7 @@ bool fl_spec_is_fixed(const fl_field_spec *spec) {
 void fl_schema_describe(const fl_schema *schema, fl_text *text) {
     for (size_t i = 0; i < schema->count; i++) {
         const fl_field_spec *spec = &schema->fields[i];
-        fl_text_add(text, "%s%s: %s", i ? ", " : "", spec->name,
+        fl_text_add(text, "%s%s: %s%s", i ? ", " : "", spec->name, spec->is_ragged ? "ragged " : "",
                     spec->is_loose ? "array" : fl_type_name(&spec->type).text);
     }
     if (schema->is_open)

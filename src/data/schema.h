@@ -10,6 +10,7 @@ typedef struct fl_field_spec {
     char name[FL_MAX_NAME_BYTES + 1];
     fl_value type;    /* with no data; its shape may hold FL_FREE_DIM */
     bool is_loose;    /* even the dtype and the number of dimensions may differ from `type` */
+    bool is_ragged;   /* a batch lists these arrays, and does not stack them */
     int source_index; /* the source's field that this still equals, or -1 */
 } fl_field_spec;
 
@@ -19,11 +20,16 @@ typedef struct fl_schema {
     size_t count;
     size_t capacity;
     bool is_open; /* a step of the caller's has run, so samples may hold fields not listed here */
+    /* The source lists the fields that its first samples have. One that lacks a field when it is
+     * needed, or ends with other fields or types, is a bad sample, and not a wrong pipeline. */
+    bool is_irregular;
 } fl_schema;
 
 /* Adds a source's next field. A name that is taken, reserved or too long is an error. */
 fl_status fl_schema_add(fl_schema *schema, const char *name, fl_value type, fl_error *err);
-/* Adds or replaces a computed field. */
+/* The same for an array with a free dimension, which is ragged. */
+fl_status fl_schema_add_ragged(fl_schema *schema, const char *name, fl_value type, fl_error *err);
+/* Adds or replaces a computed field, which is not ragged. */
 fl_status fl_schema_put(fl_schema *schema, const char *name, fl_value type, bool is_loose,
                         fl_error *err);
 fl_field_spec *fl_schema_find(const fl_schema *schema, const char *name);

@@ -38,7 +38,7 @@ fl_value fl_bytes_value(fl_kind kind, const void *data, size_t size_bytes) {
 }
 
 fl_status fl_value_check(const fl_value *value, const char *name, fl_error *err) {
-    if ((unsigned)value->kind > FL_KIND_OPAQUE || (value->size_bytes && !value->data))
+    if ((unsigned)value->kind > FL_KIND_JSON || (value->size_bytes && !value->data))
         return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' has no valid kind, or no data", name);
     if (value->kind != FL_KIND_ARRAY)
         return FL_OK;
@@ -69,7 +69,7 @@ bool fl_value_same_type(const fl_value *a, const fl_value *b) {
 }
 
 void fl_value_describe(const fl_value *value, fl_text *text) {
-    static const char *const kinds[] = {"array", "bytes", "text", "object"};
+    static const char *const kinds[] = {"array", "bytes", "text", "object", "json"};
     if (value->kind != FL_KIND_ARRAY) {
         fl_text_add(text, "%s", kinds[value->kind]);
         return;

@@ -13,9 +13,9 @@ typedef struct fl_collated {
     fl_sample aside; /* the id, and the fields that have no target */
 } entry;
 
-fl_status fl_collator_init(fl_collator *collator, const fl_schema *schema, fl_pool *pool,
+fl_status fl_collator_init(fl_collator *collator, const fl_dataset *data, fl_pool *pool,
                            int thread_count, fl_error *err) {
-    *collator = (fl_collator){.schema = schema, .pool = pool};
+    *collator = (fl_collator){.data = data, .pool = pool};
     collator->asides = fl_alloc_zeroed((size_t)thread_count, sizeof *collator->asides);
     if (!collator->asides)
         return fl_fail_memory(err);
@@ -39,30 +39,26 @@ void fl_collator_free(fl_collator *collator) {
     fl_free(collator->asides);
 }
 
-/* Gives a field room for `rows` arrays of `type`. Its first dimension is set at the end. */
-static fl_status allocate_array(fl_collator *collator, fl_batch_field *field, const fl_value *type,
-                                int64_t rows, fl_error *err) {
-    if (!field)
-        return fl_fail_memory(err);
+/* Makes a field `rows` arrays of `type`. */
+static fl_status allocate_rows(fl_collator *collator, const char *name, const fl_value *type,
+                               int64_t rows, void **data, fl_error *err) {
     if (type->ndim == FL_MAX_DIMS)
-        return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' has too many dimensions to stack",
-                       field->name);
+        return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' has too many dimensions to stack", name);
     size_t size_bytes;
-    if (!__builtin_mul_overflow(type->size_bytes, (size_t)rows, &size_bytes))
-        field->buffer = fl_pool_take(collator->pool, size_bytes);
-    if (!field->buffer)
+    int64_t shape[FL_MAX_DIMS] = {rows};
+    memcpy(shape + 1, type->shape, (size_t)type->ndim * sizeof *shape);
+    if (__builtin_mul_overflow(type->size_bytes, (size_t)rows, &size_bytes) ||
+        fl_batch_put_array(collator->batch, collator->pool, name,
+                           fl_array_value(type->dtype, type->ndim + 1, shape, NULL), data,
+                           NULL) != FL_OK)
         return fl_fail(err, FL_ERR_MEMORY,
                        "out of memory for %" PRId64 " samples of field '%s', which is %s", rows,
-                       field->name, fl_type_name(type).text);
-    collator->batch->size_bytes += field->buffer->capacity_bytes;
-    int64_t shape[FL_MAX_DIMS] = {1};
-    memcpy(shape + 1, type->shape, (size_t)type->ndim * sizeof *shape);
-    field->array = fl_array_value(type->dtype, type->ndim + 1, shape, field->buffer->data);
+                       name, fl_type_name(type).text);
     return FL_OK;
 }
 
 fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacity, fl_error *err) {
-    const fl_schema *schema = collator->schema;
+    const fl_schema *schema = &collator->data->schema;
     fl_collator_discard(collator);
     collator->count = count;
     collator->target_count = 0;
@@ -81,9 +77,10 @@ fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacit
             return fl_fail_memory(err);
         if (!fl_spec_is_fixed(spec))
             continue;
-        FL_TRY(allocate_array(collator, field, &spec->type, capacity, err));
-        collator->targets[collator->target_count++] = (fl_target){
-            spec, field->buffer->data, field->buffer->capacity_bytes >= LARGE_BUFFER_BYTES};
+        void *rows;
+        FL_TRY(allocate_rows(collator, spec->name, &spec->type, capacity, &rows, err));
+        collator->targets[collator->target_count++] =
+            (fl_target){spec, rows, field->buffer->capacity_bytes >= LARGE_BUFFER_BYTES};
     }
     return FL_OK;
 }
@@ -100,9 +97,35 @@ static fl_status write_in_place(const fl_target *target, int64_t index, const fl
     return FL_OK;
 }
 
+/* Such a source's sample is to blame by itself, whatever else is in its batch. */
+static fl_status check_regular(const fl_schema *schema, const fl_sample *sample, fl_error *err) {
+    for (const fl_field_spec *spec = schema->fields; spec < schema->fields + schema->count;
+         spec++) {
+        const fl_value *value = fl_sample_get(sample, spec->name);
+        if (!value)
+            return fl_fail(err, FL_ERR_CORRUPT,
+                           "it lacks '%s', which other samples have. Leave that field out with "
+                           "keep(), or such samples with on_error",
+                           spec->name);
+        if (fl_spec_is_fixed(spec) && !fl_value_same_type(value, &spec->type))
+            return fl_fail(err, FL_ERR_CORRUPT, "its '%s' is %s, where the first samples have %s",
+                           spec->name, fl_type_name(value).text, fl_type_name(&spec->type).text);
+    }
+    for (size_t i = 0; !schema->is_open && sample->count > schema->count && i < sample->count; i++)
+        if (!fl_schema_find(schema, sample->fields[i].name))
+            return fl_fail(err, FL_ERR_CORRUPT,
+                           "it has '%s', unlike the first samples. Name the fields that you need "
+                           "with keep()",
+                           sample->fields[i].name);
+    return FL_OK;
+}
+
 fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticket *ticket,
                             const fl_sample *sample, bool is_valid, int thread, fl_meter *meter,
                             fl_error *err) {
+    const fl_schema *schema = &collator->data->schema;
+    if (sample->is_irregular)
+        FL_TRY(check_regular(schema, sample, err));
     entry *stored = &collator->entries[index];
     *stored =
         (entry){false, is_valid, *ticket, {.arena = &collator->asides[thread], .id = sample->id}};
@@ -111,12 +134,14 @@ fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticke
             fl_find_target(collator->targets, collator->target_count, field->name);
         if (target) {
             FL_TRY(write_in_place(target, index, field, err));
+        } else if (field->is_kept) {
+            FL_TRY(fl_sample_append(&stored->aside, field->name, field->value, err));
         } else {
             fl_meter_enter(meter, FL_STAGE_COLLATE);
             FL_TRY(fl_sample_set(&stored->aside, field->name, &field->value, err));
         }
     }
-    if (sample->key && (stored->aside.count || collator->schema->is_open)) {
+    if (sample->key && (stored->aside.count || schema->is_open)) {
         stored->aside.key = fl_arena_copy(stored->aside.arena, sample->key, strlen(sample->key));
         if (!stored->aside.key)
             return fl_fail_memory(err);
@@ -176,15 +201,28 @@ static fl_status check_same_fields(const fl_collator *collator, fl_error *err) {
     return FL_OK;
 }
 
-static const fl_value *value_at(const fl_collator *collator, int64_t index, const char *name) {
-    return fl_sample_get(&collator->entries[index].aside, name);
+/* Makes a field a list of the values that were set aside. */
+static fl_status borrow_field(fl_collator *collator, const char *name, fl_error *err) {
+    fl_batch_field *field = fl_batch_find(collator->batch, name);
+    if (!field)
+        field = fl_batch_add(collator->batch, name);
+    fl_value *items = fl_arena_alloc(&collator->arena, (size_t)collator->count, sizeof *items);
+    if (!field || !items)
+        return fl_fail_memory(err);
+    for (int64_t i = 0; i < collator->count; i++)
+        items[i] = *fl_sample_get(&collator->entries[i].aside, name);
+    field->items = items;
+    field->is_borrowed = true;
+    return FL_OK;
 }
 
 static fl_status stack_field(fl_collator *collator, fl_batch_field *field, fl_error *err) {
-    const fl_value *first = value_at(collator, 0, field->name);
-    FL_TRY(allocate_array(collator, field, first, collator->count, err));
+    const fl_value *items = field->items, *first = items;
     for (int64_t i = 0; i < collator->count; i++) {
-        const fl_value *value = value_at(collator, i, field->name);
+        const fl_value *value = &items[i];
+        if (value->kind != FL_KIND_ARRAY)
+            return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' is %s, and not numbers", field->name,
+                           fl_type_name(value).text);
         if (!fl_value_same_type(value, first)) {
             fl_error_set(err, FL_ERR_MISMATCH, 0,
                          "field '%s' is %s, but %s in sample %" PRId64
@@ -195,8 +233,11 @@ static fl_status stack_field(fl_collator *collator, fl_batch_field *field, fl_er
                                                       : "convert them to one type");
             return blame_entry(&collator->entries[i], err);
         }
-        memcpy(field->buffer->data + (size_t)i * first->size_bytes, value->data, first->size_bytes);
     }
+    void *rows;
+    FL_TRY(allocate_rows(collator, field->name, first, collator->count, &rows, err));
+    for (int64_t i = 0; first->size_bytes && i < collator->count; i++)
+        memcpy((uint8_t *)rows + (size_t)i * first->size_bytes, items[i].data, first->size_bytes);
     return FL_OK;
 }
 
@@ -206,62 +247,102 @@ static fl_status list_field(fl_collator *collator, fl_batch_field *field, fl_err
     };
     size_t used = fl_round_up((size_t)collator->count * sizeof(fl_value), ALIGNMENT), total = used;
     for (int64_t i = 0; i < collator->count; i++)
-        total += fl_round_up(value_at(collator, i, field->name)->size_bytes, ALIGNMENT);
-    field->items = fl_alloc(total, 1);
-    if (!field->items)
+        total += fl_round_up(field->items[i].size_bytes, ALIGNMENT);
+    fl_value *items = fl_alloc(total, 1);
+    if (!items)
         return fl_fail_memory(err);
     collator->batch->size_bytes += total;
     for (int64_t i = 0; i < collator->count; i++) {
-        fl_value *item = &field->items[i];
-        *item = *value_at(collator, i, field->name);
-        item->data = memcpy((uint8_t *)field->items + used, item->data, item->size_bytes);
-        used += fl_round_up(item->size_bytes, ALIGNMENT);
+        items[i] = field->items[i];
+        items[i].data = (uint8_t *)items + used;
+        if (items[i].size_bytes)
+            memcpy((uint8_t *)items + used, field->items[i].data, items[i].size_bytes);
+        used += fl_round_up(items[i].size_bytes, ALIGNMENT);
     }
+    field->items = items;
+    field->is_borrowed = false;
     return FL_OK;
 }
 
-/* Arrays are stacked. A field that is anything else, in any sample, is a list. */
-static fl_status gather_field(fl_collator *collator, const char *name, fl_error *err) {
-    const fl_field_spec *spec = fl_schema_find(collator->schema, name);
-    fl_batch_field *field = spec ? &collator->batch->fields[spec - collator->schema->fields]
-                                 : fl_batch_add(collator->batch, name);
+/* Arrays are stacked. A field that is ragged, or anything else in any sample, is a list. */
+static fl_status settle_field(fl_collator *collator, fl_batch_field *field, fl_error *err) {
+    const fl_field_spec *spec = fl_schema_find(&collator->data->batch_schema, field->name);
+    bool is_list = spec && spec->is_ragged;
+    for (int64_t i = 0; !is_list && i < collator->count; i++)
+        is_list = field->items[i].kind != FL_KIND_ARRAY;
+    return is_list ? list_field(collator, field, err) : stack_field(collator, field, err);
+}
+
+typedef struct batch_call {
+    fl_batch_call call; /* first, so that it leads back here */
+    fl_collator *collator;
+} batch_call;
+
+static fl_status stack_for_op(fl_batch_call *call, const char *name, fl_error *err) {
+    fl_batch_field *field = fl_batch_find(call->batch, name);
     if (!field)
+        return fl_fail(err, FL_ERR_ARGUMENT, "the batch has no field '%s'", name);
+    return field->buffer ? FL_OK : stack_field(((batch_call *)call)->collator, field, err);
+}
+
+static void blame_for_op(fl_batch_call *call, int64_t index, fl_error *err) {
+    blame_entry(&((batch_call *)call)->collator->entries[index], err);
+}
+
+static fl_status run_batch_steps(fl_collator *collator, fl_meter *meter, fl_error *err) {
+    const fl_dataset *data = collator->data;
+    bool *is_valid = fl_arena_alloc(&collator->arena, (size_t)collator->count, sizeof *is_valid);
+    if (!is_valid)
         return fl_fail_memory(err);
     for (int64_t i = 0; i < collator->count; i++)
-        if (value_at(collator, i, name)->kind != FL_KIND_ARRAY)
-            return list_field(collator, field, err);
-    return stack_field(collator, field, err);
+        is_valid[i] = collator->entries[i].is_valid;
+    fl_meter_enter(meter, FL_STAGE_TRANSFORM);
+    for (size_t i = 0; i < data->batch_step_count; i++) {
+        const fl_step *step = &data->batch_steps[i];
+        fl_rng rng = {fl_hash_add(collator->entries[0].ticket.random_key, step->key), 0};
+        batch_call own = {{collator->batch, collator->pool, &collator->arena, rng, is_valid,
+                           stack_for_op, blame_for_op},
+                          collator};
+        FL_TRY(
+            fl_name_failure(step->op, step->op->type->apply_batch(step->op, &own.call, err), err));
+    }
+    fl_meter_enter(meter, FL_STAGE_COLLATE);
+    return FL_OK;
 }
 
 static fl_status add_ids(fl_collator *collator, fl_error *err) {
-    fl_batch *batch = collator->batch;
     fl_value id = fl_array_value(FL_INT64, 0, NULL, NULL);
     fl_value flag = fl_array_value(FL_BOOL, 0, NULL, NULL);
-    FL_TRY(allocate_array(collator, fl_batch_add(batch, "__id__"), &id, collator->count, err));
-    FL_TRY(allocate_array(collator, fl_batch_add(batch, "__valid__"), &flag, collator->count, err));
-    int64_t *ids = (void *)batch->fields[batch->count - 2].buffer->data;
-    uint8_t *valid = batch->fields[batch->count - 1].buffer->data;
+    void *ids, *valid;
+    FL_TRY(allocate_rows(collator, "__id__", &id, collator->count, &ids, err));
+    FL_TRY(allocate_rows(collator, "__valid__", &flag, collator->count, &valid, err));
     for (int64_t i = 0; i < collator->count; i++) {
-        ids[i] = collator->entries[i].aside.id;
-        valid[i] = collator->entries[i].is_valid;
+        ((int64_t *)ids)[i] = collator->entries[i].aside.id;
+        ((uint8_t *)valid)[i] = collator->entries[i].is_valid;
     }
     return FL_OK;
 }
 
-fl_status fl_collator_finish(fl_collator *collator, fl_batch **out, fl_error *err) {
+fl_status fl_collator_finish(fl_collator *collator, fl_meter *meter, fl_batch **out,
+                             fl_error *err) {
+    fl_batch *batch = collator->batch;
     close_gaps(collator);
+    batch->size = collator->count;
+    for (fl_batch_field *field = batch->fields; field < batch->fields + batch->count; field++) {
+        fl_value *array = &field->array;
+        array->shape[0] = batch->size;
+        *array = fl_array_value(array->dtype, array->ndim, array->shape, array->data);
+    }
     FL_TRY(check_same_fields(collator, err));
     const fl_sample *first = &collator->entries[0].aside;
     for (size_t i = 0; i < first->count; i++)
-        FL_TRY(gather_field(collator, first->fields[i].name, err));
+        FL_TRY(borrow_field(collator, first->fields[i].name, err));
+    if (collator->data->batch_step_count)
+        FL_TRY(run_batch_steps(collator, meter, err));
+    for (size_t i = 0; i < batch->count; i++)
+        if (batch->fields[i].is_borrowed)
+            FL_TRY(settle_field(collator, &batch->fields[i], err));
     FL_TRY(add_ids(collator, err));
-
-    fl_batch *batch = collator->batch;
-    batch->size = collator->count;
-    for (fl_batch_field *field = batch->fields; field < batch->fields + batch->count; field++) {
-        field->array.shape[0] = batch->size;
-        field->array.size_bytes *= (size_t)batch->size;
-    }
     *out = batch;
     collator->batch = NULL;
     return FL_OK;

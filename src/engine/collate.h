@@ -5,11 +5,11 @@
 #ifndef FL_ENGINE_COLLATE_H
 #define FL_ENGINE_COLLATE_H
 
-#include "engine/batch.h"
-#include "engine/plan.h"
+#include "data/batch.h"
+#include "engine/dataset.h"
 
 typedef struct fl_collator {
-    const fl_schema *schema;
+    const fl_dataset *data;
     fl_pool *pool;
     fl_batch *batch;
     int64_t count;
@@ -22,7 +22,7 @@ typedef struct fl_collator {
 } fl_collator;
 
 /* A collator serves one batch after another. It needs fl_collator_free() even if this fails. */
-fl_status fl_collator_init(fl_collator *collator, const fl_schema *schema, fl_pool *pool,
+fl_status fl_collator_init(fl_collator *collator, const fl_dataset *data, fl_pool *pool,
                            int thread_count, fl_error *err);
 void fl_collator_free(fl_collator *collator);
 
@@ -33,8 +33,9 @@ fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticke
                             const fl_sample *sample, bool is_valid, int thread, fl_meter *meter,
                             fl_error *err);
 bool fl_collator_is_empty(const fl_collator *collator);
-/* The batch of the samples that were stored, of which there is at least one. */
-fl_status fl_collator_finish(fl_collator *collator, fl_batch **out, fl_error *err);
+/* The batch of the samples that were stored, of which there is at least one, after the operations
+ * on batches. */
+fl_status fl_collator_finish(fl_collator *collator, fl_meter *meter, fl_batch **out, fl_error *err);
 /* Drops an unfinished batch, if there is one. */
 void fl_collator_discard(fl_collator *collator);
 

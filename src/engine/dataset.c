@@ -47,6 +47,10 @@ void fl_dataset_release(fl_dataset *data) {
         fl_plan_free(&data->plans[i]);
     fl_free(data->plans);
     fl_schema_free(&data->schema);
+    for (size_t i = 0; i < data->batch_step_count; i++)
+        fl_op_release(data->batch_steps[i].op);
+    fl_free(data->batch_steps);
+    fl_schema_free(&data->batch_schema);
     if (data->selection && fl_unref(&data->selection->refs))
         fl_free(data->selection);
     fl_order_release(data->order);
@@ -56,6 +60,7 @@ void fl_dataset_release(fl_dataset *data) {
 static fl_status merge_field(fl_field_spec *merged, const fl_field_spec *other, fl_error *err) {
     fl_value *type = &merged->type;
     merged->is_loose |= other->is_loose;
+    merged->is_ragged |= other->is_ragged;
     bool same_form = type->dtype == other->type.dtype && type->ndim == other->type.ndim;
     if (type->kind != other->type.kind ||
         (type->kind == FL_KIND_ARRAY && !same_form && !merged->is_loose))
@@ -91,6 +96,7 @@ static fl_status merge_schema(fl_schema *merged, const fl_schema *other, fl_erro
             return fail_lone_field(spec->name, err);
     }
     merged->is_open |= other->is_open;
+    merged->is_irregular |= other->is_irregular;
     return FL_OK;
 }
 
@@ -102,6 +108,12 @@ fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err)
     }
     for (size_t i = 1; status == FL_OK && i < data->plan_count; i++)
         status = merge_schema(&data->schema, &data->plans[i].schema, err);
+    if (status == FL_OK) {
+        fl_schema_free(&data->batch_schema);
+        status = fl_schema_copy(&data->batch_schema, &data->schema, err);
+    }
+    for (size_t i = 0; status == FL_OK && i < data->batch_step_count; i++)
+        status = fl_op_check(data->batch_steps[i].op, &data->batch_schema, err);
     if (status != FL_OK) {
         fl_dataset_release(data);
         *out = NULL;
@@ -109,11 +121,28 @@ fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err)
     return status;
 }
 
+static bool works_on_batches(const fl_dataset *base, const fl_op *op) {
+    return op->type->apply_batch && (!op->type->apply || base->batch_step_count);
+}
+
+static fl_status copy_batch_steps(fl_dataset *data, const fl_dataset *base, fl_op *added,
+                                  fl_error *err) {
+    data->batch_steps = fl_alloc(base->batch_step_count + 1, sizeof *data->batch_steps);
+    if (!data->batch_steps)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < base->batch_step_count; i++)
+        fl_append_step(data->batch_steps, &data->batch_step_count, base->batch_steps[i].op);
+    if (added)
+        fl_append_step(data->batch_steps, &data->batch_step_count, added);
+    return FL_OK;
+}
+
 fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **out, fl_error *err) {
     fl_dataset *data = *out = fl_dataset_allocate(base->plan_count);
     if (!data)
         return fl_fail_memory(err);
     data->rows = base->rows;
+    data->filtered_rows = base->filtered_rows;
     data->batch_size = base->batch_size;
     data->drop_last = base->drop_last;
     data->selection = base->selection;
@@ -122,9 +151,10 @@ fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **o
     data->order = base->order;
     if (data->order)
         fl_ref(&data->order->refs);
-    fl_status status = FL_OK;
+    bool is_late = added && works_on_batches(base, added);
+    fl_status status = copy_batch_steps(data, base, is_late ? added : NULL, err);
     for (size_t i = 0; status == FL_OK && i < base->plan_count; i++)
-        status = fl_plan_extend(&data->plans[i], &base->plans[i], added, err);
+        status = fl_plan_extend(&data->plans[i], &base->plans[i], is_late ? NULL : added, err);
     return fl_dataset_conclude(status, out, err);
 }
 
@@ -143,26 +173,6 @@ fl_status fl_dataset_adopt_table(fl_status status, fl_table *table, fl_dataset *
     return status;
 }
 
-fl_status fl_dataset_image_folder(const char *root, const fl_folder_options *options,
-                                  fl_dataset **out, fl_error *err) {
-    fl_folder_options complete = FL_FOLDER_OPTIONS_INIT;
-    fl_table *table = NULL;
-    fl_status status = fl_read_options(&complete, options, err);
-    if (status == FL_OK)
-        status = fl_table_image_folder(root, &complete, &table, err);
-    return fl_dataset_adopt_table(status, table, out, err);
-}
-
-fl_status fl_dataset_manifest(const char *file, const fl_manifest_options *options,
-                              fl_dataset **out, fl_error *err) {
-    fl_manifest_options complete = FL_MANIFEST_OPTIONS_INIT;
-    fl_table *table = NULL;
-    fl_status status = fl_read_options(&complete, options, err);
-    if (status == FL_OK)
-        status = fl_table_manifest(file, &complete, &table, err);
-    return fl_dataset_adopt_table(status, table, out, err);
-}
-
 fl_status fl_dataset_arrays(const fl_column *columns, size_t count, void (*release)(void *user),
                             void *user, fl_dataset **out, fl_error *err) {
     fl_table *table = NULL;
@@ -170,13 +180,15 @@ fl_status fl_dataset_arrays(const fl_column *columns, size_t count, void (*relea
     return fl_dataset_adopt_table(status, table, out, err);
 }
 
-/* Takes over the operation that was made with `status`. One that draws nothing does to a batch what
- * it does to each sample, so it may follow batch(). */
-static fl_status adopt_op(const fl_dataset *data, fl_status status, fl_op *op, fl_dataset **out,
-                          fl_error *err) {
+fl_status fl_dataset_adopt_op(const fl_dataset *data, fl_status status, fl_op *op, fl_dataset **out,
+                              fl_error *err) {
     *out = NULL;
     FL_TRY(status);
-    if (data->batch_size && op->type->is_random)
+    bool is_late = works_on_batches(data, op);
+    if (is_late && !data->batch_size)
+        status =
+            fl_fail(err, FL_ERR_ARGUMENT, "%s works on a batch; put it after batch()", op->name);
+    else if (!is_late && data->batch_size && (op->type->is_random || data->batch_step_count))
         status = fl_fail(err, FL_ERR_ARGUMENT, "%s works on one sample; put it before batch()",
                          op->name);
     else
@@ -189,7 +201,7 @@ fl_status fl_dataset_map(const fl_dataset *data, const char *op, const fl_arg *a
                          fl_dataset **out, fl_error *err) {
     fl_op *made;
     fl_status status = fl_op_create(op, args, count, &made, err);
-    return adopt_op(data, status, made, out, err);
+    return fl_dataset_adopt_op(data, status, made, out, err);
 }
 
 fl_status fl_dataset_map_fn(const fl_dataset *data, const char *name, fl_step_fn fn,
@@ -197,7 +209,7 @@ fl_status fl_dataset_map_fn(const fl_dataset *data, const char *name, fl_step_fn
                             fl_error *err) {
     fl_op *made;
     fl_status status = fl_op_of_function(name, fn, release, user, &made, err);
-    return adopt_op(data, status, made, out, err);
+    return fl_dataset_adopt_op(data, status, made, out, err);
 }
 
 fl_status fl_dataset_batch(const fl_dataset *data, int64_t size, bool drop_last, fl_dataset **out,
@@ -285,7 +297,7 @@ fl_status fl_dataset_compute(const fl_dataset *data, const fl_ticket *ticket, fl
 
     fl_status status = fl_plan_load(plan, id, &sample, err);
     if (status == FL_OK)
-        status = fl_fetch_sample(&sample, true, &meter.counters.read_bytes, err);
+        status = fl_fetch_sample(&sample, true, &meter.counters.io, err);
     if (status == FL_OK)
         status = fl_plan_run(plan, ticket, &sample, &(fl_place){0}, &(fl_tools){&meter, NULL}, err);
     /* The copy lets the sample outlive the dataset. */

@@ -20,6 +20,10 @@ struct fl_dataset {
     fl_order *order;         /* NULL takes the rows in turn */
     int64_t batch_size;      /* 0 before batch() */
     bool drop_last;
+    fl_step *batch_steps; /* operations on whole batches */
+    size_t batch_step_count;
+    fl_schema batch_schema; /* after those */
+    int64_t filtered_rows;  /* that filters have dropped */
 };
 
 /* Copies a caller's sized options over the defaults in `options`. */
@@ -32,8 +36,21 @@ fl_status fl_dataset_adopt_table(fl_status status, fl_table *table, fl_dataset *
                                  fl_error *err);
 /* A copy for the caller to change, with `added`, if given, at the end of every plan. */
 fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **out, fl_error *err);
+/* Takes over an operation that was made with `status`. One that draws nothing does to a batch what
+ * it does to each sample, so it may follow batch(). */
+fl_status fl_dataset_adopt_op(const fl_dataset *data, fl_status status, fl_op *op, fl_dataset **out,
+                              fl_error *err);
 /* Ends the making of *out: on FL_OK it works out the schema, and on failure it releases *out. */
 fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err);
+/* Refuses, in the name of `call`, a dataset that is a stream, or has an order or batches. */
+fl_status fl_dataset_check_rows(const fl_dataset *data, const char *call, fl_error *err);
+/* A filter's result: the rows whose flag is set. The others are counted. */
+fl_status fl_dataset_keep_rows(const fl_dataset *data, const bool *keeps, fl_dataset **out,
+                               fl_error *err);
+/* The first dimension of a field in every row, from the sources' indexes. It refuses a field that
+ * they do not tell, or that a step may change. */
+fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t *lengths,
+                             fl_error *err);
 fl_dataset *fl_dataset_retain(const fl_dataset *data);
 
 static inline int64_t fl_dataset_id(const fl_dataset *data, int64_t row) {

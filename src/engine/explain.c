@@ -52,10 +52,17 @@ size_t fl_dataset_explain(const fl_dataset *data, char *text, size_t capacity) {
         fl_text_add(&out, "concat   %zu sources\n", data->plan_count);
     if (data->selection)
         fl_text_add(&out, "select   %" PRId64 " rows\n", data->rows);
+    if (data->filtered_rows)
+        fl_text_add(&out, "filter   dropped %" PRId64 " rows\n", data->filtered_rows);
     fl_text_add(&out, "order    %s: %" PRId64 " samples an epoch\n",
                 data->order ? data->order->ops->name : "sequential", fl_dataset_length(data));
     if (data->batch_size)
         fl_text_add(&out, "batch    %" PRId64 " a rank%s\n", data->batch_size,
                     data->drop_last ? ", dropping a short last one" : "");
+    for (size_t i = 0; i < data->batch_step_count; i++)
+        fl_text_add(&out, "map      %s: native, on whole batches\n",
+                    data->batch_steps[i].op->label);
+    if (data->batch_step_count)
+        explain_fields(&data->batch_schema, &out);
     return out.length;
 }

@@ -4,7 +4,7 @@
 #ifndef FL_ENGINE_LOADER_H
 #define FL_ENGINE_LOADER_H
 
-#include "engine/batch.h"
+#include "data/batch.h"
 #include "order/schedule.h"
 
 /* One walk through an epoch. It starts zeroed, and binds to the loader's epoch at its first batch.

@@ -12,7 +12,9 @@ static bool continues_view(const fl_op *previous, const fl_op *op) {
 static void fuse(fl_plan *plan) {
     fl_step *steps = plan->steps;
     size_t count = plan->step_count;
-    while (plan->early_count < count && steps[plan->early_count].op->type->only_moves_fields)
+    bool has_fields = !plan->table->ops->unpack && !plan->table->ops->stream;
+    while (has_fields && plan->early_count < count &&
+           steps[plan->early_count].op->type->only_moves_fields)
         plan->early_count++;
 
     for (size_t first = 0, end; first < count; first = end) {
@@ -29,13 +31,18 @@ static void fuse(fl_plan *plan) {
     }
 }
 
-static void append_step(fl_plan *plan, fl_op *op) {
+void fl_append_step(fl_step *steps, size_t *count, fl_op *op) {
     uint64_t occurrence = 0;
-    for (size_t i = 0; i < plan->step_count; i++)
-        occurrence += strcmp(plan->steps[i].op->name, op->name) == 0;
+    for (size_t i = 0; i < *count; i++)
+        occurrence += strcmp(steps[i].op->name, op->name) == 0;
     fl_ref(&op->refs);
-    plan->steps[plan->step_count++] =
+    steps[(*count)++] =
         (fl_step){.op = op, .key = fl_hash_add(fl_hash_text(0, op->name), occurrence)};
+}
+
+static void append_step(fl_plan *plan, fl_op *op) {
+    plan->recalls |= op->type->recall != NULL;
+    fl_append_step(plan->steps, &plan->step_count, op);
 }
 
 fl_status fl_plan_of_table(fl_plan *plan, fl_table *table, fl_error *err) {
@@ -69,34 +76,25 @@ void fl_plan_free(fl_plan *plan) {
 }
 
 fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err) {
-    *sample = (fl_sample){.arena = sample->arena, .id = id};
+    *sample = (fl_sample){
+        .arena = sample->arena, .id = id, .is_irregular = plan->table->schema.is_irregular};
+    for (size_t done = plan->step_count; plan->recalls && done > 0; done--) {
+        const fl_op *op = plan->steps[done - 1].op;
+        if (op->type->recall && op->type->recall(op, id - plan->first_id, sample)) {
+            sample->done_steps = done;
+            return FL_OK;
+        }
+    }
     FL_TRY(plan->table->ops->load(plan->table, id - plan->first_id, sample, err));
     for (size_t i = 0; i < plan->early_count; i++)
         FL_TRY(plan->steps[i].op->type->apply(plan->steps[i].op, sample, NULL, err));
     return FL_OK;
 }
 
-static fl_status name_failure(const fl_op *op, fl_status status, fl_error *err) {
+fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err) {
     if (status != FL_OK)
         fl_error_prefix(err, "%s: ", op->name);
     return status;
-}
-
-static fl_status open_view(const fl_step *first, fl_sample *sample, fl_view *view, fl_error *err) {
-    const fl_op *op = first->op;
-    if (op->type->open) {
-        FL_TRY(op->type->open(op, sample, view, err));
-        if (first->fused_count == 1 || view->image.dtype == FL_UINT8)
-            return FL_OK;
-        return fl_fail(err, FL_ERR_UNSUPPORTED, "%s takes 8-bit images, and this one is %s",
-                       first[1].op->name, fl_dtype_name(view->image.dtype));
-    }
-    fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
-    const fl_value *pixels = fl_sample_get(sample, op->field);
-    return name_failure(op,
-                        pixels ? fl_view_of_pixels(view, pixels, op->field, err)
-                               : fl_sample_fail_missing(sample, op->field, err),
-                        err);
 }
 
 const fl_target *fl_find_target(const fl_target *targets, size_t count, const char *name) {
@@ -106,51 +104,26 @@ const fl_target *fl_find_target(const fl_target *targets, size_t count, const ch
     return NULL;
 }
 
-/* The target that a view can be written straight into, or NULL. */
-static const fl_target *target_of_view(const fl_place *place, const char *name,
-                                       const fl_view *view) {
-    const fl_target *target = name ? fl_find_target(place->targets, place->count, name) : NULL;
-    if (!target)
-        return NULL;
-    fl_value type = fl_view_type(view);
-    return fl_value_same_type(&type, &target->spec->type) ? target : NULL;
-}
-
-static fl_status run_fused(const fl_step *first, const fl_ticket *ticket, fl_sample *sample,
-                           const fl_place *place, const fl_tools *tools, fl_error *err) {
-    fl_view view = {.arena = sample->arena, .tools = *tools};
-    FL_TRY(open_view(first, sample, &view, err));
-    for (const fl_step *step = first; step < first + first->fused_count; step++) {
-        const fl_op *op = step->op;
-        if (!op->type->adjust)
-            continue;
-        fl_rng rng = {fl_hash_add(ticket->random_key, step->key), 0};
-        fl_meter_enter(tools->meter, FL_STAGE_TRANSFORM);
-        fl_status status = op->type->adjust(op, &view, &rng, err);
-        /* A step may have had to decode the image, which is then not its own failure. */
-        FL_TRY(fl_meter_stage(tools->meter) == FL_STAGE_DECODE ? status
-                                                               : name_failure(op, status, err));
-    }
-    const fl_target *target = target_of_view(place, first->final_name, &view);
-    void *out = target ? target->rows + (size_t)place->index * target->spec->type.size_bytes : NULL;
-    fl_value result;
-    FL_TRY(fl_view_finish(&view, out, target && target->is_large, &result, err));
-    return fl_sample_put(sample, first->op->field, result, err);
-}
-
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_tools *tools, fl_error *err) {
-    for (size_t i = plan->early_count; i < plan->step_count;) {
+    int64_t row = sample->id - plan->first_id;
+    if (plan->table->ops->unpack && !sample->done_steps) {
+        fl_meter_enter(tools->meter, FL_STAGE_READ);
+        FL_TRY(plan->table->ops->unpack(plan->table, row, sample, err));
+    }
+    for (size_t i = FL_MAX(plan->early_count, sample->done_steps); i < plan->step_count;) {
         const fl_step *step = &plan->steps[i];
         if (step->fused_count) {
-            FL_TRY(run_fused(step, ticket, sample, place, tools, err));
+            FL_TRY(fl_run_fused(step, ticket, sample, place, tools, err));
             i += step->fused_count;
             continue;
         }
         const fl_op *op = step->op;
         fl_op_call call = {
-            {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, step->key)}, tools};
-        FL_TRY(name_failure(op, op->type->apply(op, sample, &call, err), err));
+            {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, step->key)},
+            tools,
+            row};
+        FL_TRY(fl_name_failure(op, op->type->apply(op, sample, &call, err), err));
         i++;
     }
     return FL_OK;

@@ -14,12 +14,16 @@ typedef struct fl_step {
     const char *final_name; /* of the field in the batch, if no later step touches it; else NULL */
 } fl_step;
 
+/* Adds to an array that has room, and takes a reference to the operation. */
+void fl_append_step(fl_step *steps, size_t *count, fl_op *op);
+
 typedef struct fl_plan {
     fl_table *table;
     int64_t first_id; /* the id of the table's row 0 */
     fl_step *steps;
     size_t step_count;
     size_t early_count; /* the steps that run before the fetch */
+    bool recalls;       /* a step remembers its results */
     fl_schema schema;   /* after the last step */
 } fl_plan;
 
@@ -39,6 +43,8 @@ typedef struct fl_place {
     const fl_target *targets;
     size_t count;
     int64_t index;
+    fl_arena
+        *keep; /* lasts as long as the batch in the making, for fields with no target; or NULL */
 } fl_place;
 
 /* These fill in a zeroed plan, which needs fl_plan_free() even if they fail. `added` may be NULL.
@@ -53,6 +59,12 @@ fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_er
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_tools *tools, fl_error *err);
 
+/* The same for the steps that are fused with `first`. */
+fl_status fl_run_fused(const fl_step *first, const fl_ticket *ticket, fl_sample *sample,
+                       const fl_place *place, const fl_tools *tools, fl_error *err);
+
+/* Passes `status` on, and puts the operation's name before a failure's message. */
+fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err);
 /* Marks an error as that of one sample. `key` may be NULL. */
 void fl_blame(fl_error *err, const fl_ticket *ticket, int64_t id, const char *key, fl_stage stage);
 

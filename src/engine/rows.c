@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-static fl_status check_unordered(const fl_dataset *data, const char *call, fl_error *err) {
+fl_status fl_dataset_check_rows(const fl_dataset *data, const char *call, fl_error *err) {
     if (data->batch_size)
         return fl_fail(err, FL_ERR_ARGUMENT, "%s works on samples; put it before batch()", call);
     if (data->order)
@@ -39,7 +39,7 @@ static fl_status derive_selection(const fl_dataset *data, int64_t rows, fl_datas
 fl_status fl_dataset_select(const fl_dataset *data, const int64_t *indices, size_t count,
                             fl_dataset **out, fl_error *err) {
     *out = NULL;
-    FL_TRY(check_unordered(data, "select", err));
+    FL_TRY(fl_dataset_check_rows(data, "select", err));
     for (size_t i = 0; i < count; i++)
         if (indices[i] < -data->rows || indices[i] >= data->rows)
             return fl_fail(err, FL_ERR_ARGUMENT,
@@ -49,6 +49,19 @@ fl_status fl_dataset_select(const fl_dataset *data, const int64_t *indices, size
     for (size_t i = 0; i < count; i++)
         (*out)->selection->ids[i] =
             fl_dataset_id(data, indices[i] < 0 ? indices[i] + data->rows : indices[i]);
+    return FL_OK;
+}
+
+fl_status fl_dataset_keep_rows(const fl_dataset *data, const bool *keeps, fl_dataset **out,
+                               fl_error *err) {
+    int64_t count = 0;
+    for (int64_t row = 0; row < data->rows; row++)
+        count += keeps[row];
+    FL_TRY(derive_selection(data, count, out, err));
+    (*out)->filtered_rows += data->rows - count;
+    for (int64_t row = data->rows; row-- > 0;)
+        if (keeps[row])
+            (*out)->selection->ids[--count] = fl_dataset_id(data, row);
     return FL_OK;
 }
 
@@ -93,7 +106,7 @@ fl_status fl_dataset_concat(const fl_dataset *const *parts, size_t count, fl_dat
     int64_t rows = 0;
     bool is_selected = false;
     for (size_t i = 0; i < count; i++) {
-        FL_TRY(check_unordered(parts[i], "concat", err));
+        FL_TRY(fl_dataset_check_rows(parts[i], "concat", err));
         if (fl_dataset_class_count(parts[i])) {
             with_classes = with_classes ? with_classes : parts[i];
             FL_TRY(check_same_classes(with_classes, parts[i], err));
@@ -110,6 +123,32 @@ fl_status fl_dataset_concat(const fl_dataset *const *parts, size_t count, fl_dat
     if (status == FL_OK)
         status = join_parts(*out, parts, count, err);
     return fl_dataset_conclude(status, out, err);
+}
+
+fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t *lengths,
+                             fl_error *err) {
+    const fl_plan *known = NULL;
+    const fl_field_spec *spec = NULL;
+    for (int64_t row = 0; row < data->rows; row++) {
+        int64_t id = fl_dataset_id(data, row);
+        const fl_plan *plan = fl_dataset_plan(data, id);
+        const fl_table *table = plan->table;
+        if (plan != known)
+            spec = fl_schema_find(&(known = plan)->schema, field);
+        if (!spec && !plan->schema.is_open)
+            return fl_schema_fail_missing(&plan->schema, field, err);
+        lengths[row] =
+            spec && spec->source_index >= 0 && table->ops->measure
+                ? table->ops->measure(table, id - plan->first_id, (size_t)spec->source_index)
+                : -1;
+        if (lengths[row] < 0)
+            return fl_fail(
+                err, FL_ERR_ARGUMENT,
+                "the lengths of '%s' are not in an index. Use a tokenized source, and put "
+                "this call before map()",
+                field);
+    }
+    return FL_OK;
 }
 
 /* Refuses a field that cannot be known from the sources' indexes alone. */
@@ -213,7 +252,7 @@ fl_status fl_dataset_split(const fl_dataset *data, const double *fractions, size
                            uint64_t seed, const char *stratify, fl_dataset **out, fl_error *err) {
     for (size_t i = 0; i < count; i++)
         out[i] = NULL;
-    FL_TRY(check_unordered(data, "split", err));
+    FL_TRY(fl_dataset_check_rows(data, "split", err));
     fl_groups groups = {0};
     int64_t *sizes = fl_alloc(count, sizeof *sizes);
     uint32_t *part_of = fl_alloc((size_t)data->rows, sizeof *part_of);
@@ -248,7 +287,7 @@ static fl_status adopt_order(const fl_dataset *data, fl_order *order, fl_dataset
 fl_status fl_dataset_shuffle(const fl_dataset *data, fl_dataset **out, fl_error *err) {
     *out = NULL;
     fl_order *order;
-    FL_TRY(check_unordered(data, "shuffle", err));
+    FL_TRY(fl_dataset_check_rows(data, "shuffle", err));
     FL_TRY(fl_order_shuffle(data->rows, &order, err));
     return adopt_order(data, order, out, err);
 }
@@ -258,7 +297,7 @@ fl_status fl_dataset_weighted(const fl_dataset *data, const double *weights, siz
                               fl_error *err) {
     *out = NULL;
     fl_order *order;
-    FL_TRY(check_unordered(data, "weighted", err));
+    FL_TRY(fl_dataset_check_rows(data, "weighted", err));
     if (count != (size_t)data->rows)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "weighted: there are %zu weights for %" PRId64
@@ -277,7 +316,7 @@ fl_status fl_dataset_balanced(const fl_dataset *data, const char *field, fl_data
     *out = NULL;
     fl_groups groups;
     fl_order *order;
-    FL_TRY(check_unordered(data, "balanced", err));
+    FL_TRY(fl_dataset_check_rows(data, "balanced", err));
     FL_TRY(fl_check_field_name(field, err));
     FL_TRY(group_rows(data, "balanced", field, &groups, err));
     FL_TRY(fl_order_balanced(&groups, &order, err));

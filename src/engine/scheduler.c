@@ -12,8 +12,8 @@
 #define MOST_FETCHED_BYTES (INT64_C(256) << 20)
 enum {
     LONGEST_RUN = 256,
-    READ_AHEAD_SAMPLES = 512, /* past the batches in the making */
-    WARM_AFTER_HITS = 256,    /* reads in a row that needed no wait */
+    READ_AHEAD_SAMPLES = 1024, /* past the batches in the making */
+    WARM_AFTER_HITS = 256,     /* reads in a row that needed no wait */
 };
 
 typedef struct slot slot;
@@ -88,7 +88,7 @@ static void leave_slot(fl_scheduler *self, slot *left) {
 }
 
 static void free_parcel(fl_scheduler *self, parcel *used) {
-    self->fetched_bytes -= used->load.request.read_bytes;
+    self->fetched_bytes -= used->load.request.io.bytes;
     leave_slot(self, used->slot);
     fl_arena_free(&used->load.arena);
     fl_free(used);
@@ -96,7 +96,7 @@ static void free_parcel(fl_scheduler *self, parcel *used) {
 
 static void land_parcel(fl_scheduler *self, parcel *landed) {
     slot *owner = landed->slot;
-    self->fetched_bytes += landed->load.request.read_bytes;
+    self->fetched_bytes += landed->load.request.io.bytes;
     if (owner->is_dropped) {
         free_parcel(self, landed);
         return;
@@ -145,7 +145,7 @@ static void read_ahead(fl_scheduler *self) {
     int64_t budget_bytes = FL_MIN(self->options.memory_limit_bytes / 4, MOST_FETCHED_BYTES);
     for (slot *each = self->first; each && self->is_cold; each = each->next) {
         while (each->claimed < each->work.job.count) {
-            if (self->flying_count >= FL_FETCH_DEPTH ||
+            if (self->flying_count >= fl_fetcher_depth(self->fetcher) ||
                 self->fetched_bytes + self->flying_count * self->typical_read_bytes > budget_bytes)
                 return;
             if (!send_parcel(self, each, each->claimed)) {
@@ -170,8 +170,8 @@ static void on_fetched(void *user, fl_fetch_request *request) {
     self->counters.samples[FL_STAGE_READ]++;
     self->counters.read_ahead_samples++;
     self->counters.read_ahead_ns += request->elapsed_ns;
-    self->counters.read_bytes += request->read_bytes;
-    self->typical_read_bytes += (request->read_bytes - self->typical_read_bytes) / 8;
+    fl_io_add(&self->counters.io, &request->io);
+    self->typical_read_bytes += (request->io.bytes - self->typical_read_bytes) / 8;
     self->hits_in_a_row = request->was_cached ? self->hits_in_a_row + 1 : 0;
     if (self->is_cold && self->hits_in_a_row >= WARM_AFTER_HITS)
         warm_up(self);
@@ -366,8 +366,8 @@ static slot *find_slot(fl_scheduler *self) {
     if (!found)
         return NULL;
     found->work.recipe = &self->recipe;
-    if (fl_collator_init(&found->work.collator, &self->recipe.data->schema, self->pool,
-                         self->worker_count, NULL) == FL_OK)
+    if (fl_collator_init(&found->work.collator, self->recipe.data, self->pool, self->worker_count,
+                         NULL) == FL_OK)
         return found;
     free_slot(found);
     return NULL;

@@ -7,7 +7,7 @@
 #ifndef FL_ENGINE_SCHEDULER_H
 #define FL_ENGINE_SCHEDULER_H
 
-#include "engine/batch.h"
+#include "data/batch.h"
 #include "engine/dataset.h"
 
 typedef struct fl_scheduler fl_scheduler;

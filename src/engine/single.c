@@ -30,11 +30,11 @@ fl_status fl_dataset_apply(const fl_dataset *blank, const fl_value *image, const
         FL_TRY(fl_value_check(image, "image", err));
         status = fl_sample_append(sample, "image", *image, err);
     } else {
-        status =
-            fl_sample_append_extent(sample, "image", (fl_extent){path, 0, FL_WHOLE_OBJECT}, err);
+        status = fl_sample_append_extent(
+            sample, "image", (fl_extent){.uri = path, .size_bytes = FL_WHOLE_OBJECT}, err);
     }
     if (status == FL_OK)
-        status = fl_fetch_sample(sample, true, &meter.counters.read_bytes, err);
+        status = fl_fetch_sample(sample, true, &meter.counters.io, err);
     if (status == FL_OK)
         status = fl_plan_run(blank->plans, &ticket, sample, &(fl_place){0},
                              &(fl_tools){&meter, entry_points}, err);

@@ -53,7 +53,7 @@ static void write_stage(const fl_counters *counters, fl_stage stage, fl_text *js
     write_seconds(json, "seconds", counters->busy_ns[stage]);
     if (stage == FL_STAGE_READ) {
         fl_text_add(json, ", \"bytes\": %" PRId64 ", \"background_samples\": %" PRId64 ", ",
-                    counters->read_bytes, counters->read_ahead_samples);
+                    counters->io.bytes, counters->read_ahead_samples);
         write_seconds(json, "background_seconds", counters->read_ahead_ns);
     }
     for (int route = 0; stage == FL_STAGE_DECODE && route < FL_ROUTE_COUNT; route++)

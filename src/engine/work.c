@@ -47,7 +47,8 @@ static fl_status transform(fl_work *work, int64_t index, const fl_ticket *ticket
         fl_blame(err, ticket, sample->id, sample->key, FL_STAGE_READ);
         return status;
     }
-    fl_place place = {collator->targets, collator->target_count, index};
+    fl_place place = {collator->targets, collator->target_count, index,
+                      &collator->asides[bench->index]};
     status = fl_plan_run(fl_dataset_plan(work->recipe->data, sample->id), ticket, sample, &place,
                          &(fl_tools){meter, work->recipe->entry_points}, err);
     if (status == FL_OK)
@@ -65,7 +66,7 @@ static fl_status produce(fl_work *work, int64_t index, const fl_ticket *ticket, 
     fl_status status = load(work->recipe, ticket, &sample, err);
     if (status == FL_OK && fl_sample_needs_fetch(&sample)) {
         fl_meter_enter(&bench->meter, FL_STAGE_READ);
-        status = fl_fetch_sample(&sample, may_wait, &bench->meter.counters.read_bytes, err);
+        status = fl_fetch_sample(&sample, may_wait, &bench->meter.counters.io, err);
     }
     if (status != FL_PENDING)
         return transform(work, index, ticket, &sample, status, is_valid, bench, err);
@@ -203,9 +204,9 @@ fl_status fl_work_finish(fl_work *work, fl_bench *bench, fl_batch **out, fl_erro
     if (work->needed_count < work->job.count)
         return fl_fail(err, FL_ERR_INTERRUPTED, "the batch was cancelled");
 
-    bench->meter.visited = 1U << FL_STAGE_COLLATE; /* a batch is not one more sample */
+    bench->meter.visited = ~0U; /* a batch is not one more sample */
     fl_meter_enter(&bench->meter, FL_STAGE_COLLATE);
-    FL_TRY(fl_collator_finish(&work->collator, out, err));
+    FL_TRY(fl_collator_finish(&work->collator, &bench->meter, out, err));
     (*out)->epoch = work->job.epoch;
     (*out)->position = work->job.position;
     (*out)->failures = atomic_exchange(&work->failures, NULL);

@@ -54,6 +54,24 @@ static fl_status apply_moves(const fl_op *op, fl_sample *sample, const fl_op_cal
     return FL_OK;
 }
 
+static fl_status move_batch_fields(const fl_op *op, fl_batch_call *call, fl_error *err) {
+    fl_batch *batch = call->batch;
+    const fl_names *names = &((const field_params *)op->params)->names;
+    for (size_t i = 0; i < names->count; i++)
+        if (!fl_batch_find(batch, names->at[i]))
+            return fl_fail(err, FL_ERR_ARGUMENT, "the batch has no field '%s'", names->at[i]);
+    for (size_t i = batch->count; i-- > 0;)
+        if (!op->type->follow(op, batch->fields[i].name))
+            fl_batch_remove(batch, batch->fields[i].name);
+    for (fl_batch_field *field = batch->fields; field < batch->fields + batch->count; field++) {
+        const char *name = op->type->follow(op, field->name);
+        memmove(field->name, name, strlen(name) + 1);
+        if (fl_batch_find(batch, field->name) != field)
+            return fl_fail(err, FL_ERR_ARGUMENT, "two fields would be named '%s'", field->name);
+    }
+    return FL_OK;
+}
+
 static fl_status parse_rename(fl_op *op, const fl_args *args, fl_error *err) {
     field_params *params = op->params;
     FL_TRY(fl_args_names(args, "old", &params->names, err));
@@ -77,6 +95,7 @@ const fl_op_type fl_op_rename = {
     .parse = parse_rename,
     .check = check_moves,
     .apply = apply_moves,
+    .apply_batch = move_batch_fields,
     .follow = follow_rename,
 };
 
@@ -97,5 +116,6 @@ const fl_op_type fl_op_keep = {
     .parse = parse_keep,
     .check = check_moves,
     .apply = apply_moves,
+    .apply_batch = move_batch_fields,
     .follow = follow_keep,
 };

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static const fl_op_type *const types[] = {
+static const fl_op_type *const basic_ops[] = {
     &fl_op_decode_image,
     &fl_op_index_image,
     &fl_op_resize,
@@ -19,7 +19,18 @@ static const fl_op_type *const types[] = {
     &fl_op_refuse_wide_gray,
     &fl_op_defer_decoding,
     &fl_op_as_bytes,
+    NULL,
 };
+
+static const fl_op_type *find_type(const char *name) {
+    static const fl_op_type *const *const families[] = {basic_ops, fl_augment_ops, fl_detection_ops,
+                                                        fl_text_ops};
+    for (size_t i = 0; i < FL_COUNT(families); i++)
+        for (const fl_op_type *const *type = families[i]; *type; type++)
+            if (strcmp((*type)->name, name) == 0)
+                return *type;
+    return NULL;
+}
 
 fl_op *fl_op_allocate(const fl_op_type *type) {
     fl_op *op = fl_alloc_zeroed(1, sizeof *op);
@@ -34,6 +45,7 @@ fl_op *fl_op_allocate(const fl_op_type *type) {
     op->name = op->label = type->name;
     op->field = "image";
     op->params = params;
+    op->is_random = type->is_random;
     return op;
 }
 
@@ -80,6 +92,18 @@ static fl_status write_label(fl_op *op, const fl_args *args, fl_error *err) {
     return op->label ? FL_OK : fl_fail_memory(err);
 }
 
+static uint64_t hash_call(const char *name, const fl_args *args) {
+    uint64_t hash = fl_hash_text(0, name);
+    for (const fl_arg *arg = args->items; arg < args->items + args->count; arg++) {
+        hash = fl_hash_text(hash, arg->name);
+        if (arg->numbers)
+            hash = fl_hash_bytes(hash, arg->numbers, arg->count * sizeof *arg->numbers);
+        for (size_t i = 0; !arg->numbers && arg->texts && i < arg->count; i++)
+            hash = fl_hash_text(hash, arg->texts[i]);
+    }
+    return hash;
+}
+
 static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
     FL_TRY(check_arg_names(op->type, args, err));
     if (op->type->adjust) {
@@ -91,18 +115,17 @@ static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
     }
     if (op->type->parse)
         FL_TRY(op->type->parse(op, args, err));
+    op->fingerprint = hash_call(op->name, args);
     return write_label(op, args, err);
 }
 
 fl_status fl_op_create(const char *name, const fl_arg *args, size_t count, fl_op **out,
                        fl_error *err) {
     *out = NULL;
-    size_t index = 0;
-    while (index < FL_COUNT(types) && strcmp(types[index]->name, name) != 0)
-        index++;
-    if (index == FL_COUNT(types))
+    const fl_op_type *type = find_type(name);
+    if (!type)
         return fl_fail(err, FL_ERR_ARGUMENT, "there is no operation '%s'", name);
-    fl_op *op = fl_op_allocate(types[index]);
+    fl_op *op = fl_op_allocate(type);
     if (!op)
         return fl_fail_memory(err);
 

@@ -5,6 +5,7 @@
 #define FL_OPS_OP_H
 
 #include "base/random.h"
+#include "data/batch.h"
 #include "data/sample.h"
 #include "data/schema.h"
 #include "ops/args.h"
@@ -15,13 +16,30 @@ typedef struct fl_op fl_op;
 typedef struct fl_op_call {
     fl_step_context context;
     const fl_tools *tools;
+    int64_t row; /* in the sample's table */
 } fl_op_call;
 
-/* An operation works in one of three ways:
+/* A batch in the making. A field whose type the plan fixes is stacked. Any other is a borrowed
+ * list, which is stacked or copied after the last operation, unless one has replaced it. */
+typedef struct fl_batch_call {
+    fl_batch *batch; /* without "__id__" and "__valid__" */
+    fl_pool *pool;
+    fl_arena *arena; /* scratch */
+    fl_rng rng;
+    const bool *is_valid; /* one a sample */
+    /* Stacks a borrowed field now, or fails with the sample that does not fit. */
+    fl_status (*stack)(struct fl_batch_call *call, const char *name, fl_error *err);
+    /* Marks an error as that of the batch's sample `index`. */
+    void (*blame)(struct fl_batch_call *call, int64_t index, fl_error *err);
+} fl_batch_call;
+
+/* An operation works in one of four ways:
  * - `apply` changes the sample;
  * - `open` starts a view of an image, which ends up in the field op->field;
  * - `adjust` changes the view of op->field, and so fuses with its neighbours.
- * The first two come with `check`, and the third with `reshape`. */
+ * - `apply_batch` changes a whole batch. With `apply` too, it serves only after another such.
+ * `adjust` comes with `reshape`, and the others with `check`. A batch's schema has the types of
+ * single samples. */
 typedef struct fl_op_type {
     const char *name;
     const char *const *arg_names; /* NULL-terminated */
@@ -40,6 +58,10 @@ typedef struct fl_op_type {
     fl_status (*apply)(const fl_op *op, fl_sample *sample, const fl_op_call *call, fl_error *err);
     fl_status (*open)(const fl_op *op, fl_sample *sample, fl_view *view, fl_error *err);
     fl_status (*adjust)(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err);
+    fl_status (*apply_batch)(const fl_op *op, fl_batch_call *call, fl_error *err);
+    /* With `apply`, for an operation that remembers its results: fills in an empty sample as it
+     * would be after this step, so that nothing is read. False leaves it empty. It never waits. */
+    bool (*recall)(const fl_op *op, int64_t row, fl_sample *sample);
 
     /* The name that a field has afterwards, or NULL if the operation may use, change or drop it.
      * Without this, it may do so to any field, or with `adjust`, to op->field. */
@@ -55,6 +77,8 @@ struct fl_op {
     const char *label; /* the name and the arguments */
     const char *field;
     void *params;
+    bool is_random;       /* as its type is, unless this one is known to draw nothing */
+    uint64_t fingerprint; /* of the name and the arguments */
 };
 
 fl_status fl_op_create(const char *name, const fl_arg *args, size_t count, fl_op **out,
@@ -69,6 +93,9 @@ void fl_op_release(fl_op *op);
 
 fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err);
 const char *fl_op_follow(const fl_op *op, const char *field);
+
+/* Each family ends with NULL. */
+extern const fl_op_type *const fl_augment_ops[], *const fl_detection_ops[], *const fl_text_ops[];
 
 extern const fl_op_type fl_op_decode_image, fl_op_index_image;
 extern const fl_op_type fl_op_resize, fl_op_random_resized_crop;

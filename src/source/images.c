@@ -56,5 +56,6 @@ fl_status fl_sample_append_image(fl_sample *sample, const fl_slice *parts, size_
         *end++ = i + 1 < count ? '/' : '\0';
     }
     sample->key = path;
-    return fl_sample_append_extent(sample, "image", (fl_extent){path, 0, FL_WHOLE_OBJECT}, err);
+    return fl_sample_append_extent(sample, "image",
+                                   (fl_extent){.uri = path, .size_bytes = FL_WHOLE_OBJECT}, err);
 }

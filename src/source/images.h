@@ -22,4 +22,13 @@ void fl_classes_free(fl_classes *classes);
 fl_status fl_sample_append_image(fl_sample *sample, const fl_slice *parts, size_t count,
                                  fl_error *err);
 
+/* These take what the public function of the same name takes, with complete options. */
+fl_status fl_table_image_folder(const char *root, const fl_folder_options *options, fl_table **out,
+                                fl_error *err);
+fl_status fl_table_manifest(const char *file, const fl_manifest_options *options, fl_table **out,
+                            fl_error *err);
+/* For language bindings: "image" and "label", from `count` paths that each end with a zero byte. */
+fl_status fl_table_paths(fl_bytes paths, const int64_t *labels, size_t count, fl_table **out,
+                         fl_error *err);
+
 #endif

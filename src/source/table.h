@@ -1,12 +1,42 @@
-/* A source with a length and random access. It is immutable, and any thread may use it.
- * A format embeds fl_table as the first member of its own struct. */
+/* A source: a table, with a length and random access, or a stream of shards that are read front to
+ * back. It is immutable, and any thread may use it. A format embeds fl_table as the first member of
+ * its own struct. */
 #ifndef FL_SOURCE_TABLE_H
 #define FL_SOURCE_TABLE_H
 
+#include "base/meter.h"
 #include "data/sample.h"
 #include "data/schema.h"
 
 typedef struct fl_table fl_table;
+
+/* The id of a stream's sample is its shard shifted by this, plus its record's number there. */
+#define FL_RECORD_BITS 32
+
+/* A record's place in its shard: how many come before it, and where it starts once decompressed. */
+typedef struct fl_record_place {
+    int64_t number;
+    uint64_t offset;
+} fl_record_place;
+
+/* A reader serves one thread at a time. Its calls may wait, and their errors name the shard and the
+ * offset. A shard that is damaged or cut short never gives FL_END. */
+typedef struct fl_stream_ops {
+    /* `from` is zero, or what `next` gave as *after. It comes from a saved state, so it may be
+     * wrong. */
+    fl_status (*open)(const fl_table *table, size_t shard, fl_record_place from, void **reader,
+                      fl_error *err);
+    /* The next record's bytes, which last until the next call, or FL_END. It adds to *io. */
+    fl_status (*next)(void *reader, fl_bytes *record, fl_record_place *after, fl_io *io,
+                      fl_error *err);
+    void (*close)(void *reader);
+    /* Appends a record's fields to an empty sample, and sets its key. They may point into `record`.
+     * It runs on compute threads, and on_error applies to its failures. */
+    fl_status (*parse)(const fl_table *table, size_t shard, fl_record_place place, fl_bytes record,
+                       fl_sample *sample, fl_error *err);
+    /* Fit for messages. It lives as long as the table. */
+    const char *(*shard_name)(const fl_table *table, size_t shard);
+} fl_stream_ops;
 
 typedef struct fl_table_ops {
     const char *name;
@@ -16,6 +46,15 @@ typedef struct fl_table_ops {
     /* Frees what the format added to a table, which may be half-built, but not the struct itself.
      */
     void (*close)(fl_table *table);
+
+    /* The rest may be NULL. */
+    /* For a format whose `load` gives stored records, not fields: after the fetch, this turns the
+     * sample into the schema's fields. Such fields have no `source_index`, unless `load` gives
+     * them too, at that index. */
+    fl_status (*unpack)(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err);
+    /* The first dimension of the schema's field `index`, from the index alone, or -1. */
+    int64_t (*measure)(const fl_table *table, int64_t row, size_t index);
+    const fl_stream_ops *stream; /* makes it a stream, which has no rows and no `load` */
 } fl_table_ops;
 
 struct fl_table {
@@ -30,6 +69,10 @@ struct fl_table {
     /* Tells one set of rows from another, wherever they lie. Saved states hold it, so the way that
      * a format computes it can never change. */
     uint64_t fingerprint;
+
+    size_t shard_count;          /* 0 for a table that does not lie in shards */
+    const int64_t *shard_starts; /* of a table: each shard's first row; the format owns them */
+    int interleave; /* of a stream: the shards that a rank reads at a time, or 0 for the default */
 };
 
 /* A zeroed struct of `size_bytes` that starts with an fl_table, or NULL. */
@@ -37,15 +80,8 @@ void *fl_table_create(const fl_table_ops *ops, size_t size_bytes);
 /* Takes NULL. */
 void fl_table_release(fl_table *table);
 
-/* The formats. They take what the public function of the same name takes, with complete options. */
-fl_status fl_table_image_folder(const char *root, const fl_folder_options *options, fl_table **out,
-                                fl_error *err);
-fl_status fl_table_manifest(const char *file, const fl_manifest_options *options, fl_table **out,
-                            fl_error *err);
+/* It takes what fl_dataset_arrays() takes. */
 fl_status fl_table_arrays(const fl_column *columns, size_t count, void (*release)(void *user),
                           void *user, fl_table **out, fl_error *err);
-/* For language bindings: "image" and "label", from `count` paths that each end with a zero byte. */
-fl_status fl_table_paths(fl_bytes paths, const int64_t *labels, size_t count, fl_table **out,
-                         fl_error *err);
 
 #endif

@@ -4,6 +4,10 @@
 #include "base/thread.h"
 #include "storage/store.h"
 
+enum {
+    READERS = 32
+};
+
 bool fl_sample_needs_fetch(const fl_sample *sample) {
     for (size_t i = 0; i < sample->count; i++)
         if (sample->fields[i].extent.uri)
@@ -11,15 +15,14 @@ bool fl_sample_needs_fetch(const fl_sample *sample) {
     return false;
 }
 
-fl_status fl_fetch_sample(fl_sample *sample, bool may_wait, int64_t *read_bytes, fl_error *err) {
+fl_status fl_fetch_sample(fl_sample *sample, bool may_wait, fl_io *io, fl_error *err) {
     for (fl_field *field = sample->fields; field < sample->fields + sample->count; field++) {
         if (!field->extent.uri)
             continue;
         fl_bytes bytes;
-        FL_TRY(fl_store_read(&field->extent, may_wait, sample->arena, &bytes, err));
+        FL_TRY(fl_store_read(&field->extent, may_wait, sample->arena, &bytes, io, err));
         field->value = fl_bytes_value(FL_KIND_BYTES, bytes.data, bytes.size);
         field->extent.uri = NULL;
-        *read_bytes += (int64_t)bytes.size;
     }
     return FL_OK;
 }
@@ -39,10 +42,10 @@ struct fl_fetcher {
 static void serve(fl_fetch_request *request) {
     int64_t start_ns = fl_now_ns();
     fl_sample *sample = request->sample;
-    request->status = fl_fetch_sample(sample, false, &request->read_bytes, &request->error);
+    request->status = fl_fetch_sample(sample, false, &request->io, &request->error);
     request->was_cached = request->status != FL_PENDING;
     if (!request->was_cached)
-        request->status = fl_fetch_sample(sample, true, &request->read_bytes, &request->error);
+        request->status = fl_fetch_sample(sample, true, &request->io, &request->error);
     request->elapsed_ns = fl_now_ns() - start_ns;
 }
 
@@ -81,7 +84,7 @@ fl_fetcher *fl_fetcher_create(void (*done)(void *user, fl_fetch_request *request
     fl_fetcher *fetcher = fl_alloc_zeroed(1, sizeof *fetcher);
     if (!fetcher)
         return NULL;
-    fetcher->readers = fl_crew_create("feedline-read", FL_FETCH_DEPTH, run_reader, fetcher);
+    fetcher->readers = fl_crew_create("feedline-read", READERS, run_reader, fetcher);
     if (!fetcher->readers) {
         fl_free(fetcher);
         return NULL;
@@ -94,6 +97,11 @@ fl_fetcher *fl_fetcher_create(void (*done)(void *user, fl_fetch_request *request
     return fetcher;
 }
 
+int fl_fetcher_depth(const fl_fetcher *fetcher) {
+    (void)fetcher;
+    return READERS;
+}
+
 fl_status fl_fetcher_submit(fl_fetcher *fetcher, fl_fetch_request *request, fl_error *err) {
     fl_status status = FL_OK;
     pthread_mutex_lock(&fetcher->lock);
@@ -103,7 +111,8 @@ fl_status fl_fetcher_submit(fl_fetcher *fetcher, fl_fetch_request *request, fl_e
     if (fl_crew_size(fetcher->readers) > 0) {
         status = FL_OK;
         request->next = NULL;
-        request->read_bytes = request->elapsed_ns = 0;
+        request->io = (fl_io){0};
+        request->elapsed_ns = 0;
         request->was_cached = false;
         *fetcher->last = request;
         fetcher->last = &request->next;

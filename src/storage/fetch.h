@@ -2,15 +2,13 @@
 #ifndef FL_STORAGE_FETCH_H
 #define FL_STORAGE_FETCH_H
 
+#include "base/meter.h"
 #include "data/sample.h"
 
-/* The reads that a fetcher keeps in flight. */
-#define FL_FETCH_DEPTH 32
-
 bool fl_sample_needs_fetch(const fl_sample *sample);
-/* Reads every extent into the sample's arena, and adds their sizes to *read_bytes. Unless
+/* Reads every extent into the sample's arena, and adds what that took to *io. Unless
  * `may_wait`, it returns FL_PENDING instead of waiting, and can be called again. */
-fl_status fl_fetch_sample(fl_sample *sample, bool may_wait, int64_t *read_bytes, fl_error *err);
+fl_status fl_fetch_sample(fl_sample *sample, bool may_wait, fl_io *io, fl_error *err);
 
 typedef struct fl_fetch_request {
     fl_sample *sample;
@@ -19,7 +17,7 @@ typedef struct fl_fetch_request {
     fl_status status;
     fl_error error;
     bool was_cached; /* it needed no wait */
-    int64_t read_bytes;
+    fl_io io;
     int64_t elapsed_ns;
 } fl_fetch_request;
 
@@ -28,6 +26,8 @@ typedef struct fl_fetcher fl_fetcher;
 /* `done` is called once for each request, on another thread, with no lock held. Threads start only
  * when there are requests. NULL if memory ran out. */
 fl_fetcher *fl_fetcher_create(void (*done)(void *user, fl_fetch_request *request), void *user);
+/* The most requests that it is worth keeping in flight now. It takes no lock. Any thread. */
+int fl_fetcher_depth(const fl_fetcher *fetcher);
 /* Never waits for storage. Any thread. If it fails, `done` is not called. */
 fl_status fl_fetcher_submit(fl_fetcher *fetcher, fl_fetch_request *request, fl_error *err);
 /* Ends requests that have not begun with FL_ERR_INTERRUPTED, and frees the fetcher. Nothing may be

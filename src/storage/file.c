@@ -1,6 +1,8 @@
 /* Local files, and anything else that is mounted. */
 #include "storage/store.h"
 
+#include "base/hash.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -136,4 +138,15 @@ static fl_status read_file(const fl_extent *extent, bool may_wait, fl_arena *are
     return status;
 }
 
-const fl_store_ops fl_file_store = {.scheme = "", .read = read_file};
+static fl_status stat_file(const char *path, fl_revision *out, fl_error *err) {
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return fl_fail_os(err, errno, "cannot open the file");
+    if (S_ISDIR(info.st_mode))
+        return fl_fail_os(err, EISDIR, "cannot open the file");
+    uint64_t tag = fl_hash_add((uint64_t)info.st_mtim.tv_sec, (uint64_t)info.st_mtim.tv_nsec);
+    *out = (fl_revision){(uint64_t)info.st_size, tag | 1};
+    return FL_OK;
+}
+
+const fl_store_ops fl_file_store = {.scheme = "", .read = read_file, .stat = stat_file};

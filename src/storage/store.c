@@ -26,9 +26,26 @@ fl_status fl_store_check(const char *uri, fl_error *err) {
     return find_store(uri, &store, err);
 }
 
+bool fl_is_remote(const char *uri) {
+    return scheme_length(uri) > 0;
+}
+
+fl_status fl_store_stat(const char *uri, fl_revision *out, fl_error *err) {
+    const fl_store_ops *store;
+    FL_TRY(find_store(uri, &store, err));
+    return store->stat(uri, out, err);
+}
+
 fl_status fl_store_read(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
-                        fl_error *err) {
+                        fl_io *io, fl_error *err) {
     const fl_store_ops *store;
     FL_TRY(find_store(extent->uri, &store, err));
-    return store->read(extent, may_wait, arena, out, err);
+    FL_TRY(store->read(extent, may_wait, arena, out, err));
+    if (io)
+        io->bytes += (int64_t)out->size;
+    return FL_OK;
+}
+
+void fl_store_prefetch(const fl_extent *extent) {
+    (void)extent;
 }

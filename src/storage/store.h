@@ -2,6 +2,7 @@
 #ifndef FL_STORAGE_STORE_H
 #define FL_STORAGE_STORE_H
 
+#include "base/meter.h"
 #include "data/sample.h"
 
 /* The most bytes that one field may take in storage. */
@@ -13,13 +14,23 @@ typedef struct fl_store_ops {
      * for a disk or a network. */
     fl_status (*read)(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
                       fl_error *err);
+    fl_status (*stat)(const char *uri, fl_revision *out, fl_error *err);
 } fl_store_ops;
 
 extern const fl_store_ops fl_file_store;
 
 /* Refuses a URI whose scheme has no store. */
 fl_status fl_store_check(const char *uri, fl_error *err);
+/* Whether the URI has a scheme, and so is no path. */
+bool fl_is_remote(const char *uri);
+
+/* The messages of these two do not name the file; the caller does. A wait for the network can be
+ * interrupted, as base/interrupt.h says. */
+fl_status fl_store_stat(const char *uri, fl_revision *out, fl_error *err);
+/* Remote bytes come through the cache. It adds to *io, which may be NULL. */
 fl_status fl_store_read(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
-                        fl_error *err);
+                        fl_io *io, fl_error *err);
+/* Starts to bring a remote extent into the cache, for a read that will follow. It never waits. */
+void fl_store_prefetch(const fl_extent *extent);
 
 #endif

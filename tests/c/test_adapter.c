@@ -2,6 +2,7 @@
 #include "base/thread.h"
 #include "engine/loader.h"
 #include "engine/single.h"
+#include "source/images.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 #include "support/image_files.h"

@@ -1,3 +1,4 @@
+#include "source/images.h"
 #include "source/listing.h"
 #include "source/unicode.h"
 #include "storage/store.h"
@@ -139,8 +140,9 @@ static void a_dangling_image_is_a_row_that_fails_when_read(void **state) {
     fl_error err;
     fl_bytes bytes;
     assert_ok(table->ops->load(table, 0, sample, &err), &err);
-    assert_int_equal(fl_store_read(&sample->fields[0].extent, true, sample->arena, &bytes, &err),
-                     FL_ERR_IO);
+    assert_int_equal(
+        fl_store_read(&sample->fields[0].extent, true, sample->arena, &bytes, NULL, &err),
+        FL_ERR_IO);
     assert_int_equal(err.os_error, ENOENT);
     fl_sample_release(sample);
     fl_table_release(table);

@@ -1,5 +1,6 @@
 #include "base/hash.h"
 #include "source/csv.h"
+#include "source/images.h"
 #include "source/numbers.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"

@@ -1,5 +1,6 @@
 /* The input is a byte of options and a manifest. It must give rows that agree with their schema, or
  * an error that names the file. */
+#include "source/images.h"
 #include "source/unicode.h"
 #include "support/cache_sandbox.h"
 #include "support/tables.h"

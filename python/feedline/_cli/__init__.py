@@ -20,7 +20,10 @@ from feedline._cli._common import CommandError, printable
 COMMANDS: dict[tuple[str, ...], tuple[str, str]] = {
     ("bench",): ("bench", "measure an image pipeline on your data, or on sample images"),
     ("bench", "startup"): ("startup", "measure how soon workers start, beside PyTorch's"),
-    ("index",): ("index", "build the entry points of JPEG files ahead of training"),
+    ("cache",): ("cache", "show, warm or clear the cache"),
+    ("check",): ("check", "find lost, repeated and unreadable samples"),
+    ("pack",): ("pack", "write a folder or a manifest as WebDataset shards"),
+    ("index",): ("index", "index shards, or build the entry points of JPEG files"),
 }
 
 _FAILED = 1

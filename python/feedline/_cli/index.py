@@ -85,7 +85,7 @@ def _build(path: str, threads: int | None, notices: list[str]) -> dict[str, Any]
     outcomes = np.zeros(3, np.int64)
     # One batch at a time, or the next epoch could reach a file before this one does.
     loader = fl.Loader(
-        data.keep("image").map(ops._index_image()).batch(_BATCH_SIZE),
+        data.keep("image").map(ops._image._index_image()).batch(_BATCH_SIZE),
         threads=threads or "auto",
         prefetch=1,
         on_error="skip",

@@ -262,7 +262,7 @@ def _pair(step: Any) -> list[int]:
 
 
 def _filter(step: Any) -> str:
-    return ops._filter_name(step.interpolation)
+    return ops._image._filter_name(step.interpolation)
 
 
 @cache

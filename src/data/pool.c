@@ -1,4 +1,4 @@
-#include "engine/pool.h"
+#include "data/pool.h"
 
 #include "base/thread.h"
 

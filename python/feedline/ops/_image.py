@@ -1,8 +1,4 @@
-"""Native operations, for `Dataset.map`.
-
-One that torchvision also has takes the same arguments and means the same. Image operations take
-`uint8` pixels as [height, width, channels], and work on the field "image" unless given `field`.
-"""
+"""Decoding, cropping, resizing and converting images."""
 
 from __future__ import annotations
 
@@ -13,7 +9,6 @@ from typing import Any
 from feedline._steps import Op
 
 __all__ = [
-    "Op",
     "center_crop",
     "decode_image",
     "normalize",

@@ -3,14 +3,15 @@
 #ifndef FL_ENGINE_BATCH_H
 #define FL_ENGINE_BATCH_H
 
+#include "data/pool.h"
 #include "data/schema.h"
-#include "engine/pool.h"
 
 typedef struct fl_batch_field {
     char name[FL_MAX_NAME_BYTES + 1];
     fl_value array;
     fl_buffer *buffer; /* holds `array`; NULL for a list */
     fl_value *items;   /* a list, with its items' data behind it; NULL for an array */
+    bool is_borrowed;  /* only in the making: the items and their data are the samples' own */
 } fl_batch_field;
 
 /* A sample that failed, with its place in the batch. */
@@ -33,6 +34,13 @@ struct fl_batch {
 
 /* A zeroed field at the end, or NULL. It may move the others. */
 fl_batch_field *fl_batch_add(fl_batch *batch, const char *name);
+fl_batch_field *fl_batch_find(const fl_batch *batch, const char *name);
+/* Makes a field, new or not, an array of the type of `type`, whose first dimension counts the
+ * samples. The caller fills in *data. What the field had borrowed stays readable. */
+fl_status fl_batch_put_array(fl_batch *batch, fl_pool *pool, const char *name, fl_value type,
+                             void **data, fl_error *err);
+/* It may move the other fields. */
+void fl_batch_remove(fl_batch *batch, const char *name);
 void fl_failures_free(fl_failure *failures);
 
 #endif

@@ -1,0 +1,5 @@
+#include "binding.h"
+
+PyMethodDef fl_py_cache_methods[] = {
+    {0},
+};

@@ -1,0 +1,5 @@
+#include "binding.h"
+
+PyMethodDef fl_py_contract_methods[] = {
+    {0},
+};

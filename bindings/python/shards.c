@@ -1,0 +1,5 @@
+#include "binding.h"
+
+PyMethodDef fl_py_shards_methods[] = {
+    {0},
+};

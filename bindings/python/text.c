@@ -1,0 +1,5 @@
+#include "binding.h"
+
+PyMethodDef fl_py_text_methods[] = {
+    {0},
+};

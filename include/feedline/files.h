@@ -1,0 +1,37 @@
+/* Sources of image files. Include <feedline/feedline.h>, and not this file. */
+#ifndef FEEDLINE_FILES_H
+#define FEEDLINE_FILES_H
+
+typedef struct fl_folder_options {
+    size_t size;
+    const char *const *classes; /* label i is classes[i]; NULL takes the folders, sorted */
+    size_t class_count;
+    fl_progress_fn progress;
+    void *progress_user;
+} fl_folder_options;
+#define FL_FOLDER_OPTIONS_INIT                                                                     \
+    { sizeof(fl_folder_options), NULL, 0, NULL, NULL }
+
+/* root/<class>/.../<image>, as the fields "image" (the file's bytes) and "label" (int64). */
+FL_API fl_status fl_dataset_image_folder(const char *root, const fl_folder_options *options,
+                                         fl_dataset **out, fl_error *err);
+
+typedef struct fl_manifest_options {
+    size_t size;
+    const char *path_column;
+    const char *label_column; /* NULL for data without labels */
+    const char *root;         /* what relative paths start from; NULL is the manifest's folder */
+    const char *const *classes;
+    size_t class_count;
+    fl_progress_fn progress;
+    void *progress_user;
+} fl_manifest_options;
+#define FL_MANIFEST_OPTIONS_INIT                                                                   \
+    { sizeof(fl_manifest_options), "path", "label", NULL, NULL, 0, NULL, NULL }
+
+/* A CSV or TSV table, or a list of `path label` lines, as "image", "label" and its other columns.
+ */
+FL_API fl_status fl_dataset_manifest(const char *file, const fl_manifest_options *options,
+                                     fl_dataset **out, fl_error *err);
+
+#endif

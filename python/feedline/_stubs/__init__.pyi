@@ -1,0 +1,1 @@
+# What each file of the extension module adds to feedline._core.

@@ -1,0 +1,18 @@
+"""Native operations, for `Dataset.map`.
+
+One that torchvision also has takes the same arguments and means the same. Image operations take
+`uint8` pixels as [height, width, channels], and work on the field "image" unless given `field`.
+"""
+
+from feedline._steps import Op
+from feedline.ops import _augment, _detection, _image, _text
+from feedline.ops._augment import *
+from feedline.ops._detection import *
+from feedline.ops._image import *
+from feedline.ops._text import *
+
+__all__ = ["Op"]
+__all__ += _augment.__all__
+__all__ += _detection.__all__
+__all__ += _image.__all__
+__all__ += _text.__all__

@@ -1,0 +1,98 @@
+#include "data/batch.h"
+
+#include "base/error.h"
+
+#include <string.h>
+
+fl_batch_field *fl_batch_add(fl_batch *batch, const char *name) {
+    if (!fl_reserve(&batch->fields, &batch->capacity, batch->count + 1, sizeof *batch->fields))
+        return NULL;
+    fl_batch_field *field = &batch->fields[batch->count++];
+    memset(field, 0, sizeof *field);
+    memcpy(field->name, name, strnlen(name, FL_MAX_NAME_BYTES));
+    return field;
+}
+
+fl_batch_field *fl_batch_find(const fl_batch *batch, const char *name) {
+    for (size_t i = 0; i < batch->count; i++)
+        if (strcmp(batch->fields[i].name, name) == 0)
+            return &batch->fields[i];
+    return NULL;
+}
+
+static void empty_field(fl_batch *batch, fl_batch_field *field) {
+    if (field->buffer)
+        batch->size_bytes -= field->buffer->capacity_bytes;
+    fl_buffer_release(field->buffer);
+    if (!field->is_borrowed)
+        fl_free(field->items);
+    field->buffer = NULL;
+    field->items = NULL;
+    field->is_borrowed = false;
+}
+
+fl_status fl_batch_put_array(fl_batch *batch, fl_pool *pool, const char *name, fl_value type,
+                             void **data, fl_error *err) {
+    fl_batch_field *field = fl_batch_find(batch, name);
+    if (!field)
+        field = fl_batch_add(batch, name);
+    fl_buffer *buffer = field ? fl_pool_take(pool, type.size_bytes) : NULL;
+    if (!buffer)
+        return fl_fail(err, FL_ERR_MEMORY, "out of memory for field '%s', which is %s", name,
+                       fl_type_name(&type).text);
+    empty_field(batch, field);
+    batch->size_bytes += buffer->capacity_bytes;
+    field->buffer = buffer;
+    field->array = type;
+    field->array.data = *data = buffer->data;
+    return FL_OK;
+}
+
+void fl_batch_remove(fl_batch *batch, const char *name) {
+    fl_batch_field *field = fl_batch_find(batch, name);
+    if (!field)
+        return;
+    empty_field(batch, field);
+    batch->count--;
+    memmove(field, field + 1, (size_t)(batch->fields + batch->count - field) * sizeof *field);
+}
+
+void fl_failures_free(fl_failure *failures) {
+    while (failures) {
+        fl_failure *next = failures->next;
+        fl_free(failures);
+        failures = next;
+    }
+}
+
+void fl_batch_release(fl_batch *batch) {
+    if (!batch)
+        return;
+    for (size_t i = 0; i < batch->count; i++)
+        empty_field(batch, &batch->fields[i]);
+    fl_failures_free(batch->failures);
+    fl_free(batch->fields);
+    fl_free(batch);
+}
+
+int64_t fl_batch_size(const fl_batch *batch) {
+    return batch->size;
+}
+
+size_t fl_batch_field_count(const fl_batch *batch) {
+    return batch->count;
+}
+
+const char *fl_batch_field_name(const fl_batch *batch, size_t index) {
+    return index < batch->count ? batch->fields[index].name : NULL;
+}
+
+const fl_value *fl_batch_array(const fl_batch *batch, const char *name) {
+    const fl_batch_field *field = fl_batch_find(batch, name);
+    return field && field->buffer ? &field->array : NULL;
+}
+
+const fl_value *fl_batch_list(const fl_batch *batch, const char *name) {
+    const fl_batch_field *field = fl_batch_find(batch, name);
+    return field ? field->items : NULL;
+}

@@ -1,0 +1,47 @@
+/* What a build without libcurl has in place of object storage. */
+#include "storage/net/remote.h"
+
+static fl_status fail_absent(fl_error *err) {
+    return fl_fail(err, FL_ERR_UNSUPPORTED,
+                   "this build cannot read object storage; install libcurl4-openssl-dev, "
+                   "libssl-dev and libexpat1-dev, and build Feedline again");
+}
+
+fl_status fl_remote_submit(fl_transfer *transfer, fl_error *err) {
+    (void)transfer;
+    return fail_absent(err);
+}
+
+void fl_remote_cancel(fl_transfer *transfer) {
+    (void)transfer;
+}
+
+fl_status fl_remote_stat(const char *uri, fl_revision *out, fl_error *err) {
+    (void)uri, (void)out;
+    return fail_absent(err);
+}
+
+fl_hash128 fl_remote_identity(const char *uri) {
+    return fl_hash_bytes128(0, uri, fl_slice_of(uri).size);
+}
+
+const char *fl_shown_uri(const char *uri, fl_arena *arena) {
+    return fl_arena_copy(arena, uri, fl_slice_of(uri).size);
+}
+
+fl_status fl_remote_list(const char *prefix, fl_progress_fn progress, void *user, fl_objects *out,
+                         fl_error *err) {
+    (void)prefix, (void)progress, (void)user;
+    *out = (fl_objects){0};
+    return fail_absent(err);
+}
+
+void fl_objects_free(fl_objects *objects) {
+    fl_strings_free(&objects->names);
+    fl_free(objects->revisions);
+}
+
+fl_status fl_remote_put(const char *uri, const char *path, fl_error *err) {
+    (void)uri, (void)path;
+    return fail_absent(err);
+}
