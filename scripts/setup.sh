@@ -1,13 +1,13 @@
 #!/bin/bash
 # Usage: setup.sh build|test|ci
 # Installs the system packages that are missing for that job, and makes .venv with the build tools.
-# PYTHON3 chooses the interpreter for a new .venv.
+# For the tests it also installs MinIO, with micromamba. PYTHON3 chooses the interpreter for a new .venv.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 build_packages=(gcc libc6-dev pkg-config libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
     libcurl4-openssl-dev libssl-dev libexpat1-dev libzstd-dev liblmdb-dev libyajl-dev)
-test_packages=(libcmocka-dev)
+test_packages=(libcmocka-dev openssl)
 ci_packages=(binutils clang clang-format clang-tidy libclang-rt-dev)
 if [ "$(uname -m)" != aarch64 ]; then
     ci_packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
@@ -67,12 +67,26 @@ make_venv() {
     "$python" -m venv .venv
 }
 
+# The S3 server of the tests. Debian has none.
+install_minio() {
+    if command -v minio >/dev/null || [ -x build/minio/bin/minio ]; then
+        return
+    fi
+    command -v micromamba >/dev/null ||
+        fail "the tests need MinIO; put minio on PATH, or micromamba, which can install it"
+    echo "Installing MinIO into build/minio"
+    rm -rf build/minio
+    micromamba create --quiet --yes --prefix "$PWD/build/minio" \
+        --override-channels --channel conda-forge minio-server
+}
+
 case ${1:-} in
 build) install_missing "${build_packages[@]}" ;;
 test) install_missing "${build_packages[@]}" "${test_packages[@]}" ;;
 ci) install_missing "${build_packages[@]}" "${test_packages[@]}" "${ci_packages[@]}" ;;
 *) fail "say build, test or ci" ;;
 esac
+[ "$1" = build ] || install_minio
 
 # The stamp comes last, so that a set-up that was interrupted is done again.
 stamp=.venv/build-tools.txt

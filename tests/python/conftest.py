@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import servers
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -16,7 +17,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def clean_environment(tmp_path_factory):
-    """Tests use a cache folder of their own, and belong to no launcher."""
+    """Tests use a cache folder of their own, belong to no launcher, and know no AWS account."""
+    servers.isolate(os.environ)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "FEEDLINE_CACHE_LIMIT"):
@@ -30,3 +32,31 @@ def real_data():
     if not folder:
         pytest.skip("FEEDLINE_TEST_DATA does not name a folder of real data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with servers.Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def proxy_program(tmp_path_factory):
+    return servers.build_proxy(tmp_path_factory.mktemp("proxy"))
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """A new, empty bucket, to which the environment leads."""
+    for name, value in servers.environment_for(minio.url).items():
+        monkeypatch.setenv(name, value)
+    return minio.make_bucket()
+
+
+@pytest.fixture
+def proxy(bucket, proxy_program, tmp_path_factory, monkeypatch):
+    """A new proxy in front of `bucket`, to which the environment leads instead."""
+    log = tmp_path_factory.mktemp("proxy") / "log"
+    with servers.Proxy(proxy_program, bucket.server.port, log) as running:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", running.url)
+        yield running

@@ -1,0 +1,252 @@
+"""Servers on loopback, for the tests and the benchmarks: MinIO, and a proxy that misbehaves."""
+
+import http.client
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+ROOT = Path(__file__).resolve().parents[2]
+ACCESS_KEY = "feedline-test-key"
+SECRET_KEY = "feedline/test+secret"
+FAULTS = {"503": "5", "reset": "r", "cut": "c", "stall": "s", "expired": "e"}
+
+
+def isolate(environment):
+    """Cuts a mapping such as os.environ off from the user's AWS settings and proxies."""
+    for name in list(environment):
+        if name.startswith(("AWS_", "MINIO_")) or name.lower().endswith("_proxy"):
+            del environment[name]
+    environment.update(
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        BOTO_CONFIG=os.devnull,
+        # Without one, an s3:// URI in a test would go to Amazon. No request can be made to this.
+        AWS_ENDPOINT_URL="none://this-test-has-no-server",
+    )
+
+
+def environment_for(url):
+    """The variables that lead Feedline and boto3 to a MinIO, or to a proxy in front of it."""
+    return {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+    }
+
+
+class Minio:
+    """A real S3 server that keeps its data in `folder`. It runs inside a `with` block."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.program = shutil.which("minio") or shutil.which(ROOT / "build/minio/bin/minio")
+        if not self.program:
+            raise FileNotFoundError("there is no minio here; run scripts/setup.sh test")
+        self.port = 0
+        self._numbers = itertools.count()
+
+    def __enter__(self):
+        for attempts_left in (2, 1, 0):  # another process may take the port first
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", 0))
+                self.port = probe.getsockname()[1]
+            try:
+                self.start()
+                break
+            except ChildProcessError:
+                if not attempts_left:
+                    raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        """Starts it, on the port that it had, and waits until it serves."""
+        (self.folder / "data").mkdir(parents=True, exist_ok=True)
+        environment = {
+            "HOME": str(self.folder),
+            "PATH": os.environ.get("PATH", ""),
+            "MINIO_ROOT_USER": ACCESS_KEY,
+            "MINIO_ROOT_PASSWORD": SECRET_KEY,
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+            "MINIO_SCANNER_SPEED": "slowest",
+            "MINIO_API_ODIRECT": "off",
+            "MINIO_API_REQUESTS_MAX": "10000",
+            "MINIO_CI_CD": "on",  # or it sets gigabytes of buffers aside
+        }
+        command = [self.program, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "data"]
+        with open(self.folder / "log", "wb") as log:
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, env=environment, stdout=log, stderr=log
+            )
+        deadline = time.monotonic() + 120
+        while not self._is_ready():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.stop()
+                raise ChildProcessError("minio did not start: " + (self.folder / "log").read_text())
+            time.sleep(0.05)
+
+    def _is_ready(self):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=10)
+        try:
+            connection.request("GET", "/minio/health/cluster")
+            return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    @cached_property
+    def client(self):
+        """A boto3 client that goes straight to the server."""
+        import boto3
+
+        return boto3.client(
+            "s3",
+            endpoint_url=self.url,
+            aws_access_key_id=ACCESS_KEY,
+            aws_secret_access_key=SECRET_KEY,
+            region_name="us-east-1",
+        )
+
+    def make_bucket(self):
+        name = f"bucket-{next(self._numbers)}"
+        self.client.create_bucket(Bucket=name)
+        return Bucket(self, name)
+
+
+class Bucket:
+    """A bucket, as boto3 sees it. Nothing here passes through a proxy."""
+
+    def __init__(self, server, name):
+        self.server, self.name, self.uri = server, name, f"s3://{name}"
+
+    def put(self, key, data):
+        """Returns the object's URI."""
+        self.server.client.put_object(Bucket=self.name, Key=key, Body=data)
+        return f"{self.uri}/{key}"
+
+    def put_folder(self, folder, prefix):
+        """Copies the files under `folder` to `prefix`/..., and returns that URI."""
+        for path in sorted(Path(folder).rglob("*")):
+            if path.is_file():
+                self.put(f"{prefix}/{path.relative_to(folder)}", path.read_bytes())
+        return f"{self.uri}/{prefix}"
+
+    def get(self, key):
+        return self.server.client.get_object(Bucket=self.name, Key=key)["Body"].read()
+
+    def delete(self, key):
+        self.server.client.delete_object(Bucket=self.name, Key=key)
+
+    def keys(self):
+        pages = self.server.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
+        return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+
+
+class Reply(NamedTuple):
+    connection: int
+    status: int  # 0 if the connection was reset
+    fault: str | None  # a key of FAULTS, or "region"
+    body_bytes: int  # that the proxy set out to pass on
+    method: str
+    path: str  # decoded, such as "/bucket-0/a b.jpg"
+    query: str
+
+
+def build_proxy(folder):
+    program = Path(folder) / "proxy"
+    source = ROOT / "tests/proxy/proxy.c"
+    compiler = os.environ.get("CC", "cc").split()
+    subprocess.run([*compiler, "-D_GNU_SOURCE", "-pthread", source, "-o", program], check=True)
+    return program
+
+
+class Proxy:
+    """Stands in front of the HTTP server at a loopback port. It runs inside a `with` block."""
+
+    def __init__(self, program, upstream_port, log):
+        self._command = [program, str(upstream_port), log]
+        self._log = Path(log)
+
+    def __enter__(self):
+        self.process = subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self.port = int(self.process.stdout.readline())
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.set()
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+    def set(
+        self,
+        *,
+        delay_ms=0,
+        fault_rate=0,
+        faults=("503", "reset", "cut"),
+        seed=0,
+        region=None,
+        expired_token=None,
+    ):
+        """Replaces all settings. A share `fault_rate` of requests meets one of `faults`. One that
+        is not signed for `region` is redirected, and one that carries `expired_token` refused."""
+        letters = "".join(FAULTS[fault] for fault in faults)
+        numbers = round(delay_ms * 1000), seed, round(fault_rate * 1e6)
+        words = letters, region or "-", expired_token or "-"
+        print(*numbers, *words, file=self.process.stdin, flush=True)
+        assert self.process.stdout.readline() == "\n"
+
+    def clear(self):
+        """Forgets the replies so far."""
+        os.truncate(self._log, 0)
+
+    def replies(self):
+        names = {"-": None, "w": "region"} | {letter: name for name, letter in FAULTS.items()}
+        replies = []
+        for line in self._log.read_text().split("\n")[:-1]:
+            connection, status, fault, size, method, target, *_ = line.split(" ")
+            path, _, query = target.partition("?")
+            numbers = int(connection), int(status), names[fault], int(size)
+            replies.append(Reply(*numbers, method, unquote(path), query))
+        return replies
+
+    def requests(self):
+        """The number of requests of any kind, by path."""
+        return Counter(reply.path for reply in self.replies())
+
+    def downloaded(self):
+        """The bytes of objects that were sent, by path. Listings and errors do not count."""
+        sizes = Counter()
+        for reply in self.replies():
+            is_object = reply.method == "GET" and "list-type=" not in reply.query
+            if is_object and reply.status in (200, 206):
+                sizes[reply.path] += reply.body_bytes
+        return sizes
