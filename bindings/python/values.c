@@ -135,7 +135,7 @@ static PyObject *from_batch_field(const fl_batch_field *field, int64_t size) {
         return from_value(&field->array, field->buffer);
     PyObject *list = PyList_New(0);
     for (int64_t i = 0; list && i < size; i++)
-        list = append_item(list, from_value(&field->items[i], NULL));
+        list = append_item(list, from_value(&field->items[i], field->item_buffers[i]));
     return list;
 }
 

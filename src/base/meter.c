@@ -22,6 +22,7 @@ void fl_counters_add(fl_counters *total, const fl_counters *part) {
     }
     fl_io_add(&total->io, &part->io);
     total->read_ahead_samples += part->read_ahead_samples;
+    total->dropped_boxes += part->dropped_boxes;
     total->read_ahead_ns += part->read_ahead_ns;
     for (int route = 0; route < FL_DECODE_ROUTES; route++)
         total->images[route] += part->images[route];

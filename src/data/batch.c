@@ -24,8 +24,11 @@ static void empty_field(fl_batch *batch, fl_batch_field *field) {
     if (field->buffer)
         batch->size_bytes -= field->buffer->capacity_bytes;
     fl_buffer_release(field->buffer);
+    for (int64_t i = 0; field->item_buffers && i < batch->size; i++)
+        fl_buffer_release(field->item_buffers[i]);
     if (!field->is_borrowed)
         fl_free(field->items);
+    field->item_buffers = NULL;
     field->buffer = NULL;
     field->items = NULL;
     field->is_borrowed = false;
@@ -45,6 +48,47 @@ fl_status fl_batch_put_array(fl_batch *batch, fl_pool *pool, const char *name, f
     field->buffer = buffer;
     field->array = type;
     field->array.data = *data = buffer->data;
+    return FL_OK;
+}
+
+/* A large array gets a pooled buffer, which a consumer can share, and whose pages are mapped. */
+static bool is_pooled(const fl_value *item) {
+    return item->kind == FL_KIND_ARRAY && item->size_bytes >= (size_t)64 << 10;
+}
+
+fl_status fl_batch_put_list(fl_batch *batch, fl_pool *pool, const char *name, const fl_value *types,
+                            fl_error *err) {
+    enum {
+        ALIGNMENT = 16
+    };
+    size_t count = (size_t)batch->size;
+    size_t used = fl_round_up(count * (sizeof(fl_value) + sizeof(fl_buffer *)), ALIGNMENT);
+    size_t total = used;
+    for (size_t i = 0; i < count; i++)
+        total += is_pooled(&types[i]) ? 0 : fl_round_up(types[i].size_bytes, ALIGNMENT);
+    fl_batch_field *field = fl_batch_find(batch, name);
+    if (!field)
+        field = fl_batch_add(batch, name);
+    fl_value *items = field ? fl_alloc(total, 1) : NULL;
+    if (!items)
+        return fl_fail_memory(err);
+    memcpy(items, types, count * sizeof *items);
+    empty_field(batch, field);
+    field->items = items;
+    field->item_buffers = memset(items + count, 0, count * sizeof(fl_buffer *));
+    batch->size_bytes += total;
+    for (size_t i = 0; i < count; i++) {
+        if (!is_pooled(&items[i])) {
+            items[i].data = (uint8_t *)items + used;
+            used += fl_round_up(items[i].size_bytes, ALIGNMENT);
+            continue;
+        }
+        fl_buffer *buffer = field->item_buffers[i] = fl_pool_take(pool, items[i].size_bytes);
+        if (!buffer)
+            return fl_fail_memory(err);
+        items[i].data = buffer->data;
+        batch->size_bytes += buffer->capacity_bytes;
+    }
     return FL_OK;
 }
 

@@ -9,9 +9,10 @@
 typedef struct fl_batch_field {
     char name[FL_MAX_NAME_BYTES + 1];
     fl_value array;
-    fl_buffer *buffer; /* holds `array`; NULL for a list */
-    fl_value *items;   /* a list, with its items' data behind it; NULL for an array */
-    bool is_borrowed;  /* only in the making: the items and their data are the samples' own */
+    fl_buffer *buffer;        /* holds `array`; NULL for a list */
+    fl_value *items;          /* a list, with its items' data behind it; NULL for an array */
+    fl_buffer **item_buffers; /* of a list: where each large array lies instead, or NULL */
+    bool is_borrowed; /* only in the making: the items and their data are the samples' own */
 } fl_batch_field;
 
 /* A sample that failed, with its place in the batch. */
@@ -29,7 +30,8 @@ struct fl_batch {
     fl_batch_field *fields;
     size_t count;
     size_t capacity;
-    fl_failure *failures; /* by index */
+    fl_failure *failures;  /* by index */
+    const fl_roles *roles; /* only while an operation works on it */
 };
 
 /* A zeroed field at the end, or NULL. It may move the others. */
@@ -39,6 +41,10 @@ fl_batch_field *fl_batch_find(const fl_batch *batch, const char *name);
  * samples. The caller fills in *data. What the field had borrowed stays readable. */
 fl_status fl_batch_put_array(fl_batch *batch, fl_pool *pool, const char *name, fl_value type,
                              void **data, fl_error *err);
+/* The same for a list of the types of types[0..batch->size). The caller fills in the data of the
+ * field's items. */
+fl_status fl_batch_put_list(fl_batch *batch, fl_pool *pool, const char *name, const fl_value *types,
+                            fl_error *err);
 /* It may move the other fields. */
 void fl_batch_remove(fl_batch *batch, const char *name);
 void fl_failures_free(fl_failure *failures);

@@ -30,15 +30,23 @@ typedef struct fl_field {
     bool is_kept;     /* the value's data lasts as long as the batch in the making */
 } fl_field;
 
+/* The size that annotations give an image, which its decoder holds it to. */
+typedef struct fl_stated_size {
+    int32_t width, height;
+    int64_t image_id;
+    const char *file; /* of the annotations */
+} fl_stated_size;
+
 struct fl_sample {
     fl_arena *arena;
     fl_field *fields;
     size_t count;
     size_t capacity;
     int64_t id;
-    const char *key;   /* a path or member name for errors, or NULL */
-    size_t done_steps; /* of its plan */
-    bool is_irregular; /* as in its source's schema */
+    const char *key;                   /* a path or member name for errors, or NULL */
+    size_t done_steps;                 /* of its plan */
+    bool is_irregular;                 /* as in its source's schema */
+    const fl_stated_size *stated_size; /* or NULL */
 };
 
 fl_field *fl_sample_find(const fl_sample *sample, const char *name);

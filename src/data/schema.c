@@ -66,8 +66,9 @@ fl_status fl_schema_copy(fl_schema *copy, const fl_schema *schema, fl_error *err
     fl_field_spec *fields = fl_clone(schema->fields, schema->count, sizeof *fields);
     if (!fields)
         return fl_fail_memory(err);
-    *copy =
-        (fl_schema){fields, schema->count, schema->count, schema->is_open, schema->is_irregular};
+    *copy = *schema;
+    copy->fields = fields;
+    copy->capacity = schema->count;
     return FL_OK;
 }
 

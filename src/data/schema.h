@@ -2,9 +2,8 @@
 #ifndef FL_DATA_SCHEMA_H
 #define FL_DATA_SCHEMA_H
 
+#include "data/roles.h"
 #include "data/value.h"
-
-#define FL_MAX_NAME_BYTES 127
 
 typedef struct fl_field_spec {
     char name[FL_MAX_NAME_BYTES + 1];
@@ -23,6 +22,7 @@ typedef struct fl_schema {
     /* The source lists the fields that its first samples have. One that lacks a field when it is
      * needed, or ends with other fields or types, is a bad sample, and not a wrong pipeline. */
     bool is_irregular;
+    fl_roles roles;
 } fl_schema;
 
 /* Adds a source's next field. A name that is taken, reserved or too long is an error. */

@@ -242,32 +242,19 @@ static fl_status stack_field(fl_collator *collator, fl_batch_field *field, fl_er
 }
 
 static fl_status list_field(fl_collator *collator, fl_batch_field *field, fl_error *err) {
-    enum {
-        ALIGNMENT = 16
-    };
-    size_t used = fl_round_up((size_t)collator->count * sizeof(fl_value), ALIGNMENT), total = used;
+    const fl_value *items = field->items;
+    FL_TRY(fl_batch_put_list(collator->batch, collator->pool, field->name, items, err));
     for (int64_t i = 0; i < collator->count; i++)
-        total += fl_round_up(field->items[i].size_bytes, ALIGNMENT);
-    fl_value *items = fl_alloc(total, 1);
-    if (!items)
-        return fl_fail_memory(err);
-    collator->batch->size_bytes += total;
-    for (int64_t i = 0; i < collator->count; i++) {
-        items[i] = field->items[i];
-        items[i].data = (uint8_t *)items + used;
         if (items[i].size_bytes)
-            memcpy((uint8_t *)items + used, field->items[i].data, items[i].size_bytes);
-        used += fl_round_up(items[i].size_bytes, ALIGNMENT);
-    }
-    field->items = items;
-    field->is_borrowed = false;
+            memcpy((void *)field->items[i].data, items[i].data, items[i].size_bytes);
     return FL_OK;
 }
 
 /* Arrays are stacked. A field that is ragged, or anything else in any sample, is a list. */
 static fl_status settle_field(fl_collator *collator, fl_batch_field *field, fl_error *err) {
-    const fl_field_spec *spec = fl_schema_find(&collator->data->batch_schema, field->name);
-    bool is_list = spec && spec->is_ragged;
+    const fl_schema *schema = &collator->data->batch_schema;
+    const fl_field_spec *spec = fl_schema_find(schema, field->name);
+    bool is_list = (spec && spec->is_ragged) || fl_roles_is_per_box(&schema->roles, field->name);
     for (int64_t i = 0; !is_list && i < collator->count; i++)
         is_list = field->items[i].kind != FL_KIND_ARRAY;
     return is_list ? list_field(collator, field, err) : stack_field(collator, field, err);
@@ -300,6 +287,7 @@ static fl_status run_batch_steps(fl_collator *collator, fl_meter *meter, fl_erro
     for (size_t i = 0; i < data->batch_step_count; i++) {
         const fl_step *step = &data->batch_steps[i];
         fl_rng rng = {fl_hash_add(collator->entries[0].ticket.random_key, step->key), 0};
+        collator->batch->roles = &step->roles;
         batch_call own = {{collator->batch, collator->pool, &collator->arena, rng, is_valid,
                            stack_for_op, blame_for_op},
                           collator};

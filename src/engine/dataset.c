@@ -97,7 +97,7 @@ static fl_status merge_schema(fl_schema *merged, const fl_schema *other, fl_erro
     }
     merged->is_open |= other->is_open;
     merged->is_irregular |= other->is_irregular;
-    return FL_OK;
+    return fl_roles_check_same(&merged->roles, &other->roles, err);
 }
 
 fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err) {
@@ -112,8 +112,10 @@ fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err)
         fl_schema_free(&data->batch_schema);
         status = fl_schema_copy(&data->batch_schema, &data->schema, err);
     }
-    for (size_t i = 0; status == FL_OK && i < data->batch_step_count; i++)
+    for (size_t i = 0; status == FL_OK && i < data->batch_step_count; i++) {
+        data->batch_steps[i].roles = data->batch_schema.roles;
         status = fl_op_check(data->batch_steps[i].op, &data->batch_schema, err);
+    }
     if (status != FL_OK) {
         fl_dataset_release(data);
         *out = NULL;

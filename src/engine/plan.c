@@ -57,11 +57,16 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
     plan->steps = fl_alloc(base->step_count + 1, sizeof *plan->steps);
     if (!plan->steps)
         return fl_fail_memory(err);
-    for (size_t i = 0; i < base->step_count; i++)
+    for (size_t i = 0; i < base->step_count; i++) {
         append_step(plan, base->steps[i].op);
+        plan->steps[i].roles = base->steps[i].roles;
+    }
     if (added) {
         FL_TRY(fl_op_check(added, &plan->schema, err));
         append_step(plan, added);
+        plan->steps[base->step_count].roles = base->schema.roles;
+        plan->schema.roles.is_image_edited |=
+            added->type->adjust && strcmp(added->field, "image") == 0;
     }
     fuse(plan);
     return FL_OK;

@@ -8,7 +8,8 @@
 
 typedef struct fl_step {
     fl_op *op;
-    uint64_t key; /* stands for the operation's name and occurrence in its random draws */
+    uint64_t key;   /* stands for the operation's name and occurrence in its random draws */
+    fl_roles roles; /* of the fields that it gets */
     /* For the first of a run of image operations that share one view: */
     size_t fused_count;
     const char *final_name; /* of the field in the batch, if no later step touches it; else NULL */

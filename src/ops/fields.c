@@ -16,9 +16,14 @@ static fl_status check_names(const fl_op *op, const fl_schema *schema, fl_error 
     return FL_OK;
 }
 
+static const char *follow_role(const void *op, const char *field) {
+    return fl_op_follow(op, field);
+}
+
 /* Gives each field the name that `follow` returns, or drops it. */
 static fl_status check_moves(const fl_op *op, fl_schema *schema, fl_error *err) {
     FL_TRY(check_names(op, schema, err));
+    fl_roles_rename(&schema->roles, follow_role, op);
     size_t count = schema->count;
     schema->count = 0;
     for (size_t i = 0; i < count; i++) {

@@ -98,8 +98,10 @@ class PinnedMemory:
         del self._lent[address]
 
     def to_torch(self, value: Value | list[Value]) -> Any:
+        if isinstance(value, list):
+            return [self.to_torch(item) for item in value]
         plain = to_torch(value)
         block = self._lent.get(plain.data_ptr()) if isinstance(plain, torch.Tensor) else None
         if block is None:
-            return pin(plain)  # a small field, or a list
+            return pin(plain)  # a small field, or one that is no array
         return plain.new_empty(0).set_(block.untyped_storage(), 0, plain.shape)

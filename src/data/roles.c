@@ -1,0 +1,91 @@
+#include "data/roles.h"
+
+#include "data/schema.h"
+
+#include <string.h>
+
+static void set_name(char to[FL_MAX_NAME_BYTES + 1], const char *name) {
+    memmove(to, name, strlen(name) + 1);
+}
+
+const fl_marked_field *fl_roles_find(const fl_roles *roles, const char *name) {
+    for (size_t i = 0; i < roles->count; i++)
+        if (strcmp(roles->fields[i].name, name) == 0)
+            return &roles->fields[i];
+    return NULL;
+}
+
+const char *fl_roles_boxes(const fl_roles *roles) {
+    for (size_t i = 0; i < roles->count; i++)
+        if (roles->fields[i].role == FL_ROLE_BOXES)
+            return roles->fields[i].name;
+    return NULL;
+}
+
+bool fl_roles_is_per_box(const fl_roles *roles, const char *name) {
+    const fl_marked_field *field = fl_roles_find(roles, name);
+    return field && field->role != FL_ROLE_MASK;
+}
+
+fl_status fl_roles_mark(fl_roles *roles, const char *image, const char *name, fl_role role,
+                        uint8_t fill, fl_error *err) {
+    FL_TRY(fl_check_field_name(image, err));
+    FL_TRY(fl_check_field_name(name, err));
+    if (strcmp(name, image) == 0)
+        return fl_fail(err, FL_ERR_ARGUMENT, "'%s' is the image itself", name);
+    if (roles->count && strcmp(roles->image, image) != 0)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "'%s' has boxes or masks already, and only one image of a sample can",
+                       roles->image);
+    const char *boxes = fl_roles_boxes(roles);
+    if (role == FL_ROLE_BOXES && boxes && strcmp(boxes, name) != 0)
+        return fl_fail(err, FL_ERR_ARGUMENT, "the boxes are in '%s' already", boxes);
+    const fl_marked_field *known = fl_roles_find(roles, name);
+    if (!known && roles->count == FL_MAX_ROLES)
+        return fl_fail(err, FL_ERR_ARGUMENT, "at most %d fields can go with an image",
+                       FL_MAX_ROLES);
+    fl_marked_field *field =
+        &roles->fields[known ? (size_t)(known - roles->fields) : roles->count++];
+    set_name(roles->image, image);
+    set_name(field->name, name);
+    field->role = role;
+    field->fill = fill;
+    return FL_OK;
+}
+
+void fl_roles_rename(fl_roles *roles, const char *(*follow)(const void *user, const char *name),
+                     const void *user) {
+    const char *image = roles->count ? follow(user, roles->image) : NULL;
+    if (image)
+        set_name(roles->image, image);
+    size_t count = roles->count;
+    roles->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = follow(user, roles->fields[i].name);
+        if (!name)
+            continue;
+        set_name(roles->fields[i].name, name);
+        roles->fields[roles->count++] = roles->fields[i];
+    }
+}
+
+static const char *find_unmatched(const fl_roles *roles, const fl_roles *other) {
+    for (const fl_marked_field *field = roles->fields; field < roles->fields + roles->count;
+         field++) {
+        const fl_marked_field *twin = fl_roles_find(other, field->name);
+        if (!twin || twin->role != field->role || twin->fill != field->fill ||
+            strcmp(roles->image, other->image) != 0)
+            return field->name;
+    }
+    return NULL;
+}
+
+fl_status fl_roles_check_same(const fl_roles *a, const fl_roles *b, fl_error *err) {
+    const char *odd = find_unmatched(a, b);
+    if (!odd && !(odd = find_unmatched(b, a)))
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "concat: '%s' goes with the image in one part, but not alike in another; mark "
+                   "it in each with ops.annotations(), or drop it with keep()",
+                   odd);
+}
