@@ -118,6 +118,26 @@ class Dataset:
             for index, part in enumerate(parts)
         )
 
+    def filter_length(
+        self,
+        minimum: int = 0,
+        maximum: int | None = None,
+        *,
+        ratio: float | None = None,
+        fields: str | Sequence[str] | None = None,
+    ) -> Dataset:
+        """Keeps the rows whose sequences all have `minimum` to `maximum` tokens, by the index.
+
+        With `ratio`, a row's longest sequence may be at most that many times its shortest.
+        `fields` defaults to all fields of tokens. `explain()` counts the rows that were dropped.
+        """
+        names = (fields,) if isinstance(fields, str) else tuple(fields or ())
+        handle = _core.filter_length(
+            self._handle, minimum, maximum, ratio, tuple(map(encode, names))
+        )
+        again = functools.partial(Dataset.filter_length, ratio=ratio, fields=names)
+        return self._derive(handle, again, minimum, maximum)
+
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Dataset:
         """Renames fields, as in `rename(old="new")` or `rename({"old": "new"})`."""
         names = {**(names or {}), **more}
@@ -177,7 +197,9 @@ class Dataset:
     def _map_op(self, op: Op) -> Dataset:
         if self._batch_functions:
             raise ValueError(f"{op._name} works on one sample; put it before batch()")
-        return self._derive(_core.map_op(op._name, op._args, self._handle), Dataset.map, op)
+        attach = getattr(op, "_attach", None)  # for one that holds more than numbers and texts
+        handle = attach(self._handle) if attach else _core.map_op(op._name, op._args, self._handle)
+        return self._derive(handle, Dataset.map, op)
 
     def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
         if str(getattr(step, "__module__", None)).startswith("feedline.ops."):
@@ -204,11 +226,40 @@ class Dataset:
         )
         return Dataset(handle, recipe, (*self._functions, function))
 
+    def cache(
+        self,
+        *,
+        store: Literal["auto", "disk", "memory"] = "auto",
+        limit: int | str | None = None,
+        key: str | None = None,
+    ) -> Dataset:
+        """Keeps the result of the steps so far, which must draw nothing, for later epochs.
+
+        On "disk", the ranks of a node and later runs share it; "auto" chooses that wherever the
+        results can be told apart by their source and steps. Python functions need a `key` for
+        that, which you change whenever they do. `limit` bounds the size, as in "20GB".
+        """
+        from feedline._memo import cache
+
+        return cache(self, store, limit, key)
+
     def batch(self, size: int, drop_last: bool = False) -> Dataset:
         """Stacks `size` samples a rank into each batch."""
         return self._derive(
             _core.batch(self._handle, size, drop_last), Dataset.batch, size, drop_last
         )
+
+    def pack(self, length: int, *, field: str | None = None, pad_value: int = 0) -> Dataset:
+        """Packs documents into rows of `length` tokens, with "segment_ids" and "position_ids".
+
+        Only documents that are longer than a row are split, and none is dropped. Follow it with
+        `batch`. A `shuffle` before or after it shuffles the packed rows.
+        """
+        handle = _core.pack_tokens(
+            self._handle, length, None if field is None else encode(field), pad_value
+        )
+        again = functools.partial(Dataset.pack, field=field, pad_value=pad_value)
+        return self._derive(handle, again, length)
 
     def __len__(self) -> int:
         """The samples in one epoch."""
