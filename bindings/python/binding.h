@@ -66,6 +66,9 @@ int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or
         (result) = fl_py_take_dataset(made_status, made, &error);                                  \
     } while (0)
 
+/* contract.c */
+int fl_py_to_contract(PyObject *capsule, void *contract); /* for "O&": None is NULL */
+
 /* Each file's functions, which python/feedline/_stubs describes. */
 extern PyMethodDef fl_py_dataset_methods[], fl_py_loader_methods[], fl_py_files_methods[],
     fl_py_cache_methods[], fl_py_shards_methods[], fl_py_records_methods[], fl_py_text_methods[],
