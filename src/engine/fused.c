@@ -1,6 +1,9 @@
 /* Takes a sample through a run of image operations that share one view. */
 #include "engine/plan.h"
 
+#include <inttypes.h>
+#include <string.h>
+
 static fl_status open_view(const fl_step *first, fl_sample *sample, fl_view *view, fl_error *err) {
     const fl_op *op = first->op;
     if (op->type->open) {
@@ -18,6 +21,14 @@ static fl_status open_view(const fl_step *first, fl_sample *sample, fl_view *vie
                            err);
 }
 
+/* Whether the view's field is the image that the fields with roles describe. If that is gone, this
+ * may well be it under another name, and a move then fails. */
+static bool is_annotated(const fl_step *first, const fl_sample *sample) {
+    const fl_roles *roles = &first->roles;
+    return roles->count && !fl_roles_find(roles, first->op->field) &&
+           (strcmp(first->op->field, roles->image) == 0 || !fl_sample_find(sample, roles->image));
+}
+
 /* The target that a view can be written straight into, or NULL. */
 static const fl_target *target_of_view(const fl_place *place, const char *name,
                                        const fl_view *view) {
@@ -32,6 +43,12 @@ fl_status fl_run_fused(const fl_step *first, const fl_ticket *ticket, fl_sample 
                        const fl_place *place, const fl_tools *tools, fl_error *err) {
     fl_view view = {.arena = sample->arena, .tools = *tools};
     FL_TRY(open_view(first, sample, &view, err));
+    fl_annotations annotations;
+    if (is_annotated(first, sample)) {
+        annotations =
+            (fl_annotations){.roles = &first->roles, .sample = sample, .image = first->op->field};
+        view.annotations = &annotations;
+    }
     for (const fl_step *step = first; step < first + first->fused_count; step++) {
         const fl_op *op = step->op;
         if (!op->type->adjust)
@@ -52,5 +69,8 @@ fl_status fl_run_fused(const fl_step *first, const fl_ticket *ticket, fl_sample 
     FL_TRY(fl_view_finish(&view, out, target && target->is_large, &result, err));
     FL_TRY(fl_sample_put(sample, first->op->field, result, err));
     fl_sample_find(sample, first->op->field)->is_kept = is_kept;
-    return FL_OK;
+    if (!view.annotations)
+        return FL_OK;
+    fl_meter_enter(tools->meter, FL_STAGE_TRANSFORM);
+    return fl_annotations_finish(&annotations, is_kept || target ? place->keep : NULL, err);
 }

@@ -14,8 +14,7 @@ static overlap find_overlap(int64_t start, int64_t length, int64_t size) {
     return (overlap){begin, FL_MIN(FL_MAX(size - start, begin), length)};
 }
 
-/* The place in [0, size) whose pixel shows at `place`. */
-static size_t fold(int64_t place, int64_t size, fl_pad_mode mode) {
+size_t fl_pad_fold(int64_t place, int64_t size, fl_pad_mode mode) {
     if (mode == FL_PAD_EDGE || size == 1)
         return (size_t)FL_MIN(FL_MAX(place, 0), size - 1);
     int64_t repeats_edge = mode == FL_PAD_SYMMETRIC;
@@ -53,7 +52,7 @@ void fl_crop_padded(const uint8_t *pixels, size_t stride_bytes, int32_t width, i
     for (int64_t y = rows.begin; y < rows.end; y++) {
         uint8_t *to = out + (size_t)y * row_bytes;
         size_t row =
-            mode == FL_PAD_CONSTANT ? (size_t)(rect.y + y) : fold(rect.y + y, height, mode);
+            mode == FL_PAD_CONSTANT ? (size_t)(rect.y + y) : fl_pad_fold(rect.y + y, height, mode);
         const uint8_t *from = pixels + row * stride_bytes;
         if (inside_bytes)
             memcpy(to + columns.begin * channels, from + (rect.x + columns.begin) * channels,
@@ -63,7 +62,7 @@ void fl_crop_padded(const uint8_t *pixels, size_t stride_bytes, int32_t width, i
         const overlap margins[] = {{0, columns.begin}, {columns.end, rect.width}};
         for (size_t side = 0; side < FL_COUNT(margins); side++) {
             for (int64_t x = margins[side].begin; x < margins[side].end; x++) {
-                const uint8_t *pixel = from + fold(rect.x + x, width, mode) * pixel_bytes;
+                const uint8_t *pixel = from + fl_pad_fold(rect.x + x, width, mode) * pixel_bytes;
                 for (int32_t c = 0; c < channels; c++)
                     to[x * channels + c] = pixel[c];
             }

@@ -12,6 +12,9 @@ typedef enum fl_pad_mode {
     FL_PAD_SYMMETRIC, /* b a | a b c */
 } fl_pad_mode;
 
+/* The place in [0, size) whose pixel shows at `place`. The mode is not FL_PAD_CONSTANT. */
+size_t fl_pad_fold(int64_t place, int64_t size, fl_pad_mode mode);
+
 /* Copies `rect`, which may lie partly or wholly outside the interleaved image, to `out`, packed and
  * interleaved. Neither the image nor `rect` is empty. Only FL_PAD_CONSTANT reads `fill`. */
 void fl_crop_padded(const uint8_t *pixels, size_t stride_bytes, int32_t width, int32_t height,

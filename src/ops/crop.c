@@ -1,5 +1,5 @@
 /* Operations that pick and move pixels without changing them. */
-#include "ops/op.h"
+#include "ops/detection/family.h"
 
 #include <math.h>
 
@@ -132,14 +132,23 @@ static fl_status parse_flip(fl_op *op, const fl_args *args, fl_error *err) {
 }
 
 static fl_status adjust_flip(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
-    (void)err;
     const fl_numbers *chance = op->params;
-    view->flip_x ^= fl_rng_uniform(rng, 0, 1) < chance->at[0];
-    return FL_OK;
+    if (fl_rng_uniform(rng, 0, 1) >= chance->at[0])
+        return FL_OK;
+    return fl_view_flip(view, op->type == &fl_op_random_vertical_flip, err);
 }
 
 const fl_op_type fl_op_random_horizontal_flip = {
     .name = "random_horizontal_flip",
+    .arg_names = (const char *const[]){"field", "p", NULL},
+    .params_bytes = sizeof(fl_numbers),
+    .is_random = true,
+    .parse = parse_flip,
+    .adjust = adjust_flip,
+};
+
+const fl_op_type fl_op_random_vertical_flip = {
+    .name = "random_vertical_flip",
     .arg_names = (const char *const[]){"field", "p", NULL},
     .params_bytes = sizeof(fl_numbers),
     .is_random = true,

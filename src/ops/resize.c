@@ -142,7 +142,8 @@ static fl_rect draw_crop(const resized_crop_params *params, int32_t width, int32
 
 static fl_status adjust_resized_crop(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     const resized_crop_params *params = op->params;
-    fl_view_crop(view, draw_crop(params, view->window.width, view->window.height, rng));
+    FL_TRY(
+        fl_view_crop(view, draw_crop(params, view->window.width, view->window.height, rng), err));
     return fl_view_resize(view, params->size.width, params->size.height, params->filter, err);
 }
 

@@ -40,10 +40,10 @@ static void show_whole_source(fl_view *view) {
     view->crop = view->window = (fl_rect){0, 0, view->image.width, view->image.height};
     view->resized_width = view->image.width;
     view->resized_height = view->image.height;
-    view->flip_x = false;
+    view->flip_x = view->flip_y = false;
 }
 
-static void take_pixels(fl_view *view, const void *pixels, int32_t width, int32_t height) {
+void fl_view_take_pixels(fl_view *view, const void *pixels, int32_t width, int32_t height) {
     view->image.pixels = pixels;
     view->image.width = width;
     view->image.height = height;
@@ -57,7 +57,7 @@ fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *f
     view->is_flat = pixels->ndim == 2;
     view->image.dtype = FL_UINT8;
     view->image.channels = view->is_flat ? 1 : (int32_t)pixels->shape[2];
-    take_pixels(view, pixels->data, (int32_t)pixels->shape[1], (int32_t)pixels->shape[0]);
+    fl_view_take_pixels(view, pixels->data, (int32_t)pixels->shape[1], (int32_t)pixels->shape[0]);
     return FL_OK;
 }
 
@@ -76,8 +76,8 @@ static bool is_resized(const fl_view *view) {
 }
 
 static bool shows_whole_source(const fl_view *view) {
-    return !is_resized(view) && !view->flip_x && view->window.width == view->image.width &&
-           view->window.height == view->image.height;
+    return !is_resized(view) && !view->flip_x && !view->flip_y &&
+           view->window.width == view->image.width && view->window.height == view->image.height;
 }
 
 /* The strongest DCT scaling that leaves the resize at least twice the pixels it gives, each way. */
@@ -120,6 +120,7 @@ static fl_status render(fl_view *view, void *out, bool is_final, fl_error *err) 
                            .filter = view->filter,
                            .window = view->window,
                            .flip_x = view->flip_x,
+                           .flip_y = view->flip_y,
                            .format = view->format ? view->format : &plain,
                            .out = out,
                            .is_final = is_final};
@@ -171,28 +172,73 @@ fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *resu
     return out ? render(view, out, is_final, err) : fl_fail_memory(err);
 }
 
-/* Does the work so far, and makes its result the source. */
-static fl_status settle(fl_view *view, fl_error *err) {
+fl_status fl_view_settle(fl_view *view, fl_error *err) {
     fl_value result;
     FL_TRY(fl_view_finish(view, NULL, false, &result, err));
-    take_pixels(view, result.data, view->window.width, view->window.height);
+    fl_view_take_pixels(view, result.data, view->window.width, view->window.height);
     fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
     return FL_OK;
 }
 
-void fl_view_crop(fl_view *view, fl_rect rect) {
+static fl_status open_annotations(fl_view *view, fl_error *err) {
+    return fl_annotations_open(view->annotations, view->window.width, view->window.height, err);
+}
+
+fl_status fl_view_open_boxes(fl_view *view, fl_error *err) {
+    if (view->annotations)
+        FL_TRY(open_annotations(view, err));
+    if (view->annotations && view->annotations->boxes)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "the image has no boxes; name their field with ops.annotations(boxes=)");
+}
+
+static fl_status crop_annotations(fl_view *view, fl_rect rect, fl_pad_mode mode, fl_error *err) {
+    if (!view->annotations)
+        return FL_OK;
+    FL_TRY(open_annotations(view, err));
+    return fl_annotations_crop(view->annotations, rect, mode, err);
+}
+
+fl_status fl_view_warp_annotations(fl_view *view, const double inverse[6], int32_t width,
+                                   int32_t height, fl_error *err) {
+    if (!view->annotations)
+        return FL_OK;
+    FL_TRY(open_annotations(view, err));
+    return fl_annotations_warp(view->annotations, inverse, width, height, err);
+}
+
+fl_status fl_view_flip(fl_view *view, bool is_vertical, fl_error *err) {
+    if (view->annotations) {
+        FL_TRY(open_annotations(view, err));
+        fl_annotations_flip(view->annotations, is_vertical);
+    }
+    view->flip_x ^= !is_vertical;
+    view->flip_y ^= is_vertical;
+    return FL_OK;
+}
+
+static void narrow_window(fl_view *view, fl_rect rect) {
     int32_t x = view->flip_x ? view->window.width - rect.x - rect.width : rect.x;
-    view->window = (fl_rect){view->window.x + x, view->window.y + rect.y, rect.width, rect.height};
+    int32_t y = view->flip_y ? view->window.height - rect.y - rect.height : rect.y;
+    view->window = (fl_rect){view->window.x + x, view->window.y + y, rect.width, rect.height};
+}
+
+fl_status fl_view_crop(fl_view *view, fl_rect rect, fl_error *err) {
+    FL_TRY(crop_annotations(view, rect, FL_PAD_CONSTANT, err));
+    narrow_window(view, rect);
+    return FL_OK;
 }
 
 fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
                               const uint8_t fill[FL_MAX_CHANNELS], fl_error *err) {
+    FL_TRY(crop_annotations(view, rect, mode, err));
     if (rect.x >= 0 && rect.y >= 0 && rect.x + rect.width <= view->window.width &&
         rect.y + rect.height <= view->window.height) {
-        fl_view_crop(view, rect);
+        narrow_window(view, rect);
         return FL_OK;
     }
-    FL_TRY(settle(view, err));
+    FL_TRY(fl_view_settle(view, err));
     const fl_image *image = &view->image;
     uint8_t *padded = fl_arena_alloc(view->arena, (size_t)rect.width * (size_t)rect.height,
                                      (size_t)image->channels);
@@ -200,7 +246,7 @@ fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
         return fl_fail_memory(err);
     fl_crop_padded(image->pixels, (size_t)image->width * (size_t)image->channels, image->width,
                    image->height, image->channels, rect, mode, fill, padded);
-    take_pixels(view, padded, rect.width, rect.height);
+    fl_view_take_pixels(view, padded, rect.width, rect.height);
     return FL_OK;
 }
 
@@ -209,9 +255,13 @@ fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter
     if (width == view->window.width && height == view->window.height)
         return FL_OK;
     FL_TRY(check_pixel_count(width, height, err));
+    if (view->annotations) {
+        FL_TRY(open_annotations(view, err));
+        FL_TRY(fl_annotations_resize(view->annotations, (int32_t)width, (int32_t)height, err));
+    }
     /* A resize does not commute with a flip to the last bit. */
-    if (is_resized(view) || view->flip_x)
-        FL_TRY(settle(view, err));
+    if (is_resized(view) || view->flip_x || view->flip_y)
+        FL_TRY(fl_view_settle(view, err));
     view->crop = (fl_rect){view->crop.x + view->window.x, view->crop.y + view->window.y,
                            view->window.width, view->window.height};
     view->resized_width = (int32_t)width;

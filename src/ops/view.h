@@ -10,6 +10,7 @@
 #include "data/value.h"
 #include "kernels/pad.h"
 #include "kernels/render.h"
+#include "ops/detection/annotations.h"
 #include "storage/keyed.h"
 
 /* What a thread lends to operations. */
@@ -29,8 +30,9 @@ typedef struct fl_view {
     int32_t resized_width, resized_height; /* of the crop */
     fl_filter filter;
     fl_rect window; /* of the resized crop; its size is the view's */
-    bool flip_x;
+    bool flip_x, flip_y;
     const fl_pixel_format *format; /* NULL keeps the source's type */
+    fl_annotations *annotations;   /* the boxes and masks that move with it, or NULL */
 } fl_view;
 
 /* Refuses a type that is no uint8 image, with the remedy. Free dimensions pass. */
@@ -42,13 +44,28 @@ fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *f
 fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_options *options,
                              fl_error *err);
 
-/* `rect` lies inside the view. */
-void fl_view_crop(fl_view *view, fl_rect rect);
+/* These move boxes and masks too. `rect` lies inside the view. */
+fl_status fl_view_crop(fl_view *view, fl_rect rect, fl_error *err);
 /* `rect` may lie anywhere. */
 fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
                               const uint8_t fill[FL_MAX_CHANNELS], fl_error *err);
 fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter filter,
                          fl_error *err);
+fl_status fl_view_flip(fl_view *view, bool is_vertical, fl_error *err);
+
+/* Does the work so far, and makes its result the source: view->image.pixels, packed and
+ * interleaved. Those may be the sample's own, so they must not be changed. */
+fl_status fl_view_settle(fl_view *view, fl_error *err);
+/* Makes other pixels the source, with no work left to do. Boxes and masks stay as they are. */
+void fl_view_take_pixels(fl_view *view, const void *pixels, int32_t width, int32_t height);
+/* Moves the boxes and masks, if there are any, for an operation that warps the pixels itself. Call
+ * it while the view has its old size. As in Pillow, the point (x, y) of the result, which is
+ * `width` by `height`, comes from (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]), where m is
+ * `inverse` and the first pixel's centre is (0.5, 0.5). */
+fl_status fl_view_warp_annotations(fl_view *view, const double inverse[6], int32_t width,
+                                   int32_t height, fl_error *err);
+/* Readies view->annotations, and fails unless the sample has boxes. */
+fl_status fl_view_open_boxes(fl_view *view, fl_error *err);
 
 /* The type and shape of the result, with no data. */
 fl_value fl_view_type(const fl_view *view);

@@ -15,6 +15,7 @@ __all__ = [
     "random_crop",
     "random_horizontal_flip",
     "random_resized_crop",
+    "random_vertical_flip",
     "resize",
     "to_tensor",
 ]
@@ -130,6 +131,11 @@ def random_resized_crop(
 def random_horizontal_flip(p: float = 0.5, *, field: str = "image") -> Op:
     """Mirrors the image with probability `p`."""
     return Op("random_horizontal_flip", p=p, field=field)
+
+
+def random_vertical_flip(p: float = 0.5, *, field: str = "image") -> Op:
+    """Turns the image upside down, as in a mirror, with probability `p`."""
+    return Op("random_vertical_flip", p=p, field=field)
 
 
 def to_tensor(dtype: Any = "float32", layout: str = "chw", *, field: str = "image") -> Op:

@@ -1,0 +1,47 @@
+/* The boxes and masks of an image, while a view of it is open. Each call moves them as torchvision
+ * v2 does. Boxes move at once. Masks are only ever sampled at the nearest pixel, so their moves add
+ * up to one table for each axis, and their pixels are written once, at the end. */
+#ifndef FL_OPS_DETECTION_ANNOTATIONS_H
+#define FL_OPS_DETECTION_ANNOTATIONS_H
+
+#include "data/roles.h"
+#include "data/sample.h"
+#include "kernels/pad.h"
+
+/* It starts with the first three members set. The fields are not looked at until they must move. */
+typedef struct fl_annotations {
+    const fl_roles *roles;
+    fl_sample *sample;
+    const char *image; /* the view's field */
+
+    bool is_open;
+    int32_t width, height; /* of the image, as it is now */
+    float (*boxes)[4];     /* the sample's own, to change; NULL if it has no such field */
+    int64_t box_count;
+    /* Where each pixel of the masks comes from, or -1 for their fill. NULL if there are none. */
+    int32_t *columns, *rows;
+    int64_t *planes; /* the mask of each box, once some are dropped */
+} fl_annotations;
+
+/* Checks the fields against an image of this size. The other calls need it; a second does nothing.
+ */
+fl_status fl_annotations_open(fl_annotations *self, int32_t width, int32_t height, fl_error *err);
+
+/* `rect` may lie anywhere. Boxes are cut to it. */
+fl_status fl_annotations_crop(fl_annotations *self, fl_rect rect, fl_pad_mode mode, fl_error *err);
+fl_status fl_annotations_resize(fl_annotations *self, int32_t width, int32_t height, fl_error *err);
+void fl_annotations_flip(fl_annotations *self, bool is_vertical);
+/* As fl_view_warp_annotations(). */
+fl_status fl_annotations_warp(fl_annotations *self, const double inverse[6], int32_t width,
+                              int32_t height, fl_error *err);
+/* Leaves the boxes whose flag is set, in every field that has a row for each box. */
+fl_status fl_annotations_keep(fl_annotations *self, const bool *keeps, fl_error *err);
+
+/* Writes the masks. `keep`, if not NULL, lasts as long as the batch in the making. */
+fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *err);
+
+/* A copy of a field as float32[N, 4], from any usual type of number. */
+fl_status fl_copy_boxes(const fl_value *value, const char *name, fl_arena *arena, fl_value *out,
+                        fl_error *err);
+
+#endif
