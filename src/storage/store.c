@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-static const fl_store_ops *const stores[] = {&fl_file_store};
+static const fl_store_ops *const stores[] = {&fl_file_store, &fl_remote_stores[0],
+                                             &fl_remote_stores[1], &fl_remote_stores[2]};
 
 /* The length of the scheme in "scheme://...", or 0 for a plain path. */
 static size_t scheme_length(const char *uri) {
@@ -17,8 +18,9 @@ static fl_status find_store(const char *uri, const fl_store_ops **out, fl_error 
         if (strlen(stores[i]->scheme) == length && strncmp(uri, stores[i]->scheme, length) == 0)
             return FL_OK;
     }
-    return fl_fail(err, FL_ERR_UNSUPPORTED, "%.*s:// is not supported; give a local path",
-                   (int)length, uri);
+    return fl_fail(err, FL_ERR_UNSUPPORTED,
+                   "%.*s:// is not supported; give a local path, s3:// or http(s)://", (int)length,
+                   uri);
 }
 
 fl_status fl_store_check(const char *uri, fl_error *err) {

@@ -17,7 +17,7 @@ typedef struct fl_store_ops {
     fl_status (*stat)(const char *uri, fl_revision *out, fl_error *err);
 } fl_store_ops;
 
-extern const fl_store_ops fl_file_store;
+extern const fl_store_ops fl_file_store, fl_remote_stores[3];
 
 /* Refuses a URI whose scheme has no store. */
 fl_status fl_store_check(const char *uri, fl_error *err);
