@@ -47,6 +47,37 @@ fl_status fl_args_integers(const fl_args *args, const char *name, size_t most, i
     return FL_OK;
 }
 
+fl_status fl_args_number(const fl_args *args, const char *name, double low, double high,
+                         double *out, fl_error *err) {
+    fl_numbers number = {1, {*out}};
+    FL_TRY(fl_args_numbers(args, name, 1, low, high, &number, err));
+    *out = number.at[0];
+    return FL_OK;
+}
+
+fl_status fl_args_range(const fl_args *args, const char *name, double low, double high,
+                        fl_interval *out, fl_error *err) {
+    fl_numbers ends = {2, {out->low, out->high}};
+    FL_TRY(fl_args_numbers(args, name, 2, low, high, &ends, err));
+    *out = (fl_interval){ends.at[0], ends.at[ends.count - 1]};
+    if (out->low > out->high)
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s is (least, most), so it cannot be (%g, %g)", name,
+                       out->low, out->high);
+    return FL_OK;
+}
+
+fl_status fl_args_spread(const fl_args *args, const char *name, double center, double low,
+                         double high, fl_interval *out, fl_error *err) {
+    const fl_arg *arg = fl_args_find(args, name);
+    *out = (fl_interval){center, center};
+    if (!arg || arg->count != 1)
+        return fl_args_range(args, name, low, high, out, err);
+    double distance = 0;
+    FL_TRY(fl_args_number(args, name, 0, high - center, &distance, err));
+    *out = (fl_interval){FL_MAX(center - distance, low), center + distance};
+    return FL_OK;
+}
+
 fl_status fl_args_flag(const fl_args *args, const char *name, bool *out, fl_error *err) {
     fl_numbers flag = {1, {*out}};
     FL_TRY(fl_args_integers(args, name, 1, 0, 1, &flag, err));

@@ -28,6 +28,10 @@ typedef struct fl_size {
     int32_t height, width;
 } fl_size;
 
+typedef struct fl_interval {
+    double low, high;
+} fl_interval;
+
 const fl_arg *fl_args_find(const fl_args *args, const char *name);
 fl_status fl_args_require(const fl_args *args, const char *name, fl_error *err);
 
@@ -36,6 +40,15 @@ fl_status fl_args_numbers(const fl_args *args, const char *name, size_t most, do
                           double high, fl_numbers *out, fl_error *err);
 fl_status fl_args_integers(const fl_args *args, const char *name, size_t most, int32_t low,
                            int32_t high, fl_numbers *out, fl_error *err);
+fl_status fl_args_number(const fl_args *args, const char *name, double low, double high,
+                         double *out, fl_error *err);
+/* Two numbers in order, or one for both ends. */
+fl_status fl_args_range(const fl_args *args, const char *name, double low, double high,
+                        fl_interval *out, fl_error *err);
+/* The same, but one number is the distance from `center` to each end, and stops at `low`. This one
+ * always sets *out: to `center` alone, if the argument is absent. */
+fl_status fl_args_spread(const fl_args *args, const char *name, double center, double low,
+                         double high, fl_interval *out, fl_error *err);
 fl_status fl_args_flag(const fl_args *args, const char *name, bool *out, fl_error *err);
 /* The index of one of the words in a NULL-terminated list. */
 fl_status fl_args_choice(const fl_args *args, const char *name, const char *const *words, int *out,

@@ -78,6 +78,7 @@ struct fl_op {
     const char *field;
     void *params;
     bool is_random;       /* as its type is, unless this one is known to draw nothing */
+    bool follows_format;  /* its `adjust` also takes a view that an `ends_view` step has ended */
     uint64_t fingerprint; /* of the name and the arguments */
 };
 

@@ -1,0 +1,217 @@
+/* The loops of color.h, which are their own specification. They have no branches, so that the
+ * compiler vectorises them, and are compiled once for each instruction set. Every step is one that
+ * IEEE 754 fixes, so all builds agree. */
+#ifndef FL_KERNELS_COLOR_LOOPS_H
+#define FL_KERNELS_COLOR_LOOPS_H
+
+#include "base/memory.h"
+#include "kernels/color.h"
+#include "kernels/halves.h"
+
+/* A loop of several stages takes this many items through each. */
+#define RUN ((size_t)256)
+
+static inline uint8_t clamp_level(int32_t level) {
+    level = FL_MAX(level, 0);
+    return (uint8_t)FL_MIN(level, 255);
+}
+
+/* ITU-R 601's weights in 16 bits: 19595, 38470 and 7471. Taking their high and low bytes apart
+ * keeps each sum within 16 bits. */
+static void gray(const uint8_t *red, const uint8_t *green, const uint8_t *blue, size_t count,
+                 uint8_t *restrict out) {
+    for (size_t i = 0; i < count; i++) {
+        uint16_t high = (uint16_t)(red[i] * 76 + green[i] * 150 + blue[i] * 29 + 128);
+        uint16_t low = (uint16_t)(red[i] * 139 + green[i] * 70 + blue[i] * 47);
+        out[i] = (uint8_t)((uint16_t)(high + (low >> 8)) >> 8);
+    }
+}
+
+static uint64_t sum(const uint8_t *levels, size_t count) {
+    const size_t most = 65536;
+    uint64_t total = 0;
+    for (size_t start = 0; start < count; start += most) {
+        uint32_t part = 0;
+        for (size_t i = start, end = FL_MIN(start + most, count); i < end; i++)
+            part += levels[i];
+        total += part;
+    }
+    return total;
+}
+
+static void extremes(const uint8_t *levels, size_t count, uint8_t out[2]) {
+    uint8_t low = 255, high = 0;
+    for (size_t i = 0; i < count; i++) {
+        low = FL_MIN(low, levels[i]);
+        high = FL_MAX(high, levels[i]);
+    }
+    out[0] = low;
+    out[1] = high;
+}
+
+static void blend(uint8_t *restrict levels, const uint8_t *bases, size_t count, float factor) {
+    for (size_t i = 0; i < count; i++) {
+        float base = bases[i];
+        levels[i] = clamp_level((int32_t)(base + factor * ((float)levels[i] - base)));
+    }
+}
+
+static void blend_flat(uint8_t *levels, uint8_t base, size_t count, float factor) {
+    for (size_t i = 0; i < count; i++)
+        levels[i] = clamp_level((int32_t)((float)base + factor * ((float)levels[i] - (float)base)));
+}
+
+static void mask_and_invert(uint8_t *levels, size_t count, uint8_t mask, int32_t threshold) {
+    uint8_t first = (uint8_t)threshold, flipped_bits = threshold > 255 ? 0 : 255;
+    for (size_t i = 0; i < count; i++) {
+        uint8_t level = levels[i] & mask;
+        levels[i] = level ^ (level >= first ? flipped_bits : 0);
+    }
+}
+
+/* In sixths of a turn, the hue is corner + offset / chroma, where the corners are the odd ones. */
+typedef struct hsv_run {
+    uint8_t value[RUN], chroma[RUN];
+    int16_t corner[RUN], offset[RUN];
+    uint16_t hue[RUN], saturation[RUN];
+    uint8_t sector[RUN], middle[RUN], low[RUN]; /* after the shift */
+} hsv_run;
+
+static inline void find_sectors(const uint8_t *red, const uint8_t *green, const uint8_t *blue,
+                                size_t count, hsv_run *restrict run) {
+    for (size_t i = 0; i < count; i++) {
+        uint8_t r = red[i], g = green[i], b = blue[i];
+        uint8_t upper = FL_MAX(r, g), lower = FL_MIN(r, g);
+        uint8_t high = FL_MAX(upper, b), low = FL_MIN(lower, b);
+        /* The primary that leads, and the two that come after it round the circle. */
+        int8_t primary = (int8_t)(r == high ? 0 : g == high ? 2 : 4);
+        uint8_t next = r == high ? g : g == high ? b : r;
+        uint8_t last = r == high ? b : g == high ? r : g;
+        int16_t gap = (uint8_t)(high - FL_MAX(next, last));
+        run->value[i] = high;
+        run->chroma[i] = (uint8_t)(high - low);
+        run->corner[i] = (int8_t)(next >= last ? primary + 1 : primary - 1);
+        run->offset[i] = (int16_t)(next >= last ? -gap : gap);
+    }
+}
+
+/* Where the exact hue is a whole level, the order of these steps decides on which side it falls.
+ * A grey pixel gets some hue, which its saturation of 0 hides. */
+static inline void find_hues(size_t count, hsv_run *run) {
+    for (size_t i = 0; i < count; i++) {
+        uint8_t chroma = FL_MAX(run->chroma[i], 1), value = FL_MAX(run->value[i], 1);
+        float turn = ((float)run->corner[i] + (float)run->offset[i] / (float)chroma) / 6;
+        turn += (float)(fl_bits_of_float(turn) >> 31);
+        run->hue[i] = (uint16_t)(int32_t)(turn * 255);
+        run->saturation[i] =
+            (uint16_t)(int32_t)((float)(uint16_t)(run->chroma[i] * 255) / (float)value);
+    }
+}
+
+static inline void find_levels(size_t count, uint8_t shift, hsv_run *run) {
+    for (size_t i = 0; i < count; i++) {
+        uint16_t place = (uint16_t)(((run->hue[i] + shift) & 255) * 2); /* 85 to a sector */
+        uint16_t sector = place / 85, rest = (uint16_t)(place - sector * 85);
+        uint16_t fall = sector & 1 ? rest : (uint16_t)(85 - rest);
+        uint16_t span = (uint16_t)(run->value[i] * run->saturation[i]);
+        int32_t drop = (int32_t)((float)(span * fall) * (1.0F / (255 * 85)) + 0.5F);
+        run->sector[i] = (uint8_t)sector;
+        run->low[i] = (uint8_t)(run->value[i] - (uint16_t)(span + 127) / 255);
+        run->middle[i] = (uint8_t)(run->value[i] - drop);
+    }
+}
+
+static inline uint8_t pick_level(bool condition, uint8_t if_true, uint8_t if_false) {
+    return if_false ^ ((if_true ^ if_false) & (uint8_t)-condition);
+}
+
+/* In sector 6, which is the end of the circle, the middle level is the low one. */
+static inline void write_colors(const hsv_run *run, size_t count, uint8_t *restrict red,
+                                uint8_t *restrict green, uint8_t *restrict blue) {
+    for (size_t i = 0; i < count; i++) {
+        uint8_t high = run->value[i], middle = run->middle[i], low = run->low[i];
+        uint8_t at = run->sector[i];
+        red[i] =
+            pick_level((uint8_t)(at - 2) < 2, low, pick_level((uint8_t)(at - 1) < 4, middle, high));
+        green[i] = pick_level((uint8_t)(at - 1) < 2, high, pick_level(at < 4, middle, low));
+        blue[i] = pick_level((uint8_t)(at - 3) < 2, high, pick_level(at < 2, low, middle));
+    }
+}
+
+static void shift_hue(uint8_t *red, uint8_t *green, uint8_t *blue, size_t count, uint8_t shift) {
+    hsv_run run;
+    for (size_t start = 0; start < count; start += RUN) {
+        size_t length = FL_MIN(RUN, count - start);
+        find_sectors(red + start, green + start, blue + start, length, &run);
+        find_hues(length, &run);
+        find_levels(length, shift, &run);
+        write_colors(&run, length, red + start, green + start, blue + start);
+    }
+}
+
+static void smooth(const uint8_t *center, size_t stride_bytes, size_t count,
+                   uint8_t *restrict out) {
+    const uint8_t *row = center - 1, *above = row - stride_bytes, *below = row + stride_bytes;
+    for (size_t i = 0; i < count; i++) {
+        uint16_t total =
+            (uint16_t)(above[i] + above[i + 1] + above[i + 2] + row[i] + 5 * row[i + 1] +
+                       row[i + 2] + below[i] + below[i + 1] + below[i + 2] + 6);
+        out[i] = (uint8_t)(total / 13);
+    }
+}
+
+static void blur_down(const uint8_t *const *rows, const float *weights, int32_t radius,
+                      size_t count, float *restrict out) {
+    const uint8_t *center = rows[0];
+    for (size_t i = 0; i < count; i++)
+        out[i] = weights[0] * (float)center[i];
+    for (int32_t tap = 1; tap <= radius; tap++) {
+        const uint8_t *above = rows[-tap], *below = rows[tap];
+        for (size_t i = 0; i < count; i++)
+            out[i] += weights[tap] * (float)(above[i] + below[i]);
+    }
+}
+
+static void blur_across(const float *in, const float *weights, int32_t radius, size_t count,
+                        uint8_t *restrict out) {
+    float sums[RUN];
+    for (size_t start = 0; start < count; start += RUN) {
+        size_t length = FL_MIN(RUN, count - start);
+        for (size_t i = 0; i < length; i++)
+            sums[i] = weights[0] * in[start + i];
+        for (int32_t tap = 1; tap <= radius; tap++) {
+            const float *left = in + start - tap, *right = in + start + tap;
+            for (size_t i = 0; i < length; i++)
+                sums[i] += weights[tap] * (left[i] + right[i]);
+        }
+        for (size_t i = 0; i < length; i++)
+            out[start + i] = clamp_level((int32_t)(sums[i] + 0.5F));
+    }
+}
+
+static void mix(fl_dtype dtype, void *restrict items, const void *restrict others, size_t count,
+                float own_share, float other_share) {
+    float *floats = items;
+    uint16_t *halves = items;
+    const float *other_floats = others;
+    const uint16_t *other_halves = others;
+    if (dtype == FL_FLOAT32)
+        for (size_t i = 0; i < count; i++)
+            floats[i] = other_floats[i] * other_share + floats[i] * own_share;
+    else if (dtype == FL_FLOAT16)
+        for (size_t i = 0; i < count; i++)
+            halves[i] = fl_float16_of(fl_float_of_float16(other_halves[i]) * other_share +
+                                      fl_float_of_float16(halves[i]) * own_share);
+    else
+        for (size_t i = 0; i < count; i++)
+            halves[i] = fl_bfloat16_of(fl_float_of_bfloat16(other_halves[i]) * other_share +
+                                       fl_float_of_bfloat16(halves[i]) * own_share);
+}
+
+#define FL_COLOR_LOOPS                                                                             \
+    {                                                                                              \
+        gray, sum, extremes, blend, blend_flat, mask_and_invert, shift_hue, smooth, blur_down,     \
+            blur_across, mix                                                                       \
+    }
+
+#endif

@@ -1,0 +1,215 @@
+#include "ops/augment/canvas.h"
+
+#include "kernels/rows.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Grey levels are computed this many at a time, and used while they are in the cache. */
+#define GRAY_RUN ((size_t)2048)
+
+fl_status fl_canvas_allocate(fl_canvas *canvas, int32_t width, int32_t height, fl_error *err) {
+    canvas->width = width;
+    canvas->height = height;
+    canvas->area = (size_t)width * (size_t)height;
+    size_t size_bytes = canvas->area * (size_t)canvas->channels;
+    size_t slack_bytes = (size_t)width + FL_STRIP_SLACK_BYTES;
+    canvas->planes = fl_arena_alloc(canvas->arena, size_bytes + slack_bytes, 1);
+    if (!canvas->planes)
+        return fl_fail_memory(err);
+    memset(canvas->planes + size_bytes, 0, slack_bytes);
+    return FL_OK;
+}
+
+fl_status fl_canvas_take(fl_canvas *canvas, fl_view *view, fl_error *err) {
+    static const fl_pixel_format planar = {.dtype = FL_UINT8, .is_planar = true};
+    *canvas = (fl_canvas){.arena = view->arena,
+                          .kernels = fl_color_kernels_for(fl_isa_active()),
+                          .channels = view->image.channels};
+    FL_TRY(fl_canvas_allocate(canvas, view->window.width, view->window.height, err));
+    fl_value result;
+    view->format = &planar;
+    fl_status status = fl_view_finish(view, canvas->planes, false, &result, err);
+    view->format = NULL;
+    if (status == FL_OK)
+        fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+    return status;
+}
+
+fl_status fl_canvas_give(const fl_canvas *canvas, fl_view *view, fl_error *err) {
+    uint8_t *merged = canvas->planes;
+    if (canvas->channels > 1) {
+        const uint8_t *planes[FL_MAX_CHANNELS] = {0};
+        for (int32_t c = 0; c < canvas->channels; c++)
+            planes[c] = fl_canvas_plane(canvas, c);
+        merged = fl_arena_alloc(canvas->arena, canvas->area, (size_t)canvas->channels);
+        if (!merged)
+            return fl_fail_memory(err);
+        fl_row_kernels_for(fl_isa_active()).merge(planes, canvas->channels, canvas->area, merged);
+    }
+    const int64_t shape[] = {canvas->height, canvas->width, canvas->channels};
+    int32_t ndim = view->is_flat && canvas->channels == 1 ? 2 : 3;
+    fl_value pixels = fl_array_value(FL_UINT8, ndim, shape, merged);
+    return fl_view_of_pixels(view, &pixels, "image", err);
+}
+
+fl_status fl_check_color_channels(int64_t channels, fl_status status, fl_error *err) {
+    if (channels == 1 || channels == 3 || channels == FL_FREE_DIM)
+        return FL_OK;
+    return fl_fail(err, status,
+                   "it takes an image of 1 or 3 channels, and this one has %d; decode it with "
+                   "mode='rgb'",
+                   (int)channels);
+}
+
+fl_status fl_reshape_color(const fl_op *op, fl_value *type, fl_error *err) {
+    (void)op;
+    return fl_check_color_channels(type->ndim == 3 ? type->shape[2] : 1, FL_ERR_ARGUMENT, err);
+}
+
+static void gray_run(const fl_canvas *canvas, size_t start, size_t count, uint8_t *out) {
+    const uint8_t *red = canvas->planes + start;
+    canvas->kernels->gray(red, red + canvas->area, red + 2 * canvas->area, count, out);
+}
+
+static uint8_t mean_gray(const fl_canvas *canvas) {
+    uint8_t gray[GRAY_RUN];
+    uint64_t total = canvas->channels == 1 ? canvas->kernels->sum(canvas->planes, canvas->area) : 0;
+    for (size_t start = 0; canvas->channels == 3 && start < canvas->area; start += GRAY_RUN) {
+        size_t count = FL_MIN(GRAY_RUN, canvas->area - start);
+        gray_run(canvas, start, count, gray);
+        total += canvas->kernels->sum(gray, count);
+    }
+    return (uint8_t)((double)total / (double)canvas->area + 0.5);
+}
+
+static void saturate(const fl_canvas *canvas, float factor) {
+    uint8_t gray[GRAY_RUN];
+    for (size_t start = 0; start < canvas->area; start += GRAY_RUN) {
+        size_t count = FL_MIN(GRAY_RUN, canvas->area - start);
+        gray_run(canvas, start, count, gray);
+        for (int32_t c = 0; c < 3; c++)
+            canvas->kernels->blend(fl_canvas_plane(canvas, c) + start, gray, count, factor);
+    }
+}
+
+/* The outermost pixels stay as they are. */
+static fl_status sharpen(const fl_canvas *canvas, float factor, fl_error *err) {
+    if (canvas->width < 3 || canvas->height < 3)
+        return FL_OK;
+    size_t width = (size_t)canvas->width, count = canvas->area - 2 * width - 2;
+    uint8_t *smoothed = fl_arena_alloc(canvas->arena, count, 1);
+    if (!smoothed)
+        return fl_fail_memory(err);
+    for (int32_t c = 0; c < canvas->channels; c++) {
+        uint8_t *inner = fl_canvas_plane(canvas, c) + width + 1;
+        canvas->kernels->smooth(inner, width, count, smoothed);
+        for (size_t edge = width - 2; edge < count; edge += width)
+            memcpy(smoothed + edge, inner + edge, 2);
+        canvas->kernels->blend(inner, smoothed, count, factor);
+    }
+    return FL_OK;
+}
+
+static void look_up(uint8_t *restrict levels, size_t count, const uint8_t table[256]) {
+    size_t i = 0;
+    /* A store of one byte costs as much as one of eight. */
+    for (uint64_t word; i + sizeof word <= count; i += sizeof word) {
+        uint64_t result = 0;
+        memcpy(&word, levels + i, sizeof word);
+        for (size_t shift = 0; shift < 64; shift += 8)
+            result |= (uint64_t)table[word >> shift & 255] << shift;
+        memcpy(levels + i, &result, sizeof result);
+    }
+    for (; i < count; i++)
+        levels[i] = table[levels[i]];
+}
+
+static void stretch_contrast(const fl_canvas *canvas, uint8_t *plane) {
+    uint8_t ends[2], table[256] = {0};
+    canvas->kernels->extremes(plane, canvas->area, ends);
+    if (ends[0] == ends[1] || ends[1] - ends[0] == 255)
+        return;
+    double scale = 255.0 / (ends[1] - ends[0]), offset = -ends[0] * scale;
+    for (int level = ends[0]; level <= ends[1]; level++)
+        table[level] = (uint8_t)(level * scale + offset);
+    look_up(plane, canvas->area, table);
+}
+
+static void equalize(uint8_t *plane, size_t area) {
+    /* Neighbours are often equal, and with one histogram each count would wait for the last. */
+    uint32_t parts[4][256] = {{0}}, counts[256], top_count = 0;
+    size_t i = 0;
+    for (; i + 4 <= area; i += 4)
+        for (size_t part = 0; part < 4; part++)
+            parts[part][plane[i + part]]++;
+    for (; i < area; i++)
+        parts[0][plane[i]]++;
+    for (int level = 0; level < 256; level++) {
+        counts[level] = parts[0][level] + parts[1][level] + parts[2][level] + parts[3][level];
+        top_count = counts[level] ? counts[level] : top_count;
+    }
+    uint32_t step = ((uint32_t)area - top_count) / 255, below = step / 2;
+    if (step == 0)
+        return;
+    uint8_t table[256];
+    for (int level = 0; level < 256; below += counts[level++])
+        table[level] = (uint8_t)FL_MIN(below / step, 255);
+    look_up(plane, area, table);
+}
+
+static fl_status make_gray(fl_canvas *canvas, int32_t channels, fl_error *err) {
+    fl_canvas old = *canvas;
+    canvas->channels = channels;
+    FL_TRY(fl_canvas_allocate(canvas, old.width, old.height, err));
+    if (old.channels == 3)
+        gray_run(&old, 0, old.area, canvas->planes);
+    else
+        memcpy(canvas->planes, old.planes, old.area);
+    for (int32_t c = 1; c < channels; c++)
+        memcpy(fl_canvas_plane(canvas, c), canvas->planes, old.area);
+    return FL_OK;
+}
+
+fl_status fl_canvas_change(fl_canvas *canvas, fl_color_change change, double amount,
+                           fl_error *err) {
+    const fl_color_kernels *kernels = canvas->kernels;
+    uint8_t *planes = canvas->planes;
+    size_t area = canvas->area, count = area * (size_t)canvas->channels;
+    switch (change) {
+    case FL_BRIGHTNESS:
+        kernels->blend_flat(planes, 0, count, (float)amount);
+        break;
+    case FL_CONTRAST:
+        kernels->blend_flat(planes, mean_gray(canvas), count, (float)amount);
+        break;
+    case FL_SATURATION:
+        if (canvas->channels == 3)
+            saturate(canvas, (float)amount);
+        break;
+    case FL_HUE:
+        if (canvas->channels == 3)
+            kernels->shift_hue(planes, planes + area, planes + 2 * area, area,
+                               (uint8_t)(int32_t)(amount * 255));
+        break;
+    case FL_SHARPNESS:
+        return sharpen(canvas, (float)amount, err);
+    case FL_POSTERIZE:
+        kernels->mask_and_invert(planes, count, (uint8_t)(0xff00 >> (int32_t)amount), 256);
+        break;
+    case FL_SOLARIZE:
+        kernels->mask_and_invert(planes, count, 255, (int32_t)ceil(amount));
+        break;
+    case FL_AUTOCONTRAST:
+        for (int32_t c = 0; c < canvas->channels; c++)
+            stretch_contrast(canvas, fl_canvas_plane(canvas, c));
+        break;
+    case FL_EQUALIZE:
+        for (int32_t c = 0; c < canvas->channels; c++)
+            equalize(fl_canvas_plane(canvas, c), area);
+        break;
+    case FL_GRAYSCALE:
+        return make_gray(canvas, (int32_t)amount, err);
+    }
+    return FL_OK;
+}
