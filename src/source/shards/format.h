@@ -15,6 +15,9 @@
 typedef struct fl_record_frame {
     uint64_t start, end; /* from <= start < end; the next search begins at `end` */
     uint32_t digest;     /* if the format has a `digest`, what it would give for these bytes */
+    /* Where records have names: hashes of the name and of the set of parts; else 0. A name that
+     * comes back with other parts belongs to a record that was split, which is an error. */
+    uint64_t name, parts;
 } fl_record_frame;
 
 /* The start of the first shard that has records. It is the same for a table and a stream. */
@@ -32,6 +35,7 @@ typedef struct fl_shard_format {
     /* What a folder's shards end with, before any ".gz" or ".zst". It ends with NULL. In a folder
      * with no such file, or if this is NULL, every file is a shard, but for litter and indexes. */
     const char *const *suffixes;
+    const char *unit;    /* what messages call a record, counted from 1; NULL is "record", from 0 */
     size_t head_records; /* that `describe` wants; it gets fewer once they pass 4 MiB */
 
     /* Whether a file that starts with these bytes is of this format and not compressed. For a

@@ -1,0 +1,22 @@
+/* What can be done with a table or a stream that fl_table_shards() made. */
+#ifndef FL_SOURCE_SHARDS_SOURCE_H
+#define FL_SOURCE_SHARDS_SOURCE_H
+
+#include "source/progress.h"
+#include "source/shards/format.h"
+
+/* The name that an index has beside its shards, unless it is given another. */
+#define FL_INDEX_NAME "feedline.index"
+
+typedef struct fl_index_summary {
+    int64_t shards, scanned_shards, records;
+    uint64_t size_bytes;
+} fl_index_summary;
+
+/* NULL for a table of another kind. */
+const fl_shard_format *fl_shards_format(const fl_table *table);
+/* Takes what fl_dataset_write_index() takes. */
+fl_status fl_shards_write_index(const fl_table *table, const char *uri, fl_progress *progress,
+                                fl_index_summary *summary, fl_error *err);
+
+#endif

@@ -1,0 +1,157 @@
+#include "storage/output.h"
+
+#include "base/thread.h"
+#include "storage/net/remote.h"
+#include "storage/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    PATH_BYTES = 4096,
+    BUFFER_BYTES = 1 << 20
+};
+
+struct fl_output {
+    fl_arena arena;
+    const char *uri, *shown;
+    int fd;
+    char draft[PATH_BYTES + 64]; /* hidden, so that no pattern of shards takes it */
+    bool has_draft;              /* else the file has no name, and dies with the process */
+    char nameless[32];
+    size_t buffered_bytes;
+    uint8_t buffer[BUFFER_BYTES];
+};
+
+static fl_status fail_writing(const fl_output *output, fl_error *err) {
+    return fl_fail_os(err, errno, "cannot write %s%s", output->shown,
+                      fl_is_remote(output->uri) ? " to the temporary folder" : "");
+}
+
+/* A failure shows when the file is created. */
+static void make_folders(char *folder) {
+    for (char *slash = folder; (slash = strchr(slash + 1, '/'));) {
+        *slash = 0;
+        mkdir(folder, 0777);
+        *slash = '/';
+    }
+}
+
+static void open_nameless(fl_output *output, const char *folder) {
+#ifdef O_TMPFILE
+    int fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    snprintf(output->nameless, sizeof output->nameless, "/proc/self/fd/%d", fd);
+    if (fd >= 0 && access(output->nameless, R_OK) == 0)
+        output->fd = fd;
+    else if (fd >= 0)
+        close(fd);
+#else
+    (void)output, (void)folder;
+#endif
+}
+
+static fl_status create_draft(fl_output *output, const char *uri, fl_error *err) {
+    output->uri = fl_arena_copy(&output->arena, uri, strlen(uri));
+    output->shown = fl_shown_uri(uri, &output->arena);
+    if (!output->uri || !output->shown)
+        return fl_fail_memory(err);
+    char folder[PATH_BYTES];
+    const char *slash = strrchr(uri, '/'), *temporary = getenv("TMPDIR");
+    struct stat info;
+    if (fl_is_remote(uri)) {
+        if (strncmp(uri, "s3://", 5) != 0)
+            return fl_fail(err, FL_ERR_UNSUPPORTED, "cannot write %s; give a path or an s3:// URI",
+                           output->shown);
+        snprintf(folder, sizeof folder, "%s/", temporary && temporary[0] ? temporary : "/tmp");
+    } else if (stat(uri, &info) == 0 && !S_ISREG(info.st_mode)) {
+        return fl_fail(err, FL_ERR_ARGUMENT, "cannot write %s, which is not a regular file", uri);
+    } else {
+        snprintf(folder, sizeof folder, "%.*s/", slash ? (int)(slash - uri) : 1, slash ? uri : ".");
+        make_folders(folder);
+    }
+    snprintf(output->draft, sizeof output->draft, "%s.feedline-%ld-%" PRIx64 ".partial", folder,
+             (long)getpid(), (uint64_t)fl_now_ns());
+    open_nameless(output, folder);
+    if (output->fd < 0) {
+        output->fd = open(output->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        output->has_draft = output->fd >= 0;
+    }
+    return output->fd < 0 ? fail_writing(output, err) : FL_OK;
+}
+
+fl_status fl_output_open(const char *uri, fl_output **out, fl_error *err) {
+    fl_output *output = *out = fl_alloc_zeroed(1, sizeof *output);
+    if (!output)
+        return fl_fail_memory(err);
+    output->fd = -1;
+    fl_status status = create_draft(output, uri, err);
+    if (status != FL_OK) {
+        fl_output_close(output);
+        *out = NULL;
+    }
+    return status;
+}
+
+static fl_status flush(fl_output *output, fl_error *err) {
+    for (size_t done = 0; done < output->buffered_bytes;) {
+        ssize_t written = write(output->fd, output->buffer + done, output->buffered_bytes - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            return fail_writing(output, err);
+    }
+    output->buffered_bytes = 0;
+    return FL_OK;
+}
+
+fl_status fl_output_write(fl_output *output, const void *data, size_t size_bytes, fl_error *err) {
+    for (size_t done = 0, part; done < size_bytes; done += part) {
+        if (output->buffered_bytes == BUFFER_BYTES)
+            FL_TRY(flush(output, err));
+        part = FL_MIN(size_bytes - done, BUFFER_BYTES - output->buffered_bytes);
+        memcpy(output->buffer + output->buffered_bytes, (const uint8_t *)data + done, part);
+        output->buffered_bytes += part;
+    }
+    return FL_OK;
+}
+
+fl_status fl_output_finish(fl_output *output, const char **path, fl_error *err) {
+    *path = output->has_draft ? output->draft : output->nameless;
+    return flush(output, err);
+}
+
+fl_status fl_output_publish(fl_output *output, fl_error *err) {
+    const char *path;
+    FL_TRY(fl_output_finish(output, &path, err));
+    if (fl_is_remote(output->uri)) {
+        fl_status status = fl_remote_put(output->uri, path, err);
+        if (status != FL_OK)
+            fl_error_prefix(err, "%s: ", output->shown);
+        return status;
+    }
+    /* Or a crash of the machine could leave the name without the bytes. */
+    if (fsync(output->fd) != 0 && errno != EINVAL)
+        return fail_writing(output, err);
+    if (!output->has_draft &&
+        linkat(AT_FDCWD, path, AT_FDCWD, output->draft, AT_SYMLINK_FOLLOW) != 0)
+        return fail_writing(output, err);
+    output->has_draft = rename(output->draft, output->uri) != 0;
+    return output->has_draft ? fail_writing(output, err) : FL_OK;
+}
+
+void fl_output_close(fl_output *output) {
+    if (!output)
+        return;
+    if (output->fd >= 0)
+        close(output->fd);
+    if (output->has_draft)
+        unlink(output->draft);
+    fl_arena_free(&output->arena);
+    fl_free(output);
+}
