@@ -2,4 +2,23 @@
 #ifndef FEEDLINE_REMOTE_H
 #define FEEDLINE_REMOTE_H
 
+/* Keys for S3. The library owns the struct, and hands it over zeroed but for `size`. */
+typedef struct fl_credentials {
+    size_t size;
+    int64_t expires_at; /* in seconds since 1970, or 0 for never */
+    char access_key[256];
+    char secret_key[256];
+    char session_token[16384]; /* may stay empty */
+} fl_credentials;
+
+/* Fills in `out`, or leaves it alone for anonymous access. It runs on a thread of its own and may
+ * take its time: only the requests that have no valid keys wait for it. The message of a failure
+ * is shown to the user, so it must hold no secret. */
+typedef fl_status (*fl_credentials_fn)(void *user, fl_credentials *out, fl_error *err);
+
+/* Sets what is asked when the AWS variables and files hold no keys, again shortly before its keys
+ * expire, and when a server says that they have. There is one a process, and NULL removes it.
+ * A call that has begun may outlast its replacement. Any thread, one at a time. */
+FL_API void fl_set_credentials_callback(fl_credentials_fn callback, void *user);
+
 #endif

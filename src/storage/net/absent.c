@@ -1,6 +1,8 @@
 /* What a build without libcurl has in place of object storage. */
 #include "storage/net/remote.h"
 
+#ifndef FL_HAVE_REMOTE
+
 static fl_status fail_absent(fl_error *err) {
     return fl_fail(err, FL_ERR_UNSUPPORTED,
                    "this build cannot read object storage; install libcurl4-openssl-dev, "
@@ -25,10 +27,6 @@ fl_hash128 fl_remote_identity(const char *uri) {
     return fl_hash_bytes128(0, uri, fl_slice_of(uri).size);
 }
 
-const char *fl_shown_uri(const char *uri, fl_arena *arena) {
-    return fl_arena_copy(arena, uri, fl_slice_of(uri).size);
-}
-
 fl_status fl_remote_list(const char *prefix, fl_progress_fn progress, void *user, fl_objects *out,
                          fl_error *err) {
     (void)prefix, (void)progress, (void)user;
@@ -36,12 +34,13 @@ fl_status fl_remote_list(const char *prefix, fl_progress_fn progress, void *user
     return fail_absent(err);
 }
 
-void fl_objects_free(fl_objects *objects) {
-    fl_strings_free(&objects->names);
-    fl_free(objects->revisions);
-}
-
 fl_status fl_remote_put(const char *uri, const char *path, fl_error *err) {
     (void)uri, (void)path;
     return fail_absent(err);
 }
+
+void fl_set_credentials_callback(fl_credentials_fn callback, void *user) {
+    (void)callback, (void)user;
+}
+
+#endif

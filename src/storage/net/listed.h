@@ -1,0 +1,16 @@
+/* Listings of object storage that are kept in the cache folder. In every build. Any thread. */
+#ifndef FL_STORAGE_NET_LISTED_H
+#define FL_STORAGE_NET_LISTED_H
+
+#include "storage/net/remote.h"
+
+/* As fl_remote_list(), but it gives the last listing of the prefix again, without a request, unless
+ * `refresh`. An empty listing is always made anew. */
+fl_status fl_remote_list_cached(const char *prefix, bool refresh, fl_progress_fn progress,
+                                void *user, fl_objects *out, fl_error *err);
+
+/* Copies a stored listing into a zeroed *out, which needs fl_objects_free() in any case. False if
+ * the bytes break the format, or memory ran out. */
+bool fl_objects_parse(fl_bytes stored, fl_objects *out);
+
+#endif

@@ -1,0 +1,302 @@
+#include "storage/net/settings.h"
+
+#ifdef FL_HAVE_REMOTE
+
+#include "base/hash.h"
+#include "base/thread.h"
+#include "storage/net/keys.h"
+#include "storage/net/profile.h"
+#include "storage/net/uri.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MAX_FILE_BYTES = 16 << 20,
+    RETRY_SECONDS = 300,
+    STALL_SECONDS = 30
+};
+
+extern char **environ; // NOLINT(readability-redundant-declaration): not every libc declares it
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static fl_settings *current;
+static int64_t files_due_ns;
+static fl_credentials_fn callback;
+static void *callback_user;
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+/* An empty variable counts as none. */
+static const char *variable(const char *name, const char *otherwise) {
+    const char *value = getenv(name);
+    return value && value[0] ? value : otherwise;
+}
+
+static bool is_on(const char *name) {
+    static const char *const words[] = {"1", "true", "yes", "on", NULL};
+    return fl_slice_matches_any(fl_slice_of(variable(name, "")), words);
+}
+
+typedef struct reader {
+    fl_settings *settings;
+    bool lacks_memory;
+} reader;
+
+static const char *checked(reader *r, const char *text) {
+    r->lacks_memory |= !text;
+    return text ? text : "";
+}
+
+#define PRINT(r, ...) checked((r), fl_arena_print(&(r)->settings->arena, __VA_ARGS__))
+
+static const char *keep(reader *r, fl_slice text) {
+    return text.size ? checked(r, fl_arena_copy(&r->settings->arena, text.data, text.size)) : "";
+}
+
+/* The first that is set, of two variables and a value from the files. */
+static const char *choose(reader *r, const char *first, const char *second, fl_slice third) {
+    const char *value = variable(first, second ? variable(second, NULL) : NULL);
+    return keep(r, value ? fl_slice_of(value) : third);
+}
+
+static const char *expand_home(reader *r, const char *path) {
+    return strncmp(path, "~/", 2) == 0 ? PRINT(r, "%s%s", variable("HOME", ""), path + 1)
+                                       : PRINT(r, "%s", path);
+}
+
+static fl_slice read_file(reader *r, const char *path) {
+    fl_slice text = {"", 0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    struct stat info;
+    int failure = 0;
+    if (fd < 0 || fstat(fd, &info) != 0) {
+        failure = errno;
+    } else if (info.st_size > MAX_FILE_BYTES) {
+        failure = EFBIG;
+    } else if (S_ISREG(info.st_mode)) {
+        char *data = fl_arena_alloc(&r->settings->arena, (size_t)info.st_size, 1);
+        r->lacks_memory |= !data;
+        ssize_t got = data ? read(fd, data, (size_t)info.st_size) : 0;
+        failure = got < 0 ? errno : 0;
+        if (got > 0)
+            text = (fl_slice){data, (size_t)got};
+    }
+    if (fd >= 0)
+        close(fd);
+    if (text.size && memchr(text.data, 0, text.size))
+        r->settings->s3_problem = PRINT(r, "%s is not plain text; save it as UTF-8", path);
+    else if (failure && failure != ENOENT && failure != ENOTDIR)
+        fl_notice("%s is passed over, since it cannot be read: %s", path, strerror(failure));
+    return text;
+}
+
+/* By hand, since strtod() follows the locale. */
+static int64_t read_seconds(reader *r, const char *name, int64_t usual) {
+    const char *text = variable(name, NULL), *c = text;
+    if (!text)
+        return usual * FL_NS_PER_SECOND;
+    int64_t seconds = 0, fraction_ns = 0;
+    for (; *c >= '0' && *c <= '9' && seconds < 100000000; c++)
+        seconds = seconds * 10 + (*c - '0');
+    int64_t unit_ns = FL_NS_PER_SECOND;
+    for (c += *c == '.'; *c >= '0' && *c <= '9' && seconds < 100000000; c++)
+        fraction_ns += (*c - '0') * (unit_ns /= 10);
+    if (*c || !(seconds || fraction_ns))
+        r->settings->problem =
+            PRINT(r, "%s is '%.40s'; give a number of seconds above 0", name, text);
+    return seconds * FL_NS_PER_SECOND + fraction_ns;
+}
+
+static void read_keys(reader *r, const fl_profile *profile) {
+    fl_settings *s = r->settings;
+    const fl_slice none = {"", 0};
+    fl_keys *keys = &s->keys;
+    *keys = (fl_keys){"", "", ""};
+    if (is_on("AWS_NO_SIGN_REQUEST"))
+        return;
+    *keys = (fl_keys){choose(r, "AWS_ACCESS_KEY_ID", NULL, none),
+                      choose(r, "AWS_SECRET_ACCESS_KEY", NULL, none),
+                      choose(r, "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", none)};
+    bool has_role = profile->role.size || variable("AWS_WEB_IDENTITY_TOKEN_FILE", NULL);
+    if (!keys->access_key[0] && !keys->secret_key[0] && !has_role)
+        *keys = (fl_keys){keep(r, profile->access_key), keep(r, profile->secret_key),
+                          keep(r, profile->session_token)};
+    if (!keys->access_key[0] != !keys->secret_key[0])
+        s->s3_problem = "the AWS settings hold an access key or a secret key, but not both";
+    else if (!fl_keys_are_printable(keys))
+        s->s3_problem = "an AWS key holds a space, a line break or a letter beyond ASCII";
+    else if (!keys->access_key[0])
+        s->callback = callback;
+    s->callback_user = callback_user;
+}
+
+static void read_endpoint(reader *r, const fl_profile *profile) {
+    fl_settings *s = r->settings;
+    fl_slice endpoint =
+        fl_slice_of(choose(r, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL",
+                           profile->s3_endpoint.size ? profile->s3_endpoint : profile->endpoint));
+    while (endpoint.size && endpoint.data[endpoint.size - 1] == '/')
+        endpoint.size--;
+    s->endpoint = is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") ? "" : keep(r, endpoint);
+    static const char *const schemes[] = {"http", "https", NULL};
+    fl_uri parts = fl_uri_split(s->endpoint);
+    if (s->endpoint[0] && (!fl_slice_matches_any(parts.scheme, schemes) || !parts.host.size ||
+                           parts.user.size || parts.query.size))
+        s->s3_problem = "the S3 endpoint (AWS_ENDPOINT_URL, or the profile's) must be like "
+                        "https://host:port, with no user name and no query";
+    s->addressing_style = keep(r, profile->addressing_style);
+    s->region = choose(r, "AWS_REGION", "AWS_DEFAULT_REGION", profile->region);
+    if (!s->region[0])
+        s->region = "us-east-1";
+    if (!fl_is_region(s->region))
+        s->s3_problem = PRINT(r, "'%.80s' is no AWS region, such as eu-west-1", s->region);
+}
+
+/* The place that libcurl was built with may be that of another distribution. */
+static void find_authorities(reader *r, const fl_profile *profile) {
+    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                        "/etc/pki/tls/certs/ca-bundle.crt",
+                                        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+                                        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+    fl_settings *s = r->settings;
+    const char *file = choose(r, "AWS_CA_BUNDLE", NULL, profile->ca_bundle);
+    s->ca_folder = file[0] ? "" : PRINT(r, "%s", variable("SSL_CERT_DIR", ""));
+    s->ca_file = expand_home(r, file[0] ? file : variable("SSL_CERT_FILE", ""));
+    for (size_t i = 0; !s->ca_file[0] && i < FL_COUNT(usual); i++)
+        if (access(usual[i], R_OK) == 0)
+            s->ca_file = usual[i];
+    if (!s->ca_file[0] && !s->ca_folder[0])
+        s->ca_folder = "/etc/ssl/certs";
+}
+
+static uint64_t hash_variables(void) {
+    uint64_t hash = 0;
+    for (char **entry = environ; entry && *entry; entry++) {
+        const char *text = *entry;
+        if ((text[0] == 'A' && strncmp(text, "AWS_", 4) == 0) ||
+            (text[0] == 'S' && strncmp(text, "SSL_CERT_", 9) == 0) ||
+            (text[0] == 'H' && strncmp(text, "HOME=", 5) == 0) ||
+            (text[0] == 'F' && strncmp(text, "FEEDLINE_", 9) == 0))
+            hash = fl_hash_text(hash, text);
+    }
+    return hash;
+}
+
+static uint64_t hash_files(const fl_settings *settings) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < FL_COUNT(settings->files); i++) {
+        struct stat info;
+        if (stat(settings->files[i], &info) != 0 || !S_ISREG(info.st_mode))
+            continue;
+        const uint64_t stamp[] = {i, info.st_ino, (uint64_t)info.st_size,
+                                  (uint64_t)info.st_ctim.tv_sec, (uint64_t)info.st_ctim.tv_nsec};
+        hash = fl_hash_bytes(hash, stamp, sizeof stamp);
+    }
+    return hash;
+}
+
+static fl_settings *read_settings(uint64_t variables_hash) {
+    fl_settings *s = fl_alloc_zeroed(1, sizeof *s);
+    if (!s)
+        return NULL;
+    reader r = {s, false};
+    s->refs = 1;
+    s->variables_hash = variables_hash;
+    s->files[0] = expand_home(&r, variable("AWS_CONFIG_FILE", "~/.aws/config"));
+    s->files[1] = expand_home(&r, variable("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"));
+    s->files_hash = hash_files(s);
+
+    const char *name = variable("AWS_PROFILE", variable("AWS_DEFAULT_PROFILE", "default"));
+    fl_profile profile = {0};
+    for (size_t i = 0; i < FL_COUNT(s->files); i++)
+        fl_profile_read(&profile, read_file(&r, s->files[i]), i == 0, name);
+    if (!profile.is_found && !s->s3_problem && strcmp(name, "default") != 0)
+        s->s3_problem = PRINT(&r, "the AWS profile '%.80s' is in neither %s nor %s", name,
+                              s->files[0], s->files[1]);
+    read_keys(&r, &profile);
+    read_endpoint(&r, &profile);
+    find_authorities(&r, &profile);
+    s->retry_ns = read_seconds(&r, "FEEDLINE_RETRY_SECONDS", RETRY_SECONDS);
+    s->stall_ns = read_seconds(&r, "FEEDLINE_STALL_SECONDS", STALL_SECONDS);
+    if (!r.lacks_memory)
+        return s;
+    fl_settings_release(s);
+    return NULL;
+}
+
+/* ---- Sharing --------------------------------------------------------------------------------- */
+
+/* The parent's threads may have been anywhere, so the child lets go of what they shared. */
+static void forget_in_child(void) {
+    pthread_mutex_init(&lock, NULL);
+    current = NULL;
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static void take_lock(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&lock);
+}
+
+fl_settings *fl_settings_get(bool checks_files) {
+    uint64_t variables_hash = hash_variables();
+    int64_t now_ns = fl_now_ns();
+    take_lock();
+    bool is_stale = !current || current->variables_hash != variables_hash;
+    if (!is_stale && (checks_files || now_ns >= files_due_ns)) {
+        is_stale = hash_files(current) != current->files_hash;
+        files_due_ns = now_ns + FL_NS_PER_SECOND;
+    }
+    if (is_stale) {
+        fl_settings_release(current);
+        current = read_settings(variables_hash);
+    }
+    fl_settings *settings = current;
+    if (settings)
+        fl_ref(&settings->refs);
+    pthread_mutex_unlock(&lock);
+    return settings;
+}
+
+void fl_settings_release(fl_settings *settings) {
+    if (!settings || !fl_unref(&settings->refs))
+        return;
+    fl_grant_free(settings->grant);
+    fl_arena_free(&settings->arena);
+    fl_free(settings);
+}
+
+void fl_set_credentials_callback(fl_credentials_fn new_callback, void *user) {
+    take_lock();
+    callback = new_callback;
+    callback_user = user;
+    fl_settings_release(current);
+    current = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
+bool fl_is_region(const char *text) {
+    size_t length =
+        strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
+    return length && length < FL_REGION_BYTES && !text[length];
+}
+
+bool fl_keys_are_printable(const fl_keys *keys) {
+    const char *const shown[] = {keys->access_key, keys->session_token};
+    for (size_t i = 0; i < FL_COUNT(shown); i++)
+        for (const unsigned char *c = (const unsigned char *)shown[i]; *c; c++)
+            if (*c <= ' ' || *c > '~')
+                return false;
+    return true;
+}
+
+#endif

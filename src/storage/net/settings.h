@@ -1,0 +1,46 @@
+/* What the environment and the AWS files say at one moment. Any thread. */
+#ifndef FL_STORAGE_NET_SETTINGS_H
+#define FL_STORAGE_NET_SETTINGS_H
+
+#include "base/arena.h"
+#include "base/error.h"
+
+#define FL_REGION_BYTES 64
+
+typedef struct fl_keys {
+    const char *access_key, *secret_key, *session_token; /* "" where there is none */
+} fl_keys;
+
+/* What the credentials callback gave. It belongs to keys.c. */
+typedef struct fl_grant fl_grant;
+
+/* It never changes, but for `grant`. Strings are "" where nothing is set. */
+typedef struct fl_settings {
+    fl_refs refs;
+    fl_arena arena;
+    uint64_t variables_hash, files_hash;
+    const char *files[2];
+
+    const char *problem, *s3_problem; /* why no request, or none to S3, can be made; or NULL */
+    const char *endpoint;             /* with no slash at its end */
+    const char *region;
+    const char *addressing_style;
+    const char *ca_file, *ca_folder;
+    int64_t retry_ns, stall_ns;
+    fl_keys keys;
+    fl_credentials_fn callback; /* NULL unless it is where the keys come from */
+    void *callback_user;
+    fl_grant *_Atomic grant;
+} fl_settings;
+
+/* The settings of now, for fl_settings_release(), or NULL if memory ran out. Variables are looked
+ * at in every call. Files are once a second, or in every call that `checks_files`. */
+fl_settings *fl_settings_get(bool checks_files);
+void fl_settings_release(fl_settings *settings);
+
+/* Whether it can be a part of a host name and of a signature. */
+bool fl_is_region(const char *text);
+/* Whether they can go into a header. */
+bool fl_keys_are_printable(const fl_keys *keys);
+
+#endif

@@ -1,0 +1,118 @@
+#include "storage/net/uri.h"
+
+#include "storage/net/remote.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static fl_slice between(const char *start, const char *end) {
+    return (fl_slice){start, (size_t)(end - start)};
+}
+
+/* Whether a colon in the host is followed by something other than a port. */
+static bool has_odd_colon(const char *host, const char *end) {
+    const char *colon = host[0] == '[' ? NULL : memchr(host, ':', (size_t)(end - host));
+    return colon && (colon + 1 == end || colon + 1 + strspn(colon + 1, "0123456789") != end);
+}
+
+fl_uri fl_uri_split(const char *uri) {
+    size_t length = strspn(uri, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789");
+    if (!length || strncmp(uri + length, "://", 3) != 0)
+        return (fl_uri){{uri, 0}, {uri, 0}, {uri, 0}, fl_slice_of(uri), {uri, 0}, false};
+    fl_slice scheme = {uri, length};
+    bool is_s3 = fl_slice_matches(scheme, "s3");
+    const char *stops = is_s3 ? "/" : "/?#";
+    const char *user = uri + length + 3, *host = user, *path = user + strcspn(user, stops);
+    for (const char *c = user; c < path; c++)
+        if (*c == '@')
+            host = c + 1;
+    /* A password with a slash in it, as secret keys have, is no valid URI but is still a secret. */
+    if (host == user && has_odd_colon(host, path) && strchr(path, '@')) {
+        host = strrchr(path, '@') + 1;
+        path = host + strcspn(host, stops);
+    }
+    const char *query = path + strcspn(path, stops + 1);
+    return (fl_uri){
+        scheme, between(user, host), between(host, path), between(path, query), fl_slice_of(query),
+        is_s3};
+}
+
+static char *put_encoded(char *end, fl_slice text, const char *kept) {
+    for (size_t i = 0; i < text.size; i++) {
+        char c = text.data[i], lower = fl_lower(c);
+        if ((lower >= 'a' && lower <= 'z') || (c >= '0' && c <= '9') ||
+            (c && (strchr("-._~", c) || strchr(kept, c)))) {
+            *end++ = c;
+        } else {
+            *end++ = '%';
+            *end++ = "0123456789ABCDEF"[(uint8_t)c >> 4];
+            *end++ = "0123456789ABCDEF"[c & 15];
+        }
+    }
+    return end;
+}
+
+char *fl_uri_encode(fl_slice text, const char *kept, fl_arena *arena) {
+    char *encoded = fl_arena_alloc(arena, text.size + 1, 3);
+    if (encoded)
+        *put_encoded(encoded, text, kept) = '\0';
+    return encoded;
+}
+
+char *fl_arena_print(fl_arena *arena, const char *format, ...) {
+    char buffer[1024];
+    va_list args;
+    va_start(args, format);
+    int length = vsnprintf(buffer, sizeof buffer, format, args);
+    va_end(args);
+    if (length < (int)sizeof buffer)
+        return length < 0 ? NULL : fl_arena_copy(arena, buffer, (size_t)length);
+    char *text = fl_arena_alloc(arena, (size_t)length + 1, 1);
+    va_start(args, format);
+    if (text)
+        vsnprintf(text, (size_t)length + 1, format, args);
+    va_end(args);
+    return text;
+}
+
+static char *put(char *end, fl_slice text) {
+    memcpy(end, text.data, text.size);
+    return end + text.size;
+}
+
+char *fl_uri_join(fl_slice root, const fl_slice *parts, size_t count, fl_arena *arena) {
+    bool is_http = (root.size > 7 && memcmp(root.data, "http://", 7) == 0) ||
+                   (root.size > 8 && memcmp(root.data, "https://", 8) == 0);
+    size_t size_bytes = root.size + count + 1;
+    for (size_t i = 0; i < count; i++)
+        size_bytes += parts[i].size * (is_http ? 3 : 1);
+    char *joined = fl_arena_alloc(arena, size_bytes, 1);
+    if (!joined)
+        return NULL;
+    const char *mark = is_http ? memchr(root.data, '?', root.size) : NULL;
+    const char *query = mark ? mark : root.data + root.size;
+    char *end = put(joined, between(root.data, query));
+    for (size_t i = 0; i < count; i++) {
+        if (i || (root.size && !(is_http && end[-1] == '/')))
+            *end++ = '/';
+        end = is_http ? put_encoded(end, parts[i], "/") : put(end, parts[i]);
+    }
+    *put(end, between(query, root.data + root.size)) = '\0';
+    return joined;
+}
+
+const char *fl_shown_uri(const char *uri, fl_arena *arena) {
+    fl_uri parts = fl_uri_split(uri);
+    if (!parts.user.size && !parts.query.size)
+        return fl_arena_copy(arena, uri, strlen(uri));
+    return fl_arena_print(arena, "%.*s://%.*s%.*s%s", (int)parts.scheme.size, parts.scheme.data,
+                          (int)parts.host.size, parts.host.data, (int)parts.path.size,
+                          parts.path.data, parts.query.size ? "?..." : "");
+}
+
+void fl_objects_free(fl_objects *objects) {
+    fl_strings_free(&objects->names);
+    fl_free(objects->revisions);
+    *objects = (fl_objects){0};
+}

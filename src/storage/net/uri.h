@@ -1,0 +1,29 @@
+/* The parts of a URI, and percent-encoding. In every build. Any thread. */
+#ifndef FL_STORAGE_NET_URI_H
+#define FL_STORAGE_NET_URI_H
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "data/strings.h"
+
+typedef struct fl_uri {
+    fl_slice scheme; /* empty for a plain path, which is then all in `path` */
+    fl_slice user;   /* with its password and its '@' */
+    fl_slice host;   /* with its port; or the bucket */
+    fl_slice path;   /* from its first slash on */
+    fl_slice query;  /* from its '?' or '#' on. In s3:// these are ordinary letters of a key */
+    bool is_s3;
+} fl_uri;
+
+fl_uri fl_uri_split(const char *uri);
+
+/* A copy with %XX for every byte but letters, digits, "-._~" and those in `kept`; or NULL. */
+char *fl_uri_encode(fl_slice text, const char *kept, fl_arena *arena);
+/* Formats into the arena. NULL if memory ran out. */
+char *fl_arena_print(fl_arena *arena, const char *format, ...) FL_PRINTF(2, 3);
+
+/* `root`, a slash and the parts, with slashes between them. After an http(s) root the parts are
+ * encoded, and its query moves to the end. An empty root adds no slash. NULL if memory ran out. */
+char *fl_uri_join(fl_slice root, const fl_slice *parts, size_t count, fl_arena *arena);
+
+#endif
