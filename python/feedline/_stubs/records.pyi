@@ -1,0 +1,9 @@
+from feedline._core import DatasetHandle
+
+def lmdb(
+    path: bytes, format: int, bgr_to_rgb: bool, database: bytes | None, /
+) -> DatasetHandle: ...
+def cache_steps(
+    data: DatasetHandle, store: int, limit_bytes: int, key: bytes | None, /
+) -> DatasetHandle: ...
+def size_in_bytes(text: bytes, /) -> int | None: ...
