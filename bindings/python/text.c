@@ -1,5 +1,215 @@
 #include "binding.h"
 
+#include "base/error.h"
+
+static PyObject *tokens(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_tokens_options options = FL_TOKENS_OPTIONS_INIT;
+    PyObject *patterns, *result = NULL;
+    const char *dtype;
+    long long length, stride, max_length;
+    int targets;
+    if (!PyArg_ParseTuple(args, "OLzLpL", &patterns, &length, &dtype, &stride, &targets,
+                          &max_length))
+        return NULL;
+    fl_value type = {0};
+    PyObject *shape = PyTuple_New(0);
+    bool is_read = shape && (!dtype || fl_py_to_type(dtype, shape, &type));
+    Py_XDECREF(shape);
+    if (!is_read)
+        return NULL;
+    options.length = length;
+    options.stride = stride;
+    options.max_length = max_length;
+    options.targets = targets;
+    options.has_dtype = dtype != NULL;
+    options.dtype = type.dtype;
+    fl_arena arena = {0};
+    size_t count;
+    const char **texts = fl_py_to_texts(patterns, &count, &arena);
+    if (texts)
+        MAKE_DATASET(result, fl_dataset_tokens, texts, count, &options);
+    fl_arena_free(&arena);
+    return result;
+}
+
+static PyObject *filter_length(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_length_filter filter = FL_LENGTH_FILTER_INIT;
+    fl_dataset *data;
+    long long minimum;
+    PyObject *maximum, *ratio, *fields, *result = NULL;
+    if (!PyArg_ParseTuple(args, "O&LOOO", fl_py_to_dataset, &data, &minimum, &maximum, &ratio,
+                          &fields))
+        return NULL;
+    filter.minimum = minimum;
+    if (maximum != Py_None)
+        filter.maximum = PyLong_AsLongLong(maximum);
+    if (ratio != Py_None && !PyErr_Occurred() && (filter.ratio = PyFloat_AsDouble(ratio)) == 0)
+        PyErr_SetString(PyExc_ValueError, "filter_length: ratio must be at least 1, or None");
+    fl_arena arena = {0};
+    if (!PyErr_Occurred() && (filter.fields = fl_py_to_texts(fields, &filter.field_count, &arena)))
+        MAKE_DATASET(result, fl_dataset_filter_length, data, &filter);
+    fl_arena_free(&arena);
+    return result;
+}
+
+static PyObject *pack_tokens(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_pack_tokens_options options = FL_PACK_TOKENS_OPTIONS_INIT;
+    fl_dataset *data;
+    long long length, pad_value;
+    PyObject *result;
+    if (!PyArg_ParseTuple(args, "O&LO&L", fl_py_to_dataset, &data, &length, fl_py_to_optional_text,
+                          &options.field, &pad_value))
+        return NULL;
+    options.pad_value = pad_value;
+    MAKE_DATASET(result, fl_dataset_pack_tokens, data, length, &options);
+    return result;
+}
+
+/* ---- Tokenizers: a callable from a list of str to a list of lists of int ---- */
+
+static PyObject *call_tokenizer(PyObject *callable, const fl_value *texts, size_t count) {
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *text = PyUnicode_DecodeUTF8(texts[i].data, (Py_ssize_t)texts[i].size_bytes, NULL);
+        if (!text || PyList_SetItem(list, (Py_ssize_t)i, text) < 0)
+            Py_CLEAR(list);
+    }
+    return PyObject_CallFunction(callable, "(N)", list);
+}
+
+/* FL_ERR_CALLBACK leaves an exception set. */
+static fl_status take_ids(PyObject *lists, fl_token_sink *sink, fl_error *err) {
+    uint32_t *ids = NULL;
+    size_t capacity = 0;
+    fl_status status = FL_OK;
+    for (Py_ssize_t row = 0; status == FL_OK && row < PyList_Size(lists); row++) {
+        PyObject *list = PyList_GetItem(lists, row);
+        Py_ssize_t count = PyList_Size(list);
+        if (count > 0 && !fl_reserve(&ids, &capacity, (size_t)count, sizeof *ids))
+            status = fl_fail_memory(err);
+        for (Py_ssize_t i = 0; status == FL_OK && i < count; i++)
+            ids[i] = (uint32_t)PyLong_AsUnsignedLong(PyList_GetItem(list, i));
+        if (status == FL_OK)
+            status = PyErr_Occurred() ? FL_ERR_CALLBACK
+                                      : fl_token_sink_add(sink, ids, (size_t)count, err);
+    }
+    fl_free(ids);
+    return PyErr_Occurred() ? FL_ERR_CALLBACK : status;
+}
+
+/* For a source. An exception stays set, for the call that is then cut short. */
+static fl_status encode_now(void *callable, const fl_value *texts, size_t count,
+                            fl_token_sink *sink, fl_error *err) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *lists = call_tokenizer(callable, texts, count);
+    fl_status status = lists ? take_ids(lists, sink, err) : FL_ERR_CALLBACK;
+    Py_XDECREF(lists);
+    PyGILState_Release(state);
+    return status;
+}
+
+/* For an operation, whose callable gives the text of an ordinary exception as bytes. */
+static fl_status encode_ahead(void *callable, const fl_value *texts, size_t count,
+                              fl_token_sink *sink, fl_error *err) {
+    if (!Py_IsInitialized())
+        return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
+    PyGILState_STATE state = fl_py_enter();
+    PyObject *result = call_tokenizer(callable, texts, count);
+    fl_status status = FL_ERR_CALLBACK;
+    if (result && PyBytes_Check(result))
+        status = fl_fail(err, FL_ERR_CALLBACK, "%s", PyBytes_AsString(result));
+    else if (result)
+        status = take_ids(result, sink, err);
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        status = FL_ERR_INTERRUPTED;
+    PyErr_Clear();
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return status;
+}
+
+/* It borrows from the tuple. */
+static int to_tokenizer(PyObject *tuple, void *out) {
+    fl_tokenizer *tokenizer = out;
+    *tokenizer = (fl_tokenizer)FL_TOKENIZER_INIT;
+    PyObject *callable;
+    long long bos, eos, max_length;
+    if (!PyArg_ParseTuple(tuple, "OsLLL", &callable, &tokenizer->identity, &bos, &eos, &max_length))
+        return false;
+    tokenizer->encode = encode_now;
+    tokenizer->user = callable;
+    tokenizer->bos = bos;
+    tokenizer->eos = eos;
+    tokenizer->max_length = max_length;
+    return true;
+}
+
+static bool report_progress(void *callable, int64_t rows) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(callable, "L", (long long)rows);
+    bool goes_on = result != NULL;
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return goes_on;
+}
+
+static bool read_column(PyObject *item, fl_text_column *column, fl_tokenizer *tokenizer,
+                        fl_arena *arena) {
+    PyObject *patterns;
+    column->tokenizer = tokenizer;
+    return PyArg_ParseTuple(item, "yOO&O&", &column->name, &patterns, fl_py_to_optional_text,
+                            &column->json_key, to_tokenizer, tokenizer) &&
+           (column->patterns = fl_py_to_texts(patterns, &column->count, arena));
+}
+
+static PyObject *tokenized_text(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_text_options options = FL_TEXT_OPTIONS_INIT;
+    PyObject *items, *progress, *result = NULL;
+    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &items, &progress))
+        return NULL;
+    options.progress = report_progress;
+    options.progress_user = progress;
+    fl_arena arena = {0};
+    size_t count = (size_t)PyTuple_Size(items), read = 0;
+    fl_text_column *columns = fl_arena_alloc(&arena, count, sizeof *columns);
+    fl_tokenizer *tokenizers = fl_arena_alloc(&arena, count, sizeof *tokenizers);
+    if (!columns || !tokenizers) {
+        fl_arena_free(&arena);
+        return PyErr_NoMemory();
+    }
+    while (read < count && read_column(PyTuple_GetItem(items, (Py_ssize_t)read), &columns[read],
+                                       &tokenizers[read], &arena))
+        read++;
+    if (read == count)
+        MAKE_DATASET(result, fl_dataset_tokenized_text, columns, count, &options);
+    fl_arena_free(&arena);
+    return result;
+}
+
+static PyObject *tokenize(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_dataset *data;
+    const char *field, *into;
+    fl_tokenizer tokenizer;
+    PyObject *result;
+    if (!PyArg_ParseTuple(args, "O&yyO&", fl_py_to_dataset, &data, &field, &into, to_tokenizer,
+                          &tokenizer))
+        return NULL;
+    tokenizer.encode = encode_ahead;
+    Py_INCREF((PyObject *)tokenizer.user);
+    MAKE_DATASET(result, fl_dataset_tokenize, data, field, into, &tokenizer, fl_py_release);
+    return result;
+}
+
 PyMethodDef fl_py_text_methods[] = {
+    {"tokens", tokens, METH_VARARGS, NULL},
+    {"filter_length", filter_length, METH_VARARGS, NULL},
+    {"pack_tokens", pack_tokens, METH_VARARGS, NULL},
+    {"tokenized_text", tokenized_text, METH_VARARGS, NULL},
+    {"tokenize", tokenize, METH_VARARGS, NULL},
     {0},
 };

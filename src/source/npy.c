@@ -161,10 +161,14 @@ static fl_status find_header(fl_bytes file, cursor *out, fl_error *err) {
 }
 
 fl_status fl_npy_parse(fl_bytes file, fl_value *out, fl_error *err) {
+    return fl_npy_parse_head(file, file.size, out, err);
+}
+
+fl_status fl_npy_parse_head(fl_bytes head, uint64_t file_bytes, fl_value *out, fl_error *err) {
     cursor text;
     npy_header header = {0};
     fl_dtype dtype;
-    FL_TRY(find_header(file, &text, err));
+    FL_TRY(find_header(head, &text, err));
     FL_TRY(parse_header(text, &header, err));
     FL_TRY(find_dtype(header.descr, &dtype, err));
 
@@ -181,7 +185,7 @@ fl_status fl_npy_parse(fl_bytes file, fl_value *out, fl_error *err) {
             "the array is in Fortran order; save numpy.ascontiguousarray(array) instead");
 
     *out = fl_array_value(dtype, header.ndim, header.shape, text.end);
-    size_t left_bytes = file.size - (size_t)(text.end - (const char *)file.data);
+    size_t left_bytes = file_bytes - (size_t)(text.end - (const char *)head.data);
     if (out->size_bytes > left_bytes)
         return fl_fail(err, FL_ERR_CORRUPT,
                        "%s takes %zu bytes, but the file holds %zu; was the copy cut short?",

@@ -1,1 +1,92 @@
-__all__: list[str] = []
+"""Operations on text and on sequences of tokens."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from feedline import _core
+from feedline._steps import Op, _busy_threads
+from feedline._tokenizers import Token, Tokenizer
+from feedline._values import encode
+
+if TYPE_CHECKING:
+    from feedline._core import DatasetHandle
+
+__all__ = ["pad_tokens", "tokenize", "truncate"]
+
+Side = Literal["right", "left"]
+
+
+def truncate(length: int, *, fields: str | Sequence[str] | None = None, side: Side = "right") -> Op:
+    """Cuts what is past `length` from one side of `fields`, by default all vectors of integers."""
+    return Op("truncate", length=length, fields=fields, side=side)
+
+
+def pad_tokens(
+    value: int = 0,
+    *,
+    fields: str | Sequence[str] | None = None,
+    multiple: int = 1,
+    length: int | None = None,
+    side: Side = "right",
+) -> Op:
+    """On batches: pads each of `fields` to its longest, up to a `multiple`, or to a fixed `length`.
+
+    The default is all ragged vectors of integers. A field NAME becomes int64, and gains NAME_mask
+    (bool) and NAME_lengths. Those of "input_ids" are "attention_mask" and "input_lengths".
+    """
+    return Op("pad_tokens", value=value, fields=fields, multiple=multiple, length=length, side=side)
+
+
+class _Tokenize(Op):
+    """Tokenizing, and then the padding that the base class describes."""
+
+    def __init__(self, tokenizer: Tokenizer, field: str, into: str, **padding: Any) -> None:
+        super().__init__("pad_tokens", fields=into, **padding)
+        self._padding = self._args
+        self._name, self._label = "tokenize", f"tokenize(field={field}, into={into})"
+        self._tokenizer = tokenizer
+        self._fields = encode(field), encode(into)
+
+    def _encode(self, texts: list[str]) -> list[list[int]] | bytes:
+        thread = threading.get_ident()
+        try:
+            _busy_threads.add(thread)
+            return self._tokenizer.engine().encode(texts, threads=1)
+        except Exception as error:
+            return f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
+        finally:
+            _busy_threads.discard(thread)
+
+    def _attach(self, data: DatasetHandle) -> DatasetHandle:
+        ragged = _core.tokenize(data, *self._fields, self._tokenizer.native(self._encode))
+        return _core.map_op("pad_tokens", self._padding, ragged)
+
+
+def tokenize(
+    tokenizer: Any,
+    *,
+    field: str = "txt",
+    into: str = "input_ids",
+    bos: Token = False,
+    eos: Token = False,
+    max_length: int | None = None,
+    add_special_tokens: bool = True,
+    pad_value: int | None = None,
+    multiple: int = 1,
+    length: int | None = None,
+    side: Side = "right",
+) -> Op:
+    """On batches: tokenizes the texts of `field` in one call, and pads them as `pad_tokens` does.
+
+    The tokenizer and its options are as in `parallel_text`. A fixed `length` also cuts texts.
+    `pad_value` defaults to the tokenizer's own, or else 0. It runs ahead of the consumer.
+    """
+    if length is not None and max_length is not None and max_length > length:
+        raise ValueError(f"tokenize: a max_length of {max_length} does not fit in length {length}")
+    most = length if max_length is None else max_length
+    made = Tokenizer(tokenizer, bos, eos, most, add_special_tokens)
+    value = made.pad if pad_value is None else pad_value
+    return _Tokenize(made, field, into, value=value, multiple=multiple, length=length, side=side)

@@ -1,0 +1,70 @@
+/* Cutting sequences to a length. */
+#include "ops/text/ops.h"
+
+typedef struct truncate_params {
+    fl_names fields; /* none stands for all vectors of integers */
+    int64_t length;
+    int cuts_left;
+} truncate_params;
+
+static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
+    truncate_params *params = op->params;
+    fl_numbers length = {0};
+    FL_TRY(fl_args_require(args, "length", err));
+    FL_TRY(fl_args_integers(args, "length", 1, 1, INT32_MAX, &length, err));
+    params->length = (int64_t)length.at[0];
+    FL_TRY(fl_args_names(args, "fields", &params->fields, err));
+    return fl_args_choice(args, "side", (const char *const[]){"right", "left", NULL},
+                          &params->cuts_left, err);
+}
+
+static bool is_chosen(const truncate_params *params, const char *name, const fl_value *type) {
+    return params->fields.count ? fl_names_find(&params->fields, name) >= 0 : fl_is_tokens(type);
+}
+
+static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
+    const truncate_params *params = op->params;
+    FL_TRY(fl_check_token_fields(schema, &params->fields, err));
+    bool finds_any = schema->is_open;
+    for (size_t i = 0; i < schema->count; i++) {
+        fl_field_spec *spec = &schema->fields[i];
+        if (!is_chosen(params, spec->name, &spec->type))
+            continue;
+        finds_any = true;
+        spec->source_index = -1;
+        if (fl_is_tokens(&spec->type) && spec->type.shape[0] > params->length)
+            spec->type = fl_array_value(spec->type.dtype, 1, &params->length, NULL);
+    }
+    return finds_any ? FL_OK : fl_fail(err, FL_ERR_ARGUMENT, "no field is a vector of integers");
+}
+
+static fl_status apply(const fl_op *op, fl_sample *sample, const fl_op_call *call, fl_error *err) {
+    (void)call;
+    const truncate_params *params = op->params;
+    for (size_t i = 0; i < params->fields.count; i++)
+        if (!fl_sample_find(sample, params->fields.at[i]))
+            return fl_sample_fail_missing(sample, params->fields.at[i], err);
+    for (size_t i = 0; i < sample->count; i++) {
+        fl_value *value = &sample->fields[i].value;
+        if (!is_chosen(params, sample->fields[i].name, value))
+            continue;
+        if (!fl_is_tokens(value))
+            return fl_fail_not_tokens(sample->fields[i].name, value, err);
+        if (value->shape[0] <= params->length)
+            continue;
+        fl_value kept = fl_array_value(value->dtype, 1, &params->length, value->data);
+        if (params->cuts_left)
+            kept.data = (const uint8_t *)value->data + value->size_bytes - kept.size_bytes;
+        *value = kept;
+    }
+    return FL_OK;
+}
+
+const fl_op_type fl_op_truncate = {
+    .name = "truncate",
+    .arg_names = (const char *const[]){"length", "fields", "side", NULL},
+    .params_bytes = sizeof(truncate_params),
+    .parse = parse,
+    .check = check,
+    .apply = apply,
+};

@@ -1,0 +1,204 @@
+#include "source/text/column.h"
+
+#include "base/interrupt.h"
+#include "source/text/text_file.h"
+#include "storage/net/remote.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#define LINES_A_POLL 16384
+
+static const fl_cache_kind list_kind = {"tokenized-files", 1};
+
+static fl_status name_failure(fl_status status, const char *uri, fl_error *err) {
+    fl_arena arena = {0};
+    const char *name = status == FL_OK ? NULL : fl_shown_uri(uri, &arena);
+    if (name)
+        fl_error_prefix(err, "%s: ", name);
+    fl_arena_free(&arena);
+    return status;
+}
+
+/* A file system's clock moves in steps, and a change within the step of the last would not show. */
+static bool is_long_ago(struct timespec then) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double seconds =
+        (double)(now.tv_sec - then.tv_sec) + (double)(now.tv_nsec - then.tv_nsec) / 1e9;
+    return seconds > (then.tv_nsec ? 0.05 : 3);
+}
+
+/* The time of change is in it, since copying and unpacking can set that of modification. */
+static fl_status stamp_file(fl_token_column *column, const char *uri, fl_error *err) {
+    fl_revision revision;
+    FL_TRY(fl_store_stat(uri, &revision, err));
+    uint64_t stamp[] = {column->list_key.high, revision.size_bytes, revision.tag, 0, 0, 0};
+    struct stat info;
+    if (fl_is_remote(uri)) {
+        fl_hash128 identity = fl_remote_identity(uri);
+        stamp[3] = identity.low;
+        stamp[4] = identity.high;
+        column->is_settled &= revision.tag != 0;
+    } else if (stat(uri, &info) != 0) {
+        return fl_fail_os(err, errno, "cannot open the file");
+    } else if (!S_ISREG(info.st_mode)) {
+        return fl_fail(err, FL_ERR_IO, "this is not a regular file");
+    } else {
+        stamp[3] = fl_hash_text(info.st_ino, uri);
+        stamp[4] = (uint64_t)info.st_ctim.tv_sec;
+        stamp[5] = (uint64_t)info.st_ctim.tv_nsec;
+        column->is_settled &= is_long_ago(info.st_ctim);
+    }
+    column->list_key = fl_hash_bytes128(column->list_key.low, stamp, sizeof stamp);
+    return FL_OK;
+}
+
+/* An empty chunk at the end, or NULL. */
+static fl_chunk *add_chunk(fl_token_column *column) {
+    size_t count = column->count + 1;
+    if (!fl_reserve(&column->chunks, &column->capacity, count, sizeof *column->chunks) ||
+        !fl_reserve(&column->starts, &column->start_capacity, count, sizeof *column->starts))
+        return NULL;
+    column->starts[column->count] = column->rows;
+    column->chunks[column->count] = (fl_chunk){0};
+    return &column->chunks[column->count++];
+}
+
+static void drop_chunks(fl_token_column *column) {
+    while (column->count)
+        fl_chunk_free(&column->chunks[--column->count]);
+    column->rows = 0;
+}
+
+static bool follow_list(fl_token_column *column, size_t file_count, fl_bytes list) {
+    size_t used = file_count * sizeof *column->file_rows;
+    if (list.size < used || (list.size - used) % sizeof(fl_hash128))
+        return false;
+    memcpy(column->file_rows, list.data, used);
+    for (fl_hash128 key; used < list.size; used += sizeof key) {
+        memcpy(&key, list.data + used, sizeof key);
+        fl_chunk *chunk = add_chunk(column);
+        if (!chunk || !fl_chunk_find(chunk, key))
+            return false;
+        column->rows += chunk->rows;
+    }
+    int64_t left = column->rows;
+    for (size_t i = 0; i < file_count; left -= column->file_rows[i++])
+        if (column->file_rows[i] < 0 || column->file_rows[i] > left)
+            return false;
+    return left == 0;
+}
+
+fl_status fl_token_column_recall(fl_token_column *column, const fl_column_source *source,
+                                 fl_error *err) {
+    column->file_rows = fl_alloc_zeroed(source->paths.count, sizeof *column->file_rows);
+    if (!column->file_rows)
+        return fl_fail_memory(err);
+    column->list_key = (fl_hash128){fl_tokenizer_key(&source->tokenizer),
+                                    source->json_key ? fl_hash_text(0, source->json_key) : 0};
+    column->is_settled = true;
+    for (size_t i = 0; i < source->paths.count; i++) {
+        const char *uri = fl_strings_get(&source->paths, i).data;
+        FL_TRY(name_failure(stamp_file(column, uri, err), uri, err));
+    }
+    fl_cache_entry list;
+    if (column->is_settled && fl_cache_read(list_kind, column->list_key, &list)) {
+        column->is_read = follow_list(column, source->paths.count, list.content);
+        fl_cache_release(&list);
+    }
+    if (!column->is_read)
+        drop_chunks(column);
+    return FL_OK;
+}
+
+typedef struct reading {
+    fl_token_column *column;
+    const fl_column_source *source;
+    fl_progress *progress; /* NULL in a survey */
+    int64_t rows_before;
+    fl_strings texts; /* of the next chunk */
+} reading;
+
+static fl_status end_chunk(reading *self, fl_error *err) {
+    fl_token_column *column = self->column;
+    fl_chunk *chunk = add_chunk(column);
+    if (!chunk)
+        return fl_fail_memory(err);
+    FL_TRY(fl_chunk_obtain(chunk, &self->texts, &self->source->tokenizer, self->progress,
+                           self->rows_before + column->rows, err));
+    column->rows += chunk->rows;
+    fl_strings_free(&self->texts);
+    return fl_progress_report(self->progress, self->rows_before + column->rows, err);
+}
+
+static fl_status read_texts(reading *self, const char *uri, fl_text_file *file, int64_t *rows,
+                            fl_error *err) {
+    FL_TRY(name_failure(fl_input_open(uri, NULL, &file->input, err), uri, err));
+    fl_strings *texts = &self->texts;
+    for (*rows = 0;; ++*rows) {
+        fl_slice text;
+        fl_status status = fl_text_file_next(file, &text, err);
+        if (status != FL_OK)
+            return status == FL_END ? FL_OK : name_failure(status, uri, err);
+        if (*rows % LINES_A_POLL == 0)
+            FL_TRY(fl_check_interrupt(err));
+        if (!self->progress)
+            continue;
+        if (!fl_strings_add(texts, text))
+            return fl_fail_memory(err);
+        if (fl_strings_text_bytes(texts) + texts->count * sizeof *texts->offsets >=
+            self->source->chunk_bytes)
+            FL_TRY(end_chunk(self, err));
+    }
+}
+
+static fl_status read_files(reading *self, fl_error *err) {
+    const fl_column_source *source = self->source;
+    fl_status status = FL_OK;
+    for (size_t i = 0; status == FL_OK && i < source->paths.count; i++) {
+        fl_text_file file = {.json_key = source->json_key};
+        status = read_texts(self, fl_strings_get(&source->paths, i).data, &file,
+                            &self->column->file_rows[i], err);
+        fl_text_file_close(&file);
+    }
+    if (status == FL_OK && self->texts.count)
+        status = end_chunk(self, err);
+    fl_strings_free(&self->texts);
+    return status;
+}
+
+fl_status fl_token_column_survey(fl_token_column *column, const fl_column_source *source,
+                                 fl_error *err) {
+    return read_files(&(reading){.column = column, .source = source}, err);
+}
+
+static void store_list(const fl_token_column *column, size_t file_count) {
+    fl_hash128 *keys = fl_alloc(column->count, sizeof *keys);
+    if (!keys)
+        return;
+    for (size_t i = 0; i < column->count; i++)
+        keys[i] = column->chunks[i].key;
+    const fl_bytes parts[] = {{(const uint8_t *)column->file_rows, file_count * sizeof(int64_t)},
+                              {(const uint8_t *)keys, column->count * sizeof *keys}};
+    fl_cache_write(list_kind, column->list_key, parts, FL_COUNT(parts));
+    fl_free(keys);
+}
+
+fl_status fl_token_column_read(fl_token_column *column, const fl_column_source *source,
+                               fl_progress *progress, int64_t rows_before, fl_error *err) {
+    FL_TRY(read_files(&(reading){column, source, progress, rows_before, {0}}, err));
+    column->is_read = true;
+    if (column->is_settled)
+        store_list(column, source->paths.count);
+    return FL_OK;
+}
+
+void fl_token_column_free(fl_token_column *column) {
+    drop_chunks(column);
+    fl_free(column->chunks);
+    fl_free(column->starts);
+    fl_free(column->file_rows);
+}

@@ -1,0 +1,112 @@
+#include "source/text/text_file.h"
+
+#include "source/json.h"
+#include "source/unicode.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static fl_status skip_mark(fl_text_file *file, fl_error *err) {
+    fl_bytes head;
+    FL_TRY(fl_input_look(file->input, 0, 4, &head, err));
+    const uint8_t *at = head.data;
+    if (head.size >= 3 && memcmp(at, "\xef\xbb\xbf", 3) == 0)
+        file->offset = 3;
+    bool has_wide_mark =
+        head.size >= 2 && (memcmp(at, "\xff\xfe", 2) == 0 || memcmp(at, "\xfe\xff", 2) == 0);
+    /* Without a mark, UTF-16 of plain letters would pass for UTF-8. */
+    if (has_wide_mark || (head.size >= 4 && ((!at[0] && !at[2]) || (!at[1] && !at[3]))))
+        return fl_fail(err, FL_ERR_UNSUPPORTED, "this looks like UTF-16; save the file as UTF-8");
+    return FL_OK;
+}
+
+static fl_status next_line(fl_text_file *file, fl_slice *out, fl_error *err) {
+    if (!file->line++)
+        FL_TRY(skip_mark(file, err));
+    fl_input_skip_to(file->input, file->offset);
+    fl_bytes seen = {0};
+    const uint8_t *feed = NULL;
+    for (size_t searched = 0; !feed && searched <= FL_MAX_TEXT_LINE_BYTES; searched = seen.size) {
+        FL_TRY(fl_input_look(file->input, file->offset, searched + searched / 2 + 1, &seen, err));
+        if (seen.size == searched)
+            break;
+        feed = memchr(seen.data + searched, '\n', seen.size - searched);
+    }
+    if (!seen.size)
+        return FL_END;
+    size_t size = feed ? (size_t)(feed - seen.data) : seen.size;
+    if (size > FL_MAX_TEXT_LINE_BYTES)
+        return fl_fail(err, FL_ERR_LIMIT, "it is longer than the limit of %zu bytes",
+                       FL_MAX_TEXT_LINE_BYTES);
+    file->offset += size + (feed != NULL);
+    *out = (fl_slice){(const char *)seen.data, size - (feed && size && feed[-1] == '\r')};
+    return FL_OK;
+}
+
+typedef struct json_search {
+    fl_text_file *file;
+    bool is_at_key;
+    fl_slice found;
+} json_search;
+
+static fl_status on_json(void *user, const fl_json_event *event, fl_error *err) {
+    json_search *search = user;
+    const char *key = search->file->json_key;
+    if (search->is_at_key) {
+        if (event->type != FL_JSON_STRING)
+            return fl_fail(err, FL_ERR_CORRUPT, "its '%s' is not a string", key);
+        search->found.data =
+            fl_arena_copy(&search->file->scratch, event->text.data, event->text.size);
+        search->found.size = event->text.size;
+        if (!search->found.data)
+            return fl_fail_memory(err);
+    }
+    search->is_at_key = event->type == FL_JSON_KEY && event->depth == 1 &&
+                        fl_slice_equals(event->text, fl_slice_of(key));
+    return FL_OK;
+}
+
+static fl_status take_string(fl_text_file *file, fl_slice *text, fl_error *err) {
+    json_search search = {.file = file};
+    fl_arena_reset(&file->scratch);
+    /* Files that were joined have a byte order mark each. */
+    if (text->size >= 3 && memcmp(text->data, "\xef\xbb\xbf", 3) == 0)
+        *text = (fl_slice){text->data + 3, text->size - 3};
+    FL_TRY(fl_json_parse(*text, &file->scratch, on_json, &search, err));
+    if (!search.found.data)
+        return fl_fail(err, FL_ERR_CORRUPT,
+                       "it has no '%s'; name the text's key with field=", file->json_key);
+    *text = search.found;
+    return FL_OK;
+}
+
+static bool is_blank(fl_slice line) {
+    size_t spaces = 0;
+    while (spaces < line.size && line.data[spaces] && strchr(" \t\r", line.data[spaces]))
+        spaces++;
+    return spaces == line.size;
+}
+
+static fl_status next_text(fl_text_file *file, fl_slice *out, fl_error *err) {
+    do
+        FL_TRY(next_line(file, out, err));
+    while (file->json_key && is_blank(*out));
+    if (file->json_key)
+        FL_TRY(take_string(file, out, err));
+    if (!fl_is_utf8(*out))
+        return fl_fail(err, FL_ERR_CORRUPT,
+                       "it is not valid UTF-8; was the file saved in another encoding?");
+    return FL_OK;
+}
+
+fl_status fl_text_file_next(fl_text_file *file, fl_slice *out, fl_error *err) {
+    fl_status status = next_text(file, out, err);
+    if (status > FL_END)
+        fl_error_prefix(err, "line %" PRId64 ": ", file->line);
+    return status;
+}
+
+void fl_text_file_close(fl_text_file *file) {
+    fl_input_close(file->input);
+    fl_arena_free(&file->scratch);
+}

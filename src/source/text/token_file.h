@@ -1,0 +1,61 @@
+/* One file of tokens, local or remote, in whichever format. Any thread, once it is open.
+ *
+ * Bytes in the page cache are cheapest through a mapping, but a fault on any others would hold up a
+ * compute thread. So now and then a load asks whether its bytes could be read without waiting.
+ * After a no, loads give extents, which are read ahead, until many answers in a row were yes. */
+#ifndef FL_SOURCE_TEXT_TOKEN_FILE_H
+#define FL_SOURCE_TEXT_TOKEN_FILE_H
+
+#include "data/sample.h"
+#include "source/text/token_index.h"
+
+/* The yeses in a row. The files of a table share one. */
+typedef _Atomic int fl_warmth;
+
+typedef struct fl_token_file {
+    fl_arena arena;         /* holds the names */
+    const char *uri, *name; /* the second is fit for messages */
+    fl_revision revision;
+    fl_dtype dtype;
+    uint64_t start; /* of the tokens, in bytes */
+    int64_t tokens;
+    uint64_t hash; /* of their number and the first of them */
+
+    int64_t documents;  /* -1 if it marks none */
+    int64_t row_tokens; /* of a .npy file whose rows are the documents */
+    fl_token_index index;
+    fl_bytes index_file; /* mapped, or if it is remote, allocated */
+
+    fl_bytes mapping; /* may be empty */
+    fl_warmth *warmth;
+} fl_token_file;
+
+/* Tokens that lie end to end: at `offset` in a file, or with no file, at `data`. */
+typedef struct fl_token_run {
+    const fl_token_file *file;
+    uint64_t offset;
+    const uint8_t *data;
+    fl_dtype dtype;
+    int64_t count;
+} fl_token_run;
+
+/* Fills in a zeroed file, which needs closing even if this fails. `path` names the tokens, their
+ * .idx file, or what the names of the two have in common. `dtype` may be NULL. Without `warmth`,
+ * the file is not mapped. Errors name the file. */
+fl_status fl_token_file_open(fl_token_file *file, const char *path, const fl_dtype *dtype,
+                             fl_warmth *warmth, fl_error *err);
+void fl_token_file_close(fl_token_file *file);
+
+fl_token_run fl_token_file_run(const fl_token_file *file, int64_t first, int64_t count);
+fl_token_run fl_token_file_document(const fl_token_file *file, int64_t document);
+/* The same run without its first `count` tokens. */
+fl_token_run fl_token_run_skip(fl_token_run run, int64_t count);
+
+/* Appends a field that is the run's bytes, or will be after the fetch. It never waits. */
+fl_status fl_token_run_load(const fl_token_run *run, const char *name, fl_sample *sample,
+                            fl_error *err);
+/* Widens that field, after the fetch. */
+fl_status fl_token_run_read(const fl_token_run *run, const fl_field *field, int64_t *into,
+                            fl_error *err);
+
+#endif
