@@ -67,6 +67,7 @@ static uint64_t hash_source(uint64_t hash, const fl_table *table) {
     for (size_t i = 0; i < table->schema.count; i++) {
         const fl_field_spec *spec = &table->schema.fields[i];
         hash = fl_hash_text(fl_hash_text(hash, spec->name), fl_type_name(&spec->type).text);
+        hash = fl_hash_bytes(hash, spec->type.shape, sizeof spec->type.shape);
     }
     /* Otherwise a row is all in what `load` gives, and stays valid when others come or go. */
     return table->ops->unpack ? fl_hash_add(hash, table->fingerprint) : hash;

@@ -1,0 +1,214 @@
+/* Text files, a record a line. Only a line feed ends a line. A record includes it, so that an empty
+ * line has bytes too. JSON Lines are another format, as their blank lines are no records. */
+#include "base/hash.h"
+#include "source/records/formats.h"
+#include "source/records/json_fields.h"
+#include "source/shards/format.h"
+#include "source/shards/patterns.h"
+#include "source/unicode.h"
+
+#include <string.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static bool starts_with(fl_bytes bytes, const char *start) {
+    return bytes.size >= strlen(start) && memcmp(bytes.data, start, strlen(start)) == 0;
+}
+
+/* Files that were joined with `cat` have a byte order mark where each began. */
+static fl_slice content_of(fl_bytes record, bool is_json) {
+    size_t start = is_json && starts_with(record, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    fl_slice line = {(const char *)record.data + start, record.size - start};
+    if (line.size && line.data[line.size - 1] == '\n')
+        line.size -= line.size > 1 && line.data[line.size - 2] == '\r' ? 2 : 1;
+    return line;
+}
+
+static uint32_t digest_line(fl_bytes record) {
+    fl_slice line = content_of(record, false);
+    return (uint32_t)fl_hash_bytes(0, line.data, line.size);
+}
+
+/* ---- Framing --------------------------------------------------------------------------------- */
+
+static fl_status skip_byte_order_mark(fl_input *input, uint64_t *from, fl_error *err) {
+    fl_bytes head;
+    FL_TRY(fl_input_look(input, 0, strlen(BYTE_ORDER_MARK), &head, err));
+    if (starts_with(head, "\xff\xfe") || starts_with(head, "\xfe\xff"))
+        return fl_fail(err, FL_ERR_UNSUPPORTED, "the file is UTF-16 or UTF-32; save it as UTF-8");
+    *from = starts_with(head, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    return FL_OK;
+}
+
+static fl_status find_line(fl_input *input, uint64_t from, fl_bytes *record, fl_error *err) {
+    for (size_t searched = 0; searched <= FL_MAX_RECORD_BYTES; searched = record->size) {
+        FL_TRY(fl_input_look(input, from, searched + 1, record, err));
+        if (record->size == searched)
+            return searched ? FL_OK : FL_END;
+        const uint8_t *feed = memchr(record->data + searched, '\n', record->size - searched);
+        if (feed) {
+            record->size = (size_t)(feed + 1 - record->data);
+            return FL_OK;
+        }
+    }
+    return fl_fail(err, FL_ERR_LIMIT, "the line is longer than the limit of %zu bytes",
+                   (size_t)FL_MAX_RECORD_BYTES);
+}
+
+static bool is_blank(fl_slice line) {
+    for (size_t i = 0; i < line.size; i++)
+        if (line.data[i] != ' ' && line.data[i] != '\t' && line.data[i] != '\r')
+            return false;
+    return true;
+}
+
+static fl_status frame_line(fl_input *input, uint64_t from, bool is_json, fl_record_frame *out,
+                            fl_error *err) {
+    fl_bytes record = {0};
+    if (!from)
+        FL_TRY(skip_byte_order_mark(input, &from, err));
+    do {
+        from += record.size;
+        FL_TRY(find_line(input, from, &record, err));
+    } while (is_json && is_blank(content_of(record, true)));
+    *out =
+        (fl_record_frame){.start = from, .end = from + record.size, .digest = digest_line(record)};
+    return FL_OK;
+}
+
+/* ---- Plain text ------------------------------------------------------------------------------ */
+
+static fl_status frame_text(fl_input *input, uint64_t from, fl_record_frame *out, fl_error *err) {
+    return frame_line(input, from, false, out, err);
+}
+
+static fl_status describe_text(void *state, const fl_shard_head *head, fl_table *table,
+                               fl_error *err) {
+    (void)state, (void)head;
+    return fl_schema_add(&table->schema, "text", fl_bytes_value(FL_KIND_TEXT, NULL, 0), err);
+}
+
+static fl_status parse_text(const void *state, fl_bytes record, fl_sample *sample, fl_error *err) {
+    (void)state;
+    fl_slice line = content_of(record, false);
+    if (!fl_is_utf8(line))
+        return fl_fail(err, FL_ERR_CORRUPT, "it is not valid UTF-8; save the file as UTF-8");
+    return fl_sample_append(sample, "text", fl_bytes_value(FL_KIND_TEXT, line.data, line.size),
+                            err);
+}
+
+static const fl_shard_format text_format = {
+    .name = "lines",
+    .suffixes = (const char *const[]){".txt", NULL},
+    .unit = "line",
+    .head_records = 1,
+    .frame = frame_text,
+    .digest = digest_line,
+    .describe = describe_text,
+    .parse = parse_text,
+};
+
+/* ---- JSON Lines ------------------------------------------------------------------------------ */
+
+static fl_status frame_json(fl_input *input, uint64_t from, fl_record_frame *out, fl_error *err) {
+    return frame_line(input, from, true, out, err);
+}
+
+static fl_status describe_json(void *state, const fl_shard_head *head, fl_table *table,
+                               fl_error *err) {
+    fl_record_fields *fields = state;
+    if (!fields->is_stated) {
+        fl_slice *texts = fl_alloc(head->count, sizeof *texts);
+        if (!texts)
+            return fl_fail_memory(err);
+        for (size_t i = 0; i < head->count; i++)
+            texts[i] = content_of(head->records[i], true);
+        fl_status status = fl_json_fields_infer(fields, texts, head->count, err);
+        fl_free(texts);
+        if (status != FL_OK)
+            fl_error_prefix(err, "%s: ", head->shard);
+        FL_TRY(status);
+    }
+    return fl_record_fields_describe(fields, &table->schema, err);
+}
+
+static fl_status parse_json(const void *state, fl_bytes record, fl_sample *sample, fl_error *err) {
+    return fl_json_fields_parse(state, content_of(record, true), sample, err);
+}
+
+static void free_fields(void *state) {
+    fl_record_fields_free(state);
+    fl_free(state);
+}
+
+/* Not ".json", which in a folder of shards more often describes them. */
+static const fl_shard_format json_format = {
+    .name = "json-lines",
+    .suffixes = (const char *const[]){".jsonl", ".ndjson", NULL},
+    .unit = "non-blank line",
+    .head_records = FL_HEAD_RECORDS,
+    .frame = frame_json,
+    .digest = digest_line,
+    .describe = describe_json,
+    .parse = parse_json,
+    .free_state = free_fields,
+};
+
+/* ---- Choosing -------------------------------------------------------------------------------- */
+
+static bool take_suffix(fl_slice *name, const char *suffix) {
+    size_t length = strlen(suffix);
+    if (name->size < length ||
+        !fl_slice_matches((fl_slice){name->data + name->size - length, length}, suffix))
+        return false;
+    name->size -= length;
+    return true;
+}
+
+static bool is_json_name(fl_slice name) {
+    if (!take_suffix(&name, ".gz") && !take_suffix(&name, ".zst"))
+        take_suffix(&name, ".zstd");
+    return take_suffix(&name, ".jsonl") || take_suffix(&name, ".ndjson") ||
+           take_suffix(&name, ".json");
+}
+
+fl_status fl_lines_guess_format(const char *const *patterns, size_t count, fl_lines_format *out,
+                                fl_error *err) {
+    static const char *const suffixes[] = {".txt", ".jsonl", ".ndjson", NULL};
+    fl_shard_list list = {0};
+    fl_status status = fl_find_shards(patterns, count, suffixes, &list, err);
+    bool is_json = status == FL_OK && list.count && is_json_name(fl_shard_path(list.shards));
+    for (size_t i = 1; status == FL_OK && i < list.count; i++)
+        if (is_json_name(fl_shard_path(&list.shards[i])) != is_json)
+            status = fl_fail(err, FL_ERR_ARGUMENT,
+                             "lines: by their names, only one of %s and %s holds JSON; narrow the "
+                             "pattern, or choose with format=",
+                             list.shards[0].name, list.shards[i].name);
+    fl_shard_list_free(&list);
+    *out = is_json ? FL_LINES_JSON : FL_LINES_TEXT;
+    return status;
+}
+
+fl_status fl_table_lines(const char *const *patterns, size_t count, const fl_shard_options *shards,
+                         const fl_lines_options *options, fl_table **out, fl_error *err) {
+    *out = NULL;
+    fl_lines_format format = options->format;
+    if ((unsigned)format > FL_LINES_JSON)
+        return fl_fail(err, FL_ERR_ARGUMENT, "lines: there is no format %d", (int)format);
+    if (format == FL_LINES_TEXT && options->fields)
+        return fl_fail(err, FL_ERR_ARGUMENT, "lines: only JSON Lines have fields to state");
+    if (format == FL_LINES_AUTO && !options->fields)
+        FL_TRY(fl_lines_guess_format(patterns, count, &format, err));
+    if (format == FL_LINES_TEXT)
+        return fl_table_shards(&text_format, NULL, patterns, count, shards, out, err);
+
+    fl_record_fields *fields = fl_alloc_zeroed(1, sizeof *fields);
+    if (!fields)
+        return fl_fail_memory(err);
+    fl_status status = fl_json_fields_state(fields, options->fields, options->field_count, err);
+    if (status == FL_OK)
+        return fl_table_shards(&json_format, fields, patterns, count, shards, out, err);
+    fl_error_prefix(err, "lines: ");
+    free_fields(fields);
+    return status;
+}
