@@ -58,6 +58,18 @@ double fl_json_real(fl_slice number) {
     return fl_parse_number(number, '.', &parsed) ? parsed.real : read_long_real(number);
 }
 
+bool fl_json_has_lone_surrogate(fl_slice source) {
+    const char *end = source.data + source.size, *low_half = NULL;
+    for (const char *at = source.data; (at = memchr(at, '\\', (size_t)(end - at))); at += 2) {
+        bool is_half = at[1] == 'u' && fl_lower(at[2]) == 'd' && fl_lower(at[3]) >= '8';
+        bool is_low = is_half && fl_lower(at[3]) >= 'c';
+        if (low_half ? at != low_half || !is_low : is_low)
+            return true;
+        low_half = is_half && !is_low ? at + strlen("\\ud800") : NULL;
+    }
+    return low_half != NULL;
+}
+
 fl_status fl_json_parse(fl_slice text, fl_arena *arena, fl_json_handler handler, void *user,
                         fl_error *err) {
     fl_json_parser *parser;

@@ -52,6 +52,10 @@ static inline fl_status fl_json_check(fl_slice text, fl_arena *arena, fl_error *
     return fl_json_parse(text, arena, NULL, NULL, err);
 }
 
+/* Whether valid JSON, as it is written, escapes half of a surrogate pair. UTF-8 cannot hold that,
+ * so the text of such a string's event is not to be trusted. */
+bool fl_json_has_lone_surrogate(fl_slice source);
+
 /* These take the text of an FL_JSON_NUMBER, and ignore the locale. */
 /* The nearest double; infinite past their range. */
 double fl_json_real(fl_slice number);

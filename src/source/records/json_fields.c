@@ -212,19 +212,6 @@ fl_status fl_json_fields_infer(fl_record_fields *fields, const fl_slice *texts, 
 
 /* ---- Values ---------------------------------------------------------------------------------- */
 
-/* Whether an escape is half of a surrogate pair, which UTF-8 cannot hold. */
-static bool has_lone_surrogate(fl_slice source) {
-    const char *end = source.data + source.size, *low_half = NULL;
-    for (const char *at = source.data; (at = memchr(at, '\\', (size_t)(end - at))); at += 2) {
-        bool is_half = at[1] == 'u' && fl_lower(at[2]) == 'd' && fl_lower(at[3]) >= '8';
-        bool is_low = is_half && fl_lower(at[3]) >= 'c';
-        if (low_half ? at != low_half || !is_low : is_low)
-            return true;
-        low_half = is_half && !is_low ? at + strlen("\\ud800") : NULL;
-    }
-    return low_half != NULL;
-}
-
 static bool store_item(fl_slice item, fl_dtype dtype, bool may_round, void *items, size_t index) {
     bool is_bool = item.data[0] == 't' || item.data[0] == 'f';
     if (is_bool != (dtype == FL_BOOL))
@@ -256,7 +243,7 @@ static fl_status read_value(const member *found, bool may_round, fl_arena *arena
         *value = fl_bytes_value(FL_KIND_TEXT, found->text.data, found->text.size);
         if (found->type != FL_JSON_STRING)
             return FL_ERR_MISMATCH;
-        if (has_lone_surrogate(found->source))
+        if (fl_json_has_lone_surrogate(found->source))
             return fl_fail(
                 err, FL_ERR_CORRUPT,
                 "'%.*s' has half of a surrogate pair, which is no character; state it as "
