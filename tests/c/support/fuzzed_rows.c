@@ -1,0 +1,71 @@
+#include "support/fuzzed_rows.h"
+
+#include "engine/dataset.h"
+#include "source/json.h"
+#include "source/unicode.h"
+#include "support/cache_sandbox.h"
+#include "support/tables.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_ROWS = 64
+};
+
+static void require(bool holds, const char *complaint) {
+    if (!holds) {
+        fprintf(stderr, "%s\n", complaint);
+        abort();
+    }
+}
+
+const char *fuzzed_file(const char *name, fl_bytes content) {
+    static bool has_sandbox;
+    /* Inputs of one size can come within one tick of the clock, so no index may be kept. */
+    require(has_sandbox || (sandbox_enter(NULL) == 0 && atexit(sandbox_wipe) == 0 &&
+                            setenv("FEEDLINE_CACHE_LIMIT", "0", 1) == 0),
+            "there is no sandbox");
+    has_sandbox = true;
+    return data_write(name, content.data, content.size);
+}
+
+static void check_field(const fl_schema *schema, const fl_field *field, fl_arena *arena) {
+    const fl_value *value = &field->value;
+    fl_slice text = {value->data, value->size_bytes};
+    require(value->kind != FL_KIND_TEXT || fl_is_utf8(text), "a text is not UTF-8");
+    require(value->kind != FL_KIND_JSON || fl_json_check(text, arena, NULL) == FL_OK,
+            "a JSON value is invalid");
+    const fl_field_spec *spec = fl_schema_find(schema, field->name);
+    require(spec || schema->is_irregular, "a field is not in the schema");
+    if (!spec)
+        return;
+    fl_value type = spec->type;
+    for (int32_t i = 0; i < type.ndim; i++)
+        if (type.shape[i] == FL_FREE_DIM)
+            type.shape[i] = value->shape[i];
+    require(fl_value_same_type(value, &type), "a field has another type than in the schema");
+}
+
+void check_fuzzed_rows(fl_status status, fl_dataset *data, const fl_error *err, const char *name) {
+    if (status != FL_OK) {
+        require(!data && strstr(err->message, name), err->message);
+        return;
+    }
+    for (int64_t row = 0; row < FL_MIN(data->rows, MOST_ROWS); row++) {
+        fl_sample *sample;
+        fl_error error;
+        status = fl_dataset_get(data, row, &sample, &error);
+        if (status != FL_OK) {
+            require(strstr(error.message, name) && status != FL_ERR_ARGUMENT, error.message);
+            continue;
+        }
+        require(data->schema.is_irregular || sample->count == data->schema.count,
+                "a field is missing");
+        for (size_t i = 0; i < sample->count; i++)
+            check_field(&data->schema, &sample->fields[i], sample->arena);
+        fl_sample_release(sample);
+    }
+    fl_dataset_release(data);
+}

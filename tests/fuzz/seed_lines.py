@@ -1,0 +1,14 @@
+"""Writes seeds for fuzz_lines into the folder that is given."""
+
+import gzip
+import json
+import sys
+from pathlib import Path
+
+rows = [
+    {"t": "é\n\U0001f600", "j": {"a": [None]}, "v": [1, 2.5e-3], "b": [True], "i": -(2**60)},
+    {"t": "", "v": [float("nan"), float("-inf"), 10**70], "b": [], "i": 0},
+]
+content = ("\ufeff" + "\r\n \n".join(map(json.dumps, rows))).encode()
+for options, file in enumerate([content] * 3 + [gzip.compress(content, mtime=0)] * 2):
+    (Path(sys.argv[1]) / str(options)).write_bytes(bytes([options]) + file)
