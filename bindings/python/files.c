@@ -1,16 +1,35 @@
 #include "binding.h"
 
 #include "engine/dataset.h"
+#include "storage/net/remote.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+/* An exception stays set, for the call that is then cut short. */
+static bool report_progress(void *callable, int64_t rows) {
+    if (!fl_py_check_signals(NULL, rows))
+        return false;
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(callable, "L", (long long)rows);
+    bool goes_on = result != NULL;
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return goes_on;
+}
 
 static PyObject *image_folder(PyObject *module, PyObject *args) {
     (void)module;
     fl_folder_options options = FL_FOLDER_OPTIONS_INIT;
     const char *root;
-    PyObject *classes, *result = NULL;
-    if (!PyArg_ParseTuple(args, "yO", &root, &classes))
+    PyObject *classes, *progress, *result = NULL;
+    int refresh;
+    if (!PyArg_ParseTuple(args, "yOpO", &root, &classes, &refresh, &progress))
         return NULL;
     fl_arena arena = {0};
-    options.progress = fl_py_check_signals;
+    options.refresh = refresh;
+    options.progress = report_progress;
+    options.progress_user = progress;
     if (classes != Py_None)
         options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
     if (!PyErr_Occurred())
@@ -24,8 +43,9 @@ static PyObject *manifest(PyObject *module, PyObject *args) {
     fl_manifest_options options = FL_MANIFEST_OPTIONS_INIT;
     const char *file;
     PyObject *classes, *result = NULL;
-    if (!PyArg_ParseTuple(args, "yyO&O&O", &file, &options.path_column, fl_py_to_optional_text,
-                          &options.label_column, fl_py_to_optional_text, &options.root, &classes))
+    if (!PyArg_ParseTuple(args, "yyO&O&OO&", &file, &options.path_column, fl_py_to_optional_text,
+                          &options.label_column, fl_py_to_optional_text, &options.root, &classes,
+                          fl_py_to_optional_text, &options.mask_column))
         return NULL;
     fl_arena arena = {0};
     options.progress = fl_py_check_signals;
@@ -37,8 +57,65 @@ static PyObject *manifest(PyObject *module, PyObject *args) {
     return result;
 }
 
+static PyObject *shown_uri(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *uri;
+    if (!PyArg_ParseTuple(args, "y", &uri))
+        return NULL;
+    fl_arena arena = {0};
+    const char *shown = fl_shown_uri(uri, &arena);
+    PyObject *result = shown ? fl_py_from_text(shown) : PyErr_NoMemory();
+    fl_arena_free(&arena);
+    return result;
+}
+
+static bool copy_key(char *into, size_t capacity, const char *key) {
+    return (size_t)snprintf(into, capacity, "%s", key) < capacity;
+}
+
+/* `answer` is the keys and their expiry, or the text of a failure. */
+static fl_status take_credentials(PyObject *answer, fl_credentials *out, fl_error *err) {
+    const char *access_key, *secret_key, *token;
+    long long expires_at;
+    if (answer && PyBytes_Check(answer))
+        return fl_fail(err, FL_ERR_CALLBACK, "%s", PyBytes_AsString(answer));
+    if (!answer || !PyArg_ParseTuple(answer, "sssL", &access_key, &secret_key, &token, &expires_at))
+        return fl_fail(err, FL_ERR_CALLBACK, "botocore gave no answer that can be used");
+    out->expires_at = expires_at;
+    if (!copy_key(out->access_key, sizeof out->access_key, access_key) ||
+        !copy_key(out->secret_key, sizeof out->secret_key, secret_key) ||
+        !copy_key(out->session_token, sizeof out->session_token, token))
+        return fl_fail(err, FL_ERR_LIMIT, "a key is too long");
+    return FL_OK;
+}
+
+static fl_status ask_botocore(void *user, fl_credentials *out, fl_error *err) {
+    (void)user;
+    if (!Py_IsInitialized())
+        return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
+    /* A credential_process would inherit the blocked signals. */
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *answer = fl_py_call("feedline._credentials", "fetch", PyTuple_New(0));
+    fl_status status = take_credentials(answer, out, err);
+    Py_XDECREF(answer);
+    PyErr_Clear();
+    PyGILState_Release(state);
+    return status;
+}
+
+static PyObject *use_botocore(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    fl_set_credentials_callback(ask_botocore, NULL);
+    return Py_NewRef(Py_None);
+}
+
 PyMethodDef fl_py_files_methods[] = {
     {"image_folder", image_folder, METH_VARARGS, NULL},
     {"manifest", manifest, METH_VARARGS, NULL},
+    {"shown_uri", shown_uri, METH_VARARGS, NULL},
+    {"use_botocore", use_botocore, METH_NOARGS, NULL},
     {0},
 };

@@ -8,11 +8,13 @@ typedef struct fl_folder_options {
     size_t class_count;
     fl_progress_fn progress;
     void *progress_user;
+    bool refresh; /* list a bucket again, in place of the cached listing */
 } fl_folder_options;
 #define FL_FOLDER_OPTIONS_INIT                                                                     \
-    { sizeof(fl_folder_options), NULL, 0, NULL, NULL }
+    { sizeof(fl_folder_options), NULL, 0, NULL, NULL, false }
 
-/* root/<class>/.../<image>, as the fields "image" (the file's bytes) and "label" (int64). */
+/* root/<class>/.../<image>, as the fields "image" (the file's bytes) and "label" (int64).
+ * `root` is a path or an s3:// URI. */
 FL_API fl_status fl_dataset_image_folder(const char *root, const fl_folder_options *options,
                                          fl_dataset **out, fl_error *err);
 
@@ -25,12 +27,13 @@ typedef struct fl_manifest_options {
     size_t class_count;
     fl_progress_fn progress;
     void *progress_user;
+    const char *mask_column; /* a second column of paths, for the field "mask"; or NULL */
 } fl_manifest_options;
 #define FL_MANIFEST_OPTIONS_INIT                                                                   \
-    { sizeof(fl_manifest_options), "path", "label", NULL, NULL, 0, NULL, NULL }
+    { sizeof(fl_manifest_options), "path", "label", NULL, NULL, 0, NULL, NULL, NULL }
 
 /* A CSV or TSV table, or a list of `path label` lines, as "image", "label" and its other columns.
- */
+ * The file, the root and the paths may be s3:// or http(s):// URIs. */
 FL_API fl_status fl_dataset_manifest(const char *file, const fl_manifest_options *options,
                                      fl_dataset **out, fl_error *err);
 

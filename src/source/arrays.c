@@ -2,6 +2,7 @@
 #include "base/hash.h"
 #include "source/npy.h"
 #include "source/table.h"
+#include "storage/net/remote.h"
 #include "storage/whole.h"
 
 #include <inttypes.h>
@@ -86,14 +87,15 @@ static fl_status open_array(array_column *column, const char *name, const fl_val
     return FL_OK;
 }
 
-static fl_status open_npy(array_column *column, const fl_column *given, fl_error *err) {
+static fl_status read_npy(array_column *column, const fl_column *given, const char *shown,
+                          fl_error *err) {
     FL_TRY(fl_map_file(given->npy_path, &column->mapping, err));
     fl_value values;
     fl_status status = fl_npy_parse(column->mapping, &values, err);
     if (status == FL_OK)
         status = open_array(column, given->name, &values, 0, err);
     if (status != FL_OK) {
-        fl_error_prefix(err, "%s: ", given->npy_path);
+        fl_error_prefix(err, "%s: ", shown);
         return status;
     }
     size_t used_bytes =
@@ -101,8 +103,16 @@ static fl_status open_npy(array_column *column, const fl_column *given, fl_error
     if (used_bytes < column->mapping.size)
         fl_notice("%s: the %zu bytes after the array are not read; were several arrays saved into "
                   "one file?",
-                  given->npy_path, column->mapping.size - used_bytes);
+                  shown, column->mapping.size - used_bytes);
     return FL_OK;
+}
+
+static fl_status open_npy(array_column *column, const fl_column *given, fl_error *err) {
+    fl_arena arena = {0};
+    const char *shown = fl_shown_uri(given->npy_path, &arena);
+    fl_status status = shown ? read_npy(column, given, shown, err) : fl_fail_memory(err);
+    fl_arena_free(&arena);
+    return status;
 }
 
 static fl_status open_items(array_column *column, const fl_column *given, fl_error *err) {

@@ -1,6 +1,7 @@
 #include "source/csv.h"
 
 #include "source/unicode.h"
+#include "storage/net/remote.h"
 #include "storage/whole.h"
 
 #include <string.h>
@@ -95,7 +96,10 @@ static void take_separator_line(fl_csv *csv) {
 }
 
 fl_status fl_csv_open(fl_csv *csv, const char *file, fl_error *err) {
-    *csv = (fl_csv){.file = file};
+    *csv = (fl_csv){0};
+    csv->file = fl_shown_uri(file, &csv->arena);
+    if (!csv->file)
+        return fl_fail_memory(err);
     size_t size_bytes;
     FL_TRY(fl_read_file(file, &csv->text, &size_bytes, err));
     csv->end = csv->text + size_bytes;
@@ -124,6 +128,7 @@ void fl_csv_close(fl_csv *csv) {
     fl_free(csv->text);
     fl_free(csv->cells);
     fl_free(csv->unquoted);
+    fl_arena_free(&csv->arena);
     *csv = (fl_csv){0};
 }
 

@@ -3,6 +3,7 @@
 #ifndef FL_SOURCE_CSV_H
 #define FL_SOURCE_CSV_H
 
+#include "base/arena.h"
 #include "base/error.h"
 #include "data/strings.h"
 
@@ -19,7 +20,8 @@ typedef struct fl_csv_cursor {
 
 /* A zeroed struct is closed. */
 typedef struct fl_csv {
-    const char *file;
+    const char *file; /* as messages show it */
+    fl_arena arena;
     char *text;
     const char *end;
     fl_csv_cursor cursor;
@@ -36,7 +38,7 @@ typedef struct fl_csv {
 } fl_csv;
 
 /* Reads the file, and converts UTF-16. Bytes that are not UTF-8 are left for the caller to judge.
- * `file` must outlive the reader. On failure too, it needs fl_csv_close(). */
+ * On failure too, it needs fl_csv_close(). */
 fl_status fl_csv_open(fl_csv *csv, const char *file, fl_error *err);
 /* Reads the next record that is not empty, or returns FL_END. A broken one is FL_ERR_CORRUPT. */
 fl_status fl_csv_next(fl_csv *csv, fl_error *err);

@@ -1,6 +1,7 @@
 /* root/<class>/.../<image> */
 #include "source/images.h"
 #include "source/listing.h"
+#include "storage/store.h"
 #include "storage/whole.h"
 
 typedef struct folder_table {
@@ -19,6 +20,8 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
                               fl_strings_get(&table->listing.paths, folder),
                               fl_strings_get(&table->listing.names, (size_t)row)};
     FL_TRY(fl_sample_append_image(sample, parts, FL_COUNT(parts), err));
+    if (table->listing.revisions)
+        sample->fields[0].extent.revision = table->listing.revisions[row];
     return fl_sample_append(sample, "label",
                             fl_array_value(FL_INT64, 0, NULL, &table->labels[folder]), err);
 }
@@ -88,7 +91,9 @@ static fl_status fill_table(folder_table *table, const char *root, const fl_fold
 
     fl_listing *listing = &table->listing;
     fl_progress progress = {options->progress, options->progress_user, 0};
-    FL_TRY(fl_listing_open(table->root, &progress, listing, err));
+    FL_TRY(fl_is_remote(root)
+               ? fl_listing_open_remote(table->root, options->refresh, &progress, listing, err)
+               : fl_listing_open(table->root, &progress, listing, err));
     if (!listing->names.count)
         return fail_no_images(table, err);
     FL_TRY(label_folders(table, !options->classes, err));

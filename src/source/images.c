@@ -1,6 +1,8 @@
 #include "source/images.h"
 
-#include <string.h>
+#include "storage/net/remote.h"
+#include "storage/net/uri.h"
+#include "storage/store.h"
 
 fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t count,
                           fl_error *err) {
@@ -42,20 +44,19 @@ void fl_classes_free(fl_classes *classes) {
     fl_free((void *)classes->names);
 }
 
+fl_status fl_sample_append_file(fl_sample *sample, const char *name, const fl_slice *parts,
+                                size_t count, fl_error *err) {
+    const char *uri = fl_uri_join(parts[0], parts + 1, count - 1, sample->arena);
+    if (!uri)
+        return fl_fail_memory(err);
+    return fl_sample_append_extent(sample, name,
+                                   (fl_extent){.uri = uri, .size_bytes = FL_WHOLE_OBJECT}, err);
+}
+
 fl_status fl_sample_append_image(fl_sample *sample, const fl_slice *parts, size_t count,
                                  fl_error *err) {
-    size_t size_bytes = count;
-    for (size_t i = 0; i < count; i++)
-        size_bytes += parts[i].size;
-    char *path = fl_arena_alloc(sample->arena, size_bytes, 1), *end = path;
-    if (!path)
-        return fl_fail_memory(err);
-    for (size_t i = 0; i < count; i++) {
-        memcpy(end, parts[i].data, parts[i].size);
-        end += parts[i].size;
-        *end++ = i + 1 < count ? '/' : '\0';
-    }
-    sample->key = path;
-    return fl_sample_append_extent(sample, "image",
-                                   (fl_extent){.uri = path, .size_bytes = FL_WHOLE_OBJECT}, err);
+    FL_TRY(fl_sample_append_file(sample, "image", parts, count, err));
+    const char *uri = sample->fields[sample->count - 1].extent.uri;
+    sample->key = fl_is_remote(uri) ? fl_shown_uri(uri, sample->arena) : uri;
+    return sample->key ? FL_OK : fl_fail_memory(err);
 }

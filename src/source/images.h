@@ -18,7 +18,10 @@ fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t 
 fl_status fl_classes_publish(fl_classes *classes, fl_table *table, fl_error *err);
 void fl_classes_free(fl_classes *classes);
 
-/* Appends "image", the file whose path is the parts joined by slashes, and makes it the key. */
+/* Appends the file whose path or URI is the parts joined by slashes. */
+fl_status fl_sample_append_file(fl_sample *sample, const char *name, const fl_slice *parts,
+                                size_t count, fl_error *err);
+/* The same for "image", which it makes the key. */
 fl_status fl_sample_append_image(fl_sample *sample, const fl_slice *parts, size_t count,
                                  fl_error *err);
 

@@ -196,6 +196,8 @@ static fl_status take_header(fl_layout *layout, fl_csv *csv, fl_csv_cursor top,
     FL_TRY(find_column(csv, options->label_column,
                        "name the one that holds the labels with label=, or pass label=None",
                        &layout->label_column, err));
+    FL_TRY(find_column(csv, options->mask_column,
+                       "name the one that holds the masks with mask=", &layout->mask_column, err));
     for (size_t i = 0; i < csv->filled_count; i++)
         if (!fl_strings_add(&layout->headers, fl_csv_trim(csv->cells[i])))
             return fl_fail_memory(err);
@@ -215,8 +217,14 @@ static fl_status take_header(fl_layout *layout, fl_csv *csv, fl_csv_cursor top,
  */
 static bool is_data_row(const fl_csv *csv, bool by_extension) {
     fl_slice path = fl_csv_trim(csv->cells[0]);
-    if (by_extension)
-        return fl_is_image_name(path);
+    if (by_extension) {
+        /* A URL's query comes after the extension. */
+        const char *query =
+            memmem(path.data, path.size, "://", 3) ? memchr(path.data, '?', path.size) : NULL;
+        return fl_is_image_name(path) ||
+               (query && !memchr(path.data, ' ', path.size) &&
+                fl_is_image_name((fl_slice){path.data, (size_t)(query - path.data)}));
+    }
     fl_number number;
     return csv->filled_count == 2 && fl_parse_number(csv->cells[1], '.', &number) &&
            (memchr(path.data, '/', path.size) || memchr(path.data, '.', path.size));
@@ -246,7 +254,8 @@ static fl_status skip_comments(fl_csv *csv, fl_csv_cursor *from, fl_error *err) 
 static fl_status take_bare_rows(fl_layout *layout, fl_csv *csv, fl_csv_cursor first, char delimiter,
                                 const fl_manifest_options *options, fl_error *err) {
     try_record(csv, first, delimiter);
-    if (csv->filled_count > 2 || !fl_slice_matches(fl_slice_of(options->path_column), "path") ||
+    if (csv->filled_count > 2 || options->mask_column ||
+        !fl_slice_matches(fl_slice_of(options->path_column), "path") ||
         (options->label_column && !fl_slice_matches(fl_slice_of(options->label_column), "label")))
         return fl_csv_fail(csv, csv->line, err, FL_ERR_ARGUMENT,
                            "the file starts with data; add a header that names its columns, '%s' "
@@ -268,6 +277,7 @@ static fl_status take_bare_rows(fl_layout *layout, fl_csv *csv, fl_csv_cursor fi
 fl_status fl_layout_find(fl_layout *layout, fl_csv *csv, const char *root,
                          const fl_manifest_options *options, fl_error *err) {
     layout->root = root;
+    layout->mask_column = FL_NO_COLUMN;
     const char stated[] = {csv->delimiter, '\0'};
     const char *candidates = stated[0] ? stated : ANY_DELIMITER;
     fl_csv_cursor top = csv->cursor;

@@ -15,6 +15,7 @@ typedef struct fl_layout {
     size_t header_line;  /* 0 if the file has no header */
     size_t path_column;
     size_t label_column; /* or FL_NO_COLUMN */
+    size_t mask_column;  /* or FL_NO_COLUMN */
     bool is_list;        /* each line is a path, white space and a label */
 } fl_layout;
 

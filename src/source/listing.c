@@ -10,6 +10,10 @@
  * A listing with no image is never stored. */
 #include "source/listing.h"
 
+#include "storage/net/listed.h"
+#include "storage/net/uri.h"
+
+#include <errno.h>
 #include <string.h>
 
 typedef struct stored_header {
@@ -162,7 +166,30 @@ fl_status fl_listing_open(const char *root, fl_progress *progress, fl_listing *o
     return FL_OK;
 }
 
+fl_status fl_listing_open_remote(const char *root, bool refresh, fl_progress *progress,
+                                 fl_listing *out, fl_error *err) {
+    *out = (fl_listing){0};
+    fl_arena arena = {0};
+    fl_objects objects = {0};
+    const char *prefix = fl_arena_print(&arena, "%s/", root);
+    fl_status status = prefix ? fl_remote_list_cached(prefix, refresh, progress->report,
+                                                      progress->user, &objects, err)
+                              : fl_fail_memory(err);
+    if (status == FL_OK && !objects.names.count)
+        status = fl_fail(err, FL_ERR_IO, "there are no objects under this prefix");
+    if (status == FL_ERR_IO && err)
+        err->os_error = ENOENT;
+    if (status != FL_OK)
+        fl_name_uri(err, root);
+    else if (!fl_listing_from_objects(&objects, out))
+        status = fl_fail_memory(err);
+    fl_objects_free(&objects);
+    fl_arena_free(&arena);
+    return status;
+}
+
 void fl_listing_free(fl_listing *listing) {
+    fl_free(listing->revisions);
     if (!listing->is_view) {
         fl_free(listing->folders);
         fl_strings_free(&listing->paths);
@@ -183,5 +210,6 @@ size_t fl_listing_memory_bytes(const fl_listing *listing) {
     if (listing->is_view)
         return listing->entry.content.size;
     return listing->paths.count * sizeof *listing->folders +
+           (listing->revisions ? listing->names.count * sizeof *listing->revisions : 0) +
            fl_strings_memory_bytes(&listing->paths) + fl_strings_memory_bytes(&listing->names);
 }

@@ -5,6 +5,7 @@
 #include "source/progress.h"
 #include "storage/cache.h"
 #include "storage/directory.h"
+#include "storage/net/remote.h"
 
 #define FL_LISTING_VERSION 1
 /* A walk or a check waits for storage far more than it computes, whatever the number of cores. */
@@ -31,8 +32,9 @@ typedef struct fl_listing_summary {
 /* A zeroed struct is an empty listing. */
 typedef struct fl_listing {
     fl_listed_folder *folders;
-    fl_strings paths; /* one a folder, from the root */
-    fl_strings names; /* one an image, without its folder */
+    fl_strings paths;       /* one a folder, from the root */
+    fl_strings names;       /* one an image, without its folder */
+    fl_revision *revisions; /* one an image in a bucket; NULL on a disk */
     fl_listing_summary summary;
     bool is_settled; /* every stamp was, so the listing may be stored */
     bool is_view;    /* the arrays lie in stored bytes */
@@ -42,6 +44,9 @@ typedef struct fl_listing {
 /* Takes the cached listing if no folder has changed. Otherwise it walks, and caches the result.
  * `root` is absolute. On failure too, *out needs fl_listing_free(). */
 fl_status fl_listing_open(const char *root, fl_progress *progress, fl_listing *out, fl_error *err);
+/* The same for an s3:// root, whose cached listing is taken on trust unless `refresh`. */
+fl_status fl_listing_open_remote(const char *root, bool refresh, fl_progress *progress,
+                                 fl_listing *out, fl_error *err);
 void fl_listing_free(fl_listing *listing);
 
 /* The folder that holds an image. */
@@ -50,6 +55,8 @@ size_t fl_listing_memory_bytes(const fl_listing *listing);
 
 /* Reads every folder, into a zeroed listing. */
 fl_status fl_listing_walk(const char *root, fl_progress *progress, fl_listing *out, fl_error *err);
+/* Gives a zeroed listing what a walk would, if the objects were files. False if memory ran out. */
+bool fl_listing_from_objects(const fl_objects *objects, fl_listing *out);
 /* Makes *out a view of stored bytes, which are aligned to 8. False if they break the format. */
 bool fl_listing_parse(fl_bytes stored, fl_listing *out);
 

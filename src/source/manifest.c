@@ -5,6 +5,8 @@
 #include "source/names.h"
 #include "source/progress.h"
 #include "source/unicode.h"
+#include "storage/net/remote.h"
+#include "storage/net/uri.h"
 #include "storage/store.h"
 #include "storage/whole.h"
 
@@ -13,23 +15,38 @@
 
 typedef struct manifest_table {
     fl_table base;
-    char *file;
+    char *file; /* as messages show it */
     char *root;
     size_t root_length;
     fl_strings paths;
+    fl_strings masks; /* one a row, or none */
     fl_classes classes;
-    fl_cells *fields; /* those of the schema that follow "image" */
+    fl_cells *fields; /* those of the schema that follow "image" and "mask" */
     size_t field_count;
 } manifest_table;
 
+static const char *field_name(const manifest_table *table, size_t index) {
+    return table->base.schema.fields[index + (table->masks.count ? 2 : 1)].name;
+}
+
+static bool is_absolute(const char *path) {
+    return path[0] == '/' || fl_is_remote(path);
+}
+
 static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, fl_error *err) {
     const manifest_table *table = (const manifest_table *)base;
-    const fl_slice parts[] = {{table->root, table->root_length},
-                              fl_strings_get(&table->paths, (size_t)row)};
-    size_t skipped = parts[1].data[0] == '/';
+    fl_slice parts[] = {{table->root, table->root_length},
+                        fl_strings_get(&table->paths, (size_t)row)};
+    size_t skipped = is_absolute(parts[1].data);
     FL_TRY(fl_sample_append_image(sample, parts + skipped, FL_COUNT(parts) - skipped, err));
+    if (table->masks.count) {
+        parts[1] = fl_strings_get(&table->masks, (size_t)row);
+        skipped = is_absolute(parts[1].data);
+        FL_TRY(
+            fl_sample_append_file(sample, "mask", parts + skipped, FL_COUNT(parts) - skipped, err));
+    }
     for (size_t i = 0; i < table->field_count; i++)
-        FL_TRY(fl_sample_append(sample, base->schema.fields[i + 1].name,
+        FL_TRY(fl_sample_append(sample, field_name(table, i),
                                 fl_cells_get(&table->fields[i], (size_t)row), err));
     return FL_OK;
 }
@@ -39,6 +56,7 @@ static void close_table(fl_table *base) {
     fl_free(table->file);
     fl_free(table->root);
     fl_strings_free(&table->paths);
+    fl_strings_free(&table->masks);
     fl_classes_free(&table->classes);
     for (size_t i = 0; i < table->field_count; i++)
         fl_cells_free(&table->fields[i]);
@@ -60,7 +78,8 @@ typedef struct manifest_reader {
 
 /* ---- Rows ------------------------------------------------------------------------------------ */
 
-static fl_status check_path(const manifest_reader *reader, const char *path, fl_error *err) {
+static fl_status check_path(const manifest_reader *reader, const fl_strings *paths,
+                            const char *path, fl_error *err) {
     const fl_csv *csv = &reader->csv;
     bool has_drive = fl_lower(path[0]) >= 'a' && fl_lower(path[0]) <= 'z' && path[1] == ':' &&
                      (path[2] == '\\' || path[2] == '/');
@@ -77,7 +96,6 @@ static fl_status check_path(const manifest_reader *reader, const char *path, fl_
         fl_error_prefix(err, "%s, line %zu: ", csv->file, csv->line);
         return status;
     }
-    const fl_strings *paths = &reader->table->paths;
     if (paths->count && !strpbrk(path, "./\\") &&
         fl_is_image_name(fl_strings_get(paths, paths->count - 1)) &&
         !fl_path_exists(reader->table->root, path))
@@ -93,7 +111,7 @@ static fl_status check_path(const manifest_reader *reader, const char *path, fl_
 
 /* They part folders, unless the first path that has one names a file as it stands. */
 static void replace_backslashes(manifest_reader *reader, char *path) {
-    char *backslash = strchr(path, '\\');
+    char *backslash = fl_is_remote(path) ? NULL : strchr(path, '\\');
     if (backslash && !reader->has_seen_backslash) {
         reader->has_seen_backslash = true;
         reader->keeps_backslashes = fl_path_exists(reader->table->root, path);
@@ -102,34 +120,44 @@ static void replace_backslashes(manifest_reader *reader, char *path) {
         *backslash = '/';
 }
 
-static fl_status add_path(manifest_reader *reader, fl_slice cell, fl_error *err) {
+static fl_status add_path(manifest_reader *reader, size_t column, fl_strings *paths,
+                          fl_error *err) {
     const fl_csv *csv = &reader->csv;
+    fl_slice cell = fl_csv_trim(csv->cells[column]);
     if (!cell.size)
         return fl_csv_fail(csv, csv->line, err, FL_ERR_CORRUPT,
-                           "the path is empty; fill it in, or remove the row");
+                           "the path %sis empty; fill it in, or remove the row",
+                           column == reader->layout.mask_column ? "of the mask " : "");
     if (cell.size > FL_MAX_PATH_BYTES)
         return fl_csv_fail(csv, csv->line, err, FL_ERR_LIMIT,
                            "the path is longer than the limit of %d bytes", FL_MAX_PATH_BYTES);
     char buffer[FL_MAX_PATH_BYTES + 1], *path = buffer;
     memcpy(path, cell.data, cell.size);
     path[cell.size] = '\0';
-    FL_TRY(check_path(reader, path, err));
+    FL_TRY(check_path(reader, paths, path, err));
     replace_backslashes(reader, path);
-    while (path[0] == '.' && path[1] == '/' && path[2] && path[2] != '/')
+    while (path[0] == '.' && path[1] == '/' && path[2] && !is_absolute(path + 2))
         path += 2;
-    return fl_strings_add(&reader->table->paths, fl_slice_of(path)) ? FL_OK : fl_fail_memory(err);
+    return fl_strings_add(paths, fl_slice_of(path)) ? FL_OK : fl_fail_memory(err);
+}
+
+static bool is_other_column(const fl_layout *layout, size_t column) {
+    return column != layout->path_column && column != layout->label_column &&
+           column != layout->mask_column;
 }
 
 static fl_status add_row(manifest_reader *reader, fl_error *err) {
     const fl_csv *csv = &reader->csv;
     const fl_layout *layout = &reader->layout;
     size_t row = reader->table->paths.count;
-    FL_TRY(add_path(reader, fl_csv_trim(csv->cells[layout->path_column]), err));
+    FL_TRY(add_path(reader, layout->path_column, &reader->table->paths, err));
+    if (layout->mask_column != FL_NO_COLUMN)
+        FL_TRY(add_path(reader, layout->mask_column, &reader->table->masks, err));
     if (layout->label_column != FL_NO_COLUMN)
         FL_TRY(fl_labels_add(&reader->labels, csv, fl_csv_trim(csv->cells[layout->label_column]),
                              err));
     for (size_t i = 0; i < csv->filled_count; i++) {
-        if (i == layout->path_column || i == layout->label_column || !csv->cells[i].size)
+        if (!is_other_column(layout, i) || !csv->cells[i].size)
             continue;
         FL_TRY(fl_check_utf8(csv, csv->line, csv->cells[i], err));
         /* Empty cells are added late, so that a spreadsheet's unused columns cost nothing. */
@@ -204,6 +232,9 @@ static fl_status add_fields(manifest_reader *reader, fl_error *err) {
     const fl_layout *layout = &reader->layout;
     FL_TRY(
         fl_schema_add(&table->base.schema, "image", fl_bytes_value(FL_KIND_BYTES, NULL, 0), err));
+    if (layout->mask_column != FL_NO_COLUMN)
+        FL_TRY(fl_schema_add(&table->base.schema, "mask", fl_bytes_value(FL_KIND_BYTES, NULL, 0),
+                             err));
     if (layout->label_column != FL_NO_COLUMN) {
         fl_cells *labels = &reader->columns[layout->label_column];
         FL_TRY(fl_labels_settle(&reader->labels, &reader->csv, &table->classes, labels, err));
@@ -213,8 +244,7 @@ static fl_status add_fields(manifest_reader *reader, fl_error *err) {
         fl_cells *cells = &reader->columns[i];
         fl_slice header =
             i < layout->headers.count ? fl_strings_get(&layout->headers, i) : fl_slice_of("");
-        if (i == layout->path_column || i == layout->label_column ||
-            (!header.size && !cells->texts.count))
+        if (!is_other_column(layout, i) || (!header.size && !cells->texts.count))
             continue;
         char name[FL_MAX_NAME_BYTES + 1];
         FL_TRY(name_column(reader, i, header, name, err));
@@ -229,10 +259,10 @@ static fl_status add_fields(manifest_reader *reader, fl_error *err) {
 /* ---- The table ------------------------------------------------------------------------------- */
 
 /* The folder that absolute paths share is where the data lies, not what it is, so it is left out.
- */
+ * So are the password and the signature of a URL. */
 static uint64_t hash_paths(const fl_strings *paths) {
     const char *first = paths->bytes;
-    size_t shared = first[0] == '/' ? strlen(first) : 0;
+    size_t shared = is_absolute(first) ? strlen(first) - fl_uri_split(first).query.size : 0;
     for (size_t i = 1; i < paths->count && shared; i++) {
         const char *path = fl_strings_get(paths, i).data;
         while (strncmp(path, first, shared) != 0)
@@ -242,8 +272,11 @@ static uint64_t hash_paths(const fl_strings *paths) {
         shared--;
     uint64_t hash = 0;
     for (size_t i = 0; i < paths->count; i++) {
-        fl_slice path = fl_strings_get(paths, i);
-        hash = fl_hash_bytes(hash, path.data + shared, path.size - shared);
+        const char *path = fl_strings_get(paths, i).data;
+        fl_uri uri = fl_uri_split(path);
+        const char *end = uri.path.data + uri.path.size;
+        const char *start = FL_MIN(FL_MAX(path + shared, uri.host.data), end);
+        hash = fl_uri_hash_query(fl_hash_bytes(hash, start, (size_t)(end - start)), &uri);
     }
     return hash;
 }
@@ -252,27 +285,35 @@ static fl_status finish_table(manifest_table *table, fl_error *err) {
     fl_table *base = &table->base;
     size_t rows = table->paths.count;
     fl_strings_shrink(&table->paths);
+    fl_strings_shrink(&table->masks);
     base->rows = (int64_t)rows;
     base->location = table->file;
-    base->index_bytes = fl_strings_memory_bytes(&table->paths);
+    base->index_bytes =
+        fl_strings_memory_bytes(&table->paths) + fl_strings_memory_bytes(&table->masks);
     uint64_t sum = 0; /* a sum, so that the order of the columns does not matter */
     for (size_t i = 0; i < table->field_count; i++) {
         base->index_bytes += fl_cells_memory_bytes(&table->fields[i], rows);
-        sum += fl_cells_hash(&table->fields[i], rows,
-                             fl_hash_text(0, base->schema.fields[i + 1].name));
+        sum += fl_cells_hash(&table->fields[i], rows, fl_hash_text(0, field_name(table, i)));
     }
+    if (table->masks.count)
+        sum += fl_hash_text(hash_paths(&table->masks), "mask");
     base->fingerprint = fl_hash_add(hash_paths(&table->paths), sum);
     return fl_classes_publish(&table->classes, base, err);
 }
 
-static fl_status find_root(manifest_table *table, const char *file, const char *root,
-                           fl_error *err) {
-    FL_TRY(fl_absolute_path(file, &table->file, err));
+static fl_status find_root(manifest_table *table, const char *file, const char *shown,
+                           const char *root, fl_error *err) {
+    FL_TRY(fl_absolute_path(shown, &table->file, err));
     FL_TRY(fl_absolute_path(root ? root : file, &table->root, err));
-    if (!root)
-        *strrchr(table->root, '/') = '\0';
-    else if (!fl_path_exists(table->root, "."))
-        return fl_fail(err, FL_ERR_ARGUMENT, "%s: the root %s is not a folder", file, table->root);
+    if (!root) {
+        /* The query of a URL is for that file alone. */
+        fl_slice path = fl_uri_split(table->root).path;
+        while (path.size && path.data[--path.size] != '/')
+            continue;
+        table->root[path.data + path.size - table->root] = '\0';
+    } else if (!fl_is_remote(root) && !fl_path_exists(table->root, ".")) {
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s: the root %s is not a folder", shown, table->root);
+    }
     table->root_length = strcmp(table->root, "/") == 0 ? 0 : strlen(table->root);
     return FL_OK;
 }
@@ -285,16 +326,22 @@ static fl_status read_manifest(manifest_reader *reader, const char *file,
     if (!options->path_column || !options->path_column[0] ||
         (options->label_column && !options->label_column[0]))
         return fl_fail(err, FL_ERR_ARGUMENT, "the columns of paths and of labels need names");
+    if (options->mask_column && !options->mask_column[0])
+        return fl_fail(err, FL_ERR_ARGUMENT, "the column of masks needs a name");
     if (options->classes && !options->label_column)
         return fl_fail(err, FL_ERR_ARGUMENT, "classes were given, but no column of labels");
     FL_TRY(fl_classes_take(&table->classes, options->classes, options->class_count, err));
     FL_TRY(fl_csv_open(&reader->csv, file, err));
-    FL_TRY(find_root(table, file, options->root, err));
+    FL_TRY(find_root(table, file, reader->csv.file, options->root, err));
     FL_TRY(fl_layout_find(&reader->layout, &reader->csv, table->root, options, err));
     if (reader->layout.path_column == reader->layout.label_column)
         return fl_fail(err, FL_ERR_ARGUMENT,
-                       "%s: the paths and the labels cannot both be column '%s'", file,
+                       "%s: the paths and the labels cannot both be column '%s'", reader->csv.file,
                        options->path_column);
+    if (options->mask_column && (reader->layout.mask_column == reader->layout.path_column ||
+                                 reader->layout.mask_column == reader->layout.label_column))
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s: the masks need a column of their own, not '%s'",
+                       reader->csv.file, options->mask_column);
 
     reader->columns = fl_alloc_zeroed(reader->layout.header_width, sizeof *reader->columns);
     table->fields = fl_alloc(reader->layout.header_width, sizeof *table->fields);
@@ -312,6 +359,8 @@ fl_status fl_table_manifest(const char *file, const fl_manifest_options *options
     if (!reader.table)
         return fl_fail_memory(err);
     fl_status status = read_manifest(&reader, file, options, err);
+    if (status != FL_OK && err)
+        fl_hide_secrets(err->message);
     for (size_t i = 0; reader.columns && i < reader.layout.header_width; i++)
         fl_cells_free(&reader.columns[i]);
     fl_free(reader.columns);

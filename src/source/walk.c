@@ -1,4 +1,5 @@
-/* Reads a tree of class folders on several threads, and sorts it into a listing. */
+/* Reads a tree of class folders on several threads, or from the keys of a bucket, and sorts it into
+ * a listing. */
 #include "base/text.h"
 #include "source/listing.h"
 #include "source/names.h"
@@ -33,7 +34,7 @@ static const char *const tally_words[TALLY_KINDS][2] = {
 
 /* One folder. Only the thread that took it writes to it. */
 typedef struct folder_node {
-    const struct folder_node *parent;
+    struct folder_node *parent;
     const struct folder_node *class_node; /* NULL for the root */
     const char *relative;                 /* the end of `path`, from the root */
     fl_folder_role role;
@@ -44,6 +45,8 @@ typedef struct folder_node {
     fl_stamp stamp;
     fl_strings names;
     const char **sorted;
+    fl_revision *revisions; /* in a bucket: one for each of `names` */
+    size_t revision_capacity;
     tally tallies[TALLY_KINDS];
     char path[];
 } folder_node;
@@ -93,13 +96,15 @@ static void free_tallies(tally tallies[TALLY_KINDS]) {
 static void free_names(folder_node *node) {
     fl_strings_free(&node->names);
     fl_free((void *)node->sorted);
+    fl_free(node->revisions);
     node->sorted = NULL;
+    node->revisions = NULL;
 }
 
 /* ---- One folder ------------------------------------------------------------------------------ */
 
 /* With no parent, the entry's name is the root's whole path. */
-static bool queue_folder(folder_walk *walk, const folder_node *parent, const fl_entry *entry) {
+static bool queue_folder(folder_walk *walk, folder_node *parent, const fl_entry *entry) {
     const char *above = parent ? parent->path : "";
     folder_node *node = fl_alloc_zeroed(1, sizeof *node + strlen(above) + entry->name.size + 2);
     if (!node)
@@ -144,6 +149,16 @@ static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry
     return has_memory ? FL_OK : fl_fail_memory(err);
 }
 
+static bool sort_names(folder_node *node) {
+    node->sorted = (const char **)fl_alloc(node->names.count, sizeof *node->sorted);
+    if (!node->sorted)
+        return false;
+    for (size_t i = 0; i < node->names.count; i++)
+        node->sorted[i] = fl_strings_get(&node->names, i).data;
+    fl_sort_names(node->sorted, node->names.count);
+    return true;
+}
+
 /* `progress` is NULL on all threads but the caller's. */
 static fl_status take_entries(folder_walk *walk, folder_node *node, fl_directory *directory,
                               fl_progress *progress, fl_error *err) {
@@ -162,14 +177,7 @@ static fl_status take_entries(folder_walk *walk, folder_node *node, fl_directory
             FL_TRY(fl_progress_report(progress, walk->images, err));
     }
     walk->images += (int64_t)(node->names.count - counted);
-
-    node->sorted = (const char **)fl_alloc(node->names.count, sizeof *node->sorted);
-    if (!node->sorted)
-        return fl_fail_memory(err);
-    for (size_t i = 0; i < node->names.count; i++)
-        node->sorted[i] = fl_strings_get(&node->names, i).data;
-    fl_sort_names(node->sorted, node->names.count);
-    return FL_OK;
+    return sort_names(node) ? FL_OK : fl_fail_memory(err);
 }
 
 static bool closes_loop(const folder_node *node) {
@@ -284,12 +292,27 @@ static int compare_nodes(const void *a, const void *b) {
     return fl_compare_names(first->relative, second->relative);
 }
 
+/* Where the name at that place in the sorted order was added. Mostly the two are the same. */
+static size_t index_of(const folder_node *node, size_t place) {
+    const uint64_t *offsets = node->names.offsets;
+    uint64_t offset = (uint64_t)(node->sorted[place] - node->names.bytes);
+    if (offsets[place] == offset)
+        return place;
+    size_t first = 0;
+    for (size_t count = node->names.count; count > 1; count -= count / 2)
+        first += offsets[first + count / 2] <= offset ? count / 2 : 0;
+    return first;
+}
+
 static bool add_folder(fl_listing *listing, folder_node *node) {
     fl_strings *names = &listing->names;
     size_t start = fl_strings_text_bytes(names);
-    for (size_t i = 0; i < node->names.count; i++)
+    for (size_t i = 0; i < node->names.count; i++) {
+        if (node->revisions)
+            listing->revisions[names->count] = node->revisions[index_of(node, i)];
         if (!fl_strings_add(names, fl_slice_of(node->sorted[i])))
             return false;
+    }
     if (node->names.count)
         listing->summary.hash =
             fl_hash_bytes(fl_hash_text(listing->summary.hash, node->relative), names->bytes + start,
@@ -365,18 +388,88 @@ static fl_status run_walk(folder_walk *walk, const char *root, fl_progress *prog
     return build_listing(walk, out) ? FL_OK : fl_fail_memory(err);
 }
 
-fl_status fl_listing_walk(const char *root, fl_progress *progress, fl_listing *out, fl_error *err) {
-    folder_walk walk = {.root_length = strlen(root)};
-    pthread_mutex_init(&walk.mutex, NULL);
-    fl_cond_init(&walk.changed);
-    fl_status status = run_walk(&walk, root, progress, out, err);
-    for (size_t i = 0; i < walk.count; i++) {
-        free_names(walk.nodes[i]);
-        free_tallies(walk.nodes[i]->tallies);
-        fl_free(walk.nodes[i]);
+static void open_walk(folder_walk *walk, const char *root) {
+    *walk = (folder_walk){.root_length = strlen(root)};
+    pthread_mutex_init(&walk->mutex, NULL);
+    fl_cond_init(&walk->changed);
+}
+
+static void close_walk(folder_walk *walk) {
+    for (size_t i = 0; i < walk->count; i++) {
+        free_names(walk->nodes[i]);
+        free_tallies(walk->nodes[i]->tallies);
+        fl_free(walk->nodes[i]);
     }
-    fl_free((void *)walk.nodes);
-    pthread_cond_destroy(&walk.changed);
-    pthread_mutex_destroy(&walk.mutex);
+    fl_free((void *)walk->nodes);
+    pthread_cond_destroy(&walk->changed);
+    pthread_mutex_destroy(&walk->mutex);
+}
+
+fl_status fl_listing_walk(const char *root, fl_progress *progress, fl_listing *out, fl_error *err) {
+    folder_walk walk;
+    open_walk(&walk, root);
+    fl_status status = run_walk(&walk, root, progress, out, err);
+    close_walk(&walk);
     return status;
+}
+
+/* ---- The keys of a bucket -------------------------------------------------------------------- */
+
+/* What the key has after the folder and its slash, or NULL if it lies elsewhere. */
+static const char *within(const folder_node *node, const char *key) {
+    size_t length = strlen(node->relative);
+    if (!node->parent)
+        return key;
+    return strncmp(key, node->relative, length) == 0 && key[length] == '/' ? key + length + 1
+                                                                           : NULL;
+}
+
+/* Sorted keys bring all of a folder together, so only the last key's folders can come again. */
+static bool take_key(folder_walk *walk, folder_node **last, const char *key, fl_revision revision) {
+    const char *name;
+    while (!(name = within(*last, key)))
+        *last = (*last)->parent;
+    /* A key with two slashes after the root has no class. */
+    for (const char *slash; key[0] != '/' && (slash = strchr(name, '/')); name = slash + 1) {
+        fl_entry folder = {.name = {name, (size_t)(slash - name)}, .type = FL_ENTRY_FOLDER};
+        if (fl_is_litter_name(folder.name))
+            return true;
+        if (!queue_folder(walk, *last, &folder))
+            return false;
+        *last = walk->nodes[walk->count - 1];
+        (*last)->role = (*last)->class_node == *last ? FL_FOLDER_CLASS : FL_FOLDER_NESTED;
+    }
+    if (!name[0]) /* the marker of a folder */
+        return true;
+    folder_node *node = *last;
+    size_t count = node->names.count;
+    if (!fl_reserve(&node->revisions, &node->revision_capacity, count + 1, sizeof revision))
+        return false;
+    node->revisions[count] = revision;
+    return take_entry(walk, node, &(fl_entry){.name = fl_slice_of(name), .type = FL_ENTRY_FILE},
+                      NULL) == FL_OK;
+}
+
+static bool take_keys(folder_walk *walk, const char *root, const fl_objects *objects) {
+    if (!queue_folder(walk, NULL, &(fl_entry){.name = fl_slice_of(root), .type = FL_ENTRY_FOLDER}))
+        return false;
+    folder_node *last = walk->nodes[0];
+    for (size_t i = 0; i < objects->names.count; i++)
+        if (!take_key(walk, &last, fl_strings_get(&objects->names, i).data, objects->revisions[i]))
+            return false;
+    for (size_t i = 0; i < walk->count; i++)
+        if (!sort_names(walk->nodes[i]))
+            return false;
+    return true;
+}
+
+bool fl_listing_from_objects(const fl_objects *objects, fl_listing *out) {
+    const char *root = "."; /* any will do, as only the paths from it are kept */
+    folder_walk walk;
+    open_walk(&walk, root);
+    out->revisions = fl_alloc(objects->names.count, sizeof *out->revisions);
+    bool has_memory =
+        out->revisions && take_keys(&walk, root, objects) && build_listing(&walk, out);
+    close_walk(&walk);
+    return has_memory;
 }

@@ -1,5 +1,7 @@
 #include "storage/whole.h"
 
+#include "storage/net/remote.h"
+#include "storage/net/uri.h"
 #include "storage/store.h"
 
 #include <errno.h>
@@ -13,7 +15,6 @@
 
 static fl_status open_file(const char *path, bool may_be_pipe, int *fd, size_t *size_bytes,
                            fl_error *err) {
-    FL_TRY(fl_store_check(path, err));
     *fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (may_be_pipe ? 0 : O_NONBLOCK));
     if (*fd < 0)
         return fl_fail_os(err, errno, "%s: cannot open the file", path);
@@ -34,6 +35,11 @@ static fl_status open_file(const char *path, bool may_be_pipe, int *fd, size_t *
 
 fl_status fl_map_file(const char *path, fl_bytes *out, fl_error *err) {
     *out = (fl_bytes){0};
+    char copy[FL_LOCAL_PATH_BYTES];
+    if (fl_is_remote(path)) {
+        FL_TRY(fl_local_path(path, copy, err));
+        path = copy;
+    }
     int fd;
     size_t size_bytes = 0;
     FL_TRY(open_file(path, false, &fd, &size_bytes, err));
@@ -51,9 +57,27 @@ void fl_unmap_file(fl_bytes mapping) {
         munmap((void *)mapping.data, mapping.size);
 }
 
+/* Unlike a mapping, this needs no cache folder that can be written. */
+static fl_status read_object(const char *uri, char **data, size_t *size_bytes, fl_error *err) {
+    fl_arena arena = {0};
+    fl_bytes bytes;
+    fl_status status = fl_store_read(&(fl_extent){.uri = uri, .size_bytes = FL_WHOLE_OBJECT}, true,
+                                     &arena, &bytes, NULL, err);
+    if (status != FL_OK)
+        fl_name_uri(err, uri);
+    else if (!(*data = fl_alloc(bytes.size + 1, 1)))
+        status = fl_fail_memory(err);
+    else if ((*size_bytes = bytes.size))
+        memcpy(*data, bytes.data, bytes.size);
+    fl_arena_free(&arena);
+    return status;
+}
+
 fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_error *err) {
     *data = NULL;
     *size_bytes = 0;
+    if (fl_is_remote(path))
+        return read_object(path, data, size_bytes, err);
     int fd;
     size_t expected_bytes = 0, capacity = 0;
     FL_TRY(open_file(path, true, &fd, &expected_bytes, err));
@@ -79,6 +103,17 @@ fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_err
 fl_status fl_absolute_path(const char *path, char **out, fl_error *err) {
     *out = NULL;
     FL_TRY(fl_store_check(path, err));
+    if (fl_is_remote(path)) {
+        fl_uri uri = fl_uri_split(path);
+        size_t length = strlen(path);
+        while (!uri.query.size && path + length > uri.path.data && path[length - 1] == '/')
+            length--;
+        *out = fl_strdup(path);
+        if (!*out)
+            return fl_fail_memory(err);
+        (*out)[length] = '\0';
+        return FL_OK;
+    }
     char start[PATH_MAX] = "";
     if (path[0] != '/' && !getcwd(start, sizeof start))
         return fl_fail_os(err, errno, "%s: cannot find the working folder", path);
@@ -106,6 +141,15 @@ fl_status fl_absolute_path(const char *path, char **out, fl_error *err) {
 
 /* The mode of what `path` names, or 0 if there is nothing. */
 static mode_t find_mode(const char *folder, const char *path, bool follows_link) {
+    if (fl_is_remote(folder) && path[0] != '/') {
+        fl_arena arena = {0};
+        fl_slice name = fl_slice_of(path);
+        const char *uri = fl_uri_join(fl_slice_of(folder), &name, 1, &arena);
+        bool exists = uri && name.size && !fl_is_remote(path) &&
+                      fl_store_stat(uri, &(fl_revision){0}, NULL) == FL_OK;
+        fl_arena_free(&arena);
+        return exists ? S_IFREG : 0;
+    }
     char joined[PATH_MAX];
     int length = snprintf(joined, sizeof joined, "%s/%s", path[0] == '/' ? "" : folder, path);
     struct stat info;

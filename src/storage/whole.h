@@ -1,4 +1,5 @@
-/* Whole files, mapped or read, and their paths. Errors name the file. Any thread. */
+/* Whole files, mapped or read, and their paths. A remote one comes through the cache. Errors name
+ * the file. Any thread. */
 #ifndef FL_STORAGE_WHOLE_H
 #define FL_STORAGE_WHOLE_H
 
@@ -13,10 +14,11 @@ void fl_unmap_file(fl_bytes mapping);
 fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_error *err);
 
 /* A path that names the same thing from any working folder, with no slash at its end unless it is
- * "/". Links stay as they are. *out is yours, for fl_free(). */
+ * "/". Links stay as they are, and so does the rest of a URI. *out is yours, for fl_free(). */
 fl_status fl_absolute_path(const char *path, char **out, fl_error *err);
 
-/* Whether `path`, taken from `folder` unless it is absolute, names anything. */
+/* Whether `path`, taken from `folder` unless it is absolute, names anything. In a remote
+ * folder that takes a request. A `path` that is itself a URI is not looked up. */
 bool fl_path_exists(const char *folder, const char *path);
 /* Whether it names a regular file, or a link to one. */
 bool fl_is_file(const char *folder, const char *path);

@@ -2,6 +2,7 @@
  * an error that names the file. */
 #include "source/images.h"
 #include "source/unicode.h"
+#include "storage/store.h"
 #include "support/cache_sandbox.h"
 #include "support/tables.h"
 
@@ -9,7 +10,8 @@
 #include <string.h>
 
 static void check_row(const fl_table *table, int64_t row, fl_sample *sample) {
-    if (table->ops->load(table, row, sample, NULL) != FL_OK || sample->key[0] != '/' ||
+    if (table->ops->load(table, row, sample, NULL) != FL_OK ||
+        (sample->key[0] != '/' && !fl_is_remote(sample->key)) ||
         sample->count != table->schema.count)
         abort();
     for (size_t i = 1; i < sample->count; i++) {

@@ -167,3 +167,31 @@ def test_an_image_is_not_called_a_damaged_manifest(tmp_path, start):
     (tmp_path / "one").write_bytes(start)
     with pytest.raises(ValueError, match="one is an image, not a list of images"):
         fl.manifest(tmp_path / "one")
+
+
+def test_a_second_column_of_paths_becomes_the_mask(tmp_path):
+    for name in ("1.jpg", "1.png", "2.jpg", "2.png"):
+        (tmp_path / name).write_bytes(name.encode())
+    file = tmp_path / "m.csv"
+
+    def read(text, **options):
+        file.write_text(text)
+        return fl.manifest(file, **{"label": None, "mask": "seg"} | options)
+
+    data = read(f"Seg,path,weight\n./1.png,1.jpg,3\n{tmp_path}/2.png,2.jpg,4\n")
+    samples = [(data[i]["image"], data[i]["mask"], data[i]["weight"]) for i in range(2)]
+    assert samples == [(b"1.jpg", b"1.png", 3), (b"2.jpg", b"2.png", 4)]
+    assert "Seg" not in data[0]
+
+    first, other = (read(f"path,seg\n1.jpg,{n}.png\n")._handle for n in (1, 2))
+    assert fl._core.fingerprint(first) == 4115665594970563118 != fl._core.fingerprint(other)
+    with pytest.warns(UserWarning, match="'mask' is the field 'column_3'"):
+        assert read("path,seg,mask\n1.jpg,1.png,yes\n")[0]["column_3"] == "yes"
+    for text, options, words in (
+        ("path,seg\n1.jpg,\n", {}, "line 2: the path of the mask is empty"),
+        ("path,other\n1.jpg,1.png\n", {}, "no column 'seg'.*mask="),
+        ("path,seg\n1.jpg,1.png\n", {"mask": "path"}, "a column of their own"),
+        ("1.jpg,1.png\n", {}, "add a header"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            read(text, **options)

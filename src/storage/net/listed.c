@@ -49,11 +49,10 @@ static void note_age(const char *prefix, fl_bytes stored) {
     stored_header header;
     memcpy(&header, stored.data, sizeof header);
     uint64_t now = (uint64_t)time(NULL);
-    fl_uri uri = fl_uri_split(prefix);
     if (now > header.listed_at + DAY_SECONDS)
-        fl_notice("s3://%s: using the listing from %.1f days ago; if objects have come or gone "
+        fl_notice("%s: using the listing from %.1f days ago; if objects have come or gone "
                   "since, pass refresh=True",
-                  uri.host.data, (double)(now - header.listed_at) / DAY_SECONDS);
+                  prefix, (double)(now - header.listed_at) / DAY_SECONDS);
 }
 
 fl_status fl_remote_list_cached(const char *prefix, bool refresh, fl_progress_fn progress,
@@ -61,7 +60,8 @@ fl_status fl_remote_list_cached(const char *prefix, bool refresh, fl_progress_fn
     *out = (fl_objects){0};
     fl_hash128 key = fl_remote_identity(prefix);
     fl_cache_entry entry;
-    if (!refresh && fl_cache_read(cache_kind, key, &entry)) {
+    /* A URI with keys in it is refused, whatever the cache holds. */
+    if (!refresh && !fl_uri_split(prefix).user.size && fl_cache_read(cache_kind, key, &entry)) {
         bool is_kept = fl_objects_parse(entry.content, out) && out->names.count;
         if (is_kept)
             note_age(prefix, entry.content);

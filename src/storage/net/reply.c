@@ -11,7 +11,9 @@
 #define MAX_CALL_BYTES ((uint64_t)64 << 20)
 
 fl_status fl_fail_changed(fl_error *err) {
-    return fl_fail(err, FL_ERR_CHANGED, "the object has changed since it was listed or first read");
+    return fl_fail(err, FL_ERR_CHANGED,
+                   "the object has changed since it was listed or first read; make the dataset "
+                   "again, with refresh=True if it lists a bucket");
 }
 
 /* ---- The head -------------------------------------------------------------------------------- */

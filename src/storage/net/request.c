@@ -388,7 +388,10 @@ static fl_status judge_refusal(fl_request *r, fl_bytes body) {
         return REFUSE(r, FL_ERR_STORAGE, ENOENT, "the bucket does not exist at %.*s",
                       FL_SHOWN(server_of(r)));
     if ((status == 404 || status == 410) && !r->call)
-        return REFUSE(r, FL_ERR_IO, ENOENT, "the object does not exist");
+        return REFUSE(r, FL_ERR_IO, ENOENT, "the object does not exist%s",
+                      r->transfer->extent.revision.tag
+                          ? " any more; if it was in a listing, pass refresh=True"
+                          : "");
     return REFUSE(r, FL_ERR_STORAGE, 0, "%.*s answers %s%s", FL_SHOWN(server_of(r)), cause,
                   status / 100 == 3 ? ", a redirect; is the endpoint or the region right?" : "");
 }

@@ -94,7 +94,7 @@ char *fl_uri_join(fl_slice root, const fl_slice *parts, size_t count, fl_arena *
     const char *query = mark ? mark : root.data + root.size;
     char *end = put(joined, between(root.data, query));
     for (size_t i = 0; i < count; i++) {
-        if (i || (root.size && !(is_http && end[-1] == '/')))
+        if (i || !is_http || end[-1] != '/')
             *end++ = '/';
         end = is_http ? put_encoded(end, parts[i], "/") : put(end, parts[i]);
     }
@@ -109,6 +109,81 @@ const char *fl_shown_uri(const char *uri, fl_arena *arena) {
     return fl_arena_print(arena, "%.*s://%.*s%.*s%s", (int)parts.scheme.size, parts.scheme.data,
                           (int)parts.host.size, parts.host.data, (int)parts.path.size,
                           parts.path.data, parts.query.size ? "?..." : "");
+}
+
+void fl_name_uri(fl_error *err, const char *uri) {
+    fl_arena arena = {0};
+    const char *shown = fl_shown_uri(uri, &arena);
+    if (shown)
+        fl_error_prefix(err, "%s: ", shown);
+    fl_arena_free(&arena);
+}
+
+void fl_hide_secrets(char *message) {
+    for (char *at = message; (at = strstr(at, "://"));) {
+        char *start = at;
+        while (start > message &&
+               strchr("0123456789abcdefghijklmnopqrstuvwxyz", fl_lower(start[-1])))
+            start--;
+        char *end = at + strcspn(at, " '"), kept = *end;
+        *end = '\0';
+        fl_uri parts = fl_uri_split(start);
+        *end = kept;
+        if (!parts.scheme.size) {
+            at++;
+            continue;
+        }
+        size_t shown = parts.host.size + parts.path.size + (parts.query.size > 0);
+        memmove(at + 3, parts.host.data, shown);
+        memmove(at + 3 + shown, end, strlen(end) + 1);
+        at += 3;
+    }
+}
+
+/* The ways to sign a URL: the parameter that gives each away, and the others that come with it.
+ * Any further parameter may choose the object, and so is a part of its identity. */
+static const struct {
+    const char *mark;
+    const char *const *names;
+} signings[] = {
+    {"X-Amz-Signature",
+     (const char *const[]){"X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires",
+                           "X-Amz-SignedHeaders", "X-Amz-Security-Token", NULL}},
+    {"X-Goog-Signature",
+     (const char *const[]){"X-Goog-Algorithm", "X-Goog-Credential", "X-Goog-Date", "X-Goog-Expires",
+                           "X-Goog-SignedHeaders", NULL}},
+    {"Signature", (const char *const[]){"AWSAccessKeyId", "GoogleAccessId", "Key-Pair-Id", "Policy",
+                                        "Expires", "x-amz-security-token", NULL}},
+    {"sig", (const char *const[]){"se", "st", "skt", "ske", NULL}},
+};
+
+/* Steps from the '?' or '&' at *at to the end of the parameter after it. False if there is none. */
+static bool next_parameter(const char **at, fl_slice *whole, fl_slice *name) {
+    if (**at != '?' && **at != '&')
+        return false;
+    const char *start = *at + 1;
+    *whole = (fl_slice){start, strcspn(start, "&#")};
+    *name = (fl_slice){start, strcspn(start, "=&#")};
+    *at = start + whole->size;
+    return true;
+}
+
+uint64_t fl_uri_hash_query(uint64_t hash, const fl_uri *uri) {
+    const char *query = uri->query.size ? uri->query.data : "";
+    bool is_used[FL_COUNT(signings)] = {0};
+    fl_slice whole, name;
+    for (const char *at = query; next_parameter(&at, &whole, &name);)
+        for (size_t i = 0; i < FL_COUNT(signings); i++)
+            is_used[i] |= fl_slice_matches(name, signings[i].mark);
+    for (const char *at = query; next_parameter(&at, &whole, &name);) {
+        bool signs = false;
+        for (size_t i = 0; i < FL_COUNT(signings); i++)
+            signs |= is_used[i] && (fl_slice_matches(name, signings[i].mark) ||
+                                    fl_slice_matches_any(name, signings[i].names));
+        if (!signs)
+            hash = fl_hash_bytes(hash, whole.data, whole.size);
+    }
+    return hash;
 }
 
 void fl_objects_free(fl_objects *objects) {

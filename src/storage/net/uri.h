@@ -17,13 +17,20 @@ typedef struct fl_uri {
 
 fl_uri fl_uri_split(const char *uri);
 
+/* Adds to a running hash the parameters of the query, but for those that sign it. */
+uint64_t fl_uri_hash_query(uint64_t hash, const fl_uri *uri);
+/* Puts a path or a URI, as fl_shown_uri() shows it, in front of the message. */
+void fl_name_uri(fl_error *err, const char *uri);
+/* Cuts the password and the query out of each URI in a message that quotes the user's input. */
+void fl_hide_secrets(char *message);
+
 /* A copy with %XX for every byte but letters, digits, "-._~" and those in `kept`; or NULL. */
 char *fl_uri_encode(fl_slice text, const char *kept, fl_arena *arena);
 /* Formats into the arena. NULL if memory ran out. */
 char *fl_arena_print(fl_arena *arena, const char *format, ...) FL_PRINTF(2, 3);
 
 /* `root`, a slash and the parts, with slashes between them. After an http(s) root the parts are
- * encoded, and its query moves to the end. An empty root adds no slash. NULL if memory ran out. */
+ * encoded, and its query moves to the end. NULL if memory ran out. */
 char *fl_uri_join(fl_slice root, const fl_slice *parts, size_t count, fl_arena *arena);
 
 #endif
