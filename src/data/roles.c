@@ -55,7 +55,7 @@ fl_status fl_roles_mark(fl_roles *roles, const char *image, const char *name, fl
 
 void fl_roles_rename(fl_roles *roles, const char *(*follow)(const void *user, const char *name),
                      const void *user) {
-    const char *image = roles->count ? follow(user, roles->image) : NULL;
+    const char *image = roles->image[0] ? follow(user, roles->image) : NULL;
     if (image)
         set_name(roles->image, image);
     size_t count = roles->count;
@@ -86,6 +86,6 @@ fl_status fl_roles_check_same(const fl_roles *a, const fl_roles *b, fl_error *er
         return FL_OK;
     return fl_fail(err, FL_ERR_ARGUMENT,
                    "concat: '%s' goes with the image in one part, but not alike in another; mark "
-                   "it in each with ops.annotations(), or drop it with keep()",
+                   "it in each with ops.annotate(), or drop it with keep()",
                    odd);
 }

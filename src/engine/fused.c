@@ -1,13 +1,28 @@
 /* Takes a sample through a run of image operations that share one view. */
 #include "engine/plan.h"
+#include "ops/detection/family.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+static fl_status check_stated_size(const fl_step *first, const fl_sample *sample,
+                                   const fl_image *image, fl_error *err) {
+    const fl_stated_size *size = sample->stated_size;
+    if (!size || (image->width == size->width && image->height == size->height) ||
+        !fl_op_decodes(first->op, first->roles.image))
+        return FL_OK;
+    bool is_turned = image->width == size->height && image->height == size->width;
+    return fl_fail(err, FL_ERR_CORRUPT,
+                   "it is %d x %d pixels, but %s has %d x %d for image %" PRId64 "%s", image->width,
+                   image->height, size->file, size->width, size->height, size->image_id,
+                   is_turned ? "; apply_exif_orientation may be set the wrong way" : "");
+}
 
 static fl_status open_view(const fl_step *first, fl_sample *sample, fl_view *view, fl_error *err) {
     const fl_op *op = first->op;
     if (op->type->open) {
         FL_TRY(op->type->open(op, sample, view, err));
+        FL_TRY(check_stated_size(first, sample, &view->image, err));
         if (first->fused_count == 1 || view->image.dtype == FL_UINT8)
             return FL_OK;
         return fl_fail(err, FL_ERR_UNSUPPORTED, "%s takes 8-bit images, and this one is %s",
@@ -45,9 +60,14 @@ fl_status fl_run_fused(const fl_step *first, const fl_ticket *ticket, fl_sample 
     FL_TRY(open_view(first, sample, &view, err));
     fl_annotations annotations;
     if (is_annotated(first, sample)) {
-        annotations =
-            (fl_annotations){.roles = &first->roles, .sample = sample, .image = first->op->field};
+        /* Decoding moves an image to the view's field, and shows whether its masks fit. */
+        bool is_same = fl_op_decodes(first->op, first->roles.image);
+        annotations = (fl_annotations){.roles = &first->roles,
+                                       .sample = sample,
+                                       .image = is_same ? first->roles.image : first->op->field};
         view.annotations = &annotations;
+        if (is_same)
+            FL_TRY(fl_annotations_open(&annotations, view.image.width, view.image.height, err));
     }
     for (const fl_step *step = first; step < first + first->fused_count; step++) {
         const fl_op *op = step->op;

@@ -45,15 +45,15 @@ static float keep_16_bits(double value) {
     return rounded;
 }
 
-static void set_levels(fl_levels *levels, const fl_render_spec *spec) {
-    const fl_pixel_format *format = spec->format;
-    *levels = (fl_levels){.dtype = format->dtype, .may_stream = spec->is_final};
-    for (int32_t c = 0; format->dtype != FL_UINT8 && c < spec->channels; c++) {
+fl_levels fl_levels_of(const fl_pixel_format *format, int32_t channels, bool may_stream) {
+    fl_levels levels = {.dtype = format->dtype, .may_stream = may_stream};
+    for (int32_t c = 0; format->dtype != FL_UINT8 && c < channels; c++) {
         double factor = 1 / (255 * format->std[c]);
-        levels->high[c] = keep_16_bits(factor);
-        levels->low[c] = keep_16_bits(factor - levels->high[c]);
-        levels->bias[c] = (float)(-format->mean[c] / format->std[c]);
+        levels.high[c] = keep_16_bits(factor);
+        levels.low[c] = keep_16_bits(factor - levels.high[c]);
+        levels.bias[c] = (float)(-format->mean[c] / format->std[c]);
     }
+    return levels;
 }
 
 /* Pixels are rounded between the passes, so their order shows. This is the choice of Pillow 13. It
@@ -108,7 +108,7 @@ fl_renderer *fl_renderer_create_for(fl_isa isa, const fl_render_spec *spec, fl_a
     if (!r)
         return NULL;
     r->kernels = fl_row_kernels_for(isa);
-    set_levels(&r->levels, spec);
+    r->levels = fl_levels_of(spec->format, spec->channels, spec->is_final);
     r->input = spec->window;
     r->channels = spec->channels;
     r->width = spec->window.width;

@@ -17,6 +17,8 @@ typedef struct fl_levels {
     float high[FL_MAX_CHANNELS], low[FL_MAX_CHANNELS], bias[FL_MAX_CHANNELS];
 } fl_levels;
 
+fl_levels fl_levels_of(const fl_pixel_format *format, int32_t channels, bool may_stream);
+
 /* Interleaved rows to turn into packed planes. */
 typedef struct fl_split {
     const uint8_t *pixels;

@@ -1,5 +1,5 @@
 /* Operations on encoded images. */
-#include "ops/op.h"
+#include "ops/detection/family.h"
 
 #include <string.h>
 
@@ -25,8 +25,7 @@ static fl_status parse_decode(fl_op *op, const fl_args *args, fl_error *err) {
     return fl_args_flag(args, "dct_scaling", &params->dct_scaling, err);
 }
 
-/* An encoded image is bytes, or a flat array of them. */
-static fl_status check_encoded(const fl_value *type, const char *field, fl_error *err) {
+fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err) {
     if (type->kind == FL_KIND_BYTES ||
         (type->kind == FL_KIND_ARRAY && type->dtype == FL_UINT8 && type->ndim == 1))
         return FL_OK;
@@ -44,7 +43,7 @@ static fl_status check_inputs(const fl_op *op, fl_schema *schema, fl_error *err)
     for (size_t i = 0; i < inputs->count; i++) {
         const fl_field_spec *spec = fl_schema_find(schema, inputs->at[i]);
         if (spec)
-            FL_TRY(check_encoded(&spec->type, spec->name, err));
+            FL_TRY(fl_check_encoded(&spec->type, spec->name, err));
         is_found |= spec != NULL;
         if (strcmp(inputs->at[i], op->field) != 0)
             fl_schema_remove(schema, inputs->at[i]);
@@ -58,7 +57,7 @@ static fl_status take_input(const fl_op *op, fl_sample *sample, fl_bytes *encode
     for (size_t i = 0; i < inputs->count; i++) {
         const fl_value *value = fl_sample_get(sample, inputs->at[i]);
         if (value && !is_found) {
-            FL_TRY(check_encoded(value, inputs->at[i], err));
+            FL_TRY(fl_check_encoded(value, inputs->at[i], err));
             *encoded = (fl_bytes){value->data, value->size_bytes};
             is_found = true;
         }
@@ -68,10 +67,17 @@ static fl_status take_input(const fl_op *op, fl_sample *sample, fl_bytes *encode
     return is_found ? FL_OK : fl_sample_fail_missing(sample, inputs->at[0], err);
 }
 
+bool fl_op_decodes(const fl_op *op, const char *field) {
+    return op->type == &fl_op_decode_image &&
+           fl_names_find(&((const decode_params *)op->params)->inputs, field) >= 0;
+}
+
 static fl_status check_decode(const fl_op *op, fl_schema *schema, fl_error *err) {
     static const int64_t channels[] = {3, 1, FL_FREE_DIM};
     fl_color_mode mode = ((const decode_params *)op->params)->options.mode;
     FL_TRY(check_inputs(op, schema, err));
+    if (fl_op_decodes(op, schema->roles.image))
+        memcpy(schema->roles.image, op->field, strlen(op->field) + 1);
     const int64_t shape[] = {FL_FREE_DIM, FL_FREE_DIM, channels[mode]};
     return fl_schema_put(schema, op->field, fl_array_value(FL_UINT8, 3, shape, NULL),
                          mode == FL_COLOR_UNCHANGED, err);

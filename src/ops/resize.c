@@ -1,5 +1,5 @@
 /* Operations that resample an image, with torchvision's rules for sizes. */
-#include "ops/op.h"
+#include "ops/detection/family.h"
 
 #include <math.h>
 
@@ -80,6 +80,50 @@ const fl_op_type fl_op_resize = {
     .parse = parse_resize,
     .reshape = reshape_resize,
     .adjust = adjust_resize,
+};
+
+typedef struct shortest_params {
+    const double *sizes;
+    size_t count;
+    fl_numbers max_size;
+    fl_filter filter;
+} shortest_params;
+
+static fl_status parse_shortest(fl_op *op, const fl_args *args, fl_error *err) {
+    shortest_params *params = op->params;
+    FL_TRY(fl_args_require(args, "min_size", err));
+    FL_TRY(fl_args_list(args, "min_size", 1 << 16, 1, FL_MAX_SIDE, &params->sizes, &params->count,
+                        err));
+    FL_TRY(fl_args_integers(args, "max_size", 1, 1, FL_MAX_SIDE, &params->max_size, err));
+    return parse_filter(args, &params->filter, err);
+}
+
+static fl_status reshape_shortest(const fl_op *op, fl_value *type, fl_error *err) {
+    (void)op, (void)err;
+    type->shape[0] = type->shape[1] = FL_FREE_DIM;
+    return FL_OK;
+}
+
+/* torchvision scales both sides and rounds down, so the shorter one may come out a pixel short. */
+static fl_status adjust_shortest(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    const shortest_params *params = op->params;
+    double width = view->window.width, height = view->window.height;
+    double scale = params->sizes[fl_rng_below(rng, params->count)] / fmin(width, height);
+    if (params->max_size.count)
+        scale = fmin(scale, params->max_size.at[0] / fmax(width, height));
+    return fl_view_resize(view, (int64_t)fmax(width * scale, 1), (int64_t)fmax(height * scale, 1),
+                          params->filter, err);
+}
+
+const fl_op_type fl_op_random_shortest_size = {
+    .name = "random_shortest_size",
+    .arg_names =
+        (const char *const[]){"field", "min_size", "max_size", "interpolation", "antialias", NULL},
+    .params_bytes = sizeof(shortest_params),
+    .is_random = true,
+    .parse = parse_shortest,
+    .reshape = reshape_shortest,
+    .adjust = adjust_shortest,
 };
 
 typedef struct resized_crop_params {

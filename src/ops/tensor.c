@@ -1,12 +1,7 @@
 /* Operations that turn pixels into floats. */
-#include "ops/op.h"
+#include "ops/detection/family.h"
 
-typedef struct tensor_params {
-    fl_pixel_format format;
-    int64_t channels; /* that the mean and the deviation are for, or free if they suit any */
-} tensor_params;
-
-static fl_status parse_tensor(fl_op *op, const fl_args *args, fl_error *err) {
+fl_status fl_conversion_parse(const fl_args *args, fl_conversion *out, fl_error *err) {
     static const char *const dtype_names[] = {"float32", "float16", "bfloat16", NULL};
     static const fl_dtype dtypes[] = {FL_FLOAT32, FL_FLOAT16, FL_BFLOAT16};
     static const char *const layouts[] = {"chw", "hwc", NULL};
@@ -20,18 +15,21 @@ static fl_status parse_tensor(fl_op *op, const fl_args *args, fl_error *err) {
         return fl_fail(err, FL_ERR_ARGUMENT, "mean has %zu numbers, but std has %zu", mean.count,
                        std.count);
 
-    tensor_params *params = op->params;
     size_t count = FL_MAX(mean.count, std.count);
-    params->channels = count > 1 ? (int64_t)count : FL_FREE_DIM;
-    params->format.dtype = dtypes[dtype];
-    params->format.is_planar = layout == 0;
+    out->channels = count > 1 ? (int64_t)count : FL_FREE_DIM;
+    out->format.dtype = dtypes[dtype];
+    out->format.is_planar = layout == 0;
     for (size_t i = 0; i < FL_MAX_CHANNELS; i++) {
-        params->format.mean[i] = mean.at[i < mean.count ? i : 0];
-        params->format.std[i] = std.at[i < std.count ? i : 0];
-        if (params->format.std[i] > -1e-20 && params->format.std[i] < 1e-20)
+        out->format.mean[i] = mean.at[i < mean.count ? i : 0];
+        out->format.std[i] = std.at[i < std.count ? i : 0];
+        if (out->format.std[i] > -1e-20 && out->format.std[i] < 1e-20)
             return fl_fail(err, FL_ERR_ARGUMENT, "std must not be zero");
     }
     return FL_OK;
+}
+
+static fl_status parse_tensor(fl_op *op, const fl_args *args, fl_error *err) {
+    return fl_conversion_parse(args, op->params, err);
 }
 
 static fl_status parse_normalize(fl_op *op, const fl_args *args, fl_error *err) {
@@ -40,7 +38,7 @@ static fl_status parse_normalize(fl_op *op, const fl_args *args, fl_error *err) 
     return parse_tensor(op, args, err);
 }
 
-static fl_status check_channels(const tensor_params *params, int64_t channels, fl_status status,
+static fl_status check_channels(const fl_conversion *params, int64_t channels, fl_status status,
                                 fl_error *err) {
     if (channels == params->channels || channels == FL_FREE_DIM || params->channels == FL_FREE_DIM)
         return FL_OK;
@@ -50,20 +48,24 @@ static fl_status check_channels(const tensor_params *params, int64_t channels, f
                    (int)params->channels, (int)channels);
 }
 
-static fl_status reshape_tensor(const fl_op *op, fl_value *type, fl_error *err) {
-    const tensor_params *params = op->params;
+fl_status fl_conversion_reshape(const fl_conversion *conversion, fl_value *type, fl_error *err) {
     int64_t height = type->shape[0], width = type->shape[1];
     int64_t channels = type->ndim == 3 ? type->shape[2] : 1;
-    FL_TRY(check_channels(params, channels, FL_ERR_ARGUMENT, err));
-    channels = FL_MAX(channels, params->channels);
+    FL_TRY(check_channels(conversion, channels, FL_ERR_ARGUMENT, err));
+    channels = FL_MAX(channels, conversion->channels);
     const int64_t hwc[] = {height, width, channels}, chw[] = {channels, height, width};
-    *type = fl_array_value(params->format.dtype, 3, params->format.is_planar ? chw : hwc, NULL);
+    *type =
+        fl_array_value(conversion->format.dtype, 3, conversion->format.is_planar ? chw : hwc, NULL);
     return FL_OK;
+}
+
+static fl_status reshape_tensor(const fl_op *op, fl_value *type, fl_error *err) {
+    return fl_conversion_reshape(op->params, type, err);
 }
 
 static fl_status adjust_tensor(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     (void)rng;
-    const tensor_params *params = op->params;
+    const fl_conversion *params = op->params;
     view->format = &params->format;
     return check_channels(params, view->image.channels, FL_ERR_UNSUPPORTED, err);
 }
@@ -71,7 +73,7 @@ static fl_status adjust_tensor(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
 const fl_op_type fl_op_to_tensor = {
     .name = "to_tensor",
     .arg_names = (const char *const[]){"field", "dtype", "layout", NULL},
-    .params_bytes = sizeof(tensor_params),
+    .params_bytes = sizeof(fl_conversion),
     .ends_view = true,
     .parse = parse_tensor,
     .reshape = reshape_tensor,
@@ -81,7 +83,7 @@ const fl_op_type fl_op_to_tensor = {
 const fl_op_type fl_op_normalize = {
     .name = "normalize",
     .arg_names = (const char *const[]){"field", "mean", "std", "dtype", "layout", NULL},
-    .params_bytes = sizeof(tensor_params),
+    .params_bytes = sizeof(fl_conversion),
     .ends_view = true,
     .parse = parse_normalize,
     .reshape = reshape_tensor,

@@ -169,7 +169,12 @@ fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *resu
     if (!out)
         out = fl_arena_alloc(view->arena, result->size_bytes, 1);
     result->data = out;
-    return out ? render(view, out, is_final, err) : fl_fail_memory(err);
+    FL_TRY(out ? render(view, out, is_final, err) : fl_fail_memory(err));
+    for (const fl_retouch *retouch = view->retouches; retouch; retouch = retouch->next) {
+        fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+        retouch->apply(retouch, view, out);
+    }
+    return FL_OK;
 }
 
 fl_status fl_view_settle(fl_view *view, fl_error *err) {
@@ -190,7 +195,7 @@ fl_status fl_view_open_boxes(fl_view *view, fl_error *err) {
     if (view->annotations && view->annotations->boxes)
         return FL_OK;
     return fl_fail(err, FL_ERR_ARGUMENT,
-                   "the image has no boxes; name their field with ops.annotations(boxes=)");
+                   "the image has no boxes; name their field with ops.annotate(boxes=)");
 }
 
 static fl_status crop_annotations(fl_view *view, fl_rect rect, fl_pad_mode mode, fl_error *err) {

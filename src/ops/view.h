@@ -19,6 +19,14 @@ typedef struct fl_tools {
     fl_keyed *entry_points; /* or NULL */
 } fl_tools;
 
+struct fl_view;
+
+/* A change to a view's finished pixels, made in place where they were written. */
+typedef struct fl_retouch {
+    struct fl_retouch *next;
+    void (*apply)(const struct fl_retouch *retouch, const struct fl_view *view, void *pixels);
+} fl_retouch;
+
 typedef struct fl_view {
     fl_arena *arena;
     fl_tools tools;
@@ -33,6 +41,7 @@ typedef struct fl_view {
     bool flip_x, flip_y;
     const fl_pixel_format *format; /* NULL keeps the source's type */
     fl_annotations *annotations;   /* the boxes and masks that move with it, or NULL */
+    fl_retouch *retouches;         /* in order; only with a format */
 } fl_view;
 
 /* Refuses a type that is no uint8 image, with the remedy. Free dimensions pass. */

@@ -31,6 +31,10 @@ _GEOMETRY = (
     "random_crop",
     "random_resized_crop",
     "random_horizontal_flip",
+    "random_vertical_flip",
+    "random_iou_crop",
+    "random_shortest_size",
+    "sanitize_bounding_boxes",
 )
 
 
@@ -54,8 +58,12 @@ def _word(op: Op, name: str, default: str) -> str:
     return bytes(_argument(op, name, default.encode())[0]).decode()
 
 
-def _passes_image(op: Op) -> bool:
-    """Whether the step leaves the field "image" as it is."""
+def _passes_image(op: Op, has_pixels: bool) -> bool:
+    """Whether the step leaves the field "image" as it is, and can do with what stands for it."""
+    if op._name in ("annotate", "pad_boxes"):
+        return True
+    if op._name == "match_anchors":
+        return has_pixels  # it checks the image's size
     if op._name == "keep":
         return b"image" in _argument(op, "fields", b"")
     if op._name == "rename":
@@ -63,14 +71,16 @@ def _passes_image(op: Op) -> bool:
     return op._name in _CONVERSIONS + _GEOMETRY and _word(op, "field", "image") != "image"
 
 
-def _rewrite(data: Dataset, replace: Callable[[Dataset], Dataset]) -> Dataset:
+def _rewrite(
+    data: Dataset, replace: Callable[[Dataset], Dataset], has_pixels: bool = False
+) -> Dataset:
     """Makes the dataset again, with `replace` applied where its images take their last form."""
     make, args = data._recipe
     if make is concat:
-        return concat(_rewrite(part, replace) for part in args)
+        return concat(_rewrite(part, replace, has_pixels) for part in args)
     op = _last_op(data)
-    if make in _ROWS_AND_ORDER or (op is not None and _passes_image(op)):
-        return make(_rewrite(args[0], replace), *args[1:])
+    if make in _ROWS_AND_ORDER or (op is not None and _passes_image(op, has_pixels)):
+        return make(_rewrite(args[0], replace, has_pixels), *args[1:])
     return replace(data)
 
 
@@ -149,7 +159,7 @@ class Offload:
             _rewrite(part, _check_decodes)
             return part.map(Op("_defer_decoding"), Op("_as_bytes"))
 
-        self.data = _rewrite(data, replace)
+        self.data = _rewrite(data, replace, has_pixels=not self._decodes)
         if len(found) > 1:
             raise ValueError(f"offload={what!r} needs all parts of the data normalized alike")
         conversion = found.pop()

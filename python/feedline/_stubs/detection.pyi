@@ -1,0 +1,11 @@
+from feedline._core import DatasetHandle
+
+def coco(
+    images: bytes,
+    annotations: bytes,
+    masks: bool,
+    first_label: int,
+    classes: tuple[bytes, ...] | None,
+    /,
+) -> DatasetHandle: ...
+def ssd300_anchors() -> bytearray: ...

@@ -1,1 +1,180 @@
-__all__: list[str] = []
+"""Boxes and masks. Every operation that moves an image's pixels moves these with it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from feedline._steps import Op
+from feedline.ops._image import _filter_name
+
+__all__ = [
+    "annotate",
+    "decode_mask",
+    "match_anchors",
+    "pad_boxes",
+    "pad_images",
+    "random_iou_crop",
+    "random_shortest_size",
+    "sanitize_bounding_boxes",
+]
+
+Names = str | Sequence[str] | None
+
+
+def annotate(
+    *,
+    boxes: str | None = None,
+    per_box: Names = None,
+    masks: Names = None,
+    mask: Names = None,
+    image: str = "image",
+    fill: int = 0,
+) -> Op:
+    """Says which fields go with the image as it is now. `coco` and `decode_mask` do so themselves.
+
+    `boxes` is [N, 4]: left, top, right and bottom, in pixels. `per_box` fields are [N, ...], and
+    `masks` is [N, height, width]. A `mask` is [height, width], and is padded with `fill`.
+    """
+    per_box = per_box or None
+    return Op(
+        "annotate", boxes=boxes, per_box=per_box, masks=masks, mask=mask, image=image, fill=fill
+    )
+
+
+def decode_mask(*, field: str = "mask", image: str = "image", fill: int = 0) -> Op:
+    """Decodes a file of labels, such as a palette PNG, to its raw numbers as [height, width].
+
+    The mask then moves with the image, and is padded with `fill`. Put it before `decode_image`.
+    """
+    return Op("decode_mask", field=field, image=image, fill=fill)
+
+
+def random_iou_crop(
+    min_scale: float = 0.3,
+    max_scale: float = 1.0,
+    min_aspect_ratio: float = 0.5,
+    max_aspect_ratio: float = 2.0,
+    sampler_options: Sequence[float] | None = None,
+    trials: int = 40,
+    *,
+    field: str = "image",
+) -> Op:
+    """SSD's crop, which overlaps a box by at least a share that is drawn from `sampler_options`.
+
+    A box whose centre lies outside the crop becomes zeros, for `sanitize_bounding_boxes` to drop.
+    """
+    return Op(
+        "random_iou_crop",
+        min_scale=min_scale,
+        max_scale=max_scale,
+        min_aspect_ratio=min_aspect_ratio,
+        max_aspect_ratio=max_aspect_ratio,
+        sampler_options=sampler_options,
+        trials=trials,
+        field=field,
+    )
+
+
+def random_shortest_size(
+    min_size: int | Sequence[int],
+    max_size: int | None = None,
+    interpolation: str | Enum | int = "bilinear",
+    antialias: bool | None = True,
+    *,
+    field: str = "image",
+) -> Op:
+    """Resizes the shorter side to one of `min_size`, unless the longer would pass `max_size`."""
+    return Op(
+        "random_shortest_size",
+        min_size=min_size,
+        max_size=max_size,
+        interpolation=_filter_name(interpolation),
+        antialias=antialias,
+        field=field,
+    )
+
+
+def sanitize_bounding_boxes(
+    min_size: float = 1.0,
+    min_area: float = 1.0,
+    *,
+    without: str | None = None,
+    field: str = "image",
+) -> Op:
+    """Drops boxes that are too small or reach outside the image, from every per-box field.
+
+    `without="iscrowd"` also drops those for which that field is not zero. `Loader.stats` counts
+    them all as "dropped_boxes".
+    """
+    return Op(
+        "sanitize_bounding_boxes",
+        min_size=min_size,
+        min_area=min_area,
+        without=without,
+        field=field,
+    )
+
+
+def match_anchors(
+    anchors: str | ArrayLike = "ssd300",
+    *,
+    size: int | Sequence[int] = 300,
+    threshold: float = 0.5,
+    boxes: str = "boxes",
+    labels: str = "labels",
+) -> Op:
+    """Adds SSD's targets, "anchor_boxes" and "anchor_labels", for images of `size`.
+
+    `anchors` is [A, 4]: left, top, right and bottom, as shares of the image's sides. An anchor
+    takes the box that overlaps it most, if by more than `threshold`, and each box gets its best
+    anchor in any case. The others keep themselves, and the label 0. "anchor_boxes" holds centre x,
+    centre y, width and height, as shares too.
+    """
+    if not isinstance(anchors, str):
+        table = np.asarray(anchors, np.float64)
+        if table.ndim != 2 or table.shape[1] != 4 or not table.size:
+            raise ValueError(f"match_anchors: anchors must be [A, 4], not {list(table.shape)}")
+        anchors = table.ravel()
+    return Op(
+        "match_anchors", size=size, threshold=threshold, boxes=boxes, labels=labels, anchors=anchors
+    )
+
+
+def pad_images(
+    multiple: int = 32,
+    convert: Op | None = None,
+    *,
+    layout: str | None = None,
+    field: str = "image",
+) -> Op:
+    """After `batch`: pads images and masks, below and to the right, to one multiple of `multiple`.
+
+    "image_size" holds each height and width before padding. `convert` is a `normalize` or a
+    `to_tensor` to do on the way, which saves a copy of the floats. Without it, images stay as they
+    are, which is "hwc" for whole numbers and "chw" for floats, unless `layout` says otherwise.
+    """
+    args: dict[str, Any] = {"layout": layout}
+    if convert is not None:
+        if not isinstance(convert, Op) or convert._name not in ("normalize", "to_tensor"):
+            raise TypeError(f"pad_images: convert is normalize() or to_tensor(), not {convert!r}")
+        if layout is not None:
+            raise ValueError("pad_images: with convert, the layout is an argument of that")
+        args = {
+            name: [item.decode() if isinstance(item, bytes) else item for item in items]
+            for name, items in convert._args
+            if name != "field"
+        }
+    return Op("pad_images", multiple=multiple, **args, field=field)
+
+
+def pad_boxes(size: int | None = None) -> Op:
+    """After `batch`: stacks every per-box field, with zeros up to `size` or the longest.
+
+    "box_count" says how many boxes of each sample are real.
+    """
+    return Op("pad_boxes", size=size)

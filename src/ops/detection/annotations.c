@@ -60,8 +60,8 @@ fl_status fl_copy_boxes(const fl_value *value, const char *name, fl_arena *arena
     return FL_OK;
 }
 
-static fl_status check_mask(const fl_annotations *self, const fl_marked_field *marked,
-                            const fl_value *mask, fl_error *err) {
+fl_status fl_check_mask(const fl_value *mask, const fl_marked_field *marked, int64_t width,
+                        int64_t height, fl_error *err) {
     int32_t ndim = marked->role == FL_ROLE_MASK ? 2 : 3;
     if (mask->kind != FL_KIND_ARRAY || mask->ndim != ndim)
         return fl_fail(err, FL_ERR_ARGUMENT, "'%s' must be an array of [%sheight, width], not %s",
@@ -69,12 +69,18 @@ static fl_status check_mask(const fl_annotations *self, const fl_marked_field *m
     if (marked->fill && (mask->dtype == FL_BOOL || mask->dtype >= FL_FLOAT16))
         return fl_fail(err, FL_ERR_ARGUMENT, "a fill of %d needs whole numbers, but '%s' is %s",
                        marked->fill, marked->name, fl_type_name(mask).text);
-    if (mask->shape[ndim - 2] != self->height || mask->shape[ndim - 1] != self->width)
-        return fl_fail(err, FL_ERR_CORRUPT,
-                       "'%s' is %" PRId64 " x %" PRId64 " pixels, but its image is %d x %d",
-                       marked->name, mask->shape[ndim - 1], mask->shape[ndim - 2], self->width,
-                       self->height);
-    return FL_OK;
+    return fl_check_mask_size(mask, marked->name, width, height, err);
+}
+
+fl_status fl_check_mask_size(const fl_value *mask, const char *name, int64_t width, int64_t height,
+                             fl_error *err) {
+    const int64_t *sides = mask->shape + mask->ndim - 2;
+    if (sides[0] == height && sides[1] == width)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_CORRUPT,
+                   "'%s' is %" PRId64 " x %" PRId64 " pixels, but its image is %" PRId64
+                   " x %" PRId64,
+                   name, sides[1], sides[0], width, height);
 }
 
 static int32_t *count_up(fl_arena *arena, int32_t count) {
@@ -108,7 +114,7 @@ fl_status fl_annotations_open(fl_annotations *self, int32_t width, int32_t heigh
                            "rename the image with rename()",
                            marked->name, self->roles->image, self->image);
         if (is_mask(marked)) {
-            FL_TRY(check_mask(self, marked, &field->value, err));
+            FL_TRY(fl_check_mask(&field->value, marked, width, height, err));
             has_masks = true;
             continue;
         }
@@ -232,15 +238,25 @@ static void *replace_mask(const fl_annotations *self, fl_field *field, int64_t c
     return pixels;
 }
 
+static bool counts_up(const int32_t *places, int32_t count, int32_t wanted) {
+    for (int32_t i = 0; i < count; i++)
+        if (places[i] != i)
+            return false;
+    return count == wanted;
+}
+
 fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *err) {
     EACH_MARKED(marked, self->roles) {
         fl_field *field = fl_sample_find(self->sample, marked->name);
         if (!self->columns || !field || !is_mask(marked))
             continue;
         fl_mask_source source = mask_source(marked, &field->value);
-        if (self->planes && marked->role == FL_ROLE_BOX_MASKS) {
+        if (self->planes && marked->role == FL_ROLE_BOX_MASKS && self->box_count < source.count) {
             source.planes = self->planes;
             source.count = self->box_count;
+        } else if (counts_up(self->columns, self->width, source.width) &&
+                   counts_up(self->rows, self->height, source.height)) {
+            continue;
         }
         field->name = marked->name; /* a kept field's name must last too */
         void *out = replace_mask(self, field, source.count, keep);
@@ -299,8 +315,8 @@ static int64_t keep_rows(const void *rows, size_t row_bytes, const bool *keeps, 
                          void *out) {
     size_t kept = 0;
     for (size_t i = 0; i < (size_t)count; i++)
-        if (keeps[i] && (kept++, row_bytes))
-            memmove((uint8_t *)out + (kept - 1) * row_bytes, (const uint8_t *)rows + i * row_bytes,
+        if (keeps[i])
+            memmove((uint8_t *)out + kept++ * row_bytes, (const uint8_t *)rows + i * row_bytes,
                     row_bytes);
     return (int64_t)kept;
 }

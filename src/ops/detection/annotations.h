@@ -40,6 +40,12 @@ fl_status fl_annotations_keep(fl_annotations *self, const bool *keeps, fl_error 
 /* Writes the masks. `keep`, if not NULL, lasts as long as the batch in the making. */
 fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *err);
 
+/* These refuse a mask that does not suit an image of this size. */
+fl_status fl_check_mask(const fl_value *mask, const fl_marked_field *marked, int64_t width,
+                        int64_t height, fl_error *err);
+fl_status fl_check_mask_size(const fl_value *mask, const char *name, int64_t width, int64_t height,
+                             fl_error *err);
+
 /* A copy of a field as float32[N, 4], from any usual type of number. */
 fl_status fl_copy_boxes(const fl_value *value, const char *name, fl_arena *arena, fl_value *out,
                         fl_error *err);

@@ -1,0 +1,210 @@
+/* Matching boxes to anchors, as MLPerf's SSD does before its loss. */
+#include "kernels/overlap.h"
+#include "ops/detection/family.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#define MOST_ANCHORS ((size_t)1 << 22)
+
+static const char boxes_name[] = "anchor_boxes", labels_name[] = "anchor_labels";
+
+/* As center x, center y, width and height. */
+static void to_center(const float sides[4], float out[4]) {
+    for (int axis = 0; axis < 2; axis++) {
+        out[axis] = 0.5F * (sides[axis] + sides[axis + 2]);
+        out[axis + 2] = sides[axis + 2] - sides[axis];
+    }
+}
+
+static float *add_grid(float *out, int cells, double step, double width, double height) {
+    for (int cell = 0; cell < cells * cells; cell++, out += 4) {
+        const int place[] = {cell % cells, cell / cells};
+        for (int axis = 0; axis < 2; axis++) {
+            float center = (float)fmin((place[axis] + 0.5) / (300 / step), 1);
+            float half = 0.5F * (float)fmin(axis ? height : width, 1);
+            out[axis] = center - half;
+            out[axis + 2] = center + half;
+        }
+    }
+    return out;
+}
+
+void fl_ssd300_anchors(float *out) {
+    static const struct {
+        int cells, step, scale, most_ratio;
+    } maps[] = {{38, 8, 21, 2},   {19, 16, 45, 3},  {10, 32, 99, 3}, {5, 64, 153, 3},
+                {3, 100, 207, 2}, {1, 300, 261, 2}, {.scale = 315}};
+    for (size_t i = 0; i + 1 < FL_COUNT(maps); i++) {
+        double side = maps[i].scale / 300.0, between = sqrt(side * (maps[i + 1].scale / 300.0));
+        out = add_grid(out, maps[i].cells, maps[i].step, side, side);
+        out = add_grid(out, maps[i].cells, maps[i].step, between, between);
+        for (int ratio = 2; ratio <= maps[i].most_ratio; ratio++) {
+            double longer = side * sqrt(ratio), shorter = side / sqrt(ratio);
+            out = add_grid(out, maps[i].cells, maps[i].step, longer, shorter);
+            out = add_grid(out, maps[i].cells, maps[i].step, shorter, longer);
+        }
+    }
+}
+
+typedef struct match_params {
+    fl_anchors anchors;
+    float *centers; /* the anchors again, as the result has them */
+    fl_size size;
+    double threshold;
+    const char *boxes, *labels;
+} match_params;
+
+static fl_status parse_anchors(match_params *params, const fl_args *args, fl_error *err) {
+    const fl_arg *arg = fl_args_find(args, "anchors");
+    const double *given = NULL;
+    size_t count = (size_t)4 * FL_SSD300_ANCHORS;
+    if (arg && arg->numbers)
+        FL_TRY(fl_args_list(args, "anchors", 4 * MOST_ANCHORS, -100, 100, &given, &count, err));
+    else
+        FL_TRY(
+            fl_args_choice(args, "anchors", (const char *const[]){"ssd300", NULL}, &(int){0}, err));
+    if (count % 4)
+        return fl_fail(err, FL_ERR_ARGUMENT, "anchors takes four numbers for each");
+    float *sides = fl_arena_alloc(args->arena, count, sizeof *sides);
+    params->centers = fl_arena_alloc(args->arena, count, sizeof *params->centers);
+    if (!sides || !params->centers)
+        return fl_fail_memory(err);
+    if (!given)
+        fl_ssd300_anchors(sides);
+    for (size_t i = 0; given && i < count; i++)
+        sides[i] = (float)given[i];
+    for (size_t i = 0; i < count; i += 4) {
+        float *center = params->centers + i;
+        to_center(sides + i, center);
+        if (center[2] <= 0 || center[2] * center[3] <= 0)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "anchor %zu has no area; anchors are left, top, right and bottom",
+                           i / 4);
+    }
+    return fl_anchors_pack(sides, count / 4, args->arena, &params->anchors) ? FL_OK
+                                                                            : fl_fail_memory(err);
+}
+
+static fl_status parse_match(fl_op *op, const fl_args *args, fl_error *err) {
+    match_params *params = op->params;
+    *params = (match_params){.threshold = 0.5, .boxes = "boxes", .labels = "labels"};
+    params->size = (fl_size){300, 300};
+    if (fl_args_find(args, "size"))
+        FL_TRY(fl_args_size(args, &params->size, err));
+    FL_TRY(fl_args_number(args, "threshold", 0, 1, &params->threshold, err));
+    FL_TRY(fl_args_one_name(args, "boxes", &params->boxes, err));
+    FL_TRY(fl_args_one_name(args, "labels", &params->labels, err));
+    return parse_anchors(params, args, err);
+}
+
+static fl_value result_type(const match_params *params, bool is_boxes, const void *data) {
+    const int64_t shape[] = {(int64_t)params->anchors.count, 4};
+    return fl_array_value(is_boxes ? FL_FLOAT32 : FL_INT64, 1 + is_boxes, shape, data);
+}
+
+/* In either layout. */
+static bool has_size(const fl_value *image, fl_size size) {
+    for (int32_t i = 0; image->kind == FL_KIND_ARRAY && i + 1 < image->ndim; i++)
+        if (image->shape[i] == size.height && image->shape[i + 1] == size.width)
+            return true;
+    return false;
+}
+
+static fl_status check_match(const fl_op *op, fl_schema *schema, fl_error *err) {
+    const match_params *params = op->params;
+    const char *const inputs[] = {params->boxes, params->labels};
+    for (size_t i = 0; i < FL_COUNT(inputs) && !schema->is_open; i++)
+        if (!fl_schema_find(schema, inputs[i]))
+            return fl_schema_fail_missing(schema, inputs[i], err);
+    const fl_field_spec *image = fl_schema_find(schema, schema->roles.image);
+    if (image && !schema->is_open && !has_size(&image->type, params->size))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "it is for images of [%d, %d], but '%s' is %s; resize first, or give size",
+                       params->size.height, params->size.width, image->name,
+                       fl_type_name(&image->type).text);
+    FL_TRY(fl_schema_put(schema, boxes_name, result_type(params, true, NULL), false, err));
+    return fl_schema_put(schema, labels_name, result_type(params, false, NULL), false, err);
+}
+
+/* The boxes come as shares of the image's sides. */
+static fl_status read_inputs(const match_params *params, fl_sample *sample, fl_value *boxes,
+                             int64_t **labels, fl_error *err) {
+    const fl_value *given = fl_sample_get(sample, params->boxes);
+    const fl_value *named = fl_sample_get(sample, params->labels);
+    if (!given || !named)
+        return fl_sample_fail_missing(sample, given ? params->labels : params->boxes, err);
+    FL_TRY(fl_copy_boxes(given, params->boxes, sample->arena, boxes, err));
+    int64_t count = boxes->shape[0];
+    if (named->kind != FL_KIND_ARRAY || named->ndim != 1 || named->shape[0] != count ||
+        (count && named->dtype != FL_INT64))
+        return fl_fail(err, FL_ERR_ARGUMENT, "'%s' must be int64[%" PRId64 "], not %s",
+                       params->labels, count, fl_type_name(named).text);
+    *labels = (int64_t *)fl_arena_copy(sample->arena, named->data, named->size_bytes);
+    if (!*labels)
+        return fl_fail_memory(err);
+    for (int64_t i = 0; i < count; i++)
+        if ((*labels)[i] == 0)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "a box has the label 0, which stands for the background; number the "
+                           "classes from 1");
+    for (int64_t i = 0; i < 4 * count; i++)
+        ((float *)boxes->data)[i] /= (float)(i % 2 ? params->size.height : params->size.width);
+    return FL_OK;
+}
+
+static fl_status apply_match(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                             fl_error *err) {
+    const match_params *params = op->params;
+    fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
+    fl_value input;
+    int64_t *labels = NULL;
+    FL_TRY(read_inputs(params, sample, &input, &labels, err));
+    const float(*boxes)[4] = (const float(*)[4])input.data;
+    size_t count = params->anchors.count, room = params->anchors.block_count * FL_ANCHOR_BLOCK;
+    float *best = fl_arena_alloc(sample->arena, room, sizeof *best);
+    int32_t *matches = fl_arena_alloc(sample->arena, room, sizeof *matches);
+    int32_t *favorites = fl_arena_alloc(sample->arena, (size_t)input.shape[0], sizeof *favorites);
+    float *out_boxes = fl_arena_alloc(sample->arena, count, 4 * sizeof *out_boxes);
+    int64_t *out_labels = fl_arena_alloc(sample->arena, count, sizeof *out_labels);
+    if (!best || !matches || !favorites || !out_boxes || !out_labels)
+        return fl_fail_memory(err);
+
+    /* A match must beat the threshold, so that is where the best overlap starts. */
+    for (size_t i = 0; i < room; i++)
+        best[i] = (float)params->threshold;
+    memset(matches, -1, room * sizeof *matches);
+    for (int32_t i = 0; i < input.shape[0]; i++)
+        favorites[i] = fl_anchors_compare(&params->anchors, boxes[i], i, best, matches);
+    for (int32_t i = 0; i < input.shape[0]; i++)
+        if (favorites[i] >= 0)
+            matches[favorites[i]] = i;
+
+    memcpy(out_boxes, params->centers, count * 4 * sizeof *out_boxes);
+    memset(out_labels, 0, count * sizeof *out_labels);
+    for (size_t i = 0; i < count; i++) {
+        if (matches[i] < 0)
+            continue;
+        to_center(boxes[matches[i]], out_boxes + 4 * i);
+        out_labels[i] = labels[matches[i]];
+    }
+    FL_TRY(fl_sample_put(sample, boxes_name, result_type(params, true, out_boxes), err));
+    return fl_sample_put(sample, labels_name, result_type(params, false, out_labels), err);
+}
+
+static const char *follow_match(const fl_op *op, const char *field) {
+    const match_params *params = op->params;
+    const char *used[] = {params->boxes, params->labels, boxes_name, labels_name};
+    return fl_names_find(&(fl_names){FL_COUNT(used), used}, field) < 0 ? field : NULL;
+}
+
+const fl_op_type fl_op_match_anchors = {
+    .name = "match_anchors",
+    .arg_names = (const char *const[]){"size", "threshold", "boxes", "labels", "anchors", NULL},
+    .params_bytes = sizeof(match_params),
+    .parse = parse_match,
+    .check = check_match,
+    .apply = apply_match,
+    .follow = follow_match,
+};

@@ -1,0 +1,176 @@
+/* Operations that look at an image's boxes. They leave its view open. */
+#include "ops/detection/family.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* torchvision would try for ever, if no option let it leave the image whole. */
+#define MOST_ROUNDS 100
+
+typedef struct iou_crop_params {
+    fl_interval scale, ratio;
+    const double *options;
+    size_t option_count;
+    fl_numbers trials;
+} iou_crop_params;
+
+static fl_status parse_iou_crop(fl_op *op, const fl_args *args, fl_error *err) {
+    static const double options[] = {0, 0.1, 0.3, 0.5, 0.7, 0.9, 1};
+    iou_crop_params *params = op->params;
+    *params = (iou_crop_params){{0.3, 1}, {0.5, 2}, options, FL_COUNT(options), {1, {40}}};
+    FL_TRY(fl_args_number(args, "min_scale", 0, 1, &params->scale.low, err));
+    FL_TRY(fl_args_number(args, "max_scale", 0, 1, &params->scale.high, err));
+    FL_TRY(fl_args_number(args, "min_aspect_ratio", 0, 1e6, &params->ratio.low, err));
+    FL_TRY(fl_args_number(args, "max_aspect_ratio", 0, 1e6, &params->ratio.high, err));
+    if (params->scale.low > params->scale.high || params->ratio.low > params->ratio.high)
+        return fl_fail(err, FL_ERR_ARGUMENT, "a minimum is larger than its maximum");
+    FL_TRY(fl_args_integers(args, "trials", 1, 1, 10000, &params->trials, err));
+    return fl_args_list(args, "sampler_options", 1000, 0, 1e6, &params->options,
+                        &params->option_count, err);
+}
+
+static bool holds_center(fl_rect rect, const float box[4]) {
+    float x = 0.5F * (box[0] + box[2]), y = 0.5F * (box[1] + box[3]);
+    return (float)rect.x < x && x < (float)(rect.x + rect.width) && (float)rect.y < y &&
+           y < (float)(rect.y + rect.height);
+}
+
+static double overlap(fl_rect rect, const float box[4]) {
+    double width = FL_MIN(box[2], (double)rect.x + rect.width) - FL_MAX(box[0], (double)rect.x);
+    double height = FL_MIN(box[3], (double)rect.y + rect.height) - FL_MAX(box[1], (double)rect.y);
+    if (width <= 0 || height <= 0)
+        return 0;
+    double areas = (double)rect.width * rect.height + (double)(box[2] - box[0]) * (box[3] - box[1]);
+    return width * height / (areas - width * height);
+}
+
+static bool try_crop(const iou_crop_params *params, const fl_annotations *image, double least,
+                     fl_rng *rng, fl_rect *rect) {
+    fl_interval scale = params->scale;
+    rect->width = (int32_t)(image->width * fl_rng_uniform(rng, scale.low, scale.high));
+    rect->height = (int32_t)(image->height * fl_rng_uniform(rng, scale.low, scale.high));
+    if (!rect->width || !rect->height)
+        return false;
+    double ratio = (double)rect->width / rect->height;
+    if (ratio < params->ratio.low || ratio > params->ratio.high)
+        return false;
+    rect->x = (int32_t)fl_rng_uniform(rng, 0, image->width - rect->width);
+    rect->y = (int32_t)fl_rng_uniform(rng, 0, image->height - rect->height);
+    for (int64_t i = 0; i < image->box_count; i++)
+        if (holds_center(*rect, image->boxes[i]) && overlap(*rect, image->boxes[i]) >= least)
+            return true;
+    return false;
+}
+
+/* False leaves the image whole. */
+static bool draw_iou_crop(const iou_crop_params *params, const fl_annotations *image, fl_rng *rng,
+                          fl_rect *rect) {
+    for (int round = 0; image->box_count && round < MOST_ROUNDS; round++) {
+        double least = params->options[fl_rng_below(rng, params->option_count)];
+        if (least >= 1)
+            return false;
+        for (int trial = 0; trial < (int)params->trials.at[0]; trial++)
+            if (try_crop(params, image, least, rng, rect))
+                return true;
+    }
+    return false;
+}
+
+static fl_status adjust_iou_crop(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    FL_TRY(fl_view_open_boxes(view, err));
+    fl_annotations *image = view->annotations;
+    fl_rect rect;
+    if (!draw_iou_crop(op->params, image, rng, &rect))
+        return FL_OK;
+    /* The crop then cuts these to all zeros. */
+    for (int64_t i = 0; i < image->box_count; i++)
+        if (!holds_center(rect, image->boxes[i]))
+            memset(image->boxes[i], 0, sizeof image->boxes[i]);
+    return fl_view_crop(view, rect, err);
+}
+
+static fl_status reshape_to_free(const fl_op *op, fl_value *type, fl_error *err) {
+    (void)op, (void)err;
+    type->shape[0] = type->shape[1] = FL_FREE_DIM;
+    return FL_OK;
+}
+
+const fl_op_type fl_op_random_iou_crop = {
+    .name = "random_iou_crop",
+    .arg_names = (const char *const[]){"field", "min_scale", "max_scale", "min_aspect_ratio",
+                                       "max_aspect_ratio", "sampler_options", "trials", NULL},
+    .params_bytes = sizeof(iou_crop_params),
+    .is_random = true,
+    .parse = parse_iou_crop,
+    .reshape = reshape_to_free,
+    .adjust = adjust_iou_crop,
+};
+
+typedef struct sanitize_params {
+    double min_size, min_area;
+    const char *without; /* or NULL */
+} sanitize_params;
+
+static fl_status parse_sanitize(fl_op *op, const fl_args *args, fl_error *err) {
+    sanitize_params *params = op->params;
+    params->min_size = params->min_area = 1;
+    FL_TRY(fl_args_number(args, "min_size", 0, 1e18, &params->min_size, err));
+    FL_TRY(fl_args_number(args, "min_area", 0, 1e18, &params->min_area, err));
+    return fl_args_one_name(args, "without", &params->without, err);
+}
+
+static bool is_sane(const sanitize_params *params, const fl_annotations *image, const float *box) {
+    float width = box[2] - box[0], height = box[3] - box[1];
+    return width >= (float)params->min_size && height >= (float)params->min_size &&
+           width * height >= (float)params->min_area && box[0] >= 0 && box[1] >= 0 &&
+           box[2] <= (float)image->width && box[3] <= (float)image->height;
+}
+
+static fl_status drop_flagged(const fl_annotations *image, const char *name, bool *keeps,
+                              fl_error *err) {
+    const fl_value *flags = fl_sample_get(image->sample, name);
+    if (!flags)
+        return fl_sample_fail_missing(image->sample, name, err);
+    if (!fl_roles_is_per_box(image->roles, name) || flags->kind != FL_KIND_ARRAY ||
+        flags->ndim != 1 || flags->shape[0] != image->box_count)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "without takes a per-box field of %" PRId64 " flags, and '%s' is none",
+                       image->box_count, name);
+    size_t item_bytes = fl_dtype_bytes(flags->dtype);
+    for (size_t i = 0; i < flags->size_bytes; i++)
+        keeps[i / item_bytes] &= ((const uint8_t *)flags->data)[i] == 0;
+    return FL_OK;
+}
+
+static fl_status adjust_sanitize(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    (void)rng;
+    const sanitize_params *params = op->params;
+    FL_TRY(fl_view_open_boxes(view, err));
+    fl_annotations *image = view->annotations;
+    int64_t count = image->box_count;
+    bool *keeps = fl_arena_alloc(view->arena, (size_t)count, sizeof *keeps);
+    if (!keeps)
+        return fl_fail_memory(err);
+    for (int64_t i = 0; i < count; i++)
+        keeps[i] = is_sane(params, image, image->boxes[i]);
+    if (params->without)
+        FL_TRY(drop_flagged(image, params->without, keeps, err));
+    FL_TRY(fl_annotations_keep(image, keeps, err));
+    view->tools.meter->counters.dropped_boxes += count - image->box_count;
+    return FL_OK;
+}
+
+/* It cannot tell from a name which fields it shortens. */
+static const char *follow_none(const fl_op *op, const char *field) {
+    (void)op, (void)field;
+    return NULL;
+}
+
+const fl_op_type fl_op_sanitize_bounding_boxes = {
+    .name = "sanitize_bounding_boxes",
+    .arg_names = (const char *const[]){"field", "min_size", "min_area", "without", NULL},
+    .params_bytes = sizeof(sanitize_params),
+    .parse = parse_sanitize,
+    .adjust = adjust_sanitize,
+    .follow = follow_none,
+};

@@ -1,0 +1,207 @@
+/* Operations that give fields their roles. */
+#include "ops/detection/family.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* By fl_role. */
+static const char *const role_args[] = {"boxes", "per_box", "masks", "mask"};
+
+typedef struct mark_params {
+    fl_names names[FL_COUNT(role_args)];
+    const char *image;
+    fl_numbers fill;
+} mark_params;
+
+static fl_status parse_common(mark_params *params, const fl_args *args, fl_error *err) {
+    params->image = "image";
+    FL_TRY(fl_args_one_name(args, "image", &params->image, err));
+    return fl_args_integers(args, "fill", 1, 0, UINT8_MAX, &params->fill, err);
+}
+
+static fl_status parse_annotate(fl_op *op, const fl_args *args, fl_error *err) {
+    mark_params *params = op->params;
+    size_t count = 0;
+    for (size_t role = 0; role < FL_COUNT(role_args); role++) {
+        FL_TRY(fl_args_names(args, role_args[role], &params->names[role], err));
+        count += params->names[role].count;
+    }
+    if (!count)
+        return fl_fail(err, FL_ERR_ARGUMENT, "name the boxes, the masks or the mask");
+    return parse_common(params, args, err);
+}
+
+/* Free dimensions pass. */
+static fl_status check_type(const fl_value *type, const char *name, fl_role role, fl_error *err) {
+    static const char *const shapes[] = {"[boxes, 4]", "[boxes, ...]", "[boxes, height, width]",
+                                         "[height, width]"};
+    int32_t ndim = role == FL_ROLE_BOX_MASKS ? 3 : 2;
+    if (type->kind == FL_KIND_ARRAY &&
+        (role == FL_ROLE_PER_BOX ? type->ndim > 0 : type->ndim == ndim) &&
+        (role != FL_ROLE_BOXES || type->shape[1] == 4 || type->shape[1] == FL_FREE_DIM))
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT, "'%s' must be an array of %s, not %s%s", name,
+                   shapes[role], fl_type_name(type).text,
+                   type->kind == FL_KIND_BYTES && role == FL_ROLE_MASK ? "; use decode_mask()"
+                                                                       : "");
+}
+
+/* Later steps change a marked field without saying so, so its sides are left free. */
+static fl_status mark_field(const mark_params *params, const char *name, fl_role role,
+                            fl_schema *schema, fl_error *err) {
+    fl_field_spec *spec = fl_schema_find(schema, name);
+    if (!spec && !schema->is_open)
+        return fl_schema_fail_missing(schema, name, err);
+    if (spec && !spec->is_loose)
+        FL_TRY(check_type(&spec->type, name, role, err));
+    if (spec) {
+        fl_value type = spec->type;
+        for (int32_t i = 0; i < (role >= FL_ROLE_BOX_MASKS ? type.ndim : 1); i++)
+            type.shape[i] = FL_FREE_DIM;
+        spec->type = fl_array_value(role == FL_ROLE_BOXES ? FL_FLOAT32 : type.dtype, type.ndim,
+                                    type.shape, NULL);
+        spec->is_ragged |= role != FL_ROLE_MASK;
+        spec->source_index = -1;
+    }
+    return fl_roles_mark(&schema->roles, params->image, name, role,
+                         role == FL_ROLE_MASK ? (uint8_t)params->fill.at[0] : 0, err);
+}
+
+static fl_status check_annotate(const fl_op *op, fl_schema *schema, fl_error *err) {
+    const mark_params *params = op->params;
+    for (size_t role = 0; role < FL_COUNT(role_args); role++)
+        for (size_t i = 0; i < params->names[role].count; i++)
+            FL_TRY(mark_field(params, params->names[role].at[i], (fl_role)role, schema, err));
+    if (params->names[FL_ROLE_PER_BOX].count && !fl_roles_boxes(&schema->roles))
+        return fl_fail(err, FL_ERR_ARGUMENT, "per_box goes with boxes");
+    return FL_OK;
+}
+
+static fl_status apply_annotate(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                                fl_error *err) {
+    const mark_params *params = op->params;
+    const fl_field *boxes = NULL;
+    fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
+    for (size_t role = 0; role < FL_COUNT(role_args); role++) {
+        for (size_t i = 0; i < params->names[role].count; i++) {
+            const char *name = params->names[role].at[i];
+            fl_field *field = fl_sample_find(sample, name);
+            if (!field)
+                return fl_sample_fail_missing(sample, name, err);
+            if (role == FL_ROLE_BOXES) {
+                FL_TRY(fl_copy_boxes(&field->value, name, sample->arena, &field->value, err));
+                field->is_kept = false;
+                boxes = field;
+            }
+            FL_TRY(check_type(&field->value, name, (fl_role)role, err));
+            if (boxes && role != FL_ROLE_MASK && field->value.shape[0] != boxes->value.shape[0])
+                return fl_fail(err, FL_ERR_CORRUPT, "there are %" PRId64 " boxes, but '%s' is %s",
+                               boxes->value.shape[0], name, fl_type_name(&field->value).text);
+        }
+    }
+    return FL_OK;
+}
+
+static const char *follow_marks(const fl_op *op, const char *field) {
+    const mark_params *params = op->params;
+    for (size_t role = 0; role < FL_COUNT(role_args); role++)
+        if (fl_names_find(&params->names[role], field) >= 0)
+            return NULL;
+    return field;
+}
+
+const fl_op_type fl_op_annotate = {
+    .name = "annotate",
+    .arg_names = (const char *const[]){"boxes", "per_box", "masks", "mask", "image", "fill", NULL},
+    .params_bytes = sizeof(mark_params),
+    .parse = parse_annotate,
+    .check = check_annotate,
+    .apply = apply_annotate,
+    .follow = follow_marks,
+};
+
+static fl_status parse_decode_mask(fl_op *op, const fl_args *args, fl_error *err) {
+    mark_params *params = op->params;
+    op->field = "mask";
+    params->names[FL_ROLE_MASK] = (fl_names){1, &op->field};
+    FL_TRY(fl_args_one_name(args, "field", &op->field, err));
+    return parse_common(params, args, err);
+}
+
+static fl_status check_decode_mask(const fl_op *op, fl_schema *schema, fl_error *err) {
+    static const int64_t shape[] = {FL_FREE_DIM, FL_FREE_DIM};
+    const fl_field_spec *spec = fl_schema_find(schema, op->field);
+    if (!spec && !schema->is_open)
+        return fl_schema_fail_missing(schema, op->field, err);
+    if (spec)
+        FL_TRY(fl_check_encoded(&spec->type, op->field, err));
+    if (schema->roles.is_image_edited)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "the mask would miss the steps that the image has taken; put it before "
+                       "decode_image()");
+    FL_TRY(fl_schema_put(schema, op->field, fl_array_value(FL_UINT8, 2, shape, NULL), true, err));
+    return mark_field(op->params, op->field, FL_ROLE_MASK, schema, err);
+}
+
+/* A decoder stretches grey of fewer than 8 bits to 255, which a label must not be. */
+static fl_status unstretch_gray(fl_bytes file, fl_arena *arena, fl_value *mask, fl_error *err) {
+    enum {
+        PNG_DEPTH = 24,
+        PNG_COLOR_TYPE = 25
+    };
+    if (file.size <= PNG_COLOR_TYPE || memcmp(file.data, "\x89PNG", 4) != 0 ||
+        file.data[PNG_COLOR_TYPE] != 0 || file.data[PNG_DEPTH] >= 8)
+        return FL_OK;
+    const uint8_t *levels = mask->data;
+    uint8_t *labels = fl_arena_alloc(arena, mask->size_bytes, 1);
+    if (!labels)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < mask->size_bytes; i++)
+        labels[i] = levels[i] >> (8 - file.data[PNG_DEPTH]);
+    mask->data = labels;
+    return FL_OK;
+}
+
+static fl_status decode_labels(fl_bytes file, fl_view *view, fl_value *mask, fl_error *err) {
+    FL_TRY(fl_view_of_encoded(view, file, &(fl_decode_options){.mode = FL_COLOR_UNCHANGED}, err));
+    if (view->image.channels != 1)
+        return fl_fail(err, FL_ERR_UNSUPPORTED,
+                       "it has %d channels, and a mask has one; save its labels as a grey or a "
+                       "palette PNG",
+                       view->image.channels);
+    view->is_flat = true;
+    FL_TRY(fl_view_finish(view, NULL, false, mask, err));
+    return unstretch_gray(file, view->arena, mask, err);
+}
+
+static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                                   fl_error *err) {
+    fl_meter_enter(call->tools->meter, FL_STAGE_DECODE);
+    const fl_value *encoded = fl_sample_get(sample, op->field);
+    if (!encoded)
+        return fl_sample_fail_missing(sample, op->field, err);
+    FL_TRY(fl_check_encoded(encoded, op->field, err));
+    fl_view view = {.arena = sample->arena, .tools = *call->tools};
+    fl_value mask;
+    fl_status status =
+        decode_labels((fl_bytes){encoded->data, encoded->size_bytes}, &view, &mask, err);
+    if (status != FL_OK) {
+        fl_error_prefix(err, "the file in '%s': ", op->field);
+        return status;
+    }
+    /* An image that is still encoded is compared when it is decoded. */
+    const fl_value *image = fl_sample_get(sample, ((const mark_params *)op->params)->image);
+    if (image && image->kind == FL_KIND_ARRAY && image->ndim > 1)
+        FL_TRY(fl_check_mask_size(&mask, op->field, image->shape[1], image->shape[0], err));
+    return fl_sample_put(sample, op->field, mask, err);
+}
+
+const fl_op_type fl_op_decode_mask = {
+    .name = "decode_mask",
+    .arg_names = (const char *const[]){"field", "image", "fill", NULL},
+    .params_bytes = sizeof(mark_params),
+    .parse = parse_decode_mask,
+    .check = check_decode_mask,
+    .apply = apply_decode_mask,
+    .follow = follow_marks,
+};

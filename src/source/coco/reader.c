@@ -1,0 +1,357 @@
+#include "source/coco/reader.h"
+
+#include "data/pixels.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#define MOST_NAME_BYTES 4096
+
+/* Of the events for a list, its objects, their members, and what lies in those. */
+enum {
+    LIST_DEPTH = 1,
+    ITEM_DEPTH,
+    MEMBER_DEPTH,
+    INNER_DEPTH,
+};
+
+enum {
+    OTHER_LIST,
+    IMAGES,
+    ANNOTATIONS,
+    CATEGORIES,
+};
+static const char *const list_names[] = {"", "images", "annotations", "categories"};
+static const char *const item_names[] = {"", "image", "annotation", "category"};
+
+enum {
+    OTHER_KEY,
+    ID,
+    FILE_NAME,
+    WIDTH,
+    HEIGHT,
+    IMAGE_ID,
+    CATEGORY_ID,
+    BBOX,
+    ISCROWD,
+    SEGMENTATION,
+    NAME,
+    COUNTS,
+    SIZE,
+};
+static const char *const key_names[] = {
+    "",     "id",      "file_name",    "width", "height", "image_id", "category_id",
+    "bbox", "iscrowd", "segmentation", "name",  "counts", "size"};
+
+#define BIT(key) (1U << (key))
+static const unsigned required_keys[] = {
+    [IMAGES] = BIT(ID) | BIT(FILE_NAME) | BIT(WIDTH) | BIT(HEIGHT),
+    [ANNOTATIONS] = BIT(ID) | BIT(IMAGE_ID) | BIT(CATEGORY_ID) | BIT(BBOX),
+    [CATEGORIES] = BIT(ID) | BIT(NAME),
+};
+
+static const char bad_bbox[] = "its bbox is not four finite numbers: x, y, width and height";
+static const char bad_segmentation[] =
+    "its segmentation is neither a list of polygons, each a list x, y, x, y and so on, nor an "
+    "object with counts and a size";
+
+static int find_word(const char *const *words, size_t count, fl_slice text) {
+    for (size_t i = 1; text.size && i < count; i++)
+        if (words[i][0] == text.data[0] && fl_slice_equals(text, fl_slice_of(words[i])))
+            return (int)i;
+    return 0;
+}
+
+static void check(fl_coco_item *item, bool is_good, const char *fault) {
+    if (!is_good && !item->fault)
+        item->fault = fault;
+}
+
+/* Tools that hold all numbers as floats write 12 as 12.0. */
+static bool read_integer(const fl_json_event *event, int64_t *out) {
+    if (event->type != FL_JSON_NUMBER)
+        return false;
+    if (fl_json_integer(event->text, out))
+        return true;
+    double number = fl_json_real(event->text);
+    if (!(fabs(number) < 0x1p53) || number != floor(number))
+        return false;
+    *out = (int64_t)number;
+    return true;
+}
+
+static fl_status read_name(fl_coco_reader *reader, const fl_json_event *event, fl_error *err) {
+    fl_coco_found *found = &reader->found;
+    fl_slice text = event->text;
+    if (event->type != FL_JSON_STRING || text.size > MOST_NAME_BYTES ||
+        (text.size ? memchr(text.data, 0, text.size) != NULL : reader->list == IMAGES)) {
+        check(&reader->item, false,
+              reader->list == IMAGES ? "its file_name is no path" : "its name is no short text");
+        return FL_OK;
+    }
+    if (!fl_reserve(&found->names, &found->name_capacity, found->name_bytes + text.size + 1, 1))
+        return fl_fail_memory(err);
+    reader->item.name = found->name_bytes;
+    if (text.size)
+        memcpy(found->names + found->name_bytes, text.data, text.size);
+    found->name_bytes += text.size;
+    found->names[found->name_bytes++] = '\0';
+    return FL_OK;
+}
+
+static void read_bbox(fl_coco_item *item, const fl_json_event *event) {
+    if (event->depth == MEMBER_DEPTH && event->type == FL_JSON_ARRAY) {
+        item->bbox_count = 0;
+    } else if (event->depth == MEMBER_DEPTH) {
+        check(item, event->type == FL_JSON_ARRAY_END && item->bbox_count == 4, bad_bbox);
+    } else {
+        double number = event->type == FL_JSON_NUMBER ? fl_json_real(event->text) : NAN;
+        check(item, fabs(number) < 1e30, bad_bbox);
+        item->bbox[item->bbox_count++ % 4] = number;
+    }
+}
+
+static void read_polygons(fl_coco_item *item, fl_shape_writer *shapes, const fl_json_event *event) {
+    if (event->depth > INNER_DEPTH) {
+        check(item, event->type == FL_JSON_NUMBER, bad_segmentation);
+        check(item, item->fault || fl_shape_add_coordinate(shapes, fl_json_real(event->text)),
+              "a point of its polygon is not finite, or absurdly far away");
+    } else if (event->type == FL_JSON_ARRAY_END) {
+        check(item, fl_shape_end_polygon(shapes), "its polygon has an x with no y");
+    } else {
+        check(item, event->type == FL_JSON_ARRAY, bad_segmentation);
+        if (shapes->size == item->shape)
+            fl_shape_begin(shapes, FL_SHAPE_POLYGONS);
+    }
+}
+
+static void read_runs(fl_coco_item *item, fl_shape_writer *shapes, const fl_json_event *event) {
+    static const char bad_counts[] = "the counts of its segmentation are not lengths of runs";
+    bool is_inner = event->depth == INNER_DEPTH;
+    bool is_bracket = event->type == FL_JSON_ARRAY || event->type == FL_JSON_ARRAY_END;
+    int64_t number = 0;
+    if (is_inner && event->type == FL_JSON_KEY) {
+        item->inner_key = find_word(key_names, FL_COUNT(key_names), event->text);
+        if (item->inner_key == SIZE)
+            item->size_count = 0;
+        if (item->inner_key == COUNTS) {
+            shapes->size = item->shape;
+            fl_shape_begin(shapes, FL_SHAPE_RUNS);
+            item->has_counts = true;
+        }
+    } else if (is_inner && is_bracket) {
+        return;
+    } else if (item->inner_key == SIZE) {
+        check(item, !is_inner && read_integer(event, &number), bad_segmentation);
+        item->size[item->size_count++ % 2] = number;
+    } else if (item->inner_key == COUNTS) {
+        check(item,
+              is_inner
+                  ? event->type == FL_JSON_STRING && fl_shape_add_compressed(shapes, event->text)
+                  : read_integer(event, &number) && fl_shape_add_run(shapes, number),
+              bad_counts);
+    }
+}
+
+static bool is_size(int64_t width, int64_t height) {
+    return width > 0 && height > 0 && width <= FL_MAX_PIXELS / height;
+}
+
+static void read_segmentation(fl_coco_reader *reader, const fl_json_event *event) {
+    fl_coco_item *item = &reader->item;
+    fl_shape_writer *shapes = &reader->found.shapes;
+    if (event->depth > MEMBER_DEPTH) {
+        (item->is_runs ? read_runs : read_polygons)(item, shapes, event);
+    } else if (event->type == FL_JSON_OBJECT_END) {
+        check(item, item->has_counts && item->size_count == 2, bad_segmentation);
+        check(item,
+              is_size(item->size[1], item->size[0]) &&
+                  shapes->pixels == (uint64_t)(item->size[0] * item->size[1]),
+              "the runs of its segmentation do not add up to their size");
+    } else if (event->type != FL_JSON_ARRAY_END) {
+        item->is_runs = event->type == FL_JSON_OBJECT;
+        item->has_counts = false;
+        item->size_count = 0;
+        shapes->size = item->shape;
+        check(item, item->is_runs || event->type == FL_JSON_ARRAY || event->type == FL_JSON_NULL,
+              bad_segmentation);
+    }
+}
+
+static fl_status read_member(fl_coco_reader *reader, const fl_json_event *event, fl_error *err) {
+    fl_coco_item *item = &reader->item;
+    if (event->depth == MEMBER_DEPTH && event->type == FL_JSON_KEY) {
+        unsigned wanted = required_keys[reader->list];
+        if (reader->list == ANNOTATIONS)
+            wanted |= BIT(ISCROWD) | (reader->with_shapes ? BIT(SEGMENTATION) : 0);
+        int key = find_word(key_names, FL_COUNT(key_names), event->text);
+        item->key = wanted & BIT(key) ? key : OTHER_KEY;
+        item->seen |= BIT(item->key);
+        return FL_OK;
+    }
+    switch (item->key) {
+    case ID:
+        if (event->depth > MEMBER_DEPTH || !read_integer(event, &item->id)) {
+            item->seen &= ~BIT(ID);
+            item->fault = "its id is no whole number";
+        }
+        break;
+    case IMAGE_ID:
+        check(item, read_integer(event, &item->image_id), "its image_id is no whole number");
+        break;
+    case CATEGORY_ID:
+        check(item, read_integer(event, &item->category_id), "its category_id is no whole number");
+        break;
+    case WIDTH:
+    case HEIGHT:
+        check(item, read_integer(event, item->key == WIDTH ? &item->width : &item->height),
+              "its width or height is no whole number");
+        break;
+    case ISCROWD:
+        item->is_crowd = event->type == FL_JSON_TRUE;
+        check(item,
+              event->type <= FL_JSON_TRUE ||
+                  (read_integer(event, &item->is_crowd) && (uint64_t)item->is_crowd <= 1),
+              "its iscrowd is neither 0 nor 1");
+        break;
+    case FILE_NAME:
+    case NAME:
+        return read_name(reader, event, err);
+    case BBOX:
+        read_bbox(item, event);
+        break;
+    case SEGMENTATION:
+        read_segmentation(reader, event);
+        break;
+    default:
+        break;
+    }
+    return FL_OK;
+}
+
+static fl_status check_item(fl_coco_reader *reader, uint64_t end_offset, fl_error *err) {
+    fl_coco_item *item = &reader->item;
+    unsigned missing = required_keys[reader->list] & ~item->seen;
+    if (reader->list == IMAGES && !missing)
+        check(item, is_size(item->width, item->height), "its width or height is out of range");
+    if (!missing && !item->fault)
+        return FL_OK;
+    if (item->fault)
+        fl_error_set(err, FL_ERR_CORRUPT, 0, "%s", item->fault);
+    else
+        fl_error_set(err, FL_ERR_CORRUPT, 0, "it has no %s", key_names[__builtin_ctz(missing)]);
+    if (item->seen & BIT(ID))
+        fl_error_prefix(err, "%s %" PRId64 ": ", item_names[reader->list], item->id);
+    else
+        fl_error_prefix(err, "the %s that ends at byte %" PRIu64 ": ", item_names[reader->list],
+                        end_offset);
+    return FL_ERR_CORRUPT;
+}
+
+static bool add_item(fl_coco_reader *reader) {
+    fl_coco_found *found = &reader->found;
+    const fl_coco_item *item = &reader->item;
+    if (reader->list == IMAGES) {
+        if (!fl_reserve(&found->images, &found->image_capacity, found->image_count + 1,
+                        sizeof *found->images))
+            return false;
+        found->images[found->image_count++] =
+            (fl_coco_image){item->id, item->name, 0, (int32_t)item->width, (int32_t)item->height};
+    } else if (reader->list == CATEGORIES) {
+        if (!fl_reserve(&found->categories, &found->category_capacity, found->category_count + 1,
+                        sizeof *found->categories))
+            return false;
+        found->categories[found->category_count++] = (fl_coco_category){item->id, item->name, 0};
+    } else {
+        if (!fl_reserve(&found->annotations, &found->annotation_capacity,
+                        found->annotation_count + 1, sizeof *found->annotations))
+            return false;
+        /* The sums are made in float32, as torchvision makes them. */
+        float x = (float)item->bbox[0], y = (float)item->bbox[1];
+        found->annotations[found->annotation_count++] =
+            (fl_coco_annotation){item->id,
+                                 item->image_id,
+                                 item->category_id,
+                                 {x, y, x + (float)item->bbox[2], y + (float)item->bbox[3]},
+                                 item->shape,
+                                 found->shapes.size,
+                                 item->is_runs ? (int32_t)item->size[1] : 0,
+                                 item->is_runs ? (int32_t)item->size[0] : 0,
+                                 item->is_crowd != 0};
+    }
+    return true;
+}
+
+static fl_status read_list(fl_coco_reader *reader, const fl_json_event *event, fl_error *err) {
+    const char *name = list_names[reader->list];
+    if (event->depth == LIST_DEPTH && event->type == FL_JSON_ARRAY) {
+        if (reader->seen_lists & BIT(reader->list))
+            return fl_fail(err, FL_ERR_CORRUPT, "it has \"%s\" twice", name);
+        reader->seen_lists |= BIT(reader->list);
+    } else if (event->depth == ITEM_DEPTH && event->type == FL_JSON_OBJECT) {
+        reader->item = (fl_coco_item){.shape = reader->found.shapes.size};
+    } else if (event->depth == ITEM_DEPTH && event->type == FL_JSON_OBJECT_END) {
+        if (reader->found.shapes.is_out_of_memory)
+            return fl_fail_memory(err);
+        FL_TRY(check_item(reader, event->end_offset, err));
+        return add_item(reader) ? FL_OK : fl_fail_memory(err);
+    } else if (event->depth != LIST_DEPTH || event->type != FL_JSON_ARRAY_END) {
+        return fl_fail(err, FL_ERR_CORRUPT, "\"%s\" is no list of objects, near byte %" PRIu64,
+                       name, event->end_offset);
+    }
+    return FL_OK;
+}
+
+static fl_status handle(void *user, const fl_json_event *event, fl_error *err) {
+    fl_coco_reader *reader = user;
+    if (event->depth >= MEMBER_DEPTH)
+        return reader->list ? read_member(reader, event, err) : FL_OK;
+    if (event->depth == 0)
+        return event->type == FL_JSON_OBJECT || event->type == FL_JSON_OBJECT_END
+                   ? FL_OK
+                   : fl_fail(err, FL_ERR_CORRUPT,
+                             "it is no object with \"images\" and \"annotations\"; is it a list "
+                             "of results?");
+    if (event->depth == LIST_DEPTH && event->type == FL_JSON_KEY) {
+        reader->list = find_word(list_names, FL_COUNT(list_names), event->text);
+        return FL_OK;
+    }
+    return reader->list ? read_list(reader, event, err) : FL_OK;
+}
+
+static bool starts_with(fl_bytes piece, const char *start) {
+    return piece.size >= strlen(start) && memcmp(piece.data, start, strlen(start)) == 0;
+}
+
+fl_status fl_coco_reader_feed(fl_coco_reader *reader, fl_bytes piece, fl_error *err) {
+    if (!reader->parser) {
+        if (starts_with(piece, "\xff\xfe") || starts_with(piece, "\xfe\xff"))
+            return fl_fail(err, FL_ERR_CORRUPT, "it is UTF-16; save it as UTF-8");
+        if (starts_with(piece, "PK") || starts_with(piece, "\x1f\x8b"))
+            return fl_fail(err, FL_ERR_CORRUPT, "it is compressed; unpack it first");
+        if (starts_with(piece, "\xef\xbb\xbf"))
+            piece = (fl_bytes){piece.data + 3, piece.size - 3};
+        FL_TRY(fl_json_open(&reader->arena, handle, reader, &reader->parser, err));
+    }
+    return fl_json_feed(reader->parser, (fl_slice){(const char *)piece.data, piece.size}, err);
+}
+
+fl_status fl_coco_reader_finish(fl_coco_reader *reader, fl_coco_index *out, fl_error *err) {
+    if (!reader->parser)
+        return fl_fail(err, FL_ERR_CORRUPT, "it is empty");
+    FL_TRY(fl_json_finish(reader->parser, err));
+    if (!reader->found.image_count)
+        return fl_fail(err, FL_ERR_CORRUPT, "it lists no \"images\"");
+    return fl_coco_assemble(&reader->found, out, err);
+}
+
+void fl_coco_reader_free(fl_coco_reader *reader) {
+    fl_coco_found *found = &reader->found;
+    fl_free(found->images);
+    fl_free(found->categories);
+    fl_free(found->annotations);
+    fl_free(found->names);
+    fl_free(found->shapes.bytes);
+    fl_arena_free(&reader->arena);
+}
