@@ -7,7 +7,8 @@
 typedef struct fl_py_shards {
     const char **patterns;
     size_t count;
-    fl_shard_options options;
+    fl_shard_options options; /* points back here, so this struct must stay where it is */
+    int64_t started_ns, due_ns;
 } fl_py_shards;
 
 /* Reads a feedline._shards.Shards. *out lives as long as it and the arena. */

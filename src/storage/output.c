@@ -121,14 +121,9 @@ fl_status fl_output_write(fl_output *output, const void *data, size_t size_bytes
     return FL_OK;
 }
 
-fl_status fl_output_finish(fl_output *output, const char **path, fl_error *err) {
-    *path = output->has_draft ? output->draft : output->nameless;
-    return flush(output, err);
-}
-
 fl_status fl_output_publish(fl_output *output, fl_error *err) {
-    const char *path;
-    FL_TRY(fl_output_finish(output, &path, err));
+    const char *path = output->has_draft ? output->draft : output->nameless;
+    FL_TRY(flush(output, err));
     if (fl_is_remote(output->uri)) {
         fl_status status = fl_remote_put(output->uri, path, err);
         if (status != FL_OK)

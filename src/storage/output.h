@@ -11,9 +11,7 @@ typedef struct fl_output fl_output;
 /* An object is drafted in $TMPDIR. A file's folder is made if need be. */
 fl_status fl_output_open(const char *uri, fl_output **out, fl_error *err);
 fl_status fl_output_write(fl_output *output, const void *data, size_t size_bytes, fl_error *err);
-/* Ends the writing. *path is a local file with the bytes, until fl_output_publish(). */
-fl_status fl_output_finish(fl_output *output, const char **path, fl_error *err);
-/* Puts finished bytes in place of whatever was there. */
+/* Puts the bytes in place of whatever was there. */
 fl_status fl_output_publish(fl_output *output, fl_error *err);
 /* Discards what was not published. Takes NULL. */
 void fl_output_close(fl_output *output);

@@ -15,9 +15,9 @@ _ERASE_LINE = "\r\x1b[K"
 
 
 class Progress:
-    """Counts up to `total`, and leaves one line behind when the work is done."""
+    """Counts up to `total`, if that is known, and leaves one line behind when the work is done."""
 
-    def __init__(self, title: str, total: int) -> None:
+    def __init__(self, title: str, total: int | None) -> None:
         self._title = title
         self._total = total
         self._done = 0
@@ -37,17 +37,23 @@ class Progress:
         sys.stderr.flush()
 
     def advance(self, count: int) -> None:
-        self._done = min(self._done + count, self._total)
+        self.reach(self._done + count)
+
+    def reach(self, done: int) -> None:
+        self._done = done if self._total is None else min(done, self._total)
         now = time.perf_counter()
         if now - self._shown < self._period or not self._done:
             return
         self._shown = now
         rate = self._done / (now - self._started)
-        left = format_seconds((self._total - self._done) / rate)
-        text = f"{self._done:,} of {self._total:,}, {rate:,.0f} a second, {left} left"
-        if self._on_terminal:
+        text = f"{self._done:,}, {rate:,.0f} a second"
+        line = f"{self._title}: {text}"
+        if self._total is not None:
+            left = format_seconds((self._total - self._done) / rate)
+            text = f"{self._done:,} of {self._total:,}, {rate:,.0f} a second, {left} left"
             bar = "#" * (_BAR_WIDTH * self._done // self._total)
             line = f"{self._title} [{bar:.<{_BAR_WIDTH}}] {text}"
+        if self._on_terminal:
             # A line that wrapped could not be erased.
             columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
             sys.stderr.write(_ERASE_LINE + line[: columns - 1])

@@ -79,7 +79,7 @@ def call(text: str) -> Any:
 def open_target(text: str) -> Any:
     """A dataset with no steps for a path. For a function, its dataset or loader, of any kind."""
     if not is_code(text):
-        return _data.open_images(text)
+        return _data.open_data(text)
     target = call(text)
     kind = type(target)
     if isinstance(target, tuple | dict | str) or not (

@@ -32,7 +32,7 @@ from feedline._cli._common import (
     print_table,
     printable,
 )
-from feedline._cli._data import PATH_HELP, open_images
+from feedline._cli._data import IMAGE_FIELDS, PATH_HELP, length_of, open_data
 from feedline._cli._progress import Progress
 
 _SAMPLE_IMAGES = 2048
@@ -109,7 +109,9 @@ def _apply_recipe(data: fl.Dataset, recipe: str) -> fl.Dataset:
         steps = [ops.random_resized_crop(224), ops.random_horizontal_flip()]
     else:
         steps = [ops.resize(256), ops.center_crop(224)]
-    return data.map(ops.decode_image(), *steps, ops.normalize(mean=_MEAN, std=_STD))
+    return data.map(
+        ops.decode_image(field=IMAGE_FIELDS), *steps, ops.normalize(mean=_MEAN, std=_STD)
+    )
 
 
 def _read_counters(loader: fl.Loader) -> list[int]:
@@ -135,7 +137,7 @@ def _time_epochs(data: fl.Dataset, args: argparse.Namespace) -> tuple[list[_Epoc
         before = _read_counters(loader)
         for number in range(1, args.epochs + 1):
             samples, first_wait = 0, 0.0
-            with Progress(f"Epoch {number} of {args.epochs}", len(data)) as progress:
+            with Progress(f"Epoch {number} of {args.epochs}", length_of(data)) as progress:
                 for step, batch in enumerate(loader):
                     if step == 0:
                         first_wait = time.perf_counter() - started
@@ -157,12 +159,15 @@ def _time_epochs(data: fl.Dataset, args: argparse.Namespace) -> tuple[list[_Epoc
 
 def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
     started = time.perf_counter()
-    data = open_images(path)
+    data = open_data(path)
     listing_seconds = time.perf_counter() - started
-    found = len(data)
-    if args.samples and args.samples < found:
+    found = length_of(data)
+    if args.samples and found is None:
+        raise CommandError("--samples needs a table, and these shards are a stream")
+    if args.samples and found and args.samples < found:
         data = data.select(np.arange(args.samples) * found // args.samples)
     epochs, threads = _time_epochs(_apply_recipe(data, args.recipe), args)
+    streamed = epochs[0].samples + epochs[0].skipped
     if args.output:
         with args.output.open("w", newline="") as file:
             csv.writer(file).writerows([[f.name for f in fields(_Epoch)], *map(astuple, epochs)])
@@ -170,8 +175,8 @@ def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
         "version": fl.__version__,
         "path": args.path,
         "recipe": args.recipe,
-        "samples": len(data),
-        "samples_found": found,
+        "samples": length_of(data) or streamed,
+        "samples_found": found or streamed,
         "batch_size": args.batch_size,
         "threads": threads,
         "listing_seconds": listing_seconds,

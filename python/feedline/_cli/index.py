@@ -1,7 +1,9 @@
-"""Builds the entry points of JPEG files ahead, so that the first epoch is as fast as later ones.
+"""Writes the portable index of shards, or builds the entry points of JPEG files.
 
-They go to the cache folder. The exit status is 1 if a file could not be read, or if the entry
-points could not be stored.
+An index makes remote shards a table. An interrupted run goes on from the shards that it finished.
+
+Entry points make the first epoch as fast as later ones, and go to the cache folder. The exit status
+is 1 if a file could not be read, or if they could not be stored.
 """
 
 import argparse
@@ -18,7 +20,8 @@ from typing import Any
 import numpy as np
 
 import feedline as fl
-from feedline import ops
+from feedline import _core
+from feedline._cli import _data
 from feedline._cli._common import (
     CommandError,
     add_json_flag,
@@ -27,27 +30,38 @@ from feedline._cli._common import (
     positive_int,
     printable,
 )
-from feedline._cli._data import PATH_HELP, open_images
 from feedline._cli._progress import Progress
+from feedline._errors import report_notices
+from feedline._paths import absolute
+from feedline._steps import Op
 
 _BATCH_SIZE = 512
 _MOST_FAILURES_PRINTED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("path", metavar="PATH", help=_data.PATH_HELP)
     parser.add_argument(
-        "--threads", type=positive_int, metavar="N", help="default: one for each core"
+        "--output",
+        metavar="FILE",
+        help="where the index of shards goes: a path or s3:// (default: beside them)",
+    )
+    parser.add_argument(
+        "--format", choices=_data.SHARD_FORMATS, help="of the shards (default: by their look)"
+    )
+    parser.add_argument(
+        "--entry-points",
+        action="store_true",
+        help="build the entry points of the JPEGs in shards, and write no index",
+    )
+    parser.add_argument(
+        "--threads", type=positive_int, metavar="N", help="for entry points (default: one a core)"
     )
     add_json_flag(parser)
 
 
 def _cache_folder() -> Path:
-    """Follows the rule in src/storage/cache_folder.c."""
-    chosen, shared = os.environ.get("FEEDLINE_CACHE_DIR"), os.environ.get("XDG_CACHE_HOME", "")
-    if not chosen:
-        chosen = f"{shared if shared.startswith('/') else '~/.cache'}/feedline"
-    return Path(os.path.expanduser(chosen) if chosen.startswith("~/") else chosen).absolute()
+    return Path(_core.cache_folder() or os.devnull)
 
 
 def _store_bytes() -> int:
@@ -78,23 +92,24 @@ def _watch_notices() -> Iterator[list[str]]:
         log.setLevel(level)
 
 
-def _build(path: str, threads: int | None, notices: list[str]) -> dict[str, Any]:
-    data = open_images(path)
+def _build(data: fl.Dataset, path: str, threads: int | None, notices: list[str]) -> dict[str, Any]:
+    total, delivered = _data.length_of(data), 0
     bytes_before = _store_bytes()
     started = time.perf_counter()
     outcomes = np.zeros(3, np.int64)
     # One batch at a time, or the next epoch could reach a file before this one does.
     loader = fl.Loader(
-        data.keep("image").map(ops._image._index_image()).batch(_BATCH_SIZE),
+        data.map(Op("_index_image", field=_data.IMAGE_FIELDS)).keep("image").batch(_BATCH_SIZE),
         threads=threads or "auto",
         prefetch=1,
         on_error="skip",
         world_size=1,
     )
-    with loader, Progress("Indexing", len(data)) as progress:
-        for step, batch in enumerate(loader):
+    with loader, Progress("Indexing", total) as progress:
+        for batch in loader:
             outcomes += np.bincount(batch["image"][batch["__valid__"]], minlength=len(outcomes))
-            progress.advance(min(_BATCH_SIZE, len(data) - step * _BATCH_SIZE))
+            delivered += int(np.count_nonzero(batch["__valid__"]))
+            progress.advance(len(batch["image"]) if total is None else _BATCH_SIZE)
         stats = loader.stats()
     not_eligible, built, already_there = outcomes.tolist()
     bytes_after = _store_bytes()
@@ -103,7 +118,7 @@ def _build(path: str, threads: int | None, notices: list[str]) -> dict[str, Any]
     refused = bytes_after in (0, bytes_before) or any("cache folder" in text for text in notices)
     return {
         "path": path,
-        "files": len(data),
+        "files": delivered + stats["failure_count"] if total is None else total,
         "built": built,
         "already_there": already_there,
         "not_eligible": not_eligible,
@@ -143,9 +158,44 @@ def _print_summary(result: dict[str, Any]) -> None:
         print(f"  and {result['unreadable'] - len(shown):,} more; --json lists up to 10,000")
 
 
+def _write_index(args: argparse.Namespace, format: str) -> None:
+    output = args.output or _data.default_index(args.path)
+    if output.startswith(("http://", "https://")):
+        raise CommandError("an index cannot be written over HTTP; give --output a path or s3://")
+    started = time.perf_counter()
+    data = _data.open_shards(args.path, format, stream=True)
+    with Progress("Indexing records", None) as progress:
+        shards, read, records, size_bytes = _core.write_index(
+            data._handle, absolute(output), progress.reach
+        )
+    report_notices()
+    result = {
+        "format": format,
+        "index": output,
+        "shards": shards,
+        "shards_read": read,
+        "records": records,
+        "index_bytes": size_bytes,
+        "seconds": time.perf_counter() - started,
+    }
+    if args.json:
+        print(json.dumps(result, indent=2))
+        return
+    known = f", {shards - read:,} of them known from earlier" if read < shards else ""
+    print(f"{counted(records, 'record')} in {counted(shards, 'shard')}{known}")
+    print(f"Wrote {format_bytes(size_bytes)}. Give fl.{format}() index={output!r}")
+
+
 def run(args: argparse.Namespace) -> int:
     with _watch_notices() as notices:
-        result = _build(args.path, args.threads, notices)
+        found = args.format or _data.find_images(args.path)
+        if isinstance(found, str) and not args.entry_points:
+            _write_index(args, found)
+            return 0
+        if args.output:
+            raise CommandError("--output is for the index of shards; entry points go to the cache")
+        data = _data.open_shards(args.path, found) if isinstance(found, str) else found
+        result = _build(data, args.path, args.threads, notices)
     if args.json:
         print(json.dumps(result, indent=2))
     else:

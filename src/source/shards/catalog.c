@@ -89,8 +89,9 @@ static fl_status scan_records(fl_shard_reader *reader, _Atomic int64_t *rows,
     return status == FL_END ? FL_OK : status;
 }
 
-fl_status fl_scan_shard(const fl_shard_format *format, const fl_shard *shard, _Atomic int64_t *rows,
-                        fl_shard_index *out, fl_error *err) {
+/* Sets all of *out but the name. A compressed shard is FL_ERR_ARGUMENT. */
+static fl_status scan_shard(const fl_shard_format *format, const fl_shard *shard,
+                            _Atomic int64_t *rows, fl_shard_index *out, fl_error *err) {
     fl_shard_reader reader;
     fl_index_builder builder = {0};
     fl_status status = fl_reader_open(&reader, format, shard, true, err);
@@ -111,7 +112,7 @@ static fl_status scan_task(void *user, size_t task, fl_error *err) {
     fl_shard_index index = work->catalog->shards[i];
     fl_shard shard = work->list->shards[i];
     shard.revision = index.revision;
-    FL_TRY(fl_scan_shard(work->format, &shard, &work->rows, &index, err));
+    FL_TRY(scan_shard(work->format, &shard, &work->rows, &index, err));
     pthread_mutex_lock(&work->lock);
     work->catalog->shards[i] = index;
     work->catalog->scanned_count++;

@@ -30,10 +30,6 @@ void fl_catalog_free(fl_catalog *catalog);
 fl_status fl_catalog_stat(const fl_shard_list *list, fl_progress *progress, fl_catalog *out,
                           fl_error *err);
 
-/* Reads one shard, and sets all of *out but the name. It adds to *rows as it goes. A compressed
- * shard is FL_ERR_ARGUMENT. */
-fl_status fl_scan_shard(const fl_shard_format *format, const fl_shard *shard, _Atomic int64_t *rows,
-                        fl_shard_index *out, fl_error *err);
 /* Stores indexes that have their names and no tags. */
 fl_status fl_store_index(const fl_shard_format *format, const fl_shard_index *shards, size_t count,
                          const char *uri, uint64_t *size_bytes, fl_error *err);

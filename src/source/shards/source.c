@@ -381,10 +381,6 @@ fl_status fl_table_shards(const fl_shard_format *format, void *state, const char
     return status;
 }
 
-const fl_shard_format *fl_shards_format(const fl_table *table) {
-    return table->ops->close == close_source ? ((const shard_source *)table)->format : NULL;
-}
-
 /* A mistyped command must not replace a shard. */
 static fl_status check_replaceable(const char *uri, fl_error *err) {
     fl_extent extent = {.uri = uri, .size_bytes = strlen(FL_INDEX_MAGIC)};
@@ -404,6 +400,8 @@ static fl_status check_replaceable(const char *uri, fl_error *err) {
 
 fl_status fl_shards_write_index(const fl_table *table, const char *uri, fl_progress *progress,
                                 fl_index_summary *summary, fl_error *err) {
+    if (!table || table->ops->close != close_source || !uri || !uri[0])
+        return fl_fail(err, FL_ERR_ARGUMENT, "an index needs a source of shards, and a name");
     const shard_source *source = (const shard_source *)table;
     const fl_shard_list *list = &source->list;
     if (fl_is_remote(uri) && strncmp(uri, "s3://", 5) != 0)

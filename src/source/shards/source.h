@@ -13,9 +13,7 @@ typedef struct fl_index_summary {
     uint64_t size_bytes;
 } fl_index_summary;
 
-/* NULL for a table of another kind. */
-const fl_shard_format *fl_shards_format(const fl_table *table);
-/* Takes what fl_dataset_write_index() takes. */
+/* As fl_write_index(). It refuses NULL, and a table of another kind. */
 fl_status fl_shards_write_index(const fl_table *table, const char *uri, fl_progress *progress,
                                 fl_index_summary *summary, fl_error *err);
 
