@@ -71,6 +71,9 @@ static fl_status start_call(fl_settings *settings, fl_grant *grant, fl_error *er
 static void take_answer(fl_grant *grant) {
     grant->state = CALL_NONE;
     grant->ended_ns = fl_now_ns();
+    /* A role's server that does not answer looks like no role at all. */
+    if (grant->status == FL_OK && grant->keys.access_key[0] && !grant->answer.access_key[0])
+        grant->status = fl_fail(&grant->error, FL_ERR_CALLBACK, "their source has gone away");
     if (grant->status != FL_OK)
         return;
     grant->keys = grant->answer;

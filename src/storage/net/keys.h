@@ -8,7 +8,7 @@
 /* Never waits: while the callback is at work and no keys are valid, it returns FL_PENDING. *out
  * lasts until the next call. *serial tells one answer of the callback from another. */
 fl_status fl_keys_get(fl_settings *settings, fl_keys *out, uint64_t *serial, fl_error *err);
-/* Notes that a server called the keys of that serial expired. */
+/* Notes that a server called the keys of that serial expired, or refused the lack of any. */
 void fl_keys_reject(fl_settings *settings, uint64_t serial);
 
 /* For the last owner of the settings, on any thread. It takes NULL. */

@@ -41,10 +41,11 @@ static place *place_of(const fl_request *r) {
 
 /* ---- Making a request ------------------------------------------------------------------------ */
 
+/* Bad settings are no sample's fault, so they get a status that on_error does not pass over. */
 static fl_status check_uri(const fl_request *r, fl_error *err) {
     const fl_uri *uri = &r->uri;
     if (r->settings->problem)
-        return fl_fail(err, FL_ERR_ARGUMENT, "%s", r->settings->problem);
+        return fl_fail(err, FL_ERR_STORAGE, "%s", r->settings->problem);
     if (!uri->is_s3) {
         static const char *const schemes[] = {"http", "https", NULL};
         if (!fl_slice_matches_any(uri->scheme, schemes))
@@ -63,7 +64,7 @@ static fl_status check_uri(const fl_request *r, fl_error *err) {
     if (uri->path.size <= 1 && !(r->call && strcmp(r->call->method, "GET") == 0))
         return fl_fail_os(err, EISDIR, "this is a bucket, not an object");
     if (r->settings->s3_problem)
-        return fl_fail(err, FL_ERR_ARGUMENT, "%s", r->settings->s3_problem);
+        return fl_fail(err, FL_ERR_STORAGE, "%s", r->settings->s3_problem);
     return FL_OK;
 }
 
@@ -332,6 +333,8 @@ static fl_status renew_keys(fl_request *r, const char *cause) {
 }
 
 static fl_status fail_denied(fl_request *r, const char *code, const char *cause) {
+    if (r->uri.is_s3 && !r->is_signed) /* the user may yet log in */
+        fl_keys_reject(r->settings, r->keys_serial);
     const char *hint = "";
     if (strcmp(code, "RequestTimeTooSkewed") == 0)
         hint = "; this machine's clock is wrong";

@@ -1,0 +1,509 @@
+/* The transport, against a loopback server that plays back replies and records what it is asked. */
+#include "support/check.h"
+
+#ifdef FL_HAVE_REMOTE
+
+#include "base/interrupt.h"
+#include "storage/net/listed.h"
+#include "storage/net/sign.h"
+#include "storage/net/xml.h"
+#include "support/cache_sandbox.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define HEAD(status, fields) "HTTP/1.1 " status " X\r\nConnection: close\r\n" fields "\r\n"
+#define TAGGED "ETag: \"v1\"\r\n"
+#define WHOLE HEAD("200", TAGGED "Content-Length: 10\r\n")
+#define PART(range, fields) HEAD("206", "Content-Range: bytes " range "\r\n" fields)
+#define REFUSAL(status, code) HEAD(status, "") "<Error><Code>" code "</Code></Error>"
+#define PAGE(text) HEAD("200", "") "<ListBucketResult>" text "</ListBucketResult>"
+#define LAST "<IsTruncated>false</IsTruncated>"
+#define MORE(token)                                                                                \
+    "<IsTruncated>true</IsTruncated><NextContinuationToken>" token "</NextContinuationToken>"
+#define ENTRY(key)                                                                                 \
+    "<Contents><Key>" key "</Key><ETag>&quot;v1&quot;</ETag><Size>10</Size></Contents>"
+/* After a reply that starts with this, the server waits until the client hangs up. */
+#define STALL "\1"
+#define DIGITS "0123456789"
+#define PLAY(...) play((const char *const[]){__VA_ARGS__, NULL})
+
+enum {
+    MAX_REQUESTS = 16
+};
+
+static struct {
+    int listener;
+    char url[64], object[96];
+    pthread_t thread;
+    pthread_mutex_t lock;
+    const char *replies[MAX_REQUESTS + 1]; /* the last is given again and again */
+    size_t count;
+    char requests[MAX_REQUESTS][2048];
+} server = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void play(const char *const *replies) {
+    pthread_mutex_lock(&server.lock);
+    memset((void *)server.replies, 0, sizeof server.replies);
+    for (size_t i = 0; replies[i]; i++)
+        server.replies[i] = replies[i];
+    server.count = 0;
+    pthread_mutex_unlock(&server.lock);
+}
+
+static void answer(int fd) {
+    char request[sizeof server.requests[0]] = "";
+    ssize_t got = 1;
+    for (size_t size = 0; got > 0 && !strstr(request, "\r\n\r\n"); size += (size_t)got)
+        got = read(fd, request + size, sizeof request - 1 - size);
+    if (got <= 0)
+        return;
+    pthread_mutex_lock(&server.lock);
+    size_t index = FL_MIN(server.count, MAX_REQUESTS - 1);
+    memcpy(server.requests[index], request, sizeof request);
+    while (!server.replies[index])
+        index--;
+    const char *reply = server.replies[index];
+    server.count++;
+    pthread_mutex_unlock(&server.lock);
+    bool stalls = reply[0] == STALL[0];
+    send(fd, reply + stalls, strlen(reply + stalls), MSG_NOSIGNAL);
+    if (!stalls)
+        shutdown(fd, SHUT_WR);
+    while (read(fd, request, sizeof request) > 0)
+        continue;
+}
+
+static void *serve(void *unused) {
+    for (int fd; (fd = accept(server.listener, NULL, NULL)) >= 0; close(fd))
+        answer(fd);
+    return unused;
+}
+
+static size_t request_count(void) {
+    pthread_mutex_lock(&server.lock);
+    size_t count = server.count;
+    pthread_mutex_unlock(&server.lock);
+    return count;
+}
+
+static bool asked(size_t index, const char *words) {
+    return index < request_count() && strstr(server.requests[index], words);
+}
+
+static int start_server(void **state) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof address;
+    server.listener = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(server.listener, (struct sockaddr *)&address, size) || listen(server.listener, 1024) ||
+        getsockname(server.listener, (struct sockaddr *)&address, &size))
+        return -1;
+    snprintf(server.url, sizeof server.url, "http://127.0.0.1:%d", ntohs(address.sin_port));
+    snprintf(server.object, sizeof server.object, "%s/a b", server.url);
+    /* No account and no proxy of the user's. */
+    clearenv();
+    setenv("AWS_CONFIG_FILE", "/dev/null", 1);
+    setenv("AWS_SHARED_CREDENTIALS_FILE", "/dev/null", 1);
+    setenv("AWS_ENDPOINT_URL", server.url, 1);
+    setenv("AWS_ACCESS_KEY_ID", "id", 1);
+    setenv("AWS_SECRET_ACCESS_KEY", "secret", 1);
+    setenv("FEEDLINE_RETRY_SECONDS", "60", 1);
+    setenv("FEEDLINE_STALL_SECONDS", "60", 1);
+    return sandbox_enter(state) || pthread_create(&server.thread, NULL, serve, NULL);
+}
+
+static int stop_server(void **state) {
+    shutdown(server.listener, SHUT_RDWR);
+    pthread_join(server.thread, NULL);
+    close(server.listener);
+    return sandbox_leave(state);
+}
+
+static sem_t ended;
+static fl_transfer last;
+static fl_error err;
+
+static void on_done(fl_transfer *transfer) {
+    (void)transfer;
+    sem_post(&ended);
+}
+
+static fl_status run(fl_extent extent, uint64_t unless_tag) {
+    fl_free(last.data);
+    last = (fl_transfer){.extent = extent, .unless_tag = unless_tag, .done = on_done};
+    FL_TRY(fl_remote_submit(&last, &err));
+    sem_wait(&ended);
+    err = last.error;
+    return last.status;
+}
+
+static fl_status get(const char *uri) {
+    return run((fl_extent){.uri = uri, .size_bytes = FL_WHOLE_OBJECT}, 0);
+}
+
+static fl_status get_range(uint64_t offset, uint64_t size_bytes) {
+    return run((fl_extent){.uri = server.object, .offset = offset, .size_bytes = size_bytes}, 0);
+}
+
+static void assert_gave(fl_status status, const char *text) {
+    assert_ok(status, &err);
+    assert_int_equal(last.size_bytes, strlen(text));
+    assert_memory_equal(last.data, text, last.size_bytes);
+    assert_int_equal(last.revision.size_bytes, 10);
+}
+
+static uint64_t first_tag(void) {
+    return fl_etag_hash(fl_slice_of("v1"));
+}
+
+static void ranges_work_whatever_the_server_makes_of_them(void **state) {
+    (void)state;
+    PLAY(PART("2-4/10", TAGGED "Content-Length: 3\r\n") "234");
+    assert_gave(get_range(2, 3), "234");
+    assert_true(asked(0, "GET /a%20b ") && asked(0, "Range: bytes=2-4\r") && !asked(0, "AWS4"));
+    assert_int_equal(last.revision.tag, first_tag());
+
+    PLAY(WHOLE DIGITS);
+    assert_gave(get_range(2, 3), "234");
+    assert_gave(get_range(8, 5), "89");
+    PLAY(HEAD("200", "") DIGITS);
+    assert_gave(get_range(2, 3), "234");
+    assert_int_equal(last.revision.tag, 0);
+    PLAY(HEAD("200", "Transfer-Encoding: chunked\r\n") "4\r\n0123\r\n6\r\n456789\r\n0\r\n\r\n");
+    assert_gave(get_range(3, FL_WHOLE_OBJECT), "3456789");
+    PLAY(PART("0-3/10", TAGGED) "0123", PART("4-9/10", TAGGED) "456789");
+    assert_gave(get_range(2, 6), "234567");
+    PLAY(PART("5-9/10", TAGGED) "56789", WHOLE DIGITS);
+    assert_gave(get_range(2, 3), "234");
+    PLAY(PART("2-4/*", TAGGED) "234", WHOLE DIGITS);
+    assert_gave(get_range(2, 3), "234");
+    PLAY(REFUSAL("416", "InvalidRange"), WHOLE);
+    assert_gave(get_range(10, 3), "");
+}
+
+static void a_broken_body_is_resumed_if_it_has_a_tag(void **state) {
+    (void)state;
+    PLAY(WHOLE "0123", REFUSAL("503", "SlowDown"), PART("4-9/10", TAGGED) "456789");
+    assert_gave(get(server.object), DIGITS);
+    assert_true(asked(2, "Range: bytes=4-\r") && asked(2, "If-Match: \"v1\"\r"));
+    assert_int_equal(last.io.requests, 3);
+    assert_int_equal(last.io.retries, 2);
+    assert_int_equal(last.io.downloaded_bytes, 10);
+
+    PLAY(HEAD("200", "Content-Length: 10\r\n") "abcd", WHOLE DIGITS);
+    assert_gave(get(server.object), DIGITS);
+    PLAY(HEAD("200", "") "0123", HEAD("200", "") DIGITS);
+    assert_gave(run((fl_extent){server.object, 0, FL_WHOLE_OBJECT, {10, 0}, false}, 0), DIGITS);
+
+    setenv("FEEDLINE_STALL_SECONDS", "0.1", 1);
+    PLAY(STALL WHOLE "0123", WHOLE DIGITS);
+    assert_gave(get(server.object), DIGITS);
+    setenv("FEEDLINE_STALL_SECONDS", "60", 1);
+}
+
+static void another_revision_is_never_mixed_in(void **state) {
+    (void)state;
+    PLAY(WHOLE "0123", REFUSAL("412", "PreconditionFailed"));
+    assert_fails(get(server.object), &err, FL_ERR_CHANGED, "has changed");
+    assert_null(last.data);
+    PLAY(WHOLE "0123", PART("4-9/10", "ETag: \"v2\"\r\n") "efghij");
+    assert_fails(get(server.object), &err, FL_ERR_CHANGED, "has changed");
+    PLAY(WHOLE DIGITS);
+    const fl_revision others[] = {{10, 3}, {11, first_tag()}, {11, 0}};
+    for (size_t i = 0; i < FL_COUNT(others); i++)
+        assert_fails(run((fl_extent){server.object, 0, 4, others[i], false}, 0), &err,
+                     FL_ERR_CHANGED, "has changed");
+
+    fl_extent whole = {.uri = server.object, .size_bytes = FL_WHOLE_OBJECT};
+    PLAY(WHOLE);
+    assert_ok(run(whole, first_tag()), &err);
+    assert_true(last.is_unchanged && asked(0, "HEAD ") && request_count() == 1);
+    PLAY(REFUSAL("405", ""), PART("0-0/10", TAGGED) "0", WHOLE DIGITS);
+    assert_gave(run(whole, 3), DIGITS);
+    assert_false(last.is_unchanged);
+}
+
+static void only_what_may_pass_is_tried_again(void **state) {
+    (void)state;
+    const char *const passing[] = {"",
+                                   "HTTP/1.1 200 OK\r\nContent-Le",
+                                   REFUSAL("429", ""),
+                                   REFUSAL("500", ""),
+                                   REFUSAL("502", ""),
+                                   REFUSAL("504", ""),
+                                   REFUSAL("400", "RequestTimeout"),
+                                   REFUSAL("400", "ExpiredToken"),
+                                   HEAD("400", "Content-Length: 99\r\n") "<Error>"};
+    for (size_t i = 0; i < FL_COUNT(passing); i++) {
+        PLAY(passing[i], WHOLE DIGITS);
+        assert_gave(get("s3://b/k"), DIGITS);
+    }
+    const struct {
+        const char *reply, *words;
+        fl_status status;
+        int os_error;
+    } final[] = {
+        {REFUSAL("404", "NoSuchKey"), "object does not exist", FL_ERR_IO, ENOENT},
+        {REFUSAL("404", "NoSuchBucket"), "bucket does not exist", FL_ERR_STORAGE, ENOENT},
+        {REFUSAL("403", "AccessDenied"), "denied (HTTP 403 AccessDenied)", FL_ERR_STORAGE, EACCES},
+        {REFUSAL("400", "a secret=1"), "answers HTTP 400", FL_ERR_STORAGE, 0},
+        {HEAD("204", ""), "answers HTTP 204", FL_ERR_STORAGE, 0},
+        {HEAD("307", "Location: /elsewhere\r\n"), "a redirect", FL_ERR_STORAGE, 0},
+        {HEAD("200", "Content-Length: 3000000000\r\n"), "limit", FL_ERR_LIMIT, 0},
+    };
+    for (size_t i = 0; i < FL_COUNT(final); i++) {
+        PLAY(final[i].reply);
+        assert_fails(get("s3://b/k"), &err, final[i].status, final[i].words);
+        assert_int_equal(err.os_error, final[i].os_error);
+        assert_null(strstr(err.message, "secret"));
+        assert_int_equal(request_count(), 1);
+    }
+    setenv("FEEDLINE_RETRY_SECONDS", "0.05", 1);
+    PLAY(REFUSAL("503", "SlowDown"));
+    assert_fails(get("s3://b/k"), &err, FL_ERR_STORAGE, "at last with: HTTP 503 SlowDown");
+    setenv("FEEDLINE_RETRY_SECONDS", "5m", 1);
+    assert_fails(get("s3://b/k"), &err, FL_ERR_STORAGE, "FEEDLINE_RETRY_SECONDS is '5m'");
+    setenv("FEEDLINE_RETRY_SECONDS", "60", 1);
+}
+
+static void redirects_are_followed_and_regions_learnt(void **state) {
+    (void)state;
+    PLAY(HEAD("302", "ETag: \"no\"\r\nLocation: /moved\r\nContent-Length: 3\r\n") "bad",
+         WHOLE DIGITS);
+    assert_gave(get(server.object), DIGITS);
+    assert_true(asked(1, "GET /moved ") && last.revision.tag == first_tag());
+    PLAY(HEAD("302", "Location: file:///dev/null\r\n"));
+    assert_fails(get(server.object), &err, FL_ERR_STORAGE, "less secure");
+
+    PLAY(HEAD("301", "x-amz-bucket-region: eu-west-1\r\n"), WHOLE DIGITS);
+    assert_gave(get("s3://far/x/../y"), DIGITS);
+    assert_gave(get("s3://far/a+b 100%"), DIGITS);
+    assert_true(asked(0, "/us-east-1/") && asked(1, "/eu-west-1/") && asked(2, "/eu-west-1/"));
+    assert_true(asked(1, "GET /far/x/../y ") && asked(2, "GET /far/a%2Bb%20100%25 "));
+    PLAY(HEAD("400", "") "<Error><Region>ap-south-1</Region></Error>", WHOLE DIGITS);
+    assert_gave(get("s3://far/k"), DIGITS);
+    assert_true(asked(1, "/ap-south-1/"));
+}
+
+/* No request is made here. The signature is the one that botocore gives the same request. */
+static void addresses_and_signatures_are_those_of_aws(void **state) {
+    (void)state;
+    const struct {
+        const char *endpoint, *style, *region, *uri, *host, *path;
+    } cases[] = {
+        {"", "", "cn-north-1", "s3://b", "b.s3.cn-north-1.amazonaws.com.cn", "/"},
+        {"", "", "eu-west-1", "s3://b.c/k", "s3.eu-west-1.amazonaws.com", "/b.c/k"},
+        {"", "path", "eu-west-1", "s3://b/k", "s3.eu-west-1.amazonaws.com", "/b/k"},
+        {"https://h:9/s3", "", "auto", "s3://b/k", "h:9", "/s3/b/k"},
+        {"https://h", "virtual", "auto", "s3://b/k", "b.h", "/k"},
+        {"", "", "eu-west-1", "s3://b/x/../a b", "b.s3.eu-west-1.amazonaws.com", "/x/../a%20b"},
+    };
+    fl_arena arena = {0};
+    fl_s3_request request = {.method = "GET", .query = "list-type=2&prefix=a%2F"};
+    for (size_t i = 0; i < FL_COUNT(cases); i++) {
+        fl_settings settings = {.endpoint = cases[i].endpoint, .addressing_style = cases[i].style};
+        fl_uri uri = fl_uri_split(cases[i].uri);
+        request.region = cases[i].region;
+        assert_true(fl_s3_address(&request, &settings, &uri, &arena));
+        assert_string_equal(request.scheme, "https");
+        assert_string_equal(request.host, cases[i].host);
+        assert_string_equal(request.path, cases[i].path);
+    }
+    const char *lines[4];
+    assert_int_equal(
+        fl_s3_sign(&request, &(fl_keys){"id", "secret", "token"}, 1700000000, lines, &arena), 4);
+    assert_string_equal(
+        strstr(lines[0], "Signature="),
+        "Signature=9727a4e9cdc15c543aeb971bce87dae7453ca166d561984ef3f6196b6148f6a7");
+    fl_arena_free(&arena);
+}
+
+static bool same_object(const char *a, const char *b) {
+    return fl_remote_identity(a).low == fl_remote_identity(b).low;
+}
+
+static void an_identity_leaves_out_credentials_and_nothing_else(void **state) {
+    (void)state;
+    assert_true(same_object("http://u:p@h/k", "http://h/k#part"));
+    assert_true(same_object("http://h/k?X-Amz-Date=1&v=2&X-Amz-Signature=3", "http://h/k?v=2"));
+    assert_false(same_object("http://h/k?Signature=1&id=1", "http://h/k?Signature=1&id=2"));
+    assert_false(same_object("http://h/k?st=1", "http://h/k?st=2"));
+    assert_false(same_object("s3://b/k?1", "s3://b/k?2"));
+    fl_hash128 here = fl_remote_identity("s3://b/k");
+    setenv("AWS_ENDPOINT_URL", server.object, 1);
+    assert_int_not_equal(here.low, fl_remote_identity("s3://b/k").low);
+    setenv("AWS_ENDPOINT_URL", server.url, 1);
+}
+
+static fl_status list(fl_objects *objects) {
+    fl_objects_free(objects);
+    return fl_remote_list("s3://b/p/", NULL, NULL, objects, &err);
+}
+
+static void a_listing_is_whole_and_sorted_or_an_error(void **state) {
+    (void)state;
+    fl_objects objects = {0};
+    PLAY(PAGE(ENTRY("p/x/../y") ENTRY("p/a%2Bb") MORE("t/1=") "<EncodingType>url</EncodingType>"),
+         PAGE(MORE("2")), PAGE("<EncodingType>url</EncodingType>" ENTRY("p/a+b") MORE("3")),
+         PAGE(ENTRY("p/100%") LAST));
+    assert_ok(list(&objects), &err);
+    assert_true(
+        asked(1, "?continuation-token=t%2F1%3D&encoding-type=url&list-type=2&prefix=p%2F "));
+    const char names[] = "100%\0a b\0a+b\0x/../y";
+    assert_int_equal(fl_strings_text_bytes(&objects.names), sizeof names);
+    assert_memory_equal(objects.names.bytes, names, sizeof names);
+    assert_true(objects.revisions[3].tag == first_tag() && objects.revisions[3].size_bytes == 10);
+
+    const char *const bad[][2] = {
+        {HEAD("200", "") "<html></html>", "no valid listing"},
+        {HEAD("200", "") "<ListBucketResult>" LAST ENTRY("p/a"), "no valid listing"},
+        {PAGE(ENTRY("p/a")), "no valid listing"},
+        {PAGE("<EncodingType>url</EncodingType>" ENTRY("p/%00") LAST), "no valid listing"},
+        {PAGE(MORE("")), "no way to go on"},
+        {PAGE(MORE("1")), "circle"},
+        {PAGE(ENTRY("q") LAST), "not asked for"},
+    };
+    for (size_t i = 0; i < FL_COUNT(bad); i++) {
+        PLAY(bad[i][0]);
+        assert_fails(list(&objects), &err, FL_ERR_STORAGE, bad[i][1]);
+    }
+    fl_objects_free(&objects);
+}
+
+static void an_upload_that_fails_at_its_end_is_aborted(void **state) {
+    (void)state;
+    const char *path = sandbox_path("large");
+    sandbox_overwrite(path, 16 << 20, "x", 1);
+    PLAY(HEAD("200", "") "<InitiateMultipartUploadResult><UploadId>a/b</UploadId>"
+                         "</InitiateMultipartUploadResult>",
+         HEAD("200", TAGGED), HEAD("200", TAGGED), HEAD("200", TAGGED),
+         REFUSAL("200", "InternalError"), REFUSAL("200", "InvalidPart"), HEAD("204", ""));
+    assert_fails(fl_remote_put("s3://b/k", path, &err), &err, FL_ERR_STORAGE, "InvalidPart");
+    assert_true(asked(5, "POST /b/k?uploadId=a%2Fb ") && asked(6, "DELETE /b/k?uploadId=a%2Fb "));
+}
+
+static sem_t may_answer;
+
+static fl_status give_keys(void *calls, fl_credentials *out, fl_error *error) {
+    sem_wait(&may_answer);
+    int number = ++*(atomic_int *)calls;
+    *out = (fl_credentials){.access_key = "role", .secret_key = "secret"};
+    snprintf(out->session_token, sizeof out->session_token, "token%d", number);
+    return number < 3 ? FL_OK : fl_fail(error, FL_ERR_CALLBACK, "the role is gone");
+}
+
+static void the_callback_renews_keys_and_holds_up_no_other_request(void **state) {
+    (void)state;
+    static atomic_int calls;
+    fl_set_credentials_callback(give_keys, &calls);
+    PLAY(WHOLE DIGITS);
+    assert_gave(get("s3://b/k"), DIGITS);
+    assert_true(asked(0, "Credential=id/"));
+
+    setenv("AWS_ACCESS_KEY_ID", "", 1);
+    setenv("AWS_SECRET_ACCESS_KEY", "", 1);
+    PLAY(WHOLE DIGITS, REFUSAL("400", "ExpiredToken"), WHOLE DIGITS,
+         REFUSAL("400", "ExpiredToken"));
+    fl_transfer waiting = {.extent = {.uri = "s3://b/k", .size_bytes = 4}, .done = on_done};
+    assert_ok(fl_remote_submit(&waiting, &err), &err);
+    assert_gave(get(server.object), DIGITS);
+    for (int i = 0; i < 3; i++)
+        sem_post(&may_answer);
+    sem_wait(&ended);
+    assert_ok(waiting.status, &waiting.error);
+    fl_free(waiting.data);
+    assert_true(asked(1, "security-token: token1\r") && asked(2, "security-token: token2\r"));
+    assert_fails(get("s3://b/k"), &err, FL_ERR_STORAGE, "credentials: the role is gone");
+    assert_int_equal(calls, 3);
+
+    fl_set_credentials_callback(NULL, NULL);
+    PLAY(WHOLE DIGITS);
+    assert_gave(get("s3://b/k"), DIGITS);
+    assert_false(asked(0, "Authorization"));
+}
+
+static void waits_can_be_cancelled_and_interrupted(void **state) {
+    (void)state;
+    enum {
+        COUNT = 600 /* more than run at once */
+    };
+    fl_transfer *transfers = fl_alloc(COUNT, sizeof *transfers);
+    PLAY(STALL);
+    for (int i = 0; i < COUNT; i++) {
+        transfers[i] =
+            (fl_transfer){.extent = {.uri = server.object, .size_bytes = 1}, .done = on_done};
+        assert_ok(fl_remote_submit(&transfers[i], &err), &err);
+    }
+    atomic_bool is_interrupted = true;
+    fl_interrupt_on(&is_interrupted);
+    assert_fails(fl_remote_stat(server.object, &(fl_revision){0}, &err), &err, FL_ERR_INTERRUPTED,
+                 "interrupted");
+    fl_interrupt_on(NULL);
+    for (int i = COUNT; i--;)
+        fl_remote_cancel(&transfers[i]);
+    for (int i = 0; i < COUNT; i++)
+        sem_wait(&ended);
+    for (int i = 0; i < COUNT; i++) {
+        assert_int_equal(transfers[i].status, FL_ERR_INTERRUPTED);
+        fl_remote_cancel(&transfers[i]);
+    }
+    fl_free(transfers);
+}
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    PLAY(PAGE(ENTRY("p/cat/1.jpg") ENTRY("p/dog/a/2.jpg") LAST));
+    fl_folder_options options = FL_FOLDER_OPTIONS_INIT;
+    options.refresh = true;
+    for (int64_t count = 0, left = -1; left < 0; count++) {
+        fl_dataset *data;
+        fl_fault_after(count);
+        fl_status status = fl_dataset_image_folder("s3://b/p", &options, &data, &err);
+        left = fl_fault_after(-1);
+        assert_true(status == FL_OK || (status == FL_ERR_MEMORY && left < 0));
+        fl_dataset_release(data);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ranges_work_whatever_the_server_makes_of_them),
+        cmocka_unit_test(a_broken_body_is_resumed_if_it_has_a_tag),
+        cmocka_unit_test(another_revision_is_never_mixed_in),
+        cmocka_unit_test(only_what_may_pass_is_tried_again),
+        cmocka_unit_test(redirects_are_followed_and_regions_learnt),
+        cmocka_unit_test(addresses_and_signatures_are_those_of_aws),
+        cmocka_unit_test(an_identity_leaves_out_credentials_and_nothing_else),
+        cmocka_unit_test(a_listing_is_whole_and_sorted_or_an_error),
+        cmocka_unit_test(an_upload_that_fails_at_its_end_is_aborted),
+        cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(the_callback_renews_keys_and_holds_up_no_other_request),
+        cmocka_unit_test(waits_can_be_cancelled_and_interrupted),
+    };
+    sem_init(&ended, 0, 0);
+    sem_init(&may_answer, 0, 0);
+    return cmocka_run_group_tests(tests, start_server, stop_server);
+}
+
+#else
+
+static void a_build_without_libcurl_names_what_it_lacks(void **state) {
+    (void)state;
+    fl_dataset *data;
+    fl_error err;
+    assert_fails(fl_dataset_manifest("https://user:password@host/m.csv?key", NULL, &data, &err),
+                 &err, FL_ERR_UNSUPPORTED, "https://host/m.csv?: this build cannot");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_build_without_libcurl_names_what_it_lacks)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
+
+#endif

@@ -1,0 +1,120 @@
+/* What a server or a user hands to the transport: XML, a reply, an AWS file, a stored listing or a
+ * URI, as the first byte says. No request is ever made. */
+#include "storage/net/listed.h"
+#include "storage/net/profile.h"
+#include "storage/net/uri.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void check_strings(const fl_strings *strings) {
+    for (size_t i = 0; i < strings->count; i++)
+        if (strlen(fl_strings_get(strings, i).data) != fl_strings_get(strings, i).size)
+            abort();
+}
+
+static void check_objects(const fl_strings *names, const fl_revision *revisions) {
+    check_strings(names);
+    volatile uint64_t sink = names->count ? revisions[names->count - 1].tag : 0;
+    (void)sink;
+}
+
+#ifdef FL_HAVE_REMOTE
+#include "storage/net/request.h"
+#include "storage/net/xml.h"
+
+static void read_xml(fl_bytes xml) {
+    fl_page page = {0};
+    if (fl_page_parse(xml, &page, NULL) == FL_OK) {
+        check_objects(&page.keys, page.revisions);
+        check_strings(&page.prefixes);
+        if (page.is_truncated && !page.token[0])
+            abort();
+    }
+    fl_page_free(&page);
+    char code[16];
+    if (!fl_xml_find(xml, "Error", "Code", code, sizeof code) && code[0])
+        abort();
+}
+
+/* Line by line, as libcurl would pass it on. */
+static void read_reply(char *text, size_t size, uint8_t choice) {
+    fl_transfer transfer = {.extent = {.offset = choice & 3, .size_bytes = choice >> 2}};
+    fl_request request = {.transfer = &transfer, .step = FL_ASK_BODY};
+    bool goes_on = true;
+    for (size_t at = 0, part; goes_on && at < size; at += part) {
+        const char *end = memchr(text + at, '\n', size - at);
+        part = end ? (size_t)(end + 1 - text) - at : size - at;
+        goes_on = (request.reply.has_head ? fl_reply_on_body : fl_reply_on_header)(
+                      text + at, 1, part, &request) == part;
+    }
+    if (transfer.status == FL_OK && request.reply.is_accepted &&
+        fl_reply_end(&request, true) == FL_OK) {
+        uint64_t total = transfer.revision.size_bytes, offset = transfer.extent.offset;
+        if (transfer.size_bytes !=
+            FL_MIN(transfer.extent.size_bytes, total - FL_MIN(offset, total)))
+            abort();
+    }
+    fl_free(transfer.data);
+}
+#endif
+
+static void read_profile(fl_slice text, bool is_config) {
+    fl_profile profile = {0};
+    fl_profile_read(&profile, text, is_config, "default");
+    const fl_slice values[] = {profile.access_key, profile.session_token, profile.region,
+                               profile.s3_endpoint, profile.addressing_style};
+    for (size_t i = 0; i < FL_COUNT(values); i++)
+        if (values[i].size && (!profile.is_found || memchr(values[i].data, '\n', values[i].size)))
+            abort();
+}
+
+static void read_uri(char *text, fl_arena *arena) {
+    fl_uri uri = fl_uri_split(text);
+    size_t length = strlen(text);
+    if (uri.scheme.size + (uri.scheme.size ? 3 : 0) + uri.user.size + uri.host.size +
+            uri.path.size + uri.query.size !=
+        length)
+        abort();
+    fl_uri_hash_query(0, &uri);
+    fl_uri_join(fl_slice_of(text), &uri.path, 1, arena);
+    if (strlen(fl_shown_uri(text, arena)) > length + 3)
+        abort();
+    fl_hide_secrets(text);
+    if (strlen(text) > length)
+        abort();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
+    if (size_bytes < 2)
+        return 0;
+    fl_bytes rest = {data + 2, size_bytes - 2};
+    fl_arena arena = {0};
+    fl_objects objects = {0};
+    char *text = fl_arena_copy(&arena, rest.data, rest.size);
+    switch (data[0] % 5) {
+    case 0:
+        read_profile((fl_slice){(const char *)rest.data, rest.size}, data[1] & 1);
+        break;
+    case 1:
+        read_uri(text, &arena);
+        break;
+    case 2:
+        if (fl_objects_parse(rest, &objects))
+            check_objects(&objects.names, objects.revisions);
+        break;
+#ifdef FL_HAVE_REMOTE
+    case 3:
+        read_xml(rest);
+        break;
+    case 4:
+        read_reply(text, rest.size, data[1]);
+        break;
+#endif
+    default:
+        break;
+    }
+    fl_objects_free(&objects);
+    fl_arena_free(&arena);
+    return 0;
+}
