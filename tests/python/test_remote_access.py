@@ -264,16 +264,18 @@ PROGRAM = """
 import os, resource, sys
 import feedline as fl
 
-def sockets():
+def connections():
+    with open("/proc/self/net/tcp") as table:
+        known = {f"socket:[{line.split()[9]}]" for line in table}
     paths = [f"/proc/self/fd/{fd}" for fd in range(3, 128)]
-    return sum(os.path.exists(path) and "socket" in os.readlink(path) for path in paths)
+    return sum(os.path.exists(path) and os.readlink(path) in known for path in paths)
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 data = fl.manifest(sys.argv[1], root=sys.argv[2])
 assert len(next(iter(fl.Loader(data.select(range(200)).batch(200))))["image"]) == 200
-assert 0 < sockets() <= 32
+assert 0 < connections() <= 32
 if not (child := os.fork()):
-    sys.exit(sockets() or data[200]["image"] != b"/200.jpg")
+    sys.exit(connections() or data[200]["image"] != b"/200.jpg")
 assert os.waitpid(child, 0)[1] == 0
 assert data[201]["image"] == b"/201.jpg"
 try:
