@@ -8,6 +8,7 @@
 
 #include "base/arena.h"
 #include "data/batch.h"
+#include "source/iterable.h"
 
 /* Runs a statement with the GIL released. */
 #define WITHOUT_GIL(statement)                                                                     \
@@ -48,6 +49,10 @@ const char **fl_py_to_texts(PyObject *tuple, size_t *count, fl_arena *arena);
 /* callbacks.c */
 fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_context *context,
                          fl_error *err);
+fl_status fl_py_run_filter(void *callable, const fl_sample *sample, const fl_step_context *context,
+                           bool *keeps, fl_error *err);
+/* Each call of `callable` gives a new iterator of bytes. */
+fl_iterable fl_py_iterable(PyObject *callable);
 bool fl_py_check_signals(void *user, int64_t rows);
 void fl_py_install_callbacks(void);
 
@@ -70,9 +75,9 @@ int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or
 int fl_py_to_contract(PyObject *capsule, void *contract); /* for "O&": None is NULL */
 
 /* Each file's functions, which python/feedline/_stubs describes. */
-extern PyMethodDef fl_py_dataset_methods[], fl_py_loader_methods[], fl_py_files_methods[],
-    fl_py_cache_methods[], fl_py_shards_methods[], fl_py_records_methods[], fl_py_text_methods[],
-    fl_py_detection_methods[], fl_py_ops_methods[], fl_py_contract_methods[];
+extern PyMethodDef fl_py_dataset_methods[], fl_py_row_methods[], fl_py_loader_methods[],
+    fl_py_files_methods[], fl_py_cache_methods[], fl_py_shards_methods[], fl_py_records_methods[],
+    fl_py_text_methods[], fl_py_detection_methods[], fl_py_ops_methods[], fl_py_contract_methods[];
 
 /* adapter.c. The allocator calls the object's allocate() and release(), and keeps it until `done`.
  */

@@ -64,6 +64,77 @@ fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_contex
     return status;
 }
 
+/* The callable returns a bool, or None if it needs the whole sample. */
+fl_status fl_py_run_filter(void *callable, const fl_sample *sample, const fl_step_context *context,
+                           bool *keeps, fl_error *err) {
+    if (!Py_IsInitialized())
+        return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
+    PyGILState_STATE state = fl_py_enter();
+    PyObject *result =
+        context ? PyObject_CallFunction(callable, "NLLK", fl_py_from_sample(sample),
+                                        (long long)context->epoch, (long long)context->position,
+                                        (unsigned long long)context->random_key)
+                : PyObject_CallFunction(callable, "NiiK", fl_py_from_sample(sample), -1, -1, 0ULL);
+    fl_status status = result == Py_None ? FL_PENDING : FL_OK;
+    if (!result)
+        status = fail_from_exception(FL_ERR_CALLBACK, err);
+    else if (PyBytes_Check(result))
+        status = fl_fail(err, FL_ERR_ARGUMENT, "%s", PyBytes_AsString(result));
+    *keeps = result == Py_True;
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return status;
+}
+
+typedef struct iteration {
+    PyObject *iterator, *item;
+} iteration;
+
+static fl_status open_iteration(void *callable, void **out, fl_error *err) {
+    if (!Py_IsInitialized())
+        return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
+    iteration *self = *out = fl_alloc_zeroed(1, sizeof *self);
+    if (!self)
+        return fl_fail_memory(err);
+    PyGILState_STATE state = fl_py_enter();
+    self->iterator = PyObject_CallNoArgs(callable);
+    fl_status status = self->iterator ? FL_OK : fail_from_exception(FL_ERR_CALLBACK, err);
+    PyGILState_Release(state);
+    if (status != FL_OK)
+        fl_free(self);
+    return status;
+}
+
+static fl_status next_item(void *user, fl_bytes *item, fl_error *err) {
+    if (!Py_IsInitialized())
+        return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
+    iteration *self = user;
+    PyGILState_STATE state = fl_py_enter();
+    Py_XDECREF(self->item);
+    self->item = PyIter_Next(self->iterator);
+    if (self->item)
+        *item = (fl_bytes){(const uint8_t *)PyBytes_AsString(self->item),
+                           (size_t)PyBytes_Size(self->item)};
+    fl_status status = PyErr_Occurred() ? fail_from_exception(FL_ERR_CALLBACK, err)
+                       : self->item     ? FL_OK
+                                        : FL_END;
+    PyGILState_Release(state);
+    return status;
+}
+
+static void close_iteration(void *user) {
+    iteration *self = user;
+    if (self->item)
+        fl_py_release(self->item);
+    fl_py_release(self->iterator);
+    fl_free(self);
+}
+
+fl_iterable fl_py_iterable(PyObject *callable) {
+    return (fl_iterable){open_iteration, next_item, close_iteration, fl_py_release,
+                         Py_NewRef(callable)};
+}
+
 /* A signal handler's exception stays set, for the call that is then cut short. */
 bool fl_py_check_signals(void *user, int64_t rows) {
     (void)user, (void)rows;

@@ -3,6 +3,8 @@
 
 #include "engine/dataset.h"
 
+#include <string.h>
+
 #define CAPSULE "feedline.dataset"
 
 int fl_py_to_dataset(PyObject *capsule, void *dataset) {
@@ -71,103 +73,19 @@ static PyObject *arrays(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *concat(PyObject *module, PyObject *capsules) {
+static PyObject *iterable(PyObject *module, PyObject *args) {
     (void)module;
-    size_t count = (size_t)PyTuple_Size(capsules), read = 0;
-    const fl_dataset **parts = fl_alloc(count, sizeof(fl_dataset *));
-    if (!parts)
-        return PyErr_NoMemory();
-    while (read < count &&
-           fl_py_to_dataset(PyTuple_GetItem(capsules, (Py_ssize_t)read), &parts[read]))
-        read++;
-    PyObject *result = NULL;
-    if (read == count)
-        MAKE_DATASET(result, fl_dataset_concat, parts, count);
-    fl_free(parts);
-    return result;
-}
-
-static PyObject *select_rows(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_dataset *data;
-    Py_buffer indices;
-    PyObject *result;
-    if (!PyArg_ParseTuple(args, "O&y*", fl_py_to_dataset, &data, &indices))
+    const char *name;
+    PyObject *callable;
+    if (!PyArg_ParseTuple(args, "sO", &name, &callable))
         return NULL;
-    MAKE_DATASET(result, fl_dataset_select, data, indices.buf,
-                 (size_t)indices.len / sizeof(int64_t));
-    PyBuffer_Release(&indices);
-    return result;
-}
-
-static PyObject *take_datasets(fl_dataset **parts, size_t count) {
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; i < count; i++) {
-        PyObject *capsule = fl_py_take_dataset(FL_OK, parts[i], NULL);
-        if (list && capsule) {
-            PyList_SetItem(list, (Py_ssize_t)i, capsule);
-        } else {
-            Py_XDECREF(capsule);
-            Py_CLEAR(list);
-        }
-    }
-    return list;
-}
-
-static PyObject *split(PyObject *module, PyObject *args) {
-    (void)module;
+    fl_iterable items = fl_py_iterable(callable);
+    fl_table *table;
     fl_dataset *data;
-    Py_buffer fractions;
-    unsigned long long seed;
-    const char *stratify;
-    if (!PyArg_ParseTuple(args, "O&y*KO&", fl_py_to_dataset, &data, &fractions, &seed,
-                          fl_py_to_optional_text, &stratify))
-        return NULL;
-    size_t count = (size_t)fractions.len / sizeof(double);
-    fl_dataset **parts = fl_alloc(count, sizeof(fl_dataset *));
     fl_error err;
-    fl_status status;
-    WITHOUT_GIL(
-        status = parts ? fl_dataset_split(data, fractions.buf, count, seed, stratify, parts, &err)
-                       : fl_fail_memory(&err));
-    PyObject *result = status == FL_OK ? take_datasets(parts, count) : fl_py_raise(&err);
-    fl_free(parts);
-    PyBuffer_Release(&fractions);
-    return result;
-}
-
-static PyObject *shuffle(PyObject *module, PyObject *capsule) {
-    (void)module;
-    fl_dataset *data;
-    PyObject *result = NULL;
-    if (fl_py_to_dataset(capsule, &data))
-        MAKE_DATASET(result, fl_dataset_shuffle, data);
-    return result;
-}
-
-static PyObject *weighted(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_dataset *data;
-    Py_buffer weights;
-    long long length;
-    int replacement;
-    PyObject *result;
-    if (!PyArg_ParseTuple(args, "O&y*Lp", fl_py_to_dataset, &data, &weights, &length, &replacement))
-        return NULL;
-    MAKE_DATASET(result, fl_dataset_weighted, data, weights.buf,
-                 (size_t)weights.len / sizeof(double), length, replacement);
-    PyBuffer_Release(&weights);
-    return result;
-}
-
-static PyObject *balanced(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_dataset *data;
-    const char *field;
-    PyObject *result = NULL;
-    if (PyArg_ParseTuple(args, "O&y", fl_py_to_dataset, &data, &field))
-        MAKE_DATASET(result, fl_dataset_balanced, data, field);
-    return result;
+    fl_status status = fl_table_iterable(name, &items, &table, &err);
+    status = fl_dataset_adopt_table(status, table, &data, &err);
+    return fl_py_take_dataset(status, data, &err);
 }
 
 static PyObject *map_function(PyObject *module, PyObject *args) {
@@ -188,24 +106,14 @@ static PyObject *map_function(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *batch(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_dataset *data;
-    long long size;
-    int drop_last;
-    PyObject *result = NULL;
-    if (PyArg_ParseTuple(args, "O&Lp", fl_py_to_dataset, &data, &size, &drop_last))
-        MAKE_DATASET(result, fl_dataset_batch, data, size, drop_last);
-    return result;
-}
-
 static PyObject *sizes(PyObject *module, PyObject *capsule) {
     (void)module;
     fl_dataset *data;
     if (!fl_py_to_dataset(capsule, &data))
         return NULL;
-    return Py_BuildValue("LLLN", (long long)data->rows, (long long)fl_dataset_length(data),
-                         (long long)data->batch_size, PyBool_FromLong(data->order != NULL));
+    return Py_BuildValue("LLLNN", (long long)data->rows, (long long)fl_dataset_length(data),
+                         (long long)data->batch_size, PyBool_FromLong(data->order != NULL),
+                         PyBool_FromLong(data->is_mixed));
 }
 
 static PyObject *fingerprint(PyObject *module, PyObject *capsule) {
@@ -237,7 +145,8 @@ static PyObject *lacks_field(PyObject *module, PyObject *args) {
     const char *name;
     if (!PyArg_ParseTuple(args, "O&y", fl_py_to_dataset, &data, &name))
         return NULL;
-    if (data->schema.is_open || fl_schema_find(&data->batch_schema, name))
+    if ((data->is_mixed && strcmp(name, "__source__") == 0) || data->schema.is_open ||
+        fl_schema_find(&data->batch_schema, name))
         Py_RETURN_NONE;
     fl_error err;
     fl_schema_fail_missing(&data->batch_schema, name, &err);
@@ -269,14 +178,8 @@ static PyObject *explain(PyObject *module, PyObject *capsule) {
 
 PyMethodDef fl_py_dataset_methods[] = {
     {"arrays", arrays, METH_VARARGS, NULL},
-    {"concat", concat, METH_VARARGS, NULL},
-    {"select", select_rows, METH_VARARGS, NULL},
-    {"split", split, METH_VARARGS, NULL},
-    {"shuffle", shuffle, METH_O, NULL},
-    {"weighted", weighted, METH_VARARGS, NULL},
-    {"balanced", balanced, METH_VARARGS, NULL},
+    {"iterable", iterable, METH_VARARGS, NULL},
     {"map_function", map_function, METH_VARARGS, NULL},
-    {"batch", batch, METH_VARARGS, NULL},
     {"sizes", sizes, METH_O, NULL},
     {"fingerprint", fingerprint, METH_O, NULL},
     {"classes", classes, METH_O, NULL},

@@ -48,10 +48,10 @@ static PyObject *create_loader(PyObject *module, PyObject *args) {
     long long memory_limit_bytes, steps_per_epoch;
     int uneven, on_error;
     PyObject *lender;
-    if (!PyArg_ParseTuple(args, "O&KiiLiiiiLdO", fl_py_to_dataset, &data, &seed, &options.threads,
+    if (!PyArg_ParseTuple(args, "O&KiiLiiiiLdOO&", fl_py_to_dataset, &data, &seed, &options.threads,
                           &options.prefetch, &memory_limit_bytes, &options.rank,
                           &options.world_size, &uneven, &on_error, &steps_per_epoch,
-                          &options.timeout_seconds, &lender))
+                          &options.timeout_seconds, &lender, fl_py_to_contract, &options.contract))
         return NULL;
     options.seed = seed;
     options.memory_limit_bytes = memory_limit_bytes;
@@ -179,6 +179,24 @@ static PyObject *stop(PyObject *module, PyObject *capsule) {
     return call_without_gil(fl_loader_stop, capsule);
 }
 
+static PyObject *never_give_up(PyObject *module, PyObject *capsule) {
+    (void)module;
+    return call_without_gil(fl_loader_never_give_up, capsule);
+}
+
+static PyObject *swap_trace(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_loader *loader;
+    Py_ssize_t most;
+    if (!PyArg_ParseTuple(args, "O&n", to_loader, &loader, &most))
+        return NULL;
+    fl_trace trace = fl_supply_swap_trace(fl_loader_supply(loader), (size_t)most);
+    PyObject *spans = PyBytes_FromStringAndSize((const char *)trace.spans,
+                                                (Py_ssize_t)(trace.count * sizeof *trace.spans));
+    fl_free(trace.spans);
+    return spans;
+}
+
 static PyObject *progress(PyObject *module, PyObject *capsule) {
     (void)module;
     fl_loader *loader;
@@ -204,11 +222,17 @@ static PyObject *save_state(PyObject *module, PyObject *args) {
     long long steps;
     if (!PyArg_ParseTuple(args, "O&L", to_loader, &loader, &steps))
         return NULL;
-    char json[FL_STATE_CAPACITY];
+    size_t capacity =
+        FL_STATE_CAPACITY + fl_loader_supply(loader)->data->part_count * FL_STREAM_STATE_CAPACITY;
+    char *json = fl_alloc(capacity, 1);
+    if (!json)
+        return PyErr_NoMemory();
     fl_error err;
-    return fl_loader_save_state(loader, steps, json, sizeof json, &err) == FL_OK
-               ? fl_py_from_text(json)
-               : fl_py_raise(&err);
+    PyObject *result = fl_loader_save_state(loader, steps, json, capacity, &err) == FL_OK
+                           ? fl_py_from_text(json)
+                           : fl_py_raise(&err);
+    fl_free(json);
+    return result;
 }
 
 static PyObject *load_state(PyObject *module, PyObject *args) {
@@ -218,7 +242,9 @@ static PyObject *load_state(PyObject *module, PyObject *args) {
     fl_error err;
     if (!PyArg_ParseTuple(args, "O&s", to_loader, &loader, &json))
         return NULL;
-    return none_or_raise(fl_loader_load_state(loader, json, &err), &err);
+    fl_status status;
+    WITHOUT_GIL(status = fl_loader_load_state(loader, json, &err));
+    return none_or_raise(status, &err);
 }
 
 static PyObject *replay(PyObject *module, PyObject *args) {
@@ -255,6 +281,8 @@ PyMethodDef fl_py_loader_methods[] = {
     {"take_rows", take_rows, METH_VARARGS, NULL},
     {"cancel", cancel, METH_O, NULL},
     {"stop", stop, METH_O, NULL},
+    {"never_give_up", never_give_up, METH_O, NULL},
+    {"swap_trace", swap_trace, METH_VARARGS, NULL},
     {"progress", progress, METH_O, NULL},
     {"set_epoch", set_epoch, METH_VARARGS, NULL},
     {"save_state", save_state, METH_VARARGS, NULL},

@@ -163,7 +163,28 @@ FL_API fl_status fl_dataset_split(const fl_dataset *data, const double *fraction
                                   uint64_t seed, const char *stratify, fl_dataset **out,
                                   fl_error *err);
 
+/* Takes from each part in proportion to its weight, and adds its index to batches as "__source__".
+ * Tables are shuffled, and give a table of `num_samples` an epoch, or if that is 0 of all their
+ * rows. With a stream among the parts, the result is a stream that never ends. */
+FL_API fl_status fl_dataset_mix(const fl_dataset *const *parts, const double *weights, size_t count,
+                                int64_t num_samples, fl_dataset **out, fl_error *err);
+
+/* On a stream, it is fl_dataset_shuffle_window() with the defaults. */
 FL_API fl_status fl_dataset_shuffle(const fl_dataset *data, fl_dataset **out, fl_error *err);
+
+/* In each member, 0 takes the default. */
+typedef struct fl_window_options {
+    size_t size;
+    int64_t window; /* the samples that are mixed: by all ranks in a table, by each in a stream */
+    int64_t lanes;  /* of a table; the world size must divide it */
+    int64_t window_bytes; /* the most that a stream's shuffle holds */
+} fl_window_options;
+#define FL_WINDOW_OPTIONS_INIT                                                                     \
+    { sizeof(fl_window_options), 0, 0, 0 }
+
+/* Shuffles the samples of a few shards at a time, so that each is read nearly in sequence. */
+FL_API fl_status fl_dataset_shuffle_window(const fl_dataset *data, const fl_window_options *options,
+                                           fl_dataset **out, fl_error *err);
 /* One weight a row. `num_samples` is the epoch's length, or 0 for the number of rows. */
 FL_API fl_status fl_dataset_weighted(const fl_dataset *data, const double *weights, size_t count,
                                      int64_t num_samples, bool replacement, fl_dataset **out,
@@ -214,10 +235,46 @@ FL_API fl_status fl_dataset_map_fn(const fl_dataset *data, const char *name, fl_
                                    void (*release)(void *user), void *user, fl_dataset **out,
                                    fl_error *err);
 
+/* Says whether to keep a sample. It runs on many threads at once, and fails as an fl_step_fn does.
+ */
+typedef fl_status (*fl_filter_fn)(void *user, const fl_sample *sample,
+                                  const fl_step_context *context, bool *keeps, fl_error *err);
+
+typedef struct fl_filter_options {
+    size_t size;
+    int32_t threads; /* as in fl_loader_options */
+    /* Lets a table be filtered without reading it. The function then first gets samples without
+     * their stored fields, and a NULL context, and returns FL_PENDING if it needs more. */
+    bool tries_index;
+    fl_progress_fn progress;
+    void *progress_user;
+} fl_filter_options;
+#define FL_FILTER_OPTIONS_INIT                                                                     \
+    { sizeof(fl_filter_options), FL_AUTO, false, NULL, NULL }
+
+/* Filters a table now, and a stream as it is read. `name` and `release` are as in
+ * fl_dataset_map_fn(), whose steps count as random, and so cannot come before a table's filter. */
+FL_API fl_status fl_dataset_filter(const fl_dataset *data, const char *name, fl_filter_fn fn,
+                                   void (*release)(void *user), void *user,
+                                   const fl_filter_options *options, fl_dataset **out,
+                                   fl_error *err);
+
 FL_API fl_status fl_dataset_batch(const fl_dataset *data, int64_t size, bool drop_last,
                                   fl_dataset **out, fl_error *err);
 
-/* The samples in one epoch. */
+/* Batches of rows that have the same value of `field`, or with "aspect_ratio", of images with a
+ * similar shape by the source's "orig_size". */
+FL_API fl_status fl_dataset_batch_groups(const fl_dataset *data, int64_t size, bool drop_last,
+                                         const char *field, fl_dataset **out, fl_error *err);
+/* Batches of rows with similar lengths, whose count times their longest is at most `max_tokens`.
+ * With no `fields`, it takes all whose lengths the source has indexed. */
+FL_API fl_status fl_dataset_bucket(const fl_dataset *data, int64_t max_tokens,
+                                   const char *const *fields, size_t count, fl_dataset **out,
+                                   fl_error *err);
+
+#define FL_NO_LENGTH (-1)
+
+/* The samples in one epoch, or FL_NO_LENGTH for a stream. */
 FL_API int64_t fl_dataset_length(const fl_dataset *data);
 FL_API size_t fl_dataset_class_count(const fl_dataset *data);
 /* Lives as long as `data`. NULL past the last class. */
@@ -292,11 +349,12 @@ typedef struct fl_loader_options {
     int64_t steps_per_epoch; /* 0 makes an epoch one pass over the order */
     double timeout_seconds;  /* the longest wait for one batch; 0 is no limit */
     const fl_allocator *allocator;
+    const struct fl_contract *contract; /* or NULL */
 } fl_loader_options;
 #define FL_LOADER_OPTIONS_INIT                                                                     \
     {                                                                                              \
         sizeof(fl_loader_options), 0, FL_AUTO, FL_AUTO, FL_AUTO, 0, 1, FL_UNEVEN_PAD,              \
-            FL_ON_ERROR_RAISE, 0, 0, NULL                                                          \
+            FL_ON_ERROR_RAISE, 0, 0, NULL, NULL                                                    \
     }
 
 /* Starts no thread and reads nothing until the first batch is asked for. */
@@ -308,7 +366,7 @@ FL_API fl_status fl_loader_create(const fl_dataset *data, const fl_loader_option
  * position, so the next call tries the same batch again. */
 FL_API fl_status fl_loader_next(fl_loader *loader, fl_batch **out, fl_error *err);
 
-/* The steps of a whole epoch on this rank. */
+/* The steps of a whole epoch on this rank, or FL_NO_LENGTH if a stream has yet to tell. */
 FL_API int64_t fl_loader_length(const fl_loader *loader);
 FL_API int64_t fl_loader_epoch(const fl_loader *loader);
 /* The steps of the current epoch that have been delivered. */
@@ -316,8 +374,10 @@ FL_API int64_t fl_loader_step(const fl_loader *loader);
 /* Moves to the start of `epoch`, or to the loaded position if a loaded state is of that epoch. */
 FL_API fl_status fl_loader_set_epoch(fl_loader *loader, int64_t epoch, fl_error *err);
 
-/* Room for any saved state of a table. */
+/* Room for any saved state of a table, and what a stream needs besides for each part that it mixes.
+ */
 #define FL_STATE_CAPACITY 512
+#define FL_STREAM_STATE_CAPACITY 4096
 
 /* Writes the state as a JSON object. `steps` is FL_AUTO for the position of the last batch
  * delivered, or an earlier fl_loader_step() of this pass, for a consumer that reads ahead. */

@@ -11,7 +11,7 @@ from feedline._loader import Loader
 from feedline._records import *
 from feedline._shards import *
 from feedline._show import show
-from feedline._sources import arrays, concat, from_python
+from feedline._sources import arrays, concat, from_python, mix
 from feedline._text import *
 from feedline._workers.shared_list import SharedList
 
@@ -25,10 +25,11 @@ __all__ = [
     "arrays",
     "concat",
     "from_python",
+    "mix",
     "ops",
     "show",
 ]
-__all__ += _cache.__all__
+__all__ += [name for name in _cache.__all__ if name != "open"]  # it would hide the built-in
 __all__ += _check.__all__
 __all__ += _coco.__all__
 __all__ += _files.__all__

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from feedline import _core
 from feedline._errors import report_notices
+from feedline._filters import Filter
 from feedline._process_steps import ProcessFunction
 from feedline._steps import ADDED_FIELDS, Function, Op, causes_from
-from feedline._values import check_seed, encode, to_numpy
+from feedline._values import at_least, check_seed, encode, to_numpy
 
 if TYPE_CHECKING:
     from feedline._core import DatasetHandle
@@ -76,7 +77,9 @@ class Dataset:
         self._recipe = _recipe
         self._functions = _functions
         self._batch_functions = _batch_functions
-        self._rows, self._length, self._batch_size, self._is_ordered = _core.sizes(_handle)
+        sizes = _core.sizes(_handle)
+        self._rows, self._length, self._batch_size, self._is_ordered, self._is_mixed = sizes
+        self._is_stream = self._length < 0
         report_notices()
 
     def _derive(self, handle: DatasetHandle, method: Callable[..., Dataset], *args: Any) -> Dataset:
@@ -90,6 +93,10 @@ class Dataset:
 
     def __deepcopy__(self, memo: object) -> Dataset:
         return self
+
+    @property
+    def _added_fields(self) -> tuple[str, ...]:
+        return (*ADDED_FIELDS, "__source__") if self._is_mixed else ADDED_FIELDS
 
     def select(self, indices: Iterable[int]) -> Dataset:
         """The given rows in the given order, or those where a mask of booleans is true."""
@@ -117,6 +124,32 @@ class Dataset:
             self._derive(part, _split_part, shares, seed, stratify, index)
             for index, part in enumerate(parts)
         )
+
+    def filter(self, function: Callable[..., Any]) -> Dataset:
+        """Keeps the samples for which `function(sample)` is true. `stats()` counts the others.
+
+        On a table it runs once, now, and reads no file unless the function looks at its field. On
+        a stream it runs as the shards are read, and may take `rng`, as in `map`.
+        """
+        if not callable(function):
+            raise TypeError(f"filter takes a function of a sample, not {function!r}")
+        judge = Filter(function)
+        functions = (*self._functions, judge)
+        if self._is_stream:
+            handle = _core.filter_stream(self._handle, judge.name, judge.judge_for_engine())
+            return Dataset(handle, (Dataset.filter, (self, function)), functions)
+        if judge.takes_rng:
+            raise ValueError(
+                "filter runs once on a table, and gets no rng; for a random part, use split()"
+            )
+        # Worker processes belong to a loader, so their steps run on this thread.
+        threads = 0 if any(isinstance(each, ProcessFunction) for each in functions) else -1
+        with causes_from(functions):
+            keeps = _core.judge_rows(self._handle, judge.name, judge.judge_for_engine(), threads)
+        return self._keep_rows(keeps)
+
+    def _keep_rows(self, keeps: bytes) -> Dataset:
+        return self._derive(_core.keep_rows(self._handle, keeps), Dataset._keep_rows, keeps)
 
     def filter_length(
         self,
@@ -151,14 +184,37 @@ class Dataset:
         """Drops all other fields. Straight after a source, their files are not even read."""
         if not all(isinstance(field, str) for field in fields):
             raise TypeError('keep takes names one by one, as in keep("image", "label")')
-        fields = tuple(field for field in fields if field not in ADDED_FIELDS)
+        fields = tuple(field for field in fields if field not in self._added_fields)
         if self._batch_functions:
             return self.map(functools.partial(_keep_fields, fields))
         return self.map(Op("keep", fields=fields))
 
-    def shuffle(self) -> Dataset:
-        """Orders all rows at random, anew in each epoch, from the loader's seed."""
-        return self._derive(_core.shuffle(self._handle), Dataset.shuffle)
+    def shuffle(
+        self,
+        window: int | None = None,
+        lanes: int | None = None,
+        *,
+        window_bytes: int | None = None,
+    ) -> Dataset:
+        """Orders the samples at random, anew in each epoch, from the loader's seed.
+
+        A table is shuffled as a whole. With `window`, that many samples are mixed from a few
+        shards at a time, which suits cold or remote storage. The shards are dealt to `lanes`, which
+        the world size must divide. A stream is always shuffled within a window, of 10,000 samples
+        by default, and holds no more than `window_bytes`.
+        """
+        given = {"window": window, "lanes": lanes, "window_bytes": window_bytes}
+        sizes = [0 if size is None else at_least(name, size, 1) for name, size in given.items()]
+        if not any(sizes):
+            return self._derive(_core.shuffle(self._handle), Dataset.shuffle)
+        if window is None and not self._is_stream:
+            raise ValueError("shuffle: on a table, lanes and window_bytes need a window")
+        return self._shuffle_window(*sizes)
+
+    def _shuffle_window(self, *sizes: int) -> Dataset:
+        return self._derive(
+            _core.shuffle_window(self._handle, *sizes), Dataset._shuffle_window, *sizes
+        )
 
     def weighted(
         self, weights: Iterable[float], num_samples: int | None = None, replacement: bool = True
@@ -243,11 +299,30 @@ class Dataset:
 
         return cache(self, store, limit, key)
 
-    def batch(self, size: int, drop_last: bool = False) -> Dataset:
-        """Stacks `size` samples a rank into each batch."""
+    def batch(self, size: int, drop_last: bool = False, *, group_by: str | None = None) -> Dataset:
+        """Stacks `size` samples a rank into each batch.
+
+        With `group_by`, a batch's samples have the same value of that field, or with
+        "aspect_ratio", a similar shape.
+        """
+        if group_by is not None:
+            return self._batch_groups(size, drop_last, group_by)
         return self._derive(
             _core.batch(self._handle, size, drop_last), Dataset.batch, size, drop_last
         )
+
+    def _batch_groups(self, size: int, drop_last: bool, field: str) -> Dataset:
+        handle = _core.batch_groups(self._handle, size, drop_last, encode(field))
+        return self._derive(handle, Dataset._batch_groups, size, drop_last, field)
+
+    def bucket(self, max_tokens: int, fields: str | Sequence[str] | None = None) -> Dataset:
+        """Batches of samples with similar lengths, of up to `max_tokens` with their padding.
+
+        `fields` defaults to all fields of tokens. Put `shuffle` before it, and padding after.
+        """
+        names = (fields,) if isinstance(fields, str) else tuple(fields or ())
+        handle = _core.bucket(self._handle, max_tokens, tuple(map(encode, names)))
+        return self._derive(handle, Dataset.bucket, max_tokens, names)
 
     def pack(self, length: int, *, field: str | None = None, pad_value: int = 0) -> Dataset:
         """Packs documents into rows of `length` tokens, with "segment_ids" and "position_ids".
@@ -263,15 +338,21 @@ class Dataset:
 
     def __len__(self) -> int:
         """The samples in one epoch."""
+        if self._is_stream:
+            raise TypeError("a stream has no length; shards with an index have one")
         return self._length
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        if self._is_ordered or self._batch_size:
-            raise TypeError("orders and batches come from a loader; iterate over fl.Loader(data)")
+        if self._is_ordered or self._batch_size or self._is_stream:
+            raise TypeError(
+                "streams, orders and batches come from a loader; iterate over fl.Loader(data)"
+            )
         return (self[row] for row in range(self._rows))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """Row `index` after all steps, whatever the order, with the random draws of seed 0."""
+        if self._is_stream:
+            raise TypeError("a stream has no rows to look up; use fl.Loader(data).peek()")
         if self._batch_size:
             raise TypeError("index the dataset before batch(), or use Loader(data).peek()")
         if isinstance(index, slice):
@@ -290,7 +371,9 @@ class Dataset:
 
     def explain(self) -> str:
         """The plan: fields with their types and shapes, what is fused and what runs in Python."""
-        places = (function.place for function in self._functions)
+        places = (
+            function.place for function in self._functions if not isinstance(function, Filter)
+        )
         text = re.sub(
             "(?<=: )not native\n", lambda _: f"{next(places)}\n", _core.explain(self._handle)
         )
@@ -303,4 +386,8 @@ class Dataset:
         return text
 
     def __repr__(self) -> str:
-        return f"<feedline.Dataset of {self._length} samples>"
+        return (
+            "<feedline.Dataset, a stream>"
+            if self._is_stream
+            else f"<feedline.Dataset of {self._length} samples>"
+        )

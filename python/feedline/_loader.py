@@ -14,11 +14,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from feedline import _core, _ranks
+from feedline._check.contract import Contract, for_engine
 from feedline._dataset import Dataset
 from feedline._errors import report_notices
 from feedline._process_steps import Workers
+from feedline._profiler import waiting_span
 from feedline._steps import ADDED_FIELDS, await_busy_steps, causes_from
-from feedline._values import check_seed, encode, is_tensor, to_native, to_numpy, to_torch
+from feedline._values import at_least, check_seed, encode, is_tensor, to_native, to_numpy, to_torch
 
 if TYPE_CHECKING:
     from feedline._core import Batch, Lender, PassHandle
@@ -35,18 +37,8 @@ def _choice(name: str, value: str, words: tuple[str, ...]) -> int:
     return words.index(value)
 
 
-def _at_least(name: str, value: Any, least: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} takes a whole number, not {value!r}") from None
-    if number < least:
-        raise ValueError(f"{name} must be at least {least}, not {number}")
-    return number
-
-
 def _auto_or(name: str, value: int | str, least: int) -> int:
-    return _AUTO if value == "auto" else _at_least(name, value, least)
+    return _AUTO if value == "auto" else at_least(name, value, least)
 
 
 def _array_to_torch(value: Any) -> Any:
@@ -66,7 +58,7 @@ class Loader:
     `rank` and `world_size` default to those of `torch.distributed`, or to RANK and WORLD_SIZE.
     `uneven` is "pad", "drop" or "exact". `steps_per_epoch` cuts epochs of that length from one
     continuing order. `on_error` is "raise", "skip" or "replace". `timeout` is the longest wait for
-    a batch, in seconds.
+    a batch, in seconds. `contract` states what every sample and epoch must be.
 
     `device` and `pin_memory` give tensors, whatever `output` says: on that device, or in pinned
     memory. `offload` moves more work to the device: "normalize", or "decode" for all work on JPEGs.
@@ -91,6 +83,7 @@ class Loader:
         steps_per_epoch: int | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
         timeout: float | None = None,
+        contract: Contract | None = None,
     ) -> None:
         if not isinstance(data, Dataset):
             raise TypeError(
@@ -121,6 +114,25 @@ class Loader:
         self._latest_pass: weakref.ref[_Pass] | None = None
         self._lock = threading.RLock()
         ranks = _ranks.resolve(rank, world_size)
+        # `Loader(loader._data, **loader._options)` is a twin, for the diagnoses to use.
+        self._options: dict[str, Any] = {
+            "seed": seed,
+            "output": output,
+            "as_tuple": as_tuple,
+            "device": device,
+            "pin_memory": pin_memory,
+            "offload": offload,
+            "threads": threads,
+            "prefetch": prefetch,
+            "memory_limit": memory_limit,
+            "rank": ranks[0],
+            "world_size": ranks[1],
+            "uneven": uneven,
+            "steps_per_epoch": steps_per_epoch,
+            "on_error": on_error,
+            "timeout": timeout,
+            "contract": contract,
+        }
         self._found_no_ranks = world_size is None and ranks[1] == 1
         self._handle = _core.create_loader(
             (self._delivery.data if self._delivery else data)._handle,
@@ -131,9 +143,10 @@ class Loader:
             *ranks,
             _choice("uneven", uneven, ("pad", "drop", "exact")),
             _choice("on_error", on_error, ("raise", "skip", "replace")),
-            0 if steps_per_epoch is None else _at_least("steps_per_epoch", steps_per_epoch, 1),
+            0 if steps_per_epoch is None else at_least("steps_per_epoch", steps_per_epoch, 1),
             timeout or 0,
             self._lender(),
+            for_engine(contract, offload),
         )
         self._workers = Workers(data._functions, self._handle)
         _live.add(self)
@@ -148,7 +161,13 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of a whole epoch on this rank."""
-        return self._progress()[0]
+        steps = self._progress()[0]
+        if steps < 0:
+            raise TypeError("a stream has no length; give the loader steps_per_epoch")
+        return steps
+
+    def __bool__(self) -> bool:
+        return self._progress()[0] != 0
 
     @property
     def epoch(self) -> int:
@@ -202,7 +221,13 @@ class Loader:
         values = {name: convert(value) for name, value in fields.items()}
         for index, function in enumerate(functions):
             occurrence = sum(earlier.name == function.name for earlier in functions[:index])
-            values = function.call_on_batch(values, (self._seed, epoch, position, occurrence))
+            # The positions of a stream are those of one rank.
+            rank = (self._options["rank"],) if self._data._is_stream else ()
+            sources = {"__source__": values["__source__"]} if self._data._is_mixed else {}
+            values = function.call_on_batch(
+                values, (self._seed, epoch, position, occurrence, *rank)
+            )
+            values |= {name: value for name, value in sources.items() if name not in values}
         if functions and self._is_torch:
             values = {name: _array_to_torch(value) for name, value in values.items()}
         return values
@@ -231,12 +256,12 @@ class Loader:
             _core.set_epoch(self._handle, epoch)
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
-        """A small JSON-safe record of the position consumed, the same on all ranks.
+        """A small JSON-safe record of the position consumed. A table's is the same on all ranks.
 
         A consumer that reads ahead passes the `steps` of this epoch that it has really used.
         """
         with self._lock:
-            count = _AUTO if steps is None else _at_least("steps", steps, 0)
+            count = _AUTO if steps is None else at_least("steps", steps, 0)
             state: dict[str, Any] = json.loads(_core.save_state(self._handle, count))
         return state
 
@@ -248,6 +273,7 @@ class Loader:
         text = json.dumps(dict(state), default=operator.index)
         with self._lock:
             _core.load_state(self._handle, text)
+        report_notices()
 
     def replay(self, epoch: int, position: int) -> dict[str, Any]:
         """Computes the sample at a global position again, on this thread, with the same draws."""
@@ -258,7 +284,7 @@ class Loader:
         return self._delivery.take_sample(values, epoch, position) if self._delivery else values
 
     def stats(self) -> dict[str, Any]:
-        """Counters for each stage since the loader was made, and the samples that failed."""
+        """Counters since the loader was made, those of each pass in "epochs", and the failures."""
         with self._lock:
             stats: dict[str, Any] = json.loads(_core.stats(self._handle))
         return stats
@@ -304,7 +330,8 @@ class _Pass:
             _ranks.warn_of_late_group()
         if loader._latest_pass is not self._reference:
             self._interrupted, loader._latest_pass = loader._latest_pass, self._reference
-        batch = loader._wait(self._handle, only_peeks=False)
+        with waiting_span():
+            batch = loader._wait(self._handle, only_peeks=False)
         if batch is None:
             raise StopIteration
         loader._log_failures(batch[3])

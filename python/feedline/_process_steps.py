@@ -179,6 +179,16 @@ class Workers:
         self._close()
 
 
+def as_fields(item: Any) -> Mapping[str, Any]:
+    """An item of a Python dataset as a sample."""
+    if isinstance(item, Mapping):
+        return {str(name): value for name, value in item.items()}
+    if isinstance(item, tuple):
+        names = getattr(item, "_fields", None) or map(str, range(len(item)))
+        return dict(zip(names, item, strict=True))
+    return {"value": item}
+
+
 class ReadRow:
     """The step that stands for a Python dataset. Its sample has one field, the row."""
 
@@ -187,10 +197,4 @@ class ReadRow:
         self._dataset = dataset
 
     def __call__(self, sample: dict[str, Any]) -> Mapping[str, Any]:
-        item = self._dataset[int(sample["row"])]
-        if isinstance(item, Mapping):
-            return {str(name): value for name, value in item.items()}
-        if isinstance(item, tuple):
-            names = getattr(item, "_fields", None) or map(str, range(len(item)))
-            return dict(zip(names, item, strict=True))
-        return {"value": item}
+        return as_fields(self._dataset[int(sample["row"])])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +14,12 @@ from numpy.typing import NDArray
 from feedline import _core
 from feedline._dataset import Dataset
 from feedline._paths import absolute
-from feedline._process_steps import ReadRow
-from feedline._values import as_numbers, encode
+from feedline._process_steps import ReadRow, as_fields
+from feedline._values import as_numbers, at_least, encode
 
 if TYPE_CHECKING:
     from feedline._core import Column
+    from feedline._steps import Function
 
 
 class _MappedFile:
@@ -109,23 +112,67 @@ def arrays(**fields: Any) -> Dataset:
     return _arrays(fields)
 
 
-def from_python(dataset: Any) -> Dataset:
-    """The items of any object with `len` and `[row]`, such as a PyTorch or Hugging Face dataset.
+def _pickled_items(iterable: Iterable[Any]) -> Iterator[bytes]:
+    for item in iterable:
+        yield pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
 
-    Worker processes read them. A dict or a named tuple gives its fields, another tuple the fields
-    "0", "1" and so on, and anything else the field "value".
+
+def _fields_of_item(sample: dict[str, Any]) -> Mapping[str, Any]:
+    return as_fields(sample["item"])
+
+
+def from_python(dataset: Any) -> Dataset:
+    """The items of a Python dataset, such as one of PyTorch or Hugging Face.
+
+    One with `len` and `[row]` is a table, which worker processes read. Any other iterable is a
+    stream, which a thread reads, and must give the same items each time. A dict or a named tuple
+    gives its fields, another tuple the fields "0", "1" and so on, and anything else "value".
     """
     kind = type(dataset)
-    if isinstance(dataset, str | bytes | os.PathLike | Mapping):
+    if isinstance(dataset, str | bytes | os.PathLike | Mapping | Set):
         raise TypeError(f"from_python takes a sequence of samples, not a {kind.__name__}")
     is_stream = any(base.__name__ == "IterableDataset" for base in kind.__mro__)
-    if is_stream or not (hasattr(kind, "__len__") and hasattr(kind, "__getitem__")):
+    if not is_stream and hasattr(kind, "__len__") and hasattr(kind, "__getitem__"):
+        data = arrays(row=np.arange(len(dataset))).map(ReadRow(dataset), mode="process")
+    elif isinstance(dataset, Iterable) and not isinstance(dataset, Iterator):
+        handle = _core.iterable(kind.__name__, functools.partial(_pickled_items, dataset))
+        data = Dataset(handle, (from_python, (dataset,))).map(_fields_of_item)
+    else:
         raise TypeError(
-            f"from_python cannot read a {kind.__name__}: it needs len() and random access. Make a "
-            "list of the samples, or use feedline.torch.DataLoader for an iterable dataset"
+            f"from_python cannot read a {kind.__name__}: it needs len() and random access, or an "
+            "__iter__ that starts afresh for each epoch"
         )
-    data = arrays(row=np.arange(len(dataset))).map(ReadRow(dataset), mode="process")
     return Dataset(data._handle, (from_python, (dataset,)), data._functions)
+
+
+def _check_parts(call: str, parts: Sequence[Dataset]) -> tuple[Function, ...]:
+    for part in parts:
+        if not isinstance(part, Dataset):
+            raise TypeError(f"{call} takes Feedline datasets, not {type(part).__name__}")
+    return tuple(function for part in parts for function in part._functions)
+
+
+def mix(
+    datasets: Iterable[Dataset],
+    weights: Iterable[float] | None = None,
+    num_samples: int | None = None,
+) -> Dataset:
+    """Takes from each dataset in proportion to its weight, or equally.
+
+    One that runs out starts again. `batch["__source__"]` is the index of each sample's dataset.
+    Tables are shuffled, and give a table of `num_samples` an epoch, by default all their rows. With
+    a stream among them, the result is a stream, whose loader needs `steps_per_epoch`.
+    """
+    if isinstance(datasets, Dataset | Mapping):
+        raise TypeError("mix takes a list of datasets, and a list of their weights")
+    parts = tuple(datasets)
+    functions = _check_parts("mix", parts)
+    shares = np.array([1.0] * len(parts) if weights is None else list(weights), np.float64)
+    if shares.shape != (len(parts),):
+        raise ValueError(f"mix: there are {shares.size} weights for {len(parts)} datasets")
+    length = 0 if num_samples is None else at_least("num_samples", num_samples, 1)
+    handle = _core.mix(tuple(part._handle for part in parts), shares, length)
+    return Dataset(handle, (mix, (parts, shares, num_samples)), functions)
 
 
 def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
@@ -133,9 +180,6 @@ def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
     parts = [
         part for given in datasets for part in ([given] if isinstance(given, Dataset) else given)
     ]
-    for part in parts:
-        if not isinstance(part, Dataset):
-            raise TypeError(f"concat takes Feedline datasets, not {type(part).__name__}")
-    functions = tuple(function for part in parts for function in part._functions)
+    functions = _check_parts("concat", parts)
     handle = _core.concat(*(part._handle for part in parts))
     return Dataset(handle, (concat, tuple(parts)), functions)

@@ -30,6 +30,11 @@ typedef struct fl_io {
 
 typedef struct fl_counters {
     int64_t busy_ns[FL_STAGE_COUNT];
+    int64_t waiting_ns[FL_STAGE_COUNT]; /* the part of `busy_ns` in which the thread had no core */
+    int64_t starved_ns; /* of compute threads, with nothing to do until a read ends */
+    int64_t idle_ns;    /* the same, until the consumer takes a batch */
+    int64_t filtered;   /* records that a stream's filters dropped */
+    int64_t pixels, tokens;
     int64_t samples[FL_STAGE_COUNT];
     fl_io io;
     int64_t read_ahead_samples; /* read by the fetch threads, and not by a compute thread */
@@ -37,6 +42,12 @@ typedef struct fl_counters {
     int64_t images[FL_DECODE_ROUTES]; /* by fl_decode_route */
     int64_t dropped_boxes;
 } fl_counters;
+
+/* Counts of durations, in four buckets to each doubling from a microsecond on. */
+#define FL_LATENCY_BUCKETS 112
+int fl_latency_bucket(int64_t ns);
+/* The middle of a bucket. */
+int64_t fl_latency_of_bucket(int bucket);
 
 typedef struct fl_meter {
     fl_counters counters;
@@ -48,6 +59,11 @@ typedef struct fl_meter {
 const char *fl_stage_name(fl_stage stage);
 void fl_io_add(fl_io *total, const fl_io *part);
 void fl_counters_add(fl_counters *total, const fl_counters *part);
+
+/* Given the processor time that went with the meter's `busy_ns`, says where the rest was spent. The
+ * processor's clock is too dear to read at each stage, so the rest goes first to the stages that
+ * block, which are the caller's steps and reading, and then to all in proportion. */
+void fl_meter_charge_waiting(fl_meter *meter, int64_t cpu_ns);
 
 static inline fl_stage fl_meter_stage(const fl_meter *meter) {
     return atomic_load_explicit(&meter->stage, memory_order_relaxed);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <time.h>
@@ -12,6 +13,19 @@ int64_t fl_now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * FL_NS_PER_SECOND + now.tv_nsec;
+}
+
+int64_t fl_thread_cpu_ns(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * FL_NS_PER_SECOND + used.tv_nsec;
+}
+
+void fl_thread_yield_to_consumer(void) {
+#ifdef SCHED_BATCH
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+#endif
 }
 
 fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,

@@ -12,6 +12,12 @@
 /* A clock that never goes back. */
 int64_t fl_now_ns(void);
 
+/* The processor time that the calling thread has had. It costs a system call. */
+int64_t fl_thread_cpu_ns(void);
+/* Keeps the calling thread, when it wakes, from taking the core of the thread that woke it. Its
+ * share of the processor stays the same. */
+void fl_thread_yield_to_consumer(void);
+
 /* Starts a thread that blocks signals, so that the program's own threads get them. `name` has at
  * most 15 characters. */
 fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,

@@ -3,6 +3,7 @@
 #ifndef FL_ENGINE_BATCH_H
 #define FL_ENGINE_BATCH_H
 
+#include "base/meter.h"
 #include "data/pool.h"
 #include "data/schema.h"
 
@@ -23,6 +24,15 @@ typedef struct fl_failure {
     fl_error error;
 } fl_failure;
 
+/* What went into a batch, and how the engine stood when it was taken. */
+typedef struct fl_costs {
+    fl_counters counters;
+    uint32_t read_latencies[FL_LATENCY_BUCKETS];
+    int ready_batches; /* when the consumer asked, this one among them */
+    int threads, prefetch, reads_in_flight;
+    int64_t fetched_bytes; /* read ahead, and not yet used */
+} fl_costs;
+
 struct fl_batch {
     int64_t size;
     int64_t epoch, position; /* of its first sample */
@@ -30,7 +40,11 @@ struct fl_batch {
     fl_batch_field *fields;
     size_t count;
     size_t capacity;
-    fl_failure *failures;  /* by index */
+    fl_failure *failures; /* by index */
+    int64_t positions;    /* that its job had, which is `size` unless samples were skipped */
+    bool ends_stream;     /* it is the last of a stream's epoch */
+    int64_t dropped_tail; /* the samples after it, too few for a batch */
+    fl_costs costs;
     const fl_roles *roles; /* only while an operation works on it */
 };
 

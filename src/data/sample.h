@@ -47,6 +47,8 @@ struct fl_sample {
     size_t done_steps;                 /* of its plan */
     bool is_irregular;                 /* as in its source's schema */
     const fl_stated_size *stated_size; /* or NULL */
+    /* For a table's `unpack`: where each field of its schema belongs in the batch. Or NULL. */
+    void *const *places;
 };
 
 fl_field *fl_sample_find(const fl_sample *sample, const char *name);

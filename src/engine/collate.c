@@ -311,6 +311,49 @@ static fl_status add_ids(fl_collator *collator, fl_error *err) {
     return FL_OK;
 }
 
+static fl_status add_sources(fl_collator *collator, fl_error *err) {
+    const fl_dataset *data = collator->data;
+    fl_value index = fl_array_value(FL_INT64, 0, NULL, NULL);
+    void *sources;
+    FL_TRY(allocate_rows(collator, "__source__", &index, collator->count, &sources, err));
+    for (int64_t i = 0; i < collator->count; i++) {
+        size_t part = data->part_count - 1;
+        while (data->parts[part].first_id > collator->entries[i].aside.id)
+            part--;
+        ((int64_t *)sources)[i] = (int64_t)part;
+    }
+    return FL_OK;
+}
+
+/* The pixels or the tokens of one sample's array, whose dimensions are the last `ndim` of `value`.
+ */
+static int64_t count_units(const fl_value *value, int32_t ndim, bool is_image) {
+    const int64_t *shape = value->shape + value->ndim - ndim;
+    if (value->kind != FL_KIND_ARRAY)
+        return 0;
+    if (!is_image)
+        return ndim == 1 && value->dtype < FL_FLOAT16 ? shape[0] : 0;
+    if (ndim == 3 && shape[2] > FL_MAX_CHANNELS)
+        return shape[1] * shape[2];
+    return ndim == 2 || ndim == 3 ? shape[0] * shape[1] : 0;
+}
+
+/* Before any padding. */
+static void count_content(const fl_batch *batch, fl_counters *counters) {
+    for (const fl_batch_field *field = batch->fields; field < batch->fields + batch->count;
+         field++) {
+        bool is_image = strcmp(field->name, "image") == 0;
+        if (!is_image && strcmp(field->name, "input_ids") != 0 &&
+            strcmp(field->name, "source") != 0 && strcmp(field->name, "target") != 0)
+            continue;
+        int64_t *total = is_image ? &counters->pixels : &counters->tokens;
+        if (field->buffer)
+            *total += batch->size * count_units(&field->array, field->array.ndim - 1, is_image);
+        for (int64_t i = 0; field->items && i < batch->size; i++)
+            *total += count_units(&field->items[i], field->items[i].ndim, is_image);
+    }
+}
+
 fl_status fl_collator_finish(fl_collator *collator, fl_meter *meter, fl_batch **out,
                              fl_error *err) {
     fl_batch *batch = collator->batch;
@@ -325,12 +368,15 @@ fl_status fl_collator_finish(fl_collator *collator, fl_meter *meter, fl_batch **
     const fl_sample *first = &collator->entries[0].aside;
     for (size_t i = 0; i < first->count; i++)
         FL_TRY(borrow_field(collator, first->fields[i].name, err));
+    count_content(batch, &meter->counters);
     if (collator->data->batch_step_count)
         FL_TRY(run_batch_steps(collator, meter, err));
     for (size_t i = 0; i < batch->count; i++)
         if (batch->fields[i].is_borrowed)
             FL_TRY(settle_field(collator, &batch->fields[i], err));
     FL_TRY(add_ids(collator, err));
+    if (collator->data->is_mixed)
+        FL_TRY(add_sources(collator, err));
     *out = batch;
     collator->batch = NULL;
     return FL_OK;

@@ -54,6 +54,10 @@ void fl_dataset_release(fl_dataset *data) {
     if (data->selection && fl_unref(&data->selection->refs))
         fl_free(data->selection);
     fl_order_release(data->order);
+    for (size_t i = 0; i < data->part_count; i++)
+        fl_dataset_release(data->parts[i].table);
+    fl_free(data->parts);
+    fl_free(data->shares);
     fl_free(data);
 }
 
@@ -65,7 +69,7 @@ static fl_status merge_field(fl_field_spec *merged, const fl_field_spec *other, 
     if (type->kind != other->type.kind ||
         (type->kind == FL_KIND_ARRAY && !same_form && !merged->is_loose))
         return fl_fail(err, FL_ERR_ARGUMENT,
-                       "concat: field '%s' is %s in one part and %s in another; map each part to "
+                       "field '%s' is %s in one part and %s in another; map each part to "
                        "the same type first",
                        merged->name, fl_type_name(type).text, fl_type_name(&other->type).text);
     for (int32_t i = 0; i < type->ndim; i++)
@@ -76,7 +80,7 @@ static fl_status merge_field(fl_field_spec *merged, const fl_field_spec *other, 
 
 static fl_status fail_lone_field(const char *name, fl_error *err) {
     return fl_fail(err, FL_ERR_ARGUMENT,
-                   "concat: only some of the parts have the field '%s'; use keep() or rename() to "
+                   "only some of the parts have the field '%s'; use keep() or rename() to "
                    "give them the same fields",
                    name);
 }
@@ -139,6 +143,22 @@ static fl_status copy_batch_steps(fl_dataset *data, const fl_dataset *base, fl_o
     return FL_OK;
 }
 
+static fl_status copy_parts(fl_dataset *data, const fl_dataset *base, fl_error *err) {
+    data->is_stream = base->is_stream;
+    data->is_mixed = base->is_mixed;
+    if (!base->parts)
+        return FL_OK;
+    data->parts = fl_clone(base->parts, base->part_count, sizeof *base->parts);
+    if (!data->parts)
+        return fl_fail_memory(err);
+    for (; data->part_count < base->part_count; data->part_count++)
+        if (base->parts[data->part_count].table)
+            fl_dataset_retain(base->parts[data->part_count].table);
+    if (base->shares && !(data->shares = fl_clone(base->shares, base->part_count, sizeof(int64_t))))
+        return fl_fail_memory(err);
+    return FL_OK;
+}
+
 fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **out, fl_error *err) {
     fl_dataset *data = *out = fl_dataset_allocate(base->plan_count);
     if (!data)
@@ -155,9 +175,23 @@ fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **o
         fl_ref(&data->order->refs);
     bool is_late = added && works_on_batches(base, added);
     fl_status status = copy_batch_steps(data, base, is_late ? added : NULL, err);
+    if (status == FL_OK)
+        status = copy_parts(data, base, err);
     for (size_t i = 0; status == FL_OK && i < base->plan_count; i++)
         status = fl_plan_extend(&data->plans[i], &base->plans[i], is_late ? NULL : added, err);
     return fl_dataset_conclude(status, out, err);
+}
+
+static fl_status take_table(fl_dataset *data, fl_table *table, fl_error *err) {
+    data->is_stream = table->ops->stream != NULL;
+    data->rows = data->is_stream ? 0 : table->rows;
+    if (data->is_stream) {
+        data->parts = fl_clone(&(fl_part){.plan_count = 1}, 1, sizeof *data->parts);
+        if (!data->parts)
+            return fl_fail_memory(err);
+        data->part_count = 1;
+    }
+    return fl_plan_of_table(data->plans, table, err);
 }
 
 fl_status fl_dataset_adopt_table(fl_status status, fl_table *table, fl_dataset **out,
@@ -166,8 +200,7 @@ fl_status fl_dataset_adopt_table(fl_status status, fl_table *table, fl_dataset *
     FL_TRY(status);
     *out = fl_dataset_allocate(1);
     if (*out) {
-        (*out)->rows = table->rows;
-        status = fl_dataset_conclude(fl_plan_of_table((*out)->plans, table, err), out, err);
+        status = fl_dataset_conclude(take_table(*out, table, err), out, err);
     } else {
         status = fl_fail_memory(err);
     }
@@ -214,23 +247,8 @@ fl_status fl_dataset_map_fn(const fl_dataset *data, const char *name, fl_step_fn
     return fl_dataset_adopt_op(data, status, made, out, err);
 }
 
-fl_status fl_dataset_batch(const fl_dataset *data, int64_t size, bool drop_last, fl_dataset **out,
-                           fl_error *err) {
-    *out = NULL;
-    if (data->batch_size)
-        return fl_fail(err, FL_ERR_ARGUMENT, "batch: the dataset is in batches already");
-    if (size < 1 || size > FL_MAX_BATCH)
-        return fl_fail(err, FL_ERR_ARGUMENT,
-                       "batch: the size must be from 1 to %" PRId64 ", not %" PRId64, FL_MAX_BATCH,
-                       size);
-    FL_TRY(fl_dataset_derive(data, NULL, out, err));
-    (*out)->batch_size = size;
-    (*out)->drop_last = drop_last;
-    return FL_OK;
-}
-
 int64_t fl_dataset_length(const fl_dataset *data) {
-    return data->order ? data->order->length : data->rows;
+    return data->is_stream ? FL_NO_LENGTH : data->order ? data->order->length : data->rows;
 }
 
 /* concat has made sure that all sources with classes have the same. */
@@ -268,6 +286,15 @@ uint64_t fl_dataset_fingerprint(const fl_dataset *data) {
         hash = fl_hash_add(hash, data->plans[i].table->fingerprint);
     if (data->selection)
         hash = fl_hash_bytes(hash, data->selection->ids, (size_t)data->rows * sizeof(int64_t));
+    for (size_t i = 0; data->is_stream && i < data->part_count; i++) {
+        const fl_part *part = &data->parts[i];
+        const int64_t facts[] = {(int64_t)part->plan_count, part->window, part->window_bytes,
+                                 data->shares ? data->shares[i] : 0};
+        hash = fl_hash_bytes(hash, facts, sizeof facts);
+        hash = fl_hash_add(hash, part->table ? fl_dataset_fingerprint(part->table) : 0);
+    }
+    for (size_t i = 0; data->is_stream && i < data->plan_count; i++)
+        hash = fl_hash_add(hash, (uint64_t)data->plans[i].table->interleave);
     return hash;
 }
 
@@ -316,14 +343,17 @@ fl_status fl_dataset_compute(const fl_dataset *data, const fl_ticket *ticket, fl
 
 fl_status fl_dataset_get(const fl_dataset *data, int64_t row, fl_sample **out, fl_error *err) {
     *out = NULL;
+    if (data->is_stream)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "a stream has no rows to look up; take its samples from a loader");
     if (row < 0 || row >= data->rows)
         return fl_fail(err, FL_ERR_ARGUMENT, "there is no row %" PRId64 " in %" PRId64 " rows", row,
                        data->rows);
     fl_ticketer ticketer;
     fl_ticket ticket;
     fl_ticketer_init(&ticketer, NULL, data->rows, 0);
-    fl_status status =
-        fl_ticketer_issue(&ticketer, &(fl_job){.position = row, .place = row}, 0, &ticket, err);
+    fl_status status = fl_ticketer_issue(&ticketer, NULL, &(fl_job){.position = row, .place = row},
+                                         0, &ticket, err);
     fl_ticketer_free(&ticketer);
     return status == FL_OK ? fl_dataset_compute(data, &ticket, out, err) : status;
 }

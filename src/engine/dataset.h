@@ -10,6 +10,16 @@ typedef struct fl_selection {
     int64_t ids[];
 } fl_selection;
 
+#define FL_SHARE_TOTAL (INT64_C(1) << 40)
+
+/* One of the datasets that were mixed, or all of a stream that is no mix. */
+typedef struct fl_part {
+    size_t first_plan, plan_count;
+    int64_t first_id;
+    int64_t window, window_bytes; /* of a stream's shuffle, or 0 */
+    fl_dataset *table;            /* the rows of a table among streams; else NULL */
+} fl_part;
+
 struct fl_dataset {
     fl_refs refs;
     fl_plan *plans;
@@ -24,6 +34,11 @@ struct fl_dataset {
     size_t batch_step_count;
     fl_schema batch_schema; /* after those */
     int64_t filtered_rows;  /* that filters have dropped */
+    bool is_stream;         /* it has no rows, selection or order, and its tickets carry ids */
+    bool is_mixed;
+    fl_part *parts;
+    size_t part_count;
+    int64_t *shares; /* of a mixed stream's parts, out of FL_SHARE_TOTAL */
 };
 
 /* Copies a caller's sized options over the defaults in `options`. */
@@ -44,7 +59,23 @@ fl_status fl_dataset_adopt_op(const fl_dataset *data, fl_status status, fl_op *o
 fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err);
 /* Refuses, in the name of `call`, a dataset that is a stream, or has an order or batches. */
 fl_status fl_dataset_check_rows(const fl_dataset *data, const char *call, fl_error *err);
-/* A filter's result: the rows whose flag is set. The others are counted. */
+/* The same, but a shuffle passes, as it can be made again for other rows. */
+fl_status fl_dataset_check_shuffled_rows(const fl_dataset *data, const char *call, fl_error *err);
+/* Gives a dataset in the making `rows` rows, whose ids the caller fills in. */
+fl_status fl_dataset_start_selection(fl_dataset *data, int64_t rows, fl_error *err);
+/* A copy with another order, which it takes over, or with none. */
+fl_status fl_dataset_adopt_order(const fl_dataset *data, fl_order *order, fl_dataset **out,
+                                 fl_error *err);
+/* By a field in the sources' indexes. With no field, all rows are one group. */
+fl_status fl_dataset_group_rows(const fl_dataset *data, const char *call, const char *field,
+                                fl_groups *groups, fl_error *err);
+/* Loads a row as its source has it, before any step. It does no I/O. */
+fl_status fl_dataset_load_source(const fl_dataset *data, int64_t row, fl_sample *sample,
+                                 fl_error *err);
+/* The answers of a table's filter, one a row, as fl_dataset_filter() gets them. */
+fl_status fl_dataset_judge_rows(const fl_dataset *data, fl_op *filter,
+                                const fl_filter_options *options, bool *keeps, fl_error *err);
+/* A filter's result: the rows whose flag is set, shuffled as before. The others are counted. */
 fl_status fl_dataset_keep_rows(const fl_dataset *data, const bool *keeps, fl_dataset **out,
                                fl_error *err);
 /* The first dimension of a field in every row, from the sources' indexes. It refuses a field that

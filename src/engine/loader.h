@@ -4,8 +4,7 @@
 #ifndef FL_ENGINE_LOADER_H
 #define FL_ENGINE_LOADER_H
 
-#include "data/batch.h"
-#include "order/schedule.h"
+#include "engine/supply.h"
 
 /* One walk through an epoch. It starts zeroed, and binds to the loader's epoch at its first batch.
  * Several may be under way, as a batch depends on nothing but its position. */
@@ -33,6 +32,18 @@ fl_status fl_loader_peek(fl_loader *loader, const fl_pass *pass, int64_t until_n
  * call, and the loader keeps it to be given in its turn, so a copy to a device can begin early.
  * Nothing moves. */
 const fl_batch *fl_loader_look_ahead(fl_loader *loader, const fl_pass *pass);
+
+/* A caller that has a table's batches made elsewhere uses these in place of fl_loader_take() and
+ * fl_loader_peek(). The first binds the pass, whose `at` then is the batch that is due, or gives
+ * FL_END. The second counts that batch's passed-over failures, and readies fl_loader_deliver(). */
+fl_status fl_loader_locate(fl_loader *loader, fl_pass *pass);
+fl_status fl_loader_accept(fl_loader *loader, fl_pass *pass, int64_t failures, const fl_error *last,
+                           fl_error *err);
+fl_cursor fl_loader_upcoming(const fl_loader *loader, const fl_pass *pass);
+fl_supply *fl_loader_supply(fl_loader *loader);
+
+/* Lets any share of the samples be skipped or replaced. */
+void fl_loader_never_give_up(fl_loader *loader);
 
 /* A caller with an order of its own, such as a PyTorch sampler, uses these in place of passes. It
  * submits batches of rows while they are wanted, and takes them in the same order. `epoch` and

@@ -5,7 +5,7 @@
 #include <string.h>
 
 static bool continues_view(const fl_op *previous, const fl_op *op) {
-    return op->type->adjust && !previous->type->ends_view &&
+    return op->type->adjust && (!previous->type->ends_view || op->follows_format) &&
            strcmp(op->field, previous->field) == 0;
 }
 
@@ -43,6 +43,8 @@ void fl_append_step(fl_step *steps, size_t *count, fl_op *op) {
 static void append_step(fl_plan *plan, fl_op *op) {
     plan->recalls |= op->type->recall != NULL;
     fl_append_step(plan->steps, &plan->step_count, op);
+    if (op->type == &fl_op_filter)
+        plan->filtering_count = plan->step_count;
 }
 
 fl_status fl_plan_of_table(fl_plan *plan, fl_table *table, fl_error *err) {
@@ -83,6 +85,8 @@ void fl_plan_free(fl_plan *plan) {
 fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err) {
     *sample = (fl_sample){
         .arena = sample->arena, .id = id, .is_irregular = plan->table->schema.is_irregular};
+    if (plan->table->ops->stream)
+        return FL_OK;
     for (size_t done = plan->step_count; plan->recalls && done > 0; done--) {
         const fl_op *op = plan->steps[done - 1].op;
         if (op->type->recall && op->type->recall(op, id - plan->first_id, sample)) {
@@ -109,11 +113,34 @@ const fl_target *fl_find_target(const fl_target *targets, size_t count, const ch
     return NULL;
 }
 
+/* NULL unless the table's fields all have their places, and no step comes between. */
+static void *const *find_places(const fl_plan *plan, const fl_place *place, fl_arena *arena) {
+    const fl_schema *schema = &plan->table->schema;
+    if (plan->step_count || place->count != schema->count)
+        return NULL;
+    void **places = fl_arena_alloc(arena, schema->count, sizeof *places);
+    for (size_t i = 0; places && i < schema->count; i++) {
+        const fl_target *target = &place->targets[i];
+        if (strcmp(target->spec->name, schema->fields[i].name) != 0)
+            return NULL;
+        places[i] = target->rows + (size_t)place->index * target->spec->type.size_bytes;
+    }
+    return places;
+}
+
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_tools *tools, fl_error *err) {
     int64_t row = sample->id - plan->first_id;
-    if (plan->table->ops->unpack && !sample->done_steps) {
+    const fl_record *record = ticket->record;
+    if (plan->table->ops->stream) {
         fl_meter_enter(tools->meter, FL_STAGE_READ);
+        fl_record_place at = {row & ((INT64_C(1) << FL_RECORD_BITS) - 1), record->offset};
+        FL_TRY(plan->table->ops->stream->parse(plan->table, (size_t)(row >> FL_RECORD_BITS), at,
+                                               (fl_bytes){record->data, record->size_bytes}, sample,
+                                               err));
+    } else if (plan->table->ops->unpack && !sample->done_steps) {
+        fl_meter_enter(tools->meter, FL_STAGE_READ);
+        sample->places = find_places(plan, place, sample->arena);
         FL_TRY(plan->table->ops->unpack(plan->table, row, sample, err));
     }
     for (size_t i = FL_MAX(plan->early_count, sample->done_steps); i < plan->step_count;) {
@@ -127,7 +154,8 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
         fl_op_call call = {
             {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, step->key)},
             tools,
-            row};
+            row,
+            record && record->is_unjudged};
         FL_TRY(fl_name_failure(op, op->type->apply(op, sample, &call, err), err));
         i++;
     }

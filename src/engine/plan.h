@@ -23,9 +23,10 @@ typedef struct fl_plan {
     int64_t first_id; /* the id of the table's row 0 */
     fl_step *steps;
     size_t step_count;
-    size_t early_count; /* the steps that run before the fetch */
-    bool recalls;       /* a step remembers its results */
-    fl_schema schema;   /* after the last step */
+    size_t early_count;     /* the steps that run before the fetch */
+    size_t filtering_count; /* the steps up to a stream's last filter */
+    bool recalls;           /* a step remembers its results */
+    fl_schema schema;       /* after the last step */
 } fl_plan;
 
 /* A field of a batch with the same type in every sample, so that each has its place ahead of time.
@@ -56,7 +57,8 @@ void fl_plan_free(fl_plan *plan);
 
 /* Starts a sample whose arena is set. It does no I/O. */
 fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err);
-/* Takes a fetched sample through the steps. Images that can are written straight into `place`. */
+/* Takes a fetched sample, or the ticket's record, through the steps. FL_END if a filter drops it.
+ * Images that can are written straight into `place`. */
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_tools *tools, fl_error *err);
 

@@ -1,24 +1,37 @@
-/* Choosing, joining and ordering the rows of datasets. */
+/* Choosing, measuring and grouping the rows of tables. */
 #include "engine/dataset.h"
-#include "order/schedule.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-fl_status fl_dataset_check_rows(const fl_dataset *data, const char *call, fl_error *err) {
+static fl_status check_table(const fl_dataset *data, const char *call, bool may_be_shuffled,
+                             fl_error *err) {
+    const fl_order *order = data->order;
+    if (data->is_stream)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "%s needs a table, and this is a stream. Shards are tables if they are not "
+                       "compressed, and are local or have an index=",
+                       call);
     if (data->batch_size)
         return fl_fail(err, FL_ERR_ARGUMENT, "%s works on samples; put it before batch()", call);
-    if (data->order)
+    if (order && !(may_be_shuffled && (fl_order_is_shuffle(order) || order->is_shard_local)))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "%s: the dataset has an order already (%s). Choose the rows first, and then "
                        "one order",
-                       call, data->order->ops->name);
+                       call, order->ops->name);
     return FL_OK;
 }
 
-/* Gives a new dataset `rows` rows, whose ids the caller fills in. */
-static fl_status start_selection(fl_dataset *data, int64_t rows, fl_error *err) {
+fl_status fl_dataset_check_rows(const fl_dataset *data, const char *call, fl_error *err) {
+    return check_table(data, call, false, err);
+}
+
+fl_status fl_dataset_check_shuffled_rows(const fl_dataset *data, const char *call, fl_error *err) {
+    return check_table(data, call, true, err);
+}
+
+fl_status fl_dataset_start_selection(fl_dataset *data, int64_t rows, fl_error *err) {
     fl_selection *selection = fl_alloc((size_t)rows + 1, sizeof(int64_t));
     if (!selection)
         return fl_fail_memory(err);
@@ -33,7 +46,7 @@ static fl_status start_selection(fl_dataset *data, int64_t rows, fl_error *err) 
 static fl_status derive_selection(const fl_dataset *data, int64_t rows, fl_dataset **out,
                                   fl_error *err) {
     FL_TRY(fl_dataset_derive(data, NULL, out, err));
-    return fl_dataset_conclude(start_selection(*out, rows, err), out, err);
+    return fl_dataset_conclude(fl_dataset_start_selection(*out, rows, err), out, err);
 }
 
 fl_status fl_dataset_select(const fl_dataset *data, const int64_t *indices, size_t count,
@@ -58,71 +71,30 @@ fl_status fl_dataset_keep_rows(const fl_dataset *data, const bool *keeps, fl_dat
     for (int64_t row = 0; row < data->rows; row++)
         count += keeps[row];
     FL_TRY(derive_selection(data, count, out, err));
-    (*out)->filtered_rows += data->rows - count;
+    fl_dataset *kept = *out;
+    kept->filtered_rows += data->rows - count;
     for (int64_t row = data->rows; row-- > 0;)
         if (keeps[row])
-            (*out)->selection->ids[--count] = fl_dataset_id(data, row);
-    return FL_OK;
+            kept->selection->ids[--count] = fl_dataset_id(data, row);
+    if (!data->order)
+        return FL_OK;
+    fl_order_release(kept->order);
+    kept->order = NULL;
+    fl_window_options window = {sizeof window, data->order->window, data->order->lanes, 0};
+    fl_status status = data->order->is_shard_local
+                           ? fl_dataset_shuffle_window(kept, &window, out, err)
+                           : fl_dataset_shuffle(kept, out, err);
+    fl_dataset_release(kept);
+    return status;
 }
 
-static fl_status check_same_classes(const fl_dataset *first, const fl_dataset *other,
-                                    fl_error *err) {
-    size_t count = FL_MAX(fl_dataset_class_count(first), fl_dataset_class_count(other));
-    for (size_t label = 0; label < count; label++) {
-        const char *a = fl_dataset_class_name(first, label);
-        const char *b = fl_dataset_class_name(other, label);
-        if (!a || !b || strcmp(a, b) != 0)
-            return fl_fail(err, FL_ERR_ARGUMENT,
-                           "concat: label %zu is '%s' in one part and '%s' in another; give every "
-                           "part the same classes=",
-                           label, a ? a : "(unused)", b ? b : "(unused)");
-    }
-    return FL_OK;
-}
-
-static fl_status join_parts(fl_dataset *data, const fl_dataset *const *parts, size_t count,
-                            fl_error *err) {
-    fl_plan *plan = data->plans;
-    int64_t row = 0, next_id = 0;
-    for (const fl_dataset *const *part = parts; part < parts + count; part++) {
-        for (int64_t i = 0; data->selection && i < (*part)->rows; i++)
-            data->selection->ids[row++] = next_id + fl_dataset_id(*part, i);
-        for (size_t i = 0; i < (*part)->plan_count; i++, plan++) {
-            FL_TRY(fl_plan_extend(plan, &(*part)->plans[i], NULL, err));
-            plan->first_id = next_id;
-            next_id += plan->table->rows;
-        }
-    }
-    return FL_OK;
-}
-
-fl_status fl_dataset_concat(const fl_dataset *const *parts, size_t count, fl_dataset **out,
-                            fl_error *err) {
-    *out = NULL;
-    if (count == 0)
-        return fl_fail(err, FL_ERR_ARGUMENT, "concat takes at least one dataset");
-    const fl_dataset *with_classes = NULL;
-    size_t plan_count = 0;
-    int64_t rows = 0;
-    bool is_selected = false;
-    for (size_t i = 0; i < count; i++) {
-        FL_TRY(fl_dataset_check_rows(parts[i], "concat", err));
-        if (fl_dataset_class_count(parts[i])) {
-            with_classes = with_classes ? with_classes : parts[i];
-            FL_TRY(check_same_classes(with_classes, parts[i], err));
-        }
-        plan_count += parts[i]->plan_count;
-        rows += parts[i]->rows;
-        is_selected |= parts[i]->selection != NULL;
-    }
-    *out = fl_dataset_allocate(plan_count);
-    if (!*out)
-        return fl_fail_memory(err);
-    (*out)->rows = rows;
-    fl_status status = is_selected ? start_selection(*out, rows, err) : FL_OK;
-    if (status == FL_OK)
-        status = join_parts(*out, parts, count, err);
-    return fl_dataset_conclude(status, out, err);
+fl_status fl_dataset_load_source(const fl_dataset *data, int64_t row, fl_sample *sample,
+                                 fl_error *err) {
+    int64_t id = fl_dataset_id(data, row);
+    const fl_plan *plan = fl_dataset_plan(data, id);
+    fl_arena_reset(sample->arena);
+    *sample = (fl_sample){.arena = sample->arena, .id = id};
+    return plan->table->ops->load(plan->table, id - plan->first_id, sample, err);
 }
 
 fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t *lengths,
@@ -159,7 +131,9 @@ static fl_status check_groupable(const fl_dataset *data, const char *field, fl_e
             return fl_schema_fail_missing(&plan->schema, field, err);
         if (!spec || spec->source_index < 0)
             return fl_fail(err, FL_ERR_ARGUMENT,
-                           "a step may change the field '%s'; put this call before map()", field);
+                           "a step may change the field '%s', or the index lacks it; put this call "
+                           "before map()",
+                           field);
         if (spec->type.kind != FL_KIND_TEXT &&
             (spec->type.kind != FL_KIND_ARRAY ||
              spec->type.size_bytes != fl_dtype_bytes(spec->type.dtype)))
@@ -176,11 +150,9 @@ static fl_status key_rows(const fl_dataset *data, const char *field, fl_keyed_ro
         items[row] = (fl_keyed_row){0, row};
         if (!field)
             continue;
-        int64_t id = fl_dataset_id(data, row);
-        const fl_plan *plan = fl_dataset_plan(data, id);
         fl_sample sample = {.arena = arena};
-        fl_arena_reset(arena);
-        FL_TRY(plan->table->ops->load(plan->table, id - plan->first_id, &sample, err));
+        FL_TRY(fl_dataset_load_source(data, row, &sample, err));
+        const fl_plan *plan = fl_dataset_plan(data, sample.id);
         const fl_value *value =
             &sample.fields[fl_schema_find(&plan->schema, field)->source_index].value;
         if (value->kind == FL_KIND_TEXT)
@@ -191,9 +163,8 @@ static fl_status key_rows(const fl_dataset *data, const char *field, fl_keyed_ro
     return FL_OK;
 }
 
-/* With no field, all rows are one group. */
-static fl_status group_rows(const fl_dataset *data, const char *call, const char *field,
-                            fl_groups *groups, fl_error *err) {
+fl_status fl_dataset_group_rows(const fl_dataset *data, const char *call, const char *field,
+                                fl_groups *groups, fl_error *err) {
     if (field && check_groupable(data, field, err) != FL_OK) {
         fl_error_prefix(err, "%s: ", call);
         return FL_ERR_ARGUMENT;
@@ -259,7 +230,7 @@ fl_status fl_dataset_split(const fl_dataset *data, const double *fractions, size
     fl_status status = sizes && part_of ? split_sizes(fractions, count, data->rows, sizes, err)
                                         : fl_fail_memory(err);
     if (status == FL_OK)
-        status = group_rows(data, "split", stratify, &groups, err);
+        status = fl_dataset_group_rows(data, "split", stratify, &groups, err);
     if (status == FL_OK)
         status = fl_groups_deal(&groups, sizes, count, seed, part_of, err);
     if (status == FL_OK)
@@ -272,53 +243,4 @@ fl_status fl_dataset_split(const fl_dataset *data, const double *fractions, size
     fl_free(part_of);
     fl_free(sizes);
     return status;
-}
-
-static fl_status adopt_order(const fl_dataset *data, fl_order *order, fl_dataset **out,
-                             fl_error *err) {
-    fl_status status = fl_dataset_derive(data, NULL, out, err);
-    if (status == FL_OK)
-        (*out)->order = order;
-    else
-        fl_order_release(order);
-    return status;
-}
-
-fl_status fl_dataset_shuffle(const fl_dataset *data, fl_dataset **out, fl_error *err) {
-    *out = NULL;
-    fl_order *order;
-    FL_TRY(fl_dataset_check_rows(data, "shuffle", err));
-    FL_TRY(fl_order_shuffle(data->rows, &order, err));
-    return adopt_order(data, order, out, err);
-}
-
-fl_status fl_dataset_weighted(const fl_dataset *data, const double *weights, size_t count,
-                              int64_t num_samples, bool replacement, fl_dataset **out,
-                              fl_error *err) {
-    *out = NULL;
-    fl_order *order;
-    FL_TRY(fl_dataset_check_rows(data, "weighted", err));
-    if (count != (size_t)data->rows)
-        return fl_fail(err, FL_ERR_ARGUMENT,
-                       "weighted: there are %zu weights for %" PRId64
-                       " rows; give one a row, or use balanced() to weigh classes",
-                       count, data->rows);
-    if (num_samples < 0 || num_samples > FL_MAX_POSITION)
-        return fl_fail(err, FL_ERR_ARGUMENT, "weighted: num_samples cannot be %" PRId64,
-                       num_samples);
-    FL_TRY(fl_order_weighted(weights, data->rows, num_samples ? num_samples : data->rows,
-                             replacement, &order, err));
-    return adopt_order(data, order, out, err);
-}
-
-fl_status fl_dataset_balanced(const fl_dataset *data, const char *field, fl_dataset **out,
-                              fl_error *err) {
-    *out = NULL;
-    fl_groups groups;
-    fl_order *order;
-    FL_TRY(fl_dataset_check_rows(data, "balanced", err));
-    FL_TRY(fl_check_field_name(field, err));
-    FL_TRY(group_rows(data, "balanced", field, &groups, err));
-    FL_TRY(fl_order_balanced(&groups, &order, err));
-    return adopt_order(data, order, out, err);
 }

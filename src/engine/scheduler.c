@@ -1,14 +1,16 @@
 #include "engine/scheduler.h"
 
 #include "base/crew.h"
+#include "base/interrupt.h"
 #include "codec/jpeg/decoder.h"
+#include "engine/contract.h"
+#include "engine/tuner.h"
 #include "engine/work.h"
 
 #include <string.h>
 
 /* A run of samples is long enough to hide the lock, and short enough to share a batch evenly. */
 #define RUN_NS (FL_NS_PER_MS / 4)
-#define CLOSE_DEADLINE_NS (2 * FL_NS_PER_SECOND)
 #define MOST_FETCHED_BYTES (INT64_C(256) << 20)
 enum {
     LONGEST_RUN = 256,
@@ -21,7 +23,7 @@ typedef struct slot slot;
 typedef struct parcel {
     fl_parcel load; /* first, so that a finished request leads back here */
     slot *slot;
-    struct parcel *next;
+    struct parcel *next, **link; /* `link` points here, while it is flying */
 } parcel;
 
 /* A job and its progress. */
@@ -36,6 +38,7 @@ struct slot {
     bool is_open; /* it has its buffers, so compute threads may work on it */
     bool is_done;
     bool is_dropped; /* from the queue */
+    fl_counters counters;
     fl_status status;
     fl_batch *batch;
     fl_error error;
@@ -60,15 +63,21 @@ struct fl_scheduler {
     int window;       /* the open slots that it aims at */
     int64_t job_size; /* the largest so far */
     int64_t waited_ns;
+    int ready_when_asked; /* or -1 between batches */
+    fl_tuner tuner;
     int64_t close_deadline_ns;
 
     pthread_mutex_t lock;
-    pthread_cond_t has_work, has_batch;
+    pthread_cond_t has_work, has_batch, is_needed;
+    int active;                  /* the threads that may work */
     slot *first, **last, *spare; /* only the consumer changes the queue */
     int queued;
     int64_t run_length;
-    bool is_closing;
+    atomic_bool is_closing;
     fl_counters counters;
+    int64_t starved_ns, idle_ns; /* since the last batch was taken */
+    int resting;                 /* threads that wait for work */
+    fl_trace trace;
 
     bool is_cold; /* the fetcher does the reading */
     int hits_in_a_row;
@@ -108,6 +117,17 @@ static void land_parcel(fl_scheduler *self, parcel *landed) {
         pthread_cond_signal(&self->has_work);
 }
 
+static void warm_up(fl_scheduler *self) {
+    self->is_cold = false;
+    pthread_cond_broadcast(&self->has_work);
+}
+
+static void count_hit(fl_scheduler *self, bool is_hit) {
+    self->hits_in_a_row = is_hit ? self->hits_in_a_row + 1 : 0;
+    if (self->is_cold && self->hits_in_a_row >= WARM_AFTER_HITS)
+        warm_up(self);
+}
+
 /* Hands a claimed sample to the fetcher. False if there is no memory for that. */
 static bool send_parcel(fl_scheduler *self, slot *owner, int64_t index) {
     parcel *sent = fl_alloc_zeroed(1, sizeof *sent);
@@ -126,17 +146,16 @@ static bool send_parcel(fl_scheduler *self, slot *owner, int64_t index) {
     }
     if (is_flying) {
         sent->next = self->flying;
+        if (sent->next)
+            sent->next->link = &sent->next;
+        sent->link = &self->flying;
         self->flying = sent;
         self->flying_count++;
     } else {
+        count_hit(self, true);
         land_parcel(self, sent);
     }
     return true;
-}
-
-static void warm_up(fl_scheduler *self) {
-    self->is_cold = false;
-    pthread_cond_broadcast(&self->has_work);
 }
 
 /* Sends for the next samples. Their sizes are not known yet, so the budget takes them as typical.
@@ -144,7 +163,7 @@ static void warm_up(fl_scheduler *self) {
 static void read_ahead(fl_scheduler *self) {
     int64_t budget_bytes = FL_MIN(self->options.memory_limit_bytes / 4, MOST_FETCHED_BYTES);
     for (slot *each = self->first; each && self->is_cold; each = each->next) {
-        while (each->claimed < each->work.job.count) {
+        while (self->is_cold && each->claimed < each->work.job.count) {
             if (self->flying_count >= fl_fetcher_depth(self->fetcher) ||
                 self->fetched_bytes + self->flying_count * self->typical_read_bytes > budget_bytes)
                 return;
@@ -157,24 +176,37 @@ static void read_ahead(fl_scheduler *self) {
     }
 }
 
+/* Adds what was done for a slot, from `start_ns` to `end_ns`, to its counters and to the totals. */
+static void account(fl_scheduler *self, slot *owner, const fl_counters *counters, int thread,
+                    int64_t start_ns, int64_t end_ns) {
+    fl_counters_add(&self->counters, counters);
+    fl_counters_add(&owner->counters, counters);
+    if (!self->trace.most)
+        return;
+    fl_span span = {thread, start_ns, end_ns, owner->work.job.epoch, owner->work.job.position, {0}};
+    memcpy(span.stage_ns, counters->busy_ns, sizeof span.stage_ns);
+    fl_trace_add(&self->trace, &span);
+}
+
 static void on_fetched(void *user, fl_fetch_request *request) {
     fl_scheduler *self = user;
     parcel *landed = (parcel *)request;
+    const fl_counters counters = {.samples[FL_STAGE_READ] = 1,
+                                  .io = request->io,
+                                  .read_ahead_samples = 1,
+                                  .read_ahead_ns = request->elapsed_ns};
+    int64_t now_ns = fl_now_ns();
+    fl_work_count_read(&landed->slot->work, request->elapsed_ns);
     pthread_mutex_lock(&self->lock);
-    parcel **link = &self->flying;
-    while (*link != landed)
-        link = &(*link)->next;
-    *link = landed->next;
+    *landed->link = landed->next;
+    if (landed->next)
+        landed->next->link = landed->link;
     self->flying_count--;
 
-    self->counters.samples[FL_STAGE_READ]++;
-    self->counters.read_ahead_samples++;
-    self->counters.read_ahead_ns += request->elapsed_ns;
-    fl_io_add(&self->counters.io, &request->io);
+    account(self, landed->slot, &counters, FL_BACKGROUND_READ, now_ns - request->elapsed_ns,
+            now_ns);
     self->typical_read_bytes += (request->io.bytes - self->typical_read_bytes) / 8;
-    self->hits_in_a_row = request->was_cached ? self->hits_in_a_row + 1 : 0;
-    if (self->is_cold && self->hits_in_a_row >= WARM_AFTER_HITS)
-        warm_up(self);
+    count_hit(self, request->was_cached);
     land_parcel(self, landed);
     read_ahead(self);
     pthread_mutex_unlock(&self->lock);
@@ -199,16 +231,28 @@ static void drop_first_slot(fl_scheduler *self) {
 
 /* ---- Compute threads: these start and end under the lock, and work without it ---- */
 
-static void start_working(fl_scheduler *self, fl_bench *bench) {
+static int64_t start_working(fl_scheduler *self, fl_bench *bench) {
     pthread_mutex_unlock(&self->lock);
-    bench->meter.since_ns = fl_now_ns();
+    /* The consumer's thread does other things in between. */
+    if (self->options.threads == 0)
+        bench->cpu_ns = fl_thread_cpu_ns();
+    return bench->meter.since_ns = fl_now_ns();
 }
 
-static void stop_working(fl_scheduler *self, fl_bench *bench) {
-    fl_meter_lap(&bench->meter);
+static void stop_working(fl_scheduler *self, slot *owner, fl_bench *bench, int64_t start_ns) {
+    fl_meter *meter = &bench->meter;
+    fl_meter_lap(meter);
+    /* Less than this is too short to have waited in, and to pay for the processor's clock. */
+    if (meter->since_ns - start_ns >= RUN_NS / 2) {
+        int64_t cpu_ns = fl_thread_cpu_ns();
+        fl_meter_charge_waiting(meter, cpu_ns - bench->cpu_ns);
+        bench->cpu_ns = cpu_ns;
+    } else {
+        bench->cpu_ns += meter->since_ns - start_ns;
+    }
     pthread_mutex_lock(&self->lock);
-    fl_counters_add(&self->counters, &bench->meter.counters);
-    bench->meter.counters = (fl_counters){0};
+    account(self, owner, &meter->counters, bench->index, start_ns, meter->since_ns);
+    meter->counters = (fl_counters){0};
 }
 
 /* This and add_run() return the samples that they finished. */
@@ -217,9 +261,9 @@ static int64_t add_parcel(fl_scheduler *self, slot *owner, fl_bench *bench) {
     owner->ready = fetched->next;
     if (!owner->ready)
         owner->ready_end = &owner->ready;
-    start_working(self, bench);
+    int64_t start_ns = start_working(self, bench);
     fl_work_add_parcel(&owner->work, &fetched->load, bench);
-    stop_working(self, bench);
+    stop_working(self, owner, bench, start_ns);
     free_parcel(self, fetched);
     return 1;
 }
@@ -235,17 +279,16 @@ static bool defer_read(fl_scheduler *self, slot *owner, int64_t index) {
 
 static int64_t add_run(fl_scheduler *self, slot *owner, fl_bench *bench) {
     int64_t count = owner->work.job.count, first = owner->claimed, added = 0;
-    int64_t length = FL_MIN(self->run_length, (count - 1) / self->worker_count + 1);
+    int64_t length = FL_MIN(self->run_length, (count - 1) / self->active + 1);
     int64_t end = owner->claimed = FL_MIN(first + length, count);
-    start_working(self, bench);
-    int64_t start_ns = bench->meter.since_ns;
+    int64_t start_ns = start_working(self, bench);
     for (int64_t index = first; index < end; index++) {
         if (fl_work_add(&owner->work, index, self->options.threads == 0, bench))
             added++;
         else if (!defer_read(self, owner, index))
             added += fl_work_add(&owner->work, index, true, bench);
     }
-    stop_working(self, bench);
+    stop_working(self, owner, bench, start_ns);
     /* Runs grow slowly, since a failed or deferred sample takes no time. */
     int64_t fitting = RUN_NS * added / FL_MAX(bench->meter.since_ns - start_ns, 1);
     self->run_length = FL_MAX(FL_MIN(FL_MIN(fitting, 2 * self->run_length), LONGEST_RUN), 1);
@@ -253,9 +296,9 @@ static int64_t add_run(fl_scheduler *self, slot *owner, fl_bench *bench) {
 }
 
 static void finish_slot(fl_scheduler *self, slot *full, fl_bench *bench) {
-    start_working(self, bench);
+    int64_t start_ns = start_working(self, bench);
     full->status = fl_work_finish(&full->work, bench, &full->batch, &full->error);
-    stop_working(self, bench);
+    stop_working(self, full, bench, start_ns);
     full->is_done = true;
     if (full == self->first)
         pthread_cond_signal(&self->has_batch);
@@ -282,23 +325,45 @@ static bool work_once(fl_scheduler *self, worker *me) {
     return true;
 }
 
+static void rest(fl_scheduler *self) {
+    const slot *unfinished = self->first;
+    while (unfinished && unfinished->is_done)
+        unfinished = unfinished->next;
+    bool is_starved = self->flying_count && unfinished && unfinished->is_open;
+    int64_t start_ns = fl_now_ns();
+    self->resting++;
+    pthread_cond_wait(&self->has_work, &self->lock);
+    self->resting--;
+    *(is_starved ? &self->starved_ns : &self->idle_ns) += fl_now_ns() - start_ns;
+}
+
 static void run_worker(void *user, int index) {
     fl_scheduler *self = user;
+    fl_interrupt_on(&self->is_closing);
+    fl_thread_yield_to_consumer();
     pthread_mutex_lock(&self->lock);
-    while (!self->is_closing)
-        if (!work_once(self, &self->workers[index]))
-            pthread_cond_wait(&self->has_work, &self->lock);
+    while (!self->is_closing) {
+        if (index >= self->active)
+            pthread_cond_wait(&self->is_needed, &self->lock);
+        else if (!work_once(self, &self->workers[index]))
+            rest(self);
+    }
     pthread_mutex_unlock(&self->lock);
+    fl_interrupt_on(NULL);
 }
 
 /* ---- The consumer ---- */
 
-/* Enough batches to keep every thread busy while the consumer is away, if they fit in memory beside
- * the one that it holds. */
+/* Enough batches to keep every thread busy while the consumer is away. */
+static int least_window(const fl_scheduler *self) {
+    if (self->options.prefetch != FL_AUTO)
+        return self->options.prefetch;
+    return (int)FL_MAX((4 * (int64_t)self->worker_count - 1) / self->job_size + 3, 3);
+}
+
+/* What the tuner wants, as far as it fits in memory beside the batch that the consumer holds. */
 static void size_window(fl_scheduler *self, size_t batch_bytes) {
-    int64_t window = self->options.prefetch;
-    if (window == FL_AUTO)
-        window = FL_MAX((4 * (int64_t)self->worker_count - 1) / self->job_size + 3, 3);
+    int64_t window = self->tuner.depth;
     int64_t fitting = self->options.memory_limit_bytes / 4 * 3 / (int64_t)FL_MAX(batch_bytes, 1);
     self->window = self->options.threads ? (int)FL_MAX(FL_MIN(window, fitting - 1), 1) : 1;
     fl_pool_keep(self->pool, ((size_t)self->window + 2) * batch_bytes);
@@ -320,10 +385,20 @@ static fl_status open_window(fl_scheduler *self, fl_error *err) {
         FL_TRY(fl_collator_open(&each->work.collator, each->work.job.count, self->job_size, err));
         pthread_mutex_lock(&self->lock);
         each->is_open = true;
-        pthread_cond_broadcast(&self->has_work);
+        /* Waking a thread costs the consumer more than a tiny batch does, so in a deep window,
+         * threads rest until a quarter of it is there for them. */
+        const slot *watched = self->first;
+        for (int ahead = self->window - self->window / 4 - 1; watched && ahead > 0; ahead--)
+            watched = self->resting ? watched->next : NULL;
+        if (!watched || !watched->is_done)
+            pthread_cond_broadcast(&self->has_work);
         pthread_mutex_unlock(&self->lock);
     }
     return FL_OK;
+}
+
+bool fl_scheduler_has_job(const fl_scheduler *self) {
+    return self->first;
 }
 
 bool fl_scheduler_wants_job(fl_scheduler *self) {
@@ -341,6 +416,7 @@ static void clear_slot(slot *used, const fl_job *job) {
     fl_batch_release(used->batch);
     used->batch = NULL;
     used->next = NULL;
+    used->counters = (fl_counters){0};
     used->claimed = used->finished = 0;
     used->ready = NULL;
     used->ready_end = &used->ready;
@@ -375,19 +451,29 @@ static slot *find_slot(fl_scheduler *self) {
 
 fl_status fl_scheduler_submit(fl_scheduler *self, const fl_job *job, fl_error *err) {
     slot *added = find_slot(self);
-    if (!added)
+    if (!added) {
+        fl_records_free(job->records);
         return fl_fail_memory(err);
+    }
     clear_slot(added, job);
     if (job->rows) {
+        self->recipe.has_callers_rows = true;
         if (!fl_reserve(&added->rows, &added->row_capacity, (size_t)job->count, sizeof(int64_t))) {
             free_slot(added);
             return fl_fail_memory(err);
         }
         added->work.job.rows = memcpy(added->rows, job->rows, (size_t)job->count * sizeof(int64_t));
     }
-    self->job_size = FL_MAX(self->job_size, job->count);
+    if (job->count > self->job_size) {
+        self->job_size = job->count;
+        self->tuner.depth = self->tuner.least_depth = least_window(self);
+    }
 
     pthread_mutex_lock(&self->lock);
+    if (job->records) {
+        fl_counters_add(&self->counters, &job->records->counters);
+        added->counters = job->records->counters;
+    }
     *self->last = added;
     self->last = &added->next;
     self->queued++;
@@ -416,6 +502,7 @@ void fl_scheduler_cancel(fl_scheduler *self) {
     pthread_mutex_unlock(&self->lock);
     free_slots(spare);
     self->waited_ns = 0;
+    self->ready_when_asked = -1;
 }
 
 /* Names a sample that the oldest batch is waiting for, or failing that, one that holds a thread. */
@@ -427,7 +514,7 @@ static fl_status fail_timeout(fl_scheduler *self, fl_error *err) {
              each++) {
             if (each->slot && (any_slot || each->slot == self->first)) {
                 const fl_bench *bench = &each->bench;
-                fl_ticket ticket = {bench->epoch, bench->position, bench->row, 0};
+                fl_ticket ticket = {bench->epoch, bench->position, bench->row, 0, NULL};
                 fl_recipe_blame(&self->recipe, &ticket, fl_meter_stage(&bench->meter), err);
                 return FL_ERR_TIMEOUT;
             }
@@ -453,6 +540,8 @@ static fl_status await_first(fl_scheduler *self, int64_t until_ns, fl_error *err
     }
     if (self->first->is_done)
         return FL_OK;
+    if (!self->first->claimed)
+        pthread_cond_broadcast(&self->has_work);
     int64_t start_ns = fl_now_ns(), timeout_ns = (int64_t)(self->options.timeout_seconds * 1e9);
     if (timeout_ns)
         until_ns = FL_MIN(until_ns, start_ns + timeout_ns - self->waited_ns);
@@ -464,6 +553,33 @@ static fl_status await_first(fl_scheduler *self, int64_t until_ns, fl_error *err
     return timeout_ns && self->waited_ns >= timeout_ns ? fail_timeout(self, err) : FL_PENDING;
 }
 
+/* Under the lock: gives a batch its costs, and lets the tuner learn from them. */
+static void settle_accounts(fl_scheduler *self, slot *done) {
+    fl_costs *costs = &done->batch->costs;
+    fl_counters *counters = &costs->counters;
+    *counters = done->counters;
+    self->counters.starved_ns += counters->starved_ns = self->starved_ns;
+    self->counters.idle_ns += counters->idle_ns = self->idle_ns;
+    self->starved_ns = self->idle_ns = 0;
+    costs->ready_batches = self->ready_when_asked;
+    costs->threads = self->options.threads ? self->active : 0;
+    costs->prefetch = self->window;
+    costs->reads_in_flight = self->flying_count;
+    costs->fetched_bytes = self->fetched_bytes;
+
+    fl_observation seen = {fl_now_ns(), 0, self->ready_when_asked, self->window, self->resting > 0};
+    for (int stage = 0; stage < FL_STAGE_COUNT; stage++)
+        seen.busy_ns +=
+            counters->busy_ns[stage] -
+            (done->work.job.records ? done->work.job.records->counters.busy_ns[stage] : 0);
+    fl_tuner_observe(&self->tuner, &seen);
+    if (self->tuner.threads != self->active) {
+        self->active = self->tuner.threads;
+        pthread_cond_broadcast(&self->is_needed);
+        pthread_cond_broadcast(&self->has_work);
+    }
+}
+
 fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out, fl_error *err) {
     *out = NULL;
     if (!self->first)
@@ -471,12 +587,19 @@ fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out
     FL_TRY(open_window(self, err));
 
     pthread_mutex_lock(&self->lock);
+    if (self->ready_when_asked < 0) {
+        self->ready_when_asked = 0;
+        for (const slot *each = self->first; each && each->is_done; each = each->next)
+            self->ready_when_asked++;
+    }
     fl_status status = await_first(self, until_ns, err);
     if (status == FL_OK) {
         slot *done = self->first;
         status = done->status;
         if (status != FL_OK && err)
             *err = done->error;
+        if (done->batch)
+            settle_accounts(self, done);
         *out = done->batch;
         done->batch = NULL;
         drop_first_slot(self);
@@ -485,6 +608,9 @@ fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out
 
     if (status != FL_PENDING)
         self->waited_ns = 0;
+    /* A look that does not wait is no asking. */
+    if (status != FL_PENDING || until_ns == 0)
+        self->ready_when_asked = -1;
     if (*out) {
         size_window(self, (*out)->size_bytes);
         /* A failure will come up again when that batch is due. */
@@ -495,16 +621,29 @@ fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out
 
 fl_scheduler_stats fl_scheduler_read_stats(fl_scheduler *self) {
     pthread_mutex_lock(&self->lock);
-    fl_scheduler_stats stats = {self->counters, self->window};
+    fl_scheduler_stats stats = {self->counters, self->window,
+                                self->options.threads ? self->active : 0};
     pthread_mutex_unlock(&self->lock);
     return stats;
+}
+
+fl_trace fl_scheduler_swap_trace(fl_scheduler *self, size_t most) {
+    pthread_mutex_lock(&self->lock);
+    fl_trace trace = self->trace;
+    self->trace = (fl_trace){.most = most};
+    pthread_mutex_unlock(&self->lock);
+    return trace;
 }
 
 static void free_scheduler(void *user) {
     fl_scheduler *self = user;
     free_slots(self->spare);
-    for (int i = 0; self->workers && i < self->worker_count; i++)
+    for (int i = 0; self->workers && i < self->worker_count; i++) {
         fl_arena_free(&self->workers[i].bench.arena);
+        fl_prepared_release(self->workers[i].bench.prepared);
+    }
+    fl_free(self->trace.spans);
+    fl_contract_release(self->recipe.contract);
     fl_free(self->workers);
     fl_keyed_close(self->recipe.entry_points);
     fl_ticketer_free(&self->recipe.ticketer);
@@ -512,6 +651,7 @@ static void free_scheduler(void *user) {
     fl_pool_release(self->pool);
     pthread_cond_destroy(&self->has_work);
     pthread_cond_destroy(&self->has_batch);
+    pthread_cond_destroy(&self->is_needed);
     pthread_mutex_destroy(&self->lock);
     fl_free(self);
 }
@@ -524,15 +664,16 @@ static void close_fetcher(void *user) {
         free_scheduler(self);
 }
 
-void fl_scheduler_close(fl_scheduler *self) {
+void fl_scheduler_close(fl_scheduler *self, int64_t deadline_ns) {
     if (!self)
         return;
     pthread_mutex_lock(&self->lock);
     self->is_closing = true;
+    pthread_cond_broadcast(&self->is_needed);
     pthread_cond_broadcast(&self->has_work);
     pthread_mutex_unlock(&self->lock);
     fl_scheduler_cancel(self);
-    self->close_deadline_ns = fl_now_ns() + CLOSE_DEADLINE_NS;
+    self->close_deadline_ns = deadline_ns;
     if (self->crew)
         fl_crew_dismiss(self->crew, self->close_deadline_ns, close_fetcher);
     else
@@ -553,33 +694,39 @@ static fl_status start_threads(fl_scheduler *self, fl_error *err) {
 }
 
 fl_status fl_scheduler_create(const fl_dataset *data, const fl_loader_options *options,
-                              fl_pool *pool, fl_scheduler **out, fl_error *err) {
+                              bool tunes_threads, fl_pool *pool, fl_scheduler **out,
+                              fl_error *err) {
     fl_scheduler *self = *out = fl_alloc_zeroed(1, sizeof *self);
     if (!self)
         return fl_fail_memory(err);
     self->recipe.data = fl_dataset_retain(data);
     self->recipe.on_error = options->on_error;
+    self->recipe.contract = fl_contract_retain(options->contract);
     self->recipe.entry_points = fl_jpeg_open_store();
     fl_ticketer_init(&self->recipe.ticketer, data->order, fl_dataset_length(data), options->seed);
     self->options = *options;
     self->pool = fl_pool_retain(pool);
-    self->worker_count = FL_MAX(options->threads, 1);
+    self->active = self->worker_count = FL_MAX(options->threads, 1);
+    self->ready_when_asked = -1;
     self->last = &self->first;
     self->run_length = 1;
     self->typical_read_bytes = 128 << 10; /* a photo, until there is a measure */
     pthread_mutex_init(&self->lock, NULL);
     fl_cond_init(&self->has_work);
     fl_cond_init(&self->has_batch);
+    fl_cond_init(&self->is_needed);
 
     /* Buffers have room for a whole batch, so that a short one can use the same. */
     self->job_size = FL_MAX(data->batch_size, 1);
-    if (!options->steps_per_epoch)
+    if (!options->steps_per_epoch && !data->is_stream)
         self->job_size = FL_MAX(FL_MIN(self->job_size, fl_dataset_length(data)), 1);
+    self->tuner = fl_tuner_start(self->worker_count, tunes_threads, least_window(self),
+                                 options->prefetch == FL_AUTO);
     size_window(self, fixed_sample_bytes(&data->schema) * (size_t)self->job_size);
 
     fl_status status = start_threads(self, err);
     if (status != FL_OK) {
-        fl_scheduler_close(self);
+        fl_scheduler_close(self, fl_now_ns() + FL_NS_PER_SECOND);
         *out = NULL;
     }
     return status;

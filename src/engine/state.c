@@ -17,6 +17,11 @@ enum {
     FINGERPRINT,
     STEP,
     ORIGIN,
+    LANES,
+    RANK,
+    WORLD_SIZE,
+    ENDED,
+    MARKS,
     MEMBER_COUNT
 };
 
@@ -24,25 +29,41 @@ static const struct {
     const char *name;
     uint64_t most;
 } members[MEMBER_COUNT] = {
-    {"version", UINT32_MAX},       {"seed", UINT64_MAX},        {"epoch", FL_MAX_EPOCH},
-    {"position", FL_MAX_POSITION}, {"length", FL_MAX_POSITION}, {"fingerprint", UINT64_MAX},
-    {"step", FL_MAX_POSITION},     {"origin", FL_MAX_POSITION},
+    {"version", UINT32_MAX},
+    {"seed", UINT64_MAX},
+    {"epoch", FL_MAX_EPOCH},
+    {"position", FL_MAX_POSITION},
+    {"length", FL_MAX_POSITION},
+    {"fingerprint", UINT64_MAX},
+    {"step", FL_MAX_POSITION},
+    {"origin", FL_MAX_POSITION},
+    {"lanes", FL_MAX_LANES},
+    {"rank", INT32_MAX},
+    {"world_size", INT32_MAX},
+    {"ended", 1},
+    {"marks", 0},
 };
 
-fl_status fl_state_write(const fl_state *state, char *json, size_t capacity, fl_error *err) {
+void fl_state_begin(const fl_state *state, fl_text *json) {
     const fl_cursor *at = &state->cursor;
-    fl_text text = fl_text_over(json, capacity);
     fl_text_add(
-        &text,
+        json,
         "{\"version\": %d, \"seed\": %" PRIu64 ", \"epoch\": %" PRId64 ", \"position\": %" PRId64
         ", \"length\": %" PRId64 ", \"fingerprint\": \"%016" PRIx64 "\"",
         STATE_VERSION, state->seed, at->epoch, at->position, state->length, state->fingerprint);
     if (state->has_fixed_steps)
-        fl_text_add(&text, ", \"step\": %" PRId64 ", \"origin\": %" PRId64, at->step, at->origin);
-    fl_text_add(&text, "}");
-    if (text.length >= capacity)
-        return fl_fail(err, FL_ERR_ARGUMENT, "the state needs %zu bytes", text.length + 1);
-    return FL_OK;
+        fl_text_add(json, ", \"step\": %" PRId64 ", \"origin\": %" PRId64, at->step, at->origin);
+    if (state->lanes)
+        fl_text_add(json, ", \"lanes\": %" PRId64, state->lanes);
+    if (state->is_stream)
+        fl_text_add(json,
+                    ", \"rank\": %" PRId64 ", \"world_size\": %" PRId64
+                    ", \"ended\": %d, \"marks\": \"",
+                    state->rank, state->world_size, at->is_end);
+}
+
+void fl_state_end(const fl_state *state, fl_text *json) {
+    fl_text_add(json, "%s}", state->is_stream ? "\"" : "");
 }
 
 typedef struct token {
@@ -115,7 +136,7 @@ static fl_status check_same_run(const uint64_t *numbers, bool has_fixed_steps, c
                        "the state was saved with seed %" PRIu64 ", and this loader has %" PRIu64
                        "; pass the same seed",
                        numbers[SEED], own->seed);
-    if (numbers[LENGTH] != (uint64_t)own->length)
+    if (numbers[LENGTH] != (uint64_t)own->length && !own->is_stream)
         return fl_fail(err, FL_ERR_STATE,
                        "the state belongs to another dataset: it had %" PRIu64
                        " samples, and this one has %" PRId64 ". To start its epoch afresh, use "
@@ -132,7 +153,22 @@ static fl_status check_same_run(const uint64_t *numbers, bool has_fixed_steps, c
     return FL_OK;
 }
 
-fl_status fl_state_read(const char *json, const fl_state *own, fl_cursor *cursor, fl_error *err) {
+static fl_status read_stream(const token *values, uint64_t *numbers, const fl_state *own,
+                             fl_error *err) {
+    for (int member = RANK; member < MARKS; member++)
+        FL_TRY(read_member(values, member, numbers, err));
+    if (numbers[WORLD_SIZE] != (uint64_t)own->world_size)
+        return fl_fail(
+            err, FL_ERR_STATE,
+            "the state was saved on %" PRIu64 " rank(s), and a stream cannot go on with %" PRId64
+            ". Index its shards to make it a table, or start the epoch afresh with set_epoch",
+            numbers[WORLD_SIZE], own->world_size);
+    if (numbers[ENDED] && own->has_fixed_steps)
+        return fl_fail(err, FL_ERR_STATE, "the state is damaged: 'ended' cannot be 1");
+    return FL_OK;
+}
+
+fl_status fl_state_read(const char *json, const fl_state *own, fl_state *out, fl_error *err) {
     token values[MEMBER_COUNT] = {{0}};
     uint64_t numbers[MEMBER_COUNT] = {0};
     bool is_flat = split_members(json, values);
@@ -147,12 +183,20 @@ fl_status fl_state_read(const char *json, const fl_state *own, fl_cursor *cursor
                        "this is not a loader's state, which is a flat JSON object");
 
     bool has_fixed_steps = values[STEP].start || values[ORIGIN].start;
-    for (int member = 0; member < (has_fixed_steps ? MEMBER_COUNT : STEP); member++)
+    for (int member = 0; member < (has_fixed_steps ? LANES : STEP); member++)
         FL_TRY(read_member(values, member, numbers, err));
     FL_TRY(check_same_run(numbers, has_fixed_steps, own, err));
-    if (!has_fixed_steps && numbers[POSITION] > numbers[LENGTH])
+    if (own->is_stream)
+        FL_TRY(read_stream(values, numbers, own, err));
+    else if (!has_fixed_steps && numbers[POSITION] > numbers[LENGTH])
         return fl_fail(err, FL_ERR_STATE, "the state is damaged: its position is past the end");
-    *cursor = (fl_cursor){(int64_t)numbers[EPOCH], (int64_t)numbers[STEP],
-                          (int64_t)numbers[POSITION], (int64_t)numbers[ORIGIN]};
+    if (own->lanes)
+        FL_TRY(read_member(values, LANES, numbers, err));
+    *out = *own;
+    out->cursor = (fl_cursor){(int64_t)numbers[EPOCH], (int64_t)numbers[STEP],
+                              (int64_t)numbers[POSITION], (int64_t)numbers[ORIGIN], numbers[ENDED]};
+    out->lanes = (int64_t)numbers[LANES];
+    out->rank = (int64_t)numbers[RANK];
+    out->marks = (fl_slice){values[MARKS].start, values[MARKS].length};
     return FL_OK;
 }

@@ -1,10 +1,14 @@
 #include "engine/stats.h"
 
+#include "engine/epoch_stats.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 enum {
-    MOST_NOTES = 10000
+    MOST_NOTES = 10000,
+    MOST_EPOCHS = 200,  /* the first and the latest */
+    KEPT_TIMELINES = 4, /* besides that of the first */
 };
 
 typedef struct fl_failure_note {
@@ -29,38 +33,44 @@ static void add_failure(fl_stats *stats, const fl_error *error) {
                                                    keep_text(stats, error->message)};
 }
 
-void fl_stats_add_batch(fl_stats *stats, const fl_batch *batch) {
+void fl_stats_add_wait(fl_stats *stats, int64_t wait_ns) {
+    stats->wait_ns += wait_ns;
+    stats->pending_wait_ns += wait_ns;
+}
+
+/* NULL if memory ran out. */
+static fl_epoch_stats *find_epoch(fl_stats *stats, int64_t epoch, int64_t start_ns) {
+    size_t count = stats->epoch_count;
+    if (count && !stats->starts_pass && stats->epochs[count - 1]->epoch == epoch)
+        return stats->epochs[count - 1];
+    if (!fl_reserve(&stats->epochs, &stats->epoch_capacity, count + 1, sizeof(fl_epoch_stats *)))
+        return NULL;
+    fl_epoch_stats *added = fl_epoch_stats_create(epoch, start_ns);
+    if (!added)
+        return NULL;
+    if (count == MOST_EPOCHS) {
+        fl_epoch_stats_free(stats->epochs[1]);
+        memmove(stats->epochs + 1, stats->epochs + 2, (--count - 1) * sizeof(fl_epoch_stats *));
+    }
+    if (count > KEPT_TIMELINES)
+        fl_epoch_stats_drop_timeline(stats->epochs[count - KEPT_TIMELINES]);
+    stats->starts_pass = false;
+    stats->epoch_count = count + 1;
+    return stats->epochs[count] = added;
+}
+
+void fl_stats_add_batch(fl_stats *stats, const fl_batch *batch, int64_t now_ns,
+                        size_t buffer_bytes) {
     if (stats->batches++ == 0)
         stats->first_batch_ns = stats->wait_ns;
     stats->samples += batch->size;
+    stats->filtered += batch->costs.counters.filtered;
+    fl_epoch_stats *epoch = find_epoch(stats, batch->epoch, now_ns - stats->pending_wait_ns);
+    if (epoch)
+        fl_epoch_stats_add(epoch, batch, now_ns, stats->pending_wait_ns, buffer_bytes);
+    stats->pending_wait_ns = 0;
     for (const fl_failure *failure = batch->failures; failure; failure = failure->next)
         add_failure(stats, &failure->error);
-}
-
-/* Not with %f, whose decimal point depends on the locale. */
-static void write_seconds(fl_text *json, const char *name, int64_t ns) {
-    fl_text_add(json, "\"%s\": %" PRId64 ".%09" PRId64, name, ns / FL_NS_PER_SECOND,
-                ns % FL_NS_PER_SECOND);
-}
-
-static void write_stage(const fl_counters *counters, fl_stage stage, fl_text *json) {
-    static const char *const routes[] = {[FL_ROUTE_LIBRARY] = "library",
-                                         [FL_ROUTE_FALLBACK] = "fallback",
-                                         [FL_ROUTE_FIRST_VISIT] = "first_visit",
-                                         [FL_ROUTE_ENTRY_POINTS] = "entry_points"};
-    fl_text_add(json, "\"%s\": {\"samples\": %" PRId64 ", ", fl_stage_name(stage),
-                counters->samples[stage]);
-    write_seconds(json, "seconds", counters->busy_ns[stage]);
-    if (stage == FL_STAGE_READ) {
-        fl_text_add(json, ", \"bytes\": %" PRId64 ", \"background_samples\": %" PRId64 ", ",
-                    counters->io.bytes, counters->read_ahead_samples);
-        write_seconds(json, "background_seconds", counters->read_ahead_ns);
-    }
-    for (int route = 0; stage == FL_STAGE_DECODE && route < FL_ROUTE_COUNT; route++)
-        fl_text_add(json, ", \"%s\": %" PRId64, routes[route], counters->images[route]);
-    if (stage == FL_STAGE_TRANSFORM)
-        fl_text_add(json, ", \"dropped_boxes\": %" PRId64, counters->dropped_boxes);
-    fl_text_add(json, "}");
 }
 
 static void write_note(const note *failure, fl_text *json) {
@@ -77,15 +87,17 @@ static void write_note(const note *failure, fl_text *json) {
 void fl_stats_write(const fl_stats *stats, const fl_counters *counters, fl_text *json) {
     fl_text_add(json, "\"batches\": %" PRId64 ", \"samples\": %" PRId64 ", ", stats->batches,
                 stats->samples);
-    write_seconds(json, "first_batch_seconds", stats->first_batch_ns);
+    fl_write_seconds(json, "first_batch_seconds", stats->first_batch_ns);
     fl_text_add(json, ", ");
-    write_seconds(json, "wait_seconds", stats->wait_ns);
-    fl_text_add(json, ", \"stages\": {");
-    for (int stage = 0; stage < FL_STAGE_COUNT; stage++) {
-        fl_text_add(json, "%s", stage ? ", " : "");
-        write_stage(counters, (fl_stage)stage, json);
+    fl_write_seconds(json, "wait_seconds", stats->wait_ns);
+    fl_text_add(json, ", ");
+    fl_write_stages(json, counters);
+    fl_text_add(json, ", \"epochs\": [");
+    for (size_t i = 0; i < stats->epoch_count; i++) {
+        fl_text_add(json, "%s", i ? ", " : "");
+        fl_epoch_stats_write(stats->epochs[i], json);
     }
-    fl_text_add(json, "}, \"failure_count\": %" PRId64 ", \"failures\": [", stats->failure_count);
+    fl_text_add(json, "], \"failure_count\": %" PRId64 ", \"failures\": [", stats->failure_count);
     for (size_t i = 0; i < stats->note_count; i++) {
         fl_text_add(json, "%s", i ? ", " : "");
         write_note(&stats->notes[i], json);
@@ -94,6 +106,9 @@ void fl_stats_write(const fl_stats *stats, const fl_counters *counters, fl_text 
 }
 
 void fl_stats_free(fl_stats *stats) {
+    for (size_t i = 0; i < stats->epoch_count; i++)
+        fl_epoch_stats_free(stats->epochs[i]);
+    fl_free(stats->epochs);
     fl_free(stats->notes);
     fl_arena_free(&stats->texts);
 }

@@ -10,6 +10,9 @@ enum {
 void fl_work_start(fl_work *work, const fl_job *job) {
     fl_collator_discard(&work->collator);
     fl_failures_free(atomic_exchange(&work->failures, NULL));
+    fl_records_free(work->job.records);
+    for (int i = 0; i < FL_LATENCY_BUCKETS; i++)
+        atomic_store_explicit(&work->read_latencies[i], 0, memory_order_relaxed);
     work->job = *job;
     work->needed_count = job->count;
     work->lost_failure = false;
@@ -18,7 +21,18 @@ void fl_work_start(fl_work *work, const fl_job *job) {
 static fl_status load(const fl_recipe *recipe, const fl_ticket *ticket, fl_sample *sample,
                       fl_error *err) {
     int64_t id = fl_dataset_id(recipe->data, ticket->row);
-    return fl_plan_load(fl_dataset_plan(recipe->data, id), id, sample, err);
+    FL_TRY(fl_plan_load(fl_dataset_plan(recipe->data, id), id, sample, err));
+    const fl_order *order = recipe->data->order;
+    bool is_sequential =
+        order ? order->is_shard_local : !ticket->record && !recipe->has_callers_rows;
+    for (size_t i = 0; is_sequential && i < sample->count; i++)
+        sample->fields[i].extent.is_sequential = true;
+    return FL_OK;
+}
+
+void fl_work_count_read(fl_work *work, int64_t elapsed_ns) {
+    atomic_fetch_add_explicit(&work->read_latencies[fl_latency_bucket(elapsed_ns)], 1,
+                              memory_order_relaxed);
 }
 
 void fl_recipe_blame(const fl_recipe *recipe, const fl_ticket *ticket, fl_stage stage,
@@ -51,6 +65,13 @@ static fl_status transform(fl_work *work, int64_t index, const fl_ticket *ticket
                       &collator->asides[bench->index]};
     status = fl_plan_run(fl_dataset_plan(work->recipe->data, sample->id), ticket, sample, &place,
                          &(fl_tools){meter, work->recipe->entry_points}, err);
+    if (status == FL_END)
+        status =
+            fl_fail(err, FL_ERR_CALLBACK, "a filter failed on it at first, and then dropped it");
+    if (status == FL_OK && work->recipe->contract) {
+        fl_meter_enter(meter, FL_STAGE_COLLATE);
+        status = fl_contract_check(work->recipe->contract, sample, err);
+    }
     if (status == FL_OK)
         status =
             fl_collator_store(collator, index, ticket, sample, is_valid, bench->index, meter, err);
@@ -65,8 +86,13 @@ static fl_status produce(fl_work *work, int64_t index, const fl_ticket *ticket, 
     fl_sample sample = {.arena = &bench->arena};
     fl_status status = load(work->recipe, ticket, &sample, err);
     if (status == FL_OK && fl_sample_needs_fetch(&sample)) {
-        fl_meter_enter(&bench->meter, FL_STAGE_READ);
-        status = fl_fetch_sample(&sample, may_wait, &bench->meter.counters.io, err);
+        fl_meter *meter = &bench->meter;
+        fl_meter_enter(meter, FL_STAGE_READ);
+        int64_t start_ns = meter->since_ns;
+        status = fl_fetch_sample(&sample, may_wait, &meter->counters.io, err);
+        fl_meter_lap(meter);
+        if (status == FL_OK)
+            fl_work_count_read(work, meter->since_ns - start_ns);
     }
     if (status != FL_PENDING)
         return transform(work, index, ticket, &sample, status, is_valid, bench, err);
@@ -110,7 +136,7 @@ static void substitute(fl_work *work, int64_t index, fl_bench *bench) {
     fl_ticketer *ticketer = &work->recipe->ticketer;
     fl_ticket ticket;
     fl_error error;
-    fl_status status = fl_ticketer_issue(ticketer, &work->job, index, &ticket, &error);
+    fl_status status = fl_ticketer_issue(ticketer, NULL, &work->job, index, &ticket, &error);
     for (int attempt = 0; status == FL_OK; attempt++) {
         status = fl_ticketer_replace(ticketer, &work->job, attempt, &ticket, &error);
         if (status == FL_OK)
@@ -143,8 +169,8 @@ bool fl_work_add(fl_work *work, int64_t index, bool may_wait, fl_bench *bench) {
         return true;
     fl_ticket ticket;
     fl_error error;
-    fl_status status =
-        fl_ticketer_issue(&work->recipe->ticketer, &work->job, index, &ticket, &error);
+    fl_status status = fl_ticketer_issue(&work->recipe->ticketer, &bench->prepared, &work->job,
+                                         index, &ticket, &error);
     if (status == FL_OK)
         status = produce(work, index, &ticket, may_wait, !work->job.is_filler, bench, &error);
     if (status > FL_PENDING)
@@ -157,8 +183,8 @@ bool fl_work_load_parcel(fl_work *work, int64_t index, fl_parcel *parcel) {
     parcel->index = index;
     parcel->sample.arena = &parcel->arena;
     request->sample = &parcel->sample;
-    request->status = fl_ticketer_issue(&work->recipe->ticketer, &work->job, index, &parcel->ticket,
-                                        &request->error);
+    request->status = fl_ticketer_issue(&work->recipe->ticketer, NULL, &work->job, index,
+                                        &parcel->ticket, &request->error);
     if (request->status == FL_OK)
         request->status = load(work->recipe, &parcel->ticket, &parcel->sample, &request->error);
     return request->status == FL_OK && fl_sample_needs_fetch(&parcel->sample);
@@ -170,6 +196,7 @@ void fl_work_add_parcel(fl_work *work, fl_parcel *parcel, fl_bench *bench) {
     fl_fetch_request *request = &parcel->request;
     take_in_hand(bench, &parcel->ticket);
     parcel->sample.arena = &bench->arena;
+    bench->meter.visited = request->io.bytes ? 1U << FL_STAGE_READ : 0; /* the fetch has counted */
     if (transform(work, parcel->index, &parcel->ticket, &parcel->sample, request->status,
                   !work->job.is_filler, bench, &request->error) != FL_OK)
         handle_failure(work, parcel->index, &request->error, bench);
@@ -209,6 +236,12 @@ fl_status fl_work_finish(fl_work *work, fl_bench *bench, fl_batch **out, fl_erro
     FL_TRY(fl_collator_finish(&work->collator, &bench->meter, out, err));
     (*out)->epoch = work->job.epoch;
     (*out)->position = work->job.position;
+    (*out)->positions = work->job.count;
+    (*out)->dropped_tail = work->job.dropped_tail;
+    (*out)->ends_stream = work->job.ends_stream;
+    for (int i = 0; i < FL_LATENCY_BUCKETS; i++)
+        (*out)->costs.read_latencies[i] =
+            atomic_load_explicit(&work->read_latencies[i], memory_order_relaxed);
     (*out)->failures = atomic_exchange(&work->failures, NULL);
     return FL_OK;
 }

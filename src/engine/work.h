@@ -12,6 +12,8 @@ typedef struct fl_recipe {
     fl_dataset *data;
     fl_ticketer ticketer;
     fl_on_error on_error;
+    atomic_bool has_callers_rows; /* which may come in any order */
+    fl_contract *contract;        /* or NULL */
     fl_keyed *entry_points;
 } fl_recipe;
 
@@ -20,6 +22,8 @@ typedef struct fl_bench {
     int index;
     fl_arena arena;
     fl_meter meter;
+    fl_prepared *prepared;
+    int64_t cpu_ns;                       /* when it last stopped working */
     _Atomic int64_t row, epoch, position; /* of the sample in hand, for a timeout to name */
     char apart[FL_CACHE_LINE];            /* from the next thread's */
 } fl_bench;
@@ -32,6 +36,7 @@ typedef struct fl_work {
     /* Samples from here on cannot change the outcome, and are passed over. */
     _Atomic int64_t needed_count;
     _Atomic bool lost_failure; /* there was no memory to record one */
+    _Atomic uint32_t read_latencies[FL_LATENCY_BUCKETS];
 } fl_work;
 
 /* A sample that is read in the background. */
@@ -43,7 +48,8 @@ typedef struct fl_parcel {
     int64_t index;
 } fl_parcel;
 
-/* Readies a work, which may have been used, for `job`. Its collator is opened later. */
+/* Readies a work, which may have been used, for `job`, and takes over its records. Its collator is
+ * opened later. */
 void fl_work_start(fl_work *work, const fl_job *job);
 
 /* Reads and adds one sample. Unless `may_wait`, it does nothing and returns false if the read would
@@ -52,6 +58,8 @@ bool fl_work_add(fl_work *work, int64_t index, bool may_wait, fl_bench *bench);
 /* Starts a zeroed parcel. False if there is nothing to fetch; it can then be added as it is. */
 bool fl_work_load_parcel(fl_work *work, int64_t index, fl_parcel *parcel);
 void fl_work_add_parcel(fl_work *work, fl_parcel *parcel, fl_bench *bench);
+
+void fl_work_count_read(fl_work *work, int64_t elapsed_ns);
 
 /* After the last sample: the batch, or the failure of the first sample that was fatal. */
 fl_status fl_work_finish(fl_work *work, fl_bench *bench, fl_batch **out, fl_error *err);

@@ -1,10 +1,11 @@
-/* The caller's own step as an operation. */
+/* The caller's own step or filter as an operation. */
 #include "ops/op.h"
 
 #include <string.h>
 
 typedef struct function_params {
     fl_step_fn fn;
+    fl_filter_fn filter;
     void (*release)(void *user);
     void *user;
 } function_params;
@@ -16,19 +17,21 @@ static fl_status check_function(const fl_op *op, fl_schema *schema, fl_error *er
     return FL_OK;
 }
 
+/* The caller's code may fill in the message alone, or nothing. */
+static fl_status fail_for_caller(fl_status status, fl_error *own, fl_error *err) {
+    own->message[sizeof own->message - 1] = '\0';
+    status = status < FL_ERR_ARGUMENT ? FL_ERR_CALLBACK : status;
+    return fl_fail(err, status, "%s", own->message[0] ? own->message : "it failed");
+}
+
 static fl_status apply_function(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                                 fl_error *err) {
     const function_params *params = op->params;
     fl_meter_enter(call->tools->meter, FL_STAGE_MAP);
-    /* The step may fill in the message alone, or nothing. */
     fl_error own;
     own.message[0] = '\0';
     fl_status status = params->fn(params->user, sample, &call->context, &own);
-    if (status == FL_OK)
-        return FL_OK;
-    own.message[sizeof own.message - 1] = '\0';
-    status = status < FL_ERR_ARGUMENT ? FL_ERR_CALLBACK : status;
-    return fl_fail(err, status, "%s", own.message[0] ? own.message : "it failed");
+    return status == FL_OK ? FL_OK : fail_for_caller(status, &own, err);
 }
 
 static void close_function(fl_op *op) {
@@ -46,16 +49,57 @@ const fl_op_type fl_op_function = {
     .close = close_function,
 };
 
-fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(void *user),
-                            void *user, fl_op **out, fl_error *err) {
+static fl_status check_filter(const fl_op *op, fl_schema *schema, fl_error *err) {
+    (void)op, (void)schema, (void)err;
+    return FL_OK;
+}
+
+fl_status fl_op_ask_filter(const fl_op *op, const fl_sample *sample, const fl_step_context *context,
+                           bool *keeps, fl_error *err) {
+    const function_params *params = op->params;
+    fl_error own;
+    own.message[0] = '\0';
+    *keeps = true;
+    fl_status status = params->filter(params->user, sample, context, keeps, &own);
+    return status == FL_OK || (status == FL_PENDING && !context)
+               ? status
+               : fail_for_caller(status, &own, err);
+}
+
+static fl_status apply_filter(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                              fl_error *err) {
+    if (!call->is_unjudged)
+        return FL_OK;
+    bool keeps;
+    fl_meter_enter(call->tools->meter, FL_STAGE_MAP);
+    FL_TRY(fl_op_ask_filter(op, sample, &call->context, &keeps, err));
+    return keeps ? FL_OK : fl_fail(err, FL_END, "it drops the sample");
+}
+
+static const char *follow_filter(const fl_op *op, const char *field) {
+    (void)op;
+    return field;
+}
+
+const fl_op_type fl_op_filter = {
+    .name = "filter",
+    .params_bytes = sizeof(function_params),
+    .check = check_filter,
+    .apply = apply_filter,
+    .follow = follow_filter,
+    .close = close_function,
+};
+
+static fl_status make_op(const fl_op_type *type, const char *name, function_params params,
+                         fl_op **out, fl_error *err) {
     *out = NULL;
-    fl_op *op = fl_op_allocate(&fl_op_function);
+    fl_op *op = fl_op_allocate(type);
     if (!op) {
-        if (release)
-            release(user);
+        if (params.release)
+            params.release(params.user);
         return fl_fail_memory(err);
     }
-    *(function_params *)op->params = (function_params){fn, release, user};
+    *(function_params *)op->params = params;
     op->name = op->label = fl_arena_copy(&op->arena, name, strlen(name));
     if (!op->name) {
         fl_op_release(op);
@@ -63,4 +107,14 @@ fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(voi
     }
     *out = op;
     return FL_OK;
+}
+
+fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(void *user),
+                            void *user, fl_op **out, fl_error *err) {
+    return make_op(&fl_op_function, name, (function_params){fn, NULL, release, user}, out, err);
+}
+
+fl_status fl_op_of_filter(const char *name, fl_filter_fn fn, void (*release)(void *user),
+                          void *user, fl_op **out, fl_error *err) {
+    return make_op(&fl_op_filter, name, (function_params){NULL, fn, release, user}, out, err);
 }

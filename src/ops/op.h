@@ -16,7 +16,8 @@ typedef struct fl_op fl_op;
 typedef struct fl_op_call {
     fl_step_context context;
     const fl_tools *tools;
-    int64_t row; /* in the sample's table */
+    int64_t row;      /* in the sample's table */
+    bool is_unjudged; /* filters have yet to answer for the sample */
 } fl_op_call;
 
 /* A batch in the making. A field whose type the plan fixes is stacked. Any other is a borrowed
@@ -87,6 +88,11 @@ fl_status fl_op_create(const char *name, const fl_arg *args, size_t count, fl_op
 /* As fl_dataset_map_fn(). */
 fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(void *user),
                             void *user, fl_op **out, fl_error *err);
+/* As fl_dataset_filter(). On a sample that is unjudged, its `apply` gives FL_END to drop it. */
+fl_status fl_op_of_filter(const char *name, fl_filter_fn fn, void (*release)(void *user),
+                          void *user, fl_op **out, fl_error *err);
+fl_status fl_op_ask_filter(const fl_op *op, const fl_sample *sample, const fl_step_context *context,
+                           bool *keeps, fl_error *err);
 /* With zeroed parameters, or NULL. */
 fl_op *fl_op_allocate(const fl_op_type *type);
 /* Takes NULL. */
@@ -103,7 +109,7 @@ extern const fl_op_type fl_op_resize, fl_op_random_resized_crop;
 extern const fl_op_type fl_op_center_crop, fl_op_random_crop, fl_op_random_horizontal_flip;
 extern const fl_op_type fl_op_to_tensor, fl_op_normalize;
 extern const fl_op_type fl_op_rename, fl_op_keep;
-extern const fl_op_type fl_op_function;
+extern const fl_op_type fl_op_function, fl_op_filter;
 extern const fl_op_type fl_op_to_planes, fl_op_from_planes, fl_op_refuse_wide_gray;
 extern const fl_op_type fl_op_defer_decoding, fl_op_as_bytes;
 

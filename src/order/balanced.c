@@ -8,7 +8,8 @@ typedef struct balanced_order {
     fl_groups groups;
 } balanced_order;
 
-static int64_t balanced_row(const fl_order *order, uint64_t key, int64_t position) {
+static int64_t balanced_row(const fl_order *order, const fl_cycle *cycle, int64_t position) {
+    uint64_t key = cycle->key;
     const fl_groups *groups = &((const balanced_order *)order)->groups;
     uint64_t count = (uint64_t)groups->count;
     uint64_t draw = fl_permute(key, (uint64_t)order->length, (uint64_t)position);

@@ -21,12 +21,17 @@ void fl_order_release(fl_order *order) {
     fl_free(order);
 }
 
-static int64_t shuffled_row(const fl_order *order, uint64_t key, int64_t position) {
-    return (int64_t)fl_permute(key, (uint64_t)order->length, (uint64_t)position);
+static int64_t shuffled_row(const fl_order *order, const fl_cycle *cycle, int64_t place) {
+    return (int64_t)fl_permute(cycle->key, (uint64_t)order->length, (uint64_t)place);
 }
 
+static const fl_order_ops shuffle_ops = {.name = "shuffle", .row = shuffled_row};
+
 fl_status fl_order_shuffle(int64_t rows, fl_order **out, fl_error *err) {
-    static const fl_order_ops ops = {.name = "shuffle", .row = shuffled_row};
-    *out = fl_order_create(&ops, sizeof **out, rows);
+    *out = fl_order_create(&shuffle_ops, sizeof **out, rows);
     return *out ? FL_OK : fl_fail_memory(err);
+}
+
+bool fl_order_is_shuffle(const fl_order *order) {
+    return order && order->ops == &shuffle_ops;
 }

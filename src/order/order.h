@@ -7,12 +7,21 @@
 
 typedef struct fl_order fl_order;
 
-/* `key` stands for the seed and the epoch. An order has one of `row` and `list`. */
+/* One pass over an order. */
+typedef struct fl_cycle {
+    int64_t number;
+    uint64_t seed_key;    /* stands for the seed */
+    uint64_t key;         /* stands for the seed and the number */
+    const int64_t *table; /* what `prepare` made */
+} fl_cycle;
+
 typedef struct fl_order_ops {
     const char *name;
-    int64_t (*row)(const fl_order *order, uint64_t key, int64_t position);
-    /* For an order that cannot be computed one position at a time: fills in the whole epoch. */
-    fl_status (*list)(const fl_order *order, uint64_t key, int64_t *rows, fl_error *err);
+    int64_t (*row)(const fl_order *order, const fl_cycle *cycle, int64_t place);
+    /* For an order that cannot be computed one place at a time: fills in the `table_count` numbers
+     * that `row` needs for a cycle. May be NULL. */
+    fl_status (*prepare)(const fl_order *order, const fl_cycle *cycle, int64_t *table,
+                         fl_error *err);
     /* Frees what the order added to its struct. May be NULL. */
     void (*close)(fl_order *order);
 } fl_order_ops;
@@ -22,6 +31,14 @@ struct fl_order {
     fl_refs refs;
     int64_t length; /* of an epoch */
     uint64_t fingerprint;
+    int64_t table_count;
+    /* For an order that cuts its own batches, whose table starts with the first place of each and
+     * then `length`. Else 0. */
+    int64_t batch_count, largest_batch;
+    /* A shard-local order's place p of cycle c is in lane (c * length + p) % lanes. With 0 lanes,
+     * the loader has yet to choose them. */
+    bool is_shard_local;
+    int64_t lanes, window;
 };
 
 /* A zeroed struct of `size_bytes` that starts with an fl_order, or NULL. */
@@ -30,9 +47,32 @@ void *fl_order_create(const fl_order_ops *ops, size_t size_bytes, int64_t length
 void fl_order_release(fl_order *order);
 
 fl_status fl_order_shuffle(int64_t rows, fl_order **out, fl_error *err);
+bool fl_order_is_shuffle(const fl_order *order);
 fl_status fl_order_weighted(const double *weights, int64_t rows, int64_t length, bool replacement,
                             fl_order **out, fl_error *err);
 /* Takes the groups over, even if it fails. */
 fl_status fl_order_balanced(fl_groups *groups, fl_order **out, fl_error *err);
+
+#define FL_MAX_LANES (1 << 20)
+
+/* Shard i has the rows from starts[i] to starts[i + 1], and none is empty. */
+fl_status fl_order_shard_local(const int64_t *starts, int64_t shards, int64_t window, int64_t lanes,
+                               fl_order **out, fl_error *err);
+/* The same order with its lanes chosen, and its fingerprint unchanged. */
+fl_status fl_order_choose_lanes(const fl_order *order, int64_t lanes, fl_order **out,
+                                fl_error *err);
+
+/* Source i has the next rows[i] rows, and counts[i] places in each cycle. */
+fl_status fl_order_mix(const int64_t *rows, const int64_t *counts, size_t sources, fl_order **out,
+                       fl_error *err);
+
+/* Batches of rows with similar lengths, whose count times their longest is at most `max_tokens`.
+ * lengths[f * rows + row] is that of field f, and none is above `max_tokens`. */
+fl_status fl_order_buckets(const int64_t *lengths, size_t fields, int64_t rows, int64_t max_tokens,
+                           bool shuffles, fl_order **out, fl_error *err);
+/* Batches of `size` rows from one group, but for one batch between each two groups. It takes the
+ * groups over, even if it fails. */
+fl_status fl_order_grouped(fl_groups *groups, int64_t size, bool drop_last, bool shuffles,
+                           fl_order **out, fl_error *err);
 
 #endif

@@ -1,5 +1,19 @@
 #include "order/schedule.h"
 
+bool fl_same_point(fl_cursor a, fl_cursor b) {
+    return a.epoch == b.epoch && a.step == b.step && a.position == b.position &&
+           a.origin == b.origin;
+}
+
+/* How many ranks come before this one in the step at `at`, and in every later one of its epoch. */
+static int64_t turn_of_rank(const fl_schedule *schedule, fl_cursor at) {
+    if (!schedule->has_lanes)
+        return schedule->rank;
+    int64_t ranks = schedule->world_size, cycle = schedule->steps_per_epoch ? 0 : at.epoch;
+    int64_t first = (cycle % ranks * (schedule->length % ranks) + at.origin + at.position) % ranks;
+    return (schedule->rank - first + ranks) % ranks;
+}
+
 static int64_t step_samples(const fl_schedule *schedule) {
     return schedule->batch_size * schedule->world_size;
 }
@@ -17,13 +31,30 @@ static int64_t whole_steps_left(const fl_schedule *schedule, fl_cursor at) {
 }
 
 int64_t fl_schedule_steps_left(const fl_schedule *schedule, fl_cursor at) {
+    if (at.is_end)
+        return 0;
     int64_t tail = schedule->steps_per_epoch ? 0 : tail_samples(schedule, at.position);
-    int64_t needed = schedule->uneven == FL_UNEVEN_EXACT ? schedule->rank + 1 : 1;
+    int64_t needed = schedule->uneven == FL_UNEVEN_EXACT ? turn_of_rank(schedule, at) + 1 : 1;
     return whole_steps_left(schedule, at) + (tail >= needed);
 }
 
 bool fl_schedule_is_over(const fl_schedule *schedule, fl_cursor at) {
     return fl_schedule_steps_left(schedule, at) == 0;
+}
+
+bool fl_schedule_is_over_for_all(const fl_schedule *schedule, fl_cursor at) {
+    fl_schedule first = *schedule;
+    first.rank = 0;
+    first.has_lanes = false;
+    return fl_schedule_is_over(&first, at);
+}
+
+fl_cursor fl_schedule_going_on(const fl_schedule *schedule, fl_cursor at) {
+    fl_cursor next;
+    return fl_schedule_is_over(schedule, at) &&
+                   fl_schedule_epoch_start(schedule, at, at.epoch + 1, &next)
+               ? next
+               : at;
 }
 
 fl_cursor fl_schedule_skip(const fl_schedule *schedule, fl_cursor at, int64_t steps) {
@@ -46,12 +77,13 @@ bool fl_schedule_step(const fl_schedule *schedule, fl_cursor at, fl_job *job, fl
     bool is_whole = whole_steps_left(schedule, at) > 0;
     int64_t shared = is_whole ? step_samples(schedule) : tail_samples(schedule, at.position);
     int64_t each = shared / schedule->world_size, odd = shared % schedule->world_size;
-    int64_t rank = schedule->rank, count = each + (rank < odd);
+    int64_t rank = turn_of_rank(schedule, at), count = each + (rank < odd);
 
     /* A filler lies just past the epoch's end. */
-    int64_t offset = count ? rank * each + FL_MIN(rank, odd) : rank;
+    int64_t offset = count && !schedule->has_lanes ? rank * each + FL_MIN(rank, odd) : rank;
     *job = fl_schedule_job_at(schedule, at, at.position + offset);
     job->count = FL_MAX(count, 1);
+    job->skip = schedule->has_lanes ? schedule->world_size - 1 : 0;
     job->is_filler = count == 0;
 
     /* What is dropped counts as passed, so the epoch stays over at any other batch size. */

@@ -10,27 +10,37 @@
 #define FL_MAX_POSITION (INT64_C(1) << 60)
 
 typedef struct fl_schedule {
-    int64_t length; /* of one cycle of the order */
+    int64_t length; /* of one cycle of the order; FL_MAX_POSITION for a stream */
     int64_t batch_size;
     bool drop_last;
     int64_t rank, world_size;
     fl_uneven uneven;
     int64_t steps_per_epoch; /* or 0 */
+    /* Ranks take a step's positions in turn, and not in slices, so that each keeps to its lanes. */
+    bool has_lanes;
 } fl_schedule;
 
-/* A point between two steps. It is the same on every rank. */
+/* A point between two steps. It is the same on every rank, but in a stream, which each rank
+ * schedules as if it were alone. */
 typedef struct fl_cursor {
     int64_t epoch;
     int64_t step;
     int64_t position; /* the samples of this epoch that all ranks together have had */
     int64_t origin;   /* under steps_per_epoch, the samples of all earlier epochs; else 0 */
+    bool is_end;      /* a stream's epoch has turned out to end here */
 } fl_cursor;
+
+bool fl_same_point(fl_cursor a, fl_cursor b);
 
 /* This rank's job at `at`, and the point after it. False if its epoch is over. */
 bool fl_schedule_step(const fl_schedule *schedule, fl_cursor at, fl_job *job, fl_cursor *next);
 bool fl_schedule_is_over(const fl_schedule *schedule, fl_cursor at);
 /* The steps that this rank has left in the epoch. */
 int64_t fl_schedule_steps_left(const fl_schedule *schedule, fl_cursor at);
+/* The point itself, or the start of the next epoch if its own is over. */
+fl_cursor fl_schedule_going_on(const fl_schedule *schedule, fl_cursor at);
+/* Whether no rank has a step left. */
+bool fl_schedule_is_over_for_all(const fl_schedule *schedule, fl_cursor at);
 /* The point `steps` whole steps after `at`. */
 fl_cursor fl_schedule_skip(const fl_schedule *schedule, fl_cursor at, int64_t steps);
 /* The start of `epoch`, in a run that passes through `known`. False if that is out of range. */

@@ -10,65 +10,141 @@ void fl_ticketer_init(fl_ticketer *ticketer, const fl_order *order, int64_t leng
     pthread_mutex_init(&ticketer->lock, NULL);
 }
 
+struct fl_prepared {
+    fl_refs refs;
+    int64_t cycle;
+    int64_t table[];
+};
+
+void fl_prepared_release(fl_prepared *prepared) {
+    if (prepared && fl_unref(&prepared->refs))
+        fl_free(prepared);
+}
+
 void fl_ticketer_free(fl_ticketer *ticketer) {
-    fl_free(ticketer->listed[0].rows);
-    fl_free(ticketer->listed[1].rows);
+    fl_prepared_release(ticketer->prepared[0]);
+    fl_prepared_release(ticketer->prepared[1]);
     pthread_mutex_destroy(&ticketer->lock);
 }
 
-static fl_status list_cycle(const fl_order *order, uint64_t key, struct fl_listed_cycle *listed,
-                            int64_t cycle, fl_error *err) {
-    if (listed->rows && listed->cycle == cycle)
+static fl_cycle cycle_of(const fl_ticketer *ticketer, int64_t number) {
+    return (fl_cycle){number, ticketer->order_key,
+                      fl_hash_add(ticketer->order_key, (uint64_t)number), NULL};
+}
+
+static fl_status prepare(const fl_order *order, const fl_cycle *cycle, fl_prepared **kept,
+                         fl_error *err) {
+    if (*kept && (*kept)->cycle == cycle->number)
         return FL_OK;
-    if (!listed->rows)
-        listed->rows = fl_alloc((size_t)order->length, sizeof *listed->rows);
-    if (!listed->rows)
+    fl_prepared_release(*kept);
+    *kept = fl_alloc((size_t)order->table_count + 2, sizeof(int64_t));
+    if (!*kept)
         return fl_fail_memory(err);
-    listed->cycle = -1;
-    FL_TRY(order->ops->list(order, key, listed->rows, err));
-    listed->cycle = cycle;
+    (*kept)->refs = 1;
+    (*kept)->cycle = -1;
+    FL_TRY(order->ops->prepare(order, cycle, (*kept)->table, err));
+    (*kept)->cycle = cycle->number;
     return FL_OK;
 }
 
-static fl_status find_row(fl_ticketer *ticketer, int64_t cycle, int64_t place, int64_t *row,
-                          fl_error *err) {
+/* Gives the cycle its table, which *held then keeps. */
+static fl_status hold_table(fl_ticketer *ticketer, fl_cycle *cycle, fl_prepared **held,
+                            fl_error *err) {
+    if (!*held || (*held)->cycle != cycle->number) {
+        fl_prepared_release(*held);
+        *held = NULL;
+        fl_prepared **kept = &ticketer->prepared[cycle->number & 1];
+        pthread_mutex_lock(&ticketer->lock);
+        fl_status status = prepare(ticketer->order, cycle, kept, err);
+        if (status == FL_OK)
+            fl_ref(&(*held = *kept)->refs);
+        pthread_mutex_unlock(&ticketer->lock);
+        FL_TRY(status);
+    }
+    cycle->table = (*held)->table;
+    return FL_OK;
+}
+
+static fl_status find_row(fl_ticketer *ticketer, fl_prepared **held, int64_t number, int64_t place,
+                          int64_t *row, fl_error *err) {
     const fl_order *order = ticketer->order;
     if (!order) {
         *row = place;
         return FL_OK;
     }
-    uint64_t key = fl_hash_add(ticketer->order_key, (uint64_t)cycle);
-    if (order->ops->row) {
-        *row = order->ops->row(order, key, place);
-        return FL_OK;
-    }
-    struct fl_listed_cycle *listed = &ticketer->listed[cycle & 1];
-    pthread_mutex_lock(&ticketer->lock);
-    fl_status status = list_cycle(order, key, listed, cycle, err);
-    if (status == FL_OK)
-        *row = listed->rows[place];
-    pthread_mutex_unlock(&ticketer->lock);
-    return status;
+    fl_cycle cycle = cycle_of(ticketer, number);
+    fl_prepared *own = NULL;
+    if (order->ops->prepare)
+        FL_TRY(hold_table(ticketer, &cycle, held ? held : &own, err));
+    *row = order->ops->row(order, &cycle, place);
+    fl_prepared_release(own);
+    return FL_OK;
 }
 
-fl_status fl_ticketer_issue(fl_ticketer *ticketer, const fl_job *job, int64_t index,
-                            fl_ticket *ticket, fl_error *err) {
-    int64_t cycle = job->cycle, place = job->place + index;
+fl_status fl_ticketer_issue(fl_ticketer *ticketer, fl_prepared **held, const fl_job *job,
+                            int64_t index, fl_ticket *ticket, fl_error *err) {
+    int64_t distance = index * (job->skip + 1);
+    *ticket = (fl_ticket){.epoch = job->epoch, .position = job->position + distance};
+    if (job->records) {
+        ticket->record = job->records->items[index];
+        ticket->row = ticket->record->id;
+        ticket->random_key = ticket->record->random_key;
+        return FL_OK;
+    }
+    int64_t cycle = job->cycle, place = job->place + distance;
     if (!job->rows && place >= ticketer->length) {
         cycle += place / ticketer->length;
         place %= ticketer->length;
     }
-    uint64_t key = fl_hash_add(fl_hash_add(ticketer->draw_key, (uint64_t)cycle), (uint64_t)place);
-    *ticket = (fl_ticket){job->epoch, job->position + index, job->rows ? job->rows[index] : 0, key};
-    return job->rows ? FL_OK : find_row(ticketer, cycle, place, &ticket->row, err);
+    ticket->random_key =
+        fl_hash_add(fl_hash_add(ticketer->draw_key, (uint64_t)cycle), (uint64_t)place);
+    if (!job->rows)
+        return find_row(ticketer, held, cycle, place, &ticket->row, err);
+    ticket->row = job->rows[index];
+    return FL_OK;
 }
 
 fl_status fl_ticketer_replace(fl_ticketer *ticketer, const fl_job *job, int attempt,
                               fl_ticket *ticket, fl_error *err) {
     /* Attempts follow a permutation, so that a small dataset is searched whole. */
-    uint64_t length = (uint64_t)ticketer->length;
+    const fl_records *records = job->records;
+    uint64_t length = (uint64_t)(records ? records->spare_count : ticketer->length);
     uint64_t place =
         fl_permute(fl_hash_text(ticket->random_key, "replace"), length, (uint64_t)attempt % length);
+    if (records) {
+        ticket->record = records->items[records->count + (int64_t)place];
+        ticket->row = ticket->record->id;
+        return FL_OK;
+    }
     int64_t cycle = job->cycle + (job->place + ticket->position - job->position) / ticketer->length;
-    return find_row(ticketer, cycle, (int64_t)place, &ticket->row, err);
+    return find_row(ticketer, NULL, cycle, (int64_t)place, &ticket->row, err);
+}
+
+/* The samples from the start of cycle `number` to the start of a batch, which may be in a later
+ * one.
+ */
+static fl_status count_samples(fl_ticketer *ticketer, int64_t number, int64_t batch, int64_t *out,
+                               fl_error *err) {
+    int64_t batches = ticketer->order->batch_count;
+    if (__builtin_mul_overflow(batch / batches, ticketer->length, out) || *out > INT64_MAX / 2)
+        return fl_fail(err, FL_ERR_ARGUMENT, "the position is out of range");
+    if (batch % batches == 0)
+        return FL_OK;
+    fl_cycle cycle = cycle_of(ticketer, number + batch / batches);
+    fl_prepared *held = NULL;
+    FL_TRY(hold_table(ticketer, &cycle, &held, err));
+    *out += cycle.table[batch % batches];
+    fl_prepared_release(held);
+    return FL_OK;
+}
+
+fl_status fl_ticketer_expand(fl_ticketer *ticketer, fl_job *job, fl_error *err) {
+    int64_t origin, first, end;
+    FL_TRY(count_samples(ticketer, job->cycle, job->place - job->position, &origin, err));
+    FL_TRY(count_samples(ticketer, job->cycle, job->place, &first, err));
+    FL_TRY(count_samples(ticketer, job->cycle, job->place + 1, &end, err));
+    job->place = first;
+    job->position = first - origin;
+    job->count = job->is_filler ? 1 : end - first;
+    return FL_OK;
 }

@@ -13,9 +13,9 @@ typedef struct weighted_order {
     double *log_weights; /* without: -INFINITY for a weight of zero */
 } weighted_order;
 
-static int64_t draw_row(const fl_order *order, uint64_t key, int64_t position) {
+static int64_t draw_row(const fl_order *order, const fl_cycle *cycle, int64_t position) {
     const weighted_order *self = (const weighted_order *)order;
-    fl_rng rng = {key, (uint64_t)position};
+    fl_rng rng = {cycle->key, (uint64_t)position};
     uint64_t target = fl_rng_below(&rng, self->totals[self->rows - 1]);
     int64_t low = 0, high = self->rows - 1;
     while (low < high) {
@@ -36,12 +36,13 @@ static uint64_t sort_key(double number) {
 }
 
 /* A race: each row arrives after an exponential time whose rate is its weight. */
-static fl_status list_rows(const fl_order *order, uint64_t key, int64_t *rows, fl_error *err) {
+static fl_status list_rows(const fl_order *order, const fl_cycle *cycle, int64_t *rows,
+                           fl_error *err) {
     const weighted_order *self = (const weighted_order *)order;
     fl_keyed_row *arrivals = fl_alloc((size_t)self->rows, sizeof *arrivals);
     if (!arrivals)
         return fl_fail_memory(err);
-    fl_rng rng = {key, 0};
+    fl_rng rng = {cycle->key, 0};
     for (int64_t row = 0; row < self->rows; row++) {
         double uniform = ((double)(fl_rng_next(&rng) >> 12) + 0.5) * 0x1p-52;
         double log_time = fl_log(-fl_log(uniform)) - self->log_weights[row];
@@ -52,6 +53,11 @@ static fl_status list_rows(const fl_order *order, uint64_t key, int64_t *rows, f
         rows[position] = arrivals[position].row;
     fl_free(arrivals);
     return FL_OK;
+}
+
+static int64_t listed_row(const fl_order *order, const fl_cycle *cycle, int64_t position) {
+    (void)order;
+    return cycle->table[position];
 }
 
 static void close_weighted(fl_order *order) {
@@ -84,7 +90,7 @@ static bool take_logs(weighted_order *self, const double *weights) {
 fl_status fl_order_weighted(const double *weights, int64_t rows, int64_t length, bool replacement,
                             fl_order **out, fl_error *err) {
     static const fl_order_ops with = {"weighted", draw_row, NULL, close_weighted};
-    static const fl_order_ops without = {"weighted, without replacement", NULL, list_rows,
+    static const fl_order_ops without = {"weighted, without replacement", listed_row, list_rows,
                                          close_weighted};
     int64_t positive = 0;
     double largest = 0;
@@ -108,6 +114,7 @@ fl_status fl_order_weighted(const double *weights, int64_t rows, int64_t length,
     if (!made)
         return fl_fail_memory(err);
     made->rows = rows;
+    made->order.table_count = replacement ? 0 : length;
     made->order.fingerprint =
         fl_hash_bytes(made->order.fingerprint, weights, (size_t)rows * sizeof *weights);
     if (!(replacement ? sum_weights(made, weights, largest) : take_logs(made, weights))) {

@@ -1,0 +1,423 @@
+#include "engine/stream/flow.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* A lap's first block is this small, so that it starts at once, and each next is twice the size. */
+#define FIRST_BLOCK_BYTES (INT64_C(16) << 20)
+#define UNSHUFFLED_BLOCK_BYTES (INT64_C(1) << 20)
+enum {
+    UNSHUFFLED_BLOCK_RECORDS = 256,
+    RECORD_OVERHEAD_BYTES = 128, /* what a record counts for, besides its bytes */
+    SHUFFLED_INTERLEAVE = 8,
+    LEAST_UPCOMING = 4,
+};
+
+typedef struct block {
+    fl_mark start;
+    fl_record **records;
+    size_t count, capacity;
+    int64_t size_bytes;
+    bool is_whole, ends_cycle;
+    fl_counters counters;
+} block;
+
+typedef struct own_shard {
+    const fl_plan *plan;
+    size_t shard;
+} own_shard;
+
+struct fl_flow {
+    const fl_part *part;
+    const fl_loader_options *options;
+    fl_readers *readers;
+    fl_marks *marks;
+    uint64_t order_key, draw_key;
+    int64_t batch_size;
+
+    own_shard *shards;
+    int64_t shard_count, stride, phase, interleave;
+
+    fl_mark at; /* after the last record that was dealt into a block */
+    fl_tap *taps[FL_MAX_INTERLEAVE];
+    /* The shards after those, opened early, on into the next cycle. */
+    fl_tap *upcoming[FL_MAX_INTERLEAVE];
+    int64_t upcoming_count;
+    fl_status status; /* of the dealing */
+    fl_error error;
+
+    block current, next;
+    int64_t place;                        /* of the record to give next */
+    fl_record *earlier[FL_SPARE_RECORDS]; /* from the block before `current` */
+    size_t earlier_count;
+    bool has_place;
+};
+
+/* ---- The rank's shards ---- */
+
+static own_shard find_shard(const fl_plan *plan, uint64_t index) {
+    for (; index >= plan->table->shard_count; plan++)
+        index -= plan->table->shard_count;
+    return (own_shard){plan, index};
+}
+
+static bool deal_shards(fl_flow *self, const fl_plan *plans) {
+    int64_t total = 0, rank = self->options->rank, ranks = self->options->world_size;
+    for (size_t i = 0; i < self->part->plan_count; i++) {
+        total += (int64_t)plans[i].table->shard_count;
+        self->interleave = FL_MAX(self->interleave, plans[i].table->interleave);
+    }
+    if (!self->interleave)
+        self->interleave = self->part->window ? SHUFFLED_INTERLEAVE : 1;
+    self->interleave = FL_MIN(self->interleave, FL_MAX_INTERLEAVE);
+    int64_t first = total ? rank % total : 0;
+    self->shard_count = total ? (total - first - 1) / ranks + 1 : 0;
+    self->stride = total && total < ranks ? (ranks - first - 1) / total + 1 : 1;
+    self->phase = total ? rank / total : 0;
+    self->shards = fl_alloc((size_t)self->shard_count, sizeof *self->shards);
+    for (int64_t i = 0; self->shards && i < self->shard_count; i++) {
+        uint64_t index = (uint64_t)(first + i * ranks);
+        if (self->part->window)
+            index = fl_permute(fl_hash_text(self->order_key, "ranks"), (uint64_t)total, index);
+        self->shards[i] = find_shard(plans, index);
+    }
+    return self->shards;
+}
+
+static uint64_t key_of_cycle(const fl_flow *self, int64_t cycle) {
+    return fl_hash_add(fl_hash_add(self->order_key, (uint64_t)self->options->rank),
+                       (uint64_t)cycle);
+}
+
+static fl_status open_tap(fl_flow *self, int64_t cycle, fl_open_shard open, fl_tap **out) {
+    uint64_t index = (uint64_t)open.ordinal;
+    if (self->part->window)
+        index = fl_permute(key_of_cycle(self, cycle), (uint64_t)self->shard_count, index);
+    fl_tap_spec spec = {self->shards[index].plan,
+                        self->shards[index].shard,
+                        {open.number, (uint64_t)open.offset},
+                        self->stride,
+                        self->phase,
+                        cycle,
+                        fl_hash_add(self->draw_key, (uint64_t)cycle)};
+    return fl_tap_open(self->readers, &spec, out, &self->error);
+}
+
+/* Between two calls of the consumer's, the taps together should gather more than its next batch. */
+static void widen(const fl_flow *self, fl_tap *tap) {
+    int64_t taps = FL_MIN(self->interleave, self->shard_count);
+    fl_tap_widen(tap, 3 * self->batch_size / taps + 1,
+                 self->options->memory_limit_bytes / 8 / taps);
+}
+
+static fl_status open_upcoming(fl_flow *self, int64_t wanted) {
+    for (; self->upcoming_count < wanted; self->upcoming_count++) {
+        int64_t ordinal = self->at.next_ordinal + self->upcoming_count;
+        FL_TRY(open_tap(self, self->at.cycle + ordinal / self->shard_count,
+                        (fl_open_shard){.ordinal = ordinal % self->shard_count},
+                        &self->upcoming[self->upcoming_count]));
+    }
+    return FL_OK;
+}
+
+static fl_status start_shard(fl_flow *self, int64_t index) {
+    FL_TRY(open_upcoming(self, 1));
+    self->taps[index] = self->upcoming[0];
+    memmove(self->upcoming, self->upcoming + 1, (size_t)--self->upcoming_count * sizeof(fl_tap *));
+    self->at.shards[index] = (fl_open_shard){.ordinal = self->at.next_ordinal++};
+    self->at.count = FL_MAX(self->at.count, index + 1);
+    widen(self, self->taps[index]);
+    /* A lone shard, which may be a pipe, is never open twice. */
+    return open_upcoming(
+        self, FL_MIN(FL_MAX(self->interleave, LEAST_UPCOMING), self->shard_count - self->at.count));
+}
+
+/* Gives the turn of a shard that has ended to the next one, if there is one. */
+static fl_status end_shard(fl_flow *self) {
+    fl_mark *at = &self->at;
+    fl_tap_close(self->taps[at->turn]);
+    self->taps[at->turn] = NULL;
+    if (at->next_ordinal < self->shard_count)
+        return start_shard(self, at->turn);
+    size_t later = (size_t)(--at->count - at->turn);
+    memmove(self->taps + at->turn, self->taps + at->turn + 1, later * sizeof(fl_tap *));
+    memmove(at->shards + at->turn, at->shards + at->turn + 1, later * sizeof *at->shards);
+    self->taps[at->count] = NULL;
+    return FL_OK;
+}
+
+/* Opens the shards that a mark names, and those that a new cycle starts with. */
+static fl_status open_shards(fl_flow *self) {
+    fl_mark *at = &self->at;
+    for (int64_t i = 0; i < at->count; i++) {
+        if (self->taps[i])
+            continue;
+        if (at->shards[i].ordinal >= at->next_ordinal || at->next_ordinal > self->shard_count)
+            return fl_fail(&self->error, FL_ERR_STATE,
+                           "the state names a shard that this rank lacks");
+        FL_TRY(open_tap(self, at->cycle, at->shards[i], &self->taps[i]));
+        widen(self, self->taps[i]);
+    }
+    while (at->count < self->interleave && at->next_ordinal < self->shard_count)
+        FL_TRY(start_shard(self, at->count));
+    return FL_OK;
+}
+
+/* ---- Blocks ---- */
+
+static void empty_block(block *used, const fl_mark *start) {
+    for (size_t i = 0; i < used->count; i++)
+        fl_record_release(used->records[i]);
+    *used = (block){.start = *start, .records = used->records, .capacity = used->capacity};
+}
+
+static int64_t end_of(const block *whole) {
+    return whole->start.place + (int64_t)whole->count;
+}
+
+/* A cycle's last block may have too few records to give spares, and borrows those of the one
+ * before. So it is never read without that one. */
+static bool is_stub(const block *whole) {
+    return whole->ends_cycle && whole->count < FL_SPARE_RECORDS &&
+           whole->start.place > whole->start.cycle_place;
+}
+
+static bool is_full(const fl_flow *self, const block *next) {
+    const fl_part *part = self->part;
+    if (!part->window)
+        return next->count >= UNSHUFFLED_BLOCK_RECORDS ||
+               (next->size_bytes >= UNSHUFFLED_BLOCK_BYTES && next->count > 1);
+    /* One block is given out while the next is read. */
+    return (int64_t)next->count >= part->window ||
+           next->size_bytes >=
+               FL_MIN(part->window_bytes / 2, FIRST_BLOCK_BYTES << next->start.ramp);
+}
+
+static fl_status end_cycle(fl_flow *self) {
+    fl_mark *at = &self->at;
+    if (!self->options->steps_per_epoch) {
+        *at = (fl_mark){.lap = at->lap + 1, .cycle = at->cycle + 1};
+        return FL_OK;
+    }
+    if (at->place == at->cycle_place)
+        return fl_fail(&self->error, FL_ERR_ARGUMENT,
+                       "the stream has no sample for rank %d of %d, which cannot then take its "
+                       "steps; check its shards and its filters",
+                       self->options->rank, self->options->world_size);
+    *at = (fl_mark){
+        .place = at->place, .cycle = at->cycle + 1, .cycle_place = at->place, .ramp = at->ramp};
+    return FL_OK;
+}
+
+static fl_status close_block(fl_flow *self) {
+    block *next = &self->next;
+    fl_rng rng = {fl_hash_add(key_of_cycle(self, next->start.cycle), (uint64_t)next->start.place),
+                  0};
+    for (size_t i = next->count; self->part->window && i > 1; i--) {
+        fl_record **other = &next->records[fl_rng_below(&rng, i)], *moved = *other;
+        *other = next->records[i - 1];
+        next->records[i - 1] = moved;
+    }
+    self->at.ramp += self->at.ramp < FL_MOST_RAMP;
+    next->ends_cycle = self->at.count == 0;
+    if (next->ends_cycle)
+        FL_TRY(end_cycle(self));
+    if (!is_stub(next))
+        fl_marks_add(self->marks, &next->start);
+    next->is_whole = true;
+    return FL_OK;
+}
+
+static fl_status deal_block(fl_flow *self, int64_t until_ns) {
+    block *next = &self->next;
+    fl_mark *at = &self->at;
+    FL_TRY(open_shards(self));
+    while (at->count && !(next->count && is_full(self, next))) {
+        if (!fl_reserve(&next->records, &next->capacity, next->count + 1, sizeof(fl_record *)))
+            return fl_fail_memory(&self->error);
+        at->turn %= at->count;
+        fl_record *record;
+        fl_status status =
+            fl_tap_take(self->taps[at->turn], until_ns, &record, &next->counters, &self->error);
+        if (status == FL_END) {
+            FL_TRY(end_shard(self));
+            continue;
+        }
+        FL_TRY(status);
+        next->records[next->count++] = record;
+        next->size_bytes += (int64_t)record->size_bytes + RECORD_OVERHEAD_BYTES;
+        at->shards[at->turn].number = record->after.number;
+        at->shards[at->turn++].offset = (int64_t)record->after.offset;
+        at->place++;
+    }
+    return close_block(self);
+}
+
+static fl_status finish_next(fl_flow *self, int64_t until_ns) {
+    if (self->next.is_whole || self->status != FL_OK)
+        return self->status;
+    fl_status status = deal_block(self, until_ns);
+    self->status = status == FL_PENDING ? FL_OK : status;
+    return status;
+}
+
+static size_t pick_spares(const block *from, uint64_t key, fl_record **into, size_t most) {
+    size_t count = FL_MIN(from->count, most);
+    for (size_t i = 0; i < count; i++)
+        fl_ref(&(into[i] = from->records[fl_permute(key, from->count, i)])->refs);
+    return count;
+}
+
+static void drop_earlier(fl_flow *self) {
+    while (self->earlier_count)
+        fl_record_release(self->earlier[--self->earlier_count]);
+}
+
+static void turn_block(fl_flow *self) {
+    block used = self->current;
+    drop_earlier(self);
+    if (is_stub(&self->next))
+        self->earlier_count =
+            pick_spares(&used, self->order_key, self->earlier, FL_SPARE_RECORDS - self->next.count);
+    self->current = self->next;
+    self->next = used;
+    empty_block(&self->next, &self->at);
+}
+
+/* ---- A table among streams: ranks take turns at its shuffled rows ---- */
+
+static fl_status draw_row(const fl_flow *self, uint64_t draw, fl_record **out, fl_error *err) {
+    const fl_dataset *table = self->part->table;
+    uint64_t rows = (uint64_t)table->rows;
+    *out = fl_record_create((fl_bytes){0});
+    if (!*out)
+        return fl_fail_memory(err);
+    uint64_t row = fl_permute(fl_hash_add(self->order_key, draw / rows), rows, draw % rows);
+    (*out)->id = self->part->first_id + fl_dataset_id(table, (int64_t)row);
+    (*out)->random_key =
+        fl_hash_add(fl_hash_add(self->draw_key, draw / rows), (uint64_t)(*out)->id);
+    return FL_OK;
+}
+
+static uint64_t draw_at(const fl_flow *self, int64_t place) {
+    return (uint64_t)place * (uint64_t)self->options->world_size + (uint64_t)self->options->rank;
+}
+
+/* ---- The consumer ---- */
+
+static bool ends_lap(const fl_flow *self) {
+    return self->current.ends_cycle && !self->options->steps_per_epoch;
+}
+
+static void start_over(fl_flow *self, const fl_mark *mark) {
+    for (int i = 0; i < FL_MAX_INTERLEAVE; i++) {
+        fl_tap_close(self->taps[i]);
+        self->taps[i] = NULL;
+    }
+    while (self->upcoming_count)
+        fl_tap_close(self->upcoming[--self->upcoming_count]);
+    drop_earlier(self);
+    empty_block(&self->current, mark);
+    empty_block(&self->next, mark);
+    self->at = *mark;
+    self->status = FL_OK;
+}
+
+void fl_flow_seek(fl_flow *self, int64_t lap, int64_t place) {
+    block *current = &self->current;
+    self->place = place;
+    if (self->part->table)
+        return;
+    if (self->has_place && ends_lap(self) && lap == current->start.lap + 1)
+        empty_block(current, &self->next.start);
+    fl_mark mark = fl_marks_find(self->marks, lap, place);
+    if (!self->has_place || self->status != FL_OK || lap != current->start.lap ||
+        place < current->start.place || mark.place > end_of(current))
+        start_over(self, &mark);
+    self->has_place = true;
+}
+
+fl_status fl_flow_take(fl_flow *self, int64_t until_ns, fl_record **out, fl_counters *counters,
+                       fl_error *err) {
+    if (self->part->table) {
+        FL_TRY(draw_row(self, draw_at(self, self->place), out, err));
+        self->place++;
+        return FL_OK;
+    }
+    block *current = &self->current;
+    while (self->place >= end_of(current)) {
+        if (ends_lap(self) && self->place > end_of(current))
+            return fl_fail(err, FL_ERR_STATE,
+                           "position %" PRId64 " is past the end of the stream, which has %" PRId64
+                           " samples for this rank",
+                           self->place, end_of(current));
+        if (ends_lap(self))
+            return FL_END;
+        fl_status status = finish_next(self, until_ns);
+        if (status > FL_PENDING && err)
+            *err = self->error;
+        FL_TRY(status);
+        turn_block(self);
+        if (self->place <= end_of(current))
+            fl_counters_add(counters, &current->counters);
+        else if (fl_now_ns() >= until_ns)
+            return FL_PENDING;
+    }
+    *out = current->records[self->place++ - current->start.place];
+    fl_ref(&(*out)->refs);
+    return FL_OK;
+}
+
+void fl_flow_top_up(fl_flow *self) {
+    if (!self->part->table && self->options->threads)
+        finish_next(self, 0);
+}
+
+fl_status fl_flow_add_spares(fl_flow *self, fl_records *records, fl_error *err) {
+    fl_record **spares = records->items + records->count;
+    uint64_t key = records->items[records->count - 1]->random_key;
+    if (self->part->table) {
+        for (; records->spare_count < FL_SPARE_RECORDS; records->spare_count++)
+            FL_TRY(draw_row(self, key + (uint64_t)records->spare_count,
+                            &spares[records->spare_count], err));
+        return FL_OK;
+    }
+    size_t count = pick_spares(&self->current, key, spares, FL_SPARE_RECORDS);
+    for (size_t i = 0; is_stub(&self->current) && i < self->earlier_count; i++)
+        fl_ref(&(spares[count++] = self->earlier[i])->refs);
+    records->spare_count = (int64_t)count;
+    return FL_OK;
+}
+
+const char *fl_flow_awaited(const fl_flow *self) {
+    const fl_tap *tap = self->at.count ? self->taps[self->at.turn % self->at.count] : NULL;
+    return tap ? fl_tap_name(tap) : "the stream";
+}
+
+fl_flow *fl_flow_create(const fl_dataset *data, size_t part, const fl_loader_options *options,
+                        fl_readers *readers, fl_marks *marks) {
+    fl_flow *self = fl_alloc_zeroed(1, sizeof *self);
+    if (!self)
+        return NULL;
+    self->part = &data->parts[part];
+    self->options = options;
+    self->readers = readers;
+    self->marks = marks;
+    self->order_key = fl_hash_add(fl_hash_text(options->seed, "stream"), part);
+    self->draw_key = fl_hash_text(options->seed, "stream draws");
+    self->batch_size = FL_MAX(data->batch_size, 1);
+    if (self->part->table || deal_shards(self, data->plans + self->part->first_plan))
+        return self;
+    fl_free(self);
+    return NULL;
+}
+
+void fl_flow_free(fl_flow *self) {
+    if (!self)
+        return;
+    start_over(self, &(fl_mark){0});
+    fl_free(self->current.records);
+    fl_free(self->next.records);
+    fl_free(self->shards);
+    fl_free(self);
+}

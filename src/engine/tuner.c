@@ -1,0 +1,80 @@
+#include "engine/tuner.h"
+
+#include "base/memory.h"
+#include "base/thread.h"
+
+/* Work in the making for each thread. With less, waking threads costs more than the batches do. */
+#define LEAST_WORK_NS (4 * FL_NS_PER_MS)
+#define FIRST_PATIENCE_NS (200 * FL_NS_PER_MS)
+#define MOST_PATIENCE_NS (60 * FL_NS_PER_SECOND)
+#define DEPTH_PATIENCE_NS (60 * FL_NS_PER_SECOND)
+enum {
+    MOST_DEPTH = 64,
+    MOST_GROWTH = 3,      /* times the least depth, on top of it */
+    HEADROOM_PERCENT = 40 /* of the threads that the load needs */
+};
+
+fl_tuner fl_tuner_start(int threads, bool tunes_threads, int depth, bool tunes_depth) {
+    return (fl_tuner){.threads = threads,
+                      .depth = depth,
+                      .most_threads = threads,
+                      .tunes_threads = tunes_threads,
+                      .tunes_depth = tunes_depth,
+                      .least_depth = depth,
+                      .patience_ns = FIRST_PATIENCE_NS};
+}
+
+/* Threads come back at the first sign of falling behind, before the consumer has to wait. They are
+ * given up only after a stretch well ahead, which must be longer each time that proved wrong. */
+static void tune_threads(fl_tuner *self, const fl_observation *seen) {
+    bool is_behind = 2 * seen->ready <= seen->depth;
+    if (is_behind && self->threads < self->most_threads) {
+        self->threads =
+            seen->ready ? FL_MIN(2 * self->threads, self->most_threads) : self->most_threads;
+        self->patience_ns = FL_MIN(2 * self->patience_ns, MOST_PATIENCE_NS);
+    }
+    if (!is_behind && self->since_ns) {
+        self->busy_ns += seen->busy_ns;
+        int64_t elapsed_ns = seen->now_ns - self->since_ns;
+        if (++self->batches < seen->depth || elapsed_ns < self->patience_ns)
+            return;
+        int64_t needed = (self->busy_ns + self->busy_ns / 100 * HEADROOM_PERCENT) / elapsed_ns + 1;
+        self->threads = (int)FL_MIN(needed, self->most_threads);
+    }
+    self->since_ns = seen->now_ns;
+    self->busy_ns = self->batches = 0;
+}
+
+/* A wait after the threads had rested shows that they are fast enough, but that the work or the
+ * consumer comes in bursts. More batches in hand cover that. */
+static void tune_depth(fl_tuner *self, const fl_observation *seen, bool had_all_threads) {
+    self->batch_ns += self->batch_ns ? (seen->busy_ns - self->batch_ns) / 8 : seen->busy_ns;
+    if (seen->ready == 0) {
+        if (self->was_full && had_all_threads)
+            self->extra_depth = FL_MIN(self->extra_depth + 1 + self->extra_depth / 2,
+                                       MOST_GROWTH * self->least_depth);
+        self->was_full = false;
+        self->calm_since_ns = seen->now_ns;
+    } else if (seen->now_ns - self->calm_since_ns > DEPTH_PATIENCE_NS) {
+        self->extra_depth -= self->extra_depth > 0;
+        self->calm_since_ns = seen->now_ns;
+    }
+    self->was_full |= seen->has_rested && seen->ready >= seen->depth;
+
+    /* In powers of two, with slack, so that it does not waver. */
+    int64_t worth = LEAST_WORK_NS * self->most_threads / FL_MAX(self->batch_ns, 1);
+    int least = self->least_depth + self->extra_depth, depth = self->depth;
+    if (worth >= 2 * (int64_t)depth)
+        depth = FL_MIN(2 * depth, MOST_DEPTH);
+    else if (worth < depth / 2)
+        depth /= 2;
+    self->depth = FL_MAX(depth, least);
+}
+
+void fl_tuner_observe(fl_tuner *self, const fl_observation *seen) {
+    bool had_all_threads = self->threads == self->most_threads;
+    if (self->tunes_threads)
+        tune_threads(self, seen);
+    if (self->tunes_depth)
+        tune_depth(self, seen, had_all_threads);
+}

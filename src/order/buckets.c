@@ -1,0 +1,192 @@
+/* Orders that cut their own batches.
+ *
+ * The rows are lined up once, so that neighbours are alike, and the line is cut into batches once,
+ * so that every epoch has the same steps. A shuffled cycle takes the batches in a new order, and
+ * lets the rows of a *class*, which are alike in all that matters, trade places. */
+#include "base/random.h"
+#include "base/search.h"
+#include "order/order.h"
+
+typedef struct bucket_order {
+    fl_order order;
+    fl_groups classes; /* its rows are the line */
+    int64_t *cuts;     /* where each batch starts in the line, and where the last ends */
+    bool shuffles;
+} bucket_order;
+
+/* After the batches' first places, the table has where each starts in the line. */
+static fl_status deal_batches(const fl_order *order, const fl_cycle *cycle, int64_t *table,
+                              fl_error *err) {
+    (void)err;
+    const bucket_order *self = (const bucket_order *)order;
+    uint64_t count = (uint64_t)order->batch_count;
+    table[0] = 0;
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t batch = self->shuffles ? fl_permute(cycle->key, count, i) : i;
+        table[i + 1] = table[i] + self->cuts[batch + 1] - self->cuts[batch];
+        table[count + 1 + i] = self->cuts[batch];
+    }
+    return FL_OK;
+}
+
+static int64_t bucketed_row(const fl_order *order, const fl_cycle *cycle, int64_t place) {
+    const bucket_order *self = (const bucket_order *)order;
+    const fl_groups *classes = &self->classes;
+    if (!self->shuffles)
+        return classes->rows[place];
+    int64_t batch = fl_last_at_most(cycle->table, order->batch_count, place);
+    int64_t index = cycle->table[order->batch_count + 1 + batch] + place - cycle->table[batch];
+    const int64_t *start =
+        classes->starts + fl_last_at_most(classes->starts, classes->count, index);
+    uint64_t member = fl_permute(fl_hash_add(cycle->key, (uint64_t)*start),
+                                 (uint64_t)(start[1] - *start), (uint64_t)(index - *start));
+    return classes->rows[*start + (int64_t)member];
+}
+
+static void close_buckets(fl_order *order) {
+    fl_groups_free(&((bucket_order *)order)->classes);
+    fl_free(((bucket_order *)order)->cuts);
+}
+
+/* Takes over the classes and the cuts, which may be NULL for want of memory. */
+static fl_status make_order(const fl_order_ops *ops, fl_groups *classes, int64_t *cuts,
+                            int64_t batches, bool shuffles, fl_order **out, fl_error *err) {
+    bucket_order *made = cuts ? fl_order_create(ops, sizeof *made, cuts[batches]) : NULL;
+    if (!made) {
+        fl_groups_free(classes);
+        fl_free(cuts);
+        return fl_fail_memory(err);
+    }
+    made->classes = *classes;
+    made->cuts = cuts;
+    made->shuffles = shuffles;
+    fl_order *order = *out = &made->order;
+    order->batch_count = batches;
+    order->table_count = 2 * batches + 1;
+    order->largest_batch = 1;
+    for (int64_t i = 0; i < batches; i++)
+        order->largest_batch = FL_MAX(order->largest_batch, cuts[i + 1] - cuts[i]);
+    uint64_t hash = fl_hash_add(order->fingerprint, shuffles);
+    hash = fl_hash_bytes(hash, cuts, (size_t)batches * sizeof *cuts);
+    hash = fl_hash_bytes(hash, classes->starts, (size_t)classes->count * sizeof *cuts);
+    order->fingerprint = fl_hash_bytes(hash, classes->rows, (size_t)order->length * sizeof *cuts);
+    return FL_OK;
+}
+
+fl_status fl_order_grouped(fl_groups *groups, int64_t size, bool drop_last, bool shuffles,
+                           fl_order **out, fl_error *err) {
+    static const fl_order_ops ops = {"groups", bucketed_row, deal_batches, close_buckets};
+    int64_t rows = groups->starts[groups->count];
+    int64_t batches = rows / size + (!drop_last && rows % size);
+    int64_t *cuts = fl_alloc((size_t)batches + 1, sizeof *cuts);
+    for (int64_t i = 0; cuts && i <= batches; i++)
+        cuts[i] = FL_MIN(i * size, rows);
+    return make_order(&ops, groups, cuts, batches, shuffles, out, err);
+}
+
+typedef struct measures {
+    const int64_t *lengths;
+    size_t fields;
+    int64_t rows;
+} measures;
+
+static int64_t length_of(const measures *all, size_t field, int64_t row) {
+    return all->lengths[(int64_t)field * all->rows + row];
+}
+
+static int64_t longest_of(const measures *all, int64_t row) {
+    int64_t longest = 1;
+    for (size_t field = 0; field < all->fields; field++)
+        longest = FL_MAX(longest, length_of(all, field, row));
+    return longest;
+}
+
+static bool have_same_lengths(const measures *all, int64_t a, int64_t b) {
+    bool same = true;
+    for (size_t field = 0; same && field < all->fields; field++)
+        same = length_of(all, field, a) == length_of(all, field, b);
+    return same;
+}
+
+/* Sorts a strip by how much longer the first field is than the others, up or down. */
+static void sort_strip(const measures *all, fl_keyed_row *items, int64_t count, bool is_rising) {
+    uint64_t least_sum = items[0].key;
+    for (fl_keyed_row *item = items; item < items + count; item++) {
+        int64_t lead = (int64_t)all->fields * length_of(all, 0, item->row) - (int64_t)item->key;
+        uint64_t rank = (uint64_t)((INT64_C(1) << 31) + (is_rising ? lead : -lead));
+        item->key = rank << 32 | (item->key - least_sum);
+    }
+    fl_sort_keyed_rows(items, count);
+}
+
+/* By the sum of the lengths. With several fields, that leaves each to vary, so the line then winds
+ * through strips of a few batches. The more batches there are, the wider a strip can be. */
+static void line_up(const measures *all, int64_t max_tokens, fl_keyed_row *items) {
+    int64_t tokens = 0, width = 1;
+    for (int64_t row = 0; row < all->rows; row++) {
+        items[row] = (fl_keyed_row){0, row};
+        for (size_t field = 0; field < all->fields; field++)
+            items[row].key += (uint64_t)length_of(all, field, row);
+        tokens += longest_of(all, row);
+    }
+    fl_sort_keyed_rows(items, all->rows);
+    while (12 * width * (width + 1) <= tokens / max_tokens)
+        width++;
+    bool is_rising = true;
+    for (int64_t first = 0, end = 0; all->fields > 1 && first < all->rows; first = end) {
+        for (int64_t taken = 0; end < all->rows && (taken < width * max_tokens ||
+                                                    items[end].key == items[end - 1].key);
+             end++)
+            taken += longest_of(all, items[end].row);
+        sort_strip(all, items + first, end - first, is_rising);
+        is_rising = !is_rising;
+    }
+}
+
+/* Counts the classes and the batches, and fills in those arrays that are not NULL. */
+static int64_t cut_line(const measures *all, const fl_keyed_row *items, int64_t max_tokens,
+                        fl_groups *classes, int64_t *cuts) {
+    int64_t batches = 0, size = 0, longest = 0;
+    classes->count = 0;
+    for (int64_t i = 0; i < all->rows; i++) {
+        int64_t row = items[i].row, length = longest_of(all, row);
+        if (i == 0 || !have_same_lengths(all, row, items[i - 1].row)) {
+            if (classes->starts)
+                classes->starts[classes->count] = i;
+            classes->count++;
+        }
+        if (i == 0 || (size + 1) * FL_MAX(longest, length) > max_tokens) {
+            if (cuts)
+                cuts[batches] = i;
+            batches++;
+            size = longest = 0;
+        }
+        size++;
+        longest = FL_MAX(longest, length);
+        if (classes->rows)
+            classes->rows[i] = row;
+    }
+    return batches;
+}
+
+fl_status fl_order_buckets(const int64_t *lengths, size_t fields, int64_t rows, int64_t max_tokens,
+                           bool shuffles, fl_order **out, fl_error *err) {
+    static const fl_order_ops ops = {"buckets", bucketed_row, deal_batches, close_buckets};
+    const measures all = {lengths, fields, rows};
+    fl_keyed_row *items = fl_alloc((size_t)rows, sizeof *items);
+    if (!items)
+        return fl_fail_memory(err);
+    line_up(&all, max_tokens, items);
+    fl_groups classes = {0};
+    int64_t batches = cut_line(&all, items, max_tokens, &classes, NULL);
+    classes.starts = fl_alloc((size_t)classes.count + 1, sizeof(int64_t));
+    classes.rows = fl_alloc((size_t)rows, sizeof(int64_t));
+    int64_t *cuts =
+        classes.starts && classes.rows ? fl_alloc((size_t)batches + 1, sizeof *cuts) : NULL;
+    if (cuts) {
+        cut_line(&all, items, max_tokens, &classes, cuts);
+        classes.starts[classes.count] = cuts[batches] = rows;
+    }
+    fl_free(items);
+    return make_order(&ops, &classes, cuts, batches, shuffles, out, err);
+}

@@ -1,0 +1,37 @@
+/* What a stream hands out in place of rows. */
+#ifndef FL_ORDER_RECORDS_H
+#define FL_ORDER_RECORDS_H
+
+#include "source/table.h"
+
+/* It does not change once it has left its reader. Any thread may release it. */
+typedef struct fl_record {
+    fl_refs refs;
+    struct fl_record *next; /* in its reader's queue */
+    int64_t id;
+    uint64_t random_key;
+    uint64_t offset;
+    fl_record_place after;
+    int64_t filtered; /* the records that filters dropped just before it */
+    /* The filters have yet to run, or something failed on the way to their answer. Such a record is
+     * kept, so that it fails again where on_error applies. */
+    bool is_unjudged;
+    size_t size_bytes; /* a table's row has none */
+    _Alignas(16) uint8_t data[];
+} fl_record;
+
+/* With a copy of the bytes, and all else zero. NULL if memory ran out. */
+fl_record *fl_record_create(fl_bytes bytes);
+void fl_record_release(fl_record *record);
+
+/* The records of one batch, and then spares to stand in for those that fail. */
+typedef struct fl_records {
+    int64_t count, spare_count;
+    fl_counters counters; /* of reading them */
+    fl_record *items[];
+} fl_records;
+
+/* Takes NULL. */
+void fl_records_free(fl_records *records);
+
+#endif
