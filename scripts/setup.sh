@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 build_packages=(gcc libc6-dev pkg-config libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
-    libcurl4-openssl-dev libssl-dev libexpat1-dev libzstd-dev liblmdb-dev libyajl-dev)
+    libcurl4-openssl-dev libssl-dev libexpat1-dev libzstd-dev libyajl-dev)
 test_packages=(libcmocka-dev openssl)
 ci_packages=(binutils clang clang-format clang-tidy libclang-rt-dev)
 if [ "$(uname -m)" != aarch64 ]; then

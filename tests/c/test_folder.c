@@ -23,7 +23,7 @@ static bool note_progress(void *user, int64_t rows) {
 }
 
 static fl_status try_open(const char *const *classes, size_t count, fl_table **out, fl_error *err) {
-    fl_folder_options options = {sizeof options, classes, count, note_progress, NULL};
+    fl_folder_options options = {sizeof options, classes, count, note_progress, NULL, false};
     reported_rows = 0;
     return fl_table_image_folder(data_path(""), &options, out, err);
 }
@@ -371,7 +371,7 @@ static void progress_can_stop_a_walk(void **state) {
     (void)state;
     create_many(20, 1);
     int calls = 0;
-    fl_folder_options options = {sizeof options, NULL, 0, refuse_progress, &calls};
+    fl_folder_options options = {sizeof options, NULL, 0, refuse_progress, &calls, false};
     fl_table *table;
     fl_error err;
     assert_fails(fl_table_image_folder(data_path(""), &options, &table, &err), &err,

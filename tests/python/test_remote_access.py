@@ -282,7 +282,7 @@ try:
     data[202]
 except KeyboardInterrupt:
     loader = iter(fl.Loader(data.select([203, 202]).batch(1)))
-    print(next(loader)["image"])
+    print(next(loader)["image"][0].decode())
 """
 
 
@@ -300,7 +300,7 @@ def test_few_descriptors_a_fork_ctrl_c_and_an_exit_in_mid_read(serve, tmp_path):
     command = [sys.executable, "-c", PROGRAM, tmp_path / "list.txt", serve(answer)]
     program = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     try:
-        assert (program.communicate(timeout=120)[0], program.returncode) == ("b'/203.jpg'\n", 0)
+        assert (program.communicate(timeout=120)[0], program.returncode) == ("/203.jpg\n", 0)
     finally:
         program.kill()
         is_over.set()

@@ -13,7 +13,6 @@ typedef struct fl_call {
     const char *query; /* as in fl_s3_request */
     fl_bytes body;
     char body_hash[FL_SHA256_TEXT_BYTES]; /* unless the body is empty */
-    int64_t retry_ns;                     /* a budget below the usual one, or 0 */
     char etag[FL_ETAG_BYTES];             /* of the reply */
 } fl_call;
 

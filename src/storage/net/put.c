@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define PART_BYTES ((size_t)8 << 20)
+#define ABORT_NS (2 * FL_NS_PER_SECOND)
 
 enum {
     MAX_PARTS = 10000,
@@ -99,6 +100,21 @@ static fl_status send_parts(upload *u, fl_error *err) {
     return send_call(u->uri, call, "CompleteMultipartUploadResult", "ETag", etag, err);
 }
 
+/* Parts that are left behind are paid for, though nobody sees them. This has a moment to run
+ * even after an interrupt, and no longer. */
+static void abort_upload(const upload *u) {
+    fl_errand errand = {.transfer.extent.uri = u->uri,
+                        .call = {.method = "DELETE", .query = u->query}};
+    fl_errands group;
+    fl_errands_open(&group);
+    group.check_ns = fl_now_ns() + ABORT_NS;
+    fl_errand *ended;
+    if (fl_errands_start(&group, &errand, NULL) == FL_OK)
+        fl_errands_take(&group, &ended, NULL);
+    fl_errands_close(&group);
+    fl_free(errand.transfer.data);
+}
+
 static fl_status put_in_parts(upload *u, fl_error *err) {
     u->part_bytes = FL_MAX(PART_BYTES, u->file.size / MAX_PARTS + 1);
     u->part_count = (u->file.size + u->part_bytes - 1) / u->part_bytes;
@@ -110,11 +126,8 @@ static fl_status put_in_parts(upload *u, fl_error *err) {
     if (!u->query)
         return fl_fail_memory(err);
     fl_status status = send_parts(u, err);
-    /* Parts that are left behind are paid for, though nobody sees them. */
     if (status != FL_OK)
-        send_call(u->uri,
-                  (fl_call){.method = "DELETE", .query = u->query, .retry_ns = FL_NS_PER_SECOND},
-                  NULL, NULL, NULL, NULL);
+        abort_upload(u);
     return status;
 }
 

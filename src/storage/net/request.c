@@ -242,8 +242,6 @@ static fl_status again_later(fl_request *r, int os_error, const char *cause) {
     int64_t now_ns = fl_now_ns(), budget_ns = r->settings->retry_ns;
     if (!place_of(r)->has_answered)
         budget_ns = FL_MIN(budget_ns, FIRST_CONTACT_NS);
-    if (r->call && r->call->retry_ns)
-        budget_ns = FL_MIN(budget_ns, r->call->retry_ns);
     if (!r->failures++)
         r->failing_since_ns = now_ns;
     int64_t spent_ns = now_ns - r->failing_since_ns;
