@@ -1,6 +1,7 @@
 #include "source/unicode.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool is_surrogate(uint32_t point) {
     return point >= 0xd800 && point <= 0xdfff;
@@ -31,9 +32,15 @@ static uint32_t take_character(const uint8_t **text, size_t left) {
 
 bool fl_is_utf8(fl_slice text) {
     const uint8_t *at = (const uint8_t *)text.data, *end = at + text.size;
-    while (at < end)
-        if (is_surrogate(take_character(&at, (size_t)(end - at))))
+    while (at < end) {
+        uint64_t word = UINT64_MAX;
+        if ((size_t)(end - at) >= sizeof word)
+            memcpy(&word, at, sizeof word);
+        if (!(word & UINT64_C(0x8080808080808080)))
+            at += sizeof word;
+        else if (is_surrogate(take_character(&at, (size_t)(end - at))))
             return false;
+    }
     return true;
 }
 

@@ -282,6 +282,7 @@ static void an_allocator_outlives_the_last_batch(void **state) {
         fl_allocator allocator = {allocate_counted, release_counted, count_release, NULL, recycles};
         fl_loader_options options = options_with(2);
         options.allocator = &allocator;
+        options.prefetch = 3; /* so that the buffers in use do not depend on the timing */
         releases = blocks_made = 0;
         fl_loader *loader;
         fl_batch *held;

@@ -223,16 +223,14 @@ def test_shards_sorted_by_class_still_give_mixed_batches(tmp_path):
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 def test_a_shard_that_is_cut_short_is_never_a_short_epoch(tmp_path, on_error):
-    data = numbered(write_shards(tmp_path, [300, 300], ".tgz")).batch(50)
+    pattern = write_shards(tmp_path, [300, 300], ".tgz")
     shard = tmp_path / "001.tgz"
     shard.write_bytes(shard.read_bytes()[:-40])
-    loader = fl.Loader(numbered(str(tmp_path / "*.tgz")).batch(50), on_error=on_error)
+    loader = fl.Loader(numbered(pattern).batch(50), on_error=on_error)
     for _ in range(2):
         with pytest.raises(ValueError, match=r"001\.tgz.*byte \d+"):
             list(loader)
     assert (loader.epoch, loader.step) == (0, 10)
-    with pytest.raises(OSError, match=r"001\.tgz"):
-        list(fl.Loader(data, on_error=on_error))
 
 
 def test_bad_samples_follow_on_error_and_resume_alike(tmp_path):

@@ -1,0 +1,231 @@
+/* Streams and the orders that plan, under the sanitizers and with failing allocations. */
+#include "engine/dataset.h"
+#include "support/check.h"
+
+#include <string.h>
+
+enum {
+    SHARDS = 5,
+    ROWS = 40,
+    BATCH_SIZE = 6
+};
+
+static fl_error err;
+
+/* A source whose record n of shard s holds 100 s + n, and whose shard s has 3 + 4 s records. */
+typedef struct counter {
+    int64_t next, end, value;
+} counter;
+
+static fl_status open_counter(const fl_table *table, size_t shard, fl_record_place from, void **out,
+                              fl_error *error) {
+    (void)table;
+    int64_t first = 100 * (int64_t)shard;
+    *out = fl_clone(&(counter){first + from.number, first + 3 + 4 * (int64_t)shard, 0}, 1,
+                    sizeof(counter));
+    return *out ? FL_OK : fl_fail_memory(error);
+}
+
+static fl_status count_on(void *reader, fl_bytes *record, fl_record_place *after, fl_io *io,
+                          fl_error *error) {
+    (void)io, (void)error;
+    counter *self = reader;
+    if (self->next >= self->end)
+        return FL_END;
+    self->value = self->next++;
+    *record = (fl_bytes){(const uint8_t *)&self->value, sizeof self->value};
+    *after = (fl_record_place){self->next % 100, 0};
+    return FL_OK;
+}
+
+static fl_status parse_value(const fl_table *table, size_t shard, fl_record_place place,
+                             fl_bytes record, fl_sample *sample, fl_error *error) {
+    (void)table;
+    if (shard == 2 && place.number == 4)
+        return fl_fail(error, FL_ERR_CORRUPT, "a bad sample");
+    return fl_sample_append(sample, "x", fl_array_value(FL_INT64, 0, NULL, record.data), error);
+}
+
+static const char *name_shard(const fl_table *table, size_t shard) {
+    (void)table, (void)shard;
+    return "a shard";
+}
+
+static void close_table(fl_table *table) {
+    (void)table;
+}
+
+static fl_status make_stream(fl_dataset **out) {
+    static const fl_stream_ops stream = {open_counter, count_on, fl_free, parse_value, name_shard};
+    static const fl_table_ops ops = {.name = "counter", .close = close_table, .stream = &stream};
+    fl_table *table = fl_table_create(&ops, sizeof *table);
+    fl_status status =
+        table ? fl_schema_add(&table->schema, "x", fl_array_value(FL_INT64, 0, NULL, NULL), &err)
+              : FL_ERR_MEMORY;
+    if (status == FL_OK)
+        table->shard_count = SHARDS;
+    else
+        fl_table_release(table);
+    return fl_dataset_adopt_table(status, table, out, &err);
+}
+
+static fl_status make_table(fl_dataset **out) {
+    static int64_t values[ROWS];
+    for (int64_t i = 0; values[ROWS - 1] == 0 && i < ROWS; i++)
+        values[i] = i % 7;
+    fl_column column = {.name = "x",
+                        .values = fl_array_value(FL_INT64, 1, &(int64_t){ROWS}, values)};
+    return fl_dataset_arrays(&column, 1, NULL, NULL, out, &err);
+}
+
+static fl_status keep_most(void *user, const fl_sample *sample, const fl_step_context *context,
+                           bool *keeps, fl_error *error) {
+    (void)user, (void)context, (void)error;
+    *keeps = *(const int64_t *)fl_sample_get(sample, "x")->data % 5 != 1;
+    return FL_OK;
+}
+
+/* Replaces *data with what `call` derives from `base`, and returns from the caller on failure. */
+#define DERIVE(call)                                                                               \
+    do {                                                                                           \
+        fl_dataset *base = *data;                                                                  \
+        fl_status derived = (call);                                                                \
+        fl_dataset_release(base);                                                                  \
+        FL_TRY(derived);                                                                           \
+    } while (0)
+
+static fl_status mix_with_table(const fl_dataset *first, fl_dataset **out) {
+    fl_dataset *table;
+    *out = NULL;
+    FL_TRY(make_table(&table));
+    fl_status status = fl_dataset_mix((const fl_dataset *const[]){first, table},
+                                      (const double[]){2, 1}, 2, 0, out, &err);
+    fl_dataset_release(table);
+    return status;
+}
+
+typedef enum kind {
+    STREAM,
+    MIXED_STREAM,
+    MIXED_TABLE,
+    SHARD_LOCAL,
+    GROUPED,
+    KIND_COUNT
+} kind;
+
+static fl_status make_dataset(kind which, fl_dataset **data) {
+    *data = NULL;
+    FL_TRY(which <= MIXED_STREAM ? make_stream(data) : make_table(data));
+    DERIVE(fl_dataset_filter(base, "keep_most", keep_most, NULL, NULL, NULL, data, &err));
+    fl_window_options window = FL_WINDOW_OPTIONS_INIT;
+    window.window = 9;
+    if (which <= MIXED_STREAM || which == SHARD_LOCAL)
+        DERIVE(fl_dataset_shuffle_window(base, &window, data, &err));
+    else
+        DERIVE(fl_dataset_shuffle(base, data, &err));
+    if (which == MIXED_STREAM || which == MIXED_TABLE)
+        DERIVE(mix_with_table(base, data));
+    if (which == GROUPED)
+        DERIVE(fl_dataset_batch_groups(base, BATCH_SIZE, false, "x", data, &err));
+    else
+        DERIVE(fl_dataset_batch(base, BATCH_SIZE, false, data, &err));
+    return FL_OK;
+}
+
+static fl_status make_loader(kind which, int threads, fl_loader **out) {
+    fl_loader_options options = FL_LOADER_OPTIONS_INIT;
+    options.threads = threads;
+    options.on_error = FL_ON_ERROR_REPLACE;
+    options.steps_per_epoch = which == MIXED_STREAM ? 5 : 0;
+    fl_dataset *data;
+    *out = NULL;
+    fl_status status = make_dataset(which, &data);
+    if (status == FL_OK)
+        status = fl_loader_create(data, &options, out, &err);
+    fl_dataset_release(data);
+    return status;
+}
+
+/* It goes on through the ends of epochs, and counts `*steps` down. */
+static fl_status hash_steps(fl_loader *loader, int *steps, uint64_t *hash) {
+    while (*steps > 0) {
+        fl_batch *batch;
+        fl_status status = fl_loader_next(loader, &batch, &err);
+        if (status == FL_END)
+            continue;
+        FL_TRY(status);
+        const fl_value *x = fl_batch_array(batch, "x");
+        *hash = fl_hash_bytes(*hash, x->data, x->size_bytes);
+        fl_batch_release(batch);
+        --*steps;
+    }
+    return FL_OK;
+}
+
+static uint64_t hash_run(kind which, int threads, int steps) {
+    fl_loader *loader;
+    uint64_t hash = 0;
+    assert_ok(make_loader(which, threads, &loader), &err);
+    assert_ok(hash_steps(loader, &steps, &hash), &err);
+    fl_loader_destroy(loader);
+    return hash;
+}
+
+static void resume_is_exact_at_every_step_on_any_threads(void **state) {
+    (void)state;
+    enum {
+        STEPS = 18
+    };
+    for (kind which = 0; which < KIND_COUNT; which++) {
+        uint64_t expected = hash_run(which, 0, STEPS);
+        for (int stop = 0; stop < STEPS; stop++) {
+            fl_loader *first, *second;
+            uint64_t hash = 0;
+            char saved[FL_STATE_CAPACITY + 2 * FL_STREAM_STATE_CAPACITY];
+            assert_ok(make_loader(which, 3, &first), &err);
+            assert_ok(make_loader(which, stop % 3, &second), &err);
+            assert_ok(hash_steps(first, &(int){stop}, &hash), &err);
+            assert_ok(fl_loader_save_state(first, FL_AUTO, saved, sizeof saved, &err), &err);
+            assert_ok(fl_loader_load_state(second, saved, &err), &err);
+            assert_ok(hash_steps(second, &(int){STEPS - stop}, &hash), &err);
+            assert_int_equal(hash, expected);
+            fl_loader_destroy(first);
+            fl_loader_destroy(second);
+        }
+    }
+}
+
+static void any_allocation_or_thread_may_fail(void **state) {
+    (void)state;
+    enum {
+        STEPS = 3
+    };
+    for (kind which = 0; which < KIND_COUNT; which++) {
+        uint64_t expected = hash_run(which, 0, STEPS);
+        bool has_fired = true;
+        for (int64_t count = 0; has_fired; count++) {
+            fl_loader *loader;
+            uint64_t hash = 0;
+            int steps = STEPS;
+            fl_fault_after(count);
+            fl_status status = make_loader(which, which == STREAM ? 1 : 0, &loader);
+            if (status == FL_OK)
+                status = hash_steps(loader, &steps, &hash);
+            assert_true(status == FL_OK || status == FL_ERR_MEMORY);
+            if (loader) {
+                assert_ok(hash_steps(loader, &steps, &hash), &err);
+                assert_int_equal(hash, expected);
+            }
+            fl_loader_destroy(loader);
+            has_fired = fl_fault_after(-1) < 0;
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(resume_is_exact_at_every_step_on_any_threads),
+        cmocka_unit_test(any_allocation_or_thread_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

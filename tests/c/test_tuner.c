@@ -1,0 +1,95 @@
+/* The tuner against a model of threads and a consumer, with no clock. */
+#include "base/memory.h"
+#include "base/thread.h"
+#include "engine/tuner.h"
+#include "support/check.h"
+
+#define MS FL_NS_PER_MS
+
+typedef struct model {
+    fl_tuner tuner;
+    int64_t now_ns;
+    double ready;
+    int waits;
+} model;
+
+static model start(int threads) {
+    return (model){.tuner = fl_tuner_start(threads, true, 4, true), .now_ns = 1};
+}
+
+/* Each batch takes `work_ns` of one thread, and the consumer `step_ns`. */
+static void run(model *self, int steps, int64_t work_ns, int64_t step_ns) {
+    for (int i = 0; i < steps; i++) {
+        fl_tuner *tuner = &self->tuner;
+        double made = self->ready + (double)step_ns * tuner->threads / (double)work_ns;
+        self->ready = FL_MIN(made, tuner->depth);
+        self->now_ns += step_ns;
+        fl_observation seen = {self->now_ns, work_ns, (int)self->ready, tuner->depth,
+                               made > tuner->depth};
+        if (self->ready < 1) {
+            self->now_ns += (int64_t)((1 - self->ready) * (double)work_ns / tuner->threads);
+            self->waits++;
+        }
+        self->ready = FL_MAX(self->ready - 1, 0);
+        fl_tuner_observe(tuner, &seen);
+    }
+}
+
+static void a_slow_consumer_gets_cores_back_and_never_waits(void **state) {
+    (void)state;
+    model slow = start(16);
+    run(&slow, 500, 200 * MS, 100 * MS);
+    assert_int_equal(slow.tuner.threads, 3);
+    assert_int_equal(slow.tuner.depth, 4);
+    assert_int_equal(slow.waits, 0);
+}
+
+static void threads_return_when_the_work_grows(void **state) {
+    (void)state;
+    model growing = start(16);
+    run(&growing, 100, 200 * MS, 100 * MS);
+    run(&growing, 100, 500 * MS, 100 * MS);
+    assert_in_range(growing.tuner.threads, 6, 8);
+    assert_int_equal(growing.waits, 0);
+}
+
+static void a_loader_that_is_behind_keeps_every_thread_and_hoards_nothing(void **state) {
+    (void)state;
+    model behind = start(8);
+    run(&behind, 500, 200 * MS, 10 * MS);
+    assert_int_equal(behind.tuner.threads, 8);
+    assert_int_equal(behind.tuner.depth, 4);
+}
+
+static void bursts_deepen_the_queue_until_they_fit(void **state) {
+    (void)state;
+    model bursty = start(1);
+    for (int burst = 0; burst < 10; burst++) {
+        bursty.waits = 0;
+        run(&bursty, 1, 50 * MS, 1000 * MS);
+        run(&bursty, 7, 50 * MS, MS);
+    }
+    assert_int_equal(bursty.waits, 0);
+    assert_in_range(bursty.tuner.depth, 8, 16);
+}
+
+static void tiny_batches_get_a_deep_queue_and_chosen_values_stay(void **state) {
+    (void)state;
+    model tiny = start(2), chosen = {.tuner = fl_tuner_start(8, false, 2, false), .now_ns = 1};
+    run(&tiny, 100, 20000, 5000);
+    assert_int_equal(tiny.tuner.depth, 64);
+    run(&chosen, 100, 20000, 100 * MS);
+    assert_int_equal(chosen.tuner.threads, 8);
+    assert_int_equal(chosen.tuner.depth, 2);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_slow_consumer_gets_cores_back_and_never_waits),
+        cmocka_unit_test(threads_return_when_the_work_grows),
+        cmocka_unit_test(a_loader_that_is_behind_keeps_every_thread_and_hoards_nothing),
+        cmocka_unit_test(bursts_deepen_the_queue_until_they_fit),
+        cmocka_unit_test(tiny_batches_get_a_deep_queue_and_chosen_values_stay),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
