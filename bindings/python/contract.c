@@ -3,6 +3,9 @@
 
 #include "data/sample.h"
 #include "engine/contract.h"
+#include "engine/dataset.h"
+
+#include <string.h>
 
 #define CONTRACT_CAPSULE "feedline.contract"
 
@@ -101,8 +104,23 @@ static PyObject *find_breach(PyObject *module, PyObject *args) {
     return is_broken ? fl_py_from_text(err.message) : Py_NewRef(Py_None);
 }
 
+static PyObject *row_ids(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_dataset *data;
+    if (!fl_py_to_dataset(capsule, &data))
+        return NULL;
+    int64_t rows = FL_MAX(data->rows, 0);
+    PyObject *bytes =
+        PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(rows * (int64_t)sizeof(int64_t)));
+    char *ids = bytes ? PyBytes_AsString(bytes) : NULL;
+    for (int64_t row = 0; ids && row < rows; row++)
+        memcpy(ids + (size_t)row * sizeof row, &(int64_t){fl_dataset_id(data, row)}, sizeof row);
+    return bytes;
+}
+
 PyMethodDef fl_py_contract_methods[] = {
     {"create_contract", create_contract, METH_VARARGS, NULL},
     {"find_breach", find_breach, METH_VARARGS, NULL},
+    {"row_ids", row_ids, METH_O, NULL},
     {0},
 };

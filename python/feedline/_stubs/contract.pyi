@@ -1,6 +1,6 @@
 from typing import NewType, TypeAlias
 
-from feedline._core import Triple
+from feedline._core import DatasetHandle, Triple
 
 ContractHandle = NewType("ContractHandle", object)
 
@@ -13,3 +13,6 @@ def create_contract(
     samples: int, last_batch: int, rules: tuple[FieldRule, ...], /
 ) -> ContractHandle: ...
 def find_breach(contract: ContractHandle, fields: list[tuple[bytes, Triple]], /) -> str | None: ...
+
+# The id of each row, as int64. A stream has none.
+def row_ids(data: DatasetHandle, /) -> bytes: ...
