@@ -119,7 +119,7 @@ static fl_outlier search_half(const fl_range *range, const fl_value *array) {
     const int16_t infinity = half_infinity[is_bfloat];
     const int16_t last_judged = (int16_t)(range->allows_nan ? infinity : INT16_MAX);
     RETURN_OUTLIER(
-        int16_t, ((rank_of(x) < low) | (rank_of(x) > high)) & (magnitude_of(x) <= last_judged),
+        int16_t, ((int)(rank_of(x) < low) | (rank_of(x) > high)) & (magnitude_of(x) <= last_judged),
         describe(magnitude_of(x) > infinity, magnitude_of(x) == infinity, rank_of(x) < low));
 }
 
