@@ -248,28 +248,36 @@ static fl_status pass(fl_json_parser *parser, const char *text, size_t size_byte
     return fail_at(parser, place(parser), cause ? cause + 2 : message);
 }
 
+/* Returns what follows the closing quote, or `end`. */
+static const char *skip_string(fl_json_parser *parser, const char *at, const char *end) {
+    at += parser->is_escaped;
+    const char *quote = memchr(at, '"', (size_t)(end - at)), *stop = quote ? quote : end;
+    size_t backslashes = 0;
+    while (stop - backslashes > at && *(stop - backslashes - 1) == '\\')
+        backslashes++;
+    parser->is_escaped = !quote && backslashes % 2;
+    parser->is_in_string = !quote || backslashes % 2;
+    return quote ? quote + 1 : end;
+}
+
 /* The bytes before the first that yajl must not see: a word, or a space that is none in JSON. */
 static size_t count_plain(fl_json_parser *parser, fl_slice piece) {
-    static const bool ends_run[2][256] = {
-        {['"'] = true, ['N'] = true, ['I'] = true, ['\f'] = true, ['\v'] = true},
-        {['"'] = true, ['\\'] = true}};
-    for (size_t i = 0; i < piece.size; i++) {
-        if (parser->is_escaped) {
-            parser->is_escaped = false;
+    static const bool is_special[256] = {
+        ['"'] = true, ['N'] = true, ['I'] = true, ['\f'] = true, ['\v'] = true};
+    const char *at = piece.data, *end = at + piece.size;
+    while (at < end) {
+        if (parser->is_in_string) {
+            at = skip_string(parser, at, end);
             continue;
         }
-        const bool *ends = ends_run[parser->is_in_string];
-        while (!ends[(uint8_t)piece.data[i]])
-            if (++i == piece.size)
-                return i;
-        if (piece.data[i] == '"')
-            parser->is_in_string = !parser->is_in_string;
-        else if (parser->is_in_string)
-            parser->is_escaped = true;
-        else
-            return i;
+        while (at < end && !is_special[(uint8_t)*at])
+            at++;
+        if (at == end || *at != '"')
+            break;
+        parser->is_in_string = true;
+        at++;
     }
-    return piece.size;
+    return (size_t)(at - piece.data);
 }
 
 static fl_status match_word(fl_json_parser *parser, char next) {

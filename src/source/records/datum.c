@@ -1,5 +1,6 @@
 #include "source/records/datum.h"
 
+#include "base/cpu.h"
 #include "source/records/protobuf.h"
 
 #include <inttypes.h>
@@ -78,17 +79,33 @@ fl_value fl_datum_type(const fl_datum *datum) {
     return fl_array_value(FL_UINT8, 3, shape, NULL);
 }
 
-static void weave_three(const uint8_t *restrict first, const uint8_t *restrict second,
-                        const uint8_t *restrict third, size_t count, uint8_t *restrict into) {
-    if (!count)
-        return;
-    /* One store a pixel, whose fourth byte the next one overwrites. */
-    for (size_t i = 0; i + 1 < count; i++) {
-        uint32_t pixel = first[i] | (uint32_t)second[i] << 8 | (uint32_t)third[i] << 16;
-        memcpy(into + 3 * i, &pixel, sizeof pixel);
+/* Compilers vectorise this wherever they may shuffle bytes. */
+__attribute__((always_inline)) static inline void weave(const uint8_t *restrict first,
+                                                        const uint8_t *restrict second,
+                                                        const uint8_t *restrict third, size_t count,
+                                                        uint8_t *restrict into) {
+    for (size_t i = 0; i < count; i++) {
+        into[3 * i] = first[i];
+        into[3 * i + 1] = second[i];
+        into[3 * i + 2] = third[i];
     }
-    const uint8_t last[] = {first[count - 1], second[count - 1], third[count - 1]};
-    memcpy(into + 3 * (count - 1), last, sizeof last);
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void weave_avx2(const uint8_t *const planes[3], size_t count,
+                                                       uint8_t *into) {
+    weave(planes[0], planes[1], planes[2], count, into);
+}
+#endif
+
+static void weave_three(const uint8_t *const planes[3], size_t count, uint8_t *into) {
+#ifdef __x86_64__
+    if (fl_isa_active() == FL_ISA_AVX2) {
+        weave_avx2(planes, count, into);
+        return;
+    }
+#endif
+    weave(planes[0], planes[1], planes[2], count, into);
 }
 
 static fl_value read_pixels(const fl_datum *datum, bool reverses_channels, fl_arena *arena) {
@@ -100,7 +117,9 @@ static fl_value read_pixels(const fl_datum *datum, bool reverses_channels, fl_ar
     uint8_t *pixels = fl_arena_alloc(arena, count, channels);
     if (pixels && channels == 3) {
         size_t first = reverses_channels ? 2 * count : 0;
-        weave_three(planes + first, planes + count, planes + 2 * count - first, count, pixels);
+        weave_three(
+            (const uint8_t *const[]){planes + first, planes + count, planes + 2 * count - first},
+            count, pixels);
     } else if (pixels) {
         for (size_t channel = 0; channel < channels; channel++)
             for (size_t i = 0; i < count; i++)
