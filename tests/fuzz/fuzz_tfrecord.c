@@ -1,6 +1,7 @@
 /* The input is a byte of options, and then a file, or else messages that each follow a byte with
  * their size. Those get their checksums here, or no change would reach the protobuf reader. */
 #include "source/records/crc32c.h"
+#include "source/records/example.h"
 #include "support/fuzzed_rows.h"
 
 #include <string.h>
@@ -13,6 +14,29 @@ static uint8_t *add_with_crc(uint8_t *into, const void *data, size_t size_bytes)
     return into + size_bytes + sizeof crc;
 }
 
+static void parse_messages(fl_bytes input, const fl_tfrecord_options *options) {
+    fl_bytes messages[16];
+    size_t count = 0;
+    for (size_t at = 1; at < input.size && count < FL_COUNT(messages); at += 1 + input.data[at]) {
+        size_t size = FL_MIN(input.data[at], input.size - at - 1);
+        /* An exact copy, so that a read past its end is seen. */
+        messages[count++] = (fl_bytes){fl_clone(input.data + at + 1, size, 1), size};
+    }
+    fl_record_fields fields = {0};
+    fl_status status = fl_example_state(&fields, options->features, options->feature_count, NULL);
+    if (count && !fields.is_stated)
+        status = fl_example_infer(&fields, messages, (count + 1) / 2, NULL);
+    for (size_t i = 0; i < count; i++) {
+        if (status == FL_OK) {
+            fl_sample *sample = fl_sample_create();
+            check_fuzzed_sample(fl_example_parse(&fields, messages[i], sample, NULL), sample,
+                                &fields);
+        }
+        fl_free((void *)messages[i].data);
+    }
+    fl_record_fields_free(&fields);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
     static const fl_record_field stated[] = {
         {"b", "text[?]"}, {"f", "float32[?, 2]"}, {"i", "int64[?]"}, {"t", "text"}};
@@ -23,6 +47,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
         options.features = stated;
         options.feature_count = FL_COUNT(stated);
     }
+    parse_messages((fl_bytes){data, size_bytes}, &options);
+    if (!is_fuzzed_as_file((fl_bytes){data, size_bytes}))
+        return 0;
+
     uint8_t *framed = fl_alloc(size_bytes, 16), *end = framed;
     for (size_t at = 1; at < size_bytes; at += 1 + data[at]) {
         uint64_t size = FL_MIN(data[at], size_bytes - at - 1);

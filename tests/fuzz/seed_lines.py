@@ -9,6 +9,6 @@ rows = [
     {"t": "é\n\U0001f600", "j": {"a": [None]}, "v": [1, 2.5e-3], "b": [True], "i": -(2**60)},
     {"t": "", "v": [float("nan"), float("-inf"), 10**70], "b": [], "i": 0},
 ]
-content = ("\ufeff" + "\r\n \n".join(map(json.dumps, rows))).encode()
+content = "\r\n".join([*map(json.dumps, rows), " ", "\ufeff{}"]).encode()
 for options, file in enumerate([content] * 3 + [gzip.compress(content, mtime=0)] * 2):
     (Path(sys.argv[1]) / str(options)).write_bytes(bytes([options]) + file)

@@ -1,5 +1,6 @@
 """Dataset.cache(): the same batches, with the work done once."""
 
+import json
 import os
 import pickle
 import shutil
@@ -252,3 +253,39 @@ def test_what_cannot_be_kept_is_refused(root):
     for options in ({"store": "ssd"}, {"limit": "much"}, {"limit": -1}, {"limit": True}):
         with pytest.raises(ValueError, match=next(iter(options))):
             decoded.cache(**options)
+
+
+@stores
+def test_boxes_and_masks_follow_their_annotations(tmp_path, store):
+    (tmp_path / "a.png").write_bytes(encoded(noise(30, 40), "PNG"))
+
+    def annotated(corner, width=40):
+        image = {"id": 1, "file_name": "a.png", "height": 30, "width": width}
+        box = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [3, 2, 20, 21], "iscrowd": 0}
+        box["segmentation"] = [[3, 2, 23, 2, corner, 23]]
+        content = {"images": [image], "annotations": [box], "categories": [{"id": 1, "name": "a"}]}
+        (tmp_path / "a.json").write_text(json.dumps(content))
+        return fl.coco(tmp_path, tmp_path / "a.json", masks=True)
+
+    before, after = (ops.decode_image(), ops.resize((23, 31))), ops.random_crop(17)
+    for corner in (5, 19):
+        data = annotated(corner).map(*before)
+        cached = data.cache(store=store).map(after)
+        np.testing.assert_equal([cached[0], cached[0]], [data.map(after)[0]] * 2)
+    wrong = annotated(5, width=41).cache(store=store).map(*before)
+    for _ in range(2):
+        with pytest.raises(fl.SampleError, match="41"):
+            wrong[0]
+
+
+def test_an_object_is_kept_on_disk_only_under_its_revision(bucket, tmp_path):
+    uri = bucket.put("lines.txt", b"old\n")
+    data = fl.lines(uri, stream=False).cache()
+    assert (reads(data), reads(data), "store=disk" in data.explain()) == (1, 0, True)
+    bucket.put("lines.txt", b"new\n")
+    assert fl.lines(uri, stream=False).cache()[0]["text"] == "new"
+
+    (tmp_path / "list.csv").write_text(f"path,label\n{uri},0\n")
+    assert "store=memory" in fl.manifest(tmp_path / "list.csv").cache().explain()
+    with pytest.raises(ValueError, match="does not know the revisions"):
+        fl.manifest(tmp_path / "list.csv").cache(store="disk")

@@ -1,0 +1,217 @@
+"""lines(), against Python's own splitting and its json module."""
+
+import gzip
+import json
+import pickle
+
+import numpy as np
+import pytest
+import tokenizers
+import zstandard
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import feedline as fl
+
+BOM = b"\xef\xbb\xbf"
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+def column(data, name="text", **options):
+    with fl.Loader(data.batch(64), threads=2, **options) as loader:
+        return [value for batch in loader for value in batch[name]]
+
+
+def plain(sample):
+    return {
+        name: value.tolist() if hasattr(value, "tolist") else value
+        for name, value in sample.items()
+        if name != "__id__"
+    }
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, zstandard.compress])
+@pytest.mark.parametrize(("start", "end"), [(b"", b"\n"), (BOM, b"\r\n")])
+def test_only_a_line_feed_ends_a_line(write, compress, start, end):
+    expected = ["a\rb", "", " \x0b\x0c\x1c\x85\u2028\0 ", "\ufeff", "é" * 200_000, "last"]
+    content = start + end.join(line.encode() for line in expected)
+    assert column(fl.lines(write("a.txt", compress(content)))) == expected
+    assert column(fl.lines(write("b.txt", compress(content + end)))) == expected
+
+
+def test_plain_files_are_a_table(write, tmp_path):
+    for part in range(3):
+        write(f"{part}.txt", "".join(f"{part * 4 + i}\n" for i in range(4)))
+    write("3.txt", BOM)
+    data = pickle.loads(pickle.dumps(fl.lines(tmp_path)))
+    assert (len(data), data[9]["text"]) == (12, "9")
+    shuffled = list(map(int, column(data.shuffle())))
+    assert sorted(shuffled) == list(range(12)) != shuffled
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_invalid_utf8_names_the_file_and_the_line(write, stream):
+    data = fl.lines(write("a.txt", b"one\n\nca\xe9\n\xed\xa0\x80\nfive"), stream=stream)
+    with pytest.raises(fl.SampleError, match="a.txt.*line 3, at byte 5: .*not valid UTF-8"):
+        column(data)
+    assert column(data, on_error="skip") == ["one", "", "five"]
+
+
+def test_files_that_are_no_use_say_why(write):
+    for name, content, words in [
+        ("a.txt", "one\n".encode("utf-16"), "UTF-16"),
+        ("a.txt", b"", "no lines"),
+        ("a.gz", gzip.compress(b"one\ntwo\n")[:-5], "cut short"),
+        ("a.json", json.dumps([{"a": 1}]), "line 1: it is not a JSON object"),
+        ("a.json", json.dumps({"a": 1}, indent=1), "line 1: invalid JSON"),
+        ("a.jsonl", '{"": 1}', "cannot be a field"),
+    ]:
+        with pytest.raises(ValueError, match=f"{name}.*{words}"):
+            column(fl.lines(write(name, content)))
+
+
+scalars = (
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=5)
+)
+values = st.recursive(
+    scalars,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=80)
+@given(
+    st.lists(st.fixed_dictionaries({"a": values, 'é"': scalars}), min_size=1, max_size=3),
+    st.booleans(),
+)
+def test_any_objects_read_as_python_reads_them(tmp_path_factory, rows, ensure_ascii):
+    path = tmp_path_factory.mktemp("any") / "a.jsonl"
+    path.write_text("\n".join(json.dumps(row, ensure_ascii=ensure_ascii) for row in rows), "utf-8")
+    assert list(map(plain, fl.lines(path))) == rows
+
+
+def test_types_are_the_narrowest_that_lose_nothing(write):
+    path = write(
+        "a.jsonl",
+        '{"t": "a", "i": 1, "f": 1, "b": true, "v": [1, 2], "r": [], "n": null,'
+        ' "l": 9007199254740993}\n'
+        '{"i" : -2 , "t":"\\ud83d\\ude00", "f": NaN, "b": false, "v": [ 3,4 ],'
+        ' "r": [-Infinity, 1e2],'
+        ' "n": 1, "l": 0.5, "rare": {"x": ["y"]}, "i": 7}\n',
+    )
+    batch = fl.Loader(fl.lines(path).batch(2)).peek()
+    for name, expected in {"i": [1, 7], "f": [1, np.nan], "b": [True, False]}.items():
+        np.testing.assert_array_equal(batch[name], np.array(expected), strict=True)
+    np.testing.assert_array_equal(batch["v"], np.array([[1, 2], [3, 4]]), strict=True)
+    assert [list(values) for values in batch["r"]] == [[], [-np.inf, 100]]
+    assert [batch[name] for name in ("t", "n", "l", "rare")] == [
+        ["a", "\U0001f600"],
+        [None, 1],
+        [2**53 + 1, 0.5],
+        [None, {"x": ["y"]}],
+    ]
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, zstandard.compress])
+def test_marks_line_ends_and_blank_lines_change_no_object(write, compress):
+    content = BOM + b'\r\n{"x": 0}\r\n \t\n\n' + BOM + b'{"x": 1}\n{"x": 2}\n\r\n '
+    assert column(fl.lines(write("A.JSONL.gz", compress(content))), "x") == [0, 1, 2]
+
+
+def test_the_name_or_the_options_choose_the_format(write, tmp_path):
+    line = '{"x": 1, "y": "z"}'
+    assert column(fl.lines(write("a.log", line))) == [line]
+    assert column(fl.lines(tmp_path / "a.log", format="json"), "x") == [1]
+    assert plain(fl.lines(tmp_path / "a.log", fields={"y": "text"})[0]) == {"y": "z"}
+    assert column(fl.lines(write("a.ndjson", line), format="text")) == [line]
+    assert column(fl.lines(tmp_path), "x") == [1]
+    with pytest.raises(ValueError, match="only one of .*a.log and .*a.ndjson holds JSON"):
+        fl.lines(tmp_path / "a.*")
+
+
+def test_stated_fields(write):
+    path = write("a.jsonl", '{"x": 0.1, "v": [1, 2], "s": "\\ud800", "": 0}')
+    data = fl.lines(path, fields={"x": "float32", "v": "float64[?]", "s": "json", "no": "json"})
+    assert plain(data[0]) == {"x": float(np.float32(0.1)), "v": [1, 2], "s": "\ud800", "no": None}
+    for fields, words in [
+        ({"x": "int64"}, "'x' is float64, but is stated as int64"),
+        ({"v": "int64[3]"}, r"'v' is int64\[2\], but is stated as int64\[3\]"),
+        ({"no": "text"}, "no key 'no'"),
+    ]:
+        with pytest.raises(fl.SampleError, match=words):
+            fl.lines(path, fields=fields)[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (b'{"x": 1, "t": "a"', "line 2, at byte 19: invalid JSON near byte 17"),
+        (b'{"x": 1, "t": "a"} {}', "line 2, .*invalid JSON"),
+        (b'{"x": 1, "t": "\xc0\x80"}', "line 2, .*not UTF-8"),
+        (b"[1]", "line 2, .*not a JSON object"),
+        (b'{"x": 1.5, "t": "a"}', "line 2, .*first lines have int64; .*fields="),
+        (b'{"x": 1, "t": null}', "line 2, .*'t' is null, where the first lines have text"),
+        (b'{"x": 1, "t": "\\ud800a"}', "line 2, .*half of a surrogate pair"),
+        (b'{"x": 1, "t": "\\ud800\\u0041"}', "line 2, .*half of a surrogate pair"),
+        (b'{"x": 1, "t": "\\uDC00"}', "line 2, .*half of a surrogate pair"),
+        (b'{"x": 1}', "lacks 't'"),
+        (b'{"x": 1, "t": "a", "u": 1}', "has 'u', unlike the first"),
+    ],
+)
+def test_a_bad_line_is_a_bad_sample(write, line, words):
+    good = b'{"x": 0, "t": "a"}\n'
+    data = fl.lines([write("a.jsonl", good), write("b.jsonl", good + line + b"\n" + good)])
+    with pytest.raises(fl.SampleError, match=f"b.jsonl.*{words}"):
+        column(data, "x")
+    assert column(data, "x", on_error="skip") == [0, 0, 0]
+
+
+def test_a_bad_line_among_the_first_follows_on_error_too(write):
+    data = fl.lines(write("a.jsonl", '{"x": \n{"x": 1}\n{"x": 2}'))
+    assert column(data, "x", on_error="skip") == [1, 2]
+
+
+def test_options_that_do_not_go_together_are_refused(write):
+    path = write("a.txt", "a")
+    for options, words in [
+        ({"format": "csv"}, "format must be"),
+        ({"format": "text", "fields": {"a": "text"}}, "only JSON Lines"),
+        ({"fields": {"a": "int64[?, 4]"}}, "state it as json"),
+        ({"fields": {}}, "no field is stated"),
+        ({"field": "text"}, "need a tokenizer"),
+        ({"bos": 0}, "need a tokenizer"),
+        ({"tokenizer": "t.json", "stream": True}, "takes no stream"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            fl.lines(path, **options)
+    with pytest.raises(TypeError, match="names with their types"):
+        fl.lines(path, fields=["a"])
+
+
+def test_the_fingerprints_never_change(write):
+    paths = write("a.txt", "a\nbc\n"), write("a.jsonl", '{"a": 1}\n')
+    assert [fl._core.fingerprint(fl.lines(path)._handle) for path in paths] == [
+        9430585417757670730,
+        14634161978205701003,
+    ]
+
+
+def test_a_tokenizer_takes_the_lines_or_one_key(write):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "a": 1, "b": 2}, "?"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    objects = write("[a].jsonl", '{"text": "a b", "title": "b"}\n').parent
+    for data, expected in [
+        (fl.lines(objects, tokenizer=words), [1, 2]),
+        (fl.lines(objects, tokenizer=words, field="title"), [2]),
+        (fl.lines(write("a.txt", "b a c\n"), tokenizer=words), [2, 1, 0]),
+    ]:
+        assert [list(sample["input_ids"]) for sample in data] == [expected]
