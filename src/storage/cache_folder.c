@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "storage/tiers/ledger.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,13 +18,14 @@
 #include <time.h>
 #include <unistd.h>
 
-#define DRAFT ".fl-draft"
 #define DEFAULT_LIMIT_BYTES UINT64_C(50000000000)
 
 enum {
     /* A draft is unlocked for a moment after it is made, and for ever where locks do not work. */
     DRAFT_GRACE_SECONDS = 60,
-    LONGEST_NAME = 100
+    LONGEST_NAME = 100,
+    /* Remote data leaves this share of the limit free, so that it seldom has to give way. */
+    HEADROOM_SHARE = 64
 };
 
 /* True the first time, and again only when the subject has changed. */
@@ -169,9 +171,9 @@ bool fl_cache_write_at(int fd, const void *data, size_t size_bytes, uint64_t off
     return true;
 }
 
-static bool make_folders(const fl_cache_folder *folder) {
+bool fl_cache_make_parents(const fl_cache_folder *folder, const char *file) {
     char path[FL_CACHE_PATH_BYTES];
-    fl_cache_path(folder, "", path);
+    snprintf(path, sizeof path, "%s", file);
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (access(path, F_OK) != 0 && mkdir(path, folder->folder_mode) != 0 && errno != EEXIST)
@@ -181,12 +183,18 @@ static bool make_folders(const fl_cache_folder *folder) {
     return true;
 }
 
+static bool make_folders(const fl_cache_folder *folder) {
+    char path[FL_CACHE_PATH_BYTES];
+    fl_cache_path(folder, "", path);
+    return fl_cache_make_parents(folder, path);
+}
+
 bool fl_cache_begin(const fl_cache_folder *folder, uint64_t size_bytes, fl_cache_draft *out) {
     /* Process ids repeat between containers, so the clock takes part. */
     static _Atomic uint64_t serial;
     uint64_t unique = fl_hash_add(fl_hash_add((uint64_t)getpid(), serial++), (uint64_t)fl_now_ns());
     char name[LONGEST_NAME];
-    snprintf(name, sizeof name, "%016" PRIx64 DRAFT, unique);
+    snprintf(name, sizeof name, "%016" PRIx64 FL_CACHE_DRAFT, unique);
     fl_cache_path(folder, name, out->path);
     out->fd = make_folders(folder) ? fl_cache_open(out->path, O_RDWR | O_CREAT | O_EXCL) : -1;
     if (out->fd < 0)
@@ -236,18 +244,18 @@ typedef struct survey {
     size_t count, capacity;
 } survey;
 
-static bool ends_with(const char *name, const char *end) {
+bool fl_cache_name_ends(const char *name, const char *end) {
     size_t length = strlen(name), end_length = strlen(end);
     return length > end_length && strcmp(name + length - end_length, end) == 0;
 }
 
-static bool is_kind_folder(const char *name) {
+bool fl_cache_is_kind(const char *name) {
     const char *version = strrchr(name, '-');
     return version && version[1] == 'v' && version[2] &&
            version[2 + strspn(version + 2, "0123456789")] == '\0';
 }
 
-static bool clear_if_litter(int folder_fd, const char *name, double age_seconds) {
+bool fl_cache_clear_litter(int folder_fd, const char *name, double age_seconds) {
     if (age_seconds < DRAFT_GRACE_SECONDS)
         return false;
     int fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
@@ -259,13 +267,14 @@ static bool clear_if_litter(int folder_fd, const char *name, double age_seconds)
 }
 
 static void survey_file(survey *found, int folder_fd, const char *kind, const char *name) {
-    bool is_entry = ends_with(name, FL_CACHE_ENTRY), is_draft = ends_with(name, DRAFT);
+    bool is_entry = fl_cache_name_ends(name, FL_CACHE_ENTRY),
+         is_draft = fl_cache_name_ends(name, FL_CACHE_DRAFT);
     struct stat info;
-    if (!(is_entry || is_draft || ends_with(name, FL_CACHE_TABLE)) ||
+    if (!(is_entry || is_draft || fl_cache_name_ends(name, FL_CACHE_TABLE)) ||
         fstatat(folder_fd, name, &info, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(info.st_mode))
         return;
     double age_seconds = difftime(found->now, info.st_mtime);
-    if (is_draft && clear_if_litter(folder_fd, name, age_seconds))
+    if (is_draft && fl_cache_clear_litter(folder_fd, name, age_seconds))
         return;
     victim file = {.size_bytes = (uint64_t)info.st_size, .used_at = info.st_mtime};
     found->used_bytes += file.size_bytes;
@@ -320,6 +329,49 @@ static void evict(survey *found, int root_fd, uint64_t target_bytes) {
             found->used_bytes -= found->victims[i].size_bytes;
 }
 
+static void survey_root(survey *found, DIR *root) {
+    for (const struct dirent *kind = readdir(root); kind; kind = readdir(root))
+        if (fl_cache_is_kind(kind->d_name))
+            survey_kind(found, dirfd(root), kind->d_name);
+}
+
+/* The limit, and what entries and tables take of it. */
+static uint64_t measure(const fl_cache_folder *folder, uint64_t remote_bytes,
+                        uint64_t *used_bytes) {
+    survey found = {.claim = FL_CLAIM_TABLE, .now = time(NULL)};
+    DIR *root = opendir(folder->root);
+    if (root)
+        survey_root(&found, root);
+    uint64_t limit_bytes =
+        find_limit(folder, root ? dirfd(root) : -1, found.used_bytes + remote_bytes);
+    if (root)
+        closedir(root);
+    fl_free(found.victims);
+    *used_bytes = found.used_bytes;
+    return limit_bytes;
+}
+
+static uint64_t remote_share(uint64_t limit_bytes, uint64_t taken_bytes) {
+    return limit_bytes - FL_MIN(limit_bytes, taken_bytes + limit_bytes / HEADROOM_SHARE);
+}
+
+uint64_t fl_cache_remote_limit(const fl_cache_folder *folder, uint64_t used_bytes) {
+    uint64_t taken_bytes, limit_bytes = measure(folder, used_bytes, &taken_bytes);
+    return remote_share(limit_bytes, taken_bytes);
+}
+
+static fl_cache_folder remote_part(const fl_cache_folder *folder) {
+    fl_cache_folder part = *folder;
+    part.kind = FL_BLOCKS_KIND;
+    return part;
+}
+
+uint64_t fl_cache_limit(const fl_cache_folder *folder) {
+    fl_cache_folder remote = remote_part(folder);
+    uint64_t taken_bytes;
+    return measure(folder, fl_ledger_peek_total(&remote), &taken_bytes);
+}
+
 fl_cache_room fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim claim,
                                  uint64_t needed_bytes, uint64_t *room_bytes) {
     *room_bytes = 0;
@@ -334,11 +386,11 @@ fl_cache_room fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim c
     }
     int root_fd = dirfd(root);
     survey found = {.claim = claim, .now = time(NULL)};
-    for (const struct dirent *kind = readdir(root); kind; kind = readdir(root))
-        if (is_kind_folder(kind->d_name))
-            survey_kind(&found, root_fd, kind->d_name);
+    survey_root(&found, root);
+    fl_cache_folder remote = remote_part(folder);
+    uint64_t remote_bytes = fl_ledger_peek_total(&remote);
 
-    uint64_t limit_bytes = find_limit(folder, root_fd, found.used_bytes);
+    uint64_t limit_bytes = find_limit(folder, root_fd, found.used_bytes + remote_bytes);
     uint64_t share_bytes = claim == FL_CLAIM_TABLE ? limit_bytes - limit_bytes / 10 : limit_bytes;
     if (needed_bytes <= share_bytes)
         evict(&found, root_fd, share_bytes - needed_bytes);
@@ -346,5 +398,10 @@ fl_cache_room fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim c
     fl_free(found.victims);
 
     *room_bytes = share_bytes - FL_MIN(share_bytes, found.used_bytes);
-    return *room_bytes >= needed_bytes ? FL_CACHE_HAS_ROOM : FL_CACHE_FULL;
+    if (*room_bytes < needed_bytes)
+        return FL_CACHE_FULL;
+    uint64_t left_bytes = remote_share(limit_bytes, found.used_bytes + needed_bytes);
+    if (remote_bytes > left_bytes + limit_bytes / HEADROOM_SHARE / 2)
+        fl_ledger_trim(&remote, left_bytes);
+    return FL_CACHE_HAS_ROOM;
 }

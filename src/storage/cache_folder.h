@@ -3,6 +3,7 @@
  *   ROOT/KIND-vVERSION/NAME.fl-entry   written once, and evicted by last use (cache.c)
  *   ROOT/KIND-vVERSION/NAME.fl-table   grows in place, and is evicted only when stale (keyed.c)
  *   ROOT/KIND-vVERSION/NAME.fl-draft   being written; litter once its writer is gone
+ *   ROOT/blocks-v1/, ROOT/loans-v1/    remote data, which has its own accounts (tiers/shelf.h)
  *
  * Nothing else is counted or deleted, so ROOT may hold other people's files. Any thread. */
 #ifndef FL_STORAGE_CACHE_FOLDER_H
@@ -14,6 +15,7 @@
 
 #define FL_CACHE_ENTRY ".fl-entry"
 #define FL_CACHE_TABLE ".fl-table"
+#define FL_CACHE_DRAFT ".fl-draft"
 #define FL_CACHE_PATH_BYTES 4096
 /* A file that nobody has touched for this long gives way to anything. */
 #define FL_CACHE_STALE_SECONDS (7 * 24 * 3600)
@@ -48,9 +50,22 @@ typedef enum fl_cache_room {
 } fl_cache_room;
 
 /* Clears litter, and evicts until `needed_bytes` more fit. If they cannot, it evicts nothing.
- * *room_bytes is all that is free for such a claim. It lists the whole cache. */
+ * *room_bytes is all that is free for such a claim. It lists all entries and tables. Remote data
+ * counts as room, since it saves the least for its size. */
 fl_cache_room fl_cache_make_room(const fl_cache_folder *folder, fl_cache_claim claim,
                                  uint64_t needed_bytes, uint64_t *room_bytes);
+
+/* What the rest of the cache leaves for remote data, which now takes `used_bytes`. */
+uint64_t fl_cache_remote_limit(const fl_cache_folder *folder, uint64_t used_bytes);
+/* The limit of the whole folder. */
+uint64_t fl_cache_limit(const fl_cache_folder *folder);
+/* Whether a folder in the root is named as ours are. */
+bool fl_cache_is_kind(const char *name);
+bool fl_cache_name_ends(const char *name, const char *end);
+/* Deletes a draft whose writer is gone. */
+bool fl_cache_clear_litter(int folder_fd, const char *name, double age_seconds);
+/* Makes the folders that lead to a file. False leaves errno set. */
+bool fl_cache_make_parents(const fl_cache_folder *folder, const char *file);
 
 /* A new file that no reader can see yet. */
 typedef struct fl_cache_draft {

@@ -1,7 +1,7 @@
-/* Local files, and anything else that is mounted. */
-#include "storage/store.h"
+#include "storage/file.h"
 
 #include "base/hash.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,9 +19,7 @@
 
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NOCTTY)
 
-/* Fails with EAGAIN unless the kernel has the whole path in memory. Where it cannot say, the file
- * is opened all the same. */
-static int open_cached(const char *path) {
+int fl_file_open_at_once(const char *path) {
 #if defined(__linux__) && defined(SYS_openat2)
     enum {
         ONLY_CACHED = 0x20
@@ -38,15 +36,14 @@ static int open_cached(const char *path) {
     return open(path, OPEN_FLAGS | O_NONBLOCK);
 }
 
-/* Fails with EAGAIN unless the bytes are known to be in memory. */
-static ssize_t read_cached(int fd, void *into, size_t size_bytes, off_t offset) {
+ssize_t fl_file_read_at_once(int fd, void *into, size_t size_bytes, uint64_t offset) {
 #if defined(__linux__) && defined(RWF_NOWAIT)
-    ssize_t got = preadv2(fd, &(struct iovec){into, size_bytes}, 1, offset, RWF_NOWAIT);
+    ssize_t got = preadv2(fd, &(struct iovec){into, size_bytes}, 1, (off_t)offset, RWF_NOWAIT);
     if (got > 0)
         return got;
     struct statfs system;
     if (got < 0 && errno == EOPNOTSUPP && fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC)
-        return pread(fd, into, size_bytes, offset);
+        return pread(fd, into, size_bytes, (off_t)offset);
 #else
     (void)fd, (void)into, (void)size_bytes, (void)offset;
 #endif
@@ -68,8 +65,9 @@ static fl_status read_range(int fd, uint64_t offset, uint64_t size_bytes, bool m
         return fl_fail_memory(err);
     for (uint64_t done = 0; done < size_bytes;) {
         off_t at = (off_t)(offset + done);
-        ssize_t got = may_wait ? pread(fd, data + done, size_bytes - done, at)
-                               : read_cached(fd, data + done, size_bytes - done, at);
+        ssize_t got = may_wait
+                          ? pread(fd, data + done, size_bytes - done, at)
+                          : fl_file_read_at_once(fd, data + done, size_bytes - done, offset + done);
         if (got > 0)
             done += (uint64_t)got;
         else if (!may_wait)
@@ -109,6 +107,16 @@ static fl_status read_pipe(int fd, fl_arena *arena, fl_bytes *out, fl_error *err
     return status;
 }
 
+static fl_revision revision_of(const struct stat *info) {
+    uint64_t tag = fl_hash_add((uint64_t)info->st_mtim.tv_sec, (uint64_t)info->st_mtim.tv_nsec);
+    return (fl_revision){(uint64_t)info->st_size, tag | 1};
+}
+
+static bool is_revision(const struct stat *info, fl_revision expected) {
+    fl_revision found = revision_of(info);
+    return found.size_bytes == expected.size_bytes && found.tag == expected.tag;
+}
+
 static fl_status read_open_file(int fd, const fl_extent *extent, bool may_wait, fl_arena *arena,
                                 fl_bytes *out, fl_error *err) {
     if (extent->size_bytes != FL_WHOLE_OBJECT)
@@ -124,17 +132,110 @@ static fl_status read_open_file(int fd, const fl_extent *extent, bool may_wait, 
                    S_ISDIR(info.st_mode) ? "folder" : "device");
 }
 
+/* Open shards. Nobody ever waits for a place, so a fork cannot leave one locked for a reader. */
+
+typedef struct place {
+    _Alignas(FL_CACHE_LINE) atomic_int users; /* -1 while it is being changed */
+    uint64_t key;                             /* 0 if it is empty */
+    uint64_t fork_generation;
+    int fd;
+} place;
+
+static place places[128];
+static atomic_int holders;
+
+/* Puts a descriptor in a place, or empties it if the key is 0. False if the place is in use. */
+static bool replace(place *where, uint64_t key, int fd) {
+    if (!atomic_compare_exchange_strong(&where->users, &(int){0}, -1))
+        return false;
+    /* A child may have closed what it inherited, and given the number to something else. */
+    if (where->key && where->fork_generation == fl_fork_generation())
+        close(where->fd);
+    where->key = key;
+    where->fork_generation = fl_fork_generation();
+    where->fd = fd;
+    where->users = 0;
+    return true;
+}
+
+static bool enter(place *where, uint64_t key) {
+    int users = where->users;
+    while (users >= 0 && !atomic_compare_exchange_weak(&where->users, &users, users + 1))
+        continue;
+    if (users < 0)
+        return false;
+    if (where->key == key && where->fork_generation == fl_fork_generation())
+        return true;
+    where->users--;
+    return false;
+}
+
+void fl_files_hold(void) {
+    holders++;
+}
+
+void fl_files_let_go(void) {
+    if (--holders == 0)
+        for (size_t i = 0; i < FL_COUNT(places); i++)
+            replace(&places[i], 0, -1);
+}
+
+/* FL_END if the file has to be opened again, which will show what is wrong with it. */
+static fl_status read_held_file(uint64_t key, const fl_extent *extent, bool may_wait,
+                                fl_arena *arena, fl_bytes *out) {
+    place *where = &places[key / 2 % FL_COUNT(places)];
+    if (!enter(where, key))
+        return FL_END;
+    fl_status status = read_open_file(where->fd, extent, may_wait, arena, out, NULL);
+    struct stat info;
+    if (status == FL_OK &&
+        (fstat(where->fd, &info) != 0 || !info.st_nlink || !is_revision(&info, extent->revision)))
+        status = FL_END;
+    where->users--;
+    return status > FL_PENDING ? FL_END : status;
+}
+
+/* The kernel sees no order in the reads of a shard that is shuffled within a window. */
+static void advise(int fd, const fl_extent *extent) {
+#ifdef POSIX_FADV_WILLNEED
+    const uint64_t step = 1 << 20;
+    if (extent->is_sequential && extent->size_bytes < step)
+        posix_fadvise(fd, (off_t)(extent->offset / step * step), (off_t)(2 * step),
+                      POSIX_FADV_WILLNEED);
+#else
+    (void)fd, (void)extent;
+#endif
+}
+
 static fl_status read_file(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
-                           fl_error *err) {
-    int fd = may_wait ? open(extent->uri, OPEN_FLAGS) : open_cached(extent->uri);
+                           fl_io *io, fl_error *err) {
+    (void)io;
+    uint64_t key = 0;
+    if (extent->revision.tag && extent->size_bytes < extent->revision.size_bytes && holders) {
+        key = fl_hash_text(extent->revision.tag, extent->uri) | 1;
+        bool wants_advice = may_wait && extent->is_sequential;
+        fl_status status = read_held_file(key, extent, may_wait && !wants_advice, arena, out);
+        if (status == FL_OK || (status == FL_PENDING && !may_wait))
+            return status;
+    }
+    int fd = may_wait ? open(extent->uri, OPEN_FLAGS) : fl_file_open_at_once(extent->uri);
     if (fd < 0 && !may_wait)
         return FL_PENDING;
     if (fd < 0 && errno == EINTR)
         return fl_fail(err, FL_ERR_INTERRUPTED, "a signal stopped the wait for the file");
     if (fd < 0)
         return fl_fail_os(err, errno, "cannot open the file");
+    if (may_wait)
+        advise(fd, extent);
     fl_status status = read_open_file(fd, extent, may_wait, arena, out, err);
-    close(fd);
+    /* After the read, so that a change during it shows too. */
+    struct stat info;
+    if (extent->revision.tag && status != FL_PENDING && fstat(fd, &info) == 0 &&
+        !is_revision(&info, extent->revision))
+        status = fl_fail(err, FL_ERR_CHANGED,
+                         "the file has changed since it was indexed; build the dataset again");
+    if (status != FL_OK || !key || !replace(&places[key / 2 % FL_COUNT(places)], key, fd))
+        close(fd);
     return status;
 }
 
@@ -144,9 +245,8 @@ static fl_status stat_file(const char *path, fl_revision *out, fl_error *err) {
         return fl_fail_os(err, errno, "cannot open the file");
     if (S_ISDIR(info.st_mode))
         return fl_fail_os(err, EISDIR, "cannot open the file");
-    uint64_t tag = fl_hash_add((uint64_t)info.st_mtim.tv_sec, (uint64_t)info.st_mtim.tv_nsec);
-    *out = (fl_revision){(uint64_t)info.st_size, tag | 1};
+    *out = revision_of(&info);
     return FL_OK;
 }
 
-const fl_store_ops fl_file_store = {.scheme = "", .read = read_file, .stat = stat_file};
+const fl_store_ops fl_file_store = {.read = read_file, .stat = stat_file};

@@ -1,9 +1,17 @@
 #include "storage/store.h"
 
+#include "storage/file.h"
+#include "storage/tiers/need.h"
+
 #include <string.h>
 
-static const fl_store_ops *const stores[] = {&fl_file_store, &fl_remote_stores[0],
-                                             &fl_remote_stores[1], &fl_remote_stores[2]};
+static const struct {
+    const char *scheme;
+    const fl_store_ops *ops;
+} stores[] = {{"", &fl_file_store},
+              {"s3", &fl_remote_store},
+              {"http", &fl_remote_store},
+              {"https", &fl_remote_store}};
 
 /* The length of the scheme in "scheme://...", or 0 for a plain path. */
 static size_t scheme_length(const char *uri) {
@@ -14,8 +22,8 @@ static size_t scheme_length(const char *uri) {
 static fl_status find_store(const char *uri, const fl_store_ops **out, fl_error *err) {
     size_t length = scheme_length(uri);
     for (size_t i = 0; i < FL_COUNT(stores); i++) {
-        *out = stores[i];
-        if (strlen(stores[i]->scheme) == length && strncmp(uri, stores[i]->scheme, length) == 0)
+        *out = stores[i].ops;
+        if (strlen(stores[i].scheme) == length && strncmp(uri, stores[i].scheme, length) == 0)
             return FL_OK;
     }
     return fl_fail(err, FL_ERR_UNSUPPORTED,
@@ -42,12 +50,14 @@ fl_status fl_store_read(const fl_extent *extent, bool may_wait, fl_arena *arena,
                         fl_io *io, fl_error *err) {
     const fl_store_ops *store;
     FL_TRY(find_store(extent->uri, &store, err));
-    FL_TRY(store->read(extent, may_wait, arena, out, err));
+    FL_TRY(store->read(extent, may_wait, arena, out, io, err));
     if (io)
         io->bytes += (int64_t)out->size;
     return FL_OK;
 }
 
 void fl_store_prefetch(const fl_extent *extent) {
-    (void)extent;
+    const fl_store_ops *store;
+    if (find_store(extent->uri, &store, NULL) == FL_OK && store->prefetch)
+        store->prefetch(extent);
 }
