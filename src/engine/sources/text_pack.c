@@ -1,5 +1,6 @@
 /* A table whose rows are the documents of another dataset, packed to one length. */
 #include "engine/dataset.h"
+#include "kernels/widen.h"
 #include "ops/text/ops.h"
 
 #include "source/text/pack_plan.h"
@@ -44,14 +45,19 @@ static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_
 static fl_status unpack(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
     const packed_table *self = (const packed_table *)table;
     int64_t length = self->length, used = 0;
-    int64_t *ids = fl_arena_alloc(sample->arena, 3 * (size_t)length, sizeof *ids);
-    if (!ids)
-        return fl_fail_memory(err);
-    int64_t *segments = ids + length, *positions = segments + length;
+    size_t count = sample->count;
+    const fl_field *stored = sample->fields;
+    sample->count = sample->capacity = 0; /* so that `stored` is not written over */
+    int64_t *ids, *segments, *positions;
+    FL_TRY(fl_append_tokens(table, length, sample, &ids, err));
+    FL_TRY(fl_append_tokens(table, length, sample, &segments, err));
+    FL_TRY(fl_append_tokens(table, length, sample, &positions, err));
     const fl_piece *pieces = &self->plan.pieces[self->plan.starts[row]];
-    for (size_t i = 0; i < sample->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         fl_token_run run = locate_piece(self, &pieces[i]);
-        FL_TRY(fl_token_run_read(&run, &sample->fields[i], ids + used, err));
+        const uint8_t *bytes;
+        FL_TRY(fl_token_run_bytes(&run, &stored[i], &bytes, err));
+        fl_widen(run.dtype, bytes, (size_t)run.count, ids + used);
         for (int64_t position = 0; position < run.count; position++) {
             segments[used + position] = (int64_t)i + 1;
             positions[used + position] = position;
@@ -62,10 +68,6 @@ static fl_status unpack(const fl_table *table, int64_t row, fl_sample *sample, f
         ids[used] = self->pad_value;
         segments[used] = positions[used] = 0;
     }
-    sample->count = 0;
-    for (size_t i = 0; i < table->schema.count; i++, ids += length)
-        FL_TRY(fl_sample_append(sample, table->schema.fields[i].name, fl_tokens_value(length, ids),
-                                err));
     return FL_OK;
 }
 

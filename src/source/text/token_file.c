@@ -281,10 +281,10 @@ fl_status fl_token_run_load(const fl_token_run *run, const char *name, fl_sample
     return fl_sample_append(sample, name, fl_bytes_value(FL_KIND_BYTES, data, size_bytes), err);
 }
 
-fl_status fl_token_run_read(const fl_token_run *run, const fl_field *field, int64_t *into,
+fl_status fl_token_run_bytes(const fl_token_run *run, const fl_field *field, const uint8_t **out,
                             fl_error *err) {
     if (field->value.size_bytes != (size_t)run->count * fl_dtype_bytes(run->dtype))
         return fl_fail(err, FL_ERR_CHANGED, "the file has become shorter since it was opened");
-    fl_widen(run->dtype, field->value.data, (size_t)run->count, into);
+    *out = field->value.data;
     return FL_OK;
 }

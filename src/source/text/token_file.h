@@ -54,8 +54,8 @@ fl_token_run fl_token_run_skip(fl_token_run run, int64_t count);
 /* Appends a field that is the run's bytes, or will be after the fetch. It never waits. */
 fl_status fl_token_run_load(const fl_token_run *run, const char *name, fl_sample *sample,
                             fl_error *err);
-/* Widens that field, after the fetch. */
-fl_status fl_token_run_read(const fl_token_run *run, const fl_field *field, int64_t *into,
+/* Those bytes, after the fetch. */
+fl_status fl_token_run_bytes(const fl_token_run *run, const fl_field *field, const uint8_t **out,
                             fl_error *err);
 
 #endif

@@ -23,12 +23,9 @@ static fl_token_run locate(const fl_documents *base, int64_t row, size_t index) 
 static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
     for (size_t i = 0; i < table->schema.count; i++) {
         fl_token_run run = locate((const fl_documents *)table, row, i);
-        int64_t *ids = fl_arena_alloc(sample->arena, (size_t)run.count, sizeof *ids);
-        if (!ids)
-            return fl_fail_memory(err);
+        int64_t *ids;
+        FL_TRY(fl_append_tokens(table, run.count, sample, &ids, err));
         fl_widen(run.dtype, run.data, (size_t)run.count, ids);
-        FL_TRY(fl_sample_append(sample, table->schema.fields[i].name,
-                                fl_tokens_value(run.count, ids), err));
     }
     return FL_OK;
 }

@@ -28,6 +28,16 @@ size_t fl_find_start(const int64_t *starts, size_t count, int64_t row) {
     return low;
 }
 
+fl_status fl_append_tokens(const fl_table *table, int64_t length, fl_sample *sample, int64_t **ids,
+                           fl_error *err) {
+    *ids = sample->places ? sample->places[sample->count]
+                          : fl_arena_alloc(sample->arena, (size_t)length, sizeof **ids);
+    if (!*ids)
+        return fl_fail_memory(err);
+    return fl_sample_append(sample, table->schema.fields[sample->count].name,
+                            fl_tokens_value(length, *ids), err);
+}
+
 int64_t fl_measure_document(const fl_table *table, int64_t row, size_t index) {
     const fl_documents *self = (const fl_documents *)table;
     return self->locate(self, row, index).count;
@@ -61,14 +71,16 @@ static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_
 static fl_status unpack(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
     const token_table *self = (const token_table *)table;
     fl_token_run run = locate(&self->base, row, 0);
-    int64_t *ids = fl_arena_alloc(sample->arena, (size_t)run.count, sizeof *ids);
-    if (!ids)
-        return fl_fail_memory(err);
-    FL_TRY(fl_token_run_read(&run, sample->fields, ids, err));
+    const uint8_t *stored;
+    FL_TRY(fl_token_run_bytes(&run, sample->fields, &stored, err));
     int64_t length = run.count - self->options.targets;
-    sample->fields[0] = (fl_field){.name = "input_ids", .value = fl_tokens_value(length, ids)};
-    if (self->options.targets)
-        return fl_sample_append(sample, "targets", fl_tokens_value(length, ids + 1), err);
+    sample->count = 0;
+    for (size_t i = 0; i < table->schema.count; i++) {
+        int64_t *ids;
+        stored += i * fl_dtype_bytes(run.dtype); /* the targets start one token later */
+        FL_TRY(fl_append_tokens(table, length, sample, &ids, err));
+        fl_widen(run.dtype, stored, (size_t)length, ids);
+    }
     return FL_OK;
 }
 

@@ -25,6 +25,11 @@ static inline fl_value fl_tokens_value(int64_t count, const int64_t *data) {
     return fl_array_value(FL_INT64, 1, &count, data);
 }
 
+/* Appends the table's next field, in its place in the batch if it has one. The caller fills in
+ * *ids. */
+fl_status fl_append_tokens(const fl_table *table, int64_t length, fl_sample *sample, int64_t **ids,
+                           fl_error *err);
+
 /* The last of `count` ascending numbers that is at most `row`. */
 size_t fl_find_start(const int64_t *starts, size_t count, int64_t row);
 
