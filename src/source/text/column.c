@@ -134,15 +134,34 @@ static fl_status end_chunk(reading *self, fl_error *err) {
     return fl_progress_report(self->progress, self->rows_before + column->rows, err);
 }
 
+/* Such files are valid, but seldom what was meant. */
+static void remark_on_file(const char *uri, const fl_text_file *file, int64_t rows,
+                           bool has_return) {
+    if (rows > 1 || (rows == 1 && (file->json_key || !has_return)))
+        return;
+    fl_arena arena = {0};
+    const char *name = fl_shown_uri(uri, &arena);
+    if (name && rows)
+        fl_notice("%s is one line, since only a line feed ends a line, and no carriage return",
+                  name);
+    else if (name)
+        fl_notice("%s has no text", name);
+    fl_arena_free(&arena);
+}
+
 static fl_status read_texts(reading *self, const char *uri, fl_text_file *file, int64_t *rows,
                             fl_error *err) {
     FL_TRY(name_failure(fl_input_open(uri, NULL, &file->input, err), uri, err));
     fl_strings *texts = &self->texts;
+    bool has_return = false;
     for (*rows = 0;; ++*rows) {
         fl_slice text;
         fl_status status = fl_text_file_next(file, &text, err);
+        if (status == FL_END && self->progress)
+            remark_on_file(uri, file, *rows, has_return);
         if (status != FL_OK)
             return status == FL_END ? FL_OK : name_failure(status, uri, err);
+        has_return |= !*rows && memchr(text.data, '\r', text.size);
         if (*rows % LINES_A_POLL == 0)
             FL_TRY(fl_check_interrupt(err));
         if (!self->progress)

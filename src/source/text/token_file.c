@@ -282,7 +282,7 @@ fl_status fl_token_run_load(const fl_token_run *run, const char *name, fl_sample
 }
 
 fl_status fl_token_run_bytes(const fl_token_run *run, const fl_field *field, const uint8_t **out,
-                            fl_error *err) {
+                             fl_error *err) {
     if (field->value.size_bytes != (size_t)run->count * fl_dtype_bytes(run->dtype))
         return fl_fail(err, FL_ERR_CHANGED, "the file has become shorter since it was opened");
     *out = field->value.data;

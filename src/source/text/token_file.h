@@ -39,9 +39,9 @@ typedef struct fl_token_run {
     int64_t count;
 } fl_token_run;
 
-/* Fills in a zeroed file, which needs closing even if this fails. `path` names the tokens, their
- * .idx file, or what the names of the two have in common. `dtype` may be NULL. Without `warmth`,
- * the file is not mapped. Errors name the file. */
+/* Fills in a file that holds nothing yet. It needs closing even if this fails. `path` names the
+ * tokens, their .idx file, or what the names of the two have in common. `dtype` may be NULL.
+ * Without `warmth`, the file is not mapped. Errors name the file. */
 fl_status fl_token_file_open(fl_token_file *file, const char *path, const fl_dtype *dtype,
                              fl_warmth *warmth, fl_error *err);
 void fl_token_file_close(fl_token_file *file);
@@ -56,6 +56,6 @@ fl_status fl_token_run_load(const fl_token_run *run, const char *name, fl_sample
                             fl_error *err);
 /* Those bytes, after the fetch. */
 fl_status fl_token_run_bytes(const fl_token_run *run, const fl_field *field, const uint8_t **out,
-                            fl_error *err);
+                             fl_error *err);
 
 #endif

@@ -4,12 +4,15 @@
 #include "base/hash.h"
 #include "base/interrupt.h"
 #include "kernels/widen.h"
+#include "source/shards/parallel.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 /* A process may have about 65,000 mappings. Later files are read. */
 #define MOST_MAPPED_FILES 8192
+/* Opening a file is mostly waiting for a server. */
+#define OPENING_THREADS 16
 
 typedef struct token_table {
     fl_documents base;
@@ -116,7 +119,8 @@ static bool is_index_of_another(fl_slice path, const fl_string_set *stems) {
            fl_string_set_find(stems, (fl_slice){path.data, path.size - 4}) >= 0;
 }
 
-static fl_status open_files(token_table *self, const fl_strings *paths, fl_string_set *stems,
+/* Sets each file's `uri` to the path that it will be opened by. */
+static fl_status list_files(token_table *self, const fl_strings *paths, fl_string_set *stems,
                             fl_error *err) {
     self->files = fl_alloc_zeroed(paths->count, sizeof *self->files);
     self->starts = fl_alloc(paths->count, sizeof *self->starts);
@@ -128,16 +132,22 @@ static fl_status open_files(token_table *self, const fl_strings *paths, fl_strin
             fl_string_set_add(stems, (fl_slice){path.data, path.size - 4}) < 0)
             return fl_fail_memory(err);
     }
-    const fl_dtype *dtype = self->options.has_dtype ? &self->options.dtype : NULL;
-    for (size_t i = 0; i < paths->count; i++) {
-        fl_slice path = fl_strings_get(paths, i);
-        if (is_index_of_another(path, stems))
-            continue;
-        FL_TRY(fl_check_interrupt(err));
-        fl_warmth *warmth = self->count < MOST_MAPPED_FILES ? &self->warmth : NULL;
-        FL_TRY(fl_token_file_open(&self->files[self->count++], path.data, dtype, warmth, err));
-    }
+    for (size_t i = 0; i < paths->count; i++)
+        if (!is_index_of_another(fl_strings_get(paths, i), stems))
+            self->files[self->count++].uri = fl_strings_get(paths, i).data;
     return FL_OK;
+}
+
+static fl_status open_file(void *user, size_t index, fl_error *err) {
+    token_table *self = user;
+    return fl_token_file_open(&self->files[index], self->files[index].uri,
+                              self->options.has_dtype ? &self->options.dtype : NULL,
+                              index < MOST_MAPPED_FILES ? &self->warmth : NULL, err);
+}
+
+static fl_status poll_opening(void *user, fl_error *err) {
+    (void)user;
+    return fl_check_interrupt(err);
 }
 
 static fl_status lay_out_windows(token_table *self, fl_text *location, fl_error *err) {
@@ -202,9 +212,11 @@ static fl_status lay_out_documents(token_table *self, fl_text *location, fl_erro
 
 static fl_status build(token_table *self, const fl_strings *paths, fl_error *err) {
     fl_string_set stems = {0};
-    fl_status status = open_files(self, paths, &stems, err);
+    fl_status status = list_files(self, paths, &stems, err);
     fl_string_set_free(&stems);
     FL_TRY(status);
+    FL_TRY(fl_run_tasks(&(fl_tasks){self->count, OPENING_THREADS, open_file, poll_opening, self},
+                        err));
     fl_table *table = &self->base.table;
     for (size_t i = 0; i < self->count; i++)
         table->index_bytes += self->files[i].index_file.size;
