@@ -107,7 +107,8 @@ static fl_status encode(fl_chunk *chunk, const fl_token_sink *sink, fl_error *er
     if (!(chunk->own = fl_alloc(size_bytes, 1)))
         return fl_fail_memory(err);
     memcpy(chunk->own, &header, sizeof header);
-    memcpy(chunk->own + sizeof header, sink->ends, ends_bytes);
+    if (ends_bytes)
+        memcpy(chunk->own + sizeof header, sink->ends, ends_bytes);
     uint8_t *ids = chunk->own + sizeof header + ends_bytes;
     if (header.id_bytes == 4)
         memcpy(ids, sink->ids, sink->id_count * 4);

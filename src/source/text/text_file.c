@@ -45,7 +45,9 @@ static fl_status next_line(fl_text_file *file, fl_slice *out, fl_error *err) {
 
 typedef struct json_search {
     fl_text_file *file;
+    const char *line;
     bool is_at_key;
+    uint64_t last_end; /* of the event before */
     fl_slice found;
 } json_search;
 
@@ -55,23 +57,28 @@ static fl_status on_json(void *user, const fl_json_event *event, fl_error *err) 
     if (search->is_at_key) {
         if (event->type != FL_JSON_STRING)
             return fl_fail(err, FL_ERR_CORRUPT, "its '%s' is not a string", key);
+        fl_slice written = {search->line + search->last_end, event->end_offset - search->last_end};
+        if (fl_json_has_lone_surrogate(written))
+            return fl_fail(err, FL_ERR_CORRUPT,
+                           "its '%s' has half of a surrogate pair, which is no character", key);
         search->found.data =
             fl_arena_copy(&search->file->scratch, event->text.data, event->text.size);
         search->found.size = event->text.size;
         if (!search->found.data)
             return fl_fail_memory(err);
     }
+    search->last_end = event->end_offset;
     search->is_at_key = event->type == FL_JSON_KEY && event->depth == 1 &&
                         fl_slice_equals(event->text, fl_slice_of(key));
     return FL_OK;
 }
 
 static fl_status take_string(fl_text_file *file, fl_slice *text, fl_error *err) {
-    json_search search = {.file = file};
     fl_arena_reset(&file->scratch);
     /* Files that were joined have a byte order mark each. */
     if (text->size >= 3 && memcmp(text->data, "\xef\xbb\xbf", 3) == 0)
         *text = (fl_slice){text->data + 3, text->size - 3};
+    json_search search = {.file = file, .line = text->data};
     FL_TRY(fl_json_parse(*text, &file->scratch, on_json, &search, err));
     if (!search.found.data)
         return fl_fail(err, FL_ERR_CORRUPT,
