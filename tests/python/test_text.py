@@ -261,6 +261,7 @@ def test_length_filters_count_what_they_drop(tmp_path):
         filtered = pickle.loads(pickle.dumps(data.filter_length(**options)))
         assert column(filtered, "__id__") == kept
         assert f"dropped {len(lengths) - len(kept)} rows" in filtered.explain()
+    assert len(data.shuffle().filter_length(4, 23)) == 2
     for call, words in [
         (lambda: data.filter_length(5, 4), "no length"),
         (lambda: data.filter_length(ratio=0.5), "at least 1"),

@@ -71,7 +71,7 @@ fl_status fl_dataset_filter_length(const fl_dataset *data, const fl_length_filte
     *out = NULL;
     fl_length_filter own = FL_LENGTH_FILTER_INIT;
     FL_TRY(fl_read_options(&own, filter, err));
-    FL_TRY(fl_dataset_check_rows(data, "filter_length", err));
+    FL_TRY(fl_dataset_check_shuffled_rows(data, "filter_length", err));
     const char **found = fl_alloc(data->schema.count, sizeof *found);
     if (!found)
         return fl_fail_memory(err);

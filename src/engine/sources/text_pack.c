@@ -8,7 +8,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 typedef struct packed_table {
     fl_table table;
@@ -189,14 +188,12 @@ fl_status fl_dataset_pack_tokens(const fl_dataset *data, int64_t length,
                                  const fl_pack_tokens_options *options, fl_dataset **out,
                                  fl_error *err) {
     *out = NULL;
-    if (!data->order || strcmp(data->order->ops->name, "shuffle") != 0)
+    if (!data->order || !fl_order_is_shuffle(data->order))
         return pack_rows(data, length, options, out, err);
 
     /* The shuffle moves behind the packing, so that every epoch has the same rows. */
     fl_dataset *unordered, *packed = NULL;
-    FL_TRY(fl_dataset_derive(data, NULL, &unordered, err));
-    fl_order_release(unordered->order);
-    unordered->order = NULL;
+    FL_TRY(fl_dataset_adopt_order(data, NULL, &unordered, err));
     fl_status status = pack_rows(unordered, length, options, &packed, err);
     if (status == FL_OK)
         status = fl_dataset_shuffle(packed, out, err);

@@ -1,6 +1,7 @@
 /* Tokenized text as a table: a row a line, and a field a column. */
 #include "source/text/column.h"
 
+#include "base/search.h"
 #include "kernels/widen.h"
 #include "source/text/tokens.h"
 #include "storage/net/remote.h"
@@ -16,7 +17,7 @@ typedef struct tokenized_table {
 
 static fl_token_run locate(const fl_documents *base, int64_t row, size_t index) {
     const fl_token_column *column = &((const tokenized_table *)base)->columns[index];
-    size_t found = fl_find_start(column->starts, column->count, row);
+    int64_t found = fl_last_at_most(column->starts, (int64_t)column->count, row);
     return fl_chunk_row(&column->chunks[found], row - column->starts[found]);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "base/interrupt.h"
+#include "base/search.h"
 #include "kernels/widen.h"
 #include "source/shards/parallel.h"
 
@@ -23,13 +24,6 @@ typedef struct token_table {
     fl_warmth warmth;
     char location[1200];
 } token_table;
-
-size_t fl_find_start(const int64_t *starts, size_t count, int64_t row) {
-    size_t low = 0;
-    for (; count > 1; count -= count / 2)
-        low += starts[low + count / 2] <= row ? count / 2 : 0;
-    return low;
-}
 
 fl_status fl_append_tokens(const fl_table *table, int64_t length, fl_sample *sample, int64_t **ids,
                            fl_error *err) {
@@ -54,7 +48,7 @@ static fl_token_run locate(const fl_documents *base, int64_t row, size_t index) 
     (void)index;
     const token_table *self = (const token_table *)base;
     const fl_tokens_options *options = &self->options;
-    size_t found = fl_find_start(self->starts, self->count, row);
+    int64_t found = fl_last_at_most(self->starts, (int64_t)self->count, row);
     row -= self->starts[found];
     if (options->length)
         return fl_token_file_run(&self->files[found], row * options->stride,

@@ -30,9 +30,6 @@ static inline fl_value fl_tokens_value(int64_t count, const int64_t *data) {
 fl_status fl_append_tokens(const fl_table *table, int64_t length, fl_sample *sample, int64_t **ids,
                            fl_error *err);
 
-/* The last of `count` ascending numbers that is at most `row`. */
-size_t fl_find_start(const int64_t *starts, size_t count, int64_t row);
-
 /* As fl_dataset_tokens(), for the files that its patterns gave. */
 fl_status fl_table_tokens(const fl_strings *paths, const fl_tokens_options *options, fl_table **out,
                           fl_error *err);
