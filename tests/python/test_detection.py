@@ -364,6 +364,34 @@ def test_padding_never_cuts_anything_off(coco):
 # ---- Devices and examples
 
 
+@pytest.mark.parametrize("offload", ["normalize", "decode"])
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_offloading_moves_the_boxes_or_is_refused(files, offload, is_mixed):
+    data = fl.coco(*files, masks=True).filter(lambda sample: len(sample["boxes"]) > 0)
+    data = data.map(
+        ops.decode_image(),
+        ops.random_iou_crop(),
+        ops.sanitize_bounding_boxes(),
+        ops.random_shortest_size([40, 50]),
+        ops.random_crop(36),
+        ops.random_vertical_flip(),
+        ops.random_horizontal_flip(),
+        NORMALIZE,
+    )
+    mixed = fl.mix([data, data.select([0, 1])], [0.5, 0.5])
+    batches = mixed.batch(5) if is_mixed else data.shuffle().batch(5, group_by="aspect_ratio")
+    batches = batches.map(ops.pad_boxes())
+    expected = fl.Loader(batches, output="torch").peek()
+    batch = next(iter(fl.Loader(batches, output="torch", device="cpu", offload=offload)))
+    for name in expected:
+        tolerance = 0.1 if name == "image" else 0
+        torch.testing.assert_close(batch[name], expected[name], atol=tolerance, rtol=0)
+    with pytest.raises(ValueError, match=f"offload='{offload}' needs"):
+        fl.Loader(
+            data.batch(5).map(ops.pad_images()), output="torch", device="cpu", offload=offload
+        )
+
+
 def example(name):
     path = Path(__file__).parents[2] / "examples" / f"{name}.py"
     spec = importlib.util.spec_from_file_location(name, path)
@@ -377,3 +405,12 @@ def test_the_ssd_example_gives_the_targets_of_its_loss(files):
     assert batch["image"].shape == (4, 3, 300, 300)
     assert batch["anchor_boxes"].shape == (4, 8732, 4)
     assert 0 < batch["anchor_labels"].max() <= 3
+
+
+def test_the_mask_rcnn_example_feeds_torchvision(files):
+    module = example("mask_rcnn")
+    data = module.dataset(*files, batch_size=2, min_size=48, max_size=64)
+    few = {"box_batch_size_per_image": 4, "rpn_post_nms_top_n_train": 4}
+    losses = module.losses(module.build_model(4, **few), fl.Loader(data, output="torch").peek())
+    assert all(loss.isfinite() for loss in losses.values())
+    assert losses["loss_mask"] > 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,20 +10,26 @@ from typing import Any, Literal
 import torch
 
 from feedline._dataset import Dataset, _split_part
-from feedline._sources import concat
+from feedline._sources import concat, mix
 from feedline._steps import Op
 
 from . import decoding
 
 What = Literal["normalize", "decode"]
 
+# A stream's filter is not among these, as its function would see another image.
 _ROWS_AND_ORDER = (
     Dataset.select,
     _split_part,
+    Dataset._keep_rows,
+    Dataset.filter_length,
     Dataset.shuffle,
+    Dataset._shuffle_window,
     Dataset.weighted,
     Dataset.balanced,
     Dataset.batch,
+    Dataset._batch_groups,
+    Dataset.bucket,
 )
 _CONVERSIONS = ("normalize", "to_tensor", "_to_planes")
 _GEOMETRY = (
@@ -78,8 +85,10 @@ def _rewrite(
     make, args = data._recipe
     if make is concat:
         return concat(_rewrite(part, replace, has_pixels) for part in args)
-    op = _last_op(data)
-    if make in _ROWS_AND_ORDER or (op is not None and _passes_image(op, has_pixels)):
+    if make is mix:
+        return mix(tuple(_rewrite(part, replace, has_pixels) for part in args[0]), *args[1:])
+    op, method = _last_op(data), make.func if isinstance(make, functools.partial) else make
+    if method in _ROWS_AND_ORDER or (op is not None and _passes_image(op, has_pixels)):
         return make(_rewrite(args[0], replace, has_pixels), *args[1:])
     return replace(data)
 

@@ -156,8 +156,3 @@ def normalize(
     `dtype` is "float32", "float16" or "bfloat16", and `layout` is "chw" or "hwc".
     """
     return Op("normalize", mean=mean, std=std, dtype=_dtype_name(dtype), layout=layout, field=field)
-
-
-def _index_image() -> Op:
-    """Stores a JPEG's entry points. "image" becomes 1 if new, 2 if not, 0 if it has none."""
-    return Op("_index_image")

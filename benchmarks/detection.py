@@ -1,0 +1,249 @@
+"""The SSD and Mask R-CNN input pipelines, against torchvision v2 and DALI's CPU pipeline.
+
+    python benchmarks/detection.py COCO [--dali PYTHON] [--recipes ssd mask_rcnn] [--json]
+
+COCO holds train2017/ and annotations/instances_train2017.json. A small set is listed many times
+over, so that no loader's start of an epoch is timed. This Python needs torchvision and pycocotools;
+PYTHON is one with DALI (see setup_peers.sh).
+
+Each loader runs in a process of its own, with each of its settings in turn, for `--rounds` rounds.
+Its figure is the median of its best setting. Files come from the page cache, and Feedline has the
+JPEG entry points of an earlier epoch unless `--first-epoch` is given.
+
+ssd        IoU crop, sanitizing, 300 x 300, flip, colour jitter, normalize; batches of 32
+mask_rcnn  masks, 800 / 1333, flip, sanitizing, normalize; batches of 2 by aspect ratio, with
+           images and masks padded to a multiple of 32
+"""
+
+import argparse
+import functools
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+BATCH_SIZES = {"ssd": 32, "mask_rcnn": 2}
+LEAST_IMAGES = 1600
+CORES = len(os.sched_getaffinity(0))
+
+
+def feedline_batches(job):
+    import importlib
+
+    import feedline as fl
+
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    options = {"match": False} if job.recipe == "ssd" else {}
+    example = importlib.import_module(job.recipe)
+    data = example.dataset(job.images, job.annotations, BATCH_SIZES[job.recipe], **options)
+    with fl.Loader(data) as loader:
+        while True:
+            yield from (batch["image"] for batch in loader)
+
+
+def pad_batch(samples):
+    sides = [max(image.shape[axis] for image, _ in samples) for axis in (1, 2)]
+    frame = [-(-side // 32) * 32 for side in sides]
+    images = samples[0][0].new_zeros(len(samples), 3, *frame)
+    for place, (image, target) in zip(images, samples, strict=True):
+        height, width = image.shape[1:]
+        place[:, :height, :width] = image
+        masks = target["masks"].new_zeros(len(target["masks"]), *frame)
+        masks[:, :height, :width] = target["masks"]
+        target["masks"] = masks
+    return images, [target for _, target in samples]
+
+
+def stack_batch(samples):
+    import torch
+
+    images = torch.utils.data.default_collate(
+        [image.as_subclass(torch.Tensor) for image, _ in samples]
+    )
+    return images, [target for _, target in samples]
+
+
+def torchvision_batches(job):
+    """`job.decoder` is Pillow, with PIL transforms, or torchvision's own, with uint8 tensors."""
+    import torch
+    from torchvision import datasets, io, tv_tensors
+    from torchvision.transforms import v2
+
+    if job.recipe == "ssd":
+        keys, collate = ("boxes", "labels"), stack_batch
+        steps = [v2.RandomIoUCrop(), v2.SanitizeBoundingBoxes(), v2.Resize((300, 300))]
+        steps += [v2.RandomHorizontalFlip(), v2.ColorJitter(0.125, 0.5, 0.5, 0.05)]
+    else:
+        keys, collate = ("boxes", "labels", "masks"), pad_batch
+        steps = [v2.Resize(800, max_size=1333), v2.RandomHorizontalFlip()]
+        steps += [v2.SanitizeBoundingBoxes()]
+    steps += [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, True)]
+    source = datasets.CocoDetection(job.images, job.annotations, transforms=v2.Compose(steps))
+    if job.decoder == "tensor":
+        paths = {key: f"{job.images}/{each['file_name']}" for key, each in source.coco.imgs.items()}
+        source._load_image = lambda key: tv_tensors.Image(io.decode_image(paths[key], "RGB"))
+    data = datasets.wrap_dataset_for_transforms_v2(source, target_keys=keys)
+    groups, size = ([], []), BATCH_SIZES[job.recipe]
+    for row in torch.randperm(len(data)).tolist():
+        image = source.coco.imgs[source.ids[row]]
+        groups[job.recipe != "ssd" and image["width"] > image["height"]].append(row)
+    batches = [rows[at : at + size] for rows in groups for at in range(0, len(rows), size)]
+    batches = [batches[index] for index in torch.randperm(len(batches))]
+    loader = torch.utils.data.DataLoader(
+        data, batch_sampler=batches, num_workers=job.workers, collate_fn=collate
+    )
+    while True:
+        yield from (images for images, _ in loader)
+
+
+def dali_batches(job):
+    """As in NVIDIA's own SSD example, with the decode and the crop fused."""
+    import numpy as np
+    from nvidia import dali
+    from nvidia.dali import fn, types
+
+    @dali.pipeline_def(batch_size=BATCH_SIZES["ssd"], num_threads=job.workers, device_id=None)
+    def recipe():
+        jpegs, boxes, labels = fn.readers.coco(
+            file_root=job.images,
+            annotations_file=job.annotations,
+            ratio=True,
+            ltrb=True,
+            shuffle_after_epoch=True,
+        )
+        start, size, boxes, labels = fn.random_bbox_crop(
+            boxes,
+            labels,
+            aspect_ratio=[0.5, 2.0],
+            thresholds=[0, 0.1, 0.3, 0.5, 0.7, 0.9],
+            scaling=[0.3, 1.0],
+            bbox_layout="xyXY",
+            allow_no_crop=True,
+            num_attempts=40,
+        )
+        images = fn.decoders.image_slice(jpegs, start, size, device="cpu", output_type=types.RGB)
+        images = fn.resize(images, size=[300, 300], interp_type=types.INTERP_LINEAR, antialias=True)
+        images = fn.color_twist(
+            images,
+            brightness=fn.random.uniform(range=[0.875, 1.125]),
+            contrast=fn.random.uniform(range=[0.5, 1.5]),
+            saturation=fn.random.uniform(range=[0.5, 1.5]),
+            hue=fn.random.uniform(range=[-18, 18]),
+        )
+        flip = fn.random.coin_flip()
+        images = fn.crop_mirror_normalize(
+            images,
+            mirror=flip,
+            mean=[255 * mean for mean in MEAN],
+            std=[255 * std for std in STD],
+            dtype=types.FLOAT,
+            output_layout="CHW",
+        )
+        return images, fn.bb_flip(boxes, ltrb=True, horizontal=flip), labels
+
+    pipeline = recipe()
+    pipeline.build()
+    while True:
+        yield np.asarray(pipeline.run()[0].as_tensor())
+
+
+LOADERS = {"feedline": feedline_batches, "torchvision": torchvision_batches, "dali": dali_batches}
+
+
+def run_job(job):
+    """Prints the images a second. Workers deliver together, so whole bursts are timed."""
+    batches = LOADERS[job.loader](job)
+
+    def take(seconds):
+        started, count = time.perf_counter(), 0
+        while not count or time.perf_counter() - started < seconds:
+            for images in itertools.islice(batches, job.workers):
+                if "float32" not in str(images.dtype) or images.shape[1] != 3:
+                    sys.exit(f"a batch is {images.dtype} {images.shape}, unlike the recipe's")
+                count += len(images)
+        return count / (time.perf_counter() - started)
+
+    take(0)
+    take(job.seconds / 3)
+    print(take(job.seconds))
+    batches.close()
+
+
+def repeat_annotations(source, target):
+    """It also leaves out crowds and images with no box, which torchvision's recipes cannot take."""
+    content = json.loads(source.read_text())
+    objects = [each for each in content["annotations"] if not each["iscrowd"]]
+    used = set(sorted({each["image_id"] for each in objects})[:LEAST_IMAGES])
+    images = [each for each in content["images"] if each["id"] in used]
+    objects = [each for each in objects if each["image_id"] in used]
+    shifts = [copy * (max(used) + 1) for copy in range(-(-LEAST_IMAGES // len(used)))]
+    content["images"] = [each | {"id": each["id"] + shift} for shift in shifts for each in images]
+    content["annotations"] = [
+        each | {"id": number, "image_id": each["image_id"] + shift}
+        for number, (shift, each) in enumerate(itertools.product(shifts, objects))
+    ]
+    target.write_text(json.dumps(content))
+
+
+def settings(args, recipe):
+    yield sys.executable, {"loader": "feedline", "workers": CORES}
+    for decoder, workers in itertools.product(args.decoders, args.workers):
+        yield sys.executable, {"loader": "torchvision", "decoder": decoder, "workers": workers}
+    for workers in args.workers if args.dali and recipe == "ssd" else ():
+        yield args.dali, {"loader": "dali", "workers": workers}
+
+
+def compare(args, recipe, scratch):
+    shared = {"images": str(args.coco / "train2017"), "annotations": str(scratch / "all.json")}
+    shared |= {"recipe": recipe, "seconds": args.seconds}
+    cache = {"FEEDLINE_CACHE_DIR": str(scratch)}
+    if args.first_epoch:
+        cache["FEEDLINE_CACHE_LIMIT"] = "0"
+    run = functools.partial(subprocess.check_output, text=True, env=os.environ | cache)
+    rates = {}
+    for _, (python, job) in itertools.product(range(args.rounds), list(settings(args, recipe))):
+        output = run([python, __file__, "--job", json.dumps(shared | job)])
+        rates.setdefault(tuple(job.items()), []).append(float(output.split()[-1]))
+    rows = [
+        {"recipe": recipe, **dict(job), "images_per_second": round(statistics.median(each), 1)}
+        for job, each in rates.items()
+    ]
+    for row in rows:
+        row["feedline_ratio"] = round(rows[0]["images_per_second"] / row["images_per_second"], 2)
+    by_speed = sorted(rows, key=lambda row: row["images_per_second"])
+    return list({row["loader"]: row for row in by_speed}.values())
+
+
+def main():
+    if sys.argv[1:2] == ["--job"]:
+        return run_job(argparse.Namespace(**json.loads(sys.argv[2])))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("coco", type=Path)
+    parser.add_argument("--dali", metavar="PYTHON")
+    parser.add_argument("--recipes", nargs="+", choices=BATCH_SIZES, default=list(BATCH_SIZES))
+    parser.add_argument("--workers", nargs="*", type=int, default=[CORES, CORES * 3 // 2])
+    parser.add_argument("--decoders", nargs="*", default=["pillow", "tensor"])
+    parser.add_argument("--seconds", type=float, default=2.0)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--first-epoch", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        source = args.coco / "annotations/instances_train2017.json"
+        repeat_annotations(source, Path(scratch, "all.json"))
+        rows = [row for recipe in args.recipes for row in compare(args, recipe, Path(scratch))]
+    for row in rows:
+        print(json.dumps(row) if args.json else "  ".join(f"{k}={v}" for k, v in row.items()))
+    return None
+
+
+if __name__ == "__main__":
+    main()

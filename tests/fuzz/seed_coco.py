@@ -1,0 +1,21 @@
+"""Writes seeds for fuzz_coco into the folder that is given."""
+
+import json
+import sys
+from pathlib import Path
+
+SHAPES = [
+    [[0.5, 1, 3.2, 0, 2, 7], [-4, 1, 9, 9, 1, 2]],
+    {"size": [6, 4], "counts": [3, 9, 12]},
+    {"counts": "39<", "size": [6, 4]},
+    None,
+]
+
+for number, shape in enumerate(SHAPES):
+    box = {"image_id": 3, "category_id": 7, "bbox": [1, 2, 2.5, 3], "segmentation": shape}
+    content = {
+        "annotations": [box | {"id": 1, "iscrowd": 1}, box | {"id": 2.0}],
+        "images": [{"id": i, "file_name": "a.png", "width": 4, "height": 6} for i in (3, 1)],
+        "categories": [{"id": 7, "name": "cat", "skeleton": [[1, 2]]}],
+    }
+    (Path(sys.argv[1]) / f"{number}.json").write_text(json.dumps(content))
