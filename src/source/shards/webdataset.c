@@ -1,6 +1,5 @@
 #include "source/shards/webdataset.h"
 
-#include "source/images.h"
 #include "source/json.h"
 #include "source/npy.h"
 #include "source/shards/tar.h"
@@ -11,11 +10,6 @@
 enum {
     HEAD_RECORDS = 64
 };
-
-typedef struct settings {
-    bool decodes;
-    fl_classes classes;
-} settings;
 
 typedef enum content {
     CONTENT_BYTES,
@@ -192,7 +186,7 @@ static fl_status decode_member(content kind, fl_bytes data, fl_arena *arena, fl_
     }
 }
 
-static fl_status append_member(const settings *chosen, const char *field, fl_bytes data,
+static fl_status append_member(const fl_webdataset_state *chosen, const char *field, fl_bytes data,
                                size_t *room_bytes, fl_sample *sample, fl_error *err) {
     if (fl_check_field_name(field, err) != FL_OK)
         return err->status = FL_ERR_CORRUPT;
@@ -311,8 +305,8 @@ static bool is_stray(const fl_sample *samples, size_t count, size_t index) {
 }
 
 /* The fields that the first samples have between them. Bad ones are left for on_error. */
-static fl_status merge_samples(const settings *chosen, const fl_shard_head *head, fl_arena *arena,
-                               fl_schema *schema, fl_error *err) {
+static fl_status merge_samples(const fl_webdataset_state *chosen, const fl_shard_head *head,
+                               fl_arena *arena, fl_schema *schema, fl_error *err) {
     fl_sample samples[HEAD_RECORDS];
     size_t count = 0, stray_count = 0;
     fl_status status = FL_OK;
@@ -339,7 +333,7 @@ static fl_status merge_samples(const settings *chosen, const fl_shard_head *head
 }
 
 static fl_status describe(void *state, const fl_shard_head *head, fl_table *table, fl_error *err) {
-    settings *chosen = state;
+    fl_webdataset_state *chosen = state;
     fl_arena arena = {0};
     table->schema.is_irregular = true;
     fl_status status = merge_samples(chosen, head, &arena, &table->schema, err);
@@ -352,8 +346,8 @@ static fl_status describe(void *state, const fl_shard_head *head, fl_table *tabl
     return status;
 }
 
-static void free_settings(void *state) {
-    fl_classes_free(&((settings *)state)->classes);
+static void free_state(void *state) {
+    fl_classes_free(&((fl_webdataset_state *)state)->classes);
     fl_free(state);
 }
 
@@ -366,13 +360,13 @@ const fl_shard_format fl_webdataset_format = {
     .digest = digest_record,
     .describe = describe,
     .parse = parse_record,
-    .free_state = free_settings,
+    .free_state = free_state,
 };
 
 fl_status fl_table_webdataset(const char *const *patterns, size_t count, bool decode,
                               const fl_shard_options *options, fl_table **out, fl_error *err) {
     *out = NULL;
-    settings *chosen = fl_alloc_zeroed(1, sizeof *chosen);
+    fl_webdataset_state *chosen = fl_alloc_zeroed(1, sizeof *chosen);
     if (!chosen)
         return fl_fail_memory(err);
     chosen->decodes = decode;

@@ -4,6 +4,7 @@
 #define FL_SOURCE_SHARDS_WEBDATASET_H
 
 #include "base/hash.h"
+#include "source/images.h"
 #include "source/shards/format.h"
 
 #define FL_KEY_FIELD "__key__"
@@ -13,6 +14,11 @@
 #define FL_CLASSES_HEADING "feedline classes 1\n"
 #define FL_MAX_MEMBERS 4096                      /* of a sample */
 #define FL_MAX_GUNZIPPED_BYTES ((size_t)1 << 29) /* of all the ".gz" members of a sample */
+
+typedef struct fl_webdataset_state {
+    bool decodes;
+    fl_classes classes;
+} fl_webdataset_state;
 
 extern const fl_shard_format fl_webdataset_format;
 
