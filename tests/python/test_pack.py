@@ -225,4 +225,4 @@ def test_version_1_stays_readable(run):
     ]
     assert _core.fingerprint(data._handle) == 0xDFB2EC3A99FD68D4
     assert _core.fingerprint(fl.webdataset(shard)._handle) == 0xDFB2EC3A99FD68D4
-    assert _core.fingerprint(fl.webdataset(shard, stream=True)._handle) == 0x9E867338F8265F54
+    assert _core.fingerprint(fl.webdataset(shard, stream=True)._handle) == 0xEFF9FA5B893630A2

@@ -1,6 +1,7 @@
 /* Shards of any format, as a table or as a stream. */
 #include "source/shards/source.h"
 
+#include "base/search.h"
 #include "source/shards/catalog.h"
 #include "source/shards/reader.h"
 
@@ -68,12 +69,7 @@ static fl_status parse_record(const shard_source *source, const fl_shard *shard,
 /* ---- As a table ------------------------------------------------------------------------------ */
 
 static size_t shard_of_row(const shard_source *source, int64_t row) {
-    size_t low = 0, high = source->list.count;
-    while (high - low > 1) {
-        size_t middle = low + (high - low) / 2;
-        *(source->starts[middle] <= row ? &low : &high) = middle;
-    }
-    return low;
+    return (size_t)fl_last_at_most(source->starts, (int64_t)source->list.count, row);
 }
 
 static fl_status find_record(const shard_source *source, size_t shard, int64_t record,
