@@ -16,7 +16,7 @@
 static void widening_agrees_with_the_scalar_kernel_at_every_length(void **state) {
     (void)state;
     enum {
-        LONGEST = 70
+        LONGEST = 570 /* past where the kernel starts to prefetch */
     };
     guarded in = guarded_create(LONGEST * 8, 1), out = guarded_create(LONGEST * 8, 2);
     for (fl_dtype dtype = FL_UINT8; dtype <= FL_INT64; dtype++) {
