@@ -2,13 +2,9 @@
 
 #include "engine/dataset.h"
 
-/* Each item is a name, and a tuple of floats or one of bytes. */
-static bool read_arg(PyObject *item, fl_arg *arg, fl_arena *arena) {
-    PyObject *values;
-    *arg = (fl_arg){0};
-    if (!PyArg_ParseTuple(item, "sO!", &arg->name, &PyTuple_Type, &values))
-        return false;
-    arg->count = (size_t)PyTuple_Size(values);
+/* The values are all floats or all bytes. */
+static bool read_arg(const char *name, PyObject *values, fl_arg *arg, fl_arena *arena) {
+    *arg = (fl_arg){.name = name, .count = (size_t)PyTuple_Size(values)};
     if (arg->count == 0 || PyBytes_Check(PyTuple_GetItem(values, 0))) {
         arg->texts = fl_py_to_texts(values, &arg->count, arena);
         return arg->texts;
@@ -22,10 +18,52 @@ static bool read_arg(PyObject *item, fl_arg *arg, fl_arena *arena) {
     return !PyErr_Occurred();
 }
 
-static PyObject *check_op(const char *name, const fl_arg *args, size_t count) {
+static bool read_spec(const char *name, PyObject *items, fl_op_spec *spec, fl_arena *arena);
+
+/* Each is a name and its arguments. */
+static bool read_held(PyObject *pairs, fl_op_spec *spec, fl_arena *arena) {
+    size_t count = (size_t)PyTuple_Size(pairs);
+    fl_op_spec *held = fl_arena_alloc(arena, count, sizeof *held);
+    if (!held) {
+        PyErr_NoMemory();
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const char *name;
+        PyObject *items, *pair = PyTuple_GetItem(pairs, (Py_ssize_t)i);
+        if (!PyArg_ParseTuple(pair, "sO!", &name, &PyTuple_Type, &items) ||
+            !read_spec(name, items, &held[i], arena))
+            return false;
+    }
+    spec->ops = held;
+    spec->op_count = count;
+    return true;
+}
+
+/* The item with an empty name lists the operations that this one holds. */
+static bool read_spec(const char *name, PyObject *items, fl_op_spec *spec, fl_arena *arena) {
+    Py_ssize_t count = PyTuple_Size(items);
+    fl_arg *args = fl_arena_alloc(arena, (size_t)count, sizeof *args);
+    if (!args) {
+        PyErr_NoMemory();
+        return false;
+    }
+    *spec = (fl_op_spec){.name = name, .args = args};
+    for (Py_ssize_t i = 0; i < count; i++) {
+        const char *key;
+        PyObject *values;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(items, i), "sO!", &key, &PyTuple_Type, &values) ||
+            !(*key ? read_arg(key, values, &args[spec->arg_count++], arena)
+                   : read_held(values, spec, arena)))
+            return false;
+    }
+    return true;
+}
+
+static PyObject *check_op(const fl_op_spec *spec) {
     fl_op *op;
     fl_error err;
-    if (fl_op_create(name, args, count, &op, &err) != FL_OK)
+    if (fl_op_create_nested(spec, &op, &err) != FL_OK)
         return fl_py_raise(&err);
     PyObject *label = fl_py_from_text(op->label);
     fl_op_release(op);
@@ -41,17 +79,12 @@ static PyObject *map_op(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "sO!|O&", &name, &PyTuple_Type, &items, fl_py_to_dataset, &data))
         return NULL;
     fl_arena arena = {0};
-    size_t count = (size_t)PyTuple_Size(items), read = 0;
-    fl_arg *op_args = fl_arena_alloc(&arena, count, sizeof *op_args);
-    if (!op_args)
-        return PyErr_NoMemory();
-    while (read < count &&
-           read_arg(PyTuple_GetItem(items, (Py_ssize_t)read), &op_args[read], &arena))
-        read++;
-    if (read == count && data)
-        MAKE_DATASET(result, fl_dataset_map, data, name, op_args, count);
-    else if (read == count)
-        result = check_op(name, op_args, count);
+    fl_op_spec spec;
+    bool is_read = read_spec(name, items, &spec, &arena);
+    if (is_read && data)
+        MAKE_DATASET(result, fl_dataset_map_nested, data, &spec);
+    else if (is_read)
+        result = check_op(&spec);
     fl_arena_free(&arena);
     return result;
 }

@@ -46,13 +46,16 @@ def _native_arg(op: str, name: str, value: Any) -> tuple[float, ...] | tuple[byt
 class Op:
     """A native operation. The functions of `feedline.ops` make them."""
 
-    def __init__(self, _name: str, /, **_args: Any) -> None:
+    def __init__(self, _name: str, /, *_held: Op, **_args: Any) -> None:
         self._name = _name
         self._args: OpArgs = tuple(
             (key, _native_arg(_name, key, value))
             for key, value in _args.items()
             if value is not None
         )
+        if _held:
+            held: Any = tuple((op._name, op._args) for op in _held)
+            self._args += (("", held),)
         self._label = _core.map_op(_name, self._args)
 
     def __repr__(self) -> str:

@@ -122,6 +122,15 @@ fl_status fl_args_names(const fl_args *args, const char *name, fl_names *out, fl
     return FL_OK;
 }
 
+fl_status fl_args_name(const fl_args *args, const char *name, const char **out, fl_error *err) {
+    fl_names names = {1, out};
+    FL_TRY(fl_args_names(args, name, &names, err));
+    if (names.count != 1)
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s takes one name", name);
+    *out = names.at[0];
+    return FL_OK;
+}
+
 fl_status fl_args_size(const fl_args *args, fl_size *out, fl_error *err) {
     fl_numbers size = {1, {1}};
     FL_TRY(fl_args_require(args, "size", err));

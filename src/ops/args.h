@@ -12,6 +12,11 @@ typedef struct fl_args {
     const fl_arg *items;
     size_t count;
     fl_arena *arena; /* the operation's, for what it keeps */
+    /* For an operation that holds others: */
+    const fl_op_spec *ops;
+    size_t op_count;
+    const char *field; /* that of the view which it lies in, or NULL */
+    int depth;         /* how many operations hold it */
 } fl_args;
 
 typedef struct fl_numbers {
@@ -55,6 +60,7 @@ fl_status fl_args_choice(const fl_args *args, const char *name, const char *cons
                          fl_error *err);
 /* Any number of field names, copied. */
 fl_status fl_args_names(const fl_args *args, const char *name, fl_names *out, fl_error *err);
+fl_status fl_args_name(const fl_args *args, const char *name, const char **out, fl_error *err);
 /* The required argument "size": one number for a square, or the height and the width. */
 fl_status fl_args_size(const fl_args *args, fl_size *out, fl_error *err);
 

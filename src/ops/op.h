@@ -39,8 +39,8 @@ typedef struct fl_batch_call {
  * - `open` starts a view of an image, which ends up in the field op->field;
  * - `adjust` changes the view of op->field, and so fuses with its neighbours.
  * - `apply_batch` changes a whole batch. With `apply` too, it serves only after another such.
- * `adjust` comes with `reshape`, and the others with `check`. A batch's schema has the types of
- * single samples. */
+ * `adjust` comes with `reshape` or `check`, and the others with `check`. A batch's schema has the
+ * types of single samples. */
 typedef struct fl_op_type {
     const char *name;
     const char *const *arg_names; /* NULL-terminated */
@@ -48,6 +48,8 @@ typedef struct fl_op_type {
     bool is_random;
     bool only_moves_fields; /* it can run before the fetch, which may then read less */
     bool ends_view;         /* its result is no uint8 image */
+    bool holds_ops;         /* its `parse` calls fl_op_hold() */
+    bool is_sequence;       /* it does no work itself, and stands for those that it holds */
 
     /* Fills in op->params, which starts zeroed. */
     fl_status (*parse)(fl_op *op, const fl_args *args, fl_error *err);
@@ -81,10 +83,16 @@ struct fl_op {
     bool is_random;       /* as its type is, unless this one is known to draw nothing */
     bool follows_format;  /* its `adjust` also takes a view that an `ends_view` step has ended */
     uint64_t fingerprint; /* of the name and the arguments */
+    fl_op **held;
+    size_t held_count, held_capacity;
 };
 
 fl_status fl_op_create(const char *name, const fl_arg *args, size_t count, fl_op **out,
                        fl_error *err);
+fl_status fl_op_create_nested(const fl_op_spec *spec, fl_op **out, fl_error *err);
+/* For `parse`: adds to op->held. If `field` is not NULL, the operation is to work on that. */
+fl_status fl_op_hold(fl_op *op, const fl_args *args, const fl_op_spec *spec, const char *field,
+                     fl_error *err);
 /* As fl_dataset_map_fn(). */
 fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(void *user),
                             void *user, fl_op **out, fl_error *err);

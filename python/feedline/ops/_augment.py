@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
 
 from feedline._steps import Op
+from feedline.ops._image import _filter_name
 
 __all__ = [
     "color_jitter",
+    "compose",
+    "cutmix",
     "gaussian_blur",
     "grayscale",
+    "mixup",
+    "rand_augment",
     "random_adjust_sharpness",
+    "random_affine",
+    "random_apply",
     "random_autocontrast",
+    "random_choice",
     "random_equalize",
+    "random_erasing",
     "random_grayscale",
     "random_invert",
     "random_posterize",
+    "random_rotation",
     "random_solarize",
+    "trivial_augment_wide",
+    "views",
 ]
 
 
@@ -91,3 +104,186 @@ def gaussian_blur(
 ) -> Op:
     """Blurs with a random `sigma`. `kernel_size` is odd: one number, or (width, height)."""
     return Op("gaussian_blur", kernel_size=kernel_size, sigma=sigma, field=field)
+
+
+def random_rotation(
+    degrees: float | Sequence[float],
+    interpolation: str | Enum | int = "nearest",
+    expand: bool = False,
+    center: Sequence[float] | None = None,
+    fill: int | Sequence[int] | None = 0,
+    *,
+    field: str = "image",
+) -> Op:
+    """Turns the image anticlockwise by `degrees = (least, most)`, or by up to a number either way.
+
+    `center` is (x, y) from the top left corner. `expand` makes the result large enough for all of
+    an image that is turned about its middle.
+    """
+    return Op(
+        "random_rotation",
+        degrees=degrees,
+        interpolation=_filter_name(interpolation),
+        expand=expand,
+        center=center,
+        fill=fill,
+        field=field,
+    )
+
+
+def random_affine(
+    degrees: float | Sequence[float],
+    translate: Sequence[float] | None = None,
+    scale: Sequence[float] | None = None,
+    shear: float | Sequence[float] | None = None,
+    interpolation: str | Enum | int = "nearest",
+    fill: int | Sequence[int] | None = 0,
+    center: Sequence[float] | None = None,
+    *,
+    field: str = "image",
+) -> Op:
+    """Shears, scales, turns clockwise and shifts the image by random amounts. It keeps its size.
+
+    `translate` has the largest shifts, as shares of the width and the height. `shear` is in
+    degrees: a number, (least, most) along x, or that along x and then along y.
+    """
+    return Op(
+        "random_affine",
+        degrees=degrees,
+        translate=translate,
+        scale=scale,
+        shear=shear,
+        interpolation=_filter_name(interpolation),
+        fill=fill,
+        center=center,
+        field=field,
+    )
+
+
+def random_erasing(
+    p: float = 0.5,
+    scale: Sequence[float] = (0.02, 0.33),
+    ratio: Sequence[float] = (0.3, 3.3),
+    value: float | Sequence[float] | str = 0.0,
+    inplace: bool = False,
+    *,
+    field: str = "image",
+) -> Op:
+    """Sets a random rectangle to `value`, with probability `p`.
+
+    It takes `uint8` pixels, or comes right after `normalize` or `to_tensor`. There `value` may be
+    "random", for normal noise. `inplace` changes nothing, as no step ever alters the source.
+    """
+    return Op("random_erasing", p=p, scale=scale, ratio=ratio, value=value, field=field)
+
+
+def rand_augment(
+    num_ops: int = 2,
+    magnitude: int = 9,
+    num_magnitude_bins: int = 31,
+    interpolation: str | Enum | int = "nearest",
+    fill: int | Sequence[int] | None = None,
+    *,
+    field: str = "image",
+) -> Op:
+    """RandAugment: `num_ops` random changes of shape or colour, all at one `magnitude`."""
+    return Op(
+        "rand_augment",
+        num_ops=num_ops,
+        magnitude=magnitude,
+        num_magnitude_bins=num_magnitude_bins,
+        interpolation=_filter_name(interpolation),
+        fill=fill,
+        field=field,
+    )
+
+
+def trivial_augment_wide(
+    num_magnitude_bins: int = 31,
+    interpolation: str | Enum | int = "nearest",
+    fill: int | Sequence[int] | None = None,
+    *,
+    field: str = "image",
+) -> Op:
+    """TrivialAugment: one random change of shape or colour, at a random magnitude."""
+    return Op(
+        "trivial_augment_wide",
+        num_magnitude_bins=num_magnitude_bins,
+        interpolation=_filter_name(interpolation),
+        fill=fill,
+        field=field,
+    )
+
+
+def _held(name: str, transforms: Iterable[Op]) -> list[Op]:
+    if not isinstance(transforms, Iterable):
+        raise TypeError(f"{name} takes a list of operations, not {transforms!r}")
+    held = list(transforms)
+    for each in held:
+        if not isinstance(each, Op):
+            raise TypeError(f"{name} takes only operations made by feedline.ops, not {each!r}")
+    return held
+
+
+def compose(transforms: Iterable[Op]) -> Op:
+    """The operations one after another. With none, it is a branch that does nothing."""
+    return Op("compose", *_held("compose", transforms))
+
+
+def random_apply(transforms: Iterable[Op], p: float = 0.5) -> Op:
+    """Runs all of the operations with probability `p`, and otherwise none.
+
+    They all work on one image, or all on batches.
+    """
+    return Op("random_apply", *_held("random_apply", transforms), p=p)
+
+
+def random_choice(transforms: Iterable[Op], p: Sequence[float] | None = None) -> Op:
+    """Runs one of the operations, by the weights `p`. They all work on one image, or on batches."""
+    return Op("random_choice", *_held("random_choice", transforms), p=p)
+
+
+def views(transforms: Mapping[str, Op | Iterable[Op]], *, field: str = "image") -> Op:
+    """Replaces the image with several, each under its name and made by its own operations.
+
+    The image is decoded once. Every view has its own draws, also if two share their operations.
+    """
+    if not isinstance(transforms, Mapping):
+        raise TypeError(f"views takes a dict from names to operations, not {transforms!r}")
+    each = [
+        steps if isinstance(steps, Op) else compose(_held("views", steps))
+        for steps in transforms.values()
+    ]
+    return Op("views", *each, names=list(transforms), field=field)
+
+
+def mixup(
+    *,
+    alpha: float = 1.0,
+    num_classes: int | None = None,
+    field: str = "image",
+    labels: str = "label",
+) -> Op:
+    """After `batch`: blends each image and its label with the one before, by Beta(alpha, alpha).
+
+    The labels become `float32` shares of the classes. Whole-number labels need `num_classes`.
+    """
+    return Op("mixup", alpha=alpha, num_classes=num_classes, field=field, labels=labels)
+
+
+def cutmix(
+    *,
+    alpha: float = 1.0,
+    num_classes: int | None = None,
+    field: str = "image",
+    labels: str = "label",
+    layout: str | None = None,
+) -> Op:
+    """After `batch`: pastes a random rectangle into each image from the one before.
+
+    The labels are mixed by area, as in `mixup`. `layout` is "chw" or "hwc", and is needed only if
+    the images' shape does not show it.
+    """
+    return Op(
+        "cutmix", alpha=alpha, num_classes=num_classes, field=field, labels=labels, layout=layout
+    )

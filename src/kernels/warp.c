@@ -1,0 +1,143 @@
+/* A place in the source is the sum of a term for the output's column and one for its row. The terms
+ * are tabulated, and rounded as Pillow rounds them, which decides the pixel on a boundary. */
+#include "kernels/warp_loops.h"
+
+#include <math.h>
+
+/* The cubic through b and c, whose slopes there are c - a and d - b. */
+static double cubic(const double levels[4], double t) {
+    double a = levels[0], b = levels[1], c = levels[2], d = levels[3];
+    return b + t * (c - a + t * (2 * (a - b) + c - d + t * (b - a - c + d)));
+}
+
+static double find_taps(double place, int32_t size, int32_t taps[4]) {
+    double first = floor(place - 0.5);
+    for (int32_t i = 0; i < 4; i++)
+        taps[i] = FL_MIN(FL_MAX((int32_t)first - 1 + i, 0), size - 1);
+    return place - 0.5 - first;
+}
+
+static void warp_bicubic(const fl_warp_run *run) {
+    const fl_warp *warp = run->warp;
+    for (size_t i = 0; i < run->count; i++) {
+        int32_t xs[4], ys[4];
+        double right = find_taps(run->column_x[i] + run->row_x + run->shift_x, warp->width, xs);
+        double down = find_taps(run->column_y[i] + run->row_y + run->shift_y, warp->height, ys);
+        for (int32_t c = 0; c < warp->channels; c++) {
+            double column[4];
+            for (size_t tap = 0; tap < 4; tap++) {
+                const uint8_t *row = source_plane(warp, c) + (size_t)ys[tap] * (size_t)warp->width;
+                column[tap] =
+                    cubic((const double[]){row[xs[0]], row[xs[1]], row[xs[2]], row[xs[3]]}, right);
+            }
+            int32_t level = (int32_t)cubic(column, down);
+            output_plane(run, c)[i] = (uint8_t)FL_MIN(FL_MAX(level, 0), 255);
+        }
+    }
+}
+
+typedef void (*run_kernel)(const fl_warp_run *run);
+
+static run_kernel choose_kernel(fl_isa isa, fl_filter filter) {
+    if (filter == FL_FILTER_BICUBIC)
+        return warp_bicubic;
+#if defined(__x86_64__)
+    if (isa == FL_ISA_AVX2)
+        return filter == FL_FILTER_NEAREST ? fl_warp_nearest_avx2 : fl_warp_bilinear_avx2;
+#else
+    (void)isa;
+#endif
+    return filter == FL_FILTER_NEAREST ? warp_nearest : warp_bilinear;
+}
+
+/* One coordinate of the source. Each table only rises or only falls. */
+typedef struct terms {
+    double *columns, *rows;
+    double shift;
+} terms;
+
+static double to_16_bits(double value) {
+    return floor(value * 65536 + 0.5) / 65536;
+}
+
+static void add_up(double start, double step, int32_t count, double *out) {
+    for (int32_t i = 0; i < count; i++, start += step)
+        out[i] = start;
+}
+
+/* Pillow finds the nearest pixel in fixed point, unless it only scales or the places are large. */
+static bool is_fixed_point(const fl_warp *warp) {
+    const double *m = warp->inverse;
+    bool fits = m[1] != 0 || m[3] != 0;
+    for (int corner = 0; corner < 4; corner++) {
+        double x = corner & 1 ? warp->out_width : 0, y = corner & 2 ? warp->out_height : 0;
+        fits &=
+            fabs(x * m[0] + y * m[1] + m[2]) < 32768 && fabs(x * m[3] + y * m[4] + m[5]) < 32768;
+    }
+    return fits;
+}
+
+static bool tabulate(const fl_warp *warp, const double m[3], fl_arena *arena, terms *out) {
+    int32_t width = warp->out_width, height = warp->out_height;
+    *out = (terms){fl_arena_alloc(arena, (size_t)width, sizeof(double)),
+                   fl_arena_alloc(arena, (size_t)height, sizeof(double)), 0};
+    if (!out->columns || !out->rows)
+        return false;
+    double start = m[2] + m[0] * 0.5 + m[1] * 0.5;
+    if (warp->filter != FL_FILTER_NEAREST) {
+        for (int32_t x = 0; x < width; x++)
+            out->columns[x] = m[0] * (x + 0.5);
+        for (int32_t y = 0; y < height; y++)
+            out->rows[y] = m[1] * (y + 0.5);
+        out->shift = m[2];
+    } else if (is_fixed_point(warp)) {
+        add_up(to_16_bits(start), to_16_bits(m[0]), width, out->columns);
+        add_up(0, to_16_bits(m[1]), height, out->rows);
+    } else {
+        add_up(m[0] != 0 ? start : 0, m[0], width, out->columns);
+        add_up(m[0] != 0 ? 0 : start, m[1], height, out->rows);
+    }
+    return true;
+}
+
+/* The first column from which the row's places are on the far side of `bound`. */
+static size_t find_crossing(const terms *axis, size_t count, int32_t row, double bound,
+                            bool rises) {
+    size_t first = 0;
+    for (; count > 1; count -= count / 2) {
+        size_t middle = first + count / 2;
+        bool is_below = axis->columns[middle - 1] + axis->rows[row] + axis->shift < bound;
+        first = is_below == rises ? middle : first;
+    }
+    return first + ((axis->columns[first] + axis->rows[row] + axis->shift < bound) == rises);
+}
+
+/* Narrows [*first, *end) to the columns whose places lie in [0, size). */
+static void clip_row(const terms *axis, size_t count, int32_t row, int32_t size, size_t *first,
+                     size_t *end) {
+    bool rises = axis->columns[0] <= axis->columns[count - 1];
+    size_t enters = find_crossing(axis, count, row, rises ? 0 : size, rises);
+    size_t leaves = find_crossing(axis, count, row, rises ? size : 0, rises);
+    *first = FL_MAX(*first, enters);
+    *end = FL_MAX(FL_MIN(*end, leaves), *first);
+}
+
+bool fl_warp_planes(fl_isa isa, const fl_warp *warp, fl_arena *arena) {
+    terms x, y;
+    if (!tabulate(warp, warp->inverse, arena, &x) || !tabulate(warp, warp->inverse + 3, arena, &y))
+        return false;
+    run_kernel kernel = choose_kernel(isa, warp->filter);
+    size_t width = (size_t)warp->out_width, area = width * (size_t)warp->out_height;
+    for (int32_t c = 0; c < warp->channels; c++)
+        memset(warp->out + (size_t)c * area, warp->fill[c], area);
+    for (int32_t row = 0; row < warp->out_height; row++) {
+        size_t first = 0, end = width;
+        clip_row(&x, width, row, warp->width, &first, &end);
+        clip_row(&y, width, row, warp->height, &first, &end);
+        for (; first < end; first += FL_WARP_RUN)
+            kernel(&(fl_warp_run){warp, x.columns + first, y.columns + first, x.rows[row],
+                                  y.rows[row], x.shift, y.shift, FL_MIN(end - first, FL_WARP_RUN),
+                                  warp->out + (size_t)row * width + first});
+    }
+    return true;
+}

@@ -1,0 +1,39 @@
+/* Affine warps of planes. Nearest and bicubic give the bytes of Pillow's Image.transform(), and
+ * bilinear is within one level of them. The result does not depend on the instruction set. */
+#ifndef FL_KERNELS_WARP_H
+#define FL_KERNELS_WARP_H
+
+#include "kernels/render.h"
+
+typedef struct fl_warp {
+    /* Packed, with a row and a byte more that may be read after the last. */
+    const uint8_t *planes;
+    int32_t width, height, channels;
+    /* The result's point (x, y) comes from (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]), where
+     * the first pixel's centre is (0.5, 0.5). All are finite. */
+    const double *inverse;
+    fl_filter filter; /* with no antialiasing */
+    const uint8_t *fill;
+    uint8_t *out; /* packed planes */
+    int32_t out_width, out_height;
+} fl_warp;
+
+/* `isa` must be supported. False if memory ran out. */
+bool fl_warp_planes(fl_isa isa, const fl_warp *warp, fl_arena *arena);
+
+/* Pixels of one output row, which all come from inside the source. Pixel i is at
+ * column_x[i] + row_x + shift_x, summed in that order, and likewise for y. */
+typedef struct fl_warp_run {
+    const fl_warp *warp;
+    const double *column_x, *column_y;
+    double row_x, row_y, shift_x, shift_y;
+    size_t count; /* at most FL_WARP_RUN */
+    uint8_t *out; /* in the first plane */
+} fl_warp_run;
+
+#define FL_WARP_RUN 256
+
+void fl_warp_nearest_avx2(const fl_warp_run *run);
+void fl_warp_bilinear_avx2(const fl_warp_run *run);
+
+#endif

@@ -1,0 +1,213 @@
+/* Rotation, and affine warps in general. */
+#include "ops/augment/affine.h"
+
+#include "kernels/warp.h"
+#include "ops/augment/canvas.h"
+#include "ops/augment/draws.h"
+#include "ops/augment/family.h"
+
+#include <math.h>
+
+#define MAX_DEGREES 1e6
+/* A shear of 90 degrees has no inverse. */
+#define MAX_SHEAR_DEGREES 89.9
+
+fl_status fl_parse_warp_options(const fl_args *args, fl_warp_options *out, fl_error *err) {
+    static const char *const filters[] = {"nearest", "bilinear", "bicubic", NULL};
+    fl_numbers fill = {1, {0}};
+    int filter = FL_FILTER_NEAREST;
+    FL_TRY(fl_args_choice(args, "interpolation", filters, &filter, err));
+    FL_TRY(fl_args_integers(args, "fill", FL_MAX_CHANNELS, 0, UINT8_MAX, &fill, err));
+    *out = (fl_warp_options){.filter = (fl_filter)filter, .fill_count = fill.count};
+    for (size_t i = 0; i < FL_MAX_CHANNELS; i++)
+        out->fill[i] = (uint8_t)fill.at[i % fill.count];
+    return FL_OK;
+}
+
+fl_status fl_check_fill(const fl_warp_options *options, int64_t channels, fl_status status,
+                        fl_error *err) {
+    if (options->fill_count == 1 || channels == FL_FREE_DIM ||
+        channels == (int64_t)options->fill_count)
+        return FL_OK;
+    return fl_fail(err, status, "fill has %zu numbers, but the image has %d channels",
+                   options->fill_count, (int)channels);
+}
+
+static bool is_whole_shift(const double m[6]) {
+    return m[0] == 1 && m[1] == 0 && m[3] == 0 && m[4] == 1 && m[2] == floor(m[2]) &&
+           m[5] == floor(m[5]) && fabs(m[2]) <= FL_MAX_SIDE && fabs(m[5]) <= FL_MAX_SIDE;
+}
+
+fl_status fl_warp_view(fl_view *view, const double inverse[6], fl_size size,
+                       const fl_warp_options *options, fl_error *err) {
+    if (is_whole_shift(inverse)) {
+        fl_rect rect = {(int32_t)inverse[2], (int32_t)inverse[5], size.width, size.height};
+        return fl_view_crop_padded(view, rect, FL_PAD_CONSTANT, options->fill, err);
+    }
+    fl_canvas source, result;
+    FL_TRY(fl_view_warp_annotations(view, inverse, size.width, size.height, err));
+    FL_TRY(fl_canvas_take(&source, view, err));
+    result = source;
+    FL_TRY(fl_canvas_allocate(&result, size.width, size.height, err));
+    fl_warp warp = {.planes = source.planes,
+                    .width = source.width,
+                    .height = source.height,
+                    .channels = source.channels,
+                    .inverse = inverse,
+                    .filter = options->filter,
+                    .fill = options->fill,
+                    .out = result.planes,
+                    .out_width = size.width,
+                    .out_height = size.height};
+    if (!fl_warp_planes(fl_isa_active(), &warp, view->arena))
+        return fl_fail_memory(err);
+    return fl_canvas_give(&result, view, err);
+}
+
+/* Makes a row of the matrix that of points which are first moved by (x, y). */
+static void move_origin(double m[3], double x, double y) {
+    m[2] = m[0] * x + m[1] * y + m[2];
+}
+
+/* How many pixels the corners of an image span along a row of the matrix. */
+static double span_of(const double m[3], double width, double height) {
+    double least = FL_MIN(m[0] * width, 0) + FL_MIN(m[1] * height, 0) + m[2];
+    double most = FL_MAX(m[0] * width, 0) + FL_MAX(m[1] * height, 0) + m[2];
+    return ceil(most) - floor(least);
+}
+
+fl_status fl_rotate_view(fl_view *view, double degrees, const double *center, bool expands,
+                         const fl_warp_options *options, fl_error *err) {
+    double width = view->window.width, height = view->window.height;
+    double x = center ? center[0] : width / 2, y = center ? center[1] : height / 2;
+    fl_direction turn = fl_direction_of(degrees);
+    double m[6] = {turn.cos, -turn.sin, 0, turn.sin, turn.cos, 0};
+    move_origin(m, -x, -y);
+    move_origin(m + 3, -x, -y);
+    m[2] += x;
+    m[5] += y;
+    fl_size size = {view->window.height, view->window.width};
+    if (expands) {
+        /* A quarter turn about the middle fits exactly, though its corners may be half way. */
+        bool swaps_sides = !center && turn.cos == 0;
+        double new_width = swaps_sides ? height : span_of(m, width, height);
+        double new_height = swaps_sides ? width : span_of(m + 3, width, height);
+        if (new_width * new_height > FL_MAX_PIXELS)
+            return fl_fail(err, FL_ERR_LIMIT, "%.0f x %.0f pixels are past the limit of %lld",
+                           new_width, new_height, (long long)FL_MAX_PIXELS);
+        move_origin(m, (width - new_width) / 2, (height - new_height) / 2);
+        move_origin(m + 3, (width - new_width) / 2, (height - new_height) / 2);
+        size = (fl_size){(int32_t)new_height, (int32_t)new_width};
+    }
+    return fl_warp_view(view, m, size, options, err);
+}
+
+typedef struct affine_params {
+    fl_warp_options options;
+    fl_interval degrees, scale, shear_x, shear_y;
+    fl_numbers translate, center;
+    bool expands;
+} affine_params;
+
+static fl_status parse_pair(const fl_args *args, const char *name, double low, double high,
+                            fl_numbers *out, fl_error *err) {
+    FL_TRY(fl_args_numbers(args, name, 2, low, high, out, err));
+    return out->count == 1 ? fl_fail(err, FL_ERR_ARGUMENT, "%s takes two numbers", name) : FL_OK;
+}
+
+static fl_status parse_shear(const fl_args *args, affine_params *params, fl_error *err) {
+    const double most = MAX_SHEAR_DEGREES;
+    fl_numbers shear = {0};
+    FL_TRY(fl_args_numbers(args, "shear", 4, -most, most, &shear, err));
+    if (shear.count < 3)
+        return fl_args_spread(args, "shear", 0, -most, most, &params->shear_x, err);
+    if (shear.count == 3 || shear.at[0] > shear.at[1] || shear.at[2] > shear.at[3])
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "shear takes one number, (least, most), or that for x and then for y");
+    params->shear_x = (fl_interval){shear.at[0], shear.at[1]};
+    params->shear_y = (fl_interval){shear.at[2], shear.at[3]};
+    return FL_OK;
+}
+
+static fl_status parse_affine(fl_op *op, const fl_args *args, fl_error *err) {
+    affine_params *params = op->params;
+    params->scale = (fl_interval){1, 1};
+    FL_TRY(fl_args_require(args, "degrees", err));
+    FL_TRY(fl_args_spread(args, "degrees", 0, -MAX_DEGREES, MAX_DEGREES, &params->degrees, err));
+    FL_TRY(parse_pair(args, "translate", 0, 1, &params->translate, err));
+    FL_TRY(parse_pair(args, "center", -FL_MAX_SIDE, FL_MAX_SIDE, &params->center, err));
+    FL_TRY(fl_args_range(args, "scale", 1e-6, 1e6, &params->scale, err));
+    FL_TRY(parse_shear(args, params, err));
+    FL_TRY(fl_args_flag(args, "expand", &params->expands, err));
+    return fl_parse_warp_options(args, &params->options, err);
+}
+
+static fl_status reshape_affine(const fl_op *op, fl_value *type, fl_error *err) {
+    const affine_params *params = op->params;
+    if (params->expands)
+        type->shape[0] = type->shape[1] = FL_FREE_DIM;
+    return fl_check_fill(&params->options, type->ndim == 3 ? type->shape[2] : 1, FL_ERR_ARGUMENT,
+                         err);
+}
+
+static fl_status adjust_rotation(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    const affine_params *params = op->params;
+    FL_TRY(fl_check_fill(&params->options, view->image.channels, FL_ERR_UNSUPPORTED, err));
+    return fl_rotate_view(view, fl_draw_from(rng, params->degrees),
+                          params->center.count ? params->center.at : NULL, params->expands,
+                          &params->options, err);
+}
+
+const fl_op_type fl_op_random_rotation = {
+    .name = "random_rotation",
+    .arg_names = (const char *const[]){"field", "degrees", "interpolation", "expand", "center",
+                                       "fill", NULL},
+    .params_bytes = sizeof(affine_params),
+    .is_random = true,
+    .parse = parse_affine,
+    .reshape = reshape_affine,
+    .adjust = adjust_rotation,
+};
+
+static double draw_shift(fl_rng *rng, double most) {
+    return rint(fl_rng_uniform(rng, -most, most));
+}
+
+/* About the centre, the image is sheared, scaled and turned clockwise. Then it is shifted. */
+static fl_status adjust_affine(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    const affine_params *params = op->params;
+    fl_size size = {view->window.height, view->window.width};
+    FL_TRY(fl_check_fill(&params->options, view->image.channels, FL_ERR_UNSUPPORTED, err));
+    double degrees = fl_draw_from(rng, params->degrees);
+    double shift_x = draw_shift(rng, params->translate.at[0] * size.width);
+    double shift_y = draw_shift(rng, params->translate.at[1] * size.height);
+    double scale = fl_draw_from(rng, params->scale);
+    fl_direction shear_x = fl_direction_of(fl_draw_from(rng, params->shear_x));
+    double shear_y = fl_draw_from(rng, params->shear_y);
+
+    fl_direction turn = fl_direction_of(degrees), x_axis = fl_direction_of(degrees - shear_y);
+    double slope = shear_x.sin / shear_x.cos, shrink = fl_direction_of(shear_y).cos;
+    double xx = x_axis.cos / shrink, yx = x_axis.sin / shrink;
+    double m[6] = {(turn.cos - yx * slope) / scale,
+                   (xx * slope + turn.sin) / scale,
+                   0,
+                   -yx / scale,
+                   xx / scale,
+                   0};
+    double x = params->center.count ? params->center.at[0] : size.width / 2.0;
+    double y = params->center.count ? params->center.at[1] : size.height / 2.0;
+    m[2] = x - m[0] * (x + shift_x) - m[1] * (y + shift_y);
+    m[5] = y - m[3] * (x + shift_x) - m[4] * (y + shift_y);
+    return fl_warp_view(view, m, size, &params->options, err);
+}
+
+const fl_op_type fl_op_random_affine = {
+    .name = "random_affine",
+    .arg_names = (const char *const[]){"field", "degrees", "translate", "scale", "shear",
+                                       "interpolation", "fill", "center", NULL},
+    .params_bytes = sizeof(affine_params),
+    .is_random = true,
+    .parse = parse_affine,
+    .reshape = reshape_affine,
+    .adjust = adjust_affine,
+};

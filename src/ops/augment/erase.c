@@ -1,0 +1,156 @@
+/* Random erasing. After normalize, it waits until the floats are in the batch, and works there. */
+#include "kernels/halves.h"
+#include "ops/augment/canvas.h"
+#include "ops/augment/draws.h"
+#include "ops/augment/family.h"
+
+#include <math.h>
+
+enum {
+    ATTEMPTS = 10
+};
+
+typedef struct erase_params {
+    double chance;
+    fl_interval scale, log_ratio;
+    fl_numbers value; /* none, for normal noise */
+} erase_params;
+
+static fl_status parse_erase(fl_op *op, const fl_args *args, fl_error *err) {
+    static const char *const words[] = {"random", NULL};
+    erase_params *params = op->params;
+    fl_interval ratio = {0.3, 3.3};
+    *params = (erase_params){.chance = 0.5, .scale = {0.02, 0.33}, .value = {1, {0}}};
+    op->follows_format = true;
+    FL_TRY(fl_args_number(args, "p", 0, 1, &params->chance, err));
+    FL_TRY(fl_args_range(args, "scale", 0, 1, &params->scale, err));
+    FL_TRY(fl_args_range(args, "ratio", 1e-9, 1e9, &ratio, err));
+    params->log_ratio = (fl_interval){fl_log(ratio.low), fl_log(ratio.high)};
+    const fl_arg *value = fl_args_find(args, "value");
+    if (!value || value->numbers)
+        return fl_args_numbers(args, "value", FL_MAX_CHANNELS, -1e30, 1e30, &params->value, err);
+    params->value.count = 0;
+    return fl_args_choice(args, "value", words, &(int){0}, err);
+}
+
+static fl_status check_value(const fl_numbers *value, fl_dtype dtype, int64_t channels,
+                             fl_status status, fl_error *err) {
+    if (value->count > 1 && channels != FL_FREE_DIM && channels != (int64_t)value->count)
+        return fl_fail(err, status, "value has %zu numbers, but the image has %d channels",
+                       value->count, (int)channels);
+    bool suits_levels = value->count > 0;
+    for (size_t i = 0; i < value->count; i++)
+        suits_levels &=
+            value->at[i] >= 0 && value->at[i] <= 255 && value->at[i] == floor(value->at[i]);
+    if (dtype == FL_UINT8 && !suits_levels)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "on uint8, value takes whole numbers from 0 to 255; for others, or for "
+                       "'random', put this step after normalize()");
+    return FL_OK;
+}
+
+/* Of floats, only the view knows which dimension has the channels. */
+static fl_status reshape_erase(const fl_op *op, fl_value *type, fl_error *err) {
+    int64_t channels = type->dtype != FL_UINT8 ? FL_FREE_DIM : type->ndim == 3 ? type->shape[2] : 1;
+    return check_value(&((const erase_params *)op->params)->value, type->dtype, channels,
+                       FL_ERR_ARGUMENT, err);
+}
+
+/* It is empty if no attempt fits. */
+static fl_rect draw_rect(const erase_params *params, int32_t width, int32_t height, fl_rng *rng) {
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        double area = (double)width * height * fl_draw_from(rng, params->scale);
+        double ratio = fl_exp(fl_draw_from(rng, params->log_ratio));
+        double rows = rint(sqrt(area * ratio)), columns = rint(sqrt(area / ratio));
+        if (rows >= height || columns >= width)
+            continue;
+        fl_rect rect = {0, 0, (int32_t)columns, (int32_t)rows};
+        rect.y = (int32_t)fl_rng_below(rng, (uint64_t)(height - rect.height) + 1);
+        rect.x = (int32_t)fl_rng_below(rng, (uint64_t)(width - rect.width) + 1);
+        return rect;
+    }
+    return (fl_rect){0};
+}
+
+typedef struct erasure {
+    fl_retouch retouch; /* first, so that it leads back here */
+    const fl_numbers *value;
+    fl_rect rect;
+    fl_rng rng;
+} erasure;
+
+/* Sets `count` items that are `step` apart. */
+static void fill_items(fl_dtype dtype, void *items, size_t first, size_t step, size_t count,
+                       float value) {
+    uint16_t half = dtype == FL_FLOAT16 ? fl_float16_of(value) : fl_bfloat16_of(value);
+    if (dtype == FL_FLOAT32)
+        for (size_t i = 0; i < count; i++)
+            ((float *)items)[first + i * step] = value;
+    else if (dtype == FL_UINT8)
+        for (size_t i = 0; i < count; i++)
+            ((uint8_t *)items)[first + i * step] = (uint8_t)value;
+    else
+        for (size_t i = 0; i < count; i++)
+            ((uint16_t *)items)[first + i * step] = half;
+}
+
+static void erase(erasure job, const fl_view *view, fl_dtype dtype, bool is_planar, void *pixels) {
+    size_t width = (size_t)view->window.width, channels = (size_t)view->image.channels;
+    size_t plane_step = is_planar ? width * (size_t)view->window.height : 1;
+    size_t step = is_planar ? 1 : channels, count = (size_t)job.rect.width;
+    for (size_t c = 0; c < channels; c++) {
+        for (int32_t y = job.rect.y; y < job.rect.y + job.rect.height; y++) {
+            size_t first = c * plane_step + ((size_t)y * width + (size_t)job.rect.x) * step;
+            if (job.value->count) {
+                fill_items(dtype, pixels, first, step, count,
+                           (float)job.value->at[c % job.value->count]);
+                continue;
+            }
+            double noise[2];
+            for (size_t x = 0; x < count; x++) {
+                if (x % 2 == 0)
+                    fl_draw_normals(&job.rng, noise);
+                fill_items(dtype, pixels, first + x * step, 1, 1, (float)noise[x % 2]);
+            }
+        }
+    }
+}
+
+static void erase_finished(const fl_retouch *retouch, const fl_view *view, void *pixels) {
+    erase(*(const erasure *)retouch, view, view->format->dtype, view->format->is_planar, pixels);
+}
+
+static fl_status adjust_erase(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    const erase_params *params = op->params;
+    FL_TRY(check_value(&params->value, view->format ? view->format->dtype : FL_UINT8,
+                       view->image.channels, FL_ERR_UNSUPPORTED, err));
+    if (!fl_draw_chance(rng, params->chance))
+        return FL_OK;
+    fl_rect rect = draw_rect(params, view->window.width, view->window.height, rng);
+    erasure job = {{NULL, erase_finished}, &params->value, rect, *rng};
+    if (!view->format) {
+        fl_canvas canvas;
+        FL_TRY(fl_canvas_take(&canvas, view, err));
+        erase(job, view, FL_UINT8, true, canvas.planes);
+        return fl_canvas_give(&canvas, view, err);
+    }
+    erasure *later = fl_arena_alloc(view->arena, 1, sizeof *later);
+    if (!later)
+        return fl_fail_memory(err);
+    *later = job;
+    fl_retouch **end = &view->retouches;
+    while (*end)
+        end = &(*end)->next;
+    *end = &later->retouch;
+    return FL_OK;
+}
+
+const fl_op_type fl_op_random_erasing = {
+    .name = "random_erasing",
+    .arg_names = (const char *const[]){"field", "p", "scale", "ratio", "value", NULL},
+    .params_bytes = sizeof(erase_params),
+    .is_random = true,
+    .parse = parse_erase,
+    .reshape = reshape_erase,
+    .adjust = adjust_erase,
+};
