@@ -96,7 +96,7 @@ DIFFERENT = {
     "CenterCrop": [v1.ToTensor(), v1.Normalize(MEAN, STD), v1.CenterCrop(100)],
     "lanczos": [v1.Resize((20, 20), v1.InterpolationMode.LANCZOS), v1.ToTensor()],
     "float64": [v2.CenterCrop(8), v2.ToImage(), v2.ToDtype(torch.float64, scale=True)],
-    "ColorJitter": [v1.ColorJitter(0.4), validation()],
+    "RandomPerspective": [v1.RandomPerspective(), validation()],
     "Lambda": [validation(), v1.Lambda(torch.abs)],
     "Mine": [type("Mine", (v1.CenterCrop,), {})(8), v1.ToTensor()],
 }
@@ -546,8 +546,8 @@ def test_a_compiled_transform_stores_entry_points(tmp_path, monkeypatch):
 
 
 def test_compile_transform_refuses_clearly(damaged):
-    with pytest.raises(ValueError, match="ColorJitter"):
-        compile_transform(v1.ColorJitter(0.4))
+    with pytest.raises(ValueError, match="RandomPerspective"):
+        compile_transform(v1.RandomPerspective())
     compiled, path = compile_transform(validation()), damaged[1]
     with pytest.raises(TypeError, match="not Tensor"):
         compiled(torch.zeros(3, 8, 8))

@@ -65,8 +65,9 @@ def _files_table(samples: Sequence[Any]) -> Dataset:
 class Translation:
     """`data` has the dataset's rows, and `fields` names the parts of a sample in their order."""
 
-    def __init__(self, dataset: Any, kept: Kept) -> None:
-        self.watch = Watch()
+    def __init__(self, dataset: Any, kept: Kept, watch: Watch) -> None:
+        self.watch = watch
+        self.has_class_labels = True  # each is one int64
         self.fields: tuple[str, ...] = ()
         self.tensor_row_bytes: int | None = 0  # None if there is more work than copying
         self._known = kept.tables
@@ -146,6 +147,7 @@ class Translation:
 
     def _tensors(self, dataset: Any) -> Dataset:
         tensors = list(dataset.tensors)
+        self.has_class_labels = False
         for tensor in tensors:
             self._check_tensor(tensor)
             if tensor.ndim > 7:
@@ -172,6 +174,7 @@ class Translation:
         if type(images) is not np.ndarray or images.dtype != np.uint8 or images.shape[3:] != (3,):
             raise Obstacle("data is not an array of uint8[N, H, W, 3]")
         labels = self._labels(dataset.targets, len(images))
+        self.has_class_labels &= labels.dtype == np.int64 and labels.ndim == 1
         planes = images.transpose(0, 3, 1, 2)
         if planes[:1].flags.c_contiguous:
             return self._images(dataset, arrays(image=planes, label=labels).map(Op("_from_planes")))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
+import random
 import textwrap
 import time
 from collections import deque
@@ -25,7 +27,8 @@ from feedline._loader import Loader
 from .._executor import Fetcher, Outcome, Pass, Ticket
 from .datasets import Translation
 from .kept import Blocks
-from .stock import Obstacle, name_of
+from .mixing import Mixing
+from .stock import Obstacle, Watch
 
 if TYPE_CHECKING:
     from feedline._core import Batch, Lender
@@ -56,8 +59,6 @@ class _Engine(Loader):
 def _check_arguments(loader: DataLoader[Any]) -> None:
     if loader.batch_sampler is None:
         raise Obstacle("batch_size is None")
-    if loader.collate_fn is not collate.default_collate:
-        raise Obstacle(f"the loader has a collate_fn, {name_of(loader.collate_fn)}")
     if loader.worker_init_fn is not None and loader.num_workers > 0:
         raise Obstacle("the loader has a worker_init_fn")
     for kind, function in collate.default_collate_fn_map.items():
@@ -107,13 +108,17 @@ class Native:
 
     def __init__(self, loader: DataLoader[Any], pins: bool, device: torch.device | None) -> None:
         _check_arguments(loader)
-        plan = Translation(loader.dataset, loader._kept)
+        watch, is_plain = Watch(), loader.collate_fn is collate.default_collate
+        mixing = None if is_plain else Mixing(loader.collate_fn, watch)
+        plan = Translation(loader.dataset, loader._kept, watch)
         self._blocks = loader._kept.blocks
         size = min(loader.batch_size or 1, _LARGEST_BATCH)
-        self._data, self._fields = plan.data.batch(size), plan.fields
+        self._unmixed, self._fields = plan.data.batch(size), plan.fields
+        self._data = mixing.after(self._unmixed, plan.has_class_labels) if mixing else self._unmixed
+        self._container = mixing.container if mixing else list
         self._row_count = len(plan.data)
         # Workers have a copy of the dataset. Without them, PyTorch sees a change at once.
-        self._watch = None if loader.num_workers else plan.watch
+        self._watch = None if loader.num_workers else watch
         self._fetcher = Fetcher(loader)
         self._pace = loader.num_workers * (loader.prefetch_factor or 0)
         self._unseen = _unseen_batches(loader)
@@ -246,7 +251,7 @@ class Native:
         taken = None if self._is_stale or job.rows is None else self._wait(engine)
         if isinstance(taken, tuple):
             try:
-                return Outcome(job.ticket, list(engine._present(taken)))
+                return Outcome(job.ticket, self._container(engine._present(taken)))
             except SampleError as error:
                 taken = error
         try:
@@ -256,7 +261,7 @@ class Native:
         if self._pins or pinning.needs_pinning(self._device):
             batch = pinning.pin(batch)
         if self._device is not None:
-            batch = [tensor.to(self._device) for tensor in batch]
+            batch = self._container(tensor.to(self._device) for tensor in batch)
         return Outcome(job.ticket, batch)
 
     def _take(self, engine: Loader, waits: bool) -> Batch | SampleError | None:
@@ -293,7 +298,7 @@ class Native:
         assert job.rows is not None
         samples = []
         with Loader(
-            self._data, seed=self._seed, output="torch", threads=0, rank=0, world_size=1
+            self._unmixed, seed=self._seed, output="torch", threads=0, rank=0, world_size=1
         ) as single:
             for place, index in enumerate(job.rows.tolist()):
                 position = job.ticket.number * _LARGEST_BATCH + place
@@ -305,11 +310,11 @@ class Native:
                 else:
                     values = single._present(taken)
                     samples.append(tuple(values[name][0].clone() for name in self._fields))
-        return self._fetcher.collate(samples)
+        with _seeded(hash((self._seed, job.ticket.number, -1))):
+            return self._fetcher.collate(samples)
 
     def _read_in_python(self, index: Any, position: int, failure: SampleError) -> Any:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(hash((self._seed, position)))
+        with _seeded(hash((self._seed, position))):
             try:
                 sample = self._fetcher.dataset[index]
             except Exception as error:
@@ -338,6 +343,19 @@ class Native:
         elif self._device is not None:
             text += f"Batches are copied to {self._device}.\n"
         return text.rstrip("\n")
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seeds the generators that torchvision draws from, and then puts them back as they were."""
+    state = random.getstate()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            random.seed(seed)
+            yield
+    finally:
+        random.setstate(state)
 
 
 def name_file(error: Exception, failure: SampleError) -> None:

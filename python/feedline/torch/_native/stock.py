@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -12,6 +12,23 @@ import torch
 
 _MAKERS = ("torch", "torchvision", "PIL", "numpy")
 _INTERCEPTORS = ("__getattribute__", "__getattr__")
+_TRANSFORM_METHODS = (
+    "__call__",
+    "_apply_image_or_video_transform",
+    "_augmentation_space",
+    "_call_impl",
+    "_call_kernel",
+    "_flatten_and_extract_image_or_video",
+    "_generate_value",
+    "_get_random_item",
+    "_mixup_label",
+    "_needs_transform_list",
+    "check_inputs",
+    "forward",
+    "get_params",
+    "make_params",
+    "transform",
+)
 
 
 class Obstacle(Exception):
@@ -82,6 +99,28 @@ def check_no_hooks(module: torch.nn.Module) -> None:
         raise Obstacle("a forward hook is registered for all modules")
 
 
+def is_v2(step: object) -> bool:
+    return ".v2." in type(step).__module__
+
+
+def check_transform(step: Any, watch: Watch) -> None:
+    """`step` is of a stock type. It is watched from now on."""
+    check_behaviour(step, type(step), _TRANSFORM_METHODS, ())
+    if isinstance(step, torch.nn.Module):
+        check_no_hooks(step)
+        if vars(step).get("_compiled_call_impl") or "_transformed_types" in vars(step):
+            raise Obstacle(f"this {name_of(step)} has been altered")
+    watch.add(step)
+
+
+def listed(transforms: Any, watch: Watch) -> list[Any]:
+    if type(transforms) is torch.nn.ModuleList:
+        watch.add(transforms)
+    elif type(transforms) not in (list, tuple):
+        raise TypeError("its transforms are not in a list")
+    return list(transforms)
+
+
 class Watch:
     """Tells, quickly enough for every batch, whether what a plan was made from has been changed.
 
@@ -94,6 +133,11 @@ class Watch:
         self._collections: list[tuple[Any, list[Any]]] = []
         self._sizes: list[tuple[Any, int]] = []
         self._tensors: list[tuple[torch.Tensor, tuple[int, int]]] = []
+        self._readings: list[tuple[Callable[[], Any], Any]] = []
+
+    def add_reading(self, read: Callable[[], Any]) -> None:
+        """For a variable, which must go on holding the same object."""
+        self._readings.append((read, read()))
 
     def add(self, thing: object) -> None:
         self._add_items(vars(thing))
@@ -121,4 +165,6 @@ class Watch:
         for view, items in self._collections:
             if not all(map(operator.is_, view, items)):
                 return True
+        if any(read() is not value for read, value in self._readings):
+            return True
         return any(self._state(tensor) != state for tensor, state in self._tensors)

@@ -5,28 +5,20 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from feedline import ops
 from feedline._steps import Op
 
-from .stock import Obstacle, Watch, check_behaviour, check_no_hooks, name_of
+from . import augment
+from .stock import Obstacle, Watch, check_transform, is_v2, listed, name_of
+from .wrappers import unwrapped
 
-_METHODS = (
-    "__call__",
-    "_call_impl",
-    "_call_kernel",
-    "_needs_transform_list",
-    "check_inputs",
-    "forward",
-    "get_params",
-    "make_params",
-    "transform",
-)
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -40,7 +32,7 @@ class Chain:
     """What a transform does to a Pillow image, as native steps.
 
     Crops and flips commute with work on each pixel's value, so all of that is gathered into one
-    `(pixel / 255 - mean) / std` at the end.
+    `(pixel / 255 - mean) / std` at the end. Only erasing comes after that.
     """
 
     def __init__(self, transform: Any, watch: Watch) -> None:
@@ -48,13 +40,16 @@ class Chain:
         self.dtype = torch.uint8
         self.is_random = False
         self._watch = watch
-        self._geometry: list[Op] = []
+        self._on_bytes: list[Op] = []
         self._mean, self._std = np.zeros(1), np.ones(1)
-        if transform is not None:
-            self._add(transform)
+        # Each makes its operation from the value, which is None for noise.
+        self._erasures: list[tuple[Callable[[Any], Op], NDArray[np.float64] | None]] = []
         try:
-            self.steps = self._geometry + self._conversion()
-        except ValueError as error:
+            if transform is not None:
+                self._add(transform)
+            self.steps = self._on_bytes + self._conversion()
+            self.steps += [make("random" if v is None else v) for make, v in self._erasures]
+        except (ValueError, TypeError, RecursionError) as error:
             raise Obstacle(str(error)) from None
 
     def _conversion(self) -> list[Op]:
@@ -72,17 +67,24 @@ class Chain:
             return
         rule = _rules("torchvision" in sys.modules).get(type(step))
         if rule is None:
-            raise Obstacle(f"the transform {name_of(step)} has no native equal")
-        check_behaviour(step, type(step), _METHODS, ())
-        if isinstance(step, torch.nn.Module):
-            check_no_hooks(step)
-            if vars(step).get("_compiled_call_impl") or "_transformed_types" in vars(step):
-                raise Obstacle(f"this {name_of(step)} has been altered")
-        self._watch.add(step)
+            inner = unwrapped(step, self._watch)
+            if inner is None:
+                raise Obstacle(f"the transform {name_of(step)} has no native equal")
+            try:
+                self._add(inner)
+            except Obstacle as obstacle:
+                raise Obstacle(f"in {name_of(step)}, {obstacle}") from None
+            return
+        check_transform(step, self._watch)
         try:
             rule(self, step)
         except (ValueError, TypeError, AttributeError, RuntimeError) as error:
             raise Obstacle(f"{name_of(step)} has no native equal here ({error})") from None
+
+    def _append(self, op: Op, is_random: bool = False) -> None:
+        self._require(not self._erasures, "it comes after floats were erased")
+        self._on_bytes.append(op)
+        self.is_random |= is_random
 
     # ---- Containers ----
 
@@ -96,13 +98,38 @@ class Chain:
         for inner in step:
             self._add(inner)
 
+    def _branch(self, steps: list[Any]) -> Op:
+        def state() -> tuple[Any, ...]:
+            return (
+                self.form,
+                self.dtype,
+                self._mean.tolist(),
+                self._std.tolist(),
+                len(self._erasures),
+            )
+
+        before, outer, self._on_bytes = state(), self._on_bytes, []
+        for inner in steps:
+            self._add(inner)
+        self._require(state() == before, "it holds a transform that converts or works on floats")
+        held, self._on_bytes = self._on_bytes, outer
+        return held[0] if len(held) == 1 else ops.compose(held)
+
+    def _random_apply(self, step: Any) -> None:
+        branch = self._branch(listed(step.transforms, self._watch))
+        self._add_random(ops.random_apply([branch], step.p))
+
+    def _random_choice(self, step: Any) -> None:
+        branches = [self._branch([inner]) for inner in listed(step.transforms, self._watch)]
+        self._add_random(ops.random_choice(branches, step.p))
+
     def _identity(self, step: Any) -> None:
         pass
 
     def _preset(self, step: Any) -> None:
         """What the transforms() of pretrained classifiers' weights give."""
         self._require(self.form == "Pillow", "it resizes a tensor")
-        self._geometry += [
+        self._on_bytes += [
             ops.resize(_whole(step.resize_size), _filter(step)),
             ops.center_crop(_whole(step.crop_size)),
         ]
@@ -122,13 +149,13 @@ class Chain:
             self.form == "Pillow",
             "a tensor is resized to other values than a Pillow image; resize before converting",
         )
-        size = None if step.size is None and _is_v2(step) else _whole(step.size)
-        self._geometry.append(ops.resize(size, _filter(step), step.max_size))
+        size = None if step.size is None and is_v2(step) else _whole(step.size)
+        self._append(ops.resize(size, _filter(step), step.max_size))
 
     def _random_resized_crop(self, step: Any) -> None:
         # Here PyTorch's resize of bytes is Pillow's but for rounding, which random crops drown.
         is_like_pillow = (
-            _is_v2(step)
+            is_v2(step)
             and self.dtype == torch.uint8
             and step.antialias is True
             and _filter(step) != "nearest"
@@ -137,19 +164,18 @@ class Chain:
             self.form == "Pillow" or is_like_pillow,
             "this tensor is resized to other values than a Pillow image; resize before converting",
         )
-        ratio = step.ratio
-        if _is_v2(step):
-            used = step._log_ratio.exp().tolist()
-            self._require(np.allclose(used, ratio, rtol=1e-4), "its ratio was changed afterwards")
-        self._add_random(ops.random_resized_crop(_pair(step), step.scale, ratio, _filter(step)))
+        _check_ratio(step)
+        self._add_random(
+            ops.random_resized_crop(_pair(step), step.scale, step.ratio, _filter(step))
+        )
 
     def _center_crop(self, step: Any) -> None:
         self._require(not self._mean.any(), "it might pad a normalized image")
-        self._geometry.append(ops.center_crop(_whole(step.size)))
+        self._append(ops.center_crop(_whole(step.size)))
 
     def _random_crop(self, step: Any) -> None:
         padding, fill, mode = step.padding, step.fill, step.padding_mode
-        if _is_v2(step):
+        if is_v2(step):
             self._require(list(step._fill) == ["others"], "its fill depends on the type")
             fill = step._fill["others"]
             if padding is not None:
@@ -163,7 +189,7 @@ class Chain:
             keeps_zero = not np.any(fill) and not self._mean.any()
             self._require(self.dtype == torch.uint8 or keeps_zero, "it fills an image of floats")
         elif mode != "edge":
-            pads_twice = padding is not None and step.pad_if_needed and not _is_v2(step)
+            pads_twice = padding is not None and step.pad_if_needed and not is_v2(step)
             self._require(self.form == "Pillow" and not pads_twice, "it mirrors in another way")
         fill = fill if mode == "constant" else 0
         self._add_random(ops.random_crop(_pair(step), padding, step.pad_if_needed, fill, mode))
@@ -171,15 +197,43 @@ class Chain:
     def _flip(self, step: Any) -> None:
         self._add_random(ops.random_horizontal_flip(float(step.p)))
 
+    def _vertical_flip(self, step: Any) -> None:
+        self._add_random(ops.random_vertical_flip(float(step.p)))
+
     def _add_random(self, op: Op) -> None:
-        self._geometry.append(op)
-        self.is_random = True
+        self._append(op, is_random=True)
+
+    # ---- Augmentation ----
+
+    def _keeps_form(self, step: Any) -> None:
+        self._require(self.form != "Image" or is_v2(step), "it is given a tv_tensors.Image")
+
+    def _augment(self, step: Any) -> None:
+        self._require(self.dtype == torch.uint8, "it is given floats; convert after it")
+        self._keeps_form(step)
+        name = type(step).__name__
+        op = augment.RULES[name](augment.Augmenter(step, self.form == "Pillow", self._watch))
+        self._append(op, is_random=name != "Grayscale")
+
+    def _erase(self, step: Any) -> None:
+        self._require(self.form != "Pillow" or is_v2(step), "it is given a Pillow image")
+        self._keeps_form(step)
+        _check_ratio(step)
+        self._require(len(step.scale) == len(step.ratio) == 2, "its scale or ratio is not a pair")
+        make = partial(ops.random_erasing, step.p, step.scale, step.ratio)
+        is_noise = step.value is None if is_v2(step) else isinstance(step.value, str)
+        value = None if is_noise else np.array(step.value, np.float64, ndmin=1)
+        if self.dtype == torch.uint8:
+            self._add_random(make("random" if value is None else value.tolist()))
+        else:
+            self._erasures.append((make, value))
+            self.is_random = True
 
     # ---- Types and values ----
 
     def _takes_pillow(self, step: Any) -> bool:
         """v2 lets by what a transform is not for, where v1 raises."""
-        self._require(self.form == "Pillow" or _is_v2(step), "it is given a tensor")
+        self._require(self.form == "Pillow" or is_v2(step), "it is given a tensor")
         return self.form == "Pillow"
 
     def _to_tensor(self, step: Any) -> None:
@@ -201,7 +255,7 @@ class Chain:
             self.form = "Tensor"
 
     def _to_dtype(self, step: Any) -> None:
-        self._require(self.form != "Pillow" or _is_v2(step), "it is given a Pillow image")
+        self._require(self.form != "Pillow" or is_v2(step), "it is given a Pillow image")
         if self.form != "Pillow":
             self._cast(step.dtype, getattr(step, "scale", True))
             self._pass_through(step)
@@ -227,6 +281,10 @@ class Chain:
             all(map(math.isfinite, [*mean, *std])) and std.all(), "a value is 0 or infinite"
         )
         self._mean, self._std = self._mean + mean * self._std, self._std * std
+        for i, (make, value) in enumerate(self._erasures):
+            if value is None:
+                raise ValueError("it comes after erasing with noise")
+            self._erasures[i] = make, (value - mean) / std
         self._pass_through(step)
         for values in (step.mean, step.std):
             if isinstance(values, torch.Tensor):
@@ -234,12 +292,13 @@ class Chain:
 
     def _pass_through(self, step: Any) -> None:
         """v1's arithmetic gives a plain tensor."""
-        if not _is_v2(step):
+        if not is_v2(step):
             self.form = "Tensor"
 
 
-def _is_v2(step: object) -> bool:
-    return ".v2." in type(step).__module__
+def _check_ratio(step: Any) -> None:
+    if is_v2(step) and not np.allclose(step._log_ratio.exp().tolist(), step.ratio, rtol=1e-4):
+        raise ValueError("its ratio was changed afterwards")
 
 
 def _plain(values: Any) -> Any:
@@ -285,6 +344,11 @@ def _rules(has_torchvision: bool) -> dict[type, Callable[[Chain, Any], None]]:
         "CenterCrop": Chain._center_crop,
         "RandomCrop": Chain._random_crop,
         "RandomHorizontalFlip": Chain._flip,
+        "RandomVerticalFlip": Chain._vertical_flip,
+        "RandomApply": Chain._random_apply,
+        "RandomChoice": Chain._random_choice,
+        "RandomErasing": Chain._erase,
+        **dict.fromkeys(augment.RULES, Chain._augment),
         "ToTensor": Chain._to_tensor,
         "PILToTensor": Chain._pil_to_tensor,
         "ToImage": Chain._to_image,
