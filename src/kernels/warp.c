@@ -4,50 +4,15 @@
 
 #include <math.h>
 
-/* The cubic through b and c, whose slopes there are c - a and d - b. */
-static double cubic(const double levels[4], double t) {
-    double a = levels[0], b = levels[1], c = levels[2], d = levels[3];
-    return b + t * (c - a + t * (2 * (a - b) + c - d + t * (b - a - c + d)));
-}
-
-static double find_taps(double place, int32_t size, int32_t taps[4]) {
-    double first = floor(place - 0.5);
-    for (int32_t i = 0; i < 4; i++)
-        taps[i] = FL_MIN(FL_MAX((int32_t)first - 1 + i, 0), size - 1);
-    return place - 0.5 - first;
-}
-
-static void warp_bicubic(const fl_warp_run *run) {
-    const fl_warp *warp = run->warp;
-    for (size_t i = 0; i < run->count; i++) {
-        int32_t xs[4], ys[4];
-        double right = find_taps(run->column_x[i] + run->row_x + run->shift_x, warp->width, xs);
-        double down = find_taps(run->column_y[i] + run->row_y + run->shift_y, warp->height, ys);
-        for (int32_t c = 0; c < warp->channels; c++) {
-            double column[4];
-            for (size_t tap = 0; tap < 4; tap++) {
-                const uint8_t *row = source_plane(warp, c) + (size_t)ys[tap] * (size_t)warp->width;
-                column[tap] =
-                    cubic((const double[]){row[xs[0]], row[xs[1]], row[xs[2]], row[xs[3]]}, right);
-            }
-            int32_t level = (int32_t)cubic(column, down);
-            output_plane(run, c)[i] = (uint8_t)FL_MIN(FL_MAX(level, 0), 255);
-        }
-    }
-}
-
-typedef void (*run_kernel)(const fl_warp_run *run);
-
-static run_kernel choose_kernel(fl_isa isa, fl_filter filter) {
-    if (filter == FL_FILTER_BICUBIC)
-        return warp_bicubic;
+static fl_warp_kernel choose_kernel(fl_isa isa, fl_filter filter) {
+    static const fl_warp_kernel portable[] = FL_WARP_LOOPS;
 #if defined(__x86_64__)
     if (isa == FL_ISA_AVX2)
-        return filter == FL_FILTER_NEAREST ? fl_warp_nearest_avx2 : fl_warp_bilinear_avx2;
+        return fl_warp_kernels_avx2[filter];
 #else
     (void)isa;
 #endif
-    return filter == FL_FILTER_NEAREST ? warp_nearest : warp_bilinear;
+    return portable[filter];
 }
 
 /* One coordinate of the source. Each table only rises or only falls. */
@@ -126,7 +91,7 @@ bool fl_warp_planes(fl_isa isa, const fl_warp *warp, fl_arena *arena) {
     terms x, y;
     if (!tabulate(warp, warp->inverse, arena, &x) || !tabulate(warp, warp->inverse + 3, arena, &y))
         return false;
-    run_kernel kernel = choose_kernel(isa, warp->filter);
+    fl_warp_kernel kernel = choose_kernel(isa, warp->filter);
     size_t width = (size_t)warp->out_width, area = width * (size_t)warp->out_height;
     for (int32_t c = 0; c < warp->channels; c++)
         memset(warp->out + (size_t)c * area, warp->fill[c], area);

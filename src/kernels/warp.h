@@ -1,5 +1,5 @@
-/* Affine warps of planes. Nearest and bicubic give the bytes of Pillow's Image.transform(), and
- * bilinear is within one level of them. The result does not depend on the instruction set. */
+/* Affine warps of planes. Nearest gives the bytes of Pillow's Image.transform(), and the other
+ * filters are within one level of them. The result does not depend on the instruction set. */
 #ifndef FL_KERNELS_WARP_H
 #define FL_KERNELS_WARP_H
 
@@ -27,13 +27,15 @@ typedef struct fl_warp_run {
     const fl_warp *warp;
     const double *column_x, *column_y;
     double row_x, row_y, shift_x, shift_y;
-    size_t count; /* at most FL_WARP_RUN */
+    size_t count; /* from 1 to FL_WARP_RUN */
     uint8_t *out; /* in the first plane */
 } fl_warp_run;
 
 #define FL_WARP_RUN 256
 
-void fl_warp_nearest_avx2(const fl_warp_run *run);
-void fl_warp_bilinear_avx2(const fl_warp_run *run);
+typedef void (*fl_warp_kernel)(const fl_warp_run *run);
+
+/* One for each filter. */
+extern const fl_warp_kernel fl_warp_kernels_avx2[];
 
 #endif

@@ -322,7 +322,7 @@ def test_only_operations_can_be_held():
 PINNED = {
     "jitter": ([ops.color_jitter(0.4, 0.4, 0.4, 0.1), ops.random_grayscale(0.2)], "03e30f1488e0"),
     "blur": ([ops.gaussian_blur(9), ops.random_solarize(128)], "c7df49064c23"),
-    "rotation": ([ops.random_rotation(180, "bicubic")], "9afd1e9a32a3"),
+    "rotation": ([ops.random_rotation(180, "bicubic")], "aa772abd5913"),
     "affine": (
         [ops.random_affine(30, (0.1, 0.2), (0.5, 2), (-9, 9, -9, 9), "bilinear")],
         "db0a48fa7383",

@@ -14,6 +14,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional
 
+import feedline as fl
 from feedline import ops
 
 PICTURES = [noise(37, 52), noise(20, 301), noise(31, 31)[..., 0], noise(1, 1), noise(9, 1)]
@@ -86,6 +87,22 @@ def test_a_mark_lands_where_torchvision_puts_it(name, options):
     for grid in np.mgrid[:40, :48]:
         places = [(each * grid).sum((1, 2)) / each.sum((1, 2)) for each in (ours, theirs)]
         assert stats.ks_2samp(*places).pvalue > 0.001
+
+
+@pytest.mark.parametrize("step", [ops.random_affine(30, (0.2, 0.2)), ops.rand_augment(1, 20)])
+def test_boxes_and_masks_move_with_the_image(step):
+    mask = np.zeros((1, 60, 80), np.uint8)
+    mask[:, 22:38, 30:50] = 1
+    source = fl.arrays(image=mask * 200, mask=mask, boxes=np.float32([[[30, 22, 50, 38]]]))
+    data = source.map(ops.annotations(boxes="boxes", mask="mask")).select([0] * 60)
+    batch = fl.Loader(data.map(ops.random_apply([step], 0.9)).batch(60), threads=0).peek()
+    assert len({box.tobytes() for box in batch["boxes"]}) > 5
+    for image, marked, (box,) in zip(batch["image"], batch["mask"], batch["boxes"], strict=True):
+        rows, columns = marked.nonzero()
+        assert np.array_equal(marked, mask[0]) or np.array_equal(image, marked * 200)
+        assert distance(box, np.array([columns.min(), rows.min(), columns.max(), rows.max()])) < 2.5
+    with pytest.raises(ValueError, match="would no longer match"):
+        data.map(ops.views({"a": []}))
 
 
 def outcomes(policy, pixels, bins):

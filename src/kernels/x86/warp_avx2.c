@@ -1,10 +1,4 @@
 /* The same loops, under this folder's compiler flags. */
 #include "kernels/warp_loops.h"
 
-void fl_warp_nearest_avx2(const fl_warp_run *run) {
-    warp_nearest(run);
-}
-
-void fl_warp_bilinear_avx2(const fl_warp_run *run) {
-    warp_bilinear(run);
-}
+const fl_warp_kernel fl_warp_kernels_avx2[] = FL_WARP_LOOPS;

@@ -11,12 +11,19 @@ static fl_status hold_all(fl_op *op, const fl_args *args, fl_error *err) {
     return FL_OK;
 }
 
+static const char *follow_held(const fl_op *op, const char *field) {
+    for (size_t i = 0; field && i < op->held_count; i++)
+        field = fl_op_follow(op->held[i], field);
+    return field;
+}
+
 const fl_op_type fl_op_compose = {
     .name = "compose",
     .arg_names = (const char *const[]){NULL},
     .holds_ops = true,
     .is_sequence = true,
     .parse = hold_all,
+    .follow = follow_held,
 };
 
 /* Branch i is taken if a uniform draw is below bounds[i] and no earlier bound. With none, it is the
@@ -214,6 +221,7 @@ const fl_op_type fl_op_random_apply = {
     .parse = parse_apply,
     .check = check_choice,
     .adjust = adjust_choice,
+    .follow = follow_held,
 };
 
 const fl_op_type fl_op_random_choice = {
@@ -225,6 +233,7 @@ const fl_op_type fl_op_random_choice = {
     .parse = parse_choice,
     .check = check_choice,
     .adjust = adjust_choice,
+    .follow = follow_held,
 };
 
 /* What either becomes if its operations work on batches. The operation keeps its name. */
