@@ -2,6 +2,9 @@
 
 import hashlib
 import pickle
+import runpy
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from torchvision.transforms import v2
 import feedline as fl
 from feedline import ops
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "imagenet.py"
 WHITE = np.full((24, 40, 3), 255, np.uint8)
 
 
@@ -267,6 +271,20 @@ def test_mixing_checks_what_a_function_returns():
 
 
 # ---- All together ----
+
+
+@pytest.mark.parametrize(("recipe", "labels"), [("plain", (4,)), ("modern", (4, 3))])
+def test_the_examples_recipes(tmp_path, recipe, labels):
+    dataset = runpy.run_path(str(EXAMPLE))["dataset"]
+    batch = first_batch(dataset(write_folder(tmp_path, 6), recipe, 4, 32))
+    assert (batch["image"].shape, batch["label"].shape) == ((4, 3, 32, 32), labels)
+
+
+def test_the_example_trains(tmp_path, monkeypatch, capsys):
+    options = ["--batch-size", "2", "--size", "32", "--steps", "1"]
+    monkeypatch.setattr(sys, "argv", ["imagenet.py", str(write_folder(tmp_path, 6)), *options])
+    runpy.run_path(str(EXAMPLE), run_name="__main__")
+    assert 0 < float(capsys.readouterr().out.removeprefix("step 0: loss ")) < 100
 
 
 def nested(depth):

@@ -94,7 +94,7 @@ def test_boxes_and_masks_move_with_the_image(step):
     mask = np.zeros((1, 60, 80), np.uint8)
     mask[:, 22:38, 30:50] = 1
     source = fl.arrays(image=mask * 200, mask=mask, boxes=np.float32([[[30, 22, 50, 38]]]))
-    data = source.map(ops.annotations(boxes="boxes", mask="mask")).select([0] * 60)
+    data = source.map(ops.annotate(boxes="boxes", mask="mask")).select([0] * 60)
     batch = fl.Loader(data.map(ops.random_apply([step], 0.9)).batch(60), threads=0).peek()
     assert len({box.tobytes() for box in batch["boxes"]}) > 5
     for image, marked, (box,) in zip(batch["image"], batch["mask"], batch["boxes"], strict=True):

@@ -90,7 +90,9 @@ class Augmenter:
 
     def affine(self) -> Op:
         return ops.random_affine(
-            *map(self._ends, ("degrees", "translate", "scale")),
+            self._ends("degrees"),
+            self._ends("translate"),
+            self._ends("scale"),
             shear=self._ends("shear", (2, 4)),
             center=self._ends("center"),
             **self._warp_options(),
@@ -102,7 +104,7 @@ class Augmenter:
             space, expected = step._AUGMENTATION_SPACE, _POLICIES[type(step).__name__]
             self._watch.add(SimpleNamespace(space=space))
             if space.keys() != expected.keys() or not all(
-                _is_stock_change(*space[name], *expected[name]) for name in space
+                _is_stock_change(space[name], *expected[name]) for name in space
             ):
                 raise ValueError("its _AUGMENTATION_SPACE has been changed")
         return {"num_magnitude_bins": step.num_magnitude_bins, **self._warp_options()}
@@ -114,7 +116,8 @@ class Augmenter:
         return ops.trivial_augment_wide(**self._policy_options())
 
 
-def _is_stock_change(make: Any, is_signed: bool, last: float | None, has_sign: bool) -> bool:
+def _is_stock_change(change: Any, last: float | None, has_sign: bool) -> bool:
+    make, is_signed = change
     check_function(make, "an item of _AUGMENTATION_SPACE")
     magnitudes = make(31, 331, 331)
     if magnitudes is None or last is None:

@@ -102,7 +102,7 @@ class _Tracer:
         return value
 
     def _attribute(self, owner: Any, name: str) -> Any:
-        kind = type(owner)
+        kind: Any = type(owner)
         is_plain = kind is ModuleType or (
             kind.__getattribute__ is object.__getattribute__ and not hasattr(kind, name)
         )
