@@ -187,6 +187,8 @@ def test_a_second_column_of_paths_becomes_the_mask(tmp_path):
     assert fl._core.fingerprint(first) == 4115665594970563118 != fl._core.fingerprint(other)
     with pytest.warns(UserWarning, match="'mask' is the field 'column_3'"):
         assert read("path,seg,mask\n1.jpg,1.png,yes\n")[0]["column_3"] == "yes"
+    with pytest.raises(fl.SampleError, match="absent.png"):
+        read("path,seg\n1.jpg,absent.png\n")[0]
     for text, options, words in (
         ("path,seg\n1.jpg,\n", {}, "line 2: the path of the mask is empty"),
         ("path,other\n1.jpg,1.png\n", {}, "no column 'seg'.*mask="),

@@ -125,26 +125,28 @@ def test_the_wrong_region_costs_one_request_and_no_connection(bucket, proxy):
 
 
 def test_faults_and_a_restart_change_no_batch(bucket, proxy, tmp_path, monkeypatch):
-    write_tree(tmp_path, [f"{i % 3}/{i}.jpg" for i in range(120)], size=20_000)
+    write_tree(tmp_path, [f"{i % 3}/{i}.jpg" for i in range(150)], size=20_000)
     uri = bucket.put_folder(tmp_path, "train")
 
-    def batches(root):
-        for batch in fl.Loader(fl.image_folder(root).shuffle().batch(8), seed=1):
+    def batches(root, part):
+        for batch in fl.Loader(fl.image_folder(root).select(part).shuffle().batch(8), seed=1):
             yield batch["image"], batch["label"].tolist()
 
-    clean = list(batches(tmp_path))
-    fl.image_folder(uri)
+    first, rest = range(110), range(110, 150)
+    proxy.set(fault_rate=0.05, seed=5)
+    assert list(batches(uri, first)) == list(batches(tmp_path, first))
+    assert {reply.fault for reply in proxy.replies()} == {None, "503", "reset", "cut"}
+
+    clean = list(batches(tmp_path, rest))
     # The server goes down once reads are in flight: they are waiting in the proxy by then.
-    proxy.set(fault_rate=0.05, seed=1, delay_ms=100)
+    proxy.set(fault_rate=0.05, seed=5, delay_ms=200)
     restart = Timer(0.05, bucket.server.restart)
     restart.start()
     try:
-        assert list(batches(uri)) == clean
+        assert list(batches(uri, rest)) == clean
     finally:
         restart.join()
-    replies = proxy.replies()
-    assert {reply.fault for reply in replies if reply.status} >= {"503", "cut"}
-    assert {reply.fault for reply in replies if not reply.status} >= {"reset", None}
+    assert any(not reply.status and not reply.fault for reply in proxy.replies())
 
 
 def test_a_manifest_its_root_and_its_paths_may_each_be_remote(bucket, tmp_path):
@@ -196,7 +198,7 @@ def test_no_secret_is_shown_or_stored(bucket, tmp_path, monkeypatch):
     host = bucket.server.url.removeprefix("http://")
     with_password = f"http://user:hunter2@{host}/{bucket.name}"
     with_keys = f"s3://{servers.ACCESS_KEY}:{servers.SECRET_KEY}@{bucket.name}"
-    urls = [signed("cat/1.jpg"), signed("absent.jpg"), f"{with_password}/cat/1.jpg"]
+    urls = [signed("cat/1.jpg"), signed("absent.jpg"), f"{with_password}/cat/2.jpg"]
     (tmp_path / "m.csv").write_text("".join(f"{url} 0\n" for url in urls))
     (tmp_path / "again.csv").write_text(f"{signed('cat/1.jpg', 700)} 0\n")
     (tmp_path / "short.csv").write_text(f"path,label\n{urls[0]}\n")
@@ -219,7 +221,7 @@ def test_no_secret_is_shown_or_stored(bucket, tmp_path, monkeypatch):
         lambda: data[2],
         lambda: fl.manifest(tmp_path / "short.csv"),
         lambda: fl.manifest(signed("empty.csv")),
-        lambda: fl.manifest(f"{with_password}/m.csv"),
+        lambda: fl.manifest(f"{with_password}/other.csv"),
         lambda: fl.manifest(tmp_path / "m.csv", root=with_password, label="path"),
         lambda: fl.arrays(x=signed("empty.csv")),
         lambda: fl.arrays(x=f"{with_keys}/x.npy"),
