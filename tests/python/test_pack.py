@@ -188,6 +188,7 @@ def test_the_other_commands_take_shards(photos, run):
     assert run("index", pattern, "--entry-points")["built"] == COUNT
     [epoch] = run("bench", "out", "--epochs", 1)["epochs"]
     assert (epoch["samples"], epoch["jpeg_first_visits"]) == (COUNT, 0)
+    assert f"{COUNT} samples" in run("check", pattern)["subject"]
     Path("nameless").write_bytes(gzip.compress(Path("out/shard-000000-of-000002.tar").read_bytes()))
     assert run("bench", "nameless", "--epochs", 1)["samples"] == 7
     assert run("index", "nameless", "--entry-points")["already_there"] == 7

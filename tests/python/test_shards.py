@@ -7,6 +7,7 @@ import pickle
 import shutil
 import signal
 import struct
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from feedline._cli._data import shard_names
 
 COUNTS = [40, 0, 33, 1, 70]
 ALL = list(range(sum(COUNTS)))
+EMPTY_TFRECORD = bytes(8) + bytes.fromhex("29039807 d8ea82a2")
 
 
 @pytest.fixture(autouse=True)
@@ -243,6 +245,27 @@ def test_an_index_replaces_nothing_else(folder, capsys):
     assert main(["index", str(folder), "--output", str(folder / "s-000.tar")]) == 1
     assert "is no index" in capsys.readouterr().err
     assert (folder / "s-000.tar").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "content", "format"),
+    [
+        (fl.lines, "part-{}.txt", b"one\n\ntwo\n", "lines"),
+        (fl.lines, "part-{}.jsonl", b'{"a": 1}\n\n{"a": 2}\n', "json-lines"),
+        # Two empty records, in files whose names tell nothing.
+        (partial(fl.tfrecord, raw=True), "part-{}", EMPTY_TFRECORD * 2, "tfrecord"),
+    ],
+)
+def test_other_formats_are_indexed_by_their_look(folder, index, source, name, content, format):
+    for number in range(2):
+        (folder / name.format(number)).write_bytes(content)
+    written = index(folder / "part-*")
+    assert (written["format"], written["index"]) == (format, str(folder / "part.index"))
+    indexed = source(folder / "part-*", index=written["index"])
+    assert list(indexed) == list(source(folder / "part-*"))
+    assert len(indexed) == written["records"] >= 4
+    with pytest.raises(ValueError, match=f"is for {format} shards, not for webdataset"):
+        fl.webdataset(folder, index=written["index"])
 
 
 def test_remote_shards(folder, bucket, proxy, index):

@@ -22,9 +22,9 @@ _COMPRESSED = r"(\.gz|\.zst|\.zstd)?$"
 _SHARD_NAMES = {
     "webdataset": re.compile(rf"\.(tar|tgz|tzst){_COMPRESSED}", re.IGNORECASE),
     "tfrecord": re.compile(r"[._]tfrec(ords?)?\b(?!.*\.(csv|tsv|txt|json)$)", re.IGNORECASE),
-    "lines": re.compile(rf"\.(jsonl|ndjson){_COMPRESSED}", re.IGNORECASE),
+    "json-lines": re.compile(rf"\.(jsonl|ndjson){_COMPRESSED}", re.IGNORECASE),
 }
-SHARD_FORMATS = tuple(_SHARD_NAMES)
+SHARD_FORMATS = (*_SHARD_NAMES, "lines")
 _MANIFEST_NAME = re.compile(rf"\.(csv|tsv|txt|lst){_COMPRESSED}", re.IGNORECASE)
 
 
@@ -47,15 +47,27 @@ def shard_names(path: str) -> list[str]:
     return names
 
 
-def open_shards(path: str, format: str, **options: object) -> fl.Dataset:
-    data: fl.Dataset = getattr(fl, format)(path, **options)
-    return data
+def open_shards(path: str, format: str, index: str | None = None) -> fl.Dataset:
+    if format == "webdataset":
+        return fl.webdataset(path, index=index)
+    if format == "tfrecord":
+        return fl.tfrecord(path, index=index)
+    return fl.lines(path, format="json" if format == "json-lines" else "auto", index=index)
+
+
+def open_framing(path: str, format: str) -> fl.Dataset:
+    """A stream that reads only the first records, and decodes as little of them as it can."""
+    if format == "webdataset":
+        return fl.webdataset(path, stream=True, decode=False)
+    if format == "tfrecord":
+        return fl.tfrecord(path, stream=True, raw=True)
+    return fl.lines(path, format="json" if format == "json-lines" else "auto", stream=True)
 
 
 def _format_by_content(path: str) -> str | None:
     for format in ("webdataset", "tfrecord"):
         with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
-            open_shards(path, format, stream=True)
+            open_framing(path, format)
             return format
     return None
 

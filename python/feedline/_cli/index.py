@@ -163,7 +163,7 @@ def _write_index(args: argparse.Namespace, format: str) -> None:
     if output.startswith(("http://", "https://")):
         raise CommandError("an index cannot be written over HTTP; give --output a path or s3://")
     started = time.perf_counter()
-    data = _data.open_shards(args.path, format, stream=True)
+    data = _data.open_framing(args.path, format)
     with Progress("Indexing records", None) as progress:
         shards, read, records, size_bytes = _core.write_index(
             data._handle, absolute(output), progress.reach
@@ -183,7 +183,8 @@ def _write_index(args: argparse.Namespace, format: str) -> None:
         return
     known = f", {shards - read:,} of them known from earlier" if read < shards else ""
     print(f"{counted(records, 'record')} in {counted(shards, 'shard')}{known}")
-    print(f"Wrote {format_bytes(size_bytes)}. Give fl.{format}() index={output!r}")
+    source = format.removeprefix("json-")
+    print(f"Wrote {format_bytes(size_bytes)}. Give fl.{source}() index={output!r}")
 
 
 def run(args: argparse.Namespace) -> int:

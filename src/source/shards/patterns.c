@@ -283,7 +283,7 @@ fl_status fl_find_shards(const char *const *patterns, size_t count, const char *
     for (size_t i = 0; status == FL_OK && patterns && i < count; i++) {
         if (!patterns[i] || !patterns[i][0])
             status = fl_fail(err, FL_ERR_ARGUMENT, "pattern %zu is empty", i);
-        else if (strpbrk(patterns[i], "{\\") && fl_path_exists(".", patterns[i]))
+        else if (strpbrk(patterns[i], "{\\:") && fl_path_exists(".", patterns[i]))
             status = add_path(&work, patterns[i], err);
         else
             status = fl_expand_braces(patterns[i], add_text, &work, err);
