@@ -136,8 +136,8 @@ static fl_status expand(expansion *work, const char *text, size_t from, int dept
             return expand_range(work, text, open, close, span, depth, err);
         if (!close || end_of_item(open + 1) == close)
             continue;
-        for (const char *start = open + 1, *end; start <= close; start = end + 1) {
-            end = end_of_item(start);
+        for (const char *start = open + 1, *end; start <= close && (end = end_of_item(start));
+             start = end + 1) {
             FL_TRY(substitute(work, text, open, close, (fl_slice){start, (size_t)(end - start)},
                               depth, err));
         }
