@@ -189,6 +189,27 @@ def test_closing_a_loader_ends_its_transfers(manifest, proxy):
     run_epoch(manifest)  # it would wait for the stalled transfers, if they were still there
 
 
+@pytest.mark.parametrize("tiers", ["default", "none"])
+def test_each_order_reads_a_remote_shard_about_once(tiers, bucket, proxy, tmp_path):
+    lines = [content(number, 10_000).hex() for number in range(250)]
+    shard = bucket.put("a.txt", "\n".join(lines).encode())
+    size_bytes, index = 250 * 20_001 - 1, tmp_path / "index"
+    fl.set_cache_tiers("memory=0")  # a change of tiers drops what indexing leaves in memory
+    assert main(["index", shard, "--format", "lines", "--output", str(index)]) == 0
+    fl.set_cache_tiers(tiers)
+    proxy.clear()
+    table = fl.lines(shard, index=index)
+    for data, most_requests, expected_bytes in [
+        (table.shuffle(window=100), 3, size_bytes),
+        (table.shuffle(), 260, 0 if tiers == "default" else size_bytes),
+    ]:
+        with fl.Loader(data.batch(50), threads=0) as loader:
+            assert sorted(line for batch in loader for line in batch["text"]) == sorted(lines)
+        assert downloaded(proxy) == pytest.approx(expected_bytes, rel=0.001)
+        assert sum(reply.method == "GET" for reply in proxy.replies()) <= most_requests
+        proxy.clear()
+
+
 @pytest.mark.parametrize(
     ("tiers", "words"),
     [
