@@ -241,6 +241,22 @@ def test_a_grey_mask_gives_its_numbers_and_is_padded_with_its_fill(dtype, most):
     assert data.map(ops.center_crop((7, 9)))[0]["mask"].tolist() == expected.tolist()
 
 
+def test_a_manifest_pairs_images_with_masks_that_then_move_alike(tmp_path):
+    labels = np.random.default_rng(0).integers(0, 256, (20, 30), np.uint8)
+    (tmp_path / "image.png").write_bytes(png(labels, "L"))
+    (tmp_path / "mask.png").write_bytes(png(labels))
+    (tmp_path / "pairs.csv").write_text("path,labels\n" + "image.png,mask.png\n" * 8)
+    data = fl.manifest(tmp_path / "pairs.csv", label=None, mask="labels").map(
+        ops.decode_mask(),
+        ops.decode_image("gray"),
+        ops.random_horizontal_flip(),
+        ops.random_crop(24, pad_if_needed=True),
+    )
+    batch = fl.Loader(data.batch(8)).peek()
+    assert len(np.unique(batch["mask"], axis=0)) > 1
+    np.testing.assert_array_equal(batch["mask"], batch["image"][..., 0], strict=True)
+
+
 def test_masks_that_cannot_be_right_are_refused():
     mask = png(np.zeros((5, 7), np.uint8))
     for order in 1, -1:
