@@ -151,6 +151,29 @@ def test_other_padding_modes_take_masks_but_not_boxes(mode):
         scene().map(MARK, crop)[0]
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("random_rotation", v2.RandomRotation),
+        ("random_affine", v2.RandomAffine),
+    ],
+)
+def test_warps_move_boxes_and_masks(ours, theirs):
+    options = {"scale": (0.8, 0.8), "shear": (9, 9)} if ours == "random_affine" else {}
+    data = scene().keep("image", "boxes", "labels", "masks")
+    data = data.map(ops.annotate(boxes="boxes", per_box="labels", masks="masks"))
+    steps = [
+        PAIRS["mirror"],
+        (getattr(ops, ours)((31, 31), **options), theirs((31, 31), **options)),
+    ]
+    steps.append(PAIRS["crop"])
+    sample = data.map(*(step[0] for step in steps))[0]
+    expected = v2.Compose([step[1] for step in steps])(for_torchvision(data[0]))
+    np.testing.assert_allclose(sample["boxes"], expected["boxes"], atol=1e-3)
+    assert sample["masks"].any()
+    assert (sample["masks"] != expected["masks"].numpy()).mean() < 0.002  # ties in float32
+
+
 def gap(first, second):
     """Kolmogorov and Smirnov's statistic."""
     values = np.union1d(first, second)
@@ -204,7 +227,8 @@ def test_sanitizing_equals_torchvision_and_is_counted(coco):
     assert_same(sample, v2.SanitizeBoundingBoxes(1, 5)(for_torchvision(data[0])))
     assert sample["labels"].tolist() == [1, 8]
 
-    data = coco.map(ops.sanitize_bounding_boxes(without="iscrowd")).keep("masks").batch(len(coco))
+    data = coco.map(NORMALIZE, ops.sanitize_bounding_boxes(without="iscrowd"))
+    data = data.keep("masks").batch(len(coco))
     with fl.Loader(data, threads=0) as loader:
         (batch,) = loader
         dropped = loader.stats()["stages"]["transform"]["dropped_boxes"]

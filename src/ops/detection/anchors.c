@@ -158,7 +158,7 @@ static fl_status apply_match(const fl_op *op, fl_sample *sample, const fl_op_cal
                              fl_error *err) {
     const match_params *params = op->params;
     fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
-    fl_value input;
+    fl_value input = {0};
     int64_t *labels = NULL;
     FL_TRY(read_inputs(params, sample, &input, &labels, err));
     const float(*boxes)[4] = (const float(*)[4])input.data;

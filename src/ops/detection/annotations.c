@@ -6,10 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-#define EACH_MARKED(marked, roles)                                                                 \
-    for (const fl_marked_field *marked = (roles)->fields;                                          \
-         marked < (roles)->fields + (roles)->count; marked++)
-
 static bool is_mask(const fl_marked_field *marked) {
     return marked->role == FL_ROLE_MASK || marked->role == FL_ROLE_BOX_MASKS;
 }
@@ -104,7 +100,8 @@ fl_status fl_annotations_open(fl_annotations *self, int32_t width, int32_t heigh
     self->width = width;
     self->height = height;
     bool has_masks = false;
-    EACH_MARKED(marked, self->roles) {
+    for (size_t i = 0; i < self->roles->count; i++) {
+        const fl_marked_field *marked = &self->roles->fields[i];
         fl_field *field = fl_sample_find(self->sample, marked->name);
         if (!field || marked->role == FL_ROLE_PER_BOX)
             continue;
@@ -163,12 +160,14 @@ fl_status fl_annotations_crop(fl_annotations *self, fl_rect rect, fl_pad_mode mo
         !(crop_axis(&self->columns, self->width, rect.x, rect.width, mode, arena) &&
           crop_axis(&self->rows, self->height, rect.y, rect.height, mode, arena)))
         return fl_fail_memory(err);
+    self->width = rect.width;
+    self->height = rect.height;
+    if (!self->boxes)
+        return FL_OK;
     const float corner[] = {(float)rect.x, (float)rect.y};
     for (int64_t i = 0; i < self->box_count; i++)
         for (int side = 0; side < 4; side++)
             self->boxes[i][side] -= corner[side % 2];
-    self->width = rect.width;
-    self->height = rect.height;
     clamp_boxes(self);
     return FL_OK;
 }
@@ -246,7 +245,8 @@ static bool counts_up(const int32_t *places, int32_t count, int32_t wanted) {
 }
 
 fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *err) {
-    EACH_MARKED(marked, self->roles) {
+    for (size_t i = 0; i < self->roles->count; i++) {
+        const fl_marked_field *marked = &self->roles->fields[i];
         fl_field *field = fl_sample_find(self->sample, marked->name);
         if (!self->columns || !field || !is_mask(marked))
             continue;
@@ -298,7 +298,8 @@ fl_status fl_annotations_warp(fl_annotations *self, const double inverse[6], int
     self->width = width;
     self->height = height;
     warp_boxes(self, inverse, determinant);
-    EACH_MARKED(marked, self->roles) {
+    for (size_t i = 0; i < self->roles->count; i++) {
+        const fl_marked_field *marked = &self->roles->fields[i];
         fl_field *field = fl_sample_find(self->sample, marked->name);
         if (!field || !is_mask(marked))
             continue;
@@ -324,7 +325,8 @@ static int64_t keep_rows(const void *rows, size_t row_bytes, const bool *keeps, 
 fl_status fl_annotations_keep(fl_annotations *self, const bool *keeps, fl_error *err) {
     fl_arena *arena = self->sample->arena;
     int64_t count = self->box_count;
-    EACH_MARKED(marked, self->roles) {
+    for (size_t i = 0; i < self->roles->count; i++) {
+        const fl_marked_field *marked = &self->roles->fields[i];
         fl_field *field = fl_sample_find(self->sample, marked->name);
         if (!field || marked->role == FL_ROLE_MASK)
             continue;

@@ -113,6 +113,7 @@ typedef struct sanitize_params {
 
 static fl_status parse_sanitize(fl_op *op, const fl_args *args, fl_error *err) {
     sanitize_params *params = op->params;
+    op->follows_format = true; /* it reads no pixel */
     params->min_size = params->min_area = 1;
     FL_TRY(fl_args_number(args, "min_size", 0, 1e18, &params->min_size, err));
     FL_TRY(fl_args_number(args, "min_area", 0, 1e18, &params->min_area, err));
