@@ -456,13 +456,15 @@ fl_status fl_scheduler_submit(fl_scheduler *self, const fl_job *job, fl_error *e
         return fl_fail_memory(err);
     }
     clear_slot(added, job);
-    if (job->rows) {
+    if (job->rows)
         self->recipe.has_callers_rows = true;
+    const int64_t **list = job->rows ? &added->work.job.rows : &added->work.job.picks;
+    if (*list) {
         if (!fl_reserve(&added->rows, &added->row_capacity, (size_t)job->count, sizeof(int64_t))) {
             free_slot(added);
             return fl_fail_memory(err);
         }
-        added->work.job.rows = memcpy(added->rows, job->rows, (size_t)job->count * sizeof(int64_t));
+        *list = memcpy(added->rows, *list, (size_t)job->count * sizeof(int64_t));
     }
     if (job->count > self->job_size) {
         self->job_size = job->count;

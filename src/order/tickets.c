@@ -83,7 +83,7 @@ static fl_status find_row(fl_ticketer *ticketer, fl_prepared **held, int64_t num
 
 fl_status fl_ticketer_issue(fl_ticketer *ticketer, fl_prepared **held, const fl_job *job,
                             int64_t index, fl_ticket *ticket, fl_error *err) {
-    int64_t distance = index * (job->skip + 1);
+    int64_t distance = (job->picks ? job->picks[index] : index) * (job->skip + 1);
     *ticket = (fl_ticket){.epoch = job->epoch, .position = job->position + distance};
     if (job->records) {
         ticket->record = job->records->items[index];

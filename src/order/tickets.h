@@ -24,6 +24,7 @@ typedef struct fl_job {
     int64_t count, skip;
     bool is_filler;
     const int64_t *rows;  /* the caller's own choice of rows in place of the order's, or NULL */
+    const int64_t *picks; /* to make part of a batch: which `count` of its samples; or NULL */
     fl_records *records;  /* a stream's samples, or NULL */
     bool ends_stream;     /* it is the last of a stream's epoch */
     int64_t dropped_tail; /* the samples after that, too few for a batch */
