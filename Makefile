@@ -69,7 +69,8 @@ test-c: tools-test
 	$(call run_c_tests,test,-DFEEDLINE_BENCHMARKS=ON)
 
 test-python: package-test
-	FEEDLINE_CACHE_DIR="$(CURDIR)/build/python/cache" $(PYTHON) -m pytest
+	FEEDLINE_CACHE_DIR="$(CURDIR)/build/python/cache" $(PYTHON) -m pytest \
+		--numprocesses=$(JOBS) --maxprocesses=4 --dist=loadfile
 
 test-asan: tools-test
 	$(call run_c_tests,asan,-DFEEDLINE_SANITIZE=address$(comma)undefined,$(FIXED_ADDRESSES))
