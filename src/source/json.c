@@ -231,17 +231,18 @@ fl_status fl_json_open(fl_arena *arena, fl_json_handler handler, void *user, fl_
     return start(*out, err);
 }
 
-/* Gives yajl some bytes, or the end for NULL. */
+/* Gives yajl some bytes, or the end if there are none. */
 static fl_status pass(fl_json_parser *parser, const char *text, size_t size_bytes) {
     if (setjmp(parser->out_of_memory))
         return fl_fail_memory(parser->err);
-    yajl_status status = text ? yajl_parse(parser->yajl, (const unsigned char *)text, size_bytes)
-                              : yajl_complete_parse(parser->yajl);
+    yajl_status status = size_bytes
+                             ? yajl_parse(parser->yajl, (const unsigned char *)text, size_bytes)
+                             : yajl_complete_parse(parser->yajl);
     if (status == yajl_status_ok)
         return FL_OK;
     if (status == yajl_status_client_canceled)
         return parser->status;
-    if (!text)
+    if (!size_bytes)
         return fail_at(parser, parser->offset, "it ends before the value does");
     const char *message = (const char *)yajl_get_error(parser->yajl, 0, NULL, 0);
     const char *cause = strstr(message, ": ");
