@@ -84,13 +84,13 @@ static inline void find_sectors(const uint8_t *red, const uint8_t *green, const 
         uint8_t upper = FL_MAX(r, g), lower = FL_MIN(r, g);
         uint8_t high = FL_MAX(upper, b), low = FL_MIN(lower, b);
         /* The primary that leads, and the two that come after it round the circle. */
-        int8_t primary = (int8_t)(r == high ? 0 : g == high ? 2 : 4);
+        uint8_t primary = r == high ? 0 : g == high ? 2 : 4;
         uint8_t next = r == high ? g : g == high ? b : r;
         uint8_t last = r == high ? b : g == high ? r : g;
         int16_t gap = (uint8_t)(high - FL_MAX(next, last));
         run->value[i] = high;
         run->chroma[i] = (uint8_t)(high - low);
-        run->corner[i] = (int8_t)(next >= last ? primary + 1 : primary - 1);
+        run->corner[i] = (int16_t)((uint8_t)(next >= last ? primary + 2 : primary) - 1);
         run->offset[i] = (int16_t)(next >= last ? -gap : gap);
     }
 }

@@ -26,8 +26,8 @@ static double to_16_bits(double value) {
 }
 
 static void add_up(double start, double step, int32_t count, double *out) {
-    for (int32_t i = 0; i < count; i++, start += step)
-        out[i] = start;
+    for (int32_t i = 0; i < count; i++)
+        out[i] = i ? out[i - 1] + step : start;
 }
 
 /* Pillow finds the nearest pixel in fixed point, unless it only scales or the places are large. */
