@@ -6,9 +6,9 @@ COCO holds train2017/ and annotations/instances_train2017.json. A small set is l
 over, so that no loader's start of an epoch is timed. This Python needs torchvision and pycocotools;
 PYTHON is one with DALI (see setup_peers.sh).
 
-Each loader runs in a process of its own, with each of its settings in turn, for `--rounds` rounds.
-Its figure is the median of its best setting. Files come from the page cache, and Feedline has the
-JPEG entry points of an earlier epoch unless `--first-epoch` is given.
+Each loader runs in a process of its own. The first round tries each of its settings, the others its
+best alone, and its figure is the median. Files come from the page cache, and Feedline has the JPEG
+entry points of an earlier epoch unless `--first-epoch` is given.
 
 ssd        IoU crop, sanitizing, 300 x 300, flip, colour jitter, normalize; batches of 32
 mask_rcnn  masks, 800 / 1333, flip, sanitizing, normalize; batches of 2 by aspect ratio, with
@@ -206,18 +206,20 @@ def compare(args, recipe, scratch):
     if args.first_epoch:
         cache["FEEDLINE_CACHE_LIMIT"] = "0"
     run = functools.partial(subprocess.check_output, text=True, env=os.environ | cache)
-    rates = {}
-    for _, (python, job) in itertools.product(range(args.rounds), list(settings(args, recipe))):
-        output = run([python, __file__, "--job", json.dumps(shared | job)])
-        rates.setdefault(tuple(job.items()), []).append(float(output.split()[-1]))
-    rows = [
-        {"recipe": recipe, **dict(job), "images_per_second": round(statistics.median(each), 1)}
-        for job, each in rates.items()
+
+    def time_job(python, job):
+        return float(run([python, __file__, "--job", json.dumps(shared | job)]).split()[-1])
+
+    tried = [([time_job(python, job)], python, job) for python, job in settings(args, recipe)]
+    best = {each[2]["loader"]: each for each in sorted(tried, key=lambda each: each[0])}
+    for _, (rates, python, job) in itertools.product(range(args.rounds - 1), best.values()):
+        rates.append(time_job(python, job))
+    medians = {loader: statistics.median(each[0]) for loader, each in best.items()}
+    return [
+        {"recipe": recipe, **best[loader][2], "images_per_second": round(rate, 1)}
+        | {"feedline_ratio": round(medians["feedline"] / rate, 2)}
+        for loader, rate in medians.items()
     ]
-    for row in rows:
-        row["feedline_ratio"] = round(rows[0]["images_per_second"] / row["images_per_second"], 2)
-    by_speed = sorted(rows, key=lambda row: row["images_per_second"])
-    return list({row["loader"]: row for row in by_speed}.values())
 
 
 def main():
