@@ -233,9 +233,6 @@ static void drop_first_slot(fl_scheduler *self) {
 
 static int64_t start_working(fl_scheduler *self, fl_bench *bench) {
     pthread_mutex_unlock(&self->lock);
-    /* The consumer's thread does other things in between. */
-    if (self->options.threads == 0)
-        bench->cpu_ns = fl_thread_cpu_ns();
     return bench->meter.since_ns = fl_now_ns();
 }
 
@@ -534,23 +531,26 @@ static fl_status fail_timeout(fl_scheduler *self, fl_error *err) {
 
 /* Under the lock. With no threads, the consumer does the work, and so nothing can time out. */
 static fl_status await_first(fl_scheduler *self, int64_t until_ns, fl_error *err) {
+    const slot *due = self->first;
     if (self->options.threads == 0) {
-        while (!self->first->is_done && work_once(self, self->workers) &&
+        /* This thread has done other things since it last worked. */
+        self->workers->bench.cpu_ns = fl_thread_cpu_ns();
+        while (!due->is_done && work_once(self, self->workers) &&
                self->workers->bench.meter.since_ns < until_ns)
             continue;
-        return self->first->is_done ? FL_OK : FL_PENDING;
+        return due->is_done ? FL_OK : FL_PENDING;
     }
-    if (self->first->is_done)
+    if (due->is_done)
         return FL_OK;
-    if (!self->first->claimed)
+    if (self->resting)
         pthread_cond_broadcast(&self->has_work);
     int64_t start_ns = fl_now_ns(), timeout_ns = (int64_t)(self->options.timeout_seconds * 1e9);
     if (timeout_ns)
         until_ns = FL_MIN(until_ns, start_ns + timeout_ns - self->waited_ns);
-    while (!self->first->is_done && fl_cond_wait_until(&self->has_batch, &self->lock, until_ns))
+    while (!due->is_done && fl_cond_wait_until(&self->has_batch, &self->lock, until_ns))
         continue;
     self->waited_ns += fl_now_ns() - start_ns;
-    if (self->first->is_done)
+    if (due->is_done)
         return FL_OK;
     return timeout_ns && self->waited_ns >= timeout_ns ? fail_timeout(self, err) : FL_PENDING;
 }
@@ -569,7 +569,12 @@ static void settle_accounts(fl_scheduler *self, slot *done) {
     costs->reads_in_flight = self->flying_count;
     costs->fetched_bytes = self->fetched_bytes;
 
-    fl_observation seen = {fl_now_ns(), 0, self->ready_when_asked, self->window, self->resting > 0};
+    fl_observation seen = {.now_ns = fl_now_ns(),
+                           .waited_ns = self->waited_ns,
+                           .batch_bytes = (int64_t)done->batch->size_bytes,
+                           .ready = self->ready_when_asked,
+                           .depth = self->window,
+                           .has_rested = self->resting > 0};
     for (int stage = 0; stage < FL_STAGE_COUNT; stage++)
         seen.busy_ns +=
             counters->busy_ns[stage] -

@@ -5,6 +5,10 @@
 
 /* Work in the making for each thread. With less, waking threads costs more than the batches do. */
 #define LEAST_WORK_NS (4 * FL_NS_PER_MS)
+/* But batches that quick are mostly writes to memory, which are twice as fast while the buffers in
+ * use stay in the processor's caches. */
+#define CACHED_BYTES (INT64_C(1) << 20)
+#define QUICK_BATCH_NS FL_NS_PER_MS
 #define FIRST_PATIENCE_NS (200 * FL_NS_PER_MS)
 #define MOST_PATIENCE_NS (60 * FL_NS_PER_SECOND)
 #define DEPTH_PATIENCE_NS (60 * FL_NS_PER_SECOND)
@@ -24,13 +28,23 @@ fl_tuner fl_tuner_start(int threads, bool tunes_threads, int depth, bool tunes_d
                       .patience_ns = FIRST_PATIENCE_NS};
 }
 
+/* Quick batches keep the consumer's own thread busy. Sharing a core with it, batch by batch, costs
+ * about a quarter, so it gets one to itself unless the work gains more than that from it. */
+static int useful_threads(const fl_tuner *self) {
+    int64_t most = self->most_threads;
+    bool is_crowded = self->tunes_threads && most > 1 && self->batch_ns < QUICK_BATCH_NS &&
+                      4 * self->batch_ns * most < 5 * (self->batch_ns + self->away_ns) * (most - 1);
+    return self->most_threads - is_crowded;
+}
+
 /* Threads come back at the first sign of falling behind, before the consumer has to wait. They are
  * given up only after a stretch well ahead, which must be longer each time that proved wrong. */
 static void tune_threads(fl_tuner *self, const fl_observation *seen) {
     bool is_behind = 2 * seen->ready <= seen->depth;
-    if (is_behind && self->threads < self->most_threads) {
-        self->threads =
-            seen->ready ? FL_MIN(2 * self->threads, self->most_threads) : self->most_threads;
+    int most = useful_threads(self);
+    self->threads = FL_MIN(self->threads, most);
+    if (is_behind && self->threads < most) {
+        self->threads = seen->ready ? FL_MIN(2 * self->threads, most) : most;
         self->patience_ns = FL_MIN(2 * self->patience_ns, MOST_PATIENCE_NS);
     }
     if (!is_behind && self->since_ns) {
@@ -39,7 +53,7 @@ static void tune_threads(fl_tuner *self, const fl_observation *seen) {
         if (++self->batches < seen->depth || elapsed_ns < self->patience_ns)
             return;
         int64_t needed = (self->busy_ns + self->busy_ns / 100 * HEADROOM_PERCENT) / elapsed_ns + 1;
-        self->threads = (int)FL_MIN(needed, self->most_threads);
+        self->threads = (int)FL_MIN(needed, most);
     }
     self->since_ns = seen->now_ns;
     self->busy_ns = self->batches = 0;
@@ -48,21 +62,25 @@ static void tune_threads(fl_tuner *self, const fl_observation *seen) {
 /* A wait after the threads had rested shows that they are fast enough, but that the work or the
  * consumer comes in bursts. More batches in hand cover that. */
 static void tune_depth(fl_tuner *self, const fl_observation *seen, bool had_all_threads) {
-    self->batch_ns += self->batch_ns ? (seen->busy_ns - self->batch_ns) / 8 : seen->busy_ns;
     if (seen->ready == 0) {
-        if (self->was_full && had_all_threads)
+        if (self->was_full && had_all_threads && self->batch_ns >= QUICK_BATCH_NS)
             self->extra_depth = FL_MIN(self->extra_depth + 1 + self->extra_depth / 2,
                                        MOST_GROWTH * self->least_depth);
+        /* No queue helps threads that are simply too slow. */
+        if (++self->waits_in_a_row % MOST_DEPTH == 0)
+            self->extra_depth /= 2;
         self->was_full = false;
         self->calm_since_ns = seen->now_ns;
     } else if (seen->now_ns - self->calm_since_ns > DEPTH_PATIENCE_NS) {
         self->extra_depth -= self->extra_depth > 0;
         self->calm_since_ns = seen->now_ns;
     }
+    self->waits_in_a_row = seen->ready ? 0 : self->waits_in_a_row % MOST_DEPTH;
     self->was_full |= seen->has_rested && seen->ready >= seen->depth;
 
     /* In powers of two, with slack, so that it does not waver. */
     int64_t worth = LEAST_WORK_NS * self->most_threads / FL_MAX(self->batch_ns, 1);
+    worth = FL_MIN(worth, CACHED_BYTES / FL_MAX(seen->batch_bytes, 1));
     int least = self->least_depth + self->extra_depth, depth = self->depth;
     if (worth >= 2 * (int64_t)depth)
         depth = FL_MIN(2 * depth, MOST_DEPTH);
@@ -71,8 +89,18 @@ static void tune_depth(fl_tuner *self, const fl_observation *seen, bool had_all_
     self->depth = FL_MAX(depth, least);
 }
 
+/* A mean would be swayed by the few times at which a thread had lost its core. */
+static void follow_median(int64_t *median, int64_t value) {
+    int64_t step = *median / 16 + 1;
+    *median = *median ? FL_MAX(FL_MIN(value, *median + step), *median - step) : value;
+}
+
 void fl_tuner_observe(fl_tuner *self, const fl_observation *seen) {
-    bool had_all_threads = self->threads == self->most_threads;
+    bool had_all_threads = self->threads >= useful_threads(self);
+    follow_median(&self->batch_ns, seen->busy_ns);
+    if (self->last_ns)
+        follow_median(&self->away_ns, seen->now_ns - self->last_ns - seen->waited_ns);
+    self->last_ns = seen->now_ns;
     if (self->tunes_threads)
         tune_threads(self, seen);
     if (self->tunes_depth)

@@ -9,6 +9,7 @@
 typedef struct model {
     fl_tuner tuner;
     int64_t now_ns;
+    int64_t batch_bytes;
     double ready;
     int waits;
 } model;
@@ -24,12 +25,13 @@ static void run(model *self, int steps, int64_t work_ns, int64_t step_ns) {
         double made = self->ready + (double)step_ns * tuner->threads / (double)work_ns;
         self->ready = FL_MIN(made, tuner->depth);
         self->now_ns += step_ns;
-        fl_observation seen = {self->now_ns, work_ns, (int)self->ready, tuner->depth,
-                               made > tuner->depth};
-        if (self->ready < 1) {
-            self->now_ns += (int64_t)((1 - self->ready) * (double)work_ns / tuner->threads);
-            self->waits++;
-        }
+        int ready = (int)self->ready;
+        int64_t waited_ns =
+            ready ? 0 : (int64_t)((1 - self->ready) * (double)work_ns / tuner->threads);
+        self->now_ns += waited_ns;
+        self->waits += !ready;
+        fl_observation seen = {self->now_ns, work_ns,      waited_ns,          self->batch_bytes,
+                               ready,        tuner->depth, made > tuner->depth};
         self->ready = FL_MAX(self->ready - 1, 0);
         fl_tuner_observe(tuner, &seen);
     }
@@ -78,9 +80,22 @@ static void tiny_batches_get_a_deep_queue_and_chosen_values_stay(void **state) {
     model tiny = start(2), chosen = {.tuner = fl_tuner_start(8, false, 2, false), .now_ns = 1};
     run(&tiny, 100, 20000, 5000);
     assert_int_equal(tiny.tuner.depth, 64);
+    model large = start(2);
+    large.batch_bytes = 1 << 20;
+    run(&large, 100, 20000, 5000);
+    assert_int_equal(large.tuner.depth, 4);
     run(&chosen, 100, 20000, 100 * MS);
     assert_int_equal(chosen.tuner.threads, 8);
     assert_int_equal(chosen.tuner.depth, 2);
+}
+
+static void a_consumer_as_busy_as_the_threads_gets_a_core_to_itself(void **state) {
+    (void)state;
+    model even = start(2), uneven = start(2);
+    run(&even, 200, 30000, 25000);
+    assert_int_equal(even.tuner.threads, 1);
+    run(&uneven, 200, 200000, 25000);
+    assert_int_equal(uneven.tuner.threads, 2);
 }
 
 int main(void) {
@@ -90,6 +105,7 @@ int main(void) {
         cmocka_unit_test(a_loader_that_is_behind_keeps_every_thread_and_hoards_nothing),
         cmocka_unit_test(bursts_deepen_the_queue_until_they_fit),
         cmocka_unit_test(tiny_batches_get_a_deep_queue_and_chosen_values_stay),
+        cmocka_unit_test(a_consumer_as_busy_as_the_threads_gets_a_core_to_itself),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
