@@ -20,11 +20,15 @@ static fl_status deal_batches(const fl_order *order, const fl_cycle *cycle, int6
     (void)err;
     const bucket_order *self = (const bucket_order *)order;
     uint64_t count = (uint64_t)order->batch_count;
+    /* The rows that drop_last leaves out lie before another batch in each cycle. At the end of the
+     * line, they would always be of the last class, and all of a small one. */
+    int64_t left_out = self->classes.starts[self->classes.count] - order->length;
+    uint64_t gap = self->shuffles ? fl_hash_text(cycle->key, "left out") % (count + 1) : count;
     table[0] = 0;
     for (uint64_t i = 0; i < count; i++) {
         uint64_t batch = self->shuffles ? fl_permute(cycle->key, count, i) : i;
         table[i + 1] = table[i] + self->cuts[batch + 1] - self->cuts[batch];
-        table[count + 1 + i] = self->cuts[batch];
+        table[count + 1 + i] = self->cuts[batch] + (batch >= gap ? left_out : 0);
     }
     return FL_OK;
 }
@@ -69,7 +73,8 @@ static fl_status make_order(const fl_order_ops *ops, fl_groups *classes, int64_t
     uint64_t hash = fl_hash_add(order->fingerprint, shuffles);
     hash = fl_hash_bytes(hash, cuts, (size_t)batches * sizeof *cuts);
     hash = fl_hash_bytes(hash, classes->starts, (size_t)classes->count * sizeof *cuts);
-    order->fingerprint = fl_hash_bytes(hash, classes->rows, (size_t)order->length * sizeof *cuts);
+    size_t rows = (size_t)classes->starts[classes->count];
+    order->fingerprint = fl_hash_bytes(hash, classes->rows, rows * sizeof *cuts);
     return FL_OK;
 }
 

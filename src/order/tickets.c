@@ -1,6 +1,11 @@
 #include "order/tickets.h"
 
 #include "base/random.h"
+#include "base/search.h"
+
+enum {
+    ATTEMPTS_IN_BATCH = 32
+};
 
 void fl_ticketer_init(fl_ticketer *ticketer, const fl_order *order, int64_t length, uint64_t seed) {
     *ticketer = (fl_ticketer){.order = order,
@@ -104,19 +109,39 @@ fl_status fl_ticketer_issue(fl_ticketer *ticketer, fl_prepared **held, const fl_
     return FL_OK;
 }
 
+/* The rows of a planned batch are alike, and any other might break its budget of tokens. It leaves
+ * *place as it is once the batch has been searched. */
+static fl_status choose_in_batch(fl_ticketer *ticketer, int64_t number, int64_t failed_place,
+                                 uint64_t key, int attempt, uint64_t *place, fl_error *err) {
+    fl_cycle cycle = cycle_of(ticketer, number);
+    fl_prepared *held = NULL;
+    FL_TRY(hold_table(ticketer, &cycle, &held, err));
+    const int64_t *start =
+        cycle.table + fl_last_at_most(cycle.table, ticketer->order->batch_count, failed_place);
+    int64_t size = start[1] - start[0];
+    if (attempt < FL_MIN(size, ATTEMPTS_IN_BATCH))
+        *place = (uint64_t)start[0] + fl_permute(key, (uint64_t)size, (uint64_t)attempt);
+    fl_prepared_release(held);
+    return FL_OK;
+}
+
 fl_status fl_ticketer_replace(fl_ticketer *ticketer, const fl_job *job, int attempt,
                               fl_ticket *ticket, fl_error *err) {
     /* Attempts follow a permutation, so that a small dataset is searched whole. */
     const fl_records *records = job->records;
     uint64_t length = (uint64_t)(records ? records->spare_count : ticketer->length);
-    uint64_t place =
-        fl_permute(fl_hash_text(ticket->random_key, "replace"), length, (uint64_t)attempt % length);
+    uint64_t key = fl_hash_text(ticket->random_key, "replace");
+    uint64_t place = fl_permute(key, length, (uint64_t)attempt % length);
     if (records) {
         ticket->record = records->items[records->count + (int64_t)place];
         ticket->row = ticket->record->id;
         return FL_OK;
     }
-    int64_t cycle = job->cycle + (job->place + ticket->position - job->position) / ticketer->length;
+    int64_t failed_place = job->place + ticket->position - job->position;
+    int64_t cycle = job->cycle + failed_place / ticketer->length;
+    if (ticketer->order && ticketer->order->batch_count)
+        FL_TRY(choose_in_batch(ticketer, cycle, failed_place % ticketer->length, key, attempt,
+                               &place, err));
     return find_row(ticketer, NULL, cycle, (int64_t)place, &ticket->row, err);
 }
 

@@ -51,8 +51,8 @@ void fl_ticketer_free(fl_ticketer *ticketer);
  */
 fl_status fl_ticketer_issue(fl_ticketer *ticketer, fl_prepared **held, const fl_job *job,
                             int64_t index, fl_ticket *ticket, fl_error *err);
-/* Changes the row of an issued ticket to that of a random place in the same cycle, or in a stream
- * to a spare. */
+/* Changes the row of an issued ticket to that of a random place in the same cycle, and first in
+ * the same planned batch; or in a stream to a spare. */
 fl_status fl_ticketer_replace(fl_ticketer *ticketer, const fl_job *job, int attempt,
                               fl_ticket *ticket, fl_error *err);
 

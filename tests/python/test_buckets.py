@@ -118,3 +118,24 @@ def test_batches_by_a_field():
     batches = list(fl.Loader(numbers(60).shuffle().batch(5, group_by="label")))
     assert sorted(ids(batches)) == list(range(60))
     assert {len(set(batch["label"])) for batch in batches} == {1}
+
+
+def test_drop_last_does_not_always_drop_the_same_group():
+    data = fl.arrays(label=[0] * 20 + [1] * 20 + [2] * 3).shuffle()
+    loader = fl.Loader(data.batch(8, drop_last=True, group_by="label"), threads=0)
+    epochs = [list(loader) for _ in range(12)]
+    for batches in epochs:
+        assert len(set(ids(batches))) == 40
+        assert sum(len(set(batch["label"])) > 1 for batch in batches) <= 2
+    assert {row for batches in epochs for row in ids(batches)} == set(range(43))
+
+
+def test_a_replacement_comes_from_the_same_planned_batch():
+    def check(sample):
+        assert sample["__id__"] % 7
+        return sample
+
+    data = fl.arrays(orig_size=[(3, 9), (9, 9), (9, 3)] * 20).map(check).shuffle()
+    batches = list(fl.Loader(data.batch(10, group_by="aspect_ratio"), on_error="replace"))
+    assert sum((~batch["__valid__"]).sum() for batch in batches) == 9
+    assert {len(np.unique(batch["orig_size"], axis=0)) for batch in batches} == {1}
