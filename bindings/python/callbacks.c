@@ -105,6 +105,7 @@ static fl_status open_iteration(void *callable, void **out, fl_error *err) {
     return status;
 }
 
+/* The iterator gives bytes, or a text if it has failed. */
 static fl_status next_item(void *user, fl_bytes *item, fl_error *err) {
     if (!Py_IsInitialized())
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
@@ -112,10 +113,14 @@ static fl_status next_item(void *user, fl_bytes *item, fl_error *err) {
     PyGILState_STATE state = fl_py_enter();
     Py_XDECREF(self->item);
     self->item = PyIter_Next(self->iterator);
-    if (self->item)
+    const char *failure = NULL;
+    if (self->item && PyUnicode_Check(self->item))
+        failure = PyUnicode_AsUTF8AndSize(self->item, NULL);
+    else if (self->item)
         *item = (fl_bytes){(const uint8_t *)PyBytes_AsString(self->item),
                            (size_t)PyBytes_Size(self->item)};
     fl_status status = PyErr_Occurred() ? fail_from_exception(FL_ERR_CALLBACK, err)
+                       : failure        ? fl_fail(err, FL_ERR_CALLBACK, "%s", failure)
                        : self->item     ? FL_OK
                                         : FL_END;
     PyGILState_Release(state);

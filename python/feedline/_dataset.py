@@ -342,6 +342,9 @@ class Dataset:
             raise TypeError("a stream has no length; shards with an index have one")
         return self._length
 
+    def __bool__(self) -> bool:
+        return self._length != 0
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         if self._is_ordered or self._batch_size or self._is_stream:
             raise TypeError(

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline import _core
+from feedline import _core, _items
 from feedline._dataset import Dataset
 from feedline._paths import absolute
 from feedline._process_steps import ReadRow, as_fields
@@ -112,11 +111,6 @@ def arrays(**fields: Any) -> Dataset:
     return _arrays(fields)
 
 
-def _pickled_items(iterable: Iterable[Any]) -> Iterator[bytes]:
-    for item in iterable:
-        yield pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-
-
 def _fields_of_item(sample: dict[str, Any]) -> Mapping[str, Any]:
     return as_fields(sample["item"])
 
@@ -135,7 +129,7 @@ def from_python(dataset: Any) -> Dataset:
     if not is_stream and hasattr(kind, "__len__") and hasattr(kind, "__getitem__"):
         data = arrays(row=np.arange(len(dataset))).map(ReadRow(dataset), mode="process")
     elif isinstance(dataset, Iterable) and not isinstance(dataset, Iterator):
-        handle = _core.iterable(kind.__name__, functools.partial(_pickled_items, dataset))
+        handle = _core.iterable(kind.__name__, functools.partial(_items.records, dataset))
         data = Dataset(handle, (from_python, (dataset,))).map(_fields_of_item)
     else:
         raise TypeError(
@@ -163,7 +157,7 @@ def mix(
     Tables are shuffled, and give a table of `num_samples` an epoch, by default all their rows. With
     a stream among them, the result is a stream, whose loader needs `steps_per_epoch`.
     """
-    if isinstance(datasets, Dataset | Mapping):
+    if isinstance(datasets, Dataset | Mapping) or isinstance(weights, Mapping):
         raise TypeError("mix takes a list of datasets, and a list of their weights")
     parts = tuple(datasets)
     functions = _check_parts("mix", parts)

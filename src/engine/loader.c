@@ -25,6 +25,7 @@ struct fl_loader {
     uint64_t fingerprint;
     bool chooses_lanes;
     bool never_gives_up;
+    fl_error last_failure; /* that was passed over */
     fl_stats stats;
     fl_pass own_pass; /* of fl_loader_next() */
 
@@ -160,23 +161,25 @@ static int64_t expected_samples(const fl_loader *loader, fl_cursor next) {
                        : FL_MAX(next.position, TOLERATED_STREAM_FAILURES * 100 / TOLERATED_PERCENT);
 }
 
-static fl_status count_failures(const fl_loader *loader, fl_pass *pass, fl_cursor next,
-                                int64_t added, const fl_error *last, fl_error *err) {
-    int64_t count = pass->failure_count + added,
-            samples = added ? expected_samples(loader, next) : 0;
-    if (!added || count <= TOLERATED_FAILURES || loader->never_gives_up ||
+static fl_status count_failures(fl_loader *loader, fl_pass *pass, fl_cursor next, int64_t added,
+                                const fl_error *last, fl_error *err) {
+    if (added)
+        loader->last_failure = *last;
+    int64_t count = pass->failure_count + added, samples = expected_samples(loader, next);
+    /* A stream's share is known only at its end. */
+    if (!(added || next.is_end) || count <= TOLERATED_FAILURES || loader->never_gives_up ||
         (double)count * 100 <= (double)samples * TOLERATED_PERCENT) {
         pass->next = next;
         pass->next_failure_count = count;
         return FL_OK;
     }
     if (err)
-        *err = *last;
+        *err = loader->last_failure;
     fl_error_prefix(err,
                     "giving up, as %" PRId64 " of this epoch's %" PRId64
                     " samples have failed, which is more than %d%%. The last was ",
                     count, samples, TOLERATED_PERCENT);
-    return last->status;
+    return loader->last_failure.status;
 }
 
 static fl_status accept(fl_loader *loader, fl_pass *pass, const fl_batch *batch, fl_error *err) {

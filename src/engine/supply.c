@@ -128,16 +128,30 @@ static fl_status await_job(fl_supply *self, int64_t until_ns, fl_job *job, fl_er
     return status;
 }
 
+static fl_status submit_records(fl_supply *self, const fl_job *job, fl_error *err) {
+    self->queued_jobs++;
+    self->job_bytes = 0;
+    for (int64_t i = 0; i < job->count; i++)
+        self->job_bytes += (int64_t)job->records->items[i]->size_bytes;
+    return fl_scheduler_submit(self->scheduler, job, err);
+}
+
+/* A job holds its records, which may be far larger than its batch. */
+static bool wants_records(fl_supply *self) {
+    return self->queued_jobs * self->job_bytes <= self->options.memory_limit_bytes / 4 &&
+           fl_scheduler_wants_job(self->scheduler);
+}
+
 /* It waits only for the job that is due. What keeps a later one back will come up again then. */
 static fl_status queue_records(fl_supply *self, int64_t until_ns, fl_error *err) {
     fl_job job;
     if (!fl_scheduler_has_job(self->scheduler)) {
         FL_TRY(await_job(self, until_ns, &job, err));
-        FL_TRY(fl_scheduler_submit(self->scheduler, &job, err));
+        self->queued_jobs = 0;
+        FL_TRY(submit_records(self, &job, err));
     }
-    while (fl_scheduler_wants_job(self->scheduler) &&
-           fl_feed_take(self->feed, 0, &job, NULL) == FL_OK)
-        FL_TRY(fl_scheduler_submit(self->scheduler, &job, err));
+    while (wants_records(self) && fl_feed_take(self->feed, 0, &job, NULL) == FL_OK)
+        FL_TRY(submit_records(self, &job, err));
     fl_feed_top_up(self->feed);
     return FL_OK;
 }
@@ -175,6 +189,7 @@ fl_status fl_supply_make(fl_supply *self, fl_cursor at, int64_t until_ns, fl_bat
     fl_status status = self->feed ? queue_records(self, until_ns, err) : queue_steps(self, err);
     if (status == FL_OK)
         status = take(self, until_ns, out, err);
+    self->queued_jobs -= status == FL_OK && self->feed;
     if (status == FL_OK)
         self->queue_start = fl_schedule_going_on(&self->schedule, fl_supply_after(self, at, *out));
     else if (status != FL_PENDING && status != FL_ERR_TIMEOUT)

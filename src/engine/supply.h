@@ -30,6 +30,7 @@ typedef struct fl_supply {
     bool is_waiting;
     bool has_queue;
     fl_cursor queue_start, queue_end; /* the jobs that the scheduler has */
+    int64_t queued_jobs, job_bytes;   /* of a stream: how many, and the records of the latest */
     int64_t starved_ns;               /* spent waiting for the feed, on this batch */
     fl_batch *ahead;                  /* a batch that was put back, or NULL */
     fl_cursor ahead_at;

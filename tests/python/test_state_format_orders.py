@@ -39,6 +39,18 @@ def pairs(folder):
     return fl.parallel_text(*files, word_tokenizer())
 
 
+class Items:
+    """Their sizes are part of the order."""
+
+    def __iter__(self):
+        for number in range(200):
+            yield {
+                "row": np.zeros(number % 9, "int16"),
+                "n": np.int64(number),
+                "text": "a" * number,
+            }
+
+
 def drawn(data):
     return data.map(raw_draw).batch(8)
 
@@ -48,8 +60,13 @@ CASES = {
     "shard-local": (lambda f: drawn(table(f).shuffle(100)), {}),
     "shard-local on ranks": (lambda f: drawn(table(f).shuffle(100, 6)), FIXED),
     "no shards": (lambda f: drawn(fl.arrays(x=np.arange(3000)).shuffle(100)), {}),
-    "mix": (lambda f: drawn(fl.mix([table(f), table(f).select([3, 5, 8])], [0.7, 0.3])), {}),
+    "mix": (lambda f: drawn(fl.mix([rows := table(f), rows.select([3, 5, 8])], [0.7, 0.3])), {}),
     "groups": (lambda f: fl.arrays(x=np.arange(99) % 4).shuffle().batch(8, group_by="x"), {}),
+    "full groups": (
+        lambda f: fl.arrays(x=np.arange(99) % 4).shuffle().batch(8, True, group_by="x"),
+        {},
+    ),
+    "iterable": (lambda f: drawn(fl.from_python(Items()).shuffle(window_bytes=20_000)), {}),
     "buckets": (lambda f: pairs(f).shuffle().bucket(100), {}),
     "stream": (lambda f: drawn(stream(f)), {}),
     "shuffled stream": (lambda f: drawn(stream(f).shuffle(20)), {}),

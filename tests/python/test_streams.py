@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from collections import Counter
 from itertools import islice
 
@@ -55,7 +56,7 @@ def test_a_stream_has_no_length_and_no_rows(stream):
     for call in (lambda d: d.select([0]), lambda d: d.split([0.5, 0.5]), lambda d: d.bucket(9)):
         with pytest.raises(ValueError, match="needs a table"):
             call(stream)
-    assert len(fl.Loader(stream, steps_per_epoch=7)) == 7
+    assert stream and len(fl.Loader(stream, steps_per_epoch=7)) == 7
     assert "a stream of 11 shard(s)" in stream.explain()
 
 
@@ -248,6 +249,12 @@ def test_bad_samples_follow_on_error_and_resume_alike(tmp_path):
         assert contents(resumed) == contents(batches[8:])
 
 
+def test_a_stream_gives_up_at_its_end_if_too_much_of_it_failed(tmp_path):
+    data = numbered(write_shards(tmp_path, [100], ".tgz", corrupt=range(2, 60, 2))).batch(10)
+    with pytest.raises(fl.SampleError, match="29 of this epoch's 100 samples.*000058"):
+        list(fl.Loader(data, on_error="skip"))
+
+
 def test_a_filter_keeps_batches_full_and_counts_what_it_drops(stream):
     data = stream.filter(lambda sample: sample["cls"] % 3 == 1).shuffle(30).batch(16)
     loader, resumed = fl.Loader(data), fl.Loader(data, threads=0)
@@ -320,8 +327,56 @@ def test_a_python_iterable_is_a_stream():
     assert contents(resumed) == contents(batches[7:])
     with pytest.raises(TypeError, match="starts afresh"):
         fl.from_python(iter(Squares(3)))
-    with pytest.raises(ValueError, match="Squares, item 400: ZeroDivisionError"):
+    with pytest.raises(ValueError, match=r"Squares, item 400: ZeroDivisionError.*streams.py, line"):
         list(fl.Loader(fl.from_python(Squares(700, lambda: 1 // 0)), on_error="skip"))
+
+
+class Items:
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        return map(self.make, range(300))
+
+
+def test_the_order_of_an_iterable_does_not_depend_on_where_its_tensors_lie():
+    torch = pytest.importorskip("torch")
+    whole = torch.arange(1200, dtype=torch.bfloat16).reshape(300, 4)
+
+    def run(row, threads):
+        data = fl.from_python(Items(lambda n: {"cls": n, "x": row(n), "rest": [row(n)[::2]]}))
+        batched = data.shuffle(window_bytes=100_000).batch(300)
+        return fl.Loader(batched, threads=threads, output="torch").peek()
+
+    views, copies = run(lambda n: whole[n], 0), run(lambda n: whole[n].clone(), 2)
+    assert views["cls"].tolist() == copies["cls"].tolist() != list(range(300))
+    assert torch.equal(views["x"], whole[views["cls"]])
+    assert torch.equal(torch.stack([rest[0] for rest in views["rest"]]), views["x"][:, ::2])
+
+
+def test_the_records_of_batches_in_the_making_keep_to_the_memory_limit():
+    made = []
+
+    def item(number):
+        made.append(number)
+        return {"cls": number, "unused": bytes(100_000)}
+
+    data = fl.from_python(Items(item)).keep("cls").batch(2)
+    with fl.Loader(data, prefetch=64, memory_limit=2_000_000) as loader:
+        for _ in islice(loader, 40):
+            time.sleep(0.003)
+    # The reader and the two blocks hold about a dozen each.
+    assert len(made) < 40 * 2 + 64
+
+
+def test_an_interrupt_is_not_put_off_for_a_batch_that_is_whole():
+    def item(number):
+        if number == 256:
+            raise KeyboardInterrupt
+        return number
+
+    with pytest.raises(KeyboardInterrupt):
+        fl.Loader(fl.from_python(Items(item)).batch(256), threads=0).peek()
 
 
 def test_a_stream_that_stalls_times_out_and_can_go_on():

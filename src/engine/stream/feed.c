@@ -107,7 +107,9 @@ fl_status fl_feed_take(fl_feed *self, int64_t until_ns, fl_job *job, fl_error *e
             count == schedule->batch_size ? seal(self, err) : take_record(self, until_ns, err);
         if (status == FL_END && !self->whole && count >= least)
             FL_TRY(seal(self, err));
-        if (self->whole && (status == FL_END || status > FL_PENDING))
+        /* A failure waits for the batch that it belongs to, but an interrupt cannot. */
+        if (self->whole &&
+            (status == FL_END || (status > FL_PENDING && status != FL_ERR_INTERRUPTED)))
             return give(self, status == FL_END, job);
         FL_TRY(status);
     }

@@ -127,7 +127,7 @@ static fl_status start_shard(fl_flow *self, int64_t index) {
     self->at.shards[index] = (fl_open_shard){.ordinal = self->at.next_ordinal++};
     self->at.count = FL_MAX(self->at.count, index + 1);
     widen(self, self->taps[index]);
-    /* A lone shard, which may be a pipe, is never open twice. */
+    /* A lone shard, such as a Python iterable, is never open twice. */
     return open_upcoming(
         self, FL_MIN(FL_MAX(self->interleave, LEAST_UPCOMING), self->shard_count - self->at.count));
 }
