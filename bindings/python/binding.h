@@ -84,4 +84,7 @@ extern PyMethodDef fl_py_dataset_methods[], fl_py_row_methods[], fl_py_loader_me
 fl_allocator fl_py_allocator(PyObject *lender);
 extern PyMethodDef fl_py_adapter_methods[];
 
+/* points.c */
+extern PyMethodDef fl_py_point_methods[];
+
 #endif

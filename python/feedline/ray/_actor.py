@@ -1,0 +1,183 @@
+"""The worker: an engine that makes any batch of the schedule, or some of its samples."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import queue
+import threading
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import ray
+
+from feedline import _core
+from feedline._errors import SampleError
+from feedline._loader import Loader
+from feedline._process_steps import _Raised
+from feedline._workers.failure import Failure
+
+from . import _recipe
+
+if TYPE_CHECKING:
+    from feedline._core import Batch
+    from feedline._stubs.points import PassedOver, Point
+
+# New requests reach the engine this often while it is waited for.
+_SLICE_NS = 10_000_000
+
+
+@dataclass
+class Part:
+    batch: Batch
+    costs: bytes
+    failures: list[PassedOver]
+    cause: _Raised | None  # of the last failure
+    notices: list[str]
+
+
+@dataclass
+class Refusal:
+    """An error travels as a result, since Ray would wrap an exception and might log it."""
+
+    error: Exception
+    cause: _Raised | None = None
+
+    def exception(self) -> Exception:
+        self.error.__cause__ = self.cause.exception() if self.cause else None
+        return self.error
+
+
+@dataclass
+class _Request:
+    run: int
+    lanes: int
+    point: Point
+    picks: bytes
+    answer: Future[Part | Refusal | None] = field(default_factory=Future)
+
+
+def _portable(value: Any) -> Any:
+    """Ray sends the memory of a NumPy array as it is, and the receiver maps it."""
+    if isinstance(value, list):
+        return [_portable(item) for item in value]
+    if isinstance(value, tuple) and not isinstance(value[2], bytes):
+        return value[0], value[1], np.frombuffer(value[2], np.uint8)
+    return value
+
+
+class Worker:
+    """Calls to `make` overlap, each on a thread of Ray's, so the engine has several jobs at once.
+
+    One thread of its own is the engine's consumer.
+    """
+
+    def __init__(self) -> None:
+        self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
+        self._making: deque[_Request] = deque()
+        self._run = -1
+        self._lanes = -1
+        self._stuck = ""
+
+    def where(self) -> tuple[str, str, str]:
+        """The node's id and address, and the version of Feedline."""
+        return (
+            ray.get_runtime_context().get_node_id(),
+            ray.util.get_node_ip_address(),  # type: ignore[no-untyped-call]
+            _core.VERSION,
+        )
+
+    def open(self, recipe: bytes, probes: list[_recipe.Probe], options: dict[str, Any]) -> str:
+        """What is wrong, if anything."""
+        try:
+            data = pickle.loads(recipe)
+            _recipe.check_probes(data, probes)
+            self._loader = Loader(data, **options)
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
+        threading.Thread(target=self._serve, name="feedline-ray", daemon=True).start()
+        return ""
+
+    def make(self, run: int, lanes: int, point: Point, picks: bytes) -> Part | Refusal | None:
+        """A request of a later `run` drops all those of earlier ones, which give None."""
+        request = _Request(run, lanes, point, picks)
+        self._requests.put(request)
+        return request.answer.result()
+
+    def stuck(self) -> str:
+        """The engine's latest timeout, which names a file and a stage."""
+        return self._stuck
+
+    def _cause(self, place: tuple[int, int, int]) -> _Raised | None:
+        for function in self._loader._data._functions:
+            if (cause := function.exceptions.pop(place, None)) is not None:
+                raised = _Raised(Failure.of(cause))
+                with contextlib.suppress(Exception):
+                    raised.pickled = ray.cloudpickle.dumps(cause)  # type: ignore[no-untyped-call]
+                return raised
+        return None
+
+    def _refusal(self, error: BaseException) -> Refusal:
+        if isinstance(error, SampleError):
+            return Refusal(error, self._cause((error.id, error.epoch, error.position)))
+        if isinstance(error, ValueError | OSError | MemoryError):
+            return Refusal(error)
+        return Refusal(RuntimeError(f"a Ray worker was stopped by {error!r}"))
+
+    def _submit(self, request: _Request) -> None:
+        handle = self._loader._handle
+        if request.run < self._run:
+            request.answer.set_result(None)
+            return
+        if request.run > self._run:
+            self._run, self._stuck = request.run, ""
+            _core.cancel(handle)
+            while self._making:
+                self._making.popleft().answer.set_result(None)
+        if request.lanes != self._lanes:
+            _core.set_lanes(handle, request.lanes)
+            self._spread, self._lanes, _ = _core.create_spread(handle)
+        self._loader._workers.ensure_running()
+        _core.submit_at(handle, self._spread, request.point, request.picks)
+        self._making.append(request)
+
+    def _take(self) -> Part | Refusal | None:
+        try:
+            taken = _core.take_part(self._loader._handle, _SLICE_NS)
+        except TimeoutError as error:
+            self._stuck = str(error)  # the job stays; the receiver decides when to give up
+            return None
+        except BaseException as error:
+            refusal = self._refusal(error)
+            if isinstance(error, MemoryError):  # then too the job may have stayed
+                _core.cancel(self._loader._handle)
+                while len(self._making) > 1:
+                    self._making.pop().answer.set_result(refusal)
+            return refusal
+        if taken is None:
+            return None
+        (fields, epoch, position, messages), costs, failures = taken
+        return Part(
+            ({name: _portable(value) for name, value in fields.items()}, epoch, position, messages),
+            costs,
+            failures,
+            self._cause(failures[-1][1]) if failures else None,
+            list(iter(_core.next_notice, None)),
+        )
+
+    def _serve(self) -> None:
+        while True:
+            while not self._making or not self._requests.empty():
+                request = self._requests.get()
+                try:
+                    self._submit(request)
+                except BaseException as error:
+                    request.answer.set_result(self._refusal(error))
+                del request  # it would keep its answer's buffers from the pool
+            if (answer := self._take()) is not None:
+                self._stuck = ""
+                self._making.popleft().answer.set_result(answer)
+                del answer
