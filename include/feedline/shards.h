@@ -11,9 +11,10 @@
 
 typedef struct fl_shard_options {
     size_t size;
-    const char *index;  /* the path or URI of a portable index, or NULL */
-    int32_t stream;     /* 1 for a stream, 0 for a table, or FL_AUTO */
-    int32_t interleave; /* of a stream: the shards that a rank reads at a time, or FL_AUTO */
+    const char *index; /* the path or URI of a portable index, or NULL */
+    int32_t stream;    /* 1 for a stream, 0 for a table, or FL_AUTO */
+    int32_t
+        interleave; /* of a stream: the 1 to 64 shards that a rank reads at a time, or FL_AUTO */
     fl_progress_fn progress;
     void *progress_user;
 } fl_shard_options;

@@ -53,8 +53,8 @@ def shard_arguments(
         raise TypeError("a set has no order; give the shards as a list")
     if stream is not None and not isinstance(stream, bool):
         raise TypeError(f"stream takes True, False or None, not {stream!r}")
-    if interleave is not None and not 0 < operator.index(interleave) <= 1024:
-        raise ValueError(f"interleave must be from 1 to 1024, not {interleave}")
+    if interleave is not None and not 0 < operator.index(interleave) <= 64:
+        raise ValueError(f"interleave must be from 1 to 64, not {interleave}")
     listed = [shards] if isinstance(shards, str | bytes | os.PathLike) else shards
     return Shards(
         tuple(part for pattern in listed for part in _anchored(os.fsencode(pattern))),

@@ -70,14 +70,17 @@ static uint64_t hash_source(uint64_t hash, const fl_table *table) {
         hash = fl_hash_bytes(hash, spec->type.shape, sizeof spec->type.shape);
     }
     /* Otherwise a row is all in what `load` gives, and stays valid when others come or go. */
-    return table->ops->unpack ? fl_hash_add(hash, table->fingerprint) : hash;
+    return table->ops->unpack
+               ? fl_hash_add(fl_hash_add(hash, table->fingerprint), table->unpack_hash)
+               : hash;
 }
 
 static uint64_t hash_steps(const fl_plan *plan, const char *key) {
     uint64_t hash = hash_source(fl_hash_text(RESULTS_VERSION, fl_version()), plan->table);
     for (size_t i = 0; i < plan->step_count; i++) {
         const fl_op *op = plan->steps[i].op;
-        if (!op->type->recall)
+        /* An earlier cache() counts only by its key, which stands for the steps before it. */
+        if (!op->type->recall || op->fingerprint)
             hash = fl_hash_add(fl_hash_text(hash, op->name), op->fingerprint);
     }
     return key ? fl_hash_text(hash, key) : hash;
@@ -110,6 +113,7 @@ static fl_status add_memo(fl_plan *plan, fl_memo_store *store, const fl_step_cac
         setup.steps_hash = fl_hash_add(setup.steps_hash, part);
     fl_op *op;
     FL_TRY(fl_op_of_memo(&setup, &op, err));
+    op->fingerprint = options->key ? fl_hash_text(0, options->key) : 0;
     fl_plan base = *plan;
     *plan = (fl_plan){0};
     fl_status status = fl_plan_extend(plan, &base, op, err);

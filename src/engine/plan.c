@@ -134,7 +134,9 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
     const fl_record *record = ticket->record;
     if (plan->table->ops->stream) {
         fl_meter_enter(tools->meter, FL_STAGE_READ);
-        fl_record_place at = {row & ((INT64_C(1) << FL_RECORD_BITS) - 1), record->offset};
+        fl_record_place at = {.number = row & ((INT64_C(1) << FL_RECORD_BITS) - 1),
+                              .offset = record->offset,
+                              .blanks = record->after.blanks};
         FL_TRY(plan->table->ops->stream->parse(plan->table, (size_t)(row >> FL_RECORD_BITS), at,
                                                (fl_bytes){record->data, record->size_bytes}, sample,
                                                err));

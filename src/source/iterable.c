@@ -43,7 +43,7 @@ static fl_status next_item(void *user, fl_bytes *record, fl_record_place *after,
             fl_error_prefix(err, "%s, item %" PRId64 ": ", self->source->name, self->number);
         FL_TRY(status);
     } while (self->number++ < self->first_wanted);
-    *after = (fl_record_place){self->number, 0};
+    *after = (fl_record_place){.number = self->number};
     return FL_OK;
 }
 

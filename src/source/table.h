@@ -12,11 +12,15 @@ typedef struct fl_table fl_table;
 
 /* The id of a stream's sample is its shard shifted by this, plus its record's number there. */
 #define FL_RECORD_BITS 32
+#define FL_MAX_INTERLEAVE 64
 
-/* A record's place in its shard: how many come before it, and where it starts once decompressed. */
+/* A record's place in its shard: how many come before it, and where it starts once decompressed.
+ * A saved state holds these numbers in this order. */
 typedef struct fl_record_place {
     int64_t number;
     uint64_t offset;
+    int64_t blanks; /* what came before it and is no record, but counts in messages: blank lines */
+    int64_t seal;   /* by which a reader that resumes here knows its shard again; below 2^56 */
 } fl_record_place;
 
 /* A reader serves one thread at a time. Its calls may wait, and their errors name the shard and the
@@ -69,6 +73,9 @@ struct fl_table {
     /* Tells one set of rows from another, wherever they lie. Saved states hold it, so the way that
      * a format computes it can never change. */
     uint64_t fingerprint;
+    /* Of the options that change what `unpack` gives, where the name, the schema and the
+     * fingerprint do not tell. cache() keys its results on it. */
+    uint64_t unpack_hash;
 
     size_t shard_count;          /* 0 for a table that does not lie in shards */
     const int64_t *shard_starts; /* of a table: each shard's first row; the format owns them */

@@ -126,3 +126,10 @@ bool fl_utf16_to_utf8(fl_bytes text, bool is_big_endian, char *into, size_t *wri
     }
     return text.size % 2 == 0;
 }
+
+bool fl_starts_as_wide_text(fl_bytes head) {
+    const uint8_t *at = head.data;
+    if (head.size >= 2 && (memcmp(at, "\xff\xfe", 2) == 0 || memcmp(at, "\xfe\xff", 2) == 0))
+        return true;
+    return head.size >= 4 && ((!at[0] && !at[2]) || (!at[1] && !at[3]));
+}

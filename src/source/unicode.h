@@ -5,6 +5,9 @@
 #include "data/strings.h"
 
 bool fl_is_utf8(fl_slice text);
+/* Whether a file is UTF-16 or UTF-32, by its first four bytes. Without a mark, plain letters in
+ * those would pass for UTF-8. */
+bool fl_starts_as_wide_text(fl_bytes head);
 
 /* Orders names as Python's sorted() orders file names: by code point, where a byte that is not
  * UTF-8 counts as U+DC00 plus its value. */

@@ -103,10 +103,13 @@ static void an_index_finds_every_span(void **state) {
     fl_record_frame frames[100], found;
     fl_index_builder builder = {0};
     uint64_t end = 0;
+    int64_t blanks = 0;
     for (uint64_t i = 0; i < FL_COUNT(frames); i++) {
         uint64_t start = end + (i % 3 ? 0 : fl_mix(i) >> (24 + i % 40));
+        blanks += i % 15 == 6;
         end = start + 1 + (fl_mix(~i) >> (35 + i % 29));
-        frames[i] = (fl_record_frame){.start = start, .end = end, .digest = (uint32_t)fl_mix(i)};
+        frames[i] = (fl_record_frame){
+            .start = start, .end = end, .digest = (uint32_t)fl_mix(i), .blanks = blanks};
         assert_true(fl_index_add(&builder, &frames[i]));
     }
     fl_shard_index index = {.revision = {end, 0}};
@@ -116,6 +119,7 @@ static void an_index_finds_every_span(void **state) {
         assert_int_equal(found.start, frames[i].start);
         assert_int_equal(found.end, frames[i].end);
         assert_int_equal(found.digest, frames[i].digest);
+        assert_int_equal(found.blanks, frames[i].blanks);
     }
     index.revision.size_bytes--;
     assert_false(fl_index_find(&index, FL_COUNT(frames) - 1, &found));
@@ -151,8 +155,9 @@ static void a_stream_resumes_after_any_record(void **state) {
         }
         ops->close(reader);
     }
-    assert_fails(ops->open(table, 0, (fl_record_place){3, 1 << 20}, &reader, &err), &err,
-                 FL_ERR_STATE, "a.tar");
+    assert_fails(
+        ops->open(table, 0, (fl_record_place){.number = 3, .offset = 1 << 20}, &reader, &err), &err,
+        FL_ERR_STATE, "a.tar");
     fl_table_release(table);
 }
 

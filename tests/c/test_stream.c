@@ -34,7 +34,7 @@ static fl_status count_on(void *reader, fl_bytes *record, fl_record_place *after
         return FL_END;
     self->value = self->next++;
     *record = (fl_bytes){(const uint8_t *)&self->value, sizeof self->value};
-    *after = (fl_record_place){self->next % 100, 0};
+    *after = (fl_record_place){.number = self->next % 100};
     return FL_OK;
 }
 

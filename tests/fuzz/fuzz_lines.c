@@ -17,7 +17,7 @@ static void parse_objects(fl_slice rest, const fl_lines_options *options) {
     fl_record_fields fields = {0};
     fl_status status = fl_json_fields_state(&fields, options->fields, options->field_count, NULL);
     if (count && !fields.is_stated)
-        status = fl_json_fields_infer(&fields, lines, (count + 1) / 2, NULL);
+        status = fl_json_fields_infer(&fields, lines, (count + 1) / 2, 1, NULL);
     for (size_t i = 0; i < count; i++) {
         if (status == FL_OK) {
             fl_sample *sample = fl_sample_create();

@@ -68,6 +68,7 @@ def test_invalid_utf8_names_the_file_and_the_line(write, stream):
 def test_files_that_are_no_use_say_why(write):
     for name, content, words in [
         ("a.txt", "one\n".encode("utf-16"), "UTF-16"),
+        ("a.txt", "one\n".encode("utf-16-le"), "UTF-16"),
         ("a.txt", b"", "no lines"),
         ("a.gz", gzip.compress(b"one\ntwo\n")[:-5], "cut short"),
         ("a.json", json.dumps([{"a": 1}]), "line 1: it is not a JSON object"),
@@ -173,6 +174,40 @@ def test_a_bad_line_is_a_bad_sample(write, line, words):
     with pytest.raises(fl.SampleError, match=f"b.jsonl.*{words}"):
         column(data, "x")
     assert column(data, "x", on_error="skip") == [0, 0, 0]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_errors_count_blank_lines(write, stream):
+    before = b"\n" + b'{"x": 0}\n \r\n' * 300 + b'{"x": 0}\n' * 50 + b"\n"
+    data = fl.lines(write("a.jsonl", before + b'{"x":\n'), stream=stream).batch(1)
+    loader, resumed = fl.Loader(data, threads=0), fl.Loader(data, threads=0)
+    batches = iter(loader)
+    assert len([next(batches) for _ in range(340)]) == 340
+    resumed.load_state_dict(loader.state_dict())
+    for rest in (batches, resumed):
+        with pytest.raises(fl.SampleError, match=f"line 653, at byte {len(before)}: invalid JSON"):
+            list(rest)
+    with pytest.raises(ValueError, match="line 3: it is not a JSON object"):
+        fl.lines(write("b.jsonl", "\n\n[1]\n"), stream=stream)
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("edit", [(b"\n0007", b""), (b"0255\n0256", b"0256\n0255")])
+def test_a_stream_does_not_resume_in_a_file_that_has_changed(write, compress, edit):
+    text = b"".join(b"%04d\n" % number for number in range(400))
+
+    def open_loader(content):
+        return fl.Loader(fl.lines(write("a", compress(content)), stream=True).batch(300))
+
+    loader = open_loader(text)
+    next(iter(loader))
+    same = open_loader(text)
+    same.load_state_dict(loader.state_dict())
+    assert next(iter(same))["text"][0] == "0300"
+    changed = open_loader(text.replace(*edit))
+    changed.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match=r"/a: line 257, .*the shard has changed"):
+        next(iter(changed))
 
 
 def test_a_bad_line_among_the_first_follows_on_error_too(write):

@@ -111,6 +111,7 @@ def test_a_real_name_is_not_a_pattern(tmp_path, monkeypatch, name):
         ("", {}, ValueError, "empty"),
         ({"s-000.tar"}, {}, TypeError, "no order"),
         (".", {"interleave": 2}, ValueError, "interleave is for streams"),
+        (".", {"interleave": 65, "stream": True}, ValueError, "from 1 to 64"),
         (".", {"interleave": 0, "stream": True}, ValueError, "from 1 to"),
         (".", {"index": "i", "stream": True}, ValueError, "uses no index"),
         (".", {"index": "i"}, FileNotFoundError, "data/i"),

@@ -1,5 +1,6 @@
 """Dataset.cache(): the same batches, with the work done once."""
 
+import gzip
 import json
 import os
 import pickle
@@ -8,6 +9,7 @@ import shutil
 import numpy as np
 import pytest
 from pipelines import MEAN, STD, contents, encoded, noise, numbers, run_program, write_folder
+from tars import tar_bytes
 
 import feedline as fl
 from feedline import ops
@@ -181,6 +183,27 @@ def test_functions_stay_in_memory_unless_they_have_a_key(cache_folder):
         function = Counted()
         epochs(numbers(9).map(function).cache(key=key))
         assert function.calls == calls
+
+
+def test_a_new_key_reaches_the_caches_that_follow():
+    def made(factor):
+        first = fl.arrays(x=np.arange(4)).map(Counted(factor)).cache(key=f"v{factor}")
+        return first.map(dict).cache(key="copy")
+
+    assert [made(factor)[3]["y"] for factor in (2, 5)] == [6, 15]
+
+
+def test_other_options_of_a_source_have_other_results(tmp_path):
+    (tmp_path / "a.tar").write_bytes(tar_bytes([("0.bin.gz", packed := gzip.compress(b"a"))]))
+    for decode, expected in ((True, b"a"), (False, packed)):
+        assert fl.webdataset(tmp_path / "a.tar", decode=decode).cache()[0]["bin.gz"] == expected
+    np.array([1] * 300 + [40_000], "uint16").tofile(tmp_path / "a.bin")
+    for dtype, expected in (("int16", -25_536), ("uint16", 40_000)):
+        assert fl.tokens(tmp_path / "a.bin", 1, dtype=dtype).cache()[300]["input_ids"] == expected
+    np.save(tmp_path / "a.npy", np.ones((1, 3), "uint16"))
+    for value in (0, 9):
+        data = fl.tokens(tmp_path / "a.npy").pack(4, pad_value=value).cache()
+        assert {data[0]["input_ids"][3] for _ in range(3)} == {value}
 
 
 @stores

@@ -167,6 +167,14 @@ def test_half_samples_are_refused(shard, stream):
         fl.webdataset(path, stream=stream)
 
 
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_stream_gives_no_half_sample_before_its_error(shard, compress):
+    members = sorted(numbered(range(100)), key=lambda member: member[0][-3:])
+    with pytest.raises(ValueError, match=r"shard0.tar: record 100, .*--sort=name"):
+        fl.webdataset(shard(compress(tar_bytes(members))), stream=True)
+    assert len(samples(shard(compress(tar_bytes(members[:100]))), stream=True)) == 100
+
+
 def test_whole_samples_may_share_a_key(shard):
     assert classes(fl.webdataset(shard(numbered([1, 2, 1])))) == [1, 2, 1]
 

@@ -105,8 +105,11 @@ static void describe(packed_table *self) {
     table->index_bytes = fl_dataset_index_bytes(data) + (size_t)table->rows * sizeof(int64_t) +
                          (size_t)self->plan.starts[table->rows] * sizeof(fl_piece);
     uint64_t hash = fl_hash_add(fl_hash_text(0, "pack"), (uint64_t)self->length);
-    for (size_t i = 0; i < data->plan_count; i++)
+    table->unpack_hash = (uint64_t)self->pad_value;
+    for (size_t i = 0; i < data->plan_count; i++) {
         hash = fl_hash_add(hash, self->indexes[i]);
+        table->unpack_hash = fl_hash_add(table->unpack_hash, data->plans[i].table->unpack_hash);
+    }
     table->fingerprint = fl_hash_add(hash, fl_dataset_fingerprint(data));
 
     double room = (double)table->rows * (double)self->length;

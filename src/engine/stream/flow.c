@@ -95,7 +95,7 @@ static fl_status open_tap(fl_flow *self, int64_t cycle, fl_open_shard open, fl_t
         index = fl_permute(key_of_cycle(self, cycle), (uint64_t)self->shard_count, index);
     fl_tap_spec spec = {self->shards[index].plan,
                         self->shards[index].shard,
-                        {open.number, (uint64_t)open.offset},
+                        open.next,
                         self->stride,
                         self->phase,
                         cycle,
@@ -246,8 +246,7 @@ static fl_status deal_block(fl_flow *self, int64_t until_ns) {
         FL_TRY(status);
         next->records[next->count++] = record;
         next->size_bytes += (int64_t)record->size_bytes + RECORD_OVERHEAD_BYTES;
-        at->shards[at->turn].number = record->after.number;
-        at->shards[at->turn++].offset = (int64_t)record->after.offset;
+        at->shards[at->turn++].next = record->after;
         at->place++;
     }
     return close_block(self);

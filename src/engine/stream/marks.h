@@ -5,13 +5,12 @@
 
 #include "base/text.h"
 #include "data/strings.h"
-
-#define FL_MAX_INTERLEAVE 64
+#include "source/table.h"
 
 /* A shard that is being read, and its next record. */
 typedef struct fl_open_shard {
     int64_t ordinal; /* among the rank's shards, in the cycle's order */
-    int64_t number, offset;
+    fl_record_place next;
 } fl_open_shard;
 
 /* The start of a block. A saved state holds these numbers in this order. */

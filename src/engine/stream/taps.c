@@ -103,7 +103,7 @@ static fl_status pass_on(fl_tap *tap, fl_bytes bytes, fl_record_place after, fl_
         return fl_fail_memory(err);
     record->id = spec->plan->first_id + ((int64_t)spec->shard << FL_RECORD_BITS) + tap->at.number;
     record->random_key = fl_hash_add(spec->draw_key, (uint64_t)record->id);
-    record->offset = tap->at.offset;
+    record->offset = after.offset - FL_MIN(after.offset, bytes.size);
     record->after = after;
     fl_status status = spec->plan->filtering_count ? judge(tap, record, err) : FL_OK;
     if (status != FL_OK) {

@@ -2,6 +2,7 @@
 
 #include "source/json.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #define LARGEST_EXACT_INTEGER (INT64_C(1) << 53)
@@ -176,7 +177,7 @@ static fl_value choose_type(const fl_sightings *seen, size_t record_count) {
 }
 
 static fl_status see_objects(fl_record_fields *fields, const fl_slice *texts, size_t count,
-                             fl_arena *arena, fl_error *err) {
+                             int64_t first_line, fl_arena *arena, fl_error *err) {
     size_t sound_count = 0;
     member *first = NULL;
     for (size_t i = 0; i < count; i++) {
@@ -192,7 +193,7 @@ static fl_status see_objects(fl_record_fields *fields, const fl_slice *texts, si
     /* A few sound lines among many others are parts of a JSON text that runs over them all. */
     fl_status status = sound_count * 2 < count ? split_object(texts[0], arena, &first, err) : FL_OK;
     if (status != FL_OK) {
-        fl_error_prefix(err, "non-blank line 1: ");
+        fl_error_prefix(err, "line %" PRId64 ": ", first_line);
         return status;
     }
     if (!fields->names.strings.count)
@@ -203,9 +204,9 @@ static fl_status see_objects(fl_record_fields *fields, const fl_slice *texts, si
 }
 
 fl_status fl_json_fields_infer(fl_record_fields *fields, const fl_slice *texts, size_t count,
-                               fl_error *err) {
+                               int64_t first_line, fl_error *err) {
     fl_arena arena = {0};
-    fl_status status = see_objects(fields, texts, count, &arena, err);
+    fl_status status = see_objects(fields, texts, count, first_line, &arena, err);
     fl_arena_free(&arena);
     return status;
 }

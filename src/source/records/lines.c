@@ -33,8 +33,8 @@ static uint32_t digest_line(fl_bytes record) {
 
 static fl_status skip_byte_order_mark(fl_input *input, uint64_t *from, fl_error *err) {
     fl_bytes head;
-    FL_TRY(fl_input_look(input, 0, strlen(BYTE_ORDER_MARK), &head, err));
-    if (starts_with(head, "\xff\xfe") || starts_with(head, "\xfe\xff"))
+    FL_TRY(fl_input_look(input, 0, 4, &head, err));
+    if (fl_starts_as_wide_text(head))
         return fl_fail(err, FL_ERR_UNSUPPORTED, "the file is UTF-16 or UTF-32; save it as UTF-8");
     *from = starts_with(head, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
     return FL_OK;
@@ -65,14 +65,18 @@ static bool is_blank(fl_slice line) {
 static fl_status frame_line(fl_input *input, uint64_t from, bool is_json, fl_record_frame *out,
                             fl_error *err) {
     fl_bytes record = {0};
+    int64_t count = 0;
     if (!from)
         FL_TRY(skip_byte_order_mark(input, &from, err));
     do {
         from += record.size;
+        count++;
         FL_TRY(find_line(input, from, &record, err));
     } while (is_json && is_blank(content_of(record, true)));
-    *out =
-        (fl_record_frame){.start = from, .end = from + record.size, .digest = digest_line(record)};
+    *out = (fl_record_frame){.start = from,
+                             .end = from + record.size,
+                             .digest = digest_line(record),
+                             .blanks = count - 1};
     return FL_OK;
 }
 
@@ -123,7 +127,7 @@ static fl_status describe_json(void *state, const fl_shard_head *head, fl_table 
             return fl_fail_memory(err);
         for (size_t i = 0; i < head->count; i++)
             texts[i] = content_of(head->records[i], true);
-        fl_status status = fl_json_fields_infer(fields, texts, head->count, err);
+        fl_status status = fl_json_fields_infer(fields, texts, head->count, head->blanks + 1, err);
         fl_free(texts);
         if (status != FL_OK)
             fl_error_prefix(err, "%s: ", head->shard);
@@ -145,7 +149,7 @@ static void free_fields(void *state) {
 static const fl_shard_format json_format = {
     .name = "json-lines",
     .suffixes = (const char *const[]){".jsonl", ".ndjson", NULL},
-    .unit = "non-blank line",
+    .unit = "line",
     .head_records = FL_HEAD_RECORDS,
     .frame = frame_json,
     .digest = digest_line,
@@ -156,20 +160,8 @@ static const fl_shard_format json_format = {
 
 /* ---- Choosing -------------------------------------------------------------------------------- */
 
-static bool take_suffix(fl_slice *name, const char *suffix) {
-    size_t length = strlen(suffix);
-    if (name->size < length ||
-        !fl_slice_matches((fl_slice){name->data + name->size - length, length}, suffix))
-        return false;
-    name->size -= length;
-    return true;
-}
-
 static bool is_json_name(fl_slice name) {
-    if (!take_suffix(&name, ".gz") && !take_suffix(&name, ".zst"))
-        take_suffix(&name, ".zstd");
-    return take_suffix(&name, ".jsonl") || take_suffix(&name, ".ndjson") ||
-           take_suffix(&name, ".json");
+    return fl_has_shard_suffix(name, (const char *const[]){".jsonl", ".ndjson", ".json", NULL});
 }
 
 fl_status fl_lines_guess_format(const char *const *patterns, size_t count, fl_lines_format *out,

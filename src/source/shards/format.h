@@ -14,7 +14,9 @@
 
 typedef struct fl_record_frame {
     uint64_t start, end; /* from <= start < end; the next search begins at `end` */
-    uint32_t digest;     /* if the format has a `digest`, what it would give for these bytes */
+    uint32_t digest;     /* what the format's `digest` would give for these bytes */
+    /* The blank lines before it. `frame` counts them from `from`, and all others from the start. */
+    int64_t blanks;
     /* Where records have names: hashes of the name and of the set of parts; else 0. A name that
      * comes back with other parts belongs to a record that was split, which is an error. */
     uint64_t name, parts;
@@ -25,7 +27,8 @@ typedef struct fl_shard_head {
     const char *shard; /* fit for messages */
     fl_bytes prologue; /* what lies before the first record */
     const fl_bytes *records;
-    size_t count; /* at least 1 */
+    size_t count;   /* at least 1 */
+    int64_t blanks; /* before the first record */
 } fl_shard_head;
 
 typedef struct fl_shard_format {
@@ -45,9 +48,10 @@ typedef struct fl_shard_format {
      * a proper end. It uses fl_input_look() alone, and on as few bytes as it can. The caller checks
      * that the record is all there, and within the limit. */
     fl_status (*frame)(fl_input *input, uint64_t from, fl_record_frame *out, fl_error *err);
-    /* Tells a record from others without reading all of it, so that a wrong index is found out. It
-     * must take any bytes. If NULL, the whole record is hashed. */
+    /* Tells a record from others, so that a wrong index is found out. It must take any bytes. */
     uint32_t (*digest)(fl_bytes record);
+    /* Whether these may be parts of records whose rest comes later in the shard. Or NULL. */
+    bool (*may_be_split)(const fl_shard_head *head);
 
     /* Fills in table->schema, and perhaps its classes, and may complete `state`. Called once. */
     fl_status (*describe)(void *state, const fl_shard_head *head, fl_table *table, fl_error *err);

@@ -50,18 +50,23 @@ bool fl_index_find(const fl_shard_index *index, int64_t record, fl_record_frame 
     mark at;
     memcpy(&at, index->body.data + number / RECORDS_A_MARK * sizeof at, sizeof at);
     *out = (fl_record_frame){.end = at.end};
+    uint64_t blanks = 0;
     for (size_t i = 0; i <= number % RECORDS_A_MARK; i++) {
         uint64_t code, gap = 0;
         if (!read_varint(spans, &at.span, &code) ||
             (code & 1 && !read_varint(spans, &at.span, &gap)))
+            return false;
+        if (code & 1 && !gap &&
+            !(read_varint(spans, &at.span, &blanks) && read_varint(spans, &at.span, &gap)))
             return false;
         out->start = out->end + gap;
         out->end = out->start + (code >> 1);
     }
     memcpy(&out->digest, index->body.data + digests_offset((uint64_t)index->records) + 4 * number,
            sizeof out->digest);
-    return out->start < out->end && out->end <= index->revision.size_bytes &&
-           out->end - out->start <= FL_MAX_RECORD_BYTES;
+    out->blanks = (int64_t)blanks;
+    return out->start < out->end && blanks <= out->start &&
+           out->end <= index->revision.size_bytes && out->end - out->start <= FL_MAX_RECORD_BYTES;
 }
 
 static bool append(struct fl_index_part *part, const void *data, size_t size_bytes) {
@@ -84,11 +89,16 @@ static bool append_varint(struct fl_index_part *part, uint64_t value) {
 bool fl_index_add(fl_index_builder *builder, const fl_record_frame *frame) {
     uint64_t gap = frame->start - builder->end;
     mark here = {builder->end, builder->spans.size};
+    bool has_blanks = frame->blanks != (builder->records % RECORDS_A_MARK ? builder->blanks : 0);
+    bool has_gap = gap || has_blanks;
     builder->end = frame->end;
+    builder->blanks = frame->blanks;
     return (builder->records++ % RECORDS_A_MARK || append(&builder->marks, &here, sizeof here)) &&
            append(&builder->digests, &frame->digest, sizeof frame->digest) &&
-           append_varint(&builder->spans, (frame->end - frame->start) << 1 | (gap != 0)) &&
-           (!gap || append_varint(&builder->spans, gap));
+           append_varint(&builder->spans, (frame->end - frame->start) << 1 | has_gap) &&
+           (!has_blanks || (append_varint(&builder->spans, 0) &&
+                            append_varint(&builder->spans, (uint64_t)frame->blanks))) &&
+           (!has_gap || append_varint(&builder->spans, gap));
 }
 
 bool fl_index_finish(const fl_index_builder *builder, fl_shard_index *out) {

@@ -13,7 +13,9 @@
  *                  first), and where it is among the spans
  *         digests  u32 a record: see fl_shard_format
  *         spans    for each record, in LEB128: twice its size, plus 1 if there is a gap before it;
- *                  and then the gap, if there is one
+ *                  and then the gap, if there is one. The 1 is also there if the count of blank
+ *                  lines before the record differs from that of the last, or at a mark from 0;
+ *                  then 0 and that count come before the gap, which may be 0
  *     checksum (u64): the hash of the header, carried on over each shard's facts and padded name
  *
  * A portable index has tags of 0, and so says nothing of where or when the shards were written. The
@@ -48,6 +50,7 @@ typedef struct fl_index_builder {
     } marks, digests, spans;
     int64_t records;
     uint64_t end;
+    int64_t blanks;
 } fl_index_builder;
 
 /* Both are false if memory ran out. The second sets all but the name and the revision. */

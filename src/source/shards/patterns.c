@@ -79,8 +79,7 @@ static bool cut_suffix(fl_slice *name, const char *const *suffixes) {
     return false;
 }
 
-bool fl_has_shard_suffix(const char *uri, const char *const *suffixes) {
-    fl_slice name = fl_slice_of(uri);
+bool fl_has_shard_suffix(fl_slice name, const char *const *suffixes) {
     cut_suffix(&name, (const char *const[]){".gz", ".zst", ".zstd", NULL});
     return cut_suffix(&name, suffixes);
 }
@@ -204,7 +203,7 @@ static fl_status add_folder(search *work, const char *folder, fl_error *err) {
     bool has_slash = folder[strlen(folder) - 1] == '/';
     FL_TRY(add_matches(work, join(&work->scratch, folder, has_slash ? "" : "/", ""), "*", err));
     for (size_t i = first; i < list->count; i++)
-        if (fl_has_shard_suffix(list->shards[i].uri, work->suffixes))
+        if (fl_has_shard_suffix(fl_slice_of(list->shards[i].uri), work->suffixes))
             list->shards[kept++] = list->shards[i];
     if (kept > first)
         list->count = kept;
@@ -231,7 +230,7 @@ static fl_status add_object(search *work, const char *uri, bool is_alone, fl_err
     fl_status status = is_alone ? fl_store_stat(uri, &revision, &cause) : FL_OK;
     if (status == FL_OK)
         return add_shard(work->list, uri, revision, err);
-    if (status == FL_ERR_IO && !fl_has_shard_suffix(uri, work->suffixes))
+    if (status == FL_ERR_IO && !fl_has_shard_suffix(fl_slice_of(uri), work->suffixes))
         return add_folder(work, uri, err);
     fl_error_set(err, status, cause.os_error, "%s: %s", uri, cause.message);
     return status;

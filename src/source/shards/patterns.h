@@ -36,7 +36,7 @@ fl_status fl_find_shards(const char *const *patterns, size_t count, const char *
 void fl_shard_list_free(fl_shard_list *list);
 
 /* Whether a name ends with one of them, or with that and ".gz" or ".zst". */
-bool fl_has_shard_suffix(const char *uri, const char *const *suffixes);
+bool fl_has_shard_suffix(fl_slice name, const char *const *suffixes);
 /* A shard's path or URI, without a query. */
 fl_slice fl_shard_path(const fl_shard *shard);
 /* The length of the folder that all the shards' paths start with, with its slash. */

@@ -6,20 +6,16 @@
 
 /* Later records are still compared with these. */
 #define MOST_SEEN_NAMES ((size_t)1 << 20)
+#define SEAL_HASH_BITS 26
 
 typedef struct fl_seen_name {
     uint64_t name, parts;
 } seen_name;
 
-uint32_t fl_record_digest(const fl_shard_format *format, fl_bytes record) {
-    return format->digest ? format->digest(record)
-                          : (uint32_t)fl_hash_bytes(0, record.data, record.size);
-}
-
 void fl_blame_record(const fl_shard_format *format, fl_record_place place, fl_error *err) {
     fl_error_prefix(err, "%s %" PRIu64 ", at byte %" PRIu64 ": ",
                     format->unit ? format->unit : "record",
-                    (uint64_t)place.number + (format->unit != NULL), place.offset);
+                    (uint64_t)(place.number + place.blanks) + (format->unit != NULL), place.offset);
 }
 
 static fl_status locate(const fl_shard_reader *reader, fl_status status, fl_error *err) {
@@ -40,21 +36,32 @@ fl_status fl_reader_open(fl_shard_reader *reader, const fl_shard_format *format,
     return status;
 }
 
+/* The size of the record before a place, and a hash of its digest and of the shard's stored size.
+ * Saved states hold it, so it can never change. */
+static int64_t make_seal(const fl_shard_reader *reader, uint64_t record_bytes, uint32_t digest) {
+    uint64_t hash = fl_hash_add(fl_input_revision(reader->input).size_bytes, digest);
+    return (int64_t)(record_bytes << SEAL_HASH_BITS | hash >> (64 - SEAL_HASH_BITS));
+}
+
+static fl_status check_seal(fl_shard_reader *reader, fl_error *err) {
+    fl_record_place place = reader->place;
+    uint64_t size = (uint64_t)place.seal >> SEAL_HASH_BITS;
+    fl_bytes last = {0};
+    if (size <= FL_MIN(place.offset, FL_MAX_RECORD_BYTES)) {
+        fl_input_skip_to(reader->input, place.offset - size);
+        FL_TRY(fl_input_look(reader->input, place.offset - size, size, &last, err));
+    }
+    if (size && last.size >= size &&
+        make_seal(reader, size, reader->format->digest((fl_bytes){last.data, size})) == place.seal)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_STATE,
+                   "the saved state goes on from here, but the shard has changed since. Put the "
+                   "old shards back, or start without the state");
+}
+
 fl_status fl_reader_resume(fl_shard_reader *reader, fl_record_place place, fl_error *err) {
     reader->place = place;
-    if (!place.offset && !place.number)
-        return FL_OK;
-    fl_bytes last = {0};
-    if (place.number > 0 && (uint64_t)place.number <= place.offset) {
-        fl_input_skip_to(reader->input, place.offset - 1);
-        FL_TRY(locate(reader, fl_input_look(reader->input, place.offset - 1, 1, &last, err), err));
-    }
-    if (last.size)
-        return FL_OK;
-    return locate(reader,
-                  fl_fail(err, FL_ERR_STATE,
-                          "the saved state names this place, which the shard does not have"),
-                  err);
+    return place.offset || place.number ? locate(reader, check_seal(reader, err), err) : FL_OK;
 }
 
 static seen_name *find_name(seen_name *slots, size_t capacity, uint64_t name) {
@@ -111,17 +118,16 @@ static fl_status read_record(fl_shard_reader *reader, fl_record_frame *frame, fl
         FL_TRY(check_name(reader, frame, err));
 
     fl_bytes bytes = {0};
-    bool needs_bytes = record || !format->digest;
-    if (needs_bytes)
+    if (record)
         FL_TRY(fl_input_look(reader->input, frame->start, size, &bytes, err));
-    if (needs_bytes ? bytes.size < size : frame->end > fl_input_revision(reader->input).size_bytes)
+    if (record ? bytes.size < size : frame->end > fl_input_revision(reader->input).size_bytes)
         return fl_fail(err, FL_ERR_CORRUPT, "it runs past the end; was the copy cut short?");
     bytes.size = size;
     if (record)
         *record = bytes;
-    else if (!format->digest)
-        frame->digest = fl_record_digest(format, bytes);
-    reader->place = (fl_record_place){reader->place.number + 1, frame->end};
+    frame->blanks += reader->place.blanks;
+    reader->place = (fl_record_place){reader->place.number + 1, frame->end, frame->blanks,
+                                      make_seal(reader, size, frame->digest)};
     return FL_OK;
 }
 

@@ -18,16 +18,15 @@ typedef struct fl_shard_reader {
 /* `is_sparse` suits a caller that wants no bytes. On failure too, the reader needs closing. */
 fl_status fl_reader_open(fl_shard_reader *reader, const fl_shard_format *format,
                          const fl_shard *shard, bool is_sparse, fl_error *err);
-/* Moves a new reader to a place that was saved. */
+/* Moves a new reader to a place that was saved, unless the shard has changed since. */
 fl_status fl_reader_resume(fl_shard_reader *reader, fl_record_place place, fl_error *err);
-/* The next record, or FL_END. Its bytes last until the next call. If `record` is NULL, which needs
- * a plain shard, the frame has its digest instead. */
+/* The next record, or FL_END. Its bytes last until the next call. `record` may be NULL for a
+ * plain shard. */
 fl_status fl_reader_next(fl_shard_reader *reader, fl_record_frame *frame, fl_bytes *record,
                          fl_error *err);
 void fl_reader_close(fl_shard_reader *reader);
 
 /* Puts "record 7, at byte 900: " in front of the message. */
 void fl_blame_record(const fl_shard_format *format, fl_record_place place, fl_error *err);
-uint32_t fl_record_digest(const fl_shard_format *format, fl_bytes record);
 
 #endif

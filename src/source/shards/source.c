@@ -1,6 +1,7 @@
 /* Shards of any format, as a table or as a stream. */
 #include "source/shards/source.h"
 
+#include "base/interrupt.h"
 #include "base/search.h"
 #include "source/shards/catalog.h"
 #include "source/shards/reader.h"
@@ -10,7 +11,7 @@
 
 enum {
     MOST_HEAD_BYTES = 4 << 20,
-    MOST_INTERLEAVE = 1024
+    MOST_SEARCHED_BYTES = 256 << 20
 };
 
 typedef struct shard_source {
@@ -81,14 +82,18 @@ static fl_status find_record(const shard_source *source, size_t shard, int64_t r
                    record, source->list.shards[shard].name);
 }
 
-static fl_status fail_stale(const shard_source *source, size_t shard, int64_t record,
-                            uint64_t offset, fl_error *err) {
+static fl_record_place place_of(int64_t number, const fl_record_frame *frame) {
+    return (fl_record_place){.number = number, .offset = frame->start, .blanks = frame->blanks};
+}
+
+static fl_status fail_stale(const shard_source *source, size_t shard, fl_record_place place,
+                            fl_error *err) {
     fl_error_set(err, FL_ERR_CHANGED, 0,
                  "this is not what was indexed. The shard is damaged or has changed%s",
                  source->has_portable_index
                      ? ", or the index is another's; write it again with `feedline index`"
                      : "; if it has changed, touch it and make the dataset again");
-    fl_blame_record(source->format, (fl_record_place){record, offset}, err);
+    fl_blame_record(source->format, place, err);
     fl_error_prefix(err, "%s: ", source->list.shards[shard].name);
     return FL_ERR_CHANGED;
 }
@@ -115,10 +120,10 @@ static fl_status unpack_row(const fl_table *base, int64_t row, fl_sample *sample
     sample->count = 0;
     fl_record_frame frame;
     FL_TRY(find_record(source, i, number, &frame, err));
-    if (fl_record_digest(source->format, record) != frame.digest)
-        return fail_stale(source, i, number, frame.start, err);
-    return parse_record(source, &source->list.shards[i], (fl_record_place){number, frame.start},
-                        record, sample, err);
+    if (source->format->digest(record) != frame.digest)
+        return fail_stale(source, i, place_of(number, &frame), err);
+    return parse_record(source, &source->list.shards[i], place_of(number, &frame), record, sample,
+                        err);
 }
 
 /* ---- As a stream ----------------------------------------------------------------------------- */
@@ -198,12 +203,12 @@ static bool keep_bytes(fl_bytes *bytes, fl_arena *arena) {
 
 /* A wrong index is thus found out at once, and not in the first batch. */
 static fl_status check_indexed(const shard_source *source, size_t shard, int64_t number,
-                               const fl_record_frame *frame, fl_bytes record, fl_error *err) {
+                               const fl_record_frame *frame, fl_error *err) {
     fl_record_frame indexed;
     FL_TRY(find_record(source, shard, number, &indexed, err));
     if (indexed.start != frame->start || indexed.end != frame->end ||
-        indexed.digest != fl_record_digest(source->format, record))
-        return fail_stale(source, shard, number, frame->start, err);
+        indexed.digest != frame->digest)
+        return fail_stale(source, shard, place_of(number, frame), err);
     return FL_OK;
 }
 
@@ -224,15 +229,31 @@ static fl_status read_head(const shard_source *source, size_t shard, fl_shard_re
             return fl_fail_memory(err);
         bytes += record->size;
         if (source->starts)
-            FL_TRY(check_indexed(source, shard, (int64_t)head->count, &frame, *record, err));
+            FL_TRY(check_indexed(source, shard, (int64_t)head->count, &frame, err));
         if (head->count)
             continue;
         FL_TRY(fl_input_look(reader->input, 0, frame.start, &head->prologue, err));
         head->prologue.size = frame.start;
+        head->blanks = frame.blanks;
         if (!keep_bytes(&head->prologue, arena))
             return fl_fail_memory(err);
     }
     return FL_OK;
+}
+
+/* The reader fails when a name comes back with other parts. An index has been through all that. */
+static fl_status search_for_splits(const shard_source *source, fl_shard_reader *reader,
+                                   const fl_shard_head *head, fl_error *err) {
+    if (source->starts || !source->format->may_be_split || !source->format->may_be_split(head))
+        return FL_OK;
+    fl_status status = FL_OK;
+    while (status == FL_OK && reader->place.offset < MOST_SEARCHED_BYTES) {
+        fl_record_frame frame;
+        fl_bytes record;
+        FL_TRY(fl_check_interrupt(err));
+        status = fl_reader_next(reader, &frame, &record, err);
+    }
+    return status == FL_END ? FL_OK : status;
 }
 
 /* Shards that are not read cannot be told by their content, so their names stand for it. */
@@ -243,7 +264,7 @@ static uint64_t stream_fingerprint(const shard_source *source, fl_bytes first_re
         fl_slice path = fl_shard_path(&source->list.shards[i]);
         hash = fl_hash_bytes(hash, path.data + folder, path.size - folder);
     }
-    return fl_hash_add(hash, fl_record_digest(source->format, first_record));
+    return fl_hash_add(hash, source->format->digest(first_record));
 }
 
 static fl_status describe(shard_source *source, fl_error *err) {
@@ -257,6 +278,8 @@ static fl_status describe(shard_source *source, fl_error *err) {
         status = fl_reader_open(&reader, source->format, &list->shards[i], false, err);
         if (status == FL_OK)
             status = read_head(source, i, &reader, &arena, &head, err);
+        if (status == FL_OK && head.count)
+            status = search_for_splits(source, &reader, &head, err);
         fl_reader_close(&reader);
     }
     if (status == FL_OK && !head.count)
@@ -321,9 +344,9 @@ static fl_status check_options(const fl_shard_options *options, fl_error *err) {
     if (options->stream < FL_AUTO || options->stream > 1)
         return fl_fail(err, FL_ERR_ARGUMENT, "stream must be 0, 1 or FL_AUTO");
     if (options->interleave != FL_AUTO &&
-        (options->interleave < 1 || options->interleave > MOST_INTERLEAVE))
+        (options->interleave < 1 || options->interleave > FL_MAX_INTERLEAVE))
         return fl_fail(err, FL_ERR_ARGUMENT, "interleave must be from 1 to %d, not %d",
-                       MOST_INTERLEAVE, options->interleave);
+                       FL_MAX_INTERLEAVE, options->interleave);
     if (options->index && options->stream == 1)
         return fl_fail(err, FL_ERR_ARGUMENT, "a stream uses no index; give `index` or `stream`");
     return FL_OK;

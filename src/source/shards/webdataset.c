@@ -85,6 +85,20 @@ static fl_status frame_record(fl_input *input, uint64_t from, fl_record_frame *o
     return status == FL_END ? fl_tar_check_end(input, start, err) : status;
 }
 
+/* Most have one member. Files that were archived kind by kind, or in no order, look like that. */
+static bool may_be_split(const fl_shard_head *head) {
+    size_t lone_count = 0, key_length;
+    for (size_t i = 0; i < head->count; i++) {
+        fl_tar_member member;
+        uint64_t start;
+        member.end = 0;
+        lone_count += next_member(&(fl_tar){.memory = head->records[i]}, &member, &start,
+                                  &key_length, NULL) == FL_OK &&
+                      member.end == head->records[i].size;
+    }
+    return 2 * lone_count > head->count;
+}
+
 /* ---- Members --------------------------------------------------------------------------------- */
 
 /* Takes the last extension off a field's name. */
@@ -336,6 +350,7 @@ static fl_status describe(void *state, const fl_shard_head *head, fl_table *tabl
     fl_webdataset_state *chosen = state;
     fl_arena arena = {0};
     table->schema.is_irregular = true;
+    table->unpack_hash = chosen->decodes;
     fl_status status = merge_samples(chosen, head, &arena, &table->schema, err);
     fl_arena_free(&arena);
     if (status == FL_OK)
@@ -358,6 +373,7 @@ const fl_shard_format fl_webdataset_format = {
     .is_plain = fl_is_tar,
     .frame = frame_record,
     .digest = digest_record,
+    .may_be_split = may_be_split,
     .describe = describe,
     .parse = parse_record,
     .free_state = free_state,

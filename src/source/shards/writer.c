@@ -40,7 +40,7 @@ static fl_status check_existing(fl_shard_writer *writer, const char *name, bool 
     bool is_index = strcmp(name, FL_INDEX_NAME) == 0;
     bool is_shard = fnmatch("shard-[0-9]*-of-[0-9]*.tar", name, FNM_PATHNAME) == 0;
     if (name[0] == '.' || strchr(name, '/') ||
-        !(is_index || fl_has_shard_suffix(name, fl_webdataset_format.suffixes)))
+        !(is_index || fl_has_shard_suffix(fl_slice_of(name), fl_webdataset_format.suffixes)))
         return FL_OK;
     const char *remedy = NULL;
     if (!is_index && !is_shard)

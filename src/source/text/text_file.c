@@ -9,13 +9,9 @@
 static fl_status skip_mark(fl_text_file *file, fl_error *err) {
     fl_bytes head;
     FL_TRY(fl_input_look(file->input, 0, 4, &head, err));
-    const uint8_t *at = head.data;
-    if (head.size >= 3 && memcmp(at, "\xef\xbb\xbf", 3) == 0)
+    if (head.size >= 3 && memcmp(head.data, "\xef\xbb\xbf", 3) == 0)
         file->offset = 3;
-    bool has_wide_mark =
-        head.size >= 2 && (memcmp(at, "\xff\xfe", 2) == 0 || memcmp(at, "\xfe\xff", 2) == 0);
-    /* Without a mark, UTF-16 of plain letters would pass for UTF-8. */
-    if (has_wide_mark || (head.size >= 4 && ((!at[0] && !at[2]) || (!at[1] && !at[3]))))
+    if (fl_starts_as_wide_text(head))
         return fl_fail(err, FL_ERR_UNSUPPORTED, "this looks like UTF-16; save the file as UTF-8");
     return FL_OK;
 }
@@ -75,9 +71,6 @@ static fl_status on_json(void *user, const fl_json_event *event, fl_error *err) 
 
 static fl_status take_string(fl_text_file *file, fl_slice *text, fl_error *err) {
     fl_arena_reset(&file->scratch);
-    /* Files that were joined have a byte order mark each. */
-    if (text->size >= 3 && memcmp(text->data, "\xef\xbb\xbf", 3) == 0)
-        *text = (fl_slice){text->data + 3, text->size - 3};
     json_search search = {.file = file, .line = text->data};
     FL_TRY(fl_json_parse(*text, &file->scratch, on_json, &search, err));
     if (!search.found.data)
@@ -95,9 +88,12 @@ static bool is_blank(fl_slice line) {
 }
 
 static fl_status next_text(fl_text_file *file, fl_slice *out, fl_error *err) {
-    do
+    do {
         FL_TRY(next_line(file, out, err));
-    while (file->json_key && is_blank(*out));
+        /* Files that were joined have a byte order mark each. */
+        if (file->json_key && out->size >= 3 && memcmp(out->data, "\xef\xbb\xbf", 3) == 0)
+            *out = (fl_slice){out->data + 3, out->size - 3};
+    } while (file->json_key && is_blank(*out));
     if (file->json_key)
         FL_TRY(take_string(file, out, err));
     if (!fl_is_utf8(*out))

@@ -212,8 +212,10 @@ static fl_status build(token_table *self, const fl_strings *paths, fl_error *err
     FL_TRY(fl_run_tasks(&(fl_tasks){self->count, OPENING_THREADS, open_file, poll_opening, self},
                         err));
     fl_table *table = &self->base.table;
-    for (size_t i = 0; i < self->count; i++)
+    for (size_t i = 0; i < self->count; i++) {
         table->index_bytes += self->files[i].index_file.size;
+        table->unpack_hash = fl_hash_add(table->unpack_hash, self->files[i].dtype);
+    }
     table->shard_count = self->count;
     table->shard_starts = self->starts;
     table->location = self->location;
