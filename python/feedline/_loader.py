@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from feedline import _core, _ranks
+from feedline._agreement import Agreement, Watch
 from feedline._check.contract import Contract, for_engine
 from feedline._dataset import Dataset
 from feedline._errors import report_notices
@@ -151,6 +152,18 @@ class Loader:
         self._workers = Workers(data._functions, self._handle)
         _live.add(self)
         report_notices()
+        self._agreement = None
+        if ranks[1] > 1:
+            self._agreement = Agreement(data, self._options, self._progress()[0])
+
+    def _state(self, steps: int = _AUTO) -> dict[str, Any]:
+        with self._lock:
+            state: dict[str, Any] = json.loads(_core.save_state(self._handle, steps))
+        return state
+
+    def _note_move(self) -> None:
+        if self._agreement:
+            self._agreement.moved_to = self._state()
 
     def _lender(self) -> Lender | None:
         return self._delivery.lender if self._delivery else None
@@ -254,16 +267,14 @@ class Loader:
         """Makes the next pass that epoch. Naming the epoch of a loaded state keeps its position."""
         with self._lock:
             _core.set_epoch(self._handle, epoch)
+            self._note_move()
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """A small JSON-safe record of the position consumed. A table's is the same on all ranks.
 
         A consumer that reads ahead passes the `steps` of this epoch that it has really used.
         """
-        with self._lock:
-            count = _AUTO if steps is None else at_least("steps", steps, 0)
-            state: dict[str, Any] = json.loads(_core.save_state(self._handle, count))
-        return state
+        return self._state(_AUTO if steps is None else at_least("steps", steps, 0))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a saved state, on any number of ranks and with any batch size."""
@@ -273,6 +284,7 @@ class Loader:
         text = json.dumps(dict(state), default=operator.index)
         with self._lock:
             _core.load_state(self._handle, text)
+            self._note_move()
         report_notices()
 
     def replay(self, epoch: int, position: int) -> dict[str, Any]:
@@ -317,6 +329,7 @@ class _Pass:
         self._loader = loader
         self._handle = _core.create_pass()
         self._delivered = 0
+        self._watch: Watch | None = None
         self._reference = weakref.ref(self)
         self._interrupted: weakref.ref[_Pass] | None = None
 
@@ -328,6 +341,9 @@ class _Pass:
         if loader._found_no_ranks:
             loader._found_no_ranks = False
             _ranks.warn_of_late_group()
+        if loader._agreement:
+            self._watch = self._watch or Watch(loader._agreement, loader._progress()[1])
+            self._watch.before_batch()
         if loader._latest_pass is not self._reference:
             self._interrupted, loader._latest_pass = loader._latest_pass, self._reference
         with waiting_span():
