@@ -1,0 +1,79 @@
+"""Feedline's loader for PyTorch Lightning."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from feedline import _loader
+from feedline._dataset import Dataset
+
+__all__ = ["Loader"]
+
+
+class _Sampler:
+    """Turns Lightning's epochs into the loader's.
+
+    Under `max_steps`, a run that resumes from the end of an epoch counts the next one with no batch
+    in it. That one is left out here, or the run would not go on as it would have.
+    """
+
+    def __init__(self, loader: _loader.Loader) -> None:
+        self._loader = weakref.proxy(loader)
+        self.empty_epochs = 0
+        self.loaded_epoch: int | None = None
+        self._fresh_epoch: int | None = None  # the one that was named first after a resume
+
+    def set_epoch(self, epoch: int) -> None:
+        loader = self._loader
+        is_untouched = (loader.epoch, loader.step) == (self._fresh_epoch, 0)
+        if is_untouched and epoch - self.empty_epochs == loader.epoch + 1:
+            self.empty_epochs += 1
+        epoch -= self.empty_epochs
+        self._fresh_epoch = epoch if self.loaded_epoch == epoch - 1 else None
+        self.loaded_epoch = None
+        loader.set_epoch(epoch)
+
+
+class Loader(_loader.Loader):
+    """`feedline.Loader`, with tensors by default, whose epoch follows that of Lightning's Trainer.
+
+    Make it in `train_dataloader()`, where the ranks are known. It takes its own share of the data,
+    and Lightning adds no sampler.
+    """
+
+    batch_sampler = None  # Lightning reads it from whatever has a sampler
+
+    def __init__(self, data: Dataset, **options: Any) -> None:
+        options.setdefault("output", "torch")
+        super().__init__(data, **options)
+        self._sampler = _Sampler(self)
+        if self._progress()[0] < 0:
+            raise ValueError(
+                "Lightning reads ahead of a loader that has no length, so its checkpoints would "
+                "lose a batch. Pass steps_per_epoch, or to evaluate on a stream, use fl.Loader"
+            )
+
+    @property
+    def sampler(self) -> _Sampler:
+        """What Lightning calls `set_epoch` on."""
+        return self._sampler
+
+    def state_dict(self, steps: int | None = None) -> dict[str, Any]:
+        added = {"steps_in_epoch": len(self), "empty_epochs": self._sampler.empty_epochs}
+        return super().state_dict(steps) | added
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._sampler.empty_epochs = int(state.get("empty_epochs", 0))
+        self._sampler.loaded_epoch = int(state["epoch"])
+        saved = state.get("steps_in_epoch", len(self))
+        if saved != len(self) and self.step:
+            warnings.warn(
+                f"the checkpoint is from inside an epoch of {saved} steps, and one now has "
+                f"{len(self)}. Lightning goes on counting from its own step, so it may end this "
+                "epoch early, or miss its end. Change the ranks or the batch size between epochs",
+                stacklevel=2,
+            )
