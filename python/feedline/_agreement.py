@@ -14,6 +14,7 @@ verdict for all, and the first rank to lose patience makes it "go on".
 from __future__ import annotations
 
 import dis
+import functools
 import hashlib
 import json
 import logging
@@ -59,6 +60,7 @@ class _Place:
             self.lines.append((os.path.basename(frame.f_code.co_filename), frame.f_lineno))
             frame = frame.f_back
 
+    @functools.cached_property
     def may_recur(self) -> bool:
         """Whether one of the calls lies in a loop, so that ranks may be in different rounds."""
         return any(
@@ -296,7 +298,7 @@ class Watch:
         if board.is_matched(made := board.count_made(agreement.facts)):
             return _GO_ON
         occasion = _digest((self._clock, agreement.place.lines, _Place().lines))
-        is_certain = not agreement.place.may_recur()
+        is_certain = not agreement.place.may_recur
         claim = _Claim(board.process, agreement.rank, made, agreement.facts, is_certain)
         return board.meet("first", occasion, claim)
 

@@ -65,6 +65,8 @@ class Loader:
     memory. `offload` moves more work to the device: "normalize", or "decode" for all work on JPEGs.
     """
 
+    _has_partners = True  # on the other ranks; the twin that a diagnosis makes has none
+
     def __init__(
         self,
         data: Dataset,
@@ -153,7 +155,7 @@ class Loader:
         _live.add(self)
         report_notices()
         self._agreement = None
-        if ranks[1] > 1:
+        if ranks[1] > 1 and self._has_partners:
             self._agreement = Agreement(data, self._options, self._progress()[0])
 
     def _state(self, steps: int = _AUTO) -> dict[str, Any]:

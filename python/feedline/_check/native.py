@@ -51,6 +51,7 @@ class _Twin(Loader):
     """Yields each batch with the engine's own ids, and keeps its failures from the log."""
 
     failures: list[str]
+    _has_partners = False
 
     def _log_failures(self, messages: list[str]) -> None:
         self.failures = messages
