@@ -4,9 +4,11 @@ import sys
 import traceback
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from launching import EXAMPLES, record
+from numbered_shards import numbered
 
 import feedline as fl
 from feedline import _loader
@@ -19,7 +21,7 @@ present = _loader.Loader._present
 
 def noting_ids(loader, batch):
     batch = present(loader, batch)
-    if len(loader._data) == 105:
+    if loader._data._length == 105:
         SEEN.append(batch["__id__"][batch["__valid__"]].tolist())
     return batch
 
@@ -116,8 +118,46 @@ def with_transformers():
     record("refused", errors)
 
 
-dist.init_process_group("gloo")
-for scenario in (with_accelerate, with_transformers, with_lightning):
+def with_buckets():
+    """The ranks' batches differ in both dimensions."""
+    import train_transformers as example
+    from transformers import BertForTokenClassification
+
+    def add_labels(batch):
+        return batch | {"labels": np.where(batch["attention_mask"], batch["input_ids"] % 2, -100)}
+
+    trainer = example.make_trainer(str(FOLDER / "buckets"))
+    trainer.model.config.vocab_size, trainer.args.num_train_epochs = 100, 1
+    data = fl.tokens(FOLDER / "documents.bin").shuffle().bucket(14)
+    data = data.map(fl.ops.pad_tokens(), add_labels)
+    model = BertForTokenClassification(trainer.model.config)
+    trainer = example.Trainer(model, trainer.args, train_dataset=data)
+    trainer.train()
+    record("buckets", (trainer.predict(data).label_ids >= 0).sum(axis=1).tolist())
+
+
+def with_stream():
+    import train_transformers as example
+
+    def add_tokens(batch):
+        SEEN.append(batch["cls"].tolist())
+        return {"input_ids": batch["cls"][:, None] % 21, "label": batch["cls"] % 2}
+
+    runs = []
+    for checkpoint in (None, str(FOLDER / "stream/checkpoint-4")):
+        SEEN.clear()
+        base = example.make_trainer(str(FOLDER / "stream"))
+        base.args.max_steps, base.args.save_steps = 7, 4
+        data = numbered(str(FOLDER / "shards/*.tar"), stream=True).shuffle().batch(2)
+        options = {"train_dataset": data.map(add_tokens), "loader_options": {"steps_per_epoch": 8}}
+        example.Trainer(base.model, base.args, **options).train(checkpoint)
+        dist.barrier()
+        runs.append(list(SEEN))
+    record("stream", runs)
+
+
+# The first one makes the process group.
+for scenario in (with_accelerate, with_transformers, with_buckets, with_stream, with_lightning):
     try:
         scenario()
     except Exception:  # the tests of the others can still pass

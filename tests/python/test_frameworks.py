@@ -8,10 +8,13 @@ import sys
 import numpy as np
 import pytest
 from launching import EXAMPLES, Job
+from numbered_shards import write_shards
+from token_files import write_indexed
 
 import feedline as fl
 from feedline.lightning import Loader
 
+LENGTHS = [1 + row * 3 % 7 for row in range(19)]
 FRAMEWORKS = ["lightning", "accelerate", "transformers"]
 STEPS = 14  # 105 samples in batches of 4 on 2 ranks, so an epoch ends inside a group of 3
 
@@ -19,7 +22,10 @@ STEPS = 14  # 105 samples in batches of 4 on 2 ranks, so an epoch ends inside a 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     shared = "lightning, transformers.trainer, transformers.models.bert.modeling_bert"
-    return Job("frameworks_job.py", 2, tmp_path_factory.mktemp("job"), shared=shared)
+    folder = tmp_path_factory.mktemp("job")
+    write_indexed(folder / "documents", LENGTHS)
+    write_shards(folder / "shards", [9, 20, 14])
+    return Job("frameworks_job.py", 2, folder, shared=shared)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -55,6 +61,17 @@ def test_the_trainer_predicts_in_order_and_weighs_the_loss_by_samples(job):
     for result in job["predicted"]:
         for found, expected in result.values():
             np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_the_trainer_takes_buckets(job):
+    assert [sorted(lengths) for lengths in job["buckets"]] == [sorted(LENGTHS)] * 2
+
+
+def test_the_trainer_resumes_each_rank_of_a_stream(job):
+    for whole, resumed in job["stream"]:
+        assert len(whole) == 8 + 8 + 3
+        assert resumed == whole[8 + 3 :]
+    assert "must read its shards from the start" not in job.output
 
 
 def test_the_trainer_refuses_a_resume_that_would_not_be_exact(job):
