@@ -11,17 +11,16 @@ the JPEG entry points, starts from an empty cache folder and is reported apart. 
 is mostly start-up. With --ops, it times each operation alone instead, on one thread.
 """
 
-import argparse
+import functools
 import itertools
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import common
 import numpy as np
 
 import feedline as fl
@@ -31,15 +30,17 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import imagenet
 
 
-def endless(epoch):
+def shuffled_rows(count):
+    import torch
+
     while True:
-        yield from epoch()
+        yield from torch.randperm(count).tolist()
 
 
 def native_batches(args):
     data = imagenet.dataset(args.folder, "modern", args.batch_size)
     loader = fl.Loader(data, as_tuple=("image", "label"))
-    return endless(lambda: loader)
+    return common.endless(loader)
 
 
 def torch_batches(args, kind, workers):
@@ -65,7 +66,7 @@ def torch_batches(args, kind, workers):
     loader = make(
         data,
         args.batch_size,
-        sampler=endless(lambda: torch.randperm(len(data)).tolist()),
+        sampler=shuffled_rows(len(data)),
         num_workers=workers,
         collate_fn=lambda samples: mix(*default_collate(samples)),
         multiprocessing_context="fork" if workers else None,
@@ -101,18 +102,20 @@ def run_one(args):
     if not is_rival:  # an epoch leaves out the files of its last, short batch
         rate(batches, started, steps=min(epoch, 8))
     later = rate(batches, time.perf_counter(), args.seconds, burst=burst)
-    print(json.dumps({"first": first, "later": later}))
+    return {"first": first, "later": later}
+
+
+def run_with_empty_cache(args, name):
+    with tempfile.TemporaryDirectory() as cache:
+        job = vars(args) | {"only": name}
+        return common.run_child(sys.executable, __file__, job, FEEDLINE_CACHE_DIR=cache)
 
 
 def compare(args):
     rivals = [f"{kind}:{n}" for kind, n in itertools.product(args.backends, args.workers)]
-    runs = {name: [] for name in ("native", f"drop-in:{args.workers[0] or 1}", *rivals)}
-    for round_ in range(args.rounds):
-        for name in reversed(runs) if round_ % 2 else runs:
-            with tempfile.TemporaryDirectory() as cache:
-                command = [sys.executable, __file__, *sys.argv[1:], "--only", name]
-                environment = os.environ | {"FEEDLINE_CACHE_DIR": cache}
-                runs[name].append(json.loads(subprocess.check_output(command, env=environment)))
+    names = ("native", f"drop-in:{args.workers[0] or 1}", *rivals)
+    starts = {name: functools.partial(run_with_empty_cache, args, name) for name in names}
+    runs = common.in_turns(starts, args.rounds)
     rates = {name: [run["later"] for run in each] for name, each in runs.items()}
     rates["native, first epoch"] = [run["first"] for run in runs["native"]]
     best = max(statistics.median(rates[name]) for name in rivals)
@@ -170,30 +173,24 @@ def time_ops(args):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    cores = len(os.sched_getaffinity(0))
+    common.serve_child(run_one)
+    parser = common.make_parser(__doc__)
     parser.add_argument("folder")
-    parser.add_argument("--workers", type=int, nargs="+", default=[cores, cores + 1])
+    parser.add_argument("--workers", type=int, nargs="+", default=[common.CORES, common.CORES + 1])
     backends = ["pillow", "tensor"]
     parser.add_argument("--backends", nargs="+", choices=backends, default=backends)
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--ops", action="store_true")
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--only", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.only:
-        run_one(args)
-        return
     table = time_ops(args) if args.ops else compare(args)
     if args.json:
         print(json.dumps(table, indent=1))
         return
     columns = [name.replace("_", " ") for name in next(iter(table.values()))]
-    print(f"| | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
-    for name, row in table.items():
-        print(f"| {name} | {' | '.join(f'{value:,}' for value in row.values())} |")
+    rows = [(name, *(f"{value:,}" for value in row.values())) for name, row in table.items()]
+    print(common.table(("", *columns), rows))
 
 
 if __name__ == "__main__":

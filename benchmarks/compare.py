@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs Feedline and other loaders in turn on the same cores, and prints a table of their rates.
 
-Run it with a Python that has Feedline. README.md, beside this file, describes the method.
+Run it with a Python that has Feedline. loaders/README.md describes the method.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import common
 import inputs
 import numpy as np
 import report
@@ -48,10 +49,10 @@ class Loader:
     def python(self, args):
         if self.family == "feedline":
             return Path(sys.executable)
-        return args.peers_dir / self.family / "bin" / "python"
+        return common.peer_python(args.peers_dir, self.family)
 
     def installed(self, args):
-        return self.family == "feedline" or (args.peers_dir / self.family / ".ready").exists()
+        return self.python(args) is not None
 
 
 @dataclass
@@ -94,7 +95,7 @@ def parse_arguments():
     add("--seconds", type=float, default=5, help="length of a steady pass (default: %(default)s)")
     add("--batch-size", type=int, help="default: 64, or 256 for the cifar recipe")
     add("--cores", type=int, nargs="+", metavar="CPU", help="default: all that may be used")
-    add("--peers-dir", type=Path, default=os.environ.get("FEEDLINE_PEERS_DIR", BUILD / "peers"))
+    common.add_peers_dir(parser)
     add("--work-dir", type=Path, default=BUILD / "bench", help="where the datasets are kept")
     add("--output", type=Path, metavar="CSV", help="default: passes.csv in the work folder")
     add("--input", type=Path, nargs="+", metavar="CSV", help="only print the tables of saved runs")
@@ -171,20 +172,18 @@ def compare_rates(args, cases, loaders):
         writer.writeheader()
         for case in cases:
             able = [one for one in loaders if case.folder or one.name in CIFAR_LOADERS]
-            for number in range(args.rounds):
-                # Back and forth, so that a drift in the machine's speed favours nobody.
-                for loader in reversed(able) if number % 2 else able:
-                    run = f"{case.dataset} {case.recipe} {number + 1}/{args.rounds} {loader.label}"
-                    try:
-                        rows = run_once(args, case, loader, number)
-                    except RunFailed as error:
-                        print(f"{run}: {error}", file=sys.stderr)
-                        failed.append(run)
-                        continue
-                    writer.writerows(rows)
-                    passes += rows
-                    rates = (f"{row['phase']} {row['images_per_second']:,.0f}" for row in rows)
-                    print(f"{run}: {', '.join(rates)}", file=sys.stderr)
+            for number, loader in common.alternate(able, args.rounds):
+                run = f"{case.dataset} {case.recipe} {number + 1}/{args.rounds} {loader.label}"
+                try:
+                    rows = run_once(args, case, loader, number)
+                except RunFailed as error:
+                    print(f"{run}: {error}", file=sys.stderr)
+                    failed.append(run)
+                    continue
+                writer.writerows(rows)
+                passes += rows
+                rates = (f"{row['phase']} {row['images_per_second']:,.0f}" for row in rows)
+                print(f"{run}: {', '.join(rates)}", file=sys.stderr)
     print(report.markdown(passes))
     print(f"\nEvery pass is in {output}")
     return failed

@@ -15,36 +15,33 @@ mask_rcnn  masks, 800 / 1333, flip, sanitizing, normalize; batches of 2 by aspec
            images and masks padded to a multiple of 32
 """
 
-import argparse
-import functools
 import itertools
 import json
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
+
+import common
+from common import CORES
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH_SIZES = {"ssd": 32, "mask_rcnn": 2}
 LEAST_IMAGES = 1600
-CORES = len(os.sched_getaffinity(0))
+DECODERS, WORKERS = ("pillow", "tensor"), (CORES, max(CORES * 3 // 2, 2))
+
+
+def dataset(job):
+    options = {"match": False} if job.recipe == "ssd" else {}
+    example = common.example(job.recipe)
+    return example(job.images, job.annotations, BATCH_SIZES[job.recipe], **options)
 
 
 def feedline_batches(job):
-    import importlib
-
     import feedline as fl
 
-    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-    options = {"match": False} if job.recipe == "ssd" else {}
-    example = importlib.import_module(job.recipe)
-    data = example.dataset(job.images, job.annotations, BATCH_SIZES[job.recipe], **options)
-    with fl.Loader(data) as loader:
-        while True:
-            yield from (batch["image"] for batch in loader)
+    with fl.Loader(dataset(job)) as loader:
+        yield from (batch["image"] for batch in common.endless(loader))
 
 
 def pad_batch(samples):
@@ -96,10 +93,9 @@ def torchvision_batches(job):
     batches = [rows[at : at + size] for rows in groups for at in range(0, len(rows), size)]
     batches = [batches[index] for index in torch.randperm(len(batches))]
     loader = torch.utils.data.DataLoader(
-        data, batch_sampler=batches, num_workers=job.workers, collate_fn=collate
+        data, batch_sampler=itertools.cycle(batches), num_workers=job.workers, collate_fn=collate
     )
-    while True:
-        yield from (images for images, _ in loader)
+    yield from (images for images, _ in loader)
 
 
 def dali_batches(job):
@@ -157,7 +153,7 @@ LOADERS = {"feedline": feedline_batches, "torchvision": torchvision_batches, "da
 
 
 def run_job(job):
-    """Prints the images a second. Workers deliver together, so whole bursts are timed."""
+    """The images a second. Workers deliver together, so whole bursts are timed."""
     batches = LOADERS[job.loader](job)
 
     def take(seconds):
@@ -171,18 +167,19 @@ def run_job(job):
 
     take(0)
     take(job.seconds / 3)
-    print(take(job.seconds))
+    measured = take(job.seconds)
     batches.close()
+    return measured
 
 
-def repeat_annotations(source, target):
+def repeat_annotations(source, target, least_images):
     """It also leaves out crowds and images with no box, which torchvision's recipes cannot take."""
     content = json.loads(source.read_text())
     objects = [each for each in content["annotations"] if not each["iscrowd"]]
-    used = set(sorted({each["image_id"] for each in objects})[:LEAST_IMAGES])
+    used = set(sorted({each["image_id"] for each in objects})[:least_images])
     images = [each for each in content["images"] if each["id"] in used]
     objects = [each for each in objects if each["image_id"] in used]
-    shifts = [copy * (max(used) + 1) for copy in range(-(-LEAST_IMAGES // len(used)))]
+    shifts = [copy * (max(used) + 1) for copy in range(-(-least_images // len(used)))]
     content["images"] = [each | {"id": each["id"] + shift} for shift in shifts for each in images]
     content["annotations"] = [
         each | {"id": number, "image_id": each["image_id"] + shift}
@@ -191,60 +188,61 @@ def repeat_annotations(source, target):
     target.write_text(json.dumps(content))
 
 
-def settings(args, recipe):
-    yield sys.executable, {"loader": "feedline", "workers": CORES}
-    for decoder, workers in itertools.product(args.decoders, args.workers):
+def prepare(coco, recipe, scratch, least_images=LEAST_IMAGES):
+    """Writes the annotations, and returns what every loader's job holds."""
+    annotations = scratch / f"{recipe}.json"
+    repeat_annotations(coco / "annotations/instances_train2017.json", annotations, least_images)
+    return {"recipe": recipe, "images": str(coco / "train2017"), "annotations": str(annotations)}
+
+
+def rivals(recipe, dali, decoders=DECODERS, worker_counts=WORKERS):
+    """Yields the Python and the job of each rival's settings."""
+    for decoder, workers in itertools.product(decoders, worker_counts):
         yield sys.executable, {"loader": "torchvision", "decoder": decoder, "workers": workers}
-    for workers in args.workers if args.dali and recipe == "ssd" else ():
-        yield args.dali, {"loader": "dali", "workers": workers}
+    for workers in worker_counts if dali and recipe == "ssd" else ():
+        yield dali, {"loader": "dali", "workers": workers}
+
+
+def rate(python, job, seconds):
+    return common.run_child(python, __file__, job | {"seconds": seconds})
 
 
 def compare(args, recipe, scratch):
-    shared = {"images": str(args.coco / "train2017"), "annotations": str(scratch / "all.json")}
-    shared |= {"recipe": recipe, "seconds": args.seconds}
-    cache = {"FEEDLINE_CACHE_DIR": str(scratch)}
-    if args.first_epoch:
-        cache["FEEDLINE_CACHE_LIMIT"] = "0"
-    run = functools.partial(subprocess.check_output, text=True, env=os.environ | cache)
+    shared = prepare(args.coco, recipe, scratch)
+    jobs = [(sys.executable, {"loader": "feedline", "workers": CORES})]
+    jobs += rivals(recipe, args.dali, args.decoders, args.workers)
 
     def time_job(python, job):
-        return float(run([python, __file__, "--job", json.dumps(shared | job)]).split()[-1])
+        return rate(python, shared | job, args.seconds)
 
-    tried = [([time_job(python, job)], python, job) for python, job in settings(args, recipe)]
+    tried = [([time_job(python, job)], python, job) for python, job in jobs]
     best = {each[2]["loader"]: each for each in sorted(tried, key=lambda each: each[0])}
     for _, (rates, python, job) in itertools.product(range(args.rounds - 1), best.values()):
         rates.append(time_job(python, job))
     medians = {loader: statistics.median(each[0]) for loader, each in best.items()}
     return [
-        {"recipe": recipe, **best[loader][2], "images_per_second": round(rate, 1)}
-        | {"feedline_ratio": round(medians["feedline"] / rate, 2)}
-        for loader, rate in medians.items()
+        {"recipe": recipe, **best[loader][2], "images_per_second": round(median, 1)}
+        | {"feedline_ratio": round(medians["feedline"] / median, 2)}
+        for loader, median in medians.items()
     ]
 
 
 def main():
-    if sys.argv[1:2] == ["--job"]:
-        return run_job(argparse.Namespace(**json.loads(sys.argv[2])))
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    common.serve_child(run_job)
+    parser = common.make_parser(__doc__)
     parser.add_argument("coco", type=Path)
     parser.add_argument("--dali", metavar="PYTHON")
     parser.add_argument("--recipes", nargs="+", choices=BATCH_SIZES, default=list(BATCH_SIZES))
-    parser.add_argument("--workers", nargs="*", type=int, default=[CORES, CORES * 3 // 2])
-    parser.add_argument("--decoders", nargs="*", default=["pillow", "tensor"])
+    parser.add_argument("--workers", nargs="*", type=int, default=WORKERS)
+    parser.add_argument("--decoders", nargs="*", default=DECODERS)
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--first-epoch", action="store_true")
-    parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        source = args.coco / "annotations/instances_train2017.json"
-        repeat_annotations(source, Path(scratch, "all.json"))
-        rows = [row for recipe in args.recipes for row in compare(args, recipe, Path(scratch))]
+    with common.scratch_folder(stores=not args.first_epoch) as scratch:
+        rows = [row for recipe in args.recipes for row in compare(args, recipe, scratch)]
     for row in rows:
         print(json.dumps(row) if args.json else "  ".join(f"{k}={v}" for k, v in row.items()))
-    return None
 
 
 if __name__ == "__main__":

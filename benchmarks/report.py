@@ -3,11 +3,9 @@
 from collections import defaultdict
 from statistics import median
 
+import common
+
 _COUNTED_PHASES = ("first", "steady")
-
-
-def _line(cells):
-    return "| " + " | ".join(cells) + " |"
 
 
 def _label(loader, phase):
@@ -26,19 +24,18 @@ def _table(passes):
         for name, phase in (("first", "first"), ("later", "steady"))
         if ("feedline", phase) in rates
     }
-    yield _line(["Loader", "Images a second", "Range", "Passes", "Busy cores", *ours])
-    yield _line(["---", *["---:"] * (4 + len(ours))])
-    for key, values in rates.items():
-        yield _line(
-            [
-                _label(*key),
-                f"{median(values):,.0f}",
-                f"{min(values):,.0f} to {max(values):,.0f}",
-                str(len(values)),
-                f"{median(float(row['busy_cores']) for row in groups[key]):.2f}",
-                *(f"{rate / median(values):.2f}" for rate in ours.values()),
-            ]
+    rows = [
+        (
+            _label(*key),
+            f"{median(values):,.0f}",
+            f"{min(values):,.0f} to {max(values):,.0f}",
+            len(values),
+            f"{median(float(row['busy_cores']) for row in groups[key]):.2f}",
+            *(f"{rate / median(values):.2f}" for rate in ours.values()),
         )
+        for key, values in rates.items()
+    ]
+    return common.table(("Loader", "Images a second", "Range", "Passes", "Busy cores", *ours), rows)
 
 
 def markdown(passes):
@@ -50,7 +47,7 @@ def markdown(passes):
     lines = []
     for (dataset, recipe, batch_size, cores), rows in cases.items():
         lines += [f"### {dataset}, {recipe} recipe, batches of {batch_size}, {cores} cores", ""]
-        lines += [*_table(rows), ""]
+        lines += [_table(rows), ""]
     setups = dict.fromkeys((row["loader"], row["version"], row["settings"]) for row in passes)
     lines += [f"- {loader}: {version}; {settings}" for loader, version, settings in setups]
     return "\n".join(lines)

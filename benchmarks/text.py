@@ -11,29 +11,25 @@ alternate, and a rival counts at its best number of workers.
 NumPy gather, which few programs do; it is shown, but the ratios are to "torch" and "tfdata".
 """
 
-import argparse
+import functools
 import json
-import os
-import runpy
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
+import common
 import numpy as np
 
-ROOT = Path(__file__).parent.parent
 MAX_TOKENS, WINDOW = 4096, 2048
 SIDES = ("source", "target")
+WORKERS = (0, 2)
 
 
 def translation(workload, wmt):
     sources = sorted(path for path in wmt.rglob("*") if path.name.endswith((".en", ".en.gz")))
     targets = [path.with_name(path.name.replace(".en", ".de")) for path in sources]
-    example = runpy.run_path(str(ROOT / "examples" / f"{workload}.py"))
-    return example["dataset"](sources, targets, next(wmt.rglob("*.model")), MAX_TOKENS)
+    return common.example(workload)(sources, targets, next(wmt.rglob("*.model")), MAX_TOKENS)
 
 
 def prepare(workload, options):
@@ -62,9 +58,9 @@ def feedline_loader(workload, options):
     import feedline as fl
 
     if workload == "windows":
-        example = runpy.run_path(str(ROOT / "examples/language_model.py"))
+        example = common.example("language_model")
         path = options.work / "tokens.bin"
-        data = example["dataset"](path, WINDOW, options.batch_size, "uint16", targets=False)
+        data = example(path, WINDOW, options.batch_size, "uint16", targets=False)
     else:
         data = translation(workload, options.wmt)
     return fl.Loader(data, output="torch")
@@ -181,8 +177,9 @@ def tfdata_loader(workload, options):
     )
 
 
-def run_one(workload, name, options):
-    kind, _, workers = name.partition(":")
+def run_one(options):
+    workload, (kind, _, workers) = options.workload, options.loader.partition(":")
+    options.wmt, options.work = Path(options.wmt), Path(options.work)
     if kind == "feedline":
         loader = feedline_loader(workload, options)
     elif kind == "tfdata":
@@ -209,70 +206,75 @@ def run_one(workload, name, options):
     return {"rate": rate, "first_epoch": first, "padding": 1 - real / total, "tokens": real}
 
 
+def rivals(workload, peers_dir, worker_counts=WORKERS):
+    """The Python of each rival's settings."""
+    torch, tfdata = (common.peer_python(peers_dir, name) for name in ("torch", "tfdata"))
+    pythons = {f"torch:{workers}": torch or sys.executable for workers in worker_counts}
+    if workload != "windows" and tfdata:
+        pythons["tfdata"] = tfdata
+    return pythons
+
+
+def measure(python, workload, name, options):
+    job = vars(options) | {"workload": workload, "loader": name}
+    return common.run_child(python, __file__, job)
+
+
 def compare(workload, options):
     prepare(workload, options)
-    torch, tfdata = (options.peers_dir / name / "bin/python" for name in ("torch", "tfdata"))
-    runs = {"feedline": sys.executable}
-    for workers in options.workers:
-        runs[f"torch:{workers}"] = torch if torch.exists() else sys.executable
+    theirs = rivals(workload, options.peers_dir, options.workers)
+    pythons = {"feedline": sys.executable, **theirs}
     if workload != "windows":
-        runs["torch-gather:0"] = runs[f"torch:{options.workers[0]}"]
-        if tfdata.exists():
-            runs["tfdata"] = tfdata
-        else:
-            print(f"tf.data is left out, as there is no {tfdata}", file=sys.stderr)
-    results = {name: [] for name in runs}
-    for turn in range(options.rounds):
-        for name in list(runs)[:: -1 if turn % 2 else 1]:
-            command = [runs[name], __file__, *sys.argv[1:], "--run", workload, name, options.work]
-            done = subprocess.run(command, capture_output=True, text=True, check=False)
-            if done.returncode:
-                sys.exit(f"{name} failed:\n{done.stderr}")
-            results[name].append(json.loads(done.stdout.splitlines()[-1]))
+        pythons["torch-gather:0"] = theirs[f"torch:{options.workers[0]}"]
+        if "tfdata" not in theirs:
+            print(f"tf.data is left out, as it is not in {options.peers_dir}", file=sys.stderr)
+    runs = {
+        name: functools.partial(measure, python, workload, name, options)
+        for name, python in pythons.items()
+    }
+    results = common.in_turns(runs, options.rounds)
     if len({run["tokens"] for each in results.values() for run in each}) != 1:
         sys.exit(f"the loaders delivered different tokens: {results}")
     medians = {
         name: {key: statistics.median(run[key] for run in each) for key in each[0]}
         for name, each in results.items()
     }
-    rivals = [name for name in medians if name.partition(":")[0] in ("torch", "tfdata")]
-    best = max(rivals, key=lambda name: medians[name]["rate"])
+    best = max(theirs, key=lambda name: medians[name]["rate"])
     ratio = medians["feedline"]["rate"] / medians[best]["rate"]
     return {"loaders": medians, "best_rival": best, "ratio": ratio}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    common.serve_child(run_one)
+    parser = common.make_parser(__doc__)
     workloads = ["gnmt", "transformer", "windows"]
-    peers = os.environ.get("FEEDLINE_PEERS_DIR", ROOT / "build/peers")
     parser.add_argument("wmt", type=Path)
     parser.add_argument("--workloads", nargs="+", choices=workloads, default=workloads)
-    parser.add_argument("--peers-dir", type=Path, default=peers)
-    parser.add_argument("--workers", nargs="+", type=int, default=[0, 2], help="PyTorch's")
+    common.add_peers_dir(parser)
+    parser.add_argument("--workers", nargs="+", type=int, default=WORKERS, help="PyTorch's")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--batch-size", type=int, default=64, help="of windows")
     parser.add_argument("--million-tokens", type=int, default=128, help="in the file of windows")
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--run", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.run:
-        options.work = Path(options.run[2])
-        print(json.dumps(run_one(*options.run[:2], options)))
-        return
-    with tempfile.TemporaryDirectory() as work:
-        options.work = Path(work)
-        os.environ["FEEDLINE_CACHE_DIR"] = str(options.work / "cache")
+    with common.scratch_folder() as options.work:
         results = {workload: compare(workload, options) for workload in options.workloads}
     if options.json:
         print(json.dumps(results, indent=2))
         return
-    print("| Workload | Loader | Million tokens a second | In the first epoch | Padding |")
-    print("|---|---|---|---|---|")
-    for workload, result in results.items():
-        for name, run in result["loaders"].items():
-            rates = f"{run['rate'] / 1e6:.1f} | {run['first_epoch'] / 1e6:.1f}"
-            print(f"| {workload} | {name} | {rates} | {run['padding']:.1%} |")
+    rows = [
+        (
+            workload,
+            name,
+            f"{run['rate'] / 1e6:.1f}",
+            f"{run['first_epoch'] / 1e6:.1f}",
+            f"{run['padding']:.1%}",
+        )
+        for workload, result in results.items()
+        for name, run in result["loaders"].items()
+    ]
+    header = ("Workload", "Loader", "Million tokens a second", "In the first epoch", "Padding")
+    print(common.table(header, rows, labels=2))
     for workload, result in results.items():
         print(f"\n{workload}: {result['ratio']:.1f} times {result['best_rival']}")
 

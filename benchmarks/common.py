@@ -1,0 +1,104 @@
+"""What the benchmark scripts share. The rivals' Pythons import it too, so it needs no package."""
+
+import argparse
+import contextlib
+import json
+import os
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CORES = len(os.sched_getaffinity(0))
+
+
+def make_parser(description):
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--json", action="store_true")
+    return parser
+
+
+def add_peers_dir(parser):
+    default = os.environ.get("FEEDLINE_PEERS_DIR", ROOT / "build/peers")
+    parser.add_argument("--peers-dir", type=Path, default=default, help="of setup_peers.sh")
+
+
+def peer_python(peers_dir, name):
+    """The Python that setup_peers.sh made for a rival, or None."""
+    folder = Path(peers_dir, name)
+    return folder / "bin/python" if (folder / ".ready").exists() else None
+
+
+def example(name):
+    """The `dataset` function of a program in examples/."""
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["dataset"]
+
+
+@contextlib.contextmanager
+def scratch_folder(stores=True):
+    """A temporary folder with Feedline's cache in it, which keeps nothing unless `stores`."""
+    with tempfile.TemporaryDirectory(prefix="feedline-benchmark-") as folder:
+        os.environ["FEEDLINE_CACHE_DIR"] = str(Path(folder, "cache"))
+        if not stores:
+            os.environ["FEEDLINE_CACHE_LIMIT"] = "0"
+        yield Path(folder)
+
+
+def alternate(names, rounds):
+    """Yields (round, name) back and forth, so that a drift in the machine favours nobody."""
+    names = list(names)
+    for number in range(rounds):
+        for name in reversed(names) if number % 2 else names:
+            yield number, name
+
+
+def in_turns(runs, rounds):
+    """Calls each function of a dict once a round, and lists its results under its name."""
+    results = {name: [] for name in runs}
+    for _, name in alternate(runs, rounds):
+        results[name].append(runs[name]())
+    return results
+
+
+def endless(loader):
+    while True:
+        yield from loader
+
+
+def run_child(python, script, job, **variables):
+    """Runs `script` in a fresh process, where `serve_child` does the job. Returns its result."""
+    text = json.dumps(job, default=str)
+    done = subprocess.run(
+        [python, script, "--child", text],
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        sys.exit(f"{text} failed with exit status {done.returncode}:\n{done.stderr[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def serve_child(function):
+    """In a process of `run_child`, calls `function` with the job as a namespace, and exits."""
+    if sys.argv[1:2] == ["--child"]:
+        print(json.dumps(function(argparse.Namespace(**json.loads(sys.argv[2])))))
+        sys.exit()
+
+
+def median_and_range(values, spec):
+    low, middle, high = min(values), statistics.median(values), max(values)
+    return f"{middle:{spec}}" + (f" ({low:{spec}} to {high:{spec}})" if len(values) > 1 else "")
+
+
+def table(header, rows, labels=1):
+    """Markdown. The columns after the first `labels` hold figures."""
+    rule = ["---"] * labels + ["---:"] * (len(header) - labels)
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in (header, rule, *rows))
