@@ -65,6 +65,11 @@ def test_invalid_utf8_names_the_file_and_the_line(write, stream):
     assert column(data, on_error="skip") == ["one", "", "five"]
 
 
+def test_a_file_with_carriage_returns_alone_is_remarked_on(write):
+    with pytest.warns(Warning, match="a.txt is one line"):
+        assert column(fl.lines(write("a.txt", b"one\rtwo"))) == ["one\rtwo"]
+
+
 def test_files_that_are_no_use_say_why(write):
     for name, content, words in [
         ("a.txt", "one\n".encode("utf-16"), "UTF-16"),

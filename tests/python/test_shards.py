@@ -89,6 +89,13 @@ def test_the_ways_to_name_shards(folder, monkeypatch):
     assert classes(pickle.loads(pickle.dumps(made[6]))) == ALL
 
 
+@pytest.mark.parametrize("pattern", ["**", "**.tar", "**/*.tar"])
+def test_two_stars_leave_out_no_folder(tmp_path, pattern):
+    for folder in ("a", "a/b", "a/b/c"):
+        write_shards(tmp_path / folder, [2])
+    assert len(fl.webdataset(f"{tmp_path}/a/{pattern}")) == 6
+
+
 @pytest.mark.parametrize("name", ["run[1]", "a{0..1}", "a::b", "back\\slash", "a,b*"])
 def test_a_real_name_is_not_a_pattern(tmp_path, monkeypatch, name):
     folder = write_shards(tmp_path / name, [2, 2])

@@ -88,7 +88,11 @@ static fl_status frame_text(fl_input *input, uint64_t from, fl_record_frame *out
 
 static fl_status describe_text(void *state, const fl_shard_head *head, fl_table *table,
                                fl_error *err) {
-    (void)state, (void)head;
+    (void)state;
+    fl_slice first = content_of(head->records[0], false);
+    if (first.size == head->records[0].size && memchr(first.data, '\r', first.size))
+        fl_notice("%s is one line, since only a line feed ends a line, and no carriage return",
+                  head->shard);
     return fl_schema_add(&table->schema, "text", fl_bytes_value(FL_KIND_TEXT, NULL, 0), err);
 }
 

@@ -107,8 +107,10 @@ static const char *after_component(const char *path) {
 /* Whether a file matches, or with `is_folder`, whether anything in a folder could. */
 static bool path_matches(const char *pattern, const char *path, bool is_folder) {
     const char *pattern_rest = after_component(pattern), *path_rest = after_component(path);
-    if (strncmp(pattern, "**/", 3) == 0)
-        return path_matches(pattern_rest, path, is_folder) ||
+    size_t stars = strspn(pattern, "*");
+    /* In the last component, "**.tar" too goes down into folders, as in fsspec. */
+    if (pattern_rest ? stars == 2 && pattern[2] == '/' : stars >= 2)
+        return path_matches(pattern_rest ? pattern_rest : pattern + stars - 1, path, is_folder) ||
                (component_matches("*", path) &&
                 (path_rest ? path_matches(pattern, path_rest, is_folder) : is_folder));
     if (!component_matches(pattern, path))
