@@ -12,6 +12,7 @@ uint8 and convert it in the consumer, with PyTorch.
 """
 
 import argparse
+import contextlib
 import io
 import json
 import logging
@@ -27,23 +28,34 @@ from pathlib import Path
 
 import inputs
 import numpy as np
+import psutil
 
 MEAN, STD, SIDE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 224
 LOADERS = ("local", "feedline.ray", "ray-data-images", "ray-data-bytes")
 
 
+def cpu_seconds():
+    own = psutil.Process()
+    total = 0
+    for process in [own, *own.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
 def rate(batches, warm_up, seconds):
-    """Images a second, from the end of the warm-up."""
+    """Images a second and the cores that were busy, from the end of the warm-up."""
     count, start = -warm_up, None
     for images in batches:
         assert tuple(images.shape[1:]) == (3, SIDE, SIDE) and images.itemsize == 4
         count += len(images)
         now = time.perf_counter()
         if start is None and count >= 0:
-            count, start = 0, now
+            used = cpu_seconds()
+            count, start = 0, time.perf_counter()
         elif start is not None and now - start >= seconds:
             break
-    return count / (now - start)
+    return count / (now - start), (cpu_seconds() - used) / (now - start)
 
 
 def run_feedline(args):
@@ -106,6 +118,8 @@ def transform(batch):
 
 
 def run_ray_data(args):
+    # Or a thread of Ray Data starts a second Ray after the shutdown, which is not kept to loopback.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     import ray
     import torch
 
@@ -125,7 +139,7 @@ def run_ray_data(args):
     ray.data.DataContext.get_current().enable_progress_bars = False
     files = [str(path) for path in args.folder.glob("*/*.jpg")]
     # One long execution, as starting one an epoch would count against it.
-    files *= math.ceil(1000 * len(os.sched_getaffinity(0)) * (args.seconds + 2) / len(files))
+    files *= math.ceil(500 * len(os.sched_getaffinity(0)) * (args.seconds + 4) / len(files))
     random.shuffle(files)
     options = {"include_paths": True, "override_num_blocks": len(files) // args.block_size}
     if args.one == "ray-data-images":
@@ -143,7 +157,7 @@ def run_ray_data(args):
         )
     )
     try:
-        return rate(batches, 4 * args.block_size, args.seconds)
+        return rate(batches, 2 * len(os.sched_getaffinity(0)) * args.block_size, args.seconds)
     finally:
         ray.shutdown()
 
@@ -155,9 +169,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=5, help="of each timing")
     parser.add_argument("--copies", type=int, default=2000, help="files to make from the photos")
-    parser.add_argument("--batch-size", type=int, default=64)
-    parser.add_argument("--block-size", type=int, default=128, help="images in a Ray Data block")
-    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--block-size", type=int, default=256, help="images in a Ray Data block")
+    parser.add_argument("--workers", type=int, default=1, help="they share the cores")
     parser.add_argument("--first-visit", action="store_true")
     parser.add_argument("--work-dir", type=Path, default=Path(__file__).parents[1] / "build/inputs")
     parser.add_argument("--json", action="store_true")
@@ -165,14 +179,15 @@ def main():
     args = parser.parse_args()
     args.folder = inputs.make_copies(args.folder, args.work_dir, copies=args.copies, resave=False)
     if args.one:
-        print((run_ray_data if args.one.startswith("ray-data") else run_feedline)(args))
+        print(*(run_ray_data if args.one.startswith("ray-data") else run_feedline)(args))
         return
 
     inputs.warm_page_cache(args.folder)
-    rates = {name: [] for name in args.loaders}
+    rates, cores = ({name: [] for name in args.loaders} for _ in range(2))
     with tempfile.TemporaryDirectory(prefix="ray") as scratch:
         environment = os.environ | {"RAY_TMPDIR": scratch, "FEEDLINE_CACHE_DIR": f"{scratch}/cache"}
         environment.pop("RAY_ADDRESS", None)
+        environment["RAY_worker_niceness"] = "0"  # for Ray Data too
         for name in list(rates) * args.rounds:
             command = [sys.executable, __file__, *sys.argv[1:], "--one", name]
             run = subprocess.run(
@@ -180,17 +195,24 @@ def main():
             )
             if run.returncode:
                 sys.exit(f"{name} failed:\n{run.stderr}")
-            rates[name].append(round(float(run.stdout.split()[-1])))
-            print(f"{name}: {rates[name][-1]} images/s", file=sys.stderr)
+            speed, busy = map(float, run.stdout.split()[-2:])
+            rates[name].append(round(speed))
+            cores[name].append(round(busy, 2))
+            print(f"{name}: {speed:.0f} images/s on {busy:.2f} cores", file=sys.stderr)
     medians = {name: statistics.median(each) for name, each in rates.items()}
     own = medians.get("feedline.ray")
     ratios = {name: round(own / median, 2) for name, median in medians.items()} if own else {}
     if args.json:
-        print(json.dumps({"images_per_second": rates, "feedline_ray_over": ratios}))
+        print(
+            json.dumps(
+                {"images_per_second": rates, "busy_cores": cores, "feedline_ray_over": ratios}
+            )
+        )
         return
-    print(f"{'loader':<18}{'images/s':>10}{'feedline.ray / it':>20}")
+    print(f"{'loader':<18}{'images/s':>10}{'busy cores':>12}{'feedline.ray / it':>20}")
     for name, median in medians.items():
-        print(f"{name:<18}{median:>10.0f}{ratios.get(name, ''):>20}")
+        busy = statistics.median(cores[name])
+        print(f"{name:<18}{median:>10.0f}{busy:>12.2f}{ratios.get(name, ''):>20}")
 
 
 if __name__ == "__main__":

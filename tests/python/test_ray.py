@@ -2,6 +2,7 @@
 
 import logging
 import os
+import runpy
 import shutil
 import signal
 import socket
@@ -42,6 +43,9 @@ def ray_folder():
         patch.setenv("RAY_TMPDIR", folder)
         patch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())  # or Ray writes one under $HOME
         patch.delenv("RAY_ADDRESS", raising=False)
+        # A stray call after a shutdown would start a Ray that is not kept to loopback.
+        patch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")
+        patch.setattr("ray._private.auto_init_hook.enable_auto_connect", False)
         yield Path(folder)
     shutil.rmtree(folder, ignore_errors=True)
 
@@ -55,6 +59,7 @@ def cluster(ray_folder):
         "health_check_period_ms": 300,
         "health_check_failure_threshold": 5,
         "enable_worker_prestart": False,
+        "worker_niceness": 0,  # or other tests starve the workers
     }
     head = {"num_cpus": 0, "include_dashboard": False, "no_monitor": True, "_system_config": config}
     before = set(psutil.Process().children(recursive=True))
@@ -287,6 +292,13 @@ def test_errors_timeouts_and_interrupts_leave_the_position(cluster, tmp_path):
         next(walk)
 
 
+def test_steps_on_batches_get_whole_batches(cluster, images):
+    data = training(images.select(range(30)).shuffle()).batch(8).map(ops.mixup(num_classes=3))
+    with remote(data) as loader:
+        assert plain(loader) == plain(fl.Loader(data))
+        assert loader.stats()["sent_bytes"] > 30 * 24 * 24 * 3 * 4
+
+
 def test_tensors_on_a_device_from_worker_processes(cluster, images):
     torch = pytest.importorskip("torch")
     data = training(images.select(range(20)).map(lambda s: s | {"label": 9}, mode="process"))
@@ -382,6 +394,12 @@ def test_a_password_reaches_no_log_and_no_error(cluster, ray_folder, tmp_path, c
     assert "hunter2" not in str(caught.value) + "".join(capfd.readouterr())
 
 
+def test_the_example(cluster, tmp_path, capsys):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "ray_workers.py"))
+    example["main"]([str(write_folder(tmp_path, 5)), "--workers", "1", "--epochs", "1"])
+    assert "epoch 0: 5 images" in capsys.readouterr().out
+
+
 def test_killing_a_node_in_mid_epoch_changes_no_byte(cluster, images, caplog):
     """It comes last, as the cluster does not get its node back."""
     data = training(images.shuffle(), size=96).batch(10)  # large enough for the object store
@@ -427,7 +445,7 @@ def test_a_local_ray_starts_on_loopback_and_ends_with_the_loader(ray_folder):
             assert not any("dashboard.py" in " ".join(each.cmdline()) for each in started)
         left = psutil.wait_procs(started, timeout=10)[1]
         print(ray.is_initialized(), [each for each in left if each.status() != "zombie"])
-        print([name for name in os.environ if name.startswith(("RAY_ENABLE", "RAY_USAGE"))])
+        print([name for name in os.environ if name.startswith(("RAY_ENABLE_WIN", "RAY_USAGE"))])
     """
     with pytest.MonkeyPatch.context() as patch:
         for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED"):

@@ -93,7 +93,7 @@ class Loader(_loader.Loader):
     ) -> None:
         options, local = self._options, super().stats()
         prefetch = options["prefetch"]
-        prefetch = _BATCHES_A_WORKER * workers + 1 if prefetch == "auto" else int(prefetch)
+        prefetch = _BATCHES_A_WORKER * workers + 2 if prefetch == "auto" else int(prefetch)
         session, crew = _session.join(local["memory_limit"]), None
         try:
             resources = ray.cluster_resources()
@@ -114,6 +114,7 @@ class Loader(_loader.Loader):
             placement = {
                 "num_cpus": 0 if session.is_local else max(threads, 1),
                 "scheduling_strategy": "SPREAD",
+                "enable_task_events": False,
                 "max_concurrency": min(prefetch + 2, _MOST_OVERLAPPING_CALLS),
             }
             crew = Crew(workers, placement | actor_options, recipe, probes, settings)

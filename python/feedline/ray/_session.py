@@ -105,7 +105,8 @@ class Session:
 def _start_local(store_bytes: int) -> None:
     # The workers import the user's modules as this process does.
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    with on_loopback(), _environment({"PYTHONPATH": path}):
+    # At Ray's usual niceness of 15, any other work on the machine would starve them.
+    with on_loopback(), _environment({"PYTHONPATH": path, "RAY_worker_niceness": "0"}):
         ray.init(
             address="local",
             num_cpus=0,  # it would start an idle process for each

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from feedline._stubs.points import Point
 
 _POLL_SECONDS = 0.02
+_CLOSE_SECONDS = 5
 # Joined batches, which may be four times the size of those that wait in the object store.
 _JOINED_AHEAD = 2
 _WHOLE: Indices = np.empty(0, np.int64)
@@ -156,9 +157,10 @@ class Supply:
             was_closed, self._is_closed = self._is_closed, True
             self._seek(None)
         if waits:
-            self._thread.join(2)
+            self._thread.join(_CLOSE_SECONDS)
         if not was_closed:
-            self._session.leave(may_end=waits)
+            # A call from the thread after a shutdown would have Ray start a new cluster.
+            self._session.leave(may_end=waits and not self._thread.is_alive())
 
     # The thread's side.
 
@@ -237,8 +239,6 @@ class Supply:
                 return
         if not any(task.is_suspect for task in unmade):
             self._receive(unmade)
-        elif suspect is not None:
-            self._check()
 
     def _in_turn(self, seats: list[Seat]) -> Seat:
         return seats[self._turn % len(seats)]
@@ -271,6 +271,7 @@ class Supply:
         if not (awaited := references + self.crew.awaited):
             return []
         finished: list[Any] = ray.wait(awaited, timeout=_POLL_SECONDS)[0]
+        self._check()
         self.crew.advance(finished)
         return finished
 
