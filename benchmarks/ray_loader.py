@@ -129,7 +129,7 @@ def run_ray_data(args):
     with _session.on_loopback():
         ray.init(
             address="local",
-            num_cpus=len(os.sched_getaffinity(0)),
+            num_cpus=len(os.sched_getaffinity(0)) + 1,  # one more fills the gaps between tasks
             object_store_memory=2 << 30,
             include_dashboard=False,
             logging_level=logging.ERROR,

@@ -76,7 +76,9 @@ static PyObject *create_spread(PyObject *module, PyObject *capsule) {
     if (!to_loader(capsule, &loader))
         return NULL;
     fl_spread *spread = fl_alloc(1, sizeof *spread);
-    PyObject *made = spread ? PyCapsule_New(spread, SPREAD_CAPSULE, free_spread) : PyErr_NoMemory();
+    if (!spread)
+        return PyErr_NoMemory();
+    PyObject *made = PyCapsule_New(spread, SPREAD_CAPSULE, free_spread);
     if (!made) {
         fl_free(spread);
         return NULL;
@@ -114,17 +116,17 @@ static PyObject *seat_batch(PyObject *module, PyObject *args) {
 
 /* ---- Passes and counters ---- */
 
-static void free_tally(PyObject *capsule) {
-    fl_stats *tally = PyCapsule_GetPointer(capsule, TALLY_CAPSULE);
-    fl_stats_free(tally);
-    fl_free(tally);
-}
-
-/* The counters of all that was taken follow the loader's own. */
+/* What was delivered, and the workers' counters for it. */
 typedef struct remote_tally {
     fl_stats stats;
     fl_counters counters;
 } remote_tally;
+
+static void free_tally(PyObject *capsule) {
+    remote_tally *tally = PyCapsule_GetPointer(capsule, TALLY_CAPSULE);
+    fl_stats_free(&tally->stats);
+    fl_free(tally);
+}
 
 static PyObject *create_tally(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;

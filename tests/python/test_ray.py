@@ -189,11 +189,7 @@ def test_nothing_listens_or_connects_beyond_loopback(pair):
 
 def test_rows_return_to_their_node_and_work_ahead_is_bounded(cluster, tmp_path):
     def describe(sample):
-        size = 70_000 * (sample["x"] % 5 == 0)
-        return sample | {
-            "name": f"n{sample['x']}",
-            "any": np.ones(size, np.uint8) if size else None,
-        }
+        return sample | {"name": f"n{sample['x']}"}
 
     data = numbers(200).shuffle().map(describe).batch(10)
     watched = numbers(200).shuffle().map(noting_node(tmp_path), describe).batch(10)
@@ -206,8 +202,7 @@ def test_rows_return_to_their_node_and_work_ahead_is_bounded(cluster, tmp_path):
             assert plain(loader) == plain(local)
         shares = [worker["samples"] for worker in loader.stats()["workers"]]
     visits = nodes_by_row(tmp_path)
-    # A batch with only arrays in one part and None in another is made again, on one node.
-    assert sum(len(nodes) == 1 for nodes in visits.values()) >= 180
+    assert [len(nodes) for nodes in visits.values()] == [1] * 200
     assert min(shares) > 0.4 * sum(shares)
 
 
@@ -237,14 +232,17 @@ def failing(rows):
     def fail(sample):
         if sample["x"] in rows:
             raise KeyError(f"row {sample['x']}")
-        return sample
+        # A part that has only arrays stacks them, where its batch has a list.
+        extra = {0: None, 1: np.full(70_000, sample["x"], np.uint8)}.get(sample["x"] % 5, [])
+        return sample | {"extra": extra}
 
     return fail
 
 
 @pytest.mark.parametrize("on_error", ["skip", "replace"])
 def test_bad_samples_are_passed_over_until_there_are_too_many(cluster, on_error):
-    data = numbers(64).map(failing({1, 4, 5, 8, 9, 10, 11, *range(40, 64)})).batch(4)
+    bad = {1, 4, 5, 8, 9, 10, 11, *range(40, 64)}
+    data = numbers(64).map(failing(bad)).batch(4)
 
     def outcome(loader):
         batches = []
@@ -292,11 +290,16 @@ def test_errors_timeouts_and_interrupts_leave_the_position(cluster, tmp_path):
         next(walk)
 
 
-def test_steps_on_batches_get_whole_batches(cluster, images):
+def test_steps_on_batches_get_whole_batches_and_a_dropped_loader_frees_its_cpus(cluster, images):
     data = training(images.select(range(30)).shuffle()).batch(8).map(ops.mixup(num_classes=3))
-    with remote(data) as loader:
-        assert plain(loader) == plain(fl.Loader(data))
-        assert loader.stats()["sent_bytes"] > 30 * 24 * 24 * 3 * 4
+    loader = remote(data)
+    assert plain(loader) == plain(fl.Loader(data))
+    assert loader.stats()["sent_bytes"] > 30 * 24 * 24 * 3 * 4
+    del loader
+    deadline = time.monotonic() + 30
+    while ray.available_resources().get("CPU", 0) < 3.9:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def test_tensors_on_a_device_from_worker_processes(cluster, images):
@@ -402,7 +405,8 @@ def test_the_example(cluster, tmp_path, capsys):
 
 def test_killing_a_node_in_mid_epoch_changes_no_byte(cluster, images, caplog):
     """It comes last, as the cluster does not get its node back."""
-    data = training(images.shuffle(), size=96).batch(10)  # large enough for the object store
+    # Its parts are large enough for the object store, and its order cuts its own batches.
+    data = training(images.shuffle(), size=96).batch(10, group_by="label")
     local = fl.Loader(data)
     with remote(data, prefetch=4, actor_options={"num_cpus": 0.5}) as loader:
         assert len({worker["node"] for worker in loader.stats()["workers"]}) == 2

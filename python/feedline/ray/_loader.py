@@ -43,6 +43,15 @@ _RESERVED = ("max_restarts", "max_task_retries", "max_concurrency", "lifetime", 
 _supplies: weakref.WeakSet[Supply] = weakref.WeakSet()
 
 
+def _fitting_threads(workers: int) -> int:
+    """All workers fit in half of each node's CPUs, which leaves room for a second loader."""
+    halves = [node["Resources"].get("CPU", 0) / 2 for node in ray.nodes() if node["Alive"]]
+    for threads in range(_MOST_AUTO_THREADS, 1, -1):
+        if sum(half // threads for half in halves) >= workers:
+            return threads
+    return 1
+
+
 class Loader(_loader.Loader):
     """`fl.Loader`, with the same batches and states, whose work is done by `workers` Ray actors.
 
@@ -102,8 +111,7 @@ class Loader(_loader.Loader):
             elif session.is_local:
                 threads = -(-local["threads"] // workers)
             else:
-                share = int(resources.get("CPU", 0)) // (workers * options["world_size"])
-                threads = min(max(share, 1), _MOST_AUTO_THREADS)
+                threads = _fitting_threads(workers * options["world_size"])
             self._threads: int = threads
             settings = {name: options[name] for name in (*_SHARED_OPTIONS, "memory_limit")} | {
                 "threads": threads,
