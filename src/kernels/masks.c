@@ -2,6 +2,8 @@
  * row that hold something are then looked at pixel by pixel. */
 #include "kernels/masks.h"
 
+#include "kernels/warp.h"
+
 #include <string.h>
 
 #define BLOCK_PIXELS 32
@@ -98,17 +100,18 @@ bool fl_pick_masks(const fl_mask_source *source, const int32_t *columns, int32_t
 bool fl_warp_masks(const fl_mask_source *source, const double inverse[6], int32_t width,
                    int32_t height, fl_arena *scratch, void *out) {
     int32_t *places = fl_arena_alloc(scratch, (size_t)width, sizeof *places);
-    if (!places)
+    fl_warp warp = {
+        .inverse = inverse, .filter = FL_FILTER_NEAREST, .out_width = width, .out_height = height};
+    fl_warp_terms across, down;
+    if (!places || !fl_warp_tabulate(&warp, scratch, &across, &down))
         return false;
     size_t row_bytes = (size_t)width * source->item_bytes;
     fl_fill_items(out, (size_t)source->count * (size_t)width * (size_t)height, source->item_bytes,
                   source->fill);
     for (int32_t y = 0; y < height; y++) {
-        double start_x = inverse[1] * (y + 0.5) + inverse[2];
-        double start_y = inverse[4] * (y + 0.5) + inverse[5];
         for (int32_t x = 0; x < width; x++) {
-            double from_x = inverse[0] * (x + 0.5) + start_x;
-            double from_y = inverse[3] * (x + 0.5) + start_y;
+            double from_x = across.columns[x] + across.rows[y] + across.shift;
+            double from_y = down.columns[x] + down.rows[y] + down.shift;
             bool is_inside =
                 from_x >= 0 && from_x < source->width && from_y >= 0 && from_y < source->height;
             places[x] = is_inside ? (int32_t)from_y * source->width + (int32_t)from_x : -1;

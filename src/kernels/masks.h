@@ -19,7 +19,7 @@ typedef struct fl_mask_source {
 /* Pixel (x, y) is the source's (columns[x], rows[y]), or the fill if either is negative. */
 bool fl_pick_masks(const fl_mask_source *source, const int32_t *columns, int32_t width,
                    const int32_t *rows, int32_t height, fl_arena *scratch, void *out);
-/* Each pixel is the source's pixel that `inverse` takes its centre to. */
+/* Each pixel is the one that fl_warp_planes() takes as the nearest. */
 bool fl_warp_masks(const fl_mask_source *source, const double inverse[6], int32_t width,
                    int32_t height, fl_arena *scratch, void *out);
 

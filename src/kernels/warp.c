@@ -15,12 +15,6 @@ static fl_warp_kernel choose_kernel(fl_isa isa, fl_filter filter) {
     return portable[filter];
 }
 
-/* One coordinate of the source. Each table only rises or only falls. */
-typedef struct terms {
-    double *columns, *rows;
-    double shift;
-} terms;
-
 static double to_16_bits(double value) {
     return floor(value * 65536 + 0.5) / 65536;
 }
@@ -42,10 +36,10 @@ static bool is_fixed_point(const fl_warp *warp) {
     return fits;
 }
 
-static bool tabulate(const fl_warp *warp, const double m[3], fl_arena *arena, terms *out) {
+static bool tabulate(const fl_warp *warp, const double m[3], fl_arena *arena, fl_warp_terms *out) {
     int32_t width = warp->out_width, height = warp->out_height;
-    *out = (terms){fl_arena_alloc(arena, (size_t)width, sizeof(double)),
-                   fl_arena_alloc(arena, (size_t)height, sizeof(double)), 0};
+    *out = (fl_warp_terms){fl_arena_alloc(arena, (size_t)width, sizeof(double)),
+                           fl_arena_alloc(arena, (size_t)height, sizeof(double)), 0};
     if (!out->columns || !out->rows)
         return false;
     double start = m[2] + m[0] * 0.5 + m[1] * 0.5;
@@ -65,8 +59,12 @@ static bool tabulate(const fl_warp *warp, const double m[3], fl_arena *arena, te
     return true;
 }
 
+bool fl_warp_tabulate(const fl_warp *warp, fl_arena *arena, fl_warp_terms *x, fl_warp_terms *y) {
+    return tabulate(warp, warp->inverse, arena, x) && tabulate(warp, warp->inverse + 3, arena, y);
+}
+
 /* The first column from which the row's places are on the far side of `bound`. */
-static size_t find_crossing(const terms *axis, size_t count, int32_t row, double bound,
+static size_t find_crossing(const fl_warp_terms *axis, size_t count, int32_t row, double bound,
                             bool rises) {
     size_t first = 0;
     for (; count > 1; count -= count / 2) {
@@ -78,8 +76,8 @@ static size_t find_crossing(const terms *axis, size_t count, int32_t row, double
 }
 
 /* Narrows [*first, *end) to the columns whose places lie in [0, size). */
-static void clip_row(const terms *axis, size_t count, int32_t row, int32_t size, size_t *first,
-                     size_t *end) {
+static void clip_row(const fl_warp_terms *axis, size_t count, int32_t row, int32_t size,
+                     size_t *first, size_t *end) {
     bool rises = axis->columns[0] <= axis->columns[count - 1];
     size_t enters = find_crossing(axis, count, row, rises ? 0 : size, rises);
     size_t leaves = find_crossing(axis, count, row, rises ? size : 0, rises);
@@ -88,8 +86,8 @@ static void clip_row(const terms *axis, size_t count, int32_t row, int32_t size,
 }
 
 bool fl_warp_planes(fl_isa isa, const fl_warp *warp, fl_arena *arena) {
-    terms x, y;
-    if (!tabulate(warp, warp->inverse, arena, &x) || !tabulate(warp, warp->inverse + 3, arena, &y))
+    fl_warp_terms x, y;
+    if (!fl_warp_tabulate(warp, arena, &x, &y))
         return false;
     fl_warp_kernel kernel = choose_kernel(isa, warp->filter);
     size_t width = (size_t)warp->out_width, area = width * (size_t)warp->out_height;

@@ -21,6 +21,16 @@ typedef struct fl_warp {
 /* `isa` must be supported. False if memory ran out. */
 bool fl_warp_planes(fl_isa isa, const fl_warp *warp, fl_arena *arena);
 
+/* One coordinate of the source, which is columns[x] + rows[y] + shift for the result's pixel
+ * (x, y). Each table only rises or only falls. */
+typedef struct fl_warp_terms {
+    double *columns, *rows;
+    double shift;
+} fl_warp_terms;
+
+/* It reads only `inverse`, `filter` and the result's size. False if memory ran out. */
+bool fl_warp_tabulate(const fl_warp *warp, fl_arena *arena, fl_warp_terms *x, fl_warp_terms *y);
+
 /* Pixels of one output row, which all come from inside the source. Pixel i is at
  * column_x[i] + row_x + shift_x, summed in that order, and likewise for y. */
 typedef struct fl_warp_run {

@@ -89,9 +89,9 @@ def test_a_mark_lands_where_torchvision_puts_it(name, options):
         assert stats.ks_2samp(*places).pvalue > 0.001
 
 
-@pytest.mark.parametrize("step", [ops.random_affine(30, (0.2, 0.2)), ops.rand_augment(1, 21)])
+@pytest.mark.parametrize("step", [ops.random_affine(30, (0.2, 0.2)), ops.rand_augment(1, 20)])
 def test_boxes_and_masks_move_with_the_image(step):
-    """At this magnitude, no place lies on the boundary of two pixels, where either may be taken."""
+    """This magnitude shears by 0.2, which puts places on the boundary of two pixels."""
     mask = np.zeros((1, 60, 80), np.uint8)
     mask[:, 22:38, 30:50] = 1
     source = fl.arrays(image=mask * 200, mask=mask, boxes=np.float32([[[30, 22, 50, 38]]]))
