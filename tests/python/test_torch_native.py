@@ -245,6 +245,7 @@ CHANGES = {
     "F.normalize": lambda d, p: wrap(p, v1.functional, "normalize", torch.neg),
     "pil_loader": lambda d, p: wrap(p, datasets.folder, "pil_loader", lambda im: im.rotate(9)),
     "MAX_IMAGE_PIXELS": lambda d, p: p.setattr(Image, "MAX_IMAGE_PIXELS", 10**6),
+    "collate has": lambda d, p: wrap(p, stock._utils.collate, "collate", lambda batch: batch),
     "default_collate_fn_map": lambda d, p: p.setitem(
         stock._utils.collate.default_collate_fn_map, int, lambda b, **_: torch.tensor(b) + 1
     ),

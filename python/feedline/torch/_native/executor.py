@@ -61,6 +61,9 @@ def _check_arguments(loader: DataLoader[Any]) -> None:
         raise Obstacle("batch_size is None")
     if loader.worker_init_fn is not None and loader.num_workers > 0:
         raise Obstacle("the loader has a worker_init_fn")
+    for name in ("default_collate", "collate"):
+        if getattr(vars(collate).get(name), "__globals__", None) is not vars(collate):
+            raise Obstacle(f"PyTorch's {name} has been replaced")
     for kind, function in collate.default_collate_fn_map.items():
         classes = kind if isinstance(kind, tuple) else (kind,)
         applies = any(
