@@ -272,10 +272,11 @@ static fl_status fail_last_batch(const char *expected, const char *found, int64_
 static fl_status admit_last_batch(fl_last_batch last_batch, const fl_epoch_facts *facts,
                                   fl_error *err) {
     const fl_loader_options *options = facts->options;
-    if (last_batch == FL_LAST_BATCH_FULL && !facts->batch_size)
+    if (last_batch == FL_LAST_BATCH_FULL && !facts->batch_size && !facts->drop_last)
         return fl_fail(err, FL_ERR_CONTRACT,
-                       "the contract is broken: expected full batches, but their sizes vary");
-    if (last_batch == FL_LAST_BATCH_FULL && facts->batch_size > 1 &&
+                       "the contract is broken: expected full batches, but their sizes vary; with "
+                       "group_by, pass drop_last=True");
+    if (last_batch == FL_LAST_BATCH_FULL && facts->batch_size != 1 &&
         options->on_error == FL_ON_ERROR_SKIP)
         return fl_fail(err, FL_ERR_CONTRACT,
                        "the contract is broken: expected full batches, but skipping a sample "

@@ -7,8 +7,8 @@
 /* How a loader cuts its epochs into batches. */
 typedef struct fl_epoch_facts {
     int64_t samples;    /* on all ranks; negative for a stream */
-    int64_t batch_size; /* 1 without batch(); 0 if sizes vary by design, as those of buckets do */
-    bool drop_last;
+    int64_t batch_size; /* 1 without batch(); 0 for buckets and groups, which plan their own */
+    bool drop_last;     /* which buckets never have */
     const fl_loader_options *options;
 } fl_epoch_facts;
 

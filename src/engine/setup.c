@@ -126,8 +126,8 @@ fl_status fl_supply_set_up(fl_supply *supply, const fl_dataset *data,
         !(supply->marks = fl_alloc_zeroed(data->part_count, sizeof *supply->marks)))
         return fl_fail_memory(err);
 
-    int64_t length = fl_dataset_length(data);
     bool has_own_batches = data->order && data->order->largest_batch;
+    int64_t length = has_own_batches ? data->rows : fl_dataset_length(data); /* with all dropped */
     fl_epoch_facts facts = {length, has_own_batches ? 0 : supply->schedule.batch_size,
                             data->drop_last, &supply->options};
     FL_TRY(fl_contract_admit(options->contract, &data->schema, &facts, err));
@@ -135,7 +135,7 @@ fl_status fl_supply_set_up(fl_supply *supply, const fl_dataset *data,
         fl_schedule_is_over(&supply->schedule, (fl_cursor){0}))
         fl_notice("this loader has no steps: all %" PRId64 " samples are dropped, as they do not "
                   "fill one step on %d rank(s)",
-                  has_own_batches ? data->rows : length, options->world_size);
+                  length, options->world_size);
     return FL_OK;
 }
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from token_files import write_indexed
 
 import feedline as fl
 from feedline import ops
@@ -164,3 +165,34 @@ def test_full_batches_rule_out_skipping():
 def test_a_contract_that_makes_no_sense_is_refused(make, words):
     with pytest.raises((ValueError, TypeError), match=words):
         make()
+
+
+def test_batches_that_are_planned(tmp_path):
+    full, keep = (fl.Contract(samples=29, last_batch=rule) for rule in ("full", "keep"))
+    rows = fl.arrays(label=np.arange(29) % 3).shuffle()
+    groups = rows.batch(4, drop_last=True, group_by="label")
+    assert [len(batch["label"]) for batch in drain(groups, full, world_size=3, rank=2)] == [4, 4]
+    write_indexed(tmp_path / "text", range(1, 30))
+    buckets = fl.tokens(tmp_path / "text.bin").shuffle().bucket(64).map(ops.pad_tokens())
+    assert sum(len(batch["__id__"]) for batch in drain(buckets, keep)) == 29
+    for data, contract, options, words in [
+        (groups, full, {"on_error": "skip"}, "skipping a sample"),
+        (groups, keep, {}, "drop_last=False"),
+        (rows.batch(4, group_by="label"), full, {}, "drop_last=True"),
+        (buckets, full, {}, "their sizes vary"),
+        (buckets, keep, {"world_size": 2, "rank": 0, "uneven": "drop"}, 'uneven="pad"'),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            drain(data, contract, **options)
+    drain(buckets, fl.Contract({"input_ids": fl.Field(range=(1, None))}))  # it sees no padding
+    with pytest.raises(fl.SampleError, match="sample 28 .* expected numbers from 1 up to 434"):
+        drain(buckets, fl.Contract({"input_ids": fl.Field(range=(1, 434))}))
+
+
+def test_labels_are_seen_before_they_are_mixed():
+    data = fl.arrays(image=np.zeros((8, 3, 6, 6), np.float32), label=np.arange(8))
+    data = data.batch(4).map(ops.mixup(num_classes=8))
+    batches = drain(data, fl.Contract({"label": fl.Field("int64", (), range=(0, 7))}))
+    assert [batch["label"].shape for batch in batches] == [(4, 8)] * 2
+    with pytest.raises(fl.SampleError, match="sample 7.* breaks the contract"):
+        drain(data, fl.Contract({"label": fl.Field(range=(0, 6))}))
