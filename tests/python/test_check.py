@@ -6,9 +6,12 @@ import os
 import random
 import sys
 
+import coco_files
 import numpy as np
 import pytest
+from numbered_shards import write_shards
 from PIL import Image
+from token_files import write_indexed
 
 import feedline as fl
 from feedline import ops
@@ -218,6 +221,52 @@ def test_channels_are_those_of_what_is_delivered(folder):
     assert channels.images == 12
     np.testing.assert_allclose(channels.mean, (pixels.mean((0, 1, 2)) / 255 - 0.5) * 4, atol=1e-5)
     np.testing.assert_allclose(channels.std, pixels.std((0, 1, 2)) / 255 * 4, atol=1e-5)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_shards(tmp_path, stream):
+    def shards(name, sizes, **options):
+        return fl.webdataset(write_shards(tmp_path / name, sizes, **options), stream=stream)
+
+    data = shards("old", [7, 9, 3, 11])
+    report = fl.check(data.shuffle(window=5).batch(4, drop_last=True))
+    assert report.ok, report
+    assert "what does not fill the last step is dropped" in str(report)
+    assert fl.check(shards("new", [15, 15]), against=data).ok
+    assert codes(fl.check(shards("other", [15, 15], first=1), against=data)) == ["against"]
+    report = fl.check(shards("bad", [7, 9], corrupt=(3, 15)).batch(4))
+    assert [bad.key.rpartition("/")[2] for bad in report.unreadable] == [
+        "000.tar:000003",
+        "001.tar:000015",
+    ]
+
+
+def test_buckets_on_ranks(tmp_path):
+    write_indexed(tmp_path / "text", range(1, 30))
+    data = fl.tokens(tmp_path / "text.bin").shuffle().bucket(64).map(ops.pad_tokens())
+    report = fl.check(fl.Loader(data, world_size=4, rank=3))
+    assert report.ok, report
+    assert [step.samples for step in report.steps[1:]] == [29, 29, 29]
+
+
+def test_the_masks_of_objects_are_no_images(tmp_path):
+    files = coco_files.write(tmp_path, coco_files.document([(20, 16), (12, 18)] * 3, most_boxes=3))
+    data = fl.coco(*files, masks=True)
+    steps = ops.decode_image(), ops.random_iou_crop(), ops.sanitize_bounding_boxes()
+    batches = data.shuffle().map(*steps).batch(4, group_by="aspect_ratio").map(ops.pad_images())
+    for report in fl.check(data), fl.check(batches):
+        assert report.ok, report
+        assert [(each.field, each.images) for each in report.channels] == [("image", 6)]
+    assert codes(fl.check(data, against=fl.coco(*files, first_label=1))) == ["against"]
+    assert "Decoding" in fl.check(data, contract=fl.Contract(samples=6)).left_out[0]
+
+
+def test_a_manifests_masks_are_decoded_too(tmp_path):
+    for name, side in ("image", 8), ("good", 8), ("small", 4):
+        Image.new("L", (side, side)).save(tmp_path / f"{name}.png")
+    (tmp_path / "pairs.csv").write_text("path,mask\nimage.png,good.png\nimage.png,small.png\n")
+    (bad,) = fl.check(fl.manifest(tmp_path / "pairs.csv", label=None, mask="mask")).unreadable
+    assert (bad.id, bad.reason) == (1, "'mask' is 4 x 4 pixels, but its image is 8 x 8")
 
 
 def test_the_command_scans_a_folder(folder, capsys):

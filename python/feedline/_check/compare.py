@@ -53,6 +53,9 @@ def compare_loaders(
     lengths = [subject.length for subject in subjects]
     has_ids = new.id_kind is not None and new.id_kind == old.id_kind
     is_all = all(trace.is_whole and not trace.may_lack for trace in (new, old))
+    if has_ids and is_all and new.id_kind == "stream":
+        # These ids are places in shards, which the same samples do not keep when packed anew.
+        has_ids = np.array_equal(np.sort(new.ids), np.sort(old.ids))
     counts = (new.count, old.count) if is_all else lengths
     if None not in counts and counts[0] != counts[1]:
         message = f"this loader has {counts[0]:,} samples, and the other has {counts[1]:,}"

@@ -97,10 +97,13 @@ def _with_decoding(data: Dataset) -> Dataset:
     if data._functions or data._batch_size:
         return data
     names = tuple(n for n in _IMAGE_FIELDS if not _core.lacks_field(data._handle, n.encode()))
-    try:
-        return data.map(ops.decode_image(field=names)) if names else data
-    except ValueError:  # they are decoded already
-        return data
+    steps = [ops.decode_image(field=names)] if names else []
+    if any(name == "manifest" for name, _ in _recipes(data)):
+        steps.insert(0, ops.decode_mask())
+    for step in steps:
+        with contextlib.suppress(ValueError):  # there are none, or they are decoded already
+            data = data.map(step)
+    return data
 
 
 class Native:
@@ -111,10 +114,13 @@ class Native:
             self._data, self._options = target._data, dict(target._options)
             self._contract = settings.contract or self._options["contract"]
         else:
-            self._data = target if settings.contract else _with_decoding(target)
+            decoded = _with_decoding(target)
+            self._data = target if settings.contract else decoded
             self._options = {"world_size": 1, "rank": 0}
             if self._data is not target:
                 log.note("The dataset leaves its images encoded, so the check decodes them to RGB.")
+            elif decoded is not target:
+                log.leave_out("Decoding, as the contract describes images that are still encoded.")
         if settings.id_field not in (None, "__id__"):
             log.note("A Feedline sample's id is its '__id__', whatever field is named.")
         self._is_stream = self._data._is_stream
@@ -252,7 +258,7 @@ class Native:
             drawn = np.random.default_rng(self._settings.seed).integers(size, size=_TRIED_SAMPLES)
             rows = dict.fromkeys([0, size - 1, *drawn.tolist()])
             count = self._read_rows(rows, 0, Bound(), None)
-        count += self._run(0, 0, Bound(1), None).attempted
+        count += self._run(0, 0, Bound(_TRIED_SAMPLES if self._is_stream else 1), None).attempted
         self._snapshot.restore()
         return count
 
@@ -361,6 +367,8 @@ class Native:
             self._log.find("lost", message, "Look at the functions that follow batch().", lost)
         elif trace.is_whole and len(lost):
             self._log.note(f"An epoch does not have all {len(self._ids):,} samples, as {why}.")
+        elif trace.is_whole and self._is_stream and why is not None:
+            self._log.note(f"An epoch may leave samples of the stream unread, as {why}.")
 
     def run_alone(self, bound: Bound, moments: Moments | None) -> Trace:
         generators = own_generators(self._process_roots) if self._process_roots else {}

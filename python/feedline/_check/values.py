@@ -119,6 +119,8 @@ class Moments:
     def add(self, name: str, images: NDArray[Any]) -> None:
         """`images` is a batch of [C, H, W], [H, W, C] or [H, W], with up to 4 channels."""
         is_bytes = images.dtype == np.uint8
+        if is_bytes and "mask" in name:  # those of three objects have the shape of an image
+            return
         if images.ndim == 3 and name in ("image", "0") and (is_bytes or name == "image"):
             images = images[:, None]
         if images.ndim != 4 or not images.size or not (is_bytes or images.dtype.kind == "f"):

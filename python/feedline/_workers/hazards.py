@@ -44,13 +44,21 @@ class Baseline:
         return None
 
 
+# PyTorch alone has thousands, and a forked process copies each page of theirs that it looks at.
+_installed_modules: dict[str, types.ModuleType] = {}
+
+
 def own_modules() -> Iterator[tuple[str, dict[str, Any]]]:
     """The name and globals of each module that comes from a file outside the installed packages."""
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
+        if _installed_modules.get(name) is module:
+            continue
         # Any other type may import something when it is looked at.
         if type(module) is types.ModuleType and name.partition(".")[0] != "feedline":
             path = vars(module).get("__file__")
-            if isinstance(path, str) and not path.startswith(_installed_folders()):
+            if isinstance(path, str) and path.startswith(_installed_folders()):
+                _installed_modules[name] = module
+            elif isinstance(path, str):
                 yield name, vars(module)
 
 
