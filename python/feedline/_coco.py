@@ -19,8 +19,8 @@ __all__ = ["coco", "ssd300_anchors"]
 def coco(
     images: Path,
     annotations: Path,
-    masks: bool = False,
     *,
+    masks: bool = False,
     first_label: int | None = None,
     classes: Iterable[str] | None = None,
 ) -> Dataset:
@@ -38,8 +38,8 @@ def coco(
     images, annotations, names = absolute(images), absolute(annotations), _class_names(classes)
     first = -1 if first_label is None else first_label
     handle = _core.coco(images, annotations, masks, first, _encoded(names))
-    again = functools.partial(coco, first_label=first_label, classes=names)
-    return Dataset(handle, (again, (images, annotations, masks)))
+    again = functools.partial(coco, masks=masks, first_label=first_label, classes=names)
+    return Dataset(handle, (again, (images, annotations)))
 
 
 def ssd300_anchors() -> NDArray[np.float32]:

@@ -47,7 +47,7 @@ class Op:
     """A native operation. The functions of `feedline.ops` make them."""
 
     def __init__(self, _name: str, /, *_held: Op, **_args: Any) -> None:
-        self._name = _name
+        self._name, self._held = _name, _held
         self._args: OpArgs = tuple(
             (key, _native_arg(_name, key, value))
             for key, value in _args.items()

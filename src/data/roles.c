@@ -22,9 +22,17 @@ const char *fl_roles_boxes(const fl_roles *roles) {
     return NULL;
 }
 
+bool fl_role_is_mask(fl_role role) {
+    return role == FL_ROLE_MASK || role == FL_ROLE_BOX_MASKS;
+}
+
+bool fl_role_is_per_box(fl_role role) {
+    return role <= FL_ROLE_BOX_MASKS;
+}
+
 bool fl_roles_is_per_box(const fl_roles *roles, const char *name) {
     const fl_marked_field *field = fl_roles_find(roles, name);
-    return field && field->role != FL_ROLE_MASK;
+    return field && fl_role_is_per_box(field->role);
 }
 
 fl_status fl_roles_mark(fl_roles *roles, const char *image, const char *name, fl_role role,

@@ -14,6 +14,7 @@ typedef enum fl_role {
     FL_ROLE_PER_BOX,   /* [N, ...] */
     FL_ROLE_BOX_MASKS, /* [N, H, W] */
     FL_ROLE_MASK,      /* [H, W] */
+    FL_ROLE_MATCHED,   /* made from the boxes as they are, which must then stay so */
 } fl_role;
 
 typedef struct fl_marked_field {
@@ -26,7 +27,7 @@ typedef struct fl_marked_field {
 typedef struct fl_roles {
     size_t count;
     char image[FL_MAX_NAME_BYTES + 1]; /* the field that they describe */
-    bool is_image_edited;              /* an image operation has run on the field "image" */
+    bool is_image_edited;              /* an image operation has run, on any field */
     fl_marked_field fields[FL_MAX_ROLES];
 } fl_roles;
 
@@ -37,6 +38,8 @@ fl_status fl_roles_mark(fl_roles *roles, const char *image, const char *name, fl
 const fl_marked_field *fl_roles_find(const fl_roles *roles, const char *name);
 /* The one field of boxes, or NULL. */
 const char *fl_roles_boxes(const fl_roles *roles);
+bool fl_role_is_mask(fl_role role);
+bool fl_role_is_per_box(fl_role role);
 /* Whether the field has a row for each box, so that a batch lists it. */
 bool fl_roles_is_per_box(const fl_roles *roles, const char *name);
 /* `follow` gives each field's new name, or NULL if it is dropped. */

@@ -67,8 +67,7 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
         FL_TRY(fl_op_check(added, &plan->schema, err));
         append_step(plan, added);
         plan->steps[base->step_count].roles = base->schema.roles;
-        plan->schema.roles.is_image_edited |=
-            added->type->adjust && strcmp(added->field, "image") == 0;
+        plan->schema.roles.is_image_edited |= added->type->adjust != NULL;
     }
     fuse(plan);
     return FL_OK;

@@ -267,3 +267,6 @@ def test_masks_that_cannot_be_right_are_refused():
         pair(png(np.zeros((5, 7, 3), np.uint8), "RGB")).map(ops.decode_mask())[0]
     with pytest.raises(ValueError, match="put it before decode_image"):
         pair(mask).map(ops.decode_image(), ops.random_horizontal_flip(), ops.decode_mask())
+    photo = pair(mask).map(ops.decode_image()).rename(image="photo")
+    with pytest.raises(ValueError, match="put it before decode_image"):
+        photo.map(ops.random_vertical_flip(field="photo"), ops.decode_mask(image="photo"))

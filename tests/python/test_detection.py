@@ -265,6 +265,49 @@ def test_roles_outlast_renaming_python_steps_and_the_cache(files, coco):
             np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+@pytest.mark.parametrize("between", ["nothing", "cache", "function", "rename"])
+def test_masks_and_boxes_follow_the_pixels_through_nested_operations(between):
+    """The mask is a channel of the image, and each box has a mask of its inside."""
+    boxes = np.float32([[[4, 4, 30, 20], [10, 8, 14, 12], [20, 14, 40, 30]]])
+    masks = np.zeros((1, 3, 30, 40), np.uint8)
+    for mask, (left, top, right, bottom) in zip(masks[0], boxes[0].astype(int), strict=True):
+        mask[top:bottom, left:right] = 1
+    levels = np.random.default_rng(0).integers(1, 256, (1, 30, 40), np.uint8)
+    image = np.stack([levels, *masks.swapaxes(0, 1)], -1)
+    data = fl.arrays(image=image, boxes=boxes, masks=masks, mask=levels, labels=[[1, 2, 3]])
+    data = data.map(MARK, ops.center_crop((28, 36)))
+    data = {
+        "nothing": data,
+        "cache": data.cache(store="memory"),
+        "function": data.map(dict),
+        "rename": data.rename(image="photo", mask="a").rename(photo="image", a="mask"),
+    }[between]
+    branches = [
+        ops.compose(
+            [
+                ops.random_vertical_flip(),
+                ops.random_crop(20, pad_if_needed=True),
+                ops.sanitize_bounding_boxes(),
+            ]
+        ),
+        ops.random_rotation((45, 45), expand=True),
+        ops.random_affine((90, 90), scale=(2, 2)),
+        ops.random_apply([ops.random_iou_crop(), ops.sanitize_bounding_boxes(2)], 0.8),
+        ops.compose([]),
+    ]
+    steps = ops.random_choice(branches), ops.random_horizontal_flip(), ops.random_choice(branches)
+    data = data.map(*steps, ops.sanitize_bounding_boxes()).select([0] * 150)
+    samples = list(fl.Loader(data, threads=0))
+    assert {len(sample["boxes"]) for sample in samples} >= {1, 2, 3}
+    for sample in samples:
+        planes = sample["image"].transpose(2, 0, 1)
+        np.testing.assert_array_equal(sample["mask"], planes[0])
+        np.testing.assert_array_equal(sample["masks"], planes[sample["labels"]])
+        for box, mask in zip(sample["boxes"], sample["masks"], strict=True):
+            centers = np.argwhere(mask)[:, ::-1] + 0.5
+            assert ((centers > box[:2] - 2) & (centers < box[2:] + 2)).all()
+
+
 def test_boxes_are_never_left_behind_in_silence(coco):
     renamed = coco.map(lambda sample: {"photo": sample["image"], "boxes": sample["boxes"]})
     with pytest.raises(fl.SampleError, match="'boxes' goes with 'image', which is gone"):
@@ -327,6 +370,16 @@ def test_matching_refuses_another_size_and_the_label_of_the_background(files, co
     steps = ops.decode_image(), ops.resize((300, 300)), ops.match_anchors()
     with pytest.raises(fl.SampleError, match="number the classes from 1"):
         list(fl.coco(*files, first_label=0).map(*steps))
+
+
+def test_nothing_moves_after_the_anchors_are_matched(coco):
+    matched = coco.map(ops.resize((30, 30)), ops.match_anchors(size=30))
+    for data in matched, matched.keep("image", "anchor_boxes"):
+        with pytest.raises(fl.SampleError, match="put this step before match_anchors"):
+            data.map(ops.random_horizontal_flip(1))[0]
+    data = matched.map(ops.color_jitter(0.5), NORMALIZE).batch(6)
+    batch = fl.Loader(data.map(ops.pad_images(), ops.pad_boxes())).peek()
+    assert batch["anchor_boxes"].shape == (6, 8732, 4)
 
 
 # ---- Batches
@@ -414,6 +467,17 @@ def test_offloading_moves_the_boxes_or_is_refused(files, offload, is_mixed):
         fl.Loader(
             data.batch(5).map(ops.pad_images()), output="torch", device="cpu", offload=offload
         )
+
+
+@pytest.mark.parametrize("offload", ["normalize", "decode"])
+def test_offloading_looks_inside_compose(files, offload):
+    steps = [ops.decode_image(), ops.compose([ops.random_crop(24)]), NORMALIZE]
+    steps.insert(3 if offload == "normalize" else 2, ops.sanitize_bounding_boxes())
+    data = fl.coco(*files).map(ops.compose(steps)).batch(6).map(ops.pad_boxes())
+    expected = fl.Loader(data, output="torch").peek()
+    batch = next(iter(fl.Loader(data, output="torch", device="cpu", offload=offload)))
+    assert torch.equal(batch["boxes"], expected["boxes"])
+    torch.testing.assert_close(batch["image"], expected["image"], atol=0.1, rtol=0)
 
 
 def example(name):

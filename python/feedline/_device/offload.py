@@ -71,6 +71,8 @@ def _passes_image(op: Op, has_pixels: bool) -> bool:
         return True
     if op._name == "match_anchors":
         return has_pixels  # it checks the image's size
+    if op._name == "sanitize_bounding_boxes" and has_pixels:
+        return True
     if op._name == "keep":
         return b"image" in _argument(op, "fields", b"")
     if op._name == "rename":
@@ -88,6 +90,8 @@ def _rewrite(
     if make is mix:
         return mix(tuple(_rewrite(part, replace, has_pixels) for part in args[0]), *args[1:])
     op, method = _last_op(data), make.func if isinstance(make, functools.partial) else make
+    if op is not None and op._name == "compose":
+        return _rewrite(args[0].map(*op._held), replace, has_pixels)
     if method in _ROWS_AND_ORDER or (op is not None and _passes_image(op, has_pixels)):
         return make(_rewrite(args[0], replace, has_pixels), *args[1:])
     return replace(data)

@@ -124,8 +124,14 @@ static fl_status check_match(const fl_op *op, fl_schema *schema, fl_error *err) 
                        "it is for images of [%d, %d], but '%s' is %s; resize first, or give size",
                        params->size.height, params->size.width, image->name,
                        fl_type_name(&image->type).text);
-    FL_TRY(fl_schema_put(schema, boxes_name, result_type(params, true, NULL), false, err));
-    return fl_schema_put(schema, labels_name, result_type(params, false, NULL), false, err);
+    const char *const results[] = {boxes_name, labels_name};
+    fl_roles *roles = &schema->roles;
+    for (size_t i = 0; i < FL_COUNT(results); i++) {
+        FL_TRY(fl_schema_put(schema, results[i], result_type(params, i == 0, NULL), false, err));
+        if (roles->count)
+            FL_TRY(fl_roles_mark(roles, roles->image, results[i], FL_ROLE_MATCHED, 0, err));
+    }
+    return FL_OK;
 }
 
 /* The boxes come as shares of the image's sides. */

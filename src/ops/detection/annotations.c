@@ -6,10 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-static bool is_mask(const fl_marked_field *marked) {
-    return marked->role == FL_ROLE_MASK || marked->role == FL_ROLE_BOX_MASKS;
-}
-
 static bool read_number(const fl_value *value, size_t index, float *number) {
     const uint8_t *at = (const uint8_t *)value->data + index * fl_dtype_bytes(value->dtype);
     union {
@@ -110,7 +106,12 @@ fl_status fl_annotations_open(fl_annotations *self, int32_t width, int32_t heigh
                            "'%s' goes with '%s', which is gone, so it would not move with '%s'; "
                            "rename the image with rename()",
                            marked->name, self->roles->image, self->image);
-        if (is_mask(marked)) {
+        if (marked->role == FL_ROLE_MATCHED)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "'%s' would no longer match the image and its boxes; put this step "
+                           "before match_anchors()",
+                           marked->name);
+        if (fl_role_is_mask(marked->role)) {
             FL_TRY(fl_check_mask(&field->value, marked, width, height, err));
             has_masks = true;
             continue;
@@ -248,7 +249,7 @@ fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *
     for (size_t i = 0; i < self->roles->count; i++) {
         const fl_marked_field *marked = &self->roles->fields[i];
         fl_field *field = fl_sample_find(self->sample, marked->name);
-        if (!self->columns || !field || !is_mask(marked))
+        if (!self->columns || !field || !fl_role_is_mask(marked->role))
             continue;
         fl_mask_source source = mask_source(marked, &field->value);
         if (self->planes && marked->role == FL_ROLE_BOX_MASKS && self->box_count < source.count) {
@@ -301,7 +302,7 @@ fl_status fl_annotations_warp(fl_annotations *self, const double inverse[6], int
     for (size_t i = 0; i < self->roles->count; i++) {
         const fl_marked_field *marked = &self->roles->fields[i];
         fl_field *field = fl_sample_find(self->sample, marked->name);
-        if (!field || !is_mask(marked))
+        if (!field || !fl_role_is_mask(marked->role))
             continue;
         fl_mask_source source = mask_source(marked, &field->value);
         void *out = replace_mask(self, field, source.count, NULL);
@@ -328,7 +329,7 @@ fl_status fl_annotations_keep(fl_annotations *self, const bool *keeps, fl_error 
     for (size_t i = 0; i < self->roles->count; i++) {
         const fl_marked_field *marked = &self->roles->fields[i];
         fl_field *field = fl_sample_find(self->sample, marked->name);
-        if (!field || marked->role == FL_ROLE_MASK)
+        if (!field || !fl_role_is_per_box(marked->role))
             continue;
         fl_value *value = &field->value;
         if (marked->role == FL_ROLE_BOX_MASKS && self->planes)

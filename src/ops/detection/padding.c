@@ -253,7 +253,7 @@ static fl_status pad_images(const fl_op *op, fl_batch_call *call, fl_error *err)
 
     const fl_roles *roles = call->batch->roles;
     for (size_t i = 0; i < roles->count && strcmp(roles->image, op->field) == 0; i++)
-        if (roles->fields[i].role >= FL_ROLE_BOX_MASKS &&
+        if (fl_role_is_mask(roles->fields[i].role) &&
             fl_batch_find(call->batch, roles->fields[i].name))
             FL_TRY(pad_masks(call, &roles->fields[i], sizes, frame, err));
     return FL_OK;
@@ -351,7 +351,7 @@ static fl_status pad_boxes(const fl_op *op, fl_batch_call *call, fl_error *err) 
         length = FL_MAX(length, counts[i]);
     }
     for (size_t i = 0; i < roles->count; i++)
-        if (roles->fields[i].role != FL_ROLE_MASK &&
+        if (fl_role_is_per_box(roles->fields[i].role) &&
             fl_batch_find(call->batch, roles->fields[i].name))
             FL_TRY(pad_rows(call, &roles->fields[i], counts, length, err));
     return FL_OK;
