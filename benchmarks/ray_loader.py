@@ -182,13 +182,13 @@ def main():
         print(*(run_ray_data if args.one.startswith("ray-data") else run_feedline)(args))
         return
 
-    inputs.warm_page_cache(args.folder)
     rates, cores = ({name: [] for name in args.loaders} for _ in range(2))
     with tempfile.TemporaryDirectory(prefix="ray") as scratch:
         environment = os.environ | {"RAY_TMPDIR": scratch, "FEEDLINE_CACHE_DIR": f"{scratch}/cache"}
         environment.pop("RAY_ADDRESS", None)
         environment["RAY_worker_niceness"] = "0"  # for Ray Data too
         for name in list(rates) * args.rounds:
+            inputs.warm_page_cache(args.folder)
             command = [sys.executable, __file__, *sys.argv[1:], "--one", name]
             run = subprocess.run(
                 command, env=environment, capture_output=True, text=True, check=False

@@ -45,7 +45,8 @@ _supplies: weakref.WeakSet[Supply] = weakref.WeakSet()
 
 def _fitting_threads(workers: int) -> int:
     """All workers fit in half of each node's CPUs, which leaves room for a second loader."""
-    halves = [node["Resources"].get("CPU", 0) / 2 for node in ray.nodes() if node["Alive"]]
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    halves = [node["Resources"].get("CPU", 0) / 2 for node in nodes if node["Alive"]]
     for threads in range(_MOST_AUTO_THREADS, 1, -1):
         if sum(half // threads for half in halves) >= workers:
             return threads
