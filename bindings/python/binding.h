@@ -7,15 +7,19 @@
 #include <Python.h>
 
 #include "base/arena.h"
+#include "base/environment.h"
 #include "data/batch.h"
 #include "source/iterable.h"
 
-/* Runs a statement with the GIL released. */
+/* Runs a statement with the GIL released. Other threads may then write to os.environ. */
 #define WITHOUT_GIL(statement)                                                                     \
     do {                                                                                           \
+        fl_environment_capture();                                                                  \
+        bool was_sheltered = fl_environment_shelter(true);                                         \
         PyThreadState *saved_thread = PyEval_SaveThread();                                         \
         statement;                                                                                 \
         PyEval_RestoreThread(saved_thread);                                                        \
+        fl_environment_shelter(was_sheltered);                                                     \
     } while (0)
 
 /* module.c. Sets the exception for `err`, unless one is set already, and returns NULL. */

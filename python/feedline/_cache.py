@@ -10,7 +10,7 @@ from typing import IO, Any, BinaryIO, Literal, TextIO, overload
 
 from feedline import _core
 from feedline._errors import report_notices
-from feedline._paths import Path
+from feedline._paths import Path, shown
 
 __all__ = ["local_path", "open", "set_cache_tiers"]
 
@@ -57,7 +57,7 @@ class _RemoteFile(io.RawIOBase):
     mode = "rb"
 
     def __init__(self, uri: bytes) -> None:
-        self.name = os.fsdecode(uri)
+        self.name = shown(uri)
         self._handle, self._size = _core.object_open(uri)
         self._position = 0
 

@@ -1,5 +1,6 @@
 #include "base/thread.h"
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -28,8 +29,22 @@ void fl_thread_yield_to_consumer(void) {
 #endif
 }
 
+typedef struct launch {
+    void *(*run)(void *);
+    void *argument;
+} launch;
+
+static void *run_sheltered(void *given) {
+    launch own = *(launch *)given;
+    fl_free(given);
+    fl_environment_shelter(true);
+    return own.run(own.argument);
+}
+
 fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                           fl_error *err) {
+    fl_environment(); /* so that the thread sees the variables of now */
+    launch *given = fl_clone(&(launch){run, argument}, 1, sizeof *given);
     /* Faults stay unblocked, so that a crash handler can still report one. */
     sigset_t blocked, before;
     sigfillset(&blocked);
@@ -39,11 +54,13 @@ fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void
     sigdelset(&blocked, SIGILL);
     sigdelset(&blocked, SIGPROF);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int failure = fl_fault_is_due() ? EAGAIN : pthread_create(thread, NULL, run, argument);
+    int failure = given ? pthread_create(thread, NULL, run_sheltered, given) : EAGAIN;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (failure)
+    if (failure) {
+        fl_free(given);
         return fl_fail(err, FL_ERR_MEMORY, "cannot start a thread: %s; try fewer threads",
                        strerror(failure));
+    }
 #ifdef __linux__
     pthread_setname_np(*thread, name);
 #else

@@ -1,5 +1,6 @@
 #include "storage/cache_folder.h"
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/thread.h"
 #include "storage/tiers/ledger.h"
@@ -92,7 +93,7 @@ bool fl_cache_parse_size(const char *text, uint64_t *size_bytes) {
 }
 
 static const char *setting(const char *name) {
-    const char *value = getenv(name);
+    const char *value = fl_getenv(name);
     return value && *value ? value : NULL;
 }
 

@@ -1,5 +1,6 @@
 #include "storage/output.h"
 
+#include "base/environment.h"
 #include "base/thread.h"
 #include "storage/net/remote.h"
 #include "storage/store.h"
@@ -62,7 +63,7 @@ static fl_status create_draft(fl_output *output, const char *uri, fl_error *err)
     if (!output->uri || !output->shown)
         return fl_fail_memory(err);
     char folder[PATH_BYTES];
-    const char *slash = strrchr(uri, '/'), *temporary = getenv("TMPDIR");
+    const char *slash = strrchr(uri, '/'), *temporary = fl_getenv("TMPDIR");
     struct stat info;
     if (fl_is_remote(uri)) {
         if (strncmp(uri, "s3://", 5) != 0)

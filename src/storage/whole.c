@@ -2,7 +2,7 @@
 
 #include "storage/net/remote.h"
 #include "storage/net/uri.h"
-#include "storage/store.h"
+#include "storage/tiers/object.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -37,6 +37,8 @@ fl_status fl_map_file(const char *path, fl_bytes *out, fl_error *err) {
     *out = (fl_bytes){0};
     char copy[FL_LOCAL_PATH_BYTES];
     if (fl_is_remote(path)) {
+        /* The process may remember an earlier revision. */
+        FL_TRY(fl_object_blame(path, fl_store_stat(path, &(fl_revision){0}, err), err));
         FL_TRY(fl_local_path(path, copy, err));
         path = copy;
     }
@@ -60,9 +62,13 @@ void fl_unmap_file(fl_bytes mapping) {
 /* Unlike a mapping, this needs no cache folder that can be written. */
 static fl_status read_object(const char *uri, char **data, size_t *size_bytes, fl_error *err) {
     fl_arena arena = {0};
-    fl_bytes bytes;
-    fl_status status = fl_store_read(&(fl_extent){.uri = uri, .size_bytes = FL_WHOLE_OBJECT}, true,
-                                     &arena, &bytes, NULL, err);
+    fl_need need = {.extent = {.uri = uri, .size_bytes = FL_WHOLE_OBJECT},
+                    .arena = &arena,
+                    .is_discreet = true};
+    fl_status status = fl_store_stat(uri, &need.extent.revision, err);
+    if (status == FL_OK)
+        status = fl_need_meet(&need, err);
+    fl_bytes bytes = need.bytes;
     if (status != FL_OK)
         fl_name_uri(err, uri);
     else if (!(*data = fl_alloc(bytes.size + 1, 1)))

@@ -1,5 +1,5 @@
-/* Whole files, mapped or read, and their paths. A remote one comes through the cache. Errors name
- * the file. Any thread. */
+/* Whole files, mapped or read, and their paths. A remote one comes through the cache, at the
+ * revision that its server has now. Errors name the file. Any thread. */
 #ifndef FL_STORAGE_WHOLE_H
 #define FL_STORAGE_WHOLE_H
 
@@ -10,7 +10,8 @@
 fl_status fl_map_file(const char *path, fl_bytes *out, fl_error *err);
 void fl_unmap_file(fl_bytes mapping);
 
-/* Reads a file or a pipe to its end. *data is yours, for fl_free(). */
+/* Reads a file or a pipe to its end. *data is yours, for fl_free(). No cache folder gets the parts
+ * of an object that list signed URLs. */
 fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_error *err);
 
 /* A path that names the same thing from any working folder, with no slash at its end unless it is

@@ -5,6 +5,13 @@ import pytest
 import servers
 from hypothesis import HealthCheck, settings
 
+SETTINGS = [
+    "FEEDLINE_CACHE_LIMIT",
+    "FEEDLINE_CACHE_TIERS",
+    "FEEDLINE_RETRY_SECONDS",
+    "FEEDLINE_STALL_SECONDS",
+]
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -21,7 +28,7 @@ def clean_environment(tmp_path_factory):
     servers.isolate(os.environ)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "FEEDLINE_CACHE_LIMIT"):
+        for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", *SETTINGS):
             patch.delenv(name, raising=False)
         yield
 

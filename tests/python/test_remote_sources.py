@@ -10,9 +10,13 @@ import sys
 from pathlib import Path
 from threading import Timer
 
+import coco_files
 import numpy as np
 import pytest
 import servers
+import token_files
+from numbered_shards import write_shards
+from tfrecord.writer import TFRecordWriter
 
 import feedline as fl
 from feedline import _paths
@@ -53,6 +57,15 @@ def rows(data):
         {name: np.asarray(value).tolist() for name, value in data[i].items()}
         for i in range(len(data))
     ]
+
+
+def make_public(bucket):
+    """Returns its URL."""
+    allow = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+    allow["Resource"] = f"arn:aws:s3:::{bucket.name}/*"
+    policy = {"Version": "2012-10-17", "Statement": [allow]}
+    bucket.server.client.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps(policy))
+    return f"{bucket.server.url}/{bucket.name}"
 
 
 def fingerprint(data):
@@ -160,11 +173,7 @@ def test_a_manifest_its_root_and_its_paths_may_each_be_remote(bucket, tmp_path):
 
     local = fl.manifest(write("m.csv", ""), mask="seg")
     root = bucket.put_folder(tmp_path, "set")
-    allow = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
-    allow["Resource"] = f"arn:aws:s3:::{bucket.name}/*"
-    policy = {"Version": "2012-10-17", "Statement": [allow]}
-    bucket.server.client.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps(policy))
-    http = f"{bucket.server.url}/{bucket.name}/set"
+    http = make_public(bucket) + "/set"
     assert [row["mask"].decode() for row in rows(local)] == names[-1:] + names[:-1]
     for data in (
         fl.manifest(f"{root}/m.csv", mask="seg"),
@@ -186,6 +195,72 @@ def test_arrays_map_a_remote_file(bucket):
     assert fingerprint(data) == fingerprint(fl.arrays(x=values))
     with pytest.raises(ValueError, match=re.escape(f"{bucket.uri}/cut.npy: ")):
         fl.arrays(x=bucket.put("cut.npy", stored.getvalue()[:-5]))
+
+
+def test_a_manifest_or_an_array_that_was_replaced_is_read_anew(bucket, proxy):
+    for count in (2, 3):
+        np.save(stored := io.BytesIO(), np.arange(count))
+        assert len(fl.arrays(x=bucket.put("x.npy", stored.getvalue()))) == count
+        assert len(fl.manifest(bucket.put("m.txt", b"s3://b/a@b?.jpg 0\n" * count))) == count
+    proxy.clear()
+    assert len(fl.manifest(f"{bucket.uri}/m.txt")) == 3
+    assert not proxy.downloaded()
+
+
+@pytest.mark.parametrize("url", ["https://host/1.jpg?token=hunter2", "http://u:hunter2@host/1.jpg"])
+def test_a_manifest_of_secret_urls_is_not_stored(bucket, url):
+    assert len(fl.manifest(bucket.put("m.txt", f"{url} 0\n".encode() * 3))) == 3
+    stored = [path for path in Path(os.environ["FEEDLINE_CACHE_DIR"]).rglob("*") if path.is_file()]
+    assert not any(b"hunter2" in path.read_bytes() for path in stored)
+
+
+def test_every_source_reads_s3_and_http_as_it_reads_a_disk(bucket, tmp_path):
+    coco_files.write(tmp_path, coco_files.document([(20, 10)] * 3))
+    write_shards(tmp_path, [3, 2])
+    write_shards(tmp_path, [3, 2], ".tar.gz")
+    write_tree(tmp_path, ["tree/a/1.jpg", "tree/b/2.jpg"])
+    (tmp_path / "m.txt").write_text("tree/a/1.jpg 0\ntree/b/2.jpg 1\n")
+    np.save(tmp_path / "x.npy", np.arange(12, dtype=np.int32))
+    token_files.write_indexed(tmp_path / "documents", [3, 5, 2])
+    token_files.write_lines(tmp_path / "a.txt", token_files.sentences(4))
+    token_files.write_lines(tmp_path / "b.txt", token_files.sentences(4, 1))
+    tokenizer = token_files.word_tokenizer()
+    writer = TFRecordWriter(str(tmp_path / "a.tfrecord"))
+    for i in range(3):
+        writer.write({"x": (i, "int")})
+    writer.close()
+    s3, http = bucket.put_folder(tmp_path, "set"), make_public(bucket) + "/set"
+
+    def epoch(data):
+        with fl.Loader(data.batch(1), threads=1) as loader:
+            return [
+                {
+                    name: np.asarray(value[0]).tolist()
+                    for name, value in batch.items()
+                    if name not in ("__id__", "__valid__")
+                }
+                for batch in loader
+            ]
+
+    sources = {
+        "coco": lambda at: fl.coco(at, f"{at}/instances.json"),
+        "documents": lambda at: fl.tokens(f"{at}/documents.bin"),
+        "windows": lambda at: fl.tokens(f"{at}/x.npy", 4),
+        "parallel_text": lambda at: fl.parallel_text(f"{at}/a.txt", f"{at}/b.txt", tokenizer),
+        "lines": lambda at: fl.lines(f"{at}/{{a,b}}.txt"),
+        "tfrecord": lambda at: fl.tfrecord(f"{at}/a.tfrecord"),
+        "webdataset": lambda at: fl.webdataset(f"{at}/{{000..001}}.tar", stream=False),
+        "compressed": lambda at: fl.webdataset(f"{at}/{{000..001}}.tar.gz"),
+        "manifest": lambda at: fl.manifest(f"{at}/m.txt"),
+        "arrays": lambda at: fl.arrays(x=f"{at}/x.npy"),
+    }
+    for name, make in sources.items():
+        expected = epoch(make(tmp_path))
+        assert len(expected) > 1, name
+        assert epoch(make(s3)) == epoch(make(http)) == expected, name
+    assert epoch(fl.image_folder(f"{s3}/tree")) == epoch(fl.image_folder(tmp_path / "tree"))
+    with pytest.raises((OSError, ValueError), match="list"):
+        fl.image_folder(f"{http}/tree")
 
 
 def test_no_secret_is_shown_or_stored(bucket, tmp_path, monkeypatch):
@@ -232,6 +307,7 @@ def test_no_secret_is_shown_or_stored(bucket, tmp_path, monkeypatch):
             fail()
         shown.append(f"{caught.value} {vars(caught.value)}")
     assert f"{bucket.server.url}/{bucket.name}/absent.jpg" in shown[5]
+    shown.append(repr(fl.open(signed("cat/1.jpg"))))
     stored = [path for path in Path(os.environ["FEEDLINE_CACHE_DIR"]).rglob("*") if path.is_file()]
     assert stored
     shown += [f"{path} {path.read_bytes()[: 1 << 20]}" for path in stored]

@@ -196,6 +196,17 @@ static bool set_security(const fl_request *r, CURL *easy) {
 #endif
 }
 
+static bool set_url(const fl_request *r, CURL *easy, const char *url) {
+    const fl_settings *s = r->settings;
+    bool is_secure = fl_slice_matches(fl_uri_split(url).scheme, "https");
+    /* A libcurl that was built without proxies refuses these. */
+    CURLcode code =
+        curl_easy_setopt(easy, CURLOPT_PROXY, is_secure ? s->https_proxy : s->http_proxy);
+    if (code == CURLE_OK)
+        code = curl_easy_setopt(easy, CURLOPT_NOPROXY, s->no_proxy);
+    return code != CURLE_OUT_OF_MEMORY && SET(URL, url);
+}
+
 fl_status fl_request_begin(fl_request *r, CURL *easy, fl_arena *scratch) {
     fl_transfer *t = r->transfer;
     r->active_ns = fl_now_ns();
@@ -211,8 +222,9 @@ fl_status fl_request_begin(fl_request *r, CURL *easy, fl_arena *scratch) {
     r->size_before = t->size_bytes;
     const char *url = r->uri.is_s3 ? address_s3(r, &keys, scratch) : address_http(r, scratch);
     if (!url || !ask_range(r, scratch) || !set_method(r, easy) || !set_security(r, easy) ||
-        !SET(URL, url) || !SET(HTTPHEADER, r->headers) || !SET(ERRORBUFFER, r->curl_message) ||
-        !SET(HEADERDATA, r) || !SET(WRITEDATA, r) || !SET(PRIVATE, r))
+        !set_url(r, easy, url) || !SET(HTTPHEADER, r->headers) ||
+        !SET(ERRORBUFFER, r->curl_message) || !SET(HEADERDATA, r) || !SET(WRITEDATA, r) ||
+        !SET(PRIVATE, r))
         return fl_fail_memory(&t->error);
     t->io.requests++;
     return FL_OK;

@@ -2,6 +2,7 @@
 
 #ifdef FL_HAVE_REMOTE
 
+#include "base/environment.h"
 #include "base/hash.h"
 #include "base/thread.h"
 #include "storage/net/keys.h"
@@ -21,8 +22,6 @@ enum {
     STALL_SECONDS = 30
 };
 
-extern char **environ; // NOLINT(readability-redundant-declaration): not every libc declares it
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static fl_settings *current;
 static int64_t files_due_ns;
@@ -33,7 +32,7 @@ static void *callback_user;
 
 /* An empty variable counts as none. */
 static const char *variable(const char *name, const char *otherwise) {
-    const char *value = getenv(name);
+    const char *value = fl_getenv(name);
     return value && value[0] ? value : otherwise;
 }
 
@@ -174,16 +173,19 @@ static void find_authorities(reader *r, const fl_profile *profile) {
         s->ca_folder = "/etc/ssl/certs";
 }
 
+/* By libcurl's rules. Left to itself, it would call getenv() on the network thread. */
+static void find_proxies(reader *r) {
+    fl_settings *s = r->settings;
+    const fl_slice none = {"", 0}, any = fl_slice_of(choose(r, "all_proxy", "ALL_PROXY", none));
+    s->http_proxy = choose(r, "http_proxy", NULL, any);
+    s->https_proxy = choose(r, "https_proxy", "HTTPS_PROXY", any);
+    s->no_proxy = choose(r, "no_proxy", "NO_PROXY", none);
+}
+
 static uint64_t hash_variables(void) {
     uint64_t hash = 0;
-    for (char **entry = environ; entry && *entry; entry++) {
-        const char *text = *entry;
-        if ((text[0] == 'A' && strncmp(text, "AWS_", 4) == 0) ||
-            (text[0] == 'S' && strncmp(text, "SSL_CERT_", 9) == 0) ||
-            (text[0] == 'H' && strncmp(text, "HOME=", 5) == 0) ||
-            (text[0] == 'F' && strncmp(text, "FEEDLINE_", 9) == 0))
-            hash = fl_hash_text(hash, text);
-    }
+    for (char *const *entry = fl_environment(); entry && *entry; entry++)
+        hash = fl_hash_text(hash, *entry);
     return hash;
 }
 
@@ -221,6 +223,7 @@ static fl_settings *read_settings(uint64_t variables_hash) {
     read_keys(&r, &profile);
     read_endpoint(&r, &profile);
     find_authorities(&r, &profile);
+    find_proxies(&r);
     s->retry_ns = read_seconds(&r, "FEEDLINE_RETRY_SECONDS", RETRY_SECONDS);
     s->stall_ns = read_seconds(&r, "FEEDLINE_STALL_SECONDS", STALL_SECONDS);
     if (!r.lacks_memory)

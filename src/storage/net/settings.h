@@ -26,6 +26,7 @@ typedef struct fl_settings {
     const char *region;
     const char *addressing_style;
     const char *ca_file, *ca_folder;
+    const char *http_proxy, *https_proxy, *no_proxy;
     int64_t retry_ns, stall_ns;
     fl_keys keys;
     fl_credentials_fn callback; /* NULL unless it is where the keys come from */

@@ -140,6 +140,27 @@ void fl_hide_secrets(char *message) {
     }
 }
 
+bool fl_may_hold_secret(fl_slice text) {
+    static const char *const marks[] = {"Signature=", "sig=", "Security-Token="};
+    bool is_in_url = false;
+    for (size_t i = 0; i < text.size; i++) {
+        char c = text.data[i];
+        if (is_in_url && (c == '?' || c == '@'))
+            return true;
+        if (c == '\n')
+            is_in_url = false;
+        else if (c == '/' && i >= 3 && memcmp(text.data + i - 2, "://", 3) == 0)
+            is_in_url |= text.data[i - 3] != '3'; /* an S3 key is only a name */
+        /* The text may start within a URL. */
+        for (size_t m = 0; c == '=' && m < FL_COUNT(marks); m++) {
+            size_t length = strlen(marks[m]);
+            if (i + 1 >= length && memcmp(text.data + i + 1 - length, marks[m], length) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
 /* The ways to sign a URL: the parameter that gives each away, and the others that come with it.
  * Any further parameter may choose the object, and so is a part of its identity. */
 static const struct {

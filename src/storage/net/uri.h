@@ -23,6 +23,8 @@ uint64_t fl_uri_hash_query(uint64_t hash, const fl_uri *uri);
 void fl_name_uri(fl_error *err, const char *uri);
 /* Cuts the password and the query out of each URI in a message that quotes the user's input. */
 void fl_hide_secrets(char *message);
+/* Whether a line has an http(s) URL with what may be a password or a query, or a signature. */
+bool fl_may_hold_secret(fl_slice text);
 
 /* A copy with %XX for every byte but letters, digits, "-._~" and those in `kept`; or NULL. */
 char *fl_uri_encode(fl_slice text, const char *kept, fl_arena *arena);

@@ -1,6 +1,7 @@
 /* Plain copies of objects, for fl_local_path(). A copy in a tier takes the place of the object's
  * blocks, and serves every other read too. One that no tier has room for is a loan: it lies in
  * ROOT/loans-v1, outside all limits, and the first loan after its minute is up deletes it. */
+#include "base/environment.h"
 #include "base/interrupt.h"
 #include "storage/tiers/object.h"
 
@@ -227,7 +228,7 @@ static fl_status lend(job *self, fl_cache_folder folder, fl_error *err) {
 
 /* A folder of this user's own among the temporary files. */
 static bool find_last_resort(fl_cache_folder *out) {
-    const char *temporary = getenv("TMPDIR");
+    const char *temporary = fl_getenv("TMPDIR");
     *out = (fl_cache_folder){.folder_mode = 0700};
     snprintf(out->root, sizeof out->root, "%.3000s/feedline-%ju",
              temporary && temporary[0] == '/' ? temporary : "/tmp", (uintmax_t)geteuid());

@@ -1,5 +1,6 @@
 #include "storage/tiers/depot.h"
 
+#include "base/environment.h"
 #include "base/error.h"
 
 #include <stdlib.h>
@@ -17,7 +18,7 @@ static choice *_Atomic chosen;
 
 static const char *wanted_list(void) {
     const choice *last = chosen;
-    return last && last->text[0] ? last->text : getenv("FEEDLINE_CACHE_TIERS");
+    return last && last->text[0] ? last->text : fl_getenv("FEEDLINE_CACHE_TIERS");
 }
 
 static fl_tiers *make_tiers(const char *list) {

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "storage/net/remote.h"
+#include "storage/net/uri.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -102,6 +103,9 @@ static void try_later(fl_load *load) {
 static bool store(fl_load *load) {
     const fl_order_slip *slip = &load->slip;
     const fl_pages *pages = &load->pages;
+    if (slip->is_discreet &&
+        fl_may_hold_secret((fl_slice){(const char *)load->piece->data, slip->end - slip->begin}))
+        return false;
     bool is_near = false, is_kept = false;
     for (int i = 0; i < shelf_count(load); i++) {
         bool has_all = true;

@@ -14,6 +14,7 @@ typedef struct fl_order_slip {
     bool is_probe;
     bool is_staged, is_ahead;
     bool is_transient; /* it is not to be stored */
+    bool is_discreet;  /* no folder gets it if a URL in it may hold a secret */
     bool lingers;      /* for a moment, so that its neighbours can join it */
 } fl_order_slip;
 

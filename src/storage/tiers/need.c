@@ -1,5 +1,6 @@
 #include "storage/tiers/need.h"
 
+#include "base/environment.h"
 #include "base/interrupt.h"
 #include "storage/net/remote.h"
 #include "storage/tiers/load.h"
@@ -91,9 +92,13 @@ static fl_status fill_gap(fl_need *need, uint64_t offset, fl_piece **out, fl_err
     fl_pieces *pieces = &need->depot->pieces;
     bool is_wide = need->extent.is_sequential && fl_pieces_may_stage(pieces, FL_BLOCK_BYTES, true);
     fl_surroundings found = fl_pieces_look(pieces, &need->edition, offset);
-    fl_order_slip slip = {need->extent.uri,     need->edition,
-                          found.gap_begin,      found.gap_end,
-                          .is_staged = is_wide, .is_transient = need->is_transient};
+    fl_order_slip slip = {need->extent.uri,
+                          need->edition,
+                          found.gap_begin,
+                          found.gap_end,
+                          .is_staged = is_wide,
+                          .is_transient = need->is_transient,
+                          .is_discreet = need->is_discreet};
     if (is_wide)
         return fl_load_start(need->depot, &slip, out, err);
 
@@ -144,6 +149,7 @@ static fl_status hold_probe(fl_need *need, fl_error *err) {
             page_start(offset),
             FL_MIN(fl_round_up(offset + size_bytes, FL_PAGE_BYTES), block_end(offset)),
             .is_probe = true,
+            .is_discreet = need->is_discreet,
             .is_staged = (need->is_first_look || extent->is_sequential) &&
                          fl_pieces_may_stage(&need->depot->pieces, FL_BLOCK_BYTES, true)};
         FL_TRY(fl_load_start(need->depot, &slip, &piece, err));
@@ -385,6 +391,7 @@ void fl_drop_read_ahead(fl_depot *depot) {
 }
 
 fl_status fl_need_meet(fl_need *need, fl_error *err) {
+    fl_environment(); /* so that the threads that download see the variables of now */
     pthread_cond_t landed;
     fl_cond_init(&landed);
     fl_waiter waiter = {.landed = &landed};

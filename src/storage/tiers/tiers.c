@@ -1,5 +1,6 @@
 #include "storage/tiers/tiers.h"
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "data/strings.h"
 
@@ -12,7 +13,7 @@ uint64_t fl_tiers_settings(const char *text) {
                                         "XDG_CACHE_HOME", "HOME"};
     uint64_t hash = fl_hash_text(0, text ? text : "");
     for (size_t i = 0; i < FL_COUNT(names); i++) {
-        const char *value = getenv(names[i]);
+        const char *value = fl_getenv(names[i]);
         hash = fl_hash_text(hash, value ? value : "");
     }
     return hash;
@@ -48,7 +49,7 @@ static fl_status add_tier(fl_tiers *tiers, char *item, bool is_first, fl_error *
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "\"%.200s\" is not default, memory=SIZE or FOLDER=SIZE", item);
     *equals = '\0';
-    const char *place = trim(item), *size = trim(equals + 1), *home = getenv("HOME");
+    const char *place = trim(item), *size = trim(equals + 1), *home = fl_getenv("HOME");
     if (!fl_cache_parse_size(size, &folder.limit_bytes))
         return fl_fail(err, FL_ERR_ARGUMENT, "\"%.200s\" is not a size such as 500MB or 20GiB",
                        size);
