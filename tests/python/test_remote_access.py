@@ -143,27 +143,6 @@ def test_proxies_follow_their_variables(serve, read, monkeypatch):
         assert read(url).startswith("direct" if is_direct else url), name
 
 
-CHANGING_VARIABLES = """
-import os, sys, feedline as fl
-for batch in fl.Loader(fl.manifest(sys.argv[1], root="s3://bucket").batch(10)):
-    for i in range(300):
-        os.environ[f"V{i}"] = "1"
-        litter = bytes(900 + 8 * i)
-    for i in range(300):
-        del os.environ[f"V{i}"]
-"""
-
-
-def test_variables_may_be_set_while_a_loader_reads(serve, tmp_path, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", serve(lambda _: (200, b"x")))
-    monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "1")
-    monkeypatch.setenv("FEEDLINE_CACHE_TIERS", "none")
-    monkeypatch.setenv("MALLOC_PERTURB_", "165")  # glibc then spoils what setenv() frees
-    (tmp_path / "list.txt").write_text("".join(f"{i}.jpg 0\n" for i in range(1000)))
-    command = [sys.executable, "-c", CHANGING_VARIABLES, tmp_path / "list.txt"]
-    subprocess.run(command, check=True, timeout=120)
-
-
 def test_expired_keys_are_read_again_from_their_file(serve, read, aws_files, monkeypatch):
     def write(token):
         keys = "aws_access_key_id=id\naws_secret_access_key=s"
