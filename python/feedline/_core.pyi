@@ -8,6 +8,7 @@ from feedline._stubs.detection import *
 from feedline._stubs.files import *
 from feedline._stubs.ops import *
 from feedline._stubs.points import *
+from feedline._stubs.probe import *
 from feedline._stubs.records import *
 from feedline._stubs.shards import *
 from feedline._stubs.text import *
