@@ -1,10 +1,11 @@
 """Feedline, a data loader for machine-learning training."""
 
-from feedline import _cache, _check, _coco, _core, _files, _records, _shards, _text, ops
+from feedline import _cache, _check, _coco, _core, _doctor, _files, _records, _shards, _text, ops
 from feedline._cache import *
 from feedline._check import *
 from feedline._coco import *
 from feedline._dataset import Dataset
+from feedline._doctor import *
 from feedline._errors import SampleError
 from feedline._files import *
 from feedline._loader import Loader
@@ -32,6 +33,7 @@ __all__ = [
 __all__ += [name for name in _cache.__all__ if name != "open"]  # it would hide the built-in
 __all__ += _check.__all__
 __all__ += _coco.__all__
+__all__ += _doctor.__all__
 __all__ += _files.__all__
 __all__ += _records.__all__
 __all__ += _shards.__all__

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -23,7 +24,8 @@ enum {
 
 typedef struct settings {
     long delay_us, seed, faults_per_million;
-    char faults[64]; /* a letter for each kind to draw from */
+    long requests_per_second, bytes_per_second; /* over all connections; 0 for no limit */
+    char faults[64];                            /* a letter for each kind to draw from */
     char region[64], expired_token[64];
 } settings;
 
@@ -36,6 +38,7 @@ typedef struct side {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static settings current;
 static uint64_t draws;
+static double requests_free_at, bytes_free_at; /* in seconds */
 static int upstream_port, log_fd, listener;
 static atomic_long connections;
 
@@ -117,6 +120,20 @@ static char draw_fault(settings *now) {
     return now->faults[(x >> 8 & 0xffffff) % strlen(now->faults)];
 }
 
+/* Queues for a resource that serves `per_second` units, one user after another. */
+static void take_turn(double *free_at, size_t units, long per_second) {
+    if (!per_second)
+        return;
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    double now = (double)clock.tv_sec + (double)clock.tv_nsec / 1e9;
+    pthread_mutex_lock(&lock);
+    *free_at = (*free_at > now ? *free_at : now) + (double)units / (double)per_second;
+    double wait = *free_at - now;
+    pthread_mutex_unlock(&lock);
+    usleep((useconds_t)(wait * 1e6));
+}
+
 static void log_reply(long connection, long status, char fault, size_t bytes, const char *request) {
     dprintf(log_fd, "%ld %ld %c %zu %s\n", connection, status, fault, bytes, request);
 }
@@ -149,6 +166,7 @@ static bool serve_one(side *client, side *server, long connection) {
     char fault = draw_fault(&now);
     if (now.delay_us)
         usleep((useconds_t)now.delay_us);
+    take_turn(&requests_free_at, 1, now.requests_per_second);
     if (strcmp(now.region, "-") != 0 && !find(client, now.region))
         fault = 'w';
     else if (strcmp(now.expired_token, "-") != 0 && find(client, now.expired_token))
@@ -175,6 +193,7 @@ static bool serve_one(side *client, side *server, long connection) {
     if (fault != '-')
         bytes /= 2;
     log_reply(connection, strtol(server->data + 9, NULL, 10), fault, bytes, request);
+    take_turn(&bytes_free_at, bytes, now.bytes_per_second);
     bool is_sent = relay(server, client->fd, bytes);
     if (fault == 's')
         read_head(client); /* until the client gives up, or had nothing to wait for */
@@ -233,6 +252,9 @@ int main(int count, char **arguments) {
         current.delay_us = strtol(at, &at, 10);
         current.seed = strtol(at, &at, 10);
         current.faults_per_million = strtol(at, &at, 10);
+        current.requests_per_second = strtol(at, &at, 10);
+        current.bytes_per_second = strtol(at, &at, 10);
+        requests_free_at = bytes_free_at = 0;
         sscanf(at, "%63s %63s %63s", current.faults, current.region, current.expired_token);
         draws = 0;
         pthread_mutex_unlock(&lock);

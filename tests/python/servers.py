@@ -210,6 +210,8 @@ class Proxy:
         self,
         *,
         delay_ms=0,
+        requests_per_second=0,
+        bytes_per_second=0,
         fault_rate=0,
         faults=("503", "reset", "cut"),
         seed=0,
@@ -221,7 +223,8 @@ class Proxy:
         letters = "".join(FAULTS[fault] for fault in faults)
         numbers = round(delay_ms * 1000), seed, round(fault_rate * 1e6)
         words = letters, region or "-", expired_token or "-"
-        print(*numbers, *words, file=self.process.stdin, flush=True)
+        limits = requests_per_second, bytes_per_second  # over all connections; 0 for none
+        print(*numbers, *limits, *words, file=self.process.stdin, flush=True)
         assert self.process.stdout.readline() == "\n"
 
     def clear(self):

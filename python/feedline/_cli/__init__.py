@@ -18,10 +18,11 @@ from feedline._cli._common import CommandError, printable
 
 # The words of each command, then its module and its summary.
 COMMANDS: dict[tuple[str, ...], tuple[str, str]] = {
-    ("bench",): ("bench", "measure an image pipeline on your data, or on sample images"),
+    ("bench",): ("bench", "measure a loader, or an image pipeline on your data or on samples"),
     ("bench", "startup"): ("startup", "measure how soon workers start, beside PyTorch's"),
     ("cache",): ("cache", "show, warm or clear the cache"),
     ("check",): ("check", "find lost, repeated and unreadable samples"),
+    ("doctor",): ("doctor", "find whether training waits for the loader, and why"),
     ("pack",): ("pack", "write a folder or a manifest as WebDataset shards"),
     ("index",): ("index", "index shards, or build the entry points of JPEG files"),
 }

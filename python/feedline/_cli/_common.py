@@ -1,6 +1,8 @@
 """What the commands share: arguments, errors and the look of results."""
 
 import argparse
+import contextlib
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +16,13 @@ def positive_int(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**31:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2147483647")
     return int(text)
+
+
+def positive_number(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
 
 
 def output_path(text: str) -> Path:

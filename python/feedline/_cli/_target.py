@@ -1,10 +1,11 @@
 """A command's argument: a path of data, or `file.py:function`."""
 
+import contextlib
 import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ def is_code(text: str) -> bool:
     return names_function or (text.endswith(".py") and not os.path.isdir(text))
 
 
-def _run(text: str, work: Callable[[], Any]) -> Any:
+def run_code(text: str, work: Callable[[], Any]) -> Any:
+    """Runs the code that `text` names, and turns its failure into one line."""
     try:
         return work()
     except (Exception, SystemExit) as error:
@@ -33,6 +35,17 @@ def _run(text: str, work: Callable[[], Any]) -> Any:
         if isinstance(error, SystemExit):
             advice = '; keep the program itself under `if __name__ == "__main__":`'
         raise CommandError(f"{text}: {place}{type(error).__name__}: {error}{advice}") from error
+
+
+@contextlib.contextmanager
+def blaming(text: str) -> Iterator[None]:
+    """For the passes over a function's loader, which may raise anything."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, CommandError) or not is_code(text):
+            raise
+        raise CommandError(f"{text}: {type(error).__name__}: {error}") from error
 
 
 def _import(path: Path) -> Any:
@@ -63,7 +76,7 @@ def load_object(text: str) -> Any:
         raise CommandError(f"{text}: name a function in a Python file, as in train.py:make_loader")
     if not os.path.isfile(file):
         raise CommandError(f"{file}: there is no such file")
-    module = _run(text, lambda: _import(Path(os.path.abspath(file))))
+    module = run_code(text, lambda: _import(Path(os.path.abspath(file))))
     if not hasattr(module, name):
         own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
         raise CommandError(f"{file} has no {name!r}; it defines {', '.join(own) or 'no function'}")
@@ -73,7 +86,7 @@ def load_object(text: str) -> Any:
 def call(text: str) -> Any:
     """What the function `file.py:name` returns, or the object itself if it is no function."""
     found = load_object(text)
-    return _run(text, found) if callable(found) else found
+    return run_code(text, found) if callable(found) else found
 
 
 def open_target(text: str) -> Any:

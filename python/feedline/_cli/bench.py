@@ -1,4 +1,7 @@
-"""Runs an ImageNet recipe on your images, or on sample images, and reports how fast it goes.
+"""Reports how fast a loader goes, epoch by epoch.
+
+With file.py:function, that is the function's own dataset or loader. With a PATH, or on sample
+images, it is an ImageNet recipe:
 
 train  random resized crop to 224, flip, normalize to float32, shuffled
 val    resize to 256, centre crop to 224, normalize to float32, in order
@@ -9,7 +12,7 @@ import contextlib
 import csv
 import json
 import os
-import resource
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -21,6 +24,7 @@ import numpy as np
 
 import feedline as fl
 from feedline import ops
+from feedline._cli import _target
 from feedline._cli._common import (
     CommandError,
     add_json_flag,
@@ -32,21 +36,44 @@ from feedline._cli._common import (
     print_table,
     printable,
 )
-from feedline._cli._data import IMAGE_FIELDS, PATH_HELP, length_of, open_data
+from feedline._cli._data import IMAGE_FIELDS, length_of, open_data
 from feedline._cli._progress import Progress
+from feedline._doctor import charts
+from feedline._doctor.subjects import BATCH_SIZE, OwnSubject, Subject, disk_read_bytes, open_subject
 
 _SAMPLE_IMAGES = 2048
 _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
-_RUSAGE_BLOCK_BYTES = 512
+_RECIPE_FLAGS = ("recipe", "threads", "samples", "on_error")
+# The members of _Epoch that only the engine can count, and their names in a subject's counts.
+_ENGINE_COUNTS = {
+    "skipped": "failure_count",
+    "jpeg_first_visits": "decode.first_visit",
+    "jpeg_later_visits": "decode.entry_points",
+    "read_bytes": "read.bytes",
+    "downloaded_bytes": "read.downloaded_bytes",
+    "cache_hits": "read.cache_hits",
+    "cache_misses": "read.cache_misses",
+}
+
+
+def _plot_path(text: str) -> Path:
+    if not text.lower().endswith(".svg"):
+        raise argparse.ArgumentTypeError(f"the plot is SVG, so {text!r} should end in .svg")
+    return output_path(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("path", nargs="?", metavar="PATH", help=f"{PATH_HELP} (default: make sample images)")
-    add("--recipe", choices=("train", "val"), default="train", help="default: %(default)s")
+    add(
+        "path",
+        nargs="?",
+        metavar="PATH",
+        help=f"{_target.TARGET_HELP} (default: make sample images)",
+    )
+    add("--recipe", choices=("train", "val"), help="default: train")
     add("--epochs", type=positive_int, default=3, metavar="N", help="default: %(default)s")
-    add("--batch-size", type=positive_int, default=64, metavar="N", help="default: %(default)s")
+    add("--batch-size", type=positive_int, metavar="N", help=f"default: {BATCH_SIZE}")
     add("--threads", type=positive_int, metavar="N", help="default: one for each core")
     add(
         "--samples",
@@ -58,11 +85,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--on-error",
         choices=("raise", "skip"),
-        default="raise",
-        help="stop at an unreadable image, or go on without it (default: %(default)s)",
+        help="stop at an unreadable image, or go on without it (default: raise)",
     )
     add("--picture", type=output_path, metavar="FILE", help="save the first batch as a PNG")
     add("--output", type=output_path, metavar="FILE", help="save every epoch's figures as CSV")
+    add("--plot", type=_plot_path, metavar="FILE.svg", help="save a plot of every epoch's rate")
     add_json_flag(parser)
 
 
@@ -73,11 +100,14 @@ class _Epoch:
     seconds: float
     samples_per_second: float
     first_batch_seconds: float
-    skipped: int
-    jpeg_first_visits: int
-    jpeg_later_visits: int
-    read_bytes: int
+    skipped: int | None
+    jpeg_first_visits: int | None
+    jpeg_later_visits: int | None
+    read_bytes: int | None
     disk_read_bytes: int
+    downloaded_bytes: int | None
+    cache_hits: int | None
+    cache_misses: int | None
 
 
 @contextlib.contextmanager
@@ -103,7 +133,7 @@ def _sample_folder(count: int) -> Iterator[str]:
                 os.environ["FEEDLINE_CACHE_DIR"] = usual_cache
 
 
-def _apply_recipe(data: fl.Dataset, recipe: str) -> fl.Dataset:
+def apply_recipe(data: fl.Dataset, recipe: str) -> fl.Dataset:
     if recipe == "train":
         data = data.shuffle()
         steps = [ops.random_resized_crop(224), ops.random_horizontal_flip()]
@@ -114,79 +144,116 @@ def _apply_recipe(data: fl.Dataset, recipe: str) -> fl.Dataset:
     )
 
 
-def _read_counters(loader: fl.Loader) -> list[int]:
-    """Running totals of the last five members of _Epoch."""
-    stats = loader.stats()
-    decode = stats["stages"]["decode"]
-    disk_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_inblock * _RUSAGE_BLOCK_BYTES
-    visits = [decode["first_visit"], decode["entry_points"]]
-    return [stats["failure_count"], *visits, stats["stages"]["read"]["bytes"], disk_bytes]
-
-
-def _time_epochs(data: fl.Dataset, args: argparse.Namespace) -> tuple[list[_Epoch], int]:
+def _time_epochs(subject: Subject, total: int | None, args: argparse.Namespace) -> list[_Epoch]:
     """Each epoch is timed from the end of the last, so no batch is made off the clock."""
     epochs: list[_Epoch] = []
     first_batch = None
-    started = time.perf_counter()
-    with fl.Loader(
-        data.batch(args.batch_size),
-        threads=args.threads or "auto",
-        on_error=args.on_error,
-        world_size=1,
-    ) as loader:
-        before = _read_counters(loader)
-        for number in range(1, args.epochs + 1):
-            samples, first_wait = 0, 0.0
-            with Progress(f"Epoch {number} of {args.epochs}", length_of(data)) as progress:
-                for step, batch in enumerate(loader):
-                    if step == 0:
-                        first_wait = time.perf_counter() - started
-                    if args.picture and first_batch is None:
-                        first_batch = batch
-                    delivered = int(np.count_nonzero(batch["__valid__"]))
-                    samples += delivered
-                    progress.advance(delivered)
-                seconds = time.perf_counter() - started
-            after = _read_counters(loader)
-            counts = (new - old for new, old in zip(after, before, strict=True))
-            epochs.append(_Epoch(number, samples, seconds, samples / seconds, first_wait, *counts))
-            started, before = started + seconds, after
-        threads = loader.stats()["threads"]
+    started, disk_bytes = time.perf_counter(), disk_read_bytes()
+    for number in range(1, args.epochs + 1):
+        samples, first_wait = 0, 0.0
+        with Progress(f"Epoch {number} of {args.epochs}", total) as progress:
+            for step, (batch, delivered) in enumerate(subject.batches(again=False)):
+                if step == 0:
+                    first_wait = time.perf_counter() - started
+                if args.picture and first_batch is None:
+                    first_batch = batch
+                samples += delivered
+                progress.advance(delivered)
+            seconds = time.perf_counter() - started
+        subject.finish_pass()
+        counts, before = subject.take(), disk_bytes
+        disk_bytes = disk_read_bytes()
+        engine: dict[str, Any] = {
+            name: None if subject.data is None else int(counts[key])
+            for name, key in _ENGINE_COUNTS.items()
+        }
+        timing = number, samples, seconds, samples / seconds, first_wait
+        epochs.append(_Epoch(*timing, disk_read_bytes=disk_bytes - before, **engine))
+        started += seconds
     if first_batch is not None:
         fl.show(first_batch, args.picture)
-    return epochs, threads
+    return epochs
 
 
-def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
-    started = time.perf_counter()
+def _open_path(path: str, args: argparse.Namespace) -> tuple[Subject, int | None, int | None]:
+    """Also the samples to use, and those that were found."""
     data = open_data(path)
-    listing_seconds = time.perf_counter() - started
     found = length_of(data)
     if args.samples and found is None:
         raise CommandError("--samples needs a table, and these shards are a stream")
     if args.samples and found and args.samples < found:
         data = data.select(np.arange(args.samples) * found // args.samples)
-    epochs, threads = _time_epochs(_apply_recipe(data, args.recipe), args)
-    streamed = epochs[0].samples + epochs[0].skipped
+    with fl.Loader(
+        apply_recipe(data, args.recipe or "train").batch(args.batch_size or BATCH_SIZE),
+        threads=args.threads or "auto",
+        on_error=args.on_error or "raise",
+        world_size=1,
+    ) as loader:
+        return OwnSubject(loader, traces=False), length_of(data), found
+
+
+def _open_function(text: str, args: argparse.Namespace) -> Subject:
+    for name in _RECIPE_FLAGS:
+        if getattr(args, name):
+            raise CommandError(f"--{name.replace('_', '-')} is for a PATH; set it in the function")
+    target = _target.open_target(text)
+    subject = open_subject(target, traces=False, batch_size=args.batch_size or BATCH_SIZE)
+    if args.batch_size and args.batch_size != subject.batch_size:
+        subject.close()
+        raise CommandError(f"{text} makes its own batches, so --batch-size cannot apply")
+    return subject
+
+
+def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
+    started, is_code = time.perf_counter(), _target.is_code(path)
+    subject, used, found = (
+        (_open_function(path, args), None, None) if is_code else _open_path(path, args)
+    )
+    listing_seconds = time.perf_counter() - started
+    with contextlib.closing(subject):
+        epochs = _time_epochs(subject, used, args)
+    seen = epochs[0].samples + (epochs[0].skipped or 0)
     if args.output:
         with args.output.open("w", newline="") as file:
             csv.writer(file).writerows([[f.name for f in fields(_Epoch)], *map(astuple, epochs)])
-    return {
+    making = "calling the function" if is_code else "listing the files"
+    result = {
         "version": fl.__version__,
         "path": args.path,
-        "recipe": args.recipe,
-        "samples": length_of(data) or streamed,
-        "samples_found": found or streamed,
-        "batch_size": args.batch_size,
-        "threads": threads,
+        "subject": subject.description,
+        "recipe": None if is_code else args.recipe or "train",
+        "samples": used or seen,
+        "samples_found": found or seen,
+        "batch_size": subject.batch_size,
+        "threads": subject.threads,
         "listing_seconds": listing_seconds,
         "first_batch_seconds": epochs[0].first_batch_seconds,
         "epochs": [asdict(epoch) for epoch in epochs],
+        "excluded": [
+            *([] if args.path else ["making the images"]),
+            f"{making} ({format_seconds(listing_seconds)})",
+            "any training step",
+        ],
     }
+    result["caches"] = {
+        "entry_points": _describe_entry_points(result),
+        "page_cache": _describe_page_cache(result),
+        "block_cache": _describe_block_cache(result),
+    }
+    return result
+
+
+def _plot(result: dict[str, Any]) -> str:
+    rates = [epoch["samples_per_second"] for epoch in result["epochs"]]
+    numbers = [str(epoch["epoch"]) for epoch in result["epochs"]]
+    title = "Samples delivered a second, by epoch"
+    return charts.lines(title, [("step", rates)], numbers, title, lambda rate: f"{rate:,.10g}")
 
 
 def _describe_entry_points(result: dict[str, Any]) -> str:
     first, *later = result["epochs"]
+    if first["read_bytes"] is None:
+        return "not counted, as the dataset does not run on the engine"
     if not any(
         epoch["jpeg_first_visits"] + epoch["jpeg_later_visits"] for epoch in (first, *later)
     ):
@@ -198,28 +265,52 @@ def _describe_entry_points(result: dict[str, Any]) -> str:
     return "warm from the start"
 
 
-def _describe_page_cache(result: dict[str, Any]) -> str:
+def _warmth(result: dict[str, Any], cold: str, *whole: str) -> str:
     first, *later = result["epochs"]
     parts = []
     for name, epochs in (("in the first epoch", [first]), ("later", later)):
-        if read_bytes := sum(epoch["read_bytes"] for epoch in epochs):
-            share = min(sum(epoch["disk_read_bytes"] for epoch in epochs) / read_bytes, 1)
+        if total := sum(epoch[key] for epoch in epochs for key in whole):
+            share = min(sum(epoch[cold] for epoch in epochs) / total, 1)
             parts.append(f"{1 - share:.0%} warm {name}")
     return ", ".join(parts)
 
 
-def _print_report(result: dict[str, Any]) -> None:
+def _describe_page_cache(result: dict[str, Any]) -> str:
+    first, *later = epochs = result["epochs"]
+    if any(epoch["downloaded_bytes"] for epoch in epochs) or not first["read_bytes"]:
+        sizes = (format_bytes(sum(e["disk_read_bytes"] for e in part)) for part in ([first], later))
+        return "{} came from disk in the first epoch, and {} later".format(*sizes)
+    return _warmth(result, "disk_read_bytes", "read_bytes")
+
+
+def _describe_block_cache(result: dict[str, Any]) -> str:
+    if result["epochs"][0]["cache_hits"] is None:
+        return "not counted, as the dataset does not run on the engine"
+    warmth = _warmth(result, "cache_misses", "cache_hits", "cache_misses")
+    return warmth or "not used, as no data is remote"
+
+
+def _title(result: dict[str, Any]) -> str:
+    if result["recipe"] is None:
+        lanes = "worker" if result["epochs"][0]["read_bytes"] is None else "thread"
+        size = f"batches of {result['batch_size']}, " if result["batch_size"] else ""
+        return f"{printable(result['subject'])}: {size}{counted(result['threads'], lanes)}"
     used = counted(result["samples"], "image" if result["path"] else "sample image")
     if result["samples"] < result["samples_found"]:
         used = f"{result['samples']:,} of {result['samples_found']:,} images"
     if result["path"]:
         used += f" in {printable(result['path'])}"
-    print(
-        f"\n{used}: {result['recipe']} recipe, batches of {result['batch_size']}, "
-        f"{counted(result['threads'], 'thread')}\n"
+    return (
+        f"{used}: {result['recipe']} recipe, batches of {result['batch_size']}, "
+        f"{counted(result['threads'], 'thread')}"
     )
+
+
+def _print_report(result: dict[str, Any]) -> None:
+    noun = "Images" if result["recipe"] else "Samples"
+    print(f"\n{_title(result)}\n")
     print_table(
-        ["Epoch", "Images", "Time", "Images a second", "Read from disk"],
+        ["Epoch", noun, "Time", f"{noun} a second", "Read from disk"],
         [
             [
                 str(epoch["epoch"]),
@@ -231,17 +322,13 @@ def _print_report(result: dict[str, Any]) -> None:
             for epoch in result["epochs"]
         ],
     )
-    excluded = f"listing the files ({format_seconds(result['listing_seconds'])})"
-    if not result["path"]:
-        excluded = f"making the images, {excluded}"
-    print(
-        f"\nFirst batch:   {format_seconds(result['first_batch_seconds'])} after making the loader"
-    )
-    print(f"Entry points:  {_describe_entry_points(result)}")
-    print(f"Page cache:    {_describe_page_cache(result)}")
-    print(f"Excluded:      {excluded} and any training step")
+    print(f"\nFirst batch:   {format_seconds(result['first_batch_seconds'])} after asking for it")
+    for name, warmth in result["caches"].items():
+        print(f"{name.replace('_', ' ').capitalize() + ':':<15}{warmth}")
+    print(f"Excluded:      {', '.join(result['excluded'][:-1])} and {result['excluded'][-1]}")
     if skipped := result["epochs"][0]["skipped"]:
-        print(f"Skipped:       {counted(skipped, 'unreadable image')} in the first epoch")
+        lost = counted(skipped, f"unreadable {noun[:-1].lower()}")
+        print(f"Skipped:       {lost} in the first epoch")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -249,12 +336,20 @@ def run(args: argparse.Namespace) -> int:
         with _sample_folder(args.samples or _SAMPLE_IMAGES) as folder:
             result = _measure(folder, args)
     else:
-        result = _measure(args.path, args)
+        # What the user's code prints must not spoil the JSON.
+        with contextlib.redirect_stdout(sys.stderr), _target.blaming(args.path):
+            result = _measure(args.path, args)
+    if args.plot:
+        args.plot.write_text(_plot(result), encoding="utf-8")
     if args.json:
         print(json.dumps(result, indent=2))
         return 0
     _print_report(result)
-    for title, path in (("Picture:", args.picture), ("Figures:", args.output)):
+    for title, path in (
+        ("Picture:", args.picture),
+        ("Figures:", args.output),
+        ("Plot:", args.plot),
+    ):
         if path:
             print(f"{title:<15}{printable(str(path))}")
     return 0
