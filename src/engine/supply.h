@@ -38,27 +38,27 @@ typedef struct fl_supply {
 
 /* FL_PENDING if it is not ready by `until_ns`. FL_END if a stream's epoch turns out to have no
  * batch there. */
-fl_status fl_supply_make(fl_supply *supply, fl_cursor at, int64_t until_ns, fl_batch **out,
+fl_status fl_supply_make(fl_supply *self, fl_cursor at, int64_t until_ns, fl_batch **out,
                          fl_error *err);
 /* The point after the batch that was made at `at`. */
-fl_cursor fl_supply_after(const fl_supply *supply, fl_cursor at, const fl_batch *batch);
+fl_cursor fl_supply_after(const fl_supply *self, fl_cursor at, const fl_batch *batch);
 /* Keeps the batch that was just made, for the next time that it is asked for. */
-void fl_supply_put_back(fl_supply *supply, fl_cursor at, fl_batch *batch);
+void fl_supply_put_back(fl_supply *self, fl_cursor at, fl_batch *batch);
 
 /* For jobs that the caller chooses, which come back in the same order. */
-fl_status fl_supply_wants_job(fl_supply *supply, bool *out, fl_error *err);
-fl_status fl_supply_submit(fl_supply *supply, const fl_job *job, fl_error *err);
+fl_status fl_supply_wants_job(fl_supply *self, bool *out, fl_error *err);
+fl_status fl_supply_submit(fl_supply *self, const fl_job *job, fl_error *err);
 /* The job at a point of a table's schedule. */
-fl_status fl_supply_submit_at(fl_supply *supply, fl_cursor at, fl_error *err);
-fl_status fl_supply_take(fl_supply *supply, int64_t until_ns, fl_batch **out, fl_error *err);
+fl_status fl_supply_submit_at(fl_supply *self, fl_cursor at, fl_error *err);
+fl_status fl_supply_take(fl_supply *self, int64_t until_ns, fl_batch **out, fl_error *err);
 
 /* Drops the batches that are in the making. */
-void fl_supply_cancel(fl_supply *supply);
+void fl_supply_cancel(fl_supply *self);
 /* Gives up the threads and the idle memory, until a batch is next asked for. */
-void fl_supply_stop(fl_supply *supply);
+void fl_supply_stop(fl_supply *self);
 
-fl_scheduler_stats fl_supply_stats(fl_supply *supply);
+fl_scheduler_stats fl_supply_stats(fl_supply *self);
 /* As fl_scheduler_swap_trace(). */
-fl_trace fl_supply_swap_trace(fl_supply *supply, size_t most);
+fl_trace fl_supply_swap_trace(fl_supply *self, size_t most);
 
 #endif

@@ -36,6 +36,6 @@ typedef struct fl_observation {
     bool has_rested; /* a thread did, for want of room, since the last batch */
 } fl_observation;
 
-void fl_tuner_observe(fl_tuner *tuner, const fl_observation *seen);
+void fl_tuner_observe(fl_tuner *self, const fl_observation *seen);
 
 #endif

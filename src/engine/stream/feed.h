@@ -14,18 +14,18 @@ fl_status fl_feed_create(const fl_dataset *data, const fl_loader_options *option
                          const fl_schedule *schedule, fl_marks *marks, fl_feed **out,
                          fl_error *err);
 /* Takes NULL. */
-void fl_feed_close(fl_feed *feed, int64_t deadline_ns);
+void fl_feed_close(fl_feed *self, int64_t deadline_ns);
 
 /* It reads nothing, and must come before the first job is taken. */
-void fl_feed_seek(fl_feed *feed, fl_cursor at);
+void fl_feed_seek(fl_feed *self, fl_cursor at);
 /* The next job, whose records are yours, on into the next epoch. FL_PENDING if it is not whole by
  * `until_ns`, and FL_END if the epoch turns out to have none. That and a failure stay until the
  * next seek. */
-fl_status fl_feed_take(fl_feed *feed, int64_t until_ns, fl_job *job, fl_error *err);
+fl_status fl_feed_take(fl_feed *self, int64_t until_ns, fl_job *job, fl_error *err);
 /* Keeps the readers going. It never waits. */
-void fl_feed_top_up(fl_feed *feed);
+void fl_feed_top_up(fl_feed *self);
 /* The shard that the last FL_PENDING was about. */
-const char *fl_feed_awaited(const fl_feed *feed);
+const char *fl_feed_awaited(const fl_feed *self);
 
 /* The marks that lead to `at`, as text for a saved state: those of the parts and then a checksum,
  * parted by semicolons. */

@@ -20,19 +20,19 @@ typedef struct fl_flow fl_flow;
 fl_flow *fl_flow_create(const fl_dataset *data, size_t part, const fl_loader_options *options,
                         fl_readers *readers, fl_marks *marks);
 /* Takes NULL. */
-void fl_flow_free(fl_flow *flow);
+void fl_flow_free(fl_flow *self);
 
 /* It reads nothing, and must come before the first record is taken. */
-void fl_flow_seek(fl_flow *flow, int64_t lap, int64_t place);
+void fl_flow_seek(fl_flow *self, int64_t lap, int64_t place);
 /* The next record, which is yours to release; FL_END after a lap's last; or FL_PENDING if it has
  * not come by `until_ns`. A failure stays until the next seek. It adds to `counters`. */
-fl_status fl_flow_take(fl_flow *flow, int64_t until_ns, fl_record **out, fl_counters *counters,
+fl_status fl_flow_take(fl_flow *self, int64_t until_ns, fl_record **out, fl_counters *counters,
                        fl_error *err);
 /* Moves what the readers have towards the next block, without waiting. */
-void fl_flow_top_up(fl_flow *flow);
+void fl_flow_top_up(fl_flow *self);
 /* Adds from 1 to FL_SPARE_RECORDS spares from around the record that was taken last. */
-fl_status fl_flow_add_spares(fl_flow *flow, fl_records *records, fl_error *err);
+fl_status fl_flow_add_spares(fl_flow *self, fl_records *records, fl_error *err);
 /* The shard that the last FL_PENDING was about. */
-const char *fl_flow_awaited(const fl_flow *flow);
+const char *fl_flow_awaited(const fl_flow *self);
 
 #endif

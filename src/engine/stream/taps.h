@@ -12,7 +12,7 @@ typedef struct fl_tap fl_tap;
 fl_readers *fl_readers_create(const fl_dataset *data, bool has_threads);
 /* After the last fl_tap_close(). A thread that is stuck is left behind at the deadline. Takes NULL.
  */
-void fl_readers_close(fl_readers *readers, int64_t deadline_ns);
+void fl_readers_close(fl_readers *self, int64_t deadline_ns);
 
 typedef struct fl_tap_spec {
     const fl_plan *plan;
@@ -24,7 +24,7 @@ typedef struct fl_tap_spec {
 } fl_tap_spec;
 
 /* It reads about a megabyte ahead. */
-fl_status fl_tap_open(fl_readers *readers, const fl_tap_spec *spec, fl_tap **out, fl_error *err);
+fl_status fl_tap_open(fl_readers *self, const fl_tap_spec *spec, fl_tap **out, fl_error *err);
 /* Lets it read `count` records ahead, as long as they take less than `most_bytes`. */
 void fl_tap_widen(fl_tap *tap, int64_t count, int64_t most_bytes);
 /* The next record, which is yours; FL_END; or FL_PENDING if none has come by `until_ns`. It adds
