@@ -189,7 +189,7 @@ static fl_status apply_match(const fl_op *op, fl_sample *sample, const fl_op_cal
 
     memcpy(out_boxes, params->centers, count * 4 * sizeof *out_boxes);
     memset(out_labels, 0, count * sizeof *out_labels);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; boxes && i < count; i++) {
         if (matches[i] < 0)
             continue;
         to_center(boxes[matches[i]], out_boxes + 4 * i);

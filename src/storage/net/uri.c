@@ -125,7 +125,9 @@ void fl_hide_secrets(char *message) {
         while (start > message &&
                strchr("0123456789abcdefghijklmnopqrstuvwxyz", fl_lower(start[-1])))
             start--;
-        char *end = at + strcspn(at, " '"), kept = *end;
+        char *end = at + strcspn(at, " '");
+        end -= *end == ' ' && strchr(":,", end[-1]); /* the message's own */
+        char kept = *end;
         *end = '\0';
         fl_uri parts = fl_uri_split(start);
         *end = kept;
