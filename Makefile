@@ -12,8 +12,9 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export JOBS
 
-CI_STAGES := lint-format lint-layers lint-python test demo check-install check-wheel \
-             test-asan test-tsan test-arm fuzz lint-c
+C_STAGES := lint-format lint-layers test-asan test-tsan test-arm lint-c
+PACKAGE_STAGES := lint-python test demo check-install check-wheel fuzz
+CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES)
 
 .PHONY: help $(CI_STAGES) ci lint format test-c test-python clean \
         tools-build tools-test tools-ci package-test package-lint
@@ -124,8 +125,8 @@ format: tools-ci package-lint
 	ruff check --select I --fix .
 	ruff format .
 
-ci: WERROR := ON
-ci: $(CI_STAGES)
+ci:
+	@scripts/ci.sh "$(C_STAGES)" "$(PACKAGE_STAGES)"
 
 clean:
 	rm -rf build .venv

@@ -394,3 +394,20 @@ class Dataset:
             if self._is_stream
             else f"<feedline.Dataset of {self._length} samples>"
         )
+
+
+# The methods in a recipe that leave samples as they are, so that a step may move across them. A
+# stream's filter is not among these, as its function would then see other samples.
+ROWS_AND_ORDER = (
+    Dataset.select,
+    _split_part,
+    Dataset._keep_rows,
+    Dataset.filter_length,
+    Dataset.shuffle,
+    Dataset._shuffle_window,
+    Dataset.weighted,
+    Dataset.balanced,
+    Dataset.batch,
+    Dataset._batch_groups,
+    Dataset.bucket,
+)

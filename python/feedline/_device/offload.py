@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from feedline._dataset import Dataset, _split_part
+from feedline._dataset import ROWS_AND_ORDER, Dataset
 from feedline._sources import concat, mix
 from feedline._steps import Op
 
@@ -17,20 +17,6 @@ from . import decoding
 
 What = Literal["normalize", "decode"]
 
-# A stream's filter is not among these, as its function would see another image.
-_ROWS_AND_ORDER = (
-    Dataset.select,
-    _split_part,
-    Dataset._keep_rows,
-    Dataset.filter_length,
-    Dataset.shuffle,
-    Dataset._shuffle_window,
-    Dataset.weighted,
-    Dataset.balanced,
-    Dataset.batch,
-    Dataset._batch_groups,
-    Dataset.bucket,
-)
 _CONVERSIONS = ("normalize", "to_tensor", "_to_planes")
 _GEOMETRY = (
     "resize",
@@ -92,7 +78,7 @@ def _rewrite(
     op, method = _last_op(data), make.func if isinstance(make, functools.partial) else make
     if op is not None and op._name == "compose":
         return _rewrite(args[0].map(*op._held), replace, has_pixels)
-    if method in _ROWS_AND_ORDER or (op is not None and _passes_image(op, has_pixels)):
+    if method in ROWS_AND_ORDER or (op is not None and _passes_image(op, has_pixels)):
         return make(_rewrite(args[0], replace, has_pixels), *args[1:])
     return replace(data)
 

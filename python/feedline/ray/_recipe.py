@@ -10,24 +10,11 @@ from typing import Any
 from ray import cloudpickle
 
 from feedline import _core
-from feedline._dataset import Dataset, _split_part
+from feedline._dataset import ROWS_AND_ORDER, Dataset
 from feedline._errors import SampleError
 from feedline._sources import concat, mix
 from feedline._steps import Op
 
-_ROWS_AND_ORDER = (
-    Dataset.select,
-    _split_part,
-    Dataset._keep_rows,
-    Dataset.filter_length,
-    Dataset.shuffle,
-    Dataset._shuffle_window,
-    Dataset.weighted,
-    Dataset.balanced,
-    Dataset.batch,
-    Dataset._batch_groups,
-    Dataset.bucket,
-)
 _PROBED_ROWS = 4
 _PROBED_SOURCES = 8
 
@@ -63,7 +50,7 @@ def _cut(data: Dataset, ends: dict[object, Dataset]) -> Dataset:
         return mix(tuple(_cut(part, ends) for part in args[0]), *args[1:])
     op = args[1] if make is Dataset.map else None
     method = make.func if isinstance(make, functools.partial) else make
-    if method in _ROWS_AND_ORDER or (op is not None and _leaves_image(op)):
+    if method in ROWS_AND_ORDER or (op is not None and _leaves_image(op)):
         return make(_cut(args[0], ends), *args[1:])
     if op is None or op._name not in ("normalize", "to_tensor"):
         raise _StaysRemoteError
