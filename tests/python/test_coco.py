@@ -82,7 +82,8 @@ def test_the_spelling_of_the_file_changes_nothing(files, tmp_path):
     content = json.loads(files[1].read_text(), parse_int=float)
     text = json.dumps(reverse_keys(content), indent=1, ensure_ascii=False)
     (tmp_path / "other.json").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    first, second = fl.coco(*files, True), fl.coco(files[0], tmp_path / "other.json", True)
+    first = fl.coco(*files, masks=True)
+    second = fl.coco(files[0], tmp_path / "other.json", masks=True)
     assert plain(first) == plain(second)
     assert first.classes == second.classes
 
