@@ -1,12 +1,8 @@
 #include "base/environment.h"
 #include "base/thread.h"
+#include "support/check.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #define NAME "FEEDLINE_TEST_VARIABLE"
 
