@@ -27,7 +27,7 @@ ul, ol { margin: 6px 0 0; padding-left: 22px }
 li { margin: 4px 0 }
 code { font: 13px ui-monospace, monospace; padding: 1px 4px; border-radius: 4px;
   background: var(--page) }
-.plots { columns: 2 380px; column-gap: 14px }
+.plots { columns: 2 380px; column-gap: 14px; margin-bottom: 14px }
 section { padding: 16px 18px; border: 1px solid var(--line); border-radius: 8px;
   background: var(--card); margin-bottom: 14px; break-inside: avoid }
 .wide { overflow-x: auto }
