@@ -156,11 +156,11 @@ class TorchSubject(Subject):
             return [[None] * (self.loader.batch_size or 1)] * _PROFILED_BATCHES
         drawn = itertools.islice(self.loader._index_sampler, _PROFILED_BATCHES)
         batches = [list(each) if self.loader._auto_collation else [each] for each in drawn]
-        if self.rows and type(self.loader.sampler) is stock.SequentialSampler:
-            chooser = random.Random(0)
-            is_plain = type(self.loader.batch_sampler) in (stock.BatchSampler, type(None))
-            if is_plain:
-                return [chooser.sample(range(self.rows), len(each)) for each in batches]
+        is_plain = type(self.loader.batch_sampler) in (stock.BatchSampler, type(None))
+        if self.rows and is_plain and type(self.loader.sampler) is stock.SequentialSampler:
+            count = min(sum(map(len, batches)), self.rows)
+            rows = iter(random.Random(0).sample(range(self.rows), count))
+            return [list(itertools.islice(rows, len(each))) for each in batches]
         return batches
 
     def _read(self, indices: list[Any], stream: Any, profile: Profile, deadline: float) -> Any:
