@@ -101,6 +101,14 @@ def test_a_cold_cache_and_a_probe_that_goes_past_it(remote, bucket, proxy):
     assert proxy.requests()[f"/{bucket.name}/set/a/0.jpg"] > 1
 
 
+def test_a_stream_on_a_narrow_link(bucket, proxy, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_CACHE_TIERS", "none")
+    write_shards(tmp_path / "shards", [2, 2], padding=20_000)
+    data = fl.webdataset(bucket.put_folder(tmp_path / "shards", "set") + "/*.tar", stream=True)
+    proxy.set(bytes_per_second=125_000)
+    assert_cause(fl.doctor(data.batch(2), nothing, max_seconds=6), "bandwidth")
+
+
 class RemoteFiles(stock.Dataset):
     def __init__(self, uri):
         self.uri = uri
@@ -162,6 +170,7 @@ class NappingStream(stock.IterableDataset):
         (lambda _: numbers(8).batch(2).map(nap), True),
         (lambda shards: fl.webdataset(shards, stream=True).map(nap).batch(2), True),
         (lambda _: fl.from_python(NappingStream()).batch(2), False),
+        (lambda _: fl.from_python(Napping()).batch(2), True),
         (lambda _: stock.DataLoader(Napping(), 2), True),
         (lambda _: stock.DataLoader(NappingStream(), 2), True),
         (lambda _: stock.DataLoader(range(8), 2, collate_fn=nap), True),
