@@ -1,30 +1,28 @@
 #!/bin/bash
 # Usage: ci.sh "STAGES THAT NEED NO PACKAGE" "THE OTHER STAGES"
-# Runs every stage, whatever fails, and then lists how long each took. Installing the Python
-# packages keeps one core busy for minutes, so the first stages run beside it.
+# Runs every stage, whatever fails, and then lists how long each took. Installing packages and many
+# Python tests leave a core idle, so the first stages run beside them, at a low priority.
 set -uo pipefail
 
 export WERROR=ON
-report=""
-status=0
 
 run_stages() {
     local stage start outcome
-    for stage in "$@"; do
+    for stage in $1; do
         start=$SECONDS outcome=passed
-        make --keep-going "$stage" || outcome=FAILED status=1
-        report+=$(printf '\n%-14s %s in %d s' "$stage" $outcome $((SECONDS - start)))
+        make --keep-going "$stage" || outcome=FAILED
+        printf '%-14s %s in %d s\n' "$stage" $outcome $((SECONDS - start)) >>build/stages.txt
     done
 }
 
 make tools-ci || exit 1
 mkdir -p build
-make package-lint >build/package.log 2>&1 &
-# shellcheck disable=SC2086
-run_stages $1
-wait $! || status=1
-cat build/package.log
-# shellcheck disable=SC2086
-run_stages $2
-echo "$report"
-exit $status
+: >build/stages.txt
+(
+    renice -n 19 -p $BASHPID >/dev/null
+    run_stages "$1"
+) >build/c-stages.log 2>&1 &
+run_stages "$2"
+wait
+cat build/c-stages.log build/stages.txt
+[ "$(grep -c ' passed in ' build/stages.txt)" = "$(wc -w <<<"$1 $2")" ]

@@ -530,8 +530,7 @@ static fl_status fail_timeout(fl_scheduler *self, fl_error *err) {
 }
 
 /* Under the lock. With no threads, the consumer does the work, and so nothing can time out. */
-static fl_status await_first(fl_scheduler *self, int64_t until_ns, fl_error *err) {
-    const slot *due = self->first;
+static fl_status await_first(fl_scheduler *self, const slot *due, int64_t until_ns, fl_error *err) {
     if (self->options.threads == 0) {
         /* This thread has done other things since it last worked. */
         self->workers->bench.cpu_ns = fl_thread_cpu_ns();
@@ -589,26 +588,26 @@ static void settle_accounts(fl_scheduler *self, slot *done) {
 
 fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out, fl_error *err) {
     *out = NULL;
-    if (!self->first)
+    slot *due = self->first;
+    if (!due)
         return fl_fail(err, FL_ERR_ARGUMENT, "no batch has been asked for");
     FL_TRY(open_window(self, err));
 
     pthread_mutex_lock(&self->lock);
     if (self->ready_when_asked < 0) {
         self->ready_when_asked = 0;
-        for (const slot *each = self->first; each && each->is_done; each = each->next)
+        for (const slot *each = due; each && each->is_done; each = each->next)
             self->ready_when_asked++;
     }
-    fl_status status = await_first(self, until_ns, err);
+    fl_status status = await_first(self, due, until_ns, err);
     if (status == FL_OK) {
-        slot *done = self->first;
-        status = done->status;
+        status = due->status;
         if (status != FL_OK && err)
-            *err = done->error;
-        if (done->batch)
-            settle_accounts(self, done);
-        *out = done->batch;
-        done->batch = NULL;
+            *err = due->error;
+        if (due->batch)
+            settle_accounts(self, due);
+        *out = due->batch;
+        due->batch = NULL;
         drop_first_slot(self);
     }
     pthread_mutex_unlock(&self->lock);

@@ -415,20 +415,16 @@ fl_status fl_listing_walk(const char *root, fl_progress *progress, fl_listing *o
 
 /* ---- The keys of a bucket -------------------------------------------------------------------- */
 
-/* What the key has after the folder and its slash, or NULL if it lies elsewhere. */
-static const char *within(const folder_node *node, const char *key) {
+static bool lies_in(const folder_node *node, const char *key) {
     size_t length = strlen(node->relative);
-    if (!node->parent)
-        return key;
-    return strncmp(key, node->relative, length) == 0 && key[length] == '/' ? key + length + 1
-                                                                           : NULL;
+    return strncmp(key, node->relative, length) == 0 && key[length] == '/';
 }
 
 /* Sorted keys bring all of a folder together, so only the last key's folders can come again. */
 static bool take_key(folder_walk *walk, folder_node **last, const char *key, fl_revision revision) {
-    const char *name;
-    while (!(name = within(*last, key)))
+    while ((*last)->parent && !lies_in(*last, key))
         *last = (*last)->parent;
+    const char *name = (*last)->parent ? key + strlen((*last)->relative) + 1 : key;
     /* A key with two slashes after the root has no class. */
     for (const char *slash; key[0] != '/' && (slash = strchr(name, '/')); name = slash + 1) {
         fl_entry folder = {.name = {name, (size_t)(slash - name)}, .type = FL_ENTRY_FOLDER};

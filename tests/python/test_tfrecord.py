@@ -27,7 +27,7 @@ def example(**features):
         feature = message.features.feature[name]
         if values:
             getattr(feature, KINDS[type(values[0])]).value.extend(values)
-    return message.SerializeToString()
+    return message.SerializeToString(deterministic=True)
 
 
 def framed(record):
@@ -233,7 +233,7 @@ def test_other_content_says_what_it_is(write):
     sequence = example_pb2.SequenceExample()
     sequence.feature_lists.feature_list["x"].feature.add().int64_list.value.append(1)
     for records, compress, words in [
-        ([sequence.SerializeToString()], bytes, "tf.SequenceExample.*raw=True"),
+        ([sequence.SerializeToString(deterministic=True)], bytes, "tf.SequenceExample.*raw=True"),
         ([b"\xff\xff"], bytes, "not a tf.Example; raw=True"),
         ([example(x=[1]), example(x=[b"1"])], bytes, "'x' has different types"),
         ([example(__id__=[1])], bytes, "'__id__' cannot be a field"),

@@ -60,7 +60,7 @@ static fl_request *pop(request_list *list) {
 
 static request_list take_all(request_list *list) {
     request_list all = *list;
-    *list = (request_list){0};
+    list->first = list->last = NULL;
     return all;
 }
 
