@@ -35,7 +35,7 @@ if(FEEDLINE_FUZZ)
 endif()
 if(FEEDLINE_SANITIZE)
   add_compile_options(-fsanitize=${FEEDLINE_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g -O2 -UNDEBUG)
+                      -fno-omit-frame-pointer -g1 -O1 -UNDEBUG)
   add_link_options(-fsanitize=${FEEDLINE_SANITIZE})
 endif()
 

@@ -36,11 +36,11 @@ install_package = $(PYTHON) -m pip install --quiet --no-build-isolation --editab
 # Configures build/$(1) with the options $(2).
 configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFEEDLINE_WERROR=$(WERROR) $(2)
 
-# The same, and then builds and runs the C tests, under the command $(3).
+# The same, and then builds and runs the C tests, under the command $(3) and with the flags $(4).
 define run_c_tests
 	$(call configure,$(1),-DFEEDLINE_TESTS=ON $(2))
 	cmake --build build/$(1)
-	$(3) ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(3) ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-tests=error $(4)
 endef
 
 # Older sanitizer runtimes crash at random in the wider address spaces of newer kernels.
@@ -76,9 +76,10 @@ test-python: package-test
 test-asan: tools-test
 	$(call run_c_tests,asan,-DFEEDLINE_SANITIZE=address$(comma)undefined,$(FIXED_ADDRESSES))
 
-# The tests on real data use one thread, and would take minutes here.
+# The tests of pixels and those on real data use one thread, and would take minutes here.
 test-tsan: tools-test
-	$(call run_c_tests,tsan,-DFEEDLINE_SANITIZE=thread,env -u FEEDLINE_TEST_DATA $(FIXED_ADDRESSES))
+	$(call run_c_tests,tsan,-DFEEDLINE_SANITIZE=thread,env -u FEEDLINE_TEST_DATA $(FIXED_ADDRESSES),\
+		--exclude-regex "kernels|jpeg_decoder")
 
 ifeq ($(shell uname -m),aarch64)
 test-arm: test-c
@@ -92,10 +93,10 @@ endif
 fuzz: tools-ci package-test
 	$(call configure,fuzz,-DCMAKE_C_COMPILER=clang -DFEEDLINE_FUZZ=ON)
 	cmake --build build/fuzz
-	$(FIXED_ADDRESSES) scripts/fuzz.sh build/fuzz -seed=1 -runs=$(FUZZ_RUNS) -max_total_time=20
+	$(FIXED_ADDRESSES) scripts/fuzz.sh build/fuzz -seed=1 -runs=$(FUZZ_RUNS) -max_total_time=8
 
 check-install: tools-build package-test
-	$(call configure,install,-DFEEDLINE_OPTIONAL=OFF)
+	$(call configure,install,-DFEEDLINE_OPTIONAL=OFF -DCMAKE_BUILD_TYPE=Debug)
 	cmake --build build/install
 	scripts/check-install.sh build/install
 

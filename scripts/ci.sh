@@ -5,6 +5,8 @@
 set -uo pipefail
 
 export WERROR=ON
+# The analyser's full search, which `make lint-c` does, would take a quarter of CI's time.
+export ANALYZER_NODES=30000
 
 run_stages() {
     local stage start outcome

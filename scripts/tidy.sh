@@ -1,6 +1,7 @@
 #!/bin/bash
 # Usage: tidy.sh BUILD_FOLDER FILE.c...
-# Runs clang-tidy, also on the files that the build for this CPU leaves out.
+# Runs clang-tidy, also on the files that the build for this CPU leaves out. ANALYZER_NODES
+# bounds the static analyser's search of each function; the default is its own.
 set -euo pipefail
 
 tidy_one() {
@@ -11,7 +12,8 @@ tidy_one() {
     aarch64:src/kernels/x86/*) return ;; # no cross headers are installed there
     *:examples/*) flags=("${common[@]}") ;;
     esac
-    if ! output=$(clang-tidy --quiet "$file" "${flags[@]}" 2>&1); then
+    local depth=(-Xclang -analyzer-config -Xclang "max-nodes=${ANALYZER_NODES:-225000}")
+    if ! output=$(clang-tidy --quiet "$file" "${depth[@]/#/--extra-arg=}" "${flags[@]}" 2>&1); then
         echo "$output"
         return 1
     fi

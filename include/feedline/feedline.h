@@ -398,15 +398,15 @@ FL_API void fl_loader_destroy(fl_loader *loader);
 
 /* ---- More sources, storage and checks -------------------------------------------------------- */
 
-#include <feedline/augment.h>
-#include <feedline/cache.h>
-#include <feedline/contract.h>
-#include <feedline/detection.h>
-#include <feedline/files.h>
-#include <feedline/records.h>
-#include <feedline/remote.h>
-#include <feedline/shards.h>
-#include <feedline/text.h>
+#include "augment.h"
+#include "cache.h"
+#include "contract.h"
+#include "detection.h"
+#include "files.h"
+#include "records.h"
+#include "remote.h"
+#include "shards.h"
+#include "text.h"
 
 #ifdef __cplusplus
 }

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -259,7 +260,12 @@ def give_up():
             raise ValueError("this disk is broken")
         return sample
 
-    train(fl.Loader(rows(200).map(fail).batch(4), on_error="skip"))
+    try:
+        train(fl.Loader(rows(200).map(fail).batch(4), on_error="skip"))
+    except Exception:
+        # As a script would. Of forked ranks, torchrun shows only the first that it finds dead.
+        traceback.print_exc()
+        raise
     record("went on", True)
 
 

@@ -114,12 +114,14 @@ def test_a_hugging_face_dataset():
     assert sorted(labels) == list(range(9))
     assert [int(image[0, 0, 0]) for image in values(batches, "image")] == labels
     assert values(batches, "tokens") == [[label] * label for label in labels]
-    with pytest.raises(TypeError, match="IterableDataset.*random access"):
-        fl.from_python(source.to_iterable_dataset())
+    stream = fl.from_python(source.to_iterable_dataset()).map(ops.resize((8, 8)))
+    assert [int(image[0, 0, 0]) for image in values(read(stream.batch(4)), "image")] == list(
+        range(9)
+    )
 
 
-@pytest.mark.parametrize("source", [iter([1]), sets.Stream(), {1, 2}, {"a": [1]}, "folder"])
-def test_what_has_no_rows_is_refused(source):
+@pytest.mark.parametrize("source", [iter([1]), 7, {1, 2}, {"a": [1]}, "folder"])
+def test_what_cannot_be_read_again_in_order_is_refused(source):
     with pytest.raises(TypeError, match="from_python"):
         fl.from_python(source)
 

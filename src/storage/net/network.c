@@ -45,6 +45,8 @@ static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
 static network *current;
 static atomic_bool is_exiting;
 
+/* NOLINTBEGIN(clang-analyzer-core.NullDereference): after one list is emptied, the analyser takes
+ * the other lists and the slots for empty too. */
 static void push(request_list *list, fl_request *request) {
     request->next = NULL;
     *(list->first ? &list->last->next : &list->first) = request;
@@ -60,7 +62,7 @@ static fl_request *pop(request_list *list) {
 
 static request_list take_all(request_list *list) {
     request_list all = *list;
-    list->first = list->last = NULL;
+    *list = (request_list){0};
     return all;
 }
 
@@ -155,6 +157,8 @@ static void review(network *net, bool has_cancels) {
     }
     net->queue = join(due, net->queue);
 }
+
+/* NOLINTEND(clang-analyzer-core.NullDereference) */
 
 static void work(network *net, bool has_cancels) {
     int left;
