@@ -3,7 +3,7 @@
 #ifndef FEEDLINE_RECORDS_H
 #define FEEDLINE_RECORDS_H
 
-#include <feedline/shards.h>
+#include "shards.h"
 
 /* A field to take from each record. Its type is a word, such as "int64" or "text", and may have a
  * shape in which one size is free: "int64[3]", "float32[?, 4]". A batch lists such arrays. */
