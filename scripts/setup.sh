@@ -12,7 +12,8 @@ ci_packages=(binutils clang clang-format clang-tidy libclang-rt-dev)
 if [ "$(uname -m)" != aarch64 ]; then
     ci_packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 fi
-build_tools=("cmake>=3.26" ninja "scikit-build-core>=1.0")
+# Packages are built without isolation, so setuptools serves those that ship as source.
+build_tools=("cmake>=3.26" ninja "scikit-build-core>=1.0" "setuptools>=70.1")
 
 fail() {
     echo "setup: $*" >&2
