@@ -3,14 +3,14 @@
     python benchmarks/tuning.py IMAGE_FOLDER [--json]
 
 grid  Each setting's rate on a decode-bound, a latency-bound and a tiny-sample pipeline. The best
-      setting is then measured again, alternating with "auto", since the best of many noisy runs is
-      partly luck. The latency-bound one reads objects from a loopback server that answers after
+      of many noisy runs is partly luck, so the best three run against each other, and the winner
+      then alternates with "auto". The share is the geometric mean over those pairs, with a 95%
+      interval. The latency-bound pipeline reads objects from a loopback server that answers after
       30 ms, with the cache's folders off.
 wait  A consumer that sleeps for each batch, and so asks for 80% of the loader's rate, through many
       short epochs. The wait for the very first batch is left out.
 """
 
-import argparse
 import asyncio
 import contextlib
 import itertools
@@ -18,7 +18,6 @@ import json
 import multiprocessing
 import os
 import socket
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +25,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.stats
+from common import endless, in_turns, make_parser
 
 import feedline as fl
 from feedline import ops
@@ -88,11 +89,6 @@ def latency_bound(work: Path) -> Iterator[Make]:
         listener.close()
 
 
-def batches_of(loader: fl.Loader) -> Iterator[Any]:
-    while True:
-        yield from loader
-
-
 def count_for(batches: Iterator[Any], seconds: float) -> float:
     start, samples = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < seconds:
@@ -102,23 +98,22 @@ def count_for(batches: Iterator[Any], seconds: float) -> float:
 
 def rate(make: Make, setting: dict[str, Any], seconds: float) -> float:
     with fl.Loader(make(), **setting) as loader:
-        batches = batches_of(loader)
+        batches = endless(loader)
+        next(batches)
         count_for(batches, seconds / 2)
         return count_for(batches, seconds)
 
 
 def settling_seconds(make: Make, seconds: float) -> float:
-    """From the first request until threads and depth last changed, and the rate was 90% there."""
+    """From the first request until the rate, over three windows of 50 ms, is 90% of the last."""
     with fl.Loader(make()) as loader:
-        batches, start = batches_of(loader), time.perf_counter()
-        points = []
-        while time.perf_counter() - start < 2 * seconds:
-            speed, began = count_for(batches, 0.05), time.perf_counter() - start
-            stats = loader.stats()
-            points.append((began, (stats["active_threads"], stats["prefetch"]), speed))
-    usual = statistics.median(speed for *_, speed in points[len(points) // 2 :])
-    changed = [after[0] for before, after in itertools.pairwise(points) if before[1] != after[1]]
-    return max([next(when for when, _, speed in points if speed >= 0.9 * usual), *changed])
+        batches, start = endless(loader), time.perf_counter()
+        speeds, ends = [], []
+        while time.perf_counter() - start < 4 * seconds or len(speeds) < 6:
+            speeds.append(count_for(batches, 0.05))
+            ends.append(time.perf_counter() - start)
+    means = np.convolve(speeds, np.ones(3) / 3, "valid")
+    return ends[int(np.argmax(means >= 0.9 * np.median(means[len(means) // 2 :])))]
 
 
 def against_grid(make: Make, seconds: float, rounds: int) -> dict[str, Any]:
@@ -126,14 +121,19 @@ def against_grid(make: Make, seconds: float, rounds: int) -> dict[str, Any]:
     threads = sorted({0, 1, max(cores // 2, 1), cores, 2 * cores})
     grid = [{"threads": t, "prefetch": p} for t in threads for p in ((2, 8, 64) if t else (1,))]
     rates = [rate(make, setting, seconds / 2) for setting in grid]
-    finalists = [grid[index] for index in np.argsort(rates)[-2:]]
-    runs = [[rate(make, each, seconds) for each in ({}, *finalists)] for _ in range(rounds)]
-    auto, *others = np.median(runs, axis=0)
+    finalists = [grid[index] for index in np.argsort(rates)[-3:]]
+    heats = [[rate(make, each, seconds) for each in finalists] for _ in range(rounds // 4 + 1)]
+    winner = finalists[int(np.argmax(np.median(heats, axis=0)))]
+    runs = {"auto": lambda: rate(make, {}, seconds), "best": lambda: rate(make, winner, seconds)}
+    auto, best = np.array(list(in_turns(runs, rounds).values()))
+    logs = np.log(auto / best)
+    margin = scipy.stats.t.ppf(0.975, rounds - 1) * scipy.stats.sem(logs)
     return {
-        "auto": auto,
-        "best": max(others),
-        "best_setting": finalists[int(np.argmax(others))],
-        "auto_share": auto / max(others),
+        "auto": np.median(auto),
+        "best": np.median(best),
+        "best_setting": winner,
+        "auto_share": np.exp(logs.mean()),
+        "interval": list(np.exp([logs.mean() - margin, logs.mean() + margin])),
         "settling_seconds": settling_seconds(make, seconds),
         "grid": [setting | {"rate": value} for setting, value in zip(grid, rates, strict=True)],
     }
@@ -142,9 +142,9 @@ def against_grid(make: Make, seconds: float, rounds: int) -> dict[str, Any]:
 def wait_share(make: Make, seconds: float) -> dict[str, Any]:
     asked = 0.8 * rate(make, {}, seconds)
     with fl.Loader(make()) as loader:
-        batches = batches_of(loader)
+        batches = endless(loader)
         batch, start, waited = next(batches), time.perf_counter(), 0.0
-        while time.perf_counter() - start < 8 * seconds:
+        while time.perf_counter() - start < 12 * seconds:
             time.sleep(len(batch["__id__"]) / asked)
             began = time.perf_counter()
             batch = next(batches)
@@ -153,14 +153,11 @@ def wait_share(make: Make, seconds: float) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("images", type=Path, help="an image folder")
-    parser.add_argument("--seconds", type=float, default=1.0, help="of each run")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.6, help="of each run")
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--only", choices=("decode", "latency", "tiny", "wait"))
-    parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
 
     results = {}
@@ -186,9 +183,11 @@ def main() -> None:
         if name == "wait":
             print(f"wait     {each['wait_share']:.2%} of the time, over {each['epochs']} epochs")
             continue
+        low, high = each["interval"]
         print(
-            f"{name:<8} auto {each['auto']:,.0f} samples/s, {each['auto_share']:.1%} of the best "
-            f"({each['best_setting']}); settled after {each['settling_seconds']:.2f} s"
+            f"{name:<8} auto {each['auto']:,.0f} samples/s, {each['auto_share']:.1%} "
+            f"({low:.1%} to {high:.1%}) of the best, {each['best_setting']}; "
+            f"settled after {each['settling_seconds']:.2f} s"
         )
 
 

@@ -14,7 +14,7 @@
 #define MOST_FETCHED_BYTES (INT64_C(256) << 20)
 enum {
     LONGEST_RUN = 256,
-    READ_AHEAD_SAMPLES = 1024, /* past the batches in the making */
+    READ_AHEAD_SAMPLES = 2048, /* past the batches in the making */
     WARM_AFTER_HITS = 256,     /* reads in a row that needed no wait */
 };
 
@@ -569,7 +569,6 @@ static void settle_accounts(fl_scheduler *self, slot *done) {
     costs->fetched_bytes = self->fetched_bytes;
 
     fl_observation seen = {.now_ns = fl_now_ns(),
-                           .waited_ns = self->waited_ns,
                            .batch_bytes = (int64_t)done->batch->size_bytes,
                            .ready = self->ready_when_asked,
                            .depth = self->window,

@@ -4,11 +4,13 @@
 #include "base/thread.h"
 
 /* Work in the making for each thread. With less, waking threads costs more than the batches do. */
-#define LEAST_WORK_NS (4 * FL_NS_PER_MS)
+#define LEAST_WORK_NS (FL_NS_PER_MS / 4)
 /* But batches that quick are mostly writes to memory, which are twice as fast while the buffers in
  * use stay in the processor's caches. */
 #define CACHED_BYTES (INT64_C(1) << 20)
 #define QUICK_BATCH_NS FL_NS_PER_MS
+#define TRIAL_NS (10 * FL_NS_PER_MS)
+#define LONGEST_TURN_NS (64 * TRIAL_NS)
 #define FIRST_PATIENCE_NS (200 * FL_NS_PER_MS)
 #define MOST_PATIENCE_NS (60 * FL_NS_PER_SECOND)
 #define DEPTH_PATIENCE_NS (60 * FL_NS_PER_SECOND)
@@ -25,16 +27,37 @@ fl_tuner fl_tuner_start(int threads, bool tunes_threads, int depth, bool tunes_d
                       .tunes_threads = tunes_threads,
                       .tunes_depth = tunes_depth,
                       .least_depth = depth,
-                      .patience_ns = FIRST_PATIENCE_NS};
+                      .patience_ns = FIRST_PATIENCE_NS,
+                      .turn_ns = TRIAL_NS};
 }
 
-/* Quick batches keep the consumer's own thread busy. Sharing a core with it, batch by batch, costs
- * about a quarter, so it gets one to itself unless the work gains more than that from it. */
 static int useful_threads(const fl_tuner *self) {
-    int64_t most = self->most_threads;
-    bool is_crowded = self->tunes_threads && most > 1 && self->batch_ns < QUICK_BATCH_NS &&
-                      4 * self->batch_ns * most < 5 * (self->batch_ns + self->away_ns) * (most - 1);
-    return self->most_threads - is_crowded;
+    return self->most_threads - self->spares_core;
+}
+
+/* Quick batches keep the consumer's own thread busy. Whether it is better off with a core to itself
+ * depends on the machine, so the other way gets a short trial, ever more rarely while it loses. */
+static void try_sparing_core(fl_tuner *self, int64_t now_ns) {
+    int64_t elapsed_ns = now_ns - self->turn_start_ns;
+    if (self->most_threads == 1 || self->batch_ns >= QUICK_BATCH_NS || !self->turn_start_ns) {
+        self->spares_core = self->is_trying = false;
+    } else if (++self->turn_batches < MOST_DEPTH ||
+               elapsed_ns < (self->is_trying ? TRIAL_NS : self->turn_ns)) {
+        return;
+    } else {
+        int64_t period_ns = elapsed_ns / self->turn_batches;
+        int64_t spared_ns = self->spares_core ? period_ns : self->usual_period_ns;
+        int64_t shared_ns = self->spares_core ? self->usual_period_ns : period_ns;
+        bool should_spare = spared_ns < shared_ns - shared_ns / 8; /* less could be luck */
+        bool has_won = self->is_trying && should_spare == self->spares_core;
+        if (self->is_trying)
+            self->turn_ns = has_won ? TRIAL_NS : FL_MIN(4 * self->turn_ns, LONGEST_TURN_NS);
+        self->spares_core ^= !has_won;
+        self->is_trying = !self->is_trying;
+        self->usual_period_ns = period_ns;
+    }
+    self->turn_start_ns = now_ns;
+    self->turn_batches = 0;
 }
 
 /* Threads come back at the first sign of falling behind, before the consumer has to wait. They are
@@ -98,11 +121,10 @@ static void follow_median(int64_t *median, int64_t value) {
 void fl_tuner_observe(fl_tuner *self, const fl_observation *seen) {
     bool had_all_threads = self->threads >= useful_threads(self);
     follow_median(&self->batch_ns, seen->busy_ns);
-    if (self->last_ns)
-        follow_median(&self->away_ns, seen->now_ns - self->last_ns - seen->waited_ns);
-    self->last_ns = seen->now_ns;
-    if (self->tunes_threads)
+    if (self->tunes_threads) {
+        try_sparing_core(self, seen->now_ns);
         tune_threads(self, seen);
+    }
     if (self->tunes_depth)
         tune_depth(self, seen, had_all_threads);
 }

@@ -14,13 +14,16 @@ typedef struct fl_tuner {
     bool tunes_threads, tunes_depth;
     int least_depth, extra_depth;
     int64_t batch_ns; /* the threads' time that a batch takes, of late */
-    int64_t away_ns;  /* and the consumer's own, between two batches */
-    int64_t last_ns;
-    bool was_full; /* the threads have rested for want of room since the consumer last waited */
+    bool was_full;    /* the threads have rested for want of room since the consumer last waited */
     int waits_in_a_row;
     int64_t since_ns, busy_ns, batches; /* of the stretch in which they have kept well ahead */
     int64_t calm_since_ns;
     int64_t patience_ns; /* how long that stretch must be, for threads to be given back */
+
+    /* Whether the consumer has a core to itself, and the trials that decide it. */
+    bool spares_core, is_trying;
+    int64_t turn_start_ns, turn_batches, turn_ns;
+    int64_t usual_period_ns;
 } fl_tuner;
 
 /* `depth` is what the caller chose, or else the least. */
@@ -28,8 +31,7 @@ fl_tuner fl_tuner_start(int threads, bool tunes_threads, int depth, bool tunes_d
 
 typedef struct fl_observation {
     int64_t now_ns;
-    int64_t busy_ns;   /* of the threads, on this batch */
-    int64_t waited_ns; /* of the consumer, for this batch */
+    int64_t busy_ns; /* of the threads, on this batch */
     int64_t batch_bytes;
     int ready;       /* the batches that were done when the consumer asked */
     int depth;       /* that the memory allowed */

@@ -10,6 +10,7 @@ typedef struct model {
     fl_tuner tuner;
     int64_t now_ns;
     int64_t batch_bytes;
+    int64_t crowding_ns; /* what a step takes longer while every core has a thread */
     double ready;
     int waits;
 } model;
@@ -24,13 +25,13 @@ static void run(model *self, int steps, int64_t work_ns, int64_t step_ns) {
         fl_tuner *tuner = &self->tuner;
         double made = self->ready + (double)step_ns * tuner->threads / (double)work_ns;
         self->ready = FL_MIN(made, tuner->depth);
-        self->now_ns += step_ns;
+        self->now_ns += step_ns + (tuner->threads == tuner->most_threads ? self->crowding_ns : 0);
         int ready = (int)self->ready;
         int64_t waited_ns =
             ready ? 0 : (int64_t)((1 - self->ready) * (double)work_ns / tuner->threads);
         self->now_ns += waited_ns;
         self->waits += !ready;
-        fl_observation seen = {self->now_ns, work_ns,      waited_ns,          self->batch_bytes,
+        fl_observation seen = {self->now_ns, work_ns,      self->batch_bytes,
                                ready,        tuner->depth, made > tuner->depth};
         self->ready = FL_MAX(self->ready - 1, 0);
         fl_tuner_observe(tuner, &seen);
@@ -78,7 +79,7 @@ static void bursts_deepen_the_queue_until_they_fit(void **state) {
 static void tiny_batches_get_a_deep_queue_and_chosen_values_stay(void **state) {
     (void)state;
     model tiny = start(2), chosen = {.tuner = fl_tuner_start(8, false, 2, false), .now_ns = 1};
-    run(&tiny, 100, 20000, 5000);
+    run(&tiny, 100, 5000, 1000);
     assert_int_equal(tiny.tuner.depth, 64);
     model large = start(2);
     large.batch_bytes = 1 << 20;
@@ -92,10 +93,16 @@ static void tiny_batches_get_a_deep_queue_and_chosen_values_stay(void **state) {
 static void a_consumer_as_busy_as_the_threads_gets_a_core_to_itself(void **state) {
     (void)state;
     model even = start(2), uneven = start(2);
-    run(&even, 200, 30000, 25000);
-    assert_int_equal(even.tuner.threads, 1);
-    run(&uneven, 200, 200000, 25000);
-    assert_int_equal(uneven.tuner.threads, 2);
+    even.crowding_ns = uneven.crowding_ns = 15000;
+    int spared_even = 0, spared_uneven = 0;
+    for (int i = 0; i < 100; i++) {
+        run(&even, 500, 30000, 25000);
+        run(&uneven, 500, 200000, 25000);
+        spared_even += even.tuner.threads == 1;
+        spared_uneven += uneven.tuner.threads == 1;
+    }
+    assert_in_range(spared_even, 90, 100);
+    assert_in_range(spared_uneven, 0, 10);
 }
 
 int main(void) {
