@@ -252,7 +252,10 @@ class Dataset:
 
     def _map_op(self, op: Op) -> Dataset:
         if self._batch_functions:
-            raise ValueError(f"{op._name} works on one sample; put it before batch()")
+            raise ValueError(
+                f"{op._name} cannot follow a Python function on batches; put it before that "
+                "function, or if it works on one sample, before batch()"
+            )
         attach = getattr(op, "_attach", None)  # for one that holds more than numbers and texts
         handle = attach(self._handle) if attach else _core.map_op(op._name, op._args, self._handle)
         return self._derive(handle, Dataset.map, op)

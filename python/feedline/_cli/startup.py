@@ -104,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"Wrote {table}", file=sys.stderr)
 
     if importlib.util.find_spec("matplotlib") is None:
-        problem = "the plot needs matplotlib: pip install 'feedline[plot]'"
+        problem = "the plot needs matplotlib: pip install matplotlib"
         if args.plot or args.input:
             raise CommandError(problem)
         warnings.warn(problem, stacklevel=1)
@@ -117,7 +117,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _sweep(args: argparse.Namespace) -> Iterator[Row]:
     if importlib.util.find_spec("torch") is None:
-        raise CommandError("this benchmark needs PyTorch: pip install 'feedline[torch]'")
+        raise CommandError("this benchmark needs PyTorch: pip install torch")
     counts = {size: (size << 20) // args.string_bytes for size in args.sizes}
     for size, count in counts.items():
         if not 0 < count <= 256 ** min(args.string_bytes, 8):

@@ -5,9 +5,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "ray":
         raise
-    raise ModuleNotFoundError(
-        "feedline.ray needs Ray: pip install 'feedline[ray]'", name="ray"
-    ) from None
+    raise ModuleNotFoundError("feedline.ray needs Ray: pip install ray", name="ray") from None
 
 from ._loader import Loader
 
