@@ -14,8 +14,10 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 import servers
+from pipelines import write_folder
 
 import feedline as fl
 from feedline._cli import main
@@ -389,6 +391,18 @@ def test_the_command_warms_shows_and_clears(uri, manifest, proxy, cache, capsys)
     assert command(capsys, "clear", "listings")["files"] == 0
     assert command(capsys, "clear") == {"files": OBJECTS + 1, "bytes": kind["bytes"]}
     assert foreign.exists() and not list(cache.rglob("*.fl-blocks"))
+
+
+def test_the_command_knows_indexes_and_cached_steps(cache, tmp_path, capsys):
+    assert command(capsys, "clear", "shard-indexes", "steps")["files"] == 0
+    images = fl.arrays(image=np.zeros((2, 8, 8, 3), np.uint8))
+    for size in (2, 4):
+        list(fl.Loader(images.map(fl.ops.resize(size)).cache(store="disk")))
+    fl.image_folder(write_folder(tmp_path / "photos", 3))
+    assert main(["cache"]) == 0
+    assert capsys.readouterr().out.count("results of cache()") == 2
+    assert command(capsys, "clear", "steps")["files"] > 0
+    assert [path.parent.name for path in cache.rglob("*.fl-*")] == ["listings-v1"]
 
 
 def test_the_command_says_what_went_wrong(uri, capsys, monkeypatch):

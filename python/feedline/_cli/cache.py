@@ -32,6 +32,13 @@ _MEANINGS = {
     "loans": "local copies that no tier had room for",
     "entry-points": "entry points of JPEG files",
     "listings": "listings of folders",
+    "object-listings": "listings of buckets",
+    "shard-indexes": "indexes of shards",
+    "lmdb-indexes": "indexes of LMDB files",
+    "coco": "indexes of COCO annotations",
+    "tokenized-text": "tokenized text",
+    "tokenized-files": "lists of what was tokenized",
+    "steps": "results of cache()",
 }
 _BATCH_SIZE = 64
 _REPORT_PERIOD_SECONDS = 5
@@ -66,6 +73,11 @@ def _survey(path: str, kind: str | None = None, *, clears: bool = False) -> list
     return kinds
 
 
+def _family(kind: str) -> str:
+    """Each cache() has a kind of its own."""
+    return "steps" if kind.startswith("steps-") else kind
+
+
 def _show() -> tuple[dict[str, Any], list[str]]:
     memory_bytes, shelves = _core.cache_tiers(None)
     order = [path for path, _, _ in shelves]
@@ -76,8 +88,9 @@ def _show() -> tuple[dict[str, Any], list[str]]:
         folders.append({"path": path, "limit_bytes": limit_bytes, "bytes": used, "kinds": kinds})
         lines.append(f"{printable(path)}: {format_bytes(used)} of {format_bytes(limit_bytes)}")
         lines += [
-            f"  {printable(kind['kind']):<16}{format_bytes(kind['bytes']):>9}"
-            f"{counted(kind['files'], 'file'):>18}  {_MEANINGS.get(kind['kind'], '')}".rstrip()
+            f"  {printable(kind['kind']):<21}{format_bytes(kind['bytes']):>9}"
+            f"{counted(kind['files'], 'file'):>18}  "
+            f"{_MEANINGS.get(_family(kind['kind']), '')}".rstrip()
             for kind in kinds
         ]
     places = [f"memory ({format_bytes(memory_bytes)} a process)"] if memory_bytes else []
@@ -88,13 +101,14 @@ def _show() -> tuple[dict[str, Any], list[str]]:
 
 
 def _clear(kinds: list[str]) -> tuple[dict[str, Any], list[str]]:
-    if unknown := [kind for kind in kinds if kind not in _MEANINGS]:
+    if any(kind == "steps" or kind not in _MEANINGS for kind in kinds):
         known = {kind["kind"] for path in _folders() for kind in _survey(path)} | set(_MEANINGS)
-        for kind in unknown:
+        for kind in kinds:
             if kind not in known:
                 raise CommandError(
                     f"the cache has no kind {kind!r}; choose from {', '.join(sorted(known))}"
                 )
+        kinds = sorted(kind for kind in known if kind in kinds or _family(kind) in kinds)
     cleared = [
         each
         for path in _folders()
