@@ -1,4 +1,6 @@
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -67,3 +69,18 @@ def proxy(bucket, proxy_program, tmp_path_factory, monkeypatch):
     with servers.Proxy(proxy_program, bucket.server.port, log) as running:
         monkeypatch.setenv("AWS_ENDPOINT_URL", running.url)
         yield running
+
+
+@pytest.fixture(scope="module")
+def ray_folder():
+    """Readies the environment for a Ray. pytest's own folders are too deep for its sockets."""
+    folder = tempfile.mkdtemp(prefix="ray")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_TMPDIR", folder)
+        patch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())  # or Ray writes one under $HOME
+        patch.delenv("RAY_ADDRESS", raising=False)
+        # A stray call after a shutdown would start a Ray that is not kept to loopback.
+        patch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")
+        patch.setattr("ray._private.auto_init_hook.enable_auto_connect", False)
+        yield Path(folder)
+    shutil.rmtree(folder, ignore_errors=True)

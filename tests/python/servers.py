@@ -133,8 +133,8 @@ class Minio:
             region_name="us-east-1",
         )
 
-    def make_bucket(self):
-        name = f"bucket-{next(self._numbers)}"
+    def make_bucket(self, name=None):
+        name = name or f"bucket-{next(self._numbers)}"
         self.client.create_bucket(Bucket=name)
         return Bucket(self, name)
 

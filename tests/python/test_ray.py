@@ -6,7 +6,6 @@ import runpy
 import shutil
 import signal
 import socket
-import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -33,21 +32,6 @@ NODE = {
     "node_ip_address": _session.LOOPBACK,
     **_session.NO_ACCELERATORS,
 }
-
-
-@pytest.fixture(scope="module")
-def ray_folder():
-    """pytest's own are too deep for the names of sockets."""
-    folder = tempfile.mkdtemp(prefix="ray")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_TMPDIR", folder)
-        patch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())  # or Ray writes one under $HOME
-        patch.delenv("RAY_ADDRESS", raising=False)
-        # A stray call after a shutdown would start a Ray that is not kept to loopback.
-        patch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")
-        patch.setattr("ray._private.auto_init_hook.enable_auto_connect", False)
-        yield Path(folder)
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,79 @@
+"""Small data, under the names that the manual's examples use."""
+
+import gzip
+import json
+
+import coco_files
+import numpy as np
+import test_lmdb
+import test_tfrecord
+import zstandard
+from pipelines import encoded, noise, write_folder
+from tars import tar_bytes
+from token_files import piece_model, sentences, write_indexed, write_lines
+
+PHOTOS = [
+    f"{species}/{number}.jpg" for species in ("cats", "dogs", "fish") for number in range(1, 9)
+]
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+def photo(seed):
+    return encoded(noise(60 + seed, 90 - seed, seed), quality=90)
+
+
+def write_images(root):
+    for row, name in enumerate(PHOTOS):
+        put(root / "photos" / name, photo(row))
+    write_folder(root / "imagenet/train", 12)
+    write_folder(root / "imagenet/val", 6)
+    rows = [f"{name},{name.split('/')[0]},0.5" for name in PHOTOS]
+    write_lines(root / "train.csv", ["file,species,weight", *rows])
+    np.save(root / "images.npy", noise(3, 8))
+
+    put(root / "masks/1.png", encoded(noise(60, 90)[..., 0] % 5, "PNG"))
+    write_lines(root / "pairs.csv", ["path,mask", "photos/cats/1.jpg,masks/1.png"])
+    (root / "coco/train2017").mkdir(parents=True)
+    document = coco_files.document([(64, 48), (48, 64), (60, 40), (40, 60)])
+    _, annotations = coco_files.write(root / "coco/train2017", document)
+    (root / "coco/annotations").mkdir()
+    annotations.rename(root / "coco/annotations/instances_train2017.json")
+
+
+def write_records(root):
+    for shard in range(4):
+        members, records = [], []
+        for row in range(shard * 6, shard * 6 + 6):
+            fields = {"jpg": photo(row), "cls": b"%d" % (row % 3), "txt": b"the cat sat"}
+            members += [(f"{row:03}.{name}", value) for name, value in fields.items()]
+            features = {"image/encoded": [photo(row)], "label": [row % 3], "boxes": [0.0] * 8}
+            records.append(test_tfrecord.framed(test_tfrecord.example(**features)))
+        put(root / f"shards/train-{shard:03}.tar", tar_bytes(members))
+        put(root / f"records/train-{shard:03}", b"".join(records))
+    test_lmdb.write_datums(root / "train_lmdb", [test_lmdb.of_pixels(noise(8, 8))])
+
+
+def write_text(root):
+    lines = "".join(json.dumps({"text": text, "score": 0.5}) + "\n" for text in sentences(8))
+    put(root / "corpus/0.jsonl.zst", zstandard.compress(lines.encode()))
+    put(root / "corpus/0.bin", np.arange(20_000, dtype="u2").tobytes())
+    write_indexed(root / "corpus_text_document", [3000, 700, 40, 1300])
+    write_lines(root / "train.en", sentences(50, seed=1))
+    write_lines(root / "train.de", sentences(50, seed=2))
+    put(root / "spm.model", piece_model())
+
+
+def write(root, bucket):
+    write_images(root)
+    write_records(root)
+    write_text(root)
+    bucket.put_folder(root / "photos", "photos")
+    bucket.put("embeddings.npy", (root / "images.npy").read_bytes())
+    for shard in (root / "shards").iterdir():
+        bucket.put(shard.name, shard.read_bytes())
+        bucket.put(f"{shard.name}.gz", gzip.compress(shard.read_bytes()))
+    return root
