@@ -4,6 +4,7 @@ from feedline import _cache, _check, _coco, _core, _doctor, _files, _records, _s
 from feedline._cache import *
 from feedline._check import *
 from feedline._coco import *
+from feedline._contract import Contract, Field
 from feedline._dataset import Dataset
 from feedline._doctor import *
 from feedline._errors import SampleError
@@ -19,7 +20,9 @@ from feedline._workers.shared_list import SharedList
 __version__: str = _core.VERSION
 
 __all__ = [
+    "Contract",
     "Dataset",
+    "Field",
     "Loader",
     "SampleError",
     "SharedList",

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from feedline import _core, _ranks
 from feedline._agreement import Agreement, Watch
-from feedline._check.contract import Contract, for_engine
+from feedline._contract import Contract, for_engine
 from feedline._dataset import Dataset
 from feedline._errors import report_notices
 from feedline._process_steps import Workers

@@ -1,7 +1,6 @@
-"""Is the data right? Contracts, and checks of a whole loader."""
+"""Is the data right? Checks of a whole loader."""
 
-from feedline._check.contract import Contract, Field
 from feedline._check.ladder import check
 from feedline._check.report import CheckReport
 
-__all__ = ["CheckReport", "Contract", "Field", "check"]
+__all__ = ["CheckReport", "check"]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from feedline._check.report import Log
 from feedline._check.trace import Ids, Subject, Trace
 from feedline._check.values import is_target
-from feedline._cli._common import counted
+from feedline._format import counted
 
 
 def surplus(values: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from feedline._cli._common import format_bytes
+from feedline._format import format_bytes
 
 DESCRIPTORS, MEMORY = "descriptors-grow", "memory-grows"
 ADVICE = {

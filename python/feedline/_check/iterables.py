@@ -11,7 +11,7 @@ import numpy as np
 from feedline._check.compare import surplus
 from feedline._check.report import Log
 from feedline._check.trace import Trace
-from feedline._cli._common import counted
+from feedline._format import counted
 
 _FEWEST_TELLING = 4
 _SHARDING = (

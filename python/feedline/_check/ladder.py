@@ -11,21 +11,20 @@ from typing import Any, TypeVar
 
 from feedline._check import growth
 from feedline._check.compare import compare_loaders
-from feedline._check.contract import Contract, for_engine
+from feedline._check.native import Native
 from feedline._check.report import CODES, CheckReport, Log, Step
 from feedline._check.trace import Bound, Settings, Subject, Trace
 from feedline._check.values import Moments, is_target
+from feedline._contract import Contract, for_engine
+from feedline._dataset import Dataset
+from feedline._loader import Loader
 
 _ENDLESS_SECONDS = 600.0
 _Result = TypeVar("_Result", Trace, int)
 
 
 def _subject(target: Any, settings: Settings, log: Log) -> Subject:
-    from feedline import Dataset, Loader
-
     if isinstance(target, Dataset | Loader):
-        from feedline._check.native import Native
-
         return Native(target, settings, log)
     kind = type(target)
     is_dataset = hasattr(kind, "__getitem__") and hasattr(kind, "__len__")

@@ -13,10 +13,10 @@ import numpy as np
 import torch.utils.data as stock
 
 from feedline import _core
-from feedline._check.contract import Contract
 from feedline._check.report import Unreadable, describe
 from feedline._check.trace import Ids
 from feedline._check.values import numbers_of
+from feedline._contract import Contract
 from feedline._values import as_numbers, encode, to_native
 
 _DECODERS = ("PIL.", "torchvision.io", "cv2", "imageio", "soundfile", "torchaudio", "json")

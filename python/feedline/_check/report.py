@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from feedline._cli._common import counted, format_seconds, printable
+from feedline._format import counted, format_seconds, printable
 
 CODES = (
     "unreadable",

@@ -13,7 +13,7 @@ import torch.utils.data as stock
 from feedline._check.compare import repeated
 from feedline._check.report import Log
 from feedline._check.trace import Ids
-from feedline._cli._common import counted
+from feedline._format import counted
 
 _WEIGHS = re.compile("weigh|balanc|replacement|repeat|oversampl|undersampl|infinite", re.IGNORECASE)
 _SHUFFLES = re.compile("random|shuffl", re.IGNORECASE)

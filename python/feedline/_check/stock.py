@@ -25,7 +25,7 @@ from feedline._check.report import Log, describe
 from feedline._check.samplers import Promise, chain_of, is_one_shot, size_of
 from feedline._check.trace import Bound, Ids, Settings, Trace
 from feedline._check.values import Moments, digest, fields_of, is_target, numbers_of
-from feedline._cli._common import counted
+from feedline._format import counted
 from feedline.torch import DataLoader
 
 _TRIED_SAMPLES = 8

@@ -12,9 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._check.contract import Contract
 from feedline._check.growth import Usage
 from feedline._check.values import Digests, Moments
+from feedline._contract import Contract
 
 Ids = NDArray[np.int64]
 

@@ -14,7 +14,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import feedline
-from feedline._cli._common import CommandError, printable
+from feedline._cli._common import CommandError
+from feedline._format import printable
 
 # The words of each command, then its module and its summary.
 COMMANDS: dict[tuple[str, ...], tuple[str, str]] = {

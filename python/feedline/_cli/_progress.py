@@ -5,7 +5,7 @@ import sys
 import time
 from typing import Self
 
-from feedline._cli._common import format_seconds
+from feedline._format import format_seconds
 
 _TERMINAL_PERIOD_SECONDS = 0.1
 _FIRST_LOG_PERIOD_SECONDS = 2.0

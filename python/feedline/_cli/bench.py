@@ -28,18 +28,15 @@ from feedline._cli import _target
 from feedline._cli._common import (
     CommandError,
     add_json_flag,
-    counted,
-    format_bytes,
-    format_seconds,
     output_path,
     positive_int,
     print_table,
-    printable,
 )
 from feedline._cli._data import IMAGE_FIELDS, length_of, open_data
 from feedline._cli._progress import Progress
 from feedline._doctor import charts
 from feedline._doctor.subjects import BATCH_SIZE, OwnSubject, Subject, disk_read_bytes, open_subject
+from feedline._format import counted, format_bytes, format_seconds, printable
 
 _SAMPLE_IMAGES = 2048
 _MEAN = (0.485, 0.456, 0.406)

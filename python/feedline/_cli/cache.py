@@ -17,15 +17,10 @@ from typing import Any
 
 import feedline as fl
 from feedline import _core
-from feedline._cli._common import (
-    CommandError,
-    add_json_flag,
-    counted,
-    format_bytes,
-    printable,
-)
+from feedline._cli._common import CommandError, add_json_flag
 from feedline._cli._progress import Progress
 from feedline._errors import report_notices
+from feedline._format import counted, format_bytes, printable
 
 _MEANINGS = {
     "blocks": "remote data",

@@ -20,12 +20,12 @@ from feedline._cli._common import (
     output_path,
     positive_int,
     positive_number,
-    printable,
 )
 from feedline._cli._data import IMAGE_FIELDS
 from feedline._cli.bench import apply_recipe
 from feedline._doctor.examine import Step, examine
 from feedline._doctor.subjects import BATCH_SIZE
+from feedline._format import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,16 +22,10 @@ import numpy as np
 import feedline as fl
 from feedline import _core
 from feedline._cli import _data
-from feedline._cli._common import (
-    CommandError,
-    add_json_flag,
-    counted,
-    format_bytes,
-    positive_int,
-    printable,
-)
+from feedline._cli._common import CommandError, add_json_flag, positive_int
 from feedline._cli._progress import Progress
 from feedline._errors import report_notices
+from feedline._format import counted, format_bytes, printable
 from feedline._paths import absolute
 from feedline._steps import Op
 

@@ -12,17 +12,11 @@ from typing import Any
 
 import feedline as fl
 from feedline import _core
-from feedline._cli._common import (
-    CommandError,
-    add_json_flag,
-    counted,
-    format_bytes,
-    positive_int,
-    printable,
-)
+from feedline._cli._common import CommandError, add_json_flag, positive_int
 from feedline._cli._data import INDEX_NAME, is_folder
 from feedline._cli._progress import Progress
 from feedline._errors import report_notices
+from feedline._format import counted, format_bytes, printable
 from feedline._paths import absolute
 
 _AUTO = -1

@@ -24,13 +24,11 @@ from typing import Any
 from feedline._cli._common import (
     CommandError,
     add_json_flag,
-    counted,
-    format_seconds,
     output_path,
     positive_int,
     print_table,
-    printable,
 )
+from feedline._format import counted, format_seconds, printable
 
 LOADERS = ("pytorch", "feedline", "feedline-shared")
 

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from feedline._cli._common import printable
 from feedline._doctor.figures import Span
+from feedline._format import printable
 
 COLOURS = {
     "step": "#3b82c4",

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from feedline import _core
-from feedline._cli._common import counted
 from feedline._dataset import Dataset
 from feedline._doctor import storage
 from feedline._doctor.figures import CONSUMER, PHASES, Measurements, Run, Span
@@ -24,6 +23,7 @@ from feedline._doctor.subjects import (
     open_subject,
 )
 from feedline._errors import SampleError
+from feedline._format import counted
 from feedline._loader import Loader
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from feedline._cli._common import format_bytes
 from feedline._doctor import charts
 from feedline._doctor.charts import Bar, text
 from feedline._doctor.figures import CONSUMER, PHASES, READS, STAGES, Measurements, Span
 from feedline._doctor.report import SPAN_NAMES, TIMING_HEADER, DoctorReport, facts, timing_rows
 from feedline._doctor.verdict import CAUSES, duration, rate
+from feedline._format import format_bytes
 
 _MOST_THREADS = 16
 _STYLE = """

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from feedline._cli._common import format_bytes
 from feedline._doctor.figures import Measurements
 from feedline._doctor.verdict import outgrows_cache
+from feedline._format import format_bytes
 
 _ADAPTER = "Change one line, to `from feedline.torch import DataLoader`."
 _PACK = (

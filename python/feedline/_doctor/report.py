@@ -8,10 +8,10 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
-from feedline._cli._common import format_bytes, printable
 from feedline._doctor.figures import CONSUMER, PHASES, READS, STAGES, Measurements, Span
 from feedline._doctor.remedies import remedies
 from feedline._doctor.verdict import HEALTHY_SHARE, duration, judge, rate
+from feedline._format import format_bytes, printable
 
 SPAN_NAMES = STAGES | {"wait": "waiting for a batch", "step": "training step"}
 TIMING_HEADER = ["Timed", "Batches", "Samples a second", "Each batch", "First batch"]

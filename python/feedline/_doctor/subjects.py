@@ -12,9 +12,9 @@ import numpy as np
 
 from feedline import _core
 from feedline._check.objects import Snapshot
-from feedline._cli._common import counted
 from feedline._dataset import Dataset
 from feedline._doctor.figures import READS, Run, Span
+from feedline._format import counted
 from feedline._loader import Loader
 
 BATCH_SIZE = 64  # for a dataset that has none

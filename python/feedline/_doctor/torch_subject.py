@@ -19,10 +19,10 @@ import torch.utils.data as stock
 from feedline import _core
 from feedline._check.objects import global_generators, own_generators, set_state, state_of
 from feedline._check.samplers import is_one_shot, size_of
-from feedline._cli._common import counted
 from feedline._doctor.figures import Run
 from feedline._doctor.outside import Profile
 from feedline._doctor.subjects import Subject
+from feedline._format import counted
 from feedline._loader import Loader
 from feedline.torch import DataLoader
 

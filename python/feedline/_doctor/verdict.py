@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from feedline._cli._common import counted, format_bytes, format_seconds
 from feedline._doctor.figures import STAGES, Measurements, Run, Storage
 from feedline._doctor.storage import WORTHWHILE_GAIN
+from feedline._format import counted, format_bytes, format_seconds
 
 CAUSES = {
     "storage-latency": "storage latency",
