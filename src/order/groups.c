@@ -3,6 +3,11 @@
 #include "base/random.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+enum {
+    LEAST_RADIX_ROWS = 1 << 14
+};
 
 static int compare_keyed_rows(const void *left, const void *right) {
     const fl_keyed_row *a = left, *b = right;
@@ -11,8 +16,42 @@ static int compare_keyed_rows(const void *left, const void *right) {
     return (a->row > b->row) - (a->row < b->row);
 }
 
+/* A stable sort, in a pass for each byte of the key that `varying_bits` touches. */
+static void sort_by_radix(fl_keyed_row *items, fl_keyed_row *spare, size_t count,
+                          uint64_t varying_bits) {
+    fl_keyed_row *from = items, *to = spare;
+    for (int shift = 0; shift < 64; shift += 8) {
+        if (!(varying_bits >> shift & 255))
+            continue;
+        size_t places[256 + 1] = {0};
+        for (size_t i = 0; i < count; i++)
+            places[(from[i].key >> shift & 255) + 1]++;
+        for (size_t digit = 1; digit < 256; digit++)
+            places[digit] += places[digit - 1];
+        for (size_t i = 0; i < count; i++)
+            to[places[from[i].key >> shift & 255]++] = from[i];
+        fl_keyed_row *filled = to;
+        to = from;
+        from = filled;
+    }
+    if (from != items)
+        memcpy(items, from, count * sizeof *items);
+}
+
 void fl_sort_keyed_rows(fl_keyed_row *items, int64_t count) {
-    qsort(items, (size_t)count, sizeof *items, compare_keyed_rows);
+    bool rows_ascend = true;
+    uint64_t varying_bits = 0;
+    for (int64_t i = 1; i < count; i++) {
+        rows_ascend &= items[i - 1].row <= items[i].row;
+        varying_bits |= items[i - 1].key ^ items[i].key;
+    }
+    bool suits_radix = rows_ascend && count >= LEAST_RADIX_ROWS;
+    fl_keyed_row *spare = suits_radix ? fl_alloc((size_t)count, sizeof *spare) : NULL;
+    if (spare)
+        sort_by_radix(items, spare, (size_t)count, varying_bits);
+    else
+        qsort(items, (size_t)count, sizeof *items, compare_keyed_rows);
+    fl_free(spare);
 }
 
 fl_status fl_groups_build(fl_groups *groups, fl_keyed_row *items, int64_t rows, fl_error *err) {
