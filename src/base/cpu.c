@@ -129,6 +129,13 @@ static long local_ranks(void) {
     return 1;
 }
 
+int fl_share_cpus(long cpus, double quota) {
+    if (quota > 0 && quota < (double)cpus)
+        cpus = (long)ceil(quota);
+    cpus /= local_ranks();
+    return (int)FL_MAX(cpus, 1);
+}
+
 int fl_cpu_share(void) {
     long cpus = sysconf(_SC_NPROCESSORS_ONLN);
 #ifdef __linux__
@@ -136,11 +143,7 @@ int fl_cpu_share(void) {
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
         cpus = CPU_COUNT(&allowed);
 #endif
-    double quota = own_limits().cpus;
-    if (quota > 0 && quota < (double)cpus)
-        cpus = (long)ceil(quota);
-    cpus /= local_ranks();
-    return (int)FL_MAX(cpus, 1);
+    return fl_share_cpus(cpus, own_limits().cpus);
 }
 
 int64_t fl_memory_share_bytes(void) {

@@ -18,6 +18,8 @@ const char *fl_isa_name(fl_isa isa);
 
 /* The lesser of the CPU affinity and the cgroup's quota, shared among the ranks of this node. */
 int fl_cpu_share(void);
+/* The same for a given affinity and quota, which is 0 for none. */
+int fl_share_cpus(long cpus, double quota);
 /* The lesser of the machine's memory and the cgroup's limit, shared likewise. */
 int64_t fl_memory_share_bytes(void);
 

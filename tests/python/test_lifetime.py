@@ -179,6 +179,36 @@ def test_ctrl_c_ends_a_wait(stuck, threads):
     assert err.endswith("KeyboardInterrupt\n")
 
 
+@pytest.mark.parametrize("threads", [0, 2])
+def test_ctrl_c_comes_within_a_second_in_the_middle_of_a_long_batch(threads):
+    source = f"""
+        import os, signal, threading, time
+        import numpy as np
+        import feedline as fl
+        from feedline import ops
+
+        def interrupt():
+            global sent
+            sent = time.monotonic()
+            os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        data = fl.arrays(image=np.zeros((1, 2000, 2000, 3), np.uint8)).select([0] * 100_000)
+        data = data.map(ops.resize((1, 1))).batch(50_000)
+        for _ in range(5):  # a busy machine may hold up some
+            loader = fl.Loader(data, threads={threads})
+            try:
+                threading.Timer(0.2, interrupt).start()
+                list(loader)
+            except KeyboardInterrupt:
+                loader.close()
+                if time.monotonic() < sent + 1:
+                    print("in time, at step", loader.step)
+                    break
+        """
+    assert run_program(source) == "in time, at step 0\n"
+
+
 def test_a_slow_batch_still_comes_after_a_timeout_and_other_threads_run_meanwhile():
     go_on = threading.Event()
     data = numbers(4).map(lambda sample: sample if go_on.wait() else None).batch(2)

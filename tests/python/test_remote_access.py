@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote_plus, unquote, urlsplit
@@ -197,6 +198,24 @@ def test_a_failing_credential_helper_is_not_quoted(serve, read, aws_files, monke
     with pytest.raises(OSError, match="cannot get AWS credentials.*RetrievalError") as caught:
         read()
     assert "hunter2" not in str(caught.value)
+
+
+def test_retries_back_off_and_not_in_step(serve, tmp_path):
+    arrivals = {f"/{i}.jpg": [] for i in range(24)}
+
+    def answer(request):
+        arrivals[request.path].append(time.monotonic())
+        return 200 if len(arrivals[request.path]) > 6 else 503, request.path.encode()
+
+    (tmp_path / "list.txt").write_text("".join(f"{path[1:]} 0\n" for path in arrivals))
+    data = fl.manifest(tmp_path / "list.txt", root=serve(answer)).batch(24)
+    with fl.Loader(data, prefetch=1) as loader:
+        assert loader.peek()["image"] == [path.encode() for path in arrivals]
+    # Jitter takes up to half off a pause, and a busy machine only adds to it.
+    for number in range(6):
+        shortest = min(times[number + 1] - times[number] for times in arrivals.values())
+        assert shortest >= 0.025 * 2**number / 2
+    assert shortest < 0.025 * 2**5
 
 
 def test_tls_is_verified(serve, read, tmp_path, monkeypatch):

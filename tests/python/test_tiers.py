@@ -147,6 +147,25 @@ def test_a_dataset_that_is_no_longer_read_gives_way(tier, manifest, proxy, cache
     assert downloaded(proxy) == 0
 
 
+def test_eviction_spares_other_files_and_open_copies(uri, manifest, proxy, cache):
+    fl.set_cache_tiers([(cache, 21 * 61440)])
+    copy = Path(fl.local_path(f"{uri}/data/19.jpg"))
+    run_epoch(manifest, rows=range(10))
+    others = [path / f"{'0' * 32}.jpg" for path in (cache, *cache.rglob("*")) if path.is_dir()]
+    for path in others:
+        path.write_text("mine")
+    ours = [copy, *cache.rglob("*.fl-blocks")]
+    next(cache.rglob("*.fl-ledger")).unlink()  # so that the files' times are read again
+    for path in ours + others:
+        os.utime(path, (0, 0))
+    with open(copy, "rb") as reader:
+        for seed in range(2):
+            run_epoch(manifest, seed, rows=range(20, 60))
+        assert [path for path in ours if path.exists()] == []
+        assert reader.read() == content(19)
+    assert {path.read_text() for path in others} == {"mine"}
+
+
 def test_a_slower_tier_fills_a_quicker_one(manifest, proxy, tmp_path):
     fl.set_cache_tiers([(tmp_path / "shared", "1GB")])
     run_epoch(manifest)

@@ -11,6 +11,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 PRELUDE = """
@@ -113,6 +114,40 @@ def test_no_worker_outlives_a_killed_parent(start, way):
     assert len(session(program)) >= 4
     program.kill()
     assert not survivors(program, [bystander])
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_run_uses_no_named_memory_and_starts_again_after_sigkill(start, method):
+    on_import = """
+import numpy as np
+import feedline as fl
+
+class Large:
+    rows = fl.SharedList(range(20))
+
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, row):
+        return np.full(1 << 16, self.rows[row], np.int32)
+"""
+    main = """
+    multiprocessing.set_start_method(sys.argv[1])
+    loader = fl.Loader(fl.from_python(Large()).batch(2), threads=2)
+    held = list(loader)
+    print(sum(batch["value"][:, -1].sum() for batch in held))
+    time.sleep(3600)
+    """
+    for _ in range(2):
+        program = start(method, on_import, main)
+        assert program.stdout.readline() == "190\n"
+        processes = [psutil.Process(pid) for pid in session(program)]
+        assert len(processes) >= 3
+        used = [each.path for one in processes for each in one.memory_maps() + one.open_files()]
+        assert any("feedline" in path and "memfd" in path for path in used)
+        assert not [path for path in used if path.startswith(("/dev/shm", "/SYSV"))]
+        os.killpg(program.pid, signal.SIGKILL)
+        assert not survivors(program)
 
 
 @pytest.mark.parametrize("way", WAYS)

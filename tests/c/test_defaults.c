@@ -1,0 +1,41 @@
+/* What a process takes from its surroundings when it is told nothing. */
+#include "base/cpu.h"
+#include "base/thread.h"
+#include "storage/net/settings.h"
+#include "support/check.h"
+
+#include <stdlib.h>
+
+static void threads_are_the_lesser_of_affinity_and_quota_shared_among_ranks(void **state) {
+    (void)state;
+    assert_int_equal(fl_share_cpus(96, 0), 96);
+    assert_int_equal(fl_share_cpus(96, 2.5), 3);
+    assert_int_equal(fl_share_cpus(4, 32), 4);
+    setenv("LOCAL_WORLD_SIZE", "8", 1);
+    assert_int_equal(fl_share_cpus(96, 0), 12);
+    assert_int_equal(fl_share_cpus(96, 32), 4);
+    assert_int_equal(fl_share_cpus(96, 0.5), 1);
+}
+
+static void a_request_may_fail_for_minutes_and_stall_for_seconds(void **state) {
+    (void)state;
+#ifdef FL_HAVE_REMOTE
+    fl_settings *settings = fl_settings_get(false);
+    assert_int_equal(settings->retry_ns, 300 * FL_NS_PER_SECOND);
+    assert_int_equal(settings->stall_ns, 30 * FL_NS_PER_SECOND);
+    fl_settings_release(settings);
+#else
+    skip();
+#endif
+}
+
+int main(void) {
+    clearenv();
+    setenv("AWS_CONFIG_FILE", "/dev/null", 1);
+    setenv("AWS_SHARED_CREDENTIALS_FILE", "/dev/null", 1);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(threads_are_the_lesser_of_affinity_and_quota_shared_among_ranks),
+        cmocka_unit_test(a_request_may_fail_for_minutes_and_stall_for_seconds),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
