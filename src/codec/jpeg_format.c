@@ -87,20 +87,30 @@ static fl_status find_frame(fl_bytes rest, segment *frame, fl_error *err) {
     return fl_fail_truncated(err, "JPEG");
 }
 
-/* Whether a progressive file's scans, if within the limit, leave work for block smoothing. The
- * frame has 6 bytes and 3 a component. A scan has 1 byte and 2 a component, then the first and the
- * last coefficient, and in the low half of a byte the number of bits that it leaves out. */
-static bool lacks_scans(fl_bytes encoded, segment frame) {
+static fl_bytes after_frame(fl_bytes encoded, segment frame) {
     const uint8_t *frame_end = frame.body.data + frame.body.size;
-    fl_bytes rest = {frame_end, (size_t)(encoded.data + encoded.size - frame_end)};
+    return (fl_bytes){frame_end, (size_t)(encoded.data + encoded.size - frame_end)};
+}
+
+/* The decoder counts too, but each scan may cost it a pass over the whole image. */
+static fl_status check_scan_count(fl_bytes rest, fl_error *err) {
+    int count = 0;
+    for (segment next; next_segment(&rest, true, &next);)
+        if (next.marker == MARKER_SOS && ++count > FL_MAX_JPEG_SCANS)
+            return fl_fail_jpeg_scans(err);
+    return FL_OK;
+}
+
+/* Whether a progressive file's scans leave work for block smoothing. The frame has 6 bytes and 3 a
+ * component. A scan has 1 byte and 2 a component, then the first and the last coefficient, and in
+ * the low half of a byte the number of bits that it leaves out. */
+static bool lacks_scans(fl_bytes rest, segment frame) {
     uint16_t whole_by_id[256] = {0};
-    int scan_count = 0;
     for (segment scan; next_segment(&rest, true, &scan);) {
         const uint8_t *body = scan.body.data;
         if (scan.marker != MARKER_SOS)
             continue;
-        if (++scan_count > FL_MAX_JPEG_SCANS || !scan.body.size ||
-            scan.body.size != 4 + 2 * (size_t)body[0])
+        if (!scan.body.size || scan.body.size != 4 + 2 * (size_t)body[0])
             return false;
         const uint8_t *band = body + scan.body.size - 3;
         unsigned mask = 0;
@@ -162,9 +172,12 @@ fl_status fl_open_jpeg(fl_image *image, fl_bytes encoded, const fl_decode_option
         FL_TRY(read_orientation(encoded, &file->stored.orientation, arena, err));
     fl_raster_describe(&file->stored, options->mode, image);
     image->decoder = file;
-    if (frame.marker == MARKER_SOF2 || frame.marker == MARKER_SOF10)
-        if (!fl_libjpeg_smooths_like_pillow() && lacks_scans(encoded, frame))
-            image->route = FL_ROUTE_FALLBACK;
+    if (frame.marker != MARKER_SOF2 && frame.marker != MARKER_SOF10)
+        return FL_OK;
+    fl_bytes scans = after_frame(encoded, frame);
+    FL_TRY(check_scan_count(scans, err));
+    if (!fl_libjpeg_smooths_like_pillow() && lacks_scans(scans, frame))
+        image->route = FL_ROUTE_FALLBACK;
     return FL_OK;
 }
 

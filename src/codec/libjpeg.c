@@ -76,8 +76,7 @@ static void on_message(j_common_ptr info, int level) {
 static void on_progress(j_common_ptr info) {
     decoder *self = info->client_data;
     if (self->info.input_scan_number > FL_MAX_JPEG_SCANS)
-        give_up(self, fl_fail(self->err, FL_ERR_LIMIT,
-                              "the JPEG file is past the limit of %d scans", FL_MAX_JPEG_SCANS));
+        give_up(self, fl_fail_jpeg_scans(self->err));
 }
 
 /* ---- Input ----------------------------------------------------------------------------------- */

@@ -6,6 +6,8 @@
 
 /* Each scan costs a pass over the whole image, yet takes a few bytes. Encoders write about ten. */
 #define FL_MAX_JPEG_SCANS 500
+#define fl_fail_jpeg_scans(err)                                                                    \
+    fl_fail((err), FL_ERR_LIMIT, "the JPEG file is past the limit of %d scans", FL_MAX_JPEG_SCANS)
 
 /* The DC and the lowest AC coefficients, which block smoothing estimates if scans are missing. */
 #define FL_JPEG_SMOOTHED_COEFFICIENTS 10

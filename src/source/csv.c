@@ -23,15 +23,12 @@ static void take_line_end(const fl_csv *csv, fl_csv_cursor *cursor) {
     cursor->line++;
 }
 
-static size_t line_of(const fl_csv *csv, const char *place) {
-    fl_csv_cursor cursor = {csv->text, 1};
-    while (cursor.at < place) {
-        if (is_line_end(*cursor.at))
-            take_line_end(csv, &cursor);
-        else
-            cursor.at++;
-    }
-    return cursor.line;
+/* The line on which `text` ends. */
+static size_t line_of(fl_slice text) {
+    size_t line = 1;
+    for (size_t i = 0; i < text.size; i++)
+        line += text.data[i] == '\r' || (text.data[i] == '\n' && !(i && text.data[i - 1] == '\r'));
+    return line;
 }
 
 /* ---- Bytes to text --------------------------------------------------------------------------- */
@@ -79,8 +76,34 @@ static fl_status convert_utf16(fl_csv *csv, bool is_big_endian, fl_error *err) {
     csv->text = narrow;
     csv->end = narrow + size_bytes;
     return is_valid ? FL_OK
-                    : fl_csv_fail(csv, line_of(csv, csv->end), err, FL_ERR_CORRUPT,
+                    : fl_csv_fail(csv, line_of((fl_slice){narrow, size_bytes}), err, FL_ERR_CORRUPT,
                                   "the UTF-16 text has half a character; was the copy cut short?");
+}
+
+static fl_status refuse_zero_bytes(const fl_csv *csv, fl_slice text, size_t from, fl_error *err) {
+    const char *zero = memchr(text.data + from, 0, text.size - from);
+    if (!zero)
+        return FL_OK;
+    return fl_csv_fail(csv, line_of((fl_slice){text.data, (size_t)(zero - text.data)}), err,
+                       FL_ERR_CORRUPT,
+                       "there is a zero byte, so the file is damaged or is not text");
+}
+
+/* A file that is no manifest may be larger than the memory, so it is refused as it comes. */
+static fl_status screen(void *user, fl_bytes so_far, fl_error *err) {
+    _Static_assert(FL_SCREENED_BYTES > 2 * FL_CSV_MAX_RECORD_BYTES, "too long even as UTF-16");
+    const fl_csv *csv = user;
+    fl_slice text = {(const char *)so_far.data, so_far.size};
+    size_t from = text.size - FL_SCREENED_BYTES;
+    FL_TRY(refuse_other_formats(csv, text, err));
+    if (!is_utf16(text, false) && !is_utf16(text, true))
+        FL_TRY(refuse_zero_bytes(csv, text, from, err));
+    if (memchr(text.data + from, '\n', FL_SCREENED_BYTES) ||
+        memchr(text.data + from, '\r', FL_SCREENED_BYTES))
+        return FL_OK;
+    return fl_fail(err, FL_ERR_LIMIT,
+                   "%s: the row at byte %zu is longer than the limit of %zu bytes", csv->file, from,
+                   FL_CSV_MAX_RECORD_BYTES);
 }
 
 /* Excel reads and writes a first line such as "sep=;". */
@@ -101,17 +124,14 @@ fl_status fl_csv_open(fl_csv *csv, const char *file, fl_error *err) {
     if (!csv->file)
         return fl_fail_memory(err);
     size_t size_bytes;
-    FL_TRY(fl_read_file(file, &csv->text, &size_bytes, err));
+    FL_TRY(fl_read_file(file, screen, csv, &csv->text, &size_bytes, err));
     csv->end = csv->text + size_bytes;
     fl_slice raw = {csv->text, size_bytes};
     FL_TRY(refuse_other_formats(csv, raw, err));
     if (size_bytes && (is_utf16(raw, false) || is_utf16(raw, true)))
         FL_TRY(convert_utf16(csv, is_utf16(raw, true), err));
 
-    const char *zero = memchr(csv->text, 0, (size_t)(csv->end - csv->text));
-    if (zero)
-        return fl_csv_fail(csv, line_of(csv, zero), err, FL_ERR_CORRUPT,
-                           "there is a zero byte, so the file is damaged or is not text");
+    FL_TRY(refuse_zero_bytes(csv, (fl_slice){csv->text, (size_t)(csv->end - csv->text)}, 0, err));
     /* DOS tools end a file with Ctrl-Z. */
     csv->end -= csv->end > csv->text && csv->end[-1] == '\x1a';
     csv->cursor = (fl_csv_cursor){csv->text, 1};

@@ -152,8 +152,23 @@ static int on_boolean(void *user, int value) {
     return emit(user, value ? FL_JSON_TRUE : FL_JSON_FALSE, "", 0);
 }
 
+static bool is_overlong_integer(const char *text, size_t size_bytes) {
+    size_t at = text[0] == '-';
+    if (size_bytes - at <= FL_JSON_MAX_INTEGER_DIGITS)
+        return false;
+    while (at < size_bytes && is_digit(text[at]))
+        at++;
+    return at == size_bytes;
+}
+
 static int on_number(void *user, const char *text, size_t size_bytes) {
     fl_json_parser *parser = user;
+    if (is_overlong_integer(text, size_bytes)) {
+        parser->status = fl_fail(parser->err, FL_ERR_LIMIT,
+                                 "a JSON integer is past the limit of %d digits near byte %" PRIu64,
+                                 FL_JSON_MAX_INTEGER_DIGITS, place(parser));
+        return false;
+    }
     if (!parser->word || !parser->is_made_up)
         return emit(parser, FL_JSON_NUMBER, text, size_bytes);
     if (size_bytes == 1)

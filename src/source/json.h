@@ -11,6 +11,8 @@
 #include "data/strings.h"
 
 #define FL_JSON_MAX_DEPTH 200
+/* Python's limit, past which it would refuse a value that had passed for good here. */
+#define FL_JSON_MAX_INTEGER_DIGITS 4300
 
 typedef enum fl_json_type {
     FL_JSON_NULL,

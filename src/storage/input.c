@@ -18,7 +18,9 @@ enum {
     FIRST_PIECE_BYTES = 64 << 10,
     LARGEST_PIECE_BYTES = 1 << 20,
     LARGEST_OUTPUT_BYTES = 256 << 10,
-    MOST_AHEAD_BYTES = 16 << 20
+    MOST_AHEAD_BYTES = 16 << 20,
+    LONG_LINE_BYTES = 16 << 20,
+    ZSTD_WINDOW_BITS = 31 /* for zstd --long=31 */
 };
 
 struct fl_input {
@@ -133,11 +135,15 @@ static fl_status inflate_zstd(fl_input *input, size_t room, fl_error *err) {
     if (!input->zstd) {
         if (fl_fault_is_due() || !(input->zstd = ZSTD_createDCtx()))
             return fl_fail_memory(err);
-        ZSTD_DCtx_setParameter(input->zstd, ZSTD_d_windowLogMax, 31); /* for zstd --long=31 */
+        ZSTD_DCtx_setParameter(input->zstd, ZSTD_d_windowLogMax, ZSTD_WINDOW_BITS);
     }
     ZSTD_inBuffer in = {input->piece.data, input->piece.size, 0};
     ZSTD_outBuffer out = {input->buffer + input->length, room, 0};
     size_t result = ZSTD_decompressStream(input->zstd, &out, &in);
+    if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge)
+        return fl_fail(err, FL_ERR_LIMIT,
+                       "the zstd data needs a window past the limit of %" PRIu64 " bytes",
+                       UINT64_C(1) << ZSTD_WINDOW_BITS);
     if (ZSTD_isError(result))
         return ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation
                    ? fl_fail_memory(err)
@@ -155,14 +161,20 @@ static fl_status inflate_zstd(fl_input *input, size_t room, fl_error *err) {
 }
 #endif
 
+static fl_status fail_too_much_held(fl_error *err) {
+    return fl_fail(err, FL_ERR_LIMIT,
+                   "a record, with what is passed over next to it, is longer than the limit of %zu "
+                   "bytes",
+                   FL_MAX_INPUT_BYTES);
+}
+
 /* Bytes are moved only to free as many, so a long record is not moved again and again. */
 static fl_status make_room(fl_input *input, size_t size_bytes, fl_error *err) {
     uint64_t dead = input->floor > input->base ? input->floor - input->base : 0;
     dead = FL_MIN(dead, input->length);
     size_t live = input->length - dead;
     if (live >= FL_MAX_INPUT_BYTES)
-        return fl_fail(err, FL_ERR_LIMIT, "a record is longer than the limit of %zu bytes",
-                       FL_MAX_INPUT_BYTES);
+        return fail_too_much_held(err);
     if (dead && dead >= live) {
         memmove(input->buffer, input->buffer + dead, live);
         input->base += dead;
@@ -228,6 +240,8 @@ fl_status fl_input_look(fl_input *input, uint64_t offset, size_t size_bytes, fl_
     }
     if (offset < input->base)
         return fl_fail(err, FL_ERR_ARGUMENT, "byte %" PRIu64 " has been skipped", offset);
+    if (offset > FL_MAX(input->base, input->floor) + FL_MAX_INPUT_BYTES && !input->has_ended)
+        return fail_too_much_held(err);
     uint64_t end = offset + FL_MIN(size_bytes, UINT64_MAX - offset);
     for (unsigned steps = 1; input->base + input->length < end && !input->has_ended; steps++) {
         if (steps % 32 == 0 && input->uri)
@@ -238,6 +252,51 @@ fl_status fl_input_look(fl_input *input, uint64_t offset, size_t size_bytes, fl_
         *out = (fl_bytes){input->buffer + (offset - input->base),
                           input->length - (offset - input->base)};
     return FL_OK;
+}
+
+/* Whether a plain file has a line feed in a range, of which it holds one piece at a time. */
+static fl_status seek_line_feed(fl_input *input, uint64_t start, uint64_t end, bool *is_found,
+                                fl_error *err) {
+    fl_arena arena = {0};
+    fl_status status = FL_OK;
+    *is_found = false;
+    for (; status == FL_OK && !*is_found && start < end; start += LARGEST_PIECE_BYTES) {
+        fl_extent extent = {input->uri, start, FL_MIN(end - start, LARGEST_PIECE_BYTES),
+                            input->revision, true};
+        fl_bytes piece;
+        fl_arena_reset(&arena);
+        status = fl_check_interrupt(err);
+        if (status == FL_OK)
+            status = fl_store_read(&extent, true, &arena, &piece, &input->io, err);
+        *is_found = status == FL_OK && memchr(piece.data, '\n', piece.size);
+    }
+    fl_arena_free(&arena);
+    return status;
+}
+
+fl_status fl_input_line(fl_input *input, uint64_t offset, size_t most_bytes, fl_bytes *out,
+                        fl_error *err) {
+    /* Many threads index at once, so none should hold a line that it will have to refuse. */
+    bool may_seek = input->compression == FL_COMPRESSION_NONE && input->uri && !input->is_remote &&
+                    input->revision.size_bytes > offset + most_bytes;
+    bool may_fit = true;
+    for (size_t searched = 0; may_fit; searched = out->size) {
+        FL_TRY(fl_input_look(input, offset, searched + 1, out, err));
+        if (out->size == searched)
+            return searched ? FL_OK : FL_END;
+        size_t end = FL_MIN(out->size, most_bytes + 1);
+        const uint8_t *feed = memchr(out->data + searched, '\n', end - searched);
+        if (feed) {
+            out->size = (size_t)(feed + 1 - out->data);
+            return FL_OK;
+        }
+        may_fit = end <= most_bytes;
+        if (may_fit && may_seek && end >= LONG_LINE_BYTES) {
+            may_seek = false;
+            FL_TRY(seek_line_feed(input, offset + end, offset + most_bytes + 1, &may_fit, err));
+        }
+    }
+    return fl_fail(err, FL_ERR_LIMIT, "it is longer than the limit of %zu bytes", most_bytes);
 }
 
 void fl_input_skip_to(fl_input *input, uint64_t offset) {

@@ -44,6 +44,10 @@ void fl_input_close(fl_input *input);
  * than FL_MAX_INPUT_BYTES. */
 fl_status fl_input_look(fl_input *input, uint64_t offset, size_t size_bytes, fl_bytes *out,
                         fl_error *err);
+/* The line at `offset`, with its line feed if it has one. The bytes last until the next call.
+ * FL_END at the end of the data, and FL_ERR_LIMIT if more than `most_bytes` precede the feed. */
+fl_status fl_input_line(fl_input *input, uint64_t offset, size_t most_bytes, fl_bytes *out,
+                        fl_error *err);
 /* No byte before `offset` will be looked at again. It may lie far ahead, and a plain file then
  * seeks. Until this is called, everything that was read is held. */
 void fl_input_skip_to(fl_input *input, uint64_t offset);

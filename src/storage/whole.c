@@ -79,7 +79,8 @@ static fl_status read_object(const char *uri, char **data, size_t *size_bytes, f
     return status;
 }
 
-fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_error *err) {
+fl_status fl_read_file(const char *path, fl_screen screen, void *user, char **data,
+                       size_t *size_bytes, fl_error *err) {
     *data = NULL;
     *size_bytes = 0;
     if (fl_is_remote(path))
@@ -89,14 +90,17 @@ fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_err
     FL_TRY(open_file(path, true, &fd, &expected_bytes, err));
     fl_status status = FL_OK;
     for (ssize_t got = 1; got && status == FL_OK;) {
+        size_t end = fl_round_up(*size_bytes + 1, FL_SCREENED_BYTES);
         /* One byte more than the file holds, so that its end is seen without growing. */
-        if (!fl_reserve(data, &capacity, FL_MAX(expected_bytes, *size_bytes) + 1, 1))
+        size_t needed = FL_MAX(expected_bytes, *size_bytes) + 1;
+        if (!fl_reserve(data, &capacity, FL_MIN(needed, end), 1))
             status = fl_fail_memory(err);
-        else if ((got = read(fd, *data + *size_bytes, FL_MIN(capacity - *size_bytes, 1 << 30))) >=
-                 0)
+        else if ((got = read(fd, *data + *size_bytes, FL_MIN(capacity, end) - *size_bytes)) >= 0)
             *size_bytes += (size_t)got;
         else if (errno != EINTR)
             status = fl_fail_os(err, errno, "%s: cannot read the file", path);
+        if (status == FL_OK && *size_bytes == end)
+            status = screen(user, (fl_bytes){(const uint8_t *)*data, end}, err);
     }
     close(fd);
     if (status != FL_OK) {

@@ -10,9 +10,14 @@
 fl_status fl_map_file(const char *path, fl_bytes *out, fl_error *err);
 void fl_unmap_file(fl_bytes mapping);
 
-/* Reads a file or a pipe to its end. *data is yours, for fl_free(). No cache folder gets the parts
- * of an object that list signed URLs. */
-fl_status fl_read_file(const char *path, char **data, size_t *size_bytes, fl_error *err);
+#define FL_SCREENED_BYTES ((size_t)4 << 20)
+/* May refuse a file by all that has been read of it, whose last FL_SCREENED_BYTES are new. */
+typedef fl_status (*fl_screen)(void *user, fl_bytes so_far, fl_error *err);
+
+/* Reads a file or a pipe to its end, unless `screen` fails; that sees no remote object. *data is
+ * yours, for fl_free(). No cache folder gets the parts of an object that list signed URLs. */
+fl_status fl_read_file(const char *path, fl_screen screen, void *user, char **data,
+                       size_t *size_bytes, fl_error *err);
 
 /* A path that names the same thing from any working folder, with no slash at its end unless it is
  * "/". Links stay as they are, and so does the rest of a URI. *out is yours, for fl_free(). */

@@ -1,9 +1,11 @@
 """Small datasets in which sample i holds i, and ways to look at what a loader delivers."""
 
 import io
+import struct
 import subprocess
 import sys
 import textwrap
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -26,6 +28,10 @@ def encoded(pixels, kind="JPEG", **options):
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, kind, **options)
     return file.getvalue()
+
+
+def png_chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
 
 def write_folder(root, count, corrupt=()):

@@ -11,6 +11,7 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
+from pipelines import png_chunk
 
 import feedline as fl
 from feedline import _pillow, ops
@@ -90,10 +91,6 @@ def encode(image, file_format, **options):
 
 def jpeg_segment(marker, body):
     return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
-
-
-def png_chunk(kind, body):
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
 
 def raw_png(color_type, bits, interlaced=False, chunks=b"", size=(19, 13)):

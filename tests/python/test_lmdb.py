@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from pipelines import MEAN, STD, encoded, noise, run_program
+from record_files import write_lmdb as write
 
 import feedline as fl
 from feedline import ops
@@ -35,18 +36,6 @@ def of_pixels(pixels, label=0):
     height, width, channels = pixels.shape
     planes = pixels.transpose(2, 0, 1).tobytes()
     return Datum(channels=channels, height=height, width=width, data=planes, label=label)
-
-
-def write(path, records, database=None, **options):
-    with lmdb.open(str(path), map_size=1 << 26, sync=False, max_dbs=4, **options) as environment:
-        handle = environment.open_db(database)
-        with environment.begin(handle, write=True) as transaction:
-            for key, value in records.items():
-                if value is None:
-                    transaction.delete(key)
-                else:
-                    transaction.put(key, value)
-    return path
 
 
 def write_datums(path, datums):

@@ -11,28 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines import encoded, noise
+from record_files import example, framed
 from tfrecord import example_pb2
 from tfrecord.reader import tfrecord_iterator
-from tfrecord.writer import TFRecordWriter
 
 import feedline as fl
 from feedline import ops
-
-KINDS = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
-
-
-def example(**features):
-    message = example_pb2.Example()
-    for name, values in features.items():
-        feature = message.features.feature[name]
-        if values:
-            getattr(feature, KINDS[type(values[0])]).value.extend(values)
-    return message.SerializeToString(deterministic=True)
-
-
-def framed(record):
-    size = struct.pack("<Q", len(record))
-    return size + TFRecordWriter.masked_crc(size) + record + TFRecordWriter.masked_crc(record)
 
 
 @pytest.fixture

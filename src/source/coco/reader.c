@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MOST_NAME_BYTES 4096
+#define MOST_VALUE_BYTES (64 << 20)
 
 /* Of the events for a list, its objects, their members, and what lies in those. */
 enum {
@@ -68,6 +69,12 @@ static void check(fl_coco_item *item, bool is_good, const char *fault) {
         item->fault = fault;
 }
 
+static void check_limit(fl_coco_item *item, bool is_within, const char *what, int64_t limit) {
+    if (!is_within && !item->fault)
+        item->limit = limit;
+    check(item, is_within, what);
+}
+
 /* Tools that hold all numbers as floats write 12 as 12.0. */
 static bool read_integer(const fl_json_event *event, int64_t *out) {
     if (event->type != FL_JSON_NUMBER)
@@ -84,10 +91,12 @@ static bool read_integer(const fl_json_event *event, int64_t *out) {
 static fl_status read_name(fl_coco_reader *reader, const fl_json_event *event, fl_error *err) {
     fl_coco_found *found = &reader->found;
     fl_slice text = event->text;
-    if (event->type != FL_JSON_STRING || text.size > MOST_NAME_BYTES ||
+    check_limit(&reader->item, text.size <= MOST_NAME_BYTES, "the bytes of its name",
+                MOST_NAME_BYTES);
+    if (event->type != FL_JSON_STRING || reader->item.fault ||
         (text.size ? memchr(text.data, 0, text.size) != NULL : reader->list == IMAGES)) {
         check(&reader->item, false,
-              reader->list == IMAGES ? "its file_name is no path" : "its name is no short text");
+              reader->list == IMAGES ? "its file_name is no path" : "its name is no text");
         return FL_OK;
     }
     if (!fl_reserve(&found->names, &found->name_capacity, found->name_bytes + text.size + 1, 1))
@@ -154,8 +163,11 @@ static void read_runs(fl_coco_item *item, fl_shape_writer *shapes, const fl_json
     }
 }
 
-static bool is_size(int64_t width, int64_t height) {
-    return width > 0 && height > 0 && width <= FL_MAX_PIXELS / height;
+/* False if the item has a fault. */
+static bool check_size(fl_coco_item *item, int64_t width, int64_t height, const char *fault) {
+    check(item, width > 0 && height > 0, fault);
+    check_limit(item, item->fault || width <= FL_MAX_PIXELS / height, "its pixels", FL_MAX_PIXELS);
+    return !item->fault;
 }
 
 static void read_segmentation(fl_coco_reader *reader, const fl_json_event *event) {
@@ -165,10 +177,9 @@ static void read_segmentation(fl_coco_reader *reader, const fl_json_event *event
         (item->is_runs ? read_runs : read_polygons)(item, shapes, event);
     } else if (event->type == FL_JSON_OBJECT_END) {
         check(item, item->has_counts && item->size_count == 2, bad_segmentation);
-        check(item,
-              is_size(item->size[1], item->size[0]) &&
-                  shapes->pixels == (uint64_t)(item->size[0] * item->size[1]),
-              "the runs of its segmentation do not add up to their size");
+        static const char bad_sum[] = "the runs of its segmentation do not add up to their size";
+        if (check_size(item, item->size[1], item->size[0], bad_sum))
+            check(item, shapes->pixels == (uint64_t)(item->size[0] * item->size[1]), bad_sum);
     } else if (event->type != FL_JSON_ARRAY_END) {
         item->is_runs = event->type == FL_JSON_OBJECT;
         item->has_counts = false;
@@ -195,6 +206,7 @@ static fl_status read_member(fl_coco_reader *reader, const fl_json_event *event,
         if (event->depth > MEMBER_DEPTH || !read_integer(event, &item->id)) {
             item->seen &= ~BIT(ID);
             item->fault = "its id is no whole number";
+            item->limit = 0;
         }
         break;
     case IMAGE_ID:
@@ -234,19 +246,22 @@ static fl_status check_item(fl_coco_reader *reader, uint64_t end_offset, fl_erro
     fl_coco_item *item = &reader->item;
     unsigned missing = required_keys[reader->list] & ~item->seen;
     if (reader->list == IMAGES && !missing)
-        check(item, is_size(item->width, item->height), "its width or height is out of range");
+        check_size(item, item->width, item->height, "its width or height is out of range");
     if (!missing && !item->fault)
         return FL_OK;
-    if (item->fault)
-        fl_error_set(err, FL_ERR_CORRUPT, 0, "%s", item->fault);
+    fl_status status = item->limit ? FL_ERR_LIMIT : FL_ERR_CORRUPT;
+    if (item->limit)
+        fl_error_set(err, status, 0, "%s are past the limit of %" PRId64, item->fault, item->limit);
+    else if (item->fault)
+        fl_error_set(err, status, 0, "%s", item->fault);
     else
-        fl_error_set(err, FL_ERR_CORRUPT, 0, "it has no %s", key_names[__builtin_ctz(missing)]);
+        fl_error_set(err, status, 0, "it has no %s", key_names[__builtin_ctz(missing)]);
     if (item->seen & BIT(ID))
         fl_error_prefix(err, "%s %" PRId64 ": ", item_names[reader->list], item->id);
     else
         fl_error_prefix(err, "the %s that ends at byte %" PRIu64 ": ", item_names[reader->list],
                         end_offset);
-    return FL_ERR_CORRUPT;
+    return status;
 }
 
 static bool add_item(fl_coco_reader *reader) {
@@ -305,6 +320,7 @@ static fl_status read_list(fl_coco_reader *reader, const fl_json_event *event, f
 
 static fl_status handle(void *user, const fl_json_event *event, fl_error *err) {
     fl_coco_reader *reader = user;
+    reader->event_end = event->end_offset;
     if (event->depth >= MEMBER_DEPTH)
         return reader->list ? read_member(reader, event, err) : FL_OK;
     if (event->depth == 0)
@@ -334,7 +350,13 @@ fl_status fl_coco_reader_feed(fl_coco_reader *reader, fl_bytes piece, fl_error *
             piece = (fl_bytes){piece.data + 3, piece.size - 3};
         FL_TRY(fl_json_open(&reader->arena, handle, reader, &reader->parser, err));
     }
-    return fl_json_feed(reader->parser, (fl_slice){(const char *)piece.data, piece.size}, err);
+    FL_TRY(fl_json_feed(reader->parser, (fl_slice){(const char *)piece.data, piece.size}, err));
+    reader->fed_bytes += piece.size;
+    if (reader->fed_bytes > reader->event_end + MOST_VALUE_BYTES)
+        return fl_fail(err, FL_ERR_LIMIT,
+                       "the value after byte %" PRIu64 " is longer than the limit of %d bytes",
+                       reader->event_end, MOST_VALUE_BYTES);
+    return FL_OK;
 }
 
 fl_status fl_coco_reader_finish(fl_coco_reader *reader, fl_coco_index *out, fl_error *err) {

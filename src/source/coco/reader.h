@@ -37,6 +37,7 @@ typedef struct fl_coco_item {
     size_t bbox_count, size_count;
     bool is_runs, has_counts;
     const char *fault; /* the first, which waits for the id */
+    int64_t limit;     /* that the fault is past, or 0 */
 } fl_coco_item;
 
 /* It starts zeroed, but for `with_shapes`. */
@@ -45,6 +46,7 @@ typedef struct fl_coco_reader {
     fl_coco_found found;
     fl_arena arena;
     fl_json_parser *parser;
+    uint64_t fed_bytes, event_end; /* the parser holds what lies between them */
     int list;
     unsigned seen_lists;
     fl_coco_item item;

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #define LARGEST_EXACT_INTEGER (INT64_C(1) << 53)
+/* A member may take sixteen times its text. */
+#define MOST_MEMBERS (1 << 20)
 
 /* What a value is, or the items of a list are. */
 enum {
@@ -35,7 +37,7 @@ typedef struct splitter {
     fl_slice whole;
     fl_arena *arena;
     member *first, *last;
-    size_t key_end;
+    size_t member_count, key_end;
 } splitter;
 
 static bool is_between_values(char character) {
@@ -52,6 +54,8 @@ static fl_status keep_string(const splitter *split, fl_slice string, fl_slice *o
 }
 
 static fl_status begin_member(splitter *split, const fl_json_event *key, fl_error *err) {
+    if (++split->member_count > MOST_MEMBERS)
+        return fl_fail(err, FL_ERR_LIMIT, "its object is past the limit of %d keys", MOST_MEMBERS);
     member *added = fl_arena_alloc(split->arena, 1, sizeof *added);
     if (!added)
         return fl_fail_memory(err);

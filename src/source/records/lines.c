@@ -40,21 +40,6 @@ static fl_status skip_byte_order_mark(fl_input *input, uint64_t *from, fl_error 
     return FL_OK;
 }
 
-static fl_status find_line(fl_input *input, uint64_t from, fl_bytes *record, fl_error *err) {
-    for (size_t searched = 0; searched <= FL_MAX_RECORD_BYTES; searched = record->size) {
-        FL_TRY(fl_input_look(input, from, searched + 1, record, err));
-        if (record->size == searched)
-            return searched ? FL_OK : FL_END;
-        const uint8_t *feed = memchr(record->data + searched, '\n', record->size - searched);
-        if (feed) {
-            record->size = (size_t)(feed + 1 - record->data);
-            return FL_OK;
-        }
-    }
-    return fl_fail(err, FL_ERR_LIMIT, "the line is longer than the limit of %zu bytes",
-                   (size_t)FL_MAX_RECORD_BYTES);
-}
-
 static bool is_blank(fl_slice line) {
     for (size_t i = 0; i < line.size; i++)
         if (line.data[i] != ' ' && line.data[i] != '\t' && line.data[i] != '\r')
@@ -71,7 +56,7 @@ static fl_status frame_line(fl_input *input, uint64_t from, bool is_json, fl_rec
     do {
         from += record.size;
         count++;
-        FL_TRY(find_line(input, from, &record, err));
+        FL_TRY(fl_input_line(input, from, FL_MAX_RECORD_BYTES, &record, err));
     } while (is_json && is_blank(content_of(record, true)));
     *out = (fl_record_frame){.start = from,
                              .end = from + record.size,

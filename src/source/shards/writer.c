@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -176,7 +177,8 @@ fl_status fl_writer_add(fl_shard_writer *writer, size_t shard, const char *key,
     }
     fl_record_frame frame = {.start = start, .end = writer->offset, .digest = (uint32_t)digest};
     if (frame.end - start > FL_MAX_RECORD_BYTES)
-        return fl_fail(err, FL_ERR_LIMIT, "sample %s is larger than a record may be", key);
+        return fl_fail(err, FL_ERR_LIMIT, "sample %s is larger than the limit of %" PRIu64 " bytes",
+                       key, FL_MAX_RECORD_BYTES);
     return fl_index_add(&writer->builder, &frame) ? FL_OK : fl_fail_memory(err);
 }
 

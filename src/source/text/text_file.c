@@ -20,22 +20,12 @@ static fl_status next_line(fl_text_file *file, fl_slice *out, fl_error *err) {
     if (!file->line++)
         FL_TRY(skip_mark(file, err));
     fl_input_skip_to(file->input, file->offset);
-    fl_bytes seen = {0};
-    const uint8_t *feed = NULL;
-    for (size_t searched = 0; !feed && searched <= FL_MAX_TEXT_LINE_BYTES; searched = seen.size) {
-        FL_TRY(fl_input_look(file->input, file->offset, searched + searched / 2 + 1, &seen, err));
-        if (seen.size == searched)
-            break;
-        feed = memchr(seen.data + searched, '\n', seen.size - searched);
-    }
-    if (!seen.size)
-        return FL_END;
-    size_t size = feed ? (size_t)(feed - seen.data) : seen.size;
-    if (size > FL_MAX_TEXT_LINE_BYTES)
-        return fl_fail(err, FL_ERR_LIMIT, "it is longer than the limit of %zu bytes",
-                       FL_MAX_TEXT_LINE_BYTES);
-    file->offset += size + (feed != NULL);
-    *out = (fl_slice){(const char *)seen.data, size - (feed && size && feed[-1] == '\r')};
+    fl_bytes line;
+    FL_TRY(fl_input_line(file->input, file->offset, FL_MAX_TEXT_LINE_BYTES, &line, err));
+    file->offset += line.size;
+    if (line.data[line.size - 1] == '\n')
+        line.size -= line.size > 1 && line.data[line.size - 2] == '\r' ? 2 : 1;
+    *out = (fl_slice){(const char *)line.data, line.size};
     return FL_OK;
 }
 

@@ -12,6 +12,8 @@
 
 /* A process may have about 65,000 mappings. Later files are read. */
 #define MOST_MAPPED_FILES 8192
+/* As int64, this is as much as one read may have. */
+#define MOST_DOCUMENT_TOKENS (INT64_C(1) << 28)
 /* Opening a file is mostly waiting for a server. */
 #define OPENING_THREADS 16
 
@@ -62,6 +64,11 @@ static fl_token_run locate(const fl_documents *base, int64_t row, size_t index) 
 static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
     fl_token_run run = locate((const fl_documents *)table, row, 0);
     sample->key = run.file->name;
+    if (run.count > MOST_DOCUMENT_TOKENS)
+        return fl_fail(err, FL_ERR_LIMIT,
+                       "the document has %" PRId64 " tokens, past the limit of %" PRId64
+                       "; take it in parts with length or pack, or cut it with max_length",
+                       run.count, MOST_DOCUMENT_TOKENS);
     return fl_token_run_load(&run, "input_ids", sample, err);
 }
 

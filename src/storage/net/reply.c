@@ -9,6 +9,8 @@
 #include <string.h>
 
 #define MAX_CALL_BYTES ((uint64_t)64 << 20)
+/* libcurl keeps all headers, and before version 8.3 sets no limit. */
+#define MAX_HEADER_BYTES ((size_t)256 << 10)
 
 fl_status fl_fail_changed(fl_error *err) {
     return fl_fail(err, FL_ERR_CHANGED,
@@ -88,7 +90,8 @@ static fl_status make_room(fl_request *r, uint64_t size_bytes, bool is_exact) {
     uint64_t limit = r->call ? MAX_CALL_BYTES : FL_MAX_EXTENT_BYTES;
     if (size_bytes > limit)
         return fl_fail(&t->error, FL_ERR_LIMIT,
-                       "the object is larger than the limit of %" PRIu64 " bytes", limit);
+                       "the %s is larger than the limit of %" PRIu64 " bytes",
+                       r->call ? "reply" : "object", limit);
     if (t->data && size_bytes <= r->capacity)
         return FL_OK;
     size_t capacity = is_exact ? size_bytes : FL_MIN(2 * size_bytes, limit);
@@ -140,6 +143,12 @@ size_t fl_reply_on_header(char *line, size_t unit, size_t size, void *request) {
     while (text.size && (unsigned char)line[text.size - 1] <= ' ')
         text.size--;
     r->active_ns = fl_now_ns();
+    if ((r->header_bytes += size) > MAX_HEADER_BYTES) {
+        r->transfer->status = fl_fail(&r->transfer->error, FL_ERR_STORAGE,
+                                      "the server's headers are longer than the limit of %zu bytes",
+                                      MAX_HEADER_BYTES);
+        return 0;
+    }
     if (reply->is_accepted)
         return size; /* a trailer */
     if (text.size > 5 && memcmp(line, "HTTP/", 5) == 0) {

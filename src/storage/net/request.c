@@ -217,6 +217,7 @@ fl_status fl_request_begin(fl_request *r, CURL *easy, fl_arena *scratch) {
     curl_slist_free_all(r->headers);
     r->headers = NULL;
     r->reply = (fl_reply){0};
+    r->header_bytes = 0;
     r->curl_message[0] = '\0';
     r->sent_bytes = 0;
     r->size_before = t->size_bytes;

@@ -43,6 +43,7 @@ typedef struct fl_request {
     int64_t due_ns;    /* of the next attempt */
     int64_t active_ns; /* when the current one last moved */
     uint64_t sent_bytes;
+    size_t header_bytes; /* received in this attempt, redirects included */
     struct curl_slist *headers;
     char curl_message[CURL_ERROR_SIZE];
     char region[FL_REGION_BYTES];
