@@ -125,7 +125,8 @@ def source_text():
 
 
 def unmentioned(names):
-    code = " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", MANUAL))
+    text = "\n".join(page.read_text() for page in PAGES if page.name != "CONTRIBUTING.md")
+    code = " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", text))
     assert names
     return sorted(name for name in names if not re.search(rf"(?<![\w-]){name}(?![\w-])", code))
 
