@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pipelines import ids, numbers, run_program
+from tars import write_shards
 
 import feedline as fl
 
@@ -119,6 +120,15 @@ def test_uneven_data_gives_equal_steps_and_each_sample_once(count, world_size, s
     assert sorted(in_step_order(passes)) == list(range(count))
 
 
+@pytest.mark.parametrize("window", [None, 8])
+@pytest.mark.parametrize(("rows", "steps"), [(21, 3), (1, 1)])
+def test_one_shard_gives_two_ranks_equal_steps_and_each_sample_once(tmp_path, rows, steps, window):
+    write_shards(tmp_path, [rows])
+    passes = on_ranks(fl.webdataset(tmp_path).shuffle(window).batch(5), 2)
+    assert [len(batches) for batches in passes] == [steps, steps]
+    assert sorted(in_step_order(passes)) == list(range(rows))
+
+
 def test_dropping_every_sample_earns_a_warning():
     with pytest.warns(UserWarning, match="no steps"):
         assert list(fl.Loader(numbers(3).batch(4, drop_last=True))) == []
@@ -137,7 +147,9 @@ def test_ranks_come_from_the_environment_unless_given(monkeypatch, caplog):
         fl.Loader(data, world_size=2)
 
 
-def test_torch_distributed_wins_over_the_environment(tmp_path, monkeypatch):
+def test_given_ranks_win_over_torch_distributed_and_that_over_the_environment(
+    tmp_path, monkeypatch
+):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     out = run_program(
         """
@@ -150,16 +162,20 @@ def test_torch_distributed_wins_over_the_environment(tmp_path, monkeypatch):
         rank = int(child == 0)
         dist.init_process_group("gloo", "file://" + sys.argv[1], rank=rank, world_size=2)
         os.environ.update(RANK="0", WORLD_SIZE="5")
-        mine = [batch["x"].tolist() for batch in fl.Loader(fl.arrays(x=np.arange(7)).batch(2))]
-        everyone = [None, None]
-        dist.all_gather_object(everyone, mine)
+        data = fl.arrays(x=np.arange(7)).batch(2)
+        for given in ({}, {"rank": 1, "world_size": 2}):  # a tensor-parallel pair is one rank
+            everyone = [None, None]
+            mine = [batch["x"].tolist() for batch in fl.Loader(data, **given)]
+            dist.all_gather_object(everyone, mine)
+            if child:
+                print(everyone)
         dist.destroy_process_group()
         if child:
-            print(everyone, os.waitpid(child, 0)[1])
+            print(os.waitpid(child, 0)[1])
         """,
         tmp_path / "meeting",
     )
-    assert out == "[[[0, 1], [4, 5]], [[2, 3], [6]]] 0\n"
+    assert out == "[[[0, 1], [4, 5]], [[2, 3], [6]]]\n[[[2, 3], [6]], [[2, 3], [6]]]\n0\n"
 
 
 def test_the_epoch_advances_with_its_last_batch():
