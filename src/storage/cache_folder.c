@@ -3,6 +3,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/thread.h"
+#include "storage/directory.h"
 #include "storage/tiers/ledger.h"
 
 #include <dirent.h>
@@ -173,15 +174,7 @@ bool fl_cache_write_at(int fd, const void *data, size_t size_bytes, uint64_t off
 }
 
 bool fl_cache_make_parents(const fl_cache_folder *folder, const char *file) {
-    char path[FL_CACHE_PATH_BYTES];
-    snprintf(path, sizeof path, "%s", file);
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (access(path, F_OK) != 0 && mkdir(path, folder->folder_mode) != 0 && errno != EEXIST)
-            return false;
-        *slash = '/';
-    }
-    return true;
+    return fl_make_parents(file, folder->folder_mode);
 }
 
 static bool make_folders(const fl_cache_folder *folder) {

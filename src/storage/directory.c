@@ -152,3 +152,15 @@ bool fl_stamp_holds(const char *root, const char *path, const fl_stamp *stamp) {
     close(fd);
     return holds;
 }
+
+bool fl_make_parents(const char *file, mode_t mode) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s", file);
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (access(path, F_OK) != 0 && mkdir(path, mode) != 0 && errno != EEXIST)
+            return false;
+        *slash = '/';
+    }
+    return true;
+}

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "data/strings.h"
 
+#include <sys/types.h>
+
 /* Changes when an entry is added, removed or renamed. All zero where there is no folder. The
  * device is left out, since it differs between the machines that mount one file system. */
 typedef struct fl_stamp {
@@ -45,5 +47,8 @@ void fl_directory_close(fl_directory *directory);
 
 /* Whether `root`/`path` still has this stamp. */
 bool fl_stamp_holds(const char *root, const char *path, const fl_stamp *stamp);
+
+/* Makes the folders that lead to a file, whose path is not empty. False leaves errno set. */
+bool fl_make_parents(const char *file, mode_t mode);
 
 #endif

@@ -2,16 +2,22 @@
 
 #include "base/environment.h"
 #include "base/thread.h"
+#include "storage/cache_folder.h"
+#include "storage/directory.h"
 #include "storage/net/remote.h"
 #include "storage/store.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -35,13 +41,20 @@ static fl_status fail_writing(const fl_output *output, fl_error *err) {
                       fl_is_remote(output->uri) ? " to the temporary folder" : "");
 }
 
-/* A failure shows when the file is created. */
-static void make_folders(char *folder) {
-    for (char *slash = folder; (slash = strchr(slash + 1, '/'));) {
-        *slash = 0;
-        mkdir(folder, 0777);
-        *slash = '/';
-    }
+/* Deletes the drafts of killed writers. Many files in one folder cost one listing a minute. */
+static void clear_litter(const char *folder) {
+    static _Atomic uint64_t last_visit;
+    time_t now = time(NULL);
+    uint64_t visit = fl_hash_text((uint64_t)now / 60, folder);
+    DIR *files = atomic_exchange(&last_visit, visit) == visit ? NULL : opendir(folder);
+    if (!files)
+        return;
+    struct stat info;
+    for (const struct dirent *file; (file = readdir(files));)
+        if (fnmatch(".feedline-[0-9]*-*.partial", file->d_name, 0) == 0 &&
+            fstatat(dirfd(files), file->d_name, &info, AT_SYMLINK_NOFOLLOW) == 0)
+            fl_cache_clear_litter(dirfd(files), file->d_name, difftime(now, info.st_mtime));
+    closedir(files);
 }
 
 static void open_nameless(fl_output *output, const char *folder) {
@@ -74,16 +87,21 @@ static fl_status create_draft(fl_output *output, const char *uri, fl_error *err)
         return fl_fail(err, FL_ERR_ARGUMENT, "cannot write %s, which is not a regular file", uri);
     } else {
         snprintf(folder, sizeof folder, "%.*s/", slash ? (int)(slash - uri) : 1, slash ? uri : ".");
-        make_folders(folder);
+        if (!fl_make_parents(folder, 0777))
+            return fail_writing(output, err);
     }
     snprintf(output->draft, sizeof output->draft, "%s.feedline-%ld-%" PRIx64 ".partial", folder,
              (long)getpid(), (uint64_t)fl_now_ns());
+    clear_litter(folder);
     open_nameless(output, folder);
     if (output->fd < 0) {
         output->fd = open(output->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         output->has_draft = output->fd >= 0;
     }
-    return output->fd < 0 ? fail_writing(output, err) : FL_OK;
+    if (output->fd < 0)
+        return fail_writing(output, err);
+    flock(output->fd, LOCK_EX | LOCK_NB); /* tells others that this is no litter */
+    return FL_OK;
 }
 
 fl_status fl_output_open(const char *uri, fl_output **out, fl_error *err) {
