@@ -106,24 +106,34 @@ static bool is_intact(const fl_cache_entry *entry, fl_hash128 key) {
     return memcmp(entry->memory, &expected, sizeof expected) == 0;
 }
 
-static bool load_file(int fd, fl_cache_entry *entry) {
+static atomic_size_t copied_bytes;
+
+static bool count_copy(size_t size_bytes) {
+    for (size_t held = copied_bytes; size_bytes <= FL_MOST_COPIED_BYTES - held;)
+        if (atomic_compare_exchange_weak(&copied_bytes, &held, held + size_bytes))
+            return true;
+    return false;
+}
+
+static bool load_file(int fd, bool may_map, fl_cache_entry *entry) {
     struct stat info;
     if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode) ||
         info.st_size < (off_t)sizeof(entry_header))
         return false;
-    size_t size_bytes = (size_t)info.st_size;
+    size_t size_bytes = entry->memory_bytes = (size_t)info.st_size;
+    entry->is_counted = may_map && count_copy(size_bytes);
+    entry->is_mapped = may_map && !entry->is_counted;
     void *memory = entry->is_mapped ? mmap(NULL, size_bytes, PROT_READ, MAP_SHARED, fd, 0)
                                     : fl_alloc_block(size_bytes);
     if (!memory || memory == MAP_FAILED)
         return false;
     entry->memory = memory;
-    entry->memory_bytes = size_bytes;
     entry->content =
         (fl_bytes){(uint8_t *)memory + sizeof(entry_header), size_bytes - sizeof(entry_header)};
     return entry->is_mapped || fl_cache_read_at(fd, memory, size_bytes, 0) == size_bytes;
 }
 
-static bool load(fl_cache_kind kind, fl_hash128 key, bool is_mapped, fl_cache_entry *out) {
+static bool load(fl_cache_kind kind, fl_hash128 key, bool may_map, fl_cache_entry *out) {
     *out = (fl_cache_entry){0};
     fl_cache_folder folder;
     if (!fl_cache_locate(kind, &folder))
@@ -133,8 +143,7 @@ static bool load(fl_cache_kind kind, fl_hash128 key, bool is_mapped, fl_cache_en
     int fd = fl_cache_open(path, O_RDONLY);
     if (fd < 0)
         return false;
-    out->is_mapped = is_mapped;
-    bool is_found = load_file(fd, out) && is_intact(out, key);
+    bool is_found = load_file(fd, may_map, out) && is_intact(out, key);
     if (is_found)
         futimens(fd, NULL);
     else
@@ -156,5 +165,7 @@ void fl_cache_release(fl_cache_entry *entry) {
         munmap(entry->memory, entry->memory_bytes);
     else if (entry->memory)
         fl_free_block(entry->memory, entry->memory_bytes);
+    if (entry->is_counted)
+        copied_bytes -= entry->memory_bytes;
     *entry = (fl_cache_entry){0};
 }

@@ -9,6 +9,9 @@
 #include "base/hash.h"
 #include "base/memory.h"
 
+/* A copy is safe from whatever happens to its file. Past this size, sharing matters more. */
+#define FL_MOST_COPIED_BYTES ((size_t)128 << 20)
+
 /* What is stored. It names a sub-folder, such as "listings-v1". */
 typedef struct fl_cache_kind {
     const char *name; /* lower-case letters and dashes */
@@ -21,6 +24,7 @@ typedef struct fl_cache_entry {
     void *memory;
     size_t memory_bytes;
     bool is_mapped;
+    bool is_counted; /* towards FL_MOST_COPIED_BYTES */
 } fl_cache_entry;
 
 /* Stores the parts, end to end, in place of what the key held. Readers see all of it or none.
@@ -30,8 +34,9 @@ bool fl_cache_write(fl_cache_kind kind, fl_hash128 key, const fl_bytes *parts, s
 /* True if the key has an entry whose checksum holds. It is yours until fl_cache_release(), whoever
  * deletes or replaces the file. Otherwise *out is empty. */
 bool fl_cache_read(fl_cache_kind kind, fl_hash128 key, fl_cache_entry *out);
-/* The same without a copy, so that processes share the memory. Feedline never changes an entry in
- * place; another program that cuts one short while it is mapped causes SIGBUS. */
+/* The same for entries that may be too large for each process to copy. Once a process holds
+ * FL_MOST_COPIED_BYTES of them, further ones are mapped. Feedline never changes an entry in place;
+ * another program that cuts one short while it is mapped causes SIGBUS. */
 bool fl_cache_map(fl_cache_kind kind, fl_hash128 key, fl_cache_entry *out);
 /* Leaves the entry empty. */
 void fl_cache_release(fl_cache_entry *entry);

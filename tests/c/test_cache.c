@@ -188,6 +188,26 @@ static void test_eviction_spares_readers_and_other_files(void **state) {
     assert_true(write_number(1, 10000));
 }
 
+static void test_entries_are_mapped_only_past_the_budget_for_copies(void **state) {
+    (void)state;
+    enum {
+        COPIES = FL_MOST_COPIED_BYTES / (sizeof buffer + FL_CACHE_LINE)
+    };
+    static fl_cache_entry entries[COPIES + 1];
+    assert_true(write_number(0, sizeof buffer));
+    for (size_t i = 0; i <= COPIES; i++) {
+        assert_true(fl_cache_map(kind, sandbox_key(0), &entries[i]));
+        assert_int_equal(entries[i].is_mapped, i == COPIES);
+    }
+    fl_cache_release(&entries[0]);
+    assert_true(fl_cache_map(kind, sandbox_key(0), &entries[0]));
+    assert_false(entries[0].is_mapped);
+    sandbox_wipe();
+    assert_content(&entries[COPIES], 0, sizeof buffer);
+    for (size_t i = 0; i <= COPIES; i++)
+        fl_cache_release(&entries[i]);
+}
+
 static bool die_while_writing(void *argument) {
     fl_cache_draft draft;
     return fl_cache_begin(argument, 1000, &draft) && raise(SIGKILL) == 0;
@@ -286,6 +306,7 @@ int main(void) {
         TEST(test_a_damaged_entry_is_a_miss),
         TEST(test_the_entry_used_longest_ago_is_evicted),
         TEST(test_eviction_spares_readers_and_other_files),
+        TEST(test_entries_are_mapped_only_past_the_budget_for_copies),
         TEST(test_only_a_dead_writers_draft_is_cleared),
         TEST(test_processes_see_only_whole_entries),
         TEST(test_a_failed_write_keeps_the_old_entry),

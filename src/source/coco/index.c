@@ -125,7 +125,7 @@ fl_status fl_coco_index_open(const char *uri, bool with_shapes, fl_progress *pro
     if (status == FL_OK)
         status = fl_coco_reader_finish(&reader, out, err);
     fl_coco_reader_free(&reader);
-    /* Ranks share the stored index, so it takes the place of this one. */
+    /* Ranks share a large stored index, so it takes the place of this one. */
     fl_coco_index mapped;
     if (status == FL_OK && is_cached &&
         fl_cache_write(cache_kind, key, &(fl_bytes){out->memory, out->size_bytes}, 1) &&

@@ -232,7 +232,7 @@ static fl_status read_index(const fl_shard_format *format, const char *uri, fl_c
     fl_bytes bytes;
     fl_status status = fl_store_stat(uri, &extent.revision, err);
     extent.size_bytes = extent.revision.size_bytes;
-    if (status == FL_OK && fl_is_remote(uri)) {
+    if (status == FL_OK && (fl_is_remote(uri) || extent.size_bytes <= FL_MOST_COPIED_BYTES)) {
         status = fl_store_read(&extent, true, &catalog->arena, &bytes, NULL, err);
     } else if (status == FL_OK) {
         FL_TRY(fl_map_file(uri, &catalog->mapping, err));

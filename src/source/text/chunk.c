@@ -136,7 +136,7 @@ fl_status fl_chunk_obtain(fl_chunk *chunk, const fl_strings *texts, const fl_tok
         if (status == FL_OK)
             status = encode(chunk, &sink, err);
         fl_token_sink_free(&sink);
-        /* The mapping takes the place of the private copy. */
+        /* The entry, which may be shared, takes the place of the private copy. */
         if (status == FL_OK &&
             fl_cache_write(kind, key, &(fl_bytes){chunk->own, chunk->size_bytes}, 1))
             fl_chunk_find(chunk, key);
