@@ -19,7 +19,8 @@ typedef struct shard_source {
     const fl_shard_format *format;
     void *state;
     fl_shard_list list;
-    fl_catalog catalog; /* of a table */
+    fl_catalog catalog;      /* of a table */
+    fl_revision *first_seen; /* of each shard of a local stream */
     bool has_portable_index;
     int64_t *starts;
 } shard_source;
@@ -134,6 +135,20 @@ static void close_reader(void *reader) {
     fl_free(reader);
 }
 
+/* A shard that was cut or replaced may well be valid, and would lose its records in silence. A log
+ * may grow. */
+static fl_status check_unchanged(const shard_source *source, size_t shard, fl_revision now,
+                                 fl_error *err) {
+    fl_revision then = source->first_seen ? source->first_seen[shard] : now;
+    if (now.size_bytes > then.size_bytes ||
+        (now.size_bytes == then.size_bytes && now.tag == then.tag))
+        return FL_OK;
+    return fl_fail(err, FL_ERR_CHANGED,
+                   "%s has %s since the dataset was made; if that is meant, make the dataset again",
+                   source->list.shards[shard].name,
+                   now.size_bytes < then.size_bytes ? "been cut short" : "changed");
+}
+
 static fl_status open_reader(const fl_table *base, size_t shard, fl_record_place from, void **out,
                              fl_error *err) {
     const shard_source *source = (const shard_source *)base;
@@ -142,6 +157,8 @@ static fl_status open_reader(const fl_table *base, size_t shard, fl_record_place
         return fl_fail_memory(err);
     fl_status status =
         fl_reader_open(reader, source->format, &source->list.shards[shard], false, err);
+    if (status == FL_OK)
+        status = check_unchanged(source, shard, fl_input_revision(reader->input), err);
     if (status == FL_OK)
         status = fl_reader_resume(reader, from, err);
     if (status != FL_OK) {
@@ -194,6 +211,7 @@ static void close_source(fl_table *base) {
     fl_catalog_free(&source->catalog);
     fl_shard_list_free(&source->list);
     fl_free(source->starts);
+    fl_free(source->first_seen);
 }
 
 static bool keep_bytes(fl_bytes *bytes, fl_arena *arena) {
@@ -314,6 +332,16 @@ static fl_status count_rows(shard_source *source, fl_error *err) {
     return FL_OK;
 }
 
+static fl_status note_revisions(shard_source *source, fl_error *err) {
+    const fl_catalog *catalog = &source->catalog;
+    source->first_seen = fl_alloc(catalog->count, sizeof *source->first_seen);
+    if (!source->first_seen)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < catalog->count; i++)
+        source->first_seen[i] = catalog->shards[i].revision;
+    return FL_OK;
+}
+
 /* Leaves `starts` NULL for a stream. */
 static fl_status index_if_possible(shard_source *source, const fl_shard_options *options,
                                    fl_error *err) {
@@ -336,6 +364,8 @@ static fl_status index_if_possible(shard_source *source, const fl_shard_options 
     } else if (!list->has_remote) {
         status = fl_catalog_stat(list, &progress, catalog, err);
     }
+    if (status == FL_OK && catalog->count)
+        status = note_revisions(source, err);
     fl_catalog_free(catalog);
     return status;
 }
