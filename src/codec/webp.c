@@ -6,10 +6,14 @@
 
 #include "codec/raster.h"
 
+#include <errno.h>
 #include <webp/decode.h>
 #include <webp/demux.h>
 
 static fl_status check(VP8StatusCode code, fl_error *err) {
+    /* libwebp reports some failed allocations as a broken file, which on_error would pass over. */
+    if (code != VP8_STATUS_OK && errno == ENOMEM)
+        return fl_fail_memory(err);
     switch (code) {
     case VP8_STATUS_OK:
         return FL_OK;
@@ -74,6 +78,7 @@ static fl_status decode(const WebPDemuxer *demuxer, const fl_decode_options *opt
 fl_status fl_open_webp(fl_image *image, fl_bytes encoded, const fl_decode_options *options,
                        fl_arena *arena, fl_error *err) {
     WebPBitstreamFeatures features;
+    errno = 0;
     FL_TRY(check(WebPGetFeatures(encoded.data, encoded.size, &features), err));
     /* The RIFF header gives the size of what follows its 8 bytes, little-endian. */
     if (__builtin_bswap32((uint32_t)fl_read_big_endian(encoded.data + 4, 4)) > encoded.size - 8)

@@ -118,7 +118,7 @@ def find_images(path: str) -> fl.Dataset | str:
         try:
             return fl.image_folder(path)
         except (ValueError, FileNotFoundError):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(FileNotFoundError):
                 if format := shard_format(path):
                     return format
             raise

@@ -6,6 +6,7 @@
 #include "source/shards/catalog.h"
 #include "source/shards/reader.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -433,12 +434,19 @@ fl_status fl_table_shards(const fl_shard_format *format, void *state, const char
 /* A mistyped command must not replace a shard. */
 static fl_status check_replaceable(const char *uri, fl_error *err) {
     fl_extent extent = {.uri = uri, .size_bytes = strlen(FL_INDEX_MAGIC)};
-    if (fl_store_stat(uri, &extent.revision, NULL) != FL_OK || !extent.revision.size_bytes)
+    fl_error own;
+    fl_status status = fl_store_stat(uri, &extent.revision, &own);
+    /* A bucket that may not be listed denies what it does not have. */
+    if (status == FL_OK ? !extent.revision.size_bytes
+                        : status == FL_ERR_IO || own.os_error == EACCES)
         return FL_OK;
+    if (status != FL_OK && err)
+        *err = own;
     fl_arena arena = {0};
     fl_bytes magic;
     extent.size_bytes = FL_MIN(extent.size_bytes, extent.revision.size_bytes);
-    fl_status status = fl_store_read(&extent, true, &arena, &magic, NULL, err);
+    if (status == FL_OK)
+        status = fl_store_read(&extent, true, &arena, &magic, NULL, err);
     if (status == FL_OK && memcmp(magic.data, FL_INDEX_MAGIC, magic.size) != 0)
         status = fl_fail(err, FL_ERR_ARGUMENT, "this exists, and is no index; choose another name");
     if (status != FL_OK)
