@@ -33,6 +33,12 @@ static PyObject *next_notice(PyObject *module, PyObject *unused) {
     return fl_next_notice(text, sizeof text) ? fl_py_from_text(text) : Py_NewRef(Py_None);
 }
 
+static PyObject *fault_after(PyObject *module, PyObject *args) {
+    (void)module;
+    long long count;
+    return PyArg_ParseTuple(args, "L", &count) ? PyLong_FromLongLong(fl_fault_after(count)) : NULL;
+}
+
 static int set_up_module(PyObject *module) {
     PyMethodDef *const tables[] = {
         fl_py_dataset_methods,   fl_py_row_methods,     fl_py_loader_methods,
@@ -49,7 +55,9 @@ static int set_up_module(PyObject *module) {
     return fl_py_add_buffer_type(module);
 }
 
-static PyMethodDef methods[] = {{"next_notice", next_notice, METH_NOARGS, NULL}, {0}};
+static PyMethodDef methods[] = {{"next_notice", next_notice, METH_NOARGS, NULL},
+                                {"fault_after", fault_after, METH_VARARGS, NULL},
+                                {0}};
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, set_up_module}, {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "feedline._core",
                                  .m_methods = methods, .m_slots = slots};

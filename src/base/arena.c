@@ -39,7 +39,9 @@ static bool add_chunk(fl_arena *arena, size_t room_bytes) {
 
 void *fl_arena_alloc(fl_arena *arena, size_t count, size_t item_bytes) {
     size_t size_bytes;
-    if (__builtin_mul_overflow(count, item_bytes, &size_bytes) || size_bytes > PTRDIFF_MAX / 2)
+    /* Any block may be the one that needs a new chunk, so a test can fail each. */
+    if (__builtin_mul_overflow(count, item_bytes, &size_bytes) || size_bytes > PTRDIFF_MAX / 2 ||
+        fl_fault_is_due())
         return NULL;
     size_t mask = size_bytes < FL_CACHE_LINE ? 15 : FL_CACHE_LINE - 1;
     size_t start = (arena->used_bytes + mask) & ~mask;
