@@ -1,6 +1,6 @@
 /* Takes a sample through a run of image operations that share one view. */
 #include "engine/plan.h"
-#include "ops/detection/family.h"
+#include "ops/decode.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -18,22 +18,41 @@ fl_status fl_args_require(const fl_args *args, const char *name, fl_error *err) 
     return fl_args_find(args, name) ? FL_OK : fl_fail(err, FL_ERR_ARGUMENT, "%s is required", name);
 }
 
+static fl_status check_numbers(const fl_arg *arg, size_t most, double low, double high,
+                               fl_error *err) {
+    if (!arg->numbers || arg->count < 1 || arg->count > most)
+        return most == 1
+                   ? fl_fail(err, FL_ERR_ARGUMENT, "%s takes one number", arg->name)
+                   : fl_fail(err, FL_ERR_ARGUMENT, "%s takes 1 to %zu numbers", arg->name, most);
+    for (size_t i = 0; i < arg->count; i++)
+        if (!(arg->numbers[i] >= low && arg->numbers[i] <= high))
+            return fl_fail(err, FL_ERR_ARGUMENT, "%s must be from %.10g to %.10g, not %.10g",
+                           arg->name, low, high, arg->numbers[i]);
+    return FL_OK;
+}
+
 fl_status fl_args_numbers(const fl_args *args, const char *name, size_t most, double low,
                           double high, fl_numbers *out, fl_error *err) {
     const fl_arg *arg = fl_args_find(args, name);
     if (!arg)
         return FL_OK;
-    if (!arg->numbers || arg->count < 1 || arg->count > most)
-        return most == 1 ? fl_fail(err, FL_ERR_ARGUMENT, "%s takes one number", name)
-                         : fl_fail(err, FL_ERR_ARGUMENT, "%s takes 1 to %zu numbers", name, most);
-    for (size_t i = 0; i < arg->count; i++) {
-        double number = arg->numbers[i];
-        if (!(number >= low && number <= high))
-            return fl_fail(err, FL_ERR_ARGUMENT, "%s must be from %.10g to %.10g, not %.10g", name,
-                           low, high, number);
-        out->at[i] = number;
-    }
+    FL_TRY(check_numbers(arg, most, low, high, err));
+    memcpy(out->at, arg->numbers, arg->count * sizeof *out->at);
     out->count = arg->count;
+    return FL_OK;
+}
+
+fl_status fl_args_list(const fl_args *args, const char *name, size_t most, double low, double high,
+                       const double **out, size_t *count, fl_error *err) {
+    const fl_arg *arg = fl_args_find(args, name);
+    if (!arg)
+        return FL_OK;
+    FL_TRY(check_numbers(arg, most, low, high, err));
+    double *copy = fl_arena_alloc(args->arena, arg->count, sizeof *copy);
+    if (!copy)
+        return fl_fail_memory(err);
+    *out = memcpy(copy, arg->numbers, arg->count * sizeof *copy);
+    *count = arg->count;
     return FL_OK;
 }
 

@@ -45,6 +45,9 @@ fl_status fl_args_numbers(const fl_args *args, const char *name, size_t most, do
                           double high, fl_numbers *out, fl_error *err);
 fl_status fl_args_integers(const fl_args *args, const char *name, size_t most, int32_t low,
                            int32_t high, fl_numbers *out, fl_error *err);
+/* The same for a list that fl_numbers cannot hold, which is copied. */
+fl_status fl_args_list(const fl_args *args, const char *name, size_t most, double low, double high,
+                       const double **out, size_t *count, fl_error *err);
 fl_status fl_args_number(const fl_args *args, const char *name, double low, double high,
                          double *out, fl_error *err);
 /* Two numbers in order, or one for both ends. */

@@ -1,5 +1,5 @@
 /* Operations that pick and move pixels without changing them. */
-#include "ops/detection/family.h"
+#include "ops/op.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* Operations on encoded images. */
-#include "ops/detection/family.h"
+#include "ops/decode.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
-/* Operations on samples. Each is one fl_op_type and one line in op.c. An fl_op is immutable, and
- * any thread may use it. Saved states depend on the draws of a random one, so those never change.
- */
+/* Operations on samples. Each is one fl_op_type, listed in op.c or in its folder's family.c. An
+ * fl_op is immutable, and any thread may use it. Saved states depend on the draws of a random one,
+ * so those never change. */
 #ifndef FL_OPS_OP_H
 #define FL_OPS_OP_H
 
@@ -113,8 +113,9 @@ const char *fl_op_follow(const fl_op *op, const char *field);
 extern const fl_op_type *const fl_augment_ops[], *const fl_detection_ops[], *const fl_text_ops[];
 
 extern const fl_op_type fl_op_decode_image, fl_op_index_image;
-extern const fl_op_type fl_op_resize, fl_op_random_resized_crop;
-extern const fl_op_type fl_op_center_crop, fl_op_random_crop, fl_op_random_horizontal_flip;
+extern const fl_op_type fl_op_resize, fl_op_random_resized_crop, fl_op_random_shortest_size;
+extern const fl_op_type fl_op_center_crop, fl_op_random_crop;
+extern const fl_op_type fl_op_random_horizontal_flip, fl_op_random_vertical_flip;
 extern const fl_op_type fl_op_to_tensor, fl_op_normalize;
 extern const fl_op_type fl_op_rename, fl_op_keep;
 extern const fl_op_type fl_op_function, fl_op_filter;

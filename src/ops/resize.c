@@ -1,5 +1,5 @@
 /* Operations that resample an image, with torchvision's rules for sizes. */
-#include "ops/detection/family.h"
+#include "ops/op.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* Operations that turn pixels into floats. */
-#include "ops/detection/family.h"
+#include "ops/tensor.h"
 
 fl_status fl_conversion_parse(const fl_args *args, fl_conversion *out, fl_error *err) {
     static const char *const dtype_names[] = {"float32", "float16", "bfloat16", NULL};

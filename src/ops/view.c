@@ -43,7 +43,8 @@ static void show_whole_source(fl_view *view) {
     view->flip_x = view->flip_y = false;
 }
 
-void fl_view_take_pixels(fl_view *view, const void *pixels, int32_t width, int32_t height) {
+/* Makes other pixels the source, with no work left to do. Boxes and masks stay as they are. */
+static void take_pixels(fl_view *view, const void *pixels, int32_t width, int32_t height) {
     view->image.pixels = pixels;
     view->image.width = width;
     view->image.height = height;
@@ -57,7 +58,7 @@ fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *f
     view->is_flat = pixels->ndim == 2;
     view->image.dtype = FL_UINT8;
     view->image.channels = view->is_flat ? 1 : (int32_t)pixels->shape[2];
-    fl_view_take_pixels(view, pixels->data, (int32_t)pixels->shape[1], (int32_t)pixels->shape[0]);
+    take_pixels(view, pixels->data, (int32_t)pixels->shape[1], (int32_t)pixels->shape[0]);
     return FL_OK;
 }
 
@@ -177,10 +178,12 @@ fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *resu
     return FL_OK;
 }
 
-fl_status fl_view_settle(fl_view *view, fl_error *err) {
+/* Does the work so far, and makes its result the source: view->image.pixels, packed and
+ * interleaved. Those may be the sample's own, so they must not be changed. */
+static fl_status settle(fl_view *view, fl_error *err) {
     fl_value result;
     FL_TRY(fl_view_finish(view, NULL, false, &result, err));
-    fl_view_take_pixels(view, result.data, view->window.width, view->window.height);
+    take_pixels(view, result.data, view->window.width, view->window.height);
     fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
     return FL_OK;
 }
@@ -243,7 +246,7 @@ fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
         narrow_window(view, rect);
         return FL_OK;
     }
-    FL_TRY(fl_view_settle(view, err));
+    FL_TRY(settle(view, err));
     const fl_image *image = &view->image;
     uint8_t *padded = fl_arena_alloc(view->arena, (size_t)rect.width * (size_t)rect.height,
                                      (size_t)image->channels);
@@ -251,7 +254,7 @@ fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
         return fl_fail_memory(err);
     fl_crop_padded(image->pixels, (size_t)image->width * (size_t)image->channels, image->width,
                    image->height, image->channels, rect, mode, fill, padded);
-    fl_view_take_pixels(view, padded, rect.width, rect.height);
+    take_pixels(view, padded, rect.width, rect.height);
     return FL_OK;
 }
 
@@ -266,7 +269,7 @@ fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter
     }
     /* A resize does not commute with a flip to the last bit. */
     if (is_resized(view) || view->flip_x || view->flip_y)
-        FL_TRY(fl_view_settle(view, err));
+        FL_TRY(settle(view, err));
     view->crop = (fl_rect){view->crop.x + view->window.x, view->crop.y + view->window.y,
                            view->window.width, view->window.height};
     view->resized_width = (int32_t)width;

@@ -10,7 +10,7 @@
 #include "data/value.h"
 #include "kernels/pad.h"
 #include "kernels/render.h"
-#include "ops/detection/annotations.h"
+#include "ops/annotations.h"
 #include "storage/keyed.h"
 
 /* What a thread lends to operations. */
@@ -62,11 +62,6 @@ fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter
                          fl_error *err);
 fl_status fl_view_flip(fl_view *view, bool is_vertical, fl_error *err);
 
-/* Does the work so far, and makes its result the source: view->image.pixels, packed and
- * interleaved. Those may be the sample's own, so they must not be changed. */
-fl_status fl_view_settle(fl_view *view, fl_error *err);
-/* Makes other pixels the source, with no work left to do. Boxes and masks stay as they are. */
-void fl_view_take_pixels(fl_view *view, const void *pixels, int32_t width, int32_t height);
 /* Moves the boxes and masks, if there are any, for an operation that warps the pixels itself. Call
  * it while the view has its old size. As in Pillow, the point (x, y) of the result, which is
  * `width` by `height`, comes from (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]), where m is

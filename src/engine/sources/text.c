@@ -1,6 +1,6 @@
 /* Datasets of tokens. */
 #include "engine/dataset.h"
-#include "ops/text/ops.h"
+#include "ops/text/family.h"
 #include "source/shards/patterns.h"
 #include "source/text/column.h"
 #include "source/text/tokenizer.h"

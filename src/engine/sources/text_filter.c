@@ -1,6 +1,6 @@
 /* Choosing rows by the lengths of their sequences. */
 #include "engine/dataset.h"
-#include "ops/text/ops.h"
+#include "ops/text/family.h"
 
 #include <inttypes.h>
 

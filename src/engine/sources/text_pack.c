@@ -1,7 +1,7 @@
 /* A table whose rows are the documents of another dataset, packed to one length. */
 #include "engine/dataset.h"
 #include "kernels/widen.h"
-#include "ops/text/ops.h"
+#include "ops/text/family.h"
 
 #include "source/text/pack_plan.h"
 #include "source/text/tokens.h"

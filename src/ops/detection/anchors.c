@@ -94,8 +94,8 @@ static fl_status parse_match(fl_op *op, const fl_args *args, fl_error *err) {
     if (fl_args_find(args, "size"))
         FL_TRY(fl_args_size(args, &params->size, err));
     FL_TRY(fl_args_number(args, "threshold", 0, 1, &params->threshold, err));
-    FL_TRY(fl_args_one_name(args, "boxes", &params->boxes, err));
-    FL_TRY(fl_args_one_name(args, "labels", &params->labels, err));
+    FL_TRY(fl_args_name(args, "boxes", &params->boxes, err));
+    FL_TRY(fl_args_name(args, "labels", &params->labels, err));
     return parse_anchors(params, args, err);
 }
 

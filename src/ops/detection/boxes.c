@@ -117,7 +117,7 @@ static fl_status parse_sanitize(fl_op *op, const fl_args *args, fl_error *err) {
     params->min_size = params->min_area = 1;
     FL_TRY(fl_args_number(args, "min_size", 0, 1e18, &params->min_size, err));
     FL_TRY(fl_args_number(args, "min_area", 0, 1e18, &params->min_area, err));
-    return fl_args_one_name(args, "without", &params->without, err);
+    return fl_args_name(args, "without", &params->without, err);
 }
 
 static bool is_sane(const sanitize_params *params, const fl_annotations *image, const float *box) {

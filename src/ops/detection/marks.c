@@ -1,4 +1,5 @@
 /* Operations that give fields their roles. */
+#include "ops/decode.h"
 #include "ops/detection/family.h"
 
 #include <inttypes.h>
@@ -15,7 +16,7 @@ typedef struct mark_params {
 
 static fl_status parse_common(mark_params *params, const fl_args *args, fl_error *err) {
     params->image = "image";
-    FL_TRY(fl_args_one_name(args, "image", &params->image, err));
+    FL_TRY(fl_args_name(args, "image", &params->image, err));
     return fl_args_integers(args, "fill", 1, 0, UINT8_MAX, &params->fill, err);
 }
 
@@ -124,7 +125,7 @@ static fl_status parse_decode_mask(fl_op *op, const fl_args *args, fl_error *err
     mark_params *params = op->params;
     op->field = "mask";
     params->names[FL_ROLE_MASK] = (fl_names){1, &op->field};
-    FL_TRY(fl_args_one_name(args, "field", &op->field, err));
+    FL_TRY(fl_args_name(args, "field", &op->field, err));
     return parse_common(params, args, err);
 }
 

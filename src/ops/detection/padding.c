@@ -2,6 +2,7 @@
 #include "kernels/frames.h"
 #include "kernels/masks.h"
 #include "ops/detection/family.h"
+#include "ops/tensor.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -92,7 +93,7 @@ static fl_status parse_images(fl_op *op, const fl_args *args, fl_error *err) {
     params->converts =
         fl_args_find(args, "mean") || fl_args_find(args, "std") || fl_args_find(args, "dtype");
     params->has_layout = fl_args_find(args, "layout");
-    FL_TRY(fl_args_one_name(args, "field", &op->field, err));
+    FL_TRY(fl_args_name(args, "field", &op->field, err));
     FL_TRY(fl_args_integers(args, "multiple", 1, 1, 1 << 14, &params->multiple, err));
     return fl_conversion_parse(args, &params->conversion, err);
 }

@@ -1,4 +1,4 @@
-#include "ops/text/ops.h"
+#include "ops/text/family.h"
 
 #include "kernels/widen.h"
 

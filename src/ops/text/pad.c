@@ -1,5 +1,5 @@
 /* Padding a batch's sequences to one length, with masks and lengths. */
-#include "ops/text/ops.h"
+#include "ops/text/family.h"
 
 #include "kernels/widen.h"
 #include "source/text/tokens.h"

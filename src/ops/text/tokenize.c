@@ -1,5 +1,5 @@
 /* Tokenizing the texts of a batch, in one call of the caller's tokenizer. */
-#include "ops/text/ops.h"
+#include "ops/text/family.h"
 
 #include "kernels/widen.h"
 #include "source/text/tokenizer.h"

@@ -1,5 +1,5 @@
 /* Cutting sequences to a length. */
-#include "ops/text/ops.h"
+#include "ops/text/family.h"
 
 typedef struct truncate_params {
     fl_names fields; /* none stands for all vectors of integers */

@@ -1,8 +1,8 @@
 /* The boxes and masks of an image, while a view of it is open. Each call moves them as torchvision
  * v2 does. Boxes move at once. Masks are only ever sampled at the nearest pixel, so their moves add
  * up to one table for each axis, and their pixels are written once, at the end. */
-#ifndef FL_OPS_DETECTION_ANNOTATIONS_H
-#define FL_OPS_DETECTION_ANNOTATIONS_H
+#ifndef FL_OPS_ANNOTATIONS_H
+#define FL_OPS_ANNOTATIONS_H
 
 #include "data/roles.h"
 #include "data/sample.h"

@@ -1,4 +1,4 @@
-#include "ops/detection/annotations.h"
+#include "ops/annotations.h"
 
 #include "kernels/masks.h"
 
