@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from feedline._check import growth
 from feedline._check.compare import compare_loaders
 from feedline._check.native import Native
+from feedline._check.objects import is_pytorch_data
 from feedline._check.report import CODES, CheckReport, Log, Step
 from feedline._check.trace import Bound, Settings, Subject, Trace
 from feedline._check.values import Moments, is_target
@@ -26,10 +27,8 @@ _Result = TypeVar("_Result", Trace, int)
 def _subject(target: Any, settings: Settings, log: Log) -> Subject:
     if isinstance(target, Dataset | Loader):
         return Native(target, settings, log)
-    kind = type(target)
-    is_dataset = hasattr(kind, "__getitem__") and hasattr(kind, "__len__")
-    is_torch = any(base.__module__.startswith("torch.utils.data.") for base in kind.__mro__)
-    if isinstance(target, str | bytes | dict) or not (is_dataset or is_torch):
+    if not is_pytorch_data(target):
+        kind = type(target)
         raise TypeError(
             f"check takes a dataset or a loader, of Feedline or of PyTorch, not {kind.__name__}"
         )
@@ -170,11 +169,11 @@ def check(
     for_engine(contract, None)
     targets = None if targets is None else _names(targets)
 
-    log = Log("")
+    log = Log()
     with contextlib.ExitStack() as stack:
         subject = _subject(target, Settings(contract, targets, id_field, workers, seed), log)
         stack.callback(subject.close)
-        other, other_log = None, Log("")
+        other, other_log = None, Log()
         if against is not None:
             other = _subject(against, Settings(None, targets, id_field, None, seed), other_log)
             stack.callback(other.close)

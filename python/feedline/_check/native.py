@@ -17,7 +17,8 @@ import numpy as np
 from feedline import _core, ops
 from feedline._check import growth
 from feedline._check.compare import differing, repeated, surplus
-from feedline._check.objects import Snapshot, check_pickling, own_generators, state_of
+from feedline._check.objects import Snapshot, own_generators, state_of
+from feedline._check.pickling import check_pickling
 from feedline._check.report import Log, Unreadable, describe
 from feedline._check.trace import Bound, Ids, Settings, Trace
 from feedline._check.values import Digests, Moments, digest, digest_rows, is_target, numbers_of
@@ -126,9 +127,9 @@ class Native:
         self._is_stream = self._data._is_stream
         self.length = None if self._is_stream else len(self._data)
         self._twin().close()  # what no loader can take is the caller's error, and no finding
-        threads = self._options.get("threads", "auto") if settings.workers is None else None
-        self._threads = settings.workers if threads is None else threads
-        self.workers = 2 if self._threads == "auto" else int(self._threads or 0)
+        own_threads = self._options.get("threads", "auto")
+        self._threads = own_threads if settings.workers is None else settings.workers
+        self.workers = 2 if self._threads == "auto" else int(self._threads)
         self._ids = np.frombuffer(_core.row_ids(self._data._handle), np.int64)
         self._draws_rows = any(_DRAWING_ORDERS.search(name) for name, _ in _recipes(self._data))
         self._functions = (*self._data._functions, *self._data._batch_functions)

@@ -1,12 +1,10 @@
-"""Looks into the user's objects: to put them back as they were, and for what spawn cannot send."""
+"""Looks into the user's objects, to find their generators and to put them back as they were."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import functools
-import io
-import pickle
 import random
 import sys
 import types
@@ -16,14 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from feedline._check.report import Log
 from feedline._values import is_tensor
 from feedline._workers.hazards import own_modules
 
 _DEEPEST = 10
 _MOST_ITEMS = 256  # a longer container is data, and is not looked into
 _MOST_OBJECTS = 50_000
-_MOST_CULPRITS = 8
+
+
+def is_pytorch_data(target: object) -> bool:
+    """Whether it is PyTorch's DataLoader, or a dataset for one. It never imports PyTorch."""
+    kind = type(target)
+    is_sequence = hasattr(kind, "__getitem__") and hasattr(kind, "__len__")
+    is_torch = any(base.__module__.startswith("torch.utils.data.") for base in kind.__mro__)
+    return (is_sequence or is_torch) and not isinstance(target, str | bytes | dict)
 
 
 def is_generator(value: object) -> bool:
@@ -65,7 +69,8 @@ def _has_own_attributes(value: object) -> bool:
     return is_plain and type(getattr(value, "__dict__", None)) is dict
 
 
-def _items(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+def items_of(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """What a container, a partial or a method holds, each with its path."""
     if isinstance(value, dict):
         for place, (key, item) in enumerate(list(value.items())):
             # The keys of a large dict may be data.
@@ -94,7 +99,7 @@ def walk(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         )
         if depth == _DEEPEST or is_long or is_generator(value):
             continue
-        inner = list(_items(path, value))
+        inner = list(items_of(path, value))
         if isinstance(value, types.FunctionType):
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
                 with contextlib.suppress(ValueError):  # an empty cell
@@ -172,78 +177,3 @@ def _is_same(container: Any, saved: Any) -> bool:
 
 def _differ(first: object, second: object) -> bool:
     return first is not second
-
-
-class _Sink(io.RawIOBase):
-    def write(self, data: Any) -> int:
-        return memoryview(data).nbytes
-
-
-class _TrialPickler(pickle.Pickler):
-    """Passes over bulk data, and over what can be pickled only while a process is being started."""
-
-    def reducer_override(self, value: Any) -> Any:
-        module = str(type(value).__module__)
-        is_bulk = is_tensor(value) or (isinstance(value, np.ndarray) and not value.dtype.hasobject)
-        is_shared = module.startswith(("multiprocessing.", "feedline._workers.shared_list"))
-        return (int, ()) if is_bulk or (is_shared and "pool" not in module) else NotImplemented
-
-
-def can_pickle(value: object) -> bool:
-    try:
-        _TrialPickler(_Sink(), pickle.HIGHEST_PROTOCOL).dump(value)
-    except Exception:
-        return False
-    return True
-
-
-def _pickled_parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    yield from _items(path, value)
-    if isinstance(value, type | types.FunctionType | types.ModuleType):
-        return
-    try:
-        state = value.__getstate__()  # which may leave the culprit out
-    except Exception:
-        return
-    for part in state if isinstance(state, tuple) else (state,):
-        if isinstance(part, dict):
-            yield from ((f"{path}.{name}", item) for name, item in part.items())
-
-
-def _culprits(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, str]]:
-    """`value` cannot be pickled. These are the innermost reasons."""
-    seen.add(id(value))
-    is_local = "<locals>" in type(value).__qualname__
-    if is_local:
-        yield path, f"of the class {type(value).__name__}, which is defined inside a function"
-    has_culprit = is_local
-    for inner, item in _pickled_parts(path, value) if path.count(".") < 4 * _DEEPEST else ():
-        if id(item) in seen:
-            has_culprit = True
-        elif not can_pickle(item):
-            has_culprit = True
-            yield from _culprits(inner, item, seen)
-    if has_culprit:
-        return
-    if not isinstance(value, types.FunctionType):
-        yield path, f"of the type {type(value).__module__}.{type(value).__qualname__}"
-    else:
-        is_lambda = value.__name__ == "<lambda>"
-        yield path, "a lambda" if is_lambda else "a function that cannot be imported by its name"
-
-
-def check_pickling(roots: Mapping[str, Any], log: Log) -> None:
-    seen: set[int] = set()
-    for root, value in roots.items():
-        if can_pickle(value):
-            continue
-        for _, (path, what) in zip(
-            range(_MOST_CULPRITS), _culprits(root, value, seen), strict=False
-        ):
-            log.find(
-                "unpicklable",
-                f"spawn and forkserver cannot send {path} to a worker: it is {what}",
-                "Define functions and classes at the top of a module. Open files, locks and "
-                "connections in the worker, at first use, or leave them out in __getstate__.",
-                about=path,
-            )

@@ -125,8 +125,8 @@ class CheckReport:
 class Log:
     """Fills in a report. A fault is told once, at the simplest step that shows it."""
 
-    def __init__(self, subject: str) -> None:
-        self.report = CheckReport(subject)
+    def __init__(self) -> None:
+        self.report = CheckReport(subject="")  # which names itself
         self.step = "samples"
         self._told: set[tuple[str, str]] = set()
         self._unreadable: set[object] = set()

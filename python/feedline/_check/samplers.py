@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -14,33 +13,12 @@ from feedline._check.compare import repeated
 from feedline._check.report import Log
 from feedline._check.trace import Ids
 from feedline._format import counted
+from feedline.torch._samplers import chain_of, size_of
 
 _WEIGHS = re.compile("weigh|balanc|replacement|repeat|oversampl|undersampl|infinite", re.IGNORECASE)
 _SHUFFLES = re.compile("random|shuffl", re.IGNORECASE)
 _SHARDS = ("num_replicas", "world_size", "num_processes")
 _FEWEST_FOR_ORDER = 16  # fewer may come in the same order by chance
-
-
-def size_of(value: Any) -> int | None:
-    try:
-        return len(value) if isinstance(value, Sized) else None
-    except (TypeError, NotImplementedError):
-        return None
-
-
-def chain_of(sampler: Any) -> list[Any]:
-    """The sampler, then those that it wraps."""
-    chain: list[Any] = []
-    while sampler is not None and all(sampler is not seen for seen in chain):
-        chain.append(sampler)
-        inner = (getattr(sampler, name, None) for name in ("batch_sampler", "sampler"))
-        sampler = next((found for found in inner if found is not None), None)
-    return chain
-
-
-def is_one_shot(sampler: Any) -> bool:
-    """An iterator that reading would use up for good."""
-    return any(isinstance(s, Iterator) and not hasattr(s, "__dict__") for s in chain_of(sampler))
 
 
 def _says(sampler: Any, words: re.Pattern[str]) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import multiprocessing
 import operator
 import re
 import warnings
@@ -19,14 +18,17 @@ from feedline._check import growth, reading
 from feedline._check.compare import differing, repeated
 from feedline._check.draws import Marks, shared_by_epochs, shared_by_workers
 from feedline._check.iterables import compare_iterables, has_same_samples
-from feedline._check.objects import Snapshot, can_pickle, check_pickling
+from feedline._check.objects import Snapshot
+from feedline._check.pickling import can_pickle, check_pickling
 from feedline._check.recorder import Record, Recorder
 from feedline._check.report import Log, describe
-from feedline._check.samplers import Promise, chain_of, is_one_shot, size_of
+from feedline._check.samplers import Promise
 from feedline._check.trace import Bound, Ids, Settings, Trace
 from feedline._check.values import Moments, digest, fields_of, is_target, numbers_of
 from feedline._format import counted
+from feedline._workers.launch import default_context
 from feedline.torch import DataLoader
+from feedline.torch._samplers import chain_of, is_one_shot, size_of
 
 _TRIED_SAMPLES = 8
 _REREADS = 12
@@ -56,12 +58,8 @@ class Stock:
         self._is_bare = not isinstance(target, stock.DataLoader)
         if self._is_bare:
             target = stock.DataLoader(target, _BARE_BATCH_SIZE, num_workers=0)
-        self._loader, self._dataset, self._settings, self._log = (
-            target,
-            target.dataset,
-            settings,
-            log,
-        )
+        self._loader, self._dataset = target, target.dataset
+        self._settings, self._log = settings, log
         self._is_iterable = isinstance(self._dataset, stock.IterableDataset)
         self._is_batched = target.batch_sampler is not None
         self._sampler = target.batch_sampler if self._is_batched else target.sampler
@@ -313,7 +311,7 @@ class Stock:
         return trace
 
     def _check_alone(self, trace: _Pass) -> None:
-        log, loader = self._log, self._loader
+        log = self._log
         self._check_order(trace)
         must_differ = self._settings.id_field and not self._promise.may_repeat
         if must_differ and len(twice := repeated(trace.ids)):
@@ -342,14 +340,14 @@ class Stock:
         elif contract.samples not in (None, size):
             message = f"the contract is broken: expected {contract.samples} samples, found {size}"
             log.find("contract", message, "Look for missing or added data.", about="samples")
-        self._check_last_batch(trace, loader.drop_last)
+        if contract.last_batch != "any":
+            self._check_last_batch(trace, contract.last_batch)
 
-    def _check_last_batch(self, trace: _Pass, drop_last: bool) -> None:
-        rule = self._settings.contract.last_batch if self._settings.contract else "any"
-        if rule == "any" or (self._is_bare and self._settings.contract):
-            if rule != "any":
-                self._log.leave_out("The contract's last batch, as a dataset has no batches.")
+    def _check_last_batch(self, trace: _Pass, rule: str) -> None:
+        if self._is_bare:
+            self._log.leave_out("The contract's last batch, as a dataset has no batches.")
             return
+        drop_last = self._loader.drop_last
         sizes = trace.sizes if self._is_iterable else {len(batch) for batch in self._batches}
         full = self._loader.batch_size or getattr(self._sampler, "batch_size", None)
         is_short = any(size != (full or max(sizes)) for size in sizes)
@@ -429,8 +427,7 @@ class Stock:
         if not self.workers and not self._is_native:
             self._run_here(batches, trace, bound, None)
             return trace
-        context = self._loader.multiprocessing_context or multiprocessing
-        method = context.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+        method = (self._loader.multiprocessing_context or default_context()).get_start_method()
         if self._log.has("transfer") or (self._log.has("unpicklable") and method != "fork"):
             trace.has_failed = True
             return trace

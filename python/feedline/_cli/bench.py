@@ -35,7 +35,9 @@ from feedline._cli._common import (
 from feedline._cli._data import IMAGE_FIELDS, length_of, open_data
 from feedline._cli._progress import Progress
 from feedline._doctor import charts
-from feedline._doctor.subjects import BATCH_SIZE, OwnSubject, Subject, disk_read_bytes, open_subject
+from feedline._doctor.opening import BATCH_SIZE, open_subject
+from feedline._doctor.own_subject import OwnSubject
+from feedline._doctor.subjects import Subject, disk_read_bytes
 from feedline._format import counted, format_bytes, format_seconds, printable
 
 _SAMPLE_IMAGES = 2048

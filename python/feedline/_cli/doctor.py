@@ -24,7 +24,7 @@ from feedline._cli._common import (
 from feedline._cli._data import IMAGE_FIELDS
 from feedline._cli.bench import apply_recipe
 from feedline._doctor.examine import Step, examine
-from feedline._doctor.subjects import BATCH_SIZE
+from feedline._doctor.opening import BATCH_SIZE
 from feedline._format import printable
 
 

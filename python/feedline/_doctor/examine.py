@@ -7,21 +7,16 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from feedline import _core
 from feedline._dataset import Dataset
-from feedline._doctor import storage
+from feedline._doctor import gpu, storage
 from feedline._doctor.figures import CONSUMER, PHASES, Measurements, Run, Span
+from feedline._doctor.opening import open_subject
 from feedline._doctor.outside import Profile
 from feedline._doctor.report import DoctorReport
-from feedline._doctor.subjects import (
-    OwnSubject,
-    Subject,
-    charge_engine,
-    disk_read_bytes,
-    open_subject,
-)
+from feedline._doctor.subjects import Subject, charge_engine, disk_read_bytes
 from feedline._errors import SampleError
 from feedline._format import counted
 from feedline._loader import Loader
@@ -63,8 +58,6 @@ class _Examination:
         self.spans.append(Span(PHASES, name, start, time.monotonic_ns()))
 
     def _run_pass(self, run: Run, step: Step | None, deadline_ns: int) -> None:
-        from feedline._doctor.gpu import synchronize
-
         # What an unfinished first pass has read is all that later ones can find in a cache.
         first = self._first
         again = first is not None and not first.is_whole
@@ -96,7 +89,7 @@ class _Examination:
                 run.wait_seconds += ending
                 run.ending_seconds += ending
         if step:
-            synchronize(result)
+            gpu.synchronize(result)
         run.seconds += (time.monotonic_ns() - start) / 1e9
         if not count:
             which = "no batches" if first is None else "batches in its first epoch only"
@@ -130,13 +123,11 @@ class _Examination:
 
     def _time_step(self, step: Step) -> float:
         """Like the training loop, it does not wait for the device between steps."""
-        from feedline._doctor.gpu import synchronize
-
         seconds = _STEP * self._seconds
         with self._phase("warming the step up"):
             deadline = time.monotonic() + seconds / 2
             for _ in range(_WARM_UP_STEPS):
-                synchronize(step(_fresh(self._batch)))
+                gpu.synchronize(step(_fresh(self._batch)))
                 if time.monotonic() > deadline:
                     break
         with self._phase("step alone"):
@@ -150,12 +141,10 @@ class _Examination:
                 count, before, now = count + 1, now, time.monotonic_ns()
                 if count <= _MOST_TRACED_BATCHES:
                     self.spans.append(Span(CONSUMER, "step", before, now))
-            synchronize(result)
+            gpu.synchronize(result)
             return (time.monotonic_ns() - start) / 1e9 / count
 
     def _add_step(self, found: Measurements, step: Step) -> None:
-        from feedline._doctor import gpu
-
         with gpu.keeping_random_state(), gpu.Watcher() as watcher:
             found.step_seconds = self._time_step(step)
             alone = self.spans[-1]
@@ -236,15 +225,13 @@ class _Examination:
             found.not_seen.append("The disk itself: its file system refuses direct reads.")
 
     def measure(self, step: Step | None) -> Measurements:
-        from feedline._doctor.gpu import arrays_of
-
-        subject: Any = self._subject
+        subject = self._subject
         load, cores = os.getloadavg()[0], os.cpu_count() or 1
         first = self._first = self._run("first epoch", _FIRST)
         found = Measurements(subject.description, "loader", first, self._run("later epoch", _LATER))
         found.steps_per_epoch = first.batches if first.is_whole else subject.steps
         found.cores, found.memory_bytes = _core.machine_share()[0], storage.memory_bytes()
-        sizes = (len(a) if isinstance(a, bytes) else a.nbytes for a in arrays_of(self._batch))
+        sizes = (len(a) if isinstance(a, bytes) else a.nbytes for a in gpu.arrays_of(self._batch))
         found.batch_bytes = int(sum(sizes))
         if load > _BUSY_LOAD * cores:
             found.not_seen.append(
@@ -263,25 +250,12 @@ class _Examination:
         else:
             found.not_seen.append("The loader's share of the step time, as no step was given.")
         found.workers = subject.threads
-        if isinstance(subject, OwnSubject):
-            names = ("threads", "prefetch", "offload")
-            found.settings = {name: subject.options[name] for name in names}
-            found.settings["has_device"] = subject.options["device"] is not None
-        else:
-            python_kind = "adapter" if subject.is_adapter else "stock"
-            found.kind = "native" if subject.data is not None else python_kind  # type: ignore[assignment]
-            found.settings = {
-                "persistent_workers": subject.loader.persistent_workers,
-                "pin_memory": subject.loader.pin_memory,
-                "has_device": getattr(subject.loader, "_device", None) is not None,
-                "offload": getattr(subject.loader, "_offload", None),
-                "obstacle": subject.obstacle,
-            }
+        subject.describe_settings(found)
         subject.rest()
         if subject.data is not None:
             self._probe(found, self._look_into_engine(found))
         else:
-            self._probe(found, self._look_from_outside(found, subject))
+            self._probe(found, self._look_from_outside(found, cast("TorchSubject", subject)))
         return found
 
 

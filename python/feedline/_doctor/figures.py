@@ -13,6 +13,8 @@ STAGES = {
     "python": "Python steps",
     "transfer": "stacking and transfer",
 }
+# Four times the reads in flight must give this much more, or the storage is at its limit.
+WORTHWHILE_GAIN = 2
 
 
 @dataclass

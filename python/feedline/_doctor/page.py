@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from feedline._doctor import charts
 from feedline._doctor.charts import Bar, text
 from feedline._doctor.figures import CONSUMER, PHASES, READS, STAGES, Measurements, Span
-from feedline._doctor.report import SPAN_NAMES, TIMING_HEADER, DoctorReport, facts, timing_rows
-from feedline._doctor.verdict import CAUSES, duration, rate
+from feedline._doctor.tables import SPAN_NAMES, TIMING_HEADER, facts, remedies_title, timing_rows
+from feedline._doctor.verdict import CAUSES, HEALTHY_SHARE, Verdict, duration, rate
 from feedline._format import format_bytes
 
 _MOST_THREADS = 16
@@ -138,7 +138,9 @@ def _timelines(spans: list[Span]) -> str:
         lanes = {name: lanes[name] for name in names}
         seen |= {span.name for lane in lanes.values() for span in lane}
         show = (
-            (lambda s: f"{s:.4g} s") if phase[3] - phase[2] > 2e9 else lambda s: f"{s * 1e3:.4g} ms"
+            (lambda s: f"{s:.4g} s")
+            if phase.end_ns - phase.start_ns > 2e9
+            else lambda s: f"{s * 1e3:.4g} ms"
         )
         plot = charts.timeline(phase.name, lanes, phase.start_ns, phase.end_ns, show)
         body.append(f"<h3>{text(phase.name.capitalize())}</h3>{plot}")
@@ -154,34 +156,42 @@ def _table(found: Measurements) -> str:
     return _section("Measurements", f"<table>{table}</table><dl>{terms}</dl>", "wide")
 
 
-def page(report: DoctorReport) -> str:
-    found, cause = report._found, CAUSES[report.cause]
+def _tone(verdict: Verdict) -> str:
+    if verdict.share is None:
+        return "plain"
+    if verdict.cause == "not-the-loader":
+        return "good"
+    return "bad" if verdict.share >= HEALTHY_SHARE else "mild"
+
+
+def page(found: Measurements, verdict: Verdict, remedies: list[str], spans: list[Span]) -> str:
+    cause = CAUSES[verdict.cause]
     headline = cause[0].upper() + cause[1:]
-    if report.share is None:
+    if verdict.share is None:
         headline += f": {rate(found.later.samples / found.later.seconds)} samples a second"
     sections = [
         f'<section class="wide verdict"><p class="soft">{text(found.subject)}</p>'
-        f"<h1>{text(headline)}</h1><p><b>{text(report.summary)}</b></p>"
-        f"{_items('ul', map(text, report.evidence))}</section>"
+        f"<h1>{text(headline)}</h1><p><b>{text(verdict.summary)}</b></p>"
+        f"{_items('ul', map(text, verdict.evidence))}</section>"
     ]
-    if report.remedies:
-        remedies = _items("ol", map(_with_code, report.remedies))
-        sections.append(_section(report._remedies_title, remedies, "wide"))
+    if remedies:
+        items = _items("ol", map(_with_code, remedies))
+        sections.append(_section(remedies_title(verdict), items, "wide"))
     plots = [_batch_times(found), *_stage_times(found), *_storage_plots(found)]
     sections += [
         f'<div class="plots">{"".join(plots)}</div>',
-        _timelines(report._spans),
+        _timelines(spans),
         _table(found),
     ]
-    if report.not_seen:
-        sections.append(_section("Not seen", _items("ul", map(text, report.not_seen)), "wide"))
+    if found.not_seen:
+        sections.append(_section("Not seen", _items("ul", map(text, found.not_seen)), "wide"))
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         '<meta http-equiv="Content-Security-Policy" '
         "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<title>Feedline doctor: {text(cause)}</title><style>{_STYLE}</style></head>\n"
-        f'<body style="--tone: var(--{report._tone})"><main>\n'
+        f'<body style="--tone: var(--{_tone(verdict)})"><main>\n'
         + "\n".join(sections)
         + "\n</main></body></html>\n"
     )

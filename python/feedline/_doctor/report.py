@@ -8,65 +8,14 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
-from feedline._doctor.figures import CONSUMER, PHASES, READS, STAGES, Measurements, Span
+from feedline._doctor.figures import CONSUMER, PHASES, READS, Measurements, Span
+from feedline._doctor.page import page
 from feedline._doctor.remedies import remedies
-from feedline._doctor.verdict import HEALTHY_SHARE, duration, judge, rate
-from feedline._format import format_bytes, printable
+from feedline._doctor.tables import SPAN_NAMES, TIMING_HEADER, facts, remedies_title, timing_rows
+from feedline._doctor.verdict import judge
+from feedline._format import printable
 
-SPAN_NAMES = STAGES | {"wait": "waiting for a batch", "step": "training step"}
-TIMING_HEADER = ["Timed", "Batches", "Samples a second", "Each batch", "First batch"]
 _WIDTH = 100
-
-
-def timing_rows(found: Measurements) -> list[list[str]]:
-    rows = [
-        [
-            name,
-            f"{run.batches:,}",
-            rate(run.samples / run.seconds),
-            duration(run.seconds / run.batches),
-            duration(run.first_batch_seconds),
-        ]
-        for name, run in (
-            ("Loader alone, first epoch", found.first),
-            ("Loader alone, later", found.later),
-            ("Loader and step", found.together),
-        )
-        if run
-    ]
-    if step := found.step_seconds:
-        speed = rate(found.later.samples / found.later.batches / step)
-        rows.insert(2, ["Step alone, one batch", "", speed, duration(step), ""])
-    return rows
-
-
-def facts(found: Measurements) -> list[tuple[str, str]]:
-    """What was measured beside the timings, each with a title."""
-    lines = []
-    if probe := found.storage:
-        best = max(probe.ladder, key=lambda reads: reads.per_second)
-        past = "past Feedline's cache" if probe.is_remote else "past the page cache"
-        text = (
-            f"{rate(best.per_second)} random reads a second of {format_bytes(probe.read_bytes)}, "
-            f"with {best.in_flight} in flight; {duration(probe.ladder[0].mean_seconds)} for one "
-            f"alone. Read {past if probe.is_past_cache else 'through the page cache'}."
-        )
-        lines += [("Storage", text), ("Read from", f"{probe.example} and the like")]
-    if found.working_set_bytes:
-        text = f"about {format_bytes(found.working_set_bytes)}, against "
-        text += f"{format_bytes(found.memory_bytes)} of memory"
-        if found.cache_bytes is not None:
-            text += f" and {format_bytes(found.cache_bytes)} of cache"
-        lines.append(("Working set", text))
-    if gpu := found.gpu:
-        parts = ((gpu.alone, "on the repeated batch"), (gpu.together, "with the loader"))
-        text = ", ".join(f"{value:.0%} {when}" for value, when in parts if value is not None)
-        if gpu.source == "dcgm":
-            text = f"SM activity {text} (DCGM)"
-        else:
-            text = f"utilisation {text} (NVML; coarse, as any running kernel counts in full)"
-        lines.append((f"GPU {gpu.index}", text))
-    return lines
 
 
 def lanes_of(spans: list[Span]) -> dict[str, list[Span]]:
@@ -106,7 +55,7 @@ class DoctorReport:
 
     def __init__(self, _found: Measurements, _spans: list[Span]) -> None:
         self._found, self._spans = _found, _spans
-        verdict = judge(_found)
+        verdict = self._verdict = judge(_found)
         self.cause: str = verdict.cause
         self.share: float | None = verdict.share
         self.first_epoch_share: float | None = verdict.first_epoch_share
@@ -114,19 +63,6 @@ class DoctorReport:
         self.evidence: list[str] = verdict.evidence
         self.remedies: list[str] = remedies(_found, verdict.cause)
         self.not_seen: list[str] = _found.not_seen
-
-    @property
-    def _tone(self) -> str:
-        if self.share is None:
-            return "plain"
-        if self.cause == "not-the-loader":
-            return "good"
-        return "bad" if self.share >= HEALTHY_SHARE else "mild"
-
-    @property
-    def _remedies_title(self) -> str:
-        lead = "Remedies" if self.share is not None else "If training needs more"
-        return f"{lead}, cheapest first"
 
     def to_dict(self) -> dict[str, Any]:
         """The whole report, fit for JSON."""
@@ -155,7 +91,7 @@ class DoctorReport:
         ]
         if self.remedies:
             steps = (_wrap(line, f"  {n}. ") for n, line in enumerate(self.remedies, 1))
-            parts.append([f"{self._remedies_title}:", *steps])
+            parts.append([f"{remedies_title(self._verdict)}:", *steps])
         if self.not_seen:
             parts.append(["Not seen:", *(_wrap(line, "  - ") for line in self.not_seen)])
         return "\n\n".join("\n".join(part) for part in parts if part)
@@ -164,10 +100,8 @@ class DoctorReport:
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one page, with a timeline and plots, that needs no network and runs no script."""
-        from feedline._doctor.page import page
-
         with open(path, "w", encoding="utf-8") as file:
-            file.write(page(self))
+            file.write(page(self._found, self._verdict, self.remedies, self._spans))
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the timeline in Chrome's JSON trace format, which Perfetto opens."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from feedline import _core
 from feedline._dataset import Dataset
-from feedline._doctor.figures import Reads, Storage
+from feedline._doctor.figures import WORTHWHILE_GAIN, Reads, Storage
 
 if TYPE_CHECKING:
     from feedline._stubs.probe import Extent
@@ -25,8 +25,6 @@ _LOCAL_DEPTHS = (1, 4, 16, 64)
 _REMOTE_DEPTHS = (*_LOCAL_DEPTHS, 256)
 _LONGEST_RUNG_SECONDS = 0.5
 _LEAST_PATIENCE_SECONDS = 3
-# Four times the reads in flight must give this much more, or the storage is at its limit.
-WORTHWHILE_GAIN = 2
 
 
 class Places(NamedTuple):

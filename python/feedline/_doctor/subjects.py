@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import resource
-import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -13,11 +12,9 @@ import numpy as np
 from feedline import _core
 from feedline._check.objects import Snapshot
 from feedline._dataset import Dataset
-from feedline._doctor.figures import READS, Run, Span
-from feedline._format import counted
+from feedline._doctor.figures import READS, Measurements, Run, Span
 from feedline._loader import Loader
 
-BATCH_SIZE = 64  # for a dataset that has none
 _MOST_SPANS = 20_000  # of one pass
 _RUSAGE_BLOCK_BYTES = 512
 _ENGINE_STAGES = {
@@ -60,6 +57,10 @@ class Subject:
 
     def finish_pass(self) -> None:
         """Gathers the counters of the pass, off the clock."""
+
+    def describe_settings(self, found: Measurements) -> None:
+        """Fills in the kind and the settings, after a pass has shown how the loader runs."""
+        raise NotImplementedError
 
     def take(self) -> Counts:
         counts, self._counts = self._counts, Counter()  # type: ignore[assignment]
@@ -115,7 +116,7 @@ def charge_engine(run: Run, counts: Counts, subject: Subject) -> None:
     if came_from_disk or was_fetched or run.downloaded_bytes or counts["read.requests"]:
         seconds["storage"] = counts["read.waiting_seconds"] + counts["starved_seconds"]
         seconds["decode"] -= counts["read.waiting_seconds"]
-    elif is_python_stream(subject.data):
+    elif _is_python_stream(subject.data):
         seconds["python"] += counts["starved_seconds"] + counts["read.seconds"]
         seconds["decode"] -= counts["read.seconds"]
     else:
@@ -129,96 +130,5 @@ def charge_engine(run: Run, counts: Counts, subject: Subject) -> None:
     run.cpu_seconds_per_batch = cpu_seconds / run.batches
 
 
-def is_python_stream(data: Dataset) -> bool:
+def _is_python_stream(data: Dataset) -> bool:
     return any(format == "from_python" for format, _ in _core.stream_shards(data._handle))
-
-
-class _Twin(Loader):
-    """Times what happens to a batch on the consumer's thread, and counts its valid samples."""
-
-    _has_partners = False  # other ranks need not be measuring
-
-    def __init__(self, data: Dataset, options: dict[str, Any]) -> None:
-        super().__init__(data, **options)
-        self.valid = 0
-        self.function_seconds = self.handling_seconds = 0.0
-
-    def _values(self, *args: Any, **options: Any) -> dict[str, Any]:
-        start = time.perf_counter()
-        values = super()._values(*args, **options)
-        if self._data._batch_functions:
-            self.function_seconds += time.perf_counter() - start
-        return values
-
-    def _present(self, batch: Any) -> Any:
-        self.valid = int(np.count_nonzero(np.frombuffer(batch[0]["__valid__"][2], np.uint8)))
-        start = time.perf_counter()
-        presented = super()._present(batch)
-        self.handling_seconds += time.perf_counter() - start
-        return presented
-
-    def _send_ahead(self, *args: Any) -> None:
-        start = time.perf_counter()
-        super()._send_ahead(*args)
-        self.handling_seconds += time.perf_counter() - start
-
-
-class OwnSubject(Subject):
-    """A Feedline loader."""
-
-    data: Dataset
-
-    def __init__(self, loader: Loader, traces: bool) -> None:
-        self.data, self.options = loader._data, loader._options
-        functions = (*self.data._functions, *self.data._batch_functions)
-        super().__init__({"steps": [each.function for each in functions]}, traces)
-        self._twin = _Twin(self.data, self.options)
-        self._has_batches = False
-        steps = self._twin._progress()[0]
-        self.steps = None if steps < 0 else steps
-        self.batch_size = self.data._batch_size or None
-        size = "a stream" if self.data._is_stream else counted(len(self.data), "sample")
-        self.description = f"A Feedline loader over {size}"
-
-    def batches(self, again: bool) -> Iterator[tuple[Any, int]]:
-        if again:
-            self._twin.close()
-            self._twin = _Twin(self.data, self.options)
-        self._follow(self._twin)
-        for batch in self._twin:
-            self._has_batches = True
-            yield batch, self._twin.valid
-
-    def finish_pass(self) -> None:
-        twin = self._twin
-        if self._has_batches:
-            self._gather(twin)
-        self._counts["batch_function_seconds"] += twin.function_seconds
-        if twin._delivery:
-            self._counts["delivery_seconds"] += twin.handling_seconds - twin.function_seconds
-        twin.function_seconds = twin.handling_seconds = 0.0
-        self._has_batches = False
-
-    def rest(self) -> None:
-        self._twin.close()
-
-
-def open_subject(target: Any, *, traces: bool, batch_size: int = BATCH_SIZE) -> Subject:
-    """A dataset gets the loader that is usual for it."""
-    if isinstance(target, Dataset):
-        data = target if target._batch_size else target.batch(batch_size)
-        with Loader(data, world_size=1) as loader:
-            return OwnSubject(loader, traces)
-    if isinstance(target, Loader):
-        return OwnSubject(target, traces)
-    bases = [base.__module__ for base in type(target).__mro__]
-    is_sequence = hasattr(target, "__len__") and hasattr(target, "__getitem__")
-    if isinstance(target, str | bytes | dict) or not (
-        is_sequence or any(module.startswith("torch.utils.data") for module in bases)
-    ):
-        raise TypeError(
-            f"expected a dataset or a loader, Feedline's or PyTorch's, not {type(target).__name__}"
-        )
-    from feedline._doctor.torch_subject import TorchSubject
-
-    return TorchSubject(target, traces, batch_size)

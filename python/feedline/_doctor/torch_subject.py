@@ -18,13 +18,13 @@ import torch.utils.data as stock
 
 from feedline import _core
 from feedline._check.objects import global_generators, own_generators, set_state, state_of
-from feedline._check.samplers import is_one_shot, size_of
-from feedline._doctor.figures import Run
+from feedline._doctor.figures import Measurements, Run
 from feedline._doctor.outside import Profile
 from feedline._doctor.subjects import Subject
 from feedline._format import counted
 from feedline._loader import Loader
 from feedline.torch import DataLoader
+from feedline.torch._samplers import is_one_shot, size_of
 
 _PROFILED_SAMPLES = 128
 _PROFILED_BATCHES = 8
@@ -138,6 +138,18 @@ class TorchSubject(Subject):
         if not self.loader.persistent_workers:
             self._end_workers()
         self._engine = None
+
+    def describe_settings(self, found: Measurements) -> None:
+        found.kind = (
+            "native" if self.data is not None else "adapter" if self.is_adapter else "stock"
+        )
+        found.settings = {
+            "persistent_workers": self.loader.persistent_workers,
+            "pin_memory": self.loader.pin_memory,
+            "has_device": getattr(self.loader, "_device", None) is not None,
+            "offload": getattr(self.loader, "_offload", None),
+            "obstacle": self.obstacle,
+        }
 
     def _end_workers(self) -> None:
         walk, self._walk = self._walk, None

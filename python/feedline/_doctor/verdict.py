@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from feedline._doctor.figures import STAGES, Measurements, Run, Storage
-from feedline._doctor.storage import WORTHWHILE_GAIN
+from feedline._doctor.figures import STAGES, WORTHWHILE_GAIN, Measurements, Run, Storage
 from feedline._format import counted, format_bytes, format_seconds
 
 CAUSES = {

@@ -15,7 +15,7 @@ import inspect
 import itertools
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ from torch.utils.data import DistributedSampler, IterableDataset, IterDataPipe
 from . import _randomness
 from ._executor import Outcome, Pass, Ticket, seed_datapipe, world_size_and_rank
 from ._randomness import SHARED, Generators, States, changed, sampler_chain
+from ._samplers import size_of
 
 _FORMAT = "feedline.torch.DataLoader"
 _VERSION = 1
@@ -347,23 +348,16 @@ def _parse(state: Mapping[str, Any]) -> Position:
     return Position(**copy.deepcopy(fields))
 
 
-def _length(value: Any) -> int | None:
-    try:
-        return len(value) if isinstance(value, Sized) else None
-    except (TypeError, NotImplementedError):
-        return None
-
-
 def _shape(loader: Loader) -> dict[str, int | None]:
     """What must stay the same for a position inside a pass to keep its meaning."""
     if isinstance(loader.dataset, IterableDataset):
         workers = max(loader.num_workers, 1)
         return {"batch_size": loader.batch_size, "batches": None, "readers": workers}
     return {
-        "samples": _length(loader.dataset),
+        "samples": size_of(loader.dataset),
         "batch_size": loader.batch_size,
         "ranks": _sampler_attribute(sampler_chain(loader), "num_replicas"),
-        "batches": _length(loader._index_sampler),
+        "batches": size_of(loader._index_sampler),
     }
 
 

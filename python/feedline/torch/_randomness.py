@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ._samplers import chain_of
+
 # The names of the generators that the whole program shares. Others are named by their attribute.
 SHARED = ("torch", "numpy", "random")
 
@@ -21,13 +23,7 @@ States = dict[str, Any]
 
 def sampler_chain(loader: torch.utils.data.DataLoader[Any]) -> list[Any]:
     """The sampler that the loader reads, then those that it wraps."""
-    chain: list[Any] = []
-    sampler: Any = loader._index_sampler
-    while sampler is not None and not any(sampler is seen for seen in chain):
-        chain.append(sampler)
-        inner = (getattr(sampler, name, None) for name in ("batch_sampler", "sampler"))
-        sampler = next((found for found in inner if found is not None), None)
-    return chain
+    return chain_of(loader._index_sampler)
 
 
 class Generators:
