@@ -1,7 +1,6 @@
 #include "ops/args.h"
 
 #include "base/text.h"
-#include "data/pixels.h"
 #include "data/schema.h"
 
 #include <math.h>
@@ -74,6 +73,14 @@ fl_status fl_args_number(const fl_args *args, const char *name, double low, doub
     return FL_OK;
 }
 
+fl_status fl_args_integer(const fl_args *args, const char *name, int32_t low, int32_t high,
+                          int32_t *out, fl_error *err) {
+    fl_numbers number = {1, {*out}};
+    FL_TRY(fl_args_integers(args, name, 1, low, high, &number, err));
+    *out = (int32_t)number.at[0];
+    return FL_OK;
+}
+
 fl_status fl_args_range(const fl_args *args, const char *name, double low, double high,
                         fl_interval *out, fl_error *err) {
     fl_numbers ends = {2, {out->low, out->high}};
@@ -98,9 +105,9 @@ fl_status fl_args_spread(const fl_args *args, const char *name, double center, d
 }
 
 fl_status fl_args_flag(const fl_args *args, const char *name, bool *out, fl_error *err) {
-    fl_numbers flag = {1, {*out}};
-    FL_TRY(fl_args_integers(args, name, 1, 0, 1, &flag, err));
-    *out = flag.at[0] != 0;
+    int32_t flag = *out;
+    FL_TRY(fl_args_integer(args, name, 0, 1, &flag, err));
+    *out = flag != 0;
     return FL_OK;
 }
 
@@ -159,6 +166,30 @@ fl_status fl_args_size(const fl_args *args, fl_size *out, fl_error *err) {
         return fl_fail(err, FL_ERR_ARGUMENT, "size %d x %d is past the limit of %lld pixels",
                        out->height, out->width, (long long)FL_MAX_PIXELS);
     return FL_OK;
+}
+
+fl_status fl_args_filter(const fl_args *args, fl_filter *out, fl_error *err) {
+    static const char *const names[] = {"nearest", "bilinear", "bicubic", NULL};
+    int index = (int)*out;
+    FL_TRY(fl_args_choice(args, "interpolation", names, &index, err));
+    *out = (fl_filter)index;
+    return FL_OK;
+}
+
+fl_status fl_args_fill(const fl_args *args, fl_fill *out, fl_error *err) {
+    fl_numbers given = {1, {0}};
+    FL_TRY(fl_args_integers(args, "fill", FL_MAX_CHANNELS, 0, UINT8_MAX, &given, err));
+    out->count = given.count;
+    for (size_t i = 0; i < FL_MAX_CHANNELS; i++)
+        out->levels[i] = (uint8_t)given.at[i % given.count];
+    return FL_OK;
+}
+
+fl_status fl_check_fill(const fl_fill *fill, int64_t channels, fl_status status, fl_error *err) {
+    if (fill->count == 1 || channels == FL_FREE_DIM || channels == (int64_t)fill->count)
+        return FL_OK;
+    return fl_fail(err, status, "fill has %zu numbers, but the image has %d channels", fill->count,
+                   (int)channels);
 }
 
 ptrdiff_t fl_names_find(const fl_names *names, const char *name) {

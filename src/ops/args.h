@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/error.h"
+#include "kernels/render.h"
 
 /* The largest side, padding or offset that an argument may give. */
 #define FL_MAX_SIDE (1 << 20)
@@ -37,6 +38,12 @@ typedef struct fl_interval {
     double low, high;
 } fl_interval;
 
+/* The levels of a pixel that lies outside its image. */
+typedef struct fl_fill {
+    size_t count; /* as given: one for all channels, or one for each */
+    uint8_t levels[FL_MAX_CHANNELS];
+} fl_fill;
+
 const fl_arg *fl_args_find(const fl_args *args, const char *name);
 fl_status fl_args_require(const fl_args *args, const char *name, fl_error *err);
 
@@ -50,6 +57,8 @@ fl_status fl_args_list(const fl_args *args, const char *name, size_t most, doubl
                        const double **out, size_t *count, fl_error *err);
 fl_status fl_args_number(const fl_args *args, const char *name, double low, double high,
                          double *out, fl_error *err);
+fl_status fl_args_integer(const fl_args *args, const char *name, int32_t low, int32_t high,
+                          int32_t *out, fl_error *err);
 /* Two numbers in order, or one for both ends. */
 fl_status fl_args_range(const fl_args *args, const char *name, double low, double high,
                         fl_interval *out, fl_error *err);
@@ -66,6 +75,12 @@ fl_status fl_args_names(const fl_args *args, const char *name, fl_names *out, fl
 fl_status fl_args_name(const fl_args *args, const char *name, const char **out, fl_error *err);
 /* The required argument "size": one number for a square, or the height and the width. */
 fl_status fl_args_size(const fl_args *args, fl_size *out, fl_error *err);
+/* The argument "interpolation". */
+fl_status fl_args_filter(const fl_args *args, fl_filter *out, fl_error *err);
+/* The argument "fill". This one always sets *out: to black, if the argument is absent. */
+fl_status fl_args_fill(const fl_args *args, fl_fill *out, fl_error *err);
+/* Refuses, with `status`, a number of channels that the fill is not for. A free one passes. */
+fl_status fl_check_fill(const fl_fill *fill, int64_t channels, fl_status status, fl_error *err);
 
 /* The index of a name, or -1. */
 ptrdiff_t fl_names_find(const fl_names *names, const char *name);

@@ -15,27 +15,23 @@ typedef struct crop_params {
     int32_t padding[4];
     bool pad_if_needed;
     fl_pad_mode mode;
-    size_t fill_count;
-    uint8_t fill[FL_MAX_CHANNELS];
+    fl_fill fill;
 } crop_params;
 
 static fl_status parse_crop(fl_op *op, const fl_args *args, fl_error *err) {
     static const char *const modes[] = {"constant", "edge", "reflect", "symmetric", NULL};
     crop_params *params = op->params;
-    fl_numbers padding = {1, {0}}, fill = {1, {0}};
+    fl_numbers padding = {1, {0}};
     int mode = FL_PAD_CONSTANT;
     FL_TRY(fl_args_size(args, &params->size, err));
     FL_TRY(fl_args_integers(args, "padding", 4, 0, FL_MAX_SIDE, &padding, err));
     FL_TRY(fl_args_flag(args, "pad_if_needed", &params->pad_if_needed, err));
-    FL_TRY(fl_args_integers(args, "fill", FL_MAX_CHANNELS, 0, UINT8_MAX, &fill, err));
+    FL_TRY(fl_args_fill(args, &params->fill, err));
     FL_TRY(fl_args_choice(args, "padding_mode", modes, &mode, err));
     if (padding.count == 3)
         return fl_fail(err, FL_ERR_ARGUMENT, "padding takes 1, 2 or 4 numbers");
-    for (size_t i = 0; i < 4; i++) {
+    for (size_t i = 0; i < 4; i++)
         params->padding[i] = (int32_t)padding.at[i % padding.count];
-        params->fill[i] = (uint8_t)fill.at[i % fill.count];
-    }
-    params->fill_count = fill.count;
     params->mode = (fl_pad_mode)mode;
     return FL_OK;
 }
@@ -60,7 +56,7 @@ static fl_status adjust_center_crop(const fl_op *op, fl_view *view, fl_rng *rng,
     fl_size size = params->size;
     fl_rect rect = {centered_offset(view->window.width, size.width),
                     centered_offset(view->window.height, size.height), size.width, size.height};
-    return fl_view_crop_padded(view, rect, params->mode, params->fill, err);
+    return fl_view_crop_padded(view, rect, params->mode, params->fill.levels, err);
 }
 
 const fl_op_type fl_op_center_crop = {
@@ -76,9 +72,7 @@ const fl_op_type fl_op_center_crop = {
 static fl_status check_fit(const crop_params *params, int64_t height, int64_t width,
                            int64_t channels, fl_status status, fl_error *err) {
     const int32_t *padding = params->padding;
-    if (params->fill_count > 1 && channels > 0 && channels != (int64_t)params->fill_count)
-        return fl_fail(err, status, "fill has %zu numbers, but the image has %d channels",
-                       params->fill_count, (int)channels);
+    FL_TRY(fl_check_fill(&params->fill, channels, status, err));
     if (params->pad_if_needed || height < 0 || width < 0 ||
         (height + padding[TOP] + padding[BOTTOM] >= params->size.height &&
          width + padding[LEFT] + padding[RIGHT] >= params->size.width))
@@ -90,8 +84,8 @@ static fl_status check_fit(const crop_params *params, int64_t height, int64_t wi
 }
 
 static fl_status reshape_random_crop(const fl_op *op, fl_value *type, fl_error *err) {
-    FL_TRY(check_fit(op->params, type->shape[0], type->shape[1],
-                     type->ndim == 3 ? type->shape[2] : 1, FL_ERR_ARGUMENT, err));
+    FL_TRY(check_fit(op->params, type->shape[0], type->shape[1], fl_channels_of(type),
+                     FL_ERR_ARGUMENT, err));
     return reshape_crop(op, type, err);
 }
 
@@ -111,7 +105,7 @@ static fl_status adjust_random_crop(const fl_op *op, fl_view *view, fl_rng *rng,
     fl_rect rect = {0, 0, params->size.width, params->size.height};
     rect.y = draw_offset(height, padding[TOP], padding[BOTTOM], rect.height, rng);
     rect.x = draw_offset(width, padding[LEFT], padding[RIGHT], rect.width, rng);
-    return fl_view_crop_padded(view, rect, params->mode, params->fill, err);
+    return fl_view_crop_padded(view, rect, params->mode, params->fill.levels, err);
 }
 
 const fl_op_type fl_op_random_crop = {
@@ -126,14 +120,14 @@ const fl_op_type fl_op_random_crop = {
 };
 
 static fl_status parse_flip(fl_op *op, const fl_args *args, fl_error *err) {
-    fl_numbers *chance = op->params;
-    chance->at[0] = 0.5;
-    return fl_args_numbers(args, "p", 1, 0, 1, chance, err);
+    double *chance = op->params;
+    *chance = 0.5;
+    return fl_args_number(args, "p", 0, 1, chance, err);
 }
 
 static fl_status adjust_flip(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
-    const fl_numbers *chance = op->params;
-    if (fl_rng_uniform(rng, 0, 1) >= chance->at[0])
+    const double *chance = op->params;
+    if (fl_rng_uniform(rng, 0, 1) >= *chance)
         return FL_OK;
     return fl_view_flip(view, op->type == &fl_op_random_vertical_flip, err);
 }
@@ -141,7 +135,7 @@ static fl_status adjust_flip(const fl_op *op, fl_view *view, fl_rng *rng, fl_err
 const fl_op_type fl_op_random_horizontal_flip = {
     .name = "random_horizontal_flip",
     .arg_names = (const char *const[]){"field", "p", NULL},
-    .params_bytes = sizeof(fl_numbers),
+    .params_bytes = sizeof(double),
     .is_random = true,
     .parse = parse_flip,
     .adjust = adjust_flip,
@@ -150,7 +144,7 @@ const fl_op_type fl_op_random_horizontal_flip = {
 const fl_op_type fl_op_random_vertical_flip = {
     .name = "random_vertical_flip",
     .arg_names = (const char *const[]){"field", "p", NULL},
-    .params_bytes = sizeof(fl_numbers),
+    .params_bytes = sizeof(double),
     .is_random = true,
     .parse = parse_flip,
     .adjust = adjust_flip,

@@ -36,6 +36,15 @@ fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *er
                        : "name the right field with field=");
 }
 
+int fl_gray_png_depth(fl_bytes file) {
+    enum {
+        DEPTH_AT = 24,
+        COLOR_TYPE_AT = 25
+    };
+    bool is_png = file.size > COLOR_TYPE_AT && memcmp(file.data, "\x89PNG", 4) == 0;
+    return is_png && file.data[COLOR_TYPE_AT] == 0 ? file.data[DEPTH_AT] : 0;
+}
+
 /* Checks and drops the inputs, but for the one that the result will replace. */
 static fl_status check_inputs(const fl_op *op, fl_schema *schema, fl_error *err) {
     const fl_names *inputs = &((const decode_params *)op->params)->inputs;

@@ -8,5 +8,7 @@
 bool fl_op_decodes(const fl_op *op, const char *field);
 /* Refuses what is neither bytes nor a flat array of them. */
 fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err);
+/* The bits of a pixel if the file is a grey PNG with no alpha; else 0. */
+int fl_gray_png_depth(fl_bytes file);
 
 #endif

@@ -4,12 +4,10 @@
 #include <math.h>
 
 static fl_status parse_filter(const fl_args *args, fl_filter *filter, fl_error *err) {
-    static const char *const names[] = {"nearest", "bilinear", "bicubic", NULL};
-    int index = FL_FILTER_BILINEAR;
     bool antialias = true;
-    FL_TRY(fl_args_choice(args, "interpolation", names, &index, err));
+    *filter = FL_FILTER_BILINEAR;
+    FL_TRY(fl_args_filter(args, filter, err));
     FL_TRY(fl_args_flag(args, "antialias", &antialias, err));
-    *filter = (fl_filter)index;
     if (!antialias && *filter != FL_FILTER_NEAREST)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "resizing is always antialiased, as in Pillow; leave antialias out");
@@ -17,20 +15,20 @@ static fl_status parse_filter(const fl_args *args, fl_filter *filter, fl_error *
 }
 
 typedef struct resize_params {
-    fl_numbers size; /* none, the shorter side, or the height and the width */
-    fl_numbers max_size;
+    fl_numbers size;  /* none, the shorter side, or the height and the width */
+    int32_t max_size; /* or 0 */
     fl_filter filter;
 } resize_params;
 
 static fl_status parse_resize(fl_op *op, const fl_args *args, fl_error *err) {
     resize_params *params = op->params;
-    FL_TRY(fl_args_integers(args, "max_size", 1, 1, FL_MAX_SIDE, &params->max_size, err));
+    FL_TRY(fl_args_integer(args, "max_size", 1, FL_MAX_SIDE, &params->max_size, err));
     FL_TRY(fl_args_integers(args, "size", 2, 1, FL_MAX_SIDE, &params->size, err));
-    if (params->size.count || !params->max_size.count)
+    if (params->size.count || !params->max_size)
         FL_TRY(fl_args_size(args, &(fl_size){0, 0}, err));
-    if (params->max_size.count && params->size.count == 2)
+    if (params->max_size && params->size.count == 2)
         return fl_fail(err, FL_ERR_ARGUMENT, "max_size goes with a size that is one number");
-    if (params->max_size.count && params->max_size.at[0] <= params->size.at[0])
+    if (params->max_size && params->max_size <= params->size.at[0])
         return fl_fail(err, FL_ERR_ARGUMENT, "max_size must be larger than size");
     return parse_filter(args, &params->filter, err);
 }
@@ -43,7 +41,7 @@ static void resize_shape(const resize_params *params, int64_t shape[2]) {
         return;
     }
     int64_t *shorter = &shape[shape[1] <= shape[0]], *longer = &shape[shape[1] > shape[0]];
-    int64_t size = (int64_t)params->size.at[0], most = (int64_t)params->max_size.at[0];
+    int64_t size = (int64_t)params->size.at[0], most = params->max_size;
     if (size) {
         *longer = size * *longer / *shorter;
         *shorter = size;
@@ -85,7 +83,7 @@ const fl_op_type fl_op_resize = {
 typedef struct shortest_params {
     const double *sizes;
     size_t count;
-    fl_numbers max_size;
+    int32_t max_size; /* or 0 */
     fl_filter filter;
 } shortest_params;
 
@@ -94,7 +92,7 @@ static fl_status parse_shortest(fl_op *op, const fl_args *args, fl_error *err) {
     FL_TRY(fl_args_require(args, "min_size", err));
     FL_TRY(fl_args_list(args, "min_size", 1 << 16, 1, FL_MAX_SIDE, &params->sizes, &params->count,
                         err));
-    FL_TRY(fl_args_integers(args, "max_size", 1, 1, FL_MAX_SIDE, &params->max_size, err));
+    FL_TRY(fl_args_integer(args, "max_size", 1, FL_MAX_SIDE, &params->max_size, err));
     return parse_filter(args, &params->filter, err);
 }
 
@@ -109,8 +107,8 @@ static fl_status adjust_shortest(const fl_op *op, fl_view *view, fl_rng *rng, fl
     const shortest_params *params = op->params;
     double width = view->window.width, height = view->window.height;
     double scale = params->sizes[fl_rng_below(rng, params->count)] / fmin(width, height);
-    if (params->max_size.count)
-        scale = fmin(scale, params->max_size.at[0] / fmax(width, height));
+    if (params->max_size)
+        scale = fmin(scale, params->max_size / fmax(width, height));
     return fl_view_resize(view, (int64_t)fmax(width * scale, 1), (int64_t)fmax(height * scale, 1),
                           params->filter, err);
 }

@@ -50,7 +50,7 @@ static fl_status check_channels(const fl_conversion *params, int64_t channels, f
 
 fl_status fl_conversion_reshape(const fl_conversion *conversion, fl_value *type, fl_error *err) {
     int64_t height = type->shape[0], width = type->shape[1];
-    int64_t channels = type->ndim == 3 ? type->shape[2] : 1;
+    int64_t channels = fl_channels_of(type);
     FL_TRY(check_channels(conversion, channels, FL_ERR_ARGUMENT, err));
     channels = FL_MAX(channels, conversion->channels);
     const int64_t hwc[] = {height, width, channels}, chw[] = {channels, height, width};

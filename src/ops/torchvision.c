@@ -1,6 +1,6 @@
 /* Private operations on "image", with which the PyTorch adapter gives torchvision's very tensors.
  */
-#include "ops/op.h"
+#include "ops/decode.h"
 
 #include <string.h>
 
@@ -8,7 +8,7 @@ static const char *const no_args[] = {NULL};
 
 static fl_status reshape_to_planes(const fl_op *op, fl_value *type, fl_error *err) {
     (void)op, (void)err;
-    const int64_t chw[] = {type->ndim == 3 ? type->shape[2] : 1, type->shape[0], type->shape[1]};
+    const int64_t chw[] = {fl_channels_of(type), type->shape[0], type->shape[1]};
     *type = fl_array_value(FL_UINT8, 3, chw, NULL);
     return FL_OK;
 }
@@ -76,26 +76,21 @@ static fl_status check_refuse(const fl_op *op, fl_schema *schema, fl_error *err)
 }
 
 /* The formats that Pillow can open as 16-bit grey. Only a PNG says so at a fixed place. */
-static bool may_be_wide_gray(const uint8_t *file, size_t size_bytes) {
-    enum {
-        PNG_DEPTH = 24,
-        PNG_COLOR_TYPE = 25
-    };
+static bool may_be_wide_gray(fl_bytes file) {
     static const char starts[][3] = {"II", "MM", "P2", "P5", "\xff\x4f", "\0\0"};
-    if (size_bytes < 2)
+    if (file.size < 2)
         return false;
     for (size_t i = 0; i < FL_COUNT(starts); i++)
-        if (memcmp(file, starts[i], 2) == 0)
+        if (memcmp(file.data, starts[i], 2) == 0)
             return true;
-    return size_bytes > PNG_COLOR_TYPE && memcmp(file, "\x89PNG", 4) == 0 &&
-           file[PNG_DEPTH] == 16 && file[PNG_COLOR_TYPE] == 0;
+    return fl_gray_png_depth(file) == 16;
 }
 
 static fl_status apply_refuse(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                               fl_error *err) {
     (void)call;
     const fl_value *file = fl_sample_get(sample, op->field);
-    if (may_be_wide_gray(file->data, file->size_bytes))
+    if (may_be_wide_gray((fl_bytes){file->data, file->size_bytes}))
         return fl_fail(err, FL_ERR_UNSUPPORTED, "the file is left to Pillow");
     return FL_OK;
 }

@@ -28,7 +28,7 @@ fl_status fl_check_image_type(const fl_value *type, const char *field, fl_error 
                    fl_type_name(type).text, remedy);
 }
 
-static fl_status check_pixel_count(int64_t width, int64_t height, fl_error *err) {
+fl_status fl_check_pixel_count(int64_t width, int64_t height, fl_error *err) {
     if (width <= FL_MAX_PIXELS && height <= FL_MAX_PIXELS && width * height <= FL_MAX_PIXELS)
         return FL_OK;
     return fl_fail(err, FL_ERR_LIMIT,
@@ -54,7 +54,7 @@ static void take_pixels(fl_view *view, const void *pixels, int32_t width, int32_
 fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *field,
                             fl_error *err) {
     FL_TRY(fl_check_image_type(pixels, field, err));
-    FL_TRY(check_pixel_count(pixels->shape[1], pixels->shape[0], err));
+    FL_TRY(fl_check_pixel_count(pixels->shape[1], pixels->shape[0], err));
     view->is_flat = pixels->ndim == 2;
     view->image.dtype = FL_UINT8;
     view->image.channels = view->is_flat ? 1 : (int32_t)pixels->shape[2];
@@ -262,7 +262,7 @@ fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter
                          fl_error *err) {
     if (width == view->window.width && height == view->window.height)
         return FL_OK;
-    FL_TRY(check_pixel_count(width, height, err));
+    FL_TRY(fl_check_pixel_count(width, height, err));
     if (view->annotations) {
         FL_TRY(open_annotations(view, err));
         FL_TRY(fl_annotations_resize(view->annotations, (int32_t)width, (int32_t)height, err));

@@ -46,6 +46,13 @@ typedef struct fl_view {
 
 /* Refuses a type that is no uint8 image, with the remedy. Free dimensions pass. */
 fl_status fl_check_image_type(const fl_value *type, const char *field, fl_error *err);
+/* Refuses a size past FL_MAX_PIXELS. */
+fl_status fl_check_pixel_count(int64_t width, int64_t height, fl_error *err);
+
+/* Of an image's type, which is [H, W] or [H, W, C]. It may be free. */
+static inline int64_t fl_channels_of(const fl_value *type) {
+    return type->ndim == 3 ? type->shape[2] : 1;
+}
 
 /* Each starts a view whose `arena` and `tools` are set. */
 fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *field,

@@ -13,24 +13,9 @@
 #define MAX_SHEAR_DEGREES 89.9
 
 fl_status fl_parse_warp_options(const fl_args *args, fl_warp_options *out, fl_error *err) {
-    static const char *const filters[] = {"nearest", "bilinear", "bicubic", NULL};
-    fl_numbers fill = {1, {0}};
-    int filter = FL_FILTER_NEAREST;
-    FL_TRY(fl_args_choice(args, "interpolation", filters, &filter, err));
-    FL_TRY(fl_args_integers(args, "fill", FL_MAX_CHANNELS, 0, UINT8_MAX, &fill, err));
-    *out = (fl_warp_options){.filter = (fl_filter)filter, .fill_count = fill.count};
-    for (size_t i = 0; i < FL_MAX_CHANNELS; i++)
-        out->fill[i] = (uint8_t)fill.at[i % fill.count];
-    return FL_OK;
-}
-
-fl_status fl_check_fill(const fl_warp_options *options, int64_t channels, fl_status status,
-                        fl_error *err) {
-    if (options->fill_count == 1 || channels == FL_FREE_DIM ||
-        channels == (int64_t)options->fill_count)
-        return FL_OK;
-    return fl_fail(err, status, "fill has %zu numbers, but the image has %d channels",
-                   options->fill_count, (int)channels);
+    out->filter = FL_FILTER_NEAREST;
+    FL_TRY(fl_args_filter(args, &out->filter, err));
+    return fl_args_fill(args, &out->fill, err);
 }
 
 static bool is_whole_shift(const double m[6]) {
@@ -42,7 +27,7 @@ fl_status fl_warp_view(fl_view *view, const double inverse[6], fl_size size,
                        const fl_warp_options *options, fl_error *err) {
     if (is_whole_shift(inverse)) {
         fl_rect rect = {(int32_t)inverse[2], (int32_t)inverse[5], size.width, size.height};
-        return fl_view_crop_padded(view, rect, FL_PAD_CONSTANT, options->fill, err);
+        return fl_view_crop_padded(view, rect, FL_PAD_CONSTANT, options->fill.levels, err);
     }
     fl_canvas source, result;
     FL_TRY(fl_view_warp_annotations(view, inverse, size.width, size.height, err));
@@ -55,7 +40,7 @@ fl_status fl_warp_view(fl_view *view, const double inverse[6], fl_size size,
                     .channels = source.channels,
                     .inverse = inverse,
                     .filter = options->filter,
-                    .fill = options->fill,
+                    .fill = options->fill.levels,
                     .out = result.planes,
                     .out_width = size.width,
                     .out_height = size.height};
@@ -92,9 +77,7 @@ fl_status fl_rotate_view(fl_view *view, double degrees, const double *center, bo
         bool swaps_sides = !center && turn.cos == 0;
         double new_width = swaps_sides ? height : span_of(m, width, height);
         double new_height = swaps_sides ? width : span_of(m + 3, width, height);
-        if (new_width * new_height > FL_MAX_PIXELS)
-            return fl_fail(err, FL_ERR_LIMIT, "%.0f x %.0f pixels are past the limit of %lld",
-                           new_width, new_height, (long long)FL_MAX_PIXELS);
+        FL_TRY(fl_check_pixel_count((int64_t)new_width, (int64_t)new_height, err));
         move_origin(m, (width - new_width) / 2, (height - new_height) / 2);
         move_origin(m + 3, (width - new_width) / 2, (height - new_height) / 2);
         size = (fl_size){(int32_t)new_height, (int32_t)new_width};
@@ -146,13 +129,12 @@ static fl_status reshape_affine(const fl_op *op, fl_value *type, fl_error *err) 
     const affine_params *params = op->params;
     if (params->expands)
         type->shape[0] = type->shape[1] = FL_FREE_DIM;
-    return fl_check_fill(&params->options, type->ndim == 3 ? type->shape[2] : 1, FL_ERR_ARGUMENT,
-                         err);
+    return fl_check_fill(&params->options.fill, fl_channels_of(type), FL_ERR_ARGUMENT, err);
 }
 
 static fl_status adjust_rotation(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     const affine_params *params = op->params;
-    FL_TRY(fl_check_fill(&params->options, view->image.channels, FL_ERR_UNSUPPORTED, err));
+    FL_TRY(fl_check_fill(&params->options.fill, view->image.channels, FL_ERR_UNSUPPORTED, err));
     return fl_rotate_view(view, fl_draw_from(rng, params->degrees),
                           params->center.count ? params->center.at : NULL, params->expands,
                           &params->options, err);
@@ -177,7 +159,7 @@ static double draw_shift(fl_rng *rng, double most) {
 static fl_status adjust_affine(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     const affine_params *params = op->params;
     fl_size size = {view->window.height, view->window.width};
-    FL_TRY(fl_check_fill(&params->options, view->image.channels, FL_ERR_UNSUPPORTED, err));
+    FL_TRY(fl_check_fill(&params->options.fill, view->image.channels, FL_ERR_UNSUPPORTED, err));
     double degrees = fl_draw_from(rng, params->degrees);
     double shift_x = draw_shift(rng, params->translate.at[0] * size.width);
     double shift_y = draw_shift(rng, params->translate.at[1] * size.height);

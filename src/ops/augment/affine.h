@@ -7,14 +7,10 @@
 /* The arguments "interpolation" and "fill". */
 typedef struct fl_warp_options {
     fl_filter filter;
-    size_t fill_count;
-    uint8_t fill[FL_MAX_CHANNELS];
+    fl_fill fill;
 } fl_warp_options;
 
 fl_status fl_parse_warp_options(const fl_args *args, fl_warp_options *out, fl_error *err);
-/* Refuses, with `status`, a number of channels that the fill is not for. A free one passes. */
-fl_status fl_check_fill(const fl_warp_options *options, int64_t channels, fl_status status,
-                        fl_error *err);
 
 /* `inverse` is as in fl_warp, and `size` is that of the result. */
 fl_status fl_warp_view(fl_view *view, const double inverse[6], fl_size size,

@@ -64,7 +64,7 @@ fl_status fl_check_color_channels(int64_t channels, fl_status status, fl_error *
 
 fl_status fl_reshape_color(const fl_op *op, fl_value *type, fl_error *err) {
     (void)op;
-    return fl_check_color_channels(type->ndim == 3 ? type->shape[2] : 1, FL_ERR_ARGUMENT, err);
+    return fl_check_color_channels(fl_channels_of(type), FL_ERR_ARGUMENT, err);
 }
 
 static void gray_run(const fl_canvas *canvas, size_t start, size_t count, uint8_t *out) {

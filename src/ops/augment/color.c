@@ -79,11 +79,11 @@ static fl_status parse_change(fl_op *op, const fl_args *args, fl_color_change ch
 }
 
 static fl_status parse_grayscale(fl_op *op, const fl_args *args, fl_error *err) {
-    fl_numbers channels = {1, {1}};
-    FL_TRY(fl_args_integers(args, "num_output_channels", 1, 1, 3, &channels, err));
-    if (channels.at[0] == 2)
+    int32_t channels = 1;
+    FL_TRY(fl_args_integer(args, "num_output_channels", 1, 3, &channels, err));
+    if (channels == 2)
         return fl_fail(err, FL_ERR_ARGUMENT, "num_output_channels must be 1 or 3, not 2");
-    *(change_params *)op->params = (change_params){FL_GRAYSCALE, channels.at[0], 1};
+    *(change_params *)op->params = (change_params){FL_GRAYSCALE, channels, 1};
     return FL_OK;
 }
 
@@ -127,10 +127,10 @@ static fl_status parse_random_solarize(fl_op *op, const fl_args *args, fl_error 
 }
 
 static fl_status parse_random_posterize(fl_op *op, const fl_args *args, fl_error *err) {
-    fl_numbers bits = {0};
+    int32_t bits = 0;
     FL_TRY(fl_args_require(args, "bits", err));
-    FL_TRY(fl_args_integers(args, "bits", 1, 0, 8, &bits, err));
-    return parse_change(op, args, FL_POSTERIZE, bits.at[0], err);
+    FL_TRY(fl_args_integer(args, "bits", 0, 8, &bits, err));
+    return parse_change(op, args, FL_POSTERIZE, bits, err);
 }
 
 static fl_status parse_random_adjust_sharpness(fl_op *op, const fl_args *args, fl_error *err) {

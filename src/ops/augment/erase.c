@@ -51,7 +51,7 @@ static fl_status check_value(const fl_numbers *value, fl_dtype dtype, int64_t ch
 
 /* Of floats, only the view knows which dimension has the channels. */
 static fl_status reshape_erase(const fl_op *op, fl_value *type, fl_error *err) {
-    int64_t channels = type->dtype != FL_UINT8 ? FL_FREE_DIM : type->ndim == 3 ? type->shape[2] : 1;
+    int64_t channels = type->dtype != FL_UINT8 ? FL_FREE_DIM : fl_channels_of(type);
     return check_value(&((const erase_params *)op->params)->value, type->dtype, channels,
                        FL_ERR_ARGUMENT, err);
 }

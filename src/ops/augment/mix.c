@@ -20,7 +20,7 @@ enum {
 
 typedef struct mix_params {
     double alpha;
-    int64_t class_count; /* 0 if it was not given */
+    int32_t class_count; /* 0 if it was not given */
     const char *labels;
     int layout;
 } mix_params;
@@ -28,11 +28,9 @@ typedef struct mix_params {
 static fl_status parse_mix(fl_op *op, const fl_args *args, fl_error *err) {
     static const char *const layouts[] = {"chw", "hwc", NULL};
     mix_params *params = op->params;
-    fl_numbers classes = {1, {0}};
     *params = (mix_params){.alpha = 1, .labels = "label", .layout = LAYOUT_UNKNOWN};
     FL_TRY(fl_args_number(args, "alpha", 1e-9, 1e9, &params->alpha, err));
-    FL_TRY(fl_args_integers(args, "num_classes", 1, 1, 1 << 24, &classes, err));
-    params->class_count = (int64_t)classes.at[0];
+    FL_TRY(fl_args_integer(args, "num_classes", 1, 1 << 24, &params->class_count, err));
     FL_TRY(fl_args_name(args, "field", &op->field, err));
     FL_TRY(fl_args_name(args, "labels", &params->labels, err));
     if (strcmp(op->field, params->labels) == 0)

@@ -95,11 +95,11 @@ static fl_status take_step(const policy_params *params, fl_view *view, step whic
 static fl_status check_channels(const policy_params *params, int64_t channels, fl_status status,
                                 fl_error *err) {
     FL_TRY(fl_check_color_channels(channels, status, err));
-    return fl_check_fill(&params->options, channels, status, err);
+    return fl_check_fill(&params->options.fill, channels, status, err);
 }
 
 static fl_status reshape_policy(const fl_op *op, fl_value *type, fl_error *err) {
-    return check_channels(op->params, type->ndim == 3 ? type->shape[2] : 1, FL_ERR_ARGUMENT, err);
+    return check_channels(op->params, fl_channels_of(type), FL_ERR_ARGUMENT, err);
 }
 
 static fl_status adjust_policy(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
@@ -115,20 +115,18 @@ static fl_status adjust_policy(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
 }
 
 static fl_status parse_policy(policy_params *params, const fl_args *args, fl_error *err) {
-    fl_numbers bins = {1, {31}};
-    FL_TRY(fl_args_integers(args, "num_magnitude_bins", 1, 2, 1 << 16, &bins, err));
-    params->bin_count = (int32_t)bins.at[0];
+    params->bin_count = 31;
+    FL_TRY(fl_args_integer(args, "num_magnitude_bins", 2, 1 << 16, &params->bin_count, err));
     return fl_parse_warp_options(args, &params->options, err);
 }
 
 static fl_status parse_rand_augment(fl_op *op, const fl_args *args, fl_error *err) {
     policy_params *params = op->params;
-    fl_numbers steps = {1, {2}}, bin = {1, {9}};
+    params->step_count = 2;
+    params->bin = 9;
     FL_TRY(parse_policy(params, args, err));
-    FL_TRY(fl_args_integers(args, "num_ops", 1, 0, 100, &steps, err));
-    FL_TRY(fl_args_integers(args, "magnitude", 1, 0, 1 << 16, &bin, err));
-    params->step_count = (int32_t)steps.at[0];
-    params->bin = (int32_t)bin.at[0];
+    FL_TRY(fl_args_integer(args, "num_ops", 0, 100, &params->step_count, err));
+    FL_TRY(fl_args_integer(args, "magnitude", 0, 1 << 16, &params->bin, err));
     if (params->bin >= params->bin_count)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "magnitude must be less than num_magnitude_bins, which is %d, not %d",

@@ -11,20 +11,20 @@ typedef struct iou_crop_params {
     fl_interval scale, ratio;
     const double *options;
     size_t option_count;
-    fl_numbers trials;
+    int32_t trials;
 } iou_crop_params;
 
 static fl_status parse_iou_crop(fl_op *op, const fl_args *args, fl_error *err) {
     static const double options[] = {0, 0.1, 0.3, 0.5, 0.7, 0.9, 1};
     iou_crop_params *params = op->params;
-    *params = (iou_crop_params){{0.3, 1}, {0.5, 2}, options, FL_COUNT(options), {1, {40}}};
+    *params = (iou_crop_params){{0.3, 1}, {0.5, 2}, options, FL_COUNT(options), 40};
     FL_TRY(fl_args_number(args, "min_scale", 0, 1, &params->scale.low, err));
     FL_TRY(fl_args_number(args, "max_scale", 0, 1, &params->scale.high, err));
     FL_TRY(fl_args_number(args, "min_aspect_ratio", 0, 1e6, &params->ratio.low, err));
     FL_TRY(fl_args_number(args, "max_aspect_ratio", 0, 1e6, &params->ratio.high, err));
     if (params->scale.low > params->scale.high || params->ratio.low > params->ratio.high)
         return fl_fail(err, FL_ERR_ARGUMENT, "a minimum is larger than its maximum");
-    FL_TRY(fl_args_integers(args, "trials", 1, 1, 10000, &params->trials, err));
+    FL_TRY(fl_args_integer(args, "trials", 1, 10000, &params->trials, err));
     return fl_args_list(args, "sampler_options", 1000, 0, 1e6, &params->options,
                         &params->option_count, err);
 }
@@ -69,7 +69,7 @@ static bool draw_iou_crop(const iou_crop_params *params, const fl_annotations *i
         double least = params->options[fl_rng_below(rng, params->option_count)];
         if (least >= 1)
             return false;
-        for (int trial = 0; trial < (int)params->trials.at[0]; trial++)
+        for (int trial = 0; trial < params->trials; trial++)
             if (try_crop(params, image, least, rng, rect))
                 return true;
     }

@@ -3,7 +3,6 @@
 #include "ops/detection/family.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 /* By fl_role. */
 static const char *const role_args[] = {"boxes", "per_box", "masks", "mask"};
@@ -11,13 +10,13 @@ static const char *const role_args[] = {"boxes", "per_box", "masks", "mask"};
 typedef struct mark_params {
     fl_names names[FL_COUNT(role_args)];
     const char *image;
-    fl_numbers fill;
+    int32_t fill;
 } mark_params;
 
 static fl_status parse_common(mark_params *params, const fl_args *args, fl_error *err) {
     params->image = "image";
     FL_TRY(fl_args_name(args, "image", &params->image, err));
-    return fl_args_integers(args, "fill", 1, 0, UINT8_MAX, &params->fill, err);
+    return fl_args_integer(args, "fill", 0, UINT8_MAX, &params->fill, err);
 }
 
 static fl_status parse_annotate(fl_op *op, const fl_args *args, fl_error *err) {
@@ -65,7 +64,7 @@ static fl_status mark_field(const mark_params *params, const char *name, fl_role
         spec->source_index = -1;
     }
     return fl_roles_mark(&schema->roles, params->image, name, role,
-                         role == FL_ROLE_MASK ? (uint8_t)params->fill.at[0] : 0, err);
+                         role == FL_ROLE_MASK ? (uint8_t)params->fill : 0, err);
 }
 
 static fl_status check_annotate(const fl_op *op, fl_schema *schema, fl_error *err) {
@@ -146,19 +145,15 @@ static fl_status check_decode_mask(const fl_op *op, fl_schema *schema, fl_error 
 
 /* A decoder stretches grey of fewer than 8 bits to 255, which a label must not be. */
 static fl_status unstretch_gray(fl_bytes file, fl_arena *arena, fl_value *mask, fl_error *err) {
-    enum {
-        PNG_DEPTH = 24,
-        PNG_COLOR_TYPE = 25
-    };
-    if (file.size <= PNG_COLOR_TYPE || memcmp(file.data, "\x89PNG", 4) != 0 ||
-        file.data[PNG_COLOR_TYPE] != 0 || file.data[PNG_DEPTH] >= 8)
+    int depth = fl_gray_png_depth(file);
+    if (!depth || depth >= 8)
         return FL_OK;
     const uint8_t *levels = mask->data;
     uint8_t *labels = fl_arena_alloc(arena, mask->size_bytes, 1);
     if (!labels)
         return fl_fail_memory(err);
     for (size_t i = 0; i < mask->size_bytes; i++)
-        labels[i] = levels[i] >> (8 - file.data[PNG_DEPTH]);
+        labels[i] = levels[i] >> (8 - depth);
     mask->data = labels;
     return FL_OK;
 }

@@ -82,19 +82,19 @@ static fl_status add_result(fl_schema *schema, const char *name, fl_value type, 
 /* ---- Images and masks ------------------------------------------------------------------------ */
 
 typedef struct image_params {
-    fl_numbers multiple;
+    int32_t multiple;
     bool converts, has_layout;
     fl_conversion conversion;
 } image_params;
 
 static fl_status parse_images(fl_op *op, const fl_args *args, fl_error *err) {
     image_params *params = op->params;
-    params->multiple = (fl_numbers){1, {32}};
+    params->multiple = 32;
     params->converts =
         fl_args_find(args, "mean") || fl_args_find(args, "std") || fl_args_find(args, "dtype");
     params->has_layout = fl_args_find(args, "layout");
     FL_TRY(fl_args_name(args, "field", &op->field, err));
-    FL_TRY(fl_args_integers(args, "multiple", 1, 1, 1 << 14, &params->multiple, err));
+    FL_TRY(fl_args_integer(args, "multiple", 1, 1 << 14, &params->multiple, err));
     return fl_conversion_parse(args, &params->conversion, err);
 }
 
@@ -194,7 +194,7 @@ static fl_status pad_masks(fl_batch_call *call, const fl_marked_field *marked, i
 /* Finds each image's size, and the type that holds any of them. */
 static fl_status measure_images(const fl_op *op, fl_batch_call *call, const fl_value *items,
                                 int64_t (*sizes)[2], fl_value *row, int32_t *axis, fl_error *err) {
-    size_t multiple = (size_t)((const image_params *)op->params)->multiple.at[0];
+    size_t multiple = (size_t)((const image_params *)op->params)->multiple;
     int64_t frame[] = {0, 0};
     for (int64_t i = 0; i < call->batch->size; i++) {
         fl_value type = items[i];
@@ -209,10 +209,7 @@ static fl_status measure_images(const fl_op *op, fl_batch_call *call, const fl_v
             return fail_unlike(call, op->field, items, i, items, "", err);
         *row = type;
     }
-    if (frame[0] && frame[1] > FL_MAX_PIXELS / frame[0])
-        return fl_fail(err, FL_ERR_LIMIT,
-                       "%" PRId64 " x %" PRId64 " pixels are past the limit of %" PRId64, frame[1],
-                       frame[0], FL_MAX_PIXELS);
+    FL_TRY(fl_check_pixel_count(frame[1], frame[0], err));
     *row = with_sides(row, *axis, frame);
     return FL_OK;
 }
@@ -271,12 +268,17 @@ const fl_op_type fl_op_pad_images = {
 
 /* ---- Boxes ----------------------------------------------------------------------------------- */
 
+typedef struct box_params {
+    int32_t size; /* 0 is the most boxes that a sample of the batch has */
+} box_params;
+
 static fl_status parse_boxes(fl_op *op, const fl_args *args, fl_error *err) {
-    return fl_args_integers(args, "size", 1, 1, FL_MAX_SIDE, op->params, err);
+    box_params *params = op->params;
+    return fl_args_integer(args, "size", 1, FL_MAX_SIDE, &params->size, err);
 }
 
 static fl_status check_boxes(const fl_op *op, fl_schema *schema, fl_error *err) {
-    const fl_numbers *size = op->params;
+    const box_params *params = op->params;
     if (!fl_roles_boxes(&schema->roles))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "there are no boxes; name their field with ops.annotate(boxes=)");
@@ -284,7 +286,7 @@ static fl_status check_boxes(const fl_op *op, fl_schema *schema, fl_error *err) 
         if (!fl_roles_is_per_box(&schema->roles, spec->name))
             continue;
         spec->is_ragged = false;
-        spec->type.shape[0] = size->count ? (int64_t)size->at[0] : FL_FREE_DIM;
+        spec->type.shape[0] = params->size ? params->size : FL_FREE_DIM;
         spec->type = fl_array_value(spec->type.dtype, spec->type.ndim, spec->type.shape, NULL);
     }
     return add_result(schema, counts_name, fl_array_value(FL_INT64, 0, NULL, NULL), err);
@@ -330,7 +332,7 @@ static fl_status pad_rows(fl_batch_call *call, const fl_marked_field *marked, co
 }
 
 static fl_status pad_boxes(const fl_op *op, fl_batch_call *call, fl_error *err) {
-    const fl_numbers *size = op->params;
+    const box_params *params = op->params;
     const fl_roles *roles = call->batch->roles;
     fl_value *boxes, number = fl_array_value(FL_INT64, 0, NULL, NULL);
     uint8_t *count_rows;
@@ -338,10 +340,10 @@ static fl_status pad_boxes(const fl_op *op, fl_batch_call *call, fl_error *err) 
         return fl_fail(err, FL_ERR_ARGUMENT, "the field '%s' exists already", counts_name);
     FL_TRY(read_items(call, fl_roles_boxes(roles), &boxes, err));
     FL_TRY(put_rows(call, counts_name, &number, &count_rows, err));
-    int64_t *counts = (int64_t *)count_rows, length = (int64_t)size->at[0];
+    int64_t *counts = (int64_t *)count_rows, length = params->size;
     for (int64_t i = 0; i < call->batch->size; i++) {
         counts[i] = boxes[i].shape[0];
-        if (size->count && counts[i] > length) {
+        if (params->size && counts[i] > length) {
             fl_error_set(err, FL_ERR_MISMATCH, 0,
                          "it has %" PRId64 " boxes, and size is %" PRId64
                          "; raise it, or leave it out",
@@ -361,7 +363,7 @@ static fl_status pad_boxes(const fl_op *op, fl_batch_call *call, fl_error *err) 
 const fl_op_type fl_op_pad_boxes = {
     .name = "pad_boxes",
     .arg_names = (const char *const[]){"size", NULL},
-    .params_bytes = sizeof(fl_numbers),
+    .params_bytes = sizeof(box_params),
     .parse = parse_boxes,
     .check = check_boxes,
     .apply_batch = pad_boxes,

@@ -10,8 +10,8 @@
 
 typedef struct pad_params {
     fl_names fields; /* none stands for all vectors of integers whose lengths may differ */
-    int64_t value, multiple;
-    int64_t length; /* 0 is that of the longest */
+    int32_t value, multiple;
+    int32_t length; /* 0 is that of the longest */
     int pads_left;
 } pad_params;
 
@@ -28,23 +28,15 @@ static fl_status name_fields(const char *field, padded_names *out, fl_error *err
     return fl_check_field_name(out->lengths, err);
 }
 
-static fl_status read_integer(const fl_args *args, const char *name, int32_t low, int32_t high,
-                              int64_t *out, fl_error *err) {
-    fl_numbers number = {1, {(double)*out}};
-    FL_TRY(fl_args_integers(args, name, 1, low, high, &number, err));
-    *out = (int64_t)number.at[0];
-    return FL_OK;
-}
-
 static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
     pad_params *params = op->params;
     params->multiple = 1;
-    FL_TRY(read_integer(args, "value", INT32_MIN, INT32_MAX, &params->value, err));
-    FL_TRY(read_integer(args, "multiple", 1, FL_MAX_ROW_TOKENS, &params->multiple, err));
-    FL_TRY(read_integer(args, "length", 1, FL_MAX_ROW_TOKENS, &params->length, err));
+    FL_TRY(fl_args_integer(args, "value", INT32_MIN, INT32_MAX, &params->value, err));
+    FL_TRY(fl_args_integer(args, "multiple", 1, FL_MAX_ROW_TOKENS, &params->multiple, err));
+    FL_TRY(fl_args_integer(args, "length", 1, FL_MAX_ROW_TOKENS, &params->length, err));
     if (params->length % params->multiple)
-        return fl_fail(err, FL_ERR_ARGUMENT, "length %" PRId64 " is no multiple of %" PRId64,
-                       params->length, params->multiple);
+        return fl_fail(err, FL_ERR_ARGUMENT, "length %d is no multiple of %d", params->length,
+                       params->multiple);
     FL_TRY(fl_args_names(args, "fields", &params->fields, err));
     return fl_args_choice(args, "side", (const char *const[]){"right", "left", NULL},
                           &params->pads_left, err);
@@ -108,10 +100,11 @@ static fl_status find_width(const pad_params *params, const char *name, const fl
         if (!fl_is_tokens(&items[i]))
             status = fl_fail_not_tokens(name, &items[i], err);
         else if (params->length && items[i].shape[0] > params->length)
-            status = fl_fail(err, FL_ERR_MISMATCH,
-                             "'%s' has %" PRId64 " tokens, and length is %" PRId64
-                             "; use filter_length() or ops.truncate() first",
-                             name, items[i].shape[0], params->length);
+            status =
+                fl_fail(err, FL_ERR_MISMATCH,
+                        "'%s' has %" PRId64
+                        " tokens, and length is %d; use filter_length() or ops.truncate() first",
+                        name, items[i].shape[0], params->length);
         if (status != FL_OK) {
             call->blame(call, i, err);
             return status;

@@ -33,11 +33,8 @@ static fl_status check_field(const fl_op *op, fl_schema *schema, fl_error *err) 
 /* ---- On single samples, where on_error can pass over a bad text ---- */
 
 static fl_status parse_check(fl_op *op, const fl_args *args, fl_error *err) {
-    fl_names field;
     FL_TRY(fl_args_require(args, "field", err));
-    FL_TRY(fl_args_names(args, "field", &field, err));
-    op->field = field.at[0];
-    return FL_OK;
+    return fl_args_name(args, "field", &op->field, err);
 }
 
 static fl_status apply_check(const fl_op *op, fl_sample *sample, const fl_op_call *call,

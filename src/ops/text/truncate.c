@@ -9,10 +9,10 @@ typedef struct truncate_params {
 
 static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
     truncate_params *params = op->params;
-    fl_numbers length = {0};
+    int32_t length = 0;
     FL_TRY(fl_args_require(args, "length", err));
-    FL_TRY(fl_args_integers(args, "length", 1, 1, INT32_MAX, &length, err));
-    params->length = (int64_t)length.at[0];
+    FL_TRY(fl_args_integer(args, "length", 1, INT32_MAX, &length, err));
+    params->length = length;
     FL_TRY(fl_args_names(args, "fields", &params->fields, err));
     return fl_args_choice(args, "side", (const char *const[]){"right", "left", NULL},
                           &params->cuts_left, err);
