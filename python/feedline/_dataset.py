@@ -24,6 +24,20 @@ if TYPE_CHECKING:
 # A function and the arguments that make the same dataset again.
 Recipe = tuple[Callable[..., "Dataset"], tuple[Any, ...]]
 
+_STORES = ("auto", "disk", "memory")
+
+
+def _cache_bytes(limit: int | float | str | None) -> int:
+    if limit is None:
+        return -1  # the engine chooses
+    if isinstance(limit, str):
+        size = _core.size_in_bytes(encode(limit))
+    else:
+        size = int(limit) if isinstance(limit, float) else operator.index(limit)
+    if size is None or isinstance(limit, bool) or not 0 <= size < 2**63:
+        raise ValueError(f'cache: limit takes a size such as 5_000_000 or "20GB", not {limit!r}')
+    return size
+
 
 def _vector(values: Any) -> NDArray[Any]:
     is_lazy = isinstance(values, Iterable) and not hasattr(values, "__getitem__")
@@ -298,9 +312,12 @@ class Dataset:
         results can be told apart by their source and steps. Python functions need a `key` for
         that, which you change whenever they do. `limit` bounds the size, as in "20GB".
         """
-        from feedline._memo import cache
-
-        return cache(self, store, limit, key)
+        if store not in _STORES:
+            raise ValueError(f"cache: store must be 'auto', 'disk' or 'memory', not {store!r}")
+        name = None if key is None else encode(key)
+        handle = _core.cache_steps(self._handle, _STORES.index(store), _cache_bytes(limit), name)
+        again = functools.partial(Dataset.cache, store=store, limit=limit, key=key)
+        return self._derive(handle, again)
 
     def batch(self, size: int, drop_last: bool = False, *, group_by: str | None = None) -> Dataset:
         """Stacks `size` samples a rank into each batch.
