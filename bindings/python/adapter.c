@@ -2,7 +2,7 @@
 #include "binding.h"
 
 #include "codec/jpeg/decoder.h"
-#include "engine/single.h"
+#include "dataset/single.h"
 #include "source/images.h"
 
 #define STORE_CAPSULE "feedline.entry_points"

@@ -1,7 +1,8 @@
 #include "binding.h"
 
+#include "storage/cache/room.h"
 #include "storage/tiers/depot.h"
-#include "storage/tiers/upkeep.h"
+#include "storage/upkeep.h"
 
 #define OBJECT_CAPSULE "feedline.object"
 

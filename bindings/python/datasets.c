@@ -1,7 +1,7 @@
 /* The fl_dataset_* functions, on capsules. */
 #include "binding.h"
 
-#include "engine/dataset.h"
+#include "dataset/dataset.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "binding.h"
 
-#include "engine/dataset.h"
+#include "dataset/dataset.h"
 
 static PyObject *coco(PyObject *module, PyObject *args) {
     (void)module;

@@ -1,6 +1,6 @@
 #include "binding.h"
 
-#include "engine/dataset.h"
+#include "dataset/dataset.h"
 #include "storage/net/remote.h"
 
 #include <signal.h>

@@ -2,7 +2,7 @@
 
 #include "base/cpu.h"
 #include "base/memory.h"
-#include "engine/dataset.h"
+#include "dataset/dataset.h"
 #include "storage/probe.h"
 #include "storage/store.h"
 

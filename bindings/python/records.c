@@ -2,7 +2,7 @@
 
 #include "shards.h"
 #include "source/records/formats.h"
-#include "storage/cache_folder.h"
+#include "storage/cache/folder.h"
 
 /* Reads None, or a tuple of names and types in turn. */
 static bool to_fields(PyObject *stated, fl_arena *arena, const fl_record_field **out,

@@ -1,7 +1,7 @@
 #include "shards.h"
 
-#include "engine/dataset.h"
-#include "engine/sources/shards_pack.h"
+#include "dataset/dataset.h"
+#include "engine/pack/pack.h"
 #include "source/shards/patterns.h"
 #include "source/shards/source.h"
 

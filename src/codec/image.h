@@ -7,7 +7,7 @@
 
 #include "base/arena.h"
 #include "data/pixels.h"
-#include "storage/keyed.h"
+#include "storage/cache/keyed.h"
 
 #include <feedline/feedline.h>
 

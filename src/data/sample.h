@@ -4,24 +4,8 @@
 #define FL_DATA_SAMPLE_H
 
 #include "base/arena.h"
+#include "data/extent.h"
 #include "data/value.h"
-
-#define FL_WHOLE_OBJECT UINT64_MAX
-
-/* One version of a file or an object. */
-typedef struct fl_revision {
-    uint64_t size_bytes;
-    uint64_t tag; /* a hash of its ETag or its time of change, never 0; 0 if it is not known */
-} fl_revision;
-
-/* Bytes that lie in storage. */
-typedef struct fl_extent {
-    const char *uri;
-    uint64_t offset;
-    uint64_t size_bytes;  /* or FL_WHOLE_OBJECT */
-    fl_revision revision; /* if it is known, a read of any other is FL_ERR_CHANGED */
-    bool is_sequential;   /* the bytes around these will be wanted soon */
-} fl_extent;
 
 typedef struct fl_field {
     const char *name;

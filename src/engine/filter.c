@@ -1,5 +1,5 @@
 /* The caller's filter: on a table once, now, and on a stream as it is read. */
-#include "engine/dataset.h"
+#include "dataset/dataset.h"
 #include "engine/loader.h"
 #include "source/progress.h"
 #include "storage/fetch.h"

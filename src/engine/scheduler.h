@@ -8,7 +8,7 @@
 #define FL_ENGINE_SCHEDULER_H
 
 #include "data/batch.h"
-#include "engine/dataset.h"
+#include "dataset/dataset.h"
 #include "engine/trace.h"
 
 typedef struct fl_scheduler fl_scheduler;

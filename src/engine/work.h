@@ -3,8 +3,8 @@
 #ifndef FL_ENGINE_WORK_H
 #define FL_ENGINE_WORK_H
 
+#include "dataset/dataset.h"
 #include "engine/collate.h"
-#include "engine/dataset.h"
 #include "storage/fetch.h"
 
 /* What all the batches of a loader share. */

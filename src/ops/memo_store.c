@@ -6,8 +6,8 @@
 #include "ops/memo_store.h"
 
 #include "base/error.h"
-#include "storage/cache_folder.h"
-#include "storage/keyed.h"
+#include "storage/cache/folder.h"
+#include "storage/cache/keyed.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -11,7 +11,7 @@
 #include "kernels/pad.h"
 #include "kernels/render.h"
 #include "ops/annotations.h"
-#include "storage/keyed.h"
+#include "storage/cache/keyed.h"
 
 /* What a thread lends to operations. */
 typedef struct fl_tools {

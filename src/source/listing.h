@@ -3,8 +3,8 @@
 #define FL_SOURCE_LISTING_H
 
 #include "source/progress.h"
-#include "storage/cache.h"
-#include "storage/directory.h"
+#include "storage/cache/entry.h"
+#include "storage/local/directory.h"
 #include "storage/net/remote.h"
 
 #define FL_LISTING_VERSION 1

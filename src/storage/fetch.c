@@ -2,9 +2,10 @@
 
 #include "base/crew.h"
 #include "base/interrupt.h"
-#include "storage/file.h"
+#include "storage/local/file.h"
 #include "storage/net/uri.h"
 #include "storage/pace.h"
+#include "storage/store.h"
 #include "storage/tiers/need.h"
 
 #include <string.h>

@@ -2,10 +2,11 @@
 
 #include "base/environment.h"
 #include "base/thread.h"
-#include "storage/cache_folder.h"
-#include "storage/directory.h"
+#include "storage/cache/folder.h"
+#include "storage/local/directory.h"
 #include "storage/net/remote.h"
 #include "storage/store.h"
+#include "storage/whole.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -144,7 +145,10 @@ fl_status fl_output_publish(fl_output *output, fl_error *err) {
     const char *path = output->has_draft ? output->draft : output->nameless;
     FL_TRY(flush(output, err));
     if (fl_is_remote(output->uri)) {
-        fl_status status = fl_remote_put(output->uri, path, err);
+        fl_bytes content;
+        FL_TRY(fl_map_file(path, &content, err));
+        fl_status status = fl_remote_put(output->uri, content, err);
+        fl_unmap_file(content);
         if (status != FL_OK)
             fl_error_prefix(err, "%s: ", output->shown);
         return status;

@@ -1,6 +1,6 @@
 #include "storage/store.h"
 
-#include "storage/file.h"
+#include "storage/local/file.h"
 #include "storage/tiers/need.h"
 
 #include <string.h>

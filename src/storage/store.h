@@ -2,20 +2,7 @@
 #ifndef FL_STORAGE_STORE_H
 #define FL_STORAGE_STORE_H
 
-#include "base/meter.h"
-#include "data/sample.h"
-
-/* The most bytes that one field may take in storage. */
-#define FL_MAX_EXTENT_BYTES ((uint64_t)2 << 30)
-
-typedef struct fl_store_ops {
-    /* Reads the extent into `arena`. Unless `may_wait`, it returns FL_PENDING instead of waiting
-     * for a disk or a network. */
-    fl_status (*read)(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
-                      fl_io *io, fl_error *err);
-    fl_status (*stat)(const char *uri, fl_revision *out, fl_error *err);
-    void (*prefetch)(const fl_extent *extent); /* may be NULL */
-} fl_store_ops;
+#include "data/extent.h"
 
 /* Refuses a URI whose scheme has no store. */
 fl_status fl_store_check(const char *uri, fl_error *err);

@@ -2,7 +2,8 @@
 
 #include "storage/net/remote.h"
 #include "storage/net/uri.h"
-#include "storage/tiers/object.h"
+#include "storage/object.h"
+#include "storage/store.h"
 
 #include <errno.h>
 #include <fcntl.h>

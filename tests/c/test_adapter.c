@@ -1,7 +1,7 @@
 /* What only the PyTorch adapter and the way to a device use. */
 #include "base/thread.h"
+#include "dataset/single.h"
 #include "engine/loader.h"
-#include "engine/single.h"
 #include "source/images.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"

@@ -1,5 +1,5 @@
-#include "storage/cache.h"
-#include "storage/cache_folder.h"
+#include "storage/cache/entry.h"
+#include "storage/cache/room.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 

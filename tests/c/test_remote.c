@@ -377,13 +377,13 @@ static void a_listing_is_whole_and_sorted_or_an_error(void **state) {
 
 static void an_upload_that_fails_at_its_end_is_aborted(void **state) {
     (void)state;
-    const char *path = sandbox_path("large");
-    sandbox_overwrite(path, 16 << 20, "x", 1);
+    static uint8_t large[(16 << 20) + 1];
     PLAY(HEAD("200", "") "<InitiateMultipartUploadResult><UploadId>a/b</UploadId>"
                          "</InitiateMultipartUploadResult>",
          HEAD("200", TAGGED), HEAD("200", TAGGED), HEAD("200", TAGGED),
          REFUSAL("200", "InternalError"), REFUSAL("200", "InvalidPart"), HEAD("204", ""));
-    assert_fails(fl_remote_put("s3://b/k", path, &err), &err, FL_ERR_STORAGE, "InvalidPart");
+    assert_fails(fl_remote_put("s3://b/k", (fl_bytes){large, sizeof large}, &err), &err,
+                 FL_ERR_STORAGE, "InvalidPart");
     assert_true(asked(5, "POST /b/k?uploadId=a%2Fb ") && asked(6, "DELETE /b/k?uploadId=a%2Fb "));
 }
 

@@ -1,5 +1,5 @@
 /* Streams and the orders that plan, under the sanitizers and with failing allocations. */
-#include "engine/dataset.h"
+#include "dataset/dataset.h"
 #include "support/check.h"
 
 #include <string.h>

@@ -1,7 +1,8 @@
 /* Folder tiers, the pace of reads and local revisions, and then whole reads from a small server. */
 #include "storage/fetch.h"
-#include "storage/file.h"
+#include "storage/local/file.h"
 #include "storage/pace.h"
+#include "storage/store.h"
 #include "storage/tiers/shelf.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"

@@ -9,7 +9,7 @@
 
 #include "base/arena.h"
 #include "data/pixels.h"
-#include "storage/keyed.h"
+#include "storage/cache/keyed.h"
 
 typedef struct fl_jpeg {
     int32_t width, height;

@@ -3,7 +3,7 @@
 #ifndef FL_ENGINE_STREAM_FEED_H
 #define FL_ENGINE_STREAM_FEED_H
 
-#include "engine/dataset.h"
+#include "dataset/dataset.h"
 #include "engine/stream/marks.h"
 #include "order/schedule.h"
 

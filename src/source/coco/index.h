@@ -12,7 +12,7 @@
 #define FL_SOURCE_COCO_INDEX_H
 
 #include "source/progress.h"
-#include "storage/cache.h"
+#include "storage/cache/entry.h"
 
 #define FL_COCO_INDEX_VERSION 1
 

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 #include "source/records/datum.h"
 #include "source/records/lmdb_tree.h"
-#include "storage/cache.h"
+#include "storage/cache/entry.h"
 #include "storage/store.h"
 #include "storage/whole.h"
 

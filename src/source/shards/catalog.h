@@ -5,7 +5,7 @@
 #include "source/progress.h"
 #include "source/shards/index.h"
 #include "source/shards/patterns.h"
-#include "storage/cache.h"
+#include "storage/cache/entry.h"
 
 /* A zeroed struct is empty. */
 typedef struct fl_catalog {

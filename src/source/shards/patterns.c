@@ -3,7 +3,7 @@
 
 #include "base/interrupt.h"
 #include "source/names.h"
-#include "storage/directory.h"
+#include "storage/local/directory.h"
 #include "storage/net/remote.h"
 #include "storage/store.h"
 #include "storage/whole.h"

@@ -4,7 +4,7 @@
 #include "source/shards/source.h"
 #include "source/shards/tar.h"
 #include "source/shards/webdataset.h"
-#include "storage/directory.h"
+#include "storage/local/directory.h"
 #include "storage/net/remote.h"
 #include "storage/whole.h"
 

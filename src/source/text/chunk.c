@@ -1,7 +1,7 @@
 #include "source/text/chunk.h"
 
 #include "source/text/tokenizer.h"
-#include "storage/turn.h"
+#include "storage/cache/turn.h"
 
 #include <string.h>
 

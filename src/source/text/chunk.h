@@ -9,7 +9,7 @@
 #include "data/strings.h"
 #include "source/progress.h"
 #include "source/text/token_file.h"
-#include "storage/cache.h"
+#include "storage/cache/entry.h"
 
 /* A zeroed struct is empty. */
 typedef struct fl_chunk {

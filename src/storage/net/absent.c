@@ -34,8 +34,8 @@ fl_status fl_remote_list(const char *prefix, fl_progress_fn progress, void *user
     return fail_absent(err);
 }
 
-fl_status fl_remote_put(const char *uri, const char *path, fl_error *err) {
-    (void)uri, (void)path;
+fl_status fl_remote_put(const char *uri, fl_bytes content, fl_error *err) {
+    (void)uri, (void)content;
     return fail_absent(err);
 }
 

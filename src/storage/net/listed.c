@@ -6,7 +6,7 @@
  *     the names, each with a zero after it */
 #include "storage/net/listed.h"
 
-#include "storage/cache.h"
+#include "storage/cache/entry.h"
 #include "storage/net/uri.h"
 
 #include <string.h>

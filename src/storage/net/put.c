@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "storage/net/network.h"
 #include "storage/net/xml.h"
-#include "storage/whole.h"
 
 #include <string.h>
 
@@ -131,15 +130,13 @@ static fl_status put_in_parts(upload *u, fl_error *err) {
     return status;
 }
 
-fl_status fl_remote_put(const char *uri, const char *path, fl_error *err) {
-    upload u = {.uri = uri};
-    FL_TRY(fl_map_file(path, &u.file, err));
+fl_status fl_remote_put(const char *uri, fl_bytes content, fl_error *err) {
+    upload u = {.uri = uri, .file = content};
     fl_status status =
         fl_uri_split(uri).is_s3 && u.file.size > 2 * PART_BYTES
             ? put_in_parts(&u, err)
             : send_call(uri, (fl_call){.method = "PUT", .body = u.file}, NULL, NULL, NULL, err);
     fl_arena_free(&u.arena);
-    fl_unmap_file(u.file);
     return status;
 }
 

@@ -56,7 +56,7 @@ fl_status fl_remote_list(const char *prefix, fl_progress_fn progress, void *user
                          fl_error *err);
 void fl_objects_free(fl_objects *objects);
 
-/* Stores a local file of any size as an object. Readers see all of it or none. */
-fl_status fl_remote_put(const char *uri, const char *path, fl_error *err);
+/* Stores any number of bytes as an object. Readers see all of it or none. */
+fl_status fl_remote_put(const char *uri, fl_bytes content, fl_error *err);
 
 #endif

@@ -3,7 +3,6 @@
 
 #include "storage/net/request.h"
 #include "storage/net/xml.h"
-#include "storage/store.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #ifndef FL_STORAGE_TIERS_NEED_H
 #define FL_STORAGE_TIERS_NEED_H
 
-#include "storage/store.h"
+#include "data/extent.h"
 #include "storage/tiers/depot.h"
 
 extern const fl_store_ops fl_remote_store;

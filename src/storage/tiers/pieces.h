@@ -7,9 +7,9 @@
 #ifndef FL_STORAGE_TIERS_PIECES_H
 #define FL_STORAGE_TIERS_PIECES_H
 
-#include "storage/tiers/blocks.h"
+#include "storage/cache/blocks.h"
+#include "storage/cache/watch.h"
 #include "storage/tiers/tasks.h"
-#include "storage/tiers/watch.h"
 
 /* The `block` of a piece whose object's revision is not known yet. */
 #define FL_PROBE UINT64_MAX

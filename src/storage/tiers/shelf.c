@@ -1,7 +1,8 @@
 #include "storage/tiers/shelf.h"
 
 #include "base/error.h"
-#include "storage/file.h"
+#include "storage/cache/room.h"
+#include "storage/local/file.h"
 
 #include <errno.h>
 #include <string.h>

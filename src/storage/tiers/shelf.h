@@ -7,7 +7,7 @@
 #ifndef FL_STORAGE_TIERS_SHELF_H
 #define FL_STORAGE_TIERS_SHELF_H
 
-#include "storage/tiers/ledger.h"
+#include "storage/cache/ledger.h"
 
 #include <fcntl.h>
 

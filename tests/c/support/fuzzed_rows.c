@@ -1,6 +1,6 @@
 #include "support/fuzzed_rows.h"
 
-#include "engine/dataset.h"
+#include "dataset/dataset.h"
 #include "source/json.h"
 #include "source/unicode.h"
 #include "support/cache_sandbox.h"
