@@ -88,7 +88,7 @@ fl_status fl_dataset_tokenize(const fl_dataset *data, const char *field, const c
     fl_dataset *checked = NULL;
     if (data->batch_size && !data->batch_step_count &&
         (data->schema.is_open || fl_schema_find(&data->schema, field)))
-        status = fl_dataset_map(data, "check_utf8", &(fl_arg){"field", 1, NULL, &field}, 1,
+        status = fl_dataset_map(data, "_check_utf8", &(fl_arg){"field", 1, NULL, &field}, 1,
                                 &checked, err);
     if (status == FL_OK)
         status = fl_dataset_adopt_op(checked ? checked : data, FL_OK, op, out, err);

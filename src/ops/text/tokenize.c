@@ -50,7 +50,7 @@ static const char *follow_check(const fl_op *op, const char *field) {
 }
 
 const fl_op_type fl_op_check_utf8 = {
-    .name = "check_utf8",
+    .name = "_check_utf8",
     .arg_names = (const char *const[]){"field", NULL},
     .parse = parse_check,
     .check = check_field,
