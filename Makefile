@@ -16,13 +16,14 @@ C_STAGES := lint-format lint-layers test-asan test-tsan test-arm lint-c
 PACKAGE_STAGES := lint-python test demo check-install check-wheel fuzz
 CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES)
 
-.PHONY: help $(CI_STAGES) ci lint format test-c test-python clean \
+.PHONY: help $(CI_STAGES) ci lint format test-c test-python record-api clean \
         tools-build tools-test tools-ci package-test package-lint
 .NOTPARALLEL:
 
 help:
 	@echo "make demo [DATA=folder]  build, and time the training recipe on sample images or yours"
 	@echo "make test                build, and run the C and Python tests"
+	@echo "make record-api          record additions to the public C and Python API"
 	@echo "make format              format the C and Python code"
 	@echo "make ci                  run every check: $(CI_STAGES)"
 	@echo "make clean               delete build/ and .venv/"
@@ -102,6 +103,9 @@ check-install: tools-build package-test
 
 check-wheel: tools-build
 	scripts/check-wheel.sh
+
+record-api: package-test
+	$(PYTHON) tests/python/api_record.py
 
 lint: lint-format lint-layers lint-python lint-c
 
