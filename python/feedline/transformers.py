@@ -173,13 +173,13 @@ class Trainer(_transformers.Trainer):  # type: ignore[misc]
         if (path := next(filter(Path.exists, paths), None)) is None:
             return
         state = json.loads(path.read_text())
+        self._training.load_state_dict(state)  # first, as it refuses a later version
         if state["steps_in_epoch"] != len(self._training):
             raise ValueError(
                 f"{path}: an epoch had {state['steps_in_epoch']} steps, and now has "
                 f"{len(self._training)}, so the Trainer would mistake its place. Resume with the "
                 "same ranks and batch size, or set ignore_data_skip=True"
             )
-        self._training.load_state_dict(state)
         self._has_position = True
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
