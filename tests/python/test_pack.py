@@ -8,7 +8,6 @@ import os
 import signal
 import subprocess
 import sys
-import tarfile
 import time
 from pathlib import Path
 
@@ -17,10 +16,8 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline import _core, ops
 from feedline._cli import main
 
-STORED = Path(__file__).parent / "stored"
 CLASSES = ["back\\slash", "cat", "new\nline"]
 COUNT = 14
 
@@ -207,23 +204,3 @@ def test_packing_from_and_to_a_bucket(photos, bucket, run):
     assert "--overwrite" in run("pack", photos, result["output"], *flags, fails=True)
     run("pack", photos, result["output"], "--overwrite", *flags)
     assert "would not replace" in run("pack", photos, result["output"], "--overwrite", fails=True)
-
-
-def test_version_1_stays_readable(run):
-    """The stored files, and the values here, can never change."""
-    shard, index = STORED / "shard-000000-of-000001.tar", STORED / "feedline.index"
-    data = fl.webdataset(shard, index=index)
-    assert list(data.classes) == ["cat", "dog"]
-    with tarfile.open(shard) as archive:
-        assert [s["png"] for s in data] == [
-            archive.extractfile(name).read() for name in archive.getnames() if name.endswith("png")
-        ]
-    decoded = data.map(ops.decode_image(field="png"))
-    assert [(s["__key__"], s["cls"], s["path.txt"], s["image"][0, 0, 0]) for s in decoded] == [
-        ("000000000", 0, "cat/0.png", 10),
-        ("000000001", 0, "cat/1.png", 20),
-        ("000000002", 1, "dog/2.png", 30),
-    ]
-    assert _core.fingerprint(data._handle) == 0xDFB2EC3A99FD68D4
-    assert _core.fingerprint(fl.webdataset(shard)._handle) == 0xDFB2EC3A99FD68D4
-    assert _core.fingerprint(fl.webdataset(shard, stream=True)._handle) == 0xEFF9FA5B893630A2

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numbered_shards import numbered, write_shards
-from token_files import word_tokenizer, write_lines
+from token_files import word_tokenizer, write_indexed, write_lines
 
 import feedline as fl
 
@@ -37,6 +37,11 @@ def pairs(folder):
         for step in (0, 23 * 7 + 1)
     ]
     return fl.parallel_text(*files, word_tokenizer())
+
+
+def documents(folder):
+    write_indexed(folder / "documents", [1 + row * row % 37 for row in range(400)])
+    return fl.tokens(folder / "documents.bin")
 
 
 class Items:
@@ -68,6 +73,7 @@ CASES = {
     ),
     "iterable": (lambda f: drawn(fl.from_python(Items()).shuffle(window_bytes=20_000)), {}),
     "buckets": (lambda f: pairs(f).shuffle().bucket(100), {}),
+    "pack": (lambda f: documents(f).shuffle().pack(32).batch(8), {}),
     "stream": (lambda f: drawn(stream(f)), {}),
     "shuffled stream": (lambda f: drawn(stream(f).shuffle(20)), {}),
     "stream bound in bytes": (lambda f: drawn(stream(f).shuffle(window_bytes=50_000)), FIXED),
@@ -81,7 +87,8 @@ def loader_of(name, folder):
 
 
 def digest(batches):
-    fields = (batch[name] for batch in batches for name in ("__id__", "draw") if name in batch)
+    names = "__id__", "draw", "input_ids", "segment_ids"
+    fields = (batch[name] for batch in batches for name in names if name in batch)
     return hashlib.sha256(b"".join(field.tobytes() for field in fields)).hexdigest()[:16]
 
 
@@ -99,3 +106,10 @@ def test_a_recorded_state_leads_to_the_recorded_samples(name, tmp_path):
     loader = loader_of(name, tmp_path)
     loader.load_state_dict(recorded["state"])
     assert digest([*loader, *loader]) == recorded["rest"]
+
+
+@pytest.mark.parametrize("name", ["shard-local", "stream"])
+def test_a_later_version_is_refused(name, tmp_path):
+    state = json.loads(RECORDED.read_text())[name]["state"] | {"version": 2, "marks": [{}]}
+    with pytest.raises(ValueError, match="version 2.*upgrade"):
+        loader_of(name, tmp_path).load_state_dict(state)
