@@ -1,6 +1,8 @@
+import contextlib
 import os
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -84,3 +86,21 @@ def ray_folder():
         patch.setattr("ray._private.auto_init_hook.enable_auto_connect", False)
         yield Path(folder)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    """Starts a server whose `answer(request)` gives a status and a body, and returns its URL."""
+    monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path / "cache"))
+    with contextlib.ExitStack() as stack:
+
+        def start(answer, tls=None):
+            server = stack.enter_context(servers.WebServer(("127.0.0.1", 0), servers.Handler))
+            server.answer = answer
+            if tls:
+                server.socket = tls.wrap_socket(server.socket, server_side=True)
+            threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+            stack.callback(server.shutdown)
+            return f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+
+        yield start

@@ -1,14 +1,18 @@
-"""Servers on loopback, for the tests and the benchmarks: MinIO, and a proxy that misbehaves."""
+"""Servers on loopback, for the tests and the benchmarks: MinIO, a web server, and a proxy that
+misbehaves."""
 
 import http.client
 import itertools
 import os
 import shutil
 import socket
+import ssl
 import subprocess
+import sys
 import time
 from collections import Counter
 from functools import cached_property
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -166,6 +170,44 @@ class Bucket:
     def keys(self):
         pages = self.server.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
         return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    wbufsize = -1
+
+    def do_GET(self):
+        status, body = self.server.answer(self)
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", '"1"')
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+class WebServer(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def handle_error(self, *arguments):
+        if not isinstance(sys.exception(), OSError):  # a client may hang up
+            super().handle_error(*arguments)
+
+
+def self_signed(folder, name="IP:127.0.0.1"):
+    """A server's TLS context for that name, and the path of its certificate."""
+    key, certificate = folder / f"{name}.key", folder / f"{name}.pem"
+    command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
+    names = ["-subj", "/CN=test", "-addext", f"subjectAltName={name}"]
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *names, *files], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return tls, certificate
 
 
 class Reply(NamedTuple):

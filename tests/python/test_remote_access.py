@@ -1,68 +1,22 @@
 """Credentials, TLS, large listings, forks and exits, against servers on loopback."""
 
-import contextlib
 import io
 import itertools
 import json
 import re
 import signal
-import ssl
 import subprocess
 import sys
 import tarfile
 import threading
 import time
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote_plus, unquote, urlsplit
 
 import pytest
+from servers import self_signed
 
 import feedline as fl
-
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    wbufsize = -1
-
-    def do_GET(self):
-        status, body = self.server.answer(self)
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", '"1"')
-        self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 1024
-
-    def handle_error(self, *arguments):
-        if not isinstance(sys.exception(), OSError):  # a client may hang up
-            super().handle_error(*arguments)
-
-
-@pytest.fixture
-def serve(tmp_path, monkeypatch):
-    """Starts a server whose `answer(request)` gives a status and a body, and returns its URL."""
-    monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path / "cache"))
-    with contextlib.ExitStack() as stack:
-
-        def start(answer, tls=None):
-            server = stack.enter_context(Server(("127.0.0.1", 0), Handler))
-            server.answer = answer
-            if tls:
-                server.socket = tls.wrap_socket(server.socket, server_side=True)
-            threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-            stack.callback(server.shutdown)
-            return f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
-
-        yield start
 
 
 @pytest.fixture
@@ -220,13 +174,7 @@ def test_retries_back_off_and_not_in_step(serve, tmp_path):
 
 def test_tls_is_verified(serve, read, tmp_path, monkeypatch):
     def serve_as(name):
-        key, certificate = tmp_path / f"{name}.key", tmp_path / f"{name}.pem"
-        command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
-        names = ["-subj", "/CN=test", "-addext", f"subjectAltName={name}"]
-        files = ["-keyout", key, "-out", certificate]
-        subprocess.run([*command.split(), *names, *files], check=True, capture_output=True)
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(certificate, key)
+        tls, certificate = self_signed(tmp_path, name)
         return serve(lambda _: (200, b"private"), tls), str(certificate)
 
     url, certificate = serve_as("IP:127.0.0.1")

@@ -183,8 +183,9 @@ static bool set_method(fl_request *r, CURL *easy) {
 static bool set_security(const fl_request *r, CURL *easy) {
     const fl_settings *s = r->settings;
     bool is_secure = fl_slice_matches(r->uri.scheme, "https");
-    /* libcurl shares parsed certificates between connections only if it has no folder of them. A
-     * TLS library that takes no folder refuses the option. */
+    /* NULL drops the place that libcurl was built with, so only the settings' are trusted. It
+     * shares parsed certificates between connections only if it has no folder of them. A TLS
+     * library that takes no folder refuses the option. */
     (void)SET(CAPATH, s->ca_folder[0] ? s->ca_folder : NULL);
     /* A redirect would carry the session token along, so S3's are followed by signing again. */
     return SET(CAINFO, s->ca_file[0] ? s->ca_file : NULL) &&
@@ -285,9 +286,11 @@ static fl_status judge_broken(fl_request *r, CURL *easy, CURLcode code) {
         return fl_fail_memory(&r->transfer->error);
     case CURLE_PEER_FAILED_VERIFICATION:
         return REFUSE(r, FL_ERR_STORAGE, 0,
-                      "the certificate of %.*s is not trusted (%s); if it has an authority of its "
-                      "own, name that in AWS_CA_BUNDLE or SSL_CERT_FILE",
-                      FL_SHOWN(server_of(r)), r->curl_message);
+                      "the certificate of %.*s is not trusted (%s) by the authorities in %s%s%s; "
+                      "if it has one of its own, name that in AWS_CA_BUNDLE or SSL_CERT_FILE",
+                      FL_SHOWN(server_of(r)), r->curl_message, r->settings->ca_file,
+                      r->settings->ca_file[0] && r->settings->ca_folder[0] ? " and " : "",
+                      r->settings->ca_folder);
     case CURLE_SSL_CACERT_BADFILE:
         return REFUSE(r, FL_ERR_STORAGE, 0, "cannot read the certificates of authorities in %s",
                       r->settings->ca_file);

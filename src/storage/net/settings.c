@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -156,19 +157,49 @@ static void read_endpoint(reader *r, const fl_profile *profile) {
         s->s3_problem = PRINT(r, "'%.80s' is no AWS region, such as eu-west-1", s->region);
 }
 
-/* The place that libcurl was built with may be that of another distribution. */
+static bool is_bundle(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && info.st_size > 0 && access(path, R_OK) == 0;
+}
+
+/* That of the conda environment in whose bin/ the program lies. It need not have been activated. */
+static const char *bundle_beside_program(reader *r) {
+    char path[PATH_MAX];
+    ssize_t length = readlink("/proc/self/exe", path, sizeof path - 1);
+    path[FL_MAX(length, 0)] = '\0';
+    const char *name = strrchr(path, '/');
+    if (!name || name - path < 4 || memcmp(name - 4, "/bin", 4) != 0)
+        return "";
+    return PRINT(r, "%.*s/ssl/cacert.pem", (int)(name - 4 - path), path);
+}
+
+/* The place that libcurl was built with may be that of another distribution. The system's bundle
+ * comes before conda's, since it is where an administrator adds authorities. */
+static const char *find_bundle(reader *r) {
+    const char *conda = variable("CONDA_PREFIX", NULL);
+    const char *const places[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
+        "/etc/pki/tls/certs/ca-bundle.crt",                  /* RHEL, Amazon Linux */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+        "/etc/ssl/cert.pem",                                 /* Alpine */
+        bundle_beside_program(r),
+        conda ? PRINT(r, "%s/ssl/cacert.pem", conda) : "",
+    };
+    for (size_t i = 0; i < FL_COUNT(places); i++)
+        if (is_bundle(places[i]))
+            return places[i];
+    return "";
+}
+
 static void find_authorities(reader *r, const fl_profile *profile) {
-    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt",
-                                        "/etc/pki/tls/certs/ca-bundle.crt",
-                                        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-                                        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
     fl_settings *s = r->settings;
     const char *file = choose(r, "AWS_CA_BUNDLE", NULL, profile->ca_bundle);
-    s->ca_folder = file[0] ? "" : PRINT(r, "%s", variable("SSL_CERT_DIR", ""));
+    s->ca_folder = file[0] ? "" : expand_home(r, variable("SSL_CERT_DIR", ""));
     s->ca_file = expand_home(r, file[0] ? file : variable("SSL_CERT_FILE", ""));
-    for (size_t i = 0; !s->ca_file[0] && i < FL_COUNT(usual); i++)
-        if (access(usual[i], R_OK) == 0)
-            s->ca_file = usual[i];
+    /* As in OpenSSL, a folder does not displace the bundle. RHEL's has no hashed names. */
+    if (!s->ca_file[0])
+        s->ca_file = find_bundle(r);
     if (!s->ca_file[0] && !s->ca_folder[0])
         s->ca_folder = "/etc/ssl/certs";
 }
