@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import pickle
 
 import numpy as np
@@ -255,3 +256,9 @@ def test_a_tokenizer_takes_the_lines_or_one_key(write):
         (fl.lines(write("a.txt", "b a c\n"), tokenizer=words), [2, 1, 0]),
     ]:
         assert [list(sample["input_ids"]) for sample in data] == [expected]
+
+
+def test_a_pipe_among_the_files_is_not_taken_for_an_empty_file(write, tmp_path):
+    os.mkfifo(tmp_path / "b.txt")
+    with pytest.raises(ValueError, match="b.txt: it is a pipe"):
+        fl.lines([write("a.txt", "one\n"), tmp_path / "b.txt"])

@@ -7,6 +7,13 @@
 
 #define MAX_ITEMS (INT64_C(1) << 30)
 
+static bool has_free_dimension(const fl_value *type) {
+    for (int32_t i = 0; i < type->ndim; i++)
+        if (type->shape[i] == FL_FREE_DIM)
+            return true;
+    return false;
+}
+
 /* ---- Types ----------------------------------------------------------------------------------- */
 
 static bool read_kind(fl_slice word, fl_value *type) {
@@ -31,7 +38,7 @@ static bool read_shape(const char *text, fl_value *type) {
         text += 1 + strspn(text + 1, " ");
         for (; *text >= '0' && *text <= '9' && size <= MAX_ITEMS; text++)
             size = size * 10 + (*text - '0');
-        if (!size && (*text++ != '?' || fl_has_free_dimension(type)))
+        if (!size && (*text++ != '?' || has_free_dimension(type)))
             return false;
         items *= FL_MAX(size, 1);
         if (items > MAX_ITEMS)
@@ -58,13 +65,6 @@ static fl_status read_type(const fl_record_field *field, const char *const *kind
         "'%s' cannot be '%s'. A type is one of %s, and may have a shape with at most one "
         "free size, as in int64[3] or float32[?]",
         field->name, text, known);
-}
-
-bool fl_has_free_dimension(const fl_value *type) {
-    for (int32_t i = 0; i < type->ndim; i++)
-        if (type->shape[i] == FL_FREE_DIM)
-            return true;
-    return false;
 }
 
 bool fl_fit_items(fl_value *type, size_t count) {
@@ -193,7 +193,7 @@ fl_status fl_record_fields_describe(const fl_record_fields *fields, fl_schema *s
             listed.shape[0] = type->shape[0];
             listed.shape[1] = type->kind;
         }
-        FL_TRY(is_array && fl_has_free_dimension(type)
+        FL_TRY(is_array && has_free_dimension(type)
                    ? fl_schema_add_ragged(schema, name, listed, err)
                    : fl_schema_add(schema, name, listed, err));
     }

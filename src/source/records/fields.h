@@ -51,7 +51,6 @@ fl_status fl_sample_put_extra(fl_sample *sample, fl_slice name, fl_value value, 
 
 /* Gives `type` the shape that holds `count` items. False if there is none. */
 bool fl_fit_items(fl_value *type, size_t count);
-bool fl_has_free_dimension(const fl_value *type);
 /* As it would be stated, such as "int64[?, 4]" or "bytes[?]". */
 fl_type_text fl_record_type_name(const fl_value *type);
 

@@ -166,8 +166,6 @@ static fl_status index_open_file(lmdb_table *table, int fd, const fl_lmdb_option
     fl_hash128 key;
     if (fstat(fd, &info) != 0)
         return fl_fail_os(err, errno, "cannot read the file");
-    if (!S_ISREG(info.st_mode))
-        return fl_fail(err, FL_ERR_IO, "this is not a regular file");
     FL_TRY(make_index_key(table, &info, options->database, &key, err));
     if (read_cached_index(table, key))
         return FL_OK;

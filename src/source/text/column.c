@@ -44,8 +44,6 @@ static fl_status stamp_file(fl_token_column *column, const char *uri, fl_error *
         column->is_settled &= revision.tag != 0;
     } else if (stat(uri, &info) != 0) {
         return fl_fail_os(err, errno, "cannot open the file");
-    } else if (!S_ISREG(info.st_mode)) {
-        return fl_fail(err, FL_ERR_IO, "this is not a regular file");
     } else {
         stamp[3] = fl_hash_text(info.st_ino, uri);
         stamp[4] = (uint64_t)info.st_ctim.tv_sec;

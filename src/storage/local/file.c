@@ -245,6 +245,10 @@ static fl_status stat_file(const char *path, fl_revision *out, fl_error *err) {
         return fl_fail_os(err, errno, "cannot open the file");
     if (S_ISDIR(info.st_mode))
         return fl_fail_os(err, EISDIR, "cannot open the file");
+    /* Its size of 0 would pass for that of an empty file. */
+    if (!S_ISREG(info.st_mode))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "it is a pipe or a device, which cannot be read twice; save it to a file");
     *out = revision_of(&info);
     return FL_OK;
 }
