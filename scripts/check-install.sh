@@ -20,16 +20,7 @@ if readelf --dynamic "$library" | grep -E 'NEEDED.*(webp|curl|crypto|expat|zstd|
     exit 1
 fi
 
-python - "$work/images" <<'END'
-import sys
-from pathlib import Path
-from PIL import Image
-
-for i in range(300):
-    path = Path(sys.argv[1], f"class{i % 3}", f"{i}.{'jpg' if i % 10 else 'png'}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", (200 + i, 240), (i % 256, 90, 30)).save(path)
-END
+python scripts/write_photos.py "$work/images"
 
 echo "The example builds with pkg-config, and runs"
 read -ra flags < <(PKG_CONFIG_PATH=$libraries/pkgconfig pkg-config --cflags --libs feedline)
@@ -40,3 +31,16 @@ echo "The example builds with find_package, and runs"
 cmake -S examples -B "$work/example" -G Ninja -DCMAKE_PREFIX_PATH="$work/prefix" >/dev/null
 cmake --build "$work/example"
 "$work/example/train" "$work/images"
+
+# Usage: refused MESSAGE CMAKE_OPTION...
+refused() {
+    if cmake -S . -B "$work/lacking" -G Ninja "${@:2}" >"$work/log" 2>&1 || ! grep "$1" "$work/log"; then
+        cat "$work/log"
+        exit 1
+    fi
+}
+
+echo "A build that lacks a library names its package"
+refused 'apt-get install libjpeg-dev libpng-dev$' -DCMAKE_DISABLE_FIND_PACKAGE_{JPEG,PNG}=ON
+PKG_CONFIG_LIBDIR=$work PKG_CONFIG_PATH='' refused '^ *On Debian.*apt-get install libwebp-dev$' \
+    -DCMAKE_DISABLE_FIND_PACKAGE_{JPEG,PNG}=OFF -DFEEDLINE_REQUIRE_ALL=ON
