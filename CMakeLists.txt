@@ -72,6 +72,10 @@ if(FEEDLINE_PYTHON)
   file(GLOB binding_sources CONFIGURE_DEPENDS bindings/python/*.c)
   Python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI ${binding_sources})
   target_link_libraries(_core PRIVATE feedline_objects)
+  # Were the C API exported from here too, a libfeedline in the same process could take its calls.
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/module.map)
+  target_link_options(_core PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:--version-script=${exports}>")
+  set_target_properties(_core PROPERTIES LINK_DEPENDS ${exports})
   install(TARGETS _core DESTINATION feedline COMPONENT python)
 endif()
 
