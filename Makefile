@@ -3,6 +3,8 @@
 DATA ?=
 WERROR ?= OFF
 FUZZ_RUNS ?= 3000
+SLIM_CURL ?= ON
+CCACHE_DIR ?= $(CURDIR)/build/ccache
 JOBS ?= $(shell nproc)
 
 VENV := $(CURDIR)/.venv
@@ -16,31 +18,38 @@ C_STAGES := lint-format lint-layers test-asan test-tsan test-arm lint-c
 PACKAGE_STAGES := lint-python test demo check-install check-wheel fuzz
 CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES)
 
-.PHONY: help $(CI_STAGES) ci lint format test-c test-python record-api clean \
-        tools-build tools-test tools-ci package-test package-lint
+.PHONY: help $(CI_STAGES) ci lint format test-c test-python wheel record-api clean \
+        tools-build tools-test tools-wheel tools-ci package-test package-lint
 .NOTPARALLEL:
 
 help:
 	@echo "make demo [DATA=folder]  build, and time the training recipe on sample images or yours"
 	@echo "make test                build, and run the C and Python tests"
+	@echo "make wheel               build an sdist and a wheel that carries its libraries, in dist/"
 	@echo "make record-api          record additions to the public C and Python API"
 	@echo "make format              format the C and Python code"
 	@echo "make ci                  run every check: $(CI_STAGES)"
-	@echo "make clean               delete build/ and .venv/"
+	@echo "make clean               delete build/, dist/ and .venv/"
+
+# The package, the C tests, the wheel and the trial installs compile the same objects. They share
+# them, as each is built two folders below its sources, and ccache makes the paths relative.
+CACHED = $(if $(shell command -v ccache),CMAKE_C_COMPILER_LAUNCHER=ccache \
+	CCACHE_DIR="$(CCACHE_DIR)" CCACHE_BASEDIR="$(CURDIR)")
 
 # Installs the package with the extras $(1). Python edits take effect at once; C edits are compiled
 # by the next call.
-install_package = $(PYTHON) -m pip install --quiet --no-build-isolation --editable ".[$(1)]" \
-	--config-settings=build-dir=build/python \
+install_package = $(CACHED) $(PYTHON) -m pip install --quiet --no-build-isolation \
+	--editable ".[$(1)]" --config-settings=build-dir=build/python \
 	--config-settings=cmake.define.FEEDLINE_WERROR=$(WERROR)
 
 # Configures build/$(1) with the options $(2).
 configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFEEDLINE_WERROR=$(WERROR) $(2)
 
 # The same, and then builds and runs the C tests, under the command $(3) and with the flags $(4).
+# $(5) sets variables for the build.
 define run_c_tests
-	$(call configure,$(1),-DFEEDLINE_TESTS=ON $(2))
-	cmake --build build/$(1)
+	$(5) $(call configure,$(1),-DFEEDLINE_TESTS=ON $(2))
+	$(5) cmake --build build/$(1)
 	$(3) ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-tests=error $(4)
 endef
 
@@ -49,7 +58,7 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 C_FILES = $(shell find include src bindings tests benchmarks examples -name '*.[ch]')
 
-tools-build tools-test tools-ci: tools-%:
+tools-build tools-test tools-wheel tools-ci: tools-%:
 	@scripts/setup.sh $*
 
 package-test: tools-test
@@ -68,7 +77,7 @@ demo: tools-build
 test: test-c test-python
 
 test-c: tools-test
-	$(call run_c_tests,test,-DFEEDLINE_BENCHMARKS=ON)
+	$(call run_c_tests,test,-DFEEDLINE_BENCHMARKS=ON,,,$(CACHED))
 
 test-python: package-test
 	FEEDLINE_CACHE_DIR="$(CURDIR)/build/python/cache" $(PYTHON) -m pytest \
@@ -101,8 +110,12 @@ check-install: tools-build package-test
 	cmake --build build/install
 	scripts/check-install.sh build/install
 
-check-wheel: tools-build
-	scripts/check-wheel.sh
+wheel: tools-wheel
+	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/build-wheel.sh build/wheel dist \
+		$(SLIM_CURL)
+
+check-wheel: wheel package-test
+	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/check-wheel.sh dist
 
 record-api: package-test
 	$(PYTHON) tests/python/api_record.py
@@ -134,4 +147,4 @@ ci:
 	@scripts/ci.sh "$(C_STAGES)" "$(PACKAGE_STAGES)"
 
 clean:
-	rm -rf build .venv
+	rm -rf build dist .venv

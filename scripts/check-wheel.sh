@@ -1,28 +1,50 @@
 #!/bin/bash
-# Installs the project as a user would, into an empty environment, and runs it with NumPy alone.
+# Usage: check-wheel.sh DIST_FOLDER
+# Installs the wheel, the sdist and the last commit as a user would: outside the checkout, each into
+# an empty environment. Each runs the README's first example. `python` must have the test extra.
 set -euo pipefail
 
-work=$(mktemp -d)
+root=$PWD
+dist=$(realpath "$1")
+work=$(realpath "$(mktemp -d)")
 trap 'rm -rf "$work"' EXIT
-python -m venv "$work/venv"
-"$work/venv/bin/pip" install --quiet .
-
+mkdir "$work/tmp"
+python scripts/write_photos.py "$work/photos"
+awk '/^```/ && inside { exit } inside; /^```python/ { inside = 1 }' README.md >"$work/example.py"
 cd "$work"
+unset PYTHONPATH
 export FEEDLINE_CACHE_DIR=$work/cache
-venv/bin/feedline --version
-venv/bin/python -I - <<'END'
+# These only let ccache serve the builds from source. pip makes those in TMPDIR.
+export TMPDIR=$work/tmp CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build/python
+
+# Usage: try NAME WHAT_TO_INSTALL
+try() {
+    echo "The $1 installs, and runs the README's first example"
+    python -m venv --without-pip "$1"
+    # pip's cache would answer with a wheel from an earlier sdist of the same name.
+    python -m pip --python "$1/bin/python" install --quiet --no-cache-dir --no-compile "$2"
+    "$1/bin/feedline" --version
+    "$1/bin/python" -I example.py >"$1/output.txt"
+    grep -m 1 '3, 224, 224' "$1/output.txt"
+    "$1/bin/python" -I - <<'END'
 from importlib import metadata, resources
 
 import feedline as fl
-import numpy as np
 
 package = metadata.distribution("feedline")
 assert "Tag: cp311-abi3-" in package.read_text("WHEEL")
 assert package.version == fl.__version__
 assert resources.files(fl).joinpath("py.typed").is_file()
 installed = {each.name for each in metadata.distributions()}
-assert installed - {"pip", "setuptools"} == {"feedline", "numpy"}, installed
-
-with fl.Loader(fl.arrays(x=np.arange(6)).batch(4)) as loader:
-    assert [batch["x"].tolist() for batch in loader] == [[0, 1, 2, 3], [4, 5]]
+assert installed == {"feedline", "numpy"}, installed
 END
+    diff <(echo PyInit__core) \
+        <(nm --dynamic --defined-only --format=just-symbols "$1"/lib/*/site-packages/feedline/*.so)
+}
+
+try wheel "$dist"/feedline-*.whl
+try sdist "$dist"/feedline-*.tar.gz
+try repository "git+file://$root"
+
+FEEDLINE_WHEEL_PYTHON=$work/wheel/bin/python python -m pytest --quiet -p no:cacheprovider \
+    "$root"/tests/python/{wheel_checks,test_authorities}.py

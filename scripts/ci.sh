@@ -7,6 +7,8 @@ set -uo pipefail
 export WERROR=ON
 # The analyser's full search, which `make lint-c` does, would take a quarter of CI's time.
 export ANALYZER_NODES=30000
+# Building libcurl for the wheel would take most of a minute, and the archive of source packages.
+export SLIM_CURL=OFF
 
 run_stages() {
     local stage start outcome

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: setup.sh build|test|ci
+# Usage: setup.sh build|test|wheel|ci
 # Installs the system packages that are missing for that job, and makes .venv with the build tools.
 # For the tests it also installs MinIO, with micromamba. PYTHON3 chooses the interpreter for a new .venv.
 set -euo pipefail
@@ -7,13 +7,17 @@ cd "$(dirname "$0")/.."
 
 build_packages=(gcc libc6-dev pkg-config libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
     libcurl4-openssl-dev libssl-dev libexpat1-dev libzstd-dev libyajl-dev)
-test_packages=(libcmocka-dev openssl)
-ci_packages=(binutils clang clang-format clang-tidy libclang-rt-dev)
+test_packages=(ccache libcmocka-dev openssl)
+wheel_packages=(binutils ca-certificates ccache dpkg-dev git openssl)
+ci_packages=("${test_packages[@]}" "${wheel_packages[@]}" clang clang-format clang-tidy
+    libclang-rt-dev)
 if [ "$(uname -m)" != aarch64 ]; then
     ci_packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 fi
 # Packages are built without isolation, so setuptools serves those that ship as source.
 build_tools=("cmake>=3.26" ninja "scikit-build-core>=1.0" "setuptools>=70.1")
+# Pinned, as add_licences.py uses its modules, which are no stable interface.
+wheel_tools=("auditwheel==6.8.2" "patchelf>=0.17.2")
 
 fail() {
     echo "setup: $*" >&2
@@ -81,18 +85,24 @@ install_minio() {
         --override-channels --channel conda-forge minio-server
 }
 
+# The stamp comes last, so that a set-up that was interrupted is done again.
+install_tools() {
+    local stamp=.venv/$1.txt
+    shift
+    if [ ! -x .venv/bin/python ] || [ "$(cat "$stamp" 2>/dev/null)" != "$*" ]; then
+        .venv/bin/python -m pip --version >/dev/null 2>&1 || make_venv
+        .venv/bin/python -m pip install --quiet "pip>=23.1" "$@"
+        echo "$*" >"$stamp"
+    fi
+}
+
 case ${1:-} in
 build) install_missing "${build_packages[@]}" ;;
 test) install_missing "${build_packages[@]}" "${test_packages[@]}" ;;
-ci) install_missing "${build_packages[@]}" "${test_packages[@]}" "${ci_packages[@]}" ;;
-*) fail "say build, test or ci" ;;
+wheel) install_missing "${build_packages[@]}" "${wheel_packages[@]}" ;;
+ci) install_missing "${build_packages[@]}" "${ci_packages[@]}" ;;
+*) fail "say build, test, wheel or ci" ;;
 esac
-[ "$1" = build ] || install_minio
-
-# The stamp comes last, so that a set-up that was interrupted is done again.
-stamp=.venv/build-tools.txt
-if [ ! -x .venv/bin/python ] || [ "$(cat $stamp 2>/dev/null)" != "${build_tools[*]}" ]; then
-    .venv/bin/python -m pip --version >/dev/null 2>&1 || make_venv
-    .venv/bin/python -m pip install --quiet "pip>=23.1" "${build_tools[@]}"
-    echo "${build_tools[*]}" >$stamp
-fi
+case $1 in test | ci) install_minio ;; esac
+install_tools build-tools "${build_tools[@]}"
+case $1 in wheel | ci) install_tools wheel-tools "${wheel_tools[@]}" ;; esac
