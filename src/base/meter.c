@@ -52,7 +52,7 @@ void fl_meter_charge_waiting(fl_meter *meter, int64_t cpu_ns) {
     int64_t rest_ns = 0;
     for (int stage = 0; stage < FL_STAGE_COUNT; stage++)
         rest_ns += counters->busy_ns[stage];
-    int64_t waited_ns = rest_ns - cpu_ns;
+    int64_t waited_ns = rest_ns - FL_MAX(cpu_ns, 0);
     if (waited_ns <= 0)
         return;
     for (size_t i = 0; i < FL_COUNT(blocking); i++) {

@@ -62,7 +62,8 @@ void fl_counters_add(fl_counters *total, const fl_counters *part);
 
 /* Given the processor time that went with the meter's `busy_ns`, says where the rest was spent. The
  * processor's clock is too dear to read at each stage, so the rest goes first to the stages that
- * block, which are the caller's steps and reading, and then to all in proportion. */
+ * block, which are the caller's steps and reading, and then to all in proportion. `cpu_ns` may be
+ * an estimate, and counts as 0 if it is less. */
 void fl_meter_charge_waiting(fl_meter *meter, int64_t cpu_ns);
 
 static inline fl_stage fl_meter_stage(const fl_meter *meter) {

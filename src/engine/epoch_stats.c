@@ -74,8 +74,8 @@ void fl_epoch_stats_free(fl_epoch_stats *stats) {
 
 /* Not with %f, whose decimal point depends on the locale. */
 void fl_write_seconds(fl_text *json, const char *name, int64_t ns) {
-    fl_text_add(json, "\"%s\": %" PRId64 ".%09" PRId64, name, ns / FL_NS_PER_SECOND,
-                ns % FL_NS_PER_SECOND);
+    fl_text_add(json, "\"%s\": %s%" PRIdMAX ".%09" PRIdMAX, name, ns < 0 ? "-" : "",
+                imaxabs(ns / FL_NS_PER_SECOND), imaxabs(ns % FL_NS_PER_SECOND));
 }
 
 static void write_io(const fl_io *io, fl_text *json) {
