@@ -12,8 +12,9 @@ for source in tests/fuzz/fuzz_*.c; do
     rm -rf "$corpus"
     mkdir -p "$corpus"
     [ ! -f "$seeder" ] || python "$seeder" "$corpus"
+    # A zstd header may ask for a window of 2 GiB, which is a little more than libFuzzer allows.
     if ! FEEDLINE_CACHE_DIR=$build/cache "$build/$name" "$corpus" -artifact_prefix="$build/$name-" \
-        -timeout=60 "$@" 2>"$build/$name.log"; then
+        -timeout=60 -malloc_limit_mb=2100 "$@" 2>"$build/$name.log"; then
         tail -n 80 "$build/$name.log"
         exit 1
     fi
