@@ -329,11 +329,11 @@ class Loader:
 class _Pass:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
-        self._handle = _core.create_pass()
         self._delivered = 0
         self._watch: Watch | None = None
         self._reference = weakref.ref(self)
         self._interrupted: weakref.ref[_Pass] | None = None
+        self._handle = _core.create_pass()  # last, as __del__ runs even if this fails
 
     def __iter__(self) -> Self:
         return self
