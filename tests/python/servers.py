@@ -220,12 +220,15 @@ class Reply(NamedTuple):
     query: str
 
 
+def compile_c(source, output, *flags):
+    """`source` lies in tests/."""
+    compiler = [*os.environ.get("CC", "cc").split(), "-D_GNU_SOURCE", "-pthread", *flags]
+    subprocess.run([*compiler, ROOT / "tests" / source, "-o", output], check=True)
+    return output
+
+
 def build_proxy(folder):
-    program = Path(folder) / "proxy"
-    source = ROOT / "tests/proxy/proxy.c"
-    compiler = os.environ.get("CC", "cc").split()
-    subprocess.run([*compiler, "-D_GNU_SOURCE", "-pthread", source, "-o", program], check=True)
-    return program
+    return compile_c("proxy/proxy.c", Path(folder) / "proxy")
 
 
 class Proxy:
