@@ -43,6 +43,7 @@ HEALTHY = {
     "distributed": lambda: loader(sets.Plain(), 0, sampler=ranked(sets.Plain())),
     "subset": lambda: loader(stock.Subset(sets.Plain(), range(5, 30)), 0, batch_size=None),
     "cache": lambda: loader(sets.Keeps(sets.Descriptor, caches=True), 0, batch_size=2),
+    "deep prefetch": lambda: loader(sets.Plain(200), 1, batch_size=2, prefetch_factor=100),
     "getstate": lambda: loader(sets.DropsItsLock(), 1, persistent_workers=True),
     "stream": lambda: loader(sets.Stream(augments=True), drop_last=True),
     "stream shuffled alike": lambda: loader(sets.Stream("shuffled"), persistent_workers=True),

@@ -20,12 +20,22 @@ _FEWEST_POINTS = 5
 _LEAST_DESCRIPTORS = 6
 _LEAST_BYTES = 16 << 20
 _TRACE_BYTES = 256  # what the check itself may keep of a sample
+# A worker holds these for each batch that it is ahead by.
+_BATCH_FILES = ("/dev/shm/torch_", "/memfd:feedline-")
 
 
-def measure() -> tuple[int, int] | None:
+def _is_open_for_itself(descriptor: str) -> bool:
+    try:
+        return not os.readlink(f"/proc/self/fd/{descriptor}").startswith(_BATCH_FILES)
+    except FileNotFoundError:
+        return False
+
+
+def measure(is_worker: bool = False) -> tuple[int, int] | None:
     """This process's descriptors, and its resident bytes that no file backs."""
     try:
-        descriptors = len(os.listdir("/proc/self/fd"))
+        names = os.listdir("/proc/self/fd")
+        descriptors = sum(map(_is_open_for_itself, names)) if is_worker else len(names)
         with open("/proc/self/statm", "rb") as file:
             _, resident, shared, *_ = map(int, file.read().split())
     except OSError:

@@ -99,6 +99,6 @@ class Recorder:
             fetcher = sys._getframe(1).f_locals.get("self")
             iterator = getattr(fetcher, "dataset_iter", getattr(fetcher, "_stream", None))
             record.marks = self._watch.after_batch(iterator)
-        record.usage = growth.measure() if growth.is_due(self._batches) else None
+        record.usage = growth.measure(self._worker >= 0) if growth.is_due(self._batches) else None
         self._batches += 1
         return record, batch
