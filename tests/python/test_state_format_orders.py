@@ -29,6 +29,11 @@ def stream(folder, **options):
     return numbered(write_shards(folder, SIZES, **options), stream=True)
 
 
+def mixed_stream(folder):
+    pattern = write_shards(folder, SIZES)
+    return fl.mix([numbered(pattern, stream=True).shuffle(20), numbered(pattern)], [2, 1])
+
+
 def pairs(folder):
     files = [
         write_lines(
@@ -77,7 +82,7 @@ CASES = {
     "stream": (lambda f: drawn(stream(f)), {}),
     "shuffled stream": (lambda f: drawn(stream(f).shuffle(20)), {}),
     "stream bound in bytes": (lambda f: drawn(stream(f).shuffle(window_bytes=50_000)), FIXED),
-    "mixed stream": (lambda f: drawn(fl.mix([stream(f).shuffle(20), table(f)], [2, 1])), FIXED),
+    "mixed stream": (lambda f: drawn(mixed_stream(f)), FIXED),
 }
 
 
