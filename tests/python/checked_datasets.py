@@ -133,6 +133,10 @@ class Descriptor:
         os.close(self.fd)
 
 
+def descriptor_in_worker():
+    return Descriptor() if get_worker_info() else None
+
+
 def memory():
     block = mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE)  # malloc could reuse resident pages
     block.write(b"x" * len(block))

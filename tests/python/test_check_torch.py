@@ -117,6 +117,11 @@ FAULTY = {
     "workers": (lambda: loader(sets.FailsInWorkers(), 1), ["workers-fail"], "checked_datasets.py"),
     "collate": (lambda: loader(sets.OneGrey(), 0), ["collate"], "[3, 16, 16] in others (id 3)"),
     "descriptors": (lambda: loader(sets.Keeps(sets.Descriptor), 0), ["descriptors-grow"], ""),
+    "descriptors in a worker": (
+        lambda: loader(sets.Keeps(sets.descriptor_in_worker), 1),
+        ["descriptors-grow"],
+        "in worker 0",
+    ),
     "memory": (lambda: loader(sets.Keeps(sets.memory), 0), ["memory-grows"], "MB"),
     "empty": (lambda: loader(sets.Plain(0), 0), ["empty"], ""),
 }
