@@ -14,7 +14,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export JOBS
 
-C_STAGES := lint-format lint-layers test-asan test-tsan test-arm lint-c
+C_STAGES := lint-format lint-layers test-asan test-tsan test-arm lint-c build-fuzz
 PACKAGE_STAGES := lint-python test demo check-install check-wheel fuzz
 CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES)
 
@@ -100,9 +100,13 @@ test-arm: tools-ci
 	$(call run_c_tests,arm,--toolchain cmake/aarch64.cmake,env -u FEEDLINE_TEST_DATA)
 endif
 
-fuzz: tools-ci package-test
-	$(call configure,fuzz,-DCMAKE_C_COMPILER=clang -DFEEDLINE_FUZZ=ON)
-	cmake --build build/fuzz
+# CI may ask for this from both of its lanes.
+build-fuzz: tools-ci
+	@mkdir -p build
+	flock build/fuzz.lock sh -c '$(call configure,fuzz,-DCMAKE_C_COMPILER=clang -DFEEDLINE_FUZZ=ON) \
+		&& cmake --build build/fuzz'
+
+fuzz: build-fuzz package-test
 	$(FIXED_ADDRESSES) scripts/fuzz.sh build/fuzz -seed=1 -runs=$(FUZZ_RUNS) -max_total_time=8
 
 check-install: tools-build package-test
