@@ -72,7 +72,7 @@ def run_torch(root, batches):
     bucket, _, prefix = root.removeprefix("s3://").partition("/")
     pages = boto3.client("s3").get_paginator("list_objects_v2")
     listing = pages.paginate(Bucket=bucket, Prefix=prefix)
-    keys = [entry["Key"] for page in listing for entry in page["Contents"]]
+    keys = [entry["Key"] for page in listing for entry in page.get("Contents", ())]
     steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.PILToTensor()]
     transform = v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
 
