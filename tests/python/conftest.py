@@ -28,6 +28,8 @@ settings.load_profile("seeded")
 
 # A shell starts a background job with Ctrl-C ignored, which the tests' programs would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Importing albumentations would otherwise ask the internet for its newest version.
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
