@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._check.objects import global_generators, own_generators, state_of
+from feedline._check.objects import own_generators
+from feedline._generators import global_generators, state_of
 
 WATCHED_BATCHES = 3
 _WINDOW = 1 << 15

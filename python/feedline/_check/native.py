@@ -17,7 +17,7 @@ import numpy as np
 from feedline import _core, ops
 from feedline._check import growth
 from feedline._check.compare import differing, repeated, surplus
-from feedline._check.objects import Snapshot, own_generators, state_of
+from feedline._check.objects import Snapshot, own_generators
 from feedline._check.pickling import check_pickling
 from feedline._check.report import Log, Unreadable, describe
 from feedline._check.trace import Bound, Ids, Settings, Trace
@@ -26,6 +26,7 @@ from feedline._contract import Contract
 from feedline._dataset import Dataset
 from feedline._errors import SampleError
 from feedline._format import counted
+from feedline._generators import state_of
 from feedline._loader import Loader
 from feedline._process_steps import ProcessFunction, ReadRow
 from feedline._steps import ADDED_FIELDS, causes_from

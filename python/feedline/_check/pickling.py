@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline._check.objects import items_of
 from feedline._check.report import Log
+from feedline._objects import items_of
 from feedline._values import is_tensor
 
 _DEEPEST = 40

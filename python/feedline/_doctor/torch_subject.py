@@ -17,11 +17,12 @@ import torch
 import torch.utils.data as stock
 
 from feedline import _core
-from feedline._check.objects import global_generators, own_generators, set_state, state_of
+from feedline._check.objects import own_generators
 from feedline._doctor.figures import Measurements, Run
 from feedline._doctor.outside import Profile
 from feedline._doctor.subjects import Subject
 from feedline._format import counted
+from feedline._generators import global_generators, set_state, state_of
 from feedline._loader import Loader
 from feedline.torch import DataLoader
 from feedline.torch._samplers import is_one_shot, size_of

@@ -56,10 +56,16 @@ def own_modules() -> Iterator[tuple[str, dict[str, Any]]]:
         # Any other type may import something when it is looked at.
         if type(module) is types.ModuleType and name.partition(".")[0] != "feedline":
             path = vars(module).get("__file__")
-            if isinstance(path, str) and path.startswith(_installed_folders()):
+            if isinstance(path, str) and is_installed(path):
                 _installed_modules[name] = module
             elif isinstance(path, str):
                 yield name, vars(module)
+
+
+def is_installed(path: str) -> bool:
+    """A .pth file or PYTHONPATH may add another environment's packages."""
+    is_in_other = "/site-packages/" in path or "/dist-packages/" in path
+    return is_in_other or path.startswith(_installed_folders())
 
 
 @functools.cache
