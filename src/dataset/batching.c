@@ -97,6 +97,13 @@ fl_status fl_dataset_batch_groups(const fl_dataset *data, int64_t size, bool dro
     return adopt_batches(data, order, drop_last, out, err);
 }
 
+fl_status fl_dataset_other_version(const fl_dataset *data, fl_dataset **out, fl_error *err) {
+    fl_order *order;
+    *out = NULL;
+    FL_TRY(fl_order_other_version(data->order, &order, err));
+    return order ? adopt_batches(data, order, data->drop_last, out, err) : FL_OK;
+}
+
 static fl_status measure_fields(const fl_dataset *data, const char *const *fields, size_t count,
                                 int64_t max_tokens, int64_t *lengths, fl_error *err) {
     for (size_t i = 0; i < count; i++, lengths += data->rows) {

@@ -10,8 +10,12 @@
 typedef struct bucket_order {
     fl_order order;
     fl_groups classes; /* its rows are the line */
-    int64_t *cuts;     /* where each batch starts in the line, and where the last ends */
+    int64_t *cuts;     /* the samples before each batch, and then all of them */
+    int64_t *starts;   /* where each batch starts in the line; NULL if they lie end to end */
     bool shuffles;
+    /* Of an order by groups: */
+    int64_t size;
+    bool drop_last;
 } bucket_order;
 
 /* After the batches' first places, the table has where each starts in the line. */
@@ -28,28 +32,49 @@ static fl_status deal_batches(const fl_order *order, const fl_cycle *cycle, int6
     for (uint64_t i = 0; i < count; i++) {
         uint64_t batch = self->shuffles ? fl_permute(cycle->key, count, i) : i;
         table[i + 1] = table[i] + self->cuts[batch + 1] - self->cuts[batch];
-        table[count + 1 + i] = self->cuts[batch] + (batch >= gap ? left_out : 0);
+        table[count + 1 + i] =
+            self->starts ? self->starts[batch] : self->cuts[batch] + (batch >= gap ? left_out : 0);
     }
     return FL_OK;
+}
+
+/* Where a place lies in the line. */
+static int64_t index_of(const fl_order *order, const fl_cycle *cycle, int64_t place) {
+    int64_t batch = fl_last_at_most(cycle->table, order->batch_count, place);
+    return cycle->table[order->batch_count + 1 + batch] + place - cycle->table[batch];
+}
+
+/* Where the class at `index` starts in the line, and after that, where it ends. */
+static const int64_t *class_at(const fl_groups *classes, int64_t index) {
+    return classes->starts + fl_last_at_most(classes->starts, classes->count, index);
 }
 
 static int64_t bucketed_row(const fl_order *order, const fl_cycle *cycle, int64_t place) {
     const bucket_order *self = (const bucket_order *)order;
     const fl_groups *classes = &self->classes;
     if (!self->shuffles)
-        return classes->rows[place];
-    int64_t batch = fl_last_at_most(cycle->table, order->batch_count, place);
-    int64_t index = cycle->table[order->batch_count + 1 + batch] + place - cycle->table[batch];
-    const int64_t *start =
-        classes->starts + fl_last_at_most(classes->starts, classes->count, index);
+        return classes->rows[self->starts ? index_of(order, cycle, place) : place];
+    int64_t index = index_of(order, cycle, place);
+    const int64_t *start = class_at(classes, index);
     uint64_t member = fl_permute(fl_hash_add(cycle->key, (uint64_t)*start),
                                  (uint64_t)(start[1] - *start), (uint64_t)(index - *start));
     return classes->rows[*start + (int64_t)member];
 }
 
+static int64_t row_in_group(const fl_order *order, const fl_cycle *cycle, int64_t failed_place,
+                            int64_t place, uint64_t key, int attempt) {
+    const fl_groups *groups = &((const bucket_order *)order)->classes;
+    const int64_t *start = class_at(groups, index_of(order, cycle, failed_place));
+    if (start == class_at(groups, index_of(order, cycle, place)))
+        return bucketed_row(order, cycle, place);
+    uint64_t size = (uint64_t)(start[1] - *start);
+    return groups->rows[*start + (int64_t)fl_permute(key, size, (uint64_t)attempt % size)];
+}
+
 static void close_buckets(fl_order *order) {
     fl_groups_free(&((bucket_order *)order)->classes);
     fl_free(((bucket_order *)order)->cuts);
+    fl_free(((bucket_order *)order)->starts);
 }
 
 /* Takes over the classes and the cuts, which may be NULL for want of memory. */
@@ -78,16 +103,100 @@ static fl_status make_order(const fl_order_ops *ops, fl_groups *classes, int64_t
     return FL_OK;
 }
 
-fl_status fl_order_grouped(fl_groups *groups, int64_t size, bool drop_last, bool shuffles,
-                           fl_order **out, fl_error *err) {
-    static const fl_order_ops ops = {"groups", bucketed_row, deal_batches, close_buckets};
-    int64_t rows = groups->starts[groups->count];
-    int64_t batches = rows / size + (!drop_last && rows % size);
+/* ---- Groups ---- */
+
+static const fl_order_ops grouped_ops = {.name = "groups",
+                                         .row = bucketed_row,
+                                         .prepare = deal_batches,
+                                         .close = close_buckets,
+                                         .replacement = row_in_group};
+static const fl_order_ops mixing_ops = {
+    .name = "groups", .row = bucketed_row, .prepare = deal_batches, .close = close_buckets};
+
+static int64_t count_batches(int64_t rows, int64_t size, bool drop_last) {
+    return rows / size + (!drop_last && rows % size);
+}
+
+/* Whether cutting the whole line at every `size` rows can put two groups in one batch. */
+static bool even_cuts_mix(const fl_groups *groups, int64_t size, bool drop_last, bool shuffles) {
+    for (int64_t group = 1; group < groups->count; group++)
+        if (groups->starts[group] % size)
+            return true;
+    return groups->count > 1 && drop_last && shuffles && groups->starts[groups->count] % size;
+}
+
+static fl_status cut_evenly(const fl_order_ops *ops, fl_groups *groups, int64_t size,
+                            bool drop_last, bool shuffles, fl_order **out, fl_error *err) {
+    int64_t rows = groups->starts[groups->count], batches = count_batches(rows, size, drop_last);
     int64_t *cuts = fl_alloc((size_t)batches + 1, sizeof *cuts);
     for (int64_t i = 0; cuts && i <= batches; i++)
         cuts[i] = FL_MIN(i * size, rows);
-    return make_order(&ops, groups, cuts, batches, shuffles, out, err);
+    return make_order(ops, groups, cuts, batches, shuffles, out, err);
 }
+
+static fl_status cut_each_group(fl_groups *groups, int64_t size, bool drop_last, bool shuffles,
+                                fl_order **out, fl_error *err) {
+    int64_t batches = 0;
+    for (const int64_t *at = groups->starts; at < groups->starts + groups->count; at++)
+        batches += count_batches(at[1] - at[0], size, drop_last);
+    int64_t *starts = fl_alloc((size_t)batches + 1, sizeof *starts);
+    int64_t *cuts = starts ? fl_alloc_zeroed((size_t)batches + 1, sizeof *cuts) : NULL;
+    int64_t batch = 0, least = drop_last ? size : 1;
+    for (const int64_t *at = groups->starts; cuts && at < groups->starts + groups->count; at++) {
+        for (int64_t start = at[0]; at[1] - start >= least; start += size, batch++) {
+            starts[batch] = start;
+            cuts[batch + 1] = cuts[batch] + FL_MIN(size, at[1] - start);
+        }
+    }
+    fl_status status = make_order(&grouped_ops, groups, cuts, batches, shuffles, out, err);
+    if (status != FL_OK) {
+        fl_free(starts);
+        return status;
+    }
+    ((bucket_order *)*out)->starts = starts;
+    (*out)->fingerprint = fl_hash_text((*out)->fingerprint, "each group");
+    return FL_OK;
+}
+
+/* Even cuts that mix no groups are used in both versions, so their saved states are the same. */
+static fl_status make_grouped(fl_groups *groups, int64_t size, bool drop_last, bool shuffles,
+                              bool may_mix, fl_order **out, fl_error *err) {
+    if (!even_cuts_mix(groups, size, drop_last, shuffles))
+        FL_TRY(cut_evenly(&grouped_ops, groups, size, drop_last, shuffles, out, err));
+    else if (may_mix)
+        FL_TRY(cut_evenly(&mixing_ops, groups, size, drop_last, shuffles, out, err));
+    else
+        FL_TRY(cut_each_group(groups, size, drop_last, shuffles, out, err));
+    ((bucket_order *)*out)->size = size;
+    ((bucket_order *)*out)->drop_last = drop_last;
+    return FL_OK;
+}
+
+fl_status fl_order_grouped(fl_groups *groups, int64_t size, bool drop_last, bool shuffles,
+                           fl_order **out, fl_error *err) {
+    return make_grouped(groups, size, drop_last, shuffles, true, out, err);
+}
+
+bool fl_order_mixes_groups(const fl_order *order) {
+    return order && order->ops == &mixing_ops;
+}
+
+fl_status fl_order_other_version(const fl_order *order, fl_order **out, fl_error *err) {
+    const bucket_order *self = (const bucket_order *)order;
+    bool mixes = fl_order_mixes_groups(order);
+    *out = NULL;
+    if (!mixes && !(order && order->ops == &grouped_ops && self->starts))
+        return FL_OK;
+    const fl_groups *own = &self->classes;
+    fl_groups groups = {own->count, fl_clone(own->starts, (size_t)own->count + 1, sizeof(int64_t)),
+                        fl_clone(own->rows, (size_t)own->starts[own->count], sizeof(int64_t))};
+    if (groups.starts && groups.rows)
+        return make_grouped(&groups, self->size, self->drop_last, self->shuffles, !mixes, out, err);
+    fl_groups_free(&groups);
+    return fl_fail_memory(err);
+}
+
+/* ---- Buckets ---- */
 
 typedef struct measures {
     const int64_t *lengths;
@@ -176,7 +285,8 @@ static int64_t cut_line(const measures *all, const fl_keyed_row *items, int64_t 
 
 fl_status fl_order_buckets(const int64_t *lengths, size_t fields, int64_t rows, int64_t max_tokens,
                            bool shuffles, fl_order **out, fl_error *err) {
-    static const fl_order_ops ops = {"buckets", bucketed_row, deal_batches, close_buckets};
+    static const fl_order_ops ops = {
+        .name = "buckets", .row = bucketed_row, .prepare = deal_batches, .close = close_buckets};
     const measures all = {lengths, fields, rows};
     fl_keyed_row *items = fl_alloc((size_t)rows, sizeof *items);
     if (!items)

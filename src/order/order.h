@@ -24,6 +24,11 @@ typedef struct fl_order_ops {
                          fl_error *err);
     /* Frees what the order added to its struct. May be NULL. */
     void (*close)(fl_order *order);
+    /* For an order whose batches cannot take just any row: the one to try in place of that at
+     * `failed_place`. It is the row at `place` if that suits, or else one picked by `key` and
+     * `attempt`. May be NULL. */
+    int64_t (*replacement)(const fl_order *order, const fl_cycle *cycle, int64_t failed_place,
+                           int64_t place, uint64_t key, int attempt);
 } fl_order_ops;
 
 struct fl_order {
@@ -70,9 +75,14 @@ fl_status fl_order_mix(const int64_t *rows, const int64_t *counts, size_t source
  * lengths[f * rows + row] is that of field f, and none is above `max_tokens`. */
 fl_status fl_order_buckets(const int64_t *lengths, size_t fields, int64_t rows, int64_t max_tokens,
                            bool shuffles, fl_order **out, fl_error *err);
-/* Batches of `size` rows from one group, but for one batch between each two groups. It takes the
+/* Batches of `size` rows from one group. The last of each group is short, or dropped. It takes the
  * groups over, even if it fails. */
 fl_status fl_order_grouped(fl_groups *groups, int64_t size, bool drop_last, bool shuffles,
                            fl_order **out, fl_error *err);
+/* Saved states exist of an earlier version of that order, which cut batches across groups. This
+ * makes either version from the other. *out is NULL for an order with one version, or with none. */
+fl_status fl_order_other_version(const fl_order *order, fl_order **out, fl_error *err);
+/* Whether it is that earlier version. Takes NULL. */
+bool fl_order_mixes_groups(const fl_order *order);
 
 #endif

@@ -129,7 +129,10 @@ static void close_local(fl_order *order) {
 
 fl_status fl_order_shard_local(const int64_t *starts, int64_t shards, int64_t window, int64_t lanes,
                                fl_order **out, fl_error *err) {
-    static const fl_order_ops ops = {"shard-local shuffle", local_row, cut_pieces, close_local};
+    static const fl_order_ops ops = {.name = "shard-local shuffle",
+                                     .row = local_row,
+                                     .prepare = cut_pieces,
+                                     .close = close_local};
     local_order *made = fl_order_create(&ops, sizeof *made, starts[shards]);
     if (!made)
         return fl_fail_memory(err);

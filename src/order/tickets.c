@@ -109,18 +109,23 @@ fl_status fl_ticketer_issue(fl_ticketer *ticketer, fl_prepared **held, const fl_
     return FL_OK;
 }
 
-/* The rows of a planned batch are alike, and any other might break its budget of tokens. It leaves
- * *place as it is once the batch has been searched. */
-static fl_status choose_in_batch(fl_ticketer *ticketer, int64_t number, int64_t failed_place,
-                                 uint64_t key, int attempt, uint64_t *place, fl_error *err) {
+/* The rows of a planned batch are alike, and any other might break its budget of tokens. So `place`
+ * serves only once the batch has been searched. */
+static fl_status replace_in_batch(fl_ticketer *ticketer, int64_t number, int64_t failed_place,
+                                  uint64_t key, int attempt, int64_t place, int64_t *row,
+                                  fl_error *err) {
+    const fl_order *order = ticketer->order;
     fl_cycle cycle = cycle_of(ticketer, number);
     fl_prepared *held = NULL;
     FL_TRY(hold_table(ticketer, &cycle, &held, err));
     const int64_t *start =
-        cycle.table + fl_last_at_most(cycle.table, ticketer->order->batch_count, failed_place);
+        cycle.table + fl_last_at_most(cycle.table, order->batch_count, failed_place);
     int64_t size = start[1] - start[0];
     if (attempt < FL_MIN(size, ATTEMPTS_IN_BATCH))
-        *place = (uint64_t)start[0] + fl_permute(key, (uint64_t)size, (uint64_t)attempt);
+        place = start[0] + (int64_t)fl_permute(key, (uint64_t)size, (uint64_t)attempt);
+    *row = order->ops->replacement
+               ? order->ops->replacement(order, &cycle, failed_place, place, key, attempt)
+               : order->ops->row(order, &cycle, place);
     fl_prepared_release(held);
     return FL_OK;
 }
@@ -140,8 +145,8 @@ fl_status fl_ticketer_replace(fl_ticketer *ticketer, const fl_job *job, int atte
     int64_t failed_place = job->place + ticket->position - job->position;
     int64_t cycle = job->cycle + failed_place / ticketer->length;
     if (ticketer->order && ticketer->order->batch_count)
-        FL_TRY(choose_in_batch(ticketer, cycle, failed_place % ticketer->length, key, attempt,
-                               &place, err));
+        return replace_in_batch(ticketer, cycle, failed_place % ticketer->length, key, attempt,
+                                (int64_t)place, &ticket->row, err);
     return find_row(ticketer, NULL, cycle, (int64_t)place, &ticket->row, err);
 }
 

@@ -89,9 +89,11 @@ static bool take_logs(weighted_order *self, const double *weights) {
 
 fl_status fl_order_weighted(const double *weights, int64_t rows, int64_t length, bool replacement,
                             fl_order **out, fl_error *err) {
-    static const fl_order_ops with = {"weighted", draw_row, NULL, close_weighted};
-    static const fl_order_ops without = {"weighted, without replacement", listed_row, list_rows,
-                                         close_weighted};
+    static const fl_order_ops with = {.name = "weighted", .row = draw_row, .close = close_weighted};
+    static const fl_order_ops without = {.name = "weighted, without replacement",
+                                         .row = listed_row,
+                                         .prepare = list_rows,
+                                         .close = close_weighted};
     int64_t positive = 0;
     double largest = 0;
     for (int64_t row = 0; row < rows; row++) {
