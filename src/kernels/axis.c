@@ -5,7 +5,7 @@
 
 /* Pillow adds up its steps, and their rounding errors decide which pixel is the nearest. */
 static void place_nearest(fl_axis *axis) {
-    double centre = axis->scale * 0.5;
+    double centre = axis->box_start + axis->scale * 0.5;
     for (int32_t i = -axis->start; i < axis->count; i++) {
         if (i >= 0)
             axis->first[axis->is_reversed ? axis->count - 1 - i : i] =
@@ -18,14 +18,27 @@ static void place_nearest(fl_axis *axis) {
     axis->taps = 1;
 }
 
+/* The pixels [*begin, *end) of the source, which the filter covers around `centre`. */
+static inline void find_reach(const fl_axis *axis, double centre, int32_t *begin, int32_t *end) {
+    static const double supports[] = {[FL_FILTER_BILINEAR] = 1,
+                                      [FL_FILTER_BICUBIC] = 2,
+                                      [FL_FILTER_LANCZOS] = 3,
+                                      [FL_FILTER_BOX] = 0.5,
+                                      [FL_FILTER_HAMMING] = 1};
+    double support = axis->stretch * supports[axis->filter];
+    *begin = FL_MAX((int32_t)(centre - support + 0.5), 0);
+    *end = FL_MIN((int32_t)(centre + support + 0.5), axis->source_size);
+}
+
 static void place_filter(fl_axis *axis) {
     const fl_axis wanted = *axis;
-    double support = wanted.stretch * (wanted.filter == FL_FILTER_BICUBIC ? 2 : 1);
     int32_t input_start = INT32_MAX, input_end = 0, taps = 0;
     for (int32_t i = 0; i < wanted.count; i++) {
-        double centre = fl_axis_centre(&wanted, i);
-        int32_t begin = FL_MAX((int32_t)(centre - support + 0.5), 0);
-        int32_t end = FL_MIN((int32_t)(centre + support + 0.5), wanted.source_size);
+        int32_t begin, end;
+        find_reach(&wanted, fl_axis_centre(&wanted, i), &begin, &end);
+        /* A box filter can round its way off every pixel. It then has one tap, of no weight. */
+        begin = FL_MIN(begin, wanted.source_size - 1);
+        end = FL_MAX(end, begin + 1);
         wanted.first[i] = begin;
         input_start = FL_MIN(input_start, begin);
         input_end = FL_MAX(input_end, end);
@@ -37,9 +50,10 @@ static void place_filter(fl_axis *axis) {
 }
 
 bool fl_axis_place(fl_axis *axis, fl_arena *arena) {
-    if (axis->source_size == axis->resized_size)
+    double size = axis->box_size > 0 ? axis->box_size : axis->source_size;
+    if (size == axis->resized_size && axis->box_start == floor(axis->box_start))
         axis->filter = FL_FILTER_NEAREST;
-    axis->scale = (double)axis->source_size / axis->resized_size;
+    axis->scale = size / axis->resized_size;
     axis->stretch = FL_MAX(axis->scale, 1);
     axis->blocks = (axis->count + FL_AXIS_BLOCK - 1) / FL_AXIS_BLOCK;
     int32_t count = axis->count, outputs = axis->blocks * FL_AXIS_BLOCK;
@@ -73,8 +87,56 @@ static double filter_at(fl_filter filter, double offset) {
     return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
+static double sinc(double x) {
+    return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI);
+}
+
+static double window_at(fl_filter filter, double offset) {
+    double x = fabs(offset);
+    if (filter == FL_FILTER_BOX)
+        return offset > -0.5 && offset <= 0.5;
+    if (filter == FL_FILTER_LANCZOS)
+        return x < 3 ? sinc(x) * sinc(x / 3) : 0;
+    /* Pillow's two constants are floats, and do not add up to 1. */
+    return x == 0 ? 1 : x < 1 ? sinc(x) * (0.54F + 0.46F * cos(x * M_PI)) : 0;
+}
+
+/* Sines are slow, so this many of an output's values are kept until their total is known. */
+#define KEPT_TAPS 256
+
+/* The box has a step at each end, so taps out of its reach must be left out by their number. */
+static void weigh_windowed(const fl_axis axis) {
+    double shrink = 1 / axis.stretch, kept[KEPT_TAPS];
+    for (int32_t i = 0; i < axis.blocks * FL_AXIS_BLOCK; i++) {
+        double centre = fl_axis_centre(&axis, i), total = 0;
+        int32_t first = axis.input_start + axis.first[i], begin, end;
+        find_reach(&axis, centre, &begin, &end);
+        for (int32_t x = begin; x < end; x++) {
+            double value = window_at(axis.filter, (x - centre + 0.5) * shrink);
+            total += value;
+            if (x - begin < KEPT_TAPS)
+                kept[x - begin] = value;
+        }
+        int32_t *weights = fl_axis_weights(&axis, i);
+        for (int32_t x = first; x < first + axis.taps; x++, weights += FL_AXIS_BLOCK) {
+            double weight = 0;
+            if (x >= begin && x < end && total != 0) {
+                weight = x - begin < KEPT_TAPS
+                             ? kept[x - begin]
+                             : window_at(axis.filter, (x - centre + 0.5) * shrink);
+                weight = weight / total * (1 << FL_WEIGHT_BITS);
+            }
+            *weights = (int32_t)(weight + copysign(0.5, weight));
+        }
+    }
+}
+
 void fl_axis_weigh(fl_axis *axis) {
     const fl_axis placed = *axis;
+    if (placed.filter > FL_FILTER_BICUBIC) {
+        weigh_windowed(placed);
+        return;
+    }
     double shrink = 1 / placed.stretch;
     for (int32_t i = 0; i < placed.blocks * FL_AXIS_BLOCK; i++) {
         double centre = fl_axis_centre(&placed, i), total = 0;

@@ -21,6 +21,7 @@ typedef struct fl_axis {
     int32_t source_size, resized_size;
     int32_t start, count;
     bool is_reversed;
+    double box_start, box_size; /* the part of the source that is resized; both 0 for all of it */
 
     /* Output i is the sum over t < taps of input[first[i] + t] * fl_axis_weights(axis, i)[t *
      * FL_AXIS_BLOCK]. No tap lies outside the input, which is a run of the source. */
@@ -41,7 +42,7 @@ typedef struct fl_axis {
 } fl_axis;
 
 /* Fills in the taps, all but the values of their weights. False if memory ran out.
- * An axis that keeps its size becomes FL_FILTER_NEAREST. */
+ * An axis that only copies pixels becomes FL_FILTER_NEAREST. */
 bool fl_axis_place(fl_axis *axis, fl_arena *arena);
 void fl_axis_weigh(fl_axis *axis);
 /* Fills in the groups of a placed axis. False if memory ran out. */
@@ -51,7 +52,8 @@ bool fl_axis_group(fl_axis *axis, fl_arena *arena);
 static inline double fl_axis_centre(const fl_axis *axis, int32_t output) {
     int32_t last = axis->count - 1;
     output = FL_MIN(output, last);
-    return (axis->start + (axis->is_reversed ? last - output : output) + 0.5) * axis->scale;
+    return axis->box_start +
+           (axis->start + (axis->is_reversed ? last - output : output) + 0.5) * axis->scale;
 }
 
 static inline int32_t *fl_axis_weights(const fl_axis *axis, int32_t output) {

@@ -61,7 +61,8 @@ fl_levels fl_levels_of(const fl_pixel_format *format, int32_t channels, bool may
 static bool is_down_first(const fl_render_spec *spec) {
     int64_t fewer_rows = spec->source_height - spec->resized_height;
     int64_t fewer_columns = spec->source_width - spec->resized_width;
-    return spec->filter != FL_FILTER_NEAREST && fewer_rows > 0 && fewer_rows > 2 * fewer_columns;
+    return !spec->is_across_first && spec->filter != FL_FILTER_NEAREST && fewer_rows > 0 &&
+           fewer_rows > 2 * fewer_columns;
 }
 
 static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *arena) {
@@ -76,6 +77,13 @@ static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *ar
                         .resized_size = spec->resized_height,
                         .start = spec->window.y,
                         .count = spec->window.height};
+    if (spec->box) {
+        /* Pillow subtracts in single precision. */
+        r->across.box_start = spec->box[0];
+        r->across.box_size = spec->box[2] - spec->box[0];
+        r->down.box_start = spec->box[1];
+        r->down.box_size = spec->box[3] - spec->box[1];
+    }
     if (!fl_axis_place(&r->across, arena) || !fl_axis_place(&r->down, arena) ||
         !fl_axis_group(&r->across, arena))
         return false;
@@ -86,7 +94,7 @@ static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *ar
     r->is_down_first = is_down_first(spec);
     r->can_blend_floats = r->kernels.blend_floats && !r->is_down_first && r->is_planar &&
                           r->levels.dtype == FL_FLOAT32 && r->width % FL_BLEND_BLOCK == 0 &&
-                          r->down.filter != FL_FILTER_BICUBIC;
+                          !fl_filter_overshoots(r->down.filter);
 
     size_t channels = (size_t)r->channels, taps = (size_t)r->down.taps;
     r->source_step = fl_round_up((size_t)r->input.width, FL_BLEND_BLOCK);
@@ -116,8 +124,8 @@ fl_renderer *fl_renderer_create_for(fl_isa isa, const fl_render_spec *spec, fl_a
     r->is_planar = spec->format->is_planar || spec->channels == 1;
     r->flip_x = spec->flip_x;
     r->flip_y = spec->flip_y;
-    r->is_resized =
-        spec->source_width != spec->resized_width || spec->source_height != spec->resized_height;
+    r->is_resized = spec->box || spec->source_width != spec->resized_width ||
+                    spec->source_height != spec->resized_height;
     r->out = spec->out;
     r->item_bytes = r->levels.dtype == FL_UINT8 ? 1 : r->levels.dtype == FL_FLOAT32 ? 4 : 2;
 

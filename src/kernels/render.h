@@ -14,7 +14,16 @@ typedef enum fl_filter {
     FL_FILTER_NEAREST,
     FL_FILTER_BILINEAR,
     FL_FILTER_BICUBIC,
+    /* Only a resize has these. */
+    FL_FILTER_LANCZOS,
+    FL_FILTER_BOX,
+    FL_FILTER_HAMMING,
 } fl_filter;
+
+/* Whether it has negative weights, so that its sums need clamping. */
+static inline bool fl_filter_overshoots(fl_filter filter) {
+    return filter == FL_FILTER_BICUBIC || filter == FL_FILTER_LANCZOS;
+}
 
 /* How pixels are written. A float is (pixel / 255 - mean) / std. */
 typedef struct fl_pixel_format {
@@ -35,6 +44,10 @@ typedef struct fl_render_spec {
     const fl_pixel_format *format;
     void *out;     /* packed, and aligned to its dtype; nothing around it is touched */
     bool is_final; /* this core will not read `out` soon, so stores may go round the cache */
+    /* Pillow's `box`: the left, top, right and bottom of the part that is resized, inside the
+     * source and not empty. Unlike a crop, it lets the filter reach outside. NULL for all. */
+    const float *box;
+    bool is_across_first; /* always the horizontal pass first, as in Pillow before 13 */
 } fl_render_spec;
 
 typedef struct fl_renderer fl_renderer;

@@ -168,8 +168,9 @@ fl_status fl_args_size(const fl_args *args, fl_size *out, fl_error *err) {
     return FL_OK;
 }
 
-fl_status fl_args_filter(const fl_args *args, fl_filter *out, fl_error *err) {
-    static const char *const names[] = {"nearest", "bilinear", "bicubic", NULL};
+fl_status fl_args_filter(const fl_args *args, fl_filter last, fl_filter *out, fl_error *err) {
+    const char *names[] = {"nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", NULL};
+    names[last + 1] = NULL;
     int index = (int)*out;
     FL_TRY(fl_args_choice(args, "interpolation", names, &index, err));
     *out = (fl_filter)index;

@@ -75,8 +75,8 @@ fl_status fl_args_names(const fl_args *args, const char *name, fl_names *out, fl
 fl_status fl_args_name(const fl_args *args, const char *name, const char **out, fl_error *err);
 /* The required argument "size": one number for a square, or the height and the width. */
 fl_status fl_args_size(const fl_args *args, fl_size *out, fl_error *err);
-/* The argument "interpolation". */
-fl_status fl_args_filter(const fl_args *args, fl_filter *out, fl_error *err);
+/* The argument "interpolation", which may name the filters up to `last`. */
+fl_status fl_args_filter(const fl_args *args, fl_filter last, fl_filter *out, fl_error *err);
 /* The argument "fill". This one always sets *out: to black, if the argument is absent. */
 fl_status fl_args_fill(const fl_args *args, fl_fill *out, fl_error *err);
 /* Refuses, with `status`, a number of channels that the fill is not for. A free one passes. */

@@ -20,15 +20,17 @@ typedef struct order_header {
     fl_rect window;
 } order_header;
 
-/* Only a whole baseline JPEG that no step has had to decode yet. Devices have other ideas of the
- * nearest pixel, and would fill in a file that is cut short. An order has no vertical flip. */
+/* Only a whole baseline JPEG that no step has had to decode yet. Devices match only the bilinear
+ * and bicubic filters, and would fill in a file that is cut short. An order has no vertical flip.
+ */
 static bool suits_device(const fl_view *view) {
     fl_bytes file = view->encoded;
     fl_jpeg jpeg;
     bool is_resized =
         view->resized_width != view->crop.width || view->resized_height != view->crop.height;
     return file.size && !view->image.pixels && view->image.channels == 3 && !view->flip_y &&
-           !(is_resized && view->filter == FL_FILTER_NEAREST) &&
+           (!is_resized || view->filter == FL_FILTER_BILINEAR ||
+            view->filter == FL_FILTER_BICUBIC) &&
            fl_jpeg_open(&jpeg, file, view->arena) &&
            memcmp(file.data + file.size - 2, "\xff\xd9", 2) == 0;
 }

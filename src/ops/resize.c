@@ -6,7 +6,7 @@
 static fl_status parse_filter(const fl_args *args, fl_filter *filter, fl_error *err) {
     bool antialias = true;
     *filter = FL_FILTER_BILINEAR;
-    FL_TRY(fl_args_filter(args, filter, err));
+    FL_TRY(fl_args_filter(args, FL_FILTER_HAMMING, filter, err));
     FL_TRY(fl_args_flag(args, "antialias", &antialias, err));
     if (!antialias && *filter != FL_FILTER_NEAREST)
         return fl_fail(err, FL_ERR_ARGUMENT,

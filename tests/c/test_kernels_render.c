@@ -84,11 +84,11 @@ static void *render_plainly(fl_isa isa, fl_render_spec spec, const uint8_t *imag
 /* Resizes everything, then crops, flips and converts pixel by pixel. */
 static const uint8_t *render_unfused(const fl_render_spec *spec, const uint8_t *image) {
     int32_t channels = spec->channels, width = spec->window.width, height = spec->window.height;
-    const uint8_t *resized =
-        render_plainly(FL_ISA_SCALAR,
-                       whole(channels, spec->source_width, spec->source_height, spec->resized_width,
-                             spec->resized_height, spec->filter),
-                       image);
+    fl_render_spec all = whole(channels, spec->source_width, spec->source_height,
+                               spec->resized_width, spec->resized_height, spec->filter);
+    all.box = spec->box;
+    all.is_across_first = spec->is_across_first;
+    const uint8_t *resized = render_plainly(FL_ISA_SCALAR, all, image);
     uint8_t *ramp = scratch(256 * (size_t)channels);
     for (int32_t i = 0; i < 256 * channels; i++)
         ramp[i] = (uint8_t)(i / channels);
@@ -228,7 +228,7 @@ static void every_ratio_is_resized_at_every_width(void **state) {
         for (int32_t width = 1; width <= 41; width++) {
             int32_t source_width = FL_MAX(width * tenths / 10 + between(0, 1), 1);
             check(whole(between(1, FL_MAX_CHANNELS), source_width, between(1, 5), width,
-                        between(1, 4), (fl_filter)between(0, FL_FILTER_BICUBIC)),
+                        between(1, 4), (fl_filter)between(0, FL_FILTER_HAMMING)),
                   NULL);
         }
     }
@@ -241,11 +241,17 @@ static void windows_are_crops_of_the_whole(void **state) {
         int32_t width = trial % 4 == 0 ? source_width : between(1, 70);
         int32_t height = trial % 3 == 0 ? source_height : between(1, 40);
         fl_render_spec spec = whole(between(1, FL_MAX_CHANNELS), source_width, source_height, width,
-                                    height, (fl_filter)between(0, FL_FILTER_BICUBIC));
+                                    height, (fl_filter)between(0, FL_FILTER_HAMMING));
         spec.window.width = between(1, width);
         spec.window.height = between(1, height);
         spec.window.x = between(0, width - spec.window.width);
         spec.window.y = between(0, height - spec.window.height);
+        int32_t left = between(0, 4 * source_width - 1), top = between(0, 4 * source_height - 1);
+        const float box[] = {(float)left / 4, (float)top / 4,
+                             (float)between(left + 1, 4 * source_width) / 4,
+                             (float)between(top + 1, 4 * source_height) / 4};
+        spec.box = between(0, 2) ? NULL : box;
+        spec.is_across_first = between(0, 3) == 0;
         check(spec, NULL);
     }
 }
@@ -257,7 +263,7 @@ static void extreme_and_usual_shapes_agree(void **state) {
         {5, 3, 1100, 4}, {1100, 3, 1100, 3}, {300, 40, 224, 32}, {32, 70, 32, 70},
     };
     for (size_t i = 0; i < FL_COUNT(shapes); i++)
-        for (fl_filter filter = FL_FILTER_NEAREST; filter <= FL_FILTER_BICUBIC; filter++)
+        for (fl_filter filter = FL_FILTER_NEAREST; filter <= FL_FILTER_HAMMING; filter++)
             check(whole(3, shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3], filter), NULL);
 }
 
@@ -268,7 +274,7 @@ static void training_recipes_agree(void **state) {
         FL_FLOAT32, true, {0.485, 0.456, 0.406, 0}, {0.229, 0.224, 0.225, 1}};
     for (int trial = 0; trial < 300; trial++)
         check(whole(between(1, FL_MAX_CHANNELS), between(20, 150), between(4, 30),
-                    32 * between(1, 3), between(8, 12), (fl_filter)between(0, FL_FILTER_BICUBIC)),
+                    32 * between(1, 3), between(8, 12), (fl_filter)between(0, FL_FILTER_HAMMING)),
               &format);
 }
 
@@ -277,7 +283,7 @@ static void every_variant_has_the_same_weights(void **state) {
     (void)state;
     for (int trial = 0; trial < 500; trial++) {
         fl_arena_reset(&the.arena);
-        fl_axis scalar = {(fl_filter)between(0, FL_FILTER_BICUBIC), between(1, 600),
+        fl_axis scalar = {(fl_filter)between(0, FL_FILTER_HAMMING), between(1, 600),
                           between(1, 300), .is_reversed = between(0, 1)};
         scalar.count = between(1, scalar.resized_size);
         scalar.start = between(0, scalar.resized_size - scalar.count);

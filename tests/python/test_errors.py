@@ -167,7 +167,7 @@ PIXELS = fl.arrays(image=np.zeros((2, 8, 8, 3), np.uint8), label=[0, 1])
         (lambda: fl.concat(PIXELS, PIXELS.keep("image")), "field 'label'; use keep"),
         (lambda: ops.resize(0), "size must be from 1"),
         (lambda: ops.resize(2.5), "whole numbers"),
-        (lambda: ops.resize(8, "lanczos"), "one of 'nearest', 'bilinear', 'bicubic'"),
+        (lambda: ops.resize(8, "area"), "one of 'nearest', 'bilinear', 'bicubic'"),
         (lambda: ops.resize(8, antialias=False), "always antialiased"),
         (lambda: ops.resize(8, max_size=8), "larger than size"),
         (lambda: ops.random_resized_crop(8, scale=(1, 0.5)), "the smaller first"),

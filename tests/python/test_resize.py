@@ -16,6 +16,9 @@ FILTERS = {
     "nearest": Image.Resampling.NEAREST,
     "bilinear": Image.Resampling.BILINEAR,
     "bicubic": Image.Resampling.BICUBIC,
+    "lanczos": Image.Resampling.LANCZOS,
+    "box": Image.Resampling.BOX,
+    "hamming": Image.Resampling.HAMMING,
 }
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -202,7 +205,7 @@ def digest_of_many_results():
     for index, (image, size) in enumerate([(noise(280, 300, 3), (224, 224)), *seeded_cases(48)]):
         channels = image.shape[-1]
         mean, std = (*MEAN, 0.5)[:channels], (*STD, 0.5)[:channels]
-        resize = ops.resize(size, interpolation=list(FILTERS)[(index + 1) % 3])
+        resize = ops.resize(size, interpolation=list(FILTERS)[(index + 1) % len(FILTERS)])
         for last in (
             ops.random_horizontal_flip(p=1),
             ops.normalize(mean, std),

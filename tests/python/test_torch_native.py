@@ -66,6 +66,7 @@ def images(batches):
 EQUAL = {
     "v1": validation().transforms,
     "v2": [v2.Resize(40), v2.CenterCrop(32), v2.ToImage(), F32, v2.Normalize(MEAN, STD)],
+    "lanczos": [v1.Resize((20, 20), v1.InterpolationMode.LANCZOS), v1.ToTensor()],
     "v2 ToTensor": [v2.Resize((20, 30), "bicubic"), v2.ToTensor(), v2.ToPureTensor()],
     "bytes": [v2.Resize((20, 30), Image.NEAREST), v2.PILToTensor()],
     "unscaled": [v1.CenterCrop(100), v2.ToImage(), v2.ToDtype(torch.float32)],
@@ -94,7 +95,6 @@ DIFFERENT = {
     "RandomResizedCrop": [v1.ToTensor(), v1.RandomResizedCrop(20)],
     "RandomCrop": [*validation().transforms, v1.RandomCrop(32, padding=4)],
     "CenterCrop": [v1.ToTensor(), v1.Normalize(MEAN, STD), v1.CenterCrop(100)],
-    "lanczos": [v1.Resize((20, 20), v1.InterpolationMode.LANCZOS), v1.ToTensor()],
     "float64": [v2.CenterCrop(8), v2.ToImage(), v2.ToDtype(torch.float64, scale=True)],
     "RandomPerspective": [v1.RandomPerspective(), validation()],
     "Lambda": [validation(), v1.Lambda(torch.abs)],

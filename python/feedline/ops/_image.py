@@ -20,7 +20,9 @@ __all__ = [
     "to_tensor",
 ]
 
-_PILLOW_FILTERS: dict[object, str] = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_PILLOW_FILTERS: dict[object, str] = dict(
+    enumerate(["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"])
+)
 
 
 def _filter_name(interpolation: str | Enum | int) -> str:

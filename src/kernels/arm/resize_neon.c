@@ -45,12 +45,12 @@ FL_SPECIALISED void weigh_with(bool is_cubic, const fl_axis axis) {
 }
 
 static void weigh(fl_axis *axis) {
-    if (axis->filter == FL_FILTER_NEAREST)
-        fl_axis_weigh(axis);
+    if (axis->filter == FL_FILTER_BILINEAR)
+        weigh_with(false, *axis);
     else if (axis->filter == FL_FILTER_BICUBIC)
         weigh_with(true, *axis);
     else
-        weigh_with(false, *axis);
+        fl_axis_weigh(axis);
 }
 
 /* ---- Across ---- */
@@ -85,10 +85,10 @@ FL_SPECIALISED void resize_near(size_t plane_count, int32_t taps, bool clamps, c
     }
 }
 
-/* Only the cubic filter overshoots. The unrolled counts are those of bilinear ratios up to 2. */
+/* The unrolled counts are those of bilinear ratios up to 2. */
 FL_SPECIALISED void resize_near_any(size_t plane_count, const fl_axis *axis,
                                     const uint8_t *const *planes, int32_t *out, size_t plane_step) {
-    int32_t unrolled = axis->filter == FL_FILTER_BICUBIC ? 0 : axis->taps;
+    int32_t unrolled = fl_filter_overshoots(axis->filter) ? 0 : axis->taps;
     if (unrolled == 2)
         resize_near(plane_count, 2, false, *axis, planes, out, plane_step);
     else if (unrolled == 3)

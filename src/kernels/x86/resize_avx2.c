@@ -34,7 +34,7 @@ FL_SPECIALISED void weigh_with(fl_filter filter, const fl_axis axis) {
         __m256d output = _mm256_min_pd(_mm256_setr_pd(0, 1, 2, 3) + (double)i, last);
         if (axis.is_reversed)
             output = last - output;
-        __m256d centre = (output + (axis.start + 0.5)) * axis.scale;
+        __m256d centre = axis.box_start + (output + (axis.start + 0.5)) * axis.scale;
         __m256d first = _mm256_cvtepi32_pd(_mm_loadu_si128((const void *)(axis.first + i))) +
                         (double)axis.input_start;
         __m256d total = _mm256_setzero_pd(), place = first;
@@ -123,10 +123,10 @@ FL_SPECIALISED void resize_near(int32_t group, int32_t plane_count, int32_t taps
     }
 }
 
-/* Only the cubic filter overshoots. The unrolled counts are those of bilinear ratios up to 3. */
+/* The unrolled counts are those of bilinear ratios up to 3. */
 FL_SPECIALISED void resize_near_any(int32_t group, int32_t plane_count, const row_job *job) {
     int32_t taps = job->axis->taps;
-    switch (job->axis->filter == FL_FILTER_BICUBIC ? 0 : taps) {
+    switch (fl_filter_overshoots(job->axis->filter) ? 0 : taps) {
     case 2:
         resize_near(group, plane_count, 2, false, job);
         break;

@@ -14,7 +14,7 @@
 
 fl_status fl_parse_warp_options(const fl_args *args, fl_warp_options *out, fl_error *err) {
     out->filter = FL_FILTER_NEAREST;
-    FL_TRY(fl_args_filter(args, &out->filter, err));
+    FL_TRY(fl_args_filter(args, FL_FILTER_BICUBIC, &out->filter, err));
     return fl_args_fill(args, &out->fill, err);
 }
 

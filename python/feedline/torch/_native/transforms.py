@@ -158,7 +158,7 @@ class Chain:
             is_v2(step)
             and self.dtype == torch.uint8
             and step.antialias is True
-            and _filter(step) != "nearest"
+            and _filter(step) in ("bilinear", "bicubic")
         )
         self._require(
             self.form == "Pillow" or is_like_pillow,
