@@ -382,6 +382,19 @@ def test_bench_says_whether_the_block_cache_was_warm(bucket, capsys):
         assert f"Block cache:   {expected}" in capsys.readouterr().out
 
 
+def test_steps_that_only_queue_work_for_a_device_count_against_the_time(monkeypatch):
+    queued, most = [], []
+
+    def drain(result):
+        most.append(len(queued))
+        time.sleep(0.02 * min(len(queued), 60))
+        queued.clear()
+
+    monkeypatch.setattr(gpu, "synchronize", drain)
+    fl.doctor(fl.arrays(x=np.arange(1000)).batch(1), queued.append, max_seconds=2)
+    assert 2 <= max(most) <= 26  # the longest phase has half a second
+
+
 NVML = """
 int nvmlInit_v2(void) { return 0; }
 int nvmlShutdown(void) { return 0; }

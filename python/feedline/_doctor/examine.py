@@ -49,6 +49,9 @@ class _Examination:
         self.spans = subject.spans
         self._first: Run | None = None
         self._batch: Any = None  # the first
+        # How long the device works on after a step has returned. The host can queue a thousand
+        # steps ahead of it, so the host's clock alone would miss every deadline.
+        self._queued_ns = 0
 
     @contextlib.contextmanager
     def _phase(self, name: str) -> Iterator[None]:
@@ -80,7 +83,8 @@ class _Examination:
                 run.samples += samples
                 run.wait_seconds += (given - asked) / 1e9
                 asked = done
-                is_over = count >= most or (done > deadline_ns and count >= _FEWEST_BATCHES)
+                ends = max(done, start + count * self._queued_ns) if step else done
+                is_over = count >= most or (ends > deadline_ns and count >= _FEWEST_BATCHES)
                 if is_over and count != self._subject.steps:
                     break
             else:
@@ -127,14 +131,17 @@ class _Examination:
         with self._phase("warming the step up"):
             deadline = time.monotonic() + seconds / 2
             for _ in range(_WARM_UP_STEPS):
-                gpu.synchronize(step(_fresh(self._batch)))
+                result = step(_fresh(self._batch))
+                returned = time.monotonic_ns()
+                gpu.synchronize(result)
+                self._queued_ns = time.monotonic_ns() - returned
                 if time.monotonic() > deadline:
                     break
         with self._phase("step alone"):
             count, start = 0, time.monotonic_ns()
             now = start
             while count < _FEWEST_BATCHES or (
-                (elapsed := (now - start) / 1e9) < seconds / 2
+                (elapsed := max(now - start, count * self._queued_ns) / 1e9) < seconds / 2
                 and (count < _ENOUGH_STEPS or elapsed < _ENOUGH_STEP_SECONDS)
             ):
                 result = step(_fresh(self._batch))
