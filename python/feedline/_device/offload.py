@@ -161,8 +161,12 @@ class Offload:
         self.data = _rewrite(data, replace, has_pixels=not self._decodes)
         if len(found) > 1:
             raise ValueError(f"offload={what!r} needs all parts of the data normalized alike")
-        conversion = found.pop()
-        self._convert = conversion and conversion.on(device)
+        self._conversion = found.pop()
+
+    @functools.cached_property
+    def _convert(self) -> Callable[[torch.Tensor], torch.Tensor] | None:
+        """Made on the stream that uses it, or another could reuse its constants too early."""
+        return self._conversion.on(self._device) if self._conversion else None
 
     def finish(self, values: dict[str, Any], epoch: int, position: int) -> dict[str, Any]:
         image = values["image"]
