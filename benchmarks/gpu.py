@@ -1,14 +1,15 @@
 """ResNet-50's step time on a repeated batch, with PyTorch's loader and with Feedline.
 
-    python benchmarks/gpu.py PHOTOS [--device cuda] [--offload normalize] [--json]
+    python benchmarks/gpu.py PHOTOS [--device cuda] [--offload normalize decode] [--json]
 
 PHOTOS is any folder of JPEG files, of which distinct copies are made in the temporary folder. The
-repeated batch is already on the device, so its time is the least that any loader can give. A second
-table has Feedline's rate alone, on the host, from one thread to all cores.
+repeated batch is already on the device, so its time is the least that any loader can give. The last
+column is each loader's rate to the device with no model. A second table has Feedline's rate on the
+host, from one thread to all cores. Run it under `taskset` to see a machine with fewer cores.
 
 On CUDA, the model runs in mixed precision and channels-last, both loaders use pinned memory and
-copy without blocking, and the device is synchronised only where the clock is read. THAT PATH HAS
-NEVER BEEN RUN. Without a GPU the defaults are small, and the model hides either loader.
+copy without blocking, and the device is synchronised only where the clock is read. Without a GPU
+the defaults are small, and the model hides either loader.
 
 PyTorch's loader is that of compare.py, with the decoder and the workers that are fastest alone.
 Feedline has the JPEG entry points of an earlier epoch, unless --first-epoch is given.
@@ -97,6 +98,8 @@ def rate_alone(make_batches, seconds, burst=1):
         started, count = time.perf_counter(), 0
         while not count or time.perf_counter() - started < seconds:
             count += sum(len(labels) for _, labels in itertools.islice(batches, burst))
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         return count / (time.perf_counter() - started)
 
     with contextlib.closing(make_batches()) as batches:
@@ -112,21 +115,34 @@ def tune_torch(folder, args):
     return max(itertools.product(("pillow", "torchvision"), args.workers), key=rate)
 
 
-def step_times(folder, data, setting, args):
-    trainer = Trainer(args.device, classes=max(len(data.classes), 1000))
+def device_loaders(folder, data, setting, args):
     # With a device, Feedline pins its batches, and copies each ahead on a side stream.
-    ours = functools.partial(feedline_batches, data, device=args.device, offload=args.offload)
-    with contextlib.closing(ours()) as batches:
-        repeated = [tensor.clone() for tensor in next(batches)]
-    sources = {
-        "repeated batch": lambda: common.endless([repeated]),
+    ours = functools.partial(feedline_batches, data, device=args.device)
+    return {
         "PyTorch": functools.partial(torch_batches, folder, args.batch_size, *setting, args.device),
         "Feedline": ours,
+        **{f"Feedline, {what}": functools.partial(ours, offload=what) for what in args.offload},
     }
+
+
+def rates_to_device(loaders, workers, args):
+    bursts = dict.fromkeys(loaders, 1) | {"PyTorch": max(workers, 1)}
+    runs = {
+        name: functools.partial(rate_alone, make, args.seconds, bursts[name])
+        for name, make in loaders.items()
+    }
+    return common.in_turns(runs, args.rounds)
+
+
+def step_times(loaders, workers, classes, args):
+    trainer = Trainer(args.device, classes=max(classes, 1000))
+    with contextlib.closing(loaders["Feedline"]()) as batches:
+        repeated = [tensor.clone() for tensor in next(batches)]
+    sources = {"repeated batch": lambda: common.endless([repeated]), **loaders}
     # The first steps choose the kernels, which would let a loader fill its queue.
     trainer.step_seconds(sources["repeated batch"], 0, 5 if trainer.is_cuda else 1)
     # Past the workers' first two batches each, and then as many from every one.
-    burst = max(setting[1], 1)
+    burst = max(workers, 1)
     warm_up = max(2 * burst, 10) if trainer.is_cuda else 1
     steps = -(-args.steps // burst) * burst
     runs = {
@@ -152,16 +168,19 @@ def report(result):
     size = result["batch_size"]
     print(f"ResNet-50 on {result['device']}, batches of {size}, {CORES} cores\n")
     medians = {name: statistics.median(each) for name, each in result["step_seconds"].items()}
+    alone = result["rates_to_device"]
     rows = [
         (
             name,
             common.median_and_range([1000 * seconds for seconds in each], ",.1f"),
             f"{size / medians[name]:,.1f}",
             f"{medians[name] / medians['repeated batch']:.2f}",
+            common.median_and_range(alone[name], ",.0f") if name in alone else "",
         )
         for name, each in result["step_seconds"].items()
     ]
-    print(common.table(("Input", "Step (ms)", "Images a second", "÷ repeated batch"), rows))
+    header = "Input", "Step (ms)", "Images a second", "÷ repeated batch", "With no model"
+    print(common.table(header, rows))
     print("\nPyTorch: {decoder}'s decoder, {workers} workers.".format(**result["pytorch"]), end=" ")
     print(f"Feedline: entry points {'on' if result['entry_points'] else 'off'}.\n")
     rates = {row["threads"]: row["images_per_second"] for row in result["scaling"]}
@@ -179,7 +198,7 @@ def parse_arguments(argv):
     add = parser.add_argument
     add("photos", type=Path)
     add("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--offload", choices=("normalize", "decode"), help="Feedline's")
+    add("--offload", nargs="+", choices=("normalize", "decode"), default=[], help="to add as rows")
     workers = sorted({max(CORES // 2, 1), CORES})
     add("--workers", type=int, nargs="+", default=workers, help="to try, for PyTorch")
     add("--first-epoch", action="store_true", help="without JPEG entry points")
@@ -209,13 +228,15 @@ def main(argv=None):
             sum(1 for _ in first_epoch)
         data = make(args.batch_size)
         decoder, workers = setting = tune_torch(folder, args)
+        loaders = device_loaders(folder, data, setting, args)
         result = {
             "device": torch.cuda.get_device_name(args.device) if is_cuda else "the CPU",
             "batch_size": args.batch_size,
             "entry_points": not args.first_epoch,
             "pytorch": {"decoder": decoder, "workers": workers},
             "scaling": scaling(data, args),
-            "step_seconds": step_times(folder, data, setting, args),
+            "rates_to_device": rates_to_device(loaders, workers, args),
+            "step_seconds": step_times(loaders, workers, len(data.classes), args),
         }
     if args.json:
         print(json.dumps(result, indent=2))

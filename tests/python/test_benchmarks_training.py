@@ -150,9 +150,11 @@ def test_the_gpu_benchmark_runs_on_the_cpu(script, result_of, data, monkeypatch,
 
     monkeypatch.setattr(gpu.torchvision.models, "resnet50", small_model)
     options = "--device", "cpu", "--images", 4, "--batch-size", 2, "--steps", 2, "--workers", 0
-    result = result_of(gpu, data / "imagenet", *options, *BRIEFLY)
-    assert list(result["step_seconds"]) == ["repeated batch", "PyTorch", "Feedline"]
-    assert shapes == [(2, 3, 224, 224)] * (1 + 3 * (1 + 2))
+    result = result_of(gpu, data / "imagenet", *options, "--offload", "normalize", *BRIEFLY)
+    loaders = ["PyTorch", "Feedline", "Feedline, normalize"]
+    assert list(result["step_seconds"]) == ["repeated batch", *loaders]
+    assert list(result["rates_to_device"]) == loaders
+    assert shapes == [(2, 3, 224, 224)] * (1 + 4 * (1 + 2))
     threads = [row["threads"] for row in result["scaling"]]
     assert (threads[0], threads[-1]) == (1, len(os.sched_getaffinity(0)))
     gpu.report(result)
