@@ -89,6 +89,9 @@ static fl_status decode(decoder *self, png_structp png, png_infop info, fl_color
                         fl_raster *raster) {
     png_set_read_fn(png, self, read_bytes);
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+    /* As in Pillow, a chunk may have any size, and the zlib header may name too small a window. */
+    png_set_chunk_malloc_max(png, PNG_UINT_31_MAX);
+    png_set_option(png, PNG_MAXIMUM_INFLATE_WINDOW, PNG_OPTION_ON);
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, (png_const_bytep) "tRNS", 1);
     png_set_check_for_invalid_index(png, 0);

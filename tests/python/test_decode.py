@@ -467,3 +467,20 @@ def test_real_images(real_data, folder):
         assert_like_pillow(data, crops=1, note=path)
         if "exif" in str(path):
             assert_like_pillow(data, upright=True, note=path)
+
+
+@pytest.mark.parametrize("window_bits", [8, 11, 13])
+def test_a_png_whose_zlib_window_is_too_small_needs_no_pillow(window_bits, monkeypatch):
+    lines = [b"\0" + random.Random(y % 100).randbytes(3 * 90) for y in range(200)]
+    method = (window_bits - 8) << 4 | 8
+    stream = bytes([method, -(method << 8) % 31]) + zlib.compress(b"".join(lines), 9)[2:]
+    chunks = [
+        png_chunk(b"IHDR", struct.pack(">IIBBBBB", 90, 200, 8, 2, 0, 0, 0)),
+        png_chunk(b"tEXt", b"Comment\0" + b"." * 8_500_000),
+        png_chunk(b"IDAT", stream),
+        png_chunk(b"IEND", b""),
+    ]
+    data = b"\x89PNG\r\n\x1a\n" + b"".join(chunks)
+    expected = pillow(data)
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    assert_same(decode(data), expected)
