@@ -1,6 +1,19 @@
 /* Operations that turn pixels into floats. */
 #include "ops/tensor.h"
 
+/* Pixels in 0..1 have a mean of at most 1, and a deviation of at most 0.5. A somewhat larger std
+ * may be meant as a scale. */
+static fl_status check_scale(const char *name, const fl_numbers *numbers, double most,
+                             fl_error *err) {
+    for (size_t i = 0; i < numbers->count; i++)
+        if (numbers->at[i] > most)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "%s has %g, which seems to be for pixels in 0..255, but they are scaled "
+                           "to 0..1 first; divide mean and std by 255",
+                           name, numbers->at[i]);
+    return FL_OK;
+}
+
 fl_status fl_conversion_parse(const fl_args *args, fl_conversion *out, fl_error *err) {
     static const char *const dtype_names[] = {"float32", "float16", "bfloat16", NULL};
     static const fl_dtype dtypes[] = {FL_FLOAT32, FL_FLOAT16, FL_BFLOAT16};
@@ -14,6 +27,8 @@ fl_status fl_conversion_parse(const fl_args *args, fl_conversion *out, fl_error 
     if (mean.count > 1 && std.count > 1 && mean.count != std.count)
         return fl_fail(err, FL_ERR_ARGUMENT, "mean has %zu numbers, but std has %zu", mean.count,
                        std.count);
+    FL_TRY(check_scale("mean", &mean, 1, err));
+    FL_TRY(check_scale("std", &std, 8, err));
 
     size_t count = FL_MAX(mean.count, std.count);
     out->channels = count > 1 ? (int64_t)count : FL_FREE_DIM;

@@ -123,6 +123,11 @@ static fl_status parse_random_solarize(fl_op *op, const fl_args *args, fl_error 
     double threshold = 0;
     FL_TRY(fl_args_require(args, "threshold", err));
     FL_TRY(fl_args_number(args, "threshold", 0, 256, &threshold, err));
+    if (threshold > 0 && threshold < 1)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "threshold is a level from 0 to 255, so %g would invert all but black; "
+                       "multiply it by 255",
+                       threshold);
     return parse_change(op, args, FL_SOLARIZE, threshold, err);
 }
 
