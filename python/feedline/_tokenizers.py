@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import hashlib
 import importlib
+import json
 import operator
 import os
 from collections.abc import Callable
@@ -71,6 +72,7 @@ class _Engine:
     roles: dict[str, int | None]  # the ids of "bos", "eos" and "pad"
     before: list[int]  # what it puts around a text by itself
     after: list[int]
+    padding_side = truncation_side = "right"
 
     def __init__(self, model: _Model, add_special_tokens: bool) -> None:
         package = _package(model.package)
@@ -94,6 +96,8 @@ class _Engine:
             if getattr(self._own.model, "dropout", None):
                 raise ValueError("this tokenizer has dropout, and a text must give the same ids")
             self.roles = {"pad": (self._own.padding or {}).get("pad_id")}
+            self.padding_side = (self._own.padding or {}).get("direction", "right")
+            self.truncation_side = (self._own.truncation or {}).get("direction", "right")
             self._own.no_padding()
             self._own.no_truncation()
             self._own.encode_special_tokens = model.splits_special_tokens
@@ -113,10 +117,10 @@ class _Engine:
         id: int = self._own.piece_to_id(token)
         return id if self._own.id_to_piece(id) == token else None
 
-    def cut_to(self, length: int) -> None:
-        """Only the tokenizer can cut a text and keep its own last tokens."""
-        if self.before or self.after:
-            self._own.enable_truncation(length)
+    def cut_to(self, length: int, side: str) -> None:
+        """The library cuts only from the right, and would not spare the template's tokens."""
+        if self.before or self.after or side == "left":
+            self._own.enable_truncation(length, direction=side)
 
     def encode(self, texts: list[str], threads: int = -1) -> list[list[int]]:
         if self._is_pieces:
@@ -124,6 +128,24 @@ class _Engine:
             return ids
         encode = getattr(self._own, "encode_batch_fast", self._own.encode_batch)
         return [each.ids for each in encode(texts, add_special_tokens=self._adds)]
+
+
+def _saved_settings(given: Any, model: _Model) -> dict[str, Any]:
+    """What `save_pretrained` wrote beside a tokenizer.json."""
+    if not isinstance(given, str | bytes | os.PathLike) or model.package != "tokenizers":
+        return {}
+    path = absolute(given)
+    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    if path not in (folder, os.path.join(folder, b"tokenizer.json")):
+        return {}
+    path = os.path.join(folder, b"tokenizer_config.json")
+    try:
+        with open(path, "rb") as file:
+            return dict(json.load(file))
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{os.fsdecode(path)} is no JSON object: {error}") from None
 
 
 def _own_settings(given: Any, bos: Token, eos: Token) -> tuple[Token, Token, dict[str, int]]:
@@ -148,7 +170,14 @@ class Tokenizer:
         engine = self._made
         bos, eos, roles = _own_settings(given, bos, eos)
         engine.roles |= roles
-        self.pad = engine.roles.get("pad")
+        saved = _saved_settings(given, self._model)
+        pad = saved.get("pad_token")
+        pad = pad.get("content") if isinstance(pad, dict) else pad
+        self.pad = engine.find(pad) if pad else engine.roles.get("pad")
+        self.padding_side, self._truncation_side = (
+            getattr(given, name, None) or saved.get(name) or getattr(engine, name)
+            for name in ("padding_side", "truncation_side")
+        )
         self._bos = self._resolve(engine, "bos", bos, engine.before[:1])
         self._eos = self._resolve(engine, "eos", eos, engine.after[-1:])
         self._max_length = 0 if max_length is None else operator.index(max_length)
@@ -174,7 +203,7 @@ class Tokenizer:
 
     def _limit(self, engine: _Engine) -> None:
         if self._max_length:
-            engine.cut_to(self._room())
+            engine.cut_to(self._room(), self._truncation_side)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_made": None}
@@ -194,4 +223,6 @@ class Tokenizer:
         identity = repr(
             (model.package, engine.version, digest, model.splits_special_tokens, self._adds)
         )
+        if self._max_length and self._truncation_side == "left":
+            identity += " cut from the left"
         return encode or engine.encode, identity, self._bos, self._eos, self._max_length

@@ -31,13 +31,25 @@ def pad_tokens(
     multiple: int = 1,
     length: int | None = None,
     side: Side = "right",
+    label_value: int | None = None,
 ) -> Op:
     """On batches: pads each of `fields` to its longest, up to a `multiple`, or to a fixed `length`.
 
     The default is all ragged vectors of integers. A field NAME becomes int64, and gains NAME_mask
     (bool) and NAME_lengths. Those of "input_ids" are "attention_mask" and "input_lengths".
+
+    `value` is the pad token. "labels" are padded with `label_value`: by default -100, which losses
+    ignore, or `value` if that is negative. Masks, token types and positions are padded with 0.
     """
-    return Op("pad_tokens", value=value, fields=fields, multiple=multiple, length=length, side=side)
+    return Op(
+        "pad_tokens",
+        value=value,
+        fields=fields,
+        multiple=multiple,
+        length=length,
+        side=side,
+        label_value=label_value,
+    )
 
 
 class _Tokenize(Op):
@@ -77,16 +89,26 @@ def tokenize(
     pad_value: int | None = None,
     multiple: int = 1,
     length: int | None = None,
-    side: Side = "right",
+    side: Side | None = None,
 ) -> Op:
     """On batches: tokenizes the texts of `field` in one call, and pads them as `pad_tokens` does.
 
     The tokenizer and its options are as in `parallel_text`. A fixed `length` also cuts texts.
-    `pad_value` defaults to the tokenizer's own, or else 0. It runs ahead of the consumer.
+    `pad_value` and `side` default to the tokenizer's own, or else to 0 and "right". It runs ahead
+    of the consumer.
     """
     if length is not None and max_length is not None and max_length > length:
         raise ValueError(f"tokenize: a max_length of {max_length} does not fit in length {length}")
     most = length if max_length is None else max_length
     made = Tokenizer(tokenizer, bos, eos, most, add_special_tokens)
     value = made.pad if pad_value is None else pad_value
-    return _Tokenize(made, field, into, value=value, multiple=multiple, length=length, side=side)
+    return _Tokenize(
+        made,
+        field,
+        into,
+        value=value,
+        label_value=pad_value,
+        multiple=multiple,
+        length=length,
+        side=made.padding_side if side is None else side,
+    )

@@ -8,9 +8,13 @@
 #include <stdio.h>
 #include <string.h>
 
+enum {
+    IGNORED_LABEL = -100 /* by PyTorch's cross entropy */
+};
+
 typedef struct pad_params {
     fl_names fields; /* none stands for all vectors of integers whose lengths may differ */
-    int32_t value, multiple;
+    int32_t value, label_value, multiple;
     int32_t length; /* 0 is that of the longest */
     int pads_left;
 } pad_params;
@@ -32,6 +36,9 @@ static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
     pad_params *params = op->params;
     params->multiple = 1;
     FL_TRY(fl_args_integer(args, "value", INT32_MIN, INT32_MAX, &params->value, err));
+    /* A negative value is no token, so it can only be meant for labels too. */
+    params->label_value = params->value < 0 ? params->value : IGNORED_LABEL;
+    FL_TRY(fl_args_integer(args, "label_value", INT32_MIN, INT32_MAX, &params->label_value, err));
     FL_TRY(fl_args_integer(args, "multiple", 1, FL_MAX_ROW_TOKENS, &params->multiple, err));
     FL_TRY(fl_args_integer(args, "length", 1, FL_MAX_ROW_TOKENS, &params->length, err));
     if (params->length % params->multiple)
@@ -115,13 +122,38 @@ static fl_status find_width(const pad_params *params, const char *name, const fl
     return FL_OK;
 }
 
-static void write_row(const pad_params *params, const fl_value *item, size_t width, int64_t *ids,
-                      uint8_t *mask) {
+/* Whether the name is `last`, or ends in an underscore and that. */
+static bool ends_in(const char *name, const char *last) {
+    size_t length = strlen(name), last_length = strlen(last);
+    return length >= last_length && strcmp(name + length - last_length, last) == 0 &&
+           (length == last_length || name[length - last_length - 1] == '_');
+}
+
+/* The pad token suits only tokens. Transformers' other fields get what its collators give them. */
+static int32_t choose_value(const pad_params *params, const char *name) {
+    static const char *const labels[] = {"labels", "label", "label_ids"};
+    static const char *const zeroed[] = {"mask", "masks", "token_type_ids", "segment_ids",
+                                         "position_ids"};
+    for (size_t i = 0; i < FL_COUNT(labels); i++)
+        if (ends_in(name, labels[i]))
+            return params->label_value;
+    if (params->fields.count == 1) /* the value is for this very field */
+        return params->value;
+    if (ends_in(name, "special_tokens_mask"))
+        return 1;
+    for (size_t i = 0; i < FL_COUNT(zeroed); i++)
+        if (ends_in(name, zeroed[i]))
+            return 0;
+    return params->value;
+}
+
+static void write_row(const pad_params *params, const fl_value *item, size_t width, int32_t value,
+                      int64_t *ids, uint8_t *mask) {
     size_t length = (size_t)item->shape[0], gap = width - length;
     size_t start = params->pads_left ? gap : 0, gap_start = params->pads_left ? 0 : length;
     fl_widen(item->dtype, item->data, length, ids + start);
     for (size_t i = 0; i < gap; i++)
-        ids[gap_start + i] = params->value;
+        ids[gap_start + i] = value;
     memset(mask + start, 1, length);
     memset(mask + gap_start, 0, gap);
 }
@@ -147,8 +179,9 @@ static fl_status pad_field(const pad_params *params, const fl_batch_field *field
     FL_TRY(fl_batch_put_array(batch, call->pool, names.lengths,
                               fl_array_value(FL_INT64, 1, shape, NULL), &lengths, err));
     size_t width = (size_t)shape[1];
+    int32_t value = choose_value(params, names.ids);
     for (size_t i = 0; i < (size_t)batch->size; i++) {
-        write_row(params, &items[i], width, (int64_t *)ids + i * width,
+        write_row(params, &items[i], width, value, (int64_t *)ids + i * width,
                   (uint8_t *)mask + i * width);
         ((int64_t *)lengths)[i] = items[i].shape[0];
     }
@@ -174,7 +207,8 @@ static fl_status apply_batch(const fl_op *op, fl_batch_call *call, fl_error *err
 
 const fl_op_type fl_op_pad_tokens = {
     .name = "pad_tokens",
-    .arg_names = (const char *const[]){"value", "fields", "multiple", "length", "side", NULL},
+    .arg_names =
+        (const char *const[]){"value", "label_value", "fields", "multiple", "length", "side", NULL},
     .params_bytes = sizeof(pad_params),
     .parse = parse,
     .check = check,

@@ -2,6 +2,7 @@
 
 #include "kernels/widen.h"
 #include "source/npy.h"
+#include "source/text/token_width.h"
 #include "storage/net/remote.h"
 #include "storage/store.h"
 #include "storage/whole.h"
@@ -152,7 +153,8 @@ static fl_status describe_llmc(fl_token_file *file, fl_bytes head, fl_error *err
     return FL_OK;
 }
 
-static fl_status describe_raw(fl_token_file *file, const fl_dtype *dtype, fl_error *err) {
+static fl_status describe_raw(fl_token_file *file, fl_bytes head, const fl_dtype *dtype,
+                              fl_error *err) {
     static const char *const packed[] = {".gz", ".zst", ".xz", ".bz2", ".zip", ".npz", ".tar"};
     for (size_t i = 0; i < FL_COUNT(packed); i++)
         if (ends_with(file->name, packed[i]))
@@ -169,7 +171,7 @@ static fl_status describe_raw(fl_token_file *file, const fl_dtype *dtype, fl_err
                        file->revision.size_bytes, fl_dtype_name(*dtype));
     file->dtype = *dtype;
     file->tokens = (int64_t)(file->revision.size_bytes / fl_dtype_bytes(*dtype));
-    return FL_OK;
+    return fl_check_token_width(head, *dtype, err);
 }
 
 static fl_status describe(fl_token_file *file, bool has_index, const fl_dtype *dtype,
@@ -186,7 +188,7 @@ static fl_status describe(fl_token_file *file, bool has_index, const fl_dtype *d
     /* OLMo's files are raw, whatever their names say. */
     if (status == FL_END && ends_with(file->name, ".npy") && !dtype)
         status = describe_npy(file, head, err);
-    FL_TRY(status == FL_END ? describe_raw(file, dtype, err) : status);
+    FL_TRY(status == FL_END ? describe_raw(file, head, dtype, err) : status);
     if (dtype && *dtype != file->dtype)
         return fl_fail(err, FL_ERR_ARGUMENT, "its tokens are %s, but dtype is %s",
                        fl_dtype_name(file->dtype), fl_dtype_name(*dtype));
