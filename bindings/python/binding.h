@@ -75,6 +75,9 @@ int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or
         (result) = fl_py_take_dataset(made_status, made, &error);                                  \
     } while (0)
 
+/* pixels.c */
+extern PyMethodDef fl_py_pixel_methods[];
+
 /* probe.c */
 extern PyMethodDef fl_py_probe_methods[];
 

@@ -7,6 +7,7 @@ from feedline._stubs.contract import ContractHandle
 from feedline._stubs.detection import *
 from feedline._stubs.files import *
 from feedline._stubs.ops import *
+from feedline._stubs.pixels import *
 from feedline._stubs.points import *
 from feedline._stubs.probe import *
 from feedline._stubs.records import *

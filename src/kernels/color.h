@@ -23,6 +23,9 @@ typedef struct fl_color_kernels {
     void (*mask_and_invert)(uint8_t *levels, size_t count, uint8_t mask, int32_t threshold);
     /* Goes through 8-bit HSV and back, so even a shift of 0 changes some pixels. */
     void (*shift_hue)(uint8_t *red, uint8_t *green, uint8_t *blue, size_t count, uint8_t shift);
+    /* These two change the three planes in place. */
+    void (*to_hsv)(uint8_t *red, uint8_t *green, uint8_t *blue, size_t count);
+    void (*from_hsv)(uint8_t *hue, uint8_t *saturation, uint8_t *value, size_t count);
     /* A weighted mean of 3 x 3 levels, for each of `count` from the centre that is given. */
     void (*smooth)(const uint8_t *center, size_t stride_bytes, size_t count, uint8_t *out);
     /* The passes of a symmetric blur. Each weight is that of a distance from 0 to `radius`. The

@@ -149,6 +149,35 @@ static void shift_hue(uint8_t *red, uint8_t *green, uint8_t *blue, size_t count,
     }
 }
 
+static void to_hsv(uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue,
+                   size_t count) {
+    hsv_run run;
+    for (size_t start = 0; start < count; start += RUN) {
+        size_t length = FL_MIN(RUN, count - start);
+        find_sectors(red + start, green + start, blue + start, length, &run);
+        find_hues(length, &run);
+        for (size_t i = 0; i < length; i++) {
+            red[start + i] = pick_level(run.chroma[i] != 0, (uint8_t)run.hue[i], 0);
+            green[start + i] = (uint8_t)run.saturation[i];
+            blue[start + i] = run.value[i];
+        }
+    }
+}
+
+static void from_hsv(uint8_t *hue, uint8_t *saturation, uint8_t *value, size_t count) {
+    hsv_run run;
+    for (size_t start = 0; start < count; start += RUN) {
+        size_t length = FL_MIN(RUN, count - start);
+        for (size_t i = 0; i < length; i++) {
+            run.hue[i] = hue[start + i];
+            run.saturation[i] = saturation[start + i];
+            run.value[i] = value[start + i];
+        }
+        find_levels(length, 0, &run);
+        write_colors(&run, length, hue + start, saturation + start, value + start);
+    }
+}
+
 static void smooth(const uint8_t *center, size_t stride_bytes, size_t count,
                    uint8_t *restrict out) {
     const uint8_t *row = center - 1, *above = row - stride_bytes, *below = row + stride_bytes;
@@ -210,8 +239,8 @@ static void mix(fl_dtype dtype, void *restrict items, const void *restrict other
 
 #define FL_COLOR_LOOPS                                                                             \
     {                                                                                              \
-        gray, sum, extremes, blend, blend_flat, mask_and_invert, shift_hue, smooth, blur_down,     \
-            blur_across, mix                                                                       \
+        gray, sum, extremes, blend, blend_flat, mask_and_invert, shift_hue, to_hsv, from_hsv,      \
+            smooth, blur_down, blur_across, mix                                                    \
     }
 
 #endif

@@ -1,18 +1,19 @@
 /* A place in the source is the sum of a term for the output's column and one for its row. The terms
  * are tabulated, and rounded as Pillow rounds them, which decides the pixel on a boundary. */
-#include "kernels/warp_loops.h"
+#include "kernels/planes.h"
+#include "kernels/warp_exact_loops.h"
 
 #include <math.h>
 
-static fl_warp_kernel choose_kernel(fl_isa isa, fl_filter filter) {
-    static const fl_warp_kernel portable[] = FL_WARP_LOOPS;
+static fl_warp_kernel choose_kernel(fl_isa isa, fl_filter filter, bool is_exact) {
+    static const fl_warp_kernel portable[] = FL_WARP_LOOPS, portable_exact[] = FL_EXACT_WARP_LOOPS;
 #if defined(__x86_64__)
     if (isa == FL_ISA_AVX2)
-        return fl_warp_kernels_avx2[filter];
+        return (is_exact ? fl_exact_warp_kernels_avx2 : fl_warp_kernels_avx2)[filter];
 #else
     (void)isa;
 #endif
-    return portable[filter];
+    return (is_exact ? portable_exact : portable)[filter];
 }
 
 static double to_16_bits(double value) {
@@ -24,16 +25,23 @@ static void add_up(double start, double step, int32_t count, double *out) {
         out[i] = i ? out[i - 1] + step : start;
 }
 
-/* Pillow finds the nearest pixel in fixed point, unless it only scales or the places are large. */
-static bool is_fixed_point(const fl_warp *warp) {
+#define FIXED_POINT_LIMIT 32768
+
+static bool are_corners_within(const fl_warp *warp, double limit) {
     const double *m = warp->inverse;
-    bool fits = m[1] != 0 || m[3] != 0;
+    bool fits = true;
     for (int corner = 0; corner < 4; corner++) {
         double x = corner & 1 ? warp->out_width : 0, y = corner & 2 ? warp->out_height : 0;
         fits &=
-            fabs(x * m[0] + y * m[1] + m[2]) < 32768 && fabs(x * m[3] + y * m[4] + m[5]) < 32768;
+            fabs(x * m[0] + y * m[1] + m[2]) < limit && fabs(x * m[3] + y * m[4] + m[5]) < limit;
     }
     return fits;
+}
+
+/* Pillow finds the nearest pixel in fixed point, unless it only scales or the places are large. */
+static bool is_fixed_point(const fl_warp *warp) {
+    return (warp->inverse[1] != 0 || warp->inverse[3] != 0) &&
+           are_corners_within(warp, FIXED_POINT_LIMIT);
 }
 
 static bool tabulate(const fl_warp *warp, const double m[3], fl_arena *arena, fl_warp_terms *out) {
@@ -85,11 +93,10 @@ static void clip_row(const fl_warp_terms *axis, size_t count, int32_t row, int32
     *end = FL_MAX(FL_MIN(*end, leaves), *first);
 }
 
-bool fl_warp_planes(fl_isa isa, const fl_warp *warp, fl_arena *arena) {
+static bool warp_with(fl_warp_kernel kernel, const fl_warp *warp, fl_arena *arena) {
     fl_warp_terms x, y;
     if (!fl_warp_tabulate(warp, arena, &x, &y))
         return false;
-    fl_warp_kernel kernel = choose_kernel(isa, warp->filter);
     size_t width = (size_t)warp->out_width, area = width * (size_t)warp->out_height;
     for (int32_t c = 0; c < warp->channels; c++)
         memset(warp->out + (size_t)c * area, warp->fill[c], area);
@@ -103,4 +110,30 @@ bool fl_warp_planes(fl_isa isa, const fl_warp *warp, fl_arena *arena) {
                                   warp->out + (size_t)row * width + first});
     }
     return true;
+}
+
+bool fl_warp_planes(fl_isa isa, const fl_warp *warp, fl_arena *arena) {
+    return warp_with(choose_kernel(isa, warp->filter, false), warp, arena);
+}
+
+/* Within half the limit, no step from one place to the next leaves Pillow's fixed point either. */
+bool fl_warp_can_be_exact(const fl_warp *warp) {
+    return warp->width <= FIXED_POINT_LIMIT && warp->height <= FIXED_POINT_LIMIT &&
+           are_corners_within(warp, FIXED_POINT_LIMIT / 2.0 - 1);
+}
+
+bool fl_warp_planes_exactly(fl_isa isa, const fl_warp *warp, fl_arena *arena) {
+    fl_warp bordered = *warp;
+    if (warp->filter != FL_FILTER_NEAREST) {
+        size_t area = ((size_t)warp->width + 2 * FL_WARP_BORDER) *
+                      ((size_t)warp->height + 2 * FL_WARP_BORDER);
+        uint8_t *planes = fl_arena_alloc(arena, area, (size_t)warp->channels);
+        if (!planes)
+            return false;
+        fl_planes source = {(uint8_t *)warp->planes, warp->width, warp->height, warp->channels};
+        for (int32_t c = 0; c < warp->channels; c++)
+            fl_surround_plane(source, c, FL_WARP_BORDER, FL_WARP_BORDER, planes + (size_t)c * area);
+        bordered.planes = planes;
+    }
+    return warp_with(choose_kernel(isa, warp->filter, true), &bordered, arena);
 }

@@ -1,5 +1,6 @@
 /* Affine warps of planes. Nearest gives the bytes of Pillow's Image.transform(), and the other
- * filters are within one level of them. The result does not depend on the instruction set. */
+ * filters are within one level of them, or equal at some cost. The result does not depend on the
+ * instruction set. */
 #ifndef FL_KERNELS_WARP_H
 #define FL_KERNELS_WARP_H
 
@@ -20,6 +21,11 @@ typedef struct fl_warp {
 
 /* `isa` must be supported. False if memory ran out. */
 bool fl_warp_planes(fl_isa isa, const fl_warp *warp, fl_arena *arena);
+
+/* Whether the matrix and the sizes are small enough for fl_warp_planes_exactly(). */
+bool fl_warp_can_be_exact(const fl_warp *warp);
+/* The same with Pillow's bytes for every filter. It reads nothing after the planes. */
+bool fl_warp_planes_exactly(fl_isa isa, const fl_warp *warp, fl_arena *arena);
 
 /* One coordinate of the source, which is columns[x] + rows[y] + shift for the result's pixel
  * (x, y). Each table only rises or only falls. */
@@ -42,10 +48,11 @@ typedef struct fl_warp_run {
 } fl_warp_run;
 
 #define FL_WARP_RUN 256
+#define FL_WARP_BORDER ((size_t)2)
 
 typedef void (*fl_warp_kernel)(const fl_warp_run *run);
 
 /* One for each filter. */
-extern const fl_warp_kernel fl_warp_kernels_avx2[];
+extern const fl_warp_kernel fl_warp_kernels_avx2[], fl_exact_warp_kernels_avx2[];
 
 #endif

@@ -1,5 +1,6 @@
 #include "ops/augment/canvas.h"
 
+#include "kernels/planes.h"
 #include "kernels/rows.h"
 
 #include <math.h>
@@ -93,36 +94,16 @@ static void saturate(const fl_canvas *canvas, float factor) {
     }
 }
 
-/* The outermost pixels stay as they are. */
 static fl_status sharpen(const fl_canvas *canvas, float factor, fl_error *err) {
-    if (canvas->width < 3 || canvas->height < 3)
-        return FL_OK;
-    size_t width = (size_t)canvas->width, count = canvas->area - 2 * width - 2;
-    uint8_t *smoothed = fl_arena_alloc(canvas->arena, count, 1);
+    uint8_t *smoothed = fl_arena_alloc(canvas->arena, canvas->area, 1);
     if (!smoothed)
         return fl_fail_memory(err);
     for (int32_t c = 0; c < canvas->channels; c++) {
-        uint8_t *inner = fl_canvas_plane(canvas, c) + width + 1;
-        canvas->kernels->smooth(inner, width, count, smoothed);
-        for (size_t edge = width - 2; edge < count; edge += width)
-            memcpy(smoothed + edge, inner + edge, 2);
-        canvas->kernels->blend(inner, smoothed, count, factor);
+        fl_planes plane = {fl_canvas_plane(canvas, c), canvas->width, canvas->height, 1};
+        fl_smooth_planes(fl_isa_active(), plane, smoothed);
+        canvas->kernels->blend(plane.levels, smoothed, canvas->area, factor);
     }
     return FL_OK;
-}
-
-static void look_up(uint8_t *restrict levels, size_t count, const uint8_t table[256]) {
-    size_t i = 0;
-    /* A store of one byte costs as much as one of eight. */
-    for (uint64_t word; i + sizeof word <= count; i += sizeof word) {
-        uint64_t result = 0;
-        memcpy(&word, levels + i, sizeof word);
-        for (size_t shift = 0; shift < 64; shift += 8)
-            result |= (uint64_t)table[word >> shift & 255] << shift;
-        memcpy(levels + i, &result, sizeof result);
-    }
-    for (; i < count; i++)
-        levels[i] = table[levels[i]];
 }
 
 static void stretch_contrast(const fl_canvas *canvas, uint8_t *plane) {
@@ -133,29 +114,21 @@ static void stretch_contrast(const fl_canvas *canvas, uint8_t *plane) {
     double scale = 255.0 / (ends[1] - ends[0]), offset = -ends[0] * scale;
     for (int level = ends[0]; level <= ends[1]; level++)
         table[level] = (uint8_t)(level * scale + offset);
-    look_up(plane, canvas->area, table);
+    fl_look_up(plane, canvas->area, table, plane);
 }
 
 static void equalize(uint8_t *plane, size_t area) {
-    /* Neighbours are often equal, and with one histogram each count would wait for the last. */
-    uint32_t parts[4][256] = {{0}}, counts[256], top_count = 0;
-    size_t i = 0;
-    for (; i + 4 <= area; i += 4)
-        for (size_t part = 0; part < 4; part++)
-            parts[part][plane[i + part]]++;
-    for (; i < area; i++)
-        parts[0][plane[i]]++;
-    for (int level = 0; level < 256; level++) {
-        counts[level] = parts[0][level] + parts[1][level] + parts[2][level] + parts[3][level];
+    uint32_t counts[256], top_count = 0;
+    fl_count_levels(plane, area, counts);
+    for (int level = 0; level < 256; level++)
         top_count = counts[level] ? counts[level] : top_count;
-    }
     uint32_t step = ((uint32_t)area - top_count) / 255, below = step / 2;
     if (step == 0)
         return;
     uint8_t table[256];
     for (int level = 0; level < 256; below += counts[level++])
         table[level] = (uint8_t)FL_MIN(below / step, 255);
-    look_up(plane, area, table);
+    fl_look_up(plane, area, table, plane);
 }
 
 static fl_status make_gray(fl_canvas *canvas, int32_t channels, fl_error *err) {
