@@ -1,9 +1,10 @@
 """Counts, sizes, times and names as text for people."""
 
 
-def printable(text: str) -> str:
+def printable(text: str, *, keep_lines: bool = False) -> str:
     """Escapes control characters and undecodable bytes, which a file's name may have."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    kept = "\n\t" if keep_lines else ""
+    return "".join(c if c.isprintable() or c in kept else ascii(c)[1:-1] for c in text)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

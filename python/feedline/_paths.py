@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from feedline import _core
+from feedline._format import printable
 
 Path = str | bytes | os.PathLike[str]
 
@@ -50,7 +51,7 @@ def listing_progress(root: Path) -> Iterator[Callable[[int], None]]:
             return
         is_shown = True
         # A line that wrapped could not be erased.
-        line = f"Listing: {count:,} files in {shown(root)}"[: columns - 1]
+        line = f"Listing: {count:,} files in {printable(shown(root))}"[: columns - 1]
         print(_ERASE_LINE + line, end="", file=sys.stderr, flush=True)
 
     try:

@@ -176,7 +176,7 @@ class Trainer(_transformers.Trainer):  # type: ignore[misc]
         self._training.load_state_dict(state)  # first, as it refuses a later version
         if state["steps_in_epoch"] != len(self._training):
             raise ValueError(
-                f"{path}: an epoch had {state['steps_in_epoch']} steps, and now has "
+                f"{str(path)!r}: an epoch had {state['steps_in_epoch']} steps, and now has "
                 f"{len(self._training)}, so the Trainer would mistake its place. Resume with the "
                 "same ranks and batch size, or set ignore_data_skip=True"
             )

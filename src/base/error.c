@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include "base/printable.h"
+
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -26,17 +28,19 @@ void fl_error_set(fl_error *err, fl_status status, int os_error, const char *for
         append(message, sizeof message, strerror(os_error));
     }
     *err = (fl_error){.status = status, .os_error = os_error};
-    append(err->message, sizeof err->message, message);
+    /* The message of a user's own exception keeps its lines. */
+    fl_make_printable(message, status == FL_ERR_CALLBACK, err->message, sizeof err->message);
 }
 
 void fl_error_prefix(fl_error *err, const char *format, ...) {
     if (!err)
         return;
-    char message[sizeof err->message];
+    char prefix[sizeof err->message], message[sizeof err->message];
     va_list args;
     va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
+    vsnprintf(prefix, sizeof prefix, format, args);
     va_end(args);
+    fl_make_printable(prefix, false, message, sizeof message);
     append(message, sizeof message, err->message);
     memcpy(err->message, message, strlen(message) + 1);
 }
@@ -67,10 +71,12 @@ void fl_notice(const char *format, ...) {
     for (int slot = 0; slot < NOTICE_SLOTS; slot++) {
         if (!claim(slot, SLOT_EMPTY))
             continue;
+        char text[NOTICE_BYTES];
         va_list args;
         va_start(args, format);
-        vsnprintf(notices[slot].text, NOTICE_BYTES, format, args);
+        vsnprintf(text, sizeof text, format, args);
         va_end(args);
+        fl_make_printable(text, false, notices[slot].text, NOTICE_BYTES);
         notices[slot].serial = next_serial++;
         notices[slot].state = SLOT_FULL;
         return;

@@ -1,4 +1,5 @@
-/* Filling in an fl_error. Every function takes a NULL `err`. */
+/* Filling in an fl_error. Every function takes a NULL `err`. Messages and notices get their control
+ * characters escaped here, so a name may be put into one as it is. */
 #ifndef FL_BASE_ERROR_H
 #define FL_BASE_ERROR_H
 

@@ -9,6 +9,8 @@ typedef struct fl_text {
     char *data;
     size_t capacity;
     size_t length;
+    /* Control characters are escaped, but for a line feed that ends a format. */
+    bool is_for_people;
 } fl_text;
 
 fl_text fl_text_over(char *buffer, size_t capacity);

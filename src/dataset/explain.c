@@ -83,6 +83,7 @@ static void explain_batches(const fl_dataset *data, fl_text *text) {
 
 size_t fl_dataset_explain(const fl_dataset *data, char *text, size_t capacity) {
     fl_text out = fl_text_over(text, capacity);
+    out.is_for_people = true;
     for (size_t i = 0; i < data->plan_count; i++)
         explain_plan(&data->plans[i], &out);
     if (data->is_mixed)

@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import feedline
-from feedline._cli._common import CommandError
-from feedline._format import printable
+from feedline._cli._common import CommandError, say
 
 # The words of each command, then its module and its summary.
 COMMANDS: dict[tuple[str, ...], tuple[str, str]] = {
@@ -46,7 +45,8 @@ class _Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        self.exit(_MISUSED, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+        say(f"{self.prog}: error: {message} (see {self.prog} --help)", file=sys.stderr)
+        self.exit(_MISUSED)
 
 
 def _list_commands(under: tuple[str, ...]) -> str | None:
@@ -87,7 +87,7 @@ def _complain(kind: str, problem: object) -> None:
         text = problem.strerror
         if problem.filename and str(problem.filename) not in text:
             text = f"{problem.filename}: {text}"
-    print(f"feedline: {kind}: {printable(' '.join(text.splitlines()))}", file=sys.stderr)
+    say(f"feedline: {kind}: {' '.join(text.splitlines())}", file=sys.stderr)
 
 
 class _LogAsWarnings(logging.Handler):
@@ -106,7 +106,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
-        print("feedline: interrupted", file=sys.stderr)
+        say("feedline: interrupted", file=sys.stderr)
         return _INTERRUPTED
     except BrokenPipeError:
         # Python flushes standard output again at exit, and would report the same pipe.

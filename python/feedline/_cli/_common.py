@@ -2,10 +2,14 @@
 
 import argparse
 import contextlib
+import json
 import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
+
+from feedline._format import printable
 
 
 class CommandError(Exception):
@@ -37,6 +41,15 @@ def output_path(text: str) -> Path:
     return path
 
 
+def say(*lines: object, file: TextIO | None = None) -> None:
+    """Prints each as one line. All output goes through here, so a name may be in it as it is."""
+    print("\n".join(printable(str(line)) for line in lines), file=file)
+
+
+def say_json(result: object, indent: int | None = 2) -> None:
+    print(json.dumps(result, indent=indent))
+
+
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
@@ -45,4 +58,4 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Prints columns that are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
-        print("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))
+        say("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))

@@ -10,7 +10,6 @@ val    resize to 256, centre crop to 224, normalize to float32, in order
 import argparse
 import contextlib
 import csv
-import json
 import os
 import sys
 import tempfile
@@ -31,6 +30,8 @@ from feedline._cli._common import (
     output_path,
     positive_int,
     print_table,
+    say,
+    say_json,
 )
 from feedline._cli._data import IMAGE_FIELDS, length_of, open_data
 from feedline._cli._progress import Progress
@@ -38,7 +39,7 @@ from feedline._doctor import charts
 from feedline._doctor.opening import BATCH_SIZE, open_subject
 from feedline._doctor.own_subject import OwnSubject
 from feedline._doctor.subjects import Subject, disk_read_bytes
-from feedline._format import counted, format_bytes, format_seconds, printable
+from feedline._format import counted, format_bytes, format_seconds
 
 _SAMPLE_IMAGES = 2048
 _MEAN = (0.485, 0.456, 0.406)
@@ -293,12 +294,12 @@ def _title(result: dict[str, Any]) -> str:
     if result["recipe"] is None:
         lanes = "worker" if result["epochs"][0]["read_bytes"] is None else "thread"
         size = f"batches of {result['batch_size']}, " if result["batch_size"] else ""
-        return f"{printable(result['subject'])}: {size}{counted(result['threads'], lanes)}"
+        return f"{result['subject']}: {size}{counted(result['threads'], lanes)}"
     used = counted(result["samples"], "image" if result["path"] else "sample image")
     if result["samples"] < result["samples_found"]:
         used = f"{result['samples']:,} of {result['samples_found']:,} images"
     if result["path"]:
-        used += f" in {printable(result['path'])}"
+        used += f" in {result['path']}"
     return (
         f"{used}: {result['recipe']} recipe, batches of {result['batch_size']}, "
         f"{counted(result['threads'], 'thread')}"
@@ -307,7 +308,7 @@ def _title(result: dict[str, Any]) -> str:
 
 def _print_report(result: dict[str, Any]) -> None:
     noun = "Images" if result["recipe"] else "Samples"
-    print(f"\n{_title(result)}\n")
+    say("", _title(result), "")
     print_table(
         ["Epoch", noun, "Time", f"{noun} a second", "Read from disk"],
         [
@@ -321,13 +322,13 @@ def _print_report(result: dict[str, Any]) -> None:
             for epoch in result["epochs"]
         ],
     )
-    print(f"\nFirst batch:   {format_seconds(result['first_batch_seconds'])} after asking for it")
+    say("", f"First batch:   {format_seconds(result['first_batch_seconds'])} after asking for it")
     for name, warmth in result["caches"].items():
-        print(f"{name.replace('_', ' ').capitalize() + ':':<15}{warmth}")
-    print(f"Excluded:      {', '.join(result['excluded'][:-1])} and {result['excluded'][-1]}")
+        say(f"{name.replace('_', ' ').capitalize() + ':':<15}{warmth}")
+    say(f"Excluded:      {', '.join(result['excluded'][:-1])} and {result['excluded'][-1]}")
     if skipped := result["epochs"][0]["skipped"]:
         lost = counted(skipped, f"unreadable {noun[:-1].lower()}")
-        print(f"Skipped:       {lost} in the first epoch")
+        say(f"Skipped:       {lost} in the first epoch")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -341,7 +342,7 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         args.plot.write_text(_plot(result), encoding="utf-8")
     if args.json:
-        print(json.dumps(result, indent=2))
+        say_json(result)
         return 0
     _print_report(result)
     for title, path in (
@@ -350,5 +351,5 @@ def run(args: argparse.Namespace) -> int:
         ("Plot:", args.plot),
     ):
         if path:
-            print(f"{title:<15}{printable(str(path))}")
+            say(f"{title:<15}{path}")
     return 0

@@ -9,7 +9,6 @@ Clearing is safe while jobs run. The exit status of warm is 1 if the data does n
 """
 
 import argparse
-import json
 import os
 import sys
 import time
@@ -17,10 +16,10 @@ from typing import Any
 
 import feedline as fl
 from feedline import _core
-from feedline._cli._common import CommandError, add_json_flag
+from feedline._cli._common import CommandError, add_json_flag, say, say_json
 from feedline._cli._progress import Progress
 from feedline._errors import report_notices
-from feedline._format import counted, format_bytes, printable
+from feedline._format import counted, format_bytes
 
 _MEANINGS = {
     "blocks": "remote data",
@@ -81,15 +80,15 @@ def _show() -> tuple[dict[str, Any], list[str]]:
         kinds = _survey(path)
         used = sum(kind["bytes"] for kind in kinds)
         folders.append({"path": path, "limit_bytes": limit_bytes, "bytes": used, "kinds": kinds})
-        lines.append(f"{printable(path)}: {format_bytes(used)} of {format_bytes(limit_bytes)}")
+        lines.append(f"{path}: {format_bytes(used)} of {format_bytes(limit_bytes)}")
         lines += [
-            f"  {printable(kind['kind']):<21}{format_bytes(kind['bytes']):>9}"
+            f"  {kind['kind']:<21}{format_bytes(kind['bytes']):>9}"
             f"{counted(kind['files'], 'file'):>18}  "
             f"{_MEANINGS.get(_family(kind['kind']), '')}".rstrip()
             for kind in kinds
         ]
     places = [f"memory ({format_bytes(memory_bytes)} a process)"] if memory_bytes else []
-    places += map(printable, order)
+    places += order
     lines.append(f"Remote data goes to: {', then '.join(places) or 'no tier'}")
     result = {"cache_dir": _core.cache_folder(), "memory_bytes": memory_bytes, "tiers": order}
     return {**result, "folders": folders}, lines
@@ -122,7 +121,7 @@ def _warm_uri(uri: str) -> tuple[int, int]:
         nonlocal shown
         if time.perf_counter() - shown > _REPORT_PERIOD_SECONDS:
             shown = time.perf_counter()
-            print(f"Warming: {format_bytes(done_bytes)}", file=sys.stderr)
+            say(f"Warming: {format_bytes(done_bytes)}", file=sys.stderr)
 
     return _core.cache_warm(os.fsencode(uri), report)
 
@@ -172,7 +171,10 @@ def run(args: argparse.Namespace) -> int:
     else:
         result, lines = _show()
     report_notices()
-    print(json.dumps(result, indent=2) if args.json else "\n".join(lines))
+    if args.json:
+        say_json(result)
+    else:
+        say(*lines)
     if not result.get("fits", True):
         raise CommandError(
             "not all of it could be kept; raise FEEDLINE_CACHE_LIMIT, add a tier or clear the cache"

@@ -6,7 +6,6 @@ epoch. The exit status is 0 if nothing was found, and 1 otherwise. No sample's c
 
 import argparse
 import contextlib
-import json
 import math
 import sys
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import feedline as fl
 from feedline._check.report import CODES
 from feedline._cli import _target
-from feedline._cli._common import CommandError, add_json_flag, positive_int
+from feedline._cli._common import CommandError, add_json_flag, positive_int, say, say_json
 
 
 def _count(text: str) -> int:
@@ -79,5 +78,8 @@ def run(args: argparse.Namespace) -> int:
             )
         except TypeError as error:
             raise CommandError(f"{args.target}: {error}") from error
-    print(json.dumps(report.to_dict()) if args.json else report)
+    if args.json:
+        say_json(report.to_dict(), indent=None)
+    else:
+        say(*str(report).split("\n"))
     return 0 if report.ok else 1

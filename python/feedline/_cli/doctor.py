@@ -7,7 +7,6 @@ storage. The function of --step is really run, many times. A PATH gets the train
 
 import argparse
 import contextlib
-import json
 import sys
 import time
 from typing import Any
@@ -20,12 +19,13 @@ from feedline._cli._common import (
     output_path,
     positive_int,
     positive_number,
+    say,
+    say_json,
 )
 from feedline._cli._data import IMAGE_FIELDS
 from feedline._cli.bench import apply_recipe
 from feedline._doctor.examine import Step, examine
 from feedline._doctor.opening import BATCH_SIZE
-from feedline._format import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,16 +73,19 @@ def _open(args: argparse.Namespace) -> Any:
 
 def run(args: argparse.Namespace) -> int:
     def tell(phase: str) -> None:
-        print(f"Measuring: {phase}", file=sys.stderr)
+        say(f"Measuring: {phase}", file=sys.stderr)
 
     # What the user's code prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         target, step = _open(args), _step(args)
         with _target.blaming(args.target):
             report = examine(target, step, args.max_seconds, tell)
-    print(json.dumps(report.to_dict(), indent=2) if args.json else f"\n{report}")
+    if args.json:
+        say_json(report.to_dict())
+    else:
+        say("", *str(report).split("\n"))
     for path, save in ((args.html, report.save_html), (args.trace, report.save_trace)):
         if path:
             save(path)
-            print(f"Saved {printable(str(path))}", file=sys.stderr)
+            say(f"Saved {path}", file=sys.stderr)
     return 0

@@ -8,7 +8,6 @@ is 1 if a file could not be read, or if they could not be stored.
 
 import argparse
 import contextlib
-import json
 import logging
 import os
 import time
@@ -22,10 +21,10 @@ import numpy as np
 import feedline as fl
 from feedline import _core
 from feedline._cli import _data
-from feedline._cli._common import CommandError, add_json_flag, positive_int
+from feedline._cli._common import CommandError, add_json_flag, positive_int, say, say_json
 from feedline._cli._progress import Progress
 from feedline._errors import report_notices
-from feedline._format import counted, format_bytes, printable
+from feedline._format import counted, format_bytes
 from feedline._paths import absolute
 from feedline._steps import Op
 
@@ -130,7 +129,7 @@ def _build(data: fl.Dataset, path: str, threads: int | None, notices: list[str])
 
 
 def _print_summary(result: dict[str, Any]) -> None:
-    print(f"{printable(result['path'])}: {counted(result['files'], 'file')}")
+    say(f"{result['path']}: {counted(result['files'], 'file')}")
     width = len(f"{result['files']:,}")
     for name, meaning in (
         ("built", "built"),
@@ -138,18 +137,18 @@ def _print_summary(result: dict[str, Any]) -> None:
         ("not_eligible", "not eligible (such as PNG, progressive or very small JPEG)"),
         ("unreadable", "unreadable"),
     ):
-        print(f"  {result[name]:>{width},} {meaning}")
-    print(
+        say(f"  {result[name]:>{width},} {meaning}")
+    say(
         f"Stored {format_bytes(result['added_bytes'])}. All entry points in "
-        f"{printable(result['cache_dir'])} take {format_bytes(result['store_bytes'])}."
+        f"{result['cache_dir']} take {format_bytes(result['store_bytes'])}."
     )
     shown = result["failures"][:_MOST_FAILURES_PRINTED]
     if shown:
-        print("Unreadable:")
+        say("Unreadable:")
     for failure in shown:
-        print(f"  {printable(failure['message'])}")
+        say(f"  {failure['message']}")
     if result["unreadable"] > len(shown):
-        print(f"  and {result['unreadable'] - len(shown):,} more; --json lists up to 10,000")
+        say(f"  and {result['unreadable'] - len(shown):,} more; --json lists up to 10,000")
 
 
 def _write_index(args: argparse.Namespace, format: str) -> None:
@@ -173,12 +172,12 @@ def _write_index(args: argparse.Namespace, format: str) -> None:
         "seconds": time.perf_counter() - started,
     }
     if args.json:
-        print(json.dumps(result, indent=2))
+        say_json(result)
         return
     known = f", {shards - read:,} of them known from earlier" if read < shards else ""
-    print(f"{counted(records, 'record')} in {counted(shards, 'shard')}{known}")
+    say(f"{counted(records, 'record')} in {counted(shards, 'shard')}{known}")
     source = format.removeprefix("json-")
-    print(f"Wrote {format_bytes(size_bytes)}. Give fl.{source}() index={output!r}")
+    say(f"Wrote {format_bytes(size_bytes)}. Give fl.{source}() index={output!r}")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -192,7 +191,7 @@ def run(args: argparse.Namespace) -> int:
         data = _data.open_shards(args.path, found) if isinstance(found, str) else found
         result = _build(data, args.path, args.threads, notices)
     if args.json:
-        print(json.dumps(result, indent=2))
+        say_json(result)
     else:
         _print_summary(result)
     if not result["stored"]:

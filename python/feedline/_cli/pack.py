@@ -5,18 +5,17 @@ feedline.index, comes last.
 """
 
 import argparse
-import json
 import os
 import time
 from typing import Any
 
 import feedline as fl
 from feedline import _core
-from feedline._cli._common import CommandError, add_json_flag, positive_int
+from feedline._cli._common import CommandError, add_json_flag, positive_int, say, say_json
 from feedline._cli._data import INDEX_NAME, is_folder
 from feedline._cli._progress import Progress
 from feedline._errors import report_notices
-from feedline._format import counted, format_bytes, printable
+from feedline._format import counted, format_bytes
 from feedline._paths import absolute
 
 _AUTO = -1
@@ -136,28 +135,28 @@ def _pack(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _print_summary(result: dict[str, Any]) -> None:
-    print(
-        f"{printable(result['pattern'])}: {counted(result['samples'], 'sample')} in "
+    say(
+        f"{result['pattern']}: {counted(result['samples'], 'sample')} in "
         f"{counted(result['shards'], 'shard')}, {format_bytes(result['bytes'])}"
     )
     fields = tuple(result["image_fields"])
     index = f", index={result['index']!r}" if "://" in result["output"] else ""
-    print(
+    say(
         f"Read them with fl.webdataset({result['output']!r}{index})"
         f".map(ops.decode_image(field={fields[0] if len(fields) == 1 else fields!r}))"
     )
     if result["skipped"]:
-        print(f"Left out {counted(result['skipped'], 'unreadable image')}:")
+        say(f"Left out {counted(result['skipped'], 'unreadable image')}:")
     for failure in result["failures"][:_MOST_FAILURES_PRINTED]:
-        print(f"  {printable(failure['message'])}")
+        say(f"  {failure['message']}")
     if result["skipped"] > _MOST_FAILURES_PRINTED:
-        print(f"  and {result['skipped'] - _MOST_FAILURES_PRINTED:,} more, which --json lists")
+        say(f"  and {result['skipped'] - _MOST_FAILURES_PRINTED:,} more, which --json lists")
 
 
 def run(args: argparse.Namespace) -> int:
     result = _pack(args)
     if args.json:
-        print(json.dumps(result, indent=2))
+        say_json(result)
     else:
         _print_summary(result)
     return 0

@@ -27,8 +27,10 @@ from feedline._cli._common import (
     output_path,
     positive_int,
     print_table,
+    say,
+    say_json,
 )
-from feedline._format import counted, format_seconds, printable
+from feedline._format import counted, format_seconds
 
 LOADERS = ("pytorch", "feedline", "feedline-shared")
 
@@ -95,11 +97,11 @@ def run(args: argparse.Namespace) -> int:
             rows.append(row)
             _write(rows, table)  # a sweep takes minutes, and may be interrupted
     if args.json:
-        print(json.dumps({"rows": [dataclasses.asdict(row) for row in rows]}))
+        say_json({"rows": [dataclasses.asdict(row) for row in rows]}, indent=None)
     else:
         _print(rows)
     if args.output or not args.input:
-        print(f"Wrote {table}", file=sys.stderr)
+        say(f"Wrote {table}", file=sys.stderr)
 
     if importlib.util.find_spec("matplotlib") is None:
         problem = "the plot needs matplotlib: pip install matplotlib"
@@ -109,7 +111,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         plot = args.plot or table.with_suffix(".png")
         _draw(rows, plot)
-        print(f"Wrote {plot}", file=sys.stderr)
+        say(f"Wrote {plot}", file=sys.stderr)
     return 0
 
 
@@ -128,7 +130,7 @@ def _sweep(args: argparse.Namespace) -> Iterator[Row]:
     )
     for number, (size, workers, loader) in enumerate(cases, 1):
         name = f"{loader}, {size} MiB, {counted(workers, 'worker')}"
-        print(f"[{number}/{len(cases)}] {name}", file=sys.stderr)
+        say(f"[{number}/{len(cases)}] {name}", file=sys.stderr)
         case = {
             "loader": loader,
             "total_mb": size,
@@ -208,7 +210,7 @@ def _print(rows: list[Row]) -> None:
         ["loader", "MiB", "workers", "build", "cold", "gain", "later", "95% interval", "gain"],
         [
             [
-                printable(row.loader),
+                row.loader,
                 str(row.total_mb),
                 str(row.num_workers),
                 format_seconds(row.build_sec),

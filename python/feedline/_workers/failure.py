@@ -7,6 +7,8 @@ import pickle
 import traceback
 from dataclasses import dataclass
 
+from feedline._format import printable
+
 
 class WorkerDiedError(RuntimeError):
     """A worker process ended while it was needed."""
@@ -55,6 +57,7 @@ class Failure:
     def exception(self, where: str) -> Exception:
         """Of the original type if one can be made from a message, else a RuntimeError."""
         text = f"Caught {self.type_name} {where}.\nOriginal {self.traceback}"
+        text = printable(text, keep_lines=True)
         with contextlib.suppress(Exception):
             kind = pickle.loads(self.pickled_type)
             if getattr(kind, "message", None):
