@@ -2,6 +2,7 @@
 #include "ops/memo.h"
 #include "base/cpu.h"
 #include "dataset/dataset.h"
+#include "storage/local/stamp.h"
 
 #include <string.h>
 
@@ -152,6 +153,6 @@ fl_status fl_dataset_cache(const fl_dataset *data, const fl_step_cache_options *
     for (size_t i = 0; status == FL_OK && i < data->plan_count; i++)
         status = add_memo(&(*out)->plans[i], store, &complete, i, err);
     fl_memo_store_release(store);
-    fl_memo_let_files_settle();
+    fl_stamps_settle(); /* or the results of files just written would not be stored */
     return fl_dataset_conclude(status, out, err);
 }

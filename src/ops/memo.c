@@ -3,20 +3,15 @@
  * this needs a new FORMAT_VERSION in memo_store.c. */
 #include "ops/memo.h"
 
+#include "storage/local/stamp.h"
 #include "storage/net/remote.h"
 #include "storage/store.h"
 
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
-
-#ifndef CLOCK_REALTIME_COARSE
-#define CLOCK_REALTIME_COARSE CLOCK_REALTIME
-#endif
 
 enum {
     ALIGNMENT = 16,
-    MOST_SETTLING_MS = 20,
     /* Row states. Any other is a mark of the revisions that its files had at the first look. */
     NOT_SEEN = 0,
     UNSETTLED = 1
@@ -56,45 +51,16 @@ static void absorb(row_key *key, const void *data, size_t size_bytes) {
     key->hash = fl_hash_bytes128(0, both, sizeof both);
 }
 
-static int64_t to_ns(struct timespec time) {
-    return (int64_t)((uint64_t)time.tv_sec * FL_NS_PER_SECOND + (uint64_t)time.tv_nsec);
-}
-
-/* The clock that the kernel stamps files with. */
-static int64_t file_clock_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    return to_ns(now);
-}
-
-void fl_memo_let_files_settle(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    for (int i = 0; i < MOST_SETTLING_MS && file_clock_ns() <= to_ns(now); i++)
-        nanosleep(&(struct timespec){0, FL_NS_PER_MS}, NULL);
-}
-
-/* Whether another write could still get the same time stamp. Some file systems count in steps of up
- * to 2 s. */
-static bool is_unsettled(struct timespec changed) {
-    const int64_t coarsest_ns = 2 * FL_NS_PER_SECOND;
-    int64_t now_ns = file_clock_ns();
-    return to_ns(changed) >= now_ns - (changed.tv_nsec ? 0 : coarsest_ns) &&
-           to_ns(changed) < now_ns + coarsest_ns;
-}
-
-/* The time of the last change of status cannot be set back, as that of the content can. */
 static bool absorb_file(row_key *key, const char *path) {
     struct stat info;
     if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
         return false;
-    const int64_t revision[] = {(int64_t)info.st_ino, info.st_size, to_ns(info.st_mtim),
-                                to_ns(info.st_ctim)};
+    fl_revision revision = fl_stamp_revision(path, &info);
     absorb(key, path, strlen(path));
-    absorb(key, revision, sizeof revision);
-    key->files_hash = fl_hash_bytes(key->files_hash, revision, sizeof revision);
+    absorb(key, &revision, sizeof revision);
+    key->files_hash = fl_hash_bytes(key->files_hash, &revision, sizeof revision);
     key->has_files = true;
-    key->is_unsettled |= is_unsettled(info.st_ctim);
+    key->is_unsettled |= fl_stamp_unsettled_ns(fl_stamp_of(&info)) > 0;
     return true;
 }
 

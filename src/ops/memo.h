@@ -22,7 +22,5 @@ fl_status fl_op_of_memo(const fl_memo_setup *setup, fl_op **out, fl_error *err);
 
 /* False if the first row lies in a remote object whose revision the table does not know. */
 bool fl_memo_knows_revisions(const fl_table *table);
-/* Waits the few milliseconds until no file that exists now counts as being written. */
-void fl_memo_let_files_settle(void);
 
 #endif

@@ -38,7 +38,7 @@ typedef struct folder_node {
     const struct folder_node *class_node; /* NULL for the root */
     const char *relative;                 /* the end of `path`, from the root */
     fl_folder_role role;
-    bool is_dangling;
+    fl_entry_type type; /* other than a folder, for a link that may come to lead to one */
     bool is_behind_link;
     bool is_settled;
     uint64_t device;
@@ -112,7 +112,7 @@ static bool queue_folder(folder_walk *walk, folder_node *parent, const fl_entry 
     join(node->path, above, entry->name);
     node->parent = parent;
     node->relative = node->path + walk->root_length + (parent != NULL);
-    node->is_dangling = entry->type == FL_ENTRY_DANGLING;
+    node->type = entry->type;
     if (parent) {
         node->class_node = parent->class_node ? parent->class_node : node;
         node->is_behind_link = entry->is_link || parent->is_behind_link;
@@ -140,7 +140,8 @@ static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry
         has_memory = fl_strings_add(&node->names, entry->name);
     else if (is_image || entry->type == FL_ENTRY_FILE)
         has_memory = add_to_tally(&node->tallies[is_image ? ROOT_IMAGES : NOT_IMAGES], 1,
-                                  node->relative, entry->name);
+                                  node->relative, entry->name) &&
+                     (is_image || !entry->is_link || queue_folder(walk, node, entry));
     else if (entry->type == FL_ENTRY_UNKNOWN)
         return fl_fail_os(err, entry->os_error, "%s/%s: cannot tell whether this is a folder",
                           node->path, entry->name.data);
@@ -196,10 +197,11 @@ static fl_status pass_over(folder_node *node, tally_kind kind, fl_error *err) {
 
 static fl_status read_folder(folder_walk *walk, folder_node *node, fl_progress *progress,
                              fl_error *err) {
-    /* The link is kept with no stamp, since its target can appear with no change to its parent. */
-    if (node->is_dangling) {
+    /* The link is kept with no stamp, since its target can become a folder with no change to its
+     * parent. */
+    if (node->type != FL_ENTRY_FOLDER) {
         node->is_settled = true;
-        return pass_over(node, DEAD_LINKS, err);
+        return node->type == FL_ENTRY_DANGLING ? pass_over(node, DEAD_LINKS, err) : FL_OK;
     }
     fl_directory directory;
     FL_TRY(fl_directory_open(&directory, node->path, err));

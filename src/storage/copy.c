@@ -3,6 +3,7 @@
  * ROOT/loans-v1, outside all limits, and the first loan after its minute is up deletes it. */
 #include "base/environment.h"
 #include "base/interrupt.h"
+#include "storage/local/stamp.h"
 #include "storage/object.h"
 #include "storage/store.h"
 
@@ -71,9 +72,8 @@ static fl_status find_copy(job *self, const fl_cache_folder *folder, fl_error *e
     if (blocks.data_fd != blocks.fd && fstat(blocks.data_fd, &info) == 0 &&
         memcmp(&blocks.edition, &self->filed, sizeof self->filed) == 0 &&
         (uint64_t)info.st_size == self->filed.revision.size_bytes) {
-        const uint64_t facts[] = {self->filed.id.low, info.st_ino, (uint64_t)info.st_mtim.tv_sec,
-                                  (uint64_t)info.st_mtim.tv_nsec};
-        uint64_t file = fl_hash_bytes(0, facts, sizeof facts);
+        fl_stamp stamp = fl_stamp_of(&info);
+        uint64_t file = fl_hash_bytes(self->filed.id.low, &stamp, sizeof stamp);
         _Atomic uint64_t *note = &checked[file % FL_COUNT(checked)];
         bool is_large = self->filed.revision.size_bytes > ALWAYS_CHECKED_BYTES;
         futimens(blocks.fd, NULL);
@@ -100,9 +100,7 @@ static fl_status take_draft(job *self, const fl_cache_folder *folder, fl_cache_d
     fl_blocks_path(folder, self->filed.id, FL_CACHE_DRAFT, draft->path);
     int64_t grown_ns = fl_now_ns(), pause_ns = FL_NS_PER_MS;
     for (blkcnt_t seen = -1;; pause_ns = FL_MIN(2 * pause_ns, FL_INTERRUPT_POLL_NS)) {
-        draft->fd = fl_cache_make_parents(folder, draft->path)
-                        ? fl_cache_open(draft->path, O_RDWR | O_CREAT)
-                        : -1;
+        draft->fd = fl_cache_create(folder, draft->path, 0);
         if (draft->fd < 0) {
             self->os_error = errno;
             return FL_END;
@@ -230,7 +228,7 @@ static fl_status lend(job *self, fl_cache_folder folder, fl_error *err) {
 /* A folder of this user's own among the temporary files. */
 static bool find_last_resort(fl_cache_folder *out) {
     const char *temporary = fl_getenv("TMPDIR");
-    *out = (fl_cache_folder){.folder_mode = 0700};
+    *out = (fl_cache_folder){0};
     snprintf(out->root, sizeof out->root, "%.3000s/feedline-%ju",
              temporary && temporary[0] == '/' ? temporary : "/tmp", (uintmax_t)geteuid());
     struct stat info;

@@ -58,9 +58,15 @@ static void clear_litter(const char *folder) {
     closedir(files);
 }
 
+/* A local file becomes the user's own, under the umask. The draft of an object lies among other
+ * people's temporary files. */
+static mode_t draft_mode(const fl_output *output) {
+    return fl_is_remote(output->uri) ? 0600 : 0666;
+}
+
 static void open_nameless(fl_output *output, const char *folder) {
 #ifdef O_TMPFILE
-    int fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    int fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, draft_mode(output));
     snprintf(output->nameless, sizeof output->nameless, "/proc/self/fd/%d", fd);
     if (fd >= 0 && access(output->nameless, R_OK) == 0)
         output->fd = fd;
@@ -88,7 +94,7 @@ static fl_status create_draft(fl_output *output, const char *uri, fl_error *err)
         return fl_fail(err, FL_ERR_ARGUMENT, "cannot write %s, which is not a regular file", uri);
     } else {
         snprintf(folder, sizeof folder, "%.*s/", slash ? (int)(slash - uri) : 1, slash ? uri : ".");
-        if (!fl_make_parents(folder, 0777))
+        if (!fl_make_parents(folder))
             return fail_writing(output, err);
     }
     snprintf(output->draft, sizeof output->draft, "%s.feedline-%ld-%" PRIx64 ".partial", folder,
@@ -96,7 +102,8 @@ static fl_status create_draft(fl_output *output, const char *uri, fl_error *err)
     clear_litter(folder);
     open_nameless(output, folder);
     if (output->fd < 0) {
-        output->fd = open(output->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        output->fd =
+            open(output->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, draft_mode(output));
         output->has_draft = output->fd >= 0;
     }
     if (output->fd < 0)

@@ -8,8 +8,7 @@
 #include <string.h>
 
 #define PIECE_BYTES ((uint64_t)4 << 20)
-/* A smaller file is read as fast as its index, and might be rewritten within one tick of the clock.
- */
+/* A smaller file is read as fast as its index. */
 #define LEAST_CACHED_BYTES ((uint64_t)1 << 20)
 
 static const fl_cache_kind cache_kind = {"coco", FL_COCO_INDEX_VERSION};

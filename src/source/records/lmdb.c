@@ -143,13 +143,13 @@ static void write_cached_index(const fl_lmdb_records *records, fl_hash128 key) {
     fl_cache_write(index_kind, key, parts, FL_COUNT(parts));
 }
 
-static fl_status make_index_key(const lmdb_table *table, const struct stat *info,
-                                const char *database, fl_hash128 *key, fl_error *err) {
-    const int64_t revision[] = {(int64_t)info->st_ino, info->st_size, info->st_ctim.tv_sec,
-                                info->st_ctim.tv_nsec, database != NULL};
+/* A writer with MDB_WRITEMAP need not change the file's stamp, so the headers take part. */
+static fl_status make_index_key(const lmdb_table *table, const char *database, fl_hash128 *key,
+                                fl_error *err) {
+    const uint64_t revision[] = {table->revision.size_bytes, table->revision.tag, database != NULL};
     uint64_t hash = fl_hash_text(fl_hash_text(0, table->path), database ? database : "");
     fl_extent extent = {.uri = table->path,
-                        .size_bytes = (uint64_t)FL_MIN(info->st_size, HEAD_BYTES)};
+                        .size_bytes = FL_MIN(table->revision.size_bytes, HEAD_BYTES)};
     fl_arena arena = {0};
     fl_bytes head;
     fl_status status = fl_store_read(&extent, true, &arena, &head, NULL, err);
@@ -162,15 +162,12 @@ static fl_status make_index_key(const lmdb_table *table, const struct stat *info
 
 static fl_status index_open_file(lmdb_table *table, int fd, const fl_lmdb_options *options,
                                  fl_error *err) {
-    struct stat info;
     fl_hash128 key;
-    if (fstat(fd, &info) != 0)
-        return fl_fail_os(err, errno, "cannot read the file");
-    FL_TRY(make_index_key(table, &info, options->database, &key, err));
+    FL_TRY(make_index_key(table, options->database, &key, err));
     if (read_cached_index(table, key))
         return FL_OK;
     fl_progress progress = {options->progress, options->progress_user, 0};
-    fl_status status = fl_lmdb_walk(fd, (uint64_t)info.st_size, options->database, &progress,
+    fl_status status = fl_lmdb_walk(fd, table->revision.size_bytes, options->database, &progress,
                                     &table->records, err);
     fl_revision after;
     if (status != FL_ERR_INTERRUPTED && fl_store_stat(table->path, &after, NULL) == FL_OK &&

@@ -94,7 +94,7 @@ static fl_status fail_stale(const shard_source *source, size_t shard, fl_record_
                  "this is not what was indexed. The shard is damaged or has changed%s",
                  source->has_portable_index
                      ? ", or the index is another's; write it again with `feedline index`"
-                     : "; if it has changed, touch it and make the dataset again");
+                     : "; if it has changed, make the dataset again");
     fl_blame_record(source->format, place, err);
     fl_error_prefix(err, "%s: ", source->list.shards[shard].name);
     return FL_ERR_CHANGED;

@@ -4,10 +4,7 @@
 #include "source/text/text_file.h"
 #include "storage/net/remote.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
 
 #define LINES_A_POLL 16384
 
@@ -22,35 +19,15 @@ static fl_status name_failure(fl_status status, const char *uri, fl_error *err) 
     return status;
 }
 
-/* A file system's clock moves in steps, and a change within the step of the last would not show. */
-static bool is_long_ago(struct timespec then) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    double seconds =
-        (double)(now.tv_sec - then.tv_sec) + (double)(now.tv_nsec - then.tv_nsec) / 1e9;
-    return seconds > (then.tv_nsec ? 0.05 : 3);
-}
-
-/* The time of change is in it, since copying and unpacking can set that of modification. */
 static fl_status stamp_file(fl_token_column *column, const char *uri, fl_error *err) {
     fl_revision revision;
     FL_TRY(fl_store_stat(uri, &revision, err));
-    uint64_t stamp[] = {column->list_key.high, revision.size_bytes, revision.tag, 0, 0, 0};
-    struct stat info;
-    if (fl_is_remote(uri)) {
-        fl_hash128 identity = fl_remote_identity(uri);
-        stamp[3] = identity.low;
-        stamp[4] = identity.high;
-        column->is_settled &= revision.tag != 0;
-    } else if (stat(uri, &info) != 0) {
-        return fl_fail_os(err, errno, "cannot open the file");
-    } else {
-        stamp[3] = fl_hash_text(info.st_ino, uri);
-        stamp[4] = (uint64_t)info.st_ctim.tv_sec;
-        stamp[5] = (uint64_t)info.st_ctim.tv_nsec;
-        column->is_settled &= is_long_ago(info.st_ctim);
-    }
-    column->list_key = fl_hash_bytes128(column->list_key.low, stamp, sizeof stamp);
+    fl_hash128 name =
+        fl_is_remote(uri) ? fl_remote_identity(uri) : fl_hash_bytes128(0, uri, strlen(uri));
+    const uint64_t parts[] = {column->list_key.high, revision.size_bytes, revision.tag, name.low,
+                              name.high};
+    column->is_settled &= revision.tag != 0;
+    column->list_key = fl_hash_bytes128(column->list_key.low, parts, sizeof parts);
     return FL_OK;
 }
 

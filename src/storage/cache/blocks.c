@@ -204,20 +204,13 @@ uint64_t fl_blocks_remove(const fl_cache_folder *folder, fl_hash128 id, bool spa
     return freed_bytes + remove_file(path);
 }
 
-static int create_file(const fl_cache_folder *folder, const char *path) {
-    int fd = fl_cache_open(path, O_RDWR | O_CREAT | O_EXCL);
-    if (fd < 0 && errno == ENOENT && fl_cache_make_parents(folder, path))
-        fd = fl_cache_open(path, O_RDWR | O_CREAT | O_EXCL);
-    return fd;
-}
-
 /* Opens a file that has this header, or none yet. */
 static int open_for_writing(const fl_cache_folder *folder, const header *wanted, bool *has_header,
                             uint64_t *freed_bytes) {
     char path[FL_CACHE_PATH_BYTES];
     fl_blocks_path(folder, wanted->edition.id, FL_BLOCKS_FILE, path);
     *has_header = false;
-    int fd = create_file(folder, path);
+    int fd = fl_cache_create(folder, path, O_EXCL);
     if (fd >= 0 || errno != EEXIST)
         return fd;
     fd = fl_cache_open(path, O_RDWR);
@@ -242,7 +235,7 @@ static int open_for_writing(const fl_cache_folder *folder, const header *wanted,
         return -1;
     }
     *freed_bytes += fl_blocks_remove(folder, wanted->edition.id, false);
-    return fl_cache_open(path, O_RDWR | O_CREAT);
+    return fl_cache_create(folder, path, 0);
 }
 
 static bool close_written(int fd, bool is_written) {
@@ -286,7 +279,7 @@ bool fl_blocks_point_to_copy(const fl_cache_folder *folder, const fl_edition *ed
     char path[FL_CACHE_PATH_BYTES];
     fl_blocks_path(folder, edition->id, FL_BLOCKS_FILE, path);
     *freed_bytes += remove_file(path);
-    int fd = fl_cache_open(path, O_RDWR | O_CREAT);
+    int fd = fl_cache_create(folder, path, 0);
     if (fd < 0)
         return false;
     header wanted = make_header(edition, extension);

@@ -3,7 +3,6 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/thread.h"
-#include "storage/local/directory.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -94,8 +93,6 @@ static bool find_root(fl_cache_folder *folder) {
     const char *xdg = setting("XDG_CACHE_HOME"), *home = setting("HOME");
     const char *head = NULL, *tail = NULL;
     char working[FL_CACHE_PATH_BYTES];
-    /* A folder that somebody chose may be meant for a group. The default one is private. */
-    folder->folder_mode = chosen ? 0777 : 0700;
     if (chosen && chosen[0] == '/')
         head = "", tail = chosen + 1;
     else if (chosen && strncmp(chosen, "~/", 2) == 0)
@@ -137,7 +134,7 @@ void fl_cache_path(const fl_cache_folder *folder, const char *name,
 /* Files */
 
 int fl_cache_open(const char *path, int flags) {
-    return open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY, 0666);
+    return open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY, 0600);
 }
 
 size_t fl_cache_read_at(int fd, void *into, size_t size_bytes, uint64_t offset) {
@@ -164,14 +161,54 @@ bool fl_cache_write_at(int fd, const void *data, size_t size_bytes, uint64_t off
     return true;
 }
 
-bool fl_cache_make_parents(const fl_cache_folder *folder, const char *file) {
-    return fl_make_parents(file, folder->folder_mode);
+/* Opens a private file or folder to those who may write to the root. It starts out private, so that
+ * no other group ever has it. */
+static void share(const fl_cache_folder *folder, int fd) {
+    struct stat root, own;
+    if (stat(folder->root, &root) != 0 || root.st_mode & S_ISVTX ||
+        !(root.st_mode & (S_IWGRP | S_IWOTH)) || fstat(fd, &own) != 0 || own.st_uid != geteuid())
+        return;
+    mode_t mode = S_IRWXU;
+    if (root.st_mode & S_IWOTH)
+        mode = S_IRWXU | S_IRWXG | S_IRWXO;
+    else if (own.st_gid == root.st_gid || fchown(fd, (uid_t)-1, root.st_gid) == 0)
+        mode = S_IRWXU | S_IRWXG;
+    mode = S_ISDIR(own.st_mode) ? mode | (own.st_mode & S_ISGID) : mode & 0666;
+    if (mode != (own.st_mode & 07777))
+        fchmod(fd, mode);
+}
+
+static bool make_parents(const fl_cache_folder *folder, const char *file) {
+    char path[FL_CACHE_PATH_BYTES];
+    snprintf(path, sizeof path, "%s", file);
+    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        if (access(path, F_OK) == 0)
+            continue;
+        if (mkdir(path, 0700) != 0 && errno != EEXIST)
+            return false;
+        int fd = fl_cache_open(path, O_RDONLY | O_DIRECTORY);
+        if (fd >= 0) {
+            share(folder, fd);
+            close(fd);
+        }
+    }
+    return true;
+}
+
+int fl_cache_create(const fl_cache_folder *folder, const char *path, int flags) {
+    int fd = fl_cache_open(path, O_RDWR | O_CREAT | flags);
+    if (fd < 0 && errno == ENOENT && make_parents(folder, path))
+        fd = fl_cache_open(path, O_RDWR | O_CREAT | flags);
+    if (fd >= 0)
+        share(folder, fd);
+    return fd;
 }
 
 bool fl_cache_make_folders(const fl_cache_folder *folder) {
     char path[FL_CACHE_PATH_BYTES];
     fl_cache_path(folder, "", path);
-    return fl_cache_make_parents(folder, path);
+    return make_parents(folder, path);
 }
 
 bool fl_cache_begin(const fl_cache_folder *folder, uint64_t size_bytes, fl_cache_draft *out) {
@@ -181,8 +218,7 @@ bool fl_cache_begin(const fl_cache_folder *folder, uint64_t size_bytes, fl_cache
     char name[FL_CACHE_NAME_BYTES];
     snprintf(name, sizeof name, "%016" PRIx64 FL_CACHE_DRAFT, unique);
     fl_cache_path(folder, name, out->path);
-    out->fd =
-        fl_cache_make_folders(folder) ? fl_cache_open(out->path, O_RDWR | O_CREAT | O_EXCL) : -1;
+    out->fd = fl_cache_create(folder, out->path, O_EXCL);
     if (out->fd < 0)
         return false;
     flock(out->fd, LOCK_EX | LOCK_NB);

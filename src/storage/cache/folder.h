@@ -5,6 +5,9 @@
  *   ROOT/KIND-vVERSION/NAME.fl-draft   being written; litter once its writer is gone
  *   ROOT/blocks-v1/, ROOT/loans-v1/    remote data, which has its own accounts (ledger.h)
  *
+ * What is made in ROOT is private to its user, whatever the umask. But if ROOT lets its group or
+ * everybody write, and is not sticky as /tmp is, they may read and write all that is made in it.
+ *
  * Nothing else is counted or deleted, so ROOT may hold other people's files. Any thread. */
 #ifndef FL_STORAGE_CACHE_FOLDER_H
 #define FL_STORAGE_CACHE_FOLDER_H
@@ -23,7 +26,6 @@
 typedef struct fl_cache_folder {
     char root[FL_CACHE_PATH_BYTES - 256]; /* absolute; empty if there is nowhere to store */
     fl_cache_kind kind;
-    mode_t folder_mode;
     bool has_limit;
     uint64_t limit_bytes;
 } fl_cache_folder;
@@ -40,9 +42,7 @@ bool fl_cache_is_kind(const char *name);
 bool fl_cache_name_ends(const char *name, const char *end);
 /* Deletes a draft whose writer is gone. */
 bool fl_cache_clear_litter(int folder_fd, const char *name, double age_seconds);
-/* Makes the folders that lead to a file. False leaves errno set. */
-bool fl_cache_make_parents(const fl_cache_folder *folder, const char *file);
-/* The same for the folder of its kind. */
+/* Makes the folder of its kind, and those that lead to it. False leaves errno set. */
 bool fl_cache_make_folders(const fl_cache_folder *folder);
 
 /* A new file that no reader can see yet. */
@@ -65,6 +65,9 @@ void fl_cache_report_unwritable(const fl_cache_folder *folder, int os_error);
 
 /* Opens a file in the cache without following a link or waiting on a pipe. */
 int fl_cache_open(const char *path, int flags);
+/* The same for reading and writing a file that is made if need be, with its folders. `flags` may
+ * have O_EXCL. */
+int fl_cache_create(const fl_cache_folder *folder, const char *path, int flags);
 /* pread() and pwrite() that carry on after a signal or a short count. The read returns how much it
  * got before the end or an error. */
 size_t fl_cache_read_at(int fd, void *into, size_t size_bytes, uint64_t offset);

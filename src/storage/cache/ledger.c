@@ -61,9 +61,7 @@ static void lock(int fd, const fl_cache_folder *folder) {
 int fl_ledger_begin(const fl_cache_folder *folder, fl_ledger *out) {
     char path[FL_CACHE_PATH_BYTES];
     fl_cache_path(folder, FL_LEDGER_FILE, path);
-    int fd = fl_cache_open(path, O_RDWR | O_CREAT);
-    if (fd < 0 && errno == ENOENT && fl_cache_make_parents(folder, path))
-        fd = fl_cache_open(path, O_RDWR | O_CREAT);
+    int fd = fl_cache_create(folder, path, 0);
     if (fd < 0)
         return -1;
     lock(fd, folder);

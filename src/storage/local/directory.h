@@ -4,17 +4,9 @@
 
 #include "base/error.h"
 #include "data/strings.h"
+#include "storage/local/stamp.h"
 
 #include <sys/types.h>
-
-/* Changes when an entry is added, removed or renamed. All zero where there is no folder. The
- * device is left out, since it differs between the machines that mount one file system. */
-typedef struct fl_stamp {
-    uint64_t inode;
-    uint64_t size_bytes;
-    uint64_t modified_ns;
-    uint64_t changed_ns;
-} fl_stamp;
 
 typedef struct fl_directory {
     void *stream;
@@ -49,6 +41,6 @@ void fl_directory_close(fl_directory *directory);
 bool fl_stamp_holds(const char *root, const char *path, const fl_stamp *stamp);
 
 /* Makes the folders that lead to a file, whose path is not empty. False leaves errno set. */
-bool fl_make_parents(const char *file, mode_t mode);
+bool fl_make_parents(const char *file);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/thread.h"
+#include "storage/local/stamp.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -107,14 +108,15 @@ static fl_status read_pipe(int fd, fl_arena *arena, fl_bytes *out, fl_error *err
     return status;
 }
 
-static fl_revision revision_of(const struct stat *info) {
-    uint64_t tag = fl_hash_add((uint64_t)info->st_mtim.tv_sec, (uint64_t)info->st_mtim.tv_nsec);
-    return (fl_revision){(uint64_t)info->st_size, tag | 1};
+static bool is_revision(const struct stat *info, const fl_extent *expected) {
+    fl_revision found = fl_stamp_revision(expected->uri, info);
+    return found.size_bytes == expected->revision.size_bytes && found.tag == expected->revision.tag;
 }
 
-static bool is_revision(const struct stat *info, fl_revision expected) {
-    fl_revision found = revision_of(info);
-    return found.size_bytes == expected.size_bytes && found.tag == expected.tag;
+fl_status fl_file_fail_changed(fl_error *err) {
+    return fl_fail(err, FL_ERR_CHANGED,
+                   "the file has changed since it was indexed, or its permissions, owner or links "
+                   "have; build the dataset again");
 }
 
 static fl_status read_open_file(int fd, const fl_extent *extent, bool may_wait, fl_arena *arena,
@@ -189,7 +191,7 @@ static fl_status read_held_file(uint64_t key, const fl_extent *extent, bool may_
     fl_status status = read_open_file(where->fd, extent, may_wait, arena, out, NULL);
     struct stat info;
     if (status == FL_OK &&
-        (fstat(where->fd, &info) != 0 || !info.st_nlink || !is_revision(&info, extent->revision)))
+        (fstat(where->fd, &info) != 0 || !info.st_nlink || !is_revision(&info, extent)))
         status = FL_END;
     where->users--;
     return status > FL_PENDING ? FL_END : status;
@@ -231,9 +233,8 @@ static fl_status read_file(const fl_extent *extent, bool may_wait, fl_arena *are
     /* After the read, so that a change during it shows too. */
     struct stat info;
     if (extent->revision.tag && status != FL_PENDING && fstat(fd, &info) == 0 &&
-        !is_revision(&info, extent->revision))
-        status = fl_fail(err, FL_ERR_CHANGED,
-                         "the file has changed since it was indexed; build the dataset again");
+        !is_revision(&info, extent))
+        status = fl_file_fail_changed(err);
     if (status != FL_OK || !key || !replace(&places[key / 2 % FL_COUNT(places)], key, fd))
         close(fd);
     return status;
@@ -249,7 +250,8 @@ static fl_status stat_file(const char *path, fl_revision *out, fl_error *err) {
     if (!S_ISREG(info.st_mode))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "it is a pipe or a device, which cannot be read twice; save it to a file");
-    *out = revision_of(&info);
+    fl_stamp_settle(fl_stamp_of(&info));
+    *out = fl_stamp_revision(path, &info);
     return FL_OK;
 }
 

@@ -6,7 +6,11 @@
 
 #include <sys/types.h>
 
+/* Its `stat` gives a settled stamp, so it waits a moment for a file that has only just changed. */
 extern const fl_store_ops fl_file_store;
+
+/* FL_ERR_CHANGED, for a file whose stamp is not the one expected. The message does not name it. */
+fl_status fl_file_fail_changed(fl_error *err);
 
 /* Opens for reading. It fails with EAGAIN unless the kernel has the whole path in memory. Where the
  * kernel cannot say, the file is opened all the same. */

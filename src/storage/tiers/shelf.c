@@ -42,10 +42,8 @@ static void reopen(fl_shelf *shelf, atomic_int *fd, const char *name, int flags)
         return;
     char path[FL_CACHE_PATH_BYTES];
     fl_cache_path(&shelf->folder, name, path);
-    int opened = fl_cache_open(path, flags);
-    if (opened < 0 && errno == ENOENT && flags & O_CREAT &&
-        fl_cache_make_parents(&shelf->folder, path))
-        opened = fl_cache_open(path, flags);
+    int opened =
+        flags & O_CREAT ? fl_cache_create(&shelf->folder, path, 0) : fl_cache_open(path, flags);
     if (opened < 0)
         return;
     if (*fd < 0) {

@@ -40,7 +40,7 @@ static fl_status add_shelf(fl_tiers *tiers, fl_cache_folder *folder, bool is_cac
 }
 
 static fl_status add_tier(fl_tiers *tiers, char *item, bool is_first, fl_error *err) {
-    fl_cache_folder folder = {.kind = FL_BLOCKS_KIND, .folder_mode = 0777, .has_limit = true};
+    fl_cache_folder folder = {.kind = FL_BLOCKS_KIND, .has_limit = true};
     if (strcmp(item, "default") == 0)
         return fl_cache_locate(FL_BLOCKS_KIND, &folder) ? add_shelf(tiers, &folder, true, err)
                                                         : FL_OK;
