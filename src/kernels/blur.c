@@ -43,15 +43,18 @@ bool fl_box_blur(fl_isa isa, fl_planes in, float radius_x, float radius_y, int32
     size_t width = (size_t)in.width, height = (size_t)in.height;
     size_t border_x = (size_t)radius_x + 1, border_y = (size_t)radius_y + 1;
     size_t stride = width + 2 * border_x, rows = height + 2 * border_y;
-    size_t corner = border_y * stride + border_x, count = (height - 1) * stride + width;
-    uint8_t *from = fl_arena_alloc(arena, rows, stride), *to = fl_arena_alloc(arena, rows, stride);
+    size_t corner = border_y * stride + border_x;
+    size_t words = ((height - 1) * stride + width + FL_WORD_BYTES - 1) / FL_WORD_BYTES;
+    /* The last word's taps may reach past the border. */
+    uint8_t *from = fl_arena_alloc(arena, rows * stride + FL_WORD_BYTES, 1);
+    uint8_t *to = fl_arena_alloc(arena, rows * stride + FL_WORD_BYTES, 1);
     if (!from || !to)
         return false;
     const fl_box_pass ways[] = {plan_pass(radius_x, 1), plan_pass(radius_y, stride)};
     for (int32_t c = 0; c < in.channels; c++, out += width * height) {
         fl_surround_plane(in, c, border_x, border_y, from);
         for (int32_t pass = 0; pass < 2 * passes; pass++) {
-            kernels_for(isa)->box(from + corner, ways[pass / passes], count, to + corner);
+            kernels_for(isa)->box(from + corner, ways[pass / passes], words, to + corner);
             fl_repeat_edges(to, width, height, border_x, border_y);
             uint8_t *spare = from;
             from = to;

@@ -42,7 +42,8 @@ typedef struct fl_box_pass {
 } fl_box_pass;
 
 typedef struct fl_blur_kernels {
-    void (*box)(const uint8_t *center, fl_box_pass pass, size_t count, uint8_t *out);
+    /* It makes whole words of four levels. */
+    void (*box)(const uint8_t *center, fl_box_pass pass, size_t words, uint8_t *out);
     /* As blur_across in color.h, but it also marks each sum within `margin` of a tie with a 1. */
     void (*across)(const float *in, const float *weights, int32_t radius, float margin,
                    size_t count, uint8_t *out, uint8_t *marks);

@@ -3,39 +3,60 @@
 #define FL_KERNELS_BLUR_LOOPS_H
 
 #include "kernels/blur.h"
+#include "kernels/words.h"
 
 #include <math.h>
 
 /* A loop of several stages takes this many items through each. */
 #define RUN ((size_t)512)
 
-static inline uint8_t box_mean(uint16_t inner, uint16_t outer, fl_box_pass pass) {
-    return (uint8_t)((inner * pass.inner_weight + outer * pass.outer_weight + (1U << 23)) >> 24);
+/* Two sums of 16 bits, of a word's even levels and of its odd ones. */
+static inline uint32_t even_levels(const uint8_t *levels) {
+    return fl_load_word(levels) & 0x00ff00ff;
 }
 
-static void box(const uint8_t *center, fl_box_pass pass, size_t count, uint8_t *restrict out) {
+static inline uint32_t odd_levels(const uint8_t *levels) {
+    return fl_load_word(levels) >> 8 & 0x00ff00ff;
+}
+
+static inline uint32_t box_mean(uint32_t inner, uint32_t outer, fl_box_pass pass) {
+    return (inner * pass.inner_weight + outer * pass.outer_weight + (1U << 23)) >> 24;
+}
+
+static inline uint32_t box_means(uint32_t inner, uint32_t outer, fl_box_pass pass) {
+    return box_mean(inner & 0xffff, outer & 0xffff, pass) | box_mean(inner >> 16, outer >> 16, pass)
+                                                                << 16;
+}
+
+static inline uint32_t box_word(const uint8_t *center, uint32_t even, uint32_t odd,
+                                fl_box_pass pass) {
     const uint8_t *before = center - (pass.radius + 1) * pass.step;
     const uint8_t *after = center + (pass.radius + 1) * pass.step;
-    if (pass.radius == 0) {
-        for (size_t i = 0; i < count; i++)
-            out[i] = box_mean(center[i], (uint16_t)(before[i] + after[i]), pass);
-        return;
-    }
-    uint16_t sums[RUN];
-    for (size_t start = 0; start < count; start += RUN) {
-        size_t length = FL_MIN(RUN, count - start);
-        const uint8_t *own = center + start, *left = own - pass.step, *right = own + pass.step;
-        for (size_t i = 0; i < length; i++)
-            sums[i] = (uint16_t)(own[i] + left[i] + right[i]);
-        for (size_t tap = 2; tap <= pass.radius; tap++) {
-            left -= pass.step;
-            right += pass.step;
-            for (size_t i = 0; i < length; i++)
-                sums[i] = (uint16_t)(sums[i] + left[i] + right[i]);
+    return box_means(even, even_levels(before) + even_levels(after), pass) |
+           box_means(odd, odd_levels(before) + odd_levels(after), pass) << 8;
+}
+
+static void box(const uint8_t *center, fl_box_pass pass, size_t words, uint8_t *restrict out) {
+    uint32_t even[RUN], odd[RUN];
+    for (size_t start = 0; start < words; start += RUN) {
+        size_t length = FL_MIN(RUN, words - start);
+        const uint8_t *own = center + start * FL_WORD_BYTES;
+        for (size_t i = 0; i < length; i++) {
+            even[i] = even_levels(own + i * FL_WORD_BYTES);
+            odd[i] = odd_levels(own + i * FL_WORD_BYTES);
+        }
+        for (size_t tap = 1; tap <= pass.radius; tap++) {
+            const uint8_t *left = own - tap * pass.step, *right = own + tap * pass.step;
+            for (size_t i = 0; i < length; i++) {
+                even[i] +=
+                    even_levels(left + i * FL_WORD_BYTES) + even_levels(right + i * FL_WORD_BYTES);
+                odd[i] +=
+                    odd_levels(left + i * FL_WORD_BYTES) + odd_levels(right + i * FL_WORD_BYTES);
+            }
         }
         for (size_t i = 0; i < length; i++)
-            out[start + i] =
-                box_mean(sums[i], (uint16_t)(before[start + i] + after[start + i]), pass);
+            fl_store_word(out + (start + i) * FL_WORD_BYTES,
+                          box_word(own + i * FL_WORD_BYTES, even[i], odd[i], pass));
     }
 }
 

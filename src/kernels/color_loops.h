@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "kernels/color.h"
 #include "kernels/halves.h"
+#include "kernels/words.h"
 
 /* A loop of several stages takes this many items through each. */
 #define RUN ((size_t)256)
@@ -49,16 +50,34 @@ static void extremes(const uint8_t *levels, size_t count, uint8_t out[2]) {
     out[1] = high;
 }
 
+static inline uint32_t blend_level(uint32_t level, uint32_t base, float factor) {
+    float from = (float)(int32_t)(base & 255), to = (float)(int32_t)(level & 255);
+    int32_t blended = (int32_t)(from + factor * (to - from));
+    blended = FL_MAX(blended, 0);
+    return (uint32_t)FL_MIN(blended, 255);
+}
+
+static inline uint32_t blend_word(uint32_t levels, uint32_t bases, float factor) {
+    return blend_level(levels, bases, factor) | blend_level(levels >> 8, bases >> 8, factor) << 8 |
+           blend_level(levels >> 16, bases >> 16, factor) << 16 |
+           blend_level(levels >> 24, bases >> 24, factor) << 24;
+}
+
 static void blend(uint8_t *restrict levels, const uint8_t *bases, size_t count, float factor) {
-    for (size_t i = 0; i < count; i++) {
-        float base = bases[i];
-        levels[i] = clamp_level((int32_t)(base + factor * ((float)levels[i] - base)));
-    }
+    size_t whole = count - count % FL_WORD_BYTES;
+    for (size_t i = 0; i < whole; i += FL_WORD_BYTES)
+        fl_store_word(levels + i,
+                      blend_word(fl_load_word(levels + i), fl_load_word(bases + i), factor));
+    for (size_t i = whole; i < count; i++)
+        levels[i] = (uint8_t)blend_level(levels[i], bases[i], factor);
 }
 
 static void blend_flat(uint8_t *levels, uint8_t base, size_t count, float factor) {
-    for (size_t i = 0; i < count; i++)
-        levels[i] = clamp_level((int32_t)((float)base + factor * ((float)levels[i] - (float)base)));
+    size_t whole = count - count % FL_WORD_BYTES;
+    for (size_t i = 0; i < whole; i += FL_WORD_BYTES)
+        fl_store_word(levels + i, blend_word(fl_load_word(levels + i), base * 0x01010101U, factor));
+    for (size_t i = whole; i < count; i++)
+        levels[i] = (uint8_t)blend_level(levels[i], base, factor);
 }
 
 static void mask_and_invert(uint8_t *levels, size_t count, uint8_t mask, int32_t threshold) {
@@ -189,16 +208,20 @@ static void smooth(const uint8_t *center, size_t stride_bytes, size_t count,
     }
 }
 
+/* Inlined, GCC would join the loops of two taps, and then not vectorise them. */
+__attribute__((noinline)) static void add_rows(const uint8_t *above, const uint8_t *below,
+                                               float weight, size_t count, float *restrict out) {
+    for (size_t i = 0; i < count; i++)
+        out[i] += weight * (float)(above[i] + below[i]);
+}
+
 static void blur_down(const uint8_t *const *rows, const float *weights, int32_t radius,
                       size_t count, float *restrict out) {
     const uint8_t *center = rows[0];
     for (size_t i = 0; i < count; i++)
         out[i] = weights[0] * (float)center[i];
-    for (int32_t tap = 1; tap <= radius; tap++) {
-        const uint8_t *above = rows[-tap], *below = rows[tap];
-        for (size_t i = 0; i < count; i++)
-            out[i] += weights[tap] * (float)(above[i] + below[i]);
-    }
+    for (int32_t tap = 1; tap <= radius; tap++)
+        add_rows(rows[-tap], rows[tap], weights[tap], count, out);
 }
 
 static void blur_across(const float *in, const float *weights, int32_t radius, size_t count,

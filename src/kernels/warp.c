@@ -71,26 +71,33 @@ bool fl_warp_tabulate(const fl_warp *warp, fl_arena *arena, fl_warp_terms *x, fl
     return tabulate(warp, warp->inverse, arena, x) && tabulate(warp, warp->inverse + 3, arena, y);
 }
 
-/* The first column from which the row's places are on the far side of `bound`. */
-static size_t find_crossing(const fl_warp_terms *axis, size_t count, int32_t row, double bound,
-                            bool rises) {
-    size_t first = 0;
-    for (; count > 1; count -= count / 2) {
-        size_t middle = first + count / 2;
-        bool is_below = axis->columns[middle - 1] + axis->rows[row] + axis->shift < bound;
-        first = is_below == rises ? middle : first;
-    }
-    return first + ((axis->columns[first] + axis->rows[row] + axis->shift < bound) == rises);
+static bool is_before(const fl_warp_terms *axis, size_t column, int32_t row, double bound,
+                      bool rises) {
+    return (axis->columns[column] + axis->rows[row] + axis->shift < bound) == rises;
 }
 
-/* Narrows [*first, *end) to the columns whose places lie in [0, size). */
+/* Moves *column to the first from which the row's places are on the far side of `bound`. It moves
+ * one way only from row to row, so all the rows' steps add up to two widths at most. */
+static void find_crossing(const fl_warp_terms *axis, size_t count, int32_t row, double bound,
+                          bool rises, size_t *column) {
+    size_t at = *column;
+    while (at < count && is_before(axis, at, row, bound, rises))
+        at++;
+    while (at > 0 && !is_before(axis, at - 1, row, bound, rises))
+        at--;
+    *column = at;
+}
+
+/* The columns whose places lie inside the source along one axis. */
+typedef struct span {
+    size_t first, end;
+} span;
+
 static void clip_row(const fl_warp_terms *axis, size_t count, int32_t row, int32_t size,
-                     size_t *first, size_t *end) {
+                     span *inside) {
     bool rises = axis->columns[0] <= axis->columns[count - 1];
-    size_t enters = find_crossing(axis, count, row, rises ? 0 : size, rises);
-    size_t leaves = find_crossing(axis, count, row, rises ? size : 0, rises);
-    *first = FL_MAX(*first, enters);
-    *end = FL_MAX(FL_MIN(*end, leaves), *first);
+    find_crossing(axis, count, row, rises ? 0 : size, rises, &inside->first);
+    find_crossing(axis, count, row, rises ? size : 0, rises, &inside->end);
 }
 
 static bool warp_with(fl_warp_kernel kernel, const fl_warp *warp, fl_arena *arena) {
@@ -100,10 +107,11 @@ static bool warp_with(fl_warp_kernel kernel, const fl_warp *warp, fl_arena *aren
     size_t width = (size_t)warp->out_width, area = width * (size_t)warp->out_height;
     for (int32_t c = 0; c < warp->channels; c++)
         memset(warp->out + (size_t)c * area, warp->fill[c], area);
+    span in_x = {0, width}, in_y = {0, width};
     for (int32_t row = 0; row < warp->out_height; row++) {
-        size_t first = 0, end = width;
-        clip_row(&x, width, row, warp->width, &first, &end);
-        clip_row(&y, width, row, warp->height, &first, &end);
+        clip_row(&x, width, row, warp->width, &in_x);
+        clip_row(&y, width, row, warp->height, &in_y);
+        size_t first = FL_MAX(in_x.first, in_y.first), end = FL_MIN(in_x.end, in_y.end);
         for (; first < end; first += FL_WARP_RUN)
             kernel(&(fl_warp_run){warp, x.columns + first, y.columns + first, x.rows[row],
                                   y.rows[row], x.shift, y.shift, FL_MIN(end - first, FL_WARP_RUN),

@@ -25,11 +25,31 @@ static void warp_nearest(const fl_warp_run *run) {
     for (size_t i = 0; i < count; i++)
         offsets[i] = (int32_t)(run->column_y[i] + run->row_y + run->shift_y) * width +
                      (int32_t)(run->column_x[i] + run->row_x + run->shift_x);
+    /* Shifts and horizontal shears take a run of one row. */
+    int32_t gaps = 0;
+    for (int32_t i = 0; i < (int32_t)count; i++)
+        gaps |= offsets[i] - offsets[0] - i;
     for (int32_t c = 0; c < run->warp->channels; c++) {
         const uint8_t *plane = source_plane(run->warp, c);
         uint8_t *restrict out = output_plane(run, c);
-        for (size_t i = 0; i < count; i++)
-            out[i] = plane[offsets[i]];
+        if (!gaps) {
+            memcpy(out, plane + offsets[0], count);
+        } else if (c + 3 == run->warp->channels) {
+            /* Three planes at once share the loads of their offsets. */
+            const uint8_t *second = source_plane(run->warp, c + 1),
+                          *third = source_plane(run->warp, c + 2);
+            uint8_t *second_out = output_plane(run, c + 1), *third_out = output_plane(run, c + 2);
+            for (size_t i = 0; i < count; i++) {
+                size_t offset = (uint32_t)offsets[i];
+                out[i] = plane[offset];
+                second_out[i] = second[offset];
+                third_out[i] = third[offset];
+            }
+            return;
+        } else {
+            for (size_t i = 0; i < count; i++)
+                out[i] = plane[offsets[i]];
+        }
     }
 }
 
