@@ -61,6 +61,25 @@ fl_status fl_roles_mark(fl_roles *roles, const char *image, const char *name, fl
     return FL_OK;
 }
 
+bool fl_roles_is_independent(const fl_roles *roles, const char *name) {
+    for (size_t i = 0; i < roles->independent_count; i++)
+        if (strcmp(roles->independent[i], name) == 0)
+            return true;
+    return false;
+}
+
+fl_status fl_roles_mark_independent(fl_roles *roles, const char *name, fl_error *err) {
+    if (fl_roles_find(roles, name))
+        return fl_fail(err, FL_ERR_ARGUMENT, "'%s' goes with '%s', so it is not independent", name,
+                       roles->image);
+    if (fl_roles_is_independent(roles, name))
+        return FL_OK;
+    if (roles->independent_count == FL_MAX_ROLES)
+        return fl_fail(err, FL_ERR_ARGUMENT, "at most %d fields can be independent", FL_MAX_ROLES);
+    set_name(roles->independent[roles->independent_count++], name);
+    return FL_OK;
+}
+
 void fl_roles_rename(fl_roles *roles, const char *(*follow)(const void *user, const char *name),
                      const void *user) {
     const char *image = roles->image[0] ? follow(user, roles->image) : NULL;
@@ -74,6 +93,13 @@ void fl_roles_rename(fl_roles *roles, const char *(*follow)(const void *user, co
             continue;
         set_name(roles->fields[i].name, name);
         roles->fields[roles->count++] = roles->fields[i];
+    }
+    count = roles->independent_count;
+    roles->independent_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = follow(user, roles->independent[i]);
+        if (name)
+            set_name(roles->independent[roles->independent_count++], name);
     }
 }
 

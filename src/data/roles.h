@@ -28,12 +28,19 @@ typedef struct fl_roles {
     size_t count;
     char image[FL_MAX_NAME_BYTES + 1]; /* the field that they describe */
     bool is_image_edited;              /* an image operation has run, on any field */
+    bool is_image_displaced;           /* a random one has moved pixels, of any field */
     fl_marked_field fields[FL_MAX_ROLES];
+    /* Fields that the caller has said need not move with any other. */
+    size_t independent_count;
+    char independent[FL_MAX_ROLES][FL_MAX_NAME_BYTES + 1];
 } fl_roles;
 
 /* Gives a field a role, in place of any that it had. */
 fl_status fl_roles_mark(fl_roles *roles, const char *image, const char *name, fl_role role,
                         uint8_t fill, fl_error *err);
+/* Refuses a field that has a role. */
+fl_status fl_roles_mark_independent(fl_roles *roles, const char *name, fl_error *err);
+bool fl_roles_is_independent(const fl_roles *roles, const char *name);
 /* NULL if the field has no role. */
 const fl_marked_field *fl_roles_find(const fl_roles *roles, const char *name);
 /* The one field of boxes, or NULL. */

@@ -27,10 +27,11 @@ struct fl_sample {
     size_t count;
     size_t capacity;
     int64_t id;
-    const char *key;                   /* a path or member name for errors, or NULL */
-    size_t done_steps;                 /* of its plan */
-    bool is_irregular;                 /* as in its source's schema */
-    const fl_stated_size *stated_size; /* or NULL */
+    const char *key;                     /* a path or member name for errors, or NULL */
+    size_t done_steps;                   /* of its plan */
+    bool is_irregular;                   /* as in its source's schema */
+    const fl_stated_size *stated_size;   /* or NULL */
+    struct fl_shared_size *shared_sizes; /* what the steps of together() have met so far */
     /* For a table's `unpack`: where each field of its schema belongs in the batch. Or NULL. */
     void *const *places;
 };

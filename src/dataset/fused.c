@@ -1,5 +1,5 @@
 /* Takes a sample through a run of image operations that share one view. */
-#include "dataset/plan.h"
+#include "dataset/alignment.h"
 #include "ops/decode.h"
 
 #include <inttypes.h>
@@ -54,10 +54,12 @@ static const fl_target *target_of_view(const fl_place *place, const char *name,
     return fl_value_same_type(&type, &target->spec->type) ? target : NULL;
 }
 
-fl_status fl_run_fused(const fl_step *first, const fl_ticket *ticket, fl_sample *sample,
-                       const fl_place *place, const fl_tools *tools, fl_error *err) {
+fl_status fl_run_fused(const fl_plan *plan, const fl_step *first, const fl_ticket *ticket,
+                       fl_sample *sample, const fl_place *place, const fl_tools *tools,
+                       fl_error *err) {
     fl_view view = {.arena = sample->arena, .tools = *tools};
     FL_TRY(open_view(first, sample, &view, err));
+    FL_TRY(fl_check_left_behind(plan, first, sample, &view, err));
     fl_annotations annotations;
     if (is_annotated(first, sample)) {
         /* Decoding moves an image to the view's field, and shows whether its masks fit. */
@@ -75,6 +77,8 @@ fl_status fl_run_fused(const fl_step *first, const fl_ticket *ticket, fl_sample 
             continue;
         fl_rng rng = {fl_hash_add(ticket->random_key, step->key), 0};
         fl_meter_enter(tools->meter, FL_STAGE_TRANSFORM);
+        if (op->together.count)
+            FL_TRY(fl_check_shared_size(step, sample, &view, err));
         fl_status status = op->type->adjust(op, &view, &rng, err);
         /* A step may have had to decode the image, which is then not its own failure. */
         FL_TRY(fl_meter_stage(tools->meter) == FL_STAGE_DECODE ? status

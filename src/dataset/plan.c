@@ -1,5 +1,7 @@
 #include "dataset/plan.h"
 
+#include "dataset/alignment.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,10 +36,12 @@ static void fuse(fl_plan *plan) {
 void fl_append_step(fl_step *steps, size_t *count, fl_op *op) {
     uint64_t occurrence = 0;
     for (size_t i = 0; i < *count; i++)
-        occurrence += strcmp(steps[i].op->name, op->name) == 0;
+        occurrence += !steps[i].op->leader && strcmp(steps[i].op->name, op->name) == 0;
+    uint64_t key = fl_hash_add(fl_hash_text(0, op->name), occurrence);
+    for (size_t i = 0; i < *count; i++)
+        key = steps[i].op == op->leader ? steps[i].key : key;
     fl_ref(&op->refs);
-    steps[(*count)++] =
-        (fl_step){.op = op, .key = fl_hash_add(fl_hash_text(0, op->name), occurrence)};
+    steps[(*count)++] = (fl_step){.op = op, .key = key};
 }
 
 static void append_step(fl_plan *plan, fl_op *op) {
@@ -62,12 +66,17 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
     for (size_t i = 0; i < base->step_count; i++) {
         append_step(plan, base->steps[i].op);
         plan->steps[i].roles = base->steps[i].roles;
+        plan->steps[i].may_leave_behind = base->steps[i].may_leave_behind;
     }
     if (added) {
         FL_TRY(fl_op_check(added, &plan->schema, err));
+        FL_TRY(fl_check_alignment(base, added, err));
         append_step(plan, added);
+        plan->steps[base->step_count].may_leave_behind =
+            added->geometry && fl_may_leave_behind(&base->schema);
         plan->steps[base->step_count].roles = base->schema.roles;
         plan->schema.roles.is_image_edited |= added->type->adjust != NULL;
+        plan->schema.roles.is_image_displaced |= added->geometry && added->is_random;
     }
     fuse(plan);
     return FL_OK;
@@ -147,7 +156,7 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
     for (size_t i = FL_MAX(plan->early_count, sample->done_steps); i < plan->step_count;) {
         const fl_step *step = &plan->steps[i];
         if (step->fused_count) {
-            FL_TRY(fl_run_fused(step, ticket, sample, place, tools, err));
+            FL_TRY(fl_run_fused(plan, step, ticket, sample, place, tools, err));
             i += step->fused_count;
             continue;
         }

@@ -8,8 +8,9 @@
 
 typedef struct fl_step {
     fl_op *op;
-    uint64_t key;   /* stands for the operation's name and occurrence in its random draws */
-    fl_roles roles; /* of the fields that it gets */
+    uint64_t key;          /* stands for the operation's name and occurrence in its random draws */
+    fl_roles roles;        /* of the fields that it gets */
+    bool may_leave_behind; /* it moves pixels, and may get a mask or boxes with no role */
     /* For the first of a run of image operations that share one view: */
     size_t fused_count;
     const char *final_name; /* of the field in the batch, if no later step touches it; else NULL */
@@ -63,8 +64,9 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
                       const fl_place *place, const fl_tools *tools, fl_error *err);
 
 /* The same for the steps that are fused with `first`. */
-fl_status fl_run_fused(const fl_step *first, const fl_ticket *ticket, fl_sample *sample,
-                       const fl_place *place, const fl_tools *tools, fl_error *err);
+fl_status fl_run_fused(const fl_plan *plan, const fl_step *first, const fl_ticket *ticket,
+                       fl_sample *sample, const fl_place *place, const fl_tools *tools,
+                       fl_error *err);
 
 /* Passes `status` on, and puts the operation's name before a failure's message. */
 fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err);

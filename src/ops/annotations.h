@@ -46,7 +46,8 @@ fl_status fl_check_mask(const fl_value *mask, const fl_marked_field *marked, int
 fl_status fl_check_mask_size(const fl_value *mask, const char *name, int64_t width, int64_t height,
                              fl_error *err);
 
-/* A copy of a field as float32[N, 4], from any usual type of number. */
+/* A copy of a field as float32[N, 4], from any usual type of number. It refuses boxes that are
+ * not in pixels. */
 fl_status fl_copy_boxes(const fl_value *value, const char *name, fl_arena *arena, fl_value *out,
                         fl_error *err);
 

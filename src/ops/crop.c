@@ -63,6 +63,7 @@ const fl_op_type fl_op_center_crop = {
     .name = "center_crop",
     .arg_names = (const char *const[]){"field", "size", NULL},
     .params_bytes = sizeof(crop_params),
+    .geometry = FL_GEOMETRY_CUTS,
     .parse = parse_crop,
     .reshape = reshape_crop,
     .adjust = adjust_center_crop,
@@ -114,6 +115,7 @@ const fl_op_type fl_op_random_crop = {
                                        "padding_mode", NULL},
     .params_bytes = sizeof(crop_params),
     .is_random = true,
+    .geometry = FL_GEOMETRY_CUTS,
     .parse = parse_crop,
     .reshape = reshape_random_crop,
     .adjust = adjust_random_crop,
@@ -137,6 +139,7 @@ const fl_op_type fl_op_random_horizontal_flip = {
     .arg_names = (const char *const[]){"field", "p", NULL},
     .params_bytes = sizeof(double),
     .is_random = true,
+    .geometry = FL_GEOMETRY_MIRRORS,
     .parse = parse_flip,
     .adjust = adjust_flip,
 };
@@ -146,6 +149,7 @@ const fl_op_type fl_op_random_vertical_flip = {
     .arg_names = (const char *const[]){"field", "p", NULL},
     .params_bytes = sizeof(double),
     .is_random = true,
+    .geometry = FL_GEOMETRY_MIRRORS,
     .parse = parse_flip,
     .adjust = adjust_flip,
 };

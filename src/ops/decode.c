@@ -14,9 +14,11 @@ static fl_status parse_decode(fl_op *op, const fl_args *args, fl_error *err) {
     static const char *const modes[] = {"rgb", "gray", "unchanged", NULL};
     decode_params *params = op->params;
     int mode = FL_COLOR_RGB;
-    params->inputs = (fl_names){1, &op->field};
+    static const char *usual_input = "image";
+    params->inputs = (fl_names){1, &usual_input};
     params->use_entry_points = true;
     FL_TRY(fl_args_names(args, "field", &params->inputs, err));
+    FL_TRY(fl_args_name(args, "into", &op->field, err));
     FL_TRY(fl_args_choice(args, "mode", modes, &mode, err));
     params->options.mode = (fl_color_mode)mode;
     FL_TRY(
@@ -45,6 +47,18 @@ int fl_gray_png_depth(fl_bytes file) {
     return is_png && file.data[COLOR_TYPE_AT] == 0 ? file.data[DEPTH_AT] : 0;
 }
 
+static bool is_input(const fl_op *op, const char *field) {
+    return fl_names_find(&((const decode_params *)op->params)->inputs, field) >= 0;
+}
+
+static fl_status fail_overwrite(const fl_op *op, fl_error *err) {
+    const char *input = ((const decode_params *)op->params)->inputs.at[0];
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "the pixels of '%s' would overwrite the field '%s'; give them another, as with "
+                   "into='%s', or drop that field with keep()",
+                   input, op->field, input);
+}
+
 /* Checks and drops the inputs, but for the one that the result will replace. */
 static fl_status check_inputs(const fl_op *op, fl_schema *schema, fl_error *err) {
     const fl_names *inputs = &((const decode_params *)op->params)->inputs;
@@ -57,7 +71,10 @@ static fl_status check_inputs(const fl_op *op, fl_schema *schema, fl_error *err)
         if (strcmp(inputs->at[i], op->field) != 0)
             fl_schema_remove(schema, inputs->at[i]);
     }
-    return is_found ? FL_OK : fl_schema_fail_missing(schema, inputs->at[0], err);
+    if (!is_found)
+        return fl_schema_fail_missing(schema, inputs->at[0], err);
+    return fl_schema_find(schema, op->field) && !is_input(op, op->field) ? fail_overwrite(op, err)
+                                                                         : FL_OK;
 }
 
 static fl_status take_input(const fl_op *op, fl_sample *sample, fl_bytes *encoded, fl_error *err) {
@@ -73,20 +90,25 @@ static fl_status take_input(const fl_op *op, fl_sample *sample, fl_bytes *encode
         if (strcmp(inputs->at[i], op->field) != 0)
             fl_sample_remove(sample, inputs->at[i]);
     }
-    return is_found ? FL_OK : fl_sample_fail_missing(sample, inputs->at[0], err);
+    if (!is_found)
+        return fl_sample_fail_missing(sample, inputs->at[0], err);
+    return !is_input(op, op->field) && fl_sample_find(sample, op->field) ? fail_overwrite(op, err)
+                                                                         : FL_OK;
 }
 
 bool fl_op_decodes(const fl_op *op, const char *field) {
-    return op->type == &fl_op_decode_image &&
-           fl_names_find(&((const decode_params *)op->params)->inputs, field) >= 0;
+    return op->type == &fl_op_decode_image && is_input(op, field);
+}
+
+static const char *name_after_decoding(const void *op, const char *field) {
+    return is_input(op, field) ? ((const fl_op *)op)->field : field;
 }
 
 static fl_status check_decode(const fl_op *op, fl_schema *schema, fl_error *err) {
     static const int64_t channels[] = {3, 1, FL_FREE_DIM};
     fl_color_mode mode = ((const decode_params *)op->params)->options.mode;
     FL_TRY(check_inputs(op, schema, err));
-    if (fl_op_decodes(op, schema->roles.image))
-        memcpy(schema->roles.image, op->field, strlen(op->field) + 1);
+    fl_roles_rename(&schema->roles, name_after_decoding, op);
     const int64_t shape[] = {FL_FREE_DIM, FL_FREE_DIM, channels[mode]};
     return fl_schema_put(schema, op->field, fl_array_value(FL_UINT8, 3, shape, NULL),
                          mode == FL_COLOR_UNCHANGED, err);
@@ -111,8 +133,8 @@ static const char *follow_decode(const fl_op *op, const char *field) {
 
 const fl_op_type fl_op_decode_image = {
     .name = "decode_image",
-    .arg_names = (const char *const[]){"field", "mode", "apply_exif_orientation", "entry_points",
-                                       "dct_scaling", NULL},
+    .arg_names = (const char *const[]){"field", "into", "mode", "apply_exif_orientation",
+                                       "entry_points", "dct_scaling", NULL},
     .params_bytes = sizeof(decode_params),
     .parse = parse_decode,
     .check = check_decode,

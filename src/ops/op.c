@@ -50,6 +50,7 @@ fl_op *fl_op_allocate(const fl_op_type *type) {
     op->field = "image";
     op->params = params;
     op->is_random = type->is_random;
+    op->geometry = type->geometry;
     return op;
 }
 
@@ -119,7 +120,8 @@ static uint64_t hash_call(const char *name, const fl_args *args) {
 static fl_status aim_at_view(fl_op *op, fl_args *args, fl_error *err) {
     const char *given = op->field;
     if (!op->type->adjust)
-        return fl_fail(err, FL_ERR_ARGUMENT, "a view takes only operations on its own pixels");
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "a view takes only operations on its own pixels, and so does together()");
     FL_TRY(fl_args_name(args, "field", &given, err));
     if (strcmp(given, op->field) != 0 && strcmp(given, args->field) != 0)
         return fl_fail(err, FL_ERR_ARGUMENT, "it works on the view '%s', so leave out field='%s'",
@@ -204,6 +206,7 @@ fl_status fl_op_hold(fl_op *op, const fl_args *args, const fl_op_spec *spec, con
     if (!fl_reserve(&op->held, &op->held_capacity, op->held_count + 1, sizeof(fl_op *)))
         return fl_fail_memory(err);
     FL_TRY(create(spec, field, args->depth + 1, &op->held[op->held_count], err));
+    op->geometry = FL_MAX(op->geometry, op->held[op->held_count]->geometry);
     op->held_count++;
     return FL_OK;
 }

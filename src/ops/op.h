@@ -34,6 +34,14 @@ typedef struct fl_batch_call {
     void (*blame)(struct fl_batch_call *call, int64_t index, fl_error *err);
 } fl_batch_call;
 
+/* How an operation may move the pixels of its image. Each kind includes those before it. */
+typedef enum fl_geometry {
+    FL_GEOMETRY_NONE,
+    FL_GEOMETRY_SCALES,  /* every pixel keeps its place, as a share of the sides */
+    FL_GEOMETRY_MIRRORS, /* it does the same to an image of any size */
+    FL_GEOMETRY_CUTS,    /* crops and warps, whose places depend on the size */
+} fl_geometry;
+
 /* An operation works in one of four ways:
  * - `apply` changes the sample;
  * - `open` starts a view of an image, which ends up in the field op->field;
@@ -50,6 +58,9 @@ typedef struct fl_op_type {
     bool ends_view;         /* its result is no uint8 image */
     bool holds_ops;         /* its `parse` calls fl_op_hold() */
     bool is_sequence;       /* it does no work itself, and stands for those that it holds */
+    bool makes_view;        /* its field is one of views(), unrelated to any other image */
+    bool needs_boxes;
+    fl_geometry geometry;
 
     /* Fills in op->params, which starts zeroed. */
     fl_status (*parse)(fl_op *op, const fl_args *args, fl_error *err);
@@ -80,6 +91,10 @@ struct fl_op {
     const char *label; /* the name and the arguments */
     const char *field;
     void *params;
+    fl_geometry geometry; /* as its type's, or the most of those that it holds */
+    bool blends_pixels;   /* it is a resize with another filter than nearest */
+    fl_names together;    /* the fields that together() does this to, or none */
+    const fl_op *leader;  /* the earlier step whose draws it repeats, or NULL; only to compare */
     bool is_random;       /* as its type is, unless this one is known to draw nothing */
     bool follows_format;  /* its `adjust` also takes a view that an `ends_view` step has ended */
     uint64_t fingerprint; /* of the name and the arguments */

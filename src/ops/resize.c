@@ -30,7 +30,9 @@ static fl_status parse_resize(fl_op *op, const fl_args *args, fl_error *err) {
         return fl_fail(err, FL_ERR_ARGUMENT, "max_size goes with a size that is one number");
     if (params->max_size && params->max_size <= params->size.at[0])
         return fl_fail(err, FL_ERR_ARGUMENT, "max_size must be larger than size");
-    return parse_filter(args, &params->filter, err);
+    FL_TRY(parse_filter(args, &params->filter, err));
+    op->blends_pixels = params->filter != FL_FILTER_NEAREST;
+    return FL_OK;
 }
 
 /* Changes a height and a width, which may be free only if the result does not depend on them. */
@@ -75,6 +77,7 @@ const fl_op_type fl_op_resize = {
     .arg_names =
         (const char *const[]){"field", "size", "interpolation", "max_size", "antialias", NULL},
     .params_bytes = sizeof(resize_params),
+    .geometry = FL_GEOMETRY_SCALES,
     .parse = parse_resize,
     .reshape = reshape_resize,
     .adjust = adjust_resize,
@@ -119,6 +122,7 @@ const fl_op_type fl_op_random_shortest_size = {
         (const char *const[]){"field", "min_size", "max_size", "interpolation", "antialias", NULL},
     .params_bytes = sizeof(shortest_params),
     .is_random = true,
+    .geometry = FL_GEOMETRY_SCALES,
     .parse = parse_shortest,
     .reshape = reshape_shortest,
     .adjust = adjust_shortest,
@@ -195,6 +199,7 @@ const fl_op_type fl_op_random_resized_crop = {
                                        "antialias", NULL},
     .params_bytes = sizeof(resized_crop_params),
     .is_random = true,
+    .geometry = FL_GEOMETRY_CUTS,
     .parse = parse_resized_crop,
     .reshape = reshape_resized_crop,
     .adjust = adjust_resized_crop,

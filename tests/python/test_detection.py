@@ -145,7 +145,7 @@ def test_random_crops_equal_torchvision_at_the_same_place():
 @pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
 def test_other_padding_modes_take_masks_but_not_boxes(mode):
     crop = ops.random_crop((81, 103), padding=10, padding_mode=mode)
-    padded = scene().map(ops.annotate(masks="masks"), crop)[0]["masks"]
+    padded = scene().keep("image", "masks").map(ops.annotate(masks="masks"), crop)[0]["masks"]
     np.testing.assert_array_equal(padded, np.pad(scene()[0]["masks"], [(0,), (10,), (10,)], mode))
     with pytest.raises(fl.SampleError, match="objects that would have no box"):
         scene().map(MARK, crop)[0]
@@ -241,8 +241,11 @@ def test_sanitizing_equals_torchvision_and_is_counted(coco):
 
 
 def test_a_name_alone_gives_no_role():
-    moved = scene().map(ops.resize(20), ops.random_horizontal_flip(1))[0]
-    for name in "boxes", "masks", "mask":
+    names, steps = ("boxes", "masks", "mask"), (ops.resize(20), ops.random_horizontal_flip(1))
+    with pytest.raises(fl.SampleError, match="'boxes' seems to go with 'image'"):
+        scene().map(*steps)[0]
+    moved = scene().map(ops.annotate(independent=names), *steps)[0]
+    for name in names:
         np.testing.assert_array_equal(moved[name], scene()[0][name])
     with pytest.raises(fl.SampleError, match=r"ops\.annotate"):
         scene().map(ops.random_iou_crop())[0]

@@ -139,9 +139,8 @@ def apply_recipe(data: fl.Dataset, recipe: str) -> fl.Dataset:
         steps = [ops.random_resized_crop(224), ops.random_horizontal_flip()]
     else:
         steps = [ops.resize(256), ops.center_crop(224)]
-    return data.map(
-        ops.decode_image(field=IMAGE_FIELDS), *steps, ops.normalize(mean=_MEAN, std=_STD)
-    )
+    steps = [ops.decode_image(field=IMAGE_FIELDS), *steps, ops.normalize(mean=_MEAN, std=_STD)]
+    return data.map(*steps).keep("image")  # masks and boxes would not follow the recipe
 
 
 def _time_epochs(subject: Subject, total: int | None, args: argparse.Namespace) -> list[_Epoch]:

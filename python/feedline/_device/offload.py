@@ -63,6 +63,8 @@ def _passes_image(op: Op, has_pixels: bool) -> bool:
         return b"image" in _argument(op, "fields", b"")
     if op._name == "rename":
         return b"image" not in _argument(op, "old", b"") + _argument(op, "new", b"")
+    if op._name == "decode_image":
+        return b"image" not in _argument(op, "field", b"image") + _argument(op, "into", b"image")
     return op._name in _CONVERSIONS + _GEOMETRY and _word(op, "field", "image") != "image"
 
 

@@ -28,6 +28,7 @@ __all__ = [
     "random_posterize",
     "random_rotation",
     "random_solarize",
+    "together",
     "trivial_augment_wide",
     "views",
 ]
@@ -255,6 +256,14 @@ def views(transforms: Mapping[str, Op | Iterable[Op]], *, field: str = "image") 
         for steps in transforms.values()
     ]
     return Op("views", *each, names=list(transforms), field=field)
+
+
+def together(transforms: Iterable[Op], *, fields: Sequence[str]) -> Op:
+    """Runs the operations on each of `fields` with the same draws, so that they stay aligned.
+
+    A `decode_image` among them decodes each field in place, and only the part that is needed.
+    """
+    return Op("together", *_held("together", transforms), fields=fields)
 
 
 def mixup(

@@ -32,6 +32,7 @@ def annotate(
     per_box: Names = None,
     masks: Names = None,
     mask: Names = None,
+    independent: Names = None,
     image: str = "image",
     fill: int = 0,
 ) -> Op:
@@ -39,10 +40,19 @@ def annotate(
 
     `boxes` is [N, 4]: left, top, right and bottom, in pixels. `per_box` fields are [N, ...], and
     `masks` is [N, height, width]. A `mask` is [height, width], and is padded with `fill`.
+
+    `independent` fields need not stay aligned with any other, whatever their names suggest: boxes
+    that keep the original's coordinates, say, or a second image with random crops of its own.
     """
-    per_box = per_box or None
     return Op(
-        "annotate", boxes=boxes, per_box=per_box, masks=masks, mask=mask, image=image, fill=fill
+        "annotate",
+        boxes=boxes,
+        per_box=per_box or None,
+        masks=masks,
+        mask=mask,
+        independent=independent or None,
+        image=image,
+        fill=fill,
     )
 
 

@@ -39,11 +39,12 @@ def decode_image(
     mode: str | Enum = "rgb",
     *,
     field: str | Sequence[str] = "image",
+    into: str = "image",
     apply_exif_orientation: bool = False,
     entry_points: bool = True,
     dct_scaling: bool = False,
 ) -> Op:
-    """Decodes an image file to Pillow's pixels, in the field "image".
+    """Decodes an image file to Pillow's pixels, in the field `into`. It overwrites no other field.
 
     `mode` is "rgb", "gray" or "unchanged". `field` may list alternatives; the encoded bytes are
     dropped. `entry_points=False` keeps JPEG entry points out of the cache folder, which costs speed
@@ -54,6 +55,7 @@ def decode_image(
         "decode_image",
         mode=mode.name.lower() if isinstance(mode, Enum) else mode,
         field=field,
+        into=None if into == "image" else into,
         apply_exif_orientation=apply_exif_orientation,
         entry_points=entry_points,
         dct_scaling=dct_scaling,

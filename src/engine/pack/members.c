@@ -2,6 +2,7 @@
 #include "engine/pack/pack.h"
 
 #include "codec/jpeg_encoder.h"
+#include "ops/likeness.h"
 #include "ops/view.h"
 #include "source/names.h"
 #include "source/unicode.h"
@@ -152,6 +153,18 @@ static const char *stored_path(const char *path, const char *root, fl_arena *are
     return escaped;
 }
 
+static fl_status check_no_places(const fl_sample *sample, fl_error *err) {
+    for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++)
+        if (fl_likeness_of_field(field->name, &field->value) > FL_LIKE_TARGET ||
+            (field->value.kind == FL_KIND_TEXT &&
+             fl_likeness_of_name(field->name) == FL_LIKE_BOXES))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "'%s' seems to hold places in the image, which a resize would move; "
+                           "pack without one, or rename that column",
+                           field->name);
+    return FL_OK;
+}
+
 fl_status fl_pack_members(const fl_pack_options *options, fl_sample *sample, fl_error *err) {
     const fl_value *image = fl_sample_get(sample, "image");
     if (!image || image->kind != FL_KIND_BYTES)
@@ -160,8 +173,10 @@ fl_status fl_pack_members(const fl_pack_options *options, fl_sample *sample, fl_
     const char *path = sample->key ? sample->key : "";
     if (!file.size)
         return fl_fail(err, FL_ERR_CORRUPT, "the file is empty");
-    if (options->resize)
+    if (options->resize) {
+        FL_TRY(check_no_places(sample, err));
         FL_TRY(shrink(options, &file, sample->arena, err));
+    }
     fl_sample_remove(sample, "image");
 
     char digits[24] = "";

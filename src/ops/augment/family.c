@@ -23,6 +23,7 @@ const fl_op_type *const fl_augment_ops[] = {
     &fl_op_random_choice,
     &fl_op_views,
     &fl_op_view,
+    &fl_op_together,
     &fl_op_mixup,
     &fl_op_cutmix,
     NULL,

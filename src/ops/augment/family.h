@@ -14,6 +14,6 @@ extern const fl_op_type fl_op_random_adjust_sharpness, fl_op_gaussian_blur;
 extern const fl_op_type fl_op_random_rotation, fl_op_random_affine, fl_op_random_erasing;
 extern const fl_op_type fl_op_rand_augment, fl_op_trivial_augment_wide;
 extern const fl_op_type fl_op_compose, fl_op_random_apply, fl_op_random_choice;
-extern const fl_op_type fl_op_views, fl_op_view, fl_op_mixup, fl_op_cutmix;
+extern const fl_op_type fl_op_views, fl_op_view, fl_op_together, fl_op_mixup, fl_op_cutmix;
 
 #endif

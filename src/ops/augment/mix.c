@@ -4,6 +4,7 @@
 #include "kernels/halves.h"
 #include "ops/augment/draws.h"
 #include "ops/augment/family.h"
+#include "ops/likeness.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -234,7 +235,27 @@ static fl_status mix_labels(const mix_params *params, fl_batch_call *call, doubl
     return FL_OK;
 }
 
+/* Refuses a mask or boxes that have no role, as check_mix() does those that have one. */
+static fl_status check_other_fields(const fl_op *op, const fl_batch *batch, fl_error *err) {
+    for (const fl_batch_field *field = batch->fields; field < batch->fields + batch->count;
+         field++) {
+        const fl_value *all = &field->array;
+        fl_value first = field->buffer
+                             ? fl_array_value(all->dtype, all->ndim - 1, all->shape + 1, NULL)
+                             : field->items[0];
+        if (fl_likeness_of_field(field->name, &first) > FL_LIKE_TARGET &&
+            strcmp(field->name, op->field) != 0 && !fl_roles_find(batch->roles, field->name) &&
+            !fl_roles_is_independent(batch->roles, field->name))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "'%s' seems to describe the image '%s', and would no longer match it; "
+                           "drop it with keep(), or mark it with ops.annotate(independent=)",
+                           field->name, op->field);
+    }
+    return FL_OK;
+}
+
 static fl_status apply_mixup(const fl_op *op, fl_batch_call *call, fl_error *err) {
+    FL_TRY(check_other_fields(op, call->batch, err));
     const mix_params *params = op->params;
     rows images;
     FL_TRY(open_rows(call, op->field, &images, err));
@@ -268,6 +289,7 @@ static span draw_span(fl_rng *rng, int64_t side, double share) {
 }
 
 static fl_status apply_cutmix(const fl_op *op, fl_batch_call *call, fl_error *err) {
+    FL_TRY(check_other_fields(op, call->batch, err));
     const mix_params *params = op->params;
     rows images;
     int layout;

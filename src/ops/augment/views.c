@@ -56,6 +56,7 @@ const fl_op_type fl_op_view = {
     .name = "_view",
     .arg_names = (const char *const[]){"source", "to", "last", NULL},
     .params_bytes = sizeof(view_params),
+    .makes_view = true,
     .parse = parse_view,
     .check = check_view,
     .open = open_view,

@@ -9,6 +9,7 @@ static const char *const role_args[] = {"boxes", "per_box", "masks", "mask"};
 
 typedef struct mark_params {
     fl_names names[FL_COUNT(role_args)];
+    fl_names independent;
     const char *image;
     int32_t fill;
 } mark_params;
@@ -26,8 +27,10 @@ static fl_status parse_annotate(fl_op *op, const fl_args *args, fl_error *err) {
         FL_TRY(fl_args_names(args, role_args[role], &params->names[role], err));
         count += params->names[role].count;
     }
-    if (!count)
-        return fl_fail(err, FL_ERR_ARGUMENT, "name the boxes, the masks or the mask");
+    FL_TRY(fl_args_names(args, "independent", &params->independent, err));
+    if (!count && !params->independent.count)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "name the boxes, the masks or the mask, or the fields that are independent");
     return parse_common(params, args, err);
 }
 
@@ -52,6 +55,11 @@ static fl_status mark_field(const mark_params *params, const char *name, fl_role
     fl_field_spec *spec = fl_schema_find(schema, name);
     if (!spec && !schema->is_open)
         return fl_schema_fail_missing(schema, name, err);
+    if (spec && spec->source_index >= 0 && role != FL_ROLE_PER_BOX &&
+        schema->roles.is_image_displaced)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "'%s' has missed the random steps that moved the image; mark it before them",
+                       name);
     if (spec && !spec->is_loose)
         FL_TRY(check_type(&spec->type, name, role, err));
     if (spec) {
@@ -72,9 +80,30 @@ static fl_status check_annotate(const fl_op *op, fl_schema *schema, fl_error *er
     for (size_t role = 0; role < FL_COUNT(role_args); role++)
         for (size_t i = 0; i < params->names[role].count; i++)
             FL_TRY(mark_field(params, params->names[role].at[i], (fl_role)role, schema, err));
+    for (size_t i = 0; i < params->independent.count; i++) {
+        const char *name = params->independent.at[i];
+        if (!fl_schema_find(schema, name) && !schema->is_open && !schema->is_irregular)
+            return fl_schema_fail_missing(schema, name, err);
+        FL_TRY(fl_roles_mark_independent(&schema->roles, name, err));
+    }
     if (params->names[FL_ROLE_PER_BOX].count && !fl_roles_boxes(&schema->roles))
         return fl_fail(err, FL_ERR_ARGUMENT, "per_box goes with boxes");
     return FL_OK;
+}
+
+/* A width and a height in place of the right and the bottom turn most boxes inside out. A stray box
+ * like that is left for sanitizing. */
+static fl_status check_corners(const fl_value *boxes, const char *name, fl_error *err) {
+    const float(*sides)[4] = (const float(*)[4])boxes->data;
+    int64_t count = boxes->shape[0], inverted = 0;
+    for (int64_t i = 0; i < count; i++)
+        inverted += sides[i][2] < sides[i][0] || sides[i][3] < sides[i][1];
+    if (inverted < 2 || 2 * inverted <= count)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "%" PRId64 " of the %" PRId64 " boxes in '%s' end before they start, so they "
+                   "seem to hold a width and a height; give left, top, right and bottom",
+                   inverted, count, name);
 }
 
 static fl_status apply_annotate(const fl_op *op, fl_sample *sample, const fl_op_call *call,
@@ -90,6 +119,7 @@ static fl_status apply_annotate(const fl_op *op, fl_sample *sample, const fl_op_
                 return fl_sample_fail_missing(sample, name, err);
             if (role == FL_ROLE_BOXES) {
                 FL_TRY(fl_copy_boxes(&field->value, name, sample->arena, &field->value, err));
+                FL_TRY(check_corners(&field->value, name, err));
                 field->is_kept = false;
                 boxes = field;
             }
@@ -112,7 +142,8 @@ static const char *follow_marks(const fl_op *op, const char *field) {
 
 const fl_op_type fl_op_annotate = {
     .name = "annotate",
-    .arg_names = (const char *const[]){"boxes", "per_box", "masks", "mask", "image", "fill", NULL},
+    .arg_names = (const char *const[]){"boxes", "per_box", "masks", "mask", "independent", "image",
+                                       "fill", NULL},
     .params_bytes = sizeof(mark_params),
     .parse = parse_annotate,
     .check = check_annotate,

@@ -20,16 +20,16 @@ static uint64_t read_unsigned(const uint8_t *bytes, size_t width) {
 }
 
 /* Whether the numbers of `width` bytes are the parts of wider ones: the first of each `wide` bytes
- * is an id, and the others are all but zero. */
+ * belongs to an id, whose upper half is all but zero. */
 static bool are_parts(fl_bytes head, size_t width, size_t wide) {
     size_t count = head.size / wide, larger = 0;
     uint64_t largest_upper = 0;
     for (size_t at = 0; at < count * wide; at += width)
-        if (at % wide)
+        if (at % wide >= wide / 2)
             largest_upper = FL_MAX(largest_upper, read_unsigned(head.data + at, width));
     for (size_t i = 0; i < count; i++)
         larger += read_unsigned(head.data + i * wide, width) > largest_upper;
-    return count >= LEAST_TOKENS && largest_upper < SMALL_UPPER_PART && 4 * larger > 3 * count;
+    return count >= LEAST_TOKENS && largest_upper < SMALL_UPPER_PART && 3 * larger > count;
 }
 
 /* Whether each number of `width` bytes is two ids: its upper half is as large as its lower. */
@@ -84,7 +84,7 @@ fl_status fl_check_token_width(fl_bytes head, fl_dtype dtype, fl_error *err) {
         if (!are_parts(head, width, wide))
             continue;
         snprintf(symptom, sizeof symptom,
-                 "only one token in %zu is more than a few, so the ids seem to have %zu bits",
+                 "every %zu tokens end in zeros or close to it, so the ids seem to have %zu bits",
                  wide / width, 8 * wide);
         return refuse(dtype, symptom, err);
     }
