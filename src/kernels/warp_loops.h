@@ -19,6 +19,27 @@ static inline uint8_t *output_plane(const fl_warp_run *run, int32_t channel) {
            (size_t)channel * (size_t)run->warp->out_width * (size_t)run->warp->out_height;
 }
 
+/* They share the loads of their offsets, and one store a pixel. */
+static inline void fetch_three_planes(const fl_warp_run *run, int32_t channel,
+                                      const int32_t *offsets) {
+    const uint8_t *first = source_plane(run->warp, channel),
+                  *second = source_plane(run->warp, channel + 1);
+    const uint8_t *third = source_plane(run->warp, channel + 2);
+    uint32_t pixels[FL_WARP_RUN];
+    uint8_t levels[FL_WARP_RUN];
+    size_t count = run->count, padded = fl_round_up(count, VECTOR_PIXELS);
+    memset(pixels + padded - VECTOR_PIXELS, 0, VECTOR_PIXELS * sizeof *pixels);
+    for (size_t i = 0; i < count; i++) {
+        size_t offset = (uint32_t)offsets[i];
+        pixels[i] = first[offset] | (uint32_t)second[offset] << 8 | (uint32_t)third[offset] << 16;
+    }
+    for (int32_t c = 0; c < 3; c++) {
+        for (size_t i = 0; i < padded; i++)
+            levels[i] = (uint8_t)(pixels[i] >> 8 * c);
+        memcpy(output_plane(run, channel + c), levels, count);
+    }
+}
+
 static void warp_nearest(const fl_warp_run *run) {
     int32_t offsets[FL_WARP_RUN], width = run->warp->width;
     size_t count = run->count;
@@ -35,16 +56,7 @@ static void warp_nearest(const fl_warp_run *run) {
         if (!gaps) {
             memcpy(out, plane + offsets[0], count);
         } else if (c + 3 == run->warp->channels) {
-            /* Three planes at once share the loads of their offsets. */
-            const uint8_t *second = source_plane(run->warp, c + 1),
-                          *third = source_plane(run->warp, c + 2);
-            uint8_t *second_out = output_plane(run, c + 1), *third_out = output_plane(run, c + 2);
-            for (size_t i = 0; i < count; i++) {
-                size_t offset = (uint32_t)offsets[i];
-                out[i] = plane[offset];
-                second_out[i] = second[offset];
-                third_out[i] = third[offset];
-            }
+            fetch_three_planes(run, c, offsets);
             return;
         } else {
             for (size_t i = 0; i < count; i++)
