@@ -69,22 +69,37 @@ static PyObject *shown_uri(PyObject *module, PyObject *args) {
     return result;
 }
 
+static PyObject *s3_address(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *uri, *url;
+    if (!PyArg_ParseTuple(args, "y", &uri))
+        return NULL;
+    fl_arena arena = {0};
+    fl_error error;
+    PyObject *result = fl_remote_address(uri, &arena, &url, &error) == FL_OK ? fl_py_from_text(url)
+                                                                             : fl_py_raise(&error);
+    fl_arena_free(&arena);
+    return result;
+}
+
 static bool copy_key(char *into, size_t capacity, const char *key) {
     return (size_t)snprintf(into, capacity, "%s", key) < capacity;
 }
 
-/* `answer` is the keys and their expiry, or the text of a failure. */
+/* `answer` is the keys, their expiry and their account, or the text of a failure. */
 static fl_status take_credentials(PyObject *answer, fl_credentials *out, fl_error *err) {
-    const char *access_key, *secret_key, *token;
+    const char *access_key, *secret_key, *token, *account;
     long long expires_at;
     if (answer && PyBytes_Check(answer))
         return fl_fail(err, FL_ERR_CALLBACK, "%s", PyBytes_AsString(answer));
-    if (!answer || !PyArg_ParseTuple(answer, "sssL", &access_key, &secret_key, &token, &expires_at))
+    if (!answer ||
+        !PyArg_ParseTuple(answer, "sssLs", &access_key, &secret_key, &token, &expires_at, &account))
         return fl_fail(err, FL_ERR_CALLBACK, "botocore gave no answer that can be used");
     out->expires_at = expires_at;
     if (!copy_key(out->access_key, sizeof out->access_key, access_key) ||
         !copy_key(out->secret_key, sizeof out->secret_key, secret_key) ||
-        !copy_key(out->session_token, sizeof out->session_token, token))
+        !copy_key(out->session_token, sizeof out->session_token, token) ||
+        !copy_key(out->account, sizeof out->account, account))
         return fl_fail(err, FL_ERR_LIMIT, "a key is too long");
     return FL_OK;
 }
@@ -115,6 +130,7 @@ static PyObject *use_botocore(PyObject *module, PyObject *unused) {
 PyMethodDef fl_py_files_methods[] = {
     {"image_folder", image_folder, METH_VARARGS, NULL},
     {"manifest", manifest, METH_VARARGS, NULL},
+    {"s3_address", s3_address, METH_VARARGS, NULL},
     {"shown_uri", shown_uri, METH_VARARGS, NULL},
     {"use_botocore", use_botocore, METH_NOARGS, NULL},
     {0},

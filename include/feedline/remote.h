@@ -9,6 +9,9 @@ typedef struct fl_credentials {
     char access_key[256];
     char secret_key[256];
     char session_token[16384]; /* may stay empty */
+    /* Whose the keys are, such as a role's ARN. Cached data is kept apart by it, so it should stay
+     * the same when they are renewed. If it is empty, a process's first access key stands in. */
+    char account[256];
 } fl_credentials;
 
 /* Fills in `out`, or leaves it alone for anonymous access. It runs on a thread of its own and may
@@ -16,7 +19,7 @@ typedef struct fl_credentials {
  * is shown to the user, so it must hold no secret. */
 typedef fl_status (*fl_credentials_fn)(void *user, fl_credentials *out, fl_error *err);
 
-/* Sets what is asked when the AWS variables and files hold no keys, again shortly before its keys
+/* Sets what is asked when the AWS variables and files give no keys, again shortly before its keys
  * expire, and when a server says that they have. There is one a process, and NULL removes it.
  * A call that has begun may outlast its replacement. Any thread, one at a time. */
 FL_API void fl_set_credentials_callback(fl_credentials_fn callback, void *user);

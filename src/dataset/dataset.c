@@ -198,6 +198,7 @@ fl_status fl_dataset_adopt_table(fl_status status, fl_table *table, fl_dataset *
                                  fl_error *err) {
     *out = NULL;
     FL_TRY(status);
+    fl_table_revalidate(table);
     *out = fl_dataset_allocate(1);
     if (*out) {
         status = fl_dataset_conclude(take_table(*out, table, err), out, err);

@@ -87,6 +87,10 @@ void *fl_table_create(const fl_table_ops *ops, size_t size_bytes);
 /* Takes NULL. */
 void fl_table_release(fl_table *table);
 
+/* For a table that names whole objects without their revisions, as a manifest does: has the next
+ * read of each ask its server, even if this process has asked before. */
+void fl_table_revalidate(const fl_table *table);
+
 /* It takes what fl_dataset_arrays() takes. */
 fl_status fl_table_arrays(const fl_column *columns, size_t count, void (*release)(void *user),
                           void *user, fl_table **out, fl_error *err);

@@ -26,7 +26,7 @@
 typedef struct job {
     const char *uri;
     fl_edition edition; /* as the server has it */
-    fl_edition filed;   /* the same, with a tag of this process's own if it has none */
+    fl_edition filed;   /* the same, with a tag of this call's own if it has none */
     char extension[FL_EXTENSION_BYTES];
     char *path;
     int os_error; /* of the last place that failed */
@@ -255,11 +255,9 @@ static fl_status provide(job *self, fl_tiers *tiers, fl_error *err) {
     return status;
 }
 
-/* Stands for this process. */
+/* Nothing would show that an object without a tag has changed, so no copy of it is used twice. */
 static uint64_t own_tag(void) {
-    static _Atomic uint64_t started_ns;
-    atomic_compare_exchange_strong(&started_ns, &(uint64_t){0}, (uint64_t)fl_now_ns());
-    return fl_hash_add(started_ns, (uint64_t)getpid()) | 1;
+    return fl_hash_add((uint64_t)fl_now_ns(), (uint64_t)getpid()) | 1;
 }
 
 fl_status fl_local_path(const char *uri, char path[FL_LOCAL_PATH_BYTES], fl_error *err) {

@@ -1,6 +1,7 @@
 #include "storage/object.h"
 
 #include "base/error.h"
+#include "storage/net/remote.h"
 #include "storage/net/uri.h"
 #include "storage/store.h"
 
@@ -19,6 +20,7 @@ struct fl_object {
 
 fl_status fl_object_identify(const char *uri, fl_edition *out, fl_error *err) {
     FL_TRY(fl_store_check(uri, err));
+    FL_TRY(fl_remote_await_account(uri, err));
     fl_depot *depot = fl_depot_peek();
     if (depot)
         fl_depot_refresh(depot);

@@ -4,7 +4,7 @@
 
 #include "storage/tiers/need.h"
 
-/* The revision of a remote object, which its server is asked for once a process. If no folder has
+/* The revision of a remote object, which its server is asked for each time. If no folder has
  * the object, the same request brings its first bytes. Errors do not name it. */
 fl_status fl_object_identify(const char *uri, fl_edition *out, fl_error *err);
 /* Puts the URI in front of a failure's message, and returns the status. */

@@ -1,9 +1,14 @@
 #include "storage/store.h"
 
 #include "storage/local/file.h"
+#include "storage/net/remote.h"
 #include "storage/tiers/need.h"
 
 #include <string.h>
+
+enum {
+    FEW_REVISIONS = 256
+};
 
 static const struct {
     const char *scheme;
@@ -60,4 +65,33 @@ void fl_store_prefetch(const fl_extent *extent) {
     const fl_store_ops *store;
     if (find_store(extent->uri, &store, NULL) == FL_OK && store->prefetch)
         store->prefetch(extent);
+}
+
+bool fl_store_refresh(void) {
+    fl_depot *depot = fl_depot_peek();
+    if (depot)
+        fl_depot_refresh(depot);
+    return depot;
+}
+
+bool fl_store_forget_few(void) {
+    fl_depot *depot = fl_depot_peek();
+    if (!depot)
+        return true;
+    pthread_mutex_lock(&depot->lock);
+    bool are_few = depot->known_count <= FEW_REVISIONS;
+    if (are_few)
+        fl_depot_forget_all(depot);
+    pthread_mutex_unlock(&depot->lock);
+    return are_few;
+}
+
+void fl_store_forget(const char *uri) {
+    fl_depot *depot = fl_depot_peek();
+    if (!depot || !fl_is_remote(uri))
+        return;
+    fl_hash128 id = fl_remote_identity(uri);
+    pthread_mutex_lock(&depot->lock);
+    fl_depot_forget(depot, id);
+    pthread_mutex_unlock(&depot->lock);
 }

@@ -18,4 +18,13 @@ fl_status fl_store_read(const fl_extent *extent, bool may_wait, fl_arena *arena,
 /* Starts to bring a remote extent into the cache, for a read that will follow. It never waits. */
 void fl_store_prefetch(const fl_extent *extent);
 
+/* Applies the cache's variables of now. False if this process has read no remote data. */
+bool fl_store_refresh(void);
+
+/* A process asks once for the revision of a remote object that is read without one, and keeps it.
+ */
+/* Forgets all revisions if they are so few that asking again is cheap. False if they are not. */
+bool fl_store_forget_few(void);
+void fl_store_forget(const char *uri);
+
 #endif

@@ -327,11 +327,25 @@ static bool same_object(const char *a, const char *b) {
     return fl_remote_identity(a).low == fl_remote_identity(b).low;
 }
 
-static void an_identity_leaves_out_credentials_and_nothing_else(void **state) {
+static void an_identity_has_the_account_and_no_signature(void **state) {
     (void)state;
-    assert_true(same_object("http://u:p@h/k", "http://h/k#part"));
+    assert_true(same_object("http://h/k", "http://h/k#part"));
+    assert_false(same_object("http://u:p@h/k", "http://h/k"));
+    assert_false(same_object("http://token:a@h/k", "http://token:b@h/k"));
+    assert_false(same_object("http://h/k?sig=1", "http://h/k?sig=2"));
+    assert_false(same_object("http://h/k?sig=1&st=1", "http://h/k?sig=1&st=2"));
+    assert_false(same_object("http://h/k?signature=1", "http://h/k?signature=2"));
+    assert_true(same_object("http://h/k?sv=1&se=1&sig=1", "http://h/k?sv=1&se=2&sig=2"));
+    assert_true(same_object("http://h/k?Key-Pair-Id=a&Expires=1&Signature=1",
+                            "http://h/k?Key-Pair-Id=a&Expires=2&Signature=2"));
+#define SIGNED_BY(key) "http://h/k?X-Amz-Signature=1&X-Amz-Credential=" key
+    assert_true(same_object(SIGNED_BY("A%2F20260101"), SIGNED_BY("A%2F20260102")));
+    assert_false(same_object(SIGNED_BY("A%2F20260101"), SIGNED_BY("B%2F20260101")));
+    assert_true(
+        same_object(SIGNED_BY("A&X-Amz-Security-Token=1"), SIGNED_BY("B&X-Amz-Security-Token=2")));
     assert_true(same_object("http://h/k?X-Amz-Date=1&v=2&X-Amz-Signature=3", "http://h/k?v=2"));
-    assert_false(same_object("http://h/k?Signature=1&id=1", "http://h/k?Signature=1&id=2"));
+    assert_false(same_object("http://h/k?KeyName=a&Signature=1&id=1",
+                             "http://h/k?KeyName=a&Signature=1&id=2"));
     assert_false(same_object("http://h/k?st=1", "http://h/k?st=2"));
     assert_false(same_object("s3://b/k?1", "s3://b/k?2"));
     fl_hash128 here = fl_remote_identity("s3://b/k");
@@ -478,7 +492,7 @@ int main(void) {
         cmocka_unit_test(only_what_may_pass_is_tried_again),
         cmocka_unit_test(redirects_are_followed_and_regions_learnt),
         cmocka_unit_test(addresses_and_signatures_are_those_of_aws),
-        cmocka_unit_test(an_identity_leaves_out_credentials_and_nothing_else),
+        cmocka_unit_test(an_identity_has_the_account_and_no_signature),
         cmocka_unit_test(a_listing_is_whole_and_sorted_or_an_error),
         cmocka_unit_test(an_upload_that_fails_at_its_end_is_aborted),
         cmocka_unit_test(any_allocation_may_fail),

@@ -62,8 +62,8 @@ static void read_reply(char *text, size_t size, uint8_t choice) {
 static void read_profile(fl_slice text, bool is_config) {
     fl_profile profile = {0};
     fl_profile_read(&profile, text, is_config, "default");
-    const fl_slice values[] = {profile.access_key, profile.session_token, profile.region,
-                               profile.s3_endpoint, profile.addressing_style};
+    const fl_slice values[] = {profile.in_config.access_key, profile.in_credentials.session_token,
+                               profile.region, profile.s3_endpoint, profile.addressing_style};
     for (size_t i = 0; i < FL_COUNT(values); i++)
         if (values[i].size && (!profile.is_found || memchr(values[i].data, '\n', values[i].size)))
             abort();

@@ -10,7 +10,7 @@ SEEDS = [
     b"[services x]\ns3 =\n  endpoint_url = http://h\n",
     b"\1\0https://user:pass@host:1/a b?X-Amz-Signature=1&v=2#c",
     b"\1\0's3://id:se/cret@bucket/key' and http://[::1]:2/?sig=1&se=2",
-    b"\2\0" + struct.pack("<7Q", 1, 2, 0, 10, 3, 20, 5) + b"a\0b/c\0",
+    b"\2\0" + struct.pack("<7Q", 2, 2, 0, 10, 3, 20, 5) + b"a\0b/c\0",
     b"\3\0<ListBucketResult><IsTruncated>true</IsTruncated><EncodingType>url</EncodingType>"
     b"<NextContinuationToken>t</NextContinuationToken><Contents><Key>a+%2B</Key><Size>1</Size>"
     b"<ETag>&quot;e&quot;</ETag></Contents><CommonPrefixes><Prefix>b/</Prefix></CommonPrefixes>"

@@ -177,10 +177,16 @@ class Handler(BaseHTTPRequestHandler):
     wbufsize = -1
 
     def do_GET(self):
-        status, body = self.server.answer(self)
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", '"1"')
+        """An answer may have headers after its body. One that is None is left out."""
+        status, body, *more = self.server.answer(self)
+        headers = {"Content-Length": len(body), "ETag": '"1"'} | dict(*more)
+        if headers.get("Transfer-Encoding") == "chunked":
+            del headers["Content-Length"]
+            body = (b"%x\r\n%s\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n"
+        self.send_response_only(status)
+        for name, value in headers.items():
+            if value is not None:
+                self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
 
@@ -188,6 +194,28 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def ranged(request, body, headers=()):
+    """The answer of a server that knows ranges."""
+    if not (wanted := request.headers["Range"]):
+        return 200, body, dict(headers)
+    first, last = wanted.removeprefix("bytes=").split("-")
+    if int(first) >= len(body):
+        return 416, b""
+    part = body[int(first) : int(last or len(body)) + 1]
+    place = f"bytes {first}-{int(first) + len(part) - 1}/{len(body)}"
+    return 206, part, {"Content-Range": place} | dict(headers)
+
+
+def listing(objects):
+    """The answer to ListObjectsV2, from a size and an ETag for each key."""
+    entries = "".join(
+        f"<Contents><Key>{key}</Key><Size>{size}</Size><ETag>{tag}</ETag></Contents>"
+        for key, (size, tag) in objects.items()
+    )
+    page = f"<ListBucketResult><IsTruncated>false</IsTruncated>{entries}</ListBucketResult>"
+    return 200, page.encode()
 
 
 class WebServer(ThreadingHTTPServer):

@@ -88,25 +88,6 @@ def test_a_bucket_is_the_same_dataset_as_the_folder(bucket, tmp_path):
     assert fingerprint(remote) == fingerprint(local)
 
 
-def test_the_listing_is_cached_until_refresh(bucket, proxy):
-    bucket.put("cat/1.jpg", b"old")
-    bucket.put("cat/2.jpg", b"gone")
-    assert len(fl.image_folder(bucket.uri)) == 2
-    bucket.put("cat/1.jpg", b"new")
-    bucket.delete("cat/2.jpg")
-    bucket.put("dog/1.jpg", b"added")
-    proxy.clear()
-    stale = fl.image_folder(bucket.uri)
-    assert proxy.replies() == []
-    with pytest.raises(OSError, match=r"cat/1.jpg.*has changed.*refresh=True"):
-        list(fl.Loader(stale.select([0]).batch(1), on_error="skip"))
-    with pytest.raises(fl.SampleError, match=r"cat/2.jpg.*does not exist.*refresh=True"):
-        stale[1]
-    for refresh in (True, False):
-        data = fl.image_folder(bucket.uri, refresh=refresh)
-        assert [row["image"] for row in rows(data)] == [b"new", b"added"]
-
-
 def test_what_is_missing_or_denied_says_so(bucket, monkeypatch):
     bucket.put("train/cat/1.jpg", b"1")
     with pytest.raises(FileNotFoundError, match=r"s3://absent/train: the bucket does not exist"):
@@ -324,7 +305,7 @@ def test_a_slow_listing_shows_on_a_terminal(bucket, proxy, monkeypatch, capfd):
     screen, terminal = os.openpty()
     with open(terminal, "w") as stream, monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", stream)
-        fl.image_folder(bucket.uri, refresh=True)
+        fl.image_folder(bucket.uri)
     text = ""
     with open(screen, "rb", buffering=0) as stream, contextlib.suppress(OSError):
         while part := stream.read(4096):

@@ -23,6 +23,24 @@ fl_status fl_remote_stat(const char *uri, fl_revision *out, fl_error *err) {
     return fail_absent(err);
 }
 
+fl_status fl_remote_find_account(const char *uri, fl_error *err) {
+    (void)uri;
+    return fail_absent(err);
+}
+
+fl_status fl_remote_await_account(const char *uri, fl_error *err) {
+    return fl_remote_find_account(uri, err);
+}
+
+fl_status fl_remote_address(const char *uri, fl_arena *arena, const char **out, fl_error *err) {
+    (void)uri, (void)arena, (void)out;
+    return fail_absent(err);
+}
+
+int64_t fl_remote_listing_ns(void) {
+    return 0;
+}
+
 fl_hash128 fl_remote_identity(const char *uri) {
     return fl_hash_bytes128(0, uri, fl_slice_of(uri).size);
 }

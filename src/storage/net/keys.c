@@ -19,6 +19,9 @@ typedef enum call_state {
 } call_state;
 
 struct fl_grant {
+    /* Other threads take it only until the first keys come, so the network thread may read `keys`
+     * after it has let go. */
+    pthread_mutex_t lock;
     fl_credentials keys;
     uint64_t serial;
     bool is_valid;
@@ -46,6 +49,7 @@ static void *call(void *argument) {
     if (grant->status == FL_OK &&
         (answer->access_key[sizeof answer->access_key - 1] ||
          answer->secret_key[sizeof answer->secret_key - 1] ||
+         answer->account[sizeof answer->account - 1] ||
          answer->session_token[sizeof answer->session_token - 1] || !fl_keys_are_printable(&keys)))
         grant->status = fl_fail(&grant->error, FL_ERR_CALLBACK, "the callback gave malformed keys");
     grant->state = CALL_ENDED;
@@ -68,7 +72,17 @@ static fl_status start_call(fl_settings *settings, fl_grant *grant, fl_error *er
     return status;
 }
 
-static void take_answer(fl_grant *grant) {
+/* Temporary keys that name no account are taken for a renewal of those before them. */
+static uint64_t account_of(const fl_settings *settings, const fl_grant *grant) {
+    const fl_credentials *answer = &grant->answer;
+    if (answer->account[0])
+        return fl_account_of("callback", answer->account);
+    if (answer->session_token[0] && grant->keys.session_token[0])
+        return settings->account;
+    return fl_account_of("key", answer->access_key);
+}
+
+static void take_answer(fl_settings *settings, fl_grant *grant) {
     grant->state = CALL_NONE;
     grant->ended_ns = fl_now_ns();
     /* A role's server that does not answer looks like no role at all. */
@@ -76,6 +90,7 @@ static void take_answer(fl_grant *grant) {
         grant->status = fl_fail(&grant->error, FL_ERR_CALLBACK, "their source has gone away");
     if (grant->status != FL_OK)
         return;
+    settings->account = account_of(settings, grant);
     grant->keys = grant->answer;
     grant->serial++;
     grant->is_valid = true;
@@ -84,7 +99,7 @@ static void take_answer(fl_grant *grant) {
 /* Whether to go on with the keys at hand, to wait, or to fail. */
 static fl_status renew(fl_settings *settings, fl_grant *grant, fl_error *err) {
     if (grant->state == CALL_ENDED)
-        take_answer(grant);
+        take_answer(settings, grant);
     int64_t now_ns = fl_now_ns(), age_ns = now_ns - grant->ended_ns;
     bool is_idle = grant->state == CALL_NONE;
     bool is_fresh = grant->ended_ns && age_ns < FL_NS_PER_SECOND;
@@ -113,15 +128,13 @@ fl_status fl_keys_get(fl_settings *settings, fl_keys *out, uint64_t *serial, fl_
     *serial = 0;
     if (!settings->callback)
         return FL_OK;
-    if (!settings->grant)
-        settings->grant = fl_alloc_zeroed(1, sizeof(fl_grant));
     fl_grant *grant = settings->grant;
-    if (!grant)
-        return fl_fail_memory(err);
-    FL_TRY(renew(settings, grant, err));
+    pthread_mutex_lock(&grant->lock);
+    fl_status status = renew(settings, grant, err);
     *out = keys_of(&grant->keys);
     *serial = grant->serial;
-    return FL_OK;
+    pthread_mutex_unlock(&grant->lock);
+    return status;
 }
 
 void fl_keys_reject(fl_settings *settings, uint64_t serial) {
@@ -130,9 +143,28 @@ void fl_keys_reject(fl_settings *settings, uint64_t serial) {
         grant->is_valid = false;
 }
 
-void fl_grant_free(fl_grant *grant) {
+fl_status fl_keys_find_account(fl_settings *settings, fl_error *err) {
+    if (settings->account)
+        return FL_OK;
+    fl_grant *grant = settings->grant;
+    pthread_mutex_lock(&grant->lock);
+    fl_status status = settings->account ? FL_OK : renew(settings, grant, err);
+    pthread_mutex_unlock(&grant->lock);
+    return status;
+}
+
+fl_grant *fl_grant_create(void) {
+    fl_grant *grant = fl_alloc_zeroed(1, sizeof *grant);
     if (grant)
-        OPENSSL_cleanse(grant, sizeof *grant);
+        pthread_mutex_init(&grant->lock, NULL);
+    return grant;
+}
+
+void fl_grant_free(fl_grant *grant) {
+    if (!grant)
+        return;
+    pthread_mutex_destroy(&grant->lock);
+    OPENSSL_cleanse(grant, sizeof *grant);
     fl_free(grant);
 }
 

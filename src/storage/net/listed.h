@@ -1,11 +1,13 @@
-/* Listings of object storage that are kept in the cache folder. In every build. Any thread. */
+/* Listings of object storage that processes share through the cache folder. In every build. Any
+ * thread. */
 #ifndef FL_STORAGE_NET_LISTED_H
 #define FL_STORAGE_NET_LISTED_H
 
 #include "storage/net/remote.h"
 
-/* As fl_remote_list(), but it gives the last listing of the prefix again, without a request, unless
- * `refresh`. An empty listing is always made anew. */
+/* As fl_remote_list(), but if another process is listing the prefix, it waits and takes that
+ * listing. It takes an older one only within fl_remote_listing_ns(), and none at all if `refresh`.
+ */
 fl_status fl_remote_list_cached(const char *prefix, bool refresh, fl_progress_fn progress,
                                 void *user, fl_objects *out, fl_error *err);
 

@@ -46,20 +46,33 @@ static bool is_section(fl_slice title, const char *kind, fl_slice name) {
     return fl_slice_equals(title, name);
 }
 
-static void set(fl_profile *profile, bool is_services, fl_slice parent, fl_slice key,
+static void set(fl_profile *profile, const char *kind, fl_slice parent, fl_slice key,
                 fl_slice value) {
+    bool is_services = kind && strcmp(kind, "services") == 0;
+    struct fl_profile_keys *keys = kind ? &profile->in_config : &profile->in_credentials;
     const struct {
         bool is_services;
         const char *parent, *key;
         fl_slice *value;
     } known[] = {
-        {false, "", "aws_access_key_id", &profile->access_key},
-        {false, "", "aws_secret_access_key", &profile->secret_key},
-        {false, "", "aws_session_token", &profile->session_token},
+        {false, "", "aws_access_key_id", &keys->access_key},
+        {false, "", "aws_secret_access_key", &keys->secret_key},
+        {false, "", "aws_session_token", &keys->session_token},
+        {false, "", "aws_security_token", &keys->security_token},
+        {false, "", "aws_account_id", &keys->account},
         {false, "", "region", &profile->region},
         {false, "", "endpoint_url", &profile->endpoint},
         {false, "", "ca_bundle", &profile->ca_bundle},
         {false, "", "role_arn", &profile->role},
+        {false, "", "web_identity_token_file", &profile->role},
+        {false, "", "sso_account_id", &profile->sign_on},
+        {false, "", "sso_role_name", &profile->sign_on},
+        {false, "", "login_session", &profile->helper},
+        {false, "", "credential_process", &profile->helper},
+        {false, "", "use_fips_endpoint", &profile->uses_fips},
+        {false, "", "use_dualstack_endpoint", &profile->uses_dualstack},
+        {false, "s3", "use_dualstack_endpoint", &profile->s3_uses_dualstack},
+        {false, "", "ignore_configured_endpoint_urls", &profile->ignores_endpoints},
         {false, "", "services", &profile->services},
         {false, "s3", "addressing_style", &profile->addressing_style},
         {true, "s3", "endpoint_url", &profile->s3_endpoint},
@@ -71,7 +84,7 @@ static void set(fl_profile *profile, bool is_services, fl_slice parent, fl_slice
 }
 
 static void read_sections(fl_profile *profile, fl_slice text, const char *kind, fl_slice name) {
-    bool is_services = kind && strcmp(kind, "services") == 0, is_inside = false;
+    bool is_inside = false;
     const fl_slice none = {"", 0};
     fl_slice parent = none;
     size_t parent_indent = 0;
@@ -89,7 +102,7 @@ static void read_sections(fl_profile *profile, fl_slice text, const char *kind, 
             fl_slice key = trim(take_until(&line, "=:")), value = trim(line);
             if (indent <= parent_indent)
                 parent = none;
-            set(profile, is_services, parent, key, value);
+            set(profile, kind, parent, key, value);
             if (!parent.size && !value.size) {
                 parent = key;
                 parent_indent = indent;

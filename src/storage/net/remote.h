@@ -39,8 +39,16 @@ fl_status fl_remote_submit(fl_transfer *transfer, fl_error *err);
 void fl_remote_cancel(fl_transfer *transfer);
 
 fl_status fl_remote_stat(const char *uri, fl_revision *out, fl_error *err);
-/* Stands for the object in cache keys: its endpoint and its name, without credentials. Cheap. */
+/* Learns whose keys a request for the URI would carry. It never waits: while the credentials
+ * callback is at work on its first answer, it returns FL_PENDING. */
+fl_status fl_remote_find_account(const char *uri, fl_error *err);
+/* The same, waiting. */
+fl_status fl_remote_await_account(const char *uri, fl_error *err);
+/* Stands for the object in cache keys: its endpoint, its name and the account that reads it. Until
+ * the account is known, it is a key that no other process has. Cheap. */
 fl_hash128 fl_remote_identity(const char *uri);
+/* The URL that a first request for an s3:// object goes to. It makes no request. */
+fl_status fl_remote_address(const char *uri, fl_arena *arena, const char **out, fl_error *err);
 /* A copy of a path or a URI that is fit for messages: without a password or a signed query. */
 const char *fl_shown_uri(const char *uri, fl_arena *arena);
 
@@ -55,6 +63,8 @@ typedef struct fl_objects {
 fl_status fl_remote_list(const char *prefix, fl_progress_fn progress, void *user, fl_objects *out,
                          fl_error *err);
 void fl_objects_free(fl_objects *objects);
+/* The age up to which the settings let a stored listing be used again, or 0. */
+int64_t fl_remote_listing_ns(void);
 
 /* Stores any number of bytes as an object. Readers see all of it or none. */
 fl_status fl_remote_put(const char *uri, fl_bytes content, fl_error *err);

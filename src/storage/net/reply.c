@@ -14,7 +14,7 @@
 fl_status fl_fail_changed(fl_error *err) {
     return fl_fail(err, FL_ERR_CHANGED,
                    "the object has changed since it was listed or first read; make the dataset "
-                   "again, with refresh=True if it lists a bucket");
+                   "again");
 }
 
 /* ---- The head -------------------------------------------------------------------------------- */

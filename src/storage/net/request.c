@@ -356,7 +356,7 @@ static fl_status fail_denied(fl_request *r, const char *code, const char *cause)
         hint = "; is the secret key right?";
     else if (r->uri.is_s3 && !r->is_signed)
         hint = "; no AWS credentials were sent. Set AWS_ACCESS_KEY_ID or AWS_PROFILE, or, for a "
-               "role, install botocore";
+               "role, single sign-on or a credential_process, install botocore";
     else if (r->uri.query.size)
         hint = "; if the URL is signed, has it expired?";
     return REFUSE(r, FL_ERR_STORAGE, EACCES, "access is denied (%s)%s", cause, hint);
@@ -406,9 +406,7 @@ static fl_status judge_refusal(fl_request *r, fl_bytes body) {
                       FL_SHOWN(server_of(r)));
     if ((status == 404 || status == 410) && !r->call)
         return REFUSE(r, FL_ERR_IO, ENOENT, "the object does not exist%s",
-                      r->transfer->extent.revision.tag
-                          ? " any more; if it was in a listing, pass refresh=True"
-                          : "");
+                      r->transfer->extent.revision.tag ? " any more; make the dataset again" : "");
     return REFUSE(r, FL_ERR_STORAGE, 0, "%.*s answers %s%s", FL_SHOWN(server_of(r)), cause,
                   status / 100 == 3 ? ", a redirect; is the endpoint or the region right?" : "");
 }

@@ -37,9 +37,11 @@ static const char *variable(const char *name, const char *otherwise) {
     return value && value[0] ? value : otherwise;
 }
 
-static bool is_on(const char *name) {
+/* The variable, or else the value from the files. */
+static bool is_on(const char *name, fl_slice otherwise) {
     static const char *const words[] = {"1", "true", "yes", "on", NULL};
-    return fl_slice_matches_any(fl_slice_of(variable(name, "")), words);
+    const char *value = name ? variable(name, NULL) : NULL;
+    return fl_slice_matches_any(value ? fl_slice_of(value) : otherwise, words);
 }
 
 typedef struct reader {
@@ -106,33 +108,81 @@ static int64_t read_seconds(reader *r, const char *name, int64_t usual) {
     int64_t unit_ns = FL_NS_PER_SECOND;
     for (c += *c == '.'; *c >= '0' && *c <= '9' && seconds < 100000000; c++)
         fraction_ns += (*c - '0') * (unit_ns /= 10);
-    if (*c || !(seconds || fraction_ns))
-        r->settings->problem =
-            PRINT(r, "%s is '%.40s'; give a number of seconds above 0", name, text);
+    if (*c || (usual && !seconds && !fraction_ns))
+        r->settings->problem = PRINT(r, "%s is '%.40s'; give a number of seconds%s", name, text,
+                                     usual ? " above 0" : "");
     return seconds * FL_NS_PER_SECOND + fraction_ns;
 }
 
-static void read_keys(reader *r, const fl_profile *profile) {
+/* botocore's order is a role, single sign-on, the credentials file, a login or a helper program,
+ * and the config file. NULL if the first of them that the profile has is not plain keys. */
+static const struct fl_profile_keys *keys_in_files(const fl_profile *profile) {
+    if (profile->role.size || profile->sign_on.size ||
+        variable("AWS_WEB_IDENTITY_TOKEN_FILE", NULL))
+        return NULL;
+    if (profile->in_credentials.access_key.size || profile->in_credentials.secret_key.size)
+        return &profile->in_credentials;
+    return profile->helper.size ? NULL : &profile->in_config;
+}
+
+static void read_keys(reader *r, const fl_profile *profile, const char *profile_name) {
     fl_settings *s = r->settings;
     const fl_slice none = {"", 0};
     fl_keys *keys = &s->keys;
     *keys = (fl_keys){"", "", ""};
-    if (is_on("AWS_NO_SIGN_REQUEST"))
+    s->account = fl_account_of("key", "");
+    if (is_on("AWS_NO_SIGN_REQUEST", none))
         return;
     *keys = (fl_keys){choose(r, "AWS_ACCESS_KEY_ID", NULL, none),
                       choose(r, "AWS_SECRET_ACCESS_KEY", NULL, none),
-                      choose(r, "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", none)};
-    bool has_role = profile->role.size || variable("AWS_WEB_IDENTITY_TOKEN_FILE", NULL);
-    if (!keys->access_key[0] && !keys->secret_key[0] && !has_role)
-        *keys = (fl_keys){keep(r, profile->access_key), keep(r, profile->secret_key),
-                          keep(r, profile->session_token)};
-    if (!keys->access_key[0] != !keys->secret_key[0])
+                      choose(r, "AWS_SECURITY_TOKEN", "AWS_SESSION_TOKEN", none)};
+    const char *owner = variable("AWS_ACCOUNT_ID", "");
+    const struct fl_profile_keys *filed = keys_in_files(profile);
+    if (!keys->access_key[0] && !keys->secret_key[0] && filed) {
+        *keys = (fl_keys){
+            keep(r, filed->access_key), keep(r, filed->secret_key),
+            keep(r, filed->security_token.size ? filed->security_token : filed->session_token)};
+        /* Tools renew temporary keys in place, so the place says whose they are. */
+        owner = PRINT(r, "%s [%s] %s", s->files[filed == &profile->in_credentials], profile_name,
+                      keep(r, filed->account));
+    }
+    s->account = keys->access_key[0] && keys->session_token[0] && owner[0]
+                     ? fl_account_of("owner", owner)
+                     : fl_account_of("key", keys->access_key);
+    if (!keys->access_key[0] != !keys->secret_key[0]) {
         s->s3_problem = "the AWS settings hold an access key or a secret key, but not both";
-    else if (!fl_keys_are_printable(keys))
+    } else if (!fl_keys_are_printable(keys)) {
         s->s3_problem = "an AWS key holds a space, a line break or a letter beyond ASCII";
-    else if (!keys->access_key[0])
+    } else if (!keys->access_key[0] && callback) {
         s->callback = callback;
-    s->callback_user = callback_user;
+        s->callback_user = callback_user;
+        s->account = 0;
+        s->grant = fl_grant_create();
+        r->lacks_memory |= !s->grant;
+    }
+}
+
+/* "fips-us-gov-west-1" and "us-east-1-fips" are old ways to ask for FIPS. */
+static void read_region(reader *r, const fl_profile *profile) {
+    fl_settings *s = r->settings;
+    const char *region = choose(r, "AWS_REGION", "AWS_DEFAULT_REGION", profile->region);
+    size_t length = strlen(region);
+    s->uses_fips = true;
+    if (strncmp(region, "fips-", 5) == 0)
+        region += 5;
+    else if (length > 5 && strcmp(region + length - 5, "-fips") == 0)
+        region = keep(r, (fl_slice){region, length - 5});
+    else
+        s->uses_fips = is_on("AWS_USE_FIPS_ENDPOINT", profile->uses_fips);
+    s->uses_dualstack = profile->s3_uses_dualstack.size
+                            ? is_on(NULL, profile->s3_uses_dualstack)
+                            : is_on("AWS_USE_DUALSTACK_ENDPOINT", profile->uses_dualstack);
+    s->region = region[0] && strcmp(region, "aws-global") != 0 ? region : "us-east-1";
+    if (!fl_is_region(s->region))
+        s->s3_problem = PRINT(r, "'%.80s' is no AWS region, such as eu-west-1", s->region);
+    else if (s->uses_fips && !s->endpoint[0] && strncmp(s->region, "cn-", 3) == 0)
+        s->s3_problem = "S3 has no FIPS endpoint in China; unset AWS_USE_FIPS_ENDPOINT, or the "
+                        "profile's use_fips_endpoint";
 }
 
 static void read_endpoint(reader *r, const fl_profile *profile) {
@@ -142,7 +192,8 @@ static void read_endpoint(reader *r, const fl_profile *profile) {
                            profile->s3_endpoint.size ? profile->s3_endpoint : profile->endpoint));
     while (endpoint.size && endpoint.data[endpoint.size - 1] == '/')
         endpoint.size--;
-    s->endpoint = is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") ? "" : keep(r, endpoint);
+    bool is_ignored = is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", profile->ignores_endpoints);
+    s->endpoint = is_ignored ? "" : keep(r, endpoint);
     static const char *const schemes[] = {"http", "https", NULL};
     fl_uri parts = fl_uri_split(s->endpoint);
     if (s->endpoint[0] && (!fl_slice_matches_any(parts.scheme, schemes) || !parts.host.size ||
@@ -150,11 +201,6 @@ static void read_endpoint(reader *r, const fl_profile *profile) {
         s->s3_problem = "the S3 endpoint (AWS_ENDPOINT_URL, or the profile's) must be like "
                         "https://host:port, with no user name and no query";
     s->addressing_style = keep(r, profile->addressing_style);
-    s->region = choose(r, "AWS_REGION", "AWS_DEFAULT_REGION", profile->region);
-    if (!s->region[0])
-        s->region = "us-east-1";
-    if (!fl_is_region(s->region))
-        s->s3_problem = PRINT(r, "'%.80s' is no AWS region, such as eu-west-1", s->region);
 }
 
 static bool is_bundle(const char *path) {
@@ -244,19 +290,21 @@ static fl_settings *read_settings(uint64_t variables_hash) {
     s->files[1] = expand_home(&r, variable("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"));
     s->files_hash = hash_files(s);
 
-    const char *name = variable("AWS_PROFILE", variable("AWS_DEFAULT_PROFILE", "default"));
+    const char *name = variable("AWS_DEFAULT_PROFILE", variable("AWS_PROFILE", "default"));
     fl_profile profile = {0};
     for (size_t i = 0; i < FL_COUNT(s->files); i++)
         fl_profile_read(&profile, read_file(&r, s->files[i]), i == 0, name);
     if (!profile.is_found && !s->s3_problem && strcmp(name, "default") != 0)
         s->s3_problem = PRINT(&r, "the AWS profile '%.80s' is in neither %s nor %s", name,
                               s->files[0], s->files[1]);
-    read_keys(&r, &profile);
+    read_keys(&r, &profile, name);
     read_endpoint(&r, &profile);
+    read_region(&r, &profile);
     find_authorities(&r, &profile);
     find_proxies(&r);
     s->retry_ns = read_seconds(&r, "FEEDLINE_RETRY_SECONDS", RETRY_SECONDS);
     s->stall_ns = read_seconds(&r, "FEEDLINE_STALL_SECONDS", STALL_SECONDS);
+    s->listing_ns = read_seconds(&r, "FEEDLINE_LISTING_SECONDS", 0);
     if (!r.lacks_memory)
         return s;
     fl_settings_release(s);
@@ -316,6 +364,10 @@ void fl_set_credentials_callback(fl_credentials_fn new_callback, void *user) {
     fl_settings_release(current);
     current = NULL;
     pthread_mutex_unlock(&lock);
+}
+
+uint64_t fl_account_of(const char *kind, const char *name) {
+    return fl_hash_text(fl_hash_text(0, kind), name) | 1;
 }
 
 bool fl_is_region(const char *text) {

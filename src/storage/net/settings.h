@@ -14,7 +14,7 @@ typedef struct fl_keys {
 /* What the credentials callback gave. It belongs to keys.c. */
 typedef struct fl_grant fl_grant;
 
-/* It never changes, but for `grant`. Strings are "" where nothing is set. */
+/* It never changes, but for `grant` and `account`. Strings are "" where nothing is set. */
 typedef struct fl_settings {
     fl_refs refs;
     fl_arena arena;
@@ -25,13 +25,17 @@ typedef struct fl_settings {
     const char *endpoint;             /* with no slash at its end */
     const char *region;
     const char *addressing_style;
+    bool uses_fips, uses_dualstack;
     const char *ca_file, *ca_folder;
     const char *http_proxy, *https_proxy, *no_proxy;
     int64_t retry_ns, stall_ns;
+    int64_t listing_ns; /* the age up to which a stored listing is used again */
     fl_keys keys;
     fl_credentials_fn callback; /* NULL unless it is where the keys come from */
     void *callback_user;
-    fl_grant *_Atomic grant;
+    fl_grant *grant; /* if there is a callback */
+    /* Stands for whose the keys are. It is 0 until the callback has answered. */
+    _Atomic uint64_t account;
 } fl_settings;
 
 /* The settings of now, for fl_settings_release(), or NULL if memory ran out. Variables are looked
@@ -39,6 +43,8 @@ typedef struct fl_settings {
 fl_settings *fl_settings_get(bool checks_files);
 void fl_settings_release(fl_settings *settings);
 
+/* A value for `account`. Names of different kinds never give the same one. */
+uint64_t fl_account_of(const char *kind, const char *name);
 /* Whether it can be a part of a host name and of a signature. */
 bool fl_is_region(const char *text);
 /* Whether they can go into a header. */

@@ -17,14 +17,30 @@ static bool suits_host(fl_slice bucket) {
     return strspn(bucket.data, "abcdefghijklmnopqrstuvwxyz0123456789-") >= bucket.size;
 }
 
+/* test_aws_settings.py compares these with botocore's partitions. */
+const char *fl_s3_domain(const char *region) {
+    static const struct {
+        const char *start, *domain;
+    } partitions[] = {
+        {"cn-", "amazonaws.com.cn"},    {"eusc-", "amazonaws.eu"},
+        {"us-iso-", "c2s.ic.gov"},      {"us-isob-", "sc2s.sgov.gov"},
+        {"eu-isoe-", "cloud.adc-e.uk"}, {"us-isof-", "csp.hci.ic.gov"},
+    };
+    for (size_t i = 0; i < FL_COUNT(partitions); i++)
+        if (strncmp(region, partitions[i].start, strlen(partitions[i].start)) == 0)
+            return partitions[i].domain;
+    return "amazonaws.com";
+}
+
 bool fl_s3_address(fl_s3_request *request, const fl_settings *settings, const fl_uri *uri,
                    fl_arena *arena) {
     const char *endpoint = settings->endpoint, *style = settings->addressing_style;
     bool is_virtual = suits_host(uri->host) &&
                       (endpoint[0] ? strcmp(style, "virtual") == 0 : strcmp(style, "path") != 0);
     if (!endpoint[0])
-        endpoint = fl_arena_print(arena, "https://s3.%s.amazonaws.com%s", request->region,
-                                  strncmp(request->region, "cn-", 3) == 0 ? ".cn" : "");
+        endpoint = fl_arena_print(arena, "https://s3%s%s.%s.%s", settings->uses_fips ? "-fips" : "",
+                                  settings->uses_dualstack ? ".dualstack" : "", request->region,
+                                  fl_s3_domain(request->region));
     const char *key = uri->path.size ? fl_uri_encode(uri->path, "/", arena) : "/";
     if (!endpoint || !key)
         return false;

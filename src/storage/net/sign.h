@@ -17,6 +17,8 @@ typedef struct fl_s3_request {
     const char *body_hash; /* NULL for an empty body */
 } fl_s3_request;
 
+/* The domain of Amazon's partition that has the region, such as "amazonaws.com". */
+const char *fl_s3_domain(const char *region);
 /* Sets the scheme, the host and the path, given the region. False if memory ran out. */
 bool fl_s3_address(fl_s3_request *request, const fl_settings *settings, const fl_uri *uri,
                    fl_arena *arena);

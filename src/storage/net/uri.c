@@ -168,16 +168,23 @@ bool fl_may_hold_secret(fl_slice text) {
 static const struct {
     const char *mark;
     const char *const *names;
+    const char *const *proofs; /* one of these must come with a mark that is an everyday word */
 } signings[] = {
     {"X-Amz-Signature",
      (const char *const[]){"X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires",
-                           "X-Amz-SignedHeaders", "X-Amz-Security-Token", NULL}},
+                           "X-Amz-SignedHeaders", "X-Amz-Security-Token", NULL},
+     NULL},
     {"X-Goog-Signature",
      (const char *const[]){"X-Goog-Algorithm", "X-Goog-Credential", "X-Goog-Date", "X-Goog-Expires",
-                           "X-Goog-SignedHeaders", NULL}},
-    {"Signature", (const char *const[]){"AWSAccessKeyId", "GoogleAccessId", "Key-Pair-Id", "Policy",
-                                        "Expires", "x-amz-security-token", NULL}},
-    {"sig", (const char *const[]){"se", "st", "skt", "ske", NULL}},
+                           "X-Goog-SignedHeaders", NULL},
+     NULL},
+    {"Signature",
+     (const char *const[]){"AWSAccessKeyId", "GoogleAccessId", "Key-Pair-Id", "Policy", "Expires",
+                           "x-amz-security-token", NULL},
+     (const char *const[]){"AWSAccessKeyId", "GoogleAccessId", "Key-Pair-Id", "KeyName",
+                           "OSSAccessKeyId", NULL}},
+    {"sig", (const char *const[]){"se", "st", "skt", "ske", NULL},
+     (const char *const[]){"sv", NULL}},
 };
 
 /* Steps from the '?' or '&' at *at to the end of the parameter after it. False if there is none. */
@@ -191,13 +198,22 @@ static bool next_parameter(const char **at, fl_slice *whole, fl_slice *name) {
     return true;
 }
 
-uint64_t fl_uri_hash_query(uint64_t hash, const fl_uri *uri) {
-    const char *query = uri->query.size ? uri->query.data : "";
-    bool is_used[FL_COUNT(signings)] = {0};
+/* The first parameter that has one of the names, with its value; or an empty slice. */
+static fl_slice find_parameter(const char *query, const char *const *names) {
     fl_slice whole, name;
     for (const char *at = query; next_parameter(&at, &whole, &name);)
-        for (size_t i = 0; i < FL_COUNT(signings); i++)
-            is_used[i] |= fl_slice_matches(name, signings[i].mark);
+        if (fl_slice_matches_any(name, names))
+            return whole;
+    return (fl_slice){"", 0};
+}
+
+static uint64_t hash_unsigned(uint64_t hash, const char *query, bool needs_proof) {
+    bool is_used[FL_COUNT(signings)];
+    for (size_t i = 0; i < FL_COUNT(signings); i++)
+        is_used[i] =
+            find_parameter(query, (const char *const[]){signings[i].mark, NULL}).size &&
+            (!needs_proof || !signings[i].proofs || find_parameter(query, signings[i].proofs).size);
+    fl_slice whole, name;
     for (const char *at = query; next_parameter(&at, &whole, &name);) {
         bool signs = false;
         for (size_t i = 0; i < FL_COUNT(signings); i++)
@@ -207,6 +223,24 @@ uint64_t fl_uri_hash_query(uint64_t hash, const fl_uri *uri) {
             hash = fl_hash_bytes(hash, whole.data, whole.size);
     }
     return hash;
+}
+
+uint64_t fl_uri_hash_query(uint64_t hash, const fl_uri *uri) {
+    return uri->query.size ? hash_unsigned(hash, uri->query.data, false) : hash;
+}
+
+uint64_t fl_uri_hash_access(uint64_t hash, const fl_uri *uri) {
+    hash = fl_hash_bytes(hash, uri->user.data, uri->user.size);
+    if (!uri->query.size)
+        return hash;
+    const char *query = uri->query.data;
+    fl_slice key =
+        find_parameter(query, (const char *const[]){"X-Amz-Credential", "AWSAccessKeyId", NULL});
+    /* A slash, which may be encoded, parts the key from the day of signing. */
+    if (key.size &&
+        !find_parameter(query, (const char *const[]){"X-Amz-Security-Token", NULL}).size)
+        hash = fl_hash_bytes(hash, key.data, strcspn(key.data, "/%&#"));
+    return hash_unsigned(hash, query, true);
 }
 
 void fl_objects_free(fl_objects *objects) {

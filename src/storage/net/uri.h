@@ -17,8 +17,12 @@ typedef struct fl_uri {
 
 fl_uri fl_uri_split(const char *uri);
 
-/* Adds to a running hash the parameters of the query, but for those that sign it. */
+/* Adds to a running hash the parameters of the query, but for those that may sign it. Fingerprints
+ * depend on this, so it can never change. */
 uint64_t fl_uri_hash_query(uint64_t hash, const fl_uri *uri);
+/* Adds to a running hash what chooses the object in the query, and whose the URL is: its user and
+ * password, or the lasting S3 key that signed it. Signing it again changes nothing. */
+uint64_t fl_uri_hash_access(uint64_t hash, const fl_uri *uri);
 /* Puts a path or a URI, as fl_shown_uri() shows it, in front of the message. */
 void fl_name_uri(fl_error *err, const char *uri);
 /* Cuts the password and the query out of each URI in a message that quotes the user's input. */

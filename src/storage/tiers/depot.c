@@ -126,14 +126,20 @@ bool fl_depot_recall(const fl_depot *depot, fl_hash128 id, fl_revision *out) {
     return true;
 }
 
+bool fl_depot_has_byte(const fl_depot *depot, fl_hash128 id, uint64_t offset) {
+    const struct fl_known *found =
+        depot->known ? find(depot->known, depot->known_capacity, id) : NULL;
+    return found && found->edition.revision.tag &&
+           fl_pieces_look(&depot->pieces, &found->edition, offset).at;
+}
+
 void fl_depot_remember(fl_depot *depot, const fl_edition *edition) {
+    fl_depot_forget(depot, edition->id);
     if (depot->known_count >= depot->known_capacity / 4 * 3) {
         size_t capacity = FL_MAX(2 * depot->known_capacity, 256);
         struct fl_known *known = fl_alloc_zeroed(capacity, sizeof *known);
-        if (!known) {
-            fl_depot_forget(depot, edition->id);
+        if (!known)
             return;
-        }
         for (size_t i = 0; i < depot->known_capacity; i++)
             if (depot->known[i].state != FL_UNUSED)
                 *find(known, capacity, depot->known[i].edition.id) = depot->known[i];
@@ -146,8 +152,20 @@ void fl_depot_remember(fl_depot *depot, const fl_edition *edition) {
     *place = (struct fl_known){*edition, FL_KNOWN};
 }
 
+static void forget(fl_depot *depot, struct fl_known *known) {
+    if (known->state != FL_KNOWN)
+        return;
+    known->state = FL_FORGOTTEN;
+    if (!known->edition.revision.tag)
+        fl_pieces_forget(&depot->pieces, &known->edition);
+}
+
 void fl_depot_forget(fl_depot *depot, fl_hash128 id) {
-    struct fl_known *found = depot->known ? find(depot->known, depot->known_capacity, id) : NULL;
-    if (found && found->state == FL_KNOWN)
-        found->state = FL_FORGOTTEN;
+    if (depot->known)
+        forget(depot, find(depot->known, depot->known_capacity, id));
+}
+
+void fl_depot_forget_all(fl_depot *depot) {
+    for (size_t i = 0; i < depot->known_capacity; i++)
+        forget(depot, &depot->known[i]);
 }

@@ -44,8 +44,13 @@ fl_status fl_depot_tiers(fl_tiers **out, fl_error *err);
 
 /* These need the lock. A revision that there is no memory for is asked for again. */
 bool fl_depot_recall(const fl_depot *depot, fl_hash128 id, fl_revision *out);
+/* Whether the byte is in memory, at the last revision that was known, and that has a tag. */
+bool fl_depot_has_byte(const fl_depot *depot, fl_hash128 id, uint64_t offset);
 void fl_depot_remember(fl_depot *depot, const fl_edition *edition);
+/* The next read asks the server again. If the revision has no tag, nothing would show a change, so
+ * its bytes in memory go too. */
 void fl_depot_forget(fl_depot *depot, fl_hash128 id);
+void fl_depot_forget_all(fl_depot *depot);
 
 static inline fl_io *fl_depot_unreported(fl_depot *depot, fl_hash128 id) {
     return &depot->unreported[id.low % FL_COUNT(depot->unreported)];

@@ -240,6 +240,9 @@ static void finish(fl_task *task) {
     for (size_t i = 0; i < load->request_count && !error; i++)
         if (take_reply(load, &load->requests[i].transfer) != FL_OK)
             error = &load->requests[i].transfer.error;
+    /* If the account has changed meanwhile, these may be another account's bytes. */
+    if (fl_remote_identity(load->uri).high != load->slip.edition.id.high)
+        load->slip.is_transient = true;
     if (was_probe) {
         /* The claims are on the pages that were asked for, so the run keeps its length. */
         size_t count = fl_page_count(load->slip.end - load->slip.begin);
@@ -329,7 +332,7 @@ static void run_probe(fl_load *load) {
         try_later(load);
         return;
     }
-    if (is_on_a_shelf(load)) {
+    if (load->slip.is_in_memory || is_on_a_shelf(load)) {
         unclaim(load);
         load->slip.end = load->slip.begin;
     }

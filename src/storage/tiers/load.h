@@ -12,6 +12,7 @@ typedef struct fl_order_slip {
     /* The revision is not known. If a folder has the object, the server is asked for the revision
      * alone, and the piece lands empty. Otherwise the range is cut to the object's size. */
     bool is_probe;
+    bool is_in_memory; /* so a probe asks for the revision alone */
     bool is_staged, is_ahead;
     bool is_transient; /* it is not to be stored */
     bool is_discreet;  /* no folder gets it if a URL in it may hold a secret */

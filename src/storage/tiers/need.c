@@ -7,11 +7,13 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <time.h>
 
 /* Reads that are this close together share a request. */
 #define NEAR_BYTES (2 * FL_PAGE_BYTES)
 /* A block that is read again after this long sets read-ahead off again. */
 #define RECENT_NS FL_NS_PER_SECOND
+#define ACCOUNT_POLL_NS (10 * FL_NS_PER_MS)
 
 static uint64_t page_start(uint64_t offset) {
     return offset - offset % FL_PAGE_BYTES;
@@ -150,6 +152,7 @@ static fl_status hold_probe(fl_need *need, fl_error *err) {
             FL_MIN(fl_round_up(offset + size_bytes, FL_PAGE_BYTES), block_end(offset)),
             .is_probe = true,
             .is_discreet = need->is_discreet,
+            .is_in_memory = fl_depot_has_byte(need->depot, need->edition.id, offset),
             .is_staged = (need->is_first_look || extent->is_sequential) &&
                          fl_pieces_may_stage(&need->depot->pieces, FL_BLOCK_BYTES, true)};
         FL_TRY(fl_load_start(need->depot, &slip, &piece, err));
@@ -216,7 +219,8 @@ static fl_status find_revision(fl_need *need, bool may_wait, fl_error *err) {
         FL_TRY(take_probe(need, err));
     } else if (need->extent.revision.tag) {
         need->edition.revision = need->extent.revision;
-    } else if (!fl_depot_recall(need->depot, need->edition.id, &need->edition.revision)) {
+    } else if (need->is_first_look ||
+               !fl_depot_recall(need->depot, need->edition.id, &need->edition.revision)) {
         if (!may_wait)
             return FL_PENDING;
         FL_TRY(hold_probe(need, err));
@@ -295,21 +299,42 @@ static fl_status read_shelf(fl_need *need, bool may_wait, fl_error *err) {
     return succeed(need);
 }
 
-static fl_status start(fl_need *need, fl_error *err) {
+/* Nothing can be looked up before the account is known. This is the one wait of a need that takes a
+ * thread, and it comes once for each change of the settings. */
+static fl_status find_account(fl_need *need, fl_depot *depot, bool may_wait, fl_error *err) {
+    fl_status status;
+    while ((status = fl_remote_find_account(need->extent.uri, err)) == FL_PENDING && may_wait) {
+        pthread_mutex_lock(&depot->lock);
+        bool is_stopped = need->waiter->is_stopped;
+        pthread_mutex_unlock(&depot->lock);
+        if (is_stopped)
+            return fail_stopped(err);
+        if (!need->waiter->task)
+            FL_TRY(fl_check_interrupt(err));
+        nanosleep(&(struct timespec){.tv_nsec = ACCOUNT_POLL_NS}, NULL);
+    }
+    return status;
+}
+
+static fl_status start(fl_need *need, bool may_wait, fl_error *err) {
     const fl_extent *extent = &need->extent;
     if (extent->size_bytes != FL_WHOLE_OBJECT &&
         (extent->offset > FL_MAX_OBJECT_BYTES || extent->size_bytes > FL_MAX_EXTENT_BYTES))
         return fl_fail(err, FL_ERR_LIMIT,
                        "a read of %" PRIu64 " bytes at byte %" PRIu64 " is past the limits",
                        extent->size_bytes, extent->offset);
+    fl_depot *depot = fl_depot_get();
+    if (!depot)
+        return fl_fail_memory(err);
+    FL_TRY(find_account(need, depot, may_wait, err));
     need->edition.id = fl_remote_identity(extent->uri);
-    need->depot = fl_depot_get();
-    return need->depot ? FL_OK : fl_fail_memory(err);
+    need->depot = depot;
+    return FL_OK;
 }
 
 fl_status fl_need_step(fl_need *need, bool may_wait, fl_error *err) {
     if (!need->depot)
-        FL_TRY(start(need, err));
+        FL_TRY(start(need, may_wait, err));
     fl_depot *depot = need->depot;
     pthread_mutex_lock(&depot->lock);
     if (!need->tiers) {
@@ -448,7 +473,8 @@ static void prefetch_remote(const fl_extent *extent) {
     fl_depot *depot = fl_depot_get();
     bool is_whole = extent->size_bytes == FL_WHOLE_OBJECT;
     uint64_t begin = is_whole ? 0 : extent->offset;
-    if (!depot || begin > FL_MAX_OBJECT_BYTES || !extent->size_bytes)
+    if (!depot || begin > FL_MAX_OBJECT_BYTES || !extent->size_bytes ||
+        fl_remote_find_account(extent->uri, NULL) != FL_OK)
         return;
     uint64_t end = begin + FL_MIN(extent->size_bytes, FL_MAX_EXTENT_BYTES);
     fl_edition edition = {fl_remote_identity(extent->uri), extent->revision};

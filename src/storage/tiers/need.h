@@ -13,9 +13,10 @@ typedef struct fl_need {
     fl_extent extent;
     fl_arena *arena;
     fl_waiter *waiter;
-    bool is_transient;  /* what it downloads is not stored */
-    bool is_discreet;   /* nor is a block in which a URL may hold a secret, but for in memory */
-    bool is_first_look; /* only the revision is wanted; the extent is a guess at the next read */
+    bool is_transient; /* what it downloads is not stored */
+    bool is_discreet;  /* nor is a block in which a URL may hold a secret, but for in memory */
+    bool
+        is_first_look; /* it wants the server's revision of now; the extent guesses the next read */
 
     fl_bytes bytes;
     fl_edition edition;

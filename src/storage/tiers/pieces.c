@@ -138,6 +138,21 @@ void fl_pieces_drop(fl_pieces *pieces, fl_piece_list *list) {
     }
 }
 
+void fl_pieces_forget(fl_pieces *pieces, const fl_edition *edition) {
+    uint64_t blocks =
+        FL_MIN(edition->revision.size_bytes, FL_MAX_OBJECT_BYTES) / FL_BLOCK_BYTES + 1;
+    for (uint64_t block = 0; block < blocks && pieces->count; block++) {
+        for (fl_piece *each = *slot_of(pieces, edition->id, block), *next; each; each = next) {
+            next = each->next_in_slot;
+            if (each->block == FL_PROBE || memcmp(&each->edition, edition, sizeof *edition) != 0)
+                continue;
+            each->holders++;
+            fl_pieces_hide(pieces, each);
+            fl_pieces_let_go(pieces, each);
+        }
+    }
+}
+
 void fl_pieces_serve(fl_pieces *pieces, fl_piece *piece, uint64_t size_bytes) {
     piece->served_bytes += size_bytes;
     if (piece->keeping == FL_STAGED)

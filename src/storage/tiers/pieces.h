@@ -98,6 +98,8 @@ bool fl_pieces_may_reside(fl_pieces *pieces, uint64_t limit_bytes, uint64_t read
                           uint64_t size_bytes);
 /* The caller holds the piece. Its range may not change while it is kept. */
 void fl_pieces_keep(fl_pieces *pieces, fl_piece *piece, fl_keeping keeping);
+/* Nobody new will find the pieces of this edition. */
+void fl_pieces_forget(fl_pieces *pieces, const fl_edition *edition);
 /* Drops the landed pieces of a list. */
 void fl_pieces_drop(fl_pieces *pieces, fl_piece_list *list);
 
