@@ -78,6 +78,9 @@ int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or
 /* pixels.c */
 extern PyMethodDef fl_py_pixel_methods[];
 
+/* deferred.c */
+extern PyMethodDef fl_py_deferred_methods[];
+
 /* probe.c */
 extern PyMethodDef fl_py_probe_methods[];
 

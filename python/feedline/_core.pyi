@@ -4,6 +4,7 @@ from typing import Any, NewType, Protocol, TypeAlias, type_check_only
 from feedline._stubs.cache import *
 from feedline._stubs.contract import *
 from feedline._stubs.contract import ContractHandle
+from feedline._stubs.deferred import *
 from feedline._stubs.detection import *
 from feedline._stubs.files import *
 from feedline._stubs.ops import *

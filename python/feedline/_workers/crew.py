@@ -14,6 +14,8 @@ from collections.abc import Iterable
 from multiprocessing.context import BaseContext
 from typing import Any
 
+from .. import _deferred
+from .._deferred import counts
 from . import descriptors, pickling
 from .blocks import BlockReader
 from .channel import Channel
@@ -31,7 +33,7 @@ _REPORT_S = 2.0
 class Worker:
     """One thread at a time. Each task that is sent gets one answer, in order."""
 
-    def __init__(self, worker_id: int) -> None:
+    def __init__(self, worker_id: int, tally: counts.Counts) -> None:
         with contextlib.ExitStack() as on_failure:
             own = on_failure.enter_context
             ours, theirs = map(own, descriptors.socket_pair())
@@ -40,6 +42,7 @@ class Worker:
             their_block_file = descriptors.adopt_file(os.dup(block_file.fileno()))
             on_failure.pop_all()
         self.id = worker_id
+        self._tally = tally
         self.seat = Seat(worker_id, theirs, their_lifeline, their_block_file)
         self.channel = Channel(ours)
         self.blocks = BlockReader(block_file)
@@ -55,7 +58,9 @@ class Worker:
 
     def take_answer(self) -> Any:
         """The oldest answer that has arrived: the job's result, or a Failure."""
-        parcel = self.channel.arrived.popleft()
+        parcel, counted = self.channel.arrived.popleft()
+        if counted:
+            counts.add(self._tally, counted)
         if isinstance(parcel, Failure):
             return parcel
         try:
@@ -68,14 +73,22 @@ class Crew:
     """Workers that run one job. They end when this is closed or collected, or its process ends."""
 
     def __init__(
-        self, job: Job, count: int, context: BaseContext, modules: Iterable[str] = ()
+        self,
+        job: Job,
+        count: int,
+        context: BaseContext,
+        modules: Iterable[str] = (),
+        tally: counts.Counts | None = None,
     ) -> None:
+        """`tally` gets the workers' counts of deferred images, as their answers are taken."""
+        tally = counts.Counts() if tally is None else tally
+        _deferred.import_parts()
         self._pid = os.getpid()
         self._inquest = threading.Lock()  # several threads may each find a worker dead
         self._is_dismissed = False
         self.workers: list[Worker] = []
         try:
-            self.workers.extend(Worker(worker_id) for worker_id in range(count))
+            self.workers.extend(Worker(worker_id, tally) for worker_id in range(count))
             self._processes = launch(job, [w.seat for w in self.workers], context, modules)
         except BaseException:
             _stop(self._pid, self.workers, None)

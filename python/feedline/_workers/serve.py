@@ -12,6 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from .. import _deferred
+from .._deferred import counts
 from . import descriptors, pickling
 from .blocks import BlockWriter
 from .channel import Channel
@@ -70,11 +72,14 @@ def serve(seat: Seat, get_job: Callable[[], Job]) -> None:
         job.start(seat.worker_id, blocks)
     except Exception as error:
         job = Failure.of(error)
+    installer = _deferred.Installer()  # after start(), which may set its switch
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             task, returned = channel.receive()
             blocks.take_back(returned)
-            channel.send(job if isinstance(job, Failure) else _answer(job, task, blocks))
+            installer.catch_up()
+            answer = job if isinstance(job, Failure) else _answer(job, task, blocks)
+            channel.send((answer, counts.take()))
             blocks.note_result()
 
 

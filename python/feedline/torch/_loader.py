@@ -9,6 +9,7 @@ from typing import Any, Literal, NoReturn, Self, TypeVar
 import torch
 from torch.utils.data import Dataset, Sampler
 
+from .._deferred import counts
 from .._device import pinning
 from .._device.offload import check_offload
 from .._device.sending import check_device
@@ -84,6 +85,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         self._kept = Kept()
         self._obstacle = ""
         self._explanation: str | None = None
+        self._tally = counts.Counts()
 
     def _get_iterator(self) -> Any:
         if self.num_workers > 0:
@@ -99,7 +101,9 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             return Native(self, pins, device)
         except Obstacle as obstacle:
             self._obstacle = str(obstacle)
-        executor: Executor = InWorkers(self) if self.num_workers > 0 else InProcess(self)
+        executor: Executor = (
+            InWorkers(self, self._tally) if self.num_workers > 0 else InProcess(self)
+        )
         if pins or device is not None:
             return Transfer(executor, pins, device, works_ahead=self.num_workers > 0)
         return executor
@@ -107,13 +111,14 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     def explain(self) -> str:
         """Says what runs where, and what keeps the dataset from running natively.
 
-        Once a pass has begun, it also says how its workers started.
+        Once a pass has begun, it also says how its workers started, and which images they deferred.
         """
         executor = self._make_executor(pins=False)
         if isinstance(executor, Native):
             return executor.explain()
         offload = ", so nothing is offloaded" if self._offload else ""
-        return f"Not native: {self._obstacle}{offload}.\n{self._explanation or executor.explain()}"
+        lines = [f"Not native: {self._obstacle}{offload}.", self._explanation or executor.explain()]
+        return "\n".join(lines + counts.describe(self._tally))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was delivered, fit for JSON."""

@@ -8,23 +8,21 @@ from __future__ import annotations
 
 import multiprocessing
 import multiprocessing.util
-import os
 import random
 import reprlib
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import graph_settings
-from torch.utils.data._utils import collate as torch_collate
 from torch.utils.data._utils import worker as torch_worker
 
-from .._workers.blocks import MIN_BLOCK_BYTES, BlockWriter
+from .._deferred import counts
+from .._workers.blocks import BlockWriter
 from .._workers.crew import Crew, Worker
 from .._workers.failure import Failure, WorkerDiedError
 from ._executor import (
@@ -37,6 +35,7 @@ from ._executor import (
     seed_datapipe,
     world_size_and_rank,
 )
+from ._stacking import stack_into
 
 
 class TimedOutError(RuntimeError):
@@ -73,10 +72,7 @@ class _BatchJob:
         torch_worker._worker_info = torch_worker.WorkerInfo(
             id=worker_id, num_workers=self.worker_count, seed=seed, dataset=dataset
         )
-        collators = torch_collate.default_collate_fn_map
-        stock = collators.get(torch.Tensor)
-        if stock is torch_collate.collate_tensor_fn:
-            collators[torch.Tensor] = partial(_stack_into_block, blocks, os.getpid())
+        stack_into(blocks)
         if is_datapipe(dataset):
             shards = self.worker_count * self.world_size
             graph_settings.apply_sharding(dataset, shards, worker_id * self.world_size + self.rank)
@@ -93,27 +89,6 @@ class _BatchJob:
         return None
 
 
-def _stack_into_block(
-    blocks: BlockWriter, worker_pid: int, batch: Any, *, collate_fn_map: Any = None
-) -> Any:
-    """default_collate's step for tensors, writing where the parent will read."""
-    first = batch[0]
-    # A fork of the worker shares its blocks, but does not learn which it fills.
-    if first.is_nested or first.layout is not torch.strided or os.getpid() != worker_pid:
-        return torch_collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
-    if not first.is_cpu or first.is_quantized:
-        return torch.stack(batch)
-    # Like PyTorch's workers, this takes the first sample's dtype and is always contiguous.
-    shape = (len(batch), *first.shape)
-    size_bytes = len(batch) * first.nbytes
-    if size_bytes < MIN_BLOCK_BYTES:
-        out = first.new_empty(shape)
-    else:
-        memory = torch.frombuffer(blocks.allocate(size_bytes), dtype=torch.uint8)
-        out = first.new_empty(0).set_(memory.untyped_storage(), 0, shape)
-    return torch.stack(batch, out=out)
-
-
 class _Lane:
     """A worker and its unanswered tasks."""
 
@@ -127,10 +102,12 @@ class _Lane:
 
 
 class InWorkers:
-    def __init__(self, loader: torch.utils.data.DataLoader[Any]) -> None:
+    def __init__(self, loader: torch.utils.data.DataLoader[Any], tally: counts.Counts) -> None:
+        """`tally` gets the workers' counts of the current pass."""
         if not loader.prefetch_factor:
             raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
         self._fetcher = Fetcher(loader)
+        self._tally = tally
         self._init = loader.worker_init_fn
         self._context = loader.multiprocessing_context
         self._count = loader.num_workers
@@ -173,6 +150,7 @@ class InWorkers:
             self._lanes = [_Lane(worker) for worker in self._crew.workers]
         else:
             self._rewind(work)
+        counts.restart(self._tally)
         self._tickets, self._turn = work.tickets, 0
         self._waiting.clear()
         for _ in range(self._depth * self._count):
@@ -201,7 +179,9 @@ class InWorkers:
             *world_size_and_rank(),
         )
         modules = [__name__, type(self._fetcher.dataset).__module__]
-        return Crew(job, self._count, self._context or multiprocessing.get_context(), modules)
+        context = self._context or multiprocessing.get_context()
+        self._tally.clear()
+        return Crew(job, self._count, context, modules, self._tally)
 
     def _deal(self) -> None:
         """Gives the next ticket to the next worker that can take one."""

@@ -70,18 +70,21 @@ static bool decode(visit *work, fl_jpeg_cut cut, fl_strip_sink sink) {
                                work->kernels, work->arena);
 }
 
+/* Reads the scan only as far as the cut needs. */
+static bool decode_from_entries(visit *work, fl_jpeg_cut cut, fl_strip_sink sink) {
+    uint32_t end_bit = fl_jpeg_crop_end_bit(work->frame, work->entries, cut);
+    return fl_jpeg_read_stream(&work->stream, work->frame, end_bit, work->kernels, work->arena) &&
+           decode(work, cut, sink);
+}
+
 fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, int32_t shrink, fl_keyed *store,
                            fl_strip_sink sink, fl_arena *arena) {
     visit work;
     if (!begin(&work, jpeg, store, arena))
         return FL_JPEG_DECLINED;
     fl_jpeg_cut cut = {rect, shrink};
-    if (load_entries(&work)) {
-        uint32_t end_bit = fl_jpeg_crop_end_bit(work.frame, work.entries, cut);
-        if (fl_jpeg_read_stream(&work.stream, work.frame, end_bit, work.kernels, arena) &&
-            decode(&work, cut, sink))
-            return FL_JPEG_LATER_VISIT;
-    }
+    if (load_entries(&work) && decode_from_entries(&work, cut, sink))
+        return FL_JPEG_LATER_VISIT;
     return find_entries(&work) && decode(&work, cut, sink) ? FL_JPEG_FIRST_VISIT : FL_JPEG_DECLINED;
 }
 
@@ -92,4 +95,25 @@ fl_jpeg_visit fl_jpeg_index(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *aren
     if (load_entries(&work))
         return FL_JPEG_LATER_VISIT;
     return find_entries(&work) && work.has_record ? FL_JPEG_FIRST_VISIT : FL_JPEG_DECLINED;
+}
+
+fl_jpeg_visit fl_jpeg_check(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *arena,
+                            fl_jpeg_entries *entries) {
+    visit work;
+    if (!begin(&work, jpeg, store, arena))
+        return FL_JPEG_DECLINED;
+    bool is_known = load_entries(&work);
+    if (!is_known && !find_entries(&work))
+        return FL_JPEG_DECLINED;
+    *entries = work.entries;
+    return is_known ? FL_JPEG_LATER_VISIT : FL_JPEG_FIRST_VISIT;
+}
+
+bool fl_jpeg_read_from(const fl_jpeg *jpeg, fl_jpeg_entries entries, fl_rect rect,
+                       fl_strip_sink sink, fl_arena *arena) {
+    visit work;
+    if (!begin(&work, jpeg, NULL, arena))
+        return false;
+    work.entries = entries;
+    return decode_from_entries(&work, (fl_jpeg_cut){rect, 1}, sink);
 }

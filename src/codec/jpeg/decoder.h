@@ -8,6 +8,7 @@
 #define FL_CODEC_JPEG_DECODER_H
 
 #include "base/arena.h"
+#include "codec/jpeg/entries.h"
 #include "data/pixels.h"
 #include "storage/cache/keyed.h"
 
@@ -42,5 +43,13 @@ fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, int32_t shrink, fl
  * were there already. It also declines a clean file that has no room for any, as one of a few
  * kilobytes has not, and every file if there is no store. */
 fl_jpeg_visit fl_jpeg_index(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *arena);
+
+/* fl_jpeg_read() in two steps, for a caller that must have the verdict before it knows the
+ * rectangle. The first gives the file's entry points, in `arena`. Unless it declines, the second
+ * fails only if memory runs out, or if the store held a record that belongs to no such file. */
+fl_jpeg_visit fl_jpeg_check(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *arena,
+                            fl_jpeg_entries *entries);
+bool fl_jpeg_read_from(const fl_jpeg *jpeg, fl_jpeg_entries entries, fl_rect rect,
+                       fl_strip_sink sink, fl_arena *arena);
 
 #endif

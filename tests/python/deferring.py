@@ -1,0 +1,23 @@
+"""Patches the test's own process as a worker is patched."""
+
+import contextlib
+
+from feedline import _deferred
+from feedline._deferred import counts
+
+
+@contextlib.contextmanager
+def deferring():
+    """Gives the counts, which are complete afterwards."""
+    tally = counts.Counts()
+    installer = _deferred.Installer()
+    installer.catch_up()
+    try:
+        yield tally
+    finally:
+        installer.undo()
+        tally.update(counts.take())
+
+
+def total(tally, kind):
+    return sum(count for (each, _), count in tally.items() if each == kind)
