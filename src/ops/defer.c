@@ -20,10 +20,25 @@ typedef struct order_header {
     fl_rect window;
 } order_header;
 
+static void discard_strip(void *user, const fl_strip *strip) {
+    (void)user, (void)strip;
+}
+
+/* Our decoder declines a file with damage anywhere in its scan, so one pixel tells. */
+static bool has_clean_scan(fl_view *view) {
+    fl_image *image = &view->image;
+    fl_error ignored; /* decoding on the CPU reports it */
+    fl_meter_enter(view->tools.meter, FL_STAGE_DECODE);
+    return fl_image_read(image, (fl_rect){0, 0, 1, 1}, 1, (fl_strip_sink){discard_strip, NULL},
+                         view->arena, &ignored) == FL_OK &&
+           (image->route == FL_ROUTE_FIRST_VISIT || image->route == FL_ROUTE_ENTRY_POINTS);
+}
+
 /* Only a whole baseline JPEG that no step has had to decode yet. Devices match only the bilinear
- * and bicubic filters, and would fill in a file that is cut short. An order has no vertical flip.
+ * and bicubic filters, and would fill in a file that is damaged or cut short. An order has no
+ * vertical flip.
  */
-static bool suits_device(const fl_view *view) {
+static bool suits_device(fl_view *view) {
     fl_bytes file = view->encoded;
     fl_jpeg jpeg;
     bool is_resized =
@@ -32,7 +47,7 @@ static bool suits_device(const fl_view *view) {
            (!is_resized || view->filter == FL_FILTER_BILINEAR ||
             view->filter == FL_FILTER_BICUBIC) &&
            fl_jpeg_open(&jpeg, file, view->arena) &&
-           memcmp(file.data + file.size - 2, "\xff\xd9", 2) == 0;
+           memcmp(file.data + file.size - 2, "\xff\xd9", 2) == 0 && has_clean_scan(view);
 }
 
 static fl_status reshape_defer(const fl_op *op, fl_value *type, fl_error *err) {
@@ -44,10 +59,15 @@ static fl_status reshape_defer(const fl_op *op, fl_value *type, fl_error *err) {
 /* A view can only give pixels, so the order leaves it as one row of them. */
 static fl_status adjust_defer(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     (void)rng;
-    order_header header = {suits_device(view),   view->filter == FL_FILTER_BICUBIC,
-                           view->flip_x,         view->image.channels,
-                           view->crop,           view->resized_width,
-                           view->resized_height, view->window};
+    bool is_jpeg = suits_device(view);
+    order_header header = {is_jpeg,
+                           view->filter == FL_FILTER_BICUBIC,
+                           view->flip_x,
+                           view->image.channels,
+                           view->crop,
+                           view->resized_width,
+                           view->resized_height,
+                           view->window};
     size_t size_bytes =
         sizeof header + (header.is_jpeg ? view->encoded.size : fl_view_type(view).size_bytes);
     uint8_t *order = fl_arena_alloc(view->arena, size_bytes, 1);

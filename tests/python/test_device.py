@@ -451,6 +451,24 @@ def test_a_truncated_file_fails_or_is_skipped_as_on_the_cpu(device, tmp_path):
     )
 
 
+@pytest.mark.parametrize("damage", ["ends early", "a hole", "a marker"])
+def test_damage_inside_a_scan_never_reaches_the_devices_decoder(device, monkeypatch, damage):
+    def outcome(**options):
+        try:
+            return fl.Loader(data, output="torch", **options).peek()["image"].tolist()
+        except fl.SampleError as error:
+            return str(error)
+
+    file = io.BytesIO()
+    picture(0, 160, 120).save(file, "JPEG", quality=95)
+    whole = file.getvalue()
+    head, tail = whole[: len(whole) // 2], whole[len(whole) // 2 :]
+    rest = {"ends early": tail[-2:], "a hole": tail[700:], "a marker": b"\xff\xc4" + tail}[damage]
+    data = fl.arrays(image=[head + rest]).map(ops.decode_image()).batch(1)
+    monkeypatch.setattr(torchvision.io, "decode_jpeg", lambda *_, **__: pytest.fail("it was sent"))
+    assert outcome(device=device, offload="decode") == outcome()
+
+
 @pytest.mark.parametrize("offload", ["normalize", "decode"])
 def test_replay_and_states_know_nothing_of_the_offload(device, photos, offload):
     steps = ops.decode_image(), ops.random_resized_crop(16), ops.to_tensor()
