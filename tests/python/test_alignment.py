@@ -281,6 +281,24 @@ def test_boxes_are_corners_in_pixels():
     assert len(marked([0.2, 0.2, 0.5, 0.7], [2, 3, 9, 11]).map(FLIP)[0]["boxes"]) == 2
 
 
+def test_a_box_on_the_edge_outlasts_resizing_and_sanitizing():
+    rows = [
+        {"image": np.zeros((9, width), np.uint8), "boxes": np.float32([[1, -0.01, width, 9]])}
+        for width in range(200, 400)
+    ]
+    steps = ops.resize((30, 300)), FLIP, ops.sanitize_bounding_boxes()
+    for sample in samples(fl.from_python(rows).map(ops.annotate(boxes="boxes"), *steps)):
+        (box,) = sample["boxes"]
+        assert 0 <= box.min() < box.max() <= 300
+
+
+def test_anchors_are_not_matched_at_another_size():
+    data = fl.arrays(image=PIXELS, boxes=BOXES, labels=np.ones((24, 1), int))
+    for before in data, data.map(ops.annotate(boxes="boxes"), dict):
+        with pytest.raises(fl.SampleError, match=r"for images of \[300, 300\]"):
+            before.map(ops.match_anchors())[0]
+
+
 def test_the_commands_leave_no_boxes_behind(tmp_path, capsys):
     Image.fromarray(PIXELS[0]).save(tmp_path / "a.png")
     manifest = tmp_path / "boxes.csv"

@@ -97,7 +97,11 @@ PAIRS = {
     "padded": center_crop((70, 40)),
     "mirror": (ops.random_horizontal_flip(1), v2.RandomHorizontalFlip(1)),
     "upend": (ops.random_vertical_flip(1), v2.RandomVerticalFlip(1)),
-    "sanitize": (ops.sanitize_bounding_boxes(8), v2.SanitizeBoundingBoxes(8)),
+    # Without the clamp, torchvision drops a box that a resize rounds past the edge.
+    "sanitize": (
+        ops.sanitize_bounding_boxes(8),
+        v2.Compose([v2.ClampBoundingBoxes(), v2.SanitizeBoundingBoxes(8)]),
+    ),
 }
 
 

@@ -112,6 +112,13 @@ static bool has_size(const fl_value *image, fl_size size) {
     return false;
 }
 
+static fl_status fail_size(const match_params *params, const char *name, const fl_value *image,
+                           fl_error *err) {
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "it is for images of [%d, %d], but '%s' is %s; resize first, or give size",
+                   params->size.height, params->size.width, name, fl_type_name(image).text);
+}
+
 static fl_status check_match(const fl_op *op, fl_schema *schema, fl_error *err) {
     const match_params *params = op->params;
     const char *const inputs[] = {params->boxes, params->labels};
@@ -120,10 +127,7 @@ static fl_status check_match(const fl_op *op, fl_schema *schema, fl_error *err) 
             return fl_schema_fail_missing(schema, inputs[i], err);
     const fl_field_spec *image = fl_schema_find(schema, schema->roles.image);
     if (image && !schema->is_open && !has_size(&image->type, params->size))
-        return fl_fail(err, FL_ERR_ARGUMENT,
-                       "it is for images of [%d, %d], but '%s' is %s; resize first, or give size",
-                       params->size.height, params->size.width, image->name,
-                       fl_type_name(&image->type).text);
+        return fail_size(params, image->name, &image->type, err);
     const char *const results[] = {boxes_name, labels_name};
     fl_roles *roles = &schema->roles;
     for (size_t i = 0; i < FL_COUNT(results); i++) {
@@ -164,6 +168,10 @@ static fl_status apply_match(const fl_op *op, fl_sample *sample, const fl_op_cal
                              fl_error *err) {
     const match_params *params = op->params;
     fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
+    /* The plan does not know the size after a step of the caller's, or if no field has a role. */
+    const fl_value *image = fl_sample_get(sample, "image");
+    if (image && image->kind == FL_KIND_ARRAY && image->ndim > 1 && !has_size(image, params->size))
+        return fail_size(params, "image", image, err);
     fl_value input = {0};
     int64_t *labels = NULL;
     FL_TRY(read_inputs(params, sample, &input, &labels, err));

@@ -122,6 +122,16 @@ static fl_status parse_sanitize(fl_op *op, const fl_args *args, fl_error *err) {
     return fl_args_name(args, "without", &params->without, err);
 }
 
+/* A box that touches the edge may pass it by the rounding of a resize, or of a file's decimals. */
+static void snap_to_edges(const fl_annotations *image, float box[4]) {
+    const float slack = 0.1F;
+    for (int side = 0; side < 4; side++) {
+        float most = (float)(side % 2 ? image->height : image->width);
+        if (box[side] > -slack && box[side] < most + slack)
+            box[side] = FL_MIN(FL_MAX(box[side], 0), most);
+    }
+}
+
 static bool is_sane(const sanitize_params *params, const fl_annotations *image, const float *box) {
     float width = box[2] - box[0], height = box[3] - box[1];
     return width >= (float)params->min_size && height >= (float)params->min_size &&
@@ -154,8 +164,10 @@ static fl_status adjust_sanitize(const fl_op *op, fl_view *view, fl_rng *rng, fl
     bool *keeps = fl_arena_alloc(view->arena, (size_t)count, sizeof *keeps);
     if (!keeps)
         return fl_fail_memory(err);
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        snap_to_edges(image, image->boxes[i]);
         keeps[i] = is_sane(params, image, image->boxes[i]);
+    }
     if (params->without)
         FL_TRY(drop_flagged(image, params->without, keeps, err));
     FL_TRY(fl_annotations_keep(image, keeps, err));
