@@ -30,6 +30,7 @@ void fl_counters_add(fl_counters *total, const fl_counters *part) {
     total->tokens += part->tokens;
     fl_io_add(&total->io, &part->io);
     total->read_ahead_samples += part->read_ahead_samples;
+    total->ignored_orientations += part->ignored_orientations;
     total->dropped_boxes += part->dropped_boxes;
     total->read_ahead_ns += part->read_ahead_ns;
     for (int route = 0; route < FL_DECODE_ROUTES; route++)

@@ -40,6 +40,7 @@ typedef struct fl_counters {
     int64_t read_ahead_samples; /* read by the fetch threads, and not by a compute thread */
     int64_t read_ahead_ns;
     int64_t images[FL_DECODE_ROUTES]; /* by fl_decode_route */
+    int64_t ignored_orientations;
     int64_t dropped_boxes;
 } fl_counters;
 

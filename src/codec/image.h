@@ -38,6 +38,7 @@ typedef struct fl_image {
     /* The whole image, packed and interleaved, if its format is decoded at once. Otherwise NULL,
      * and fl_image_read() decodes what is asked for. */
     const void *pixels;
+    bool ignores_orientation; /* its EXIF data would turn it, and the options say not to */
     void *decoder;
     fl_decode_route route; /* final once `pixels` is set, or fl_image_read() has returned */
 } fl_image;

@@ -168,8 +168,9 @@ fl_status fl_open_jpeg(fl_image *image, fl_bytes encoded, const fl_decode_option
     segment frame = {0};
     FL_TRY(find_frame(encoded, &frame, err));
     FL_TRY(read_frame(frame, &file->stored, err));
-    if (options->apply_exif_orientation)
-        FL_TRY(read_orientation(encoded, &file->stored.orientation, arena, err));
+    fl_orientation stated;
+    FL_TRY(read_orientation(encoded, &stated, arena, err));
+    fl_raster_orient(&file->stored, stated, options, image);
     fl_raster_describe(&file->stored, options->mode, image);
     image->decoder = file;
     if (frame.marker != MARKER_SOF2 && frame.marker != MARKER_SOF10)

@@ -138,7 +138,8 @@ fl_status fl_open_png(fl_image *image, fl_bytes encoded, const fl_decode_options
     FL_TRY(status);
     if (fl_png_ends_inside_chunk(encoded))
         return fl_fail_truncated(err, "PNG");
-    if (options->apply_exif_orientation)
-        FL_TRY(fl_png_orientation(encoded, &raster.orientation, arena, err));
+    fl_orientation stated;
+    FL_TRY(fl_png_orientation(encoded, &stated, arena, err));
+    fl_raster_orient(&raster, stated, options, image);
     return fl_raster_finish(&raster, options->mode, image, arena, err);
 }

@@ -148,6 +148,12 @@ static void turn_upright(const fl_raster *raster, const fl_image *image, size_t 
 
 /* ---- Whole rasters --------------------------------------------------------------------------- */
 
+void fl_raster_orient(fl_raster *raster, fl_orientation stated, const fl_decode_options *options,
+                      fl_image *image) {
+    raster->orientation = options->apply_exif_orientation ? stated : FL_UPRIGHT;
+    image->ignores_orientation = raster->orientation != stated;
+}
+
 void fl_raster_describe(const fl_raster *raster, fl_color_mode mode, fl_image *image) {
     bool swaps = TURNS[raster->orientation].swaps, is_wide = raster->kind == FL_RASTER_GRAY16;
     image->width = swaps ? raster->height : raster->width;

@@ -27,6 +27,9 @@ typedef struct fl_raster {
 size_t fl_raster_pixel_bytes(fl_raster_kind kind);
 /* Whether pixels of this kind are in `mode` already. */
 bool fl_raster_suits(fl_raster_kind kind, fl_color_mode mode);
+/* Gives the raster the file's orientation if the options ask for that, and else tells the image. */
+void fl_raster_orient(fl_raster *raster, fl_orientation stated, const fl_decode_options *options,
+                      fl_image *image);
 /* Sets the size, channels and type that fl_raster_finish() would give. */
 void fl_raster_describe(const fl_raster *raster, fl_color_mode mode, fl_image *image);
 /* Describes the image and sets its pixels, which may be the raster's own. */

@@ -59,14 +59,11 @@ static fl_status decode_frame(const WebPIterator *frame, fl_raster *raster, fl_a
     return check(WebPDecode(frame->fragment.bytes, frame->fragment.size, &config), err);
 }
 
-static fl_status decode(const WebPDemuxer *demuxer, const fl_decode_options *options,
-                        fl_raster *raster, fl_arena *arena, fl_error *err) {
+static fl_status decode(const WebPDemuxer *demuxer, fl_raster *raster, fl_arena *arena,
+                        fl_error *err) {
     raster->width = (int32_t)WebPDemuxGetI(demuxer, WEBP_FF_CANVAS_WIDTH);
     raster->height = (int32_t)WebPDemuxGetI(demuxer, WEBP_FF_CANVAS_HEIGHT);
     FL_TRY(fl_check_image_size(raster->width, raster->height, err));
-    if (options->apply_exif_orientation)
-        raster->orientation =
-            fl_find_orientation(find_chunk(demuxer, "EXIF"), find_chunk(demuxer, "XMP "));
     WebPIterator frame;
     if (!WebPDemuxGetFrame(demuxer, 1, &frame))
         return check(VP8_STATUS_BITSTREAM_ERROR, err);
@@ -89,7 +86,10 @@ fl_status fl_open_webp(fl_image *image, fl_bytes encoded, const fl_decode_option
     bool keeps_alpha = features.has_alpha && options->mode == FL_COLOR_UNCHANGED;
     fl_raster raster = {.kind = keeps_alpha ? FL_RASTER_RGBA : FL_RASTER_RGB,
                         .orientation = FL_UPRIGHT};
-    fl_status status = decode(demuxer, options, &raster, arena, err);
+    fl_raster_orient(&raster,
+                     fl_find_orientation(find_chunk(demuxer, "EXIF"), find_chunk(demuxer, "XMP ")),
+                     options, image);
+    fl_status status = decode(demuxer, &raster, arena, err);
     WebPDemuxDelete(demuxer);
     FL_TRY(status);
     return fl_raster_finish(&raster, options->mode, image, arena, err);

@@ -112,6 +112,8 @@ static void write_stage(const fl_counters *counters, fl_stage stage, fl_text *js
     }
     for (int route = 0; stage == FL_STAGE_DECODE && route < FL_ROUTE_COUNT; route++)
         fl_text_add(json, ", \"%s\": %" PRId64, routes[route], counters->images[route]);
+    if (stage == FL_STAGE_DECODE)
+        fl_text_add(json, ", \"orientation_ignored\": %" PRId64, counters->ignored_orientations);
     if (stage == FL_STAGE_TRANSFORM)
         fl_text_add(json, ", \"dropped_boxes\": %" PRId64, counters->dropped_boxes);
     fl_text_add(json, "}");

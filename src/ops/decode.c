@@ -122,7 +122,9 @@ static fl_status open_decode(const fl_op *op, fl_sample *sample, fl_view *view, 
     view->may_shrink = params->dct_scaling;
     fl_decode_options options = params->options;
     options.entry_points = params->use_entry_points ? view->tools.entry_points : NULL;
-    return fl_view_of_encoded(view, encoded, &options, err);
+    FL_TRY(fl_view_of_encoded(view, encoded, &options, err));
+    view->tools.meter->counters.ignored_orientations += view->image.ignores_orientation;
+    return FL_OK;
 }
 
 static const char *follow_decode(const fl_op *op, const char *field) {
