@@ -29,6 +29,6 @@ endfunction()
 use_if_found(WEBP "WebP" libwebp-dev libwebp libwebpdemux)
 # Folders are searched in the order of the modules. The wheel's own expat must be found first.
 use_if_found(REMOTE "HTTP and S3" "libcurl4-openssl-dev libssl-dev libexpat1-dev"
-             expat libcurl libcrypto)
+             expat libcurl libssl libcrypto)
 use_if_found(ZSTD "zstd" libzstd-dev libzstd)
 use_if_found(JSON "JSON and COCO" libyajl-dev yajl)

@@ -182,6 +182,11 @@ static void ranges_work_whatever_the_server_makes_of_them(void **state) {
     assert_gave(get_range(2, 3), "234");
     PLAY(PART("2-4/*", TAGGED) "234", WHOLE DIGITS);
     assert_gave(get_range(2, 3), "234");
+    PLAY(HEAD("200", TAGGED "Content-Length: 3\r\n") "234", WHOLE DIGITS);
+    assert_gave(get_range(2, 3), "234");
+    PLAY(HEAD("200", TAGGED "Content-Range: bytes 8-9/10\r\nContent-Length: 2\r\n") "89",
+         WHOLE DIGITS);
+    assert_gave(get_range(8, 5), "89");
     PLAY(REFUSAL("416", "InvalidRange"), WHOLE);
     assert_gave(get_range(10, 3), "");
 }
@@ -199,6 +204,14 @@ static void a_broken_body_is_resumed_if_it_has_a_tag(void **state) {
     assert_gave(get(server.object), DIGITS);
     PLAY(HEAD("200", "") "0123", HEAD("200", "") DIGITS);
     assert_gave(run((fl_extent){server.object, 0, FL_WHOLE_OBJECT, {10, 0}, false}, 0), DIGITS);
+
+    assert_int_equal(request_count(), 2);
+    PLAY(HEAD("200", "") "0123", HEAD("200", "") DIGITS, HEAD("200", "") "0123",
+         HEAD("200", "") DIGITS);
+    assert_gave(get(server.object), DIGITS);
+    assert_int_equal(request_count(), 4);
+    PLAY(HEAD("200", "") DIGITS, HEAD("200", "") "0123");
+    assert_fails(get(server.object), &err, FL_ERR_STORAGE, "may be cut short");
 
     setenv("FEEDLINE_STALL_SECONDS", "0.1", 1);
     PLAY(STALL WHOLE "0123", WHOLE DIGITS);
@@ -236,6 +249,11 @@ static void only_what_may_pass_is_tried_again(void **state) {
                                    REFUSAL("500", ""),
                                    REFUSAL("502", ""),
                                    REFUSAL("504", ""),
+                                   REFUSAL("520", ""),
+                                   REFUSAL("524", ""),
+                                   REFUSAL("400", "ThrottlingException"),
+                                   HEAD("400", "") "<ErrorResponse><Error><Code>Throttling</Code>",
+                                   REFUSAL("200", "InternalError"),
                                    REFUSAL("400", "RequestTimeout"),
                                    REFUSAL("400", "ExpiredToken"),
                                    HEAD("400", "Content-Length: 99\r\n") "<Error>"};
@@ -253,7 +271,10 @@ static void only_what_may_pass_is_tried_again(void **state) {
         {REFUSAL("403", "AccessDenied"), "denied (HTTP 403 AccessDenied)", FL_ERR_STORAGE, EACCES},
         {REFUSAL("400", "a secret=1"), "answers HTTP 400", FL_ERR_STORAGE, 0},
         {HEAD("204", ""), "answers HTTP 204", FL_ERR_STORAGE, 0},
-        {HEAD("307", "Location: /elsewhere\r\n"), "a redirect", FL_ERR_STORAGE, 0},
+        {REFUSAL("200", "AccessDenied"), "answers HTTP 200 AccessDenied", FL_ERR_STORAGE, 0},
+        {HEAD("200", TAGGED "Content-Encoding: br\r\n"), "Content-Encoding", FL_ERR_STORAGE, 0},
+        {HEAD("200", TAGGED "Content-Encoding: gzip\r\n") DIGITS, "not whole gzip", FL_ERR_STORAGE,
+         0},
         {HEAD("200", "Content-Length: 3000000000\r\n"), "limit", FL_ERR_LIMIT, 0},
     };
     for (size_t i = 0; i < FL_COUNT(final); i++) {
@@ -288,6 +309,14 @@ static void redirects_are_followed_and_regions_learnt(void **state) {
     PLAY(HEAD("400", "") "<Error><Region>ap-south-1</Region></Error>", WHOLE DIGITS);
     assert_gave(get("s3://far/k"), DIGITS);
     assert_true(asked(1, "/ap-south-1/"));
+
+    PLAY(REFUSAL("400", "IllegalLocationConstraintException"), REFUSAL("503", ""),
+         HEAD("400", "x-amz-bucket-region: af-south-1\r\n"), WHOLE DIGITS);
+    assert_gave(get("s3://far/k"), DIGITS);
+    assert_true(asked(2, "HEAD /far/ ") && asked(3, "GET /far/k ") && asked(3, "/af-south-1/"));
+    PLAY(HEAD("307", "Location: /elsewhere\r\n"));
+    assert_fails(get("s3://far/k"), &err, FL_ERR_STORAGE, "a redirect");
+    assert_int_equal(request_count(), 3);
 }
 
 /* No request is made here. The signature is the one that botocore gives the same request. */
@@ -362,6 +391,8 @@ static fl_status list(fl_objects *objects) {
 static void a_listing_is_whole_and_sorted_or_an_error(void **state) {
     (void)state;
     fl_objects objects = {0};
+    PLAY(REFUSAL("200", "InternalError"), PAGE(ENTRY("p/a") LAST));
+    assert_ok(list(&objects), &err);
     PLAY(PAGE(ENTRY("p/x/../y") ENTRY("p/a%2Bb") MORE("t/1=") "<EncodingType>url</EncodingType>"),
          PAGE(MORE("2")), PAGE("<EncodingType>url</EncodingType>" ENTRY("p/a+b") MORE("3")),
          PAGE(ENTRY("p/100%") LAST));

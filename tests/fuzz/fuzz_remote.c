@@ -40,7 +40,10 @@ static void read_xml(fl_bytes xml) {
 /* Line by line, as libcurl would pass it on. */
 static void read_reply(char *text, size_t size, uint8_t choice) {
     fl_transfer transfer = {.extent = {.offset = choice & 3, .size_bytes = choice >> 2}};
-    fl_request request = {.transfer = &transfer, .step = FL_ASK_BODY};
+    fl_request request = {.transfer = &transfer,
+                          .uri = fl_uri_split("http://host/name"),
+                          .object = 1,
+                          .step = FL_ASK_BODY};
     bool goes_on = true;
     for (size_t at = 0, part; goes_on && at < size; at += part) {
         const char *end = memchr(text + at, '\n', size - at);
@@ -48,6 +51,8 @@ static void read_reply(char *text, size_t size, uint8_t choice) {
         goes_on = (request.reply.has_head ? fl_reply_on_body : fl_reply_on_header)(
                       text + at, 1, part, &request) == part;
     }
+    if (request.reply.is_held)
+        fl_reply_release(&request);
     if (transfer.status == FL_OK && request.reply.is_accepted &&
         fl_reply_end(&request, true) == FL_OK) {
         uint64_t total = transfer.revision.size_bytes, offset = transfer.extent.offset;
@@ -55,6 +60,8 @@ static void read_reply(char *text, size_t size, uint8_t choice) {
             FL_MIN(transfer.extent.size_bytes, total - FL_MIN(offset, total)))
             abort();
     }
+    fl_reply_free(&request);
+    fl_spools_drop_all();
     fl_free(transfer.data);
 }
 #endif
@@ -77,6 +84,8 @@ static void read_uri(char *text, fl_arena *arena) {
         length)
         abort();
     fl_uri_hash_query(0, &uri);
+    fl_uri_hash_access(0, &uri);
+    fl_uri_names_gzip(&uri);
     fl_uri_join(fl_slice_of(text), &uri.path, 1, arena);
     if (strlen(fl_shown_uri(text, arena)) > length + 3)
         abort();

@@ -1,5 +1,6 @@
 """Writes seeds for fuzz_remote into the folder that is given."""
 
+import gzip
 import struct
 import sys
 from pathlib import Path
@@ -19,6 +20,8 @@ SEEDS = [
     b'\4\22HTTP/1.1 206 X\r\nETag: W/"e"\r\nContent-Range: bytes 2-5/9\r\n\r\n2345',
     b"\4\21HTTP/1.1 200 X\r\nContent-Length: 7\r\nLast-Modified: x\r\n\r\n012\n456",
     b"\4\41HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n012\n456",
+    b"\4\21HTTP/1.1 200 X\r\nContent-Encoding: aws-chunked, gzip\r\nETag: e\r\n\r\n"
+    + gzip.compress(b"0123456789" * 50, mtime=0) * 2,
 ]
 
 for number, seed in enumerate(SEEDS):

@@ -76,10 +76,12 @@ static request_list join(request_list head, request_list tail) {
 /* ---- The thread ------------------------------------------------------------------------------ */
 
 static void settle(network *net, fl_request *request, fl_status status) {
+    fl_reply_free(request);
     if (status == FL_PENDING) {
         net->review_ns = FL_MIN(net->review_ns, request->due_ns);
         push(&net->resting, request);
     } else {
+        status = fl_recheck_end(request, status);
         request->transfer->status = status;
         push(&net->ended, request);
     }
@@ -172,7 +174,7 @@ static void work(network *net, bool has_cancels) {
         fl_request *request = pop(&net->queue);
         fl_status status = begin_attempt(net, request);
         if (status != FL_OK)
-            settle(net, request, status);
+            settle(net, request, status == FL_END ? FL_OK : status);
     }
 }
 
@@ -238,6 +240,7 @@ static void forget_in_child(void) {
     if (current)
         fl_events_abandon(current->events);
     current = NULL;
+    fl_spools_drop_all();
     pthread_mutex_init(&lock, NULL);
     pthread_mutex_unlock(&library_lock);
 }

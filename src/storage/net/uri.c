@@ -111,6 +111,14 @@ const char *fl_shown_uri(const char *uri, fl_arena *arena) {
                           parts.path.data, parts.query.size ? "?..." : "");
 }
 
+bool fl_uri_names_gzip(const fl_uri *uri) {
+    static const char *const endings[] = {"gz", "tgz", "gzip", NULL};
+    const char *end = uri->path.data + uri->path.size, *start = end;
+    while (start > uri->path.data && start[-1] != '.')
+        start--;
+    return fl_slice_matches_any(between(start, end), endings);
+}
+
 void fl_name_uri(fl_error *err, const char *uri) {
     fl_arena arena = {0};
     const char *shown = fl_shown_uri(uri, &arena);

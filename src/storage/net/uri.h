@@ -23,6 +23,8 @@ uint64_t fl_uri_hash_query(uint64_t hash, const fl_uri *uri);
 /* Adds to a running hash what chooses the object in the query, and whose the URL is: its user and
  * password, or the lasting S3 key that signed it. Signing it again changes nothing. */
 uint64_t fl_uri_hash_access(uint64_t hash, const fl_uri *uri);
+/* Whether the path ends as those of gzip files do. */
+bool fl_uri_names_gzip(const fl_uri *uri);
 /* Puts a path or a URI, as fl_shown_uri() shows it, in front of the message. */
 void fl_name_uri(fl_error *err, const char *uri);
 /* Cuts the password and the query out of each URI in a message that quotes the user's input. */

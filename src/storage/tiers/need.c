@@ -3,6 +3,7 @@
 #include "base/environment.h"
 #include "base/interrupt.h"
 #include "storage/net/remote.h"
+#include "storage/net/uri.h"
 #include "storage/tiers/load.h"
 
 #include <inttypes.h>
@@ -332,7 +333,7 @@ static fl_status start(fl_need *need, bool may_wait, fl_error *err) {
     return FL_OK;
 }
 
-fl_status fl_need_step(fl_need *need, bool may_wait, fl_error *err) {
+static fl_status step(fl_need *need, bool may_wait, fl_error *err) {
     if (!need->depot)
         FL_TRY(start(need, may_wait, err));
     fl_depot *depot = need->depot;
@@ -366,6 +367,28 @@ fl_status fl_need_step(fl_need *need, bool may_wait, fl_error *err) {
         status = park(need);
     pthread_mutex_unlock(&depot->lock);
     return status == FL_OK ? gather(need, err) : status;
+}
+
+/* A listing describes the stored bytes, and does not say whether they have a Content-Encoding. */
+static bool may_be_encoded(const fl_need *need) {
+    if (need->extent.size_bytes != FL_WHOLE_OBJECT || !need->extent.revision.tag ||
+        need->bytes.size < 3 || memcmp(need->bytes.data, "\x1f\x8b\x08", 3) != 0)
+        return false;
+    fl_uri uri = fl_uri_split(need->extent.uri);
+    return uri.is_s3 && !fl_uri_names_gzip(&uri);
+}
+
+fl_status fl_need_step(fl_need *need, bool may_wait, fl_error *err) {
+    FL_TRY(step(need, may_wait, err));
+    if (!may_be_encoded(need))
+        return FL_OK;
+    /* It is read as if it had no revision, and cached beside the stored bytes. */
+    need->edition.id.low = fl_hash_add(need->edition.id.low, need->extent.revision.tag);
+    need->extent.revision = need->edition.revision = (fl_revision){0};
+    need->has_revision = false;
+    need->buffer = NULL;
+    need->bytes = (fl_bytes){0};
+    return step(need, may_wait, err);
 }
 
 void fl_need_free(fl_need *need) {
