@@ -1,5 +1,6 @@
 /* Choosing, measuring and grouping the rows of tables. */
 #include "dataset/dataset.h"
+#include "storage/local/mapped.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -173,7 +174,12 @@ fl_status fl_dataset_group_rows(const fl_dataset *data, const char *call, const 
     if (!items)
         return fl_fail_memory(err);
     fl_arena arena = {0};
+    fl_mapped_checks checks = {0};
+    fl_mapped_defer(&checks);
     fl_status status = key_rows(data, field, items, &arena, err);
+    fl_mapped_defer(NULL);
+    if (status == FL_OK)
+        status = fl_mapped_verify(&checks, err);
     if (status == FL_OK)
         status = fl_groups_build(groups, items, data->rows, err);
     fl_arena_free(&arena);

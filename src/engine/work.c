@@ -13,15 +13,21 @@ void fl_work_start(fl_work *work, const fl_job *job) {
     fl_records_free(work->job.records);
     for (int i = 0; i < FL_LATENCY_BUCKETS; i++)
         atomic_store_explicit(&work->read_latencies[i], 0, memory_order_relaxed);
+    fl_mapped_forget(&work->mapped);
     work->job = *job;
     work->needed_count = job->count;
     work->lost_failure = false;
 }
 
-static fl_status load(const fl_recipe *recipe, const fl_ticket *ticket, fl_sample *sample,
-                      fl_error *err) {
+static fl_status load(const fl_recipe *recipe, const fl_ticket *ticket, fl_mapped_checks *checks,
+                      fl_sample *sample, fl_error *err) {
     int64_t id = fl_dataset_id(recipe->data, ticket->row);
-    FL_TRY(fl_plan_load(fl_dataset_plan(recipe->data, id), id, sample, err));
+    const fl_plan *plan = fl_dataset_plan(recipe->data, id);
+    /* cache() must find a row as it will when it stores the result. */
+    fl_mapped_defer(plan->recalls ? NULL : checks);
+    fl_status status = fl_plan_load(plan, id, sample, err);
+    fl_mapped_defer(NULL);
+    FL_TRY(status);
     const fl_order *order = recipe->data->order;
     bool is_sequential =
         order ? order->is_shard_local : !ticket->record && !recipe->has_callers_rows;
@@ -39,7 +45,7 @@ void fl_recipe_blame(const fl_recipe *recipe, const fl_ticket *ticket, fl_stage 
                      fl_error *err) {
     fl_arena arena = {0};
     fl_sample sample = {.arena = &arena};
-    load(recipe, ticket, &sample, NULL);
+    load(recipe, ticket, NULL, &sample, NULL);
     fl_blame(err, ticket, sample.id, sample.key, stage);
     fl_arena_free(&arena);
 }
@@ -84,7 +90,7 @@ static fl_status produce(fl_work *work, int64_t index, const fl_ticket *ticket, 
                          bool is_valid, fl_bench *bench, fl_error *err) {
     take_in_hand(bench, ticket);
     fl_sample sample = {.arena = &bench->arena};
-    fl_status status = load(work->recipe, ticket, &sample, err);
+    fl_status status = load(work->recipe, ticket, &work->mapped, &sample, err);
     if (status == FL_OK && fl_sample_needs_fetch(&sample)) {
         fl_meter *meter = &bench->meter;
         fl_meter_enter(meter, FL_STAGE_READ);
@@ -186,7 +192,8 @@ bool fl_work_load_parcel(fl_work *work, int64_t index, fl_parcel *parcel) {
     request->status = fl_ticketer_issue(&work->recipe->ticketer, NULL, &work->job, index,
                                         &parcel->ticket, &request->error);
     if (request->status == FL_OK)
-        request->status = load(work->recipe, &parcel->ticket, &parcel->sample, &request->error);
+        request->status =
+            load(work->recipe, &parcel->ticket, NULL, &parcel->sample, &request->error);
     return request->status == FL_OK && fl_sample_needs_fetch(&parcel->sample);
 }
 
@@ -219,6 +226,8 @@ static fl_failure *sort_failures(fl_failure *unsorted) {
 fl_status fl_work_finish(fl_work *work, fl_bench *bench, fl_batch **out, fl_error *err) {
     if (work->needed_count > 0 && fl_collator_is_empty(&work->collator))
         substitute(work, 0, bench);
+    /* First, since a sample may have failed on bytes that were not the file's own. */
+    FL_TRY(fl_mapped_verify(&work->mapped, err));
     if (work->lost_failure)
         return fl_fail_memory(err);
     work->failures = sort_failures(work->failures);

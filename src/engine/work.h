@@ -6,6 +6,7 @@
 #include "dataset/dataset.h"
 #include "engine/collate.h"
 #include "storage/fetch.h"
+#include "storage/local/mapped.h"
 
 /* What all the batches of a loader share. */
 typedef struct fl_recipe {
@@ -37,6 +38,7 @@ typedef struct fl_work {
     _Atomic int64_t needed_count;
     _Atomic bool lost_failure; /* there was no memory to record one */
     _Atomic uint32_t read_latencies[FL_LATENCY_BUCKETS];
+    fl_mapped_checks mapped; /* the files that its samples were copied from */
 } fl_work;
 
 /* A sample that is read in the background. */

@@ -6,7 +6,6 @@
 #include "storage/local/directory.h"
 #include "storage/net/remote.h"
 #include "storage/store.h"
-#include "storage/whole.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -66,7 +66,7 @@ static mode_t draft_mode(const fl_output *output) {
 
 static void open_nameless(fl_output *output, const char *folder) {
 #ifdef O_TMPFILE
-    int fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, draft_mode(output));
+    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, draft_mode(output));
     snprintf(output->nameless, sizeof output->nameless, "/proc/self/fd/%d", fd);
     if (fd >= 0 && access(output->nameless, R_OK) == 0)
         output->fd = fd;
@@ -102,8 +102,7 @@ static fl_status create_draft(fl_output *output, const char *uri, fl_error *err)
     clear_litter(folder);
     open_nameless(output, folder);
     if (output->fd < 0) {
-        output->fd =
-            open(output->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, draft_mode(output));
+        output->fd = open(output->draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, draft_mode(output));
         output->has_draft = output->fd >= 0;
     }
     if (output->fd < 0)
@@ -148,18 +147,29 @@ fl_status fl_output_write(fl_output *output, const void *data, size_t size_bytes
     return FL_OK;
 }
 
+static fl_status upload(fl_output *output, fl_error *err) {
+    /* Without a name, nobody can cut the draft short while it is mapped. */
+    if (output->has_draft && unlink(output->draft) == 0)
+        output->has_draft = false;
+    off_t size_bytes = lseek(output->fd, 0, SEEK_CUR);
+    void *data = size_bytes > 0
+                     ? mmap(NULL, (size_t)size_bytes, PROT_READ, MAP_PRIVATE, output->fd, 0)
+                     : NULL;
+    if (size_bytes < 0 || data == MAP_FAILED)
+        return fail_writing(output, err);
+    fl_status status = fl_remote_put(output->uri, (fl_bytes){data, (size_t)size_bytes}, err);
+    if (data)
+        munmap(data, (size_t)size_bytes);
+    if (status != FL_OK)
+        fl_error_prefix(err, "%s: ", output->shown);
+    return status;
+}
+
 fl_status fl_output_publish(fl_output *output, fl_error *err) {
     const char *path = output->has_draft ? output->draft : output->nameless;
     FL_TRY(flush(output, err));
-    if (fl_is_remote(output->uri)) {
-        fl_bytes content;
-        FL_TRY(fl_map_file(path, &content, err));
-        fl_status status = fl_remote_put(output->uri, content, err);
-        fl_unmap_file(content);
-        if (status != FL_OK)
-            fl_error_prefix(err, "%s: ", output->shown);
-        return status;
-    }
+    if (fl_is_remote(output->uri))
+        return upload(output, err);
     /* Or a crash of the machine could leave the name without the bytes. */
     if (fsync(output->fd) != 0 && errno != EINVAL)
         return fail_writing(output, err);
