@@ -38,7 +38,7 @@ static bool revalidate_row(const fl_table *table, int64_t row, fl_arena *arena) 
 }
 
 void fl_table_revalidate(const fl_table *table) {
-    if (!fl_store_refresh() || table->ops->stream || !table->rows)
+    if (!fl_store_refresh() || !table->ops->load || !table->rows)
         return;
     fl_arena arena = {0};
     if (revalidate_row(table, 0, &arena) && !fl_store_forget_few())
