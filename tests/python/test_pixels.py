@@ -18,6 +18,15 @@ from feedline import _core
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the peer rounds differently")
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """As in a worker."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def pillow(planes, mode=None):
     bands = [Image.fromarray(plane) for plane in planes]
     return Image.merge(mode or {1: "L", 3: "RGB"}[len(planes)], bands)

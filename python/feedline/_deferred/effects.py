@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,23 +13,13 @@ from torchvision.transforms import _functional_pil, _functional_tensor, function
 
 from feedline import _core
 
+from . import enhancing
 from .colors import gray_of
-from .geometry import HAS_EXACT_FLOATS, MIN_PIXELS, are
+from .geometry import HAS_EXACT_FLOATS, are
 from .images import derive, keep_pixels, view_of, view_or_copy
-from .patches import Patches, is_from, with_shortcut
-from .view import PerPixel, Stored, new_planes
-
-
-def adjust_hue(img: Any, hue_factor: Any) -> Any:
-    if not isinstance(img, Image.Image) or img.mode != "RGB" or type(hue_factor) is not float:
-        return NotImplemented
-    if not -0.5 <= hue_factor <= 0.5 or (view := view_or_copy(img, MIN_PIXELS // 8)) is None:
-        return NotImplemented
-    if "transparency" in img.info:
-        return NotImplemented
-    shift = int(hue_factor * 255) % 256
-    source = PerPixel(view, 3, lambda rgb, out: _core.pixels_shift_hue(rgb, out, shift))
-    return derive(img, source.view())
+from .modules import add_v2_shortcut
+from .patches import Patches
+from .view import Stored, new_planes
 
 
 def to_grayscale(img: Any, num_output_channels: Any) -> Any:
@@ -86,27 +75,18 @@ def _can_blur() -> bool:
 
 def install(patches: Patches) -> None:
     patches.add_shortcut(_functional_pil, "to_grayscale", to_grayscale)
-    if HAS_EXACT_FLOATS:
-        patches.add_shortcut(_functional_pil, "adjust_hue", adjust_hue)
+    enhancing.install(patches)
     if _can_blur():
         patches.add_shortcut(functional, "gaussian_blur", gaussian_blur)
 
 
 def install_v2(patches: Patches) -> None:
-    """v2 finds its functions in tables, by the type of the input."""
     functions = sys.modules["torchvision.transforms.v2.functional"]
     weigh = functions._misc._get_gaussian_kernel1d
 
     def blur(image: Any, kernel_size: Any, sigma: Any = None) -> Any:
         return _blur(weigh, image, kernel_size, sigma)
 
-    shortcuts: list[tuple[Any, Callable[..., Any], bool]] = [
-        (functions.adjust_hue, adjust_hue, HAS_EXACT_FLOATS),
-        (functions.gaussian_blur, blur, _can_blur()),
-    ]
-    for function, fast, is_exact in shortcuts:
-        table = functions._utils._KERNEL_REGISTRY[function]
-        real = table[Image.Image]
-        if is_exact and is_from(real, "torchvision"):
-            table[Image.Image] = with_shortcut(real, fast)
-            patches.on_undo(partial(table.__setitem__, Image.Image, real))
+    enhancing.install_v2(patches)
+    if _can_blur():
+        add_v2_shortcut(patches, functions.gaussian_blur, blur)
