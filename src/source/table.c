@@ -2,6 +2,11 @@
 
 #include "storage/store.h"
 
+enum {
+    /* To ask about so many objects again is cheaper than to go through a large table. */
+    FEW_REVISIONS = 256
+};
+
 void *fl_table_create(const fl_table_ops *ops, size_t size_bytes) {
     fl_table *table = fl_alloc_zeroed(1, size_bytes);
     if (table) {
@@ -19,30 +24,28 @@ void fl_table_release(fl_table *table) {
     fl_free(table);
 }
 
-static bool lacks_revision(const fl_extent *extent) {
-    return extent->uri && extent->size_bytes == FL_WHOLE_OBJECT && !extent->revision.tag;
-}
-
-/* False if the row has no such object. */
+/* False if the rows after it need no visit: it names no such object, or all has been forgotten. */
 static bool revalidate_row(const fl_table *table, int64_t row, fl_arena *arena) {
     fl_arena_reset(arena);
     fl_sample sample = {.arena = arena};
-    bool has_any = table->ops->load(table, row, &sample, NULL) != FL_OK;
-    for (size_t i = 0; i < sample.count; i++) {
-        if (lacks_revision(&sample.fields[i].extent)) {
-            fl_store_forget(sample.fields[i].extent.uri);
+    bool is_forgotten = table->ops->load(table, row, &sample, NULL) == FL_OK, has_any = false;
+    for (size_t i = 0; is_forgotten && i < sample.count; i++) {
+        const fl_extent *extent = &sample.fields[i].extent;
+        if (extent->uri && extent->size_bytes == FL_WHOLE_OBJECT && !extent->revision.tag) {
             has_any = true;
+            is_forgotten = fl_store_forget(extent->uri);
         }
     }
-    return has_any;
+    if (!is_forgotten)
+        return !fl_store_forget_all(SIZE_MAX);
+    return row || (has_any && !fl_store_forget_all(FEW_REVISIONS));
 }
 
 void fl_table_revalidate(const fl_table *table) {
-    if (!fl_store_refresh() || !table->ops->load || !table->rows)
+    if (!fl_store_refresh() || !table->ops->load)
         return;
     fl_arena arena = {0};
-    if (revalidate_row(table, 0, &arena) && !fl_store_forget_few())
-        for (int64_t row = 1; row < table->rows; row++)
-            revalidate_row(table, row, &arena);
+    for (int64_t row = 0; row < table->rows && revalidate_row(table, row, &arena); row++)
+        continue;
     fl_arena_free(&arena);
 }

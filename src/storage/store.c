@@ -6,10 +6,6 @@
 
 #include <string.h>
 
-enum {
-    FEW_REVISIONS = 256
-};
-
 static const struct {
     const char *scheme;
     const fl_store_ops *ops;
@@ -74,24 +70,27 @@ bool fl_store_refresh(void) {
     return depot;
 }
 
-bool fl_store_forget_few(void) {
+bool fl_store_forget_all(size_t most) {
     fl_depot *depot = fl_depot_peek();
     if (!depot)
         return true;
     pthread_mutex_lock(&depot->lock);
-    bool are_few = depot->known_count <= FEW_REVISIONS;
+    bool are_few = depot->known_count <= most;
     if (are_few)
         fl_depot_forget_all(depot);
     pthread_mutex_unlock(&depot->lock);
     return are_few;
 }
 
-void fl_store_forget(const char *uri) {
+bool fl_store_forget(const char *uri) {
     fl_depot *depot = fl_depot_peek();
     if (!depot || !fl_is_remote(uri))
-        return;
+        return true;
+    if (fl_remote_find_account(uri, NULL) != FL_OK)
+        return false;
     fl_hash128 id = fl_remote_identity(uri);
     pthread_mutex_lock(&depot->lock);
     fl_depot_forget(depot, id);
     pthread_mutex_unlock(&depot->lock);
+    return true;
 }

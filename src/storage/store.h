@@ -23,8 +23,9 @@ bool fl_store_refresh(void);
 
 /* A process asks once for the revision of a remote object that is read without one, and keeps it.
  */
-/* Forgets all revisions if they are so few that asking again is cheap. False if they are not. */
-bool fl_store_forget_few(void);
-void fl_store_forget(const char *uri);
+/* Forgets all revisions, unless there are more than `most`. False if it has not. */
+bool fl_store_forget_all(size_t most);
+/* False if the account is not known yet, and so neither is the object. */
+bool fl_store_forget(const char *uri);
 
 #endif

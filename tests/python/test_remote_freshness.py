@@ -151,6 +151,19 @@ def test_a_new_manifest_asks_again_about_its_own_objects_alone(serve, tmp_path):
     assert set(asked) == {"/a.jpg", "/b.jpg"}
 
 
+def test_a_new_manifest_asks_again_before_the_account_is_known(serve, tmp_path, monkeypatch):
+    keys = {"Version": 1, "AccessKeyId": "A", "SecretAccessKey": "s"}
+    (tmp_path / "keys").write_text(json.dumps(keys))
+    (tmp_path / "config").write_text(f"[default]\ncredential_process=cat {tmp_path}/keys")
+    (tmp_path / "m.txt").write_text("".join(f"s3://bucket/{i}.jpg 0\n" for i in range(300)))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    url = serve(lambda asked: ranged(asked, version.encode(), {"ETag": f'"{version}"'}))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+    for version in "12":
+        monkeypatch.setenv("AWS_SDK_UA_APP_ID", version)  # a change makes Feedline ask anew
+        assert images(fl.manifest(tmp_path / "m.txt")) == [version.encode()] * 300
+
+
 class Tenants:
     """An endpoint at which each account has a bucket of the same name, with the same keys,
     sizes and ETags. An access key's first letter is its account."""
