@@ -5,6 +5,7 @@
 #include "base/environment.h"
 #include "base/hash.h"
 #include "base/thread.h"
+#include "storage/local/stamp.h"
 #include "storage/net/keys.h"
 #include "storage/net/profile.h"
 #include "storage/net/uri.h"
@@ -272,9 +273,8 @@ static uint64_t hash_files(const fl_settings *settings) {
         struct stat info;
         if (stat(settings->files[i], &info) != 0 || !S_ISREG(info.st_mode))
             continue;
-        const uint64_t stamp[] = {i, info.st_ino, (uint64_t)info.st_size,
-                                  (uint64_t)info.st_ctim.tv_sec, (uint64_t)info.st_ctim.tv_nsec};
-        hash = fl_hash_bytes(hash, stamp, sizeof stamp);
+        fl_stamp stamp = fl_stamp_of(&info);
+        hash = fl_hash_bytes(fl_hash_add(hash, i), &stamp, sizeof stamp);
     }
     return hash;
 }

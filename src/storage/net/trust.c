@@ -5,6 +5,7 @@
 #include "storage/net/trust.h"
 
 #include "base/hash.h"
+#include "storage/local/stamp.h"
 #include "storage/net/uri.h"
 
 #include <openssl/err.h>
@@ -50,8 +51,8 @@ static CURLcode give_store(CURL *easy, void *context, void *user) {
     uint64_t source = fl_hash_text(fl_hash_text(0, settings->ca_file), settings->ca_folder);
     struct stat info;
     if (stat(settings->ca_file, &info) == 0) {
-        const int64_t stamp[] = {info.st_size, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
-        source = fl_hash_bytes(source, stamp, sizeof stamp);
+        fl_stamp stamp = fl_stamp_of(&info);
+        source = fl_hash_bytes(source, &stamp, sizeof stamp);
     }
     if (!store || source != made_from) {
         X509_STORE_free(store);
