@@ -151,3 +151,24 @@ def test_a_listing_sees_a_link_whose_target_becomes_a_folder(tmp_path):
     target.mkdir()
     (target / "b.png").touch()
     assert len(fl.image_folder(root)) == 2
+
+
+def test_an_interrupted_pack_leaves_no_old_shards_among_new_ones(tmp_path, bucket):
+    photos, output = tmp_path / "photos", f"{bucket.uri}/out"
+    (photos / "cat").mkdir(parents=True)
+    for number in range(600):
+        (photos / "cat" / f"{number}.png").write_bytes(b"%d" % number)
+
+    def pack(place, seed):
+        flags = ["--samples-per-shard", "150", "--seed", str(seed), "--overwrite"]
+        return main(["pack", str(photos), str(place), *flags])
+
+    assert pack(output, 0) == pack(tmp_path / "local", 1) == 0
+    last = photos / fl.webdataset(tmp_path / "local")[599]["path.txt"]
+    last.unlink()
+    last.symlink_to("nowhere")
+    assert pack(output, 1) == 1
+    first = "shard-000000-of-000004.tar"
+    assert bucket.get(f"out/{first}") == (tmp_path / "local" / first).read_bytes()
+    with pytest.raises((ValueError, OSError), match="-of-000004.tar"):
+        list(fl.Loader(fl.webdataset(output)))

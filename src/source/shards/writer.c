@@ -54,7 +54,8 @@ static fl_status check_existing(fl_shard_writer *writer, const char *name, bool 
         fl_error_set(err, FL_ERR_IO, EEXIST, "%s holds %s, %s", writer->folder, name, remedy);
         return FL_ERR_IO;
     }
-    if (fl_is_remote(writer->folder) || fl_strings_add(&writer->stale, fl_slice_of(name)))
+    if ((is_index && fl_is_remote(writer->folder)) ||
+        fl_strings_add(&writer->stale, fl_slice_of(name)))
         return FL_OK;
     return fl_fail_memory(err);
 }
@@ -144,14 +145,25 @@ static fl_status begin_shard(fl_shard_writer *writer, fl_error *err) {
     return fl_tar_write(writer->output, &writer->offset, FL_CLASSES_MEMBER, writer->classes, err);
 }
 
+/* An interrupted run must not leave old shards among new ones. Writing to a bucket may not include
+ * the right to delete, so there an old shard gives way to something that no reader takes. */
+static fl_status retire(const char *uri, fl_error *err) {
+    static const char note[] = "This is no shard yet: `feedline pack` has not finished.\n";
+    if (!fl_is_remote(uri))
+        return unlink(uri) == 0 || errno == ENOENT
+                   ? FL_OK
+                   : fl_fail_os(err, errno, "cannot remove %s", uri);
+    fl_status status = fl_remote_put(uri, (fl_bytes){(const uint8_t *)note, sizeof note - 1}, err);
+    if (status != FL_OK)
+        fl_error_prefix(err, "%s: ", uri);
+    return status;
+}
+
 static fl_status end_shard(fl_shard_writer *writer, fl_error *err) {
     FL_TRY(begin_shard(writer, err));
     FL_TRY(fl_tar_write_end(writer->output, &writer->offset, err));
-    for (size_t i = 0; !writer->done_count && i < writer->stale.count; i++) {
-        path_text path = path_of(writer, fl_strings_get(&writer->stale, i).data);
-        if (unlink(path.text) != 0 && errno != ENOENT)
-            return fl_fail_os(err, errno, "cannot remove %s", path.text);
-    }
+    for (size_t i = 0; !writer->done_count && i < writer->stale.count; i++)
+        FL_TRY(retire(path_of(writer, fl_strings_get(&writer->stale, i).data).text, err));
     FL_TRY(fl_output_publish(writer->output, err));
     fl_output_close(writer->output);
     writer->output = NULL;
