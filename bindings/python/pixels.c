@@ -227,6 +227,20 @@ static PyObject *shift_hue(PyObject *module, PyObject *args) {
     return finish(&call, Py_None);
 }
 
+static PyObject *turn_hue(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *in, *out;
+    float turn;
+    pixel_call call = {0};
+    if (PyArg_ParseTuple(args, "OOf", &in, &out, &turn) && start(&call, in, out, MAY_BE_INPUT) &&
+        is_color(&call) && require(fabsf(turn) <= 0.5F, "a turn is from -0.5 to 0.5"))
+        UNLOCKED({
+            copy_input(&call);
+            call.colors->turn_hue(THREE_PLANES(call.out), call.area, turn);
+        });
+    return finish(&call, Py_None);
+}
+
 static void blend_planes(const pixel_call *call, fl_planes base, uint8_t level, float factor) {
     copy_input(call);
     for (int32_t c = 0; c < call->in.channels; c++) {
@@ -380,6 +394,7 @@ PyMethodDef fl_py_pixel_methods[] = {
     {"pixels_to_hsv", to_hsv, METH_VARARGS, NULL},
     {"pixels_from_hsv", from_hsv, METH_VARARGS, NULL},
     {"pixels_shift_hue", shift_hue, METH_VARARGS, NULL},
+    {"pixels_turn_hue", turn_hue, METH_VARARGS, NULL},
     {"pixels_blend", blend, METH_VARARGS, NULL},
     {"pixels_sum", sum, METH_O, NULL},
     {"pixels_histogram", histogram, METH_O, NULL},

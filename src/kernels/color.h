@@ -1,5 +1,5 @@
 /* Loops that change colours, on planes of 8-bit levels. All but the blur give exactly the bytes of
- * Pillow. None touches anything past the end of its input or its output. */
+ * Pillow or torchvision. None touches anything past the end of its input or its output. */
 #ifndef FL_KERNELS_COLOR_H
 #define FL_KERNELS_COLOR_H
 
@@ -23,6 +23,8 @@ typedef struct fl_color_kernels {
     void (*mask_and_invert)(uint8_t *levels, size_t count, uint8_t mask, int32_t threshold);
     /* Goes through 8-bit HSV and back, so even a shift of 0 changes some pixels. */
     void (*shift_hue)(uint8_t *red, uint8_t *green, uint8_t *blue, size_t count, uint8_t shift);
+    /* torchvision v2's adjust_hue of a tensor, whose HSV is float32. `turn` is from -0.5 to 0.5. */
+    void (*turn_hue)(uint8_t *red, uint8_t *green, uint8_t *blue, size_t count, float turn);
     /* These two change the three planes in place. */
     void (*to_hsv)(uint8_t *red, uint8_t *green, uint8_t *blue, size_t count);
     void (*from_hsv)(uint8_t *hue, uint8_t *saturation, uint8_t *value, size_t count);

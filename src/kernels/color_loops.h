@@ -168,6 +168,54 @@ static void shift_hue(uint8_t *red, uint8_t *green, uint8_t *blue, size_t count,
     }
 }
 
+static inline float pick_float(bool condition, float if_true, float if_false) {
+    return fl_float_of_bits(
+        fl_pick_bits(condition, fl_bits_of_float(if_true), fl_bits_of_float(if_false)));
+}
+
+static inline float share_of(uint8_t level) {
+    return (float)level * (float)(1.0 / 255);
+}
+
+/* `share` is from 0 to 1, but for rounding. */
+static inline uint8_t level_of(float share) {
+    return clamp_level((int32_t)(share * 255.999F));
+}
+
+/* In turns, from 0 to 1. The order of the steps is torchvision's. */
+static inline float find_turn(uint8_t r, uint8_t g, uint8_t b, uint8_t high, float chroma) {
+    uint8_t next = r == high ? g : g == high ? b : r, last = r == high ? b : g == high ? r : g;
+    uint8_t primary = r == high ? 0 : g == high ? 2 : 4;
+    float value = share_of(high);
+    float sixths =
+        (value - share_of(last)) / chroma + (float)primary - (value - share_of(next)) / chroma;
+    float turn = sixths * (float)(1.0 / 6) + 1;
+    return turn - (float)(int32_t)turn;
+}
+
+static void turn_hue(uint8_t *red, uint8_t *green, uint8_t *blue, size_t count, float turn) {
+    hsv_run run;
+    for (size_t start = 0; start < count; start += RUN) {
+        size_t length = FL_MIN(RUN, count - start);
+        for (size_t i = 0; i < length; i++) {
+            uint8_t r = red[start + i], g = green[start + i], b = blue[start + i];
+            uint8_t upper = FL_MAX(r, g), lower = FL_MIN(r, g);
+            uint8_t high = FL_MAX(upper, b), low = FL_MIN(lower, b);
+            float value = share_of(high), chroma = value - share_of(low);
+            float saturation = chroma / share_of(FL_MAX(high, 1));
+            float hue = find_turn(r, g, b, high, chroma + (float)(high == low)) + turn;
+            hue += (float)((int32_t)(fl_bits_of_float(hue) >> 31) - (int32_t)hue);
+            int32_t sector = (int32_t)(hue * 6);
+            float part = saturation * (hue * 6 - (float)sector), pale = 1 - saturation;
+            run.sector[i] = (uint8_t)sector;
+            run.value[i] = level_of(value);
+            run.middle[i] = level_of(pick_float(sector & 1, 1 - part, part + pale) * value);
+            run.low[i] = level_of(pale * value);
+        }
+        write_colors(&run, length, red + start, green + start, blue + start);
+    }
+}
+
 static void to_hsv(uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue,
                    size_t count) {
     hsv_run run;
@@ -262,8 +310,8 @@ static void mix(fl_dtype dtype, void *restrict items, const void *restrict other
 
 #define FL_COLOR_LOOPS                                                                             \
     {                                                                                              \
-        gray, sum, extremes, blend, blend_flat, mask_and_invert, shift_hue, to_hsv, from_hsv,      \
-            smooth, blur_down, blur_across, mix                                                    \
+        gray, sum, extremes, blend, blend_flat, mask_and_invert, shift_hue, turn_hue, to_hsv,      \
+            from_hsv, smooth, blur_down, blur_across, mix                                          \
     }
 
 #endif

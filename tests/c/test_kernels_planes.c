@@ -70,10 +70,12 @@ static bool smooth(fl_isa isa, fl_planes in, uint8_t *out, fl_rng rng, fl_arena 
 }
 
 static bool convert(fl_isa isa, fl_planes in, uint8_t *out, fl_rng rng, fl_arena *arena) {
-    (void)rng, (void)arena;
+    (void)arena;
     size_t area = fl_planes_area(in);
     memcpy(out, in.levels, size_of(in));
     fl_color_kernels_for(isa)->from_hsv(out, out + area, out + 2 * area, area);
+    fl_color_kernels_for(isa)->turn_hue(out, out + area, out + 2 * area, area,
+                                        (float)fl_rng_uniform(&rng, -0.5, 0.5));
     fl_color_kernels_for(isa)->to_hsv(out + area, out, out + 2 * area, area);
     return true;
 }

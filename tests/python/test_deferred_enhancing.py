@@ -2,6 +2,7 @@
 
 import io
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from stock_datasets import picture
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
+from feedline import _core
 from feedline._deferred import counts
 
 
@@ -87,6 +89,24 @@ def test_any_factor(module, name):
     transforms = [lambda image, factor=factor: function(image, factor) for factor in factors]
     for source in ("colour", "grey as colour"):
         assert_unchanged(transforms, SOURCES[source], seeds=1)
+
+
+def test_the_hue_of_tensors(monkeypatch):
+    image = v2.functional.to_image(picture(1, 50, 40))
+    plain = image.as_subclass(torch.Tensor)
+    taken = [image, plain, plain.contiguous(), plain[:, ::2, 3:], plain[:, :1]]
+    left = [plain[:1], plain[None], plain / 255, plain[:, :0]]
+
+    def outcomes():
+        results = [v2.functional.adjust_hue(each, 0.13) for each in taken + left]
+        return [(type(each), each.dtype, each.stride(), each.tolist()) for each in results]
+
+    expected, before = outcomes(), plain.clone()
+    monkeypatch.setattr(_core, "pixels_turn_hue", mock.Mock(wraps=_core.pixels_turn_hue))
+    with deferring():
+        assert outcomes() == expected
+    assert _core.pixels_turn_hue.call_count == len(taken)
+    assert torch.equal(plain, before)
 
 
 def test_jitter_keeps_the_image_deferred():

@@ -11,6 +11,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 from torchvision.transforms import _functional_tensor as v1
 from torchvision.transforms import functional as F
 from torchvision.transforms.v2.functional import _misc as v2
+from torchvision.transforms.v2.functional import adjust_hue
 
 from feedline import _core
 
@@ -115,6 +116,14 @@ def test_shift_hue():
         if len(planes) == 3:
             expected = F.adjust_hue(pillow(planes), factor)
             assert_gives(expected, _core.pixels_shift_hue, planes, int(factor * 255))
+
+
+@pytest.mark.parametrize("turn", [0.0, -0.5, 0.5, 1 / 6, -1 / 3, -1e-9, 0.0371, -0.213])
+def test_the_hue_of_tensors(turn):
+    colours = np.random.default_rng(0).integers(0, 256, (3, 512, 512), np.uint8)
+    colours[:, :64] = np.indices((32, 32, 32)).reshape(3, 64, 512) * 255 // 31  # with equal levels
+    expected = adjust_hue(torch.from_numpy(colours), turn).numpy()
+    assert_gives(expected, _core.pixels_turn_hue, colours, turn)
 
 
 @on_x86

@@ -1,4 +1,4 @@
-"""torchvision's brightness, contrast, saturation and hue on Pillow images.
+"""torchvision's brightness, contrast, saturation and hue on Pillow images, and v2's hue on tensors.
 
 Through ImageEnhance, each makes several images, which costs more than its pixels do. Here a whole
 ColorJitter works in one buffer.
@@ -11,14 +11,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from PIL import Image, ImageEnhance
-from torchvision import transforms
+from torchvision import transforms, tv_tensors
 from torchvision.transforms import _functional_pil, functional
 
 from feedline import _core
 
 from .geometry import HAS_EXACT_FLOATS, MIN_PIXELS
-from .images import derive, keep_pixels, view_or_copy
+from .images import MAX_PIXELS, derive, keep_pixels, view_or_copy
 from .modules import add_call_shortcut, add_v2_shortcut
 from .patches import Patches, is_from
 from .view import Planes, Stored, new_planes
@@ -88,6 +89,25 @@ def color_jitter(self: Any, img: Any) -> Any:
     return img
 
 
+def _adjust_tensors_hue(kind: type, image: Any, hue_factor: Any) -> Any:
+    """v2 takes some 40 passes over floats for it."""
+    if type(image) is not kind or type(hue_factor) is not float or not abs(hue_factor) <= 0.5:
+        return NotImplemented
+    if not image.is_cpu or image.layout is not torch.strided or image.is_nested:
+        return NotImplemented
+    pixels = image.as_subclass(torch.Tensor)
+    if pixels.dtype is not torch.uint8 or pixels.ndim != 3 or len(pixels) != 3:
+        return NotImplemented
+    if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return NotImplemented
+    if not 0 < pixels.numel() <= MAX_PIXELS:
+        return NotImplemented
+    out = torch.empty(pixels.shape, dtype=torch.uint8, device="cpu").copy_(pixels)
+    planes = out.numpy()
+    _core.pixels_turn_hue(planes, planes, hue_factor)
+    return out if kind is torch.Tensor else out.as_subclass(kind)
+
+
 def _shortcuts() -> list[tuple[str, Callable[..., Any]]]:
     enhancers = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
     is_stock = all(
@@ -114,3 +134,5 @@ def install_v2(patches: Patches) -> None:
     functions = sys.modules["torchvision.transforms.v2.functional"]
     for name, fast in _shortcuts():
         add_v2_shortcut(patches, getattr(functions, name), fast)
+    for kind in (torch.Tensor, tv_tensors.Image):
+        add_v2_shortcut(patches, functions.adjust_hue, partial(_adjust_tensors_hue, kind), kind)

@@ -41,10 +41,12 @@ def add_call_shortcut(patches: Patches, kind: Any, fast: Callable[[Any, Any], An
     patches.set(kind, "__call__", call)
 
 
-def add_v2_shortcut(patches: Patches, function: object, fast: Callable[..., Any]) -> None:
+def add_v2_shortcut(
+    patches: Patches, function: object, fast: Callable[..., Any], kind: type = Image.Image
+) -> None:
     """v2 finds its functions in tables, by the type of the input."""
     table = sys.modules["torchvision.transforms.v2.functional._utils"]._KERNEL_REGISTRY[function]
-    real = table[Image.Image]
+    real = table[kind]
     if is_from(real, "torchvision"):
-        table[Image.Image] = with_shortcut(real, fast)
-        patches.on_undo(partial(table.__setitem__, Image.Image, real))
+        table[kind] = with_shortcut(real, fast)
+        patches.on_undo(partial(table.__setitem__, kind, real))
