@@ -286,7 +286,7 @@ static PyObject *sum(PyObject *module, PyObject *in) {
 
 static PyObject *histogram(PyObject *module, PyObject *in) {
     (void)module;
-    uint32_t counts[FL_MAX_CHANNELS][256];
+    uint32_t counts[FL_MAX_CHANNELS][256] = {{0}};
     pixel_call call = {0};
     if (!start_reading(&call, in))
         return finish(&call, NULL);

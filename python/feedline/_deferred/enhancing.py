@@ -89,7 +89,7 @@ def color_jitter(self: Any, img: Any) -> Any:
     return img
 
 
-def _adjust_tensors_hue(kind: type, image: Any, hue_factor: Any) -> Any:
+def _adjust_tensors_hue(kind: Any, image: Any, hue_factor: Any) -> Any:
     """v2 takes some 40 passes over floats for it."""
     if type(image) is not kind or type(hue_factor) is not float or not abs(hue_factor) <= 0.5:
         return NotImplemented
@@ -98,7 +98,7 @@ def _adjust_tensors_hue(kind: type, image: Any, hue_factor: Any) -> Any:
     pixels = image.as_subclass(torch.Tensor)
     if pixels.dtype is not torch.uint8 or pixels.ndim != 3 or len(pixels) != 3:
         return NotImplemented
-    if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+    if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
         return NotImplemented
     if not 0 < pixels.numel() <= MAX_PIXELS:
         return NotImplemented
