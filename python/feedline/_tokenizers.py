@@ -44,6 +44,10 @@ def _from_file(path: bytes) -> _Model:
     except FileNotFoundError as error:
         error.add_note("For a tokenizer on the Hub, pass AutoTokenizer.from_pretrained(name).")
         raise
+    if content.startswith(b"version https://git-lfs.github.com/spec/"):
+        raise ValueError(
+            f"{os.fsdecode(path)}: this is a Git LFS pointer, and not the data; run `git lfs pull`"
+        )
     is_json = content.lstrip().startswith(b"{") and content.rstrip().endswith(b"}")
     return _Model("tokenizers" if is_json else "sentencepiece", content)
 

@@ -101,9 +101,10 @@ static fl_status read_npy(array_column *column, const fl_column *given, const ch
     size_t used_bytes =
         (size_t)((const uint8_t *)values.data - column->mapping.data) + values.size_bytes;
     if (used_bytes < column->mapping.size)
-        fl_notice("%s: the %zu bytes after the array are not read; were several arrays saved into "
-                  "one file?",
-                  shown, column->mapping.size - used_bytes);
+        return fl_fail(err, FL_ERR_UNSUPPORTED,
+                       "%s: the %zu bytes after the array would not be read; save each array in a "
+                       "file of its own, or join them with numpy.concatenate",
+                       shown, column->mapping.size - used_bytes);
     return FL_OK;
 }
 

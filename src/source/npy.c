@@ -1,5 +1,6 @@
 #include "source/npy.h"
 
+#include "data/pointer.h"
 #include "data/strings.h"
 
 #include <string.h>
@@ -138,6 +139,7 @@ static fl_status find_dtype(fl_slice descr, fl_dtype *out, fl_error *err) {
 static fl_status find_header(fl_bytes file, cursor *out, fl_error *err) {
     if (!file.size)
         return fl_fail(err, FL_ERR_CORRUPT, "the file is empty");
+    FL_TRY(fl_refuse_pointer(file, err));
     if (file.size >= 4 && memcmp(file.data, "PK\3\4", 4) == 0)
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "this is a zip archive, such as .npz, and cannot be mapped; unzip it, or "

@@ -2,6 +2,7 @@
 
 #include "base/crew.h"
 #include "base/interrupt.h"
+#include "data/pointer.h"
 #include "storage/local/file.h"
 #include "storage/net/uri.h"
 #include "storage/pace.h"
@@ -75,6 +76,8 @@ static fl_status share_out(fl_sample *sample, fl_field *first, const fl_extent *
             part = (fl_bytes){bytes.data + (own->offset - span->offset), own->size_bytes};
         else if (field != first)
             continue;
+        if (own->size_bytes == FL_WHOLE_OBJECT)
+            FL_TRY(fl_refuse_pointer(part, err));
         if ((uintptr_t)part.data % 16)
             part.data = (const uint8_t *)fl_arena_copy(sample->arena, part.data, part.size);
         if (!part.data)
@@ -107,7 +110,8 @@ fl_status fl_fetch_sample(fl_sample *sample, bool may_wait, fl_io *io, fl_error 
         if (status != FL_OK)
             return blame(sample, first, status, err);
         io->bytes -= (int64_t)bytes.size; /* the gaps do not count */
-        FL_TRY(share_out(sample, first, &span, bytes, io, err));
+        if ((status = share_out(sample, first, &span, bytes, io, err)) != FL_OK)
+            return blame(sample, first, status, err);
     }
     return FL_OK;
 }

@@ -99,8 +99,6 @@ static void every_npy_version_is_read_at_any_alignment(void **state) {
         npy_column(npy_bytes(1, "{\"shape\":(6L,1L),\"fortran_order\":True,\"descr\":\"=i8\"}")),
         "0|1|2|3|4|5");
     assert_int_equal(sandbox_notices(""), 0);
-    assert_rows(npy_column(npy_bytes(1, HEADER("'<i8'", "False", "(2,)"))), "0|1");
-    assert_int_equal(sandbox_notices("the 32 bytes after the array"), 1);
 }
 
 static void assert_npy_refused(fl_bytes file, fl_status expected, const char *words) {
@@ -119,6 +117,7 @@ static void a_npy_that_cannot_be_mapped_says_why(void **state) {
         const char *words;
     } cases[] = {
         {HEADER("'<i8'", "True", "(3, 2)"), FL_ERR_UNSUPPORTED, "Fortran"},
+        {HEADER("'<i8'", "False", "(2,)"), FL_ERR_UNSUPPORTED, "the 32 bytes after the array"},
         {HEADER("'>i8'", "False", "(6,)"), FL_ERR_UNSUPPORTED, "big-endian"},
         {HEADER("'|O'", "False", "(6,)"), FL_ERR_UNSUPPORTED, "objects"},
         {HEADER("'<U2'", "False", "(6,)"), FL_ERR_UNSUPPORTED, "strings"},

@@ -61,11 +61,15 @@ def random_records(seed, count):
     }
 
 
-def test_raw_records_are_the_lmdb_packages_after_every_transaction(tmp_path):
+@pytest.mark.parametrize("version", [0, 1])
+def test_raw_records_are_the_lmdb_packages_after_every_transaction(tmp_path, version):
     first = random_records(0, 1500)
     for change in (first, random_records(1, 200), dict.fromkeys(list(first)[::3])):
-        write(tmp_path, change)
+        write(tmp_path, change, lib_version=version)
         assert records(fl.lmdb(tmp_path)) == own_records(tmp_path)
+    assert (tmp_path / "data.mdb").read_bytes().index(b"\xde\xc0\xef\xbe") == [16, 24][version]
+    write(tmp_path, {b"odd": b"named"}, b"other", lib_version=version)
+    assert records(fl.lmdb(tmp_path, database="other")) == [(b"odd", b"named")]
 
 
 def test_a_large_index_is_cached_until_the_database_changes(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-/* Version 1 of the format, which every LMDB 0.9 writes, from a 64-bit little-endian machine.
+/* Versions 1 and 3 of the format, which LMDB 0.9 and 1.0 write, on a 64-bit little-endian machine.
  *
  * The file is a row of pages, each with a page_header. Pages 0 and 1 hold a `meta`, and the one
  * with the later transaction gives the root of a B+ tree. After the header of a branch or a leaf
@@ -6,11 +6,15 @@
  * follows, or else the number of the page where it starts, to run on over as many pages as it
  * needs. A named database is a record of the main one, whose value is a `tree`.
  *
- * Nothing has a checksum. The walk checks all that is redundant: page numbers, kinds and depths,
+ * Version 3 has a transaction's number after that of each page, counts the offsets within a page
+ * from the end of its header, pads keys to an even size, and ends a database's name with a zero.
+ *
+ * No checksum is read. The walk checks all that is redundant: page numbers, kinds and depths,
  * bounds, and the count of records. */
 #include "source/records/lmdb_tree.h"
 
 #include "base/text.h"
+#include "data/pointer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -30,13 +34,14 @@ enum {
     PAGE_KINDS = 0x6f,
     NODE_OVERFLOWS = 0x01,
     NODE_IS_TREE = 0x02,
-    TREE_HAS_DUPLICATES = 0x04
+    TREE_HAS_DUPLICATES = 0x04,
+    FILE_IS_ENCRYPTED = 0x2000 /* among the flags of a meta's first tree */
 };
 
 typedef struct page_header {
     uint64_t number;
-    uint16_t unused, flags;
-    uint16_t free_start, free_end; /* the space between the offsets and the nodes */
+    uint16_t flags;
+    size_t free_start, free_end; /* the space between the offsets and the nodes, in the page */
 } page_header;
 
 typedef struct tree {
@@ -46,7 +51,6 @@ typedef struct tree {
 } tree;
 
 typedef struct meta {
-    page_header page;
     uint32_t magic, version;
     uint64_t address, map_bytes;
     tree free_list, main;
@@ -68,6 +72,7 @@ typedef struct walker {
     int fd;
     uint64_t file_bytes;
     size_t page_bytes;
+    bool is_version_3;
     uint64_t last_page;
     uint8_t *pages; /* one a level */
     fl_progress *progress;
@@ -81,6 +86,26 @@ typedef struct walker {
     tree named;
     fl_text names; /* of all named databases */
 } walker;
+
+static size_t header_bytes(const walker *walk) {
+    return walk->is_version_3 ? 24 : 16;
+}
+
+/* The 16-bit offset that is stored at `at`, from the start of its page. */
+static size_t read_offset(const walker *walk, const uint8_t *at) {
+    uint16_t offset;
+    memcpy(&offset, at, sizeof offset);
+    return offset + (walk->is_version_3 ? header_bytes(walk) : 0);
+}
+
+static page_header read_header(const walker *walk, const uint8_t *page) {
+    const uint8_t *end = page + header_bytes(walk);
+    page_header header = {.free_start = read_offset(walk, end - 4),
+                          .free_end = read_offset(walk, end - 2)};
+    memcpy(&header.number, page, sizeof header.number);
+    memcpy(&header.flags, end - 6, sizeof header.flags);
+    return header;
+}
 
 static fl_status fail_damaged(const walker *walk, uint64_t page, const char *what) {
     return fl_fail(walk->err, FL_ERR_CORRUPT,
@@ -112,30 +137,34 @@ static fl_status read_at(const walker *walk, uint64_t offset, void *into, size_t
     return FL_OK;
 }
 
-static fl_status check_format(const walker *walk, const meta *first) {
-    if (first->magic == MAGIC && first->version == 1)
+static fl_status find_version(walker *walk) {
+    uint32_t words[16] = {0};
+    FL_TRY(read_at(walk, 0, words, FL_MIN(sizeof words, walk->file_bytes)));
+    FL_TRY(fl_refuse_pointer((fl_bytes){(const uint8_t *)words, sizeof words}, walk->err));
+    walk->is_version_3 = words[6] == MAGIC && words[7] == 3;
+    if (walk->is_version_3 || (words[4] == MAGIC && words[5] == 1))
         return FL_OK;
     /* Other versions and machines have the magic number elsewhere, or the other way round. */
-    uint32_t words[8];
-    memcpy(words, first, sizeof words);
     for (size_t i = 0; i < FL_COUNT(words); i++)
         if (words[i] == MAGIC || words[i] == __builtin_bswap32(MAGIC))
             return fl_fail(walk->err, FL_ERR_UNSUPPORTED,
-                           "only the format of LMDB 0.9 on 64-bit little-endian machines can be "
-                           "read; convert the database with mdb_dump and mdb_load");
+                           "only the formats of LMDB 0.9 and 1.0 on 64-bit little-endian machines "
+                           "can be read; convert the database with mdb_dump and mdb_load");
     return fl_fail(walk->err, FL_ERR_CORRUPT, "this is not an LMDB file");
 }
 
 static fl_status read_meta(walker *walk) {
     meta metas[2] = {0};
-    FL_TRY(read_at(walk, 0, &metas[0], FL_MIN(sizeof(meta), walk->file_bytes)));
-    FL_TRY(check_format(walk, &metas[0]));
-    FL_TRY(check_within(walk, 0, sizeof(meta)));
+    FL_TRY(find_version(walk));
+    FL_TRY(read_at(walk, header_bytes(walk), &metas[0], sizeof(meta)));
+    if (walk->is_version_3 && metas[0].free_list.flags & FILE_IS_ENCRYPTED)
+        return fl_fail(walk->err, FL_ERR_UNSUPPORTED,
+                       "the database is encrypted; make a plain copy with mdb_dump and mdb_load");
     walk->page_bytes = metas[0].free_list.page_bytes;
     if (walk->page_bytes < MIN_PAGE_BYTES || walk->page_bytes > MAX_PAGE_BYTES ||
         __builtin_popcountll(walk->page_bytes) != 1)
         return fail_damaged(walk, 0, "has no valid page size");
-    FL_TRY(read_at(walk, walk->page_bytes, &metas[1], sizeof(meta)));
+    FL_TRY(read_at(walk, walk->page_bytes + header_bytes(walk), &metas[1], sizeof(meta)));
     if (metas[1].magic != MAGIC || metas[1].free_list.page_bytes != walk->page_bytes)
         return fail_damaged(walk, 1, "is not a header");
     const meta *latest = &metas[metas[1].transaction > metas[0].transaction];
@@ -145,15 +174,13 @@ static fl_status read_meta(walker *walk) {
 }
 
 static bool read_node(const walker *walk, const uint8_t *page, size_t index, node *out) {
-    page_header header;
-    uint16_t offset;
-    memcpy(&header, page, sizeof header);
-    memcpy(&offset, page + sizeof header + index * sizeof offset, sizeof offset);
-    if (offset < header.free_end || offset > walk->page_bytes - sizeof out->header)
+    size_t offset = read_offset(walk, page + header_bytes(walk) + index * sizeof(uint16_t));
+    if (offset < read_header(walk, page).free_end || offset > walk->page_bytes - sizeof out->header)
         return false;
     memcpy(&out->header, page + offset, sizeof out->header);
     out->key = (fl_slice){(const char *)page + offset + sizeof out->header, out->header.key_bytes};
-    out->key_end = offset + sizeof out->header + out->key.size;
+    out->key_end =
+        offset + sizeof out->header + fl_round_up(out->key.size, walk->is_version_3 ? 2 : 1);
     return out->key_end <= walk->page_bytes;
 }
 
@@ -162,8 +189,10 @@ static uint64_t child_of(const node *branch) {
 }
 
 static void note_database(walker *walk, const node *leaf, const uint8_t *value) {
-    fl_text_add(&walk->names, "%s'%.*s'", walk->names.length ? ", " : "", FL_SHOWN(leaf->key));
-    if (!walk->records && fl_slice_equals(leaf->key, fl_slice_of(walk->database))) {
+    fl_slice name = leaf->key;
+    name.size -= walk->is_version_3 && name.size && !name.data[name.size - 1];
+    fl_text_add(&walk->names, "%s'%.*s'", walk->names.length ? ", " : "", FL_SHOWN(name));
+    if (!walk->records && fl_slice_equals(name, fl_slice_of(walk->database))) {
         memcpy(&walk->named, value, sizeof walk->named);
         walk->has_database = true;
     }
@@ -181,11 +210,11 @@ static fl_status add_record(walker *walk, uint64_t number, const uint8_t *page, 
         return fail_damaged(walk, number, "has a malformed record");
     if (flags == NODE_OVERFLOWS) {
         memcpy(&first_page, page + leaf->key_end, sizeof first_page);
-        uint64_t more_pages = (sizeof(page_header) + place.size_bytes - 1) / walk->page_bytes;
+        uint64_t more_pages = (header_bytes(walk) + place.size_bytes - 1) / walk->page_bytes;
         if (first_page < 2 || first_page > walk->last_page ||
             more_pages > walk->last_page - first_page)
             return fail_damaged(walk, number, "has a record that lies outside the database");
-        place.offset = first_page * walk->page_bytes + sizeof(page_header);
+        place.offset = first_page * walk->page_bytes + header_bytes(walk);
         FL_TRY(check_within(walk, place.offset, place.size_bytes));
     }
     if (walk->seen_bytes > walk->file_bytes)
@@ -217,20 +246,19 @@ static void announce_children(const walker *walk, const uint8_t *page, size_t co
 /* NOLINTNEXTLINE(misc-no-recursion): at most MAX_DEPTH deep */
 static fl_status visit(walker *walk, uint64_t number, size_t level) {
     uint8_t *page = walk->pages + level * walk->page_bytes;
-    page_header header;
     FL_TRY(read_at(walk, number * walk->page_bytes, page, walk->page_bytes));
-    memcpy(&header, page, sizeof header);
+    page_header header = read_header(walk, page);
     bool is_leaf = level + 1 == walk->tree.depth;
     if (header.number != number ||
         (header.flags & PAGE_KINDS) != (is_leaf ? PAGE_LEAF : PAGE_BRANCH) ||
-        header.free_start <= sizeof header || header.free_start > header.free_end ||
+        header.free_start <= header_bytes(walk) || header.free_start > header.free_end ||
         header.free_end > walk->page_bytes)
         return fail_damaged(walk, number, "is not the page that the tree expects there");
     if (++walk->seen_pages > walk->file_bytes / walk->page_bytes)
         return fail_damaged(walk, number, "is reached more than once");
     FL_TRY(fl_progress_report(walk->progress, (int64_t)walk->seen_records, walk->err));
 
-    size_t count = (header.free_start - sizeof header) / sizeof(uint16_t);
+    size_t count = (header.free_start - header_bytes(walk)) / sizeof(uint16_t);
     if (!is_leaf)
         announce_children(walk, page, count);
     for (size_t i = 0; i < count; i++) {

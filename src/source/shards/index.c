@@ -1,6 +1,7 @@
 #include "source/shards/index.h"
 
 #include "base/hash.h"
+#include "data/pointer.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -194,6 +195,7 @@ static fl_status fail_damaged(fl_error *err) {
 fl_status fl_index_parse(fl_bytes stored, const char *format, fl_arena *arena, fl_shard_index **out,
                          size_t *count, fl_error *err) {
     header head;
+    FL_TRY(fl_refuse_pointer(stored, err));
     if (stored.size < sizeof head.magic ||
         memcmp(stored.data, FL_INDEX_MAGIC, sizeof head.magic) != 0)
         return fl_fail(err, FL_ERR_CORRUPT,

@@ -1,5 +1,6 @@
 #include "source/text/token_file.h"
 
+#include "data/pointer.h"
 #include "kernels/widen.h"
 #include "source/npy.h"
 #include "source/text/token_width.h"
@@ -181,6 +182,7 @@ static fl_status describe(fl_token_file *file, bool has_index, const fl_dtype *d
     fl_bytes head = {0};
     if (extent.size_bytes)
         FL_TRY(fl_store_read(&extent, true, scratch, &head, NULL, err));
+    FL_TRY(fl_refuse_pointer(head, err));
     bool is_npy = head.size >= 6 && memcmp(head.data, "\x93NUMPY", 6) == 0;
     fl_status status = has_index ? FL_OK
                        : is_npy  ? describe_npy(file, head, err)

@@ -1,6 +1,7 @@
 #include "source/text/token_index.h"
 
 #include "base/hash.h"
+#include "data/pointer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -30,6 +31,7 @@ static fl_status read_dtype(uint8_t code, fl_dtype *out, fl_error *err) {
 }
 
 static fl_status check_magic(fl_bytes file, fl_error *err) {
+    FL_TRY(fl_refuse_pointer(file, err));
     if (file.size >= 8 && memcmp(file.data, "TNTIDX\0", 8) == 0)
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "this is the old 'lazy' or 'cached' index; preprocess again with "

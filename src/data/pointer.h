@@ -1,0 +1,12 @@
+/* A repository that was cloned without its large files has a short text in place of each. */
+#ifndef FL_DATA_POINTER_H
+#define FL_DATA_POINTER_H
+
+#include "base/error.h"
+#include "base/memory.h"
+
+/* Fails if a file that starts with these bytes is a pointer of Git LFS or git-annex. The message
+ * does not name the file. */
+fl_status fl_refuse_pointer(fl_bytes head, fl_error *err);
+
+#endif
