@@ -14,7 +14,8 @@ static PyObject *coco(PyObject *module, PyObject *args) {
     fl_arena arena = {0};
     options.masks = masks;
     options.progress = fl_py_check_signals;
-    if (classes != Py_None)
+    options.class_count = classes == Py_True ? FL_OWN_CLASSES : 0;
+    if (!PyBool_Check(classes))
         options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
     if (!PyErr_Occurred())
         MAKE_DATASET(result, fl_dataset_coco, images, annotations, &options);

@@ -30,7 +30,8 @@ static PyObject *image_folder(PyObject *module, PyObject *args) {
     options.refresh = refresh;
     options.progress = report_progress;
     options.progress_user = progress;
-    if (classes != Py_None)
+    options.class_count = classes == Py_True ? FL_OWN_CLASSES : 0;
+    if (!PyBool_Check(classes))
         options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
     if (!PyErr_Occurred())
         MAKE_DATASET(result, fl_dataset_image_folder, root, &options);
@@ -43,13 +44,15 @@ static PyObject *manifest(PyObject *module, PyObject *args) {
     fl_manifest_options options = FL_MANIFEST_OPTIONS_INIT;
     const char *file;
     PyObject *classes, *result = NULL;
-    if (!PyArg_ParseTuple(args, "yyO&O&OO&", &file, &options.path_column, fl_py_to_optional_text,
+    if (!PyArg_ParseTuple(args, "yyO&O&OO&O&c", &file, &options.path_column, fl_py_to_optional_text,
                           &options.label_column, fl_py_to_optional_text, &options.root, &classes,
-                          fl_py_to_optional_text, &options.mask_column))
+                          fl_py_to_optional_text, &options.mask_column, fl_py_to_optional_text,
+                          &options.encoding, &options.decimal_mark))
         return NULL;
     fl_arena arena = {0};
     options.progress = fl_py_check_signals;
-    if (classes != Py_None)
+    options.class_count = classes == Py_True ? FL_OWN_CLASSES : 0;
+    if (!PyBool_Check(classes))
         options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
     if (!PyErr_Occurred())
         MAKE_DATASET(result, fl_dataset_manifest, file, &options);

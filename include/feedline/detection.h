@@ -10,7 +10,7 @@ typedef struct fl_coco_options {
     bool masks;
     int32_t first_label;        /* 0 or 1 numbers the categories from there, in the order of ids */
     const char *const *classes; /* or label i is the category named classes[i] */
-    size_t class_count;
+    size_t class_count;         /* or FL_OWN_CLASSES */
     fl_progress_fn progress;
     void *progress_user;
 } fl_coco_options;
@@ -19,8 +19,9 @@ typedef struct fl_coco_options {
 
 /* The images that a COCO file lists, by id, from the folder or prefix `images`. The fields are
  * "image" (the file's bytes), "boxes" (float32[N, 4]: left, top, right and bottom, in pixels),
- * "labels" and "iscrowd" (int64[N]), "image_id" (int64), "orig_size" (int64[2]: height and width)
- * and, on request, "masks" (uint8[N, height, width]). Image operations move the boxes and masks. */
+ * "labels" and "iscrowd" (int64[N]), "image_id" (int64 or text), "orig_size" (int64[2]: height and
+ * width) and, on request, "masks" (uint8[N, height, width]). Image operations move the boxes and
+ * masks. */
 FL_API fl_status fl_dataset_coco(const char *images, const char *annotations,
                                  const fl_coco_options *options, fl_dataset **out, fl_error *err);
 

@@ -2,6 +2,10 @@
 #ifndef FEEDLINE_FILES_H
 #define FEEDLINE_FILES_H
 
+/* With NULL `classes`, a validation or test set takes those of the training set beside it, and
+ * doubtful names, such as "Cat" beside "cat", are errors. As `class_count`, this turns both off. */
+#define FL_OWN_CLASSES ((size_t)-1)
+
 typedef struct fl_folder_options {
     size_t size;
     const char *const *classes; /* label i is classes[i]; NULL takes the folders, sorted */
@@ -28,9 +32,11 @@ typedef struct fl_manifest_options {
     fl_progress_fn progress;
     void *progress_user;
     const char *mask_column; /* a second column of paths, for the field "mask"; or NULL */
+    const char *encoding;    /* a name of iconv's; NULL is UTF-8 or UTF-16 */
+    char decimal_mark; /* '.' or ',', where the other may part thousands; 0 goes by the file */
 } fl_manifest_options;
 #define FL_MANIFEST_OPTIONS_INIT                                                                   \
-    { sizeof(fl_manifest_options), "path", "label", NULL, NULL, 0, NULL, NULL, NULL }
+    { sizeof(fl_manifest_options), "path", "label", NULL, NULL, 0, NULL, NULL, NULL, NULL, 0 }
 
 /* A CSV or TSV table, or a list of `path label` lines, as "image", "label" and its other columns.
  * The file, the root and the paths may be s3:// or http(s):// URIs. */

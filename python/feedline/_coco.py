@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable
-
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _core
+from feedline._classes import Classes, Names, checked, class_names, encoded
 from feedline._dataset import Dataset
-from feedline._files import _class_names, _encoded
 from feedline._paths import Path, absolute
 
 __all__ = ["coco", "ssd300_anchors"]
+
+
+def _coco(images: bytes, annotations: bytes, masks: bool, first: int, names: Names) -> Dataset:
+    handle = _core.coco(images, annotations, masks, first, encoded(names))
+    return Dataset(handle, (_coco, (images, annotations, masks, first, names)))
 
 
 def coco(
@@ -22,7 +24,7 @@ def coco(
     *,
     masks: bool = False,
     first_label: int | None = None,
-    classes: Iterable[str] | None = None,
+    classes: Classes = None,
 ) -> Dataset:
     """The images that the JSON file `annotations` lists, in the order of their ids.
 
@@ -31,15 +33,16 @@ def coco(
     request, "masks". Image operations move the boxes and masks. No box and no image is left out.
 
     A label is the category's id. With a `first_label` of 0 or 1, the categories are numbered from
-    there without gaps. With `classes`, label i is the category named `classes[i]`.
+    there without gaps. With `classes`, label i is the category named `classes[i]`. A validation
+    or test file follows the training file beside it, by name, unless `classes` is "own".
     """
     if first_label not in (None, 0, 1):
         raise ValueError(f"coco: first_label must be None, 0 or 1, not {first_label!r}")
-    images, annotations, names = absolute(images), absolute(annotations), _class_names(classes)
+    images, annotations, names = absolute(images), absolute(annotations), class_names(classes)
     first = -1 if first_label is None else first_label
-    handle = _core.coco(images, annotations, masks, first, _encoded(names))
-    again = functools.partial(coco, masks=masks, first_label=first_label, classes=names)
-    return Dataset(handle, (again, (images, annotations)))
+    return checked(
+        _coco(images, annotations, masks, first, names), annotations, names, has_ids=True
+    )
 
 
 def ssd300_anchors() -> NDArray[np.float32]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from functools import partial
+from typing import Literal
 
 from feedline import _core
+from feedline._classes import Classes, Names, checked, class_names, encoded
 from feedline._dataset import Dataset
 from feedline._paths import Path, absolute, listing_progress
 from feedline._values import encode
@@ -15,28 +15,40 @@ __all__ = ["image_folder", "manifest"]
 _core.use_botocore()
 
 
-def _class_names(classes: Iterable[str] | None) -> tuple[str, ...] | None:
-    if isinstance(classes, str | bytes | set | frozenset | Mapping):
-        raise TypeError(f"classes takes a list of names, in order, not {type(classes).__name__}")
-    return None if classes is None else tuple(str(name) for name in classes)
+def _image_folder(root: bytes, names: Names, refresh: bool = False) -> Dataset:
+    with listing_progress(root) as progress:
+        handle = _core.image_folder(root, encoded(names), refresh, progress)
+    return Dataset(handle, (_image_folder, (root, names)))
 
 
-def _encoded(names: tuple[str, ...] | None) -> tuple[bytes, ...] | None:
-    return None if names is None else tuple(encode(name) for name in names)
-
-
-def image_folder(
-    root: Path, classes: Iterable[str] | None = None, *, refresh: bool = False
-) -> Dataset:
+def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) -> Dataset:
     """The images in `root/<class>/`, as the fields "image" (the file's bytes) and "label".
 
-    Classes are numbered in sorted order, as in torchvision, unless `classes` gives the order.
-    The listing of an s3:// root is cached, and `refresh` lists it again.
+    Classes are numbered in sorted order, as in torchvision, and a validation or test folder takes
+    those of the training folder beside it. `classes` gives the order instead, or with "own", takes
+    this folder's as they are. The listing of an s3:// root is cached, and `refresh` lists it again.
     """
-    root, names = absolute(root), _class_names(classes)
-    with listing_progress(root) as progress:
-        handle = _core.image_folder(root, _encoded(names), refresh, progress)
-    return Dataset(handle, (image_folder, (root, names)))
+    root, names = absolute(root), class_names(classes)
+    return checked(_image_folder(root, names, refresh), root, names)
+
+
+def _manifest(
+    file: bytes,
+    path: bytes,
+    label: bytes | None,
+    root: bytes | None,
+    names: Names,
+    mask: bytes | None,
+    encoding: bytes | None,
+    decimal_mark: bytes,
+) -> Dataset:
+    handle = _core.manifest(file, path, label, root, encoded(names), mask, encoding, decimal_mark)
+    recipe = (file, path, label, root, names, mask, encoding, decimal_mark)
+    return Dataset(handle, (_manifest, recipe))
+
+
+def _optional(text: str | None) -> bytes | None:
+    return None if text is None else encode(text)
 
 
 def manifest(
@@ -44,21 +56,35 @@ def manifest(
     path: str = "path",
     label: str | None = "label",
     root: Path | None = None,
-    classes: Iterable[str] | None = None,
+    classes: Classes = None,
     *,
     mask: str | None = None,
+    encoding: str | None = None,
+    decimal: Literal[".", ","] | None = None,
 ) -> Dataset:
     """The images that a CSV or TSV table, or a list of `path label` lines, names.
 
     `path` and `label` name the columns that become "image" and "label"; any others are fields too.
-    Paths are relative to `root`, or else to the file. Text labels are numbered in sorted order,
-    unless `classes` gives the order. `mask` names a second column of paths, whose files' bytes
-    become the field "mask". The file, the root and the paths may be s3:// or http(s):// URIs.
+    Paths are relative to `root`, or else to the file. `mask` names a second column of paths, whose
+    files' bytes become the field "mask". The file, the root and the paths may be s3:// or
+    http(s):// URIs.
+
+    Text labels are numbered in sorted order, and a validation or test file takes the classes of the
+    training file beside it. `classes` gives the order instead, or with "own", makes a class of each
+    label in this file, however doubtful. `encoding` is for a file that is not UTF-8 or UTF-16, and
+    `decimal` says which mark comes before a fraction.
     """
-    file, names = absolute(file), _class_names(classes)
-    root = None if root is None else absolute(root)
-    label_column = None if label is None else encode(label)
-    mask_column = None if mask is None else encode(mask)
-    handle = _core.manifest(file, encode(path), label_column, root, _encoded(names), mask_column)
-    make = manifest if mask is None else partial(manifest, mask=mask)
-    return Dataset(handle, (make, (file, path, label, root, names)))
+    if decimal not in (None, ".", ","):
+        raise ValueError(f'manifest: decimal must be "." or ",", not {decimal!r}')
+    file, names = absolute(file), class_names(classes)
+    data = _manifest(
+        file,
+        encode(path),
+        _optional(label),
+        None if root is None else absolute(root),
+        names,
+        _optional(mask),
+        _optional(encoding),
+        encode(decimal or "\0"),
+    )
+    return checked(data, file, names)

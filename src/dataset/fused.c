@@ -3,6 +3,7 @@
 #include "ops/decode.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 static fl_status check_stated_size(const fl_step *first, const fl_sample *sample,
@@ -12,9 +13,11 @@ static fl_status check_stated_size(const fl_step *first, const fl_sample *sample
         !fl_op_decodes(first->op, first->roles.image))
         return FL_OK;
     bool is_turned = image->width == size->height && image->height == size->width;
-    return fl_fail(err, FL_ERR_CORRUPT,
-                   "it is %d x %d pixels, but %s has %d x %d for image %" PRId64 "%s", image->width,
-                   image->height, size->file, size->width, size->height, size->image_id,
+    char id[32] = "it";
+    if (size->image_id >= 0)
+        snprintf(id, sizeof id, "image %" PRId64, size->image_id);
+    return fl_fail(err, FL_ERR_CORRUPT, "it is %d x %d pixels, but %s has %d x %d for %s%s",
+                   image->width, image->height, size->file, size->width, size->height, id,
                    is_turned ? "; apply_exif_orientation may be set the wrong way" : "");
 }
 

@@ -1,5 +1,6 @@
 #include "source/csv.h"
 
+#include "data/pointer.h"
 #include "source/unicode.h"
 #include "storage/net/remote.h"
 #include "storage/whole.h"
@@ -46,6 +47,10 @@ static fl_status refuse_other_formats(const fl_csv *csv, fl_slice text, fl_error
         {{"\xff\xfe\0\0", 4}, "UTF-32 text"},
         {{"\0\0\xfe\xff", 4}, "UTF-32 text"},
     };
+    if (fl_refuse_pointer((fl_bytes){(const uint8_t *)text.data, text.size}, err) != FL_OK) {
+        fl_error_prefix(err, "%s: ", csv->file);
+        return FL_ERR_CORRUPT;
+    }
     if (starts_with(text, "\xff\xd8\xff") || starts_with(text, "\x89PNG"))
         return fl_fail(err, FL_ERR_ARGUMENT, "%s is an image, not a list of images", csv->file);
     for (size_t i = 0; i < FL_COUNT(formats); i++) {
@@ -65,19 +70,26 @@ static bool is_utf16(fl_slice text, bool is_big_endian) {
            (text.size >= 4 && !high[0] && !high[2] && low[0] && low[2]);
 }
 
-static fl_status convert_utf16(fl_csv *csv, bool is_big_endian, fl_error *err) {
-    fl_bytes wide = {(const uint8_t *)csv->text, (size_t)(csv->end - csv->text)};
-    char *narrow = fl_alloc(wide.size / 2, 3);
-    if (!narrow)
-        return fl_fail_memory(err);
+/* NULL for UTF-8. */
+static const char *encoding_of(const fl_csv *csv, fl_slice text) {
+    if (csv->encoding || !text.size)
+        return csv->encoding;
+    return is_utf16(text, false) ? "UTF-16LE" : is_utf16(text, true) ? "UTF-16BE" : NULL;
+}
+
+static fl_status decode(fl_csv *csv, const char *encoding, fl_error *err) {
+    char *encoded = csv->text;
     size_t size_bytes;
-    bool is_valid = fl_utf16_to_utf8(wide, is_big_endian, narrow, &size_bytes);
-    fl_free(csv->text);
-    csv->text = narrow;
-    csv->end = narrow + size_bytes;
-    return is_valid ? FL_OK
-                    : fl_csv_fail(csv, line_of((fl_slice){narrow, size_bytes}), err, FL_ERR_CORRUPT,
-                                  "the UTF-16 text has half a character; was the copy cut short?");
+    fl_status status =
+        fl_decode_text((fl_bytes){(const uint8_t *)encoded, (size_t)(csv->end - encoded)}, encoding,
+                       &csv->text, &size_bytes, err);
+    fl_free(encoded);
+    if (status == FL_OK)
+        csv->end = csv->text + size_bytes;
+    else
+        fl_error_prefix(err, "%s, line %zu: ", csv->file,
+                        line_of((fl_slice){csv->text, size_bytes}));
+    return status;
 }
 
 static fl_status refuse_zero_bytes(const fl_csv *csv, fl_slice text, size_t from, fl_error *err) {
@@ -96,7 +108,7 @@ static fl_status screen(void *user, fl_bytes so_far, fl_error *err) {
     fl_slice text = {(const char *)so_far.data, so_far.size};
     size_t from = text.size - FL_SCREENED_BYTES;
     FL_TRY(refuse_other_formats(csv, text, err));
-    if (!is_utf16(text, false) && !is_utf16(text, true))
+    if (!encoding_of(csv, text))
         FL_TRY(refuse_zero_bytes(csv, text, from, err));
     if (memchr(text.data + from, '\n', FL_SCREENED_BYTES) ||
         memchr(text.data + from, '\r', FL_SCREENED_BYTES))
@@ -118,8 +130,8 @@ static void take_separator_line(fl_csv *csv) {
         csv->cursor.at++;
 }
 
-fl_status fl_csv_open(fl_csv *csv, const char *file, fl_error *err) {
-    *csv = (fl_csv){0};
+fl_status fl_csv_open(fl_csv *csv, const char *file, const char *encoding, fl_error *err) {
+    *csv = (fl_csv){.encoding = encoding};
     csv->file = fl_shown_uri(file, &csv->arena);
     if (!csv->file)
         return fl_fail_memory(err);
@@ -128,8 +140,8 @@ fl_status fl_csv_open(fl_csv *csv, const char *file, fl_error *err) {
     csv->end = csv->text + size_bytes;
     fl_slice raw = {csv->text, size_bytes};
     FL_TRY(refuse_other_formats(csv, raw, err));
-    if (size_bytes && (is_utf16(raw, false) || is_utf16(raw, true)))
-        FL_TRY(convert_utf16(csv, is_utf16(raw, true), err));
+    if ((encoding = encoding_of(csv, raw)))
+        FL_TRY(decode(csv, encoding, err));
 
     FL_TRY(refuse_zero_bytes(csv, (fl_slice){csv->text, (size_t)(csv->end - csv->text)}, 0, err));
     /* DOS tools end a file with Ctrl-Z. */

@@ -20,7 +20,9 @@ typedef struct fl_csv_cursor {
 
 /* A zeroed struct is closed. */
 typedef struct fl_csv {
-    const char *file; /* as messages show it */
+    const char *file;     /* as messages show it */
+    const char *encoding; /* as the caller stated it, or NULL */
+    char decimal_mark;    /* the same, or 0 */
     fl_arena arena;
     char *text;
     const char *end;
@@ -37,9 +39,9 @@ typedef struct fl_csv {
     char *unquoted;
 } fl_csv;
 
-/* Reads the file, and converts UTF-16. Bytes that are not UTF-8 are left for the caller to judge.
- * On failure too, it needs fl_csv_close(). */
-fl_status fl_csv_open(fl_csv *csv, const char *file, fl_error *err);
+/* Reads the file, and converts it to UTF-8. With a NULL `encoding` it is UTF-8 or UTF-16, and bytes
+ * that are not UTF-8 are left for the caller to judge. On failure too, it needs fl_csv_close(). */
+fl_status fl_csv_open(fl_csv *csv, const char *file, const char *encoding, fl_error *err);
 /* Reads the next record that is not empty, or returns FL_END. A broken one is FL_ERR_CORRUPT. */
 fl_status fl_csv_next(fl_csv *csv, fl_error *err);
 void fl_csv_close(fl_csv *csv);

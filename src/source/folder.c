@@ -1,6 +1,8 @@
 /* root/<class>/.../<image> */
-#include "source/images.h"
+#include "source/doubts.h"
 #include "source/listing.h"
+#include "source/names.h"
+#include "source/splits.h"
 #include "storage/store.h"
 #include "storage/whole.h"
 
@@ -37,8 +39,68 @@ static void close_table(fl_table *base) {
 static const fl_table_ops folder_ops = {
     .name = "image_folder", .load = load_row, .close = close_table};
 
+static fl_status take_listed_classes(const fl_listing *listing, fl_classes *classes,
+                                     fl_error *err) {
+    for (size_t i = 0; i < listing->paths.count; i++)
+        if (listing->folders[i].role == FL_FOLDER_CLASS &&
+            fl_string_set_add(&classes->set, fl_strings_get(&listing->paths, i)) < 0)
+            return fl_fail_memory(err);
+    return FL_OK;
+}
+
+/* The classes that a walk would find, from the root's entries alone. */
+static fl_status read_class_folders(const char *root, fl_classes *classes, fl_error *err) {
+    fl_directory directory;
+    FL_TRY(fl_directory_open(&directory, root, err));
+    fl_strings names = {0};
+    fl_entry entry;
+    fl_status status;
+    while ((status = fl_directory_next(&directory, &entry, err)) == FL_OK) {
+        if (entry.type != FL_ENTRY_FOLDER || fl_is_litter_name(entry.name) ||
+            (entry.is_link && fl_stamp_holds(root, entry.name.data, &directory.stamp)))
+            continue;
+        if (!fl_strings_add(&names, entry.name)) {
+            status = fl_fail_memory(err);
+            break;
+        }
+    }
+    fl_directory_close(&directory);
+    if (status == FL_END)
+        status = fl_classes_take_sorted(classes, &names, err);
+    fl_strings_free(&names);
+    return status;
+}
+
+static fl_status read_training_classes(void *user, const char *root, fl_classes *classes,
+                                       fl_error *err) {
+    if (!fl_is_remote(root))
+        return read_class_folders(root, classes, err);
+    const fl_folder_options *options = user;
+    fl_progress progress = {options->progress, options->progress_user, 0};
+    fl_listing listing;
+    fl_status status = fl_listing_open_remote(root, options->refresh, &progress, &listing, err);
+    if (status == FL_OK)
+        status = take_listed_classes(&listing, classes, err);
+    fl_listing_free(&listing);
+    return status;
+}
+
+static fl_status find_classes(folder_table *table, const fl_folder_options *options,
+                              fl_error *err) {
+    FL_TRY(take_listed_classes(&table->listing, &table->classes, err));
+    if (options->class_count == FL_OWN_CLASSES)
+        return FL_OK;
+    fl_status status = fl_refuse_twins(&table->classes.set.strings, &(size_t){0}, err);
+    if (status == FL_OK)
+        status = fl_follow_training_set(table->root, read_training_classes, (void *)options,
+                                        &table->classes, err);
+    if (status != FL_OK)
+        fl_error_prefix(err, "%s: ", table->root);
+    return status;
+}
+
 /* Also makes the fingerprint, to which folders without images add nothing. */
-static fl_status label_folders(folder_table *table, bool may_add_classes, fl_error *err) {
+static fl_status label_folders(folder_table *table, fl_error *err) {
     const fl_listing *listing = &table->listing;
     table->labels = fl_alloc(listing->paths.count, sizeof *table->labels);
     if (!table->labels)
@@ -48,15 +110,12 @@ static fl_status label_folders(folder_table *table, bool may_add_classes, fl_err
     for (size_t i = 0; i < listing->paths.count; i++) {
         if (listing->folders[i].role == FL_FOLDER_CLASS) {
             fl_slice name = fl_strings_get(&listing->paths, i);
-            label = may_add_classes ? fl_string_set_add(&table->classes.set, name)
-                                    : fl_string_set_find(&table->classes.set, name);
+            label = fl_string_set_find(&table->classes.set, name);
             if (label < 0)
-                return may_add_classes
-                           ? fl_fail_memory(err)
-                           : fl_fail(err, FL_ERR_ARGUMENT,
-                                     "%s: the folder '%.*s' is not among the given classes; add "
-                                     "it to them, or move it out",
-                                     table->root, FL_SHOWN(name));
+                return fl_fail(err, FL_ERR_ARGUMENT,
+                               "%s: the folder '%.*s' is not among the given classes; add it to "
+                               "them, or move it out",
+                               table->root, FL_SHOWN(name));
         }
         table->labels[i] = label;
         if (listing->folders[i].end_file > end_file)
@@ -96,7 +155,9 @@ static fl_status fill_table(folder_table *table, const char *root, const fl_fold
                : fl_listing_open(table->root, &progress, listing, err));
     if (!listing->names.count)
         return fail_no_images(table, err);
-    FL_TRY(label_folders(table, !options->classes, err));
+    if (!options->classes)
+        FL_TRY(find_classes(table, options, err));
+    FL_TRY(label_folders(table, err));
 
     fl_table *base = &table->base;
     base->rows = (int64_t)listing->names.count;

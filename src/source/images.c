@@ -1,5 +1,6 @@
 #include "source/images.h"
 
+#include "source/unicode.h"
 #include "storage/net/remote.h"
 #include "storage/net/uri.h"
 #include "storage/store.h"
@@ -19,6 +20,18 @@ fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t 
             return fl_fail(err, FL_ERR_ARGUMENT, "classes holds '%s' twice", names[i]);
     }
     return FL_OK;
+}
+
+fl_status fl_classes_take_sorted(fl_classes *classes, const fl_strings *names, fl_error *err) {
+    const char **sorted = (const char **)fl_alloc(names->count, sizeof *sorted);
+    if (!sorted)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < names->count; i++)
+        sorted[i] = fl_strings_get(names, i).data;
+    fl_sort_names(sorted, names->count);
+    fl_status status = fl_classes_take(classes, sorted, names->count, err);
+    fl_free((void *)sorted);
+    return status;
 }
 
 fl_status fl_classes_publish(fl_classes *classes, fl_table *table, fl_error *err) {

@@ -14,6 +14,8 @@ typedef struct fl_classes {
 /* Takes the caller's `classes` option, which may be NULL. A name given twice is an error. */
 fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t count,
                           fl_error *err);
+/* Takes distinct names, in the order of Python's sorted(). */
+fl_status fl_classes_take_sorted(fl_classes *classes, const fl_strings *names, fl_error *err);
 /* Gives the names to the table, which counts their memory. No name may be added afterwards. */
 fl_status fl_classes_publish(fl_classes *classes, fl_table *table, fl_error *err);
 void fl_classes_free(fl_classes *classes);

@@ -4,6 +4,7 @@
 #include "source/layout.h"
 #include "source/names.h"
 #include "source/progress.h"
+#include "source/splits.h"
 #include "source/unicode.h"
 #include "storage/net/remote.h"
 #include "storage/net/uri.h"
@@ -69,6 +70,7 @@ static const fl_table_ops manifest_ops = {
 /* What is needed only while the file is read. */
 typedef struct manifest_reader {
     manifest_table *table;
+    const fl_manifest_options *options;
     fl_csv csv;
     fl_layout layout;
     fl_labels labels;
@@ -183,6 +185,68 @@ static fl_status read_rows(manifest_reader *reader, fl_progress *progress, fl_er
     return fl_progress_finish(progress, (int64_t)paths->count, err);
 }
 
+/* ---- Classes --------------------------------------------------------------------------------- */
+
+static fl_status open_table(manifest_reader *reader, const char *file, fl_error *err) {
+    FL_TRY(fl_csv_open(&reader->csv, file, reader->options->encoding, err));
+    reader->csv.decimal_mark = reader->options->decimal_mark;
+    return FL_OK;
+}
+
+static void close_reader(manifest_reader *reader) {
+    for (size_t i = 0; reader->columns && i < reader->layout.header_width; i++)
+        fl_cells_free(&reader->columns[i]);
+    fl_free(reader->columns);
+    fl_labels_free(&reader->labels);
+    fl_layout_free(&reader->layout);
+    fl_csv_close(&reader->csv);
+}
+
+static fl_status read_labels(manifest_reader *reader, const char *file, fl_error *err) {
+    const fl_manifest_options *options = reader->options;
+    fl_csv *csv = &reader->csv;
+    FL_TRY(open_table(reader, file, err));
+    FL_TRY(fl_layout_find(&reader->layout, csv, reader->table->root, options, err));
+    fl_progress progress = {options->progress, options->progress_user, 0};
+    fl_status status;
+    while ((status = fl_layout_next(&reader->layout, csv, err)) == FL_OK) {
+        FL_TRY(fl_labels_add(&reader->labels, csv,
+                             fl_csv_trim(csv->cells[reader->layout.label_column]), err));
+        if (reader->labels.count % 4096 == 0)
+            FL_TRY(fl_progress_report(&progress, (int64_t)reader->table->paths.count, err));
+    }
+    return status == FL_END ? FL_OK : status;
+}
+
+/* However doubtful they are, these are the classes that the training set numbers. */
+static fl_status read_training_classes(void *user, const char *file, fl_classes *classes,
+                                       fl_error *err) {
+    const manifest_reader *own = user;
+    manifest_reader reader = {
+        .table = own->table, .options = own->options, .labels.are_own_classes = true};
+    fl_status status = read_labels(&reader, file, err);
+    if (status == FL_OK)
+        status = fl_labels_find_classes(&reader.labels, &reader.csv, classes, err);
+    close_reader(&reader);
+    return status;
+}
+
+static fl_status find_classes(manifest_reader *reader, const char *file, fl_error *err) {
+    fl_classes *classes = &reader->table->classes;
+    reader->labels.are_own_classes = reader->options->class_count == FL_OWN_CLASSES;
+    FL_TRY(fl_labels_find_classes(&reader->labels, &reader->csv, classes, err));
+    if (!classes->set.strings.count || reader->labels.are_own_classes)
+        return FL_OK;
+    char *absolute;
+    FL_TRY(fl_absolute_path(file, &absolute, err));
+    fl_status status =
+        fl_follow_training_set(absolute, read_training_classes, reader, classes, err);
+    fl_free(absolute);
+    if (status != FL_OK)
+        fl_error_prefix(err, "%s: ", reader->csv.file);
+    return status;
+}
+
 /* ---- Fields ---------------------------------------------------------------------------------- */
 
 /* Moves the cells into the table. */
@@ -293,7 +357,7 @@ static fl_status finish_table(manifest_table *table, fl_error *err) {
     uint64_t sum = 0; /* a sum, so that the order of the columns does not matter */
     for (size_t i = 0; i < table->field_count; i++) {
         base->index_bytes += fl_cells_memory_bytes(&table->fields[i], rows);
-        sum += fl_cells_hash(&table->fields[i], rows, fl_hash_text(0, field_name(table, i)));
+        sum += fl_cells_hash(&table->fields[i], rows, field_name(table, i));
     }
     if (table->masks.count)
         sum += fl_hash_text(hash_paths(&table->masks), "mask");
@@ -330,8 +394,10 @@ static fl_status read_manifest(manifest_reader *reader, const char *file,
         return fl_fail(err, FL_ERR_ARGUMENT, "the column of masks needs a name");
     if (options->classes && !options->label_column)
         return fl_fail(err, FL_ERR_ARGUMENT, "classes were given, but no column of labels");
+    if (options->decimal_mark && !strchr(".,", options->decimal_mark))
+        return fl_fail(err, FL_ERR_ARGUMENT, "the decimal mark is a point or a comma");
     FL_TRY(fl_classes_take(&table->classes, options->classes, options->class_count, err));
-    FL_TRY(fl_csv_open(&reader->csv, file, err));
+    FL_TRY(open_table(reader, file, err));
     FL_TRY(find_root(table, file, reader->csv.file, options->root, err));
     FL_TRY(fl_layout_find(&reader->layout, &reader->csv, table->root, options, err));
     if (reader->layout.path_column == reader->layout.label_column)
@@ -348,6 +414,8 @@ static fl_status read_manifest(manifest_reader *reader, const char *file,
     if (!reader->columns || !table->fields)
         return fl_fail_memory(err);
     FL_TRY(read_rows(reader, &(fl_progress){options->progress, options->progress_user, 0}, err));
+    if (options->label_column && !options->classes)
+        FL_TRY(find_classes(reader, file, err));
     FL_TRY(add_fields(reader, err));
     return finish_table(table, err);
 }
@@ -355,18 +423,14 @@ static fl_status read_manifest(manifest_reader *reader, const char *file,
 fl_status fl_table_manifest(const char *file, const fl_manifest_options *options, fl_table **out,
                             fl_error *err) {
     *out = NULL;
-    manifest_reader reader = {.table = fl_table_create(&manifest_ops, sizeof *reader.table)};
+    manifest_reader reader = {.table = fl_table_create(&manifest_ops, sizeof *reader.table),
+                              .options = options};
     if (!reader.table)
         return fl_fail_memory(err);
     fl_status status = read_manifest(&reader, file, options, err);
     if (status != FL_OK && err)
         fl_hide_secrets(err->message);
-    for (size_t i = 0; reader.columns && i < reader.layout.header_width; i++)
-        fl_cells_free(&reader.columns[i]);
-    fl_free(reader.columns);
-    fl_labels_free(&reader.labels);
-    fl_layout_free(&reader.layout);
-    fl_csv_close(&reader.csv);
+    close_reader(&reader);
     if (status == FL_OK)
         *out = &reader.table->base;
     else

@@ -12,6 +12,7 @@ typedef struct fl_number {
     bool is_exact;       /* false for an integer that `real` has rounded */
     bool is_padded;      /* written as an id would be: 007, +49, -0 */
     bool may_be_grouped; /* such as 1.234, whose mark could also part thousands */
+    bool is_separated;   /* for callers that take separators of thousands out first */
 } fl_number;
 
 /* Reads an integer, a decimal with an optional exponent, "nan" or "inf". `mark` comes before the

@@ -1,5 +1,6 @@
 #include "source/unicode.h"
 
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,64 +68,28 @@ void fl_sort_names(const char **names, size_t count) {
         qsort((void *)names, count, sizeof *names, compare_pointed_names);
 }
 
-static size_t put_character(uint32_t point, char *into) {
-    static const uint8_t lead[] = {0, 0, 0xc0, 0xe0, 0xf0};
-    size_t length = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
-    for (size_t i = length - 1; i > 0; i--, point >>= 6)
-        into[i] = (char)(0x80 | (point & 0x3f));
-    into[0] = (char)(lead[length] | point);
-    return length;
-}
-
-static bool is_combining(uint32_t point) {
-    return point >= 0x300 && point <= 0x36f;
-}
-
-bool fl_has_combining_mark(fl_slice text) {
-    const uint8_t *at = (const uint8_t *)text.data, *end = at + text.size;
-    while (at < end)
-        if (is_combining(take_character(&at, (size_t)(end - at))))
-            return true;
-    return false;
-}
-
-size_t fl_fold_spelling(fl_slice text, bool blurs_accents, char *into) {
-    const uint8_t *at = (const uint8_t *)text.data, *end = at + text.size;
-    size_t size = 0;
-    while (at < end) {
-        uint32_t point = take_character(&at, (size_t)(end - at));
-        if (point >= 0xff01 && point <= 0xff5e)
-            point -= 0xff01 - '!';
-        if (blurs_accents && is_combining(point) && size && (uint8_t)into[size - 1] < 0x80)
-            into[size - 1] = '?';
-        else if (blurs_accents && point >= 0xc0 && point <= 0x24f)
-            into[size++] = '?';
-        else if (point < 0x80 || is_surrogate(point))
-            into[size++] = fl_lower((char)point);
-        else
-            size += put_character(point, into + size);
-    }
-    return size - (size && into[size - 1] == '.');
-}
-
-static uint32_t unit_at(const uint8_t *bytes, bool is_big_endian) {
-    return (uint32_t)bytes[!is_big_endian] << 8 | bytes[is_big_endian];
-}
-
-bool fl_utf16_to_utf8(fl_bytes text, bool is_big_endian, char *into, size_t *written_bytes) {
-    *written_bytes = 0;
-    for (size_t at = 0; at + 2 <= text.size; at += 2) {
-        uint32_t point = unit_at(text.data + at, is_big_endian);
-        if (is_surrogate(point)) {
-            at += 2;
-            uint32_t low = at + 2 <= text.size ? unit_at(text.data + at, is_big_endian) : 0;
-            if (point >= 0xdc00 || low < 0xdc00 || low > 0xdfff)
-                return false;
-            point = 0x10000 + ((point - 0xd800) << 10) + (low - 0xdc00);
-        }
-        *written_bytes += put_character(point, into + *written_bytes);
-    }
-    return text.size % 2 == 0;
+fl_status fl_decode_text(fl_bytes encoded, const char *encoding, char **out, size_t *size_bytes,
+                         fl_error *err) {
+    *out = NULL;
+    *size_bytes = 0;
+    iconv_t decoder = iconv_open("UTF-8", encoding);
+    if ((intptr_t)decoder == -1)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "this system cannot decode '%s'; `iconv -l` lists the encodings that it can",
+                       encoding);
+    /* One byte may be a character that takes three. */
+    size_t room_bytes = 3 * encoded.size + 1;
+    char *from = (char *)encoded.data, *to = *out = fl_alloc(room_bytes, 1);
+    bool is_decoded = to && iconv(decoder, &from, &encoded.size, &to, &room_bytes) != SIZE_MAX;
+    iconv_close(decoder);
+    if (!*out)
+        return fl_fail_memory(err);
+    *size_bytes = (size_t)(to - *out);
+    return is_decoded ? FL_OK
+                      : fl_fail(err, FL_ERR_CORRUPT,
+                                "the text is not valid %s; was it saved in another encoding, or "
+                                "cut short?",
+                                encoding);
 }
 
 bool fl_starts_as_wide_text(fl_bytes head) {

@@ -2,6 +2,7 @@
 #ifndef FL_SOURCE_UNICODE_H
 #define FL_SOURCE_UNICODE_H
 
+#include "base/error.h"
 #include "data/strings.h"
 
 bool fl_is_utf8(fl_slice text);
@@ -14,14 +15,9 @@ bool fl_starts_as_wide_text(fl_bytes head);
 int fl_compare_names(const char *a, const char *b);
 void fl_sort_names(const char **names, size_t count);
 
-bool fl_has_combining_mark(fl_slice text);
-/* Writes a form of UTF-8 `text`, no longer than it, that ignores ASCII letter case, full-width
- * forms and a final full stop. With `blurs_accents`, all accented Latin letters are one, be they
- * written with a combining mark or not. The result is its length. */
-size_t fl_fold_spelling(fl_slice text, bool blurs_accents, char *into);
-
-/* Converts UTF-16 to UTF-8. `into` has room for 3 bytes for every 2. False at a broken character;
- * *written_bytes then counts what came before it. */
-bool fl_utf16_to_utf8(fl_bytes text, bool is_big_endian, char *into, size_t *written_bytes);
+/* Converts text to UTF-8. `encoding` is a name of iconv's. On failure too, *out is yours, for
+ * fl_free(); it then holds what came before the bad character. */
+fl_status fl_decode_text(fl_bytes encoded, const char *encoding, char **out, size_t *size_bytes,
+                         fl_error *err);
 
 #endif

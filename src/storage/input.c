@@ -1,6 +1,7 @@
 #include "storage/input.h"
 
 #include "base/interrupt.h"
+#include "data/pointer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -20,7 +21,8 @@ enum {
     LARGEST_OUTPUT_BYTES = 256 << 10,
     MOST_AHEAD_BYTES = 16 << 20,
     LONG_LINE_BYTES = 16 << 20,
-    ZSTD_WINDOW_BITS = 31 /* for zstd --long=31 */
+    TEXT_HEAD_BYTES = 1 << 20, /* indexes depend on it */
+    ZSTD_WINDOW_BITS = 31      /* for zstd --long=31 */
 };
 
 struct fl_input {
@@ -29,6 +31,7 @@ struct fl_input {
     fl_revision revision;
     fl_compression compression;
     bool is_sparse, is_remote;
+    bool ends_lines_with_return, is_json_array;
     fl_io io;
 
     fl_arena arena;
@@ -274,8 +277,32 @@ static fl_status seek_line_feed(fl_input *input, uint64_t start, uint64_t end, b
     return status;
 }
 
+static fl_status fail_long_line(size_t most_bytes, fl_error *err) {
+    return fl_fail(err, FL_ERR_LIMIT, "it is longer than the limit of %zu bytes", most_bytes);
+}
+
+/* For a text in which CR, LF and CRLF all end lines. */
+static fl_status find_any_line_end(fl_input *input, uint64_t offset, size_t most_bytes,
+                                   fl_bytes *out, fl_error *err) {
+    *out = (fl_bytes){0};
+    for (size_t at = 0; at <= most_bytes; at++) {
+        if (at + 2 > out->size)
+            FL_TRY(fl_input_look(input, offset, at + 2, out, err));
+        if (at == out->size)
+            return at ? FL_OK : FL_END;
+        if (out->data[at] == '\n' || out->data[at] == '\r') {
+            at += out->data[at] == '\r' && at + 1 < out->size && out->data[at + 1] == '\n';
+            out->size = at + 1;
+            return FL_OK;
+        }
+    }
+    return fail_long_line(most_bytes, err);
+}
+
 fl_status fl_input_line(fl_input *input, uint64_t offset, size_t most_bytes, fl_bytes *out,
                         fl_error *err) {
+    if (input->ends_lines_with_return)
+        return find_any_line_end(input, offset, most_bytes, out, err);
     /* Many threads index at once, so none should hold a line that it will have to refuse. */
     bool may_seek = input->compression == FL_COMPRESSION_NONE && input->uri && !input->is_remote &&
                     input->revision.size_bytes > offset + most_bytes;
@@ -296,7 +323,7 @@ fl_status fl_input_line(fl_input *input, uint64_t offset, size_t most_bytes, fl_
             FL_TRY(seek_line_feed(input, offset + end, offset + most_bytes + 1, &may_fit, err));
         }
     }
-    return fl_fail(err, FL_ERR_LIMIT, "it is longer than the limit of %zu bytes", most_bytes);
+    return fail_long_line(most_bytes, err);
 }
 
 void fl_input_skip_to(fl_input *input, uint64_t offset) {
@@ -327,11 +354,40 @@ static fl_status sniff(fl_bytes head, fl_compression *out, fl_error *err) {
     return FL_OK;
 }
 
+static size_t skip_spaces(fl_bytes text, size_t at) {
+    while (at < text.size && text.data[at] && strchr(" \t\r\n", text.data[at]))
+        at++;
+    return at;
+}
+
+/* It reads no further than it must, which is mostly the first line. The result does not depend on
+ * how much that is. */
+static fl_status examine_text(fl_input *input, fl_error *err) {
+    fl_bytes head;
+    const uint8_t *feed;
+    size_t first, second;
+    for (size_t wanted = 1;; wanted = FL_MIN(2 * head.size, TEXT_HEAD_BYTES)) {
+        FL_TRY(fl_input_look(input, 0, wanted, &head, err));
+        head.size = FL_MIN(head.size, TEXT_HEAD_BYTES);
+        feed = head.size ? memchr(head.data, '\n', head.size - 1) : NULL;
+        first = skip_spaces(head, fl_starts_with_bom(head) ? 3 : 0);
+        second = skip_spaces(head, first + 1);
+        if ((feed && second < head.size) || head.size < wanted || head.size == TEXT_HEAD_BYTES)
+            break;
+    }
+    input->ends_lines_with_return = !feed && memchr(head.data, '\r', head.size);
+    input->is_json_array = second < head.size && head.data[first] == '[' &&
+                           (head.data[second] == '{' || head.data[second] == ']');
+    return FL_OK;
+}
+
 static fl_status start(fl_input *input, const fl_input_options *options, fl_error *err) {
     if (input->uri && !input->revision.tag)
         FL_TRY(fl_store_stat(input->uri, &input->revision, err));
     FL_TRY(read_piece(input, err));
     fl_bytes head = {input->piece.data, FL_MIN(input->piece.size, FL_SNIFF_BYTES)};
+    if (input->uri)
+        FL_TRY(fl_refuse_pointer(head, err));
     if (head.size && !(options->is_plain && options->is_plain(head)))
         FL_TRY(sniff(head, &input->compression, err));
     if (input->compression == FL_COMPRESSION_GZIP) {
@@ -340,7 +396,7 @@ static fl_status start(fl_input *input, const fl_input_options *options, fl_erro
         if (!input->has_gzip)
             return fl_fail_memory(err);
     }
-    return FL_OK;
+    return options->is_text ? examine_text(input, err) : FL_OK;
 }
 
 static fl_status create(const char *uri, fl_bytes memory, const fl_input_options *options,
@@ -384,6 +440,10 @@ void fl_input_close(fl_input *input) {
     fl_arena_free(&input->arena);
     fl_free(input->buffer);
     fl_free(input);
+}
+
+bool fl_input_is_json_array(const fl_input *input) {
+    return input->is_json_array;
 }
 
 fl_compression fl_input_compression(const fl_input *input) {

@@ -6,6 +6,7 @@
 #include "support/check.h"
 #include "support/tables.h"
 
+#include <iconv.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,8 +78,17 @@ static void every_way_of_saving_a_table_gives_the_same_rows(void **state) {
     assert_int_equal(sandbox_notices(""), 0);
 }
 
+/* A cross compiler's C library comes without iconv's modules. */
+static void skip_without_utf16(void) {
+    iconv_t decoder = iconv_open("UTF-8", "UTF-16LE");
+    if ((intptr_t)decoder == -1)
+        skip();
+    iconv_close(decoder);
+}
+
 static void utf16_is_read_in_both_orders_with_or_without_a_mark(void **state) {
     (void)state;
+    skip_without_utf16();
     static const uint16_t text[] = u"\ufeffpath\tlabel\r\n\u00e9\u732b\U0001f600.jpg\t7\r\n";
     for (size_t form = 0; form < 4; form++) {
         char bytes[sizeof text];
@@ -91,7 +101,7 @@ static void utf16_is_read_in_both_orders_with_or_without_a_mark(void **state) {
         assert_string_equal(table_rows(table), "\u00e9\u732b\U0001f600.jpg 7");
         fl_table_release(table);
         file.size -= 18;
-        assert_refused_with(file, DEFAULTS, "line 2: the UTF-16 text has half a character");
+        assert_refused_with(file, DEFAULTS, "line 2: the text is not valid UTF-16");
     }
 }
 
@@ -178,8 +188,14 @@ static void a_column_is_numbers_only_if_nothing_is_lost(void **state) {
     assert_rows("path,label,x\na,0,\u22122\nb,0,#REF!\n", "a 0 -2f|b 0 nanf");
     assert_rows("path,label,x\na,0,2\nb,0,(3)\n", "a 0 '2'|b 0 '(3)'");
     assert_int_equal(sandbox_notices("'x' stays text, since '(3)'"), 1);
-    assert_rows("path;label;x\na;0;1,250\n", "a 0 1.25f");
-    assert_int_equal(sandbox_notices("1,250 is read as a fraction"), 1);
+    assert_refused("path;label;x\na;0;1,250\n", "'x', 1,250 could be a fraction or a count");
+    assert_rows("path\tlabel\tx\na\t0\t1,2\nb\t0\t3,10\n", "a 0 '1,2'|b 0 '3,10'");
+    assert_rows("path;label;x;y\na;0;-1\u00a0234,500;12'345'678\n", "a 0 -1234.5f 12345678");
+    assert_rows("path;label;x;y\na;0;5'11;1234'567\n", "a 0 '5'11' '1234'567'");
+    fl_manifest_options options = DEFAULTS;
+    options.decimal_mark = ',';
+    assert_rows_with("path;label;x;y\na;0;1,250;-1.234.567\n", options, "a 0 1.25f -1234567");
+    assert_rows_with("path;label;x;y\na;0;12.34;0.500\n", options, "a 0 '12.34' '0.500'");
 }
 
 static void floats_are_read_as_strtod_reads_them(void **state) {
@@ -216,14 +232,15 @@ static void numeric_labels_keep_their_values(void **state) {
     assert_refused("path,label\na,0.5\nb,9007199254740993\n", "line 3: the label 9007199254740993");
 }
 
-static void labels_that_look_like_slips_get_a_notice(void **state) {
+static void labels_that_look_like_slips_are_refused(void **state) {
     (void)state;
-    assert_rows("path,label\na,2\nb,10\nc,l\n", "a 1|b 0|c 2");
-    assert_int_equal(sandbox_notices("line 4: the label 'l' is not a number"), 1);
-    assert_rows("path,label\na,cat\nb,Cat\n", "a 1|b 0");
-    assert_int_equal(sandbox_notices("line 3: the labels 'Cat' and 'cat'"), 1);
-    assert_rows("path,label\na,caf\u00e9\nb,\uff43afe\u0301.\n", "a 0|b 1");
-    assert_int_equal(sandbox_notices("two spellings"), 1);
+    fl_manifest_options own = DEFAULTS;
+    own.class_count = FL_OWN_CLASSES;
+    assert_refused("path,label\na,2\nb,10\nc,l\n", "line 4: the label 'l' is not a number");
+    assert_rows_with("path,label\na,2\nb,10\nc,l\n", own, "a 1|b 0|c 2");
+    assert_refused("path,label\na,cat\nb,Cat.\n", "line 3: 'Cat.' and 'cat'");
+    assert_rows_with("path,label\na,cat\nb,Cat\n", own, "a 1|b 0");
+    assert_refused("path,label\na,5\nb,0 5\n", "line 3: the label '0 5' looks like several tags");
     assert_rows("path,label\na,p\u00e9che\nb,p\u00eache\n", "a 0|b 1");
     assert_rows("path,label\na,a\nb,A\nc,None\n", "a 2|b 0|c 1");
     assert_int_equal(sandbox_notices(""), 0);
@@ -346,10 +363,11 @@ static fl_status open_written(fl_table **out, fl_error *err) {
 static void any_allocation_may_fail(void **state) {
     (void)state;
     static const uint16_t text[] = u"path,label,w,note\na.jpg,dog,,x\nb.jpg,cat,2,\n";
-    data_write("m.csv", text, sizeof text - 2);
-    assert_survives_faults(open_written, "a.jpg 1 nanf 'x'|b.jpg 0 2f ''");
     data_write("m.csv", "a.jpg 7", 7);
     assert_survives_faults(open_written, "a.jpg 7");
+    skip_without_utf16();
+    data_write("m.csv", text, sizeof text - 2);
+    assert_survives_faults(open_written, "a.jpg 1 nanf 'x'|b.jpg 0 2f ''");
 }
 
 int main(void) {
@@ -362,7 +380,7 @@ int main(void) {
         SANDBOXED(a_column_is_numbers_only_if_nothing_is_lost),
         SANDBOXED(floats_are_read_as_strtod_reads_them),
         SANDBOXED(numeric_labels_keep_their_values),
-        SANDBOXED(labels_that_look_like_slips_get_a_notice),
+        SANDBOXED(labels_that_look_like_slips_are_refused),
         SANDBOXED(given_classes_fix_the_labels),
         SANDBOXED(paths_start_from_the_file_or_the_root),
         SANDBOXED(the_fingerprint_follows_the_rows_and_not_their_place),

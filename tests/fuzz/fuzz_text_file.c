@@ -16,13 +16,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
         fl_text_file file = {.json_key = is_json ? "text" : NULL};
         fl_error err = {0};
         fl_slice text;
-        fl_status status =
-            fl_input_over((fl_bytes){data, size_bytes}, &(fl_input_options){.is_plain = is_plain},
-                          &file.input, &err);
+        fl_status status = fl_input_over((fl_bytes){data, size_bytes},
+                                         &(fl_input_options){.is_plain = is_plain, .is_text = true},
+                                         &file.input, &err);
         while (status == FL_OK && (status = fl_text_file_next(&file, &text, &err)) == FL_OK)
             if (!fl_is_utf8(text) || (!is_json && memchr(text.data, '\n', text.size)))
                 abort();
-        if (status == FL_END ? file.offset != size_bytes : !err.message[0])
+        if (status == FL_END ? file.offset != size_bytes && !fl_input_is_json_array(file.input)
+                             : !err.message[0])
             abort();
         fl_text_file_close(&file);
     }

@@ -124,10 +124,13 @@ def doubled(key):
     [
         (one_box(image_id=4), 'annotation 5: it is of image 4, which "images" does not list'),
         (doubled("images"), "two images have the id 3"),
-        (doubled("annotations"), "two annotations have the id 5"),
         (doubled("categories"), "two categories have the id 2"),
         (one_box(category_id=1), 'annotation 5: "categories" does not list its category_id'),
-        (one_box(id="a"), r"annotation that ends at byte \d+: its id is no whole number"),
+        (one_box(id="a", image_id="b"), "annotation number 1 of the list: it is of image 'b'"),
+        (one_box(image_id=1.5), "annotation 5: its image_id is no whole number and no text"),
+        ({"images": [{"id": [1]}]}, r"image that ends at byte \d+: its id is no whole number"),
+        (one_box(bbox=[]), "annotation 5: its bbox is not four finite"),
+        (one_box(bbox=..., segmentation=...), "no annotation has a bbox"),
         (one_box(bbox=...), "annotation 5: it has no bbox"),
         (one_box(bbox=[1, 2, 3]), "annotation 5: its bbox is not four finite"),
         (one_box(bbox=[1, 2, 3, float("nan")]), "annotation 5: its bbox is not four finite"),
@@ -148,6 +151,73 @@ def test_bad_annotations_name_the_file_and_the_id(tmp_path, content, message):
     coco_files.write(tmp_path, content, with_images=False)
     with pytest.raises((ValueError, OSError), match=f"instances.json: .*{message}"):
         fl.coco(tmp_path, tmp_path / "instances.json", masks=True, first_label=1)
+
+
+def rewritten(files, tmp_path, change, **options):
+    content = json.loads(files[1].read_text())
+    change(content)
+    (tmp_path / "other.json").write_text(json.dumps(content))
+    return fl.coco(files[0], tmp_path / "other.json", **{"masks": True} | options)
+
+
+def quote_numbers(content):
+    content |= json.loads(json.dumps(content), parse_int=str, parse_float=str)
+
+
+def spoil_annotation_ids(content):
+    for place, each in enumerate(content["annotations"]):
+        each["id"] = [1, 1, "a-1", None][place % 4]
+    del content["annotations"][0]["id"]
+
+
+def use_backslashes(content):
+    for image in content["images"]:
+        image["file_name"] = ".\\" + image["file_name"]
+
+
+@pytest.mark.parametrize("change", [quote_numbers, spoil_annotation_ids, use_backslashes])
+def test_what_labelling_tools_write_changes_nothing(files, tmp_path, change):
+    assert plain(rewritten(files, tmp_path, change)) == plain(fl.coco(*files, masks=True))
+
+
+def test_ids_may_be_any_text(files, tmp_path):
+    def name_everything(content):
+        for each in content["images"] + content["categories"]:
+            each["id"] = f"0{each['id']}"
+        for each in content["annotations"]:
+            each |= {key: f"0{each[key]}" for key in ("image_id", "category_id")}
+
+    data, numbered = (
+        rewritten(files, tmp_path, name_everything),
+        fl.coco(*files, masks=True, first_label=1),
+    )
+    assert data.classes == numbered.classes
+    assert plain(data) == [each | {"image_id": f"0{each['image_id']}"} for each in plain(numbered)]
+
+
+def test_ids_of_both_kinds_are_all_text(tmp_path):
+    content = one_box()
+    content["images"] += [content["images"][0] | {"id": name} for name in ("12e3", "12000.0")]
+    data = fl.coco(*coco_files.write(tmp_path, content))
+    assert fl.Loader(data.batch(3)).peek()["image_id"] == ["12000.0", "12e3", "3"]
+
+
+@pytest.mark.parametrize("bbox", [[np.inf, np.inf, -np.inf, -np.inf], [None] * 4, [], None])
+@pytest.mark.parametrize("shape", [[], [[]], {}, {"size": [6, 4], "counts": ""}, None])
+def test_an_empty_shape_is_a_box_of_zeros(tmp_path, bbox, shape):
+    content = one_box()
+    content["annotations"].append(content["annotations"][0] | {"bbox": bbox, "segmentation": shape})
+    files = coco_files.write(tmp_path, content)
+    assert fl.coco(*files)[0]["boxes"].tolist() == [[1, 2, 1, 2], [0, 0, 0, 0]]
+    with pytest.warns(UserWarning, match="masks are empty"):
+        assert [mask.any() for mask in fl.coco(*files, masks=True)[0]["masks"]] == [True, False]
+
+
+def test_a_path_on_a_windows_drive_is_refused(tmp_path):
+    content = one_box()
+    content["images"][0]["file_name"] = "C:\\photos\\a.png"
+    with pytest.raises(ValueError, match="instances.json: image 3: .*Windows machine"):
+        fl.coco(*coco_files.write(tmp_path, content, with_images=False))
 
 
 def test_a_file_that_is_cut_short_is_refused(files, tmp_path):

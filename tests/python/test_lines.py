@@ -41,8 +41,8 @@ def plain(sample):
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, zstandard.compress])
 @pytest.mark.parametrize(("start", "end"), [(b"", b"\n"), (BOM, b"\r\n")])
-def test_only_a_line_feed_ends_a_line(write, compress, start, end):
-    expected = ["a\rb", "", " \x0b\x0c\x1c\x85\u2028\0 ", "\ufeff", "é" * 200_000, "last"]
+def test_a_stray_carriage_return_ends_no_line(write, compress, start, end):
+    expected = ["a\rb", "", " \x0b\x0c\x1c\x85\u2028\0 ", "a\ufeff", "é" * 200_000, "last"]
     content = start + end.join(line.encode() for line in expected)
     assert column(fl.lines(write("a.txt", compress(content)))) == expected
     assert column(fl.lines(write("b.txt", compress(content + end)))) == expected
@@ -66,9 +66,81 @@ def test_invalid_utf8_names_the_file_and_the_line(write, stream):
     assert column(data, on_error="skip") == ["one", "", "five"]
 
 
-def test_a_file_with_carriage_returns_alone_is_remarked_on(write):
-    with pytest.warns(Warning, match="a.txt is one line"):
-        assert column(fl.lines(write("a.txt", b"one\rtwo"))) == ["one\rtwo"]
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("last", ["", "\r", "\n", "\r\n"])
+def test_lines_may_end_in_carriage_returns(write, compress, last):
+    expected = ["x" * 70_000, "", *map(str, range(30_000))]
+    content = "\r".join(expected) + last
+    assert column(fl.lines(write("a.txt", compress(content.encode())))) == expected
+    objects = b'{"x": 1}\r\r{"x": 2}' + last.encode()
+    assert column(fl.lines(write("a.jsonl", compress(objects))), "x") == [1, 2]
+
+
+def test_joined_files_lose_their_byte_order_marks(write):
+    assert column(fl.lines(write("a.txt", BOM + b"a\r\n" + BOM + BOM + b"b\r\r\n"))) == ["a", "b"]
+
+
+ITEMS = [{"text": '}],\\"[{' * (i % 5) + "\\" * (i % 3), "more": [{"i": [i]}]} for i in range(3000)]
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_is_a_sample_an_item(write, compress, indent):
+    content = BOM + b"\n" + json.dumps(ITEMS, indent=indent).replace("\n", "\r\n").encode() + b"\n"
+    files = [write("a.json", compress(content)), write("b.json", json.dumps(ITEMS[1]))]
+    data = pickle.loads(pickle.dumps(fl.lines(files)))
+    for name in ITEMS[0]:
+        assert column(data, name) == [item[name] for item in [*ITEMS, ITEMS[1]]]
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("is_array", [False, True])
+def test_a_stream_resumes_within_an_array_or_among_carriage_returns(write, compress, is_array):
+    content = json.dumps(ITEMS) if is_array else "\r".join(map(json.dumps, ITEMS))
+    data = fl.lines(write("a.json", compress(content.encode())), stream=True).batch(2900)
+    loader, resumed = fl.Loader(data), fl.Loader(data)
+    next(iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    assert [batch["more"] for batch in resumed] == [[item["more"] for item in ITEMS[2900:]]]
+
+
+def test_a_bad_item_of_an_array_is_a_bad_sample(write):
+    data = fl.lines(write("a.json", '[{"x": 0}, "a,b", {"x": 2}, {"x": }, {"x": 4}, {"x": 5},]'))
+    with pytest.raises(fl.SampleError, match="item 2, at byte 11: it is not a JSON object"):
+        data[1]
+    assert [data[i]["x"] for i in (0, 2, 4, 5)] == [0, 2, 4, 5]
+
+
+def word_tokenizer():
+    return tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "a": 1, "b": 2}, "?"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", b"a\rb\r"),
+        ("a.txt", BOM + b"a\n" + BOM + b"b\n"),
+        ("a.json", b'[\n{"text": "a"},\n{"text": "b"}\n]'),
+    ],
+)
+def test_the_same_forms_are_tokenized(write, name, content):
+    data = fl.lines(write(name, content), tokenizer=word_tokenizer())
+    assert [sample["input_ids"].tolist() for sample in data] == [[1], [2]]
+
+
+def test_blank_lines_at_the_end_of_one_parallel_file_are_no_pairs(write):
+    def pairs(source, target):
+        data = fl.parallel_text(source, target, word_tokenizer())
+        return [(each["source"].tolist(), each["target"].tolist()) for each in data]
+
+    padded, short = write("a.en", "a\n\nb\n\n \r\n"), write("a.de", "b\na\n\n")
+    expected = [([1], [2]), ([], [1]), ([2], [])]
+    for _ in range(2):
+        assert len(pairs(padded, padded)) == 5
+        assert pairs(padded, short) == expected
+        assert pairs([padded, short], [short, padded]) == expected + [x[::-1] for x in expected]
+    with pytest.raises(ValueError, match="a.en has 5 lines, but .*b.de has 2"):
+        pairs(padded, write("b.de", "a\nb\n"))
 
 
 def test_files_that_are_no_use_say_why(write):
@@ -77,7 +149,13 @@ def test_files_that_are_no_use_say_why(write):
         ("a.txt", "one\n".encode("utf-16-le"), "UTF-16"),
         ("a.txt", b"", "no lines"),
         ("a.gz", gzip.compress(b"one\ntwo\n")[:-5], "cut short"),
-        ("a.json", json.dumps([{"a": 1}]), "line 1: it is not a JSON object"),
+        ("a.json", "[1]", "line 1: it is not a JSON object"),
+        ("a.json", '[{"a": 1}, {"a": "]', "array is not closed"),
+        ("a.json", '[{"a": 1},\n', "array is not closed"),
+        ("a.json", '[{"a": 1} {"a": 1}]', "needs a comma at byte 10"),
+        ("a.json", '[{"a": 1},, {"a": 1}]', "needs an item at byte 10"),
+        ("a.jsonl", '[{"a": 1}]\n[{"a": 2}]', "more follows the JSON array"),
+        ("a.json", "[ ]", "no json-lines records"),
         ("a.json", json.dumps({"a": 1}, indent=1), "line 1: invalid JSON"),
         ("a.jsonl", '{"": 1}', "cannot be a field"),
     ]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import locale
+import pickle
 import random
 
 import numpy as np
@@ -41,7 +42,7 @@ def columns(data):
 @pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 def test_a_spreadsheets_file_loads_like_a_clean_one(folder, encoding, delimiter, quoting):
-    mark = "," if delimiter == ";" else "."
+    mark = "." if delimiter == "," else ","
     table = [
         ["Photos, by path; 2024", "", "", ""],
         ["", "", "", ""],
@@ -116,8 +117,14 @@ def test_labels_are_optional(folder):
 
 def test_a_legacy_encoding_is_named_with_its_line(folder):
     file = write(folder, [["path", "label"], [PATHS[0], 0], [PATHS[1], 1]], "cp1252")
-    with pytest.raises(ValueError, match=r"m\.csv, line 3: .*UTF-8"):
+    with pytest.raises(ValueError, match=r"m\.csv, line 3: .*UTF-8.*encoding="):
         fl.manifest(file)
+    data = pickle.loads(pickle.dumps(fl.manifest(file, encoding="cp1252")))
+    assert columns(data)["image"] == PATHS[:2]
+    with pytest.raises(ValueError, match=r"m\.csv, line 3: the text is not valid ascii"):
+        fl.manifest(file, encoding="ascii")
+    with pytest.raises(ValueError, match="cannot decode 'runes'"):
+        fl.manifest(file, encoding="runes")
 
 
 def test_a_missing_image_follows_on_error(folder):
@@ -157,7 +164,7 @@ def test_paths_alone_may_be_quoted(folder, quoting, first):
 @pytest.mark.parametrize("word", ["NA", "#N/A", "NaN", "nan", "<NA>", "NULL", "#REF!"])
 def test_a_missing_label_does_not_become_a_class_in_silence(folder, word):
     file = write(folder, [["path", "label"], *zip(PATHS, ["cat", word, "dog"], strict=True)])
-    with pytest.warns(UserWarning, match=f"line 3: the label '{word}' looks like a missing value"):
+    with pytest.raises(ValueError, match=f"line 3: the label '{word}' looks like a missing value"):
         fl.manifest(file)
     assert columns(fl.manifest(file, classes=["cat", "dog", word]))["label"] == [0, 2, 1]
 
@@ -197,3 +204,12 @@ def test_a_second_column_of_paths_becomes_the_mask(tmp_path):
     ):
         with pytest.raises(ValueError, match=words):
             read(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value", "held"),
+    [("0,5", 0.5, 12646042204025759108), ("1\xa0200", 1200, 8327708955630338739)],
+)
+def test_a_column_that_saved_states_know_as_text_keeps_its_fingerprint(folder, cell, value, held):
+    data = fl.manifest(write(folder, [["path", "label", "x"], [PATHS[0], 0, cell]], delimiter="\t"))
+    assert (data[0]["x"], fl._core.fingerprint(data._handle)) == (value, held)

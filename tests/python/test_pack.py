@@ -175,8 +175,9 @@ def test_a_stopped_run_leaves_only_whole_shards(photos, stop):
             time.sleep(0.02)
         process.send_signal(stop)
     assert process.returncode == (130 if stop == signal.SIGINT else -stop)
-    with pytest.warns(UserWarning, match="2 of the 3 shards"):
-        assert len(fl.webdataset("out")) == 200
+    with pytest.raises(FileNotFoundError, match="only 2 of a set of 3 shards"):
+        fl.webdataset("out")
+    assert len(fl.webdataset("out/shard-00000{0,1}-of-000003.tar")) == 200
     assert not Path("out/feedline.index").exists()
 
 

@@ -43,7 +43,7 @@ def test_concat_refuses_labels_that_mean_other_classes(tmp_path):
     (part / "class0").rmdir()
     train = fl.image_folder(whole)
     with pytest.raises(ValueError, match="label 0 is 'class0' in one part and 'class1'.*classes="):
-        fl.concat(train, fl.image_folder(part))
+        fl.concat(train, fl.image_folder(part, classes="own"))
     both = fl.concat(train, fl.image_folder(part, classes=train.classes))
     assert (both.classes, column(both, "label")) == (train.classes, [0, 1, 2, 1, 2])
 

@@ -202,8 +202,7 @@ def test_shards_of_one_name_in_two_folders(tmp_path, index):
     write_shards(tmp_path / "d" / "a", [3])
     write_shards(tmp_path / "d" / "b", [5])
     written = index(tmp_path / "d" / "*" / "*.tar")["index"]
-    with pytest.warns(UserWarning, match="only 1 of the 2 shards"):
-        assert len(fl.webdataset(tmp_path / "d" / "b", index=written)) == 5
+    assert len(fl.webdataset(tmp_path / "d" / "b", index=written)) == 5
 
 
 def test_a_stale_index_never_gives_a_wrong_record(folder, index):
@@ -273,7 +272,7 @@ def test_other_formats_are_indexed_by_their_look(folder, index, source, name, co
     assert list(indexed) == list(source(folder / "part-*"))
     assert len(indexed) == written["records"] >= 4
     with pytest.raises(ValueError, match=f"is for {format} shards, not for webdataset"):
-        fl.webdataset(folder, index=written["index"])
+        fl.webdataset(folder / "*.tar", index=written["index"])
 
 
 def test_remote_shards(folder, bucket, proxy, index):

@@ -135,11 +135,10 @@ def test_only_a_line_feed_ends_a_line(tmp_path):
     assert set(states) == {16671833668421898490}
 
 
-def test_files_that_are_seldom_meant_earn_a_warning(tmp_path):
-    for rows, (content, words) in enumerate([(b"", "has no text"), (b"a\rcat\r", "is one line")]):
-        (tmp_path / "a").write_bytes(content)
-        with pytest.warns(UserWarning, match=words):
-            assert len(fl.lines(tmp_path / "a", tokenizer=word_tokenizer())) == rows
+def test_an_empty_file_earns_a_warning(tmp_path):
+    (tmp_path / "a").write_bytes(b"")
+    with pytest.warns(UserWarning, match="has no text"):
+        assert len(fl.lines(tmp_path / "a", tokenizer=word_tokenizer())) == 0
 
 
 def test_json_lines(tmp_path):

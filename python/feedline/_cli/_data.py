@@ -116,7 +116,7 @@ def find_images(path: str) -> fl.Dataset | str:
     if is_folder(path):
         # Images come first: ImageNet's folder often keeps the archives that it came from.
         try:
-            return fl.image_folder(path)
+            return fl.image_folder(path, "own")
         except (ValueError, FileNotFoundError):
             with contextlib.suppress(FileNotFoundError):
                 if format := shard_format(path):
@@ -126,8 +126,8 @@ def find_images(path: str) -> fl.Dataset | str:
         return format
     if _is_pattern(path):
         raise CommandError(f"{path}: these files are not tar, TFRecord or JSON Lines shards")
-    # No command needs the labels, so a manifest may lack them.
-    return fl.manifest(path, label=None)
+    # No command needs the labels or the numbers, so a manifest may lack them.
+    return fl.manifest(path, label=None, decimal=".")
 
 
 def open_data(path: str) -> fl.Dataset:

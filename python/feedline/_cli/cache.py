@@ -127,7 +127,7 @@ def _warm_uri(uri: str) -> tuple[int, int]:
 
 
 def _warm_manifest(path: str) -> tuple[int, int]:
-    data = fl.manifest(path, label=None)
+    data = fl.manifest(path, label=None, decimal=".")
     size_bytes = 0
     loader = fl.Loader(data.keep("image").batch(_BATCH_SIZE), world_size=1)
     with loader, Progress("Warming", len(data)) as progress:

@@ -58,6 +58,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="stop at an unreadable image, or leave it out (default: %(default)s)",
     )
     add("--threads", type=positive_int, metavar="N", help="default: one for each core")
+    add(
+        "--own-classes",
+        action="store_true",
+        help="number the classes as they stand, even if doubtful or unlike a training set's",
+    )
     add_json_flag(parser)
     group = parser.add_argument_group("for a manifest")
     group.add_argument("--path-column", metavar="NAME", help="default: path")
@@ -65,6 +70,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     labels.add_argument("--label-column", metavar="NAME", help="default: label")
     labels.add_argument("--no-labels", action="store_true", help="it has no labels")
     group.add_argument("--root", metavar="FOLDER", help="of its paths (default: its own folder)")
+    group.add_argument("--encoding", metavar="NAME", help="if it is not UTF-8 or UTF-16")
+    group.add_argument(
+        "--decimal", choices=(".", ","), metavar="MARK", help="of its numbers: . or ,"
+    )
 
 
 class _Watcher:
@@ -83,19 +92,27 @@ class _Watcher:
 
 def _open_source(args: argparse.Namespace) -> tuple[fl.Dataset, str]:
     """The data, and the folder that its paths start from."""
-    source = args.source
+    source, classes = args.source, "own" if args.own_classes else None
     if "://" not in source and not os.path.exists(source):
         raise CommandError(f"{source}: there is no such file or folder")
     if not is_folder(source):
         label = None if args.no_labels else args.label_column or "label"
-        data = fl.manifest(source, args.path_column or "path", label, args.root)
+        data = fl.manifest(
+            source,
+            args.path_column or "path",
+            label,
+            args.root,
+            classes,
+            encoding=args.encoding,
+            decimal=args.decimal,
+        )
         return data, args.root or os.path.dirname(source) or "."
     if args.path_column or args.label_column or args.no_labels or args.root:
         raise CommandError(f"{source} is a folder, and columns and --root are for a manifest")
     inside = os.path.join(os.path.realpath(source), "")
     if "://" not in source and os.path.realpath(args.output).startswith(inside):
         raise CommandError(f"{args.output} would become a class of {source}; write elsewhere")
-    return fl.image_folder(source), source
+    return fl.image_folder(source, classes), source
 
 
 def _pack(args: argparse.Namespace) -> dict[str, Any]:

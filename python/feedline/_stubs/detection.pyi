@@ -5,7 +5,7 @@ def coco(
     annotations: bytes,
     masks: bool,
     first_label: int,
-    classes: tuple[bytes, ...] | None,
+    classes: tuple[bytes, ...] | bool,
     /,
 ) -> DatasetHandle: ...
 def ssd300_anchors() -> bytearray: ...

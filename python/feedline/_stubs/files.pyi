@@ -4,7 +4,7 @@ from feedline._core import DatasetHandle
 
 def image_folder(
     root: bytes,
-    classes: tuple[bytes, ...] | None,
+    classes: tuple[bytes, ...] | bool,
     refresh: bool,
     progress: Callable[[int], None],
     /,
@@ -14,8 +14,10 @@ def manifest(
     path: bytes,
     label: bytes | None,
     root: bytes | None,
-    classes: tuple[bytes, ...] | None,
+    classes: tuple[bytes, ...] | bool,
     mask: bytes | None,
+    encoding: bytes | None,
+    decimal_mark: bytes,
     /,
 ) -> DatasetHandle: ...
 def s3_address(uri: bytes, /) -> str: ...

@@ -1,6 +1,7 @@
 /* Datasets of tokens. */
 #include "dataset/dataset.h"
 #include "ops/text/family.h"
+#include "source/records/line.h"
 #include "source/shards/patterns.h"
 #include "source/text/column.h"
 #include "source/text/tokenizer.h"
@@ -40,13 +41,12 @@ static fl_status read_tokenizer(const fl_tokenizer *given, fl_tokenizer *out, fl
 }
 
 static fl_status read_column(const fl_text_column *column, fl_column_source *out, fl_error *err) {
-    static const char *const text[] = {".txt", NULL}, *const json[] = {".jsonl", ".ndjson", NULL};
     out->name = column->name;
     out->json_key = column->json_key;
     out->chunk_bytes = FL_CHUNK_TEXT_BYTES;
     FL_TRY(read_tokenizer(column->tokenizer, &out->tokenizer, err));
-    return find_files(column->patterns, column->count, column->json_key ? json : text, &out->paths,
-                      err);
+    return find_files(column->patterns, column->count,
+                      column->json_key ? fl_json_suffixes : fl_text_suffixes, &out->paths, err);
 }
 
 fl_status fl_dataset_tokenized_text(const fl_text_column *columns, size_t count,

@@ -1,7 +1,7 @@
 /* Joins what a COCO file lists into an index, and refuses what does not fit together. */
 #include "source/coco/reader.h"
+#include "source/unicode.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,15 +11,56 @@ static int compare_ids(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-static fl_status sort_by_id(void *items, size_t count, size_t item_bytes, const char *what,
-                            fl_error *err) {
+static fl_coco_shown_id show_id(const fl_coco_found *found, int64_t id) {
+    return fl_coco_show_id(id, id < FL_COCO_LEAST_NUMBER ? found->names + (id - INT64_MIN) : NULL);
+}
+
+static void renumber(int64_t *id, const int64_t *ids) {
+    if (*id < FL_COCO_LEAST_NUMBER)
+        *id = ids[*id - INT64_MIN];
+}
+
+/* Moves the ids that are texts to the end of the names, so that they sort as their texts do. */
+static fl_status place_texts(fl_coco_found *found, fl_error *err) {
+    const fl_strings *texts = &found->texts.strings;
+    const char **sorted = (const char **)fl_alloc(texts->count, sizeof *sorted);
+    int64_t *ids = fl_alloc(texts->count, sizeof *ids);
+    bool has_memory = sorted && ids &&
+                      fl_reserve(&found->names, &found->name_capacity,
+                                 found->name_bytes + fl_strings_text_bytes(texts), 1);
+    if (has_memory) {
+        for (size_t i = 0; i < texts->count; i++)
+            sorted[i] = fl_strings_get(texts, i).data;
+        fl_sort_names(sorted, texts->count);
+        for (size_t i = 0; i < texts->count; i++) {
+            fl_slice text = fl_slice_of(sorted[i]);
+            ids[fl_string_set_find(&found->texts, text)] = INT64_MIN + (int64_t)found->name_bytes;
+            memcpy(found->names + found->name_bytes, text.data, text.size + 1);
+            found->name_bytes += text.size + 1;
+        }
+        for (size_t i = 0; i < found->image_count; i++)
+            renumber(&found->images[i].id, ids);
+        for (size_t i = 0; i < found->category_count; i++)
+            renumber(&found->categories[i].id, ids);
+        for (size_t i = 0; i < found->annotation_count; i++) {
+            renumber(&found->annotations[i].image_id, ids);
+            renumber(&found->annotations[i].category_id, ids);
+        }
+    }
+    fl_free((void *)sorted);
+    fl_free(ids);
+    return has_memory ? FL_OK : fl_fail_memory(err);
+}
+
+static fl_status sort_by_id(const fl_coco_found *found, void *items, size_t count,
+                            size_t item_bytes, const char *what, fl_error *err) {
     if (count)
         qsort(items, count, item_bytes, compare_ids);
     for (size_t i = 1; i < count; i++) {
         const char *item = (const char *)items + i * item_bytes;
         if (compare_ids(item - item_bytes, item) == 0)
-            return fl_fail(err, FL_ERR_CORRUPT, "two %s have the id %" PRId64, what,
-                           *(const int64_t *)item);
+            return fl_fail(err, FL_ERR_CORRUPT, "two %s have the id %s", what,
+                           show_id(found, *(const int64_t *)item).text);
     }
     return FL_OK;
 }
@@ -36,15 +77,15 @@ static fl_status count_boxes(fl_coco_found *found, fl_coco_header *header, fl_er
         fl_coco_image *image = image_of(found, each);
         if (!image)
             return fl_fail(err, FL_ERR_CORRUPT,
-                           "annotation %" PRId64 ": it is of image %" PRId64
-                           ", which \"images\" does not list",
-                           each->id, each->image_id);
+                           "annotation %s: it is of image %s, which \"images\" does not list",
+                           fl_coco_show_annotation(each->id).text,
+                           show_id(found, each->image_id).text);
         if (each->runs_width &&
             (each->runs_width != image->width || each->runs_height != image->height))
             return fl_fail(err, FL_ERR_CORRUPT,
-                           "annotation %" PRId64 ": its mask is %d x %d pixels, but image %" PRId64
-                           " is %d x %d",
-                           each->id, each->runs_width, each->runs_height, image->id, image->width,
+                           "annotation %s: its mask is %d x %d pixels, but image %s is %d x %d",
+                           fl_coco_show_annotation(each->id).text, each->runs_width,
+                           each->runs_height, show_id(found, image->id).text, image->width,
                            image->height);
         image->end_box++;
         fl_coco_category *category =
@@ -110,12 +151,11 @@ static uint64_t fingerprint_of(const fl_coco_index *index) {
 
 /* `order` has room for a number for each annotation. */
 static fl_status assemble(fl_coco_found *found, int64_t *order, fl_coco_index *out, fl_error *err) {
-    FL_TRY(sort_by_id(found->images, found->image_count, sizeof *found->images, "images", err));
-    FL_TRY(sort_by_id(found->categories, found->category_count, sizeof *found->categories,
+    FL_TRY(place_texts(found, err));
+    FL_TRY(
+        sort_by_id(found, found->images, found->image_count, sizeof *found->images, "images", err));
+    FL_TRY(sort_by_id(found, found->categories, found->category_count, sizeof *found->categories,
                       "categories", err));
-    for (size_t i = 0; i < found->annotation_count; i++)
-        order[i] = found->annotations[i].id;
-    FL_TRY(sort_by_id(order, found->annotation_count, sizeof *order, "annotations", err));
 
     fl_coco_header header = {.version = FL_COCO_INDEX_VERSION,
                              .image_count = found->image_count,

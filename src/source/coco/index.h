@@ -6,8 +6,8 @@
  *     fl_coco_category    for each category, by id
  *     float32[4]          for each box: by image, and then in the file's order
  *     int64, int64, u64   for each box, as three arrays: its category, iscrowd, its shape's end
- *     names               of files and categories, each with a zero after it
- *     shapes              as in shapes.h */
+ *     names               of files and categories, and then the ids that are texts, sorted, each
+ * with a zero after it shapes              as in shapes.h */
 #ifndef FL_SOURCE_COCO_INDEX_H
 #define FL_SOURCE_COCO_INDEX_H
 
@@ -15,6 +15,9 @@
 #include "storage/cache/entry.h"
 
 #define FL_COCO_INDEX_VERSION 1
+
+/* An id below this is a text. In an index, it lies in the names, at the id less INT64_MIN. */
+#define FL_COCO_LEAST_NUMBER (INT64_MIN / 2)
 
 typedef struct fl_coco_header {
     uint64_t version;
@@ -70,6 +73,12 @@ bool fl_coco_index_parse(fl_bytes stored, fl_coco_index *out);
 
 /* The category with this id, or NULL. */
 const fl_coco_category *fl_coco_find_category(const fl_coco_index *index, int64_t id);
+
+/* NULL for an id that is a number. */
+static inline const char *fl_coco_id_text(const fl_coco_index *index, int64_t id) {
+    uint64_t offset = (uint64_t)id - (uint64_t)INT64_MIN;
+    return offset < index->header->name_bytes ? index->names + offset : NULL;
+}
 
 static inline uint64_t fl_coco_first_box(const fl_coco_index *index, size_t image) {
     return image ? index->images[image - 1].end_box : 0;

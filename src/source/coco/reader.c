@@ -1,9 +1,13 @@
 #include "source/coco/reader.h"
 
 #include "data/pixels.h"
+#include "data/pointer.h"
+#include "source/numbers.h"
+#include "source/unicode.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #define MOST_NAME_BYTES 4096
@@ -48,7 +52,7 @@ static const char *const key_names[] = {
 #define BIT(key) (1U << (key))
 static const unsigned required_keys[] = {
     [IMAGES] = BIT(ID) | BIT(FILE_NAME) | BIT(WIDTH) | BIT(HEIGHT),
-    [ANNOTATIONS] = BIT(ID) | BIT(IMAGE_ID) | BIT(CATEGORY_ID) | BIT(BBOX),
+    [ANNOTATIONS] = BIT(IMAGE_ID) | BIT(CATEGORY_ID),
     [CATEGORIES] = BIT(ID) | BIT(NAME),
 };
 
@@ -75,9 +79,17 @@ static void check_limit(fl_coco_item *item, bool is_within, const char *what, in
     check(item, is_within, what);
 }
 
+/* Converters from XML and CSV leave numbers in quotes. "007" is a name, which "7" is not. */
+static bool is_number(const fl_json_event *event) {
+    fl_number number;
+    return event->type == FL_JSON_NUMBER ||
+           (event->type == FL_JSON_STRING && fl_parse_number(event->text, '.', &number) &&
+            !number.is_padded);
+}
+
 /* Tools that hold all numbers as floats write 12 as 12.0. */
 static bool read_integer(const fl_json_event *event, int64_t *out) {
-    if (event->type != FL_JSON_NUMBER)
+    if (!is_number(event))
         return false;
     if (fl_json_integer(event->text, out))
         return true;
@@ -86,6 +98,28 @@ static bool read_integer(const fl_json_event *event, int64_t *out) {
         return false;
     *out = (int64_t)number;
     return true;
+}
+
+/* Text that only happens to read as a number, such as the hash "12e3", stays text. */
+static bool read_numeric_id(const fl_json_event *event, int64_t *out) {
+    return read_integer(event, out) && *out >= FL_COCO_LEAST_NUMBER &&
+           (event->type == FL_JSON_NUMBER || fl_json_integer(event->text, out));
+}
+
+static fl_status read_id(fl_coco_reader *reader, const fl_json_event *event, int64_t *out,
+                         const char *fault, fl_error *err) {
+    fl_slice text = event->text;
+    if (event->depth == MEMBER_DEPTH && read_numeric_id(event, out))
+        return FL_OK;
+    if (event->depth > MEMBER_DEPTH || event->type != FL_JSON_STRING || !text.size ||
+        text.size > MOST_NAME_BYTES || memchr(text.data, 0, text.size) || !fl_is_utf8(text)) {
+        reader->item.seen &= ~BIT(reader->item.key);
+        check(&reader->item, false, fault);
+        return FL_OK;
+    }
+    int64_t number = fl_string_set_add(&reader->found.texts, text);
+    *out = INT64_MIN + FL_MAX(number, 0);
+    return number < 0 ? fl_fail_memory(err) : FL_OK;
 }
 
 static fl_status read_name(fl_coco_reader *reader, const fl_json_event *event, fl_error *err) {
@@ -111,19 +145,20 @@ static fl_status read_name(fl_coco_reader *reader, const fl_json_event *event, f
 
 static void read_bbox(fl_coco_item *item, const fl_json_event *event) {
     if (event->depth == MEMBER_DEPTH && event->type == FL_JSON_ARRAY) {
-        item->bbox_count = 0;
+        item->bbox_count = item->finite_count = 0;
     } else if (event->depth == MEMBER_DEPTH) {
-        check(item, event->type == FL_JSON_ARRAY_END && item->bbox_count == 4, bad_bbox);
+        check(item, event->type == FL_JSON_ARRAY_END || event->type == FL_JSON_NULL, bad_bbox);
     } else {
-        double number = event->type == FL_JSON_NUMBER ? fl_json_real(event->text) : NAN;
-        check(item, fabs(number) < 1e30, bad_bbox);
+        check(item, is_number(event) || event->type == FL_JSON_NULL, bad_bbox);
+        double number = is_number(event) ? fl_json_real(event->text) : NAN;
+        item->finite_count += fabs(number) < 1e30;
         item->bbox[item->bbox_count++ % 4] = number;
     }
 }
 
 static void read_polygons(fl_coco_item *item, fl_shape_writer *shapes, const fl_json_event *event) {
     if (event->depth > INNER_DEPTH) {
-        check(item, event->type == FL_JSON_NUMBER, bad_segmentation);
+        check(item, is_number(event), bad_segmentation);
         check(item, item->fault || fl_shape_add_coordinate(shapes, fl_json_real(event->text)),
               "a point of its polygon is not finite, or absurdly far away");
     } else if (event->type == FL_JSON_ARRAY_END) {
@@ -141,7 +176,6 @@ static void read_runs(fl_coco_item *item, fl_shape_writer *shapes, const fl_json
     bool is_bracket = event->type == FL_JSON_ARRAY || event->type == FL_JSON_ARRAY_END;
     int64_t number = 0;
     if (is_inner && event->type == FL_JSON_KEY) {
-        item->inner_key = find_word(key_names, FL_COUNT(key_names), event->text);
         if (item->inner_key == SIZE)
             item->size_count = 0;
         if (item->inner_key == COUNTS) {
@@ -173,8 +207,18 @@ static bool check_size(fl_coco_item *item, int64_t width, int64_t height, const 
 static void read_segmentation(fl_coco_reader *reader, const fl_json_event *event) {
     fl_coco_item *item = &reader->item;
     fl_shape_writer *shapes = &reader->found.shapes;
+    if (event->depth == INNER_DEPTH && event->type == FL_JSON_KEY)
+        item->inner_key = find_word(key_names, FL_COUNT(key_names), event->text);
+    item->has_outline |= event->depth > MEMBER_DEPTH && item->inner_key != SIZE &&
+                         event->type != FL_JSON_KEY && event->text.size;
+    if (!reader->with_shapes)
+        return;
     if (event->depth > MEMBER_DEPTH) {
         (item->is_runs ? read_runs : read_polygons)(item, shapes, event);
+    } else if (!item->has_outline &&
+               (event->type == FL_JSON_OBJECT_END || event->type == FL_JSON_ARRAY_END)) {
+        item->is_runs = false;
+        shapes->size = item->shape;
     } else if (event->type == FL_JSON_OBJECT_END) {
         check(item, item->has_counts && item->size_count == 2, bad_segmentation);
         static const char bad_sum[] = "the runs of its segmentation do not add up to their size";
@@ -195,7 +239,7 @@ static fl_status read_member(fl_coco_reader *reader, const fl_json_event *event,
     if (event->depth == MEMBER_DEPTH && event->type == FL_JSON_KEY) {
         unsigned wanted = required_keys[reader->list];
         if (reader->list == ANNOTATIONS)
-            wanted |= BIT(ISCROWD) | (reader->with_shapes ? BIT(SEGMENTATION) : 0);
+            wanted |= BIT(ID) | BIT(BBOX) | BIT(ISCROWD) | BIT(SEGMENTATION);
         int key = find_word(key_names, FL_COUNT(key_names), event->text);
         item->key = wanted & BIT(key) ? key : OTHER_KEY;
         item->seen |= BIT(item->key);
@@ -203,18 +247,17 @@ static fl_status read_member(fl_coco_reader *reader, const fl_json_event *event,
     }
     switch (item->key) {
     case ID:
-        if (event->depth > MEMBER_DEPTH || !read_integer(event, &item->id)) {
+        if (reader->list != ANNOTATIONS)
+            return read_id(reader, event, &item->id, "its id is no whole number and no text", err);
+        if (event->depth > MEMBER_DEPTH || !read_numeric_id(event, &item->id))
             item->seen &= ~BIT(ID);
-            item->fault = "its id is no whole number";
-            item->limit = 0;
-        }
         break;
     case IMAGE_ID:
-        check(item, read_integer(event, &item->image_id), "its image_id is no whole number");
-        break;
+        return read_id(reader, event, &item->image_id,
+                       "its image_id is no whole number and no text", err);
     case CATEGORY_ID:
-        check(item, read_integer(event, &item->category_id), "its category_id is no whole number");
-        break;
+        return read_id(reader, event, &item->category_id,
+                       "its category_id is no whole number and no text", err);
     case WIDTH:
     case HEIGHT:
         check(item, read_integer(event, item->key == WIDTH ? &item->width : &item->height),
@@ -242,8 +285,53 @@ static fl_status read_member(fl_coco_reader *reader, const fl_json_event *event,
     return FL_OK;
 }
 
+fl_coco_shown_id fl_coco_show_id(int64_t id, const char *text) {
+    fl_coco_shown_id shown;
+    if (text)
+        snprintf(shown.text, sizeof shown.text, "'%.100s'", text);
+    else
+        snprintf(shown.text, sizeof shown.text, "%" PRId64, id);
+    return shown;
+}
+
+fl_coco_shown_id fl_coco_show_annotation(int64_t id) {
+    fl_coco_shown_id shown = fl_coco_show_id(id, NULL);
+    if (id < FL_COCO_LEAST_NUMBER)
+        snprintf(shown.text, sizeof shown.text, "number %" PRId64 " of the list",
+                 id - INT64_MIN + 1);
+    return shown;
+}
+
+static fl_coco_shown_id show_item(const fl_coco_reader *reader) {
+    int64_t id = reader->item.id;
+    if (reader->list == ANNOTATIONS)
+        return fl_coco_show_annotation(id);
+    return fl_coco_show_id(
+        id, id < FL_COCO_LEAST_NUMBER
+                ? fl_strings_get(&reader->found.texts.strings, (size_t)(id - INT64_MIN)).data
+                : NULL);
+}
+
+/* Labelling tools write the bounds of a shape with no points as infinities, or leave them out.
+ * Such an annotation gets a box of zeros, as pycocotools gives an empty mask. */
+static void settle_annotation(fl_coco_reader *reader) {
+    fl_coco_item *item = &reader->item;
+    if (!(item->seen & BIT(ID)))
+        item->id = INT64_MIN + (int64_t)reader->found.annotation_count;
+    item->seen |= BIT(ID);
+    if (!item->finite_count && !item->has_outline) {
+        memset(item->bbox, 0, sizeof item->bbox);
+        reader->found.empty_count++;
+        return;
+    }
+    check(item, item->seen & BIT(BBOX), "it has no bbox");
+    check(item, item->bbox_count == 4 && item->finite_count == 4, bad_bbox);
+}
+
 static fl_status check_item(fl_coco_reader *reader, uint64_t end_offset, fl_error *err) {
     fl_coco_item *item = &reader->item;
+    if (reader->list == ANNOTATIONS)
+        settle_annotation(reader);
     unsigned missing = required_keys[reader->list] & ~item->seen;
     if (reader->list == IMAGES && !missing)
         check_size(item, item->width, item->height, "its width or height is out of range");
@@ -257,7 +345,7 @@ static fl_status check_item(fl_coco_reader *reader, uint64_t end_offset, fl_erro
     else
         fl_error_set(err, status, 0, "it has no %s", key_names[__builtin_ctz(missing)]);
     if (item->seen & BIT(ID))
-        fl_error_prefix(err, "%s %" PRId64 ": ", item_names[reader->list], item->id);
+        fl_error_prefix(err, "%s %s: ", item_names[reader->list], show_item(reader).text);
     else
         fl_error_prefix(err, "the %s that ends at byte %" PRIu64 ": ", item_names[reader->list],
                         end_offset);
@@ -342,7 +430,8 @@ static bool starts_with(fl_bytes piece, const char *start) {
 
 fl_status fl_coco_reader_feed(fl_coco_reader *reader, fl_bytes piece, fl_error *err) {
     if (!reader->parser) {
-        if (starts_with(piece, "\xff\xfe") || starts_with(piece, "\xfe\xff"))
+        FL_TRY(fl_refuse_pointer(piece, err));
+        if (fl_starts_as_wide_text(piece))
             return fl_fail(err, FL_ERR_CORRUPT, "it is UTF-16; save it as UTF-8");
         if (starts_with(piece, "PK") || starts_with(piece, "\x1f\x8b"))
             return fl_fail(err, FL_ERR_CORRUPT, "it is compressed; unpack it first");
@@ -365,6 +454,8 @@ fl_status fl_coco_reader_finish(fl_coco_reader *reader, fl_coco_index *out, fl_e
     FL_TRY(fl_json_finish(reader->parser, err));
     if (!reader->found.image_count)
         return fl_fail(err, FL_ERR_CORRUPT, "it lists no \"images\"");
+    if (reader->found.empty_count && reader->found.empty_count == reader->found.annotation_count)
+        return fl_fail(err, FL_ERR_CORRUPT, "no annotation has a bbox of four finite numbers");
     return fl_coco_assemble(&reader->found, out, err);
 }
 
@@ -375,5 +466,6 @@ void fl_coco_reader_free(fl_coco_reader *reader) {
     fl_free(found->annotations);
     fl_free(found->names);
     fl_free(found->shapes.bytes);
+    fl_string_set_free(&found->texts);
     fl_arena_free(&reader->arena);
 }

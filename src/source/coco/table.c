@@ -1,9 +1,10 @@
 #include "source/coco/table.h"
 
-#include "source/coco/index.h"
-#include "source/coco/shapes.h"
+#include "source/coco/labels.h"
+#include "source/coco/reader.h"
 #include "source/images.h"
 #include "storage/net/remote.h"
+#include "storage/net/uri.h"
 #include "storage/store.h"
 #include "storage/whole.h"
 
@@ -11,16 +12,14 @@
 #include <string.h>
 
 #define MOST_MASK_BYTES ((uint64_t)2 << 30)
-/* Raw ids have class names only while a list by id stays short. */
-#define MOST_NAMED_ID 65535
 
 typedef struct coco_table {
     fl_table base;
-    fl_arena arena; /* holds the texts and the labels */
+    fl_arena arena; /* holds the texts */
     fl_slice root;
     fl_coco_index index;
-    int64_t *labels; /* one a category; NULL gives the ids themselves */
-    fl_classes given;
+    fl_coco_labels labels;
+    bool has_backslashes; /* between folders, in the names of the images */
 } coco_table;
 
 enum {
@@ -40,21 +39,56 @@ static int64_t count_boxes(const coco_table *table, int64_t row) {
 
 static const int64_t *find_labels(const coco_table *table, const int64_t *ids, int64_t count,
                                   fl_arena *arena) {
-    if (!table->labels)
+    if (!table->labels.by_category)
         return ids;
     int64_t *labels = fl_arena_alloc(arena, (size_t)count, sizeof *labels);
     for (int64_t i = 0; labels && i < count; i++) {
         const fl_coco_category *category = fl_coco_find_category(&table->index, ids[i]);
-        labels[i] = category ? table->labels[category - table->index.categories] : -1;
+        labels[i] = category ? table->labels.by_category[category - table->index.categories] : -1;
     }
     return labels;
+}
+
+/* Numbers sort after texts, so the first image tells. */
+static bool has_text_ids(const coco_table *table) {
+    return fl_coco_id_text(&table->index, table->index.images->id) != NULL;
+}
+
+static fl_coco_shown_id show_image(const coco_table *table, const fl_coco_image *image) {
+    return fl_coco_show_id(image->id, fl_coco_id_text(&table->index, image->id));
+}
+
+/* Its data is NULL if memory ran out. */
+static fl_value id_value(const coco_table *table, const fl_coco_image *image, fl_arena *arena) {
+    if (!has_text_ids(table))
+        return fl_array_value(FL_INT64, 0, NULL, &image->id);
+    const char *text = fl_coco_id_text(&table->index, image->id);
+    if (!text)
+        text = fl_arena_print(arena, "%" PRId64, image->id);
+    return fl_bytes_value(FL_KIND_TEXT, text, text ? strlen(text) : 0);
+}
+
+/* NULL if memory ran out. */
+static const char *path_of(const coco_table *table, const fl_coco_image *image, fl_arena *arena) {
+    const char *name = table->index.names + image->name;
+    if (!table->has_backslashes)
+        return name;
+    char *path = fl_arena_copy(arena, name, strlen(name));
+    for (char *at = path; at && (at = strchr(at, '\\'));)
+        *at = '/';
+    while (path && path[0] == '.' && path[1] == '/' && path[2] != '/')
+        path += 2;
+    return path;
 }
 
 static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, fl_error *err) {
     const coco_table *table = (const coco_table *)base;
     const fl_coco_index *index = &table->index;
     const fl_coco_image *image = &index->images[row];
-    const char *name = index->names + image->name;
+    const char *name = path_of(table, image, sample->arena);
+    fl_value id = id_value(table, image, sample->arena);
+    if (!name || !id.data)
+        return fl_fail_memory(err);
     const fl_slice parts[] = {table->root, fl_slice_of(name)};
     bool is_absolute = name[0] == '/' && !fl_is_remote(table->root.data);
     FL_TRY(fl_sample_append_image(sample, parts + is_absolute, 2 - is_absolute, err));
@@ -75,7 +109,7 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
         [BOXES] = fl_array_value(FL_FLOAT32, 2, shape, index->boxes + 4 * first),
         [LABELS] = fl_array_value(FL_INT64, 1, shape, labels),
         [ISCROWD] = fl_array_value(FL_INT64, 1, shape, index->crowds + first),
-        [IMAGE_ID] = fl_array_value(FL_INT64, 0, NULL, &image->id),
+        [IMAGE_ID] = id,
         [ORIG_SIZE] = fl_array_value(FL_INT64, 1, (const int64_t[]){2}, size),
     };
     for (size_t i = BOXES; i < FL_COUNT(values); i++)
@@ -97,9 +131,9 @@ static fl_status draw_masks(const fl_table *base, int64_t row, fl_sample *sample
     size_t count = (size_t)shape[0], area = (size_t)image->height * (size_t)image->width;
     if (count > MOST_MASK_BYTES / area)
         return fl_fail(err, FL_ERR_LIMIT,
-                       "%s: image %" PRId64
-                       ": %zu masks of %d x %d pixels are past the limit of 2 GiB",
-                       base->location, image->id, count, image->width, image->height);
+                       "%s: image %s: %zu masks of %d x %d pixels are past the limit of 2 GiB",
+                       base->location, show_image(table, image).text, count, image->width,
+                       image->height);
     size_t scratch_bytes = count ? area + (size_t)image->width : 0;
     uint8_t *masks = fl_arena_alloc(sample->arena, count, area);
     uint8_t *scratch = fl_arena_alloc(sample->arena, scratch_bytes, 1);
@@ -111,8 +145,8 @@ static fl_status draw_masks(const fl_table *base, int64_t row, fl_sample *sample
         if (!fl_shape_draw(fl_coco_shape(&table->index, first + i), image->width, image->height,
                            scratch, memset(masks + i * area, 0, area)))
             return fl_fail(err, FL_ERR_CORRUPT,
-                           "%s: image %" PRId64 ": the index is damaged; clear the cache folder",
-                           base->location, image->id);
+                           "%s: image %s: the index is damaged; clear the cache folder",
+                           base->location, show_image(table, image).text);
     return fl_sample_put(sample, "masks", fl_array_value(FL_UINT8, 3, shape, masks), err);
 }
 
@@ -125,7 +159,7 @@ static void close_table(fl_table *base) {
     coco_table *table = (coco_table *)base;
     fl_arena_free(&table->arena);
     fl_coco_index_free(&table->index);
-    fl_classes_free(&table->given);
+    fl_coco_labels_free(&table->labels);
 }
 
 static const fl_table_ops boxes_ops = {
@@ -136,69 +170,14 @@ static const fl_table_ops masks_ops = {.name = "coco",
                                        .unpack = draw_masks,
                                        .measure = measure_field};
 
-static fl_status label_by_name(coco_table *table, fl_error *err) {
-    const fl_coco_index *index = &table->index;
-    for (size_t i = 0; i < index->header->category_count; i++) {
-        const fl_coco_category *category = &index->categories[i];
-        fl_slice name = fl_slice_of(index->names + category->name);
-        table->labels[i] = fl_string_set_find(&table->given.set, name);
-        if (table->labels[i] < 0 && category->box_count)
-            return fl_fail(err, FL_ERR_ARGUMENT,
-                           "category %" PRId64 ", '%.*s', has boxes, but is not among the given "
-                           "classes",
-                           category->id, FL_SHOWN(name));
-    }
-    return fl_classes_publish(&table->given, &table->base, err);
-}
-
-static fl_status name_labels(coco_table *table, fl_error *err) {
-    const fl_coco_index *index = &table->index;
-    size_t count = index->header->category_count;
-    if (!count)
-        return FL_OK;
-    int64_t last = table->labels ? table->labels[count - 1] : index->categories[count - 1].id;
-    if (!table->labels && (index->categories[0].id < 0 || last > MOST_NAMED_ID))
-        return FL_OK;
-    const char **names =
-        (const char **)fl_arena_alloc(&table->arena, (size_t)last + 1, sizeof *names);
-    if (!names)
-        return fl_fail_memory(err);
-    for (int64_t label = 0; label <= last; label++)
-        names[label] = label ? "N/A" : "__background__";
-    for (size_t i = 0; i < count; i++)
-        names[table->labels ? table->labels[i] : index->categories[i].id] =
-            index->names + index->categories[i].name;
-    table->base.classes = names;
-    table->base.class_count = (size_t)last + 1;
-    return FL_OK;
-}
-
-static fl_status choose_labels(coco_table *table, const fl_coco_options *options, fl_error *err) {
-    const fl_coco_header *header = table->index.header;
-    if (!options->classes && options->first_label == FL_COCO_IDS)
-        return name_labels(table, err);
-    if (header->unlisted_count)
-        return fl_fail(err, FL_ERR_CORRUPT,
-                       "annotation %" PRId64 ": \"categories\" does not list its category_id, so "
-                       "it can have no label but that id",
-                       header->unlisted_id);
-    table->labels = fl_arena_alloc(&table->arena, header->category_count, sizeof *table->labels);
-    if (!table->labels)
-        return fl_fail_memory(err);
-    if (options->classes)
-        return label_by_name(table, err);
-    for (size_t i = 0; i < header->category_count; i++)
-        table->labels[i] = options->first_label + (int64_t)i;
-    return name_labels(table, err);
-}
-
 static fl_status add_per_box(fl_schema *schema, const char *name, fl_value type, fl_role role,
                              fl_error *err) {
     FL_TRY(fl_schema_add_ragged(schema, name, type, err));
     return fl_roles_mark(&schema->roles, "image", name, role, 0, err);
 }
 
-static fl_status add_fields(fl_schema *schema, bool has_masks, fl_error *err) {
+static fl_status add_fields(coco_table *table, bool has_masks, fl_error *err) {
+    fl_schema *schema = &table->base.schema;
     static const int64_t boxes[] = {FL_FREE_DIM, 4}, pair[] = {2};
     static const int64_t masks[] = {FL_FREE_DIM, FL_FREE_DIM, FL_FREE_DIM};
     fl_value numbers = fl_array_value(FL_INT64, 1, boxes, NULL);
@@ -207,7 +186,10 @@ static fl_status add_fields(fl_schema *schema, bool has_masks, fl_error *err) {
                        err));
     FL_TRY(add_per_box(schema, "labels", numbers, FL_ROLE_PER_BOX, err));
     FL_TRY(add_per_box(schema, "iscrowd", numbers, FL_ROLE_PER_BOX, err));
-    FL_TRY(fl_schema_add(schema, "image_id", fl_array_value(FL_INT64, 0, NULL, NULL), err));
+    FL_TRY(fl_schema_add(schema, "image_id",
+                         has_text_ids(table) ? fl_bytes_value(FL_KIND_TEXT, NULL, 0)
+                                             : fl_array_value(FL_INT64, 0, NULL, NULL),
+                         err));
     FL_TRY(fl_schema_add(schema, "orig_size", fl_array_value(FL_INT64, 1, pair, NULL), err));
     if (!has_masks)
         return FL_OK;
@@ -222,9 +204,29 @@ static fl_status check_shapes(const coco_table *table, fl_error *err) {
     if (header->shapeless_count && header->shapeless_count == header->box_count)
         return fl_fail(err, FL_ERR_ARGUMENT, "no annotation has a segmentation; leave masks out");
     if (header->shapeless_count)
-        fl_notice("%s: annotation %" PRId64 " and %" PRIu64
+        fl_notice("%s: annotation %s and %" PRIu64
                   " others have no segmentation, so their masks are empty",
-                  table->base.location, header->shapeless_id, header->shapeless_count - 1);
+                  table->base.location, fl_coco_show_annotation(header->shapeless_id).text,
+                  header->shapeless_count - 1);
+    return FL_OK;
+}
+
+/* They part folders, unless the first name that has one names a file as it stands. */
+static fl_status examine_paths(coco_table *table, fl_error *err) {
+    const fl_coco_index *index = &table->index;
+    for (size_t i = 0; i < index->header->image_count; i++) {
+        const char *name = index->names + index->images[i].name;
+        bool has_drive = name[0] && name[1] == ':' && (name[2] == '\\' || name[2] == '/');
+        if (!has_drive && !strchr(name, '\\'))
+            continue;
+        table->has_backslashes = !fl_path_exists(table->root.data, name);
+        if (table->has_backslashes && (has_drive || strncmp(name, "\\\\", 2) == 0))
+            return fl_fail(err, FL_ERR_CORRUPT,
+                           "image %s: '%s' is a place on a Windows machine; write each file_name "
+                           "relative to the folder of images",
+                           show_image(table, &index->images[i]).text, name);
+        break;
+    }
     return FL_OK;
 }
 
@@ -249,7 +251,11 @@ static fl_status read_annotations(coco_table *table, const char *uri,
     table->base.rows = (int64_t)table->index.header->image_count;
     table->base.index_bytes = table->index.size_bytes;
     table->base.fingerprint = table->index.header->fingerprint;
-    FL_TRY(choose_labels(table, options, err));
+    FL_TRY(examine_paths(table, err));
+    FL_TRY(fl_coco_labels_choose(&table->labels, &table->index, uri, options, &progress, err));
+    table->base.classes = table->labels.names;
+    table->base.class_count = table->labels.count;
+    table->base.unpack_hash = table->labels.hash;
     if (options->masks)
         FL_TRY(check_shapes(table, err));
     return fl_progress_finish(&progress, table->base.rows, err);
@@ -263,7 +269,7 @@ static fl_status fill_table(coco_table *table, const char *images, const char *a
         (options->classes && options->first_label != FL_COCO_IDS))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "coco: first_label is 0 or 1, and does not go with classes");
-    FL_TRY(fl_classes_take(&table->given, options->classes, options->class_count, err));
+    FL_TRY(fl_classes_take(&table->labels.given, options->classes, options->class_count, err));
     fl_slice file;
     FL_TRY(resolve(images, &table->arena, &table->root, err));
     FL_TRY(resolve(annotations, &table->arena, &file, err));
@@ -277,7 +283,7 @@ static fl_status fill_table(coco_table *table, const char *images, const char *a
     fl_status status = read_annotations(table, file.data, options, err);
     if (status != FL_OK)
         fl_error_prefix(err, "%s: ", table->base.location);
-    return status == FL_OK ? add_fields(&table->base.schema, options->masks, err) : status;
+    return status == FL_OK ? add_fields(table, options->masks, err) : status;
 }
 
 fl_status fl_table_coco(const char *images, const char *annotations, const fl_coco_options *options,

@@ -1,32 +1,21 @@
-/* Text files, a record a line. Only a line feed ends a line. A record includes it, so that an empty
- * line has bytes too. JSON Lines are another format, as their blank lines are no records. */
+/* Text files, a record a line. A record includes the line's end, so that an empty line has bytes
+ * too. JSON is another format, as its blank lines are no records, and it may be one array. */
 #include "base/hash.h"
 #include "source/records/formats.h"
+#include "source/records/json_array.h"
 #include "source/records/json_fields.h"
+#include "source/records/line.h"
 #include "source/shards/format.h"
 #include "source/shards/patterns.h"
 #include "source/unicode.h"
 
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
-static bool starts_with(fl_bytes bytes, const char *start) {
-    return bytes.size >= strlen(start) && memcmp(bytes.data, start, strlen(start)) == 0;
-}
-
-/* Files that were joined with `cat` have a byte order mark where each began. */
-static fl_slice content_of(fl_bytes record, bool is_json) {
-    size_t start = is_json && starts_with(record, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
-    fl_slice line = {(const char *)record.data + start, record.size - start};
-    if (line.size && line.data[line.size - 1] == '\n')
-        line.size -= line.size > 1 && line.data[line.size - 2] == '\r' ? 2 : 1;
-    return line;
-}
-
+/* Indexes hold this, so it can never change. */
 static uint32_t digest_line(fl_bytes record) {
-    fl_slice line = content_of(record, false);
-    return (uint32_t)fl_hash_bytes(0, line.data, line.size);
+    if (record.size && record.data[record.size - 1] == '\n')
+        record.size -= record.size > 1 && record.data[record.size - 2] == '\r' ? 2 : 1;
+    return (uint32_t)fl_hash_bytes(0, record.data, record.size);
 }
 
 /* ---- Framing --------------------------------------------------------------------------------- */
@@ -36,15 +25,8 @@ static fl_status skip_byte_order_mark(fl_input *input, uint64_t *from, fl_error 
     FL_TRY(fl_input_look(input, 0, 4, &head, err));
     if (fl_starts_as_wide_text(head))
         return fl_fail(err, FL_ERR_UNSUPPORTED, "the file is UTF-16 or UTF-32; save it as UTF-8");
-    *from = starts_with(head, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    *from = fl_starts_with_bom(head) ? 3 : 0;
     return FL_OK;
-}
-
-static bool is_blank(fl_slice line) {
-    for (size_t i = 0; i < line.size; i++)
-        if (line.data[i] != ' ' && line.data[i] != '\t' && line.data[i] != '\r')
-            return false;
-    return true;
 }
 
 static fl_status frame_line(fl_input *input, uint64_t from, bool is_json, fl_record_frame *out,
@@ -57,7 +39,7 @@ static fl_status frame_line(fl_input *input, uint64_t from, bool is_json, fl_rec
         from += record.size;
         count++;
         FL_TRY(fl_input_line(input, from, FL_MAX_RECORD_BYTES, &record, err));
-    } while (is_json && is_blank(content_of(record, true)));
+    } while (is_json && fl_is_blank(fl_line_text(record)));
     *out = (fl_record_frame){.start = from,
                              .end = from + record.size,
                              .digest = digest_line(record),
@@ -73,17 +55,13 @@ static fl_status frame_text(fl_input *input, uint64_t from, fl_record_frame *out
 
 static fl_status describe_text(void *state, const fl_shard_head *head, fl_table *table,
                                fl_error *err) {
-    (void)state;
-    fl_slice first = content_of(head->records[0], false);
-    if (first.size == head->records[0].size && memchr(first.data, '\r', first.size))
-        fl_notice("%s is one line, since only a line feed ends a line, and no carriage return",
-                  head->shard);
+    (void)state, (void)head;
     return fl_schema_add(&table->schema, "text", fl_bytes_value(FL_KIND_TEXT, NULL, 0), err);
 }
 
 static fl_status parse_text(const void *state, fl_bytes record, fl_sample *sample, fl_error *err) {
     (void)state;
-    fl_slice line = content_of(record, false);
+    fl_slice line = fl_line_text(record);
     if (!fl_is_utf8(line))
         return fl_fail(err, FL_ERR_CORRUPT, "it is not valid UTF-8; save the file as UTF-8");
     return fl_sample_append(sample, "text", fl_bytes_value(FL_KIND_TEXT, line.data, line.size),
@@ -92,8 +70,9 @@ static fl_status parse_text(const void *state, fl_bytes record, fl_sample *sampl
 
 static const fl_shard_format text_format = {
     .name = "lines",
-    .suffixes = (const char *const[]){".txt", NULL},
+    .suffixes = fl_text_suffixes,
     .unit = "line",
+    .is_text = true,
     .head_records = 1,
     .frame = frame_text,
     .digest = digest_line,
@@ -103,19 +82,31 @@ static const fl_shard_format text_format = {
 
 /* ---- JSON Lines ------------------------------------------------------------------------------ */
 
+typedef struct json_state {
+    fl_record_fields fields; /* first, so that the state is its fields */
+    fl_shard_format format;  /* with the unit that suits the first file */
+} json_state;
+
 static fl_status frame_json(fl_input *input, uint64_t from, fl_record_frame *out, fl_error *err) {
-    return frame_line(input, from, true, out, err);
+    if (!fl_input_is_json_array(input))
+        return frame_line(input, from, true, out, err);
+    fl_bytes item;
+    FL_TRY(fl_frame_array_item(input, from, out, &item, err));
+    out->digest = digest_line(item);
+    return FL_OK;
 }
 
 static fl_status describe_json(void *state, const fl_shard_head *head, fl_table *table,
                                fl_error *err) {
     fl_record_fields *fields = state;
+    if (memchr(head->prologue.data, '[', head->prologue.size))
+        ((json_state *)state)->format.unit = "item";
     if (!fields->is_stated) {
         fl_slice *texts = fl_alloc(head->count, sizeof *texts);
         if (!texts)
             return fl_fail_memory(err);
         for (size_t i = 0; i < head->count; i++)
-            texts[i] = content_of(head->records[i], true);
+            texts[i] = fl_line_text(head->records[i]);
         fl_status status = fl_json_fields_infer(fields, texts, head->count, head->blanks + 1, err);
         fl_free(texts);
         if (status != FL_OK)
@@ -126,7 +117,7 @@ static fl_status describe_json(void *state, const fl_shard_head *head, fl_table 
 }
 
 static fl_status parse_json(const void *state, fl_bytes record, fl_sample *sample, fl_error *err) {
-    return fl_json_fields_parse(state, content_of(record, true), sample, err);
+    return fl_json_fields_parse(state, fl_line_text(record), sample, err);
 }
 
 static void free_fields(void *state) {
@@ -134,11 +125,11 @@ static void free_fields(void *state) {
     fl_free(state);
 }
 
-/* Not ".json", which in a folder of shards more often describes them. */
 static const fl_shard_format json_format = {
     .name = "json-lines",
-    .suffixes = (const char *const[]){".jsonl", ".ndjson", NULL},
+    .suffixes = fl_json_suffixes,
     .unit = "line",
+    .is_text = true,
     .head_records = FL_HEAD_RECORDS,
     .frame = frame_json,
     .digest = digest_line,
@@ -150,12 +141,12 @@ static const fl_shard_format json_format = {
 /* ---- Choosing -------------------------------------------------------------------------------- */
 
 static bool is_json_name(fl_slice name) {
-    return fl_has_shard_suffix(name, (const char *const[]){".jsonl", ".ndjson", ".json", NULL});
+    return fl_has_shard_suffix(name, fl_json_suffixes);
 }
 
 fl_status fl_lines_guess_format(const char *const *patterns, size_t count, fl_lines_format *out,
                                 fl_error *err) {
-    static const char *const suffixes[] = {".txt", ".jsonl", ".ndjson", NULL};
+    static const char *const suffixes[] = {".txt", ".text", ".jsonl", ".ndjson", ".json", NULL};
     fl_shard_list list = {0};
     fl_status status = fl_find_shards(patterns, count, suffixes, &list, err);
     bool is_json = status == FL_OK && list.count && is_json_name(fl_shard_path(list.shards));
@@ -183,13 +174,15 @@ fl_status fl_table_lines(const char *const *patterns, size_t count, const fl_sha
     if (format == FL_LINES_TEXT)
         return fl_table_shards(&text_format, NULL, patterns, count, shards, out, err);
 
-    fl_record_fields *fields = fl_alloc_zeroed(1, sizeof *fields);
-    if (!fields)
+    json_state *state = fl_alloc_zeroed(1, sizeof *state);
+    if (!state)
         return fl_fail_memory(err);
-    fl_status status = fl_json_fields_state(fields, options->fields, options->field_count, err);
+    state->format = json_format;
+    fl_status status =
+        fl_json_fields_state(&state->fields, options->fields, options->field_count, err);
     if (status == FL_OK)
-        return fl_table_shards(&json_format, fields, patterns, count, shards, out, err);
+        return fl_table_shards(&state->format, state, patterns, count, shards, out, err);
     fl_error_prefix(err, "lines: ");
-    free_fields(fields);
+    free_fields(state);
     return status;
 }

@@ -17,6 +17,8 @@ enum {
     LEAST_SCAN_THREADS = 16,
     RECORDS_A_REPORT = 256
 };
+/* Raised when a format comes to find other records, so that cached indexes are made again. */
+#define FRAMING_VERSION 1
 #define CHECKPOINT_NS (5 * FL_NS_PER_SECOND)
 
 static const fl_cache_kind cache_kind = {"shard-indexes", FL_INDEX_VERSION};
@@ -187,7 +189,8 @@ static fl_status take_cached(job *work, fl_error *err) {
         return fl_fail_memory(err);
     for (size_t i = 0; i < catalog->count; i++)
         names[i] = identity(work->list->shards[i].uri);
-    work->cache_key = fl_hash_bytes128(fl_hash_text(0, work->format->name), names, sizeof *names);
+    work->cache_key =
+        fl_hash_bytes128(fl_hash_text(FRAMING_VERSION, work->format->name), names, sizeof *names);
 
     shelf stored = {0};
     bool has_entry =
@@ -272,6 +275,24 @@ static fl_status match_shard(const shelf *stored, const fl_shard *shard, fl_shar
     return FL_OK;
 }
 
+/* The index may also serve other folders than the one that was given. */
+static fl_status check_none_lost(const shelf *stored, const fl_shard_list *list,
+                                 fl_slice first_name, fl_error *err) {
+    size_t base = fl_shard_path(list->shards).size - first_name.size;
+    size_t end = fl_common_folder_length(list), count = 0;
+    fl_slice folder = {first_name.data, end > base ? end - base : 0};
+    for (size_t i = 0; i < stored->count; i++) {
+        fl_slice name = stored->indexes[i].name;
+        count += fl_slice_equals((fl_slice){name.data, FL_MIN(name.size, folder.size)}, folder);
+    }
+    if (count <= list->count)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_IO,
+                   "%s and those beside it are only %zu of the %zu shards in their index. Finish "
+                   "the copy, or to read a part, name its shards in a list or a pattern",
+                   list->shards[0].name, list->count, count);
+}
+
 fl_status fl_catalog_load(const fl_shard_format *format, const fl_shard_list *list, const char *uri,
                           fl_progress *progress, fl_catalog *out, fl_error *err) {
     FL_TRY(fl_catalog_stat(list, progress, out, err));
@@ -279,9 +300,8 @@ fl_status fl_catalog_load(const fl_shard_format *format, const fl_shard_list *li
     fl_status status = read_index(format, uri, out, &stored, err);
     for (size_t i = 0; status == FL_OK && i < list->count; i++)
         status = match_shard(&stored, &list->shards[i], &out->shards[i], err);
-    if (status == FL_OK && list->has_folder && list->count < stored.count)
-        fl_notice("%s and those beside it are only %zu of the %zu shards in their index",
-                  list->shards[0].name, list->count, stored.count);
+    if (status == FL_OK && list->has_folder)
+        status = check_none_lost(&stored, list, out->shards[0].name, err);
     fl_string_set_free(&stored.names);
     return status;
 }

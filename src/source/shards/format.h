@@ -6,6 +6,7 @@
 #ifndef FL_SOURCE_SHARDS_FORMAT_H
 #define FL_SOURCE_SHARDS_FORMAT_H
 
+#include "source/shards/patterns.h"
 #include "source/table.h"
 #include "storage/input.h"
 
@@ -20,6 +21,7 @@ typedef struct fl_record_frame {
     /* Where records have names: hashes of the name and of the set of parts; else 0. A name that
      * comes back with other parts belongs to a record that was split, which is an error. */
     uint64_t name, parts;
+    bool skips_symbolic_link; /* that is named like a record's part; also set with FL_END */
 } fl_record_frame;
 
 /* The start of the first shard that has records. It is the same for a table and a stream. */
@@ -33,12 +35,14 @@ typedef struct fl_shard_head {
 
 typedef struct fl_shard_format {
     /* Of the source, such as "tfrecord". Indexes and fingerprints hold it, with the results of
-     * `frame` and `digest`, so none of these can ever change. Other framing needs another name. */
+     * `frame` and `digest`, so a record that an index names must keep its digest and its meaning.
+     */
     const char *name;
     /* What a folder's shards end with, before any ".gz" or ".zst". It ends with NULL. In a folder
-     * with no such file, or if this is NULL, every file is a shard, but for litter and indexes. */
+     * with no such file, or if this is NULL, every file is a shard, but for sidecars. */
     const char *const *suffixes;
     const char *unit;    /* what messages call a record, counted from 1; NULL is "record", from 0 */
+    bool is_text;        /* as in fl_input_options */
     size_t head_records; /* that `describe` wants; it gets fewer once they pass 4 MiB */
 
     /* Whether a file that starts with these bytes is of this format and not compressed. For a

@@ -3,6 +3,7 @@
 
 #include "base/interrupt.h"
 #include "source/names.h"
+#include "source/shards/folders.h"
 #include "storage/local/directory.h"
 #include "storage/net/remote.h"
 #include "storage/store.h"
@@ -21,6 +22,7 @@ enum {
 typedef struct search {
     fl_shard_list *list;
     const char *const *suffixes;
+    bool (*is_shard)(fl_bytes head);
     const char *only_pattern; /* if there are no others */
     fl_arena scratch;
 } search;
@@ -80,7 +82,12 @@ static bool cut_suffix(fl_slice *name, const char *const *suffixes) {
 }
 
 bool fl_has_shard_suffix(fl_slice name, const char *const *suffixes) {
-    cut_suffix(&name, (const char *const[]){".gz", ".zst", ".zstd", NULL});
+    cut_suffix(&name, (const char *const[]){".gz", ".zst", ".zstd", ".bz2", ".xz", ".lz4", NULL});
+    /* A shard's number may follow, as in train.tfrecord-00000-of-00016. */
+    while (name.size && strchr("0123456789-_.", name.data[name.size - 1])) {
+        name.size--;
+        cut_suffix(&name, (const char *const[]){"-of", "_of", NULL});
+    }
     return cut_suffix(&name, suffixes);
 }
 
@@ -120,15 +127,29 @@ static bool path_matches(const char *pattern, const char *path, bool is_folder) 
     return pattern_rest && path_matches(pattern_rest, path_rest, is_folder);
 }
 
+typedef struct visited_folder {
+    const struct visited_folder *parent;
+    uint64_t device, inode;
+} visited_folder;
+
+/* A link may lead back to a folder that holds it. */
+static bool closes_loop(const visited_folder *folder) {
+    for (const visited_folder *above = folder->parent; above; above = above->parent)
+        if (above->device == folder->device && above->inode == folder->inode)
+            return true;
+    return false;
+}
+
 /* `folder` ends with a slash, and the pattern applies from its byte `root_length` on. */
 static fl_status walk(search *work, const char *folder, size_t root_length, const char *pattern,
-                      fl_error *err) {
+                      const visited_folder *parent, fl_error *err) {
     fl_directory directory;
     fl_entry entry;
     FL_TRY(fl_check_interrupt(err));
     FL_TRY(fl_directory_open(&directory, folder, err));
-    fl_status status;
-    while ((status = fl_directory_next(&directory, &entry, err)) == FL_OK) {
+    visited_folder here = {parent, directory.device, directory.stamp.inode};
+    fl_status status = closes_loop(&here) ? FL_END : FL_OK;
+    while (status == FL_OK && (status = fl_directory_next(&directory, &entry, err)) == FL_OK) {
         bool is_folder = entry.type == FL_ENTRY_FOLDER;
         const char *path = join(&work->scratch, folder, entry.name.data, "");
         if (!path)
@@ -138,11 +159,9 @@ static fl_status walk(search *work, const char *folder, size_t root_length, cons
         else if (!is_folder)
             status = add_shard(work->list, path, (fl_revision){0}, err);
         else if ((path = join(&work->scratch, path, "/", "")))
-            status = walk(work, path, root_length, pattern, err);
+            status = walk(work, path, root_length, pattern, &here, err);
         else
             status = fl_fail_memory(err);
-        if (status != FL_OK)
-            break;
     }
     fl_directory_close(&directory);
     return status == FL_END ? FL_OK : status;
@@ -174,7 +193,8 @@ static int compare_shards(const void *a, const void *b) {
     return strcmp(((const fl_shard *)a)->uri, ((const fl_shard *)b)->uri);
 }
 
-static fl_status add_matches(search *work, const char *folder, const char *pattern, fl_error *err) {
+static fl_status find_matches(search *work, const char *folder, const char *pattern,
+                              fl_error *err) {
     fl_shard_list *list = work->list;
     size_t first = list->count;
     const char *deep = strstr(pattern, "**/");
@@ -183,35 +203,40 @@ static fl_status add_matches(search *work, const char *folder, const char *patte
     if (!folder)
         return fl_fail_memory(err);
     FL_TRY(fl_is_remote(folder) ? list_objects(work, folder, pattern, err)
-                                : walk(work, folder, strlen(folder), pattern, err));
+                                : walk(work, folder, strlen(folder), pattern, NULL, err));
     if (list->count == first)
         return fl_fail_os(err, ENOENT, "no shard matches %s%s", folder, pattern);
     qsort(list->shards + first, list->count - first, sizeof(fl_shard), compare_shards);
     return FL_OK;
 }
 
-/* Names such as train-00003-of-00128 tell when a folder has lost shards, or is still filling. */
-static void notice_absent_shards(const fl_shard *shards, size_t count, const char *folder) {
-    const char *mark = strstr(strrchr(shards[0].name, '/'), "-of-");
-    unsigned long total =
-        mark && mark[4] >= '0' && mark[4] <= '9' ? strtoul(mark + 4, NULL, 10) : 0;
-    if (total > count)
-        fl_notice("%s holds %zu of the %lu shards that their names speak of", folder, count, total);
+static bool is_any_shard(const void *unused, const char *uri) {
+    (void)unused, (void)uri;
+    return true;
 }
 
 static fl_status add_folder(search *work, const char *folder, fl_error *err) {
     fl_shard_list *list = work->list;
-    size_t first = list->count, kept = first;
-    bool has_slash = folder[strlen(folder) - 1] == '/';
-    FL_TRY(add_matches(work, join(&work->scratch, folder, has_slash ? "" : "/", ""), "*", err));
-    for (size_t i = first; i < list->count; i++)
-        if (fl_has_shard_suffix(fl_slice_of(list->shards[i].uri), work->suffixes))
-            list->shards[kept++] = list->shards[i];
-    if (kept > first)
-        list->count = kept;
+    size_t first = list->count;
+    folder = join(&work->scratch, folder, folder[strlen(folder) - 1] == '/' ? "" : "/", "");
+    FL_TRY(find_matches(work, folder, "**", err));
+    FL_TRY(fl_choose_data_files(list, first, work->suffixes, work->is_shard, folder, err));
     list->has_folder = true;
-    notice_absent_shards(list->shards + first, list->count - first, folder);
-    return FL_OK;
+    return fl_check_complete(list->shards + first, list->count - first, is_any_shard, NULL, err);
+}
+
+/* The set's other shards lie in the same folder, so the last component of the pattern decides. */
+static bool name_matches(const void *pattern, const char *uri) {
+    const char *slash = strrchr(pattern, '/');
+    return component_matches(slash ? slash + 1 : pattern, strrchr(uri, '/') + 1);
+}
+
+/* A pattern that takes a part of a set, such as train-0000?-of-00128, needs only that part. */
+static fl_status add_matches(search *work, const char *folder, const char *pattern, fl_error *err) {
+    fl_shard_list *list = work->list;
+    size_t first = list->count;
+    FL_TRY(find_matches(work, folder, pattern, err));
+    return fl_check_complete(list->shards + first, list->count - first, name_matches, pattern, err);
 }
 
 static fl_status add_path(search *work, const char *path, fl_error *err) {
@@ -278,8 +303,14 @@ static fl_status add_text(void *user, const char *text, fl_error *err) {
 
 fl_status fl_find_shards(const char *const *patterns, size_t count, const char *const *suffixes,
                          fl_shard_list *out, fl_error *err) {
+    return fl_find_shards_by_content(patterns, count, suffixes, NULL, out, err);
+}
+
+fl_status fl_find_shards_by_content(const char *const *patterns, size_t count,
+                                    const char *const *suffixes, bool (*is_shard)(fl_bytes head),
+                                    fl_shard_list *out, fl_error *err) {
     *out = (fl_shard_list){0};
-    search work = {out, suffixes, patterns && count == 1 ? patterns[0] : NULL, {0}};
+    search work = {out, suffixes, is_shard, patterns && count == 1 ? patterns[0] : NULL, {0}};
     fl_status status = FL_OK;
     for (size_t i = 0; status == FL_OK && patterns && i < count; i++) {
         if (!patterns[i] || !patterns[i][0])

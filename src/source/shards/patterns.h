@@ -33,9 +33,14 @@ fl_status fl_expand_braces(const char *pattern,
  * a shard that is named may not exist. On failure too, *out needs fl_shard_list_free(). */
 fl_status fl_find_shards(const char *const *patterns, size_t count, const char *const *suffixes,
                          fl_shard_list *out, fl_error *err);
+/* The same, where `is_shard` tells a shard by its first decompressed bytes, or is NULL. It is asked
+ * about a folder's files whose names do not tell. */
+fl_status fl_find_shards_by_content(const char *const *patterns, size_t count,
+                                    const char *const *suffixes, bool (*is_shard)(fl_bytes head),
+                                    fl_shard_list *out, fl_error *err);
 void fl_shard_list_free(fl_shard_list *list);
 
-/* Whether a name ends with one of them, or with that and ".gz" or ".zst". */
+/* Whether a name ends with one of them, before any shard number and extension of a compression. */
 bool fl_has_shard_suffix(fl_slice name, const char *const *suffixes);
 /* A shard's path or URI, without a query. */
 fl_slice fl_shard_path(const fl_shard *shard);

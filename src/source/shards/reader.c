@@ -29,7 +29,7 @@ static fl_status locate(const fl_shard_reader *reader, fl_status status, fl_erro
 fl_status fl_reader_open(fl_shard_reader *reader, const fl_shard_format *format,
                          const fl_shard *shard, bool is_sparse, fl_error *err) {
     *reader = (fl_shard_reader){.format = format, .name = shard->name};
-    fl_input_options options = {shard->revision, format->is_plain, is_sparse};
+    fl_input_options options = {shard->revision, format->is_plain, is_sparse, format->is_text};
     fl_status status = fl_input_open(shard->uri, &options, &reader->input, err);
     if (status != FL_OK)
         fl_error_prefix(err, "%s: ", shard->name);
@@ -106,7 +106,13 @@ static fl_status read_record(fl_shard_reader *reader, fl_record_frame *frame, fl
     const fl_shard_format *format = reader->format;
     *frame = (fl_record_frame){0};
     fl_input_skip_to(reader->input, reader->place.offset);
-    FL_TRY(format->frame(reader->input, reader->place.offset, frame, err));
+    fl_status status = format->frame(reader->input, reader->place.offset, frame, err);
+    if (frame->skips_symbolic_link && !reader->has_skipped_link)
+        fl_notice("%s has symbolic links, which hold no data and are passed over; `tar -h` stores "
+                  "the files that they lead to",
+                  reader->name);
+    reader->has_skipped_link |= frame->skips_symbolic_link;
+    FL_TRY(status);
     uint64_t size = frame->end - frame->start;
     if (size > FL_MAX_RECORD_BYTES)
         return fl_fail(err, FL_ERR_LIMIT, "it has %" PRIu64 " bytes, and the limit is %" PRIu64,

@@ -12,6 +12,7 @@ enum {
     CHECKSUM_AT = 148,
     CHECKSUM_BYTES = 8,
     TYPE_AT = 156,
+    TARGET_AT = 157,
     MAGIC_AT = 257,
     PREFIX_AT = 345,
     PREFIX_BYTES = 155,
@@ -25,7 +26,7 @@ static const uint8_t zeros[TAPE_RECORD_BYTES];
 
 /* What the members before a header say about it. */
 typedef struct overrides {
-    bool has_name, has_size;
+    bool has_name, has_size, has_target;
     uint64_t size_bytes;
 } overrides;
 
@@ -84,6 +85,13 @@ static fl_status set_name(fl_tar_member *member, fl_slice name, fl_error *err) {
     return FL_OK;
 }
 
+/* One that is too long is cut, and then names no member. */
+static void set_target(fl_tar_member *member, fl_slice name) {
+    name.size = FL_MIN(name.size, FL_TAR_MAX_NAME_BYTES);
+    memcpy(member->target, name.data, name.size);
+    member->target[name.size] = 0;
+}
+
 static void set_own_name(fl_tar_member *member, const uint8_t *header) {
     fl_slice name = text_field(header, NAME_BYTES), front = {0};
     if (memcmp(header + MAGIC_AT, "ustar", 6) == 0) /* GNU keeps other things there */
@@ -136,6 +144,9 @@ static fl_status read_pax(fl_slice text, overrides *next, fl_tar_member *member,
         if (cut_prefix(&entry, "path=")) {
             next->has_name = entry.size > 0;
             FL_TRY(set_name(member, text_field((const uint8_t *)entry.data, entry.size), err));
+        } else if (cut_prefix(&entry, "linkpath=")) {
+            next->has_target = entry.size > 0;
+            set_target(member, entry);
         } else if (cut_prefix(&entry, "size=") && entry.size) {
             next->has_size = true;
             if (!read_decimal(&entry, &next->size_bytes) || entry.size)
@@ -161,6 +172,11 @@ static fl_status read_extension(const fl_tar *tar, char type, overrides *next,
     FL_TRY(look(tar, member->data_offset, member->size_bytes, &data, err));
     if (data.size < member->size_bytes)
         return fail_cut(member->end, err);
+    if (type == 'K') {
+        next->has_target = true;
+        set_target(member, text_field(data.data, member->size_bytes));
+        return FL_OK;
+    }
     if (type != 'L')
         return read_pax((fl_slice){(const char *)data.data, member->size_bytes}, next, member, err);
     next->has_name = true;
@@ -170,8 +186,6 @@ static fl_status read_extension(const fl_tar *tar, char type, overrides *next,
 static fl_status fail_header(fl_bytes header, uint64_t offset, fl_error *err) {
     if (!offset && !header.size)
         return fl_fail(err, FL_ERR_CORRUPT, "the file is empty; was the copy cut short?");
-    if (!offset && header.size >= 23 && memcmp(header.data, "version https://git-lfs", 23) == 0)
-        return fl_fail(err, FL_ERR_CORRUPT, "this is a Git LFS pointer; run `git lfs pull`");
     if (!offset)
         return fl_fail(err, FL_ERR_CORRUPT, "this is not a tar file, or its start is damaged");
     if (header.size < BLOCK)
@@ -190,10 +204,10 @@ fl_status fl_tar_read(const fl_tar *tar, uint64_t offset, fl_tar_member *out, fl
         if (!fl_is_tar(header) || !read_number(header.data + SIZE_AT, SIZE_BYTES, &out->size_bytes))
             return fail_header(header, offset, err);
         char type = (char)header.data[TYPE_AT];
-        bool is_extension = type == 'L' || type == 'x' || type == 'X';
+        bool is_extension = type == 'L' || type == 'K' || type == 'x' || type == 'X';
         if (type == 'S' || type == 'M')
             return fail_sparse(err);
-        if (!is_extension && type != 'K' && next.has_size)
+        if (!is_extension && next.has_size)
             out->size_bytes = next.size_bytes;
         if (type >= '1' && type <= '6') /* links, devices, folders and pipes have no data */
             out->size_bytes = 0;
@@ -201,13 +215,18 @@ fl_status fl_tar_read(const fl_tar *tar, uint64_t offset, fl_tar_member *out, fl
         out->end = out->data_offset + fl_round_up(out->size_bytes, BLOCK);
         if (!tar->input && out->end > tar->memory.size)
             return fail_cut(out->end, err);
-        if (is_extension)
+        if (is_extension) {
             FL_TRY(read_extension(tar, type, &next, out, err));
-        if (is_extension || type == 'K')
             continue;
+        }
         if (!next.has_name)
             set_own_name(out, header.data);
         out->is_file = type == '0' || type == '7' || !type;
+        out->is_symbolic_link = type == '2';
+        if (type == '1' && !next.has_target)
+            set_target(out, text_field(header.data + TARGET_AT, NAME_BYTES));
+        /* GNU tar stores a file that it is given twice as a link to itself. */
+        out->is_hard_link = type == '1' && strcmp(out->target, out->name) != 0;
         return FL_OK;
     }
     return fl_fail(err, FL_ERR_LIMIT, "a member has more than %d extended headers",

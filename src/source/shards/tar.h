@@ -4,7 +4,8 @@
  * name (at byte 0, 100 bytes), the size (124, 12), a checksum (148, 8), the type (156), a magic
  * (257, 6) and, in ustar, the name's front (345, 155). Numbers are octal text, or big-endian binary
  * if the first bit is set. Members of type 'L' (GNU) and 'x' (pax) give the name or the size of the
- * next. Blocks of zeros end the archive. */
+ * next. A link's target is at (157, 100), or in a member of type 'K' or 'x' before it. Blocks of
+ * zeros end the archive. */
 #ifndef FL_SOURCE_SHARDS_TAR_H
 #define FL_SOURCE_SHARDS_TAR_H
 
@@ -24,9 +25,12 @@ typedef struct fl_tar {
 
 typedef struct fl_tar_member {
     uint64_t data_offset, size_bytes;
-    uint64_t end; /* where the next member starts */
-    bool is_file; /* and not a link, a folder or the like */
+    uint64_t end;      /* where the next member starts */
+    bool is_file;      /* and not a link, a folder or the like */
+    bool is_hard_link; /* to an earlier member of another name, whose data it shares */
+    bool is_symbolic_link;
     size_t name_length;
+    char target[FL_TAR_MAX_NAME_BYTES + 1]; /* of a hard link */
     char name[FL_TAR_MAX_NAME_BYTES + 1];
 } fl_tar_member;
 

@@ -1,12 +1,15 @@
 #include "source/text/column.h"
 
 #include "base/interrupt.h"
+#include "source/records/line.h"
 #include "source/text/text_file.h"
 #include "storage/net/remote.h"
 
 #include <string.h>
 
 #define LINES_A_POLL 16384
+/* Raised when the same file comes to give other lines, so that cached lists are made again. */
+#define LINES_VERSION 1
 
 static const fl_cache_kind list_kind = {"tokenized-files", 1};
 
@@ -70,10 +73,12 @@ static bool follow_list(fl_token_column *column, size_t file_count, fl_bytes lis
 fl_status fl_token_column_recall(fl_token_column *column, const fl_column_source *source,
                                  fl_error *err) {
     column->file_rows = fl_alloc_zeroed(source->paths.count, sizeof *column->file_rows);
-    if (!column->file_rows)
+    column->filled_rows = fl_alloc_zeroed(source->paths.count, sizeof *column->filled_rows);
+    if (!column->file_rows || !column->filled_rows)
         return fl_fail_memory(err);
-    column->list_key = (fl_hash128){fl_tokenizer_key(&source->tokenizer),
-                                    source->json_key ? fl_hash_text(0, source->json_key) : 0};
+    column->list_key =
+        (fl_hash128){fl_hash_add(fl_tokenizer_key(&source->tokenizer), LINES_VERSION),
+                     source->json_key ? fl_hash_text(0, source->json_key) : 0};
     column->is_settled = true;
     for (size_t i = 0; i < source->paths.count; i++) {
         const char *uri = fl_strings_get(&source->paths, i).data;
@@ -109,34 +114,30 @@ static fl_status end_chunk(reading *self, fl_error *err) {
     return fl_progress_report(self->progress, self->rows_before + column->rows, err);
 }
 
-/* Such files are valid, but seldom what was meant. */
-static void remark_on_file(const char *uri, const fl_text_file *file, int64_t rows,
-                           bool has_return) {
-    if (rows > 1 || (rows == 1 && (file->json_key || !has_return)))
-        return;
+/* Such a file is valid, but seldom what was meant. */
+static void remark_on_empty_file(const char *uri) {
     fl_arena arena = {0};
     const char *name = fl_shown_uri(uri, &arena);
-    if (name && rows)
-        fl_notice("%s is one line, since only a line feed ends a line, and no carriage return",
-                  name);
-    else if (name)
+    if (name)
         fl_notice("%s has no text", name);
     fl_arena_free(&arena);
 }
 
-static fl_status read_texts(reading *self, const char *uri, fl_text_file *file, int64_t *rows,
-                            fl_error *err) {
-    FL_TRY(name_failure(fl_input_open(uri, NULL, &file->input, err), uri, err));
+static fl_status read_texts(reading *self, size_t number, fl_text_file *file, fl_error *err) {
+    const char *uri = fl_strings_get(&self->source->paths, number).data;
+    const fl_input_options options = {.is_text = true};
+    FL_TRY(name_failure(fl_input_open(uri, &options, &file->input, err), uri, err));
     fl_strings *texts = &self->texts;
-    bool has_return = false;
-    for (*rows = 0;; ++*rows) {
+    int64_t *rows = &self->column->file_rows[number], *filled = &self->column->filled_rows[number];
+    int64_t most = self->column->is_trimmed ? *rows : INT64_MAX;
+    for (*rows = *filled = 0;; ++*rows) {
         fl_slice text;
-        fl_status status = fl_text_file_next(file, &text, err);
-        if (status == FL_END && self->progress)
-            remark_on_file(uri, file, *rows, has_return);
+        fl_status status = *rows < most ? fl_text_file_next(file, &text, err) : FL_END;
+        if (status == FL_END && self->progress && !*rows)
+            remark_on_empty_file(uri);
         if (status != FL_OK)
             return status == FL_END ? FL_OK : name_failure(status, uri, err);
-        has_return |= !*rows && memchr(text.data, '\r', text.size);
+        *filled = fl_is_blank(text) ? *filled : *rows + 1;
         if (*rows % LINES_A_POLL == 0)
             FL_TRY(fl_check_interrupt(err));
         if (!self->progress)
@@ -154,8 +155,7 @@ static fl_status read_files(reading *self, fl_error *err) {
     fl_status status = FL_OK;
     for (size_t i = 0; status == FL_OK && i < source->paths.count; i++) {
         fl_text_file file = {.json_key = source->json_key};
-        status = read_texts(self, fl_strings_get(&source->paths, i).data, &file,
-                            &self->column->file_rows[i], err);
+        status = read_texts(self, i, &file, err);
         fl_text_file_close(&file);
     }
     if (status == FL_OK && self->texts.count)
@@ -166,6 +166,8 @@ static fl_status read_files(reading *self, fl_error *err) {
 
 fl_status fl_token_column_survey(fl_token_column *column, const fl_column_source *source,
                                  fl_error *err) {
+    drop_chunks(column);
+    column->is_read = false;
     return read_files(&(reading){.column = column, .source = source}, err);
 }
 
@@ -185,7 +187,7 @@ fl_status fl_token_column_read(fl_token_column *column, const fl_column_source *
                                fl_progress *progress, int64_t rows_before, fl_error *err) {
     FL_TRY(read_files(&(reading){column, source, progress, rows_before, {0}}, err));
     column->is_read = true;
-    if (column->is_settled)
+    if (column->is_settled && !column->is_trimmed)
         store_list(column, source->paths.count);
     return FL_OK;
 }
@@ -195,4 +197,5 @@ void fl_token_column_free(fl_token_column *column) {
     fl_free(column->chunks);
     fl_free(column->starts);
     fl_free(column->file_rows);
+    fl_free(column->filled_rows);
 }

@@ -28,6 +28,8 @@ typedef struct fl_token_column {
     int64_t *starts; /* each chunk's first row */
     size_t count, capacity, start_capacity;
     int64_t *file_rows;
+    int64_t *filled_rows; /* of each file, without the blank lines at its end */
+    bool is_trimmed;      /* `file_rows` was lowered after a survey, and no more are read */
 
     fl_hash128 list_key; /* of the second entry */
     bool is_settled;     /* any change of the files from now on would change that key */
@@ -37,7 +39,7 @@ typedef struct fl_token_column {
 /* Looks at the files without reading them, and sets `is_read` if the cache has all the rest. */
 fl_status fl_token_column_recall(fl_token_column *column, const fl_column_source *source,
                                  fl_error *err);
-/* Checks the text and fills in `file_rows`, without tokenizing. */
+/* Checks the text and counts each file's rows, without tokenizing. It drops what was recalled. */
 fl_status fl_token_column_survey(fl_token_column *column, const fl_column_source *source,
                                  fl_error *err);
 fl_status fl_token_column_read(fl_token_column *column, const fl_column_source *source,

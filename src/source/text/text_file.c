@@ -1,6 +1,8 @@
 #include "source/text/text_file.h"
 
 #include "source/json.h"
+#include "source/records/json_array.h"
+#include "source/records/line.h"
 #include "source/unicode.h"
 
 #include <inttypes.h>
@@ -9,10 +11,25 @@
 static fl_status skip_mark(fl_text_file *file, fl_error *err) {
     fl_bytes head;
     FL_TRY(fl_input_look(file->input, 0, 4, &head, err));
-    if (head.size >= 3 && memcmp(head.data, "\xef\xbb\xbf", 3) == 0)
+    if (fl_starts_with_bom(head))
         file->offset = 3;
     if (fl_starts_as_wide_text(head))
         return fl_fail(err, FL_ERR_UNSUPPORTED, "this looks like UTF-16; save the file as UTF-8");
+    return FL_OK;
+}
+
+static bool is_array(const fl_text_file *file) {
+    return file->json_key && fl_input_is_json_array(file->input);
+}
+
+static fl_status next_item(fl_text_file *file, fl_slice *out, fl_error *err) {
+    file->line++;
+    fl_input_skip_to(file->input, file->offset);
+    fl_record_frame frame;
+    fl_bytes item;
+    FL_TRY(fl_frame_array_item(file->input, file->offset, &frame, &item, err));
+    file->offset = frame.end;
+    *out = (fl_slice){(const char *)item.data, item.size};
     return FL_OK;
 }
 
@@ -23,9 +40,7 @@ static fl_status next_line(fl_text_file *file, fl_slice *out, fl_error *err) {
     fl_bytes line;
     FL_TRY(fl_input_line(file->input, file->offset, FL_MAX_TEXT_LINE_BYTES, &line, err));
     file->offset += line.size;
-    if (line.data[line.size - 1] == '\n')
-        line.size -= line.size > 1 && line.data[line.size - 2] == '\r' ? 2 : 1;
-    *out = (fl_slice){(const char *)line.data, line.size};
+    *out = fl_line_text(line);
     return FL_OK;
 }
 
@@ -70,20 +85,10 @@ static fl_status take_string(fl_text_file *file, fl_slice *text, fl_error *err) 
     return FL_OK;
 }
 
-static bool is_blank(fl_slice line) {
-    size_t spaces = 0;
-    while (spaces < line.size && line.data[spaces] && strchr(" \t\r", line.data[spaces]))
-        spaces++;
-    return spaces == line.size;
-}
-
 static fl_status next_text(fl_text_file *file, fl_slice *out, fl_error *err) {
     do {
-        FL_TRY(next_line(file, out, err));
-        /* Files that were joined have a byte order mark each. */
-        if (file->json_key && out->size >= 3 && memcmp(out->data, "\xef\xbb\xbf", 3) == 0)
-            *out = (fl_slice){out->data + 3, out->size - 3};
-    } while (file->json_key && is_blank(*out));
+        FL_TRY(is_array(file) ? next_item(file, out, err) : next_line(file, out, err));
+    } while (file->json_key && fl_is_blank(*out));
     if (file->json_key)
         FL_TRY(take_string(file, out, err));
     if (!fl_is_utf8(*out))
@@ -95,7 +100,7 @@ static fl_status next_text(fl_text_file *file, fl_slice *out, fl_error *err) {
 fl_status fl_text_file_next(fl_text_file *file, fl_slice *out, fl_error *err) {
     fl_status status = next_text(file, out, err);
     if (status > FL_END)
-        fl_error_prefix(err, "line %" PRId64 ": ", file->line);
+        fl_error_prefix(err, "%s %" PRId64 ": ", is_array(file) ? "item" : "line", file->line);
     return status;
 }
 

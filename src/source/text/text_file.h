@@ -1,7 +1,5 @@
-/* The texts of a UTF-8 file: its lines, or one string of each object of JSON Lines.
- *
- * Only a line feed ends a line. A carriage return before it and a byte order mark at the start are
- * left out. A blank line is an empty text, except in JSON Lines, where it is none. */
+/* The texts of a UTF-8 file: its lines, or one string of each object of JSON Lines or of a JSON
+ * array. A blank line is an empty text, except in JSON, where it is none. */
 #ifndef FL_SOURCE_TEXT_TEXT_FILE_H
 #define FL_SOURCE_TEXT_TEXT_FILE_H
 
@@ -10,7 +8,7 @@
 
 #define FL_MAX_TEXT_LINE_BYTES ((size_t)256 << 20)
 
-/* Start with `input`, `json_key` and zeros. */
+/* Start with an `input` that was opened as text, `json_key` and zeros. */
 typedef struct fl_text_file {
     fl_input *input;
     const char *json_key; /* or NULL */

@@ -52,9 +52,33 @@ static fl_status check_rows(const tokenized_table *self, const fl_column_source 
             if (first != other)
                 return fl_fail(err, FL_ERR_CORRUPT,
                                "%s has %" PRId64 " lines, but %s has %" PRId64 ", so line %" PRId64
-                               " has no partner. Only a line feed ends a line",
+                               " has no partner",
                                name_of(&sources[0], file, arena), first,
                                name_of(&sources[i], file, arena), other, FL_MIN(first, other) + 1);
+        }
+    }
+    return FL_OK;
+}
+
+/* Editors leave blank lines at the end of a file. They are left out where the files would
+ * otherwise differ in length. */
+static fl_status trim_blank_ends(tokenized_table *self, const fl_column_source *sources,
+                                 fl_error *err) {
+    fl_token_column *columns = self->columns, *end = columns + self->count;
+    for (size_t i = 0; i < self->count; i++)
+        if (columns[i].is_read)
+            FL_TRY(fl_token_column_survey(&columns[i], &sources[i], err));
+    for (size_t file = 0; file < sources->paths.count; file++) {
+        int64_t shortest = INT64_MAX, longest = 0, filled = 0;
+        for (const fl_token_column *column = columns; column < end; column++) {
+            shortest = FL_MIN(shortest, column->file_rows[file]);
+            longest = FL_MAX(longest, column->file_rows[file]);
+            filled = FL_MAX(filled, column->filled_rows[file]);
+        }
+        for (fl_token_column *column = columns;
+             shortest < longest && filled <= shortest && column < end; column++) {
+            column->is_trimmed |= column->file_rows[file] > filled;
+            column->file_rows[file] = filled;
         }
     }
     return FL_OK;
@@ -104,6 +128,8 @@ static fl_status build(tokenized_table *self, const fl_column_source *sources,
     for (size_t i = 0; self->count > 1 && i < self->count; i++)
         if (!columns[i].is_read)
             FL_TRY(fl_token_column_survey(&columns[i], &sources[i], err));
+    if (check_rows(self, sources, arena, NULL) != FL_OK)
+        FL_TRY(trim_blank_ends(self, sources, err));
     FL_TRY(check_rows(self, sources, arena, err));
     int64_t rows = 0;
     for (size_t i = 0; i < self->count; rows += columns[i++].rows)

@@ -1,0 +1,154 @@
+#include "source/splits.h"
+
+#include "storage/net/remote.h"
+#include "storage/net/uri.h"
+#include "storage/store.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* As in val/annotations/boxes.json. */
+#define MOST_COMPONENTS 3
+
+static bool is_lower(char c) {
+    return c >= 'a' && c <= 'z';
+}
+
+static bool is_upper(char c) {
+    return c >= 'A' && c <= 'Z';
+}
+
+static bool starts_with_word(const char *text, const char *word) {
+    return fl_slice_matches((fl_slice){text, strnlen(text, strlen(word))}, word);
+}
+
+/* The length of the word for held-out data at `at`, or 0. It is one in val2017, TestImages and
+ * devset, and none in "value" or "latest". */
+static size_t held_out_word(const char *at) {
+    static const char *const words[] = {"validation", "valid",      "val",  "minival", "testing",
+                                        "test",       "evaluation", "eval", "dev",     "holdout"};
+    if (is_upper(at[-1]) || (is_lower(at[-1]) && !is_upper(at[0])))
+        return 0;
+    for (size_t i = 0; i < FL_COUNT(words); i++) {
+        if (!starts_with_word(at, words[i]))
+            continue;
+        const char *end = at + strlen(words[i]);
+        if (!(is_lower(*end) || (is_upper(*end) && is_upper(end[-1]))) ||
+            starts_with_word(end, "set") || starts_with_word(end, "data") ||
+            starts_with_word(end, "list"))
+            return strlen(words[i]);
+    }
+    return 0;
+}
+
+/* `uri` with `word` in place of each held-out word from `from` on, in the same letter case. */
+static const char *rename_split(const char *uri, const char *from, const char *word,
+                                fl_arena *arena) {
+    char *renamed = fl_arena_alloc(arena, strlen(uri) + 1, strlen(word)), *next = renamed;
+    for (const char *at = uri; renamed && *at;) {
+        size_t length = at >= from ? held_out_word(at) : 0;
+        for (size_t i = 0; length && word[i]; i++)
+            *next++ = (char)(is_upper(at[i > 0]) ? word[i] - 'a' + 'A' : word[i]);
+        if (!length)
+            *next++ = *at;
+        at += FL_MAX(length, 1);
+    }
+    if (renamed)
+        *next = '\0';
+    return renamed;
+}
+
+/* A bucket that may not be listed denies what it does not have. */
+static bool is_absence(fl_status status, const fl_error *cause) {
+    return status == FL_ERR_STORAGE ? cause->os_error == EACCES
+                                    : status != FL_ERR_MEMORY && status != FL_ERR_INTERRUPTED &&
+                                          status != FL_ERR_TIMEOUT;
+}
+
+fl_status fl_find_training_set(const char *uri,
+                               fl_status (*open)(void *user, const char *uri, fl_error *err),
+                               void *user, fl_arena *arena, const char **found, fl_error *err) {
+    static const char *const words[] = {"train", "training"};
+    *found = NULL;
+    fl_uri parts = fl_uri_split(uri);
+    if (parts.query.size) /* it is for that object alone */
+        return FL_OK;
+    bool has_word = false;
+    int components = 0;
+    for (const char *at = parts.path.data + parts.path.size;
+         --at > parts.path.data && components < MOST_COMPONENTS;) {
+        has_word |= held_out_word(at) > 0;
+        if (at[-1] != '/')
+            continue;
+        for (size_t i = 0; has_word && i < FL_COUNT(words); i++) {
+            const char *other = rename_split(uri, at, words[i], arena);
+            const char *shown = other ? fl_shown_uri(other, arena) : NULL;
+            if (!shown)
+                return fl_fail_memory(err);
+            fl_error cause = {0};
+            fl_status status = open(user, other, &cause);
+            if (status == FL_OK) {
+                *found = shown;
+                return FL_OK;
+            }
+            if (!is_absence(status, &cause)) {
+                fl_error_set(err, status, cause.os_error, "looking for the classes of %s: %s",
+                             shown, cause.message);
+                return status;
+            }
+        }
+        has_word = false;
+        components++;
+    }
+    return FL_OK;
+}
+
+typedef struct class_search {
+    fl_read_classes read;
+    void *user;
+    fl_classes found;
+} class_search;
+
+static fl_status read_classes(void *user, const char *uri, fl_error *err) {
+    class_search *search = user;
+    fl_classes_free(&search->found);
+    search->found = (fl_classes){0};
+    return search->read(search->user, uri, &search->found, err);
+}
+
+/* Leaves the classes that are to be used in `own`. */
+static fl_status choose_classes(fl_classes *own, fl_classes *training, const char *shown,
+                                fl_error *err) {
+    const fl_strings *names = &own->set.strings;
+    size_t shared = 0, unmoved = 0, unknown = 0;
+    for (size_t i = names->count; i-- > 0;) {
+        int64_t label = fl_string_set_find(&training->set, fl_strings_get(names, i));
+        shared += label >= 0;
+        unmoved += label == (int64_t)i;
+        unknown = label < 0 ? i : unknown;
+    }
+    if (!shared || unmoved == training->set.strings.count)
+        return FL_OK;
+    if (shared < names->count)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "the class '%.*s' is not among those of %s, so the two would number their "
+                       "classes differently; " FL_UNKNOWN_CLASS_REMEDY,
+                       FL_SHOWN(fl_strings_get(names, unknown)), shown);
+    fl_classes replaced = *own;
+    *own = *training;
+    *training = replaced;
+    return FL_OK;
+}
+
+fl_status fl_follow_training_set(const char *uri, fl_read_classes read, void *user,
+                                 fl_classes *classes, fl_error *err) {
+    class_search search = {.read = read, .user = user};
+    fl_arena arena = {0};
+    const char *shown;
+    fl_status status = fl_find_training_set(uri, read_classes, &search, &arena, &shown, err);
+    if (status == FL_OK && shown)
+        status = choose_classes(classes, &search.found, shown, err);
+    fl_classes_free(&search.found);
+    fl_arena_free(&arena);
+    return status;
+}
