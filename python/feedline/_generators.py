@@ -55,7 +55,7 @@ def reseed(generators: Iterable[Any], key: int) -> None:
                 generator.seed(np.frombuffer(seed, "<u4"))
             else:
                 _seed_bits(bits, seed)
-                generator.set_state(bits.state)  # drops the normal deviate that it keeps in hand
+                generator.set_state(dict(bits.state))  # drops the normal deviate that it keeps
         else:
             generator.manual_seed(int.from_bytes(seed[:8], "little"))
 

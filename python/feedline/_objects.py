@@ -66,7 +66,7 @@ def items_of(path: str, value: Any) -> Members:
         yield f"{path}.__self__", value.__self__
 
 
-def _is_data(value: Any) -> bool:
+def is_data(value: Any) -> bool:
     """A long container is judged by its first item."""
     if not isinstance(value, _CONTAINERS) or len(value) <= _MOST_ITEMS:
         return False
@@ -156,6 +156,12 @@ def _class_members(kind: type) -> Members:
             yield f"{kind.__name__}.{name}", item
 
 
+def members_of(path: str, value: Any, through_code: bool) -> list[tuple[str, Any]]:
+    """What `value` leads to in one step, numbers and texts included."""
+    members = [*items_of(path, value), *_attributes(path, value)]
+    return [*members, *_code_members(path, value)] if through_code else members
+
+
 def walk(roots: Mapping[str, Any], through_code: bool = False) -> Members:
     """Each object that the roots lead to, once, under its shortest path.
 
@@ -172,10 +178,8 @@ def walk(roots: Mapping[str, Any], through_code: bool = False) -> Members:
             continue
         seen[id(value)] = value
         yield path, value
-        if depth == deepest or queued > _MOST_OBJECTS or is_generator(value) or _is_data(value):
+        if depth == deepest or queued > _MOST_OBJECTS or is_generator(value) or is_data(value):
             continue
-        inner = [*items_of(path, value), *_attributes(path, value)]
-        if through_code:
-            inner += _code_members(path, value)
+        inner = members_of(path, value, through_code)
         queued += len(inner)
         queue.extend((name, item, depth + 1) for name, item in inner)

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ import pytest
 import torch
 import torch.utils.data as stock
 from numbered_shards import write_shards
+from PIL import Image
 from pipelines import encoded, ids, noise, numbers
 from torchvision import datasets, transforms
 
@@ -148,6 +150,36 @@ def test_decoding(photos, kind):
     size_bytes = (photos / "a" / "0.jpg").stat().st_size
     assert (found["kind"], found["storage"]["read_bytes"]) == (kind, size_bytes)
     assert found["working_set_bytes"] == 8 * size_bytes
+
+
+THREADS = set()
+
+
+class Opening(stock.Dataset):
+    def __init__(self, path):
+        self.path = path
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        THREADS.add(torch.get_num_threads())
+        with Image.open(self.path) as image:
+            return image.convert("RGB").width
+
+
+def test_the_import_is_recommended_only_where_it_helps(photos):
+    def advice(dataset, **options):
+        report = fl.doctor(stock.DataLoader(dataset, 2, **options), nothing, max_seconds=1)
+        return " ".join(report.remedies)
+
+    assert "runs this dataset and its transforms in C" in advice(small_crops(photos))
+    assert not re.search("feedline|in C", advice(Napping()))
+    dataset, threads = Opening(photos / "a" / "0.jpg"), torch.get_num_threads()
+    text = advice(dataset, num_workers=1, persistent_workers=True)
+    assert "decode and resize images faster" in text
+    assert "in C" not in text
+    assert (THREADS, torch.get_num_threads()) == ({1}, threads)
 
 
 class Napping(stock.Dataset):

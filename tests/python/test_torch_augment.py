@@ -255,14 +255,14 @@ FLIP = v2.RandomHorizontalFlip()
 )
 def test_any_other_collate_fn_stays_in_python(photos, collate_fn):
     loader = DataLoader(folder(photos, TENSOR), 2, collate_fn=collate_fn)
-    assert "Not native: the loader has a collate_fn" in loader.explain()
+    assert "the collate_fn in Python" in loader.explain()
 
 
 def test_labels_that_torchvision_would_treat_otherwise_stay_in_python(tmp_path):
     dataset = cifar(tmp_path, TENSOR)
     dataset.targets = np.eye(10)[dataset.targets]
     loader = DataLoader(dataset, 2, collate_fn=unpacking)
-    assert not is_native(loader)
+    assert "the collate_fn in Python" in loader.explain()
     assert next(iter(loader))[1].dtype == torch.float64
 
 

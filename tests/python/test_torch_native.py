@@ -234,7 +234,6 @@ def step(dataset, index):
 
 CHANGES = {
     "loader": lambda d, p: setattr(d, "loader", negated),
-    "target_transform": lambda d, p: setattr(d, "target_transform", float),
     "float": lambda d, p: d.samples.__setitem__(0, (d.samples[0][0], 0.0)),
     "__getitem__": lambda d, p: subclass(d, __getitem__=lambda self, i: (torch.ones(1), i)),
     "__getitems__": lambda d, p: setattr(d, "__getitems__", lambda rows: [(i, i) for i in rows]),
@@ -262,18 +261,6 @@ def test_a_change_between_passes_sends_the_dataset_to_python(photos, monkeypatch
     assert_close(list(loader), list(stock.DataLoader(dataset, 1)), atol=0)
     assert name in loader.explain()
     assert not is_native(loader)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"collate_fn": lambda samples: stock.default_collate(samples[::-1])},
-        {"worker_init_fn": abs, "num_workers": 1},
-    ],
-)
-def test_arguments_that_run_python(photos, options):
-    dataset = datasets.ImageFolder(photos, validation())
-    assert next(iter(options)) in compare(dataset, native=False, **options)
 
 
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "persistent_workers": True}])

@@ -294,9 +294,11 @@ def test_multiprocessing_objects_and_shared_tensors_stay_shared():
     # With a worker_init_fn, it does not run natively.
     loader = DataLoader(dataset, 9000, worker_init_fn=abs, persistent_workers=True, **SPAWN)
     list(loader)
+    executor = loader._iterator.executor
+    crew = executor._crew
     shared += 1
-    private += 1
     assert [part.sum() for part in next(iter(loader))] == [9000, 0]
+    assert executor._crew is crew
     assert not private.is_shared()
 
 

@@ -209,6 +209,8 @@ class _Examination:
             if run:
                 subject.charge(run, profile, self._batch)
         found.python_seconds = again.slowest_functions()
+        found.settings["reads_images"] = fresh.reads_images
+        found.settings["suits_workers"] = fresh.asks_for_worker or not subject.is_iterable
         return lambda deadline: storage.places_of_files(
             fresh.files, fresh.samples, subject.rows, deadline
         )

@@ -43,6 +43,8 @@ class Profile:
         self.seconds = dict.fromkeys(STAGES, 0.0)
         self.functions: dict[str, float] = defaultdict(float)
         self.files: dict[bytes, None] = {}  # those that were read, in order
+        self.reads_images = False  # with Pillow or OpenCV, which Feedline's workers speed up
+        self.asks_for_worker = False  # as an iterable dataset must, to share itself among workers
         self._stack: list[_Place] = []
         self._stage = "python"
         self._since = 0.0
@@ -76,6 +78,8 @@ class Profile:
         code, module = frame.f_code, f"{frame.f_globals.get('__name__')}."
         if module.startswith(("importlib.", "_frozen_importlib")):
             return "", ""  # an import at first use happens once
+        self.reads_images |= module == "PIL.Image." and code.co_name == "open"
+        self.asks_for_worker |= code.co_name == "get_worker_info"
         if module == "feedline._cache." and code.co_name in ("open", "local_path"):
             self._note_file(frame.f_locals.get("uri"))
         if module.startswith("torchvision.io.") and code.co_name == "read_file":
@@ -99,6 +103,7 @@ class Profile:
 
     def _place_of_builtin(self, function: Any, stage: str, blamed: str) -> _Place:
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+        self.reads_images |= name in ("imread", "imdecode")
         if name in _READING and type(owner).__name__ not in ("BytesIO", "StringIO"):
             if type(owner).__module__ == "_io":
                 with contextlib.suppress(ValueError):  # a stream that was detached

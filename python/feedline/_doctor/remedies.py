@@ -20,24 +20,42 @@ def _is_python(found: Measurements) -> bool:
     return found.kind in ("stock", "adapter")
 
 
+def _has_images(found: Measurements) -> bool:
+    return bool(found.settings.get("reads_images", True))
+
+
+def _suits_workers(found: Measurements) -> bool:
+    """Each worker reads the whole of an iterable dataset that does not share itself out."""
+    return _is_python(found) and bool(found.settings.get("suits_workers", True))
+
+
 def _more_hands(found: Measurements) -> Iterator[str]:
-    if _is_python(found) and found.workers < found.cores:
+    if _suits_workers(found) and found.workers < found.cores:
         yield f"Raise `num_workers` from {found.workers} to {found.cores}, one for each core."
+    elif _is_python(found) and found.workers < found.cores:
+        yield "Share the dataset among workers with `get_worker_info()`, then raise `num_workers`."
     if found.settings.get("threads", "auto") != "auto" and found.workers < found.cores:
         yield f'Use `threads="auto"`: the loader has {found.workers} of {found.cores} cores.'
 
 
 def _go_native(found: Measurements) -> Iterator[str]:
-    if found.kind == "stock":
-        yield f"{_ADAPTER} It runs torchvision's usual datasets and transforms in C."
-    elif obstacle := found.settings.get("obstacle"):
-        yield f"Let the dataset run in C. `loader.explain()` says what prevents that: {obstacle}."
+    obstacle, has_workers = found.settings.get("obstacle"), found.settings.get("has_workers")
+    if found.settings.get("would_be_native"):
+        yield f"{_ADAPTER} It runs this dataset and its transforms in C."
+    elif found.kind == "stock" and found.settings.get("reads_images"):
+        needs = "" if has_workers else " That takes a `num_workers` above 0."
+        yield f"{_ADAPTER} Its workers decode and resize images faster, to the same bytes.{needs}"
+    elif found.settings.get("reads_images") and not has_workers:
+        yield "Use a `num_workers` above 0: workers decode and resize images faster."
+    if obstacle:
+        start = "With `feedline.torch.DataLoader`, let" if found.kind == "stock" else "Let"
+        yield f"{start} the dataset run in C. What prevents that: {obstacle}."
 
 
 def _storage(found: Measurements, cause: str) -> Iterator[str]:
     is_remote = found.storage is not None and found.storage.is_remote
     if cause == "storage-latency":
-        if _is_python(found):
+        if _suits_workers(found):
             yield "Raise `num_workers`, even past the cores: each has only one read in flight."
         elif found.settings.get("threads") == 0 or found.settings.get("prefetch", "auto") != "auto":
             yield 'Leave `threads` and `prefetch` at "auto", so that reads can run ahead.'
@@ -52,10 +70,10 @@ def _storage(found: Measurements, cause: str) -> Iterator[str]:
     if _is_python(found):
         if found.storage is None:
             yield "Open remote files with `fl.open(uri)`, which keeps them in the local cache."
-        if cause == "storage-latency":
+        if cause == "storage-latency" and _has_images(found):
             yield "Read with `fl.image_folder` or `fl.manifest`, which keep many reads in flight."
     if cause == "bandwidth":
-        yield _SHRINK
+        yield from [_SHRINK] * _has_images(found)
     elif not found.is_stream:
         yield _PACK
     if found.working_set_bytes and not is_remote and outgrows_cache(found):
@@ -86,7 +104,7 @@ def _decoding(found: Measurements) -> Iterator[str]:
         yield "Decode large photos with `dct_scaling=True`, which changes the pixels a little."
         if not found.is_stream:
             yield "Put `.cache()` after the steps that draw nothing, such as decoding and resizing."
-    yield _SHRINK
+    yield from [_SHRINK] * _has_images(found)
     yield "Give each rank more cores."
 
 
@@ -95,7 +113,7 @@ def _python_step(found: Measurements) -> Iterator[str]:
     if found.settings.get("has_thread_steps"):
         yield 'Free the function from the GIL, with `.map(function, mode="process")`.'
     yield from _go_native(found)
-    if not _is_python(found):
+    if found.kind == "loader":
         if not found.is_stream:
             yield "If the function draws nothing, put `.cache()` after it, so that it runs once."
         yield "Replace it with operations from `feedline.ops`, which run in C."
@@ -104,13 +122,15 @@ def _python_step(found: Measurements) -> Iterator[str]:
 
 
 def _start_up(found: Measurements) -> Iterator[str]:
-    if found.kind != "loader" and found.workers and not found.settings.get("persistent_workers"):
+    has_workers = found.settings.get("has_workers", _is_python(found) and found.workers)
+    if has_workers and not found.settings.get("persistent_workers"):
         yield "Keep the workers from epoch to epoch, with `persistent_workers=True`."
-    if found.kind == "stock":
+    if found.kind == "stock" and has_workers:
         yield f"{_ADAPTER} Its workers start sooner."
     if found.is_stream:
         yield "Shrink the shuffle's window, which is filled before the first batch."
-    yield "Keep long lists in an `fl.SharedList`, which workers map and need not copy."
+    if has_workers or found.kind == "loader":
+        yield "Keep long lists in an `fl.SharedList`, which workers map and need not copy."
     yield "Do less at import, in `worker_init_fn` and at a dataset's first use."
 
 
@@ -120,12 +140,14 @@ def _transfer(found: Measurements) -> Iterator[str]:
             yield 'Give the loader `device="cuda"`, so that it copies batches ahead of time.'
         elif not found.settings.get("pin_memory"):
             yield "Use `pin_memory=True`, and copy with `non_blocking=True`."
-    if found.kind == "stock":
+    if found.kind == "stock" and (found.copy_seconds or found.settings.get("has_workers", True)):
         yield f'{_ADAPTER} It reuses shared memory, and with `device="cuda"` copies ahead.'
     if not _is_python(found) and not found.settings.get("offload"):
         yield 'Send images as bytes, a quarter of the size: `device="cuda", offload="normalize"`.'
     if _is_python(found):
         yield "Return a few large tensors, of `uint8` where you can, and not many Python objects."
+    elif found.kind == "native":
+        yield "If samples are tiny, use larger batches."
     else:
         yield "Drop unused fields with `.keep(...)`. If samples are tiny, use larger batches."
 

@@ -25,6 +25,7 @@ from feedline._format import counted
 from feedline._generators import global_generators, set_state, state_of
 from feedline._loader import Loader
 from feedline.torch import DataLoader
+from feedline.torch._native.datasets import UNKNOWN_DATASET
 from feedline.torch._samplers import is_one_shot, size_of
 
 _PROFILED_SAMPLES = 128
@@ -149,8 +150,25 @@ class TorchSubject(Subject):
             "pin_memory": self.loader.pin_memory,
             "has_device": getattr(self.loader, "_device", None) is not None,
             "offload": getattr(self.loader, "_offload", None),
-            "obstacle": self.obstacle,
+            "has_workers": self.data is None and self.loader.num_workers > 0,
         }
+        obstacle = self.obstacle if self.is_adapter else self._obstacle_after_import()
+        found.settings["would_be_native"] = not self.is_adapter and not obstacle
+        # No change of its arguments makes a dataset of the user's own native.
+        found.settings["obstacle"] = "" if UNKNOWN_DATASET in obstacle else obstacle
+
+    def _obstacle_after_import(self) -> str:
+        """What would keep Feedline's DataLoader from running this one's dataset natively."""
+        loader = self.loader
+        twin: DataLoader[Any] = DataLoader(
+            loader.dataset,
+            1 if loader._auto_collation else None,
+            num_workers=loader.num_workers,
+            collate_fn=loader.collate_fn,
+            worker_init_fn=loader.worker_init_fn,
+        )
+        twin.explain()
+        return twin._obstacle
 
     def _end_workers(self) -> None:
         walk, self._walk = self._walk, None
@@ -196,6 +214,15 @@ class TorchSubject(Subject):
 
     def profile(self, batches: list[list[Any]], seconds: float) -> Profile:
         """Reads and collates some batches here, with the stages timed apart."""
+        threads = torch.get_num_threads()
+        if self.loader.num_workers:
+            torch.set_num_threads(1)  # as in a worker
+        try:
+            return self._profile(batches, seconds)
+        finally:
+            torch.set_num_threads(threads)
+
+    def _profile(self, batches: list[list[Any]], seconds: float) -> Profile:
         profile, deadline = Profile(), time.monotonic() + seconds
         stream = iter(self.loader.dataset) if self.is_iterable else None
         collate = self.loader.collate_fn

@@ -1,4 +1,4 @@
-"""What turns index batches into batches: the interface, and the executor with no workers."""
+"""What turns index batches into batches: the interface, and the calls to the dataset."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ import contextlib
 import itertools
 import reprlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe, graph_settings
+
+# How far one reader of the dataset has come: see _reader.py.
+Mark = dict[str, Any]
 
 
 class Ticket(NamedTuple):
@@ -27,6 +30,7 @@ class Outcome(NamedTuple):
     batch: Any = None
     error: Exception | None = None
     worker_id: int = 0
+    mark: Mark | None = None  # the fields of the reader's mark that this batch has changed
 
 
 @dataclass
@@ -38,6 +42,14 @@ class Pass:
     epoch: int  # the passes before this one
     datapipe_seed: int | None = None
     resumed_seed: int | None = None  # see `seed`
+    follows_loaded_state: bool = False  # the dataset has just loaded one from between passes
+    turn: int = 0  # the worker that gets the first ticket
+    # Where each reader begins. Persistent workers fill it in, as they go on from their last pass.
+    marks: dict[int, Mark] = field(default_factory=dict)
+    last_marks: dict[int, Mark] = field(default_factory=dict)  # the executor's, as readers run out
+    # For the dataset's own generators: see _own_generators.py.
+    unused_generators: list[str] = field(default_factory=list)
+    repeating_generators: dict[str, int] = field(default_factory=dict)
 
     @property
     def seed(self) -> int:
@@ -87,28 +99,42 @@ class Exhausted:
 class Fetcher:
     """Reads and collates a batch. An exception gains a note that says which sample raised it."""
 
+    description = "The dataset runs in Python"
+
     def __init__(self, loader: torch.utils.data.DataLoader[Any]) -> None:
         self.dataset: Any = loader.dataset
         self.collate: Callable[[Any], Any] = loader.collate_fn
         self._is_batched = loader._auto_collation
         self._drop_last = loader.drop_last
-        self._stream: Iterator[Any] | None = None
-        self._streamed = 0
+        self._batch_size = loader.batch_size or 1
+        self.stream: Iterator[Any] | None = None
+        self.streamed = 0
+        self.has_run_out = False  # some iterators start again after their end
 
     def rewind(self) -> None:
         if isinstance(self.dataset, IterableDataset):
-            self._stream, self._streamed = iter(self.dataset), 0
+            self.stream, self.streamed, self.has_run_out = iter(self.dataset), 0, False
+
+    @property
+    def source(self) -> Any:
+        """What a map-style dataset's samples are read from."""
+        return self.dataset
+
+    @property
+    def blank_indices(self) -> list[None]:
+        """What a ticket holds for an iterable dataset."""
+        return [None] * self._batch_size
 
     def close_stream(self) -> None:
         """Lets an abandoned generator run its `finally` clauses."""
-        self._stream = iter(())
+        self.stream = iter(())
 
     def fetch(self, indices: Any) -> Any:
-        if self._stream is not None:
-            return self._fetch_from_stream(self._stream, len(indices) if self._is_batched else 1)
-        dataset = self.dataset
+        if self.stream is not None:
+            return self._fetch_from_stream(self.stream, len(indices) if self._is_batched else 1)
+        dataset = self.source
         if not self._is_batched:
-            samples = self._read([indices])[0]
+            samples = self._read(dataset, [indices])[0]
         elif getattr(dataset, "__getitems__", None):
             try:
                 samples = dataset.__getitems__(indices)
@@ -116,15 +142,15 @@ class Fetcher:
                 _note(error, f"while reading the samples at indices {reprlib.repr(indices)}")
                 raise
         else:
-            samples = self._read(indices)
+            samples = self._read(dataset, indices)
         try:
             return self.collate(samples)
         except Exception as error:
             _note(error, f"while collating the samples at indices {reprlib.repr(indices)}")
             raise
 
-    def _read(self, indices: Any) -> list[Any]:
-        dataset = self.dataset
+    @staticmethod
+    def _read(dataset: Any, indices: Any) -> list[Any]:
         samples = []
         index = None
         try:
@@ -136,57 +162,27 @@ class Fetcher:
         return samples
 
     def _fetch_from_stream(self, stream: Iterator[Any], count: int) -> Any:
+        if self.has_run_out:
+            return Exhausted
         samples: list[Any] = []
         try:
             samples.extend(itertools.islice(stream, count))
         except Exception as error:
-            _note(error, f"while reading item {self._streamed + len(samples)} of the iterator")
+            _note(error, f"while reading item {self.streamed + len(samples)} of the iterator")
             raise
         finally:
-            self._streamed += len(samples)
+            self.streamed += len(samples)
         if len(samples) < count:
-            self._stream = iter(())  # some iterators start again after their end
+            self.has_run_out = True
             if not samples or self._drop_last:
                 return Exhausted
         try:
             return self.collate(samples if self._is_batched else samples[0])
         except StopIteration:
-            self._stream = iter(())
+            self.has_run_out = True
             return Exhausted
 
 
 def _note(error: Exception, text: str) -> None:
     with contextlib.suppress(AttributeError, TypeError):  # a frozen dataclass takes none
         error.add_note(f"Raised {text}.")
-
-
-class InProcess:
-    """Makes each batch on the calling thread, when it is asked for."""
-
-    is_usable = True
-
-    def __init__(self, loader: torch.utils.data.DataLoader[Any]) -> None:
-        self._fetcher = Fetcher(loader)
-        self._tickets: Iterator[Ticket] = iter(())
-
-    def start(self, work: Pass) -> None:
-        if is_datapipe(self._fetcher.dataset):
-            graph_settings.apply_sharding(self._fetcher.dataset, *world_size_and_rank())
-        self._fetcher.rewind()
-        self._tickets = work.tickets
-
-    def next(self) -> Outcome | None:
-        ticket = next(self._tickets, None)
-        if ticket is None:
-            return None
-        try:
-            batch = self._fetcher.fetch(ticket.indices)
-        except Exception as error:
-            return Outcome(ticket, error=error)
-        return None if batch is Exhausted else Outcome(ticket, batch)
-
-    def close(self) -> None:
-        self._tickets = iter(())
-
-    def explain(self) -> str:
-        return "The dataset runs in Python, on the calling thread."

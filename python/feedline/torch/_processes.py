@@ -25,9 +25,11 @@ from .._deferred import counts
 from .._workers.blocks import BlockWriter
 from .._workers.crew import Crew, Worker
 from .._workers.failure import Failure, WorkerDiedError
+from . import _changes, _own_generators
 from ._executor import (
     Exhausted,
     Fetcher,
+    Mark,
     Outcome,
     Pass,
     Ticket,
@@ -35,6 +37,7 @@ from ._executor import (
     seed_datapipe,
     world_size_and_rank,
 )
+from ._reader import Reader
 from ._stacking import stack_into
 
 
@@ -47,6 +50,7 @@ class _Rewind:
     """The task that begins a later pass of persistent workers."""
 
     datapipe_seed: int | None
+    edits: list[_changes.Edit] | None  # None if new workers take over, and only the mark is wanted
 
 
 @dataclass
@@ -58,6 +62,9 @@ class _BatchJob:
     datapipe_seed: int | None
     world_size: int
     rank: int
+    marks: dict[int, Mark]
+    unused_generators: list[str]
+    repeating_generators: dict[str, int]
 
     def start(self, worker_id: int, blocks: BlockWriter) -> None:
         torch.set_num_threads(1)
@@ -76,17 +83,34 @@ class _BatchJob:
         if is_datapipe(dataset):
             shards = self.worker_count * self.world_size
             graph_settings.apply_sharding(dataset, shards, worker_id * self.world_size + self.rank)
-        if self.init is not None:
-            self.init(worker_id)
+        with _own_generators.separated(
+            self.fetcher, worker_id, self.seed, self.unused_generators, self.repeating_generators
+        ):
+            if self.init is not None:
+                self.init(worker_id)
         multiprocessing.util.Finalize(None, self.fetcher.close_stream, exitpriority=100)
-        self.fetcher.rewind()
+        self._reader = Reader(self.fetcher, is_worker=True)
+        self._reader.begin(self.marks.get(worker_id))
 
-    def run(self, task: Any) -> object:
-        if type(task) is not _Rewind:
-            return self.fetcher.fetch(task)
-        seed_datapipe(self.fetcher.dataset, task.datapipe_seed)
-        self.fetcher.rewind()
-        return None
+    def run(self, task: Any) -> tuple[Any, Mark | None]:
+        """The batch or the Failure, and the reader's mark."""
+        if type(task) is _Rewind:
+            return self._rewind(task)
+        try:
+            batch = self._reader.read(task)
+        except Exception as error:
+            batch = Failure.of(error)
+        return batch, self._reader.mark()
+
+    def _rewind(self, task: _Rewind) -> tuple[bool, Mark]:
+        """Whether this worker goes on."""
+        dataset, collate = self.fetcher.dataset, self.fetcher.collate
+        goes_on = task.edits is not None and _changes.apply(task.edits, dataset, collate)
+        mark = self._reader.between_passes()
+        if goes_on:
+            seed_datapipe(dataset, task.datapipe_seed)
+            self._reader.begin(None)
+        return goes_on, mark
 
 
 class _Lane:
@@ -96,17 +120,29 @@ class _Lane:
         self.worker = worker
         self.tickets: deque[Ticket] = deque()
         self.is_exhausted = False
+        self.is_catching_up = False  # it reads consumed batches again, so it has no timeout
+
+    def take(self) -> tuple[Ticket, Any, Mark | None]:
+        ticket, answer = self.tickets.popleft(), self.worker.take_answer()
+        self.is_catching_up = False
+        result, mark = (answer, None) if isinstance(answer, Failure) else answer
+        return ticket, result, mark
 
     def exception(self, failure: Failure) -> Exception:
         return failure.exception(f"in DataLoader worker process {self.worker.id}")
 
 
 class InWorkers:
-    def __init__(self, loader: torch.utils.data.DataLoader[Any], tally: counts.Counts) -> None:
+    def __init__(
+        self, loader: torch.utils.data.DataLoader[Any], fetcher: Fetcher, tally: counts.Counts
+    ) -> None:
         """`tally` gets the workers' counts of the current pass."""
         if not loader.prefetch_factor:
             raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
-        self._fetcher = Fetcher(loader)
+        self._fetcher = fetcher
+        self._is_persistent = loader.persistent_workers
+        self._record: _changes.Record | None = None  # of what persistent workers have
+        self._last_marks: dict[int, Mark] = {}
         self._tally = tally
         self._init = loader.worker_init_fn
         self._context = loader.multiprocessing_context
@@ -145,29 +181,43 @@ class InWorkers:
             self._crew.kill()
 
     def _start(self, work: Pass) -> None:
-        if self._crew is None:
+        if self._crew is None or not self._rewind(work):
+            self.close()
             self._crew = self._hire(work)
             self._lanes = [_Lane(worker) for worker in self._crew.workers]
-        else:
-            self._rewind(work)
+            for lane in self._lanes:
+                lane.is_catching_up = bool(work.marks.get(lane.worker.id, {}).get("batches"))
+        self._last_marks = work.last_marks
         counts.restart(self._tally)
-        self._tickets, self._turn = work.tickets, 0
+        self._tickets, self._turn = work.tickets, work.turn % self._count
         self._waiting.clear()
         for _ in range(self._depth * self._count):
             self._deal()
 
-    def _rewind(self, work: Pass) -> None:
-        """Waits out what is left of the last pass, so that abandoned batches cannot pile up."""
+    def _rewind(self, work: Pass) -> bool:
+        """Waits out what is left of the last pass, so that abandoned batches cannot pile up.
+
+        False if the program has changed the dataset so that new workers must take over.
+        """
+        edits = self._record.edits() if self._record else None
         for lane in self._lanes:
-            lane.worker.send(_Rewind(work.datapipe_seed))
+            lane.worker.send(_Rewind(work.datapipe_seed, edits))
             lane.tickets.append(Ticket(-1, None))
             lane.is_exhausted = False
+        all_go_on = True
         for lane in self._lanes:
             while lane.tickets:
-                answer = self._await_answer([lane]).worker.take_answer()
-                lane.tickets.popleft()
-            if isinstance(answer, Failure):
+                _, answer, mark = self._await_answer([lane]).take()
+            if mark is None:
                 raise lane.exception(answer)
+            all_go_on &= answer
+            work.marks[lane.worker.id] = mark
+        if not all_go_on and self._record:
+            replaced = self._record.seeded_generators()
+            for worker_id, mark in work.marks.items():
+                generators = {k: v for k, v in mark["generators"].items() if k not in replaced}
+                work.marks[worker_id] = mark | {"generators": generators, "state": None}
+        return all_go_on
 
     def _hire(self, work: Pass) -> Crew:
         job = _BatchJob(
@@ -177,7 +227,12 @@ class InWorkers:
             work.seed,
             work.datapipe_seed,
             *world_size_and_rank(),
+            dict(work.marks),
+            work.unused_generators,
+            work.repeating_generators,
         )
+        if self._is_persistent:
+            self._record = _changes.Record(self._fetcher.dataset, self._fetcher.collate)
         modules = [__name__, type(self._fetcher.dataset).__module__]
         context = self._context or multiprocessing.get_context()
         self._tally.clear()
@@ -199,14 +254,14 @@ class InWorkers:
         while self._waiting:
             lane = self._await_answer([self._waiting[0]] if self._in_order else self._waiting)
             self._waiting.remove(lane)
-            ticket, answer = lane.tickets.popleft(), lane.worker.take_answer()
-            if answer is Exhausted:
-                lane.is_exhausted = True
+            ticket, answer, mark = lane.take()
+            if answer is Exhausted and not lane.is_exhausted:
+                lane.is_exhausted, self._last_marks[lane.worker.id] = True, mark or {}
             self._deal()
             if isinstance(answer, Failure):
-                return Outcome(ticket, None, lane.exception(answer), lane.worker.id)
+                return Outcome(ticket, None, lane.exception(answer), lane.worker.id, mark)
             if answer is not Exhausted:
-                return Outcome(ticket, answer, None, lane.worker.id)
+                return Outcome(ticket, answer, None, lane.worker.id, mark)
         return None
 
     def _await_answer(self, candidates: Sequence[_Lane]) -> _Lane:
@@ -217,6 +272,7 @@ class InWorkers:
                 "forked from; call iter() on the DataLoader again"
             )
         deadline = time.monotonic() + self._timeout_s
+        has_timeout = self._timeout_s and not any(lane.is_catching_up for lane in candidates)
         is_late = False
         while True:
             for lane in candidates:
@@ -227,7 +283,7 @@ class InWorkers:
                     f"DataLoader timed out after {self._timeout_s} seconds, waiting for "
                     + _describe(candidates[0])
                 )
-            left_s = deadline - time.monotonic() if self._timeout_s else None
+            left_s = deadline - time.monotonic() if has_timeout else None
             is_late = left_s is not None and left_s <= 0
             try:
                 crew.wait(crew.workers, left_s)
@@ -250,7 +306,7 @@ class InWorkers:
             self._crew.close()
 
     def explain(self) -> str:
-        text = f"The dataset runs in Python, in {self._count} worker process"
+        text = f"{self._fetcher.description}, in {self._count} worker process"
         text += "" if self._count == 1 else "es"
         return f"{text}." if self._crew is None else f"{text}, {self._crew.how}."
 

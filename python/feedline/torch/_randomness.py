@@ -1,4 +1,4 @@
-"""The random generators that decide a DataLoader's order, and their states as JSON."""
+"""Random generators by name, and their states as comparable values and as JSON."""
 
 from __future__ import annotations
 
@@ -6,51 +6,61 @@ import base64
 import random
 import struct
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from ._samplers import chain_of
+# The generators that the whole program shares. Others are named by where they are held.
+SHARED: dict[str, Any] = {"torch": torch.default_generator, "numpy": np.random, "random": random}
 
-# The names of the generators that the whole program shares. Others are named by their attribute.
-SHARED = ("torch", "numpy", "random")
-
-_OWN_TYPES = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+_TWISTER_WORDS = 624
 
 States = dict[str, Any]
 
 
-def sampler_chain(loader: torch.utils.data.DataLoader[Any]) -> list[Any]:
-    """The sampler that the loader reads, then those that it wraps."""
-    return chain_of(loader._index_sampler)
+def capture(generators: Mapping[str, Any]) -> States:
+    """Quick, and comparable with ==. encode() makes it fit for JSON."""
+    return {name: _get_state(generator) for name, generator in generators.items()}
 
 
-class Generators:
-    """Every generator that the loader or its samplers can be seen to draw from."""
+def restore(generators: Mapping[str, Any], states: States) -> None:
+    for name, state in states.items():
+        if name in generators:
+            _set_state(generators[name], state)
 
-    def __init__(self, loader: torch.utils.data.DataLoader[Any]) -> None:
-        self._found: dict[str, Any] = {"torch": torch.default_generator}
-        self._add("generator", loader.generator)
-        for depth, sampler in enumerate(sampler_chain(loader)):
-            if not type(sampler).__module__.startswith(("torch.", "builtins")):
-                self._found.update(numpy=np.random, random=random)
-            for name, value in getattr(sampler, "__dict__", {}).items():
-                self._add(f"sampler{depth}.{name}", value)
 
-    def _add(self, name: str, value: object) -> None:
-        has_state = isinstance(value, _OWN_TYPES) and not isinstance(value, random.SystemRandom)
-        if has_state and not any(value is known for known in self._found.values()):
-            self._found[name] = value
+def shared_part(states: States) -> States:
+    return {name: state for name, state in states.items() if name in SHARED}
 
-    def capture(self) -> States:
-        """Quick, and comparable with ==. encode() makes it fit for JSON."""
-        return {name: _get_state(generator) for name, generator in self._found.items()}
 
-    def restore(self, states: States) -> None:
-        for name, state in states.items():
-            if name in self._found:
-                _set_state(self._found[name], state)
+def own_part(states: States) -> States:
+    return {name: state for name, state in states.items() if name not in SHARED}
+
+
+def torch_seed(state: bytes) -> bytes:
+    """The bytes of initial_seed()."""
+    return state[:8]
+
+
+def was_seeded(before: Any, now: Any) -> bool:
+    """Whether a generator was seeded between two states, and not only drawn from."""
+    if before == now or type(before) is not type(now):
+        return bool(before != now)
+    if isinstance(now, bytes):  # a new seed leaves 1 word, and the next is word 0
+        is_new = now[8:12] == struct.pack("=i", 1) and not any(now[16:24])
+        return is_new or torch_seed(before) != torch_seed(now)
+    if "words" in now:
+        return bool(now["words"][-4:] == struct.pack("<I", _TWISTER_WORDS))
+    inner = now["state"]
+    if "pos" in inner:
+        return bool(inner["pos"] >= _TWISTER_WORDS - 1)
+    return any(inner.get(key) != before["state"].get(key) for key in ("inc", "key"))
+
+
+def fingerprint(state: Any) -> int:
+    return zlib.crc32(state if isinstance(state, bytes) else repr(state).encode())
 
 
 def changed(before: States, after: States) -> list[str]:

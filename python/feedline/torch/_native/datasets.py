@@ -19,13 +19,14 @@ from feedline._sources import arrays, concat
 from feedline._steps import Op
 
 from .kept import Kept
-from .stock import Obstacle, Watch, check_behaviour, check_function, name_of
+from .stock import Obstacle, Obstacles, Watch, check_behaviour, check_function, name_of
 from .transforms import Chain
 
 _METHODS = ("__getitem__", "__getitems__", "__len__")
 _NATIVE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 _PILLOW_PIXEL_LIMIT = 89_478_485  # its default, at twice which the engine refuses too
 
+UNKNOWN_DATASET = "is not a dataset that the engine knows"
 DECODE_STEPS = (Op("_refuse_wide_gray"), ops.decode_image())
 
 
@@ -35,6 +36,29 @@ def check_pillow() -> None:
 
     if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < _PILLOW_PIXEL_LIMIT:
         raise Obstacle("PIL.Image.MAX_IMAGE_PIXELS has been lowered")
+
+
+def check_folder_loader(dataset: Any) -> None:
+    import torchvision
+
+    folder = torchvision.datasets.folder
+    if dataset.loader not in (folder.default_loader, folder.pil_loader):
+        raise Obstacle(f"the dataset has a loader of its own, {name_of(dataset.loader)}")
+    if dataset.loader is folder.default_loader and torchvision.get_image_backend() != "PIL":
+        raise Obstacle("torchvision's image backend is not Pillow")
+    check_function(dataset.loader, "torchvision's image loader")
+    check_pillow()
+
+
+def tensor_chain(transform: Any, watch: Watch) -> Chain:
+    from torchvision.tv_tensors import _torch_function_helpers
+
+    chain = Chain(transform, watch)
+    if chain.form == "Pillow":
+        raise Obstacle("the transform does not give a tensor")
+    if chain.form == "Image" and _torch_function_helpers._must_return_subclass():
+        raise Obstacle("tv_tensors.set_return_type() makes the batches TVTensors")
+    return chain
 
 
 def _image_paths(paths: bytes, labels: NDArray[np.int64]) -> Dataset:
@@ -63,9 +87,13 @@ def _files_table(samples: Sequence[Any]) -> Dataset:
 
 
 class Translation:
-    """`data` has the dataset's rows, and `fields` names the parts of a sample in their order."""
+    """`data` has the dataset's rows, and `fields` names the parts of a sample in their order.
 
-    def __init__(self, dataset: Any, kept: Kept, watch: Watch) -> None:
+    A trial only looks for obstacles. It ends with one, perhaps empty, before it builds a table.
+    """
+
+    def __init__(self, dataset: Any, kept: Kept, watch: Watch, is_trial: bool = False) -> None:
+        self._is_trial = is_trial
         self.watch = watch
         self.has_class_labels = True  # each is one int64
         self.fields: tuple[str, ...] = ()
@@ -79,26 +107,45 @@ class Translation:
         finally:
             kept.tables = self._used
 
-    def _translate(self, dataset: Any) -> Dataset:
-        kinds: list[tuple[type, Any, tuple[str, ...]]] = [
-            (Subset, self._subset, ("dataset", "indices")),
-            (ConcatDataset, self._concat, ("datasets", "cumulative_sizes")),
-            (TensorDataset, self._tensors, ("tensors",)),
+    @staticmethod
+    def kind_of(dataset: Any, watch: Watch) -> type:
+        """The stock class that it behaves as. It is watched from now on."""
+        kinds: list[tuple[type, tuple[str, ...]]] = [
+            (Subset, ("dataset", "indices")),
+            (ConcatDataset, ("datasets", "cumulative_sizes")),
+            (TensorDataset, ("tensors",)),
         ]
         if stock := sys.modules.get("torchvision.datasets"):
             both = ("transform", "target_transform")
             kinds += [
-                (stock.DatasetFolder, self._folder, ("samples", "loader", *both)),
-                (stock.CIFAR10, self._cifar, ("data", "targets", *both)),
-                (stock.MNIST, self._mnist, ("data", "targets", *both)),
+                (stock.DatasetFolder, ("samples", "loader", *both)),
+                (stock.CIFAR10, ("data", "targets", *both)),
+                (stock.MNIST, ("data", "targets", *both)),
             ]
-        for base, translate, fields in kinds:
+        for base, fields in kinds:
             if isinstance(base, type) and base in type(dataset).__mro__:
                 check_behaviour(dataset, base, _METHODS, fields)
-                self.watch.add(dataset)
-                data: Dataset = translate(dataset)
-                return data
-        raise Obstacle(f"{type(dataset).__name__} is not a dataset that the engine knows")
+                watch.add(dataset)
+                return base
+        raise Obstacle(f"{type(dataset).__name__} {UNKNOWN_DATASET}")
+
+    def _translate(self, dataset: Any) -> Dataset:
+        translators = {
+            "Subset": self._subset,
+            "ConcatDataset": self._concat,
+            "TensorDataset": self._tensors,
+            "DatasetFolder": self._folder,
+            "CIFAR10": self._cifar,
+            "MNIST": self._mnist,
+        }
+        obstacles = Obstacles()
+        with obstacles:
+            translate = translators[self.kind_of(dataset, self.watch).__name__]
+        if obstacles.found and any(b.__name__ in translators for b in type(dataset).__mro__):
+            with obstacles:  # what else would stand in the way of this subclass
+                Chain(getattr(dataset, "__dict__", {}).get("transform"), self.watch)
+        obstacles.check()
+        return translate(dataset)
 
     def _name_fields(self, fields: tuple[str, ...]) -> None:
         if self.fields not in ((), fields):
@@ -121,7 +168,11 @@ class Translation:
         return inner.select(rows)
 
     def _concat(self, dataset: Any) -> Dataset:
-        parts = [self._translate(part) for part in dataset.datasets]
+        parts, obstacles = [], Obstacles()
+        for part in dataset.datasets:
+            with obstacles:
+                parts.append(self._translate(part))
+        obstacles.check()
         if np.cumsum([len(part) for part in parts]).tolist() != list(dataset.cumulative_sizes):
             raise Obstacle("a part of the ConcatDataset has changed its length")
         return concat(parts)
@@ -194,16 +245,12 @@ class Translation:
     # ---- Files ----
 
     def _folder(self, dataset: Any) -> Dataset:
-        import torchvision
-
-        folder = torchvision.datasets.folder
-        if dataset.loader not in (folder.default_loader, folder.pil_loader):
-            raise Obstacle(f"the dataset has a loader of its own, {name_of(dataset.loader)}")
-        if dataset.loader is folder.default_loader and torchvision.get_image_backend() != "PIL":
-            raise Obstacle("torchvision's image backend is not Pillow")
-        check_function(dataset.loader, "torchvision's image loader")
-        check_pillow()
-        steps = self._steps(dataset)  # first, as the table is the costly part
+        obstacles = Obstacles()
+        with obstacles:
+            check_folder_loader(dataset)
+        with obstacles:
+            steps = self._steps(dataset)
+        obstacles.check()  # first, as the table is the costly part
         return self._table_of(dataset.samples).map(*DECODE_STEPS, *steps)
 
     def _table_of(self, samples: Any) -> Dataset:
@@ -223,15 +270,11 @@ class Translation:
         return source.map(*self._steps(dataset))
 
     def _steps(self, dataset: Any) -> list[Op]:
-        from torchvision.tv_tensors import _torch_function_helpers
-
+        chain = tensor_chain(dataset.transform, self.watch)
         if dataset.target_transform is not None:
-            raise Obstacle("the dataset has a target_transform")
-        chain = Chain(dataset.transform, self.watch)
-        if chain.form == "Pillow":
-            raise Obstacle("the transform does not give a tensor")
-        if chain.form == "Image" and _torch_function_helpers._must_return_subclass():
-            raise Obstacle("tv_tensors.set_return_type() makes the batches TVTensors")
+            raise Obstacle(python_steps=["the dataset has a target_transform"])
+        if self._is_trial:
+            raise Obstacle
         self._name_fields(("image", "label"))
         self.tensor_row_bytes = None
         return chain.steps

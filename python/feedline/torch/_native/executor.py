@@ -25,10 +25,13 @@ from feedline._errors import SampleError, report_notices
 from feedline._loader import Loader
 
 from .._executor import Fetcher, Outcome, Pass, Ticket
+from .._position import rank_of
+from .._samplers import chain_of
 from .datasets import Translation
 from .kept import Blocks
 from .mixing import Mixing
-from .stock import Obstacle, Watch
+from .seeding import only_seeds
+from .stock import Obstacle, Obstacles, Watch, name_of
 
 if TYPE_CHECKING:
     from feedline._core import Batch, Lender
@@ -40,6 +43,7 @@ _LARGEST_BATCH = 1 << 24
 # Copying less than this takes no longer than waking a thread.
 _LEAST_THREADED_BYTES = 256 << 10
 _ALL_BATCHES = 1 << 62
+_SEEDABLE = ("accelerate.data_loader", "SeedableRandomSampler")
 
 
 class _Job(NamedTuple):
@@ -57,10 +61,17 @@ class _Engine(Loader):
 
 
 def _check_arguments(loader: DataLoader[Any]) -> None:
+    reasons, init = [], loader.worker_init_fn if loader.num_workers else None
     if loader.batch_sampler is None:
-        raise Obstacle("batch_size is None")
-    if loader.worker_init_fn is not None and loader.num_workers > 0:
-        raise Obstacle("the loader has a worker_init_fn")
+        reasons.append("batch_size is None")
+    if init is not None and (loader._order.resumes_first_format or not only_seeds(init)):
+        name = name_of(getattr(init, "func", init))
+        reasons.append(f"the worker_init_fn, {name}, may do more than seed generators")
+    if reasons:
+        raise Obstacle(*reasons)
+
+
+def _check_default_collate() -> None:
     for name in ("default_collate", "collate"):
         if getattr(vars(collate).get(name), "__globals__", None) is not vars(collate):
             raise Obstacle(f"PyTorch's {name} has been replaced")
@@ -81,11 +92,25 @@ def _unseen_batches(loader: DataLoader[Any]) -> int:
     Any other sampler may look at the training, or share a generator with it.
     """
     batches: Any = loader.batch_sampler
+    if type(batches).__module__ == "accelerate.data_loader":  # it takes every nth batch, or skips
+        inner = getattr(batches, "batch_sampler", None)
+        return len(batches) - 2 if _draws_unseen(inner) else 0
+    return _unseen_of(batches)
+
+
+def _draws_unseen(batches: Any) -> bool:
+    while type(batches).__module__ == "accelerate.data_loader":
+        batches = getattr(batches, "batch_sampler", None)
+    return _unseen_of(batches) > 0
+
+
+def _unseen_of(batches: Any) -> int:
     if type(batches) is not stock.BatchSampler:
         return 0
     sampler: Any = batches.sampler
     kind: Any = type(sampler)
-    if kind is stock.RandomSampler and sampler.generator is not None:
+    is_seedable = (kind.__module__, kind.__name__) == _SEEDABLE
+    if is_seedable or (kind is stock.RandomSampler and sampler.generator is not None):
         draws_on = sampler.replacement or sampler.num_samples > len(sampler.data_source)
         return 0 if draws_on else len(batches) - 1  # it draws once more as it ends
     draws_at_once = (
@@ -99,6 +124,13 @@ def _unseen_batches(loader: DataLoader[Any]) -> int:
     return _ALL_BATCHES if kind in draws_at_once else 0
 
 
+def _batch_size(loader: DataLoader[Any]) -> int:
+    sizes = (
+        getattr(each, "batch_size", None) for each in (loader, *chain_of(loader.batch_sampler))
+    )
+    return next((size for size in sizes if type(size) is int and size > 0), 1)
+
+
 class Native:
     """One pass, over the dataset as it was when this was made. Making it raises Obstacle if the
     engine cannot give PyTorch's batches.
@@ -110,12 +142,19 @@ class Native:
     is_usable = True
 
     def __init__(self, loader: DataLoader[Any], pins: bool, device: torch.device | None) -> None:
-        _check_arguments(loader)
-        watch, is_plain = Watch(), loader.collate_fn is collate.default_collate
-        mixing = None if is_plain else Mixing(loader.collate_fn, watch)
-        plan = Translation(loader.dataset, loader._kept, watch)
+        watch, obstacles, mixing = Watch(), Obstacles(), None
+        with obstacles:
+            _check_arguments(loader)
+        with obstacles:
+            _check_default_collate()
+        if loader.collate_fn is not collate.default_collate and loader.batch_sampler is not None:
+            with obstacles:
+                mixing = Mixing(loader.collate_fn, watch)
+        with obstacles:
+            plan = Translation(loader.dataset, loader._kept, watch, bool(obstacles.found))
+        obstacles.check()
         self._blocks = loader._kept.blocks
-        size = min(loader.batch_size or 1, _LARGEST_BATCH)
+        size = min(_batch_size(loader), _LARGEST_BATCH)
         self._unmixed, self._fields = plan.data.batch(size), plan.fields
         self._data = mixing.after(self._unmixed, plan.has_class_labels) if mixing else self._unmixed
         self._container = mixing.container if mixing else list
@@ -126,6 +165,9 @@ class Native:
         self._pace = loader.num_workers * (loader.prefetch_factor or 0)
         self._unseen = _unseen_batches(loader)
         self._is_persistent = loader.persistent_workers
+        # All ranks may have one base seed, from which a worker_init_fn gives each its own draws.
+        has_init = loader.worker_init_fn is not None and loader.num_workers > 0
+        self._rank_key = f" {rank_of(loader)}" if has_init else ""
         self._timeout_s = loader.timeout
         self._has_threads = (
             plan.tensor_row_bytes is None or plan.tensor_row_bytes * size >= _LEAST_THREADED_BYTES
@@ -148,7 +190,7 @@ class Native:
 
     def start(self, work: Pass) -> None:
         # Each pass has a new seed, but for persistent workers. A seed that is set again repeats.
-        key = f"{work.run_seed} {work.epoch if self._is_persistent else 0}".encode()
+        key = f"{work.run_seed} {work.epoch if self._is_persistent else 0}{self._rank_key}".encode()
         self._seed = int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), "little")
         self._engine = _Engine(
             self._blocks,

@@ -24,24 +24,25 @@ class Mixing:
         self._obstacle = obstacle = f"the loader has a collate_fn, {name_of(collate_fn)}"
         call = traced_call(collate_fn, watch)
         if call is None or len(call.args) != 1 or "torchvision" not in sys.modules:
-            raise Obstacle(obstacle)
+            raise Obstacle(python_steps=[obstacle])
         (given,) = call.args
         is_spread = isinstance(given, Items) and given.count in (None, 2)
         if not _is_usual_batch(given.whole if is_spread else given):
-            raise Obstacle(obstacle)
+            raise Obstacle(python_steps=[obstacle])
         self.container: type[tuple[Any, ...]] | type[list[Any]] = tuple if is_spread else list
         try:
             self._step = self._translate(call.function)
         except (Obstacle, ValueError, TypeError, AttributeError, RuntimeError) as error:
-            raise Obstacle(f"{obstacle}, in which {error}") from None
+            raise Obstacle(python_steps=[f"{obstacle}, in which {error}"]) from None
 
     def after(self, batches: Dataset, has_class_labels: bool) -> Dataset:
         if not has_class_labels:
-            raise Obstacle(f"{self._obstacle}, and the samples are not images with int labels")
+            step = f"{self._obstacle}, and the samples are not images with int labels"
+            raise Obstacle(python_steps=[step])
         try:
             return batches.map(self._step)
         except ValueError as error:
-            raise Obstacle(f"{self._obstacle}, in which {error}") from None
+            raise Obstacle(python_steps=[f"{self._obstacle}, in which {error}"]) from None
 
     def _translate(self, step: Any) -> Op:
         from torchvision.transforms import v2

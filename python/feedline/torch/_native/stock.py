@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-_MAKERS = ("torch", "torchvision", "PIL", "numpy")
+# Inside a worker, Feedline puts shortcuts with the same results in front of some functions.
+_MAKERS = ("torch", "torchvision", "PIL", "numpy", "feedline")
 _INTERCEPTORS = ("__getattribute__", "__getattr__")
 _TRANSFORM_METHODS = (
     "__call__",
@@ -32,7 +33,38 @@ _TRANSFORM_METHODS = (
 
 
 class Obstacle(Exception):
-    """Why something has to run in Python, as a clause for explain()."""
+    """Why something has to run in Python. Each argument is a clause for explain().
+
+    `python_steps` are more clauses, of what could run in Python after native samples.
+    """
+
+    def __init__(self, *reasons: str, python_steps: Iterable[str] = ()) -> None:
+        super().__init__(*reasons)
+        self.python_steps = tuple(python_steps)
+
+    def __str__(self) -> str:
+        return "; ".join(self.args or self.python_steps)
+
+
+class Obstacles:
+    """Each `with` block may meet an obstacle, and check() raises them all as one."""
+
+    def __init__(self) -> None:
+        self.found: list[Obstacle] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Obstacle):
+            self.found.append(error.with_traceback(None))
+        return isinstance(error, Obstacle)
+
+    def check(self) -> None:
+        if self.found:
+            reasons = dict.fromkeys(reason for each in self.found for reason in each.args)
+            steps = dict.fromkeys(step for each in self.found for step in each.python_steps)
+            raise Obstacle(*reasons, python_steps=steps)
 
 
 def name_of(thing: Any) -> str:

@@ -16,7 +16,7 @@ from feedline import ops
 from feedline._steps import Op
 
 from . import augment
-from .stock import Obstacle, Watch, check_transform, is_v2, listed, name_of
+from .stock import Obstacle, Obstacles, Watch, check_transform, is_v2, listed, name_of
 from .wrappers import unwrapped
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -40,6 +40,8 @@ class Chain:
         self.dtype = torch.uint8
         self.is_random = False
         self._watch = watch
+        self._obstacles = Obstacles()
+        self._is_form_known = True
         self._on_bytes: list[Op] = []
         self._mean, self._std = np.zeros(1), np.ones(1)
         # Each makes its operation from the value, which is None for noise.
@@ -47,6 +49,7 @@ class Chain:
         try:
             if transform is not None:
                 self._add(transform)
+            self._obstacles.check()
             self.steps = self._on_bytes + self._conversion()
             self.steps += [make("random" if v is None else v) for make, v in self._erasures]
         except (ValueError, TypeError, RecursionError) as error:
@@ -62,6 +65,11 @@ class Chain:
         return [ops.normalize(self._mean.tolist(), self._std.tolist(), self.dtype)]
 
     def _add(self, step: Any) -> None:
+        """It goes on after an obstacle, so that explain() can list them all."""
+        with self._obstacles:
+            self._translate(step)
+
+    def _translate(self, step: Any) -> None:
         if isinstance(step, Translatable):
             self._add(step._transform)
             return
@@ -69,17 +77,19 @@ class Chain:
         if rule is None:
             inner = unwrapped(step, self._watch)
             if inner is None:
+                self._is_form_known = False
                 raise Obstacle(f"the transform {name_of(step)} has no native equal")
-            try:
-                self._add(inner)
-            except Obstacle as obstacle:
-                raise Obstacle(f"in {name_of(step)}, {obstacle}") from None
+            found, before = self._obstacles.found, len(self._obstacles.found)
+            self._add(inner)
+            found[before:] = [Obstacle(f"in {name_of(step)}, {each}") for each in found[before:]]
             return
         check_transform(step, self._watch)
         try:
             rule(self, step)
         except (ValueError, TypeError, AttributeError, RuntimeError) as error:
-            raise Obstacle(f"{name_of(step)} has no native equal here ({error})") from None
+            # After an unknown transform, what this one is given is only a guess.
+            if self._is_form_known or not str(error).startswith(("it is given", "it is not given")):
+                raise Obstacle(f"{name_of(step)} has no native equal here ({error})") from None
 
     def _append(self, op: Op, is_random: bool = False) -> None:
         self._require(not self._erasures, "it comes after floats were erased")

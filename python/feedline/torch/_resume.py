@@ -1,0 +1,376 @@
+"""Begins a pass from a loaded state.
+
+The sampler is replayed from the generator states with which the pass began, and the batches that
+were consumed are left out. No sample of a map-style dataset is read again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import hashlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from . import _checksums, _own_generators
+from ._executor import Mark, Pass, Ticket
+from ._holdings import HELD, Epochs, Holdings, Loader, sampler_chain
+from ._plain import from_plain
+from ._position import Position, rank_of, shape_of
+from ._progress import Progress
+from ._randomness import (
+    SHARED,
+    States,
+    capture,
+    changed,
+    fingerprint,
+    own_part,
+    restore,
+    shared_part,
+    torch_seed,
+    was_seeded,
+)
+from ._reader import before_next_pass
+
+
+class StandIn:
+    """The loader's own copies of the shared generators, going on from a loaded state.
+
+    A program that does not restore its generators begins each run with the same draws, and would
+    get the orders of its first epochs again. Loading must not change them, so the loader puts its
+    copies in their place while its code runs, until the program seeds or restores them.
+    """
+
+    def __init__(self, states: States, lasting: set[str]) -> None:
+        self.states = states
+        self._lasting = lasting  # the others serve until the first batch
+        self._saved = dict(states)
+        self._programs = self._capture()
+
+    def _capture(self) -> States:
+        return capture({name: SHARED[name] for name in self.states})
+
+    def give_way(self, names: list[str]) -> None:
+        self.states = {name: state for name, state in self.states.items() if name not in names}
+
+    def after_first_batch(self) -> None:
+        self._saved = {}
+        self.give_way([name for name in self.states if name not in self._lasting])
+
+    def before_pass(self) -> None:
+        now = self._capture()
+        self.give_way([name for name in now if was_seeded(self._programs[name], now[name])])
+
+    @contextlib.contextmanager
+    def in_place(self) -> Iterator[None]:
+        programs = self._programs = self._capture()
+        restored = [name for name, state in programs.items() if state == self._saved.get(name)]
+        self._lasting.difference_update(restored)
+        self.give_way([name for name in restored if self.states[name] == programs[name]])
+        restore(SHARED, self.states)
+        try:
+            yield
+        finally:
+            self.states = self._capture()
+            restore(SHARED, {name: programs[name] for name in self.states})
+
+
+class _ReplayError(RuntimeError):
+    pass
+
+
+class Resumption:
+    """A loaded state, until its first batch is taken. Each begin() gives the same pass."""
+
+    def __init__(self, loader: Loader, saved: Position) -> None:
+        holdings = Holdings(loader)
+        _check(loader, saved, holdings)
+        self.saved = saved
+        self._is_other_rank = saved.rank not in (None, rank_of(loader))
+        self._start = self._for_this_rank(saved)
+        self._end = self._start.at_iter | self._start.at_save
+        if saved.rank is None and saved.opening is not None:
+            self._end = saved.at_save  # such a state has only the shared ones, after a last batch
+        self._at_load = capture(SHARED)
+        self._lasting = self._lasting_names()
+        self._found: tuple[States, dict[str, Any]] | None = None
+        self._take_over(loader, holdings)
+        Epochs(loader).write(self._epochs_to_name())
+        _own_generators.hand_out(holdings.dataset.generators, None)
+
+    # ---- Loading ----
+
+    def _for_this_rank(self, saved: Position) -> Position:
+        """One rank's state serves all, but for what the dataset itself holds."""
+        if not self._is_other_rank:
+            return saved
+
+        def keep(states: States) -> States:
+            return {name: state for name, state in states.items() if not name.startswith(HELD)}
+
+        held = copy.deepcopy(saved.held_at_save)
+        held.get("states", {}).pop("dataset", None)
+        names = ("at_iter", "at_first_draw", "at_save")
+        states: dict[str, Any] = {name: keep(getattr(saved, name)) for name in names}
+        return replace(saved, held_at_save=held, rows={}, **states)
+
+    def _has_same_seed(self) -> bool:
+        return torch_seed(self._at_load["torch"]) == torch_seed(self.saved.at_iter["torch"])
+
+    def _lasting_names(self) -> set[str]:
+        if self.saved.rank is None or (self._is_other_rank and not self._has_same_seed()):
+            return set()
+        return set(changed(shared_part(self._end), self._at_load))
+
+    def _take_over(self, loader: Loader, holdings: Holdings) -> None:
+        """Restores what the loader's own objects held. What the program does next has its way."""
+        saved = self._start
+        has_sampler_state = holdings.has_custom_sampler or bool(own_part(saved.at_iter))
+        is_yet_to_end = saved.is_complete and saved.runs_out and not saved.is_drawn
+        if is_yet_to_end and has_sampler_state and not saved.by_worker:
+            Epochs(loader).write(saved.epochs)
+            with contextlib.suppress(_ReplayError):  # the data may change between passes
+                _, work = self._replay(loader, holdings)
+                with StandIn(shared_part(self._end), set()).in_place():
+                    next(work.tickets, None)  # RandomSampler draws once more as it ends
+                return
+        restore(holdings.generators, own_part(self._end))
+        if saved.is_between_passes or not holdings.has_stateful_sampler:
+            holdings.restore(saved.held_at_save)
+        if saved.is_complete and saved.by_worker and not loader.num_workers:
+            mark = before_next_pass(saved.marks.get("0", {}), saved.runs_out)
+            holdings.dataset.counters.restore(mark["counters"])
+
+    def _epochs_to_name(self) -> list[int | None]:
+        """After a pass, the next: a program that then names the saved one has nothing left."""
+        saved = self.saved
+        if saved.named_epochs is not None:
+            return saved.named_epochs
+        step = int(saved.is_between_passes)
+        return [None if epoch is None else epoch + step for epoch in self._saved_epochs()]
+
+    def _saved_epochs(self) -> list[int | None]:
+        saved = self.saved
+        is_never_named = saved.dataset_epoch == 0 and saved.epoch > 0 and saved.is_between_passes
+        return [saved.sampler_epoch, None if is_never_named else saved.dataset_epoch]
+
+    # ---- Beginning ----
+
+    def _names_saved_epoch(self, loader: Loader) -> bool | None:
+        """None if there is no set_epoch() to tell by."""
+        pairs = zip(Epochs(loader).read(), self._saved_epochs(), strict=True)
+        matches = [now == then for now, then in pairs if then is not None]
+        return all(matches) if matches else None
+
+    def _goes_on(self, loader: Loader) -> bool:
+        return not self.saved.is_between_passes and self._names_saved_epoch(loader) is not False
+
+    def stand_in(self, loader: Loader) -> StandIn:
+        """Its states must be in place for begin()."""
+        states, now = shared_part(self._end), capture(SHARED)
+        if self._goes_on(loader):
+            names = self._lasting if self.saved.drawn else states
+            return StandIn({k: v for k, v in states.items() if k in names}, self._lasting)
+        # A program may seed each epoch. One that only repeats its first seeding does not.
+        for name in changed(self._at_load, now) if self.saved.first_states else ():
+            is_first = fingerprint(now[name]) == self.saved.first_states.get(name)
+            if was_seeded(self._at_load[name], now[name]) and not is_first:
+                states.pop(name, None)
+        return StandIn(states, self._lasting)
+
+    def begin(self, loader: Loader) -> tuple[Progress, Pass]:
+        holdings, saved = Holdings(loader), self._start
+        if self._goes_on(loader):
+            _check_rows(saved, holdings)
+            progress, work = self._replay(loader, holdings)
+            self._place_readers(loader, progress, work)
+            return progress, work
+        if self._found is None:
+            held = holdings.capture(with_dataset=True, may_fail=True)
+            self._found = own_part(capture(holdings.generators)), held
+        else:
+            restore(holdings.generators, self._found[0])
+            holdings.restore(self._found[1])
+        epoch = max(saved.next_epoch, saved.epoch + (saved.opening is not None))
+        keeps_workers = loader.persistent_workers and saved.opening != "no workers"
+        position = Position(epoch=epoch, seed=saved.seed if keeps_workers else None)
+        progress = Progress(position, holdings)
+        if saved.named_epochs is None and self._names_saved_epoch(loader):
+            # The program names the epoch that was finished, so nothing of it is left.
+            progress.position = replace(copy.deepcopy(saved), epoch=epoch - 1, by_worker=[])
+            work = Pass(iter(()), saved.seed or 0, epoch - 1, marks=progress.marks)
+        else:
+            work = progress.open(loader, may_be_at_end=True)
+            work.follows_loaded_state = "dataset" in saved.held_at_save.get("states", {})
+        if keeps_workers and saved.seed is not None:
+            if marks := self._own_marks(loader):
+                work.marks.update(
+                    (worker, before_next_pass(mark, saved.is_complete))
+                    for worker, mark in marks.items()
+                )
+            else:
+                work.resumed_seed = _reseed(work.run_seed, Position(epoch=epoch))
+                for worker, mark in saved.marks.items():
+                    counters = before_next_pass(mark, saved.is_complete)["counters"]
+                    work.marks[int(worker)] = {"counters": counters}
+        return progress, work
+
+    # ---- The sampler ----
+
+    def _replay(self, loader: Loader, holdings: Holdings) -> tuple[Progress, Pass]:
+        """The rest of the pass. The generators that the program shares are left as they were."""
+        saved, shared = self._start, capture(SHARED)
+        progress = Progress(copy.deepcopy(replace(saved, marks={}, pending=None)), holdings)
+        try:
+            restore(holdings.generators, saved.at_iter)
+            holdings.restore(saved.held_at_iter)
+            work = progress.open(loader, may_be_at_end=True)
+            restore(holdings.generators, saved.at_first_draw)
+            try:
+                if not saved.by_worker:
+                    self._draw_again(loader, progress, work.tickets)
+                restore(holdings.generators, own_part(self._end))
+                is_map = not saved.by_worker
+                if holdings.capture(is_map, may_fail=True) != saved.held_at_save and is_map:
+                    holdings.restore(saved.held_at_save)
+            except _ReplayError:
+                if saved.pending is None or self._is_other_rank:
+                    raise
+                work.tickets = self._from_own_state(loader, progress)
+        finally:
+            restore(SHARED, shared)
+        progress.position.is_complete = False
+        work.tickets = itertools.chain(list(progress.pending.values()), work.tickets)
+        return progress, work
+
+    def _draw_again(self, loader: Loader, progress: Progress, tickets: Iterator[Ticket]) -> None:
+        saved, rank, done = self._start, rank_of(loader), set(self._start.ahead)
+        seen = max(done, default=saved.batches - 1) + 1
+        known = [each for each in (saved.last, saved.last_drawn) if each and each[0] == rank]
+        checksums = {number: checksum for _, number, checksum in known}
+        # A pass that had drawn nothing yet draws from the generators as they were at the save.
+        count = max(seen, 1) if saved.rank is None else max(seen, saved.drawn)
+        for ticket in itertools.islice(tickets, count):
+            checksum = checksums.pop(ticket.number, None)
+            if checksum is not None and _checksums.of_indices(ticket.indices) != checksum:
+                raise _ReplayError(_cannot_replay(f"batch {ticket.number} differs"))
+            if ticket.number < saved.batches or ticket.number in done:
+                progress.last_consumed = progress.pending.pop(ticket.number)
+        if checksums or progress.position.drawn < seen:
+            raise _ReplayError(_cannot_replay("pass differs in length"))
+        if saved.is_drawn:
+            next(tickets, None)
+
+    def _from_own_state(self, loader: Loader, progress: Progress) -> Iterator[Ticket]:
+        """For a sampler that goes on from its state_dict(), as under StatefulDataLoader."""
+        saved, holdings = self._start, progress.holdings
+        assert holdings is not None
+        restore(holdings.generators, own_part(self._end))
+        holdings.restore(saved.held_at_save)
+        progress.pending = {each[0]: Ticket(*each) for each in from_plain(saved.pending)}
+        progress.last_consumed = progress.last_drawn = None
+        progress.position.drawn, progress.position.is_drawn = saved.drawn, saved.is_drawn
+        count = saved.shape.get("batches")
+        indices: Any = () if saved.is_drawn or saved.drawn == count else loader._index_sampler
+        return _at_most(progress.numbered(iter(indices)), count)
+
+    # ---- The readers ----
+
+    def _own_marks(self, loader: Loader) -> dict[int, Mark]:
+        """Those that the same readers made, on this rank."""
+        if self._is_other_rank or self.saved.workers != loader.num_workers:
+            return {}
+        return {int(worker): mark for worker, mark in self.saved.marks.items()}
+
+    def _place_readers(self, loader: Loader, progress: Progress, work: Pass) -> None:
+        saved, position, marks = self.saved, progress.position, self._own_marks(loader)
+        work.marks.update(marks)
+        work.turn = saved.turn
+        if marks or (not saved.consumed and saved.opening != "same workers"):
+            return
+        if not saved.by_worker:
+            work.resumed_seed = _reseed(work.run_seed, saved)
+            return
+        if saved.opening == "same workers":
+            work.resumed_seed = _reseed(work.run_seed, replace(saved, batches=0, ahead=[]))
+        is_random = any(mark.get("is_random") for mark in saved.marks.values())
+        has_same_draws = self._has_same_seed() and saved.opening != "same workers"
+        if is_random and not (has_same_draws and saved.workers == loader.num_workers):
+            raise RuntimeError(
+                f"cannot resume: {type(loader.dataset).__name__} draws random numbers, and this "
+                f"state holds those of rank {saved.rank} with num_workers={saved.workers}. Save "
+                "and load a state for each rank, with the same num_workers."
+            )
+        for name, mark in saved.marks.items():
+            work.marks[int(name)] = {"counters": mark.get("start", mark).get("counters", {})}
+        if saved.marks and not loader.num_workers:
+            start = saved.marks["0"].get("start", {})
+            drawn = {k: shared_part(start.get(k, {})) for k in ("generators", "at_first_batch")}
+            work.marks[0] = {"batches": saved.batches, "start": work.marks[0] | drawn}
+        elif not getattr(loader, "in_order", True):
+            for worker, count in enumerate(saved.by_worker):
+                work.marks[worker] = {"batches": count, "start": work.marks.get(worker, {})}
+        else:  # the workers of another rank may have run out at other times
+            progress.to_drop, work.turn = saved.batches, 0
+            position.batches, position.by_worker = 0, [0] * len(saved.by_worker)
+
+
+def _check(loader: Loader, saved: Position, holdings: Holdings) -> None:
+    if not saved.is_between_passes:
+        shape = shape_of(loader)
+        for name, then in saved.shape.items():
+            if shape.get(name) != then:
+                raise ValueError(
+                    f"this state was saved in mid-pass with {name} = {then}, but this loader "
+                    f"has {name} = {shape.get(name)}"
+                )
+    # A sampler of the user's may make its generator at first use.
+    optional = tuple(
+        f"sampler{depth}."
+        for depth, sampler in enumerate(sampler_chain(loader))
+        if not type(sampler).__module__.startswith("torch.") and hasattr(sampler, "set_epoch")
+    )
+    for name in saved.at_iter:
+        if name not in holdings.generators and not name.startswith((HELD, "inner ", *optional)):
+            raise ValueError(
+                f"this state was saved by a loader with its own random generator ({name}), "
+                "which this loader lacks; build it with the same arguments"
+            )
+
+
+def _check_rows(saved: Position, holdings: Holdings) -> None:
+    rows = _checksums.of_rows(holdings.dataset.members) if saved.rows else {}
+    for path, checksum in saved.rows.items():
+        if rows.get(path, checksum) != checksum:
+            raise ValueError(
+                f"cannot resume: {path} has other items, or another order, than when this state "
+                "was saved in mid-pass. Build the dataset in the same way: sort lists of files, "
+                "and seed splits."
+            )
+
+
+def _cannot_replay(fault: str) -> str:
+    return (
+        f"cannot resume: the sampler's {fault} from the one that was drawn before the state was "
+        "saved. A sampler can be resumed if it has a state_dict() and a load_state_dict(), keeps "
+        "its random generator in an attribute, or draws from a global one only at the start of a "
+        "pass."
+    )
+
+
+def _at_most(tickets: Iterator[Ticket], count: int | None) -> Iterator[Ticket]:
+    for ticket in tickets:
+        if ticket.number == count:
+            raise RuntimeError(
+                "cannot resume: after load_state_dict(), the sampler gave more than the rest of "
+                "its pass. Its state must hold its position."
+            )
+        yield ticket
+
+
+def _reseed(seed: int, position: Position) -> int:
+    """New workers in mid-run must not repeat the draws that the first ones began with."""
+    key = f"{seed} {position.epoch} {position.consumed}".encode()
+    return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), "little") >> 2
