@@ -12,7 +12,7 @@ typedef struct fl_folder_options {
     size_t class_count;
     fl_progress_fn progress;
     void *progress_user;
-    bool refresh; /* list a bucket again, in place of the cached listing */
+    bool refresh; /* list a bucket anew: take no listing that is stored or under way */
 } fl_folder_options;
 #define FL_FOLDER_OPTIONS_INIT                                                                     \
     { sizeof(fl_folder_options), NULL, 0, NULL, NULL, false }

@@ -26,7 +26,8 @@ def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) 
 
     Classes are numbered in sorted order, as in torchvision, and a validation or test folder takes
     those of the training folder beside it. `classes` gives the order instead, or with "own", takes
-    this folder's as they are. The listing of an s3:// root is cached, and `refresh` lists it again.
+    this folder's as they are. An s3:// root is listed each time; with `refresh`, by this call
+    itself, even if another process is at it or FEEDLINE_LISTING_SECONDS allows a stored listing.
     """
     root, names = absolute(root), class_names(classes)
     return checked(_image_folder(root, names, refresh), root, names)

@@ -62,6 +62,19 @@ def test_an_old_listing_is_used_only_within_the_age_that_was_allowed(bucket, pro
         fl.image_folder(bucket.uri)
 
 
+def test_shards_are_listed_by_the_same_rule(bucket, monkeypatch):
+    def lines():
+        return [row["text"] for row in fl.lines(f"{bucket.uri}/*.txt", stream=False)]
+
+    bucket.put("a.txt", b"a\n")
+    assert lines() == ["a"]
+    bucket.put("b.txt", b"b\n")
+    assert lines() == ["a", "b"]
+    bucket.put("c.txt", b"c\n")
+    monkeypatch.setenv("FEEDLINE_LISTING_SECONDS", "3600")
+    assert lines() == ["a", "b"]
+
+
 RANK = """
 import sys, feedline as fl
 print(flush=True)

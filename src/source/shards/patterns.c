@@ -5,7 +5,7 @@
 #include "source/names.h"
 #include "source/shards/folders.h"
 #include "storage/local/directory.h"
-#include "storage/net/remote.h"
+#include "storage/net/listed.h"
 #include "storage/store.h"
 #include "storage/whole.h"
 
@@ -175,7 +175,7 @@ static fl_status list_objects(search *work, const char *folder, const char *patt
     if (!prefix)
         return fl_fail_memory(err);
     fl_objects objects;
-    fl_status status = fl_remote_list(prefix, NULL, NULL, &objects, err);
+    fl_status status = fl_remote_list_cached(prefix, false, NULL, NULL, &objects, err);
     if (status != FL_OK)
         fl_error_prefix(err, "%s: ", folder);
     for (size_t i = 0; status == FL_OK && i < objects.names.count; i++) {
