@@ -133,8 +133,10 @@ typedef struct fl_dataset fl_dataset;
 typedef bool (*fl_progress_fn)(void *user, int64_t rows);
 
 /* One field of fl_dataset_arrays(), in one of three forms:
- * - `npy_path` names a .npy file, which is mapped into memory;
- * - `values` is an array whose first dimension counts the rows;
+ * - `npy_path` names a .npy file, and `values` is zeroed. If it changes while it is in use, loading
+ *   gives the old rows or FL_ERR_CHANGED;
+ * - `values` is an array whose first dimension counts the rows. If that lies in a file that you
+ * have mapped, `npy_path` may name the file, of any format, to have the same protection;
  * - `values` holds the bytes, text or opaque items of all rows end to end, values.shape[0] counts
  *   the rows, and row i runs from offsets[i] to offsets[i + 1]. */
 typedef struct fl_column {

@@ -17,7 +17,7 @@ typedef struct fl_tokens_options {
     { sizeof(fl_tokens_options), 0, 0, 0, false, false, FL_UINT16 }
 
 /* Raw .bin, .npy, or Megatron's or fairseq's .bin and .idx, as "input_ids" (int64). No window runs
- * from one file into the next. Local files are mapped, and must not change while they are in use.
+ * from one file into the next. A file that changes while it is in use gives FL_ERR_CHANGED.
  */
 FL_API fl_status fl_dataset_tokens(const char *const *patterns, size_t count,
                                    const fl_tokens_options *options, fl_dataset **out,

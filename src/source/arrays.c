@@ -8,13 +8,19 @@
 #include <inttypes.h>
 #include <string.h>
 
+/* A smaller file is read into memory, where its rows need no copy and no check. */
+#define MOST_COPIED_BYTES ((size_t)32 << 20)
+/* NumPy itself takes no header of more than 10,000 bytes. */
+#define HEAD_BYTES ((size_t)128 << 10)
+
 typedef struct array_column {
     fl_value row; /* row 0 of an array; of items, their kind and where offsets count from */
     int64_t rows;
     int64_t stride_bytes;
     const uint64_t *offsets; /* NULL for an array */
     bool is_unaligned;
-    fl_bytes mapping;
+    fl_mapped_file *file; /* or NULL */
+    bool is_mapped;       /* its rows are only addresses, for fl_mapped_read() */
 } array_column;
 
 typedef struct arrays_table {
@@ -24,6 +30,13 @@ typedef struct arrays_table {
     void (*release)(void *user);
     void *user;
 } arrays_table;
+
+static fl_status copy_out(const array_column *column, fl_bytes from, void *into, fl_error *err) {
+    if (column->is_mapped)
+        return fl_mapped_read(column->file, from, into, err);
+    memcpy(into, from.data, from.size);
+    return FL_OK;
+}
 
 static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, fl_error *err) {
     const arrays_table *table = (const arrays_table *)base;
@@ -39,10 +52,12 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
         }
         value->data = start + row * column->stride_bytes;
         /* Steps read items through typed pointers. */
-        if (column->is_unaligned) {
-            value->data = fl_arena_copy(sample->arena, value->data, value->size_bytes);
-            if (!value->data)
+        if (column->is_unaligned || column->is_mapped) {
+            void *copy = fl_arena_alloc(sample->arena, value->size_bytes, 1);
+            if (!copy)
                 return fl_fail_memory(err);
+            FL_TRY(copy_out(column, (fl_bytes){value->data, value->size_bytes}, copy, err));
+            value->data = copy;
         }
     }
     return FL_OK;
@@ -51,7 +66,7 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
 static void close_table(fl_table *base) {
     arrays_table *table = (arrays_table *)base;
     for (size_t i = 0; i < table->count; i++)
-        fl_unmap_file(table->columns[i].mapping);
+        fl_mapped_close(table->columns[i].file);
     fl_free(table->columns);
     if (table->release)
         table->release(table->user);
@@ -88,30 +103,38 @@ static fl_status open_array(array_column *column, const char *name, const fl_val
 }
 
 static fl_status read_npy(array_column *column, const fl_column *given, const char *shown,
-                          fl_error *err) {
-    FL_TRY(fl_map_file(given->npy_path, &column->mapping, err));
+                          fl_arena *arena, fl_error *err) {
+    FL_TRY(fl_map_file(given->npy_path, MOST_COPIED_BYTES, &column->file, err));
+    column->is_mapped = !fl_mapped_is_copy(column->file);
+    fl_bytes content = fl_mapped_bytes(column->file);
+    size_t head_bytes = FL_MIN(content.size, HEAD_BYTES);
+    uint8_t *head = fl_arena_alloc(arena, head_bytes, 1);
+    if (!head)
+        return fl_fail_memory(err);
+    FL_TRY(copy_out(column, (fl_bytes){content.data, head_bytes}, head, err));
     fl_value values;
-    fl_status status = fl_npy_parse(column->mapping, &values, err);
-    if (status == FL_OK)
+    fl_status status = fl_npy_parse_head((fl_bytes){head, head_bytes}, content.size, &values, err);
+    if (status == FL_OK) {
+        values.data = content.data + ((const uint8_t *)values.data - head);
         status = open_array(column, given->name, &values, 0, err);
+    }
     if (status != FL_OK) {
         fl_error_prefix(err, "%s: ", shown);
         return status;
     }
-    size_t used_bytes =
-        (size_t)((const uint8_t *)values.data - column->mapping.data) + values.size_bytes;
-    if (used_bytes < column->mapping.size)
+    size_t used_bytes = (size_t)((const uint8_t *)values.data - content.data) + values.size_bytes;
+    if (used_bytes < content.size)
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "%s: the %zu bytes after the array would not be read; save each array in a "
                        "file of its own, or join them with numpy.concatenate",
-                       shown, column->mapping.size - used_bytes);
+                       shown, content.size - used_bytes);
     return FL_OK;
 }
 
 static fl_status open_npy(array_column *column, const fl_column *given, fl_error *err) {
     fl_arena arena = {0};
     const char *shown = fl_shown_uri(given->npy_path, &arena);
-    fl_status status = shown ? read_npy(column, given, shown, err) : fl_fail_memory(err);
+    fl_status status = shown ? read_npy(column, given, shown, &arena, err) : fl_fail_memory(err);
     fl_arena_free(&arena);
     return status;
 }
@@ -137,10 +160,14 @@ static fl_status open_items(array_column *column, const fl_column *given, fl_err
 
 static fl_status open_column(array_column *column, const fl_column *given, fl_error *err) {
     FL_TRY(fl_check_field_name(given->name, err));
-    if (given->npy_path)
+    if (given->npy_path && !given->values.data)
         return open_npy(column, given, err);
     if (given->values.kind != FL_KIND_ARRAY)
         return open_items(column, given, err);
+    /* A file that has no name any more cannot be changed either. */
+    if (given->npy_path && fl_is_file("", given->npy_path))
+        FL_TRY(fl_mapped_watch(given->npy_path, &column->file, err));
+    column->is_mapped = column->file != NULL;
     return open_array(column, given->name, &given->values, given->row_stride_bytes, err);
 }
 
@@ -161,25 +188,27 @@ static uint64_t spread(uint64_t index, uint64_t picks, uint64_t count) {
     return (count - 1) / (picks - 1) * index + (count - 1) % (picks - 1) * index / (picks - 1);
 }
 
-/* Bytes of the column as it would be with its rows packed. They may be gathered into `block`. */
-static const uint8_t *packed_bytes(const array_column *column, uint64_t at, size_t size_bytes,
-                                   uint8_t *block) {
+/* Gathers bytes of the column, as it would be with its rows packed. */
+static fl_status gather(const array_column *column, uint64_t at, size_t size_bytes, uint8_t *block,
+                        fl_error *err) {
     const uint8_t *start = column->row.data;
     size_t row_bytes = column->row.size_bytes;
     if (column->offsets)
-        return start + column->offsets[0] + at;
+        start += column->offsets[0];
     if (!row_bytes || column->stride_bytes == (int64_t)row_bytes)
-        return start + at;
+        return copy_out(column, (fl_bytes){start + at, size_bytes}, block, err);
     int64_t row = (int64_t)(at / row_bytes);
     for (size_t done = 0, skip = at % row_bytes; done < size_bytes; row++, skip = 0) {
-        size_t part = FL_MIN(row_bytes - skip, size_bytes - done);
-        memcpy(block + done, start + row * column->stride_bytes + skip, part);
-        done += part;
+        fl_bytes part = {start + row * column->stride_bytes + skip,
+                         FL_MIN(row_bytes - skip, size_bytes - done)};
+        FL_TRY(copy_out(column, part, block + done, err));
+        done += part.size;
     }
-    return block;
+    return FL_OK;
 }
 
-static uint64_t hash_column(const array_column *column, const char *name) {
+static fl_status hash_column(const array_column *column, const char *name, uint64_t *out,
+                             fl_error *err) {
     uint64_t rows = (uint64_t)column->rows, total_bytes = rows * column->row.size_bytes;
     uint64_t hash = fl_hash_add(fl_hash_text(0, name), column->row.kind);
     if (column->offsets) {
@@ -199,9 +228,11 @@ static uint64_t hash_column(const array_column *column, const char *name) {
         uint8_t block[BLOCK_BYTES];
         uint64_t at = spread(i, picks, blocks) * BLOCK_BYTES;
         size_t size_bytes = FL_MIN(BLOCK_BYTES, total_bytes - at);
-        hash = fl_hash_bytes(hash, packed_bytes(column, at, size_bytes, block), size_bytes);
+        FL_TRY(gather(column, at, size_bytes, block, err));
+        hash = fl_hash_bytes(hash, block, size_bytes);
     }
-    return hash;
+    *out = hash;
+    return FL_OK;
 }
 
 /* ---- The table ------------------------------------------------------------------------------- */
@@ -225,7 +256,14 @@ static fl_status fill_table(arrays_table *table, const fl_column *given, size_t 
                            "field '%s' has %" PRId64 " rows but field '%s' has %" PRId64
                            "; all fields need the same length",
                            given[0].name, table->columns[0].rows, given[i].name, column->rows);
-        sum += hash_column(column, given[i].name);
+        uint64_t hash = 0;
+        fl_mapped_checks checks = {0};
+        fl_mapped_defer(&checks);
+        fl_status status = hash_column(column, given[i].name, &hash, err);
+        fl_mapped_defer(NULL);
+        FL_TRY(status);
+        FL_TRY(fl_mapped_verify(&checks, err));
+        sum += hash;
         if (column->offsets)
             table->base.index_bytes += ((size_t)column->rows + 1) * sizeof *column->offsets;
     }

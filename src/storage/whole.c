@@ -1,5 +1,6 @@
 #include "storage/whole.h"
 
+#include "storage/cache/blocks.h"
 #include "storage/net/remote.h"
 #include "storage/net/uri.h"
 #include "storage/object.h"
@@ -10,13 +11,11 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static fl_status open_file(const char *path, bool may_be_pipe, int *fd, size_t *size_bytes,
-                           fl_error *err) {
-    *fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (may_be_pipe ? 0 : O_NONBLOCK));
+static fl_status open_file(const char *path, int *fd, size_t *size_bytes, fl_error *err) {
+    *fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (*fd < 0)
         return fl_fail_os(err, errno, "%s: cannot open the file", path);
     struct stat info;
@@ -25,7 +24,7 @@ static fl_status open_file(const char *path, bool may_be_pipe, int *fd, size_t *
         status = fl_fail_os(err, errno, "%s: cannot read the file", path);
     else if (S_ISDIR(info.st_mode))
         status = fl_fail_os(err, EISDIR, "%s: this is a folder, not a file", path);
-    else if (!S_ISREG(info.st_mode) && !(may_be_pipe && S_ISFIFO(info.st_mode)))
+    else if (!S_ISREG(info.st_mode) && !S_ISFIFO(info.st_mode))
         status = fl_fail(err, FL_ERR_IO, "%s: this is not a regular file", path);
     else
         *size_bytes = (size_t)info.st_size;
@@ -34,30 +33,30 @@ static fl_status open_file(const char *path, bool may_be_pipe, int *fd, size_t *
     return status;
 }
 
-fl_status fl_map_file(const char *path, fl_bytes *out, fl_error *err) {
-    *out = (fl_bytes){0};
-    char copy[FL_LOCAL_PATH_BYTES];
-    if (fl_is_remote(path)) {
-        /* The process may remember an earlier revision. */
-        FL_TRY(fl_object_blame(path, fl_store_stat(path, &(fl_revision){0}, err), err));
-        FL_TRY(fl_local_path(path, copy, err));
-        path = copy;
+fl_status fl_map_file(const char *uri, size_t most_copied_bytes, fl_mapped_file **out,
+                      fl_error *err) {
+    *out = NULL;
+    if (!fl_is_remote(uri))
+        return fl_mapped_open(uri, uri, most_copied_bytes, out, err);
+    char path[FL_LOCAL_PATH_BYTES + sizeof FL_BLOCKS_FILE];
+    /* The process may remember an earlier revision. */
+    FL_TRY(fl_object_blame(uri, fl_store_stat(uri, &(fl_revision){0}, err), err));
+    FL_TRY(fl_local_path(uri, path, err));
+    fl_arena arena = {0};
+    const char *shown = fl_shown_uri(uri, &arena);
+    const char *name = shown ? fl_arena_print(&arena, "%s, as copied to %s", shown, path) : NULL;
+    fl_status status =
+        name ? fl_mapped_open(path, name, most_copied_bytes, out, err) : fl_fail_memory(err);
+    fl_arena_free(&arena);
+    FL_TRY(status);
+    /* Eviction goes by the time of the object's file of checksums, which lies beside the copy. */
+    memcpy(strchr(strrchr(path, '/'), '.'), FL_BLOCKS_FILE, sizeof FL_BLOCKS_FILE);
+    status = fl_mapped_mark_use(*out, path, err);
+    if (status != FL_OK) {
+        fl_mapped_close(*out);
+        *out = NULL;
     }
-    int fd;
-    size_t size_bytes = 0;
-    FL_TRY(open_file(path, false, &fd, &size_bytes, err));
-    void *data = size_bytes ? mmap(NULL, size_bytes, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
-    int failure = errno;
-    close(fd);
-    if (data == MAP_FAILED)
-        return fl_fail_os(err, failure, "%s: cannot map the file into memory", path);
-    *out = (fl_bytes){data, size_bytes};
-    return FL_OK;
-}
-
-void fl_unmap_file(fl_bytes mapping) {
-    if (mapping.size)
-        munmap((void *)mapping.data, mapping.size);
+    return status;
 }
 
 /* Unlike a mapping, this needs no cache folder that can be written. */
@@ -88,7 +87,7 @@ fl_status fl_read_file(const char *path, fl_screen screen, void *user, char **da
         return read_object(path, data, size_bytes, err);
     int fd;
     size_t expected_bytes = 0, capacity = 0;
-    FL_TRY(open_file(path, true, &fd, &expected_bytes, err));
+    FL_TRY(open_file(path, &fd, &expected_bytes, err));
     fl_status status = FL_OK;
     for (ssize_t got = 1; got && status == FL_OK;) {
         size_t end = fl_round_up(*size_bytes + 1, FL_SCREENED_BYTES);

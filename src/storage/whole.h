@@ -5,10 +5,12 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "storage/local/mapped.h"
 
-/* Maps a file for reading. It must not shrink until fl_unmap_file(), which takes zeroed bytes. */
-fl_status fl_map_file(const char *path, fl_bytes *out, fl_error *err);
-void fl_unmap_file(fl_bytes mapping);
+/* fl_mapped_open() for a path or a URI. The copy of a remote object counts as used while it is
+ * read, so that it is not evicted. */
+fl_status fl_map_file(const char *uri, size_t most_copied_bytes, fl_mapped_file **out,
+                      fl_error *err);
 
 #define FL_SCREENED_BYTES ((size_t)4 << 20)
 /* May refuse a file by all that has been read of it, whose last FL_SCREENED_BYTES are new. */

@@ -1,5 +1,6 @@
 #include "storage/cache/entry.h"
 #include "storage/cache/room.h"
+#include "storage/local/mapped.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 
@@ -23,7 +24,11 @@ static void assert_content(const fl_cache_entry *entry, uint64_t number, size_t 
     assert_int_equal(entry->content.size, size_bytes);
     assert_int_equal((uintptr_t)entry->content.data % FL_CACHE_LINE, 0);
     sandbox_fill(number, buffer, size_bytes);
-    assert_int_equal(memcmp(entry->content.data, buffer, size_bytes), 0);
+    fl_arena arena = {0};
+    fl_bytes content = entry->content;
+    assert_int_equal(fl_cache_fetch(entry, &content, &arena, NULL), FL_OK);
+    assert_int_equal(memcmp(content.data, buffer, size_bytes), 0);
+    fl_arena_free(&arena);
 }
 
 /* Reading and mapping must agree. */
@@ -208,6 +213,44 @@ static void test_entries_are_mapped_only_past_the_budget_for_copies(void **state
         fl_cache_release(&entries[i]);
 }
 
+static void test_a_mapped_entry_that_changes_is_an_error(void **state) {
+    (void)state;
+    enum {
+        COPIES = FL_MOST_COPIED_BYTES / (sizeof buffer + FL_CACHE_LINE)
+    };
+    static fl_cache_entry entries[COPIES + 1];
+    assert_true(write_number(0, sizeof buffer));
+    for (size_t i = 0; i <= COPIES; i++)
+        assert_true(fl_cache_map(kind, sandbox_key(0), &entries[i]));
+    const fl_cache_entry *entry = &entries[COPIES];
+    sandbox_fill(0, buffer, sizeof buffer);
+    sandbox_overwrite(entry->path, FL_CACHE_LINE + 5000, &(uint8_t){buffer[5000] ^ 1}, 1);
+    assert_int_equal(truncate(entry->path, 10000), 0);
+    const struct {
+        size_t offset;
+        fl_status status;
+    } reads[] = {
+        {1000, FL_OK}, {4950, FL_ERR_CHANGED}, {10000, FL_ERR_CHANGED}, {200000, FL_ERR_CHANGED}};
+    fl_arena arena = {0};
+    fl_mapped_checks checks = {0};
+    /* By the kernel, and then under the handler. */
+    for (size_t i = 0; i < 2 * FL_COUNT(reads); i++) {
+        fl_mapped_defer(i % 2 ? &checks : NULL);
+        fl_bytes part = {entry->content.data + reads[i / 2].offset, 100};
+        fl_error err;
+        assert_int_equal(fl_cache_fetch(entry, &part, &arena, &err), reads[i / 2].status);
+        if (reads[i / 2].status == FL_OK)
+            assert_memory_equal(part.data, buffer + reads[i / 2].offset, 100);
+        else
+            assert_non_null(strstr(err.message, entry->path));
+    }
+    fl_mapped_defer(NULL);
+    assert_int_equal(checks.guard, 1);
+    fl_arena_free(&arena);
+    for (size_t i = 0; i <= COPIES; i++)
+        fl_cache_release(&entries[i]);
+}
+
 static bool die_while_writing(void *argument) {
     fl_cache_draft draft;
     return fl_cache_begin(argument, 1000, &draft) && raise(SIGKILL) == 0;
@@ -307,6 +350,7 @@ int main(void) {
         TEST(test_the_entry_used_longest_ago_is_evicted),
         TEST(test_eviction_spares_readers_and_other_files),
         TEST(test_entries_are_mapped_only_past_the_budget_for_copies),
+        TEST(test_a_mapped_entry_that_changes_is_an_error),
         TEST(test_only_a_dead_writers_draft_is_cleared),
         TEST(test_processes_see_only_whole_entries),
         TEST(test_a_failed_write_keeps_the_old_entry),

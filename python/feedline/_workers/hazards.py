@@ -117,8 +117,10 @@ def _can_share(fd: int) -> bool:
     status = os.fstat(fd)
     if stat.S_ISCHR(status.st_mode):
         return _describe(fd) in _STATELESS_DEVICES
-    is_write_only = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
-    return stat.S_ISREG(status.st_mode) and is_write_only
+    flags = fcntl.fcntl(fd, fcntl.F_GETFL)
+    # The engine holds the files that it maps with O_NONBLOCK, and never uses their position.
+    is_harmless = flags & os.O_ACCMODE == os.O_WRONLY or bool(flags & os.O_NONBLOCK)
+    return stat.S_ISREG(status.st_mode) and is_harmless
 
 
 def _describe(fd: int) -> str:

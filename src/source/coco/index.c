@@ -98,9 +98,9 @@ static fl_status read_pieces(const char *uri, fl_revision revision, fl_progress 
     return status;
 }
 
-static bool map_cached(fl_hash128 key, fl_coco_index *out) {
+static bool read_cached(fl_hash128 key, fl_coco_index *out) {
     *out = (fl_coco_index){0};
-    if (fl_cache_map(cache_kind, key, &out->entry) && fl_coco_index_parse(out->entry.content, out))
+    if (fl_cache_read(cache_kind, key, &out->entry) && fl_coco_index_parse(out->entry.content, out))
         return true;
     fl_coco_index_free(out);
     return false;
@@ -116,7 +116,7 @@ fl_status fl_coco_index_open(const char *uri, bool with_shapes, fl_progress *pro
     const uint64_t parts[] = {name.low, name.high, revision.size_bytes, revision.tag, with_shapes};
     fl_hash128 key = fl_hash_bytes128(0, parts, sizeof parts);
     bool is_cached = revision.tag && revision.size_bytes >= LEAST_CACHED_BYTES;
-    if (is_cached && map_cached(key, out))
+    if (is_cached && read_cached(key, out))
         return FL_OK;
 
     fl_coco_reader reader = {.with_shapes = with_shapes};
@@ -124,14 +124,8 @@ fl_status fl_coco_index_open(const char *uri, bool with_shapes, fl_progress *pro
     if (status == FL_OK)
         status = fl_coco_reader_finish(&reader, out, err);
     fl_coco_reader_free(&reader);
-    /* Ranks share a large stored index, so it takes the place of this one. */
-    fl_coco_index mapped;
-    if (status == FL_OK && is_cached &&
-        fl_cache_write(cache_kind, key, &(fl_bytes){out->memory, out->size_bytes}, 1) &&
-        map_cached(key, &mapped)) {
-        fl_coco_index_free(out);
-        *out = mapped;
-    }
+    if (status == FL_OK && is_cached)
+        fl_cache_write(cache_kind, key, &(fl_bytes){out->memory, out->size_bytes}, 1);
     return status;
 }
 

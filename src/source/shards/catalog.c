@@ -194,7 +194,7 @@ static fl_status take_cached(job *work, fl_error *err) {
 
     shelf stored = {0};
     bool has_entry =
-        fl_cache_map(cache_kind, work->cache_key, &catalog->cached) &&
+        fl_cache_read(cache_kind, work->cache_key, &catalog->cached) &&
         fill_shelf(&stored, catalog->cached.content, work->format, &catalog->arena, NULL) == FL_OK;
     for (size_t i = 0; i < catalog->count; i++) {
         fl_shard_index *index = &catalog->shards[i];
@@ -235,11 +235,11 @@ static fl_status read_index(const fl_shard_format *format, const char *uri, fl_c
     fl_bytes bytes;
     fl_status status = fl_store_stat(uri, &extent.revision, err);
     extent.size_bytes = extent.revision.size_bytes;
-    if (status == FL_OK && (fl_is_remote(uri) || extent.size_bytes <= FL_MOST_COPIED_BYTES)) {
+    if (status == FL_OK && fl_is_remote(uri)) {
         status = fl_store_read(&extent, true, &catalog->arena, &bytes, NULL, err);
     } else if (status == FL_OK) {
-        FL_TRY(fl_map_file(uri, &catalog->mapping, err));
-        bytes = catalog->mapping;
+        FL_TRY(fl_map_file(uri, SIZE_MAX, &catalog->portable, err));
+        bytes = fl_mapped_bytes(catalog->portable);
     }
     if (status == FL_OK)
         status = fill_shelf(stored, bytes, format, &catalog->arena, err);
@@ -312,7 +312,7 @@ void fl_catalog_free(fl_catalog *catalog) {
     fl_free(catalog->shards);
     fl_arena_free(&catalog->arena);
     fl_cache_release(&catalog->cached);
-    fl_unmap_file(catalog->mapping);
+    fl_mapped_close(catalog->portable);
     *catalog = (fl_catalog){0};
 }
 

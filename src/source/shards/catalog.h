@@ -6,6 +6,7 @@
 #include "source/shards/index.h"
 #include "source/shards/patterns.h"
 #include "storage/cache/entry.h"
+#include "storage/local/mapped.h"
 
 /* A zeroed struct is empty. */
 typedef struct fl_catalog {
@@ -15,7 +16,7 @@ typedef struct fl_catalog {
     bool has_compressed;  /* the failure was that a shard is compressed */
     fl_arena arena;
     fl_cache_entry cached;
-    fl_bytes mapping;
+    fl_mapped_file *portable; /* a copy of a local portable index */
 } fl_catalog;
 
 /* On failure too, the *out of these two needs fl_catalog_free(). The first reads the shards that

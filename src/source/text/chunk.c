@@ -55,9 +55,28 @@ bool fl_chunk_parse(fl_chunk *chunk, fl_bytes content) {
     return end * header.id_bytes == content.size - ids_start;
 }
 
+/* Only the ids of a mapped entry stay in the mapping, since lengths are wanted where nothing may
+ * fail. */
+static bool parse_entry(fl_chunk *chunk) {
+    fl_bytes content = chunk->entry.content, head = {content.data, sizeof(chunk_header)};
+    if (content.size < head.size ||
+        fl_cache_fetch(&chunk->entry, &head, &chunk->head, NULL) != FL_OK)
+        return false;
+    chunk_header header;
+    memcpy(&header, head.data, sizeof header);
+    head = (fl_bytes){content.data, sizeof header + (size_t)header.rows * sizeof(uint32_t)};
+    fl_arena_reset(&chunk->head);
+    if (content.size < head.size ||
+        fl_cache_fetch(&chunk->entry, &head, &chunk->head, NULL) != FL_OK ||
+        !fl_chunk_parse(chunk, (fl_bytes){head.data, content.size}))
+        return false;
+    chunk->ids = content.data + head.size;
+    return true;
+}
+
 bool fl_chunk_find(fl_chunk *chunk, fl_hash128 key) {
     fl_chunk found = {.key = key};
-    if (!fl_cache_map(kind, key, &found.entry) || !fl_chunk_parse(&found, found.entry.content)) {
+    if (!fl_cache_map(kind, key, &found.entry) || !parse_entry(&found)) {
         fl_chunk_free(&found);
         return false;
     }
@@ -69,6 +88,7 @@ bool fl_chunk_find(fl_chunk *chunk, fl_hash128 key) {
 void fl_chunk_free(fl_chunk *chunk) {
     fl_cache_release(&chunk->entry);
     fl_free(chunk->own);
+    fl_arena_free(&chunk->head);
     *chunk = (fl_chunk){0};
 }
 

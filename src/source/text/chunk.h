@@ -15,7 +15,8 @@
 typedef struct fl_chunk {
     fl_hash128 key;
     fl_cache_entry entry;
-    uint8_t *own; /* the same bytes, if the cache did not take them */
+    uint8_t *own;  /* the same bytes, if the cache did not take them */
+    fl_arena head; /* holds `ends`, if the entry is mapped */
     size_t size_bytes;
 
     int64_t rows;
@@ -44,7 +45,8 @@ uint64_t fl_chunk_extend_digest(const fl_chunk *chunk, uint64_t digest);
 
 static inline fl_token_run fl_chunk_row(const fl_chunk *chunk, int64_t row) {
     size_t start = row ? chunk->ends[row - 1] : 0;
-    return (fl_token_run){.data = chunk->ids + start * (chunk->dtype == FL_UINT16 ? 2 : 4),
+    return (fl_token_run){.entry = &chunk->entry,
+                          .data = chunk->ids + start * (chunk->dtype == FL_UINT16 ? 2 : 4),
                           .dtype = chunk->dtype,
                           .count = (int64_t)(chunk->ends[row] - start)};
 }

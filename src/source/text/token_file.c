@@ -82,8 +82,58 @@ static fl_status download(const char *uri, fl_revision revision, fl_bytes *out, 
     return status;
 }
 
+static fl_status check_index(void *user, fl_bytes content, fl_error *err) {
+    fl_token_file *file = user;
+    fl_token_index index;
+    FL_TRY(fl_token_index_parse(content, file->revision.size_bytes, &index, err));
+    file->dtype = index.dtype;
+    file->tokens = (int64_t)(file->revision.size_bytes / fl_dtype_bytes(file->dtype));
+    file->documents = index.documents;
+    file->index_hash = index.hash;
+    return FL_OK;
+}
+
+/* Nothing of the index but these places is kept, so the file may change afterwards. */
+static fl_status copy_starts(void *user, fl_bytes content, fl_error *err) {
+    fl_token_file *file = user;
+    fl_token_index index;
+    FL_TRY(fl_token_index_parse(content, file->revision.size_bytes, &index, err));
+    for (int64_t i = 0; i <= FL_MIN(index.documents, file->documents); i++)
+        file->document_starts[i] = fl_token_index_start(&index, i);
+    return FL_OK;
+}
+
+static fl_status allocate_starts(fl_token_file *file, fl_error *err) {
+    file->document_starts = fl_alloc((size_t)file->documents + 1, sizeof *file->document_starts);
+    return file->document_starts ? FL_OK : fl_fail_memory(err);
+}
+
+static fl_status read_local_index(fl_token_file *file, const char *path, bool wants_documents,
+                                  fl_error *err) {
+    fl_mapped_file *index;
+    FL_TRY(fl_map_file(path, INDEX_READ_BYTES, &index, err));
+    fl_status status = fl_mapped_parse(index, check_index, file, err);
+    if (status == FL_OK && wants_documents && (status = allocate_starts(file, err)) == FL_OK)
+        status = fl_mapped_parse(index, copy_starts, file, err);
+    fl_mapped_close(index);
+    return status;
+}
+
+static fl_status read_remote_index(fl_token_file *file, const char *uri, fl_revision revision,
+                                   bool wants_documents, fl_error *err) {
+    fl_bytes content = {0};
+    fl_status status = download(uri, revision, &content, err);
+    if (status == FL_OK)
+        status = check_index(file, content, err);
+    if (status == FL_OK && wants_documents && (status = allocate_starts(file, err)) == FL_OK)
+        status = copy_starts(file, content, err);
+    fl_free((void *)content.data);
+    return status;
+}
+
 /* FL_END if there is none and none is needed. */
-static fl_status open_index(fl_token_file *file, bool is_named, bool has_dtype, fl_error *err) {
+static fl_status open_index(fl_token_file *file, bool is_named, bool has_dtype,
+                            bool wants_documents, fl_error *err) {
     if (!ends_with(file->uri, ".bin"))
         return FL_END;
     const char *uri = with_ending(&file->arena, file->uri, strlen(file->uri) - 4, ".idx");
@@ -98,18 +148,11 @@ static fl_status open_index(fl_token_file *file, bool is_named, bool has_dtype, 
         return FL_END;
     if (status != FL_OK && err)
         *err = own;
-    if (status == FL_OK && fl_is_remote(uri))
-        status = download(uri, revision, &file->index_file, err);
-    else if (status == FL_OK)
-        FL_TRY(fl_map_file(uri, &file->index_file, err));
+    if (status == FL_OK && !fl_is_remote(uri))
+        return read_local_index(file, uri, wants_documents, err);
     if (status == FL_OK)
-        status =
-            fl_token_index_parse(file->index_file, file->revision.size_bytes, &file->index, err);
-    FL_TRY(name_failure(status, uri, &file->arena, err));
-    file->dtype = file->index.dtype;
-    file->tokens = (int64_t)(file->revision.size_bytes / fl_dtype_bytes(file->dtype));
-    file->documents = file->index.documents;
-    return FL_OK;
+        status = read_remote_index(file, uri, revision, wants_documents, err);
+    return name_failure(status, uri, &file->arena, err);
 }
 
 static fl_status describe_npy(fl_token_file *file, fl_bytes head, fl_error *err) {
@@ -204,11 +247,12 @@ static fl_status describe(fl_token_file *file, bool has_index, const fl_dtype *d
 }
 
 fl_status fl_token_file_open(fl_token_file *file, const char *path, const fl_dtype *dtype,
-                             fl_warmth *warmth, fl_error *err) {
+                             bool wants_documents, fl_warmth *warmth, fl_error *err) {
     file->documents = -1;
     file->warmth = warmth;
     FL_TRY(find_data(file, path, err));
-    fl_status status = open_index(file, ends_with(path, ".idx"), dtype != NULL, err);
+    fl_status status =
+        open_index(file, ends_with(path, ".idx"), dtype != NULL, wants_documents, err);
     if (status > FL_END)
         return status;
     fl_arena scratch = {0};
@@ -217,33 +261,33 @@ fl_status fl_token_file_open(fl_token_file *file, const char *path, const fl_dty
     FL_TRY(name_failure(status, file->uri, &file->arena, err));
     /* A file that cannot be mapped is read. */
     if (warmth && !fl_is_remote(file->uri) &&
-        fl_map_file(file->uri, &file->mapping, NULL) == FL_OK &&
-        file->mapping.size != file->revision.size_bytes)
+        fl_map_file(file->uri, 0, &file->mapping, NULL) == FL_OK &&
+        memcmp((fl_revision[]){fl_mapped_revision(file->mapping)}, &file->revision,
+               sizeof file->revision) != 0)
         return fl_fail(err, FL_ERR_CHANGED, "%s: the file is still being written", file->name);
     return FL_OK;
 }
 
 void fl_token_file_close(fl_token_file *file) {
-    if (file->uri && fl_is_remote(file->uri))
-        fl_free((void *)file->index_file.data);
-    else
-        fl_unmap_file(file->index_file);
-    fl_unmap_file(file->mapping);
+    fl_free(file->document_starts);
+    fl_mapped_close(file->mapping);
     fl_arena_free(&file->arena);
 }
 
 fl_token_run fl_token_file_run(const fl_token_file *file, int64_t first, int64_t count) {
     uint64_t offset = file->start + (uint64_t)first * fl_dtype_bytes(file->dtype);
-    return (fl_token_run){file, offset, NULL, file->dtype, count};
+    return (fl_token_run){.file = file, .offset = offset, .dtype = file->dtype, .count = count};
 }
 
 fl_token_run fl_token_file_document(const fl_token_file *file, int64_t document) {
     if (file->row_tokens)
         return fl_token_file_run(file, document * file->row_tokens, file->row_tokens);
-    uint64_t start = fl_token_index_start(&file->index, document);
-    uint64_t size_bytes = fl_token_index_start(&file->index, document + 1) - start;
-    return (fl_token_run){file, start, NULL, file->dtype,
-                          (int64_t)(size_bytes / fl_dtype_bytes(file->dtype))};
+    uint64_t start = file->document_starts[document];
+    uint64_t size_bytes = file->document_starts[document + 1] - start;
+    return (fl_token_run){.file = file,
+                          .offset = start,
+                          .dtype = file->dtype,
+                          .count = (int64_t)(size_bytes / fl_dtype_bytes(file->dtype))};
 }
 
 fl_token_run fl_token_run_skip(fl_token_run run, int64_t count) {
@@ -270,17 +314,34 @@ static bool is_warm(const fl_token_file *file, uint64_t offset, fl_arena *arena)
     return is_cached;
 }
 
+fl_status fl_token_run_data(const fl_token_run *run, fl_arena *arena, const uint8_t **out,
+                            fl_error *err) {
+    fl_bytes bytes = {run->data, (size_t)run->count * fl_dtype_bytes(run->dtype)};
+    if (run->entry)
+        FL_TRY(fl_cache_fetch(run->entry, &bytes, arena, err));
+    *out = bytes.data;
+    return FL_OK;
+}
+
 fl_status fl_token_run_load(const fl_token_run *run, const char *name, fl_sample *sample,
                             fl_error *err) {
     const fl_token_file *file = run->file;
     size_t size_bytes = (size_t)run->count * fl_dtype_bytes(run->dtype);
-    const uint8_t *data = run->data;
-    if (file && size_bytes) {
-        if (!file->mapping.size || !is_warm(file, run->offset, sample->arena))
-            return fl_sample_append_extent(
-                sample, name,
-                (fl_extent){file->uri, run->offset, size_bytes, file->revision, false}, err);
-        data = file->mapping.data + run->offset;
+    const uint8_t *data;
+    if (!file || !size_bytes) {
+        FL_TRY(fl_token_run_data(run, sample->arena, &data, err));
+    } else if (file->mapping && fl_mapped_is_deferred() &&
+               is_warm(file, run->offset, sample->arena)) {
+        uint8_t *copy = fl_arena_alloc(sample->arena, size_bytes, 1);
+        if (!copy)
+            return fl_fail_memory(err);
+        fl_bytes stored = {fl_mapped_bytes(file->mapping).data + run->offset, size_bytes};
+        FL_TRY(fl_mapped_read(file->mapping, stored, copy, err));
+        data = copy;
+    } else {
+        return fl_sample_append_extent(
+            sample, name, (fl_extent){file->uri, run->offset, size_bytes, file->revision, false},
+            err);
     }
     return fl_sample_append(sample, name, fl_bytes_value(FL_KIND_BYTES, data, size_bytes), err);
 }

@@ -2,12 +2,15 @@
  *
  * Bytes in the page cache are cheapest through a mapping, but a fault on any others would hold up a
  * compute thread. So now and then a load asks whether its bytes could be read without waiting.
- * After a no, loads give extents, which are read ahead, until many answers in a row were yes. */
+ * After a no, loads give extents, which are read ahead, until many answers in a row were yes.
+ * So do loads outside a batch, which have no other samples to share the mapping's checks with. */
 #ifndef FL_SOURCE_TEXT_TOKEN_FILE_H
 #define FL_SOURCE_TEXT_TOKEN_FILE_H
 
 #include "data/sample.h"
 #include "source/text/token_index.h"
+#include "storage/cache/entry.h"
+#include "storage/local/mapped.h"
 
 /* The yeses in a row. The files of a table share one. */
 typedef _Atomic int fl_warmth;
@@ -21,29 +24,32 @@ typedef struct fl_token_file {
     int64_t tokens;
     uint64_t hash; /* of their number and the first of them */
 
-    int64_t documents;  /* -1 if it marks none */
-    int64_t row_tokens; /* of a .npy file whose rows are the documents */
-    fl_token_index index;
-    fl_bytes index_file; /* mapped, or if it is remote, allocated */
+    int64_t documents;   /* -1 if it marks none */
+    int64_t row_tokens;  /* of a .npy file whose rows are the documents */
+    uint64_t index_hash; /* of where the documents of an .idx file start */
+    /* Those places in bytes, and the file's end. NULL unless documents are wanted. */
+    uint64_t *document_starts;
 
-    fl_bytes mapping; /* may be empty */
+    fl_mapped_file *mapping; /* may be NULL */
     fl_warmth *warmth;
 } fl_token_file;
 
-/* Tokens that lie end to end: at `offset` in a file, or with no file, at `data`. */
+/* Tokens that lie end to end: at `offset` in a file, or with no file, at `data`, which may
+ * lie in an `entry` of the cache. */
 typedef struct fl_token_run {
     const fl_token_file *file;
     uint64_t offset;
     const uint8_t *data;
     fl_dtype dtype;
     int64_t count;
+    const fl_cache_entry *entry;
 } fl_token_run;
 
 /* Fills in a file that holds nothing yet. It needs closing even if this fails. `path` names the
  * tokens, their .idx file, or what the names of the two have in common. `dtype` may be NULL.
  * Without `warmth`, the file is not mapped. Errors name the file. */
 fl_status fl_token_file_open(fl_token_file *file, const char *path, const fl_dtype *dtype,
-                             fl_warmth *warmth, fl_error *err);
+                             bool wants_documents, fl_warmth *warmth, fl_error *err);
 void fl_token_file_close(fl_token_file *file);
 
 fl_token_run fl_token_file_run(const fl_token_file *file, int64_t first, int64_t count);
@@ -51,6 +57,9 @@ fl_token_run fl_token_file_document(const fl_token_file *file, int64_t document)
 /* The same run without its first `count` tokens. */
 fl_token_run fl_token_run_skip(fl_token_run run, int64_t count);
 
+/* The bytes of a run that has no file, in place or in the arena. */
+fl_status fl_token_run_data(const fl_token_run *run, fl_arena *arena, const uint8_t **out,
+                            fl_error *err);
 /* Appends a field that is the run's bytes, or will be after the fetch. It never waits. */
 fl_status fl_token_run_load(const fl_token_run *run, const char *name, fl_sample *sample,
                             fl_error *err);

@@ -138,6 +138,8 @@ fl_status fl_token_index_parse(fl_bytes file, uint64_t data_bytes, fl_token_inde
 }
 
 uint64_t fl_token_index_start(const fl_token_index *index, int64_t document) {
-    int64_t sequence = index->marks ? (int64_t)read_u64(index->marks, document) : document;
-    return sequence < index->sequences ? read_u64(index->offsets, sequence) : index->data_bytes;
+    /* Unsigned, so that a file that has changed since it was checked leads nowhere outside it. */
+    uint64_t sequence = index->marks ? read_u64(index->marks, document) : (uint64_t)document;
+    return sequence < (uint64_t)index->sequences ? read_u64(index->offsets, (int64_t)sequence)
+                                                 : index->data_bytes;
 }

@@ -26,7 +26,9 @@ static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_
         fl_token_run run = locate((const fl_documents *)table, row, i);
         int64_t *ids;
         FL_TRY(fl_append_tokens(table, run.count, sample, &ids, err));
-        fl_widen(run.dtype, run.data, (size_t)run.count, ids);
+        const uint8_t *stored;
+        FL_TRY(fl_token_run_data(&run, sample->arena, &stored, err));
+        fl_widen(run.dtype, stored, (size_t)run.count, ids);
     }
     return FL_OK;
 }

@@ -143,6 +143,7 @@ static fl_status open_file(void *user, size_t index, fl_error *err) {
     token_table *self = user;
     return fl_token_file_open(&self->files[index], self->files[index].uri,
                               self->options.has_dtype ? &self->options.dtype : NULL,
+                              !self->options.length,
                               index < MOST_MAPPED_FILES ? &self->warmth : NULL, err);
 }
 
@@ -201,7 +202,7 @@ static fl_status lay_out_documents(token_table *self, fl_text *location, fl_erro
             cut_count += fl_token_file_document(file, row).count > most;
         self->starts[i] = table->rows;
         table->rows += file->documents;
-        hash = fl_hash_add(fl_hash_add(hash, file->hash), file->index.hash);
+        hash = fl_hash_add(fl_hash_add(hash, file->hash), file->index_hash);
         hash = fl_hash_add(hash, (uint64_t)file->documents);
     }
     if (most)
@@ -220,7 +221,8 @@ static fl_status build(token_table *self, const fl_strings *paths, fl_error *err
                         err));
     fl_table *table = &self->base.table;
     for (size_t i = 0; i < self->count; i++) {
-        table->index_bytes += self->files[i].index_file.size;
+        if (self->files[i].document_starts)
+            table->index_bytes += (size_t)self->files[i].documents * sizeof(uint64_t);
         table->unpack_hash = fl_hash_add(table->unpack_hash, self->files[i].dtype);
     }
     table->shard_count = self->count;

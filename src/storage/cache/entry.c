@@ -5,6 +5,7 @@
 #include "storage/cache/entry.h"
 
 #include "storage/cache/room.h"
+#include "storage/local/mapped.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,7 +18,9 @@
 
 enum {
     FORMAT_VERSION = 1,
-    CHUNK_BYTES = 256 << 10
+    CHUNK_BYTES = 256 << 10,
+    /* A mapped entry is checked again at each read, in blocks whose sums take 1/128 of its size. */
+    BLOCK_BYTES = 512
 };
 
 typedef struct entry_header {
@@ -97,15 +100,6 @@ bool fl_cache_write(fl_cache_kind kind, fl_hash128 key, const fl_bytes *parts, s
     return is_stored;
 }
 
-static bool is_intact(const fl_cache_entry *entry, fl_hash128 key) {
-    uint64_t checksum = 0;
-    for (size_t done = 0; done < entry->content.size; done += CHUNK_BYTES)
-        checksum = fl_hash_bytes(checksum, entry->content.data + done,
-                                 FL_MIN(entry->content.size - done, CHUNK_BYTES));
-    entry_header expected = make_header(key, entry->content.size, checksum);
-    return memcmp(entry->memory, &expected, sizeof expected) == 0;
-}
-
 static atomic_size_t copied_bytes;
 
 static bool count_copy(size_t size_bytes) {
@@ -115,7 +109,29 @@ static bool count_copy(size_t size_bytes) {
     return false;
 }
 
-static bool load_file(int fd, bool may_map, fl_cache_entry *entry) {
+static uint32_t sum_block(fl_bytes bytes, size_t start) {
+    return (uint32_t)fl_hash_bytes(0, bytes.data + start, FL_MIN(bytes.size - start, BLOCK_BYTES));
+}
+
+/* Reads the content in turn: into its place, or if it is mapped, through `scratch`. */
+static bool read_content(int fd, fl_hash128 key, fl_cache_entry *entry, uint8_t *scratch) {
+    uint64_t checksum = 0;
+    for (size_t done = 0; done < entry->content.size; done += CHUNK_BYTES) {
+        uint8_t *into = scratch ? scratch : (uint8_t *)entry->content.data + done;
+        fl_bytes chunk = {into, FL_MIN(entry->content.size - done, CHUNK_BYTES)};
+        if (fl_cache_read_at(fd, into, chunk.size, sizeof(entry_header) + done) != chunk.size)
+            return false;
+        checksum = fl_hash_bytes(checksum, chunk.data, chunk.size);
+        for (size_t at = 0; scratch && at < chunk.size; at += BLOCK_BYTES)
+            entry->sums[(done + at) / BLOCK_BYTES] = sum_block(chunk, at);
+    }
+    entry_header header, expected = make_header(key, entry->content.size, checksum);
+    return fl_cache_read_at(fd, &header, sizeof header, 0) == sizeof header &&
+           memcmp(&header, &expected, sizeof header) == 0;
+}
+
+static bool load_file(int fd, const char *path, fl_hash128 key, bool may_map,
+                      fl_cache_entry *entry) {
     struct stat info;
     if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode) ||
         info.st_size < (off_t)sizeof(entry_header))
@@ -130,7 +146,14 @@ static bool load_file(int fd, bool may_map, fl_cache_entry *entry) {
     entry->memory = memory;
     entry->content =
         (fl_bytes){(uint8_t *)memory + sizeof(entry_header), size_bytes - sizeof(entry_header)};
-    return entry->is_mapped || fl_cache_read_at(fd, memory, size_bytes, 0) == size_bytes;
+    if (!entry->is_mapped)
+        return read_content(fd, key, entry, NULL);
+    entry->sums = fl_alloc(size_bytes / BLOCK_BYTES + 1, sizeof *entry->sums);
+    entry->path = fl_strdup(path);
+    uint8_t *scratch = fl_alloc(CHUNK_BYTES, 1);
+    bool is_intact = entry->sums && entry->path && scratch && read_content(fd, key, entry, scratch);
+    fl_free(scratch);
+    return is_intact;
 }
 
 static bool load(fl_cache_kind kind, fl_hash128 key, bool may_map, fl_cache_entry *out) {
@@ -143,7 +166,7 @@ static bool load(fl_cache_kind kind, fl_hash128 key, bool may_map, fl_cache_entr
     int fd = fl_cache_open(path, O_RDONLY);
     if (fd < 0)
         return false;
-    bool is_found = load_file(fd, may_map, out) && is_intact(out, key);
+    bool is_found = load_file(fd, path, key, may_map, out);
     if (is_found)
         futimens(fd, NULL);
     else
@@ -160,7 +183,32 @@ bool fl_cache_map(fl_cache_kind kind, fl_hash128 key, fl_cache_entry *out) {
     return load(kind, key, true, out);
 }
 
+fl_status fl_cache_fetch(const fl_cache_entry *entry, fl_bytes *part, fl_arena *arena,
+                         fl_error *err) {
+    if (!entry->is_mapped || !part->size)
+        return FL_OK;
+    size_t offset = (size_t)(part->data - entry->content.data);
+    size_t start = offset / BLOCK_BYTES * BLOCK_BYTES;
+    size_t end = FL_MIN(fl_round_up(offset + part->size, BLOCK_BYTES), entry->content.size);
+    uint8_t *copy = fl_arena_alloc(arena, end - start, 1);
+    if (!copy)
+        return fl_fail_memory(err);
+    bool is_intact = fl_mapped_copy((fl_bytes){entry->content.data + start, end - start}, copy);
+    for (size_t at = 0; is_intact && at < end - start; at += BLOCK_BYTES)
+        is_intact =
+            sum_block((fl_bytes){copy, end - start}, at) == entry->sums[(start + at) / BLOCK_BYTES];
+    if (!is_intact)
+        return fl_fail(err, FL_ERR_CHANGED,
+                       "%s: this file of the cache was cut short, overwritten or deleted by "
+                       "another node while in use; build the dataset again",
+                       entry->path);
+    part->data = copy + (offset - start);
+    return FL_OK;
+}
+
 void fl_cache_release(fl_cache_entry *entry) {
+    fl_free(entry->sums);
+    fl_free(entry->path);
     if (entry->memory && entry->is_mapped)
         munmap(entry->memory, entry->memory_bytes);
     else if (entry->memory)

@@ -6,6 +6,8 @@
 #ifndef FL_STORAGE_CACHE_ENTRY_H
 #define FL_STORAGE_CACHE_ENTRY_H
 
+#include "base/arena.h"
+#include "base/error.h"
 #include "base/hash.h"
 #include "base/memory.h"
 
@@ -23,7 +25,9 @@ typedef struct fl_cache_entry {
     fl_bytes content; /* read-only, aligned to a cache line */
     void *memory;
     size_t memory_bytes;
-    bool is_mapped;
+    bool is_mapped;  /* and then `content` is only an address, for fl_cache_fetch() */
+    uint32_t *sums;  /* of each block of a mapped entry */
+    char *path;      /* of a mapped entry */
     bool is_counted; /* towards FL_MOST_COPIED_BYTES */
 } fl_cache_entry;
 
@@ -35,9 +39,12 @@ bool fl_cache_write(fl_cache_kind kind, fl_hash128 key, const fl_bytes *parts, s
  * deletes or replaces the file. Otherwise *out is empty. */
 bool fl_cache_read(fl_cache_kind kind, fl_hash128 key, fl_cache_entry *out);
 /* The same for entries that may be too large for each process to copy. Once a process holds
- * FL_MOST_COPIED_BYTES of them, further ones are mapped. Feedline never changes an entry in place;
- * another program that cuts one short while it is mapped causes SIGBUS. */
+ * FL_MOST_COPIED_BYTES of them, further ones are mapped. */
 bool fl_cache_map(fl_cache_kind kind, fl_hash128 key, fl_cache_entry *out);
+/* Makes a part of an entry's content safe to read: that of a mapped one is copied to the arena.
+ * FL_ERR_CHANGED, which names the file, if it has been cut short or overwritten. */
+fl_status fl_cache_fetch(const fl_cache_entry *entry, fl_bytes *part, fl_arena *arena,
+                         fl_error *err);
 /* Leaves the entry empty. */
 void fl_cache_release(fl_cache_entry *entry);
 
