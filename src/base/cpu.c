@@ -1,5 +1,6 @@
 #include "base/cpu.h"
 
+#include "base/launcher.h"
 #include "base/memory.h"
 
 #include <feedline/feedline.h>
@@ -72,6 +73,24 @@ static double read_number(const char *folder, const char *name, int index) {
     return number > 0 ? (double)number : 0;
 }
 
+/* The length of a list such as "0-3,8", or 0 if the file is missing. */
+static double count_listed(const char *folder, const char *name) {
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+    char line[4096], *next = fgets(line, sizeof line, file);
+    fclose(file);
+    double count = 0;
+    while (next && *next >= '0' && *next <= '9') {
+        long first = strtol(next, &next, 10);
+        count += *next == '-' ? (double)(strtol(next + 1, &next, 10) - first) + 1 : 1;
+        next += *next == ',';
+    }
+    return count;
+}
+
 static void tighten(double *limit, double amount, double period) {
     if (amount > 0 && period > 0 && (*limit == 0 || amount / period < *limit))
         *limit = amount / period;
@@ -85,6 +104,8 @@ static void read_ancestors(fl_cgroup_limits *limits, char *folder, size_t mount_
                 read_number(folder, "cpu.cfs_period_us", 0));
         tighten(&limits->memory_bytes, read_number(folder, "memory.max", 0), 1);
         tighten(&limits->memory_bytes, read_number(folder, "memory.limit_in_bytes", 0), 1);
+        tighten(&limits->cpuset_cpus, count_listed(folder, "cpuset.cpus.effective"), 1);
+        tighten(&limits->cpuset_cpus, count_listed(folder, "cpuset.effective_cpus"), 1);
         char *slash = strrchr(folder + mount_length, '/');
         if (!slash)
             return;
@@ -93,7 +114,7 @@ static void read_ancestors(fl_cgroup_limits *limits, char *folder, size_t mount_
 }
 
 fl_cgroup_limits fl_read_cgroup_limits(const char *membership, const char *mount) {
-    fl_cgroup_limits limits = {0, 0};
+    fl_cgroup_limits limits = {0};
     FILE *file = fopen(membership, "re");
     if (!file)
         return limits;
@@ -118,36 +139,39 @@ static fl_cgroup_limits own_limits(void) {
     return fl_read_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
 }
 
-static long local_ranks(void) {
-    static const char *const names[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"};
-    for (size_t i = 0; i < FL_COUNT(names); i++) {
-        const char *text = getenv(names[i]);
-        long ranks = text ? strtol(text, NULL, 10) : 0;
-        if (ranks > 0)
-            return ranks;
-    }
-    return 1;
-}
-
-int fl_share_cpus(long cpus, double quota) {
-    if (quota > 0 && quota < (double)cpus)
-        cpus = (long)ceil(quota);
-    cpus /= local_ranks();
+int fl_share_cpus(long own_cpus, long node_cpus, double quota) {
+    fl_launch launch = fl_read_launch();
+    node_cpus = FL_MAX(node_cpus, launch.cpus_per_rank * launch.local_ranks);
+    if (quota > 0 && quota < (double)node_cpus)
+        node_cpus = (long)ceil(quota);
+    long cpus = FL_MIN(own_cpus, node_cpus / launch.local_ranks);
     return (int)FL_MAX(cpus, 1);
 }
 
-int fl_cpu_share(void) {
-    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+/* Those that a process may run on, or with 0, the calling thread. */
+static long allowed_cpus(pid_t process) {
 #ifdef __linux__
     cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        cpus = CPU_COUNT(&allowed);
+    if (sched_getaffinity(process, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
 #endif
-    return fl_share_cpus(cpus, own_limits().cpus);
+    (void)process;
+    return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+int fl_cpu_share(void) {
+    fl_cgroup_limits limits = own_limits();
+    long own = allowed_cpus(0), node = own;
+    /* A launcher that pins may start a rank through a shell, which is then pinned too. */
+    if (fl_read_launch().may_pin)
+        node = limits.cpuset_cpus > 0 ? (long)limits.cpuset_cpus : sysconf(_SC_NPROCESSORS_ONLN);
+    else if (getppid() > 0)
+        node = allowed_cpus(getppid());
+    return fl_share_cpus(own, FL_MAX(own, node), limits.cpus);
 }
 
 int64_t fl_memory_share_bytes(void) {
     double bytes = own_limits().memory_bytes;
     tighten(&bytes, (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE), 1);
-    return (int64_t)bytes / local_ranks();
+    return (int64_t)bytes / fl_read_launch().local_ranks;
 }

@@ -16,10 +16,11 @@ bool fl_isa_is_supported(fl_isa isa);
 fl_isa fl_isa_active(void);
 const char *fl_isa_name(fl_isa isa);
 
-/* The lesser of the CPU affinity and the cgroup's quota, shared among the ranks of this node. */
+/* This rank's part of the CPUs and the cgroup's quota that the ranks of its node have together, and
+ * no more than its own affinity. So a rank that is pinned already keeps its CPUs. */
 int fl_cpu_share(void);
-/* The same for a given affinity and quota, which is 0 for none. */
-int fl_share_cpus(long cpus, double quota);
+/* The same for given counts and a quota, which is 0 for none. */
+int fl_share_cpus(long own_cpus, long node_cpus, double quota);
 /* The lesser of the machine's memory and the cgroup's limit, shared likewise. */
 int64_t fl_memory_share_bytes(void);
 
@@ -28,6 +29,7 @@ int64_t fl_memory_share_bytes(void);
 typedef struct fl_cgroup_limits {
     double cpus;
     double memory_bytes;
+    double cpuset_cpus;
 } fl_cgroup_limits;
 fl_cgroup_limits fl_read_cgroup_limits(const char *membership, const char *mount);
 
