@@ -19,7 +19,6 @@ def main(folder, checkpoint=None):
     optimizer = torch.optim.SGD(linear.parameters(), lr=0.1, momentum=0.9)
     model, optimizer = accelerator.prepare(linear, optimizer)
     loader = Loader(TRAIN, accelerator, seed=0)
-    accelerator.register_for_checkpointing(loader)
     if checkpoint:
         accelerator.load_state(checkpoint)
 

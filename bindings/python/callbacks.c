@@ -43,7 +43,8 @@ static fl_status replace_fields(fl_sample *sample, PyObject *pairs, fl_error *er
     return FL_OK;
 }
 
-/* The callable returns the new fields, or a text if the step itself is at fault. */
+/* The callable returns the new fields and whether it draws, or a text if the step itself is at
+ * fault. */
 fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_context *context,
                          fl_error *err) {
     if (!Py_IsInitialized())
@@ -58,7 +59,9 @@ fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_contex
     else if (PyBytes_Check(result))
         status = fl_fail(err, FL_ERR_ARGUMENT, "%s", PyBytes_AsString(result));
     else
-        status = replace_fields(sample, result, err);
+        status = replace_fields(sample, PyTuple_GetItem(result, 0), err);
+    if (status == FL_OK)
+        sample->has_draws |= PyTuple_GetItem(result, 1) == Py_True;
     Py_XDECREF(result);
     PyGILState_Release(state);
     return status;
@@ -90,14 +93,15 @@ typedef struct iteration {
     PyObject *iterator, *item;
 } iteration;
 
-static fl_status open_iteration(void *callable, void **out, fl_error *err) {
+static fl_status open_iteration(void *callable, fl_stream_cycle cycle, void **out, fl_error *err) {
     if (!Py_IsInitialized())
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
     iteration *self = *out = fl_alloc_zeroed(1, sizeof *self);
     if (!self)
         return fl_fail_memory(err);
     PyGILState_STATE state = fl_py_enter();
-    self->iterator = PyObject_CallNoArgs(callable);
+    self->iterator = PyObject_CallFunction(callable, "LK", (long long)cycle.number,
+                                           (unsigned long long)cycle.random_key);
     fl_status status = self->iterator ? FL_OK : fail_from_exception(FL_ERR_CALLBACK, err);
     PyGILState_Release(state);
     if (status != FL_OK)
@@ -136,8 +140,8 @@ static void close_iteration(void *user) {
 }
 
 fl_iterable fl_py_iterable(PyObject *callable) {
-    return (fl_iterable){open_iteration, next_item, close_iteration, fl_py_release,
-                         Py_NewRef(callable)};
+    return (fl_iterable){open_iteration, next_item,           close_iteration,
+                         fl_py_release,  Py_NewRef(callable), FL_SHARING_UNKNOWN};
 }
 
 /* A signal handler's exception stays set, for the call that is then cut short. */

@@ -77,9 +77,12 @@ static PyObject *iterable(PyObject *module, PyObject *args) {
     (void)module;
     const char *name;
     PyObject *callable;
-    if (!PyArg_ParseTuple(args, "sO", &name, &callable))
+    PyObject *is_sharded;
+    if (!PyArg_ParseTuple(args, "sOO", &name, &callable, &is_sharded))
         return NULL;
     fl_iterable items = fl_py_iterable(callable);
+    if (is_sharded != Py_None)
+        items.sharing = is_sharded == Py_True ? FL_SHARING_DONE : FL_SHARING_NEEDED;
     fl_table *table;
     fl_dataset *data;
     fl_error err;

@@ -2,6 +2,7 @@
  */
 #include "binding.h"
 
+#include "base/launcher.h"
 #include "base/thread.h"
 #include "engine/loader.h"
 
@@ -110,6 +111,71 @@ static PyObject *deliver(PyObject *module, PyObject *args) {
     else
         fl_loader_deliver(loader, pass);
     Py_RETURN_NONE;
+}
+
+static PyObject *begin_inside(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_loader *loader;
+    fl_pass *pass, *outer;
+    if (!PyArg_ParseTuple(args, "O&O&O&", to_loader, &loader, to_pass, &pass, to_pass, &outer))
+        return NULL;
+    return PyBool_FromLong(fl_loader_begin_inside(loader, pass, outer));
+}
+
+static PyObject *next_epoch(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_loader *loader;
+    return to_loader(capsule, &loader) ? PyLong_FromLongLong(fl_loader_next_epoch(loader)) : NULL;
+}
+
+static PyObject *pass_progress(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_loader *loader;
+    fl_pass *pass;
+    if (!PyArg_ParseTuple(args, "O&O&", to_loader, &loader, to_pass, &pass))
+        return NULL;
+    bool is_over = fl_schedule_is_over(&fl_loader_supply(loader)->schedule, pass->at);
+    return Py_BuildValue("LN", (long long)pass->at.epoch, PyBool_FromLong(pass->number && is_over));
+}
+
+static PyObject *stay_in_epoch(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_loader *loader;
+    if (!to_loader(capsule, &loader))
+        return NULL;
+    fl_loader_supply(loader)->reading.stays_in_epoch = true;
+    Py_RETURN_NONE;
+}
+
+static PyObject *local_ranks(PyObject *module, PyObject *args) {
+    (void)module;
+    long world_size;
+    if (!PyArg_ParseTuple(args, "l", &world_size))
+        return NULL;
+    if (world_size)
+        fl_note_world_size(world_size);
+    return PyLong_FromLong(fl_read_launch().local_ranks);
+}
+
+static PyObject *owner_of(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_loader *loader;
+    return to_loader(capsule, &loader) ? PyLong_FromVoidPtr(fl_loader_supply(loader)->pool) : NULL;
+}
+
+static PyObject *owner_of_thread(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyLong_FromVoidPtr(fl_scheduler_pool_of_thread());
+}
+
+static PyObject *has_fillers(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_loader *loader;
+    fl_pass *pass;
+    if (!PyArg_ParseTuple(args, "O&O&", to_loader, &loader, to_pass, &pass))
+        return NULL;
+    return PyBool_FromLong(fl_schedule_has_fillers(&fl_loader_supply(loader)->schedule,
+                                                   fl_loader_upcoming(loader, pass)));
 }
 
 static PyObject *look_ahead(PyObject *module, PyObject *args) {
@@ -228,9 +294,11 @@ static PyObject *save_state(PyObject *module, PyObject *args) {
     if (!json)
         return PyErr_NoMemory();
     fl_error err;
-    PyObject *result = fl_loader_save_state(loader, steps, json, capacity, &err) == FL_OK
-                           ? fl_py_from_text(json)
-                           : fl_py_raise(&err);
+    fl_status status;
+    WITHOUT_GIL(status = fl_loader_save_state(loader, steps, json, capacity, &err));
+    PyObject *result = PyErr_Occurred()  ? NULL
+                       : status == FL_OK ? fl_py_from_text(json)
+                                         : fl_py_raise(&err);
     fl_free(json);
     return result;
 }
@@ -275,6 +343,14 @@ PyMethodDef fl_py_loader_methods[] = {
     {"create_pass", create_pass, METH_NOARGS, NULL},
     {"take", take, METH_VARARGS, NULL},
     {"deliver", deliver, METH_VARARGS, NULL},
+    {"begin_inside", begin_inside, METH_VARARGS, NULL},
+    {"next_epoch", next_epoch, METH_O, NULL},
+    {"pass_progress", pass_progress, METH_VARARGS, NULL},
+    {"stay_in_epoch", stay_in_epoch, METH_O, NULL},
+    {"local_ranks", local_ranks, METH_VARARGS, NULL},
+    {"owner_of", owner_of, METH_O, NULL},
+    {"owner_of_thread", owner_of_thread, METH_NOARGS, NULL},
+    {"has_fillers", has_fillers, METH_VARARGS, NULL},
     {"look_ahead", look_ahead, METH_VARARGS, NULL},
     {"wants_rows", wants_rows, METH_O, NULL},
     {"submit_rows", submit_rows, METH_VARARGS, NULL},

@@ -168,7 +168,7 @@ static PyObject *locate(PyObject *module, PyObject *args) {
     }
     fl_pass before = *pass;
     fl_status status = fl_loader_locate(loader, pass);
-    tally->stats.starts_pass |= !before.is_bound || before.loads != pass->loads;
+    tally->stats.starts_pass |= before.number != pass->number;
     return status == FL_END ? Py_NewRef(Py_None) : from_point(pass->at);
 }
 

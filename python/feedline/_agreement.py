@@ -9,10 +9,14 @@ judged only at a meeting, to which every process must have come on the same occa
 
 No collective is called here. Their count is read as a clock that all ranks share. A meeting has one
 verdict for all, and the first rank to lose patience makes it "go on".
+
+A loader that found its ranks by itself must also be read by all of them. If a pass ends, or meets a
+collective, and the others do not begin it soon, its share would pass for the whole.
 """
 
 from __future__ import annotations
 
+import collections
 import dis
 import functools
 import hashlib
@@ -26,10 +30,11 @@ from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-from feedline import _core
+from feedline import _core, _ranks
 from feedline._dataset import Dataset
+from feedline._python_sources import ReadItems
 
-PATIENCE_SECONDS = {"first": 2.0, "step": 5.0}
+PATIENCE_SECONDS = {"first": 2.0, "step": 5.0, "share": 20.0}
 
 Facts = Mapping[str, object]
 _GO_ON, _WARN, _STOP = "go on", "warn: ", "stop: "
@@ -47,7 +52,10 @@ def _digest(value: object) -> str:
     return hashlib.blake2b(json.dumps(value).encode(), digest_size=8).hexdigest()
 
 
-class _Place:
+_rounds: collections.Counter[str] = collections.Counter()
+
+
+class Place:
     """The calls that led to a point in the program."""
 
     def __init__(self) -> None:
@@ -59,6 +67,13 @@ class _Place:
             self._calls.append((frame.f_code, frame.f_lasti))
             self.lines.append((os.path.basename(frame.f_code.co_filename), frame.f_lineno))
             frame = frame.f_back
+
+    @functools.cached_property
+    def name(self) -> str:
+        """The same on all ranks for the object that each makes here in the same round."""
+        digest = _digest(self.lines)
+        _rounds[digest] += 1
+        return f"{digest}/{_rounds[digest]}"
 
     @functools.cached_property
     def may_recur(self) -> bool:
@@ -123,6 +138,9 @@ class _Board:
         self._begun: set[str] = set()  # since the clock last moved
         self._begun_at = -1
         self._waits_in_vain: set[str] = set()
+        self._standoffs: collections.Counter[int] = collections.Counter()
+        self._unmatched: list[tuple[int, Sequence[str], str]] = []
+        self._passes: collections.Counter[str] = collections.Counter()
 
     @property
     def _store(self) -> Any:
@@ -161,6 +179,41 @@ class _Board:
             self._store.add(self._key(counter), 1)
         return counter
 
+    def count_pass(self, facts: Facts) -> str:
+        """Unlike `count_begun`, it matches ranks that begin between different collectives."""
+        self._passes[digest := _digest(facts)] += 1
+        counter = f"read/{digest}/{self._passes[digest]}"
+        self._store.add(self._key(counter), 1)
+        return counter
+
+    def await_partners(self, counters: Sequence[str], complaint: str) -> str:
+        """Ranks that all wait here read several loaders in different orders, and may go on."""
+        if any(map(self.is_matched, counters)):
+            return _GO_ON
+        clock, start = self.clock(), time.monotonic()
+        self._standoffs[clock] += 1
+        standoff = f"waiting/{clock}/{self._standoffs[clock]}"
+        self._store.add(self._key(standoff), 1)
+        while not any(map(self.is_matched, counters)):
+            if self.is_matched(standoff):
+                self._unmatched.append((clock, counters, complaint))
+                break
+            if (waited := time.monotonic() - start) > PATIENCE_SECONDS["share"]:
+                return complaint
+            time.sleep(0.001 + waited / 16)
+        return _GO_ON
+
+    def judge_unmatched(self) -> str:
+        """After a collective, the other ranks have had their chance to read those passes."""
+        due = [each for each in self._unmatched if each[0] != self.clock()]
+        self._unmatched = [each for each in self._unmatched if each not in due]
+        faults = (text for _, counters, text in due if not any(map(self.is_matched, counters)))
+        return next(faults, _GO_ON)
+
+    def agrees(self, name: str, value: str) -> bool:
+        """With the first rank that gave a value of that name."""
+        return bool(self._store.compare_set(self._key(name), "", value).decode() == value)
+
     def is_matched(self, counter: str) -> bool:
         return bool(self._store.add(self._key(counter), 0) >= self._size)
 
@@ -196,16 +249,23 @@ _board: _Board | None = None
 
 def _current_board() -> _Board | None:
     global _board
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
+    distributed = _ranks.process_group()
+    if distributed is None:
         return None
     if _board is None or _board.group() is not distributed.group.WORLD:
         _board = _Board(distributed, distributed.group.WORLD)
         torch_data = sys.modules.get("torch.utils.data")
         is_worker = torch_data is not None and torch_data.get_worker_info() is not None
         _board.is_usable = distributed.get_world_size() > 1 and not is_worker
-    is_wanted = os.environ.get("FEEDLINE_CHECK_RANKS") != "0"
-    return _board if _board.is_usable and is_wanted else None
+    return _board if _board.is_usable and is_wanted() else None
+
+
+def is_wanted() -> bool:
+    return os.environ.get("FEEDLINE_CHECK_RANKS") != "0"
+
+
+def can_compare() -> bool:
+    return _current_board() is not None
 
 
 def _leave_store_to_parent() -> None:
@@ -235,30 +295,35 @@ def _consult(question: Callable[[_Board], str]) -> None:
         logging.getLogger("feedline").warning("feedline: %s", verdict.removeprefix(_WARN))
 
 
-def _is_shuffled(data: Dataset) -> bool:
+def is_shuffled(data: Dataset) -> bool:
     """Whether the seed and the epoch choose the rows. Buckets alone are a fixed order."""
     method, arguments = data._recipe
     if method in (Dataset.shuffle, Dataset._shuffle_window, Dataset.weighted, Dataset.balanced):
         return True
     has_base = bool(arguments) and isinstance(arguments[0], Dataset)
-    return bool(data._is_mixed) or (has_base and _is_shuffled(arguments[0]))
+    return bool(data._is_mixed) or (has_base and is_shuffled(arguments[0]))
 
 
 class Agreement:
     """What one loader must have in common with its partners on the other ranks."""
 
-    def __init__(self, data: Dataset, options: Mapping[str, Any], steps: int) -> None:
-        is_shuffled, has_fixed_steps = _is_shuffled(data), bool(options["steps_per_epoch"])
+    def __init__(self, data: Dataset, options: Mapping[str, Any], steps: int, place: Place) -> None:
+        has_order, has_fixed_steps = is_shuffled(data), bool(options["steps_per_epoch"])
         self.rank = int(options["rank"])
-        self.place = _Place()
+        self.place = place
+        self.name = place.name
         self.moved_to: Mapping[str, Any] = {}  # the state after the last load or set_epoch
-        self._needs_epoch = is_shuffled or has_fixed_steps
+        self._needs_epoch = has_order or has_fixed_steps
         self._needs_position = has_fixed_steps or not data._is_stream
         self.facts: dict[str, object] = {
             "the number of samples": "unknown" if data._is_stream else len(data),
             "the fingerprint of the rows and the order": f"{_core.fingerprint(data._handle):016x}",
             "world_size": int(options["world_size"]),
-            "the seed": int(options["seed"]) if is_shuffled else "unused",
+            "the seed": "unused"
+            if not has_order
+            else "automatic"
+            if options["seed"] is None
+            else options["seed"],
             "the batch size": data._batch_size,
             "uneven": options["uneven"],
             "steps_per_epoch": steps if has_fixed_steps else None,
@@ -266,9 +331,10 @@ class Agreement:
         }
         _consult(lambda board: board.count_made(self.facts))
 
-    def facts_of_pass(self, epoch: int) -> Facts:
+    def facts_of_pass(self, seed: int, epoch: int) -> Facts:
         is_inside = self._needs_position and self.moved_to.get("epoch") == epoch
         return self.facts | {
+            "the seed": "unused" if self.facts["the seed"] == "unused" else seed,
             "the epoch": epoch if self._needs_epoch else "unused",
             "the starting position": self.moved_to["position"] if is_inside else 0,
         }
@@ -277,18 +343,65 @@ class Agreement:
 class Watch:
     """Follows one pass until the ranks have been compared."""
 
-    def __init__(self, agreement: Agreement, epoch: int) -> None:
+    def __init__(
+        self, agreement: Agreement, seed: int, epoch: int, *, needs_all_ranks: bool
+    ) -> None:
         self._agreement = agreement
-        self._facts = agreement.facts_of_pass(epoch)
+        self._facts = agreement.facts_of_pass(seed, epoch)
+        self._needs_all_ranks = needs_all_ranks
+        self._waits = 0
+        self._pass_counter = ""
         self._board: _Board | None = None
         self._counter = ""
         self._clock = self._collectives = 0
         self._is_over = False
 
     def before_batch(self) -> None:
+        self._waits += 1
+        if self._waits == 1:
+            _consult(_Board.judge_unmatched)
+        if self._waits == 2 and self._needs_all_ranks:  # one batch is only a look
+            _consult(self._count)
         if not self._is_over:
             self._is_over = True
             _consult(self._begin if self._board is None else self._follow)
+
+    def after_pass(self) -> None:
+        _consult(self._await_partners)
+
+    def compare_items(self, iterables: Sequence[ReadItems]) -> None:
+        for index, each in enumerate(iterables):
+            while each.checksums:
+                _consult(functools.partial(self._compare, index, each, each.checksums.popleft()))
+
+    def _compare(
+        self, index: int, items: ReadItems, seen: tuple[int, int, int], board: _Board
+    ) -> str:
+        if board.agrees(f"items/{self._agreement.name}/{index}/{seen[0]}/{seen[1]}", str(seen[2])):
+            return _GO_ON
+        return (
+            f"{_STOP}{items.name} gives rank {board.process} other items than another rank, or "
+            "gives them in another order, so taking turns at them would repeat and lose samples. "
+            "Seed its order, the same on every rank, or if it divides itself among the ranks, pass "
+            "sharded=True"
+        )
+
+    def _count(self, board: _Board) -> str:
+        self._pass_counter = board.count_pass(self._facts)
+        return _GO_ON
+
+    def _await_partners(self, board: _Board) -> str:
+        is_needed, self._needs_all_ranks = self._needs_all_ranks and board is self._board, False
+        if not is_needed:
+            return _GO_ON
+        rank, size = self._agreement.rank, self._facts["world_size"]
+        return board.await_partners(
+            [*filter(None, (self._counter, self._pass_counter))],
+            f"{_STOP}a pass gave only the share of rank {rank} of {size}, and not all the other "
+            "ranks have read theirs. To read everything on one rank, pass world_size=1. If all "
+            "ranks read this loader, give them the same dataset, seed and epoch, and if some begin "
+            f"over {PATIENCE_SECONDS['share']:g} seconds late, pass rank= and world_size=",
+        )
 
     def _begin(self, board: _Board) -> str:
         self._board, self._counter = board, board.count_begun(self._facts)
@@ -297,7 +410,7 @@ class Watch:
         agreement = self._agreement
         if board.is_matched(made := board.count_made(agreement.facts)):
             return _GO_ON
-        occasion = _digest((self._clock, agreement.place.lines, _Place().lines))
+        occasion = _digest((self._clock, agreement.place.lines, Place().lines))
         is_certain = not agreement.place.may_recur
         claim = _Claim(board.process, agreement.rank, made, agreement.facts, is_certain)
         return board.meet("first", occasion, claim)
@@ -311,4 +424,5 @@ class Watch:
         if board.is_matched(self._counter):
             return _GO_ON
         claim = _Claim(board.process, self._agreement.rank, self._counter, self._facts, True)
-        return board.meet("step", str(self._clock), claim)
+        verdict = board.meet("step", str(self._clock), claim)
+        return self._await_partners(board) if verdict == _GO_ON else verdict

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _core
+from feedline._draws import TRIAL_CALLS, Watch, loop_paused
 from feedline._errors import report_notices
 from feedline._filters import Filter
 from feedline._process_steps import ProcessFunction
@@ -94,12 +95,21 @@ class Dataset:
         sizes = _core.sizes(_handle)
         self._rows, self._length, self._batch_size, self._is_ordered, self._is_mixed = sizes
         self._is_stream = self._length < 0
+        first = _recipe[1][0] if _recipe[1] else ()
+        inputs = first if isinstance(first, tuple) else _recipe[1]  # a mix has them in a tuple
+        self._has_live_arrays: bool = any(
+            isinstance(each, Dataset) and each._has_live_arrays for each in inputs
+        )
         report_notices()
 
     def _derive(self, handle: DatasetHandle, method: Callable[..., Dataset], *args: Any) -> Dataset:
         return Dataset(handle, (method, (self, *args)), self._functions, self._batch_functions)
 
     def __reduce__(self) -> Recipe:
+        # Live arrays travel with their values as they are now, which must not have chosen the rows.
+        by_values = (_split_part, Dataset.balanced, Dataset._batch_groups)
+        if self._has_live_arrays and self._recipe[0] not in by_values:
+            return self._recipe
         return _remake, (self._recipe, _core.fingerprint(self._handle))
 
     def __copy__(self) -> Dataset:
@@ -158,8 +168,14 @@ class Dataset:
             )
         # Worker processes belong to a loader, so their steps run on this thread.
         threads = 0 if any(isinstance(each, ProcessFunction) for each in functions) else -1
-        with causes_from(functions):
+        watch = Watch([judge.draws], finds_generators=False)
+        with loop_paused(), causes_from(functions):
             keeps = _core.judge_rows(self._handle, judge.name, judge.judge_for_engine(), threads)
+        if judge.draws.has_drawn or watch.saw_draws:
+            raise ValueError(
+                f"filter runs once on a table, and {judge.name} or a step before it draws at "
+                "random, so ranks and runs would keep other rows; for a random part, use split()"
+            )
         return self._keep_rows(keeps)
 
     def _keep_rows(self, keeps: bytes) -> Dataset:
@@ -316,6 +332,8 @@ class Dataset:
             raise ValueError(f"cache: store must be 'auto', 'disk' or 'memory', not {store!r}")
         name = None if key is None else encode(key)
         handle = _core.cache_steps(self._handle, _STORES.index(store), _cache_bytes(limit), name)
+        for function in self._functions:
+            function.is_cached, function.draws.trial_calls = True, TRIAL_CALLS
         again = functools.partial(Dataset.cache, store=store, limit=limit, key=key)
         return self._derive(handle, again)
 

@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import json
 import logging
 import operator
 import os
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from feedline import _core, _ranks
-from feedline._agreement import Agreement, Watch
+from feedline import _core, _fit_loop, _ranks
+from feedline._agreement import Agreement, Place, Watch
 from feedline._contract import Contract, for_engine
 from feedline._dataset import Dataset
 from feedline._errors import report_notices
+from feedline._passes import Pass
 from feedline._process_steps import Workers
 from feedline._profiler import waiting_span
+from feedline._python_code import PythonCode
+from feedline._python_sources import INNER_EPOCHS
+from feedline._seeds import Seed
 from feedline._steps import ADDED_FIELDS, await_busy_steps, causes_from
 from feedline._values import at_least, check_seed, encode, is_tensor, to_native, to_numpy, to_torch
 
 if TYPE_CHECKING:
-    from feedline._core import Batch, Lender, PassHandle
+    from feedline._core import Batch, Lender, LoaderHandle, PassHandle
     from feedline._device.delivery import Delivery
 
 _AUTO = -1
 _LOGGED_FAILURES = 10
+_RELOADED = object()
+_NESTED = ("python_states", "rank_states")  # members of a state that the engine does not read
 _live: weakref.WeakSet[Loader] = weakref.WeakSet()
 
 
@@ -40,6 +48,12 @@ def _choice(name: str, value: str, words: tuple[str, ...]) -> int:
 
 def _auto_or(name: str, value: int | str, least: int) -> int:
     return _AUTO if value == "auto" else at_least(name, value, least)
+
+
+def _engine_text(state: Mapping[str, Any]) -> str:
+    members = {name: value for name, value in state.items() if name not in _NESTED}
+    # Checkpoint libraries may turn numbers into scalars of their own.
+    return json.dumps(members, default=operator.index)
 
 
 def _array_to_torch(value: Any) -> Any:
@@ -54,9 +68,11 @@ class Loader:
 
     A batch depends only on the dataset, the seed, the epoch and its position. `threads`,
     `prefetch` (in batches) and `memory_limit` (in bytes) change the speed and nothing else.
+    Without a `seed`, each loader has one of its own, the same in every run and on every rank.
 
     `output` is "numpy" or "torch". `as_tuple` names fields to yield as a tuple, not a dict.
-    `rank` and `world_size` default to those of `torch.distributed`, or to RANK and WORLD_SIZE.
+    `rank` and `world_size` default to those of `torch.distributed`, or to RANK and WORLD_SIZE, as
+    they are when a pass begins.
     `uneven` is "pad", "drop" or "exact". `steps_per_epoch` cuts epochs of that length from one
     continuing order. `on_error` is "raise", "skip" or "replace". `timeout` is the longest wait for
     a batch, in seconds. `contract` states what every sample and epoch must be.
@@ -71,7 +87,7 @@ class Loader:
         self,
         data: Dataset,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         output: Literal["numpy", "torch"] = "numpy",
         as_tuple: Sequence[str] | None = None,
         device: Any = None,
@@ -109,17 +125,21 @@ class Loader:
             self._delivery = delivery.Delivery(data, device, pin_memory, offload, as_tuple)
             self._is_torch = True
         self._data = data
-        self._seed = check_seed(seed)
         self._as_tuple = as_tuple
         self._passed_over = "skipped" if on_error == "skip" else "replaced"
         self._failures = 0
         self._is_closed = False
-        self._latest_pass: weakref.ref[_Pass] | None = None
         self._lock = threading.RLock()
-        ranks = _ranks.resolve(rank, world_size)
-        # `Loader(loader._data, **loader._options)` is a twin, for the diagnoses to use.
-        self._options: dict[str, Any] = {
-            "seed": seed,
+        self._place = Place()
+        self._code = PythonCode(data, timeout)
+        self._may_change = bool(data._has_live_arrays or data._functions or data._batch_functions)
+        self._leader: weakref.ref[Pass] | None = None  # the pass that the state follows
+        self._latest_pass: weakref.ref[Pass] | None = None  # that one, or one inside it
+        self._loaded: dict[str, Any] | None = None
+        self._has_delivered = False  # since it was made or loaded
+        self._own_seed: Seed | None = None
+        self._given: dict[str, Any] = {
+            "seed": None if seed is None else check_seed(seed),
             "output": output,
             "as_tuple": as_tuple,
             "device": device,
@@ -128,35 +148,99 @@ class Loader:
             "threads": threads,
             "prefetch": prefetch,
             "memory_limit": memory_limit,
-            "rank": ranks[0],
-            "world_size": ranks[1],
+            "rank": rank,
+            "world_size": world_size,
             "uneven": uneven,
             "steps_per_epoch": steps_per_epoch,
             "on_error": on_error,
             "timeout": timeout,
             "contract": contract,
         }
-        self._found_no_ranks = world_size is None and ranks[1] == 1
-        self._handle = _core.create_loader(
-            (self._delivery.data if self._delivery else data)._handle,
-            self._seed,
-            _auto_or("threads", threads, 0),
-            _auto_or("prefetch", prefetch, 1),
-            _auto_or("memory_limit", memory_limit, 1),
-            *ranks,
-            _choice("uneven", uneven, ("pad", "drop", "exact")),
-            _choice("on_error", on_error, ("raise", "skip", "replace")),
-            0 if steps_per_epoch is None else at_least("steps_per_epoch", steps_per_epoch, 1),
-            timeout or 0,
-            self._lender(),
-            for_engine(contract, offload),
-        )
-        self._workers = Workers(data._functions, self._handle)
+        # This engine checks the arguments. Another takes its place if the seed or the ranks change.
+        self._seed: int = self._given["seed"] or 0
+        self._ranks = self._find_ranks(is_final=False)
+        self._handle = self._create_engine(self._seed, self._ranks)
+        self._attach_engine()
         _live.add(self)
         report_notices()
+
+    # ---- The engine, for a seed and ranks that are known only later ----
+
+    def _find_ranks(self, *, is_final: bool) -> tuple[int, int]:
+        return _ranks.resolve(self._given["rank"], self._given["world_size"], is_final=is_final)
+
+    def _create_engine(self, seed: int, ranks: tuple[int, int]) -> LoaderHandle:
+        given, steps = self._given, self._given["steps_per_epoch"]
+        handle = _core.create_loader(
+            (self._delivery.data if self._delivery else self._data)._handle,
+            seed,
+            _auto_or("threads", given["threads"], 0),
+            _auto_or("prefetch", given["prefetch"], 1),
+            _auto_or("memory_limit", given["memory_limit"], 1),
+            *ranks,
+            _choice("uneven", given["uneven"], ("pad", "drop", "exact")),
+            _choice("on_error", given["on_error"], ("raise", "skip", "replace")),
+            0 if steps is None else at_least("steps_per_epoch", steps, 1),
+            given["timeout"] or 0,
+            self._lender(),
+            for_engine(given["contract"], given["offload"]),
+        )
+        if self._may_change:
+            _core.stay_in_epoch(handle)
+        return handle
+
+    def _attach_engine(self) -> None:
+        self._workers = Workers(self._data._functions, self._handle)
         self._agreement = None
-        if ranks[1] > 1 and self._has_partners:
-            self._agreement = Agreement(data, self._options, self._progress()[0])
+        if self._ranks[1] > 1 and self._has_partners:
+            options = self._given | {"rank": self._ranks[0], "world_size": self._ranks[1]}
+            self._agreement = Agreement(self._data, options, self._progress()[0], self._place)
+
+    def _replace_engine(self, handle: LoaderHandle, seed: int, ranks: tuple[int, int]) -> None:
+        self._code.stop(self._handle)
+        self._workers.close()
+        self._handle, self._seed, self._ranks = handle, seed, ranks
+        self._leader = self._latest_pass = None
+        self._attach_engine()
+
+    def _seed_key(self, ranks: tuple[int, int]) -> tuple[int, int, int]:
+        return _core.fingerprint(self._data._handle), *ranks
+
+    def _settle(self, *, needs_seed: bool = True, begins_pass: bool = False) -> None:
+        """Takes the ranks as they are now. After the first batch, only a new pass does."""
+        if self._has_delivered and not begins_pass:
+            return
+        with self._lock:
+            ranks, own = self._find_ranks(is_final=begins_pass), self._own_seed
+            if self._given["seed"] is None and needs_seed:
+                key = self._seed_key(ranks)
+                if own is None or own.key != key:
+                    is_kept = own is not None and (own.is_used or self._loaded is not None)
+                    own = Seed(key, self._seed if is_kept else None)
+            seed = own.value if own else self._seed
+            if (seed, ranks) != (self._seed, self._ranks):
+                self._move_to_engine(seed, ranks)
+            self._own_seed = own
+
+    def _move_to_engine(self, seed: int, ranks: tuple[int, int]) -> None:
+        report_notices()
+        handle = self._create_engine(seed, ranks)
+        if ranks == self._ranks:
+            list(iter(_core.next_notice, None))  # the first engine gave the same
+        if self._loaded is not None:
+            _core.load_state(handle, _engine_text(self._loaded))
+        epoch = _core.next_epoch(self._handle)
+        if epoch != _core.progress(handle)[1]:
+            _core.set_epoch(handle, epoch)
+        self._replace_engine(handle, seed, ranks)
+        self._note_move()
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        """`Loader(loader._data, **loader._options)` is a twin, for the diagnoses to use."""
+        self._settle()
+        rank, world_size = self._ranks
+        return self._given | {"seed": self._seed, "rank": rank, "world_size": world_size}
 
     def _state(self, steps: int = _AUTO) -> dict[str, Any]:
         with self._lock:
@@ -164,7 +248,7 @@ class Loader:
         return state
 
     def _note_move(self) -> None:
-        if self._agreement:
+        if self._agreement and self._loaded is not None:
             self._agreement.moved_to = self._state()
 
     def _lender(self) -> Lender | None:
@@ -176,6 +260,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of a whole epoch on this rank."""
+        self._settle(needs_seed=False)
         steps = self._progress()[0]
         if steps < 0:
             raise TypeError("a stream has no length; give the loader steps_per_epoch")
@@ -194,19 +279,160 @@ class Loader:
         """The batches of the current epoch that have been delivered."""
         return self._progress()[2]
 
+    # ---- Passes ----
+
     def __iter__(self) -> Iterator[Any]:
-        """A pass over the current epoch. One that is abandoned starts again where it began."""
-        return _Pass(self)
+        """A pass over the next epoch. One that is left early is over, unless it is a first look."""
+        return Pass(self)
+
+    def _open_pass(self, reference: weakref.ref[Pass] | None) -> Pass | None:
+        walk = reference() if reference else None
+        return walk if walk and not walk.has_ended else None
 
     def peek(self) -> Any:
         """The next batch, without moving on."""
-        latest = self._latest_pass() if self._latest_pass else None
-        batch = self._wait(latest._handle if latest else _core.create_pass(), only_peeks=True)
+        with self._lock:
+            walk = self._open_pass(self._latest_pass)
+            if walk is None or _core.pass_progress(self._handle, walk.handle)[1]:
+                self._prepare_epoch()
+                walk = None
+        batch = self._wait(walk.handle if walk else _core.create_pass(), only_peeks=True)
         if batch is None:
             raise ValueError("this loader has no batches")
         return self._present(batch)
 
+    def _prepare_epoch(self) -> int:
+        """Takes the ranks, the data and the code as they are now, for the epoch that comes next."""
+        if self._is_closed:
+            raise RuntimeError("the loader is closed")
+        self._settle(begins_pass=True)
+        epoch = _core.next_epoch(self._handle)
+        if self._may_change:
+            self._refresh(epoch)
+        return epoch
+
+    def _refresh(self, epoch: int) -> None:
+        has_fixed_steps = self._given["steps_per_epoch"] is not None
+        if self._code.iterables and not has_fixed_steps:
+            self._code.stop(self._handle)
+        _core.cancel(self._handle)
+        loaded = self._loaded
+        is_resumed = loaded is not None and loaded["epoch"] == epoch and loaded["position"] > 0
+        self._code.begin_pass(epoch, has_fixed_steps=has_fixed_steps, is_resumed=is_resumed)
+        self._workers.renew()
+
+    def _begin(self, walk: Pass) -> None:
+        if not self._has_delivered:
+            _fit_loop.resume(self)
+        walk.handle = _core.create_pass()
+        outer = self._open_pass(self._latest_pass)
+        while outer and not (outer is not walk and outer.encloses_caller()):
+            outer = self._open_pass(outer.outer) if outer.is_inner else None
+        walk.is_inner = bool(outer and _core.begin_inside(self._handle, walk.handle, outer.handle))
+        if walk.is_inner:
+            walk.epoch = _core.pass_progress(self._handle, walk.handle)[0]
+        else:
+            walk.epoch = self._prepare_epoch()
+            walk.may_be_look = not self._has_delivered
+            outer = self._open_pass(self._leader)
+            outer = outer if outer and not (outer.is_look or outer.was_passed) else None
+            if outer:
+                outer.was_passed = True
+        if self._hides_fillers and _core.has_fillers(self._handle, walk.handle):
+            raise ValueError(
+                f"as_tuple: in the last step, some of the {self._ranks[1]} ranks get a filler, "
+                "which would pass for a sample. Add '__valid__' to as_tuple, or pass "
+                "uneven='drop' to train, or uneven='exact' to evaluate"
+            )
+        walk.outer = weakref.ref(outer) if outer else None
+        walk.engine = self._handle
+        needs_all = self._given["rank"] is None
+        if self._agreement:
+            walk.watch = Watch(self._agreement, self._seed, walk.epoch, needs_all_ranks=needs_all)
+        self._code.compare_items(self._ranks[1] if self._has_partners else 1)
+        walk.epoch %= INNER_EPOCHS
+
+    @property
+    def _hides_fillers(self) -> bool:
+        return self._as_tuple is not None and "__valid__" not in self._as_tuple
+
+    def _is_hidden_filler(self, batch: Batch) -> bool:
+        """Whether every sample was skipped, and the batch must be too."""
+        if not (batch[3] and self._hides_fillers and self._passed_over == "skipped"):
+            return False
+        if to_numpy(batch[0]["__valid__"]).any():
+            return False
+        if self._ranks[1] > 1 and self._given["uneven"] != "exact":
+            raise ValueError(
+                "as_tuple: every sample of a batch was skipped, and the filler that keeps the "
+                "ranks in step would pass for a sample. Add '__valid__' to as_tuple, or pass "
+                f"on_error='replace'. The last was {batch[3][-1]}"
+            )
+        return True
+
+    def _next_batch(self, walk: Pass) -> Any:
+        if walk.engine is not self._handle:
+            with self._lock:
+                if _core.pass_progress(self._handle, walk.handle)[1]:  # it ended on another engine
+                    walk.has_ended = True
+                    raise StopIteration
+                self._begin(walk)
+        self._latest_pass = reference = weakref.ref(walk)
+        if not walk.is_inner:
+            self._leader = reference
+        while True:
+            if walk.watch:
+                walk.watch.before_batch()
+            with waiting_span():
+                batch = self._wait(walk.handle, only_peeks=False)
+            if walk.watch:
+                walk.watch.compare_items(self._code.iterables)
+            if batch is None:
+                self._leave(walk)
+                if walk.watch:
+                    walk.watch.after_pass()
+                raise StopIteration
+            self._log_failures(batch[3])
+            if not self._is_hidden_filler(batch):
+                break
+            self._deliver(walk, batch)
+        try:
+            presented = self._present(batch)
+        except StopIteration as error:
+            raise RuntimeError("a function of the batch raised StopIteration") from error
+        self._send_ahead(walk.handle)
+        # Last, so that a signal handler or an exception finds no batch counted that was not given.
+        self._deliver(walk, batch)
+        return presented
+
+    def _deliver(self, walk: Pass, batch: Batch) -> None:
+        walk.delivered += 1
+        if self._given["on_error"] != "raise":
+            walk.failures += len(batch[3])
+            walk.samples += len(batch[3]) + int(to_numpy(batch[0]["__valid__"]).sum())
+        if not self._has_delivered and self._own_seed:
+            self._own_seed.use()
+        self._has_delivered = True
+        with self._lock:
+            _core.deliver(self._handle, walk.handle, False)
+
+    def _leave(self, walk: Pass) -> None:
+        """For a pass that has ended, or that nothing refers to any more."""
+        walk.has_ended = True
+        if self._has_partners:
+            walk.report_failures(self._passed_over)
+        outer, latest = self._open_pass(walk.outer), self._open_pass(self._latest_pass)
+        if outer and latest is None and outer.engine is self._handle:
+            self._latest_pass = walk.outer
+            if not walk.is_inner:
+                self._leader = walk.outer
+                with self._lock:
+                    _core.deliver(self._handle, outer.handle, True)
+
     def _wait(self, walk: PassHandle, *, only_peeks: bool) -> Batch | None:
+        return self._code.wait(self._handle, functools.partial(self._take, walk, only_peeks))
+
+    def _take(self, walk: PassHandle, only_peeks: bool) -> Batch | None:
         while True:
             with self._lock, causes_from(self._data._functions):
                 if self._is_closed:
@@ -237,7 +463,7 @@ class Loader:
         for index, function in enumerate(functions):
             occurrence = sum(earlier.name == function.name for earlier in functions[:index])
             # The positions of a stream are those of one rank.
-            rank = (self._options["rank"],) if self._data._is_stream else ()
+            rank = (self._ranks[0],) if self._data._is_stream else ()
             sources = {"__source__": values["__source__"]} if self._data._is_mixed else {}
             values = function.call_on_batch(
                 values, (self._seed, epoch, position, occurrence, *rank)
@@ -270,28 +496,59 @@ class Loader:
         with self._lock:
             _core.set_epoch(self._handle, epoch)
             self._note_move()
+            if self._has_delivered:
+                self._code.follow_loader()
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """A small JSON-safe record of the position consumed. A table's is the same on all ranks.
 
         A consumer that reads ahead passes the `steps` of this epoch that it has really used.
         """
-        return self._state(_AUTO if steps is None else at_least("steps", steps, 0))
+        self._settle()
+        state = self._state(_AUTO if steps is None else at_least("steps", steps, 0))
+        return state | self._code.state(state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from a saved state, on any number of ranks and with any batch size."""
+        """Goes on from a saved state, on any number of ranks and with any batch size.
+
+        A loader that was given no seed takes the state's.
+        """
         if not isinstance(state, Mapping):
             raise TypeError(f"expected the dict from state_dict(), got {type(state).__name__}")
-        # Checkpoint libraries may turn numbers into scalars of their own.
-        text = json.dumps(dict(state), default=operator.index)
+        text = _engine_text(state)
+        members = json.loads(text)
         with self._lock:
-            _core.load_state(self._handle, text)
+            handle, seed, ranks = self._handle, self._seed, self._ranks
+            if not self._has_delivered:
+                ranks = self._find_ranks(is_final=False)
+            saved = members.get("seed")
+            if self._given["seed"] is None and isinstance(saved, int) and 0 <= saved < 2**64:
+                seed = saved
+            if (seed, ranks) != (self._seed, self._ranks):
+                handle = self._create_engine(seed, ranks)
+            if members.get("version") == 1:
+                self._code.check_state(state, ranks[0])
+            if self._data._is_stream:
+                self._code.stop(self._handle)
+            _core.load_state(handle, text)
+            if handle is not self._handle:
+                self._replace_engine(handle, seed, ranks)
+            if self._given["seed"] is None:
+                self._own_seed = Seed(self._seed_key(ranks), seed)
+                self._own_seed.use()
+            self._code.load_state(state)
+            self._loaded, self._has_delivered = members, False
+            # A pass that is under way goes on from the loaded position.
+            if walk := self._open_pass(self._leader):
+                walk.engine = _RELOADED
+            self._leader = self._latest_pass = None
             self._note_move()
         report_notices()
 
     def replay(self, epoch: int, position: int) -> dict[str, Any]:
         """Computes the sample at a global position again, on this thread, with the same draws."""
-        with self._lock, causes_from(self._data._functions):
+        self._settle()
+        with self._lock, causes_from(self._data._functions), self._code.in_epoch(epoch):
             sample = _core.replay(self._handle, epoch, position)
         convert = to_torch if self._is_torch else to_numpy
         values = {name: convert(value) for name, value in sample.items()}
@@ -299,6 +556,7 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """Counters since the loader was made, those of each pass in "epochs", and the failures."""
+        self._settle(needs_seed=False)
         with self._lock:
             stats: dict[str, Any] = json.loads(_core.stats(self._handle))
         return stats
@@ -309,12 +567,16 @@ class Loader:
         # A consumer with no threads may be stuck in a read, with the lock.
         if self._lock.acquire(timeout=1):
             try:
-                _core.stop(self._handle)
+                self._code.stop(self._handle)
             finally:
                 self._lock.release()
         self._workers.close()
         if self._delivery:
             self._delivery.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_handle") and not sys.is_finalizing():
+            self._code.stop_if_waiting(self._handle)
 
     def __enter__(self) -> Self:
         return self
@@ -324,53 +586,6 @@ class Loader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a Loader cannot be pickled; pickle its dataset and its state_dict()")
-
-
-class _Pass:
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        self._delivered = 0
-        self._watch: Watch | None = None
-        self._reference = weakref.ref(self)
-        self._interrupted: weakref.ref[_Pass] | None = None
-        self._handle = _core.create_pass()  # last, as __del__ runs even if this fails
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        loader = self._loader
-        if loader._found_no_ranks:
-            loader._found_no_ranks = False
-            _ranks.warn_of_late_group()
-        if loader._agreement:
-            self._watch = self._watch or Watch(loader._agreement, loader._progress()[1])
-            self._watch.before_batch()
-        if loader._latest_pass is not self._reference:
-            self._interrupted, loader._latest_pass = loader._latest_pass, self._reference
-        with waiting_span():
-            batch = loader._wait(self._handle, only_peeks=False)
-        if batch is None:
-            raise StopIteration
-        loader._log_failures(batch[3])
-        try:
-            presented = loader._present(batch)
-        except StopIteration as error:
-            raise RuntimeError("a function of the batch raised StopIteration") from error
-        loader._send_ahead(self._handle)
-        # Last, so that a signal handler or an exception finds no batch counted that was not given.
-        self._delivered += 1
-        with loader._lock:
-            _core.deliver(loader._handle, self._handle, False)
-        return presented
-
-    def __del__(self) -> None:
-        """After a look at one batch inside another pass, the state is that pass's again."""
-        loader, earlier = self._loader, self._interrupted and self._interrupted()
-        if earlier and self._delivered <= 1 and loader._latest_pass is self._reference:
-            loader._latest_pass = self._interrupted
-            with loader._lock:
-                _core.deliver(loader._handle, earlier._handle, True)
 
 
 @atexit.register

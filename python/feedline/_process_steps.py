@@ -9,20 +9,17 @@ from __future__ import annotations
 import contextlib
 import json
 import multiprocessing
-import os
 import pickle
-import random
 import sys
-import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from feedline import _core
-from feedline._steps import Function, is_callers_thread
+from feedline._draws import States, is_callers_thread, seed_generators
+from feedline._python_sources import ReadRow
+from feedline._steps import Function
 from feedline._values import encode
 from feedline._workers.failure import Failure, PoolClosedError, WorkerDiedError
 
@@ -32,34 +29,10 @@ if TYPE_CHECKING:
     from feedline._workers.blocks import BlockWriter
     from feedline._workers.pool import Pool
 
-_global_generators = threading.RLock()
+    # The function's number, the sample, its epoch and random key, and whether cache() follows.
+    _Task = tuple[int, dict[str, Value], int, int, bool]
 
-
-def _renew_lock() -> None:
-    global _global_generators
-    _global_generators = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
-
-
-def _seed_global_generators(random_key: int) -> None:
-    """Makes old-style draws a function of the sample, and not of the worker that got it."""
-    random.seed(random_key)
-    # With the key alone, NumPy's Mersenne Twister would be in the same state as Python's.
-    np.random.seed([random_key & 0xFFFFFFFF, random_key >> 32, 1])
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(random_key)
-
-
-@contextlib.contextmanager
-def _keeping_global_generators() -> Iterator[None]:
-    with _global_generators, contextlib.ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        if torch := sys.modules.get("torch"):
-            restore.callback(torch.set_rng_state, torch.get_rng_state())
-        yield
+T = TypeVar("T")
 
 
 @dataclass
@@ -78,6 +51,29 @@ class _Raised:
         return self.failure.exception("in a worker process")
 
 
+def _portable(sample: dict[str, Value]) -> dict[str, Value]:
+    """The function may write to an array, so each is copied into a bytearray."""
+    return {
+        name: (value[0], value[1], bytearray(value[2])) if isinstance(value, tuple) else value
+        for name, value in sample.items()
+    }
+
+
+def _with_lazy_generators(
+    function: Function, sample: dict[str, Value], compute: Callable[[dict[str, Value]], T]
+) -> T:
+    """A generator may be made at its first use, and is then seeded for a second try."""
+    untouched = None if function.was_called else _portable(sample)
+    function.was_called = True
+    result = compute(sample)
+    return compute(untouched) if untouched and function.draws.find_again() else result
+
+
+def _name_epoch(function: Function, epoch: int) -> None:
+    if isinstance(function.function, ReadRow):
+        function.function.name_epoch(epoch)
+
+
 @dataclass
 class _StepsJob:
     functions: list[Function]
@@ -86,11 +82,18 @@ class _StepsJob:
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)
 
-    def run(self, task: tuple[int, dict[str, Value], int]) -> Fields | bytes | _Raised:
-        index, sample, random_key = task
-        _seed_global_generators(random_key)
+    def run(self, task: _Task) -> tuple[Fields, bool] | bytes | _Raised:
+        index, sample, epoch, random_key, is_cached = task
+        function = self.functions[index]
+
+        def compute(sample: dict[str, Value]) -> tuple[Fields | bytes, bool]:
+            seed_generators(function.draws.held, random_key)
+            seeded = States(function.draws.held) if is_cached else None
+            return function.compute(sample, random_key), bool(seeded and seeded.have_changed)
+
         try:
-            fields = self.functions[index].compute(sample, random_key)
+            _name_epoch(function, epoch)
+            fields, has_drawn = _with_lazy_generators(function, sample, compute)
         except Exception as error:
             raised = _Raised(Failure.of(error))
             with contextlib.suppress(Exception):
@@ -100,7 +103,7 @@ class _StepsJob:
             return fields
         return [
             (name, (kind, shape, pickle.PickleBuffer(data))) for name, (kind, shape, data) in fields
-        ]
+        ], has_drawn
 
 
 class ProcessFunction(Function):
@@ -110,26 +113,31 @@ class ProcessFunction(Function):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        # Its number in each pool's job. The engine does not say which loader is calling.
-        self.pools: tuple[tuple[Pool, int], ...] = ()
+        # For each loader that reads it, the latest last: its workers, and its number in their job.
+        self.pools: dict[int, tuple[Pool, int]] = {}
 
-    def compute(self, sample: dict[str, Value], random_key: int) -> Fields | bytes:
+    def _find_pool(self) -> tuple[Pool, int] | None:
+        """A thread that reads a stream's shards does not say which loader it serves."""
+        pools = self.pools
+        entries = [*pools.values(), pools.get(_core.owner_of_thread())]
+        return next((entry for entry in reversed(entries) if entry and entry[0].is_open), None)
+
+    def run(self, sample: dict[str, Value], epoch: int, random_key: int) -> Fields | bytes:
         if is_callers_thread() or not _may_have_children():
-            with _keeping_global_generators():
-                _seed_global_generators(random_key)
-                return super().compute(sample, random_key)
-        # The function may write to an array, so each goes as a bytearray.
-        portable = {
-            name: (value[0], value[1], bytearray(value[2])) if isinstance(value, tuple) else value
-            for name, value in sample.items()
-        }
+
+            def compute(sample: dict[str, Value]) -> Fields | bytes:
+                with self.draws.isolated(random_key, is_caller=is_callers_thread()):
+                    if not is_callers_thread():  # where the loader has done so, or it is no pass
+                        _name_epoch(self, epoch)
+                    return self.compute(sample, random_key)
+
+            return _with_lazy_generators(self, sample, compute)
+        portable = _portable(sample)
         # Text, unlike an exception, is a fault of the pipeline, which on_error does not pass over.
-        while pools := [(pool, index) for pool, index in self.pools if pool.is_open]:
-            pool, index = max(pools, key=lambda e: (not e[0].is_outdated, e[0].has_idle_worker))
+        while entry := self._find_pool():
+            task = entry[1], portable, epoch, random_key, self.is_cached
             try:
-                answer: Fields | bytes | _Raised | Failure = pool.call(
-                    (index, portable, random_key)
-                )
+                answer: tuple[Fields, bool] | bytes | _Raised | Failure = entry[0].call(task)
             except PoolClosedError:
                 continue
             except WorkerDiedError as error:
@@ -138,7 +146,10 @@ class ProcessFunction(Function):
                 raise answer.exception()
             if isinstance(answer, Failure):
                 return encode(f"its worker failed with {answer.type_name}: {answer.message}")
-            return answer
+            if isinstance(answer, bytes):
+                return answer
+            self.draws.has_drawn |= answer[1]
+            return answer[0]
         return b"the loader is closed"
 
 
@@ -152,49 +163,31 @@ class Workers:
     def __init__(self, functions: tuple[Function, ...], loader: LoaderHandle) -> None:
         self._functions = [f for f in dict.fromkeys(functions) if isinstance(f, ProcessFunction)]
         self._count = json.loads(_core.stats(loader))["threads"] if self._functions else 0
+        self._owner = _core.owner_of(loader)
         self._pool: Pool | None = None
         self._close: Callable[[], object] = lambda: None
 
+    def renew(self) -> None:
+        """The next workers get the functions as they are then."""
+        self._pool = None
+
     def ensure_running(self) -> None:
-        """Also replaces workers that are outdated, a parent process's, or short of one."""
-        old = self._pool
-        is_fit = old is not None and old.is_whole and not old.is_outdated
-        if is_fit or not self._count or not _may_have_children():
+        """Also replaces workers that are a parent process's, or short of one."""
+        if (self._pool and self._pool.is_whole) or not self._count or not _may_have_children():
             return
         from feedline._workers.pool import Pool  # most programs never pay for this import
 
         job = _StepsJob([Function(function.function) for function in self._functions])
         self._pool = pool = Pool(job, self._count, [__name__])
         for index, function in enumerate(self._functions):
-            still_open = [entry for entry in function.pools if entry[0].is_open]
-            if old is None:
-                # Loaders share workers, and a new one must see the function as it is now.
-                for other, _ in still_open:
-                    other.is_outdated = True
-            function.pools = (*still_open, (pool, index))
+            others = {
+                owner: entry
+                for owner, entry in function.pools.items()
+                if entry[0].is_open and owner != self._owner
+            }
+            function.pools = others | {self._owner: (pool, index)}
         self._close()
         self._close = weakref.finalize(self, pool.close)
 
     def close(self) -> None:
         self._close()
-
-
-def as_fields(item: Any) -> Mapping[str, Any]:
-    """An item of a Python dataset as a sample."""
-    if isinstance(item, Mapping):
-        return {str(name): value for name, value in item.items()}
-    if isinstance(item, tuple):
-        names = getattr(item, "_fields", None) or map(str, range(len(item)))
-        return dict(zip(names, item, strict=True))
-    return {"value": item}
-
-
-class ReadRow:
-    """The step that stands for a Python dataset. Its sample has one field, the row."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.__name__ = "from_python"
-        self._dataset = dataset
-
-    def __call__(self, sample: dict[str, Any]) -> Mapping[str, Any]:
-        return as_fields(self._dataset[int(sample["row"])])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any
@@ -10,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline import _core, _items
+from feedline import _core
 from feedline._dataset import Dataset
 from feedline._paths import absolute
-from feedline._process_steps import ReadRow, as_fields
+from feedline._python_sources import ReadItems, ReadRow
 from feedline._values import as_numbers, at_least, encode
 
 if TYPE_CHECKING:
@@ -80,6 +79,13 @@ def _number_column(name: str, values: Any, owned: list[object]) -> Column:
     return encode(name), dtype, packed.shape, packed.ctypes.data, packed.nbytes, stride, 0
 
 
+def _is_live(values: Any) -> bool:
+    """Whether the program may write to what is read in place."""
+    if isinstance(values, np.ndarray):
+        return values.flags.writeable or values.base is not None
+    return not isinstance(values, str | list | tuple)
+
+
 def _arrays(fields: dict[str, Any]) -> Dataset:
     columns: list[Column] = []
     owned: list[object] = []
@@ -99,44 +105,53 @@ def _arrays(fields: dict[str, Any]) -> Dataset:
             columns.append(_text_column(name, list(values), owned))
         else:
             columns.append(_number_column(name, values, owned))
-    return Dataset(_core.arrays(tuple(columns), owned), (_arrays, (recipe,)))
+    data = Dataset(_core.arrays(tuple(columns), owned), (_arrays, (recipe,)))
+    data._has_live_arrays = any(map(_is_live, recipe.values()))
+    return data
 
 
 def arrays(**fields: Any) -> Dataset:
     """Rows from memory: each field is an array, a list of str or bytes, or a .npy file's path.
 
-    Arrays whose rows are contiguous and ascending are not copied, and files are memory-mapped, so
-    neither may change while they are in use.
+    Arrays whose rows are contiguous and ascending are not copied, so what the program writes to
+    one between epochs is seen from the next epoch's first sample.
     """
     return _arrays(fields)
 
 
-def _fields_of_item(sample: dict[str, Any]) -> Mapping[str, Any]:
-    return as_fields(sample["item"])
-
-
-def from_python(dataset: Any) -> Dataset:
+def from_python(dataset: Any, sharded: bool | None = None) -> Dataset:
     """The items of a Python dataset, such as one of PyTorch or Hugging Face.
 
     One with `len` and `[row]` is a table, which worker processes read. Any other iterable is a
-    stream, which a thread reads, and must give the same items each time. A dict or a named tuple
-    gives its fields, another tuple the fields "0", "1" and so on, and anything else "value".
+    stream, which a thread reads. A dict or a named tuple gives its fields, another tuple the fields
+    "0", "1" and so on, and anything else "value". If it has `set_epoch`, the loader calls that.
+
+    On several ranks, an iterable needs `sharded`: True if it gives each rank items of its own, or
+    False if it gives every rank the same items, at which the ranks then take turns.
     """
+    if sharded is not None and not isinstance(sharded, bool):
+        raise TypeError(f"from_python: sharded is True, False or None, not {sharded!r}")
     kind = type(dataset)
     if isinstance(dataset, str | bytes | os.PathLike | Mapping | Set):
         raise TypeError(f"from_python takes a sequence of samples, not a {kind.__name__}")
     is_stream = any(base.__name__ == "IterableDataset" for base in kind.__mro__)
     if not is_stream and hasattr(kind, "__len__") and hasattr(kind, "__getitem__"):
+        if sharded:
+            raise ValueError(
+                f"from_python: {kind.__name__} has rows, which the loader shares among the ranks. "
+                "If they are this rank's own already, give the loader world_size=1"
+            )
         data = arrays(row=np.arange(len(dataset))).map(ReadRow(dataset), mode="process")
     elif isinstance(dataset, Iterable) and not isinstance(dataset, Iterator):
-        handle = _core.iterable(kind.__name__, functools.partial(_items.records, dataset))
-        data = Dataset(handle, (from_python, (dataset,))).map(_fields_of_item)
+        items = ReadItems(dataset, sharded)
+        handle = _core.iterable(kind.__name__, items.records, sharded)
+        data = Dataset(handle, (from_python, (dataset, sharded))).map(items)
     else:
         raise TypeError(
             f"from_python cannot read a {kind.__name__}: it needs len() and random access, or an "
             "__iter__ that starts afresh for each epoch"
         )
-    return Dataset(data._handle, (from_python, (dataset,)), data._functions)
+    return Dataset(data._handle, (from_python, (dataset, sharded)), data._functions)
 
 
 def _check_parts(call: str, parts: Sequence[Dataset]) -> tuple[Function, ...]:

@@ -16,7 +16,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feedline import _core
+from feedline._draws import Draws, count_call
 from feedline._errors import SampleError
+from feedline._python_sources import ReadRow
 from feedline._values import encode, to_native, to_numpy
 
 if TYPE_CHECKING:
@@ -29,7 +31,6 @@ _KEPT_EXCEPTIONS = 256
 _LONGEST_EXIT_SECONDS = 60
 _busy_threads: set[int] = set()
 os.register_at_fork(after_in_child=_busy_threads.clear)
-_calling = threading.local()
 
 
 def _native_arg(op: str, name: str, value: Any) -> tuple[float, ...] | tuple[bytes, ...]:
@@ -88,6 +89,11 @@ class Function:
         self.function = function
         self.name = _name_of(function)
         self.takes_rng = _takes_rng(function)
+        self.draws = Draws(
+            self.name, function.dataset if isinstance(function, ReadRow) else function
+        )
+        self.was_called = False
+        self.is_cached = False  # in some dataset, so that its draws must be known of
         # The engine carries only an error's text, so the exceptions wait here to become causes.
         self.exceptions: dict[tuple[int, int, int], BaseException] = {}
 
@@ -105,7 +111,9 @@ class Function:
         """`place` is the seed, the epoch, the position and the occurrence of this name."""
         digest = hashlib.blake2b(repr((self.name, *place)).encode(), digest_size=8).digest()
         added = {name: batch[name] for name in ADDED_FIELDS}
-        result = self.call(batch, int.from_bytes(digest, "little"))
+        random_key = int.from_bytes(digest, "little")
+        with self.draws.isolated(random_key, is_caller=True):
+            result = self.call(batch, random_key)
         if complaint := self.complaint(result):
             raise TypeError(f"{self.name}: {complaint}")
         return {**result, **{name: result.get(name, value) for name, value in added.items()}}
@@ -123,14 +131,18 @@ class Function:
             if name not in ADDED_FIELDS
         ]
 
+    def run(self, sample: dict[str, Value], epoch: int, random_key: int) -> Fields | bytes:
+        with self.draws.around(random_key):
+            return self.compute(sample, random_key)
+
     def call_on_sample(
         self, sample: dict[str, Value], epoch: int, position: int, random_key: int
-    ) -> list[tuple[bytes, Triple]] | bytes:
+    ) -> Fields | bytes:
         row = int(to_numpy(sample["__id__"]))
         thread = threading.get_ident()
         try:
             _busy_threads.add(thread)
-            return self.compute(sample, random_key)
+            return self.run(sample, epoch, random_key)
         except BaseException as error:
             self.exceptions[row, epoch, position] = error
             for old in list(self.exceptions)[:-_KEPT_EXCEPTIONS]:
@@ -145,20 +157,18 @@ class Function:
         The garbage collector cannot see the engine's references, so a function that leads back to
         its own loader would otherwise keep that for ever. The dataset keeps it.
         """
-        reference = weakref.WeakMethod(self.call_on_sample)
+        reference = weakref.ref(self)
 
         def step(
             sample: dict[str, Value], epoch: int, position: int, random_key: int
-        ) -> list[tuple[bytes, Triple]] | bytes:
-            method = reference()
-            return method(sample, epoch, position, random_key) if method else b"the dataset is gone"
+        ) -> tuple[Fields, bool] | bytes:
+            function = reference()
+            if function is None:
+                return b"the dataset is gone"
+            result = function.call_on_sample(sample, epoch, position, random_key)
+            return result if isinstance(result, bytes) else (result, function.draws.has_drawn)
 
         return step
-
-
-def is_callers_thread() -> bool:
-    """Whether this thread is the user's, inside `causes_from`, and not one of the engine's."""
-    return getattr(_calling, "depth", 0) > 0
 
 
 def await_busy_steps() -> None:
@@ -177,7 +187,7 @@ def await_busy_steps() -> None:
 @contextlib.contextmanager
 def causes_from(functions: tuple[Function, ...]) -> Iterator[None]:
     """Joins an error from the engine to the exception that one of the functions raised."""
-    _calling.depth = getattr(_calling, "depth", 0) + 1
+    count_call(1)
     try:
         yield
     except SampleError as error:
@@ -193,4 +203,4 @@ def causes_from(functions: tuple[Function, ...]) -> Iterator[None]:
                     raise cause from None
         raise
     finally:
-        _calling.depth -= 1
+        count_call(-1)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import traceback
 import warnings
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from feedline import _loader
+from feedline import _fit_loop, _loader, _ranks
 from feedline._dataset import Dataset
+from feedline._seeds import Seed, first_seed
 
 __all__ = ["Loader"]
+
+
+def _is_checkpointing() -> bool:
+    return any(frame.f_code.co_name == "dump_checkpoint" for frame, _ in traceback.walk_stack(None))
 
 
 class _Sampler:
@@ -20,14 +26,16 @@ class _Sampler:
     in it. That one is left out here, or the run would not go on as it would have.
     """
 
-    def __init__(self, loader: _loader.Loader) -> None:
-        self._loader = weakref.proxy(loader)
+    def __init__(self, loader: Loader) -> None:
+        self._loader = weakref.ref(loader)
         self.empty_epochs = 0
         self.loaded_epoch: int | None = None
         self._fresh_epoch: int | None = None  # the one that was named first after a resume
 
     def set_epoch(self, epoch: int) -> None:
-        loader = self._loader
+        loader = self._loader()
+        assert loader is not None
+        loader._join_loop()
         is_untouched = (loader.epoch, loader.step) == (self._fresh_epoch, 0)
         if is_untouched and epoch - self.empty_epochs == loader.epoch + 1:
             self.empty_epochs += 1
@@ -40,8 +48,7 @@ class _Sampler:
 class Loader(_loader.Loader):
     """`feedline.Loader`, with tensors by default, whose epoch follows that of Lightning's Trainer.
 
-    Make it in `train_dataloader()`, where the ranks are known. It takes its own share of the data,
-    and Lightning adds no sampler.
+    It takes its own share of the data, and Lightning adds no sampler.
     """
 
     batch_sampler = None  # Lightning reads it from whatever has a sampler
@@ -61,11 +68,32 @@ class Loader(_loader.Loader):
         """What Lightning calls `set_epoch` on."""
         return self._sampler
 
+    def _join_loop(self) -> None:
+        _fit_loop.resume(self)
+        loaders = _fit_loop.loaders_of(_fit_loop.running_loop())
+        is_new = self._loaded is None and not self._has_delivered
+        if is_new and self._given["seed"] is None and any(each is self for each in loaders):
+            # Lightning names the epochs, so a loader that it makes again goes on with one seed.
+            key = self._seed_key(self._find_ranks(is_final=False))
+            self._own_seed = Seed(key, first_seed(key) + loaders.index(self))
+
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         added = {"steps_in_epoch": len(self), "empty_epochs": self._sampler.empty_epochs}
-        return super().state_dict(steps) | added
+        state = super().state_dict(steps) | added
+        # Lightning asks every rank, and keeps only the first one's answer.
+        distributed = _ranks.process_group()
+        if self._data._is_stream and self._ranks[1] > 1 and distributed and _is_checkpointing():
+            states: list[Any] = [None] * distributed.get_world_size()
+            distributed.all_gather_object(states, state)
+            state["rank_states"] = list({each["rank"]: each for each in states}.values())
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if isinstance(state, Mapping) and state.get("version") == 1:
+            rank = self._find_ranks(is_final=False)[0]
+            state = next(
+                (each for each in state.get("rank_states", ()) if each["rank"] == rank), state
+            )
         super().load_state_dict(state)
         self._sampler.empty_epochs = int(state.get("empty_epochs", 0))
         self._sampler.loaded_epoch = int(state["epoch"])

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import importlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
+from feedline import _core, accelerate
+from feedline._agreement import is_shuffled
 from feedline._dataset import Dataset
-from feedline.accelerate import Loader
+from feedline._python_sources import ReadItems
+from feedline._values import to_numpy
+
+if TYPE_CHECKING:
+    from feedline._core import Batch
+    from feedline._passes import Pass
 
 __all__ = ["Trainer"]
 
@@ -19,13 +27,62 @@ __all__ = ["Trainer"]
 _transformers: Any = importlib.import_module("transformers")
 
 
+class Loader(accelerate.Loader):
+    _registers = False  # the Trainer's checkpoints are its own
+    _was_filler = False
+
+    def _deliver(self, walk: Pass, batch: Batch) -> None:
+        # Replacements are not valid either, but are there to be trained on.
+        is_replaced = bool(batch[3]) and self._given["on_error"] == "replace"
+        self._was_filler = not is_replaced and not to_numpy(batch[0]["__valid__"]).any()
+        super()._deliver(walk, batch)
+
+
+class _Filler(dict[str, Any]):
+    """The inputs of a batch that only keeps the ranks in step."""
+
+
+def _shuffled(data: Dataset) -> Dataset:
+    """With `shuffle()` before its batches are cut."""
+    if not data._batch_size:
+        return data.shuffle()
+    method, (base, *arguments) = data._recipe
+    return method(_shuffled(base), *arguments)
+
+
+def _wanted(data: Dataset, accepted: Collection[str] | None) -> Callable[[str], bool]:
+    if accepted is None:
+        return lambda name: name not in (*data._added_fields, "__key__")
+    return accepted.__contains__
+
+
+def _collated(
+    data: Dataset, collator: Callable[..., Any], is_wanted: Callable[[str], bool]
+) -> Dataset:
+    """As a function of the batch, so that its random masks are the same after a resume."""
+
+    def feature(value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic):
+            return value
+        return value.tolist() if value.ndim <= 1 else torch.from_numpy(value)
+
+    def data_collator(batch: dict[str, Any]) -> Any:
+        fields = {name: values for name, values in batch.items() if is_wanted(name)}
+        rows = range(len(batch["__id__"]))
+        return collator(
+            [{name: feature(each[row]) for name, each in fields.items()} for row in rows]
+        )
+
+    return data.map(data_collator)
+
+
 class _Inputs:
     """A loader's batches as a model's keyword arguments."""
 
-    def __init__(self, loader: Loader, accepted: Collection[str] | None) -> None:
+    def __init__(self, loader: Loader, is_wanted: Callable[[str], bool]) -> None:
         self.loader = loader
         self.dataset = loader._data  # the Trainer counts its samples
-        self._accepted = accepted
+        self._is_wanted = is_wanted
         self.valid = torch.ones(0, dtype=torch.bool)  # of the latest batch
 
     def __len__(self) -> int:
@@ -40,19 +97,15 @@ class _Inputs:
             inputs = {name: value for name, value in batch.items() if self._is_wanted(name)}
             if "label" in inputs and "labels" not in inputs:  # as the Trainer's collators do
                 inputs["labels"] = inputs.pop("label")
-            yield inputs
-
-    def _is_wanted(self, name: str) -> bool:
-        if self._accepted is None:
-            return name not in (*self.dataset._added_fields, "__key__")
-        return name in self._accepted
+            yield _Filler(inputs) if self.loader._was_filler else inputs
 
 
 class Trainer(_transformers.Trainer):  # type: ignore[misc]
     """`transformers.Trainer`, whose datasets may also be Feedline's.
 
-    Such a dataset brings its own order, batches and padding. `loader_options` go to
-    `feedline.Loader`. The seed defaults to `data_seed`, or else `seed`, of the arguments.
+    Such a dataset brings its own batches, and is shuffled for training if it has no order. A
+    `data_collator` gets each batch's samples. `loader_options` go to `feedline.Loader`.
+    The seed defaults to `data_seed`, or else `seed`, of the arguments.
     """
 
     def __init__(
@@ -64,7 +117,10 @@ class Trainer(_transformers.Trainer):  # type: ignore[misc]
                 "upgrade it"
             )
         self._loader_options = dict(loader_options or {})
-        self._training: Loader | None = None
+        self._training: _Inputs | None = None
+        self._was_given_collator = (
+            kwargs.get("data_collator") or next(iter(args[2:]), None)
+        ) is not None
         self._has_position = False
         self._loss_is_next = False
         self.gather_function: Any
@@ -74,20 +130,31 @@ class Trainer(_transformers.Trainer):  # type: ignore[misc]
         if not data._batch_size:
             raise ValueError(
                 "the Trainer takes a Feedline dataset with its batches: end it with batch() or "
-                "bucket(), and put shuffle() before that for training"
+                "bucket()"
             )
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        together = self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
+        # Sequence-parallel ranks load batches of their own, which DeepSpeed then passes round.
+        together = self.get_tp_size() * self.get_cp_size()
         ranks = {
             "rank": self.args.process_index // together,
             "world_size": self.args.world_size // together,
         }
-        loader = Loader(data, self.accelerator, **{"seed": seed, **ranks, **options})
         self._set_signature_columns_if_needed()
         accepted = set(self._signature_columns or ())
         if self.compute_loss_func is not None:
             accepted.add("labels")
-        return _Inputs(loader, accepted if self.args.remove_unused_columns else None)
+        is_wanted = _wanted(data, accepted if self.args.remove_unused_columns else None)
+        if self._has_own_collator():
+            data, is_wanted = _collated(data, self.data_collator, is_wanted), _wanted(data, None)
+        return _Inputs(
+            Loader(data, self.accelerator, **{"seed": seed, **ranks, **options}), is_wanted
+        )
+
+    def _has_own_collator(self) -> bool:
+        """The default ones would only stack and pad again."""
+        is_padding = type(self.data_collator) is _transformers.DataCollatorWithPadding
+        is_default = is_padding and not self._was_given_collator
+        return not is_default and self.data_collator is not _transformers.default_data_collator
 
     def get_train_dataloader(self) -> Any:
         data: object = self.train_dataset
@@ -96,9 +163,33 @@ class Trainer(_transformers.Trainer):  # type: ignore[misc]
             return super().get_train_dataloader()
         if data._is_stream and not self._loader_options.get("steps_per_epoch"):
             raise ValueError('to train on a stream, pass loader_options={"steps_per_epoch": ...}')
-        inputs = self._inputs(data, self._loader_options)
-        self._training = inputs.loader
-        return inputs
+        # As in the Trainer, an iterable keeps the order that it gives itself.
+        is_iterable = any(isinstance(each.function, ReadItems) for each in data._functions)
+        is_sequential = getattr(self.args, "train_sampling_strategy", "") == "sequential"
+        if data._batch_size and not (is_shuffled(data) or is_iterable or is_sequential):
+            data = _shuffled(data)
+        self._training = self._inputs(data, self._loader_options)
+        return self._training
+
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
+        counted = [
+            each | {"labels": torch.full_like(each["labels"], -100)}
+            if isinstance(each, _Filler) and "labels" in each
+            else each
+            for each in batch_samples
+        ]
+        return super()._get_num_items_in_batch(counted, device)
+
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """A filler's rank takes part in the collectives, with no gradient."""
+        if not isinstance(inputs, _Filler):
+            return super().training_step(model, inputs, *args, **kwargs)
+        backward = self.accelerator.backward
+        self.accelerator.backward = lambda loss, **options: backward(loss * 0, **options)
+        try:
+            return super().training_step(model, dict(inputs), *args, **kwargs) * 0
+        finally:
+            self.accelerator.backward = backward
 
     def _each_sample_once(self, data: Dataset) -> _Inputs:
         options = self._loader_options | {"uneven": "pad", "steps_per_epoch": None}
@@ -155,14 +246,18 @@ class Trainer(_transformers.Trainer):  # type: ignore[misc]
     def _save_rng_state(self, output_dir: str) -> None:
         """Every rank comes here, before the checkpoint is declared whole."""
         super()._save_rng_state(output_dir)
-        if (loader := self._training) is None:
+        if self._training is None:
             return
+        loader = self._training.loader
         # A group that was read, but was stopped before the optimizer's step, is read again.
         group = self.args.gradient_accumulation_steps
         updates = -(-len(loader) // group)
         used = (self.state.global_step - loader.state_dict()["epoch"] * updates) * group
         state = loader.state_dict(used if 0 <= used < len(loader) else None)
-        self._state_path(output_dir).write_text(json.dumps(state | {"steps_in_epoch": len(loader)}))
+        path = self._state_path(output_dir)
+        if own := state.pop("python_states", None):  # an iterable's, which need not be JSON
+            torch.save(own, path.with_suffix(".pt"))
+        path.write_text(json.dumps(state | {"steps_in_epoch": len(loader)}))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
@@ -173,7 +268,12 @@ class Trainer(_transformers.Trainer):  # type: ignore[misc]
         if (path := next(filter(Path.exists, paths), None)) is None:
             return
         state = json.loads(path.read_text())
-        self._training.load_state_dict(state)  # first, as it refuses a later version
+        if path.with_suffix(".pt").exists():
+            state["python_states"] = torch.load(path.with_suffix(".pt"), weights_only=False)
+        unshuffled = self.train_dataset
+        if state.get("fingerprint") == f"{_core.fingerprint(unshuffled._handle):016x}":
+            self._training.loader = self._inputs(unshuffled, self._loader_options).loader
+        self._training.loader.load_state_dict(state)  # first, as it refuses a later version
         if state["steps_in_epoch"] != len(self._training):
             raise ValueError(
                 f"{str(path)!r}: an epoch had {state['steps_in_epoch']} steps, and now has "
@@ -183,9 +283,9 @@ class Trainer(_transformers.Trainer):  # type: ignore[misc]
         self._has_position = True
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        if not isinstance(dataloader, _Inputs):
+        if self._training is None:  # the dataloader may be DeepSpeed's, around it
             return super().get_resumed_dataloader(dataloader, num_batches)
-        if not self._has_position or dataloader.loader.step != num_batches:
+        if not self._has_position or self._training.loader.step != num_batches:
             raise ValueError(
                 f"the checkpoint holds no Feedline state for step {num_batches} of its epoch. It "
                 "was saved by another Trainer, with save_only_model, or with other "

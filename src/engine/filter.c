@@ -89,7 +89,7 @@ static fl_status make_loader(const judge *self, int32_t threads, fl_loader **out
     if (status == FL_OK)
         status = fl_loader_create(batched, &options, out, err);
     if (status == FL_OK)
-        fl_loader_supply(*out)->stays_in_epoch = true;
+        fl_loader_supply(*out)->reading.stays_in_epoch = true;
     fl_dataset_release(batched);
     fl_dataset_release(answered);
     fl_dataset_release(unordered);

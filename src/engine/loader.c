@@ -1,6 +1,7 @@
 /* Epochs, passes and resuming: it tells the supply which batch comes next. */
 #include "engine/loader.h"
 
+#include "base/hash.h"
 #include "engine/contract.h"
 #include "engine/replay.h"
 #include "engine/setup.h"
@@ -16,9 +17,6 @@ enum {
     TOLERATED_PERCENT = 25,
     TOLERATED_STREAM_FAILURES = 1000 /* a stream has no length to take a share of */
 };
-enum {
-    RESTARTS_BEFORE_NOTICE = 3
-};
 
 struct fl_loader {
     fl_supply supply;
@@ -29,14 +27,16 @@ struct fl_loader {
     fl_stats stats;
     fl_pass own_pass; /* of fl_loader_next() */
 
-    fl_cursor start;              /* where the next pass begins */
+    fl_cursor start;              /* of the current epoch, or the loaded position in it */
+    fl_cursor fresh;              /* where a new pass begins */
     fl_cursor saved_start, saved; /* what a saved state says, and where that pass began */
     fl_cursor loaded;             /* from the last state, which also pins where epochs begin */
     bool is_resuming;             /* naming its epoch still means its position */
     bool was_named;               /* by set_epoch, since it was loaded */
+    bool is_chosen;               /* by set_epoch, since a pass last began */
+    bool has_delivered;           /* since it was made or loaded */
     uint64_t turn, loads;
-    bool is_left_early; /* if a new pass were to begin now */
-    int restarts;
+    uint64_t passes, leader; /* how many have begun, and the one that moved the loader last */
 };
 
 static const fl_schedule *schedule_of(const fl_loader *loader) {
@@ -47,15 +47,8 @@ static fl_cursor going_on_from(const fl_loader *loader, fl_cursor at) {
     return fl_schedule_going_on(schedule_of(loader), at);
 }
 
-/* The passes so far no longer move the loader. */
-static void next_turn(fl_loader *loader) {
-    loader->turn++;
-    loader->restarts = 0;
-    loader->is_left_early = false;
-}
-
 static void move_to(fl_loader *loader, fl_cursor start, fl_cursor saved) {
-    loader->start = start;
+    loader->start = loader->fresh = start;
     loader->saved = loader->saved_start = saved;
     loader->own_pass = (fl_pass){0};
 }
@@ -104,47 +97,93 @@ void fl_loader_never_give_up(fl_loader *loader) {
     loader->never_gives_up = true;
 }
 
-static bool is_shuffled(const fl_dataset *data) {
-    return data->order || (data->is_stream && data->parts->window);
+static void bind_at(fl_loader *loader, fl_pass *pass, fl_cursor start) {
+    loader->stats.starts_pass = true;
+    loader->is_chosen = false;
+    *pass = (fl_pass){.number = ++loader->passes,
+                      .turn = loader->turn,
+                      .loads = loader->loads,
+                      .start = start,
+                      .at = start,
+                      .next = start};
 }
 
 static void bind(fl_loader *loader, fl_pass *pass) {
-    fl_cursor start = loader->start;
-    loader->restarts += loader->is_left_early;
-    if (loader->is_left_early && is_shuffled(loader->supply.data) &&
-        loader->restarts == RESTARTS_BEFORE_NOTICE)
-        fl_notice("epoch %" PRId64 " was left early and restarted %d times, and gives the same "
-                  "batches each time. For short epochs, pass steps_per_epoch",
-                  start.epoch, loader->restarts);
-    loader->is_left_early = false;
-    loader->stats.starts_pass = true;
-    loader->saved = loader->saved_start = start;
-    *pass = (fl_pass){true, loader->turn, loader->loads, start, start, 0, start, 0};
+    bind_at(loader, pass, loader->fresh);
+    pass->may_be_look = !loader->has_delivered;
+    loader->leader = pass->number;
+    loader->saved = loader->saved_start = loader->start = pass->start;
+}
+
+static fl_cursor epoch_after(const fl_loader *loader, fl_cursor at) {
+    fl_cursor next;
+    return fl_schedule_epoch_start(schedule_of(loader), at, at.epoch + 1, &next) ? next : at;
+}
+
+/* An inner pass over a table has an epoch far from those of the run, chosen by the outer one's
+ * place, so that it has an order and draws of its own and is the same after a resume. A stream
+ * cannot go to such a place without reading all that lies before it. */
+static fl_cursor inner_start(const fl_loader *loader, const fl_pass *outer) {
+    const fl_schedule *schedule = schedule_of(loader);
+    fl_cursor at = outer->at;
+    if (loader->supply.data->is_stream)
+        return schedule->steps_per_epoch ? (fl_cursor){.epoch = at.epoch, .origin = at.origin}
+                                         : epoch_after(loader, at);
+    uint64_t hash = fl_hash_add(fl_hash_add((uint64_t)at.epoch, (uint64_t)at.step),
+                                (uint64_t)outer->inner_count);
+    int64_t far = 1 + (int64_t)(hash % (FL_MAX_EPOCH / FL_INNER_EPOCHS - 1));
+    int64_t cycles = FL_MAX_POSITION / 2 / FL_MAX(schedule->length, 1);
+    return (fl_cursor){.epoch = far * FL_INNER_EPOCHS + at.epoch % FL_INNER_EPOCHS,
+                       .origin = schedule->steps_per_epoch && cycles
+                                     ? (int64_t)(hash % (uint64_t)cycles) * schedule->length
+                                     : 0};
+}
+
+bool fl_loader_begin_inside(fl_loader *loader, fl_pass *pass, fl_pass *outer) {
+    if (!outer->number || outer->has_ended || outer->loads != loader->loads)
+        return false;
+    outer->inner_count++;
+    fl_cursor start = inner_start(loader, outer);
+    if (loader->is_chosen && !outer->is_inner) {
+        start = loader->fresh;
+        outer->turn = loader->turn;
+        fl_loader_follow(loader, outer);
+        loader->fresh = epoch_after(loader, outer->at);
+    }
+    bind_at(loader, pass, start);
+    pass->is_inner = true;
+    return true;
+}
+
+static bool moves_loader(const fl_loader *loader, const fl_pass *pass) {
+    return pass->number && !pass->is_inner && pass->turn == loader->turn;
 }
 
 void fl_loader_follow(fl_loader *loader, const fl_pass *pass) {
-    if (!pass->is_bound || pass->turn != loader->turn)
+    if (!moves_loader(loader, pass))
         return;
+    loader->leader = pass->number;
     loader->saved_start = pass->start;
     loader->saved = pass->at;
     bool is_over = fl_schedule_is_over(schedule_of(loader), pass->at);
-    /* One batch may be a look, which must not cost a loaded position that has yet to be named. */
+    loader->start = is_over ? going_on_from(loader, pass->at) : pass->start;
+    /* A look at one batch must not discard a loaded position before set_epoch() names it. */
     if ((is_over || pass->at.epoch != loader->loaded.epoch) &&
         (loader->was_named || pass->at.step > pass->start.step + 1))
         loader->is_resuming = false;
-    loader->is_left_early = true;
-    if (is_over) {
-        loader->start = going_on_from(loader, pass->at);
-        next_turn(loader);
-    }
 }
 
 /* A rank with one step less is at the epoch's end only now, so that all ranks' states agree both
  * after each step and after the loop. */
-static void end_pass(fl_loader *loader, const fl_pass *pass) {
+static void end_pass(fl_loader *loader, fl_pass *pass) {
+    bool had_ended = pass->has_ended;
+    pass->has_ended = true;
+    if (had_ended || !moves_loader(loader, pass) || loader->leader != pass->number ||
+        (loader->is_chosen && pass->at.step > pass->start.step))
+        return;
     fl_loader_follow(loader, pass);
+    loader->fresh = loader->start;
     if (!pass->at.is_end && !schedule_of(loader)->steps_per_epoch &&
-        loader->turn == pass->turn + 1 && fl_same_point(loader->saved, pass->at) &&
         loader->start.epoch > pass->at.epoch)
         loader->saved.position = schedule_of(loader)->length;
 }
@@ -195,7 +234,7 @@ static fl_status accept(fl_loader *loader, fl_pass *pass, const fl_batch *batch,
 }
 
 fl_status fl_loader_locate(fl_loader *loader, fl_pass *pass) {
-    if (!pass->is_bound ||
+    if (!pass->number ||
         (pass->loads != loader->loads && !fl_schedule_is_over(schedule_of(loader), pass->at)))
         bind(loader, pass);
     if (!fl_schedule_is_over(schedule_of(loader), pass->at))
@@ -243,7 +282,14 @@ fl_status fl_loader_take(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_
 void fl_loader_deliver(fl_loader *loader, fl_pass *pass) {
     pass->at = pass->next;
     pass->failure_count = pass->next_failure_count;
+    pass->inner_count = 0;
+    if (!moves_loader(loader, pass))
+        return;
     fl_loader_follow(loader, pass);
+    bool is_look = pass->may_be_look && pass->at.step == pass->start.step + 1;
+    loader->fresh = is_look ? pass->start : epoch_after(loader, pass->at);
+    loader->has_delivered = true;
+    loader->is_chosen = false;
 }
 
 fl_status fl_loader_next(fl_loader *loader, fl_batch **out, fl_error *err) {
@@ -260,8 +306,8 @@ fl_status fl_loader_next(fl_loader *loader, fl_batch **out, fl_error *err) {
 }
 
 fl_cursor fl_loader_upcoming(const fl_loader *loader, const fl_pass *pass) {
-    bool is_current = pass->is_bound && pass->turn == loader->turn;
-    return going_on_from(loader, is_current ? pass->at : loader->start);
+    bool is_current = pass->number && pass->turn == loader->turn && !pass->has_ended;
+    return going_on_from(loader, is_current ? pass->at : loader->fresh);
 }
 
 fl_status fl_loader_peek(fl_loader *loader, const fl_pass *pass, int64_t until_ns, fl_batch **out,
@@ -275,7 +321,8 @@ fl_status fl_loader_peek(fl_loader *loader, const fl_pass *pass, int64_t until_n
 
 const fl_batch *fl_loader_look_ahead(fl_loader *loader, const fl_pass *pass) {
     fl_batch *batch;
-    fl_cursor at = going_on_from(loader, pass->next);
+    fl_cursor at =
+        loader->supply.reading.stays_in_epoch ? pass->next : going_on_from(loader, pass->next);
     /* A failure will come up again when the batch is due. */
     if (!loader->supply.options.threads || fl_schedule_is_over(schedule_of(loader), at) ||
         fl_supply_make(&loader->supply, at, 0, &batch, NULL) != FL_OK)
@@ -337,6 +384,10 @@ int64_t fl_loader_epoch(const fl_loader *loader) {
     return loader->start.epoch;
 }
 
+int64_t fl_loader_next_epoch(const fl_loader *loader) {
+    return loader->fresh.epoch;
+}
+
 int64_t fl_loader_step(const fl_loader *loader) {
     return loader->saved.epoch == loader->start.epoch ? loader->saved.step : 0;
 }
@@ -352,11 +403,10 @@ fl_status fl_loader_set_epoch(fl_loader *loader, int64_t epoch, fl_error *err) {
     fl_cursor start = loader->loaded;
     if (!loader->is_resuming || epoch != start.epoch)
         FL_TRY(find_epoch(loader, epoch, &start, err));
-    loader->was_named = true;
+    loader->was_named = loader->is_chosen = true;
     /* A pass that is under way in that epoch may go on moving the loader. */
     bool is_under_way = fl_same_point(start, loader->start) && loader->saved.epoch == epoch;
-    if (!is_under_way)
-        next_turn(loader);
+    loader->turn += !is_under_way;
     move_to(loader, start, start);
     return FL_OK;
 }
@@ -370,6 +420,7 @@ static fl_state own_state(const fl_loader *loader) {
                       .cursor = loader->saved,
                       .lanes = supply->data->order ? supply->data->order->lanes : 0,
                       .is_stream = supply->data->is_stream,
+                      .rotates_shards = supply->reading.rotates_shards,
                       .rank = supply->options.rank,
                       .world_size = supply->options.world_size};
 }
@@ -383,10 +434,18 @@ fl_status fl_loader_save_state(const fl_loader *loader, int64_t steps, char *jso
         FL_TRY(fl_check_range("steps", steps, start.step, loader->saved.step, err));
         state.cursor = fl_schedule_skip(schedule_of(loader), start, steps - start.step);
     }
+    if (state.is_stream) {
+        /* A shard that cannot be read now fails in its turn, and must not cost a checkpoint. */
+        if (fl_feed_identify(supply->data, &state.shards, NULL) != FL_OK)
+            state.shards = (fl_shards_identity){0};
+    }
     fl_text text = fl_text_over(json, capacity);
     fl_state_begin(&state, &text);
-    if (state.is_stream)
+    if (state.is_stream) {
         fl_feed_write_marks(supply->data, &supply->schedule, supply->marks, state.cursor, &text);
+        fl_state_begin_blocks(&text);
+        fl_feed_write_blocks(supply->data, &supply->schedule, supply->marks, state.cursor, &text);
+    }
     fl_state_end(&state, &text);
     if (text.length >= capacity)
         return fl_fail(err, FL_ERR_ARGUMENT, "the state needs %zu bytes", text.length + 1);
@@ -415,7 +474,7 @@ static fl_status adopt_lanes(fl_loader *loader, int64_t lanes, fl_error *err) {
 static fl_status adopt_marks(fl_loader *loader, const fl_state *state, fl_error *err) {
     fl_supply *supply = &loader->supply;
     if (state->rank == supply->options.rank)
-        return fl_feed_read_marks(supply->data, state->marks, supply->marks, err);
+        return fl_feed_read_marks(supply->data, state->marks, state->blocks, supply->marks, err);
     if (!state->has_fixed_steps)
         return fl_fail(err, FL_ERR_STATE,
                        "the state is that of rank %" PRId64 ", and this is rank %d; each rank of a "
@@ -428,14 +487,67 @@ static fl_status adopt_marks(fl_loader *loader, const fl_state *state, fl_error 
     return FL_OK;
 }
 
+static bool differ(uint64_t saved, uint64_t own) {
+    return saved && own && saved != own;
+}
+
+static fl_status adopt_stream(fl_loader *loader, const fl_state *state, fl_error *err) {
+    fl_supply *supply = &loader->supply;
+    fl_shards_identity own = {0};
+    if (state->shards.sizes)
+        FL_TRY(fl_feed_identify(supply->data, &own, err));
+    if (differ(state->shards.sizes, own.sizes) || differ(state->shards.contents, own.contents))
+        return fl_fail(err, FL_ERR_STATE,
+                       "%s: a shard has changed since the state was saved, so samples would be "
+                       "lost or repeated. Put the old shards back, or start the epoch afresh with "
+                       "set_epoch",
+                       supply->data->plans->table->location);
+    /* What was read so far may be another dealing's, and was not compared with the state. */
+    fl_supply_stop(supply);
+    for (size_t i = 0;
+         state->rotates_shards != supply->reading.rotates_shards && i < supply->data->part_count;
+         i++)
+        fl_marks_free(&supply->marks[i]);
+    FL_TRY(adopt_marks(loader, state, err));
+    supply->reading.rotates_shards = state->rotates_shards;
+    return FL_OK;
+}
+
+/* A state may belong to the other version of the order, which the loader then takes. */
+static fl_status adopt_order_version(fl_loader *loader, const char *json, fl_error *err) {
+    fl_supply *supply = &loader->supply;
+    fl_dataset *other;
+    FL_TRY(fl_dataset_other_version(supply->data, &other, err));
+    if (!other)
+        return FL_OK;
+    fl_state own = own_state(loader), state;
+    own.fingerprint = fl_dataset_fingerprint(other);
+    own.length = other->order->batch_count;
+    if (fl_state_read(json, &own, &state, NULL) != FL_OK) {
+        fl_dataset_release(other);
+        return FL_OK;
+    }
+    fl_supply_stop(supply);
+    fl_dataset_release(supply->data);
+    supply->data = other;
+    supply->schedule.length = own.length;
+    loader->fingerprint = own.fingerprint;
+    if (fl_order_mixes_groups(other->order))
+        fl_notice("this state was saved when group_by put two groups in some batches, and the run "
+                  "goes on in that order. To keep groups apart, call set_epoch on a new loader in "
+                  "place of loading it");
+    return FL_OK;
+}
+
 fl_status fl_loader_load_state(fl_loader *loader, const char *json, fl_error *err) {
+    FL_TRY(adopt_order_version(loader, json, err));
     const fl_schedule *schedule = schedule_of(loader);
     fl_state own = own_state(loader), state;
     FL_TRY(fl_state_read(json, &own, &state, err));
     if (own.lanes)
         FL_TRY(adopt_lanes(loader, state.lanes, err));
     if (own.is_stream)
-        FL_TRY(adopt_marks(loader, &state, err));
+        FL_TRY(adopt_stream(loader, &state, err));
     /* The steps are counted as if this loader had taken them. */
     fl_cursor at = state.cursor;
     if (!schedule->steps_per_epoch && own.is_stream)
@@ -446,9 +558,9 @@ fl_status fl_loader_load_state(fl_loader *loader, const char *json, fl_error *er
                          0);
     loader->loaded = at;
     loader->is_resuming = true;
-    loader->was_named = false;
+    loader->was_named = loader->is_chosen = loader->has_delivered = false;
     loader->loads++;
-    next_turn(loader);
+    loader->turn++;
     /* While one rank has a step left, the others stay in its epoch. */
     move_to(loader, fl_schedule_is_over_for_all(schedule, at) ? going_on_from(loader, at) : at, at);
     return FL_OK;

@@ -6,12 +6,18 @@
 
 #include "engine/supply.h"
 
-/* One walk through an epoch. It starts zeroed, and binds to the loader's epoch at its first batch.
+/* An inner pass's epoch is its outer one's, plus a multiple of this. */
+#define FL_INNER_EPOCHS (INT64_C(1) << 24)
+
+/* One walk through an epoch. It starts zeroed, and binds at its first batch, to the epoch after
+ * that of the pass that delivered last. Only a first pass that took one batch is begun again.
  * Several may be under way, as a batch depends on nothing but its position. */
 typedef struct fl_pass {
-    bool is_bound;
-    uint64_t turn;  /* it moves the loader only while this is the loader's too */
+    uint64_t number; /* among the loader's passes, from 1; 0 until it binds */
+    uint64_t turn;   /* it moves the loader only while this is the loader's too */
     uint64_t loads; /* the states that had been loaded when it bound; another makes it bind again */
+    bool may_be_look, is_inner, has_ended;
+    int64_t inner_count; /* the passes begun inside it since its last batch */
     fl_cursor start, at;
     int64_t failure_count;
     fl_cursor next; /* these two count the batch that was taken last, delivered or not */
@@ -23,8 +29,13 @@ typedef struct fl_pass {
 fl_status fl_loader_take(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_batch **out,
                          fl_error *err);
 void fl_loader_deliver(fl_loader *loader, fl_pass *pass);
-/* Puts the loader back where a pass is, after another one has had a look. */
+/* Binds a pass that runs between two batches of `outer`, and so never moves the loader. False if
+ * `outer` is not under way. */
+bool fl_loader_begin_inside(fl_loader *loader, fl_pass *pass, fl_pass *outer);
+/* Puts the loader's state back where a pass is. Where the next one begins does not change. */
 void fl_loader_follow(fl_loader *loader, const fl_pass *pass);
+/* Of a pass that would begin now. */
+int64_t fl_loader_next_epoch(const fl_loader *loader);
 /* The batch that the pass would give next, or a new pass if this one is over. Nothing moves. */
 fl_status fl_loader_peek(fl_loader *loader, const fl_pass *pass, int64_t until_ns, fl_batch **out,
                          fl_error *err);

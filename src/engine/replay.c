@@ -13,7 +13,8 @@ static fl_status replay_record(fl_supply *supply, fl_cursor at, fl_sample **out,
     fl_schedule schedule = supply->schedule;
     schedule.batch_size = 1;
     fl_feed *feed;
-    FL_TRY(fl_feed_create(supply->data, &options, &schedule, supply->marks, &feed, err));
+    FL_TRY(fl_feed_create(supply->data, &options, &schedule, supply->reading, supply->marks, &feed,
+                          err));
     fl_feed_seek(feed, at);
     fl_job job = {0};
     fl_status status;

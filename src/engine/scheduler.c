@@ -334,8 +334,15 @@ static void rest(fl_scheduler *self) {
     *(is_starved ? &self->starved_ns : &self->idle_ns) += fl_now_ns() - start_ns;
 }
 
+static _Thread_local fl_pool *pool_of_thread;
+
+fl_pool *fl_scheduler_pool_of_thread(void) {
+    return pool_of_thread;
+}
+
 static void run_worker(void *user, int index) {
     fl_scheduler *self = user;
+    pool_of_thread = self->pool;
     fl_interrupt_on(&self->is_closing);
     fl_thread_yield_to_consumer();
     pthread_mutex_lock(&self->lock);

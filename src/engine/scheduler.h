@@ -37,6 +37,9 @@ void fl_scheduler_cancel(fl_scheduler *self);
  * failed leaves the queue; one that timed out, or got no buffers, stays. */
 fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out, fl_error *err);
 
+/* On a compute thread, its scheduler's pool, by which a step can tell loaders apart. Else NULL. */
+fl_pool *fl_scheduler_pool_of_thread(void);
+
 fl_scheduler_stats fl_scheduler_read_stats(fl_scheduler *self);
 /* Returns the trace so far, whose spans need fl_free(), and starts one of up to `most` spans. */
 fl_trace fl_scheduler_swap_trace(fl_scheduler *self, size_t most);

@@ -22,6 +22,20 @@ fl_status fl_check_range(const char *name, int64_t value, int64_t low, int64_t h
 
 static fl_status check_stream(const fl_loader_options *options, const fl_dataset *data,
                               fl_error *err) {
+    for (size_t i = 0; options->world_size > 1 && i < data->plan_count; i++)
+        if (data->plans[i].table->sharing == FL_SHARING_UNKNOWN)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "on %d ranks, from_python must be told how to share %s. Pass "
+                           "sharded=True if it gives each rank items of its own, or sharded=False "
+                           "if it gives every rank the same items in the same order",
+                           options->world_size, data->plans[i].table->location);
+    for (const fl_part *part = data->parts; part < data->parts + data->part_count; part++)
+        for (size_t i = 1; options->world_size > 1 && i < part->plan_count; i++)
+            if ((data->plans[part->first_plan + i].table->sharing == FL_SHARING_DONE) !=
+                (data->plans[part->first_plan].table->sharing == FL_SHARING_DONE))
+                return fl_fail(err, FL_ERR_ARGUMENT,
+                               "concat cannot join an iterable with sharded=True to a stream that "
+                               "the ranks must share; use mix");
     if (options->steps_per_epoch)
         return FL_OK;
     if (data->is_mixed)
@@ -117,6 +131,8 @@ fl_status fl_supply_set_up(fl_supply *supply, const fl_dataset *data,
     supply->options = *options;
     supply->options.allocator = NULL;
     supply->options.contract = fl_contract_retain(options->contract);
+    supply->reading.rotates_shards =
+        data->is_stream && options->steps_per_epoch && options->world_size > 1;
     supply->tunes_threads = options->threads == FL_AUTO;
     FL_TRY(settle_options(&supply->options, data, err));
     supply->schedule = make_schedule(data, options);

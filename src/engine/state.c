@@ -22,6 +22,10 @@ enum {
     WORLD_SIZE,
     ENDED,
     MARKS,
+    BLOCKS,
+    ROTATES,
+    SHARD_SIZES,
+    SHARD_CONTENTS,
     MEMBER_COUNT
 };
 
@@ -42,6 +46,10 @@ static const struct {
     {"world_size", INT32_MAX},
     {"ended", 1},
     {"marks", 0},
+    {"blocks", 0},
+    {"rotates", 1},
+    {"sizes", UINT64_MAX},
+    {"contents", UINT64_MAX},
 };
 
 void fl_state_begin(const fl_state *state, fl_text *json) {
@@ -55,11 +63,20 @@ void fl_state_begin(const fl_state *state, fl_text *json) {
         fl_text_add(json, ", \"step\": %" PRId64 ", \"origin\": %" PRId64, at->step, at->origin);
     if (state->lanes)
         fl_text_add(json, ", \"lanes\": %" PRId64, state->lanes);
+    if (state->rotates_shards)
+        fl_text_add(json, ", \"rotates\": 1");
+    if (state->shards.sizes)
+        fl_text_add(json, ", \"sizes\": \"%08" PRIx64 "\", \"contents\": \"%08" PRIx64 "\"",
+                    state->shards.sizes, state->shards.contents);
     if (state->is_stream)
         fl_text_add(json,
                     ", \"rank\": %" PRId64 ", \"world_size\": %" PRId64
                     ", \"ended\": %d, \"marks\": \"",
                     state->rank, state->world_size, at->is_end);
+}
+
+void fl_state_begin_blocks(fl_text *json) {
+    fl_text_add(json, "\", \"blocks\": \"");
 }
 
 void fl_state_end(const fl_state *state, fl_text *json) {
@@ -115,8 +132,9 @@ static fl_status read_member(const token *values, int member, uint64_t *numbers,
     if (!value->start)
         return fl_fail(err, FL_ERR_STATE, "this is not a loader's state: it has no '%s'",
                        members[member].name);
-    uint64_t base = member == FINGERPRINT ? 16 : 10, number = 0;
-    bool valid = value->length > 0 && value->is_string == (member == FINGERPRINT);
+    bool is_hash = member == FINGERPRINT || member >= SHARD_SIZES;
+    uint64_t base = is_hash ? 16 : 10, number = 0;
+    bool valid = value->length > 0 && value->is_string == is_hash;
     for (size_t i = 0; valid && i < value->length; i++) {
         const char *digit = memchr(digits, value->start[i], base);
         valid = digit && !__builtin_mul_overflow(number, base, &number) &&
@@ -157,6 +175,9 @@ static fl_status read_stream(const token *values, uint64_t *numbers, const fl_st
                              fl_error *err) {
     for (int member = RANK; member < MARKS; member++)
         FL_TRY(read_member(values, member, numbers, err));
+    for (int member = ROTATES; member < MEMBER_COUNT; member++)
+        if (values[member].start)
+            FL_TRY(read_member(values, member, numbers, err));
     if (numbers[WORLD_SIZE] != (uint64_t)own->world_size)
         return fl_fail(
             err, FL_ERR_STATE,
@@ -198,5 +219,8 @@ fl_status fl_state_read(const char *json, const fl_state *own, fl_state *out, fl
     out->lanes = (int64_t)numbers[LANES];
     out->rank = (int64_t)numbers[RANK];
     out->marks = (fl_slice){values[MARKS].start, values[MARKS].length};
+    out->blocks = (fl_slice){values[BLOCKS].start, values[BLOCKS].length};
+    out->rotates_shards = numbers[ROTATES] && has_fixed_steps && own->world_size > 1;
+    out->shards = (fl_shards_identity){numbers[SHARD_SIZES], numbers[SHARD_CONTENTS]};
     return FL_OK;
 }

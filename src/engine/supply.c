@@ -16,8 +16,8 @@ static fl_scheduler *live_scheduler(fl_supply *self) {
 static fl_status start_order(fl_supply *self, fl_error *err) {
     const fl_order *order = self->data->order;
     if (self->data->is_stream)
-        return fl_feed_create(self->data, &self->options, &self->schedule, self->marks, &self->feed,
-                              err);
+        return fl_feed_create(self->data, &self->options, &self->schedule, self->reading,
+                              self->marks, &self->feed, err);
     if (!order || !order->batch_count)
         return FL_OK;
     self->ticketer = fl_alloc(1, sizeof *self->ticketer);
@@ -79,6 +79,8 @@ void fl_supply_cancel(fl_supply *self) {
     if (live_scheduler(self) && !self->is_waiting)
         fl_scheduler_cancel(self->scheduler);
     self->has_queue = false;
+    fl_batch_release(self->ahead);
+    self->ahead = NULL;
 }
 
 static fl_status take(fl_supply *self, int64_t until_ns, fl_batch **out, fl_error *err) {
@@ -105,7 +107,8 @@ static fl_status queue_steps(fl_supply *self, fl_error *err) {
         /* A rank may have no step in one epoch, and yet one in the next. */
         if (status != FL_OK)
             return status == FL_END ? FL_OK : status;
-        self->queue_end = self->stays_in_epoch ? next : fl_schedule_going_on(&self->schedule, next);
+        self->queue_end =
+            self->reading.stays_in_epoch ? next : fl_schedule_going_on(&self->schedule, next);
     }
     return FL_OK;
 }
@@ -190,9 +193,11 @@ fl_status fl_supply_make(fl_supply *self, fl_cursor at, int64_t until_ns, fl_bat
     if (status == FL_OK)
         status = take(self, until_ns, out, err);
     self->queued_jobs -= status == FL_OK && self->feed;
-    if (status == FL_OK)
-        self->queue_start = fl_schedule_going_on(&self->schedule, fl_supply_after(self, at, *out));
-    else if (status != FL_PENDING && status != FL_ERR_TIMEOUT)
+    if (status == FL_OK) {
+        fl_cursor next = fl_supply_after(self, at, *out);
+        self->queue_start =
+            self->reading.stays_in_epoch ? next : fl_schedule_going_on(&self->schedule, next);
+    } else if (status != FL_PENDING && status != FL_ERR_TIMEOUT)
         fl_supply_cancel(self);
     return status;
 }

@@ -14,7 +14,7 @@ typedef struct fl_supply {
     fl_dataset *data;
     fl_loader_options options;
     bool tunes_threads;
-    bool stays_in_epoch; /* it makes no batch of the next one ahead of time */
+    fl_reading reading;
     fl_schedule schedule;
     fl_pool *pool;
     fl_marks *marks; /* one a part of a stream */

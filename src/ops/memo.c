@@ -225,7 +225,10 @@ static bool recall(const fl_op *op, int64_t row, fl_sample *sample) {
 
 static fl_status remember(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                           fl_error *err) {
-    (void)err;
+    if (sample->has_draws)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "a Python step or dataset before it draws at random, and every epoch would "
+                       "repeat its first draws; put cache() before the random work");
     const memo_params *params = op->params;
     row_key key;
     fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);

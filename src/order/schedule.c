@@ -49,6 +49,11 @@ bool fl_schedule_is_over_for_all(const fl_schedule *schedule, fl_cursor at) {
     return fl_schedule_is_over(&first, at);
 }
 
+bool fl_schedule_has_fillers(const fl_schedule *schedule, fl_cursor at) {
+    int64_t tail = schedule->steps_per_epoch ? 0 : tail_samples(schedule, at.position);
+    return schedule->uneven == FL_UNEVEN_PAD && tail > 0 && tail < schedule->world_size;
+}
+
 fl_cursor fl_schedule_going_on(const fl_schedule *schedule, fl_cursor at) {
     fl_cursor next;
     return fl_schedule_is_over(schedule, at) &&

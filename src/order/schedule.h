@@ -41,6 +41,8 @@ int64_t fl_schedule_steps_left(const fl_schedule *schedule, fl_cursor at);
 fl_cursor fl_schedule_going_on(const fl_schedule *schedule, fl_cursor at);
 /* Whether no rank has a step left. */
 bool fl_schedule_is_over_for_all(const fl_schedule *schedule, fl_cursor at);
+/* Whether any rank gets a filler in the rest of the epoch. */
+bool fl_schedule_has_fillers(const fl_schedule *schedule, fl_cursor at);
 /* The point `steps` whole steps after `at`. */
 fl_cursor fl_schedule_skip(const fl_schedule *schedule, fl_cursor at, int64_t steps);
 /* The start of `epoch`, in a run that passes through `known`. False if that is out of range. */

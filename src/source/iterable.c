@@ -14,16 +14,16 @@ typedef struct reader {
     const iterable_table *source;
     void *iterator;
     int64_t number, first_wanted;
+    uint64_t hash; /* of the items so far */
 } reader;
 
-static fl_status open_reader(const fl_table *table, size_t shard, fl_record_place from, void **out,
-                             fl_error *err) {
-    (void)shard;
+static fl_status open_reader(const fl_table *table, fl_stream_cycle cycle, fl_record_place from,
+                             void **out, fl_error *err) {
     const iterable_table *source = (const iterable_table *)table;
-    reader *self = *out = fl_clone(&(reader){source, NULL, 0, from.number}, 1, sizeof *self);
+    reader *self = *out = fl_clone(&(reader){source, NULL, 0, from.number, 0}, 1, sizeof *self);
     if (!self)
         return fl_fail_memory(err);
-    fl_status status = source->iterable.open(source->iterable.user, &self->iterator, err);
+    fl_status status = source->iterable.open(source->iterable.user, cycle, &self->iterator, err);
     if (status != FL_OK) {
         fl_error_prefix(err, "%s: ", source->name);
         fl_free(self);
@@ -42,8 +42,9 @@ static fl_status next_item(void *user, fl_bytes *record, fl_record_place *after,
         if (status > FL_PENDING)
             fl_error_prefix(err, "%s, item %" PRId64 ": ", self->source->name, self->number);
         FL_TRY(status);
+        self->hash = fl_hash_bytes(self->hash, record->data, record->size);
     } while (self->number++ < self->first_wanted);
-    *after = (fl_record_place){.number = self->number};
+    *after = (fl_record_place){.number = self->number, .seal = (int64_t)(self->hash >> 8)};
     return FL_OK;
 }
 
@@ -73,8 +74,11 @@ static void close_table(fl_table *table) {
 
 fl_status fl_table_iterable(const char *name, const fl_iterable *iterable, fl_table **out,
                             fl_error *err) {
-    static const fl_stream_ops stream = {open_reader, next_item, close_reader, parse_item,
-                                         name_shard};
+    static const fl_stream_ops stream = {.open_cycle = open_reader,
+                                         .next = next_item,
+                                         .close = close_reader,
+                                         .parse = parse_item,
+                                         .shard_name = name_shard};
     static const fl_table_ops ops = {
         .name = "from_python", .close = close_table, .stream = &stream};
     *out = NULL;
@@ -86,6 +90,7 @@ fl_status fl_table_iterable(const char *name, const fl_iterable *iterable, fl_ta
     self->iterable = *iterable;
     self->table.location = self->name = fl_strdup(name);
     self->table.shard_count = 1;
+    self->table.sharing = iterable->sharing;
     self->table.fingerprint = fl_hash_text(fl_hash_text(0, ops.name), name);
     fl_status status = self->name ? fl_schema_add(&self->table.schema, "item",
                                                   fl_bytes_value(FL_KIND_OPAQUE, NULL, 0), err)

@@ -6,12 +6,13 @@
 
 /* All run on any thread. */
 typedef struct fl_iterable {
-    fl_status (*open)(void *user, void **iterator, fl_error *err);
+    fl_status (*open)(void *user, fl_stream_cycle cycle, void **iterator, fl_error *err);
     /* An item, which lasts until the next call, or FL_END. */
     fl_status (*next)(void *iterator, fl_bytes *item, fl_error *err);
     void (*close)(void *iterator);
     void (*release)(void *user); /* called once, even if the table cannot be made */
     void *user;
+    fl_sharing sharing;
 } fl_iterable;
 
 /* Its one field, "item", is opaque. `name` is all that tells it from another. */

@@ -23,6 +23,25 @@ typedef struct fl_record_place {
     int64_t seal;   /* by which a reader that resumes here knows its shard again; below 2^56 */
 } fl_record_place;
 
+/* Hashes by which a saved state knows a stream's shards again, wherever they lie; 0 where unknown.
+ * The way that they are computed can never change. */
+typedef struct fl_shards_identity {
+    uint64_t sizes;
+    uint64_t contents; /* of each local shard's first and last bytes */
+} fl_shards_identity;
+
+/* A pass over a stream's shards. */
+typedef struct fl_stream_cycle {
+    int64_t number;
+    uint64_t random_key; /* stands for the seed and the number, and is the same on all ranks */
+} fl_stream_cycle;
+
+typedef enum fl_sharing {
+    FL_SHARING_NEEDED, /* all ranks see the same records, and the engine deals them out */
+    FL_SHARING_DONE,   /* each rank sees records of its own */
+    FL_SHARING_UNKNOWN /* which several ranks refuse */
+} fl_sharing;
+
 /* A reader serves one thread at a time. Its calls may wait, and their errors name the shard and the
  * offset. A shard that is damaged or cut short never gives FL_END. */
 typedef struct fl_stream_ops {
@@ -40,6 +59,13 @@ typedef struct fl_stream_ops {
                        fl_sample *sample, fl_error *err);
     /* Fit for messages. It lives as long as the table. */
     const char *(*shard_name)(const fl_table *table, size_t shard);
+
+    /* The rest may be NULL. */
+    /* In place of `open`, for a source whose records depend on the cycle. */
+    fl_status (*open_cycle)(const fl_table *table, fl_stream_cycle cycle, fl_record_place from,
+                            void **reader, fl_error *err);
+    /* It may wait the first time. */
+    fl_status (*identify)(const fl_table *table, fl_shards_identity *out, fl_error *err);
 } fl_stream_ops;
 
 typedef struct fl_table_ops {
@@ -80,6 +106,7 @@ struct fl_table {
     size_t shard_count;          /* 0 for a table that does not lie in shards */
     const int64_t *shard_starts; /* of a table: each shard's first row; the format owns them */
     int interleave; /* of a stream: the shards that a rank reads at a time, or 0 for the default */
+    fl_sharing sharing; /* of a stream */
 };
 
 /* A zeroed struct of `size_bytes` that starts with an fl_table, or NULL. */

@@ -56,7 +56,11 @@ static void close_table(fl_table *table) {
 }
 
 static fl_status make_stream(fl_dataset **out) {
-    static const fl_stream_ops stream = {open_counter, count_on, fl_free, parse_value, name_shard};
+    static const fl_stream_ops stream = {.open = open_counter,
+                                         .next = count_on,
+                                         .close = fl_free,
+                                         .parse = parse_value,
+                                         .shard_name = name_shard};
     static const fl_table_ops ops = {.name = "counter", .close = close_table, .stream = &stream};
     fl_table *table = fl_table_create(&ops, sizeof *table);
     fl_status status =

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from launching import EXAMPLES, record
 from numbered_shards import numbered
+from resuming_job import from_every_step
 
 import feedline as fl
 from feedline import _loader
@@ -156,8 +157,20 @@ def with_stream():
     record("stream", runs)
 
 
+def resumed():
+    for name in ("accelerate", "transformers", "lightning"):
+        record(f"every step, {name}", from_every_step(FOLDER / "every step" / name, name))
+
+
 # The first one makes the process group.
-for scenario in (with_accelerate, with_transformers, with_buckets, with_stream, with_lightning):
+for scenario in (
+    with_accelerate,
+    with_transformers,
+    with_buckets,
+    with_stream,
+    with_lightning,
+    resumed,
+):
     try:
         scenario()
     except Exception:  # the tests of the others can still pass

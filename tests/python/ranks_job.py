@@ -8,6 +8,7 @@ import signal
 import sys
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -21,6 +22,9 @@ from feedline import _agreement
 FOLDER = Path(sys.argv[1])
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 os.environ["FEEDLINE_CACHE_DIR"] = str(FOLDER / f"cache of {RANK} of {RANKS}")
+with mock.patch.dict(os.environ, RANK="", WORLD_SIZE=""):  # as under torch.multiprocessing.spawn
+    EARLY = fl.Loader(fl.arrays(cls=np.arange(29)).shuffle().batch(2))
+    EARLY.peek()
 dist.init_process_group("gloo")
 MODEL = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
 WARNINGS = []
@@ -134,8 +138,8 @@ def disagreements():
 def harmless_programs():
     def one_rank_alone():
         if RANK == 0:
-            list(fl.Loader(rows(31).shuffle().batch(2), seed=1))
-        train(fl.Loader(rows(31).shuffle().batch(2), seed=2))
+            list(fl.Loader(rows(31).shuffle().batch(2), world_size=1))
+        train(fl.Loader(rows(31).shuffle().batch(2)))
 
     def looks():
         loader = fl.Loader(rows(32).shuffle().batch(2))
@@ -185,7 +189,7 @@ def harmless_programs():
         list(loader)
 
     def one_rank_with_collectives():
-        for _ in fl.Loader(rows(48).batch(4)) if RANK == 0 else range(3):
+        for _ in fl.Loader(rows(12).batch(4), world_size=1) if RANK == 0 else range(3):
             dist.barrier()
 
     programs = {
@@ -209,9 +213,44 @@ def harmless_programs():
         outcome(program.__name__.replace("_", " "), program)
 
 
+class Items:
+    def __init__(self, order):
+        self.order = order
+
+    def __iter__(self):
+        return ({"cls": row} for row in self.order)
+
+
+def shares_that_would_pass_for_the_whole():
+    def evaluation(loader):
+        if RANK == 0:
+            list(loader)
+
+    def dispatch():
+        batches = iter(fl.Loader(rows(52).batch(4)))
+        for _ in range(2):
+            dist.barrier()
+            if RANK == 0:
+                next(batches)
+
+    def items(order):
+        data = fl.from_python(Items(order), sharded=False).batch(2)
+        return labels(fl.Loader(data, uneven="exact"))
+
+    record("made early", labels(train(EARLY)))
+    record("same items", items(range(40)))
+    outcome("other items", lambda: items([*range(38), *([38, 39] if RANK else [39, 38])]))
+    used = fl.Loader(rows(51).batch(4))
+    list(used)
+    _agreement.PATIENCE_SECONDS.update(first=0.1, step=0.1, share=0.3)
+    outcome("evaluation on one rank", lambda: evaluation(fl.Loader(rows(53).batch(4))))
+    outcome("second pass on one rank", lambda: evaluation(used))
+    outcome("dispatch from one rank", dispatch)
+
+
 def be_patient():
     """However busy the machine is, a meeting that all ranks attend is not called off."""
-    _agreement.PATIENCE_SECONDS.update(first=60, step=60)
+    _agreement.PATIENCE_SECONDS.update(first=60, step=60, share=60)
     _agreement._board = None
 
 
@@ -275,6 +314,9 @@ if sys.argv[2] == "first":
     disagreements()
     be_patient()
     harmless_programs()
+    be_patient()
+    shares_that_would_pass_for_the_whole()
+    be_patient()
     train_until_killed()
 resume()
 if sys.argv[2] == "download":
@@ -282,3 +324,7 @@ if sys.argv[2] == "download":
 else:
     give_up()
 dist.destroy_process_group()
+try:
+    list(fl.Loader(rows().batch(2)))
+except ValueError as error:
+    record("after the group", str(error))

@@ -75,10 +75,10 @@ def test_uneven_and_corrupt_data_trains_in_step(four, order, on_error):
     for ranks in zip(*four[f"{order}, {on_error}"], strict=True):
         assert len({len(steps) for steps in ranks}) == 1
         shares = [joined(steps) for steps in ranks]
-        if order == "stream":  # a rank that runs out starts its own shards again
+        if order == "stream":  # a rank that runs out goes on with the next one's shards
             assert len(ranks[0]) == 12
             assert all(shares)
-            assert joined(map(set, shares)) == sorted(set(joined(shares)) & set(good))
+            assert set(joined(shares)) <= set(good)
         else:
             assert joined(shares) == good
 
@@ -145,6 +145,29 @@ def test_a_killed_job_resumes_on_fewer_ranks(four, request, ranks, order):
     )
     assert len(before) == 3 * 4 * 3
     assert joined([before, *rest]) == joined(next_epoch) == list(range(SAMPLES))
+
+
+def test_a_loader_that_was_made_before_the_group_takes_its_share(four):
+    assert joined(four["made early"]) == list(range(29))
+
+
+@pytest.mark.parametrize("case", ["evaluation", "second pass", "dispatch"])
+def test_one_ranks_share_does_not_pass_for_the_whole(four, case):
+    name = f"{case} {'from' if case == 'dispatch' else 'on'} one rank"
+    first, *others = (outcome["error"] for outcome in four[name])
+    assert "only the share of rank 0 of 4" in first
+    assert others == [None] * 3
+
+
+def test_nor_does_it_after_the_group_has_ended(three):
+    assert all("the process group has ended" in error for error in three["after the group"])
+
+
+def test_ranks_that_take_turns_at_an_iterable_must_see_the_same_items(four):
+    assert joined(four["same items"]) == list(range(40))
+    assert any(
+        "gives them in another order" in (each["error"] or "") for each in four["other items"]
+    )
 
 
 def test_a_rank_that_gives_up_ends_the_job_with_its_error(two):

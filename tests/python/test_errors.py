@@ -50,7 +50,7 @@ def test_a_batch_that_failed_is_tried_again(tmp_path):
 
 @pytest.mark.parametrize("on_error", ["skip", "replace"])
 def test_passing_over_keeps_the_steps_and_the_good_samples(data, on_error, caplog):
-    loader = fl.Loader(data.batch(4), on_error=on_error)
+    loader = fl.Loader(data.batch(4), seed=0, on_error=on_error)
     batches = list(loader)
     sizes = [3, 1, 4, 2] if on_error == "skip" else [4, 4, 4, 2]
     assert [len(batch["image"]) for batch in batches] == sizes
@@ -63,8 +63,11 @@ def test_passing_over_keeps_the_steps_and_the_good_samples(data, on_error, caplo
     stats = loader.stats()
     assert [failure["id"] for failure in stats["failures"]] == sorted(CORRUPT)
     assert stats["failures"][0]["key"].endswith("0002.jpg")
-    assert stats["failure_count"] == len(caplog.records) == 5
-    assert contents(fl.Loader(data.batch(4), on_error=on_error, threads=0)) == contents(batches)
+    assert stats["failure_count"] == len(caplog.records) - 1 == 5
+    assert "5 of its 14 samples" in caplog.messages[-1]
+    assert contents(fl.Loader(data.batch(4), seed=0, on_error=on_error, threads=0)) == contents(
+        batches
+    )
 
 
 @pytest.mark.parametrize("on_error", ["skip", "replace"])

@@ -57,7 +57,7 @@ def test_a_filter_comes_before_the_shuffle_wherever_it_is_written(window):
         return sample["x"] % 2
 
     early, late = numbers(90).filter(odd).shuffle(window), numbers(90).shuffle(window).filter(odd)
-    assert ids(fl.Loader(early.batch(9))) == ids(fl.Loader(late.batch(9)))
+    assert ids(fl.Loader(early.batch(9), seed=0)) == ids(fl.Loader(late.batch(9), seed=0))
 
 
 def test_filters_that_cannot_work_say_why(tmp_path):
@@ -105,21 +105,21 @@ def test_a_source_goes_on_where_the_last_epoch_left_it():
 
 def test_a_mix_resumes_on_another_world_size():
     data = fl.mix(parts(), [1, 1, 2], num_samples=240)
-    whole, first = fl.Loader(data.batch(12)), fl.Loader(data.batch(12))
+    whole, first = fl.Loader(data.batch(12), seed=0), fl.Loader(data.batch(12), seed=0)
     list(islice(first, 7))
-    ranks = [fl.Loader(data.batch(4), rank=r, world_size=3) for r in range(3)]
+    ranks = [fl.Loader(data.batch(4), seed=0, rank=r, world_size=3) for r in range(3)]
     for loader in ranks:
         loader.load_state_dict(first.state_dict())
     assert ids(b for step in zip(*ranks, strict=True) for b in step) == ids(whole)[84:]
     with pytest.raises(ValueError, match="another dataset"):
-        fl.Loader(fl.mix(parts(), [1, 2, 1], 240)).load_state_dict(first.state_dict())
+        fl.Loader(fl.mix(parts(), [1, 2, 1], 240), seed=0).load_state_dict(first.state_dict())
 
 
 def test_the_source_outlasts_steps_on_batches():
     data = fl.mix(parts()).batch(30)
     stepped = data.map(lambda batch: {"x": batch["x"]}).keep("x", "__source__")
-    assert contents(fl.Loader(stepped)) == contents(fl.Loader(data))
-    assert set(fl.Loader(data, as_tuple=("__source__",)).peek()[0]) == {0, 1, 2}
+    assert contents(fl.Loader(stepped, seed=0)) == contents(fl.Loader(data, seed=0))
+    assert set(fl.Loader(data, seed=0, as_tuple=("__source__",)).peek()[0]) == {0, 1, 2}
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,18 @@ def test_an_evaluation_counts_every_sample_once(job, framework):
         assert runs["whole"]["accuracy"] == pytest.approx(runs["whole"]["right"] / 41)
 
 
+@pytest.mark.parametrize("data", ["table", "iterable", "stateful"])
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_run_resumes_from_any_step_with_the_same_batches(job, framework, data):
+    first, second = (runs[data] for runs in job[f"every step, {framework}"])
+    for runs in first, second:
+        assert len(runs[0]) == 7
+        assert runs == [runs[0][step:] for step in range(7)]
+    assert not {int(x) for batch in first[0][:3] for x in batch} & {
+        int(x) for batch in second[0][:3] for x in batch
+    }
+
+
 def test_gather_takes_unequal_batches_and_replicas(job):
     assert job["gathered"] == [{"shares": list(range(11)), "replicas": list(range(11))}] * 2
 

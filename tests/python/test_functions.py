@@ -78,7 +78,9 @@ def test_native_operations_go_on_after_a_function():
     steps = ops.random_crop(4), ops.normalize(MEAN, STD)
     negated = fl.arrays(image=images).map(lambda sample: {"image": ~sample["image"]}, *steps)
     expected = fl.arrays(image=~images).map(*steps)
-    assert contents(fl.Loader(negated.batch(3))) == contents(fl.Loader(expected.batch(3)))
+    assert contents(fl.Loader(negated.batch(3), seed=0)) == contents(
+        fl.Loader(expected.batch(3), seed=0)
+    )
 
 
 def draw(name, sample, rng):

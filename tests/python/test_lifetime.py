@@ -233,9 +233,9 @@ def test_close_from_another_thread_ends_a_wait(stuck):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_goes_on_with_threads_of_its_own(folder):
     data = training(fl.image_folder(folder).shuffle()).map(dict).batch(4)
-    expected = contents(fl.Loader(data, threads=0))
+    expected = contents(fl.Loader(data, seed=0, threads=0))
     for _ in range(10):
-        batches = iter(fl.Loader(data, timeout=60))
+        batches = iter(fl.Loader(data, seed=0, timeout=60))
         first = next(batches)
         child = os.fork()
         if child == 0:
@@ -250,7 +250,7 @@ def test_a_forked_child_goes_on_with_threads_of_its_own(folder):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_pytorchs_loader_may_fork_while_ours_runs(folder):
     data = training(fl.image_folder(folder))
-    for batch in fl.Loader(data.batch(8), steps_per_epoch=3, prefetch=50):
+    for batch in fl.Loader(data.batch(8), seed=0, steps_per_epoch=3, prefetch=50):
         theirs = torch.utils.data.DataLoader(data, 8, num_workers=1, multiprocessing_context="fork")
         images = torch.cat([each["image"] for each in theirs])
         assert np.array_equal(images[batch["__id__"]], batch["image"])

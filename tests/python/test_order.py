@@ -15,7 +15,7 @@ import feedline as fl
 
 
 def epoch_of(data, batch=64, epoch=0, **options):
-    loader = fl.Loader(data.batch(batch), threads=0, **options)
+    loader = fl.Loader(data.batch(batch), threads=0, **{"seed": 0} | options)
     loader.set_epoch(epoch)
     return ids(loader)
 
@@ -78,7 +78,7 @@ def test_balanced_takes_text_and_renamed_fields():
 
 def on_ranks(data, world_size, **options):
     loaders = [
-        fl.Loader(data, rank=rank, world_size=world_size, threads=0, **options)
+        fl.Loader(data, rank=rank, world_size=world_size, threads=0, **{"seed": 0} | options)
         for rank in range(world_size)
     ]
     passes = [list(loader) for loader in loaders]
@@ -192,7 +192,7 @@ def test_the_epoch_advances_with_its_last_batch():
 
 def test_iter_and_peek_change_nothing():
     data = numbers(20).shuffle()
-    loader = fl.Loader(data.batch(4))
+    loader = fl.Loader(data.batch(4), seed=0)
     unbound = iter(loader)
     assert ids([loader.peek()]) == epoch_of(data)[:4]
     assert (loader.epoch, loader.step) == (0, 0)
@@ -202,22 +202,9 @@ def test_iter_and_peek_change_nothing():
     assert head + ids(unbound) == epoch_of(data, epoch=5)
 
 
-def test_an_abandoned_pass_starts_again_and_a_look_does_not_disturb_one():
-    data = numbers(20).shuffle()
-    loader = fl.Loader(data.batch(4))
-    next(iter(loader))
-    seen = []
-    for step, batch in enumerate(loader):
-        seen += ids([batch])
-        if step == 2:
-            assert ids([next(iter(loader))]) == seen[:4]
-    assert seen == epoch_of(data)
-    assert ids(loader) == epoch_of(data, epoch=1)
-
-
 def test_set_epoch_leaves_a_pass_that_is_under_way_alone():
     data = numbers(20).shuffle()
-    loader = fl.Loader(data.batch(4))
+    loader = fl.Loader(data.batch(4), seed=0)
     batches = iter(loader)
     head = ids(islice(batches, 2))
     loader.set_epoch(7)
@@ -225,31 +212,14 @@ def test_set_epoch_leaves_a_pass_that_is_under_way_alone():
     assert ids(loader) == epoch_of(data, epoch=7)
 
 
-def test_restarting_a_shuffled_epoch_again_and_again_earns_one_warning():
-    loader = fl.Loader(numbers(100).shuffle().batch(4))
-    with pytest.warns(UserWarning, match="steps_per_epoch") as caught:
-        for _ in range(10):
-            list(islice(loader, 3))
-    assert [warning.filename for warning in caught] == [__file__]
-
-
 @pytest.mark.parametrize("steps", [1, 3, 11])
 def test_steps_per_epoch_cuts_one_continuing_order(steps):
     data = numbers(10).shuffle()
     endless = [row for epoch in range(20) for row in epoch_of(data, epoch=epoch)]
-    loader = fl.Loader(data.batch(4), steps_per_epoch=steps)
+    loader = fl.Loader(data.batch(4), seed=0, steps_per_epoch=steps)
     assert len(loader) == steps
     assert [row for _ in range(4) for row in ids(loader)] == endless[: 16 * steps]
     loader.set_epoch(2)
     assert ids(loader) == endless[8 * steps : 12 * steps]
     assert loader.replay(2, 1)["__id__"] == endless[8 * steps + 1]
     assert in_step_order(on_ranks(data.batch(2), 2, steps_per_epoch=steps)) == endless[: 4 * steps]
-
-
-def test_a_loader_that_was_made_before_the_ranks_existed_says_so(monkeypatch):
-    loader, meant = fl.Loader(numbers(4).batch(2)), fl.Loader(numbers(4).batch(2), world_size=1)
-    monkeypatch.setenv("RANK", "1")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(UserWarning, match="every rank reads all the data") as caught:
-        assert ids(loader) == ids(loader) == ids(meant)
-    assert len(caught) == 1

@@ -32,7 +32,7 @@ def no_earlier_workers():
 
 
 def read(data, **options):
-    with fl.Loader(data, **options) as loader:
+    with fl.Loader(data, **{"seed": 0} | options) as loader:
         return list(loader)
 
 

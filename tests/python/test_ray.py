@@ -1,5 +1,6 @@
 """feedline.ray on real processes: a head with no CPUs and two worker nodes, all on loopback."""
 
+import functools
 import logging
 import os
 import runpy
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from loader_model import Run
 from numbered_shards import write_shards
 from pipelines import MEAN, STD, contents, ids, numbers, run_program, training, write_folder
 
@@ -68,7 +70,7 @@ def images(tmp_path_factory):
 
 
 def remote(data, workers=2, **options):
-    return feedline.ray.Loader(data, workers=workers, threads=1, **options)
+    return feedline.ray.Loader(data, workers=workers, threads=1, **{"seed": 0} | options)
 
 
 def plain(batches):
@@ -159,6 +161,38 @@ def test_states_go_both_ways(pair, stop):
         assert head + plain(second) == whole[: 12 if stop == 6 else 6]
 
 
+def test_a_random_program_loses_and_repeats_nothing(cluster):
+    data = numbers(23).shuffle()
+    make = functools.partial(remote, workers=1, seed=0, actor_options={"num_cpus": 0.01})
+    run = Run(data, make, 1, world_sizes=(1,), batch_sizes=(4,))
+    run.start = lambda: None  # actors are dear, so states are loaded in place
+    run.go(40)
+
+
+def test_a_states_seed_and_changes_between_epochs_reach_the_workers(cluster):
+    class Rows:
+        epoch = shift = 0
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, row):
+            return self.epoch + self.shift
+
+    rows, labels = Rows(), np.zeros(8, np.int64)
+    data = fl.concat(fl.from_python(rows), fl.arrays(value=labels)).shuffle().batch(4)
+    with remote(data, workers=1, actor_options={"num_cpus": 0.01}) as loader:
+        local = fl.Loader(data, seed=9, threads=0)
+        loader.load_state_dict(local.state_dict())
+        assert ids(loader) == ids(local)
+        rows.shift, labels[:] = 10, 5
+        values = sorted(int(value) for batch in loader for value in batch["value"])
+        assert values == [5] * 8 + [11] * 8
+
+
 def test_nothing_listens_or_connects_beyond_loopback(pair):
     for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
         try:
@@ -181,7 +215,7 @@ def test_rows_return_to_their_node_and_work_ahead_is_bounded(cluster, tmp_path):
         next(iter(loader))
         time.sleep(0.5)
         assert 10 < len(nodes_by_row(tmp_path)) <= 40
-        local = fl.Loader(data)
+        local = fl.Loader(data, seed=0)
         for _ in range(3):
             assert plain(loader) == plain(local)
         shares = [worker["samples"] for worker in loader.stats()["workers"]]
@@ -196,7 +230,7 @@ def test_a_shard_local_order_keeps_shards_on_nodes_and_adopts_lanes(cluster, tmp
     table = fl.webdataset(pattern)
     options = {"steps_per_epoch": 25, "rank": 1, "world_size": 2}
     with remote(table.shuffle(48).map(noting_node(notes)).batch(6), **options) as loader:
-        local = fl.Loader(table.shuffle(48).batch(6), **options)
+        local = fl.Loader(table.shuffle(48).batch(6), seed=0, **options)
         for _ in range(2):
             assert plain(loader) == plain(local)
         shards = defaultdict(set)
@@ -205,7 +239,7 @@ def test_a_shard_local_order_keeps_shards_on_nodes_and_adopts_lanes(cluster, tmp
         assert [len(nodes) for nodes in shards.values()] == [1] * 12
         assert len(set.union(*shards.values())) == 2
 
-        other = fl.Loader(table.shuffle(48, lanes=6).batch(6), **options)
+        other = fl.Loader(table.shuffle(48, lanes=6).batch(6), seed=0, **options)
         walk = iter(other)
         next(walk)
         loader.load_state_dict(other.state_dict())
@@ -235,7 +269,9 @@ def test_bad_samples_are_passed_over_until_there_are_too_many(cluster, on_error)
         assert isinstance(caught.value.__cause__, KeyError)
         return plain(batches), str(caught.value), loader.stats()["failures"], loader.step
 
-    assert outcome(remote(data, on_error=on_error)) == outcome(fl.Loader(data, on_error=on_error))
+    assert outcome(remote(data, on_error=on_error)) == outcome(
+        fl.Loader(data, seed=0, on_error=on_error)
+    )
 
 
 def test_errors_timeouts_and_interrupts_leave_the_position(cluster, tmp_path):
@@ -277,7 +313,7 @@ def test_errors_timeouts_and_interrupts_leave_the_position(cluster, tmp_path):
 def test_steps_on_batches_get_whole_batches_and_a_dropped_loader_frees_its_cpus(cluster, images):
     data = training(images.select(range(30)).shuffle()).batch(8).map(ops.mixup(num_classes=3))
     loader = remote(data)
-    assert plain(loader) == plain(fl.Loader(data))
+    assert plain(loader) == plain(fl.Loader(data, seed=0))
     assert loader.stats()["sent_bytes"] > 30 * 24 * 24 * 3 * 4
     del loader
     deadline = time.monotonic() + 30
@@ -296,8 +332,8 @@ def test_tensors_on_a_device_from_worker_processes(cluster, images):
         "threads": 1,
     }
     data = data.batch(6)
-    expected = list(fl.Loader(data, **options | {"threads": 0}))
-    with feedline.ray.Loader(data, workers=1, **options) as loader:
+    expected = list(fl.Loader(data, seed=0, **options | {"threads": 0}))
+    with feedline.ray.Loader(data, seed=0, workers=1, **options) as loader:
         for got, wanted in zip(loader, expected, strict=True):
             assert all(map(torch.equal, got, wanted))
 
@@ -391,7 +427,7 @@ def test_killing_a_node_in_mid_epoch_changes_no_byte(cluster, images, caplog):
     """It comes last, as the cluster does not get its node back."""
     # Its parts are large enough for the object store, and its order cuts its own batches.
     data = training(images.shuffle(), size=96).batch(10, group_by="label")
-    local = fl.Loader(data)
+    local = fl.Loader(data, seed=0)
     with remote(data, prefetch=4, actor_options={"num_cpus": 0.5}) as loader:
         assert len({worker["node"] for worker in loader.stats()["workers"]}) == 2
         walk = iter(loader)
@@ -426,8 +462,8 @@ def test_a_local_ray_starts_on_loopback_and_ends_with_the_loader(ray_folder):
         def save(*_): pass
         signal.signal(signal.SIGTERM, save)
         data = fl.arrays(x=np.arange(10)).shuffle()
-        with feedline.ray.Loader(data, workers=1) as loader:
-            assert list(loader) == list(fl.Loader(data))
+        with feedline.ray.Loader(data, workers=1, seed=0) as loader:
+            assert list(loader) == list(fl.Loader(data, seed=0))
             print(ray.nodes()[0]["NodeManagerAddress"], signal.getsignal(signal.SIGTERM) is save)
             started = psutil.Process().children(recursive=True)
             assert not any("dashboard.py" in " ".join(each.cmdline()) for each in started)

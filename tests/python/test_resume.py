@@ -90,7 +90,7 @@ def by_id(batches):
 
 def in_lock_step(data, world_size, state=None, steps=None, **options):
     loaders = [
-        fl.Loader(data, rank=rank, world_size=world_size, threads=0, **options)
+        fl.Loader(data, rank=rank, world_size=world_size, threads=0, **{"seed": 0} | options)
         for rank in range(world_size)
     ]
     for loader in loaders if state else ():
@@ -112,15 +112,15 @@ def test_resume_on_another_world_size_and_batch_size(order, count, before, after
     data = data.map(ops.random_crop(4), ops.random_horizontal_flip())
     head, state = in_lock_step(data.batch(before[0]), before[1], steps=steps)
     rest, _ = in_lock_step(data.batch(after[0]), after[1], state)
-    assert head + rest == by_id(fl.Loader(data.batch(7), threads=0))
+    assert head + rest == by_id(fl.Loader(data.batch(7), seed=0, threads=0))
 
 
 def test_fixed_steps_go_on_in_the_same_order_at_another_batch_size():
     data = numbers(10).shuffle()
-    endless = ids(fl.Loader(data.batch(1), steps_per_epoch=100))
-    first = fl.Loader(data.batch(4), steps_per_epoch=3)
+    endless = ids(fl.Loader(data.batch(1), seed=0, steps_per_epoch=100))
+    first = fl.Loader(data.batch(4), seed=0, steps_per_epoch=3)
     head = ids(first) + ids(islice(first, 1))
-    second = fl.Loader(data.batch(3), steps_per_epoch=3)
+    second = fl.Loader(data.batch(3), seed=0, steps_per_epoch=3)
     second.load_state_dict(first.state_dict())
     head += ids(second)
     second.set_epoch(2)
@@ -149,10 +149,10 @@ def test_a_state_from_the_very_end_of_an_epoch():
 
 def test_set_epoch_keeps_a_loaded_position_until_that_epoch_is_done():
     data = numbers(12).shuffle().batch(4)
-    first = fl.Loader(data)
+    first = fl.Loader(data, seed=0)
     head = ids(islice(first, 1))
-    whole = ids(fl.Loader(data))
-    second = fl.Loader(data)
+    whole = ids(fl.Loader(data, seed=0))
+    second = fl.Loader(data, seed=0)
     second.load_state_dict(first.state_dict())
     second.set_epoch(0)
     next(iter(second))
@@ -163,7 +163,7 @@ def test_set_epoch_keeps_a_loaded_position_until_that_epoch_is_done():
 
 def test_a_consumer_that_reads_ahead_says_how_far_it_is():
     data = numbers(10).shuffle().batch(3)
-    ahead, exact = fl.Loader(data), fl.Loader(data)
+    ahead, exact = fl.Loader(data, seed=0), fl.Loader(data, seed=0)
     list(ahead)
     states = [exact.state_dict()] + [exact.state_dict() for _ in exact]
     assert [ahead.state_dict(steps=steps) for steps in range(5)] == states
@@ -172,12 +172,13 @@ def test_a_consumer_that_reads_ahead_says_how_far_it_is():
 
 
 def test_another_path_and_transform_are_accepted(folder, tmp_path):
-    first = fl.Loader(fl.image_folder(folder).shuffle().keep("label").batch(4))
-    head = ids(islice(first, 2))
+    first = fl.Loader(fl.image_folder(folder).shuffle().keep("label").batch(4), seed=0)
+    batches = iter(first)
+    list(islice(batches, 2))
     moved = shutil.copytree(folder, tmp_path / "moved")
-    second = fl.Loader(fl.image_folder(moved).shuffle().map(jitter).batch(5))
+    second = fl.Loader(fl.image_folder(moved).shuffle().map(jitter).batch(5), seed=0)
     second.load_state_dict(first.state_dict())
-    assert head + ids(second) == ids(first)
+    assert ids(second) == ids(batches)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +194,7 @@ def test_another_path_and_transform_are_accepted(folder, tmp_path):
     ],
 )
 def test_another_run_is_refused(data, options, words):
-    state = fl.Loader(numbers(10).shuffle().batch(2)).state_dict()
+    state = fl.Loader(numbers(10).shuffle().batch(2), seed=0).state_dict()
     with pytest.raises(ValueError, match=words):
         fl.Loader(data.batch(2), **options).load_state_dict(state)
 

@@ -32,9 +32,9 @@ def test_each_epoch_has_each_row_once(rows, window, lanes):
 
 def test_epochs_and_seeds_differ_and_threads_do_not_matter(table):
     data = table.shuffle(500).batch(64)
-    loader = fl.Loader(data)
+    loader = fl.Loader(data, seed=0)
     first = list(loader)
-    assert contents(first) == contents(fl.Loader(data, threads=0))
+    assert contents(first) == contents(fl.Loader(data, seed=0, threads=0))
     assert labels(first) != labels(loader)
     assert labels(first) != labels(fl.Loader(data, seed=1))
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import threading
 import time
 from collections import Counter
@@ -75,7 +76,8 @@ def test_threads_change_no_byte_and_epochs_differ(stream):
 def test_draws_go_with_the_record_wherever_it_comes(stream):
     def draws(data):
         return {
-            int(s["cls"]): (int(s["__id__"]), int(s["draw"])) for s in fl.Loader(data.map(draw))
+            int(s["cls"]): (int(s["__id__"]), int(s["draw"]))
+            for s in fl.Loader(data.map(draw), seed=0)
         }
 
     assert draws(stream) == draws(stream.shuffle(40))
@@ -121,10 +123,10 @@ def test_resume_at_every_step(stream, window, steps_per_epoch):
 
 
 def test_a_state_after_three_samples_loses_none_of_the_buffer(stream):
-    first, second = (fl.Loader(stream.shuffle(100).batch(size)) for size in (3, 50))
+    first, second = (fl.Loader(stream.shuffle(100).batch(size), seed=0) for size in (3, 50))
     head = labels(islice(first, 1))
     second.load_state_dict(first.state_dict())
-    assert head + labels(second) == labels(fl.Loader(stream.shuffle(100).batch(7)))
+    assert head + labels(second) == labels(fl.Loader(stream.shuffle(100).batch(7), seed=0))
 
 
 def test_a_resume_reads_only_what_it_must(tmp_path):
@@ -148,14 +150,14 @@ def test_a_consumer_that_reads_ahead_names_its_steps(stream):
 
 def test_peek_set_epoch_and_replay_find_their_place(stream):
     data = stream.shuffle(30).map(draw).batch(25)
-    whole, jumping = (fl.Loader(data, steps_per_epoch=5) for _ in range(2))
+    whole, jumping = (fl.Loader(data, seed=0, steps_per_epoch=5) for _ in range(2))
     epochs = [list(whole) for _ in range(4)]
     for epoch in (3, 0, 2):
         jumping.set_epoch(epoch)
         assert contents([jumping.peek()]) == contents(epochs[epoch][:1])
         assert contents(jumping) == contents(epochs[epoch])
     assert jumping.replay(2, 53)["draw"] == epochs[2][2]["draw"][3]
-    plain = fl.Loader(data)
+    plain = fl.Loader(data, seed=0)
     assert plain.replay(0, TOTAL - 1)["draw"] == list(plain)[-1]["draw"][-1]
     with pytest.raises(ValueError, match="past the end"):
         plain.replay(0, TOTAL)
@@ -170,30 +172,66 @@ def test_ranks_get_each_sample_once(stream, ranks):
     assert sorted(label for part in parts for label in part) == list(range(TOTAL))
 
 
-def test_ranks_keep_to_their_own_shards_and_never_run_dry(stream):
-    data = stream.shuffle(20).batch(8)
+@pytest.mark.parametrize(
+    ("sizes", "ranks"), [([12, 12, 12], 2), ([30, 0, 0, 6], 4), ([5, 31], 3), ([0, 36], 4)]
+)
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_every_sample_comes_equally_often(tmp_path, sizes, ranks, is_shuffled):
+    data = numbered(write_shards(tmp_path, sizes, ".tgz"))
+    data = (data.shuffle(10) if is_shuffled else data).batch(4)
     with pytest.raises(ValueError, match="needs steps_per_epoch"):
-        fl.Loader(data, rank=0, world_size=3)
-    seen = []
-    for rank in range(3):
-        loader = fl.Loader(data, rank=rank, world_size=3, steps_per_epoch=30)
-        seen.append(Counter(labels(loader) + labels(loader)))
-        assert seen[-1].total() == 2 * 30 * 8
-        assert max(seen[-1].values()) - min(seen[-1].values()) <= 1
-    assert sorted(label for counts in seen for label in counts) == list(range(TOTAL))
+        fl.Loader(data, rank=0, world_size=ranks)
+    seen = Counter()
+    for rank in range(ranks):
+        whole, resumed = (
+            fl.Loader(data, seed=0, rank=rank, world_size=ranks, steps_per_epoch=3)
+            for _ in range(2)
+        )
+        for _ in range(6):
+            resumed.load_state_dict(whole.state_dict())
+            epoch = labels(whole)
+            assert labels(resumed) == epoch
+            seen.update(epoch)
+    assert seen == dict.fromkeys(range(36), 2 * ranks)
+
+
+@pytest.mark.parametrize("suffix", [".tar", ".tgz"])
+def test_a_state_is_refused_when_any_shard_has_changed(tmp_path, suffix):
+    def make():
+        return fl.Loader(numbered(pattern, stream=True).batch(50))
+
+    pattern = write_shards(tmp_path / "first", [300] * 4, suffix)
+    first = make()
+    head = labels(islice(first, 13))
+    state = first.state_dict()
+    pattern = pattern.replace("first", "copy")
+    copy = shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    second = make()
+    second.load_state_dict(state)
+    assert head + labels(second) == list(range(1200))
+    shutil.copy(copy / f"001{suffix}", copy / f"003{suffix}")
+    with pytest.raises(ValueError, match="copy.*a shard has changed since the state was saved"):
+        make().load_state_dict(state)
 
 
 def test_one_shard_serves_two_ranks(tmp_path):
     data = numbered(write_shards(tmp_path, [20], ".tgz")).batch(5)
-    parts = [labels(fl.Loader(data, rank=r, world_size=2, steps_per_epoch=2)) for r in range(2)]
+    parts = [
+        labels(fl.Loader(data, seed=0, rank=r, world_size=2, steps_per_epoch=2)) for r in range(2)
+    ]
     assert parts == [list(range(0, 20, 2)), list(range(1, 20, 2))]
-    with pytest.raises(ValueError, match="no sample for rank 20 of 21"):
-        fl.Loader(data, rank=20, world_size=21, steps_per_epoch=1).peek()
+    last = fl.Loader(data, rank=20, world_size=21, steps_per_epoch=1)
+    assert labels(last) == list(range(5))
+    nothing = data._recipe[1][0].filter(lambda sample: False).batch(5)
+    with pytest.raises(ValueError, match="no sample for rank 1 of 2"):
+        fl.Loader(nothing, rank=1, world_size=2, steps_per_epoch=1).peek()
 
 
 def test_states_of_other_ranks_and_damaged_ones(stream):
     def make(rank, world_size=2, **options):
-        return fl.Loader(stream.shuffle(20).batch(8), rank=rank, world_size=world_size, **options)
+        return fl.Loader(
+            stream.shuffle(20).batch(8), seed=0, rank=rank, world_size=world_size, **options
+        )
 
     zero, one, resumed = (make(rank, steps_per_epoch=20) for rank in (0, 1, 1))
     list(islice(zero, 9))
@@ -208,7 +246,9 @@ def test_states_of_other_ranks_and_damaged_ones(stream):
     with pytest.raises(ValueError, match="damaged"):
         zero.load_state_dict(state | {"marks": state["marks"].replace(",", ",1", 1)})
     with pytest.raises(ValueError, match="another dataset"):
-        fl.Loader(stream.shuffle(21)).load_state_dict(fl.Loader(stream.shuffle(20)).state_dict())
+        fl.Loader(stream.shuffle(21), seed=0).load_state_dict(
+            fl.Loader(stream.shuffle(20), seed=0).state_dict()
+        )
 
 
 def test_the_shuffle_holds_no_more_than_its_bytes(tmp_path):
@@ -227,11 +267,11 @@ def test_a_shard_that_is_cut_short_is_never_a_short_epoch(tmp_path, on_error):
     pattern = write_shards(tmp_path, [300, 300], ".tgz")
     shard = tmp_path / "001.tgz"
     shard.write_bytes(shard.read_bytes()[:-40])
-    loader = fl.Loader(numbered(pattern).batch(50), on_error=on_error)
-    for _ in range(2):
+    loader = fl.Loader(numbered(pattern).batch(50), seed=0, on_error=on_error)
+    for epoch in range(2):
         with pytest.raises(ValueError, match=r"001\.tgz.*byte \d+"):
             list(loader)
-    assert (loader.epoch, loader.step) == (0, 10)
+        assert (loader.epoch, loader.step) == (epoch, 10)
 
 
 def test_bad_samples_follow_on_error_and_resume_alike(tmp_path):

@@ -24,11 +24,13 @@ from feedline._check.trace import Bound, Ids, Settings, Trace
 from feedline._check.values import Digests, Moments, digest, digest_rows, is_target, numbers_of
 from feedline._contract import Contract
 from feedline._dataset import Dataset
+from feedline._draws import loop_paused
 from feedline._errors import SampleError
 from feedline._format import counted
 from feedline._generators import state_of
 from feedline._loader import Loader
-from feedline._process_steps import ProcessFunction, ReadRow
+from feedline._process_steps import ProcessFunction
+from feedline._python_sources import ReadRow
 from feedline._steps import ADDED_FIELDS, causes_from
 from feedline._values import to_numpy
 
@@ -139,7 +141,7 @@ class Native:
         for function in self._functions:
             name, root = function.name, function.function
             if isinstance(root, ReadRow):
-                name, root = "dataset", root._dataset
+                name, root = "dataset", root.dataset
             name += f"#{len(roots) + 1}" if name in roots else ""
             roots[name] = root
             if isinstance(function, ProcessFunction):
@@ -223,7 +225,7 @@ class Native:
         with self._twin(threads=threads, **options) as twin:
             while (due or waiting) and not bound.is_met(count):
                 try:
-                    with causes_from(self._data._functions):
+                    with loop_paused(), causes_from(self._data._functions):
                         twin._workers.ensure_running()
                         while due and (not waiting or _core.wants_rows(twin._handle)):
                             row = np.array([due.popleft()], np.int64)
@@ -312,9 +314,9 @@ class Native:
         if contract is not None:  # the twin skips bad samples, which "full" would refuse
             contract = Contract(contract.fields, samples=contract.samples)
         # One rank's share would not show what the ranks lose or repeat between them.
-        ranks = (
-            [options["rank"]] if options.get("steps_per_epoch") else range(options["world_size"])
-        )
+        is_own = any(getattr(each.function, "is_sharded", False) for each in self._functions)
+        is_alone = is_own or options.get("steps_per_epoch")
+        ranks = [options["rank"]] if is_alone else range(options["world_size"])
         try:
             for rank in ranks:
                 with self._twin(threads=threads, rank=rank, contract=contract) as twin:

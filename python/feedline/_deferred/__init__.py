@@ -12,10 +12,7 @@ library only once the program has imported it.
     colors     Pillow's methods that change colours
     pillow     installs the last three
     tensors    torchvision's conversions to tensors
-    modules    shortcuts for torchvision's transforms
-    enhancing  torchvision's brightness, contrast, saturation and hue
-    effects    installs the last one, and torchvision's grey and blur
-    draws      torchvision's commonest random transforms
+    effects    torchvision's hue, grey and blur
     opencv     cv2.imread and cv2.imdecode
 """
 
@@ -45,7 +42,6 @@ _PARTS = [
     _Part("torchvision.transforms.v2", "tensors", "install_v2", needs="tensors"),
     _Part("torchvision.transforms", "effects", needs="tensors"),
     _Part("torchvision.transforms.v2", "effects", "install_v2", needs="effects"),
-    _Part("torchvision.transforms", "draws", needs="tensors"),
     _Part("cv2", "opencv"),
 ]
 

@@ -138,8 +138,7 @@ def measure(extents: list[Extent], seconds: float) -> Storage | None:
 
 def memory_bytes() -> int:
     """The ranks of a node share one page cache."""
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return _core.machine_share()[1] * (max(int(ranks), 1) if ranks.isdecimal() else 1)
+    return _core.machine_share()[1] * _core.local_ranks(0)
 
 
 def largest_tier_bytes() -> int:

@@ -25,7 +25,6 @@ class Pool:
         self._busy: set[Worker] = set()
         self._death: WorkerDiedError | None = None
         self._is_closed = False
-        self.is_outdated = False  # for its users: newer workers may have another copy of the job
 
     @property
     def is_open(self) -> bool:
@@ -35,10 +34,6 @@ class Pool:
     @property
     def is_whole(self) -> bool:
         return self.is_open and self._death is None
-
-    @property
-    def has_idle_worker(self) -> bool:
-        return bool(self._idle)
 
     def call(self, task: object) -> Any:
         """The job's result or a Failure. It waits without the GIL."""

@@ -15,6 +15,7 @@ import numpy as np
 import ray
 
 from feedline import _core
+from feedline._draws import loop_paused
 from feedline._errors import SampleError
 from feedline._loader import Loader
 from feedline._process_steps import _Raised
@@ -95,7 +96,9 @@ class Worker:
         try:
             data = pickle.loads(recipe)
             _recipe.check_probes(data, probes)
+            offsets = options.pop("epoch_offsets")
             self._loader = Loader(data, **options)
+            self._loader._code.serve_elsewhere(offsets)
         except Exception as error:
             return f"{type(error).__name__}: {error}"
         threading.Thread(target=self._serve, name="feedline-ray", daemon=True).start()
@@ -168,6 +171,7 @@ class Worker:
             list(iter(_core.next_notice, None)),
         )
 
+    @loop_paused()  # no training loop runs here
     def _serve(self) -> None:
         while True:
             while not self._making or not self._requests.empty():

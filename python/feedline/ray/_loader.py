@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import hashlib
 import json
 import time
 import warnings
@@ -23,7 +24,7 @@ from ._crew import Crew
 from ._supply import Supply
 
 if TYPE_CHECKING:
-    from feedline._core import Batch, PassHandle
+    from feedline._core import Batch, LoaderHandle, PassHandle
 
 _SLICE_SECONDS = 0.05
 _BATCHES_A_WORKER = 3
@@ -84,28 +85,44 @@ class Loader(_loader.Loader):
         self._sent_bytes = 0
         self._notices: set[str] = set()
         super().__init__(data, **options)
-
-        remote = _recipe.without_batch_functions(self._delivery.data if self._delivery else data)
-        finish, contract = None, self._options["contract"]
+        self._worker_count, self._actor_options = workers, actor_options
+        self._remote = _recipe.without_batch_functions(
+            self._delivery.data if self._delivery else data
+        )
+        self._finish, contract = None, self._given["contract"]
         if contract is None or "image" not in contract.fields:
-            remote, finish = _recipe.split_off_conversion(remote)
-        recipe, probes = _recipe.pickled(remote), _recipe.probe(remote)
-        assembly = Assembly(self._handle, finish, self._options["on_error"] == "skip")
-        self._start(workers, actor_options, recipe, probes, assembly)
+            self._remote, self._finish = _recipe.split_off_conversion(self._remote)
+        self._settle()
+        self._start(_recipe.pickled(self._remote))
 
-    def _start(
-        self,
-        workers: int,
-        actor_options: dict[str, Any],
-        recipe: bytes,
-        probes: list[_recipe.Probe],
-        assembly: Assembly,
-    ) -> None:
-        options, local = self._options, super().stats()
+    def _replace_engine(self, handle: LoaderHandle, seed: int, ranks: tuple[int, int]) -> None:
+        super()._replace_engine(handle, seed, ranks)
+        if self._supply is not None and not self._is_closed:
+            self._start(_recipe.pickled(self._remote))
+
+    def _refresh(self, epoch: int) -> None:
+        """The workers start again if the program has changed the data or the steps."""
+        super()._refresh(epoch)
+        recipe = _recipe.pickled(self._remote)
+        if self._version(recipe) != self._sent_version:
+            self._start(recipe)
+
+    def _version(self, recipe: bytes) -> tuple[bytes, list[int]]:
+        offsets = [source.epoch_offset for source in self._code.sources]
+        return hashlib.blake2b(recipe).digest(), offsets
+
+    def _start(self, recipe: bytes) -> None:
+        workers, probes = self._worker_count, _recipe.probe(self._remote)
+        assembly = Assembly(self._handle, self._finish, self._given["on_error"] == "skip")
+        options = self._given | {"seed": self._seed}
+        options["rank"], options["world_size"] = self._ranks
+        local = json.loads(_core.stats(self._handle))
         prefetch = options["prefetch"]
         prefetch = _BATCHES_A_WORKER * workers + 2 if prefetch == "auto" else int(prefetch)
         session, crew = _session.join(local["memory_limit"]), None
         try:
+            if self._supply is not None:  # after the join, which keeps a local Ray running
+                self._supply.close(waits=True)
             resources = ray.cluster_resources()
             if options["threads"] != "auto":
                 threads = local["threads"]
@@ -119,6 +136,7 @@ class Loader(_loader.Loader):
                 "prefetch": prefetch,
                 # A worker must have found what it is stuck on when the consumer asks.
                 "timeout": options["timeout"] and options["timeout"] / 2,
+                "epoch_offsets": self._version(recipe)[1],
             }
             placement = {
                 "num_cpus": 0 if session.is_local else max(threads, 1),
@@ -126,7 +144,7 @@ class Loader(_loader.Loader):
                 "enable_task_events": False,
                 "max_concurrency": min(prefetch + 2, _MOST_OVERLAPPING_CALLS),
             }
-            crew = Crew(workers, placement | actor_options, recipe, probes, settings)
+            crew = Crew(workers, placement | self._actor_options, recipe, probes, settings)
             crew.start()
         except BaseException:
             if crew is not None:
@@ -136,6 +154,7 @@ class Loader(_loader.Loader):
         store_bytes = int(resources.get("object_store_memory", 2 * local["memory_limit"]))
         limit = min(local["memory_limit"], store_bytes // 2)
         self._supply = Supply(self._handle, session, crew, assembly, prefetch, limit)
+        self._sent_version = self._version(recipe)
         _supplies.add(self._supply)
         weakref.finalize(self, self._supply.close, waits=False).atexit = False
         # The latest runs first, and this must come before Ray's own.
@@ -143,7 +162,7 @@ class Loader(_loader.Loader):
         atexit.register(_close_supplies)
 
     def _wait(self, walk: PassHandle, *, only_peeks: bool) -> Batch | None:
-        supply, timeout = self._supply, self._options["timeout"]
+        supply, timeout = self._supply, self._given["timeout"]
         assert supply is not None
         began = counted = time.monotonic_ns()
         ready = supply.count_ready()

@@ -1,16 +1,21 @@
 #include "engine/stream/feed.h"
 
-#include "engine/stream/flow.h"
 #include "order/shares.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+enum {
+    HASH_DIGITS = 16
+};
 
 struct fl_feed {
     fl_dataset *data;
     fl_loader_options options;
     fl_schedule schedule;
+    fl_reading reading;
     fl_readers *readers;
     fl_flow **flows;
 
@@ -89,14 +94,16 @@ static fl_status give(fl_feed *self, bool is_last, fl_job *job) {
     job->records->counters = self->counters;
     self->counters = (fl_counters){0};
     self->whole = NULL;
-    self->at = fl_schedule_going_on(&self->schedule, next);
-    if (is_last)
+    self->at = self->reading.stays_in_epoch ? next : fl_schedule_going_on(&self->schedule, next);
+    if (is_last && !self->reading.stays_in_epoch)
         fl_feed_seek(self, self->at);
     return FL_OK;
 }
 
 fl_status fl_feed_take(fl_feed *self, int64_t until_ns, fl_job *job, fl_error *err) {
     const fl_schedule *schedule = &self->schedule;
+    if (self->reading.stays_in_epoch && fl_schedule_is_over(schedule, self->at))
+        return FL_END;
     /* What it takes to make one more batch. */
     int64_t least = schedule->steps_per_epoch ? 0 : schedule->drop_last ? schedule->batch_size : 1;
     for (;;) {
@@ -126,20 +133,21 @@ const char *fl_feed_awaited(const fl_feed *self) {
 }
 
 fl_status fl_feed_create(const fl_dataset *data, const fl_loader_options *options,
-                         const fl_schedule *schedule, fl_marks *marks, fl_feed **out,
-                         fl_error *err) {
+                         const fl_schedule *schedule, fl_reading reading, fl_marks *marks,
+                         fl_feed **out, fl_error *err) {
     fl_feed *self = *out = fl_alloc_zeroed(1, sizeof *self);
     if (!self)
         return fl_fail_memory(err);
     self->data = fl_dataset_retain(data);
     self->options = *options;
     self->schedule = *schedule;
+    self->reading = reading;
     self->readers = fl_readers_create(data, options->threads > 0);
     self->flows = fl_alloc_zeroed(data->part_count, sizeof(fl_flow *));
     bool is_made = self->readers && self->flows;
     for (size_t i = 0; is_made && i < data->part_count; i++)
-        is_made =
-            (self->flows[i] = fl_flow_create(data, i, &self->options, self->readers, &marks[i]));
+        is_made = (self->flows[i] =
+                       fl_flow_create(data, i, &self->options, reading, self->readers, &marks[i]));
     if (is_made)
         return FL_OK;
     fl_feed_close(self, 0);
@@ -164,12 +172,17 @@ static uint64_t hash_mark(uint64_t hash, const fl_mark *mark) {
                          offsetof(fl_mark, shards) + (size_t)mark->count * sizeof *mark->shards);
 }
 
+static fl_mark mark_before(const fl_dataset *data, const fl_schedule *schedule,
+                           const fl_marks *marks, size_t part, fl_cursor at) {
+    return fl_marks_find(&marks[part], lap_of(schedule, at),
+                         at.is_end ? 0 : place_in_part(data, part, at));
+}
+
 void fl_feed_write_marks(const fl_dataset *data, const fl_schedule *schedule, const fl_marks *marks,
                          fl_cursor at, fl_text *text) {
     uint64_t hash = 0;
     for (size_t i = 0; i < data->part_count; i++) {
-        fl_mark mark = fl_marks_find(&marks[i], lap_of(schedule, at),
-                                     at.is_end ? 0 : place_in_part(data, i, at));
+        fl_mark mark = mark_before(data, schedule, marks, i, at);
         fl_mark_write(&mark, text);
         fl_text_add(text, ";");
         hash = hash_mark(hash, &mark);
@@ -177,29 +190,65 @@ void fl_feed_write_marks(const fl_dataset *data, const fl_schedule *schedule, co
     fl_text_add(text, "%016" PRIx64, hash);
 }
 
-/* Whether the text is whole. Unless `marks` is NULL, it takes them in. */
-static bool walk_marks(const fl_dataset *data, fl_slice text, fl_marks *marks) {
+void fl_feed_write_blocks(const fl_dataset *data, const fl_schedule *schedule,
+                          const fl_marks *marks, fl_cursor at, fl_text *text) {
+    for (size_t i = 0; i < data->part_count; i++)
+        fl_text_add(text, "%016" PRIx64, mark_before(data, schedule, marks, i, at).block_hash);
+}
+
+static bool read_block_hash(fl_slice blocks, size_t part, uint64_t *out) {
+    char digits[HASH_DIGITS + 1] = "";
+    if (blocks.size < (part + 1) * HASH_DIGITS)
+        return false;
+    memcpy(digits, blocks.data + part * HASH_DIGITS, HASH_DIGITS);
+    *out = strtoull(digits, NULL, 16);
+    return strspn(digits, "0123456789abcdef") == HASH_DIGITS;
+}
+
+/* Whether the texts are whole. Unless `marks` is NULL, it takes them in. */
+static bool walk_marks(const fl_dataset *data, fl_slice text, fl_slice blocks, fl_marks *marks) {
     uint64_t hash = 0;
     for (size_t i = 0; i < data->part_count; i++) {
         const char *end = memchr(text.data, ';', text.size);
         fl_mark mark;
-        if (!end || !fl_mark_read((fl_slice){text.data, (size_t)(end - text.data)}, &mark))
+        if (!end || !fl_mark_read((fl_slice){text.data, (size_t)(end - text.data)}, &mark) ||
+            (blocks.data && !read_block_hash(blocks, i, &mark.block_hash)))
             return false;
         text = (fl_slice){end + 1, (size_t)(text.data + text.size - end - 1)};
         hash = hash_mark(hash, &mark);
-        if (marks)
+        if (marks) {
+            fl_marks_forget(&marks[i], mark.lap);
             fl_marks_add(&marks[i], &mark);
+        }
     }
-    char digits[17];
+    char digits[HASH_DIGITS + 1];
     snprintf(digits, sizeof digits, "%016" PRIx64, hash);
     return fl_slice_equals(text, fl_slice_of(digits));
 }
 
-fl_status fl_feed_read_marks(const fl_dataset *data, fl_slice text, fl_marks *marks,
-                             fl_error *err) {
-    if (!text.data || !walk_marks(data, text, NULL))
+fl_status fl_feed_read_marks(const fl_dataset *data, fl_slice text, fl_slice blocks,
+                             fl_marks *marks, fl_error *err) {
+    if (!text.data || !walk_marks(data, text, blocks, NULL))
         return fl_fail(err, FL_ERR_STATE,
                        "the state is damaged: its 'marks' are not as they were saved");
-    walk_marks(data, text, marks);
+    walk_marks(data, text, blocks, marks);
+    return FL_OK;
+}
+
+fl_status fl_feed_identify(const fl_dataset *data, fl_shards_identity *out, fl_error *err) {
+    bool knows_contents = true;
+    *out = (fl_shards_identity){0};
+    for (size_t i = 0; i < data->plan_count; i++) {
+        const fl_table *table = data->plans[i].table;
+        if (!table->ops->stream || !table->ops->stream->identify)
+            continue;
+        fl_shards_identity own;
+        FL_TRY(table->ops->stream->identify(table, &own, err));
+        out->sizes = fl_hash_add(out->sizes, own.sizes);
+        out->contents = fl_hash_add(out->contents, own.contents);
+        knows_contents &= own.contents != 0;
+    }
+    /* Half of each keeps the state small. */
+    *out = (fl_shards_identity){out->sizes >> 32, knows_contents ? out->contents >> 32 : 0};
     return FL_OK;
 }

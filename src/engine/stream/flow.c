@@ -22,10 +22,11 @@ typedef struct block {
     fl_counters counters;
 } block;
 
-typedef struct own_shard {
-    const fl_plan *plan;
-    size_t shard;
-} own_shard;
+/* What a rank reads in one cycle: every `ranks`-th shard from `first`, and of their records, those
+ * whose number is `phase` modulo `stride`. */
+typedef struct share {
+    int64_t first, count, stride, phase;
+} share;
 
 struct fl_flow {
     const fl_part *part;
@@ -35,8 +36,12 @@ struct fl_flow {
     uint64_t order_key, draw_key;
     int64_t batch_size;
 
-    own_shard *shards;
-    int64_t shard_count, stride, phase, interleave;
+    const fl_plan *plans;
+    fl_reading reading;
+    int64_t shard_count, interleave;
+    int64_t rank, ranks;  /* 0 of 1 if the records are this rank's own already */
+    bool follows_cycles;  /* one of its sources is told the cycle */
+    int64_t empty_cycles; /* in a row */
 
     fl_mark at; /* after the last record that was dealt into a block */
     fl_tap *taps[FL_MAX_INTERLEAVE];
@@ -55,33 +60,32 @@ struct fl_flow {
 
 /* ---- The rank's shards ---- */
 
-static own_shard find_shard(const fl_plan *plan, uint64_t index) {
-    for (; index >= plan->table->shard_count; plan++)
-        index -= plan->table->shard_count;
-    return (own_shard){plan, index};
-}
-
-static bool deal_shards(fl_flow *self, const fl_plan *plans) {
-    int64_t total = 0, rank = self->options->rank, ranks = self->options->world_size;
+static void count_shards(fl_flow *self) {
     for (size_t i = 0; i < self->part->plan_count; i++) {
-        total += (int64_t)plans[i].table->shard_count;
-        self->interleave = FL_MAX(self->interleave, plans[i].table->interleave);
+        self->shard_count += (int64_t)self->plans[i].table->shard_count;
+        self->interleave = FL_MAX(self->interleave, self->plans[i].table->interleave);
+        self->follows_cycles |= self->plans[i].table->ops->stream->open_cycle != NULL;
     }
     if (!self->interleave)
         self->interleave = self->part->window ? SHUFFLED_INTERLEAVE : 1;
     self->interleave = FL_MIN(self->interleave, FL_MAX_INTERLEAVE);
-    int64_t first = total ? rank % total : 0;
-    self->shard_count = total ? (total - first - 1) / ranks + 1 : 0;
-    self->stride = total && total < ranks ? (ranks - first - 1) / total + 1 : 1;
-    self->phase = total ? rank / total : 0;
-    self->shards = fl_alloc((size_t)self->shard_count, sizeof *self->shards);
-    for (int64_t i = 0; self->shards && i < self->shard_count; i++) {
-        uint64_t index = (uint64_t)(first + i * ranks);
-        if (self->part->window)
-            index = fl_permute(fl_hash_text(self->order_key, "ranks"), (uint64_t)total, index);
-        self->shards[i] = find_shard(plans, index);
-    }
-    return self->shards;
+    bool is_own = self->plans->table->sharing == FL_SHARING_DONE;
+    self->rank = is_own ? 0 : self->options->rank;
+    self->ranks = is_own ? 1 : self->options->world_size;
+}
+
+static share share_of(const fl_flow *self, int64_t cycle) {
+    int64_t total = self->shard_count, ranks = self->ranks;
+    int64_t number = (self->rank + (self->reading.rotates_shards ? cycle : 0)) % ranks;
+    if (!total)
+        return (share){.stride = 1};
+    int64_t first = number % total;
+    return (share){first, (total - first - 1) / ranks + 1,
+                   total < ranks ? (ranks - first - 1) / total + 1 : 1, number / total};
+}
+
+static int64_t own_shards(const fl_flow *self) {
+    return share_of(self, self->at.cycle).count;
 }
 
 static uint64_t key_of_cycle(const fl_flow *self, int64_t cycle) {
@@ -90,31 +94,50 @@ static uint64_t key_of_cycle(const fl_flow *self, int64_t cycle) {
 }
 
 static fl_status open_tap(fl_flow *self, int64_t cycle, fl_open_shard open, fl_tap **out) {
+    share own = share_of(self, cycle);
     uint64_t index = (uint64_t)open.ordinal;
     if (self->part->window)
-        index = fl_permute(key_of_cycle(self, cycle), (uint64_t)self->shard_count, index);
-    fl_tap_spec spec = {self->shards[index].plan,
-                        self->shards[index].shard,
-                        open.next,
-                        self->stride,
-                        self->phase,
-                        cycle,
-                        fl_hash_add(self->draw_key, (uint64_t)cycle)};
+        index = fl_permute(key_of_cycle(self, cycle), (uint64_t)own.count, index);
+    index = (uint64_t)own.first + index * (uint64_t)self->ranks;
+    if (self->part->window)
+        index =
+            fl_permute(fl_hash_text(self->order_key, "ranks"), (uint64_t)self->shard_count, index);
+    const fl_plan *plan = self->plans;
+    for (; index >= plan->table->shard_count; plan++)
+        index -= plan->table->shard_count;
+    uint64_t key = fl_hash_add(self->draw_key, (uint64_t)cycle);
+    bool has_own_ids = self->ranks != self->options->world_size;
+    fl_tap_spec spec = {.plan = plan,
+                        .shard = index,
+                        .from = open.next,
+                        .stride = own.stride,
+                        .phase = own.phase,
+                        .cycle = {cycle, key},
+                        .draw_key =
+                            has_own_ids ? fl_hash_add(key, (uint64_t)self->options->rank) : key};
     return fl_tap_open(self->readers, &spec, out, &self->error);
+}
+
+static bool stops_at_cycle(const fl_flow *self) {
+    return self->reading.stays_in_epoch && !self->options->steps_per_epoch;
 }
 
 /* Between two calls of the consumer's, the taps together should gather more than its next batch. */
 static void widen(const fl_flow *self, fl_tap *tap) {
-    int64_t taps = FL_MIN(self->interleave, self->shard_count);
+    int64_t taps = FL_MIN(self->interleave, own_shards(self));
     fl_tap_widen(tap, 3 * self->batch_size / taps + 1,
                  self->options->memory_limit_bytes / 8 / taps);
 }
 
 static fl_status open_upcoming(fl_flow *self, int64_t wanted) {
     for (; self->upcoming_count < wanted; self->upcoming_count++) {
-        int64_t ordinal = self->at.next_ordinal + self->upcoming_count;
-        FL_TRY(open_tap(self, self->at.cycle + ordinal / self->shard_count,
-                        (fl_open_shard){.ordinal = ordinal % self->shard_count},
+        int64_t cycle = self->at.cycle, ordinal = self->at.next_ordinal + self->upcoming_count;
+        for (; ordinal >= share_of(self, cycle).count; cycle++)
+            ordinal -= share_of(self, cycle).count;
+        /* A source that is told the cycle can be in only one at a time. */
+        if (cycle > self->at.cycle && (stops_at_cycle(self) || self->follows_cycles))
+            break;
+        FL_TRY(open_tap(self, cycle, (fl_open_shard){.ordinal = ordinal},
                         &self->upcoming[self->upcoming_count]));
     }
     return FL_OK;
@@ -129,7 +152,7 @@ static fl_status start_shard(fl_flow *self, int64_t index) {
     widen(self, self->taps[index]);
     /* A lone shard, such as a Python iterable, is never open twice. */
     return open_upcoming(
-        self, FL_MIN(FL_MAX(self->interleave, LEAST_UPCOMING), self->shard_count - self->at.count));
+        self, FL_MIN(FL_MAX(self->interleave, LEAST_UPCOMING), own_shards(self) - self->at.count));
 }
 
 /* Gives the turn of a shard that has ended to the next one, if there is one. */
@@ -137,7 +160,7 @@ static fl_status end_shard(fl_flow *self) {
     fl_mark *at = &self->at;
     fl_tap_close(self->taps[at->turn]);
     self->taps[at->turn] = NULL;
-    if (at->next_ordinal < self->shard_count)
+    if (at->next_ordinal < own_shards(self))
         return start_shard(self, at->turn);
     size_t later = (size_t)(--at->count - at->turn);
     memmove(self->taps + at->turn, self->taps + at->turn + 1, later * sizeof(fl_tap *));
@@ -152,13 +175,13 @@ static fl_status open_shards(fl_flow *self) {
     for (int64_t i = 0; i < at->count; i++) {
         if (self->taps[i])
             continue;
-        if (at->shards[i].ordinal >= at->next_ordinal || at->next_ordinal > self->shard_count)
+        if (at->shards[i].ordinal >= at->next_ordinal || at->next_ordinal > own_shards(self))
             return fl_fail(&self->error, FL_ERR_STATE,
                            "the state names a shard that this rank lacks");
         FL_TRY(open_tap(self, at->cycle, at->shards[i], &self->taps[i]));
         widen(self, self->taps[i]);
     }
-    while (at->count < self->interleave && at->next_ordinal < self->shard_count)
+    while (at->count < self->interleave && at->next_ordinal < own_shards(self))
         FL_TRY(start_shard(self, at->count));
     return FL_OK;
 }
@@ -169,6 +192,7 @@ static void empty_block(block *used, const fl_mark *start) {
     for (size_t i = 0; i < used->count; i++)
         fl_record_release(used->records[i]);
     *used = (block){.start = *start, .records = used->records, .capacity = used->capacity};
+    used->start.block_hash = 0;
 }
 
 static int64_t end_of(const block *whole) {
@@ -199,7 +223,8 @@ static fl_status end_cycle(fl_flow *self) {
         *at = (fl_mark){.lap = at->lap + 1, .cycle = at->cycle + 1};
         return FL_OK;
     }
-    if (at->place == at->cycle_place)
+    self->empty_cycles = at->place == at->cycle_place ? self->empty_cycles + 1 : 0;
+    if (self->empty_cycles >= (self->reading.rotates_shards ? self->ranks : 1))
         return fl_fail(&self->error, FL_ERR_ARGUMENT,
                        "the stream has no sample for rank %d of %d, which cannot then take its "
                        "steps; check its shards and its filters",
@@ -222,8 +247,13 @@ static fl_status close_block(fl_flow *self) {
     next->ends_cycle = self->at.count == 0;
     if (next->ends_cycle)
         FL_TRY(end_cycle(self));
-    if (!is_stub(next))
-        fl_marks_add(self->marks, &next->start);
+    /* An empty block has the place of the one after it. */
+    if (next->count && !is_stub(next) && !fl_marks_add(self->marks, &next->start))
+        return fl_fail(&self->error, FL_ERR_STATE,
+                       "%s does not give the samples that it gave before at this place, so some "
+                       "would be lost or repeated. It has changed, or shuffles itself with no "
+                       "seed. Restore it, or start the epoch afresh with set_epoch",
+                       self->plans->table->location);
     next->is_whole = true;
     return FL_OK;
 }
@@ -246,6 +276,8 @@ static fl_status deal_block(fl_flow *self, int64_t until_ns) {
         FL_TRY(status);
         next->records[next->count++] = record;
         next->size_bytes += (int64_t)record->size_bytes + RECORD_OVERHEAD_BYTES;
+        next->start.block_hash =
+            fl_hash_add(next->start.block_hash, (uint64_t)record->after.seal) | 1;
         at->shards[at->turn++].next = record->after;
         at->place++;
     }
@@ -319,6 +351,7 @@ static void start_over(fl_flow *self, const fl_mark *mark) {
     empty_block(&self->current, mark);
     empty_block(&self->next, mark);
     self->at = *mark;
+    self->empty_cycles = 0;
     self->status = FL_OK;
 }
 
@@ -331,8 +364,12 @@ void fl_flow_seek(fl_flow *self, int64_t lap, int64_t place) {
         empty_block(current, &self->next.start);
     fl_mark mark = fl_marks_find(self->marks, lap, place);
     if (!self->has_place || self->status != FL_OK || lap != current->start.lap ||
-        place < current->start.place || mark.place > end_of(current))
+        place < current->start.place || mark.place > end_of(current)) {
+        /* From the start, any reading is a whole one. */
+        if (place == 0)
+            fl_marks_forget(self->marks, lap);
         start_over(self, &mark);
+    }
     self->has_place = true;
 }
 
@@ -368,7 +405,7 @@ fl_status fl_flow_take(fl_flow *self, int64_t until_ns, fl_record **out, fl_coun
 }
 
 void fl_flow_top_up(fl_flow *self) {
-    if (!self->part->table && self->options->threads)
+    if (!self->part->table && self->options->threads && !(stops_at_cycle(self) && ends_lap(self)))
         finish_next(self, 0);
 }
 
@@ -394,7 +431,7 @@ const char *fl_flow_awaited(const fl_flow *self) {
 }
 
 fl_flow *fl_flow_create(const fl_dataset *data, size_t part, const fl_loader_options *options,
-                        fl_readers *readers, fl_marks *marks) {
+                        fl_reading reading, fl_readers *readers, fl_marks *marks) {
     fl_flow *self = fl_alloc_zeroed(1, sizeof *self);
     if (!self)
         return NULL;
@@ -405,10 +442,11 @@ fl_flow *fl_flow_create(const fl_dataset *data, size_t part, const fl_loader_opt
     self->order_key = fl_hash_add(fl_hash_text(options->seed, "stream"), part);
     self->draw_key = fl_hash_text(options->seed, "stream draws");
     self->batch_size = FL_MAX(data->batch_size, 1);
-    if (self->part->table || deal_shards(self, data->plans + self->part->first_plan))
-        return self;
-    fl_free(self);
-    return NULL;
+    self->plans = data->plans + self->part->first_plan;
+    self->reading = reading;
+    if (!self->part->table)
+        count_shards(self);
+    return self;
 }
 
 void fl_flow_free(fl_flow *self) {
@@ -417,6 +455,5 @@ void fl_flow_free(fl_flow *self) {
     start_over(self, &(fl_mark){0});
     fl_free(self->current.records);
     fl_free(self->next.records);
-    fl_free(self->shards);
     fl_free(self);
 }

@@ -1,9 +1,11 @@
 /* One part of a stream, as the sequence of records that one rank gets from it.
  *
- * The seed deals the shards to the ranks once; with fewer shards than ranks, several ranks take
- * turns at one shard's records. In each cycle, a rank takes its shards in a new order, a few at a
- * time, and one record from each in turn. The result is cut into *blocks*, and each is shuffled.
- * So a place is a few shards' offsets and a count, and no saved state holds a sample.
+ * The seed deals the shards into one share a rank; with fewer shards than ranks, several shares
+ * take turns at one shard's records. Under steps_per_epoch, a rank takes the next share after each
+ * cycle, so all samples come equally often however unequal the shares are. In each cycle, a rank
+ * takes its shards in a new order, a few at a time, and one record from each in turn. The result is
+ * cut into *blocks*, and each is shuffled. So a place is a few shards' offsets and a count, and no
+ * saved state holds a sample.
  *
  * One consumer thread at a time. Saved states depend on this order, so it can never change. */
 #ifndef FL_ENGINE_STREAM_FLOW_H
@@ -16,9 +18,14 @@
 
 typedef struct fl_flow fl_flow;
 
+typedef struct fl_reading {
+    bool stays_in_epoch; /* nothing of the next one is made ahead of time */
+    bool rotates_shards; /* false only on one rank, without steps_per_epoch, or for an old state */
+} fl_reading;
+
 /* All that it is given must outlive it. It adds to `marks` as it goes. NULL if memory ran out. */
 fl_flow *fl_flow_create(const fl_dataset *data, size_t part, const fl_loader_options *options,
-                        fl_readers *readers, fl_marks *marks);
+                        fl_reading reading, fl_readers *readers, fl_marks *marks);
 /* Takes NULL. */
 void fl_flow_free(fl_flow *self);
 

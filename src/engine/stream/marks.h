@@ -22,6 +22,7 @@ typedef struct fl_mark {
     int64_t next_ordinal;
     int64_t turn, count; /* whose record is next, among how many open shards */
     fl_open_shard shards[FL_MAX_INTERLEAVE];
+    uint64_t block_hash; /* of the block's records, or 0; a state holds it apart */
 } fl_mark;
 
 #define FL_MOST_RAMP 32
@@ -33,8 +34,10 @@ typedef struct fl_marks {
     size_t count, capacity;
 } fl_marks;
 
-/* Without memory, it keeps nothing. */
-void fl_marks_add(fl_marks *marks, const fl_mark *mark);
+/* Without memory, it keeps nothing. False, with no change, if it has that mark with another block.
+ */
+bool fl_marks_add(fl_marks *marks, const fl_mark *mark);
+void fl_marks_forget(fl_marks *marks, int64_t lap);
 /* The last mark of the lap that is before `place`, or else the lap's start. */
 fl_mark fl_marks_find(const fl_marks *marks, int64_t lap, int64_t place);
 void fl_marks_free(fl_marks *marks);

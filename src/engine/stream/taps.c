@@ -75,7 +75,8 @@ static void free_tap(fl_tap *tap) {
 static fl_status judge(fl_tap *tap, fl_record *record, fl_error *err) {
     fl_plan plan = *tap->spec.plan;
     plan.step_count = plan.filtering_count;
-    fl_ticket ticket = {tap->spec.cycle, tap->at.number, record->id, record->random_key, record};
+    fl_ticket ticket = {tap->spec.cycle.number, tap->at.number, record->id, record->random_key,
+                        record};
     fl_arena_reset(&tap->arena);
     fl_sample sample = {.arena = &tap->arena};
     record->is_unjudged = true;
@@ -126,7 +127,8 @@ static fl_status read_record(fl_tap *tap, fl_error *err) {
     const fl_stream_ops *ops = table->ops->stream;
     if (!tap->reader) {
         void *reader;
-        FL_TRY(ops->open(table, tap->spec.shard, tap->at, &reader, err));
+        FL_TRY(ops->open_cycle ? ops->open_cycle(table, tap->spec.cycle, tap->at, &reader, err)
+                               : ops->open(table, tap->spec.shard, tap->at, &reader, err));
         tap->reader = reader;
     }
     fl_bytes bytes;

@@ -19,8 +19,8 @@ typedef struct fl_tap_spec {
     size_t shard;
     fl_record_place from;
     int64_t stride, phase; /* it gives the records whose number is `phase` modulo `stride` */
-    int64_t cycle;
-    uint64_t draw_key; /* stands for the seed and the cycle */
+    fl_stream_cycle cycle;
+    uint64_t draw_key; /* the cycle's key, with the rank where the records are its own */
 } fl_tap_spec;
 
 /* It reads about a megabyte ahead. */

@@ -4,6 +4,7 @@
 #include "base/interrupt.h"
 #include "base/search.h"
 #include "source/shards/catalog.h"
+#include "source/shards/identity.h"
 #include "source/shards/reader.h"
 
 #include <errno.h>
@@ -22,6 +23,7 @@ typedef struct shard_source {
     fl_shard_list list;
     fl_catalog catalog;      /* of a table */
     fl_revision *first_seen; /* of each shard of a local stream */
+    fl_identity_cache identity;
     bool has_portable_index;
     int64_t *starts;
 } shard_source;
@@ -191,11 +193,17 @@ static const char *shard_name(const fl_table *base, size_t shard) {
     return ((const shard_source *)base)->list.shards[shard].name;
 }
 
+static fl_status identify(const fl_table *base, fl_shards_identity *out, fl_error *err) {
+    shard_source *source = (shard_source *)base;
+    return fl_identify_shards(&source->list, &source->identity, out, err);
+}
+
 static const fl_stream_ops stream_ops = {.open = open_reader,
                                          .next = next_record,
                                          .close = close_reader,
                                          .parse = parse_streamed,
-                                         .shard_name = shard_name};
+                                         .shard_name = shard_name,
+                                         .identify = identify};
 
 /* ---- Making one ------------------------------------------------------------------------------ */
 

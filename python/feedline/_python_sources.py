@@ -1,0 +1,165 @@
+"""The user's dataset or iterable behind `from_python`: its epoch, its state and its draws."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import itertools
+import operator
+import weakref
+import zlib
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from feedline import _items
+from feedline._draws import Draws
+from feedline._identity import identify
+
+INNER_EPOCHS = 1 << 24  # an inner pass's epoch is its outer one's, plus a multiple of this
+_KEPT_STATES = 64
+_TRIAL_ITEMS = 16
+
+# By the id of a dataset, its `epoch` when a loader last set it.
+_named_epochs: dict[int, int | None] = {}
+
+
+def as_fields(item: Any) -> Mapping[str, Any]:
+    """An item of a Python dataset as a sample."""
+    if isinstance(item, Mapping):
+        return {str(name): value for name, value in item.items()}
+    if isinstance(item, tuple):
+        names = getattr(item, "_fields", None) or map(str, range(len(item)))
+        return dict(zip(names, item, strict=True))
+    return {"value": item}
+
+
+def _own_epoch(dataset: Any) -> int | None:
+    """As datasets keep it: a number, a tensor or a shared value, in an attribute of that name."""
+    for name in ("epoch", "_epoch", "current_epoch", "cur_epoch"):
+        value = getattr(dataset, name, None)
+        with contextlib.suppress(TypeError):
+            return operator.index(getattr(value, "value", value))
+    return None
+
+
+def _parts(dataset: Any) -> list[Any]:
+    """The datasets that have `set_epoch`: this one, or those inside PyTorch's wrappers."""
+    if callable(getattr(dataset, "set_epoch", None)):
+        return [dataset]
+    if not type(dataset).__module__.startswith("torch.utils.data"):
+        return []
+    inner = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
+    return [part for each in inner for part in _parts(each)]
+
+
+class PythonSource:
+    """A step that stands for the user's dataset."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+        self.name = type(dataset).__name__
+        self.epoch_offset = 0  # from the loader's epoch to the one that the program chose itself
+        self.named_epoch: int | None = None
+
+    def follow_program(self, epoch: int) -> bool:
+        """Before a pass. Whether the program has set the dataset's epoch, which then counts."""
+        for part in _parts(self.dataset):
+            own, named = _own_epoch(part), _named_epochs.get(id(part))
+            if own is not None and (own > 0 if named is None else own != named):
+                self.epoch_offset = own - epoch
+                return True
+        return False
+
+    def name_epoch(self, epoch: int, *, again: bool = False) -> None:
+        epoch = max(epoch % INNER_EPOCHS + self.epoch_offset, 0)
+        if epoch == self.named_epoch and not again:
+            return
+        for part in _parts(self.dataset):
+            part.set_epoch(epoch)
+            with contextlib.suppress(TypeError):  # it may have no weak references
+                if id(part) not in _named_epochs:
+                    weakref.finalize(part, _named_epochs.pop, id(part), None)
+                _named_epochs[id(part)] = _own_epoch(part)
+        self.named_epoch = epoch
+
+
+class ReadRow(PythonSource):
+    """A dataset with rows. The step's sample has one field, the row."""
+
+    def __init__(self, dataset: Any) -> None:
+        super().__init__(dataset)
+        self.__name__ = "from_python"
+        self.length = len(dataset)
+        self.identity = identify(dataset)
+
+    def __call__(self, sample: dict[str, Any]) -> Mapping[str, Any]:
+        return as_fields(self.dataset[int(sample["row"])])
+
+
+class ReadItems(PythonSource):
+    """An iterable. The engine reads `records`, and the step turns each into fields."""
+
+    def __init__(self, dataset: Any, is_sharded: bool | None) -> None:
+        super().__init__(dataset)
+        self.__name__ = "_fields_of_item"
+        self.is_sharded = is_sharded
+        self.draws = Draws(self.name, dataset)
+        # Hugging Face's state is a position, which counting finds too, and outlasts its epoch.
+        self.has_state = not type(dataset).__module__.startswith("datasets.") and all(
+            callable(getattr(dataset, name, None)) for name in ("state_dict", "load_state_dict")
+        )
+        self.states: dict[int, Any] = {}  # its own, from before each of the latest cycles
+        self.reader: object = None  # whose cycles those are
+        # Where ranks must see the same items: a cycle's key, a count, and those items' checksum.
+        self.checksums: deque[tuple[int, int, int]] | None = None
+        self.must_repeat = False  # there is no other rank to compare it with
+
+    def __call__(self, sample: dict[str, Any]) -> Mapping[str, Any]:
+        return as_fields(sample["item"])
+
+    def _keep_state(self, cycle: int) -> None:
+        if self.has_state and cycle not in self.states:
+            self.states[cycle] = copy.deepcopy(self.dataset.state_dict())
+            for old in list(self.states)[:-_KEPT_STATES]:
+                del self.states[old]
+
+    def _isolated(self, random_key: int, number: int) -> contextlib.AbstractContextManager[None]:
+        return self.draws.around((random_key + number * 0x9E3779B97F4A7C15) % 2**64)
+
+    def _items(self, cycle: int, random_key: int) -> Iterator[Any]:
+        with self._isolated(random_key, 0):
+            if cycle in self.states:
+                self.dataset.load_state_dict(copy.deepcopy(self.states[cycle]))
+            self._keep_state(cycle)
+            self.name_epoch(cycle, again=True)
+            iterator = iter(self.dataset)
+        for number in itertools.count(1):
+            with self._isolated(random_key, number):
+                item = next(iterator, iterator)
+            if item is iterator:
+                break
+            yield item
+        self._keep_state(cycle + 1)
+
+    def _first_records(self, cycle: int, random_key: int) -> list[bytes | str]:
+        return list(itertools.islice(_items.records(self._items(cycle, random_key)), _TRIAL_ITEMS))
+
+    def records(self, cycle: int, random_key: int) -> Iterator[bytes | str]:
+        """A text ends it, and tells of a failure."""
+        if self.must_repeat:
+            if self._first_records(cycle, random_key) != self._first_records(cycle, random_key):
+                yield (
+                    "it gave other items when it was read again, so the ranks cannot take turns at "
+                    "them. Seed its order, the same on every rank, or leave that to shuffle()"
+                )
+            self.must_repeat = False
+        checksums, checksum, count = self.checksums, 0, 0
+        for count, record in enumerate(_items.records(self._items(cycle, random_key)), 1):
+            if checksums is not None and isinstance(record, bytes):
+                checksum = zlib.crc32(record, checksum)
+                if count.bit_count() == 1:
+                    checksums.append((random_key, count, checksum))
+            yield record
+        if checksums is not None:
+            checksums.append((random_key, -1, checksum))
