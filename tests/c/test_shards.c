@@ -186,6 +186,36 @@ static void indexing_survives_any_failed_allocation(void **state) {
     sweep_faults(index_and_read);
 }
 
+static fl_status read_through_link(fl_error *err) {
+    fl_dataset *data;
+    FL_TRY(open_shards("", NULL, &data, err));
+    fl_status status = fl_dataset_length(data) == 2 ? check_class(data, 1, 7, err) : FL_OK;
+    fl_dataset_release(data);
+    return status;
+}
+
+static void a_hard_link_survives_any_failed_allocation(void **state) {
+    (void)state;
+    char tar[5][FL_TAR_BLOCK_BYTES] = {"0.cls", "7", "1.cls"};
+    tar[0][124] = '1';                               /* the size */
+    memcpy(tar[2] + 156, "10.cls", sizeof "10.cls"); /* the type and the target */
+    for (size_t block = 0; block <= 2; block += 2) {
+        unsigned sum = 8 * ' ';
+        for (size_t i = 0; i < FL_TAR_BLOCK_BYTES; i++)
+            sum += (unsigned char)tar[block][i];
+        snprintf(tar[block] + 148, 8, "%06o", sum & 0777777);
+    }
+    data_write("a.tar", tar, sizeof tar);
+    fl_dataset *data;
+    fl_error err;
+    assert_ok(open_shards("", NULL, &data, &err), &err);
+    assert_int_equal(fl_dataset_length(data), 2);
+    fl_dataset_release(data);
+    sweep_faults(read_through_link);
+    write_gzip("a.tar", (const uint8_t *)tar, sizeof tar); /* a stream, whose head has the link */
+    sweep_faults(read_through_link);
+}
+
 static bool refuse(void *user, int64_t rows) {
     (void)user, (void)rows;
     return false;
@@ -238,6 +268,7 @@ int main(void) {
         cmocka_unit_test(an_index_finds_every_span),
         SANDBOXED(a_stream_resumes_after_any_record),
         SANDBOXED(indexing_survives_any_failed_allocation),
+        SANDBOXED(a_hard_link_survives_any_failed_allocation),
         SANDBOXED(progress_can_stop_indexing),
         SANDBOXED(packing_survives_any_failed_allocation),
     };

@@ -18,7 +18,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
         return 0;
     fl_arena arena = {0};
     fl_bytes records[MOST_RECORDS];
-    fl_shard_head head = {"shard", {data, size_bytes}, records, 0, 0};
+    fl_shard absent = {.uri = "/dev/null/shard", .name = "shard"};
+    fl_shard_head head = {
+        "shard", {data, size_bytes}, records, 0, 0, &(fl_shard_list){.shards = &absent, .count = 1},
+        0};
     fl_record_frame frame = {0};
     for (uint64_t from = 0; head.count < MOST_RECORDS; from = frame.end) {
         fl_bytes record;

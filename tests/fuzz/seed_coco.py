@@ -14,8 +14,8 @@ SHAPES = [
 for number, shape in enumerate(SHAPES):
     box = {"image_id": 3, "category_id": 7, "bbox": [1, 2, 2.5, 3], "segmentation": shape}
     content = {
-        "annotations": [box | {"id": 1, "iscrowd": 1}, box | {"id": 2.0}],
-        "images": [{"id": i, "file_name": "a.png", "width": 4, "height": 6} for i in (3, 1)],
+        "annotations": [box | {"id": 1, "iscrowd": 1}, box | {"id": "a", "image_id": "b"}],
+        "images": [{"id": i, "file_name": "a.png", "width": 4, "height": 6} for i in ("3", "b")],
         "categories": [{"id": 7, "name": "cat", "skeleton": [[1, 2]]}],
     }
     (Path(sys.argv[1]) / f"{number}.json").write_text(json.dumps(content))

@@ -10,5 +10,6 @@ rows = [
     {"t": "", "v": [float("nan"), float("-inf"), 10**70], "b": [], "i": 0},
 ]
 content = "\r\n".join([*map(json.dumps, rows), " ", "\ufeff{}"]).encode()
-for options, file in enumerate([content] * 3 + [gzip.compress(content, mtime=0)] * 2):
+others = [content.replace(b"\n", b""), json.dumps(rows, indent=1).encode()] * 2
+for options, file in enumerate([content] * 3 + [gzip.compress(content, mtime=0)] * 2 + others):
     (Path(sys.argv[1]) / str(options)).write_bytes(bytes([options]) + file)

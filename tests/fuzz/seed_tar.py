@@ -22,6 +22,9 @@ for format in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
                 info.size = len(data)
                 info.pax_headers = {"size": str(len(data))} if number else {}
                 archive.addfile(info, io.BytesIO(data))
+            link = tarfile.TarInfo("2.cls")
+            link.type, link.linkname = tarfile.LNKTYPE, next(iter(members))[: 200 if format else 99]
+            archive.addfile(link)
             shard = file.getvalue() + bytes(512)
         Path(sys.argv[1], f"{format}-{number}").write_bytes(shard)
         Path(sys.argv[1], f"{format}-{number}.gz").write_bytes(gzip.compress(shard, mtime=0))

@@ -227,6 +227,18 @@ def pack(*words):
     return main(["pack", *map(str, words), "--json"])
 
 
+def test_packed_splits_agree_or_are_not_read_together(tmp_path):
+    write_folder(tmp_path / "train", ALL)
+    write_folder(tmp_path / "val", ["ant", "cat"])
+    for split in "train", "val":
+        assert pack(tmp_path / split, tmp_path / "packed" / split) == 0
+    both = fl.webdataset(tmp_path / "packed")
+    assert [both.classes[each["cls"]] for each in both] == [each["path.txt"][:3] for each in both]
+    assert pack(tmp_path / "val", tmp_path / "packed/val", "--overwrite", "--own-classes") == 0
+    with pytest.raises(ValueError, match="label 1 is 'bee' in .*train.*, and 'cat' in .*val"):
+        fl.webdataset(tmp_path / "packed")
+
+
 def test_pack_takes_a_manifests_encoding_and_decimal_mark(tmp_path):
     (tmp_path / "0.jpg").write_text("a")
     (tmp_path / "m.csv").write_text("path;label;x\n0.jpg;émeu;1,250\n", "cp1252")

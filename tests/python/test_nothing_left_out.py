@@ -3,11 +3,14 @@
 import gzip
 import io
 import json
+import os
+import subprocess
+import tarfile
 
 import numpy as np
 import pytest
 import tokenizers
-from tars import numbered, tar_bytes, write_shards
+from tars import classes, numbered, tar_bytes, write_shards
 
 import feedline as fl
 from feedline._cli import main
@@ -57,7 +60,15 @@ SIDECARS = dict.fromkeys(
 
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_a_folder_gives_all_its_json_and_no_sidecar(tmp_path, request, is_remote):
-    names = ["a.jsonl", "b.json", "c.json.gz", "d.jsonl.1", "more/deep/e.NDJSON", "readme_f.jsonl"]
+    names = [
+        "a.jsonl",
+        "b.json",
+        "c.json.gz",
+        "d.jsonl.1",
+        "more/deep/e.NDJSON",
+        "readme_f.jsonl",
+        "team_stats.json",
+    ]
     folder = write(tmp_path, SIDECARS | {name: json.dumps({"text": name}) for name in names})
     if is_remote:
         bucket = request.getfixturevalue("bucket")
@@ -75,6 +86,23 @@ def test_text_under_any_name_is_read_beside_a_readme(tmp_path):
     assert column(fl.lines(tmp_path), "text") == ["c", "a", "b"]
 
 
+def test_a_corpus_may_be_named_like_a_sidecar(tmp_path):
+    write(tmp_path, {"AUTHORS": "a", "authors.txt": "b", "license_plates.txt": "c"})
+    assert column(fl.lines(tmp_path), "text") == ["b", "c"]
+
+
+def test_shards_and_tokens_in_sub_folders(tmp_path):
+    beside = SIDECARS | dict.fromkeys(["0_stats.json", "0.parquet", "meta.pkl"], "about")
+    names = ["a.tar", "b/c.tar.gz", "b/part-2", "d.gz"]
+    shards = {name: tar_bytes(numbered([i])) for i, name in enumerate(names)} | {"notes": "about"}
+    assert classes(fl.webdataset(write(tmp_path / "tars", beside | shards))) == [0, 1, 2, 3]
+    files = {
+        name: np.full(4, i, np.uint16).tobytes() for i, name in enumerate(["a.bin", "b/c.bin"])
+    }
+    tokens = fl.tokens(write(tmp_path / "tokens", beside | files), 4, dtype="uint16")
+    assert [sample["input_ids"][0] for sample in tokens] == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("source", "files", "message"),
     [
@@ -83,6 +111,7 @@ def test_text_under_any_name_is_read_beside_a_readme(tmp_path):
         (fl.lines, {"a.jsonl": '{"x": 1}', "b.parquet": ""}, "b.parquet lies beside"),
         (fl.lines, {"a.jsonl": '{"x": 1}', "b.txt": "b"}, "only one of"),
         (fl.lines, {"README.txt": "a"}, "has no data"),
+        (fl.webdataset, {"a.tar": tar_bytes(numbered([0])), "b": POINTER}, "b: this is a Git"),
         (fl.webdataset, {"a.tar": tar_bytes(numbered([0])), "b.tar.xz": b"\xfd7zXZ\0"}, "an xz"),
     ],
 )
@@ -157,6 +186,71 @@ def test_a_git_lfs_pointer_is_named(tmp_path, name, read):
         (ValueError, fl.SampleError), match=f"{name}.*Git LFS pointer.*git lfs pull"
     ):
         read(write(tmp_path, {name: POINTER}) / name)
+
+
+def test_a_pointer_within_a_tar_is_a_bad_sample(tmp_path):
+    data = fl.webdataset(
+        write(tmp_path, {"a.tar": tar_bytes([("0.jpg", b""), ("1.jpg", POINTER)])})
+    )
+    with pytest.raises(fl.SampleError, match="1.jpg: this is a Git LFS pointer"):
+        data[1]
+
+
+# ---- Links
+
+
+def link(name, target, kind=tarfile.LNKTYPE):
+    info = tarfile.TarInfo(name)
+    info.type, info.linkname = kind, target
+    return info
+
+
+@pytest.mark.parametrize("format", ["gnu", "pax"])
+@pytest.mark.parametrize(("name", "stream"), [("a.tar", False), ("a.tar", True), ("a.tgz", True)])
+def test_hard_links_are_what_tarfile_extracts(tmp_path, format, name, stream):
+    folder = tmp_path / ("long" * 30)
+    folder.mkdir()
+    for i in range(90):
+        for extension, period, content in ("BIN", 80, os.urandom(700 * i)), ("cls", 3, b"%d" % i):
+            path = folder / f"{i:02}.{extension}"
+            if i < period:
+                path.write_bytes(content)
+            else:
+                path.hardlink_to(folder / f"{i % period:02}.{extension}")
+    command = ["tar", "--sort=name", f"--format={format}", "-acf", name, folder.name]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    with tarfile.open(tmp_path / name) as archive:
+        assert sum(member.islnk() for member in archive) == 97
+        expected = [archive.extractfile(m).read() for m in archive if m.name.endswith("BIN")]
+    data = fl.webdataset(tmp_path / name, stream=stream)
+    assert column(data, "bin") == expected
+    assert column(data, "cls") == [i % 3 for i in range(90)]
+
+
+def test_a_hard_link_is_to_the_latest_file_of_that_name(tmp_path):
+    members = [("0.txt", b"a"), link("1.txt", "0.txt"), ("0.txt", b"b"), link("0.txt", "0.txt")]
+    members += [link("2.txt", "0.txt"), link("3.txt", "1.txt"), link("4.txt", "5.txt")]
+    data = fl.webdataset(write(tmp_path, {"a.tar": tar_bytes(members)}))
+    assert [data[i]["txt"] for i in range(5)] == list("aabba")
+    with pytest.raises(fl.SampleError, match="4.txt: it is a hard link to 5.txt.*dereference"):
+        data[5]
+
+
+def test_a_symbolic_link_is_passed_over_with_a_warning(tmp_path):
+    members = [("0.txt", b"a"), link("1.txt", "/elsewhere", tarfile.SYMTYPE)]
+    with pytest.warns(UserWarning, match="a.tar has symbolic links.*tar -h"):
+        assert len(fl.webdataset(write(tmp_path, {"a.tar": tar_bytes(members)}))) == 1
+
+
+def test_an_index_that_was_written_without_the_hard_links_still_opens(tmp_path):
+    def archive(kind):
+        return tar_bytes([("0.txt", b"a"), link("1.txt", "0.txt", kind), ("2.txt", b"b")])
+
+    write(tmp_path, {"a.tar": archive(tarfile.FIFOTYPE)})
+    assert main(["index", str(tmp_path), "--json"]) == 0
+    write(tmp_path, {"a.tar": archive(tarfile.LNKTYPE)})
+    assert column(fl.webdataset(tmp_path, index=tmp_path / "feedline.index"), "txt") == ["a", "b"]
+    assert column(fl.webdataset(tmp_path), "txt") == ["a", "a", "b"]
 
 
 def test_several_arrays_in_one_file_are_refused(tmp_path):

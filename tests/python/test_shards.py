@@ -272,7 +272,7 @@ def test_other_formats_are_indexed_by_their_look(folder, index, source, name, co
     assert list(indexed) == list(source(folder / "part-*"))
     assert len(indexed) == written["records"] >= 4
     with pytest.raises(ValueError, match=f"is for {format} shards, not for webdataset"):
-        fl.webdataset(folder / "*.tar", index=written["index"])
+        fl.webdataset(folder, index=written["index"])
 
 
 def test_remote_shards(folder, bucket, proxy, index):

@@ -41,16 +41,19 @@ static bool is_sidecar(const char *name) {
     char stem[NAME_BYTES];
     snprintf(stem, sizeof stem, "%.*s", (int)(extension ? (size_t)(extension - name) : NAME_BYTES),
              name);
+    /* With ".txt", these could as well name a corpus. */
+    if ((!extension || strcmp(extension, ".md") == 0) &&
+        matches_any(stem, "readme* notice changelog citation authors version makefile _metadata "
+                          "_common_metadata _committed_* _started_*"))
+        return true;
     if (!extension || matches_any(extension, ".txt .md .rst .html"))
-        return matches_any(stem, "readme readme.?? readme[-_]?? licen[cs]e licen[cs]e-* copying "
-                                 "notice changelog citation authors version makefile requirements "
-                                 "checksum checksums md5sum md5sums sha*[0-9]sum sha*[0-9]sums "
-                                 "*.labels _metadata _common_metadata _committed_* _started_*") ||
-               (extension && matches_any(name, "readme*.md"));
+        return matches_any(stem, "readme readme[-_.]?? licen[cs]e licen[cs]e-* copying "
+                                 "requirements checksum checksums md5sum md5sums sha*[0-9]sum "
+                                 "sha*[0-9]sums *.labels");
     if (strcmp(extension, ".json") == 0)
         return matches_any(stem, "dataset_info dataset_infos dataset_dict dataset-metadata "
                                  "features metadata *.metadata meta info _info state stats "
-                                 "*_stats sizes index schema config croissant tokenizer "
+                                 "*[0-9]_stats sizes index schema config croissant tokenizer "
                                  "tokenizer_config special_tokens_map vocab");
     return matches_any(extension, ".md5 .sha1 .sha256 .sha512 .crc .cff .bib .lock .dvc");
 }

@@ -31,6 +31,8 @@ typedef struct fl_shard_head {
     const fl_bytes *records;
     size_t count;   /* at least 1 */
     int64_t blanks; /* before the first record */
+    const fl_shard_list *list;
+    size_t number; /* of this shard in the list */
 } fl_shard_head;
 
 typedef struct fl_shard_format {
@@ -62,6 +64,10 @@ typedef struct fl_shard_format {
     /* Verifies a record and appends its fields to an empty sample. They may point into `record`,
      * which may be unaligned. It may set the sample's key to the record's own name. */
     fl_status (*parse)(const void *state, fl_bytes record, fl_sample *sample, fl_error *err);
+    /* In place of `parse`, for records that may refer to other bytes of their shard. The record
+     * is the first at or after `offset`. It may wait for storage. */
+    fl_status (*parse_in_shard)(void *state, const fl_shard *shard, uint64_t offset,
+                                fl_bytes record, fl_sample *sample, fl_error *err);
     void (*free_state)(void *state); /* or NULL */
 } fl_shard_format;
 

@@ -61,7 +61,10 @@ static fl_status parse_record(const shard_source *source, const fl_shard *shard,
                               fl_error *err) {
     const char *offset_key = sample->key;
     sample->key = NULL;
-    fl_status status = source->format->parse(source->state, record, sample, err);
+    const fl_shard_format *format = source->format;
+    fl_status status = format->parse ? format->parse(source->state, record, sample, err)
+                                     : format->parse_in_shard(source->state, shard, place.offset,
+                                                              record, sample, err);
     const char *name = sample->key;
     sample->key = offset_key;
     if (status != FL_OK)
@@ -228,13 +231,24 @@ static bool keep_bytes(fl_bytes *bytes, fl_arena *arena) {
     return bytes->data != NULL;
 }
 
-/* A wrong index is thus found out at once, and not in the first batch. */
-static fl_status check_indexed(const shard_source *source, size_t shard, int64_t number,
-                               const fl_record_frame *frame, fl_error *err) {
-    fl_record_frame indexed;
-    FL_TRY(find_record(source, shard, number, &indexed, err));
-    if (indexed.start != frame->start || indexed.end != frame->end ||
-        indexed.digest != frame->digest)
+/* A wrong index is thus found out at once, and not in the first batch. The index says where the
+ * records are, since the version that wrote it may have found others than this one would. */
+static fl_status read_indexed(const shard_source *source, size_t shard, int64_t number,
+                              fl_shard_reader *reader, fl_record_frame *frame, fl_bytes *record,
+                              fl_error *err) {
+    if (number == source->catalog.shards[shard].records)
+        return FL_END;
+    FL_TRY(find_record(source, shard, number, frame, err));
+    size_t size = frame->end - frame->start;
+    if (number)
+        fl_input_skip_to(reader->input, frame->start);
+    fl_status status = fl_input_look(reader->input, frame->start, size, record, err);
+    if (status != FL_OK) {
+        fl_error_prefix(err, "%s: ", reader->name);
+        return status;
+    }
+    record->size = FL_MIN(record->size, size);
+    if (record->size < size || source->format->digest(*record) != frame->digest)
         return fail_stale(source, shard, place_of(number, frame), err);
     return FL_OK;
 }
@@ -245,18 +259,19 @@ static fl_status read_head(const shard_source *source, size_t shard, fl_shard_re
     fl_bytes *records = fl_arena_alloc(arena, wanted, sizeof *records);
     if (!records)
         return fl_fail_memory(err);
-    *head = (fl_shard_head){.shard = reader->name, .records = records};
+    *head = (fl_shard_head){
+        .shard = reader->name, .records = records, .list = &source->list, .number = shard};
     for (size_t bytes = 0; head->count < wanted && bytes < MOST_HEAD_BYTES; head->count++) {
         fl_bytes *record = &records[head->count];
         fl_record_frame frame;
-        fl_status status = fl_reader_next(reader, &frame, record, err);
+        fl_status status = source->starts ? read_indexed(source, shard, (int64_t)head->count,
+                                                         reader, &frame, record, err)
+                                          : fl_reader_next(reader, &frame, record, err);
         if (status != FL_OK)
             return status == FL_END ? FL_OK : status;
         if (!keep_bytes(record, arena))
             return fl_fail_memory(err);
         bytes += record->size;
-        if (source->starts)
-            FL_TRY(check_indexed(source, shard, (int64_t)head->count, &frame, err));
         if (head->count)
             continue;
         FL_TRY(fl_input_look(reader->input, 0, frame.start, &head->prologue, err));
@@ -396,7 +411,8 @@ static fl_status fill_source(named_source *named, const char *const *patterns, s
     shard_source *source = &named->source;
     fl_shard_list *list = &source->list;
     FL_TRY(check_options(options, err));
-    FL_TRY(fl_find_shards(patterns, count, source->format->suffixes, list, err));
+    FL_TRY(fl_find_shards_by_content(patterns, count, source->format->suffixes,
+                                     source->format->is_plain, list, err));
     FL_TRY(index_if_possible(source, options, err));
     if (source->starts) {
         if (options->interleave != FL_AUTO)

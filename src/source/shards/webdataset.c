@@ -1,5 +1,6 @@
 #include "source/shards/webdataset.h"
 
+#include "data/pointer.h"
 #include "source/json.h"
 #include "source/npy.h"
 #include "source/shards/tar.h"
@@ -21,7 +22,7 @@ typedef enum content {
 
 /* ---- Grouping -------------------------------------------------------------------------------- */
 
-/* The length of the key, or 0 for a member that belongs to no sample. The field is left in lower
+/* The length of the key, or 0 for a name that belongs to no sample. The field is left in lower
  * case. Indexes depend on these rules, so they can never change. */
 static size_t split_name(fl_tar_member *member) {
     char *name = member->name, *slash = strrchr(name, '/'), *last = slash ? slash + 1 : name;
@@ -29,9 +30,8 @@ static size_t split_name(fl_tar_member *member) {
     size_t first = strcspn(name, "/");
     bool is_meta =
         first >= 4 && strncmp(name, "__", 2) == 0 && strncmp(name + first - 2, "__", 2) == 0;
-    if (!member->is_file || !dot || dot == last || !dot[1] || is_meta ||
-        strstr(name, "__MACOSX/") || strcmp(last, "Thumbs.db") == 0 ||
-        strcmp(last, "desktop.ini") == 0)
+    if (!dot || dot == last || !dot[1] || is_meta || strstr(name, "__MACOSX/") ||
+        strcmp(last, "Thumbs.db") == 0 || strcmp(last, "desktop.ini") == 0)
         return 0;
     for (char *at = dot; *at; at++)
         *at = fl_lower(*at);
@@ -39,23 +39,34 @@ static size_t split_name(fl_tar_member *member) {
 }
 
 /* Reads on from member->end to the next member of a sample. At FL_END, *start is where it ended. */
-static fl_status next_member(const fl_tar *tar, fl_tar_member *member, uint64_t *start,
-                             size_t *key_length, fl_error *err) {
+static fl_status find_member(const fl_tar *tar, fl_tar_member *member, uint64_t *start,
+                             size_t *key_length, bool *skips_symbolic_link, fl_error *err) {
     do {
         *start = member->end;
         FL_TRY(fl_tar_read(tar, *start, member, err));
-    } while (!(*key_length = split_name(member)));
+        *key_length = split_name(member);
+        *skips_symbolic_link |= *key_length && member->is_symbolic_link;
+    } while (!*key_length || !(member->is_file || member->is_hard_link));
     return FL_OK;
 }
 
-/* Of the members' names and sizes, which is all that indexing reads. */
+static fl_status next_member(const fl_tar *tar, fl_tar_member *member, uint64_t *start,
+                             size_t *key_length, fl_error *err) {
+    return find_member(tar, member, start, key_length, &(bool){false}, err);
+}
+
+/* Of the files' names and sizes, which is all that indexing reads. Stored digests have no links. */
+static uint64_t digest_member(uint64_t digest, const fl_tar_member *member) {
+    return member->is_file ? fl_digest_member(digest, member->name, member->size_bytes) : digest;
+}
+
 static uint32_t digest_record(fl_bytes record) {
     fl_tar_member member;
     uint64_t digest = 0, start;
     size_t key_length;
     member.end = 0;
     while (next_member(&(fl_tar){.memory = record}, &member, &start, &key_length, NULL) == FL_OK)
-        digest = fl_digest_member(digest, member.name, member.size_bytes);
+        digest = digest_member(digest, &member);
     return (uint32_t)digest;
 }
 
@@ -66,19 +77,22 @@ static fl_status frame_record(fl_input *input, uint64_t from, fl_record_frame *o
     size_t key_length, length;
     uint64_t digest = 0, start;
     member.end = from;
-    fl_status status = next_member(&tar, &member, &start, &key_length, err);
+    *out = (fl_record_frame){0};
+    bool *skips_link = &out->skips_symbolic_link;
+    fl_status status = find_member(&tar, &member, &start, &key_length, skips_link, err);
     if (status == FL_END)
         FL_TRY(fl_tar_check_end(input, start, err));
     FL_TRY(status);
     memcpy(key, member.name, key_length);
-    *out = (fl_record_frame){.start = start, .name = fl_hash_bytes(0, key, key_length) | 1};
+    out->start = start;
+    out->name = fl_hash_bytes(0, key, key_length) | 1;
     do {
-        digest = fl_digest_member(digest, member.name, member.size_bytes);
+        digest = digest_member(digest, &member);
         out->parts += fl_hash_text(0, member.name + key_length);
         out->end = member.end;
         if (out->end - out->start > FL_MAX_RECORD_BYTES)
             return FL_OK; /* for the caller to refuse */
-        status = next_member(&tar, &member, &start, &length, err);
+        status = find_member(&tar, &member, &start, &length, skips_link, err);
     } while (status == FL_OK && length == key_length && memcmp(member.name, key, length) == 0);
     out->digest = (uint32_t)digest;
     /* A hole may have taken the rest of this sample. */
@@ -182,6 +196,7 @@ static fl_status decode_member(content kind, fl_bytes data, fl_arena *arena, fl_
                    ? FL_OK
                    : fl_fail(err, FL_ERR_CORRUPT, "it is not an integer");
     case CONTENT_TEXT:
+        text = without_mark(text);
         *out = fl_bytes_value(FL_KIND_TEXT, text.data, text.size);
         return fl_is_utf8(text) ? FL_OK : fl_fail(err, FL_ERR_CORRUPT, "it is not UTF-8");
     case CONTENT_JSON:
@@ -208,6 +223,7 @@ static fl_status append_member(const fl_webdataset_state *chosen, const char *fi
         return fl_fail(err, FL_ERR_CORRUPT, "the sample has this field twice");
     if (sample->count > FL_MAX_MEMBERS)
         return fl_fail(err, FL_ERR_LIMIT, "a sample may have at most %d members", FL_MAX_MEMBERS);
+    FL_TRY(fl_refuse_pointer(data, err));
     bool is_compressed = false;
     content kind = chosen->decodes ? content_of(field, &is_compressed) : CONTENT_BYTES;
     fl_value value;
@@ -225,8 +241,9 @@ static fl_status append_member(const fl_webdataset_state *chosen, const char *fi
     return fl_sample_append(sample, field, value, err);
 }
 
-static fl_status parse_record(const void *state, fl_bytes record, fl_sample *sample,
-                              fl_error *err) {
+static fl_status parse_record(void *state, const fl_shard *shard, uint64_t offset, fl_bytes record,
+                              fl_sample *sample, fl_error *err) {
+    fl_webdataset_state *chosen = state;
     const fl_tar tar = {.memory = record};
     fl_tar_member member;
     fl_error cause;
@@ -242,8 +259,12 @@ static fl_status parse_record(const void *state, fl_bytes record, fl_sample *sam
                                     fl_bytes_value(FL_KIND_TEXT, sample->key, key_length), err));
         }
         fl_bytes data = {record.data + member.data_offset, member.size_bytes};
-        status =
-            append_member(state, member.name + key_length + 1, data, &room_bytes, sample, &cause);
+        if (member.is_hard_link)
+            status = fl_tar_links_read(&chosen->links, shard, offset, member.target, sample->arena,
+                                       &data, &cause);
+        if (status == FL_OK)
+            status = append_member(chosen, member.name + key_length + 1, data, &room_bytes, sample,
+                                   &cause);
         if (status != FL_OK)
             return fl_fail(err, status, "%.200s: %s", member.name, cause.message);
     }
@@ -291,6 +312,55 @@ static fl_status read_classes(fl_classes *classes, fl_bytes prologue, fl_error *
     return FL_OK;
 }
 
+static fl_status read_shard_classes(const fl_shard *shard, fl_classes *classes, fl_error *err) {
+    fl_input *input;
+    fl_input_options options = {
+        .revision = shard->revision, .is_plain = fl_is_tar, .is_sparse = true};
+    FL_TRY(fl_input_open(shard->uri, &options, &input, err));
+    fl_tar_member member;
+    fl_bytes prologue;
+    fl_status status = fl_tar_read(&(fl_tar){.input = input}, 0, &member, err);
+    if (status == FL_OK && strcmp(member.name, FL_CLASSES_MEMBER) == 0 &&
+        (status = fl_input_look(input, 0, member.end, &prologue, err)) == FL_OK)
+        status = read_classes(classes, prologue, err);
+    fl_input_close(input);
+    return status == FL_END ? FL_OK : status;
+}
+
+static bool are_in_one_folder(const fl_shard *a, const fl_shard *b) {
+    fl_slice first = fl_shard_path(a), second = fl_shard_path(b);
+    while (first.size && first.data[first.size - 1] != '/')
+        first.size--;
+    while (second.size && second.data[second.size - 1] != '/')
+        second.size--;
+    return fl_slice_equals(first, second);
+}
+
+/* Each run of `feedline pack` writes a folder, and numbers the classes of its own source. */
+static fl_status check_same_classes(const fl_classes *classes, const fl_shard_head *head,
+                                    fl_error *err) {
+    const fl_strings *own = &classes->set.strings;
+    const fl_shard *shards = head->list->shards;
+    fl_status status = FL_OK;
+    for (size_t i = head->number + 1; status == FL_OK && own->count && i < head->list->count; i++) {
+        if (are_in_one_folder(&shards[i - 1], &shards[i]))
+            continue;
+        fl_classes found = {0};
+        const fl_strings *other = &found.set.strings;
+        if ((status = read_shard_classes(&shards[i], &found, err)) != FL_OK)
+            fl_error_prefix(err, "%s: ", shards[i].name);
+        for (size_t label = 0; status == FL_OK && label < FL_MIN(own->count, other->count); label++)
+            if (!fl_slice_equals(fl_strings_get(own, label), fl_strings_get(other, label)))
+                status = fl_fail(err, FL_ERR_ARGUMENT,
+                                 "label %zu is '%.200s' in %s, and '%.200s' in %s; read these "
+                                 "folders apart, or pack their images in one run",
+                                 label, fl_strings_get(own, label).data, head->shard,
+                                 fl_strings_get(other, label).data, shards[i].name);
+        fl_classes_free(&found);
+    }
+    return status;
+}
+
 static fl_status merge_field(fl_schema *schema, const fl_field *field, fl_error *err) {
     fl_value type = field->value;
     type.size_bytes = type.kind == FL_KIND_ARRAY ? type.size_bytes : 0;
@@ -319,14 +389,15 @@ static bool is_stray(const fl_sample *samples, size_t count, size_t index) {
 }
 
 /* The fields that the first samples have between them. Bad ones are left for on_error. */
-static fl_status merge_samples(const fl_webdataset_state *chosen, const fl_shard_head *head,
+static fl_status merge_samples(fl_webdataset_state *chosen, const fl_shard_head *head,
                                fl_arena *arena, fl_schema *schema, fl_error *err) {
     fl_sample samples[HEAD_RECORDS];
     size_t count = 0, stray_count = 0;
     fl_status status = FL_OK;
     for (size_t i = 0, bytes = 0; i < FL_MIN(head->count, HEAD_RECORDS) && bytes < 1 << 26; i++) {
         samples[count] = (fl_sample){.arena = arena};
-        status = parse_record(chosen, head->records[i], &samples[count], err);
+        status = parse_record(chosen, &head->list->shards[head->number], 0, head->records[i],
+                              &samples[count], err);
         if (status == FL_ERR_MEMORY)
             return status;
         for (size_t field = 0; field < samples[count].count; field++)
@@ -355,14 +426,17 @@ static fl_status describe(void *state, const fl_shard_head *head, fl_table *tabl
     fl_arena_free(&arena);
     if (status == FL_OK)
         status = read_classes(&chosen->classes, head->prologue, err);
-    if (status == FL_OK)
-        return fl_classes_publish(&chosen->classes, table, err);
-    fl_error_prefix(err, "%s: ", head->shard);
-    return status;
+    if (status != FL_OK) {
+        fl_error_prefix(err, "%s: ", head->shard);
+        return status;
+    }
+    FL_TRY(check_same_classes(&chosen->classes, head, err));
+    return fl_classes_publish(&chosen->classes, table, err);
 }
 
 static void free_state(void *state) {
     fl_classes_free(&((fl_webdataset_state *)state)->classes);
+    fl_tar_links_free(&((fl_webdataset_state *)state)->links);
     fl_free(state);
 }
 
@@ -375,7 +449,7 @@ const fl_shard_format fl_webdataset_format = {
     .digest = digest_record,
     .may_be_split = may_be_split,
     .describe = describe,
-    .parse = parse_record,
+    .parse_in_shard = parse_record,
     .free_state = free_state,
 };
 

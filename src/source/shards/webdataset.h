@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "source/images.h"
 #include "source/shards/format.h"
+#include "source/shards/links.h"
 
 #define FL_KEY_FIELD "__key__"
 /* A member before the first sample that names the labels. Other readers pass over such names. It
@@ -18,6 +19,7 @@
 typedef struct fl_webdataset_state {
     bool decodes;
     fl_classes classes;
+    fl_tar_links links;
 } fl_webdataset_state;
 
 extern const fl_shard_format fl_webdataset_format;
