@@ -58,8 +58,10 @@ static bool read_struct(PyObject *bytes, void *out, size_t size_bytes) {
     return true;
 }
 
+/* What a loaded state may have changed of the order, which each worker must then follow: its lanes,
+ * or for an order with none, 1 if it is the version that mixes groups. */
 static int64_t lanes_of(const fl_dataset *data) {
-    return data->order ? data->order->lanes : 0;
+    return fl_order_mixes_groups(data->order) ? 1 : data->order ? data->order->lanes : 0;
 }
 
 /* ---- The order, on the receiving side ---- */
@@ -330,6 +332,18 @@ static PyObject *keep_buffers(PyObject *module, PyObject *args) {
 
 /* ---- The making side ---- */
 
+static fl_status take_other_version(fl_supply *supply, fl_error *err) {
+    fl_dataset *other;
+    FL_TRY(fl_dataset_other_version(supply->data, &other, err));
+    if (!other)
+        return fl_fail(err, FL_ERR_STATE, "this worker's dataset has another order");
+    fl_supply_stop(supply);
+    fl_dataset_release(supply->data);
+    supply->data = other;
+    supply->schedule.length = other->order->batch_count;
+    return FL_OK;
+}
+
 static PyObject *set_lanes(PyObject *module, PyObject *args) {
     (void)module;
     fl_loader *loader;
@@ -339,8 +353,9 @@ static PyObject *set_lanes(PyObject *module, PyObject *args) {
     fl_supply *supply = fl_loader_supply(loader);
     fl_error err;
     fl_status status = FL_OK;
-    if (supply->schedule.has_lanes && lanes != lanes_of(supply->data))
-        WITHOUT_GIL(status = fl_supply_set_lanes(supply, lanes, &err));
+    if (lanes != lanes_of(supply->data))
+        WITHOUT_GIL(status = supply->schedule.has_lanes ? fl_supply_set_lanes(supply, lanes, &err)
+                                                        : take_other_version(supply, &err));
     return status == FL_OK ? Py_NewRef(Py_None) : fl_py_raise(&err);
 }
 

@@ -82,6 +82,18 @@ static fl_status group_shapes(const fl_dataset *data, fl_groups *groups, fl_erro
     return status;
 }
 
+static void tell_small_groups(const fl_groups *groups, int64_t size, const char *field) {
+    int64_t count = 0, rows = 0;
+    for (const int64_t *at = groups->starts; at < groups->starts + groups->count; at++) {
+        count += at[1] - at[0] < size;
+        rows += at[1] - at[0] < size ? at[1] - at[0] : 0;
+    }
+    if (count)
+        fl_notice("batch: %" PRId64 " group(s) of '%s' have fewer than %" PRId64
+                  " rows, so drop_last leaves their %" PRId64 " row(s) out of every epoch",
+                  count, field, size, rows);
+}
+
 fl_status fl_dataset_batch_groups(const fl_dataset *data, int64_t size, bool drop_last,
                                   const char *field, fl_dataset **out, fl_error *err) {
     *out = NULL;
@@ -93,6 +105,8 @@ fl_status fl_dataset_batch_groups(const fl_dataset *data, int64_t size, bool dro
     FL_TRY(strcmp(field, "aspect_ratio") == 0
                ? group_shapes(data, &groups, err)
                : fl_dataset_group_rows(data, "batch", field, &groups, err));
+    if (drop_last)
+        tell_small_groups(&groups, size, field);
     FL_TRY(fl_order_grouped(&groups, size, drop_last, data->order != NULL, &order, err));
     return adopt_batches(data, order, drop_last, out, err);
 }

@@ -174,7 +174,7 @@ static fl_status make_grouped(fl_groups *groups, int64_t size, bool drop_last, b
 
 fl_status fl_order_grouped(fl_groups *groups, int64_t size, bool drop_last, bool shuffles,
                            fl_order **out, fl_error *err) {
-    return make_grouped(groups, size, drop_last, shuffles, true, out, err);
+    return make_grouped(groups, size, drop_last, shuffles, false, out, err);
 }
 
 bool fl_order_mixes_groups(const fl_order *order) {

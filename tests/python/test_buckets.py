@@ -1,7 +1,9 @@
 """Batches that are planned: by length, and by group."""
 
+import json
 from collections import Counter
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,15 +101,15 @@ def test_buckets_that_cannot_work_say_why(documents):
     assert list(fl.Loader(documents.select([]).bucket(50))) == []
 
 
-def test_batches_by_aspect_ratio_mix_shapes_only_between_groups():
+def test_batches_by_aspect_ratio_have_one_shape():
     sizes = np.array([(480, 640), (640, 480), (500, 500), (100, 400)] * 50)[:-3]
     data = fl.arrays(orig_size=sizes).shuffle()
     loader = fl.Loader(data.batch(8, group_by="aspect_ratio"))
     for _ in range(2):
         batches = list(loader)
         assert sorted(ids(batches)) == list(range(197))
-        assert Counter(len(batch["__id__"]) for batch in batches) == {8: 24, 5: 1}
-        assert sum(len(np.unique(batch["orig_size"], axis=0)) > 1 for batch in batches) == 3
+        assert Counter(len(batch["__id__"]) for batch in batches) == {8: 24, 2: 1, 1: 3}
+        assert {len(np.unique(batch["orig_size"], axis=0)) for batch in batches} == {1}
     full = fl.Loader(data.batch(8, drop_last=True, group_by="aspect_ratio"))
     assert [len(batch["__id__"]) for batch in full] == [8] * 24
     with pytest.raises(ValueError, match="'orig_size'"):
@@ -120,14 +122,59 @@ def test_batches_by_a_field():
     assert {len(set(batch["label"])) for batch in batches} == {1}
 
 
-def test_drop_last_does_not_always_drop_the_same_group():
+@pytest.mark.filterwarnings("ignore:batch. . group|this loader has no steps")
+@pytest.mark.parametrize("shuffles", [False, True])
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_no_batch_has_two_groups(shuffles, drop_last):
+    rng = np.random.default_rng(0)
+    for counts in [[21, 13, 30], [8, 8, 5], [13], [1, 1], *rng.integers(1, 14, (12, 4))]:
+        groups = rng.permutation(np.repeat(range(len(counts)), counts))
+        data = fl.arrays(group=groups)
+        data = (data.shuffle() if shuffles else data).batch(4, drop_last, group_by="group")
+        kept = [count - count % 4 * drop_last for count in counts]
+        assert len(data) == sum(kept)
+        batches = list(fl.Loader(data, threads=0))
+        assert all(len(set(batch["group"])) == 1 for batch in batches)
+        assert len(batches) == sum(-(-count // 4) for count in kept)
+        rows = sorted(set(ids(batches)))
+        assert np.bincount(groups[rows], minlength=len(counts)).tolist() == kept
+
+
+def test_drop_last_drops_other_rows_each_epoch_and_tells_of_a_group_that_never_comes():
     data = fl.arrays(label=[0] * 20 + [1] * 20 + [2] * 3).shuffle()
-    loader = fl.Loader(data.batch(8, drop_last=True, group_by="label"), threads=0)
-    epochs = [list(loader) for _ in range(12)]
-    for batches in epochs:
-        assert len(set(ids(batches))) == 40
-        assert sum(len(set(batch["label"])) > 1 for batch in batches) <= 2
-    assert {row for batches in epochs for row in ids(batches)} == set(range(43))
+    with pytest.warns(UserWarning, match="their 3 row.s. out of every epoch"):
+        loader = fl.Loader(data.batch(8, drop_last=True, group_by="label"), threads=0)
+    epochs = [set(ids(list(loader))) for _ in range(12)]
+    assert {len(rows) for rows in epochs} == {32}
+    assert set.union(*epochs) == set(range(40))
+
+
+def test_a_replacement_for_a_whole_batch_comes_from_its_group():
+    def check(sample):
+        assert sample["__id__"] % 5 != 4
+        return sample
+
+    data = fl.arrays(label=np.arange(40) // 5).map(check).batch(4, group_by="label")
+    batches = list(fl.Loader(data, on_error="replace", threads=0))
+    assert [batch["label"].tolist() for batch in batches[1::2]] == [[group] for group in range(8)]
+
+
+def test_a_state_keeps_its_own_version_of_the_groups():
+    stored = json.loads((Path(__file__).parent / "stored" / "states-v1.json").read_text())
+    data = fl.arrays(x=np.arange(99) % 4).shuffle().batch(8, group_by="x")
+    loader, fresh, later = (fl.Loader(data, seed=2026) for _ in range(3))
+    with pytest.warns(UserWarning, match="two groups in some batches"):
+        loader.load_state_dict(stored["groups"]["state"])
+    assert (len(loader), len(fresh)) == (13, 15)
+    walk = iter(loader)
+    next(walk)
+    with pytest.warns(UserWarning, match="two groups in some batches"):
+        later.load_state_dict(loader.state_dict())
+    assert ids(list(later)) == ids(list(walk))
+    walk = iter(fresh)
+    next(walk)
+    loader.load_state_dict(fresh.state_dict())
+    assert ids(list(loader)) == ids(list(walk))
 
 
 def test_a_replacement_comes_from_the_same_planned_batch():

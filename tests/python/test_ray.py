@@ -1,6 +1,7 @@
 """feedline.ray on real processes: a head with no CPUs and two worker nodes, all on loopback."""
 
 import functools
+import json
 import logging
 import os
 import runpy
@@ -244,6 +245,18 @@ def test_a_shard_local_order_keeps_shards_on_nodes_and_adopts_lanes(cluster, tmp
         next(walk)
         loader.load_state_dict(other.state_dict())
         assert plain(loader) == plain(walk)
+
+
+@pytest.mark.filterwarnings("ignore:this state was saved when group_by")
+def test_workers_follow_a_state_into_the_order_that_mixed_groups(cluster):
+    stored = json.loads((Path(__file__).parent / "stored" / "states-v1.json").read_text())
+    data = fl.arrays(x=np.arange(99) % 4).shuffle().batch(8, group_by="x")
+    local = fl.Loader(data, seed=2026)
+    with remote(data, seed=2026) as loader:
+        for state in stored["groups"]["state"], local.state_dict():
+            for each in loader, local:
+                each.load_state_dict(state)
+            assert plain(loader) == plain(local)
 
 
 def failing(rows):
