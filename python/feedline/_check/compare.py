@@ -47,8 +47,11 @@ def compare_loaders(
     old: Trace,
     targets: Sequence[str] | None,
     log: Log,
-) -> None:
-    """The two may have different orders, so a sample is matched by its id."""
+) -> tuple[bool, dict[str, str]]:
+    """The two may have different orders, so a sample is matched by its id.
+
+    The result says whether they share their ids, and pairs their targets.
+    """
     advice = "If the change was not meant to do that, compare how the two list and label the data."
     lengths = [subject.length for subject in subjects]
     has_ids = new.id_kind is not None and new.id_kind == old.id_kind
@@ -60,6 +63,7 @@ def compare_loaders(
     if None not in counts and counts[0] != counts[1]:
         message = f"this loader has {counts[0]:,} samples, and the other has {counts[1]:,}"
         log.find("against", message, advice, about="count")
+    pairs = _target_pairs(new, old, targets)
     if has_ids:
         for one, other, place in ((new, old, "this"), (old, new, "the other")):
             alone = np.setdiff1d(one.ids, other.ids)
@@ -69,11 +73,10 @@ def compare_loaders(
         shared = len(np.intersect1d(new.ids, old.ids))
         log.note(f"Against the other loader, {counted(shared, 'sample')} could be matched by id.")
     elif is_all:
-        log.note("The loaders share no ids, so only how often each target occurs was compared.")
+        log.note("The loaders share no ids, so only how often each value occurs was compared.")
     else:
         log.leave_out("Targets against the other loader: that needs shared ids, or whole epochs.")
-        return
-    pairs = _target_pairs(new, old, targets)
+        return False, dict(pairs)
     if not pairs:
         log.leave_out("Targets against the other loader: none was found in both. Name them.")
     for name, other_name in pairs:
@@ -86,3 +89,4 @@ def compare_loaders(
         else:
             message = f"the target {name!r} is not the other loader's in {counted(count, 'sample')}"
             log.find("against", message, advice, ids, about=f"target {name}")
+    return has_ids, dict(pairs)

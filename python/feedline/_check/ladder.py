@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from feedline._check import growth
+from feedline._check.against import FieldComparison, compare_classes
 from feedline._check.compare import compare_loaders
 from feedline._check.native import Native
 from feedline._check.objects import is_pytorch_data
@@ -18,6 +19,7 @@ from feedline._check.trace import Bound, Settings, Subject, Trace
 from feedline._check.values import Moments, is_target
 from feedline._contract import Contract, for_engine
 from feedline._dataset import Dataset
+from feedline._format import counted
 from feedline._loader import Loader
 
 _ENDLESS_SECONDS = 600.0
@@ -52,6 +54,10 @@ class _Ladder:
         now = time.monotonic()
         share = (self._deadline - now) / max(self._passes_left, 1)
         return Bound(min(samples, self._samples), now + share)
+
+    def part_of_rest(self, share: float) -> Bound:
+        now = time.monotonic()
+        return Bound(self._samples, now + share * (self._deadline - now))
 
     def step(self, name: str, work: Callable[[], _Result]) -> _Result:
         log, start = self._log, time.perf_counter()
@@ -111,6 +117,13 @@ class _Ladder:
             else:
                 advice = "A contract with a range for that field names the first such sample."
                 log.find("not-finite", f"{each.field!r} holds NaN or an infinity", advice)
+        log.report.turned_images = moments.turned_images
+        if moments.turned_images:
+            log.note(
+                f"EXIF data would turn or mirror {counted(moments.turned_images, 'image')}, as "
+                "viewers and labelling tools do. They are decoded as stored, as in Pillow; to "
+                "turn them, pass apply_exif_orientation=True to decode_image."
+            )
         if first.has_failed or not first.count:
             log.leave_out("Workers and a second epoch, as the first did not work without them.")
             return first
@@ -153,8 +166,9 @@ def check(
     It tries a few samples, an epoch with no workers, one with workers, and a second epoch. The
     target and the global random generators are left as they were.
 
-    `against` is another dataset or loader, whose ids and targets must be the same. `targets` names
-    the fields that are targets, and `id_field` one that tells a PyTorch dataset's samples apart.
+    `against` is another dataset or loader, whose samples must be the same: each field's type, shape
+    and statistics, and its values unless they are random. `targets` names the fields that are
+    targets, and `id_field` one that tells a PyTorch dataset's samples apart.
     `workers` replaces the loader's own number. `max_samples` bounds each pass, and `max_seconds`
     the whole check. `ignore` names the codes of findings that are meant. `seed` picks the samples.
     """
@@ -179,8 +193,9 @@ def check(
             stack.callback(other.close)
         may_not_end = subject.length is None or (other is not None and other.length is None)
         seconds = max_seconds or (_ENDLESS_SECONDS if may_not_end and not max_samples else math.inf)
-        passes = 2 + bool(subject.workers) + (other is not None)
+        passes = 2 + bool(subject.workers) + 3 * (other is not None)
         ladder = _Ladder(subject, log, max_samples or math.inf, seconds, passes)
+        log.report.classes = subject.classes or []
         own = ladder.climb()
         for name in targets or ():
             if own.count and not any(is_target(field, [name]) for field in own.names):
@@ -192,7 +207,11 @@ def check(
             if old.has_failed:
                 cause = "; ".join(found.message for found in other_log.report.findings)
                 log.find("against", f"the other loader fails: {cause}", "Check that one alone.")
-            compare_loaders((subject, other), own, old, targets, log)
+            both = subject, other
+            compare_classes(both, log)
+            fields = FieldComparison(both, *compare_loaders(both, own, old, targets, log), log)
+            if not old.has_failed:
+                ladder.step("fields", lambda: fields.run(ladder.part_of_rest, seed))
 
     report = log.report
     report.ignored = [found for found in report.findings if found.code in ignored]

@@ -9,7 +9,7 @@ import os
 import pickle
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,8 +20,17 @@ from feedline._check.compare import differing, repeated, surplus
 from feedline._check.objects import Snapshot, own_generators
 from feedline._check.pickling import check_pickling
 from feedline._check.report import Log, Unreadable, describe
-from feedline._check.trace import Bound, Ids, Settings, Trace
-from feedline._check.values import Digests, Moments, digest, digest_rows, is_target, numbers_of
+from feedline._check.trace import Bound, Ids, Samples, Settings, Trace
+from feedline._check.values import (
+    Digests,
+    Moments,
+    digest,
+    digest_rows,
+    fields_of,
+    has_rows,
+    is_target,
+    numbers_of,
+)
 from feedline._contract import Contract
 from feedline._dataset import Dataset
 from feedline._draws import loop_paused
@@ -96,6 +105,11 @@ def _digest_items(items: Any) -> Digests:
     return np.array([digest(item, by_value=True) for item in items], np.uint64)
 
 
+def _count_turned(twin: Loader, moments: Moments | None) -> None:
+    if moments is not None:
+        moments.turned_images += twin.stats()["stages"]["decode"]["orientation_ignored"]
+
+
 def _with_decoding(data: Dataset) -> Dataset:
     """Images that no step decodes would all seem readable."""
     if data._functions or data._batch_size:
@@ -114,6 +128,7 @@ class Native:
     def __init__(self, target: Dataset | Loader, settings: Settings, log: Log) -> None:
         self._settings, self._log = settings, log
         self._contract = settings.contract
+        self.is_raw = False
         if isinstance(target, Loader):
             self._data, self._options = target._data, dict(target._options)
             self._contract = settings.contract or self._options["contract"]
@@ -121,6 +136,7 @@ class Native:
             decoded = _with_decoding(target)
             self._data = target if settings.contract else decoded
             self._options = {"world_size": 1, "rank": 0}
+            self.is_raw = decoded is not target
             if self._data is not target:
                 log.note("The dataset leaves its images encoded, so the check decodes them to RGB.")
             elif decoded is not target:
@@ -134,6 +150,8 @@ class Native:
         self._threads = own_threads if settings.workers is None else settings.workers
         self.workers = 2 if self._threads == "auto" else int(self._threads)
         self._ids = np.frombuffer(_core.row_ids(self._data._handle), np.int64)
+        self.row_ids = None if self._is_stream else self._ids
+        self.classes = self._data.classes
         self._draws_rows = any(_DRAWING_ORDERS.search(name) for name, _ in _recipes(self._data))
         self._functions = (*self._data._functions, *self._data._batch_functions)
         roots: dict[str, Any] = {}
@@ -218,32 +236,87 @@ class Native:
         else:
             self._add_failure(str(error), error.__cause__)
 
-    def _read_rows(self, rows: Any, threads: Any, bound: Bound, moments: Moments | None) -> int:
+    def _take_rows(
+        self, twin: _Twin, rows: Any, epoch: int
+    ) -> Generator[Batch | SampleError, None, None]:
         """Each alone, so that no failure hides another."""
+        due, waiting = deque(rows), 0
+        while due or waiting:
+            batch: Batch | SampleError | bool
+            try:
+                with loop_paused(), causes_from(self._data._functions):
+                    twin._workers.ensure_running()
+                    while due and (not waiting or _core.wants_rows(twin._handle)):
+                        row = np.array([due.popleft()], np.int64)
+                        waiting += 1
+                        _core.submit_rows(twin._handle, epoch, int(row[0]), row)
+                    batch = _core.take_rows(twin._handle, True)
+            except SampleError as error:
+                batch = error
+            if not isinstance(batch, bool):
+                waiting -= 1
+                yield batch
+
+    def _read_rows(self, rows: Any, threads: Any, bound: Bound, moments: Moments | None) -> int:
         options = {"on_error": "raise", "device": None, "pin_memory": False, "offload": None}
-        count, due, waiting = 0, deque(rows), 0
+        count = 0
+        if bound.is_met(0):
+            return 0
         with self._twin(threads=threads, **options) as twin:
-            while (due or waiting) and not bound.is_met(count):
-                try:
-                    with loop_paused(), causes_from(self._data._functions):
-                        twin._workers.ensure_running()
-                        while due and (not waiting or _core.wants_rows(twin._handle)):
-                            row = np.array([due.popleft()], np.int64)
-                            waiting += 1
-                            _core.submit_rows(twin._handle, 0, int(row[0]), row)
-                        batch = _core.take_rows(twin._handle, True)
-                    if isinstance(batch, bool):
-                        continue
-                    for name, value in batch[0].items() if moments else ():
-                        if moments and isinstance(value, tuple) and value[0] != "bfloat16":
-                            moments.add(name, to_numpy(value))
-                except SampleError as error:
-                    self._tell(error)
-                except (OSError, ValueError) as error:
-                    self._tell(error)
-                    break
-                count, waiting = count + 1, waiting - 1
+            try:
+                for batch in self._take_rows(twin, rows, 0):
+                    if isinstance(batch, SampleError):
+                        self._tell(batch)
+                    elif moments is not None:
+                        for name, value in batch[0].items():
+                            if isinstance(value, tuple) and value[0] != "bfloat16":
+                                moments.add(name, to_numpy(value))
+                    count += 1
+                    if bound.is_met(count):
+                        break
+            except (OSError, ValueError) as error:
+                self._tell(error)
+            _count_turned(twin, moments)
         return count
+
+    def samples(self, epoch: int, ids: Ids | None) -> Samples:
+        """What fails has been told by the earlier steps."""
+        with contextlib.suppress(
+            SampleError, OSError, ValueError, RuntimeError, _BatchFunctionError
+        ):
+            for values in (
+                self._pass_batches(epoch) if ids is None else self._row_batches(epoch, ids)
+            ):
+                own_ids, valid = (np.ravel(np.asarray(numbers_of(values[n]))) for n in ADDED_FIELDS)
+                columns = {
+                    name: value
+                    for name, value in values.items()
+                    if name not in self._data._added_fields and has_rows(value, len(own_ids))
+                }
+                for place, id in enumerate(own_ids.tolist()):
+                    if len(valid) != len(own_ids) or valid[place]:
+                        yield id, fields_of({name: each[place] for name, each in columns.items()})
+
+    def _pass_batches(self, epoch: int) -> Iterator[dict[str, Any]]:
+        for rank in self._ranks():
+            with self._twin(threads=self._threads, rank=rank) as twin:
+                twin.set_epoch(epoch)
+                yield from (values for _, values in twin)
+
+    def _row_batches(self, epoch: int, ids: Ids) -> Iterator[dict[str, Any]]:
+        """A batch of one is padded and mixed with no other, so any two loaders can agree."""
+        order = np.argsort(self._ids, kind="stable")
+        rows = order[np.searchsorted(self._ids[order], ids)].tolist()
+        options = {"on_error": "raise", "device": None, "pin_memory": False, "offload": None}
+        with self._twin(threads=self._threads, **options) as twin:
+            for batch in self._take_rows(twin, rows, epoch):
+                if not isinstance(batch, SampleError):
+                    yield twin._present(batch)[1]
+
+    def _ranks(self) -> Iterable[int]:
+        """One rank's share would not show what the ranks lose or repeat between them."""
+        options = self._options
+        return [options["rank"]] if options.get("steps_per_epoch") else range(options["world_size"])
 
     def try_samples(self) -> int:
         if self._contract is not None:
@@ -310,15 +383,11 @@ class Native:
     def _run(self, epoch: int, threads: Any, bound: Bound, moments: Moments | None) -> _Pass:
         trace = _Pass("stream" if self._is_stream else "row")
         usage = trace.usage[-1] = growth.Usage()
-        options, contract = self._options, self._contract
+        contract = self._contract
         if contract is not None:  # the twin skips bad samples, which "full" would refuse
             contract = Contract(contract.fields, samples=contract.samples)
-        # One rank's share would not show what the ranks lose or repeat between them.
-        is_own = any(getattr(each.function, "is_sharded", False) for each in self._functions)
-        is_alone = is_own or options.get("steps_per_epoch")
-        ranks = [options["rank"]] if is_alone else range(options["world_size"])
         try:
-            for rank in ranks:
+            for rank in self._ranks():
                 with self._twin(threads=threads, rank=rank, contract=contract) as twin:
                     twin.set_epoch(epoch)
                     for own_ids, values in twin:
@@ -328,7 +397,9 @@ class Native:
                         self._record(trace, own_ids, values, moments)
                         usage.add_own(len(own_ids))
                         if bound.is_met(trace.attempted) and trace.attempted != self.length:
+                            _count_turned(twin, moments)
                             return trace
+                    _count_turned(twin, moments)
             trace.is_whole = True
         except (SampleError, OSError, ValueError, RuntimeError, _BatchFunctionError) as error:
             self._tell(error)

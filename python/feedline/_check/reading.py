@@ -30,6 +30,15 @@ def source_ids(dataset: Any) -> Ids:
     return np.arange(len(dataset))
 
 
+def classes_of(dataset: Any) -> list[str] | None:
+    """As torchvision's datasets name them."""
+    if type(dataset) is stock.Subset:
+        return classes_of(dataset.dataset)
+    names = getattr(dataset, "classes", None)
+    is_named = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return list(names or ()) if is_named else None
+
+
 def _origin(dataset: Any, index: Any) -> tuple[Any, Any]:
     if not isinstance(index, int):
         return dataset, None

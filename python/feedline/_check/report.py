@@ -31,6 +31,7 @@ CODES = (
     "against",
 )
 _NAMED_IDS = 8
+_NAMED_CLASSES = 24
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class CheckReport:
     channels: list[Channels] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    turned_images: int = 0
 
     @property
     def ok(self) -> bool:
@@ -97,6 +100,11 @@ class CheckReport:
         for step in self.steps:
             samples = counted(step.samples, "sample")
             lines.append(f"  {step.name:<14}{samples:>20}{format_seconds(step.seconds):>10}")
+        if self.classes:
+            named = [f"  {label:>5}  {name!r}" for label, name in enumerate(self.classes)]
+            if len(named) > _NAMED_CLASSES:
+                named[_NAMED_CLASSES - 4 : -3] = ["    ..."]
+            lines += ["", f"Classes ({len(self.classes):,}), by label", *named]
         for each in self.channels:
             scale = f", divided by {each.scale}" if each.scale != 1 else ""
             lines += ["", f"Channels of {each.field!r}, in {counted(each.images, 'image')}{scale}"]
@@ -148,6 +156,9 @@ class Log:
 
     def has(self, *codes: str) -> bool:
         return any(code in codes for code, _ in self._told)
+
+    def has_told(self, code: str, about: str) -> bool:
+        return (code, about) in self._told
 
     def note(self, text: str) -> None:
         if text not in self.report.notes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import operator
@@ -23,8 +24,8 @@ from feedline._check.pickling import can_pickle, check_pickling
 from feedline._check.recorder import Record, Recorder
 from feedline._check.report import Log, describe
 from feedline._check.samplers import Promise
-from feedline._check.trace import Bound, Ids, Settings, Trace
-from feedline._check.values import Moments, digest, fields_of, is_target, numbers_of
+from feedline._check.trace import Bound, Ids, Samples, Settings, Trace
+from feedline._check.values import Moments, digest, fields_of, has_rows, is_target, numbers_of
 from feedline._format import counted
 from feedline._workers.launch import default_context
 from feedline.torch import DataLoader
@@ -74,6 +75,9 @@ class Stock:
         self._snapshot = Snapshot(self._roots | {"": self._sampler, ".": target.generator})
         has_rows = self.length is not None and not self._is_iterable
         self._ids = reading.source_ids(self._dataset) if has_rows else None
+        self.row_ids = None if settings.id_field or not self._is_batched else self._ids
+        self.classes = reading.classes_of(self._dataset)
+        self.is_raw = False
         self._promise = Promise(self._sampler, self.length or 0)
         self._bad: set[Any] = set()
         self._batches: list[Any] = []  # the twin's sampler
@@ -472,6 +476,36 @@ class Stock:
             if iterator is not None and not self._twin.persistent_workers:
                 getattr(iterator, "_shutdown_workers", lambda: None)()
 
+    def samples(self, epoch: int, ids: Ids | None) -> Samples:
+        """Each is collated alone, and so is padded and mixed with no other."""
+        trace, id_field = self._new_pass(), self._settings.id_field
+        batches = self._begin(epoch, Bound() if ids is None else Bound(0), trace)
+        if ids is not None and self._ids is not None:
+            order = np.argsort(self._ids, kind="stable")
+            batches = order[np.searchsorted(self._ids[order], ids), None].tolist()
+        with _one_thread(), contextlib.suppress(Exception):  # earlier steps have told what fails
+            if self._is_native and ids is not None:
+                loader = DataLoader(self._dataset, batch_sampler=batches, num_workers=self.workers)
+                yield from zip(ids.tolist(), map(_only_sample, loader), strict=True)
+                return
+            for indices, samples in self._reads(batches, trace):
+                for place, sample in enumerate(samples if _is_listed(samples) else ()):
+                    id = self._rows(indices)[place] if indices else 0
+                    if id_field:
+                        id = (Record([fields_of(sample)], (), id_field).ids or [0])[0]
+                    yield id, self._collate_alone(sample)
+
+    def _collate_alone(self, sample: Any) -> dict[str, Any]:
+        collate = self._loader.collate_fn
+        if self._is_batched and collate is not stock.default_collate:
+            try:
+                batch = collate([sample])
+                if not (_is_listed(batch) and len(batch) == 1 and batch[0] is sample):
+                    return _only_sample(batch)
+            except Exception:
+                self._log.leave_out("collate_fn in the comparison, as it fails on a batch of one.")
+        return fields_of(sample)
+
     def is_random(self, name: str, ids: Ids) -> bool:
         if self._is_iterable or self._ids is None or self._settings.id_field or not len(ids):
             return self._earlier is None or self._earlier.draws
@@ -564,6 +598,24 @@ def _plain(index: Any) -> Any:
 
 def _is_listed(samples: Any) -> bool:
     return isinstance(samples, list | tuple)
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """As in a worker. On a busy machine, more make the work on one image many times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _only_sample(batch: Any) -> dict[str, Any]:
+    fields = fields_of(batch)
+    return fields_of(
+        {name: each[0] if has_rows(each, 1) else each for name, each in fields.items()}
+    )
 
 
 def _is_done(trace: _Pass, batches: list[list[Any]]) -> bool:

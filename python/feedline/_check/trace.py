@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from feedline._check.values import Digests, Moments
 from feedline._contract import Contract
 
 Ids = NDArray[np.int64]
+Samples = Generator[tuple[int, Mapping[str, Any]], None, None]
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,9 @@ class Subject(Protocol):
 
     length: int | None  # the samples that it has to choose from
     workers: int
+    classes: list[str] | None
+    row_ids: Ids | None  # of the samples, if any one of them can be asked for
+    is_raw: bool  # a source whose images no step of the user's decodes
 
     def check_pickling(self) -> None: ...
 
@@ -104,6 +108,9 @@ class Subject(Protocol):
         """An epoch with its workers, if it has any."""
 
     def compare(self, first: Trace, later: Trace, epoch: int) -> None: ...
+
+    def samples(self, epoch: int, ids: Ids | None) -> Samples:
+        """The ids and fields of some of `row_ids`, or of an epoch, less those that fail."""
 
     def is_random(self, name: str, ids: Ids) -> bool:
         """Whether that field of these samples differs from one draw to the next."""

@@ -60,6 +60,12 @@ def numbers_of(value: Any) -> NDArray[Any] | None:
     return None if found is None else found[1]
 
 
+def has_rows(value: Any, count: int) -> bool:
+    """Whether a field of a batch has one item for each of its samples."""
+    is_listed = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    return is_listed and len(value) == count
+
+
 def digest_rows(rows: NDArray[Any]) -> Digests:
     """One for each row. Equal numbers give equal digests, whatever their types."""
     flat = rows.reshape(len(rows), math.prod(rows.shape[1:]))
@@ -115,6 +121,9 @@ class Moments:
     def __init__(self) -> None:
         # By field, channels and scale: the images, the pixels, the sums and the sums of squares.
         self._sums: dict[tuple[str, int, int], NDArray[np.float64]] = {}
+        self.turned_images = (
+            0  # that were decoded as stored, though their EXIF data would turn them
+        )
 
     def add(self, name: str, images: NDArray[Any]) -> None:
         """`images` is a batch of [C, H, W], [H, W, C] or [H, W], with up to 4 channels."""
@@ -145,6 +154,7 @@ class Moments:
 
     def cleared(self) -> Moments:
         self._sums.clear()
+        self.turned_images = 0
         return self
 
     def results(self) -> Iterator[Channels]:
