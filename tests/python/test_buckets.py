@@ -29,7 +29,7 @@ def padded(data, max_tokens=200):
 
 
 def test_every_epoch_has_each_row_once_in_the_same_steps_within_the_budget(documents):
-    loader = fl.Loader(padded(documents))
+    loader = fl.Loader(padded(documents), seed=0)
     epochs = [list(loader) for _ in range(3)]
     for batches in epochs:
         assert len(batches) == len(loader)
@@ -38,7 +38,7 @@ def test_every_epoch_has_each_row_once_in_the_same_steps_within_the_budget(docum
         assert LENGTHS.sum() > 0.97 * sum(batch["input_ids"].size for batch in batches)
     groups = [{frozenset(batch["__id__"]) for batch in batches} for batches in epochs]
     assert len(groups[0] & groups[1]) < len(loader) / 4
-    assert contents(epochs[0]) == contents(fl.Loader(padded(documents), threads=0))
+    assert contents(epochs[0]) == contents(fl.Loader(padded(documents), seed=0, threads=0))
 
 
 def test_without_a_shuffle_the_shortest_come_first(documents):
@@ -66,14 +66,14 @@ def test_ranks_take_equal_steps_and_go_on_from_another_world_size(
 ):
     def loaders(count):
         options = {"world_size": count, "steps_per_epoch": steps_per_epoch, "threads": 0}
-        return [fl.Loader(padded(documents), rank=rank, **options) for rank in range(count)]
+        return [fl.Loader(padded(documents), seed=0, rank=rank, **options) for rank in range(count)]
 
     first, second = loaders(4), loaders(ranks)
     order = [row for step in islice(zip(*first, strict=True), 5) for row in ids(step)]
     for loader in second:
         loader.load_state_dict(first[0].state_dict())
     order += [row for step in zip(*second, strict=True) for row in ids(step)]
-    alone = fl.Loader(padded(documents))
+    alone = fl.Loader(padded(documents), seed=0)
     assert order == [row for _ in range(3) for row in ids(alone)][: len(order)]
     assert steps_per_epoch or len(order) == ROWS
 
@@ -150,11 +150,9 @@ def test_drop_last_drops_other_rows_each_epoch_and_tells_of_a_group_that_never_c
 
 
 def test_a_replacement_for_a_whole_batch_comes_from_its_group():
-    def check(sample):
-        assert sample["__id__"] % 5 != 4
-        return sample
-
-    data = fl.arrays(label=np.arange(40) // 5).map(check).batch(4, group_by="label")
+    files = [b"damaged" if row % 5 == 4 else b"P5 1 1 255 x" for row in range(40)]
+    data = fl.arrays(image=files, label=np.arange(40) // 5).map(ops.decode_image())
+    data = data.batch(4, group_by="label")
     batches = list(fl.Loader(data, on_error="replace", threads=0))
     assert [batch["label"].tolist() for batch in batches[1::2]] == [[group] for group in range(8)]
 

@@ -90,7 +90,10 @@ HEALTHY = {
     "steps": lambda: fl.Loader(rows().shuffle().batch(4), steps_per_epoch=13, as_tuple=("x",)),
     "stream": lambda: fl.from_python(Counting(40)).shuffle(8).batch(6, drop_last=True),
     "stream on ranks": lambda: fl.Loader(
-        fl.from_python(Counting(40)).batch(4), rank=1, world_size=2, steps_per_epoch=7
+        fl.from_python(Counting(40), sharded=False).batch(4),
+        rank=1,
+        world_size=2,
+        steps_per_epoch=7,
     ),
     "mix": lambda: fl.mix([rows(5), rows()]).batch(4),
     "groups": lambda: rows(43).shuffle().batch(3, drop_last=True, group_by="label"),

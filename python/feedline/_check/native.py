@@ -116,7 +116,7 @@ def _with_decoding(data: Dataset) -> Dataset:
         return data
     names = tuple(n for n in _IMAGE_FIELDS if not _core.lacks_field(data._handle, n.encode()))
     steps = [ops.decode_image(field=names)] if names else []
-    if any(name == "manifest" for name, _ in _recipes(data)):
+    if any(name == "_manifest" for name, _ in _recipes(data)):
         steps.insert(0, ops.decode_mask())
     for step in steps:
         with contextlib.suppress(ValueError):  # there are none, or they are decoded already
@@ -135,7 +135,7 @@ class Native:
         else:
             decoded = _with_decoding(target)
             self._data = target if settings.contract else decoded
-            self._options = {"world_size": 1, "rank": 0}
+            self._options = {"world_size": 1, "rank": 0, "seed": settings.seed}
             self.is_raw = decoded is not target
             if self._data is not target:
                 log.note("The dataset leaves its images encoded, so the check decodes them to RGB.")
@@ -316,7 +316,9 @@ class Native:
     def _ranks(self) -> Iterable[int]:
         """One rank's share would not show what the ranks lose or repeat between them."""
         options = self._options
-        return [options["rank"]] if options.get("steps_per_epoch") else range(options["world_size"])
+        is_own = any(getattr(each.function, "is_sharded", False) for each in self._functions)
+        is_alone = is_own or options.get("steps_per_epoch")
+        return [options["rank"]] if is_alone else range(options["world_size"])
 
     def try_samples(self) -> int:
         if self._contract is not None:
