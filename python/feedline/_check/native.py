@@ -189,8 +189,11 @@ class Native:
     def _try_contract(self, contract: Contract) -> None:
         self._twin(contract=contract, on_error=self._options.get("on_error", "raise")).close()
 
-    def _add_failure(self, message: str, cause: BaseException | None = None) -> int | None:
+    def _add_failure(
+        self, failure: str | Exception, cause: BaseException | None = None
+    ) -> int | None:
         """The text of a Python step's exception may quote the sample, so that is left out."""
+        message = str(failure)
         match = _FAILURE.search(message)
         if match is None:
             # A Python iterable's exception comes as "...: its type: its text".
@@ -199,6 +202,7 @@ class Native:
             self._log.add_unreadable(Unreadable(None, None, "read", message))
             return None
         row, key, stage, reason = int(match[1]), match[2], match[3], match[4]
+        key = getattr(failure, "key", key)  # the message has it with escapes
         if os.strerror(errno.EMFILE) in reason:
             advice = growth.ADVICE[growth.DESCRIPTORS]
             self._log.find(growth.DESCRIPTORS, "the descriptors ran out", advice)
@@ -234,7 +238,7 @@ class Native:
             message = f"with workers, the loader fails with {describe(error)}"
             log.find("workers-fail", message, "Iterate over the loader for the whole error.")
         else:
-            self._add_failure(str(error), error.__cause__)
+            self._add_failure(error, error.__cause__)
 
     def _take_rows(
         self, twin: _Twin, rows: Any, epoch: int
