@@ -74,7 +74,9 @@ def test_a_mapped_array_has_the_rows_and_the_state_of_one_in_memory(tmp_path):
     np.save(tmp_path / "a.npy", values)
     mapped = np.load(tmp_path / "a.npy", mmap_mode="r")
     for given, same in (tmp_path / "a.npy", values), (mapped[::7, 3], values[::7, 3]):
-        first, second = (fl.Loader(fl.arrays(x=x).shuffle().batch(64)) for x in (given, same))
+        first, second = (
+            fl.Loader(fl.arrays(x=x).shuffle().batch(64), seed=0) for x in (given, same)
+        )
         assert np.array_equal(next(iter(first))["x"], next(iter(second))["x"])
         assert first.state_dict() == second.state_dict()
 

@@ -127,7 +127,7 @@ def test_a_portable_index_and_a_state_go_by_content(tmp_path):
     shutil.copytree(here, there, copy_function=shutil.copyfile)
 
     def loader(folder):
-        return fl.Loader(fl.lines(folder / "l.txt", index=folder / "l.txt.index").shuffle())
+        return fl.Loader(fl.lines(folder / "l.txt", index=folder / "l.txt.index").shuffle(), seed=0)
 
     first, second = loader(here), loader(there)
     head = [row["text"] for row in islice(first, 30)]
