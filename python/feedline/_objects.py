@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import dis
 import functools
@@ -23,6 +24,7 @@ _MOST_ITEMS = 256  # a longer container is data, unless it holds datasets or tra
 _MOST_OBJECTS = 50_000
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _PLAIN = (str, bytes, int, float, type(None))
 
 Members = Iterator[tuple[str, Any]]
@@ -47,7 +49,7 @@ def has_own_attributes(value: object) -> bool:
     kind = type(value)
     if issubclass(kind, type | types.ModuleType) or is_tensor(value):
         return False
-    is_plain = kind is types.SimpleNamespace or not _is_foreign(kind.__module__)
+    is_plain = kind in _NAMESPACES or not _is_foreign(kind.__module__)
     return is_plain and kind.__dictoffset__ != 0 and type(getattr(value, "__dict__", None)) is dict
 
 

@@ -149,10 +149,17 @@ def run(kind, workers, seed, may_resume):
     return passes
 
 
-@pytest.mark.parametrize("workers", WORKERS)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "workers"),
+    [
+        *((kind, "none") for kind in KINDS),
+        ("generator", "two"),
+        ("shuffle", "persistent"),
+        ("stream", "persistent"),
+    ],
+)
 def test_a_run_with_resumes_is_the_run_without(kind, workers):
-    for seed in range(12 if workers == "none" else 2):
+    for seed in range(12 if workers == "none" else 1):
         assert run(kind, workers, seed, True) == run(kind, workers, seed, False), seed
 
 

@@ -1,5 +1,6 @@
 """The passes of feedline.torch.DataLoader: nested ones, a changing dataset, its own generators."""
 
+import argparse
 import copy
 import itertools
 import os
@@ -85,6 +86,7 @@ class Changing(sets.Rows):
         self.rows = [{"label": 0} for _ in range(300)]
         self.names = ["" for _ in range(300)]
         self.options = {"shift": 0}
+        self.args = argparse.Namespace(shift=0)
         self.transform = abs
 
     def set_epoch(self, epoch):
@@ -92,12 +94,13 @@ class Changing(sets.Rows):
 
     def __getitem__(self, index):
         parts = self.offsets[3], self.weights[3], self.rows[299]["label"], len(self.names[299])
-        value = self.transform(self.epoch + self.options["shift"] + int(sum(parts)))
+        value = self.transform(self.epoch + self.args.shift + self.options["shift"] + int(sum(parts)))
         return value * SIZE + SIZE - 1, os.getpid(), torch.rand(())
 
 
 CHANGES = {
     "set_epoch": lambda d: d.set_epoch(1),
+    "args": lambda d: setattr(d.args, "shift", 1),
     "array": lambda d: d.offsets.__setitem__(3, 1),
     "tensor": lambda d: d.weights.numpy().__setitem__(3, 1),
     "row": lambda d: d.rows[299].update(label=1),
@@ -124,7 +127,7 @@ def test_persistent_workers_see_a_change_from_the_next_first_sample(name, monkey
     _, (_, _, their_draws) = run(stock.DataLoader, CHANGES["nothing"])
     (before, pids, _), (after, later_pids, draws) = run(DataLoader, CHANGES[name])
     assert (set(before), set(after)) == ({0}, {0 if name == "nothing" else 1})
-    assert (pids == later_pids) == (name in ("set_epoch", "nothing"))
+    assert (pids == later_pids) == (name in ("set_epoch", "args", "nothing"))
     assert_same(draws, their_draws)
 
 

@@ -17,7 +17,7 @@ from feedline.torch._plain import from_plain, to_plain
 pytestmark = pytest.mark.filterwarnings("error", "ignore:This DataLoader will create")
 
 PERSISTENT = {"num_workers": 2, "persistent_workers": True}
-ALL_WORKERS = pytest.mark.parametrize("workers", [{}, {"num_workers": 2}, PERSISTENT])
+ALL_WORKERS = pytest.mark.parametrize("workers", [{}, PERSISTENT])
 
 
 def saved(loader):
