@@ -148,7 +148,8 @@ def _code_members(path: str, value: Any) -> Members:
 
 
 def _class_members(kind: type) -> Members:
-    if _is_foreign(kind.__module__):
+    # These two hold only their global generators, and a tensor's class has hundreds of members.
+    if _is_foreign(kind.__module__) or str(kind.__module__).partition(".")[0] in ("numpy", "torch"):
         return
     yield from ((base.__name__, base) for base in kind.__bases__)
     members = getattr(sys.modules.get(kind.__module__), "__dict__", {})

@@ -343,6 +343,11 @@ fl_status fl_dataset_compute(const fl_dataset *data, const fl_ticket *ticket, fl
 }
 
 fl_status fl_dataset_get(const fl_dataset *data, int64_t row, fl_sample **out, fl_error *err) {
+    return fl_dataset_get_seeded(data, row, 0, out, err);
+}
+
+fl_status fl_dataset_get_seeded(const fl_dataset *data, int64_t row, uint64_t seed, fl_sample **out,
+                                fl_error *err) {
     *out = NULL;
     if (data->is_stream)
         return fl_fail(err, FL_ERR_ARGUMENT,
@@ -352,7 +357,7 @@ fl_status fl_dataset_get(const fl_dataset *data, int64_t row, fl_sample **out, f
                        data->rows);
     fl_ticketer ticketer;
     fl_ticket ticket;
-    fl_ticketer_init(&ticketer, NULL, data->rows, 0);
+    fl_ticketer_init(&ticketer, NULL, data->rows, seed);
     fl_status status = fl_ticketer_issue(&ticketer, NULL, &(fl_job){.position = row, .place = row},
                                          0, &ticket, err);
     fl_ticketer_free(&ticketer);

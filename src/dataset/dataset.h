@@ -95,6 +95,9 @@ const fl_plan *fl_dataset_plan(const fl_dataset *data, int64_t id);
 /* Of the rows and the order. */
 uint64_t fl_dataset_fingerprint(const fl_dataset *data);
 size_t fl_dataset_index_bytes(const fl_dataset *data);
+/* Like fl_dataset_get(), with the random draws of `seed`. */
+fl_status fl_dataset_get_seeded(const fl_dataset *data, int64_t row, uint64_t seed, fl_sample **out,
+                                fl_error *err);
 /* Computes one sample on the calling thread, without the cache. */
 fl_status fl_dataset_compute(const fl_dataset *data, const fl_ticket *ticket, fl_sample **out,
                              fl_error *err);

@@ -9,7 +9,7 @@ An iterable dataset's mark also has these. It is resumed from a snapshot, which 
 a `state`; the batches between the snapshot and the mark are read again, and must be the same.
 
     batches, samples     how many it has given in this pass
-    checksums            of all those batches: see _checksums.of_batch
+    checksums            of those batches: see _checksums.of_batch
     labels_vary          whether their labels tell the batches apart
     is_random            whether reading was seen to draw from a generator
     has_run_out, counters
@@ -43,6 +43,8 @@ from ._randomness import SHARED, States, capture, changed, restore
 SNAPSHOTS = ("start", "earlier", "latest")
 
 _WATCHED_BATCHES = 3
+# Which batches are in the checksums. That is part of the saved state.
+_ALL_CHECKED, _CHECK_EVERY = 64, 16
 # A state_dict() that takes longer than this is called less often than after each batch.
 _QUICK_SNAPSHOT_S = 1e-3
 _WORK_PER_SNAPSHOT = 30
@@ -221,6 +223,8 @@ class Reader:
             batch = self._fetcher.fetch(indices)
         if batch is Exhausted:
             self._batches -= 1
+            return batch
+        if self._batches > _ALL_CHECKED and self._batches % _CHECK_EVERY and not self._has_state:
             return batch
         labels, measurements = _checksums.of_batch(batch)
         self._labels_vary |= self._labels not in (None, labels)
