@@ -160,12 +160,13 @@ static PyObject *get(PyObject *module, PyObject *args) {
     (void)module;
     fl_dataset *data;
     long long row;
-    if (!PyArg_ParseTuple(args, "O&L", fl_py_to_dataset, &data, &row))
+    unsigned long long seed = 0;
+    if (!PyArg_ParseTuple(args, "O&L|K", fl_py_to_dataset, &data, &row, &seed))
         return NULL;
     fl_sample *sample;
     fl_error err;
     fl_status status;
-    WITHOUT_GIL(status = fl_dataset_get(data, row, &sample, &err));
+    WITHOUT_GIL(status = fl_dataset_get_seeded(data, row, seed, &sample, &err));
     return fl_py_take_sample(status, sample, &err);
 }
 

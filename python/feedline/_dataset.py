@@ -15,6 +15,7 @@ from feedline import _core
 from feedline._draws import TRIAL_CALLS, Watch, loop_paused
 from feedline._errors import report_notices
 from feedline._filters import Filter
+from feedline._foreign_loader import seed_of_lookup
 from feedline._process_steps import ProcessFunction
 from feedline._steps import ADDED_FIELDS, Function, Op, causes_from
 from feedline._values import at_least, check_seed, encode, to_numpy
@@ -391,7 +392,10 @@ class Dataset:
         return (self[row] for row in range(self._rows))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        """Row `index` after all steps, whatever the order, with the random draws of seed 0."""
+        """Row `index` after all steps, whatever the order, with the random draws of seed 0.
+
+        A PyTorch-style DataLoader gets new draws for each read. It is refused if there is an order.
+        """
         if self._is_stream:
             raise TypeError("a stream has no rows to look up; use fl.Loader(data).peek()")
         if self._batch_size:
@@ -399,10 +403,11 @@ class Dataset:
         if isinstance(index, slice):
             raise TypeError("a dataset takes one index; for several rows, use select()")
         row = operator.index(index)
+        seed = seed_of_lookup(self._is_ordered)
         if not -self._rows <= row < self._rows:
             raise IndexError(f"index {row} is out of range for {self._rows} rows")
         with causes_from(self._functions):
-            sample = _core.get(self._handle, row % self._rows)
+            sample = _core.get(self._handle, row % self._rows, seed)
         return {name: to_numpy(value) for name, value in sample.items()}
 
     @property

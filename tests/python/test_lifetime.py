@@ -249,7 +249,9 @@ def test_a_forked_child_goes_on_with_threads_of_its_own(folder):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_pytorchs_loader_may_fork_while_ours_runs(folder):
-    data = training(fl.image_folder(folder))
+    data = fl.image_folder(folder).map(
+        fl.ops.decode_image(), fl.ops.resize((24, 24)), fl.ops.to_tensor()
+    )
     for batch in fl.Loader(data.batch(8), seed=0, steps_per_epoch=3, prefetch=50):
         theirs = torch.utils.data.DataLoader(data, 8, num_workers=1, multiprocessing_context="fork")
         images = torch.cat([each["image"] for each in theirs])

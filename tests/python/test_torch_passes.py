@@ -13,6 +13,7 @@ import worker_datasets as sets
 from torch.utils import data as stock
 from worker_datasets import assert_same
 
+import feedline as fl
 from feedline.torch import DataLoader
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:This DataLoader will create")
@@ -94,7 +95,9 @@ class Changing(sets.Rows):
 
     def __getitem__(self, index):
         parts = self.offsets[3], self.weights[3], self.rows[299]["label"], len(self.names[299])
-        value = self.transform(self.epoch + self.args.shift + self.options["shift"] + int(sum(parts)))
+        value = self.transform(
+            self.epoch + self.args.shift + self.options["shift"] + int(sum(parts))
+        )
         return value * SIZE + SIZE - 1, os.getpid(), torch.rand(())
 
 
@@ -251,3 +254,30 @@ def test_albumentations_draws_anew_in_each_worker(monkeypatch):
     torch.manual_seed(0)
     loader = DataLoader(dataset, 2, num_workers=2)
     assert len(set(flat(loader) + flat(loader))) == 16
+
+
+# ---- A Feedline dataset ----
+
+
+@pytest.mark.parametrize("kind", [DataLoader, stock.DataLoader])
+@pytest.mark.parametrize("options", [{"batch_size": None}, {"batch_size": None, **PERSISTENT}])
+def test_a_feedline_dataset_draws_anew_in_each_pass(kind, options):
+    data = fl.arrays(x=np.arange(4)).map(lambda sample, rng: {"x": rng.random()})
+
+    def run():
+        torch.manual_seed(0)
+        loader = kind(stock.ConcatDataset([data]), **options)
+        return [float(sample["x"]) for _ in range(3) for sample in loader]
+
+    draws = run()
+    assert len(set(draws)) == 12
+    assert run() == draws
+    assert data[0]["x"] == data[0]["x"]
+
+
+@pytest.mark.parametrize("kind", [DataLoader, stock.DataLoader])
+def test_a_feedline_dataset_with_an_order_is_refused(kind):
+    data = fl.arrays(x=np.arange(4)).shuffle()
+    with pytest.raises(TypeError, match="ignore this dataset's order.*fl.Loader"):
+        list(kind(data, 2))
+    assert data[1]["x"] == 1
