@@ -44,8 +44,9 @@ static bool read_column(PyObject *item, fl_column *column) {
     void *data;
     Py_ssize_t size_bytes;
     long long stride_bytes;
-    if (!PyArg_ParseTuple(item, "ysOO&nLO&", &column->name, &type, &shape, to_address, &data,
-                          &size_bytes, &stride_bytes, to_address, &column->offsets) ||
+    if (!PyArg_ParseTuple(item, "ysOO&nLO&O&", &column->name, &type, &shape, to_address, &data,
+                          &size_bytes, &stride_bytes, to_address, &column->offsets,
+                          fl_py_to_optional_text, &column->npy_path) ||
         !fl_py_to_type(type, shape, &column->values))
         return false;
     column->values.data = data;

@@ -26,7 +26,9 @@ Value: TypeAlias = bytes | str | Triple
 Batch: TypeAlias = tuple[dict[str, Value | list[Value]], int, int, list[str]]
 # The name and a .npy file; or the name, the type, the shape, the data's address and size, the bytes
 # from row to row, and the offsets' address.
-Column: TypeAlias = tuple[bytes, bytes] | tuple[bytes, str, tuple[int, ...], int, int, int, int]
+Column: TypeAlias = (
+    tuple[bytes, bytes] | tuple[bytes, str, tuple[int, ...], int, int, int, int, bytes | None]
+)
 OpArgs: TypeAlias = tuple[tuple[str, tuple[float, ...] | tuple[bytes, ...]], ...]
 # Takes the sample, the epoch, the position and the random key. It gives the fields and whether
 # it draws from a shared generator. Bytes say that the step is wrong.

@@ -30,12 +30,24 @@ class _MappedFile:
         return np.memmap, self._args
 
 
+def _whole_of(view: np.memmap[Any, Any]) -> np.memmap[Any, Any]:
+    while isinstance(view.base, np.memmap):
+        view = view.base
+    return view
+
+
+def _file_behind(values: Any, used: NDArray[Any]) -> bytes | None:
+    """The file that `used` is read from in place. One that may be written is meant to change."""
+    if not isinstance(values, np.memmap) or not np.may_share_memory(values, used):
+        return None
+    whole = _whole_of(values)
+    return os.fsencode(whole.filename) if whole.filename and whole.mode == "r" else None
+
+
 def _for_pickle(values: Any) -> Any:
     if not isinstance(values, np.memmap):
         return values
-    whole = values
-    while isinstance(whole.base, np.memmap):
-        whole = whole.base
+    whole = _whole_of(values)
     if whole.filename is None or whole.mode == "c" or not values.flags.c_contiguous:
         return values
     return _MappedFile(values, whole.offset + values.ctypes.data - whole.ctypes.data)
@@ -54,7 +66,8 @@ def _text_column(name: str, items: Sequence[Any], owned: list[object]) -> Column
     offsets = np.cumsum([0, *map(len, parts)], dtype=np.uint64)
     owned += data, offsets
     kind = "text" if is_text else "bytes"
-    return encode(name), kind, (len(parts),), data.ctypes.data, data.size, 0, offsets.ctypes.data
+    place = data.ctypes.data, data.size, 0, offsets.ctypes.data
+    return encode(name), kind, (len(parts),), *place, None
 
 
 def _number_column(name: str, values: Any, owned: list[object]) -> Column:
@@ -76,7 +89,8 @@ def _number_column(name: str, values: Any, owned: list[object]) -> Column:
         packed = np.ascontiguousarray(array)
     owned.append(packed)
     stride = 0 if packed.flags.c_contiguous else packed.strides[0]
-    return encode(name), dtype, packed.shape, packed.ctypes.data, packed.nbytes, stride, 0
+    place = packed.ctypes.data, packed.nbytes, stride, 0
+    return encode(name), dtype, packed.shape, *place, _file_behind(values, packed)
 
 
 def _is_live(values: Any) -> bool:

@@ -19,6 +19,7 @@ OPEN = {
     "tokens": lambda path: fl.tokens(path, WIDTH),
     "documents": lambda path: fl.tokens(path).pack(2 * WIDTH),
     "npy": lambda path: fl.arrays(input_ids=path),
+    "memmap": lambda path: fl.arrays(input_ids=np.load(path, mmap_mode="r")),
 }
 
 
@@ -61,7 +62,7 @@ def test_a_change_is_an_error_and_never_other_bytes(path, source, change, thread
         data[len(data) - 1]
 
 
-@pytest.mark.parametrize("source", ["npy"])
+@pytest.mark.parametrize("source", ["npy", "memmap"])
 def test_an_array_outlives_its_file(path, source):
     data = OPEN[source](path)
     path.unlink()
