@@ -21,6 +21,12 @@ class FrameDataset(torch.utils.data.Dataset):
         return self.augment(image=pixels)["image"], torch.tensor(record["target"])
 
 
+def seed_worker(_number):
+    """Compose has generators of its own. Without this, all workers would draw the same numbers."""
+    worker = torch.utils.data.get_worker_info()
+    worker.dataset.augment.set_random_seed(worker.seed % 2**32)
+
+
 def make(inputs):
     steps = [
         albumentations.RandomResizedCrop((224, 224)),
@@ -34,6 +40,9 @@ def make(inputs):
         ToTensorV2(),
     ]
     frame = pandas.DataFrame(inputs.photos(), columns=["path", "target"])
-    # It has generators of its own, which PyTorch's seeds do not reach.
-    dataset = FrameDataset(frame, albumentations.Compose(steps, seed=1))
-    return dataset, {"batch_size": inputs.batch_size, "shuffle": True}
+    dataset = FrameDataset(frame, albumentations.Compose(steps))
+    return dataset, {
+        "batch_size": inputs.batch_size,
+        "shuffle": True,
+        "worker_init_fn": seed_worker,
+    }
