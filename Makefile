@@ -82,6 +82,10 @@ test-c: tools-test
 test-python: package-test
 	FEEDLINE_CACHE_DIR="$(CURDIR)/build/python/cache" $(PYTHON) -m pytest \
 		--numprocesses=$(JOBS) --maxprocesses=4 --dist=loadfile
+	$(PYTHON) -m pip install --quiet --upgrade --no-deps --target build/oldest-pillow \
+		--requirement tests/python/oldest-pillow.txt
+	PYTHONPATH="$(CURDIR)/build/oldest-pillow" $(PYTHON) -m pytest --numprocesses=$(JOBS) \
+		--maxprocesses=4 tests/python/test_deferred_pillow.py
 
 test-asan: tools-test
 	$(call run_c_tests,asan,-DFEEDLINE_SANITIZE=address$(comma)undefined,$(FIXED_ADDRESSES))

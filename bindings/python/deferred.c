@@ -132,13 +132,12 @@ static bool lies_inside(fl_rect rect, int32_t width, int32_t height) {
 }
 
 /* `box` must outlive the job. */
-static bool to_resize(PyObject *resize, fl_deferred_job *job, float box[4]) {
+static bool to_resize(PyObject *resize, fl_render_spec *spec, float box[4]) {
     static const fl_filter by_pillow_number[] = {FL_FILTER_NEAREST,  FL_FILTER_LANCZOS,
                                                  FL_FILTER_BILINEAR, FL_FILTER_BICUBIC,
                                                  FL_FILTER_BOX,      FL_FILTER_HAMMING};
-    fl_render_spec *spec = &job->render;
-    spec->resized_width = job->crop.width;
-    spec->resized_height = job->crop.height;
+    spec->resized_width = spec->source_width;
+    spec->resized_height = spec->source_height;
     if (resize == Py_None)
         return true;
     unsigned filter;
@@ -157,26 +156,26 @@ static bool to_resize(PyObject *resize, fl_deferred_job *job, float box[4]) {
     if (!PyArg_ParseTuple(corners, "ffff", box, box + 1, box + 2, box + 3))
         return false;
     spec->box = box;
-    return (box[0] >= 0 && box[0] < box[2] && box[2] <= (float)job->crop.width && box[1] >= 0 &&
-            box[1] < box[3] && box[3] <= (float)job->crop.height) ||
+    return (box[0] >= 0 && box[0] < box[2] && box[2] <= (float)spec->source_width && box[1] >= 0 &&
+            box[1] < box[3] && box[3] <= (float)spec->source_height) ||
            refuse("the box is out of range");
 }
 
 /* Gives the size of the output, or 0 after an error. */
-static size_t check_job(fl_deferred_job *job, const char *tables, Py_ssize_t tables_bytes) {
+static size_t check_job(const fl_deferred_job *job, fl_pixel_format *format, size_t tables_bytes) {
     const fl_render_spec *spec = &job->render;
-    if (!lies_inside(job->crop, job->source.width, job->source.height) ||
+    fl_rect crop = {job->crop_x, job->crop_y, spec->source_width, spec->source_height};
+    if (!lies_inside(crop, job->source.width, job->source.height) ||
         !lies_inside(spec->window, spec->resized_width, spec->resized_height))
         return refuse("the crop is out of range");
     if (spec->channels != 3 && spec->channels != job->source.channels)
         return refuse("the channels do not suit the source");
-    size_t entries = (size_t)spec->channels * FL_LEVELS;
-    size_t item_bytes = tables ? (size_t)tables_bytes / entries : 1;
-    if (tables && (entries * item_bytes != (size_t)tables_bytes || item_bytes > 8 ||
-                   __builtin_popcount((unsigned)item_bytes) != 1))
+    size_t items = (size_t)spec->channels * FL_LEVELS;
+    if (spec->tables && tables_bytes != 2 * items && tables_bytes != 4 * items)
         return refuse("the tables do not suit the channels");
-    job->tables = tables;
-    job->item_bytes = item_bytes;
+    size_t item_bytes = spec->tables ? tables_bytes / items : 1;
+    /* With tables, the type gives only the size of an item. */
+    format->dtype = item_bytes == 1 ? FL_UINT8 : item_bytes == 2 ? FL_FLOAT16 : FL_FLOAT32;
     return (size_t)spec->window.width * (size_t)spec->window.height * (size_t)spec->channels *
            item_bytes;
 }
@@ -207,28 +206,33 @@ static PyObject *to_output(PyObject *object, size_t size_bytes, void **out, Py_b
 
 static PyObject *render_deferred(PyObject *module, PyObject *args) {
     (void)module;
-    fl_deferred_job job = {0};
-    fl_rect *crop = &job.crop, *window = &job.render.window;
+    fl_pixel_format format = {.std = {1, 1, 1}};
+    fl_deferred_job job = {.render.format = &format};
+    fl_render_spec *spec = &job.render;
+    fl_rect *window = &spec->window;
     PyObject *source, *resize, *out;
-    int flip_x, flip_y, is_planar, is_bgr;
+    int flip_x, flip_y, is_planar, is_bgr, is_final;
     const char *tables;
     Py_ssize_t tables_bytes;
-    if (!PyArg_ParseTuple(args, "O(iiii)O(iiii)ppi(ppz#)O", &source, &crop->x, &crop->y,
-                          &crop->width, &crop->height, &resize, &window->x, &window->y,
-                          &window->width, &window->height, &flip_x, &flip_y, &job.render.channels,
-                          &is_planar, &is_bgr, &tables, &tables_bytes, &out))
+    if (!PyArg_ParseTuple(args, "O(iiii)O(iiii)ppi(ppz#p)O", &source, &job.crop_x, &job.crop_y,
+                          &spec->source_width, &spec->source_height, &resize, &window->x,
+                          &window->y, &window->width, &window->height, &flip_x, &flip_y,
+                          &spec->channels, &is_planar, &is_bgr, &tables, &tables_bytes, &is_final,
+                          &out))
         return NULL;
-    job.render.flip_x = flip_x;
-    job.render.flip_y = flip_y;
-    job.is_planar = is_planar;
+    spec->flip_x = flip_x;
+    spec->flip_y = flip_y;
+    spec->is_final = is_final;
+    format.is_planar = is_planar;
+    spec->tables = tables;
     job.is_bgr = is_bgr;
 
     Py_buffer source_view = {0}, out_view = {0};
     float box[4];
-    size_t size_bytes = to_source(source, &job.source, &source_view) && to_resize(resize, &job, box)
-                            ? check_job(&job, tables, tables_bytes)
+    size_t size_bytes = to_source(source, &job.source, &source_view) && to_resize(resize, spec, box)
+                            ? check_job(&job, &format, (size_t)tables_bytes)
                             : 0;
-    PyObject *result = size_bytes ? to_output(out, size_bytes, &job.out, &out_view) : NULL;
+    PyObject *result = size_bytes ? to_output(out, size_bytes, &spec->out, &out_view) : NULL;
     if (result) {
         fl_arena arena = take_arena();
         bool is_done;

@@ -5,6 +5,7 @@
 #include "kernels/render.h"
 
 #include "kernels/rows.h"
+#include "kernels/tensor.h"
 
 #include <assert.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 struct fl_renderer {
     fl_row_kernels kernels;
     fl_levels levels;
+    fl_level_tables tables;
     fl_rect input;
     int32_t channels, width, height;
     bool is_planar, flip_x, flip_y, is_resized, is_down_first, can_blend_floats;
@@ -92,9 +94,9 @@ static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *ar
     r->input = (fl_rect){r->across.input_start, r->down.input_start, r->across.input_size,
                          r->down.input_size};
     r->is_down_first = is_down_first(spec);
-    r->can_blend_floats = r->kernels.blend_floats && !r->is_down_first && r->is_planar &&
-                          r->levels.dtype == FL_FLOAT32 && r->width % FL_BLEND_BLOCK == 0 &&
-                          !fl_filter_overshoots(r->down.filter);
+    r->can_blend_floats = r->kernels.blend_floats && !r->tables.items && !r->is_down_first &&
+                          r->is_planar && r->levels.dtype == FL_FLOAT32 &&
+                          r->width % FL_BLEND_BLOCK == 0 && !fl_filter_overshoots(r->down.filter);
 
     size_t channels = (size_t)r->channels, taps = (size_t)r->down.taps;
     r->source_step = fl_round_up((size_t)r->input.width, FL_BLEND_BLOCK);
@@ -128,6 +130,7 @@ fl_renderer *fl_renderer_create_for(fl_isa isa, const fl_render_spec *spec, fl_a
                     spec->source_height != spec->resized_height;
     r->out = spec->out;
     r->item_bytes = r->levels.dtype == FL_UINT8 ? 1 : r->levels.dtype == FL_FLOAT32 ? 4 : 2;
+    r->tables = (fl_level_tables){spec->tables, r->item_bytes, spec->is_final};
 
     r->run_rows = r->is_resized ? 1 : FL_MAX(RUN_PIXELS / r->width, 1);
     r->plane_step = fl_round_up((size_t)r->run_rows * (size_t)r->width, FL_BLEND_BLOCK);
@@ -157,6 +160,8 @@ static void store(const fl_renderer *r, int32_t first_channel, int32_t channels,
     size_t count = pixels * (size_t)channels;
     if (r->levels.dtype == FL_UINT8)
         memcpy(out, in, count);
+    else if (r->tables.items)
+        fl_map_levels(&r->tables, first_channel, channels, in, count, out);
     else
         r->kernels.convert(&r->levels, first_channel, channels, in, count, out);
 }

@@ -48,6 +48,9 @@ typedef struct fl_render_spec {
      * source and not empty. Unlike a crop, it lets the filter reach outside. NULL for all. */
     const float *box;
     bool is_across_first; /* always the horizontal pass first, as in Pillow before 13 */
+    /* Or NULL. For 1 or 3 channels, each one's float for each of the 256 levels, which take the
+     * place of the format's formula. */
+    const void *tables;
 } fl_render_spec;
 
 typedef struct fl_renderer fl_renderer;

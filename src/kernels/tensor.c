@@ -1,40 +1,38 @@
 #include "kernels/tensor.h"
 
-#include "base/cpu.h"
+#include "kernels/rows.h"
 
 #include <string.h>
 
-/* Callers pass constant sizes, so each copy is one move. Gathers were no faster on Zen 3. */
-static inline __attribute__((always_inline)) void
-look_up(const uint8_t *restrict levels, size_t pixels, size_t channels,
-        const uint8_t *restrict tables, size_t item_bytes, uint8_t *restrict out) {
-#pragma GCC unroll 8
-    for (size_t i = 0; i < pixels; i++)
+FL_SPECIALISED void map_levels(size_t channels, size_t item_bytes, const uint8_t *restrict items,
+                               const uint8_t *restrict in, size_t count, uint8_t *restrict out) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i += channels)
         for (size_t c = 0; c < channels; c++)
-            memcpy(out + (i * channels + c) * item_bytes,
-                   tables + (c * FL_LEVELS + levels[i * channels + c]) * item_bytes, item_bytes);
+            memcpy(out + (i + c) * item_bytes, items + (c * FL_LEVELS + in[i + c]) * item_bytes,
+                   item_bytes);
 }
 
-static inline __attribute__((always_inline)) void look_up_items(const uint8_t *levels,
-                                                                size_t pixels, size_t channels,
-                                                                const void *tables,
-                                                                size_t item_bytes, void *out) {
-    if (item_bytes == 1)
-        look_up(levels, pixels, channels, tables, 1, out);
+void fl_map_levels(const fl_level_tables *tables, int32_t first_channel, int32_t channels,
+                   const uint8_t *in, size_t count, void *out) {
+    size_t item_bytes = tables->item_bytes;
+    const uint8_t *items =
+        (const uint8_t *)tables->items + (size_t)first_channel * FL_LEVELS * item_bytes;
+#if defined(__x86_64__)
+    if (tables->may_stream && channels == 1 && item_bytes == 4 && fl_isa_active() == FL_ISA_AVX2 &&
+        ((uintptr_t)out | count * item_bytes) % FL_CACHE_LINE == 0) {
+        fl_stream_levels_avx2(items, in, count, out);
+        return;
+    }
+#endif
+    if (channels == 1 && item_bytes == 2)
+        map_levels(1, 2, items, in, count, out);
+    else if (channels == 1)
+        map_levels(1, 4, items, in, count, out);
     else if (item_bytes == 2)
-        look_up(levels, pixels, channels, tables, 2, out);
-    else if (item_bytes == 4)
-        look_up(levels, pixels, channels, tables, 4, out);
+        map_levels(3, 2, items, in, count, out);
     else
-        look_up(levels, pixels, channels, tables, 8, out);
-}
-
-void fl_map_levels(const uint8_t *levels, size_t pixels, int32_t channels, const void *tables,
-                   size_t item_bytes, void *out) {
-    if (channels == 1)
-        look_up_items(levels, pixels, 1, tables, item_bytes, out);
-    else
-        look_up_items(levels, pixels, 3, tables, item_bytes, out);
+        map_levels(3, 4, items, in, count, out);
 }
 
 void fl_standardize(const float *in, size_t count, float mean, float std, float *out) {

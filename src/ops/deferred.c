@@ -1,7 +1,6 @@
 #include "ops/deferred.h"
 
 #include "kernels/rows.h"
-#include "kernels/tensor.h"
 
 #include <string.h>
 
@@ -91,35 +90,12 @@ static bool send(const fl_deferred_source *source, fl_rect rect, renderer_sink *
                              arena);
 }
 
-static void look_up(const fl_deferred_job *job, const uint8_t *levels, size_t area) {
-    int32_t channels = job->render.channels;
-    if (!job->is_planar) {
-        fl_map_levels(levels, area, channels, job->tables, job->item_bytes, job->out);
-        return;
-    }
-    for (size_t c = 0; c < (size_t)channels; c++)
-        fl_map_levels(levels + c * area, area, 1,
-                      (const uint8_t *)job->tables + c * FL_LEVELS * job->item_bytes,
-                      job->item_bytes, (uint8_t *)job->out + c * area * job->item_bytes);
-}
-
 bool fl_deferred_render(const fl_deferred_job *job, fl_arena *arena) {
-    fl_pixel_format format = {.dtype = FL_UINT8, .is_planar = job->is_planar};
-    fl_render_spec spec = job->render;
-    size_t area = (size_t)spec.window.width * (size_t)spec.window.height;
-    spec.source_width = job->crop.width;
-    spec.source_height = job->crop.height;
-    spec.format = &format;
-    spec.out = job->tables ? fl_arena_alloc(arena, area, (size_t)spec.channels) : job->out;
-    renderer_sink sink = {spec.out ? fl_renderer_create(&spec, arena) : NULL, job->is_bgr};
+    renderer_sink sink = {fl_renderer_create(&job->render, arena), job->is_bgr};
     if (!sink.renderer)
         return false;
     fl_rect input = fl_renderer_input(sink.renderer);
-    input.x += job->crop.x;
-    input.y += job->crop.y;
-    if (!send(&job->source, input, &sink, arena))
-        return false;
-    if (job->tables)
-        look_up(job, spec.out, area);
-    return true;
+    input.x += job->crop_x;
+    input.y += job->crop_y;
+    return send(&job->source, input, &sink, arena);
 }

@@ -20,15 +20,9 @@ typedef struct fl_deferred_source {
 
 typedef struct fl_deferred_job {
     fl_deferred_source source;
-    fl_rect crop; /* inside the source, and not empty */
-    /* From the crop on. Its channels are 3 to show grey as colour, and otherwise the source's. The
-     * source's size, the format and the output are not read. */
-    fl_render_spec render;
-    bool is_planar;
+    int32_t crop_x, crop_y; /* the crop, which lies inside the source, is the source of `render` */
+    fl_render_spec render;  /* with the source's channels, or 3 to show grey as colour */
     bool is_bgr;
-    const void *tables; /* as in fl_map_levels(), or NULL for the levels themselves */
-    size_t item_bytes;
-    void *out;
 } fl_deferred_job;
 
 /* False if memory ran out, or as fl_jpeg_read_from(). */

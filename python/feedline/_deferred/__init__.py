@@ -13,6 +13,7 @@ library only once the program has imported it.
     pillow     installs the last three
     tensors    torchvision's conversions to tensors
     effects    torchvision's hue, grey and blur
+    draws      torchvision's random crop and flip
     opencv     cv2.imread and cv2.imdecode
 """
 
@@ -42,6 +43,7 @@ _PARTS = [
     _Part("torchvision.transforms.v2", "tensors", "install_v2", needs="tensors"),
     _Part("torchvision.transforms", "effects", needs="tensors"),
     _Part("torchvision.transforms.v2", "effects", "install_v2", needs="effects"),
+    _Part("torchvision.transforms", "draws", needs="tensors"),
     _Part("cv2", "opencv"),
 ]
 

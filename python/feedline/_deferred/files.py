@@ -7,15 +7,15 @@ Pillow at once, so every error is Pillow's own and comes from the usual call.
 
 from __future__ import annotations
 
+import functools
 import io
 from collections.abc import Callable
-from functools import partial
 from typing import IO, Any
 
 from PIL import Image, ImageFile, JpegImagePlugin
 
 from . import counts
-from .images import MAX_PIXELS, PIXELS, Slot, defer, slot_of
+from .images import MAX_PIXELS, PIXELS, SLOT, Slot, defer, slot_of
 from .patches import Patches, UntestedError, is_from
 from .view import open_jpeg
 
@@ -45,7 +45,7 @@ class PixelAccess:
         (self._access or self._open())[place] = color
 
 
-def load(self: Image.Image) -> Any:
+def _access(self: Image.Image) -> Any:
     slot = slot_of(self)
     if slot is None or self.__dict__.get("_readonly") or self.__dict__.get("readonly"):
         return NotImplemented
@@ -90,9 +90,7 @@ def _obstacle(image: Any) -> str | None:
     return None if is_usual else _UNUSUAL
 
 
-def load_file(real: Callable[[Any], Any], self: Any) -> Any:
-    if not self.__dict__.get("tile"):
-        return load(self)
+def _load_file(real: Callable[[Any], Any], self: Any) -> Any:
     if obstacle := _obstacle(self):
         counts.recent[counts.LEFT, obstacle] += 1
         return NotImplemented
@@ -113,7 +111,24 @@ def load_file(real: Callable[[Any], Any], self: Any) -> Any:
     self.map, self.tile, self.readonly, self.fp = None, [], 0, None
     if self._exclusive_fp:
         stream.close()
-    return load(self)
+    return _access(self)
+
+
+def with_deferral(real: Callable[[Any], Any], reads_files: bool) -> Callable[[Any], Any]:
+    """getpixel() and its like call load() each time, so a real image must pass quickly."""
+
+    @functools.wraps(real)
+    def load(self: Any) -> Any:
+        state = self.__dict__
+        if reads_files and state.get("tile"):
+            result = _load_file(real, self)
+        elif SLOT in state:
+            result = _access(self)
+        else:
+            return real(self)
+        return real(self) if result is NotImplemented else result
+
+    return load
 
 
 def install(patches: Patches) -> None:
@@ -122,4 +137,4 @@ def install(patches: Patches) -> None:
     plugin = JpegImagePlugin.JpegImageFile
     if not all(is_from(each, "PIL") for each in (plugin.load, plugin.load_read, plugin.load_end)):
         raise UntestedError("the program has replaced Pillow's loading of JPEG files")
-    patches.add_shortcut(ImageFile.ImageFile, "load", partial(load_file, ImageFile.ImageFile.load))
+    patches.set(ImageFile.ImageFile, "load", with_deferral(ImageFile.ImageFile.load, True))

@@ -63,7 +63,7 @@ def _decode(file: bytes, flags: int) -> Any:
     channels = source.channels if flags == _UNCHANGED else 3
     out = np.empty((height, width, 3) if channels == 3 else (height, width), np.uint8)
     is_bgr = flags == _UNCHANGED or not flags & _COLOR_RGB
-    return source.view(channels).render((False, is_bgr, None), out)
+    return source.view(channels).render((False, is_bgr, None, False), out)
 
 
 def imread(filename: Any = None, flags: Any = _COLOR, *others: Any, **options: Any) -> Any:

@@ -6,15 +6,16 @@ import PIL
 from PIL import Image
 
 from . import colors, files, geometry, images
-from .patches import Patches, UntestedError, require_version
+from .patches import Patches, UntestedError, is_from, require_version
 
 
 def install(patches: Patches) -> None:
     require_version("Pillow", PIL.__version__, (10, 0), (13, 0))
     if "post" in PIL.__version__:
         raise UntestedError("Pillow-SIMD resizes to other bytes than Pillow")
-    if not patches.add_shortcut(Image.Image, "load", files.load):
+    if not is_from(Image.Image.load, "PIL"):
         raise UntestedError("the program has replaced Pillow's Image.load")
+    patches.set(Image.Image, "load", files.with_deferral(Image.Image.load, False))
     images.install(patches)
     geometry.install(patches)
     colors.install(patches)

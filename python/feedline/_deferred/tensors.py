@@ -10,12 +10,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 import torchvision
 from PIL import Image
+from torch.nn.modules import module
 from torchvision import transforms
 from torchvision.transforms import _functional_tensor, functional
 
@@ -23,9 +24,6 @@ from feedline import _core
 
 from .images import view_or_copy
 from .patches import Patches, is_from, require_version
-
-if TYPE_CHECKING:
-    from feedline._stubs.deferred import Layout
 
 _SIDE = 16  # of the image that has each level once
 _MAX_TABLES = 64
@@ -38,7 +36,8 @@ def require_torchvision() -> None:
 
 @dataclass
 class _Conversion:
-    layout: Layout
+    is_planar: bool
+    table: bytes | None
     dtype: torch.dtype
     kind: type[torch.Tensor]
 
@@ -56,15 +55,20 @@ def _tabulate(steps: Sequence[Callable[[Any], Any]], channels: int) -> _Conversi
         return None
     is_planar = result.stride() == (256, _SIDE, 1)
     is_dense = is_planar or result.stride() == (1, _SIDE * channels, channels)
-    if result.shape != (channels, _SIDE, _SIDE) or not is_dense or result.itemsize > 8:
+    if result.shape != (channels, _SIDE, _SIDE) or not is_dense:
         return None
     table = result.as_subclass(torch.Tensor).reshape(-1).view(torch.uint8).numpy().tobytes()
-    layout = (is_planar, False, None if table == bytes(range(256)) * channels else table)
-    return _Conversion(layout, result.dtype, type(result))
+    if table == bytes(range(256)) * channels:
+        table = None
+    elif result.itemsize not in (2, 4):
+        return None
+    return _Conversion(is_planar, table, result.dtype, type(result))
 
 
-def _convert(image: Image.Image, steps: Sequence[Callable[[Any], Any]], key: Hashable) -> Any:
-    """`key` tells the steps from all others."""
+def _convert(
+    image: Image.Image, steps: Sequence[Callable[[Any], Any]], key: Hashable, is_final: bool = False
+) -> Any:
+    """`key` tells the steps from all others. A final tensor is not read until it is stacked."""
     if min(image.size) <= _SIDE or (view := view_or_copy(image, 0)) is None:
         return NotImplemented
     channels, (width, height) = view.channels, view.size
@@ -76,12 +80,14 @@ def _convert(image: Image.Image, steps: Sequence[Callable[[Any], Any]], key: Has
     if (conversion := _conversions.get(key)) is None:
         return NotImplemented
     strides = (
-        (width * height, width, 1) if conversion.layout[0] else (1, width * channels, channels)
+        (width * height, width, 1) if conversion.is_planar else (1, width * channels, channels)
     )
     out = torch.empty_strided(
         (channels, height, width), strides, dtype=conversion.dtype, device="cpu"
     )
-    view.render(conversion.layout, (out.data_ptr(), out.nbytes))
+    view.render(
+        (conversion.is_planar, False, conversion.table, is_final), (out.data_ptr(), out.nbytes)
+    )
     return out if conversion.kind is torch.Tensor else out.as_subclass(conversion.kind)
 
 
@@ -142,9 +148,9 @@ _starts: set[type] = set()
 _arguments: dict[type, Callable[[Any], Hashable | None]] = {}
 
 
-def _add_steps(module: Any, starts: Sequence[str], **others: Callable[[Any], Any]) -> None:
+def _add_steps(owner: Any, starts: Sequence[str], **others: Callable[[Any], Any]) -> None:
     for name, arguments in (dict.fromkeys(starts, lambda _: ()) | others).items():
-        kind = getattr(module, name)
+        kind = getattr(owner, name)
         methods = (getattr(kind, each, None) for each in ("forward", "transform", "__call__"))
         if all(is_from(each, "torchvision") or is_from(each, "torch") for each in methods):
             _arguments[kind] = arguments
@@ -154,6 +160,8 @@ def _add_steps(module: Any, starts: Sequence[str], **others: Callable[[Any], Any
 def _keys_of(steps: Sequence[Any]) -> list[Hashable]:
     """Of the steps that one table can stand for, from the first on."""
     keys: list[Hashable] = []
+    if module._global_forward_hooks or module._global_forward_pre_hooks:
+        return keys
     for step in steps:
         kind, state = type(step), getattr(step, "__dict__", {})
         is_hooked = state.get("_forward_hooks") or state.get("_forward_pre_hooks")
@@ -174,7 +182,11 @@ def compose(self: Any, *inputs: Any, **others: Any) -> Any:
         if type(steps[at]) in _starts and isinstance(value, Image.Image):
             keys = _keys_of(steps[at:])
             fused = (
-                _convert(value, steps[at : at + len(keys)], tuple(keys)) if keys else NotImplemented
+                _convert(
+                    value, steps[at : at + len(keys)], tuple(keys), at + len(keys) == len(steps)
+                )
+                if keys
+                else NotImplemented
             )
             if fused is not NotImplemented:
                 value, at = fused, at + len(keys)

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 Size = tuple[int, int]  # width and height
 Planes = npt.NDArray[np.uint8]  # [C, H, W], with 1 or 3 channels
 
-PLANAR: Layout = (True, False, None)
-INTERLEAVED: Layout = (False, False, None)
+PLANAR: Layout = (True, False, None, False)
+INTERLEAVED: Layout = (False, False, None, False)
 
 # A longer chain of operations is worked off, so that it cannot exhaust the stack.
 _MAX_DEPTH = 8

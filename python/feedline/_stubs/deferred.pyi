@@ -7,8 +7,9 @@ JpegHandle = NewType("JpegHandle", object)
 Rect: TypeAlias = tuple[int, int, int, int]
 # The size, Pillow's number of the filter, its box, and whether the horizontal pass is always first.
 Resize: TypeAlias = tuple[tuple[int, int], int, tuple[float, ...] | None, bool]
-# Whether it is planar, whether blue comes first, and each channel's table of 256 items.
-Layout: TypeAlias = tuple[bool, bool, bytes | None]
+# Whether it is planar; whether blue comes first; each channel's table of 256 items of 2 or 4 bytes;
+# and whether it will not be read soon, so that it may go round the cache.
+Layout: TypeAlias = tuple[bool, bool, bytes | None, bool]
 
 def open_entry_points() -> EntryPointsHandle | None: ...
 def check_jpeg(

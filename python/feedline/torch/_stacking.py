@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.utils.data._utils import collate as torch_collate
 
 from .. import _deferred
-from .._deferred.patches import is_from, with_shortcut
 from .._workers.blocks import MIN_BLOCK_BYTES, BlockWriter
 
 # A smaller result of torch.stack is seldom a batch, and cheap to copy if it is.
@@ -43,24 +46,61 @@ class _Stacker:
         # Like PyTorch's workers, this takes the first sample's dtype and is always contiguous.
         return _real_stack(batch, out=self._allocate(first, len(batch)))
 
-    def stack(self, tensors: Any = None, dim: Any = 0, *others: Any, **options: Any) -> Any:
-        """A shortcut for the torch.stack in a collate_fn of the program's own."""
-        if others or options or type(dim) is not int or dim or type(tensors) not in (list, tuple):
-            return NotImplemented
-        first = tensors[0] if tensors else None
-        if type(first) is not torch.Tensor or not self._can_place(first):
-            return NotImplemented
-        if len(tensors) * first.nbytes < _MIN_STACKED_BYTES or first.is_quantized:
-            return NotImplemented
+    def stack(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor | None:
+        """As torch.stack, or None if the result is small or might be other than plain."""
+        first = tensors[0]
+        if not self._can_place(first) or first.is_quantized:
+            return None
+        if len(tensors) * first.nbytes < _MIN_STACKED_BYTES:
+            return None
         if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
-            return NotImplemented
+            return None
         for each in tensors:
-            is_alike = type(each) is torch.Tensor and each.dtype is first.dtype and each.is_cpu
-            # From other strides, PyTorch may choose another order of the result in memory.
-            is_dense = is_alike and each.layout is torch.strided and each.is_contiguous()
-            if not is_dense or each.requires_grad or each.shape != first.shape:
-                return NotImplemented
-        return _real_stack(tensors, out=self._allocate(first, len(tensors)))
+            is_plain = each.is_cpu and each.layout is torch.strided and not each.is_nested
+            if not is_plain or each.requires_grad:
+                return None
+            if each.dtype is not first.dtype or each.shape != first.shape:
+                return None
+        return _real_stack(list(tensors), out=self._allocate(first, len(tensors)))
+
+
+def _gives_plain_tensors(kind: type) -> bool:
+    if kind.__module__ == "torchvision.tv_tensors._image":
+        helpers = sys.modules["torchvision.tv_tensors._torch_function_helpers"]
+        return not getattr(helpers, "_TORCHFUNCTION_SUBCLASS", True)
+    return kind is torch.Tensor
+
+
+class _Stack:
+    """Stands in for torch.stack, which is what a program's own collate_fn calls.
+
+    Subclasses of Tensor and TorchScript look functions up in tables, so it equals the real one.
+    """
+
+    def __init__(self, stacker: _Stacker) -> None:
+        functools.update_wrapper(self, _real_stack)
+        self._stacker = stacker
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is _real_stack
+
+    def __hash__(self) -> int:
+        return hash(_real_stack)
+
+    def __reduce__(self) -> str:
+        return "stack"
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        tensors, *dims = *(args or [options.get("tensors")]), *options.values()
+        kinds = set(map(type, tensors)) if type(tensors) in (list, tuple) else {object}
+        if not all(map(_gives_plain_tensors, kinds)):
+            torch.stack = _real_stack  # their __torch_function__ may ask `func is torch.stack`
+        elif kinds and len(dims) < 2 and all(type(dim) is int and dim == 0 for dim in dims):
+            is_plain = options.keys() <= {"dim"} and not torch._C._is_torch_function_mode_enabled()
+            with torch._C.DisableTorchFunctionSubclass():
+                if is_plain and (stacked := self._stacker.stack(tensors)) is not None:
+                    return stacked
+        return _real_stack(*args, **options)
 
 
 def stack_into(blocks: BlockWriter) -> None:
@@ -69,7 +109,6 @@ def stack_into(blocks: BlockWriter) -> None:
     collators = torch_collate.default_collate_fn_map
     if collators.get(torch.Tensor) is torch_collate.collate_tensor_fn:
         collators[torch.Tensor] = stacker.collate
-    if _deferred.is_on() and torch.stack is _real_stack and is_from(_real_stack, "torch"):
-        torch.stack = with_shortcut(_real_stack, stacker.stack)
-        # TorchScript knows an operator by its function's identity.
+    if _deferred.is_on() and torch.stack is _real_stack and inspect.isbuiltin(_real_stack):
+        torch.stack = _Stack(stacker)
         torch.jit._builtins._register_builtin(torch.stack, "aten::stack")  # type: ignore[no-untyped-call]
