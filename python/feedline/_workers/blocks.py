@@ -15,12 +15,13 @@ import sys
 import threading
 import weakref
 from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from . import descriptors
-from .memory import PAGE_BYTES, Bytes, Mapping, Span, round_up
+from .memory import HUGE_PAGE_BYTES, PAGE_BYTES, Bytes, Mapping, Span, round_up
 
 # Below this, copying through the socket is quicker than lending a block.
 MIN_BLOCK_BYTES = 16 << 10
@@ -39,6 +40,7 @@ class _Block:
     capacity_bytes: int
     users: int = 0  # the worker's own view, and each loan to the parent
     freed_at: int | None = None  # None while it is in use or has no pages
+    huge_bytes: int = 0  # at its start, for which huge pages have been asked
 
 
 class _WorkerSpan(Span):
@@ -51,8 +53,10 @@ class _WorkerSpan(Span):
 class BlockWriter:
     """The worker's side."""
 
-    def __init__(self, file: io.FileIO) -> None:
+    def __init__(self, file: io.FileIO, poll: Callable[[], list[int]] = list) -> None:
+        """`poll` gives blocks that the parent has returned ahead of their task, on any thread."""
         self._file = file
+        self._poll = poll
         self._lock = threading.Lock()  # a dataset may collate on threads of its own
         self._segment: Mapping | None = None
         self._file_bytes = 0
@@ -69,8 +73,17 @@ class BlockWriter:
         with self._lock:
             self._collect()
             free = self._free[capacity_bytes]
+            if not free and capacity_bytes >= HUGE_PAGE_BYTES:
+                self.take_back(self._poll())
+                self._collect()
             block = free.pop() if free else self._cut(capacity_bytes)
             block.users, block.freed_at = 1, None
+        # A huge page that would be less than half full is not worth its memory.
+        huge_bytes = (size_bytes + HUGE_PAGE_BYTES // 2 - 1) // HUGE_PAGE_BYTES * HUGE_PAGE_BYTES
+        if huge_bytes > block.huge_bytes:
+            start = block.offset + block.huge_bytes
+            block.segment.use_huge_pages(start, huge_bytes - block.huge_bytes)
+            block.huge_bytes = huge_bytes
         span = _WorkerSpan(block.segment, block.offset, size_bytes)
         span.dropped = self._dropped
         return np.asarray(span)
@@ -104,7 +117,7 @@ class BlockWriter:
                         and self._results - block.freed_at >= _IDLE_RESULTS
                     ):
                         block.segment.discard(block.offset, block.capacity_bytes)
-                        block.freed_at = None
+                        block.freed_at, block.huge_bytes = None, 0
 
     def _collect(self) -> None:
         while self._dropped:
@@ -115,10 +128,12 @@ class BlockWriter:
                 self._free[block.capacity_bytes].append(block)
 
     def _cut(self, capacity_bytes: int) -> _Block:
+        if capacity_bytes >= HUGE_PAGE_BYTES:
+            self._next_offset = round_up(self._next_offset, HUGE_PAGE_BYTES)
         if self._segment is None or self._next_offset + capacity_bytes > self._file_bytes:
             start = self._file_bytes
             size_bytes = max(_MIN_SEGMENT_BYTES, capacity_bytes, start // 2)
-            size_bytes = round_up(size_bytes, PAGE_BYTES)
+            size_bytes = round_up(size_bytes, HUGE_PAGE_BYTES)
             os.ftruncate(self._file.fileno(), start + size_bytes)
             self._segment = Mapping(self._file.fileno(), start, size_bytes)
             self._next_offset, self._file_bytes = start, start + size_bytes

@@ -8,8 +8,10 @@ import io
 import pickle
 import signal
 import socket
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from .. import _deferred
@@ -18,6 +20,7 @@ from . import descriptors, pickling
 from .blocks import BlockWriter
 from .channel import Channel
 from .failure import Failure
+from .memory import keep_heap
 
 
 class Job(Protocol):
@@ -65,7 +68,7 @@ def serve(seat: Seat, get_job: Callable[[], Job]) -> None:
     leave_signals_to_parent()
     gc.freeze()  # a collection would write to, and so copy, every inherited page of objects
     channel = Channel(seat.connection)
-    blocks = BlockWriter(seat.block_file)
+    blocks = BlockWriter(seat.block_file, partial(_returned_early, channel, threading.get_ident()))
     job: Job | Failure
     try:
         job = get_job()
@@ -73,6 +76,8 @@ def serve(seat: Seat, get_job: Callable[[], Job]) -> None:
     except Exception as error:
         job = Failure.of(error)
     installer = _deferred.Installer()  # after start(), which may set its switch
+    if _deferred.is_on():
+        keep_heap()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             task, returned = channel.receive()
@@ -81,6 +86,20 @@ def serve(seat: Seat, get_job: Callable[[], Job]) -> None:
             answer = job if isinstance(job, Failure) else _answer(job, task, blocks)
             channel.send((answer, counts.take()))
             blocks.note_result()
+
+
+def _returned_early(channel: Channel, owner: int) -> list[int]:
+    """Takes the blocks that tasks still in the queue return, which saves filling a new one."""
+    if threading.get_ident() != owner:
+        return []
+    with contextlib.suppress(EOFError):  # the next read reports it again
+        if descriptors.is_readable(channel.socket):
+            channel.read()
+    offsets: list[int] = []
+    for _, returned in channel.arrived:
+        offsets += returned
+        returned.clear()
+    return offsets
 
 
 def _answer(job: Job, task: bytes, blocks: BlockWriter) -> pickling.Parcel | Failure:
