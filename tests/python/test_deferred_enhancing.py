@@ -91,6 +91,17 @@ def test_any_factor(module, name):
         assert_unchanged(transforms, SOURCES[source], seeds=1)
 
 
+@pytest.mark.parametrize("offset", [-1e-7, -1e-12, 0, 1e-12, 1e-7])
+def test_a_chance_next_to_the_draw(offset):
+    chance = torch.rand(1, generator=torch.Generator().manual_seed(0)).item() + offset
+    transforms = [
+        v1.RandomHorizontalFlip(chance),
+        v1.RandomGrayscale(chance),
+        v1.RandomApply([v1.CenterCrop(9)], chance),
+    ]
+    assert_unchanged(transforms, SOURCES["colour"], seeds=1)
+
+
 def test_the_hue_of_tensors(monkeypatch):
     image = v2.functional.to_image(picture(1, 50, 40))
     plain = image.as_subclass(torch.Tensor)

@@ -12,8 +12,10 @@ library only once the program has imported it.
     colors     Pillow's methods that change colours
     pillow     installs the last three
     tensors    torchvision's conversions to tensors
-    effects    torchvision's hue, grey and blur
-    draws      torchvision's random crop and flip
+    modules    shortcuts for torchvision's transforms
+    enhancing  torchvision's brightness, contrast, saturation and hue
+    effects    installs the last one, and torchvision's grey and blur
+    draws      torchvision's commonest random transforms
     opencv     cv2.imread and cv2.imdecode
 """
 

@@ -88,12 +88,43 @@ def random_resized_crop(self: Any, img: Any) -> Any:
     return img if img.size == (size[1], size[0]) else img.resize((size[1], size[0]), resample)
 
 
-def random_horizontal_flip(self: Any, img: Any) -> Any:
-    if not _draws_float32() or self.p != 0.5:  # PyTorch rounds other chances to float32
-        return NotImplemented
+@functools.lru_cache(64)
+def _as_float32(chance: float) -> float:
+    return float(np.float32(chance))
+
+
+def _draw_beside(chance: Any) -> float | None:
+    """How far a draw is above `chance`, which PyTorch would round. None if it is left to draw."""
+    if type(chance) not in (int, float) or not 0 <= chance <= 1 or not _draws_float32():
+        return None
     real, reals, _, _ = _scratch.tensors
     real.uniform_()
-    return img.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if reals[0] < 0.5 else img
+    return float(reals[0]) - _as_float32(chance)
+
+
+def random_horizontal_flip(self: Any, img: Any) -> Any:
+    if (excess := _draw_beside(self.p)) is None:
+        return NotImplemented
+    return img.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if excess < 0 else img
+
+
+def random_grayscale(self: Any, img: Any) -> Any:
+    if (excess := _draw_beside(self.p)) is None:
+        return NotImplemented
+    return (
+        functional.rgb_to_grayscale(img, num_output_channels=len(img.getbands()))
+        if excess < 0
+        else img
+    )
+
+
+def random_apply(self: Any, img: Any) -> Any:
+    if (excess := _draw_beside(self.p)) is None:
+        return NotImplemented
+    if excess <= 0:
+        for step in self.transforms:
+            img = step(img)
+    return img
 
 
 def install(patches: Patches) -> None:
@@ -112,3 +143,5 @@ def install(patches: Patches) -> None:
     ):
         add_call_shortcut(patches, transforms.RandomResizedCrop, random_resized_crop)
         add_call_shortcut(patches, transforms.RandomHorizontalFlip, random_horizontal_flip)
+        add_call_shortcut(patches, transforms.RandomGrayscale, random_grayscale)
+        add_call_shortcut(patches, transforms.RandomApply, random_apply)
