@@ -5,8 +5,6 @@
 #include "dataset/single.h"
 #include "source/images.h"
 
-#define STORE_CAPSULE "feedline.entry_points"
-
 /* ---- Memory from Python ---- */
 
 /* Compute threads allocate the small fields, and should not have to wait for the GIL. */

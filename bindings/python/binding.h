@@ -96,6 +96,8 @@ extern PyMethodDef fl_py_dataset_methods[], fl_py_row_methods[], fl_py_loader_me
  */
 fl_allocator fl_py_allocator(PyObject *lender);
 extern PyMethodDef fl_py_adapter_methods[];
+/* The name of the capsule that open_entry_points() gives, which holds an fl_keyed. */
+#define STORE_CAPSULE "feedline.entry_points"
 
 /* points.c */
 extern PyMethodDef fl_py_point_methods[];

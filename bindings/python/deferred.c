@@ -6,7 +6,6 @@
 
 #include <string.h>
 
-#define STORE_NAME "feedline.entry_points"
 #define JPEG_NAME "feedline.checked_jpeg"
 
 /* The GIL guards this. A call takes it for as long as it works, so calls that overlap have their
@@ -23,21 +22,6 @@ static void give_back(fl_arena *arena) {
     fl_arena_free(&spare_arena);
     fl_arena_reset(arena);
     spare_arena = *arena;
-}
-
-static void free_store(PyObject *capsule) {
-    fl_keyed_close(PyCapsule_GetPointer(capsule, STORE_NAME));
-}
-
-static PyObject *open_entry_points(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
-    fl_keyed *store = fl_jpeg_open_store();
-    if (!store)
-        Py_RETURN_NONE;
-    PyObject *capsule = PyCapsule_New(store, STORE_NAME, free_store);
-    if (!capsule)
-        fl_keyed_close(store);
-    return capsule;
 }
 
 typedef struct checked_jpeg {
@@ -77,7 +61,7 @@ static PyObject *check_jpeg(PyObject *module, PyObject *args) {
     PyObject *file, *capsule;
     if (!PyArg_ParseTuple(args, "SO", &file, &capsule))
         return NULL;
-    fl_keyed *store = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, STORE_NAME);
+    fl_keyed *store = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, STORE_CAPSULE);
     if (PyErr_Occurred())
         return NULL;
     fl_bytes encoded = {(const uint8_t *)PyBytes_AsString(file), (size_t)PyBytes_Size(file)};
@@ -278,7 +262,6 @@ static PyObject *standardize(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef fl_py_deferred_methods[] = {
-    {"open_entry_points", open_entry_points, METH_NOARGS, NULL},
     {"check_jpeg", check_jpeg, METH_VARARGS, NULL},
     {"render_deferred", render_deferred, METH_VARARGS, NULL},
     {"standardize", standardize, METH_VARARGS, NULL},

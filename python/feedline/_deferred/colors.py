@@ -13,7 +13,15 @@ from PIL import Image, ImageFilter
 from feedline import _core
 
 from .geometry import HAS_EXACT_FLOATS, MIN_PIXELS, NUMBERS
-from .images import copy_of, derive, keep_pixels, real_pixels, view_of, view_or_copy
+from .images import (
+    add_method_shortcut,
+    copy_of,
+    derive,
+    keep_pixels,
+    real_pixels,
+    view_of,
+    view_or_copy,
+)
 from .patches import Patches
 from .view import Canvas, PerPixel, Stored, View, new_planes
 
@@ -136,8 +144,9 @@ def filter(self: Image.Image, filter: Any) -> Any:
 
 
 def install(patches: Patches) -> None:
-    for method in (convert, histogram, point):
-        patches.add_shortcut(Image.Image, method.__name__, method)
+    for method in (histogram, point):
+        add_method_shortcut(patches, method.__name__, method)
+    add_method_shortcut(patches, "convert", convert, MIN_PIXELS)
     if HAS_EXACT_FLOATS:
-        patches.add_shortcut(Image.Image, "filter", filter)
+        add_method_shortcut(patches, "filter", filter, MIN_PIXELS // 4)
         patches.add_shortcut(Image, "blend", blend)

@@ -15,13 +15,14 @@ from typing import IO, Any
 from PIL import Image, ImageFile, JpegImagePlugin
 
 from . import counts
-from .images import MAX_PIXELS, PIXELS, SLOT, Slot, defer, slot_of
+from .images import MAX_PIXELS, PIXELS, SLOT, Slot, defer, imaging, slot_of
 from .patches import Patches, UntestedError, is_from
 from .view import open_jpeg
 
 # Room for metadata, beyond the 4 bytes a pixel that hardly any file reaches.
 _MAX_HEADER_BYTES = 1 << 20
 _FIRST_READ_BYTES = 1 << 19
+_PIXELS_TYPE: Any = type(imaging.new("L", (1, 1)))
 _UNUSUAL = "unusual or damaged JPEG"
 
 
@@ -76,8 +77,8 @@ def _obstacle(image: Any) -> str | None:
     """Why a file is left to Pillow unread."""
     if type(image) is not JpegImagePlugin.JpegImageFile:
         return str(image.format)
-    if image.decoderconfig:
-        return "JPEG after draft() or thumbnail()"
+    if image.decoderconfig not in ((), (1, 0)):  # the second is a scale of 1
+        return "JPEG scaled by draft() or thumbnail()"
     if "progressive" in image.info:
         return "progressive JPEG"
     state, (width, height) = image.__dict__, image.size
@@ -122,6 +123,8 @@ def with_deferral(real: Callable[[Any], Any], reads_files: bool) -> Callable[[An
         state = self.__dict__
         if reads_files and state.get("tile"):
             result = _load_file(real, self)
+        elif type(pixels := state.get(PIXELS)) is _PIXELS_TYPE and not state.get("palette"):
+            return pixels.pixel_access(self.readonly)
         elif SLOT in state:
             result = _access(self)
         else:
@@ -132,7 +135,7 @@ def with_deferral(real: Callable[[Any], Any], reads_files: bool) -> Callable[[An
 
 
 def install(patches: Patches) -> None:
-    if not getattr(Image.core, "HAVE_LIBJPEGTURBO", False):
+    if not getattr(imaging, "HAVE_LIBJPEGTURBO", False):
         raise UntestedError("this Pillow was built without libjpeg-turbo")
     plugin = JpegImagePlugin.JpegImageFile
     if not all(is_from(each, "PIL") for each in (plugin.load, plugin.load_read, plugin.load_end)):

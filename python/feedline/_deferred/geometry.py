@@ -14,6 +14,7 @@ from feedline import _core
 from .images import (
     MAX_PIXELS,
     VERSION,
+    add_method_shortcut,
     derive,
     keep_pixels,
     note_held,
@@ -74,9 +75,11 @@ def copy(self: Image.Image) -> Any:
 
 
 def crop(self: Image.Image, box: Any = None) -> Any:
-    if not are(box, 4, NUMBERS) or not math.isfinite(sum(map(float, box))):
-        return NotImplemented
-    left, top, right, bottom = map(int, map(round, box))
+    if not are(box, 4, (int,)):
+        if not are(box, 4, NUMBERS) or not all(map(math.isfinite, box)):
+            return NotImplemented
+        box = [round(corner) for corner in box]
+    left, top, right, bottom = box
     width, height = right - left, bottom - top
     most = min(Image.MAX_IMAGE_PIXELS or MAX_PIXELS, MAX_PIXELS)
     if width < 1 or not 0 < width * height <= most or max(abs(left), abs(top)) > MAX_PIXELS:
@@ -203,10 +206,13 @@ def transform(
 
 def new(mode: Any, size: Any, color: Any = 0) -> Any:
     """Padding is a new image and a paste."""
-    if type(mode) is not str or mode not in ("RGB", "L") or (target := _size_of(size)) is None:
+    try:
+        if size[0] * size[1] < MIN_PIXELS or mode not in ("RGB", "L"):
+            return NotImplemented
+    except (TypeError, LookupError):
         return NotImplemented
-    levels = _color_of(color, len(mode))
-    if levels is None or target[0] * target[1] < MIN_PIXELS:
+    target, levels = _size_of(size), _color_of(color, len(mode))
+    if target is None or levels is None:
         return NotImplemented
     return derive(Image.Image(), Canvas(target, levels).view())
 
@@ -230,7 +236,7 @@ def paste(self: Image.Image, im: Any, box: Any = None, mask: Any = None) -> Any:
     if not is_plain or (pasted := view_of(im)) is None:
         return NotImplemented
     assert isinstance(canvas, Canvas)
-    slot.view = Canvas(canvas.size, canvas.color, (*canvas.pastes, (pasted, *box))).view()
+    slot.view = Canvas(canvas.size, canvas.color, (*canvas.pastes, (pasted, box[0], box[1]))).view()
     note_held(slot, slot.view)
     return None
 
@@ -243,9 +249,10 @@ def tobytes(self: Image.Image, encoder_name: Any = "raw", *args: Any) -> Any:
 
 
 def install(patches: Patches) -> None:
-    for method in (copy, crop, resize, reduce, transpose, paste, tobytes):
-        patches.add_shortcut(Image.Image, method.__name__, method)
-    patches.add_shortcut(Image.Image, "__copy__", copy)
+    for method in (copy, crop, reduce, transpose, paste, tobytes):
+        add_method_shortcut(patches, method.__name__, method)
+    add_method_shortcut(patches, "__copy__", copy)
+    add_method_shortcut(patches, "resize", resize, MIN_PIXELS)
     patches.add_shortcut(Image, "new", new)
     if HAS_EXACT_FLOATS:
-        patches.add_shortcut(Image.Image, "transform", transform)
+        add_method_shortcut(patches, "transform", transform, MIN_PIXELS // 4)

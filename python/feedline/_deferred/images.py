@@ -7,10 +7,12 @@ whatever reads the pixels, in any way, makes them first, and the image is a real
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ import PIL
 from PIL import Image
 
 from . import counts
-from .patches import Patches, version_of
+from .patches import Patches, is_from, version_of
 from .view import INTERLEAVED, Canvas, Stored, View
 
 VERSION = version_of(PIL.__version__)
@@ -29,7 +31,7 @@ MAX_PIXELS = 1 << 27
 
 # Loading these changes neither the size nor the mode.
 _STEADY_FORMATS = {"JPEG", "MPO", "PNG", "WEBP", "BMP"}
-_core: Any = Image.core
+imaging: Any = vars(Image)["core"]  # Pillow's extension module
 
 
 class Slot:
@@ -47,7 +49,7 @@ class Slot:
             source = view.source
             if isinstance(source, Canvas) and not source.pastes:
                 color = source.color * (view.channels // source.channels)
-                pixels = _core.fill(view.mode, view.size, color if len(color) == 3 else color[0])
+                pixels = imaging.fill(view.mode, view.size, color if len(color) == 3 else color[0])
             else:
                 counts.recent[counts.FORCED, cause or _outermost_pillow_call()] += 1
                 pixels = real_pixels(view, view.mode)
@@ -63,7 +65,7 @@ class Slot:
 
 
 def real_pixels(view: View, mode: str) -> Any:
-    image = Image.Image()._new(_core.new(mode, view.size))
+    image = Image.Image()._new(imaging.new(mode, view.size))
     image.frombytes(view.render(INTERLEAVED))
     return image.im
 
@@ -178,7 +180,7 @@ def copy_of(image: Image.Image) -> View | None:
     copy = (
         np.empty((1, height, width), np.uint8) if is_gray else np.empty((height, width), np.uint32)
     )
-    target = _core.map_buffer(copy, image.size, "raw", 0, (image.mode, 0, 1))
+    target = imaging.map_buffer(copy, image.size, "raw", 0, (image.mode, 0, 1))
     target.paste(pixels, (0, 0, width, height))
     return Stored(copy).view()
 
@@ -191,6 +193,26 @@ def keep_pixels(image: Image.Image, view: View) -> View:
     if (slot := slot_of(image)) is not None:
         slot.replace(view, settled)
     return settled
+
+
+def add_method_shortcut(
+    patches: Patches, name: str, fast: Callable[..., Any], min_pixels: int = MAX_PIXELS
+) -> None:
+    """As Patches.add_shortcut(), but a real image under `min_pixels` goes straight to Pillow."""
+    real = getattr(Image.Image, name)
+
+    @functools.wraps(real)
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        state = self.__dict__
+        if PIXELS in state and not state.get("tile"):
+            width, height = self._size
+            if width * height < min_pixels:
+                return real(self, *args, **options)
+        result = fast(self, *args, **options)
+        return real(self, *args, **options) if result is NotImplemented else result
+
+    if is_from(real, "PIL"):
+        patches.set(Image.Image, name, method)
 
 
 def _drops_slot(real: Any) -> Any:

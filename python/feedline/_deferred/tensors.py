@@ -117,7 +117,7 @@ def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
         and tensor.numel() > 3 * 256
         and tensor.is_contiguous()
         and not (inplace or tensor.requires_grad or tensor.is_neg())
-        and not (torch.jit.is_tracing() or torch._C._are_functorch_transforms_active())
+        and not (torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
     )
     means, deviations = _numbers(mean), _numbers(std)
     if not is_plain or not means or not deviations:
@@ -169,7 +169,7 @@ def _keys_of(steps: Sequence[Any]) -> list[Hashable]:
             break
         if (arguments := _arguments[kind](step)) is None:
             break
-        keys.append((kind, arguments))
+        keys.append((id(kind), arguments))
     return keys
 
 

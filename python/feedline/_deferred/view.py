@@ -19,7 +19,7 @@ from feedline import _core
 from . import counts
 
 if TYPE_CHECKING:
-    from feedline._stubs.deferred import EntryPointsHandle, JpegHandle, Layout, Rect, Resize
+    from feedline._stubs.deferred import JpegHandle, Layout, Rect, Resize
 
 Size = tuple[int, int]  # width and height
 Planes = npt.NDArray[np.uint8]  # [C, H, W], with 1 or 3 channels
@@ -150,7 +150,7 @@ class Stored(Source):
 
 
 @functools.cache
-def entry_points() -> EntryPointsHandle | None:
+def entry_points() -> object:
     return _core.open_entry_points()
 
 

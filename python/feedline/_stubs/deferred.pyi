@@ -1,6 +1,5 @@
 from typing import Any, NewType, TypeAlias
 
-EntryPointsHandle = NewType("EntryPointsHandle", object)
 JpegHandle = NewType("JpegHandle", object)
 
 # x, y, width and height.
@@ -11,9 +10,8 @@ Resize: TypeAlias = tuple[tuple[int, int], int, tuple[float, ...] | None, bool]
 # and whether it will not be read soon, so that it may go round the cache.
 Layout: TypeAlias = tuple[bool, bool, bytes | None, bool]
 
-def open_entry_points() -> EntryPointsHandle | None: ...
 def check_jpeg(
-    file: bytes, store: EntryPointsHandle | None, /
+    file: bytes, store: object, /
 ) -> tuple[JpegHandle, tuple[int, int], int, bool] | None:
     """The size, the channels and whether it had entry points; None if the decoder declines."""
 

@@ -29,7 +29,7 @@ class _Stacker:
         # A fork of the worker shares its blocks, but does not learn which it fills.
         return not first.is_nested and first.layout is torch.strided and os.getpid() == self._pid
 
-    def _allocate(self, first: torch.Tensor, count: int) -> torch.Tensor:
+    def _allocate(self, first: Any, count: int) -> Any:
         shape, size_bytes = (count, *first.shape), count * first.nbytes
         if size_bytes < MIN_BLOCK_BYTES:
             return first.new_empty(shape)
@@ -53,7 +53,7 @@ class _Stacker:
             return None
         if len(tensors) * first.nbytes < _MIN_STACKED_BYTES:
             return None
-        if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
             return None
         for each in tensors:
             is_plain = each.is_cpu and each.layout is torch.strided and not each.is_nested
@@ -91,7 +91,8 @@ class _Stack:
         return "stack"
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        tensors, *dims = *(args or [options.get("tensors")]), *options.values()
+        tensors: Any = args[0] if args else options.get("tensors")
+        dims = [*args[1:], *options.values()]
         kinds = set(map(type, tensors)) if type(tensors) in (list, tuple) else {object}
         if not all(map(_gives_plain_tensors, kinds)):
             torch.stack = _real_stack  # their __torch_function__ may ask `func is torch.stack`
@@ -111,4 +112,4 @@ def stack_into(blocks: BlockWriter) -> None:
         collators[torch.Tensor] = stacker.collate
     if _deferred.is_on() and torch.stack is _real_stack and inspect.isbuiltin(_real_stack):
         torch.stack = _Stack(stacker)
-        torch.jit._builtins._register_builtin(torch.stack, "aten::stack")  # type: ignore[no-untyped-call]
+        torch.jit._builtins._register_builtin(torch.stack, "aten::stack")
