@@ -19,6 +19,7 @@ from feedline import _core, _fit_loop, _ranks
 from feedline._agreement import Agreement, Place, Watch
 from feedline._contract import Contract, for_engine
 from feedline._dataset import Dataset
+from feedline._deferred import counts
 from feedline._errors import report_notices
 from feedline._passes import Pass
 from feedline._process_steps import Workers
@@ -559,6 +560,8 @@ class Loader:
         self._settle(needs_seed=False)
         with self._lock:
             stats: dict[str, Any] = json.loads(_core.stats(self._handle))
+        if images := counts.by_kind(self._workers.tally):
+            stats["worker_images"] = images
         return stats
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from feedline import _core
+from feedline._deferred.counts import Counts
 from feedline._draws import States, is_callers_thread, seed_generators
 from feedline._python_sources import ReadRow
 from feedline._steps import Function
@@ -164,6 +165,7 @@ class Workers:
         self._functions = [f for f in dict.fromkeys(functions) if isinstance(f, ProcessFunction)]
         self._count = json.loads(_core.stats(loader))["threads"] if self._functions else 0
         self._owner = _core.owner_of(loader)
+        self.tally = Counts()  # of deferred images
         self._pool: Pool | None = None
         self._close: Callable[[], object] = lambda: None
 
@@ -178,7 +180,7 @@ class Workers:
         from feedline._workers.pool import Pool  # most programs never pay for this import
 
         job = _StepsJob([Function(function.function) for function in self._functions])
-        self._pool = pool = Pool(job, self._count, [__name__])
+        self._pool = pool = Pool(job, self._count, [__name__], self.tally)
         for index, function in enumerate(self._functions):
             others = {
                 owner: entry

@@ -356,14 +356,15 @@ def test_the_switch_turns_it_off(photos, monkeypatch):
     assert "Deferred" not in loader.explain()
 
 
-def test_from_python_gives_the_same_batches(photos, monkeypatch):
+def test_from_python_defers_too(photos, monkeypatch):
     def run():
         with fl.Loader(fl.from_python(photos).batch(4), seed=1, threads=2) as loader:
-            return [seen(batch["image"]) for batch in loader]
+            return [seen(batch["image"]) for batch in loader], loader.stats().get("worker_images")
 
-    batches = run()
+    batches, counted = run()
+    assert counted["decoded"]["Pillow"] >= 9 and counted["forced"]["ImageDraw.Draw"] >= 1
     monkeypatch.setenv("FEEDLINE_DEFER", "0")
-    assert run() == batches
+    assert run() == (batches, None)
 
 
 def in_worker(function):

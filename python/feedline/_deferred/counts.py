@@ -10,10 +10,12 @@ from collections import Counter
 Counts = Counter[tuple[str, str]]
 
 DECODED = "decoded"  # files for our decoder, by the library that asked
-KNOWN = "known"  # those of them that had entry points
+KNOWN = "entry_points"  # those of them that had entry points
 LEFT = "left"  # files that their library decoded, by the reason
 FORCED = "forced"  # deferred images that became real ones, by the call that needed it
 OFF = "off"  # reasons why a part is turned off
+
+_LEAD_INS = {LEFT: "Decoded whole by their library", FORCED: "Pixels were forced early by"}
 
 recent: Counts = Counter()
 _adding = threading.Lock()
@@ -43,26 +45,27 @@ def restart(tally: Counts) -> None:
         del tally[key]
 
 
-def _of_kind(counts: Counts, kind: str) -> Counter[str]:
-    return Counter({detail: count for (each, detail), count in counts.items() if each == kind})
-
-
-def _listed(details: Counter[str]) -> str:
-    return ", ".join(f"{detail} ({count:,})" for detail, count in details.most_common())
-
-
-def describe(counts: Counts) -> list[str]:
-    """Lines for explain()."""
+def by_kind(tally: Counts) -> dict[str, dict[str, int]]:
+    """Each kind's details, the commonest first."""
     with _adding:
-        counts = counts.copy()
-    lines = [f"Not sped up: {reason}." for reason in _of_kind(counts, OFF)]
-    known = _of_kind(counts, KNOWN)
-    for library, count in _of_kind(counts, DECODED).items():
+        ranked = tally.most_common()
+    kinds: dict[str, dict[str, int]] = {}
+    for (kind, detail), count in ranked:
+        kinds.setdefault(kind, {})[detail] = count
+    return kinds
+
+
+def describe(tally: Counts) -> list[str]:
+    """Lines for explain()."""
+    kinds = by_kind(tally)
+    lines = [f"Not sped up: {reason}." for reason in kinds.get(OFF, ())]
+    for library, count in kinds.get(DECODED, {}).items():
         how = "Deferred" if library == "Pillow" else "Decoded"
         files = "1 JPEG file" if count == 1 else f"{count:,} JPEG files"
-        lines.append(f"{how} for {library}: {files}, {known[library]:,} with entry points.")
-    if left := _of_kind(counts, LEFT):
-        lines.append(f"Decoded whole by their library: {_listed(left)}.")
-    if forced := _of_kind(counts, FORCED):
-        lines.append(f"Pixels were forced early by: {_listed(forced)}.")
+        known = kinds.get(KNOWN, {}).get(library, 0)
+        lines.append(f"{how} for {library}: {files}, {known:,} with entry points.")
+    for kind, lead_in in _LEAD_INS.items():
+        if kind in kinds:
+            details = ", ".join(f"{detail} ({count:,})" for detail, count in kinds[kind].items())
+            lines.append(f"{lead_in}: {details}.")
     return lines

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from .._deferred.counts import Counts
 from .crew import Crew, Worker
 from .failure import PoolClosedError, WorkerDiedError
 from .launch import default_context
@@ -17,9 +18,11 @@ _GRACE_S = 0.5
 
 
 class Pool:
-    def __init__(self, job: Job, count: int, modules: Iterable[str]) -> None:
+    def __init__(
+        self, job: Job, count: int, modules: Iterable[str], tally: Counts | None = None
+    ) -> None:
         self._pid = os.getpid()
-        self._crew = Crew(job, count, default_context(), modules)
+        self._crew = Crew(job, count, default_context(), modules, tally)
         self._changed = threading.Condition()
         self._idle = list(self._crew.workers)
         self._busy: set[Worker] = set()
