@@ -283,7 +283,9 @@ def test_remote_shards(folder, bucket, proxy, index):
         assert fingerprint(fl.webdataset(way)) == fingerprint(local_stream)
     pattern = f"{uri}/s-{{000..004}}.tar"
     proxy.set(fault_rate=0.1, faults=("503", "reset", "cut"))
-    assert classes(fl.webdataset(pattern).shuffle()) == classes(local_stream.shuffle())
+    assert classes(fl.webdataset(pattern).shuffle(), seed=0) == classes(
+        local_stream.shuffle(), seed=0
+    )
 
     assert index(uri)["index"] == f"{uri}/feedline.index"
     assert index(uri)["shards_read"] == 0
