@@ -22,7 +22,7 @@ from .._generators import reseed
 from .._objects import has_own_attributes, is_generator
 from ._executor import Fetcher
 from ._holdings import DatasetHoldings
-from ._randomness import capture, changed, fingerprint, was_seeded
+from ._randomness import States, capture, changed, fingerprint, was_seeded
 
 _MOST_REMEMBERED = 1024
 
@@ -73,18 +73,25 @@ def _key(*parts: object) -> int:
 @contextmanager
 def separated(
     fetcher: Fetcher, worker_id: int, seed: int, unused: list[str], repeating: dict[str, int]
-) -> Iterator[None]:
+) -> Iterator[States]:
     """Around a worker's worker_init_fn. `repeating` gives the pass's number for the generators
-    that an iterable dataset's workers drew from in earlier passes."""
+    that an iterable dataset's workers drew from in earlier passes.
+
+    It gives the first states of a map-style dataset's own generators. The dataset may build a
+    table from them at its first read, which must be the same in every worker.
+    """
     holdings = DatasetHoldings(fetcher.dataset, fetcher.collate)
     before = capture(holdings.generators)
-    yield
+    inherited: States = {}
+    yield inherited
     seeded = changed(before, capture(holdings.generators))
     is_iterable = isinstance(fetcher.dataset, IterableDataset)
-    of_transforms = _of_transforms(holdings) if is_iterable and before else set()
+    of_transforms = _of_transforms(holdings) if before else set()
     for name, generator in holdings.generators.items():
         if name in seeded:
             continue
+        if not is_iterable and id(generator) not in of_transforms:
+            inherited[name] = before[name]
         if not is_iterable or id(generator) in of_transforms:
             if worker_id or name not in unused:
                 reseed([generator], _key(name, seed, worker_id))

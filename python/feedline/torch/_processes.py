@@ -85,11 +85,11 @@ class _BatchJob:
             graph_settings.apply_sharding(dataset, shards, worker_id * self.world_size + self.rank)
         with _own_generators.separated(
             self.fetcher, worker_id, self.seed, self.unused_generators, self.repeating_generators
-        ):
+        ) as inherited:
             if self.init is not None:
                 self.init(worker_id)
         multiprocessing.util.Finalize(None, self.fetcher.close_stream, exitpriority=100)
-        self._reader = Reader(self.fetcher, is_worker=True)
+        self._reader = Reader(self.fetcher, is_worker=True, inherited=inherited)
         self._reader.begin(self.marks.get(worker_id))
 
     def run(self, task: Any) -> tuple[Any, Mark | None]:

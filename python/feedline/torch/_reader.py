@@ -64,7 +64,9 @@ def before_next_pass(mark: Mark, runs_out: bool = False) -> Mark:
 
 
 class Reader:
-    def __init__(self, fetcher: Fetcher, is_worker: bool) -> None:
+    def __init__(self, fetcher: Fetcher, is_worker: bool, inherited: States | None = None) -> None:
+        """`inherited` are generator states from which the dataset may set itself up."""
+        self._inherited = inherited or {}
         self._fetcher, self._is_worker = fetcher, is_worker
         self._is_iterable = isinstance(fetcher.dataset, IterableDataset)
         self._generators: dict[str, Any] = {}
@@ -177,21 +179,35 @@ class Reader:
     def read(self, indices: Any) -> Any:
         if self._is_iterable:
             return self._read_watched(indices)
-        if self._missing:
-            self._make_missing_generators(indices)
         self._batches += 1
         try:
+            if self._missing or self._inherited:
+                return self._read_first(indices)
             return self._fetcher.fetch(indices)
         finally:
             if self._batches == 1 and self._is_worker:
                 self._survey()
 
-    def _make_missing_generators(self, indices: Any) -> None:
-        states, self._missing = capture(self._generators) | self._missing, {}
-        with contextlib.suppress(Exception):  # the batch is read again
-            self._fetcher.fetch(indices)
+    def _read_first(self, indices: Any) -> Any:
+        """The dataset may make a generator, or draw a table, at first use. So if it draws from
+        one that is to be elsewhere, the batch is read once to set it up, and then again."""
+        wanted = capture(self._generators) | self._missing
+        first = {k: state for k, state in self._inherited.items() if wanted.get(k, state) != state}
+        is_whole, self._missing, self._inherited = not self._missing, {}, {}
+        if is_whole and not first:
+            return self._fetcher.fetch(indices)
+        state = from_plain(self._state(may_fail=True))
+        restore(self._generators, first)
+        with contextlib.suppress(Exception):  # the second read raises it
+            batch = self._fetcher.fetch(indices)
+            if is_whole and not changed(first, capture(self._generators)):
+                restore(self._generators, {name: wanted[name] for name in first})
+                return batch
         self._survey()
-        restore(self._generators, states)
+        restore(self._generators, wanted)
+        if state:
+            self._fetcher.dataset.load_state_dict(state["dataset"])
+        return self._fetcher.fetch(indices)
 
     def _read_watched(self, indices: Any) -> Any:
         if self._batches >= _WATCHED_BATCHES and not self._has_state:
