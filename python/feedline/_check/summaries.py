@@ -32,7 +32,8 @@ def _sketch(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
         signed = np.zeros(-(-len(part) // _SKETCH_SIZE) * _SKETCH_SIZE)
         np.multiply(part, np.roll(_signs(), 7 * turn)[: len(part)], signed[: len(part)])
         sketch += signed.reshape(-1, _SKETCH_SIZE).sum(axis=0)
-    return sketch / max(len(numbers), 1) ** 0.5
+    sketch /= max(len(numbers), 1) ** 0.5
+    return sketch
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:
@@ -153,16 +154,14 @@ class Summary:
         """The ids whose values differ by more than rounding: for images, a level in RMS."""
         here, there = self.matches(other)
         if self.is_exact and other.is_exact:
-            found: Ids = self.ids[here][self.digests[here] != other.digests[there]]
-            return found
+            return np.asarray(self.ids[here][self.digests[here] != other.digests[there]], np.int64)
         own, theirs = self._rows[here].astype(np.float64), other._rows[there].astype(np.float64)
         distance = np.linalg.norm((own - theirs)[:, len(STATISTICS) :], axis=1)
         tolerance = 1e-5 * np.nan_to_num(np.hypot(own[:, 0], own[:, 1]))
         if self.is_image:
             tolerance = np.maximum(tolerance, self.span / 255)
         is_reshaped = np.array(self._shapes)[here] != np.array(other._shapes)[there]
-        found = self.ids[here][is_reshaped | (distance > tolerance)]
-        return found
+        return np.asarray(self.ids[here][is_reshaped | (distance > tolerance)], np.int64)
 
 
 class Survey:

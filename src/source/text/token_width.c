@@ -84,8 +84,8 @@ fl_status fl_check_token_width(fl_bytes head, fl_dtype dtype, fl_error *err) {
         if (!are_parts(head, width, wide))
             continue;
         snprintf(symptom, sizeof symptom,
-                 "every %zu tokens end in zeros or close to it, so the ids seem to have %zu bits",
-                 wide / width, 8 * wide);
+                 "tokens near zero come at fixed intervals, so the ids seem to have %zu bits",
+                 8 * wide);
         return refuse(dtype, symptom, err);
     }
     /* The two bytes of a real 16-bit id can be alike too. */
