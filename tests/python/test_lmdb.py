@@ -141,7 +141,7 @@ def test_pixels_go_straight_into_image_operations(tmp_path):
     for bgr_to_rgb, pixels in [(False, images), (True, images[..., ::-1])]:
         source = fl.lmdb(tmp_path, bgr_to_rgb=bgr_to_rgb).cache()
         batches = [
-            fl.Loader(data.map(*steps).batch(5)).peek()["image"]
+            fl.Loader(data.map(*steps).batch(5), seed=0).peek()["image"]
             for data in (source, source, fl.arrays(image=pixels))
         ]
         np.testing.assert_array_equal(batches[0], batches[2])

@@ -293,7 +293,7 @@ def test_remote_shards(folder, bucket, proxy, index):
     for place in (f"{uri}/feedline.index", index(folder)["index"]):
         table = fl.webdataset(pattern, index=place)
         assert fingerprint(table) == fingerprint(local)
-        assert classes(table.shuffle()) == classes(local.shuffle())
+        assert classes(table.shuffle(), seed=0) == classes(local.shuffle(), seed=0)
 
     with pytest.raises(FileNotFoundError, match=r"s-005\.tar"):
         classes(fl.webdataset(f"{uri}/s-{{000..005}}.tar"), on_error="skip")
