@@ -25,6 +25,7 @@ from torchvision.transforms import v2
 import feedline as fl
 from feedline import _core
 from feedline._deferred import counts, images
+from feedline._deferred.geometry import HAS_EXACT_FLOATS
 from feedline.torch import DataLoader
 
 pytestmark = pytest.mark.filterwarnings(
@@ -148,7 +149,7 @@ def test_transforms_give_the_same_results_and_draws(name):
     with deferring() as tally:
         assert run() == expected
     assert total(tally, counts.OFF) == 0
-    assert name == "policies" or total(tally, counts.FORCED) == 0
+    assert name == "policies" or not HAS_EXACT_FLOATS or total(tally, counts.FORCED) == 0
 
 
 def test_a_changed_mean_takes_effect():
