@@ -4,21 +4,15 @@ from __future__ import annotations
 
 from typing import Literal
 
-from feedline import _core
-from feedline._classes import Classes, Names, checked, class_names, encoded
+from feedline import _core, _file_tables
+from feedline._classes import Classes, checked, class_names
 from feedline._dataset import Dataset
-from feedline._paths import Path, absolute, listing_progress
+from feedline._paths import Path, absolute
 from feedline._values import encode
 
 __all__ = ["image_folder", "manifest"]
 
 _core.use_botocore()
-
-
-def _image_folder(root: bytes, names: Names, refresh: bool = False) -> Dataset:
-    with listing_progress(root) as progress:
-        handle = _core.image_folder(root, encoded(names), refresh, progress)
-    return Dataset(handle, (_image_folder, (root, names)))
 
 
 def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) -> Dataset:
@@ -30,22 +24,7 @@ def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) 
     itself, even if another process is at it or FEEDLINE_LISTING_SECONDS allows a stored listing.
     """
     root, names = absolute(root), class_names(classes)
-    return checked(_image_folder(root, names, refresh), root, names)
-
-
-def _manifest(
-    file: bytes,
-    path: bytes,
-    label: bytes | None,
-    root: bytes | None,
-    names: Names,
-    mask: bytes | None,
-    encoding: bytes | None,
-    decimal_mark: bytes,
-) -> Dataset:
-    handle = _core.manifest(file, path, label, root, encoded(names), mask, encoding, decimal_mark)
-    recipe = (file, path, label, root, names, mask, encoding, decimal_mark)
-    return Dataset(handle, (_manifest, recipe))
+    return checked(_file_tables.image_folder(root, names, refresh), root, names)
 
 
 def _optional(text: str | None) -> bytes | None:
@@ -78,7 +57,7 @@ def manifest(
     if decimal not in (None, ".", ","):
         raise ValueError(f'manifest: decimal must be "." or ",", not {decimal!r}')
     file, names = absolute(file), class_names(classes)
-    data = _manifest(
+    data = _file_tables.manifest(
         file,
         encode(path),
         _optional(label),

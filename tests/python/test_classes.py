@@ -124,6 +124,15 @@ def test_stated_classes_hold_for_the_other_split_too(tmp_path):
     assert labels(open_val(classes=train.classes)) == [2, 1, 0]
 
 
+@pytest.mark.parametrize("write", [write_folder, write_manifest, write_coco])
+def test_a_pickle_does_not_open_with_other_labels(tmp_path, write):
+    write(tmp_path / "train", ALL)
+    pickled = pickle.dumps(write(tmp_path / "val", ["ant", "cat"])())
+    next(tmp_path.glob("train*")).rename(tmp_path / "gone")
+    with pytest.raises((ValueError, RuntimeError), match="changed|differ|other"):
+        pickle.loads(pickled)
+
+
 def test_coco_ids_that_agree_stay_as_they_are(tmp_path):
     write_coco(tmp_path / "train", ["pets", "cat", "pets"], [0, 4, 9])
     assert labels(write_coco(tmp_path / "val", ["pets", "yak"], [9, 12])()) == [9, 12]

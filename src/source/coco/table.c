@@ -255,7 +255,8 @@ static fl_status read_annotations(coco_table *table, const char *uri,
     FL_TRY(fl_coco_labels_choose(&table->labels, &table->index, uri, options, &progress, err));
     table->base.classes = table->labels.names;
     table->base.class_count = table->labels.count;
-    table->base.unpack_hash = table->labels.hash;
+    if (table->labels.hash) /* another machine may lack the training set */
+        table->base.fingerprint = fl_hash_add(table->base.fingerprint, table->labels.hash);
     if (options->masks)
         FL_TRY(check_shapes(table, err));
     return fl_progress_finish(&progress, table->base.rows, err);
