@@ -250,6 +250,41 @@ static void a_nested_pipeline_is_the_same_everywhere_and_any_allocation_may_fail
     }
 }
 
+static fl_status move_two_images(fl_sample **out) {
+    const fl_op_spec copies[] = {{.name = "compose"}, {.name = "compose"}};
+    const fl_op_spec flip = {.name = "random_horizontal_flip"};
+    const fl_op_spec moves[] = {OP("random_crop", FL_NUMBERS("size", 5)),
+                                {"compose", NULL, 0, &flip, 1}};
+    fl_dataset *data = NULL;
+    fl_status status = make_source(&data);
+    if (status == FL_OK)
+        status =
+            add(&data, &(fl_op_spec){"views", &(fl_arg)FL_TEXTS("names", "a", "b"), 1, copies, 2});
+    if (status == FL_OK)
+        status = add(&data,
+                     &(fl_op_spec){"together", &(fl_arg)FL_TEXTS("fields", "a", "b"), 1, moves, 2});
+    if (status == FL_OK)
+        status = fl_dataset_get(data, 1, out, &err);
+    fl_dataset_release(data);
+    return status;
+}
+
+static void two_images_move_together_and_any_allocation_may_fail(void **state) {
+    (void)state;
+    bool has_fired = true;
+    for (int64_t count = 0; has_fired; count++) {
+        fl_sample *sample = NULL;
+        fl_fault_after(count);
+        fl_status status = move_two_images(&sample);
+        has_fired = fl_fault_after(-1) < 0;
+        if (has_fired && status == FL_ERR_MEMORY)
+            continue;
+        assert_ok(status, &err);
+        assert_memory_equal(fl_sample_get(sample, "a")->data, fl_sample_get(sample, "b")->data, 75);
+        fl_sample_release(sample);
+    }
+}
+
 static void bad_trees_are_refused(void **state) {
     (void)state;
     fl_dataset *data, *out;
@@ -277,6 +312,7 @@ int main(void) {
         cmocka_unit_test(halves_convert_both_ways_and_round_to_even),
         cmocka_unit_test(directions_are_those_of_the_c_library),
         cmocka_unit_test(a_nested_pipeline_is_the_same_everywhere_and_any_allocation_may_fail),
+        cmocka_unit_test(two_images_move_together_and_any_allocation_may_fail),
         cmocka_unit_test(bad_trees_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
