@@ -229,6 +229,23 @@ fl_status fl_catalog_build(const fl_shard_format *format, const fl_shard_list *l
     return status == FL_OK ? fl_progress_finish(progress, work.rows, err) : status;
 }
 
+static fl_status verify_index(void *format_name, fl_bytes content, fl_error *err) {
+    return fl_index_parse(content, format_name, NULL, NULL, &(size_t){0}, err);
+}
+
+/* A large file gets its memory only once it has proved to be an index. */
+static fl_status copy_index(const fl_shard_format *format, const char *path, uint64_t size_bytes,
+                            fl_mapped_file **out, fl_error *err) {
+    if (size_bytes > FL_MOST_COPIED_BYTES) {
+        fl_mapped_file *file;
+        FL_TRY(fl_map_file(path, 0, &file, err));
+        fl_status status = fl_mapped_parse(file, verify_index, (void *)format->name, err);
+        fl_mapped_close(file);
+        FL_TRY(status);
+    }
+    return fl_map_file(path, SIZE_MAX, out, err);
+}
+
 static fl_status read_index(const fl_shard_format *format, const char *uri, fl_catalog *catalog,
                             shelf *stored, fl_error *err) {
     fl_extent extent = {.uri = uri, .is_sequential = true};
@@ -238,7 +255,7 @@ static fl_status read_index(const fl_shard_format *format, const char *uri, fl_c
     if (status == FL_OK && fl_is_remote(uri)) {
         status = fl_store_read(&extent, true, &catalog->arena, &bytes, NULL, err);
     } else if (status == FL_OK) {
-        FL_TRY(fl_map_file(uri, SIZE_MAX, &catalog->portable, err));
+        FL_TRY(copy_index(format, uri, extent.size_bytes, &catalog->portable, err));
         bytes = fl_mapped_bytes(catalog->portable);
     }
     if (status == FL_OK)

@@ -211,13 +211,14 @@ fl_status fl_index_parse(fl_bytes stored, const char *format, fl_arena *arena, f
     if (head.shard_count > stored.size / sizeof(facts))
         return fail_damaged(err);
     *count = head.shard_count;
-    if (!(*out = fl_arena_alloc(arena, *count, sizeof **out)))
+    if (arena && !(*out = fl_arena_alloc(arena, *count, sizeof **out)))
         return fl_fail_memory(err);
 
     uint64_t checksum = fl_hash_bytes(0, &head, sizeof head);
     fl_bytes rest = {stored.data + sizeof head, stored.size - sizeof head};
+    fl_shard_index unwanted;
     for (size_t i = 0; i < *count; i++)
-        if (!parse_shard(&rest, &checksum, &(*out)[i]))
+        if (!parse_shard(&rest, &checksum, arena ? &(*out)[i] : &unwanted))
             return fail_damaged(err);
     if (rest.size != sizeof checksum || memcmp(rest.data, &checksum, sizeof checksum) != 0)
         return fail_damaged(err);

@@ -62,8 +62,8 @@ void fl_index_builder_free(fl_index_builder *builder);
  * and in the bodies. NULL if memory ran out. */
 fl_bytes *fl_index_lay_out(const char *format, const fl_shard_index *shards, size_t count,
                            fl_arena *arena, size_t *piece_count);
-/* Verifies stored bytes. *out lies in the arena and points into them. The message does not name
- * the file. */
+/* Verifies stored bytes. *out lies in the arena and points into them; with no arena, it is not set.
+ * The message does not name the file. */
 fl_status fl_index_parse(fl_bytes stored, const char *format, fl_arena *arena, fl_shard_index **out,
                          size_t *count, fl_error *err);
 
