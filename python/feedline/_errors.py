@@ -33,6 +33,19 @@ class SampleError(RuntimeError):
         return type(self), (str(self), self.id, self.key, self.stage, self.epoch, self.position)
 
 
+class FailureMessage(str):
+    """The message about a sample that was passed over. It shows `key` with escapes."""
+
+    key: str | None = None
+
+
+def failure_from_native(message: str, key: str) -> FailureMessage:
+    """The extension module calls this."""
+    failure = FailureMessage(message)
+    failure.key = key or None
+    return failure
+
+
 def from_native(
     status: int, os_error: int, message: str, sample: tuple[int, str, str, int, int] | None
 ) -> BaseException:
