@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 static void widening_agrees_with_the_scalar_kernel_at_every_length(void **state) {
     (void)state;
@@ -217,11 +218,48 @@ static void pipelines_survive_the_failure_of_any_allocation(void **state) {
     assert_gives(captions, (int64_t[]){'a', 0, 0, 'b', 'c', 'd'});
 }
 
+static void a_chunk_that_is_mapped_is_read_safely(void **state) {
+    (void)state;
+    /* These use up the budget for copies. */
+    static uint8_t filler[(1 << 20) - FL_CACHE_LINE];
+    static fl_cache_entry copies[FL_MOST_COPIED_BYTES >> 20];
+    const fl_cache_kind kind = {"fillers", 1};
+    assert_true(fl_cache_write(kind, sandbox_key(0), &(fl_bytes){filler, sizeof filler}, 1));
+    for (size_t i = 0; i < FL_COUNT(copies); i++)
+        assert_true(fl_cache_map(kind, sandbox_key(0), &copies[i]));
+
+    write_numbers("a", 0, 200);
+    size_t tokenized = 0;
+    fl_column_source source = {"ids", {0}, NULL, byte_tokenizer(&tokenized), 1 << 20};
+    assert_true(fl_strings_add(&source.paths, fl_slice_of(data_path("a"))));
+    fl_table *table;
+    fl_error err;
+    assert_ok(fl_table_tokenized(&source, 1, &(fl_progress){0}, &table, &err), &err);
+    const fl_documents *documents = fl_as_documents(table);
+    const fl_cache_entry *entry = documents->locate(documents, 0, 0).entry;
+    assert_true(entry->is_mapped);
+    fl_arena arena = {0};
+    fl_sample sample = {.arena = &arena};
+    assert_ok(table->ops->load(table, 198, &sample, &err), &err);
+    assert_memory_equal(sample.fields[0].value.data, ((int64_t[]){'1', '9', '8'}), 24);
+
+    assert_int_equal(truncate(entry->path, 0), 0);
+    assert_int_equal(table->ops->measure(table, 198, 0), 3);
+    sample.count = 0;
+    assert_fails(table->ops->load(table, 198, &sample, &err), &err, FL_ERR_CHANGED, ".fl-entry");
+    fl_arena_free(&arena);
+    fl_table_release(table);
+    fl_strings_free(&source.paths);
+    for (size_t i = 0; i < FL_COUNT(copies); i++)
+        fl_cache_release(&copies[i]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(widening_agrees_with_the_scalar_kernel_at_every_length),
         cmocka_unit_test(the_longest_rows_are_packed_tightly),
         SANDBOXED(chunks_change_nothing_but_what_is_done_again),
+        SANDBOXED(a_chunk_that_is_mapped_is_read_safely),
         SANDBOXED(pipelines_survive_the_failure_of_any_allocation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
