@@ -116,7 +116,7 @@ def _with_decoding(data: Dataset) -> Dataset:
         return data
     names = tuple(n for n in _IMAGE_FIELDS if not _core.lacks_field(data._handle, n.encode()))
     steps = [ops.decode_image(field=names)] if names else []
-    if any(name == "_manifest" for name, _ in _recipes(data)):
+    if any(name == "manifest" for name, _ in _recipes(data)):
         steps.insert(0, ops.decode_mask())
     for step in steps:
         with contextlib.suppress(ValueError):  # there are none, or they are decoded already
