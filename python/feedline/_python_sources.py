@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-import operator
 import weakref
 import zlib
 from collections import deque
@@ -13,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from feedline import _items
+from feedline._dataset_epochs import kept_epoch, parts_with_epochs
 from feedline._draws import Draws
 from feedline._identity import identify
 
@@ -34,23 +34,9 @@ def as_fields(item: Any) -> Mapping[str, Any]:
     return {"value": item}
 
 
-def _own_epoch(dataset: Any) -> int | None:
-    """As datasets keep it: a number, a tensor or a shared value, in an attribute of that name."""
-    for name in ("epoch", "_epoch", "current_epoch", "cur_epoch"):
-        value = getattr(dataset, name, None)
-        with contextlib.suppress(TypeError):
-            return operator.index(getattr(value, "value", value))
-    return None
-
-
-def _parts(dataset: Any) -> list[Any]:
-    """The datasets that have `set_epoch`: this one, or those inside PyTorch's wrappers."""
-    if callable(getattr(dataset, "set_epoch", None)):
-        return [dataset]
-    if not type(dataset).__module__.startswith("torch.utils.data"):
-        return []
-    inner = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
-    return [part for each in inner for part in _parts(each)]
+def _own_epoch(part: Any) -> int | None:
+    kept = kept_epoch(part)
+    return kept[1] if kept else None
 
 
 class PythonSource:
@@ -64,7 +50,7 @@ class PythonSource:
 
     def follow_program(self, epoch: int) -> bool:
         """Before a pass. Whether the program has set the dataset's epoch, which then counts."""
-        for part in _parts(self.dataset):
+        for part in parts_with_epochs(self.dataset):
             own, named = _own_epoch(part), _named_epochs.get(id(part))
             if own is not None and (own > 0 if named is None else own != named):
                 self.epoch_offset = own - epoch
@@ -75,7 +61,7 @@ class PythonSource:
         epoch = max(epoch % INNER_EPOCHS + self.epoch_offset, 0)
         if epoch == self.named_epoch and not again:
             return
-        for part in _parts(self.dataset):
+        for part in parts_with_epochs(self.dataset):
             part.set_epoch(epoch)
             with contextlib.suppress(TypeError):  # it may have no weak references
                 if id(part) not in _named_epochs:

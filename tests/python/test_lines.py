@@ -289,7 +289,11 @@ def test_a_stream_does_not_resume_in_a_file_that_has_changed(write, compress, ed
     same.load_state_dict(loader.state_dict())
     assert next(iter(same))["text"][0] == "0300"
     changed = open_loader(text.replace(*edit))
-    changed.load_state_dict(loader.state_dict())
+    state = loader.state_dict()
+    with pytest.raises(ValueError, match="/a: a shard has changed since the state was saved"):
+        changed.load_state_dict(state)
+    # The first release's states know only the record before their place.
+    changed.load_state_dict({name: state[name] for name in state.keys() - {"sizes", "contents"}})
     with pytest.raises(ValueError, match=r"/a: line 257, .*the shard has changed"):
         next(iter(changed))
 

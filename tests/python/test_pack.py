@@ -165,7 +165,7 @@ def test_a_stopped_run_leaves_only_whole_shards(photos, stop):
     rows = ["photos/cat/a.1.JPEG,0"] * 300
     Path("list.csv").write_text("\n".join(["path,label", *rows]))
     # The run waits at a pipe, which this seed puts late in the order.
-    order = next(iter(fl.Loader(fl.manifest("list.csv").shuffle().keep("label").batch(300))))
+    order = fl.Loader(fl.manifest("list.csv").shuffle().keep("label").batch(300), seed=0).peek()
     rows[order["__id__"][290]] = "pipe.jpg,0"
     os.mkfifo("pipe.jpg")
     Path("list.csv").write_text("\n".join(["path,label", *rows]))

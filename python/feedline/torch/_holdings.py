@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
+from .._dataset_epochs import kept_epoch, parts_with_epochs
 from .._generators import global_generators
 from .._objects import has_own_attributes, is_generator, walk
 from ._plain import from_plain, to_plain
@@ -156,27 +157,9 @@ class Holdings:
 # ---- set_epoch() ----
 
 
-def _parts(dataset: Any, depth: int = 0) -> Iterator[Any]:
-    """The datasets with a set_epoch(), also inside a Subset, a ConcatDataset or the like."""
-    if hasattr(type(dataset), "set_epoch"):
-        yield dataset
-    elif has_own_attributes(dataset) and depth < 8:
-        inner = vars(dataset).get("datasets")
-        for part in inner if isinstance(inner, list | tuple) else [vars(dataset).get("dataset")]:
-            yield from _parts(part, depth + 1)
-
-
 def _epoch_of(dataset: Any) -> int | None:
-    """It may lie in a tensor or a multiprocessing.Value, and under a name of the dataset's own."""
-    names = getattr(getattr(dataset.set_epoch, "__code__", None), "co_names", ())
-    for name in ("epoch", *(name for name in names if "epoch" in name.lower())):
-        value = getattr(dataset, name, None)
-        value = getattr(value, "value", value)
-        if isinstance(value, torch.Tensor) and value.numel() == 1:
-            value = value.item()
-        if isinstance(value, int | np.integer):
-            return None if name in _counter_names(dataset.__class__) else int(value)
-    return None
+    kept = kept_epoch(dataset)
+    return None if kept is None or kept[0] in _counter_names(dataset.__class__) else kept[1]
 
 
 def sampler_attribute(loader: Loader, name: str) -> int | None:
@@ -190,7 +173,7 @@ class Epochs:
     def __init__(self, loader: Loader) -> None:
         self._chain = sampler_chain(loader)
         self._samplers = [each for each in self._chain if hasattr(each, "set_epoch")]
-        self._datasets = list(_parts(loader.dataset))
+        self._datasets = list(parts_with_epochs(loader.dataset))
 
     def read(self) -> list[int | None]:
         values = (getattr(sampler, "epoch", None) for sampler in self._chain if self._samplers)
