@@ -63,8 +63,7 @@ __attribute__((destructor)) static void uninstall(void) {
         sigaction(SIGBUS, &previous, NULL);
 }
 
-/* A fault in a thread that blocks the signal ends the process, whatever the handler. */
-static bool takes_faults(void) {
+bool fl_guard_takes_faults(void) {
     static _Thread_local int answer; /* 0 until it is known */
     sigset_t blocked;
     if (!answer && pthread_sigmask(SIG_BLOCK, NULL, &blocked) == 0)
@@ -75,7 +74,7 @@ static bool takes_faults(void) {
 bool fl_guard_arm(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, install);
-    return takes_faults() && is_installed();
+    return fl_guard_takes_faults() && is_installed();
 }
 
 bool fl_guard_run(fl_bytes range, void (*read)(void *user), void *user) {
@@ -142,7 +141,7 @@ bool fl_guard_copy(void *into, fl_bytes from, bool is_armed) {
     copy self = {into, from};
     if (!from.size)
         return true;
-    if (is_armed && takes_faults())
+    if (is_armed)
         return fl_guard_run(from, run_copy, &self);
     int failure = copy_by_kernel(self);
     return !failure || (failure != EFAULT && copy_by_pipe(self));

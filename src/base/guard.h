@@ -12,6 +12,9 @@
 
 /* Whether the handler is in place now. It takes a system call, so ask once for many reads. */
 bool fl_guard_arm(void);
+/* A fault in a thread that blocks the signal ends the process, whatever the handler. So a thread
+ * that goes by another's fl_guard_arm() must ask this too. */
+bool fl_guard_takes_faults(void);
 
 /* Calls `read`, and abandons it if it faults within `range`, which gives false. So it must take no
  * lock and allocate nothing. The guard must be armed. */

@@ -30,10 +30,12 @@ struct fl_sample {
     const char *key;                     /* a path or member name for errors, or NULL */
     size_t done_steps;                   /* of its plan */
     bool is_irregular;                   /* as in its source's schema */
+    bool is_unpacked;                    /* by its table's `load` already */
     bool has_draws;                      /* of a step that was not declared random */
     const fl_stated_size *stated_size;   /* or NULL */
     struct fl_shared_size *shared_sizes; /* what the steps of together() have met so far */
-    /* For a table's `unpack`: where each field of its schema belongs in the batch. Or NULL. */
+    /* For a table's `unpack`, and its `load` if it is mapped: where each field of its schema
+     * belongs in the batch. Or NULL. */
     void *const *places;
 };
 

@@ -90,7 +90,27 @@ void fl_plan_free(fl_plan *plan) {
     fl_table_release(plan->table);
 }
 
+/* NULL unless the table's fields all have their places, and no step comes between. */
+static void *const *find_places(const fl_plan *plan, const fl_place *place, fl_arena *arena) {
+    const fl_schema *schema = &plan->table->schema;
+    if (plan->step_count || place->count != schema->count)
+        return NULL;
+    void **places = fl_arena_alloc(arena, schema->count, sizeof *places);
+    for (size_t i = 0; places && i < schema->count; i++) {
+        const fl_target *target = &place->targets[i];
+        if (strcmp(target->spec->name, schema->fields[i].name) != 0)
+            return NULL;
+        places[i] = target->rows + (size_t)place->index * target->spec->type.size_bytes;
+    }
+    return places;
+}
+
 fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err) {
+    return fl_plan_load_into(plan, id, NULL, sample, err);
+}
+
+fl_status fl_plan_load_into(const fl_plan *plan, int64_t id, const fl_place *place,
+                            fl_sample *sample, fl_error *err) {
     *sample = (fl_sample){
         .arena = sample->arena, .id = id, .is_irregular = plan->table->schema.is_irregular};
     if (plan->table->ops->stream)
@@ -102,6 +122,8 @@ fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_er
             return FL_OK;
         }
     }
+    if (place && plan->table->is_mapped)
+        sample->places = find_places(plan, place, sample->arena);
     FL_TRY(plan->table->ops->load(plan->table, id - plan->first_id, sample, err));
     for (size_t i = 0; i < plan->early_count; i++)
         FL_TRY(plan->steps[i].op->type->apply(plan->steps[i].op, sample, NULL, err));
@@ -121,21 +143,6 @@ const fl_target *fl_find_target(const fl_target *targets, size_t count, const ch
     return NULL;
 }
 
-/* NULL unless the table's fields all have their places, and no step comes between. */
-static void *const *find_places(const fl_plan *plan, const fl_place *place, fl_arena *arena) {
-    const fl_schema *schema = &plan->table->schema;
-    if (plan->step_count || place->count != schema->count)
-        return NULL;
-    void **places = fl_arena_alloc(arena, schema->count, sizeof *places);
-    for (size_t i = 0; places && i < schema->count; i++) {
-        const fl_target *target = &place->targets[i];
-        if (strcmp(target->spec->name, schema->fields[i].name) != 0)
-            return NULL;
-        places[i] = target->rows + (size_t)place->index * target->spec->type.size_bytes;
-    }
-    return places;
-}
-
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_tools *tools, fl_error *err) {
     int64_t row = sample->id - plan->first_id;
@@ -148,7 +155,7 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
         FL_TRY(plan->table->ops->stream->parse(plan->table, (size_t)(row >> FL_RECORD_BITS), at,
                                                (fl_bytes){record->data, record->size_bytes}, sample,
                                                err));
-    } else if (plan->table->ops->unpack && !sample->done_steps) {
+    } else if (plan->table->ops->unpack && !sample->done_steps && !sample->is_unpacked) {
         fl_meter_enter(tools->meter, FL_STAGE_READ);
         sample->places = find_places(plan, place, sample->arena);
         FL_TRY(plan->table->ops->unpack(plan->table, row, sample, err));

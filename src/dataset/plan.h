@@ -58,6 +58,9 @@ void fl_plan_free(fl_plan *plan);
 
 /* Starts a sample whose arena is set. It does no I/O. */
 fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err);
+/* The same, but a mapped file's row may be copied straight to `place`, unless that is NULL. */
+fl_status fl_plan_load_into(const fl_plan *plan, int64_t id, const fl_place *place,
+                            fl_sample *sample, fl_error *err);
 /* Takes a fetched sample, or the ticket's record, through the steps. FL_END if a filter drops it.
  * Images that can are written straight into `place`. */
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,

@@ -19,13 +19,30 @@ void fl_work_start(fl_work *work, const fl_job *job) {
     work->lost_failure = false;
 }
 
-static fl_status load(const fl_recipe *recipe, const fl_ticket *ticket, fl_mapped_checks *checks,
+static fl_place place_of(fl_work *work, int64_t index, const fl_bench *bench) {
+    fl_collator *collator = &work->collator;
+    return (fl_place){collator->targets, collator->target_count, index,
+                      &collator->asides[bench->index]};
+}
+
+/* What a load on a compute thread has, since its batch is open. */
+typedef struct in_batch {
+    fl_place place;
+    fl_mapped_checks *checks;
+    fl_meter *meter;
+} in_batch;
+
+static fl_status load(const fl_recipe *recipe, const fl_ticket *ticket, const in_batch *batch,
                       fl_sample *sample, fl_error *err) {
     int64_t id = fl_dataset_id(recipe->data, ticket->row);
     const fl_plan *plan = fl_dataset_plan(recipe->data, id);
     /* cache() must find a row as it will when it stores the result. */
-    fl_mapped_defer(plan->recalls ? NULL : checks);
-    fl_status status = fl_plan_load(plan, id, sample, err);
+    if (plan->recalls)
+        batch = NULL;
+    if (batch && plan->table->is_mapped)
+        fl_meter_enter(batch->meter, FL_STAGE_READ);
+    fl_mapped_defer(batch ? batch->checks : NULL);
+    fl_status status = fl_plan_load_into(plan, id, batch ? &batch->place : NULL, sample, err);
     fl_mapped_defer(NULL);
     FL_TRY(status);
     const fl_order *order = recipe->data->order;
@@ -67,8 +84,7 @@ static fl_status transform(fl_work *work, int64_t index, const fl_ticket *ticket
         fl_blame(err, ticket, sample->id, sample->key, FL_STAGE_READ);
         return status;
     }
-    fl_place place = {collator->targets, collator->target_count, index,
-                      &collator->asides[bench->index]};
+    fl_place place = place_of(work, index, bench);
     status = fl_plan_run(fl_dataset_plan(work->recipe->data, sample->id), ticket, sample, &place,
                          &(fl_tools){meter, work->recipe->entry_points}, err);
     if (status == FL_END)
@@ -90,7 +106,8 @@ static fl_status produce(fl_work *work, int64_t index, const fl_ticket *ticket, 
                          bool is_valid, fl_bench *bench, fl_error *err) {
     take_in_hand(bench, ticket);
     fl_sample sample = {.arena = &bench->arena};
-    fl_status status = load(work->recipe, ticket, &work->mapped, &sample, err);
+    in_batch batch = {place_of(work, index, bench), &work->mapped, &bench->meter};
+    fl_status status = load(work->recipe, ticket, &batch, &sample, err);
     if (status == FL_OK && fl_sample_needs_fetch(&sample)) {
         fl_meter *meter = &bench->meter;
         fl_meter_enter(meter, FL_STAGE_READ);

@@ -53,7 +53,8 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
         value->data = start + row * column->stride_bytes;
         /* Steps read items through typed pointers. */
         if (column->is_unaligned || column->is_mapped) {
-            void *copy = fl_arena_alloc(sample->arena, value->size_bytes, 1);
+            void *copy = sample->places ? sample->places[i]
+                                        : fl_arena_alloc(sample->arena, value->size_bytes, 1);
             if (!copy)
                 return fl_fail_memory(err);
             FL_TRY(copy_out(column, (fl_bytes){value->data, value->size_bytes}, copy, err));
@@ -264,6 +265,7 @@ static fl_status fill_table(arrays_table *table, const fl_column *given, size_t 
         FL_TRY(status);
         FL_TRY(fl_mapped_verify(&checks, err));
         sum += hash;
+        table->base.is_mapped |= column->is_mapped;
         if (column->offsets)
             table->base.index_bytes += ((size_t)column->rows + 1) * sizeof *column->offsets;
     }

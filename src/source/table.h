@@ -95,6 +95,7 @@ struct fl_table {
     const char *const *classes; /* the names of the labels; the format owns them */
     size_t class_count;
     const char *location; /* for explain(), or NULL; the format owns it */
+    bool is_mapped;       /* `load` may copy from a mapped file, and so has a use for `places` */
     size_t index_bytes;   /* the memory that the index takes, mapped or allocated */
     /* Tells one set of rows from another, wherever they lie. Saved states hold it, so the way that
      * a format computes it can never change. */

@@ -35,7 +35,8 @@ static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_
     for (int64_t first = self->plan.starts[row], i = first; i < self->plan.starts[row + 1]; i++) {
         fl_token_run run = locate_piece(self, &self->plan.pieces[i]);
         only_file = i == first || run.file == only_file ? run.file : NULL;
-        FL_TRY(fl_token_run_load(&run, "piece", sample, err));
+        FL_TRY(fl_token_run_load(&run, fl_token_run_mapped(&run, sample->arena), "piece", sample,
+                                 err));
     }
     sample->key = only_file ? only_file->name : NULL;
     return FL_OK;

@@ -323,20 +323,27 @@ fl_status fl_token_run_data(const fl_token_run *run, fl_arena *arena, const uint
     return FL_OK;
 }
 
-fl_status fl_token_run_load(const fl_token_run *run, const char *name, fl_sample *sample,
-                            fl_error *err) {
+fl_bytes fl_token_run_mapped(const fl_token_run *run, fl_arena *arena) {
+    const fl_token_file *file = run->file;
+    if (!file || !run->count || !file->mapping || !fl_mapped_is_deferred() ||
+        !is_warm(file, run->offset, arena))
+        return (fl_bytes){0};
+    return (fl_bytes){fl_mapped_bytes(file->mapping).data + run->offset,
+                      (size_t)run->count * fl_dtype_bytes(run->dtype)};
+}
+
+fl_status fl_token_run_load(const fl_token_run *run, fl_bytes mapped, const char *name,
+                            fl_sample *sample, fl_error *err) {
     const fl_token_file *file = run->file;
     size_t size_bytes = (size_t)run->count * fl_dtype_bytes(run->dtype);
     const uint8_t *data;
     if (!file || !size_bytes) {
         FL_TRY(fl_token_run_data(run, sample->arena, &data, err));
-    } else if (file->mapping && fl_mapped_is_deferred() &&
-               is_warm(file, run->offset, sample->arena)) {
+    } else if (mapped.data) {
         uint8_t *copy = fl_arena_alloc(sample->arena, size_bytes, 1);
         if (!copy)
             return fl_fail_memory(err);
-        fl_bytes stored = {fl_mapped_bytes(file->mapping).data + run->offset, size_bytes};
-        FL_TRY(fl_mapped_read(file->mapping, stored, copy, err));
+        FL_TRY(fl_mapped_read(file->mapping, mapped, copy, err));
         data = copy;
     } else {
         return fl_sample_append_extent(

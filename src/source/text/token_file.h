@@ -60,9 +60,12 @@ fl_token_run fl_token_run_skip(fl_token_run run, int64_t count);
 /* The bytes of a run that has no file, in place or in the arena. */
 fl_status fl_token_run_data(const fl_token_run *run, fl_arena *arena, const uint8_t **out,
                             fl_error *err);
-/* Appends a field that is the run's bytes, or will be after the fetch. It never waits. */
-fl_status fl_token_run_load(const fl_token_run *run, const char *name, fl_sample *sample,
-                            fl_error *err);
+/* Where the run lies in its file's mapping, or nothing if it should not be read from there now. */
+fl_bytes fl_token_run_mapped(const fl_token_run *run, fl_arena *arena);
+/* Appends a field that is the run's bytes, or will be after the fetch. `mapped` is what the
+ * function above gave. It never waits. */
+fl_status fl_token_run_load(const fl_token_run *run, fl_bytes mapped, const char *name,
+                            fl_sample *sample, fl_error *err);
 /* Those bytes, after the fetch. */
 fl_status fl_token_run_bytes(const fl_token_run *run, const fl_field *field, const uint8_t **out,
                              fl_error *err);

@@ -61,6 +61,33 @@ static fl_token_run locate(const fl_documents *base, int64_t row, size_t index) 
     return run;
 }
 
+/* Stored tokens on their way into the fields of a sample. */
+typedef struct widening {
+    fl_bytes stored;
+    fl_dtype dtype;
+    size_t length;
+    int64_t *ids, *targets; /* the second may be NULL */
+} widening;
+
+static fl_status append_fields(const token_table *self, const fl_token_run *run, fl_sample *sample,
+                               widening *job, fl_error *err) {
+    const fl_table *table = &self->base.table;
+    int64_t length = run->count - self->options.targets;
+    job->dtype = run->dtype;
+    job->length = (size_t)length;
+    FL_TRY(fl_append_tokens(table, length, sample, &job->ids, err));
+    return self->options.targets ? fl_append_tokens(table, length, sample, &job->targets, err)
+                                 : FL_OK;
+}
+
+static void widen(void *user) {
+    const widening *job = user;
+    fl_widen(job->dtype, job->stored.data, job->length, job->ids);
+    if (job->targets) /* which start one token later */
+        fl_widen(job->dtype, job->stored.data + fl_dtype_bytes(job->dtype), job->length,
+                 job->targets);
+}
+
 static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
     fl_token_run run = locate((const fl_documents *)table, row, 0);
     sample->key = run.file->name;
@@ -69,22 +96,23 @@ static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_
                        "the document has %" PRId64 " tokens, past the limit of %" PRId64
                        "; take it in parts with length or pack, or cut it with max_length",
                        run.count, MOST_DOCUMENT_TOKENS);
-    return fl_token_run_load(&run, "input_ids", sample, err);
+    widening job = {.stored = fl_token_run_mapped(&run, sample->arena)};
+    if (!job.stored.data)
+        return fl_token_run_load(&run, job.stored, "input_ids", sample, err);
+    /* Widening is the copy out of the mapping. A copy before it would cost a fifth of the rate. */
+    sample->is_unpacked = true;
+    FL_TRY(append_fields((const token_table *)table, &run, sample, &job, err));
+    return fl_mapped_convert(run.file->mapping, &job.stored, widen, &job, sample->arena, err);
 }
 
 static fl_status unpack(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
     const token_table *self = (const token_table *)table;
     fl_token_run run = locate(&self->base, row, 0);
-    const uint8_t *stored;
-    FL_TRY(fl_token_run_bytes(&run, sample->fields, &stored, err));
-    int64_t length = run.count - self->options.targets;
+    widening job = {0};
+    FL_TRY(fl_token_run_bytes(&run, sample->fields, &job.stored.data, err));
     sample->count = 0;
-    for (size_t i = 0; i < table->schema.count; i++) {
-        int64_t *ids;
-        stored += i * fl_dtype_bytes(run.dtype); /* the targets start one token later */
-        FL_TRY(fl_append_tokens(table, length, sample, &ids, err));
-        fl_widen(run.dtype, stored, (size_t)length, ids);
-    }
+    FL_TRY(append_fields(self, &run, sample, &job, err));
+    widen(&job);
     return FL_OK;
 }
 
@@ -223,6 +251,7 @@ static fl_status build(token_table *self, const fl_strings *paths, fl_error *err
     for (size_t i = 0; i < self->count; i++) {
         if (self->files[i].document_starts)
             table->index_bytes += (size_t)self->files[i].documents * sizeof(uint64_t);
+        table->is_mapped |= self->files[i].mapping != NULL;
         table->unpack_hash = fl_hash_add(table->unpack_hash, self->files[i].dtype);
     }
     table->shard_count = self->count;

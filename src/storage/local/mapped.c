@@ -13,6 +13,8 @@
 
 /* Far below the minute for which a copy in the cache is safe from eviction. */
 #define MARK_EVERY_NS FL_NS_PER_SECOND
+/* A batch may be long in the making, and the program may install a handler meanwhile. */
+#define ARM_EVERY_NS (FL_NS_PER_MS / 4)
 
 enum {
     DESCRIPTOR_SHARE = 8, /* files that are mapped take at most one in this many */
@@ -107,20 +109,24 @@ void fl_mapped_forget(fl_mapped_checks *checks) {
 
 /* ---- Reading --------------------------------------------------------------------------------- */
 
-bool fl_mapped_copy(fl_bytes from, void *into) {
-    fl_mapped_checks *checks = deferred;
-    int guard = checks ? atomic_load_explicit(&checks->guard, memory_order_relaxed) : -1;
-    if (!guard)
+static bool is_armed(fl_mapped_checks *checks) {
+    if (!checks)
+        return false;
+    int guard = checks->guard;
+    int64_t now_ns = fl_now_ns();
+    if (!guard || now_ns >= checks->next_arm_ns) {
         checks->guard = guard = fl_guard_arm() ? 1 : -1;
-    return fl_guard_copy(into, from, guard > 0);
+        checks->next_arm_ns = now_ns + ARM_EVERY_NS;
+    }
+    return guard > 0 && fl_guard_takes_faults();
 }
 
-fl_status fl_mapped_read(fl_mapped_file *file, fl_bytes from, void *into, fl_error *err) {
-    if (file->is_copy) {
-        memcpy(into, from.data, from.size);
-        return FL_OK;
-    }
-    if (!fl_mapped_copy(from, into))
+bool fl_mapped_copy(fl_bytes from, void *into) {
+    return fl_guard_copy(into, from, is_armed(deferred));
+}
+
+static fl_status end_read(fl_mapped_file *file, bool is_whole, fl_error *err) {
+    if (!is_whole)
         return is_unchanged(file)
                    ? fl_fail(err, FL_ERR_STORAGE,
                              "%s: a part of the file cannot be read; has its disk or its server "
@@ -128,6 +134,27 @@ fl_status fl_mapped_read(fl_mapped_file *file, fl_bytes from, void *into, fl_err
                              file->name)
                    : fail_changed(file, err);
     return deferred && add_check(deferred, file) ? FL_OK : check(file, err);
+}
+
+fl_status fl_mapped_read(fl_mapped_file *file, fl_bytes from, void *into, fl_error *err) {
+    if (file->is_copy) {
+        memcpy(into, from.data, from.size);
+        return FL_OK;
+    }
+    return end_read(file, fl_mapped_copy(from, into), err);
+}
+
+fl_status fl_mapped_convert(fl_mapped_file *file, fl_bytes *from, void (*convert)(void *user),
+                            void *user, fl_arena *arena, fl_error *err) {
+    if (is_armed(deferred))
+        return end_read(file, fl_guard_run(*from, convert, user), err);
+    uint8_t *copy = fl_arena_alloc(arena, from->size, 1);
+    if (!copy)
+        return fl_fail_memory(err);
+    FL_TRY(fl_mapped_read(file, *from, copy, err));
+    from->data = copy;
+    convert(user);
+    return FL_OK;
 }
 
 typedef struct parsing {

@@ -6,6 +6,7 @@
 #ifndef FL_STORAGE_LOCAL_MAPPED_H
 #define FL_STORAGE_LOCAL_MAPPED_H
 
+#include "base/arena.h"
 #include "storage/local/stamp.h"
 
 typedef struct fl_mapped_file fl_mapped_file;
@@ -22,12 +23,16 @@ fl_status fl_mapped_mark_use(fl_mapped_file *file, const char *path, fl_error *e
 void fl_mapped_close(fl_mapped_file *file);
 
 fl_revision fl_mapped_revision(const fl_mapped_file *file);
-/* Unless they are a copy, these are only addresses for the next two functions. */
+/* Unless they are a copy, these are only addresses for the next three functions. */
 fl_bytes fl_mapped_bytes(const fl_mapped_file *file);
 bool fl_mapped_is_copy(const fl_mapped_file *file);
 
 /* FL_ERR_CHANGED if the file has changed. One that was deleted keeps its bytes. */
 fl_status fl_mapped_read(fl_mapped_file *file, fl_bytes from, void *into, fl_error *err);
+/* The same, where `convert` makes the copy, from *from and under the rules of fl_guard_run(). If
+ * the guard is not armed, *from is first moved to the arena. */
+fl_status fl_mapped_convert(fl_mapped_file *file, fl_bytes *from, void (*convert)(void *user),
+                            void *user, fl_arena *arena, fl_error *err);
 /* Calls `parse` with all the bytes, under the rules of fl_guard_run(). They may change meanwhile,
  * and then its result is dropped. Errors of its own, too, get the file's name in front. */
 fl_status fl_mapped_parse(fl_mapped_file *file,
@@ -38,6 +43,7 @@ fl_status fl_mapped_parse(fl_mapped_file *file,
  * may add to it. A zeroed struct is empty. */
 typedef struct fl_mapped_checks {
     atomic_int guard; /* 0 before the first read, and then whether the guard is armed: 1 or -1 */
+    _Atomic int64_t next_arm_ns;
     _Atomic(fl_mapped_file *) files[128];
 } fl_mapped_checks;
 
