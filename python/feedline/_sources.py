@@ -128,7 +128,9 @@ def arrays(**fields: Any) -> Dataset:
     """Rows from memory: each field is an array, a list of str or bytes, or a .npy file's path.
 
     Arrays whose rows are contiguous and ascending are not copied, so what the program writes to
-    one between epochs is seen from the next epoch's first sample.
+    one between epochs is seen from the next epoch's first sample. A mapped file may not change:
+    that of a read-only `numpy.memmap`, or a .npy file of more than 32 MiB, raises OSError if it
+    does. A smaller .npy file is read once, by this call.
     """
     return _arrays(fields)
 

@@ -179,7 +179,7 @@ fl_status fl_dataset_group_rows(const fl_dataset *data, const char *call, const 
     fl_status status = key_rows(data, field, items, &arena, err);
     fl_mapped_defer(NULL);
     if (status == FL_OK)
-        status = fl_mapped_verify(&checks, err);
+        status = fl_mapped_verify(&checks, NULL, err);
     if (status == FL_OK)
         status = fl_groups_build(groups, items, data->rows, err);
     fl_arena_free(&arena);

@@ -11,6 +11,8 @@
 
 /* A run of samples is long enough to hide the lock, and short enough to share a batch evenly. */
 #define RUN_NS (FL_NS_PER_MS / 4)
+/* The consumer checks a held batch itself after this long, since the threads may be stuck. */
+#define LONGEST_HOLD_NS (4 * FL_NS_PER_MS)
 #define MOST_FETCHED_BYTES (INT64_C(256) << 20)
 enum {
     LONGEST_RUN = 256,
@@ -36,7 +38,10 @@ struct slot {
     int users;                 /* threads and parcels that point here */
     parcel *ready, **ready_end;
     bool is_open; /* it has its buffers, so compute threads may work on it */
-    bool is_done;
+    bool is_made;
+    bool is_held; /* it is made, and no thread has begun to check its mapped files */
+    bool is_done; /* it is made and checked */
+    int checked_files;
     bool is_dropped; /* from the queue */
     fl_counters counters;
     fl_status status;
@@ -72,6 +77,8 @@ struct fl_scheduler {
     int active;                  /* the threads that may work */
     slot *first, **last, *spare; /* only the consumer changes the queue */
     int queued;
+    int checked_ahead; /* this many slots at the front have their files checked; 0 if all do, at
+                          once */
     int64_t run_length;
     atomic_bool is_closing;
     fl_counters counters;
@@ -292,13 +299,55 @@ static int64_t add_run(fl_scheduler *self, slot *owner, fl_bench *bench) {
     return added;
 }
 
+/* Without the lock. A changed file comes before any other failure, which its bytes may have caused.
+ */
+static void check_files(slot *made) {
+    fl_status status = fl_mapped_verify(&made->work.mapped, &made->checked_files, &made->error);
+    if (status == FL_OK)
+        return;
+    made->status = status;
+    fl_batch_release(made->batch);
+    made->batch = NULL;
+}
+
+static void mark_done(fl_scheduler *self, slot *checked) {
+    checked->is_done = true;
+    if (checked == self->first)
+        pthread_cond_signal(&self->has_batch);
+}
+
+/* One check of a file covers all the batches that were made before it. So where checks are a large
+ * part of the work, a batch is held until the threads have made the rest of the window. */
 static void finish_slot(fl_scheduler *self, slot *full, fl_bench *bench) {
+    bool holds = self->checked_ahead && full->work.mapped.count;
     int64_t start_ns = start_working(self, bench);
     full->status = fl_work_finish(&full->work, bench, &full->batch, &full->error);
+    if (!holds)
+        check_files(full);
     stop_working(self, full, bench, start_ns);
-    full->is_done = true;
-    if (full == self->first)
-        pthread_cond_signal(&self->has_batch);
+    full->is_made = true;
+    full->is_held = holds;
+    if (!holds)
+        mark_done(self, full);
+}
+
+/* Checks the oldest held slot, if it will soon be due. False if there is none. */
+static bool check_held(fl_scheduler *self, fl_bench *bench) {
+    slot *held = self->first;
+    for (int ahead = 1; held && !held->is_held; ahead++)
+        held = ahead < self->checked_ahead ? held->next : NULL;
+    if (!held)
+        return false;
+    held->is_held = false;
+    held->users++;
+    int64_t start_ns = start_working(self, bench);
+    bench->meter.visited = ~0U; /* this is not one more sample */
+    fl_meter_enter(&bench->meter, FL_STAGE_READ);
+    check_files(held);
+    stop_working(self, held, bench, start_ns);
+    mark_done(self, held);
+    leave_slot(self, held);
+    return true;
 }
 
 /* Works on the oldest slot that has something to do. False if none has. */
@@ -308,7 +357,7 @@ static bool work_once(fl_scheduler *self, worker *me) {
            (self->is_cold || chosen->claimed == chosen->work.job.count))
         chosen = chosen->next;
     if (!chosen || !chosen->is_open)
-        return false;
+        return check_held(self, &me->bench);
     chosen->users++;
     me->slot = chosen;
     int64_t added =
@@ -324,7 +373,7 @@ static bool work_once(fl_scheduler *self, worker *me) {
 
 static void rest(fl_scheduler *self) {
     const slot *unfinished = self->first;
-    while (unfinished && unfinished->is_done)
+    while (unfinished && unfinished->is_made)
         unfinished = unfinished->next;
     bool is_starved = self->flying_count && unfinished && unfinished->is_open;
     int64_t start_ns = fl_now_ns();
@@ -394,7 +443,7 @@ static fl_status open_window(fl_scheduler *self, fl_error *err) {
         const slot *watched = self->first;
         for (int ahead = self->window - self->window / 4 - 1; watched && ahead > 0; ahead--)
             watched = self->resting ? watched->next : NULL;
-        if (!watched || !watched->is_done)
+        if (!watched || !watched->is_made)
             pthread_cond_broadcast(&self->has_work);
         pthread_mutex_unlock(&self->lock);
     }
@@ -424,7 +473,8 @@ static void clear_slot(slot *used, const fl_job *job) {
     used->claimed = used->finished = 0;
     used->ready = NULL;
     used->ready_end = &used->ready;
-    used->is_open = used->is_done = used->is_dropped = false;
+    used->checked_files = 0;
+    used->is_open = used->is_made = used->is_held = used->is_done = used->is_dropped = false;
 }
 
 static void free_slot(slot *used) {
@@ -536,8 +586,23 @@ static fl_status fail_timeout(fl_scheduler *self, fl_error *err) {
     return FL_ERR_TIMEOUT;
 }
 
+/* Under the lock. False if `until_ns` came first. */
+static bool wait_for_batch(fl_scheduler *self, slot *due, int64_t until_ns) {
+    int64_t hold_end_ns = self->checked_ahead ? fl_now_ns() + LONGEST_HOLD_NS : INT64_MAX;
+    if (fl_cond_wait_until(&self->has_batch, &self->lock, FL_MIN(until_ns, hold_end_ns)))
+        return true;
+    if (due->is_held) {
+        due->is_held = false;
+        pthread_mutex_unlock(&self->lock);
+        check_files(due);
+        pthread_mutex_lock(&self->lock);
+        due->is_done = true;
+    }
+    return hold_end_ns < until_ns;
+}
+
 /* Under the lock. With no threads, the consumer does the work, and so nothing can time out. */
-static fl_status await_first(fl_scheduler *self, const slot *due, int64_t until_ns, fl_error *err) {
+static fl_status await_first(fl_scheduler *self, slot *due, int64_t until_ns, fl_error *err) {
     if (self->options.threads == 0) {
         /* This thread has done other things since it last worked. */
         self->workers->bench.cpu_ns = fl_thread_cpu_ns();
@@ -553,7 +618,7 @@ static fl_status await_first(fl_scheduler *self, const slot *due, int64_t until_
     int64_t start_ns = fl_now_ns(), timeout_ns = (int64_t)(self->options.timeout_seconds * 1e9);
     if (timeout_ns)
         until_ns = FL_MIN(until_ns, start_ns + timeout_ns - self->waited_ns);
-    while (!due->is_done && fl_cond_wait_until(&self->has_batch, &self->lock, until_ns))
+    while (!due->is_done && wait_for_batch(self, due, until_ns))
         continue;
     self->waited_ns += fl_now_ns() - start_ns;
     if (due->is_done)
@@ -579,12 +644,15 @@ static void settle_accounts(fl_scheduler *self, slot *done) {
                            .batch_bytes = (int64_t)done->batch->size_bytes,
                            .ready = self->ready_when_asked,
                            .depth = self->window,
+                           .checked_files = done->checked_files,
                            .has_rested = self->resting > 0};
     for (int stage = 0; stage < FL_STAGE_COUNT; stage++)
         seen.busy_ns +=
             counters->busy_ns[stage] -
             (done->work.job.records ? done->work.job.records->counters.busy_ns[stage] : 0);
     fl_tuner_observe(&self->tuner, &seen);
+    if (self->tuner.sharing_depth && self->options.threads)
+        self->checked_ahead = (self->window + 1) / 2;
     if (self->tuner.threads != self->active) {
         self->active = self->tuner.threads;
         pthread_cond_broadcast(&self->is_needed);
@@ -602,7 +670,7 @@ fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out
     pthread_mutex_lock(&self->lock);
     if (self->ready_when_asked < 0) {
         self->ready_when_asked = 0;
-        for (const slot *each = due; each && each->is_done; each = each->next)
+        for (const slot *each = due; due->is_done && each && each->is_made; each = each->next)
             self->ready_when_asked++;
     }
     fl_status status = await_first(self, due, until_ns, err);

@@ -9,6 +9,9 @@
  * use stay in the processor's caches. */
 #define CACHED_BYTES (INT64_C(1) << 20)
 #define QUICK_BATCH_NS FL_NS_PER_MS
+/* What checking a mapped file costs, and the most memory that is worth taking to share that. */
+#define FILE_CHECK_NS 1000
+#define SHARING_BYTES (INT64_C(9) << 20)
 #define TRIAL_NS (10 * FL_NS_PER_MS)
 #define LONGEST_TURN_NS (64 * TRIAL_NS)
 #define FIRST_PATIENCE_NS (200 * FL_NS_PER_MS)
@@ -16,6 +19,7 @@
 #define DEPTH_PATIENCE_NS (60 * FL_NS_PER_SECOND)
 enum {
     MOST_DEPTH = 64,
+    MOST_SHARING_DEPTH = 32,
     MOST_GROWTH = 3,      /* times the least depth, on top of it */
     HEADROOM_PERCENT = 40 /* of the threads that the load needs */
 };
@@ -82,6 +86,19 @@ static void tune_threads(fl_tuner *self, const fl_observation *seen) {
     self->busy_ns = self->batches = 0;
 }
 
+/* The batches in hand share the checks of their mapped files. Their number doubles for as long as
+ * those take more than a tenth of the time. */
+static void tune_sharing(fl_tuner *self, const fl_observation *seen) {
+    self->checked_files += seen->checked_files;
+    if (++self->checked_batches < 2 * seen->depth)
+        return;
+    int64_t each = self->checked_files / self->checked_batches;
+    int64_t fitting = FL_MIN(SHARING_BYTES / FL_MAX(seen->batch_bytes, 1), MOST_SHARING_DEPTH);
+    if (each > 1 && each * FILE_CHECK_NS > self->batch_ns / 10)
+        self->sharing_depth = (int)FL_MIN(2 * (int64_t)seen->depth, FL_MAX(fitting, 1));
+    self->checked_files = self->checked_batches = 0;
+}
+
 /* A wait after the threads had rested shows that they are fast enough, but that the work or the
  * consumer comes in bursts. More batches in hand cover that. */
 static void tune_depth(fl_tuner *self, const fl_observation *seen, bool had_all_threads) {
@@ -109,7 +126,7 @@ static void tune_depth(fl_tuner *self, const fl_observation *seen, bool had_all_
         depth = FL_MIN(2 * depth, MOST_DEPTH);
     else if (worth < depth / 2)
         depth /= 2;
-    self->depth = FL_MAX(depth, least);
+    self->depth = FL_MAX(FL_MAX(depth, least), self->sharing_depth);
 }
 
 /* A mean would be swayed by the few times at which a thread had lost its core. */
@@ -121,6 +138,7 @@ static void follow_median(int64_t *median, int64_t value) {
 void fl_tuner_observe(fl_tuner *self, const fl_observation *seen) {
     bool had_all_threads = self->threads >= useful_threads(self);
     follow_median(&self->batch_ns, seen->busy_ns);
+    tune_sharing(self, seen);
     if (self->tunes_threads) {
         try_sparing_core(self, seen->now_ns);
         tune_threads(self, seen);

@@ -24,6 +24,9 @@ typedef struct fl_tuner {
     bool spares_core, is_trying;
     int64_t turn_start_ns, turn_batches, turn_ns;
     int64_t usual_period_ns;
+    int sharing_depth; /* that sharing the checks of mapped files calls for, or 0; it never returns
+                          to 0 */
+    int64_t checked_files, checked_batches;
 } fl_tuner;
 
 /* `depth` is what the caller chose, or else the least. */
@@ -33,9 +36,10 @@ typedef struct fl_observation {
     int64_t now_ns;
     int64_t busy_ns; /* of the threads, on this batch */
     int64_t batch_bytes;
-    int ready;       /* the batches that were done when the consumer asked */
-    int depth;       /* that the memory allowed */
-    bool has_rested; /* a thread did, for want of room, since the last batch */
+    int ready;         /* the batches that were done when the consumer asked */
+    int depth;         /* that the memory allowed */
+    bool has_rested;   /* a thread did, for want of room, since the last batch */
+    int checked_files; /* mapped ones, for this batch */
 } fl_observation;
 
 void fl_tuner_observe(fl_tuner *self, const fl_observation *seen);

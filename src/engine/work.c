@@ -243,8 +243,7 @@ static fl_failure *sort_failures(fl_failure *unsorted) {
 fl_status fl_work_finish(fl_work *work, fl_bench *bench, fl_batch **out, fl_error *err) {
     if (work->needed_count > 0 && fl_collator_is_empty(&work->collator))
         substitute(work, 0, bench);
-    /* First, since a sample may have failed on bytes that were not the file's own. */
-    FL_TRY(fl_mapped_verify(&work->mapped, err));
+    fl_mapped_seal(&work->mapped);
     if (work->lost_failure)
         return fl_fail_memory(err);
     work->failures = sort_failures(work->failures);

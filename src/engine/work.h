@@ -63,7 +63,8 @@ void fl_work_add_parcel(fl_work *work, fl_parcel *parcel, fl_bench *bench);
 
 void fl_work_count_read(fl_work *work, int64_t elapsed_ns);
 
-/* After the last sample: the batch, or the failure of the first sample that was fatal. */
+/* After the last sample: the batch, or the failure of the first sample that was fatal. Neither
+ * counts until `mapped` has been verified. */
 fl_status fl_work_finish(fl_work *work, fl_bench *bench, fl_batch **out, fl_error *err);
 
 /* Blames the sample of `ticket`, looking up its id and key. */

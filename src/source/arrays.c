@@ -263,7 +263,7 @@ static fl_status fill_table(arrays_table *table, const fl_column *given, size_t 
         fl_status status = hash_column(column, given[i].name, &hash, err);
         fl_mapped_defer(NULL);
         FL_TRY(status);
-        FL_TRY(fl_mapped_verify(&checks, err));
+        FL_TRY(fl_mapped_verify(&checks, NULL, err));
         sum += hash;
         table->base.is_mapped |= column->is_mapped;
         if (column->offsets)

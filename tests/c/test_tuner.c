@@ -11,6 +11,7 @@ typedef struct model {
     int64_t now_ns;
     int64_t batch_bytes;
     int64_t crowding_ns; /* what a step takes longer while every core has a thread */
+    int files;           /* each of which is checked once for all the batches in hand */
     double ready;
     int waits;
 } model;
@@ -31,8 +32,13 @@ static void run(model *self, int steps, int64_t work_ns, int64_t step_ns) {
             ready ? 0 : (int64_t)((1 - self->ready) * (double)work_ns / tuner->threads);
         self->now_ns += waited_ns;
         self->waits += !ready;
-        fl_observation seen = {self->now_ns, work_ns,      self->batch_bytes,
-                               ready,        tuner->depth, made > tuner->depth};
+        fl_observation seen = {self->now_ns,
+                               work_ns,
+                               self->batch_bytes,
+                               ready,
+                               tuner->depth,
+                               made > tuner->depth,
+                               self->files / tuner->depth};
         self->ready = FL_MAX(self->ready - 1, 0);
         fl_tuner_observe(tuner, &seen);
     }
@@ -90,6 +96,21 @@ static void tiny_batches_get_a_deep_queue_and_chosen_values_stay(void **state) {
     assert_int_equal(chosen.tuner.depth, 2);
 }
 
+static void the_queue_grows_until_checks_of_files_are_cheap_or_it_is_large(void **state) {
+    (void)state;
+    const struct {
+        int64_t work_ns;
+        int files, depth;
+    } cases[] = {{100000, 40, 4}, {100000, 80, 8}, {100000, 1000, 9}, {5 * MS, 1000, 4}};
+    for (size_t i = 0; i < FL_COUNT(cases); i++) {
+        model many = start(2);
+        many.batch_bytes = 1 << 20;
+        many.files = cases[i].files;
+        run(&many, 200, cases[i].work_ns, 5000);
+        assert_int_equal(many.tuner.depth, cases[i].depth);
+    }
+}
+
 static void a_consumer_as_busy_as_the_threads_gets_a_core_to_itself(void **state) {
     (void)state;
     model even = start(2), uneven = start(2);
@@ -112,6 +133,7 @@ int main(void) {
         cmocka_unit_test(a_loader_that_is_behind_keeps_every_thread_and_hoards_nothing),
         cmocka_unit_test(bursts_deepen_the_queue_until_they_fit),
         cmocka_unit_test(tiny_batches_get_a_deep_queue_and_chosen_values_stay),
+        cmocka_unit_test(the_queue_grows_until_checks_of_files_are_cheap_or_it_is_large),
         cmocka_unit_test(a_consumer_as_busy_as_the_threads_gets_a_core_to_itself),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -167,6 +167,68 @@ def test_whatever_the_program_does_with_signals_and_descriptors(path, code):
     assert "a.npy: the file was cut short" in result.stdout
 
 
+@pytest.mark.parametrize("threads", [0, 1])
+def test_a_handler_that_comes_in_the_middle_of_a_batch(path, threads):
+    code = f"""
+import itertools, time
+calls = itertools.count()
+def step(sample):
+    if next(calls) == 19:
+        faulthandler.enable()
+        os.truncate(path, 4096)
+        time.sleep(0.001)
+    return sample
+data = fl.arrays(x=path).map(step, mode="thread").shuffle().batch(8)
+try:
+    list(fl.Loader(data, threads={threads}))
+except OSError as error:
+    print(error)
+"""
+    result = run(path, code)
+    assert result.returncode == 0, result.stderr
+    assert "a.npy: the file was cut short" in result.stdout
+
+
+@pytest.mark.parametrize("in_child", ["pass", "faulthandler.enable()"])
+def test_a_forked_child(path, in_child):
+    code = f"""
+begin()
+if not os.fork():
+    {in_child}
+    cut_and_read(begin())
+    sys.exit()
+sys.exit(os.wait()[1] != 0)
+"""
+    result = run(path, code)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "a.npy: the file was cut short" in result.stdout
+
+
+@pytest.mark.parametrize("by_index", [True, False])
+@pytest.mark.parametrize("source", OPEN)
+def test_in_pytorchs_workers_which_install_a_handler(path, source, by_index):
+    torch = pytest.importorskip("torch")
+
+    class Batches(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(fl.Loader(data.shuffle().batch(8), threads=1))
+
+    data = OPEN[source](path)
+    with fl.Loader(data.batch(8)) as loader:
+        read_ones(iter(loader), 100)  # so that ours is the earlier handler
+    given = {"batch_size": 8, "shuffle": True} if by_index else {"batch_size": None}
+    batches = iter(
+        torch.utils.data.DataLoader(
+            data if by_index else Batches(), num_workers=1, multiprocessing_context="fork", **given
+        )
+    )
+    read_ones(batches, 2 if by_index else 100)
+    cut(path)
+    with pytest.raises(OSError, match=r"a\.npy.*changed"):
+        read_ones(batches, 1000)
+    batches._shutdown_workers()  # or the next test's worker would inherit them as garbage
+
+
 OWN_FAULT = "own = mmap.mmap(os.open(path, os.O_RDWR), 0); os.truncate(path, 0); own[-1]"
 
 

@@ -31,10 +31,12 @@ struct fl_mapped_file {
     fl_revision revision;
     char *mark_path;
     _Atomic int64_t next_mark_ns;
+    _Atomic uint64_t verified_seals; /* a check that found it unchanged began after this many */
 };
 
 static _Thread_local fl_mapped_checks *deferred;
 static atomic_size_t held_descriptors;
+static _Atomic uint64_t seals;
 
 /* ---- Checks ---------------------------------------------------------------------------------- */
 
@@ -68,7 +70,11 @@ static fl_status check(fl_mapped_file *file, fl_error *err) {
         file->next_mark_ns = fl_now_ns() + MARK_EVERY_NS;
         utimensat(AT_FDCWD, file->mark_path, NULL, AT_SYMLINK_NOFOLLOW);
     }
-    return is_unchanged(file) ? FL_OK : fail_changed(file, err);
+    uint64_t earlier_seals = seals;
+    if (!is_unchanged(file))
+        return fail_changed(file, err);
+    atomic_store_explicit(&file->verified_seals, earlier_seals, memory_order_relaxed);
+    return FL_OK;
 }
 
 void fl_mapped_defer(fl_mapped_checks *checks) {
@@ -83,28 +89,42 @@ bool fl_mapped_is_deferred(void) {
 static bool add_check(fl_mapped_checks *checks, fl_mapped_file *file) {
     uint64_t first = fl_mix((uintptr_t)file);
     for (uint64_t probe = 0; probe < MOST_PROBES; probe++) {
-        _Atomic(fl_mapped_file *) *slot = &checks->files[(first + probe) % FL_COUNT(checks->files)];
-        fl_mapped_file *found = atomic_load_explicit(slot, memory_order_relaxed);
-        if ((!found && atomic_compare_exchange_strong(slot, &found, file)) || found == file)
+        uint16_t place = (first + probe) % FL_COUNT(checks->files);
+        fl_mapped_file *found = atomic_load_explicit(&checks->files[place], memory_order_relaxed);
+        if (!found && atomic_compare_exchange_strong(&checks->files[place], &found, file)) {
+            checks->places[checks->count++] = place;
+            return true;
+        }
+        if (found == file)
             return true;
     }
     return false;
 }
 
-fl_status fl_mapped_verify(fl_mapped_checks *checks, fl_error *err) {
+void fl_mapped_seal(fl_mapped_checks *checks) {
+    if (checks->count)
+        checks->seal = ++seals;
+}
+
+fl_status fl_mapped_verify(fl_mapped_checks *checks, int *checked_count, fl_error *err) {
     fl_status status = FL_OK;
-    for (size_t i = 0; checks->guard && status == FL_OK && i < FL_COUNT(checks->files); i++) {
-        fl_mapped_file *file = atomic_load_explicit(&checks->files[i], memory_order_relaxed);
-        if (file)
-            status = check(file, err);
+    for (int i = 0; status == FL_OK && i < checks->count; i++) {
+        fl_mapped_file *file = checks->files[checks->places[i]];
+        if (checks->seal && file->verified_seals >= checks->seal)
+            continue;
+        status = check(file, err);
+        if (checked_count)
+            ++*checked_count;
     }
     fl_mapped_forget(checks);
     return status;
 }
 
 void fl_mapped_forget(fl_mapped_checks *checks) {
-    if (checks->guard)
-        memset(checks, 0, sizeof *checks);
+    for (int i = 0; i < checks->count; i++)
+        atomic_store_explicit(&checks->files[checks->places[i]], NULL, memory_order_relaxed);
+    checks->count = checks->guard = 0;
+    checks->seal = 0;
 }
 
 /* ---- Reading --------------------------------------------------------------------------------- */

@@ -44,14 +44,21 @@ fl_status fl_mapped_parse(fl_mapped_file *file,
 typedef struct fl_mapped_checks {
     atomic_int guard; /* 0 before the first read, and then whether the guard is armed: 1 or -1 */
     _Atomic int64_t next_arm_ns;
-    _Atomic(fl_mapped_file *) files[128];
+    uint64_t seal; /* or 0 */
+    _Atomic(fl_mapped_file *) files[1024];
+    atomic_int count;
+    uint16_t places[1024]; /* of the files */
 } fl_mapped_checks;
 
 /* Until it is called with NULL, this thread's reads leave their check to fl_mapped_verify(). */
 void fl_mapped_defer(fl_mapped_checks *checks);
 bool fl_mapped_is_deferred(void);
-/* Both leave the set empty. No thread may be adding to it. */
-fl_status fl_mapped_verify(fl_mapped_checks *checks, fl_error *err);
+/* Says that all the set's reads are over. Any check of a file that begins later covers them, even
+ * one for another set, so the longer that its verification is put off, the less there is to do. */
+void fl_mapped_seal(fl_mapped_checks *checks);
+/* Both leave the set empty. No thread may be adding to it. Each system call adds one to
+ * *checked_count, unless that is NULL. */
+fl_status fl_mapped_verify(fl_mapped_checks *checks, int *checked_count, fl_error *err);
 void fl_mapped_forget(fl_mapped_checks *checks);
 
 /* Only the guarded copy, for a mapping whose bytes are checked in another way. */
