@@ -651,7 +651,7 @@ static void settle_accounts(fl_scheduler *self, slot *done) {
             counters->busy_ns[stage] -
             (done->work.job.records ? done->work.job.records->counters.busy_ns[stage] : 0);
     fl_tuner_observe(&self->tuner, &seen);
-    if (self->tuner.sharing_depth && self->options.threads)
+    if (self->tuner.shares_checks && self->options.threads)
         self->checked_ahead = (self->window + 1) / 2;
     if (self->tuner.threads != self->active) {
         self->active = self->tuner.threads;

@@ -86,16 +86,17 @@ static void tune_threads(fl_tuner *self, const fl_observation *seen) {
     self->busy_ns = self->batches = 0;
 }
 
-/* The batches in hand share the checks of their mapped files. Their number doubles for as long as
- * those take more than a tenth of the time. */
+/* The batches in hand share the checks of their mapped files once those take a hundredth of the
+ * time. Their number doubles for as long as it is more than a tenth. */
 static void tune_sharing(fl_tuner *self, const fl_observation *seen) {
     self->checked_files += seen->checked_files;
     if (++self->checked_batches < 2 * seen->depth)
         return;
     int64_t each = self->checked_files / self->checked_batches;
     int64_t fitting = FL_MIN(SHARING_BYTES / FL_MAX(seen->batch_bytes, 1), MOST_SHARING_DEPTH);
+    self->shares_checks |= each > 1 && each * FILE_CHECK_NS > self->batch_ns / 100;
     if (each > 1 && each * FILE_CHECK_NS > self->batch_ns / 10)
-        self->sharing_depth = (int)FL_MIN(2 * (int64_t)seen->depth, FL_MAX(fitting, 1));
+        self->sharing_depth = (int)FL_MIN(2 * (int64_t)seen->depth, fitting);
     self->checked_files = self->checked_batches = 0;
 }
 

@@ -9,6 +9,7 @@
 typedef struct fl_tuner {
     /* The results. A depth is before the memory limit. */
     int threads, depth;
+    bool shares_checks; /* of mapped files, among batches; once true, it stays so */
 
     int most_threads;
     bool tunes_threads, tunes_depth;
@@ -24,8 +25,7 @@ typedef struct fl_tuner {
     bool spares_core, is_trying;
     int64_t turn_start_ns, turn_batches, turn_ns;
     int64_t usual_period_ns;
-    int sharing_depth; /* that sharing the checks of mapped files calls for, or 0; it never returns
-                          to 0 */
+    int sharing_depth; /* that sharing the checks calls for */
     int64_t checked_files, checked_batches;
 } fl_tuner;
 
