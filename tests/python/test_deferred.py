@@ -3,6 +3,7 @@
 import functools
 import gc
 import io
+import itertools
 import pickle
 import random
 import tracemalloc
@@ -428,3 +429,26 @@ def test_torch_stack_writes_where_the_training_process_reads():
     shared, results = in_worker(run)
     assert shared == [True] * 4 + [False]
     assert results == run()[1]
+
+
+def test_torch_stack_keeps_pytorchs_layout(monkeypatch):
+    monkeypatch.setattr("feedline.torch._stacking._MIN_STACKED_BYTES", 0)
+
+    def layouts(shape):
+        for order in itertools.permutations(range(len(shape))):
+            dense = torch.empty_permuted(shape, order).copy_(torch.rand(shape))
+            yield from (dense, dense[..., ::2], dense[:, :1].expand(shape))
+
+    def run():
+        torch.manual_seed(0)
+        shapes = [(3, 4), (3, 4, 5), (1, 4, 5), (3, 1, 1), (2, 3, 4, 5), (1, 3, 4, 5), (2, 1, 4, 5)]
+        shapes += [(2, 3, 1, 1), (2, 3, 4, 1), (2, 3, 2, 4, 5)]
+        results = [
+            torch.stack(tensors)
+            for shape in shapes
+            for each in layouts(shape)
+            for tensors in ([each], [each, each], [each, each.contiguous()])
+        ]
+        return [(each.stride(), seen(each + torch.randn_like(each))) for each in results]
+
+    assert in_worker(run) == run()

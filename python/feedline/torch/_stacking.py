@@ -20,6 +20,11 @@ _MIN_STACKED_BYTES = 1 << 20
 _real_stack = torch.stack
 
 
+def _may_be_channels_last(tensor: torch.Tensor) -> bool:
+    """torch.stack keeps that layout if all its inputs have it, and is contiguous otherwise."""
+    return tensor.ndim >= 4 and tensor.stride(1) <= tensor.stride(-1)
+
+
 class _Stacker:
     def __init__(self, blocks: BlockWriter) -> None:
         self._blocks = blocks
@@ -51,7 +56,7 @@ class _Stacker:
         first = tensors[0]
         if not self._can_place(first) or first.is_quantized:
             return None
-        if len(tensors) * first.nbytes < _MIN_STACKED_BYTES:
+        if len(tensors) * first.nbytes < _MIN_STACKED_BYTES or _may_be_channels_last(first):
             return None
         if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
             return None
