@@ -170,7 +170,7 @@ def is_same(ours, theirs):
 def check_same_epoch(data, sequential):
     """Returns the epoch's samples. It also stores the entry points."""
     samples = 0
-    with fl.Loader(data) as fast, fl.Loader(sequential, threads=0) as slow:
+    with fl.Loader(data, seed=0) as fast, fl.Loader(sequential, seed=0, threads=0) as slow:
         for step, (ours, theirs) in enumerate(zip(fast, slow, strict=True)):
             for name in ours.keys() | theirs.keys():
                 if name not in ours or name not in theirs or not is_same(ours[name], theirs[name]):

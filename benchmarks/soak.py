@@ -309,6 +309,7 @@ class Soak:
             cycle = [loader, batches]
             cycle.append(cycle)
         elif fate == "restarted" and is_ours:
+            loader.set_epoch(0)
             self.compare(what, digests(loader), expected)
             loader.stats()
         elif fate == "resumed":

@@ -120,7 +120,7 @@ def _judge(claims: Sequence[_Claim]) -> str:
     return (
         f"{_STOP}the ranks' loaders disagree, so they would repeat or lose samples, or hang: "
         f"{_differences(*pair)}. Give every rank the same dataset, seed, options and state. A rank "
-        "that reads data of its own takes world_size=1"
+        "that reads data of its own takes world_size=1, and one that looks at a batch uses peek()"
     )
 
 
@@ -170,17 +170,18 @@ class _Board:
             self._store.add(self._key(counter), 1)
         return counter
 
-    def count_begun(self, facts: Facts) -> str:
-        if self._begun_at != (now := self.clock()):
-            self._begun_at, self._begun = now, set()
-        counter = f"begun/{now}/{_digest(facts)}"
+    def count_at(self, kind: str, clock: int, facts: Facts) -> str:
+        """Counts each process once for what it has begun between two collectives."""
+        if self._begun_at != clock:
+            self._begun_at, self._begun = clock, set()
+        counter = f"{kind}/{clock}/{_digest(facts)}"
         if counter not in self._begun:
             self._begun.add(counter)
             self._store.add(self._key(counter), 1)
         return counter
 
     def count_pass(self, facts: Facts) -> str:
-        """Unlike `count_begun`, it matches ranks that begin between different collectives."""
+        """Unlike `count_at`, it matches ranks that begin between different collectives."""
         self._passes[digest := _digest(facts)] += 1
         counter = f"read/{digest}/{self._passes[digest]}"
         self._store.add(self._key(counter), 1)
@@ -350,9 +351,8 @@ class Watch:
         self._facts = agreement.facts_of_pass(seed, epoch)
         self._needs_all_ranks = needs_all_ranks
         self._waits = 0
-        self._pass_counter = ""
         self._board: _Board | None = None
-        self._counter = ""
+        self._first_counter = self._counter = self._pass_counter = ""
         self._clock = self._collectives = 0
         self._is_over = False
 
@@ -360,14 +360,15 @@ class Watch:
         self._waits += 1
         if self._waits == 1:
             _consult(_Board.judge_unmatched)
-        if self._waits == 2 and self._needs_all_ranks:  # one batch is only a look
+        if self._waits == 2:  # one batch may be a look on one rank, which is nobody's partner
             _consult(self._count)
         if not self._is_over:
             self._is_over = True
             _consult(self._begin if self._board is None else self._follow)
 
     def after_pass(self) -> None:
-        _consult(self._await_partners)
+        _consult(self._count)
+        _consult(lambda board: self._await_partners(board, self._counter))
 
     def compare_items(self, iterables: Sequence[ReadItems]) -> None:
         for index, each in enumerate(iterables):
@@ -387,25 +388,28 @@ class Watch:
         )
 
     def _count(self, board: _Board) -> str:
-        self._pass_counter = board.count_pass(self._facts)
+        if board is self._board and not self._counter:
+            self._counter = board.count_at("gone on", self._clock, self._facts)
+            self._pass_counter = board.count_pass(self._facts)
         return _GO_ON
 
-    def _await_partners(self, board: _Board) -> str:
+    def _await_partners(self, board: _Board, counter: str) -> str:
         is_needed, self._needs_all_ranks = self._needs_all_ranks and board is self._board, False
         if not is_needed:
             return _GO_ON
         rank, size = self._agreement.rank, self._facts["world_size"]
         return board.await_partners(
-            [*filter(None, (self._counter, self._pass_counter))],
+            [counter, self._pass_counter],
             f"{_STOP}a pass gave only the share of rank {rank} of {size}, and not all the other "
-            "ranks have read theirs. To read everything on one rank, pass world_size=1. If all "
-            "ranks read this loader, give them the same dataset, seed and epoch, and if some begin "
-            f"over {PATIENCE_SECONDS['share']:g} seconds late, pass rank= and world_size=",
+            "ranks have read theirs. On one rank, read with world_size=1, and look with peek(). "
+            "If all ranks read this loader, give them the same dataset, seed and epoch, and if "
+            f"some begin over {PATIENCE_SECONDS['share']:g} seconds late, pass "
+            "rank= and world_size=",
         )
 
     def _begin(self, board: _Board) -> str:
-        self._board, self._counter = board, board.count_begun(self._facts)
-        self._clock, self._collectives = board.clock(), board.collectives()
+        self._board, self._clock, self._collectives = board, board.clock(), board.collectives()
+        self._first_counter = board.count_at("begun", self._clock, self._facts)
         self._is_over = False
         agreement = self._agreement
         if board.is_matched(made := board.count_made(agreement.facts)):
@@ -425,4 +429,6 @@ class Watch:
             return _GO_ON
         claim = _Claim(board.process, self._agreement.rank, self._counter, self._facts, True)
         verdict = board.meet("step", str(self._clock), claim)
-        return self._await_partners(board) if verdict == _GO_ON else verdict
+        if verdict != _GO_ON or board.is_matched(self._first_counter):
+            return verdict  # a rank that has begun may take minutes over its first step
+        return self._await_partners(board, self._first_counter)

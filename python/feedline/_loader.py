@@ -132,12 +132,13 @@ class Loader:
         self._is_closed = False
         self._lock = threading.RLock()
         self._place = Place()
-        self._code = PythonCode(data, timeout)
+        self._code = PythonCode(data, timeout, has_fixed_steps=steps_per_epoch is not None)
         self._may_change = bool(data._has_live_arrays or data._functions or data._batch_functions)
         self._leader: weakref.ref[Pass] | None = None  # the pass that the state follows
         self._latest_pass: weakref.ref[Pass] | None = None  # that one, or one inside it
         self._loaded: dict[str, Any] | None = None
         self._has_delivered = False  # since it was made or loaded
+        self._is_named = False  # by set_epoch, since then
         self._own_seed: Seed | None = None
         self._given: dict[str, Any] = {
             "seed": None if seed is None else check_seed(seed),
@@ -307,6 +308,11 @@ class Loader:
         if self._is_closed:
             raise RuntimeError("the loader is closed")
         self._settle(begins_pass=True)
+        if self._loaded is not None and not (self._has_delivered or self._is_named):
+            # A loop may name the loaded epoch to the dataset, as it may to the loader.
+            saved = self._loaded["epoch"]
+            if self._code.is_named_by_program(saved):
+                self.set_epoch(saved)
         epoch = _core.next_epoch(self._handle)
         if self._may_change:
             self._refresh(epoch)
@@ -319,7 +325,9 @@ class Loader:
         _core.cancel(self._handle)
         loaded = self._loaded
         is_resumed = loaded is not None and loaded["epoch"] == epoch and loaded["position"] > 0
-        self._code.begin_pass(epoch, has_fixed_steps=has_fixed_steps, is_resumed=is_resumed)
+        is_new = not (self._has_delivered or self._is_named) and loaded is None
+        follows_earlier = is_new and self._given["seed"] is None
+        self._code.begin_pass(epoch, is_resumed=is_resumed, follows_earlier=follows_earlier)
         self._workers.renew()
 
     def _begin(self, walk: Pass) -> None:
@@ -355,7 +363,8 @@ class Loader:
 
     @property
     def _hides_fillers(self) -> bool:
-        return self._as_tuple is not None and "__valid__" not in self._as_tuple
+        is_hidden = self._as_tuple is not None and "__valid__" not in self._as_tuple
+        return is_hidden and self._has_partners  # a twin counts the valid samples itself
 
     def _is_hidden_filler(self, batch: Batch) -> bool:
         """Whether every sample was skipped, and the batch must be too."""
@@ -389,6 +398,7 @@ class Loader:
             if walk.watch:
                 walk.watch.compare_items(self._code.iterables)
             if batch is None:
+                walk.may_be_look = False
                 self._leave(walk)
                 if walk.watch:
                     walk.watch.after_pass()
@@ -421,6 +431,8 @@ class Loader:
         """For a pass that has ended, or that nothing refers to any more."""
         walk.has_ended = True
         if self._has_partners:
+            if not (walk.is_look or walk.is_inner):
+                self._code.note_finished(walk.epoch)
             walk.report_failures(self._passed_over)
         outer, latest = self._open_pass(walk.outer), self._open_pass(self._latest_pass)
         if outer and latest is None and outer.engine is self._handle:
@@ -496,6 +508,7 @@ class Loader:
         """Makes the next pass that epoch. Naming the epoch of a loaded state keeps its position."""
         with self._lock:
             _core.set_epoch(self._handle, epoch)
+            self._is_named = True
             self._note_move()
             if self._has_delivered:
                 self._code.follow_loader()
@@ -538,7 +551,7 @@ class Loader:
                 self._own_seed = Seed(self._seed_key(ranks), seed)
                 self._own_seed.use()
             self._code.load_state(state)
-            self._loaded, self._has_delivered = members, False
+            self._loaded, self._has_delivered, self._is_named = members, False, False
             # A pass that is under way goes on from the loaded position.
             if walk := self._open_pass(self._leader):
                 walk.engine = _RELOADED
@@ -566,7 +579,7 @@ class Loader:
 
     def close(self) -> None:
         """Ends the threads. Batches stay valid, and the state and counters can still be read."""
-        self._is_closed = True
+        self._is_closed = self._code.is_closed = True
         # A consumer with no threads may be stuck in a read, with the lock.
         if self._lock.acquire(timeout=1):
             try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -29,11 +30,16 @@ _STOP_SECONDS = 1.0
 
 
 class PythonCode:
-    def __init__(self, data: Dataset, timeout: float | None) -> None:
+    def __init__(self, data: Dataset, timeout: float | None, *, has_fixed_steps: bool) -> None:
         functions = list(dict.fromkeys(data._functions))
-        self.sources = [f.function for f in functions if isinstance(f.function, PythonSource)]
+        self.sources: list[PythonSource] = [
+            f.function for f in functions if isinstance(f.function, PythonSource)
+        ]
         self.iterables = [each for each in self.sources if isinstance(each, ReadItems)]
         self._tables = [each for each in self.sources if isinstance(each, ReadRow)]
+        # Under steps_per_epoch, an iterable's epochs are its own passes.
+        self._with_epochs = [*self._tables, *(() if has_fixed_steps else self.iterables)]
+        self.is_closed = False
         self._all_draws = [f.draws for f in (*functions, *data._batch_functions)]
         self._all_draws += [each.draws for each in self.iterables]
         self._draws = [
@@ -48,18 +54,19 @@ class PythonCode:
         self._waits = self._false_alarms = 0
         self._was_slow = self._has_warned = False
 
-    def begin_pass(self, epoch: int, *, has_fixed_steps: bool, is_resumed: bool) -> None:
+    def begin_pass(self, epoch: int, *, is_resumed: bool, follows_earlier: bool) -> None:
         """While none of the code is running for this loader."""
         self._waits = 0
         for each in self._all_draws:
             vars(each).pop("held", None)
         self._claim_iterables()
         for index, source in enumerate(self.sources):
+            if not is_resumed and source in self._with_epochs:
+                own = source.programs_epoch()
+                if own is None and follows_earlier:
+                    own = source.epoch_after_earlier_loader()
+                self._offsets[index] = self._offsets[index] if own is None else own - epoch
             source.epoch_offset = self._offsets[index]
-            # Under steps_per_epoch, an iterable's epochs are its own passes.
-            if not is_resumed and not (has_fixed_steps and isinstance(source, ReadItems)):
-                source.follow_program(epoch)
-                self._offsets[index] = source.epoch_offset
         for table in self._tables:
             table.name_epoch(epoch, again=True)
             if len(table.dataset) != table.length:
@@ -67,6 +74,15 @@ class PythonCode:
                     f"{table.name} had {table.length} rows when from_python was called, and now "
                     f"has {len(table.dataset)}. Make the dataset and the loader again"
                 )
+
+    def is_named_by_program(self, epoch: int) -> bool:
+        """Whether the program has told a dataset the epoch that goes with this one."""
+        return any(each.programs_epoch() == epoch + each.epoch_offset for each in self._with_epochs)
+
+    def note_finished(self, epoch: int) -> None:
+        own = weakref.ref(self)
+        for source in self._with_epochs:
+            source.note_finished(epoch, lambda: getattr(own(), "is_closed", True))
 
     def serve_elsewhere(self, epoch_offsets: list[int]) -> None:
         """For a process that makes another one's batches, and has no waits to watch."""
@@ -201,5 +217,9 @@ class PythonCode:
         self._claim_iterables()
         offsets = state.get("python_epochs")
         self._offsets = [*map(int, offsets.split(","))] if offsets else [0] * len(self.sources)
+        for source, offset in zip(self.sources, self._offsets, strict=True):
+            source.epoch_offset = offset
+        for source in self._with_epochs:
+            source.name_epoch(int(state["epoch"]), again=True)
         for each, own in zip(self.iterables, state.get("python_states", ()), strict=False):
             each.states = {int(cycle): saved for cycle, saved in own}

@@ -8,7 +8,8 @@ import itertools
 import weakref
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from feedline import _items
@@ -20,8 +21,33 @@ INNER_EPOCHS = 1 << 24  # an inner pass's epoch is its outer one's, plus a multi
 _KEPT_STATES = 64
 _TRIAL_ITEMS = 16
 
-# By the id of a dataset, its `epoch` when a loader last set it.
-_named_epochs: dict[int, int | None] = {}
+
+class _Ours(int):
+    """An epoch that a loader set, as opposed to an equal one that the program has set since."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+@dataclass
+class _Named:
+    """What loaders have done with a dataset's epoch."""
+
+    epoch: int | None = None  # as the dataset had it afterwards
+    is_marked: bool = False  # it is an `_Ours`
+    finished: tuple[int, Callable[[], bool]] | None = None  # an epoch, and if its loader is gone
+
+
+_named: dict[int, _Named] = {}  # by the dataset's id
+
+
+def _record_of(part: Any) -> _Named:
+    if id(part) not in _named:
+        try:
+            weakref.finalize(part, _named.pop, id(part), None)
+        except TypeError:  # it has no weak references, so its id may be used again
+            return _Named()
+    return _named.setdefault(id(part), _Named())
 
 
 def as_fields(item: Any) -> Mapping[str, Any]:
@@ -34,11 +60,6 @@ def as_fields(item: Any) -> Mapping[str, Any]:
     return {"value": item}
 
 
-def _own_epoch(part: Any) -> int | None:
-    kept = kept_epoch(part)
-    return kept[1] if kept else None
-
-
 class PythonSource:
     """A step that stands for the user's dataset."""
 
@@ -48,14 +69,25 @@ class PythonSource:
         self.epoch_offset = 0  # from the loader's epoch to the one that the program chose itself
         self.named_epoch: int | None = None
 
-    def follow_program(self, epoch: int) -> bool:
-        """Before a pass. Whether the program has set the dataset's epoch, which then counts."""
+    def programs_epoch(self) -> int | None:
+        """The dataset's epoch, if the program has set it since a loader did."""
         for part in parts_with_epochs(self.dataset):
-            own, named = _own_epoch(part), _named_epochs.get(id(part))
-            if own is not None and (own > 0 if named is None else own != named):
-                self.epoch_offset = own - epoch
-                return True
-        return False
+            kept, named = kept_epoch(part), _record_of(part)
+            if kept is None:
+                continue
+            is_replaced = named.is_marked and not isinstance(getattr(part, kept[0]), _Ours)
+            if is_replaced or (kept[1] > 0 if named.epoch is None else kept[1] != named.epoch):
+                return kept[1]
+        return None
+
+    def note_finished(self, epoch: int, is_gone: Callable[[], bool]) -> None:
+        for part in parts_with_epochs(self.dataset):
+            _record_of(part).finished = epoch + self.epoch_offset, is_gone
+
+    def epoch_after_earlier_loader(self) -> int | None:
+        """So that a loader which is made anew in each epoch goes on counting."""
+        ends = (_record_of(part).finished for part in parts_with_epochs(self.dataset))
+        return next((end[0] + 1 for end in ends if end and end[1]()), None)
 
     def name_epoch(self, epoch: int, *, again: bool = False) -> None:
         epoch = max(epoch % INNER_EPOCHS + self.epoch_offset, 0)
@@ -63,10 +95,11 @@ class PythonSource:
             return
         for part in parts_with_epochs(self.dataset):
             part.set_epoch(epoch)
-            with contextlib.suppress(TypeError):  # it may have no weak references
-                if id(part) not in _named_epochs:
-                    weakref.finalize(part, _named_epochs.pop, id(part), None)
-                _named_epochs[id(part)] = _own_epoch(part)
+            if kept := kept_epoch(part):
+                named, attributes = _record_of(part), getattr(part, "__dict__", {})
+                named.epoch, named.is_marked = kept[1], isinstance(attributes.get(kept[0]), int)
+                if named.is_marked:
+                    attributes[kept[0]] = _Ours(kept[1])
         self.named_epoch = epoch
 
 

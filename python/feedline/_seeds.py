@@ -30,6 +30,7 @@ class Seed:
     def __init__(self, key: Key, saved: int | None = None) -> None:
         self.key = key
         self.is_used = False
+        self.value: int
         if saved is None:
             taken = {seed.value for seed in _held if seed.key == key and not seed.is_used}
             saved = first_seed(key) + _unused.get(key, 0)

@@ -11,6 +11,7 @@ import torch
 from accelerate.utils import recursively_apply  # type: ignore[import-untyped]
 
 from feedline import _core, _loader
+from feedline._agreement import is_shuffled
 from feedline._dataset import Dataset
 from feedline._passes import Pass
 
@@ -54,7 +55,9 @@ class _Checkpoints:
     def _save(self, models: object, weights: object, folder: str) -> None:
         loaders = self._open_loaders()
         # A training loop may be left in order to save. Any other pass that was left is over.
-        training = max(loaders, key=lambda each: each._batches, default=None)
+        training = max(
+            loaders, key=lambda each: (is_shuffled(each._data), each._batches), default=None
+        )
         entries = [each._checkpoint(keeps_position=each is training) for each in loaders]
         torch.save({"version": 1, "loaders": entries}, Path(folder, _FILE.format(self._process)))
 

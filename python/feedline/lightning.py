@@ -30,6 +30,7 @@ class _Sampler:
         self._loader = weakref.ref(loader)
         self.empty_epochs = 0
         self.loaded_epoch: int | None = None
+        self.named: int | None = None  # Lightning's latest epoch
         self._fresh_epoch: int | None = None  # the one that was named first after a resume
 
     def set_epoch(self, epoch: int) -> None:
@@ -39,6 +40,13 @@ class _Sampler:
         is_untouched = (loader.epoch, loader.step) == (self._fresh_epoch, 0)
         if is_untouched and epoch - self.empty_epochs == loader.epoch + 1:
             self.empty_epochs += 1
+        before, self.named = self.named, epoch
+        # The shorter of two loaders is cycled, and so gets ahead of Lightning's count.
+        state = loader._state()
+        if before == epoch and self.loaded_epoch is not None:
+            self.empty_epochs = epoch - self.loaded_epoch
+        elif before is not None and before < epoch and state["position"] > 0:
+            self.empty_epochs = min(self.empty_epochs, epoch - state["epoch"] - 1)
         epoch -= self.empty_epochs
         self._fresh_epoch = epoch if self.loaded_epoch == epoch - 1 else None
         self.loaded_epoch = None
@@ -79,7 +87,7 @@ class Loader(_loader.Loader):
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         added = {"steps_in_epoch": len(self), "empty_epochs": self._sampler.empty_epochs}
-        state = super().state_dict(steps) | added
+        state = super().state_dict(steps) | added | {"lightning_epoch": self._sampler.named}
         # Lightning asks every rank, and keeps only the first one's answer.
         distributed = _ranks.process_group()
         if self._data._is_stream and self._ranks[1] > 1 and distributed and _is_checkpointing():
@@ -96,6 +104,7 @@ class Loader(_loader.Loader):
             )
         super().load_state_dict(state)
         self._sampler.empty_epochs = int(state.get("empty_epochs", 0))
+        self._sampler.named = state.get("lightning_epoch")
         self._sampler.loaded_epoch = int(state["epoch"])
         saved = state.get("steps_in_epoch", len(self))
         if saved != len(self) and self.step:

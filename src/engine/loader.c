@@ -288,6 +288,8 @@ void fl_loader_deliver(fl_loader *loader, fl_pass *pass) {
     fl_loader_follow(loader, pass);
     bool is_look = pass->may_be_look && pass->at.step == pass->start.step + 1;
     loader->fresh = is_look ? pass->start : epoch_after(loader, pass->at);
+    if (is_look)
+        loader->start = pass->start; /* even if that batch was the epoch's last */
     loader->has_delivered = true;
     loader->is_chosen = false;
 }

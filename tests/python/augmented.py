@@ -13,7 +13,7 @@ def apply(pixels, *steps):
 
 def draws(pixels, count, *steps, field="image"):
     data = fl.arrays(image=pixels[None]).select([0] * count).map(*steps)
-    return fl.Loader(data.batch(count), threads=0).peek()[field]
+    return fl.Loader(data.batch(count), seed=0, threads=0).peek()[field]
 
 
 def on_pillow(function, pixels, *args, **options):

@@ -126,7 +126,7 @@ def read(trial, outcome):
     options = case.options | {
         name: getattr(trial, name) for name in ("threads", "prefetch", "on_error")
     }
-    with patiently(fl.Loader, data, **options) as loader:
+    with patiently(fl.Loader, data, **{"seed": 0} | options) as loader:
         for _ in range(2):
             batches = patiently(iter, loader)
             while (batch := patiently(next, batches, None)) is not None:

@@ -100,6 +100,13 @@ def disagreements():
         loader.set_epoch(5 if is_odd else 1)
         train(loader)
 
+    def later_look_on_one():
+        loader = fl.Loader(data, seed=9, rank=RANK, world_size=RANKS)
+        train(loader)
+        if is_odd:
+            next(iter(loader))
+        train(loader)
+
     def tensor_parallel_seeds():
         train(fl.Loader(data, seed=RANK // 2, rank=RANK // 2, world_size=2))
 
@@ -124,6 +131,7 @@ def disagreements():
         "steps": lambda: train(fl.Loader(stream, steps_per_epoch=4 + is_odd)),
         "state": loaded_on_one,
         "epoch": epoch_on_one,
+        "later look": later_look_on_one,
         "tensor-parallel seeds": tensor_parallel_seeds,
     }
     for name, program in programs.items():

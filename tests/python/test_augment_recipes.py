@@ -22,7 +22,7 @@ WHITE = np.full((24, 40, 3), 255, np.uint8)
 
 
 def first_batch(data, **options):
-    return fl.Loader(data, threads=0, **options).peek()
+    return fl.Loader(data, threads=0, **{"seed": 0} | options).peek()
 
 
 def rectangle(marked):
@@ -131,7 +131,7 @@ def test_views_share_one_decode_and_nothing_else(tmp_path):
     small = ops.resize((5, 6))
     decoded = fl.image_folder(write_folder(tmp_path, 6)).map(ops.decode_image())
     data = decoded.map(ops.views({"image": steps, "other": steps, "small": small})).batch(6)
-    with fl.Loader(pickle.loads(pickle.dumps(data)), threads=0) as loader:
+    with fl.Loader(pickle.loads(pickle.dumps(data)), seed=0, threads=0) as loader:
         (batch,) = loader
     assert data.explain().count("decode_image") == 1
     assert set(batch) == {"image", "other", "small", "label", "__id__", "__valid__"}

@@ -37,6 +37,10 @@ def global_jitter(sample):
     return sample | {"x": random.random()}
 
 
+def unseeded_jitter(sample):
+    return sample | {"x": random.SystemRandom().random()}
+
+
 def fails_on_odd(sample):
     if sample["x"] % 2:
         raise KeyError(SECRET)
@@ -86,6 +90,10 @@ HEALTHY = {
     "split": lambda: rows().split([0.5, 0.5])[1].batch(3),
     "random target": lambda: rows().map(jitter).batch(4),
     "processes": lambda: fl.Loader(rows().map(global_jitter, mode="process").batch(4), threads=2),
+    "global generator": lambda: rows().map(global_jitter).batch(4),
+    "own generator": lambda: fl.Loader(
+        rows().map(OwnGenerator(), mode="process").batch(4), threads=2
+    ),
     "ranks": lambda: fl.Loader(rows(41).shuffle().batch(4), rank=2, world_size=3),
     "steps": lambda: fl.Loader(rows().shuffle().batch(4), steps_per_epoch=13, as_tuple=("x",)),
     "stream": lambda: fl.from_python(Counting(40)).shuffle(8).batch(6, drop_last=True),
@@ -127,12 +135,7 @@ FAULTY = {
         "collate",
         "(id 6)",
     ),
-    "global generator": (lambda: rows().map(global_jitter).batch(4), "content-differs", "'x'"),
-    "own generator": (
-        lambda: fl.Loader(rows().map(OwnGenerator(), mode="process").batch(4), threads=2),
-        "random-across-workers",
-        "OwnGenerator.rng",
-    ),
+    "unseeded": (lambda: rows().map(unseeded_jitter).batch(4), "content-differs", "'x'"),
     "lambda": (lambda: rows().map(lambda s: s, mode="process").batch(8), "unpicklable", "a lambda"),
     "contract": (
         lambda: fl.Loader(rows(), contract=fl.Contract({"x": fl.Field(range=(0, 38))})),

@@ -14,7 +14,7 @@ from feedline import ops
 
 
 def drain(data, contract, **options):
-    with fl.Loader(data, contract=contract, **{"threads": 0} | options) as loader:
+    with fl.Loader(data, contract=contract, **{"seed": 0} | {"threads": 0} | options) as loader:
         return list(loader)
 
 

@@ -293,7 +293,10 @@ def test_later_epochs_crop_the_same_pixels_from_entry_points(mode, orientation):
     step = ops.decode_image(mode=mode, apply_exif_orientation=True)
     ours = fl.arrays(image=[data] * 8).map(step, ops.random_crop(50))
     theirs = fl.arrays(image=np.stack([pillow(data, mode, True)] * 8)).map(ops.random_crop(50))
-    with fl.Loader(ours.batch(8)) as loader, fl.Loader(theirs.batch(8)) as reference:
+    with (
+        fl.Loader(ours.batch(8), seed=0) as loader,
+        fl.Loader(theirs.batch(8), seed=0) as reference,
+    ):
         for _ in range(3):
             assert_same(next(iter(loader))["image"], next(iter(reference))["image"])
         assert loader.stats()["stages"]["decode"]["entry_points"] > 0

@@ -209,7 +209,7 @@ def test_copying_ahead_changes_neither_batches_nor_progress(device, sent, option
     data = numbered().shuffle().map(spoil, ops.to_tensor()).batch(5)
 
     def run(**more):
-        loader, log = fl.Loader(data, output="torch", **options, **more), []
+        loader, log = fl.Loader(data, seed=0, output="torch", **options, **more), []
         for stop in (None, 2, None):
             for batch in islice(loader, stop):
                 time.sleep(0.01)  # a training step, in which the next batch gets ready
@@ -374,8 +374,8 @@ def test_the_consumers_stream_waits_for_the_side_stream(monkeypatch):
 def pair(data, device, offload):
     """The batches with the offload, and without a device."""
     options = {"as_tuple": ("image", "__id__"), "output": "torch"}
-    offloaded = fl.Loader(data, device=device, offload=offload, **options)
-    return on_cpu(offloaded, device), list(fl.Loader(data, **options))
+    offloaded = fl.Loader(data, device=device, offload=offload, **{"seed": 0} | options)
+    return on_cpu(offloaded, device), list(fl.Loader(data, **{"seed": 0} | options))
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,7 @@ DISAGREEMENTS = {
     "steps": "steps_per_epoch is 4 on rank 0 and 5 on rank 3",
     "state": "the starting position is 0 on rank 0 and 16 on rank 3",
     "epoch": "the epoch is 1 on rank 0 and 5 on rank 3",
+    "later look": "the epoch is 1 on rank 0 and 2 on rank 3",
     "tensor-parallel seeds": "the seed is 0 on rank 0 and 1 on rank 2",
     "late": "the seed is 2",
 }

@@ -270,12 +270,12 @@ def test_an_endless_loader_is_cut_short_and_the_report_says_so():
 
 def test_a_loader_in_mid_epoch_goes_on_as_it_would_have():
     data = numbers(40).shuffle().batch(4)
-    loader = fl.Loader(data)
+    loader = fl.Loader(data, seed=0)
     walk = iter(loader)
     head = ids(islice(walk, 3))
     fl.doctor(loader, nothing, max_seconds=0.2)
     assert loader.stats()["batches"] == 3
-    assert head + ids(walk) == ids(fl.Loader(data))
+    assert head + ids(walk) == ids(fl.Loader(data, seed=0))
 
 
 @pytest.mark.parametrize("module", [stock, feedline.torch])

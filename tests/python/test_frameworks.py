@@ -94,7 +94,7 @@ def test_the_trainer_refuses_a_resume_that_would_not_be_exact(job):
         assert "end it with batch()" in errors["no batches"]
 
 
-def fit(folder, resume_from=None, saver=None, **limits):
+def fit(folder, resume_from=None, saver=None, is_cycled=False, **limits):
     """The batches that Lightning trains on, in one process."""
     import lightning.pytorch as lightning
     import torch
@@ -107,7 +107,7 @@ def fit(folder, resume_from=None, saver=None, **limits):
             self.weight = torch.nn.Parameter(torch.zeros(()))
 
         def training_step(self, batch):
-            seen.append(batch["x"].tolist())
+            seen.append((batch[1] if is_cycled else batch)["x"].tolist())
             return self.weight * 1
 
         def validation_step(self, batch):
@@ -121,6 +121,8 @@ def fit(folder, resume_from=None, saver=None, **limits):
     trainer = lightning.Trainer(accelerator="cpu", callbacks=[callback], **quiet, **limits)
     rows = fl.arrays(x=np.arange(15))
     loaders = Loader(rows.shuffle().batch(4)), Loader(rows.batch(8))
+    if is_cycled:
+        loaders = [Loader(rows.batch(3)), Loader(rows.shuffle().batch(8))], loaders[1]
     trainer.fit(Model(), *loaders, ckpt_path=resume_from)
     return seen
 
@@ -151,6 +153,16 @@ def test_lightning_resumes_from_each_kind_of_checkpoint(tmp_path, saver, limits)
     assert len(saved) >= 3
     for step in sorted(saved)[-3:-1]:
         assert fit(tmp_path / str(step), saved[step], saver, **limits) == whole[step:], step
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_loader_that_lightning_cycles_repeats_no_order(tmp_path):
+    options = {"saver": {"every_n_train_steps": 1}, "is_cycled": True, "max_epochs": 3}
+    whole = fit(tmp_path, **options)
+    assert len(set(map(tuple, whole))) == len(whole) == 15
+    for step in (7, 8, 10):
+        resumed = fit(tmp_path / str(step), tmp_path / f"step={step}.ckpt", **options)
+        assert resumed == whole[step:], step
 
 
 def test_lightning_is_warned_of_another_length_inside_an_epoch():

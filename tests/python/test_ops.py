@@ -179,8 +179,8 @@ def test_fusing_changes_no_byte(steps, normalizes):
     fused = apart = fl.arrays(image=FILES)
     for step in steps:
         fused, apart = fused.map(step), apart.map(step, dict)
-    assert contents(fl.Loader(fused.batch(1), threads=0)) == contents(
-        fl.Loader(apart.batch(1), threads=0)
+    assert contents(fl.Loader(fused.batch(1), seed=0, threads=0)) == contents(
+        fl.Loader(apart.batch(1), seed=0, threads=0)
     )
 
 

@@ -53,6 +53,15 @@ def test_only_the_first_look_changes_nothing():
     assert ids(loader) == expected[2]
 
 
+def test_a_look_at_a_loaded_epochs_last_batch_changes_nothing():
+    first, second = fl.Loader(DATA, seed=1), fl.Loader(DATA)
+    head = ids(islice(first, 9))
+    second.load_state_dict(first.state_dict())
+    next(iter(second))
+    rest = [ids(second) for _ in range(second.epoch, 2)]
+    assert [head + rest[0], *rest[1:]] == epochs(2)
+
+
 def test_an_iterator_that_is_kept_does_not_hold_the_loader_back():
     loader = fl.Loader(DATA, seed=1)
     warm_up = iter(loader)

@@ -65,6 +65,34 @@ def test_an_epoch_that_the_program_sets_counts_and_is_saved(kind):
         assert values(resumed) + values(resumed) == [7] * 4 + [8] * 12
 
 
+def test_the_program_may_name_one_epoch_twice(kind):
+    dataset, seen = kind(), []
+    with loader_of(dataset) as loader:
+        for epoch in (0, 0, 1, 1):
+            dataset.set_epoch(epoch)
+            seen += set(values(loader))
+    assert seen == [0, 0, 1, 1]
+
+
+def test_a_loader_that_is_made_anew_goes_on_counting(kind):
+    dataset = kind()
+    next(iter(loader_of(dataset)))
+    assert [set(values(loader_of(dataset))) for _ in range(3)] == [{0}, {1}, {2}]
+    assert set(values(loader_of(dataset, seed=0))) == {0}
+
+
+@pytest.mark.parametrize("saved", [0, 1])
+def test_naming_a_finished_epoch_to_the_dataset_gives_nothing_twice(kind, saved):
+    dataset = kind()
+    with loader_of(kind()) as first, loader_of(dataset) as second:
+        first.set_epoch(saved)
+        list(first)
+        second.load_state_dict(first.state_dict())
+        for epoch, expected in (saved, []), (saved + 1, [saved + 1] * 12):
+            dataset.set_epoch(epoch)
+            assert values(second) == expected
+
+
 def test_set_epoch_goes_through_pytorchs_wrappers():
     with loader_of(Subset(EpochRows(), [1, 2])) as loader:
         assert values(loader) + values(loader) == [0, 0, 1, 1]

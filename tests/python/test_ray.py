@@ -185,7 +185,7 @@ def test_a_states_seed_and_changes_between_epochs_reach_the_workers(cluster):
 
     rows, labels = Rows(), np.zeros(8, np.int64)
     data = fl.concat(fl.from_python(rows), fl.arrays(value=labels)).shuffle().batch(4)
-    with remote(data, workers=1, actor_options={"num_cpus": 0.01}) as loader:
+    with remote(data, workers=1, seed=None, actor_options={"num_cpus": 0.01}) as loader:
         local = fl.Loader(data, seed=9, threads=0)
         loader.load_state_dict(local.state_dict())
         assert ids(loader) == ids(local)

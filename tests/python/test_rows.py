@@ -103,7 +103,7 @@ def test_a_dataset_is_immutable_and_picklable(tmp_path, monkeypatch):
     data = data.weighted(range(8), 20).batch(3, drop_last=True).map(drop_label).rename(noise="n")
     monkeypatch.chdir("/")
     copy = pickle.loads(pickle.dumps(data))
-    assert contents(fl.Loader(copy)) == contents(fl.Loader(data))
+    assert contents(fl.Loader(copy, seed=0)) == contents(fl.Loader(data, seed=0))
     assert (len(source), len(copy)) == (12, 20)
     assert isinstance(source[0]["image"], bytes)
 

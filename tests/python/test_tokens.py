@@ -17,7 +17,9 @@ from feedline import _core, ops
 
 
 def epoch(data, field="input_ids", **options):
-    return [row for batch in fl.Loader(data, **options) for row in batch[field].tolist()]
+    return [
+        row for batch in fl.Loader(data, **{"seed": 0} | options) for row in batch[field].tolist()
+    ]
 
 
 @pytest.mark.parametrize("dtype", CODES)
@@ -187,7 +189,7 @@ def test_remote_files_are_the_same_dataset(tmp_path, bucket):
             for root in (tmp_path, uri)
         )
         assert epoch(remote) == epoch(local)
-        assert fl.Loader(remote).state_dict() == fl.Loader(local).state_dict()
+        assert fl.Loader(remote, seed=0).state_dict() == fl.Loader(local, seed=0).state_dict()
 
 
 def unpacked(data):
