@@ -431,7 +431,7 @@ class Loader:
         """For a pass that has ended, or that nothing refers to any more."""
         walk.has_ended = True
         if self._has_partners:
-            if not (walk.is_look or walk.is_inner):
+            if self._own_seed and not (walk.is_look or walk.is_inner):
                 self._code.note_finished(walk.epoch)
             walk.report_failures(self._passed_over)
         outer, latest = self._open_pass(walk.outer), self._open_pass(self._latest_pass)

@@ -80,8 +80,9 @@ class PythonCode:
         return any(each.programs_epoch() == epoch + each.epoch_offset for each in self._with_epochs)
 
     def note_finished(self, epoch: int) -> None:
+        """An iterable's epoch may be all that chooses its order, which a new seed would not."""
         own = weakref.ref(self)
-        for source in self._with_epochs:
+        for source in filter(self._with_epochs.__contains__, self.iterables):
             source.note_finished(epoch, lambda: getattr(own(), "is_closed", True))
 
     def serve_elsewhere(self, epoch_offsets: list[int]) -> None:

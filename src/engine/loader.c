@@ -438,7 +438,10 @@ fl_status fl_loader_save_state(const fl_loader *loader, int64_t steps, char *jso
     }
     if (state.is_stream) {
         /* A shard that cannot be read now fails in its turn, and must not cost a checkpoint. */
-        if (fl_feed_identify(supply->data, &state.shards, NULL) != FL_OK)
+        fl_status status = fl_feed_identify(supply->data, &state.shards, err);
+        if (status == FL_ERR_MEMORY || status == FL_ERR_INTERRUPTED)
+            return status;
+        if (status != FL_OK)
             state.shards = (fl_shards_identity){0};
     }
     fl_text text = fl_text_over(json, capacity);

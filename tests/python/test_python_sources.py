@@ -74,8 +74,8 @@ def test_the_program_may_name_one_epoch_twice(kind):
     assert seen == [0, 0, 1, 1]
 
 
-def test_a_loader_that_is_made_anew_goes_on_counting(kind):
-    dataset = kind()
+def test_a_loader_that_is_made_anew_goes_on_counting():
+    dataset = EpochItems()
     next(iter(loader_of(dataset)))
     assert [set(values(loader_of(dataset))) for _ in range(3)] == [{0}, {1}, {2}]
     assert set(values(loader_of(dataset, seed=0))) == {0}

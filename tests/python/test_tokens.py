@@ -250,7 +250,7 @@ def test_packed_rows_give_equal_steps_and_resume(tmp_path):
     assert whole == epoch(documents.pack(128).shuffle().batch(4), threads=0)
     assert np.mean(np.array(whole) == 0) < 0.01
     assert len({len(list(fl.Loader(data, rank=rank, world_size=3))) for rank in range(3)}) == 1
-    first, second = fl.Loader(data), fl.Loader(data, threads=3)
+    first, second = fl.Loader(data, seed=0), fl.Loader(data, threads=3)
     head = [row for batch in islice(first, 7) for row in batch["input_ids"].tolist()]
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
     assert head + [row for batch in second for row in batch["input_ids"].tolist()] == whole
