@@ -30,11 +30,12 @@ fl.local_path(uri + "/b.txt")
     [
         (None, 0, 0o600),
         (0o755, 0o022, 0o600),
+        (0o775, 0o002, 0o600),
         (0o1777, 0, 0o600),
         (0o2775, 0o077, 0o660),
         (0o777, 0o022, 0o666),
     ],
-    ids=["new", "plain", "like tmp", "for a group", "for all"],
+    ids=["new", "plain", "umask 002", "like tmp", "for a group", "for all"],
 )
 def test_the_cache_is_private_unless_its_folder_is_shared(
     tmp_path, bucket, root_mode, umask, file_mode

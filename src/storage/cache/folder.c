@@ -161,12 +161,17 @@ bool fl_cache_write_at(int fd, const void *data, size_t size_bytes, uint64_t off
     return true;
 }
 
+/* A umask of 002 lets the group write to every new folder, so that alone is no wish to share. */
+static bool is_marked_shared(mode_t mode) {
+    return !(mode & S_ISVTX) && (mode & S_IWOTH || (mode & S_IWGRP && mode & S_ISGID));
+}
+
 /* Opens a private file or folder to those who may write to the root. It starts out private, so that
  * no other group ever has it. */
 static void share(const fl_cache_folder *folder, int fd) {
     struct stat root, own;
-    if (stat(folder->root, &root) != 0 || root.st_mode & S_ISVTX ||
-        !(root.st_mode & (S_IWGRP | S_IWOTH)) || fstat(fd, &own) != 0 || own.st_uid != geteuid())
+    if (stat(folder->root, &root) != 0 || !is_marked_shared(root.st_mode) || fstat(fd, &own) != 0 ||
+        own.st_uid != geteuid())
         return;
     mode_t mode = S_IRWXU;
     if (root.st_mode & S_IWOTH)
