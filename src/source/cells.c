@@ -282,11 +282,15 @@ static fl_status refuse_doubtful(const fl_labels *labels, const fl_csv *csv,
     size_t place = 0;
     fl_status status = fl_refuse_missing(distinct, &place, err);
     if (status == FL_OK)
+        status = fl_refuse_percentages(distinct, &place, err);
+    if (status == FL_OK)
         status = fl_refuse_twins(distinct, &place, err);
     if (status == FL_OK)
         status = fl_refuse_tags(&labels->distinct, &place, err);
     if (status == FL_OK)
         status = refuse_stray_word(labels, found, &place, err);
+    if (status == FL_OK)
+        status = fl_refuse_placeholder(distinct, &place, err);
     if (status == FL_ERR_CORRUPT)
         fl_error_prefix(err, "%s, line %zu: ", csv->file, labels->first_lines[place]);
     return status;
@@ -314,6 +318,11 @@ static number_survey survey_labels(const fl_labels *labels, const fl_csv *csv) {
 
 static bool are_numbers(const number_survey *found) {
     return found->numbers && !found->others;
+}
+
+bool fl_labels_are_numbers(const fl_labels *labels, const fl_csv *csv) {
+    number_survey found = survey_labels(labels, csv);
+    return are_numbers(&found);
 }
 
 fl_status fl_labels_find_classes(const fl_labels *labels, const fl_csv *csv, fl_classes *classes,

@@ -36,6 +36,7 @@ typedef struct fl_labels {
 } fl_labels;
 
 fl_status fl_labels_add(fl_labels *labels, const fl_csv *csv, fl_slice label, fl_error *err);
+bool fl_labels_are_numbers(const fl_labels *labels, const fl_csv *csv);
 /* Fills empty `classes` with the labels, sorted, unless they are numbers. */
 fl_status fl_labels_find_classes(const fl_labels *labels, const fl_csv *csv, fl_classes *classes,
                                  fl_error *err);

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #define SEPARATORS " \t,;|"
+/* So many classes of one character are letters or digits, among which "-" is one more. */
+#define LEAST_ALPHABET 10
 
 /* ---- Spellings ------------------------------------------------------------------------------- */
 
@@ -52,17 +54,92 @@ fl_status fl_refuse_twins(const fl_strings *names, size_t *place, fl_error *err)
                    FL_SHOWN(fl_strings_get(names, *place)), FL_SHOWN(fl_strings_get(names, first)));
 }
 
+/* In any language: most are capitals between "#" and "!" or "?", and the rest stand for #N/A. */
+static bool is_spreadsheet_error(fl_slice name) {
+    static const char *const others[] = {"#NV",
+                                         "#NA",
+                                         "#N/V",
+                                         "#N/D",
+                                         "#N/B",
+                                         "#I/T",
+                                         "#YOK",
+                                         "#Н/Д",
+                                         "#Δ/Υ",
+                                         "#HIÁNYZIK",
+                                         "#NENÍ_K_DISPOZICI",
+                                         NULL};
+    return fl_slice_matches_any(name, others) ||
+           (name.size > 3 && name.data[0] == '#' && strchr("!?", name.data[name.size - 1]) &&
+            !strpbrk(name.data, "abcdefghijklmnopqrstuvwxyz"));
+}
+
+static fl_status fail_missing(fl_slice name, fl_error *err) {
+    return fl_fail(err, FL_ERR_CORRUPT,
+                   "the label '%.*s' looks like a missing value; fill it in or remove the row, or "
+                   "if it is a class, " FL_OWN_CLASSES_REMEDY,
+                   FL_SHOWN(name));
+}
+
 fl_status fl_refuse_missing(const fl_strings *names, size_t *place, fl_error *err) {
+    static const char *const words[] = {"\\N", "n.a.", "(null)", "(blank)", NULL};
     for (*place = 0; *place < names->count; ++*place) {
         fl_slice name = fl_strings_get(names, *place);
         /* "none" is too common a class to doubt. */
-        if (fl_is_missing_value(name) && !fl_slice_matches(name, "none"))
-            return fl_fail(err, FL_ERR_CORRUPT,
-                           "the label '%s' looks like a missing value; fill it in or remove the "
-                           "row, or if it is a class, " FL_OWN_CLASSES_REMEDY,
-                           name.data);
+        if ((fl_is_missing_value(name) && !fl_slice_matches(name, "none")) ||
+            is_spreadsheet_error(name) || fl_slice_matches_any(name, words))
+            return fail_missing(name, err);
     }
     return FL_OK;
+}
+
+fl_status fl_refuse_placeholder(const fl_strings *names, size_t *place, fl_error *err) {
+    static const char *const marks[] = {"?",   "??",     "???",    "-", "--",
+                                        "---", "\u2013", "\u2014", NULL};
+    size_t characters = 0;
+    *place = names->count;
+    for (size_t i = names->count; i-- > 0;) {
+        fl_slice name = fl_strings_get(names, i);
+        if (fl_slice_matches_any(name, marks))
+            *place = i;
+        else if (name.size == 1 && strchr("+=*/.,:;!()<>", name.data[0]))
+            return FL_OK;
+        else
+            characters += name.size == 1;
+    }
+    return *place == names->count || characters >= LEAST_ALPHABET
+               ? FL_OK
+               : fail_missing(fl_strings_get(names, *place), err);
+}
+
+static bool is_number(fl_slice text) {
+    return fl_parse_number(text, '.', &(fl_number){0}) ||
+           fl_parse_number(text, ',', &(fl_number){0});
+}
+
+static bool is_percentage(fl_slice name) {
+    static const fl_slice signs[] = {{" %", 2}, {"\u00a0%", 3}, {"\u202f%", 4}, {"%", 1}};
+    for (size_t i = 0; i < FL_COUNT(signs); i++) {
+        size_t size = name.size - FL_MIN(name.size, signs[i].size);
+        if (size && fl_slice_equals((fl_slice){name.data + size, name.size - size}, signs[i]))
+            return is_number((fl_slice){name.data, size});
+    }
+    return false;
+}
+
+fl_status fl_refuse_percentages(const fl_strings *names, size_t *place, fl_error *err) {
+    size_t count = 0;
+    for (size_t i = names->count; i-- > 0;) {
+        if (is_percentage(fl_strings_get(names, i))) {
+            *place = i;
+            count++;
+        }
+    }
+    if (2 * count <= names->count)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_CORRUPT,
+                   "the label '%.*s' is a percentage, which could be a quantity or a class; write "
+                   "quantities as plain numbers, or for classes, " FL_OWN_CLASSES_REMEDY,
+                   FL_SHOWN(fl_strings_get(names, *place)));
 }
 
 /* ---- Tags ------------------------------------------------------------------------------------ */
@@ -107,7 +184,7 @@ static bool is_list_of_tags(const fl_string_set *names, fl_slice name) {
     return numbers == count || known == count;
 }
 
-/* Tags combine into more labels than there are tags, and names do not. */
+/* Tags combine into more labels than there are tags. */
 static fl_status outnumber_their_words(const fl_strings *names, bool *out, fl_error *err) {
     fl_string_set words = {0};
     bool has_memory = true;
@@ -128,11 +205,36 @@ static bool has_several_tags(fl_slice name) {
     return take_tag(&name.data, SEPARATORS).size;
 }
 
+/* "Apple rot" and "Corn healthy" outnumber their words too, but only tags pile up, as in
+ * "sun road" and "sun road farm". */
+static fl_status extend_one_another(const fl_strings *names, bool *out, fl_error *err) {
+    fl_string_set sums = {0};
+    bool has_memory = true;
+    for (size_t i = 0; has_memory && i < names->count; i++) {
+        uint64_t sum = hash_tags(fl_strings_get(names, i));
+        if (has_several_tags(fl_strings_get(names, i)))
+            has_memory = fl_string_set_add(&sums, (fl_slice){(const char *)&sum, sizeof sum}) >= 0;
+    }
+    *out = false;
+    for (size_t i = 0; has_memory && !*out && i < names->count; i++) {
+        fl_slice name = fl_strings_get(names, i);
+        uint64_t sum = hash_tags(name);
+        for (fl_slice tag; (tag = take_tag(&name.data, SEPARATORS)).size;) {
+            uint64_t rest = sum - fl_hash_bytes(0, tag.data, tag.size);
+            *out |= fl_string_set_find(&sums, (fl_slice){(const char *)&rest, sizeof rest}) >= 0;
+        }
+    }
+    fl_string_set_free(&sums);
+    return has_memory ? FL_OK : fl_fail_memory(err);
+}
+
 fl_status fl_refuse_tags(const fl_string_set *names, size_t *place, fl_error *err) {
     const fl_strings *all = &names->strings;
     bool are_combinations;
     size_t reordered, unused;
     FL_TRY(outnumber_their_words(all, &are_combinations, err));
+    if (are_combinations)
+        FL_TRY(extend_one_another(all, &are_combinations, err));
     FL_TRY(find_pair(all, hash_tags, &unused, &reordered, err));
     for (*place = 0; *place < all->count; ++*place) {
         fl_slice name = fl_strings_get(all, *place);

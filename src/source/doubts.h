@@ -14,5 +14,9 @@ fl_status fl_refuse_twins(const fl_strings *names, size_t *place, fl_error *err)
 fl_status fl_refuse_tags(const fl_string_set *names, size_t *place, fl_error *err);
 /* A word that R or a spreadsheet writes for a missing value. */
 fl_status fl_refuse_missing(const fl_strings *names, size_t *place, fl_error *err);
+/* "?" or "-", unless the other classes are symbols or an alphabet. */
+fl_status fl_refuse_placeholder(const fl_strings *names, size_t *place, fl_error *err);
+/* Names that are mostly like "25%". */
+fl_status fl_refuse_percentages(const fl_strings *names, size_t *place, fl_error *err);
 
 #endif

@@ -218,29 +218,75 @@ static fl_status read_labels(manifest_reader *reader, const char *file, fl_error
     return status == FL_END ? FL_OK : status;
 }
 
+typedef struct training_search {
+    const manifest_reader *split;
+    bool has_numbers;    /* the split's labels all are */
+    fl_error unreadable; /* why the first table that is there could not be read */
+} training_search;
+
+/* Data for training without labels has no classes to agree with. */
+static bool has_paths_alone(const manifest_reader *split, const char *file) {
+    fl_manifest_options options = *split->options;
+    options.label_column = options.mask_column = NULL;
+    manifest_reader reader = {.table = split->table, .options = &options};
+    fl_error cause;
+    bool is_alone = open_table(&reader, file, &cause) == FL_OK &&
+                    fl_layout_find(&reader.layout, &reader.csv, split->table->root, &options,
+                                   &cause) == FL_OK &&
+                    reader.layout.header_width <= 1;
+    close_reader(&reader);
+    return is_alone;
+}
+
 /* However doubtful they are, these are the classes that the training set numbers. */
 static fl_status read_training_classes(void *user, const char *file, fl_classes *classes,
                                        fl_error *err) {
-    const manifest_reader *own = user;
-    manifest_reader reader = {
-        .table = own->table, .options = own->options, .labels.are_own_classes = true};
+    training_search *search = user;
+    manifest_reader reader = {.table = search->split->table, .options = search->split->options};
     fl_status status = read_labels(&reader, file, err);
-    if (status == FL_OK)
+    if (status == FL_OK &&
+        !(search->has_numbers && fl_labels_are_numbers(&reader.labels, &reader.csv))) {
+        reader.labels.are_own_classes = true;
         status = fl_labels_find_classes(&reader.labels, &reader.csv, classes, err);
+    }
+    bool has_text = reader.csv.end != reader.csv.text;
     close_reader(&reader);
+    if (status != FL_OK && status != FL_ERR_MEMORY && has_text && !search->has_numbers &&
+        search->unreadable.status == FL_OK && !has_paths_alone(search->split, file))
+        search->unreadable = *err;
     return status;
 }
 
-static fl_status find_classes(manifest_reader *reader, const char *file, fl_error *err) {
+static fl_status follow_training_set(manifest_reader *reader, const char *uri, fl_error *err) {
     fl_classes *classes = &reader->table->classes;
+    const fl_strings *distinct = &reader->labels.distinct.strings;
+    training_search search = {.split = reader, .has_numbers = !classes->set.strings.count};
+    /* Numbers are names after all if the training set has them among others, such as "5+". */
+    if (search.has_numbers)
+        FL_TRY(fl_classes_take_sorted(classes, distinct, err));
+    FL_TRY(fl_follow_training_set(uri, read_training_classes, &search, classes, err));
+    if (search.has_numbers && classes->set.strings.count == distinct->count) {
+        fl_classes_free(classes);
+        *classes = (fl_classes){0};
+    }
+    if (search.unreadable.status == FL_OK)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "its labels depend on the training set beside it, which cannot be read with "
+                   "these options. Pass classes=train.classes, or classes=\"own\" if their labels "
+                   "need not agree. The cause: %s",
+                   search.unreadable.message);
+}
+
+static fl_status find_classes(manifest_reader *reader, const char *file, fl_error *err) {
     reader->labels.are_own_classes = reader->options->class_count == FL_OWN_CLASSES;
-    FL_TRY(fl_labels_find_classes(&reader->labels, &reader->csv, classes, err));
-    if (!classes->set.strings.count || reader->labels.are_own_classes)
+    FL_TRY(fl_labels_find_classes(&reader->labels, &reader->csv, &reader->table->classes, err));
+    if (reader->labels.are_own_classes)
         return FL_OK;
     char *absolute;
     FL_TRY(fl_absolute_path(file, &absolute, err));
     fl_status status =
-        fl_follow_training_set(absolute, read_training_classes, reader, classes, err);
+        fl_may_be_held_out(absolute) ? follow_training_set(reader, absolute, err) : FL_OK;
     fl_free(absolute);
     if (status != FL_OK)
         fl_error_prefix(err, "%s: ", reader->csv.file);

@@ -41,21 +41,107 @@ static size_t held_out_word(const char *at) {
     return 0;
 }
 
-/* `uri` with `word` in place of each held-out word from `from` on, in the same letter case. */
-static const char *rename_split(const char *uri, const char *from, const char *word,
+/* One guess at the name of the training set. */
+typedef struct name_guess {
+    const char *word;
+    enum {
+        SAME_CASE,
+        LOWER_CASE,
+        TITLE_CASE,
+        UPPER_CASE,
+        CASES
+    } letters;
+    bool is_bare;        /* "train" for "public_test", and not "public_train" */
+    bool has_other_type; /* train.csv for val.tsv or val.txt, and train.tsv for val.csv */
+} name_guess;
+
+enum {
+    GUESSES = 2 * CASES * 2 * 2
+};
+
+/* From the likeliest to the least likely. */
+static name_guess guess_at(int number) {
+    return (name_guess){.word = number % 2 ? "training" : "train",
+                        .letters = number / 2 % CASES,
+                        .has_other_type = number / 2 / CASES % 2,
+                        .is_bare = number / 2 / CASES / 2};
+}
+
+/* Each costs a request in a bucket, so there only the common ones are tried. */
+static bool is_common(name_guess guess) {
+    int changes = (guess.letters != SAME_CASE) + guess.is_bare + guess.has_other_type;
+    return !changes ||
+           (changes == 1 && strcmp(guess.word, "train") == 0 && guess.letters != UPPER_CASE);
+}
+
+static char *put_word(char *into, name_guess guess, const char *replaced) {
+    for (size_t i = 0; guess.word[i]; i++) {
+        bool is_capital = guess.letters == SAME_CASE
+                              ? is_upper(replaced[i > 0])
+                              : guess.letters == UPPER_CASE || (guess.letters == TITLE_CASE && !i);
+        *into++ = (char)(is_capital ? guess.word[i] - 'a' + 'A' : guess.word[i]);
+    }
+    return into;
+}
+
+/* Where the component at `from` ends, without a file's extension. NULL for one such as
+ * "train_val", which is no part of "train". */
+static const char *stem_end(const char *from) {
+    const char *end = from + strcspn(from, "/"), *dot = *end ? NULL : strrchr(from, '.');
+    for (const char *at = from; at < end; at++)
+        if (starts_with_word(at, "train"))
+            return NULL;
+    return dot && dot > from ? dot : end;
+}
+
+/* `uri` with the guess in place of each held-out word from `from` on. */
+static const char *rename_split(const char *uri, const char *from, name_guess guess,
                                 fl_arena *arena) {
-    char *renamed = fl_arena_alloc(arena, strlen(uri) + 1, strlen(word)), *next = renamed;
-    for (const char *at = uri; renamed && *at;) {
-        size_t length = at >= from ? held_out_word(at) : 0;
-        for (size_t i = 0; length && word[i]; i++)
-            *next++ = (char)(is_upper(at[i > 0]) ? word[i] - 'a' + 'A' : word[i]);
-        if (!length)
+    char *renamed = fl_arena_alloc(arena, strlen(uri) + 1, strlen(guess.word)), *next = renamed;
+    if (!renamed)
+        return NULL;
+    const char *bare_end = guess.is_bare ? stem_end(from) : NULL;
+    for (const char *at = uri; *at;) {
+        size_t length = at == from && bare_end ? (size_t)(bare_end - at)
+                        : at >= from           ? held_out_word(at)
+                                               : 0;
+        if (length)
+            next = put_word(next, guess, at);
+        else
             *next++ = *at;
         at += FL_MAX(length, 1);
     }
-    if (renamed)
-        *next = '\0';
+    *next = '\0';
+    char *type = strrchr(renamed, '.');
+    if (guess.has_other_type && type &&
+        fl_slice_matches_any(fl_slice_of(type),
+                             (const char *const[]){".csv", ".tsv", ".txt", NULL}))
+        memcpy(type, fl_lower(type[1]) == 'c' ? ".tsv" : ".csv", sizeof ".csv");
     return renamed;
+}
+
+/* The start of the nearest component before `end` that has a held-out word, among the last few. */
+static const char *find_held_out(const char *uri, const char *end) {
+    fl_uri parts = fl_uri_split(uri);
+    if (parts.query.size) /* it is for that object alone */
+        return NULL;
+    bool has_word = false;
+    int components = 0;
+    for (const char *at = parts.path.data + parts.path.size;
+         --at > parts.path.data && components < MOST_COMPONENTS;) {
+        has_word |= held_out_word(at) > 0;
+        if (at[-1] != '/')
+            continue;
+        if (has_word && (!end || at < end))
+            return at;
+        has_word = false;
+        components++;
+    }
+    return NULL;
+}
+
+bool fl_may_be_held_out(const char *uri) {
+    return find_held_out(uri, NULL);
 }
 
 /* A bucket that may not be listed denies what it does not have. */
@@ -68,23 +154,23 @@ static bool is_absence(fl_status status, const fl_error *cause) {
 fl_status fl_find_training_set(const char *uri,
                                fl_status (*open)(void *user, const char *uri, fl_error *err),
                                void *user, fl_arena *arena, const char **found, fl_error *err) {
-    static const char *const words[] = {"train", "training"};
     *found = NULL;
-    fl_uri parts = fl_uri_split(uri);
-    if (parts.query.size) /* it is for that object alone */
-        return FL_OK;
-    bool has_word = false;
-    int components = 0;
-    for (const char *at = parts.path.data + parts.path.size;
-         --at > parts.path.data && components < MOST_COMPONENTS;) {
-        has_word |= held_out_word(at) > 0;
-        if (at[-1] != '/')
-            continue;
-        for (size_t i = 0; has_word && i < FL_COUNT(words); i++) {
-            const char *other = rename_split(uri, at, words[i], arena);
+    for (const char *at = NULL; (at = find_held_out(uri, at));) {
+        const char *tried[GUESSES];
+        size_t count = 0;
+        for (int i = 0; i < GUESSES; i++) {
+            if (fl_is_remote(uri) && !is_common(guess_at(i)))
+                continue;
+            const char *other = rename_split(uri, at, guess_at(i), arena);
             const char *shown = other ? fl_shown_uri(other, arena) : NULL;
             if (!shown)
                 return fl_fail_memory(err);
+            size_t same = 0;
+            while (same < count && strcmp(tried[same], other) != 0)
+                same++;
+            if (same < count)
+                continue;
+            tried[count++] = other;
             fl_error cause = {0};
             fl_status status = open(user, other, &cause);
             if (status == FL_OK) {
@@ -97,8 +183,6 @@ fl_status fl_find_training_set(const char *uri,
                 return status;
             }
         }
-        has_word = false;
-        components++;
     }
     return FL_OK;
 }

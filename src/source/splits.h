@@ -5,6 +5,9 @@
 
 #include "source/images.h"
 
+/* Whether fl_find_training_set() has any name to try. */
+bool fl_may_be_held_out(const char *uri);
+
 /* Tries the names that `uri` has with "train" in place of a word such as "val" or "test", until
  * `open` takes one. *found is that name as messages show it, in `arena`, or NULL. A name that
  * `open` refuses is no training set; only a failure of the storage or the process is passed on. */

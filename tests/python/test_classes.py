@@ -79,6 +79,13 @@ def test_a_split_that_lacks_a_class_keeps_the_training_sets_labels(tmp_path, wri
         ("train/images", "valid/images", True),
         ("dev/trainset", "dev/devset", True),
         ("petsTrain", "petsVal", True),
+        ("Train", "test", True),
+        ("train", "TEST", True),
+        ("train", "val_set", True),
+        ("train", "test1", True),
+        ("Training", "public_test", True),
+        ("train/images", "test-2/images", True),
+        ("train", "train_val", False),
         ("trainue", "value", False),
         ("latrain", "latest", False),
     ],
@@ -116,6 +123,68 @@ def test_splits_whose_names_do_not_tell_are_refused_while_both_are_in_use(tmp_pa
     assert labels(open_second()) == labels(own)
 
 
+CIFAR = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+STL = ["airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck"]
+WORDNET = [f"n{i:08}" for i in range(100)]
+
+
+@pytest.mark.parametrize("write", [write_manifest, write_coco])
+@pytest.mark.parametrize(
+    ("first", "first_names", "second", "second_names", "are_splits"),
+    [
+        ("cifar/train", CIFAR, "pets/train", ["cat", "dog"], False),
+        ("cifar/test", CIFAR, "pets/val", ["cat", "dog"], False),
+        ("cifar/train", CIFAR, "stl/test", STL, False),
+        ("cifar/train", CIFAR, "cinic/train", CIFAR[1:], False),
+        ("a/train", [f"c{i}" for i in range(12)], "b/test", [f"c{i}" for i in range(10)], False),
+        ("stl/train", STL, "cars/boxes", ["car"], False),
+        ("cifar/train", CIFAR, "cifar/extra", ["cat", "dog"], True),
+        ("ssd/train", CIFAR, "nfs/val", CIFAR[1:], True),
+        ("imagenet/train", WORDNET, "imagenet-r", WORDNET[::5], True),
+    ],
+)
+def test_only_what_may_be_splits_of_one_dataset_must_agree(
+    tmp_path, write, first, first_names, second, second_names, are_splits
+):
+    in_use = write(tmp_path / first, first_names)()
+    open_second = write(tmp_path / second, second_names)
+    if are_splits:
+        with pytest.raises(ValueError, match="If they are splits of one dataset"):
+            open_second()
+        assert open_second(classes=in_use.classes).classes == in_use.classes
+    else:
+        assert labels(open_second()) == labels(open_second(classes="own"))
+
+
+def test_a_split_in_another_kind_of_table(tmp_path):
+    write_manifest(tmp_path / "train", ALL)
+    (tmp_path / "val.tsv").write_text("path\tlabel\n0.jpg\tcat\n")
+    assert labels(fl.manifest(tmp_path / "val.tsv").keep("label")) == [2]
+
+
+def test_numbers_are_names_where_the_training_set_has_them_among_words(tmp_path):
+    grades = ["1", "2", "3", "4", "5+"]
+    train = write_manifest(tmp_path / "train", grades)(classes="own")
+    open_val = write_manifest(tmp_path / "val", grades[:4])
+    assert (labels(open_val()), open_val().classes) == (labels(train)[:4], grades)
+    for others in ALL, ["1", "2", "7"], ["0,5", "1"]:
+        write_manifest(tmp_path / "train", others, "\t")
+        assert (labels(open_val()), open_val().classes) == ([1, 2, 3, 4], None)
+
+
+@pytest.mark.parametrize("text", [b"path,label\n0.jpg,b\xe9\n", b"path,species\n0.jpg,bee\n"])
+def test_a_training_set_that_needs_other_options(tmp_path, text):
+    open_val = write_manifest(tmp_path / "val", ["ant", "cat"])
+    (tmp_path / "train.csv").write_bytes(text)
+    with pytest.raises(ValueError, match="val.csv: .*classes=train.classes.*train.csv"):
+        open_val()
+    assert labels(open_val(classes=ALL)) == [0, 2]
+    assert labels(write_manifest(tmp_path / "test", ["3", "7"])()) == [3, 7]
+    for without_labels in "path\n0.jpg\n", "0.jpg\n1.jpg\n", "":
+        (tmp_path / "train.csv").write_text(without_labels)
+        assert labels(open_val()) == [0, 1]
+
+
 def test_stated_classes_hold_for_the_other_split_too(tmp_path):
     train = write_folder(tmp_path / "train", ALL)(classes=ALL[::-1])
     open_val = write_folder(tmp_path / "val", ALL)
@@ -143,12 +212,14 @@ def test_splits_in_a_bucket(tmp_path, bucket):
         write(tmp_path / "train", ALL)
         write(tmp_path / "val", ["ant", "cat"])
     write_manifest(tmp_path / "test_alone", ["elk", "yak"])
+    write_manifest(tmp_path / "public_test", ["cat"])
     bucket.put_folder(tmp_path, "pets")
     root = f"{bucket.uri}/pets"
     assert labels(fl.image_folder(f"{root}/val")) == [0, 2]
     assert labels(fl.manifest(f"{root}/val.csv").keep("label")) == [0, 2]
     assert labels(fl.coco(root, f"{root}/val.json").keep("labels")) == [1, 3]
     assert fl.manifest(f"{root}/test_alone.csv").classes == ["elk", "yak"]
+    assert labels(fl.manifest(f"{root}/public_test.csv").keep("label")) == [2]
 
 
 def test_a_state_from_a_splits_own_labels_resumes_with_them(tmp_path):
@@ -167,6 +238,11 @@ def test_a_state_from_a_splits_own_labels_resumes_with_them(tmp_path):
         (["0", "1", "10", "unknown"], "line 5: the label 'unknown' is not a number"),
         (["1", "1", "1", "?", "tbd"], r"line 5: the label '\?' is not a number"),
         (["cat", "#N/A"], "line 3: the label '#N/A' looks like a missing value"),
+        *(
+            (["cat", "dog", mark], "line 4: .*looks like a missing value")
+            for mark in ["?", "-", "\u2014", "#NV", "#WERT!", "#¡VALOR!", "#N/D", r"\N"]
+        ),
+        (["5%", "25 %", "50,5%"], "line 2: the label '5%' is a percentage"),
         (["cat", "Cat"], "line 3: 'Cat' and 'cat' look like two spellings"),
         (["great dane", "great_dane"], "two spellings"),
         (["émeu", "Émeu"], "two spellings"),
@@ -198,6 +274,11 @@ def test_doubtful_labels_are_refused_until_the_caller_says(tmp_path, cells, word
         ["a", "A", "é", "É", "1", ","],
         ["péche", "pêche", "none"],
         ["dog", "hot dog", "golden retriever", "Labrador retriever", "tench, Tinca tinca"],
+        [f"{plant} {state}" for plant in ("Apple", "Corn", "Grape") for state in ("ok", "rot")],
+        ["dog", "pot", "hot dog", "hot pot"],
+        ["+", "-", "times"],
+        [*"0123456789ABCDEFGHJKLM-"],
+        ["#cats", "#wow!", "milk 2%", "100%"],
         ["0-9", "10-19", "more than 70"],
         [*"0123456789abcdefghijklmnopqrstuvwxyz"],
     ],

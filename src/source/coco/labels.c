@@ -106,8 +106,13 @@ typedef struct training_set {
 static fl_status open_training_set(void *user, const char *uri, fl_error *err) {
     training_set *training = user;
     fl_coco_index_free(&training->index);
-    return fl_coco_index_open(uri, training->with_shapes, training->progress, &training->index,
-                              err);
+    fl_status status =
+        fl_coco_index_open(uri, training->with_shapes, training->progress, &training->index, err);
+    if (!training->with_shapes || (status != FL_ERR_CORRUPT && status != FL_ERR_LIMIT))
+        return status;
+    /* With a bad shape, it still serves for training on boxes. */
+    fl_coco_index_free(&training->index);
+    return fl_coco_index_open(uri, false, training->progress, &training->index, err);
 }
 
 /* The training set's category of the same name, or -1. Of several, it takes the one with the same
