@@ -7,7 +7,7 @@
 #include "storage/local/directory.h"
 #include "storage/net/remote.h"
 
-#define FL_LISTING_VERSION 1
+#define FL_LISTING_VERSION 2
 /* A walk or a check waits for storage far more than it computes, whatever the number of cores. */
 #define FL_LISTING_THREADS 16
 

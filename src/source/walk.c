@@ -5,6 +5,7 @@
 #include "source/names.h"
 #include "source/unicode.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -144,6 +145,11 @@ static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry
                      (is_image || !entry->is_link || queue_folder(walk, node, entry));
     else if (entry->type == FL_ENTRY_UNKNOWN)
         return fl_fail_os(err, entry->os_error, "%s/%s: cannot tell whether this is a folder",
+                          node->path, entry->name.data);
+    else if (entry->type == FL_ENTRY_DANGLING && fl_may_name_folder(entry->name))
+        return fl_fail_os(err, ENOENT,
+                          "%s/%s is a link that leads nowhere, so a folder of images may be "
+                          "missing; restore its target, or remove the link",
                           node->path, entry->name.data);
     else
         has_memory = queue_folder(walk, node, entry);

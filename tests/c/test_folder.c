@@ -107,13 +107,13 @@ static void all_else_that_is_passed_over_gets_one_notice_on_every_open(void **st
     (void)state;
     data_create("a/1.jpg|a/y.txt|a/x.cr2|loose.jpg|b/|c/d/2.jpg");
     data_link("c/d/up", "..");
-    data_link("gone", "nowhere");
+    data_link("gone.txt", "nowhere");
     for (int pass = 0; pass < 2; pass++) {
         assert_rows("a/1.jpg 0|c/d/2.jpg 2", "a|b|c");
         assert_int_equal(
             sandbox_notices("2 files without an image extension (such as 'a/x.cr2'), 1 image "
                             "outside the class folders ('loose.jpg'), 1 empty class folder ('b'), "
-                            "1 link that leads nowhere ('gone'), 1 link back to a folder that "
+                            "1 link that leads nowhere ('gone.txt'), 1 link back to a folder that "
                             "holds it ('c/d/up')"),
             1);
     }
@@ -243,7 +243,7 @@ static void move(const char *from, const char *to) {
 
 static void the_cache_sees_every_change_at_once(void **state) {
     (void)state;
-    data_create("a/deep/1.jpg|.disks/one/4.jpg|.disks/two/5.jpg");
+    data_create("a/deep/1.jpg|.disks/one/4.jpg|.disks/two/5.jpg|.disks/mounted");
     data_link("c", ".disks/mounted");
     require_caching();
     assert_walks_once("a/deep/1.jpg 0", "a");
@@ -260,12 +260,13 @@ static void the_cache_sees_every_change_at_once(void **state) {
     assert_walks_once("a/deep/2.jpg 0|b/3.jpg 1", "a|b");
     assert_int_equal(unlink(data_path("a/deep/2.jpg")), 0);
     assert_walks_once("b/3.jpg 1", "a|b");
+    assert_int_equal(unlink(data_path(".disks/mounted")), 0);
     move(".disks/one", ".disks/mounted");
     assert_walks_once("b/3.jpg 1|c/4.jpg 2", "a|b|c");
     move(".disks/mounted", ".disks/one");
     move(".disks/two", ".disks/mounted");
     assert_walks_once("b/3.jpg 1|c/5.jpg 2", "a|b|c");
-    assert_int_equal(sandbox_measure("listings-v1/").file_count, 1);
+    assert_int_equal(sandbox_measure("listings-v2/").file_count, 1);
 }
 
 static void a_damaged_cache_costs_only_a_walk(void **state) {
@@ -274,8 +275,8 @@ static void a_damaged_cache_costs_only_a_walk(void **state) {
     require_caching();
     assert_walks_once("a/1.jpg 0|b/2.jpg 1", "a|b");
     glob_t found;
-    assert_int_equal(glob(sandbox_path("listings-v1/*"), 0, NULL, &found), 0);
-    uint64_t size_bytes = sandbox_measure("listings-v1/").size_bytes;
+    assert_int_equal(glob(sandbox_path("listings-v2/*"), 0, NULL, &found), 0);
+    uint64_t size_bytes = sandbox_measure("listings-v2/").size_bytes;
     for (uint64_t back = 1; back < size_bytes; back += 29) {
         sandbox_overwrite(found.gl_pathv[0], size_bytes - back, "damaged", FL_MIN(back, 7));
         assert_walks_once("a/1.jpg 0|b/2.jpg 1", "a|b");
@@ -296,7 +297,9 @@ static void a_listing_that_breaks_its_format_is_refused(void **state) {
         fl_listed_folder folder;
         uint64_t path_offsets[2], name_offsets[2];
         char text[8];
-    } good = {1, 1, 1, {0}, {{0}, 1, FL_FOLDER_CLASS}, {0, 2}, {0, 6}, "a\0001.jpg"}, bad;
+    } good = {FL_LISTING_VERSION,        1,      1,      {0},
+              {{0}, 1, FL_FOLDER_CLASS}, {0, 2}, {0, 6}, "a\0001.jpg"},
+      bad;
     fl_bytes bytes = {(const uint8_t *)&bad, sizeof bad};
     bad = good;
     assert_true(fl_listing_parse(bytes, &(fl_listing){0}));
@@ -377,7 +380,7 @@ static void progress_can_stop_a_walk(void **state) {
     assert_fails(fl_table_image_folder(data_path(""), &options, &table, &err), &err,
                  FL_ERR_INTERRUPTED, "interrupted");
     assert_int_equal(calls, 1);
-    assert_int_equal(sandbox_measure("listings-v1/").file_count, 0);
+    assert_int_equal(sandbox_measure("listings-v2/").file_count, 0);
 }
 
 static fl_status open_cached(fl_table **out, fl_error *err) {
@@ -386,7 +389,7 @@ static fl_status open_cached(fl_table **out, fl_error *err) {
 
 static fl_status open_uncached(fl_table **out, fl_error *err) {
     glob_t found;
-    if (glob(sandbox_path("listings-v1/*"), 0, NULL, &found) == 0)
+    if (glob(sandbox_path("listings-v2/*"), 0, NULL, &found) == 0)
         unlink(found.gl_pathv[0]);
     globfree(&found);
     return try_open((const char *[]){"a", "b", "c"}, 3, out, err);
@@ -395,7 +398,7 @@ static fl_status open_uncached(fl_table **out, fl_error *err) {
 static void any_allocation_may_fail(void **state) {
     (void)state;
     data_create("a/1.jpg|a/x.txt|b/|c/d/2.jpg");
-    data_link("gone", "nowhere");
+    data_link("gone.txt", "nowhere");
     assert_survives_faults(open_uncached, "a/1.jpg 0|c/d/2.jpg 2");
     assert_survives_faults(open_cached, "a/1.jpg 0|c/d/2.jpg 2");
 }

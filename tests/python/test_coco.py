@@ -209,8 +209,22 @@ def test_an_empty_shape_is_a_box_of_zeros(tmp_path, bbox, shape):
     content["annotations"].append(content["annotations"][0] | {"bbox": bbox, "segmentation": shape})
     files = coco_files.write(tmp_path, content)
     assert fl.coco(*files)[0]["boxes"].tolist() == [[1, 2, 1, 2], [0, 0, 0, 0]]
-    with pytest.warns(UserWarning, match="masks are empty"):
-        assert [mask.any() for mask in fl.coco(*files, masks=True)[0]["masks"]] == [True, False]
+    assert [mask.any() for mask in fl.coco(*files, masks=True)[0]["masks"]] == [True, False]
+
+
+def test_an_object_with_no_segmentation_gets_no_empty_mask(tmp_path):
+    def files(**changes):
+        content = one_box()
+        bare = {"bbox": [1, 1, 2, 2], "segmentation": [], **changes}
+        content["annotations"].append(content["annotations"][0] | bare)
+        return coco_files.write(tmp_path, content)
+
+    assert len(fl.coco(*files())[0]["boxes"]) == 2
+    assert not fl.coco(*files(iscrowd=1), masks=True)[0]["masks"][1].any()
+    with pytest.warns(UserWarning, match="bad samples. Such boxes: 1"):
+        data = fl.coco(*files(), masks=True)
+    with pytest.raises(fl.SampleError, match="image 3 has a box with no segmentation"):
+        data[0]
 
 
 def test_a_path_on_a_windows_drive_is_refused(tmp_path):

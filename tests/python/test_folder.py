@@ -87,6 +87,16 @@ def test_a_dangling_link_fails_when_it_is_read(tmp_path):
     assert (info.value.id, info.value.key) == (1, str(root / "a" / "2.jpg"))
 
 
+@pytest.mark.parametrize("name", ["b", "001.ak47", "a/more"])
+def test_a_dangling_link_that_may_be_a_folder_is_refused(tmp_path, name):
+    root, disk = create(tmp_path / "root", "a/1.jpg"), create(tmp_path / "disk", "1.jpg")
+    (root / name).symlink_to(disk)
+    assert len(fl.image_folder(root)) == 2
+    shutil.rmtree(disk)
+    with pytest.raises(FileNotFoundError, match=f"{name} is a link that leads nowhere"):
+        fl.image_folder(root)
+
+
 def test_a_wrong_root_names_the_cause(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         fl.image_folder(tmp_path / "absent")

@@ -53,6 +53,12 @@ SIDECARS = dict.fromkeys(
         "_SUCCESS",
         ".git/a.jsonl",
         "__MACOSX/a.txt",
+        "a.jsonl:Zone.Identifier",
+        "~$a.xlsx",
+        "more_$folder$",
+        "vocab.txt",
+        "merges.txt",
+        "vocab.en",
     ],
     "about",
 )
@@ -84,6 +90,15 @@ def test_a_folder_gives_all_its_json_and_no_sidecar(tmp_path, request, is_remote
 def test_text_under_any_name_is_read_beside_a_readme(tmp_path):
     write(tmp_path, SIDECARS | {"train.en": "a\nb\n", "AA/wiki_00": "c\n"})
     assert column(fl.lines(tmp_path), "text") == ["c", "a", "b"]
+
+
+def test_a_script_is_told_from_a_language(tmp_path):
+    write(tmp_path, {"train.en": "a", "get.sh": "wget", "train.sh": "#!/bin/sh"})
+    assert column(fl.lines(tmp_path), "text") == ["a"]
+    write(tmp_path, {"train.sh": "b"})
+    with pytest.raises(ValueError, match="train.sh lies beside .*train.en.*another language"):
+        fl.lines(tmp_path)
+    assert column(fl.lines(tmp_path / "train.*"), "text") == ["a", "b"]
 
 
 def test_a_corpus_may_be_named_like_a_sidecar(tmp_path):
@@ -236,10 +251,23 @@ def test_a_hard_link_is_to_the_latest_file_of_that_name(tmp_path):
         data[5]
 
 
-def test_a_symbolic_link_is_passed_over_with_a_warning(tmp_path):
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_symbolic_link_in_place_of_a_member_is_refused(tmp_path, stream):
     members = [("0.txt", b"a"), link("1.txt", "/elsewhere", tarfile.SYMTYPE)]
-    with pytest.warns(UserWarning, match="a.tar has symbolic links.*tar -h"):
-        assert len(fl.webdataset(write(tmp_path, {"a.tar": tar_bytes(members)}))) == 1
+    write(tmp_path, {"a.tar": tar_bytes(members)})
+    with pytest.raises(ValueError, match="a.tar: .*1.txt is a symbolic link.*tar -h"):
+        column(fl.webdataset(tmp_path, stream=stream), "txt")
+
+
+def test_an_index_that_passed_over_symbolic_links_still_opens(tmp_path):
+    def archive(kind):
+        between = [link("0.cls", "x", kind), ("0.bin", b""), link("1.txt", "x", kind)]
+        return tar_bytes([("0.txt", b"a"), *between, ("2.txt", b"b"), ("2.bin", b"")])
+
+    write(tmp_path, {"a.tar": archive(tarfile.FIFOTYPE)})
+    assert main(["index", str(tmp_path), "--json"]) == 0
+    write(tmp_path, {"a.tar": archive(tarfile.SYMTYPE)})
+    assert column(fl.webdataset(tmp_path, index=tmp_path / "feedline.index"), "txt") == ["a", "b"]
 
 
 def test_an_index_that_was_written_without_the_hard_links_still_opens(tmp_path):

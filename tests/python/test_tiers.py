@@ -421,7 +421,7 @@ def test_the_command_knows_indexes_and_cached_steps(cache, tmp_path, capsys):
     assert main(["cache"]) == 0
     assert capsys.readouterr().out.count("results of cache()") == 2
     assert command(capsys, "clear", "steps")["files"] > 0
-    assert [path.parent.name for path in cache.rglob("*.fl-*")] == ["listings-v1"]
+    assert [path.parent.name for path in cache.rglob("*.fl-*")] == ["listings-v2"]
 
 
 def test_the_command_says_what_went_wrong(uri, capsys, monkeypatch):

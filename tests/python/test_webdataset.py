@@ -89,11 +89,10 @@ def test_members_are_decoded_by_extension(shard, stream):
 
 
 @either_way
-@pytest.mark.filterwarnings("ignore:.*has symbolic links")
 def test_what_is_no_sample_does_not_part_one(shard, stream):
     between = [
         special("d", tarfile.DIRTYPE),
-        special("d/0.lnk", tarfile.SYMTYPE, "t" * 300),
+        special("d/latest", tarfile.SYMTYPE, "t" * 300),
         special("d/copy", tarfile.LNKTYPE, "d/0.bin"),
         special("d/8.bin", tarfile.FIFOTYPE),
         ("d/._0.cls", b"resource fork"),

@@ -124,6 +124,14 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
 }
 
 /* Drawing is real work, so it waits for a compute thread. */
+/* An empty mask would teach that the object in this box is background. It does no harm for a box of
+ * no area, or for a crowd, which losses ignore. */
+static bool lacks_mask(const fl_coco_index *index, size_t box) {
+    const float *sides = index->boxes + 4 * box;
+    return !fl_coco_shape(index, box).size && sides[2] > sides[0] && sides[3] > sides[1] &&
+           !index->crowds[box];
+}
+
 static fl_status draw_masks(const fl_table *base, int64_t row, fl_sample *sample, fl_error *err) {
     const coco_table *table = (const coco_table *)base;
     const fl_coco_image *image = &table->index.images[row];
@@ -141,6 +149,12 @@ static fl_status draw_masks(const fl_table *base, int64_t row, fl_sample *sample
         return fl_fail_memory(err);
     memset(scratch, 0, scratch_bytes);
     size_t first = fl_coco_first_box(&table->index, (size_t)row);
+    for (size_t i = 0; i < count; i++)
+        if (lacks_mask(&table->index, first + i))
+            return fl_fail(err, FL_ERR_CORRUPT,
+                           "%s: image %s has a box with no segmentation; give it one, remove it, "
+                           "or pass over such images with on_error=\"skip\"",
+                           base->location, show_image(table, image).text);
     for (size_t i = 0; i < count; i++)
         if (!fl_shape_draw(fl_coco_shape(&table->index, first + i), image->width, image->height,
                            scratch, memset(masks + i * area, 0, area)))
@@ -203,11 +217,14 @@ static fl_status check_shapes(const coco_table *table, fl_error *err) {
     const fl_coco_header *header = table->index.header;
     if (header->shapeless_count && header->shapeless_count == header->box_count)
         return fl_fail(err, FL_ERR_ARGUMENT, "no annotation has a segmentation; leave masks out");
-    if (header->shapeless_count)
-        fl_notice("%s: annotation %s and %" PRIu64
-                  " others have no segmentation, so their masks are empty",
-                  table->base.location, fl_coco_show_annotation(header->shapeless_id).text,
-                  header->shapeless_count - 1);
+    size_t lacking = 0;
+    for (size_t i = 0; header->shapeless_count && i < header->box_count; i++)
+        lacking += lacks_mask(&table->index, i);
+    if (lacking)
+        fl_notice("%s: the images of boxes with no segmentation are bad samples. Such boxes: %zu. "
+                  "The first annotation with no segmentation: %s",
+                  table->base.location, lacking,
+                  fl_coco_show_annotation(header->shapeless_id).text);
     return FL_OK;
 }
 

@@ -46,6 +46,10 @@ static bool is_sidecar(const char *name) {
         matches_any(stem, "readme* notice changelog citation authors version makefile _metadata "
                           "_common_metadata _committed_* _started_*"))
         return true;
+    if (matches_any(name,
+                    "vocab vocab.txt vocab.?? vocab.??.txt vocab.bpe* merges.txt bpe.codes "
+                    "bpecodes added_tokens.json generation_config.json *processor_config.json"))
+        return true;
     if (!extension || matches_any(extension, ".txt .md .rst .html"))
         return matches_any(stem, "readme readme[-_.]?? licen[cs]e licen[cs]e-* copying "
                                  "requirements checksum checksums md5sum md5sums sha*[0-9]sum "
@@ -96,6 +100,35 @@ static fl_status has_shard_content(const fl_shard *shard, bool (*is_shard)(fl_by
     return status;
 }
 
+static bool is_script(fl_bytes head) {
+    return head.size >= 2 && memcmp(head.data, "#!", 2) == 0;
+}
+
+/* Beside train.en, train.sh is either a script or the text in Serbo-Croatian. */
+static fl_status refuse_doubtful_scripts(const fl_shard *shards, size_t count,
+                                         const char *const *suffixes, const char *folder,
+                                         fl_error *err) {
+    for (const fl_shard *script = shards; script < shards + count; script++) {
+        size_t length = strlen(script->uri);
+        if (length < 3 || strcmp(script->uri + length - 3, ".sh") != 0)
+            continue;
+        for (const fl_shard *text = shards; text < shards + count; text++) {
+            if (strncmp(text->uri, script->uri, length - 2) != 0 || strlen(text->uri) != length ||
+                role_of(text, suffixes) != ROLE_UNKNOWN)
+                continue;
+            bool has_mark;
+            FL_TRY(has_shard_content(script, is_script, &has_mark, err));
+            if (has_mark)
+                break;
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "%s lies beside %s, and may be a script or another language; choose "
+                           "the files with a list or a pattern, such as %s**%s",
+                           script->name, text->name, folder, text->uri + length - 3);
+        }
+    }
+    return FL_OK;
+}
+
 fl_status fl_choose_data_files(fl_shard_list *list, size_t first, const char *const *suffixes,
                                bool (*is_shard)(fl_bytes head), const char *folder, fl_error *err) {
     const char *examples[ROLE_SIDECAR + 1] = {0};
@@ -113,6 +146,9 @@ fl_status fl_choose_data_files(fl_shard_list *list, size_t first, const char *co
     if (taken == ROLE_SIDECAR)
         return fl_fail_os(err, ENOENT, "%s has no data, only files such as %s", folder,
                           examples[taken]);
+    if (taken == ROLE_UNKNOWN && !is_shard)
+        FL_TRY(refuse_doubtful_scripts(list->shards + first, list->count - first, suffixes, folder,
+                                       err));
     size_t kept = first;
     for (size_t i = first; i < list->count; i++) {
         file_role role = role_of(&list->shards[i], suffixes);

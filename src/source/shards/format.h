@@ -21,7 +21,6 @@ typedef struct fl_record_frame {
     /* Where records have names: hashes of the name and of the set of parts; else 0. A name that
      * comes back with other parts belongs to a record that was split, which is an error. */
     uint64_t name, parts;
-    bool skips_symbolic_link; /* that is named like a record's part; also set with FL_END */
 } fl_record_frame;
 
 /* The start of the first shard that has records. It is the same for a table and a stream. */

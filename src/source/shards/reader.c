@@ -106,13 +106,7 @@ static fl_status read_record(fl_shard_reader *reader, fl_record_frame *frame, fl
     const fl_shard_format *format = reader->format;
     *frame = (fl_record_frame){0};
     fl_input_skip_to(reader->input, reader->place.offset);
-    fl_status status = format->frame(reader->input, reader->place.offset, frame, err);
-    if (frame->skips_symbolic_link && !reader->has_skipped_link)
-        fl_notice("%s has symbolic links, which hold no data and are passed over; `tar -h` stores "
-                  "the files that they lead to",
-                  reader->name);
-    reader->has_skipped_link |= frame->skips_symbolic_link;
-    FL_TRY(status);
+    FL_TRY(format->frame(reader->input, reader->place.offset, frame, err));
     uint64_t size = frame->end - frame->start;
     if (size > FL_MAX_RECORD_BYTES)
         return fl_fail(err, FL_ERR_LIMIT, "it has %" PRIu64 " bytes, and the limit is %" PRIu64,

@@ -13,7 +13,6 @@ typedef struct fl_shard_reader {
     fl_record_place place; /* after the last record */
     struct fl_seen_name *seen;
     size_t seen_count, seen_capacity;
-    bool has_skipped_link;
 } fl_shard_reader;
 
 /* `is_sparse` suits a caller that wants no bytes. On failure too, the reader needs closing. */

@@ -38,21 +38,21 @@ static size_t split_name(fl_tar_member *member) {
     return (size_t)(dot - name);
 }
 
-/* Reads on from member->end to the next member of a sample. At FL_END, *start is where it ended. */
-static fl_status find_member(const fl_tar *tar, fl_tar_member *member, uint64_t *start,
-                             size_t *key_length, bool *skips_symbolic_link, fl_error *err) {
+/* Reads on from member->end to the next member of a sample. At FL_END, *start is where it ended.
+ * A record in memory has been framed already, perhaps for an index that passed over its links. */
+static fl_status next_member(const fl_tar *tar, fl_tar_member *member, uint64_t *start,
+                             size_t *key_length, fl_error *err) {
     do {
         *start = member->end;
         FL_TRY(fl_tar_read(tar, *start, member, err));
         *key_length = split_name(member);
-        *skips_symbolic_link |= *key_length && member->is_symbolic_link;
+        if (*key_length && member->is_symbolic_link && tar->input)
+            return fl_fail(err, FL_ERR_CORRUPT,
+                           "%.200s is a symbolic link, which holds no data; make the archive with "
+                           "`tar -h`, which stores the file that it leads to",
+                           member->name);
     } while (!*key_length || !(member->is_file || member->is_hard_link));
     return FL_OK;
-}
-
-static fl_status next_member(const fl_tar *tar, fl_tar_member *member, uint64_t *start,
-                             size_t *key_length, fl_error *err) {
-    return find_member(tar, member, start, key_length, &(bool){false}, err);
 }
 
 /* Of the files' names and sizes, which is all that indexing reads. Stored digests have no links. */
@@ -78,8 +78,7 @@ static fl_status frame_record(fl_input *input, uint64_t from, fl_record_frame *o
     uint64_t digest = 0, start;
     member.end = from;
     *out = (fl_record_frame){0};
-    bool *skips_link = &out->skips_symbolic_link;
-    fl_status status = find_member(&tar, &member, &start, &key_length, skips_link, err);
+    fl_status status = next_member(&tar, &member, &start, &key_length, err);
     if (status == FL_END)
         FL_TRY(fl_tar_check_end(input, start, err));
     FL_TRY(status);
@@ -92,7 +91,7 @@ static fl_status frame_record(fl_input *input, uint64_t from, fl_record_frame *o
         out->end = member.end;
         if (out->end - out->start > FL_MAX_RECORD_BYTES)
             return FL_OK; /* for the caller to refuse */
-        status = find_member(&tar, &member, &start, &length, skips_link, err);
+        status = next_member(&tar, &member, &start, &length, err);
     } while (status == FL_OK && length == key_length && memcmp(member.name, key, length) == 0);
     out->digest = (uint32_t)digest;
     /* A hole may have taken the rest of this sample. */
