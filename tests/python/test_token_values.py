@@ -1,5 +1,6 @@
 """Tokens are read, cut and padded as the model that gets them expects."""
 
+import json
 import pickle
 
 import numpy as np
@@ -48,6 +49,13 @@ def test_padding_equals_that_of_transformers(side):
         ("labels", {"value": -1}, -1),
         ("labels", {"value": 7, "label_value": 0}, 0),
         ("chosen_labels", {"value": 7}, -100),
+        ("labels_chosen", {"value": 7}, -100),
+        ("ner_tags", {"value": 7}, -100),
+        ("ner_tags", {"value": 7, "fields": "ner_tags"}, 7),
+        ("attention_mask_chosen", {"value": 7}, 0),
+        ("label_mask", {"value": 7}, 0),
+        ("label_input_ids", {"value": 7}, 7),
+        ("token_type_ids_a", {"value": 7}, 0),
         ("relabels", {"value": 7}, 7),
         ("loss_mask", {"value": 7}, 0),
         ("position_ids", {"value": 7}, 0),
@@ -57,6 +65,36 @@ def test_padding_equals_that_of_transformers(side):
 def test_the_pad_token_goes_only_among_tokens(name, options, value):
     rows = [{name: np.full(length, 3)} for length in (1, 2)]
     assert padded(rows, ops.pad_tokens(**options))[name].tolist() == [[3, value], [3, 3]]
+
+
+@pytest.mark.parametrize(
+    "fields", [None, ["input_ids", "labels"], ["attention_mask", "labels", "input_ids"]]
+)
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_rows_may_bring_their_attention_mask(tmp_path, side, fields):
+    rows = [
+        {"attention_mask": [0, 1, 2], "input_ids": [5, 6, 7], "labels": [5, 6, 7]},
+        {"attention_mask": [1], "input_ids": [8], "labels": [8]},
+    ]
+    lines = fl.lines(write_lines(tmp_path / "a.jsonl", map(json.dumps, rows)))
+    arrays = fl.from_python([{name: np.array(row[name]) for name in row} for row in rows])
+    order = 1 if side == "right" else -1
+    for data in lines, arrays:
+        batch = fl.Loader(data.batch(2).map(ops.pad_tokens(9, side=side, fields=fields))).peek()
+        assert batch["input_ids"].tolist() == [[5, 6, 7], [8, 9, 9][::order]]
+        assert batch["attention_mask"].tolist() == [[0, 1, 2], [1, 0, 0][::order]]
+        assert "attention_mask_mask" not in batch
+
+
+def test_a_mask_that_rows_bring_must_fit_their_tokens():
+    rows = [{"input_ids": np.arange(n), "attention_mask": np.ones(n, bool)} for n in (1, 2)]
+    mask = padded(rows, ops.pad_tokens())["attention_mask"]
+    assert (mask.dtype, mask.tolist()) == (bool, [[True, False], [True, True]])
+    rows[0]["attention_mask"] = np.ones(3, bool)
+    with pytest.raises(
+        fl.SampleError, match=r"has 1 tokens, but its mask 'attention_mask' is bool\[3"
+    ):
+        padded(rows, ops.pad_tokens())
 
 
 @pytest.mark.parametrize("template", [None, "[CLS] $A [SEP]"])
@@ -129,8 +167,24 @@ def test_a_raw_file_is_refused_under_another_type(tmp_path, vocabulary, written,
 
 
 @pytest.mark.parametrize(
+    ("ids", "written", "read"),
+    [
+        (np.where(np.arange(8000) % 512 < 30, text_like(32000), 0), "uint16", "uint32"),
+        (np.where(np.arange(8000) % 512 < 30, text_like(32000), 0), "uint32", "uint16"),
+        (np.where(np.arange(8000) % 512 < 30, text_like(32000), -100), "int32", "uint16"),
+        (np.random.default_rng(0).integers(256000, size=8000), "uint32", "uint16"),
+    ],
+)
+def test_padding_and_evenly_spread_ids_hide_no_wrong_type(tmp_path, ids, written, read):
+    ids.astype(written).tofile(tmp_path / "train.bin")
+    with pytest.raises(ValueError, match="Give the dtype"):
+        fl.tokens(tmp_path / "train.bin", 16, dtype=read)
+
+
+@pytest.mark.parametrize(
     ("ids", "dtype"),
     [
+        (np.where(np.arange(8000) % 2, 11, 1015 + text_like(10)), "uint16"),
         (text_like(5), "uint8"),
         (text_like(256), "uint8"),
         (text_like(32000), "int16"),

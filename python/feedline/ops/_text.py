@@ -36,10 +36,11 @@ def pad_tokens(
     """On batches: pads each of `fields` to its longest, up to a `multiple`, or to a fixed `length`.
 
     The default is all ragged vectors of integers. A field NAME becomes int64, and gains NAME_mask
-    (bool) and NAME_lengths. Those of "input_ids" are "attention_mask" and "input_lengths".
+    (bool) and NAME_lengths. Those of "input_ids" are "attention_mask" and "input_lengths". A
+    mask of that name which the samples bring is padded with 0 instead.
 
-    `value` is the pad token. "labels" are padded with `label_value`: by default -100, which losses
-    ignore, or `value` if that is negative. Masks, token types and positions are padded with 0.
+    `value` is the pad token. Labels and tags are padded with `label_value`: by default -100, which
+    losses ignore, or `value` if that is negative. Masks, token types and positions get 0.
     """
     return Op(
         "pad_tokens",

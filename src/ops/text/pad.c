@@ -49,25 +49,48 @@ static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
                           &params->pads_left, err);
 }
 
-static fl_status fail_taken(const padded_names *names, fl_error *err) {
+static fl_status fail_taken(const char *name, fl_error *err) {
     return fl_fail(err, FL_ERR_ARGUMENT,
-                   "it adds '%s' and '%s', but one of them is there already; rename or drop that",
-                   names->mask, names->lengths);
+                   "it adds '%s', but that is there already; rename or drop it", name);
+}
+
+/* A mask that the samples bring, as a tokenizer's rows do, is padded in place of a new one. */
+static bool can_be_mask(const fl_value *type) {
+    return fl_is_tokens(type) ||
+           (type->kind == FL_KIND_ARRAY && type->ndim == 1 && type->dtype == FL_BOOL);
+}
+
+/* Whether `name` is the mask of one of `fields`, and so is padded with that. */
+static bool is_own_mask(const fl_names *fields, const char *name) {
+    padded_names names;
+    for (size_t i = 0; i < fields->count; i++)
+        if (name_fields(fields->at[i], &names, &(fl_error){0}) == FL_OK &&
+            strcmp(names.mask, name) == 0)
+            return true;
+    return false;
 }
 
 static fl_status fail_nothing(fl_error *err) {
-    return fl_fail(err, FL_ERR_ARGUMENT, "no field is a vector of integers of varying length");
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "no field is a vector of integers of varying length. A Python list is none: "
+                   "make it an array, as a Hugging Face dataset's with_format('numpy') does");
 }
 
 static fl_status declare(const pad_params *params, const char *field, fl_schema *schema,
                          fl_error *err) {
     padded_names names;
     FL_TRY(name_fields(field, &names, err));
-    if (fl_schema_find(schema, names.mask) || fl_schema_find(schema, names.lengths))
-        return fail_taken(&names, err);
+    if (fl_schema_find(schema, names.lengths))
+        return fail_taken(names.lengths, err);
+    const fl_field_spec *own = fl_schema_find(schema, names.mask);
+    if (own && !own->is_loose && !can_be_mask(&own->type))
+        return fail_taken(names.mask, err);
+    fl_dtype mask_dtype = own && own->type.dtype != FL_BOOL ? FL_INT64 : FL_BOOL;
+    bool is_loose = own ? own->is_loose : schema->is_open;
     int64_t width = params->length ? params->length : FL_FREE_DIM;
     FL_TRY(fl_schema_put(schema, names.ids, fl_tokens_value(width, NULL), false, err));
-    FL_TRY(fl_schema_put(schema, names.mask, fl_array_value(FL_BOOL, 1, &width, NULL), false, err));
+    FL_TRY(fl_schema_put(schema, names.mask, fl_array_value(mask_dtype, 1, &width, NULL), is_loose,
+                         err));
     return fl_schema_put(schema, names.lengths, fl_array_value(FL_INT64, 0, NULL, NULL), false,
                          err);
 }
@@ -75,14 +98,27 @@ static fl_status declare(const pad_params *params, const char *field, fl_schema 
 static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
     const pad_params *params = op->params;
     FL_TRY(fl_check_token_fields(schema, &params->fields, err));
-    for (size_t i = 0; i < params->fields.count; i++)
-        FL_TRY(declare(params, params->fields.at[i], schema, err));
-    size_t count = schema->count;
-    for (size_t i = 0; !params->fields.count && i < count; i++)
-        if (schema->fields[i].is_ragged && fl_is_tokens(&schema->fields[i].type))
-            FL_TRY(declare(params, schema->fields[i].name, schema, err));
-    return params->fields.count || schema->is_open || schema->count > count ? FL_OK
-                                                                            : fail_nothing(err);
+    fl_names fields = params->fields;
+    fl_arena scratch = {0};
+    fl_status status = FL_OK;
+    if (!fields.count) {
+        const char **found = fl_arena_alloc(&scratch, schema->count + 1, sizeof *found);
+        for (size_t i = 0; found && status == FL_OK && i < schema->count; i++) {
+            const fl_field_spec *spec = &schema->fields[i];
+            if (spec->is_ragged && fl_is_tokens(&spec->type) &&
+                !(found[fields.count++] =
+                      fl_arena_copy(&scratch, spec->name, strlen(spec->name) + 1)))
+                status = fl_fail_memory(err);
+        }
+        fields.at = found;
+        if (!found)
+            status = fl_fail_memory(err);
+    }
+    for (size_t i = 0; status == FL_OK && i < fields.count; i++)
+        if (!is_own_mask(&fields, fields.at[i]))
+            status = declare(params, fields.at[i], schema, err);
+    fl_arena_free(&scratch);
+    return status != FL_OK || fields.count || schema->is_open ? status : fail_nothing(err);
 }
 
 /* The rows of a field that is stacked already, in scratch memory. */
@@ -122,31 +158,86 @@ static fl_status find_width(const pad_params *params, const char *name, const fl
     return FL_OK;
 }
 
-/* Whether the name is `last`, or ends in an underscore and that. */
-static bool ends_in(const char *name, const char *last) {
-    size_t length = strlen(name), last_length = strlen(last);
-    return length >= last_length && strcmp(name + length - last_length, last) == 0 &&
-           (length == last_length || name[length - last_length - 1] == '_');
+static bool is_small_letter(char letter) {
+    return letter >= 'a' && letter <= 'z';
 }
 
-/* The pad token suits only tokens. Transformers' other fields get what its collators give them. */
+/* Where the last of `words` ends in the name, as whole words between other signs; 0 if none. */
+static size_t find_last(const char *name, const char *const *words) {
+    size_t end = 0;
+    for (; *words; words++) {
+        size_t length = strlen(*words);
+        for (const char *at = name; (at = strstr(at, *words)); at++)
+            if ((at == name || !is_small_letter(at[-1])) && !is_small_letter(at[length]))
+                end = FL_MAX(end, (size_t)(at - name) + length);
+    }
+    return end;
+}
+
+/* The pad token suits only tokens. Transformers' other fields get what its collators give them.
+ * The last word that tells decides, as in "labels_chosen" and "label_mask". */
 static int32_t choose_value(const pad_params *params, const char *name) {
-    static const char *const labels[] = {"labels", "label", "label_ids"};
-    static const char *const zeroed[] = {"mask", "masks", "token_type_ids", "segment_ids",
-                                         "position_ids"};
-    for (size_t i = 0; i < FL_COUNT(labels); i++)
-        if (ends_in(name, labels[i]))
-            return params->label_value;
-    if (params->fields.count == 1) /* the value is for this very field */
-        return params->value;
-    if (ends_in(name, "special_tokens_mask"))
-        return 1;
-    for (size_t i = 0; i < FL_COUNT(zeroed); i++)
-        if (ends_in(name, zeroed[i]))
-            return 0;
-    return params->value;
+    const struct {
+        const char *const *words;
+        int32_t value;
+        bool holds_alone; /* else a value that is given for this very field is taken */
+    } kinds[] = {
+        {(const char *const[]){"labels", "label", NULL}, params->label_value, true},
+        {(const char *const[]){"tags", "tag", NULL}, params->label_value, false},
+        {(const char *const[]){"special_tokens_mask", NULL}, 1, false},
+        {(const char *const[]){"mask", "masks", "token_type_ids", "segment_ids", "position_ids",
+                               NULL},
+         0, false},
+        {(const char *const[]){"input_ids", "token_ids", "tokens", NULL}, params->value, false},
+    };
+    int32_t value = params->value;
+    for (size_t i = 0, last = 0; i < FL_COUNT(kinds); i++) {
+        size_t end = find_last(name, kinds[i].words);
+        if (end <= last)
+            continue;
+        last = end;
+        value = kinds[i].holds_alone || params->fields.count != 1 ? kinds[i].value : params->value;
+    }
+    return value;
 }
 
+/* Writes a mask of the samples' own. Its whole numbers are kept, as they may number documents. */
+static fl_status pad_own_mask(const pad_params *params, const padded_names *names,
+                              const fl_value *ids, const int64_t shape[2], fl_batch_call *call,
+                              fl_error *err) {
+    const fl_batch_field *field = fl_batch_find(call->batch, names->mask);
+    const fl_value *items = field->items;
+    if (field->buffer)
+        FL_TRY(unstack(field, call, &items, err));
+    bool is_bool = items[0].dtype == FL_BOOL;
+    for (int64_t i = 0; i < shape[0]; i++) {
+        if (can_be_mask(&items[i]) && (items[i].dtype == FL_BOOL) == is_bool &&
+            items[i].shape[0] == ids[i].shape[0])
+            continue;
+        fl_status status =
+            fl_fail(err, FL_ERR_MISMATCH,
+                    "'%s' has %" PRId64 " tokens, but its mask '%s' is %s; drop "
+                    "that with keep() to have one made",
+                    names->ids, ids[i].shape[0], names->mask, fl_type_name(&items[i]).text);
+        call->blame(call, i, err);
+        return status;
+    }
+    void *data;
+    fl_value type = fl_array_value(is_bool ? FL_BOOL : FL_INT64, 2, shape, NULL);
+    FL_TRY(fl_batch_put_array(call->batch, call->pool, names->mask, type, &data, err));
+    memset(data, 0, type.size_bytes);
+    for (size_t i = 0, width = (size_t)shape[1]; i < (size_t)shape[0]; i++) {
+        size_t length = (size_t)items[i].shape[0];
+        size_t start = i * width + (params->pads_left ? width - length : 0);
+        if (!is_bool)
+            fl_widen(items[i].dtype, items[i].data, length, (int64_t *)data + start);
+        else if (length)
+            memcpy((uint8_t *)data + start, items[i].data, length);
+    }
+    return FL_OK;
+}
+
+/* `mask` may be NULL. */
 static void write_row(const pad_params *params, const fl_value *item, size_t width, int32_t value,
                       int64_t *ids, uint8_t *mask) {
     size_t length = (size_t)item->shape[0], gap = width - length;
@@ -154,6 +245,8 @@ static void write_row(const pad_params *params, const fl_value *item, size_t wid
     fl_widen(item->dtype, item->data, length, ids + start);
     for (size_t i = 0; i < gap; i++)
         ids[gap_start + i] = value;
+    if (!mask)
+        return;
     memset(mask + start, 1, length);
     memset(mask + gap_start, 0, gap);
 }
@@ -163,26 +256,29 @@ static fl_status pad_field(const pad_params *params, const fl_batch_field *field
     fl_batch *batch = call->batch;
     padded_names names;
     FL_TRY(name_fields(field->name, &names, err));
-    if (fl_batch_find(batch, names.mask) || fl_batch_find(batch, names.lengths))
-        return fail_taken(&names, err);
+    if (fl_batch_find(batch, names.lengths))
+        return fail_taken(names.lengths, err);
     const fl_value *items = field->items;
     if (field->buffer)
         FL_TRY(unstack(field, call, &items, err));
     int64_t shape[] = {batch->size, 0};
     FL_TRY(find_width(params, names.ids, items, call, &shape[1], err));
 
-    void *ids, *mask, *lengths;
+    void *ids, *mask = NULL, *lengths;
     FL_TRY(fl_batch_put_array(batch, call->pool, names.ids,
                               fl_array_value(FL_INT64, 2, shape, NULL), &ids, err));
-    FL_TRY(fl_batch_put_array(batch, call->pool, names.mask,
-                              fl_array_value(FL_BOOL, 2, shape, NULL), &mask, err));
+    if (fl_batch_find(batch, names.mask))
+        FL_TRY(pad_own_mask(params, &names, items, shape, call, err));
+    else
+        FL_TRY(fl_batch_put_array(batch, call->pool, names.mask,
+                                  fl_array_value(FL_BOOL, 2, shape, NULL), &mask, err));
     FL_TRY(fl_batch_put_array(batch, call->pool, names.lengths,
                               fl_array_value(FL_INT64, 1, shape, NULL), &lengths, err));
     size_t width = (size_t)shape[1];
     int32_t value = choose_value(params, names.ids);
     for (size_t i = 0; i < (size_t)batch->size; i++) {
         write_row(params, &items[i], width, value, (int64_t *)ids + i * width,
-                  (uint8_t *)mask + i * width);
+                  mask ? (uint8_t *)mask + i * width : NULL);
         ((int64_t *)lengths)[i] = items[i].shape[0];
     }
     return FL_OK;
@@ -191,18 +287,26 @@ static fl_status pad_field(const pad_params *params, const fl_batch_field *field
 static fl_status apply_batch(const fl_op *op, fl_batch_call *call, fl_error *err) {
     const pad_params *params = op->params;
     fl_batch *batch = call->batch;
-    size_t count = batch->count;
-    for (size_t i = 0; i < params->fields.count; i++) {
-        const fl_batch_field *field = fl_batch_find(batch, params->fields.at[i]);
-        if (!field)
-            return fl_fail(err, FL_ERR_ARGUMENT, "the batch has no field '%s'",
-                           params->fields.at[i]);
-        FL_TRY(pad_field(params, field, call, err));
+    fl_names fields = params->fields;
+    if (!fields.count) {
+        const char **found = fl_arena_alloc(call->arena, batch->count + 1, sizeof *found);
+        if (!(fields.at = found))
+            return fl_fail_memory(err);
+        for (const fl_batch_field *each = batch->fields; each < batch->fields + batch->count;
+             each++)
+            if (each->is_borrowed && fl_is_tokens(each->items) &&
+                !(found[fields.count++] =
+                      fl_arena_copy(call->arena, each->name, strlen(each->name) + 1)))
+                return fl_fail_memory(err);
     }
-    for (size_t i = 0; !params->fields.count && i < count; i++)
-        if (batch->fields[i].is_borrowed && fl_is_tokens(batch->fields[i].items))
-            FL_TRY(pad_field(params, &batch->fields[i], call, err));
-    return batch->count > count ? FL_OK : fail_nothing(err);
+    for (size_t i = 0; i < fields.count; i++) {
+        const fl_batch_field *field = fl_batch_find(batch, fields.at[i]);
+        if (!field)
+            return fl_fail(err, FL_ERR_ARGUMENT, "the batch has no field '%s'", fields.at[i]);
+        if (!is_own_mask(&fields, fields.at[i]))
+            FL_TRY(pad_field(params, field, call, err));
+    }
+    return fields.count ? FL_OK : fail_nothing(err);
 }
 
 const fl_op_type fl_op_pad_tokens = {

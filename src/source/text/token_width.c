@@ -4,12 +4,16 @@
 #include "kernels/widen.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum {
     LEAST_TOKENS = 32, /* fewer show no pattern */
     IGNORED_LABEL = -100,
     /* The upper part of a wider id is below this, in any vocabulary of up to 2^20 tokens. */
     SMALL_UPPER_PART = 16,
+    /* Of this many wider ids, one at least is low enough to have no upper part. A separator in
+     * every second place never gives that. */
+    IDS_FOR_A_LOW_ONE = 32,
 };
 
 static uint64_t read_unsigned(const uint8_t *bytes, size_t width) {
@@ -19,26 +23,44 @@ static uint64_t read_unsigned(const uint8_t *bytes, size_t width) {
     return value;
 }
 
+/* Whether the `size` bytes at `at` are repeated beside it. Padding is, and tells nothing. */
+static bool is_repeated(fl_bytes head, size_t at, size_t size) {
+    const uint8_t *own = head.data + at;
+    return (at && memcmp(own, own - size, size) == 0) ||
+           (at + 2 * size <= head.size && memcmp(own, own + size, size) == 0);
+}
+
 /* Whether the numbers of `width` bytes are the parts of wider ones: the first of each `wide` bytes
  * belongs to an id, whose upper half is all but zero. */
 static bool are_parts(fl_bytes head, size_t width, size_t wide) {
-    size_t count = head.size / wide, larger = 0;
+    size_t count = 0, low = 0, larger = 0;
     uint64_t largest_upper = 0;
-    for (size_t at = 0; at < count * wide; at += width)
-        if (at % wide >= wide / 2)
-            largest_upper = FL_MAX(largest_upper, read_unsigned(head.data + at, width));
-    for (size_t i = 0; i < count; i++)
-        larger += read_unsigned(head.data + i * wide, width) > largest_upper;
-    return count >= LEAST_TOKENS && largest_upper < SMALL_UPPER_PART && 3 * larger > count;
+    for (size_t at = 0; at + wide <= head.size; at += wide) {
+        if (is_repeated(head, at, wide))
+            continue;
+        count++;
+        low += read_unsigned(head.data + at + wide / 2, wide / 2) == 0;
+        for (size_t part = wide / 2; part < wide; part += width)
+            largest_upper = FL_MAX(largest_upper, read_unsigned(head.data + at + part, width));
+    }
+    for (size_t at = 0; at + wide <= head.size; at += wide)
+        larger +=
+            !is_repeated(head, at, wide) && read_unsigned(head.data + at, width) > largest_upper;
+    return count >= LEAST_TOKENS && largest_upper < SMALL_UPPER_PART && 3 * larger > count &&
+           IDS_FOR_A_LOW_ONE * low >= count;
 }
 
 /* Whether each number of `width` bytes is two ids: its upper half is as large as its lower. */
 static bool are_pairs(fl_bytes head, size_t width) {
-    size_t count = head.size / width, half = width / 2, alike = 0;
-    for (const uint8_t *at = head.data; at < head.data + count * width; at += width) {
-        uint64_t lower = read_unsigned(at, half), upper = read_unsigned(at + half, half);
+    size_t count = 0, half = width / 2, alike = 0;
+    for (size_t at = 0; at + width <= head.size; at += width) {
+        if (is_repeated(head, at, width))
+            continue;
+        uint64_t lower = read_unsigned(head.data + at, half);
+        uint64_t upper = read_unsigned(head.data + at + half, half);
         bool is_negative = upper == (UINT64_C(1) << 8 * half) - 1;
         alike += upper >= SMALL_UPPER_PART && !is_negative && upper >= lower;
+        count++;
     }
     return count >= LEAST_TOKENS && 4 * alike > count;
 }
@@ -78,8 +100,6 @@ static fl_status refuse(fl_dtype dtype, const char *symptom, fl_error *err) {
 fl_status fl_check_token_width(fl_bytes head, fl_dtype dtype, fl_error *err) {
     char symptom[160];
     size_t width = fl_dtype_bytes(dtype);
-    if (is_noise(head, width))
-        return FL_OK;
     for (size_t wide = sizeof(uint64_t); wide > width; wide /= 2) {
         if (!are_parts(head, width, wide))
             continue;
@@ -88,6 +108,8 @@ fl_status fl_check_token_width(fl_bytes head, fl_dtype dtype, fl_error *err) {
                  8 * wide);
         return refuse(dtype, symptom, err);
     }
+    if (is_noise(head, width))
+        return FL_OK;
     /* The two bytes of a real 16-bit id can be alike too. */
     if (width >= sizeof(uint32_t) && are_pairs(head, width))
         return refuse(dtype, "the ids are past any vocabulary, so they seem to be narrower", err);
