@@ -162,7 +162,8 @@ static fl_status decode_with_pillow(fl_image *image, fl_bytes encoded,
     PyGILState_STATE state = fl_py_enter();
     PyObject *pixels = fl_py_call(
         "feedline._pillow", "decode",
-        Py_BuildValue("y#sNL", encoded.data, (Py_ssize_t)encoded.size, modes[options->mode],
+        Py_BuildValue("y#sNL", encoded.data, (Py_ssize_t)encoded.size,
+                      options->holds_labels ? "labels" : modes[options->mode],
                       PyBool_FromLong(options->apply_exif_orientation), (long long)FL_MAX_PIXELS));
     PyObject *triple =
         pixels ? fl_py_call("feedline._values", "to_native", Py_BuildValue("(N)", pixels)) : NULL;

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from PIL import Image, ImageFile
 
+_TIFF_BITS_PER_SAMPLE = 258
 _this_thread = threading.local()
 
 
@@ -40,6 +41,33 @@ def _no_warnings() -> Iterator[None]:
         _this_thread.is_decoding = False
 
 
+def _check_levels(values: NDArray[Any]) -> None:
+    """Pillow takes 32-bit grey for levels in 0..255, whatever its range."""
+    known = values[np.isfinite(values)]
+    is_black = values.dtype.kind == "f" and known.any() and known.max() < 2
+    if is_black or 2 * np.count_nonzero(known > 255) > known.size:
+        raise ValueError(
+            f"its {values.dtype} values run from {known.min():g} to {known.max():g}, so as 8-bit "
+            f"levels it would be {'black' if is_black else 'white'}; use "
+            "decode_image('unchanged'), and scale them in a Python step"
+        )
+
+
+def _stretched_from(image: ImageFile.ImageFile) -> int | None:
+    """The largest number that a grey file can hold, if Pillow stretches it. Ask before loading."""
+    if image.format == "PNG":  # the caller sees to it, as for the PNG files that it decodes
+        return None
+    if image.mode == "1":
+        return 1
+    if image.format == "TIFF" and image.mode == "L":
+        bits: int = getattr(image, "tag_v2", {}).get(_TIFF_BITS_PER_SAMPLE, (8,))[0]
+        return (1 << bits) - 1
+    if image.format == "PPM" and image.mode in ("L", "I") and image.tile[0][0] != "raw":
+        arguments: Any = image.tile[0][3]
+        return int(arguments[-1])
+    return None
+
+
 def _pixels(image: Image.Image, mode: str, file_format: str | None) -> NDArray[Any]:
     # Pillow opens a 16-bit PGM file as 32-bit integers.
     if image.mode.startswith("I;16") or (image.mode == "I" and file_format == "PPM"):
@@ -48,6 +76,8 @@ def _pixels(image: Image.Image, mode: str, file_format: str | None) -> NDArray[A
             return wide
         gray = (wide >> 8).astype(np.uint8)
         return np.stack([gray] * 3, axis=-1) if mode == "rgb" else gray
+    if mode != "unchanged" and image.mode in ("F", "I"):
+        _check_levels(np.asarray(image))
     if mode == "rgb":
         return np.asarray(image.convert("RGB"))
     if mode == "gray" and image.mode == "LAB":  # Pillow has no direct conversion
@@ -88,16 +118,21 @@ def _decode(data: bytes, mode: str, apply_exif_orientation: bool, max_pixels: in
                 f"the image is {image.width} x {image.height}, "
                 f"past the limit of {max_pixels} pixels"
             )
+        largest = _stretched_from(image) if mode == "labels" else None
         _load_whole(image)
         if apply_exif_orientation:
             ImageOps.exif_transpose(image, in_place=True)
-        return np.ascontiguousarray(np.atleast_3d(_pixels(image, mode, image.format)))
+        pixels = _pixels(image, "unchanged" if mode == "labels" else mode, image.format)
+        if largest:
+            pixels = np.rint(pixels * (largest / np.iinfo(pixels.dtype).max)).astype(pixels.dtype)
+        return np.ascontiguousarray(np.atleast_3d(pixels))
 
 
 def decode(data: bytes, mode: str, apply_exif_orientation: bool, max_pixels: int) -> NDArray[Any]:
     """Returns the first frame as a C-contiguous H x W x C array. Any thread may call it.
 
-    `mode` is "rgb", "gray" or "unchanged". The type is uint8, but for wider grey in "unchanged":
+    `mode` is "rgb", "gray", "unchanged" or "labels", which is "unchanged" with the file's own
+    numbers where Pillow would stretch them. The type is uint8, but for wider grey in the last two:
     uint16, int32 or float32. A file that cannot be decoded raises ValueError with the cause.
     """
     try:

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._outline import outline
+
 if TYPE_CHECKING:
     from feedline._core import Triple, Value
 
@@ -110,6 +112,6 @@ def to_native(value: Any) -> Triple:
     )
     numbers = as_numbers(value) if looks_numeric else None
     if numbers is None:
-        return "object", (), pickle.dumps(value)
+        return "object", (), pickle.dumps(value) + outline(value)
     name, array = numbers
     return name, array.shape, np.ascontiguousarray(array)

@@ -20,6 +20,7 @@ typedef enum fl_color_mode {
 typedef struct fl_decode_options {
     fl_color_mode mode;
     bool apply_exif_orientation;
+    bool holds_labels;      /* the fallback decoder then leaves grey of few bits unstretched */
     fl_keyed *entry_points; /* from fl_jpeg_open_store(), to read and add to; or NULL */
 } fl_decode_options;
 

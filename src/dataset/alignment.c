@@ -102,14 +102,31 @@ static bool may_be_image(const fl_value *value) {
     return value->kind == FL_KIND_BYTES || (value->kind == FL_KIND_ARRAY && value->ndim == 3);
 }
 
+static bool is_corner(const char *name, const char *corner) {
+    return (name[0] | 0x20) == corner[0] && strcmp(name + 1, corner + 1) == 0;
+}
+
+/* "x1" alone may be any feature, but with the other three it is a side of a box. */
+static bool has_all_corners(const fl_sample *sample) {
+    static const char *const corners[] = {"x1", "y1", "x2", "y2"};
+    size_t count = 0;
+    for (size_t i = 0; i < sample->count; i++)
+        for (size_t k = 0; k < FL_COUNT(corners); k++)
+            count += is_corner(sample->fields[i].name, corners[k]);
+    return count == FL_COUNT(corners);
+}
+
 bool fl_may_leave_behind(const fl_schema *schema) {
     size_t images = 0;
     for (const fl_field_spec *spec = schema->fields; spec < schema->fields + schema->count;
          spec++) {
-        if (spec->is_loose ? fl_likeness_of_name(spec->name)
-                           : fl_likeness_of_field(spec->name, &spec->type))
+        const fl_value *type = &spec->type;
+        bool is_unknown = spec->is_loose || type->kind == FL_KIND_TEXT;
+        if (type->kind == FL_KIND_JSON || type->kind == FL_KIND_OPAQUE ||
+            is_corner(spec->name, "x1") ||
+            (is_unknown ? fl_likeness_of_name(spec->name) : fl_likeness_of_field(spec->name, type)))
             return true;
-        images += may_be_image(&spec->type);
+        images += spec->is_loose || may_be_image(type) || type->ndim > 1;
     }
     return images > 1 || schema->is_open || schema->is_irregular;
 }
@@ -146,31 +163,26 @@ static bool is_decoded(const fl_plan *plan, const fl_step *first, const char *na
     return false;
 }
 
-static bool has_size(const fl_value *value, const fl_view *view) {
-    for (int32_t i = 0; value->kind == FL_KIND_ARRAY && i + 1 < value->ndim; i++)
-        if (value->shape[i] == view->window.height && value->shape[i + 1] == view->window.width)
-            return true;
-    return false;
-}
-
 /* What a field seems to be to the image that `step` moves. */
-static fl_likeness find_likeness(const fl_plan *plan, const fl_step *step, const fl_field *field,
-                                 const fl_view *view) {
+static fl_status find_suspect(const fl_plan *plan, const fl_step *step, const fl_sample *sample,
+                              const fl_field *field, const fl_view *view, fl_suspect *out,
+                              fl_error *err) {
     const fl_op *op = step->op;
-    fl_likeness likeness = fl_likeness_of_field(field->name, &field->value);
-    if (likeness > FL_LIKE_TARGET)
-        return likeness;
     /* A second image may well keep its size, as in super-resolution. */
-    if (!op->is_random || op->geometry == FL_GEOMETRY_SCALES ||
-        (!likeness && !may_be_image(&field->value)))
-        return FL_LIKE_NOTHING;
-    bool is_image_of_mask = strcmp(field->name, "image") == 0 && fl_likeness_of_name(op->field);
-    if ((likeness || is_image_of_mask) && has_size(&field->value, view))
-        return FL_LIKE_TARGET;
-    return is_decoded(plan, step, field->name) &&
-                   !is_independent(plan, step, &step->roles, op->field)
-               ? FL_LIKE_TARGET
-               : FL_LIKE_NOTHING;
+    bool displaces = op->geometry != FL_GEOMETRY_SCALES;
+    bool is_view = is_independent(plan, step, &step->roles, op->field);
+    const fl_suspect_size size = {view->window.width, view->window.height, is_view};
+    FL_TRY(fl_find_suspect(field->name, &field->value, displaces ? &size : NULL, sample->arena, out,
+                           err));
+    if (out->likeness)
+        return FL_OK;
+    if (is_corner(field->name, "x1") && has_all_corners(sample))
+        out->likeness = FL_LIKE_POINTS;
+    else if (displaces && !is_view && may_be_image(&field->value) &&
+             (op->is_random || fl_likeness_of_name(field->name)) &&
+             is_decoded(plan, step, field->name))
+        out->likeness = FL_LIKE_TARGET;
+    return FL_OK;
 }
 
 fl_status fl_check_left_behind(const fl_plan *plan, const fl_step *first, const fl_sample *sample,
@@ -183,11 +195,14 @@ fl_status fl_check_left_behind(const fl_plan *plan, const fl_step *first, const 
              field++) {
             if (moves_with(op, field->name) || fl_roles_find(&step->roles, field->name))
                 continue;
-            fl_likeness likeness = find_likeness(plan, step, field, view);
-            if (likeness && !is_independent(plan, first, &step->roles, field->name) &&
-                stays(plan, first, field->name, op))
+            if (is_independent(plan, first, &step->roles, field->name) ||
+                !stays(plan, first, field->name, op))
+                continue;
+            fl_suspect suspect;
+            FL_TRY(find_suspect(plan, step, sample, field, view, &suspect, err));
+            if (suspect.likeness)
                 return fl_name_failure(
-                    op, fl_fail_left_behind(field->name, likeness, op->field, err), err);
+                    op, fl_fail_left_behind(field->name, &suspect, op->field, err), err);
         }
     }
     return FL_OK;

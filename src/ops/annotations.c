@@ -33,12 +33,14 @@ static bool read_number(const fl_value *value, size_t index, float *number) {
     }
 }
 
-/* Whether all boxes lie within the first pixel, give or take the rounding of a label tool. What a
- * crop leaves of a box there starts at the very corner, and does not count. */
+/* Whether all boxes start in the first pixel and are no larger than one, give or take the rounding
+ * of a label tool. What a crop leaves of a box there starts at the very corner, and does not count.
+ */
 static bool are_shares(const float *numbers, size_t count) {
     bool is_off_corner = false;
     for (size_t i = 0; i < count; i++) {
-        if (!(fabsf(numbers[i]) <= 1.1F))
+        float start = i % 4 < 2 ? 0 : fmaxf(numbers[i - 2], 0);
+        if (!(numbers[i] >= -1.1F && numbers[i] - start <= 1.1F))
             return false;
         is_off_corner |= i % 4 < 2 && numbers[i] > 0 && numbers[i] < 1;
     }
@@ -61,10 +63,11 @@ fl_status fl_copy_boxes(const fl_value *value, const char *name, fl_arena *arena
         return fl_fail(err, FL_ERR_ARGUMENT, "boxes are float32[N, 4], but '%s' is %s", name,
                        fl_type_name(value).text);
     if (are_shares(numbers, count))
-        return fl_fail(err, FL_ERR_ARGUMENT,
-                       "the boxes in '%s' all lie in 0..1, so they seem to be shares of the "
-                       "image's sides, as YOLO's are; give left, top, right and bottom in pixels",
-                       name);
+        return fl_fail(
+            err, FL_ERR_ARGUMENT,
+            "the boxes in '%s' all have places and sizes in 0..1, so they seem to be shares of the "
+            "image's sides, as YOLO's are; give left, top, right and bottom in pixels",
+            name);
     *out = fl_array_value(FL_FLOAT32, 2, (const int64_t[]){value->shape[0], 4}, numbers);
     return FL_OK;
 }

@@ -1,7 +1,9 @@
 """Images, masks and boxes move together, or the pipeline is refused with the remedy."""
 
 import io
+import json
 import pickle
+import tarfile
 
 import numpy as np
 import pytest
@@ -135,7 +137,7 @@ def test_a_new_name_does_not_hide_separate_draws():
     data = fl.arrays(image=PIXELS, b=files(PIXELS)).map(FLIP).rename(image="a")
     with pytest.raises(ValueError, match="on 'a' and random_horizontal_flip on 'image'"):
         data.map(ops.decode_image(field="b"), FLIP)
-    data = fl.arrays(image=PIXELS, b=PIXELS).map(FLIP).keep("b").rename(b="c")
+    data = fl.arrays(image=PIXELS, b=PIXELS[:, :9]).map(FLIP).keep("b").rename(b="c")
     assert samples(data.map(ops.random_horizontal_flip(field="c")))
 
 
@@ -200,6 +202,18 @@ def test_no_step_leaves_a_mask_behind(move):
         ("BBox", [2, 3, 9, 11]),
         ("image/object/bbox/xmin", BOXES[0, :, 0]),
         ("xmin", 2),
+        ("XMin", 2),
+        ("x_min", 2.5),
+        ("bbox_x1", 2),
+        ("bbox", "[2, 3, 9.5, 11]"),
+        ("ground_truth", PIXELS[0, ..., 0]),
+        ("labelmap", PIXELS[0, ..., 0].tolist()),
+        ("clean", PIXELS[0]),
+        ("target", {"boxes": BOXES[0], "labels": [1]}),
+        ("target", {"id": 1, "more": {"semantic": Image.fromarray(PIXELS[0])}}),
+        ("objects", {"bbox": [[2, 3, 9, 11]]}),
+        ("objects", [{"name": "cat", "bndbox": {"xmin": 2}}]),
+        ("pair", (3, PIXELS[0, ..., 0])),
         ("keypoints", BOXES[0, :, :2]),
         ("label", PIXELS[0, ..., 0]),
         ("depth", np.float32(PIXELS[0, ..., 0])),
@@ -224,9 +238,93 @@ def test_other_fields_with_such_words_pass():
         "landmark": 7,
         "inbox": BOXES[0],
         "label": np.eye(3),
-        "target": {"kind": 1},
+        "target": {"kind": 1, "mask": None, "box_labels": [1, 2], "depth": 3},
+        "text_mask": [1, 1, 0],
+        "masks": ["cloth", "surgical"],
+        "box": "shelf 12",
+        "max_min": 2,
+        "x1": 0.5,
+        "x2": 0.5,
     }
     assert samples(fl.from_python([sample | {"image": PIXELS[0]}]).map(FLIP))
+
+
+@pytest.mark.parametrize(
+    ("inside", "part"),
+    [
+        ({"boxes": [[2, 3, 9, 11]]}, "boxes"),
+        ({"id": 1, "objects": [{"name": "cat"}, {"bbox": [2, 3, 9, 11]}]}, "bbox"),
+        ({"classes": PIXELS[0, ..., 0].tolist()}, "classes"),
+        ({"text_mask": [1, 1, 0], "bbox": None, "size": [3, 4], "caption": "a box"}, None),
+    ],
+)
+def test_a_shards_json_leaves_nothing_behind(tmp_path, inside, part):
+    (tmp_path / "0.png").write_bytes(files(PIXELS[:1])[0])
+    (tmp_path / "0.json").write_text(json.dumps(inside))
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for name in "0.json", "0.png":
+            tar.add(tmp_path / name, name)
+    data = fl.webdataset(tmp_path / "a.tar").map(ops.decode_image(field="png"))
+    if part:
+        with pytest.raises(fl.SampleError, match=f"'{part}' in 'json' seems to go with 'image'"):
+            data.map(FLIP)[0]
+        data = data.map(ops.annotate(independent="json"))
+    assert data.map(FLIP)[0]["json"] == inside
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("XMin,YMin,XMax,YMax", "2,3,9,11"),
+        ("x_min,y_min,x_max,y_max", "2,3,9,11"),
+        ("x1,y1,x2,y2", "2,3,9,11"),
+        ("bbox", '"[2, 3, 9, 11]"'),
+    ],
+)
+def test_a_manifests_boxes_are_not_left_behind(tmp_path, header, cells):
+    Image.fromarray(PIXELS[0]).save(tmp_path / "a.png")
+    (tmp_path / "a.csv").write_text(f"path,label,{header}\na.png,1,{cells}\n")
+    with pytest.raises(fl.SampleError, match=f"'{header.split(',')[0]}' seems to go with"):
+        fl.manifest(tmp_path / "a.csv").map(ops.decode_image(), FLIP)[0]
+
+
+@pytest.mark.parametrize("name", ["label", "semantic"])
+def test_a_fixed_crop_leaves_nothing_of_the_images_size_behind(name):
+    data = fl.arrays(image=PIXELS, **{name: PIXELS[..., 0]})
+    with pytest.raises(fl.SampleError, match=f"center_crop: '{name}' seems to go with"):
+        data.map(ops.resize(12), ops.center_crop(9))[0]
+    sample = data.map(ops.center_crop(9), ops.center_crop(9, field=name))[0]
+    np.testing.assert_array_equal(sample[name], sample["image"][..., 0])
+
+
+def saved(pixels, file_format):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, file_format)
+    return file.getvalue()
+
+
+def test_a_mask_file_gives_its_own_labels_or_is_refused():
+    def labels(file):
+        return fl.arrays(image=files(PIXELS[:1]), mask=[file]).map(ops.decode_mask())[0]["mask"]
+
+    mask = PIXELS[0, ..., 0] // 64
+    for file_format in "PNG", "TIFF", "BMP", "PPM":
+        np.testing.assert_array_equal(labels(saved(mask > 1, file_format)), mask > 1)
+        np.testing.assert_array_equal(labels(saved(mask, file_format)), mask)
+    header = b"P5 %d %d 3\n" % mask.shape[::-1]
+    np.testing.assert_array_equal(labels(header + mask.tobytes()), mask)
+    with pytest.raises(fl.SampleError, match="it is a JPEG.*Use the mask's PNG"):
+        labels(saved(mask, "JPEG"))
+
+
+@pytest.mark.parametrize(("scale", "result"), [(1 / 255, "black"), (99, "white")])
+def test_float_grey_that_holds_no_levels_is_not_made_blank(scale, result):
+    values = PIXELS[0, ..., 0] * np.float32(scale)
+    data = fl.arrays(image=[saved(values, "TIFF")])
+    with pytest.raises(fl.SampleError, match=f"would be {result}.*'unchanged'"):
+        data.map(ops.decode_image())[0]
+    kept = data.map(ops.decode_image("unchanged"))[0]["image"]
+    np.testing.assert_array_equal(kept[..., 0], values)
 
 
 def test_a_mask_may_take_the_same_fixed_steps_as_its_image():
@@ -277,6 +375,10 @@ def test_boxes_are_corners_in_pixels():
         marked([2, 3, 9, 11]).map(lambda s: s | {"boxes": s["boxes"] / 28}, ops.resize(9))[0]
     with pytest.raises(fl.SampleError, match="2 of the 3 boxes.*a width and a height"):
         marked([12, 3, 4, 5], [1, 9, 4, 5], [1, 1, 4, 5])[0]
+    with pytest.raises(fl.SampleError, match="the one box.*a width and a height"):
+        marked([12, 3, 4, 5])[0]
+    with pytest.raises(fl.SampleError, match="shares of the image's sides"):
+        marked([0.7, 0.6, 0.7 + 0.5, 0.6 + 0.6])[0]
     assert len(marked([0, 0, 0.5, 0.7], [0, 0, 0, 0]).map(FLIP)[0]["boxes"]) == 2
     assert len(marked([0.2, 0.2, 0.5, 0.7], [2, 3, 9, 11]).map(FLIP)[0]["boxes"]) == 2
 

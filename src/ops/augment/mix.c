@@ -236,15 +236,18 @@ static fl_status mix_labels(const mix_params *params, fl_batch_call *call, doubl
 }
 
 /* Refuses a mask or boxes that have no role, as check_mix() does those that have one. */
-static fl_status check_other_fields(const fl_op *op, const fl_batch *batch, fl_error *err) {
+static fl_status check_other_fields(const fl_op *op, const fl_batch *batch, fl_arena *scratch,
+                                    fl_error *err) {
     for (const fl_batch_field *field = batch->fields; field < batch->fields + batch->count;
          field++) {
         const fl_value *all = &field->array;
         fl_value first = field->buffer
                              ? fl_array_value(all->dtype, all->ndim - 1, all->shape + 1, NULL)
                              : field->items[0];
-        if (fl_likeness_of_field(field->name, &first) > FL_LIKE_TARGET &&
-            strcmp(field->name, op->field) != 0 && !fl_roles_find(batch->roles, field->name) &&
+        fl_suspect suspect;
+        FL_TRY(fl_find_suspect(field->name, &first, NULL, scratch, &suspect, err));
+        if (suspect.likeness && strcmp(field->name, op->field) != 0 &&
+            !fl_roles_find(batch->roles, field->name) &&
             !fl_roles_is_independent(batch->roles, field->name))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "'%s' seems to describe the image '%s', and would no longer match it; "
@@ -255,7 +258,7 @@ static fl_status check_other_fields(const fl_op *op, const fl_batch *batch, fl_e
 }
 
 static fl_status apply_mixup(const fl_op *op, fl_batch_call *call, fl_error *err) {
-    FL_TRY(check_other_fields(op, call->batch, err));
+    FL_TRY(check_other_fields(op, call->batch, call->arena, err));
     const mix_params *params = op->params;
     rows images;
     FL_TRY(open_rows(call, op->field, &images, err));
@@ -289,7 +292,7 @@ static span draw_span(fl_rng *rng, int64_t side, double share) {
 }
 
 static fl_status apply_cutmix(const fl_op *op, fl_batch_call *call, fl_error *err) {
-    FL_TRY(check_other_fields(op, call->batch, err));
+    FL_TRY(check_other_fields(op, call->batch, call->arena, err));
     const mix_params *params = op->params;
     rows images;
     int layout;

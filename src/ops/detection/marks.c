@@ -92,12 +92,18 @@ static fl_status check_annotate(const fl_op *op, fl_schema *schema, fl_error *er
 }
 
 /* A width and a height in place of the right and the bottom turn most boxes inside out. A stray box
- * like that is left for sanitizing. */
+ * like that among others is left for sanitizing. */
 static fl_status check_corners(const fl_value *boxes, const char *name, fl_error *err) {
     const float(*sides)[4] = (const float(*)[4])boxes->data;
     int64_t count = boxes->shape[0], inverted = 0;
     for (int64_t i = 0; i < count; i++)
         inverted += sides[i][2] < sides[i][0] || sides[i][3] < sides[i][1];
+    if (count == 1 && inverted) /* it may be a stray, so its sample can be skipped */
+        return fl_fail(err, FL_ERR_CORRUPT,
+                       "the one box in '%s' ends before it starts, so it seems to hold a width and "
+                       "a height; give left, top, right and bottom. If it is a stray, drop it in a "
+                       "Python step first, or pass on_error='skip'",
+                       name);
     if (inverted < 2 || 2 * inverted <= count)
         return FL_OK;
     return fl_fail(err, FL_ERR_ARGUMENT,
@@ -189,8 +195,25 @@ static fl_status unstretch_gray(fl_bytes file, fl_arena *arena, fl_value *mask, 
     return FL_OK;
 }
 
+/* Walks the segments to the frame's header, whose marker tells how the image was coded. */
+static bool is_lossy_jpeg(fl_bytes file) {
+    if (file.size < 2 || file.data[0] != 0xFF || file.data[1] != 0xD8)
+        return false;
+    for (size_t at = 2; at + 4 <= file.size && file.data[at] == 0xFF;
+         at += 2 + (size_t)(file.data[at + 2] << 8 | file.data[at + 3]))
+        if ((file.data[at + 1] & 0xF3) == 0xC3) /* the lossless frames */
+            return false;
+    return true;
+}
+
 static fl_status decode_labels(fl_bytes file, fl_view *view, fl_value *mask, fl_error *err) {
-    FL_TRY(fl_view_of_encoded(view, file, &(fl_decode_options){.mode = FL_COLOR_UNCHANGED}, err));
+    const fl_decode_options options = {.mode = FL_COLOR_UNCHANGED, .holds_labels = true};
+    FL_TRY(fl_view_of_encoded(view, file, &options, err));
+    if (is_lossy_jpeg(file))
+        return fl_fail(err, FL_ERR_UNSUPPORTED,
+                       "it is a JPEG, whose compression makes up labels along every edge. Use the "
+                       "mask's PNG, or decode it and round its levels to labels in a Python step, "
+                       "before ops.annotate(mask=)");
     if (view->image.channels != 1)
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "it has %d channels, and a mask has one; save its labels as a grey or a "
