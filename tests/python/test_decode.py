@@ -221,7 +221,8 @@ def test_an_animation_gives_its_first_frame(file_format):
     + [("TIFF", mode) for mode in ("LA", "RGBA", "CMYK", "I", "F")],
 )
 def test_other_formats_go_through_pillow(file_format, mode):
-    assert_like_pillow(encode(picture(mode), file_format))
+    image = picture("L").convert(mode) if mode in ("I", "F") else picture(mode)  # 8-bit levels
+    assert_like_pillow(encode(image, file_format))
 
 
 def test_the_decoder_is_chosen_by_content(tmp_path):

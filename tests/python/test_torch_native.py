@@ -406,6 +406,12 @@ def test_16_bit_grey_is_clipped_as_in_pillow(damaged, file_format):
     compare(dataset, native=True)
 
 
+def test_float_grey_is_rounded_as_in_pillow(damaged):
+    dataset, path = damaged
+    Image.fromarray(np.linspace(0, 1, 2500, dtype=np.float32).reshape(50, 50)).save(path, "TIFF")
+    compare(dataset, native=True)
+
+
 def test_images_of_different_sizes_raise_pytorchs_error(photos):
     dataset = datasets.ImageFolder(photos, v1.ToTensor())
     compare(dataset, native=True, batch_size=1)
