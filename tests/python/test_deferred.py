@@ -199,6 +199,76 @@ def test_many_crops_share_one_decoding(decoded):
     assert decoded == [(0, 0, 320, 240)]
 
 
+def test_small_images_go_straight_to_their_library(decoded, tmp_path):
+    small = picture(32, 32)
+    files = [encode(small), encode(small, icc_profile=bytes(3144))]
+
+    def run():
+        results = []
+        for file in files:
+            (tmp_path / "small.jpg").write_bytes(file)
+            results += [opened(file).convert("RGB").crop((1, 2, 30, 31))]
+            results += [cv2.imread(str(tmp_path / "small.jpg"))]
+            results += [cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR)]
+        return seen(results)
+
+    expected = run()
+    with deferring() as tally:
+        assert run() == expected
+    assert decoded == []
+    assert tally == {(counts.LEFT, "small JPEG"): 2, (counts.LEFT, "small file"): 4}
+
+
+def test_an_image_that_is_cut_into_patches_goes_to_pillow_once():
+    def run():
+        image, shuffled = opened().resize((224, 224)), Image.new("RGB", (224, 224))
+        for x, y in itertools.product(range(0, 224, 16), repeat=2):
+            shuffled.paste(image.crop((x, y, x + 16, y + 16)), (y, x))
+        return seen(shuffled)
+
+    expected = run()
+    with deferring() as tally:
+        assert run() == expected
+    assert tally[counts.FORCED, "many small crops"] == 1
+    assert total(tally, counts.FORCED) < 16
+
+
+def drafted(mode):
+    image = opened()
+    image.draft(mode, image.size)
+    return image
+
+
+def imdecoded(file, flags=cv2.IMREAD_COLOR):
+    return cv2.imdecode(np.frombuffer(file, np.uint8), flags)
+
+
+OTHER_FLAGS = "OpenCV's flags for grey, reduced size or any depth"
+
+
+@pytest.mark.parametrize(
+    ("read", "reason"),
+    [
+        (lambda _: drafted("L"), "JPEG converted by draft()"),
+        (lambda _: drafted("YCbCr"), "JPEG converted by draft()"),
+        (lambda _: opened(encode(picture(99, 80).convert("CMYK"))), "CMYK JPEG"),
+        (lambda path: cv2.imread(path, 0), OTHER_FLAGS),
+        (lambda _: imdecoded(photo(), cv2.IMREAD_REDUCED_COLOR_2), OTHER_FLAGS),
+        (
+            lambda _: imdecoded(encode(picture(200, 150), exif=with_orientation(6))),
+            "JPEG that EXIF may turn",
+        ),
+    ],
+)
+def test_explain_says_why_a_clean_file_was_left(read, reason, tmp_path):
+    path = tmp_path / "photo.jpg"
+    path.write_bytes(photo())
+    expected = seen(np.array(read(str(path))))
+    with deferring() as tally:
+        assert seen(np.array(read(str(path)))) == expected
+    assert counts.describe(tally) == [f"Decoded whole by their library: {reason} (1)."]
+
+
 def test_cached_thumbnails_do_not_keep_their_sources(monkeypatch):
     monkeypatch.setattr(images._Recent, "MAX_BYTES", 1 << 20)
     source = picture(320, 240)
@@ -213,11 +283,13 @@ def test_cached_thumbnails_do_not_keep_their_sources(monkeypatch):
     assert held_bytes < 15 * 320 * 240 * 4
 
 
-def test_a_long_chain_does_not_exhaust_the_stack():
+@pytest.mark.parametrize("side", [20, 70])
+def test_a_long_chain_does_not_exhaust_the_stack(side):
     def run():
         image = opened()
         for step in range(1200):
-            image = image.resize((20 + step % 3, 20)).transpose(2).crop((-1, 0, 19, 20))
+            image = image.resize((side + step % 3, side)).transpose(2)
+            image = image.crop((-1, 0, side - 1, side))
         return image.tobytes()
 
     expected = run()
@@ -258,7 +330,9 @@ def test_a_method_that_the_program_replaced_is_still_called(monkeypatch):
 # ---- OpenCV --------------------------------------------------------------------------------------
 
 
-def test_opencv_gives_its_own_pixels(tmp_path):
+def test_opencv_gives_its_own_pixels(tmp_path, monkeypatch):
+    for name in ("_MIN_CODED_BYTES", "_MIN_FILE_BYTES"):  # these files are small, to be quick
+        monkeypatch.setattr(f"feedline._deferred.opencv.{name}", 1)
     rng, path = random.Random(0), str(tmp_path / "image.jpg")
     little_endian = b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0"
     files = [*clean_jpegs(), *other_files(), encode(picture(40, 30), exif=little_endian), b""]
@@ -345,7 +419,7 @@ def test_batches_are_pytorchs_and_explain_says_what_was_deferred(photos, is_pers
         :3
     ] and torch.stack is before[3]
     text = loader.explain()
-    assert "Deferred for Pillow: 9 JPEG files, 9 with entry points." in text
+    assert "Deferred for Pillow: 9 reads of JPEG files, 9 with entry points." in text
     for left in ("PNG (1)", "progressive JPEG (1)", "unusual or damaged JPEG (1)"):
         assert left in text
     assert "Pixels were forced early by: ImageDraw.Draw (1)." in text

@@ -13,7 +13,9 @@ GROUPS = 8
 
 
 @pytest.mark.parametrize("group", range(GROUPS))
-def test_random_programs_see_no_difference(group, tmp_path):
+def test_random_programs_see_no_difference(group, tmp_path, monkeypatch):
+    if group % 2 == 0:  # files of a few pixels try the edges of our decoder
+        monkeypatch.setattr("feedline._deferred.files.MIN_PIXELS", 0)
     seeds, path = range(group, PROGRAMS, GROUPS), tmp_path / "image.jpg"
     expected = [Program(seed, path).run() for seed in seeds]
     with deferring() as tally:

@@ -12,11 +12,13 @@ from PIL import Image, ImageFilter
 
 from feedline import _core
 
-from .geometry import HAS_EXACT_FLOATS, MIN_PIXELS, NUMBERS
+from .geometry import HAS_EXACT_FLOATS, NUMBERS
 from .images import (
+    MIN_PIXELS,
     add_method_shortcut,
     copy_of,
     derive,
+    is_real,
     keep_pixels,
     real_pixels,
     view_of,
@@ -102,7 +104,7 @@ def _flat_level(view: View) -> int | None:
 
 
 def blend(im1: Any, im2: Any, alpha: Any) -> Any:
-    if not (isinstance(im1, Image.Image) and isinstance(im2, Image.Image)):
+    if not isinstance(im1, Image.Image) or is_real(im1) or not isinstance(im2, Image.Image):
         return NotImplemented
     if im1.mode != im2.mode or im1.size != im2.size or not isinstance(alpha, NUMBERS):
         return NotImplemented

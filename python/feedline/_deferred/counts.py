@@ -9,9 +9,9 @@ from collections import Counter
 # A kind, which is one of those below, and a detail.
 Counts = Counter[tuple[str, str]]
 
-DECODED = "decoded"  # files for our decoder, by the library that asked
+DECODED = "decoded"  # reads of files for our decoder, by the library that asked
 KNOWN = "entry_points"  # those of them that had entry points
-LEFT = "left"  # files that their library decoded, by the reason
+LEFT = "left"  # reads that their library decoded, by the reason
 FORCED = "forced"  # deferred images that became real ones, by the call that needed it
 OFF = "off"  # reasons why a part is turned off
 
@@ -61,9 +61,9 @@ def describe(tally: Counts) -> list[str]:
     lines = [f"Not sped up: {reason}." for reason in kinds.get(OFF, ())]
     for library, count in kinds.get(DECODED, {}).items():
         how = "Deferred" if library == "Pillow" else "Decoded"
-        files = "1 JPEG file" if count == 1 else f"{count:,} JPEG files"
+        reads = "1 read of a JPEG file" if count == 1 else f"{count:,} reads of JPEG files"
         known = kinds.get(KNOWN, {}).get(library, 0)
-        lines.append(f"{how} for {library}: {files}, {known:,} with entry points.")
+        lines.append(f"{how} for {library}: {reads}, {known:,} with entry points.")
     for kind, lead_in in _LEAD_INS.items():
         if kind in kinds:
             details = ", ".join(f"{detail} ({count:,})" for detail, count in kinds[kind].items())

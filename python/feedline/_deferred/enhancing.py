@@ -18,8 +18,8 @@ from torchvision.transforms import _functional_pil, functional
 
 from feedline import _core
 
-from .geometry import HAS_EXACT_FLOATS, MIN_PIXELS
-from .images import MAX_PIXELS, derive, keep_pixels, view_or_copy
+from .geometry import HAS_EXACT_FLOATS
+from .images import MAX_PIXELS, MIN_PIXELS, derive, keep_pixels, view_or_copy
 from .modules import add_call_shortcut, add_v2_shortcut
 from .patches import Patches, is_from
 from .view import Planes, Stored, new_planes

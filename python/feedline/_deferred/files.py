@@ -15,14 +15,13 @@ from typing import IO, Any
 from PIL import Image, ImageFile, JpegImagePlugin
 
 from . import counts
-from .images import MAX_PIXELS, PIXELS, SLOT, Slot, defer, imaging, slot_of
+from .images import MAX_PIXELS, MIN_PIXELS, PIXELS, PIXELS_TYPE, SLOT, Slot, defer, imaging, slot_of
 from .patches import Patches, UntestedError, is_from
 from .view import open_jpeg
 
 # Room for metadata, beyond the 4 bytes a pixel that hardly any file reaches.
 _MAX_HEADER_BYTES = 1 << 20
 _FIRST_READ_BYTES = 1 << 19
-_PIXELS_TYPE: Any = type(imaging.new("L", (1, 1)))
 _UNUSUAL = "unusual or damaged JPEG"
 
 
@@ -79,9 +78,15 @@ def _obstacle(image: Any) -> str | None:
         return str(image.format)
     if image.decoderconfig not in ((), (1, 0)):  # the second is a scale of 1
         return "JPEG scaled by draft() or thumbnail()"
+    state, (width, height) = image.__dict__, image.size
+    if width * height < MIN_PIXELS:
+        return "small JPEG"
     if "progressive" in image.info:
         return "progressive JPEG"
-    state, (width, height) = image.__dict__, image.size
+    if image.mode == "CMYK":
+        return "CMYK JPEG"
+    if image.layers == 3 and image.mode != "RGB":
+        return "JPEG converted by draft()"
     is_usual = (
         image.tile == [("jpeg", (0, 0, width, height), 0, (image.mode, ""))]
         and state.get(PIXELS) is None
@@ -123,7 +128,7 @@ def with_deferral(real: Callable[[Any], Any], reads_files: bool) -> Callable[[An
         state = self.__dict__
         if reads_files and state.get("tile"):
             result = _load_file(real, self)
-        elif type(pixels := state.get(PIXELS)) is _PIXELS_TYPE and not state.get("palette"):
+        elif type(pixels := state.get(PIXELS)) is PIXELS_TYPE and not state.get("palette"):
             return pixels.pixel_access(self.readonly)
         elif SLOT in state:
             result = _access(self)

@@ -13,9 +13,14 @@ from feedline import _core
 
 from .images import (
     MAX_PIXELS,
+    MIN_PIXELS,
+    PIXELS,
+    PIXELS_TYPE,
     VERSION,
     add_method_shortcut,
     derive,
+    imaging,
+    is_real,
     keep_pixels,
     note_held,
     slot_of,
@@ -27,13 +32,14 @@ from .view import INTERLEAVED, Canvas, Resized, Stored, Transposed, View, new_pl
 
 INTEGERS = (int, np.integer)
 NUMBERS = (int, float, np.integer, np.floating)
-# Below this, a call costs more than Pillow's own work.
-MIN_PIXELS = 64 * 64
 # Elsewhere, Pillow's compiler fuses multiplications with additions, and so rounds differently.
 HAS_EXACT_FLOATS = platform.machine() == "x86_64"
 
 _NEAREST, _BILINEAR, _BICUBIC, _LAST_FILTER = 0, 2, 3, 5
 _MAX_PASTES = 16
+# Deferring a small crop costs about as much as making this many of Pillow's pixels.
+_CROP_COST_PIXELS = 8192
+_MIN_PATCHES = 5  # FiveCrop's go on to tensors, and gain from that
 # For each of Image.Transpose: whether it swaps the axes, and then flips across and down.
 _TRANSPOSES = [
     (False, True, False),
@@ -74,6 +80,17 @@ def copy(self: Image.Image) -> Any:
     return NotImplemented if view is None else derive(self, view)
 
 
+def _is_cut_into_patches(image: Image.Image) -> bool:
+    """Counts a small crop. Once those have cost as much as all the pixels, it makes the pixels."""
+    if (slot := slot_of(image)) is None:
+        return False
+    slot.small_crops += 1
+    if slot.small_crops <= _MIN_PATCHES + image.width * image.height // _CROP_COST_PIXELS:
+        return False
+    slot.force("many small crops")
+    return True
+
+
 def crop(self: Image.Image, box: Any = None) -> Any:
     if not are(box, 4, (int,)):
         if not are(box, 4, NUMBERS) or not all(map(math.isfinite, box)):
@@ -85,6 +102,8 @@ def crop(self: Image.Image, box: Any = None) -> Any:
     if width < 1 or not 0 < width * height <= most or max(abs(left), abs(top)) > MAX_PIXELS:
         return NotImplemented
     if Image.MAX_IMAGE_PIXELS == 0 or (view := view_of(self)) is None:
+        return NotImplemented
+    if width * height <= MIN_PIXELS and _is_cut_into_patches(self):
         return NotImplemented
     if left >= 0 and top >= 0 and right <= view.window[2] and bottom <= view.window[3]:
         return derive(self, view.crop(left, top, width, height))
@@ -104,6 +123,8 @@ def _box_of(box: Any, size: tuple[int, int]) -> tuple[float, ...] | None:
 def resize(
     self: Any, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
 ) -> Any:
+    if isinstance(resample, int) and resample == _NEAREST and is_real(self):
+        return NotImplemented
     resample = _BICUBIC if resample is None else resample
     target, old_size = _size_of(size), self.size
     if target is None or not isinstance(resample, int) or not 0 <= resample <= _LAST_FILTER:
@@ -179,6 +200,8 @@ def transform(
     fillcolor: Any = None,
 ) -> Any:
     """Image.rotate() ends here too."""
+    if not isinstance(resample, int) or (resample == _NEAREST and is_real(self)):
+        return NotImplemented
     target = _size_of(size)
     color = _color_of(0 if fillcolor is None else fillcolor, 3 if self.mode == "RGB" else 1)
     is_plain = (
@@ -186,7 +209,6 @@ def transform(
         and isinstance(method, int)
         and method == Image.Transform.AFFINE
         and are(data, 6, NUMBERS)
-        and isinstance(resample, int)
         and resample in (_NEAREST, _BILINEAR, _BICUBIC)
         and fill == 1
     )
@@ -243,16 +265,34 @@ def paste(self: Image.Image, im: Any, box: Any = None, mask: Any = None) -> Any:
 
 def tobytes(self: Image.Image, encoder_name: Any = "raw", *args: Any) -> Any:
     """numpy.asarray() and pickling end here too."""
-    if args or encoder_name != "raw" or (view := view_of(self)) is None:
+    if args or encoder_name != "raw":
         return NotImplemented
-    return view.render(INTERLEAVED)
+    view = view_of(self)
+    return _small_bytes(self) if view is None else view.render(INTERLEAVED)
+
+
+def _small_bytes(image: Image.Image) -> Any:
+    """Calling Pillow's encoder directly wins back what our checks cost a small real image."""
+    state = image.__dict__
+    pixels: Any = state.get(PIXELS)
+    if type(image) is not Image.Image or type(pixels) is not PIXELS_TYPE:
+        return NotImplemented
+    mode, (width, height) = image.mode, image.size
+    if mode not in ("RGB", "L") or not 0 < width * height <= MIN_PIXELS or state.get("palette"):
+        return NotImplemented
+    if pixels.mode != mode or pixels.size != (width, height):
+        return NotImplemented
+    encoder = imaging.raw_encoder(mode, mode)
+    encoder.setimage(pixels, (0, 0, width, height))
+    return encoder.encode(width * height * len(mode))[2]
 
 
 def install(patches: Patches) -> None:
-    for method in (copy, crop, reduce, transpose, paste, tobytes):
+    for method in (copy, crop, reduce, transpose, paste):
         add_method_shortcut(patches, method.__name__, method)
     add_method_shortcut(patches, "__copy__", copy)
     add_method_shortcut(patches, "resize", resize, MIN_PIXELS)
+    patches.add_shortcut(Image.Image, "tobytes", tobytes)
     patches.add_shortcut(Image, "new", new)
     if HAS_EXACT_FLOATS:
         add_method_shortcut(patches, "transform", transform, MIN_PIXELS // 4)

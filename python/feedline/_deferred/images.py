@@ -28,20 +28,26 @@ PIXELS = "_im" if VERSION >= (11, 0) else "im"
 SLOT = "_feedline_slot"
 # A larger image is left to Pillow, so that its own call runs out of memory.
 MAX_PIXELS = 1 << 27
+# Below this, a call costs more than Pillow's own work.
+MIN_PIXELS = 64 * 64
+# A small image that is this many operations from its source is likely to get more of them.
+_MAX_SMALL_DEPTH = 4
 
 # Loading these changes neither the size nor the mode.
 _STEADY_FORMATS = {"JPEG", "MPO", "PNG", "WEBP", "BMP"}
 imaging: Any = vars(Image)["core"]  # Pillow's extension module
+PIXELS_TYPE: Any = type(imaging.new("L", (1, 1)))
 
 
 class Slot:
     """An image's view, and once they are needed Pillow's pixels instead."""
 
-    __slots__ = ("__weakref__", "pixels", "view")
+    __slots__ = ("__weakref__", "pixels", "small_crops", "view")
 
     def __init__(self, view: View) -> None:
         self.view: View | None = view
         self.pixels: Any = None
+        self.small_crops = 0
 
     def force(self, cause: str = "") -> Any:
         view = self.view
@@ -142,7 +148,15 @@ def note_held(slot: Slot, view: View) -> None:
 
 def derive(image: Image.Image, view: View) -> Image.Image:
     """A new image, with what Pillow carries over from `image`."""
+    if view.source.depth >= _MAX_SMALL_DEPTH and view.window[2] * view.window[3] < MIN_PIXELS:
+        return image._new(real_pixels(view, view.mode))
     return defer(image._new(view), view)  # type: ignore[arg-type]
+
+
+def is_real(image: Image.Image) -> bool:
+    """Whether it has Pillow's pixels, and no file left to load."""
+    state = image.__dict__
+    return PIXELS in state and not state.get("tile")
 
 
 def view_of(image: Any) -> View | None:
@@ -198,7 +212,10 @@ def keep_pixels(image: Image.Image, view: View) -> View:
 def add_method_shortcut(
     patches: Patches, name: str, fast: Callable[..., Any], min_pixels: int = MAX_PIXELS
 ) -> None:
-    """As Patches.add_shortcut(), but a real image under `min_pixels` goes straight to Pillow."""
+    """As Patches.add_shortcut(), but a real image under `min_pixels` goes straight to Pillow.
+
+    is_real() is written out, since a call of it would add half to what that costs.
+    """
     real = getattr(Image.Image, name)
 
     @functools.wraps(real)

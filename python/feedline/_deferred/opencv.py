@@ -1,6 +1,7 @@
 """cv2.imread and cv2.imdecode through our decoder, where the pixels are certain to be OpenCV's.
 
-That is a clean baseline JPEG, in colour or unchanged, that OpenCV would not turn.
+That is a clean baseline JPEG, in colour or unchanged, that OpenCV would not turn. Small files are
+left to OpenCV, which decodes them in less time than these checks take.
 """
 
 from __future__ import annotations
@@ -20,12 +21,15 @@ from .view import open_jpeg
 _UNCHANGED, _COLOR, _IGNORE_ORIENTATION, _COLOR_RGB = -1, 1, 128, 256
 _SIGNATURE = b"\xff\xd8\xff"
 _START_OF_SCAN, _APP1 = 0xDA, 0xE1
+_MIN_CODED_BYTES = 2560  # after the headers: a photo of about 100 pixels a side
+_MIN_FILE_BYTES = 6 << 10  # for imread, where the headers' size is unknown until it is too late
 _MAX_FILE_BYTES = 1 << 28
 # An orientation tag that is not "one SHORT of value 1", in each byte order.
 _TURNED = {
     b"MM": re.compile(rb"\x01\x12(?!\x00\x03\x00\x00\x00\x01\x00\x01)"),
     b"II": re.compile(rb"\x12\x01(?!\x03\x00\x01\x00\x00\x00\x01\x00)"),
 }
+_SMALL, _OTHER_FLAGS = "small file", "OpenCV's flags for grey, reduced size or any depth"
 _flags = {_UNCHANGED, _COLOR, _COLOR | _IGNORE_ORIENTATION}
 
 
@@ -51,14 +55,18 @@ def _may_be_turned(file: bytes) -> bool:
     return False
 
 
+def _leave(reason: str) -> Any:
+    counts.recent[counts.LEFT, reason] += 1
+    return NotImplemented
+
+
 def _decode(file: bytes, flags: int) -> Any:
-    is_jpeg = file.startswith(_SIGNATURE)
-    may_turn = is_jpeg and flags >= 0 and not flags & _IGNORE_ORIENTATION and _may_be_turned(file)
-    source = open_jpeg(file, "OpenCV") if is_jpeg and not may_turn else None
-    if source is None:
-        reason = "progressive, turned, unusual or damaged JPEG" if is_jpeg else "other than JPEG"
-        counts.recent[counts.LEFT, reason] += 1
-        return NotImplemented
+    if not file.startswith(_SIGNATURE):
+        return _leave("other than JPEG")
+    if flags >= 0 and not flags & _IGNORE_ORIENTATION and _may_be_turned(file):
+        return _leave("JPEG that EXIF may turn")
+    if (source := open_jpeg(file, "OpenCV")) is None:
+        return _leave("progressive, unusual or damaged JPEG")
     width, height = source.size
     channels = source.channels if flags == _UNCHANGED else 3
     out = np.empty((height, width, 3) if channels == 3 else (height, width), np.uint8)
@@ -69,11 +77,15 @@ def _decode(file: bytes, flags: int) -> Any:
 def imread(filename: Any = None, flags: Any = _COLOR, *others: Any, **options: Any) -> Any:
     if others or options or type(filename) is not str or type(flags) is not int:
         return NotImplemented
+    if flags not in _flags:
+        return _leave(_OTHER_FLAGS)
     try:
         status = os.stat(filename)
         # Opening a pipe or a device has effects, and OpenCV could not read it again.
-        if flags not in _flags or not stat.S_ISREG(status.st_mode):
+        if not stat.S_ISREG(status.st_mode):
             return NotImplemented
+        if status.st_size < _MIN_FILE_BYTES:
+            return _leave(_SMALL)
         with open(filename, "rb", buffering=0) as stream:
             file = stream.read(len(_SIGNATURE))
             if file == _SIGNATURE and status.st_size <= _MAX_FILE_BYTES:
@@ -84,14 +96,18 @@ def imread(filename: Any = None, flags: Any = _COLOR, *others: Any, **options: A
 
 
 def imdecode(buf: Any = None, flags: Any = None, *others: Any, **options: Any) -> Any:
-    if others or options or type(flags) is not int or flags not in _flags:
+    if others or options or type(flags) is not int or type(buf) is not np.ndarray:
         return NotImplemented
-    if type(buf) is not np.ndarray or buf.dtype != np.uint8 or buf.ndim != 1:
-        return NotImplemented
-    if not buf.flags.c_contiguous:
+    if buf.size < _MIN_CODED_BYTES:
+        return _leave(_SMALL)
+    if flags not in _flags:
+        return _leave(_OTHER_FLAGS)
+    if buf.dtype != np.uint8 or buf.ndim != 1 or not buf.flags.c_contiguous:
         return NotImplemented
     start = buf[: len(_SIGNATURE)].tobytes()
-    return _decode(buf.tobytes() if start == _SIGNATURE else start, flags)
+    file = buf.tobytes() if start == _SIGNATURE else start
+    has_short_scan = file.rfind(b"\xff\xda", -_MIN_CODED_BYTES) >= 0
+    return _leave(_SMALL) if has_short_scan else _decode(file, flags)
 
 
 def install(patches: Patches) -> None:

@@ -110,17 +110,16 @@ def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
     """For a tensor that no table can serve any more, in one pass instead of three."""
     is_plain = (
         type(tensor) is torch.Tensor
+        and tensor.numel() > 3 * 256
         and tensor.dtype is torch.float32
         and tensor.is_cpu
         and tensor.layout is torch.strided
         and tensor.ndim == 3
-        and tensor.numel() > 3 * 256
         and tensor.is_contiguous()
         and not (inplace or tensor.requires_grad or tensor.is_neg())
         and not (torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
     )
-    means, deviations = _numbers(mean), _numbers(std)
-    if not is_plain or not means or not deviations:
+    if not is_plain or not (means := _numbers(mean)) or not (deviations := _numbers(std)):
         return NotImplemented
     if not len(means) == len(deviations) == len(tensor):
         return NotImplemented
