@@ -114,6 +114,23 @@ def test_lightning_resumes_from_any_step(lightning, tmp_path, make, options):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("save_every", [1, None])
+def test_lightning_resumes_with_new_loaders_and_data_in_each_epoch(lightning, tmp_path, save_every):
+    class Data(lightning.LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader([100 * self.trainer.current_epoch + n for n in range(12)], 6, True)
+
+    def run(folder, **more):
+        torch.manual_seed(0)
+        options = {"max_epochs": 4, "reload_dataloaders_every_n_epochs": 1, **more}
+        return fit(lightning, Data(), tmp_path / folder, save_every=save_every, **options)
+
+    whole = run("whole")
+    for step in (3, 4) if save_every else (2, 4):
+        assert run(f"{step}", resume_from=tmp_path / f"whole/step={step}.ckpt") == whole[step:]
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_lightnings_worker_seeding_keeps_the_engine(lightning, tmp_path, monkeypatch):
     monkeypatch.setenv("PL_SEED_WORKERS", "1")
     loader = DataLoader(stock.TensorDataset(torch.arange(8)), 4, num_workers=1)

@@ -131,6 +131,25 @@ def test_training_that_draws_gets_no_old_order_again():
     assert len(orders | {train(loader) for _ in range(3)}) == 6
 
 
+@pytest.mark.parametrize("stop", [(1, 0), (1, 3)])
+def test_a_loader_that_is_made_anew_in_each_epoch_gets_the_later_orders(stop):
+    def run(first=0, state=None):
+        seed_all()
+        seen, kept = [], None
+        for epoch in range(first, 4):
+            loader = DataLoader(sets.Rows(12), 3, True)
+            if state and epoch == first:
+                loader.load_state_dict(state)
+            for step, batch in enumerate(loader):
+                seen.append(batch.tolist())
+                kept = saved(loader) if (epoch, step) == stop else kept
+        return seen, kept
+
+    whole, state = run()
+    assert run(1 + state["is_complete"], state)[0] == whole[5 + stop[1] :]
+    assert run()[0] == whole
+
+
 def test_a_loop_that_stops_at_the_length_gets_its_next_order():
     def make():
         return DataLoader(sets.Rows(16), 4, True, generator=torch.Generator().manual_seed(1))
@@ -206,6 +225,97 @@ def test_other_data_of_the_same_length_is_refused(make):
     assert len(list(same)) == 9
     with pytest.raises(ValueError, match="cannot resume: dataset.* has other items"):
         iter(other)
+
+
+def split(seed, sizes=(12, 8)):
+    parts = stock.random_split(range(20), sizes, torch.Generator().manual_seed(seed))
+    return DataLoader(parts[0], 4, True)
+
+
+@pytest.mark.parametrize("steps", [3, None])
+def test_another_split_is_refused_between_passes(steps):
+    loader, same, other, longer = split(0), split(0), split(1), split(0, (16, 4))
+    for _ in itertools.islice(loader, steps):
+        state = saved(loader)
+    for each in (same, other, longer):
+        each.load_state_dict(state if steps else saved(loader))
+    assert sorted(flat(same)) == sorted(loader.dataset)
+    assert len(flat(longer)) == 16
+    with pytest.raises(ValueError, match="cannot resume: dataset.indices has other items"):
+        iter(other)
+
+
+def test_rows_that_the_program_draws_for_each_pass_are_accepted():
+    def draw(loader, number):
+        loader.dataset.indices = random.Random(number + 1).sample(range(20), 12)
+
+    check_resumes(lambda: split(0), [(0, 1), (0, 3), (0, None), (1, None)], before_pass=draw)
+
+
+class InPlace(stock.IterableDataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        random.shuffle(self.rows)
+        yield from self.rows
+
+
+class SizedInPlace(InPlace):
+    def __len__(self):
+        return len(self.rows)
+
+
+class Buckets:
+    def __init__(self):
+        self.buckets = [np.arange(4), np.arange(4, 8)]
+
+    def __len__(self):
+        return 8
+
+    def __iter__(self):
+        random.shuffle(self.buckets)
+        for bucket in self.buckets:
+            np.random.shuffle(bucket)
+        return map(int, itertools.chain(*self.buckets))
+
+
+IN_PLACE = pytest.mark.parametrize(
+    "make",
+    [
+        lambda **options: DataLoader(InPlace(list(range(8))), 2, **options),
+        lambda **options: DataLoader(range(8), 2, sampler=SizedInPlace([*range(8)]), **options),
+        lambda **options: DataLoader(range(8), 2, sampler=Buckets(), **options),
+    ],
+)
+
+
+@IN_PLACE
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1}, PERSISTENT])
+def test_a_list_that_is_shuffled_in_place_resumes(make, workers):
+    check_resumes(lambda: make(**workers), [(0, 1), (0, None), (1, 2), (1, 4), (1, None)])
+
+
+def test_a_list_that_is_shuffled_in_place_must_begin_the_same():
+    loader, other = DataLoader(InPlace([*range(20)])), DataLoader(InPlace([*range(1, 21)]))
+    list(loader)
+    with pytest.raises(ValueError, match="cannot resume: dataset.rows is shuffled in place"):
+        other.load_state_dict(saved(loader))
+
+
+@IN_PLACE
+def test_a_look_does_not_shuffle_the_list_of_the_outer_pass(make):
+    seed_all()
+    whole = flat(make())
+    seed_all()
+    loader, seen, resumed = make(), [], make()
+    for step, batch in enumerate(loader):
+        seen += batch.tolist()
+        next(iter(loader))
+        if step == 1:
+            state = saved(loader)
+    resumed.load_state_dict(state)
+    assert (seen, flat(resumed)) == (whole, whole[4:])
 
 
 def test_an_epoch_named_after_a_pass_is_part_of_the_state():

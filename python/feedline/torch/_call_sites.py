@@ -10,6 +10,7 @@ import dis
 import functools
 import inspect
 import sys
+import traceback
 from types import CodeType, FrameType
 
 Site = tuple[CodeType, int]
@@ -24,6 +25,16 @@ def caller() -> Site | None:
     ):
         frame = frame.f_back
     return None if frame is None else (frame.f_code, frame.f_lasti)
+
+
+def calling_lines() -> tuple[tuple[CodeType, int], ...]:
+    """The lines outside this package that are running, which recur when a loop comes round."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return tuple(
+        (frame.f_code, line)
+        for frame, line in frames
+        if frame.f_globals.get("__package__") != __package__
+    )
 
 
 @functools.lru_cache(maxsize=64)

@@ -84,7 +84,7 @@ def _as_array(tensor: torch.Tensor) -> NDArray[Any] | None:
         return None
 
 
-def _of_column(column: Any) -> list[int] | None:
+def of_column(column: Any) -> list[int] | None:
     step = len(column) // _MOST_ROWS + 1
     if isinstance(column, np.memmap):
         return None  # reading it may wait for a disk
@@ -112,6 +112,6 @@ def of_rows(members: Iterable[tuple[str, Any]]) -> dict[str, list[int]]:
         columns = {name: v for name, v in (named or {path: holder}).items() if _is_column(v)}
         rows = size_of(holder) if columns else None
         for name, column in columns.items():
-            if rows and size_of(column) == rows and (checksum := _of_column(column)):
+            if rows and size_of(column) == rows and (checksum := of_column(column)):
                 found[name] = checksum
     return found

@@ -18,6 +18,7 @@ from .._objects import has_own_attributes, is_generator, walk
 from ._plain import from_plain, to_plain
 from ._randomness import SHARED
 from ._samplers import chain_of
+from ._shuffled_lists import ShuffledLists
 
 Loader = torch.utils.data.DataLoader[Any]
 
@@ -89,6 +90,7 @@ class DatasetHoldings:
         self.members = list(walk({"dataset": dataset, "collate_fn": collate_fn}, through_code=True))
         self.generators = _generators_among(self.members, HELD)
         self.counters = Counters(self.members if isinstance(dataset, IterableDataset) else ())
+        self.iterables = [each for each in self.members if IterableDataset in type(each[1]).__mro__]
         hugging = [v for _, v in self.members if type(v).__module__ == "datasets.iterable_dataset"]
         self._hugging_face = hugging
         # Hugging Face's state leaves out the samples in its shuffle buffer.
@@ -121,6 +123,7 @@ class Holdings:
         self._add(_generators_among(walk(custom, through_code=True), "inner "))
         self.has_custom_sampler = bool(custom)
         self._counters = Counters(custom.items())
+        self.lists = ShuffledLists([*custom.items(), *self.dataset.iterables])
         self._stateful = {path: each for path, each in custom.items() if is_stateful(each)}
         self.has_stateful_sampler = bool(self._stateful)
         self._read_here = None if loader.num_workers else loader.dataset
@@ -137,16 +140,18 @@ class Holdings:
         return self._stateful | ({"dataset": self._read_here} if has_state and with_dataset else {})
 
     def capture(self, with_dataset: bool = False, may_fail: bool = False) -> dict[str, Any]:
-        """The counters and the state_dict()s. Some have no state before their first pass."""
+        """Counters, lists' orders and state_dict()s. Some have no state before their first pass."""
         counters, states = self._counters.capture(), {}
         if with_dataset and self._read_here is not None:
             counters |= self.dataset.counters.capture()
         for path, holder in self._with_state(with_dataset).items():
             with contextlib.suppress(*[Exception] * may_fail):
                 states[path] = to_plain(holder.state_dict())
-        return {"counters": counters, "states": states} if counters or states else {}
+        held = {"counters": counters, "states": states} if counters or states else {}
+        return held | self.lists.capture()
 
     def restore(self, held: dict[str, Any]) -> None:
+        self.lists.restore(held)
         self._counters.restore(held.get("counters", {}))
         self.dataset.counters.restore(held.get("counters", {}))
         for path, holder in self._with_state(with_dataset=True).items():

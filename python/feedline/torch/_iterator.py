@@ -73,6 +73,9 @@ class Iterator:
         self._weak_loader = weakref.ref(loader)
         self._is_in_lightning = _lightning.is_running()
         self._reset(loader)
+        goes_on_for_another = self._order.has_stand_in and self._order.resumption is None
+        if goes_on_for_another and _lightning.leaves_out_an_iter(loader):
+            self._reset(loader)
 
     # ---- Beginning ----
 
@@ -161,6 +164,8 @@ class Iterator:
         progress = self._progress
         if progress.has_ended:
             raise StopIteration
+        if progress.set_aside:
+            order.return_to(progress)
         if order.has_stand_in and (self._draws_here or not progress.delivered):
             with order.drawing():
                 outcome = self._next_outcome()

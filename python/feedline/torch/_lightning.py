@@ -11,10 +11,27 @@ def is_running() -> bool:
     return running_loop() is not None
 
 
+def reloads_data() -> bool:
+    """Whether the program has asked for new loaders in later epochs."""
+    trainer = getattr(running_loop(), "trainer", None)
+    return bool(getattr(trainer, "reload_dataloaders_every_n_epochs", 0))
+
+
+def loop_that_trains_on(loader: object) -> Any:
+    loop = running_loop()
+    return loop if any(each is loader for each in loaders_of(loop)) else None
+
+
+def leaves_out_an_iter(loader: object) -> bool:
+    """A reloaded loader gets iter() twice, each time with a draw, but only once after a restart."""
+    loop = loop_that_trains_on(loader)
+    is_restarting = getattr(getattr(loop, "epoch_loop", None), "restarting", False)
+    return reloads_data() and bool(is_restarting or getattr(loop, "is_resuming", False))
+
+
 def position_of(loader: object) -> tuple[bool, bool]:
     """Whether the loop holds a batch that it has not trained on, and whether its epoch is over."""
-    loop = running_loop()
-    if not any(each is loader for each in loaders_of(loop)):
+    if (loop := loop_that_trains_on(loader)) is None:
         return False, False
     is_ahead = bool(getattr(getattr(loop, "_data_fetcher", None), "batches", None))
     has_all = getattr(getattr(loop, "epoch_loop", None), "_num_ready_batches_reached", None)

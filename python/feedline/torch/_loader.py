@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import Dataset, IterableDataset, Sampler
 
 from .._deferred import counts
 from .._device import pinning
@@ -17,6 +17,7 @@ from .._device.offload import check_offload
 from .._device.sending import check_device
 from . import _accelerate, _lightning
 from ._executor import Executor, Fetcher
+from ._holdings import sampler_chain
 from ._iterator import Iterator, KeptWorkers
 from ._native.executor import Native
 from ._native.kept import Kept
@@ -25,6 +26,7 @@ from ._native.stock import Obstacle
 from ._order import Order
 from ._processes import InWorkers
 from ._reader import InProcess
+from ._shuffled_lists import note_first_orders
 from ._transfer import Transfer
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -88,6 +90,9 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         if device is not None:  # a subclass may have had a use of its own for these names
             self.device, self.offload = device, offload
         self._order = Order()
+        note_first_orders(
+            [dataset] if isinstance(dataset, IterableDataset) else sampler_chain(self)
+        )
         self._kept = Kept()
         self._obstacle = ""
         self._explanation: str | None = None

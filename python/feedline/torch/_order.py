@@ -12,7 +12,7 @@ from typing import Any
 
 from torch.utils.data import DistributedSampler
 
-from . import _checksums, _own_generators
+from . import _call_sites, _checksums, _lightning, _own_generators
 from ._executor import Mark, Outcome, Pass, Ticket
 from ._holdings import Epochs, Holdings, Loader, sampler_chain
 from ._plain import to_plain
@@ -31,6 +31,15 @@ _MOST_INNER_PASSES_IN_FOR = 8
 # What was consumed at some time: a state that was loaded, or a pass and a copy of it.
 Bookmark = Resumption | tuple[Progress, Progress]
 
+# A loop that makes its loader anew in each epoch loads a state only into the first. Each hands its
+# stand-in to the next: one that is made while it is alive, and that the same loop reads.
+_handed_on: weakref.WeakKeyDictionary[Order, tuple[object, StandIn]] = weakref.WeakKeyDictionary()
+
+
+def _loop_of(loader: Loader) -> object:
+    loop = _lightning.loop_that_trains_on(loader)
+    return _call_sites.calling_lines() if loop is None else weakref.ref(loop)
+
 
 class Order:
     """It keeps no iterator alive, and the loader can still be copied and pickled."""
@@ -40,18 +49,20 @@ class Order:
         self.resumption: Resumption | None = None  # until the first batch after load_state_dict()
         self._looked_at: Resumption | None = None  # until the second
         self._stand_in: StandIn | None = None
+        self._offered = dict(_handed_on.values())
         self._first_pass: Progress | None = None  # that gave a batch
         self._next_epoch = self._read_passes = 0
         self._left_after: int | None = None
         self._first_states: dict[str, int] = {}
         self._drawn_in_workers: set[str] = set()
+        self._steady_rows: dict[str, list[int]] | None = None  # the same in every pass so far
         self._read_sampler_epoch: int | None = None
         self._has_warned = False
         self.iterators: weakref.WeakSet[Any] = weakref.WeakSet()
         self.last_bookmark: Bookmark | None = None  # from before the last batch, under Lightning
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"iterators": None, "last_bookmark": None}
+        return vars(self) | {"iterators": None, "last_bookmark": None, "_offered": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, iterators=weakref.WeakSet())
@@ -68,8 +79,15 @@ class Order:
         self._looked_at = None
         if self.resumption is not None:
             self._stand_in = self.resumption.stand_in(loader)
-        elif self._stand_in is not None:
-            self._stand_in.before_pass()
+        else:
+            if self._stand_in is None and self._offered:
+                self._stand_in = self._offered.get(_loop_of(loader))
+                if self._stand_in is not None:
+                    self._stand_in.rewind_if_unused()
+            if self._stand_in is not None:
+                self._stand_in.before_pass()
+        if self._stand_in is not None:
+            _handed_on[self] = _loop_of(loader), self._stand_in
 
     def _was_a_look(self, progress: Progress) -> bool:
         """A loader's first pass, with one batch that no training loop took."""
@@ -96,6 +114,7 @@ class Order:
     def begin(self, loader: Loader, seed: int | None) -> tuple[Progress, Pass]:
         """`seed` is that of the workers, if they persist from the last pass."""
         outer = self._reported(is_beginning=True)
+        self._set_lists_aside()
         if self.resumption is not None:
             progress, work = self.resumption.begin(loader)
         else:
@@ -118,6 +137,18 @@ class Order:
         work.repeating_generators = position.repeating_generators
         progress.is_open, self._current = True, progress
         return progress, work
+
+    def _set_lists_aside(self) -> None:
+        """Another pass may shuffle a list that the current one is reading."""
+        current = self._current
+        if current.is_open and current.delivered and current.holdings and not current.set_aside:
+            current.set_aside = current.holdings.lists.capture()
+
+    def return_to(self, progress: Progress) -> None:
+        assert progress.holdings is not None
+        self._set_lists_aside()
+        progress.holdings.lists.restore(progress.set_aside)
+        progress.set_aside = {}
 
     def consume(self, progress: Progress, outcome: Outcome, may_be_look: bool) -> None:
         progress.consume(outcome)
@@ -143,8 +174,13 @@ class Order:
     def _note_use(self, progress: Progress) -> None:
         self._next_epoch = max(self._next_epoch, progress.position.epoch + 1)
         self._looked_at, self.resumption = self.resumption, None
+        self._steady_rows = self._steady_among(progress.position.rows)
         if self._stand_in is not None:
             self._stand_in.after_first_batch()
+
+    def _steady_among(self, rows: dict[str, list[int]]) -> dict[str, list[int]]:
+        steady = rows if self._steady_rows is None else self._steady_rows
+        return {path: checksum for path, checksum in rows.items() if steady.get(path) == checksum}
 
     def check_sampler_epoch(self, position: Position, stacklevel: int = 3) -> None:
         """For a pass that is really read: a spare iter() or a look at one batch repeats nothing."""
@@ -205,6 +241,13 @@ class Order:
         with_dataset = position.is_between_passes or not position.by_worker
         may_fail = progress.position.opening is None
         position.held_at_save = holdings.capture(with_dataset, may_fail)
+        if not position.is_between_passes:
+            position.held_at_save |= progress.set_aside
+        elif self._steady_rows:
+            position.rows = self._steady_among(_checksums.of_rows(holdings.dataset.members))
+            position.shape = position.shape | {"samples": size_of(loader.dataset)}
+        else:
+            position.rows = {}
         if position.opening is None and not loader.persistent_workers:
             position.seed, position.marks = None, {}
         self._drop_unused_generators(loader, holdings, position, now)
@@ -265,7 +308,7 @@ class Order:
         self._next_epoch, self._read_passes = saved.next_epoch, saved.read_passes
         self._left_after, self._first_states = saved.left_after, saved.first_states
         self._drawn_in_workers = set(saved.drawn_in_workers)
-        self._read_sampler_epoch = None
+        self._read_sampler_epoch = self._steady_rows = None
         for iterator in self.iterators:
             iterator.follow_load(loader)
 

@@ -216,7 +216,11 @@ class InWorkers:
             replaced = self._record.seeded_generators()
             for worker_id, mark in work.marks.items():
                 generators = {k: v for k, v in mark["generators"].items() if k not in replaced}
-                work.marks[worker_id] = mark | {"generators": generators, "state": None}
+                work.marks[worker_id] = mark | {
+                    "generators": generators,
+                    "state": None,
+                    "orders": None,
+                }
         return all_go_on
 
     def _hire(self, work: Pass) -> Crew:

@@ -31,6 +31,7 @@ class Progress:
         self.last_consumed: Ticket | None = None
         self.last_drawn: Ticket | None = None
         self.held_at_first_draw: dict[str, Any] = {}
+        self.set_aside: dict[str, Any] = {}  # the orders of its lists, while another pass has them
         self.to_drop = 0  # batches that are read again, as the program has had them
         self.delivered = 0  # by this process
         self.has_ended = False

@@ -13,6 +13,7 @@ a `state`; the batches between the snapshot and the mark are read again, and mus
     labels_vary          whether their labels tell the batches apart
     is_random            whether reading was seen to draw from a generator
     has_run_out, counters
+    orders               of lists that it shuffles in place: see _shuffled_lists.py
     start                the snapshot from before the pass
     earlier, latest      the last two snapshots, if the dataset or its iterator has a state_dict()
 """
@@ -39,6 +40,7 @@ from ._executor import (
 from ._holdings import DatasetHoldings, is_stateful
 from ._plain import from_plain, to_plain
 from ._randomness import SHARED, States, capture, changed, restore
+from ._shuffled_lists import ShuffledLists
 
 SNAPSHOTS = ("start", "earlier", "latest")
 
@@ -60,7 +62,13 @@ def before_next_pass(mark: Mark, runs_out: bool = False) -> Mark:
         first = mark.get("start", {}).get("counters", {})
         counters = {path: value + (value == first.get(path)) for path, value in counters.items()}
     state = mark.get("latest", mark).get("state")
-    return {"generators": mark.get("generators", {}), "counters": counters, "state": state}
+    kept = {"generators": mark.get("generators", {}), "state": state}
+    return kept | without_draws(mark) | {"counters": counters}
+
+
+def without_draws(mark: Mark) -> Mark:
+    """What a reader with other generators can take over."""
+    return {name: mark[name] for name in ("counters", "orders") if name in mark}
 
 
 class Reader:
@@ -79,6 +87,7 @@ class Reader:
 
     def _survey(self) -> None:
         self._holdings = DatasetHoldings(self._fetcher.dataset, self._fetcher.collate)
+        self._lists = ShuffledLists(self._holdings.iterables)
         is_first, self._generators = not self._generators, SHARED | self._holdings.generators
         if is_first:
             self._unmoved = capture(self._generators)
@@ -108,12 +117,14 @@ class Reader:
         counters, state = self._holdings.counters.capture(), None
         if self._holdings.has_state_between_passes:
             state = self._state(may_fail=True, with_iterator=False)
-        return {"generators": self._moved(), "counters": counters, "state": state}
+        mark = {"generators": self._moved(), "counters": counters, "state": state}
+        return mark | self._lists.capture()
 
     def _rewind(self, origin: Mark) -> None:
         fetcher, state = self._fetcher, from_plain(origin.get("state")) or {}
         restore(self._generators, origin.get("generators", {}))
         self._holdings.counters.restore(origin.get("counters", {}))
+        self._lists.restore(origin)
         if "dataset" in state:
             fetcher.dataset.load_state_dict(state["dataset"])
         self._batches = origin.get("batches", 0)
@@ -152,7 +163,7 @@ class Reader:
         finally:
             restore(self._generators, outside or mark.get("generators", {}))
         self._is_random |= bool(mark.get("is_random"))
-        self._news = {name: mark[name] for name in SNAPSHOTS if name in mark}
+        self._news = {name: mark[name] for name in (*SNAPSHOTS, "orders") if name in mark}
 
     def _reaches(self, mark: Mark, origin: Mark) -> bool:
         self._holdings.forget_loaded_state()
@@ -269,6 +280,8 @@ class Reader:
         }
         if self._has_state and (mark["has_run_out"] or time.monotonic() >= self._snapshot_at):
             self._take_snapshot(mark)
+        if self._is_worker and (self._batches == 1 or mark["has_run_out"]):
+            self._news |= self._lists.capture()  # too long to send with every batch
         news, self._news = self._news, {}
         return mark | news
 

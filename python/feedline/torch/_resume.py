@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from . import _checksums, _own_generators
+from . import _checksums, _lightning, _own_generators
 from ._executor import Mark, Pass, Ticket
 from ._holdings import HELD, Epochs, Holdings, Loader, sampler_chain
 from ._plain import from_plain
@@ -32,7 +32,8 @@ from ._randomness import (
     torch_seed,
     was_seeded,
 )
-from ._reader import before_next_pass
+from ._reader import before_next_pass, without_draws
+from ._samplers import size_of
 
 
 class StandIn:
@@ -58,6 +59,10 @@ class StandIn:
     def after_first_batch(self) -> None:
         self._saved = {}
         self.give_way([name for name in self.states if name not in self._lasting])
+
+    def rewind_if_unused(self) -> None:
+        """Takes back the draws of a loader that was replaced before its first batch."""
+        self.states |= {name: self._saved[name] for name in self.states if name in self._saved}
 
     def before_pass(self) -> None:
         now = self._capture()
@@ -96,6 +101,7 @@ class Resumption:
         self._at_load = capture(SHARED)
         self._lasting = self._lasting_names()
         self._found: tuple[States, dict[str, Any]] | None = None
+        self._rows_at_load = _checksums.of_rows(holdings.dataset.members) if saved.rows else {}
         self._take_over(loader, holdings)
         Epochs(loader).write(self._epochs_to_name())
         _own_generators.hand_out(holdings.dataset.generators, None)
@@ -167,6 +173,10 @@ class Resumption:
     def _goes_on(self, loader: Loader) -> bool:
         return not self.saved.is_between_passes and self._names_saved_epoch(loader) is not False
 
+    def _may_have_new_data(self, loader: Loader) -> bool:
+        has_other_length = self.saved.shape.get("samples") != size_of(loader.dataset)
+        return has_other_length or _lightning.reloads_data()
+
     def stand_in(self, loader: Loader) -> StandIn:
         """Its states must be in place for begin()."""
         states, now = shared_part(self._end), capture(SHARED)
@@ -183,10 +193,14 @@ class Resumption:
     def begin(self, loader: Loader) -> tuple[Progress, Pass]:
         holdings, saved = Holdings(loader), self._start
         if self._goes_on(loader):
-            _check_rows(saved, holdings)
+            _check_rows(saved, _checksums.of_rows(holdings.dataset.members))
             progress, work = self._replay(loader, holdings)
             self._place_readers(loader, progress, work)
             return progress, work
+        if saved.is_between_passes and not self._may_have_new_data(loader):
+            # What the program has changed since the load, it changes for each pass.
+            rows = _checksums.of_rows(holdings.dataset.members)
+            _check_rows(saved, {k: v for k, v in rows.items() if self._rows_at_load.get(k) == v})
         if self._found is None:
             held = holdings.capture(with_dataset=True, may_fail=True)
             self._found = own_part(capture(holdings.generators)), held
@@ -213,8 +227,9 @@ class Resumption:
             else:
                 work.resumed_seed = _reseed(work.run_seed, Position(epoch=epoch))
                 for worker, mark in saved.marks.items():
-                    counters = before_next_pass(mark, saved.is_complete)["counters"]
-                    work.marks[int(worker)] = {"counters": counters}
+                    work.marks[int(worker)] = without_draws(
+                        before_next_pass(mark, saved.is_complete)
+                    )
         return progress, work
 
     # ---- The sampler ----
@@ -304,7 +319,7 @@ class Resumption:
                 "and load a state for each rank, with the same num_workers."
             )
         for name, mark in saved.marks.items():
-            work.marks[int(name)] = {"counters": mark.get("start", mark).get("counters", {})}
+            work.marks[int(name)] = without_draws(mark.get("start", mark))
         if saved.marks and not loader.num_workers:
             start = saved.marks["0"].get("start", {})
             drawn = {k: shared_part(start.get(k, {})) for k in ("generators", "at_first_batch")}
@@ -340,14 +355,13 @@ def _check(loader: Loader, saved: Position, holdings: Holdings) -> None:
             )
 
 
-def _check_rows(saved: Position, holdings: Holdings) -> None:
-    rows = _checksums.of_rows(holdings.dataset.members) if saved.rows else {}
+def _check_rows(saved: Position, rows: dict[str, list[int]]) -> None:
     for path, checksum in saved.rows.items():
         if rows.get(path, checksum) != checksum:
             raise ValueError(
                 f"cannot resume: {path} has other items, or another order, than when this state "
-                "was saved in mid-pass. Build the dataset in the same way: sort lists of files, "
-                "and seed splits."
+                "was saved. Build the dataset in the same way: sort lists of files, and seed "
+                "splits. To go on with other data, load no state."
             )
 
 
