@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from feedline._agreement import is_shuffled
 from feedline._dataset import Dataset
 from feedline._python_sources import ReadItems
 from feedline._values import to_numpy
+from feedline.torch import DataLoader
 
 if TYPE_CHECKING:
     from feedline._core import Batch
@@ -76,6 +78,19 @@ def _collated(
     return data.map(data_collator)
 
 
+def _as_drop_in(loader: Any) -> Any:
+    """Feedline's DataLoader, with the arguments that PyTorch's was made with."""
+    if type(loader) is not torch.utils.data.DataLoader:
+        return loader
+    unset = {"dataset", "shuffle", "batch_sampler"}
+    if loader.batch_size is None and loader.batch_sampler is not None:
+        unset = {"dataset", "shuffle", "batch_size", "sampler", "drop_last"}
+    elif isinstance(loader.dataset, torch.utils.data.IterableDataset):
+        unset.add("sampler")
+    names = inspect.signature(torch.utils.data.DataLoader).parameters.keys() - unset
+    return DataLoader(loader.dataset, **{name: getattr(loader, name) for name in names})
+
+
 class _Inputs:
     """A loader's batches as a model's keyword arguments."""
 
@@ -101,11 +116,11 @@ class _Inputs:
 
 
 class Trainer(_transformers.Trainer):  # type: ignore[misc]
-    """`transformers.Trainer`, whose datasets may also be Feedline's.
+    """`transformers.Trainer`, which reads through `feedline.torch.DataLoader`.
 
-    Such a dataset brings its own batches, and is shuffled for training if it has no order. A
-    `data_collator` gets each batch's samples. `loader_options` go to `feedline.Loader`.
-    The seed defaults to `data_seed`, or else `seed`, of the arguments.
+    Its datasets may also be Feedline's. Such a dataset brings its own batches, and is shuffled for
+    training if it has no order. A `data_collator` gets each batch's samples. `loader_options` go
+    to `feedline.Loader`. The seed defaults to `data_seed`, or else `seed`, of the arguments.
     """
 
     def __init__(
@@ -155,6 +170,17 @@ class Trainer(_transformers.Trainer):  # type: ignore[misc]
         is_padding = type(self.data_collator) is _transformers.DataCollatorWithPadding
         is_default = is_padding and not self._was_given_collator
         return not is_default and self.data_collator is not _transformers.default_data_collator
+
+    def _get_dataloader(self, *args: Any, **kwargs: Any) -> Any:
+        """The Trainer chooses all arguments. Its loader is swapped before it is prepared."""
+        prepare = self.accelerator.prepare
+        self.accelerator.prepare = lambda *each, **options: prepare(
+            *map(_as_drop_in, each), **options
+        )
+        try:
+            return super()._get_dataloader(*args, **kwargs)
+        finally:
+            self.accelerator.prepare = prepare
 
     def get_train_dataloader(self) -> Any:
         data: object = self.train_dataset

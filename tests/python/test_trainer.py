@@ -2,15 +2,18 @@
 
 import types
 
+import datasets
 import numpy as np
 import pytest
 import torch
+import transformers
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from pipelines import ids, numbers
 from transformers import TrainingArguments
 
 import feedline as fl
+import feedline.torch
 from feedline.accelerate import Loader
 from feedline.transformers import Trainer
 
@@ -40,6 +43,62 @@ def trainer_of(folder, data, arguments=None, **options):
 def trained(trainer, checkpoint=None):
     trainer.train(checkpoint)
     return trainer.model.seen
+
+
+class Noisy(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        return {"x": index + torch.rand(()) / 2, "unused": "text"}
+
+
+def hugging_face():
+    return datasets.Dataset.from_dict({"x": range(10), "length": range(1, 11)})
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (Noisy, {}),
+        (Noisy, {"dataloader_num_workers": 2, "dataloader_drop_last": True}),
+        (Noisy, {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}),
+        (hugging_face, {"train_sampling_strategy": "group_by_length"}),
+        (
+            hugging_face,
+            {"train_sampling_strategy": "batch_rebalance", "remove_unused_columns": False},
+        ),
+        (lambda: hugging_face().to_iterable_dataset(2).shuffle(0, buffer_size=4), {}),
+    ],
+)
+def test_other_datasets_go_through_the_drop_in_with_the_stock_batches(tmp_path, make, options):
+    class Reads(Model):
+        def forward(self, x, length=None):
+            return super().forward(x)
+
+    def run(kind, folder, checkpoint=None):
+        quiet = {"report_to": "none", "disable_tqdm": True, "use_cpu": True, "save_steps": 2}
+        steps = {"max_steps": 6, "eval_strategy": "steps", "eval_steps": 3}
+        arguments = TrainingArguments(
+            tmp_path / folder, per_device_train_batch_size=3, **quiet, **steps, **options
+        )
+        trainer = kind(Reads(), arguments, train_dataset=make(), eval_dataset=make())
+        trainer.train(checkpoint and str(tmp_path / checkpoint))
+        trainer.predict(make())
+        loaders = [trainer.get_train_dataloader(), trainer.get_eval_dataloader()]
+        loaders += [
+            trainer.get_test_dataloader(make()),
+            trainer.get_resumed_dataloader(loaders[0], 1),
+        ]
+        return trainer.model.seen, {type(each.base_dataloader) for each in loaders}
+
+    for checkpoint in (None, "stock/checkpoint-2", "ours/checkpoint-4"):
+        folders = ("resumed", "resumed") if checkpoint else ("ours", "stock")
+        seen, kinds = run(Trainer, folders[0], checkpoint)
+        assert kinds == {feedline.torch.DataLoader}
+        stock = run(transformers.Trainer, folders[1], checkpoint)
+        assert stock == (seen, {torch.utils.data.DataLoader})
 
 
 ROWS = fl.arrays(x=np.arange(20))
