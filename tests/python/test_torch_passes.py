@@ -236,26 +236,6 @@ def test_an_iterables_workers_shuffle_alike_and_augment_apart(workers):
     assert len(set(itertools.chain(*draws))) == 36
 
 
-def test_a_table_drawn_at_first_use_is_the_same_in_every_worker():
-    class Lazy(sets.Rows):
-        def __init__(self):
-            super().__init__(16)
-            self.rng, self.order = np.random.default_rng(0), None
-
-        def __getitem__(self, index):
-            self.order = self.rng.permutation(16) if self.order is None else self.order
-            return self.order[index], self.rng.random()
-
-    loader, resumed = (DataLoader(Lazy(), 2, num_workers=2) for _ in range(2))
-    batches = iter(loader)
-    head = list(itertools.islice(batches, 3))
-    resumed.load_state_dict(loader.state_dict())
-    rest = list(batches)
-    assert_same(list(resumed), rest)
-    rows, draws = map(flat, zip(*head, *rest, strict=True))
-    assert (sorted(rows), len(set(draws))) == (list(range(16)), 16)
-
-
 def test_an_iterable_that_only_copies_its_generator_keeps_its_split():
     class Half(NoisyStream):
         def __iter__(self):

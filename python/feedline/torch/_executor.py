@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe, graph_settings
+from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe, Subset, graph_settings
 
 # How far one reader of the dataset has come: see _reader.py.
 Mark = dict[str, Any]
@@ -110,6 +110,7 @@ class Fetcher:
         self.stream: Iterator[Any] | None = None
         self.streamed = 0
         self.has_run_out = False  # some iterators start again after their end
+        self.after_sample: Callable[[], None] | None = None  # of a map-style dataset
 
     def rewind(self) -> None:
         if isinstance(self.dataset, IterableDataset):
@@ -135,7 +136,9 @@ class Fetcher:
         dataset = self.source
         if not self._is_batched:
             samples = self._read(dataset, [indices])[0]
-        elif getattr(dataset, "__getitems__", None):
+        elif getattr(dataset, "__getitems__", None) and not (
+            self.after_sample and _reads_one_by_one(dataset)
+        ):
             try:
                 samples = dataset.__getitems__(indices)
             except Exception as error:
@@ -149,13 +152,14 @@ class Fetcher:
             _note(error, f"while collating the samples at indices {reprlib.repr(indices)}")
             raise
 
-    @staticmethod
-    def _read(dataset: Any, indices: Any) -> list[Any]:
+    def _read(self, dataset: Any, indices: Any) -> list[Any]:
         samples = []
         index = None
         try:
             for index in indices:
                 samples.append(dataset[index])
+                if self.after_sample:
+                    self.after_sample()
         except Exception as error:
             _note(error, f"while reading the sample at index {reprlib.repr(index)}")
             raise
@@ -181,6 +185,12 @@ class Fetcher:
         except StopIteration:
             self.has_run_out = True
             return Exhausted
+
+
+def _reads_one_by_one(dataset: Any) -> bool:
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return not getattr(dataset, "__getitems__", None)
 
 
 def _note(error: Exception, text: str) -> None:

@@ -6,13 +6,17 @@ seeds. So the batches are PyTorch's wherever PyTorch repeats nothing.
 
 The workers of an iterable dataset may have to shuffle alike before each takes its share. So only
 its transforms get a seed for each worker. Its other generators get one for each pass.
+
+A map-style dataset may draw a table at its first read, which must be the same in every worker. If
+its code may do so, the new seed waits until a sample has drawn from the generator.
 """
 
 from __future__ import annotations
 
 import hashlib
 import inspect
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,14 +25,36 @@ from torch.utils.data import IterableDataset
 from .._generators import reseed
 from .._objects import has_own_attributes, is_generator
 from ._executor import Fetcher
-from ._holdings import DatasetHoldings
-from ._randomness import States, capture, changed, fingerprint, was_seeded
+from ._holdings import HELD, DatasetHoldings
+from ._kept_draws import may_keep_draws
+from ._randomness import capture, changed, fingerprint, was_only_drawn_from, was_seeded
 
 _MOST_REMEMBERED = 1024
+_MOST_NAMED = 3
 
 # By id, as a program may make a new loader for each epoch: the generator, the state in which
 # workers last got it, and the base seed of the first workers that got it since it was seeded.
 _handed_out: dict[int, tuple[Any, Any, int | None]] = {}
+
+
+def is_on() -> bool:
+    return os.environ.get("FEEDLINE_RESEED") != "0"
+
+
+def describe(fetcher: Fetcher) -> list[str]:
+    """The line for explain(), if the dataset or the collate_fn holds a generator."""
+    generators = DatasetHoldings(fetcher.dataset, fetcher.collate).generators
+    if not generators:
+        return []
+    names = ", ".join(name.removeprefix(HELD) for name in list(generators)[:_MOST_NAMED])
+    if len(generators) > _MOST_NAMED:
+        names += f" and {len(generators) - _MOST_NAMED} more"
+    if not is_on():
+        return [f"Not reseeded, as FEEDLINE_RESEED=0: {names}. Workers may repeat their draws."]
+    return [
+        f"Reseeded wherever PyTorch's workers would repeat their draws: {names}. "
+        "Those batches differ from PyTorch's, unless FEEDLINE_RESEED=0."
+    ]
 
 
 def hand_out(generators: dict[str, Any], seed: int | None) -> list[str]:
@@ -70,30 +96,60 @@ def _key(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
 
 
+class Waiting:
+    """The generators that stay as the worker got them until a sample has drawn from them."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, tuple[Any, Any, int | None]] = {}
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, name: str, generator: Any, state: Any, key: int | None) -> None:
+        """`key` gives its new seed, if it is to get one."""
+        self._entries[name] = generator, state, key
+
+    def forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._entries.pop(name, None)
+
+    def reseed_drawn(self) -> None:
+        """A read may also have seeded one, and that seed stays."""
+        for name, (generator, before, key) in list(self._entries.items()):
+            if (now := capture({name: generator})[name]) != before:
+                del self._entries[name]
+                if key is not None and was_only_drawn_from(before, now):
+                    reseed([generator], key)
+
+
 @contextmanager
 def separated(
-    fetcher: Fetcher, worker_id: int, seed: int, unused: list[str], repeating: dict[str, int]
-) -> Iterator[States]:
+    fetcher: Fetcher,
+    worker_id: int,
+    seed: int,
+    unused: list[str],
+    repeating: dict[str, int],
+    reseeds: bool,
+) -> Iterator[Waiting]:
     """Around a worker's worker_init_fn. `repeating` gives the pass's number for the generators
-    that an iterable dataset's workers drew from in earlier passes.
-
-    It gives the first states of a map-style dataset's own generators. The dataset may build a
-    table from them at its first read, which must be the same in every worker.
-    """
+    that an iterable dataset's workers drew from in earlier passes."""
     holdings = DatasetHoldings(fetcher.dataset, fetcher.collate)
-    before = capture(holdings.generators)
-    inherited: States = {}
-    yield inherited
-    seeded = changed(before, capture(holdings.generators))
+    before, waiting = capture(holdings.generators), Waiting()
+    yield waiting
+    now = capture(holdings.generators)
+    seeded = changed(before, now)
     is_iterable = isinstance(fetcher.dataset, IterableDataset)
     of_transforms = _of_transforms(holdings) if before else set()
+    own = [name for name, each in holdings.generators.items() if id(each) not in of_transforms]
+    may_draw_table = own and not is_iterable and may_keep_draws(v for _, v in holdings.members)
     for name, generator in holdings.generators.items():
-        if name in seeded:
-            continue
-        if not is_iterable and id(generator) not in of_transforms:
-            inherited[name] = before[name]
-        if not is_iterable or id(generator) in of_transforms:
-            if worker_id or name not in unused:
-                reseed([generator], _key(name, seed, worker_id))
-        elif name in repeating and name not in unused:
-            reseed([generator], _key(name, fingerprint(before[name]), repeating[name]))
+        key = None
+        if reseeds and name not in seeded:
+            if not is_iterable or id(generator) in of_transforms:
+                key = _key(name, seed, worker_id) if worker_id or name not in unused else None
+            elif name in repeating and name not in unused:
+                key = _key(name, fingerprint(before[name]), repeating[name])
+        if may_draw_table and id(generator) not in of_transforms:
+            waiting.add(name, generator, now[name], key)
+        elif key is not None:
+            reseed([generator], key)

@@ -6,6 +6,7 @@ the same random draws as PyTorch's would.
 
 from __future__ import annotations
 
+import functools
 import multiprocessing
 import multiprocessing.util
 import random
@@ -65,6 +66,7 @@ class _BatchJob:
     marks: dict[int, Mark]
     unused_generators: list[str]
     repeating_generators: dict[str, int]
+    reseeds: bool
 
     def start(self, worker_id: int, blocks: BlockWriter) -> None:
         torch.set_num_threads(1)
@@ -84,12 +86,17 @@ class _BatchJob:
             shards = self.worker_count * self.world_size
             graph_settings.apply_sharding(dataset, shards, worker_id * self.world_size + self.rank)
         with _own_generators.separated(
-            self.fetcher, worker_id, self.seed, self.unused_generators, self.repeating_generators
-        ) as inherited:
+            self.fetcher,
+            worker_id,
+            self.seed,
+            self.unused_generators,
+            self.repeating_generators,
+            self.reseeds,
+        ) as waiting:
             if self.init is not None:
                 self.init(worker_id)
         multiprocessing.util.Finalize(None, self.fetcher.close_stream, exitpriority=100)
-        self._reader = Reader(self.fetcher, is_worker=True, inherited=inherited)
+        self._reader = Reader(self.fetcher, is_worker=True, waiting=waiting)
         self._reader.begin(self.marks.get(worker_id))
 
     def run(self, task: Any) -> tuple[Any, Mark | None]:
@@ -234,6 +241,7 @@ class InWorkers:
             dict(work.marks),
             work.unused_generators,
             work.repeating_generators,
+            _own_generators.is_on(),
         )
         if self._is_persistent:
             self._record = _changes.Record(self._fetcher.dataset, self._fetcher.collate)
@@ -312,7 +320,12 @@ class InWorkers:
     def explain(self) -> str:
         text = f"{self._fetcher.description}, in {self._count} worker process"
         text += "" if self._count == 1 else "es"
-        return f"{text}." if self._crew is None else f"{text}, {self._crew.how}."
+        text += "." if self._crew is None else f", {self._crew.how}."
+        return "\n".join([text, *self._about_generators])
+
+    @functools.cached_property
+    def _about_generators(self) -> list[str]:
+        return _own_generators.describe(self._fetcher)
 
 
 def _describe(lane: _Lane) -> str:

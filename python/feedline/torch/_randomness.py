@@ -16,6 +16,7 @@ import torch
 SHARED: dict[str, Any] = {"torch": torch.default_generator, "numpy": np.random, "random": random}
 
 _TWISTER_WORDS = 624
+_SEARCHED_AT_ONCE, _MOST_SEARCHED = 1 << 16, 1 << 24  # words of a twister's output
 
 States = dict[str, Any]
 
@@ -57,6 +58,34 @@ def was_seeded(before: Any, now: Any) -> bool:
     if "pos" in inner:
         return bool(inner["pos"] >= _TWISTER_WORDS - 1)
     return any(inner.get(key) != before["state"].get(key) for key in ("inc", "key"))
+
+
+def was_only_drawn_from(before: Any, now: Any) -> bool:
+    """Unlike was_seeded(), it also notices a Mersenne Twister's seed that draws have followed."""
+    old, new = _twister(before), _twister(now)
+    if old is None or new is None:
+        return not was_seeded(before, now)
+    first, second = new.random_raw(2)
+    words = old.random_raw(1)
+    for _ in range(_MOST_SEARCHED // _SEARCHED_AT_ONCE):
+        words = np.concatenate([words[-1:], old.random_raw(_SEARCHED_AT_ONCE)])
+        if ((words[:-1] == first) & (words[1:] == second)).any():
+            return True
+    return False
+
+
+def _twister(state: Any) -> Any:
+    """A copy of Python's or NumPy's Mersenne Twister, or None for another generator."""
+    if isinstance(state, bytes) or state.get("bit_generator", "MT19937") != "MT19937":
+        return None
+    if "words" in state:
+        words = np.frombuffer(state["words"], "<u4")
+        inner = {"key": words[:-1], "pos": int(words[-1])}
+    else:
+        inner = _unflatten(state["state"])
+    twister: Any = np.random.MT19937(0)
+    twister.state = {"bit_generator": "MT19937", "state": inner}
+    return twister
 
 
 def fingerprint(state: Any) -> int:

@@ -4,6 +4,8 @@ A reader's *mark* says where it is after a batch. It is part of the saved state.
 
     generators   the states of those that have been drawn from
     state        a map-style dataset's state_dict()
+    set_up_by    the indices of its batches that made a generator or may have drawn a table, if any.
+                 A worker that takes over reads these consumed batches first, to be set up alike
 
 An iterable dataset's mark also has these. It is resumed from a snapshot, which is such a mark with
 a `state`; the batches between the snapshot and the mark are read again, and must be the same.
@@ -38,6 +40,7 @@ from ._executor import (
     world_size_and_rank,
 )
 from ._holdings import DatasetHoldings, is_stateful
+from ._own_generators import Waiting
 from ._plain import from_plain, to_plain
 from ._randomness import SHARED, States, capture, changed, restore
 from ._shuffled_lists import ShuffledLists
@@ -45,6 +48,7 @@ from ._shuffled_lists import ShuffledLists
 SNAPSHOTS = ("start", "earlier", "latest")
 
 _WATCHED_BATCHES = 3
+_MOST_WATCHED_BY_SAMPLE = 16  # generators; more are looked at after each batch
 # Which batches are in the checksums. That is part of the saved state.
 _ALL_CHECKED, _CHECK_EVERY = 64, 16
 # A state_dict() that takes longer than this is called less often than after each batch.
@@ -63,6 +67,8 @@ def before_next_pass(mark: Mark, runs_out: bool = False) -> Mark:
         counters = {path: value + (value == first.get(path)) for path, value in counters.items()}
     state = mark.get("latest", mark).get("state")
     kept = {"generators": mark.get("generators", {}), "state": state}
+    if "set_up_by" in mark:
+        kept["set_up_by"] = mark["set_up_by"]
     return kept | without_draws(mark) | {"counters": counters}
 
 
@@ -72,16 +78,15 @@ def without_draws(mark: Mark) -> Mark:
 
 
 class Reader:
-    def __init__(self, fetcher: Fetcher, is_worker: bool, inherited: States | None = None) -> None:
-        """`inherited` are generator states from which the dataset may set itself up."""
-        self._inherited = inherited or {}
+    def __init__(self, fetcher: Fetcher, is_worker: bool, waiting: Waiting | None = None) -> None:
+        self._waiting = waiting or Waiting()
+        self._set_up_by: list[Any] = []
         self._fetcher, self._is_worker = fetcher, is_worker
         self._is_iterable = isinstance(fetcher.dataset, IterableDataset)
         self._generators: dict[str, Any] = {}
         self._unmoved: States = {}  # a new worker with the same seed begins with these again
         self._survey()
         self._batches = 0
-        self._missing: States = {}  # of generators that the dataset makes at first use
         self._news: Mark = {}
         self._may_be_at_end = False
 
@@ -108,9 +113,11 @@ class Reader:
         mark = mark or {}
         if not self._holdings.has_state_between_passes:
             mark = mark | {"state": None}
+        for indices in mark.get("set_up_by", ()):
+            with contextlib.suppress(Exception):  # it was raised to the program the first time
+                self.read(from_plain(indices))
+        self._waiting.forget(mark.get("generators", {}))
         self._rewind(mark)
-        generators = mark.get("generators", {})
-        self._missing = {k: v for k, v in generators.items() if k not in self._generators}
         self._may_be_at_end = may_be_at_end or mark.get("state") is not None
 
     def between_passes(self) -> Mark:
@@ -118,7 +125,10 @@ class Reader:
         if self._holdings.has_state_between_passes:
             state = self._state(may_fail=True, with_iterator=False)
         mark = {"generators": self._moved(), "counters": counters, "state": state}
-        return mark | self._lists.capture()
+        return mark | self._lists.capture() | self._set_up()
+
+    def _set_up(self) -> Mark:
+        return {"set_up_by": self._set_up_by} if self._set_up_by else {}
 
     def _rewind(self, origin: Mark) -> None:
         fetcher, state = self._fetcher, from_plain(origin.get("state")) or {}
@@ -191,34 +201,17 @@ class Reader:
         if self._is_iterable:
             return self._read_watched(indices)
         self._batches += 1
+        waiting, known = len(self._waiting), set(self._generators) if self._batches == 1 else None
+        is_watched = 0 < waiting <= _MOST_WATCHED_BY_SAMPLE
+        self._fetcher.after_sample = self._waiting.reseed_drawn if is_watched else None
         try:
-            if self._missing or self._inherited:
-                return self._read_first(indices)
             return self._fetcher.fetch(indices)
         finally:
-            if self._batches == 1 and self._is_worker:
+            self._waiting.reseed_drawn()
+            if known is not None:
                 self._survey()
-
-    def _read_first(self, indices: Any) -> Any:
-        """The dataset may make a generator, or draw a table, at first use. So if it draws from
-        one that is to be elsewhere, the batch is read once to set it up, and then again."""
-        wanted = capture(self._generators) | self._missing
-        first = {k: state for k, state in self._inherited.items() if wanted.get(k, state) != state}
-        is_whole, self._missing, self._inherited = not self._missing, {}, {}
-        if is_whole and not first:
-            return self._fetcher.fetch(indices)
-        state = from_plain(self._state(may_fail=True))
-        restore(self._generators, first)
-        with contextlib.suppress(Exception):  # the second read raises it
-            batch = self._fetcher.fetch(indices)
-            if is_whole and not changed(first, capture(self._generators)):
-                restore(self._generators, {name: wanted[name] for name in first})
-                return batch
-        self._survey()
-        restore(self._generators, wanted)
-        if state:
-            self._fetcher.dataset.load_state_dict(state["dataset"])
-        return self._fetcher.fetch(indices)
+            if len(self._waiting) < waiting or (known and self._generators.keys() - known):
+                self._set_up_by = [*self._set_up_by, to_plain(indices)]
 
     def _read_watched(self, indices: Any) -> Any:
         if self._batches >= _WATCHED_BATCHES and not self._has_state:
@@ -268,7 +261,7 @@ class Reader:
         """The fields that may have changed since the last call."""
         mark: Mark = {"generators": self._moved()} if self._is_worker else {}
         if not self._is_iterable:
-            return mark | {"state": self._state()} if self._is_worker else None
+            return mark | {"state": self._state()} | self._set_up() if self._is_worker else None
         mark |= {
             "batches": self._batches,
             "samples": self._fetcher.streamed,
