@@ -40,7 +40,7 @@ static fl_status take_event(void *user, const fl_json_event *event, fl_error *er
     json_walk *walk = user;
     if (event->depth >= MOST_DEPTH)
         return FL_OK;
-    container *own = &walk->open[event->depth], *outer = event->depth ? own - 1 : NULL;
+    container *own = &walk->open[event->depth], *outer = event->depth ? own - 1 : own;
     fl_value type;
     switch (event->type) {
     case FL_JSON_OBJECT:
@@ -50,10 +50,9 @@ static fl_status take_event(void *user, const fl_json_event *event, fl_error *er
         return FL_OK;
     case FL_JSON_KEY: {
         size_t length = FL_MIN(event->text.size, (size_t)FL_MAX_NAME_BYTES);
-        if (outer && length)
+        if (length)
             memcpy(outer->key, event->text.data, length);
-        if (outer)
-            outer->key[length] = '\0';
+        outer->key[length] = '\0';
         return FL_OK;
     }
     case FL_JSON_OBJECT_END:
@@ -71,8 +70,10 @@ static fl_status take_event(void *user, const fl_json_event *event, fl_error *er
     default:
         type = fl_array_value(FL_UINT8, 0, NULL, NULL);
     }
-    if (!outer || !outer->is_list)
-        walk->visit(walk->user, outer ? outer->key : walk->name, &type);
+    if (!event->depth)
+        walk->visit(walk->user, walk->name, &type);
+    else if (!outer->is_list)
+        walk->visit(walk->user, outer->key, &type);
     else if (!outer->count++)
         outer->first = type;
     return FL_OK;
