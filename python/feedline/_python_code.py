@@ -32,9 +32,8 @@ _STOP_SECONDS = 1.0
 class PythonCode:
     def __init__(self, data: Dataset, timeout: float | None, *, has_fixed_steps: bool) -> None:
         functions = list(dict.fromkeys(data._functions))
-        self.sources: list[PythonSource] = [
-            f.function for f in functions if isinstance(f.function, PythonSource)
-        ]
+        steps: list[object] = [f.function for f in functions]
+        self.sources = [step for step in steps if isinstance(step, PythonSource)]
         self.iterables = [each for each in self.sources if isinstance(each, ReadItems)]
         self._tables = [each for each in self.sources if isinstance(each, ReadRow)]
         # Under steps_per_epoch, an iterable's epochs are its own passes.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import operator
 import weakref
 import zlib
 from collections import deque
@@ -132,6 +133,7 @@ class ReadItems(PythonSource):
         self.reader: object = None  # whose cycles those are
         # Where ranks must see the same items: a cycle's key, a count, and those items' checksum.
         self.checksums: deque[tuple[int, int, int]] | None = None
+        self._shuffled: list[tuple[list[Any], ...]] = []  # each list, as it was, and as it became
         self.must_repeat = False  # there is no other rank to compare it with
 
     def __call__(self, sample: dict[str, Any]) -> Mapping[str, Any]:
@@ -146,8 +148,29 @@ class ReadItems(PythonSource):
     def _isolated(self, random_key: int, number: int) -> contextlib.AbstractContextManager[None]:
         return self.draws.around((random_key + number * 0x9E3779B97F4A7C15) % 2**64)
 
+    def _undo_shuffles(self) -> list[tuple[list[Any], list[Any]]]:
+        """A list that it shuffles in place would make each order depend on all earlier reads.
+
+        The result is each of its lists, with a copy.
+        """
+        for now, before, after in self._shuffled:
+            is_untouched = len(now) == len(after) and all(map(operator.is_, now, after))
+            if is_untouched and (self.draws.has_drawn or self.draws.trial_calls):
+                now[:] = before
+        attributes = getattr(self.dataset, "__dict__", {}).values()
+        return [(each, each.copy()) for each in attributes if type(each) is list]
+
+    def _note_shuffles(self, lists: list[tuple[list[Any], list[Any]]]) -> None:
+        self._shuffled = [
+            (now, before, now.copy())
+            for now, before in lists
+            if not all(map(operator.is_, now, before)) and {*map(id, now)} == {*map(id, before)}
+        ]
+        lists.clear()
+
     def _items(self, cycle: int, random_key: int) -> Iterator[Any]:
         with self._isolated(random_key, 0):
+            lists = self._undo_shuffles()
             if cycle in self.states:
                 self.dataset.load_state_dict(copy.deepcopy(self.states[cycle]))
             self._keep_state(cycle)
@@ -156,6 +179,8 @@ class ReadItems(PythonSource):
         for number in itertools.count(1):
             with self._isolated(random_key, number):
                 item = next(iterator, iterator)
+            if number == 1:
+                self._note_shuffles(lists)
             if item is iterator:
                 break
             yield item

@@ -224,6 +224,27 @@ def test_an_iterables_own_state_makes_it_resume(steps, steps_per_epoch):
     assert values([*second, *second, *second])[: len(expected)] == expected
 
 
+class InPlace:
+    def __init__(self):
+        self.rows = list(range(20))
+
+    def __iter__(self):
+        random.shuffle(self.rows)
+        yield from self.rows
+
+
+@pytest.mark.parametrize("steps", [2, 5])
+def test_an_iterable_that_shuffles_its_list_in_place_resumes(steps):
+    whole, first, second = (loader_of(InPlace(), seed=0) for _ in range(3))
+    epochs = [values(whole) for _ in range(3)]
+    assert epochs[0] != epochs[1]
+    first.peek()
+    assert values(first) + values(islice(first, steps)) == epochs[0] + epochs[1][: 4 * steps]
+    second.load_state_dict(first.state_dict())
+    rest = (epochs[1] + epochs[2])[4 * steps :]
+    assert (values(second) + values(second))[: len(rest)] == rest
+
+
 def test_a_hugging_face_stream_has_a_new_order_each_epoch_and_resumes():
     def make():
         stream = hugging_face(range(40)).to_iterable_dataset(num_shards=4)
