@@ -103,13 +103,21 @@ static PyObject *deliver(PyObject *module, PyObject *args) {
     (void)module;
     fl_loader *loader;
     fl_pass *pass;
-    int only_follows;
-    if (!PyArg_ParseTuple(args, "O&O&p", to_loader, &loader, to_pass, &pass, &only_follows))
+    int is_in_loop;
+    if (!PyArg_ParseTuple(args, "O&O&p", to_loader, &loader, to_pass, &pass, &is_in_loop))
         return NULL;
-    if (only_follows)
-        fl_loader_follow(loader, pass);
-    else
-        fl_loader_deliver(loader, pass);
+    pass->is_in_loop = is_in_loop;
+    fl_loader_deliver(loader, pass);
+    Py_RETURN_NONE;
+}
+
+static PyObject *follow(PyObject *module, PyObject *args) {
+    (void)module;
+    fl_loader *loader;
+    fl_pass *pass;
+    if (!PyArg_ParseTuple(args, "O&O&", to_loader, &loader, to_pass, &pass))
+        return NULL;
+    fl_loader_follow(loader, pass);
     Py_RETURN_NONE;
 }
 
@@ -343,6 +351,7 @@ PyMethodDef fl_py_loader_methods[] = {
     {"create_pass", create_pass, METH_NOARGS, NULL},
     {"take", take, METH_VARARGS, NULL},
     {"deliver", deliver, METH_VARARGS, NULL},
+    {"follow", follow, METH_VARARGS, NULL},
     {"begin_inside", begin_inside, METH_VARARGS, NULL},
     {"next_epoch", next_epoch, METH_O, NULL},
     {"pass_progress", pass_progress, METH_VARARGS, NULL},

@@ -138,6 +138,7 @@ class _Board:
         self._begun: set[str] = set()  # since the clock last moved
         self._begun_at = -1
         self._waits_in_vain: set[str] = set()
+        self.watches: weakref.WeakSet[Watch] = weakref.WeakSet()  # of the passes that are open
         self._standoffs: collections.Counter[int] = collections.Counter()
         self._unmatched: list[tuple[int, Sequence[str], str]] = []
         self._passes: collections.Counter[str] = collections.Counter()
@@ -192,17 +193,19 @@ class _Board:
         if any(map(self.is_matched, counters)):
             return _GO_ON
         clock, start = self.clock(), time.monotonic()
-        self._standoffs[clock] += 1
         standoff = f"waiting/{clock}/{self._standoffs[clock]}"
         self._store.add(self._key(standoff), 1)
-        while not any(map(self.is_matched, counters)):
+        verdict = _GO_ON
+        while verdict == _GO_ON and not any(map(self.is_matched, counters)):
             if self.is_matched(standoff):
+                self._standoffs[clock] += 1
                 self._unmatched.append((clock, counters, complaint))
-                break
+                return _GO_ON
             if (waited := time.monotonic() - start) > PATIENCE_SECONDS["share"]:
-                return complaint
+                verdict = complaint
             time.sleep(0.001 + waited / 16)
-        return _GO_ON
+        self._store.add(self._key(standoff), -1)
+        return verdict
 
     def judge_unmatched(self) -> str:
         """After a collective, the other ranks have had their chance to read those passes."""
@@ -388,9 +391,11 @@ class Watch:
         )
 
     def _count(self, board: _Board) -> str:
-        if board is self._board and not self._counter:
-            self._counter = board.count_at("gone on", self._clock, self._facts)
-            self._pass_counter = board.count_pass(self._facts)
+        # Loaders that are read side by side may come in another order on another rank.
+        for each in board.watches:
+            if each._clock == self._clock and not each._counter:
+                each._counter = board.count_at("gone on", each._clock, each._facts)
+                each._pass_counter = board.count_pass(each._facts)
         return _GO_ON
 
     def _await_partners(self, board: _Board, counter: str) -> str:
@@ -409,6 +414,7 @@ class Watch:
 
     def _begin(self, board: _Board) -> str:
         self._board, self._clock, self._collectives = board, board.clock(), board.collectives()
+        board.watches.add(self)
         self._first_counter = board.count_at("begun", self._clock, self._facts)
         self._is_over = False
         agreement = self._agreement

@@ -163,6 +163,7 @@ class Draws:
         self.name = name
         self.has_drawn = False
         self.trial_calls = 0
+        self.was_tried = False
         self._holder = holder
 
     @functools.cached_property
@@ -192,6 +193,7 @@ class Draws:
     def isolated(self, random_key: int, *, is_caller: bool) -> Iterator[None]:
         """The caller's own thread needs no pause of the loop, as it is the loop."""
         with _turn(is_caller):
+            self.was_tried |= self.trial_calls == 1
             self.trial_calls -= self.trial_calls > 0
             before, seeded = States(self.held), None
             try:

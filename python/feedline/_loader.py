@@ -425,7 +425,7 @@ class Loader:
             self._own_seed.use()
         self._has_delivered = True
         with self._lock:
-            _core.deliver(self._handle, walk.handle, False)
+            _core.deliver(self._handle, walk.handle, walk.is_in_loop)
 
     def _leave(self, walk: Pass) -> None:
         """For a pass that has ended, or that nothing refers to any more."""
@@ -440,7 +440,7 @@ class Loader:
             if not walk.is_inner:
                 self._leader = walk.outer
                 with self._lock:
-                    _core.deliver(self._handle, outer.handle, True)
+                    _core.follow(self._handle, outer.handle)
 
     def _wait(self, walk: PassHandle, *, only_peeks: bool) -> Batch | None:
         return self._code.wait(self._handle, functools.partial(self._take, walk, only_peeks))

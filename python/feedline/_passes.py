@@ -72,6 +72,10 @@ class Pass:
         self.was_passed = False
         return self._loader._next_batch(self)
 
+    @property
+    def is_in_loop(self) -> bool:
+        return self._loop is not None
+
     def encloses_caller(self) -> bool:
         return self._loop is not None and _is_running(self._loop)
 

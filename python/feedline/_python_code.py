@@ -28,6 +28,8 @@ _MOST_FALSE_ALARMS = 3  # another thread of the program may be the one that draw
 _KEPT_CHECKSUMS = 256
 _STOP_SECONDS = 1.0
 
+_reading: weakref.WeakSet[PythonCode] = weakref.WeakSet()
+
 
 class PythonCode:
     def __init__(self, data: Dataset, timeout: float | None, *, has_fixed_steps: bool) -> None:
@@ -56,6 +58,7 @@ class PythonCode:
     def begin_pass(self, epoch: int, *, is_resumed: bool, follows_earlier: bool) -> None:
         """While none of the code is running for this loader."""
         self._waits = 0
+        self._try_untried()
         for each in self._all_draws:
             vars(each).pop("held", None)
         self._claim_iterables()
@@ -73,6 +76,14 @@ class PythonCode:
                     f"{table.name} had {table.length} rows when from_python was called, and now "
                     f"has {len(table.dataset)}. Make the dataset and the loader again"
                 )
+
+    def _try_untried(self) -> None:
+        """An isolated call puts the generators back, which would hide free code's draws."""
+        _reading.add(self)
+        others = (each for code in list(_reading) if not code.is_closed for each in code._draws)
+        if any(each.needs_isolation for each in others):
+            for each in self._draws:
+                each.trial_calls = each.trial_calls if each.was_tried else TRIAL_CALLS
 
     def is_named_by_program(self, epoch: int) -> bool:
         """Whether the program has told a dataset the epoch that goes with this one."""

@@ -286,7 +286,8 @@ void fl_loader_deliver(fl_loader *loader, fl_pass *pass) {
     if (!moves_loader(loader, pass))
         return;
     fl_loader_follow(loader, pass);
-    bool is_look = pass->may_be_look && pass->at.step == pass->start.step + 1;
+    bool is_look = pass->may_be_look && pass->at.step == pass->start.step + 1 &&
+                   !(pass->is_in_loop && fl_schedule_is_over(schedule_of(loader), pass->at));
     loader->fresh = is_look ? pass->start : epoch_after(loader, pass->at);
     if (is_look)
         loader->start = pass->start; /* even if that batch was the epoch's last */
@@ -300,6 +301,7 @@ fl_status fl_loader_next(fl_loader *loader, fl_batch **out, fl_error *err) {
     while (status == FL_PENDING)
         status =
             fl_loader_take(loader, &loader->own_pass, fl_now_ns() + 50 * FL_NS_PER_MS, out, err);
+    loader->own_pass.is_in_loop = true;
     if (status == FL_OK)
         fl_loader_deliver(loader, &loader->own_pass);
     else if (status == FL_END)

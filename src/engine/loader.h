@@ -17,6 +17,7 @@ typedef struct fl_pass {
     uint64_t turn;   /* it moves the loader only while this is the loader's too */
     uint64_t loads; /* the states that had been loaded when it bound; another makes it bind again */
     bool may_be_look, is_inner, has_ended;
+    bool is_in_loop;     /* the caller's to set: an epoch's only batch is then no look */
     int64_t inner_count; /* the passes begun inside it since its last batch */
     fl_cursor start, at;
     int64_t failure_count;

@@ -4,6 +4,7 @@
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -137,10 +138,11 @@ static void test_a_damaged_entry_is_a_miss(void **state) {
         assert_false(holds(0, 100));
 
         assert_true(write_number(0, 100));
-        fl_cache_entry entry;
-        assert_true(fl_cache_read(kind, sandbox_key(0), &entry));
-        uint8_t flipped = ((const uint8_t *)entry.memory)[offset] ^ 1;
-        fl_cache_release(&entry);
+        uint8_t flipped = 0;
+        int fd = open(path_of(0), O_RDONLY);
+        assert_int_equal(pread(fd, &flipped, 1, (off_t)offset), 1);
+        close(fd);
+        flipped ^= 1;
         sandbox_overwrite(path_of(0), offset, &flipped, 1);
         assert_false(holds(0, 100));
     }

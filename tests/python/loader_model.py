@@ -101,7 +101,8 @@ class Run:
             if self.random.random() < 0.1:
                 self.peek(self.epoch, self.position)
             if steps == limit:
-                self.next = begun if steps == 1 and self.is_first else (self.epoch + 1, 0)
+                is_look = steps == 1 and self.is_first and self.position < len(self.order(0))
+                self.next = begun if is_look else (self.epoch + 1, 0)
                 break
         else:
             assert self.position == len(self.order(self.epoch))

@@ -87,6 +87,19 @@ def test_global_draws_repeat_and_leave_the_loops_alone(place, library):
     assert [*own, draw()] == expected
 
 
+def test_a_step_that_is_known_to_draw_does_not_hide_another():
+    def known(sample):
+        time.sleep(0.002 + random.random() / 1000)
+        return sample
+
+    def first_batch():
+        data = numbers(48).map(known).map(step_with(random.random)).batch(4)
+        with fl.Loader(data, seed=0, threads=4) as loader:
+            return draws([loader.peek()])
+
+    assert len({tuple(first_batch()) for _ in range(8)}) == 1
+
+
 class Lazy:
     generator = None
 

@@ -198,13 +198,17 @@ def test_timeout_names_the_indices_and_a_stuck_worker_is_ended():
 def test_running_out_of_descriptors_is_an_error_that_leaks_none():
     before = descriptor_count()
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (before + 8, limits[1]))
-    try:
-        with pytest.raises(OSError, match="Too many open files"):
+    errors = []
+    for spare in range(1, 20):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (before + spare, limits[1]))
+        try:
             iter(DataLoader(sets.Rows(), num_workers=2))
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert descriptor_count() == before
+        except OSError as error:
+            errors.append(error.strerror)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        assert descriptor_count() == before, spare
+    assert set(errors) == {"Too many open files"}
 
 
 # ---- Lifetime ----

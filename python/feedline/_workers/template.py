@@ -108,6 +108,10 @@ class _Order:
 def fork_worker(seat: Seat, get_job: Callable[[], Job], context: Any) -> BaseProcess:
     """Goes through multiprocessing, whose queues, locks and proxies must hear of a fork."""
     process: BaseProcess = context.Process(target=serve, args=(seat, get_job), daemon=True)
+    # It needs two pipes, and would leak the first if there were no descriptors for the second.
+    with contextlib.ExitStack() as trial:
+        for _ in range(2):
+            trial.callback(descriptors.close_all, descriptors.pipe())
     with descriptors.handing_over(seat.descriptors):
         process.start()
     descriptors.close_all(seat.descriptors)
