@@ -3,6 +3,7 @@
 #define FL_KERNELS_BLUR_LOOPS_H
 
 #include "kernels/blur.h"
+#include "kernels/tap_sums.h"
 #include "kernels/words.h"
 
 #include <math.h>
@@ -65,13 +66,7 @@ static void across(const float *in, const float *weights, int32_t radius, float 
     float sums[RUN], nearest_tie = 0.5F - margin;
     for (size_t start = 0; start < count; start += RUN) {
         size_t length = FL_MIN(RUN, count - start);
-        for (size_t i = 0; i < length; i++)
-            sums[i] = weights[0] * in[start + i];
-        for (int32_t tap = 1; tap <= radius; tap++) {
-            const float *left = in + start - tap, *right = in + start + tap;
-            for (size_t i = 0; i < length; i++)
-                sums[i] += weights[tap] * (left[i] + right[i]);
-        }
+        fl_sum_taps(in + start, weights, radius, length, sums);
         for (size_t i = 0; i < length; i++) {
             int32_t level = (int32_t)(sums[i] + 0.5F);
             out[start + i] = (uint8_t)level;

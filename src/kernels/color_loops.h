@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "kernels/color.h"
 #include "kernels/halves.h"
+#include "kernels/tap_sums.h"
 #include "kernels/words.h"
 
 /* A loop of several stages takes this many items through each. */
@@ -277,13 +278,7 @@ static void blur_across(const float *in, const float *weights, int32_t radius, s
     float sums[RUN];
     for (size_t start = 0; start < count; start += RUN) {
         size_t length = FL_MIN(RUN, count - start);
-        for (size_t i = 0; i < length; i++)
-            sums[i] = weights[0] * in[start + i];
-        for (int32_t tap = 1; tap <= radius; tap++) {
-            const float *left = in + start - tap, *right = in + start + tap;
-            for (size_t i = 0; i < length; i++)
-                sums[i] += weights[tap] * (left[i] + right[i]);
-        }
+        fl_sum_taps(in + start, weights, radius, length, sums);
         for (size_t i = 0; i < length; i++)
             out[start + i] = clamp_level((int32_t)(sums[i] + 0.5F));
     }
