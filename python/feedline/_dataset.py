@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _core
-from feedline._draws import TRIAL_CALLS, Watch, loop_paused
+from feedline._draws import TRIAL_CALLS, DrawDetector, loop_paused
 from feedline._errors import report_notices
 from feedline._filters import Filter
 from feedline._foreign_loader import seed_of_lookup
@@ -169,7 +169,7 @@ class Dataset:
             )
         # Worker processes belong to a loader, so their steps run on this thread.
         threads = 0 if any(isinstance(each, ProcessFunction) for each in functions) else -1
-        watch = Watch([judge.draws], finds_generators=False)
+        watch = DrawDetector([judge.draws], finds_generators=False)
         with loop_paused(), causes_from(functions):
             keeps = _core.judge_rows(self._handle, judge.name, judge.judge_for_engine(), threads)
         if judge.draws.has_drawn or watch.saw_draws:

@@ -2,7 +2,7 @@
 
 Such a call is *isolated*: the generators are seeded from its random key, and put back afterwards.
 The training loop shares them, so an isolated call runs alone, and only while the loop waits for a
-batch. That costs speed, so other code runs freely, and `Watch` notices when it draws after all.
+batch. That costs speed, so other code runs freely, and a `DrawDetector` notices if it draws.
 """
 
 from __future__ import annotations
@@ -205,7 +205,7 @@ class Draws:
                 before.restore()
 
 
-class Watch:
+class DrawDetector:
     """Notices the draws of code that ran freely while the loop waited."""
 
     def __init__(self, draws: Iterable[Draws], finds_generators: bool) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from feedline import _core
 from feedline._agreement import can_compare, is_wanted
 from feedline._dataset import Dataset
-from feedline._draws import TRIAL_CALLS, Watch, loop_paused
+from feedline._draws import TRIAL_CALLS, DrawDetector, loop_paused
 from feedline._process_steps import ProcessFunction
 from feedline._python_sources import PythonSource, ReadItems, ReadRow
 
@@ -150,7 +150,7 @@ class PythonCode:
             and self._false_alarms < _MOST_FALSE_ALARMS
             and not all(each.has_drawn for each in self._draws)
         )
-        watch = Watch(self._draws, finds_generators=self._waits == 1) if is_watched else None
+        watch = DrawDetector(self._draws, finds_generators=self._waits == 1) if is_watched else None
         began = time.monotonic()
         try:
             with loop_paused(self._timeout):

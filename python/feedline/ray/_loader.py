@@ -113,6 +113,7 @@ class Loader(_loader.Loader):
 
     def _start(self, recipe: bytes) -> None:
         workers, probes = self._worker_count, _recipe.probe(self._remote)
+        version = self._version(recipe)
         assembly = Assembly(self._handle, self._finish, self._given["on_error"] == "skip")
         options = self._given | {"seed": self._seed}
         options["rank"], options["world_size"] = self._ranks
@@ -136,7 +137,7 @@ class Loader(_loader.Loader):
                 "prefetch": prefetch,
                 # A worker must have found what it is stuck on when the consumer asks.
                 "timeout": options["timeout"] and options["timeout"] / 2,
-                "epoch_offsets": self._version(recipe)[1],
+                "epoch_offsets": version[1],
             }
             placement = {
                 "num_cpus": 0 if session.is_local else max(threads, 1),
@@ -154,7 +155,7 @@ class Loader(_loader.Loader):
         store_bytes = int(resources.get("object_store_memory", 2 * local["memory_limit"]))
         limit = min(local["memory_limit"], store_bytes // 2)
         self._supply = Supply(self._handle, session, crew, assembly, prefetch, limit)
-        self._sent_version = self._version(recipe)
+        self._sent_version = version
         _supplies.add(self._supply)
         weakref.finalize(self, self._supply.close, waits=False).atexit = False
         # The latest runs first, and this must come before Ray's own.
