@@ -61,6 +61,9 @@ target_compile_definitions(feedline_objects PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS
                            PRIVATE FL_VERSION_TEXT="${PROJECT_VERSION}")
 target_link_libraries(feedline_objects PUBLIC Threads::Threads JPEG::JPEG PNG::PNG ZLIB::ZLIB m)
 include(cmake/optional.cmake)
+if(FEEDLINE_LOCK_CHECKS)
+  include(cmake/lock_checks.cmake)
+endif()
 
 add_library(feedline SHARED)
 target_link_libraries(feedline PRIVATE feedline_objects)

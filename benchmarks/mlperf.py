@@ -41,7 +41,7 @@ import text
 from common import CORES
 
 import feedline as fl
-from feedline._steps import Op
+from feedline._pipeline.steps import Op
 
 IMAGENET_BATCH = 64
 GRID = [{"threads": 0}] + [

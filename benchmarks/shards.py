@@ -30,7 +30,7 @@ from torchvision.transforms import v2
 
 import feedline as fl
 from feedline import ops
-from feedline._cli import main as feedline_command
+from feedline._tools.cli import main as feedline_command
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)

@@ -16,13 +16,15 @@ from pathlib import Path
 LAYERS = [
     "base",
     "data",
-    "storage",
+    "local",
+    "cache",
+    "io",
     "kernels",
     "codec",
-    "source",
+    "sources",
     "order",
     "ops",
-    "dataset",
+    "pipeline",
     "engine",
 ]
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]*)"', re.MULTILINE)

@@ -1,6 +1,6 @@
 /* Times the keyed store: bench_keyed RECORDS RECORD_BYTES [THREADS]
  * Set FEEDLINE_CACHE_DIR to an empty folder. Times are CPU time, the kernel's included. */
-#include "storage/cache/keyed.h"
+#include "cache/keyed.h"
 
 #include <inttypes.h>
 #include <pthread.h>

@@ -4,8 +4,8 @@
  * tickets alone. "Loader" is the real loader with two threads, on a table that has no index and
  * whose row i holds i. Times are CPU time, and medians. With an argument, it also walks an epoch of
  * that many samples on all of 1,024 ranks, and on 768 from the middle, and counts each row. */
-#include "dataset/dataset.h"
 #include "order/schedule.h"
+#include "pipeline/dataset.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
 #include "binding.h"
 
 #include "codec/jpeg/decoder.h"
-#include "dataset/single.h"
-#include "source/images.h"
+#include "pipeline/single.h"
+#include "sources/files/images.h"
 
 /* ---- Memory from Python ---- */
 

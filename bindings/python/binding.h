@@ -9,7 +9,7 @@
 #include "base/arena.h"
 #include "base/environment.h"
 #include "data/batch.h"
-#include "source/iterable.h"
+#include "sources/iterable.h"
 
 /* Runs a statement with the GIL released. Other threads may then write to os.environ. */
 #define WITHOUT_GIL(statement)                                                                     \

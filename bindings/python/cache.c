@@ -1,8 +1,8 @@
 #include "binding.h"
 
-#include "storage/cache/room.h"
-#include "storage/tiers/depot.h"
-#include "storage/upkeep.h"
+#include "cache/room.h"
+#include "io/tiers/depot.h"
+#include "io/upkeep.h"
 
 #define OBJECT_CAPSULE "feedline.object"
 

@@ -161,12 +161,13 @@ static fl_status decode_with_pillow(fl_image *image, fl_bytes encoded,
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
     PyGILState_STATE state = fl_py_enter();
     PyObject *pixels = fl_py_call(
-        "feedline._pillow", "decode",
+        "feedline._base.pillow", "decode",
         Py_BuildValue("y#sNL", encoded.data, (Py_ssize_t)encoded.size,
                       options->holds_labels ? "labels" : modes[options->mode],
                       PyBool_FromLong(options->apply_exif_orientation), (long long)FL_MAX_PIXELS));
     PyObject *triple =
-        pixels ? fl_py_call("feedline._values", "to_native", Py_BuildValue("(N)", pixels)) : NULL;
+        pixels ? fl_py_call("feedline._base.values", "to_native", Py_BuildValue("(N)", pixels))
+               : NULL;
     fl_value value;
     Py_buffer view;
     fl_status status;

@@ -2,8 +2,8 @@
 #include "binding.h"
 
 #include "data/sample.h"
-#include "dataset/dataset.h"
 #include "engine/contract.h"
+#include "pipeline/dataset.h"
 
 #include <string.h>
 

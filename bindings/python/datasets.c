@@ -1,7 +1,7 @@
 /* The fl_dataset_* functions, on capsules. */
 #include "binding.h"
 
-#include "dataset/dataset.h"
+#include "pipeline/dataset.h"
 
 #include <string.h>
 

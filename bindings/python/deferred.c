@@ -1,8 +1,8 @@
-/* Deferred images: the functions behind python/feedline/_deferred. */
+/* Deferred images: the functions behind python/feedline/_workers/deferred. */
 #include "binding.h"
 
 #include "kernels/tensor.h"
-#include "ops/deferred.h"
+#include "ops/image/deferred.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "binding.h"
 
-#include "dataset/dataset.h"
+#include "pipeline/dataset.h"
 
 static PyObject *coco(PyObject *module, PyObject *args) {
     (void)module;

@@ -1,7 +1,7 @@
 #include "binding.h"
 
-#include "dataset/dataset.h"
-#include "storage/net/remote.h"
+#include "io/net/remote.h"
+#include "pipeline/dataset.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -116,7 +116,7 @@ static fl_status ask_botocore(void *user, fl_credentials *out, fl_error *err) {
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, NULL);
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *answer = fl_py_call("feedline._credentials", "fetch", PyTuple_New(0));
+    PyObject *answer = fl_py_call("feedline._base.credentials", "fetch", PyTuple_New(0));
     fl_status status = take_credentials(answer, out, err);
     Py_XDECREF(answer);
     PyErr_Clear();

@@ -18,7 +18,7 @@ PyObject *fl_py_raise(const fl_error *err) {
                                         err->stage, (long long)err->epoch, (long long)err->position)
                         : Py_NewRef(Py_None);
     PyObject *exception = fl_py_call(
-        "feedline._errors", "from_native",
+        "feedline._base.errors", "from_native",
         Py_BuildValue("iiNN", err->status, err->os_error, fl_py_from_text(err->message), sample));
     if (exception) {
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);

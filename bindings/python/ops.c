@@ -1,6 +1,6 @@
 #include "binding.h"
 
-#include "dataset/dataset.h"
+#include "pipeline/dataset.h"
 
 /* The values are all floats or all bytes. */
 static bool read_arg(const char *name, PyObject *values, fl_arg *arg, fl_arena *arena) {

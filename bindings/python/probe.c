@@ -2,9 +2,9 @@
 
 #include "base/cpu.h"
 #include "base/memory.h"
-#include "dataset/dataset.h"
-#include "storage/probe.h"
-#include "storage/store.h"
+#include "io/probe.h"
+#include "io/store.h"
+#include "pipeline/dataset.h"
 
 /* Takes over `item`. On failure, it drops the list. */
 static PyObject *append(PyObject *list, PyObject *item) {

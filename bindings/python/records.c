@@ -1,8 +1,8 @@
 #include "binding.h"
 
+#include "cache/folder.h"
 #include "shards.h"
-#include "source/records/formats.h"
-#include "storage/cache/folder.h"
+#include "sources/records/formats.h"
 
 /* Reads None, or a tuple of names and types in turn. */
 static bool to_fields(PyObject *stated, fl_arena *arena, const fl_record_field **out,

@@ -1,7 +1,7 @@
 /* The fl_dataset_* functions that choose, join, order and batch rows. */
 #include "binding.h"
 
-#include "dataset/dataset.h"
+#include "pipeline/dataset.h"
 
 /* The result needs fl_free(). NULL after a failure. */
 static const fl_dataset **read_parts(PyObject *capsules) {

@@ -1,9 +1,9 @@
 #include "shards.h"
 
-#include "dataset/dataset.h"
 #include "engine/pack/pack.h"
-#include "source/shards/patterns.h"
-#include "source/shards/source.h"
+#include "pipeline/dataset.h"
+#include "sources/shards/patterns.h"
+#include "sources/shards/source.h"
 
 /* These two take a Python callable. Its exception stays set, and stops the work. */
 static bool report_progress(void *callable, int64_t rows) {
@@ -32,7 +32,7 @@ static bool log_progress(void *user, int64_t rows) {
         shards->due_ns = now_ns + FL_MIN(now_ns - shards->started_ns, 60 * FL_NS_PER_SECOND);
         PyGILState_STATE state = PyGILState_Ensure();
         if (!PyErr_Occurred())
-            Py_XDECREF(fl_py_call("feedline._shards", "log_progress",
+            Py_XDECREF(fl_py_call("feedline._sources.shards", "log_progress",
                                   Py_BuildValue("(L)", (long long)rows)));
         PyGILState_Release(state);
     }

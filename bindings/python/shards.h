@@ -11,7 +11,7 @@ typedef struct fl_py_shards {
     int64_t started_ns, due_ns;
 } fl_py_shards;
 
-/* Reads a feedline._shards.Shards. *out lives as long as it and the arena. */
+/* Reads a feedline._sources.shards.Shards. *out lives as long as it and the arena. */
 bool fl_py_to_shards(PyObject *shards, fl_arena *arena, fl_py_shards *out);
 
 #endif

@@ -1,7 +1,7 @@
 /* Taking the GIL on the engine's threads. */
 #include "binding.h"
 
-#include "base/crew.h"
+#include "base/thread_group.h"
 
 #include <signal.h>
 
@@ -18,7 +18,7 @@ static void leave_python(void) {
  * threading.local() values from sample to sample, and programs that it starts do not inherit
  * blocked signals. */
 PyGILState_STATE fl_py_enter(void) {
-    if (!PyGILState_GetThisThreadState() && fl_crew_at_return(leave_python)) {
+    if (!PyGILState_GetThisThreadState() && fl_thread_group_at_return(leave_python)) {
         sigset_t none;
         sigemptyset(&none);
         pthread_sigmask(SIG_SETMASK, &none, NULL);

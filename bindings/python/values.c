@@ -149,7 +149,7 @@ PyObject *fl_py_from_batch(const fl_batch *batch) {
     PyObject *messages = PyList_New(0);
     for (const fl_failure *each = batch->failures; messages && each; each = each->next)
         messages = append_item(messages,
-                               fl_py_call("feedline._errors", "failure_from_native",
+                               fl_py_call("feedline._base.errors", "failure_from_native",
                                           Py_BuildValue("NN", fl_py_from_text(each->error.message),
                                                         fl_py_from_text(each->error.key))));
     return Py_BuildValue("NLLN", dict, (long long)batch->epoch, (long long)batch->position,

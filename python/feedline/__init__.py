@@ -1,43 +1,53 @@
 """Feedline, a data loader for machine-learning training."""
 
-from feedline import _cache, _check, _coco, _core, _doctor, _files, _records, _shards, _text, ops
-from feedline._cache import *
-from feedline._check import *
-from feedline._coco import *
-from feedline._contract import Contract, Field
-from feedline._dataset import Dataset
-from feedline._doctor import *
-from feedline._errors import SampleError
-from feedline._files import *
-from feedline._loader import Loader
-from feedline._records import *
-from feedline._shards import *
-from feedline._show import show
-from feedline._sources import arrays, concat, from_python, mix
-from feedline._text import *
+from feedline import _core, ops
+from feedline._base.errors import SampleError
+from feedline._loading.loader import Loader
+from feedline._pipeline.contract import Contract, Field
+from feedline._pipeline.dataset import Dataset
+from feedline._sources.arrays import arrays, concat, from_python, mix
+from feedline._sources.cache import local_path, set_cache_tiers
+from feedline._sources.cache import open as open
+from feedline._sources.coco import coco, ssd300_anchors
+from feedline._sources.files import image_folder, manifest
+from feedline._sources.records import lines, lmdb, tfrecord
+from feedline._sources.shards import webdataset
+from feedline._sources.text import parallel_text, tokens
+from feedline._tools.check import CheckReport, check
+from feedline._tools.doctor import DoctorReport, doctor
+from feedline._tools.show import show
 from feedline._workers.shared_list import SharedList
 
 __version__: str = _core.VERSION
 
+# `open` is left out, as it would hide the built-in.
 __all__ = [
+    "CheckReport",
     "Contract",
     "Dataset",
+    "DoctorReport",
     "Field",
     "Loader",
     "SampleError",
     "SharedList",
     "arrays",
+    "check",
+    "coco",
     "concat",
+    "doctor",
     "from_python",
+    "image_folder",
+    "lines",
+    "lmdb",
+    "local_path",
+    "manifest",
     "mix",
     "ops",
+    "parallel_text",
+    "set_cache_tiers",
     "show",
+    "ssd300_anchors",
+    "tfrecord",
+    "tokens",
+    "webdataset",
 ]
-__all__ += [name for name in _cache.__all__ if name != "open"]  # it would hide the built-in
-__all__ += _check.__all__
-__all__ += _coco.__all__
-__all__ += _doctor.__all__
-__all__ += _files.__all__
-__all__ += _records.__all__
-__all__ += _shards.__all__
-__all__ += _text.__all__

@@ -2,7 +2,7 @@
 
 import sys
 
-from feedline._cli import main
+from feedline._tools.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

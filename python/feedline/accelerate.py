@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from accelerate.utils import recursively_apply  # type: ignore[import-untyped]
 
-from feedline import _core, _loader
-from feedline._agreement import is_shuffled
-from feedline._dataset import Dataset
-from feedline._passes import Pass
+from feedline import _core
+from feedline._loading import loader as _loader
+from feedline._loading.agreement import is_shuffled
+from feedline._loading.passes import Pass
+from feedline._pipeline.dataset import Dataset
 
 if TYPE_CHECKING:
     from accelerate import Accelerator  # type: ignore[import-untyped]

@@ -8,9 +8,10 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from feedline import _fit_loop, _loader, _ranks
-from feedline._dataset import Dataset
-from feedline._seeds import Seed, first_seed
+from feedline._loading import fit_loop, ranks
+from feedline._loading import loader as _loader
+from feedline._loading.seeds import Seed, first_seed
+from feedline._pipeline.dataset import Dataset
 
 __all__ = ["Loader"]
 
@@ -77,8 +78,8 @@ class Loader(_loader.Loader):
         return self._sampler
 
     def _join_loop(self) -> None:
-        _fit_loop.resume(self)
-        loaders = _fit_loop.loaders_of(_fit_loop.running_loop())
+        fit_loop.resume(self)
+        loaders = fit_loop.loaders_of(fit_loop.running_loop())
         is_new = self._loaded is None and not self._has_delivered
         if is_new and self._given["seed"] is None and any(each is self for each in loaders):
             # Lightning names the epochs, so a loader that it makes again goes on with one seed.
@@ -89,7 +90,7 @@ class Loader(_loader.Loader):
         added = {"steps_in_epoch": len(self), "empty_epochs": self._sampler.empty_epochs}
         state = super().state_dict(steps) | added | {"lightning_epoch": self._sampler.named}
         # Lightning asks every rank, and keeps only the first one's answer.
-        distributed = _ranks.process_group()
+        distributed = ranks.process_group()
         if self._data._is_stream and self._ranks[1] > 1 and distributed and _is_checkpointing():
             states: list[Any] = [None] * distributed.get_world_size()
             distributed.all_gather_object(states, state)

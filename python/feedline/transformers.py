@@ -13,15 +13,15 @@ import numpy as np
 import torch
 
 from feedline import _core, accelerate
-from feedline._agreement import is_shuffled
-from feedline._dataset import Dataset
-from feedline._python_sources import ReadItems
-from feedline._values import to_numpy
+from feedline._base.values import to_numpy
+from feedline._loading.agreement import is_shuffled
+from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.python_sources import ReadItems
 from feedline.torch import DataLoader
 
 if TYPE_CHECKING:
     from feedline._core import Batch
-    from feedline._passes import Pass
+    from feedline._loading.passes import Pass
 
 __all__ = ["Trainer"]
 

@@ -1,5 +1,7 @@
 #include "base/memory.h"
 
+#include "base/lock.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -23,6 +25,8 @@ static size_t request(size_t count, size_t item_bytes) {
     if (__builtin_mul_overflow(count, item_bytes, &total) || total > PTRDIFF_MAX / 2 ||
         fl_fault_is_due())
         return 0;
+    if (total >= FL_LARGE_ALLOCATION_BYTES)
+        fl_assert_unlocked();
     return FL_MAX(total, 1);
 }
 

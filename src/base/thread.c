@@ -69,26 +69,6 @@ fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void
     return FL_OK;
 }
 
-void fl_cond_init(pthread_cond_t *cond) {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-#ifndef __APPLE__
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-#endif
-    pthread_cond_init(cond, &attributes);
-    pthread_condattr_destroy(&attributes);
-}
-
-bool fl_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline_ns) {
-    if (deadline_ns == FL_NEVER)
-        return pthread_cond_wait(cond, mutex) == 0;
-#ifdef __APPLE__
-    deadline_ns += (int64_t)clock_gettime_nsec_np(CLOCK_REALTIME) - fl_now_ns();
-#endif
-    struct timespec deadline = {deadline_ns / FL_NS_PER_SECOND, deadline_ns % FL_NS_PER_SECOND};
-    return pthread_cond_timedwait(cond, mutex, &deadline) == 0;
-}
-
 static _Atomic uint64_t generation;
 
 static void count_fork(void) {

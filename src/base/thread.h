@@ -2,8 +2,9 @@
 #ifndef FL_BASE_THREAD_H
 #define FL_BASE_THREAD_H
 
+#include "base/lock.h"
+
 #include <feedline/feedline.h>
-#include <pthread.h>
 
 #define FL_NS_PER_MS INT64_C(1000000)
 #define FL_NS_PER_SECOND INT64_C(1000000000)
@@ -22,11 +23,6 @@ void fl_thread_yield_to_consumer(void);
  * most 15 characters. */
 fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                           fl_error *err);
-
-/* A condition variable whose deadlines are on fl_now_ns()'s clock. */
-void fl_cond_init(pthread_cond_t *cond);
-/* False if the deadline, which may be FL_NEVER, has passed. */
-bool fl_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline_ns);
 
 /* Changes in a forked child. An object that was made under another value has lost its threads, and
  * its locks may be held for ever. */

@@ -6,8 +6,8 @@
 #define FL_CODEC_IMAGE_H
 
 #include "base/arena.h"
+#include "cache/keyed.h"
 #include "data/pixels.h"
-#include "storage/cache/keyed.h"
 
 #include <feedline/feedline.h>
 

@@ -1,7 +1,7 @@
 /* A finished batch. Each stacked field has a buffer of its own, so that holding on to the labels
  * does not hold the images. */
-#ifndef FL_ENGINE_BATCH_H
-#define FL_ENGINE_BATCH_H
+#ifndef FL_DATA_BATCH_H
+#define FL_DATA_BATCH_H
 
 #include "base/meter.h"
 #include "data/pool.h"

@@ -61,7 +61,7 @@ static void free_buffers(fl_buffer *buffer) {
 static bool lock_idle(fl_pool *pool) {
     if (pool->allocator.recycles || pool->fork_generation != fl_fork_generation())
         return false;
-    pthread_mutex_lock(&pool->lock);
+    fl_lock(&pool->lock);
     return true;
 }
 
@@ -72,7 +72,7 @@ static void trim_and_unlock(fl_pool *pool) {
         link = &(*link)->next;
     fl_buffer *surplus = *link;
     *link = NULL;
-    pthread_mutex_unlock(&pool->lock);
+    fl_unlock(&pool->lock);
     free_buffers(surplus);
 }
 
@@ -109,7 +109,7 @@ static fl_buffer *take_idle(fl_pool *pool, size_t size_bytes) {
     fl_buffer *buffer = *link;
     if (buffer)
         *link = buffer->next;
-    pthread_mutex_unlock(&pool->lock);
+    fl_unlock(&pool->lock);
     return buffer;
 }
 

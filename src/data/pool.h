@@ -1,7 +1,7 @@
 /* The memory of batches. A buffer is used again only after its last owner has released it, and may
  * outlive the pool's own owner. Any thread. The allocator is never called with a lock held. */
-#ifndef FL_ENGINE_POOL_H
-#define FL_ENGINE_POOL_H
+#ifndef FL_DATA_POOL_H
+#define FL_DATA_POOL_H
 
 #include "base/memory.h"
 

@@ -6,7 +6,7 @@
 #define FL_ENGINE_COLLATE_H
 
 #include "data/batch.h"
-#include "dataset/dataset.h"
+#include "pipeline/dataset.h"
 
 typedef struct fl_collator {
     const fl_dataset *data;

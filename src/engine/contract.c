@@ -1,7 +1,7 @@
 #include "engine/contract.h"
 
-#include "dataset/dataset.h"
 #include "engine/contract_range.h"
+#include "pipeline/dataset.h"
 
 #include <float.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* The caller's filter: on a table once, now, and on a stream as it is read. */
-#include "dataset/dataset.h"
 #include "engine/loader.h"
-#include "source/progress.h"
-#include "storage/fetch.h"
+#include "io/fetch.h"
+#include "pipeline/dataset.h"
+#include "sources/progress.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 #include "engine/scheduler.h"
 
-#include "base/crew.h"
 #include "base/interrupt.h"
+#include "base/thread_group.h"
 #include "codec/jpeg/decoder.h"
 #include "engine/contract.h"
 #include "engine/tuner.h"
@@ -59,7 +59,7 @@ struct fl_scheduler {
     fl_recipe recipe;
     fl_loader_options options;
     fl_pool *pool;
-    fl_crew *crew;
+    fl_thread_group *crew;
     fl_fetcher *fetcher;
     worker *workers;
     int worker_count; /* 1 with no threads, for the consumer */
@@ -204,7 +204,7 @@ static void on_fetched(void *user, fl_fetch_request *request) {
                                   .read_ahead_ns = request->elapsed_ns};
     int64_t now_ns = fl_now_ns();
     fl_work_count_read(&landed->slot->work, request->elapsed_ns);
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     *landed->link = landed->next;
     if (landed->next)
         landed->next->link = landed->link;
@@ -216,7 +216,7 @@ static void on_fetched(void *user, fl_fetch_request *request) {
     count_hit(self, request->was_cached);
     land_parcel(self, landed);
     read_ahead(self);
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
 }
 
 static void drop_first_slot(fl_scheduler *self) {
@@ -239,7 +239,7 @@ static void drop_first_slot(fl_scheduler *self) {
 /* ---- Compute threads: these start and end under the lock, and work without it ---- */
 
 static int64_t start_working(fl_scheduler *self, fl_bench *bench) {
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     return bench->meter.since_ns = fl_now_ns();
 }
 
@@ -254,7 +254,7 @@ static void stop_working(fl_scheduler *self, slot *owner, fl_bench *bench, int64
     } else {
         bench->cpu_ns += meter->since_ns - start_ns;
     }
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     account(self, owner, &meter->counters, bench->index, start_ns, meter->since_ns);
     meter->counters = (fl_counters){0};
 }
@@ -273,11 +273,11 @@ static int64_t add_parcel(fl_scheduler *self, slot *owner, fl_bench *bench) {
 }
 
 static bool defer_read(fl_scheduler *self, slot *owner, int64_t index) {
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     self->is_cold = true;
     self->hits_in_a_row = 0;
     bool is_deferred = owner->is_dropped || send_parcel(self, owner, index);
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     return is_deferred;
 }
 
@@ -378,7 +378,7 @@ static void rest(fl_scheduler *self) {
     bool is_starved = self->flying_count && unfinished && unfinished->is_open;
     int64_t start_ns = fl_now_ns();
     self->resting++;
-    pthread_cond_wait(&self->has_work, &self->lock);
+    fl_cond_wait(&self->has_work, &self->lock);
     self->resting--;
     *(is_starved ? &self->starved_ns : &self->idle_ns) += fl_now_ns() - start_ns;
 }
@@ -394,14 +394,14 @@ static void run_worker(void *user, int index) {
     pool_of_thread = self->pool;
     fl_interrupt_on(&self->is_closing);
     fl_thread_yield_to_consumer();
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     while (!self->is_closing) {
         if (index >= self->active)
-            pthread_cond_wait(&self->is_needed, &self->lock);
+            fl_cond_wait(&self->is_needed, &self->lock);
         else if (!work_once(self, &self->workers[index]))
             rest(self);
     }
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     fl_interrupt_on(NULL);
 }
 
@@ -436,7 +436,7 @@ static fl_status open_window(fl_scheduler *self, fl_error *err) {
         if (each->is_open)
             continue;
         FL_TRY(fl_collator_open(&each->work.collator, each->work.job.count, self->job_size, err));
-        pthread_mutex_lock(&self->lock);
+        fl_lock(&self->lock);
         each->is_open = true;
         /* Waking a thread costs the consumer more than a tiny batch does, so in a deep window,
          * threads rest until a quarter of it is there for them. */
@@ -445,7 +445,7 @@ static fl_status open_window(fl_scheduler *self, fl_error *err) {
             watched = self->resting ? watched->next : NULL;
         if (!watched || !watched->is_made)
             pthread_cond_broadcast(&self->has_work);
-        pthread_mutex_unlock(&self->lock);
+        fl_unlock(&self->lock);
     }
     return FL_OK;
 }
@@ -455,12 +455,12 @@ bool fl_scheduler_has_job(const fl_scheduler *self) {
 }
 
 bool fl_scheduler_wants_job(fl_scheduler *self) {
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     /* One more than the window, so that a slot can be opened as soon as another is taken. */
     int64_t wanted = self->options.threads ? self->window + 1 : 1;
     if (self->is_cold)
         wanted += READ_AHEAD_SAMPLES / self->job_size;
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     return self->queued < wanted;
 }
 
@@ -485,11 +485,11 @@ static void free_slot(slot *used) {
 }
 
 static slot *find_slot(fl_scheduler *self) {
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     slot *found = self->spare;
     if (found)
         self->spare = found->next;
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     if (found)
         return found;
     found = fl_alloc_zeroed(1, sizeof *found);
@@ -525,7 +525,7 @@ fl_status fl_scheduler_submit(fl_scheduler *self, const fl_job *job, fl_error *e
         self->tuner.depth = self->tuner.least_depth = least_window(self);
     }
 
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     if (job->records) {
         fl_counters_add(&self->counters, &job->records->counters);
         added->counters = job->records->counters;
@@ -534,7 +534,7 @@ fl_status fl_scheduler_submit(fl_scheduler *self, const fl_job *job, fl_error *e
     self->last = &added->next;
     self->queued++;
     read_ahead(self);
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     /* Its caller may be away for long before it takes one. A failure will come up again then. */
     if (job->rows)
         open_window(self, NULL);
@@ -550,12 +550,12 @@ static void free_slots(slot *next) {
 }
 
 void fl_scheduler_cancel(fl_scheduler *self) {
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     while (self->first)
         drop_first_slot(self);
     slot *spare = self->spare;
     self->spare = NULL;
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     free_slots(spare);
     self->waited_ns = 0;
     self->ready_when_asked = -1;
@@ -593,9 +593,9 @@ static bool wait_for_batch(fl_scheduler *self, slot *due, int64_t until_ns) {
         return true;
     if (due->is_held) {
         due->is_held = false;
-        pthread_mutex_unlock(&self->lock);
+        fl_unlock(&self->lock);
         check_files(due);
-        pthread_mutex_lock(&self->lock);
+        fl_lock(&self->lock);
         due->is_done = true;
     }
     return hold_end_ns < until_ns;
@@ -667,7 +667,7 @@ fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out
         return fl_fail(err, FL_ERR_ARGUMENT, "no batch has been asked for");
     FL_TRY(open_window(self, err));
 
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     if (self->ready_when_asked < 0) {
         self->ready_when_asked = 0;
         for (const slot *each = due; due->is_done && each && each->is_made; each = each->next)
@@ -684,7 +684,7 @@ fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out
         due->batch = NULL;
         drop_first_slot(self);
     }
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
 
     if (status != FL_PENDING)
         self->waited_ns = 0;
@@ -700,18 +700,18 @@ fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out
 }
 
 fl_scheduler_stats fl_scheduler_read_stats(fl_scheduler *self) {
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     fl_scheduler_stats stats = {self->counters, self->window,
                                 self->options.threads ? self->active : 0};
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     return stats;
 }
 
 fl_trace fl_scheduler_swap_trace(fl_scheduler *self, size_t most) {
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     fl_trace trace = self->trace;
     self->trace = (fl_trace){.most = most};
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     return trace;
 }
 
@@ -747,29 +747,29 @@ static void close_fetcher(void *user) {
 void fl_scheduler_close(fl_scheduler *self, int64_t deadline_ns) {
     if (!self)
         return;
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     self->is_closing = true;
     pthread_cond_broadcast(&self->is_needed);
     pthread_cond_broadcast(&self->has_work);
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     fl_scheduler_cancel(self);
     self->close_deadline_ns = deadline_ns;
     if (self->crew)
-        fl_crew_dismiss(self->crew, self->close_deadline_ns, close_fetcher);
+        fl_thread_group_dismiss(self->crew, self->close_deadline_ns, close_fetcher);
     else
         close_fetcher(self);
 }
 
 static fl_status start_threads(fl_scheduler *self, fl_error *err) {
     self->workers = fl_alloc_zeroed((size_t)self->worker_count, sizeof *self->workers);
-    self->crew = fl_crew_create("feedline", self->options.threads, run_worker, self);
+    self->crew = fl_thread_group_create("feedline", self->options.threads, run_worker, self);
     self->fetcher = fl_fetcher_create(on_fetched, self);
     if (!self->workers || !self->crew || !self->fetcher)
         return fl_fail_memory(err);
     for (int i = 0; i < self->worker_count; i++)
         self->workers[i].bench.index = i;
     for (int i = 0; i < self->options.threads; i++)
-        FL_TRY(fl_crew_grow(self->crew, err));
+        FL_TRY(fl_thread_group_grow(self->crew, err));
     return FL_OK;
 }
 

@@ -8,8 +8,8 @@
 #define FL_ENGINE_SCHEDULER_H
 
 #include "data/batch.h"
-#include "dataset/dataset.h"
 #include "engine/trace.h"
+#include "pipeline/dataset.h"
 
 typedef struct fl_scheduler fl_scheduler;
 

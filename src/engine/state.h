@@ -31,7 +31,7 @@
 #include "base/text.h"
 #include "data/strings.h"
 #include "order/schedule.h"
-#include "source/table.h"
+#include "sources/table.h"
 
 typedef struct fl_state {
     uint64_t seed;

@@ -3,10 +3,10 @@
 #ifndef FL_ENGINE_WORK_H
 #define FL_ENGINE_WORK_H
 
-#include "dataset/dataset.h"
 #include "engine/collate.h"
-#include "storage/fetch.h"
-#include "storage/local/mapped.h"
+#include "io/fetch.h"
+#include "local/mapped.h"
+#include "pipeline/dataset.h"
 
 /* What all the batches of a loader share. */
 typedef struct fl_recipe {

@@ -1,7 +1,7 @@
 #include "ops/parts.h"
 
 #include "data/roles.h"
-#include "source/json.h"
+#include "sources/json.h"
 
 #include <string.h>
 
@@ -79,8 +79,8 @@ static fl_status take_event(void *user, const fl_json_event *event, fl_error *er
     return FL_OK;
 }
 
-/* Reads the outline that python/feedline/_outline.py puts after a pickle, and lays out. False if
- * there is none. */
+/* Reads the outline that python/feedline/_base/outline.py puts after a pickle, and lays out. False
+ * if there is none. */
 static bool visit_outline(const char *name, const fl_value *value, fl_part_visitor visit,
                           void *user) {
     static const char mark[8] = {'o', 'u', 't', 'l', 'i', 'n', 'e', '1'};

@@ -6,12 +6,12 @@
 #define FL_OPS_VIEW_H
 
 #include "base/meter.h"
+#include "cache/keyed.h"
 #include "codec/image.h"
 #include "data/value.h"
 #include "kernels/pad.h"
 #include "kernels/render.h"
 #include "ops/annotations.h"
-#include "storage/cache/keyed.h"
 
 /* What a thread lends to operations. */
 typedef struct fl_tools {

@@ -2,7 +2,7 @@
 #ifndef FL_ORDER_RECORDS_H
 #define FL_ORDER_RECORDS_H
 
-#include "source/table.h"
+#include "sources/table.h"
 
 /* It does not change once it has left its reader. Any thread may release it. */
 typedef struct fl_record {

@@ -59,11 +59,11 @@ static fl_status hold_table(fl_ticketer *ticketer, fl_cycle *cycle, fl_prepared 
         fl_prepared_release(*held);
         *held = NULL;
         fl_prepared **kept = &ticketer->prepared[cycle->number & 1];
-        pthread_mutex_lock(&ticketer->lock);
+        fl_lock(&ticketer->lock);
         fl_status status = prepare(ticketer->order, cycle, kept, err);
         if (status == FL_OK)
             fl_ref(&(*held = *kept)->refs);
-        pthread_mutex_unlock(&ticketer->lock);
+        fl_unlock(&ticketer->lock);
         FL_TRY(status);
     }
     cycle->table = (*held)->table;

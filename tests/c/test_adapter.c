@@ -1,8 +1,8 @@
 /* What only the PyTorch adapter and the way to a device use. */
 #include "base/thread.h"
-#include "dataset/single.h"
 #include "engine/loader.h"
-#include "source/images.h"
+#include "pipeline/single.h"
+#include "sources/files/images.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 #include "support/image_files.h"

@@ -1,6 +1,6 @@
-#include "storage/cache/entry.h"
-#include "storage/cache/room.h"
-#include "storage/local/mapped.h"
+#include "cache/entry.h"
+#include "cache/room.h"
+#include "local/mapped.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 

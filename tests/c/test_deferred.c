@@ -1,7 +1,7 @@
 #include "base/random.h"
 #include "codec/libjpeg.h"
 #include "kernels/tensor.h"
-#include "ops/deferred.h"
+#include "ops/image/deferred.h"
 #include "support/check.h"
 #include "support/guarded.h"
 #include "support/image_files.h"

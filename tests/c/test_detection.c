@@ -1,6 +1,6 @@
 #include "data/value.h"
 #include "kernels/masks.h"
-#include "source/coco/shapes.h"
+#include "sources/coco/shapes.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 #include "support/image_files.h"

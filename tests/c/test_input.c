@@ -1,4 +1,4 @@
-#include "storage/input.h"
+#include "io/input.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 

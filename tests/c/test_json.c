@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "source/json.h"
+#include "sources/json.h"
 #include "support/check.h"
 
 #include <math.h>

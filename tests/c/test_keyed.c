@@ -1,6 +1,6 @@
 #include "base/thread.h"
-#include "storage/cache/keyed.h"
-#include "storage/cache/room.h"
+#include "cache/keyed.h"
+#include "cache/room.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 

@@ -4,7 +4,7 @@
 #include "support/tables.h"
 
 #include "base/thread.h"
-#include "storage/local/mapped.h"
+#include "local/mapped.h"
 
 #include <stdio.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 #include "base/interrupt.h"
-#include "storage/probe.h"
+#include "io/probe.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 

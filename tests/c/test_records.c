@@ -1,5 +1,5 @@
 /* TFRecord, LMDB, lines and cache() through the C API, with files that are written out here. */
-#include "source/records/crc32c.h"
+#include "sources/records/crc32c.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 #include "support/tables.h"

@@ -1,6 +1,6 @@
 /* A split takes its labels from the training set beside it. */
-#include "source/coco/table.h"
-#include "source/images.h"
+#include "sources/coco/table.h"
+#include "sources/files/images.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 #include "support/tables.h"

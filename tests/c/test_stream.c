@@ -1,5 +1,5 @@
 /* Streams and the orders that plan, under the sanitizers and with failing allocations. */
-#include "dataset/dataset.h"
+#include "pipeline/dataset.h"
 #include "support/check.h"
 
 #include <string.h>

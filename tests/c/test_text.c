@@ -5,9 +5,9 @@
 #include "support/tables.h"
 
 #include "kernels/widen.h"
-#include "source/text/column.h"
-#include "source/text/pack_plan.h"
-#include "source/text/tokens.h"
+#include "sources/text/column.h"
+#include "sources/text/pack_plan.h"
+#include "sources/text/tokens.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* Folder tiers, the pace of reads and local revisions, and then whole reads from a small server. */
-#include "storage/fetch.h"
-#include "storage/local/file.h"
-#include "storage/pace.h"
-#include "storage/store.h"
-#include "storage/tiers/shelf.h"
+#include "io/fetch.h"
+#include "io/pace.h"
+#include "io/store.h"
+#include "io/tiers/shelf.h"
+#include "local/file.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 

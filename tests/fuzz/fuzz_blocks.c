@@ -1,6 +1,6 @@
 /* The input is a script that uses a folder tier and damages its files in between. Whatever it does,
  * a read must give the object's own bytes at that revision, or miss. */
-#include "storage/tiers/shelf.h"
+#include "io/tiers/shelf.h"
 #include "support/cache_sandbox.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The input is a COCO file. One that is accepted must give a valid index, whose shapes all draw. */
-#include "source/coco/reader.h"
+#include "sources/coco/reader.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* The input is a stored COCO index whose checksum held. One that is accepted must be safe to use.
  */
-#include "source/coco/index.h"
+#include "sources/coco/index.h"
 
 static uint64_t use(const fl_coco_index *index) {
     uint64_t hash = 0;

@@ -1,6 +1,6 @@
 /* The input is a script that uses a store and damages its files in between. Whatever it does, a get
  * must give exactly what was put, or miss. */
-#include "storage/cache/keyed.h"
+#include "cache/keyed.h"
 #include "support/cache_sandbox.h"
 
 #include <fcntl.h>

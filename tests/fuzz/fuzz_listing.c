@@ -1,5 +1,5 @@
 /* The input is a stored listing whose checksum held. One that is accepted must be safe to use. */
-#include "source/listing.h"
+#include "sources/files/listing.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* The input is a byte of options and a manifest. It must give rows that agree with their schema, or
  * an error that names the file. */
-#include "source/images.h"
-#include "source/unicode.h"
-#include "storage/store.h"
+#include "io/store.h"
+#include "sources/files/images.h"
+#include "sources/unicode.h"
 #include "support/cache_sandbox.h"
 #include "support/tables.h"
 

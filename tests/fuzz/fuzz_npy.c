@@ -1,5 +1,5 @@
 /* The input is a .npy file. Every row of one that is accepted must lie within it. */
-#include "source/npy.h"
+#include "sources/arrays/npy.h"
 
 #include <stdlib.h>
 

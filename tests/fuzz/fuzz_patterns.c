@@ -1,5 +1,5 @@
 /* The input is a pattern. No text that it stands for is longer than itself. */
-#include "source/shards/patterns.h"
+#include "sources/shards/patterns.h"
 
 #include <stdlib.h>
 #include <string.h>

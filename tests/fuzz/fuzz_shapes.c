@@ -1,5 +1,5 @@
 /* The input is a width, a height, and bytes that serve as a stored shape and as compressed runs. */
-#include "source/coco/shapes.h"
+#include "sources/coco/shapes.h"
 
 #include <stdlib.h>
 

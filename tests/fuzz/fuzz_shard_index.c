@@ -1,7 +1,7 @@
 /* The input is a stored index. Checksums would stop nearly all changes, so it is also taken as the
  * body of one shard, and stored with the right ones. No span may leave its shard. */
 #include "base/hash.h"
-#include "source/shards/index.h"
+#include "sources/shards/index.h"
 
 #include <stdlib.h>
 #include <string.h>

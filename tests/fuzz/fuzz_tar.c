@@ -1,6 +1,6 @@
 /* The input is a shard, compressed or not. Whatever is framed must have the digest that an index
  * would hold, and be safe to parse and to describe. */
-#include "source/shards/webdataset.h"
+#include "sources/shards/webdataset.h"
 
 #include <stdlib.h>
 

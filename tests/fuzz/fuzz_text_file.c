@@ -1,7 +1,7 @@
 /* The input is a file of text to tokenize, which is read as lines and as JSON Lines. Every text
  * must be UTF-8, and plain lines hold no line feed. */
-#include "source/text/text_file.h"
-#include "source/unicode.h"
+#include "sources/text/text_file.h"
+#include "sources/unicode.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The input is a chunk of the cache of tokenized text. The rows of one that is accepted must fill
  * its end. */
-#include "source/text/chunk.h"
+#include "sources/text/chunk.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* The input is the size of a .bin file (u64), and then its .idx file. The documents of one that is
  * accepted must fill the .bin file end to end, with whole tokens. */
-#include "source/text/token_index.h"
+#include "sources/text/token_index.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -14,7 +14,7 @@ from functools import cached_property
 from types import ModuleType
 
 import feedline
-from feedline import _cli
+from feedline._tools import cli
 
 PROTOCOLS = {"init", "call", "len", "bool", "iter", "next", "getitem", "enter", "exit"}
 
@@ -82,9 +82,9 @@ def names(module: ModuleType) -> dict[str, str]:
 
 def flags() -> dict[str, str]:
     record = {}
-    for words, (module, _) in _cli.COMMANDS.items():
+    for words, (module, _) in cli.COMMANDS.items():
         parser = argparse.ArgumentParser(add_help=False)
-        importlib.import_module(f"feedline._cli.{module}").add_arguments(parser)
+        importlib.import_module(f"feedline._tools.cli.{module}").add_arguments(parser)
         command, places = " ".join(["$ feedline", *words]), itertools.count(1)
         record[command] = "command"
         for action in parser._actions:

@@ -2,15 +2,15 @@
 
 import contextlib
 
-from feedline import _deferred
-from feedline._deferred import counts
+from feedline._workers import deferred
+from feedline._workers.deferred import counts
 
 
 @contextlib.contextmanager
 def deferring():
     """Gives the counts, which are complete afterwards."""
     tally = counts.Counts()
-    installer = _deferred.Installer()
+    installer = deferred.Installer()
     installer.catch_up()
     try:
         yield tally

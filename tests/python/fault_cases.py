@@ -16,7 +16,8 @@ import token_files
 from pipelines import MEAN, STD, encoded, noise, numbers, training
 
 import feedline as fl
-from feedline import _cli, ops
+from feedline import ops
+from feedline._tools import cli
 
 ROWS = 8
 
@@ -98,7 +99,7 @@ def write_data(root):
 def command(*words):
     """Runs the command line, but lets its exceptions through."""
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        assert _cli._run([*map(str, words), "--json"]) == 0
+        assert cli._run([*map(str, words), "--json"]) == 0
 
 
 class Place(NamedTuple):

@@ -30,7 +30,9 @@ from feedline import _core
 NEVER = 2**40
 SHIM_FAULTS = {"system": 1, "thread": 2, "full": 3, "kill": 4}
 TRIAL_SECONDS = 60
-LATE_IMPORTS = "numpy.ma sentencepiece PIL.BmpImagePlugin feedline._cli.index feedline._cli.pack"
+LATE_IMPORTS = (
+    "numpy.ma sentencepiece PIL.BmpImagePlugin feedline._tools.cli.index feedline._tools.cli.pack"
+)
 
 
 class Trial(NamedTuple):

@@ -12,7 +12,7 @@ from numbered_shards import numbered
 from resuming_job import from_every_step
 
 import feedline as fl
-from feedline import _loader
+from feedline._loading import loader as _loader
 
 sys.path.insert(0, str(EXAMPLES))
 FOLDER = Path(sys.argv[1])

@@ -17,7 +17,7 @@ from launching import record
 from numbered_shards import labels, numbered
 
 import feedline as fl
-from feedline import _agreement
+from feedline._loading import agreement
 
 FOLDER = Path(sys.argv[1])
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -139,7 +139,7 @@ def disagreements():
     # Made outside any loop, these need no collective to be told from loaders in another order.
     outcome("seed, at once", lambda: next(iter(fl.Loader(data, seed=200 + RANK))))
     outcome("length, at once", lambda: next(iter(fl.Loader(rows(80 + is_odd).batch(2)))))
-    _agreement.PATIENCE_SECONDS["first"] = 0.1
+    agreement.PATIENCE_SECONDS["first"] = 0.1
     outcome("late", late)
 
 
@@ -216,7 +216,7 @@ def harmless_programs():
     outcome("groups with their own data", groups_with_their_own_data)
     for name, program in programs.items():
         outcome(name, program)
-    _agreement.PATIENCE_SECONDS.update(first=0.1, step=0.1)
+    agreement.PATIENCE_SECONDS.update(first=0.1, step=0.1)
     for program in (one_rank_alone, looks, one_rank_with_collectives):
         outcome(program.__name__.replace("_", " "), program)
 
@@ -250,7 +250,7 @@ def shares_that_would_pass_for_the_whole():
     outcome("other items", lambda: items([*range(38), *([38, 39] if RANK else [39, 38])]))
     used = fl.Loader(rows(51).batch(4))
     list(used)
-    _agreement.PATIENCE_SECONDS.update(first=0.1, step=0.1, share=0.3)
+    agreement.PATIENCE_SECONDS.update(first=0.1, step=0.1, share=0.3)
     outcome("evaluation on one rank", lambda: evaluation(fl.Loader(rows(53).batch(4))))
     outcome("second pass on one rank", lambda: evaluation(used))
     outcome("dispatch from one rank", dispatch)
@@ -258,8 +258,8 @@ def shares_that_would_pass_for_the_whole():
 
 def be_patient():
     """However busy the machine is, a meeting that all ranks attend is not called off."""
-    _agreement.PATIENCE_SECONDS.update(first=60, step=60, share=60)
-    _agreement._board = None
+    agreement.PATIENCE_SECONDS.update(first=60, step=60, share=60)
+    agreement._board = None
 
 
 def resumable():

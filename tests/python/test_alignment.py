@@ -11,7 +11,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline import ops
-from feedline._cli import main
+from feedline._tools.cli import main
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 20, 28, 3), np.uint8)
 BOXES = np.tile(np.float32([[2, 3, 9, 11]]), (24, 1, 1))

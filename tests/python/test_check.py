@@ -15,7 +15,7 @@ from token_files import write_indexed
 
 import feedline as fl
 from feedline import ops
-from feedline._cli import main
+from feedline._tools.cli import main
 
 SECRET = "patient-4711"
 

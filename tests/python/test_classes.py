@@ -8,7 +8,7 @@ import unicodedata
 import pytest
 
 import feedline as fl
-from feedline._cli import main
+from feedline._tools.cli import main
 
 ALL = ["ant", "bee", "cat"]
 

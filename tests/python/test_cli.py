@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline._cli import COMMANDS, main
+from feedline._tools.cli import COMMANDS, main
 
 PHOTOS = 12
 COLOUR = (200, 90, 30)
@@ -176,7 +176,7 @@ def test_only_sample_images_need_pillow(photos):
 
 
 def test_sample_images_are_distinct_and_as_heavy_as_photos(tmp_path, monkeypatch):
-    from feedline._cli import _samples
+    from feedline._tools.cli import _samples
 
     monkeypatch.setattr(_samples, "_PAINTINGS", 8)
     _samples.write_samples(tmp_path / "samples", 20)
@@ -200,7 +200,7 @@ def test_ctrl_c_is_clean(tmp_path):
 
 
 def test_a_terminal_gets_a_bar(monkeypatch):
-    from feedline._cli import _progress
+    from feedline._tools.cli import _progress
 
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(_progress, "_TERMINAL_PERIOD_SECONDS", 0)

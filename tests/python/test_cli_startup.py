@@ -6,8 +6,8 @@ import json
 import pytest
 from PIL import Image
 
-from feedline._cli import main
-from feedline._cli.startup import interval_95
+from feedline._tools.cli import main
+from feedline._tools.cli.startup import interval_95
 
 HEADER = (
     "loader,total_mb,num_strings,string_bytes,num_workers,start_method,"
@@ -76,7 +76,7 @@ def test_strings_too_short_to_be_distinct_are_refused(tmp_path, capsys):
 
 @pytest.mark.parametrize("string_bytes", [2, 8, 64])
 def test_the_strings_are_distinct(string_bytes):
-    from feedline._cli._startup_trial import distinct_strings
+    from feedline._tools.cli._startup_trial import distinct_strings
 
     strings = distinct_strings(1000, string_bytes)
     assert len(set(strings)) == 1000

@@ -14,7 +14,8 @@ from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 from pipelines import png_chunk
 
 import feedline as fl
-from feedline import _pillow, ops
+from feedline import ops
+from feedline._base import pillow as _pillow
 
 MODES = ("rgb", "gray", "unchanged")
 ORIENTATION = 0x0112

@@ -25,8 +25,8 @@ from torchvision.transforms import v2
 
 import feedline as fl
 from feedline import _core
-from feedline._deferred import counts, images
-from feedline._deferred.geometry import HAS_EXACT_FLOATS
+from feedline._workers.deferred import counts, images
+from feedline._workers.deferred.geometry import HAS_EXACT_FLOATS
 from feedline.torch import DataLoader
 
 pytestmark = pytest.mark.filterwarnings(
@@ -173,7 +173,7 @@ def decoded(monkeypatch):
         return real(source, crop, *others)
 
     monkeypatch.setattr(_core, "render_deferred", render)
-    monkeypatch.setattr("feedline._deferred.view.Jpeg._usual_demand", 0.0)
+    monkeypatch.setattr("feedline._workers.deferred.view.Jpeg._usual_demand", 0.0)
     return crops
 
 
@@ -332,7 +332,7 @@ def test_a_method_that_the_program_replaced_is_still_called(monkeypatch):
 
 def test_opencv_gives_its_own_pixels(tmp_path, monkeypatch):
     for name in ("_MIN_CODED_BYTES", "_MIN_FILE_BYTES"):  # these files are small, to be quick
-        monkeypatch.setattr(f"feedline._deferred.opencv.{name}", 1)
+        monkeypatch.setattr(f"feedline._workers.deferred.opencv.{name}", 1)
     rng, path = random.Random(0), str(tmp_path / "image.jpg")
     little_endian = b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0"
     files = [*clean_jpegs(), *other_files(), encode(picture(40, 30), exif=little_endian), b""]

@@ -13,7 +13,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from feedline import _core
-from feedline._deferred import counts
+from feedline._workers.deferred import counts
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 from deferring import deferring, total
 from pillow_programs import Program
 
-from feedline._deferred import counts
+from feedline._workers.deferred import counts
 
 PROGRAMS = int(os.environ.get("FEEDLINE_TEST_PROGRAMS", "1600"))
 GROUPS = 8
@@ -15,7 +15,7 @@ GROUPS = 8
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_random_programs_see_no_difference(group, tmp_path, monkeypatch):
     if group % 2 == 0:  # files of a few pixels try the edges of our decoder
-        monkeypatch.setattr("feedline._deferred.files.MIN_PIXELS", 0)
+        monkeypatch.setattr("feedline._workers.deferred.files.MIN_PIXELS", 0)
     seeds, path = range(group, PROGRAMS, GROUPS), tmp_path / "image.jpg"
     expected = [Program(seed, path).run() for seed in seeds]
     with deferring() as tally:

@@ -20,7 +20,8 @@ from launching import HERE, QUIET_AND_LOCAL
 from manual import PAGES, ROOT
 
 import feedline as fl
-from feedline import _cli, ops
+from feedline import ops
+from feedline._tools import cli
 
 NOT_RUN = [("loader.md", "it needs a GPU.")]
 WORLD_OF_ONE = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
@@ -173,9 +174,9 @@ def test_every_option_is_mentioned():
 
 def test_every_command_and_flag_is_mentioned():
     names = set()
-    for words, (module, _) in _cli.COMMANDS.items():
+    for words, (module, _) in cli.COMMANDS.items():
         parser = argparse.ArgumentParser()
-        importlib.import_module(f"feedline._cli.{module}").add_arguments(parser)
+        importlib.import_module(f"feedline._tools.cli.{module}").add_arguments(parser)
         names |= {" ".join(["feedline", *words]), *re.findall(r"--[\w-]+", parser.format_usage())}
     assert unmentioned(names) == []
 

@@ -22,8 +22,8 @@ from torchvision import datasets, transforms
 import feedline as fl
 import feedline.torch
 from feedline import _core, ops
-from feedline._cli import main
-from feedline._doctor import gpu
+from feedline._tools.cli import main
+from feedline._tools.doctor import gpu
 
 HOSTILE = "<script>alert(1)<\\script>\"'&amp;<img src=x onerror=y>\x1b[2J\udcff"
 

@@ -20,7 +20,7 @@ from fault_lab import HARMS, Files, Lab, Trial, attempt, on_small_disk
 from test_remote_sources import make_public
 
 import feedline as fl
-from feedline._cli import cache
+from feedline._tools.cli import cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the shim needs glibc")
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from feedline._generators import find_generators, reseed
-from feedline._objects import walk
+from feedline._pipeline.generators import find_generators, reseed
+from feedline._pipeline.objects import walk
 
 NAMED = np.random.default_rng(0)
 UNNAMED = np.random.default_rng(0)

@@ -13,7 +13,7 @@ import tokenizers
 from tars import classes, numbered, tar_bytes, write_shards
 
 import feedline as fl
-from feedline._cli import main
+from feedline._tools.cli import main
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"a" * 64 + b"\nsize 12345\n"
 

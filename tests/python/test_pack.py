@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline._cli import main
+from feedline._tools.cli import main
 
 CLASSES = ["back\\slash", "cat", "new\nline"]
 COUNT = 14

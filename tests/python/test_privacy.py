@@ -12,7 +12,7 @@ from token_files import word_tokenizer
 
 import feedline as fl
 from feedline import ops
-from feedline._cli import main
+from feedline._tools.cli import main
 
 FILL_THE_CACHE = """
 import os, sys, feedline as fl

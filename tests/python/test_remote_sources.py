@@ -19,7 +19,7 @@ from numbered_shards import write_shards
 from tfrecord.writer import TFRecordWriter
 
 import feedline as fl
-from feedline import _paths
+from feedline._base import paths
 
 TREE = [
     "a/2.jpg",
@@ -298,7 +298,7 @@ def test_no_secret_is_shown_or_stored(bucket, tmp_path, monkeypatch):
 
 def test_a_slow_listing_shows_on_a_terminal(bucket, proxy, monkeypatch, capfd):
     bucket.put("cat/1.jpg", b"1")
-    monkeypatch.setattr(_paths, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(paths, "_QUIET_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     fl.image_folder(bucket.uri)
     assert capfd.readouterr().err == ""

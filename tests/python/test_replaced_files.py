@@ -16,7 +16,7 @@ from token_files import word_tokenizer
 
 import feedline as fl
 from feedline import ops
-from feedline._cli import main
+from feedline._tools.cli import main
 
 
 def put(path, content, how="in place"):

@@ -16,8 +16,8 @@ from tars import classes, is_stream, numbered, tar_bytes, write_shards
 
 import feedline as fl
 from feedline import _core
-from feedline._cli import main
-from feedline._cli._data import shard_names
+from feedline._tools.cli import main
+from feedline._tools.cli._data import shard_names
 
 COUNTS = [40, 0, 33, 1, 70]
 ALL = list(range(sum(COUNTS)))

@@ -19,7 +19,9 @@ from PIL import Image
 from token_files import column, piece_model, sentences, word_tokenizer, write_indexed, write_lines
 
 import feedline as fl
-from feedline import _core, _text, _tokenizers, ops
+from feedline import _core, ops
+from feedline._sources import text as _text
+from feedline._sources import tokenizers
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LINES = sentences(50)
@@ -35,13 +37,13 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def calls(monkeypatch):
     """The thread and the number of texts of each call of a tokenizer."""
-    seen, encode = [], _tokenizers._Engine.encode
+    seen, encode = [], tokenizers._Engine.encode
 
     def counting(self, texts, threads=-1):
         seen.append((threading.get_ident(), len(texts)))
         return encode(self, texts, threads)
 
-    monkeypatch.setattr(_tokenizers._Engine, "encode", counting)
+    monkeypatch.setattr(tokenizers._Engine, "encode", counting)
     return seen
 
 
@@ -205,14 +207,14 @@ def test_the_cache_is_keyed_by_the_text_and_the_tokenizer(tmp_path, text, cache,
 
 
 def test_those_who_start_together_tokenize_once(text, monkeypatch):
-    seen, encode = [], _tokenizers._Engine.encode
+    seen, encode = [], tokenizers._Engine.encode
 
     def slow(self, texts):
         seen.append(texts)
         time.sleep(0.2)
         return encode(self, texts)
 
-    monkeypatch.setattr(_tokenizers._Engine, "encode", slow)
+    monkeypatch.setattr(tokenizers._Engine, "encode", slow)
     own = word_tokenizer()
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(lambda _: column(fl.lines(text, tokenizer=own)), range(3)))
@@ -230,7 +232,7 @@ def test_it_works_without_a_cache_and_tells_its_progress(text, monkeypatch, capl
 
 
 def test_a_tokenizers_failure_reaches_the_caller(text, cache, monkeypatch):
-    monkeypatch.setattr(_tokenizers._Engine, "encode", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(tokenizers._Engine, "encode", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fl.lines(text, tokenizer=word_tokenizer())
     assert not list(cache.glob("*/*.fl-entry"))

@@ -20,7 +20,7 @@ import servers
 from pipelines import write_folder
 
 import feedline as fl
-from feedline._cli import main
+from feedline._tools.cli import main
 
 OBJECTS = 80
 OBJECT_BYTES = 60_000

@@ -9,10 +9,10 @@ from itertools import product
 import pytest
 
 import feedline as fl
-from feedline._cli import COMMANDS
-from feedline._doctor.figures import STAGES, Gpu, Measurements, Reads, Run, Storage
-from feedline._doctor.remedies import remedies
-from feedline._doctor.verdict import CAUSES, judge
+from feedline._tools.cli import COMMANDS
+from feedline._tools.doctor.figures import STAGES, Gpu, Measurements, Reads, Run, Storage
+from feedline._tools.doctor.remedies import remedies
+from feedline._tools.doctor.verdict import CAUSES, judge
 
 GB = 10**9
 SAMPLE_BYTES = 110_000

@@ -1,4 +1,4 @@
-"""Decodes, crops and resizes JPEGs on a device, by the orders that src/ops/defer.c writes."""
+"""Decodes, crops and resizes JPEGs on a device, by the orders that src/ops/image/defer.c writes."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import torch
 from torch.nn.functional import interpolate
 
 from feedline import _core, ops
-from feedline._errors import SampleError
-from feedline._values import to_torch
+from feedline._base.errors import SampleError
+from feedline._base.values import to_torch
 
 _HEADER = struct.Struct("=14i")
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline._dataset import Dataset
-from feedline._values import to_torch
+from feedline._base.values import to_torch
+from feedline._pipeline.dataset import Dataset
 
 from . import pinning
 from .offload import Offload, What, check_offload

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import torch
 
-from feedline._dataset import ROWS_AND_ORDER, Dataset
-from feedline._sources import concat, mix
-from feedline._steps import Op
+from feedline._pipeline.dataset import ROWS_AND_ORDER, Dataset
+from feedline._pipeline.steps import Op
+from feedline._sources.arrays import concat, mix
 
 from . import decoding
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from feedline._values import to_torch
+from feedline._base.values import to_torch
 
 from .sending import is_dense, map_leaves
 

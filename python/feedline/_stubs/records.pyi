@@ -1,5 +1,5 @@
 from feedline._core import DatasetHandle
-from feedline._shards import Shards
+from feedline._sources.shards import Shards
 
 def tfrecord(shards: Shards, features: tuple[bytes, ...] | None, raw: bool, /) -> DatasetHandle: ...
 def lines(shards: Shards, format: int, fields: tuple[bytes, ...] | None, /) -> DatasetHandle: ...

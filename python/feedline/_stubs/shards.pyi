@@ -1,7 +1,7 @@
 from collections.abc import Callable
 
 from feedline._core import DatasetHandle
-from feedline._shards import Shards
+from feedline._sources.shards import Shards
 
 def webdataset(shards: Shards, decode: bool, /) -> DatasetHandle: ...
 def find_shards(shards: Shards, /) -> list[str]: ...

@@ -14,8 +14,9 @@ from collections.abc import Iterable
 from multiprocessing.context import BaseContext
 from typing import Any
 
-from .. import _deferred
-from .._deferred import counts
+from feedline._workers import deferred
+from feedline._workers.deferred import counts
+
 from . import descriptors, pickling
 from .blocks import BlockReader
 from .channel import Channel
@@ -82,7 +83,7 @@ class Crew:
     ) -> None:
         """`tally` gets the workers' counts of deferred images, as their answers are taken."""
         tally = counts.Counts() if tally is None else tally
-        _deferred.import_parts()
+        deferred.import_parts()
         self._pid = os.getpid()
         self._inquest = threading.Lock()  # several threads may each find a worker dead
         self._is_dismissed = False

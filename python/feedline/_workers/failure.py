@@ -7,7 +7,7 @@ import pickle
 import traceback
 from dataclasses import dataclass
 
-from feedline._format import printable
+from feedline._base.format import printable
 
 
 class WorkerDiedError(RuntimeError):

@@ -7,7 +7,8 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from .._deferred.counts import Counts
+from feedline._workers.deferred.counts import Counts
+
 from .crew import Crew, Worker
 from .failure import PoolClosedError, WorkerDiedError
 from .launch import default_context

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from .. import _deferred
-from .._deferred import counts
+from feedline._workers import deferred
+from feedline._workers.deferred import counts
+
 from . import descriptors, pickling
 from .blocks import BlockWriter
 from .channel import Channel
@@ -75,8 +76,8 @@ def serve(seat: Seat, get_job: Callable[[], Job]) -> None:
         job.start(seat.worker_id, blocks)
     except Exception as error:
         job = Failure.of(error)
-    installer = _deferred.Installer()  # after start(), which may set its switch
-    if _deferred.is_on():
+    installer = deferred.Installer()  # after start(), which may set its switch
+    if deferred.is_on():
         keep_heap()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:

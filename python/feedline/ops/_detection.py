@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedline._steps import Op
+from feedline._pipeline.steps import Op
 from feedline.ops._image import _filter_name
 
 __all__ = [

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from feedline import _core
-from feedline._steps import Op, _busy_threads
-from feedline._tokenizers import Token, Tokenizer
-from feedline._values import encode
+from feedline._base.values import encode
+from feedline._pipeline.steps import Op, _busy_threads
+from feedline._sources.tokenizers import Token, Tokenizer
 
 if TYPE_CHECKING:
     from feedline._core import DatasetHandle

@@ -15,10 +15,10 @@ import numpy as np
 import ray
 
 from feedline import _core
-from feedline._draws import loop_paused
-from feedline._errors import SampleError
-from feedline._loader import Loader
-from feedline._process_steps import _Raised
+from feedline._base.errors import SampleError
+from feedline._loading.loader import Loader
+from feedline._pipeline.draws import loop_paused
+from feedline._pipeline.process_steps import _Raised
 from feedline._workers.failure import Failure
 
 from . import _recipe

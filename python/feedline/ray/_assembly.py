@@ -13,8 +13,8 @@ from feedline import _core
 
 if TYPE_CHECKING:
     from feedline._core import Batch, DatasetHandle, LoaderHandle
-    from feedline._dataset import Dataset
-    from feedline._process_steps import _Raised
+    from feedline._pipeline.dataset import Dataset
+    from feedline._pipeline.process_steps import _Raised
 
     from ._actor import Part
 

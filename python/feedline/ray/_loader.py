@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
-from feedline import _core, _loader
-from feedline._dataset import Dataset
-from feedline._errors import SampleError, report_notices
-from feedline._values import at_least
+from feedline import _core
+from feedline._base.errors import SampleError, report_notices
+from feedline._base.values import at_least
+from feedline._loading import loader
+from feedline._pipeline.dataset import Dataset
 
 from . import _recipe, _session
 from ._assembly import Assembly, Made
@@ -54,7 +55,7 @@ def _fitting_threads(workers: int) -> int:
     return 1
 
 
-class Loader(_loader.Loader):
+class Loader(loader.Loader):
     """`fl.Loader`, with the same batches and states, whose work is done by `workers` Ray actors.
 
     It uses the Ray that this process is connected to, or the cluster at RAY_ADDRESS, or else

@@ -10,10 +10,10 @@ from typing import Any
 from ray import cloudpickle
 
 from feedline import _core
-from feedline._dataset import ROWS_AND_ORDER, Dataset
-from feedline._errors import SampleError
-from feedline._sources import concat, mix
-from feedline._steps import Op
+from feedline._base.errors import SampleError
+from feedline._pipeline.dataset import ROWS_AND_ORDER, Dataset
+from feedline._pipeline.steps import Op
+from feedline._sources.arrays import concat, mix
 
 _PROBED_ROWS = 4
 _PROBED_SOURCES = 8

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._objects import has_own_attributes, is_data, members_of, walk
+from feedline._pipeline.objects import has_own_attributes, is_data, members_of, walk
+
 from ._holdings import DatasetHoldings
 from ._randomness import capture, was_seeded
 

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
-from .._dataset_epochs import kept_epoch, parts_with_epochs
-from .._generators import global_generators
-from .._objects import has_own_attributes, is_generator, walk
+from feedline._pipeline.dataset_epochs import kept_epoch, parts_with_epochs
+from feedline._pipeline.generators import global_generators
+from feedline._pipeline.objects import has_own_attributes, is_generator, walk
+
 from ._plain import from_plain, to_plain
 from ._randomness import SHARED
 from ._samplers import chain_of

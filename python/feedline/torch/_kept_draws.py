@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._objects import has_own_attributes, is_generator
+from feedline._pipeline.objects import has_own_attributes, is_generator
 
 _ENTRIES = ("__getitem__", "__getitems__", "__getattr__", "__len__", "__call__", "forward")
 _CACHES = (functools.cached_property, type(functools.cache(abs)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._fit_loop import loaders_of, running_loop, take_forgotten_state
+from feedline._loading.fit_loop import loaders_of, running_loop, take_forgotten_state
 
 
 def is_running() -> bool:

@@ -11,10 +11,11 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils.data import Dataset, IterableDataset, Sampler
 
-from .._deferred import counts
-from .._device import pinning
-from .._device.offload import check_offload
-from .._device.sending import check_device
+from feedline._device import pinning
+from feedline._device.offload import check_offload
+from feedline._device.sending import check_device
+from feedline._workers.deferred import counts
+
 from . import _accelerate, _lightning
 from ._executor import Executor, Fetcher
 from ._holdings import sampler_chain

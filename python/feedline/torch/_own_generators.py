@@ -22,8 +22,9 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from .._generators import reseed
-from .._objects import has_own_attributes, is_generator
+from feedline._pipeline.generators import reseed
+from feedline._pipeline.objects import has_own_attributes, is_generator
+
 from ._executor import Fetcher
 from ._holdings import HELD, DatasetHoldings
 from ._kept_draws import may_keep_draws

@@ -22,10 +22,11 @@ import torch
 from torch.utils.data import graph_settings
 from torch.utils.data._utils import worker as torch_worker
 
-from .._deferred import counts
-from .._workers.blocks import BlockWriter
-from .._workers.crew import Crew, Worker
-from .._workers.failure import Failure, WorkerDiedError
+from feedline._workers.blocks import BlockWriter
+from feedline._workers.crew import Crew, Worker
+from feedline._workers.deferred import counts
+from feedline._workers.failure import Failure, WorkerDiedError
+
 from . import _changes, _own_generators
 from ._executor import (
     Exhausted,

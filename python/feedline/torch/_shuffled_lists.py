@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._objects import has_own_attributes, is_data, items_of
+from feedline._pipeline.objects import has_own_attributes, is_data, items_of
+
 from . import _checksums
 
 Orders = dict[str, Any]

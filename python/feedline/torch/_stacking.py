@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.utils.data._utils import collate as torch_collate
 
-from .. import _deferred
-from .._workers.blocks import MIN_BLOCK_BYTES, BlockWriter
+from feedline._workers import deferred
+from feedline._workers.blocks import MIN_BLOCK_BYTES, BlockWriter
 
 # A smaller result of torch.stack is seldom a batch, and cheap to copy if it is.
 _MIN_STACKED_BYTES = 1 << 20
@@ -115,6 +115,6 @@ def stack_into(blocks: BlockWriter) -> None:
     collators = torch_collate.default_collate_fn_map
     if collators.get(torch.Tensor) is torch_collate.collate_tensor_fn:
         collators[torch.Tensor] = stacker.collate
-    if _deferred.is_on() and torch.stack is _real_stack and inspect.isbuiltin(_real_stack):
+    if deferred.is_on() and torch.stack is _real_stack and inspect.isbuiltin(_real_stack):
         torch.stack = _Stack(stacker)
         torch.jit._builtins._register_builtin(torch.stack, "aten::stack")

@@ -14,8 +14,9 @@ from typing import Any, Self
 
 import torch
 
-from .._device import pinning
-from .._device.sending import Sender
+from feedline._device import pinning
+from feedline._device.sending import Sender
+
 from ._executor import Executor, Outcome, Pass, Ticket
 from ._processes import InWorkers, TimedOutError
 

@@ -8,9 +8,9 @@
 #define FL_CODEC_JPEG_DECODER_H
 
 #include "base/arena.h"
+#include "cache/keyed.h"
 #include "codec/jpeg/entries.h"
 #include "data/pixels.h"
-#include "storage/cache/keyed.h"
 
 typedef struct fl_jpeg {
     int32_t width, height;

@@ -10,7 +10,7 @@
  * The key is the hash of the whole file, so a record cannot go stale. */
 #include "codec/jpeg/entries.h"
 
-#include "storage/cache/keyed.h"
+#include "cache/keyed.h"
 
 #include <string.h>
 

@@ -4,8 +4,8 @@
 #include "codec/jpeg_encoder.h"
 #include "ops/likeness.h"
 #include "ops/view.h"
-#include "source/names.h"
-#include "source/unicode.h"
+#include "sources/files/names.h"
+#include "sources/unicode.h"
 
 #include <inttypes.h>
 #include <math.h>

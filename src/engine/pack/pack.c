@@ -2,10 +2,10 @@
 #include "engine/pack/pack.h"
 
 #include "base/interrupt.h"
-#include "dataset/dataset.h"
 #include "engine/loader.h"
-#include "source/progress.h"
-#include "source/shards/writer.h"
+#include "pipeline/dataset.h"
+#include "sources/progress.h"
+#include "sources/shards/writer.h"
 
 #include <inttypes.h>
 #include <stdio.h>

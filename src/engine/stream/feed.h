@@ -3,9 +3,9 @@
 #ifndef FL_ENGINE_STREAM_FEED_H
 #define FL_ENGINE_STREAM_FEED_H
 
-#include "dataset/dataset.h"
 #include "engine/stream/flow.h"
 #include "order/schedule.h"
+#include "pipeline/dataset.h"
 
 typedef struct fl_feed fl_feed;
 

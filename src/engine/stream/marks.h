@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "data/strings.h"
-#include "source/table.h"
+#include "sources/table.h"
 
 /* A shard that is being read, and its next record. */
 typedef struct fl_open_shard {

@@ -1,7 +1,7 @@
 #include "engine/stream/taps.h"
 
-#include "base/crew.h"
 #include "base/interrupt.h"
+#include "base/thread_group.h"
 
 #include <inttypes.h>
 
@@ -41,7 +41,7 @@ struct fl_tap {
 
 struct fl_readers {
     fl_dataset *data;
-    fl_crew *crew; /* NULL without threads */
+    fl_thread_group *crew; /* NULL without threads */
     pthread_mutex_t lock;
     pthread_cond_t has_work, has_records;
     fl_tap *first;
@@ -149,7 +149,7 @@ static bool has_room(const fl_tap *tap) {
 /* Reads for a while. It starts and ends under the lock, and works without it. */
 static void fill(fl_readers *self, fl_tap *tap, int64_t until_ns) {
     tap->is_busy = true;
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     fl_error error;
     fl_status status;
     int64_t enough_bytes = tap->arrived_bytes + WAKING_BYTES, cpu_ns = fl_thread_cpu_ns();
@@ -164,7 +164,7 @@ static void fill(fl_readers *self, fl_tap *tap, int64_t until_ns) {
     fl_meter_lap(&tap->meter);
     fl_meter_charge_waiting(&tap->meter, fl_thread_cpu_ns() - cpu_ns);
 
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     if (status == FL_END)
         tap->meter.counters.filtered += tap->filtered;
     else if (status != FL_OK)
@@ -195,25 +195,25 @@ static void run_reader(void *user, int index) {
     (void)index;
     fl_readers *self = user;
     fl_thread_yield_to_consumer();
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     for (fl_tap **link; (link = find_work(self)) || !self->is_closing;) {
         if (!link) {
-            pthread_cond_wait(&self->has_work, &self->lock);
+            fl_cond_wait(&self->has_work, &self->lock);
             continue;
         }
         fl_tap *tap = *link;
         if (tap->is_closed) {
             *link = tap->next;
-            pthread_mutex_unlock(&self->lock);
+            fl_unlock(&self->lock);
             free_tap(tap);
-            pthread_mutex_lock(&self->lock);
+            fl_lock(&self->lock);
         } else {
             fl_interrupt_on(&tap->is_closed);
             fill(self, tap, FL_NEVER);
             fl_interrupt_on(NULL);
         }
     }
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
 }
 
 static void free_readers(void *user) {
@@ -234,7 +234,7 @@ fl_readers *fl_readers_create(const fl_dataset *data, bool has_threads) {
     fl_cond_init(&self->has_work);
     fl_cond_init(&self->has_records);
     if (has_threads &&
-        !(self->crew = fl_crew_create("feedline-shard", MOST_READERS, run_reader, self))) {
+        !(self->crew = fl_thread_group_create("feedline-shard", MOST_READERS, run_reader, self))) {
         free_readers(self);
         return NULL;
     }
@@ -244,12 +244,12 @@ fl_readers *fl_readers_create(const fl_dataset *data, bool has_threads) {
 void fl_readers_close(fl_readers *self, int64_t deadline_ns) {
     if (!self)
         return;
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     self->is_closing = true;
     pthread_cond_broadcast(&self->has_work);
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     if (self->crew)
-        fl_crew_dismiss(self->crew, deadline_ns, free_readers);
+        fl_thread_group_dismiss(self->crew, deadline_ns, free_readers);
     else
         free_readers(self);
 }
@@ -257,8 +257,8 @@ void fl_readers_close(fl_readers *self, int64_t deadline_ns) {
 fl_status fl_tap_open(fl_readers *self, const fl_tap_spec *spec, fl_tap **out, fl_error *err) {
     *out = NULL;
     /* One reader is enough to go on with. */
-    if (self->crew && fl_crew_size(self->crew) <= self->open_count &&
-        fl_crew_grow(self->crew, err) != FL_OK && fl_crew_size(self->crew) == 0)
+    if (self->crew && fl_thread_group_size(self->crew) <= self->open_count &&
+        fl_thread_group_grow(self->crew, err) != FL_OK && fl_thread_group_size(self->crew) == 0)
         return FL_ERR_MEMORY;
     fl_tap *tap = *out = fl_alloc_zeroed(1, sizeof *tap);
     if (!tap)
@@ -269,11 +269,11 @@ fl_status fl_tap_open(fl_readers *self, const fl_tap_spec *spec, fl_tap **out, f
     if (!self->crew)
         return FL_OK;
     self->open_count++;
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     tap->next = self->first;
     self->first = tap;
     pthread_cond_signal(&self->has_work);
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     return FL_OK;
 }
 
@@ -301,7 +301,7 @@ static void collect(fl_tap *tap) {
 static fl_status await_records(fl_tap *tap, int64_t until_ns, fl_counters *counters,
                                fl_error *err) {
     fl_readers *self = tap->readers;
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     /* With no thread, each call reads something, however late it is. */
     if (!self->crew && tap->status == FL_OK)
         fill(self, tap, until_ns);
@@ -314,7 +314,7 @@ static fl_status await_records(fl_tap *tap, int64_t until_ns, fl_counters *count
     fl_status status = tap->in_order ? FL_OK : tap->status == FL_OK ? FL_PENDING : tap->status;
     if (status > FL_PENDING && err)
         *err = tap->error;
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
     return status;
 }
 
@@ -342,8 +342,8 @@ void fl_tap_close(fl_tap *tap) {
         return;
     }
     self->open_count--;
-    pthread_mutex_lock(&self->lock);
+    fl_lock(&self->lock);
     tap->is_closed = true;
     pthread_cond_signal(&self->has_work);
-    pthread_mutex_unlock(&self->lock);
+    fl_unlock(&self->lock);
 }

@@ -3,7 +3,7 @@
 #ifndef FL_ENGINE_STREAM_TAPS_H
 #define FL_ENGINE_STREAM_TAPS_H
 
-#include "dataset/dataset.h"
+#include "pipeline/dataset.h"
 
 typedef struct fl_readers fl_readers;
 typedef struct fl_tap fl_tap;

@@ -1,6 +1,6 @@
 /* Operations that give fields their roles. */
-#include "ops/decode.h"
 #include "ops/detection/family.h"
+#include "ops/image/decode.h"
 
 #include <inttypes.h>
 

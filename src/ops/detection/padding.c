@@ -2,7 +2,7 @@
 #include "kernels/frames.h"
 #include "kernels/masks.h"
 #include "ops/detection/family.h"
-#include "ops/tensor.h"
+#include "ops/image/tensor.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #include "ops/text/family.h"
 
 #include "kernels/widen.h"
-#include "source/text/tokens.h"
+#include "sources/text/tokens.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,9 +2,9 @@
 #include "ops/text/family.h"
 
 #include "kernels/widen.h"
-#include "source/text/tokenizer.h"
-#include "source/text/tokens.h"
-#include "source/unicode.h"
+#include "sources/text/tokenizer.h"
+#include "sources/text/tokens.h"
+#include "sources/unicode.h"
 
 #include <stdio.h>
 #include <string.h>

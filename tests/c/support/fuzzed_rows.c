@@ -1,8 +1,8 @@
 #include "support/fuzzed_rows.h"
 
-#include "dataset/dataset.h"
-#include "source/json.h"
-#include "source/unicode.h"
+#include "pipeline/dataset.h"
+#include "sources/json.h"
+#include "sources/unicode.h"
 #include "support/cache_sandbox.h"
 #include "support/tables.h"
 

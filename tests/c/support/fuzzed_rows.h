@@ -3,7 +3,7 @@
 #ifndef TESTS_SUPPORT_FUZZED_ROWS_H
 #define TESTS_SUPPORT_FUZZED_ROWS_H
 
-#include "source/records/fields.h"
+#include "sources/records/fields.h"
 
 /* Writes a file into a sandbox, which it enters the first time. */
 const char *fuzzed_file(const char *name, fl_bytes content);

@@ -2,7 +2,7 @@
 #ifndef TESTS_SUPPORT_TABLES_H
 #define TESTS_SUPPORT_TABLES_H
 
-#include "source/table.h"
+#include "sources/table.h"
 
 #define SANDBOXED(test) cmocka_unit_test_setup_teardown(test, sandbox_enter, sandbox_leave)
 

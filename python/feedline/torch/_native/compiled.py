@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from feedline import _core
-from feedline._errors import SampleError, report_notices
-from feedline._values import to_native, to_numpy, to_torch
+from feedline._base.errors import SampleError, report_notices
+from feedline._base.values import to_native, to_numpy, to_torch
 
 from .datasets import DECODE_STEPS, check_pillow
 from .executor import name_file

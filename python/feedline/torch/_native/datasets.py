@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from feedline import _core, ops
-from feedline._dataset import Dataset
-from feedline._sources import arrays, concat
-from feedline._steps import Op
+from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.steps import Op
+from feedline._sources.arrays import arrays, concat
 
 from .kept import Kept
 from .stock import Obstacle, Obstacles, Watch, check_behaviour, check_function, name_of

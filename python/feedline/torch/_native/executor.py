@@ -19,10 +19,10 @@ from torch.utils import data as stock
 from torch.utils.data._utils import collate
 
 from feedline import _core
+from feedline._base.errors import SampleError, report_notices
 from feedline._device import pinning
 from feedline._device.offload import Offload
-from feedline._errors import SampleError, report_notices
-from feedline._loader import Loader
+from feedline._loading.loader import Loader
 
 from .._executor import Fetcher, Outcome, Pass, Ticket
 from .._position import rank_of

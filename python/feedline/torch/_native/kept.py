@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._dataset import Dataset
+from feedline._pipeline.dataset import Dataset
 
 _ALIGNMENT_BYTES = 64
 

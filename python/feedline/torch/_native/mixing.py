@@ -9,8 +9,8 @@ from typing import Any
 from torch.utils.data._utils import collate
 
 from feedline import ops
-from feedline._dataset import Dataset
-from feedline._steps import Op
+from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.steps import Op
 
 from .stock import Obstacle, Watch, check_transform, listed, name_of
 from .wrappers import ARGUMENT, Call, Items, traced_call

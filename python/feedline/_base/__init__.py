@@ -1,0 +1,1 @@
+"""What every other part uses: errors, values, paths and text for people."""

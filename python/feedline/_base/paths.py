@@ -1,0 +1,61 @@
+"""Paths and URIs, as sources take them."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from feedline import _core
+from feedline._base.format import printable
+
+Path = str | bytes | os.PathLike[str]
+
+_QUIET_SECONDS = 0.5
+_ERASE_LINE = "\r\x1b[K"
+
+
+def absolute(path: Path) -> bytes:
+    """A path that means the same after a change of folder, and in another process."""
+    encoded = os.path.expanduser(os.fsencode(path))
+    if not encoded:
+        raise ValueError("the path is empty")
+    first, _, rest = encoded.partition(b"/")
+    if first in (b"s3:", b"http:", b"https:") and rest[:1] != b"/" and not os.path.lexists(first):
+        raise ValueError(
+            "a URI has two slashes after its scheme; give it as a str, since pathlib drops one"
+        )
+    if b"://" in encoded or os.path.isabs(encoded):
+        return encoded
+    return os.path.join(os.getcwdb(), encoded)
+
+
+def shown(path: Path) -> str:
+    """A path or a URI that is fit for messages: without a password or a signed query."""
+    return _core.shown_uri(os.fsencode(path))
+
+
+@contextmanager
+def listing_progress(root: Path) -> Iterator[Callable[[int], None]]:
+    """Gives a function that takes the count so far. A slow listing shows it on a terminal."""
+    due = time.monotonic() + _QUIET_SECONDS
+    is_shown = False
+
+    def report(count: int) -> None:
+        nonlocal is_shown
+        if time.monotonic() < due or os.environ.get("TERM") == "dumb":
+            return
+        try:
+            columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        except (AttributeError, OSError, ValueError):  # there is no terminal
+            return
+        is_shown = True
+        # A line that wrapped could not be erased.
+        line = f"Listing: {count:,} files in {printable(shown(root))}"[: columns - 1]
+        print(_ERASE_LINE + line, end="", file=sys.stderr, flush=True)
+
+    try:
+        yield report
+    finally:
+        if is_shown:
+            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)

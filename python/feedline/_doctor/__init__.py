@@ -1,6 +1,0 @@
-"""Is the GPU waiting? `examine` measures, `verdict` judges, and `report` tells."""
-
-from feedline._doctor.examine import doctor
-from feedline._doctor.report import DoctorReport
-
-__all__ = ["DoctorReport", "doctor"]

@@ -1,0 +1,1 @@
+"""The loader: passes, seeds, ranks and saved states."""

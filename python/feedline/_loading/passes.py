@@ -1,0 +1,96 @@
+"""One pass over a loader, and whether it runs inside another or follows one that was left."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import logging
+import sys
+import weakref
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from feedline import _core
+
+if TYPE_CHECKING:
+    from feedline._loading.agreement import Watch
+
+_FOR_ITER = dis.opmap["FOR_ITER"]
+
+# A frame's id, its code, and the offset of a `for` statement's instruction in that.
+_Loop = tuple[int, CodeType, int]
+
+
+class Owner(Protocol):
+    def _next_batch(self, walk: Pass, /) -> Any: ...
+    def _leave(self, walk: Pass, /) -> None: ...
+
+
+def _taking_loop(frame: FrameType | None) -> _Loop | None:
+    """The `for` statement that is taking a batch, through any generators, as tqdm has."""
+    while frame is not None and frame.f_code.co_flags & inspect.CO_GENERATOR:
+        frame = frame.f_back
+    if frame is None or frame.f_code.co_code[frame.f_lasti] != _FOR_ITER:
+        return None
+    return id(frame), frame.f_code, frame.f_lasti
+
+
+def _is_running(loop: _Loop) -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (id(frame), frame.f_code) != loop[:2]:
+        frame = frame.f_back
+    if frame is None:
+        return False
+    end = next(step.argval for step in dis.get_instructions(loop[1]) if step.offset == loop[2])
+    return bool(loop[2] <= frame.f_lasti < end)
+
+
+class Pass:
+    """An iterator that is still referred to may have been left, or may go on later.
+
+    If its `for` loop is running when another pass begins, that one is an inner pass. Otherwise the
+    other is the next epoch, and gives the loader's state back to this one when it ends, once.
+    """
+
+    def __init__(self, loader: Owner) -> None:
+        self._loader = loader
+        self.engine: object = None  # the one that it has begun on
+        self.delivered = self.samples = self.failures = self.epoch = 0
+        self.is_inner = self.has_ended = self.may_be_look = self.was_passed = False
+        self.outer: weakref.ref[Pass] | None = None
+        self.watch: Watch | None = None
+        self._loop: _Loop | None = None
+        self.handle = _core.create_pass()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self.has_ended:
+            raise StopIteration
+        self._loop = _taking_loop(sys._getframe().f_back)
+        self.was_passed = False
+        return self._loader._next_batch(self)
+
+    @property
+    def is_in_loop(self) -> bool:
+        return self._loop is not None
+
+    def encloses_caller(self) -> bool:
+        return self._loop is not None and _is_running(self._loop)
+
+    @property
+    def is_look(self) -> bool:
+        return self.delivered <= self.may_be_look
+
+    def report_failures(self, passed_over: str) -> None:
+        failures, self.failures = self.failures, 0
+        if failures:
+            logging.getLogger("feedline").warning(
+                'feedline: epoch %d %s %d of its %d samples (%.2g%%); see stats()["failures"]',
+                *(self.epoch, passed_over, failures, self.samples, 100 * failures / self.samples),
+            )
+
+    def __del__(self) -> None:
+        if getattr(self, "engine", None) is not None and not self.has_ended:
+            self._loader._leave(self)

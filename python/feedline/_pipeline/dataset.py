@@ -1,0 +1,456 @@
+"""The description of a pipeline."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _core
+from feedline._base.errors import report_notices
+from feedline._base.values import at_least, check_seed, encode, to_numpy
+from feedline._pipeline.draws import TRIAL_CALLS, DrawDetector, loop_paused
+from feedline._pipeline.filters import Filter
+from feedline._pipeline.foreign_loader import seed_of_lookup
+from feedline._pipeline.process_steps import ProcessFunction
+from feedline._pipeline.steps import ADDED_FIELDS, Function, Op, causes_from
+
+if TYPE_CHECKING:
+    from feedline._core import DatasetHandle
+
+# A function and the arguments that make the same dataset again.
+Recipe = tuple[Callable[..., "Dataset"], tuple[Any, ...]]
+
+_STORES = ("auto", "disk", "memory")
+
+
+def _cache_bytes(limit: int | float | str | None) -> int:
+    if limit is None:
+        return -1  # the engine chooses
+    if isinstance(limit, str):
+        size = _core.size_in_bytes(encode(limit))
+    else:
+        size = int(limit) if isinstance(limit, float) else operator.index(limit)
+    if size is None or isinstance(limit, bool) or not 0 <= size < 2**63:
+        raise ValueError(f'cache: limit takes a size such as 5_000_000 or "20GB", not {limit!r}')
+    return size
+
+
+def _vector(values: Any) -> NDArray[Any]:
+    is_lazy = isinstance(values, Iterable) and not hasattr(values, "__getitem__")
+    array = np.array(list(values) if is_lazy else values)
+    if array.ndim != 1:
+        found = f"the shape {array.shape}" if array.ndim else repr(values)
+        raise ValueError(f"expected a list of numbers, such as [0.8, 0.2] or [4, 7], not {found}")
+    return array
+
+
+def _remake(recipe: Recipe, fingerprint: int) -> Dataset:
+    """A pickle holds paths, and with other files there, a split would mean other rows."""
+    data = recipe[0](*recipe[1])
+    if _core.fingerprint(data._handle) != fingerprint:
+        source = data.explain().splitlines()[0].removeprefix("source").strip()
+        raise ValueError(f"the data has changed since this dataset was pickled; it is now {source}")
+    return data
+
+
+def _split_part(
+    data: Dataset, fractions: Sequence[float], seed: int, stratify: str | None, index: int
+) -> Dataset:
+    return data.split(fractions, seed=seed, stratify=stratify)[index]
+
+
+def _rename_fields(names: Mapping[str, str], batch: dict[str, Any]) -> dict[str, Any]:
+    moved = {new: batch.pop(old) for old, new in names.items()}
+    if clashes := moved.keys() & batch.keys():
+        raise ValueError(f"rename: two fields would be named {clashes.pop()!r}")
+    return batch | moved
+
+
+def _keep_fields(names: Sequence[str], batch: dict[str, Any]) -> dict[str, Any]:
+    return {name: batch[name] for name in names}
+
+
+class Dataset:
+    """An immutable, picklable description of data and the work on it.
+
+    Sources such as `image_folder` make one, and each method returns a new one.
+    """
+
+    def __init__(
+        self,
+        _handle: DatasetHandle,
+        _recipe: Recipe,
+        _functions: tuple[Function, ...] = (),
+        _batch_functions: tuple[Function, ...] = (),
+    ) -> None:
+        self._handle = _handle
+        self._recipe = _recipe
+        self._functions = _functions
+        self._batch_functions = _batch_functions
+        sizes = _core.sizes(_handle)
+        self._rows, self._length, self._batch_size, self._is_ordered, self._is_mixed = sizes
+        self._is_stream = self._length < 0
+        first = _recipe[1][0] if _recipe[1] else ()
+        inputs = first if isinstance(first, tuple) else _recipe[1]  # a mix has them in a tuple
+        self._has_live_arrays: bool = any(
+            isinstance(each, Dataset) and each._has_live_arrays for each in inputs
+        )
+        report_notices()
+
+    def _derive(self, handle: DatasetHandle, method: Callable[..., Dataset], *args: Any) -> Dataset:
+        return Dataset(handle, (method, (self, *args)), self._functions, self._batch_functions)
+
+    def __reduce__(self) -> Recipe:
+        # Live arrays travel with their values as they are now, which must not have chosen the rows.
+        by_values = (_split_part, Dataset.balanced, Dataset._batch_groups)
+        if self._has_live_arrays and self._recipe[0] not in by_values:
+            return self._recipe
+        return _remake, (self._recipe, _core.fingerprint(self._handle))
+
+    def __copy__(self) -> Dataset:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Dataset:
+        return self
+
+    @property
+    def _added_fields(self) -> tuple[str, ...]:
+        return (*ADDED_FIELDS, "__source__") if self._is_mixed else ADDED_FIELDS
+
+    def select(self, indices: Iterable[int]) -> Dataset:
+        """The given rows in the given order, or those where a mask of booleans is true."""
+        rows = _vector(indices)
+        if rows.dtype == bool:
+            if len(rows) != self._rows:
+                raise ValueError(f"select: the mask has {len(rows)} items for {self._rows} rows")
+            rows = np.flatnonzero(rows)
+        if rows.size and rows.dtype.kind not in "iu":
+            raise TypeError(f"select: indices are whole numbers, not {rows.dtype}")
+        rows = rows.astype(np.int64, copy=False)
+        return self._derive(_core.select(self._handle, rows), Dataset.select, rows)
+
+    def split(
+        self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None
+    ) -> tuple[Dataset, ...]:
+        """Deals the rows at random into parts, given as shares of 1 or as counts.
+
+        With `stratify`, each part gets its share of every value of that field.
+        """
+        shares = _vector(fractions).astype(np.float64)
+        field = None if stratify is None else encode(stratify)
+        parts = _core.split(self._handle, shares, check_seed(seed), field)
+        return tuple(
+            self._derive(part, _split_part, shares, seed, stratify, index)
+            for index, part in enumerate(parts)
+        )
+
+    def filter(self, function: Callable[..., Any]) -> Dataset:
+        """Keeps the samples for which `function(sample)` is true. `stats()` counts the others.
+
+        On a table it runs once, now, and reads no file unless the function looks at its field. On
+        a stream it runs as the shards are read, and may take `rng`, as in `map`.
+        """
+        if not callable(function):
+            raise TypeError(f"filter takes a function of a sample, not {function!r}")
+        judge = Filter(function)
+        functions = (*self._functions, judge)
+        if self._is_stream:
+            handle = _core.filter_stream(self._handle, judge.name, judge.judge_for_engine())
+            return Dataset(handle, (Dataset.filter, (self, function)), functions)
+        if judge.takes_rng:
+            raise ValueError(
+                "filter runs once on a table, and gets no rng; for a random part, use split()"
+            )
+        # Worker processes belong to a loader, so their steps run on this thread.
+        threads = 0 if any(isinstance(each, ProcessFunction) for each in functions) else -1
+        watch = DrawDetector([judge.draws], finds_generators=False)
+        with loop_paused(), causes_from(functions):
+            keeps = _core.judge_rows(self._handle, judge.name, judge.judge_for_engine(), threads)
+        if judge.draws.has_drawn or watch.saw_draws:
+            raise ValueError(
+                f"filter runs once on a table, and {judge.name} or a step before it draws at "
+                "random, so ranks and runs would keep other rows; for a random part, use split()"
+            )
+        return self._keep_rows(keeps)
+
+    def _keep_rows(self, keeps: bytes) -> Dataset:
+        return self._derive(_core.keep_rows(self._handle, keeps), Dataset._keep_rows, keeps)
+
+    def filter_length(
+        self,
+        minimum: int = 0,
+        maximum: int | None = None,
+        *,
+        ratio: float | None = None,
+        fields: str | Sequence[str] | None = None,
+    ) -> Dataset:
+        """Keeps the rows whose sequences all have `minimum` to `maximum` tokens, by the index.
+
+        With `ratio`, a row's longest sequence may be at most that many times its shortest.
+        `fields` defaults to all fields of tokens. `explain()` counts the rows that were dropped.
+        """
+        names = (fields,) if isinstance(fields, str) else tuple(fields or ())
+        handle = _core.filter_length(
+            self._handle, minimum, maximum, ratio, tuple(map(encode, names))
+        )
+        again = functools.partial(Dataset.filter_length, ratio=ratio, fields=names)
+        return self._derive(handle, again, minimum, maximum)
+
+    def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Dataset:
+        """Renames fields, as in `rename(old="new")` or `rename({"old": "new"})`."""
+        names = {**(names or {}), **more}
+        if not names:
+            return self
+        if self._batch_functions:
+            return self.map(functools.partial(_rename_fields, names))
+        return self.map(Op("rename", old=list(names), new=list(names.values())))
+
+    def keep(self, *fields: str) -> Dataset:
+        """Drops all other fields. Straight after a source, their files are not even read."""
+        if not all(isinstance(field, str) for field in fields):
+            raise TypeError('keep takes names one by one, as in keep("image", "label")')
+        fields = tuple(field for field in fields if field not in self._added_fields)
+        if self._batch_functions:
+            return self.map(functools.partial(_keep_fields, fields))
+        return self.map(Op("keep", fields=fields))
+
+    def shuffle(
+        self,
+        window: int | None = None,
+        lanes: int | None = None,
+        *,
+        window_bytes: int | None = None,
+    ) -> Dataset:
+        """Orders the samples at random, anew in each epoch, from the loader's seed.
+
+        A table is shuffled as a whole. With `window`, that many samples are mixed from a few
+        shards at a time, which suits cold or remote storage. The shards are dealt to `lanes`, which
+        the world size must divide. A stream is always shuffled within a window, of 10,000 samples
+        by default, and holds no more than `window_bytes`.
+        """
+        given = {"window": window, "lanes": lanes, "window_bytes": window_bytes}
+        sizes = [0 if size is None else at_least(name, size, 1) for name, size in given.items()]
+        if not any(sizes):
+            return self._derive(_core.shuffle(self._handle), Dataset.shuffle)
+        if window is None and not self._is_stream:
+            raise ValueError("shuffle: on a table, lanes and window_bytes need a window")
+        return self._shuffle_window(*sizes)
+
+    def _shuffle_window(self, *sizes: int) -> Dataset:
+        return self._derive(
+            _core.shuffle_window(self._handle, *sizes), Dataset._shuffle_window, *sizes
+        )
+
+    def weighted(
+        self, weights: Iterable[float], num_samples: int | None = None, replacement: bool = True
+    ) -> Dataset:
+        """Draws `num_samples` rows an epoch, in proportion to their weights."""
+        if num_samples is not None and num_samples < 1:
+            raise ValueError(f"weighted: num_samples must be at least 1, not {num_samples}")
+        values = _vector(weights).astype(np.float64, copy=False)
+        handle = _core.weighted(self._handle, values, num_samples or 0, replacement)
+        return self._derive(handle, Dataset.weighted, values, num_samples, replacement)
+
+    def balanced(self, field: str = "label") -> Dataset:
+        """Gives each value of a field the same share of every epoch, in a random order."""
+        return self._derive(_core.balanced(self._handle, encode(field)), Dataset.balanced, field)
+
+    def map(
+        self,
+        *steps: Op | Callable[..., Mapping[str, Any]],
+        mode: Literal["thread", "process"] = "thread",
+    ) -> Dataset:
+        """Adds steps: operations from `feedline.ops`, or functions from a dict to a dict.
+
+        A function with a parameter `rng` gets a `numpy.random.Generator` of that sample's own. It
+        runs on the loader's threads, ahead of the consumer, and must depend on nothing else that
+        changes. After `batch`, a function gets a whole batch.
+
+        With `mode="process"`, the functions run in worker processes, free of the GIL.
+        """
+        if mode not in ("thread", "process"):
+            raise ValueError(f"mode must be 'thread' or 'process', not {mode!r}")
+        data = self
+        for step in steps:
+            data = data._map_op(step) if isinstance(step, Op) else data._map_function(step, mode)
+        return data
+
+    def _map_op(self, op: Op) -> Dataset:
+        if self._batch_functions:
+            raise ValueError(
+                f"{op._name} cannot follow a Python function on batches; put it before that "
+                "function, or if it works on one sample, before batch()"
+            )
+        attach = getattr(op, "_attach", None)  # for one that holds more than numbers and texts
+        handle = attach(self._handle) if attach else _core.map_op(op._name, op._args, self._handle)
+        return self._derive(handle, Dataset.map, op)
+
+    def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
+        if str(getattr(step, "__module__", None)).startswith("feedline.ops."):
+            raise TypeError(f"call the operation to make a step: ops.{step.__name__}(...)")
+        if not callable(step):
+            raise TypeError(f"map takes operations and functions, one by one, not {step!r}")
+        # Its transforms take a dict, and pass NumPy arrays through untouched.
+        if any(base.__module__.startswith("torchvision.") for base in type(step).__mro__):
+            raise TypeError(
+                f"torchvision's {type(step).__name__} takes an image, not a sample. Use "
+                "feedline.ops, or wrap it: "
+                'lambda s: s | {"image": transform(PIL.Image.fromarray(s["image"]))}'
+            )
+        if mode == "process" and self._batch_size:
+            raise ValueError("mode='process' works on one sample; put this map before batch()")
+        function = ProcessFunction(step) if mode == "process" else Function(step)
+        recipe = (Dataset._map_function, (self, step, mode))
+        if self._batch_size:
+            return Dataset(
+                self._handle, recipe, self._functions, (*self._batch_functions, function)
+            )
+        handle = _core.map_function(
+            self._handle, function.name, function.for_engine(), function.takes_rng
+        )
+        return Dataset(handle, recipe, (*self._functions, function))
+
+    def cache(
+        self,
+        *,
+        store: Literal["auto", "disk", "memory"] = "auto",
+        limit: int | str | None = None,
+        key: str | None = None,
+    ) -> Dataset:
+        """Keeps the result of the steps so far, which must draw nothing, for later epochs.
+
+        On "disk", the ranks of a node and later runs share it; "auto" chooses that wherever the
+        results can be told apart by their source and steps. Python functions need a `key` for
+        that, which you change whenever they do. `limit` bounds the size, as in "20GB".
+        """
+        if store not in _STORES:
+            raise ValueError(f"cache: store must be 'auto', 'disk' or 'memory', not {store!r}")
+        name = None if key is None else encode(key)
+        handle = _core.cache_steps(self._handle, _STORES.index(store), _cache_bytes(limit), name)
+        for function in self._functions:
+            function.is_cached, function.draws.trial_calls = True, TRIAL_CALLS
+        again = functools.partial(Dataset.cache, store=store, limit=limit, key=key)
+        return self._derive(handle, again)
+
+    def batch(self, size: int, drop_last: bool = False, *, group_by: str | None = None) -> Dataset:
+        """Stacks `size` samples a rank into each batch.
+
+        With `group_by`, a batch's samples have the same value of that field, or with
+        "aspect_ratio", a similar shape.
+        """
+        if group_by is not None:
+            return self._batch_groups(size, drop_last, group_by)
+        return self._derive(
+            _core.batch(self._handle, size, drop_last), Dataset.batch, size, drop_last
+        )
+
+    def _batch_groups(self, size: int, drop_last: bool, field: str) -> Dataset:
+        handle = _core.batch_groups(self._handle, size, drop_last, encode(field))
+        return self._derive(handle, Dataset._batch_groups, size, drop_last, field)
+
+    def bucket(self, max_tokens: int, fields: str | Sequence[str] | None = None) -> Dataset:
+        """Batches of samples with similar lengths, of up to `max_tokens` with their padding.
+
+        `fields` defaults to all fields of tokens. Put `shuffle` before it, and padding after.
+        """
+        names = (fields,) if isinstance(fields, str) else tuple(fields or ())
+        handle = _core.bucket(self._handle, max_tokens, tuple(map(encode, names)))
+        return self._derive(handle, Dataset.bucket, max_tokens, names)
+
+    def pack(self, length: int, *, field: str | None = None, pad_value: int = 0) -> Dataset:
+        """Packs documents into rows of `length` tokens, with "segment_ids" and "position_ids".
+
+        Only documents that are longer than a row are split, and none is dropped. Follow it with
+        `batch`. A `shuffle` before or after it shuffles the packed rows.
+        """
+        handle = _core.pack_tokens(
+            self._handle, length, None if field is None else encode(field), pad_value
+        )
+        again = functools.partial(Dataset.pack, field=field, pad_value=pad_value)
+        return self._derive(handle, again, length)
+
+    def __len__(self) -> int:
+        """The samples in one epoch."""
+        if self._is_stream:
+            raise TypeError("a stream has no length; shards with an index have one")
+        return self._length
+
+    def __bool__(self) -> bool:
+        return self._length != 0
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        if self._is_ordered or self._batch_size or self._is_stream:
+            raise TypeError(
+                "streams, orders and batches come from a loader; iterate over fl.Loader(data)"
+            )
+        return (self[row] for row in range(self._rows))
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        """Row `index` after all steps, whatever the order, with the random draws of seed 0.
+
+        A PyTorch-style DataLoader gets new draws for each read. It is refused if there is an order.
+        """
+        if self._is_stream:
+            raise TypeError("a stream has no rows to look up; use fl.Loader(data).peek()")
+        if self._batch_size:
+            raise TypeError("index the dataset before batch(), or use Loader(data).peek()")
+        if isinstance(index, slice):
+            raise TypeError("a dataset takes one index; for several rows, use select()")
+        row = operator.index(index)
+        seed = seed_of_lookup(self._is_ordered)
+        if not -self._rows <= row < self._rows:
+            raise IndexError(f"index {row} is out of range for {self._rows} rows")
+        with causes_from(self._functions):
+            sample = _core.get(self._handle, row % self._rows, seed)
+        return {name: to_numpy(value) for name, value in sample.items()}
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The names of the labels 0, 1, 2 and so on, if the source has any."""
+        return _core.classes(self._handle) or None
+
+    def explain(self) -> str:
+        """The plan: fields with their types and shapes, what is fused and what runs in Python."""
+        places = (
+            function.place for function in self._functions if not isinstance(function, Filter)
+        )
+        text = re.sub(
+            "(?<=: )not native\n", lambda _: f"{next(places)}\n", _core.explain(self._handle)
+        )
+        # The engine sees a Python dataset as a column of row numbers, and a step that reads them.
+        text = re.sub(
+            r"arrays(: \d+ rows)\n.*\nmap +from_python: ", r"from_python\1, read by ", text
+        )
+        for function in self._batch_functions:
+            text += f"map      {function.name}: Python, on whole batches\n"
+        return text
+
+    def __repr__(self) -> str:
+        return (
+            "<feedline.Dataset, a stream>"
+            if self._is_stream
+            else f"<feedline.Dataset of {self._length} samples>"
+        )
+
+
+# The methods in a recipe that leave samples as they are, so that a step may move across them. A
+# stream's filter is not among these, as its function would then see other samples.
+ROWS_AND_ORDER = (
+    Dataset.select,
+    _split_part,
+    Dataset._keep_rows,
+    Dataset.filter_length,
+    Dataset.shuffle,
+    Dataset._shuffle_window,
+    Dataset.weighted,
+    Dataset.balanced,
+    Dataset.batch,
+    Dataset._batch_groups,
+    Dataset.bucket,
+)

@@ -1,0 +1,206 @@
+"""The steps that `Dataset.map` takes: native operations and Python functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline import _core
+from feedline._base.errors import SampleError
+from feedline._base.values import encode, to_native, to_numpy
+from feedline._pipeline.draws import Draws, count_call
+from feedline._pipeline.python_sources import ReadRow
+
+if TYPE_CHECKING:
+    from feedline._core import OpArgs, Step, Triple, Value
+
+    Fields = list[tuple[bytes, Triple]]
+
+ADDED_FIELDS = ("__id__", "__valid__")
+_KEPT_EXCEPTIONS = 256
+_LONGEST_EXIT_SECONDS = 60
+_busy_threads: set[int] = set()
+os.register_at_fork(after_in_child=_busy_threads.clear)
+
+
+def _native_arg(op: str, name: str, value: Any) -> tuple[float, ...] | tuple[bytes, ...]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+    if all(isinstance(item, str) for item in items):
+        return tuple(encode(item) for item in items)
+    try:
+        return tuple(float(item) for item in items)
+    except (TypeError, ValueError):
+        raise TypeError(f"{op}: {name} cannot be {value!r}") from None
+
+
+class Op:
+    """A native operation. The functions of `feedline.ops` make them."""
+
+    def __init__(self, _name: str, /, *_held: Op, **_args: Any) -> None:
+        self._name, self._held = _name, _held
+        self._args: OpArgs = tuple(
+            (key, _native_arg(_name, key, value))
+            for key, value in _args.items()
+            if value is not None
+        )
+        if _held:
+            held: Any = tuple((op._name, op._args) for op in _held)
+            self._args += (("", held),)
+        self._label = _core.map_op(_name, self._args)
+
+    def __repr__(self) -> str:
+        return self._label
+
+
+def _takes_rng(function: Callable[..., Any]) -> bool:
+    try:
+        parameter = inspect.signature(function).parameters.get("rng")
+    except (TypeError, ValueError):
+        return False
+    return parameter is not None and parameter.kind in (
+        parameter.POSITIONAL_OR_KEYWORD,
+        parameter.KEYWORD_ONLY,
+    )
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+class Function:
+    """The user's function of a sample or a batch."""
+
+    place = "Python"  # for explain()
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.name = _name_of(function)
+        self.takes_rng = _takes_rng(function)
+        self.draws = Draws(
+            self.name, function.dataset if isinstance(function, ReadRow) else function
+        )
+        self.was_called = False
+        self.is_cached = False  # in some dataset, so that its draws must be known of
+        # The engine carries only an error's text, so the exceptions wait here to become causes.
+        self.exceptions: dict[tuple[int, int, int], BaseException] = {}
+
+    def call(self, fields: dict[str, Any], random_key: int) -> Any:
+        if self.takes_rng:
+            return self.function(fields, rng=np.random.Generator(np.random.Philox(key=random_key)))
+        return self.function(fields)
+
+    def complaint(self, result: object) -> str | None:
+        if isinstance(result, Mapping) and all(isinstance(name, str) for name in result):
+            return None
+        return f"it returned {type(result).__name__}; return a dict of the fields, by their names"
+
+    def call_on_batch(self, batch: dict[str, Any], place: tuple[int, ...]) -> dict[str, Any]:
+        """`place` is the seed, the epoch, the position and the occurrence of this name."""
+        digest = hashlib.blake2b(repr((self.name, *place)).encode(), digest_size=8).digest()
+        added = {name: batch[name] for name in ADDED_FIELDS}
+        random_key = int.from_bytes(digest, "little")
+        with self.draws.isolated(random_key, is_caller=True):
+            result = self.call(batch, random_key)
+        if complaint := self.complaint(result):
+            raise TypeError(f"{self.name}: {complaint}")
+        return {**result, **{name: result.get(name, value) for name, value in added.items()}}
+
+    def compute(self, sample: dict[str, Value], random_key: int) -> Fields | bytes:
+        """The sample's new fields, or a complaint about the function itself."""
+        result = self.call({name: to_numpy(value) for name, value in sample.items()}, random_key)
+        if complaint := self.complaint(result):
+            return encode(complaint)
+        if "__valid__" in result:
+            return b"only the loader sets '__valid__'; raise an exception, and use on_error"
+        return [
+            (encode(name), to_native(value))
+            for name, value in result.items()
+            if name not in ADDED_FIELDS
+        ]
+
+    def run(self, sample: dict[str, Value], epoch: int, random_key: int) -> Fields | bytes:
+        with self.draws.around(random_key):
+            return self.compute(sample, random_key)
+
+    def call_on_sample(
+        self, sample: dict[str, Value], epoch: int, position: int, random_key: int
+    ) -> Fields | bytes:
+        row = int(to_numpy(sample["__id__"]))
+        thread = threading.get_ident()
+        try:
+            _busy_threads.add(thread)
+            return self.run(sample, epoch, random_key)
+        except BaseException as error:
+            self.exceptions[row, epoch, position] = error
+            for old in list(self.exceptions)[:-_KEPT_EXCEPTIONS]:
+                self.exceptions.pop(old, None)
+            raise
+        finally:
+            _busy_threads.discard(thread)
+
+    def for_engine(self) -> Step:
+        """A callback that does not keep the function alive.
+
+        The garbage collector cannot see the engine's references, so a function that leads back to
+        its own loader would otherwise keep that for ever. The dataset keeps it.
+        """
+        reference = weakref.ref(self)
+
+        def step(
+            sample: dict[str, Value], epoch: int, position: int, random_key: int
+        ) -> tuple[Fields, bool] | bytes:
+            function = reference()
+            if function is None:
+                return b"the dataset is gone"
+            result = function.call_on_sample(sample, epoch, position, random_key)
+            return result if isinstance(result, bytes) else (result, function.draws.has_drawn)
+
+        return step
+
+
+def await_busy_steps() -> None:
+    """Python ends a thread wherever it is at exit, and inside C++ code that aborts the process.
+
+    So exit waits for steps that are still computing, but not for one that is stuck.
+    """
+    deadline = time.monotonic() + _LONGEST_EXIT_SECONDS
+    while _busy_threads and time.monotonic() < deadline:
+        used = time.process_time()
+        time.sleep(0.25)
+        if time.process_time() - used < 0.005:
+            return
+
+
+@contextlib.contextmanager
+def causes_from(functions: tuple[Function, ...]) -> Iterator[None]:
+    """Joins an error from the engine to the exception that one of the functions raised."""
+    count_call(1)
+    try:
+        yield
+    except SampleError as error:
+        for function in functions:
+            cause = function.exceptions.pop((error.id, error.epoch, error.position), None)
+            error.__cause__ = cause or error.__cause__
+        raise
+    except KeyboardInterrupt:
+        for function in functions:
+            for place, cause in list(function.exceptions.items()):
+                if not isinstance(cause, Exception):
+                    function.exceptions.pop(place, None)
+                    raise cause from None
+        raise
+    finally:
+        count_call(-1)

@@ -1,0 +1,1 @@
+"""The sources: where samples come from."""

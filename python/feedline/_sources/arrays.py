@@ -1,0 +1,210 @@
+"""Where samples come from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _core
+from feedline._base.paths import absolute
+from feedline._base.values import as_numbers, at_least, encode
+from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.python_sources import ReadItems, ReadRow
+
+if TYPE_CHECKING:
+    from feedline._core import Column
+    from feedline._pipeline.steps import Function
+
+
+class _MappedFile:
+    """Stands for a `numpy.memmap` in a pickle, which would otherwise hold all its data."""
+
+    def __init__(self, array: np.memmap[Any, Any], offset: int) -> None:
+        self._args = (array.filename, array.dtype, "r", offset, array.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.memmap, self._args
+
+
+def _whole_of(view: np.memmap[Any, Any]) -> np.memmap[Any, Any]:
+    while isinstance(view.base, np.memmap):
+        view = view.base
+    return view
+
+
+def _file_behind(values: Any, used: NDArray[Any]) -> bytes | None:
+    """The file that `used` is read from in place. One that may be written is meant to change."""
+    if not isinstance(values, np.memmap) or not np.may_share_memory(values, used):
+        return None
+    whole = _whole_of(values)
+    return os.fsencode(whole.filename) if whole.filename and whole.mode == "r" else None
+
+
+def _for_pickle(values: Any) -> Any:
+    if not isinstance(values, np.memmap):
+        return values
+    whole = _whole_of(values)
+    if whole.filename is None or whole.mode == "c" or not values.flags.c_contiguous:
+        return values
+    return _MappedFile(values, whole.offset + values.ctypes.data - whole.ctypes.data)
+
+
+def _text_column(name: str, items: Sequence[Any], owned: list[object]) -> Column:
+    is_text = isinstance(items[0], str)
+    for row, item in enumerate(items):
+        if not isinstance(item, str if is_text else bytes | bytearray):
+            raise TypeError(
+                f"arrays: {name!r} starts with {type(items[0]).__name__}, "
+                f"but row {row} is {type(item).__name__}"
+            )
+    parts = [encode(item) for item in items] if is_text else items
+    data = np.frombuffer(b"".join(parts), np.uint8)
+    offsets = np.cumsum([0, *map(len, parts)], dtype=np.uint64)
+    owned += data, offsets
+    kind = "text" if is_text else "bytes"
+    place = data.ctypes.data, data.size, 0, offsets.ctypes.data
+    return encode(name), kind, (len(parts),), *place, None
+
+
+def _number_column(name: str, values: Any, owned: list[object]) -> Column:
+    if isinstance(values, np.ma.MaskedArray) and np.any(values.mask):
+        raise ValueError(f"arrays: {name!r} has masked values; give them one with .filled(value)")
+    try:
+        numbers = as_numbers(values)
+    except ValueError:
+        numbers = None
+    if numbers is None or numbers[1].ndim == 0:
+        raise TypeError(
+            f"arrays: {name!r} must be an array of real numbers with one shape for all rows, "
+            "a list of str or bytes, or the path of a .npy file"
+        )
+    dtype, array = numbers
+    # Rows may lie apart, but each must be in one piece.
+    packed: NDArray[Any] = array
+    if not array[:1].flags.c_contiguous or array.strides[0] <= 0:
+        packed = np.ascontiguousarray(array)
+    owned.append(packed)
+    stride = 0 if packed.flags.c_contiguous else packed.strides[0]
+    place = packed.ctypes.data, packed.nbytes, stride, 0
+    return encode(name), dtype, packed.shape, *place, _file_behind(values, packed)
+
+
+def _is_live(values: Any) -> bool:
+    """Whether the program may write to what is read in place."""
+    if isinstance(values, np.ndarray):
+        return values.flags.writeable or values.base is not None
+    return not isinstance(values, str | list | tuple)
+
+
+def _arrays(fields: dict[str, Any]) -> Dataset:
+    columns: list[Column] = []
+    owned: list[object] = []
+    recipe = {}
+    for name, given in fields.items():
+        recipe[name] = _for_pickle(given)
+        # A column of a table, such as pandas', may be indexed by something else than its rows.
+        is_plain = isinstance(given, list | tuple | np.ndarray) or not hasattr(given, "to_numpy")
+        values = given if is_plain else given.to_numpy()
+        if isinstance(values, str | os.PathLike):
+            recipe[name] = os.fsdecode(absolute(values))
+            columns.append((encode(name), os.fsencode(recipe[name])))
+        elif isinstance(values, list | tuple | np.ndarray) and isinstance(
+            next(iter(values), None) if getattr(values, "ndim", 1) else None,
+            str | bytes | bytearray,
+        ):
+            columns.append(_text_column(name, list(values), owned))
+        else:
+            columns.append(_number_column(name, values, owned))
+    data = Dataset(_core.arrays(tuple(columns), owned), (_arrays, (recipe,)))
+    data._has_live_arrays = any(map(_is_live, recipe.values()))
+    return data
+
+
+def arrays(**fields: Any) -> Dataset:
+    """Rows from memory: each field is an array, a list of str or bytes, or a .npy file's path.
+
+    Arrays whose rows are contiguous and ascending are not copied, so what the program writes to
+    one between epochs is seen from the next epoch's first sample. A mapped file may not change:
+    that of a read-only `numpy.memmap`, or a .npy file of more than 32 MiB, raises OSError if it
+    does. A smaller .npy file is read once, by this call.
+    """
+    return _arrays(fields)
+
+
+def from_python(dataset: Any, sharded: bool | None = None) -> Dataset:
+    """The items of a Python dataset, such as one of PyTorch or Hugging Face.
+
+    One with `len` and `[row]` is a table, which worker processes read. Any other iterable is a
+    stream, which a thread reads. A dict or a named tuple gives its fields, another tuple the fields
+    "0", "1" and so on, and anything else "value". If it has `set_epoch`, the loader calls that.
+
+    On several ranks, an iterable needs `sharded`: True if it gives each rank items of its own, or
+    False if it gives every rank the same items, at which the ranks then take turns.
+    """
+    if sharded is not None and not isinstance(sharded, bool):
+        raise TypeError(f"from_python: sharded is True, False or None, not {sharded!r}")
+    kind = type(dataset)
+    if isinstance(dataset, str | bytes | os.PathLike | Mapping | Set):
+        raise TypeError(f"from_python takes a sequence of samples, not a {kind.__name__}")
+    is_stream = any(base.__name__ == "IterableDataset" for base in kind.__mro__)
+    if not is_stream and hasattr(kind, "__len__") and hasattr(kind, "__getitem__"):
+        if sharded:
+            raise ValueError(
+                f"from_python: {kind.__name__} has rows, which the loader shares among the ranks. "
+                "If they are this rank's own already, give the loader world_size=1"
+            )
+        data = arrays(row=np.arange(len(dataset))).map(ReadRow(dataset), mode="process")
+    elif isinstance(dataset, Iterable) and not isinstance(dataset, Iterator):
+        items = ReadItems(dataset, sharded)
+        handle = _core.iterable(kind.__name__, items.records, sharded)
+        data = Dataset(handle, (from_python, (dataset, sharded))).map(items)
+    else:
+        raise TypeError(
+            f"from_python cannot read a {kind.__name__}: it needs len() and random access, or an "
+            "__iter__ that starts afresh for each epoch"
+        )
+    return Dataset(data._handle, (from_python, (dataset, sharded)), data._functions)
+
+
+def _check_parts(call: str, parts: Sequence[Dataset]) -> tuple[Function, ...]:
+    for part in parts:
+        if not isinstance(part, Dataset):
+            raise TypeError(f"{call} takes Feedline datasets, not {type(part).__name__}")
+    return tuple(function for part in parts for function in part._functions)
+
+
+def mix(
+    datasets: Iterable[Dataset],
+    weights: Iterable[float] | None = None,
+    num_samples: int | None = None,
+) -> Dataset:
+    """Takes from each dataset in proportion to its weight, or equally.
+
+    One that runs out starts again. `batch["__source__"]` is the index of each sample's dataset.
+    Tables are shuffled, and give a table of `num_samples` an epoch, by default all their rows. With
+    a stream among them, the result is a stream, whose loader needs `steps_per_epoch`.
+    """
+    if isinstance(datasets, Dataset | Mapping) or isinstance(weights, Mapping):
+        raise TypeError("mix takes a list of datasets, and a list of their weights")
+    parts = tuple(datasets)
+    functions = _check_parts("mix", parts)
+    shares = np.array([1.0] * len(parts) if weights is None else list(weights), np.float64)
+    if shares.shape != (len(parts),):
+        raise ValueError(f"mix: there are {shares.size} weights for {len(parts)} datasets")
+    length = 0 if num_samples is None else at_least("num_samples", num_samples, 1)
+    handle = _core.mix(tuple(part._handle for part in parts), shares, length)
+    return Dataset(handle, (mix, (parts, shares, num_samples)), functions)
+
+
+def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
+    """The rows of several datasets in turn, each with its own steps. It also takes a list."""
+    parts = [
+        part for given in datasets for part in ([given] if isinstance(given, Dataset) else given)
+    ]
+    functions = _check_parts("concat", parts)
+    handle = _core.concat(*(part._handle for part in parts))
+    return Dataset(handle, (concat, tuple(parts)), functions)

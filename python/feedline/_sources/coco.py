@@ -1,0 +1,50 @@
+"""Images with boxes and masks, in COCO's format."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _core
+from feedline._base.paths import Path, absolute
+from feedline._pipeline.dataset import Dataset
+from feedline._sources.classes import Classes, Names, checked, class_names, encoded
+
+__all__ = ["coco", "ssd300_anchors"]
+
+
+def _coco(images: bytes, annotations: bytes, masks: bool, first: int, names: Names) -> Dataset:
+    handle = _core.coco(images, annotations, masks, first, encoded(names))
+    return Dataset(handle, (_coco, (images, annotations, masks, first, names)))
+
+
+def coco(
+    images: Path,
+    annotations: Path,
+    *,
+    masks: bool = False,
+    first_label: int | None = None,
+    classes: Classes = None,
+) -> Dataset:
+    """The images that the JSON file `annotations` lists, in the order of their ids.
+
+    The fields are "image" (the bytes of a file in the folder `images`), "boxes" (left, top, right
+    and bottom, in pixels), "labels", "iscrowd", "image_id", "orig_size" (height and width) and, on
+    request, "masks". Image operations move the boxes and masks. No box and no image is left out.
+
+    A label is the category's id. With a `first_label` of 0 or 1, the categories are numbered from
+    there without gaps. With `classes`, label i is the category named `classes[i]`. A validation
+    or test file follows the training file beside it, by name, unless `classes` is "own".
+    """
+    if first_label not in (None, 0, 1):
+        raise ValueError(f"coco: first_label must be None, 0 or 1, not {first_label!r}")
+    images, annotations, names = absolute(images), absolute(annotations), class_names(classes)
+    first = -1 if first_label is None else first_label
+    return checked(
+        _coco(images, annotations, masks, first, names), annotations, names, has_ids=True
+    )
+
+
+def ssd300_anchors() -> NDArray[np.float32]:
+    """MLPerf's 8,732 default boxes: left, top, right and bottom, as shares of the image's sides."""
+    return np.frombuffer(_core.ssd300_anchors(), np.float32).reshape(-1, 4)

@@ -1,0 +1,71 @@
+"""Sources of image files."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from feedline import _core
+from feedline._base.paths import Path, absolute
+from feedline._base.values import encode
+from feedline._pipeline.dataset import Dataset
+from feedline._sources import file_tables
+from feedline._sources.classes import Classes, checked, class_names
+
+__all__ = ["image_folder", "manifest"]
+
+_core.use_botocore()
+
+
+def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) -> Dataset:
+    """The images in `root/<class>/`, as the fields "image" (the file's bytes) and "label".
+
+    Classes are numbered in sorted order, as in torchvision, and a validation or test folder takes
+    those of the training folder beside it. `classes` gives the order instead, or with "own", takes
+    this folder's as they are. An s3:// root is listed each time; with `refresh`, by this call
+    itself, even if another process is at it or FEEDLINE_LISTING_SECONDS allows a stored listing.
+    """
+    root, names = absolute(root), class_names(classes)
+    return checked(file_tables.image_folder(root, names, refresh), root, names)
+
+
+def _optional(text: str | None) -> bytes | None:
+    return None if text is None else encode(text)
+
+
+def manifest(
+    file: Path,
+    path: str = "path",
+    label: str | None = "label",
+    root: Path | None = None,
+    classes: Classes = None,
+    *,
+    mask: str | None = None,
+    encoding: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+) -> Dataset:
+    """The images that a CSV or TSV table, or a list of `path label` lines, names.
+
+    `path` and `label` name the columns that become "image" and "label"; any others are fields too.
+    Paths are relative to `root`, or else to the file. `mask` names a second column of paths, whose
+    files' bytes become the field "mask". The file, the root and the paths may be s3:// or
+    http(s):// URIs.
+
+    Text labels are numbered in sorted order, and a validation or test file takes the classes of the
+    training file beside it. `classes` gives the order instead, or with "own", makes a class of each
+    label in this file, however doubtful. `encoding` is for a file that is not UTF-8 or UTF-16, and
+    `decimal` says which mark comes before a fraction.
+    """
+    if decimal not in (None, ".", ","):
+        raise ValueError(f'manifest: decimal must be "." or ",", not {decimal!r}')
+    file, names = absolute(file), class_names(classes)
+    data = file_tables.manifest(
+        file,
+        encode(path),
+        _optional(label),
+        None if root is None else absolute(root),
+        names,
+        _optional(mask),
+        _optional(encoding),
+        encode(decimal or "\0"),
+    )
+    return checked(data, file, names)

@@ -1,0 +1,143 @@
+"""Sources of tokens."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import operator
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from feedline import _core
+from feedline._base.values import encode
+from feedline._pipeline.dataset import Dataset
+from feedline._sources.shards import Patterns, shard_arguments
+from feedline._sources.tokenizers import Token, Tokenizer
+
+__all__ = ["parallel_text", "tokens"]
+
+_FIRST_REPORT_SECONDS = 5.0
+_LONGEST_SILENCE_SECONDS = 60.0
+
+
+def _patterns(paths: Patterns) -> tuple[bytes, ...]:
+    return shard_arguments(paths, None, None, None).patterns
+
+
+def _count_or_zero(name: str, value: int | None) -> int:
+    if value is not None and operator.index(value) < 1:
+        raise ValueError(f"tokens: {name} must be at least 1, not {value}")
+    return 0 if value is None else operator.index(value)
+
+
+def _open_tokens(*arguments: Any) -> Dataset:
+    return Dataset(_core.tokens(*arguments), (_open_tokens, arguments))
+
+
+def tokens(
+    paths: Patterns,
+    length: int | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    stride: int | None = None,
+    targets: bool = False,
+    max_length: int | None = None,
+) -> Dataset:
+    """Windows of `length` tokens as "input_ids" (int64), or with no length, whole documents.
+
+    The files are raw .bin, which needs `dtype`, .npy, or Megatron's or fairseq's .bin and .idx.
+    A window starts every `stride` tokens, by default `length`, and never runs into the next file.
+    With `targets`, that field holds the window one token later. `max_length` cuts documents.
+    """
+    kind = None if dtype is None else np.dtype(dtype)
+    if kind is not None and (kind.kind not in "iu" or not kind.isnative):
+        raise ValueError(f"tokens: dtype must be a type of little-endian integer, not {kind}")
+    return _open_tokens(
+        _patterns(paths),
+        _count_or_zero("length", length),
+        None if kind is None else kind.name,
+        _count_or_zero("stride", stride),
+        bool(targets),
+        _count_or_zero("max_length", max_length),
+    )
+
+
+class _Column(NamedTuple):
+    name: bytes
+    patterns: tuple[bytes, ...]
+    json_key: bytes | None
+    tokenizer: Tokenizer
+
+
+class _Progress:
+    """Says nothing of quick work, and less and less often of slow work."""
+
+    def __init__(self) -> None:
+        self._started = self._said = time.monotonic()
+        self._period = _FIRST_REPORT_SECONDS
+
+    def __call__(self, lines: int) -> None:
+        now = time.monotonic()
+        if now - self._said >= self._period:
+            self._said, self._period = now, min(2 * self._period, _LONGEST_SILENCE_SECONDS)
+            logging.getLogger("feedline").warning(
+                "feedline: tokenizing for the cache: %s lines in %.0f s",
+                f"{lines:,}",
+                now - self._started,
+            )
+
+
+def _open_text(*columns: _Column) -> Dataset:
+    native = tuple(
+        (each.name, each.patterns, each.json_key, each.tokenizer.native()) for each in columns
+    )
+    return Dataset(_core.tokenized_text(native, _Progress()), (_open_text, columns))
+
+
+def parallel_text(
+    source: Patterns,
+    target: Patterns,
+    tokenizer: Any,
+    *,
+    bos: Token = False,
+    eos: Token = False,
+    max_length: int | None = None,
+    add_special_tokens: bool = True,
+) -> Dataset:
+    """Pairs of lines, tokenized once into the cache, as the ragged fields "source" and "target".
+
+    `tokenizer` is one of `tokenizers`, `transformers` or SentencePiece, or the path of its file, or
+    a pair of those for the two sides. `bos` and `eos` put a token around each line: True for the
+    tokenizer's own, or an id, or a token's text. `max_length` cuts lines, and keeps those tokens.
+    """
+    make = functools.partial(
+        Tokenizer, bos=bos, eos=eos, max_length=max_length, add_special_tokens=add_special_tokens
+    )
+    if not isinstance(tokenizer, tuple | list):
+        sides = [make(tokenizer)] * 2
+    elif len(tokenizer) == 2:
+        sides = [make(each) for each in tokenizer]
+    else:
+        raise ValueError(f"parallel_text takes one tokenizer or two, not {len(tokenizer)}")
+    return _open_text(
+        _Column(b"source", _patterns(source), None, sides[0]),
+        _Column(b"target", _patterns(target), None, sides[1]),
+    )
+
+
+def tokenized_lines(
+    paths: Patterns,
+    tokenizer: Any,
+    field: str | None,
+    bos: Token,
+    eos: Token,
+    max_length: int | None,
+    add_special_tokens: bool,
+) -> Dataset:
+    """What `lines` gives with a tokenizer. `field` is the text's key, for JSON Lines."""
+    made = Tokenizer(tokenizer, bos, eos, max_length, add_special_tokens)
+    key = None if field is None else encode(field)
+    return _open_text(_Column(b"input_ids", _patterns(paths), key, made))

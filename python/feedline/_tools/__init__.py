@@ -1,0 +1,1 @@
+"""Checks, diagnosis, pictures and the command line."""

@@ -1,0 +1,212 @@
+"""What a check found, as objects, as text and for JSON. None of it holds a sample's content."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from feedline._base.format import counted, format_seconds, printable
+
+CODES = (
+    "unreadable",
+    "collate",
+    "transfer",
+    "contract",
+    "empty",
+    "not-finite",
+    "lost",
+    "duplicated",
+    "targets-differ",
+    "content-differs",
+    "not-sharded",
+    "random-across-workers",
+    "random-across-epochs",
+    "workers-fail",
+    "unpicklable",
+    "descriptors-grow",
+    "memory-grows",
+    "against",
+)
+_NAMED_IDS = 8
+_NAMED_CLASSES = 24
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    step: str
+    message: str
+    advice: str
+    ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    id: int | None
+    key: str | None
+    stage: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    samples: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Channels:
+    """Over all pixels, divided by `scale`, which is 255 for uint8 as `normalize` has it."""
+
+    field: str
+    images: int
+    scale: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(repr=False)
+class CheckReport:
+    """The result of `check`. Print it, or assert `ok`."""
+
+    subject: str
+    steps: list[Step] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    ignored: list[Finding] = field(default_factory=list)
+    unreadable: list[Unreadable] = field(default_factory=list)
+    channels: list[Channels] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    turned_images: int = 0
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing was found. `left_out` says what was not looked at."""
+        return not self.findings
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": 1, "ok": self.ok, **asdict(self)}
+
+    def __repr__(self) -> str:
+        lines = [self.subject]
+        for step in self.steps:
+            samples = counted(step.samples, "sample")
+            lines.append(f"  {step.name:<14}{samples:>20}{format_seconds(step.seconds):>10}")
+        if self.classes:
+            named = [f"  {label:>5}  {name!r}" for label, name in enumerate(self.classes)]
+            if len(named) > _NAMED_CLASSES:
+                named[_NAMED_CLASSES - 4 : -3] = ["    ..."]
+            lines += ["", f"Classes ({len(self.classes):,}), by label", *named]
+        for each in self.channels:
+            scale = f", divided by {each.scale}" if each.scale != 1 else ""
+            lines += ["", f"Channels of {each.field!r}, in {counted(each.images, 'image')}{scale}"]
+            for name, values in (("mean", each.mean), ("std", each.std)):
+                lines.append(f"  {name:<5}" + "".join(f"{value:10.4f}" for value in values))
+        unreadable = [
+            f"{'' if bad.id is None else f'sample {bad.id}'}{f' ({bad.key})' if bad.key else ''}, "
+            f"stage {bad.stage}: {bad.reason}".lstrip(", ")
+            for bad in self.unreadable
+        ]
+        for title, items in (
+            ("Unreadable", unreadable),
+            ("Notes", self.notes),
+            ("Left out", self.left_out),
+            ("Ignored", [f"{each.code}: {each.message}" for each in self.ignored]),
+        ):
+            lines += ["", title, *(f"  {item}" for item in items)] if items else []
+        for found in self.findings:
+            lines += ["", f"{found.code} (step: {found.step})", f"  {found.message}"]
+            lines.append(f"  -> {found.advice}")
+        total = counted(len(self.findings), "problem") if self.findings else "No problems"
+        lines += ["", f"{total} found{' in what was checked' if self.left_out else ''}."]
+        return "\n".join(map(printable, lines))
+
+
+class Log:
+    """Fills in a report. A fault is told once, at the simplest step that shows it."""
+
+    def __init__(self) -> None:
+        self.report = CheckReport(subject="")  # which names itself
+        self.step = "samples"
+        self._told: set[tuple[str, str]] = set()
+        self._unreadable: set[object] = set()
+
+    def find(
+        self, code: str, message: str, advice: str, ids: Iterable[int] = (), about: str = ""
+    ) -> None:
+        assert code in CODES
+        if (code, about) in self._told:
+            return
+        self._told.add((code, about))
+        rows = tuple(map(int, ids))
+        if rows:
+            more = f" and {len(rows) - _NAMED_IDS:,} more" if len(rows) > _NAMED_IDS else ""
+            message += (
+                f" (id{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_NAMED_IDS]))}{more})"
+            )
+        self.report.findings.append(Finding(code, self.step, message, advice, rows))
+
+    def has(self, *codes: str) -> bool:
+        return any(code in codes for code, _ in self._told)
+
+    def has_told(self, code: str, about: str) -> bool:
+        return (code, about) in self._told
+
+    def note(self, text: str) -> None:
+        if text not in self.report.notes:
+            self.report.notes.append(text)
+
+    def leave_out(self, text: str) -> None:
+        if text not in self.report.left_out:
+            self.report.left_out.append(text)
+
+    def add_unreadable(self, bad: Unreadable) -> None:
+        identity = bad if bad.id is None else bad.id
+        if identity not in self._unreadable:
+            self._unreadable.add(identity)
+            self.report.unreadable.append(bad)
+
+    def tell_unreadable(self) -> None:
+        """After each step, as the list may have grown."""
+        report = self.report
+        if not report.unreadable:
+            return
+        report.unreadable.sort(key=lambda bad: -1 if bad.id is None else bad.id)
+        earlier = [found for found in report.findings if found.code == "unreadable"]
+        report.findings[:] = [found for found in report.findings if found.code != "unreadable"]
+        self._told.discard(("unreadable", ""))
+        step, self.step = self.step, earlier[0].step if earlier else self.step
+        stages = ", ".join(sorted({bad.stage for bad in report.unreadable}))
+        self.find(
+            "unreadable",
+            f"{counted(len(report.unreadable), 'sample')} cannot be made, at the stage {stages}",
+            "Repair or remove the listed files, or mend the code at the place named. An fl.Loader "
+            "can pass over them with on_error='skip' or 'replace'.",
+            (bad.id for bad in report.unreadable if bad.id is not None),
+        )
+        self.step = step
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and place. Its text may quote a sample, so that is left out."""
+    text = type(error).__name__
+    if isinstance(error, OSError) and error.errno:
+        text += f" ({os.strerror(error.errno)})"
+    frames = traceback.extract_tb(error.__traceback__)
+    package = str(Path(__file__).parents[2]) + os.sep
+    frames[:] = [frame for frame in frames if not frame.filename.startswith(package)]
+    installed = ("-packages" + os.sep, os.path.dirname(os.__file__) + os.sep, "<")
+    own = [frame for frame in frames if not any(part in frame.filename for part in installed)]
+    if frames:
+        frame = (own or frames)[-1]
+        text += f" in {frame.name}, {frame.filename}:{frame.lineno}"
+    return text

@@ -1,0 +1,144 @@
+"""Opens the data that a command is given, by its look."""
+
+import contextlib
+import os
+import re
+import warnings
+
+import feedline as fl
+from feedline import _core
+from feedline._sources.shards import shard_arguments
+from feedline._tools.cli._common import CommandError
+
+PATH_HELP = (
+    "an image folder, with a sub-folder for each class; a manifest; or shards, as a file, a folder "
+    "or a pattern in quotes. It may be s3:// or http(s)://"
+)
+INDEX_NAME = "feedline.index"
+# Where each source has its encoded image, for decode_image(field=).
+IMAGE_FIELDS = ("image", "jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "img")
+
+_COMPRESSED = r"(\.gz|\.zst|\.zstd)?$"
+_SHARD_NAMES = {
+    "webdataset": re.compile(rf"\.(tar|tgz|tzst){_COMPRESSED}", re.IGNORECASE),
+    "tfrecord": re.compile(r"[._]tfrec(ords?)?\b(?!.*\.(csv|tsv|txt|json)$)", re.IGNORECASE),
+    "json-lines": re.compile(rf"\.(jsonl|ndjson){_COMPRESSED}", re.IGNORECASE),
+}
+SHARD_FORMATS = (*_SHARD_NAMES, "lines")
+_MANIFEST_NAME = re.compile(rf"\.(csv|tsv|txt|lst){_COMPRESSED}", re.IGNORECASE)
+
+
+def _is_pattern(path: str) -> bool:
+    special = r"[{]|::" if path.startswith(("http://", "https://")) else r"[{*?\[]|::"
+    return not os.path.exists(path) and re.search(special, path) is not None
+
+
+def is_folder(path: str) -> bool:
+    """An S3 prefix counts, unless its name has an extension."""
+    if path.startswith("s3://") and not _is_pattern(path):
+        return "." not in path.removeprefix("s3://").partition("/")[2].rpartition("/")[2]
+    return os.path.isdir(path)
+
+
+def shard_names(path: str) -> list[str]:
+    names = _core.find_shards(shard_arguments(path, None, None, None))
+    while _core.next_notice() is not None:  # the source will give them again
+        continue
+    return names
+
+
+def open_shards(path: str, format: str, index: str | None = None) -> fl.Dataset:
+    if format == "webdataset":
+        return fl.webdataset(path, index=index)
+    if format == "tfrecord":
+        return fl.tfrecord(path, index=index)
+    return fl.lines(path, format="json" if format == "json-lines" else "auto", index=index)
+
+
+def open_framing(path: str, format: str) -> fl.Dataset:
+    """A stream that reads only the first records, and decodes as little of them as it can."""
+    if format == "webdataset":
+        return fl.webdataset(path, stream=True, decode=False)
+    if format == "tfrecord":
+        return fl.tfrecord(path, stream=True, raw=True)
+    return fl.lines(path, format="json" if format == "json-lines" else "auto", stream=True)
+
+
+def _format_by_content(path: str) -> str | None:
+    for format in ("webdataset", "tfrecord"):
+        with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+            open_framing(path, format)
+            return format
+    return None
+
+
+def shard_format(path: str) -> str | None:
+    """The source that reads `path`, or None if it does not look like shards."""
+    is_local_file = "://" not in path and not _is_pattern(path) and not is_folder(path)
+    if is_local_file and not os.path.exists(path):
+        raise CommandError(f"{path}: there is no such file or folder")
+    names = [os.path.basename(name) for name in shard_names(path)]
+    for format, rule in _SHARD_NAMES.items():
+        if any(rule.search(name) for name in names):
+            return format
+    if all(_MANIFEST_NAME.search(name) for name in names):
+        return "lines" if _is_pattern(path) else None
+    # A pipe can be read only once.
+    return None if is_local_file and not os.path.isfile(path) else _format_by_content(path)
+
+
+def default_index(path: str) -> str:
+    """Beside the shards, and named so that those of a train and a test pattern differ."""
+    if is_folder(path):
+        return f"{path.rstrip('/')}/{INDEX_NAME}"
+    names = shard_names(path)
+    if len(names) == 1:
+        return f"{names[0]}.index"
+    common = os.path.commonprefix(names)  # noqa: RUF071 - a part of a name is wanted
+    folder, slash, start = common.rpartition("/")
+    stem = start.rstrip("0123456789-_.")
+    return folder + slash + (f"{stem}.index" if stem else INDEX_NAME)
+
+
+def _open_with_index(path: str, format: str) -> fl.Dataset:
+    if "://" in path:
+        own = default_index(path)
+        for index in dict.fromkeys([own, f"{own.rpartition('/')[0]}/{INDEX_NAME}"]):
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                return open_shards(path, format, index=index)
+    return open_shards(path, format)
+
+
+def find_images(path: str) -> fl.Dataset | str:
+    """The dataset of an image folder, a manifest or a database, or else the format of shards."""
+    if path.rstrip("/").endswith(".mdb") or os.path.isfile(os.path.join(path, "data.mdb")):
+        return fl.lmdb(path)
+    if is_folder(path):
+        # Images come first: ImageNet's folder often keeps the archives that it came from.
+        try:
+            return fl.image_folder(path, "own")
+        except (ValueError, FileNotFoundError):
+            with contextlib.suppress(FileNotFoundError):
+                if format := shard_format(path):
+                    return format
+            raise
+    if format := shard_format(path):
+        return format
+    if _is_pattern(path):
+        raise CommandError(f"{path}: these files are not tar, TFRecord or JSON Lines shards")
+    # No command needs the labels or the numbers, so a manifest may lack them.
+    return fl.manifest(path, label=None, decimal=".")
+
+
+def open_data(path: str) -> fl.Dataset:
+    """Remote shards are a table if their index lies where `feedline index` puts it."""
+    found = find_images(path)
+    return _open_with_index(path, found) if isinstance(found, str) else found
+
+
+def length_of(data: fl.Dataset) -> int | None:
+    """None for a stream."""
+    try:
+        return len(data)
+    except TypeError:
+        return None

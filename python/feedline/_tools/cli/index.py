@@ -1,0 +1,204 @@
+"""Writes the portable index of shards, or builds the entry points of JPEG files.
+
+An index makes remote shards a table. An interrupted run goes on from the shards that it finished.
+
+Entry points make the first epoch as fast as later ones, and go to the cache folder. The exit status
+is 1 if a file could not be read, or if they could not be stored.
+"""
+
+import argparse
+import contextlib
+import logging
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import feedline as fl
+from feedline import _core
+from feedline._base.errors import report_notices
+from feedline._base.format import counted, format_bytes
+from feedline._base.paths import absolute
+from feedline._pipeline.steps import Op
+from feedline._tools.cli import _data
+from feedline._tools.cli._common import CommandError, add_json_flag, positive_int, say, say_json
+from feedline._tools.cli._progress import Progress
+
+_BATCH_SIZE = 512
+_MOST_FAILURES_PRINTED = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=_data.PATH_HELP)
+    parser.add_argument(
+        "--output",
+        metavar="FILE",
+        help="where the index of shards goes: a path or s3:// (default: beside them)",
+    )
+    parser.add_argument(
+        "--format", choices=_data.SHARD_FORMATS, help="of the shards (default: by their look)"
+    )
+    parser.add_argument(
+        "--entry-points",
+        action="store_true",
+        help="build the entry points of the JPEGs in shards, and write no index",
+    )
+    parser.add_argument(
+        "--threads", type=positive_int, metavar="N", help="for entry points (default: one a core)"
+    )
+    add_json_flag(parser)
+
+
+def _cache_folder() -> Path:
+    return Path(_core.cache_folder() or os.devnull)
+
+
+def _store_bytes() -> int:
+    try:
+        tables = _cache_folder().glob("entry-points-v*/*.fl-table")
+        return sum(table.stat().st_size for table in tables)
+    except OSError:
+        return 0
+
+
+@contextlib.contextmanager
+def _watch_notices() -> Iterator[list[str]]:
+    """Collects warnings as they are shown. Skipped files are not logged: the summary lists them."""
+    notices: list[str] = []
+    log, show = logging.getLogger("feedline"), warnings.showwarning
+
+    def collect(message: Warning | str, *place: Any, **options: Any) -> None:
+        notices.append(str(message))
+        show(message, *place, **options)
+
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="always"):
+            warnings.showwarning = collect
+            yield notices
+    finally:
+        log.setLevel(level)
+
+
+def _build(data: fl.Dataset, path: str, threads: int | None, notices: list[str]) -> dict[str, Any]:
+    total, delivered = _data.length_of(data), 0
+    bytes_before = _store_bytes()
+    started = time.perf_counter()
+    outcomes = np.zeros(3, np.int64)
+    # One batch at a time, or the next epoch could reach a file before this one does.
+    loader = fl.Loader(
+        data.map(Op("_index_image", field=_data.IMAGE_FIELDS)).keep("image").batch(_BATCH_SIZE),
+        threads=threads or "auto",
+        prefetch=1,
+        on_error="skip",
+        world_size=1,
+    )
+    with loader, Progress("Indexing", total) as progress:
+        for batch in loader:
+            outcomes += np.bincount(batch["image"][batch["__valid__"]], minlength=len(outcomes))
+            delivered += int(np.count_nonzero(batch["__valid__"]))
+            progress.advance(len(batch["image"]) if total is None else _BATCH_SIZE)
+        stats = loader.stats()
+    not_eligible, built, already_there = outcomes.tolist()
+    bytes_after = _store_bytes()
+    # The library's only word on a store that refuses records is a notice. It comes once, perhaps
+    # as early as the listing, and not at all if the limit is 0.
+    refused = bytes_after in (0, bytes_before) or any("cache folder" in text for text in notices)
+    return {
+        "path": path,
+        "files": delivered + stats["failure_count"] if total is None else total,
+        "built": built,
+        "already_there": already_there,
+        "not_eligible": not_eligible,
+        "unreadable": stats["failure_count"],
+        "failures": [
+            {name: failure[name] for name in ("id", "key", "stage", "message")}
+            for failure in stats["failures"]
+        ],
+        "stored": not (built and refused),
+        "seconds": time.perf_counter() - started,
+        "added_bytes": max(bytes_after - bytes_before, 0),
+        "store_bytes": bytes_after,
+        "cache_dir": str(_cache_folder()),
+    }
+
+
+def _print_summary(result: dict[str, Any]) -> None:
+    say(f"{result['path']}: {counted(result['files'], 'file')}")
+    width = len(f"{result['files']:,}")
+    for name, meaning in (
+        ("built", "built"),
+        ("already_there", "already there"),
+        ("not_eligible", "not eligible (such as PNG, progressive or very small JPEG)"),
+        ("unreadable", "unreadable"),
+    ):
+        say(f"  {result[name]:>{width},} {meaning}")
+    say(
+        f"Stored {format_bytes(result['added_bytes'])}. All entry points in "
+        f"{result['cache_dir']} take {format_bytes(result['store_bytes'])}."
+    )
+    shown = result["failures"][:_MOST_FAILURES_PRINTED]
+    if shown:
+        say("Unreadable:")
+    for failure in shown:
+        say(f"  {failure['message']}")
+    if result["unreadable"] > len(shown):
+        say(f"  and {result['unreadable'] - len(shown):,} more; --json lists up to 10,000")
+
+
+def _write_index(args: argparse.Namespace, format: str) -> None:
+    output = args.output or _data.default_index(args.path)
+    if output.startswith(("http://", "https://")):
+        raise CommandError("an index cannot be written over HTTP; give --output a path or s3://")
+    started = time.perf_counter()
+    data = _data.open_framing(args.path, format)
+    with Progress("Indexing records", None) as progress:
+        shards, read, records, size_bytes = _core.write_index(
+            data._handle, absolute(output), progress.reach
+        )
+    report_notices()
+    result = {
+        "format": format,
+        "index": output,
+        "shards": shards,
+        "shards_read": read,
+        "records": records,
+        "index_bytes": size_bytes,
+        "seconds": time.perf_counter() - started,
+    }
+    if args.json:
+        say_json(result)
+        return
+    known = f", {shards - read:,} of them known from earlier" if read < shards else ""
+    say(f"{counted(records, 'record')} in {counted(shards, 'shard')}{known}")
+    source = format.removeprefix("json-")
+    say(f"Wrote {format_bytes(size_bytes)}. Give fl.{source}() index={output!r}")
+
+
+def run(args: argparse.Namespace) -> int:
+    with _watch_notices() as notices:
+        found = args.format or _data.find_images(args.path)
+        if isinstance(found, str) and not args.entry_points:
+            _write_index(args, found)
+            return 0
+        if args.output:
+            raise CommandError("--output is for the index of shards; entry points go to the cache")
+        data = _data.open_shards(args.path, found) if isinstance(found, str) else found
+        result = _build(data, args.path, args.threads, notices)
+    if args.json:
+        say_json(result)
+    else:
+        _print_summary(result)
+    if not result["stored"]:
+        raise CommandError(
+            f"entry points could not be stored in {result['cache_dir']}; "
+            "check FEEDLINE_CACHE_DIR and FEEDLINE_CACHE_LIMIT"
+        )
+    if result["unreadable"]:
+        raise CommandError(f"{counted(result['unreadable'], 'file')} could not be read")
+    return 0

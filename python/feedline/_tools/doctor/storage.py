@@ -1,0 +1,146 @@
+"""Finds where the samples lie, and measures that storage past the caches."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from feedline import _core
+from feedline._pipeline.dataset import Dataset
+from feedline._tools.doctor.figures import WORTHWHILE_GAIN, Reads, Storage
+
+if TYPE_CHECKING:
+    from feedline._stubs.probe import Extent
+
+_SAMPLED_ROWS = 2048
+_SIZED_FILES = 32
+_BLOCK_BYTES = 2 << 20  # what a stream reads at a time
+_MOST_READ_BYTES = 16 << 20
+_MOST_FLYING_BYTES = 256 << 20
+_LOCAL_DEPTHS = (1, 4, 16, 64)
+_REMOTE_DEPTHS = (*_LOCAL_DEPTHS, 256)
+_LONGEST_RUNG_SECONDS = 0.5
+_LEAST_PATIENCE_SECONDS = 3
+
+
+class Places(NamedTuple):
+    extents: list[Extent]  # a random choice
+    working_set_bytes: int | None
+
+
+def is_remote(uri: bytes) -> bool:
+    return re.match(rb"[A-Za-z0-9]+://", uri) is not None
+
+
+def _shown(uri: bytes) -> str:
+    """Without a password or a signed query."""
+    if uri.startswith((b"http://", b"https://")):
+        uri = re.sub(rb"(?<=://)[^/]*@", b"", uri.partition(b"?")[0])
+    return os.fsdecode(uri)
+
+
+def _sizes(uris: list[bytes], deadline: float) -> dict[bytes, int]:
+    sizes: dict[bytes, int] = {}
+    for uri in uris[:_SIZED_FILES]:
+        if sizes and time.monotonic() > deadline:
+            break
+        sizes[uri] = _core.stored_size(uri)
+    return sizes
+
+
+def _pieces(sizes: dict[bytes, int], piece_bytes: int) -> list[Extent]:
+    chooser, each = random.Random(0), max(_SAMPLED_ROWS // len(sizes), 1)
+    extents = [
+        (uri, number * piece_bytes, min(piece_bytes, size - number * piece_bytes))
+        for uri, size in sizes.items()
+        for count in [-(-size // piece_bytes)]
+        for number in chooser.sample(range(count), min(count, each))
+    ]
+    chooser.shuffle(extents)
+    return extents
+
+
+def _can_be_read_again(uri: bytes) -> bool:
+    return is_remote(uri) or os.path.isfile(uri)
+
+
+def places_of_dataset(data: Dataset, sample_bytes: float, deadline: float) -> Places:
+    chooser = random.Random(0)
+    if data._is_stream:
+        named = _core.stream_shards(data._handle)
+        shards = [uri for format, uri in named if format != "from_python"]
+        chooser.shuffle(shards)
+        sizes = _sizes(list(filter(_can_be_read_again, shards[:_SIZED_FILES])), deadline)
+        if not sizes:
+            return Places([], None)
+        return Places(_pieces(sizes, _BLOCK_BYTES), sum(sizes.values()) * len(shards) // len(sizes))
+    rows = chooser.sample(range(data._rows), min(data._rows, _SAMPLED_ROWS))
+    extents = [each for row in rows for each in _core.row_extents(data._handle, row) if each[2]]
+    return Places(extents, round(sample_bytes * data._rows) or None)
+
+
+def places_of_files(
+    files: Iterable[bytes], samples: int, rows: int | None, deadline: float
+) -> Places:
+    """From the files that Python code read for so many samples."""
+    uris = list(filter(_can_be_read_again, files))
+    if not (sizes := _sizes(uris, deadline)):
+        return Places([], None)
+    total_bytes = sum(sizes.values()) * len(uris) // len(sizes)
+    if 2 * len(uris) > min(samples, rows or samples):  # a file or more for each sample
+        whole = rows and total_bytes * rows // min(samples, rows)
+        return Places([(uri, 0, -1) for uri in uris], whole or None)
+    # Samples share files, and there may be more of those than were seen.
+    piece_bytes = total_bytes // rows if rows else _BLOCK_BYTES
+    return Places(_pieces(sizes, min(max(piece_bytes, 4096), _BLOCK_BYTES)), None)
+
+
+def measure(extents: list[Extent], seconds: float) -> Storage | None:
+    """Reads with ever more in flight, and then a byte each. None if no read ended in time."""
+    remote = [extent for extent in extents if is_remote(extent[0])]
+    extents = remote or extents
+    depths = [d for d in (_REMOTE_DEPTHS if remote else _LOCAL_DEPTHS) if d <= max(len(extents), 4)]
+    rung_seconds = min(seconds / (len(depths) + 1), _LONGEST_RUNG_SECONDS)
+    patience_ns = round(max(seconds / 2, _LEAST_PATIENCE_SECONDS) * 1e9)
+    done, is_past_cache = 0, True
+
+    def read(depth: int, most_bytes: int, duration: float) -> Reads:
+        nonlocal done, is_past_cache
+        start = done % len(extents)  # the storage's own cache may hold what was just read
+        reads, size, elapsed_ns, read_ns, is_direct = _core.probe_reads(
+            (*extents[start:], *extents[:start]),
+            depth,
+            most_bytes,
+            round(duration * 1e9),
+            patience_ns,
+        )
+        done, is_past_cache = done + reads, is_past_cache and is_direct
+        scale = 1e9 / max(elapsed_ns, 1)
+        return Reads(depth, reads * scale, size * scale, read_ns / 1e9 / max(reads, 1))
+
+    ladder = [read(1, _MOST_READ_BYTES, rung_seconds)]
+    if not ladder[0].per_second:
+        return None
+    for depth in depths[1:]:
+        if depth * ladder[-1].bytes_per_second / ladder[-1].per_second > _MOST_FLYING_BYTES:
+            break
+        ladder.append(read(depth, _MOST_READ_BYTES, rung_seconds))
+        if ladder[-1].per_second < WORTHWHILE_GAIN * ladder[-2].per_second:
+            break
+    tiny = read(ladder[-1].in_flight, 1, rung_seconds)
+    size = sum(r.bytes_per_second for r in ladder) / sum(r.per_second for r in ladder)
+    return Storage(_shown(extents[0][0]), bool(remote), is_past_cache, round(size), ladder, tiny)
+
+
+def memory_bytes() -> int:
+    """The ranks of a node share one page cache."""
+    return _core.machine_share()[1] * _core.local_ranks(0)
+
+
+def largest_tier_bytes() -> int:
+    memory, folders = _core.cache_tiers(None)
+    return max([memory, *(_core.cache_limit() if own else size for _, size, own in folders)])

@@ -1,0 +1,109 @@
+"""A picture of a batch."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._base.values import is_tensor
+
+_MOST_IMAGES = 64
+_GAP = 2
+_USUAL_NORMALIZATIONS: list[tuple[Any, Any]] = [
+    (0, 1),
+    (0.5, 0.5),
+    ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+]
+
+
+def _png(pixels: NDArray[np.uint8]) -> bytes:
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    height, width, _ = pixels.shape
+    rows = np.pad(pixels.reshape(height, width * 3), ((0, 0), (1, 0)))
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+        + chunk(b"IDAT", zlib.compress(rows.tobytes()))
+        + chunk(b"IEND", b"")
+    )
+
+
+class Picture(np.ndarray[Any, np.dtype[np.uint8]]):
+    """RGB pixels that a notebook shows as an image."""
+
+    def _repr_png_(self) -> bytes | None:
+        return _png(self) if self.ndim == 3 and self.shape[2] == 3 else None
+
+
+def _as_levels(values: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """The normalization that was used is the one whose undoing gives whole levels again."""
+    for mean, std in _USUAL_NORMALIZATIONS:
+        levels = 255 * (values * np.float32(std) + np.float32(mean))
+        if (
+            levels.min() > -2
+            and levels.max() < 257
+            and np.abs(levels - np.rint(levels)).mean() < 0.15
+        ):
+            break
+    else:
+        low, high = values.min(axis=(0, 1, 2)), values.max(axis=(0, 1, 2))
+        levels = 255 * (values - low) / np.maximum(high - low, 1e-12)
+    whole: NDArray[np.uint8] = np.rint(levels).clip(0, 255).astype(np.uint8)
+    return whole
+
+
+def _as_rgb(images: Any) -> NDArray[np.uint8]:
+    if is_tensor(images):
+        images = images.detach().cpu()
+        images = images.float() if images.is_floating_point() else images
+    array = np.asarray(images)
+    if array.ndim == 3:
+        array = array[..., None]
+    if array.ndim != 4 or min(array.shape[1], array.shape[3]) > 4 or not array.size:
+        raise ValueError(
+            f"show takes a batch of images, not the shape {array.shape}; decode and batch first"
+        )
+    array = array[:_MOST_IMAGES]
+    if array.shape[3] > 4:
+        array = array.transpose(0, 2, 3, 1)
+    array = array[..., :3] if array.shape[3] >= 3 else array[..., :1].repeat(3, axis=3)
+    return array if array.dtype == np.uint8 else _as_levels(array.astype(np.float32))
+
+
+def show(
+    batch: Any, path: str | os.PathLike[str] | None = None, *, field: str = "image"
+) -> NDArray[np.uint8]:
+    """Lays out a batch's first 64 images as a grid, and saves it as a PNG if given a path.
+
+    A notebook displays the result. The usual normalizations are undone exactly: 0..1, -1..1 and
+    ImageNet's. Other values are stretched to the full range, channel by channel.
+    """
+    if isinstance(batch, Mapping):
+        batch = batch[field]
+    elif isinstance(batch, tuple | list):
+        batch = batch[0]
+    images = _as_rgb(batch)
+    count, height, width, _ = images.shape
+    columns = math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    grid = np.full(
+        (rows * (height + _GAP) - _GAP, columns * (width + _GAP) - _GAP, 3), 255, np.uint8
+    )
+    for index, image in enumerate(images):
+        top, left = index // columns * (height + _GAP), index % columns * (width + _GAP)
+        grid[top : top + height, left : left + width] = image
+    if path is not None:
+        with open(path, "wb") as file:
+            file.write(_png(grid))
+    return grid.view(Picture)

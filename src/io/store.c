@@ -1,0 +1,96 @@
+#include "io/store.h"
+
+#include "io/net/remote.h"
+#include "io/tiers/need.h"
+#include "local/file.h"
+
+#include <string.h>
+
+static const struct {
+    const char *scheme;
+    const fl_store_ops *ops;
+} stores[] = {{"", &fl_file_store},
+              {"s3", &fl_remote_store},
+              {"http", &fl_remote_store},
+              {"https", &fl_remote_store}};
+
+/* The length of the scheme in "scheme://...", or 0 for a plain path. */
+static size_t scheme_length(const char *uri) {
+    size_t length = strspn(uri, "abcdefghijklmnopqrstuvwxyz0123456789");
+    return strncmp(uri + length, "://", 3) == 0 ? length : 0;
+}
+
+static fl_status find_store(const char *uri, const fl_store_ops **out, fl_error *err) {
+    size_t length = scheme_length(uri);
+    for (size_t i = 0; i < FL_COUNT(stores); i++) {
+        *out = stores[i].ops;
+        if (strlen(stores[i].scheme) == length && strncmp(uri, stores[i].scheme, length) == 0)
+            return FL_OK;
+    }
+    return fl_fail(err, FL_ERR_UNSUPPORTED,
+                   "%.*s:// is not supported; give a local path, s3:// or http(s)://", (int)length,
+                   uri);
+}
+
+fl_status fl_store_check(const char *uri, fl_error *err) {
+    const fl_store_ops *store;
+    return find_store(uri, &store, err);
+}
+
+bool fl_is_remote(const char *uri) {
+    return scheme_length(uri) > 0;
+}
+
+fl_status fl_store_stat(const char *uri, fl_revision *out, fl_error *err) {
+    const fl_store_ops *store;
+    FL_TRY(find_store(uri, &store, err));
+    return store->stat(uri, out, err);
+}
+
+fl_status fl_store_read(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
+                        fl_io *io, fl_error *err) {
+    const fl_store_ops *store;
+    FL_TRY(find_store(extent->uri, &store, err));
+    FL_TRY(store->read(extent, may_wait, arena, out, io, err));
+    if (io)
+        io->bytes += (int64_t)out->size;
+    return FL_OK;
+}
+
+void fl_store_prefetch(const fl_extent *extent) {
+    const fl_store_ops *store;
+    if (find_store(extent->uri, &store, NULL) == FL_OK && store->prefetch)
+        store->prefetch(extent);
+}
+
+bool fl_store_refresh(void) {
+    fl_depot *depot = fl_depot_peek();
+    if (depot)
+        fl_depot_refresh(depot);
+    return depot;
+}
+
+bool fl_store_forget_all(size_t most) {
+    fl_depot *depot = fl_depot_peek();
+    if (!depot)
+        return true;
+    fl_lock(&depot->lock);
+    bool are_few = depot->known_count <= most;
+    if (are_few)
+        fl_depot_forget_all(depot);
+    fl_unlock(&depot->lock);
+    return are_few;
+}
+
+bool fl_store_forget(const char *uri) {
+    fl_depot *depot = fl_depot_peek();
+    if (!depot || !fl_is_remote(uri))
+        return true;
+    if (fl_remote_find_account(uri, NULL) != FL_OK)
+        return false;
+    fl_hash128 id = fl_remote_identity(uri);
+    fl_lock(&depot->lock);
+    fl_depot_forget(depot, id);
+    fl_unlock(&depot->lock);
+    return true;
+}

@@ -1,0 +1,106 @@
+/* The parts of objects that a process has in memory, or is loading. Reads that overlap share them.
+ * Everything here is called under the depot's lock.
+ *
+ * A piece can be found for as long as anybody holds it, and longer if it is kept in one of two
+ * ways. A resident piece belongs to the memory tier. A staged one was read ahead, and waits for its
+ * readers because no folder took it. */
+#ifndef FL_IO_TIERS_PIECES_H
+#define FL_IO_TIERS_PIECES_H
+
+#include "cache/blocks.h"
+#include "cache/watch.h"
+#include "io/tiers/tasks.h"
+
+/* The `block` of a piece whose object's revision is not known yet. */
+#define FL_PROBE UINT64_MAX
+
+typedef struct fl_piece fl_piece;
+
+/* A read's hold on the pieces that it is made of. */
+typedef struct fl_waiter {
+    /* When the last of them lands, the task is posted, or else the condition is signalled. */
+    fl_task *task;
+    pthread_cond_t *landed;
+    bool is_stopped;
+    size_t waiting;
+    struct fl_hold {
+        fl_piece *piece;
+        struct fl_waiter *waiter;
+        struct fl_hold *next; /* that waits for the same piece */
+    } * holds;
+    size_t count, capacity;
+} fl_waiter;
+
+typedef enum fl_keeping {
+    FL_NOT_KEPT,
+    FL_STAGED,
+    FL_RESIDENT
+} fl_keeping;
+
+struct fl_piece {
+    fl_edition edition;
+    uint64_t block, begin, end;
+    int holders;
+    bool is_findable;
+    bool is_ahead; /* of its readers, so it goes on loading without them */
+    fl_keeping keeping;
+    fl_piece *next_in_slot, *older, *newer;
+    uint64_t served_bytes, read_at; /* the latter on the clock of staged reads */
+    int64_t used_ns;
+
+    struct fl_load *load; /* NULL once it has landed */
+    struct fl_hold *waiting;
+
+    /* These do not change once it has landed, and holders read them without the lock. */
+    fl_status status;
+    fl_error *error; /* NULL if memory ran out */
+    uint8_t *memory;
+    const uint8_t *data; /* the byte at `begin` */
+    int origin;          /* the slowest tier that gave a part, or FL_NETWORK */
+    fl_io io;            /* under the lock: for the first reader to take */
+};
+
+typedef struct fl_piece_list {
+    fl_piece *oldest, *newest; /* by last use */
+    uint64_t count, size_bytes;
+} fl_piece_list;
+
+/* A zeroed struct is empty. */
+typedef struct fl_pieces {
+    fl_piece **slots;
+    size_t slot_count, count;
+    fl_piece_list staged, resident;
+    uint64_t staged_reads;
+    fl_watch watch;
+    bool is_memory_full;
+} fl_pieces;
+
+/* What lies around a byte, within its block. */
+typedef struct fl_surroundings {
+    fl_piece *at, *before, *after;
+    uint64_t gap_begin, gap_end; /* if no piece is at it */
+} fl_surroundings;
+
+fl_surroundings fl_pieces_look(const fl_pieces *pieces, const fl_edition *edition, uint64_t offset);
+fl_piece *fl_pieces_find_probe(const fl_pieces *pieces, fl_hash128 id);
+
+/* Makes a piece findable by its edition and block. False if memory ran out. */
+bool fl_pieces_add(fl_pieces *pieces, fl_piece *piece);
+/* Nobody new will find it, and it is no longer kept. The caller holds it. */
+void fl_pieces_hide(fl_pieces *pieces, fl_piece *piece);
+void fl_pieces_let_go(fl_pieces *pieces, fl_piece *piece);
+void fl_pieces_serve(fl_pieces *pieces, fl_piece *piece, uint64_t size_bytes);
+
+/* Whether so much more may be read ahead. It drops what has had its readers. */
+bool fl_pieces_may_stage(fl_pieces *pieces, uint64_t size_bytes, bool is_wanted_now);
+/* Whether the memory tier has room for a read. It evicts what is dead, and notes a refusal. */
+bool fl_pieces_may_reside(fl_pieces *pieces, uint64_t limit_bytes, uint64_t read_id,
+                          uint64_t size_bytes);
+/* The caller holds the piece. Its range may not change while it is kept. */
+void fl_pieces_keep(fl_pieces *pieces, fl_piece *piece, fl_keeping keeping);
+/* Nobody new will find the pieces of this edition. */
+void fl_pieces_forget(fl_pieces *pieces, const fl_edition *edition);
+/* Drops the landed pieces of a list. */
+void fl_pieces_drop(fl_pieces *pieces, fl_piece_list *list);
+
+#endif

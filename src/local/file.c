@@ -1,0 +1,258 @@
+#include "local/file.h"
+
+#include "base/hash.h"
+#include "base/thread.h"
+#include "local/stamp.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#ifdef __linux__
+#include <linux/magic.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#endif
+
+#define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NOCTTY)
+
+int fl_file_open_at_once(const char *path) {
+#if defined(__linux__) && defined(SYS_openat2)
+    enum {
+        ONLY_CACHED = 0x20
+    }; /* RESOLVE_CACHED, which older headers lack */
+    static atomic_bool is_missing;
+    if (!atomic_load_explicit(&is_missing, memory_order_relaxed)) {
+        const uint64_t how[3] = {OPEN_FLAGS | O_NONBLOCK, 0, ONLY_CACHED};
+        int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, how, sizeof how);
+        if (fd >= 0 || (errno != ENOSYS && errno != EINVAL && errno != EPERM))
+            return fd;
+        is_missing = true;
+    }
+#endif
+    return open(path, OPEN_FLAGS | O_NONBLOCK);
+}
+
+ssize_t fl_file_read_at_once(int fd, void *into, size_t size_bytes, uint64_t offset) {
+#if defined(__linux__) && defined(RWF_NOWAIT)
+    ssize_t got = preadv2(fd, &(struct iovec){into, size_bytes}, 1, (off_t)offset, RWF_NOWAIT);
+    if (got > 0)
+        return got;
+    struct statfs system;
+    if (got < 0 && errno == EOPNOTSUPP && fstatfs(fd, &system) == 0 && system.f_type == TMPFS_MAGIC)
+        return pread(fd, into, size_bytes, (off_t)offset);
+#else
+    (void)fd, (void)into, (void)size_bytes, (void)offset;
+#endif
+    errno = EAGAIN;
+    return -1;
+}
+
+static fl_status fail_too_large(fl_error *err) {
+    return fl_fail(err, FL_ERR_LIMIT, "the file is larger than the limit of %" PRIu64 " bytes",
+                   FL_MAX_EXTENT_BYTES);
+}
+
+static fl_status read_range(int fd, uint64_t offset, uint64_t size_bytes, bool may_wait,
+                            fl_arena *arena, fl_bytes *out, fl_error *err) {
+    if (size_bytes > FL_MAX_EXTENT_BYTES)
+        return fail_too_large(err);
+    uint8_t *data = fl_arena_alloc(arena, size_bytes, 1);
+    if (!data)
+        return fl_fail_memory(err);
+    for (uint64_t done = 0; done < size_bytes;) {
+        off_t at = (off_t)(offset + done);
+        ssize_t got = may_wait
+                          ? pread(fd, data + done, size_bytes - done, at)
+                          : fl_file_read_at_once(fd, data + done, size_bytes - done, offset + done);
+        if (got > 0)
+            done += (uint64_t)got;
+        else if (!may_wait)
+            return FL_PENDING;
+        else if (got == 0)
+            return fl_fail(err, FL_ERR_CORRUPT,
+                           "the file ends at byte %" PRIu64 " of %" PRIu64 "; was it changed?",
+                           offset + done, offset + size_bytes);
+        else if (errno != EINTR)
+            return fl_fail_os(err, errno, "cannot read the file");
+    }
+    *out = (fl_bytes){data, size_bytes};
+    return FL_OK;
+}
+
+/* A pipe has no size, so it is read to its end. */
+static fl_status read_pipe(int fd, fl_arena *arena, fl_bytes *out, fl_error *err) {
+    uint8_t *data = NULL;
+    size_t size = 0, capacity = 0;
+    fl_status status = FL_OK;
+    for (ssize_t got = 1; got && status == FL_OK;) {
+        if (size > FL_MAX_EXTENT_BYTES)
+            status = fail_too_large(err);
+        else if (!fl_reserve(&data, &capacity, size + 65536, 1))
+            status = fl_fail_memory(err);
+        else if ((got = read(fd, data + size, capacity - size)) >= 0)
+            size += (size_t)got;
+        else if (errno != EINTR)
+            status = fl_fail_os(err, errno, "cannot read the pipe");
+    }
+    if (status == FL_OK) {
+        *out = (fl_bytes){(const uint8_t *)fl_arena_copy(arena, data, size), size};
+        if (!out->data)
+            status = fl_fail_memory(err);
+    }
+    fl_free(data);
+    return status;
+}
+
+static bool is_revision(const struct stat *info, const fl_extent *expected) {
+    fl_revision found = fl_stamp_revision(expected->uri, info);
+    return found.size_bytes == expected->revision.size_bytes && found.tag == expected->revision.tag;
+}
+
+fl_status fl_file_fail_changed(fl_error *err) {
+    return fl_fail(err, FL_ERR_CHANGED,
+                   "the file has changed since it was indexed, or its permissions, owner or links "
+                   "have; build the dataset again");
+}
+
+static fl_status read_open_file(int fd, const fl_extent *extent, bool may_wait, fl_arena *arena,
+                                fl_bytes *out, fl_error *err) {
+    if (extent->size_bytes != FL_WHOLE_OBJECT)
+        return read_range(fd, extent->offset, extent->size_bytes, may_wait, arena, out, err);
+    struct stat info;
+    if (fstat(fd, &info) != 0)
+        return fl_fail_os(err, errno, "cannot read the file");
+    if (S_ISREG(info.st_mode))
+        return read_range(fd, 0, (uint64_t)info.st_size, may_wait, arena, out, err);
+    if (S_ISFIFO(info.st_mode))
+        return may_wait ? read_pipe(fd, arena, out, err) : FL_PENDING;
+    return fl_fail(err, FL_ERR_IO, "this is a %s, not a file",
+                   S_ISDIR(info.st_mode) ? "folder" : "device");
+}
+
+/* Open shards. Nobody ever waits for a place, so a fork cannot leave one locked for a reader. */
+
+typedef struct place {
+    _Alignas(FL_CACHE_LINE) atomic_int users; /* -1 while it is being changed */
+    uint64_t key;                             /* 0 if it is empty */
+    uint64_t fork_generation;
+    int fd;
+} place;
+
+static place places[128];
+static atomic_int holders;
+
+/* Puts a descriptor in a place, or empties it if the key is 0. False if the place is in use. */
+static bool replace(place *where, uint64_t key, int fd) {
+    if (!atomic_compare_exchange_strong(&where->users, &(int){0}, -1))
+        return false;
+    /* A child may have closed what it inherited, and given the number to something else. */
+    if (where->key && where->fork_generation == fl_fork_generation())
+        close(where->fd);
+    where->key = key;
+    where->fork_generation = fl_fork_generation();
+    where->fd = fd;
+    where->users = 0;
+    return true;
+}
+
+static bool enter(place *where, uint64_t key) {
+    int users = where->users;
+    while (users >= 0 && !atomic_compare_exchange_weak(&where->users, &users, users + 1))
+        continue;
+    if (users < 0)
+        return false;
+    if (where->key == key && where->fork_generation == fl_fork_generation())
+        return true;
+    where->users--;
+    return false;
+}
+
+void fl_files_hold(void) {
+    holders++;
+}
+
+void fl_files_let_go(void) {
+    if (--holders == 0)
+        for (size_t i = 0; i < FL_COUNT(places); i++)
+            replace(&places[i], 0, -1);
+}
+
+/* FL_END if the file has to be opened again, which will show what is wrong with it. */
+static fl_status read_held_file(uint64_t key, const fl_extent *extent, bool may_wait,
+                                fl_arena *arena, fl_bytes *out) {
+    place *where = &places[key / 2 % FL_COUNT(places)];
+    if (!enter(where, key))
+        return FL_END;
+    fl_status status = read_open_file(where->fd, extent, may_wait, arena, out, NULL);
+    struct stat info;
+    if (status == FL_OK &&
+        (fstat(where->fd, &info) != 0 || !info.st_nlink || !is_revision(&info, extent)))
+        status = FL_END;
+    where->users--;
+    return status > FL_PENDING ? FL_END : status;
+}
+
+/* The kernel sees no order in the reads of a shard that is shuffled within a window. */
+static void advise(int fd, const fl_extent *extent) {
+#ifdef POSIX_FADV_WILLNEED
+    const uint64_t step = 1 << 20;
+    if (extent->is_sequential && extent->size_bytes < step)
+        posix_fadvise(fd, (off_t)(extent->offset / step * step), (off_t)(2 * step),
+                      POSIX_FADV_WILLNEED);
+#else
+    (void)fd, (void)extent;
+#endif
+}
+
+static fl_status read_file(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
+                           fl_io *io, fl_error *err) {
+    (void)io;
+    uint64_t key = 0;
+    if (extent->revision.tag && extent->size_bytes < extent->revision.size_bytes && holders) {
+        key = fl_hash_text(extent->revision.tag, extent->uri) | 1;
+        bool wants_advice = may_wait && extent->is_sequential;
+        fl_status status = read_held_file(key, extent, may_wait && !wants_advice, arena, out);
+        if (status == FL_OK || (status == FL_PENDING && !may_wait))
+            return status;
+    }
+    int fd = may_wait ? open(extent->uri, OPEN_FLAGS) : fl_file_open_at_once(extent->uri);
+    if (fd < 0 && !may_wait)
+        return FL_PENDING;
+    if (fd < 0 && errno == EINTR)
+        return fl_fail(err, FL_ERR_INTERRUPTED, "a signal stopped the wait for the file");
+    if (fd < 0)
+        return fl_fail_os(err, errno, "cannot open the file");
+    if (may_wait)
+        advise(fd, extent);
+    fl_status status = read_open_file(fd, extent, may_wait, arena, out, err);
+    /* After the read, so that a change during it shows too. */
+    struct stat info;
+    if (extent->revision.tag && status != FL_PENDING && fstat(fd, &info) == 0 &&
+        !is_revision(&info, extent))
+        status = fl_file_fail_changed(err);
+    if (status != FL_OK || !key || !replace(&places[key / 2 % FL_COUNT(places)], key, fd))
+        close(fd);
+    return status;
+}
+
+static fl_status stat_file(const char *path, fl_revision *out, fl_error *err) {
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return fl_fail_os(err, errno, "cannot open the file");
+    if (S_ISDIR(info.st_mode))
+        return fl_fail_os(err, EISDIR, "cannot open the file");
+    /* Its size of 0 would pass for that of an empty file. */
+    if (!S_ISREG(info.st_mode))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "it is a pipe or a device, which cannot be read twice; save it to a file");
+    fl_stamp_settle(fl_stamp_of(&info));
+    *out = fl_stamp_revision(path, &info);
+    return FL_OK;
+}
+
+const fl_store_ops fl_file_store = {.read = read_file, .stat = stat_file};

@@ -1,0 +1,284 @@
+/* A record is a record_header, the sample's key, and for each field a field_header, its shape, its
+ * name and its data. Texts end with a zero, and each of these is padded to 16 bytes. A change to
+ * this needs a new FORMAT_VERSION in memo_store.c. */
+#include "ops/core/memo.h"
+
+#include "io/net/remote.h"
+#include "io/store.h"
+#include "local/stamp.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    ALIGNMENT = 16,
+    /* Row states. Any other is a mark of the revisions that its files had at the first look. */
+    NOT_SEEN = 0,
+    UNSETTLED = 1
+};
+
+typedef struct record_header {
+    uint64_t field_count;
+    uint32_t key_bytes; /* 0 for none */
+    uint32_t has_stated_size;
+} record_header;
+
+typedef struct field_header {
+    uint64_t size_bytes;
+    uint32_t name_bytes;
+    uint8_t kind, dtype, ndim, unused;
+} field_header;
+
+typedef struct memo_params {
+    fl_memo_setup setup;
+    /* A result is stored only if its files are as they were before they were first read, or an edit
+     * between the read and the store would file old pixels under the new revision. */
+    _Atomic uint32_t *row_states;
+} memo_params;
+
+/* ---- Keys ------------------------------------------------------------------------------------ */
+
+typedef struct row_key {
+    fl_hash128 hash;
+    uint64_t files_hash;
+    bool has_files;
+    bool is_unsettled;
+    const fl_stated_size *stated_size; /* the source's, which a later decoder may need */
+} row_key;
+
+static void absorb(row_key *key, const void *data, size_t size_bytes) {
+    const fl_hash128 both[] = {key->hash, fl_hash_bytes128(0, data, size_bytes)};
+    key->hash = fl_hash_bytes128(0, both, sizeof both);
+}
+
+static bool absorb_file(row_key *key, const char *path) {
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return false;
+    fl_revision revision = fl_stamp_revision(path, &info);
+    absorb(key, path, strlen(path));
+    absorb(key, &revision, sizeof revision);
+    key->files_hash = fl_hash_bytes(key->files_hash, &revision, sizeof revision);
+    key->has_files = true;
+    key->is_unsettled |= fl_stamp_unsettled_ns(fl_stamp_of(&info)) > 0;
+    return true;
+}
+
+static bool lacks_revision(const fl_extent *extent) {
+    return extent->uri && fl_is_remote(extent->uri) && !extent->revision.tag;
+}
+
+static bool absorb_field(row_key *key, const fl_field *field) {
+    const fl_value *value = &field->value;
+    const fl_extent *extent = &field->extent;
+    absorb(key, field->name, strlen(field->name));
+    if (!extent->uri) {
+        int64_t type[2 + FL_MAX_DIMS] = {value->kind, value->dtype};
+        memcpy(type + 2, value->shape, (size_t)value->ndim * sizeof *type);
+        absorb(key, type, (2 + (size_t)value->ndim) * sizeof *type);
+        absorb(key, value->data, value->size_bytes);
+        return true;
+    }
+    const uint64_t range[] = {extent->offset, extent->size_bytes, extent->revision.size_bytes,
+                              extent->revision.tag};
+    absorb(key, range, sizeof range);
+    if (!fl_is_remote(extent->uri))
+        return absorb_file(key, extent->uri);
+    fl_hash128 identity = fl_remote_identity(extent->uri);
+    absorb(key, &identity, sizeof identity);
+    return true;
+}
+
+/* False for a row that cannot be kept, such as one whose file is missing. */
+static bool make_key(const fl_memo_setup *setup, int64_t row, const fl_sample *sample,
+                     row_key *key) {
+    fl_sample source = {.arena = sample->arena, .id = sample->id};
+    *key = (row_key){.hash = {setup->steps_hash, setup->depends_on_id ? (uint64_t)sample->id : 0}};
+    if (setup->table->ops->load(setup->table, row, &source, NULL) != FL_OK)
+        return false;
+    if (setup->table->ops->unpack)
+        absorb(key, &row, sizeof row);
+    key->stated_size = source.stated_size;
+    if (key->stated_size)
+        absorb(key, (const int32_t[]){key->stated_size->width, key->stated_size->height},
+               2 * sizeof(int32_t));
+    if (source.key)
+        absorb(key, source.key, strlen(source.key));
+    for (const fl_field *field = source.fields; field < source.fields + source.count; field++)
+        if ((setup->is_on_disk && lacks_revision(&field->extent)) || !absorb_field(key, field))
+            return false;
+    return true;
+}
+
+static uint32_t state_of(const row_key *key) {
+    return key->is_unsettled ? UNSETTLED : (uint32_t)key->files_hash | 2;
+}
+
+bool fl_memo_knows_revisions(const fl_table *table) {
+    fl_arena arena = {0};
+    fl_sample first = {.arena = &arena};
+    bool knows = true;
+    if (table->rows && table->ops->load(table, 0, &first, NULL) == FL_OK)
+        for (size_t i = 0; i < first.count; i++)
+            knows &= !lacks_revision(&first.fields[i].extent);
+    fl_arena_free(&arena);
+    return knows;
+}
+
+/* ---- Records --------------------------------------------------------------------------------- */
+
+static fl_bytes *add_padded(fl_bytes *parts, const void *data, size_t size_bytes) {
+    static const uint8_t zeros[ALIGNMENT];
+    parts[0] = (fl_bytes){data, size_bytes};
+    parts[1] = (fl_bytes){zeros, fl_round_up(size_bytes, ALIGNMENT) - size_bytes};
+    return parts + 2;
+}
+
+static void store_sample(fl_memo_store *store, fl_hash128 key, const fl_sample *sample) {
+    record_header header = {sample->count, sample->key ? (uint32_t)strlen(sample->key) + 1 : 0,
+                            sample->stated_size != NULL};
+    fl_bytes *parts = fl_arena_alloc(sample->arena, 2 + 4 * sample->count, 2 * sizeof *parts);
+    field_header *headers = fl_arena_alloc(sample->arena, sample->count, sizeof *headers);
+    if (!parts || !headers)
+        return;
+    fl_bytes *end = add_padded(parts, &header, sizeof header);
+    end = add_padded(end, sample->key, header.key_bytes);
+    for (size_t i = 0; i < sample->count; i++) {
+        const char *name = sample->fields[i].name;
+        const fl_value *value = &sample->fields[i].value;
+        bool is_array = value->kind == FL_KIND_ARRAY;
+        headers[i] = (field_header){.size_bytes = value->size_bytes,
+                                    .name_bytes = (uint32_t)strlen(name) + 1,
+                                    .kind = (uint8_t)value->kind,
+                                    .dtype = (uint8_t)(is_array ? value->dtype : FL_UINT8),
+                                    .ndim = (uint8_t)(is_array ? value->ndim : 0)};
+        end = add_padded(end, &headers[i], sizeof *headers);
+        end = add_padded(end, value->shape, headers[i].ndim * sizeof *value->shape);
+        end = add_padded(end, name, headers[i].name_bytes);
+        end = add_padded(end, value->data, value->size_bytes);
+    }
+    fl_memo_store_put(store, key, parts, (size_t)(end - parts), sample->arena);
+}
+
+/* NULL if the record is too short. */
+static const void *take(fl_bytes *record, uint64_t size_bytes) {
+    if (size_bytes > record->size || fl_round_up(size_bytes, ALIGNMENT) > record->size)
+        return NULL;
+    const uint8_t *taken = record->data;
+    size_bytes = fl_round_up(size_bytes, ALIGNMENT);
+    *record = (fl_bytes){taken + size_bytes, record->size - size_bytes};
+    return taken;
+}
+
+static const char *take_text(fl_bytes *record, uint64_t size_bytes) {
+    const char *text = take(record, size_bytes);
+    return text && size_bytes && !text[size_bytes - 1] ? text : NULL;
+}
+
+static bool restore_field(fl_bytes *record, fl_sample *sample) {
+    const field_header *header = take(record, sizeof *header);
+    if (!header || header->ndim > FL_MAX_DIMS)
+        return false;
+    const int64_t *shape = take(record, header->ndim * sizeof *shape);
+    const char *name = take_text(record, header->name_bytes);
+    fl_value value = {.kind = (fl_kind)header->kind,
+                      .dtype = (fl_dtype)header->dtype,
+                      .ndim = header->ndim,
+                      .data = take(record, header->size_bytes),
+                      .size_bytes = header->size_bytes};
+    if (!shape || !name || !value.data)
+        return false;
+    memcpy(value.shape, shape, header->ndim * sizeof *shape);
+    return fl_value_check(&value, name, NULL) == FL_OK &&
+           fl_sample_append(sample, name, value, NULL) == FL_OK;
+}
+
+static bool restore_sample(fl_bytes record, const row_key *key, fl_sample *sample) {
+    const record_header *header = take(&record, sizeof *header);
+    if (!header)
+        return false;
+    fl_sample restored = *sample;
+    restored.key = take_text(&record, header->key_bytes);
+    restored.stated_size = header->has_stated_size ? key->stated_size : NULL;
+    for (uint64_t i = 0; i < header->field_count; i++)
+        if (!restore_field(&record, &restored))
+            return false;
+    *sample = restored;
+    return true;
+}
+
+/* ---- The step -------------------------------------------------------------------------------- */
+
+static bool recall(const fl_op *op, int64_t row, fl_sample *sample) {
+    const memo_params *params = op->params;
+    row_key key;
+    fl_bytes record;
+    bool has_key = make_key(&params->setup, row, sample, &key);
+    if (has_key && fl_memo_store_get(params->setup.store, key.hash, sample->arena, &record) &&
+        restore_sample(record, &key, sample))
+        return true;
+    if (!has_key || key.has_files)
+        atomic_compare_exchange_strong(&params->row_states[row], &(uint32_t){NOT_SEEN},
+                                       has_key ? state_of(&key) : UNSETTLED);
+    return false;
+}
+
+static fl_status remember(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                          fl_error *err) {
+    if (sample->has_draws)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "a Python step or dataset before it draws at random, and every epoch would "
+                       "repeat its first draws; put cache() before the random work");
+    const memo_params *params = op->params;
+    row_key key;
+    fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
+    if (make_key(&params->setup, call->row, sample, &key) && !key.is_unsettled &&
+        (!key.has_files || params->row_states[call->row] == state_of(&key)))
+        store_sample(params->setup.store, key.hash, sample);
+    return FL_OK;
+}
+
+static fl_status accept_any(const fl_op *op, fl_schema *schema, fl_error *err) {
+    (void)op, (void)schema, (void)err;
+    return FL_OK;
+}
+
+static const char *keep_name(const fl_op *op, const char *field) {
+    (void)op;
+    return field;
+}
+
+static void close_memo(fl_op *op) {
+    const memo_params *params = op->params;
+    fl_table_release(params->setup.table);
+    fl_memo_store_release(params->setup.store);
+    fl_free((void *)params->row_states);
+}
+
+/* Draws are keyed by a step's name and occurrence, so no function may share this name. */
+static const fl_op_type memo_type = {
+    .name = "cache()",
+    .params_bytes = sizeof(memo_params),
+    .check = accept_any,
+    .apply = remember,
+    .recall = recall,
+    .follow = keep_name,
+    .close = close_memo,
+};
+
+fl_status fl_op_of_memo(const fl_memo_setup *setup, fl_op **out, fl_error *err) {
+    fl_op *op = *out = fl_op_allocate(&memo_type);
+    if (!op)
+        return fl_fail_memory(err);
+    op->label = setup->is_on_disk ? "cache(store=disk)" : "cache(store=memory)";
+    memo_params *params = op->params;
+    params->setup = *setup;
+    fl_ref(&setup->table->refs);
+    fl_memo_store_retain(setup->store);
+    params->row_states = fl_alloc_zeroed((size_t)setup->table->rows, sizeof(uint32_t));
+    if (params->row_states)
+        return FL_OK;
+    fl_op_release(op);
+    *out = NULL;
+    return fl_fail_memory(err);
+}

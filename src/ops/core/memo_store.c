@@ -1,0 +1,248 @@
+/* In memory, a hash table that only grows, so it needs no lock and its records can be lent.
+ *
+ * On disk, a keyed store of its own, which gives the checksums and the sharing. A record is cut to
+ * the size that it takes. The first piece starts with a `lead`, and is written last. The others are
+ * keyed by the whole content, so that pieces from two writers are never mixed. */
+#include "ops/core/memo_store.h"
+
+#include "base/error.h"
+#include "cache/folder.h"
+#include "cache/keyed.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define KIND_PREFIX "steps-"
+
+enum {
+    FORMAT_VERSION = 1,
+    IDENTITY_LETTERS = 14,
+    SMALL_RECORD_BYTES = 256 /* the buckets take no more than 8 bytes for each of these */
+};
+
+typedef struct entry {
+    struct entry *next;
+    fl_hash128 key;
+    size_t size_bytes;
+    _Alignas(16) uint8_t content[];
+} entry;
+
+typedef struct lead {
+    uint64_t size_bytes;
+    uint64_t content_hash; /* 0 for a record in one piece */
+} lead;
+
+struct fl_memo_store {
+    fl_refs refs;
+    uint64_t limit_bytes;
+    _Atomic uint64_t claimed_bytes; /* in memory, all that is held; on disk, what is on its way */
+    atomic_bool has_reported;
+
+    entry *_Atomic *buckets; /* NULL on disk */
+    size_t bucket_count;
+
+    fl_keyed *files;
+    char kind_name[sizeof KIND_PREFIX + IDENTITY_LETTERS];
+    char folder[FL_CACHE_PATH_BYTES];
+};
+
+static fl_memo_store *create(uint64_t limit_bytes) {
+    fl_memo_store *store = fl_alloc_zeroed(1, sizeof *store);
+    if (store) {
+        store->refs = 1;
+        store->limit_bytes = limit_bytes;
+    }
+    return store;
+}
+
+fl_memo_store *fl_memo_store_in_memory(uint64_t limit_bytes, uint64_t expected_records) {
+    fl_memo_store *store = create(limit_bytes);
+    if (!store)
+        return NULL;
+    store->bucket_count = FL_MIN(expected_records, limit_bytes / SMALL_RECORD_BYTES) + 1;
+    store->claimed_bytes = store->bucket_count * sizeof(entry *);
+    store->buckets = fl_alloc_zeroed(store->bucket_count, sizeof(entry *));
+    if (store->buckets)
+        return store;
+    fl_free(store);
+    return NULL;
+}
+
+fl_memo_store *fl_memo_store_on_disk(uint64_t limit_bytes, uint64_t identity) {
+    fl_memo_store *store = create(limit_bytes);
+    if (!store)
+        return NULL;
+    char *letters = stpcpy(store->kind_name, KIND_PREFIX);
+    for (int i = 0; i < IDENTITY_LETTERS; i++, identity /= 26)
+        letters[i] = (char)('a' + identity % 26);
+    fl_cache_kind kind = {store->kind_name, FORMAT_VERSION};
+    fl_cache_folder folder;
+    if (fl_cache_locate(kind, &folder)) {
+        fl_cache_path(&folder, "", store->folder);
+        store->files = fl_keyed_open(kind);
+    }
+    return store;
+}
+
+fl_memo_store *fl_memo_store_retain(fl_memo_store *store) {
+    fl_ref(&store->refs);
+    return store;
+}
+
+void fl_memo_store_release(fl_memo_store *store) {
+    if (!store || !fl_unref(&store->refs))
+        return;
+    for (size_t i = 0; i < store->bucket_count; i++) {
+        for (entry *next = store->buckets[i]; next;) {
+            entry *freed = next;
+            next = freed->next;
+            fl_free(freed);
+        }
+    }
+    fl_free((void *)store->buckets);
+    fl_keyed_close(store->files);
+    fl_free(store);
+}
+
+static void gather(const fl_bytes *parts, size_t count, uint8_t *into) {
+    for (size_t i = 0; i < count; into += parts[i++].size)
+        if (parts[i].size)
+            memcpy(into, parts[i].data, parts[i].size);
+}
+
+static void report_full(fl_memo_store *store) {
+    if (!atomic_exchange(&store->has_reported, true))
+        fl_notice("cache() has reached its limit of %" PRIu64 " bytes, so the samples that do not "
+                  "fit are computed again each time; raise limit= to keep more",
+                  store->limit_bytes);
+}
+
+/* ---- In memory ------------------------------------------------------------------------------- */
+
+static const entry *find_entry(const entry *first, fl_hash128 key) {
+    while (first && (first->key.low != key.low || first->key.high != key.high))
+        first = first->next;
+    return first;
+}
+
+static void put_in_memory(fl_memo_store *store, fl_hash128 key, const fl_bytes *parts, size_t count,
+                          size_t size_bytes) {
+    size_t entry_bytes = sizeof(entry) + size_bytes;
+    entry *added = NULL;
+    if (atomic_fetch_add(&store->claimed_bytes, entry_bytes) + entry_bytes <= store->limit_bytes)
+        added = fl_alloc(entry_bytes, 1);
+    else
+        report_full(store);
+    if (added) {
+        entry *_Atomic *bucket = &store->buckets[key.low % store->bucket_count];
+        *added = (entry){*bucket, key, size_bytes};
+        gather(parts, count, added->content);
+        while (!find_entry(added->next, key))
+            if (atomic_compare_exchange_weak(bucket, &added->next, added))
+                return;
+        fl_free(added);
+    }
+    store->claimed_bytes -= entry_bytes;
+}
+
+/* ---- On disk --------------------------------------------------------------------------------- */
+
+static fl_hash128 piece_key(fl_hash128 key, const lead *head, uint64_t offset) {
+    const uint64_t words[] = {key.low, key.high, head->content_hash, offset};
+    return fl_hash_bytes128(0, words, sizeof words);
+}
+
+static bool get_from_disk(fl_memo_store *store, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
+    fl_bytes piece;
+    lead head;
+    if (!fl_keyed_get(store->files, key, arena, &piece) || piece.size < sizeof head)
+        return false;
+    memcpy(&head, piece.data, sizeof head);
+    *out = (fl_bytes){piece.data + sizeof head, piece.size - sizeof head};
+    if (out->size >= head.size_bytes)
+        return true;
+    uint8_t *whole = fl_arena_alloc(arena, head.size_bytes, 1);
+    if (!whole)
+        return false;
+    memcpy(whole, out->data, out->size);
+    for (out->data = whole; out->size < head.size_bytes; out->size += piece.size) {
+        if (!fl_keyed_get(store->files, piece_key(key, &head, sizeof head + out->size), arena,
+                          &piece) ||
+            piece.size > head.size_bytes - out->size)
+            return false;
+        memcpy(whole + out->size, piece.data, piece.size);
+    }
+    return true;
+}
+
+/* Other processes write here too, so the files are asked. There are about ten. */
+static uint64_t measure_folder(const char *path) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return 0;
+    uint64_t size_bytes = 0;
+    struct stat info;
+    for (const struct dirent *file = readdir(folder); file; file = readdir(folder))
+        if (file->d_name[0] != '.' &&
+            fstatat(dirfd(folder), file->d_name, &info, AT_SYMLINK_NOFOLLOW) == 0)
+            size_bytes += (uint64_t)info.st_size;
+    closedir(folder);
+    return size_bytes;
+}
+
+static void write_pieces(fl_keyed *files, fl_hash128 key, const fl_bytes *parts, size_t count,
+                         size_t size_bytes, fl_arena *scratch) {
+    lead head = {size_bytes, 0};
+    size_t total_bytes = sizeof head + size_bytes;
+    uint8_t *record = fl_arena_alloc(scratch, total_bytes, 1);
+    if (!record)
+        return;
+    gather(parts, count, record + sizeof head);
+    if (total_bytes > FL_KEYED_MAX_BYTES)
+        head.content_hash = fl_hash_bytes(0, record + sizeof head, size_bytes);
+    memcpy(record, &head, sizeof head);
+    for (size_t at = FL_KEYED_MAX_BYTES; at < total_bytes; at += FL_KEYED_MAX_BYTES) {
+        fl_bytes piece = {record + at, FL_MIN(total_bytes - at, FL_KEYED_MAX_BYTES)};
+        if (!fl_keyed_put(files, piece_key(key, &head, at), piece))
+            return;
+    }
+    fl_keyed_put(files, key, (fl_bytes){record, FL_MIN(total_bytes, FL_KEYED_MAX_BYTES)});
+}
+
+static void put_on_disk(fl_memo_store *store, fl_hash128 key, const fl_bytes *parts, size_t count,
+                        size_t size_bytes, fl_arena *scratch) {
+    uint64_t cost_bytes =
+        size_bytes + (size_bytes / FL_KEYED_MAX_BYTES + 2) * FL_KEYED_OVERHEAD_BYTES;
+    uint64_t pending_bytes = atomic_fetch_add(&store->claimed_bytes, cost_bytes) + cost_bytes;
+    uint64_t files_bytes = store->limit_bytes == UINT64_MAX ? 0 : measure_folder(store->folder);
+    if (FL_MAX(files_bytes, FL_KEYED_FIXED_BYTES) + pending_bytes <= store->limit_bytes)
+        write_pieces(store->files, key, parts, count, size_bytes, scratch);
+    else
+        report_full(store);
+    store->claimed_bytes -= cost_bytes;
+}
+
+/* ---- Either ---------------------------------------------------------------------------------- */
+
+bool fl_memo_store_get(fl_memo_store *store, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
+    if (!store->buckets)
+        return get_from_disk(store, key, arena, out);
+    const entry *found = find_entry(store->buckets[key.low % store->bucket_count], key);
+    if (found)
+        *out = (fl_bytes){found->content, found->size_bytes};
+    return found != NULL;
+}
+
+void fl_memo_store_put(fl_memo_store *store, fl_hash128 key, const fl_bytes *parts, size_t count,
+                       fl_arena *scratch) {
+    size_t size_bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        size_bytes += parts[i].size;
+    if (store->buckets)
+        put_in_memory(store, key, parts, count, size_bytes);
+    else
+        put_on_disk(store, key, parts, count, size_bytes, scratch);
+}

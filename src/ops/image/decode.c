@@ -1,0 +1,174 @@
+/* Operations on encoded images. */
+#include "ops/image/decode.h"
+
+#include <string.h>
+
+typedef struct decode_params {
+    fl_names inputs; /* alternatives: the first that a sample has is read, and all are dropped */
+    fl_decode_options options;
+    bool use_entry_points;
+    bool dct_scaling;
+} decode_params;
+
+static fl_status parse_decode(fl_op *op, const fl_args *args, fl_error *err) {
+    static const char *const modes[] = {"rgb", "gray", "unchanged", NULL};
+    decode_params *params = op->params;
+    int mode = FL_COLOR_RGB;
+    static const char *usual_input = "image";
+    params->inputs = (fl_names){1, &usual_input};
+    params->use_entry_points = true;
+    FL_TRY(fl_args_names(args, "field", &params->inputs, err));
+    FL_TRY(fl_args_name(args, "into", &op->field, err));
+    FL_TRY(fl_args_choice(args, "mode", modes, &mode, err));
+    params->options.mode = (fl_color_mode)mode;
+    FL_TRY(
+        fl_args_flag(args, "apply_exif_orientation", &params->options.apply_exif_orientation, err));
+    FL_TRY(fl_args_flag(args, "entry_points", &params->use_entry_points, err));
+    return fl_args_flag(args, "dct_scaling", &params->dct_scaling, err);
+}
+
+fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err) {
+    if (type->kind == FL_KIND_BYTES ||
+        (type->kind == FL_KIND_ARRAY && type->dtype == FL_UINT8 && type->ndim == 1))
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT, "it takes the bytes of an image file, but '%s' is %s; %s",
+                   field, fl_type_name(type).text,
+                   type->kind == FL_KIND_ARRAY && type->ndim > 1
+                       ? "pixels need no decoding, so leave this step out"
+                       : "name the right field with field=");
+}
+
+int fl_gray_png_depth(fl_bytes file) {
+    enum {
+        DEPTH_AT = 24,
+        COLOR_TYPE_AT = 25
+    };
+    bool is_png = file.size > COLOR_TYPE_AT && memcmp(file.data, "\x89PNG", 4) == 0;
+    return is_png && file.data[COLOR_TYPE_AT] == 0 ? file.data[DEPTH_AT] : 0;
+}
+
+static bool is_input(const fl_op *op, const char *field) {
+    return fl_names_find(&((const decode_params *)op->params)->inputs, field) >= 0;
+}
+
+static fl_status fail_overwrite(const fl_op *op, fl_error *err) {
+    const char *input = ((const decode_params *)op->params)->inputs.at[0];
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "the pixels of '%s' would overwrite the field '%s'; give them another, as with "
+                   "into='%s', or drop that field with keep()",
+                   input, op->field, input);
+}
+
+/* Checks and drops the inputs, but for the one that the result will replace. */
+static fl_status check_inputs(const fl_op *op, fl_schema *schema, fl_error *err) {
+    const fl_names *inputs = &((const decode_params *)op->params)->inputs;
+    bool is_found = schema->is_open;
+    for (size_t i = 0; i < inputs->count; i++) {
+        const fl_field_spec *spec = fl_schema_find(schema, inputs->at[i]);
+        if (spec)
+            FL_TRY(fl_check_encoded(&spec->type, spec->name, err));
+        is_found |= spec != NULL;
+        if (strcmp(inputs->at[i], op->field) != 0)
+            fl_schema_remove(schema, inputs->at[i]);
+    }
+    if (!is_found)
+        return fl_schema_fail_missing(schema, inputs->at[0], err);
+    return fl_schema_find(schema, op->field) && !is_input(op, op->field) ? fail_overwrite(op, err)
+                                                                         : FL_OK;
+}
+
+static fl_status take_input(const fl_op *op, fl_sample *sample, fl_bytes *encoded, fl_error *err) {
+    const fl_names *inputs = &((const decode_params *)op->params)->inputs;
+    bool is_found = false;
+    for (size_t i = 0; i < inputs->count; i++) {
+        const fl_value *value = fl_sample_get(sample, inputs->at[i]);
+        if (value && !is_found) {
+            FL_TRY(fl_check_encoded(value, inputs->at[i], err));
+            *encoded = (fl_bytes){value->data, value->size_bytes};
+            is_found = true;
+        }
+        if (strcmp(inputs->at[i], op->field) != 0)
+            fl_sample_remove(sample, inputs->at[i]);
+    }
+    if (!is_found)
+        return fl_sample_fail_missing(sample, inputs->at[0], err);
+    return !is_input(op, op->field) && fl_sample_find(sample, op->field) ? fail_overwrite(op, err)
+                                                                         : FL_OK;
+}
+
+bool fl_op_decodes(const fl_op *op, const char *field) {
+    return op->type == &fl_op_decode_image && is_input(op, field);
+}
+
+static const char *name_after_decoding(const void *op, const char *field) {
+    return is_input(op, field) ? ((const fl_op *)op)->field : field;
+}
+
+static fl_status check_decode(const fl_op *op, fl_schema *schema, fl_error *err) {
+    static const int64_t channels[] = {3, 1, FL_FREE_DIM};
+    fl_color_mode mode = ((const decode_params *)op->params)->options.mode;
+    FL_TRY(check_inputs(op, schema, err));
+    fl_roles_rename(&schema->roles, name_after_decoding, op);
+    const int64_t shape[] = {FL_FREE_DIM, FL_FREE_DIM, channels[mode]};
+    return fl_schema_put(schema, op->field, fl_array_value(FL_UINT8, 3, shape, NULL),
+                         mode == FL_COLOR_UNCHANGED, err);
+}
+
+static fl_status open_decode(const fl_op *op, fl_sample *sample, fl_view *view, fl_error *err) {
+    const decode_params *params = op->params;
+    fl_bytes encoded = {0};
+    fl_meter_enter(view->tools.meter, FL_STAGE_DECODE);
+    FL_TRY(take_input(op, sample, &encoded, err));
+    view->may_shrink = params->dct_scaling;
+    fl_decode_options options = params->options;
+    options.entry_points = params->use_entry_points ? view->tools.entry_points : NULL;
+    FL_TRY(fl_view_of_encoded(view, encoded, &options, err));
+    view->tools.meter->counters.ignored_orientations += view->image.ignores_orientation;
+    return FL_OK;
+}
+
+static const char *follow_decode(const fl_op *op, const char *field) {
+    const decode_params *params = op->params;
+    return strcmp(field, op->field) == 0 || fl_names_find(&params->inputs, field) >= 0 ? NULL
+                                                                                       : field;
+}
+
+const fl_op_type fl_op_decode_image = {
+    .name = "decode_image",
+    .arg_names = (const char *const[]){"field", "into", "mode", "apply_exif_orientation",
+                                       "entry_points", "dct_scaling", NULL},
+    .params_bytes = sizeof(decode_params),
+    .parse = parse_decode,
+    .check = check_decode,
+    .open = open_decode,
+    .follow = follow_decode,
+};
+
+static fl_status check_index(const fl_op *op, fl_schema *schema, fl_error *err) {
+    FL_TRY(check_inputs(op, schema, err));
+    return fl_schema_put(schema, op->field, fl_array_value(FL_INT64, 0, NULL, NULL), false, err);
+}
+
+/* The result is 1 if the entry points were built, 2 if they were there, and 0 if there are none. */
+static fl_status apply_index(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                             fl_error *err) {
+    static const int64_t outcomes[FL_ROUTE_COUNT] = {
+        [FL_ROUTE_FIRST_VISIT] = 1, [FL_ROUTE_ENTRY_POINTS] = 2};
+    fl_bytes encoded = {0};
+    fl_decode_route route;
+    fl_meter_enter(call->tools->meter, FL_STAGE_DECODE);
+    FL_TRY(take_input(op, sample, &encoded, err));
+    FL_TRY(fl_image_index(encoded, call->tools->entry_points, sample->arena, &route, err));
+    return fl_sample_put(sample, op->field, fl_array_value(FL_INT64, 0, NULL, &outcomes[route]),
+                         err);
+}
+
+/* Private, for `feedline index`. */
+const fl_op_type fl_op_index_image = {
+    .name = "_index_image",
+    .arg_names = (const char *const[]){"field", NULL},
+    .params_bytes = sizeof(decode_params),
+    .parse = parse_decode,
+    .check = check_index,
+    .apply = apply_index,
+};

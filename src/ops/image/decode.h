@@ -1,0 +1,14 @@
+/* What others need to know of the operations on encoded images. */
+#ifndef FL_OPS_IMAGE_DECODE_H
+#define FL_OPS_IMAGE_DECODE_H
+
+#include "ops/op.h"
+
+/* Whether it is decode_image, and `field` is among those that it reads. */
+bool fl_op_decodes(const fl_op *op, const char *field);
+/* Refuses what is neither bytes nor a flat array of them. */
+fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err);
+/* The bits of a pixel if the file is a grey PNG with no alpha; else 0. */
+int fl_gray_png_depth(fl_bytes file);
+
+#endif

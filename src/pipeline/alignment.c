@@ -1,0 +1,239 @@
+#include "pipeline/alignment.h"
+
+#include "ops/image/decode.h"
+#include "ops/likeness.h"
+
+#include <string.h>
+
+/* The name that a field has after the steps from `step` up to `end`, or NULL if they drop it. It is
+ * taken to outlast a step of the caller's. */
+static const char *follow(const fl_step *step, const fl_step *end, const char *name) {
+    for (; name && step < end; step++) {
+        if (step->op->type->only_moves_fields)
+            name = fl_op_follow(step->op, name);
+        else if (fl_op_decodes(step->op, name))
+            name = step->op->field;
+    }
+    return name;
+}
+
+static bool is_same_name(const char *name, const char *other) {
+    return name && strcmp(name, other) == 0;
+}
+
+static bool moves_with(const fl_op *op, const char *name) {
+    return strcmp(op->field, name) == 0 || fl_names_find(&op->together, name) >= 0;
+}
+
+/* Whether together() had `step` move the field that is called `name` at `end`. */
+static bool moved_with(const fl_step *step, const fl_step *end, const char *name) {
+    for (size_t i = 0; i < step->op->together.count; i++)
+        if (is_same_name(follow(step + 1, end, step->op->together.at[i]), name))
+            return true;
+    return false;
+}
+
+/* A view of views() has its own draws by design. */
+static bool is_independent(const fl_plan *plan, const fl_step *end, const fl_roles *roles,
+                           const char *name) {
+    for (const fl_step *step = plan->steps; step < end; step++)
+        if (step->op->type->makes_view &&
+            is_same_name(follow(step + 1, end, step->op->field), name))
+            return true;
+    return fl_roles_is_independent(roles, name);
+}
+
+static bool has_function(const fl_step *step, const fl_step *end) {
+    while (step < end && step->op->type != &fl_op_function)
+        step++;
+    return step < end;
+}
+
+/* Whether `added` parts its image from `other`, which the earlier `step` moved. */
+static bool parts_images(const fl_step *step, const fl_step *end, const char *other,
+                         const fl_op *added) {
+    const fl_op *earlier = step->op;
+    bool was_together = moved_with(step, end, added->field);
+    if (!moves_with(added, other))
+        return (earlier->is_random && added->is_random) ||
+               (was_together && added->geometry != FL_GEOMETRY_SCALES);
+    /* They move together now, but one has moved alone. A function may have copied it since. */
+    return !was_together && earlier->is_random && earlier->geometry != FL_GEOMETRY_SCALES &&
+           !has_function(step, end);
+}
+
+fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *err) {
+    const fl_step *end = base->steps + base->step_count;
+    const fl_roles *roles = &base->schema.roles;
+    if (!added->geometry || is_independent(base, end, roles, added->field))
+        return FL_OK;
+    bool is_alone = added->is_random && !added->together.count;
+    if (fl_roles_find(roles, added->field) && (is_alone || added->together.count))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "%s: '%s' moves with '%s' already, and a step of its own would part them",
+                       added->name, added->field, roles->image);
+    if (added->together.count && fl_likeness_of_name(added->field) == FL_LIKE_MASK)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "together: '%s' seems to hold labels, which would be blended as colours "
+                       "are. Mark it with ops.annotate(mask=) or ops.decode_mask(), and it moves "
+                       "with its image. If it holds levels, rename it",
+                       added->field);
+    if (added->blends_pixels &&
+        (fl_roles_find(roles, added->field) || fl_likeness_of_name(added->field) == FL_LIKE_MASK))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "%s: '%s' seems to hold labels, which would be blended as colours are; pass "
+                       "interpolation='nearest'. If it holds levels, rename it",
+                       added->name, added->field);
+    for (const fl_step *step = base->steps; step < end; step++) {
+        const char *other = step->op->geometry ? follow(step + 1, end, step->op->field) : NULL;
+        if (!other || strcmp(other, added->field) == 0 || is_independent(base, end, roles, other) ||
+            !parts_images(step, end, other, added))
+            continue;
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "%s on '%s' and %s on '%s' would move them differently. Put the steps for "
+                       "two images in ops.together(), or mark a mask with ops.annotate(mask=). If "
+                       "they are unrelated, put ops.annotate(independent='%s') first",
+                       step->op->name, other, added->name, added->field, added->field);
+    }
+    return FL_OK;
+}
+
+static bool may_be_image(const fl_value *value) {
+    return value->kind == FL_KIND_BYTES || (value->kind == FL_KIND_ARRAY && value->ndim == 3);
+}
+
+static bool is_corner(const char *name, const char *corner) {
+    return (name[0] | 0x20) == corner[0] && strcmp(name + 1, corner + 1) == 0;
+}
+
+/* "x1" alone may be any feature, but with the other three it is a side of a box. */
+static bool has_all_corners(const fl_sample *sample) {
+    static const char *const corners[] = {"x1", "y1", "x2", "y2"};
+    size_t count = 0;
+    for (size_t i = 0; i < sample->count; i++)
+        for (size_t k = 0; k < FL_COUNT(corners); k++)
+            count += is_corner(sample->fields[i].name, corners[k]);
+    return count == FL_COUNT(corners);
+}
+
+bool fl_may_leave_behind(const fl_schema *schema) {
+    size_t images = 0;
+    for (const fl_field_spec *spec = schema->fields; spec < schema->fields + schema->count;
+         spec++) {
+        const fl_value *type = &spec->type;
+        bool is_unknown = spec->is_loose || type->kind == FL_KIND_TEXT;
+        if (type->kind == FL_KIND_JSON || type->kind == FL_KIND_OPAQUE ||
+            is_corner(spec->name, "x1") ||
+            (is_unknown ? fl_likeness_of_name(spec->name) : fl_likeness_of_field(spec->name, type)))
+            return true;
+        images += spec->is_loose || may_be_image(type) || type->ndim > 1;
+    }
+    return images > 1 || schema->is_open || schema->is_irregular;
+}
+
+/* Whether the field reaches a function or the batch without having followed `op`. It can follow one
+ * that draws nothing by a step of its own, as when an image and its mask are resized alike. */
+static bool stays(const fl_plan *plan, const fl_step *first, const char *name, const fl_op *op) {
+    for (const fl_step *step = plan->steps; !op->is_random && step < first; step++)
+        if (step->op->geometry >= op->geometry &&
+            is_same_name(follow(step + 1, first, step->op->field), name))
+            return false;
+    const fl_step *end = plan->steps + plan->step_count;
+    for (const fl_step *step = first; name && step < end; step++) {
+        if (step->op->type == &fl_op_function)
+            break;
+        if (!op->is_random && step->op->geometry >= op->geometry &&
+            strcmp(step->op->field, name) == 0)
+            return false;
+        name = follow(step, step + 1, name);
+    }
+    return name != NULL;
+}
+
+/* Whether some step, before or after `first`, decodes the field that has this name there. */
+static bool is_decoded(const fl_plan *plan, const fl_step *first, const char *name) {
+    for (const fl_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        if (step->op->type != &fl_op_decode_image)
+            continue;
+        const char *later = follow(first, step, name);
+        if (step < first ? is_same_name(follow(step + 1, first, step->op->field), name)
+                         : later && fl_op_decodes(step->op, later))
+            return true;
+    }
+    return false;
+}
+
+/* What a field seems to be to the image that `step` moves. */
+static fl_status find_suspect(const fl_plan *plan, const fl_step *step, const fl_sample *sample,
+                              const fl_field *field, const fl_view *view, fl_suspect *out,
+                              fl_error *err) {
+    const fl_op *op = step->op;
+    /* A second image may well keep its size, as in super-resolution. */
+    bool displaces = op->geometry != FL_GEOMETRY_SCALES;
+    bool is_view = is_independent(plan, step, &step->roles, op->field);
+    const fl_suspect_size size = {view->window.width, view->window.height, is_view};
+    FL_TRY(fl_find_suspect(field->name, &field->value, displaces ? &size : NULL, sample->arena, out,
+                           err));
+    if (out->likeness)
+        return FL_OK;
+    if (is_corner(field->name, "x1") && has_all_corners(sample))
+        out->likeness = FL_LIKE_POINTS;
+    else if (displaces && !is_view && may_be_image(&field->value) &&
+             (op->is_random || fl_likeness_of_name(field->name)) &&
+             is_decoded(plan, step, field->name))
+        out->likeness = FL_LIKE_TARGET;
+    return FL_OK;
+}
+
+fl_status fl_check_left_behind(const fl_plan *plan, const fl_step *first, const fl_sample *sample,
+                               const fl_view *view, fl_error *err) {
+    for (const fl_step *step = first; step < first + first->fused_count; step++) {
+        const fl_op *op = step->op;
+        if (!step->may_leave_behind || fl_roles_is_independent(&step->roles, op->field))
+            continue;
+        for (const fl_field *field = sample->fields; field < sample->fields + sample->count;
+             field++) {
+            if (moves_with(op, field->name) || fl_roles_find(&step->roles, field->name))
+                continue;
+            if (is_independent(plan, first, &step->roles, field->name) ||
+                !stays(plan, first, field->name, op))
+                continue;
+            fl_suspect suspect;
+            FL_TRY(find_suspect(plan, step, sample, field, view, &suspect, err));
+            if (suspect.likeness)
+                return fl_name_failure(
+                    op, fl_fail_left_behind(field->name, &suspect, op->field, err), err);
+        }
+    }
+    return FL_OK;
+}
+
+struct fl_shared_size {
+    struct fl_shared_size *next;
+    uint64_t key; /* of the step */
+    int32_t width, height;
+};
+
+fl_status fl_check_shared_size(const fl_step *step, fl_sample *sample, const fl_view *view,
+                               fl_error *err) {
+    const fl_op *op = step->op;
+    if (op->geometry != FL_GEOMETRY_CUTS)
+        return FL_OK;
+    struct fl_shared_size *size = sample->shared_sizes;
+    while (size && size->key != step->key)
+        size = size->next;
+    if (!size) {
+        if (!(size = fl_arena_alloc(sample->arena, 1, sizeof *size)))
+            return fl_fail_memory(err);
+        *size = (struct fl_shared_size){sample->shared_sizes, step->key, view->window.width,
+                                        view->window.height};
+        sample->shared_sizes = size;
+    }
+    if (size->width == view->window.width && size->height == view->window.height)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_CORRUPT,
+                   "%s: '%s' is %d x %d pixels, but '%s' is %d x %d, so they would not stay "
+                   "together; resize both to one size first",
+                   op->name, op->field, view->window.width, view->window.height, op->together.at[0],
+                   size->width, size->height);
+}

@@ -1,0 +1,172 @@
+/* How a dataset is cut into batches. */
+#include "order/schedule.h"
+#include "pipeline/dataset.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    MOST_MEASURED_FIELDS = 16
+};
+
+static fl_status check_size(const fl_dataset *data, const char *what, int64_t size, fl_error *err) {
+    if (data->batch_size)
+        return fl_fail(err, FL_ERR_ARGUMENT, "batch: the dataset is in batches already");
+    if (size < 1 || size > FL_MAX_BATCH)
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s must be from 1 to %" PRId64 ", not %" PRId64, what,
+                       FL_MAX_BATCH, size);
+    return FL_OK;
+}
+
+fl_status fl_dataset_batch(const fl_dataset *data, int64_t size, bool drop_last, fl_dataset **out,
+                           fl_error *err) {
+    *out = NULL;
+    FL_TRY(check_size(data, "batch: the size", size, err));
+    FL_TRY(fl_dataset_derive(data, NULL, out, err));
+    (*out)->batch_size = size;
+    (*out)->drop_last = drop_last;
+    return FL_OK;
+}
+
+static fl_status check_can_plan(const fl_dataset *data, const char *call, fl_error *err) {
+    if (data->order && !fl_order_is_shuffle(data->order))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "%s plans its batches once, over all rows. It can follow shuffle(), but not "
+                       "this order (%s)",
+                       call, data->order->ops->name);
+    return fl_dataset_check_shuffled_rows(data, call, err);
+}
+
+static fl_status adopt_batches(const fl_dataset *data, fl_order *order, bool drop_last,
+                               fl_dataset **out, fl_error *err) {
+    FL_TRY(fl_dataset_adopt_order(data, order, out, err));
+    (*out)->batch_size = order->largest_batch;
+    (*out)->drop_last = drop_last;
+    return FL_OK;
+}
+
+/* One of eight groups, by the bounds of torchvision's detection recipe: 2 to the power of -1, -2/3
+ * and so on up to 1. */
+static fl_status key_shape(const fl_dataset *data, fl_sample *sample, fl_keyed_row *item,
+                           fl_error *err) {
+    static const double bounds[] = {
+        0.5, 0.6299605249474366, 0.7937005259840998, 1, 1.2599210498948732, 1.5874010519681994, 2};
+    FL_TRY(fl_dataset_load_source(data, item->row, sample, err));
+    const fl_value *size = fl_sample_get(sample, "orig_size");
+    int64_t sides[2];
+    if (!size || size->kind != FL_KIND_ARRAY || size->dtype != FL_INT64 ||
+        size->size_bytes != sizeof sides)
+        return fl_fail(
+            err, FL_ERR_ARGUMENT,
+            "batch: grouping by aspect ratio needs a source whose index has 'orig_size', "
+            "the height and the width as int64, such as coco");
+    memcpy(sides, size->data, sizeof sides);
+    while (item->key < FL_COUNT(bounds) && bounds[item->key] * (double)sides[0] <= (double)sides[1])
+        item->key++;
+    return FL_OK;
+}
+
+static fl_status group_shapes(const fl_dataset *data, fl_groups *groups, fl_error *err) {
+    fl_keyed_row *items = fl_alloc((size_t)data->rows, sizeof *items);
+    fl_arena arena = {0};
+    fl_sample sample = {.arena = &arena};
+    fl_status status = items ? FL_OK : fl_fail_memory(err);
+    for (int64_t row = 0; status == FL_OK && row < data->rows; row++) {
+        items[row] = (fl_keyed_row){0, row};
+        status = key_shape(data, &sample, &items[row], err);
+    }
+    if (status == FL_OK)
+        status = fl_groups_build(groups, items, data->rows, err);
+    fl_arena_free(&arena);
+    fl_free(items);
+    return status;
+}
+
+static void tell_small_groups(const fl_groups *groups, int64_t size, const char *field) {
+    int64_t count = 0, rows = 0;
+    for (const int64_t *at = groups->starts; at < groups->starts + groups->count; at++) {
+        count += at[1] - at[0] < size;
+        rows += at[1] - at[0] < size ? at[1] - at[0] : 0;
+    }
+    if (count)
+        fl_notice("batch: %" PRId64 " group(s) of '%s' have fewer than %" PRId64
+                  " rows, so drop_last leaves their %" PRId64 " row(s) out of every epoch",
+                  count, field, size, rows);
+}
+
+fl_status fl_dataset_batch_groups(const fl_dataset *data, int64_t size, bool drop_last,
+                                  const char *field, fl_dataset **out, fl_error *err) {
+    *out = NULL;
+    FL_TRY(check_size(data, "batch: the size", size, err));
+    FL_TRY(check_can_plan(data, "batch(group_by=)", err));
+    FL_TRY(fl_check_field_name(field, err));
+    fl_groups groups;
+    fl_order *order;
+    FL_TRY(strcmp(field, "aspect_ratio") == 0
+               ? group_shapes(data, &groups, err)
+               : fl_dataset_group_rows(data, "batch", field, &groups, err));
+    if (drop_last)
+        tell_small_groups(&groups, size, field);
+    FL_TRY(fl_order_grouped(&groups, size, drop_last, data->order != NULL, &order, err));
+    return adopt_batches(data, order, drop_last, out, err);
+}
+
+fl_status fl_dataset_other_version(const fl_dataset *data, fl_dataset **out, fl_error *err) {
+    fl_order *order;
+    *out = NULL;
+    FL_TRY(fl_order_other_version(data->order, &order, err));
+    return order ? adopt_batches(data, order, data->drop_last, out, err) : FL_OK;
+}
+
+static fl_status measure_fields(const fl_dataset *data, const char *const *fields, size_t count,
+                                int64_t max_tokens, int64_t *lengths, fl_error *err) {
+    for (size_t i = 0; i < count; i++, lengths += data->rows) {
+        FL_TRY(fl_dataset_measure(data, fields[i], lengths, err));
+        for (int64_t row = 0; row < data->rows; row++)
+            if (lengths[row] > max_tokens)
+                return fl_fail(err, FL_ERR_ARGUMENT,
+                               "'%s' has %" PRId64 " tokens in sample %" PRId64
+                               ", and max_tokens is %" PRId64
+                               "; raise that, or put filter_length() first",
+                               fields[i], lengths[row], fl_dataset_id(data, row), max_tokens);
+    }
+    return FL_OK;
+}
+
+static fl_status plan_buckets(const fl_dataset *data, int64_t max_tokens, const char *const *fields,
+                              size_t count, fl_order **out, fl_error *err) {
+    const char *ragged[MOST_MEASURED_FIELDS];
+    if (count == 0) {
+        fields = ragged;
+        for (size_t i = 0; i < data->schema.count && count < FL_COUNT(ragged); i++)
+            if (data->schema.fields[i].is_ragged && data->schema.fields[i].type.ndim == 1)
+                ragged[count++] = data->schema.fields[i].name;
+    }
+    if (count == 0 || count > MOST_MEASURED_FIELDS)
+        return fl_fail(
+            err, FL_ERR_ARGUMENT,
+            "it takes from 1 to %d fields whose lengths are in an index. Use a tokenized "
+            "source, and put Python steps after this call",
+            MOST_MEASURED_FIELDS);
+    int64_t *lengths = fl_alloc((size_t)data->rows, count * sizeof *lengths);
+    fl_status status = lengths ? measure_fields(data, fields, count, max_tokens, lengths, err)
+                               : fl_fail_memory(err);
+    if (status == FL_OK)
+        status =
+            fl_order_buckets(lengths, count, data->rows, max_tokens, data->order != NULL, out, err);
+    fl_free(lengths);
+    return status;
+}
+
+fl_status fl_dataset_bucket(const fl_dataset *data, int64_t max_tokens, const char *const *fields,
+                            size_t count, fl_dataset **out, fl_error *err) {
+    *out = NULL;
+    FL_TRY(check_size(data, "bucket: max_tokens", max_tokens, err));
+    FL_TRY(check_can_plan(data, "bucket", err));
+    fl_order *order;
+    fl_status status = plan_buckets(data, max_tokens, fields, count, &order, err);
+    if (status == FL_OK)
+        return adopt_batches(data, order, false, out, err);
+    fl_error_prefix(err, "bucket: ");
+    return status;
+}

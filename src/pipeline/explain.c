@@ -1,0 +1,105 @@
+/* A dataset's plan in words. */
+#include "pipeline/dataset.h"
+
+#include <inttypes.h>
+
+static void explain_step(const fl_step *step, fl_text *text) {
+    if (step->op->type == &fl_op_filter) {
+        fl_text_add(text, "filter   %s: as the shards are read\n", step->op->label);
+    } else if (step->op->type == &fl_op_function) {
+        fl_text_add(text, "map      %s: not native\n", step->op->label);
+    } else if (step->fused_count < 2) {
+        fl_text_add(text, "map      %s: native\n", step->op->label);
+    } else {
+        fl_text_add(text, "map      native, fused into one pass:\n");
+        for (size_t i = 0; i < step->fused_count; i++)
+            fl_text_add(text, "           %s\n", step[i].op->label);
+    }
+}
+
+static void explain_fields(const fl_schema *schema, fl_text *text) {
+    fl_text_add(text, "         -> ");
+    fl_schema_describe(schema, text);
+    fl_text_add(text, "\n");
+}
+
+static void explain_plan(const fl_plan *plan, fl_text *text) {
+    const fl_table *table = plan->table;
+    fl_text_add(text, "source   %s%s%s: ", table->ops->name, table->location ? " " : "",
+                table->location ? table->location : "");
+    if (table->ops->stream)
+        fl_text_add(text, "a stream of %zu shard(s)", table->shard_count);
+    else
+        fl_text_add(text, "%" PRId64 " rows", table->rows);
+    if (table->class_count)
+        fl_text_add(text, ", %zu classes", table->class_count);
+    fl_text_add(text, "\n");
+    explain_fields(&table->schema, text);
+
+    /* The fields after each step come from checking the steps again. */
+    fl_schema schema = {0};
+    fl_status status = fl_schema_copy(&schema, &table->schema, NULL);
+    for (const fl_step *step = plan->steps, *end = step; step < plan->steps + plan->step_count;) {
+        explain_step(step, text);
+        for (end += FL_MAX(step->fused_count, 1); step < end; step++)
+            if (status == FL_OK)
+                status = fl_op_check(step->op, &schema, NULL);
+        if (status == FL_OK)
+            explain_fields(&schema, text);
+    }
+    fl_schema_free(&schema);
+}
+
+static void explain_order(const fl_dataset *data, fl_text *text) {
+    for (size_t i = 0; data->is_stream && i < data->part_count; i++) {
+        const fl_part *part = &data->parts[i];
+        fl_text_add(text, "order    ");
+        if (data->shares)
+            fl_text_add(text, "part %zu, %" PRId64 "%% of the samples, ", i,
+                        (data->shares[i] * 200 / FL_SHARE_TOTAL + 1) / 2);
+        if (part->window && !part->table)
+            fl_text_add(text, "shuffled within %" PRId64 " samples or %" PRId64 " bytes\n",
+                        part->window, part->window_bytes);
+        else
+            fl_text_add(text, part->table ? "shuffled\n" : "as stored\n");
+    }
+    if (data->is_stream)
+        return;
+    const fl_order *order = data->order;
+    fl_text_add(text, "order    %s", order ? order->ops->name : "sequential");
+    if (order && order->is_shard_local)
+        fl_text_add(text, " within %" PRId64 " samples", order->window);
+    fl_text_add(text, ": %" PRId64 " samples an epoch\n", fl_dataset_length(data));
+}
+
+static void explain_batches(const fl_dataset *data, fl_text *text) {
+    if (data->order && data->order->largest_batch)
+        fl_text_add(text, "batch    %" PRId64 " batches of up to %" PRId64 " samples\n",
+                    data->order->batch_count, data->batch_size);
+    else if (data->batch_size)
+        fl_text_add(text, "batch    %" PRId64 " a rank%s\n", data->batch_size,
+                    data->drop_last ? ", dropping a short last one" : "");
+}
+
+size_t fl_dataset_explain(const fl_dataset *data, char *text, size_t capacity) {
+    fl_text out = fl_text_over(text, capacity);
+    out.is_for_people = true;
+    for (size_t i = 0; i < data->plan_count; i++)
+        explain_plan(&data->plans[i], &out);
+    if (data->is_mixed)
+        fl_text_add(&out, "mix      %zu parts\n", data->part_count);
+    else if (data->plan_count > 1)
+        fl_text_add(&out, "concat   %zu sources\n", data->plan_count);
+    if (data->selection)
+        fl_text_add(&out, "select   %" PRId64 " rows\n", data->rows);
+    if (data->filtered_rows)
+        fl_text_add(&out, "filter   dropped %" PRId64 " rows\n", data->filtered_rows);
+    explain_order(data, &out);
+    explain_batches(data, &out);
+    for (size_t i = 0; i < data->batch_step_count; i++)
+        fl_text_add(&out, "map      %s: native, on whole batches\n",
+                    data->batch_steps[i].op->label);
+    if (data->batch_step_count)
+        explain_fields(&data->batch_schema, &out);
+    return out.length;
+}

@@ -1,0 +1,103 @@
+/* Takes a sample through a run of image operations that share one view. */
+#include "ops/image/decode.h"
+#include "pipeline/alignment.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static fl_status check_stated_size(const fl_step *first, const fl_sample *sample,
+                                   const fl_image *image, fl_error *err) {
+    const fl_stated_size *size = sample->stated_size;
+    if (!size || (image->width == size->width && image->height == size->height) ||
+        !fl_op_decodes(first->op, first->roles.image))
+        return FL_OK;
+    bool is_turned = image->width == size->height && image->height == size->width;
+    char id[32] = "it";
+    if (size->image_id >= 0)
+        snprintf(id, sizeof id, "image %" PRId64, size->image_id);
+    return fl_fail(err, FL_ERR_CORRUPT, "it is %d x %d pixels, but %s has %d x %d for %s%s",
+                   image->width, image->height, size->file, size->width, size->height, id,
+                   is_turned ? "; apply_exif_orientation may be set the wrong way" : "");
+}
+
+static fl_status open_view(const fl_step *first, fl_sample *sample, fl_view *view, fl_error *err) {
+    const fl_op *op = first->op;
+    if (op->type->open) {
+        FL_TRY(op->type->open(op, sample, view, err));
+        FL_TRY(check_stated_size(first, sample, &view->image, err));
+        if (first->fused_count == 1 || view->image.dtype == FL_UINT8)
+            return FL_OK;
+        return fl_fail(err, FL_ERR_UNSUPPORTED, "%s takes 8-bit images, and this one is %s",
+                       first[1].op->name, fl_dtype_name(view->image.dtype));
+    }
+    fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+    const fl_value *pixels = fl_sample_get(sample, op->field);
+    return fl_name_failure(op,
+                           pixels ? fl_view_of_pixels(view, pixels, op->field, err)
+                                  : fl_sample_fail_missing(sample, op->field, err),
+                           err);
+}
+
+/* Whether the view's field is the image that the fields with roles describe. If that is gone, this
+ * may well be it under another name, and a move then fails. */
+static bool is_annotated(const fl_step *first, const fl_sample *sample) {
+    const fl_roles *roles = &first->roles;
+    return roles->count && !fl_roles_find(roles, first->op->field) &&
+           (strcmp(first->op->field, roles->image) == 0 || !fl_sample_find(sample, roles->image));
+}
+
+/* The target that a view can be written straight into, or NULL. */
+static const fl_target *target_of_view(const fl_place *place, const char *name,
+                                       const fl_view *view) {
+    const fl_target *target = name ? fl_find_target(place->targets, place->count, name) : NULL;
+    if (!target)
+        return NULL;
+    fl_value type = fl_view_type(view);
+    return fl_value_same_type(&type, &target->spec->type) ? target : NULL;
+}
+
+fl_status fl_run_fused(const fl_plan *plan, const fl_step *first, const fl_ticket *ticket,
+                       fl_sample *sample, const fl_place *place, const fl_tools *tools,
+                       fl_error *err) {
+    fl_view view = {.arena = sample->arena, .tools = *tools};
+    FL_TRY(open_view(first, sample, &view, err));
+    FL_TRY(fl_check_left_behind(plan, first, sample, &view, err));
+    fl_annotations annotations;
+    if (is_annotated(first, sample)) {
+        /* Decoding moves an image to the view's field, and shows whether its masks fit. */
+        bool is_same = fl_op_decodes(first->op, first->roles.image);
+        annotations = (fl_annotations){.roles = &first->roles,
+                                       .sample = sample,
+                                       .image = is_same ? first->roles.image : first->op->field};
+        view.annotations = &annotations;
+        if (is_same)
+            FL_TRY(fl_annotations_open(&annotations, view.image.width, view.image.height, err));
+    }
+    for (const fl_step *step = first; step < first + first->fused_count; step++) {
+        const fl_op *op = step->op;
+        if (!op->type->adjust)
+            continue;
+        fl_rng rng = {fl_hash_add(ticket->random_key, step->key), 0};
+        fl_meter_enter(tools->meter, FL_STAGE_TRANSFORM);
+        if (op->together.count)
+            FL_TRY(fl_check_shared_size(step, sample, &view, err));
+        fl_status status = op->type->adjust(op, &view, &rng, err);
+        /* A step may have had to decode the image, which is then not its own failure. */
+        FL_TRY(fl_meter_stage(tools->meter) == FL_STAGE_DECODE ? status
+                                                               : fl_name_failure(op, status, err));
+    }
+    const fl_target *target = target_of_view(place, first->final_name, &view);
+    void *out = target ? target->rows + (size_t)place->index * target->spec->type.size_bytes : NULL;
+    bool is_kept = !target && first->final_name && place->keep;
+    if (is_kept && !(out = fl_arena_alloc(place->keep, fl_view_type(&view).size_bytes, 1)))
+        return fl_fail_memory(err);
+    fl_value result;
+    FL_TRY(fl_view_finish(&view, out, target && target->is_large, &result, err));
+    FL_TRY(fl_sample_put(sample, first->op->field, result, err));
+    fl_sample_find(sample, first->op->field)->is_kept = is_kept;
+    if (!view.annotations)
+        return FL_OK;
+    fl_meter_enter(tools->meter, FL_STAGE_TRANSFORM);
+    return fl_annotations_finish(&annotations, is_kept || target ? place->keep : NULL, err);
+}

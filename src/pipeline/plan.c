@@ -1,0 +1,193 @@
+#include "pipeline/plan.h"
+
+#include "pipeline/alignment.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool continues_view(const fl_op *previous, const fl_op *op) {
+    return op->type->adjust && (!previous->type->ends_view || op->follows_format) &&
+           strcmp(op->field, previous->field) == 0;
+}
+
+static void fuse(fl_plan *plan) {
+    fl_step *steps = plan->steps;
+    size_t count = plan->step_count;
+    bool has_fields = !plan->table->ops->unpack && !plan->table->ops->stream;
+    while (has_fields && plan->early_count < count &&
+           steps[plan->early_count].op->type->only_moves_fields)
+        plan->early_count++;
+
+    for (size_t first = 0, end; first < count; first = end) {
+        end = first + 1;
+        if (steps[first].op->type->apply)
+            continue;
+        while (end < count && continues_view(steps[end - 1].op, steps[end].op))
+            end++;
+        const char *name = steps[first].op->field;
+        for (size_t later = end; name && later < count; later++)
+            name = fl_op_follow(steps[later].op, name);
+        steps[first].fused_count = end - first;
+        steps[first].final_name = name;
+    }
+}
+
+void fl_append_step(fl_step *steps, size_t *count, fl_op *op) {
+    uint64_t occurrence = 0;
+    for (size_t i = 0; i < *count; i++)
+        occurrence += !steps[i].op->leader && strcmp(steps[i].op->name, op->name) == 0;
+    uint64_t key = fl_hash_add(fl_hash_text(0, op->name), occurrence);
+    for (size_t i = 0; i < *count; i++)
+        key = steps[i].op == op->leader ? steps[i].key : key;
+    fl_ref(&op->refs);
+    steps[(*count)++] = (fl_step){.op = op, .key = key};
+}
+
+static void append_step(fl_plan *plan, fl_op *op) {
+    plan->recalls |= op->type->recall != NULL;
+    fl_append_step(plan->steps, &plan->step_count, op);
+    if (op->type == &fl_op_filter)
+        plan->filtering_count = plan->step_count;
+}
+
+fl_status fl_plan_of_table(fl_plan *plan, fl_table *table, fl_error *err) {
+    return fl_plan_extend(plan, &(fl_plan){.table = table, .schema = table->schema}, NULL, err);
+}
+
+fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_error *err) {
+    plan->table = base->table;
+    fl_ref(&plan->table->refs);
+    plan->first_id = base->first_id;
+    FL_TRY(fl_schema_copy(&plan->schema, &base->schema, err));
+    plan->steps = fl_alloc(base->step_count + 1, sizeof *plan->steps);
+    if (!plan->steps)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < base->step_count; i++) {
+        append_step(plan, base->steps[i].op);
+        plan->steps[i].roles = base->steps[i].roles;
+        plan->steps[i].may_leave_behind = base->steps[i].may_leave_behind;
+    }
+    if (added) {
+        FL_TRY(fl_op_check(added, &plan->schema, err));
+        FL_TRY(fl_check_alignment(base, added, err));
+        append_step(plan, added);
+        plan->steps[base->step_count].may_leave_behind =
+            added->geometry && fl_may_leave_behind(&base->schema);
+        plan->steps[base->step_count].roles = base->schema.roles;
+        plan->schema.roles.is_image_edited |= added->type->adjust != NULL;
+        plan->schema.roles.is_image_displaced |= added->geometry && added->is_random;
+    }
+    fuse(plan);
+    return FL_OK;
+}
+
+void fl_plan_free(fl_plan *plan) {
+    for (size_t i = 0; i < plan->step_count; i++)
+        fl_op_release(plan->steps[i].op);
+    fl_free(plan->steps);
+    fl_schema_free(&plan->schema);
+    fl_table_release(plan->table);
+}
+
+/* NULL unless the table's fields all have their places, and no step comes between. */
+static void *const *find_places(const fl_plan *plan, const fl_place *place, fl_arena *arena) {
+    const fl_schema *schema = &plan->table->schema;
+    if (plan->step_count || place->count != schema->count)
+        return NULL;
+    void **places = fl_arena_alloc(arena, schema->count, sizeof *places);
+    for (size_t i = 0; places && i < schema->count; i++) {
+        const fl_target *target = &place->targets[i];
+        if (strcmp(target->spec->name, schema->fields[i].name) != 0)
+            return NULL;
+        places[i] = target->rows + (size_t)place->index * target->spec->type.size_bytes;
+    }
+    return places;
+}
+
+fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err) {
+    return fl_plan_load_into(plan, id, NULL, sample, err);
+}
+
+fl_status fl_plan_load_into(const fl_plan *plan, int64_t id, const fl_place *place,
+                            fl_sample *sample, fl_error *err) {
+    *sample = (fl_sample){
+        .arena = sample->arena, .id = id, .is_irregular = plan->table->schema.is_irregular};
+    if (plan->table->ops->stream)
+        return FL_OK;
+    for (size_t done = plan->step_count; plan->recalls && done > 0; done--) {
+        const fl_op *op = plan->steps[done - 1].op;
+        if (op->type->recall && op->type->recall(op, id - plan->first_id, sample)) {
+            sample->done_steps = done;
+            return FL_OK;
+        }
+    }
+    if (place && plan->table->is_mapped)
+        sample->places = find_places(plan, place, sample->arena);
+    FL_TRY(plan->table->ops->load(plan->table, id - plan->first_id, sample, err));
+    for (size_t i = 0; i < plan->early_count; i++)
+        FL_TRY(plan->steps[i].op->type->apply(plan->steps[i].op, sample, NULL, err));
+    return FL_OK;
+}
+
+fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err) {
+    if (status != FL_OK)
+        fl_error_prefix(err, "%s: ", op->name);
+    return status;
+}
+
+const fl_target *fl_find_target(const fl_target *targets, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(targets[i].spec->name, name) == 0)
+            return &targets[i];
+    return NULL;
+}
+
+fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
+                      const fl_place *place, const fl_tools *tools, fl_error *err) {
+    int64_t row = sample->id - plan->first_id;
+    const fl_record *record = ticket->record;
+    if (plan->table->ops->stream) {
+        fl_meter_enter(tools->meter, FL_STAGE_READ);
+        fl_record_place at = {.number = row & ((INT64_C(1) << FL_RECORD_BITS) - 1),
+                              .offset = record->offset,
+                              .blanks = record->after.blanks};
+        FL_TRY(plan->table->ops->stream->parse(plan->table, (size_t)(row >> FL_RECORD_BITS), at,
+                                               (fl_bytes){record->data, record->size_bytes}, sample,
+                                               err));
+    } else if (plan->table->ops->unpack && !sample->done_steps && !sample->is_unpacked) {
+        fl_meter_enter(tools->meter, FL_STAGE_READ);
+        sample->places = find_places(plan, place, sample->arena);
+        FL_TRY(plan->table->ops->unpack(plan->table, row, sample, err));
+    }
+    for (size_t i = FL_MAX(plan->early_count, sample->done_steps); i < plan->step_count;) {
+        const fl_step *step = &plan->steps[i];
+        if (step->fused_count) {
+            FL_TRY(fl_run_fused(plan, step, ticket, sample, place, tools, err));
+            i += step->fused_count;
+            continue;
+        }
+        const fl_op *op = step->op;
+        fl_op_call call = {
+            {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, step->key)},
+            tools,
+            row,
+            record && record->is_unjudged};
+        FL_TRY(fl_name_failure(op, op->type->apply(op, sample, &call, err), err));
+        i++;
+    }
+    return FL_OK;
+}
+
+void fl_blame(fl_error *err, const fl_ticket *ticket, int64_t id, const char *key, fl_stage stage) {
+    if (!err)
+        return;
+    err->has_sample = true;
+    err->id = id;
+    err->epoch = ticket->epoch;
+    err->position = ticket->position;
+    snprintf(err->stage, sizeof err->stage, "%s", fl_stage_name(stage));
+    snprintf(err->key, sizeof err->key, "%s", key ? key : "");
+    fl_error_prefix(err, "sample %" PRId64 "%s%s%s, stage %s: ", id, key ? " (" : "", err->key,
+                    key ? ")" : "", err->stage);
+}

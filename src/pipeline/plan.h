@@ -1,0 +1,79 @@
+/* A source and the steps that its samples go through, type-checked and fused. */
+#ifndef FL_PIPELINE_PLAN_H
+#define FL_PIPELINE_PLAN_H
+
+#include "ops/op.h"
+#include "order/tickets.h"
+#include "sources/table.h"
+
+typedef struct fl_step {
+    fl_op *op;
+    uint64_t key;          /* stands for the operation's name and occurrence in its random draws */
+    fl_roles roles;        /* of the fields that it gets */
+    bool may_leave_behind; /* it moves pixels, and may get a mask or boxes with no role */
+    /* For the first of a run of image operations that share one view: */
+    size_t fused_count;
+    const char *final_name; /* of the field in the batch, if no later step touches it; else NULL */
+} fl_step;
+
+/* Adds to an array that has room, and takes a reference to the operation. */
+void fl_append_step(fl_step *steps, size_t *count, fl_op *op);
+
+typedef struct fl_plan {
+    fl_table *table;
+    int64_t first_id; /* the id of the table's row 0 */
+    fl_step *steps;
+    size_t step_count;
+    size_t early_count;     /* the steps that run before the fetch */
+    size_t filtering_count; /* the steps up to a stream's last filter */
+    bool recalls;           /* a step remembers its results */
+    fl_schema schema;       /* after the last step */
+} fl_plan;
+
+/* A field of a batch with the same type in every sample, so that each has its place ahead of time.
+ */
+typedef struct fl_target {
+    const fl_field_spec *spec;
+    uint8_t *rows;
+    bool is_large; /* too large to stay in cache until it is used */
+} fl_target;
+
+/* NULL if the field has none. */
+const fl_target *fl_find_target(const fl_target *targets, size_t count, const char *name);
+
+/* Where one sample belongs. */
+typedef struct fl_place {
+    const fl_target *targets;
+    size_t count;
+    int64_t index;
+    fl_arena
+        *keep; /* lasts as long as the batch in the making, for fields with no target; or NULL */
+} fl_place;
+
+/* These fill in a zeroed plan, which needs fl_plan_free() even if they fail. `added` may be NULL.
+ */
+fl_status fl_plan_of_table(fl_plan *plan, fl_table *table, fl_error *err);
+fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_error *err);
+void fl_plan_free(fl_plan *plan);
+
+/* Starts a sample whose arena is set. It does no I/O. */
+fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err);
+/* The same, but a mapped file's row may be copied straight to `place`, unless that is NULL. */
+fl_status fl_plan_load_into(const fl_plan *plan, int64_t id, const fl_place *place,
+                            fl_sample *sample, fl_error *err);
+/* Takes a fetched sample, or the ticket's record, through the steps. FL_END if a filter drops it.
+ * Images that can are written straight into `place`. */
+fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
+                      const fl_place *place, const fl_tools *tools, fl_error *err);
+
+/* The same for the steps that are fused with `first`. */
+fl_status fl_run_fused(const fl_plan *plan, const fl_step *first, const fl_ticket *ticket,
+                       fl_sample *sample, const fl_place *place, const fl_tools *tools,
+                       fl_error *err);
+
+/* Passes `status` on, and puts the operation's name before a failure's message. */
+fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err);
+/* Marks an error as that of one sample. `key` may be NULL. */
+void fl_blame(fl_error *err, const fl_ticket *ticket, int64_t id, const char *key, fl_stage stage);
+
+#endif

@@ -1,0 +1,252 @@
+/* Choosing, measuring and grouping the rows of tables. */
+#include "local/mapped.h"
+#include "pipeline/dataset.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+static fl_status check_table(const fl_dataset *data, const char *call, bool may_be_shuffled,
+                             fl_error *err) {
+    const fl_order *order = data->order;
+    if (data->is_stream)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "%s needs a table, and this is a stream. Shards are tables if they are not "
+                       "compressed, and are local or have an index=",
+                       call);
+    if (data->batch_size)
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s works on samples; put it before batch()", call);
+    if (order && !(may_be_shuffled && (fl_order_is_shuffle(order) || order->is_shard_local)))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "%s: the dataset has an order already (%s). Choose the rows first, and then "
+                       "one order",
+                       call, order->ops->name);
+    return FL_OK;
+}
+
+fl_status fl_dataset_check_rows(const fl_dataset *data, const char *call, fl_error *err) {
+    return check_table(data, call, false, err);
+}
+
+fl_status fl_dataset_check_shuffled_rows(const fl_dataset *data, const char *call, fl_error *err) {
+    return check_table(data, call, true, err);
+}
+
+fl_status fl_dataset_start_selection(fl_dataset *data, int64_t rows, fl_error *err) {
+    fl_selection *selection = fl_alloc((size_t)rows + 1, sizeof(int64_t));
+    if (!selection)
+        return fl_fail_memory(err);
+    selection->refs = 1;
+    if (data->selection)
+        fl_unref(&data->selection->refs); /* the dataset that it came from has it still */
+    data->selection = selection;
+    data->rows = rows;
+    return FL_OK;
+}
+
+static fl_status derive_selection(const fl_dataset *data, int64_t rows, fl_dataset **out,
+                                  fl_error *err) {
+    FL_TRY(fl_dataset_derive(data, NULL, out, err));
+    return fl_dataset_conclude(fl_dataset_start_selection(*out, rows, err), out, err);
+}
+
+fl_status fl_dataset_select(const fl_dataset *data, const int64_t *indices, size_t count,
+                            fl_dataset **out, fl_error *err) {
+    *out = NULL;
+    FL_TRY(fl_dataset_check_rows(data, "select", err));
+    for (size_t i = 0; i < count; i++)
+        if (indices[i] < -data->rows || indices[i] >= data->rows)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "select: index %" PRId64 " is out of range for %" PRId64 " rows",
+                           indices[i], data->rows);
+    FL_TRY(derive_selection(data, (int64_t)count, out, err));
+    for (size_t i = 0; i < count; i++)
+        (*out)->selection->ids[i] =
+            fl_dataset_id(data, indices[i] < 0 ? indices[i] + data->rows : indices[i]);
+    return FL_OK;
+}
+
+fl_status fl_dataset_keep_rows(const fl_dataset *data, const bool *keeps, fl_dataset **out,
+                               fl_error *err) {
+    int64_t count = 0;
+    for (int64_t row = 0; row < data->rows; row++)
+        count += keeps[row];
+    FL_TRY(derive_selection(data, count, out, err));
+    fl_dataset *kept = *out;
+    kept->filtered_rows += data->rows - count;
+    for (int64_t row = data->rows; row-- > 0;)
+        if (keeps[row])
+            kept->selection->ids[--count] = fl_dataset_id(data, row);
+    if (!data->order)
+        return FL_OK;
+    fl_order_release(kept->order);
+    kept->order = NULL;
+    fl_window_options window = {sizeof window, data->order->window, data->order->lanes, 0};
+    fl_status status = data->order->is_shard_local
+                           ? fl_dataset_shuffle_window(kept, &window, out, err)
+                           : fl_dataset_shuffle(kept, out, err);
+    fl_dataset_release(kept);
+    return status;
+}
+
+fl_status fl_dataset_load_source(const fl_dataset *data, int64_t row, fl_sample *sample,
+                                 fl_error *err) {
+    int64_t id = fl_dataset_id(data, row);
+    const fl_plan *plan = fl_dataset_plan(data, id);
+    fl_arena_reset(sample->arena);
+    *sample = (fl_sample){.arena = sample->arena, .id = id};
+    return plan->table->ops->load(plan->table, id - plan->first_id, sample, err);
+}
+
+fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t *lengths,
+                             fl_error *err) {
+    const fl_plan *known = NULL;
+    const fl_field_spec *spec = NULL;
+    for (int64_t row = 0; row < data->rows; row++) {
+        int64_t id = fl_dataset_id(data, row);
+        const fl_plan *plan = fl_dataset_plan(data, id);
+        const fl_table *table = plan->table;
+        if (plan != known)
+            spec = fl_schema_find(&(known = plan)->schema, field);
+        if (!spec && !plan->schema.is_open)
+            return fl_schema_fail_missing(&plan->schema, field, err);
+        lengths[row] =
+            spec && spec->source_index >= 0 && table->ops->measure
+                ? table->ops->measure(table, id - plan->first_id, (size_t)spec->source_index)
+                : -1;
+        if (lengths[row] < 0)
+            return fl_fail(
+                err, FL_ERR_ARGUMENT,
+                "the lengths of '%s' are not in an index. Use a tokenized source, and put "
+                "this call before map()",
+                field);
+    }
+    return FL_OK;
+}
+
+/* Refuses a field that cannot be known from the sources' indexes alone. */
+static fl_status check_groupable(const fl_dataset *data, const char *field, fl_error *err) {
+    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
+        const fl_field_spec *spec = fl_schema_find(&plan->schema, field);
+        if (!spec && !plan->schema.is_open)
+            return fl_schema_fail_missing(&plan->schema, field, err);
+        if (!spec || spec->source_index < 0)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "a step may change the field '%s', or the index lacks it; put this call "
+                           "before map()",
+                           field);
+        if (spec->type.kind != FL_KIND_TEXT &&
+            (spec->type.kind != FL_KIND_ARRAY ||
+             spec->type.size_bytes != fl_dtype_bytes(spec->type.dtype)))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "it takes a field with one number or text a row, but '%s' is %s", field,
+                           fl_type_name(&spec->type).text);
+    }
+    return FL_OK;
+}
+
+static fl_status key_rows(const fl_dataset *data, const char *field, fl_keyed_row *items,
+                          fl_arena *arena, fl_error *err) {
+    for (int64_t row = 0; row < data->rows; row++) {
+        items[row] = (fl_keyed_row){0, row};
+        if (!field)
+            continue;
+        fl_sample sample = {.arena = arena};
+        FL_TRY(fl_dataset_load_source(data, row, &sample, err));
+        const fl_plan *plan = fl_dataset_plan(data, sample.id);
+        const fl_value *value =
+            &sample.fields[fl_schema_find(&plan->schema, field)->source_index].value;
+        if (value->kind == FL_KIND_TEXT)
+            items[row].key = fl_hash_bytes(0, value->data, value->size_bytes);
+        else
+            memcpy(&items[row].key, value->data, value->size_bytes);
+    }
+    return FL_OK;
+}
+
+fl_status fl_dataset_group_rows(const fl_dataset *data, const char *call, const char *field,
+                                fl_groups *groups, fl_error *err) {
+    if (field && check_groupable(data, field, err) != FL_OK) {
+        fl_error_prefix(err, "%s: ", call);
+        return FL_ERR_ARGUMENT;
+    }
+    fl_keyed_row *items = fl_alloc((size_t)data->rows, sizeof *items);
+    if (!items)
+        return fl_fail_memory(err);
+    fl_arena arena = {0};
+    fl_mapped_checks checks = {0};
+    fl_mapped_defer(&checks);
+    fl_status status = key_rows(data, field, items, &arena, err);
+    fl_mapped_defer(NULL);
+    if (status == FL_OK)
+        status = fl_mapped_verify(&checks, NULL, err);
+    if (status == FL_OK)
+        status = fl_groups_build(groups, items, data->rows, err);
+    fl_arena_free(&arena);
+    fl_free(items);
+    return status;
+}
+
+/* The fractions add up to 1, or are whole numbers that add up to the rows. Rounding the running
+ * total keeps each size within one row of its share. */
+static fl_status split_sizes(const double *fractions, size_t count, int64_t rows, int64_t *sizes,
+                             fl_error *err) {
+    double total = 0, running = 0;
+    bool are_whole = true;
+    for (size_t i = 0; i < count; i++) {
+        if (!(fractions[i] >= 0))
+            return fl_fail(err, FL_ERR_ARGUMENT, "split: a fraction cannot be %g", fractions[i]);
+        total += fractions[i];
+        are_whole &= fractions[i] == floor(fractions[i]);
+    }
+    if (fabs(total - 1) > 1e-6 && !(are_whole && total == (double)rows && rows > 0))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "split: the fractions add up to %g; they must add up to 1, or be counts "
+                       "that add up to the %" PRId64 " rows",
+                       total, rows);
+    int64_t given = 0;
+    for (size_t i = 0; i < count; i++) {
+        running += fractions[i];
+        sizes[i] = (int64_t)floor(running / total * (double)rows + 0.5) - given;
+        given += sizes[i];
+        if (sizes[i] == 0 && fractions[i] > 0)
+            fl_notice("split: part %zu is empty, as %g of %" PRId64 " rows is less than one", i,
+                      fractions[i], rows);
+    }
+    return FL_OK;
+}
+
+static fl_status make_parts(const fl_dataset *data, const uint32_t *part_of, int64_t *sizes,
+                            size_t count, fl_dataset **out, fl_error *err) {
+    for (size_t i = 0; i < count; i++)
+        FL_TRY(derive_selection(data, sizes[i], &out[i], err));
+    for (int64_t row = data->rows; row-- > 0;)
+        out[part_of[row]]->selection->ids[--sizes[part_of[row]]] = fl_dataset_id(data, row);
+    return FL_OK;
+}
+
+fl_status fl_dataset_split(const fl_dataset *data, const double *fractions, size_t count,
+                           uint64_t seed, const char *stratify, fl_dataset **out, fl_error *err) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = NULL;
+    FL_TRY(fl_dataset_check_rows(data, "split", err));
+    fl_groups groups = {0};
+    int64_t *sizes = fl_alloc(count, sizeof *sizes);
+    uint32_t *part_of = fl_alloc((size_t)data->rows, sizeof *part_of);
+    fl_status status = sizes && part_of ? split_sizes(fractions, count, data->rows, sizes, err)
+                                        : fl_fail_memory(err);
+    if (status == FL_OK)
+        status = fl_dataset_group_rows(data, "split", stratify, &groups, err);
+    if (status == FL_OK)
+        status = fl_groups_deal(&groups, sizes, count, seed, part_of, err);
+    if (status == FL_OK)
+        status = make_parts(data, part_of, sizes, count, out, err);
+    for (size_t i = 0; status != FL_OK && i < count; i++) {
+        fl_dataset_release(out[i]);
+        out[i] = NULL;
+    }
+    fl_groups_free(&groups);
+    fl_free(part_of);
+    fl_free(sizes);
+    return status;
+}

@@ -1,0 +1,99 @@
+/* Datasets of tokens. */
+#include "ops/text/family.h"
+#include "pipeline/dataset.h"
+#include "sources/records/line.h"
+#include "sources/shards/patterns.h"
+#include "sources/text/column.h"
+#include "sources/text/tokenizer.h"
+#include "sources/text/tokens.h"
+
+/* On failure too, *out needs fl_strings_free(). */
+static fl_status find_files(const char *const *patterns, size_t count, const char *const *suffixes,
+                            fl_strings *out, fl_error *err) {
+    fl_shard_list list = {0};
+    fl_status status = count ? fl_find_shards(patterns, count, suffixes, &list, err) : FL_OK;
+    for (size_t i = 0; status == FL_OK && i < list.count; i++)
+        if (!fl_strings_add(out, fl_slice_of(list.shards[i].uri)))
+            status = fl_fail_memory(err);
+    fl_shard_list_free(&list);
+    return status;
+}
+
+fl_status fl_dataset_tokens(const char *const *patterns, size_t count,
+                            const fl_tokens_options *options, fl_dataset **out, fl_error *err) {
+    static const char *const suffixes[] = {".bin", ".npy", NULL};
+    *out = NULL;
+    fl_tokens_options own = FL_TOKENS_OPTIONS_INIT;
+    FL_TRY(fl_read_options(&own, options, err));
+    fl_strings paths = {0};
+    fl_table *table = NULL;
+    fl_status status = find_files(patterns, count, suffixes, &paths, err);
+    if (status == FL_OK)
+        status = fl_table_tokens(&paths, &own, &table, err);
+    fl_strings_free(&paths);
+    return fl_dataset_adopt_table(status, table, out, err);
+}
+
+static fl_status read_tokenizer(const fl_tokenizer *given, fl_tokenizer *out, fl_error *err) {
+    *out = (fl_tokenizer)FL_TOKENIZER_INIT;
+    FL_TRY(fl_read_options(out, given, err));
+    return fl_tokenizer_check(out, err);
+}
+
+static fl_status read_column(const fl_text_column *column, fl_column_source *out, fl_error *err) {
+    out->name = column->name;
+    out->json_key = column->json_key;
+    out->chunk_bytes = FL_CHUNK_TEXT_BYTES;
+    FL_TRY(read_tokenizer(column->tokenizer, &out->tokenizer, err));
+    return find_files(column->patterns, column->count,
+                      column->json_key ? fl_json_suffixes : fl_text_suffixes, &out->paths, err);
+}
+
+fl_status fl_dataset_tokenized_text(const fl_text_column *columns, size_t count,
+                                    const fl_text_options *options, fl_dataset **out,
+                                    fl_error *err) {
+    *out = NULL;
+    fl_text_options own = FL_TEXT_OPTIONS_INIT;
+    FL_TRY(fl_read_options(&own, options, err));
+    fl_column_source *sources = fl_alloc_zeroed(count, sizeof *sources);
+    if (!sources)
+        return fl_fail_memory(err);
+    fl_status status = FL_OK;
+    for (size_t i = 0; status == FL_OK && i < count; i++)
+        status = read_column(&columns[i], &sources[i], err);
+    fl_table *table = NULL;
+    fl_progress progress = {own.progress, own.progress_user, 0};
+    if (status == FL_OK)
+        status = fl_table_tokenized(sources, count, &progress, &table, err);
+    for (size_t i = 0; i < count; i++)
+        fl_strings_free(&sources[i].paths);
+    fl_free(sources);
+    return fl_dataset_adopt_table(status, table, out, err);
+}
+
+fl_status fl_dataset_tokenize(const fl_dataset *data, const char *field, const char *into,
+                              const fl_tokenizer *tokenizer, void (*release)(void *user),
+                              fl_dataset **out, fl_error *err) {
+    *out = NULL;
+    fl_tokenizer own;
+    fl_status status = read_tokenizer(tokenizer, &own, err);
+    if (status != FL_OK) {
+        if (release && tokenizer)
+            release(tokenizer->user);
+        return status;
+    }
+    fl_op *op;
+    FL_TRY(fl_op_of_tokenizer(field, into, &own, release, &op, err));
+    /* A bad text is then one sample's failure, which on_error can pass over, and not a batch's. */
+    fl_dataset *checked = NULL;
+    if (data->batch_size && !data->batch_step_count &&
+        (data->schema.is_open || fl_schema_find(&data->schema, field)))
+        status = fl_dataset_map(data, "_check_utf8", &(fl_arg){"field", 1, NULL, &field}, 1,
+                                &checked, err);
+    if (status == FL_OK)
+        status = fl_dataset_adopt_op(checked ? checked : data, FL_OK, op, out, err);
+    else
+        fl_op_release(op);
+    fl_dataset_release(checked);
+    return status;
+}

@@ -1,0 +1,75 @@
+#include "sources/files/images.h"
+
+#include "io/net/remote.h"
+#include "io/net/uri.h"
+#include "io/store.h"
+#include "sources/unicode.h"
+
+fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t count,
+                          fl_error *err) {
+    if (names && !count)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "classes is empty; name the classes, or leave it out to have them found");
+    for (size_t i = 0; names && i < count; i++) {
+        if (!names[i])
+            return fl_fail(err, FL_ERR_ARGUMENT, "class %zu has no name", i);
+        int64_t label = fl_string_set_add(&classes->set, fl_slice_of(names[i]));
+        if (label < 0)
+            return fl_fail_memory(err);
+        if ((size_t)label != i)
+            return fl_fail(err, FL_ERR_ARGUMENT, "classes holds '%s' twice", names[i]);
+    }
+    return FL_OK;
+}
+
+fl_status fl_classes_take_sorted(fl_classes *classes, const fl_strings *names, fl_error *err) {
+    const char **sorted = (const char **)fl_alloc(names->count, sizeof *sorted);
+    if (!sorted)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < names->count; i++)
+        sorted[i] = fl_strings_get(names, i).data;
+    fl_sort_names(sorted, names->count);
+    fl_status status = fl_classes_take(classes, sorted, names->count, err);
+    fl_free((void *)sorted);
+    return status;
+}
+
+fl_status fl_classes_publish(fl_classes *classes, fl_table *table, fl_error *err) {
+    fl_strings *strings = &classes->set.strings;
+    if (!strings->count)
+        return FL_OK;
+    fl_strings_shrink(strings);
+    classes->names = (const char **)fl_alloc(strings->count, sizeof *classes->names);
+    if (!classes->names)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < strings->count; i++)
+        classes->names[i] = fl_strings_get(strings, i).data;
+    table->classes = classes->names;
+    table->class_count = strings->count;
+    table->index_bytes += fl_strings_memory_bytes(strings) +
+                          strings->count * sizeof *classes->names +
+                          classes->set.slot_count * sizeof *classes->set.slots;
+    return FL_OK;
+}
+
+void fl_classes_free(fl_classes *classes) {
+    fl_string_set_free(&classes->set);
+    fl_free((void *)classes->names);
+}
+
+fl_status fl_sample_append_file(fl_sample *sample, const char *name, const fl_slice *parts,
+                                size_t count, fl_error *err) {
+    const char *uri = fl_uri_join(parts[0], parts + 1, count - 1, sample->arena);
+    if (!uri)
+        return fl_fail_memory(err);
+    return fl_sample_append_extent(sample, name,
+                                   (fl_extent){.uri = uri, .size_bytes = FL_WHOLE_OBJECT}, err);
+}
+
+fl_status fl_sample_append_image(fl_sample *sample, const fl_slice *parts, size_t count,
+                                 fl_error *err) {
+    FL_TRY(fl_sample_append_file(sample, "image", parts, count, err));
+    const char *uri = sample->fields[sample->count - 1].extent.uri;
+    sample->key = fl_is_remote(uri) ? fl_shown_uri(uri, sample->arena) : uri;
+    return sample->key ? FL_OK : fl_fail_memory(err);
+}

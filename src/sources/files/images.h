@@ -1,0 +1,39 @@
+/* What the tables of image files have in common: class names, and the "image" field. */
+#ifndef FL_SOURCES_FILES_IMAGES_H
+#define FL_SOURCES_FILES_IMAGES_H
+
+#include "data/strings.h"
+#include "sources/table.h"
+
+/* A name's number in the set is its label. A zeroed struct has no classes. */
+typedef struct fl_classes {
+    fl_string_set set;
+    const char **names;
+} fl_classes;
+
+/* Takes the caller's `classes` option, which may be NULL. A name given twice is an error. */
+fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t count,
+                          fl_error *err);
+/* Takes distinct names, in the order of Python's sorted(). */
+fl_status fl_classes_take_sorted(fl_classes *classes, const fl_strings *names, fl_error *err);
+/* Gives the names to the table, which counts their memory. No name may be added afterwards. */
+fl_status fl_classes_publish(fl_classes *classes, fl_table *table, fl_error *err);
+void fl_classes_free(fl_classes *classes);
+
+/* Appends the file whose path or URI is the parts joined by slashes. */
+fl_status fl_sample_append_file(fl_sample *sample, const char *name, const fl_slice *parts,
+                                size_t count, fl_error *err);
+/* The same for "image", which it makes the key. */
+fl_status fl_sample_append_image(fl_sample *sample, const fl_slice *parts, size_t count,
+                                 fl_error *err);
+
+/* These take what the public function of the same name takes, with complete options. */
+fl_status fl_table_image_folder(const char *root, const fl_folder_options *options, fl_table **out,
+                                fl_error *err);
+fl_status fl_table_manifest(const char *file, const fl_manifest_options *options, fl_table **out,
+                            fl_error *err);
+/* For language bindings: "image" and "label", from `count` paths that each end with a zero byte. */
+fl_status fl_table_paths(fl_bytes paths, const int64_t *labels, size_t count, fl_table **out,
+                         fl_error *err);
+
+#endif

@@ -1,0 +1,215 @@
+/* A stored listing is one entry of the cache, which adds a checksum. Its key is the root's absolute
+ * path. All numbers are little-endian u64. Version 1 holds, end to end:
+ *
+ *     stored_header
+ *     fl_listed_folder     for each folder
+ *     offsets of paths     one a folder, and the end
+ *     offsets of names     one an image, and the end
+ *     paths, then names    each with a zero after it
+ *
+ * A listing with no image is never stored. */
+#include "sources/files/listing.h"
+
+#include "io/net/listed.h"
+#include "io/net/uri.h"
+
+#include <errno.h>
+#include <string.h>
+
+typedef struct stored_header {
+    uint64_t version;
+    uint64_t folder_count;
+    uint64_t file_count;
+    fl_listing_summary summary;
+} stored_header;
+
+static const fl_cache_kind cache_kind = {"listings", FL_LISTING_VERSION};
+
+static void store(const fl_listing *listing, fl_hash128 key) {
+    const fl_strings *paths = &listing->paths, *names = &listing->names;
+    stored_header header = {FL_LISTING_VERSION, paths->count, names->count, listing->summary};
+    const fl_bytes parts[] = {
+        {(const uint8_t *)&header, sizeof header},
+        {(const uint8_t *)listing->folders, paths->count * sizeof *listing->folders},
+        {(const uint8_t *)paths->offsets, (paths->count + 1) * sizeof(uint64_t)},
+        {(const uint8_t *)names->offsets, (names->count + 1) * sizeof(uint64_t)},
+        {(const uint8_t *)paths->bytes, fl_strings_text_bytes(paths)},
+        {(const uint8_t *)names->bytes, fl_strings_text_bytes(names)},
+    };
+    fl_cache_write(cache_kind, key, parts, FL_COUNT(parts));
+}
+
+/* The next `count` items, or NULL if fewer are left. */
+static void *take(fl_bytes *left, uint64_t count, size_t item_bytes) {
+    if (count > left->size / item_bytes)
+        return NULL;
+    const uint8_t *items = left->data;
+    *left = (fl_bytes){items + count * item_bytes, left->size - count * item_bytes};
+    return (void *)items;
+}
+
+static bool take_offsets(fl_bytes *left, uint64_t count, fl_strings *strings) {
+    if (!count || count == UINT64_MAX)
+        return false;
+    strings->count = count;
+    strings->offsets = take(left, count + 1, sizeof(uint64_t));
+    if (!strings->offsets)
+        return false;
+    bool rises = strings->offsets[0] == 0;
+    for (size_t i = 0; i < count; i++)
+        rises &= strings->offsets[i] < strings->offsets[i + 1];
+    return rises;
+}
+
+static bool take_text(fl_bytes *left, fl_strings *strings) {
+    size_t size_bytes = fl_strings_text_bytes(strings);
+    strings->bytes = take(left, size_bytes, 1);
+    return strings->bytes && strings->bytes[size_bytes - 1] == '\0';
+}
+
+static bool folders_are_valid(const fl_listing *listing) {
+    uint64_t end_file = 0;
+    bool has_class = false;
+    for (size_t i = 0; i < listing->paths.count; i++) {
+        const fl_listed_folder *folder = &listing->folders[i];
+        has_class |= folder->role == FL_FOLDER_CLASS;
+        if (folder->role > FL_FOLDER_NESTED || folder->end_file < end_file ||
+            (!has_class && folder->end_file))
+            return false;
+        end_file = folder->end_file;
+    }
+    return end_file == listing->names.count;
+}
+
+bool fl_listing_parse(fl_bytes stored, fl_listing *out) {
+    const stored_header *header = take(&stored, 1, sizeof *header);
+    if (!header || header->version != FL_LISTING_VERSION ||
+        !memchr(header->summary.note, 0, sizeof header->summary.note))
+        return false;
+    out->is_view = true;
+    out->summary = header->summary;
+    out->folders = take(&stored, header->folder_count, sizeof *out->folders);
+    return out->folders && take_offsets(&stored, header->folder_count, &out->paths) &&
+           take_offsets(&stored, header->file_count, &out->names) &&
+           take_text(&stored, &out->paths) && take_text(&stored, &out->names) && !stored.size &&
+           folders_are_valid(out);
+}
+
+/* ---- Checking for changes -------------------------------------------------------------------- */
+
+typedef struct change_check {
+    const char *root;
+    const fl_listing *listing;
+    atomic_size_t next;
+    atomic_bool is_stale;
+} change_check;
+
+/* False when there is nothing left to do. */
+static bool check_next(change_check *check) {
+    const fl_listing *listing = check->listing;
+    size_t i = check->next++;
+    if (check->is_stale || i >= listing->paths.count)
+        return false;
+    if (!fl_stamp_holds(check->root, fl_strings_get(&listing->paths, i).data,
+                        &listing->folders[i].stamp))
+        check->is_stale = true;
+    return true;
+}
+
+static void *check_all(void *check) {
+    while (check_next(check)) {
+    }
+    return NULL;
+}
+
+/* A local disk answers for a thousand folders before threads would have paid for themselves, so
+ * they start only once the check has proved slow. */
+static fl_status check_folders(const char *root, const fl_listing *listing, fl_progress *progress,
+                               bool *is_stale, fl_error *err) {
+    change_check check = {.root = root, .listing = listing};
+    pthread_t helpers[FL_LISTING_THREADS];
+    size_t helper_count = 0;
+    int64_t slow_ns = fl_now_ns() + 10 * FL_NS_PER_MS;
+    fl_status status = FL_OK;
+    while (status == FL_OK && check_next(&check)) {
+        if (fl_now_ns() < slow_ns)
+            continue;
+        if (helper_count < FL_COUNT(helpers) &&
+            fl_thread_start(&helpers[helper_count], "fl-list", check_all, &check, NULL) == FL_OK)
+            helper_count++;
+        status = fl_progress_report(progress, 0, err);
+    }
+    if (status != FL_OK)
+        check.is_stale = true;
+    for (size_t i = 0; i < helper_count; i++)
+        pthread_join(helpers[i], NULL);
+    *is_stale = check.is_stale;
+    return status;
+}
+
+/* ---- The listing ----------------------------------------------------------------------------- */
+
+fl_status fl_listing_open(const char *root, fl_progress *progress, fl_listing *out, fl_error *err) {
+    *out = (fl_listing){0};
+    fl_hash128 key = fl_hash_bytes128(0, root, strlen(root));
+    /* A copy, not a mapping: nothing that happens to the file later can reach the rows. */
+    if (fl_cache_read(cache_kind, key, &out->entry) && fl_listing_parse(out->entry.content, out)) {
+        bool is_stale;
+        FL_TRY(check_folders(root, out, progress, &is_stale, err));
+        if (!is_stale)
+            return FL_OK;
+    }
+    fl_listing_free(out);
+    FL_TRY(fl_listing_walk(root, progress, out, err));
+    if (out->is_settled && out->names.count)
+        store(out, key);
+    return FL_OK;
+}
+
+fl_status fl_listing_open_remote(const char *root, bool refresh, fl_progress *progress,
+                                 fl_listing *out, fl_error *err) {
+    *out = (fl_listing){0};
+    fl_arena arena = {0};
+    fl_objects objects = {0};
+    const char *prefix = fl_arena_print(&arena, "%s/", root);
+    fl_status status = prefix ? fl_remote_list_cached(prefix, refresh, progress->report,
+                                                      progress->user, &objects, err)
+                              : fl_fail_memory(err);
+    if (status == FL_OK && !objects.names.count)
+        status = fl_fail(err, FL_ERR_IO, "there are no objects under this prefix");
+    if (status == FL_ERR_IO && err)
+        err->os_error = ENOENT;
+    if (status != FL_OK)
+        fl_name_uri(err, root);
+    else if (!fl_listing_from_objects(&objects, out))
+        status = fl_fail_memory(err);
+    fl_objects_free(&objects);
+    fl_arena_free(&arena);
+    return status;
+}
+
+void fl_listing_free(fl_listing *listing) {
+    fl_free(listing->revisions);
+    if (!listing->is_view) {
+        fl_free(listing->folders);
+        fl_strings_free(&listing->paths);
+        fl_strings_free(&listing->names);
+    }
+    fl_cache_release(&listing->entry);
+    *listing = (fl_listing){0};
+}
+
+size_t fl_listing_folder_of(const fl_listing *listing, size_t file) {
+    size_t first = 0;
+    for (size_t count = listing->paths.count; count > 1; count -= count / 2)
+        first += listing->folders[first + count / 2 - 1].end_file <= file ? count / 2 : 0;
+    return first;
+}
+
+size_t fl_listing_memory_bytes(const fl_listing *listing) {
+    if (listing->is_view)
+        return listing->entry.content.size;
+    return listing->paths.count * sizeof *listing->folders +
+           (listing->revisions ? listing->names.count * sizeof *listing->revisions : 0) +
+           fl_strings_memory_bytes(&listing->paths) + fl_strings_memory_bytes(&listing->names);
+}

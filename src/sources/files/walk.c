@@ -1,0 +1,479 @@
+/* Reads a tree of class folders on several threads, or from the keys of a bucket, and sorts it into
+ * a listing. */
+#include "base/text.h"
+#include "sources/files/listing.h"
+#include "sources/files/names.h"
+#include "sources/unicode.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Entries of one kind that are not samples. The example is the first by name, so that it does not
+ * depend on the order of the walk. */
+typedef struct tally {
+    size_t count;
+    char *example; /* a path from the root */
+} tally;
+
+typedef enum tally_kind {
+    NOT_IMAGES,
+    ROOT_IMAGES,
+    EMPTY_CLASSES,
+    DEAD_LINKS,
+    LOOPS,
+    TALLY_KINDS
+} tally_kind;
+
+static const char *const tally_words[TALLY_KINDS][2] = {
+    {"file without an image extension", "files without an image extension"},
+    {"image outside the class folders", "images outside the class folders"},
+    {"empty class folder", "empty class folders"},
+    {"link that leads nowhere", "links that lead nowhere"},
+    {"link back to a folder that holds it", "links back to a folder that holds them"},
+};
+
+/* One folder. Only the thread that took it writes to it. */
+typedef struct folder_node {
+    struct folder_node *parent;
+    const struct folder_node *class_node; /* NULL for the root */
+    const char *relative;                 /* the end of `path`, from the root */
+    fl_folder_role role;
+    fl_entry_type type; /* other than a folder, for a link that may come to lead to one */
+    bool is_behind_link;
+    bool is_settled;
+    uint64_t device;
+    fl_stamp stamp;
+    fl_strings names;
+    const char **sorted;
+    fl_revision *revisions; /* in a bucket: one for each of `names` */
+    size_t revision_capacity;
+    tally tallies[TALLY_KINDS];
+    char path[];
+} folder_node;
+
+typedef struct folder_walk {
+    size_t root_length;
+    _Atomic int64_t images;
+    atomic_bool has_failed;
+    pthread_mutex_t mutex; /* guards the rest */
+    pthread_cond_t changed;
+    folder_node **nodes;
+    size_t count, capacity;
+    size_t taken, finished;
+    fl_error failure;
+} folder_walk;
+
+/* "folder/name", or the name alone after an empty folder. */
+static void join(char *into, const char *folder, fl_slice name) {
+    size_t length = strlen(folder);
+    memcpy(into, folder, length + 1);
+    if (length)
+        into[length++] = '/';
+    memcpy(into + length, name.data, name.size);
+    into[length + name.size] = '\0';
+}
+
+static bool add_to_tally(tally *total, size_t count, const char *folder, fl_slice name) {
+    char *path = fl_alloc(strlen(folder) + name.size + 2, 1);
+    if (!path)
+        return false;
+    join(path, folder, name);
+    total->count += count;
+    if (total->example && strcmp(total->example, path) < 0) {
+        fl_free(path);
+    } else {
+        fl_free(total->example);
+        total->example = path;
+    }
+    return true;
+}
+
+static void free_tallies(tally tallies[TALLY_KINDS]) {
+    for (int kind = 0; kind < TALLY_KINDS; kind++)
+        fl_free(tallies[kind].example);
+}
+
+static void free_names(folder_node *node) {
+    fl_strings_free(&node->names);
+    fl_free((void *)node->sorted);
+    fl_free(node->revisions);
+    node->sorted = NULL;
+    node->revisions = NULL;
+}
+
+/* ---- One folder ------------------------------------------------------------------------------ */
+
+/* With no parent, the entry's name is the root's whole path. */
+static bool queue_folder(folder_walk *walk, folder_node *parent, const fl_entry *entry) {
+    const char *above = parent ? parent->path : "";
+    folder_node *node = fl_alloc_zeroed(1, sizeof *node + strlen(above) + entry->name.size + 2);
+    if (!node)
+        return false;
+    join(node->path, above, entry->name);
+    node->parent = parent;
+    node->relative = node->path + walk->root_length + (parent != NULL);
+    node->type = entry->type;
+    if (parent) {
+        node->class_node = parent->class_node ? parent->class_node : node;
+        node->is_behind_link = entry->is_link || parent->is_behind_link;
+    }
+
+    fl_lock(&walk->mutex);
+    bool has_room =
+        fl_reserve((void *)&walk->nodes, &walk->capacity, walk->count + 1, sizeof(void *));
+    if (has_room)
+        walk->nodes[walk->count++] = node;
+    pthread_cond_signal(&walk->changed);
+    fl_unlock(&walk->mutex);
+    if (!has_room)
+        fl_free(node);
+    return has_room;
+}
+
+static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry *entry,
+                            fl_error *err) {
+    if (fl_is_litter_name(entry->name))
+        return FL_OK;
+    bool is_image = entry->type != FL_ENTRY_FOLDER && fl_is_image_name(entry->name);
+    bool has_memory;
+    if (is_image && node->class_node)
+        has_memory = fl_strings_add(&node->names, entry->name);
+    else if (is_image || entry->type == FL_ENTRY_FILE)
+        has_memory = add_to_tally(&node->tallies[is_image ? ROOT_IMAGES : NOT_IMAGES], 1,
+                                  node->relative, entry->name) &&
+                     (is_image || !entry->is_link || queue_folder(walk, node, entry));
+    else if (entry->type == FL_ENTRY_UNKNOWN)
+        return fl_fail_os(err, entry->os_error, "%s/%s: cannot tell whether this is a folder",
+                          node->path, entry->name.data);
+    else if (entry->type == FL_ENTRY_DANGLING && fl_may_name_folder(entry->name))
+        return fl_fail_os(err, ENOENT,
+                          "%s/%s is a link that leads nowhere, so a folder of images may be "
+                          "missing; restore its target, or remove the link",
+                          node->path, entry->name.data);
+    else
+        has_memory = queue_folder(walk, node, entry);
+    return has_memory ? FL_OK : fl_fail_memory(err);
+}
+
+static bool sort_names(folder_node *node) {
+    node->sorted = (const char **)fl_alloc(node->names.count, sizeof *node->sorted);
+    if (!node->sorted)
+        return false;
+    for (size_t i = 0; i < node->names.count; i++)
+        node->sorted[i] = fl_strings_get(&node->names, i).data;
+    fl_sort_names(node->sorted, node->names.count);
+    return true;
+}
+
+/* `progress` is NULL on all threads but the caller's. */
+static fl_status take_entries(folder_walk *walk, folder_node *node, fl_directory *directory,
+                              fl_progress *progress, fl_error *err) {
+    size_t counted = 0;
+    for (size_t seen = 1; !walk->has_failed; seen++) {
+        fl_entry entry;
+        fl_status status = fl_directory_next(directory, &entry, err);
+        if (status == FL_END)
+            break;
+        FL_TRY(status == FL_OK ? take_entry(walk, node, &entry, err) : status);
+        if (seen % 256)
+            continue;
+        walk->images += (int64_t)(node->names.count - counted);
+        counted = node->names.count;
+        if (progress)
+            FL_TRY(fl_progress_report(progress, walk->images, err));
+    }
+    walk->images += (int64_t)(node->names.count - counted);
+    return sort_names(node) ? FL_OK : fl_fail_memory(err);
+}
+
+static bool closes_loop(const folder_node *node) {
+    for (const folder_node *above = node->parent; above && node->is_behind_link;
+         above = above->parent)
+        if (above->device == node->device && above->stamp.inode == node->stamp.inode)
+            return true;
+    return false;
+}
+
+static fl_status pass_over(folder_node *node, tally_kind kind, fl_error *err) {
+    return add_to_tally(&node->tallies[kind], 1, "", fl_slice_of(node->relative))
+               ? FL_OK
+               : fl_fail_memory(err);
+}
+
+static fl_status read_folder(folder_walk *walk, folder_node *node, fl_progress *progress,
+                             fl_error *err) {
+    /* The link is kept with no stamp, since its target can become a folder with no change to its
+     * parent. */
+    if (node->type != FL_ENTRY_FOLDER) {
+        node->is_settled = true;
+        return node->type == FL_ENTRY_DANGLING ? pass_over(node, DEAD_LINKS, err) : FL_OK;
+    }
+    fl_directory directory;
+    FL_TRY(fl_directory_open(&directory, node->path, err));
+    node->device = directory.device;
+    node->stamp = directory.stamp;
+    node->is_settled = directory.is_settled;
+    fl_status status;
+    if (closes_loop(node)) {
+        status = pass_over(node, LOOPS, err);
+    } else {
+        if (node->class_node)
+            node->role = node->class_node == node ? FL_FOLDER_CLASS : FL_FOLDER_NESTED;
+        status = take_entries(walk, node, &directory, progress, err);
+    }
+    fl_directory_close(&directory);
+    return status;
+}
+
+/* ---- The threads. These are called with the mutex held. -------------------------------------- */
+
+static bool is_over(const folder_walk *walk) {
+    return walk->has_failed || walk->finished == walk->count;
+}
+
+static void note_result(folder_walk *walk, fl_status status, const fl_error *err) {
+    if (status != FL_OK && !walk->has_failed) {
+        walk->failure = *err;
+        walk->has_failed = true;
+    }
+    if (is_over(walk))
+        pthread_cond_broadcast(&walk->changed);
+}
+
+/* Reads a folder, or waits for one. */
+static void take_turn(folder_walk *walk, fl_progress *progress) {
+    if (walk->taken == walk->count) {
+        fl_cond_wait_until(&walk->changed, &walk->mutex,
+                           progress ? fl_now_ns() + FL_PROGRESS_INTERVAL_NS : FL_NEVER);
+        return;
+    }
+    folder_node *node = walk->nodes[walk->taken++];
+    fl_unlock(&walk->mutex);
+    fl_error err;
+    fl_status status = read_folder(walk, node, progress, &err);
+    fl_lock(&walk->mutex);
+    walk->finished++;
+    note_result(walk, status, &err);
+}
+
+static void *help_walk(void *argument) {
+    folder_walk *walk = argument;
+    fl_lock(&walk->mutex);
+    while (!is_over(walk))
+        take_turn(walk, NULL);
+    fl_unlock(&walk->mutex);
+    return NULL;
+}
+
+/* The caller works too, so the walk ends even if no thread can be started. */
+static void lead_walk(folder_walk *walk, fl_progress *progress) {
+    pthread_t helpers[FL_LISTING_THREADS];
+    size_t helper_count = 0;
+    fl_lock(&walk->mutex);
+    while (!is_over(walk)) {
+        while (helper_count < FL_COUNT(helpers) && helper_count + 1 < walk->count - walk->taken &&
+               fl_thread_start(&helpers[helper_count], "fl-list", help_walk, walk, NULL) == FL_OK)
+            helper_count++;
+        take_turn(walk, progress);
+        if (walk->has_failed)
+            break;
+        fl_unlock(&walk->mutex);
+        fl_error err;
+        fl_status status = fl_progress_report(progress, walk->images, &err);
+        fl_lock(&walk->mutex);
+        note_result(walk, status, &err);
+    }
+    fl_unlock(&walk->mutex);
+    for (size_t i = 0; i < helper_count; i++)
+        pthread_join(helpers[i], NULL);
+}
+
+/* ---- The listing ----------------------------------------------------------------------------- */
+
+/* Classes go by name, and a class's folders by their whole paths. One sort by path would put
+ * "a-b" between "a" and "a/c". */
+static int compare_nodes(const void *a, const void *b) {
+    const folder_node *first = *(folder_node *const *)a, *second = *(folder_node *const *)b;
+    if (first->class_node != second->class_node && first->class_node && second->class_node)
+        return fl_compare_names(first->class_node->relative, second->class_node->relative);
+    return fl_compare_names(first->relative, second->relative);
+}
+
+/* Where the name at that place in the sorted order was added. Mostly the two are the same. */
+static size_t index_of(const folder_node *node, size_t place) {
+    const uint64_t *offsets = node->names.offsets;
+    uint64_t offset = (uint64_t)(node->sorted[place] - node->names.bytes);
+    if (offsets[place] == offset)
+        return place;
+    size_t first = 0;
+    for (size_t count = node->names.count; count > 1; count -= count / 2)
+        first += offsets[first + count / 2] <= offset ? count / 2 : 0;
+    return first;
+}
+
+static bool add_folder(fl_listing *listing, folder_node *node) {
+    fl_strings *names = &listing->names;
+    size_t start = fl_strings_text_bytes(names);
+    for (size_t i = 0; i < node->names.count; i++) {
+        if (node->revisions)
+            listing->revisions[names->count] = node->revisions[index_of(node, i)];
+        if (!fl_strings_add(names, fl_slice_of(node->sorted[i])))
+            return false;
+    }
+    if (node->names.count)
+        listing->summary.hash =
+            fl_hash_bytes(fl_hash_text(listing->summary.hash, node->relative), names->bytes + start,
+                          fl_strings_text_bytes(names) - start);
+    free_names(node);
+    listing->is_settled &= node->is_settled;
+    listing->folders[listing->paths.count] =
+        (fl_listed_folder){node->stamp, names->count, node->role};
+    return fl_strings_add(&listing->paths, fl_slice_of(node->relative));
+}
+
+static bool sum_tallies(const folder_walk *walk, tally totals[TALLY_KINDS]) {
+    bool class_has_images = false;
+    /* Backwards, so that a class folder comes after all that it holds. */
+    for (size_t i = walk->count; i-- > 0;) {
+        const folder_node *node = walk->nodes[i];
+        for (int kind = 0; kind < TALLY_KINDS; kind++)
+            if (node->tallies[kind].count &&
+                !add_to_tally(&totals[kind], node->tallies[kind].count, "",
+                              fl_slice_of(node->tallies[kind].example)))
+                return false;
+        class_has_images |= node->names.count > 0;
+        if (node->role != FL_FOLDER_CLASS)
+            continue;
+        if (!class_has_images &&
+            !add_to_tally(&totals[EMPTY_CLASSES], 1, "", fl_slice_of(node->relative)))
+            return false;
+        class_has_images = false;
+    }
+    return true;
+}
+
+static bool write_note(const folder_walk *walk, fl_listing_summary *summary) {
+    tally totals[TALLY_KINDS] = {{0}};
+    bool has_memory = sum_tallies(walk, totals);
+    fl_text note = fl_text_over(summary->note, sizeof summary->note);
+    for (int kind = 0; kind < TALLY_KINDS; kind++) {
+        size_t count = totals[kind].count;
+        if (count)
+            fl_text_add(&note, "%s%zu %s (%s'%.100s')", note.length ? ", " : "", count,
+                        tally_words[kind][count > 1], count > 1 ? "such as " : "",
+                        totals[kind].example);
+    }
+    free_tallies(totals);
+    return has_memory;
+}
+
+static bool build_listing(folder_walk *walk, fl_listing *listing) {
+    qsort((void *)walk->nodes, walk->count, sizeof(void *), compare_nodes);
+    listing->folders = fl_alloc(walk->count, sizeof *listing->folders);
+    if (!listing->folders || !write_note(walk, &listing->summary))
+        return false;
+    listing->is_settled = true;
+    for (size_t i = 0; i < walk->count; i++)
+        if (!add_folder(listing, walk->nodes[i]))
+            return false;
+    fl_strings_shrink(&listing->paths);
+    fl_strings_shrink(&listing->names);
+    return true;
+}
+
+static fl_status run_walk(folder_walk *walk, const char *root, fl_progress *progress,
+                          fl_listing *out, fl_error *err) {
+    if (!queue_folder(walk, NULL, &(fl_entry){.name = fl_slice_of(root), .type = FL_ENTRY_FOLDER}))
+        return fl_fail_memory(err);
+    lead_walk(walk, progress);
+    if (walk->has_failed) {
+        if (err)
+            *err = walk->failure;
+        return walk->failure.status;
+    }
+    FL_TRY(fl_progress_finish(progress, walk->images, err));
+    return build_listing(walk, out) ? FL_OK : fl_fail_memory(err);
+}
+
+static void open_walk(folder_walk *walk, const char *root) {
+    *walk = (folder_walk){.root_length = strlen(root)};
+    pthread_mutex_init(&walk->mutex, NULL);
+    fl_cond_init(&walk->changed);
+}
+
+static void close_walk(folder_walk *walk) {
+    for (size_t i = 0; i < walk->count; i++) {
+        free_names(walk->nodes[i]);
+        free_tallies(walk->nodes[i]->tallies);
+        fl_free(walk->nodes[i]);
+    }
+    fl_free((void *)walk->nodes);
+    pthread_cond_destroy(&walk->changed);
+    pthread_mutex_destroy(&walk->mutex);
+}
+
+fl_status fl_listing_walk(const char *root, fl_progress *progress, fl_listing *out, fl_error *err) {
+    folder_walk walk;
+    open_walk(&walk, root);
+    fl_status status = run_walk(&walk, root, progress, out, err);
+    close_walk(&walk);
+    return status;
+}
+
+/* ---- The keys of a bucket -------------------------------------------------------------------- */
+
+static bool lies_in(const folder_node *node, const char *key) {
+    size_t length = strlen(node->relative);
+    return strncmp(key, node->relative, length) == 0 && key[length] == '/';
+}
+
+/* Sorted keys bring all of a folder together, so only the last key's folders can come again. */
+static bool take_key(folder_walk *walk, folder_node **last, const char *key, fl_revision revision) {
+    while ((*last)->parent && !lies_in(*last, key))
+        *last = (*last)->parent;
+    const char *name = (*last)->parent ? key + strlen((*last)->relative) + 1 : key;
+    /* A key with two slashes after the root has no class. */
+    for (const char *slash; key[0] != '/' && (slash = strchr(name, '/')); name = slash + 1) {
+        fl_entry folder = {.name = {name, (size_t)(slash - name)}, .type = FL_ENTRY_FOLDER};
+        if (fl_is_litter_name(folder.name))
+            return true;
+        if (!queue_folder(walk, *last, &folder))
+            return false;
+        *last = walk->nodes[walk->count - 1];
+        (*last)->role = (*last)->class_node == *last ? FL_FOLDER_CLASS : FL_FOLDER_NESTED;
+    }
+    if (!name[0]) /* the marker of a folder */
+        return true;
+    folder_node *node = *last;
+    size_t count = node->names.count;
+    if (!fl_reserve(&node->revisions, &node->revision_capacity, count + 1, sizeof revision))
+        return false;
+    node->revisions[count] = revision;
+    return take_entry(walk, node, &(fl_entry){.name = fl_slice_of(name), .type = FL_ENTRY_FILE},
+                      NULL) == FL_OK;
+}
+
+static bool take_keys(folder_walk *walk, const char *root, const fl_objects *objects) {
+    if (!queue_folder(walk, NULL, &(fl_entry){.name = fl_slice_of(root), .type = FL_ENTRY_FOLDER}))
+        return false;
+    folder_node *last = walk->nodes[0];
+    for (size_t i = 0; i < objects->names.count; i++)
+        if (!take_key(walk, &last, fl_strings_get(&objects->names, i).data, objects->revisions[i]))
+            return false;
+    for (size_t i = 0; i < walk->count; i++)
+        if (!sort_names(walk->nodes[i]))
+            return false;
+    return true;
+}
+
+bool fl_listing_from_objects(const fl_objects *objects, fl_listing *out) {
+    const char *root = "."; /* any will do, as only the paths from it are kept */
+    folder_walk walk;
+    open_walk(&walk, root);
+    out->revisions = fl_alloc(objects->names.count, sizeof *out->revisions);
+    bool has_memory =
+        out->revisions && take_keys(&walk, root, objects) && build_listing(&walk, out);
+    close_walk(&walk);
+    return has_memory;
+}

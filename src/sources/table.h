@@ -1,0 +1,126 @@
+/* A source: a table, with a length and random access, or a stream of shards that are read front to
+ * back. It is immutable, and any thread may use it. A format embeds fl_table as the first member of
+ * its own struct. */
+#ifndef FL_SOURCES_TABLE_H
+#define FL_SOURCES_TABLE_H
+
+#include "base/meter.h"
+#include "data/sample.h"
+#include "data/schema.h"
+
+typedef struct fl_table fl_table;
+
+/* The id of a stream's sample is its shard shifted by this, plus its record's number there. */
+#define FL_RECORD_BITS 32
+#define FL_MAX_INTERLEAVE 64
+
+/* A record's place in its shard: how many come before it, and where it starts once decompressed.
+ * A saved state holds these numbers in this order. */
+typedef struct fl_record_place {
+    int64_t number;
+    uint64_t offset;
+    int64_t blanks; /* what came before it and is no record, but counts in messages: blank lines */
+    int64_t seal;   /* by which a reader that resumes here knows its shard again; below 2^56 */
+} fl_record_place;
+
+/* Hashes by which a saved state knows a stream's shards again, wherever they lie; 0 where unknown.
+ * The way that they are computed can never change. */
+typedef struct fl_shards_identity {
+    uint64_t sizes;
+    uint64_t contents; /* of each local shard's first and last bytes */
+} fl_shards_identity;
+
+/* A pass over a stream's shards. */
+typedef struct fl_stream_cycle {
+    int64_t number;
+    uint64_t random_key; /* stands for the seed and the number, and is the same on all ranks */
+} fl_stream_cycle;
+
+typedef enum fl_sharing {
+    FL_SHARING_NEEDED, /* all ranks see the same records, and the engine deals them out */
+    FL_SHARING_DONE,   /* each rank sees records of its own */
+    FL_SHARING_UNKNOWN /* which several ranks refuse */
+} fl_sharing;
+
+/* A reader serves one thread at a time. Its calls may wait, and their errors name the shard and the
+ * offset. A shard that is damaged or cut short never gives FL_END. */
+typedef struct fl_stream_ops {
+    /* `from` is zero, or what `next` gave as *after. It comes from a saved state, so it may be
+     * wrong. */
+    fl_status (*open)(const fl_table *table, size_t shard, fl_record_place from, void **reader,
+                      fl_error *err);
+    /* The next record's bytes, which last until the next call, or FL_END. It adds to *io. */
+    fl_status (*next)(void *reader, fl_bytes *record, fl_record_place *after, fl_io *io,
+                      fl_error *err);
+    void (*close)(void *reader);
+    /* Appends a record's fields to an empty sample, and sets its key. They may point into `record`.
+     * It runs on compute threads, and on_error applies to its failures. */
+    fl_status (*parse)(const fl_table *table, size_t shard, fl_record_place place, fl_bytes record,
+                       fl_sample *sample, fl_error *err);
+    /* Fit for messages. It lives as long as the table. */
+    const char *(*shard_name)(const fl_table *table, size_t shard);
+
+    /* The rest may be NULL. */
+    /* In place of `open`, for a source whose records depend on the cycle. */
+    fl_status (*open_cycle)(const fl_table *table, fl_stream_cycle cycle, fl_record_place from,
+                            void **reader, fl_error *err);
+    /* It may wait the first time. */
+    fl_status (*identify)(const fl_table *table, fl_shards_identity *out, fl_error *err);
+} fl_stream_ops;
+
+typedef struct fl_table_ops {
+    const char *name;
+    /* Appends the row's fields to an empty sample, in the schema's order, and sets its key if it
+     * has one. It does no I/O: bytes that lie in storage are appended as extents. */
+    fl_status (*load)(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err);
+    /* Frees what the format added to a table, which may be half-built, but not the struct itself.
+     */
+    void (*close)(fl_table *table);
+
+    /* The rest may be NULL. */
+    /* For a format whose `load` gives stored records, not fields: after the fetch, this turns the
+     * sample into the schema's fields. Such fields have no `source_index`, unless `load` gives
+     * them too, at that index. */
+    fl_status (*unpack)(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err);
+    /* The first dimension of the schema's field `index`, from the index alone, or -1. */
+    int64_t (*measure)(const fl_table *table, int64_t row, size_t index);
+    const fl_stream_ops *stream; /* makes it a stream, which has no rows and no `load` */
+} fl_table_ops;
+
+struct fl_table {
+    const fl_table_ops *ops;
+    fl_refs refs;
+    int64_t rows;
+    fl_schema schema;
+    const char *const *classes; /* the names of the labels; the format owns them */
+    size_t class_count;
+    const char *location; /* for explain(), or NULL; the format owns it */
+    bool is_mapped;       /* `load` may copy from a mapped file, and so has a use for `places` */
+    size_t index_bytes;   /* the memory that the index takes, mapped or allocated */
+    /* Tells one set of rows from another, wherever they lie. Saved states hold it, so the way that
+     * a format computes it can never change. */
+    uint64_t fingerprint;
+    /* Of the options that change what `unpack` gives, where the name, the schema and the
+     * fingerprint do not tell. cache() keys its results on it. */
+    uint64_t unpack_hash;
+
+    size_t shard_count;          /* 0 for a table that does not lie in shards */
+    const int64_t *shard_starts; /* of a table: each shard's first row; the format owns them */
+    int interleave; /* of a stream: the shards that a rank reads at a time, or 0 for the default */
+    fl_sharing sharing; /* of a stream */
+};
+
+/* A zeroed struct of `size_bytes` that starts with an fl_table, or NULL. */
+void *fl_table_create(const fl_table_ops *ops, size_t size_bytes);
+/* Takes NULL. */
+void fl_table_release(fl_table *table);
+
+/* For a table that names whole objects without their revisions, as a manifest does: has the next
+ * read of each ask its server, even if this process has asked before. */
+void fl_table_revalidate(const fl_table *table);
+
+/* It takes what fl_dataset_arrays() takes. */
+fl_status fl_table_arrays(const fl_column *columns, size_t count, void (*release)(void *user),
+                          void *user, fl_table **out, fl_error *err);
+
+#endif

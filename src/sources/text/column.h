@@ -1,0 +1,53 @@
+/* The tokenized lines of some files, end to end, in chunks. The calling thread only, until it is
+ * read.
+ *
+ * A chunk is found by its text, so the files must be read to find it. To spare that, a second entry
+ * of the cache lists the chunks of files that have not changed. Version 1, little-endian: each
+ * file's rows (i64), and then each chunk's key. */
+#ifndef FL_SOURCES_TEXT_COLUMN_H
+#define FL_SOURCES_TEXT_COLUMN_H
+
+#include "sources/table.h"
+#include "sources/text/chunk.h"
+
+/* The text in a chunk, which bounds the memory that tokenizing takes. */
+#define FL_CHUNK_TEXT_BYTES ((size_t)16 << 20)
+
+typedef struct fl_column_source {
+    const char *name;
+    fl_strings paths;
+    const char *json_key;
+    fl_tokenizer tokenizer;
+    size_t chunk_bytes;
+} fl_column_source;
+
+/* A zeroed struct is empty. */
+typedef struct fl_token_column {
+    int64_t rows;
+    fl_chunk *chunks;
+    int64_t *starts; /* each chunk's first row */
+    size_t count, capacity, start_capacity;
+    int64_t *file_rows;
+    int64_t *filled_rows; /* of each file, without the blank lines at its end */
+    bool is_trimmed;      /* `file_rows` was lowered after a survey, and no more are read */
+
+    fl_hash128 list_key; /* of the second entry */
+    bool is_settled;     /* any change of the files from now on would change that key */
+    bool is_read;
+} fl_token_column;
+
+/* Looks at the files without reading them, and sets `is_read` if the cache has all the rest. */
+fl_status fl_token_column_recall(fl_token_column *column, const fl_column_source *source,
+                                 fl_error *err);
+/* Checks the text and counts each file's rows, without tokenizing. It drops what was recalled. */
+fl_status fl_token_column_survey(fl_token_column *column, const fl_column_source *source,
+                                 fl_error *err);
+fl_status fl_token_column_read(fl_token_column *column, const fl_column_source *source,
+                               fl_progress *progress, int64_t rows_before, fl_error *err);
+void fl_token_column_free(fl_token_column *column);
+
+/* As fl_dataset_tokenized_text(), for the files that its patterns gave. */
+fl_status fl_table_tokenized(const fl_column_source *sources, size_t count, fl_progress *progress,
+                             fl_table **out, fl_error *err);
+
+#endif
