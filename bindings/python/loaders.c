@@ -173,7 +173,7 @@ static PyObject *owner_of(PyObject *module, PyObject *capsule) {
 
 static PyObject *owner_of_thread(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    return PyLong_FromVoidPtr(fl_scheduler_pool_of_thread());
+    return PyLong_FromVoidPtr(fl_executor_pool_of_thread());
 }
 
 static PyObject *has_fillers(PyObject *module, PyObject *args) {

@@ -583,7 +583,7 @@ fl_status fl_loader_replay(fl_loader *loader, int64_t epoch, int64_t position, f
 
 size_t fl_loader_stats(fl_loader *loader, char *json, size_t capacity) {
     fl_supply *supply = &loader->supply;
-    fl_scheduler_stats running = fl_supply_stats(supply);
+    fl_executor_stats running = fl_supply_stats(supply);
     fl_text text = fl_text_over(json, capacity);
     fl_text_add(&text,
                 "{\"kernels\": \"%s\", \"threads\": %d, \"active_threads\": %d, \"prefetch\": %d, "

@@ -3,14 +3,14 @@
 #define CLOSE_DEADLINE_NS (2 * FL_NS_PER_SECOND)
 
 /* What dates from before a fork has no threads and may have its locks held, so it is left alone. */
-static fl_scheduler *live_scheduler(fl_supply *self) {
-    if (self->scheduler && self->fork_generation != fl_fork_generation()) {
-        self->scheduler = NULL;
+static fl_executor *live_executor(fl_supply *self) {
+    if (self->executor && self->fork_generation != fl_fork_generation()) {
+        self->executor = NULL;
         self->feed = NULL;
         self->ticketer = NULL;
         self->has_queue = self->is_waiting = false;
     }
-    return self->scheduler;
+    return self->executor;
 }
 
 static fl_status start_order(fl_supply *self, fl_error *err) {
@@ -28,44 +28,44 @@ static fl_status start_order(fl_supply *self, fl_error *err) {
 }
 
 static fl_status start(fl_supply *self, fl_error *err) {
-    if (live_scheduler(self))
+    if (live_executor(self))
         return self->is_waiting
                    ? fl_fail(err, FL_ERR_ARGUMENT, "a loader serves one consumer at a time")
                    : FL_OK;
     self->fork_generation = fl_fork_generation();
-    FL_TRY(fl_scheduler_create(self->data, &self->options, self->tunes_threads, self->pool,
-                               &self->scheduler, err));
-    fl_scheduler_swap_trace(self->scheduler, self->most_spans);
+    FL_TRY(fl_executor_create(self->data, &self->options, self->tunes_threads, self->pool,
+                              &self->executor, err));
+    fl_executor_swap_trace(self->executor, self->most_spans);
     fl_status status = start_order(self, err);
     if (status != FL_OK)
         fl_supply_stop(self);
     return status;
 }
 
-fl_scheduler_stats fl_supply_stats(fl_supply *self) {
-    if (!live_scheduler(self))
+fl_executor_stats fl_supply_stats(fl_supply *self) {
+    if (!live_executor(self))
         return self->stopped;
-    fl_scheduler_stats stats = fl_scheduler_read_stats(self->scheduler);
+    fl_executor_stats stats = fl_executor_read_stats(self->executor);
     fl_counters_add(&stats.counters, &self->stopped.counters);
     return stats;
 }
 
 fl_trace fl_supply_swap_trace(fl_supply *self, size_t most) {
     self->most_spans = most;
-    return live_scheduler(self) ? fl_scheduler_swap_trace(self->scheduler, most) : (fl_trace){0};
+    return live_executor(self) ? fl_executor_swap_trace(self->executor, most) : (fl_trace){0};
 }
 
 void fl_supply_stop(fl_supply *self) {
-    fl_scheduler *scheduler = live_scheduler(self);
+    fl_executor *executor = live_executor(self);
     if (self->is_waiting)
         return;
     self->stopped = fl_supply_stats(self);
-    self->scheduler = NULL;
+    self->executor = NULL;
     self->has_queue = false;
     fl_batch_release(self->ahead);
     self->ahead = NULL;
     int64_t deadline_ns = fl_now_ns() + CLOSE_DEADLINE_NS;
-    fl_scheduler_close(scheduler, deadline_ns);
+    fl_executor_close(executor, deadline_ns);
     fl_feed_close(self->feed, deadline_ns);
     self->feed = NULL;
     if (self->ticketer)
@@ -76,8 +76,8 @@ void fl_supply_stop(fl_supply *self) {
 }
 
 void fl_supply_cancel(fl_supply *self) {
-    if (live_scheduler(self) && !self->is_waiting)
-        fl_scheduler_cancel(self->scheduler);
+    if (live_executor(self) && !self->is_waiting)
+        fl_executor_cancel(self->executor);
     self->has_queue = false;
     fl_batch_release(self->ahead);
     self->ahead = NULL;
@@ -85,7 +85,7 @@ void fl_supply_cancel(fl_supply *self) {
 
 static fl_status take(fl_supply *self, int64_t until_ns, fl_batch **out, fl_error *err) {
     self->is_waiting = true;
-    fl_status status = fl_scheduler_take(self->scheduler, until_ns, out, err);
+    fl_status status = fl_executor_take(self->executor, until_ns, out, err);
     self->is_waiting = false;
     return status;
 }
@@ -97,11 +97,11 @@ static fl_status submit_step(fl_supply *self, fl_cursor at, fl_cursor *next, fl_
         return FL_END;
     if (self->ticketer)
         FL_TRY(fl_ticketer_expand(self->ticketer, &job, err));
-    return fl_scheduler_submit(self->scheduler, &job, err);
+    return fl_executor_submit(self->executor, &job, err);
 }
 
 static fl_status queue_steps(fl_supply *self, fl_error *err) {
-    while (fl_scheduler_wants_job(self->scheduler)) {
+    while (fl_executor_wants_job(self->executor)) {
         fl_cursor next;
         fl_status status = submit_step(self, self->queue_end, &next, err);
         /* A rank may have no step in one epoch, and yet one in the next. */
@@ -136,19 +136,19 @@ static fl_status submit_records(fl_supply *self, const fl_job *job, fl_error *er
     self->job_bytes = 0;
     for (int64_t i = 0; i < job->count; i++)
         self->job_bytes += (int64_t)job->records->items[i]->size_bytes;
-    return fl_scheduler_submit(self->scheduler, job, err);
+    return fl_executor_submit(self->executor, job, err);
 }
 
 /* A job holds its records, which may be far larger than its batch. */
 static bool wants_records(fl_supply *self) {
     return self->queued_jobs * self->job_bytes <= self->options.memory_limit_bytes / 4 &&
-           fl_scheduler_wants_job(self->scheduler);
+           fl_executor_wants_job(self->executor);
 }
 
 /* It waits only for the job that is due. What keeps a later one back will come up again then. */
 static fl_status queue_records(fl_supply *self, int64_t until_ns, fl_error *err) {
     fl_job job;
-    if (!fl_scheduler_has_job(self->scheduler)) {
+    if (!fl_executor_has_job(self->executor)) {
         FL_TRY(await_job(self, until_ns, &job, err));
         self->queued_jobs = 0;
         FL_TRY(submit_records(self, &job, err));
@@ -182,7 +182,7 @@ fl_status fl_supply_make(fl_supply *self, fl_cursor at, int64_t until_ns, fl_bat
     }
     fl_batch_release(ahead);
     if (!self->has_queue || !fl_same_point(self->queue_start, at)) {
-        fl_scheduler_cancel(self->scheduler);
+        fl_executor_cancel(self->executor);
         self->queue_start = self->queue_end = at;
         self->has_queue = true;
         self->starved_ns = 0;
@@ -209,7 +209,7 @@ void fl_supply_put_back(fl_supply *self, fl_cursor at, fl_batch *batch) {
 
 fl_status fl_supply_wants_job(fl_supply *self, bool *out, fl_error *err) {
     FL_TRY(start(self, err));
-    *out = fl_scheduler_wants_job(self->scheduler);
+    *out = fl_executor_wants_job(self->executor);
     return FL_OK;
 }
 
@@ -224,7 +224,7 @@ static fl_status leave_schedule(fl_supply *self, fl_error *err) {
 
 fl_status fl_supply_submit(fl_supply *self, const fl_job *job, fl_error *err) {
     FL_TRY(leave_schedule(self, err));
-    return fl_scheduler_submit(self->scheduler, job, err);
+    return fl_executor_submit(self->executor, job, err);
 }
 
 fl_status fl_supply_submit_at(fl_supply *self, fl_cursor at, fl_error *err) {

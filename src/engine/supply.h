@@ -1,10 +1,10 @@
-/* The batch at any point of a schedule. It keeps the scheduler supplied with the jobs after that
+/* The batch at any point of a schedule. It keeps the executor supplied with the jobs after that
  * point, on into the next epoch, and starts again when it is asked for any other. It knows nothing
  * of passes or saved states. One consumer thread at a time. */
 #ifndef FL_ENGINE_SUPPLY_H
 #define FL_ENGINE_SUPPLY_H
 
-#include "engine/scheduler.h"
+#include "engine/executor.h"
 #include "engine/stream/feed.h"
 
 typedef struct fl_supply {
@@ -20,16 +20,16 @@ typedef struct fl_supply {
     fl_marks *marks; /* one a part of a stream */
 
     /* From the first batch on. */
-    fl_scheduler *scheduler;
+    fl_executor *executor;
     fl_feed *feed;
     fl_ticketer *ticketer; /* for an order that cuts its own batches */
     uint64_t fork_generation;
-    fl_scheduler_stats stopped; /* of schedulers that have been closed */
+    fl_executor_stats stopped; /* of executors that have been closed */
     size_t most_spans;
 
     bool is_waiting;
     bool has_queue;
-    fl_cursor queue_start, queue_end; /* the jobs that the scheduler has */
+    fl_cursor queue_start, queue_end; /* the jobs that the executor has */
     int64_t queued_jobs, job_bytes;   /* of a stream: how many, and the records of the latest */
     int64_t starved_ns;               /* spent waiting for the feed, on this batch */
     fl_batch *ahead;                  /* a batch that was put back, or NULL */
@@ -57,8 +57,8 @@ void fl_supply_cancel(fl_supply *self);
 /* Gives up the threads and the idle memory, until a batch is next asked for. */
 void fl_supply_stop(fl_supply *self);
 
-fl_scheduler_stats fl_supply_stats(fl_supply *self);
-/* As fl_scheduler_swap_trace(). */
+fl_executor_stats fl_supply_stats(fl_supply *self);
+/* As fl_executor_swap_trace(). */
 fl_trace fl_supply_swap_trace(fl_supply *self, size_t most);
 
 #endif

@@ -177,6 +177,13 @@ static bool should_try_at_once(fl_fetcher *fetcher) {
 
 static void serve(fl_fetcher *fetcher, fl_fetch_request *request) {
     fl_sample *sample = request->sample;
+    if (request->load) {
+        int64_t start_ns = fl_now_ns();
+        request->status = request->load(request, &request->error);
+        request->was_cached = fl_now_ns() - start_ns < FL_NS_PER_MS / 4;
+        if (request->status != FL_OK || !fl_sample_needs_fetch(sample))
+            return;
+    }
     request->status = should_try_at_once(fetcher)
                           ? fl_fetch_sample(sample, false, &request->io, &request->error)
                           : FL_PENDING;
@@ -361,7 +368,7 @@ int fl_fetcher_depth(const fl_fetcher *fetcher) {
 }
 
 fl_status fl_fetcher_submit(fl_fetcher *fetcher, fl_fetch_request *request, fl_error *err) {
-    bool is_remote = is_all_remote(request->sample);
+    bool is_remote = !request->load && is_all_remote(request->sample);
     request->io = (fl_io){0};
     request->was_cached = false;
     request->elapsed_ns = fl_now_ns();

@@ -12,6 +12,8 @@ fl_status fl_fetch_sample(fl_sample *sample, bool may_wait, fl_io *io, fl_error 
 
 typedef struct fl_fetch_request {
     fl_sample *sample;
+    /* NULL, or fills in the sample first, on a thread that may wait. */
+    fl_status (*load)(struct fl_fetch_request *request, fl_error *err);
     /* The rest belongs to the fetcher until the request is done. */
     struct fl_fetch_request *next;
     fl_status status;

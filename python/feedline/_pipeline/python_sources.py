@@ -168,7 +168,7 @@ class ReadItems(PythonSource):
         ]
         lists.clear()
 
-    def items(self, cycle: int, random_key: int) -> Iterator[Any]:
+    def _items(self, cycle: int, random_key: int) -> Iterator[Any]:
         with self._isolated(random_key, 0):
             lists = self._undo_shuffles()
             if cycle in self.states:

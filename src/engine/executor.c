@@ -1,4 +1,4 @@
-#include "engine/scheduler.h"
+#include "engine/executor.h"
 
 #include "base/interrupt.h"
 #include "base/thread_group.h"
@@ -55,7 +55,7 @@ typedef struct worker {
 } worker;
 
 /* Nothing that may call the user's code, such as the allocator, is done under the lock. */
-struct fl_scheduler {
+struct fl_executor {
     fl_recipe recipe;
     fl_loader_options options;
     fl_pool *pool;
@@ -96,21 +96,21 @@ struct fl_scheduler {
 
 /* ---- Under the lock ---- */
 
-static void leave_slot(fl_scheduler *self, slot *left) {
+static void leave_slot(fl_executor *self, slot *left) {
     if (--left->users == 0 && left->is_dropped) {
         left->next = self->spare;
         self->spare = left;
     }
 }
 
-static void free_parcel(fl_scheduler *self, parcel *used) {
+static void free_parcel(fl_executor *self, parcel *used) {
     self->fetched_bytes -= used->load.request.io.bytes;
     leave_slot(self, used->slot);
     fl_arena_free(&used->load.arena);
     fl_free(used);
 }
 
-static void land_parcel(fl_scheduler *self, parcel *landed) {
+static void land_parcel(fl_executor *self, parcel *landed) {
     slot *owner = landed->slot;
     self->fetched_bytes += landed->load.request.io.bytes;
     if (owner->is_dropped) {
@@ -124,19 +124,19 @@ static void land_parcel(fl_scheduler *self, parcel *landed) {
         pthread_cond_signal(&self->has_work);
 }
 
-static void warm_up(fl_scheduler *self) {
+static void warm_up(fl_executor *self) {
     self->is_cold = false;
     pthread_cond_broadcast(&self->has_work);
 }
 
-static void count_hit(fl_scheduler *self, bool is_hit) {
+static void count_hit(fl_executor *self, bool is_hit) {
     self->hits_in_a_row = is_hit ? self->hits_in_a_row + 1 : 0;
     if (self->is_cold && self->hits_in_a_row >= WARM_AFTER_HITS)
         warm_up(self);
 }
 
 /* Hands a claimed sample to the fetcher. False if there is no memory for that. */
-static bool send_parcel(fl_scheduler *self, slot *owner, int64_t index) {
+static bool send_parcel(fl_executor *self, slot *owner, int64_t index) {
     parcel *sent = fl_alloc_zeroed(1, sizeof *sent);
     if (!sent)
         return false;
@@ -167,7 +167,7 @@ static bool send_parcel(fl_scheduler *self, slot *owner, int64_t index) {
 
 /* Sends for the next samples. Their sizes are not known yet, so the budget takes them as typical.
  */
-static void read_ahead(fl_scheduler *self) {
+static void read_ahead(fl_executor *self) {
     int64_t budget_bytes = FL_MIN(self->options.memory_limit_bytes / 4, MOST_FETCHED_BYTES);
     for (slot *each = self->first; each && self->is_cold; each = each->next) {
         while (self->is_cold && each->claimed < each->work.job.count) {
@@ -184,7 +184,7 @@ static void read_ahead(fl_scheduler *self) {
 }
 
 /* Adds what was done for a slot, from `start_ns` to `end_ns`, to its counters and to the totals. */
-static void account(fl_scheduler *self, slot *owner, const fl_counters *counters, int thread,
+static void account(fl_executor *self, slot *owner, const fl_counters *counters, int thread,
                     int64_t start_ns, int64_t end_ns) {
     fl_counters_add(&self->counters, counters);
     fl_counters_add(&owner->counters, counters);
@@ -196,7 +196,7 @@ static void account(fl_scheduler *self, slot *owner, const fl_counters *counters
 }
 
 static void on_fetched(void *user, fl_fetch_request *request) {
-    fl_scheduler *self = user;
+    fl_executor *self = user;
     parcel *landed = (parcel *)request;
     const fl_counters counters = {.samples[FL_STAGE_READ] = 1,
                                   .io = request->io,
@@ -219,7 +219,7 @@ static void on_fetched(void *user, fl_fetch_request *request) {
     fl_unlock(&self->lock);
 }
 
-static void drop_first_slot(fl_scheduler *self) {
+static void drop_first_slot(fl_executor *self) {
     slot *dropped = self->first;
     self->first = dropped->next;
     if (!self->first)
@@ -238,12 +238,12 @@ static void drop_first_slot(fl_scheduler *self) {
 
 /* ---- Compute threads: these start and end under the lock, and work without it ---- */
 
-static int64_t start_working(fl_scheduler *self, fl_bench *bench) {
+static int64_t start_working(fl_executor *self, fl_bench *bench) {
     fl_unlock(&self->lock);
     return bench->meter.since_ns = fl_now_ns();
 }
 
-static void stop_working(fl_scheduler *self, slot *owner, fl_bench *bench, int64_t start_ns) {
+static void stop_working(fl_executor *self, slot *owner, fl_bench *bench, int64_t start_ns) {
     fl_meter *meter = &bench->meter;
     fl_meter_lap(meter);
     /* Less than this is too short to have waited in, and to pay for the processor's clock. */
@@ -260,7 +260,7 @@ static void stop_working(fl_scheduler *self, slot *owner, fl_bench *bench, int64
 }
 
 /* This and add_run() return the samples that they finished. */
-static int64_t add_parcel(fl_scheduler *self, slot *owner, fl_bench *bench) {
+static int64_t add_parcel(fl_executor *self, slot *owner, fl_bench *bench) {
     parcel *fetched = owner->ready;
     owner->ready = fetched->next;
     if (!owner->ready)
@@ -272,7 +272,7 @@ static int64_t add_parcel(fl_scheduler *self, slot *owner, fl_bench *bench) {
     return 1;
 }
 
-static bool defer_read(fl_scheduler *self, slot *owner, int64_t index) {
+static bool defer_read(fl_executor *self, slot *owner, int64_t index) {
     fl_lock(&self->lock);
     self->is_cold = true;
     self->hits_in_a_row = 0;
@@ -281,7 +281,7 @@ static bool defer_read(fl_scheduler *self, slot *owner, int64_t index) {
     return is_deferred;
 }
 
-static int64_t add_run(fl_scheduler *self, slot *owner, fl_bench *bench) {
+static int64_t add_run(fl_executor *self, slot *owner, fl_bench *bench) {
     int64_t count = owner->work.job.count, first = owner->claimed, added = 0;
     int64_t length = FL_MIN(self->run_length, (count - 1) / self->active + 1);
     int64_t end = owner->claimed = FL_MIN(first + length, count);
@@ -310,7 +310,7 @@ static void check_files(slot *made) {
     made->batch = NULL;
 }
 
-static void mark_done(fl_scheduler *self, slot *checked) {
+static void mark_done(fl_executor *self, slot *checked) {
     checked->is_done = true;
     if (checked == self->first)
         pthread_cond_signal(&self->has_batch);
@@ -318,7 +318,7 @@ static void mark_done(fl_scheduler *self, slot *checked) {
 
 /* One check of a file covers all the batches that were made before it. So where checks are a large
  * part of the work, a batch is held until the threads have made the rest of the window. */
-static void finish_slot(fl_scheduler *self, slot *full, fl_bench *bench) {
+static void finish_slot(fl_executor *self, slot *full, fl_bench *bench) {
     bool holds = self->checked_ahead && full->work.mapped.count;
     int64_t start_ns = start_working(self, bench);
     full->status = fl_work_finish(&full->work, bench, &full->batch, &full->error);
@@ -332,7 +332,7 @@ static void finish_slot(fl_scheduler *self, slot *full, fl_bench *bench) {
 }
 
 /* Checks the oldest held slot, if it will soon be due. False if there is none. */
-static bool check_held(fl_scheduler *self, fl_bench *bench) {
+static bool check_held(fl_executor *self, fl_bench *bench) {
     slot *held = self->first;
     for (int ahead = 1; held && !held->is_held; ahead++)
         held = ahead < self->checked_ahead ? held->next : NULL;
@@ -351,7 +351,7 @@ static bool check_held(fl_scheduler *self, fl_bench *bench) {
 }
 
 /* Works on the oldest slot that has something to do. False if none has. */
-static bool work_once(fl_scheduler *self, worker *me) {
+static bool work_once(fl_executor *self, worker *me) {
     slot *chosen = self->first;
     while (chosen && chosen->is_open && !chosen->ready &&
            (self->is_cold || chosen->claimed == chosen->work.job.count))
@@ -371,7 +371,7 @@ static bool work_once(fl_scheduler *self, worker *me) {
     return true;
 }
 
-static void rest(fl_scheduler *self) {
+static void rest(fl_executor *self) {
     const slot *unfinished = self->first;
     while (unfinished && unfinished->is_made)
         unfinished = unfinished->next;
@@ -385,12 +385,12 @@ static void rest(fl_scheduler *self) {
 
 static _Thread_local fl_pool *pool_of_thread;
 
-fl_pool *fl_scheduler_pool_of_thread(void) {
+fl_pool *fl_executor_pool_of_thread(void) {
     return pool_of_thread;
 }
 
 static void run_worker(void *user, int index) {
-    fl_scheduler *self = user;
+    fl_executor *self = user;
     pool_of_thread = self->pool;
     fl_interrupt_on(&self->is_closing);
     fl_thread_yield_to_consumer();
@@ -408,14 +408,14 @@ static void run_worker(void *user, int index) {
 /* ---- The consumer ---- */
 
 /* Enough batches to keep every thread busy while the consumer is away. */
-static int least_window(const fl_scheduler *self) {
+static int least_window(const fl_executor *self) {
     if (self->options.prefetch != FL_AUTO)
         return self->options.prefetch;
     return (int)FL_MAX((4 * (int64_t)self->worker_count - 1) / self->job_size + 3, 3);
 }
 
 /* What the tuner wants, as far as it fits in memory beside the batch that the consumer holds. */
-static void size_window(fl_scheduler *self, size_t batch_bytes) {
+static void size_window(fl_executor *self, size_t batch_bytes) {
     int64_t window = self->tuner.depth;
     int64_t fitting = self->options.memory_limit_bytes / 4 * 3 / (int64_t)FL_MAX(batch_bytes, 1);
     self->window = self->options.threads ? (int)FL_MAX(FL_MIN(window, fitting - 1), 1) : 1;
@@ -430,7 +430,7 @@ static size_t fixed_sample_bytes(const fl_schema *schema) {
     return bytes;
 }
 
-static fl_status open_window(fl_scheduler *self, fl_error *err) {
+static fl_status open_window(fl_executor *self, fl_error *err) {
     slot *each = self->first;
     for (int i = 0; each && i < self->window; i++, each = each->next) {
         if (each->is_open)
@@ -450,11 +450,11 @@ static fl_status open_window(fl_scheduler *self, fl_error *err) {
     return FL_OK;
 }
 
-bool fl_scheduler_has_job(const fl_scheduler *self) {
+bool fl_executor_has_job(const fl_executor *self) {
     return self->first;
 }
 
-bool fl_scheduler_wants_job(fl_scheduler *self) {
+bool fl_executor_wants_job(fl_executor *self) {
     fl_lock(&self->lock);
     /* One more than the window, so that a slot can be opened as soon as another is taken. */
     int64_t wanted = self->options.threads ? self->window + 1 : 1;
@@ -484,7 +484,7 @@ static void free_slot(slot *used) {
     fl_free(used);
 }
 
-static slot *find_slot(fl_scheduler *self) {
+static slot *find_slot(fl_executor *self) {
     fl_lock(&self->lock);
     slot *found = self->spare;
     if (found)
@@ -503,7 +503,7 @@ static slot *find_slot(fl_scheduler *self) {
     return NULL;
 }
 
-fl_status fl_scheduler_submit(fl_scheduler *self, const fl_job *job, fl_error *err) {
+fl_status fl_executor_submit(fl_executor *self, const fl_job *job, fl_error *err) {
     slot *added = find_slot(self);
     if (!added) {
         fl_records_free(job->records);
@@ -549,7 +549,7 @@ static void free_slots(slot *next) {
     }
 }
 
-void fl_scheduler_cancel(fl_scheduler *self) {
+void fl_executor_cancel(fl_executor *self) {
     fl_lock(&self->lock);
     while (self->first)
         drop_first_slot(self);
@@ -562,7 +562,7 @@ void fl_scheduler_cancel(fl_scheduler *self) {
 }
 
 /* Names a sample that the oldest batch is waiting for, or failing that, one that holds a thread. */
-static fl_status fail_timeout(fl_scheduler *self, fl_error *err) {
+static fl_status fail_timeout(fl_executor *self, fl_error *err) {
     fl_error_set(err, FL_ERR_TIMEOUT, 0, "no batch came within the timeout of %g seconds",
                  self->options.timeout_seconds);
     for (int any_slot = 0; any_slot < 2; any_slot++) {
@@ -587,7 +587,7 @@ static fl_status fail_timeout(fl_scheduler *self, fl_error *err) {
 }
 
 /* Under the lock. False if `until_ns` came first. */
-static bool wait_for_batch(fl_scheduler *self, slot *due, int64_t until_ns) {
+static bool wait_for_batch(fl_executor *self, slot *due, int64_t until_ns) {
     int64_t hold_end_ns = self->checked_ahead ? fl_now_ns() + LONGEST_HOLD_NS : INT64_MAX;
     if (fl_cond_wait_until(&self->has_batch, &self->lock, FL_MIN(until_ns, hold_end_ns)))
         return true;
@@ -602,7 +602,7 @@ static bool wait_for_batch(fl_scheduler *self, slot *due, int64_t until_ns) {
 }
 
 /* Under the lock. With no threads, the consumer does the work, and so nothing can time out. */
-static fl_status await_first(fl_scheduler *self, slot *due, int64_t until_ns, fl_error *err) {
+static fl_status await_first(fl_executor *self, slot *due, int64_t until_ns, fl_error *err) {
     if (self->options.threads == 0) {
         /* This thread has done other things since it last worked. */
         self->workers->bench.cpu_ns = fl_thread_cpu_ns();
@@ -627,7 +627,7 @@ static fl_status await_first(fl_scheduler *self, slot *due, int64_t until_ns, fl
 }
 
 /* Under the lock: gives a batch its costs, and lets the tuner learn from them. */
-static void settle_accounts(fl_scheduler *self, slot *done) {
+static void settle_accounts(fl_executor *self, slot *done) {
     fl_costs *costs = &done->batch->costs;
     fl_counters *counters = &costs->counters;
     *counters = done->counters;
@@ -660,7 +660,7 @@ static void settle_accounts(fl_scheduler *self, slot *done) {
     }
 }
 
-fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out, fl_error *err) {
+fl_status fl_executor_take(fl_executor *self, int64_t until_ns, fl_batch **out, fl_error *err) {
     *out = NULL;
     slot *due = self->first;
     if (!due)
@@ -699,15 +699,15 @@ fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out
     return status;
 }
 
-fl_scheduler_stats fl_scheduler_read_stats(fl_scheduler *self) {
+fl_executor_stats fl_executor_read_stats(fl_executor *self) {
     fl_lock(&self->lock);
-    fl_scheduler_stats stats = {self->counters, self->window,
-                                self->options.threads ? self->active : 0};
+    fl_executor_stats stats = {self->counters, self->window,
+                               self->options.threads ? self->active : 0};
     fl_unlock(&self->lock);
     return stats;
 }
 
-fl_trace fl_scheduler_swap_trace(fl_scheduler *self, size_t most) {
+fl_trace fl_executor_swap_trace(fl_executor *self, size_t most) {
     fl_lock(&self->lock);
     fl_trace trace = self->trace;
     self->trace = (fl_trace){.most = most};
@@ -715,8 +715,8 @@ fl_trace fl_scheduler_swap_trace(fl_scheduler *self, size_t most) {
     return trace;
 }
 
-static void free_scheduler(void *user) {
-    fl_scheduler *self = user;
+static void free_executor(void *user) {
+    fl_executor *self = user;
     free_slots(self->spare);
     for (int i = 0; self->workers && i < self->worker_count; i++) {
         fl_arena_free(&self->workers[i].bench.arena);
@@ -737,14 +737,14 @@ static void free_scheduler(void *user) {
 }
 
 static void close_fetcher(void *user) {
-    fl_scheduler *self = user;
+    fl_executor *self = user;
     if (self->fetcher)
-        fl_fetcher_close(self->fetcher, self->close_deadline_ns, free_scheduler);
+        fl_fetcher_close(self->fetcher, self->close_deadline_ns, free_executor);
     else
-        free_scheduler(self);
+        free_executor(self);
 }
 
-void fl_scheduler_close(fl_scheduler *self, int64_t deadline_ns) {
+void fl_executor_close(fl_executor *self, int64_t deadline_ns) {
     if (!self)
         return;
     fl_lock(&self->lock);
@@ -752,7 +752,7 @@ void fl_scheduler_close(fl_scheduler *self, int64_t deadline_ns) {
     pthread_cond_broadcast(&self->is_needed);
     pthread_cond_broadcast(&self->has_work);
     fl_unlock(&self->lock);
-    fl_scheduler_cancel(self);
+    fl_executor_cancel(self);
     self->close_deadline_ns = deadline_ns;
     if (self->crew)
         fl_thread_group_dismiss(self->crew, self->close_deadline_ns, close_fetcher);
@@ -760,7 +760,7 @@ void fl_scheduler_close(fl_scheduler *self, int64_t deadline_ns) {
         close_fetcher(self);
 }
 
-static fl_status start_threads(fl_scheduler *self, fl_error *err) {
+static fl_status start_threads(fl_executor *self, fl_error *err) {
     self->workers = fl_alloc_zeroed((size_t)self->worker_count, sizeof *self->workers);
     self->crew = fl_thread_group_create("feedline", self->options.threads, run_worker, self);
     self->fetcher = fl_fetcher_create(on_fetched, self);
@@ -773,10 +773,9 @@ static fl_status start_threads(fl_scheduler *self, fl_error *err) {
     return FL_OK;
 }
 
-fl_status fl_scheduler_create(const fl_dataset *data, const fl_loader_options *options,
-                              bool tunes_threads, fl_pool *pool, fl_scheduler **out,
-                              fl_error *err) {
-    fl_scheduler *self = *out = fl_alloc_zeroed(1, sizeof *self);
+fl_status fl_executor_create(const fl_dataset *data, const fl_loader_options *options,
+                             bool tunes_threads, fl_pool *pool, fl_executor **out, fl_error *err) {
+    fl_executor *self = *out = fl_alloc_zeroed(1, sizeof *self);
     if (!self)
         return fl_fail_memory(err);
     self->recipe.data = fl_dataset_retain(data);
@@ -806,7 +805,7 @@ fl_status fl_scheduler_create(const fl_dataset *data, const fl_loader_options *o
 
     fl_status status = start_threads(self, err);
     if (status != FL_OK) {
-        fl_scheduler_close(self, fl_now_ns() + FL_NS_PER_SECOND);
+        fl_executor_close(self, fl_now_ns() + FL_NS_PER_SECOND);
         *out = NULL;
     }
     return status;

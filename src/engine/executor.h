@@ -4,44 +4,44 @@
  * Compute threads read a sample themselves while its bytes are in memory, which is fastest. At the
  * first read that would wait, they hand reading over to the fetcher, which runs ahead of them
  * within a budget, until storage has stopped making anyone wait. */
-#ifndef FL_ENGINE_SCHEDULER_H
-#define FL_ENGINE_SCHEDULER_H
+#ifndef FL_ENGINE_EXECUTOR_H
+#define FL_ENGINE_EXECUTOR_H
 
 #include "data/batch.h"
 #include "engine/trace.h"
 #include "pipeline/dataset.h"
 
-typedef struct fl_scheduler fl_scheduler;
+typedef struct fl_executor fl_executor;
 
-typedef struct fl_scheduler_stats {
+typedef struct fl_executor_stats {
     fl_counters counters;
     int prefetch, active_threads;
-} fl_scheduler_stats;
+} fl_executor_stats;
 
 /* Of the options, only `prefetch` may still be FL_AUTO. With `tunes_threads`, `threads` is the most
  * that work at a time. */
-fl_status fl_scheduler_create(const fl_dataset *data, const fl_loader_options *options,
-                              bool tunes_threads, fl_pool *pool, fl_scheduler **out, fl_error *err);
+fl_status fl_executor_create(const fl_dataset *data, const fl_loader_options *options,
+                             bool tunes_threads, fl_pool *pool, fl_executor **out, fl_error *err);
 /* Threads that are stuck are left behind at the deadline. Takes NULL. */
-void fl_scheduler_close(fl_scheduler *self, int64_t deadline_ns);
+void fl_executor_close(fl_executor *self, int64_t deadline_ns);
 
 /* Whether another job would be put to use now. */
-bool fl_scheduler_wants_job(fl_scheduler *self);
-bool fl_scheduler_has_job(const fl_scheduler *self);
+bool fl_executor_wants_job(fl_executor *self);
+bool fl_executor_has_job(const fl_executor *self);
 /* It takes over the job's records, even if it fails. */
-fl_status fl_scheduler_submit(fl_scheduler *self, const fl_job *job, fl_error *err);
+fl_status fl_executor_submit(fl_executor *self, const fl_job *job, fl_error *err);
 /* Drops all jobs, without waiting for the threads that are at work on them. */
-void fl_scheduler_cancel(fl_scheduler *self);
+void fl_executor_cancel(fl_executor *self);
 
 /* Takes the oldest job's batch. FL_PENDING if it is not ready by `until_ns`. A job that
  * failed leaves the queue; one that timed out, or got no buffers, stays. */
-fl_status fl_scheduler_take(fl_scheduler *self, int64_t until_ns, fl_batch **out, fl_error *err);
+fl_status fl_executor_take(fl_executor *self, int64_t until_ns, fl_batch **out, fl_error *err);
 
-/* On a compute thread, its scheduler's pool, by which a step can tell loaders apart. Else NULL. */
-fl_pool *fl_scheduler_pool_of_thread(void);
+/* On a compute thread, its executor's pool, by which a step can tell loaders apart. Else NULL. */
+fl_pool *fl_executor_pool_of_thread(void);
 
-fl_scheduler_stats fl_scheduler_read_stats(fl_scheduler *self);
+fl_executor_stats fl_executor_read_stats(fl_executor *self);
 /* Returns the trace so far, whose spans need fl_free(), and starts one of up to `most` spans. */
-fl_trace fl_scheduler_swap_trace(fl_scheduler *self, size_t most);
+fl_trace fl_executor_swap_trace(fl_executor *self, size_t most);
 
 #endif
