@@ -94,7 +94,7 @@ endif()
 
 # Makes a program of each matching file, named after it, that may use the private headers.
 function(add_programs pattern names_variable)
-  file(GLOB programs CONFIGURE_DEPENDS ${pattern})
+  file(GLOB_RECURSE programs CONFIGURE_DEPENDS ${pattern})
   set(names "")
   foreach(source ${programs})
     get_filename_component(name ${source} NAME_WE)

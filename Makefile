@@ -85,7 +85,7 @@ test-python: package-test
 	$(PYTHON) -m pip install --quiet --upgrade --no-deps --target build/oldest-pillow \
 		--requirement tests/python/oldest-pillow.txt
 	PYTHONPATH="$(CURDIR)/build/oldest-pillow" $(PYTHON) -m pytest --numprocesses=$(JOBS) \
-		--maxprocesses=4 tests/python/test_deferred_pillow.py
+		--maxprocesses=4 tests/python/workers/test_deferred_pillow.py
 
 test-asan: tools-test
 	$(call run_c_tests,asan,-DFEEDLINE_SANITIZE=address$(comma)undefined,$(FIXED_ADDRESSES))
@@ -126,7 +126,7 @@ check-wheel: wheel package-test
 	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/check-wheel.sh dist
 
 record-api: package-test
-	$(PYTHON) tests/python/api_record.py
+	$(PYTHON) tests/python/support/api_record.py
 
 lint: lint-format lint-layers lint-python lint-c
 

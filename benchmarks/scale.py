@@ -32,7 +32,7 @@ from common import ROOT, make_parser, run_child, scratch_folder, serve_child, ta
 
 import feedline as fl
 
-sys.path.insert(0, str(ROOT / "tests/python"))
+sys.path.insert(0, str(ROOT / "tests/python/support"))
 import tars
 import token_files
 

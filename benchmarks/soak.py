@@ -48,7 +48,7 @@ import feedline as fl
 import feedline.torch
 from feedline import ops
 
-sys.path.insert(0, str(ROOT / "tests/python"))
+sys.path.insert(0, str(ROOT / "tests/python/support"))
 import coco_files
 import pipelines
 import record_files

@@ -29,7 +29,7 @@ from pathlib import Path
 
 from inputs import make_copies
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/python"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/python/support"))
 import servers
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

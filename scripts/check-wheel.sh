@@ -47,4 +47,4 @@ try sdist "$dist"/feedline-*.tar.gz
 try repository "git+file://$root"
 
 FEEDLINE_WHEEL_PYTHON=$work/wheel/bin/python python -m pytest --quiet -p no:cacheprovider \
-    "$root"/tests/python/{wheel_checks,test_authorities}.py
+    "$root"/tests/python/{project/wheel_checks,remote/test_authorities}.py

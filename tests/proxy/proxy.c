@@ -1,5 +1,5 @@
 /* An HTTP/1.1 proxy between two loopback ports that adds delay and faults, and logs each reply.
- * tests/python/servers.py builds and drives it.
+ * tests/python/support/servers.py builds and drives it.
  *
  * Usage: proxy UPSTREAM_PORT LOG_FILE. It prints its own port, takes one line of settings at a
  * time from its input, answers each with an empty line, and ends when its input does. */

@@ -30,6 +30,10 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Importing albumentations would otherwise ask the internet for its newest version.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+# The programs that tests start import the support modules too.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent / "support")])
+)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,5 @@
-/* Faults below the library, for LD_PRELOAD on Linux with glibc. tests/python/fault_lab.py drives
- * it.
+/* Faults below the library, for LD_PRELOAD on Linux with glibc. tests/python/support/fault_lab.py
+ * drives it.
  *
  * Threads aside, only calls that come from Feedline's module, or from a library that it uses, are
  * counted or failed, so the interpreter around them works as ever. */

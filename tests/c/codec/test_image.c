@@ -1,4 +1,4 @@
-/* The decoders' own promises. tests/python/test_decode.py compares the pixels with Pillow's. */
+/* The decoders' own promises. tests/python/ops/test_decode.py compares the pixels with Pillow's. */
 #include "codec/format.h"
 #include "codec/libjpeg.h"
 #include "support/check.h"

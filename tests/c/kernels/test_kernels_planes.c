@@ -1,5 +1,5 @@
 /* The kernels on whole images against their scalar builds, at every width, with each image against
- * a guard page. tests/python/test_pixels.py compares them with Pillow. */
+ * a guard page. tests/python/ops/test_pixels.py compares them with Pillow. */
 #include "base/random.h"
 #include "kernels/blur.h"
 #include "kernels/color.h"

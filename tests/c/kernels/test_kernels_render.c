@@ -1,5 +1,5 @@
 /* The renderer against itself: every variant, fused and in strips, must give what the scalar
- * kernels give one step at a time. tests/python/test_resize.py compares those with Pillow. */
+ * kernels give one step at a time. tests/python/ops/test_resize.py compares those with Pillow. */
 #include "base/random.h"
 #include "kernels/render.h"
 #include "kernels/rows.h"

@@ -249,7 +249,7 @@ def test_a_shard_local_order_keeps_shards_on_nodes_and_adopts_lanes(cluster, tmp
 
 @pytest.mark.filterwarnings("ignore:this state was saved when group_by")
 def test_workers_follow_a_state_into_the_order_that_mixed_groups(cluster):
-    stored = json.loads((Path(__file__).parent / "stored" / "states-v1.json").read_text())
+    stored = json.loads((Path(__file__).parents[1] / "stored" / "states-v1.json").read_text())
     data = fl.arrays(x=np.arange(99) % 4).shuffle().batch(8, group_by="x")
     local = fl.Loader(data, seed=2026)
     with remote(data, seed=2026) as loader:
@@ -431,7 +431,7 @@ def test_a_password_reaches_no_log_and_no_error(cluster, ray_folder, tmp_path, c
 
 
 def test_the_example(cluster, tmp_path, capsys):
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "ray_workers.py"))
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "ray_workers.py"))
     example["main"]([str(write_folder(tmp_path, 5)), "--workers", "1", "--epochs", "1"])
     assert "epoch 0: 5 images" in capsys.readouterr().out
 

@@ -14,7 +14,7 @@ from torch.utils import data as stock
 from feedline import lightning
 from feedline.torch import DataLoader
 
-STORED = json.loads((Path(__file__).parent / "stored" / "adapter-states-v1.json").read_text())
+STORED = json.loads((Path(__file__).parents[1] / "stored" / "adapter-states-v1.json").read_text())
 
 
 class OwnSampler:

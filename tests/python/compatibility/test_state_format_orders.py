@@ -13,7 +13,7 @@ from token_files import word_tokenizer, write_indexed, write_lines
 
 import feedline as fl
 
-RECORDED = Path(__file__).parent / "stored" / "states-v1.json"
+RECORDED = Path(__file__).parents[1] / "stored" / "states-v1.json"
 SIZES = [31, 4, 57, 12, 40, 9, 23, 66, 18, 35]
 
 

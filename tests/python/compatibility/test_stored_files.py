@@ -12,7 +12,7 @@ import pytest
 import feedline as fl
 from feedline import _core, ops
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def test_a_packed_folder():

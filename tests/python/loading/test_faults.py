@@ -17,7 +17,7 @@ import pytest
 import servers
 from fault_cases import CASES, Place, write_data
 from fault_lab import HARMS, Files, Lab, Trial, attempt, on_small_disk
-from test_remote_sources import make_public
+from servers import make_public
 
 import feedline as fl
 from feedline._tools.cli import cache

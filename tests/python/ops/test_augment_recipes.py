@@ -17,7 +17,7 @@ from torchvision.transforms import v2
 import feedline as fl
 from feedline import ops
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "imagenet.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "imagenet.py"
 WHITE = np.full((24, 40, 3), 255, np.uint8)
 
 

@@ -158,7 +158,7 @@ def test_a_replacement_for_a_whole_batch_comes_from_its_group():
 
 
 def test_a_state_keeps_its_own_version_of_the_groups():
-    stored = json.loads((Path(__file__).parent / "stored" / "states-v1.json").read_text())
+    stored = json.loads((Path(__file__).parents[1] / "stored" / "states-v1.json").read_text())
     data = fl.arrays(x=np.arange(99) % 4).shuffle().batch(8, group_by="x")
     loader, fresh, later = (fl.Loader(data, seed=2026) for _ in range(3))
     with pytest.warns(UserWarning, match="two groups in some batches"):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-COMPARE = Path(__file__).parents[2] / "benchmarks" / "compare.py"
+COMPARE = Path(__file__).parents[3] / "benchmarks" / "compare.py"
 
 
 def test_the_comparison_keeps_every_pass_over_distinct_copies(tmp_path):

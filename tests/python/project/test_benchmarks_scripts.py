@@ -14,7 +14,7 @@ import torch
 from stock_datasets import picture, write_photos
 from token_files import sentences, write_lines
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 SCRIPTS = sorted(path.stem for path in BENCHMARKS.glob("training_scripts/[!_]*.py"))
 
 # From pycocotools.

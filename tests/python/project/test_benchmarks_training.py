@@ -19,7 +19,7 @@ from token_files import piece_model, sentences, write_lines
 import feedline as fl
 from feedline import ops
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 BRIEFLY = ("--rounds", 1, "--seconds", 0)
 
 pytestmark = pytest.mark.filterwarnings("ignore:The image decoding:DeprecationWarning")

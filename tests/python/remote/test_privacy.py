@@ -55,7 +55,6 @@ def test_the_cache_is_private_unless_its_folder_is_shared(
     subprocess.run(
         [sys.executable, "-c", FILL_THE_CACHE, str(umask), tmp_path / "photos", bucket.uri],
         env=os.environ | settings,
-        cwd=os.path.dirname(__file__),
         check=True,
     )
     made = [path for root in roots for path in root.rglob("*")]

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import os
 import pickle
 import re
@@ -16,6 +15,7 @@ import pytest
 import servers
 import token_files
 from numbered_shards import write_shards
+from servers import make_public
 from tfrecord.writer import TFRecordWriter
 
 import feedline as fl
@@ -57,15 +57,6 @@ def rows(data):
         {name: np.asarray(value).tolist() for name, value in data[i].items()}
         for i in range(len(data))
     ]
-
-
-def make_public(bucket):
-    """Returns its URL."""
-    allow = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
-    allow["Resource"] = f"arn:aws:s3:::{bucket.name}/*"
-    policy = {"Version": "2012-10-17", "Statement": [allow]}
-    bucket.server.client.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps(policy))
-    return f"{bucket.server.url}/{bucket.name}"
 
 
 def fingerprint(data):

@@ -7,39 +7,12 @@ import random
 import lmdb
 import numpy as np
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from pipelines import MEAN, STD, encoded, noise, run_program
+from record_files import Datum, datum_class, of_pixels, write_datums
 from record_files import write_lmdb as write
 
 import feedline as fl
 from feedline import ops
-
-
-def datum_class(packed):
-    file = descriptor_pb2.FileDescriptorProto(name="caffe.proto")
-    message = file.message_type.add(name="Datum")
-    types = {"data": "TYPE_BYTES", "float_data": "TYPE_FLOAT", "encoded": "TYPE_BOOL"}
-    names = ["channels", "height", "width", "data", "label", "float_data", "encoded"]
-    for number, name in enumerate(names, 1):
-        field = message.field.add(name=name, number=number, type=types.get(name, "TYPE_INT32"))
-        if name == "float_data":
-            field.label, field.options.packed = field.LABEL_REPEATED, packed
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Datum"))
-
-
-Datum = datum_class(packed=False)
-
-
-def of_pixels(pixels, label=0):
-    height, width, channels = pixels.shape
-    planes = pixels.transpose(2, 0, 1).tobytes()
-    return Datum(channels=channels, height=height, width=width, data=planes, label=label)
-
-
-def write_datums(path, datums):
-    return write(path, {b"%08d" % i: datum.SerializeToString() for i, datum in enumerate(datums)})
 
 
 def own_records(path):

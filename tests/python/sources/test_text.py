@@ -23,7 +23,7 @@ from feedline import _core, ops
 from feedline._sources import text as _text
 from feedline._sources import tokenizers
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 LINES = sentences(50)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import api_c
 import api_python
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def parameters(form: str) -> list[inspect.Parameter]:

@@ -29,8 +29,7 @@ def write_data(root):
     import tars
     import zstandard
     from PIL import Image, PngImagePlugin
-    from record_files import example, framed
-    from test_lmdb import of_pixels
+    from record_files import example, framed, of_pixels
 
     def put(name, data):
         (root / name).parent.mkdir(parents=True, exist_ok=True)

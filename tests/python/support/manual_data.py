@@ -5,10 +5,9 @@ import json
 
 import coco_files
 import numpy as np
-import test_lmdb
-import test_tfrecord
 import zstandard
 from pipelines import encoded, noise, write_folder
+from record_files import example, framed, of_pixels, write_datums
 from tars import tar_bytes
 from token_files import piece_model, sentences, write_indexed, write_lines
 
@@ -51,10 +50,10 @@ def write_records(root):
             fields = {"jpg": photo(row), "cls": b"%d" % (row % 3), "txt": b"the cat sat"}
             members += [(f"{row:03}.{name}", value) for name, value in fields.items()]
             features = {"image/encoded": [photo(row)], "label": [row % 3], "boxes": [0.0] * 8}
-            records.append(test_tfrecord.framed(test_tfrecord.example(**features)))
+            records.append(framed(example(**features)))
         put(root / f"shards/train-{shard:03}.tar", tar_bytes(members))
         put(root / f"records/train-{shard:03}", b"".join(records))
-    test_lmdb.write_datums(root / "train_lmdb", [test_lmdb.of_pixels(noise(8, 8))])
+    write_datums(root / "train_lmdb", [of_pixels(noise(8, 8))])
 
 
 def write_text(root):

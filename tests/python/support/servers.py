@@ -3,6 +3,7 @@ misbehaves."""
 
 import http.client
 import itertools
+import json
 import os
 import shutil
 import socket
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 ACCESS_KEY = "feedline-test-key"
 SECRET_KEY = "feedline/test+secret"
 FAULTS = {"503": "5", "reset": "r", "cut": "c", "stall": "s", "expired": "e"}
@@ -326,3 +327,12 @@ class Proxy:
             if is_object and reply.status in (200, 206):
                 sizes[reply.path] += reply.body_bytes
         return sizes
+
+
+def make_public(bucket):
+    """Returns its URL."""
+    allow = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+    allow["Resource"] = f"arn:aws:s3:::{bucket.name}/*"
+    policy = {"Version": "2012-10-17", "Statement": [allow]}
+    bucket.server.client.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps(policy))
+    return f"{bucket.server.url}/{bucket.name}"
