@@ -1,6 +1,6 @@
 #include "binding.h"
 
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "pipeline/dataset.h"
 
 #include <signal.h>

@@ -1,8 +1,8 @@
 #include "io/object.h"
 
 #include "base/error.h"
-#include "io/net/remote.h"
-#include "io/net/uri.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/store.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "base/environment.h"
 #include "base/thread.h"
 #include "cache/folder.h"
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "io/store.h"
 #include "local/directory.h"
 

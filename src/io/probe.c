@@ -2,7 +2,7 @@
 
 #include "base/interrupt.h"
 #include "base/memory.h"
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "io/store.h"
 
 #include <errno.h>

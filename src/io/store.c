@@ -1,6 +1,6 @@
 #include "io/store.h"
 
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "io/tiers/need.h"
 #include "local/file.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/interrupt.h"
 #include "io/fetch.h"
-#include "io/net/remote.h"
 #include "io/object.h"
+#include "io/providers/remote.h"
 #include "io/store.h"
 
 #include <dirent.h>

@@ -1,9 +1,9 @@
 #include "io/whole.h"
 
 #include "cache/blocks.h"
-#include "io/net/remote.h"
-#include "io/net/uri.h"
 #include "io/object.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/store.h"
 
 #include <errno.h>

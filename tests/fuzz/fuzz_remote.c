@@ -1,8 +1,8 @@
 /* What a server or a user hands to the transport: XML, a reply, an AWS file, a stored listing or a
  * URI, as the first byte says. No request is ever made. */
-#include "io/net/listed.h"
-#include "io/net/profile.h"
-#include "io/net/uri.h"
+#include "io/providers/profile.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,8 +20,8 @@ static void check_objects(const fl_strings *names, const fl_revision *revisions)
 }
 
 #ifdef FL_HAVE_REMOTE
-#include "io/net/request.h"
-#include "io/net/xml.h"
+#include "io/providers/request.h"
+#include "io/providers/xml.h"
 
 static void read_xml(fl_bytes xml) {
     fl_page page = {0};

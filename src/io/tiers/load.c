@@ -1,8 +1,8 @@
 #include "io/tiers/load.h"
 
 #include "base/error.h"
-#include "io/net/remote.h"
-#include "io/net/uri.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -2,8 +2,8 @@
 
 #include "base/environment.h"
 #include "base/interrupt.h"
-#include "io/net/remote.h"
-#include "io/net/uri.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/tiers/load.h"
 
 #include <inttypes.h>

@@ -3,7 +3,7 @@
  * this needs a new FORMAT_VERSION in memo_store.c. */
 #include "ops/core/memo.h"
 
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "io/store.h"
 #include "local/stamp.h"
 

@@ -1,6 +1,6 @@
 /* Rows from the caller's memory and from mapped .npy files. */
 #include "base/hash.h"
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "io/whole.h"
 #include "sources/arrays/npy.h"
 #include "sources/table.h"

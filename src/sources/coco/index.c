@@ -1,7 +1,7 @@
 #include "sources/coco/index.h"
 
 #include "data/pixels.h"
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "io/store.h"
 #include "sources/coco/reader.h"
 

@@ -1,7 +1,7 @@
 #include "sources/coco/table.h"
 
-#include "io/net/remote.h"
-#include "io/net/uri.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/store.h"
 #include "io/whole.h"
 #include "sources/coco/labels.h"

@@ -10,8 +10,8 @@
  * A listing with no image is never stored. */
 #include "sources/files/listing.h"
 
-#include "io/net/listed.h"
-#include "io/net/uri.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 
 #include <errno.h>
 #include <string.h>

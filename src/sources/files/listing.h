@@ -3,7 +3,7 @@
 #define FL_SOURCES_FILES_LISTING_H
 
 #include "cache/entry.h"
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "local/directory.h"
 #include "sources/progress.h"
 

@@ -1,7 +1,7 @@
 #include "sources/files/splits.h"
 
-#include "io/net/remote.h"
-#include "io/net/uri.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/store.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "sources/manifest/csv.h"
 
 #include "data/pointer.h"
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "io/whole.h"
 #include "sources/unicode.h"
 

@@ -1,7 +1,7 @@
 /* A table of paths, labels and other columns. layout.c finds the cells, and cells.c their types. */
 #include "base/hash.h"
-#include "io/net/remote.h"
-#include "io/net/uri.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/store.h"
 #include "io/whole.h"
 #include "sources/files/names.h"

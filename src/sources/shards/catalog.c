@@ -2,8 +2,8 @@
 
 #include "base/cpu.h"
 #include "base/interrupt.h"
-#include "io/net/remote.h"
 #include "io/output.h"
+#include "io/providers/remote.h"
 #include "io/whole.h"
 #include "sources/shards/parallel.h"
 #include "sources/shards/reader.h"

@@ -2,7 +2,7 @@
 #include "sources/shards/patterns.h"
 
 #include "base/interrupt.h"
-#include "io/net/listed.h"
+#include "io/providers/remote.h"
 #include "io/store.h"
 #include "io/whole.h"
 #include "local/directory.h"

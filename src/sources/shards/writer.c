@@ -1,6 +1,6 @@
 #include "sources/shards/writer.h"
 
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "io/whole.h"
 #include "local/directory.h"
 #include "sources/shards/catalog.h"

@@ -1,7 +1,7 @@
 #include "sources/text/column.h"
 
 #include "base/interrupt.h"
-#include "io/net/remote.h"
+#include "io/providers/remote.h"
 #include "sources/records/line.h"
 #include "sources/text/text_file.h"
 

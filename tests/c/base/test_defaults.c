@@ -1,7 +1,7 @@
 /* What a process takes from its surroundings when it is told nothing. */
 #include "base/cpu.h"
 #include "base/thread.h"
-#include "io/net/settings.h"
+#include "io/providers/settings.h"
 #include "support/check.h"
 
 #include <stdlib.h>

@@ -4,9 +4,9 @@
 #ifdef FL_HAVE_REMOTE
 
 #include "base/interrupt.h"
-#include "io/net/listed.h"
-#include "io/net/sign.h"
-#include "io/net/xml.h"
+#include "io/providers/remote.h"
+#include "io/providers/sign.h"
+#include "io/providers/xml.h"
 #include "support/cache_sandbox.h"
 
 #include <arpa/inet.h>
