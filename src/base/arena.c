@@ -23,12 +23,32 @@ typedef struct fl_arena_chunk {
     size_t size_bytes; /* with this header */
 } chunk;
 
+static void hold(fl_arena *arena, size_t size_bytes) {
+    arena->held_bytes += size_bytes;
+    if (arena->budget)
+        fl_budget_take(arena->budget, arena->may_wait ? arena : NULL, size_bytes);
+}
+
+static void let_go(fl_arena *arena, size_t size_bytes) {
+    arena->held_bytes -= size_bytes;
+    if (arena->budget && size_bytes)
+        fl_budget_give(arena->budget, size_bytes);
+}
+
+void fl_arena_reserve(fl_arena *arena, size_t size_bytes) {
+    arena->reserved_bytes += size_bytes;
+    hold(arena, size_bytes);
+}
+
 static bool add_chunk(fl_arena *arena, size_t room_bytes) {
     size_t size_bytes = FL_MAX(FIRST_CHUNK_BYTES, room_bytes + FL_CACHE_LINE);
     size_bytes = FL_MAX(size_bytes, FL_MIN(arena->wanted_bytes, MOST_KEPT_BYTES));
+    hold(arena, size_bytes);
     chunk *added = fl_alloc_block(size_bytes);
-    if (!added)
+    if (!added) {
+        let_go(arena, size_bytes);
         return false;
+    }
     *added = (chunk){arena->chunk, size_bytes};
     ASAN_POISON_MEMORY_REGION(added + 1, size_bytes - sizeof *added);
     arena->chunk = added;
@@ -67,6 +87,8 @@ char *fl_arena_copy(fl_arena *arena, const void *data, size_t size_bytes) {
 }
 
 void fl_arena_reset(fl_arena *arena) {
+    let_go(arena, arena->reserved_bytes);
+    arena->reserved_bytes = 0;
     chunk *only = arena->chunk;
     if (!only)
         return;
@@ -88,5 +110,6 @@ void fl_arena_free(fl_arena *arena) {
         fl_free_block(next, freed.size_bytes);
         next = freed.older;
     }
-    *arena = (fl_arena){0};
+    let_go(arena, arena->held_bytes);
+    *arena = (fl_arena){.budget = arena->budget, .may_wait = arena->may_wait};
 }

@@ -50,7 +50,12 @@ static fl_status try_fallback(fl_status status, bool is_known_format, fl_image *
         return status;
     fl_image decoded = {0};
     fl_error cause = {0};
+    /* Its formats are hardly compressed, and it holds a few copies. It may hold the GIL too. */
+    fl_arena_reserve(arena, 3 * encoded.size);
+    bool may_wait = arena->may_wait;
+    arena->may_wait = false;
     fl_status fallback_status = fallback(&decoded, encoded, options, arena, &cause);
+    arena->may_wait = may_wait;
     if (fallback_status == FL_OK) {
         *image = decoded;
         image->route = FL_ROUTE_FALLBACK;

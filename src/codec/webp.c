@@ -51,6 +51,10 @@ static fl_status decode_frame(const WebPIterator *frame, fl_raster *raster, fl_a
     WebPDecoderConfig config;
     if (!WebPInitDecoderConfig(&config))
         return fl_fail(err, FL_ERR_UNSUPPORTED, "libwebp is not the version that was built for");
+    bool is_lossless = fl_bytes_hold((fl_bytes){frame->fragment.bytes, frame->fragment.size}, 0,
+                                     FL_LITERAL("VP8L"));
+    if (is_lossless) /* libwebp then holds the whole frame once more */
+        fl_arena_reserve(arena, (size_t)frame->width * (size_t)frame->height * 4);
     size_t offset = (size_t)frame->y_offset * row_bytes + (size_t)frame->x_offset * pixel_bytes;
     config.output.colorspace = raster->kind == FL_RASTER_RGBA ? MODE_RGBA : MODE_RGB;
     config.output.is_external_memory = 1;

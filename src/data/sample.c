@@ -87,6 +87,104 @@ void fl_sample_remove(fl_sample *sample, const char *name) {
     memmove(field, field + 1, (size_t)(sample->fields + sample->count - field) * sizeof *field);
 }
 
+bool fl_same_chunk(fl_chunk_key a, fl_chunk_key b) {
+    return a.number == b.number && a.owner == b.owner && a.type == b.type;
+}
+
+static fl_status add_chunk_use(fl_sample *sample, fl_chunk_use use, fl_error *err) {
+    fl_chunk_use **link = &sample->chunks;
+    for (; *link; link = &(*link)->next)
+        if (fl_same_chunk((*link)->key, use.key))
+            return FL_OK;
+    *link = fl_arena_alloc(sample->arena, 1, sizeof use);
+    if (!*link)
+        return fl_fail_memory(err);
+    use.next = NULL;
+    **link = use;
+    return FL_OK;
+}
+
+fl_status fl_sample_request_chunk(fl_sample *sample, fl_chunk_key key, size_t expected_bytes,
+                                  fl_error *err) {
+    return add_chunk_use(sample, (fl_chunk_use){.key = key, .expected_bytes = expected_bytes}, err);
+}
+
+const void *fl_sample_chunk(const fl_sample *sample, fl_chunk_key key) {
+    for (const fl_chunk_use *use = sample->chunks; use; use = use->next)
+        if (use->is_ready && fl_same_chunk(use->key, key))
+            return use->decoded;
+    return NULL;
+}
+
+bool fl_sample_needs_reads(const fl_sample *sample) {
+    for (size_t i = 0; i < sample->count; i++)
+        if (sample->fields[i].extent.uri)
+            return true;
+    for (const fl_chunk_use *use = sample->chunks; use; use = use->next)
+        if (!use->is_ready)
+            return true;
+    return false;
+}
+
+typedef struct fl_thread_state {
+    struct fl_thread_state *next;
+    const void *owner;
+    void (*release)(void *state);
+    void *state;
+} thread_state;
+
+void **fl_sample_thread_state(fl_sample *sample, const void *owner, void (*release)(void *state)) {
+    if (!sample->thread_states)
+        return NULL;
+    thread_state **link = &sample->thread_states->first;
+    while (*link && (*link)->owner != owner)
+        link = &(*link)->next;
+    if (!*link)
+        *link = fl_clone(&(thread_state){.owner = owner, .release = release}, 1, sizeof **link);
+    return *link ? &(*link)->state : NULL;
+}
+
+void fl_thread_states_free(fl_thread_states *states) {
+    while (states->first) {
+        thread_state *freed = states->first;
+        states->first = freed->next;
+        if (freed->state)
+            freed->release(freed->state);
+        fl_free(freed);
+    }
+}
+
+/* False if memory ran out. */
+static bool copy_text(fl_arena *arena, const char **text) {
+    return !*text || (*text = fl_arena_copy(arena, *text, strlen(*text)));
+}
+
+fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err) {
+    fl_arena *arena = copy->arena;
+    *copy = *sample;
+    copy->arena = arena;
+    copy->count = copy->capacity = 0;
+    copy->chunks = NULL;
+    copy->places = NULL;
+    copy->shared_sizes = NULL; /* together() never spans two rounds */
+    if (sample->stated_size)
+        copy->stated_size =
+            (const void *)fl_arena_copy(arena, sample->stated_size, sizeof(fl_stated_size));
+    if (!copy_text(arena, &copy->key) || (sample->stated_size && !copy->stated_size))
+        return fl_fail_memory(err);
+    for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++) {
+        fl_field own = {.name = field->name, .value = field->value, .extent = field->extent};
+        own.value.data = fl_arena_copy(arena, own.value.data, own.value.size_bytes);
+        if (!own.value.data || !copy_text(arena, &own.name) || !copy_text(arena, &own.extent.uri))
+            return fl_fail_memory(err);
+        FL_TRY(fl_sample_append(copy, own.name, own.value, err));
+        copy->fields[copy->count - 1] = own;
+    }
+    for (const fl_chunk_use *use = sample->chunks; use; use = use->next)
+        FL_TRY(add_chunk_use(copy, *use, err));
+    return FL_OK;
+}
+
 typedef struct owned_sample {
     fl_sample sample;
     fl_arena arena;

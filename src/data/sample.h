@@ -1,5 +1,10 @@
 /* A sample on its way through a pipeline. It owns nothing: all its memory is in an arena, in its
- * source or in its batch. */
+ * source, in a shared chunk or in its batch.
+ *
+ * Reads are planned. A source or an operation does no I/O: it adds extents and asks for chunks, as
+ * its row and its draws call for, and the engine has them ready by the time it next runs. If it
+ * then finds that it needs more, it asks again and returns FL_PENDING, and is called for another
+ * round. */
 #ifndef FL_DATA_SAMPLE_H
 #define FL_DATA_SAMPLE_H
 
@@ -21,6 +26,43 @@ typedef struct fl_stated_size {
     const char *file; /* of the annotations */
 } fl_stated_size;
 
+#define FL_MAX_ROUNDS 64
+
+/* Stored data that many samples come from, such as a column of a row group. A loader decodes a
+ * chunk once, on a compute thread, and keeps it for as long as its memory limit allows. */
+typedef struct fl_chunk_type {
+    /* Appends the chunk's extents to an empty sample. It does no I/O. */
+    fl_status (*plan)(const void *owner, uint64_t number, fl_sample *stored, fl_error *err);
+    /* The result may not point into `stored`. Many threads will read it at once. */
+    fl_status (*decode)(const void *owner, uint64_t number, const fl_sample *stored, void **decoded,
+                        size_t *size_bytes, fl_error *err);
+    void (*release)(const void *owner, void *decoded);
+} fl_chunk_type;
+
+typedef struct fl_chunk_key {
+    const fl_chunk_type *type;
+    const void *owner; /* the table or the operation */
+    uint64_t number;
+} fl_chunk_key;
+
+/* A chunk that one sample has asked for. */
+typedef struct fl_chunk_use {
+    struct fl_chunk_use *next;
+    fl_chunk_key key;
+    size_t expected_bytes;
+    bool is_ready;
+    bool is_own; /* it was decoded for this sample alone */
+    void *decoded;
+    struct fl_chunk *shared; /* the engine's, or NULL */
+} fl_chunk_use;
+
+/* What sources and operations keep on one thread. A zeroed struct has nothing. */
+typedef struct fl_thread_states {
+    struct fl_thread_state *first;
+} fl_thread_states;
+
+void fl_thread_states_free(fl_thread_states *states);
+
 struct fl_sample {
     fl_arena *arena;
     fl_field *fields;
@@ -30,13 +72,18 @@ struct fl_sample {
     const char *key;                     /* a path or member name for errors, or NULL */
     size_t done_steps;                   /* of its plan */
     bool is_irregular;                   /* as in its source's schema */
-    bool is_unpacked;                    /* by its table's `load` already */
+    bool is_unpacked;                    /* it has its source's fields */
     bool has_draws;                      /* of a step that was not declared random */
     const fl_stated_size *stated_size;   /* or NULL */
     struct fl_shared_size *shared_sizes; /* what the steps of together() have met so far */
     /* For a table's `unpack`, and its `load` if it is mapped: where each field of its schema
      * belongs in the batch. Or NULL. */
     void *const *places;
+    /* Of its seed, epoch and position. A source that draws hashes its own name into this. */
+    uint64_t random_key;
+    int32_t round; /* how often the source or the operation at work has returned FL_PENDING */
+    fl_chunk_use *chunks;
+    fl_thread_states *thread_states; /* NULL while reads are being planned */
 };
 
 fl_field *fl_sample_find(const fl_sample *sample, const char *name);
@@ -47,6 +94,25 @@ fl_status fl_sample_append(fl_sample *sample, const char *name, fl_value value, 
 fl_status fl_sample_append_extent(fl_sample *sample, const char *name, fl_extent extent,
                                   fl_error *err);
 fl_status fl_sample_put(fl_sample *sample, const char *name, fl_value value, fl_error *err);
+
+/* Asks for a chunk. `expected_bytes` is about what it takes, stored and decoded together. */
+fl_status fl_sample_request_chunk(fl_sample *sample, fl_chunk_key key, size_t expected_bytes,
+                                  fl_error *err);
+/* What `decode` made of a chunk that was asked for in an earlier round, or else NULL. Fields may
+ * point into it. */
+const void *fl_sample_chunk(const fl_sample *sample, fl_chunk_key key);
+bool fl_same_chunk(fl_chunk_key a, fl_chunk_key b);
+/* Whether an extent or a chunk has yet to be read. */
+bool fl_sample_needs_reads(const fl_sample *sample);
+
+/* Where `owner` keeps what it reuses on this thread, such as a decoder. It starts as NULL, and is
+ * given to `release` in the end. No result may depend on it, and the next round may run on another
+ * thread. NULL if memory ran out, or while reads are being planned. */
+void **fl_sample_thread_state(fl_sample *sample, const void *owner, void (*release)(void *state));
+
+/* Copies a sample in progress into the arena of `copy`, so that another thread can go on with it.
+ */
+fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err);
 
 /* Fails with a message that lists the fields that do exist. */
 fl_status fl_sample_fail_missing(const fl_sample *sample, const char *name, fl_error *err);

@@ -136,13 +136,11 @@ static fl_status judge_all_whole(judge *self, int32_t threads, fl_error *err) {
 
 static fl_status check_no_draws(const fl_dataset *data, fl_error *err) {
     for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++)
-        for (size_t i = 0; i < plan->step_count; i++)
-            if (plan->steps[i].op->is_random)
-                return fl_fail(
-                    err, FL_ERR_ARGUMENT,
-                    "filter runs once on a table, and cannot follow %s, which is random; "
-                    "put it before that step",
-                    plan->steps[i].op->name);
+        if (fl_plan_first_random(plan))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "filter runs once on a table, and cannot follow %s, which is random; "
+                           "put it before that step",
+                           fl_plan_first_random(plan));
     return FL_OK;
 }
 

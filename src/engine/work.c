@@ -42,7 +42,7 @@ static fl_status load(const fl_recipe *recipe, const fl_ticket *ticket, const in
     if (batch && plan->table->is_mapped)
         fl_meter_enter(batch->meter, FL_STAGE_READ);
     fl_mapped_defer(batch ? batch->checks : NULL);
-    fl_status status = fl_plan_load_into(plan, id, batch ? &batch->place : NULL, sample, err);
+    fl_status status = fl_plan_start(plan, id, ticket, batch ? &batch->place : NULL, sample, err);
     fl_mapped_defer(NULL);
     FL_TRY(status);
     const fl_order *order = recipe->data->order;

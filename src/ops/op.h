@@ -73,6 +73,11 @@ typedef struct fl_op_type {
     fl_status (*open)(const fl_op *op, fl_sample *sample, fl_view *view, fl_error *err);
     fl_status (*adjust)(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err);
     fl_status (*apply_batch)(const fl_op *op, fl_batch_call *call, fl_error *err);
+    /* With `apply`, which may ask for further rounds, as data/sample.h says. Where no other work
+     * comes between the source and this operation, it is called before the first read, and may put
+     * the extents that it needs in place of a whole file's. It may look things up in the cache. */
+    fl_status (*plan_reads)(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                            fl_error *err);
     /* With `apply`, for an operation that remembers its results: fills in an empty sample as it
      * would be after this step, so that nothing is read. False leaves it empty. It never waits. */
     bool (*recall)(const fl_op *op, int64_t row, fl_sample *sample);

@@ -1,8 +1,8 @@
 /* Making datasets from sources and steps. */
 #include "pipeline/dataset.h"
 
-#include "io/fetch.h"
 #include "order/schedule.h"
+#include "pipeline/reads.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -325,11 +325,9 @@ fl_status fl_dataset_compute(const fl_dataset *data, const fl_ticket *ticket, fl
     int64_t id = fl_dataset_id(data, ticket->row);
     const fl_plan *plan = fl_dataset_plan(data, id);
 
-    fl_status status = fl_plan_load(plan, id, &sample, err);
+    fl_status status = fl_plan_start(plan, id, ticket, NULL, &sample, err);
     if (status == FL_OK)
-        status = fl_fetch_sample(&sample, true, &meter.counters.io, err);
-    if (status == FL_OK)
-        status = fl_plan_run(plan, ticket, &sample, &(fl_place){0}, &(fl_tools){&meter, NULL}, err);
+        status = fl_plan_compute(plan, ticket, &sample, &(fl_tools){&meter, NULL}, err);
     /* The copy lets the sample outlive the dataset. */
     if (status == FL_OK)
         status = copy_fields(&sample, out, err);

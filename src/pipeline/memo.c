@@ -34,12 +34,11 @@ static fl_status check_plan(const fl_plan *plan, fl_error *err) {
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "cache: a stream has no rows to keep. Read uncompressed shards as a table, "
                        "with index= if they are remote");
-    for (size_t i = 0; i < plan->step_count; i++)
-        if (plan->steps[i].op->is_random)
-            return fl_fail(err, FL_ERR_ARGUMENT,
-                           "cache: %s is random, and every epoch would repeat its first draws; put "
-                           "cache() before it",
-                           plan->steps[i].op->name);
+    if (fl_plan_first_random(plan))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "cache: %s is random, and every epoch would repeat its first draws; put "
+                       "cache() before it",
+                       fl_plan_first_random(plan));
     if (awaits_resize(plan))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "cache: with dct_scaling, the pixels depend on the resize that follows; put "

@@ -18,6 +18,10 @@ static void fuse(fl_plan *plan) {
     while (has_fields && plan->early_count < count &&
            steps[plan->early_count].op->type->only_moves_fields)
         plan->early_count++;
+    plan->planning_count = plan->early_count;
+    while (has_fields && plan->planning_count < count &&
+           steps[plan->planning_count].op->type->plan_reads)
+        plan->planning_count++;
 
     for (size_t first = 0, end; first < count; first = end) {
         end = first + 1;
@@ -90,6 +94,15 @@ void fl_plan_free(fl_plan *plan) {
     fl_table_release(plan->table);
 }
 
+const char *fl_plan_first_random(const fl_plan *plan) {
+    if (plan->table->is_random)
+        return plan->table->ops->name;
+    for (size_t i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].op->is_random)
+            return plan->steps[i].op->name;
+    return NULL;
+}
+
 /* NULL unless the table's fields all have their places, and no step comes between. */
 static void *const *find_places(const fl_plan *plan, const fl_place *place, fl_arena *arena) {
     const fl_schema *schema = &plan->table->schema;
@@ -105,20 +118,19 @@ static void *const *find_places(const fl_plan *plan, const fl_place *place, fl_a
     return places;
 }
 
-fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err) {
-    return fl_plan_load_into(plan, id, NULL, sample, err);
-}
-
-fl_status fl_plan_load_into(const fl_plan *plan, int64_t id, const fl_place *place,
-                            fl_sample *sample, fl_error *err) {
-    *sample = (fl_sample){
-        .arena = sample->arena, .id = id, .is_irregular = plan->table->schema.is_irregular};
+static fl_status load(const fl_plan *plan, int64_t id, uint64_t random_key, const fl_place *place,
+                      fl_sample *sample, fl_error *err) {
+    *sample = (fl_sample){.arena = sample->arena,
+                          .id = id,
+                          .is_irregular = plan->table->schema.is_irregular,
+                          .random_key = random_key};
     if (plan->table->ops->stream)
         return FL_OK;
     for (size_t done = plan->step_count; plan->recalls && done > 0; done--) {
         const fl_op *op = plan->steps[done - 1].op;
         if (op->type->recall && op->type->recall(op, id - plan->first_id, sample)) {
             sample->done_steps = done;
+            sample->is_unpacked = true;
             return FL_OK;
         }
     }
@@ -130,8 +142,32 @@ fl_status fl_plan_load_into(const fl_plan *plan, int64_t id, const fl_place *pla
     return FL_OK;
 }
 
+fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err) {
+    return load(plan, id, 0, NULL, sample, err);
+}
+
+static fl_op_call call_of(const fl_step *step, const fl_ticket *ticket, int64_t row,
+                          const fl_tools *tools) {
+    return (fl_op_call){
+        {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, step->key)},
+        tools,
+        row,
+        ticket->record && ticket->record->is_unjudged};
+}
+
+fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
+                        const fl_place *place, fl_sample *sample, fl_error *err) {
+    FL_TRY(load(plan, id, ticket->random_key, place, sample, err));
+    for (size_t i = FL_MAX(plan->early_count, sample->done_steps); i < plan->planning_count; i++) {
+        const fl_op *op = plan->steps[i].op;
+        fl_op_call call = call_of(&plan->steps[i], ticket, id - plan->first_id, NULL);
+        FL_TRY(fl_name_failure(op, op->type->plan_reads(op, sample, &call, err), err));
+    }
+    return FL_OK;
+}
+
 fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err) {
-    if (status != FL_OK)
+    if (status > FL_PENDING)
         fl_error_prefix(err, "%s: ", op->name);
     return status;
 }
@@ -143,38 +179,55 @@ const fl_target *fl_find_target(const fl_target *targets, size_t count, const ch
     return NULL;
 }
 
+/* Passes on the status of a source or an operation, which may have asked for another round. */
+static fl_status count_round(fl_sample *sample, fl_status status, fl_error *err) {
+    sample->round = status == FL_PENDING ? sample->round + 1 : 0;
+    return sample->round < FL_MAX_ROUNDS
+               ? status
+               : fl_fail(err, FL_ERR_LIMIT, "it needs more than %d rounds of reads", FL_MAX_ROUNDS);
+}
+
+/* Turns what was read into the source's fields. */
+static fl_status unpack(const fl_plan *plan, const fl_record *record, fl_sample *sample,
+                        const fl_place *place, fl_meter *meter, fl_error *err) {
+    const fl_table *table = plan->table;
+    int64_t row = sample->id - plan->first_id;
+    if (!table->ops->stream && !table->ops->unpack)
+        return FL_OK;
+    fl_meter_enter(meter, FL_STAGE_READ);
+    if (!table->ops->stream) {
+        sample->places = find_places(plan, place, sample->arena);
+        return table->ops->unpack(table, row, sample, err);
+    }
+    fl_record_place at = {.number = row & ((INT64_C(1) << FL_RECORD_BITS) - 1),
+                          .offset = record->offset,
+                          .blanks = record->after.blanks};
+    return table->ops->stream->parse(table, (size_t)(row >> FL_RECORD_BITS), at,
+                                     (fl_bytes){record->data, record->size_bytes}, sample, err);
+}
+
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_tools *tools, fl_error *err) {
-    int64_t row = sample->id - plan->first_id;
-    const fl_record *record = ticket->record;
-    if (plan->table->ops->stream) {
-        fl_meter_enter(tools->meter, FL_STAGE_READ);
-        fl_record_place at = {.number = row & ((INT64_C(1) << FL_RECORD_BITS) - 1),
-                              .offset = record->offset,
-                              .blanks = record->after.blanks};
-        FL_TRY(plan->table->ops->stream->parse(plan->table, (size_t)(row >> FL_RECORD_BITS), at,
-                                               (fl_bytes){record->data, record->size_bytes}, sample,
-                                               err));
-    } else if (plan->table->ops->unpack && !sample->done_steps && !sample->is_unpacked) {
-        fl_meter_enter(tools->meter, FL_STAGE_READ);
-        sample->places = find_places(plan, place, sample->arena);
-        FL_TRY(plan->table->ops->unpack(plan->table, row, sample, err));
-    }
-    for (size_t i = FL_MAX(plan->early_count, sample->done_steps); i < plan->step_count;) {
-        const fl_step *step = &plan->steps[i];
-        if (step->fused_count) {
-            FL_TRY(fl_run_fused(plan, step, ticket, sample, place, tools, err));
-            i += step->fused_count;
-            continue;
-        }
+    if (!sample->is_unpacked)
+        FL_TRY(count_round(sample, unpack(plan, ticket->record, sample, place, tools->meter, err),
+                           err));
+    sample->is_unpacked = true;
+    sample->done_steps = FL_MAX(plan->early_count, sample->done_steps);
+    while (sample->done_steps < plan->step_count) {
+        const fl_step *step = &plan->steps[sample->done_steps];
         const fl_op *op = step->op;
-        fl_op_call call = {
-            {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, step->key)},
-            tools,
-            row,
-            record && record->is_unjudged};
-        FL_TRY(fl_name_failure(op, op->type->apply(op, sample, &call, err), err));
-        i++;
+        if (step->fused_count) {
+            /* Decoders take much memory, and hold no lock while they ask for it. */
+            sample->arena->may_wait = true;
+            fl_status status = fl_run_fused(plan, step, ticket, sample, place, tools, err);
+            sample->arena->may_wait = false;
+            FL_TRY(status);
+        } else {
+            fl_op_call call = call_of(step, ticket, sample->id - plan->first_id, tools);
+            fl_status status = op->type->apply(op, sample, &call, err);
+            FL_TRY(fl_name_failure(op, count_round(sample, status, err), err));
+        }
+        sample->done_steps += FL_MAX(step->fused_count, 1);
     }
     return FL_OK;
 }

@@ -25,6 +25,7 @@ typedef struct fl_plan {
     fl_step *steps;
     size_t step_count;
     size_t early_count;     /* the steps that run before the fetch */
+    size_t planning_count;  /* those, and the steps after them that plan reads */
     size_t filtering_count; /* the steps up to a stream's last filter */
     bool recalls;           /* a step remembers its results */
     fl_schema schema;       /* after the last step */
@@ -55,13 +56,21 @@ typedef struct fl_place {
 fl_status fl_plan_of_table(fl_plan *plan, fl_table *table, fl_error *err);
 fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_error *err);
 void fl_plan_free(fl_plan *plan);
+/* The name of the source or the first operation that draws, or NULL. */
+const char *fl_plan_first_random(const fl_plan *plan);
 
-/* Starts a sample whose arena is set. It does no I/O. */
+/* Starts a sample whose arena is set, with its source's fields as they are before any read. */
 fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err);
-/* The same, but a mapped file's row may be copied straight to `place`, unless that is NULL. */
-fl_status fl_plan_load_into(const fl_plan *plan, int64_t id, const fl_place *place,
-                            fl_sample *sample, fl_error *err);
-/* Takes a fetched sample, or the ticket's record, through the steps. FL_END if a filter drops it.
+/* The same for the sample of a ticket, with the reads that its draws call for. A mapped file's row
+ * may be copied straight to `place`, unless that is NULL. */
+fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
+                        const fl_place *place, fl_sample *sample, fl_error *err);
+/* Whether starting a sample looks into the cache folder. Otherwise it does no I/O. */
+static inline bool fl_plan_start_may_wait(const fl_plan *plan) {
+    return plan->recalls || plan->planning_count > plan->early_count;
+}
+/* Takes a sample whose reads are done, or the ticket's record, through the steps. FL_END if a
+ * filter drops it. FL_PENDING if it needs more reads, after which this goes on where it stopped.
  * Images that can are written straight into `place`. */
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_tools *tools, fl_error *err);

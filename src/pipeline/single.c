@@ -1,6 +1,6 @@
 #include "pipeline/single.h"
 
-#include "io/fetch.h"
+#include "pipeline/reads.h"
 
 static void close_table(fl_table *table) {
     (void)table;
@@ -34,10 +34,8 @@ fl_status fl_dataset_apply(const fl_dataset *blank, const fl_value *image, const
             sample, "image", (fl_extent){.uri = path, .size_bytes = FL_WHOLE_OBJECT}, err);
     }
     if (status == FL_OK)
-        status = fl_fetch_sample(sample, true, &meter.counters.io, err);
-    if (status == FL_OK)
-        status = fl_plan_run(blank->plans, &ticket, sample, &(fl_place){0},
-                             &(fl_tools){&meter, entry_points}, err);
+        status =
+            fl_plan_compute(blank->plans, &ticket, sample, &(fl_tools){&meter, entry_points}, err);
     if (status != FL_OK)
         fl_blame(err, &ticket, 0, path, fl_meter_stage(&meter));
     return status;

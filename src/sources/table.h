@@ -71,7 +71,8 @@ typedef struct fl_stream_ops {
 typedef struct fl_table_ops {
     const char *name;
     /* Appends the row's fields to an empty sample, in the schema's order, and sets its key if it
-     * has one. It does no I/O: bytes that lie in storage are appended as extents. */
+     * has one. It does no I/O: bytes that lie in storage are appended as extents, or asked for as
+     * chunks. */
     fl_status (*load)(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err);
     /* Frees what the format added to a table, which may be half-built, but not the struct itself.
      */
@@ -80,7 +81,7 @@ typedef struct fl_table_ops {
     /* The rest may be NULL. */
     /* For a format whose `load` gives stored records, not fields: after the fetch, this turns the
      * sample into the schema's fields. Such fields have no `source_index`, unless `load` gives
-     * them too, at that index. */
+     * them too, at that index. It may ask for another round of reads, as data/sample.h says. */
     fl_status (*unpack)(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err);
     /* The first dimension of the schema's field `index`, from the index alone, or -1. */
     int64_t (*measure)(const fl_table *table, int64_t row, size_t index);
@@ -96,6 +97,7 @@ struct fl_table {
     size_t class_count;
     const char *location; /* for explain(), or NULL; the format owns it */
     bool is_mapped;       /* `load` may copy from a mapped file, and so has a use for `places` */
+    bool is_random;       /* what a row gives depends on the sample's `random_key` */
     size_t index_bytes;   /* the memory that the index takes, mapped or allocated */
     /* Tells one set of rows from another, wherever they lie. Saved states hold it, so the way that
      * a format computes it can never change. */
