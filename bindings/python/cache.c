@@ -41,7 +41,7 @@ static PyObject *cache_tiers(PyObject *module, PyObject *args) {
     if ((list ? fl_tiers_create(list, &tiers, &error) : fl_depot_tiers(&tiers, &error)) != FL_OK)
         return fl_py_raise(&error);
     PyObject *folders = PyList_New(0);
-    for (const fl_shelf *each = tiers->shelves; folders && each < tiers->shelves + tiers->count;
+    for (const fl_disk_tier *each = tiers->disks; folders && each < tiers->disks + tiers->count;
          each++)
         folders = append(folders, Py_BuildValue("NKN", PyUnicode_DecodeFSDefault(each->folder.root),
                                                 (unsigned long long)each->folder.limit_bytes,

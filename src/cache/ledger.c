@@ -241,7 +241,7 @@ void fl_ledger_sweep(const fl_cache_folder *folder, int fd, fl_ledger *ledger, i
     uint64_t added_bytes = line->used_bytes - FL_MIN(line->used_bytes, booked_bytes);
     line->used_bytes = found.used_bytes - FL_MIN(found.used_bytes, found.freed_bytes) + added_bytes;
     line->oldest_use_ns = found.oldest_use_ns;
-    fl_watch_evicted(&ledger->watch, found.freed_bytes);
+    fl_epoch_tracker_evicted(&ledger->epochs, found.freed_bytes);
     fl_ledger_end(fd, ledger);
 }
 

@@ -4,7 +4,7 @@
 #define FL_CACHE_LEDGER_H
 
 #include "cache/blocks.h"
-#include "cache/watch.h"
+#include "cache/epoch_tracker.h"
 
 #define FL_LEDGER_FILE "accounts.fl-ledger"
 /* A plain copy is not evicted for this long after its path was given out. */
@@ -14,7 +14,7 @@
 typedef struct fl_ledger {
     char magic[8]; /* "FLTIER" */
     uint64_t format_version;
-    fl_watch watch;
+    fl_epoch_tracker epochs;
     uint64_t trims; /* how often the rest of the cache has taken room back */
     struct fl_ledger_line {
         uint64_t used_bytes;

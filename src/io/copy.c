@@ -150,25 +150,25 @@ static fl_status fill_draft(job *self, int fd, uint64_t *sums, fl_error *err) {
     return status == FL_OK && self->os_error ? FL_END : status;
 }
 
-static fl_status write_copy(job *self, fl_shelf *shelf, const fl_cache_draft *draft, bool is_loan,
-                            fl_error *err) {
+static fl_status write_copy(job *self, fl_disk_tier *disk, const fl_cache_draft *draft,
+                            bool is_loan, fl_error *err) {
     fl_hash128 id = self->filed.id;
     uint64_t pages = fl_page_count(self->filed.revision.size_bytes), freed_bytes = 0;
     uint64_t cost_bytes = (pages + fl_page_count(pages * sizeof(uint64_t)) + 1) * FL_PAGE_BYTES;
     if (is_loan)
-        fl_shelf_adjust(shelf, id, (int64_t)cost_bytes);
-    else if (!fl_shelf_reserve(shelf, id, FL_MAX_OBJECT_BYTES, cost_bytes))
+        fl_disk_tier_adjust(disk, id, (int64_t)cost_bytes);
+    else if (!fl_disk_tier_reserve(disk, id, FL_MAX_OBJECT_BYTES, cost_bytes))
         return FL_END;
     uint64_t *sums = fl_alloc(pages, sizeof *sums);
     fl_status status = sums ? fill_draft(self, draft->fd, sums, err) : fl_fail_memory(err);
-    fl_blocks_copy_path(&shelf->folder, id, self->extension, self->path);
+    fl_blocks_copy_path(&disk->folder, id, self->extension, self->path);
     struct stat info;
     if (status == FL_OK && !is_at(draft->fd, draft->path, &info)) {
         self->os_error = ENOENT;
         status = FL_END;
     }
     /* The sums go first: the next writer can begin as soon as the draft has lost its name. */
-    if (status == FL_OK && (!fl_blocks_point_to_copy(&shelf->folder, &self->filed, self->extension,
+    if (status == FL_OK && (!fl_blocks_point_to_copy(&disk->folder, &self->filed, self->extension,
                                                      sums, &freed_bytes) ||
                             rename(draft->path, self->path) != 0)) {
         self->os_error = errno;
@@ -176,18 +176,18 @@ static fl_status write_copy(job *self, fl_shelf *shelf, const fl_cache_draft *dr
     }
     fl_free(sums);
     if (status == FL_END && !is_loan)
-        fl_shelf_fail(shelf, self->os_error);
-    fl_shelf_adjust(shelf, id, -(int64_t)(freed_bytes + (status == FL_OK ? 0 : cost_bytes)));
+        fl_disk_tier_fail(disk, self->os_error);
+    fl_disk_tier_adjust(disk, id, -(int64_t)(freed_bytes + (status == FL_OK ? 0 : cost_bytes)));
     return status;
 }
 
-/* FL_END if the shelf will not have it. */
-static fl_status make_copy(job *self, fl_shelf *shelf, bool is_loan, fl_error *err) {
+/* FL_END if the disk will not have it. */
+static fl_status make_copy(job *self, fl_disk_tier *disk, bool is_loan, fl_error *err) {
     fl_cache_draft draft;
-    FL_TRY(take_draft(self, &shelf->folder, &draft, err));
-    fl_status status = find_copy(self, &shelf->folder, err);
+    FL_TRY(take_draft(self, &disk->folder, &draft, err));
+    fl_status status = find_copy(self, &disk->folder, err);
     if (status == FL_END)
-        status = write_copy(self, shelf, &draft, is_loan, err);
+        status = write_copy(self, disk, &draft, is_loan, err);
     struct stat info;
     if (is_at(draft.fd, draft.path, &info))
         unlink(draft.path);
@@ -218,10 +218,10 @@ static fl_status lend(job *self, fl_cache_folder folder, fl_error *err) {
     if (status != FL_END)
         return status;
     call_in_loans(&folder);
-    fl_shelf shelf;
-    fl_shelf_init(&shelf, &folder, false);
-    status = make_copy(self, &shelf, true, err);
-    fl_shelf_free(&shelf);
+    fl_disk_tier disk;
+    fl_disk_tier_init(&disk, &folder, false);
+    status = make_copy(self, &disk, true, err);
+    fl_disk_tier_free(&disk);
     return status;
 }
 
@@ -240,12 +240,12 @@ static fl_status provide(job *self, fl_tiers *tiers, fl_error *err) {
     fl_status status = FL_END;
     int keepers = self->edition.revision.tag ? tiers->count : 0;
     for (int i = 0; i < keepers && status == FL_END; i++)
-        status = find_copy(self, &tiers->shelves[i].folder, err);
+        status = find_copy(self, &tiers->disks[i].folder, err);
     /* From the slowest, as that is the tier that most processes share. */
     for (int i = keepers - 1; i >= 0 && status == FL_END; i--)
-        status = make_copy(self, &tiers->shelves[i], false, err);
+        status = make_copy(self, &tiers->disks[i], false, err);
     for (int i = 0; i < tiers->count && status == FL_END; i++)
-        status = lend(self, tiers->shelves[i].folder, err);
+        status = lend(self, tiers->disks[i].folder, err);
     fl_cache_folder folder;
     if (status == FL_END && find_last_resort(&folder))
         status = lend(self, folder, err);

@@ -1,6 +1,6 @@
 /* The input is a script that uses a folder tier and damages its files in between. Whatever it does,
  * a read must give the object's own bytes at that revision, or miss. */
-#include "io/tiers/shelf.h"
+#include "io/tiers/disk_tier.h"
 #include "support/cache_sandbox.h"
 
 #include <stdlib.h>
@@ -19,16 +19,16 @@ static uint32_t take(fl_bytes *script, int byte_count) {
     return value;
 }
 
-static void use(fl_shelf *shelf, const fl_edition *edition, bool stores, fl_bytes *script) {
+static void use(fl_disk_tier *disk, const fl_edition *edition, bool stores, fl_bytes *script) {
     static uint8_t content[OBJECT_BYTES], found[OBJECT_BYTES];
     sandbox_fill(edition->id.low + edition->revision.tag, content, OBJECT_BYTES);
     uint64_t begin = take(script, 2) % OBJECT_BYTES;
     uint64_t end = begin + 1 + take(script, 2) % (OBJECT_BYTES - begin);
     if (stores)
-        fl_shelf_store(shelf, edition, begin, (fl_bytes){content + begin, end - begin});
+        fl_disk_tier_store(disk, edition, begin, (fl_bytes){content + begin, end - begin});
     fl_pages pages;
     fl_pages_init(&pages, begin, end, found);
-    fl_shelf_read(shelf, edition, &pages, 1, stores || begin % 2);
+    fl_disk_tier_read(disk, edition, &pages, 1, stores || begin % 2);
     for (size_t i = 0; i < pages.count; i++) {
         uint64_t offset = (pages.first + i) * FL_PAGE_BYTES;
         if (pages.places[i] == 1 && memcmp(found + i * FL_PAGE_BYTES, content + offset,
@@ -67,15 +67,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
     fl_cache_locate(FL_BLOCKS_KIND, &folder);
     folder.has_limit = true;
     folder.limit_bytes = UINT64_C(3) * OBJECT_BYTES;
-    fl_shelf shelf;
-    fl_shelf_init(&shelf, &folder, false);
+    fl_disk_tier disk;
+    fl_disk_tier_init(&disk, &folder, false);
     fl_bytes script = {data, size_bytes};
     for (int calls = 0; script.size && calls < MOST_CALLS; calls++) {
         uint32_t command = take(&script, 1), action = command / 8 % 5;
         fl_edition edition = {sandbox_key(command % 4), {OBJECT_BYTES, 1 + command / 4 % 2}};
         char path[FL_CACHE_PATH_BYTES];
         if (action < 2) {
-            use(&shelf, &edition, action == 0, &script);
+            use(&disk, &edition, action == 0, &script);
         } else if (action == 2) {
             fl_blocks_path(&folder, edition.id, FL_BLOCKS_FILE, path);
             damage(path, 56, &script);
@@ -86,7 +86,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
             fl_ledger_trim(&folder, take(&script, 2));
         }
     }
-    fl_shelf_free(&shelf);
+    fl_disk_tier_free(&disk);
     sandbox_wipe();
     return 0;
 }

@@ -2,7 +2,7 @@
 #ifdef FL_HAVE_REMOTE
 
 #include "base/interrupt.h"
-#include "cache/watch.h"
+#include "cache/epoch_tracker.h"
 #include "io/providers/keys.h"
 #include "io/providers/remote.h"
 #include "io/providers/sign.h"

@@ -6,8 +6,8 @@
  *     the names, each with a zero after it */
 #include "io/providers/remote.h"
 
+#include "cache/epoch_tracker.h"
 #include "cache/turn.h"
-#include "cache/watch.h"
 #include "io/providers/uri.h"
 
 #include <string.h>

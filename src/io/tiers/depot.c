@@ -68,7 +68,7 @@ void fl_depot_refresh(fl_depot *depot) {
         depot->tiers = made;
         fl_pieces_drop(&depot->pieces, &depot->pieces.resident);
         fl_pieces_drop(&depot->pieces, &depot->pieces.staged);
-        depot->pieces.watch = (fl_watch){0};
+        depot->pieces.epochs = (fl_epoch_tracker){0};
         depot->pieces.is_memory_full = false;
         fl_free(depot->known);
         depot->known = NULL;

@@ -40,7 +40,7 @@ typedef struct fl_load {
     size_t request_count;
 
     int64_t waiting_since_ns;
-    unsigned claims; /* a bit for each shelf */
+    unsigned claims; /* a bit for each disk */
     fl_pages pages;
     char uri[];
 } fl_load;
@@ -62,22 +62,22 @@ static int shelf_count(const fl_load *load) {
 static void unclaim(fl_load *load) {
     for (int i = 0; i < load->tiers->count; i++)
         if (load->claims >> i & 1)
-            fl_shelf_unclaim(&load->tiers->shelves[i], load->slip.edition.id, load->pages.first,
-                             load->pages.count);
+            fl_disk_tier_unclaim(&load->tiers->disks[i], load->slip.edition.id, load->pages.first,
+                                 load->pages.count);
     load->claims = 0;
 }
 
-/* All or none, so nobody holds one claim while waiting for another. A shelf that will not take the
+/* All or none, so nobody holds one claim while waiting for another. A disk that will not take the
  * pages is no reason to wait. */
 static bool claim(fl_load *load) {
     int64_t patience_ns = PATIENCE_NS + PATIENCE_PER_PAGE_NS * (int64_t)load->pages.count;
-    bool is_tired = load->waiting_since_ns && fl_now_ns() - load->waiting_since_ns > patience_ns;
+    bool force = load->waiting_since_ns && fl_now_ns() - load->waiting_since_ns > patience_ns;
     for (int i = 0; i < shelf_count(load) && !load->slip.is_transient; i++) {
-        fl_shelf *shelf = &load->tiers->shelves[i];
-        if (shelf->is_full)
+        fl_disk_tier *disk = &load->tiers->disks[i];
+        if (disk->is_full)
             continue;
-        if (!fl_shelf_claim(shelf, load->slip.edition.id, load->pages.first, load->pages.count,
-                            is_tired)) {
+        if (!fl_disk_tier_claim(disk, load->slip.edition.id, load->pages.first, load->pages.count,
+                                force)) {
             unclaim(load);
             return false;
         }
@@ -99,7 +99,7 @@ static void try_later(fl_load *load) {
 
 /* Landing */
 
-/* Gives each shelf the pages that came from a slower place. True if the first has them all. */
+/* Gives each disk the pages that came from a slower place. True if the first has them all. */
 static bool store(fl_load *load) {
     const fl_order_slip *slip = &load->slip;
     const fl_pages *pages = &load->pages;
@@ -118,7 +118,7 @@ static bool store(fl_load *load) {
             uint64_t end = FL_MIN((pages->first + to) * FL_PAGE_BYTES, slip->end);
             fl_bytes data = {load->piece->data + (begin - slip->begin), end - begin};
             if (slip->is_transient ||
-                !fl_shelf_store(&load->tiers->shelves[i], &slip->edition, begin, data))
+                !fl_disk_tier_store(&load->tiers->disks[i], &slip->edition, begin, data))
                 has_all = false;
         }
         is_near = i ? is_near : has_all;
@@ -315,14 +315,14 @@ static void download(fl_load *load) {
 
 /* The folders */
 
-static void search(fl_load *load, int shelves) {
-    for (int i = 0; i < shelves && load->pages.missing; i++)
-        fl_shelf_read(&load->tiers->shelves[i], &load->slip.edition, &load->pages, i + 1, true);
+static void search(fl_load *load, int disk_count) {
+    for (int i = 0; i < disk_count && load->pages.missing; i++)
+        fl_disk_tier_read(&load->tiers->disks[i], &load->slip.edition, &load->pages, i + 1, true);
 }
 
 static bool is_on_a_shelf(fl_load *load) {
     for (int i = 0; i < load->tiers->count; i++)
-        if (fl_shelf_knows(&load->tiers->shelves[i], load->slip.edition.id))
+        if (fl_disk_tier_has(&load->tiers->disks[i], load->slip.edition.id))
             return true;
     return false;
 }

@@ -85,7 +85,7 @@ static bool has_memory_room(const fl_need *need) {
 /* Rounding a read out to whole pages costs nothing only if they will be kept. */
 static bool will_be_kept(const fl_need *need) {
     for (int i = 0; i < need->tiers->count && need->edition.revision.tag; i++)
-        if (!need->tiers->shelves[i].is_full)
+        if (!need->tiers->disks[i].is_full)
             return true;
     return has_memory_room(need);
 }
@@ -287,7 +287,7 @@ static fl_status read_shelf(fl_need *need, bool may_wait, fl_error *err) {
         fl_pages pages;
         fl_pages_init(&pages, offset, FL_MIN(block_end(offset), need->end),
                       need->buffer + (offset - start));
-        FL_TRY(fl_shelf_read(&need->tiers->shelves[0], &need->edition, &pages, 1, may_wait));
+        FL_TRY(fl_disk_tier_read(&need->tiers->disks[0], &need->edition, &pages, 1, may_wait));
         if (pages.missing)
             return FL_END;
     }

@@ -194,14 +194,14 @@ bool fl_pieces_may_reside(fl_pieces *pieces, uint64_t limit_bytes, uint64_t read
     fl_piece_list *list = &pieces->resident;
     for (fl_piece *each = list->oldest, *next; each; each = next) {
         if (list->size_bytes + size_bytes <= limit_bytes ||
-            each->used_ns >= fl_watch_horizon(&pieces->watch, now_ns))
+            each->used_ns >= fl_epoch_tracker_cutoff(&pieces->epochs, now_ns))
             break;
         next = each->newer;
-        fl_watch_evicted(&pieces->watch, cost_of(each));
+        fl_epoch_tracker_evicted(&pieces->epochs, cost_of(each));
         drop(pieces, each);
     }
     pieces->is_memory_full = list->size_bytes + size_bytes > limit_bytes;
     if (pieces->is_memory_full)
-        fl_watch_refuse(&pieces->watch, read_id, size_bytes, now_ns);
+        fl_epoch_tracker_refuse(&pieces->epochs, read_id, size_bytes, now_ns);
     return !pieces->is_memory_full;
 }

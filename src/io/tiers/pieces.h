@@ -8,7 +8,7 @@
 #define FL_IO_TIERS_PIECES_H
 
 #include "cache/blocks.h"
-#include "cache/watch.h"
+#include "cache/epoch_tracker.h"
 #include "io/tiers/tasks.h"
 
 /* The `block` of a piece whose object's revision is not known yet. */
@@ -71,7 +71,7 @@ typedef struct fl_pieces {
     size_t slot_count, count;
     fl_piece_list staged, resident;
     uint64_t staged_reads;
-    fl_watch watch;
+    fl_epoch_tracker epochs;
     bool is_memory_full;
 } fl_pieces;
 

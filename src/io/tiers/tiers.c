@@ -26,23 +26,23 @@ static char *trim(char *text) {
     return text;
 }
 
-static fl_status add_shelf(fl_tiers *tiers, fl_cache_folder *folder, bool is_cache_folder,
-                           fl_error *err) {
+static fl_status add_disk(fl_tiers *tiers, fl_cache_folder *folder, bool is_cache_folder,
+                          fl_error *err) {
     for (size_t end = strlen(folder->root); end > 1 && folder->root[end - 1] == '/'; end--)
         folder->root[end - 1] = '\0';
     for (int i = 0; i < tiers->count; i++)
-        if (strcmp(tiers->shelves[i].folder.root, folder->root) == 0)
+        if (strcmp(tiers->disks[i].folder.root, folder->root) == 0)
             return fl_fail(err, FL_ERR_ARGUMENT, "%s is named twice", folder->root);
-    if (tiers->count == FL_COUNT(tiers->shelves))
+    if (tiers->count == FL_COUNT(tiers->disks))
         return fl_fail(err, FL_ERR_ARGUMENT, "there can be at most %d folders", tiers->count);
-    fl_shelf_init(&tiers->shelves[tiers->count++], folder, is_cache_folder);
+    fl_disk_tier_init(&tiers->disks[tiers->count++], folder, is_cache_folder);
     return FL_OK;
 }
 
 static fl_status add_tier(fl_tiers *tiers, char *item, bool is_first, fl_error *err) {
     fl_cache_folder folder = {.kind = FL_BLOCKS_KIND, .has_limit = true};
     if (strcmp(item, "default") == 0)
-        return fl_cache_locate(FL_BLOCKS_KIND, &folder) ? add_shelf(tiers, &folder, true, err)
+        return fl_cache_locate(FL_BLOCKS_KIND, &folder) ? add_disk(tiers, &folder, true, err)
                                                         : FL_OK;
     char *equals = strrchr(item, '=');
     if (!equals)
@@ -66,7 +66,7 @@ static fl_status add_tier(fl_tiers *tiers, char *item, bool is_first, fl_error *
     if ((size_t)snprintf(folder.root, sizeof folder.root, "%s%s", is_at_home ? home : "",
                          place + is_at_home) >= sizeof folder.root)
         return fl_fail(err, FL_ERR_ARGUMENT, "the path \"%.200s...\" is too long", place);
-    return add_shelf(tiers, &folder, false, err);
+    return add_disk(tiers, &folder, false, err);
 }
 
 static fl_status add_tiers(fl_tiers *tiers, char *list, fl_error *err) {
@@ -100,6 +100,6 @@ void fl_tiers_release(fl_tiers *tiers) {
     if (!tiers || !fl_unref(&tiers->refs))
         return;
     for (int i = 0; i < tiers->count; i++)
-        fl_shelf_free(&tiers->shelves[i]);
+        fl_disk_tier_free(&tiers->disks[i]);
     fl_free(tiers);
 }

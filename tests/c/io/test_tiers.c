@@ -2,7 +2,7 @@
 #include "io/fetch.h"
 #include "io/pace.h"
 #include "io/store.h"
-#include "io/tiers/shelf.h"
+#include "io/tiers/disk_tier.h"
 #include "local/file.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
@@ -25,36 +25,37 @@ enum {
 };
 
 static uint8_t content[SHARD_BYTES];
-static fl_shelf shelf;
+static fl_disk_tier disk;
 
 static int enter(void **state) {
     fl_cache_folder folder;
     if (sandbox_enter(state) || !fl_cache_locate(FL_BLOCKS_KIND, &folder))
         return 1;
-    fl_shelf_init(&shelf, &folder, true);
+    fl_disk_tier_init(&disk, &folder, true);
     return fl_cache_set_tiers("default", NULL);
 }
 
 static int leave(void **state) {
-    fl_shelf_free(&shelf);
+    fl_disk_tier_free(&disk);
     return sandbox_leave(state);
 }
 
 static void set_limit(const char *limit) {
     setenv("FEEDLINE_CACHE_LIMIT", limit, 1);
-    fl_cache_locate(FL_BLOCKS_KIND, &shelf.folder);
+    fl_cache_locate(FL_BLOCKS_KIND, &disk.folder);
 }
 
 static bool store(uint64_t number) {
     fl_edition edition = {sandbox_key(number), {SMALL_BYTES, 1}};
-    return fl_shelf_store(&shelf, &edition, 0, (fl_bytes){content + number, SMALL_BYTES});
+    return fl_disk_tier_store(&disk, &edition, 0, (fl_bytes){content + number, SMALL_BYTES});
 }
 
 static bool has(uint64_t number, uint64_t tag) {
     uint8_t found[SMALL_BYTES];
     fl_pages pages;
     fl_pages_init(&pages, 0, SMALL_BYTES, found);
-    fl_shelf_read(&shelf, &(fl_edition){sandbox_key(number), {SMALL_BYTES, tag}}, &pages, 1, true);
+    fl_disk_tier_read(&disk, &(fl_edition){sandbox_key(number), {SMALL_BYTES, tag}}, &pages, 1,
+                      true);
     return !pages.missing && memcmp(found, content + number, SMALL_BYTES) == 0;
 }
 
@@ -109,8 +110,8 @@ static void test_a_full_disk_costs_one_notice(void **state) {
 
 static bool claim_and_stop(void *unused) {
     (void)unused;
-    return fl_shelf_claim(&shelf, sandbox_key(0), 0, 4, false) &&
-           fl_shelf_claim(&shelf, sandbox_key(1), 0, 4, false) && raise(SIGSTOP) == 0;
+    return fl_disk_tier_claim(&disk, sandbox_key(0), 0, 4, false) &&
+           fl_disk_tier_claim(&disk, sandbox_key(1), 0, 4, false) && raise(SIGSTOP) == 0;
 }
 
 static void test_a_stopped_holder_is_waited_for_once(void **state) {
@@ -119,11 +120,11 @@ static void test_a_stopped_holder_is_waited_for_once(void **state) {
     int how;
     assert_int_equal(waitpid(child, &how, WUNTRACED), child);
     bool answers[] = {false, false, false, false, false};
-    answers[0] = fl_shelf_claim(&shelf, sandbox_key(0), 3, 2, false);
-    answers[1] = fl_shelf_claim(&shelf, sandbox_key(1), 0, 1, false);
-    answers[2] = fl_shelf_claim(&shelf, sandbox_key(0), 4, 2, false);
-    answers[3] = fl_shelf_claim(&shelf, sandbox_key(0), 3, 1, true);
-    answers[4] = fl_shelf_claim(&shelf, sandbox_key(1), 0, 1, false);
+    answers[0] = fl_disk_tier_claim(&disk, sandbox_key(0), 3, 2, false);
+    answers[1] = fl_disk_tier_claim(&disk, sandbox_key(1), 0, 1, false);
+    answers[2] = fl_disk_tier_claim(&disk, sandbox_key(0), 4, 2, false);
+    answers[3] = fl_disk_tier_claim(&disk, sandbox_key(0), 3, 1, true);
+    answers[4] = fl_disk_tier_claim(&disk, sandbox_key(1), 0, 1, false);
     kill(child, SIGKILL);
     assert_int_equal(waitpid(child, &how, 0), child);
     assert_memory_equal(answers, ((bool[]){false, false, true, true, true}), sizeof answers);

@@ -7,8 +7,8 @@
  * between the start of the watch and now.
  *
  * Times are from fl_wall_ns(). A zeroed struct is a new watch. It is stored as it is. */
-#ifndef FL_CACHE_WATCH_H
-#define FL_CACHE_WATCH_H
+#ifndef FL_CACHE_EPOCH_TRACKER_H
+#define FL_CACHE_EPOCH_TRACKER_H
 
 #include "base/thread.h"
 
@@ -16,7 +16,7 @@ enum {
     FL_WATCHED_READS = 16
 };
 
-typedef struct fl_watch {
+typedef struct fl_epoch_tracker {
     int64_t began_ns, last_refusal_ns;
     uint64_t refusals, refused_bytes; /* since it began */
     uint64_t patience, deadline;      /* in refusals */
@@ -27,16 +27,17 @@ typedef struct fl_watch {
     struct fl_watched_read {
         uint64_t id, sightings;
     } reads[FL_WATCHED_READS];
-} fl_watch;
+} fl_epoch_tracker;
 
 /* The clock that files are stamped with. */
 int64_t fl_wall_ns(void);
 
-void fl_watch_refuse(fl_watch *watch, uint64_t read_id, uint64_t size_bytes, int64_t now_ns);
+void fl_epoch_tracker_refuse(fl_epoch_tracker *watch, uint64_t read_id, uint64_t size_bytes,
+                             int64_t now_ns);
 /* Whether refusing this read would do more than count. */
-bool fl_watch_cares(const fl_watch *watch, uint64_t read_id);
+bool fl_epoch_tracker_follows(const fl_epoch_tracker *watch, uint64_t read_id);
 /* What was last used before this time may go. */
-int64_t fl_watch_horizon(const fl_watch *watch, int64_t now_ns);
-void fl_watch_evicted(fl_watch *watch, uint64_t size_bytes);
+int64_t fl_epoch_tracker_cutoff(const fl_epoch_tracker *watch, int64_t now_ns);
+void fl_epoch_tracker_evicted(fl_epoch_tracker *watch, uint64_t size_bytes);
 
 #endif

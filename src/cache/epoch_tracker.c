@@ -1,4 +1,4 @@
-#include "cache/watch.h"
+#include "cache/epoch_tracker.h"
 
 #include "base/memory.h"
 
@@ -24,7 +24,7 @@ int64_t fl_wall_ns(void) {
     return now.tv_sec * FL_NS_PER_SECOND + now.tv_nsec;
 }
 
-static void begin(fl_watch *watch, uint64_t patience, int64_t now_ns) {
+static void begin(fl_epoch_tracker *watch, uint64_t patience, int64_t now_ns) {
     watch->began_ns = now_ns;
     watch->refusals = watch->refused_bytes = 0;
     watch->patience = watch->deadline = patience;
@@ -32,18 +32,18 @@ static void begin(fl_watch *watch, uint64_t patience, int64_t now_ns) {
 }
 
 /* The read's place, or a free one, or FL_WATCHED_READS. */
-static int find(const fl_watch *watch, uint64_t read_id) {
+static int find(const fl_epoch_tracker *watch, uint64_t read_id) {
     int i = 0;
     while (i < FL_WATCHED_READS && watch->reads[i].sightings && watch->reads[i].id != read_id)
         i++;
     return i;
 }
 
-bool fl_watch_cares(const fl_watch *watch, uint64_t read_id) {
+bool fl_epoch_tracker_follows(const fl_epoch_tracker *watch, uint64_t read_id) {
     return find(watch, read_id) < FL_WATCHED_READS;
 }
 
-static bool has_seen_an_epoch(const fl_watch *watch) {
+static bool has_seen_an_epoch(const fl_epoch_tracker *watch) {
     int watched = 0, returned = 0;
     for (int i = 0; i < FL_WATCHED_READS; i++) {
         watched += watch->reads[i].sightings > 0;
@@ -52,7 +52,8 @@ static bool has_seen_an_epoch(const fl_watch *watch) {
     return 4 * returned >= 3 * watched;
 }
 
-void fl_watch_refuse(fl_watch *watch, uint64_t read_id, uint64_t size_bytes, int64_t now_ns) {
+void fl_epoch_tracker_refuse(fl_epoch_tracker *watch, uint64_t read_id, uint64_t size_bytes,
+                             int64_t now_ns) {
     /* The reads may never come again, or the epoch may be longer than was thought. */
     if (watch->last_refusal_ns < now_ns - NEW_JOB_AFTER_NS)
         begin(watch, FIRST_PATIENCE, now_ns);
@@ -75,11 +76,11 @@ void fl_watch_refuse(fl_watch *watch, uint64_t read_id, uint64_t size_bytes, int
     }
 }
 
-int64_t fl_watch_horizon(const fl_watch *watch, int64_t now_ns) {
+int64_t fl_epoch_tracker_cutoff(const fl_epoch_tracker *watch, int64_t now_ns) {
     int64_t horizon_ns = watch->allowance_bytes ? FL_MIN(watch->horizon_ns, now_ns) : 0;
     return FL_MAX(horizon_ns, now_ns - DEAD_AFTER_NS);
 }
 
-void fl_watch_evicted(fl_watch *watch, uint64_t size_bytes) {
+void fl_epoch_tracker_evicted(fl_epoch_tracker *watch, uint64_t size_bytes) {
     watch->allowance_bytes -= FL_MIN(watch->allowance_bytes, size_bytes);
 }
