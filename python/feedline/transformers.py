@@ -17,6 +17,7 @@ from feedline._base.values import to_numpy
 from feedline._loading.agreement import is_shuffled
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.python_sources import ReadItems
+from feedline._pipeline.tree import Node, replace_last
 from feedline.torch import DataLoader
 
 if TYPE_CHECKING:
@@ -46,10 +47,11 @@ class _Filler(dict[str, Any]):
 
 def _shuffled(data: Dataset) -> Dataset:
     """With `shuffle()` before its batches are cut."""
-    if not data._batch_size:
-        return data.shuffle()
-    method, (base, *arguments) = data._recipe
-    return method(_shuffled(base), *arguments)
+
+    def is_batched(node: Node) -> bool:
+        return bool(Dataset(node)._batch_size)
+
+    return Dataset(replace_last(data._node, is_batched, lambda node: Dataset(node).shuffle()._node))
 
 
 def _wanted(data: Dataset, accepted: Collection[str] | None) -> Callable[[str], bool]:

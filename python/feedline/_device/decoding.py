@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import interpolate
 
-from feedline import _core, ops
+from feedline import _core
 from feedline._base.errors import SampleError
 from feedline._base.values import to_torch
 
@@ -34,8 +34,7 @@ def _read(order: bytes) -> _Order:
 
 
 def _decode_natively(file: torch.Tensor) -> torch.Tensor:
-    decode = ops.decode_image()
-    data = _core.map_op(decode._name, decode._args, _core.blank(0))
+    data = _core.map_op("decode_image", (), _core.blank(0))
     pixels: torch.Tensor = to_torch(
         _core.apply(data, ("bytes", (), file.numpy()), 0, None)["image"]
     )

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import torch
 
-from feedline._pipeline.dataset import ROWS_AND_ORDER, Dataset
-from feedline._pipeline.steps import Op
-from feedline._sources.arrays import concat, mix
+from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.op import Op
+from feedline._pipeline.tree import Node, last_nodes, replace_last
 
 from . import decoding
 
@@ -38,63 +38,38 @@ def check_offload(offload: object, device: object) -> None:
         raise ValueError(f"offload={offload!r} needs a device")
 
 
-def _last_op(data: Dataset) -> Op | None:
-    make, args = data._recipe
-    return args[1] if make is Dataset.map and isinstance(args[1], Op) else None
+def _argument(op: Node, name: str, default: Any) -> Any:
+    return op.arguments.get(name, (default,))
 
 
-def _argument(op: Op, name: str, default: Any) -> Any:
-    return dict(op._args).get(name, (default,))
+def _word(op: Node, name: str, default: str) -> str:
+    return str(_argument(op, name, default)[0])
 
 
-def _word(op: Op, name: str, default: str) -> str:
-    return bytes(_argument(op, name, default.encode())[0]).decode()
-
-
-def _passes_image(op: Op, has_pixels: bool) -> bool:
+def _passes_image(op: Node, has_pixels: bool = False) -> bool:
     """Whether the step leaves the field "image" as it is, and can do with what stands for it."""
-    if op._name in ("annotate", "pad_boxes"):
+    if op.keeps_samples or op.name in ("annotate", "pad_boxes"):
         return True
-    if op._name == "match_anchors":
+    if op.name == "match_anchors":
         return has_pixels  # it checks the image's size
-    if op._name == "sanitize_bounding_boxes" and has_pixels:
+    if op.name == "sanitize_bounding_boxes" and has_pixels:
         return True
-    if op._name == "keep":
-        return b"image" in _argument(op, "fields", b"")
-    if op._name == "rename":
-        return b"image" not in _argument(op, "old", b"") + _argument(op, "new", b"")
-    if op._name == "decode_image":
-        return b"image" not in _argument(op, "field", b"image") + _argument(op, "into", b"image")
-    return op._name in _CONVERSIONS + _GEOMETRY and _word(op, "field", "image") != "image"
+    if op.name == "keep":
+        return "image" in _argument(op, "fields", "")
+    if op.name == "rename":
+        return "image" not in _argument(op, "old", "") + _argument(op, "new", "")
+    if op.name == "decode_image":
+        return "image" not in _argument(op, "field", "image") + _argument(op, "into", "image")
+    return op.name in _CONVERSIONS + _GEOMETRY and _word(op, "field", "image") != "image"
 
 
-def _rewrite(
-    data: Dataset, replace: Callable[[Dataset], Dataset], has_pixels: bool = False
-) -> Dataset:
-    """Makes the dataset again, with `replace` applied where its images take their last form."""
-    make, args = data._recipe
-    if make is concat:
-        return concat(_rewrite(part, replace, has_pixels) for part in args)
-    if make is mix:
-        return mix(tuple(_rewrite(part, replace, has_pixels) for part in args[0]), *args[1:])
-    op, method = _last_op(data), make.func if isinstance(make, functools.partial) else make
-    if op is not None and op._name == "compose":
-        return _rewrite(args[0].map(*op._held), replace, has_pixels)
-    if method in ROWS_AND_ORDER or (op is not None and _passes_image(op, has_pixels)):
-        return make(_rewrite(args[0], replace, has_pixels), *args[1:])
-    return replace(data)
-
-
-def _check_decodes(data: Dataset) -> Dataset:
-    op = _last_op(data)
-    if op is not None and op._name in _GEOMETRY:
-        _rewrite(data._recipe[1][0], _check_decodes)
-    elif op is None or op._name != "decode_image" or _word(op, "mode", "rgb") != "rgb":
-        raise ValueError(
-            "offload='decode' needs the images to be decoded to RGB, and then only cropped, "
-            "resized, flipped and normalized"
-        )
-    return data
+def _check_decodes(node: Node) -> None:
+    for op in last_nodes(node, lambda op: _passes_image(op) or op.name in _GEOMETRY):
+        if op.name != "decode_image" or _word(op, "mode", "rgb") != "rgb":
+            raise ValueError(
+                "offload='decode' needs the images to be decoded to RGB, and then only cropped, "
+                "resized, flipped and normalized"
+            )
 
 
 @dataclass(frozen=True)
@@ -107,8 +82,8 @@ class _Conversion:
     is_planar: bool
 
     @staticmethod
-    def of(op: Op) -> _Conversion:
-        dtype = "uint8" if op._name == "_to_planes" else _word(op, "dtype", "float32")
+    def of(op: Node) -> _Conversion:
+        dtype = "uint8" if op.name == "_to_planes" else _word(op, "dtype", "float32")
         return _Conversion(
             _argument(op, "mean", 0.0),
             _argument(op, "std", 1.0),
@@ -143,11 +118,10 @@ class Offload:
         self._device = device
         found: set[_Conversion | None] = set()
 
-        def replace(part: Dataset) -> Dataset:
-            op = _last_op(part)
-            if op is not None and op._name in _CONVERSIONS:
-                found.add(_Conversion.of(op))
-                part = part._recipe[1][0]
+        def replace(part: Node) -> Node:
+            if part.name in _CONVERSIONS:
+                found.add(_Conversion.of(part))
+                part = part.inputs[0]
             elif self._decodes:
                 found.add(None)
             else:
@@ -157,10 +131,11 @@ class Offload:
                 )
             if not self._decodes:
                 return part
-            _rewrite(part, _check_decodes)
-            return part.map(Op("_defer_decoding"), Op("_as_bytes"))
+            _check_decodes(part)
+            return Op("_as_bytes")._on(Op("_defer_decoding")._on(part))
 
-        self.data = _rewrite(data, replace, has_pixels=not self._decodes)
+        passes = functools.partial(_passes_image, has_pixels=not self._decodes)
+        self.data = Dataset(replace_last(data._node, passes, replace))
         if len(found) > 1:
             raise ValueError(f"offload={what!r} needs all parts of the data normalized alike")
         self._conversion = found.pop()

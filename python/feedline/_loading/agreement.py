@@ -34,6 +34,7 @@ from feedline import _core
 from feedline._loading import ranks
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.python_sources import ReadItems
+from feedline._pipeline.tree import walk
 
 PATIENCE_SECONDS = {"first": 2.0, "step": 5.0, "share": 20.0}
 
@@ -302,11 +303,7 @@ def _consult(question: Callable[[_Board], str]) -> None:
 
 def is_shuffled(data: Dataset) -> bool:
     """Whether the seed and the epoch choose the rows. Buckets alone are a fixed order."""
-    method, arguments = data._recipe
-    if method in (Dataset.shuffle, Dataset._shuffle_window, Dataset.weighted, Dataset.balanced):
-        return True
-    has_base = bool(arguments) and isinstance(arguments[0], Dataset)
-    return bool(data._is_mixed) or (has_base and is_shuffled(arguments[0]))
+    return data._is_mixed or any(node.kind in ("order", "sampling") for node in walk(data._node))
 
 
 class Agreement:

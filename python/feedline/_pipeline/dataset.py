@@ -6,7 +6,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +14,14 @@ from numpy.typing import NDArray
 from feedline import _core
 from feedline._base.errors import report_notices
 from feedline._base.values import at_least, check_seed, encode, to_numpy
-from feedline._pipeline.draws import TRIAL_CALLS, DrawDetector, loop_paused
+from feedline._pipeline.build import build
+from feedline._pipeline.draws import DrawDetector, loop_paused
 from feedline._pipeline.filters import Filter
 from feedline._pipeline.foreign_loader import seed_of_lookup
+from feedline._pipeline.op import Op
 from feedline._pipeline.process_steps import ProcessFunction
-from feedline._pipeline.steps import ADDED_FIELDS, Function, Op, causes_from
-
-if TYPE_CHECKING:
-    from feedline._core import DatasetHandle
-
-# A function and the arguments that make the same dataset again.
-Recipe = tuple[Callable[..., "Dataset"], tuple[Any, ...]]
+from feedline._pipeline.steps import ADDED_FIELDS, Function, causes_from
+from feedline._pipeline.tree import Kind, Node, walk
 
 _STORES = ("auto", "disk", "memory")
 
@@ -50,19 +47,19 @@ def _vector(values: Any) -> NDArray[Any]:
     return array
 
 
-def _remake(recipe: Recipe, fingerprint: int) -> Dataset:
+def _names(fields: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (fields,) if isinstance(fields, str) else tuple(fields or ())
+
+
+def _unpickle(nodes: list[tuple[Node, int | None]]) -> Dataset:
     """A pickle holds paths, and with other files there, a split would mean other rows."""
-    data = recipe[0](*recipe[1])
-    if _core.fingerprint(data._handle) != fingerprint:
-        source = data.explain().splitlines()[0].removeprefix("source").strip()
-        raise ValueError(f"the data has changed since this dataset was pickled; it is now {source}")
-    return data
-
-
-def _split_part(
-    data: Dataset, fractions: Sequence[float], seed: int, stratify: str | None, index: int
-) -> Dataset:
-    return data.split(fractions, seed=seed, stratify=stratify)[index]
+    for node, fingerprint in nodes:
+        if fingerprint not in (None, _core.fingerprint(build(node).handle)):
+            source = Dataset(node).explain().splitlines()[0].removeprefix("source").strip()
+            raise ValueError(
+                f"the data has changed since this dataset was pickled; it is now {source}"
+            )
+    return Dataset(nodes[-1][0])
 
 
 def _rename_fields(names: Mapping[str, str], batch: dict[str, Any]) -> dict[str, Any]:
@@ -82,36 +79,47 @@ class Dataset:
     Sources such as `image_folder` make one, and each method returns a new one.
     """
 
-    def __init__(
-        self,
-        _handle: DatasetHandle,
-        _recipe: Recipe,
-        _functions: tuple[Function, ...] = (),
-        _batch_functions: tuple[Function, ...] = (),
-    ) -> None:
-        self._handle = _handle
-        self._recipe = _recipe
-        self._functions = _functions
-        self._batch_functions = _batch_functions
-        sizes = _core.sizes(_handle)
+    def __init__(self, _node: Node) -> None:
+        self._node = _node
+        self._handle = build(_node).handle
+        sizes = _core.sizes(self._handle)
         self._rows, self._length, self._batch_size, self._is_ordered, self._is_mixed = sizes
         self._is_stream = self._length < 0
-        first = _recipe[1][0] if _recipe[1] else ()
-        inputs = first if isinstance(first, tuple) else _recipe[1]  # a mix has them in a tuple
-        self._has_live_arrays: bool = any(
-            isinstance(each, Dataset) and each._has_live_arrays for each in inputs
-        )
         report_notices()
 
-    def _derive(self, handle: DatasetHandle, method: Callable[..., Dataset], *args: Any) -> Dataset:
-        return Dataset(handle, (method, (self, *args)), self._functions, self._batch_functions)
+    @staticmethod
+    def _open(name: str, /, **arguments: Any) -> Dataset:
+        return Dataset(Node("source", name, arguments))
 
-    def __reduce__(self) -> Recipe:
-        # Live arrays travel with their values as they are now, which must not have chosen the rows.
-        by_values = (_split_part, Dataset.balanced, Dataset._batch_groups)
-        if self._has_live_arrays and self._recipe[0] not in by_values:
-            return self._recipe
-        return _remake, (self._recipe, _core.fingerprint(self._handle))
+    def _then(self, kind: Kind, name: str, /, **arguments: Any) -> Dataset:
+        return Dataset(Node(kind, name, arguments, (self._node,)))
+
+    @functools.cached_property
+    def _functions(self) -> tuple[Function, ...]:
+        """The user's functions of samples, in the order in which they run."""
+        built = map(build, walk(self._node))
+        return tuple(each.function for each in built if each.function and not each.is_on_batches)
+
+    @functools.cached_property
+    def _batch_functions(self) -> tuple[Function, ...]:
+        built = map(build, walk(self._node, lambda node: build(node).is_on_batches))
+        return tuple(each.function for each in built if each.function and each.is_on_batches)
+
+    @property
+    def _has_live_arrays(self) -> bool:
+        return any(build(node).is_live for node in walk(self._node))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Each node follows its inputs, which keeps pickle from recursing."""
+        nodes: list[tuple[Node, int | None]] = []
+        live: set[Node] = set()
+        for node in walk(self._node):
+            if build(node).is_live or not live.isdisjoint(node.inputs):
+                live.add(node)
+            # Live arrays travel with their present values, which must not have chosen the rows.
+            is_fixed = node not in live or node.arguments.get("by") is not None
+            nodes.append((node, _core.fingerprint(build(node).handle) if is_fixed else None))
+        return _unpickle, (nodes,)
 
     def __copy__(self) -> Dataset:
         return self
@@ -132,8 +140,7 @@ class Dataset:
             rows = np.flatnonzero(rows)
         if rows.size and rows.dtype.kind not in "iu":
             raise TypeError(f"select: indices are whole numbers, not {rows.dtype}")
-        rows = rows.astype(np.int64, copy=False)
-        return self._derive(_core.select(self._handle, rows), Dataset.select, rows)
+        return self._then("rows", "select", indices=rows.astype(np.int64, copy=False))
 
     def split(
         self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None
@@ -143,11 +150,10 @@ class Dataset:
         With `stratify`, each part gets its share of every value of that field.
         """
         shares = _vector(fractions).astype(np.float64)
-        field = None if stratify is None else encode(stratify)
-        parts = _core.split(self._handle, shares, check_seed(seed), field)
+        shared: dict[str, Any] = {"seed": check_seed(seed), "by": stratify, "_parts": []}
         return tuple(
-            self._derive(part, _split_part, shares, seed, stratify, index)
-            for index, part in enumerate(parts)
+            self._then("rows", "split", fractions=shares, part=part, **shared)
+            for part in range(max(len(shares), 1))  # with no fractions, the library refuses
         )
 
     def filter(self, function: Callable[..., Any]) -> Dataset:
@@ -158,11 +164,10 @@ class Dataset:
         """
         if not callable(function):
             raise TypeError(f"filter takes a function of a sample, not {function!r}")
+        if self._is_stream:
+            return self._then("filter", "filter", function=function)
         judge = Filter(function)
         functions = (*self._functions, judge)
-        if self._is_stream:
-            handle = _core.filter_stream(self._handle, judge.name, judge.judge_for_engine())
-            return Dataset(handle, (Dataset.filter, (self, function)), functions)
         if judge.takes_rng:
             raise ValueError(
                 "filter runs once on a table, and gets no rng; for a random part, use split()"
@@ -177,10 +182,7 @@ class Dataset:
                 f"filter runs once on a table, and {judge.name} or a step before it draws at "
                 "random, so ranks and runs would keep other rows; for a random part, use split()"
             )
-        return self._keep_rows(keeps)
-
-    def _keep_rows(self, keeps: bytes) -> Dataset:
-        return self._derive(_core.keep_rows(self._handle, keeps), Dataset._keep_rows, keeps)
+        return self._then("rows", "keep_rows", keeps=keeps)
 
     def filter_length(
         self,
@@ -195,12 +197,8 @@ class Dataset:
         With `ratio`, a row's longest sequence may be at most that many times its shortest.
         `fields` defaults to all fields of tokens. `explain()` counts the rows that were dropped.
         """
-        names = (fields,) if isinstance(fields, str) else tuple(fields or ())
-        handle = _core.filter_length(
-            self._handle, minimum, maximum, ratio, tuple(map(encode, names))
-        )
-        again = functools.partial(Dataset.filter_length, ratio=ratio, fields=names)
-        return self._derive(handle, again, minimum, maximum)
+        limits = {"minimum": minimum, "maximum": maximum, "ratio": ratio}
+        return self._then("rows", "filter_length", **limits, fields=_names(fields))
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Dataset:
         """Renames fields, as in `rename(old="new")` or `rename({"old": "new"})`."""
@@ -235,17 +233,14 @@ class Dataset:
         by default, and holds no more than `window_bytes`.
         """
         given = {"window": window, "lanes": lanes, "window_bytes": window_bytes}
-        sizes = [0 if size is None else at_least(name, size, 1) for name, size in given.items()]
-        if not any(sizes):
-            return self._derive(_core.shuffle(self._handle), Dataset.shuffle)
+        sizes = {
+            name: 0 if size is None else at_least(name, size, 1) for name, size in given.items()
+        }
+        if not any(sizes.values()):
+            return self._then("order", "shuffle")
         if window is None and not self._is_stream:
             raise ValueError("shuffle: on a table, lanes and window_bytes need a window")
-        return self._shuffle_window(*sizes)
-
-    def _shuffle_window(self, *sizes: int) -> Dataset:
-        return self._derive(
-            _core.shuffle_window(self._handle, *sizes), Dataset._shuffle_window, *sizes
-        )
+        return self._then("order", "shuffle_window", **sizes)
 
     def weighted(
         self, weights: Iterable[float], num_samples: int | None = None, replacement: bool = True
@@ -254,12 +249,13 @@ class Dataset:
         if num_samples is not None and num_samples < 1:
             raise ValueError(f"weighted: num_samples must be at least 1, not {num_samples}")
         values = _vector(weights).astype(np.float64, copy=False)
-        handle = _core.weighted(self._handle, values, num_samples or 0, replacement)
-        return self._derive(handle, Dataset.weighted, values, num_samples, replacement)
+        return self._then(
+            "sampling", "weighted", weights=values, length=num_samples or 0, replacement=replacement
+        )
 
     def balanced(self, field: str = "label") -> Dataset:
         """Gives each value of a field the same share of every epoch, in a random order."""
-        return self._derive(_core.balanced(self._handle, encode(field)), Dataset.balanced, field)
+        return self._then("sampling", "balanced", by=field)
 
     def map(
         self,
@@ -282,14 +278,12 @@ class Dataset:
         return data
 
     def _map_op(self, op: Op) -> Dataset:
-        if self._batch_functions:
+        if build(self._node).is_on_batches:
             raise ValueError(
-                f"{op._name} cannot follow a Python function on batches; put it before that "
+                f"{op._node.name} cannot follow a Python function on batches; put it before that "
                 "function, or if it works on one sample, before batch()"
             )
-        attach = getattr(op, "_attach", None)  # for one that holds more than numbers and texts
-        handle = attach(self._handle) if attach else _core.map_op(op._name, op._args, self._handle)
-        return self._derive(handle, Dataset.map, op)
+        return Dataset(op._on(self._node))
 
     def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
         if str(getattr(step, "__module__", None)).startswith("feedline.ops."):
@@ -305,16 +299,7 @@ class Dataset:
             )
         if mode == "process" and self._batch_size:
             raise ValueError("mode='process' works on one sample; put this map before batch()")
-        function = ProcessFunction(step) if mode == "process" else Function(step)
-        recipe = (Dataset._map_function, (self, step, mode))
-        if self._batch_size:
-            return Dataset(
-                self._handle, recipe, self._functions, (*self._batch_functions, function)
-            )
-        handle = _core.map_function(
-            self._handle, function.name, function.for_engine(), function.takes_rng
-        )
-        return Dataset(handle, recipe, (*self._functions, function))
+        return self._then("function", "map", function=step, mode=mode)
 
     def cache(
         self,
@@ -331,12 +316,8 @@ class Dataset:
         """
         if store not in _STORES:
             raise ValueError(f"cache: store must be 'auto', 'disk' or 'memory', not {store!r}")
-        name = None if key is None else encode(key)
-        handle = _core.cache_steps(self._handle, _STORES.index(store), _cache_bytes(limit), name)
-        for function in self._functions:
-            function.is_cached, function.draws.trial_calls = True, TRIAL_CALLS
-        again = functools.partial(Dataset.cache, store=store, limit=limit, key=key)
-        return self._derive(handle, again)
+        arguments = {"store": _STORES.index(store), "limit": _cache_bytes(limit), "key": key}
+        return self._then("cache", "cache_steps", **arguments)
 
     def batch(self, size: int, drop_last: bool = False, *, group_by: str | None = None) -> Dataset:
         """Stacks `size` samples a rank into each batch.
@@ -345,23 +326,15 @@ class Dataset:
         "aspect_ratio", a similar shape.
         """
         if group_by is not None:
-            return self._batch_groups(size, drop_last, group_by)
-        return self._derive(
-            _core.batch(self._handle, size, drop_last), Dataset.batch, size, drop_last
-        )
-
-    def _batch_groups(self, size: int, drop_last: bool, field: str) -> Dataset:
-        handle = _core.batch_groups(self._handle, size, drop_last, encode(field))
-        return self._derive(handle, Dataset._batch_groups, size, drop_last, field)
+            return self._then("batch", "batch_groups", size=size, drop_last=drop_last, by=group_by)
+        return self._then("batch", "batch", size=size, drop_last=drop_last)
 
     def bucket(self, max_tokens: int, fields: str | Sequence[str] | None = None) -> Dataset:
         """Batches of samples with similar lengths, of up to `max_tokens` with their padding.
 
         `fields` defaults to all fields of tokens. Put `shuffle` before it, and padding after.
         """
-        names = (fields,) if isinstance(fields, str) else tuple(fields or ())
-        handle = _core.bucket(self._handle, max_tokens, tuple(map(encode, names)))
-        return self._derive(handle, Dataset.bucket, max_tokens, names)
+        return self._then("batch", "bucket", max_tokens=max_tokens, fields=_names(fields))
 
     def pack(self, length: int, *, field: str | None = None, pad_value: int = 0) -> Dataset:
         """Packs documents into rows of `length` tokens, with "segment_ids" and "position_ids".
@@ -369,11 +342,7 @@ class Dataset:
         Only documents that are longer than a row are split, and none is dropped. Follow it with
         `batch`. A `shuffle` before or after it shuffles the packed rows.
         """
-        handle = _core.pack_tokens(
-            self._handle, length, None if field is None else encode(field), pad_value
-        )
-        again = functools.partial(Dataset.pack, field=field, pad_value=pad_value)
-        return self._derive(handle, again, length)
+        return self._then("pack", "pack_tokens", length=length, field=field, pad_value=pad_value)
 
     def __len__(self) -> int:
         """The samples in one epoch."""
@@ -437,20 +406,3 @@ class Dataset:
             if self._is_stream
             else f"<feedline.Dataset of {self._length} samples>"
         )
-
-
-# The methods in a recipe that leave samples as they are, so that a step may move across them. A
-# stream's filter is not among these, as its function would then see other samples.
-ROWS_AND_ORDER = (
-    Dataset.select,
-    _split_part,
-    Dataset._keep_rows,
-    Dataset.filter_length,
-    Dataset.shuffle,
-    Dataset._shuffle_window,
-    Dataset.weighted,
-    Dataset.balanced,
-    Dataset.batch,
-    Dataset._batch_groups,
-    Dataset.bucket,
-)

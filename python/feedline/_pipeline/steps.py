@@ -1,4 +1,4 @@
-"""The steps that `Dataset.map` takes: native operations and Python functions."""
+"""The Python functions that `Dataset.map` takes."""
 
 from __future__ import annotations
 
@@ -10,19 +10,18 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline import _core
 from feedline._base.errors import SampleError
 from feedline._base.values import encode, to_native, to_numpy
 from feedline._pipeline.draws import Draws, count_call
 from feedline._pipeline.python_sources import ReadRow
 
 if TYPE_CHECKING:
-    from feedline._core import OpArgs, Step, Triple, Value
+    from feedline._core import Step, Triple, Value
 
     Fields = list[tuple[bytes, Triple]]
 
@@ -31,36 +30,6 @@ _KEPT_EXCEPTIONS = 256
 _LONGEST_EXIT_SECONDS = 60
 _busy_threads: set[int] = set()
 os.register_at_fork(after_in_child=_busy_threads.clear)
-
-
-def _native_arg(op: str, name: str, value: Any) -> tuple[float, ...] | tuple[bytes, ...]:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
-    if all(isinstance(item, str) for item in items):
-        return tuple(encode(item) for item in items)
-    try:
-        return tuple(float(item) for item in items)
-    except (TypeError, ValueError):
-        raise TypeError(f"{op}: {name} cannot be {value!r}") from None
-
-
-class Op:
-    """A native operation. The functions of `feedline.ops` make them."""
-
-    def __init__(self, _name: str, /, *_held: Op, **_args: Any) -> None:
-        self._name, self._held = _name, _held
-        self._args: OpArgs = tuple(
-            (key, _native_arg(_name, key, value))
-            for key, value in _args.items()
-            if value is not None
-        )
-        if _held:
-            held: Any = tuple((op._name, op._args) for op in _held)
-            self._args += (("", held),)
-        self._label = _core.map_op(_name, self._args)
-
-    def __repr__(self) -> str:
-        return self._label
 
 
 def _takes_rng(function: Callable[..., Any]) -> bool:

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from feedline import _core
 from feedline._base.paths import absolute
 from feedline._base.values import as_numbers, at_least, encode
+from feedline._pipeline.build import Built, build_function, builds
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.python_sources import ReadItems, ReadRow
+from feedline._pipeline.tree import Node
 
 if TYPE_CHECKING:
-    from feedline._core import Column
-    from feedline._pipeline.steps import Function
+    from feedline._core import Column, DatasetHandle
 
 
 class _MappedFile:
@@ -100,18 +101,23 @@ def _is_live(values: Any) -> bool:
     return not isinstance(values, str | list | tuple)
 
 
-def _arrays(fields: dict[str, Any]) -> Dataset:
+class _Fields(dict[str, Any]):
+    """The argument of `arrays`. In a pickle, a `numpy.memmap` is the name of its file."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Fields, ({name: _for_pickle(values) for name, values in self.items()},)
+
+
+@builds("source", "arrays")
+def _build_arrays(fields: dict[str, Any]) -> Built:
     columns: list[Column] = []
     owned: list[object] = []
-    recipe = {}
     for name, given in fields.items():
-        recipe[name] = _for_pickle(given)
         # A column of a table, such as pandas', may be indexed by something else than its rows.
         is_plain = isinstance(given, list | tuple | np.ndarray) or not hasattr(given, "to_numpy")
         values = given if is_plain else given.to_numpy()
-        if isinstance(values, str | os.PathLike):
-            recipe[name] = os.fsdecode(absolute(values))
-            columns.append((encode(name), os.fsencode(recipe[name])))
+        if isinstance(values, str):
+            columns.append((encode(name), os.fsencode(values)))
         elif isinstance(values, list | tuple | np.ndarray) and isinstance(
             next(iter(values), None) if getattr(values, "ndim", 1) else None,
             str | bytes | bytearray,
@@ -119,9 +125,8 @@ def _arrays(fields: dict[str, Any]) -> Dataset:
             columns.append(_text_column(name, list(values), owned))
         else:
             columns.append(_number_column(name, values, owned))
-    data = Dataset(_core.arrays(tuple(columns), owned), (_arrays, (recipe,)))
-    data._has_live_arrays = any(map(_is_live, recipe.values()))
-    return data
+    is_live = any(_is_live(_for_pickle(values)) for values in fields.values())
+    return Built(_core.arrays(tuple(columns), owned), is_live=is_live)
 
 
 def arrays(**fields: Any) -> Dataset:
@@ -132,7 +137,10 @@ def arrays(**fields: Any) -> Dataset:
     that of a read-only `numpy.memmap`, or a .npy file of more than 32 MiB, raises OSError if it
     does. A smaller .npy file is read once, by this call.
     """
-    return _arrays(fields)
+    for name, values in fields.items():
+        if isinstance(values, str | os.PathLike):
+            fields[name] = os.fsdecode(absolute(values))
+    return Dataset._open("arrays", fields=_Fields(fields))
 
 
 def from_python(dataset: Any, sharded: bool | None = None) -> Dataset:
@@ -147,6 +155,11 @@ def from_python(dataset: Any, sharded: bool | None = None) -> Dataset:
     """
     if sharded is not None and not isinstance(sharded, bool):
         raise TypeError(f"from_python: sharded is True, False or None, not {sharded!r}")
+    return Dataset._open("from_python", dataset=dataset, sharded=sharded)
+
+
+@builds("source", "from_python")
+def _build_from_python(dataset: Any, sharded: bool | None) -> Built:
     kind = type(dataset)
     if isinstance(dataset, str | bytes | os.PathLike | Mapping | Set):
         raise TypeError(f"from_python takes a sequence of samples, not a {kind.__name__}")
@@ -157,24 +170,28 @@ def from_python(dataset: Any, sharded: bool | None = None) -> Dataset:
                 f"from_python: {kind.__name__} has rows, which the loader shares among the ranks. "
                 "If they are this rank's own already, give the loader world_size=1"
             )
-        data = arrays(row=np.arange(len(dataset))).map(ReadRow(dataset), mode="process")
-    elif isinstance(dataset, Iterable) and not isinstance(dataset, Iterator):
+        rows = _build_arrays({"row": np.arange(len(dataset))})
+        return build_function(rows.handle, ReadRow(dataset), "process")
+    if isinstance(dataset, Iterable) and not isinstance(dataset, Iterator):
         items = ReadItems(dataset, sharded)
-        handle = _core.iterable(kind.__name__, items.records, sharded)
-        data = Dataset(handle, (from_python, (dataset, sharded))).map(items)
-    else:
-        raise TypeError(
-            f"from_python cannot read a {kind.__name__}: it needs len() and random access, or an "
-            "__iter__ that starts afresh for each epoch"
-        )
-    return Dataset(data._handle, (from_python, (dataset, sharded)), data._functions)
+        records = _core.iterable(kind.__name__, items.records, sharded)
+        return build_function(records, items, "thread")
+    raise TypeError(
+        f"from_python cannot read a {kind.__name__}: it needs len() and random access, or an "
+        "__iter__ that starts afresh for each epoch"
+    )
 
 
-def _check_parts(call: str, parts: Sequence[Dataset]) -> tuple[Function, ...]:
+def _nodes_of(call: str, parts: Iterable[Dataset]) -> Iterator[Node]:
     for part in parts:
         if not isinstance(part, Dataset):
             raise TypeError(f"{call} takes Feedline datasets, not {type(part).__name__}")
-    return tuple(function for part in parts for function in part._functions)
+        yield part._node
+
+
+@builds("join", "mix")
+def _build_mix(*parts: DatasetHandle, weights: NDArray[np.float64], length: int) -> DatasetHandle:
+    return _core.mix(parts, weights, length)
 
 
 def mix(
@@ -190,14 +207,12 @@ def mix(
     """
     if isinstance(datasets, Dataset | Mapping) or isinstance(weights, Mapping):
         raise TypeError("mix takes a list of datasets, and a list of their weights")
-    parts = tuple(datasets)
-    functions = _check_parts("mix", parts)
+    parts = tuple(_nodes_of("mix", datasets))
     shares = np.array([1.0] * len(parts) if weights is None else list(weights), np.float64)
     if shares.shape != (len(parts),):
         raise ValueError(f"mix: there are {shares.size} weights for {len(parts)} datasets")
     length = 0 if num_samples is None else at_least("num_samples", num_samples, 1)
-    handle = _core.mix(tuple(part._handle for part in parts), shares, length)
-    return Dataset(handle, (mix, (parts, shares, num_samples)), functions)
+    return Dataset(Node("join", "mix", {"weights": shares, "length": length}, parts))
 
 
 def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
@@ -205,6 +220,4 @@ def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
     parts = [
         part for given in datasets for part in ([given] if isinstance(given, Dataset) else given)
     ]
-    functions = _check_parts("concat", parts)
-    handle = _core.concat(*(part._handle for part in parts))
-    return Dataset(handle, (concat, tuple(parts)), functions)
+    return Dataset(Node("join", "concat", {}, tuple(_nodes_of("concat", parts))))

@@ -13,6 +13,7 @@ from typing import Literal
 from feedline import _core
 from feedline._base.values import encode
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.tree import Node
 
 Classes = Iterable[str] | Literal["own"] | None
 Names = tuple[str, ...] | Literal["own"] | None
@@ -29,7 +30,7 @@ _NUMBERED = re.compile(r"\D*\d{1,5}")
 _MANY_CLASSES = 20
 
 # The location of each source with classes that is in use.
-_open_sources: weakref.WeakKeyDictionary[Dataset, str] = weakref.WeakKeyDictionary()
+_open_sources: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()
 
 
 def class_names(classes: Classes) -> Names:
@@ -94,7 +95,7 @@ def _find_disagreement(labels: dict[str, int], location: str) -> str | None:
     for reference in _open_sources.keyrefs():
         if (other := reference()) is None or _open_sources[other] == location:
             continue
-        theirs = _labels(other)
+        theirs = _labels(Dataset(other))
         shared = [name for name in labels if name in theirs]
         moved = next((name for name in shared if labels[name] != theirs[name]), None)
         locations = location, _open_sources[other]
@@ -122,5 +123,5 @@ def checked(data: Dataset, path: bytes, names: Names, *, has_ids: bool = False) 
             gc.collect()  # a dataset that nothing uses any more has no say
             if message := _find_disagreement(labels, location):
                 raise ValueError(message)
-    _open_sources[data] = location
+    _open_sources[data._node] = location
     return data

@@ -8,14 +8,9 @@ from numpy.typing import NDArray
 from feedline import _core
 from feedline._base.paths import Path, absolute
 from feedline._pipeline.dataset import Dataset
-from feedline._sources.classes import Classes, Names, checked, class_names, encoded
+from feedline._sources.classes import Classes, checked, class_names, encoded
 
 __all__ = ["coco", "ssd300_anchors"]
-
-
-def _coco(images: bytes, annotations: bytes, masks: bool, first: int, names: Names) -> Dataset:
-    handle = _core.coco(images, annotations, masks, first, encoded(names))
-    return Dataset(handle, (_coco, (images, annotations, masks, first, names)))
 
 
 def coco(
@@ -40,9 +35,15 @@ def coco(
         raise ValueError(f"coco: first_label must be None, 0 or 1, not {first_label!r}")
     images, annotations, names = absolute(images), absolute(annotations), class_names(classes)
     first = -1 if first_label is None else first_label
-    return checked(
-        _coco(images, annotations, masks, first, names), annotations, names, has_ids=True
+    data = Dataset._open(
+        "coco",
+        images=images,
+        annotations=annotations,
+        masks=masks,
+        first_label=first,
+        classes=encoded(names),
     )
+    return checked(data, annotations, names, has_ids=True)
 
 
 def ssd300_anchors() -> NDArray[np.float32]:

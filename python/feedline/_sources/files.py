@@ -5,15 +5,23 @@ from __future__ import annotations
 from typing import Literal
 
 from feedline import _core
-from feedline._base.paths import Path, absolute
+from feedline._base.paths import Path, absolute, listing_progress
 from feedline._base.values import encode
+from feedline._pipeline.build import builds
 from feedline._pipeline.dataset import Dataset
-from feedline._sources import file_tables
-from feedline._sources.classes import Classes, checked, class_names
+from feedline._sources.classes import Classes, checked, class_names, encoded
 
 __all__ = ["image_folder", "manifest"]
 
 _core.use_botocore()
+
+
+@builds("source", "image_folder")
+def _build_image_folder(
+    root: bytes, classes: tuple[bytes, ...] | bool, _refresh: bool = False
+) -> _core.DatasetHandle:
+    with listing_progress(root) as progress:
+        return _core.image_folder(root, classes, _refresh, progress)
 
 
 def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) -> Dataset:
@@ -25,7 +33,8 @@ def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) 
     itself, even if another process is at it or FEEDLINE_LISTING_SECONDS allows a stored listing.
     """
     root, names = absolute(root), class_names(classes)
-    return checked(file_tables.image_folder(root, names, refresh), root, names)
+    data = Dataset._open("image_folder", root=root, classes=encoded(names), _refresh=refresh)
+    return checked(data, root, names)
 
 
 def _optional(text: str | None) -> bytes | None:
@@ -58,14 +67,15 @@ def manifest(
     if decimal not in (None, ".", ","):
         raise ValueError(f'manifest: decimal must be "." or ",", not {decimal!r}')
     file, names = absolute(file), class_names(classes)
-    data = file_tables.manifest(
-        file,
-        encode(path),
-        _optional(label),
-        None if root is None else absolute(root),
-        names,
-        _optional(mask),
-        _optional(encoding),
-        encode(decimal or "\0"),
+    data = Dataset._open(
+        "manifest",
+        file=file,
+        path=encode(path),
+        label=_optional(label),
+        root=None if root is None else absolute(root),
+        classes=encoded(names),
+        mask=_optional(mask),
+        encoding=_optional(encoding),
+        decimal=encode(decimal or "\0"),
     )
     return checked(data, file, names)

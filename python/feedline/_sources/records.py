@@ -10,7 +10,7 @@ from feedline._base.paths import Path, absolute
 from feedline._base.values import encode
 from feedline._pipeline.dataset import Dataset
 from feedline._sources import text as _text
-from feedline._sources.shards import Patterns, Shards, shard_arguments
+from feedline._sources.shards import Patterns, shard_arguments
 
 __all__ = ["lines", "lmdb", "tfrecord"]
 
@@ -30,10 +30,6 @@ def _stated(option: str, fields: Mapping[str, str] | None) -> tuple[bytes, ...] 
     return tuple(encode(text) for pair in fields.items() for text in pair)
 
 
-def _tfrecord(shards: Shards, features: tuple[bytes, ...] | None, raw: bool) -> Dataset:
-    return Dataset(_core.tfrecord(shards, features, raw), (_tfrecord, (shards, features, raw)))
-
-
 def tfrecord(
     shards: Patterns,
     *,
@@ -50,11 +46,9 @@ def tfrecord(
     record's bytes as "record" instead. The other options are as in `webdataset`.
     """
     arguments = shard_arguments(shards, index, stream, interleave)
-    return _tfrecord(arguments, _stated("features", features), bool(raw))
-
-
-def _lines(shards: Shards, format: int, fields: tuple[bytes, ...] | None) -> Dataset:
-    return Dataset(_core.lines(shards, format, fields), (_lines, (shards, format, fields)))
+    return Dataset._open(
+        "tfrecord", shards=arguments, features=_stated("features", features), raw=bool(raw)
+    )
 
 
 def lines(
@@ -90,7 +84,9 @@ def lines(
                 "lines: field, bos, eos, max_length and add_special_tokens need a tokenizer; "
                 "fields= chooses among the keys of JSON Lines"
             )
-        return _lines(shards, number, _stated("fields", fields))
+        return Dataset._open(
+            "lines", shards=shards, format=number, fields=_stated("fields", fields)
+        )
     if stream or (fields, index, interleave) != (None, None, None):
         raise ValueError(
             "lines: a tokenizer makes a table of one field, so it takes no stream, index, "
@@ -103,11 +99,6 @@ def lines(
     return _text.tokenized_lines(
         shards.patterns, tokenizer, field, bos, eos, max_length, add_special_tokens
     )
-
-
-def _lmdb(path: bytes, format: int, bgr_to_rgb: bool, database: bytes | None) -> Dataset:
-    args = (path, format, bgr_to_rgb, database)
-    return Dataset(_core.lmdb(*args), (_lmdb, args))
 
 
 def lmdb(
@@ -125,4 +116,6 @@ def lmdb(
     """
     name = encode(database) if isinstance(database, str) else database
     number = _choice("lmdb", format, ("auto", "raw", "datum"))
-    return _lmdb(absolute(path), number, bool(bgr_to_rgb), name)
+    return Dataset._open(
+        "lmdb", path=absolute(path), format=number, bgr_to_rgb=bool(bgr_to_rgb), database=name
+    )

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from feedline import _core
 from feedline._base.paths import Path, absolute
 from feedline._pipeline.dataset import Dataset
 
@@ -71,10 +70,6 @@ def log_progress(records: int) -> None:
     )
 
 
-def _webdataset(shards: Shards, decode: bool) -> Dataset:
-    return Dataset(_core.webdataset(shards, decode), (_webdataset, (shards, decode)))
-
-
 def webdataset(
     shards: Patterns,
     *,
@@ -90,4 +85,5 @@ def webdataset(
     `feedline index`; others are a stream, which reads `interleave` shards at a time. `stream` makes
     that choice instead. With `decode`, .cls, .txt, .json, .npy and .gz members are decoded.
     """
-    return _webdataset(shard_arguments(shards, index, stream, interleave), bool(decode))
+    arguments = shard_arguments(shards, index, stream, interleave)
+    return Dataset._open("webdataset", shards=arguments, decode=bool(decode))

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from feedline import _core
 from feedline._base.values import encode
+from feedline._pipeline.build import builds
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.shards import Patterns, shard_arguments
 from feedline._sources.tokenizers import Token, Tokenizer
@@ -33,10 +34,6 @@ def _count_or_zero(name: str, value: int | None) -> int:
     return 0 if value is None else operator.index(value)
 
 
-def _open_tokens(*arguments: Any) -> Dataset:
-    return Dataset(_core.tokens(*arguments), (_open_tokens, arguments))
-
-
 def tokens(
     paths: Patterns,
     length: int | None = None,
@@ -55,13 +52,14 @@ def tokens(
     kind = None if dtype is None else np.dtype(dtype)
     if kind is not None and (kind.kind not in "iu" or not kind.isnative):
         raise ValueError(f"tokens: dtype must be a type of little-endian integer, not {kind}")
-    return _open_tokens(
-        _patterns(paths),
-        _count_or_zero("length", length),
-        None if kind is None else kind.name,
-        _count_or_zero("stride", stride),
-        bool(targets),
-        _count_or_zero("max_length", max_length),
+    return Dataset._open(
+        "tokens",
+        patterns=_patterns(paths),
+        length=_count_or_zero("length", length),
+        dtype=None if kind is None else kind.name,
+        stride=_count_or_zero("stride", stride),
+        targets=bool(targets),
+        max_length=_count_or_zero("max_length", max_length),
     )
 
 
@@ -90,11 +88,16 @@ class _Progress:
             )
 
 
-def _open_text(*columns: _Column) -> Dataset:
+@builds("source", "tokenized_text")
+def _build_text(columns: tuple[_Column, ...]) -> _core.DatasetHandle:
     native = tuple(
         (each.name, each.patterns, each.json_key, each.tokenizer.native()) for each in columns
     )
-    return Dataset(_core.tokenized_text(native, _Progress()), (_open_text, columns))
+    return _core.tokenized_text(native, _Progress())
+
+
+def _open_text(*columns: _Column) -> Dataset:
+    return Dataset._open("tokenized_text", columns=columns)
 
 
 def parallel_text(

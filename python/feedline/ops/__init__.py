@@ -4,7 +4,7 @@ One that torchvision also has takes the same arguments and means the same. Image
 `uint8` pixels as [height, width, channels], and work on the field "image" unless given `field`.
 """
 
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
 from feedline.ops import _augment, _detection, _image, _text
 from feedline.ops._augment import *
 from feedline.ops._detection import *

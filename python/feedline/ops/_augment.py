@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
 from feedline.ops._image import _filter_name
 
 __all__ = [

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
 from feedline.ops._image import _filter_name
 
 __all__ = [
@@ -170,15 +170,11 @@ def pad_images(
     """
     args: dict[str, Any] = {"layout": layout}
     if convert is not None:
-        if not isinstance(convert, Op) or convert._name not in ("normalize", "to_tensor"):
+        if not isinstance(convert, Op) or convert._node.name not in ("normalize", "to_tensor"):
             raise TypeError(f"pad_images: convert is normalize() or to_tensor(), not {convert!r}")
         if layout is not None:
             raise ValueError("pad_images: with convert, the layout is an argument of that")
-        args = {
-            name: [item.decode() if isinstance(item, bytes) else item for item in items]
-            for name, items in convert._args
-            if name != "field"
-        }
+        args = {name: items for name, items in convert._node.arguments.items() if name != "field"}
     return Op("pad_images", multiple=multiple, **args, field=field)
 
 

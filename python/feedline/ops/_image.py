@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
 
 __all__ = [
     "center_crop",

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from feedline import _core
 from feedline._base.values import encode
-from feedline._pipeline.steps import Op, _busy_threads
+from feedline._pipeline.build import builds
+from feedline._pipeline.op import Op
+from feedline._pipeline.steps import _busy_threads
+from feedline._pipeline.tree import Node
 from feedline._sources.tokenizers import Token, Tokenizer
 
 if TYPE_CHECKING:
@@ -58,24 +61,29 @@ class _Tokenize(Op):
 
     def __init__(self, tokenizer: Tokenizer, field: str, into: str, **padding: Any) -> None:
         super().__init__("pad_tokens", fields=into, **padding)
-        self._padding = self._args
-        self._name, self._label = "tokenize", f"tokenize(field={field}, into={into})"
-        self._tokenizer = tokenizer
-        self._fields = encode(field), encode(into)
+        self._padding = self._node
+        self._node = Node("op", "tokenize", {"tokenizer": tokenizer, "field": field, "into": into})
+        self._label = f"tokenize(field={field}, into={into})"
 
-    def _encode(self, texts: list[str]) -> list[list[int]] | bytes:
+    def _on(self, node: Node) -> Node:
+        return self._padding.on(self._node.on(node))
+
+
+@builds("op", "tokenize")
+def _build_tokenize(
+    data: DatasetHandle, tokenizer: Tokenizer, field: str, into: str
+) -> DatasetHandle:
+    def encode_texts(texts: list[str]) -> list[list[int]] | bytes:
         thread = threading.get_ident()
         try:
             _busy_threads.add(thread)
-            return self._tokenizer.engine().encode(texts, threads=1)
+            return tokenizer.engine().encode(texts, threads=1)
         except Exception as error:
             return f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
         finally:
             _busy_threads.discard(thread)
 
-    def _attach(self, data: DatasetHandle) -> DatasetHandle:
-        ragged = _core.tokenize(data, *self._fields, self._tokenizer.native(self._encode))
-        return _core.map_op("pad_tokens", self._padding, ragged)
+    return _core.tokenize(data, encode(field), encode(into), tokenizer.native(encode_texts))
 
 
 def tokenize(

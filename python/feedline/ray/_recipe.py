@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
-from collections.abc import Iterator
-from typing import Any
 
 from ray import cloudpickle
 
 from feedline import _core
 from feedline._base.errors import SampleError
-from feedline._pipeline.dataset import ROWS_AND_ORDER, Dataset
-from feedline._pipeline.steps import Op
-from feedline._sources.arrays import concat, mix
+from feedline._pipeline.build import build
+from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.tree import Node, last_nodes, replace_last, walk
 
 _PROBED_ROWS = 4
 _PROBED_SOURCES = 8
@@ -22,54 +19,32 @@ _PROBED_SOURCES = 8
 Probe = tuple[int, int, bytes | str]
 
 
-class _StaysRemoteError(Exception):
-    pass
-
-
 def without_batch_functions(data: Dataset) -> Dataset:
     """Those run on the receiving side, and so need not be picklable."""
-    while data._batch_functions and data._recipe[0] is Dataset._map_function:
-        data = data._recipe[1][0]
-    return data
+    return Dataset(last_nodes(data._node, lambda node: build(node).is_on_batches)[0])
 
 
-def _leaves_image(op: Op) -> bool:
-    args = dict(op._args)
-    if op._name == "keep":
-        return b"image" in args.get("fields", ())
-    if op._name == "rename":
-        return b"image" not in (*args["old"], *args["new"])
-    return op._name in ("annotate", "pad_boxes")
-
-
-def _cut(data: Dataset, ends: dict[object, Dataset]) -> Dataset:
-    make, args = data._recipe
-    if make is concat:
-        return concat(_cut(part, ends) for part in args)
-    if make is mix:
-        return mix(tuple(_cut(part, ends) for part in args[0]), *args[1:])
-    op = args[1] if make is Dataset.map else None
-    method = make.func if isinstance(make, functools.partial) else make
-    if method in ROWS_AND_ORDER or (op is not None and _leaves_image(op)):
-        return make(_cut(args[0], ends), *args[1:])
-    if op is None or op._name not in ("normalize", "to_tensor"):
-        raise _StaysRemoteError
-    if dict(op._args).get("field", (b"image",)) != (b"image",):
-        raise _StaysRemoteError
-    ends[op._args] = data
-    before: Dataset = args[0]
-    return before
+def _leaves_image(node: Node) -> bool:
+    args = node.arguments
+    if node.name == "keep":
+        return "image" in args.get("fields", ())
+    if node.name == "rename":
+        return "image" not in (*args["old"], *args["new"])
+    return node.keeps_samples or node.name in ("annotate", "pad_boxes")
 
 
 def split_off_conversion(data: Dataset) -> tuple[Dataset, Dataset | None]:
     """The dataset with uint8 images, and one whose last step finishes them; or itself and None."""
-    ends: dict[object, Dataset] = {}
-    try:
-        lean = _cut(data, ends)
-    except _StaysRemoteError:
-        return data, None
-    if len(ends) == 1 and _core.can_finish(lean._handle):
-        return lean, ends.popitem()[1]
+    ends = last_nodes(data._node, _leaves_image)
+    if all(
+        end.name in ("normalize", "to_tensor")
+        and end.arguments.get("field", ("image",)) == ("image",)
+        and end.arguments == ends[0].arguments
+        for end in ends
+    ):
+        lean = Dataset(replace_last(data._node, _leaves_image, lambda end: end.inputs[0]))
+        if _core.can_finish(lean._handle):
+            return lean, Dataset(ends[0])
     return data, None
 
 
@@ -83,24 +58,10 @@ def pickled(data: Dataset) -> bytes:
         ) from error
 
 
-def _datasets_in(value: Any) -> Iterator[Dataset]:
-    if isinstance(value, Dataset):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _datasets_in(item)
-
-
 def _sources(data: Dataset) -> list[Dataset]:
     """Those that can be read without running the user's code."""
-    found, stack = [], [data]
-    while stack:
-        data = stack.pop()
-        bases = list(_datasets_in(data._recipe[1]))
-        stack += bases
-        if not bases and not data._functions and data._rows > 0:
-            found.append(data)
-    return found
+    sources = (Dataset(node) for node in walk(data._node) if node.kind == "source")
+    return [source for source in sources if not source._functions and source._rows > 0]
 
 
 def _digest(source: Dataset, row: int) -> bytes | str:

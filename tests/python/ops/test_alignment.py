@@ -33,7 +33,7 @@ MOVES = [
     ops.random_apply([ops.random_invert(), ops.compose([FLIP])]),
     ops.random_choice([ops.random_crop(9), ops.resize(9)]),
 ]
-each_move = pytest.mark.parametrize("move", MOVES, ids=lambda move: move._name)
+each_move = pytest.mark.parametrize("move", MOVES, ids=lambda move: move._node.name)
 
 
 def samples(data, **options):

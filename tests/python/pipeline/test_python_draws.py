@@ -159,7 +159,9 @@ def test_code_that_draws_nothing_runs_once_and_ahead():
 @pytest.mark.parametrize("place", ["thread", "process", "dataset"])
 def test_cache_refuses_what_was_drawn_and_keeps_none_of_it(place, make):
     for _ in range(2):
-        data = PLACES[place](make())._recipe[1][0].cache(key=f"{place} draws").batch(4)
+        data = (
+            fl.Dataset(PLACES[place](make())._node.inputs[0]).cache(key=f"{place} draws").batch(4)
+        )
         refusal = pytest.raises(fl.SampleError, match="draws at random.*put cache")
         with fl.Loader(data, on_error="skip") as loader, refusal:
             loader.peek()

@@ -222,7 +222,7 @@ def test_one_shard_serves_two_ranks(tmp_path):
     assert parts == [list(range(0, 20, 2)), list(range(1, 20, 2))]
     last = fl.Loader(data, rank=20, world_size=21, steps_per_epoch=1)
     assert labels(last) == list(range(5))
-    nothing = data._recipe[1][0].filter(lambda sample: False).batch(5)
+    nothing = fl.Dataset(data._node.inputs[0]).filter(lambda sample: False).batch(5)
     with pytest.raises(ValueError, match="no sample for rank 1 of 2"):
         fl.Loader(nothing, rank=1, world_size=2, steps_per_epoch=1).peek()
 

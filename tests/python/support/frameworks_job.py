@@ -31,7 +31,7 @@ _loader.Loader._present = noting_ids
 
 
 def whole(data):
-    (batch,) = fl.Loader(data._recipe[1][0].batch(1000), world_size=1, output="torch")
+    (batch,) = fl.Loader(fl.Dataset(data._node.inputs[0]).batch(1000), world_size=1, output="torch")
     return batch
 
 

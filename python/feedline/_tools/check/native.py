@@ -26,6 +26,7 @@ from feedline._pipeline.generators import state_of
 from feedline._pipeline.process_steps import ProcessFunction
 from feedline._pipeline.python_sources import ReadRow
 from feedline._pipeline.steps import ADDED_FIELDS, causes_from
+from feedline._pipeline.tree import walk
 from feedline._tools.check import growth
 from feedline._tools.check.compare import differing, repeated, surplus
 from feedline._tools.check.objects import Snapshot, own_generators
@@ -51,7 +52,6 @@ _IMAGE_FIELDS = (
     "image", "image/encoded", "jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff",
     "ppm", "img",
 )  # fmt: skip
-_DRAWING_ORDERS = re.compile("weighted|balanced|mix")
 _FAILURE = re.compile(r"sample (-?\d+)(?: \((.*?)\))?, stage (\w+): (.*)", re.DOTALL)
 _EXCEPTION_TEXT = re.compile(r"^(.*?: \w+): .*", re.DOTALL)
 
@@ -90,17 +90,6 @@ class _Pass(Trace):
         self.batches: list[dict[str, int]] = []  # a digest of each whole field
 
 
-def _recipes(data: Dataset) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    """Each call that went into the dataset, and its arguments."""
-    make, args = data._recipe
-    yield getattr(getattr(make, "func", make), "__name__", ""), args
-    for arg in args:
-        for part in arg if isinstance(arg, list | tuple) else (arg,):
-            if not isinstance(part, Dataset):
-                break
-            yield from _recipes(part)
-
-
 def _digest_items(items: Any) -> Digests:
     return np.array([digest(item, by_value=True) for item in items], np.uint64)
 
@@ -116,7 +105,7 @@ def _with_decoding(data: Dataset) -> Dataset:
         return data
     names = tuple(n for n in _IMAGE_FIELDS if not _core.lacks_field(data._handle, n.encode()))
     steps = [ops.decode_image(field=names)] if names else []
-    if any(name == "manifest" for name, _ in _recipes(data)):
+    if any(node.name == "manifest" for node in walk(data._node)):
         steps.insert(0, ops.decode_mask())
     for step in steps:
         with contextlib.suppress(ValueError):  # there are none, or they are decoded already
@@ -152,7 +141,9 @@ class Native:
         self._ids = np.frombuffer(_core.row_ids(self._data._handle), np.int64)
         self.row_ids = None if self._is_stream else self._ids
         self.classes = self._data.classes
-        self._draws_rows = any(_DRAWING_ORDERS.search(name) for name, _ in _recipes(self._data))
+        self._draws_rows = self._data._is_mixed or any(
+            node.kind == "sampling" for node in walk(self._data._node)
+        )
         self._functions = (*self._data._functions, *self._data._batch_functions)
         roots: dict[str, Any] = {}
         self._process_roots: dict[str, Any] = {}
@@ -164,7 +155,9 @@ class Native:
             roots[name] = root
             if isinstance(function, ProcessFunction):
                 self._process_roots[name] = root
-        sources = [args[0] for name, args in _recipes(self._data) if name == "from_python"]
+        sources = [
+            n.arguments["dataset"] for n in walk(self._data._node) if n.name == "from_python"
+        ]
         self._reads_python = bool(sources)
         self._snapshot = Snapshot(roots | {"sources": sources})
         self._process_snapshot = Snapshot(self._process_roots, with_globals=False)

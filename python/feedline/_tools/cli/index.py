@@ -23,7 +23,7 @@ from feedline import _core
 from feedline._base.errors import report_notices
 from feedline._base.format import counted, format_bytes
 from feedline._base.paths import absolute
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
 from feedline._tools.cli import _data
 from feedline._tools.cli._common import CommandError, add_json_flag, positive_int, say, say_json
 from feedline._tools.cli._progress import Progress

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from feedline import ops
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
 
 from .stock import Watch, check_function, is_v2
 

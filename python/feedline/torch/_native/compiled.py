@@ -13,6 +13,7 @@ import torch
 from feedline import _core
 from feedline._base.errors import SampleError, report_notices
 from feedline._base.values import to_native, to_numpy, to_torch
+from feedline._pipeline.op import native_op
 
 from .datasets import DECODE_STEPS, check_pillow
 from .executor import name_file
@@ -54,7 +55,7 @@ class CompiledTransform(Translatable):
         plan = _core.blank(channels)
         try:
             for op in (*(DECODE_STEPS if channels == _FILE else ()), *self._chain.steps):
-                plan = _core.map_op(op._name, op._args, plan)
+                plan = _core.map_op(*native_op(op._node), plan)
         except ValueError:
             return None
         return plan

@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from feedline import _core, ops
+from feedline import ops
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
 from feedline._sources.arrays import arrays, concat
 
 from .kept import Kept
@@ -62,7 +62,7 @@ def tensor_chain(transform: Any, watch: Watch) -> Chain:
 
 
 def _image_paths(paths: bytes, labels: NDArray[np.int64]) -> Dataset:
-    return Dataset(_core.image_paths(paths, labels), (_image_paths, (paths, labels)))
+    return Dataset._open("image_paths", paths=paths, labels=labels)
 
 
 def _int64_labels(labels: Sequence[Any]) -> NDArray[np.int64]:

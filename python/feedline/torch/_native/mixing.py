@@ -10,7 +10,7 @@ from torch.utils.data._utils import collate
 
 from feedline import ops
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
 
 from .stock import Obstacle, Watch, check_transform, listed, name_of
 from .wrappers import ARGUMENT, Call, Items, traced_call

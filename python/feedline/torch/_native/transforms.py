@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from feedline import ops
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
 
 from . import augment
 from .stock import Obstacle, Obstacles, Watch, check_transform, is_v2, listed, name_of
