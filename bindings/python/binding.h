@@ -15,11 +15,11 @@
 #define WITHOUT_GIL(statement)                                                                     \
     do {                                                                                           \
         fl_environment_capture();                                                                  \
-        bool was_sheltered = fl_environment_shelter(true);                                         \
+        bool used_snapshot = fl_environment_use_snapshot(true);                                    \
         PyThreadState *saved_thread = PyEval_SaveThread();                                         \
         statement;                                                                                 \
         PyEval_RestoreThread(saved_thread);                                                        \
-        fl_environment_shelter(was_sheltered);                                                     \
+        fl_environment_use_snapshot(used_snapshot);                                                \
     } while (0)
 
 /* module.c. Sets the exception for `err`, unless one is set already, and returns NULL. */

@@ -1,9 +1,7 @@
 /* Taking the GIL on the engine's threads. */
 #include "binding.h"
 
-#include "base/thread_group.h"
-
-#include <signal.h>
+#include "base/thread.h"
 
 static _Thread_local PyThreadState *own_state;
 
@@ -14,14 +12,10 @@ static void leave_python(void) {
     PyGILState_Release(PyGILState_UNLOCKED);
 }
 
-/* A thread of the engine becomes an ordinary Python thread for the rest of its life. It keeps its
- * threading.local() values from sample to sample, and programs that it starts do not inherit
- * blocked signals. */
+/* A thread of the engine becomes an ordinary Python thread for the rest of its job, so it keeps its
+ * threading.local() values from sample to sample. */
 PyGILState_STATE fl_py_enter(void) {
-    if (!PyGILState_GetThisThreadState() && fl_thread_group_at_return(leave_python)) {
-        sigset_t none;
-        sigemptyset(&none);
-        pthread_sigmask(SIG_SETMASK, &none, NULL);
+    if (!PyGILState_GetThisThreadState() && fl_thread_lend(leave_python)) {
         PyGILState_Ensure();
         own_state = PyEval_SaveThread();
     }

@@ -14,7 +14,7 @@ typedef struct snapshot {
 } snapshot;
 
 static snapshot *_Atomic newest, *_Atomic current;
-static _Thread_local bool is_thread_sheltered;
+static _Thread_local bool uses_snapshot;
 
 static bool is_followed(const char *entry) {
     static const char *const starts[] = {
@@ -69,14 +69,14 @@ void fl_environment_capture(void) {
     current = found ? found : take_snapshot();
 }
 
-bool fl_environment_shelter(bool is_sheltered) {
-    bool was_sheltered = is_thread_sheltered;
-    is_thread_sheltered = is_sheltered;
-    return was_sheltered;
+bool fl_environment_use_snapshot(bool is_on) {
+    bool was_on = uses_snapshot;
+    uses_snapshot = is_on;
+    return was_on;
 }
 
 char *const *fl_environment(void) {
-    if (!is_thread_sheltered)
+    if (!uses_snapshot)
         fl_environment_capture();
     snapshot *seen = current;
     return seen ? seen->entries : environ; /* if memory ran out */

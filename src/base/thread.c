@@ -29,15 +29,27 @@ void fl_thread_yield_to_consumer(void) {
 #endif
 }
 
+/* Faults stay unblocked, so that a crash handler can still report one. */
+static void block_signals(sigset_t *before) {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGPROF);
+    pthread_sigmask(SIG_SETMASK, &blocked, before);
+}
+
 typedef struct launch {
     void *(*run)(void *);
     void *argument;
 } launch;
 
-static void *run_sheltered(void *given) {
+static void *run_launched(void *given) {
     launch own = *(launch *)given;
     fl_free(given);
-    fl_environment_shelter(true);
+    fl_environment_use_snapshot(true);
     return own.run(own.argument);
 }
 
@@ -45,16 +57,9 @@ fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void
                           fl_error *err) {
     fl_environment(); /* so that the thread sees the variables of now */
     launch *given = fl_clone(&(launch){run, argument}, 1, sizeof *given);
-    /* Faults stay unblocked, so that a crash handler can still report one. */
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGFPE);
-    sigdelset(&blocked, SIGILL);
-    sigdelset(&blocked, SIGPROF);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int failure = given ? pthread_create(thread, NULL, run_sheltered, given) : EAGAIN;
+    sigset_t before;
+    block_signals(&before);
+    int failure = given ? pthread_create(thread, NULL, run_launched, given) : EAGAIN;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (failure) {
         fl_free(given);
@@ -67,6 +72,30 @@ fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void
     (void)name;
 #endif
     return FL_OK;
+}
+
+static _Thread_local bool is_in_job;
+static _Thread_local void (*at_job_end)(void);
+
+void fl_thread_run_job(void (*job)(void *user), void *user) {
+    is_in_job = true;
+    job(user);
+    is_in_job = false;
+    if (at_job_end) {
+        at_job_end();
+        at_job_end = NULL;
+        block_signals(NULL);
+    }
+}
+
+bool fl_thread_lend(void (*at_end)(void)) {
+    if (!is_in_job)
+        return false;
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    at_job_end = at_end;
+    return true;
 }
 
 static _Atomic uint64_t generation;

@@ -24,6 +24,14 @@ void fl_thread_yield_to_consumer(void);
 fl_status fl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                           fl_error *err);
 
+/* Runs a job on a thread that fl_thread_start() made: a task, or all that a thread of a group does.
+ */
+void fl_thread_run_job(void (*job)(void *user), void *user);
+/* For a job that goes on to run the user's code: unblocks signals until the job ends, so that
+ * programs which it starts do not inherit blocked ones, and then calls `at_end`. False, with no
+ * effect, outside a job. */
+bool fl_thread_lend(void (*at_end)(void));
+
 /* Changes in a forked child. An object that was made under another value has lost its threads, and
  * its locks may be held for ever. */
 uint64_t fl_fork_generation(void);

@@ -5,13 +5,10 @@
 #include "base/thread.h"
 
 typedef struct member {
-    fl_thread_group *crew;
+    fl_thread_group *group;
     pthread_t thread;
-    void (*last)(void);
     bool has_returned;
 } member;
-
-static _Thread_local member *running;
 
 struct fl_thread_group {
     fl_refs refs; /* the owner and each running thread */
@@ -27,81 +24,77 @@ struct fl_thread_group {
 
 fl_thread_group *fl_thread_group_create(const char *name, int capacity,
                                         void (*run)(void *user, int index), void *user) {
-    fl_thread_group *crew = fl_alloc_zeroed(1, sizeof *crew + (size_t)capacity * sizeof(member));
-    if (!crew)
+    fl_thread_group *group = fl_alloc_zeroed(1, sizeof *group + (size_t)capacity * sizeof(member));
+    if (!group)
         return NULL;
-    crew->refs = 1;
-    crew->name = name;
-    crew->run = run;
-    crew->user = user;
-    crew->capacity = capacity;
-    pthread_mutex_init(&crew->lock, NULL);
-    fl_cond_init(&crew->returned);
-    return crew;
+    group->refs = 1;
+    group->name = name;
+    group->run = run;
+    group->user = user;
+    group->capacity = capacity;
+    pthread_mutex_init(&group->lock, NULL);
+    fl_cond_init(&group->returned);
+    return group;
 }
 
-int fl_thread_group_size(const fl_thread_group *crew) {
-    return crew->size;
+int fl_thread_group_size(const fl_thread_group *group) {
+    return group->size;
 }
 
-static void leave(fl_thread_group *crew) {
-    if (!fl_unref(&crew->refs))
+static void leave(fl_thread_group *group) {
+    if (!fl_unref(&group->refs))
         return;
-    crew->then(crew->user);
-    pthread_cond_destroy(&crew->returned);
-    pthread_mutex_destroy(&crew->lock);
-    fl_free(crew);
+    group->then(group->user);
+    pthread_cond_destroy(&group->returned);
+    pthread_mutex_destroy(&group->lock);
+    fl_free(group);
 }
 
-bool fl_thread_group_at_return(void (*last)(void)) {
-    if (running)
-        running->last = last;
-    return running;
+static void run_job(void *user) {
+    member *self = user;
+    self->group->run(self->group->user, (int)(self - self->group->members));
 }
 
 static void *run_member(void *argument) {
     member *self = argument;
-    fl_thread_group *crew = self->crew;
-    running = self;
-    crew->run(crew->user, (int)(self - crew->members));
-    running = NULL;
-    if (self->last)
-        self->last();
-    fl_lock(&crew->lock);
+    fl_thread_group *group = self->group;
+    fl_thread_run_job(run_job, self);
+    fl_lock(&group->lock);
     self->has_returned = true;
-    pthread_cond_signal(&crew->returned);
-    fl_unlock(&crew->lock);
-    leave(crew);
+    pthread_cond_signal(&group->returned);
+    fl_unlock(&group->lock);
+    leave(group);
     return NULL;
 }
 
-fl_status fl_thread_group_grow(fl_thread_group *crew, fl_error *err) {
-    if (crew->size == crew->capacity)
+fl_status fl_thread_group_grow(fl_thread_group *group, fl_error *err) {
+    if (group->size == group->capacity)
         return FL_OK;
-    member *added = &crew->members[crew->size];
-    added->crew = crew;
-    fl_ref(&crew->refs);
-    fl_status status = fl_thread_start(&added->thread, crew->name, run_member, added, err);
+    member *added = &group->members[group->size];
+    added->group = group;
+    fl_ref(&group->refs);
+    fl_status status = fl_thread_start(&added->thread, group->name, run_member, added, err);
     if (status == FL_OK)
-        crew->size++;
+        group->size++;
     else
-        fl_unref(&crew->refs);
+        fl_unref(&group->refs);
     return status;
 }
 
-void fl_thread_group_dismiss(fl_thread_group *crew, int64_t deadline_ns, void (*then)(void *user)) {
-    crew->then = then;
-    for (member *each = crew->members; each < crew->members + crew->size; each++) {
+void fl_thread_group_dismiss(fl_thread_group *group, int64_t deadline_ns,
+                             void (*then)(void *user)) {
+    group->then = then;
+    for (member *each = group->members; each < group->members + group->size; each++) {
         bool waiting = !pthread_equal(each->thread, pthread_self());
-        fl_lock(&crew->lock);
+        fl_lock(&group->lock);
         while (waiting && !each->has_returned)
-            waiting = fl_cond_wait_until(&crew->returned, &crew->lock, deadline_ns);
+            waiting = fl_cond_wait_until(&group->returned, &group->lock, deadline_ns);
         bool has_returned = each->has_returned;
-        fl_unlock(&crew->lock);
+        fl_unlock(&group->lock);
         if (has_returned)
             pthread_join(each->thread, NULL);
         else
             pthread_detach(each->thread);
     }
-    leave(crew);
+    leave(group);
 }

@@ -9,17 +9,13 @@ typedef struct fl_thread_group fl_thread_group;
 /* Starts no thread. Each will call `run` once, with its index. NULL if memory ran out. */
 fl_thread_group *fl_thread_group_create(const char *name, int capacity,
                                         void (*run)(void *user, int index), void *user);
-int fl_thread_group_size(const fl_thread_group *crew);
+int fl_thread_group_size(const fl_thread_group *group);
 /* Starts one more thread, while there is capacity. One caller at a time. */
-fl_status fl_thread_group_grow(fl_thread_group *crew, fl_error *err);
-
-/* Has the calling thread call `last` after its `run`. False if it is in no crew, or has returned.
- */
-bool fl_thread_group_at_return(void (*last)(void));
+fl_status fl_thread_group_grow(fl_thread_group *group, fl_error *err);
 
 /* For threads that have been told to stop: waits until they have, or the deadline has passed, and
- * frees the crew. `then(user)` runs once no thread is left in `run`, here or on the last of them.
- * A member may call this on its own crew. */
-void fl_thread_group_dismiss(fl_thread_group *crew, int64_t deadline_ns, void (*then)(void *user));
+ * frees the group. `then(user)` runs once no thread is left in `run`, here or on the last of them.
+ * A member may call this on its own group. */
+void fl_thread_group_dismiss(fl_thread_group *group, int64_t deadline_ns, void (*then)(void *user));
 
 #endif

@@ -10,6 +10,7 @@
  * A listing with no image is never stored. */
 #include "sources/files/listing.h"
 
+#include "base/parallel.h"
 #include "io/providers/remote.h"
 #include "io/providers/uri.h"
 
@@ -100,51 +101,34 @@ bool fl_listing_parse(fl_bytes stored, fl_listing *out) {
 typedef struct change_check {
     const char *root;
     const fl_listing *listing;
-    atomic_size_t next;
-    atomic_bool is_stale;
+    fl_progress *progress;
+    size_t first;
 } change_check;
 
-/* False when there is nothing left to do. */
-static bool check_next(change_check *check) {
-    const fl_listing *listing = check->listing;
-    size_t i = check->next++;
-    if (check->is_stale || i >= listing->paths.count)
-        return false;
-    if (!fl_stamp_holds(check->root, fl_strings_get(&listing->paths, i).data,
-                        &listing->folders[i].stamp))
-        check->is_stale = true;
-    return true;
+static fl_status check_folder(void *user, size_t index, fl_error *err) {
+    const change_check *check = user;
+    size_t i = check->first + index;
+    return fl_stamp_holds(check->root, fl_strings_get(&check->listing->paths, i).data,
+                          &check->listing->folders[i].stamp)
+               ? FL_OK
+               : fl_fail(err, FL_ERR_CHANGED, "a folder has changed");
 }
 
-static void *check_all(void *check) {
-    while (check_next(check)) {
-    }
-    return NULL;
+static fl_status report_check(void *user, fl_error *err) {
+    return fl_progress_report(((change_check *)user)->progress, 0, err);
 }
 
-/* A local disk answers for a thousand folders before threads would have paid for themselves, so
- * they start only once the check has proved slow. */
+/* FL_ERR_CHANGED if any has. A local disk answers for a thousand folders before threads would have
+ * paid for themselves, so they start only once the check has proved slow. */
 static fl_status check_folders(const char *root, const fl_listing *listing, fl_progress *progress,
-                               bool *is_stale, fl_error *err) {
-    change_check check = {.root = root, .listing = listing};
-    pthread_t helpers[FL_LISTING_THREADS];
-    size_t helper_count = 0;
+                               fl_error *err) {
+    change_check check = {root, listing, progress, 0};
     int64_t slow_ns = fl_now_ns() + 10 * FL_NS_PER_MS;
-    fl_status status = FL_OK;
-    while (status == FL_OK && check_next(&check)) {
-        if (fl_now_ns() < slow_ns)
-            continue;
-        if (helper_count < FL_COUNT(helpers) &&
-            fl_thread_start(&helpers[helper_count], "fl-list", check_all, &check, NULL) == FL_OK)
-            helper_count++;
-        status = fl_progress_report(progress, 0, err);
-    }
-    if (status != FL_OK)
-        check.is_stale = true;
-    for (size_t i = 0; i < helper_count; i++)
-        pthread_join(helpers[i], NULL);
-    *is_stale = check.is_stale;
-    return status;
+    for (; check.first < listing->paths.count && fl_now_ns() < slow_ns; check.first++)
+        FL_TRY(check_folder(&check, 0, err));
+    size_t left = listing->paths.count - check.first;
+    return fl_parallel_for(&(fl_loop){left, FL_LISTING_THREADS, check_folder, report_check, &check},
+                           err);
 }
 
 /* ---- The listing ----------------------------------------------------------------------------- */
@@ -154,10 +138,9 @@ fl_status fl_listing_open(const char *root, fl_progress *progress, fl_listing *o
     fl_hash128 key = fl_hash_bytes128(0, root, strlen(root));
     /* A copy, not a mapping: nothing that happens to the file later can reach the rows. */
     if (fl_cache_read(cache_kind, key, &out->entry) && fl_listing_parse(out->entry.content, out)) {
-        bool is_stale;
-        FL_TRY(check_folders(root, out, progress, &is_stale, err));
-        if (!is_stale)
-            return FL_OK;
+        fl_status status = check_folders(root, out, progress, err);
+        if (status != FL_ERR_CHANGED)
+            return status;
     }
     fl_listing_free(out);
     FL_TRY(fl_listing_walk(root, progress, out, err));

@@ -1,5 +1,7 @@
 /* Reads a tree of class folders on several threads, or from the keys of a bucket, and sorts it into
  * a listing. */
+#include "base/interrupt.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "sources/files/listing.h"
 #include "sources/files/names.h"
@@ -36,8 +38,9 @@ static const char *const tally_words[TALLY_KINDS][2] = {
 /* One folder. Only the thread that took it writes to it. */
 typedef struct folder_node {
     struct folder_node *parent;
-    const struct folder_node *class_node; /* NULL for the root */
-    const char *relative;                 /* the end of `path`, from the root */
+    struct folder_node *children, *sibling; /* the last found first */
+    const struct folder_node *class_node;   /* NULL for the root */
+    const char *relative;                   /* the end of `path`, from the root */
     fl_folder_role role;
     fl_entry_type type; /* other than a folder, for a link that may come to lead to one */
     bool is_behind_link;
@@ -54,14 +57,11 @@ typedef struct folder_node {
 
 typedef struct folder_walk {
     size_t root_length;
+    fl_progress *progress;
     _Atomic int64_t images;
-    atomic_bool has_failed;
-    pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t changed;
-    folder_node **nodes;
+    folder_node **nodes; /* level by level */
     size_t count, capacity;
-    size_t taken, finished;
-    fl_error failure;
+    size_t level_begin;
 } folder_walk;
 
 /* "folder/name", or the name alone after an empty folder. */
@@ -105,11 +105,11 @@ static void free_names(folder_node *node) {
 /* ---- One folder ------------------------------------------------------------------------------ */
 
 /* With no parent, the entry's name is the root's whole path. */
-static bool queue_folder(folder_walk *walk, folder_node *parent, const fl_entry *entry) {
+static folder_node *make_node(const folder_walk *walk, folder_node *parent, const fl_entry *entry) {
     const char *above = parent ? parent->path : "";
     folder_node *node = fl_alloc_zeroed(1, sizeof *node + strlen(above) + entry->name.size + 2);
     if (!node)
-        return false;
+        return NULL;
     join(node->path, above, entry->name);
     node->parent = parent;
     node->relative = node->path + walk->root_length + (parent != NULL);
@@ -117,18 +117,24 @@ static bool queue_folder(folder_walk *walk, folder_node *parent, const fl_entry 
     if (parent) {
         node->class_node = parent->class_node ? parent->class_node : node;
         node->is_behind_link = entry->is_link || parent->is_behind_link;
+        node->sibling = parent->children;
+        parent->children = node;
     }
+    return node;
+}
 
-    fl_lock(&walk->mutex);
-    bool has_room =
-        fl_reserve((void *)&walk->nodes, &walk->capacity, walk->count + 1, sizeof(void *));
-    if (has_room)
-        walk->nodes[walk->count++] = node;
-    pthread_cond_signal(&walk->changed);
-    fl_unlock(&walk->mutex);
-    if (!has_room)
-        fl_free(node);
-    return has_room;
+/* Adds the children of the nodes from `level_begin` on, which become the next level. */
+static bool add_level(folder_walk *walk) {
+    size_t end = walk->count;
+    for (; walk->level_begin < end; walk->level_begin++) {
+        for (folder_node *child = walk->nodes[walk->level_begin]->children; child;
+             child = child->sibling) {
+            if (!fl_reserve((void *)&walk->nodes, &walk->capacity, walk->count + 1, sizeof(void *)))
+                return false;
+            walk->nodes[walk->count++] = child;
+        }
+    }
+    return true;
 }
 
 static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry *entry,
@@ -142,7 +148,7 @@ static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry
     else if (is_image || entry->type == FL_ENTRY_FILE)
         has_memory = add_to_tally(&node->tallies[is_image ? ROOT_IMAGES : NOT_IMAGES], 1,
                                   node->relative, entry->name) &&
-                     (is_image || !entry->is_link || queue_folder(walk, node, entry));
+                     (is_image || !entry->is_link || make_node(walk, node, entry));
     else if (entry->type == FL_ENTRY_UNKNOWN)
         return fl_fail_os(err, entry->os_error, "%s/%s: cannot tell whether this is a folder",
                           node->path, entry->name.data);
@@ -152,7 +158,7 @@ static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry
                           "missing; restore its target, or remove the link",
                           node->path, entry->name.data);
     else
-        has_memory = queue_folder(walk, node, entry);
+        has_memory = make_node(walk, node, entry);
     return has_memory ? FL_OK : fl_fail_memory(err);
 }
 
@@ -166,11 +172,10 @@ static bool sort_names(folder_node *node) {
     return true;
 }
 
-/* `progress` is NULL on all threads but the caller's. */
 static fl_status take_entries(folder_walk *walk, folder_node *node, fl_directory *directory,
-                              fl_progress *progress, fl_error *err) {
+                              fl_error *err) {
     size_t counted = 0;
-    for (size_t seen = 1; !walk->has_failed; seen++) {
+    for (size_t seen = 1;; seen++) {
         fl_entry entry;
         fl_status status = fl_directory_next(directory, &entry, err);
         if (status == FL_END)
@@ -180,8 +185,7 @@ static fl_status take_entries(folder_walk *walk, folder_node *node, fl_directory
             continue;
         walk->images += (int64_t)(node->names.count - counted);
         counted = node->names.count;
-        if (progress)
-            FL_TRY(fl_progress_report(progress, walk->images, err));
+        FL_TRY(fl_check_interrupt(err));
     }
     walk->images += (int64_t)(node->names.count - counted);
     return sort_names(node) ? FL_OK : fl_fail_memory(err);
@@ -201,8 +205,9 @@ static fl_status pass_over(folder_node *node, tally_kind kind, fl_error *err) {
                : fl_fail_memory(err);
 }
 
-static fl_status read_folder(folder_walk *walk, folder_node *node, fl_progress *progress,
-                             fl_error *err) {
+static fl_status read_folder(void *user, size_t index, fl_error *err) {
+    folder_walk *walk = user;
+    folder_node *node = walk->nodes[walk->level_begin + index];
     /* The link is kept with no stamp, since its target can become a folder with no change to its
      * parent. */
     if (node->type != FL_ENTRY_FOLDER) {
@@ -220,73 +225,10 @@ static fl_status read_folder(folder_walk *walk, folder_node *node, fl_progress *
     } else {
         if (node->class_node)
             node->role = node->class_node == node ? FL_FOLDER_CLASS : FL_FOLDER_NESTED;
-        status = take_entries(walk, node, &directory, progress, err);
+        status = take_entries(walk, node, &directory, err);
     }
     fl_directory_close(&directory);
     return status;
-}
-
-/* ---- The threads. These are called with the mutex held. -------------------------------------- */
-
-static bool is_over(const folder_walk *walk) {
-    return walk->has_failed || walk->finished == walk->count;
-}
-
-static void note_result(folder_walk *walk, fl_status status, const fl_error *err) {
-    if (status != FL_OK && !walk->has_failed) {
-        walk->failure = *err;
-        walk->has_failed = true;
-    }
-    if (is_over(walk))
-        pthread_cond_broadcast(&walk->changed);
-}
-
-/* Reads a folder, or waits for one. */
-static void take_turn(folder_walk *walk, fl_progress *progress) {
-    if (walk->taken == walk->count) {
-        fl_cond_wait_until(&walk->changed, &walk->mutex,
-                           progress ? fl_now_ns() + FL_PROGRESS_INTERVAL_NS : FL_NEVER);
-        return;
-    }
-    folder_node *node = walk->nodes[walk->taken++];
-    fl_unlock(&walk->mutex);
-    fl_error err;
-    fl_status status = read_folder(walk, node, progress, &err);
-    fl_lock(&walk->mutex);
-    walk->finished++;
-    note_result(walk, status, &err);
-}
-
-static void *help_walk(void *argument) {
-    folder_walk *walk = argument;
-    fl_lock(&walk->mutex);
-    while (!is_over(walk))
-        take_turn(walk, NULL);
-    fl_unlock(&walk->mutex);
-    return NULL;
-}
-
-/* The caller works too, so the walk ends even if no thread can be started. */
-static void lead_walk(folder_walk *walk, fl_progress *progress) {
-    pthread_t helpers[FL_LISTING_THREADS];
-    size_t helper_count = 0;
-    fl_lock(&walk->mutex);
-    while (!is_over(walk)) {
-        while (helper_count < FL_COUNT(helpers) && helper_count + 1 < walk->count - walk->taken &&
-               fl_thread_start(&helpers[helper_count], "fl-list", help_walk, walk, NULL) == FL_OK)
-            helper_count++;
-        take_turn(walk, progress);
-        if (walk->has_failed)
-            break;
-        fl_unlock(&walk->mutex);
-        fl_error err;
-        fl_status status = fl_progress_report(progress, walk->images, &err);
-        fl_lock(&walk->mutex);
-        note_result(walk, status, &err);
-    }
-    fl_unlock(&walk->mutex);
-    for (size_t i = 0; i < helper_count; i++)
-        pthread_join(helpers[i], NULL);
 }
 
 /* ---- The listing ----------------------------------------------------------------------------- */
@@ -382,41 +324,55 @@ static bool build_listing(folder_walk *walk, fl_listing *listing) {
     return true;
 }
 
-static fl_status run_walk(folder_walk *walk, const char *root, fl_progress *progress,
-                          fl_listing *out, fl_error *err) {
-    if (!queue_folder(walk, NULL, &(fl_entry){.name = fl_slice_of(root), .type = FL_ENTRY_FOLDER}))
-        return fl_fail_memory(err);
-    lead_walk(walk, progress);
-    if (walk->has_failed) {
-        if (err)
-            *err = walk->failure;
-        return walk->failure.status;
-    }
-    FL_TRY(fl_progress_finish(progress, walk->images, err));
-    return build_listing(walk, out) ? FL_OK : fl_fail_memory(err);
-}
-
-static void open_walk(folder_walk *walk, const char *root) {
-    *walk = (folder_walk){.root_length = strlen(root)};
-    pthread_mutex_init(&walk->mutex, NULL);
-    fl_cond_init(&walk->changed);
+/* On failure too, the walk needs close_walk(). */
+static bool open_walk(folder_walk *walk, const char *root, fl_progress *progress) {
+    *walk = (folder_walk){.root_length = strlen(root), .progress = progress};
+    if (!fl_reserve((void *)&walk->nodes, &walk->capacity, 1, sizeof(void *)))
+        return false;
+    walk->nodes[walk->count++] =
+        make_node(walk, NULL, &(fl_entry){.name = fl_slice_of(root), .type = FL_ENTRY_FOLDER});
+    return walk->nodes[0];
 }
 
 static void close_walk(folder_walk *walk) {
-    for (size_t i = 0; i < walk->count; i++) {
-        free_names(walk->nodes[i]);
-        free_tallies(walk->nodes[i]->tallies);
-        fl_free(walk->nodes[i]);
+    /* A failure leaves nodes that only the tree knows. Each goes after its children. */
+    folder_node *node = walk->count ? walk->nodes[0] : NULL;
+    while (node && node->parent)
+        node = node->parent;
+    while (node) {
+        folder_node *child = node->children, *parent = node->parent;
+        if (child) {
+            node->children = child->sibling;
+        } else {
+            free_names(node);
+            free_tallies(node->tallies);
+            fl_free(node);
+        }
+        node = child ? child : parent;
     }
     fl_free((void *)walk->nodes);
-    pthread_cond_destroy(&walk->changed);
-    pthread_mutex_destroy(&walk->mutex);
+}
+
+static fl_status report_walk(void *user, fl_error *err) {
+    folder_walk *walk = user;
+    return fl_progress_report(walk->progress, walk->images, err);
+}
+
+static fl_status run_walk(folder_walk *walk, fl_listing *out, fl_error *err) {
+    while (walk->level_begin < walk->count) {
+        size_t count = walk->count - walk->level_begin;
+        FL_TRY(fl_parallel_for(
+            &(fl_loop){count, FL_LISTING_THREADS, read_folder, report_walk, walk}, err));
+        FL_TRY(add_level(walk) ? report_walk(walk, err) : fl_fail_memory(err));
+    }
+    FL_TRY(fl_progress_finish(walk->progress, walk->images, err));
+    return build_listing(walk, out) ? FL_OK : fl_fail_memory(err);
 }
 
 fl_status fl_listing_walk(const char *root, fl_progress *progress, fl_listing *out, fl_error *err) {
     folder_walk walk;
-    open_walk(&walk, root);
-    fl_status status = run_walk(&walk, root, progress, out, err);
+    fl_status status =
+        open_walk(&walk, root, progress) ? run_walk(&walk, out, err) : fl_fail_memory(err);
     close_walk(&walk);
     return status;
 }
@@ -438,9 +394,8 @@ static bool take_key(folder_walk *walk, folder_node **last, const char *key, fl_
         fl_entry folder = {.name = {name, (size_t)(slash - name)}, .type = FL_ENTRY_FOLDER};
         if (fl_is_litter_name(folder.name))
             return true;
-        if (!queue_folder(walk, *last, &folder))
+        if (!(*last = make_node(walk, *last, &folder)))
             return false;
-        *last = walk->nodes[walk->count - 1];
         (*last)->role = (*last)->class_node == *last ? FL_FOLDER_CLASS : FL_FOLDER_NESTED;
     }
     if (!name[0]) /* the marker of a folder */
@@ -454,12 +409,13 @@ static bool take_key(folder_walk *walk, folder_node **last, const char *key, fl_
                       NULL) == FL_OK;
 }
 
-static bool take_keys(folder_walk *walk, const char *root, const fl_objects *objects) {
-    if (!queue_folder(walk, NULL, &(fl_entry){.name = fl_slice_of(root), .type = FL_ENTRY_FOLDER}))
-        return false;
+static bool take_keys(folder_walk *walk, const fl_objects *objects) {
     folder_node *last = walk->nodes[0];
     for (size_t i = 0; i < objects->names.count; i++)
         if (!take_key(walk, &last, fl_strings_get(&objects->names, i).data, objects->revisions[i]))
+            return false;
+    while (walk->level_begin < walk->count)
+        if (!add_level(walk))
             return false;
     for (size_t i = 0; i < walk->count; i++)
         if (!sort_names(walk->nodes[i]))
@@ -470,10 +426,9 @@ static bool take_keys(folder_walk *walk, const char *root, const fl_objects *obj
 bool fl_listing_from_objects(const fl_objects *objects, fl_listing *out) {
     const char *root = "."; /* any will do, as only the paths from it are kept */
     folder_walk walk;
-    open_walk(&walk, root);
     out->revisions = fl_alloc(objects->names.count, sizeof *out->revisions);
-    bool has_memory =
-        out->revisions && take_keys(&walk, root, objects) && build_listing(&walk, out);
+    bool has_memory = open_walk(&walk, root, NULL) && out->revisions && take_keys(&walk, objects) &&
+                      build_listing(&walk, out);
     close_walk(&walk);
     return has_memory;
 }

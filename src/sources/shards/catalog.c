@@ -2,10 +2,10 @@
 
 #include "base/cpu.h"
 #include "base/interrupt.h"
+#include "base/parallel.h"
 #include "io/output.h"
 #include "io/providers/remote.h"
 #include "io/whole.h"
-#include "sources/shards/parallel.h"
 #include "sources/shards/reader.h"
 
 #include <inttypes.h>
@@ -39,7 +39,6 @@ typedef struct job {
 
 static fl_status report(void *user, fl_error *err) {
     job *work = user;
-    FL_TRY(fl_check_interrupt(err));
     return fl_progress_report(work->progress, work->rows, err);
 }
 
@@ -67,7 +66,7 @@ fl_status fl_catalog_stat(const fl_shard_list *list, fl_progress *progress, fl_c
             work.pending[work.pending_count++] = i;
     }
     int threads = list->has_remote ? STAT_THREADS : LEAST_SCAN_THREADS;
-    return fl_run_tasks(&(fl_tasks){work.pending_count, threads, stat_shard, report, &work}, err);
+    return fl_parallel_for(&(fl_loop){work.pending_count, threads, stat_shard, report, &work}, err);
 }
 
 static fl_status scan_records(fl_shard_reader *reader, _Atomic int64_t *rows,
@@ -220,9 +219,9 @@ fl_status fl_catalog_build(const fl_shard_format *format, const fl_shard_list *l
     FL_TRY(report(&work, err));
     work.checkpoint_ns = fl_now_ns() + CHECKPOINT_NS;
     pthread_mutex_init(&work.lock, NULL);
-    fl_tasks tasks = {work.pending_count, FL_MAX(fl_cpu_share(), LEAST_SCAN_THREADS), scan_task,
-                      report_and_checkpoint, &work};
-    fl_status status = fl_run_tasks(&tasks, err);
+    fl_loop loop = {work.pending_count, FL_MAX(fl_cpu_share(), LEAST_SCAN_THREADS), scan_task,
+                    report_and_checkpoint, &work};
+    fl_status status = fl_parallel_for(&loop, err);
     cache_catalog(&work);
     pthread_mutex_destroy(&work.lock);
     out->has_compressed = status == FL_ERR_ARGUMENT;

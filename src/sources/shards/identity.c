@@ -1,9 +1,8 @@
 #include "sources/shards/identity.h"
 
 #include "base/hash.h"
-#include "base/interrupt.h"
+#include "base/parallel.h"
 #include "io/store.h"
-#include "sources/shards/parallel.h"
 
 enum {
     END_BYTES = 4096,
@@ -45,17 +44,12 @@ static fl_status identify_shard(void *user, size_t index, fl_error *err) {
     return status;
 }
 
-static fl_status check_interrupt(void *user, fl_error *err) {
-    (void)user;
-    return fl_check_interrupt(err);
-}
-
 static fl_status fill(const fl_shard_list *list, fl_identity_cache *cache, fl_error *err) {
     job work = {list, fl_alloc_zeroed(list->count, sizeof *work.shards)};
     if (!work.shards)
         return fl_fail_memory(err);
-    fl_status status = fl_run_tasks(
-        &(fl_tasks){list->count, THREADS, identify_shard, check_interrupt, &work}, err);
+    fl_status status =
+        fl_parallel_for(&(fl_loop){list->count, THREADS, identify_shard, NULL, &work}, err);
     fl_shards_identity all = {0};
     for (size_t i = 0; i < list->count; i++) {
         all.sizes = fl_hash_add(all.sizes, work.shards[i].sizes);

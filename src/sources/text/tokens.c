@@ -2,10 +2,9 @@
 #include "sources/text/tokens.h"
 
 #include "base/hash.h"
-#include "base/interrupt.h"
+#include "base/parallel.h"
 #include "base/search.h"
 #include "kernels/widen.h"
-#include "sources/shards/parallel.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -175,11 +174,6 @@ static fl_status open_file(void *user, size_t index, fl_error *err) {
                               index < MOST_MAPPED_FILES ? &self->warmth : NULL, err);
 }
 
-static fl_status poll_opening(void *user, fl_error *err) {
-    (void)user;
-    return fl_check_interrupt(err);
-}
-
 static fl_status lay_out_windows(token_table *self, fl_text *location, fl_error *err) {
     fl_table *table = &self->base.table;
     const fl_tokens_options *options = &self->options;
@@ -245,8 +239,7 @@ static fl_status build(token_table *self, const fl_strings *paths, fl_error *err
     fl_status status = list_files(self, paths, &stems, err);
     fl_string_set_free(&stems);
     FL_TRY(status);
-    FL_TRY(fl_run_tasks(&(fl_tasks){self->count, OPENING_THREADS, open_file, poll_opening, self},
-                        err));
+    FL_TRY(fl_parallel_for(&(fl_loop){self->count, OPENING_THREADS, open_file, NULL, self}, err));
     fl_table *table = &self->base.table;
     for (size_t i = 0; i < self->count; i++) {
         if (self->files[i].document_starts)
