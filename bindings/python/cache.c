@@ -1,7 +1,7 @@
 #include "binding.h"
 
 #include "cache/room.h"
-#include "io/tiers/depot.h"
+#include "io/tiers/remote_cache.h"
 #include "io/upkeep.h"
 
 #define OBJECT_CAPSULE "feedline.object"
@@ -38,7 +38,8 @@ static PyObject *cache_tiers(PyObject *module, PyObject *args) {
         return NULL;
     fl_tiers *tiers;
     fl_error error;
-    if ((list ? fl_tiers_create(list, &tiers, &error) : fl_depot_tiers(&tiers, &error)) != FL_OK)
+    if ((list ? fl_tiers_create(list, &tiers, &error) : fl_remote_cache_tiers(&tiers, &error)) !=
+        FL_OK)
         return fl_py_raise(&error);
     PyObject *folders = PyList_New(0);
     for (const fl_disk_tier *each = tiers->disks; folders && each < tiers->disks + tiers->count;
@@ -55,7 +56,7 @@ static PyObject *cache_traffic(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     fl_tiers *tiers;
     fl_error error;
-    if (fl_depot_tiers(&tiers, &error) != FL_OK)
+    if (fl_remote_cache_tiers(&tiers, &error) != FL_OK)
         return fl_py_raise(&error);
     unsigned long long downloaded = tiers->downloaded_bytes, unkept = tiers->unkept_bytes;
     fl_tiers_release(tiers);

@@ -132,18 +132,19 @@ static fl_status fill_draft(job *self, int fd, uint64_t *sums, fl_error *err) {
     fl_status status = FL_OK;
     for (uint64_t offset = 0; offset < size_bytes && !self->os_error; offset += STEP_BYTES) {
         fl_arena_reset(&arena);
-        fl_need need = {.extent = {self->uri, offset, FL_MIN(size_bytes - offset, STEP_BYTES),
-                                   self->edition.revision, false},
-                        .arena = &arena,
-                        .is_transient = true};
+        fl_range_read range = {.extent = {self->uri, offset,
+                                          FL_MIN(size_bytes - offset, STEP_BYTES),
+                                          self->edition.revision, false},
+                               .arena = &arena,
+                               .is_transient = true};
         status = offset ? fl_check_interrupt(err) : FL_OK;
         if (status == FL_OK)
-            status = fl_need_meet(&need, err);
+            status = fl_range_read_run(&range, err);
         if (status != FL_OK)
             break;
-        fl_blocks_sum(&self->filed, offset / FL_PAGE_BYTES, need.bytes,
+        fl_blocks_sum(&self->filed, offset / FL_PAGE_BYTES, range.bytes,
                       sums + offset / FL_PAGE_BYTES);
-        if (!fl_cache_write_at(fd, need.bytes.data, need.bytes.size, offset))
+        if (!fl_cache_write_at(fd, range.bytes.data, range.bytes.size, offset))
             self->os_error = errno;
     }
     fl_arena_free(&arena);
@@ -277,7 +278,7 @@ fl_status fl_local_path(const char *uri, char path[FL_LOCAL_PATH_BYTES], fl_erro
         self.filed.id.low ^= self.filed.revision.tag;
     }
     if (status == FL_OK)
-        status = fl_depot_tiers(&tiers, err);
+        status = fl_remote_cache_tiers(&tiers, err);
     if (status == FL_OK)
         status = provide(&self, tiers, err);
     fl_tiers_release(tiers);

@@ -3,10 +3,10 @@
 #include "base/interrupt.h"
 #include "base/thread_group.h"
 #include "data/pointer.h"
-#include "io/pace.h"
+#include "io/depth.h"
 #include "io/providers/uri.h"
 #include "io/store.h"
-#include "io/tiers/need.h"
+#include "io/tiers/range_read.h"
 #include "local/file.h"
 
 #include <string.h>
@@ -120,13 +120,13 @@ fl_status fl_fetch_sample(fl_sample *sample, bool may_wait, fl_io *io, fl_error 
 
 /* A request whose extents are all remote. It lies in the sample's arena. */
 typedef struct errand {
-    fl_task task; /* first, so that it leads back here */
+    fl_cache_task task; /* first, so that it leads back here */
     fl_fetcher *fetcher;
     fl_fetch_request *request;
     struct errand *next, **link;
     fl_waiter waiter;
-    fl_need need;
-    fl_field *field; /* the first that the need is for; NULL between needs */
+    fl_range_read range;
+    fl_field *field; /* the first that the range is for; NULL between needs */
 } errand;
 
 struct fl_fetcher {
@@ -140,7 +140,7 @@ struct fl_fetcher {
 
     pthread_mutex_t lock;
     pthread_cond_t wake, settled;
-    fl_pace pace;
+    fl_depth_tuner tuner;
     int flying;
     fl_fetch_request *first, **last;
     int unfinished; /* requests that wait for a reader or have one */
@@ -163,10 +163,10 @@ static void free_fetcher(fl_fetcher *fetcher) {
 static void clock_out(fl_fetcher *fetcher, fl_fetch_request *request) {
     int64_t now_ns = fl_now_ns();
     if (!request->was_cached && request->status == FL_OK)
-        fl_pace_end(&fetcher->pace, request->elapsed_ns, now_ns);
+        fl_depth_tuner_end(&fetcher->tuner, request->elapsed_ns, now_ns);
     request->elapsed_ns = now_ns - request->elapsed_ns;
     fetcher->flying--;
-    atomic_store_explicit(&fetcher->depth, fetcher->pace.depth, memory_order_relaxed);
+    atomic_store_explicit(&fetcher->depth, fetcher->tuner.depth, memory_order_relaxed);
 }
 
 static bool should_try_at_once(fl_fetcher *fetcher) {
@@ -227,7 +227,7 @@ static void run_reader(void *user, int index) {
 /* Under the lock. */
 static fl_status queue_for_reader(fl_fetcher *fetcher, fl_fetch_request *request, fl_error *err) {
     int readers = fl_thread_group_size(fetcher->readers);
-    if (fetcher->unfinished >= readers && readers < fetcher->pace.depth) {
+    if (fetcher->unfinished >= readers && readers < fetcher->tuner.depth) {
         fl_status status = fl_thread_group_grow(fetcher->readers, err);
         if (status != FL_OK && !readers) /* one reader is enough to go on with */
             return status;
@@ -264,35 +264,35 @@ static void settle(errand *self, fl_status status) {
         free_fetcher(fetcher);
 }
 
-static void run_errand(fl_task *task) {
+static void run_errand(fl_cache_task *task) {
     errand *self = (errand *)task;
     fl_fetch_request *request = self->request;
-    fl_need *need = &self->need;
+    fl_range_read *range = &self->range;
     fl_status status = FL_OK;
     while (status == FL_OK) {
         status = FL_PENDING;
         if (!self->field) {
-            *need = (fl_need){.arena = request->sample->arena, .waiter = &self->waiter};
-            self->field = next_span(request->sample, &need->extent);
+            *range = (fl_range_read){.arena = request->sample->arena, .waiter = &self->waiter};
+            self->field = next_span(request->sample, &range->extent);
             if (!self->field) {
                 status = FL_OK;
                 break;
             }
             if (should_try_at_once(self->fetcher))
-                status = fl_need_step(need, false, &request->error);
+                status = fl_range_read_step(range, false, &request->error);
             if (status == FL_PENDING)
                 request->was_cached = false;
             else
                 self->fetcher->waits_in_a_row = 0;
         }
         if (status == FL_PENDING)
-            status = fl_need_step(need, true, &request->error);
+            status = fl_range_read_step(range, true, &request->error);
         if (status == FL_PENDING)
             return;
-        fl_need_free(need);
-        fl_io_add(&request->io, &need->io);
+        fl_range_read_free(range);
+        fl_io_add(&request->io, &range->io);
         if (status == FL_OK)
-            status = share_out(request->sample, self->field, &need->extent, need->bytes,
+            status = share_out(request->sample, self->field, &range->extent, range->bytes,
                                &request->io, &request->error);
         else
             blame(request->sample, self->field, status, &request->error);
@@ -303,8 +303,8 @@ static void run_errand(fl_task *task) {
 
 /* Under the lock. */
 static fl_status send_errand(fl_fetcher *fetcher, fl_fetch_request *request, fl_error *err) {
-    fl_depot *depot = fl_depot_get();
-    errand *self = depot ? fl_arena_alloc(request->sample->arena, 1, sizeof *self) : NULL;
+    fl_remote_cache *cache = fl_remote_cache_get();
+    errand *self = cache ? fl_arena_alloc(request->sample->arena, 1, sizeof *self) : NULL;
     if (!self)
         return fl_fail_memory(err);
     *self = (errand){.task.run = run_errand,
@@ -314,11 +314,11 @@ static fl_status send_errand(fl_fetcher *fetcher, fl_fetch_request *request, fl_
                      .link = &fetcher->errands,
                      .waiter.task = &self->task};
     request->was_cached = true;
-    fl_lock(&depot->lock);
-    fl_status status = fl_tasks_start(&depot->tasks, err);
+    fl_lock(&cache->lock);
+    fl_status status = fl_tasks_start(&cache->tasks, err);
     if (status == FL_OK)
-        fl_tasks_post(&depot->tasks, &self->task);
-    fl_unlock(&depot->lock);
+        fl_tasks_post(&cache->tasks, &self->task);
+    fl_unlock(&cache->lock);
     FL_TRY(status);
     if (self->next)
         self->next->link = &self->next;
@@ -350,16 +350,16 @@ fl_fetcher *fl_fetcher_create(void (*done)(void *user, fl_fetch_request *request
     fetcher->done = done;
     fetcher->user = user;
     fetcher->last = &fetcher->first;
-    fl_pace_init(&fetcher->pace);
-    fetcher->depth = fetcher->pace.depth;
+    fl_depth_tuner_init(&fetcher->tuner);
+    fetcher->depth = fetcher->tuner.depth;
     pthread_mutex_init(&fetcher->lock, NULL);
     fl_cond_init(&fetcher->wake);
     fl_cond_init(&fetcher->settled);
     open_fetchers++;
     fl_files_hold();
-    fl_depot *depot = fl_depot_peek();
-    if (depot)
-        fl_depot_refresh(depot);
+    fl_remote_cache *cache = fl_remote_cache_peek();
+    if (cache)
+        fl_remote_cache_refresh(cache);
     return fetcher;
 }
 
@@ -376,7 +376,7 @@ fl_status fl_fetcher_submit(fl_fetcher *fetcher, fl_fetch_request *request, fl_e
     fl_status status =
         is_remote ? send_errand(fetcher, request, err) : queue_for_reader(fetcher, request, err);
     if (status == FL_OK)
-        fl_pace_begin(&fetcher->pace, ++fetcher->flying);
+        fl_depth_tuner_begin(&fetcher->tuner, ++fetcher->flying);
     else
         request->elapsed_ns = 0;
     fl_unlock(&fetcher->lock);
@@ -396,17 +396,17 @@ static void on_readers_gone(void *user) {
 
 void fl_fetcher_close(fl_fetcher *fetcher, int64_t deadline_ns, void (*then)(void *user)) {
     fl_lock(&fetcher->lock);
-    fl_depot *depot = fl_depot_peek();
+    fl_remote_cache *cache = fl_remote_cache_peek();
     fetcher->then = then;
     fetcher->is_closing = true;
     pthread_cond_broadcast(&fetcher->wake);
     for (errand *each = fetcher->errands; each; each = each->next)
-        fl_waiter_stop(depot, &each->waiter);
+        fl_waiter_stop(cache, &each->waiter);
     while (fetcher->unsettled && fl_cond_wait_until(&fetcher->settled, &fetcher->lock, deadline_ns))
         continue;
     fl_unlock(&fetcher->lock);
     /* Read-ahead belongs to no loader, so it ends with the last. */
-    if (--open_fetchers == 0 && depot)
-        fl_drop_read_ahead(depot);
+    if (--open_fetchers == 0 && cache)
+        fl_drop_read_ahead(cache);
     fl_thread_group_dismiss(fetcher->readers, deadline_ns, on_readers_gone);
 }

@@ -21,12 +21,13 @@ struct fl_object {
 fl_status fl_object_identify(const char *uri, fl_edition *out, fl_error *err) {
     FL_TRY(fl_store_check(uri, err));
     FL_TRY(fl_remote_await_account(uri, err));
-    fl_depot *depot = fl_depot_peek();
-    if (depot)
-        fl_depot_refresh(depot);
-    fl_need need = {.extent = {.uri = uri, .size_bytes = FIRST_LOOK_BYTES}, .is_first_look = true};
-    FL_TRY(fl_need_meet(&need, err));
-    *out = need.edition;
+    fl_remote_cache *cache = fl_remote_cache_peek();
+    if (cache)
+        fl_remote_cache_refresh(cache);
+    fl_range_read range = {.extent = {.uri = uri, .size_bytes = FIRST_LOOK_BYTES},
+                           .is_first_look = true};
+    FL_TRY(fl_range_read_run(&range, err));
+    *out = range.edition;
     return FL_OK;
 }
 

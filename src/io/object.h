@@ -2,7 +2,7 @@
 #ifndef FL_IO_OBJECT_H
 #define FL_IO_OBJECT_H
 
-#include "io/tiers/need.h"
+#include "io/tiers/range_read.h"
 
 /* The revision of a remote object, which its server is asked for each time. If no folder has
  * the object, the same request brings its first bytes. Errors do not name it. */

@@ -1,7 +1,7 @@
 #include "io/store.h"
 
 #include "io/providers/remote.h"
-#include "io/tiers/need.h"
+#include "io/tiers/range_read.h"
 #include "local/file.h"
 
 #include <string.h>
@@ -64,33 +64,33 @@ void fl_store_prefetch(const fl_extent *extent) {
 }
 
 bool fl_store_refresh(void) {
-    fl_depot *depot = fl_depot_peek();
-    if (depot)
-        fl_depot_refresh(depot);
-    return depot;
+    fl_remote_cache *cache = fl_remote_cache_peek();
+    if (cache)
+        fl_remote_cache_refresh(cache);
+    return cache;
 }
 
 bool fl_store_forget_all(size_t most) {
-    fl_depot *depot = fl_depot_peek();
-    if (!depot)
+    fl_remote_cache *cache = fl_remote_cache_peek();
+    if (!cache)
         return true;
-    fl_lock(&depot->lock);
-    bool are_few = depot->known_count <= most;
+    fl_lock(&cache->lock);
+    bool are_few = cache->known_count <= most;
     if (are_few)
-        fl_depot_forget_all(depot);
-    fl_unlock(&depot->lock);
+        fl_remote_cache_forget_all(cache);
+    fl_unlock(&cache->lock);
     return are_few;
 }
 
 bool fl_store_forget(const char *uri) {
-    fl_depot *depot = fl_depot_peek();
-    if (!depot || !fl_is_remote(uri))
+    fl_remote_cache *cache = fl_remote_cache_peek();
+    if (!cache || !fl_is_remote(uri))
         return true;
     if (fl_remote_find_account(uri, NULL) != FL_OK)
         return false;
     fl_hash128 id = fl_remote_identity(uri);
-    fl_lock(&depot->lock);
-    fl_depot_forget(depot, id);
-    fl_unlock(&depot->lock);
+    fl_lock(&cache->lock);
+    fl_remote_cache_forget(cache, id);
+    fl_unlock(&cache->lock);
     return true;
 }

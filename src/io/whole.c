@@ -62,13 +62,13 @@ fl_status fl_map_file(const char *uri, size_t most_copied_bytes, fl_mapped_file 
 /* Unlike a mapping, this needs no cache folder that can be written. */
 static fl_status read_object(const char *uri, char **data, size_t *size_bytes, fl_error *err) {
     fl_arena arena = {0};
-    fl_need need = {.extent = {.uri = uri, .size_bytes = FL_WHOLE_OBJECT},
-                    .arena = &arena,
-                    .is_discreet = true};
-    fl_status status = fl_store_stat(uri, &need.extent.revision, err);
+    fl_range_read range = {.extent = {.uri = uri, .size_bytes = FL_WHOLE_OBJECT},
+                           .arena = &arena,
+                           .may_hold_secret = true};
+    fl_status status = fl_store_stat(uri, &range.extent.revision, err);
     if (status == FL_OK)
-        status = fl_need_meet(&need, err);
-    fl_bytes bytes = need.bytes;
+        status = fl_range_read_run(&range, err);
+    fl_bytes bytes = range.bytes;
     if (status != FL_OK)
         fl_name_uri(err, uri);
     else if (!(*data = fl_alloc(bytes.size + 1, 1)))

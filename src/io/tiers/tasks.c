@@ -39,8 +39,8 @@ static void summon(fl_tasks *tasks) {
     }
 }
 
-static fl_task *take(fl_tasks *tasks) {
-    fl_task *task = tasks->timed;
+static fl_cache_task *take(fl_tasks *tasks) {
+    fl_cache_task *task = tasks->timed;
     if (task && task->due_ns <= fl_now_ns()) {
         tasks->timed = task->next;
         return task;
@@ -73,7 +73,7 @@ static void *run_thread(void *argument) {
     is_own_thread = true;
     fl_lock(tasks->lock);
     tasks->is_summoning = false;
-    for (fl_task *task; (task = take(tasks)) || rest(tasks);) {
+    for (fl_cache_task *task; (task = take(tasks)) || rest(tasks);) {
         if (!task)
             continue;
         if (tasks->first)
@@ -91,7 +91,7 @@ fl_status fl_tasks_start(fl_tasks *tasks, fl_error *err) {
     return tasks->threads ? FL_OK : add_thread(tasks, err);
 }
 
-void fl_tasks_post(fl_tasks *tasks, fl_task *task) {
+void fl_tasks_post(fl_tasks *tasks, fl_cache_task *task) {
     /* A task posts its successor as it ends, so its own thread is the nearest. */
     bool is_next_here = is_own_thread && !tasks->first;
     task->next = NULL;
@@ -101,8 +101,8 @@ void fl_tasks_post(fl_tasks *tasks, fl_task *task) {
         summon(tasks);
 }
 
-void fl_tasks_post_at(fl_tasks *tasks, fl_task *task, int64_t due_ns) {
-    fl_task **link = &tasks->timed;
+void fl_tasks_post_at(fl_tasks *tasks, fl_cache_task *task, int64_t due_ns) {
+    fl_cache_task **link = &tasks->timed;
     while (*link && (*link)->due_ns <= due_ns)
         link = &(*link)->next;
     task->due_ns = due_ns;

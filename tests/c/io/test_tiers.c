@@ -1,6 +1,7 @@
-/* Folder tiers, the pace of reads and local revisions, and then whole reads from a small server. */
+/* Folder tiers, the tuner of reads and local revisions, and then whole reads from a small server.
+ */
+#include "io/depth.h"
 #include "io/fetch.h"
-#include "io/pace.h"
 #include "io/store.h"
 #include "io/tiers/disk_tier.h"
 #include "local/file.h"
@@ -133,15 +134,15 @@ static void test_a_stopped_holder_is_waited_for_once(void **state) {
 /* The depth after some rounds with storage that has this latency, and serves one read an interval.
  */
 static int settled_depth(int64_t latency_ns, int64_t interval_ns) {
-    static fl_pace pace;
-    fl_pace_init(&pace);
+    static fl_depth_tuner tuner;
+    fl_depth_tuner_init(&tuner);
     for (int64_t i = 0, now_ns = 0; i < 4000; i++) {
-        int64_t elapsed_ns = FL_MAX(latency_ns, pace.depth * interval_ns);
-        fl_pace_begin(&pace, pace.depth);
-        fl_pace_end(&pace, now_ns, now_ns + elapsed_ns);
+        int64_t elapsed_ns = FL_MAX(latency_ns, tuner.depth * interval_ns);
+        fl_depth_tuner_begin(&tuner, tuner.depth);
+        fl_depth_tuner_end(&tuner, now_ns, now_ns + elapsed_ns);
         now_ns += elapsed_ns;
     }
-    return pace.depth;
+    return tuner.depth;
 }
 
 static void test_the_depth_follows_the_latency(void **state) {

@@ -1,20 +1,20 @@
 /* What a process knows of remote data. A forked child starts afresh, and leaves its parent's alone.
  * Any thread. */
-#ifndef FL_IO_TIERS_DEPOT_H
-#define FL_IO_TIERS_DEPOT_H
+#ifndef FL_IO_TIERS_REMOTE_CACHE_H
+#define FL_IO_TIERS_REMOTE_CACHE_H
 
-#include "io/tiers/pieces.h"
+#include "io/tiers/segments.h"
 #include "io/tiers/tiers.h"
 
-typedef struct fl_depot {
+typedef struct fl_remote_cache {
     uint64_t fork_generation;
-    struct fl_depot *inherited;
+    struct fl_remote_cache *inherited;
 
     /* Nothing waits for a disk or a network under this lock, or calls out of the storage layer. */
     pthread_mutex_t lock;
     fl_tasks tasks;
     fl_tiers *tiers;
-    fl_pieces pieces;
+    fl_segments segments;
     struct fl_known {
         fl_edition edition;
         enum {
@@ -31,29 +31,29 @@ typedef struct fl_depot {
         uint64_t block;
         int64_t read_ns;
     } recent[2048];
-} fl_depot;
+} fl_remote_cache;
 
 /* NULL if memory ran out. */
-fl_depot *fl_depot_get(void);
+fl_remote_cache *fl_remote_cache_get(void);
 /* NULL if this process has not read remote data. */
-fl_depot *fl_depot_peek(void);
+fl_remote_cache *fl_remote_cache_peek(void);
 /* Looks at the environment again. If the tiers have changed, what is in memory is forgotten. */
-void fl_depot_refresh(fl_depot *depot);
+void fl_remote_cache_refresh(fl_remote_cache *cache);
 /* The tiers as the environment has them now, for fl_tiers_release(). */
-fl_status fl_depot_tiers(fl_tiers **out, fl_error *err);
+fl_status fl_remote_cache_tiers(fl_tiers **out, fl_error *err);
 
 /* These need the lock. A revision that there is no memory for is asked for again. */
-bool fl_depot_recall(const fl_depot *depot, fl_hash128 id, fl_revision *out);
+bool fl_remote_cache_recall(const fl_remote_cache *cache, fl_hash128 id, fl_revision *out);
 /* Whether the byte is in memory, at the last revision that was known, and that has a tag. */
-bool fl_depot_has_byte(const fl_depot *depot, fl_hash128 id, uint64_t offset);
-void fl_depot_remember(fl_depot *depot, const fl_edition *edition);
+bool fl_remote_cache_has_byte(const fl_remote_cache *cache, fl_hash128 id, uint64_t offset);
+void fl_remote_cache_remember(fl_remote_cache *cache, const fl_edition *edition);
 /* The next read asks the server again. If the revision has no tag, nothing would show a change, so
  * its bytes in memory go too. */
-void fl_depot_forget(fl_depot *depot, fl_hash128 id);
-void fl_depot_forget_all(fl_depot *depot);
+void fl_remote_cache_forget(fl_remote_cache *cache, fl_hash128 id);
+void fl_remote_cache_forget_all(fl_remote_cache *cache);
 
-static inline fl_io *fl_depot_unreported(fl_depot *depot, fl_hash128 id) {
-    return &depot->unreported[id.low % FL_COUNT(depot->unreported)];
+static inline fl_io *fl_remote_cache_unreported(fl_remote_cache *cache, fl_hash128 id) {
+    return &cache->unreported[id.low % FL_COUNT(cache->unreported)];
 }
 
 #endif

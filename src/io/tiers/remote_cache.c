@@ -1,4 +1,4 @@
-#include "io/tiers/depot.h"
+#include "io/tiers/remote_cache.h"
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static fl_depot *_Atomic current;
+static fl_remote_cache *_Atomic current;
 
 /* The lists that fl_cache_set_tiers() was given, newest first. None is ever freed, so that other
  * threads and forked children can read them without a lock. */
@@ -33,16 +33,16 @@ static fl_tiers *make_tiers(const char *list) {
     return tiers;
 }
 
-fl_depot *fl_depot_peek(void) {
-    fl_depot *seen = current;
+fl_remote_cache *fl_remote_cache_peek(void) {
+    fl_remote_cache *seen = current;
     return seen && seen->fork_generation == fl_fork_generation() ? seen : NULL;
 }
 
-fl_depot *fl_depot_get(void) {
-    fl_depot *seen = current;
+fl_remote_cache *fl_remote_cache_get(void) {
+    fl_remote_cache *seen = current;
     if (seen && seen->fork_generation == fl_fork_generation())
         return seen;
-    fl_depot *made = fl_alloc_zeroed(1, sizeof *made);
+    fl_remote_cache *made = fl_alloc_zeroed(1, sizeof *made);
     if (!made || !(made->tiers = make_tiers(wanted_list()))) {
         fl_free(made);
         return NULL;
@@ -58,35 +58,35 @@ fl_depot *fl_depot_get(void) {
     return seen;
 }
 
-void fl_depot_refresh(fl_depot *depot) {
+void fl_remote_cache_refresh(fl_remote_cache *cache) {
     const char *list = wanted_list();
     uint64_t settings = fl_tiers_settings(list);
-    fl_lock(&depot->lock);
-    fl_tiers *old = NULL, *made = depot->tiers->settings == settings ? NULL : make_tiers(list);
+    fl_lock(&cache->lock);
+    fl_tiers *old = NULL, *made = cache->tiers->settings == settings ? NULL : make_tiers(list);
     if (made) {
-        old = depot->tiers;
-        depot->tiers = made;
-        fl_pieces_drop(&depot->pieces, &depot->pieces.resident);
-        fl_pieces_drop(&depot->pieces, &depot->pieces.staged);
-        depot->pieces.epochs = (fl_epoch_tracker){0};
-        depot->pieces.is_memory_full = false;
-        fl_free(depot->known);
-        depot->known = NULL;
-        depot->known_count = depot->known_capacity = 0;
+        old = cache->tiers;
+        cache->tiers = made;
+        fl_segments_drop(&cache->segments, &cache->segments.resident);
+        fl_segments_drop(&cache->segments, &cache->segments.staged);
+        cache->segments.epochs = (fl_epoch_tracker){0};
+        cache->segments.is_memory_full = false;
+        fl_free(cache->known);
+        cache->known = NULL;
+        cache->known_count = cache->known_capacity = 0;
     }
-    fl_unlock(&depot->lock);
+    fl_unlock(&cache->lock);
     fl_tiers_release(old);
 }
 
-fl_status fl_depot_tiers(fl_tiers **out, fl_error *err) {
-    fl_depot *depot = fl_depot_get();
-    if (!depot)
+fl_status fl_remote_cache_tiers(fl_tiers **out, fl_error *err) {
+    fl_remote_cache *cache = fl_remote_cache_get();
+    if (!cache)
         return fl_fail_memory(err);
-    fl_depot_refresh(depot);
-    fl_lock(&depot->lock);
-    *out = depot->tiers;
-    fl_ref(&depot->tiers->refs);
-    fl_unlock(&depot->lock);
+    fl_remote_cache_refresh(cache);
+    fl_lock(&cache->lock);
+    *out = cache->tiers;
+    fl_ref(&cache->tiers->refs);
+    fl_unlock(&cache->lock);
     return FL_OK;
 }
 
@@ -102,9 +102,9 @@ fl_status fl_cache_set_tiers(const char *list, fl_error *err) {
     made->older = chosen;
     while (!atomic_compare_exchange_weak(&chosen, &made->older, made))
         continue;
-    fl_depot *depot = fl_depot_peek();
-    if (depot)
-        fl_depot_refresh(depot);
+    fl_remote_cache *cache = fl_remote_cache_peek();
+    if (cache)
+        fl_remote_cache_refresh(cache);
     return FL_OK;
 }
 
@@ -117,55 +117,55 @@ static struct fl_known *find(struct fl_known *known, size_t capacity, fl_hash128
     return &known[i];
 }
 
-bool fl_depot_recall(const fl_depot *depot, fl_hash128 id, fl_revision *out) {
+bool fl_remote_cache_recall(const fl_remote_cache *cache, fl_hash128 id, fl_revision *out) {
     const struct fl_known *found =
-        depot->known ? find(depot->known, depot->known_capacity, id) : NULL;
+        cache->known ? find(cache->known, cache->known_capacity, id) : NULL;
     if (!found || found->state != FL_KNOWN)
         return false;
     *out = found->edition.revision;
     return true;
 }
 
-bool fl_depot_has_byte(const fl_depot *depot, fl_hash128 id, uint64_t offset) {
+bool fl_remote_cache_has_byte(const fl_remote_cache *cache, fl_hash128 id, uint64_t offset) {
     const struct fl_known *found =
-        depot->known ? find(depot->known, depot->known_capacity, id) : NULL;
+        cache->known ? find(cache->known, cache->known_capacity, id) : NULL;
     return found && found->edition.revision.tag &&
-           fl_pieces_look(&depot->pieces, &found->edition, offset).at;
+           fl_segments_look(&cache->segments, &found->edition, offset).at;
 }
 
-void fl_depot_remember(fl_depot *depot, const fl_edition *edition) {
-    fl_depot_forget(depot, edition->id);
-    if (depot->known_count >= depot->known_capacity / 4 * 3) {
-        size_t capacity = FL_MAX(2 * depot->known_capacity, 256);
+void fl_remote_cache_remember(fl_remote_cache *cache, const fl_edition *edition) {
+    fl_remote_cache_forget(cache, edition->id);
+    if (cache->known_count >= cache->known_capacity / 4 * 3) {
+        size_t capacity = FL_MAX(2 * cache->known_capacity, 256);
         struct fl_known *known = fl_alloc_zeroed(capacity, sizeof *known);
         if (!known)
             return;
-        for (size_t i = 0; i < depot->known_capacity; i++)
-            if (depot->known[i].state != FL_UNUSED)
-                *find(known, capacity, depot->known[i].edition.id) = depot->known[i];
-        fl_free(depot->known);
-        depot->known = known;
-        depot->known_capacity = capacity;
+        for (size_t i = 0; i < cache->known_capacity; i++)
+            if (cache->known[i].state != FL_UNUSED)
+                *find(known, capacity, cache->known[i].edition.id) = cache->known[i];
+        fl_free(cache->known);
+        cache->known = known;
+        cache->known_capacity = capacity;
     }
-    struct fl_known *place = find(depot->known, depot->known_capacity, edition->id);
-    depot->known_count += place->state == FL_UNUSED;
+    struct fl_known *place = find(cache->known, cache->known_capacity, edition->id);
+    cache->known_count += place->state == FL_UNUSED;
     *place = (struct fl_known){*edition, FL_KNOWN};
 }
 
-static void forget(fl_depot *depot, struct fl_known *known) {
+static void forget(fl_remote_cache *cache, struct fl_known *known) {
     if (known->state != FL_KNOWN)
         return;
     known->state = FL_FORGOTTEN;
     if (!known->edition.revision.tag)
-        fl_pieces_forget(&depot->pieces, &known->edition);
+        fl_segments_forget(&cache->segments, &known->edition);
 }
 
-void fl_depot_forget(fl_depot *depot, fl_hash128 id) {
-    if (depot->known)
-        forget(depot, find(depot->known, depot->known_capacity, id));
+void fl_remote_cache_forget(fl_remote_cache *cache, fl_hash128 id) {
+    if (cache->known)
+        forget(cache, find(cache->known, cache->known_capacity, id));
 }
 
-void fl_depot_forget_all(fl_depot *depot) {
-    for (size_t i = 0; i < depot->known_capacity; i++)
-        forget(depot, &depot->known[i]);
+void fl_remote_cache_forget_all(fl_remote_cache *cache) {
+    for (size_t i = 0; i < cache->known_capacity; i++)
+        forget(cache, &cache->known[i]);
 }

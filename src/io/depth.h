@@ -1,8 +1,8 @@
 /* How many reads to keep in flight. While more of them leave each as quick as before, the wait is
  * latency, and more will hide it. Once each gets slower they are only queueing. One thread at a
  * time. */
-#ifndef FL_IO_PACE_H
-#define FL_IO_PACE_H
+#ifndef FL_IO_DEPTH_H
+#define FL_IO_DEPTH_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -12,7 +12,7 @@ enum {
     FL_MOST_DEPTH = 512
 };
 
-typedef struct fl_pace {
+typedef struct fl_depth_tuner {
     int depth;
     int64_t quickest_ns; /* the least median of any round; 0 before the first */
     /* A round is `depth` reads, all begun at that depth. */
@@ -20,12 +20,12 @@ typedef struct fl_pace {
     bool was_limited;
     int count;
     int64_t elapsed_ns[FL_MOST_DEPTH];
-} fl_pace;
+} fl_depth_tuner;
 
-void fl_pace_init(fl_pace *pace);
+void fl_depth_tuner_init(fl_depth_tuner *tuner);
 /* `flying` counts the read that begins. */
-void fl_pace_begin(fl_pace *pace, int flying);
+void fl_depth_tuner_begin(fl_depth_tuner *tuner, int flying);
 /* For a read that had to wait. */
-void fl_pace_end(fl_pace *pace, int64_t began_ns, int64_t now_ns);
+void fl_depth_tuner_end(fl_depth_tuner *tuner, int64_t began_ns, int64_t now_ns);
 
 #endif

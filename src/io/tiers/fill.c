@@ -1,0 +1,450 @@
+#include "io/tiers/fill.h"
+
+#include "base/error.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define LINGER_NS FL_NS_PER_MS
+/* Claims are tried again on these ticks, so that one thread's waking serves many. */
+#define TICK_NS (4 * FL_NS_PER_MS)
+#define LONGEST_PAUSE_NS (48 * FL_NS_PER_MS)
+/* How long another process's download is waited for, and for each page of it. */
+#define PATIENCE_NS (5 * FL_NS_PER_SECOND)
+#define PATIENCE_PER_PAGE_NS (20 * FL_NS_PER_MS)
+
+enum {
+    /* Fewer pages than this are cheaper to download again than to cut a request around. */
+    SMALLEST_HOLE_PAGES = 3
+};
+
+typedef struct request {
+    fl_transfer transfer; /* first, so that it leads back here */
+    struct fl_fill *fill;
+    bool is_submitted;
+} request;
+
+typedef struct fl_fill {
+    fl_cache_task task; /* first too */
+    fl_remote_cache *cache;
+    fl_tiers *tiers;
+    fl_segment *segment;
+    fl_fill_spec spec;
+
+    /* Under the cache's lock. */
+    bool has_begun, is_cancelled;
+    size_t unfinished;
+    request *requests;
+    size_t request_count;
+
+    int64_t waiting_since_ns;
+    unsigned claims; /* a bit for each disk */
+    fl_pages pages;
+    char uri[];
+} fl_fill;
+
+void fl_waiter_wake(fl_remote_cache *cache, fl_waiter *waiter) {
+    if (waiter->task)
+        fl_tasks_post(&cache->tasks, waiter->task);
+    else
+        pthread_cond_signal(waiter->landed);
+}
+
+/* Without a tag, nothing would tell a later process that the object has changed. */
+static int shelf_count(const fl_fill *fill) {
+    return fill->spec.is_lookup || fill->spec.edition.revision.tag ? fill->tiers->count : 0;
+}
+
+/* Claims */
+
+static void unclaim(fl_fill *fill) {
+    for (int i = 0; i < fill->tiers->count; i++)
+        if (fill->claims >> i & 1)
+            fl_disk_tier_unclaim(&fill->tiers->disks[i], fill->spec.edition.id, fill->pages.first,
+                                 fill->pages.count);
+    fill->claims = 0;
+}
+
+/* All or none, so nobody holds one claim while waiting for another. A disk that will not take the
+ * pages is no reason to wait. */
+static bool claim(fl_fill *fill) {
+    int64_t patience_ns = PATIENCE_NS + PATIENCE_PER_PAGE_NS * (int64_t)fill->pages.count;
+    bool force = fill->waiting_since_ns && fl_now_ns() - fill->waiting_since_ns > patience_ns;
+    for (int i = 0; i < shelf_count(fill) && !fill->spec.is_transient; i++) {
+        fl_disk_tier *disk = &fill->tiers->disks[i];
+        if (disk->is_full)
+            continue;
+        if (!fl_disk_tier_claim(disk, fill->spec.edition.id, fill->pages.first, fill->pages.count,
+                                force)) {
+            unclaim(fill);
+            return false;
+        }
+        fill->claims |= 1U << i;
+    }
+    return true;
+}
+
+static void try_later(fl_fill *fill) {
+    int64_t now_ns = fl_now_ns();
+    if (!fill->waiting_since_ns)
+        fill->waiting_since_ns = now_ns;
+    int64_t pause_ns = FL_MIN((now_ns - fill->waiting_since_ns) / 2, LONGEST_PAUSE_NS);
+    fl_lock(&fill->cache->lock);
+    fl_tasks_post_at(&fill->cache->tasks, &fill->task,
+                     ((now_ns + pause_ns) / TICK_NS + 1) * TICK_NS);
+    fl_unlock(&fill->cache->lock);
+}
+
+/* Landing */
+
+/* Gives each disk the pages that came from a slower place. True if the first has them all. */
+static bool store(fl_fill *fill) {
+    const fl_fill_spec *spec = &fill->spec;
+    const fl_pages *pages = &fill->pages;
+    if (spec->may_hold_secret &&
+        fl_may_hold_secret((fl_slice){(const char *)fill->segment->data, spec->end - spec->begin}))
+        return false;
+    bool is_near = false, is_kept = false;
+    for (int i = 0; i < shelf_count(fill); i++) {
+        bool has_all = true;
+        for (size_t from = 0, to; from < pages->count; from = to + 1) {
+            for (to = from; to < pages->count && pages->places[to] > i + 1;)
+                to++;
+            if (to == from)
+                continue;
+            uint64_t begin = FL_MAX((pages->first + from) * FL_PAGE_BYTES, spec->begin);
+            uint64_t end = FL_MIN((pages->first + to) * FL_PAGE_BYTES, spec->end);
+            fl_bytes data = {fill->segment->data + (begin - spec->begin), end - begin};
+            if (spec->is_transient ||
+                !fl_disk_tier_store(&fill->tiers->disks[i], &spec->edition, begin, data))
+                has_all = false;
+        }
+        is_near = i ? is_near : has_all;
+        is_kept = is_kept || has_all;
+    }
+    if (!is_kept && !spec->is_transient)
+        fill->tiers->unkept_bytes += spec->end - spec->begin;
+    return is_near;
+}
+
+/* Under the lock. A segment that was a lookup is filed again, now under its revision. */
+static void file_segment(fl_fill *fill, bool is_near) {
+    fl_segments *segments = &fill->cache->segments;
+    fl_segment *segment = fill->segment;
+    const fl_fill_spec *spec = &fill->spec;
+    if (segment->block == FL_LOOKUP) {
+        fl_segments_hide(segments, segment);
+        fl_remote_cache_remember(fill->cache, &spec->edition);
+        segment->edition = spec->edition;
+        segment->block = spec->begin / FL_BLOCK_BYTES;
+        segment->end = spec->end;
+        if (spec->end > spec->begin)
+            fl_segments_add(segments, segment);
+    }
+    if (!segment->is_findable)
+        return;
+    fl_keeping keeping = spec->is_staged && !is_near ? FL_STAGED : FL_NOT_KEPT;
+    if (!spec->is_transient &&
+        fl_segments_may_reside(segments, fill->cache->tiers->memory_bytes,
+                               fl_read_id(spec->edition.id, spec->begin), spec->end - spec->begin))
+        keeping = FL_RESIDENT;
+    fl_segments_keep(segments, segment, keeping);
+}
+
+/* `error` is NULL after a success. This frees the fill. */
+static void land(fl_fill *fill, const fl_error *error) {
+    fl_remote_cache *cache = fill->cache;
+    fl_segment *segment = fill->segment;
+    bool is_near = !error && store(fill);
+    unclaim(fill);
+    if (error) {
+        segment->error = fl_clone(error, 1, sizeof *error);
+        segment->status = segment->error ? error->status : FL_ERR_MEMORY;
+    }
+    for (size_t i = 0; i < fill->pages.count; i++)
+        segment->origin = FL_MAX(segment->origin, fill->pages.places[i]);
+
+    fl_lock(&cache->lock);
+    segment->fill = NULL;
+    if (error)
+        fl_segments_hide(&cache->segments, segment);
+    else
+        file_segment(fill, is_near);
+    if (segment->status == FL_ERR_CHANGED)
+        fl_remote_cache_forget(cache, segment->edition.id);
+    fl_io *account =
+        segment->waiting ? &segment->io : fl_remote_cache_unreported(cache, segment->edition.id);
+    for (size_t i = 0; i < fill->request_count; i++) {
+        const fl_io *io = &fill->requests[i].transfer.io;
+        account->requests += io->requests;
+        account->retries += io->retries;
+        account->downloaded_bytes += io->downloaded_bytes;
+        fill->tiers->downloaded_bytes += (uint64_t)io->downloaded_bytes;
+    }
+    for (struct fl_hold *hold = segment->waiting; hold; hold = hold->next)
+        if (--hold->waiter->waiting == 0)
+            fl_waiter_wake(cache, hold->waiter);
+    segment->waiting = NULL;
+    fl_segments_let_go(&cache->segments, segment);
+    fl_unlock(&cache->lock);
+
+    for (size_t i = 0; i < fill->request_count; i++)
+        fl_free(fill->requests[i].transfer.data);
+    fl_free(fill->requests);
+    fl_tiers_release(fill->tiers);
+    fl_free(fill);
+}
+
+static void land_failure(fl_fill *fill, fl_status status) {
+    fl_error error;
+    fl_error_set(&error, status, 0,
+                 status == FL_ERR_MEMORY ? "out of memory" : "the read was cancelled");
+    land(fill, &error);
+}
+
+/* The network */
+
+static fl_status take_reply(fl_fill *fill, fl_transfer *transfer) {
+    fl_fill_spec *spec = &fill->spec;
+    fl_segment *segment = fill->segment;
+    FL_TRY(transfer->status);
+    uint64_t offset = transfer->extent.offset, size_bytes = transfer->extent.size_bytes;
+    if (spec->is_lookup) {
+        uint64_t object_bytes = transfer->revision.size_bytes;
+        size_bytes = FL_MIN(size_bytes, object_bytes - FL_MIN(object_bytes, offset));
+        spec->is_lookup = false;
+        spec->edition.revision = transfer->revision;
+        spec->end = spec->begin + size_bytes;
+    }
+    if (spec->edition.revision.size_bytes > FL_MAX_OBJECT_BYTES)
+        return fl_fail(&transfer->error, FL_ERR_LIMIT, "the object is larger than 256 TiB");
+    if (transfer->size_bytes != size_bytes)
+        return fl_fail(&transfer->error, FL_ERR_STORAGE,
+                       "the server sent %zu bytes where %" PRIu64 " were due", transfer->size_bytes,
+                       size_bytes);
+    if (segment->memory) {
+        memcpy(segment->memory + (offset - fill->pages.first * FL_PAGE_BYTES), transfer->data,
+               size_bytes);
+    } else {
+        segment->data = segment->memory = transfer->data;
+        transfer->data = NULL;
+    }
+    return FL_OK;
+}
+
+static void finish(fl_cache_task *task) {
+    fl_fill *fill = (fl_fill *)task;
+    bool was_lookup = fill->spec.is_lookup;
+    const fl_error *error = NULL;
+    for (size_t i = 0; i < fill->request_count && !error; i++)
+        if (take_reply(fill, &fill->requests[i].transfer) != FL_OK)
+            error = &fill->requests[i].transfer.error;
+    /* If the account has changed meanwhile, these may be another account's bytes. */
+    if (fl_remote_identity(fill->uri).high != fill->spec.edition.id.high)
+        fill->spec.is_transient = true;
+    if (was_lookup) {
+        /* The claims are on the pages that were asked for, so the run keeps its length. */
+        size_t count = fl_page_count(fill->spec.end - fill->spec.begin);
+        memset(fill->pages.places + count, 0, fill->pages.count - count);
+    }
+    land(fill, error);
+}
+
+static void end_request(fl_fill *fill) {
+    fl_lock(&fill->cache->lock);
+    if (--fill->unfinished == 0) {
+        fill->task.run = finish;
+        fl_tasks_post(&fill->cache->tasks, &fill->task);
+    }
+    fl_unlock(&fill->cache->lock);
+}
+
+static void on_transferred(fl_transfer *transfer) {
+    end_request(((request *)transfer)->fill);
+}
+
+/* Finds the next run of missing pages that starts at or after *from. */
+static bool next_run(const fl_pages *pages, size_t *from, size_t *to) {
+    while (*from < pages->count && pages->places[*from] != FL_NETWORK)
+        ++*from;
+    *to = *from;
+    for (size_t i = *from; i < pages->count && i < *to + SMALLEST_HOLE_PAGES; i++)
+        if (pages->places[i] == FL_NETWORK)
+            *to = i + 1;
+    return *to > *from;
+}
+
+static void download(fl_fill *fill) {
+    const fl_fill_spec *spec = &fill->spec;
+    size_t count = 0;
+    for (size_t from = 0, to; next_run(&fill->pages, &from, &to); from = to)
+        count++;
+    request *requests = fl_alloc_zeroed(count, sizeof *requests);
+    if (!requests) {
+        land_failure(fill, FL_ERR_MEMORY);
+        return;
+    }
+    fl_lock(&fill->cache->lock);
+    fill->requests = requests;
+    fill->request_count = count;
+    fill->unfinished = count + 1;
+    fl_unlock(&fill->cache->lock);
+
+    request *each = requests;
+    for (size_t from = 0, to; next_run(&fill->pages, &from, &to); from = to, each++) {
+        uint64_t begin = FL_MAX((fill->pages.first + from) * FL_PAGE_BYTES, spec->begin);
+        uint64_t end = FL_MIN((fill->pages.first + to) * FL_PAGE_BYTES, spec->end);
+        each->fill = fill;
+        each->transfer.extent =
+            (fl_extent){fill->uri, begin, end - begin, spec->edition.revision, false};
+        each->transfer.done = on_transferred;
+        fl_status status = fl_remote_submit(&each->transfer, &each->transfer.error);
+        fl_lock(&fill->cache->lock);
+        each->is_submitted = status == FL_OK;
+        if (!each->is_submitted) {
+            each->transfer.status = status;
+            fill->unfinished--;
+        } else if (fill->is_cancelled) {
+            fl_remote_cancel(&each->transfer);
+        }
+        fl_unlock(&fill->cache->lock);
+    }
+    end_request(fill);
+}
+
+/* The folders */
+
+static void search(fl_fill *fill, int disk_count) {
+    for (int i = 0; i < disk_count && fill->pages.missing; i++)
+        fl_disk_tier_read(&fill->tiers->disks[i], &fill->spec.edition, &fill->pages, i + 1, true);
+}
+
+static bool is_on_a_shelf(fl_fill *fill) {
+    for (int i = 0; i < fill->tiers->count; i++)
+        if (fl_disk_tier_has(&fill->tiers->disks[i], fill->spec.edition.id))
+            return true;
+    return false;
+}
+
+static void run_lookup(fl_fill *fill) {
+    if (!claim(fill)) {
+        try_later(fill);
+        return;
+    }
+    if (fill->spec.is_in_memory || is_on_a_shelf(fill)) {
+        unclaim(fill);
+        fill->spec.end = fill->spec.begin;
+    }
+    download(fill);
+}
+
+/* Read-ahead has nothing to do for what the first folder has, unless a reader has come since. */
+static bool is_needless(fl_fill *fill) {
+    if (!fill->spec.is_ahead || fill->spec.is_lookup || !shelf_count(fill))
+        return false;
+    search(fill, 1);
+    fl_lock(&fill->cache->lock);
+    bool is_unwanted = !fill->pages.missing && !fill->segment->waiting;
+    if (is_unwanted)
+        fl_segments_hide(&fill->cache->segments, fill->segment);
+    fl_unlock(&fill->cache->lock);
+    return is_unwanted;
+}
+
+static void run_fill(fl_cache_task *task) {
+    fl_fill *fill = (fl_fill *)task;
+    fl_segment *segment = fill->segment;
+    fl_fill_spec *spec = &fill->spec;
+    fl_lock(&fill->cache->lock);
+    bool is_first_try = !fill->has_begun, is_cancelled = fill->is_cancelled;
+    fill->has_begun = true;
+    spec->begin = segment->begin;
+    spec->end = segment->end;
+    fl_unlock(&fill->cache->lock);
+    if (is_first_try)
+        fl_pages_init(&fill->pages, spec->begin, spec->end, NULL);
+    if (is_cancelled || (is_first_try && is_needless(fill))) {
+        land_failure(fill, FL_ERR_INTERRUPTED);
+        return;
+    }
+    if (spec->is_lookup) {
+        run_lookup(fill);
+        return;
+    }
+    if (is_first_try) {
+        segment->memory = fl_alloc(fill->pages.count, FL_PAGE_BYTES);
+        if (!segment->memory) {
+            land_failure(fill, FL_ERR_MEMORY);
+            return;
+        }
+        segment->data = segment->memory + spec->begin % FL_PAGE_BYTES;
+        fl_pages_init(&fill->pages, spec->begin, spec->end, segment->memory);
+        search(fill, shelf_count(fill));
+    }
+    if (fill->pages.missing && !claim(fill)) {
+        try_later(fill);
+        return;
+    }
+    /* Whoever had the claim before has stored the pages. */
+    if (fill->claims || !is_first_try)
+        search(fill, shelf_count(fill));
+    if (!fill->pages.missing) {
+        land(fill, NULL);
+        return;
+    }
+    if (fill->pages.missing == fill->pages.count) { /* the reply's own buffer will do */
+        fl_free(segment->memory);
+        segment->memory = NULL;
+    }
+    download(fill);
+}
+
+fl_status fl_fill_start(fl_remote_cache *cache, const fl_fill_spec *spec, fl_segment **out,
+                        fl_error *err) {
+    FL_TRY(fl_tasks_start(&cache->tasks, err));
+    size_t uri_bytes = strlen(spec->uri) + 1;
+    fl_fill *fill = fl_alloc_zeroed(1, sizeof *fill + uri_bytes);
+    fl_segment *segment = fill ? fl_alloc(1, sizeof *segment) : NULL;
+    if (segment)
+        *segment = (fl_segment){.edition = spec->edition,
+                                .block = spec->is_lookup ? FL_LOOKUP : spec->begin / FL_BLOCK_BYTES,
+                                .begin = spec->begin,
+                                .end = spec->end,
+                                .holders = 1,
+                                .is_ahead = spec->is_ahead,
+                                .fill = fill};
+    if (!segment || !fl_segments_add(&cache->segments, segment)) {
+        fl_free(fill);
+        fl_free(segment);
+        return fl_fail_memory(err);
+    }
+    fl_segments_keep(&cache->segments, segment, spec->is_staged ? FL_STAGED : FL_NOT_KEPT);
+    fill->task.run = run_fill;
+    fill->cache = cache;
+    fill->tiers = cache->tiers;
+    fl_ref(&fill->tiers->refs);
+    fill->segment = segment;
+    fill->spec = *spec;
+    fill->spec.uri = memcpy(fill->uri, spec->uri, uri_bytes);
+    if (spec->lingers)
+        fl_tasks_post_at(&cache->tasks, &fill->task, fl_now_ns() + LINGER_NS);
+    else
+        fl_tasks_post(&cache->tasks, &fill->task);
+    *out = segment;
+    return FL_OK;
+}
+
+bool fl_fill_is_open(const fl_segment *segment) {
+    return segment->fill && !segment->fill->has_begun && !segment->keeping;
+}
+
+void fl_fill_cancel(fl_remote_cache *cache, fl_segment *segment) {
+    fl_fill *fill = segment->fill;
+    fl_segments_hide(&cache->segments, segment);
+    fill->is_cancelled = true;
+    for (size_t i = 0; i < fill->request_count && fill->unfinished; i++)
+        if (fill->requests[i].is_submitted)
+            fl_remote_cancel(&fill->requests[i].transfer);
+}

@@ -1,0 +1,527 @@
+#include "io/tiers/range_read.h"
+
+#include "base/environment.h"
+#include "base/interrupt.h"
+#include "io/providers/remote.h"
+#include "io/providers/uri.h"
+#include "io/tiers/fill.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <time.h>
+
+/* Reads that are this close together share a request. */
+#define NEAR_BYTES (2 * FL_PAGE_BYTES)
+/* A block that is read again after this long sets read-ahead off again. */
+#define RECENT_NS FL_NS_PER_SECOND
+#define ACCOUNT_POLL_NS (10 * FL_NS_PER_MS)
+
+static uint64_t page_start(uint64_t offset) {
+    return offset - offset % FL_PAGE_BYTES;
+}
+
+static uint64_t block_end(uint64_t offset) {
+    return (offset / FL_BLOCK_BYTES + 1) * FL_BLOCK_BYTES;
+}
+
+/* ---- Under the cache's lock ---- */
+
+static void let_go(fl_remote_cache *cache, fl_waiter *waiter) {
+    while (waiter->count)
+        fl_segments_let_go(&cache->segments, waiter->holds[--waiter->count].segment);
+}
+
+static fl_status hold(fl_waiter *waiter, fl_segment *segment, fl_error *err) {
+    if (!fl_reserve(&waiter->holds, &waiter->capacity, waiter->count + 1, sizeof *waiter->holds))
+        return fl_fail_memory(err);
+    waiter->holds[waiter->count++] = (struct fl_hold){segment, waiter, NULL};
+    segment->holders++;
+    return FL_OK;
+}
+
+/* FL_PENDING if any segment that is held has yet to land. */
+static fl_status park(fl_range_read *range) {
+    fl_waiter *waiter = range->waiter;
+    for (struct fl_hold *each = waiter->holds; each < waiter->holds + waiter->count; each++) {
+        if (each->segment->fill) {
+            each->next = each->segment->waiting;
+            each->segment->waiting = each;
+            waiter->waiting++;
+        }
+    }
+    return waiter->waiting ? FL_PENDING : FL_OK;
+}
+
+/* Starts to fill the parts of a range that are not in memory, as far as there is room. */
+static void fill_ahead(fl_remote_cache *cache, const char *uri, const fl_edition *edition,
+                       uint64_t begin, uint64_t end) {
+    end = FL_MIN(fl_round_up(end, FL_PAGE_BYTES), edition->revision.size_bytes);
+    for (uint64_t offset = page_start(begin); offset < end;) {
+        fl_surroundings found = fl_segments_look(&cache->segments, edition, offset);
+        fl_segment *segment = found.at;
+        fl_fill_spec spec = {
+            uri, *edition, offset, FL_MIN(found.gap_end, end), .is_staged = true, .is_ahead = true};
+        if (!segment && (!fl_segments_may_stage(&cache->segments, spec.end - spec.begin, false) ||
+                         fl_fill_start(cache, &spec, &segment, NULL) != FL_OK))
+            return;
+        offset = segment->end;
+    }
+}
+
+static void read_ahead(fl_range_read *range) {
+    fl_remote_cache *cache = range->cache;
+    uint64_t next = block_end(range->end - 1), block = fl_hash_add(range->edition.id.low, next);
+    struct fl_recent *recent = &cache->recent[block % FL_COUNT(cache->recent)];
+    int64_t now_ns = fl_wall_ns();
+    if (recent->block != block || now_ns - recent->read_ns > RECENT_NS)
+        fill_ahead(cache, range->extent.uri, &range->edition, next, next + FL_BLOCK_BYTES);
+    *recent = (struct fl_recent){block, now_ns};
+}
+
+static bool has_memory_room(const fl_range_read *range) {
+    return range->tiers->memory_bytes && !range->cache->segments.is_memory_full &&
+           !range->is_transient;
+}
+
+/* Rounding a read out to whole pages costs nothing only if they will be kept. */
+static bool will_be_kept(const fl_range_read *range) {
+    for (int i = 0; i < range->tiers->count && range->edition.revision.tag; i++)
+        if (!range->tiers->disks[i].is_full)
+            return true;
+    return has_memory_room(range);
+}
+
+/* Finds a segment for a byte that none has: a neighbour that can still grow, or a new one. */
+static fl_status fill_gap(fl_range_read *range, uint64_t offset, fl_segment **out, fl_error *err) {
+    fl_segments *segments = &range->cache->segments;
+    bool is_wide =
+        range->extent.is_sequential && fl_segments_may_stage(segments, FL_BLOCK_BYTES, true);
+    fl_surroundings found = fl_segments_look(segments, &range->edition, offset);
+    fl_fill_spec spec = {range->extent.uri,
+                         range->edition,
+                         found.gap_begin,
+                         found.gap_end,
+                         .is_staged = is_wide,
+                         .is_transient = range->is_transient,
+                         .may_hold_secret = range->may_hold_secret};
+    if (is_wide)
+        return fl_fill_start(range->cache, &spec, out, err);
+
+    bool is_rounded = will_be_kept(range);
+    spec.begin = FL_MAX(spec.begin, is_rounded ? page_start(offset) : offset);
+    spec.end = FL_MIN(spec.end, is_rounded ? fl_round_up(range->end, FL_PAGE_BYTES) : range->end);
+    bool follows = found.before && found.before->fill && spec.begin - found.gap_begin <= NEAR_BYTES;
+    if (follows && fl_fill_is_open(found.before)) {
+        (*out = found.before)->end = spec.end;
+    } else if (found.after && fl_fill_is_open(found.after) &&
+               found.gap_end - spec.end <= NEAR_BYTES) {
+        (*out = found.after)->begin = spec.begin;
+    } else {
+        spec.lingers = follows;
+        return fl_fill_start(range->cache, &spec, out, err);
+    }
+    return FL_OK;
+}
+
+/* Holds segments that cover the range. Unless `may_fill`, FL_END if they are not all there. */
+static fl_status hold_segments(fl_range_read *range, bool may_fill, fl_error *err) {
+    fl_status status = FL_OK;
+    for (uint64_t offset = range->begin; offset < range->end && status == FL_OK;) {
+        fl_segment *segment = fl_segments_look(&range->cache->segments, &range->edition, offset).at;
+        if (!may_fill && (!segment || segment->fill))
+            status = FL_END;
+        else if (!segment)
+            status = fill_gap(range, offset, &segment, err);
+        if (status == FL_OK) {
+            status = hold(range->waiter, segment, err);
+            offset = segment->end;
+        }
+    }
+    if (status != FL_OK)
+        let_go(range->cache, range->waiter);
+    return status;
+}
+
+static fl_status hold_lookup(fl_range_read *range, fl_error *err) {
+    const fl_extent *extent = &range->extent;
+    fl_segment *segment = fl_segments_find_lookup(&range->cache->segments, range->edition.id);
+    if (!segment) {
+        uint64_t offset = extent->size_bytes == FL_WHOLE_OBJECT ? 0 : extent->offset;
+        uint64_t size_bytes = FL_MAX(FL_MIN(extent->size_bytes, FL_BLOCK_BYTES), 1);
+        fl_fill_spec spec = {
+            extent->uri,
+            {range->edition.id, {0, 0}},
+            page_start(offset),
+            FL_MIN(fl_round_up(offset + size_bytes, FL_PAGE_BYTES), block_end(offset)),
+            .is_lookup = true,
+            .may_hold_secret = range->may_hold_secret,
+            .is_in_memory = fl_remote_cache_has_byte(range->cache, range->edition.id, offset),
+            .is_staged = (range->is_first_look || extent->is_sequential) &&
+                         fl_segments_may_stage(&range->cache->segments, FL_BLOCK_BYTES, true)};
+        FL_TRY(fl_fill_start(range->cache, &spec, &segment, err));
+    }
+    return hold(range->waiter, segment, err);
+}
+
+static void report(fl_range_read *range, fl_io *account) {
+    fl_io_add(&range->io, account);
+    *account = (fl_io){0};
+}
+
+static fl_status fail_as(const fl_segment *segment, fl_error *err) {
+    if (!segment->error)
+        return fl_fail_memory(err);
+    if (err)
+        *err = *segment->error;
+    return segment->status;
+}
+
+static fl_status fail_stopped(fl_error *err) {
+    return fl_fail(err, FL_ERR_INTERRUPTED, "the read was cancelled");
+}
+
+/* The lookup stays held, so that its bytes are still there to be found. */
+static fl_status take_lookup(fl_range_read *range, fl_error *err) {
+    range->lookup = range->waiter->holds[--range->waiter->count].segment;
+    report(range, &range->lookup->io);
+    if (range->lookup->status != FL_OK)
+        return fail_as(range->lookup, err);
+    range->edition.revision = range->lookup->edition.revision;
+    range->slowest = range->lookup->origin;
+    return FL_OK;
+}
+
+static fl_status set_range(fl_range_read *range, fl_error *err) {
+    const fl_extent *extent = &range->extent;
+    uint64_t object_bytes = range->edition.revision.size_bytes;
+    bool is_whole = extent->size_bytes == FL_WHOLE_OBJECT;
+    range->has_revision = true;
+    if (extent->revision.size_bytes && extent->revision.size_bytes != object_bytes)
+        return fl_fail(err, FL_ERR_CHANGED, "the object has changed since it was indexed");
+    if (object_bytes > FL_MAX_OBJECT_BYTES)
+        return fl_fail(err, FL_ERR_LIMIT, "the object is larger than 256 TiB");
+    if (range->is_first_look)
+        return FL_OK;
+    range->begin = is_whole ? 0 : extent->offset;
+    range->end = is_whole ? object_bytes : extent->offset + extent->size_bytes;
+    if (range->end - range->begin > FL_MAX_EXTENT_BYTES)
+        return fl_fail(err, FL_ERR_LIMIT,
+                       "the object is larger than the limit of %" PRIu64 " bytes",
+                       FL_MAX_EXTENT_BYTES);
+    if (range->end > object_bytes)
+        return fl_fail(err, FL_ERR_CORRUPT,
+                       "the object ends at byte %" PRIu64 " of %" PRIu64 "; was it changed?",
+                       object_bytes, range->end);
+    if (extent->is_sequential && range->end > range->begin)
+        read_ahead(range);
+    return FL_OK;
+}
+
+static fl_status find_revision(fl_range_read *range, bool may_wait, fl_error *err) {
+    if (range->waiter->count) {
+        FL_TRY(take_lookup(range, err));
+    } else if (range->extent.revision.tag) {
+        range->edition.revision = range->extent.revision;
+    } else if (range->is_first_look ||
+               !fl_remote_cache_recall(range->cache, range->edition.id, &range->edition.revision)) {
+        if (!may_wait)
+            return FL_PENDING;
+        FL_TRY(hold_lookup(range, err));
+        return park(range);
+    }
+    return set_range(range, err);
+}
+
+/* ---- These take the lock where they need it ---- */
+
+static fl_status succeed(fl_range_read *range) {
+    fl_lock(&range->cache->lock);
+    fl_waiter *waiter = range->waiter;
+    fl_segments *segments = &range->cache->segments;
+    for (size_t i = 0; i < waiter->count; i++) {
+        fl_segment *segment = waiter->holds[i].segment;
+        report(range, &segment->io);
+        if (segment->keeping != FL_RESIDENT || segment->served_bytes == 0)
+            range->slowest = FL_MAX(range->slowest, segment->origin);
+        fl_segments_serve(segments, segment,
+                          FL_MIN(segment->end, range->end) - FL_MAX(segment->begin, range->begin));
+    }
+    if (!waiter->count && !range->is_transient)
+        fl_segments_may_reside(segments, range->tiers->memory_bytes,
+                               fl_read_id(range->edition.id, range->begin),
+                               range->end - range->begin);
+    let_go(range->cache, waiter);
+    report(range, fl_remote_cache_unreported(range->cache, range->edition.id));
+    fl_unlock(&range->cache->lock);
+    ++*(range->slowest == FL_NETWORK ? &range->io.misses : &range->io.hits[range->slowest]);
+    range->bytes = (fl_bytes){range->buffer, range->end - range->begin};
+    return FL_OK;
+}
+
+/* It has room for whole pages, as only those can be checked. */
+static fl_status make_buffer(fl_range_read *range, fl_error *err) {
+    uint64_t end =
+        FL_MIN(fl_round_up(range->end, FL_PAGE_BYTES), range->edition.revision.size_bytes);
+    if (!range->buffer)
+        range->buffer = fl_arena_alloc(range->arena, end - page_start(range->begin), 1);
+    return range->buffer ? FL_OK : fl_fail_memory(err);
+}
+
+static fl_status gather(fl_range_read *range, fl_error *err) {
+    const fl_waiter *waiter = range->waiter;
+    FL_TRY(make_buffer(range, err));
+    for (size_t i = 0; i < waiter->count; i++) {
+        const fl_segment *segment = waiter->holds[i].segment;
+        if (segment->status != FL_OK)
+            return fail_as(segment, err);
+        uint64_t begin = FL_MAX(segment->begin, range->begin),
+                 end = FL_MIN(segment->end, range->end);
+        memcpy(range->buffer + (begin - range->begin), segment->data + (begin - segment->begin),
+               end - begin);
+    }
+    return succeed(range);
+}
+
+/* Reads straight from the first folder. FL_END or FL_PENDING if that will not do. */
+static fl_status read_shelf(fl_range_read *range, bool may_wait, fl_error *err) {
+    if (!range->tiers->count || !range->edition.revision.tag)
+        return FL_END;
+    FL_TRY(make_buffer(range, err));
+    uint64_t start = page_start(range->begin);
+    for (uint64_t offset = start; offset < range->end; offset = block_end(offset)) {
+        fl_pages pages;
+        fl_pages_init(&pages, offset, FL_MIN(block_end(offset), range->end),
+                      range->buffer + (offset - start));
+        FL_TRY(fl_disk_tier_read(&range->tiers->disks[0], &range->edition, &pages, 1, may_wait));
+        if (pages.missing)
+            return FL_END;
+    }
+    /* The result is aligned as the arena's own are. */
+    if (range->begin % 16)
+        memmove(range->buffer, range->buffer + (range->begin - start), range->end - range->begin);
+    else
+        range->buffer += range->begin - start;
+    range->slowest = FL_MAX(range->slowest, 1);
+    return succeed(range);
+}
+
+/* Nothing can be looked up before the account is known. This is the one wait of a need that takes a
+ * thread, and it comes once for each change of the settings. */
+static fl_status find_account(fl_range_read *range, fl_remote_cache *cache, bool may_wait,
+                              fl_error *err) {
+    fl_status status;
+    while ((status = fl_remote_find_account(range->extent.uri, err)) == FL_PENDING && may_wait) {
+        fl_lock(&cache->lock);
+        bool is_stopped = range->waiter->is_stopped;
+        fl_unlock(&cache->lock);
+        if (is_stopped)
+            return fail_stopped(err);
+        if (!range->waiter->task)
+            FL_TRY(fl_check_interrupt(err));
+        nanosleep(&(struct timespec){.tv_nsec = ACCOUNT_POLL_NS}, NULL);
+    }
+    return status;
+}
+
+static fl_status start(fl_range_read *range, bool may_wait, fl_error *err) {
+    const fl_extent *extent = &range->extent;
+    if (extent->size_bytes != FL_WHOLE_OBJECT &&
+        (extent->offset > FL_MAX_OBJECT_BYTES || extent->size_bytes > FL_MAX_EXTENT_BYTES))
+        return fl_fail(err, FL_ERR_LIMIT,
+                       "a read of %" PRIu64 " bytes at byte %" PRIu64 " is past the limits",
+                       extent->size_bytes, extent->offset);
+    fl_remote_cache *cache = fl_remote_cache_get();
+    if (!cache)
+        return fl_fail_memory(err);
+    FL_TRY(find_account(range, cache, may_wait, err));
+    range->edition.id = fl_remote_identity(extent->uri);
+    range->cache = cache;
+    return FL_OK;
+}
+
+static fl_status step(fl_range_read *range, bool may_wait, fl_error *err) {
+    if (!range->cache)
+        FL_TRY(start(range, may_wait, err));
+    fl_remote_cache *cache = range->cache;
+    fl_lock(&cache->lock);
+    if (!range->tiers) {
+        range->tiers = cache->tiers;
+        fl_ref(&range->tiers->refs);
+    }
+    fl_status status = range->waiter->is_stopped ? fail_stopped(err) : FL_OK;
+    if (status == FL_OK && !range->has_revision)
+        status = find_revision(range, may_wait, err);
+    if (status == FL_OK && !range->waiter->count)
+        status = hold_segments(range, false, err);
+    bool is_for_memory = status == FL_END && has_memory_room(range);
+    fl_unlock(&cache->lock);
+    if (status == FL_OK && range->end == range->begin) {
+        range->bytes = (fl_bytes){(const uint8_t *)"", 0};
+        return FL_OK;
+    }
+    if (status != FL_END)
+        return status == FL_OK ? gather(range, err) : status;
+
+    status = is_for_memory ? FL_END : read_shelf(range, may_wait, err);
+    if (status != FL_END)
+        return status;
+    if (!may_wait)
+        return FL_PENDING;
+    fl_lock(&cache->lock);
+    status = range->waiter->is_stopped ? fail_stopped(err) : hold_segments(range, true, err);
+    if (status == FL_OK)
+        status = park(range);
+    fl_unlock(&cache->lock);
+    return status == FL_OK ? gather(range, err) : status;
+}
+
+/* A listing describes the stored bytes, and does not say whether they have a Content-Encoding. */
+static bool may_be_encoded(const fl_range_read *range) {
+    if (range->extent.size_bytes != FL_WHOLE_OBJECT || !range->extent.revision.tag ||
+        range->bytes.size < 3 || memcmp(range->bytes.data, "\x1f\x8b\x08", 3) != 0)
+        return false;
+    fl_uri uri = fl_uri_split(range->extent.uri);
+    return uri.is_s3 && !fl_uri_names_gzip(&uri);
+}
+
+fl_status fl_range_read_step(fl_range_read *range, bool may_wait, fl_error *err) {
+    FL_TRY(step(range, may_wait, err));
+    if (!may_be_encoded(range))
+        return FL_OK;
+    /* It is read as if it had no revision, and cached beside the stored bytes. */
+    range->edition.id.low = fl_hash_add(range->edition.id.low, range->extent.revision.tag);
+    range->extent.revision = range->edition.revision = (fl_revision){0};
+    range->has_revision = false;
+    range->buffer = NULL;
+    range->bytes = (fl_bytes){0};
+    return step(range, may_wait, err);
+}
+
+void fl_range_read_free(fl_range_read *range) {
+    fl_waiter *waiter = range->waiter;
+    if (waiter->count || range->lookup) {
+        fl_lock(&range->cache->lock);
+        for (size_t i = 0; i < waiter->count; i++)
+            report(range, &waiter->holds[i].segment->io);
+        let_go(range->cache, waiter);
+        if (range->lookup)
+            fl_segments_let_go(&range->cache->segments, range->lookup);
+        fl_unlock(&range->cache->lock);
+    }
+    fl_free(waiter->holds);
+    waiter->holds = NULL;
+    waiter->capacity = 0;
+    fl_tiers_release(range->tiers);
+}
+
+void fl_waiter_stop(fl_remote_cache *cache, fl_waiter *waiter) {
+    fl_lock(&cache->lock);
+    waiter->is_stopped = true;
+    for (size_t i = 0; waiter->waiting && i < waiter->count; i++) {
+        fl_segment *segment = waiter->holds[i].segment;
+        if (!segment->fill)
+            continue;
+        struct fl_hold **link = &segment->waiting;
+        while (*link != &waiter->holds[i])
+            link = &(*link)->next;
+        *link = waiter->holds[i].next;
+        if (!segment->waiting && !segment->is_ahead)
+            fl_fill_cancel(cache, segment);
+        if (--waiter->waiting == 0)
+            fl_waiter_wake(cache, waiter);
+    }
+    fl_unlock(&cache->lock);
+}
+
+void fl_drop_read_ahead(fl_remote_cache *cache) {
+    fl_lock(&cache->lock);
+    for (fl_segment *each = cache->segments.staged.oldest, *next; each; each = next) {
+        next = each->newer;
+        if (each->fill && !each->waiting)
+            fl_fill_cancel(cache, each);
+    }
+    fl_segments_drop(&cache->segments, &cache->segments.staged);
+    fl_unlock(&cache->lock);
+}
+
+fl_status fl_range_read_run(fl_range_read *range, fl_error *err) {
+    fl_environment(); /* so that the threads that download see the variables of now */
+    pthread_cond_t landed;
+    fl_cond_init(&landed);
+    fl_waiter waiter = {.landed = &landed};
+    range->waiter = &waiter;
+    fl_status status;
+    while ((status = fl_range_read_step(range, true, err)) == FL_PENDING) {
+        fl_remote_cache *cache = range->cache;
+        fl_lock(&cache->lock);
+        while (waiter.waiting) {
+            if (fl_cond_wait_until(&landed, &cache->lock, fl_now_ns() + FL_INTERRUPT_POLL_NS))
+                continue;
+            fl_unlock(&cache->lock);
+            if (fl_check_interrupt(NULL) != FL_OK)
+                fl_waiter_stop(cache, &waiter);
+            fl_lock(&cache->lock);
+        }
+        fl_unlock(&cache->lock);
+    }
+    fl_range_read_free(range);
+    range->waiter = NULL;
+    pthread_cond_destroy(&landed);
+    return status;
+}
+
+/* ---- The store ---- */
+
+static fl_status read_remote(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
+                             fl_io *io, fl_error *err) {
+    fl_waiter waiter = {0};
+    fl_range_read range = {.extent = *extent, .arena = arena, .waiter = &waiter};
+    fl_status status =
+        may_wait ? fl_range_read_run(&range, err) : fl_range_read_step(&range, false, err);
+    if (!may_wait)
+        fl_range_read_free(&range);
+    if (io)
+        fl_io_add(io, &range.io);
+    *out = range.bytes;
+    return status;
+}
+
+static fl_status stat_remote(const char *uri, fl_revision *out, fl_error *err) {
+    fl_remote_cache *cache = fl_remote_cache_get();
+    if (!cache)
+        return fl_fail_memory(err);
+    fl_remote_cache_refresh(cache);
+    FL_TRY(fl_remote_stat(uri, out, err));
+    fl_edition edition = {fl_remote_identity(uri), *out};
+    fl_lock(&cache->lock);
+    fl_remote_cache_remember(cache, &edition);
+    fl_unlock(&cache->lock);
+    return FL_OK;
+}
+
+static void prefetch_remote(const fl_extent *extent) {
+    fl_remote_cache *cache = fl_remote_cache_get();
+    bool is_whole = extent->size_bytes == FL_WHOLE_OBJECT;
+    uint64_t begin = is_whole ? 0 : extent->offset;
+    if (!cache || begin > FL_MAX_OBJECT_BYTES || !extent->size_bytes ||
+        fl_remote_find_account(extent->uri, NULL) != FL_OK)
+        return;
+    uint64_t end = begin + FL_MIN(extent->size_bytes, FL_MAX_EXTENT_BYTES);
+    fl_edition edition = {fl_remote_identity(extent->uri), extent->revision};
+    fl_lock(&cache->lock);
+    if (edition.revision.tag || fl_remote_cache_recall(cache, edition.id, &edition.revision)) {
+        fill_ahead(cache, extent->uri, &edition, begin, end);
+    } else if (!fl_segments_find_lookup(&cache->segments, edition.id) &&
+               fl_segments_may_stage(&cache->segments, FL_BLOCK_BYTES, false)) {
+        fl_fill_spec spec = {
+            extent->uri,       {edition.id, {0, 0}},
+            page_start(begin), FL_MIN(fl_round_up(end, FL_PAGE_BYTES), block_end(begin)),
+            .is_lookup = true, .is_staged = true,
+            .is_ahead = true};
+        fl_segment *segment;
+        fl_fill_start(cache, &spec, &segment, NULL);
+    }
+    fl_unlock(&cache->lock);
+}
+
+const fl_store_ops fl_remote_store = {read_remote, stat_remote, prefetch_remote};
