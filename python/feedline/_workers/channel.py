@@ -13,7 +13,6 @@ from typing import Any
 _LENGTH = struct.Struct("<Q")
 _READ_BYTES = 1 << 16
 _FDS_PER_CALL = 200  # Linux takes 253
-_QUIET = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 def _frame(message: object) -> bytes:
@@ -31,7 +30,7 @@ class Channel:
         self._partial = bytearray()
 
     def send(self, message: object) -> None:
-        self.socket.sendall(_frame(message), _QUIET)
+        self.socket.sendall(_frame(message), socket.MSG_NOSIGNAL)
 
     def post(self, message: object) -> None:
         """Sends without waiting. What does not fit stays in `unsent`, for flush()."""
@@ -40,7 +39,9 @@ class Channel:
 
     def flush(self) -> None:
         try:
-            del self.unsent[: self.socket.send(self.unsent, socket.MSG_DONTWAIT | _QUIET)]
+            del self.unsent[
+                : self.socket.send(self.unsent, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            ]
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -74,7 +75,7 @@ def send_with_fds(connection: socket.socket, message: object, fds: Sequence[int]
     """Each run of descriptors rides on a byte 1; a byte 0 and the message follow."""
     for start in range(0, len(fds), _FDS_PER_CALL):
         socket.send_fds(connection, [b"\1"], fds[start : start + _FDS_PER_CALL])
-    connection.sendall(b"\0" + _frame(message), _QUIET)
+    connection.sendall(b"\0" + _frame(message), socket.MSG_NOSIGNAL)
 
 
 def receive_with_fds(connection: socket.socket) -> tuple[Any, list[int]]:

@@ -90,21 +90,11 @@ os.register_at_fork(after_in_child=_close_in_child)
 def die_with(lifeline: io.FileIO) -> None:
     """Kills this process when the write end of the pipe `lifeline` closes, until it is closed here.
 
-    On Linux the kernel sends the signal, so it also ends a process that is stuck with the GIL.
+    The kernel sends the signal, so it also ends a process that is stuck with the GIL.
     PR_SET_PDEATHSIG would not do: it fires when the *thread* that forked ends.
     """
-    if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
-        if is_readable(lifeline):
-            os.kill(os.getpid(), signal.SIGKILL)
-    else:
-        threading.Thread(target=_watch, args=(lifeline,), daemon=True).start()
-
-
-def _watch(lifeline: io.FileIO) -> None:
-    with contextlib.suppress(OSError, ValueError):
-        lifeline.read(1)
-        if not lifeline.closed:
-            os.kill(os.getpid(), signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
+    if is_readable(lifeline):
+        os.kill(os.getpid(), signal.SIGKILL)

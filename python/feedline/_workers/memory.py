@@ -5,8 +5,6 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
-import sys
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ PAGE_BYTES = mmap.ALLOCATIONGRANULARITY
 HUGE_PAGE_BYTES = 2 << 20
 
 # Linux's and glibc's numbers, which Python does not name.
-_MAP_FIXED, _MADV_COLLAPSE = 0x10, 25
+_MAP_FIXED, _MADV_COLLAPSE, _MFD_CLOEXEC = 0x10, 25, 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MAX_HEAP_BLOCK_BYTES = 32 << 20  # glibc's limit
 _KEPT_HEAP_BYTES = 256 << 20
@@ -41,10 +39,11 @@ def round_up(size: int, unit: int) -> int:
 
 def nameless_file(label: str) -> int:
     """An empty file in memory. `label` shows in /proc/PID/maps."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create(f"feedline-{label}")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+    # conda's Python is built for an older glibc, and so has no os.memfd_create.
+    fd: int = _libc.memfd_create(f"feedline-{label}".encode(), _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 def write_at(fd: int, data: bytes | memoryview, offset: int) -> None:
@@ -127,13 +126,12 @@ class Mapping:
         Shared memory is otherwise faulted in 4 kB at a time, in each process, which takes ten
         times as long as filling it.
         """
-        if sys.platform == "linux":
-            self.view(offset, size_bytes)[::HUGE_PAGE_BYTES] = 0  # it passes over empty ones
-            _libc.madvise(self.address_of(offset), size_bytes, _MADV_COLLAPSE)
+        self.view(offset, size_bytes)[::HUGE_PAGE_BYTES] = 0  # the kernel skips empty huge pages
+        _libc.madvise(self.address_of(offset), size_bytes, _MADV_COLLAPSE)
 
     def discard(self, offset: int, size_bytes: int) -> None:
         """Gives whole pages of a shared mapping back to the system, in every process."""
-        if size_bytes > 0 and hasattr(mmap, "MADV_REMOVE"):
+        if size_bytes > 0:
             _libc.madvise(self.address_of(offset), size_bytes, mmap.MADV_REMOVE)
 
     def __del__(self) -> None:

@@ -92,6 +92,14 @@ def test_other_objects_are_refused_and_nothing_leaks():
     assert len(os.listdir("/proc/self/fd")) <= len(before)
 
 
+def test_it_lies_in_memory_where_python_has_no_memfd_create(monkeypatch):
+    """As conda's has none. Workers' batches use the same kind of file."""
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    shared = SharedList(["a"])
+    assert os.readlink(f"/proc/self/fd/{shared._fd}").startswith("/memfd:feedline-")
+    assert not os.get_inheritable(shared._fd)
+
+
 def private_bytes():
     lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith("Anonymous"))
