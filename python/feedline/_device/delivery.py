@@ -13,7 +13,7 @@ from feedline._pipeline.dataset import Dataset
 
 from . import pinning
 from .offload import Offload, What, check_offload
-from .sending import Sender, Shipment, check_device
+from .sending import PendingCopy, Sender, check_device
 
 if TYPE_CHECKING:
     from feedline._core import Batch
@@ -51,7 +51,7 @@ class Delivery:
         self._fields = None if fields is None or data._batch_functions else {*fields}
         if self._fields is not None and offload is not None:
             self._fields |= {"image", "__id__"}
-        self._ahead: tuple[Batch, Shipment | Exception] | None = None
+        self._ahead: tuple[Batch, PendingCopy | Exception] | None = None
 
     @property
     def sends(self) -> bool:
@@ -64,7 +64,7 @@ class Delivery:
         pin = pinning.pin_for_sending if self._sender else pinning.pin
         return dict(pin(values)) if self._pins and not self.lender else values
 
-    def _send(self, values: dict[str, Any], epoch: int, position: int) -> Shipment:
+    def _send(self, values: dict[str, Any], epoch: int, position: int) -> PendingCopy:
         assert self._sender is not None
         if self._offload is None:
             return self._sender.send(values)
@@ -83,12 +83,12 @@ class Delivery:
             return self._on_host(batch, to_values)
         ahead, self._ahead = self._ahead, None
         if ahead is None or _identity(ahead[0]) != _identity(batch):
-            shipment = self._send(self._on_host(batch, to_values), *batch[1:3])
+            pending = self._send(self._on_host(batch, to_values), *batch[1:3])
         elif isinstance(ahead[1], Exception):
             raise ahead[1]
         else:
-            shipment = ahead[1]
-        return dict(self._sender.receive(shipment))
+            pending = ahead[1]
+        return dict(self._sender.receive(pending))
 
     def take_sample(self, values: dict[str, Any], epoch: int, position: int) -> dict[str, Any]:
         if self._sender is None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
+import functools
 import operator
 from collections import UserList, deque
 from collections.abc import Callable, Mapping, MutableMapping
@@ -64,49 +66,60 @@ def is_dense(leaf: Any) -> bool:
     return is_strided and not (leaf.is_nested or leaf.is_quantized)
 
 
-class Shipment(NamedTuple):
-    """A batch that may be used once its event has passed."""
+class PendingCopy(NamedTuple):
+    """A batch that may be used once its event has passed. A device without streams has no event."""
 
     batch: Any
     event: Any
 
 
+@functools.cache
+def _side_stream(device: torch.device) -> Any:
+    """One per device, for all loaders and passes. PyTorch's allocator reuses a freed block only on
+    the stream that allocated it, so each new stream would hold batches' worth of memory."""
+    return getattr(torch, device.type).Stream(device)
+
+
 class Sender:
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        module: Any = getattr(torch, device.type, None)
-        self._has_streams = device.type != "cpu" and hasattr(module, "Stream")
-        # The CPU's streams and events do nothing, which also suits a device that has none.
-        self._module: Any = module if self._has_streams else torch.cpu
-        self._stream = self._module.Stream(device) if self._has_streams else torch.cpu.Stream()
+        self._module: Any = getattr(torch, device.type, None)
+        has_streams = device.type != "cpu" and hasattr(self._module, "Stream")
+        self._stream = _side_stream(device) if has_streams else None
 
-    def send(self, batch: Any, finish: Callable[[Any], Any] | None = None) -> Shipment:
+    def send(self, batch: Any, finish: Callable[[Any], Any] | None = None) -> PendingCopy:
         """Starts the copies, and then `finish`, on the side stream. Any thread."""
-        with self._module.stream(self._stream):
+        with (
+            contextlib.nullcontext() if self._stream is None else self._module.stream(self._stream)
+        ):
             batch = map_leaves(self._copy, batch)
             if finish is not None:
                 batch = finish(batch)
+            if self._stream is None:
+                return PendingCopy(batch, None)
             event = self._module.Event()
             event.record(self._stream)
-        return Shipment(batch, event)
+            return PendingCopy(batch, event)
 
     def _copy(self, leaf: Any) -> Any:
         # A tensor on a device may still be written by the stream that made it.
         if is_dense(leaf) and leaf.is_cpu:
-            return leaf.to(self.device, non_blocking=self._has_streams)
+            return leaf.to(self.device, non_blocking=self._stream is not None)
         return leaf
 
-    def receive(self, shipment: Shipment) -> Any:
+    def receive(self, pending: PendingCopy) -> Any:
         """Hands the batch to this thread's current stream, without waiting."""
-        current = self._module.current_stream(self.device)
-        current.wait_event(shipment.event)
+        current = None
+        if self._stream is not None:
+            current = self._module.current_stream(self.device)
+            current.wait_event(pending.event)
 
         def adopt(leaf: Any) -> Any:
             # The tensors inside another object cannot be marked, so it is copied on this stream.
             if not is_dense(leaf) or leaf.device != self.device:
                 return leaf.to(self.device)
-            if self._has_streams:
+            if current is not None:
                 leaf.record_stream(current)  # else the side stream could reuse it while it is read
             return leaf
 
-        return map_leaves(adopt, shipment.batch)
+        return map_leaves(adopt, pending.batch)

@@ -328,9 +328,9 @@ def test_a_sparse_tensor_is_not_sent_on_the_side_stream():
     """record_stream() has no kernel for it, so its memory could not be guarded."""
     sparse = torch.eye(2).to_sparse()
     sender = sending.Sender(torch.device("meta"))
-    shipment = sender.send([sparse])
-    assert shipment.batch[0] is sparse
-    assert sender.receive(shipment)[0].is_meta
+    pending = sender.send([sparse])
+    assert pending.batch[0] is sparse
+    assert sender.receive(pending)[0].is_meta
 
 
 def test_the_stream_is_drained_before_nvjpeg_writes(monkeypatch):
@@ -342,8 +342,9 @@ def test_the_stream_is_drained_before_nvjpeg_writes(monkeypatch):
     assert log == ["drain", "decode"]
 
 
-def test_the_consumers_stream_waits_for_the_side_stream(monkeypatch):
-    """The order of the calls, on the meta device with streams that only take notes."""
+@pytest.fixture
+def stream_log(monkeypatch):
+    """Gives the meta device streams that only take notes."""
     log = []
 
     @contextlib.contextmanager
@@ -354,18 +355,44 @@ def test_the_consumers_stream_waits_for_the_side_stream(monkeypatch):
 
     main = types.SimpleNamespace(wait_event=lambda event: log.append("main waits"))
     module = types.SimpleNamespace(
-        Stream=lambda device: "side",
+        Stream=lambda device: log.append("new stream") or "side",
         Event=lambda: types.SimpleNamespace(record=lambda stream: log.append(f"event on {stream}")),
         stream=on_stream,
         current_stream=lambda device: main,
     )
     monkeypatch.setattr(torch, "meta", module, raising=False)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, stream: log.append(stream is main))
+    sending._side_stream.cache_clear()
+    yield log
+    sending._side_stream.cache_clear()
+
+
+def test_the_consumers_stream_waits_for_the_side_stream(stream_log):
+    log = stream_log
     sender = sending.Sender(torch.device("meta"))
-    shipment = sender.send([torch.ones(1)], lambda batch: log.append(batch[0].is_meta) or batch)
-    assert log == ["enter side", True, "event on side", "leave side"]
-    sender.receive(shipment)
-    assert log[4:] == ["main waits", True]
+    pending = sender.send([torch.ones(1)], lambda batch: log.append(batch[0].is_meta) or batch)
+    assert log == ["new stream", "enter side", True, "event on side", "leave side"]
+    sender.receive(pending)
+    assert log[5:] == ["main waits", True]
+
+
+def test_all_passes_and_loaders_share_one_side_stream(stream_log):
+    loaders = [
+        DataLoader(stock.TensorDataset(torch.zeros(8, 4)), 4, device="meta"),
+        DataLoader([torch.zeros(4)] * 8, 4, device="meta"),
+        fl.Loader(numbered(8).batch(4), device="meta"),
+    ]
+    assert [len(list(loader)) for loader in loaders * 3] == [2] * 9
+    assert stream_log.count("main waits") == 18
+    assert stream_log.count("new stream") == 1
+
+
+def test_a_device_without_streams_uses_none_of_the_cpus(monkeypatch):
+    """What torch.cpu's streams and events can do differs between releases."""
+    for name in ("Stream", "Event", "stream", "current_stream"):
+        monkeypatch.delattr(torch.cpu, name)
+    assert fl.Loader(numbered().batch(4), device="cpu").peek()["image"].is_cpu
+    assert next(iter(DataLoader(range(4), 2, device="meta"))).is_meta
 
 
 # ---- Offloading ----
