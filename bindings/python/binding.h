@@ -38,6 +38,8 @@ PyObject *fl_py_from_text(const char *text);
 /* The text that a function with snprintf's rule writes. */
 PyObject *fl_py_from_writer(size_t (*write)(void *subject, char *text, size_t capacity),
                             void *subject);
+/* Takes over `item`. If either is NULL, or it fails, it releases the list and returns NULL. */
+PyObject *fl_py_append(PyObject *list, PyObject *item);
 PyObject *fl_py_from_sample(const fl_sample *sample);
 PyObject *fl_py_from_batch(const fl_batch *batch);
 /* These two release what they are given, or raise `err` if the status is a failure. */
@@ -74,6 +76,11 @@ int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or
         WITHOUT_GIL(made_status = function(__VA_ARGS__, &made, &error));                           \
         (result) = fl_py_take_dataset(made_status, made, &error);                                  \
     } while (0)
+
+/* arguments.c. An fl_progress_fn for a callable or None. An exception stays set, and stops the
+ * work. */
+bool fl_py_report_progress(void *callable, int64_t rows);
+extern PyMethodDef fl_py_argument_methods[];
 
 /* pixels.c */
 extern PyMethodDef fl_py_pixel_methods[];

@@ -106,8 +106,8 @@ static PyObject *put_item(PyObject *dict, const char *name, PyObject *item) {
     return dict;
 }
 
-static PyObject *append_item(PyObject *list, PyObject *item) {
-    if (!item || PyList_Append(list, item) < 0)
+PyObject *fl_py_append(PyObject *list, PyObject *item) {
+    if (!list || !item || PyList_Append(list, item) < 0)
         Py_CLEAR(list);
     Py_XDECREF(item);
     return list;
@@ -135,7 +135,7 @@ static PyObject *from_batch_field(const fl_batch_field *field, int64_t size) {
         return from_value(&field->array, field->buffer);
     PyObject *list = PyList_New(0);
     for (int64_t i = 0; list && i < size; i++)
-        list = append_item(list, from_value(&field->items[i], field->item_buffers[i]));
+        list = fl_py_append(list, from_value(&field->items[i], field->item_buffers[i]));
     return list;
 }
 
@@ -148,10 +148,10 @@ PyObject *fl_py_from_batch(const fl_batch *batch) {
         return NULL;
     PyObject *messages = PyList_New(0);
     for (const fl_failure *each = batch->failures; messages && each; each = each->next)
-        messages = append_item(messages,
-                               fl_py_call("feedline._base.errors", "failure_from_native",
-                                          Py_BuildValue("NN", fl_py_from_text(each->error.message),
-                                                        fl_py_from_text(each->error.key))));
+        messages = fl_py_append(messages,
+                                fl_py_call("feedline._base.errors", "failure_from_native",
+                                           Py_BuildValue("NN", fl_py_from_text(each->error.message),
+                                                         fl_py_from_text(each->error.key))));
     return Py_BuildValue("NLLN", dict, (long long)batch->epoch, (long long)batch->position,
                          messages);
 }

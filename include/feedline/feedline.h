@@ -400,6 +400,7 @@ FL_API void fl_loader_destroy(fl_loader *loader);
 
 /* ---- More sources, storage and checks -------------------------------------------------------- */
 
+#include "arguments.h"
 #include "augment.h"
 #include "cache.h"
 #include "contract.h"

@@ -42,6 +42,21 @@ VERSION: str
 
 class Buffer: ...
 
+# `kind` is "source", "op" or "method". An op with no input is only checked, and gives its label.
+# An argument is None (left out), a number, a text or a path, a contiguous array (not copied), a
+# dict of arguments (in which "" holds a name), a tuple of one of those, or an object to call back.
+def make(
+    kind: str,
+    name: str,
+    arguments: dict[str, Any],
+    inputs: tuple[DatasetHandle, ...],
+    progress: Callable[[int], object] | None = None,
+    /,
+) -> Any: ...
+
+# The kind, the name, the parameters and the file suffixes of all that `make` knows.
+def registered() -> list[tuple[str, str, list[str], list[str]]]: ...
+
 # Lends the memory of large fields, on any thread. The address 0 says that there is none.
 @type_check_only
 class Lender(Protocol):

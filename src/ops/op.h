@@ -1,4 +1,4 @@
-/* Operations on samples. Each is one fl_op_type, listed in op.c or in its folder's family.c. An
+/* Operations on samples. Each is one fl_op_type, which FL_REGISTER_OP() lists. An
  * fl_op is immutable, and any thread may use it. Saved states depend on the draws of a random one,
  * so those never change. */
 #ifndef FL_OPS_OP_H
@@ -6,12 +6,25 @@
 
 #include "base/random.h"
 #include "data/batch.h"
+#include "data/registry.h"
 #include "data/sample.h"
 #include "data/schema.h"
 #include "ops/args.h"
 #include "ops/view.h"
 
+#define FL_MAX_OP_DEPTH 16
+
 typedef struct fl_op fl_op;
+
+/* How an operation was called. */
+typedef struct fl_args {
+    const fl_arguments *given;
+    /* For an operation that holds others: */
+    const fl_arguments *ops;
+    size_t op_count;
+    const char *field; /* that of the view which it lies in, or NULL */
+    int depth;         /* how many operations hold it */
+} fl_args;
 
 typedef struct fl_op_call {
     fl_step_context context;
@@ -51,8 +64,9 @@ typedef enum fl_geometry {
  * types of single samples. */
 typedef struct fl_op_type {
     const char *name;
-    const char *const *arg_names; /* NULL-terminated */
+    const fl_param *parameters; /* these three are as in fl_param_group, for op->params */
     size_t params_bytes;
+    const void *defaults;
     bool is_random;
     bool only_moves_fields; /* it can run before the fetch, which may then read less */
     bool ends_view;         /* its result is no uint8 image */
@@ -62,7 +76,7 @@ typedef struct fl_op_type {
     bool needs_boxes;
     fl_geometry geometry;
 
-    /* Fills in op->params, which starts zeroed. */
+    /* Checks and completes op->params, once the arguments are in it. Or NULL. */
     fl_status (*parse)(fl_op *op, const fl_args *args, fl_error *err);
     /* Refuses samples that it cannot take, and makes the schema that of its results. */
     fl_status (*check)(const fl_op *op, fl_schema *schema, fl_error *err);
@@ -107,11 +121,16 @@ struct fl_op {
     size_t held_count, held_capacity;
 };
 
-fl_status fl_op_create(const char *name, const fl_arg *args, size_t count, fl_op **out,
-                       fl_error *err);
-fl_status fl_op_create_nested(const fl_op_spec *spec, fl_op **out, fl_error *err);
+#define FL_REGISTER_OP(type) FL_REGISTER(FL_REGISTRY_OP, type)
+/* The parameter that sets op->field. */
+fl_param_reader fl_param_op_field;
+#define FL_OP_FIELD                                                                                \
+    { "field", .read = fl_param_op_field }
+
+/* The operations that it holds are the groups "ops". */
+fl_status fl_op_create(const fl_arguments *spec, fl_op **out, fl_error *err);
 /* For `parse`: adds to op->held. If `field` is not NULL, the operation is to work on that. */
-fl_status fl_op_hold(fl_op *op, const fl_args *args, const fl_op_spec *spec, const char *field,
+fl_status fl_op_hold(fl_op *op, const fl_args *args, const fl_arguments *spec, const char *field,
                      fl_error *err);
 /* As fl_dataset_map_fn(). */
 fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(void *user),
@@ -129,17 +148,6 @@ void fl_op_release(fl_op *op);
 fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err);
 const char *fl_op_follow(const fl_op *op, const char *field);
 
-/* Each family ends with NULL. */
-extern const fl_op_type *const fl_augment_ops[], *const fl_detection_ops[], *const fl_text_ops[];
-
-extern const fl_op_type fl_op_decode_image, fl_op_index_image;
-extern const fl_op_type fl_op_resize, fl_op_random_resized_crop, fl_op_random_shortest_size;
-extern const fl_op_type fl_op_center_crop, fl_op_random_crop;
-extern const fl_op_type fl_op_random_horizontal_flip, fl_op_random_vertical_flip;
-extern const fl_op_type fl_op_to_tensor, fl_op_normalize;
-extern const fl_op_type fl_op_rename, fl_op_keep;
-extern const fl_op_type fl_op_function, fl_op_filter;
-extern const fl_op_type fl_op_to_planes, fl_op_from_planes, fl_op_refuse_wide_gray;
-extern const fl_op_type fl_op_defer_decoding, fl_op_as_bytes;
+extern const fl_op_type fl_op_decode_image, fl_op_resize, fl_op_function, fl_op_filter;
 
 #endif

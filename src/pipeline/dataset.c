@@ -233,13 +233,6 @@ fl_status fl_dataset_adopt_op(const fl_dataset *data, fl_status status, fl_op *o
     return status;
 }
 
-fl_status fl_dataset_map(const fl_dataset *data, const char *op, const fl_arg *args, size_t count,
-                         fl_dataset **out, fl_error *err) {
-    fl_op *made;
-    fl_status status = fl_op_create(op, args, count, &made, err);
-    return fl_dataset_adopt_op(data, status, made, out, err);
-}
-
 fl_status fl_dataset_map_fn(const fl_dataset *data, const char *name, fl_step_fn fn,
                             void (*release)(void *user), void *user, fl_dataset **out,
                             fl_error *err) {

@@ -41,6 +41,29 @@ struct fl_dataset {
     int64_t *shares; /* of a mixed stream's parts, out of FL_SHARE_TOTAL */
 };
 
+/* A call that derives a dataset from others, such as "shuffle", for language bindings. */
+typedef struct fl_method_call {
+    const fl_dataset *data; /* the first of `inputs` */
+    const fl_dataset *const *inputs;
+    size_t input_count;
+    fl_progress *progress;
+} fl_method_call;
+
+typedef struct fl_method_type {
+    const char *name;
+    const fl_param *parameters; /* these three are as in fl_param_group */
+    size_t params_bytes;
+    const void *defaults;
+    bool takes_several; /* any number of inputs, and not just one */
+    fl_status (*make)(void *params, const fl_method_call *call, fl_dataset **out, fl_error *err);
+} fl_method_type;
+
+#define FL_REGISTER_METHOD(type) FL_REGISTER(FL_REGISTRY_METHOD, type)
+
+fl_status fl_dataset_call_method(const fl_dataset *const *inputs, size_t count,
+                                 const fl_arguments *method, fl_progress *progress,
+                                 fl_dataset **out, fl_error *err);
+
 /* Copies a caller's sized options over the defaults in `options`. */
 fl_status fl_read_options(void *options, const void *given, fl_error *err);
 

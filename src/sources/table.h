@@ -5,8 +5,10 @@
 #define FL_SOURCES_TABLE_H
 
 #include "base/meter.h"
+#include "data/registry.h"
 #include "data/sample.h"
 #include "data/schema.h"
+#include "sources/progress.h"
 
 typedef struct fl_table fl_table;
 
@@ -111,6 +113,26 @@ struct fl_table {
     int interleave; /* of a stream: the shards that a rank reads at a time, or 0 for the default */
     fl_sharing sharing; /* of a stream */
 };
+
+/* What a source is opened with, besides its parameters. */
+typedef struct fl_opening {
+    const struct fl_source_type *type;
+    const fl_arguments *given;
+    fl_progress progress;
+    fl_arena *arena; /* lasts for the call, as the parameters do */
+} fl_opening;
+
+/* A source that fl_dataset_open() finds by name, once FL_REGISTER_SOURCE() has listed it. */
+typedef struct fl_source_type {
+    const char *name;
+    const fl_param *parameters; /* these three are as in fl_param_group */
+    size_t params_bytes;
+    const void *defaults;
+    const char *const *suffixes; /* by which the commands know its shards, up to NULL; or NULL */
+    fl_status (*open)(void *params, fl_opening *opening, fl_table **out, fl_error *err);
+} fl_source_type;
+
+#define FL_REGISTER_SOURCE(type) FL_REGISTER(FL_REGISTRY_SOURCE, type)
 
 /* A zeroed struct of `size_bytes` that starts with an fl_table, or NULL. */
 void *fl_table_create(const fl_table_ops *ops, size_t size_bytes);

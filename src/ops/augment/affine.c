@@ -12,12 +12,6 @@
 /* A shear of 90 degrees has no inverse. */
 #define MAX_SHEAR_DEGREES 89.9
 
-fl_status fl_parse_warp_options(const fl_args *args, fl_warp_options *out, fl_error *err) {
-    out->filter = FL_FILTER_NEAREST;
-    FL_TRY(fl_args_filter(args, FL_FILTER_BICUBIC, &out->filter, err));
-    return fl_args_fill(args, &out->fill, err);
-}
-
 static bool is_whole_shift(const double m[6]) {
     return m[0] == 1 && m[1] == 0 && m[3] == 0 && m[4] == 1 && m[2] == floor(m[2]) &&
            m[5] == floor(m[5]) && fabs(m[2]) <= FL_MAX_SIDE && fabs(m[5]) <= FL_MAX_SIDE;
@@ -92,37 +86,26 @@ typedef struct affine_params {
     bool expands;
 } affine_params;
 
-static fl_status parse_pair(const fl_args *args, const char *name, double low, double high,
-                            fl_numbers *out, fl_error *err) {
-    FL_TRY(fl_args_numbers(args, name, 2, low, high, out, err));
-    return out->count == 1 ? fl_fail(err, FL_ERR_ARGUMENT, "%s takes two numbers", name) : FL_OK;
+static fl_status read_pair(const fl_param_input *in, fl_error *err) {
+    FL_TRY(
+        fl_argument_numbers(in->given, 2, in->param->low, in->param->high, false, in->member, err));
+    return in->given->count == 1
+               ? fl_fail(err, FL_ERR_ARGUMENT, "%s takes two numbers", in->param->name)
+               : FL_OK;
 }
 
-static fl_status parse_shear(const fl_args *args, affine_params *params, fl_error *err) {
-    const double most = MAX_SHEAR_DEGREES;
-    fl_numbers shear = {0};
-    FL_TRY(fl_args_numbers(args, "shear", 4, -most, most, &shear, err));
+static fl_status read_shear(const fl_param_input *in, fl_error *err) {
+    affine_params *params = ((fl_op *)in->owner)->params;
+    fl_numbers shear;
+    FL_TRY(fl_argument_numbers(in->given, 4, in->param->low, in->param->high, false, &shear, err));
     if (shear.count < 3)
-        return fl_args_spread(args, "shear", 0, -most, most, &params->shear_x, err);
+        return fl_param_spread(in, err);
     if (shear.count == 3 || shear.at[0] > shear.at[1] || shear.at[2] > shear.at[3])
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "shear takes one number, (least, most), or that for x and then for y");
     params->shear_x = (fl_interval){shear.at[0], shear.at[1]};
     params->shear_y = (fl_interval){shear.at[2], shear.at[3]};
     return FL_OK;
-}
-
-static fl_status parse_affine(fl_op *op, const fl_args *args, fl_error *err) {
-    affine_params *params = op->params;
-    params->scale = (fl_interval){1, 1};
-    FL_TRY(fl_args_require(args, "degrees", err));
-    FL_TRY(fl_args_spread(args, "degrees", 0, -MAX_DEGREES, MAX_DEGREES, &params->degrees, err));
-    FL_TRY(parse_pair(args, "translate", 0, 1, &params->translate, err));
-    FL_TRY(parse_pair(args, "center", -FL_MAX_SIDE, FL_MAX_SIDE, &params->center, err));
-    FL_TRY(fl_args_range(args, "scale", 1e-6, 1e6, &params->scale, err));
-    FL_TRY(parse_shear(args, params, err));
-    FL_TRY(fl_args_flag(args, "expand", &params->expands, err));
-    return fl_parse_warp_options(args, &params->options, err);
 }
 
 static fl_status reshape_affine(const fl_op *op, fl_value *type, fl_error *err) {
@@ -140,17 +123,21 @@ static fl_status adjust_rotation(const fl_op *op, fl_view *view, fl_rng *rng, fl
                           &params->options, err);
 }
 
-const fl_op_type fl_op_random_rotation = {
+static const fl_op_type fl_op_random_rotation = {
     .name = "random_rotation",
-    .arg_names = (const char *const[]){"field", "degrees", "interpolation", "expand", "center",
-                                       "fill", NULL},
-    .params_bytes = sizeof(affine_params),
+    .parameters =
+        FL_PARAMS(FL_OP_FIELD,
+                  {"degrees", fl_param_spread, FL_AT(affine_params, degrees), -MAX_DEGREES,
+                   MAX_DEGREES, .is_required = true},
+                  {"center", read_pair, FL_AT(affine_params, center), -FL_MAX_SIDE, FL_MAX_SIDE},
+                  {"expand", fl_param_flag, FL_AT(affine_params, expands)}, FL_WARP_PARAMS),
+    FL_DEFAULTS(affine_params, .scale = {1, 1}),
     .is_random = true,
     .geometry = FL_GEOMETRY_CUTS,
-    .parse = parse_affine,
     .reshape = reshape_affine,
     .adjust = adjust_rotation,
 };
+FL_REGISTER_OP(fl_op_random_rotation);
 
 static double draw_shift(fl_rng *rng, double most) {
     return rint(fl_rng_uniform(rng, -most, most));
@@ -184,14 +171,21 @@ static fl_status adjust_affine(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
     return fl_warp_view(view, m, size, &params->options, err);
 }
 
-const fl_op_type fl_op_random_affine = {
+static const fl_op_type fl_op_random_affine = {
     .name = "random_affine",
-    .arg_names = (const char *const[]){"field", "degrees", "translate", "scale", "shear",
-                                       "interpolation", "fill", "center", NULL},
-    .params_bytes = sizeof(affine_params),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD,
+        {"degrees", fl_param_spread, FL_AT(affine_params, degrees), -MAX_DEGREES, MAX_DEGREES,
+         .is_required = true},
+        {"translate", read_pair, FL_AT(affine_params, translate), 0, 1},
+        {"center", read_pair, FL_AT(affine_params, center), -FL_MAX_SIDE, FL_MAX_SIDE},
+        {"scale", fl_param_range, FL_AT(affine_params, scale), 1e-6, 1e6},
+        {"shear", read_shear, FL_AT(affine_params, shear_x), -MAX_SHEAR_DEGREES, MAX_SHEAR_DEGREES},
+        FL_WARP_PARAMS),
+    FL_DEFAULTS(affine_params, .scale = {1, 1}),
     .is_random = true,
     .geometry = FL_GEOMETRY_CUTS,
-    .parse = parse_affine,
     .reshape = reshape_affine,
     .adjust = adjust_affine,
 };
+FL_REGISTER_OP(fl_op_random_affine);

@@ -4,13 +4,18 @@
 
 #include "ops/op.h"
 
-/* The arguments "interpolation" and "fill". */
 typedef struct fl_warp_options {
     fl_filter filter;
     fl_fill fill;
 } fl_warp_options;
 
-fl_status fl_parse_warp_options(const fl_args *args, fl_warp_options *out, fl_error *err);
+/* For parameters whose first member is an fl_warp_options. */
+#define FL_WARP_PARAMS                                                                             \
+    {"interpolation", fl_param_choice, FL_AT(fl_warp_options, filter),                             \
+     FL_CHOICES("nearest", "bilinear", "bicubic")},                                                \
+    {                                                                                              \
+        "fill", fl_param_fill, FL_AT(fl_warp_options, fill)                                        \
+    }
 
 /* `inverse` is as in fl_warp, and `size` is that of the result. */
 fl_status fl_warp_view(fl_view *view, const double inverse[6], fl_size size,

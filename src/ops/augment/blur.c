@@ -7,22 +7,20 @@
 #define LEAST_EXPONENT 13
 
 typedef struct blur_params {
+    fl_numbers size;
     fl_size radius;
     fl_interval sigma;
 } blur_params;
 
 static fl_status parse_blur(fl_op *op, const fl_args *args, fl_error *err) {
+    (void)args;
     blur_params *params = op->params;
-    fl_numbers size = {1, {1}};
-    FL_TRY(fl_args_require(args, "kernel_size", err));
-    FL_TRY(fl_args_integers(args, "kernel_size", 2, 1, FL_MAX_SIDE, &size, err));
+    fl_numbers size = params->size;
     int32_t width = (int32_t)size.at[0], height = (int32_t)size.at[size.count - 1];
     if (width % 2 == 0 || height % 2 == 0)
         return fl_fail(err, FL_ERR_ARGUMENT, "kernel_size must be odd, not %d",
                        width % 2 ? height : width);
     params->radius = (fl_size){height / 2, width / 2};
-    params->sigma = (fl_interval){0.1, 2};
-    FL_TRY(fl_args_range(args, "sigma", 1e-9, 1e9, &params->sigma, err));
     op->is_random = params->sigma.low < params->sigma.high;
     return FL_OK;
 }
@@ -100,12 +98,16 @@ static fl_status adjust_blur(const fl_op *op, fl_view *view, fl_rng *rng, fl_err
     return fl_canvas_give(&canvas, view, err);
 }
 
-const fl_op_type fl_op_gaussian_blur = {
+static const fl_op_type fl_op_gaussian_blur = {
     .name = "gaussian_blur",
-    .arg_names = (const char *const[]){"field", "kernel_size", "sigma", NULL},
-    .params_bytes = sizeof(blur_params),
+    .parameters = FL_PARAMS(FL_OP_FIELD,
+                            {"kernel_size", fl_param_integers, FL_AT(blur_params, size), 1,
+                             FL_MAX_SIDE, .most = 2, .is_required = true},
+                            {"sigma", fl_param_range, FL_AT(blur_params, sigma), 1e-9, 1e9}),
+    FL_DEFAULTS(blur_params, .sigma = {0.1, 2}),
     .is_random = true,
     .parse = parse_blur,
     .reshape = reshape_blur,
     .adjust = adjust_blur,
 };
+FL_REGISTER_OP(fl_op_gaussian_blur);

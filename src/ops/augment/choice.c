@@ -17,14 +17,14 @@ static const char *follow_held(const fl_op *op, const char *field) {
     return field;
 }
 
-const fl_op_type fl_op_compose = {
+static const fl_op_type fl_op_compose = {
     .name = "compose",
-    .arg_names = (const char *const[]){NULL},
     .holds_ops = true,
     .is_sequence = true,
     .parse = hold_all,
     .follow = follow_held,
 };
+FL_REGISTER_OP(fl_op_compose);
 
 /* Branch i is taken if a uniform draw is below bounds[i] and no earlier bound. With none, it is the
  * only branch: all of the held operations, one after another. */
@@ -81,18 +81,11 @@ static fl_status hold_branches(fl_op *op, const fl_args *args, fl_error *err) {
     return FL_OK;
 }
 
-static fl_status parse_apply(fl_op *op, const fl_args *args, fl_error *err) {
-    choice_params *params = op->params;
-    params->chance = 0.5;
-    FL_TRY(fl_args_number(args, "p", 0, 1, &params->chance, err));
-    return hold_branches(op, args, err);
-}
-
 static fl_status parse_choice(fl_op *op, const fl_args *args, fl_error *err) {
     choice_params *params = op->params;
-    const fl_arg *weights = fl_args_find(args, "p");
+    const fl_argument *weights = fl_argument_find(args->given, "p");
     FL_TRY(hold_branches(op, args, err));
-    if (weights && (!weights->numbers || weights->count != op->held_count))
+    if (weights && (!fl_argument_is_numeric(weights) || weights->count != op->held_count))
         return fl_fail(err, FL_ERR_ARGUMENT, "p takes one number for each of the %zu operations",
                        op->held_count);
     params->bounds = fl_arena_alloc(&op->arena, op->held_count, sizeof *params->bounds);
@@ -100,7 +93,7 @@ static fl_status parse_choice(fl_op *op, const fl_args *args, fl_error *err) {
         return fl_fail_memory(err);
     double total = 0;
     for (size_t i = 0; i < op->held_count; i++) {
-        double weight = weights ? weights->numbers[i] : 1;
+        double weight = weights ? fl_argument_number(weights, i) : 1;
         if (!(weight >= 0 && weight <= 1e30))
             return fl_fail(err, FL_ERR_ARGUMENT, "p must be from 0 to 1e30, not %g", weight);
         params->bounds[i] = total += weight;
@@ -212,21 +205,22 @@ static fl_status apply_choice(const fl_op *op, fl_batch_call *call, fl_error *er
     return run_choice(op, call->rng, NULL, call, err);
 }
 
-const fl_op_type fl_op_random_apply = {
+static const fl_op_type fl_op_random_apply = {
     .name = "random_apply",
-    .arg_names = (const char *const[]){"p", NULL},
-    .params_bytes = sizeof(choice_params),
+    .parameters = FL_PARAMS({"p", fl_param_number, FL_AT(choice_params, chance), 0, 1}),
+    FL_DEFAULTS(choice_params, .chance = 0.5),
     .is_random = true,
     .holds_ops = true,
-    .parse = parse_apply,
+    .parse = hold_branches,
     .check = check_choice,
     .adjust = adjust_choice,
     .follow = follow_held,
 };
+FL_REGISTER_OP(fl_op_random_apply);
 
-const fl_op_type fl_op_random_choice = {
+static const fl_op_type fl_op_random_choice = {
     .name = "random_choice",
-    .arg_names = (const char *const[]){"p", NULL},
+    .parameters = FL_PARAMS({.name = "p"}),
     .params_bytes = sizeof(choice_params),
     .is_random = true,
     .holds_ops = true,
@@ -235,6 +229,7 @@ const fl_op_type fl_op_random_choice = {
     .adjust = adjust_choice,
     .follow = follow_held,
 };
+FL_REGISTER_OP(fl_op_random_choice);
 
 /* What either becomes if its operations work on batches. The operation keeps its name. */
 static const fl_op_type choice_on_batches = {

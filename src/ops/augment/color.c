@@ -13,14 +13,11 @@ typedef struct jitter_params {
 } jitter_params;
 
 static fl_status parse_jitter(fl_op *op, const fl_args *args, fl_error *err) {
-    static const char *const names[JITTERS] = {"brightness", "contrast", "saturation", "hue"};
+    (void)args, (void)err;
     jitter_params *params = op->params;
     for (int i = 0; i < JITTERS; i++) {
-        double center = i == FL_HUE ? 0 : 1, low = i == FL_HUE ? -0.5 : 0;
-        double high = i == FL_HUE ? 0.5 : FL_MAX_BLEND_FACTOR;
-        fl_interval *range = &params->ranges[i];
-        FL_TRY(fl_args_spread(args, names[i], center, low, high, range, err));
-        params->is_used[i] = range->low != center || range->high != center;
+        double center = i == FL_HUE ? 0 : 1;
+        params->is_used[i] = params->ranges[i].low != center || params->ranges[i].high != center;
     }
     return FL_OK;
 }
@@ -40,16 +37,21 @@ static fl_status adjust_jitter(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
     return fl_canvas_give(&canvas, view, err);
 }
 
-const fl_op_type fl_op_color_jitter = {
+static const fl_op_type fl_op_color_jitter = {
     .name = "color_jitter",
-    .arg_names =
-        (const char *const[]){"field", "brightness", "contrast", "saturation", "hue", NULL},
-    .params_bytes = sizeof(jitter_params),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD,
+        {"brightness", fl_param_spread, FL_AT(jitter_params, ranges[0]), 0, FL_MAX_BLEND_FACTOR},
+        {"contrast", fl_param_spread, FL_AT(jitter_params, ranges[1]), 0, FL_MAX_BLEND_FACTOR},
+        {"saturation", fl_param_spread, FL_AT(jitter_params, ranges[2]), 0, FL_MAX_BLEND_FACTOR},
+        {"hue", fl_param_spread, FL_AT(jitter_params, ranges[3]), -0.5, 0.5}),
+    FL_DEFAULTS(jitter_params, .ranges = {{1, 1}, {1, 1}, {1, 1}, {0, 0}}),
     .is_random = true,
     .parse = parse_jitter,
     .reshape = fl_reshape_color,
     .adjust = adjust_jitter,
 };
+FL_REGISTER_OP(fl_op_color_jitter);
 
 /* The others make one fixed change, with some probability. */
 typedef struct change_params {
@@ -71,19 +73,22 @@ static fl_status adjust_change(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
     return fl_canvas_give(&canvas, view, err);
 }
 
-static fl_status parse_change(fl_op *op, const fl_args *args, fl_color_change change, double amount,
-                              fl_error *err) {
-    change_params *params = op->params;
-    *params = (change_params){change, amount, change == FL_GRAYSCALE ? 0.1 : 0.5};
-    return fl_args_number(args, "p", 0, 1, &params->chance, err);
+static fl_status read_whole(const fl_param_input *in, fl_error *err) {
+    FL_TRY(fl_argument_numbers(in->given, 1, in->param->low, in->param->high, true,
+                               &(fl_numbers){0}, err));
+    return fl_param_number(in, err);
 }
 
-static fl_status parse_grayscale(fl_op *op, const fl_args *args, fl_error *err) {
-    int32_t channels = 1;
-    FL_TRY(fl_args_integer(args, "num_output_channels", 1, 3, &channels, err));
-    if (channels == 2)
+static fl_status parse_change(fl_op *op, const fl_args *args, fl_error *err) {
+    (void)args;
+    const change_params *params = op->params;
+    if (params->change == FL_GRAYSCALE && params->amount == 2)
         return fl_fail(err, FL_ERR_ARGUMENT, "num_output_channels must be 1 or 3, not 2");
-    *(change_params *)op->params = (change_params){FL_GRAYSCALE, channels, 1};
+    if (params->change == FL_SOLARIZE && params->amount > 0 && params->amount < 1)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "threshold is a level from 0 to 255, so %g would invert all but black; "
+                       "multiply it by 255",
+                       params->amount);
     return FL_OK;
 }
 
@@ -94,72 +99,38 @@ static fl_status reshape_grayscale(const fl_op *op, fl_value *type, fl_error *er
     return FL_OK;
 }
 
-const fl_op_type fl_op_grayscale = {
+static const fl_op_type fl_op_grayscale = {
     .name = "grayscale",
-    .arg_names = (const char *const[]){"field", "num_output_channels", NULL},
-    .params_bytes = sizeof(change_params),
-    .parse = parse_grayscale,
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD, {"num_output_channels", read_whole, FL_AT(change_params, amount), 1, 3}),
+    FL_DEFAULTS(change_params, FL_GRAYSCALE, .amount = 1, .chance = 1),
+    .parse = parse_change,
     .reshape = reshape_grayscale,
     .adjust = adjust_change,
 };
+FL_REGISTER_OP(fl_op_grayscale);
 
-static fl_status parse_random_grayscale(fl_op *op, const fl_args *args, fl_error *err) {
-    return parse_change(op, args, FL_GRAYSCALE, 0, err);
-}
-
-static fl_status parse_random_invert(fl_op *op, const fl_args *args, fl_error *err) {
-    return parse_change(op, args, FL_SOLARIZE, 0, err);
-}
-
-static fl_status parse_random_autocontrast(fl_op *op, const fl_args *args, fl_error *err) {
-    return parse_change(op, args, FL_AUTOCONTRAST, 0, err);
-}
-
-static fl_status parse_random_equalize(fl_op *op, const fl_args *args, fl_error *err) {
-    return parse_change(op, args, FL_EQUALIZE, 0, err);
-}
-
-static fl_status parse_random_solarize(fl_op *op, const fl_args *args, fl_error *err) {
-    double threshold = 0;
-    FL_TRY(fl_args_require(args, "threshold", err));
-    FL_TRY(fl_args_number(args, "threshold", 0, 256, &threshold, err));
-    if (threshold > 0 && threshold < 1)
-        return fl_fail(err, FL_ERR_ARGUMENT,
-                       "threshold is a level from 0 to 255, so %g would invert all but black; "
-                       "multiply it by 255",
-                       threshold);
-    return parse_change(op, args, FL_SOLARIZE, threshold, err);
-}
-
-static fl_status parse_random_posterize(fl_op *op, const fl_args *args, fl_error *err) {
-    int32_t bits = 0;
-    FL_TRY(fl_args_require(args, "bits", err));
-    FL_TRY(fl_args_integer(args, "bits", 0, 8, &bits, err));
-    return parse_change(op, args, FL_POSTERIZE, bits, err);
-}
-
-static fl_status parse_random_adjust_sharpness(fl_op *op, const fl_args *args, fl_error *err) {
-    double factor = 1;
-    FL_TRY(fl_args_require(args, "sharpness_factor", err));
-    FL_TRY(fl_args_number(args, "sharpness_factor", 0, FL_MAX_BLEND_FACTOR, &factor, err));
-    return parse_change(op, args, FL_SHARPNESS, factor, err);
-}
-
-#define RANDOM_CHANGE(op_name, ...)                                                                \
-    const fl_op_type fl_op_##op_name = {                                                           \
+#define RANDOM_CHANGE(op_name, change, usual_chance, ...)                                          \
+    static const fl_op_type fl_op_##op_name = {                                                    \
         .name = #op_name,                                                                          \
-        .arg_names = (const char *const[]){"field", __VA_ARGS__, NULL},                            \
-        .params_bytes = sizeof(change_params),                                                     \
+        .parameters =                                                                              \
+            FL_PARAMS(__VA_ARGS__, {"p", fl_param_number, FL_AT(change_params, chance), 0, 1}),    \
+        FL_DEFAULTS(change_params, change, .chance = (usual_chance)),                              \
         .is_random = true,                                                                         \
-        .parse = parse_##op_name,                                                                  \
+        .parse = parse_change,                                                                     \
         .reshape = fl_reshape_color,                                                               \
         .adjust = adjust_change,                                                                   \
-    }
+    };                                                                                             \
+    FL_REGISTER_OP(fl_op_##op_name)
+#define AMOUNT(name, reader, most)                                                                 \
+    { name, reader, FL_AT(change_params, amount), 0, most, .is_required = true }
 
-RANDOM_CHANGE(random_grayscale, "p");
-RANDOM_CHANGE(random_invert, "p");
-RANDOM_CHANGE(random_autocontrast, "p");
-RANDOM_CHANGE(random_equalize, "p");
-RANDOM_CHANGE(random_solarize, "threshold", "p");
-RANDOM_CHANGE(random_posterize, "bits", "p");
-RANDOM_CHANGE(random_adjust_sharpness, "sharpness_factor", "p");
+RANDOM_CHANGE(random_grayscale, FL_GRAYSCALE, 0.1, FL_OP_FIELD);
+RANDOM_CHANGE(random_invert, FL_SOLARIZE, 0.5, FL_OP_FIELD);
+RANDOM_CHANGE(random_autocontrast, FL_AUTOCONTRAST, 0.5, FL_OP_FIELD);
+RANDOM_CHANGE(random_equalize, FL_EQUALIZE, 0.5, FL_OP_FIELD);
+RANDOM_CHANGE(random_solarize, FL_SOLARIZE, 0.5, FL_OP_FIELD,
+              AMOUNT("threshold", fl_param_number, 256));
+RANDOM_CHANGE(random_posterize, FL_POSTERIZE, 0.5, FL_OP_FIELD, AMOUNT("bits", read_whole, 8));
+RANDOM_CHANGE(random_adjust_sharpness, FL_SHARPNESS, 0.5, FL_OP_FIELD,
+              AMOUNT("sharpness_factor", fl_param_number, FL_MAX_BLEND_FACTOR));

@@ -12,25 +12,22 @@ enum {
 
 typedef struct erase_params {
     double chance;
-    fl_interval scale, log_ratio;
+    fl_interval scale, ratio, log_ratio;
     fl_numbers value; /* none, for normal noise */
 } erase_params;
 
+static fl_status read_value(const fl_param_input *in, fl_error *err) {
+    /* The only choice is the first, and so leaves a count of 0. */
+    *(fl_numbers *)in->member = (fl_numbers){0};
+    return fl_argument_is_numeric(in->given) ? fl_param_numbers(in, err) : fl_param_choice(in, err);
+}
+
 static fl_status parse_erase(fl_op *op, const fl_args *args, fl_error *err) {
-    static const char *const words[] = {"random", NULL};
+    (void)args, (void)err;
     erase_params *params = op->params;
-    fl_interval ratio = {0.3, 3.3};
-    *params = (erase_params){.chance = 0.5, .scale = {0.02, 0.33}, .value = {1, {0}}};
     op->follows_format = true;
-    FL_TRY(fl_args_number(args, "p", 0, 1, &params->chance, err));
-    FL_TRY(fl_args_range(args, "scale", 0, 1, &params->scale, err));
-    FL_TRY(fl_args_range(args, "ratio", 1e-9, 1e9, &ratio, err));
-    params->log_ratio = (fl_interval){fl_log(ratio.low), fl_log(ratio.high)};
-    const fl_arg *value = fl_args_find(args, "value");
-    if (!value || value->numbers)
-        return fl_args_numbers(args, "value", FL_MAX_CHANNELS, -1e30, 1e30, &params->value, err);
-    params->value.count = 0;
-    return fl_args_choice(args, "value", words, &(int){0}, err);
+    params->log_ratio = (fl_interval){fl_log(params->ratio.low), fl_log(params->ratio.high)};
+    return FL_OK;
 }
 
 static fl_status check_value(const fl_numbers *value, fl_dtype dtype, int64_t channels,
@@ -145,12 +142,18 @@ static fl_status adjust_erase(const fl_op *op, fl_view *view, fl_rng *rng, fl_er
     return FL_OK;
 }
 
-const fl_op_type fl_op_random_erasing = {
+static const fl_op_type fl_op_random_erasing = {
     .name = "random_erasing",
-    .arg_names = (const char *const[]){"field", "p", "scale", "ratio", "value", NULL},
-    .params_bytes = sizeof(erase_params),
+    .parameters = FL_PARAMS(FL_OP_FIELD, {"p", fl_param_number, FL_AT(erase_params, chance), 0, 1},
+                            {"scale", fl_param_range, FL_AT(erase_params, scale), 0, 1},
+                            {"ratio", fl_param_range, FL_AT(erase_params, ratio), 1e-9, 1e9},
+                            {"value", read_value, FL_AT(erase_params, value), -1e30, 1e30,
+                             .most = FL_MAX_CHANNELS, FL_CHOICES("random")}),
+    FL_DEFAULTS(erase_params, .chance = 0.5, .scale = {0.02, 0.33}, .ratio = {0.3, 3.3},
+                .value = {1, {0}}),
     .is_random = true,
     .parse = parse_erase,
     .reshape = reshape_erase,
     .adjust = adjust_erase,
 };
+FL_REGISTER_OP(fl_op_random_erasing);

@@ -26,17 +26,20 @@ typedef struct mix_params {
     int layout;
 } mix_params;
 
+#define MIX_PARAMS                                                                                 \
+    FL_OP_FIELD, {"alpha", fl_param_number, FL_AT(mix_params, alpha), 1e-9, 1e9},                  \
+        {"num_classes", fl_param_integer, FL_AT(mix_params, class_count), 1, 1 << 24}, {           \
+        "labels", fl_param_field, FL_AT(mix_params, labels)                                        \
+    }
+
+static const fl_op_type fl_op_mixup;
+
 static fl_status parse_mix(fl_op *op, const fl_args *args, fl_error *err) {
-    static const char *const layouts[] = {"chw", "hwc", NULL};
+    (void)args;
     mix_params *params = op->params;
-    *params = (mix_params){.alpha = 1, .labels = "label", .layout = LAYOUT_UNKNOWN};
-    FL_TRY(fl_args_number(args, "alpha", 1e-9, 1e9, &params->alpha, err));
-    FL_TRY(fl_args_integer(args, "num_classes", 1, 1 << 24, &params->class_count, err));
-    FL_TRY(fl_args_name(args, "field", &op->field, err));
-    FL_TRY(fl_args_name(args, "labels", &params->labels, err));
     if (strcmp(op->field, params->labels) == 0)
         return fl_fail(err, FL_ERR_ARGUMENT, "field and labels are both '%s'", op->field);
-    return fl_args_choice(args, "layout", layouts, &params->layout, err);
+    return FL_OK;
 }
 
 /* ---- Types, which are those of one sample ---- */
@@ -270,15 +273,16 @@ static fl_status apply_mixup(const fl_op *op, fl_batch_call *call, fl_error *err
     return mix_labels(params, call, own_share, err);
 }
 
-const fl_op_type fl_op_mixup = {
+static const fl_op_type fl_op_mixup = {
     .name = "mixup",
-    .arg_names = (const char *const[]){"field", "labels", "alpha", "num_classes", NULL},
-    .params_bytes = sizeof(mix_params),
+    .parameters = FL_PARAMS(MIX_PARAMS),
+    FL_DEFAULTS(mix_params, .alpha = 1, .labels = "label", .layout = LAYOUT_UNKNOWN),
     .is_random = true,
     .parse = parse_mix,
     .check = check_mix,
     .apply_batch = apply_mixup,
 };
+FL_REGISTER_OP(fl_op_mixup);
 
 typedef struct span {
     size_t start, size;
@@ -318,12 +322,14 @@ static fl_status apply_cutmix(const fl_op *op, fl_batch_call *call, fl_error *er
                       1 - (double)(across.size * down.size) / (double)(width * height), err);
 }
 
-const fl_op_type fl_op_cutmix = {
+static const fl_op_type fl_op_cutmix = {
     .name = "cutmix",
-    .arg_names = (const char *const[]){"field", "labels", "alpha", "num_classes", "layout", NULL},
-    .params_bytes = sizeof(mix_params),
+    .parameters = FL_PARAMS(MIX_PARAMS, {"layout", fl_param_choice, FL_AT(mix_params, layout),
+                                         FL_CHOICES("chw", "hwc")}),
+    FL_DEFAULTS(mix_params, .alpha = 1, .labels = "label", .layout = LAYOUT_UNKNOWN),
     .is_random = true,
     .parse = parse_mix,
     .check = check_mix,
     .apply_batch = apply_cutmix,
 };
+FL_REGISTER_OP(fl_op_cutmix);

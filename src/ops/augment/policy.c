@@ -114,60 +114,52 @@ static fl_status adjust_policy(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
     return FL_OK;
 }
 
-static fl_status parse_policy(policy_params *params, const fl_args *args, fl_error *err) {
-    params->bin_count = 31;
-    FL_TRY(fl_args_integer(args, "num_magnitude_bins", 2, 1 << 16, &params->bin_count, err));
-    return fl_parse_warp_options(args, &params->options, err);
-}
-
 static fl_status parse_rand_augment(fl_op *op, const fl_args *args, fl_error *err) {
+    (void)args;
     policy_params *params = op->params;
-    params->step_count = 2;
-    params->bin = 9;
-    FL_TRY(parse_policy(params, args, err));
-    FL_TRY(fl_args_integer(args, "num_ops", 0, 100, &params->step_count, err));
-    FL_TRY(fl_args_integer(args, "magnitude", 0, 1 << 16, &params->bin, err));
     if (params->bin >= params->bin_count)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "magnitude must be less than num_magnitude_bins, which is %d, not %d",
                        params->bin_count, params->bin);
-    params->most = (strengths){.shear = 0.3,
-                               .shift_share = 150.0 / 331,
-                               .degrees = 30,
-                               .enhancement = 0.9,
-                               .lost_bits = 4};
     return FL_OK;
 }
 
-const fl_op_type fl_op_rand_augment = {
+static const fl_op_type fl_op_rand_augment = {
     .name = "rand_augment",
-    .arg_names = (const char *const[]){"field", "num_ops", "magnitude", "num_magnitude_bins",
-                                       "interpolation", "fill", NULL},
-    .params_bytes = sizeof(policy_params),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD,
+        {"num_magnitude_bins", fl_param_integer, FL_AT(policy_params, bin_count), 2, 1 << 16},
+        FL_WARP_PARAMS, {"num_ops", fl_param_integer, FL_AT(policy_params, step_count), 0, 100},
+        {"magnitude", fl_param_integer, FL_AT(policy_params, bin), 0, 1 << 16}),
+    FL_DEFAULTS(policy_params, .step_count = 2, .bin_count = 31, .bin = 9,
+                .most = {.shear = 0.3,
+                         .shift_share = 150.0 / 331,
+                         .degrees = 30,
+                         .enhancement = 0.9,
+                         .lost_bits = 4}),
     .is_random = true,
     .geometry = FL_GEOMETRY_CUTS,
     .parse = parse_rand_augment,
     .reshape = reshape_policy,
     .adjust = adjust_policy,
 };
+FL_REGISTER_OP(fl_op_rand_augment);
 
-static fl_status parse_trivial_augment(fl_op *op, const fl_args *args, fl_error *err) {
-    policy_params *params = op->params;
-    params->step_count = 1;
-    params->bin = -1;
-    params->most = (strengths){
-        .shear = 0.99, .shift_pixels = 32, .degrees = 135, .enhancement = 0.99, .lost_bits = 6};
-    return parse_policy(params, args, err);
-}
-
-const fl_op_type fl_op_trivial_augment_wide = {
+static const fl_op_type fl_op_trivial_augment_wide = {
     .name = "trivial_augment_wide",
-    .arg_names =
-        (const char *const[]){"field", "num_magnitude_bins", "interpolation", "fill", NULL},
-    .params_bytes = sizeof(policy_params),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD,
+        {"num_magnitude_bins", fl_param_integer, FL_AT(policy_params, bin_count), 2, 1 << 16},
+        FL_WARP_PARAMS),
+    FL_DEFAULTS(policy_params, .step_count = 1, .bin_count = 31, .bin = -1,
+                .most = {.shear = 0.99,
+                         .shift_pixels = 32,
+                         .degrees = 135,
+                         .enhancement = 0.99,
+                         .lost_bits = 6}),
     .is_random = true,
     .geometry = FL_GEOMETRY_CUTS,
-    .parse = parse_trivial_augment,
     .reshape = reshape_policy,
     .adjust = adjust_policy,
 };
+FL_REGISTER_OP(fl_op_trivial_augment_wide);

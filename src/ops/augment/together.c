@@ -5,23 +5,23 @@
 #include <string.h>
 
 /* Each image is decoded into its own field. */
-static fl_status hold_decoding(fl_op *op, const fl_args *args, const fl_op_spec *spec,
+static fl_status hold_decoding(fl_op *op, const fl_args *args, const fl_arguments *spec,
                                const char *field, fl_error *err) {
-    fl_arg *items = fl_arena_alloc(&op->arena, spec->arg_count + 2, sizeof *items);
+    fl_argument *items = fl_arena_alloc(&op->arena, spec->count + 2, sizeof *items);
     if (!items)
         return fl_fail_memory(err);
     size_t count = 0;
-    for (const fl_arg *arg = spec->args; arg < spec->args + spec->arg_count; arg++) {
+    for (const fl_argument *arg = spec->items; arg < spec->items + spec->count; arg++) {
         if (!arg->name || (strcmp(arg->name, "field") != 0 && strcmp(arg->name, "into") != 0))
             items[count++] = *arg;
-        else if (arg->count != 1 || !arg->texts || strcmp(arg->texts[0], "image") != 0)
+        else if (arg->count != 1 || arg->type != FL_ARGUMENT_TEXTS ||
+                 strcmp(*(const char *const *)arg->values, "image") != 0)
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "it decodes each of its fields in place, so leave out %s=", arg->name);
     }
-    items[count++] = (fl_arg){"field", 1, NULL, &field};
-    items[count++] = (fl_arg){"into", 1, NULL, &field};
-    return fl_op_hold(op, args, &(fl_op_spec){spec->name, items, count, spec->ops, spec->op_count},
-                      NULL, err);
+    items[count++] = (fl_argument){"field", FL_ARGUMENT_TEXTS, 1, &field};
+    items[count++] = (fl_argument){"into", FL_ARGUMENT_TEXTS, 1, &field};
+    return fl_op_hold(op, args, &(fl_arguments){spec->name, items, count}, NULL, err);
 }
 
 static fl_status check_held(const fl_op *held, fl_error *err) {
@@ -43,23 +43,20 @@ static fl_status link_draws(fl_op *held, const fl_op *leader, fl_names fields, f
     }
     held->leader = held == leader ? NULL : leader;
     /* It outlasts the operation that holds it, so it needs its own copy of the names. */
-    const fl_arg names = {"fields", fields.count, NULL, fields.at};
-    return fl_args_names(&(fl_args){.items = &names, .count = 1, .arena = &held->arena}, "fields",
-                         &held->together, err);
+    held->together = (fl_names){fields.count, fl_texts_copy(fields.at, fields.count, &held->arena)};
+    return held->together.at ? FL_OK : fl_fail_memory(err);
 }
 
 static fl_status parse_together(fl_op *op, const fl_args *args, fl_error *err) {
-    fl_names fields = {0};
+    fl_names fields = *(fl_names *)op->params;
     if (args->field)
         return fl_fail(err, FL_ERR_ARGUMENT, "it cannot lie inside views() or together()");
-    FL_TRY(fl_args_require(args, "fields", err));
-    FL_TRY(fl_args_names(args, "fields", &fields, err));
     for (size_t image = 0; image < fields.count; image++) {
         const char *field = fields.at[image];
         if (fl_names_find(&fields, field) != (ptrdiff_t)image)
             return fl_fail(err, FL_ERR_ARGUMENT, "fields has '%s' twice", field);
         for (size_t i = 0; i < args->op_count; i++) {
-            const fl_op_spec *spec = &args->ops[i];
+            const fl_arguments *spec = &args->ops[i];
             bool decodes = spec->name && strcmp(spec->name, fl_op_decode_image.name) == 0;
             FL_TRY(decodes ? hold_decoding(op, args, spec, field, err)
                            : fl_op_hold(op, args, spec, field, err));
@@ -71,10 +68,12 @@ static fl_status parse_together(fl_op *op, const fl_args *args, fl_error *err) {
     return FL_OK;
 }
 
-const fl_op_type fl_op_together = {
+static const fl_op_type fl_op_together = {
     .name = "together",
-    .arg_names = (const char *const[]){"fields", NULL},
+    .parameters = FL_PARAMS({"fields", fl_param_fields, .is_required = true}),
+    .params_bytes = sizeof(fl_names),
     .holds_ops = true,
     .is_sequence = true,
     .parse = parse_together,
 };
+FL_REGISTER_OP(fl_op_together);

@@ -9,14 +9,6 @@ typedef struct view_params {
     bool drops_source;
 } view_params;
 
-static fl_status parse_view(fl_op *op, const fl_args *args, fl_error *err) {
-    view_params *params = op->params;
-    params->source = "image";
-    FL_TRY(fl_args_name(args, "source", &params->source, err));
-    FL_TRY(fl_args_name(args, "to", &op->field, err));
-    return fl_args_flag(args, "last", &params->drops_source, err);
-}
-
 static fl_status check_view(const fl_op *op, fl_schema *schema, fl_error *err) {
     static const int64_t unknown[] = {FL_FREE_DIM, FL_FREE_DIM, FL_FREE_DIM};
     const view_params *params = op->params;
@@ -52,33 +44,33 @@ static const char *follow_view(const fl_op *op, const char *field) {
     return strcmp(field, op->field) == 0 || strcmp(field, params->source) == 0 ? NULL : field;
 }
 
-const fl_op_type fl_op_view = {
+static const fl_op_type fl_op_view = {
     .name = "_view",
-    .arg_names = (const char *const[]){"source", "to", "last", NULL},
-    .params_bytes = sizeof(view_params),
+    .parameters = FL_PARAMS({"source", fl_param_field, FL_AT(view_params, source)},
+                            {"to", .read = fl_param_op_field},
+                            {"last", fl_param_flag, FL_AT(view_params, drops_source)}),
+    FL_DEFAULTS(view_params, .source = "image"),
     .makes_view = true,
-    .parse = parse_view,
     .check = check_view,
     .open = open_view,
     .follow = follow_view,
 };
+FL_REGISTER_OP(fl_op_view);
 
 static fl_status hold_view(fl_op *op, const fl_args *args, size_t index, const char *name,
                            bool is_last, fl_error *err) {
-    const fl_arg own[] = {FL_TEXTS("source", op->field), FL_TEXTS("to", name),
-                          FL_NUMBERS("last", is_last)};
-    FL_TRY(fl_op_hold(op, args, &(fl_op_spec){"_view", own, FL_COUNT(own), NULL, 0}, NULL, err));
+    const fl_argument own[] = {{"source", FL_ARGUMENT_TEXTS, 1, &op->field},
+                               {"to", FL_ARGUMENT_TEXTS, 1, &name},
+                               {"last", FL_ARGUMENT_INTEGERS, 1, &(int64_t){is_last}}};
+    FL_TRY(fl_op_hold(op, args, &(fl_arguments){"_view", own, FL_COUNT(own)}, NULL, err));
     op->held[op->held_count - 1]->name = op->name; /* for errors */
     return fl_op_hold(op, args, &args->ops[index], name, err);
 }
 
 static fl_status parse_views(fl_op *op, const fl_args *args, fl_error *err) {
-    fl_names names = {0};
+    fl_names names = *(fl_names *)op->params;
     if (args->field)
         return fl_fail(err, FL_ERR_ARGUMENT, "a view cannot hold views");
-    FL_TRY(fl_args_require(args, "names", err));
-    FL_TRY(fl_args_names(args, "names", &names, err));
-    FL_TRY(fl_args_name(args, "field", &op->field, err));
     if (names.count != args->op_count)
         return fl_fail(err, FL_ERR_ARGUMENT, "there are %zu names for %zu views", names.count,
                        args->op_count);
@@ -94,10 +86,12 @@ static fl_status parse_views(fl_op *op, const fl_args *args, fl_error *err) {
     return hold_view(op, args, last, names.at[last], true, err);
 }
 
-const fl_op_type fl_op_views = {
+static const fl_op_type fl_op_views = {
     .name = "views",
-    .arg_names = (const char *const[]){"field", "names", NULL},
+    .parameters = FL_PARAMS(FL_OP_FIELD, {"names", fl_param_fields, .is_required = true}),
+    .params_bytes = sizeof(fl_names),
     .holds_ops = true,
     .is_sequence = true,
     .parse = parse_views,
 };
+FL_REGISTER_OP(fl_op_views);

@@ -78,9 +78,8 @@ static fl_status move_batch_fields(const fl_op *op, fl_batch_call *call, fl_erro
 }
 
 static fl_status parse_rename(fl_op *op, const fl_args *args, fl_error *err) {
+    (void)args;
     field_params *params = op->params;
-    FL_TRY(fl_args_names(args, "old", &params->names, err));
-    FL_TRY(fl_args_names(args, "new", &params->new_names, err));
     if (params->names.count != params->new_names.count)
         return fl_fail(err, FL_ERR_ARGUMENT, "each old name needs one new name");
     return FL_OK;
@@ -92,9 +91,10 @@ static const char *follow_rename(const fl_op *op, const char *field) {
     return index < 0 ? field : params->new_names.at[index];
 }
 
-const fl_op_type fl_op_rename = {
+static const fl_op_type fl_op_rename = {
     .name = "rename",
-    .arg_names = (const char *const[]){"old", "new", NULL},
+    .parameters = FL_PARAMS({"old", fl_param_fields, FL_AT(field_params, names)},
+                            {"new", fl_param_fields, FL_AT(field_params, new_names)}),
     .params_bytes = sizeof(field_params),
     .only_moves_fields = true,
     .parse = parse_rename,
@@ -103,24 +103,21 @@ const fl_op_type fl_op_rename = {
     .apply_batch = move_batch_fields,
     .follow = follow_rename,
 };
-
-static fl_status parse_keep(fl_op *op, const fl_args *args, fl_error *err) {
-    FL_TRY(fl_args_require(args, "fields", err));
-    return fl_args_names(args, "fields", &((field_params *)op->params)->names, err);
-}
+FL_REGISTER_OP(fl_op_rename);
 
 static const char *follow_keep(const fl_op *op, const char *field) {
     return fl_names_find(&((const field_params *)op->params)->names, field) < 0 ? NULL : field;
 }
 
-const fl_op_type fl_op_keep = {
+static const fl_op_type fl_op_keep = {
     .name = "keep",
-    .arg_names = (const char *const[]){"fields", NULL},
+    .parameters =
+        FL_PARAMS({"fields", fl_param_fields, FL_AT(field_params, names), .is_required = true}),
     .params_bytes = sizeof(field_params),
     .only_moves_fields = true,
-    .parse = parse_keep,
     .check = check_moves,
     .apply = apply_moves,
     .apply_batch = move_batch_fields,
     .follow = follow_keep,
 };
+FL_REGISTER_OP(fl_op_keep);

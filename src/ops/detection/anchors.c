@@ -1,6 +1,6 @@
 /* Matching boxes to anchors, as MLPerf's SSD does before its loss. */
 #include "kernels/overlap.h"
-#include "ops/detection/family.h"
+#include "ops/op.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -54,21 +54,25 @@ typedef struct match_params {
     fl_size size;
     double threshold;
     const char *boxes, *labels;
+    const double *given; /* NULL stands for SSD300's */
+    size_t given_count;
 } match_params;
 
-static fl_status parse_anchors(match_params *params, const fl_args *args, fl_error *err) {
-    const fl_arg *arg = fl_args_find(args, "anchors");
-    const double *given = NULL;
-    size_t count = (size_t)4 * FL_SSD300_ANCHORS;
-    if (arg && arg->numbers)
-        FL_TRY(fl_args_list(args, "anchors", 4 * MOST_ANCHORS, -100, 100, &given, &count, err));
-    else
-        FL_TRY(
-            fl_args_choice(args, "anchors", (const char *const[]){"ssd300", NULL}, &(int){0}, err));
+static fl_status read_anchors(const fl_param_input *in, fl_error *err) {
+    if (fl_argument_is_numeric(in->given))
+        return fl_param_list(in, err);
+    return fl_param_choice(&(fl_param_input){in->param, in->given, .member = &(int){0}}, err);
+}
+
+static fl_status parse_match(fl_op *op, const fl_args *args, fl_error *err) {
+    (void)args;
+    match_params *params = op->params;
+    const double *given = params->given;
+    size_t count = given ? params->given_count : (size_t)4 * FL_SSD300_ANCHORS;
     if (count % 4)
         return fl_fail(err, FL_ERR_ARGUMENT, "anchors takes four numbers for each");
-    float *sides = fl_arena_alloc(args->arena, count, sizeof *sides);
-    params->centers = fl_arena_alloc(args->arena, count, sizeof *params->centers);
+    float *sides = fl_arena_alloc(&op->arena, count, sizeof *sides);
+    params->centers = fl_arena_alloc(&op->arena, count, sizeof *params->centers);
     if (!sides || !params->centers)
         return fl_fail_memory(err);
     if (!given)
@@ -83,20 +87,8 @@ static fl_status parse_anchors(match_params *params, const fl_args *args, fl_err
                            "anchor %zu has no area; anchors are left, top, right and bottom",
                            i / 4);
     }
-    return fl_anchors_pack(sides, count / 4, args->arena, &params->anchors) ? FL_OK
-                                                                            : fl_fail_memory(err);
-}
-
-static fl_status parse_match(fl_op *op, const fl_args *args, fl_error *err) {
-    match_params *params = op->params;
-    *params = (match_params){.threshold = 0.5, .boxes = "boxes", .labels = "labels"};
-    params->size = (fl_size){300, 300};
-    if (fl_args_find(args, "size"))
-        FL_TRY(fl_args_size(args, &params->size, err));
-    FL_TRY(fl_args_number(args, "threshold", 0, 1, &params->threshold, err));
-    FL_TRY(fl_args_name(args, "boxes", &params->boxes, err));
-    FL_TRY(fl_args_name(args, "labels", &params->labels, err));
-    return parse_anchors(params, args, err);
+    return fl_anchors_pack(sides, count / 4, &op->arena, &params->anchors) ? FL_OK
+                                                                           : fl_fail_memory(err);
 }
 
 static fl_value result_type(const match_params *params, bool is_boxes, const void *data) {
@@ -213,12 +205,19 @@ static const char *follow_match(const fl_op *op, const char *field) {
     return fl_names_find(&(fl_names){FL_COUNT(used), used}, field) < 0 ? field : NULL;
 }
 
-const fl_op_type fl_op_match_anchors = {
+static const fl_op_type fl_op_match_anchors = {
     .name = "match_anchors",
-    .arg_names = (const char *const[]){"size", "threshold", "boxes", "labels", "anchors", NULL},
-    .params_bytes = sizeof(match_params),
+    .parameters = FL_PARAMS({"size", fl_param_size, FL_AT(match_params, size)},
+                            {"threshold", fl_param_number, FL_AT(match_params, threshold), 0, 1},
+                            {"boxes", fl_param_field, FL_AT(match_params, boxes)},
+                            {"labels", fl_param_field, FL_AT(match_params, labels)},
+                            {"anchors", read_anchors, FL_LIST_AT(match_params, given, given_count),
+                             -100, 100, .most = 4 * MOST_ANCHORS, FL_CHOICES("ssd300")}),
+    FL_DEFAULTS(match_params, .size = {300, 300}, .threshold = 0.5, .boxes = "boxes",
+                .labels = "labels"),
     .parse = parse_match,
     .check = check_match,
     .apply = apply_match,
     .follow = follow_match,
 };
+FL_REGISTER_OP(fl_op_match_anchors);

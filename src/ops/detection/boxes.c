@@ -1,5 +1,5 @@
 /* Operations that look at an image's boxes. They leave its view open. */
-#include "ops/detection/family.h"
+#include "ops/op.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -15,18 +15,11 @@ typedef struct iou_crop_params {
 } iou_crop_params;
 
 static fl_status parse_iou_crop(fl_op *op, const fl_args *args, fl_error *err) {
-    static const double options[] = {0, 0.1, 0.3, 0.5, 0.7, 0.9, 1};
+    (void)args;
     iou_crop_params *params = op->params;
-    *params = (iou_crop_params){{0.3, 1}, {0.5, 2}, options, FL_COUNT(options), 40};
-    FL_TRY(fl_args_number(args, "min_scale", 0, 1, &params->scale.low, err));
-    FL_TRY(fl_args_number(args, "max_scale", 0, 1, &params->scale.high, err));
-    FL_TRY(fl_args_number(args, "min_aspect_ratio", 0, 1e6, &params->ratio.low, err));
-    FL_TRY(fl_args_number(args, "max_aspect_ratio", 0, 1e6, &params->ratio.high, err));
     if (params->scale.low > params->scale.high || params->ratio.low > params->ratio.high)
         return fl_fail(err, FL_ERR_ARGUMENT, "a minimum is larger than its maximum");
-    FL_TRY(fl_args_integer(args, "trials", 1, 10000, &params->trials, err));
-    return fl_args_list(args, "sampler_options", 1000, 0, 1e6, &params->options,
-                        &params->option_count, err);
+    return FL_OK;
 }
 
 static bool holds_center(fl_rect rect, const float box[4]) {
@@ -95,11 +88,18 @@ static fl_status reshape_to_free(const fl_op *op, fl_value *type, fl_error *err)
     return FL_OK;
 }
 
-const fl_op_type fl_op_random_iou_crop = {
+static const fl_op_type fl_op_random_iou_crop = {
     .name = "random_iou_crop",
-    .arg_names = (const char *const[]){"field", "min_scale", "max_scale", "min_aspect_ratio",
-                                       "max_aspect_ratio", "sampler_options", "trials", NULL},
-    .params_bytes = sizeof(iou_crop_params),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD, {"min_scale", fl_param_number, FL_AT(iou_crop_params, scale.low), 0, 1},
+        {"max_scale", fl_param_number, FL_AT(iou_crop_params, scale.high), 0, 1},
+        {"min_aspect_ratio", fl_param_number, FL_AT(iou_crop_params, ratio.low), 0, 1e6},
+        {"max_aspect_ratio", fl_param_number, FL_AT(iou_crop_params, ratio.high), 0, 1e6},
+        {"trials", fl_param_integer, FL_AT(iou_crop_params, trials), 1, 10000},
+        {"sampler_options", fl_param_list, FL_LIST_AT(iou_crop_params, options, option_count), 0,
+         1e6, .most = 1000}),
+    FL_DEFAULTS(iou_crop_params, .scale = {0.3, 1}, .ratio = {0.5, 2}, .trials = 40,
+                .options = (const double[]){0, 0.1, 0.3, 0.5, 0.7, 0.9, 1}, .option_count = 7),
     .is_random = true,
     .needs_boxes = true,
     .geometry = FL_GEOMETRY_CUTS,
@@ -107,6 +107,7 @@ const fl_op_type fl_op_random_iou_crop = {
     .reshape = reshape_to_free,
     .adjust = adjust_iou_crop,
 };
+FL_REGISTER_OP(fl_op_random_iou_crop);
 
 typedef struct sanitize_params {
     double min_size, min_area;
@@ -114,12 +115,9 @@ typedef struct sanitize_params {
 } sanitize_params;
 
 static fl_status parse_sanitize(fl_op *op, const fl_args *args, fl_error *err) {
-    sanitize_params *params = op->params;
+    (void)args, (void)err;
     op->follows_format = true; /* it reads no pixel */
-    params->min_size = params->min_area = 1;
-    FL_TRY(fl_args_number(args, "min_size", 0, 1e18, &params->min_size, err));
-    FL_TRY(fl_args_number(args, "min_area", 0, 1e18, &params->min_area, err));
-    return fl_args_name(args, "without", &params->without, err);
+    return FL_OK;
 }
 
 /* A box that touches the edge may pass it by the rounding of a resize, or of a file's decimals. */
@@ -181,12 +179,16 @@ static const char *follow_none(const fl_op *op, const char *field) {
     return NULL;
 }
 
-const fl_op_type fl_op_sanitize_bounding_boxes = {
+static const fl_op_type fl_op_sanitize_bounding_boxes = {
     .name = "sanitize_bounding_boxes",
-    .arg_names = (const char *const[]){"field", "min_size", "min_area", "without", NULL},
-    .params_bytes = sizeof(sanitize_params),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD, {"min_size", fl_param_number, FL_AT(sanitize_params, min_size), 0, 1e18},
+        {"min_area", fl_param_number, FL_AT(sanitize_params, min_area), 0, 1e18},
+        {"without", fl_param_field, FL_AT(sanitize_params, without)}),
+    FL_DEFAULTS(sanitize_params, .min_size = 1, .min_area = 1),
     .needs_boxes = true,
     .parse = parse_sanitize,
     .adjust = adjust_sanitize,
     .follow = follow_none,
 };
+FL_REGISTER_OP(fl_op_sanitize_bounding_boxes);

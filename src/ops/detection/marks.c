@@ -1,6 +1,6 @@
 /* Operations that give fields their roles. */
-#include "ops/detection/family.h"
 #include "ops/image/decode.h"
+#include "ops/op.h"
 
 #include <inttypes.h>
 
@@ -14,24 +14,16 @@ typedef struct mark_params {
     int32_t fill;
 } mark_params;
 
-static fl_status parse_common(mark_params *params, const fl_args *args, fl_error *err) {
-    params->image = "image";
-    FL_TRY(fl_args_name(args, "image", &params->image, err));
-    return fl_args_integer(args, "fill", 0, UINT8_MAX, &params->fill, err);
-}
-
 static fl_status parse_annotate(fl_op *op, const fl_args *args, fl_error *err) {
+    (void)args;
     mark_params *params = op->params;
     size_t count = 0;
-    for (size_t role = 0; role < FL_COUNT(role_args); role++) {
-        FL_TRY(fl_args_names(args, role_args[role], &params->names[role], err));
+    for (size_t role = 0; role < FL_COUNT(role_args); role++)
         count += params->names[role].count;
-    }
-    FL_TRY(fl_args_names(args, "independent", &params->independent, err));
     if (!count && !params->independent.count)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "name the boxes, the masks or the mask, or the fields that are independent");
-    return parse_common(params, args, err);
+    return FL_OK;
 }
 
 /* Free dimensions pass. */
@@ -146,23 +138,30 @@ static const char *follow_marks(const fl_op *op, const char *field) {
     return field;
 }
 
-const fl_op_type fl_op_annotate = {
+static const fl_op_type fl_op_annotate = {
     .name = "annotate",
-    .arg_names = (const char *const[]){"boxes", "per_box", "masks", "mask", "independent", "image",
-                                       "fill", NULL},
-    .params_bytes = sizeof(mark_params),
+    .parameters = FL_PARAMS({"boxes", fl_param_fields, FL_AT(mark_params, names[0])},
+                            {"per_box", fl_param_fields, FL_AT(mark_params, names[1])},
+                            {"masks", fl_param_fields, FL_AT(mark_params, names[2])},
+                            {"mask", fl_param_fields, FL_AT(mark_params, names[3])},
+                            {"independent", fl_param_fields, FL_AT(mark_params, independent)},
+                            {"image", fl_param_field, FL_AT(mark_params, image)},
+                            {"fill", fl_param_integer, FL_AT(mark_params, fill), 0, UINT8_MAX}),
+    FL_DEFAULTS(mark_params, .image = "image"),
     .parse = parse_annotate,
     .check = check_annotate,
     .apply = apply_annotate,
     .follow = follow_marks,
 };
+FL_REGISTER_OP(fl_op_annotate);
 
 static fl_status parse_decode_mask(fl_op *op, const fl_args *args, fl_error *err) {
     mark_params *params = op->params;
-    op->field = "mask";
+    if (!fl_argument_find(args->given, "field"))
+        op->field = "mask";
+    (void)err;
     params->names[FL_ROLE_MASK] = (fl_names){1, &op->field};
-    FL_TRY(fl_args_name(args, "field", &op->field, err));
-    return parse_common(params, args, err);
+    return FL_OK;
 }
 
 static fl_status check_decode_mask(const fl_op *op, fl_schema *schema, fl_error *err) {
@@ -246,12 +245,14 @@ static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_
     return fl_sample_put(sample, op->field, mask, err);
 }
 
-const fl_op_type fl_op_decode_mask = {
+static const fl_op_type fl_op_decode_mask = {
     .name = "decode_mask",
-    .arg_names = (const char *const[]){"field", "image", "fill", NULL},
-    .params_bytes = sizeof(mark_params),
+    .parameters = FL_PARAMS(FL_OP_FIELD, {"image", fl_param_field, FL_AT(mark_params, image)},
+                            {"fill", fl_param_integer, FL_AT(mark_params, fill), 0, UINT8_MAX}),
+    FL_DEFAULTS(mark_params, .image = "image"),
     .parse = parse_decode_mask,
     .check = check_decode_mask,
     .apply = apply_decode_mask,
     .follow = follow_marks,
 };
+FL_REGISTER_OP(fl_op_decode_mask);

@@ -1,8 +1,8 @@
 /* Operations that stack a batch's images and boxes, which differ in size, by padding them. */
 #include "kernels/frames.h"
 #include "kernels/masks.h"
-#include "ops/detection/family.h"
 #include "ops/image/tensor.h"
+#include "ops/op.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -82,20 +82,18 @@ static fl_status add_result(fl_schema *schema, const char *name, fl_value type, 
 /* ---- Images and masks ------------------------------------------------------------------------ */
 
 typedef struct image_params {
+    fl_conversion conversion;
     int32_t multiple;
     bool converts, has_layout;
-    fl_conversion conversion;
 } image_params;
 
 static fl_status parse_images(fl_op *op, const fl_args *args, fl_error *err) {
     image_params *params = op->params;
-    params->multiple = 32;
-    params->converts =
-        fl_args_find(args, "mean") || fl_args_find(args, "std") || fl_args_find(args, "dtype");
-    params->has_layout = fl_args_find(args, "layout");
-    FL_TRY(fl_args_name(args, "field", &op->field, err));
-    FL_TRY(fl_args_integer(args, "multiple", 1, 1 << 14, &params->multiple, err));
-    return fl_conversion_parse(args, &params->conversion, err);
+    params->converts = fl_argument_find(args->given, "mean") ||
+                       fl_argument_find(args->given, "std") ||
+                       fl_argument_find(args->given, "dtype");
+    params->has_layout = fl_argument_find(args->given, "layout");
+    return fl_conversion_parse(op, args, err);
 }
 
 /* Changes an image's type to the result's, but for the padding. *axis is that of its height. */
@@ -257,25 +255,23 @@ static fl_status pad_images(const fl_op *op, fl_batch_call *call, fl_error *err)
     return FL_OK;
 }
 
-const fl_op_type fl_op_pad_images = {
+static const fl_op_type fl_op_pad_images = {
     .name = "pad_images",
-    .arg_names = (const char *const[]){"field", "multiple", "mean", "std", "dtype", "layout", NULL},
-    .params_bytes = sizeof(image_params),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD, {"multiple", fl_param_integer, FL_AT(image_params, multiple), 1, 1 << 14},
+        FL_FORMAT_PARAMS, FL_SCALE_PARAM(mean, false), FL_SCALE_PARAM(std, false)),
+    FL_DEFAULTS(image_params, .multiple = 32),
     .parse = parse_images,
     .check = check_images,
     .apply_batch = pad_images,
 };
+FL_REGISTER_OP(fl_op_pad_images);
 
 /* ---- Boxes ----------------------------------------------------------------------------------- */
 
 typedef struct box_params {
     int32_t size; /* 0 is the most boxes that a sample of the batch has */
 } box_params;
-
-static fl_status parse_boxes(fl_op *op, const fl_args *args, fl_error *err) {
-    box_params *params = op->params;
-    return fl_args_integer(args, "size", 1, FL_MAX_SIDE, &params->size, err);
-}
 
 static fl_status check_boxes(const fl_op *op, fl_schema *schema, fl_error *err) {
     const box_params *params = op->params;
@@ -360,11 +356,11 @@ static fl_status pad_boxes(const fl_op *op, fl_batch_call *call, fl_error *err) 
     return FL_OK;
 }
 
-const fl_op_type fl_op_pad_boxes = {
+static const fl_op_type fl_op_pad_boxes = {
     .name = "pad_boxes",
-    .arg_names = (const char *const[]){"size", NULL},
+    .parameters = FL_PARAMS({"size", fl_param_integer, FL_AT(box_params, size), 1, FL_MAX_SIDE}),
     .params_bytes = sizeof(box_params),
-    .parse = parse_boxes,
     .check = check_boxes,
     .apply_batch = pad_boxes,
 };
+FL_REGISTER_OP(fl_op_pad_boxes);

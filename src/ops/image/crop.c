@@ -18,21 +18,15 @@ typedef struct crop_params {
     fl_fill fill;
 } crop_params;
 
-static fl_status parse_crop(fl_op *op, const fl_args *args, fl_error *err) {
-    static const char *const modes[] = {"constant", "edge", "reflect", "symmetric", NULL};
-    crop_params *params = op->params;
-    fl_numbers padding = {1, {0}};
-    int mode = FL_PAD_CONSTANT;
-    FL_TRY(fl_args_size(args, &params->size, err));
-    FL_TRY(fl_args_integers(args, "padding", 4, 0, FL_MAX_SIDE, &padding, err));
-    FL_TRY(fl_args_flag(args, "pad_if_needed", &params->pad_if_needed, err));
-    FL_TRY(fl_args_fill(args, &params->fill, err));
-    FL_TRY(fl_args_choice(args, "padding_mode", modes, &mode, err));
+static const fl_op_type fl_op_random_vertical_flip;
+
+static fl_status read_padding(const fl_param_input *in, fl_error *err) {
+    fl_numbers padding;
+    FL_TRY(fl_argument_numbers(in->given, 4, 0, FL_MAX_SIDE, true, &padding, err));
     if (padding.count == 3)
         return fl_fail(err, FL_ERR_ARGUMENT, "padding takes 1, 2 or 4 numbers");
     for (size_t i = 0; i < 4; i++)
-        params->padding[i] = (int32_t)padding.at[i % padding.count];
-    params->mode = (fl_pad_mode)mode;
+        ((int32_t *)in->member)[i] = (int32_t)padding.at[i % padding.count];
     return FL_OK;
 }
 
@@ -59,15 +53,16 @@ static fl_status adjust_center_crop(const fl_op *op, fl_view *view, fl_rng *rng,
     return fl_view_crop_padded(view, rect, params->mode, params->fill.levels, err);
 }
 
-const fl_op_type fl_op_center_crop = {
+static const fl_op_type fl_op_center_crop = {
     .name = "center_crop",
-    .arg_names = (const char *const[]){"field", "size", NULL},
+    .parameters = FL_PARAMS(FL_OP_FIELD,
+                            {"size", fl_param_size, FL_AT(crop_params, size), .is_required = true}),
     .params_bytes = sizeof(crop_params),
     .geometry = FL_GEOMETRY_CUTS,
-    .parse = parse_crop,
     .reshape = reshape_crop,
     .adjust = adjust_center_crop,
 };
+FL_REGISTER_OP(fl_op_center_crop);
 
 /* Refuses, with `status`, an image that the crop cannot take. Free dimensions pass. */
 static fl_status check_fit(const crop_params *params, int64_t height, int64_t width,
@@ -109,23 +104,24 @@ static fl_status adjust_random_crop(const fl_op *op, fl_view *view, fl_rng *rng,
     return fl_view_crop_padded(view, rect, params->mode, params->fill.levels, err);
 }
 
-const fl_op_type fl_op_random_crop = {
+static const fl_op_type fl_op_random_crop = {
     .name = "random_crop",
-    .arg_names = (const char *const[]){"field", "size", "padding", "pad_if_needed", "fill",
-                                       "padding_mode", NULL},
+    .parameters = FL_PARAMS(FL_OP_FIELD,
+                            {"size", fl_param_size, FL_AT(crop_params, size), .is_required = true},
+                            {"padding", read_padding, FL_AT(crop_params, padding)},
+                            {"pad_if_needed", fl_param_flag, FL_AT(crop_params, pad_if_needed)},
+                            {"fill", fl_param_fill, FL_AT(crop_params, fill)},
+                            {"padding_mode", fl_param_choice, FL_AT(crop_params, mode),
+                             FL_CHOICES("constant", "edge", "reflect", "symmetric")}),
     .params_bytes = sizeof(crop_params),
     .is_random = true,
     .geometry = FL_GEOMETRY_CUTS,
-    .parse = parse_crop,
     .reshape = reshape_random_crop,
     .adjust = adjust_random_crop,
 };
+FL_REGISTER_OP(fl_op_random_crop);
 
-static fl_status parse_flip(fl_op *op, const fl_args *args, fl_error *err) {
-    double *chance = op->params;
-    *chance = 0.5;
-    return fl_args_number(args, "p", 0, 1, chance, err);
-}
+static const fl_param flip_params[] = {FL_OP_FIELD, {"p", fl_param_number, .high = 1}, {0}};
 
 static fl_status adjust_flip(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     const double *chance = op->params;
@@ -134,22 +130,22 @@ static fl_status adjust_flip(const fl_op *op, fl_view *view, fl_rng *rng, fl_err
     return fl_view_flip(view, op->type == &fl_op_random_vertical_flip, err);
 }
 
-const fl_op_type fl_op_random_horizontal_flip = {
+static const fl_op_type fl_op_random_horizontal_flip = {
     .name = "random_horizontal_flip",
-    .arg_names = (const char *const[]){"field", "p", NULL},
-    .params_bytes = sizeof(double),
+    .parameters = flip_params,
+    FL_DEFAULTS(double, 0.5),
     .is_random = true,
     .geometry = FL_GEOMETRY_MIRRORS,
-    .parse = parse_flip,
     .adjust = adjust_flip,
 };
+FL_REGISTER_OP(fl_op_random_horizontal_flip);
 
-const fl_op_type fl_op_random_vertical_flip = {
+static const fl_op_type fl_op_random_vertical_flip = {
     .name = "random_vertical_flip",
-    .arg_names = (const char *const[]){"field", "p", NULL},
-    .params_bytes = sizeof(double),
+    .parameters = flip_params,
+    FL_DEFAULTS(double, 0.5),
     .is_random = true,
     .geometry = FL_GEOMETRY_MIRRORS,
-    .parse = parse_flip,
     .adjust = adjust_flip,
 };
+FL_REGISTER_OP(fl_op_random_vertical_flip);

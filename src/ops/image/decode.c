@@ -10,23 +10,6 @@ typedef struct decode_params {
     bool dct_scaling;
 } decode_params;
 
-static fl_status parse_decode(fl_op *op, const fl_args *args, fl_error *err) {
-    static const char *const modes[] = {"rgb", "gray", "unchanged", NULL};
-    decode_params *params = op->params;
-    int mode = FL_COLOR_RGB;
-    static const char *usual_input = "image";
-    params->inputs = (fl_names){1, &usual_input};
-    params->use_entry_points = true;
-    FL_TRY(fl_args_names(args, "field", &params->inputs, err));
-    FL_TRY(fl_args_name(args, "into", &op->field, err));
-    FL_TRY(fl_args_choice(args, "mode", modes, &mode, err));
-    params->options.mode = (fl_color_mode)mode;
-    FL_TRY(
-        fl_args_flag(args, "apply_exif_orientation", &params->options.apply_exif_orientation, err));
-    FL_TRY(fl_args_flag(args, "entry_points", &params->use_entry_points, err));
-    return fl_args_flag(args, "dct_scaling", &params->dct_scaling, err);
-}
-
 fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err) {
     if (type->kind == FL_KIND_BYTES ||
         (type->kind == FL_KIND_ARRAY && type->dtype == FL_UINT8 && type->ndim == 1))
@@ -135,14 +118,20 @@ static const char *follow_decode(const fl_op *op, const char *field) {
 
 const fl_op_type fl_op_decode_image = {
     .name = "decode_image",
-    .arg_names = (const char *const[]){"field", "into", "mode", "apply_exif_orientation",
-                                       "entry_points", "dct_scaling", NULL},
-    .params_bytes = sizeof(decode_params),
-    .parse = parse_decode,
+    .parameters = FL_PARAMS({"field", fl_param_fields, FL_AT(decode_params, inputs)},
+                            {"into", .read = fl_param_op_field},
+                            {"mode", fl_param_choice, FL_AT(decode_params, options.mode),
+                             FL_CHOICES("rgb", "gray", "unchanged")},
+                            {"apply_exif_orientation", fl_param_flag,
+                             FL_AT(decode_params, options.apply_exif_orientation)},
+                            {"entry_points", fl_param_flag, FL_AT(decode_params, use_entry_points)},
+                            {"dct_scaling", fl_param_flag, FL_AT(decode_params, dct_scaling)}),
+    FL_DEFAULTS(decode_params, .inputs = {1, (const char *[]){"image"}}, .use_entry_points = true),
     .check = check_decode,
     .open = open_decode,
     .follow = follow_decode,
 };
+FL_REGISTER_OP(fl_op_decode_image);
 
 static fl_status check_index(const fl_op *op, fl_schema *schema, fl_error *err) {
     FL_TRY(check_inputs(op, schema, err));
@@ -164,11 +153,11 @@ static fl_status apply_index(const fl_op *op, fl_sample *sample, const fl_op_cal
 }
 
 /* Private, for `feedline index`. */
-const fl_op_type fl_op_index_image = {
+static const fl_op_type fl_op_index_image = {
     .name = "_index_image",
-    .arg_names = (const char *const[]){"field", NULL},
-    .params_bytes = sizeof(decode_params),
-    .parse = parse_decode,
+    .parameters = FL_PARAMS({"field", fl_param_fields, FL_AT(decode_params, inputs)}),
+    FL_DEFAULTS(decode_params, .inputs = {1, (const char *[]){"image"}}, .use_entry_points = true),
     .check = check_index,
     .apply = apply_index,
 };
+FL_REGISTER_OP(fl_op_index_image);

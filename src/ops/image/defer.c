@@ -82,13 +82,13 @@ static fl_status adjust_defer(const fl_op *op, fl_view *view, fl_rng *rng, fl_er
     return fl_view_of_pixels(view, &row, op->field, err);
 }
 
-const fl_op_type fl_op_defer_decoding = {
+static const fl_op_type fl_op_defer_decoding = {
     .name = "_defer_decoding",
-    .arg_names = (const char *const[]){NULL},
     .ends_view = true,
     .reshape = reshape_defer,
     .adjust = adjust_defer,
 };
+FL_REGISTER_OP(fl_op_defer_decoding);
 
 static fl_status check_as_bytes(const fl_op *op, fl_schema *schema, fl_error *err) {
     if (!fl_schema_find(schema, op->field))
@@ -105,9 +105,9 @@ static fl_status apply_as_bytes(const fl_op *op, fl_sample *sample, const fl_op_
 }
 
 /* Orders differ in size, so a batch must list them, not stack them. */
-const fl_op_type fl_op_as_bytes = {
+static const fl_op_type fl_op_as_bytes = {
     .name = "_as_bytes",
-    .arg_names = (const char *const[]){NULL},
     .check = check_as_bytes,
     .apply = apply_as_bytes,
 };
+FL_REGISTER_OP(fl_op_as_bytes);

@@ -3,16 +3,22 @@
 
 #include <math.h>
 
-static fl_status parse_filter(const fl_args *args, fl_filter *filter, fl_error *err) {
-    bool antialias = true;
-    *filter = FL_FILTER_BILINEAR;
-    FL_TRY(fl_args_filter(args, FL_FILTER_HAMMING, filter, err));
-    FL_TRY(fl_args_flag(args, "antialias", &antialias, err));
-    if (!antialias && *filter != FL_FILTER_NEAREST)
+/* It follows "interpolation", and looks at that member. */
+static fl_status read_antialias(const fl_param_input *in, fl_error *err) {
+    bool antialias;
+    FL_TRY(fl_param_flag(&(fl_param_input){in->param, in->given, .member = &antialias}, err));
+    if (!antialias && *(fl_filter *)in->member != FL_FILTER_NEAREST)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "resizing is always antialiased, as in Pillow; leave antialias out");
     return FL_OK;
 }
+
+#define FILTER_PARAMS(type)                                                                        \
+    {"interpolation", fl_param_choice, FL_AT(type, filter),                                        \
+     FL_CHOICES("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")},                   \
+    {                                                                                              \
+        "antialias", read_antialias, FL_AT(type, filter)                                           \
+    }
 
 typedef struct resize_params {
     fl_numbers size;  /* none, the shorter side, or the height and the width */
@@ -22,15 +28,15 @@ typedef struct resize_params {
 
 static fl_status parse_resize(fl_op *op, const fl_args *args, fl_error *err) {
     resize_params *params = op->params;
-    FL_TRY(fl_args_integer(args, "max_size", 1, FL_MAX_SIDE, &params->max_size, err));
-    FL_TRY(fl_args_integers(args, "size", 2, 1, FL_MAX_SIDE, &params->size, err));
-    if (params->size.count || !params->max_size)
-        FL_TRY(fl_args_size(args, &(fl_size){0, 0}, err));
+    const fl_argument *size = fl_argument_find(args->given, "size");
+    if (!size && !params->max_size)
+        return fl_fail(err, FL_ERR_ARGUMENT, "size is required");
+    if (size)
+        FL_TRY(fl_param_size(&(fl_param_input){.given = size, .member = &(fl_size){0, 0}}, err));
     if (params->max_size && params->size.count == 2)
         return fl_fail(err, FL_ERR_ARGUMENT, "max_size goes with a size that is one number");
     if (params->max_size && params->max_size <= params->size.at[0])
         return fl_fail(err, FL_ERR_ARGUMENT, "max_size must be larger than size");
-    FL_TRY(parse_filter(args, &params->filter, err));
     op->blends_pixels = params->filter != FL_FILTER_NEAREST;
     return FL_OK;
 }
@@ -74,14 +80,17 @@ static fl_status adjust_resize(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
 
 const fl_op_type fl_op_resize = {
     .name = "resize",
-    .arg_names =
-        (const char *const[]){"field", "size", "interpolation", "max_size", "antialias", NULL},
-    .params_bytes = sizeof(resize_params),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD, {"max_size", fl_param_integer, FL_AT(resize_params, max_size), 1, FL_MAX_SIDE},
+        {"size", fl_param_integers, FL_AT(resize_params, size), 1, FL_MAX_SIDE, .most = 2},
+        FILTER_PARAMS(resize_params)),
+    FL_DEFAULTS(resize_params, .filter = FL_FILTER_BILINEAR),
     .geometry = FL_GEOMETRY_SCALES,
     .parse = parse_resize,
     .reshape = reshape_resize,
     .adjust = adjust_resize,
 };
+FL_REGISTER_OP(fl_op_resize);
 
 typedef struct shortest_params {
     const double *sizes;
@@ -89,15 +98,6 @@ typedef struct shortest_params {
     int32_t max_size; /* or 0 */
     fl_filter filter;
 } shortest_params;
-
-static fl_status parse_shortest(fl_op *op, const fl_args *args, fl_error *err) {
-    shortest_params *params = op->params;
-    FL_TRY(fl_args_require(args, "min_size", err));
-    FL_TRY(fl_args_list(args, "min_size", 1 << 16, 1, FL_MAX_SIDE, &params->sizes, &params->count,
-                        err));
-    FL_TRY(fl_args_integer(args, "max_size", 1, FL_MAX_SIDE, &params->max_size, err));
-    return parse_filter(args, &params->filter, err);
-}
 
 static fl_status reshape_shortest(const fl_op *op, fl_value *type, fl_error *err) {
     (void)op, (void)err;
@@ -116,17 +116,21 @@ static fl_status adjust_shortest(const fl_op *op, fl_view *view, fl_rng *rng, fl
                           params->filter, err);
 }
 
-const fl_op_type fl_op_random_shortest_size = {
+static const fl_op_type fl_op_random_shortest_size = {
     .name = "random_shortest_size",
-    .arg_names =
-        (const char *const[]){"field", "min_size", "max_size", "interpolation", "antialias", NULL},
-    .params_bytes = sizeof(shortest_params),
+    .parameters =
+        FL_PARAMS(FL_OP_FIELD,
+                  {"min_size", fl_param_list, FL_LIST_AT(shortest_params, sizes, count), 1,
+                   FL_MAX_SIDE, .most = 1 << 16, .is_required = true},
+                  {"max_size", fl_param_integer, FL_AT(shortest_params, max_size), 1, FL_MAX_SIDE},
+                  FILTER_PARAMS(shortest_params)),
+    FL_DEFAULTS(shortest_params, .filter = FL_FILTER_BILINEAR),
     .is_random = true,
     .geometry = FL_GEOMETRY_SCALES,
-    .parse = parse_shortest,
     .reshape = reshape_shortest,
     .adjust = adjust_shortest,
 };
+FL_REGISTER_OP(fl_op_random_shortest_size);
 
 typedef struct resized_crop_params {
     fl_size size;
@@ -135,24 +139,21 @@ typedef struct resized_crop_params {
     fl_filter filter;
 } resized_crop_params;
 
-static fl_status parse_range(const fl_args *args, const char *name, double low, fl_numbers *range,
-                             fl_error *err) {
-    FL_TRY(fl_args_numbers(args, name, 2, low, 1e6, range, err));
-    if (range->count != 2 || range->at[0] > range->at[1])
-        return fl_fail(err, FL_ERR_ARGUMENT, "%s takes two numbers, the smaller first", name);
+static fl_status read_ends(const fl_param_input *in, fl_error *err) {
+    fl_numbers *ends = in->member;
+    FL_TRY(fl_argument_numbers(in->given, 2, in->param->low, 1e6, false, ends, err));
+    if (ends->count != 2 || ends->at[0] > ends->at[1])
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s takes two numbers, the smaller first",
+                       in->param->name);
     return FL_OK;
 }
 
 static fl_status parse_resized_crop(fl_op *op, const fl_args *args, fl_error *err) {
     resized_crop_params *params = op->params;
-    params->scale = (fl_numbers){2, {0.08, 1}};
-    params->ratio = (fl_numbers){2, {3.0 / 4, 4.0 / 3}};
-    FL_TRY(fl_args_size(args, &params->size, err));
-    FL_TRY(parse_range(args, "scale", 0, &params->scale, err));
-    FL_TRY(parse_range(args, "ratio", 1e-6, &params->ratio, err));
+    (void)args, (void)err;
     for (int i = 0; i < 2; i++)
         params->log_ratio[i] = fl_log(params->ratio.at[i]);
-    return parse_filter(args, &params->filter, err);
+    return FL_OK;
 }
 
 static fl_status reshape_resized_crop(const fl_op *op, fl_value *type, fl_error *err) {
@@ -193,14 +194,19 @@ static fl_status adjust_resized_crop(const fl_op *op, fl_view *view, fl_rng *rng
     return fl_view_resize(view, params->size.width, params->size.height, params->filter, err);
 }
 
-const fl_op_type fl_op_random_resized_crop = {
+static const fl_op_type fl_op_random_resized_crop = {
     .name = "random_resized_crop",
-    .arg_names = (const char *const[]){"field", "size", "scale", "ratio", "interpolation",
-                                       "antialias", NULL},
-    .params_bytes = sizeof(resized_crop_params),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD, {"size", fl_param_size, FL_AT(resized_crop_params, size), .is_required = true},
+        {"scale", read_ends, FL_AT(resized_crop_params, scale), .low = 0},
+        {"ratio", read_ends, FL_AT(resized_crop_params, ratio), .low = 1e-6},
+        FILTER_PARAMS(resized_crop_params)),
+    FL_DEFAULTS(resized_crop_params, .scale = {2, {0.08, 1}}, .ratio = {2, {3.0 / 4, 4.0 / 3}},
+                .filter = FL_FILTER_BILINEAR),
     .is_random = true,
     .geometry = FL_GEOMETRY_CUTS,
     .parse = parse_resized_crop,
     .reshape = reshape_resized_crop,
     .adjust = adjust_resized_crop,
 };
+FL_REGISTER_OP(fl_op_random_resized_crop);

@@ -14,16 +14,12 @@ static fl_status check_scale(const char *name, const fl_numbers *numbers, double
     return FL_OK;
 }
 
-fl_status fl_conversion_parse(const fl_args *args, fl_conversion *out, fl_error *err) {
-    static const char *const dtype_names[] = {"float32", "float16", "bfloat16", NULL};
+fl_status fl_conversion_parse(fl_op *op, const fl_args *args, fl_error *err) {
+    (void)args;
     static const fl_dtype dtypes[] = {FL_FLOAT32, FL_FLOAT16, FL_BFLOAT16};
-    static const char *const layouts[] = {"chw", "hwc", NULL};
-    fl_numbers mean = {1, {0}}, std = {1, {1}};
-    int dtype = 0, layout = 0;
-    FL_TRY(fl_args_choice(args, "dtype", dtype_names, &dtype, err));
-    FL_TRY(fl_args_choice(args, "layout", layouts, &layout, err));
-    FL_TRY(fl_args_numbers(args, "mean", FL_MAX_CHANNELS, -1e9, 1e9, &mean, err));
-    FL_TRY(fl_args_numbers(args, "std", FL_MAX_CHANNELS, -1e9, 1e9, &std, err));
+    fl_conversion *out = op->params;
+    fl_numbers mean = out->mean.count ? out->mean : (fl_numbers){1, {0}};
+    fl_numbers std = out->std.count ? out->std : (fl_numbers){1, {1}};
     if (mean.count > 1 && std.count > 1 && mean.count != std.count)
         return fl_fail(err, FL_ERR_ARGUMENT, "mean has %zu numbers, but std has %zu", mean.count,
                        std.count);
@@ -32,8 +28,8 @@ fl_status fl_conversion_parse(const fl_args *args, fl_conversion *out, fl_error 
 
     size_t count = FL_MAX(mean.count, std.count);
     out->channels = count > 1 ? (int64_t)count : FL_FREE_DIM;
-    out->format.dtype = dtypes[dtype];
-    out->format.is_planar = layout == 0;
+    out->format.dtype = dtypes[out->dtype];
+    out->format.is_planar = out->layout == 0;
     for (size_t i = 0; i < FL_MAX_CHANNELS; i++) {
         out->format.mean[i] = mean.at[i < mean.count ? i : 0];
         out->format.std[i] = std.at[i < std.count ? i : 0];
@@ -41,16 +37,6 @@ fl_status fl_conversion_parse(const fl_args *args, fl_conversion *out, fl_error 
             return fl_fail(err, FL_ERR_ARGUMENT, "std must not be zero");
     }
     return FL_OK;
-}
-
-static fl_status parse_tensor(fl_op *op, const fl_args *args, fl_error *err) {
-    return fl_conversion_parse(args, op->params, err);
-}
-
-static fl_status parse_normalize(fl_op *op, const fl_args *args, fl_error *err) {
-    FL_TRY(fl_args_require(args, "mean", err));
-    FL_TRY(fl_args_require(args, "std", err));
-    return parse_tensor(op, args, err);
 }
 
 static fl_status check_channels(const fl_conversion *params, int64_t channels, fl_status status,
@@ -85,22 +71,25 @@ static fl_status adjust_tensor(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
     return check_channels(params, view->image.channels, FL_ERR_UNSUPPORTED, err);
 }
 
-const fl_op_type fl_op_to_tensor = {
+static const fl_op_type fl_op_to_tensor = {
     .name = "to_tensor",
-    .arg_names = (const char *const[]){"field", "dtype", "layout", NULL},
+    .parameters = FL_PARAMS(FL_OP_FIELD, FL_FORMAT_PARAMS),
     .params_bytes = sizeof(fl_conversion),
     .ends_view = true,
-    .parse = parse_tensor,
+    .parse = fl_conversion_parse,
     .reshape = reshape_tensor,
     .adjust = adjust_tensor,
 };
+FL_REGISTER_OP(fl_op_to_tensor);
 
-const fl_op_type fl_op_normalize = {
+static const fl_op_type fl_op_normalize = {
     .name = "normalize",
-    .arg_names = (const char *const[]){"field", "mean", "std", "dtype", "layout", NULL},
+    .parameters = FL_PARAMS(FL_OP_FIELD, FL_SCALE_PARAM(mean, true), FL_SCALE_PARAM(std, true),
+                            FL_FORMAT_PARAMS),
     .params_bytes = sizeof(fl_conversion),
     .ends_view = true,
-    .parse = parse_normalize,
+    .parse = fl_conversion_parse,
     .reshape = reshape_tensor,
     .adjust = adjust_tensor,
 };
+FL_REGISTER_OP(fl_op_normalize);

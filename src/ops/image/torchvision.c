@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-static const char *const no_args[] = {NULL};
-
 static fl_status reshape_to_planes(const fl_op *op, fl_value *type, fl_error *err) {
     (void)op, (void)err;
     const int64_t chw[] = {fl_channels_of(type), type->shape[0], type->shape[1]};
@@ -21,13 +19,13 @@ static fl_status adjust_to_planes(const fl_op *op, fl_view *view, fl_rng *rng, f
 }
 
 /* To uint8[channels, height, width]. */
-const fl_op_type fl_op_to_planes = {
+static const fl_op_type fl_op_to_planes = {
     .name = "_to_planes",
-    .arg_names = no_args,
     .ends_view = true,
     .reshape = reshape_to_planes,
     .adjust = adjust_to_planes,
 };
+FL_REGISTER_OP(fl_op_to_planes);
 
 static fl_value interleaved_type(const fl_value *planes) {
     const int64_t hwc[] = {planes->shape[1], planes->shape[2], 3};
@@ -61,12 +59,12 @@ static fl_status apply_from_planes(const fl_op *op, fl_sample *sample, const fl_
 }
 
 /* From uint8[3, height, width], which is how torchvision keeps CIFAR in memory. */
-const fl_op_type fl_op_from_planes = {
+static const fl_op_type fl_op_from_planes = {
     .name = "_from_planes",
-    .arg_names = no_args,
     .check = check_from_planes,
     .apply = apply_from_planes,
 };
+FL_REGISTER_OP(fl_op_from_planes);
 
 static fl_status check_refuse(const fl_op *op, fl_schema *schema, fl_error *err) {
     const fl_field_spec *spec = fl_schema_find(schema, op->field);
@@ -96,9 +94,9 @@ static fl_status apply_refuse(const fl_op *op, fl_sample *sample, const fl_op_ca
 }
 
 /* Feedline scales 16-bit grey, where Pillow clips it. The adapter hands what fails to Pillow. */
-const fl_op_type fl_op_refuse_wide_gray = {
+static const fl_op_type fl_op_refuse_wide_gray = {
     .name = "_refuse_wide_gray",
-    .arg_names = no_args,
     .check = check_refuse,
     .apply = apply_refuse,
 };
+FL_REGISTER_OP(fl_op_refuse_wide_gray);

@@ -2,9 +2,6 @@
 
 #include "kernels/widen.h"
 
-const fl_op_type *const fl_text_ops[] = {&fl_op_truncate, &fl_op_pad_tokens, &fl_op_check_utf8,
-                                         NULL};
-
 bool fl_is_tokens(const fl_value *type) {
     return type->kind == FL_KIND_ARRAY && type->ndim == 1 && fl_dtype_is_whole(type->dtype);
 }

@@ -4,8 +4,6 @@
 
 #include "ops/op.h"
 
-extern const fl_op_type fl_op_truncate, fl_op_pad_tokens, fl_op_check_utf8;
-
 /* Whether it is a vector of integers. */
 bool fl_is_tokens(const fl_value *type);
 /* The names of the first `capacity` ragged fields of tokens. The result counts all of them. */

@@ -34,19 +34,13 @@ static fl_status name_fields(const char *field, padded_names *out, fl_error *err
 
 static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
     pad_params *params = op->params;
-    params->multiple = 1;
-    FL_TRY(fl_args_integer(args, "value", INT32_MIN, INT32_MAX, &params->value, err));
     /* A negative value is no token, so it can only be meant for labels too. */
-    params->label_value = params->value < 0 ? params->value : IGNORED_LABEL;
-    FL_TRY(fl_args_integer(args, "label_value", INT32_MIN, INT32_MAX, &params->label_value, err));
-    FL_TRY(fl_args_integer(args, "multiple", 1, FL_MAX_ROW_TOKENS, &params->multiple, err));
-    FL_TRY(fl_args_integer(args, "length", 1, FL_MAX_ROW_TOKENS, &params->length, err));
+    if (!fl_argument_find(args->given, "label_value"))
+        params->label_value = params->value < 0 ? params->value : IGNORED_LABEL;
     if (params->length % params->multiple)
         return fl_fail(err, FL_ERR_ARGUMENT, "length %d is no multiple of %d", params->length,
                        params->multiple);
-    FL_TRY(fl_args_names(args, "fields", &params->fields, err));
-    return fl_args_choice(args, "side", (const char *const[]){"right", "left", NULL},
-                          &params->pads_left, err);
+    return FL_OK;
 }
 
 static fl_status fail_taken(const char *name, fl_error *err) {
@@ -309,12 +303,18 @@ static fl_status apply_batch(const fl_op *op, fl_batch_call *call, fl_error *err
     return fields.count ? FL_OK : fail_nothing(err);
 }
 
-const fl_op_type fl_op_pad_tokens = {
+static const fl_op_type fl_op_pad_tokens = {
     .name = "pad_tokens",
-    .arg_names =
-        (const char *const[]){"value", "label_value", "fields", "multiple", "length", "side", NULL},
-    .params_bytes = sizeof(pad_params),
+    .parameters = FL_PARAMS(
+        {"value", fl_param_integer, FL_AT(pad_params, value), INT32_MIN, INT32_MAX},
+        {"label_value", fl_param_integer, FL_AT(pad_params, label_value), INT32_MIN, INT32_MAX},
+        {"multiple", fl_param_integer, FL_AT(pad_params, multiple), 1, FL_MAX_ROW_TOKENS},
+        {"length", fl_param_integer, FL_AT(pad_params, length), 1, FL_MAX_ROW_TOKENS},
+        {"fields", fl_param_fields, FL_AT(pad_params, fields)},
+        {"side", fl_param_choice, FL_AT(pad_params, pads_left), FL_CHOICES("right", "left")}),
+    FL_DEFAULTS(pad_params, .multiple = 1),
     .parse = parse,
     .check = check,
     .apply_batch = apply_batch,
 };
+FL_REGISTER_OP(fl_op_pad_tokens);

@@ -32,11 +32,6 @@ static fl_status check_field(const fl_op *op, fl_schema *schema, fl_error *err) 
 
 /* ---- On single samples, where on_error can pass over a bad text ---- */
 
-static fl_status parse_check(fl_op *op, const fl_args *args, fl_error *err) {
-    FL_TRY(fl_args_require(args, "field", err));
-    return fl_args_name(args, "field", &op->field, err);
-}
-
 static fl_status apply_check(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                              fl_error *err) {
     fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
@@ -49,14 +44,14 @@ static const char *follow_check(const fl_op *op, const char *field) {
     return strcmp(field, op->field) == 0 ? NULL : field;
 }
 
-const fl_op_type fl_op_check_utf8 = {
+static const fl_op_type fl_op_check_utf8 = {
     .name = "_check_utf8",
-    .arg_names = (const char *const[]){"field", NULL},
-    .parse = parse_check,
+    .parameters = FL_PARAMS({"field", fl_param_op_field, .is_required = true}),
     .check = check_field,
     .apply = apply_check,
     .follow = follow_check,
 };
+FL_REGISTER_OP(fl_op_check_utf8);
 
 /* ---- On batches ---- */
 

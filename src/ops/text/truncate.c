@@ -7,17 +7,6 @@ typedef struct truncate_params {
     int cuts_left;
 } truncate_params;
 
-static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
-    truncate_params *params = op->params;
-    int32_t length = 0;
-    FL_TRY(fl_args_require(args, "length", err));
-    FL_TRY(fl_args_integer(args, "length", 1, INT32_MAX, &length, err));
-    params->length = length;
-    FL_TRY(fl_args_names(args, "fields", &params->fields, err));
-    return fl_args_choice(args, "side", (const char *const[]){"right", "left", NULL},
-                          &params->cuts_left, err);
-}
-
 static bool is_chosen(const truncate_params *params, const char *name, const fl_value *type) {
     return params->fields.count ? fl_names_find(&params->fields, name) >= 0 : fl_is_tokens(type);
 }
@@ -60,11 +49,15 @@ static fl_status apply(const fl_op *op, fl_sample *sample, const fl_op_call *cal
     return FL_OK;
 }
 
-const fl_op_type fl_op_truncate = {
+static const fl_op_type fl_op_truncate = {
     .name = "truncate",
-    .arg_names = (const char *const[]){"length", "fields", "side", NULL},
+    .parameters = FL_PARAMS(
+        {"length", fl_param_integer, FL_AT(truncate_params, length), 1, INT32_MAX,
+         .is_required = true},
+        {"fields", fl_param_fields, FL_AT(truncate_params, fields)},
+        {"side", fl_param_choice, FL_AT(truncate_params, cuts_left), FL_CHOICES("right", "left")}),
     .params_bytes = sizeof(truncate_params),
-    .parse = parse,
     .check = check,
     .apply = apply,
 };
+FL_REGISTER_OP(fl_op_truncate);

@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from feedline import _core
+
 ROOT = Path(__file__).resolve().parents[3]
 COMPILER = os.environ.get("CC", "cc").split()
 
@@ -86,23 +88,15 @@ def headers(include: Path) -> dict[str, str]:
     return {key: re.sub(r"@(.*?)@", lambda m: values[m[1]], form) for key, form in record.items()}
 
 
-def operations(root: Path) -> dict[str, str]:
+def operations() -> dict[str, str]:
     """What fl_dataset_map() takes. Names that start with an underscore are private."""
-    sources = [path for path in root.glob("src/ops/**/*.c") if "fl_op_type" in path.read_text()]
-    code = output_of(*COMPILER, "-E", "-P", f"-I{root}/src", f"-I{root}/include", *sources)
-    record = {}
-    bodies = dict(re.findall(r"const fl_op_type (\w+) = \{(.*?)\};", code, re.DOTALL))
-    tables = re.findall(r"fl_op_type \*const \w+_ops\[\] = \{(.*?)\};", code, re.DOTALL)
-    for body in (bodies[name] for name in re.findall(r"&(\w+)", "".join(tables))):
-        name = re.search(r'\.name =\s*"(\w+)"', body)[1]
-        if not name.startswith("_"):
-            record[f"op {name}"] = "exists"
-            listed = re.search(r"\.arg_names =([^.]*)", body, re.DOTALL)[1]
-            record |= {
-                f"op {name}.{each}": "exists" for each in re.findall(r'"([a-z]\w*)"', listed)
-            }
-    return record
+    return {
+        f"op {name}{suffix}": "exists"
+        for kind, name, parameters, _ in _core.registered()
+        if kind == "op" and not name.startswith("_")
+        for suffix in ("", *(f".{each}" for each in parameters))
+    }
 
 
 def describe(root: Path = ROOT) -> dict[str, str]:
-    return headers(root / "include") | operations(root)
+    return headers(root / "include") | operations()
