@@ -24,6 +24,7 @@
 
 /* module.c. Sets the exception for `err`, unless one is set already, and returns NULL. */
 PyObject *fl_py_raise(const fl_error *err);
+PyObject *fl_py_from_error(const fl_error *err);
 /* Calls a function of the package. It takes over `args`, which may be NULL after a failure. */
 PyObject *fl_py_call(const char *module, const char *function, PyObject *args);
 

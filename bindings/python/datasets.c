@@ -95,10 +95,11 @@ static PyObject *iterable(PyObject *module, PyObject *args) {
 static PyObject *map_function(PyObject *module, PyObject *args) {
     (void)module;
     fl_dataset *data;
-    const char *name;
+    const char *name, *place;
     PyObject *callable, *result;
-    int is_random;
-    if (!PyArg_ParseTuple(args, "O&sOp", fl_py_to_dataset, &data, &name, &callable, &is_random))
+    int is_random, is_source;
+    if (!PyArg_ParseTuple(args, "O&sOpsp", fl_py_to_dataset, &data, &name, &callable, &is_random,
+                          &place, &is_source))
         return NULL;
     Py_INCREF(callable);
     fl_op *op;
@@ -106,6 +107,8 @@ static PyObject *map_function(PyObject *module, PyObject *args) {
     if (fl_op_of_function(name, fl_py_run_step, fl_py_release, callable, &op, &err) != FL_OK)
         return fl_py_raise(&err);
     op->is_random = is_random;
+    op->is_source = is_source;
+    op->place = fl_arena_copy(&op->arena, place, strlen(place));
     MAKE_DATASET(result, fl_dataset_adopt_op, data, FL_OK, op);
     return result;
 }
@@ -171,14 +174,26 @@ static PyObject *get(PyObject *module, PyObject *args) {
     return fl_py_take_sample(status, sample, &err);
 }
 
-static size_t write_explanation(void *data, char *text, size_t capacity) {
-    return fl_dataset_explain(data, text, capacity);
+typedef struct explanation {
+    fl_dataset *data;
+    fl_explain_part part;
+} explanation;
+
+static size_t write_explanation(void *subject, char *text, size_t capacity) {
+    const explanation *wanted = subject;
+    return fl_dataset_explain_part(wanted->data, wanted->part, text, capacity);
 }
 
-static PyObject *explain(PyObject *module, PyObject *capsule) {
+static PyObject *explain(PyObject *module, PyObject *args) {
     (void)module;
-    fl_dataset *data;
-    return fl_py_to_dataset(capsule, &data) ? fl_py_from_writer(write_explanation, data) : NULL;
+    explanation wanted;
+    const char *part = "all";
+    if (!PyArg_ParseTuple(args, "O&|s", fl_py_to_dataset, &wanted.data, &part))
+        return NULL;
+    wanted.part = strcmp(part, "source") == 0 ? FL_EXPLAIN_SOURCE
+                  : strcmp(part, "work") == 0 ? FL_EXPLAIN_WORK
+                                              : FL_EXPLAIN_ALL;
+    return fl_py_from_writer(write_explanation, &wanted);
 }
 
 PyMethodDef fl_py_dataset_methods[] = {
@@ -190,6 +205,6 @@ PyMethodDef fl_py_dataset_methods[] = {
     {"classes", classes, METH_O, NULL},
     {"lacks_field", lacks_field, METH_VARARGS, NULL},
     {"get", get, METH_VARARGS, NULL},
-    {"explain", explain, METH_O, NULL},
+    {"explain", explain, METH_VARARGS, NULL},
     {0},
 };

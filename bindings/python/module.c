@@ -1,5 +1,7 @@
 #include "binding.h"
 
+#include "pipeline/plan.h"
+
 PyObject *fl_py_call(const char *module, const char *function, PyObject *args) {
     PyObject *imported = args ? PyImport_ImportModule(module) : NULL;
     PyObject *callable = imported ? PyObject_GetAttrString(imported, function) : NULL;
@@ -10,16 +12,19 @@ PyObject *fl_py_call(const char *module, const char *function, PyObject *args) {
     return result;
 }
 
-PyObject *fl_py_raise(const fl_error *err) {
-    if (PyErr_Occurred())
-        return NULL;
+PyObject *fl_py_from_error(const fl_error *err) {
     PyObject *sample =
-        err->has_sample ? Py_BuildValue("LNsLL", (long long)err->id, fl_py_from_text(err->key),
-                                        err->stage, (long long)err->epoch, (long long)err->position)
+        err->has_sample ? Py_BuildValue("LNsLLN", (long long)err->id, fl_py_from_text(err->key),
+                                        err->stage, (long long)err->epoch, (long long)err->position,
+                                        fl_py_from_text(fl_error_reason(err)))
                         : Py_NewRef(Py_None);
-    PyObject *exception = fl_py_call(
+    return fl_py_call(
         "feedline._base.errors", "from_native",
         Py_BuildValue("iiNN", err->status, err->os_error, fl_py_from_text(err->message), sample));
+}
+
+PyObject *fl_py_raise(const fl_error *err) {
+    PyObject *exception = PyErr_Occurred() ? NULL : fl_py_from_error(err);
     if (exception) {
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
         Py_DECREF(exception);

@@ -146,14 +146,11 @@ PyObject *fl_py_from_batch(const fl_batch *batch) {
             put_item(dict, batch->fields[i].name, from_batch_field(&batch->fields[i], batch->size));
     if (!dict)
         return NULL;
-    PyObject *messages = PyList_New(0);
-    for (const fl_failure *each = batch->failures; messages && each; each = each->next)
-        messages = fl_py_append(messages,
-                                fl_py_call("feedline._base.errors", "failure_from_native",
-                                           Py_BuildValue("NN", fl_py_from_text(each->error.message),
-                                                         fl_py_from_text(each->error.key))));
+    PyObject *failures = PyList_New(0);
+    for (const fl_failure *each = batch->failures; failures && each; each = each->next)
+        failures = fl_py_append(failures, fl_py_from_error(&each->error));
     return Py_BuildValue("NLLN", dict, (long long)batch->epoch, (long long)batch->position,
-                         messages);
+                         failures);
 }
 
 PyObject *fl_py_take_batch(fl_status status, fl_batch *batch, const fl_error *err) {

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterator
-from typing import Any, NewType, Protocol, TypeAlias, type_check_only
+from typing import Any, Literal, NewType, Protocol, TypeAlias, type_check_only
 
 from feedline._stubs.cache import *
 from feedline._stubs.contract import *
@@ -23,7 +23,7 @@ PassHandle = NewType("PassHandle", object)
 Triple: TypeAlias = tuple[str, tuple[int, ...], Any]
 Value: TypeAlias = bytes | str | Triple
 # The fields, the epoch, the first sample's position, and the failures that were passed over.
-Batch: TypeAlias = tuple[dict[str, Value | list[Value]], int, int, list[str]]
+Batch: TypeAlias = tuple[dict[str, Value | list[Value]], int, int, list[Exception]]
 # The name and a .npy file; or the name, the type, the shape, the data's address and size, the bytes
 # from row to row, and the offsets' address.
 Column: TypeAlias = (
@@ -96,7 +96,7 @@ def weighted(
 ) -> DatasetHandle: ...
 def balanced(data: DatasetHandle, field: bytes, /) -> DatasetHandle: ...
 def map_function(
-    data: DatasetHandle, name: str, step: Step, is_random: bool, /
+    data: DatasetHandle, name: str, step: Step, is_random: bool, place: str, is_source: bool, /
 ) -> DatasetHandle: ...
 def batch(data: DatasetHandle, size: int, drop_last: bool, /) -> DatasetHandle: ...
 
@@ -109,7 +109,9 @@ def classes(data: DatasetHandle, /) -> list[str]: ...
 # The complaint, if no sample can have the field.
 def lacks_field(data: DatasetHandle, name: bytes, /) -> str | None: ...
 def get(data: DatasetHandle, row: int, seed: int = 0, /) -> dict[str, Value]: ...
-def explain(data: DatasetHandle, /) -> str: ...
+
+# See fl_explain_part.
+def explain(data: DatasetHandle, part: Literal["all", "work", "source"] = "all", /) -> str: ...
 
 # One image at a time: a path, or a value. 0 channels stand for a file.
 def blank(channels: int, /) -> DatasetHandle: ...

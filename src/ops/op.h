@@ -117,6 +117,8 @@ struct fl_op {
     bool is_random;       /* as its type is, unless this one is known to draw nothing */
     bool follows_format;  /* its `adjust` also takes a view that an `ends_view` step has ended */
     uint64_t fingerprint; /* of the name and the arguments */
+    const char *place;    /* where a function of the caller's runs, for explain(); or NULL */
+    bool is_source;       /* that function makes the samples, from a table of row numbers */
     fl_op **held;
     size_t held_count, held_capacity;
 };

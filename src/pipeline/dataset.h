@@ -115,6 +115,16 @@ static inline int64_t fl_dataset_id(const fl_dataset *data, int64_t row) {
 }
 
 const fl_plan *fl_dataset_plan(const fl_dataset *data, int64_t id);
+
+typedef enum fl_explain_part {
+    FL_EXPLAIN_ALL,
+    FL_EXPLAIN_WORK, /* without the order and the batch size, for a caller that chooses the rows */
+    FL_EXPLAIN_SOURCE, /* the first source alone, as a phrase */
+} fl_explain_part;
+
+/* As fl_dataset_explain(). */
+size_t fl_dataset_explain_part(const fl_dataset *data, fl_explain_part part, char *text,
+                               size_t capacity);
 /* Of the rows and the order. */
 uint64_t fl_dataset_fingerprint(const fl_dataset *data);
 size_t fl_dataset_index_bytes(const fl_dataset *data);

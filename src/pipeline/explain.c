@@ -7,7 +7,8 @@ static void explain_step(const fl_step *step, fl_text *text) {
     if (step->op->type == &fl_op_filter) {
         fl_text_add(text, "filter   %s: as the shards are read\n", step->op->label);
     } else if (step->op->type == &fl_op_function) {
-        fl_text_add(text, "map      %s: not native\n", step->op->label);
+        fl_text_add(text, "map      %s: %s\n", step->op->label,
+                    step->op->place ? step->op->place : "not native");
     } else if (step->fused_count < 2) {
         fl_text_add(text, "map      %s: native\n", step->op->label);
     } else {
@@ -23,24 +24,39 @@ static void explain_fields(const fl_schema *schema, fl_text *text) {
     fl_text_add(text, "\n");
 }
 
-static void explain_plan(const fl_plan *plan, fl_text *text) {
+/* The function that stands for the plan's source, or NULL. */
+static const fl_op *source_function(const fl_plan *plan) {
+    return plan->step_count && plan->steps[0].op->is_source ? plan->steps[0].op : NULL;
+}
+
+static void explain_source(const fl_plan *plan, fl_text *text) {
     const fl_table *table = plan->table;
-    fl_text_add(text, "source   %s%s%s: ", table->ops->name, table->location ? " " : "",
-                table->location ? table->location : "");
+    const fl_op *reader = source_function(plan);
+    fl_text_add(text, "%s%s%s: ", reader ? reader->name : table->ops->name,
+                table->location ? " " : "", table->location ? table->location : "");
     if (table->ops->stream)
         fl_text_add(text, "a stream of %zu shard(s)", table->shard_count);
     else
         fl_text_add(text, "%" PRId64 " rows", table->rows);
     if (table->class_count)
         fl_text_add(text, ", %zu classes", table->class_count);
+    if (reader)
+        fl_text_add(text, ", read by %s", reader->place ? reader->place : "a function");
+}
+
+static void explain_plan(const fl_plan *plan, fl_text *text) {
+    fl_text_add(text, "source   ");
+    explain_source(plan, text);
     fl_text_add(text, "\n");
-    explain_fields(&table->schema, text);
+    if (!source_function(plan))
+        explain_fields(&plan->table->schema, text);
 
     /* The fields after each step come from checking the steps again. */
     fl_schema schema = {0};
-    fl_status status = fl_schema_copy(&schema, &table->schema, NULL);
+    fl_status status = fl_schema_copy(&schema, &plan->table->schema, NULL);
     for (const fl_step *step = plan->steps, *end = step; step < plan->steps + plan->step_count;) {
-        explain_step(step, text);
+        if (!step->op->is_source)
+            explain_step(step, text);
         for (end += FL_MAX(step->fused_count, 1); step < end; step++)
             if (status == FL_OK)
                 status = fl_op_check(step->op, &schema, NULL);
@@ -81,9 +97,14 @@ static void explain_batches(const fl_dataset *data, fl_text *text) {
                     data->drop_last ? ", dropping a short last one" : "");
 }
 
-size_t fl_dataset_explain(const fl_dataset *data, char *text, size_t capacity) {
+size_t fl_dataset_explain_part(const fl_dataset *data, fl_explain_part part, char *text,
+                               size_t capacity) {
     fl_text out = fl_text_over(text, capacity);
     out.is_for_people = true;
+    if (part == FL_EXPLAIN_SOURCE) {
+        explain_source(data->plans, &out);
+        return out.length;
+    }
     for (size_t i = 0; i < data->plan_count; i++)
         explain_plan(&data->plans[i], &out);
     if (data->is_mixed)
@@ -94,12 +115,18 @@ size_t fl_dataset_explain(const fl_dataset *data, char *text, size_t capacity) {
         fl_text_add(&out, "select   %" PRId64 " rows\n", data->rows);
     if (data->filtered_rows)
         fl_text_add(&out, "filter   dropped %" PRId64 " rows\n", data->filtered_rows);
-    explain_order(data, &out);
-    explain_batches(data, &out);
+    if (part == FL_EXPLAIN_ALL) {
+        explain_order(data, &out);
+        explain_batches(data, &out);
+    }
     for (size_t i = 0; i < data->batch_step_count; i++)
         fl_text_add(&out, "map      %s: native, on whole batches\n",
                     data->batch_steps[i].op->label);
     if (data->batch_step_count)
         explain_fields(&data->batch_schema, &out);
     return out.length;
+}
+
+size_t fl_dataset_explain(const fl_dataset *data, char *text, size_t capacity) {
+    return fl_dataset_explain_part(data, FL_EXPLAIN_ALL, text, capacity);
 }

@@ -1,5 +1,6 @@
 #include "pipeline/plan.h"
 
+#include "base/printable.h"
 #include "pipeline/alignment.h"
 
 #include <inttypes.h>
@@ -67,10 +68,11 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
     plan->steps = fl_alloc(base->step_count + 1, sizeof *plan->steps);
     if (!plan->steps)
         return fl_fail_memory(err);
-    for (size_t i = 0; i < base->step_count; i++) {
-        append_step(plan, base->steps[i].op);
-        plan->steps[i].roles = base->steps[i].roles;
-        plan->steps[i].may_leave_behind = base->steps[i].may_leave_behind;
+    plan->recalls = base->recalls;
+    plan->filtering_count = base->filtering_count;
+    for (; plan->step_count < base->step_count; plan->step_count++) {
+        plan->steps[plan->step_count] = base->steps[plan->step_count];
+        fl_ref(&plan->steps[plan->step_count].op->refs);
     }
     if (added) {
         FL_TRY(fl_op_check(added, &plan->schema, err));
@@ -232,6 +234,13 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
     return FL_OK;
 }
 
+#define BLAME_BYTES sizeof(fl_error)
+
+static void write_blame(const fl_error *err, char *text) {
+    snprintf(text, BLAME_BYTES, "sample %" PRId64 "%s%s%s, stage %s: ", err->id,
+             *err->key ? " (" : "", err->key, *err->key ? ")" : "", err->stage);
+}
+
 void fl_blame(fl_error *err, const fl_ticket *ticket, int64_t id, const char *key, fl_stage stage) {
     if (!err)
         return;
@@ -241,6 +250,15 @@ void fl_blame(fl_error *err, const fl_ticket *ticket, int64_t id, const char *ke
     err->position = ticket->position;
     snprintf(err->stage, sizeof err->stage, "%s", fl_stage_name(stage));
     snprintf(err->key, sizeof err->key, "%s", key ? key : "");
-    fl_error_prefix(err, "sample %" PRId64 "%s%s%s, stage %s: ", id, key ? " (" : "", err->key,
-                    key ? ")" : "", err->stage);
+    char prefix[BLAME_BYTES];
+    write_blame(err, prefix);
+    fl_error_prefix(err, "%s", prefix);
+}
+
+const char *fl_error_reason(const fl_error *err) {
+    char prefix[BLAME_BYTES], shown[sizeof err->message];
+    write_blame(err, prefix);
+    fl_make_printable(prefix, false, shown, sizeof shown);
+    const char *found = strstr(err->message, shown);
+    return found ? found + strlen(shown) : err->message;
 }

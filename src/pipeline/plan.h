@@ -84,5 +84,7 @@ fl_status fl_run_fused(const fl_plan *plan, const fl_step *first, const fl_ticke
 fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err);
 /* Marks an error as that of one sample. `key` may be NULL. */
 void fl_blame(fl_error *err, const fl_ticket *ticket, int64_t id, const char *key, fl_stage stage);
+/* The part of the message that follows what fl_blame() put before it. */
+const char *fl_error_reason(const fl_error *err);
 
 #endif

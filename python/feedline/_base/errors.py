@@ -10,7 +10,7 @@ from typing import Any
 from feedline import _core
 
 # Values of fl_status.
-_IO, _MEMORY, _TIMEOUT, _INTERRUPTED, _STORAGE, _CHANGED = 4, 8, 11, 13, 14, 15
+_IO, _MEMORY, _TIMEOUT, _INTERRUPTED, _STORAGE, _CHANGED, _CONTRACT = 4, 8, 11, 13, 14, 15, 16
 
 
 class SampleError(RuntimeError):
@@ -28,41 +28,47 @@ class SampleError(RuntimeError):
         """One of "read", "decode", "transform", "map" and "collate"."""
         self.epoch = epoch
         self.position = position
+        self._reason = message  # without the sample and the stage, where the library tells it
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.id, self.key, self.stage, self.epoch, self.position)
+        arguments = str(self), self.id, self.key, self.stage, self.epoch, self.position
+        return type(self), arguments, vars(self)
 
 
-class FailureMessage(str):
-    """The message about a sample that was passed over. It shows `key` with escapes."""
-
-    key: str | None = None
+def breaks_contract(error: BaseException) -> bool:
+    return getattr(error, "_breaks_contract", False)
 
 
-def failure_from_native(message: str, key: str) -> FailureMessage:
-    """The extension module calls this."""
-    failure = FailureMessage(message)
-    failure.key = key or None
-    return failure
+def sample_of(error: BaseException) -> SampleError | None:
+    """The sample at which the library failed, whether or not that sample is to blame."""
+    return error if isinstance(error, SampleError) else getattr(error, "_sample", None)
+
+
+def _plain_error(status: int, os_error: int, message: str) -> BaseException:
+    if status == _INTERRUPTED:
+        return KeyboardInterrupt()
+    if status in (_IO, _STORAGE, _CHANGED):
+        return OSError(os_error, message) if os_error else OSError(message)
+    return {_MEMORY: MemoryError, _TIMEOUT: TimeoutError}.get(status, ValueError)(message)
 
 
 def from_native(
-    status: int, os_error: int, message: str, sample: tuple[int, str, str, int, int] | None
+    status: int, os_error: int, message: str, sample: tuple[int, str, str, int, int, str] | None
 ) -> BaseException:
     """The exception for an fl_error. The extension module calls this."""
-    if status == _MEMORY:
-        return MemoryError(message)
-    if status == _TIMEOUT:
-        return TimeoutError(message)
-    if status == _INTERRUPTED:
-        return KeyboardInterrupt()
-    # A fault of the storage is not that of the sample which met it.
-    if sample is not None and status not in (_STORAGE, _CHANGED):
-        row, key, stage, epoch, position = sample
-        return SampleError(message, row, key or None, stage, epoch, position)
-    if status in (_IO, _STORAGE, _CHANGED):
-        return OSError(os_error, message) if os_error else OSError(message)
-    return ValueError(message)
+    error = _plain_error(status, os_error, message)
+    if sample is not None:
+        row, key, stage, epoch, position, reason = sample
+        at = SampleError(message, row, key or None, stage, epoch, position)
+        at._reason = reason
+        # A fault of the storage or the machine is not that of the sample which met it.
+        if status in (_MEMORY, _TIMEOUT, _INTERRUPTED, _STORAGE, _CHANGED):
+            vars(error)["_sample"] = at
+        else:
+            error = at
+    if status == _CONTRACT:
+        vars(error)["_breaks_contract"] = True
+    return error
 
 
 def report_notices() -> None:

@@ -112,6 +112,6 @@ def carry_out(
         try:
             image = _decode_natively(order.payload) if image is None else image
         except SampleError as error:
-            raise fail(index, "decode", str(error).partition(": ")[2]) from None
+            raise fail(index, "decode", error._reason) from None
         images.append(_render(image.to(device), order))
     return torch.stack(images).contiguous()

@@ -467,14 +467,14 @@ class Loader:
                 return result or None
             time.sleep(1e-4)  # lets another thread have the lock
 
-    def _log_failures(self, messages: list[str]) -> None:
-        for message in messages[: max(_LOGGED_FAILURES - self._failures, 0)]:
+    def _log_failures(self, failures: list[Exception]) -> None:
+        for failure in failures[: max(_LOGGED_FAILURES - self._failures, 0)]:
             self._failures += 1
             rest = '. Later ones are in stats()["failures"] only'
             logging.getLogger("feedline").warning(
                 "feedline: %s %s%s",
                 self._passed_over,
-                message,
+                failure,
                 rest if self._failures == _LOGGED_FAILURES else "",
             )
 

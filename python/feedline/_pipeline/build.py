@@ -11,6 +11,7 @@ from feedline._pipeline.draws import TRIAL_CALLS
 from feedline._pipeline.filters import Filter
 from feedline._pipeline.op import native_op
 from feedline._pipeline.process_steps import ProcessFunction
+from feedline._pipeline.python_sources import ReadRow
 from feedline._pipeline.steps import Function
 from feedline._pipeline.tree import Node, walk
 
@@ -43,7 +44,8 @@ def build_function(data: DatasetHandle, function: Callable[..., Any], mode: str)
     made = ProcessFunction(function) if mode == "process" else Function(function)
     if _core.sizes(data)[2]:
         return Built(data, made, is_on_batches=True)
-    return Built(_core.map_function(data, made.name, made.for_engine(), made.takes_rng), made)
+    facts = made.takes_rng, made.place, isinstance(function, ReadRow)
+    return Built(_core.map_function(data, made.name, made.for_engine(), *facts), made)
 
 
 def _build_filter(data: DatasetHandle, function: Callable[..., Any]) -> Built:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -55,7 +54,7 @@ def _unpickle(nodes: list[tuple[Node, int | None]]) -> Dataset:
     """A pickle holds paths, and with other files there, a split would mean other rows."""
     for node, fingerprint in nodes:
         if fingerprint not in (None, _core.fingerprint(build(node).handle)):
-            source = Dataset(node).explain().splitlines()[0].removeprefix("source").strip()
+            source = _core.explain(build(node).handle, "source")
             raise ValueError(
                 f"the data has changed since this dataset was pickled; it is now {source}"
             )
@@ -386,16 +385,7 @@ class Dataset:
 
     def explain(self) -> str:
         """The plan: fields with their types and shapes, what is fused and what runs in Python."""
-        places = (
-            function.place for function in self._functions if not isinstance(function, Filter)
-        )
-        text = re.sub(
-            "(?<=: )not native\n", lambda _: f"{next(places)}\n", _core.explain(self._handle)
-        )
-        # The engine sees a Python dataset as a column of row numbers, and a step that reads them.
-        text = re.sub(
-            r"arrays(: \d+ rows)\n.*\nmap +from_python: ", r"from_python\1, read by ", text
-        )
+        text = _core.explain(self._handle)
         for function in self._batch_functions:
             text += f"map      {function.name}: Python, on whole batches\n"
         return text

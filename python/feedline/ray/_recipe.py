@@ -90,7 +90,7 @@ def check_probes(data: Dataset, probes: list[Probe]) -> None:
     sources = _sources(data)
     for number, row, expected in probes:
         if isinstance(expected, bytes) and (found := _digest(sources[number], row)) != expected:
-            name = sources[number].explain().splitlines()[0].removeprefix("source").strip()
+            name = _core.explain(sources[number]._handle, "source")
             raise ValueError(
                 found if isinstance(found, str) else f"row {row} of {name} has other content there"
             )

@@ -152,6 +152,11 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
                 return fetcher
         return Fetcher(self)
 
+    def _find_obstacle(self) -> str:
+        """What keeps the dataset from running natively, if anything."""
+        self._make_executor(pins=False)
+        return self._obstacle
+
     def explain(self) -> str:
         """Says what runs where, and what keeps the dataset from running natively.
 

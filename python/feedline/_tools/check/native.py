@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feedline import _core, ops
-from feedline._base.errors import SampleError
+from feedline._base.errors import SampleError, breaks_contract, sample_of
 from feedline._base.format import counted
 from feedline._base.values import to_numpy
 from feedline._loading.loader import Loader
@@ -52,7 +52,6 @@ _IMAGE_FIELDS = (
     "image", "image/encoded", "jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff",
     "ppm", "img",
 )  # fmt: skip
-_FAILURE = re.compile(r"sample (-?\d+)(?: \((.*?)\))?, stage (\w+): (.*)", re.DOTALL)
 _EXCEPTION_TEXT = re.compile(r"^(.*?: \w+): .*", re.DOTALL)
 
 
@@ -63,11 +62,11 @@ class _BatchFunctionError(Exception):
 class _Twin(Loader):
     """Yields each batch with the engine's own ids, and keeps its failures from the log."""
 
-    failures: list[str]
+    failures: list[Exception]
     _has_partners = False
 
-    def _log_failures(self, messages: list[str]) -> None:
-        self.failures = messages
+    def _log_failures(self, failures: list[Exception]) -> None:
+        self.failures = failures
 
     def _present(self, batch: Batch) -> tuple[Ids, dict[str, Any]]:
         ids = to_numpy(batch[0]["__id__"])[to_numpy(batch[0]["__valid__"])]
@@ -182,35 +181,30 @@ class Native:
     def _try_contract(self, contract: Contract) -> None:
         self._twin(contract=contract, on_error=self._options.get("on_error", "raise")).close()
 
-    def _add_failure(
-        self, failure: str | Exception, cause: BaseException | None = None
-    ) -> int | None:
-        """The text of a Python step's exception may quote the sample, so that is left out."""
-        message = str(failure)
-        match = _FAILURE.search(message)
-        if match is None:
+    def _add_failure(self, failure: Exception) -> int | None:
+        """The text of a Python function's exception may quote the sample, so that is left out."""
+        sample, cause = sample_of(failure), failure.__cause__
+        if sample is None:
+            message = str(failure)
             # A Python iterable's exception comes as "...: its type: its text".
             if self._reads_python:
                 message = describe(cause) if cause else re.sub(_EXCEPTION_TEXT, r"\1", message)
             self._log.add_unreadable(Unreadable(None, None, "read", message))
             return None
-        row, key, stage, reason = int(match[1]), match[2], match[3], match[4]
-        key = getattr(failure, "key", key)  # the message has it with escapes
-        if os.strerror(errno.EMFILE) in reason:
+        row, key, reason = sample.id, sample.key, sample._reason
+        if os.strerror(errno.EMFILE) in reason:  # also within another library's exception
             advice = growth.ADVICE[growth.DESCRIPTORS]
             self._log.find(growth.DESCRIPTORS, "the descriptors ran out", advice)
             return row
         for function in self._data._functions:
             if reason.startswith(f"{function.name}: "):
-                places = [place for place in list(function.exceptions) if place[0] == row]
-                causes = [function.exceptions.pop(place, None) for place in places]
-                cause = cause or next(filter(None, causes), None)
+                cause = function.exceptions.pop((row, sample.epoch, sample.position), cause)
                 kind = re.match(r"[\w.]+(?=: |$)", reason.removeprefix(f"{function.name}: "))
                 if cause is not None or kind is not None:
                     reason = f"{function.name}: {describe(cause) if cause else kind and kind[0]}"
                 if isinstance(cause, OSError) and isinstance(cause.filename, str):
                     key = key or cause.filename
-        self._log.add_unreadable(Unreadable(row, key, stage, reason))
+        self._log.add_unreadable(Unreadable(row, key, sample.stage, reason))
         return row
 
     def _tell(self, error: Exception) -> None:
@@ -220,7 +214,7 @@ class Native:
             code = "collate" if self._data._batch_functions else "transfer"
             advice = "Iterate over a loader with threads=0 for the whole error."
             log.find(code, f"a finished batch cannot be delivered: {error}", advice)
-        elif re.search("breaks the contract|the contract is broken", str(error)):
+        elif breaks_contract(error):
             advice = "Mend the data or the steps, or else the contract."
             ids = [error.id] if isinstance(error, SampleError) else []
             log.find("contract", str(error), advice, ids, about="" if ids else str(error))
@@ -231,7 +225,7 @@ class Native:
             message = f"with workers, the loader fails with {describe(error)}"
             log.find("workers-fail", message, "Iterate over the loader for the whole error.")
         else:
-            self._add_failure(error, error.__cause__)
+            self._add_failure(error)
 
     def _take_rows(
         self, twin: _Twin, rows: Any, epoch: int
@@ -322,8 +316,6 @@ class Native:
             try:
                 self._try_contract(self._contract)
             except ValueError as error:
-                if "the contract" not in str(error):
-                    raise
                 self._tell(error)
                 self._contract = None
                 self._log.leave_out("The rest of the contract, as a loader refuses it at once.")
@@ -390,7 +382,7 @@ class Native:
                 with self._twin(threads=threads, rank=rank, contract=contract) as twin:
                     twin.set_epoch(epoch)
                     for own_ids, values in twin:
-                        failed = [self._add_failure(message) for message in twin.failures]
+                        failed = [self._add_failure(failure) for failure in twin.failures]
                         trace.failed_ids += [row for row in failed if row is not None]
                         trace.attempted += len(failed)
                         self._record(trace, own_ids, values, moments)

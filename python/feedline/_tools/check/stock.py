@@ -85,7 +85,7 @@ class Stock:
         self._stream: Iterator[Any] = iter(())  # where the recorder looks, as in a fetcher
         self._earlier: _Pass | None = None
         # Any collate_fn of the check's would keep such a loader off the engine.
-        self._is_native = isinstance(target, DataLoader) and not target.explain().startswith("Not ")
+        self._is_native = isinstance(target, DataLoader) and not target._find_obstacle()
 
         kind = "an iterable" if self._is_iterable else "a map-style"
         name = (

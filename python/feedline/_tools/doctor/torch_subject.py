@@ -167,8 +167,7 @@ class TorchSubject(Subject):
             collate_fn=loader.collate_fn,
             worker_init_fn=loader.worker_init_fn,
         )
-        twin.explain()
-        return twin._obstacle
+        return twin._find_obstacle()
 
     def _end_workers(self) -> None:
         walk, self._walk = self._walk, None

@@ -377,10 +377,8 @@ class Native:
 
     def explain(self) -> str:
         where = "on its own threads" if self._has_threads else "on the calling thread"
-        lines = self._data.explain().splitlines()
-        plan = [line for line in lines if not line.startswith(("order ", "batch "))]
         text = f"The dataset runs natively, in the C engine, {where}. The sampler runs in Python.\n"
-        text += textwrap.indent("\n".join(plan), "  ") + "\n" + self._no_offload
+        text += textwrap.indent(_core.explain(self._data._handle, "work"), "  ") + self._no_offload
         if self._offload == "decode":
             text += f"JPEGs are decoded, resized and normalized on {self._device}.\n"
         elif self._offload == "normalize":

@@ -22,6 +22,10 @@ from .wrappers import unwrapped
 _HALVES = (torch.float16, torch.bfloat16)
 
 
+class _WrongInputError(ValueError):
+    """A transform does not suit the form or the dtype that it is given."""
+
+
 class Translatable:
     """A callable of Feedline's that stands for a transform."""
 
@@ -88,7 +92,7 @@ class Chain:
             rule(self, step)
         except (ValueError, TypeError, AttributeError, RuntimeError) as error:
             # After an unknown transform, what this one is given is only a guess.
-            if self._is_form_known or not str(error).startswith(("it is given", "it is not given")):
+            if self._is_form_known or not isinstance(error, _WrongInputError):
                 raise Obstacle(f"{name_of(step)} has no native equal here ({error})") from None
 
     def _append(self, op: Op, is_random: bool = False) -> None:
@@ -154,6 +158,11 @@ class Chain:
         if not holds:
             raise ValueError(complaint)
 
+    @staticmethod
+    def _require_input(holds: object, complaint: str) -> None:
+        if not holds:
+            raise _WrongInputError(complaint)
+
     def _resize(self, step: Any) -> None:
         self._require(
             self.form == "Pillow",
@@ -216,17 +225,17 @@ class Chain:
     # ---- Augmentation ----
 
     def _keeps_form(self, step: Any) -> None:
-        self._require(self.form != "Image" or is_v2(step), "it is given a tv_tensors.Image")
+        self._require_input(self.form != "Image" or is_v2(step), "it is given a tv_tensors.Image")
 
     def _augment(self, step: Any) -> None:
-        self._require(self.dtype == torch.uint8, "it is given floats; convert after it")
+        self._require_input(self.dtype == torch.uint8, "it is given floats; convert after it")
         self._keeps_form(step)
         name = type(step).__name__
         op = augment.RULES[name](augment.Augmenter(step, self.form == "Pillow", self._watch))
         self._append(op, is_random=name != "Grayscale")
 
     def _erase(self, step: Any) -> None:
-        self._require(self.form != "Pillow" or is_v2(step), "it is given a Pillow image")
+        self._require_input(self.form != "Pillow" or is_v2(step), "it is given a Pillow image")
         self._keeps_form(step)
         _check_ratio(step)
         self._require(len(step.scale) == len(step.ratio) == 2, "its scale or ratio is not a pair")
@@ -243,7 +252,7 @@ class Chain:
 
     def _takes_pillow(self, step: Any) -> bool:
         """v2 lets by what a transform is not for, where v1 raises."""
-        self._require(self.form == "Pillow" or is_v2(step), "it is given a tensor")
+        self._require_input(self.form == "Pillow" or is_v2(step), "it is given a tensor")
         return self.form == "Pillow"
 
     def _to_tensor(self, step: Any) -> None:
@@ -265,7 +274,7 @@ class Chain:
             self.form = "Tensor"
 
     def _to_dtype(self, step: Any) -> None:
-        self._require(self.form != "Pillow" or is_v2(step), "it is given a Pillow image")
+        self._require_input(self.form != "Pillow" or is_v2(step), "it is given a Pillow image")
         if self.form != "Pillow":
             self._cast(step.dtype, getattr(step, "scale", True))
             self._pass_through(step)
@@ -282,7 +291,7 @@ class Chain:
         self.dtype = dtype
 
     def _normalize(self, step: Any) -> None:
-        self._require(self.dtype == torch.float32, "it is not given float32")
+        self._require_input(self.dtype == torch.float32, "it is not given float32")
         mean, std = (
             np.array(_plain(values), np.float64, ndmin=1) for values in (step.mean, step.std)
         )
