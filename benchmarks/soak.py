@@ -352,7 +352,7 @@ def measure() -> tuple[int, ...]:
     threads = read_each("/proc/self/task", lambda task: (task / "comm").read_text())
     mappings = Path("/proc/self/maps").read_bytes().count(b"\n")
     files = read_each("/proc/self/fd", os.readlink)
-    pooled = min(threads.count("feedline-cache\n"), POOLED_THREADS)
+    pooled = min(threads.count("feedline-io\n"), POOLED_THREADS)
     sockets = sum(file.startswith("socket:") for file in files)
     return (
         process.memory_info().rss >> 10,

@@ -42,12 +42,6 @@ static void set_up(void) {
 
 /* ---- Queues, under the lock ---- */
 
-static void push(fl_task_queue *queue, fl_task *task) {
-    task->next = NULL;
-    *(queue->first ? &queue->last->next : &queue->first) = task;
-    queue->last = task;
-}
-
 static fl_task *pop(fl_task_queue *queue) {
     fl_task *task = queue->first;
     if (task)
@@ -58,7 +52,7 @@ static fl_task *pop(fl_task_queue *queue) {
 static void add_timed(fl_task *task) {
     fl_task **link = &pool.timed.first;
     if (!*link || pool.timed.last->due_ns <= task->due_ns) {
-        push(&pool.timed, task);
+        fl_task_queue_push(&pool.timed, task);
         return;
     }
     while ((*link)->due_ns <= task->due_ns)
@@ -72,7 +66,7 @@ static void add_due(fl_task *task) {
     bool has_room = group->running < group->most_running;
     group->running += has_room;
     task->due_ns = 0;
-    push(has_room ? &pool.ready : &group->waiting, task);
+    fl_task_queue_push(has_room ? &pool.ready : &group->waiting, task);
 }
 
 static bool has_unwatched_timer(void) {

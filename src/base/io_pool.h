@@ -25,6 +25,12 @@ typedef struct fl_task_queue {
     fl_task *first, *last;
 } fl_task_queue;
 
+static inline void fl_task_queue_push(fl_task_queue *queue, fl_task *task) {
+    task->next = NULL;
+    *(queue->first ? &queue->last->next : &queue->first) = task;
+    queue->last = task;
+}
+
 /* The tasks of one owner. Set `most_running`, and zero the rest. */
 struct fl_task_group {
     int most_running; /* more than this wait their turn, in order */

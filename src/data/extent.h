@@ -3,7 +3,7 @@
 #define FL_DATA_EXTENT_H
 
 #include "base/arena.h"
-#include "base/error.h"
+#include "base/io_pool.h"
 #include "base/meter.h"
 
 #define FL_WHOLE_OBJECT UINT64_MAX
@@ -24,13 +24,30 @@ typedef struct fl_extent {
     bool is_sequential;   /* the bytes around these will be wanted soon */
 } fl_extent;
 
+/* A task that reads, and takes no thread while it waits for the network. */
+typedef struct fl_async {
+    fl_task task;
+    void *read; /* the store's own, while a read is under way; otherwise NULL */
+} fl_async;
+
+typedef enum fl_store_event {
+    FL_FETCHER_OPENED,
+    FL_FETCHER_STOPPED, /* the `stop` of its tasks was set, so their reads should end now */
+    FL_FETCHER_CLOSED
+} fl_store_event;
+
 typedef struct fl_store_ops {
     /* Reads the extent into `arena`. Unless `may_wait`, it returns FL_PENDING instead of waiting
      * for a disk or a network. */
     fl_status (*read)(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
                       fl_io *io, fl_error *err);
     fl_status (*stat)(const char *uri, fl_revision *out, fl_error *err);
-    void (*prefetch)(const fl_extent *extent); /* may be NULL */
+    void (*prefetch)(const fl_extent *extent); /* may be NULL, as may the rest */
+    /* As `read`, but after FL_PENDING it must be called again with the same extent. If `may_wait`
+     * was set, the store submits the task for that, perhaps before this call has returned. */
+    fl_status (*read_async)(const fl_extent *extent, bool may_wait, fl_async *async,
+                            fl_arena *arena, fl_bytes *out, fl_io *io, fl_error *err);
+    void (*notify)(fl_store_event event);
 } fl_store_ops;
 
 #endif

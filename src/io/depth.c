@@ -8,11 +8,12 @@
 #define LEAST_INTERVAL_NS 25000
 
 void fl_depth_tuner_init(fl_depth_tuner *tuner) {
-    *tuner = (fl_depth_tuner){.depth = FL_LEAST_DEPTH};
+    *tuner = (fl_depth_tuner){.depth = FL_LEAST_DEPTH, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-void fl_depth_tuner_begin(fl_depth_tuner *tuner, int flying) {
-    tuner->was_limited |= flying >= tuner->depth;
+void fl_depth_tuner_begin(fl_depth_tuner *tuner, int in_flight) {
+    if (in_flight >= tuner->depth)
+        tuner->was_limited = true;
 }
 
 static int compare(const void *left, const void *right) {
@@ -20,12 +21,7 @@ static int compare(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-void fl_depth_tuner_end(fl_depth_tuner *tuner, int64_t began_ns, int64_t now_ns) {
-    if (began_ns < tuner->round_began_ns)
-        return;
-    tuner->elapsed_ns[tuner->count++] = now_ns - began_ns;
-    if (tuner->count < tuner->depth)
-        return;
+static void end_round(fl_depth_tuner *tuner, int64_t now_ns) {
     qsort(tuner->elapsed_ns, (size_t)tuner->count, sizeof *tuner->elapsed_ns, compare);
     int64_t median_ns = FL_MAX(tuner->elapsed_ns[tuner->count / 2], 1), depth = tuner->depth;
     bool is_slow = 10 * median_ns > 19 * tuner->quickest_ns;
@@ -41,4 +37,13 @@ void fl_depth_tuner_end(fl_depth_tuner *tuner, int64_t began_ns, int64_t now_ns)
     tuner->round_began_ns = now_ns;
     tuner->was_limited = false;
     tuner->count = 0;
+}
+
+void fl_depth_tuner_end(fl_depth_tuner *tuner, int64_t began_ns, int64_t now_ns) {
+    fl_lock(&tuner->lock);
+    if (began_ns >= tuner->round_began_ns)
+        tuner->elapsed_ns[tuner->count++] = now_ns - began_ns;
+    if (tuner->count == tuner->depth)
+        end_round(tuner, now_ns);
+    fl_unlock(&tuner->lock);
 }

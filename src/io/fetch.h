@@ -15,7 +15,7 @@ typedef struct fl_fetch_request {
     /* NULL, or fills in the sample first, on a thread that may wait. */
     fl_status (*load)(struct fl_fetch_request *request, fl_error *err);
     /* The rest belongs to the fetcher until the request is done. */
-    struct fl_fetch_request *next;
+    fl_async async;
     fl_status status;
     fl_error error;
     bool was_cached; /* it needed no wait */
@@ -25,17 +25,17 @@ typedef struct fl_fetch_request {
 
 typedef struct fl_fetcher fl_fetcher;
 
-/* `done` is called once for each request, on another thread, with no lock held. A local read takes
- * a thread, which starts when it is needed. A remote one takes none while it waits. NULL if memory
- * ran out. */
+/* `done` is called once for each request, on a thread of the I/O pool, with no lock held. It may
+ * submit, and should not wait. A local read takes a thread while it waits, and a remote one none.
+ * NULL if memory ran out. */
 fl_fetcher *fl_fetcher_create(void (*done)(void *user, fl_fetch_request *request), void *user);
 /* The most requests that it is worth keeping in flight now. It takes no lock. Any thread. */
 int fl_fetcher_depth(const fl_fetcher *fetcher);
-/* Never waits for storage. Any thread. If it fails, `done` is not called. */
+/* Never waits for storage. Any thread, with no lock held. If it fails, `done` is not called. */
 fl_status fl_fetcher_submit(fl_fetcher *fetcher, fl_fetch_request *request, fl_error *err);
 /* Ends remote requests, and those that have not begun, with FL_ERR_INTERRUPTED, and frees the
- * fetcher. Nothing may be submitted from here on. The deadline and `then` are as in
- * fl_thread_group_dismiss(). */
+ * fetcher. Nothing may be submitted from here on. The deadline and `then`, or NULL, are as in
+ * fl_task_group_close(). */
 void fl_fetcher_close(fl_fetcher *fetcher, int64_t deadline_ns, void (*then)(void *user));
 
 #endif

@@ -25,7 +25,7 @@ fl_status fl_object_identify(const char *uri, fl_edition *out, fl_error *err) {
     if (cache)
         fl_remote_cache_refresh(cache);
     fl_range_read range = {.extent = {.uri = uri, .size_bytes = FIRST_LOOK_BYTES},
-                           .is_first_look = true};
+                           .is_revision_check = true};
     FL_TRY(fl_range_read_run(&range, err));
     *out = range.edition;
     return FL_OK;

@@ -47,14 +47,26 @@ fl_status fl_store_stat(const char *uri, fl_revision *out, fl_error *err) {
     return store->stat(uri, out, err);
 }
 
-fl_status fl_store_read(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
-                        fl_io *io, fl_error *err) {
+fl_status fl_store_read_async(const fl_extent *extent, bool may_wait, fl_async *async,
+                              fl_arena *arena, fl_bytes *out, fl_io *io, fl_error *err) {
     const fl_store_ops *store;
     FL_TRY(find_store(extent->uri, &store, err));
-    FL_TRY(store->read(extent, may_wait, arena, out, io, err));
+    FL_TRY(async && store->read_async
+               ? store->read_async(extent, may_wait, async, arena, out, io, err)
+               : store->read(extent, may_wait, arena, out, io, err));
     if (io)
         io->bytes += (int64_t)out->size;
     return FL_OK;
+}
+
+fl_status fl_store_read(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
+                        fl_io *io, fl_error *err) {
+    return fl_store_read_async(extent, may_wait, NULL, arena, out, io, err);
+}
+
+void fl_stores_notify(fl_store_event event) {
+    fl_file_store.notify(event);
+    fl_remote_store.notify(event);
 }
 
 void fl_store_prefetch(const fl_extent *extent) {
@@ -78,7 +90,7 @@ bool fl_store_forget_all(size_t most) {
     bool are_few = cache->known_count <= most;
     if (are_few)
         fl_remote_cache_forget_all(cache);
-    fl_unlock(&cache->lock);
+    fl_remote_cache_unlock(cache);
     return are_few;
 }
 
@@ -91,6 +103,6 @@ bool fl_store_forget(const char *uri) {
     fl_hash128 id = fl_remote_identity(uri);
     fl_lock(&cache->lock);
     fl_remote_cache_forget(cache, id);
-    fl_unlock(&cache->lock);
+    fl_remote_cache_unlock(cache);
     return true;
 }

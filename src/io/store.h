@@ -15,6 +15,11 @@ fl_status fl_store_stat(const char *uri, fl_revision *out, fl_error *err);
 /* Remote bytes come through the cache. It adds to *io, which may be NULL. */
 fl_status fl_store_read(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
                         fl_io *io, fl_error *err);
+/* The same by fl_store_ops.read_async, if the store has that and `async` is not NULL. */
+fl_status fl_store_read_async(const fl_extent *extent, bool may_wait, fl_async *async,
+                              fl_arena *arena, fl_bytes *out, fl_io *io, fl_error *err);
+/* Tells every store. */
+void fl_stores_notify(fl_store_event event);
 /* Starts to bring a remote extent into the cache, for a read that will follow. It never waits. */
 void fl_store_prefetch(const fl_extent *extent);
 

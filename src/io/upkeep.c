@@ -182,12 +182,11 @@ static fl_status warm_object(warmer *self, const char *folder, const char *name,
         part->sample = (fl_sample){.arena = &part->arena, .fields = &part->field, .count = 1};
         part->request.sample = &part->sample;
         fl_lock(&self->lock);
-        fl_status status = fl_fetcher_submit(self->fetcher, &part->request, err);
-        self->flying += status == FL_OK;
+        self->flying++;
         self->flying_bytes += size_bytes;
         fl_unlock(&self->lock);
+        fl_status status = fl_fetcher_submit(self->fetcher, &part->request, err);
         if (status != FL_OK) {
-            fl_arena_free(&part->arena);
             fl_free(part);
             return status;
         }
@@ -234,10 +233,6 @@ static fl_status warm(warmer *self, const char *uri, fl_warming *out, fl_error *
     return warm_object(self, uri, "", revision, err);
 }
 
-static void do_nothing(void *user) {
-    (void)user;
-}
-
 fl_status fl_cache_warm(const char *uri, fl_progress_fn progress, void *user, fl_warming *out,
                         fl_error *err) {
     if (!fl_is_remote(uri))
@@ -251,7 +246,7 @@ fl_status fl_cache_warm(const char *uri, fl_progress_fn progress, void *user, fl
     fl_status status = warm(&self, uri, out, err);
     if (status == FL_OK)
         status = await(&self, true, err);
-    fl_fetcher_close(self.fetcher, FL_NEVER, do_nothing);
+    fl_fetcher_close(self.fetcher, FL_NEVER, NULL);
     pthread_cond_destroy(&self.landed);
     pthread_mutex_destroy(&self.lock);
     return status;

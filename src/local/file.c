@@ -1,5 +1,6 @@
 #include "local/file.h"
 
+#include "base/descriptors.h"
 #include "base/hash.h"
 #include "base/thread.h"
 #include "local/stamp.h"
@@ -134,20 +135,25 @@ static fl_status read_open_file(int fd, const fl_extent *extent, bool may_wait, 
                    S_ISDIR(info.st_mode) ? "folder" : "device");
 }
 
-/* Open shards. Nobody ever waits for a place, so a fork cannot leave one locked for a reader. */
+/* Files that stay open. Nobody ever waits for a slot, so a fork cannot leave one locked. */
 
-typedef struct place {
+typedef struct slot {
     _Alignas(FL_CACHE_LINE) atomic_int users; /* -1 while it is being changed */
     uint64_t key;                             /* 0 if it is empty */
     uint64_t fork_generation;
     int fd;
-} place;
+} slot;
 
-static place places[128];
-static atomic_int holders;
+static slot slots[128];
+static atomic_int fetchers;
+static atomic_int share = FL_COUNT(slots); /* of the descriptors, when the last fetcher opened */
 
-/* Puts a descriptor in a place, or empties it if the key is 0. False if the place is in use. */
-static bool replace(place *where, uint64_t key, int fd) {
+static slot *slot_of(uint64_t key) {
+    return &slots[key / 2 % (uint64_t)share];
+}
+
+/* Puts a descriptor in a slot, or empties it if the key is 0. False if the slot is in use. */
+static bool replace(slot *where, uint64_t key, int fd) {
     if (!atomic_compare_exchange_strong(&where->users, &(int){0}, -1))
         return false;
     /* A child may have closed what it inherited, and given the number to something else. */
@@ -160,7 +166,7 @@ static bool replace(place *where, uint64_t key, int fd) {
     return true;
 }
 
-static bool enter(place *where, uint64_t key) {
+static bool enter(slot *where, uint64_t key) {
     int users = where->users;
     while (users >= 0 && !atomic_compare_exchange_weak(&where->users, &users, users + 1))
         continue;
@@ -172,20 +178,25 @@ static bool enter(place *where, uint64_t key) {
     return false;
 }
 
-void fl_files_hold(void) {
-    holders++;
+static void empty_slots(int first) {
+    for (slot *each = slots + first; each < slots + FL_COUNT(slots); each++)
+        replace(each, 0, -1);
 }
 
-void fl_files_let_go(void) {
-    if (--holders == 0)
-        for (size_t i = 0; i < FL_COUNT(places); i++)
-            replace(&places[i], 0, -1);
+static void notify(fl_store_event event) {
+    if (event == FL_FETCHER_OPENED) {
+        fetchers++;
+        share = fl_descriptor_share(FL_COUNT(slots));
+        empty_slots(share);
+    } else if (event == FL_FETCHER_CLOSED && --fetchers == 0) {
+        empty_slots(0);
+    }
 }
 
 /* FL_END if the file has to be opened again, which will show what is wrong with it. */
 static fl_status read_held_file(uint64_t key, const fl_extent *extent, bool may_wait,
                                 fl_arena *arena, fl_bytes *out) {
-    place *where = &places[key / 2 % FL_COUNT(places)];
+    slot *where = slot_of(key);
     if (!enter(where, key))
         return FL_END;
     fl_status status = read_open_file(where->fd, extent, may_wait, arena, out, NULL);
@@ -209,18 +220,22 @@ static void advise(int fd, const fl_extent *extent) {
 #endif
 }
 
-static fl_status read_file(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
-                           fl_io *io, fl_error *err) {
-    (void)io;
-    uint64_t key = 0;
-    if (extent->revision.tag && extent->size_bytes < extent->revision.size_bytes && holders) {
-        key = fl_hash_text(extent->revision.tag, extent->uri) | 1;
-        bool wants_advice = may_wait && extent->is_sequential;
-        fl_status status = read_held_file(key, extent, may_wait && !wants_advice, arena, out);
-        if (status == FL_OK || (status == FL_PENDING && !may_wait))
-            return status;
+/* Each loader keeps to its share of the descriptors, but many together may take all for a moment.
+ */
+static int open_patiently(const char *path) {
+    int fd = open(path, OPEN_FLAGS);
+    for (int i = 0; fd < 0 && errno == EMFILE && i < 100; i++) {
+        empty_slots(0);
+        usleep(5000);
+        fd = open(path, OPEN_FLAGS);
     }
-    int fd = may_wait ? open(extent->uri, OPEN_FLAGS) : fl_file_open_at_once(extent->uri);
+    return fd;
+}
+
+/* Unless the key is 0, the file may stay open. */
+static fl_status open_and_read(uint64_t key, const fl_extent *extent, bool may_wait,
+                               fl_arena *arena, fl_bytes *out, fl_error *err) {
+    int fd = may_wait ? open_patiently(extent->uri) : fl_file_open_at_once(extent->uri);
     if (fd < 0 && !may_wait)
         return FL_PENDING;
     if (fd < 0 && errno == EINTR)
@@ -235,8 +250,29 @@ static fl_status read_file(const fl_extent *extent, bool may_wait, fl_arena *are
     if (extent->revision.tag && status != FL_PENDING && fstat(fd, &info) == 0 &&
         !is_revision(&info, extent))
         status = fl_file_fail_changed(err);
-    if (status != FL_OK || !key || !replace(&places[key / 2 % FL_COUNT(places)], key, fd))
+    if (status != FL_OK || !key || !fetchers || !replace(slot_of(key), key, fd))
         close(fd);
+    return status;
+}
+
+static fl_status read_file(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
+                           fl_io *io, fl_error *err) {
+    (void)io;
+    uint64_t key = 0;
+    if (extent->revision.tag && extent->size_bytes < extent->revision.size_bytes && fetchers) {
+        key = fl_hash_text(extent->revision.tag, extent->uri) | 1;
+        bool wants_advice = may_wait && extent->is_sequential;
+        fl_status status = read_held_file(key, extent, may_wait && !wants_advice, arena, out);
+        if (status == FL_OK || (status == FL_PENDING && !may_wait))
+            return status;
+    }
+    if (may_wait)
+        return open_and_read(key, extent, true, arena, out, err);
+    /* Every compute thread tries this, and there may be more of them than descriptors. */
+    static atomic_int trying;
+    fl_status status =
+        trying++ < 2 * share ? open_and_read(key, extent, false, arena, out, err) : FL_PENDING;
+    trying--;
     return status;
 }
 
@@ -255,4 +291,4 @@ static fl_status stat_file(const char *path, fl_revision *out, fl_error *err) {
     return FL_OK;
 }
 
-const fl_store_ops fl_file_store = {.read = read_file, .stat = stat_file};
+const fl_store_ops fl_file_store = {.read = read_file, .stat = stat_file, .notify = notify};

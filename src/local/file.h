@@ -6,7 +6,8 @@
 
 #include <sys/types.h>
 
-/* Its `stat` gives a settled stamp, so it waits a moment for a file that has only just changed. */
+/* Its `stat` gives a settled stamp, so it waits a moment for a file that has only just changed.
+ * While any fetcher is open, some files that are read in parts stay open too. */
 extern const fl_store_ops fl_file_store;
 
 /* FL_ERR_CHANGED, for a file whose stamp is not the one expected. The message does not name it. */
@@ -17,9 +18,5 @@ fl_status fl_file_fail_changed(fl_error *err);
 int fl_file_open_at_once(const char *path);
 /* pread() that fails with EAGAIN unless the first bytes are known to be in memory. */
 ssize_t fl_file_read_at_once(int fd, void *into, size_t size_bytes, uint64_t offset);
-
-/* Between these two, which nest, some files that are read in parts stay open. */
-void fl_files_hold(void);
-void fl_files_let_go(void);
 
 #endif

@@ -7,13 +7,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define LINGER_NS FL_NS_PER_MS
+#define DELAY_NS FL_NS_PER_MS
 /* Claims are tried again on these ticks, so that one thread's waking serves many. */
 #define TICK_NS (4 * FL_NS_PER_MS)
 #define LONGEST_PAUSE_NS (48 * FL_NS_PER_MS)
 /* How long another process's download is waited for, and for each page of it. */
-#define PATIENCE_NS (5 * FL_NS_PER_SECOND)
-#define PATIENCE_PER_PAGE_NS (20 * FL_NS_PER_MS)
+#define CLAIM_TIMEOUT_NS (5 * FL_NS_PER_SECOND)
+#define CLAIM_TIMEOUT_PER_PAGE_NS (20 * FL_NS_PER_MS)
 
 enum {
     /* Fewer pages than this are cheaper to download again than to cut a request around. */
@@ -23,19 +23,20 @@ enum {
 typedef struct request {
     fl_transfer transfer; /* first, so that it leads back here */
     struct fl_fill *fill;
-    bool is_submitted;
 } request;
 
 typedef struct fl_fill {
-    fl_cache_task task; /* first too */
+    fl_task task; /* first too */
+    fl_task cancel_task;
+    fl_refs refs; /* those two */
     fl_remote_cache *cache;
     fl_tiers *tiers;
     fl_segment *segment;
     fl_fill_spec spec;
 
-    /* Under the cache's lock. */
-    bool has_begun, is_cancelled;
-    size_t unfinished;
+    bool has_begun; /* under the cache's lock */
+    atomic_bool is_cancelled, is_sent;
+    atomic_size_t unfinished;
     request *requests;
     size_t request_count;
 
@@ -45,19 +46,57 @@ typedef struct fl_fill {
     char uri[];
 } fl_fill;
 
-void fl_waiter_wake(fl_remote_cache *cache, fl_waiter *waiter) {
-    if (waiter->task)
-        fl_tasks_post(&cache->tasks, waiter->task);
-    else
-        pthread_cond_signal(waiter->landed);
+/* Waiters, under the lock */
+
+bool fl_waiter_park(fl_remote_cache *cache, fl_waiter *waiter) {
+    for (struct fl_hold *hold = waiter->holds; hold; hold = hold->next) {
+        if (hold->segment->fill) {
+            hold->next_waiting = hold->segment->waiting;
+            hold->segment->waiting = hold;
+            waiter->waiting++;
+        }
+    }
+    if (!waiter->waiting)
+        return false;
+    waiter->link = &cache->parked;
+    if ((waiter->next = cache->parked))
+        waiter->next->link = &waiter->next;
+    cache->parked = waiter;
+    return true;
 }
 
-/* Without a tag, nothing would tell a later process that the object has changed. */
-static int shelf_count(const fl_fill *fill) {
-    return fill->spec.is_lookup || fill->spec.edition.revision.tag ? fill->tiers->count : 0;
+static void end_wait(fl_remote_cache *cache, fl_waiter *waiter) {
+    if (--waiter->waiting)
+        return;
+    if ((*waiter->link = waiter->next))
+        waiter->next->link = waiter->link;
+    fl_task_queue_push(&cache->deferred, waiter->task);
+}
+
+void fl_wake_stopped(fl_remote_cache *cache) {
+    for (fl_waiter *waiter = cache->parked; waiter; waiter = waiter->next) {
+        for (struct fl_hold *hold = *waiter->task->stop ? waiter->holds : NULL; hold;
+             hold = hold->next) {
+            fl_segment *segment = hold->segment;
+            if (!segment->fill)
+                continue;
+            struct fl_hold **link = &segment->waiting;
+            while (*link != hold)
+                link = &(*link)->next_waiting;
+            *link = hold->next_waiting;
+            if (!segment->waiting && !segment->is_ahead)
+                fl_fill_cancel(cache, segment);
+            end_wait(cache, waiter);
+        }
+    }
 }
 
 /* Claims */
+
+/* Without a tag, nothing would tell a later process that the object has changed. */
+static int disk_count(const fl_fill *fill) {
+    return fill->spec.is_lookup || fill->spec.edition.revision.tag ? fill->tiers->count : 0;
+}
 
 static void unclaim(fl_fill *fill) {
     for (int i = 0; i < fill->tiers->count; i++)
@@ -70,9 +109,9 @@ static void unclaim(fl_fill *fill) {
 /* All or none, so nobody holds one claim while waiting for another. A disk that will not take the
  * pages is no reason to wait. */
 static bool claim(fl_fill *fill) {
-    int64_t patience_ns = PATIENCE_NS + PATIENCE_PER_PAGE_NS * (int64_t)fill->pages.count;
-    bool force = fill->waiting_since_ns && fl_now_ns() - fill->waiting_since_ns > patience_ns;
-    for (int i = 0; i < shelf_count(fill) && !fill->spec.is_transient; i++) {
+    int64_t timeout_ns = CLAIM_TIMEOUT_NS + CLAIM_TIMEOUT_PER_PAGE_NS * (int64_t)fill->pages.count;
+    bool force = fill->waiting_since_ns && fl_now_ns() - fill->waiting_since_ns > timeout_ns;
+    for (int i = 0; i < disk_count(fill) && !fill->spec.is_transient; i++) {
         fl_disk_tier *disk = &fill->tiers->disks[i];
         if (disk->is_full)
             continue;
@@ -91,13 +130,22 @@ static void try_later(fl_fill *fill) {
     if (!fill->waiting_since_ns)
         fill->waiting_since_ns = now_ns;
     int64_t pause_ns = FL_MIN((now_ns - fill->waiting_since_ns) / 2, LONGEST_PAUSE_NS);
-    fl_lock(&fill->cache->lock);
-    fl_tasks_post_at(&fill->cache->tasks, &fill->task,
-                     ((now_ns + pause_ns) / TICK_NS + 1) * TICK_NS);
-    fl_unlock(&fill->cache->lock);
+    fill->task.due_ns = ((now_ns + pause_ns) / TICK_NS + 1) * TICK_NS;
+    fl_task_is_ending();
+    fl_task_submit(&fill->task);
 }
 
-/* Landing */
+/* Completion */
+
+static void release(fl_fill *fill) {
+    if (!fl_unref(&fill->refs))
+        return;
+    for (size_t i = 0; i < fill->request_count; i++)
+        fl_free(fill->requests[i].transfer.data);
+    fl_free(fill->requests);
+    fl_tiers_release(fill->tiers);
+    fl_free(fill);
+}
 
 /* Gives each disk the pages that came from a slower place. True if the first has them all. */
 static bool store(fl_fill *fill) {
@@ -106,8 +154,8 @@ static bool store(fl_fill *fill) {
     if (spec->may_hold_secret &&
         fl_may_hold_secret((fl_slice){(const char *)fill->segment->data, spec->end - spec->begin}))
         return false;
-    bool is_near = false, is_kept = false;
-    for (int i = 0; i < shelf_count(fill); i++) {
+    bool is_on_first_disk = false, is_kept = false;
+    for (int i = 0; i < disk_count(fill); i++) {
         bool has_all = true;
         for (size_t from = 0, to; from < pages->count; from = to + 1) {
             for (to = from; to < pages->count && pages->places[to] > i + 1;)
@@ -121,16 +169,16 @@ static bool store(fl_fill *fill) {
                 !fl_disk_tier_store(&fill->tiers->disks[i], &spec->edition, begin, data))
                 has_all = false;
         }
-        is_near = i ? is_near : has_all;
+        is_on_first_disk = i ? is_on_first_disk : has_all;
         is_kept = is_kept || has_all;
     }
     if (!is_kept && !spec->is_transient)
         fill->tiers->unkept_bytes += spec->end - spec->begin;
-    return is_near;
+    return is_on_first_disk;
 }
 
-/* Under the lock. A segment that was a lookup is filed again, now under its revision. */
-static void file_segment(fl_fill *fill, bool is_near) {
+/* Under the lock. A segment that was a lookup is added again, now under its revision. */
+static void retain_segment(fl_fill *fill, bool is_on_first_disk) {
     fl_segments *segments = &fill->cache->segments;
     fl_segment *segment = fill->segment;
     const fl_fill_spec *spec = &fill->spec;
@@ -145,19 +193,19 @@ static void file_segment(fl_fill *fill, bool is_near) {
     }
     if (!segment->is_findable)
         return;
-    fl_keeping keeping = spec->is_staged && !is_near ? FL_STAGED : FL_NOT_KEPT;
+    fl_retention retention = spec->is_staged && !is_on_first_disk ? FL_STAGED : FL_NOT_KEPT;
     if (!spec->is_transient &&
         fl_segments_may_reside(segments, fill->cache->tiers->memory_bytes,
                                fl_read_id(spec->edition.id, spec->begin), spec->end - spec->begin))
-        keeping = FL_RESIDENT;
-    fl_segments_keep(segments, segment, keeping);
+        retention = FL_RESIDENT;
+    fl_segments_keep(segments, segment, retention);
 }
 
-/* `error` is NULL after a success. This frees the fill. */
-static void land(fl_fill *fill, const fl_error *error) {
+/* `error` is NULL after a success. This releases the fill. */
+static void complete(fl_fill *fill, const fl_error *error) {
     fl_remote_cache *cache = fill->cache;
     fl_segment *segment = fill->segment;
-    bool is_near = !error && store(fill);
+    bool is_on_first_disk = !error && store(fill);
     unclaim(fill);
     if (error) {
         segment->error = fl_clone(error, 1, sizeof *error);
@@ -171,7 +219,7 @@ static void land(fl_fill *fill, const fl_error *error) {
     if (error)
         fl_segments_hide(&cache->segments, segment);
     else
-        file_segment(fill, is_near);
+        retain_segment(fill, is_on_first_disk);
     if (segment->status == FL_ERR_CHANGED)
         fl_remote_cache_forget(cache, segment->edition.id);
     fl_io *account =
@@ -183,25 +231,20 @@ static void land(fl_fill *fill, const fl_error *error) {
         account->downloaded_bytes += io->downloaded_bytes;
         fill->tiers->downloaded_bytes += (uint64_t)io->downloaded_bytes;
     }
-    for (struct fl_hold *hold = segment->waiting; hold; hold = hold->next)
-        if (--hold->waiter->waiting == 0)
-            fl_waiter_wake(cache, hold->waiter);
+    for (struct fl_hold *hold = segment->waiting; hold; hold = hold->next_waiting)
+        end_wait(cache, hold->waiter);
     segment->waiting = NULL;
-    fl_segments_let_go(&cache->segments, segment);
-    fl_unlock(&cache->lock);
-
-    for (size_t i = 0; i < fill->request_count; i++)
-        fl_free(fill->requests[i].transfer.data);
-    fl_free(fill->requests);
-    fl_tiers_release(fill->tiers);
-    fl_free(fill);
+    fl_segments_release(&cache->segments, segment);
+    fl_task_is_ending();
+    fl_remote_cache_unlock(cache);
+    release(fill);
 }
 
-static void land_failure(fl_fill *fill, fl_status status) {
+static void complete_with(fl_fill *fill, fl_status status) {
     fl_error error;
     fl_error_set(&error, status, 0,
                  status == FL_ERR_MEMORY ? "out of memory" : "the read was cancelled");
-    land(fill, &error);
+    complete(fill, &error);
 }
 
 /* The network */
@@ -234,7 +277,7 @@ static fl_status take_reply(fl_fill *fill, fl_transfer *transfer) {
     return FL_OK;
 }
 
-static void finish(fl_cache_task *task) {
+static void finish(fl_task *task) {
     fl_fill *fill = (fl_fill *)task;
     bool was_lookup = fill->spec.is_lookup;
     const fl_error *error = NULL;
@@ -249,16 +292,25 @@ static void finish(fl_cache_task *task) {
         size_t count = fl_page_count(fill->spec.end - fill->spec.begin);
         memset(fill->pages.places + count, 0, fill->pages.count - count);
     }
-    land(fill, error);
+    complete(fill, error);
 }
 
 static void end_request(fl_fill *fill) {
-    fl_lock(&fill->cache->lock);
     if (--fill->unfinished == 0) {
         fill->task.run = finish;
-        fl_tasks_post(&fill->cache->tasks, &fill->task);
+        fl_task_submit(&fill->task);
     }
-    fl_unlock(&fill->cache->lock);
+}
+
+static void cancel_requests(fl_fill *fill) {
+    for (size_t i = 0; i < fill->request_count; i++)
+        fl_remote_cancel(&fill->requests[i].transfer);
+}
+
+static void run_cancel(fl_task *task) {
+    fl_fill *fill = (void *)((char *)task - offsetof(fl_fill, cancel_task));
+    cancel_requests(fill);
+    release(fill);
 }
 
 static void on_transferred(fl_transfer *transfer) {
@@ -281,18 +333,13 @@ static void download(fl_fill *fill) {
     size_t count = 0;
     for (size_t from = 0, to; next_run(&fill->pages, &from, &to); from = to)
         count++;
-    request *requests = fl_alloc_zeroed(count, sizeof *requests);
-    if (!requests) {
-        land_failure(fill, FL_ERR_MEMORY);
+    request *each = fill->requests = fl_alloc_zeroed(count, sizeof *each);
+    if (!each) {
+        complete_with(fill, FL_ERR_MEMORY);
         return;
     }
-    fl_lock(&fill->cache->lock);
-    fill->requests = requests;
     fill->request_count = count;
     fill->unfinished = count + 1;
-    fl_unlock(&fill->cache->lock);
-
-    request *each = requests;
     for (size_t from = 0, to; next_run(&fill->pages, &from, &to); from = to, each++) {
         uint64_t begin = FL_MAX((fill->pages.first + from) * FL_PAGE_BYTES, spec->begin);
         uint64_t end = FL_MIN((fill->pages.first + to) * FL_PAGE_BYTES, spec->end);
@@ -301,27 +348,27 @@ static void download(fl_fill *fill) {
             (fl_extent){fill->uri, begin, end - begin, spec->edition.revision, false};
         each->transfer.done = on_transferred;
         fl_status status = fl_remote_submit(&each->transfer, &each->transfer.error);
-        fl_lock(&fill->cache->lock);
-        each->is_submitted = status == FL_OK;
-        if (!each->is_submitted) {
+        if (status != FL_OK) {
             each->transfer.status = status;
             fill->unfinished--;
-        } else if (fill->is_cancelled) {
-            fl_remote_cancel(&each->transfer);
         }
-        fl_unlock(&fill->cache->lock);
     }
+    /* fl_fill_cancel() does these two in the other order, so at least one of them cancels. */
+    fill->is_sent = true;
+    if (fill->is_cancelled)
+        cancel_requests(fill);
+    fl_task_is_ending();
     end_request(fill);
 }
 
-/* The folders */
+/* The disk tiers */
 
-static void search(fl_fill *fill, int disk_count) {
-    for (int i = 0; i < disk_count && fill->pages.missing; i++)
+static void search(fl_fill *fill, int count) {
+    for (int i = 0; i < count && fill->pages.missing; i++)
         fl_disk_tier_read(&fill->tiers->disks[i], &fill->spec.edition, &fill->pages, i + 1, true);
 }
 
-static bool is_on_a_shelf(fl_fill *fill) {
+static bool is_on_disk(fl_fill *fill) {
     for (int i = 0; i < fill->tiers->count; i++)
         if (fl_disk_tier_has(&fill->tiers->disks[i], fill->spec.edition.id))
             return true;
@@ -333,40 +380,40 @@ static void run_lookup(fl_fill *fill) {
         try_later(fill);
         return;
     }
-    if (fill->spec.is_in_memory || is_on_a_shelf(fill)) {
+    if (fill->spec.is_in_memory || is_on_disk(fill)) {
         unclaim(fill);
         fill->spec.end = fill->spec.begin;
     }
     download(fill);
 }
 
-/* Read-ahead has nothing to do for what the first folder has, unless a reader has come since. */
+/* Read-ahead has nothing to do for what the first disk tier has, unless a reader has come since. */
 static bool is_needless(fl_fill *fill) {
-    if (!fill->spec.is_ahead || fill->spec.is_lookup || !shelf_count(fill))
+    if (!fill->spec.is_ahead || fill->spec.is_lookup || !disk_count(fill))
         return false;
     search(fill, 1);
     fl_lock(&fill->cache->lock);
     bool is_unwanted = !fill->pages.missing && !fill->segment->waiting;
     if (is_unwanted)
         fl_segments_hide(&fill->cache->segments, fill->segment);
-    fl_unlock(&fill->cache->lock);
+    fl_remote_cache_unlock(fill->cache);
     return is_unwanted;
 }
 
-static void run_fill(fl_cache_task *task) {
+static void run_fill(fl_task *task) {
     fl_fill *fill = (fl_fill *)task;
     fl_segment *segment = fill->segment;
     fl_fill_spec *spec = &fill->spec;
     fl_lock(&fill->cache->lock);
-    bool is_first_try = !fill->has_begun, is_cancelled = fill->is_cancelled;
+    bool is_first_try = !fill->has_begun;
     fill->has_begun = true;
     spec->begin = segment->begin;
     spec->end = segment->end;
-    fl_unlock(&fill->cache->lock);
+    fl_remote_cache_unlock(fill->cache);
     if (is_first_try)
         fl_pages_init(&fill->pages, spec->begin, spec->end, NULL);
-    if (is_cancelled || (is_first_try && is_needless(fill))) {
-        land_failure(fill, FL_ERR_INTERRUPTED);
+    if (fill->is_cancelled || (is_first_try && is_needless(fill))) {
+        complete_with(fill, FL_ERR_INTERRUPTED);
         return;
     }
     if (spec->is_lookup) {
@@ -376,12 +423,12 @@ static void run_fill(fl_cache_task *task) {
     if (is_first_try) {
         segment->memory = fl_alloc(fill->pages.count, FL_PAGE_BYTES);
         if (!segment->memory) {
-            land_failure(fill, FL_ERR_MEMORY);
+            complete_with(fill, FL_ERR_MEMORY);
             return;
         }
         segment->data = segment->memory + spec->begin % FL_PAGE_BYTES;
         fl_pages_init(&fill->pages, spec->begin, spec->end, segment->memory);
-        search(fill, shelf_count(fill));
+        search(fill, disk_count(fill));
     }
     if (fill->pages.missing && !claim(fill)) {
         try_later(fill);
@@ -389,9 +436,9 @@ static void run_fill(fl_cache_task *task) {
     }
     /* Whoever had the claim before has stored the pages. */
     if (fill->claims || !is_first_try)
-        search(fill, shelf_count(fill));
+        search(fill, disk_count(fill));
     if (!fill->pages.missing) {
-        land(fill, NULL);
+        complete(fill, NULL);
         return;
     }
     if (fill->pages.missing == fill->pages.count) { /* the reply's own buffer will do */
@@ -403,48 +450,46 @@ static void run_fill(fl_cache_task *task) {
 
 fl_status fl_fill_start(fl_remote_cache *cache, const fl_fill_spec *spec, fl_segment **out,
                         fl_error *err) {
-    FL_TRY(fl_tasks_start(&cache->tasks, err));
     size_t uri_bytes = strlen(spec->uri) + 1;
     fl_fill *fill = fl_alloc_zeroed(1, sizeof *fill + uri_bytes);
     fl_segment *segment = fill ? fl_alloc(1, sizeof *segment) : NULL;
-    if (segment)
-        *segment = (fl_segment){.edition = spec->edition,
-                                .block = spec->is_lookup ? FL_LOOKUP : spec->begin / FL_BLOCK_BYTES,
-                                .begin = spec->begin,
-                                .end = spec->end,
-                                .holders = 1,
-                                .is_ahead = spec->is_ahead,
-                                .fill = fill};
-    if (!segment || !fl_segments_add(&cache->segments, segment)) {
+    if (!segment) {
         fl_free(fill);
-        fl_free(segment);
         return fl_fail_memory(err);
     }
+    *segment = (fl_segment){.edition = spec->edition,
+                            .block = spec->is_lookup ? FL_LOOKUP : spec->begin / FL_BLOCK_BYTES,
+                            .begin = spec->begin,
+                            .end = spec->end,
+                            .holders = 1,
+                            .is_ahead = spec->is_ahead,
+                            .fill = fill};
+    fl_segments_add(&cache->segments, segment);
     fl_segments_keep(&cache->segments, segment, spec->is_staged ? FL_STAGED : FL_NOT_KEPT);
-    fill->task.run = run_fill;
+    fill->task =
+        (fl_task){run_fill, &cache->group, .due_ns = spec->is_delayed ? fl_now_ns() + DELAY_NS : 0};
+    fill->refs = 1;
     fill->cache = cache;
     fill->tiers = cache->tiers;
     fl_ref(&fill->tiers->refs);
     fill->segment = segment;
     fill->spec = *spec;
     fill->spec.uri = memcpy(fill->uri, spec->uri, uri_bytes);
-    if (spec->lingers)
-        fl_tasks_post_at(&cache->tasks, &fill->task, fl_now_ns() + LINGER_NS);
-    else
-        fl_tasks_post(&cache->tasks, &fill->task);
+    fl_task_queue_push(&cache->deferred, &fill->task);
     *out = segment;
     return FL_OK;
 }
 
 bool fl_fill_is_open(const fl_segment *segment) {
-    return segment->fill && !segment->fill->has_begun && !segment->keeping;
+    return segment->fill && !segment->fill->has_begun && !segment->retention;
 }
 
 void fl_fill_cancel(fl_remote_cache *cache, fl_segment *segment) {
     fl_fill *fill = segment->fill;
     fl_segments_hide(&cache->segments, segment);
-    fill->is_cancelled = true;
-    for (size_t i = 0; i < fill->request_count && fill->unfinished; i++)
-        if (fill->requests[i].is_submitted)
-            fl_remote_cancel(&fill->requests[i].transfer);
+    if (atomic_exchange(&fill->is_cancelled, true) || !fill->is_sent)
+        return;
+    fl_ref(&fill->refs);
+    fill->cancel_task = (fl_task){.run = run_cancel, .group = &cache->group};
+    fl_task_queue_push(&cache->deferred, &fill->cancel_task);
 }

@@ -1,5 +1,5 @@
-/* Fills a segment from the folders, and from the network what they lack, which it then stores.
- * Everything here is called under the cache's lock. */
+/* Fills a segment from the disk tiers, and from the network what they lack, which it then stores.
+ * Everything here is called under the remote cache's lock, once its group has been started. */
 #ifndef FL_IO_TIERS_FILL_H
 #define FL_IO_TIERS_FILL_H
 
@@ -9,14 +9,14 @@ typedef struct fl_fill_spec {
     const char *uri;
     fl_edition edition;
     uint64_t begin, end; /* within one block */
-    /* The revision is not known. If a folder has the object, the server is asked for the revision
-     * alone, and the segment lands empty. Otherwise the range is cut to the object's size. */
+    /* The revision is not known. If a tier has the object, the server is asked for the revision
+     * alone, and the segment stays empty. Otherwise the range is cut to the object's size. */
     bool is_lookup;
-    bool is_in_memory; /* so a lookup asks for the revision alone */
+    bool is_in_memory; /* for a lookup: the memory tier has the object */
     bool is_staged, is_ahead;
     bool is_transient;    /* it is not to be stored */
-    bool may_hold_secret; /* no folder gets it if a URL in it may hold a secret */
-    bool lingers;         /* for a moment, so that its neighbours can join it */
+    bool may_hold_secret; /* no disk tier gets it if it has a signed URL or a password */
+    bool is_delayed;      /* for a moment, so that its neighbours can join it */
 } fl_fill_spec;
 
 /* The segment is findable, and held by its fill alone. */
@@ -24,9 +24,24 @@ fl_status fl_fill_start(fl_remote_cache *cache, const fl_fill_spec *spec, fl_seg
                         fl_error *err);
 /* Whether the segment's range may still be widened. */
 bool fl_fill_is_open(const fl_segment *segment);
-/* Makes a segment that is loading land soon. Nobody new will find it. */
+/* Makes a segment's fill end soon. Nobody new will find the segment. */
 void fl_fill_cancel(fl_remote_cache *cache, fl_segment *segment);
 
-void fl_waiter_wake(fl_remote_cache *cache, fl_waiter *waiter);
+/* The segments that one read is made of. It is parked while it waits for their fills. */
+typedef struct fl_waiter {
+    fl_task *task; /* is deferred when the last of them ends */
+    struct fl_hold {
+        fl_segment *segment;
+        struct fl_waiter *waiter;
+        struct fl_hold *next, *next_waiting; /* of the waiter, and for the segment */
+    } * holds;
+    size_t waiting;
+    struct fl_waiter *next, **link; /* in the cache's `parked` */
+} fl_waiter;
+
+/* False, with no effect, if all its segments are complete. */
+bool fl_waiter_park(fl_remote_cache *cache, fl_waiter *waiter);
+/* Wakes the waiters whose task has been stopped, and cancels the fills that only they wanted. */
+void fl_wake_stopped(fl_remote_cache *cache);
 
 #endif

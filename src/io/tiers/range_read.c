@@ -7,14 +7,14 @@
 #include "io/tiers/fill.h"
 
 #include <inttypes.h>
+#include <semaphore.h>
 #include <string.h>
 #include <time.h>
 
 /* Reads that are this close together share a request. */
 #define NEAR_BYTES (2 * FL_PAGE_BYTES)
-/* A block that is read again after this long sets read-ahead off again. */
+/* A block that is read again after this long starts read-ahead again. */
 #define RECENT_NS FL_NS_PER_SECOND
-#define ACCOUNT_POLL_NS (10 * FL_NS_PER_MS)
 
 static uint64_t page_start(uint64_t offset) {
     return offset - offset % FL_PAGE_BYTES;
@@ -26,30 +26,37 @@ static uint64_t block_end(uint64_t offset) {
 
 /* ---- Under the cache's lock ---- */
 
-static void let_go(fl_remote_cache *cache, fl_waiter *waiter) {
-    while (waiter->count)
-        fl_segments_let_go(&cache->segments, waiter->holds[--waiter->count].segment);
-}
-
 static fl_status hold(fl_waiter *waiter, fl_segment *segment, fl_error *err) {
-    if (!fl_reserve(&waiter->holds, &waiter->capacity, waiter->count + 1, sizeof *waiter->holds))
+    struct fl_hold *added =
+        fl_clone(&(struct fl_hold){segment, waiter, waiter->holds, NULL}, 1, sizeof *added);
+    if (!added)
         return fl_fail_memory(err);
-    waiter->holds[waiter->count++] = (struct fl_hold){segment, waiter, NULL};
+    waiter->holds = added;
     segment->holders++;
     return FL_OK;
 }
 
-/* FL_PENDING if any segment that is held has yet to land. */
+/* The caller releases the segment. */
+static fl_segment *pop_hold(fl_waiter *waiter) {
+    struct fl_hold *first = waiter->holds;
+    fl_segment *segment = first->segment;
+    waiter->holds = first->next;
+    fl_free(first);
+    return segment;
+}
+
+static void release_holds(fl_range_read *range) {
+    while (range->waiter.holds)
+        fl_segments_release(&range->cache->segments, pop_hold(&range->waiter));
+}
+
+/* FL_PENDING if the read has to wait for a fill. */
 static fl_status park(fl_range_read *range) {
-    fl_waiter *waiter = range->waiter;
-    for (struct fl_hold *each = waiter->holds; each < waiter->holds + waiter->count; each++) {
-        if (each->segment->fill) {
-            each->next = each->segment->waiting;
-            each->segment->waiting = each;
-            waiter->waiting++;
-        }
-    }
-    return waiter->waiting ? FL_PENDING : FL_OK;
+    if (!fl_waiter_park(range->cache, &range->waiter))
+        return FL_OK;
+    if (range->waiter.task->group)
+        fl_task_is_ending();
+    return FL_PENDING;
 }
 
 /* Starts to fill the parts of a range that are not in memory, as far as there is room. */
@@ -57,7 +64,7 @@ static void fill_ahead(fl_remote_cache *cache, const char *uri, const fl_edition
                        uint64_t begin, uint64_t end) {
     end = FL_MIN(fl_round_up(end, FL_PAGE_BYTES), edition->revision.size_bytes);
     for (uint64_t offset = page_start(begin); offset < end;) {
-        fl_surroundings found = fl_segments_look(&cache->segments, edition, offset);
+        fl_surroundings found = fl_segments_find(&cache->segments, edition, offset);
         fl_segment *segment = found.at;
         fl_fill_spec spec = {
             uri, *edition, offset, FL_MIN(found.gap_end, end), .is_staged = true, .is_ahead = true};
@@ -96,7 +103,7 @@ static fl_status fill_gap(fl_range_read *range, uint64_t offset, fl_segment **ou
     fl_segments *segments = &range->cache->segments;
     bool is_wide =
         range->extent.is_sequential && fl_segments_may_stage(segments, FL_BLOCK_BYTES, true);
-    fl_surroundings found = fl_segments_look(segments, &range->edition, offset);
+    fl_surroundings found = fl_segments_find(segments, &range->edition, offset);
     fl_fill_spec spec = {range->extent.uri,
                          range->edition,
                          found.gap_begin,
@@ -117,7 +124,7 @@ static fl_status fill_gap(fl_range_read *range, uint64_t offset, fl_segment **ou
                found.gap_end - spec.end <= NEAR_BYTES) {
         (*out = found.after)->begin = spec.begin;
     } else {
-        spec.lingers = follows;
+        spec.is_delayed = follows;
         return fl_fill_start(range->cache, &spec, out, err);
     }
     return FL_OK;
@@ -127,18 +134,18 @@ static fl_status fill_gap(fl_range_read *range, uint64_t offset, fl_segment **ou
 static fl_status hold_segments(fl_range_read *range, bool may_fill, fl_error *err) {
     fl_status status = FL_OK;
     for (uint64_t offset = range->begin; offset < range->end && status == FL_OK;) {
-        fl_segment *segment = fl_segments_look(&range->cache->segments, &range->edition, offset).at;
+        fl_segment *segment = fl_segments_find(&range->cache->segments, &range->edition, offset).at;
         if (!may_fill && (!segment || segment->fill))
             status = FL_END;
         else if (!segment)
             status = fill_gap(range, offset, &segment, err);
         if (status == FL_OK) {
-            status = hold(range->waiter, segment, err);
+            status = hold(&range->waiter, segment, err);
             offset = segment->end;
         }
     }
     if (status != FL_OK)
-        let_go(range->cache, range->waiter);
+        release_holds(range);
     return status;
 }
 
@@ -156,11 +163,11 @@ static fl_status hold_lookup(fl_range_read *range, fl_error *err) {
             .is_lookup = true,
             .may_hold_secret = range->may_hold_secret,
             .is_in_memory = fl_remote_cache_has_byte(range->cache, range->edition.id, offset),
-            .is_staged = (range->is_first_look || extent->is_sequential) &&
+            .is_staged = (range->is_revision_check || extent->is_sequential) &&
                          fl_segments_may_stage(&range->cache->segments, FL_BLOCK_BYTES, true)};
         FL_TRY(fl_fill_start(range->cache, &spec, &segment, err));
     }
-    return hold(range->waiter, segment, err);
+    return hold(&range->waiter, segment, err);
 }
 
 static void report(fl_range_read *range, fl_io *account) {
@@ -176,13 +183,15 @@ static fl_status fail_as(const fl_segment *segment, fl_error *err) {
     return segment->status;
 }
 
-static fl_status fail_stopped(fl_error *err) {
-    return fl_fail(err, FL_ERR_INTERRUPTED, "the read was cancelled");
+/* Asked under the lock before a read parks, so that fl_wake_stopped() cannot miss it. */
+static fl_status check_stop(const fl_range_read *range, fl_error *err) {
+    const fl_task *task = range->waiter.task;
+    return task && *task->stop ? fl_fail(err, FL_ERR_INTERRUPTED, "the read was cancelled") : FL_OK;
 }
 
 /* The lookup stays held, so that its bytes are still there to be found. */
 static fl_status take_lookup(fl_range_read *range, fl_error *err) {
-    range->lookup = range->waiter->holds[--range->waiter->count].segment;
+    range->lookup = pop_hold(&range->waiter);
     report(range, &range->lookup->io);
     if (range->lookup->status != FL_OK)
         return fail_as(range->lookup, err);
@@ -200,7 +209,7 @@ static fl_status set_range(fl_range_read *range, fl_error *err) {
         return fl_fail(err, FL_ERR_CHANGED, "the object has changed since it was indexed");
     if (object_bytes > FL_MAX_OBJECT_BYTES)
         return fl_fail(err, FL_ERR_LIMIT, "the object is larger than 256 TiB");
-    if (range->is_first_look)
+    if (range->is_revision_check)
         return FL_OK;
     range->begin = is_whole ? 0 : extent->offset;
     range->end = is_whole ? object_bytes : extent->offset + extent->size_bytes;
@@ -218,11 +227,11 @@ static fl_status set_range(fl_range_read *range, fl_error *err) {
 }
 
 static fl_status find_revision(fl_range_read *range, bool may_wait, fl_error *err) {
-    if (range->waiter->count) {
+    if (range->waiter.holds) {
         FL_TRY(take_lookup(range, err));
     } else if (range->extent.revision.tag) {
         range->edition.revision = range->extent.revision;
-    } else if (range->is_first_look ||
+    } else if (range->is_revision_check ||
                !fl_remote_cache_recall(range->cache, range->edition.id, &range->edition.revision)) {
         if (!may_wait)
             return FL_PENDING;
@@ -236,23 +245,22 @@ static fl_status find_revision(fl_range_read *range, bool may_wait, fl_error *er
 
 static fl_status succeed(fl_range_read *range) {
     fl_lock(&range->cache->lock);
-    fl_waiter *waiter = range->waiter;
     fl_segments *segments = &range->cache->segments;
-    for (size_t i = 0; i < waiter->count; i++) {
-        fl_segment *segment = waiter->holds[i].segment;
+    for (struct fl_hold *each = range->waiter.holds; each; each = each->next) {
+        fl_segment *segment = each->segment;
         report(range, &segment->io);
-        if (segment->keeping != FL_RESIDENT || segment->served_bytes == 0)
+        if (segment->retention != FL_RESIDENT || segment->served_bytes == 0)
             range->slowest = FL_MAX(range->slowest, segment->origin);
         fl_segments_serve(segments, segment,
                           FL_MIN(segment->end, range->end) - FL_MAX(segment->begin, range->begin));
     }
-    if (!waiter->count && !range->is_transient)
+    if (!range->waiter.holds && !range->is_transient)
         fl_segments_may_reside(segments, range->tiers->memory_bytes,
                                fl_read_id(range->edition.id, range->begin),
                                range->end - range->begin);
-    let_go(range->cache, waiter);
+    release_holds(range);
     report(range, fl_remote_cache_unreported(range->cache, range->edition.id));
-    fl_unlock(&range->cache->lock);
+    fl_remote_cache_unlock(range->cache);
     ++*(range->slowest == FL_NETWORK ? &range->io.misses : &range->io.hits[range->slowest]);
     range->bytes = (fl_bytes){range->buffer, range->end - range->begin};
     return FL_OK;
@@ -268,10 +276,9 @@ static fl_status make_buffer(fl_range_read *range, fl_error *err) {
 }
 
 static fl_status gather(fl_range_read *range, fl_error *err) {
-    const fl_waiter *waiter = range->waiter;
     FL_TRY(make_buffer(range, err));
-    for (size_t i = 0; i < waiter->count; i++) {
-        const fl_segment *segment = waiter->holds[i].segment;
+    for (const struct fl_hold *each = range->waiter.holds; each; each = each->next) {
+        const fl_segment *segment = each->segment;
         if (segment->status != FL_OK)
             return fail_as(segment, err);
         uint64_t begin = FL_MAX(segment->begin, range->begin),
@@ -282,8 +289,8 @@ static fl_status gather(fl_range_read *range, fl_error *err) {
     return succeed(range);
 }
 
-/* Reads straight from the first folder. FL_END or FL_PENDING if that will not do. */
-static fl_status read_shelf(fl_range_read *range, bool may_wait, fl_error *err) {
+/* Reads straight from the first disk tier. FL_END or FL_PENDING if that will not do. */
+static fl_status read_first_disk(fl_range_read *range, bool may_wait, fl_error *err) {
     if (!range->tiers->count || !range->edition.revision.tag)
         return FL_END;
     FL_TRY(make_buffer(range, err));
@@ -305,24 +312,6 @@ static fl_status read_shelf(fl_range_read *range, bool may_wait, fl_error *err) 
     return succeed(range);
 }
 
-/* Nothing can be looked up before the account is known. This is the one wait of a need that takes a
- * thread, and it comes once for each change of the settings. */
-static fl_status find_account(fl_range_read *range, fl_remote_cache *cache, bool may_wait,
-                              fl_error *err) {
-    fl_status status;
-    while ((status = fl_remote_find_account(range->extent.uri, err)) == FL_PENDING && may_wait) {
-        fl_lock(&cache->lock);
-        bool is_stopped = range->waiter->is_stopped;
-        fl_unlock(&cache->lock);
-        if (is_stopped)
-            return fail_stopped(err);
-        if (!range->waiter->task)
-            FL_TRY(fl_check_interrupt(err));
-        nanosleep(&(struct timespec){.tv_nsec = ACCOUNT_POLL_NS}, NULL);
-    }
-    return status;
-}
-
 static fl_status start(fl_range_read *range, bool may_wait, fl_error *err) {
     const fl_extent *extent = &range->extent;
     if (extent->size_bytes != FL_WHOLE_OBJECT &&
@@ -333,13 +322,21 @@ static fl_status start(fl_range_read *range, bool may_wait, fl_error *err) {
     fl_remote_cache *cache = fl_remote_cache_get();
     if (!cache)
         return fl_fail_memory(err);
-    FL_TRY(find_account(range, cache, may_wait, err));
+    /* The cache's keys depend on the account. This wait takes a thread, but comes only once for
+     * each change of the settings. */
+    fl_status status = fl_remote_find_account(extent->uri, err);
+    FL_TRY(status == FL_PENDING && may_wait ? fl_remote_await_account(extent->uri, err) : status);
+    FL_TRY(fl_task_group_start(&cache->group, err));
     range->edition.id = fl_remote_identity(extent->uri);
     range->cache = cache;
     return FL_OK;
 }
 
-static fl_status step(fl_range_read *range, bool may_wait, fl_error *err) {
+static fl_status read_stored(fl_range_read *range, bool may_wait, fl_error *err) {
+    if (range->has_revision && range->waiter.holds) { /* it was parked */
+        FL_TRY(check_stop(range, err));
+        return gather(range, err);
+    }
     if (!range->cache)
         FL_TRY(start(range, may_wait, err));
     fl_remote_cache *cache = range->cache;
@@ -348,13 +345,13 @@ static fl_status step(fl_range_read *range, bool may_wait, fl_error *err) {
         range->tiers = cache->tiers;
         fl_ref(&range->tiers->refs);
     }
-    fl_status status = range->waiter->is_stopped ? fail_stopped(err) : FL_OK;
+    fl_status status = check_stop(range, err);
     if (status == FL_OK && !range->has_revision)
         status = find_revision(range, may_wait, err);
-    if (status == FL_OK && !range->waiter->count)
+    if (status == FL_OK)
         status = hold_segments(range, false, err);
     bool is_for_memory = status == FL_END && has_memory_room(range);
-    fl_unlock(&cache->lock);
+    fl_remote_cache_unlock(cache);
     if (status == FL_OK && range->end == range->begin) {
         range->bytes = (fl_bytes){(const uint8_t *)"", 0};
         return FL_OK;
@@ -362,16 +359,18 @@ static fl_status step(fl_range_read *range, bool may_wait, fl_error *err) {
     if (status != FL_END)
         return status == FL_OK ? gather(range, err) : status;
 
-    status = is_for_memory ? FL_END : read_shelf(range, may_wait, err);
+    status = is_for_memory ? FL_END : read_first_disk(range, may_wait, err);
     if (status != FL_END)
         return status;
     if (!may_wait)
         return FL_PENDING;
     fl_lock(&cache->lock);
-    status = range->waiter->is_stopped ? fail_stopped(err) : hold_segments(range, true, err);
+    status = check_stop(range, err);
+    if (status == FL_OK)
+        status = hold_segments(range, true, err);
     if (status == FL_OK)
         status = park(range);
-    fl_unlock(&cache->lock);
+    fl_remote_cache_unlock(cache);
     return status == FL_OK ? gather(range, err) : status;
 }
 
@@ -384,8 +383,11 @@ static bool may_be_encoded(const fl_range_read *range) {
     return uri.is_s3 && !fl_uri_names_gzip(&uri);
 }
 
-fl_status fl_range_read_step(fl_range_read *range, bool may_wait, fl_error *err) {
-    FL_TRY(step(range, may_wait, err));
+/* Goes as far as it can without waiting for the network, and unless `may_wait`, for a disk.
+ * FL_PENDING with `may_wait` means that the read is parked: its task will run, perhaps already, and
+ * only that may touch it again. */
+static fl_status advance(fl_range_read *range, bool may_wait, fl_error *err) {
+    FL_TRY(read_stored(range, may_wait, err));
     if (!may_be_encoded(range))
         return FL_OK;
     /* It is read as if it had no revision, and cached beside the stored bytes. */
@@ -394,95 +396,94 @@ fl_status fl_range_read_step(fl_range_read *range, bool may_wait, fl_error *err)
     range->has_revision = false;
     range->buffer = NULL;
     range->bytes = (fl_bytes){0};
-    return step(range, may_wait, err);
+    return read_stored(range, may_wait, err);
 }
 
-void fl_range_read_free(fl_range_read *range) {
-    fl_waiter *waiter = range->waiter;
-    if (waiter->count || range->lookup) {
+/* Not while it is parked. */
+static void clean_up(fl_range_read *range) {
+    if (range->waiter.holds || range->lookup) {
         fl_lock(&range->cache->lock);
-        for (size_t i = 0; i < waiter->count; i++)
-            report(range, &waiter->holds[i].segment->io);
-        let_go(range->cache, waiter);
+        for (struct fl_hold *each = range->waiter.holds; each; each = each->next)
+            report(range, &each->segment->io);
+        release_holds(range);
         if (range->lookup)
-            fl_segments_let_go(&range->cache->segments, range->lookup);
-        fl_unlock(&range->cache->lock);
+            fl_segments_release(&range->cache->segments, range->lookup);
+        fl_remote_cache_unlock(range->cache);
     }
-    fl_free(waiter->holds);
-    waiter->holds = NULL;
-    waiter->capacity = 0;
     fl_tiers_release(range->tiers);
 }
 
-void fl_waiter_stop(fl_remote_cache *cache, fl_waiter *waiter) {
-    fl_lock(&cache->lock);
-    waiter->is_stopped = true;
-    for (size_t i = 0; waiter->waiting && i < waiter->count; i++) {
-        fl_segment *segment = waiter->holds[i].segment;
-        if (!segment->fill)
-            continue;
-        struct fl_hold **link = &segment->waiting;
-        while (*link != &waiter->holds[i])
-            link = &(*link)->next;
-        *link = waiter->holds[i].next;
-        if (!segment->waiting && !segment->is_ahead)
-            fl_fill_cancel(cache, segment);
-        if (--waiter->waiting == 0)
-            fl_waiter_wake(cache, waiter);
-    }
-    fl_unlock(&cache->lock);
+/* Stands in for the task of a thread that waits for its read. */
+typedef struct sleeper {
+    fl_task task; /* first, so that it leads back here */
+    sem_t woken;
+    atomic_bool is_stopped;
+} sleeper;
+
+static void wake(fl_task *task) {
+    sem_post(&((sleeper *)task)->woken);
 }
 
-void fl_drop_read_ahead(fl_remote_cache *cache) {
-    fl_lock(&cache->lock);
-    for (fl_segment *each = cache->segments.staged.oldest, *next; each; each = next) {
-        next = each->newer;
-        if (each->fill && !each->waiting)
-            fl_fill_cancel(cache, each);
+static void sleep_until_woken(sleeper *self, fl_remote_cache *cache) {
+    for (;;) {
+        int64_t until_ns = fl_wall_ns() + FL_INTERRUPT_POLL_NS;
+        struct timespec until = {until_ns / FL_NS_PER_SECOND, until_ns % FL_NS_PER_SECOND};
+        if (sem_timedwait(&self->woken, &until) == 0)
+            return;
+        if (fl_check_interrupt(NULL) != FL_OK) {
+            self->is_stopped = true;
+            fl_lock(&cache->lock);
+            fl_wake_stopped(cache);
+            fl_remote_cache_unlock(cache);
+        }
     }
-    fl_segments_drop(&cache->segments, &cache->segments.staged);
-    fl_unlock(&cache->lock);
 }
 
 fl_status fl_range_read_run(fl_range_read *range, fl_error *err) {
     fl_environment(); /* so that the threads that download see the variables of now */
-    pthread_cond_t landed;
-    fl_cond_init(&landed);
-    fl_waiter waiter = {.landed = &landed};
-    range->waiter = &waiter;
+    sleeper self = {.task = {.run = wake, .stop = &self.is_stopped}};
+    sem_init(&self.woken, 0, 0);
+    range->waiter.task = &self.task;
     fl_status status;
-    while ((status = fl_range_read_step(range, true, err)) == FL_PENDING) {
-        fl_remote_cache *cache = range->cache;
-        fl_lock(&cache->lock);
-        while (waiter.waiting) {
-            if (fl_cond_wait_until(&landed, &cache->lock, fl_now_ns() + FL_INTERRUPT_POLL_NS))
-                continue;
-            fl_unlock(&cache->lock);
-            if (fl_check_interrupt(NULL) != FL_OK)
-                fl_waiter_stop(cache, &waiter);
-            fl_lock(&cache->lock);
-        }
-        fl_unlock(&cache->lock);
-    }
-    fl_range_read_free(range);
-    range->waiter = NULL;
-    pthread_cond_destroy(&landed);
+    while ((status = advance(range, true, err)) == FL_PENDING)
+        sleep_until_woken(&self, range->cache);
+    clean_up(range);
+    range->waiter.task = NULL;
+    sem_destroy(&self.woken);
     return status;
 }
 
 /* ---- The store ---- */
 
+static void give_result(const fl_range_read *range, fl_bytes *out, fl_io *io) {
+    if (io)
+        fl_io_add(io, &range->io);
+    *out = range->bytes;
+}
+
 static fl_status read_remote(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,
                              fl_io *io, fl_error *err) {
-    fl_waiter waiter = {0};
-    fl_range_read range = {.extent = *extent, .arena = arena, .waiter = &waiter};
-    fl_status status =
-        may_wait ? fl_range_read_run(&range, err) : fl_range_read_step(&range, false, err);
+    fl_range_read range = {.extent = *extent, .arena = arena};
+    fl_status status = may_wait ? fl_range_read_run(&range, err) : advance(&range, false, err);
     if (!may_wait)
-        fl_range_read_free(&range);
-    if (io)
-        fl_io_add(io, &range.io);
-    *out = range.bytes;
+        clean_up(&range);
+    give_result(&range, out, io);
+    return status;
+}
+
+static fl_status read_async(const fl_extent *extent, bool may_wait, fl_async *async,
+                            fl_arena *arena, fl_bytes *out, fl_io *io, fl_error *err) {
+    if (!async->read)
+        async->read = fl_clone(&(fl_range_read){*extent, arena, .waiter.task = &async->task}, 1,
+                               sizeof(fl_range_read));
+    fl_range_read *range = async->read;
+    fl_status status = range ? advance(range, may_wait, err) : fl_fail_memory(err);
+    if (status == FL_PENDING || !range)
+        return status;
+    clean_up(range);
+    give_result(range, out, io);
+    fl_free(range);
+    async->read = NULL;
     return status;
 }
 
@@ -495,7 +496,7 @@ static fl_status stat_remote(const char *uri, fl_revision *out, fl_error *err) {
     fl_edition edition = {fl_remote_identity(uri), *out};
     fl_lock(&cache->lock);
     fl_remote_cache_remember(cache, &edition);
-    fl_unlock(&cache->lock);
+    fl_remote_cache_unlock(cache);
     return FL_OK;
 }
 
@@ -504,7 +505,8 @@ static void prefetch_remote(const fl_extent *extent) {
     bool is_whole = extent->size_bytes == FL_WHOLE_OBJECT;
     uint64_t begin = is_whole ? 0 : extent->offset;
     if (!cache || begin > FL_MAX_OBJECT_BYTES || !extent->size_bytes ||
-        fl_remote_find_account(extent->uri, NULL) != FL_OK)
+        fl_remote_find_account(extent->uri, NULL) != FL_OK ||
+        fl_task_group_start(&cache->group, NULL) != FL_OK)
         return;
     uint64_t end = begin + FL_MIN(extent->size_bytes, FL_MAX_EXTENT_BYTES);
     fl_edition edition = {fl_remote_identity(extent->uri), extent->revision};
@@ -521,7 +523,35 @@ static void prefetch_remote(const fl_extent *extent) {
         fl_segment *segment;
         fl_fill_start(cache, &spec, &segment, NULL);
     }
-    fl_unlock(&cache->lock);
+    fl_remote_cache_unlock(cache);
 }
 
-const fl_store_ops fl_remote_store = {read_remote, stat_remote, prefetch_remote};
+/* Under the lock. */
+static void drop_read_ahead(fl_remote_cache *cache) {
+    for (fl_segment *each = cache->segments.staged.oldest, *next; each; each = next) {
+        next = each->newer;
+        if (each->fill && !each->waiting)
+            fl_fill_cancel(cache, each);
+    }
+    fl_segments_drop(&cache->segments, &cache->segments.staged);
+}
+
+static void notify(fl_store_event event) {
+    static atomic_int fetchers;
+    bool was_last = event == FL_FETCHER_CLOSED && --fetchers == 0;
+    fetchers += event == FL_FETCHER_OPENED;
+    fl_remote_cache *cache = fl_remote_cache_peek();
+    if (!cache)
+        return;
+    if (event == FL_FETCHER_OPENED)
+        fl_remote_cache_refresh(cache);
+    fl_lock(&cache->lock);
+    if (event == FL_FETCHER_STOPPED)
+        fl_wake_stopped(cache);
+    if (was_last) /* read-ahead belongs to no loader */
+        drop_read_ahead(cache);
+    fl_remote_cache_unlock(cache);
+}
+
+const fl_store_ops fl_remote_store = {read_remote, stat_remote, prefetch_remote, read_async,
+                                      notify};

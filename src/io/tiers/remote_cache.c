@@ -1,10 +1,16 @@
 #include "io/tiers/remote_cache.h"
 
+#include "base/descriptors.h"
 #include "base/environment.h"
 #include "base/error.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    MOST_FILL_THREADS = 32,
+    FIRST_TABLE_SIZE = 1024
+};
 
 static fl_remote_cache *_Atomic current;
 
@@ -43,39 +49,49 @@ fl_remote_cache *fl_remote_cache_get(void) {
     if (seen && seen->fork_generation == fl_fork_generation())
         return seen;
     fl_remote_cache *made = fl_alloc_zeroed(1, sizeof *made);
-    if (!made || !(made->tiers = make_tiers(wanted_list()))) {
-        fl_free(made);
+    if (!made)
         return NULL;
-    }
     made->fork_generation = fl_fork_generation();
     made->inherited = seen;
+    made->group.most_running = fl_descriptor_share(MOST_FILL_THREADS);
     pthread_mutex_init(&made->lock, NULL);
-    fl_tasks_init(&made->tasks, &made->lock);
-    if (atomic_compare_exchange_strong(&current, &seen, made))
+    made->tiers = make_tiers(wanted_list());
+    made->known = fl_alloc_zeroed(FIRST_TABLE_SIZE, sizeof *made->known);
+    made->segments.slots = fl_alloc_zeroed(FIRST_TABLE_SIZE, sizeof(fl_segment *));
+    made->known_capacity = made->segments.slot_count = FIRST_TABLE_SIZE;
+    if (made->tiers && made->known && made->segments.slots &&
+        atomic_compare_exchange_strong(&current, &seen, made))
         return made;
     fl_tiers_release(made->tiers);
+    fl_free(made->known);
+    fl_free(made->segments.slots);
     fl_free(made);
-    return seen;
+    return fl_remote_cache_peek();
 }
 
 void fl_remote_cache_refresh(fl_remote_cache *cache) {
     const char *list = wanted_list();
     uint64_t settings = fl_tiers_settings(list);
     fl_lock(&cache->lock);
-    fl_tiers *old = NULL, *made = cache->tiers->settings == settings ? NULL : make_tiers(list);
-    if (made) {
-        old = cache->tiers;
-        cache->tiers = made;
+    bool has_changed = cache->tiers->settings != settings;
+    fl_remote_cache_unlock(cache);
+    fl_tiers *spare = has_changed ? make_tiers(list) : NULL;
+    if (!spare)
+        return;
+    fl_lock(&cache->lock);
+    fl_tiers *old = cache->tiers;
+    if (old->settings != settings) {
+        cache->tiers = spare;
+        spare = old;
         fl_segments_drop(&cache->segments, &cache->segments.resident);
         fl_segments_drop(&cache->segments, &cache->segments.staged);
         cache->segments.epochs = (fl_epoch_tracker){0};
         cache->segments.is_memory_full = false;
-        fl_free(cache->known);
-        cache->known = NULL;
-        cache->known_count = cache->known_capacity = 0;
+        memset(cache->known, 0, cache->known_capacity * sizeof *cache->known);
+        cache->known_count = 0;
     }
-    fl_unlock(&cache->lock);
-    fl_tiers_release(old);
+    fl_remote_cache_unlock(cache);
+    fl_tiers_release(spare);
 }
 
 fl_status fl_remote_cache_tiers(fl_tiers **out, fl_error *err) {
@@ -86,7 +102,7 @@ fl_status fl_remote_cache_tiers(fl_tiers **out, fl_error *err) {
     fl_lock(&cache->lock);
     *out = cache->tiers;
     fl_ref(&cache->tiers->refs);
-    fl_unlock(&cache->lock);
+    fl_remote_cache_unlock(cache);
     return FL_OK;
 }
 
@@ -118,35 +134,23 @@ static struct fl_known *find(struct fl_known *known, size_t capacity, fl_hash128
 }
 
 bool fl_remote_cache_recall(const fl_remote_cache *cache, fl_hash128 id, fl_revision *out) {
-    const struct fl_known *found =
-        cache->known ? find(cache->known, cache->known_capacity, id) : NULL;
-    if (!found || found->state != FL_KNOWN)
+    const struct fl_known *found = find(cache->known, cache->known_capacity, id);
+    if (found->state != FL_KNOWN)
         return false;
     *out = found->edition.revision;
     return true;
 }
 
 bool fl_remote_cache_has_byte(const fl_remote_cache *cache, fl_hash128 id, uint64_t offset) {
-    const struct fl_known *found =
-        cache->known ? find(cache->known, cache->known_capacity, id) : NULL;
-    return found && found->edition.revision.tag &&
-           fl_segments_look(&cache->segments, &found->edition, offset).at;
+    const struct fl_known *found = find(cache->known, cache->known_capacity, id);
+    return found->edition.revision.tag &&
+           fl_segments_find(&cache->segments, &found->edition, offset).at;
 }
 
 void fl_remote_cache_remember(fl_remote_cache *cache, const fl_edition *edition) {
     fl_remote_cache_forget(cache, edition->id);
-    if (cache->known_count >= cache->known_capacity / 4 * 3) {
-        size_t capacity = FL_MAX(2 * cache->known_capacity, 256);
-        struct fl_known *known = fl_alloc_zeroed(capacity, sizeof *known);
-        if (!known)
-            return;
-        for (size_t i = 0; i < cache->known_capacity; i++)
-            if (cache->known[i].state != FL_UNUSED)
-                *find(known, capacity, cache->known[i].edition.id) = cache->known[i];
-        fl_free(cache->known);
-        cache->known = known;
-        cache->known_capacity = capacity;
-    }
+    if (cache->known_count >= cache->known_capacity / 16 * 15)
+        return;
     struct fl_known *place = find(cache->known, cache->known_capacity, edition->id);
     cache->known_count += place->state == FL_UNUSED;
     *place = (struct fl_known){*edition, FL_KNOWN};
@@ -161,11 +165,58 @@ static void forget(fl_remote_cache *cache, struct fl_known *known) {
 }
 
 void fl_remote_cache_forget(fl_remote_cache *cache, fl_hash128 id) {
-    if (cache->known)
-        forget(cache, find(cache->known, cache->known_capacity, id));
+    forget(cache, find(cache->known, cache->known_capacity, id));
 }
 
 void fl_remote_cache_forget_all(fl_remote_cache *cache) {
     for (size_t i = 0; i < cache->known_capacity; i++)
         forget(cache, &cache->known[i]);
+}
+
+/* Work that must not be done under the lock */
+
+static void enlarge_known(fl_remote_cache *cache, size_t capacity) {
+    struct fl_known *spare = fl_alloc_zeroed(capacity, sizeof *spare);
+    fl_lock(&cache->lock);
+    struct fl_known *old = cache->known;
+    if (spare && cache->known_capacity < capacity) {
+        for (size_t i = 0; i < cache->known_capacity; i++)
+            if (old[i].state != FL_UNUSED)
+                *find(spare, capacity, old[i].edition.id) = old[i];
+        cache->known = spare;
+        cache->known_capacity = capacity;
+        spare = old;
+    }
+    fl_unlock(&cache->lock);
+    fl_free(spare);
+}
+
+static void enlarge_slots(fl_remote_cache *cache, size_t count) {
+    fl_segment **spare = fl_alloc_zeroed(count, sizeof(fl_segment *));
+    fl_lock(&cache->lock);
+    if (spare && cache->segments.slot_count < count)
+        spare = fl_segments_rehash(&cache->segments, spare, count);
+    fl_unlock(&cache->lock);
+    fl_free(spare);
+}
+
+void fl_remote_cache_unlock(fl_remote_cache *cache) {
+    fl_task *task = cache->deferred.first;
+    fl_segment *unused = cache->segments.unused;
+    size_t known_capacity = cache->known_capacity, slot_count = cache->segments.slot_count;
+    bool is_known_full = cache->known_count >= known_capacity / 4 * 3;
+    bool are_slots_full = cache->segments.count > slot_count;
+    cache->deferred.first = NULL;
+    cache->segments.unused = NULL;
+    fl_unlock(&cache->lock);
+
+    for (fl_task *next; task; task = next) {
+        next = task->next;
+        (task->group ? fl_task_submit : task->run)(task);
+    }
+    fl_segments_free(unused);
+    if (is_known_full)
+        enlarge_known(cache, 2 * known_capacity);
+    if (are_slots_full)
+        enlarge_slots(cache, 4 * slot_count);
 }

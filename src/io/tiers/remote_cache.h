@@ -3,6 +3,7 @@
 #ifndef FL_IO_TIERS_REMOTE_CACHE_H
 #define FL_IO_TIERS_REMOTE_CACHE_H
 
+#include "base/io_pool.h"
 #include "io/tiers/segments.h"
 #include "io/tiers/tiers.h"
 
@@ -10,9 +11,11 @@ typedef struct fl_remote_cache {
     uint64_t fork_generation;
     struct fl_remote_cache *inherited;
 
-    /* Nothing waits for a disk or a network under this lock, or calls out of the storage layer. */
-    pthread_mutex_t lock;
-    fl_tasks tasks;
+    fl_task_group group; /* of the fills */
+
+    pthread_mutex_t lock;   /* over the rest; release it with fl_remote_cache_unlock() */
+    fl_task_queue deferred; /* one that has no group runs on the thread that unlocks */
+    struct fl_waiter *parked;
     fl_tiers *tiers;
     fl_segments segments;
     struct fl_known {
@@ -26,7 +29,7 @@ typedef struct fl_remote_cache {
     size_t known_count, known_capacity;
     /* By the hash of an object: what its read-ahead took, for its next read to report. */
     fl_io unreported[64];
-    /* By the hash of a block: when it was last read, if it has set read-ahead off. */
+    /* By the hash of a block: when it was last read, if that started read-ahead. */
     struct fl_recent {
         uint64_t block;
         int64_t read_ns;
@@ -42,7 +45,12 @@ void fl_remote_cache_refresh(fl_remote_cache *cache);
 /* The tiers as the environment has them now, for fl_tiers_release(). */
 fl_status fl_remote_cache_tiers(fl_tiers **out, fl_error *err);
 
-/* These need the lock. A revision that there is no memory for is asked for again. */
+/* Unlocks, and then does the slow work that came up under the lock: it submits the deferred tasks,
+ * frees segments, and enlarges the tables. */
+void fl_remote_cache_unlock(fl_remote_cache *cache);
+
+/* The rest need the lock. */
+/* A revision that there is no memory for is asked for again. */
 bool fl_remote_cache_recall(const fl_remote_cache *cache, fl_hash128 id, fl_revision *out);
 /* Whether the byte is in memory, at the last revision that was known, and that has a tag. */
 bool fl_remote_cache_has_byte(const fl_remote_cache *cache, fl_hash128 id, uint64_t offset);

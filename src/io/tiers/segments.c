@@ -9,14 +9,14 @@ static fl_segment **slot_of(const fl_segments *segments, fl_hash128 id, uint64_t
     return &segments->slots[fl_mix(id.low + block) & (segments->slot_count - 1)];
 }
 
-fl_surroundings fl_segments_look(const fl_segments *segments, const fl_edition *edition,
+fl_surroundings fl_segments_find(const fl_segments *segments, const fl_edition *edition,
                                  uint64_t offset) {
     uint64_t block = offset / FL_BLOCK_BYTES;
     fl_surroundings found = {
         .gap_begin = block * FL_BLOCK_BYTES,
         .gap_end = FL_MIN((block + 1) * FL_BLOCK_BYTES, edition->revision.size_bytes)};
-    for (fl_segment *each = segments->count ? *slot_of(segments, edition->id, block) : NULL;
-         each && !found.at; each = each->next_in_slot) {
+    for (fl_segment *each = *slot_of(segments, edition->id, block); each && !found.at;
+         each = each->next_in_slot) {
         if (each->block != block || memcmp(&each->edition, edition, sizeof *edition) != 0)
             continue;
         if (each->begin <= offset && offset < each->end) {
@@ -33,7 +33,7 @@ fl_surroundings fl_segments_look(const fl_segments *segments, const fl_edition *
 }
 
 fl_segment *fl_segments_find_lookup(const fl_segments *segments, fl_hash128 id) {
-    fl_segment *each = segments->count ? *slot_of(segments, id, FL_LOOKUP) : NULL;
+    fl_segment *each = *slot_of(segments, id, FL_LOOKUP);
     while (each && (each->block != FL_LOOKUP || memcmp(&each->edition.id, &id, sizeof id) != 0))
         each = each->next_in_slot;
     return each;
@@ -45,53 +45,55 @@ static void put_in_slot(fl_segments *segments, fl_segment *segment) {
     *slot = segment;
 }
 
-static void grow(fl_segments *segments) {
-    size_t old_count = segments->slot_count, count = FL_MAX(4 * old_count, 1024);
-    fl_segment **old = segments->slots, **slots = fl_alloc_zeroed(count, sizeof(fl_segment *));
-    if (!slots)
-        return;
+fl_segment **fl_segments_rehash(fl_segments *segments, fl_segment **slots, size_t slot_count) {
+    size_t old_count = segments->slot_count;
+    fl_segment **old = segments->slots;
     segments->slots = slots;
-    segments->slot_count = count;
+    segments->slot_count = slot_count;
     for (size_t i = 0; i < old_count; i++) {
         for (fl_segment *each = old[i], *next; each; each = next) {
             next = each->next_in_slot;
             put_in_slot(segments, each);
         }
     }
-    fl_free(old);
+    return old;
 }
 
-bool fl_segments_add(fl_segments *segments, fl_segment *segment) {
-    if (segments->count >= segments->slot_count)
-        grow(segments);
-    if (!segments->slot_count)
-        return false;
+void fl_segments_free(fl_segment *first) {
+    for (fl_segment *each = first, *next; each; each = next) {
+        next = each->next_in_slot;
+        fl_free(each->error);
+        fl_free(each->memory);
+        fl_free(each);
+    }
+}
+
+void fl_segments_add(fl_segments *segments, fl_segment *segment) {
     put_in_slot(segments, segment);
     segments->count++;
     segment->is_findable = true;
-    return true;
 }
 
-/* Keeping */
+/* Retention */
 
 static fl_segment_list *list_of(fl_segments *segments, const fl_segment *segment) {
-    return segment->keeping == FL_STAGED ? &segments->staged : &segments->resident;
+    return segment->retention == FL_STAGED ? &segments->staged : &segments->resident;
 }
 
 static uint64_t cost_of(const fl_segment *segment) {
     return segment->end - segment->begin + sizeof *segment;
 }
 
-void fl_segments_keep(fl_segments *segments, fl_segment *segment, fl_keeping keeping) {
-    if (segment->keeping) {
+void fl_segments_keep(fl_segments *segments, fl_segment *segment, fl_retention retention) {
+    if (segment->retention) {
         fl_segment_list *list = list_of(segments, segment);
         *(segment->older ? &segment->older->newer : &list->oldest) = segment->newer;
         *(segment->newer ? &segment->newer->older : &list->newest) = segment->older;
         list->count--;
         list->size_bytes -= cost_of(segment);
     }
-    segment->keeping = keeping;
-    if (keeping) {
+    segment->retention = retention;
+    if (retention) {
         fl_segment_list *list = list_of(segments, segment);
         segment->older = list->newest;
         segment->newer = NULL;
@@ -115,19 +117,18 @@ void fl_segments_hide(fl_segments *segments, fl_segment *segment) {
     segment->is_findable = false;
 }
 
-void fl_segments_let_go(fl_segments *segments, fl_segment *segment) {
-    if (--segment->holders || segment->keeping)
+void fl_segments_release(fl_segments *segments, fl_segment *segment) {
+    if (--segment->holders || segment->retention)
         return;
     fl_segments_hide(segments, segment);
-    fl_free(segment->error);
-    fl_free(segment->memory);
-    fl_free(segment);
+    segment->next_in_slot = segments->unused;
+    segments->unused = segment;
 }
 
 static void drop(fl_segments *segments, fl_segment *segment) {
     segment->holders++;
     fl_segments_keep(segments, segment, FL_NOT_KEPT);
-    fl_segments_let_go(segments, segment);
+    fl_segments_release(segments, segment);
 }
 
 void fl_segments_drop(fl_segments *segments, fl_segment_list *list) {
@@ -148,31 +149,32 @@ void fl_segments_forget(fl_segments *segments, const fl_edition *edition) {
                 continue;
             each->holders++;
             fl_segments_hide(segments, each);
-            fl_segments_let_go(segments, each);
+            fl_segments_release(segments, each);
         }
     }
 }
 
 void fl_segments_serve(fl_segments *segments, fl_segment *segment, uint64_t size_bytes) {
     segment->served_bytes += size_bytes;
-    if (segment->keeping == FL_STAGED)
+    if (segment->retention == FL_STAGED)
         segment->read_at = ++segments->staged_reads;
-    fl_segments_keep(segments, segment, segment->keeping);
+    fl_segments_keep(segments, segment, segment->retention);
 }
 
-/* Nobody reads a shard's headers, so most segments are seen to be done with only when reads have
- * gone to the others for long. Dropping one sooner would have it fetched twice. */
-static bool is_done_with(const fl_segments *segments, const fl_segment *segment, bool is_pressed) {
+/* Nobody reads a shard's headers, so few segments are served whole. The others count as done with
+ * once many reads have gone elsewhere. Dropping one sooner would have it downloaded twice. */
+static bool is_done_with(const fl_segments *segments, const fl_segment *segment,
+                         bool is_short_of_room) {
     if (segment->fill)
         return false;
-    /* One that stops within a block keeps the next from reaching back over it. */
-    bool is_marker = segment->end % FL_BLOCK_BYTES &&
-                     segment->end < segment->edition.revision.size_bytes &&
-                     segments->staged.size_bytes < MOST_STAGED_BYTES / 8;
-    return (segment->served_bytes >= segment->end - segment->begin && !is_marker) ||
+    /* One that ends within a block keeps the next fill from downloading its bytes again. */
+    bool is_boundary = segment->end % FL_BLOCK_BYTES &&
+                       segment->end < segment->edition.revision.size_bytes &&
+                       segments->staged.size_bytes < MOST_STAGED_BYTES / 8;
+    return (segment->served_bytes >= segment->end - segment->begin && !is_boundary) ||
            (segment->read_at &&
             segments->staged_reads - segment->read_at > 1024 + 6 * segments->staged.count) ||
-           (is_pressed && fl_wall_ns() - segment->used_ns > STAGED_IDLE_NS);
+           (is_short_of_room && fl_wall_ns() - segment->used_ns > STAGED_IDLE_NS);
 }
 
 bool fl_segments_may_stage(fl_segments *segments, uint64_t size_bytes, bool is_wanted_now) {

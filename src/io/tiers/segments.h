@@ -1,57 +1,41 @@
-/* The parts of objects that a process has in memory, or is loading. Reads that overlap share them.
- * Everything here is called under the cache's lock.
+/* The parts of objects that a process has in memory, or is filling. Reads that overlap share them.
+ * Everything here is called under the remote cache's lock.
  *
  * A segment can be found for as long as anybody holds it, and longer if it is kept in one of two
  * ways. A resident segment belongs to the memory tier. A staged one was read ahead, and waits for
- * its readers because no folder took it. */
+ * its readers because no disk tier took it. */
 #ifndef FL_IO_TIERS_SEGMENTS_H
 #define FL_IO_TIERS_SEGMENTS_H
 
 #include "cache/blocks.h"
 #include "cache/epoch_tracker.h"
-#include "io/tiers/tasks.h"
 
 /* The `block` of a segment whose object's revision is not known yet. */
 #define FL_LOOKUP UINT64_MAX
 
 typedef struct fl_segment fl_segment;
 
-/* A read's hold on the segments that it is made of. */
-typedef struct fl_waiter {
-    /* When the last of them lands, the task is posted, or else the condition is signalled. */
-    fl_cache_task *task;
-    pthread_cond_t *landed;
-    bool is_stopped;
-    size_t waiting;
-    struct fl_hold {
-        fl_segment *segment;
-        struct fl_waiter *waiter;
-        struct fl_hold *next; /* that waits for the same segment */
-    } * holds;
-    size_t count, capacity;
-} fl_waiter;
-
-typedef enum fl_keeping {
+typedef enum fl_retention {
     FL_NOT_KEPT,
     FL_STAGED,
     FL_RESIDENT
-} fl_keeping;
+} fl_retention;
 
 struct fl_segment {
     fl_edition edition;
     uint64_t block, begin, end;
     int holders;
     bool is_findable;
-    bool is_ahead; /* of its readers, so it goes on loading without them */
-    fl_keeping keeping;
+    bool is_ahead; /* of its readers, so it goes on filling without them */
+    fl_retention retention;
     fl_segment *next_in_slot, *older, *newer;
     uint64_t served_bytes, read_at; /* the latter on the clock of staged reads */
     int64_t used_ns;
 
-    struct fl_fill *fill; /* NULL once it has landed */
+    struct fl_fill *fill; /* NULL once it is complete */
     struct fl_hold *waiting;
 
-    /* These do not change once it has landed, and holders read them without the lock. */
+    /* These do not change once it is complete, and holders read them without the lock. */
     fl_status status;
     fl_error *error; /* NULL if memory ran out */
     uint8_t *memory;
@@ -65,10 +49,11 @@ typedef struct fl_segment_list {
     uint64_t count, size_bytes;
 } fl_segment_list;
 
-/* A zeroed struct is empty. */
+/* It starts zeroed but for its slots, whose count is a power of two. */
 typedef struct fl_segments {
     fl_segment **slots;
     size_t slot_count, count;
+    fl_segment *unused; /* by `next_in_slot`, for fl_segments_free() */
     fl_segment_list staged, resident;
     uint64_t staged_reads;
     fl_epoch_tracker epochs;
@@ -81,15 +66,20 @@ typedef struct fl_surroundings {
     uint64_t gap_begin, gap_end; /* if no segment is at it */
 } fl_surroundings;
 
-fl_surroundings fl_segments_look(const fl_segments *segments, const fl_edition *edition,
+fl_surroundings fl_segments_find(const fl_segments *segments, const fl_edition *edition,
                                  uint64_t offset);
 fl_segment *fl_segments_find_lookup(const fl_segments *segments, fl_hash128 id);
 
-/* Makes a segment findable by its edition and block. False if memory ran out. */
-bool fl_segments_add(fl_segments *segments, fl_segment *segment);
+/* Moves the segments to larger, zeroed slots. The result is the old ones. */
+fl_segment **fl_segments_rehash(fl_segments *segments, fl_segment **slots, size_t slot_count);
+/* Without the lock: frees a list that was taken from `unused`. */
+void fl_segments_free(fl_segment *first);
+
+/* Makes a segment findable by its edition and block. */
+void fl_segments_add(fl_segments *segments, fl_segment *segment);
 /* Nobody new will find it, and it is no longer kept. The caller holds it. */
 void fl_segments_hide(fl_segments *segments, fl_segment *segment);
-void fl_segments_let_go(fl_segments *segments, fl_segment *segment);
+void fl_segments_release(fl_segments *segments, fl_segment *segment);
 void fl_segments_serve(fl_segments *segments, fl_segment *segment, uint64_t size_bytes);
 
 /* Whether so much more may be read ahead. It drops what has had its readers. */
@@ -98,10 +88,10 @@ bool fl_segments_may_stage(fl_segments *segments, uint64_t size_bytes, bool is_w
 bool fl_segments_may_reside(fl_segments *segments, uint64_t limit_bytes, uint64_t read_id,
                             uint64_t size_bytes);
 /* The caller holds the segment. Its range may not change while it is kept. */
-void fl_segments_keep(fl_segments *segments, fl_segment *segment, fl_keeping keeping);
+void fl_segments_keep(fl_segments *segments, fl_segment *segment, fl_retention retention);
 /* Nobody new will find the segments of this edition. */
 void fl_segments_forget(fl_segments *segments, const fl_edition *edition);
-/* Drops the landed segments of a list. */
+/* Drops the complete segments of a list. */
 void fl_segments_drop(fl_segments *segments, fl_segment_list *list);
 
 #endif

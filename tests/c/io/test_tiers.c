@@ -160,7 +160,7 @@ static void test_a_local_file_that_changes_is_refused(void **state) {
     fl_arena arena = {0};
     fl_error err;
     fl_bytes got;
-    fl_files_hold();
+    fl_stores_notify(FL_FETCHER_OPENED);
     for (int replaces = 0; replaces < 2; replaces++) {
         sandbox_overwrite(path, 0, content, SMALL_BYTES);
         fl_extent extent = {path, 100, 50, {0, 0}, false};
@@ -175,7 +175,7 @@ static void test_a_local_file_that_changes_is_refused(void **state) {
         assert_fails(fl_store_read(&extent, true, &arena, &got, NULL, &err), &err, FL_ERR_CHANGED,
                      "has changed");
     }
-    fl_files_let_go();
+    fl_stores_notify(FL_FETCHER_CLOSED);
     fl_arena_free(&arena);
 }
 
@@ -251,10 +251,6 @@ static void on_landed(void *user, fl_fetch_request *request) {
     landed++;
 }
 
-static void on_closed(void *user) {
-    (void)user;
-}
-
 /* Fetches `count` records, each of two fields, `step` apart. With `cancels`, it does not wait. */
 static fl_io fetch(int count, int step, bool is_sequential, bool cancels) {
     fl_error err;
@@ -274,7 +270,7 @@ static fl_io fetch(int count, int step, bool is_sequential, bool cancels) {
     }
     while (!cancels && landed < count)
         usleep(1000);
-    fl_fetcher_close(fetcher, FL_NEVER, on_closed);
+    fl_fetcher_close(fetcher, FL_NEVER, NULL);
     assert_int_equal(landed, count);
     fl_io io = {0};
     for (struct parcel *each = parcels; each < parcels + count; each++) {
