@@ -157,14 +157,26 @@ bool fl_py_report_progress(void *callable, int64_t rows) {
     return goes_on;
 }
 
-static PyObject *label_of_op(const fl_arguments *given) {
-    fl_op *op;
+static PyObject *op_traits(PyObject *module, PyObject *args) {
+    (void)module;
+    static const char *const effects[] = {"any",     "none",     "checks_size", "measures",
+                                          "decodes", "reframes", "converts"}; /* by fl_effect */
+    PyObject *dict, *name, *result = NULL;
+    if (!PyArg_ParseTuple(args, "O!U", &PyDict_Type, &dict, &name))
+        return NULL;
+    fl_arena arena = {0};
+    fl_arguments given;
+    const char *field;
+    fl_op *op = NULL;
     fl_error err;
-    if (fl_op_create(given, &op, &err) != FL_OK)
-        return fl_py_raise(&err);
-    PyObject *label = fl_py_from_text(op->label);
+    if (read_arguments(dict, &given, &arena) && read_text(name, &field, &arena))
+        result =
+            fl_op_create(&given, &op, &err) == FL_OK
+                ? Py_BuildValue("Ns", fl_py_from_text(op->label), effects[fl_op_effect(op, field)])
+                : fl_py_raise(&err);
     fl_op_release(op);
-    return label;
+    fl_arena_free(&arena);
+    return result;
 }
 
 static PyObject *make(PyObject *module, PyObject *args) {
@@ -190,7 +202,7 @@ static PyObject *make(PyObject *module, PyObject *args) {
     else if (is_read && count)
         MAKE_DATASET(result, fl_dataset_map_typed, inputs[0], &given);
     else if (is_read)
-        result = label_of_op(&given);
+        PyErr_SetString(PyExc_ValueError, "an operation takes a dataset");
     fl_arena_free(&arena);
     return result;
 }
@@ -213,6 +225,7 @@ static PyObject *registered(PyObject *module, PyObject *unused) {
 
 PyMethodDef fl_py_argument_methods[] = {
     {"make", make, METH_VARARGS, NULL},
+    {"op_traits", op_traits, METH_VARARGS, NULL},
     {"registered", registered, METH_NOARGS, NULL},
     {0},
 };

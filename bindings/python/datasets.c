@@ -146,6 +146,23 @@ static PyObject *classes(PyObject *module, PyObject *capsule) {
     return list;
 }
 
+static PyObject *schema(PyObject *module, PyObject *capsule) {
+    (void)module;
+    fl_dataset *data;
+    PyObject *fields = fl_py_to_dataset(capsule, &data) ? PyList_New(0) : NULL;
+    for (size_t i = 0; fields && i < data->schema.count; i++) {
+        const fl_field_spec *spec = &data->schema.fields[i];
+        if (spec->type.kind != FL_KIND_ARRAY || spec->is_loose)
+            continue;
+        PyObject *shape = PyList_New(0);
+        for (int32_t dim = 0; dim < spec->type.ndim; dim++)
+            shape = fl_py_append(shape, PyLong_FromLongLong(spec->type.shape[dim]));
+        fields = fl_py_append(fields, Py_BuildValue("N(sN)", fl_py_from_text(spec->name),
+                                                    fl_dtype_name(spec->type.dtype), shape));
+    }
+    return fields;
+}
+
 static PyObject *lacks_field(PyObject *module, PyObject *args) {
     (void)module;
     fl_dataset *data;
@@ -203,6 +220,7 @@ PyMethodDef fl_py_dataset_methods[] = {
     {"sizes", sizes, METH_O, NULL},
     {"fingerprint", fingerprint, METH_O, NULL},
     {"classes", classes, METH_O, NULL},
+    {"schema", schema, METH_O, NULL},
     {"lacks_field", lacks_field, METH_VARARGS, NULL},
     {"get", get, METH_VARARGS, NULL},
     {"explain", explain, METH_VARARGS, NULL},

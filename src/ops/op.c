@@ -183,3 +183,21 @@ const char *fl_op_follow(const fl_op *op, const char *field) {
         return op->type->follow(op, field);
     return op->type->adjust && strcmp(field, op->field) != 0 ? field : NULL;
 }
+
+fl_effect fl_op_effect(const fl_op *op, const char *field) {
+    if (op->type->is_sequence) {
+        for (size_t i = 0; i < op->held_count; i++)
+            if (fl_op_effect(op->held[i], field) != FL_EFFECT_NONE)
+                return FL_EFFECT_ANY;
+        return FL_EFFECT_NONE;
+    }
+    bool is_own = strcmp(field, op->field) == 0;
+    if (is_own && op->type->effect)
+        return op->type->effect;
+    if (op->type->adjust)
+        return is_own ? FL_EFFECT_ANY : FL_EFFECT_NONE;
+    const char *after = fl_op_follow(op, field);
+    if (!after || strcmp(after, field) != 0)
+        return FL_EFFECT_ANY;
+    return op->type->checks_size ? FL_EFFECT_CHECKS_SIZE : FL_EFFECT_NONE;
+}

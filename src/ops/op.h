@@ -55,6 +55,17 @@ typedef enum fl_geometry {
     FL_GEOMETRY_CUTS,    /* crops and warps, whose places depend on the size */
 } fl_geometry;
 
+/* What an operation does to an image. Whatever splits a pipeline goes by this, and not by names. */
+typedef enum fl_effect {
+    FL_EFFECT_ANY,         /* it may read the pixels, or change or drop the field */
+    FL_EFFECT_NONE,        /* it takes anything in that field, and leaves it there */
+    FL_EFFECT_CHECKS_SIZE, /* it looks only at the sides of the finished array, in either layout */
+    FL_EFFECT_MEASURES,    /* it looks only at the sides of the view */
+    FL_EFFECT_DECODES,
+    FL_EFFECT_REFRAMES, /* it crops, resizes or flips, which the view can record */
+    FL_EFFECT_CONVERTS, /* it applies its arguments "mean", "std", "dtype" and "layout", if any */
+} fl_effect;
+
 /* An operation works in one of four ways:
  * - `apply` changes the sample;
  * - `open` starts a view of an image, which ends up in the field op->field;
@@ -74,7 +85,9 @@ typedef struct fl_op_type {
     bool is_sequence;       /* it does no work itself, and stands for those that it holds */
     bool makes_view;        /* its field is one of views(), unrelated to any other image */
     bool needs_boxes;
+    bool checks_size; /* of an image which `follow` lets through */
     fl_geometry geometry;
+    fl_effect effect; /* on op->field; by default, as `follow` says */
 
     /* Checks and completes op->params, once the arguments are in it. Or NULL. */
     fl_status (*parse)(fl_op *op, const fl_args *args, fl_error *err);
@@ -115,6 +128,7 @@ struct fl_op {
     fl_names together;    /* the fields that together() does this to, or none */
     const fl_op *leader;  /* the earlier step whose draws it repeats, or NULL; only to compare */
     bool is_random;       /* as its type is, unless this one is known to draw nothing */
+    bool awaits_resize;   /* it decodes at a scale that a later resize chooses */
     bool follows_format;  /* its `adjust` also takes a view that an `ends_view` step has ended */
     uint64_t fingerprint; /* of the name and the arguments */
     const char *place;    /* where a function of the caller's runs, for explain(); or NULL */
@@ -149,7 +163,8 @@ void fl_op_release(fl_op *op);
 
 fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err);
 const char *fl_op_follow(const fl_op *op, const char *field);
+fl_effect fl_op_effect(const fl_op *op, const char *field);
 
-extern const fl_op_type fl_op_decode_image, fl_op_resize, fl_op_function, fl_op_filter;
+extern const fl_op_type fl_op_decode_image, fl_op_function, fl_op_filter;
 
 #endif

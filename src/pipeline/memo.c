@@ -21,9 +21,9 @@ static const fl_op *find_opaque_step(const fl_plan *plan) {
 static bool awaits_resize(const fl_plan *plan) {
     for (size_t i = plan->step_count; i-- > 0;) {
         const fl_op *op = plan->steps[i].op;
-        if (op->type == &fl_op_decode_image)
-            return strstr(op->label, "dct_scaling=1") != NULL;
-        if (op->type == &fl_op_resize || !op->type->adjust || op->type->ends_view)
+        if (op->awaits_resize)
+            return true;
+        if (op->geometry == FL_GEOMETRY_SCALES || !op->type->adjust || op->type->ends_view)
             return false;
     }
     return false;

@@ -34,7 +34,7 @@ def _read(order: bytes) -> _Order:
 
 
 def _decode_natively(file: torch.Tensor) -> torch.Tensor:
-    data = _core.map_op("decode_image", (), _core.blank(0))
+    data = _core.make("op", "decode_image", {}, (_core.blank(0),))
     pixels: torch.Tensor = to_torch(
         _core.apply(data, ("bytes", (), file.numpy()), 0, None)["image"]
     )

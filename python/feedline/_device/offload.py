@@ -9,26 +9,16 @@ from typing import Any, Literal
 
 import torch
 
+from feedline import _core
+from feedline._pipeline.build import build
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.op import Op
+from feedline._pipeline.splitting import effect_on_image, has_effect, without_conversions
 from feedline._pipeline.tree import Node, last_nodes, replace_last
 
 from . import decoding
 
 What = Literal["normalize", "decode"]
-
-_CONVERSIONS = ("normalize", "to_tensor", "_to_planes")
-_GEOMETRY = (
-    "resize",
-    "center_crop",
-    "random_crop",
-    "random_resized_crop",
-    "random_horizontal_flip",
-    "random_vertical_flip",
-    "random_iou_crop",
-    "random_shortest_size",
-    "sanitize_bounding_boxes",
-)
 
 
 def check_offload(offload: object, device: object) -> None:
@@ -38,38 +28,19 @@ def check_offload(offload: object, device: object) -> None:
         raise ValueError(f"offload={offload!r} needs a device")
 
 
-def _argument(op: Node, name: str, default: Any) -> Any:
-    return op.arguments.get(name, (default,))
+def _image_type(node: Node) -> tuple[str, list[int]] | None:
+    return dict(_core.schema(build(node).handle)).get("image")
 
 
-def _word(op: Node, name: str, default: str) -> str:
-    return str(_argument(op, name, default)[0])
-
-
-def _passes_image(op: Node, has_pixels: bool = False) -> bool:
-    """Whether the step leaves the field "image" as it is, and can do with what stands for it."""
-    if op.keeps_samples or op.name in ("annotate", "pad_boxes"):
-        return True
-    if op.name == "match_anchors":
-        return has_pixels  # it checks the image's size
-    if op.name == "sanitize_bounding_boxes" and has_pixels:
-        return True
-    if op.name == "keep":
-        return "image" in _argument(op, "fields", "")
-    if op.name == "rename":
-        return "image" not in _argument(op, "old", "") + _argument(op, "new", "")
-    if op.name == "decode_image":
-        return "image" not in _argument(op, "field", "image") + _argument(op, "into", "image")
-    return op.name in _CONVERSIONS + _GEOMETRY and _word(op, "field", "image") != "image"
-
-
-def _check_decodes(node: Node) -> None:
-    for op in last_nodes(node, lambda op: _passes_image(op) or op.name in _GEOMETRY):
-        if op.name != "decode_image" or _word(op, "mode", "rgb") != "rgb":
+def _defer_decoding(node: Node) -> Node:
+    """The tree with a description of the work that is left in place of each image."""
+    for start in last_nodes(node, has_effect("none", "measures", "reframes")):
+        if effect_on_image(start) != "decodes" or _image_type(start) != ("uint8", [-1, -1, 3]):
             raise ValueError(
                 "offload='decode' needs the images to be decoded to RGB, and then only cropped, "
                 "resized, flipped and normalized"
             )
+    return Op("_as_bytes")._after(Op("_defer_decoding")._after(node))
 
 
 @dataclass(frozen=True)
@@ -83,12 +54,13 @@ class _Conversion:
 
     @staticmethod
     def of(op: Node) -> _Conversion:
-        dtype = "uint8" if op.name == "_to_planes" else _word(op, "dtype", "float32")
+        image_type = _image_type(op)
+        assert image_type
         return _Conversion(
-            _argument(op, "mean", 0.0),
-            _argument(op, "std", 1.0),
-            getattr(torch, dtype),
-            _word(op, "layout", "chw") == "chw",
+            op.arguments.get("mean", (0.0,)),
+            op.arguments.get("std", (1.0,)),
+            getattr(torch, image_type[0]),
+            op.arguments.get("layout") != ("hwc",),
         )
 
     def on(self, device: torch.device) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -118,24 +90,21 @@ class Offload:
         self._device = device
         found: set[_Conversion | None] = set()
 
-        def replace(part: Node) -> Node:
-            if part.name in _CONVERSIONS:
-                found.add(_Conversion.of(part))
-                part = part.inputs[0]
-            elif self._decodes:
-                found.add(None)
-            else:
-                raise ValueError(
-                    "offload='normalize' needs normalize() or to_tensor() as the last step on "
-                    "the field 'image', with no Python function after it"
-                )
-            if not self._decodes:
-                return part
-            _check_decodes(part)
-            return Op("_as_bytes")._on(Op("_defer_decoding")._on(part))
+        def defer(node: Node) -> Node:
+            converts = effect_on_image(node) == "converts"
+            found.add(_Conversion.of(node) if converts else None)
+            return _defer_decoding(node.inputs[0] if converts else node)
 
-        passes = functools.partial(_passes_image, has_pixels=not self._decodes)
-        self.data = Dataset(replace_last(data._node, passes, replace))
+        if self._decodes:
+            self.data = Dataset(replace_last(data._node, has_effect("none"), defer))
+        elif split := without_conversions(data._node):
+            self.data = Dataset(split[0])
+            found.update(map(_Conversion.of, split[1]))
+        else:
+            raise ValueError(
+                "offload='normalize' needs normalize() or to_tensor() as the last step on "
+                "the field 'image', with no Python function after it"
+            )
         if len(found) > 1:
             raise ValueError(f"offload={what!r} needs all parts of the data normalized alike")
         self._conversion = found.pop()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from feedline import _core
 from feedline._base.values import encode
 from feedline._pipeline.draws import TRIAL_CALLS
 from feedline._pipeline.filters import Filter
-from feedline._pipeline.op import native_op
+from feedline._pipeline.op import native_arguments
 from feedline._pipeline.process_steps import ProcessFunction
 from feedline._pipeline.python_sources import ReadRow
 from feedline._pipeline.steps import Function
@@ -40,6 +40,11 @@ def builds(kind: str, name: str) -> Callable[[Builder], Builder]:
     return register
 
 
+def is_registered(node: Node) -> bool:
+    """Whether the library knows it by its name and arguments alone."""
+    return (node.kind, node.name) not in _builders
+
+
 def build_function(data: DatasetHandle, function: Callable[..., Any], mode: str) -> Built:
     made = ProcessFunction(function) if mode == "process" else Function(function)
     if _core.sizes(data)[2]:
@@ -48,9 +53,11 @@ def build_function(data: DatasetHandle, function: Callable[..., Any], mode: str)
     return Built(_core.map_function(data, made.name, made.for_engine(), *facts), made)
 
 
+@builds("filter", "filter")
 def _build_filter(data: DatasetHandle, function: Callable[..., Any]) -> Built:
     made = Filter(function)
-    return Built(_core.filter_stream(data, made.name, made.judge_for_engine()), made)
+    arguments = {"name": made.name, "filter": made.judge_for_engine()}
+    return Built(_core.make("method", "filter", arguments, (data,)), made)
 
 
 @builds("rows", "split")
@@ -69,25 +76,17 @@ def _build_part(
     return parts[part]
 
 
-def _encoded(value: Any) -> Any:
-    if isinstance(value, tuple) and all(isinstance(each, str) for each in value):
-        return tuple(map(encode, value))
-    return encode(value) if isinstance(value, str) else value
-
-
-def _build_one(node: Node, inputs: Sequence[DatasetHandle]) -> DatasetHandle | Built:
+def _build_one(node: Node, inputs: tuple[DatasetHandle, ...]) -> DatasetHandle | Built:
     if builder := _builders.get((node.kind, node.name)):
         return builder(*inputs, **node.arguments)
     if node.kind == "function":
         return build_function(*inputs, **node.arguments)
-    if node.kind == "filter":
-        return _build_filter(*inputs, **node.arguments)
     if node.kind == "op":
-        return _core.map_op(*native_op(node), inputs[0])
+        return _core.make("op", node.name, native_arguments(node), inputs)
+    if node.kind != "source":
+        return _core.make("method", node.name, dict(node.arguments), inputs)
     # Until the registry has them: the binding of that name, with the arguments in their order.
-    values = node.arguments.values()
-    arguments = values if node.kind == "source" else map(_encoded, values)
-    handle: DatasetHandle = getattr(_core, node.name)(*inputs, *arguments)
+    handle: DatasetHandle = getattr(_core, node.name)(*node.arguments.values())
     return handle
 
 
@@ -101,7 +100,7 @@ def build(root: Node) -> Built:
     """Each node is built once, so that trees which share it share its files and its cache."""
     for node in () if root.built else walk(root, lambda node: not node.built):
         if not node.built:
-            made = _build_one(node, [build(each).handle for each in node.inputs])
+            made = _build_one(node, tuple(build(each).handle for each in node.inputs))
             object.__setattr__(node, "built", made if isinstance(made, Built) else Built(made))
             if node.kind == "cache":
                 _mark_cached(node)

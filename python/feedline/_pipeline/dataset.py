@@ -22,12 +22,10 @@ from feedline._pipeline.process_steps import ProcessFunction
 from feedline._pipeline.steps import ADDED_FIELDS, Function, causes_from
 from feedline._pipeline.tree import Kind, Node, walk
 
-_STORES = ("auto", "disk", "memory")
 
-
-def _cache_bytes(limit: int | float | str | None) -> int:
+def _cache_bytes(limit: int | float | str | None) -> int | None:
     if limit is None:
-        return -1  # the engine chooses
+        return None  # the engine chooses
     if isinstance(limit, str):
         size = _core.size_in_bytes(encode(limit))
     else:
@@ -48,6 +46,10 @@ def _vector(values: Any) -> NDArray[Any]:
 
 def _names(fields: str | Sequence[str] | None) -> tuple[str, ...]:
     return (fields,) if isinstance(fields, str) else tuple(fields or ())
+
+
+def _whole(**numbers: int | None) -> dict[str, int]:
+    return {name: operator.index(each) for name, each in numbers.items() if each is not None}
 
 
 def _unpickle(nodes: list[tuple[Node, int | None]]) -> Dataset:
@@ -181,7 +183,7 @@ class Dataset:
                 f"filter runs once on a table, and {judge.name} or a step before it draws at "
                 "random, so ranks and runs would keep other rows; for a random part, use split()"
             )
-        return self._then("rows", "keep_rows", keeps=keeps)
+        return self._then("rows", "keep_rows", keeps=np.frombuffer(keeps, bool))
 
     def filter_length(
         self,
@@ -196,8 +198,14 @@ class Dataset:
         With `ratio`, a row's longest sequence may be at most that many times its shortest.
         `fields` defaults to all fields of tokens. `explain()` counts the rows that were dropped.
         """
-        limits = {"minimum": minimum, "maximum": maximum, "ratio": ratio}
-        return self._then("rows", "filter_length", **limits, fields=_names(fields))
+        limits = _whole(minimum=minimum, maximum=maximum)
+        return self._then(
+            "rows",
+            "filter_length",
+            **limits,
+            ratio=None if ratio is None else float(ratio),
+            fields=_names(fields),
+        )
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Dataset:
         """Renames fields, as in `rename(old="new")` or `rename({"old": "new"})`."""
@@ -232,24 +240,19 @@ class Dataset:
         by default, and holds no more than `window_bytes`.
         """
         given = {"window": window, "lanes": lanes, "window_bytes": window_bytes}
-        sizes = {
-            name: 0 if size is None else at_least(name, size, 1) for name, size in given.items()
-        }
-        if not any(sizes.values()):
-            return self._then("order", "shuffle")
-        if window is None and not self._is_stream:
+        sizes = {name: at_least(name, size, 1) for name, size in given.items() if size is not None}
+        if sizes and window is None and not self._is_stream:
             raise ValueError("shuffle: on a table, lanes and window_bytes need a window")
-        return self._then("order", "shuffle_window", **sizes)
+        return self._then("order", "shuffle", **sizes)
 
     def weighted(
         self, weights: Iterable[float], num_samples: int | None = None, replacement: bool = True
     ) -> Dataset:
         """Draws `num_samples` rows an epoch, in proportion to their weights."""
-        if num_samples is not None and num_samples < 1:
-            raise ValueError(f"weighted: num_samples must be at least 1, not {num_samples}")
         values = _vector(weights).astype(np.float64, copy=False)
+        length = _whole(num_samples=num_samples)
         return self._then(
-            "sampling", "weighted", weights=values, length=num_samples or 0, replacement=replacement
+            "sampling", "weighted", weights=values, **length, replacement=bool(replacement)
         )
 
     def balanced(self, field: str = "label") -> Dataset:
@@ -282,7 +285,7 @@ class Dataset:
                 f"{op._node.name} cannot follow a Python function on batches; put it before that "
                 "function, or if it works on one sample, before batch()"
             )
-        return Dataset(op._on(self._node))
+        return Dataset(op._after(self._node))
 
     def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
         if str(getattr(step, "__module__", None)).startswith("feedline.ops."):
@@ -313,10 +316,7 @@ class Dataset:
         results can be told apart by their source and steps. Python functions need a `key` for
         that, which you change whenever they do. `limit` bounds the size, as in "20GB".
         """
-        if store not in _STORES:
-            raise ValueError(f"cache: store must be 'auto', 'disk' or 'memory', not {store!r}")
-        arguments = {"store": _STORES.index(store), "limit": _cache_bytes(limit), "key": key}
-        return self._then("cache", "cache_steps", **arguments)
+        return self._then("cache", "cache", store=store, limit=_cache_bytes(limit), key=key)
 
     def batch(self, size: int, drop_last: bool = False, *, group_by: str | None = None) -> Dataset:
         """Stacks `size` samples a rank into each batch.
@@ -324,16 +324,15 @@ class Dataset:
         With `group_by`, a batch's samples have the same value of that field, or with
         "aspect_ratio", a similar shape.
         """
-        if group_by is not None:
-            return self._then("batch", "batch_groups", size=size, drop_last=drop_last, by=group_by)
-        return self._then("batch", "batch", size=size, drop_last=drop_last)
+        size = operator.index(size)
+        return self._then("batch", "batch", size=size, drop_last=bool(drop_last), by=group_by)
 
     def bucket(self, max_tokens: int, fields: str | Sequence[str] | None = None) -> Dataset:
         """Batches of samples with similar lengths, of up to `max_tokens` with their padding.
 
         `fields` defaults to all fields of tokens. Put `shuffle` before it, and padding after.
         """
-        return self._then("batch", "bucket", max_tokens=max_tokens, fields=_names(fields))
+        return self._then("batch", "bucket", **_whole(max_tokens=max_tokens), fields=_names(fields))
 
     def pack(self, length: int, *, field: str | None = None, pad_value: int = 0) -> Dataset:
         """Packs documents into rows of `length` tokens, with "segment_ids" and "position_ids".
@@ -341,7 +340,7 @@ class Dataset:
         Only documents that are longer than a row are split, and none is dropped. Follow it with
         `batch`. A `shuffle` before or after it shuffles the packed rows.
         """
-        return self._then("pack", "pack_tokens", length=length, field=field, pad_value=pad_value)
+        return self._then("pack", "pack", **_whole(length=length, pad_value=pad_value), field=field)
 
     def __len__(self) -> int:
         """The samples in one epoch."""

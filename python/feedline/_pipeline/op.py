@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from feedline import _core
-from feedline._base.values import encode
 from feedline._pipeline.tree import Node
 
 if TYPE_CHECKING:
-    from feedline._core import OpArgs
+    from feedline._core import Effect
 
 
 def _plain(op: str, name: str, value: Any) -> tuple[float, ...] | tuple[str, ...]:
@@ -20,26 +18,20 @@ def _plain(op: str, name: str, value: Any) -> tuple[float, ...] | tuple[str, ...
     if all(isinstance(item, str) for item in items):
         return tuple(items)
     try:
-        return tuple(float(item) for item in items)
+        return tuple(item if isinstance(item, int) else float(item) for item in items)
     except (TypeError, ValueError):
         raise TypeError(f"{op}: {name} cannot be {value!r}") from None
 
 
-def native_op(node: Node) -> tuple[str, OpArgs]:
-    """The name and the arguments, as the extension takes them."""
-    arguments: Any = tuple(
-        ("", tuple(map(native_op, items)))
-        if name == "ops"
-        else (name, tuple(encode(item) if isinstance(item, str) else item for item in items))
-        for name, items in node.arguments.items()
-    )
-    return node.name, arguments
+def native_arguments(op: Node) -> dict[str, Any]:
+    """As the extension takes them, which have the name under the empty key."""
+    held = tuple(map(native_arguments, op.arguments.get("ops", ())))
+    return {"": op.name, **op.arguments, "ops": held or None}
 
 
-def _append(node: Node, op: Node) -> Node:
-    if op.name != "compose":
-        return op.on(node)
-    return functools.reduce(_append, op.arguments.get("ops", ()), node)
+def effect_of(op: Node, field: str) -> Effect:
+    """What the operation does to an image in that field."""
+    return _core.op_traits(native_arguments(op), field)[1]
 
 
 class Op:
@@ -52,11 +44,14 @@ class Op:
         if _held:
             arguments["ops"] = tuple(op._node for op in _held)
         self._node = Node("op", _name, arguments)
-        self._label = _core.map_op(*native_op(self._node))
+        self._parts: tuple[Node, ...] = (self._node,)  # what a dataset's tree gets for it
+        self._label = _core.op_traits(native_arguments(self._node), "")[0]
 
-    def _on(self, node: Node) -> Node:
+    def _after(self, node: Node) -> Node:
         """The tree with this operation at its end."""
-        return _append(node, self._node)
+        for part in self._parts:
+            node = part.on(node)
+        return node
 
     def __repr__(self) -> str:
         return self._label

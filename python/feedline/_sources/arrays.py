@@ -18,7 +18,7 @@ from feedline._pipeline.python_sources import ReadItems, ReadRow
 from feedline._pipeline.tree import Node
 
 if TYPE_CHECKING:
-    from feedline._core import Column, DatasetHandle
+    from feedline._core import Column
 
 
 class _MappedFile:
@@ -189,11 +189,6 @@ def _nodes_of(call: str, parts: Iterable[Dataset]) -> Iterator[Node]:
         yield part._node
 
 
-@builds("join", "mix")
-def _build_mix(*parts: DatasetHandle, weights: NDArray[np.float64], length: int) -> DatasetHandle:
-    return _core.mix(parts, weights, length)
-
-
 def mix(
     datasets: Iterable[Dataset],
     weights: Iterable[float] | None = None,
@@ -211,8 +206,8 @@ def mix(
     shares = np.array([1.0] * len(parts) if weights is None else list(weights), np.float64)
     if shares.shape != (len(parts),):
         raise ValueError(f"mix: there are {shares.size} weights for {len(parts)} datasets")
-    length = 0 if num_samples is None else at_least("num_samples", num_samples, 1)
-    return Dataset(Node("join", "mix", {"weights": shares, "length": length}, parts))
+    length = None if num_samples is None else at_least("num_samples", num_samples, 1)
+    return Dataset(Node("join", "mix", {"weights": shares, "num_samples": length}, parts))
 
 
 def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:

@@ -228,7 +228,10 @@ def _held(name: str, transforms: Iterable[Op]) -> list[Op]:
 
 def compose(transforms: Iterable[Op]) -> Op:
     """The operations one after another. With none, it is a branch that does nothing."""
-    return Op("compose", *_held("compose", transforms))
+    held = _held("compose", transforms)
+    sequence = Op("compose", *held)
+    sequence._parts = tuple(part for op in held for part in op._parts)  # a split may fall between
+    return sequence
 
 
 def random_apply(transforms: Iterable[Op], p: float = 0.5) -> Op:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedline._pipeline.op import Op
+from feedline._pipeline.op import Op, effect_of
+from feedline._pipeline.tree import Node
 from feedline.ops._image import _filter_name
 
 __all__ = [
@@ -155,6 +156,10 @@ def match_anchors(
     )
 
 
+def _converts(op: Node) -> bool:
+    return effect_of(op, op.arguments.get("field", ("image",))[0]) == "converts"
+
+
 def pad_images(
     multiple: int = 32,
     convert: Op | None = None,
@@ -170,7 +175,7 @@ def pad_images(
     """
     args: dict[str, Any] = {"layout": layout}
     if convert is not None:
-        if not isinstance(convert, Op) or convert._node.name not in ("normalize", "to_tensor"):
+        if not isinstance(convert, Op) or not _converts(convert._node):
             raise TypeError(f"pad_images: convert is normalize() or to_tensor(), not {convert!r}")
         if layout is not None:
             raise ValueError("pad_images: with convert, the layout is an argument of that")

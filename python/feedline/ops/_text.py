@@ -61,12 +61,10 @@ class _Tokenize(Op):
 
     def __init__(self, tokenizer: Tokenizer, field: str, into: str, **padding: Any) -> None:
         super().__init__("pad_tokens", fields=into, **padding)
-        self._padding = self._node
+        padding_node = self._node
         self._node = Node("op", "tokenize", {"tokenizer": tokenizer, "field": field, "into": into})
         self._label = f"tokenize(field={field}, into={into})"
-
-    def _on(self, node: Node) -> Node:
-        return self._padding.on(self._node.on(node))
+        self._parts = self._node, padding_node
 
 
 @builds("op", "tokenize")

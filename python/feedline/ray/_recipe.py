@@ -10,7 +10,8 @@ from feedline import _core
 from feedline._base.errors import SampleError
 from feedline._pipeline.build import build
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.tree import Node, last_nodes, replace_last, walk
+from feedline._pipeline.splitting import without_conversions
+from feedline._pipeline.tree import last_nodes, walk
 
 _PROBED_ROWS = 4
 _PROBED_SOURCES = 8
@@ -24,27 +25,13 @@ def without_batch_functions(data: Dataset) -> Dataset:
     return Dataset(last_nodes(data._node, lambda node: build(node).is_on_batches)[0])
 
 
-def _leaves_image(node: Node) -> bool:
-    args = node.arguments
-    if node.name == "keep":
-        return "image" in args.get("fields", ())
-    if node.name == "rename":
-        return "image" not in (*args["old"], *args["new"])
-    return node.keeps_samples or node.name in ("annotate", "pad_boxes")
-
-
 def split_off_conversion(data: Dataset) -> tuple[Dataset, Dataset | None]:
-    """The dataset with uint8 images, and one whose last step finishes them; or itself and None."""
-    ends = last_nodes(data._node, _leaves_image)
-    if all(
-        end.name in ("normalize", "to_tensor")
-        and end.arguments.get("field", ("image",)) == ("image",)
-        and end.arguments == ends[0].arguments
-        for end in ends
-    ):
-        lean = Dataset(replace_last(data._node, _leaves_image, lambda end: end.inputs[0]))
-        if _core.can_finish(lean._handle):
-            return lean, Dataset(ends[0])
+    """The dataset with uint8 images, and one whose last op converts them; or itself and None."""
+    if split := without_conversions(data._node):
+        lean, (first, *others) = Dataset(split[0]), split[1]
+        are_alike = all(each.arguments == first.arguments for each in others)
+        if are_alike and _core.can_finish(lean._handle):
+            return lean, Dataset(first)
     return data, None
 
 

@@ -207,6 +207,7 @@ static const char *follow_match(const fl_op *op, const char *field) {
 
 static const fl_op_type fl_op_match_anchors = {
     .name = "match_anchors",
+    .checks_size = true,
     .parameters = FL_PARAMS({"size", fl_param_size, FL_AT(match_params, size)},
                             {"threshold", fl_param_number, FL_AT(match_params, threshold), 0, 1},
                             {"boxes", fl_param_field, FL_AT(match_params, boxes)},

@@ -90,6 +90,7 @@ static fl_status reshape_to_free(const fl_op *op, fl_value *type, fl_error *err)
 
 static const fl_op_type fl_op_random_iou_crop = {
     .name = "random_iou_crop",
+    .effect = FL_EFFECT_REFRAMES,
     .parameters = FL_PARAMS(
         FL_OP_FIELD, {"min_scale", fl_param_number, FL_AT(iou_crop_params, scale.low), 0, 1},
         {"max_scale", fl_param_number, FL_AT(iou_crop_params, scale.high), 0, 1},
@@ -181,6 +182,7 @@ static const char *follow_none(const fl_op *op, const char *field) {
 
 static const fl_op_type fl_op_sanitize_bounding_boxes = {
     .name = "sanitize_bounding_boxes",
+    .effect = FL_EFFECT_MEASURES,
     .parameters = FL_PARAMS(
         FL_OP_FIELD, {"min_size", fl_param_number, FL_AT(sanitize_params, min_size), 0, 1e18},
         {"min_area", fl_param_number, FL_AT(sanitize_params, min_area), 0, 1e18},

@@ -140,6 +140,7 @@ static const char *follow_marks(const fl_op *op, const char *field) {
 
 static const fl_op_type fl_op_annotate = {
     .name = "annotate",
+    .effect = FL_EFFECT_NONE,
     .parameters = FL_PARAMS({"boxes", fl_param_fields, FL_AT(mark_params, names[0])},
                             {"per_box", fl_param_fields, FL_AT(mark_params, names[1])},
                             {"masks", fl_param_fields, FL_AT(mark_params, names[2])},
@@ -247,6 +248,7 @@ static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_
 
 static const fl_op_type fl_op_decode_mask = {
     .name = "decode_mask",
+    .checks_size = true,
     .parameters = FL_PARAMS(FL_OP_FIELD, {"image", fl_param_field, FL_AT(mark_params, image)},
                             {"fill", fl_param_integer, FL_AT(mark_params, fill), 0, UINT8_MAX}),
     FL_DEFAULTS(mark_params, .image = "image"),

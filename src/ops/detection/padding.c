@@ -358,6 +358,7 @@ static fl_status pad_boxes(const fl_op *op, fl_batch_call *call, fl_error *err) 
 
 static const fl_op_type fl_op_pad_boxes = {
     .name = "pad_boxes",
+    .effect = FL_EFFECT_NONE,
     .parameters = FL_PARAMS({"size", fl_param_integer, FL_AT(box_params, size), 1, FL_MAX_SIDE}),
     .params_bytes = sizeof(box_params),
     .check = check_boxes,

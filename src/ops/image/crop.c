@@ -55,6 +55,7 @@ static fl_status adjust_center_crop(const fl_op *op, fl_view *view, fl_rng *rng,
 
 static const fl_op_type fl_op_center_crop = {
     .name = "center_crop",
+    .effect = FL_EFFECT_REFRAMES,
     .parameters = FL_PARAMS(FL_OP_FIELD,
                             {"size", fl_param_size, FL_AT(crop_params, size), .is_required = true}),
     .params_bytes = sizeof(crop_params),
@@ -106,6 +107,7 @@ static fl_status adjust_random_crop(const fl_op *op, fl_view *view, fl_rng *rng,
 
 static const fl_op_type fl_op_random_crop = {
     .name = "random_crop",
+    .effect = FL_EFFECT_REFRAMES,
     .parameters = FL_PARAMS(FL_OP_FIELD,
                             {"size", fl_param_size, FL_AT(crop_params, size), .is_required = true},
                             {"padding", read_padding, FL_AT(crop_params, padding)},
@@ -132,6 +134,7 @@ static fl_status adjust_flip(const fl_op *op, fl_view *view, fl_rng *rng, fl_err
 
 static const fl_op_type fl_op_random_horizontal_flip = {
     .name = "random_horizontal_flip",
+    .effect = FL_EFFECT_REFRAMES,
     .parameters = flip_params,
     FL_DEFAULTS(double, 0.5),
     .is_random = true,
@@ -142,6 +145,7 @@ FL_REGISTER_OP(fl_op_random_horizontal_flip);
 
 static const fl_op_type fl_op_random_vertical_flip = {
     .name = "random_vertical_flip",
+    .effect = FL_EFFECT_REFRAMES,
     .parameters = flip_params,
     FL_DEFAULTS(double, 0.5),
     .is_random = true,

@@ -10,6 +10,12 @@ typedef struct decode_params {
     bool dct_scaling;
 } decode_params;
 
+static fl_status parse_decode(fl_op *op, const fl_args *args, fl_error *err) {
+    (void)args, (void)err;
+    op->awaits_resize = ((const decode_params *)op->params)->dct_scaling;
+    return FL_OK;
+}
+
 fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err) {
     if (type->kind == FL_KIND_BYTES ||
         (type->kind == FL_KIND_ARRAY && type->dtype == FL_UINT8 && type->ndim == 1))
@@ -118,6 +124,7 @@ static const char *follow_decode(const fl_op *op, const char *field) {
 
 const fl_op_type fl_op_decode_image = {
     .name = "decode_image",
+    .effect = FL_EFFECT_DECODES,
     .parameters = FL_PARAMS({"field", fl_param_fields, FL_AT(decode_params, inputs)},
                             {"into", .read = fl_param_op_field},
                             {"mode", fl_param_choice, FL_AT(decode_params, options.mode),
@@ -127,6 +134,7 @@ const fl_op_type fl_op_decode_image = {
                             {"entry_points", fl_param_flag, FL_AT(decode_params, use_entry_points)},
                             {"dct_scaling", fl_param_flag, FL_AT(decode_params, dct_scaling)}),
     FL_DEFAULTS(decode_params, .inputs = {1, (const char *[]){"image"}}, .use_entry_points = true),
+    .parse = parse_decode,
     .check = check_decode,
     .open = open_decode,
     .follow = follow_decode,

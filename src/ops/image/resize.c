@@ -78,8 +78,9 @@ static fl_status adjust_resize(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
     return fl_view_resize(view, shape[1], shape[0], params->filter, err);
 }
 
-const fl_op_type fl_op_resize = {
+static const fl_op_type fl_op_resize = {
     .name = "resize",
+    .effect = FL_EFFECT_REFRAMES,
     .parameters = FL_PARAMS(
         FL_OP_FIELD, {"max_size", fl_param_integer, FL_AT(resize_params, max_size), 1, FL_MAX_SIDE},
         {"size", fl_param_integers, FL_AT(resize_params, size), 1, FL_MAX_SIDE, .most = 2},
@@ -118,6 +119,7 @@ static fl_status adjust_shortest(const fl_op *op, fl_view *view, fl_rng *rng, fl
 
 static const fl_op_type fl_op_random_shortest_size = {
     .name = "random_shortest_size",
+    .effect = FL_EFFECT_REFRAMES,
     .parameters =
         FL_PARAMS(FL_OP_FIELD,
                   {"min_size", fl_param_list, FL_LIST_AT(shortest_params, sizes, count), 1,
@@ -196,6 +198,7 @@ static fl_status adjust_resized_crop(const fl_op *op, fl_view *view, fl_rng *rng
 
 static const fl_op_type fl_op_random_resized_crop = {
     .name = "random_resized_crop",
+    .effect = FL_EFFECT_REFRAMES,
     .parameters = FL_PARAMS(
         FL_OP_FIELD, {"size", fl_param_size, FL_AT(resized_crop_params, size), .is_required = true},
         {"scale", read_ends, FL_AT(resized_crop_params, scale), .low = 0},

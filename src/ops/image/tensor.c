@@ -73,6 +73,7 @@ static fl_status adjust_tensor(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
 
 static const fl_op_type fl_op_to_tensor = {
     .name = "to_tensor",
+    .effect = FL_EFFECT_CONVERTS,
     .parameters = FL_PARAMS(FL_OP_FIELD, FL_FORMAT_PARAMS),
     .params_bytes = sizeof(fl_conversion),
     .ends_view = true,
@@ -84,6 +85,7 @@ FL_REGISTER_OP(fl_op_to_tensor);
 
 static const fl_op_type fl_op_normalize = {
     .name = "normalize",
+    .effect = FL_EFFECT_CONVERTS,
     .parameters = FL_PARAMS(FL_OP_FIELD, FL_SCALE_PARAM(mean, true), FL_SCALE_PARAM(std, true),
                             FL_FORMAT_PARAMS),
     .params_bytes = sizeof(fl_conversion),

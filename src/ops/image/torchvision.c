@@ -21,6 +21,7 @@ static fl_status adjust_to_planes(const fl_op *op, fl_view *view, fl_rng *rng, f
 /* To uint8[channels, height, width]. */
 static const fl_op_type fl_op_to_planes = {
     .name = "_to_planes",
+    .effect = FL_EFFECT_CONVERTS,
     .ends_view = true,
     .reshape = reshape_to_planes,
     .adjust = adjust_to_planes,

@@ -371,6 +371,7 @@ def test_only_a_last_conversion_of_fixed_images_is_split_off(images):
         (done.keep("image").shuffle().batch(4), True),
         (pixels.batch(4).map(ops.to_tensor(dtype="float16", layout="hwc")), True),
         (fl.concat([done, done]).batch(4), True),
+        (pixels.map(ops.compose([ops.center_crop(4), ops.normalize(MEAN, STD)])).batch(4), True),
         (fl.concat([done, pixels.map(ops.to_tensor())]).batch(4), False),
         (done.map(lambda sample: sample).batch(4), False),
         (done.map(ops.random_erasing()).batch(4), False),

@@ -411,6 +411,7 @@ def pair(data, device, offload):
         ("rgb", ops.normalize(MEAN, STD), 1e-6),
         ("rgb", ops.normalize(MEAN, STD, "float16", "hwc"), 2**-9),
         ("gray", ops.to_tensor(), 1e-6),
+        ("rgb", ops.compose([ops.random_vertical_flip(), ops.normalize(MEAN, STD)]), 1e-6),
     ],
 )
 def test_bytes_are_sent_and_normalized_there(device, sent, photos, mode, last, atol):

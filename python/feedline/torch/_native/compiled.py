@@ -13,7 +13,7 @@ import torch
 from feedline import _core
 from feedline._base.errors import SampleError, report_notices
 from feedline._base.values import to_native, to_numpy, to_torch
-from feedline._pipeline.op import native_op
+from feedline._pipeline.op import native_arguments
 
 from .datasets import DECODE_STEPS, check_pillow
 from .executor import name_file
@@ -55,7 +55,7 @@ class CompiledTransform(Translatable):
         plan = _core.blank(channels)
         try:
             for op in (*(DECODE_STEPS if channels == _FILE else ()), *self._chain.steps):
-                plan = _core.map_op(*native_op(op._node), plan)
+                plan = _core.make("op", op._node.name, native_arguments(op._node), (plan,))
         except ValueError:
             return None
         return plan
