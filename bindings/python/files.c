@@ -72,7 +72,7 @@ static PyObject *shown_uri(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *s3_address(PyObject *module, PyObject *args) {
+static PyObject *remote_address(PyObject *module, PyObject *args) {
     (void)module;
     const char *uri, *url;
     if (!PyArg_ParseTuple(args, "y", &uri))
@@ -83,6 +83,17 @@ static PyObject *s3_address(PyObject *module, PyObject *args) {
                                                                              : fl_py_raise(&error);
     fl_arena_free(&arena);
     return result;
+}
+
+static PyObject *storage_traits(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *uri;
+    if (!PyArg_ParseTuple(args, "y", &uri))
+        return NULL;
+    const fl_provider *found = fl_uri_split(uri).provider;
+    return Py_BuildValue("NNN", PyBool_FromLong(found != NULL),
+                         PyBool_FromLong(found && found->list_query),
+                         PyBool_FromLong(found && found->put));
 }
 
 static bool copy_key(char *into, size_t capacity, const char *key) {
@@ -97,7 +108,7 @@ static fl_status take_credentials(PyObject *answer, fl_credentials *out, fl_erro
         return fl_fail(err, FL_ERR_CALLBACK, "%s", PyBytes_AsString(answer));
     if (!answer ||
         !PyArg_ParseTuple(answer, "sssLs", &access_key, &secret_key, &token, &expires_at, &account))
-        return fl_fail(err, FL_ERR_CALLBACK, "botocore gave no answer that can be used");
+        return fl_fail(err, FL_ERR_CALLBACK, "their source gave no answer that can be used");
     out->expires_at = expires_at;
     if (!copy_key(out->access_key, sizeof out->access_key, access_key) ||
         !copy_key(out->secret_key, sizeof out->secret_key, secret_key) ||
@@ -107,34 +118,36 @@ static fl_status take_credentials(PyObject *answer, fl_credentials *out, fl_erro
     return FL_OK;
 }
 
-static fl_status ask_botocore(void *user, fl_credentials *out, fl_error *err) {
-    (void)user;
+static fl_status ask_python(void *user, fl_credentials *out, fl_error *err) {
     if (!Py_IsInitialized())
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
-    /* A credential_process would inherit the blocked signals. */
-    sigset_t none;
+    /* A program that it starts would inherit the blocked signals. */
+    sigset_t none, blocked;
     sigemptyset(&none);
-    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    pthread_sigmask(SIG_SETMASK, &none, &blocked);
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *answer = fl_py_call("feedline._base.credentials", "fetch", PyTuple_New(0));
+    PyObject *answer = PyObject_CallNoArgs(user);
     fl_status status = take_credentials(answer, out, err);
     Py_XDECREF(answer);
     PyErr_Clear();
     PyGILState_Release(state);
+    pthread_sigmask(SIG_SETMASK, &blocked, NULL);
     return status;
 }
 
-static PyObject *use_botocore(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
-    fl_set_credentials_callback(ask_botocore, NULL);
+/* The function is kept for good, since a call may outlast its replacement. */
+static PyObject *set_credentials_source(PyObject *module, PyObject *function) {
+    (void)module;
+    fl_set_credentials_callback(ask_python, Py_NewRef(function));
     return Py_NewRef(Py_None);
 }
 
 PyMethodDef fl_py_files_methods[] = {
     {"image_folder", image_folder, METH_VARARGS, NULL},
     {"manifest", manifest, METH_VARARGS, NULL},
-    {"s3_address", s3_address, METH_VARARGS, NULL},
+    {"remote_address", remote_address, METH_VARARGS, NULL},
     {"shown_uri", shown_uri, METH_VARARGS, NULL},
-    {"use_botocore", use_botocore, METH_NOARGS, NULL},
+    {"set_credentials_source", set_credentials_source, METH_O, NULL},
+    {"storage_traits", storage_traits, METH_VARARGS, NULL},
     {0},
 };

@@ -4,6 +4,7 @@
 #include "base/environment.h"
 #include "base/interrupt.h"
 #include "io/object.h"
+#include "io/providers/uri.h"
 #include "io/store.h"
 #include "local/stamp.h"
 
@@ -35,7 +36,7 @@ typedef struct job {
 /* From the first dot of the last name that leaves a short and plain ending, as in ".tar.gz". */
 static void find_extension(const char *uri, char extension[FL_EXTENSION_BYTES]) {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
-    size_t end = strncmp(uri, "s3:", 3) == 0 ? strlen(uri) : strcspn(uri, "?#");
+    size_t end = strlen(uri) - fl_uri_split(uri).query.size;
     extension[0] = '\0';
     for (size_t length = 1; length < FL_EXTENSION_BYTES && length <= end; length++) {
         if (!strchr(plain, uri[end - length]))

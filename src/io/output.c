@@ -86,9 +86,7 @@ static fl_status create_draft(fl_output *output, const char *uri, fl_error *err)
     const char *slash = strrchr(uri, '/'), *temporary = fl_getenv("TMPDIR");
     struct stat info;
     if (fl_is_remote(uri)) {
-        if (strncmp(uri, "s3://", 5) != 0)
-            return fl_fail(err, FL_ERR_UNSUPPORTED, "cannot write %s; give a path or an s3:// URI",
-                           output->shown);
+        FL_TRY(fl_remote_check_writable(uri, err));
         snprintf(folder, sizeof folder, "%s/", temporary && temporary[0] ? temporary : "/tmp");
     } else if (stat(uri, &info) == 0 && !S_ISREG(info.st_mode)) {
         return fl_fail(err, FL_ERR_ARGUMENT, "cannot write %s, which is not a regular file", uri);

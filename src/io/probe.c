@@ -1,46 +1,35 @@
 #include "io/probe.h"
 
 #include "base/interrupt.h"
-#include "base/memory.h"
-#include "io/providers/remote.h"
+#include "base/io_pool.h"
+#include "io/providers/calls.h"
 #include "io/store.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
-#ifndef O_DIRECT
-#define O_DIRECT 0
-#endif
-
 enum {
     SECTOR_BYTES = 4096, /* what direct reads are aligned to */
     CHUNK_BYTES = 1 << 20
 };
 
+/* Makes one read at a time, on the I/O pool. */
+typedef struct lane {
+    fl_task task; /* first, so that it leads back here */
+    struct trial *owner;
+    uint8_t *buffer;
+    fl_probe_result result;
+} lane;
+
 typedef struct trial {
     const fl_probe *probe;
-    int64_t last_start_ns;
-    pthread_mutex_t lock;
-    pthread_cond_t lane_ended;
-    /* Under the lock. */
-    size_t next;
-    int running;
-    bool is_given_up;
-    fl_probe_result result;
-    fl_status status;
+    int64_t start_ns;
+    atomic_size_t next;
+    atomic_bool is_stopped;
+    fl_status status; /* of whoever stopped it */
     fl_error error;
 } trial;
-
-/* One read at a time, on a thread of its own. */
-typedef struct lane {
-    fl_transfer transfer; /* first, so that its callback finds the lane */
-    trial *owner;
-    pthread_t thread;
-    pthread_cond_t transfer_ended;
-    bool is_flying;
-    uint8_t *buffer;
-} lane;
 
 /* The bytes read, or -1 with errno. */
 static int64_t read_file(const fl_extent *extent, int flags, uint8_t *aligned) {
@@ -66,108 +55,54 @@ static int64_t read_file(const fl_extent *extent, int flags, uint8_t *aligned) {
     return at <= extent->offset ? 0 : (int64_t)((at < end ? at : end) - extent->offset);
 }
 
-static fl_status read_local(lane *self, const fl_extent *extent, fl_probe_result *out,
-                            fl_error *err) {
+static fl_status read_local(lane *self, const fl_extent *extent, fl_error *err) {
     if (!self->buffer && !(self->buffer = fl_alloc(CHUNK_BYTES + SECTOR_BYTES, 1)))
         return fl_fail_memory(err);
     uint8_t *aligned = self->buffer + (-(uintptr_t)self->buffer & (SECTOR_BYTES - 1));
-    out->is_past_cache = O_DIRECT != 0;
-    if ((out->bytes = read_file(extent, O_DIRECT, aligned)) < 0 && errno == EINVAL) {
-        out->is_past_cache = false;
-        out->bytes = read_file(extent, 0, aligned);
+    int64_t bytes = read_file(extent, O_DIRECT, aligned);
+    if (bytes < 0 && errno == EINVAL) {
+        self->result.is_past_cache = false;
+        bytes = read_file(extent, 0, aligned);
     }
-    return out->bytes < 0 ? fl_fail_os(err, errno, "%s", extent->uri) : FL_OK;
+    if (bytes < 0)
+        return fl_fail_os(err, errno, "%s", extent->uri);
+    self->result.bytes += bytes;
+    return FL_OK;
 }
 
-static void on_transferred(fl_transfer *transfer) {
-    lane *self = (lane *)transfer;
-    trial *owner = self->owner;
-    fl_lock(&owner->lock);
-    self->is_flying = false;
-    pthread_cond_signal(&self->transfer_ended);
-    fl_unlock(&owner->lock);
+static fl_status read_remote(lane *self, const fl_extent *extent, fl_error *err) {
+    fl_awaited read = {.transfer.extent = *extent};
+    FL_TRY(fl_awaited_run(&read, err));
+    self->result.bytes += (int64_t)read.transfer.size_bytes;
+    fl_awaited_free(&read);
+    return FL_OK;
 }
 
-static fl_status read_remote(lane *self, const fl_extent *extent, fl_probe_result *out,
-                             fl_error *err) {
-    trial *owner = self->owner;
-    self->transfer = (fl_transfer){.extent = *extent, .done = on_transferred};
-    self->is_flying = true;
-    FL_TRY(fl_remote_submit(&self->transfer, err));
-    fl_lock(&owner->lock);
-    for (bool is_cancelled = false; self->is_flying;) {
-        if (owner->is_given_up && !is_cancelled) {
-            is_cancelled = true;
-            fl_unlock(&owner->lock);
-            fl_remote_cancel(&self->transfer);
-            fl_lock(&owner->lock);
-        } else {
-            fl_cond_wait_until(&self->transfer_ended, &owner->lock,
-                               fl_now_ns() + FL_INTERRUPT_POLL_NS);
-        }
-    }
-    fl_unlock(&owner->lock);
-    fl_free(self->transfer.data);
-    out->is_past_cache = true;
-    out->bytes = (int64_t)self->transfer.size_bytes;
-    *err = self->transfer.error;
-    return self->transfer.status;
-}
-
-/* With the lock. */
-static void give_up(trial *self, fl_status status, const fl_error *error) {
-    if (!self->is_given_up && status != FL_OK) {
+static void stop(trial *self, fl_status status, const fl_error *error) {
+    if (!atomic_exchange(&self->is_stopped, true) && status != FL_OK) {
         self->status = status;
         self->error = *error;
     }
-    self->is_given_up = true;
 }
 
-static void *run_lane(void *argument) {
-    lane *self = argument;
+static void run_lane(fl_task *task) {
+    lane *self = (lane *)task;
     trial *owner = self->owner;
     const fl_probe *probe = owner->probe;
-    fl_lock(&owner->lock);
-    for (bool is_first = true;
-         !owner->is_given_up && (is_first || fl_now_ns() < owner->last_start_ns);
-         is_first = false) {
+    do {
         fl_extent extent = probe->extents[owner->next++ % probe->count];
-        fl_unlock(&owner->lock);
-        if (extent.size_bytes > probe->most_bytes)
-            extent.size_bytes = probe->most_bytes;
-        fl_probe_result one = {0};
+        extent.size_bytes = FL_MIN(extent.size_bytes, probe->most_bytes);
         fl_error error;
         int64_t start_ns = fl_now_ns();
-        fl_status status = fl_is_remote(extent.uri) ? read_remote(self, &extent, &one, &error)
-                                                    : read_local(self, &extent, &one, &error);
-        int64_t read_ns = fl_now_ns() - start_ns;
-        fl_lock(&owner->lock);
+        fl_status status = fl_is_remote(extent.uri) ? read_remote(self, &extent, &error)
+                                                    : read_local(self, &extent, &error);
         if (status != FL_OK) {
-            give_up(owner, status, &error);
-            break;
+            stop(owner, status, &error);
+            return;
         }
-        owner->result.reads++;
-        owner->result.bytes += one.bytes;
-        owner->result.read_ns += read_ns;
-        owner->result.is_past_cache &= one.is_past_cache;
-    }
-    owner->running--;
-    pthread_cond_signal(&owner->lane_ended);
-    fl_unlock(&owner->lock);
-    return NULL;
-}
-
-/* With the lock. */
-static void await_lanes(trial *self, int64_t deadline_ns) {
-    while (self->running && !self->is_given_up) {
-        fl_cond_wait_until(&self->lane_ended, &self->lock, fl_now_ns() + FL_INTERRUPT_POLL_NS);
-        fl_unlock(&self->lock);
-        fl_error error;
-        fl_status status = fl_check_interrupt(&error);
-        fl_lock(&self->lock);
-        if (status != FL_OK || fl_now_ns() >= deadline_ns)
-            give_up(self, status, &error);
-    }
+        self->result.reads++;
+        self->result.read_ns += fl_now_ns() - start_ns;
+    } while (!owner->is_stopped && fl_now_ns() < owner->start_ns + probe->duration_ns);
 }
 
 fl_status fl_probe_run(const fl_probe *probe, fl_probe_result *out, fl_error *err) {
@@ -176,45 +111,34 @@ fl_status fl_probe_run(const fl_probe *probe, fl_probe_result *out, fl_error *er
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "a probe takes some extents, a depth of 1 to %d and reads of 1 to %d bytes",
                        FL_MOST_PROBE_DEPTH, FL_MOST_PROBE_BYTES);
+    fl_task_group tasks = {.most_running = probe->depth};
     lane *lanes = fl_alloc((size_t)probe->depth, sizeof *lanes);
-    if (!lanes)
-        return fl_fail_memory(err);
-    trial self = {.probe = probe, .result.is_past_cache = true};
-    pthread_mutex_init(&self.lock, NULL);
-    fl_cond_init(&self.lane_ended);
-
-    /* The lanes wait for the lock, so the clock starts when all of them exist. */
-    fl_lock(&self.lock);
-    while (self.running < probe->depth && !self.is_given_up) {
-        lane *added = &lanes[self.running];
-        *added = (lane){.owner = &self};
-        fl_cond_init(&added->transfer_ended);
-        fl_error error;
-        fl_status status = fl_thread_start(&added->thread, "fl-probe", run_lane, added, &error);
-        if (status == FL_OK) {
-            self.running++;
-        } else {
-            pthread_cond_destroy(&added->transfer_ended);
-            give_up(&self, status, &error);
-        }
+    fl_status status = lanes ? fl_task_group_start(&tasks, err) : fl_fail_memory(err);
+    int count = status == FL_OK ? probe->depth : 0;
+    trial self = {.probe = probe, .start_ns = fl_now_ns()};
+    for (int i = 0; i < count; i++) {
+        lanes[i] = (lane){{.run = run_lane, .group = &tasks, .stop = &self.is_stopped},
+                          &self,
+                          .result.is_past_cache = true};
+        fl_task_submit(&lanes[i].task);
     }
-    int started = self.running;
-    int64_t start_ns = fl_now_ns();
-    self.last_start_ns = start_ns + probe->duration_ns;
-    await_lanes(&self, start_ns + probe->patience_ns);
-    self.result.elapsed_ns = fl_now_ns() - start_ns;
-    fl_unlock(&self.lock);
-
-    for (int i = 0; i < started; i++) {
-        pthread_join(lanes[i].thread, NULL);
-        pthread_cond_destroy(&lanes[i].transfer_ended);
+    while (!self.is_stopped && !fl_task_group_wait(&tasks, fl_now_ns() + FL_INTERRUPT_POLL_NS)) {
+        fl_error error;
+        fl_status checked = fl_check_interrupt(&error);
+        if (checked != FL_OK || fl_now_ns() >= self.start_ns + probe->patience_ns)
+            stop(&self, checked, &error);
+    }
+    *out = (fl_probe_result){.elapsed_ns = fl_now_ns() - self.start_ns, .is_past_cache = true};
+    fl_task_group_close(&tasks, FL_NEVER, NULL, NULL);
+    for (int i = 0; i < count; i++) {
+        out->reads += lanes[i].result.reads;
+        out->bytes += lanes[i].result.bytes;
+        out->read_ns += lanes[i].result.read_ns;
+        out->is_past_cache &= lanes[i].result.is_past_cache;
         fl_free(lanes[i].buffer);
     }
     fl_free(lanes);
-    pthread_cond_destroy(&self.lane_ended);
-    pthread_mutex_destroy(&self.lock);
-    *out = self.result;
     if (self.status != FL_OK && err)
         *err = self.error;
-    return self.status;
+    return status == FL_OK ? self.status : status;
 }

@@ -6,39 +6,20 @@
 
 #include <string.h>
 
-static const struct {
-    const char *scheme;
-    const fl_store_ops *ops;
-} stores[] = {{"", &fl_file_store},
-              {"s3", &fl_remote_store},
-              {"http", &fl_remote_store},
-              {"https", &fl_remote_store}};
-
-/* The length of the scheme in "scheme://...", or 0 for a plain path. */
-static size_t scheme_length(const char *uri) {
+bool fl_is_remote(const char *uri) {
     size_t length = strspn(uri, "abcdefghijklmnopqrstuvwxyz0123456789");
-    return strncmp(uri + length, "://", 3) == 0 ? length : 0;
+    return length && strncmp(uri + length, "://", 3) == 0;
 }
 
 static fl_status find_store(const char *uri, const fl_store_ops **out, fl_error *err) {
-    size_t length = scheme_length(uri);
-    for (size_t i = 0; i < FL_COUNT(stores); i++) {
-        *out = stores[i].ops;
-        if (strlen(stores[i].scheme) == length && strncmp(uri, stores[i].scheme, length) == 0)
-            return FL_OK;
-    }
-    return fl_fail(err, FL_ERR_UNSUPPORTED,
-                   "%.*s:// is not supported; give a local path, s3:// or http(s)://", (int)length,
-                   uri);
+    bool is_remote = fl_is_remote(uri);
+    *out = is_remote ? &fl_remote_store : &fl_file_store;
+    return is_remote ? fl_provider_check(uri, err) : FL_OK;
 }
 
 fl_status fl_store_check(const char *uri, fl_error *err) {
     const fl_store_ops *store;
     return find_store(uri, &store, err);
-}
-
-bool fl_is_remote(const char *uri) {
-    return scheme_length(uri) > 0;
 }
 
 fl_status fl_store_stat(const char *uri, fl_revision *out, fl_error *err) {

@@ -1,4 +1,5 @@
-/* Bytes by URI. A kind of storage is one fl_store_ops and one line in store.c. Any thread. */
+/* Bytes by URI. A path is a local file, and a URI with a scheme goes to its provider. Any thread.
+ */
 #ifndef FL_IO_STORE_H
 #define FL_IO_STORE_H
 

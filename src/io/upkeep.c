@@ -217,8 +217,8 @@ static fl_status warm_folder(warmer *self, const char *uri, fl_warming *out, fl_
 }
 
 static fl_status warm(warmer *self, const char *uri, fl_warming *out, fl_error *err) {
-    bool can_list = strncmp(uri, "s3://", 5) == 0;
-    if (can_list && (uri[strlen(uri) - 1] == '/' || !strchr(uri + 5, '/')))
+    bool can_list = fl_remote_can_list(uri);
+    if (can_list && (uri[strlen(uri) - 1] == '/' || !fl_uri_split(uri).path.size))
         return warm_folder(self, uri, out, err);
     fl_revision revision;
     fl_error error;

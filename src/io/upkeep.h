@@ -19,7 +19,7 @@ typedef struct fl_warming {
     int64_t objects, total_bytes;
 } fl_warming;
 
-/* Reads an object through the cache, or if there is none, all that lie under the s3:// folder of
+/* Reads an object through the cache, or if there is none, all that lie under the folder of
  * that name. `progress` gets the bytes so far, on the calling thread. It adds to *out. */
 fl_status fl_cache_warm(const char *uri, fl_progress_fn progress, void *user, fl_warming *out,
                         fl_error *err);

@@ -1,7 +1,7 @@
 /* What a server or a user hands to the transport: XML, a reply, an AWS file, a stored listing or a
  * URI, as the first byte says. No request is ever made. */
-#include "io/providers/profile.h"
 #include "io/providers/remote.h"
+#include "io/providers/s3_profile.h"
 #include "io/providers/uri.h"
 
 #include <stdlib.h>
@@ -20,18 +20,22 @@ static void check_objects(const fl_strings *names, const fl_revision *revisions)
 }
 
 #ifdef FL_HAVE_REMOTE
-#include "io/providers/request.h"
-#include "io/providers/xml.h"
+#include "io/http/request.h"
+#include "io/providers/s3.h"
 
 static void read_xml(fl_bytes xml) {
     fl_page page = {0};
-    if (fl_page_parse(xml, &page, NULL) == FL_OK) {
+    if (fl_s3_parse_page(xml, NULL, &page, NULL) == FL_OK) {
         check_objects(&page.keys, page.revisions);
         check_strings(&page.prefixes);
-        if (page.is_truncated && !page.token[0])
+        if (!memchr(page.token, 0, sizeof page.token))
             abort();
     }
     fl_page_free(&page);
+    fl_refusal refusal = {.status = 400, .headers = &(fl_strings){0}, .body = xml};
+    fl_s3_provider.classify(&refusal);
+    if (strpbrk(refusal.code, " =") || (refusal.region[0] && !fl_s3_is_region(refusal.region)))
+        abort();
     char code[16];
     if (!fl_xml_find(xml, "Error", "Code", code, sizeof code) && code[0])
         abort();
@@ -43,7 +47,7 @@ static void read_reply(char *text, size_t size, uint8_t choice) {
     fl_request request = {.transfer = &transfer,
                           .uri = fl_uri_split("http://host/name"),
                           .object = 1,
-                          .step = FL_ASK_BODY};
+                          .phase = FL_ASK_BODY};
     bool goes_on = true;
     for (size_t at = 0, part; goes_on && at < size; at += part) {
         const char *end = memchr(text + at, '\n', size - at);
@@ -51,8 +55,8 @@ static void read_reply(char *text, size_t size, uint8_t choice) {
         goes_on = (request.reply.has_head ? fl_reply_on_body : fl_reply_on_header)(
                       text + at, 1, part, &request) == part;
     }
-    if (request.reply.is_held)
-        fl_reply_release(&request);
+    if (request.reply.may_be_error)
+        fl_reply_accept_held(&request);
     if (transfer.status == FL_OK && request.reply.is_accepted &&
         fl_reply_end(&request, true) == FL_OK) {
         uint64_t total = transfer.revision.size_bytes, offset = transfer.extent.offset;
@@ -61,7 +65,8 @@ static void read_reply(char *text, size_t size, uint8_t choice) {
             abort();
     }
     fl_reply_free(&request);
-    fl_spools_drop_all();
+    fl_saved_bodies_drop_all();
+    fl_strings_free(&request.headers);
     fl_free(transfer.data);
 }
 #endif

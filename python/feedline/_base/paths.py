@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from feedline import _core
 from feedline._base.format import printable
@@ -15,13 +16,25 @@ _QUIET_SECONDS = 0.5
 _ERASE_LINE = "\r\x1b[K"
 
 
+class StorageTraits(NamedTuple):
+    is_remote: bool
+    can_list: bool
+    can_write: bool
+
+
+def storage_traits(path: Path) -> StorageTraits:
+    """What the provider of a URI can do. All is false for a local path or an unknown scheme."""
+    return StorageTraits(*_core.storage_traits(os.fsencode(path)))
+
+
 def absolute(path: Path) -> bytes:
     """A path that means the same after a change of folder, and in another process."""
     encoded = os.path.expanduser(os.fsencode(path))
     if not encoded:
         raise ValueError("the path is empty")
     first, _, rest = encoded.partition(b"/")
-    if first in (b"s3:", b"http:", b"https:") and rest[:1] != b"/" and not os.path.lexists(first):
+    is_scheme = first.endswith(b":") and storage_traits(first + b"//").is_remote
+    if is_scheme and rest[:1] != b"/" and not os.path.lexists(first):
         raise ValueError(
             "a URI has two slashes after its scheme; give it as a str, since pathlib drops one"
         )

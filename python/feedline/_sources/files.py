@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from feedline import _core
+from feedline._base import s3_credentials
 from feedline._base.paths import Path, absolute, listing_progress
 from feedline._base.values import encode
 from feedline._pipeline.build import builds
@@ -13,7 +14,7 @@ from feedline._sources.classes import Classes, checked, class_names, encoded
 
 __all__ = ["image_folder", "manifest"]
 
-_core.use_botocore()
+_core.set_credentials_source(s3_credentials.fetch)
 
 
 @builds("source", "image_folder")

@@ -1,9 +1,6 @@
 /* Pages of one prefix come one after another, so a large listing is split at its slashes, and the
  * parts are listed at the same time. Nothing here depends on the order of a server's keys. */
-#ifdef FL_HAVE_REMOTE
-
-#include "io/providers/network.h"
-#include "io/providers/xml.h"
+#include "io/providers/calls.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,43 +14,38 @@ enum {
 
 /* Lists one prefix, page by page. */
 typedef struct lane {
-    fl_errand errand; /* first, so that an errand is its lane */
-    fl_arena arena;   /* of the request in flight */
-    size_t task;
+    fl_awaited awaited; /* first, so that a transfer is its lane */
+    fl_arena arena;     /* of the request in flight */
+    size_t prefix_index;
     bool is_busy, is_split;
     size_t pages;
     uint64_t token_hash; /* of an earlier page, to notice a circle */
 } lane;
 
 typedef struct lister {
-    const char *bucket_uri;
+    const fl_provider *provider;
+    const char *container_uri;
     size_t prefix_size;
-    fl_string_set tasks; /* prefixes, as whole keys */
-    size_t next_task;
+    fl_string_set prefixes; /* to list, as whole keys */
+    size_t next_prefix;
     fl_objects found;
     size_t revision_capacity;
-    fl_errands group;
+    fl_wait_group group;
     fl_page page;
     lane lanes[LANES];
 } lister;
 
 static fl_status ask(lister *l, lane *own, const char *token, fl_error *err) {
-    fl_arena *arena = &own->arena;
-    fl_arena_reset(arena);
-    const char *prefix = fl_uri_encode(fl_strings_get(&l->tasks.strings, own->task), "", arena);
-    const char *after = fl_uri_encode(fl_slice_of(token), "", arena);
-    const char *query =
-        prefix && after
-            ? fl_arena_print(arena, "%s%s%s%sencoding-type=url&list-type=2&prefix=%s",
-                             token[0] ? "continuation-token=" : "", after, token[0] ? "&" : "",
-                             own->is_split ? "delimiter=%2F&" : "", prefix)
-            : NULL;
+    fl_arena_reset(&own->arena);
+    fl_page_request request = {fl_strings_get(&l->prefixes.strings, own->prefix_index), token,
+                               own->is_split, false};
+    const char *query = l->provider->list_query(&request, &own->arena);
     if (!query)
         return fl_fail_memory(err);
-    own->errand = (fl_errand){.transfer.extent.uri = l->bucket_uri,
-                              .call = {.method = "GET", .query = query}};
+    own->awaited = (fl_awaited){.transfer.extent.uri = l->container_uri,
+                                .call = {.method = "GET", .query = query}};
     own->is_busy = true;
-    return fl_errands_start(&l->group, &own->errand, err);
+    return fl_wait_group_start(&l->group, &own->awaited, err);
 }
 
 static bool all_start_with(const fl_strings *strings, fl_slice prefix, size_t more) {
@@ -80,7 +72,7 @@ static bool is_worth_splitting(const lister *l, size_t prefix_size) {
         last = folder;
     }
     return folders && nested >= folders * MIN_KEYS_A_FOLDER &&
-           l->tasks.strings.count - l->next_task + l->group.count < LANES / 2;
+           l->prefixes.strings.count - l->next_prefix + l->group.count < LANES / 2;
 }
 
 static fl_status keep_page(lister *l, fl_error *err) {
@@ -97,28 +89,29 @@ static fl_status keep_page(lister *l, fl_error *err) {
             return fl_fail_memory(err);
     }
     for (size_t i = 0; i < page->prefixes.count; i++)
-        if (fl_string_set_add(&l->tasks, fl_strings_get(&page->prefixes, i)) < 0)
+        if (fl_string_set_add(&l->prefixes, fl_strings_get(&page->prefixes, i)) < 0)
             return fl_fail_memory(err);
     return FL_OK;
 }
 
 static fl_status take_page(lister *l, lane *own, fl_error *err) {
-    fl_transfer *transfer = &own->errand.transfer;
+    fl_transfer *transfer = &own->awaited.transfer;
     fl_page *page = &l->page;
     fl_page_free(page);
-    fl_status status = fl_page_parse((fl_bytes){transfer->data, transfer->size_bytes}, page, err);
-    fl_free(transfer->data);
+    fl_status status = l->provider->parse_page((fl_bytes){transfer->data, transfer->size_bytes},
+                                               &own->awaited.call.reply_headers, page, err);
+    fl_awaited_free(&own->awaited);
     FL_TRY(status);
     own->is_busy = false;
-    fl_slice prefix = fl_strings_get(&l->tasks.strings, own->task);
+    fl_slice prefix = fl_strings_get(&l->prefixes.strings, own->prefix_index);
     if (!all_start_with(&page->keys, prefix, 0) || !all_start_with(&page->prefixes, prefix, 1))
         return fl_fail(err, FL_ERR_STORAGE, "the server listed objects that were not asked for");
-    if (page->is_truncated && !own->pages && !own->is_split && is_worth_splitting(l, prefix.size)) {
+    if (page->token[0] && !own->pages && !own->is_split && is_worth_splitting(l, prefix.size)) {
         own->is_split = true;
         return ask(l, own, "", err);
     }
     FL_TRY(keep_page(l, err));
-    if (!page->is_truncated)
+    if (!page->token[0])
         return FL_OK;
     uint64_t hash = fl_hash_text(0, page->token);
     if (own->pages++ && hash == own->token_hash)
@@ -131,9 +124,9 @@ static fl_status take_page(lister *l, lane *own, fl_error *err) {
 static fl_status list_all(lister *l, fl_progress_fn progress, void *user, fl_error *err) {
     for (int64_t report_ns = 0;;) {
         for (lane *own = l->lanes; own < l->lanes + LANES; own++) {
-            if (own->is_busy || l->next_task == l->tasks.strings.count)
+            if (own->is_busy || l->next_prefix == l->prefixes.strings.count)
                 continue;
-            *own = (lane){.arena = own->arena, .task = l->next_task++};
+            *own = (lane){.arena = own->arena, .prefix_index = l->next_prefix++};
             FL_TRY(ask(l, own, "", err));
         }
         if (progress && (!l->group.count || fl_now_ns() >= report_ns)) {
@@ -143,8 +136,8 @@ static fl_status list_all(lister *l, fl_progress_fn progress, void *user, fl_err
         }
         if (!l->group.count)
             return FL_OK;
-        fl_errand *ended;
-        fl_status status = fl_errands_take(&l->group, &ended, err);
+        fl_awaited *ended;
+        fl_status status = fl_wait_group_take(&l->group, &ended, err);
         if (status != FL_PENDING)
             FL_TRY(status == FL_OK ? take_page(l, (lane *)ended, err) : status);
     }
@@ -183,32 +176,39 @@ static fl_status sort_into(const fl_objects *found, fl_objects *out, fl_error *e
 fl_status fl_remote_list(const char *prefix, fl_progress_fn progress, void *user, fl_objects *out,
                          fl_error *err) {
     *out = (fl_objects){0};
-    fl_uri uri = fl_uri_split(prefix);
-    if (!uri.is_s3)
+    fl_uri uri;
+    FL_TRY(fl_remote_split(prefix, &uri, err));
+    if (!uri.provider->list_query)
         return fl_fail(err, FL_ERR_UNSUPPORTED,
-                       "HTTP has no way to list a folder; name the files, or use s3://");
+                       "%.*s:// has no way to list a folder; name the files, or use object storage",
+                       FL_SHOWN(uri.scheme));
     lister *l = fl_alloc_zeroed(1, sizeof *l);
     if (!l)
         return fl_fail_memory(err);
     fl_arena arena = {0};
     fl_slice key = fl_slice_of(uri.path.data + (uri.path.size > 0));
-    l->bucket_uri = fl_arena_copy(&arena, prefix, (size_t)(uri.path.data - prefix));
+    l->container_uri = fl_arena_copy(&arena, prefix, (size_t)(uri.path.data - prefix));
+    l->provider = uri.provider;
     l->prefix_size = key.size;
-    fl_errands_open(&l->group);
-    fl_status status = l->bucket_uri && fl_string_set_add(&l->tasks, key) >= 0
+    fl_wait_group_open(&l->group);
+    fl_status status = l->container_uri && fl_string_set_add(&l->prefixes, key) >= 0
                            ? list_all(l, progress, user, err)
                            : fl_fail_memory(err);
-    fl_errands_close(&l->group);
+    fl_wait_group_close(&l->group);
     if (status == FL_OK)
         status = sort_into(&l->found, out, err);
     for (size_t i = 0; i < LANES; i++)
         fl_arena_free(&l->lanes[i].arena);
     fl_page_free(&l->page);
     fl_objects_free(&l->found);
-    fl_string_set_free(&l->tasks);
+    fl_string_set_free(&l->prefixes);
     fl_arena_free(&arena);
     fl_free(l);
     return status;
 }
 
-#endif
+void fl_objects_free(fl_objects *objects) {
+    fl_strings_free(&objects->names);
+    fl_free(objects->revisions);
+    *objects = (fl_objects){0};
+}

@@ -85,7 +85,7 @@ fl_status fl_remote_list_cached(const char *prefix, bool refresh, fl_progress_fn
     fl_cache_entry entry;
     uint64_t before_ns = read_stored(key, &entry);
     uint64_t age_ns = (uint64_t)fl_wall_ns() - before_ns; /* huge, if that lies in the future */
-    bool is_taken = age_ns < (uint64_t)fl_remote_listing_ns() && take(&entry, out);
+    bool is_taken = age_ns < (uint64_t)fl_remote_listing_ns(prefix) && take(&entry, out);
     fl_cache_release(&entry);
     if (is_taken)
         return FL_OK;

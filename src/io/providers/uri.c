@@ -2,78 +2,13 @@
 
 #include "io/providers/remote.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
-static fl_slice between(const char *start, const char *end) {
-    return (fl_slice){start, (size_t)(end - start)};
-}
-
-/* Whether a colon in the host is followed by something other than a port. */
-static bool has_odd_colon(const char *host, const char *end) {
-    const char *colon = host[0] == '[' ? NULL : memchr(host, ':', (size_t)(end - host));
-    return colon && (colon + 1 == end || colon + 1 + strspn(colon + 1, "0123456789") != end);
-}
-
 fl_uri fl_uri_split(const char *uri) {
-    size_t length = strspn(uri, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789");
-    if (!length || strncmp(uri + length, "://", 3) != 0)
-        return (fl_uri){{uri, 0}, {uri, 0}, {uri, 0}, fl_slice_of(uri), {uri, 0}, false};
-    fl_slice scheme = {uri, length};
-    bool is_s3 = fl_slice_matches(scheme, "s3");
-    const char *stops = is_s3 ? "/" : "/?#";
-    const char *user = uri + length + 3, *host = user, *path = user + strcspn(user, stops);
-    for (const char *c = user; c < path; c++)
-        if (*c == '@')
-            host = c + 1;
-    /* A password with a slash in it, as secret keys have, is no valid URI but is still a secret. */
-    if (host == user && has_odd_colon(host, path) && strchr(path, '@')) {
-        host = strrchr(path, '@') + 1;
-        path = host + strcspn(host, stops);
-    }
-    const char *query = path + strcspn(path, stops + 1);
-    return (fl_uri){
-        scheme, between(user, host), between(host, path), between(path, query), fl_slice_of(query),
-        is_s3};
-}
-
-static char *put_encoded(char *end, fl_slice text, const char *kept) {
-    for (size_t i = 0; i < text.size; i++) {
-        char c = text.data[i], lower = fl_lower(c);
-        if ((lower >= 'a' && lower <= 'z') || (c >= '0' && c <= '9') ||
-            (c && (strchr("-._~", c) || strchr(kept, c)))) {
-            *end++ = c;
-        } else {
-            *end++ = '%';
-            *end++ = "0123456789ABCDEF"[(uint8_t)c >> 4];
-            *end++ = "0123456789ABCDEF"[c & 15];
-        }
-    }
-    return end;
-}
-
-char *fl_uri_encode(fl_slice text, const char *kept, fl_arena *arena) {
-    char *encoded = fl_arena_alloc(arena, text.size + 1, 3);
-    if (encoded)
-        *put_encoded(encoded, text, kept) = '\0';
-    return encoded;
-}
-
-char *fl_arena_print(fl_arena *arena, const char *format, ...) {
-    char buffer[1024];
-    va_list args;
-    va_start(args, format);
-    int length = vsnprintf(buffer, sizeof buffer, format, args);
-    va_end(args);
-    if (length < (int)sizeof buffer)
-        return length < 0 ? NULL : fl_arena_copy(arena, buffer, (size_t)length);
-    char *text = fl_arena_alloc(arena, (size_t)length + 1, 1);
-    va_start(args, format);
-    if (text)
-        vsnprintf(text, (size_t)length + 1, format, args);
-    va_end(args);
-    return text;
+    const fl_provider *provider = fl_provider_find((fl_slice){uri, strcspn(uri, ":/")});
+    fl_uri parts = fl_uri_parse(uri, !provider || provider->has_urls);
+    parts.provider = parts.scheme.size ? provider : NULL;
+    return parts;
 }
 
 static char *put(char *end, fl_slice text) {
@@ -92,13 +27,13 @@ char *fl_uri_join(fl_slice root, const fl_slice *parts, size_t count, fl_arena *
         return NULL;
     const char *mark = is_http ? memchr(root.data, '?', root.size) : NULL;
     const char *query = mark ? mark : root.data + root.size;
-    char *end = put(joined, between(root.data, query));
+    char *end = put(joined, fl_slice_between(root.data, query));
     for (size_t i = 0; i < count; i++) {
         if (i || !is_http || end[-1] != '/')
             *end++ = '/';
-        end = is_http ? put_encoded(end, parts[i], "/") : put(end, parts[i]);
+        end = is_http ? fl_uri_encode_at(end, parts[i], "/") : put(end, parts[i]);
     }
-    *put(end, between(query, root.data + root.size)) = '\0';
+    *put(end, fl_slice_between(query, root.data + root.size)) = '\0';
     return joined;
 }
 
@@ -111,14 +46,6 @@ const char *fl_shown_uri(const char *uri, fl_arena *arena) {
                           parts.path.data, parts.query.size ? "?..." : "");
 }
 
-bool fl_uri_names_gzip(const fl_uri *uri) {
-    static const char *const endings[] = {"gz", "tgz", "gzip", NULL};
-    const char *end = uri->path.data + uri->path.size, *start = end;
-    while (start > uri->path.data && start[-1] != '.')
-        start--;
-    return fl_slice_matches_any(between(start, end), endings);
-}
-
 void fl_name_uri(fl_error *err, const char *uri) {
     fl_arena arena = {0};
     const char *shown = fl_shown_uri(uri, &arena);
@@ -127,11 +54,14 @@ void fl_name_uri(fl_error *err, const char *uri) {
     fl_arena_free(&arena);
 }
 
+static bool is_scheme_letter(char c) {
+    return c && strchr("0123456789abcdefghijklmnopqrstuvwxyz", fl_lower(c));
+}
+
 void fl_hide_secrets(char *message) {
     for (char *at = message; (at = strstr(at, "://"));) {
         char *start = at;
-        while (start > message &&
-               strchr("0123456789abcdefghijklmnopqrstuvwxyz", fl_lower(start[-1])))
+        while (start > message && is_scheme_letter(start[-1]))
             start--;
         char *end = at + strcspn(at, " '");
         end -= *end == ' ' && strchr(":,", end[-1]); /* the message's own */
@@ -150,6 +80,15 @@ void fl_hide_secrets(char *message) {
     }
 }
 
+/* For the scheme that ends at `end`, of which the text may hold only the last letters. */
+static bool is_url_scheme(const char *text, const char *end) {
+    const char *start = end;
+    while (start > text && is_scheme_letter(start[-1]))
+        start--;
+    const fl_provider *provider = fl_provider_find(fl_slice_between(start, end));
+    return !provider || provider->has_urls;
+}
+
 bool fl_may_hold_secret(fl_slice text) {
     static const char *const marks[] = {"Signature=", "sig=", "Security-Token="};
     bool is_in_url = false;
@@ -160,7 +99,7 @@ bool fl_may_hold_secret(fl_slice text) {
         if (c == '\n')
             is_in_url = false;
         else if (c == '/' && i >= 3 && memcmp(text.data + i - 2, "://", 3) == 0)
-            is_in_url |= text.data[i - 3] != '3'; /* an S3 key is only a name */
+            is_in_url |= is_url_scheme(text.data, text.data + i - 2);
         /* The text may start within a URL. */
         for (size_t m = 0; c == '=' && m < FL_COUNT(marks); m++) {
             size_t length = strlen(marks[m]);
@@ -249,10 +188,4 @@ uint64_t fl_uri_hash_access(uint64_t hash, const fl_uri *uri) {
         !find_parameter(query, (const char *const[]){"X-Amz-Security-Token", NULL}).size)
         hash = fl_hash_bytes(hash, key.data, strcspn(key.data, "/%&#"));
     return hash_unsigned(hash, query, true);
-}
-
-void fl_objects_free(fl_objects *objects) {
-    fl_strings_free(&objects->names);
-    fl_free(objects->revisions);
-    *objects = (fl_objects){0};
 }

@@ -380,7 +380,7 @@ static bool may_be_encoded(const fl_range_read *range) {
         range->bytes.size < 3 || memcmp(range->bytes.data, "\x1f\x8b\x08", 3) != 0)
         return false;
     fl_uri uri = fl_uri_split(range->extent.uri);
-    return uri.is_s3 && !fl_uri_names_gzip(&uri);
+    return uri.provider->list_query && !fl_uri_names_gzip(&uri);
 }
 
 /* Goes as far as it can without waiting for the network, and unless `may_wait`, for a disk.

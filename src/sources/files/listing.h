@@ -44,7 +44,7 @@ typedef struct fl_listing {
 /* Takes the cached listing if no folder has changed. Otherwise it walks, and caches the result.
  * `root` is absolute. On failure too, *out needs fl_listing_free(). */
 fl_status fl_listing_open(const char *root, fl_progress *progress, fl_listing *out, fl_error *err);
-/* The same for an s3:// root, whose listing comes from fl_remote_list_cached(). */
+/* The same for a remote root, whose listing comes from fl_remote_list_cached(). */
 fl_status fl_listing_open_remote(const char *root, bool refresh, fl_progress *progress,
                                  fl_listing *out, fl_error *err);
 void fl_listing_free(fl_listing *listing);

@@ -251,7 +251,7 @@ static fl_status add_path(search *work, const char *path, fl_error *err) {
 /* Asking costs a request, so among many URIs only a slash makes a folder. */
 static fl_status add_object(search *work, const char *uri, bool is_alone, fl_error *err) {
     fl_revision revision = {0};
-    if (uri[strlen(uri) - 1] == '/' || !strchr(uri + strlen("s3://"), '/'))
+    if (uri[strlen(uri) - 1] == '/' || !fl_uri_split(uri).path.size)
         return add_folder(work, uri, err);
     fl_error cause;
     fl_status status = is_alone ? fl_store_stat(uri, &revision, &cause) : FL_OK;
@@ -272,7 +272,7 @@ static fl_status add_text(void *user, const char *text, fl_error *err) {
     if (!plain[0])
         return fl_fail(err, FL_ERR_ARGUMENT, "a pattern stands for an empty path");
     bool is_remote = fl_is_remote(plain);
-    if (is_remote && strncmp(plain, "s3://", 5) != 0) /* HTTP has no listings */
+    if (is_remote && !fl_remote_can_list(plain))
         return add_shard(work->list, plain, (fl_revision){0}, err);
 
     /* The folder ends before the first wildcard that is not part of a real folder's name. */
@@ -291,7 +291,7 @@ static fl_status add_text(void *user, const char *text, fl_error *err) {
         rest = at + 1;
         has_wildcard = false;
     }
-    if (has_wildcard && is_remote && strcmp(folder, "s3://") == 0)
+    if (has_wildcard && is_remote && !fl_uri_split(folder).path.size)
         return fl_fail(err, FL_ERR_ARGUMENT, "%s: a bucket's name can have no wildcard", plain);
     if (has_wildcard && (is_remote || !fl_path_exists(".", plain)))
         return add_matches(work, folder, rest, err);

@@ -3,6 +3,7 @@
 
 #include "base/interrupt.h"
 #include "base/search.h"
+#include "io/providers/remote.h"
 #include "sources/shards/catalog.h"
 #include "sources/shards/identity.h"
 #include "sources/shards/reader.h"
@@ -485,8 +486,8 @@ fl_status fl_shards_write_index(const fl_table *table, const char *uri, fl_progr
         return fl_fail(err, FL_ERR_ARGUMENT, "an index needs a source of shards, and a name");
     const shard_source *source = (const shard_source *)table;
     const fl_shard_list *list = &source->list;
-    if (fl_is_remote(uri) && strncmp(uri, "s3://", 5) != 0)
-        return fl_fail(err, FL_ERR_ARGUMENT, "an index can be written to a path or to s3:// only");
+    if (fl_is_remote(uri))
+        FL_TRY(fl_remote_check_writable(uri, err));
     FL_TRY(check_replaceable(uri, err));
     fl_catalog catalog;
     fl_status status = fl_catalog_build(source->format, list, progress, &catalog, err);

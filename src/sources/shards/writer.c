@@ -61,8 +61,7 @@ static fl_status check_existing(fl_shard_writer *writer, const char *name, bool 
 }
 
 static fl_status check_prefix(fl_shard_writer *writer, bool may_replace, fl_error *err) {
-    if (strncmp(writer->folder, "s3://", 5) != 0)
-        return fl_fail(err, FL_ERR_ARGUMENT, "shards can be written to a path or to s3:// only");
+    FL_TRY(fl_remote_check_writable(writer->folder, err));
     fl_objects objects;
     fl_status status = fl_remote_list(writer->folder, NULL, NULL, &objects, err);
     if (status != FL_OK)

@@ -1,7 +1,7 @@
 /* What a process takes from its surroundings when it is told nothing. */
 #include "base/cpu.h"
 #include "base/thread.h"
-#include "io/providers/settings.h"
+#include "io/providers/remote.h"
 #include "support/check.h"
 
 #include <stdlib.h>
@@ -37,7 +37,7 @@ static void pinned_ranks_are_not_divided_again(void **state) {
 static void a_request_may_fail_for_minutes_and_stall_for_seconds(void **state) {
     (void)state;
 #ifdef FL_HAVE_REMOTE
-    fl_settings *settings = fl_settings_get(false);
+    fl_settings *settings = fl_settings_get(&fl_http_provider, false);
     assert_int_equal(settings->retry_ns, 300 * FL_NS_PER_SECOND);
     assert_int_equal(settings->stall_ns, 30 * FL_NS_PER_SECOND);
     fl_settings_release(settings);

@@ -5,19 +5,17 @@
 
 #include "base/interrupt.h"
 #include "io/providers/remote.h"
-#include "io/providers/sign.h"
-#include "io/providers/xml.h"
-#include "support/cache_sandbox.h"
+#include "io/providers/s3.h"
+#include "support/playback.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define HEAD(status, fields) "HTTP/1.1 " status " X\r\nConnection: close\r\n" fields "\r\n"
 #define TAGGED "ETag: \"v1\"\r\n"
 #define WHOLE HEAD("200", TAGGED "Content-Length: 10\r\n")
 #define PART(range, fields) HEAD("206", "Content-Range: bytes " range "\r\n" fields)
@@ -28,101 +26,7 @@
     "<IsTruncated>true</IsTruncated><NextContinuationToken>" token "</NextContinuationToken>"
 #define ENTRY(key)                                                                                 \
     "<Contents><Key>" key "</Key><ETag>&quot;v1&quot;</ETag><Size>10</Size></Contents>"
-/* After a reply that starts with this, the server waits until the client hangs up. */
-#define STALL "\1"
 #define DIGITS "0123456789"
-#define PLAY(...) play((const char *const[]){__VA_ARGS__, NULL})
-
-enum {
-    MAX_REQUESTS = 16
-};
-
-static struct {
-    int listener;
-    char url[64], object[96];
-    pthread_t thread;
-    pthread_mutex_t lock;
-    const char *replies[MAX_REQUESTS + 1]; /* the last is given again and again */
-    size_t count;
-    char requests[MAX_REQUESTS][2048];
-} server = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static void play(const char *const *replies) {
-    pthread_mutex_lock(&server.lock);
-    memset((void *)server.replies, 0, sizeof server.replies);
-    for (size_t i = 0; replies[i]; i++)
-        server.replies[i] = replies[i];
-    server.count = 0;
-    pthread_mutex_unlock(&server.lock);
-}
-
-static void answer(int fd) {
-    char request[sizeof server.requests[0]] = "";
-    ssize_t got = 1;
-    for (size_t size = 0; got > 0 && !strstr(request, "\r\n\r\n"); size += (size_t)got)
-        got = read(fd, request + size, sizeof request - 1 - size);
-    if (got <= 0)
-        return;
-    pthread_mutex_lock(&server.lock);
-    size_t index = FL_MIN(server.count, MAX_REQUESTS - 1);
-    memcpy(server.requests[index], request, sizeof request);
-    while (!server.replies[index])
-        index--;
-    const char *reply = server.replies[index];
-    server.count++;
-    pthread_mutex_unlock(&server.lock);
-    bool stalls = reply[0] == STALL[0];
-    send(fd, reply + stalls, strlen(reply + stalls), MSG_NOSIGNAL);
-    if (!stalls)
-        shutdown(fd, SHUT_WR);
-    while (read(fd, request, sizeof request) > 0)
-        continue;
-}
-
-static void *serve(void *unused) {
-    for (int fd; (fd = accept(server.listener, NULL, NULL)) >= 0; close(fd))
-        answer(fd);
-    return unused;
-}
-
-static size_t request_count(void) {
-    pthread_mutex_lock(&server.lock);
-    size_t count = server.count;
-    pthread_mutex_unlock(&server.lock);
-    return count;
-}
-
-static bool asked(size_t index, const char *words) {
-    return index < request_count() && strstr(server.requests[index], words);
-}
-
-static int start_server(void **state) {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t size = sizeof address;
-    server.listener = socket(AF_INET, SOCK_STREAM, 0);
-    if (bind(server.listener, (struct sockaddr *)&address, size) || listen(server.listener, 1024) ||
-        getsockname(server.listener, (struct sockaddr *)&address, &size))
-        return -1;
-    snprintf(server.url, sizeof server.url, "http://127.0.0.1:%d", ntohs(address.sin_port));
-    snprintf(server.object, sizeof server.object, "%s/a b", server.url);
-    /* No account and no proxy of the user's. */
-    clearenv();
-    setenv("AWS_CONFIG_FILE", "/dev/null", 1);
-    setenv("AWS_SHARED_CREDENTIALS_FILE", "/dev/null", 1);
-    setenv("AWS_ENDPOINT_URL", server.url, 1);
-    setenv("AWS_ACCESS_KEY_ID", "id", 1);
-    setenv("AWS_SECRET_ACCESS_KEY", "secret", 1);
-    setenv("FEEDLINE_RETRY_SECONDS", "60", 1);
-    setenv("FEEDLINE_STALL_SECONDS", "60", 1);
-    return sandbox_enter(state) || pthread_create(&server.thread, NULL, serve, NULL);
-}
-
-static int stop_server(void **state) {
-    shutdown(server.listener, SHUT_RDWR);
-    pthread_join(server.thread, NULL);
-    close(server.listener);
-    return sandbox_leave(state);
-}
 
 static sem_t ended;
 static fl_transfer last;
@@ -333,19 +237,20 @@ static void addresses_and_signatures_are_those_of_aws(void **state) {
         {"", "", "eu-west-1", "s3://b/x/../a b", "b.s3.eu-west-1.amazonaws.com", "/x/../a%20b"},
     };
     fl_arena arena = {0};
-    fl_s3_request request = {.method = "GET", .query = "list-type=2&prefix=a%2F"};
+    fl_attempt attempt = {.method = "GET"};
     for (size_t i = 0; i < FL_COUNT(cases); i++) {
-        fl_settings settings = {.endpoint = cases[i].endpoint, .addressing_style = cases[i].style};
-        fl_uri uri = fl_uri_split(cases[i].uri);
-        request.region = cases[i].region;
-        assert_true(fl_s3_address(&request, &settings, &uri, &arena));
-        assert_string_equal(request.scheme, "https");
-        assert_string_equal(request.host, cases[i].host);
-        assert_string_equal(request.path, cases[i].path);
+        fl_s3_options options = {.addressing_style = cases[i].style};
+        attempt.settings = &(fl_settings){.endpoint = cases[i].endpoint, .own = &options};
+        attempt.uri = fl_uri_split(cases[i].uri);
+        attempt.region = cases[i].region;
+        attempt.query = "list-type=2&prefix=a%2F";
+        attempt.url = fl_s3_provider.address(&attempt, &arena);
+        assert_string_equal(attempt.url, fl_arena_print(&arena, "https://%s%s?%s", cases[i].host,
+                                                        cases[i].path, attempt.query));
     }
-    const char *lines[4];
-    assert_int_equal(
-        fl_s3_sign(&request, &(fl_keys){"id", "secret", "token"}, 1700000000, lines, &arena), 4);
+    const char *lines[FL_MAX_AUTH_HEADERS];
+    assert_true(
+        fl_s3_sign(&attempt, &(fl_keys){"id", "secret", "token"}, 1700000000, lines, &arena));
     assert_string_equal(
         strstr(lines[0], "Signature="),
         "Signature=9727a4e9cdc15c543aeb971bce87dae7453ca166d561984ef3f6196b6148f6a7");
@@ -500,6 +405,64 @@ static void waits_can_be_cancelled_and_interrupted(void **state) {
     fl_free(transfers);
 }
 
+typedef struct traced {
+    fl_transfer transfer;
+    pthread_t thread;
+} traced;
+
+static void note_thread(fl_transfer *transfer) {
+    ((traced *)transfer)->thread = pthread_self();
+    sem_post(&ended);
+}
+
+/* The server ignores ranges, so the threads also have to share the one body that it sends. */
+static size_t count_transfers_off_the_first_thread(size_t at_once, const char *name) {
+    enum {
+        COUNT = 64,
+        PART_BYTES = 4096
+    };
+    static char reply[256 + COUNT * PART_BYTES];
+    char *body =
+        reply + sprintf(reply, HEAD("200", TAGGED "Content-Length: %d\r\n"), COUNT * PART_BYTES);
+    for (size_t i = 0; i < COUNT; i++)
+        memset(body + i * PART_BYTES, '0' + (int)i, PART_BYTES);
+    PLAY(reply);
+    char uri[128];
+    snprintf(uri, sizeof uri, "s3://%s/k", name);
+    traced *reads = fl_alloc_zeroed(COUNT, sizeof *reads);
+    for (size_t first = 0; first < COUNT; first += at_once) {
+        pthread_mutex_lock(&server.lock); /* so that none ends before the last has begun */
+        for (size_t i = first; i < first + at_once; i++) {
+            fl_revision revision = {(uint64_t)COUNT * PART_BYTES, first_tag()};
+            reads[i].transfer = (fl_transfer){.extent = {uri, i * PART_BYTES, PART_BYTES, revision},
+                                              .done = note_thread};
+            assert_ok(fl_remote_submit(&reads[i].transfer, &err), &err);
+        }
+        pthread_mutex_unlock(&server.lock);
+        for (size_t i = 0; i < at_once; i++)
+            sem_wait(&ended);
+    }
+    size_t others = 0;
+    for (size_t i = 0; i < COUNT; i++) {
+        assert_ok(reads[i].transfer.status, &reads[i].transfer.error);
+        assert_memory_equal(reads[i].transfer.data, body + i * PART_BYTES, PART_BYTES);
+        fl_free(reads[i].transfer.data);
+        others += !pthread_equal(reads[i].thread, reads[0].thread);
+    }
+    fl_free(reads);
+    assert_int_equal(request_count(), 1);
+    return others;
+}
+
+static void many_requests_are_spread_over_threads_and_few_are_not(void **state) {
+    (void)state;
+    cpu_set_t cores;
+    sched_getaffinity(0, sizeof cores, &cores);
+    size_t others = count_transfers_off_the_first_thread(64, "many");
+    assert_true(CPU_COUNT(&cores) == 1 ? others == 0 : others >= 32);
+    assert_int_equal(count_transfers_off_the_first_thread(4, "few"), 0);
+}
+
 static void any_allocation_may_fail(void **state) {
     (void)state;
     PLAY(PAGE(ENTRY("p/cat/1.jpg") ENTRY("p/dog/a/2.jpg") LAST));
@@ -526,6 +489,7 @@ int main(void) {
         cmocka_unit_test(an_identity_has_the_account_and_no_signature),
         cmocka_unit_test(a_listing_is_whole_and_sorted_or_an_error),
         cmocka_unit_test(an_upload_that_fails_at_its_end_is_aborted),
+        cmocka_unit_test(many_requests_are_spread_over_threads_and_few_are_not),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(the_callback_renews_keys_and_holds_up_no_other_request),
         cmocka_unit_test(waits_can_be_cancelled_and_interrupted),

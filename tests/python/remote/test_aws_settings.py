@@ -33,10 +33,10 @@ def compare_addresses(session):
         with pytest.raises((Addressed, botocore.exceptions.BotoCoreError)) as caught:
             client.get_object(Bucket=bucket, Key="k")
         if caught.type is Addressed:
-            assert fl._core.s3_address(f"s3://{bucket}/k".encode()) == str(caught.value)
+            assert fl._core.remote_address(f"s3://{bucket}/k".encode()) == str(caught.value)
         else:
             with pytest.raises(OSError, match="no FIPS endpoint"):
-                fl._core.s3_address(f"s3://{bucket}/k".encode())
+                fl._core.remote_address(f"s3://{bucket}/k".encode())
     return True
 
 

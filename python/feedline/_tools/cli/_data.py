@@ -7,6 +7,7 @@ import warnings
 
 import feedline as fl
 from feedline import _core
+from feedline._base.paths import storage_traits
 from feedline._sources.shards import shard_arguments
 from feedline._tools.cli._common import CommandError
 
@@ -29,14 +30,15 @@ _MANIFEST_NAME = re.compile(rf"\.(csv|tsv|txt|lst){_COMPRESSED}", re.IGNORECASE)
 
 
 def _is_pattern(path: str) -> bool:
-    special = r"[{]|::" if path.startswith(("http://", "https://")) else r"[{*?\[]|::"
+    storage = storage_traits(path)
+    special = r"[{]|::" if storage.is_remote and not storage.can_list else r"[{*?\[]|::"
     return not os.path.exists(path) and re.search(special, path) is not None
 
 
 def is_folder(path: str) -> bool:
-    """An S3 prefix counts, unless its name has an extension."""
-    if path.startswith("s3://") and not _is_pattern(path):
-        return "." not in path.removeprefix("s3://").partition("/")[2].rpartition("/")[2]
+    """A remote prefix counts, unless its name has an extension."""
+    if storage_traits(path).can_list and not _is_pattern(path):
+        return "." not in path.partition("://")[2].partition("/")[2].rpartition("/")[2]
     return os.path.isdir(path)
 
 

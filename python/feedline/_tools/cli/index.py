@@ -22,7 +22,7 @@ import feedline as fl
 from feedline import _core
 from feedline._base.errors import report_notices
 from feedline._base.format import counted, format_bytes
-from feedline._base.paths import absolute
+from feedline._base.paths import absolute, storage_traits
 from feedline._pipeline.op import Op
 from feedline._tools.cli import _data
 from feedline._tools.cli._common import CommandError, add_json_flag, positive_int, say, say_json
@@ -153,8 +153,11 @@ def _print_summary(result: dict[str, Any]) -> None:
 
 def _write_index(args: argparse.Namespace, format: str) -> None:
     output = args.output or _data.default_index(args.path)
-    if output.startswith(("http://", "https://")):
-        raise CommandError("an index cannot be written over HTTP; give --output a path or s3://")
+    storage = storage_traits(output)
+    if storage.is_remote and not storage.can_write:
+        raise CommandError(
+            f"an index cannot be written to {output.partition(':')[0]}://; give another --output"
+        )
     started = time.perf_counter()
     data = _data.open_framing(args.path, format)
     with Progress("Indexing records", None) as progress:

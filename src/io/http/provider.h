@@ -1,0 +1,109 @@
+/* What one kind of remote storage adds to HTTP. A provider is one fl_provider and one line in the
+ * table of providers/remote.c. Its functions run on any thread, keep no state and do not wait,
+ * except `configure` and `put`. */
+#ifndef FL_IO_HTTP_PROVIDER_H
+#define FL_IO_HTTP_PROVIDER_H
+
+#include "data/extent.h"
+#include "io/http/settings.h"
+#include "io/http/url.h"
+
+enum {
+    FL_MAX_PROVIDERS = 8,
+    FL_MAX_AUTH_HEADERS = 5,
+    FL_REGION_BYTES = 64,
+    FL_PAGE_TOKEN_BYTES = 8192,
+};
+
+/* One attempt at a request. */
+typedef struct fl_attempt {
+    const fl_settings *settings;
+    fl_uri uri; /* with an empty path for the container itself */
+    const char *method;
+    const char *query;     /* the provider's own, from `list_query` or `put`; or "" */
+    const char *body_hash; /* from `put`, or NULL */
+    const char *region;    /* the last that `classify` named for the container, or the settings' */
+    const char *url;       /* once `address` has made it */
+} fl_attempt;
+
+typedef enum fl_refusal_kind {
+    FL_REFUSAL_NONE,
+    FL_REFUSAL_TRANSIENT, /* it is tried again after a pause */
+    FL_REFUSAL_EXPIRED,   /* the credentials are renewed, and it is tried again */
+    FL_REFUSAL_MOVED,     /* a HEAD of the container may name another region */
+    FL_REFUSAL_ABSENT,
+    FL_REFUSAL_DENIED,
+    FL_REFUSAL_OTHER,
+} fl_refusal_kind;
+
+/* A reply that may be a failure. Texts are shown to the user, so they hold no secret. */
+typedef struct fl_refusal {
+    int status;
+    const fl_strings *headers; /* for fl_header() */
+    fl_bytes body;             /* or its start */
+    bool was_authorized;
+
+    fl_refusal_kind kind;         /* at first, what the status alone says */
+    uint64_t pause_seconds;       /* before the next attempt; at first, that of Retry-After */
+    char code[64];                /* the server's name for the error, or "" */
+    char region[FL_REGION_BYTES]; /* where the container is, or "" */
+    const char *advice;           /* for a denial, or NULL */
+    const char *missing;          /* what is absent, such as "bucket"; NULL for the object */
+} fl_refusal;
+
+typedef struct fl_page_request {
+    fl_slice prefix;
+    const char *token;   /* "" for the first page */
+    bool groups_folders; /* keys with a further slash may come as their prefix up to it */
+    bool wants_one;      /* the first key is enough */
+} fl_page_request;
+
+/* One page of a listing. A zeroed struct is empty. */
+typedef struct fl_page {
+    fl_strings keys, prefixes; /* whole and decoded */
+    fl_revision *revisions;    /* one a key */
+    size_t revision_capacity;
+    char token[FL_PAGE_TOKEN_BYTES]; /* for the next page; "" on the last */
+} fl_page;
+
+typedef struct fl_provider {
+    const char *schemes[3]; /* up to a NULL */
+    bool has_urls;          /* else a path is a plain key, in which '?' and '%' mean nothing */
+    /* For messages. NULL if it takes none; else objects are cached for each endpoint and account.
+     */
+    const char *credentials_name;
+    /* Only the header Authorization is kept from other hosts, so no other may then hold a secret.
+     */
+    bool follows_redirects;
+    const char *revision_header; /* its value names a revision, as in listings */
+    bool tags_every_object;      /* so a reply without that header is no object */
+
+    /* Fills in the provider's part of new settings. */
+    void (*configure)(fl_settings *settings);
+    /* Refuses a URI that is malformed. */
+    fl_status (*check)(const fl_uri *uri, bool is_listing, fl_error *err);
+    /* The URL of the attempt, or NULL if memory ran out. */
+    const char *(*address)(const fl_attempt *attempt, fl_arena *arena);
+    /* Sets the lines of the headers that authorize it, or none for anonymous access. False if
+     * memory ran out. NULL if it takes no credentials. */
+    bool (*authorize)(const fl_attempt *attempt, const fl_keys *keys,
+                      const char *headers[FL_MAX_AUTH_HEADERS], fl_arena *arena);
+    /* Refines the kind. It also sees some replies with the status 200, and most are no failure. */
+    void (*classify)(fl_refusal *refusal);
+
+    /* These two are NULL if it cannot list. The query is for a GET of the container, and NULL if
+     * memory ran out. The page is zeroed. */
+    const char *(*list_query)(const fl_page_request *request, fl_arena *arena);
+    fl_status (*parse_page)(fl_bytes body, const fl_strings *headers, fl_page *out, fl_error *err);
+    /* As fl_remote_put(), or NULL if it cannot write. */
+    fl_status (*put)(const char *uri, fl_bytes content, fl_error *err);
+} fl_provider;
+
+/* The value of a reply's header, with a zero after it; or "". */
+fl_slice fl_header(const fl_strings *headers, const char *name);
+/* The tag of a revision with this ETag or other name, however that is quoted; 0 for an empty one.
+ */
+uint64_t fl_etag_hash(fl_slice etag);
+void fl_page_free(fl_page *page);
+
+#endif

@@ -1,0 +1,244 @@
+/* Making a request, and setting up each attempt. */
+#ifdef FL_HAVE_REMOTE
+
+#include "io/http/request.h"
+
+#include "io/http/credentials.h"
+#include "io/http/trust.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* How often a request that waits for keys, or for another request, looks again. */
+#define POLL_NS (10 * FL_NS_PER_MS)
+
+enum {
+    MAX_REDIRECTS = 10,
+    MAX_DEAD_TARGETS = 2
+};
+
+/* ---- Making a request ------------------------------------------------------------------------ */
+
+/* A signed URL is valid for GET alone. */
+fl_request_phase fl_revision_phase(const fl_request *r) {
+    return r->uri.query.size ? FL_ASK_PROBE : FL_ASK_HEAD;
+}
+
+fl_status fl_request_create(const fl_uri *uri, fl_transfer *transfer, fl_call *call,
+                            fl_request **out, fl_error *err) {
+    FL_TRY(uri->provider->check(uri, call && strcmp(call->method, "GET") == 0, err));
+    fl_settings *settings;
+    bool checks_files = call || !transfer->extent.size_bytes;
+    FL_TRY(fl_settings_get_valid(uri->provider, checks_files, &settings, err));
+    /* The I/O pool's first use waits for any fork, and a fork waits for the network threads. So the
+     * first call for credentials starts here. */
+    fl_keys_find_account(settings, NULL);
+    fl_request *r = *out = fl_alloc_zeroed(1, sizeof *r);
+    if (!r) {
+        fl_settings_release(settings);
+        return fl_fail_memory(err);
+    }
+    r->transfer = transfer;
+    r->call = call;
+    r->settings = settings;
+    r->uri = *uri;
+    if (call)
+        transfer->extent.size_bytes = FL_WHOLE_OBJECT;
+    r->phase =
+        transfer->unless_tag || !transfer->extent.size_bytes ? fl_revision_phase(r) : FL_ASK_BODY;
+    uint64_t endpoint = fl_hash_text((uintptr_t)uri->provider, settings->endpoint);
+    r->server.key = fl_hash_bytes(endpoint, uri->host.data, uri->host.size);
+    if (!call)
+        r->object =
+            fl_hash_text(fl_hash_add(endpoint, settings->account), transfer->extent.uri) | 1;
+    return FL_OK;
+}
+
+void fl_request_free(fl_request *request) {
+    curl_slist_free_all(request->sent_headers);
+    fl_strings_free(&request->headers);
+    fl_free(request->target);
+    fl_settings_release(request->settings);
+    fl_free(request);
+}
+
+/* ---- An attempt ------------------------------------------------------------------------------ */
+
+#define SET(option, value) (curl_easy_setopt(easy, CURLOPT_##option, (value)) == CURLE_OK)
+
+bool fl_request_set_up(CURL *easy) {
+    /* Stalls are timed by the network thread. HTTP/2 would put all requests on one connection. */
+    return SET(NOSIGNAL, 1L) && SET(PATH_AS_IS, 1L) && SET(TCP_KEEPALIVE, 1L) &&
+           SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) && SET(BUFFERSIZE, 112L << 10) &&
+           SET(MAXREDIRS, (long)MAX_REDIRECTS) && SET(SUPPRESS_CONNECT_HEADERS, 1L) &&
+           SET(USERAGENT, "feedline/" FL_VERSION_TEXT) && SET(HEADERFUNCTION, fl_reply_on_header) &&
+           SET(WRITEFUNCTION, fl_reply_on_body);
+}
+
+static bool add_header(fl_request *r, const char *line) {
+    struct curl_slist *headers = line ? curl_slist_append(r->sent_headers, line) : NULL;
+    if (headers)
+        r->sent_headers = headers;
+    return headers;
+}
+
+static bool is_head(const fl_request *r) {
+    return r->phase == FL_ASK_HEAD || r->phase == FL_ASK_REGION;
+}
+
+/* The call that this attempt makes, or NULL. */
+static const fl_call *call_of(const fl_request *r) {
+    return r->phase == FL_ASK_REGION ? NULL : r->call;
+}
+
+/* Adds the headers that authorize the attempt, and returns its URL; or NULL if memory ran out. A
+ * remembered redirect gets no credentials. */
+static const char *address(fl_request *r, const fl_keys *keys, fl_arena *scratch) {
+    const fl_provider *provider = r->uri.provider;
+    const fl_call *call = call_of(r);
+    snprintf(r->region, sizeof r->region, "%s",
+             r->server.region[0] ? r->server.region : r->settings->region);
+    fl_attempt attempt = {.settings = r->settings,
+                          .uri = r->uri,
+                          .method = call         ? call->method
+                                    : is_head(r) ? "HEAD"
+                                                 : "GET",
+                          .query = call && call->query ? call->query : "",
+                          .body_hash = call ? call->body_hash : NULL,
+                          .region = r->region};
+    if (r->phase == FL_ASK_REGION)
+        attempt.uri.path.size = 0;
+    attempt.url = provider->address(&attempt, scratch);
+    if (!attempt.url)
+        return NULL;
+    r->is_secure = fl_slice_matches((fl_slice){attempt.url, strcspn(attempt.url, ":")}, "https");
+    const char *lines[FL_MAX_AUTH_HEADERS] = {0};
+    if (!r->target && provider->authorize && !provider->authorize(&attempt, keys, lines, scratch))
+        return NULL;
+    for (size_t i = 0; i < FL_COUNT(lines) && lines[i]; i++)
+        if (!add_header(r, lines[i]))
+            return NULL;
+    r->is_authorized = lines[0];
+    r->trusted_host = r->is_authorized || r->uri.user.size ? fl_hash_host(attempt.url) : 0;
+    return r->target ? r->target : attempt.url;
+}
+
+static bool ask_range(fl_request *r, fl_arena *scratch) {
+    const fl_transfer *t = r->transfer;
+    r->asked_bytes = 0;
+    if (is_head(r))
+        return true;
+    if (t->size_bytes && r->etag[0] == '"' &&
+        !add_header(r, fl_arena_print(scratch, "If-Match: %s", r->etag)))
+        return false;
+    if (r->avoids_range)
+        return true;
+    uint64_t first = t->extent.offset + t->size_bytes, end;
+    if (r->phase == FL_ASK_PROBE) {
+        first = 0;
+        end = 1;
+    } else if (__builtin_add_overflow(t->extent.offset, t->extent.size_bytes, &end) ||
+               end > INT64_MAX) {
+        r->asked_bytes = first ? FL_UNKNOWN : 0;
+        return !first || add_header(r, fl_arena_print(scratch, "Range: bytes=%" PRIu64 "-", first));
+    }
+    r->asked_bytes = end - first;
+    return add_header(r,
+                      fl_arena_print(scratch, "Range: bytes=%" PRIu64 "-%" PRIu64, first, end - 1));
+}
+
+static bool set_method(fl_request *r, CURL *easy) {
+    const fl_call *call = call_of(r);
+    if (!SET(HTTPGET, 1L) || !SET(NOBODY, (long)is_head(r)) ||
+        !SET(CUSTOMREQUEST, call ? call->method : NULL))
+        return false;
+    if (!call || call->method[0] != 'P')
+        return true;
+    return SET(POSTFIELDSIZE_LARGE, (curl_off_t)call->body.size) &&
+           SET(POSTFIELDS, call->body.size ? (const char *)call->body.data : "") &&
+           add_header(r, "Content-Type:") && add_header(r, "Expect:");
+}
+
+/* libcurl sends the header Authorization only to the host of the first URL. */
+static bool set_redirects(const fl_request *r, CURL *easy) {
+    return SET(FOLLOWLOCATION, (long)(r->uri.provider->follows_redirects && !r->call)) &&
+#if CURL_AT_LEAST_VERSION(7, 85, 0)
+           SET(REDIR_PROTOCOLS_STR, r->is_secure ? "https" : "http,https");
+#else
+           SET(REDIR_PROTOCOLS, (long)(CURLPROTO_HTTPS | (r->is_secure ? 0 : CURLPROTO_HTTP)));
+#endif
+}
+
+static bool set_url(const fl_request *r, CURL *easy, const char *url) {
+    const fl_settings *s = r->settings;
+    /* A redirect keeps the proxy of the first URL. */
+    /* A libcurl that was built without proxies refuses these. */
+    CURLcode code =
+        curl_easy_setopt(easy, CURLOPT_PROXY, r->is_secure ? s->https_proxy : s->http_proxy);
+    if (code == CURLE_OK)
+        code = curl_easy_setopt(easy, CURLOPT_NOPROXY, s->no_proxy);
+    return code != CURLE_OUT_OF_MEMORY && SET(URL, url) && set_redirects(r, easy);
+}
+
+/* Sets the target, if a redirect is remembered. True if the URL may redirect, and nobody knows
+ * where to. A transfer that is to learn the revision always starts from the first URL. */
+static bool find_target(fl_request *r) {
+    fl_revision wanted = r->transfer->extent.revision;
+    fl_free(r->target);
+    r->target = NULL;
+    if (!(r->server.traits & FL_SERVER_REDIRECTS) || r->dead_targets >= MAX_DEAD_TARGETS)
+        return false;
+    return r->phase != FL_ASK_BODY || !fl_revision_is_known(wanted) ||
+           !fl_redirect_find(r->object, wanted, &r->target);
+}
+
+/* FL_OK if the server has to be asked now. A request that `goes_first` makes the object's others
+ * wait, since its reply may tell them where to go, or bring all that they want. */
+static fl_status use_saved_body(fl_request *r, bool goes_first) {
+    if (r->call || is_head(r) || (goes_first && (r->saved_body = fl_saved_body_claim(r->object))))
+        return FL_OK;
+    fl_revision saved, wanted = r->transfer->extent.revision;
+    fl_status status = fl_saved_body_find(r->object, &saved);
+    if (status != FL_OK)
+        return status == FL_END ? FL_OK : status;
+    bool is_wanted = fl_revision_is_known(wanted) ? memcmp(&saved, &wanted, sizeof wanted) == 0
+                                                  : r->current_tag && r->current_tag == saved.tag;
+    if (!is_wanted)
+        return FL_OK;
+    FL_TRY(fl_reply_from_saved_body(r, saved));
+    FL_TRY(fl_request_end_phase(r));
+    return FL_END;
+}
+
+fl_status fl_request_begin(fl_request *r, CURL *easy, fl_arena *scratch) {
+    fl_transfer *t = r->transfer;
+    r->active_ns = fl_now_ns();
+    r->due_ns = r->active_ns + POLL_NS;
+    fl_keys keys;
+    FL_TRY(fl_keys_get(r->settings, scratch, &keys, &r->keys_serial, &t->error));
+    fl_server_update(&r->server, 0, NULL);
+    bool lacks_target = find_target(r);
+    FL_TRY(use_saved_body(r, lacks_target || !(r->server.traits & FL_SERVER_SENDS_RANGES)));
+    r->accepts_gzip |= (r->server.traits & FL_SERVER_TRANSCODES) != 0;
+    r->has_waited_for_date |= (r->server.traits & FL_SERVER_DATES_EACH_REPLY) != 0;
+    curl_slist_free_all(r->sent_headers);
+    r->sent_headers = NULL;
+    r->reply = (fl_reply){0};
+    r->header_bytes = 0;
+    r->curl_message[0] = '\0';
+    r->sent_bytes = 0;
+    r->size_before = t->size_bytes;
+    const char *url = address(r, &keys, scratch);
+    /* Without this header, a server may take any coding for welcome. */
+    const char *codings = r->accepts_gzip ? "Accept-Encoding: gzip" : "Accept-Encoding: identity";
+    if (!url || !add_header(r, codings) || !ask_range(r, scratch) || !set_method(r, easy) ||
+        !fl_trust_apply(easy, r->settings, scratch) || !set_url(r, easy, url) ||
+        !SET(HTTPHEADER, r->sent_headers) || !SET(ERRORBUFFER, r->curl_message) ||
+        !SET(HEADERDATA, r) || !SET(WRITEDATA, r) || !SET(PRIVATE, r))
+        return fl_fail_memory(&t->error);
+    t->io.requests++;
+    return FL_OK;
+}
+
+#endif

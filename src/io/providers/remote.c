@@ -1,0 +1,148 @@
+/* The table of providers, and what a provider and its settings make of a URI. */
+#include "io/providers/remote.h"
+
+#include "base/interrupt.h"
+#include "base/text.h"
+#include "cache/epoch_tracker.h"
+#include "io/http/credentials.h"
+
+#include <assert.h>
+
+#define ACCOUNT_POLL_NS (2 * FL_NS_PER_MS)
+
+static const fl_provider *providers[FL_MAX_PROVIDERS + 1] = {
+    &fl_s3_provider,
+    &fl_http_provider,
+};
+
+void fl_provider_register(const fl_provider *provider) {
+    size_t count = 0;
+    while (providers[count])
+        count++;
+    assert(count < FL_MAX_PROVIDERS);
+    providers[count] = provider;
+}
+
+const fl_provider *fl_provider_find(fl_slice scheme) {
+    const fl_provider *const *each = providers;
+    while (*each && !fl_slice_matches_any(scheme, (*each)->schemes))
+        each++;
+    return *each;
+}
+
+/* Such as "a local path, s3://". */
+static const char *list_schemes(bool must_write, char *buffer, size_t capacity) {
+    fl_text text = fl_text_over(buffer, capacity);
+    fl_text_add(&text, "a local path");
+    for (const fl_provider *const *each = providers; *each; each++)
+        for (const char *const *scheme = (*each)->schemes; *scheme; scheme++)
+            if (!must_write || (*each)->put)
+                fl_text_add(&text, " or %s://", *scheme);
+    return buffer;
+}
+
+fl_status fl_provider_check(const char *uri, fl_error *err) {
+    fl_uri parts = fl_uri_split(uri);
+    char known[256];
+    if (!parts.provider)
+        return fl_fail(err, FL_ERR_UNSUPPORTED, "%.*s:// is not supported; give %s",
+                       FL_SHOWN(parts.scheme), list_schemes(false, known, sizeof known));
+    return FL_OK;
+}
+
+fl_status fl_remote_split(const char *uri, fl_uri *out, fl_error *err) {
+    *out = fl_uri_split(uri);
+#ifdef FL_HAVE_REMOTE
+    return out->provider ? FL_OK : fl_provider_check(uri, err);
+#else
+    return fl_fail(err, FL_ERR_UNSUPPORTED,
+                   "this build cannot read object storage; install libcurl4-openssl-dev, "
+                   "libssl-dev and libexpat1-dev, and build Feedline again");
+#endif
+}
+
+bool fl_remote_can_list(const char *uri) {
+    const fl_provider *provider = fl_uri_split(uri).provider;
+    return provider && provider->list_query;
+}
+
+fl_status fl_remote_check_writable(const char *uri, fl_error *err) {
+    fl_uri parts;
+    char known[256];
+    fl_status status = fl_remote_split(uri, &parts, err);
+    if (status == FL_OK && !parts.provider->put)
+        status = fl_fail(err, FL_ERR_ARGUMENT, "%.*s:// cannot be written to; give %s",
+                         FL_SHOWN(parts.scheme), list_schemes(true, known, sizeof known));
+    if (status != FL_OK)
+        fl_name_uri(err, uri);
+    return status;
+}
+
+fl_status fl_remote_put(const char *uri, fl_bytes content, fl_error *err) {
+    FL_TRY(fl_remote_check_writable(uri, err));
+    return fl_uri_split(uri).provider->put(uri, content, err);
+}
+
+fl_status fl_remote_call(fl_transfer *transfer, fl_call *call, fl_error *err) {
+    fl_uri uri;
+    FL_TRY(fl_remote_split(transfer->extent.uri, &uri, err));
+    return fl_network_submit(&uri, transfer, call, err);
+}
+
+static fl_status find_account(const char *uri, bool checks_files, fl_error *err) {
+    fl_uri parts;
+    FL_TRY(fl_remote_split(uri, &parts, err));
+    if (!parts.provider->credentials_name || parts.user.size) /* keys in a URI are refused later */
+        return FL_OK;
+    fl_settings *settings;
+    FL_TRY(fl_settings_get_valid(parts.provider, checks_files, &settings, err));
+    fl_status status = fl_keys_find_account(settings, err);
+    fl_settings_release(settings);
+    return status;
+}
+
+fl_status fl_remote_find_account(const char *uri, fl_error *err) {
+    return find_account(uri, false, err);
+}
+
+fl_status fl_remote_await_account(const char *uri, fl_error *err) {
+    fl_status status;
+    while ((status = find_account(uri, true, err)) == FL_PENDING) {
+        FL_TRY(fl_check_interrupt(err));
+        nanosleep(&(struct timespec){.tv_nsec = ACCOUNT_POLL_NS}, NULL);
+    }
+    return status;
+}
+
+fl_hash128 fl_remote_identity(const char *uri) {
+    fl_uri parts = fl_uri_split(uri);
+    uint64_t seed = fl_hash_bytes(0, parts.scheme.data, parts.scheme.size);
+    seed = fl_uri_hash_access(seed, &parts);
+    if (parts.provider && parts.provider->credentials_name) {
+        fl_settings *settings = fl_settings_get(parts.provider, false);
+        uint64_t account = settings ? settings->account : 0;
+        if (account)
+            seed = fl_hash_text(seed, settings->realm);
+        seed = fl_hash_add(seed, account ? account : (uint64_t)fl_wall_ns());
+        fl_settings_release(settings);
+    }
+    return fl_hash_bytes128(seed, parts.host.data, parts.host.size + parts.path.size);
+}
+
+fl_status fl_remote_address(const char *uri, fl_arena *arena, const char **out, fl_error *err) {
+    fl_uri parts;
+    fl_settings *settings;
+    FL_TRY(fl_remote_split(uri, &parts, err));
+    FL_TRY(fl_settings_get_valid(parts.provider, true, &settings, err));
+    fl_attempt attempt = {settings, parts, "GET", .query = "", .region = settings->region};
+    *out = parts.provider->address(&attempt, arena);
+    fl_settings_release(settings);
+    return *out ? FL_OK : fl_fail_memory(err);
+}
+
+int64_t fl_remote_listing_ns(const char *prefix) {
+    fl_settings *settings = fl_settings_get(fl_uri_split(prefix).provider, false);
+    int64_t listing_ns = settings ? settings->listing_ns : 0;
+    fl_settings_release(settings);
+    return listing_ns;
+}

@@ -1,0 +1,159 @@
+/* What the AWS variables and files say, by botocore's rules. */
+#include "io/http/credentials.h"
+#include "io/providers/s3.h"
+#include "io/providers/s3_profile.h"
+
+#include <string.h>
+
+/* The variable, or else the value from the files. */
+static bool is_on(const char *name, fl_slice otherwise) {
+    static const char *const words[] = {"1", "true", "yes", "on", NULL};
+    const char *value = name ? fl_variable(name, NULL) : NULL;
+    return fl_slice_matches_any(value ? fl_slice_of(value) : otherwise, words);
+}
+
+static const char *keep(fl_settings *s, fl_slice text) {
+    return text.size ? fl_settings_check(s, fl_arena_copy(&s->arena, text.data, text.size)) : "";
+}
+
+/* The first that is set, of two variables and a value from the files. */
+static const char *choose(fl_settings *s, const char *first, const char *second, fl_slice third) {
+    return fl_variable(first, fl_variable(second, keep(s, third)));
+}
+
+/* test_aws_settings.py compares these with botocore's partitions. */
+const char *fl_s3_domain(const char *region) {
+    static const struct {
+        const char *start, *domain;
+    } partitions[] = {
+        {"cn-", "amazonaws.com.cn"},    {"eusc-", "amazonaws.eu"},
+        {"us-iso-", "c2s.ic.gov"},      {"us-isob-", "sc2s.sgov.gov"},
+        {"eu-isoe-", "cloud.adc-e.uk"}, {"us-isof-", "csp.hci.ic.gov"},
+    };
+    for (size_t i = 0; i < FL_COUNT(partitions); i++)
+        if (strncmp(region, partitions[i].start, strlen(partitions[i].start)) == 0)
+            return partitions[i].domain;
+    return "amazonaws.com";
+}
+
+bool fl_s3_is_region(const char *text) {
+    size_t length =
+        strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
+    return length && length < FL_REGION_BYTES && !text[length];
+}
+
+/* botocore's order is a role, single sign-on, the credentials file, a login or a helper program,
+ * and the config file. NULL if the first of them that the profile has is not plain keys. */
+static const struct fl_profile_keys *keys_in_files(const fl_profile *profile) {
+    if (profile->role.size || profile->sign_on.size ||
+        fl_variable("AWS_WEB_IDENTITY_TOKEN_FILE", NULL))
+        return NULL;
+    if (profile->in_credentials.access_key.size || profile->in_credentials.secret_key.size)
+        return &profile->in_credentials;
+    return profile->helper.size ? NULL : &profile->in_config;
+}
+
+static void read_keys(fl_settings *s, const fl_profile *profile, const char *profile_name) {
+    const fl_slice none = {"", 0};
+    fl_keys *keys = &s->keys;
+    if (is_on("AWS_NO_SIGN_REQUEST", none)) {
+        s->callback = NULL;
+        return;
+    }
+    *keys =
+        (fl_keys){fl_variable("AWS_ACCESS_KEY_ID", ""), fl_variable("AWS_SECRET_ACCESS_KEY", ""),
+                  choose(s, "AWS_SECURITY_TOKEN", "AWS_SESSION_TOKEN", none)};
+    const char *owner = fl_variable("AWS_ACCOUNT_ID", "");
+    const struct fl_profile_keys *filed = keys_in_files(profile);
+    if (!keys->access_key[0] && !keys->secret_key[0] && filed) {
+        *keys = (fl_keys){
+            keep(s, filed->access_key), keep(s, filed->secret_key),
+            keep(s, filed->security_token.size ? filed->security_token : filed->session_token)};
+        /* Tools renew temporary keys in place, so the place says whose they are. */
+        owner = FL_SETTINGS_PRINT(s, "%s [%s] %s", s->files[filed == &profile->in_credentials],
+                                  profile_name, keep(s, filed->account));
+    }
+    s->account = keys->access_key[0] && keys->session_token[0] && owner[0]
+                     ? fl_account_of("owner", owner)
+                     : fl_account_of("key", keys->access_key);
+    if (!keys->access_key[0] != !keys->secret_key[0])
+        s->problem = "the AWS settings hold an access key or a secret key, but not both";
+    else if (!fl_keys_are_printable(keys))
+        s->problem = "an AWS key holds a space, a line break or a letter beyond ASCII";
+    if (keys->access_key[0])
+        s->callback = NULL;
+}
+
+/* "fips-us-gov-west-1" and "us-east-1-fips" are old ways to ask for FIPS. */
+static void read_region(fl_settings *s, const fl_profile *profile, fl_s3_options *options) {
+    const char *region = choose(s, "AWS_REGION", "AWS_DEFAULT_REGION", profile->region);
+    size_t length = strlen(region);
+    options->uses_fips = true;
+    if (strncmp(region, "fips-", 5) == 0)
+        region += 5;
+    else if (length > 5 && strcmp(region + length - 5, "-fips") == 0)
+        region = keep(s, (fl_slice){region, length - 5});
+    else
+        options->uses_fips = is_on("AWS_USE_FIPS_ENDPOINT", profile->uses_fips);
+    options->uses_dualstack = profile->s3_uses_dualstack.size
+                                  ? is_on(NULL, profile->s3_uses_dualstack)
+                                  : is_on("AWS_USE_DUALSTACK_ENDPOINT", profile->uses_dualstack);
+    s->region = region[0] && strcmp(region, "aws-global") != 0 ? region : "us-east-1";
+    if (!fl_s3_is_region(s->region))
+        s->problem = FL_SETTINGS_PRINT(s, "'%.80s' is no AWS region, such as eu-west-1", s->region);
+    else if (options->uses_fips && !s->endpoint[0] && strncmp(s->region, "cn-", 3) == 0)
+        s->problem = "S3 has no FIPS endpoint in China; unset AWS_USE_FIPS_ENDPOINT, or the "
+                     "profile's use_fips_endpoint";
+}
+
+static void read_endpoint(fl_settings *s, const fl_profile *profile) {
+    fl_slice endpoint =
+        fl_slice_of(choose(s, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL",
+                           profile->s3_endpoint.size ? profile->s3_endpoint : profile->endpoint));
+    while (endpoint.size && endpoint.data[endpoint.size - 1] == '/')
+        endpoint.size--;
+    bool is_ignored = is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", profile->ignores_endpoints);
+    s->endpoint = is_ignored ? "" : keep(s, endpoint);
+    static const char *const schemes[] = {"http", "https", NULL};
+    fl_uri parts = fl_uri_parse(s->endpoint, true);
+    if (s->endpoint[0] && (!fl_slice_matches_any(parts.scheme, schemes) || !parts.host.size ||
+                           parts.user.size || parts.query.size))
+        s->problem = "the S3 endpoint (AWS_ENDPOINT_URL, or the profile's) must be like "
+                     "https://host:port, with no user name and no query";
+    s->server_name = s->endpoint[0] ? parts.host : fl_slice_of("Amazon S3");
+}
+
+static const char *read_profile(fl_settings *s, fl_profile *profile) {
+    const char *name = fl_variable("AWS_DEFAULT_PROFILE", fl_variable("AWS_PROFILE", "default"));
+    const char *const paths[] = {fl_variable("AWS_CONFIG_FILE", "~/.aws/config"),
+                                 fl_variable("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")};
+    for (size_t i = 0; i < FL_COUNT(paths); i++)
+        fl_profile_read(profile, fl_settings_read_file(s, fl_settings_expand_home(s, paths[i])),
+                        i == 0, name);
+    s->ca_variable = "AWS_CA_BUNDLE";
+    s->ca_file =
+        fl_settings_expand_home(s, fl_variable(s->ca_variable, keep(s, profile->ca_bundle)));
+    return name;
+}
+
+void fl_s3_configure_authorities(fl_settings *s) {
+    read_profile(s, &(fl_profile){0});
+    s->problem = NULL; /* a fault in those files stops only S3 */
+}
+
+void fl_s3_configure(fl_settings *s) {
+    fl_profile profile = {0};
+    const char *name = read_profile(s, &profile);
+    if (!profile.is_found && !s->problem && strcmp(name, "default") != 0)
+        s->problem = FL_SETTINGS_PRINT(s, "the AWS profile '%.80s' is in neither %s nor %s", name,
+                                       s->files[0], s->files[1]);
+    fl_s3_options *options = s->own = fl_arena_alloc(&s->arena, 1, sizeof *options);
+    s->lacks_memory |= !options;
+    if (!options)
+        return;
+    options->addressing_style = keep(s, profile.addressing_style);
+    read_keys(s, &profile, name);
+    read_endpoint(s, &profile);
+    read_region(s, &profile, options);
+    s->realm = s->endpoint[0] ? s->endpoint : fl_s3_domain(s->region);
+}
