@@ -65,14 +65,7 @@ bool fl_store_refresh(void) {
 
 bool fl_store_forget_all(size_t most) {
     fl_remote_cache *cache = fl_remote_cache_peek();
-    if (!cache)
-        return true;
-    fl_lock(&cache->lock);
-    bool are_few = cache->known_count <= most;
-    if (are_few)
-        fl_remote_cache_forget_all(cache);
-    fl_remote_cache_unlock(cache);
-    return are_few;
+    return !cache || fl_remote_cache_forget_all(cache, most);
 }
 
 bool fl_store_forget(const char *uri) {

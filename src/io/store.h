@@ -21,7 +21,8 @@ fl_status fl_store_read_async(const fl_extent *extent, bool may_wait, fl_async *
                               fl_arena *arena, fl_bytes *out, fl_io *io, fl_error *err);
 /* Tells every store. */
 void fl_stores_notify(fl_store_event event);
-/* Starts to bring a remote extent into the cache, for a read that will follow. It never waits. */
+/* Starts to bring a range of a remote object into the cache, for a read that will follow, if the
+ * object's revision is known. It never waits. */
 void fl_store_prefetch(const fl_extent *extent);
 
 /* Applies the cache's variables of now. False if this process has read no remote data. */

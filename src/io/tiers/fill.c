@@ -46,51 +46,6 @@ typedef struct fl_fill {
     char uri[];
 } fl_fill;
 
-/* Waiters, under the lock */
-
-bool fl_waiter_park(fl_remote_cache *cache, fl_waiter *waiter) {
-    for (struct fl_hold *hold = waiter->holds; hold; hold = hold->next) {
-        if (hold->segment->fill) {
-            hold->next_waiting = hold->segment->waiting;
-            hold->segment->waiting = hold;
-            waiter->waiting++;
-        }
-    }
-    if (!waiter->waiting)
-        return false;
-    waiter->link = &cache->parked;
-    if ((waiter->next = cache->parked))
-        waiter->next->link = &waiter->next;
-    cache->parked = waiter;
-    return true;
-}
-
-static void end_wait(fl_remote_cache *cache, fl_waiter *waiter) {
-    if (--waiter->waiting)
-        return;
-    if ((*waiter->link = waiter->next))
-        waiter->next->link = waiter->link;
-    fl_task_queue_push(&cache->deferred, waiter->task);
-}
-
-void fl_wake_stopped(fl_remote_cache *cache) {
-    for (fl_waiter *waiter = cache->parked; waiter; waiter = waiter->next) {
-        for (struct fl_hold *hold = *waiter->task->stop ? waiter->holds : NULL; hold;
-             hold = hold->next) {
-            fl_segment *segment = hold->segment;
-            if (!segment->fill)
-                continue;
-            struct fl_hold **link = &segment->waiting;
-            while (*link != hold)
-                link = &(*link)->next_waiting;
-            *link = hold->next_waiting;
-            if (!segment->waiting && !segment->is_ahead)
-                fl_fill_cancel(cache, segment);
-            end_wait(cache, waiter);
-        }
-    }
-}
-
 /* Claims */
 
 /* Without a tag, nothing would tell a later process that the object has changed. */
@@ -222,8 +177,8 @@ static void complete(fl_fill *fill, const fl_error *error) {
         retain_segment(fill, is_on_first_disk);
     if (segment->status == FL_ERR_CHANGED)
         fl_remote_cache_forget(cache, segment->edition.id);
-    fl_io *account =
-        segment->waiting ? &segment->io : fl_remote_cache_unreported(cache, segment->edition.id);
+    fl_io *account = segment->holders > 1 ? &segment->io
+                                          : fl_remote_cache_unreported(cache, segment->edition.id);
     for (size_t i = 0; i < fill->request_count; i++) {
         const fl_io *io = &fill->requests[i].transfer.io;
         account->requests += io->requests;
@@ -231,9 +186,7 @@ static void complete(fl_fill *fill, const fl_error *error) {
         account->downloaded_bytes += io->downloaded_bytes;
         fill->tiers->downloaded_bytes += (uint64_t)io->downloaded_bytes;
     }
-    for (struct fl_hold *hold = segment->waiting; hold; hold = hold->next_waiting)
-        end_wait(cache, hold->waiter);
-    segment->waiting = NULL;
+    fl_remote_cache_wake(cache, segment);
     fl_segments_release(&cache->segments, segment);
     fl_task_is_ending();
     fl_remote_cache_unlock(cache);
@@ -389,11 +342,11 @@ static void run_lookup(fl_fill *fill) {
 
 /* Read-ahead has nothing to do for what the first disk tier has, unless a reader has come since. */
 static bool is_needless(fl_fill *fill) {
-    if (!fill->spec.is_ahead || fill->spec.is_lookup || !disk_count(fill))
+    if (!fill->spec.is_ahead || !disk_count(fill))
         return false;
     search(fill, 1);
     fl_lock(&fill->cache->lock);
-    bool is_unwanted = !fill->pages.missing && !fill->segment->waiting;
+    bool is_unwanted = !fill->pages.missing && fill->segment->holders == 1;
     if (is_unwanted)
         fl_segments_hide(&fill->cache->segments, fill->segment);
     fl_remote_cache_unlock(fill->cache);

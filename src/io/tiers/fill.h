@@ -27,21 +27,4 @@ bool fl_fill_is_open(const fl_segment *segment);
 /* Makes a segment's fill end soon. Nobody new will find the segment. */
 void fl_fill_cancel(fl_remote_cache *cache, fl_segment *segment);
 
-/* The segments that one read is made of. It is parked while it waits for their fills. */
-typedef struct fl_waiter {
-    fl_task *task; /* is deferred when the last of them ends */
-    struct fl_hold {
-        fl_segment *segment;
-        struct fl_waiter *waiter;
-        struct fl_hold *next, *next_waiting; /* of the waiter, and for the segment */
-    } * holds;
-    size_t waiting;
-    struct fl_waiter *next, **link; /* in the cache's `parked` */
-} fl_waiter;
-
-/* False, with no effect, if all its segments are complete. */
-bool fl_waiter_park(fl_remote_cache *cache, fl_waiter *waiter);
-/* Wakes the waiters whose task has been stopped, and cancels the fills that only they wanted. */
-void fl_wake_stopped(fl_remote_cache *cache);
-
 #endif

@@ -26,34 +26,39 @@ static uint64_t block_end(uint64_t offset) {
 
 /* ---- Under the cache's lock ---- */
 
-static fl_status hold(fl_waiter *waiter, fl_segment *segment, fl_error *err) {
-    struct fl_hold *added =
-        fl_clone(&(struct fl_hold){segment, waiter, waiter->holds, NULL}, 1, sizeof *added);
+struct fl_hold {
+    fl_segment *segment;
+    struct fl_hold *next;
+};
+
+static fl_status hold(fl_range_read *range, fl_segment *segment, fl_error *err) {
+    struct fl_hold *added = fl_clone(&(struct fl_hold){segment, range->holds}, 1, sizeof *added);
     if (!added)
         return fl_fail_memory(err);
-    waiter->holds = added;
+    range->holds = added;
     segment->holders++;
     return FL_OK;
 }
 
-/* The caller releases the segment. */
-static fl_segment *pop_hold(fl_waiter *waiter) {
-    struct fl_hold *first = waiter->holds;
-    fl_segment *segment = first->segment;
-    waiter->holds = first->next;
-    fl_free(first);
-    return segment;
-}
-
+/* It cancels the fills that only this read wanted. */
 static void release_holds(fl_range_read *range) {
-    while (range->waiter.holds)
-        fl_segments_release(&range->cache->segments, pop_hold(&range->waiter));
+    for (struct fl_hold *first; (first = range->holds); fl_free(first)) {
+        fl_segment *segment = first->segment;
+        range->holds = first->next;
+        if (segment->fill && segment->holders == 2 && !segment->is_ahead)
+            fl_fill_cancel(range->cache, segment);
+        fl_segments_release(&range->cache->segments, segment);
+    }
 }
 
 /* FL_PENDING if the read has to wait for a fill. */
 static fl_status park(fl_range_read *range) {
-    if (!fl_waiter_park(range->cache, &range->waiter))
+    struct fl_hold *each = range->holds;
+    while (each && !each->segment->fill)
+        each = each->next;
+    if (!each)
         return FL_OK;
+    fl_remote_cache_park(range->cache, &range->waiter, each->segment);
     if (range->waiter.task->group)
         fl_task_is_ending();
     return FL_PENDING;
@@ -140,7 +145,7 @@ static fl_status hold_segments(fl_range_read *range, bool may_fill, fl_error *er
         else if (!segment)
             status = fill_gap(range, offset, &segment, err);
         if (status == FL_OK) {
-            status = hold(&range->waiter, segment, err);
+            status = hold(range, segment, err);
             offset = segment->end;
         }
     }
@@ -167,7 +172,7 @@ static fl_status hold_lookup(fl_range_read *range, fl_error *err) {
                          fl_segments_may_stage(&range->cache->segments, FL_BLOCK_BYTES, true)};
         FL_TRY(fl_fill_start(range->cache, &spec, &segment, err));
     }
-    return hold(&range->waiter, segment, err);
+    return hold(range, segment, err);
 }
 
 static void report(fl_range_read *range, fl_io *account) {
@@ -183,7 +188,7 @@ static fl_status fail_as(const fl_segment *segment, fl_error *err) {
     return segment->status;
 }
 
-/* Asked under the lock before a read parks, so that fl_wake_stopped() cannot miss it. */
+/* Asked under the lock before a read parks, so that fl_remote_cache_wake() cannot miss it. */
 static fl_status check_stop(const fl_range_read *range, fl_error *err) {
     const fl_task *task = range->waiter.task;
     return task && *task->stop ? fl_fail(err, FL_ERR_INTERRUPTED, "the read was cancelled") : FL_OK;
@@ -191,7 +196,9 @@ static fl_status check_stop(const fl_range_read *range, fl_error *err) {
 
 /* The lookup stays held, so that its bytes are still there to be found. */
 static fl_status take_lookup(fl_range_read *range, fl_error *err) {
-    range->lookup = pop_hold(&range->waiter);
+    range->lookup = range->holds->segment;
+    fl_free(range->holds);
+    range->holds = NULL;
     report(range, &range->lookup->io);
     if (range->lookup->status != FL_OK)
         return fail_as(range->lookup, err);
@@ -227,7 +234,7 @@ static fl_status set_range(fl_range_read *range, fl_error *err) {
 }
 
 static fl_status find_revision(fl_range_read *range, bool may_wait, fl_error *err) {
-    if (range->waiter.holds) {
+    if (range->holds) {
         FL_TRY(take_lookup(range, err));
     } else if (range->extent.revision.tag) {
         range->edition.revision = range->extent.revision;
@@ -246,7 +253,7 @@ static fl_status find_revision(fl_range_read *range, bool may_wait, fl_error *er
 static fl_status succeed(fl_range_read *range) {
     fl_lock(&range->cache->lock);
     fl_segments *segments = &range->cache->segments;
-    for (struct fl_hold *each = range->waiter.holds; each; each = each->next) {
+    for (struct fl_hold *each = range->holds; each; each = each->next) {
         fl_segment *segment = each->segment;
         report(range, &segment->io);
         if (segment->retention != FL_RESIDENT || segment->served_bytes == 0)
@@ -254,7 +261,7 @@ static fl_status succeed(fl_range_read *range) {
         fl_segments_serve(segments, segment,
                           FL_MIN(segment->end, range->end) - FL_MAX(segment->begin, range->begin));
     }
-    if (!range->waiter.holds && !range->is_transient)
+    if (!range->holds && !range->is_transient)
         fl_segments_may_reside(segments, range->tiers->memory_bytes,
                                fl_read_id(range->edition.id, range->begin),
                                range->end - range->begin);
@@ -277,7 +284,7 @@ static fl_status make_buffer(fl_range_read *range, fl_error *err) {
 
 static fl_status gather(fl_range_read *range, fl_error *err) {
     FL_TRY(make_buffer(range, err));
-    for (const struct fl_hold *each = range->waiter.holds; each; each = each->next) {
+    for (const struct fl_hold *each = range->holds; each; each = each->next) {
         const fl_segment *segment = each->segment;
         if (segment->status != FL_OK)
             return fail_as(segment, err);
@@ -333,10 +340,6 @@ static fl_status start(fl_range_read *range, bool may_wait, fl_error *err) {
 }
 
 static fl_status read_stored(fl_range_read *range, bool may_wait, fl_error *err) {
-    if (range->has_revision && range->waiter.holds) { /* it was parked */
-        FL_TRY(check_stop(range, err));
-        return gather(range, err);
-    }
     if (!range->cache)
         FL_TRY(start(range, may_wait, err));
     fl_remote_cache *cache = range->cache;
@@ -349,7 +352,7 @@ static fl_status read_stored(fl_range_read *range, bool may_wait, fl_error *err)
     if (status == FL_OK && !range->has_revision)
         status = find_revision(range, may_wait, err);
     if (status == FL_OK)
-        status = hold_segments(range, false, err);
+        status = range->holds ? park(range) : hold_segments(range, false, err);
     bool is_for_memory = status == FL_END && has_memory_room(range);
     fl_remote_cache_unlock(cache);
     if (status == FL_OK && range->end == range->begin) {
@@ -401,9 +404,9 @@ static fl_status advance(fl_range_read *range, bool may_wait, fl_error *err) {
 
 /* Not while it is parked. */
 static void clean_up(fl_range_read *range) {
-    if (range->waiter.holds || range->lookup) {
+    if (range->holds || range->lookup) {
         fl_lock(&range->cache->lock);
-        for (struct fl_hold *each = range->waiter.holds; each; each = each->next)
+        for (struct fl_hold *each = range->holds; each; each = each->next)
             report(range, &each->segment->io);
         release_holds(range);
         if (range->lookup)
@@ -433,7 +436,7 @@ static void sleep_until_woken(sleeper *self, fl_remote_cache *cache) {
         if (fl_check_interrupt(NULL) != FL_OK) {
             self->is_stopped = true;
             fl_lock(&cache->lock);
-            fl_wake_stopped(cache);
+            fl_remote_cache_wake(cache, NULL);
             fl_remote_cache_unlock(cache);
         }
     }
@@ -501,36 +504,24 @@ static fl_status stat_remote(const char *uri, fl_revision *out, fl_error *err) {
 }
 
 static void prefetch_remote(const fl_extent *extent) {
-    fl_remote_cache *cache = fl_remote_cache_get();
-    bool is_whole = extent->size_bytes == FL_WHOLE_OBJECT;
-    uint64_t begin = is_whole ? 0 : extent->offset;
-    if (!cache || begin > FL_MAX_OBJECT_BYTES || !extent->size_bytes ||
-        fl_remote_find_account(extent->uri, NULL) != FL_OK ||
-        fl_task_group_start(&cache->group, NULL) != FL_OK)
+    fl_range_read range = {.extent = *extent};
+    fl_edition *edition = &range.edition;
+    edition->revision = extent->revision;
+    if (start(&range, false, NULL) != FL_OK)
         return;
-    uint64_t end = begin + FL_MIN(extent->size_bytes, FL_MAX_EXTENT_BYTES);
-    fl_edition edition = {fl_remote_identity(extent->uri), extent->revision};
-    fl_lock(&cache->lock);
-    if (edition.revision.tag || fl_remote_cache_recall(cache, edition.id, &edition.revision)) {
-        fill_ahead(cache, extent->uri, &edition, begin, end);
-    } else if (!fl_segments_find_lookup(&cache->segments, edition.id) &&
-               fl_segments_may_stage(&cache->segments, FL_BLOCK_BYTES, false)) {
-        fl_fill_spec spec = {
-            extent->uri,       {edition.id, {0, 0}},
-            page_start(begin), FL_MIN(fl_round_up(end, FL_PAGE_BYTES), block_end(begin)),
-            .is_lookup = true, .is_staged = true,
-            .is_ahead = true};
-        fl_segment *segment;
-        fl_fill_start(cache, &spec, &segment, NULL);
-    }
-    fl_remote_cache_unlock(cache);
+    fl_lock(&range.cache->lock);
+    if (edition->revision.tag ||
+        fl_remote_cache_recall(range.cache, edition->id, &edition->revision))
+        fill_ahead(range.cache, extent->uri, edition, extent->offset,
+                   extent->offset + extent->size_bytes);
+    fl_remote_cache_unlock(range.cache);
 }
 
 /* Under the lock. */
 static void drop_read_ahead(fl_remote_cache *cache) {
     for (fl_segment *each = cache->segments.staged.oldest, *next; each; each = next) {
         next = each->newer;
-        if (each->fill && !each->waiting)
+        if (each->fill && each->holders == 1)
             fl_fill_cancel(cache, each);
     }
     fl_segments_drop(&cache->segments, &cache->segments.staged);
@@ -547,7 +538,7 @@ static void notify(fl_store_event event) {
         fl_remote_cache_refresh(cache);
     fl_lock(&cache->lock);
     if (event == FL_FETCHER_STOPPED)
-        fl_wake_stopped(cache);
+        fl_remote_cache_wake(cache, NULL);
     if (was_last) /* read-ahead belongs to no loader */
         drop_read_ahead(cache);
     fl_remote_cache_unlock(cache);

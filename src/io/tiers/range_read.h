@@ -3,7 +3,7 @@
 #define FL_IO_TIERS_RANGE_READ_H
 
 #include "data/extent.h"
-#include "io/tiers/fill.h"
+#include "io/tiers/remote_cache.h"
 
 extern const fl_store_ops fl_remote_store;
 
@@ -22,6 +22,7 @@ typedef struct fl_range_read {
     fl_remote_cache *cache;
     fl_tiers *tiers;
     fl_waiter waiter;
+    struct fl_hold *holds; /* the segments that it is made of */
     bool has_revision;
     uint64_t begin, end;
     uint8_t *buffer;

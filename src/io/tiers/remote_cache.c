@@ -168,9 +168,39 @@ void fl_remote_cache_forget(fl_remote_cache *cache, fl_hash128 id) {
     forget(cache, find(cache->known, cache->known_capacity, id));
 }
 
-void fl_remote_cache_forget_all(fl_remote_cache *cache) {
-    for (size_t i = 0; i < cache->known_capacity; i++)
+bool fl_remote_cache_forget_all(fl_remote_cache *cache, size_t most) {
+    fl_lock(&cache->lock);
+    bool are_few = cache->known_count <= most;
+    for (size_t i = 0; are_few && i < cache->known_capacity; i++)
         forget(cache, &cache->known[i]);
+    fl_remote_cache_unlock(cache);
+    return are_few;
+}
+
+/* Waiters */
+
+static fl_waiter **parked_for(fl_remote_cache *cache, const fl_segment *segment) {
+    return &cache->parked[fl_mix((uintptr_t)segment) % FL_COUNT(cache->parked)];
+}
+
+void fl_remote_cache_park(fl_remote_cache *cache, fl_waiter *waiter, const fl_segment *segment) {
+    waiter->segment = segment;
+    waiter->next = *parked_for(cache, segment);
+    *parked_for(cache, segment) = waiter;
+}
+
+void fl_remote_cache_wake(fl_remote_cache *cache, const fl_segment *segment) {
+    for (size_t i = 0; i < (segment ? 1 : FL_COUNT(cache->parked)); i++) {
+        fl_waiter **link = segment ? parked_for(cache, segment) : &cache->parked[i];
+        for (fl_waiter *waiter; (waiter = *link);) {
+            if (waiter->segment == segment || *waiter->task->stop) {
+                *link = waiter->next;
+                fl_task_queue_push(&cache->deferred, waiter->task);
+            } else {
+                link = &waiter->next;
+            }
+        }
+    }
 }
 
 /* Work that must not be done under the lock */

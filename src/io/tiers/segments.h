@@ -24,7 +24,7 @@ typedef enum fl_retention {
 struct fl_segment {
     fl_edition edition;
     uint64_t block, begin, end;
-    int holders;
+    int holders; /* its fill and its readers */
     bool is_findable;
     bool is_ahead; /* of its readers, so it goes on filling without them */
     fl_retention retention;
@@ -33,7 +33,6 @@ struct fl_segment {
     int64_t used_ns;
 
     struct fl_fill *fill; /* NULL once it is complete */
-    struct fl_hold *waiting;
 
     /* These do not change once it is complete, and holders read them without the lock. */
     fl_status status;

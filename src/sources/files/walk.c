@@ -2,6 +2,7 @@
  * a listing. */
 #include "base/interrupt.h"
 #include "base/parallel.h"
+#include "base/search.h"
 #include "base/text.h"
 #include "sources/files/listing.h"
 #include "sources/files/names.h"
@@ -248,10 +249,8 @@ static size_t index_of(const folder_node *node, size_t place) {
     uint64_t offset = (uint64_t)(node->sorted[place] - node->names.bytes);
     if (offsets[place] == offset)
         return place;
-    size_t first = 0;
-    for (size_t count = node->names.count; count > 1; count -= count / 2)
-        first += offsets[first + count / 2] <= offset ? count / 2 : 0;
-    return first;
+    return (size_t)fl_last_at_most((const int64_t *)offsets, (int64_t)node->names.count,
+                                   (int64_t)offset);
 }
 
 static bool add_folder(fl_listing *listing, folder_node *node) {
