@@ -95,6 +95,10 @@ typedef enum fl_kind {
     FL_KIND_TEXT = 2,   /* UTF-8, with no terminator */
     FL_KIND_OPAQUE = 3, /* bytes that only the caller's own steps understand */
     FL_KIND_JSON = 4,   /* one JSON value, as UTF-8 with no terminator */
+    FL_KIND_NULL = 5,
+    FL_KIND_LIST = 6,   /* `data` is an array of fl_member. A list of numbers alone is an array */
+    FL_KIND_STRUCT = 7, /* the same, with names */
+    FL_KIND_ARROW = 8,  /* only in an fl_column */
 } fl_kind;
 
 /* A view of one field. It owns nothing. `dtype`, `ndim` and `shape` describe arrays only. */
@@ -106,6 +110,14 @@ typedef struct fl_value {
     const void *data;
     size_t size_bytes;
 } fl_value;
+
+#define FL_MAX_NESTING 64
+
+/* An item of a list or a struct, which has size_bytes / sizeof(fl_member) of them. */
+typedef struct fl_member {
+    const char *name; /* NULL in a list */
+    fl_value value;
+} fl_member;
 
 /* A set of named fields. One thread at a time. */
 typedef struct fl_sample fl_sample;
@@ -132,13 +144,14 @@ typedef struct fl_dataset fl_dataset;
  * Returning false stops the work with FL_ERR_INTERRUPTED. */
 typedef bool (*fl_progress_fn)(void *user, int64_t rows);
 
-/* One field of fl_dataset_arrays(), in one of three forms:
+/* One field of fl_dataset_arrays(), in one of four forms:
  * - `npy_path` names a .npy file, and `values` is zeroed. If it changes while it is in use, loading
  *   gives the old rows or FL_ERR_CHANGED;
  * - `values` is an array whose first dimension counts the rows. If that lies in a file that you
  * have mapped, `npy_path` may name the file, of any format, to have the same protection;
  * - `values` holds the bytes, text or opaque items of all rows end to end, values.shape[0] counts
- *   the rows, and row i runs from offsets[i] to offsets[i + 1]. */
+ *   the rows, and row i runs from offsets[i] to offsets[i + 1];
+ * - `values` has the kind FL_KIND_ARROW, and its `data` points to an fl_arrow_chunks. */
 typedef struct fl_column {
     const char *name;
     const char *npy_path;
@@ -401,6 +414,7 @@ FL_API void fl_loader_destroy(fl_loader *loader);
 /* ---- More sources, storage and checks -------------------------------------------------------- */
 
 #include "arguments.h"
+#include "arrow.h"
 #include "augment.h"
 #include "cache.h"
 #include "contract.h"

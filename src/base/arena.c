@@ -86,7 +86,27 @@ char *fl_arena_copy(fl_arena *arena, const void *data, size_t size_bytes) {
     return copy;
 }
 
+typedef struct fl_arena_adopted {
+    struct fl_arena_adopted *older;
+    void *memory;
+} adopted;
+
+bool fl_arena_adopt(fl_arena *arena, void *memory) {
+    adopted *added = fl_arena_alloc(arena, 1, sizeof *added);
+    if (added) {
+        *added = (adopted){arena->adopted, memory};
+        arena->adopted = added;
+    }
+    return added;
+}
+
+static void free_adopted(fl_arena *arena) {
+    for (; arena->adopted; arena->adopted = arena->adopted->older)
+        fl_free(arena->adopted->memory);
+}
+
 void fl_arena_reset(fl_arena *arena) {
+    free_adopted(arena);
     let_go(arena, arena->reserved_bytes);
     arena->reserved_bytes = 0;
     chunk *only = arena->chunk;
@@ -104,6 +124,7 @@ void fl_arena_reset(fl_arena *arena) {
 }
 
 void fl_arena_free(fl_arena *arena) {
+    free_adopted(arena);
     for (chunk *next = arena->chunk; next;) {
         chunk freed = *next;
         ASAN_UNPOISON_MEMORY_REGION(next, freed.size_bytes);

@@ -8,6 +8,7 @@
 
 typedef struct fl_arena {
     struct fl_arena_chunk *chunk;
+    struct fl_arena_adopted *adopted;
     size_t used_bytes; /* of the newest chunk */
     size_t wanted_bytes;
     size_t held_bytes;     /* of all chunks, and `reserved_bytes` */
@@ -21,6 +22,8 @@ typedef struct fl_arena {
 void *fl_arena_alloc(fl_arena *arena, size_t count, size_t item_bytes);
 /* A copy with a zero byte after it. */
 char *fl_arena_copy(fl_arena *arena, const void *data, size_t size_bytes);
+/* Takes over memory from fl_alloc(), to free it at the next reset. False if it could not. */
+bool fl_arena_adopt(fl_arena *arena, void *memory);
 /* Counts memory that a library is about to allocate by itself, until the next reset. */
 void fl_arena_reserve(fl_arena *arena, size_t size_bytes);
 /* Takes everything back. The memory is kept, so that a steady workload stops allocating. */

@@ -28,6 +28,8 @@ static void empty_field(fl_batch *batch, fl_batch_field *field) {
         fl_buffer_release(field->item_buffers[i]);
     if (!field->is_borrowed)
         fl_free(field->items);
+    fl_arena_free(&field->members);
+    field->array = (fl_value){.kind = FL_KIND_NULL};
     field->item_buffers = NULL;
     field->buffer = NULL;
     field->items = NULL;
@@ -56,16 +58,19 @@ static bool is_pooled(const fl_value *item) {
     return item->kind == FL_KIND_ARRAY && item->size_bytes >= (size_t)64 << 10;
 }
 
+/* These lie end to end behind the list of items, as the values of an Arrow array do. */
+static bool lies_in_block(const fl_value *item) {
+    return !is_pooled(item) && !fl_is_nested(item);
+}
+
 fl_status fl_batch_put_list(fl_batch *batch, fl_pool *pool, const char *name, const fl_value *types,
                             fl_error *err) {
-    enum {
-        ALIGNMENT = 16
-    };
     size_t count = (size_t)batch->size;
-    size_t used = fl_round_up(count * (sizeof(fl_value) + sizeof(fl_buffer *)), ALIGNMENT);
+    size_t used = fl_round_up(count * (sizeof(fl_value) + sizeof(fl_buffer *)), 16);
     size_t total = used;
     for (size_t i = 0; i < count; i++)
-        total += is_pooled(&types[i]) ? 0 : fl_round_up(types[i].size_bytes, ALIGNMENT);
+        if (lies_in_block(&types[i]))
+            total = fl_round_up(total, fl_value_alignment(&types[i])) + types[i].size_bytes;
     fl_batch_field *field = fl_batch_find(batch, name);
     if (!field)
         field = fl_batch_add(batch, name);
@@ -78,17 +83,51 @@ fl_status fl_batch_put_list(fl_batch *batch, fl_pool *pool, const char *name, co
     field->item_buffers = memset(items + count, 0, count * sizeof(fl_buffer *));
     batch->size_bytes += total;
     for (size_t i = 0; i < count; i++) {
-        if (!is_pooled(&items[i])) {
+        if (lies_in_block(&items[i])) {
+            used = fl_round_up(used, fl_value_alignment(&items[i]));
             items[i].data = (uint8_t *)items + used;
-            used += fl_round_up(items[i].size_bytes, ALIGNMENT);
-            continue;
+            used += items[i].size_bytes;
         }
+        if (!is_pooled(&items[i]))
+            continue;
         fl_buffer *buffer = field->item_buffers[i] = fl_pool_take(pool, items[i].size_bytes);
         if (!buffer)
             return fl_fail_memory(err);
         items[i].data = buffer->data;
         batch->size_bytes += buffer->capacity_bytes;
     }
+    return FL_OK;
+}
+
+fl_status fl_batch_copy_list(fl_batch *batch, fl_pool *pool, fl_batch_field *field,
+                             const fl_value *type, fl_error *err) {
+    const fl_value *items = field->items;
+    FL_TRY(fl_batch_put_list(batch, pool, field->name, items, err));
+    size_t count = 0;
+    for (int64_t i = 0; i < batch->size; i++) {
+        if (fl_is_nested(&items[i]))
+            count++;
+        else if (items[i].size_bytes)
+            memcpy((void *)field->items[i].data, items[i].data, items[i].size_bytes);
+    }
+    field->array = type ? *type : field->array;
+    if (fl_is_nested(&field->array) && !fl_value_copy(&field->array, &field->members))
+        return fl_fail_memory(err);
+    if (!count)
+        return FL_OK;
+    /* Copied as the items of one list, they come to lie as a column. */
+    fl_member *nested = fl_arena_alloc(&field->members, count, sizeof *nested);
+    for (int64_t i = 0, used = 0; nested && i < batch->size; i++)
+        if (fl_is_nested(&items[i]))
+            nested[used++] = (fl_member){NULL, items[i]};
+    fl_value column = fl_nested_value(FL_KIND_LIST, nested, count);
+    if (!nested || !fl_value_copy(&column, &field->members))
+        return fl_fail_memory(err);
+    const fl_member *copy = column.data;
+    for (int64_t i = 0; i < batch->size; i++)
+        if (fl_is_nested(&items[i]))
+            field->items[i] = copy++->value;
+    batch->size_bytes += field->members.held_bytes;
     return FL_OK;
 }
 
@@ -110,7 +149,7 @@ void fl_failures_free(fl_failure *failures) {
 }
 
 void fl_batch_release(fl_batch *batch) {
-    if (!batch)
+    if (!batch || atomic_fetch_sub(&batch->exports, 1) > 0)
         return;
     for (size_t i = 0; i < batch->count; i++)
         empty_field(batch, &batch->fields[i]);

@@ -9,10 +9,11 @@
 
 typedef struct fl_batch_field {
     char name[FL_MAX_NAME_BYTES + 1];
-    fl_value array;
+    fl_value array;           /* for a list, the type of its items, if the schema tells */
     fl_buffer *buffer;        /* holds `array`; NULL for a list */
     fl_value *items;          /* a list, with its items' data behind it; NULL for an array */
     fl_buffer **item_buffers; /* of a list: where each large array lies instead, or NULL */
+    fl_arena members;         /* of a list: what its nested items and its type hold */
     bool is_borrowed; /* only in the making: the items and their data are the samples' own */
 } fl_batch_field;
 
@@ -34,6 +35,7 @@ typedef struct fl_costs {
 } fl_costs;
 
 struct fl_batch {
+    _Atomic int64_t exports; /* the owners besides the first */
     int64_t size;
     int64_t epoch, position; /* of its first sample */
     size_t size_bytes;       /* of all its fields */
@@ -59,6 +61,9 @@ fl_status fl_batch_put_array(fl_batch *batch, fl_pool *pool, const char *name, f
  * field's items. */
 fl_status fl_batch_put_list(fl_batch *batch, fl_pool *pool, const char *name, const fl_value *types,
                             fl_error *err);
+/* Makes a borrowed list the batch's own. `type` is as in a schema, or NULL. */
+fl_status fl_batch_copy_list(fl_batch *batch, fl_pool *pool, fl_batch_field *field,
+                             const fl_value *type, fl_error *err);
 /* It may move the other fields. */
 void fl_batch_remove(fl_batch *batch, const char *name);
 void fl_failures_free(fl_failure *failures);

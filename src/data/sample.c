@@ -72,9 +72,8 @@ fl_status fl_sample_set(fl_sample *sample, const char *name, const fl_value *val
     FL_TRY(fl_check_field_name(name, err));
     FL_TRY(fl_value_check(value, name, err));
     fl_value copy = *value;
-    copy.data = fl_arena_copy(sample->arena, value->data, value->size_bytes);
     name = fl_arena_copy(sample->arena, name, strlen(name));
-    if (!copy.data || !name)
+    if (!name || !fl_value_copy(&copy, sample->arena))
         return fl_fail_memory(err);
     return fl_sample_put(sample, name, copy, err);
 }
@@ -166,6 +165,7 @@ fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err
     copy->count = copy->capacity = 0;
     copy->chunks = NULL;
     copy->places = NULL;
+    copy->keep = NULL;
     copy->shared_sizes = NULL; /* together() never spans two rounds */
     if (sample->stated_size)
         copy->stated_size =
@@ -174,8 +174,8 @@ fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err
         return fl_fail_memory(err);
     for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++) {
         fl_field own = {.name = field->name, .value = field->value, .extent = field->extent};
-        own.value.data = fl_arena_copy(arena, own.value.data, own.value.size_bytes);
-        if (!own.value.data || !copy_text(arena, &own.name) || !copy_text(arena, &own.extent.uri))
+        if (!fl_value_copy(&own.value, arena) || !copy_text(arena, &own.name) ||
+            !copy_text(arena, &own.extent.uri))
             return fl_fail_memory(err);
         FL_TRY(fl_sample_append(copy, own.name, own.value, err));
         copy->fields[copy->count - 1] = own;

@@ -79,6 +79,7 @@ struct fl_sample {
     /* For a table's `unpack`, and its `load` if it is mapped: where each field of its schema
      * belongs in the batch. Or NULL. */
     void *const *places;
+    fl_arena *keep; /* for the last step: where it may put fields that are `is_kept`. Or NULL */
     /* Of its seed, epoch and position. A source that draws hashes its own name into this. */
     uint64_t random_key;
     int32_t round; /* how often the source or the operation at work has returned FL_PENDING */

@@ -27,7 +27,7 @@ fl_status fl_schema_put(fl_schema *schema, const char *name, fl_value type, bool
                         fl_error *err) {
     FL_TRY(fl_check_field_name(name, err));
     fl_field_spec put = {.type = type, .is_loose = is_loose, .source_index = -1};
-    put.type.data = NULL;
+    put.type.data = fl_is_nested(&type) ? type.data : NULL;
     memcpy(put.name, name, strlen(name) + 1);
 
     fl_field_spec *spec = fl_schema_find(schema, name);
@@ -78,7 +78,8 @@ void fl_schema_free(fl_schema *schema) {
 }
 
 bool fl_spec_is_fixed(const fl_field_spec *spec) {
-    bool fixed = spec->type.kind == FL_KIND_ARRAY && !spec->is_loose && !spec->is_ragged;
+    bool fixed = spec->type.kind == FL_KIND_ARRAY && !spec->is_loose && !spec->is_ragged &&
+                 !spec->is_nullable;
     for (int32_t i = 0; fixed && i < spec->type.ndim; i++)
         fixed = spec->type.shape[i] != FL_FREE_DIM;
     return fixed;
@@ -87,8 +88,10 @@ bool fl_spec_is_fixed(const fl_field_spec *spec) {
 void fl_schema_describe(const fl_schema *schema, fl_text *text) {
     for (size_t i = 0; i < schema->count; i++) {
         const fl_field_spec *spec = &schema->fields[i];
-        fl_text_add(text, "%s%s: %s%s", i ? ", " : "", spec->name, spec->is_ragged ? "ragged " : "",
-                    spec->is_loose ? "array" : fl_type_name(&spec->type).text);
+        fl_text_add(text, "%s%s: %s%s%s", i ? ", " : "", spec->name,
+                    spec->is_ragged ? "ragged " : "",
+                    spec->is_loose ? "array" : fl_type_name(&spec->type).text,
+                    spec->is_nullable ? " or null" : "");
     }
     if (schema->is_open)
         fl_text_add(text, "%swhatever the function returns", schema->count ? ", and " : "");

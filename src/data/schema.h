@@ -7,9 +7,10 @@
 
 typedef struct fl_field_spec {
     char name[FL_MAX_NAME_BYTES + 1];
-    fl_value type;    /* with no data; its shape may hold FL_FREE_DIM */
+    fl_value type;    /* with no data but its source's members; its shape may hold FL_FREE_DIM */
     bool is_loose;    /* even the dtype and the number of dimensions may differ from `type` */
     bool is_ragged;   /* a batch lists these arrays, and does not stack them */
+    bool is_nullable; /* a value may be null, or have nulls where `type` has numbers */
     int source_index; /* the source's field that this still equals, or -1 */
 } fl_field_spec;
 

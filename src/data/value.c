@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static const struct {
     const char *name;
@@ -37,9 +38,79 @@ fl_value fl_bytes_value(fl_kind kind, const void *data, size_t size_bytes) {
     return (fl_value){.kind = kind, .dtype = FL_UINT8, .data = data, .size_bytes = size_bytes};
 }
 
-fl_status fl_value_check(const fl_value *value, const char *name, fl_error *err) {
-    if ((unsigned)value->kind > FL_KIND_JSON || (value->size_bytes && !value->data))
+fl_value fl_nested_value(fl_kind kind, const fl_member *members, size_t count) {
+    return fl_bytes_value(kind, members, count * sizeof *members);
+}
+
+/* Copies what every `stride`th of `count` members holds. As in Arrow, their data ends up end to
+ * end, and so does that of their lists' items, and that of each field of their structs. */
+static bool copy_column(fl_member *column, size_t count, size_t stride, fl_arena *arena) {
+    size_t data_bytes = 0, member_count = 0, width = 0;
+    for (size_t i = 0; i < count; i += stride) {
+        const fl_value *value = &column[i].value;
+        size_t members = fl_member_count(value);
+        size_t own_width = value->kind == FL_KIND_STRUCT ? members : 1;
+        if (members)
+            width = !width || width == own_width ? own_width : 1;
+        member_count += members;
+        if (!fl_is_nested(value) && value->data)
+            data_bytes = fl_round_up(data_bytes, fl_value_alignment(value)) + value->size_bytes;
+    }
+    uint8_t *data = fl_arena_alloc(arena, data_bytes + 1, 1);
+    fl_member *members = member_count ? fl_arena_alloc(arena, member_count, sizeof *members) : NULL;
+    if (!data || (member_count && !members))
+        return false;
+    data[data_bytes] = '\0';
+    const char *name = NULL, *own_name = NULL;
+    for (size_t i = 0, used_bytes = 0, used_members = 0; i < count; i += stride) {
+        if (column[i].name && column[i].name != name) {
+            name = column[i].name;
+            if (!(own_name = fl_arena_copy(arena, name, strlen(name))))
+                return false;
+        }
+        column[i].name = column[i].name ? own_name : NULL;
+        fl_value *value = &column[i].value;
+        if (members && fl_member_count(value)) {
+            value->data = memcpy(members + used_members, value->data, value->size_bytes);
+            used_members += fl_member_count(value);
+        } else if (value->data) {
+            used_bytes = fl_round_up(used_bytes, fl_value_alignment(value));
+            value->data = memcpy(data + used_bytes, value->data, value->size_bytes);
+            used_bytes += value->size_bytes;
+        } else if (!value->size_bytes) {
+            value->data = data;
+        }
+    }
+    for (size_t i = 0; members && i < width; i++)
+        if (!copy_column(members + i, member_count - i, width, arena))
+            return false;
+    return true;
+}
+
+bool fl_value_copy(fl_value *value, fl_arena *arena) {
+    if (!fl_is_nested(value))
+        return (value->data = fl_arena_copy(arena, value->data, value->size_bytes));
+    fl_member only = {NULL, *value};
+    bool is_copied = copy_column(&only, 1, 1, arena);
+    *value = only.value;
+    return is_copied;
+}
+
+static fl_status check_value(const fl_value *value, const char *name, int depth, fl_error *err) {
+    if ((unsigned)value->kind > FL_KIND_STRUCT || (value->size_bytes && !value->data))
         return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' has no valid kind, or no data", name);
+    const fl_member *members = value->data;
+    bool is_sound = !fl_is_nested(value) || value->size_bytes % sizeof *members == 0;
+    for (size_t i = 0; is_sound && i < fl_member_count(value); i++) {
+        is_sound = depth < FL_MAX_NESTING && (members[i].name || value->kind == FL_KIND_LIST);
+        if (is_sound)
+            FL_TRY(check_value(&members[i].value, name, depth + 1, err));
+    }
+    if (!is_sound)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "field '%s' has a member that is cut short, lacks its name, or lies more "
+                       "than %d deep",
+                       name, FL_MAX_NESTING);
     if (value->kind != FL_KIND_ARRAY)
         return FL_OK;
     if ((unsigned)value->dtype >= FL_COUNT(dtypes) || (unsigned)value->ndim > FL_MAX_DIMS)
@@ -57,6 +128,10 @@ fl_status fl_value_check(const fl_value *value, const char *name, fl_error *err)
     return FL_OK;
 }
 
+fl_status fl_value_check(const fl_value *value, const char *name, fl_error *err) {
+    return check_value(value, name, 0, err);
+}
+
 bool fl_value_same_type(const fl_value *a, const fl_value *b) {
     if (a->kind != b->kind)
         return false;
@@ -69,9 +144,18 @@ bool fl_value_same_type(const fl_value *a, const fl_value *b) {
 }
 
 void fl_value_describe(const fl_value *value, fl_text *text) {
-    static const char *const kinds[] = {"array", "bytes", "text", "object", "json"};
+    static const char *const kinds[] = {"array", "bytes", "text", "object",
+                                        "json",  "null",  "list", "struct"};
     if (value->kind != FL_KIND_ARRAY) {
         fl_text_add(text, "%s", kinds[value->kind]);
+        const fl_member *members = value->data;
+        size_t count = FL_MIN(fl_member_count(value), value->kind == FL_KIND_LIST ? 1 : SIZE_MAX);
+        for (size_t i = 0; i < count; i++) {
+            const char *name = members[i].name;
+            fl_text_add(text, "%s%s%s", i ? ", " : "<", name ? name : "", name ? ": " : "");
+            fl_value_describe(&members[i].value, text);
+        }
+        fl_text_add(text, "%s", count ? ">" : "");
         return;
     }
     fl_text_add(text, "%s", fl_dtype_name(value->dtype));

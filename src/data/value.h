@@ -2,6 +2,7 @@
 #ifndef FL_DATA_VALUE_H
 #define FL_DATA_VALUE_H
 
+#include "base/arena.h"
 #include "base/text.h"
 
 /* In a schema, a dimension that differs between samples or is known only when one is made. */
@@ -14,10 +15,27 @@ const char *fl_dtype_name(fl_dtype dtype);
 fl_value fl_array_value(fl_dtype dtype, int32_t ndim, const int64_t *shape, const void *data);
 fl_value fl_bytes_value(fl_kind kind, const void *data, size_t size_bytes);
 
+/* A list or a struct. In a schema, a list has one member, which is the type of them all. */
+fl_value fl_nested_value(fl_kind kind, const fl_member *members, size_t count);
+
+static inline bool fl_is_nested(const fl_value *value) {
+    return value->kind == FL_KIND_LIST || value->kind == FL_KIND_STRUCT;
+}
+
+static inline size_t fl_member_count(const fl_value *value) {
+    return fl_is_nested(value) ? value->size_bytes / sizeof(fl_member) : 0;
+}
+
+static inline size_t fl_value_alignment(const fl_value *value) {
+    return value->kind == FL_KIND_ARRAY ? fl_dtype_bytes(value->dtype) : 1;
+}
+
+/* Points a value at a copy of all that it holds. False if memory ran out. */
+bool fl_value_copy(fl_value *value, fl_arena *arena);
 /* Refuses a caller's value whose members are out of range or disagree. */
 fl_status fl_value_check(const fl_value *value, const char *name, fl_error *err);
 bool fl_value_same_type(const fl_value *a, const fl_value *b); /* kind, dtype and shape */
-/* Such as "uint8[?, ?, 3]", "int64" or "bytes". */
+/* Such as "uint8[?, ?, 3]", "int64", "bytes" or "list<text>". */
 void fl_value_describe(const fl_value *value, fl_text *text);
 
 /* fl_value_describe() for a message: fl_type_name(value).text */

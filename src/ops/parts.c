@@ -126,6 +126,12 @@ fl_status fl_visit_parts(const char *name, const fl_value *value, fl_arena *scra
         if (status == FL_ERR_MEMORY)
             return fl_fail_memory(err);
     }
-    visit(user, name, value);
+    const fl_member *members = value->data;
+    size_t count = fl_member_count(value);
+    for (size_t i = 0; i < count; i++)
+        FL_TRY(fl_visit_parts(members[i].name ? members[i].name : name, &members[i].value, scratch,
+                              visit, user, err));
+    if (value->kind != FL_KIND_NULL)
+        visit(user, name, value);
     return FL_OK;
 }

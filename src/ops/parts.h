@@ -1,4 +1,5 @@
-/* The named values inside a field of JSON or a Python object, such as a target's "boxes". */
+/* The named values inside a field of JSON, a struct or a Python object, such as a target's "boxes".
+ */
 #ifndef FL_OPS_PARTS_H
 #define FL_OPS_PARTS_H
 

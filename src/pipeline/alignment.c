@@ -122,7 +122,7 @@ bool fl_may_leave_behind(const fl_schema *schema) {
          spec++) {
         const fl_value *type = &spec->type;
         bool is_unknown = spec->is_loose || type->kind == FL_KIND_TEXT;
-        if (type->kind == FL_KIND_JSON || type->kind == FL_KIND_OPAQUE ||
+        if (type->kind == FL_KIND_JSON || type->kind == FL_KIND_OPAQUE || fl_is_nested(type) ||
             is_corner(spec->name, "x1") ||
             (is_unknown ? fl_likeness_of_name(spec->name) : fl_likeness_of_field(spec->name, type)))
             return true;

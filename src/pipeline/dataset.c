@@ -65,6 +65,7 @@ static fl_status merge_field(fl_field_spec *merged, const fl_field_spec *other, 
     fl_value *type = &merged->type;
     merged->is_loose |= other->is_loose;
     merged->is_ragged |= other->is_ragged;
+    merged->is_nullable |= other->is_nullable;
     bool same_form = type->dtype == other->type.dtype && type->ndim == other->type.ndim;
     if (type->kind != other->type.kind ||
         (type->kind == FL_KIND_ARRAY && !same_form && !merged->is_loose))

@@ -226,6 +226,7 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
             FL_TRY(status);
         } else {
             fl_op_call call = call_of(step, ticket, sample->id - plan->first_id, tools);
+            sample->keep = sample->done_steps + 1 == plan->step_count ? place->keep : NULL;
             fl_status status = op->type->apply(op, sample, &call, err);
             FL_TRY(fl_name_failure(op, count_round(sample, status, err), err));
         }

@@ -135,6 +135,8 @@ static fl_status check_groupable(const fl_dataset *data, const char *field, fl_e
                            "a step may change the field '%s', or the index lacks it; put this call "
                            "before map()",
                            field);
+        if (spec->is_nullable)
+            return fl_fail(err, FL_ERR_ARGUMENT, "'%s' has nulls; fill them in first", field);
         if (spec->type.kind != FL_KIND_TEXT &&
             (spec->type.kind != FL_KIND_ARRAY ||
              spec->type.size_bytes != fl_dtype_bytes(spec->type.dtype)))

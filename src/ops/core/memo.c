@@ -1,6 +1,6 @@
 /* A record is a record_header, the sample's key, and for each field a field_header, its shape, its
- * name and its data. Texts end with a zero, and each of these is padded to 16 bytes. A change to
- * this needs a new FORMAT_VERSION in memo_store.c. */
+ * name and its data, or its members as fields. Texts end with a zero, and each of these is padded
+ * to 16 bytes. A change to this needs a new FORMAT_VERSION in memo_store.c. */
 #include "ops/core/memo.h"
 
 #include "io/providers/remote.h"
@@ -68,15 +68,27 @@ static bool lacks_revision(const fl_extent *extent) {
     return extent->uri && fl_is_remote(extent->uri) && !extent->revision.tag;
 }
 
+static void absorb_value(row_key *key, const fl_value *value) {
+    int64_t type[2 + FL_MAX_DIMS] = {value->kind, value->dtype};
+    memcpy(type + 2, value->shape, (size_t)value->ndim * sizeof *type);
+    absorb(key, type, (2 + (size_t)value->ndim) * sizeof *type);
+    const fl_member *members = value->data;
+    for (size_t i = 0; i < fl_member_count(value); i++) {
+        if (members[i].name)
+            absorb(key, members[i].name, strlen(members[i].name));
+        absorb_value(key, &members[i].value);
+    }
+    if (fl_is_nested(value))
+        absorb(key, &value->size_bytes, sizeof value->size_bytes);
+    else
+        absorb(key, value->data, value->size_bytes);
+}
+
 static bool absorb_field(row_key *key, const fl_field *field) {
-    const fl_value *value = &field->value;
     const fl_extent *extent = &field->extent;
     absorb(key, field->name, strlen(field->name));
     if (!extent->uri) {
-        int64_t type[2 + FL_MAX_DIMS] = {value->kind, value->dtype};
-        memcpy(type + 2, value->shape, (size_t)value->ndim * sizeof *type);
-        absorb(key, type, (2 + (size_t)value->ndim) * sizeof *type);
-        absorb(key, value->data, value->size_bytes);
+        absorb_value(key, &field->value);
         return true;
     }
     const uint64_t range[] = {extent->offset, extent->size_bytes, extent->revision.size_bytes,
@@ -134,29 +146,47 @@ static fl_bytes *add_padded(fl_bytes *parts, const void *data, size_t size_bytes
     return parts + 2;
 }
 
+/* Itself, and all that is nested in it. */
+static size_t count_values(const fl_value *value) {
+    size_t count = 1;
+    for (size_t i = 0; i < fl_member_count(value); i++)
+        count += count_values(&((const fl_member *)value->data)[i].value);
+    return count;
+}
+
+/* It takes the next of the `headers`. */
+static fl_bytes *add_field(fl_bytes *end, field_header **headers, const char *name,
+                           const fl_value *value) {
+    bool is_array = value->kind == FL_KIND_ARRAY;
+    field_header *header = (*headers)++;
+    *header = (field_header){.size_bytes = value->size_bytes,
+                             .name_bytes = name ? (uint32_t)strlen(name) + 1 : 0,
+                             .kind = (uint8_t)value->kind,
+                             .dtype = (uint8_t)(is_array ? value->dtype : FL_UINT8),
+                             .ndim = (uint8_t)(is_array ? value->ndim : 0)};
+    end = add_padded(end, header, sizeof *header);
+    end = add_padded(end, value->shape, header->ndim * sizeof *value->shape);
+    end = add_padded(end, name, header->name_bytes);
+    const fl_member *members = value->data;
+    for (size_t i = 0; i < fl_member_count(value); i++)
+        end = add_field(end, headers, members[i].name, &members[i].value);
+    return fl_is_nested(value) ? end : add_padded(end, value->data, value->size_bytes);
+}
+
 static void store_sample(fl_memo_store *store, fl_hash128 key, const fl_sample *sample) {
     record_header header = {sample->count, sample->key ? (uint32_t)strlen(sample->key) + 1 : 0,
                             sample->stated_size != NULL};
-    fl_bytes *parts = fl_arena_alloc(sample->arena, 2 + 4 * sample->count, 2 * sizeof *parts);
-    field_header *headers = fl_arena_alloc(sample->arena, sample->count, sizeof *headers);
+    size_t count = 0;
+    for (size_t i = 0; i < sample->count; i++)
+        count += count_values(&sample->fields[i].value);
+    fl_bytes *parts = fl_arena_alloc(sample->arena, 2 + 4 * count, 2 * sizeof *parts);
+    field_header *headers = fl_arena_alloc(sample->arena, count, sizeof *headers);
     if (!parts || !headers)
         return;
     fl_bytes *end = add_padded(parts, &header, sizeof header);
     end = add_padded(end, sample->key, header.key_bytes);
-    for (size_t i = 0; i < sample->count; i++) {
-        const char *name = sample->fields[i].name;
-        const fl_value *value = &sample->fields[i].value;
-        bool is_array = value->kind == FL_KIND_ARRAY;
-        headers[i] = (field_header){.size_bytes = value->size_bytes,
-                                    .name_bytes = (uint32_t)strlen(name) + 1,
-                                    .kind = (uint8_t)value->kind,
-                                    .dtype = (uint8_t)(is_array ? value->dtype : FL_UINT8),
-                                    .ndim = (uint8_t)(is_array ? value->ndim : 0)};
-        end = add_padded(end, &headers[i], sizeof *headers);
-        end = add_padded(end, value->shape, headers[i].ndim * sizeof *value->shape);
-        end = add_padded(end, name, headers[i].name_bytes);
-        end = add_padded(end, value->data, value->size_bytes);
-    }
+    for (size_t i = 0; i < sample->count; i++)
+        end = add_field(end, &headers, sample->fields[i].name, &sample->fields[i].value);
     fl_memo_store_put(store, key, parts, (size_t)(end - parts), sample->arena);
 }
 
@@ -175,22 +205,34 @@ static const char *take_text(fl_bytes *record, uint64_t size_bytes) {
     return text && size_bytes && !text[size_bytes - 1] ? text : NULL;
 }
 
-static bool restore_field(fl_bytes *record, fl_sample *sample) {
+static bool take_field(fl_bytes *record, int depth, fl_arena *arena, fl_member *out) {
     const field_header *header = take(record, sizeof *header);
-    if (!header || header->ndim > FL_MAX_DIMS)
+    if (!header || header->ndim > FL_MAX_DIMS || depth > FL_MAX_NESTING)
         return false;
     const int64_t *shape = take(record, header->ndim * sizeof *shape);
-    const char *name = take_text(record, header->name_bytes);
-    fl_value value = {.kind = (fl_kind)header->kind,
-                      .dtype = (fl_dtype)header->dtype,
-                      .ndim = header->ndim,
-                      .data = take(record, header->size_bytes),
-                      .size_bytes = header->size_bytes};
-    if (!shape || !name || !value.data)
+    *out = (fl_member){take_text(record, header->name_bytes),
+                       {.kind = (fl_kind)header->kind,
+                        .dtype = (fl_dtype)header->dtype,
+                        .ndim = header->ndim,
+                        .size_bytes = header->size_bytes}};
+    size_t count = fl_member_count(&out->value);
+    if (!shape || count > record->size / sizeof *header)
         return false;
-    memcpy(value.shape, shape, header->ndim * sizeof *shape);
-    return fl_value_check(&value, name, NULL) == FL_OK &&
-           fl_sample_append(sample, name, value, NULL) == FL_OK;
+    memcpy(out->value.shape, shape, header->ndim * sizeof *shape);
+    if (!fl_is_nested(&out->value))
+        return (out->value.data = take(record, header->size_bytes));
+    fl_member *members = fl_arena_alloc(arena, count, sizeof *members);
+    for (size_t i = 0; members && i < count; i++)
+        if (!take_field(record, depth + 1, arena, &members[i]))
+            return false;
+    return (out->value.data = members);
+}
+
+static bool restore_field(fl_bytes *record, fl_sample *sample) {
+    fl_member field;
+    return take_field(record, 0, sample->arena, &field) && field.name &&
+           fl_value_check(&field.value, field.name, NULL) == FL_OK &&
+           fl_sample_append(sample, field.name, field.value, NULL) == FL_OK;
 }
 
 static bool restore_sample(fl_bytes record, const row_key *key, fl_sample *sample) {

@@ -72,6 +72,8 @@ static fl_status take_input(const fl_op *op, fl_sample *sample, fl_bytes *encode
     for (size_t i = 0; i < inputs->count; i++) {
         const fl_value *value = fl_sample_get(sample, inputs->at[i]);
         if (value && !is_found) {
+            if (value->kind == FL_KIND_NULL)
+                return fl_fail(err, FL_ERR_CORRUPT, "its '%s' is null", inputs->at[i]);
             FL_TRY(fl_check_encoded(value, inputs->at[i], err));
             *encoded = (fl_bytes){value->data, value->size_bytes};
             is_found = true;

@@ -278,6 +278,13 @@ static fl_status pad_field(const pad_params *params, const fl_batch_field *field
     return FL_OK;
 }
 
+/* Other items, such as nulls, are then refused. */
+static bool has_tokens(const fl_value *items, int64_t count) {
+    while (count && !fl_is_tokens(&items[count - 1]))
+        count--;
+    return count;
+}
+
 static fl_status apply_batch(const fl_op *op, fl_batch_call *call, fl_error *err) {
     const pad_params *params = op->params;
     fl_batch *batch = call->batch;
@@ -288,7 +295,7 @@ static fl_status apply_batch(const fl_op *op, fl_batch_call *call, fl_error *err
             return fl_fail_memory(err);
         for (const fl_batch_field *each = batch->fields; each < batch->fields + batch->count;
              each++)
-            if (each->is_borrowed && fl_is_tokens(each->items) &&
+            if (each->is_borrowed && has_tokens(each->items, batch->size) &&
                 !(found[fields.count++] =
                       fl_arena_copy(call->arena, each->name, strlen(each->name) + 1)))
                 return fl_fail_memory(err);

@@ -1,5 +1,7 @@
-/* Rows from the caller's memory and from mapped .npy files. */
+/* Rows from the caller's memory, from Arrow arrays and from mapped .npy files. */
 #include "base/hash.h"
+#include "base/search.h"
+#include "data/arrow.h"
 #include "io/providers/remote.h"
 #include "io/whole.h"
 #include "sources/arrays/npy.h"
@@ -19,14 +21,18 @@ typedef struct array_column {
     int64_t stride_bytes;
     const uint64_t *offsets; /* NULL for an array */
     bool is_unaligned;
-    fl_mapped_file *file; /* or NULL */
-    bool is_mapped;       /* its rows are only addresses, for fl_mapped_read() */
+    fl_mapped_file *file;   /* or NULL */
+    bool is_mapped;         /* its rows are only addresses, for fl_mapped_read() */
+    fl_arrow_chunks chunks; /* with a schema, in place of all that; `row` is then their type */
+    int64_t *chunk_starts;
+    bool is_nullable;
 } array_column;
 
 typedef struct arrays_table {
     fl_table base;
     array_column *columns;
     size_t count;
+    fl_arena arena;
     void (*release)(void *user);
     void *user;
 } arrays_table;
@@ -38,6 +44,14 @@ static fl_status copy_out(const array_column *column, fl_bytes from, void *into,
     return FL_OK;
 }
 
+static fl_status read_arrow(const array_column *column, int64_t row, fl_arena *arena, fl_value *out,
+                            fl_error *err) {
+    const fl_arrow_chunks *chunks = &column->chunks;
+    int64_t chunk = fl_last_at_most(column->chunk_starts, (int64_t)chunks->count, row);
+    return fl_arrow_read(chunks->schema, &chunks->arrays[chunk], row - column->chunk_starts[chunk],
+                         arena, out, err);
+}
+
 static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, fl_error *err) {
     const arrays_table *table = (const arrays_table *)base;
     for (size_t i = 0; i < table->count; i++) {
@@ -45,6 +59,10 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
         FL_TRY(fl_sample_append(sample, base->schema.fields[i].name, column->row, err));
         fl_value *value = &sample->fields[sample->count - 1].value;
         const uint8_t *start = column->row.data;
+        if (column->chunks.schema) {
+            FL_TRY(read_arrow(column, row, sample->arena, value, err));
+            continue;
+        }
         if (column->offsets) {
             value->data = start + column->offsets[row];
             value->size_bytes = column->offsets[row + 1] - column->offsets[row];
@@ -69,13 +87,14 @@ static void close_table(fl_table *base) {
     for (size_t i = 0; i < table->count; i++)
         fl_mapped_close(table->columns[i].file);
     fl_free(table->columns);
+    fl_arena_free(&table->arena);
     if (table->release)
         table->release(table->user);
 }
 
 static const fl_table_ops arrays_ops = {.name = "arrays", .load = load_row, .close = close_table};
 
-/* ---- The three forms of a column ------------------------------------------------------------- */
+/* ---- The four forms of a column -------------------------------------------------------------- */
 
 /* Stands in for NULL where there are no bytes, so that rows can still be counted from it. */
 static const uint64_t no_data;
@@ -144,7 +163,7 @@ static fl_status open_items(array_column *column, const fl_column *given, fl_err
     const fl_value *values = &given->values;
     FL_TRY(fl_value_check(values, given->name, err));
     column->rows = values->shape[0];
-    if (column->rows < 0 || (column->rows && !given->offsets))
+    if (column->rows < 0 || (column->rows && !given->offsets) || values->kind > FL_KIND_JSON)
         return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' needs a count of rows and their offsets",
                        given->name);
     column->offsets = column->rows ? given->offsets : &no_data;
@@ -159,8 +178,32 @@ static fl_status open_items(array_column *column, const fl_column *given, fl_err
     return FL_OK;
 }
 
-static fl_status open_column(array_column *column, const fl_column *given, fl_error *err) {
+static fl_status open_arrow(array_column *column, const fl_column *given, fl_arena *arena,
+                            fl_error *err) {
+    const fl_arrow_chunks *chunks = given->values.data;
+    if (!chunks || !chunks->schema)
+        return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' has no Arrow schema", given->name);
+    fl_status status = fl_arrow_type(chunks->schema, arena, &column->row, err);
+    if (status != FL_OK) {
+        fl_error_prefix(err, "field '%s': ", given->name);
+        return status;
+    }
+    column->chunks = *chunks;
+    column->chunk_starts = fl_arena_alloc(arena, chunks->count, sizeof(int64_t));
+    if (!column->chunk_starts)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < chunks->count; column->rows += chunks->arrays[i++].length) {
+        column->chunk_starts[i] = column->rows;
+        column->is_nullable |= fl_arrow_has_nulls(chunks->schema, &chunks->arrays[i]);
+    }
+    return FL_OK;
+}
+
+static fl_status open_column(array_column *column, const fl_column *given, fl_arena *arena,
+                             fl_error *err) {
     FL_TRY(fl_check_field_name(given->name, err));
+    if (given->values.kind == FL_KIND_ARROW)
+        return open_arrow(column, given, arena, err);
     if (given->npy_path && !given->values.data)
         return open_npy(column, given, err);
     if (given->values.kind != FL_KIND_ARRAY)
@@ -179,7 +222,8 @@ enum {
     WHOLE_BLOCKS = 4096,  /* a column of up to 16 MiB is hashed whole, */
     SAMPLED_BLOCKS = 256, /* and a larger one by this many blocks */
     WHOLE_OFFSETS = 1 << 21,
-    SAMPLED_OFFSETS = 4096
+    SAMPLED_OFFSETS = 4096,
+    SAMPLED_ARROW_ROWS = 16384
 };
 
 /* Pick `index` of `picks`, spaced evenly from the first of `count` things to the last. */
@@ -208,10 +252,40 @@ static fl_status gather(const array_column *column, uint64_t at, size_t size_byt
     return FL_OK;
 }
 
+static uint64_t hash_value(uint64_t hash, const fl_value *value) {
+    const fl_member *members = value->data;
+    hash = fl_hash_add(hash, value->kind);
+    if (!fl_is_nested(value))
+        return fl_hash_bytes(fl_hash_add(hash, value->size_bytes), value->data,
+                             FL_MIN(value->size_bytes, BLOCK_BYTES));
+    for (size_t i = 0; i < fl_member_count(value); i++)
+        hash = hash_value(fl_hash_text(hash, members[i].name ? members[i].name : ""),
+                          &members[i].value);
+    return fl_hash_add(hash, fl_member_count(value));
+}
+
+/* By rows, so that the way it is cut into chunks does not count. A bad row fails in its turn. */
+static fl_status hash_arrow(const array_column *column, uint64_t *hash, fl_error *err) {
+    uint64_t rows = (uint64_t)column->rows, picks = FL_MIN(rows, SAMPLED_ARROW_ROWS);
+    fl_arena arena = {0};
+    fl_status status = FL_OK;
+    for (uint64_t i = 0; status != FL_ERR_MEMORY && i < picks; i++) {
+        fl_value value;
+        fl_arena_reset(&arena);
+        status = read_arrow(column, (int64_t)spread(i, picks, rows), &arena, &value, err);
+        *hash = status == FL_OK ? hash_value(*hash, &value) : *hash;
+    }
+    fl_arena_free(&arena);
+    return status == FL_ERR_MEMORY ? status : FL_OK;
+}
+
 static fl_status hash_column(const array_column *column, const char *name, uint64_t *out,
                              fl_error *err) {
     uint64_t rows = (uint64_t)column->rows, total_bytes = rows * column->row.size_bytes;
     uint64_t hash = fl_hash_add(fl_hash_text(0, name), column->row.kind);
+    *out = hash;
+    if (column->chunks.schema)
+        return hash_arrow(column, out, err);
     if (column->offsets) {
         total_bytes = column->offsets[rows] - column->offsets[0];
         uint64_t picks = rows <= WHOLE_OFFSETS ? rows : SAMPLED_OFFSETS;
@@ -250,8 +324,11 @@ static fl_status fill_table(arrays_table *table, const fl_column *given, size_t 
     uint64_t sum = 0; /* a sum, so that the order of the fields does not matter */
     for (size_t i = 0; i < count; i++) {
         array_column *column = &table->columns[i];
-        FL_TRY(open_column(column, &given[i], err));
+        FL_TRY(open_column(column, &given[i], &table->arena, err));
         FL_TRY(fl_schema_add(&table->base.schema, given[i].name, column->row, err));
+        table->base.schema.fields[i].is_ragged =
+            column->row.ndim && column->row.shape[0] == FL_FREE_DIM;
+        table->base.schema.fields[i].is_nullable = column->is_nullable;
         if (column->rows != table->columns[0].rows)
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "field '%s' has %" PRId64 " rows but field '%s' has %" PRId64
