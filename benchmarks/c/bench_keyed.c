@@ -52,7 +52,7 @@ static void time_phase(const char *name, phase *work, size_t thread_count) {
 }
 
 int main(int argc, char **argv) {
-    static const uint8_t zeros[FL_KEYED_MAX_BYTES];
+    static const uint8_t zeros[1 << 20];
     uint64_t count = argc > 2 ? strtoull(argv[1], NULL, 10) : 0;
     size_t size_bytes = argc > 2 ? strtoul(argv[2], NULL, 10) : 0;
     size_t threads = argc > 3 ? strtoul(argv[3], NULL, 10) : 1;

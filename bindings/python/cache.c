@@ -1,8 +1,8 @@
 #include "binding.h"
 
-#include "cache/room.h"
+#include "cache/account.h"
 #include "io/tiers/remote_cache.h"
-#include "io/upkeep.h"
+#include "io/warm.h"
 
 #define OBJECT_CAPSULE "feedline.object"
 
@@ -23,14 +23,6 @@ static PyObject *cache_limit(PyObject *module, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(limit_bytes);
 }
 
-/* Takes over `item`. On failure, it drops the list. */
-static PyObject *append(PyObject *list, PyObject *item) {
-    if (list && (!item || PyList_Append(list, item) != 0))
-        Py_CLEAR(list);
-    Py_XDECREF(item);
-    return list;
-}
-
 static PyObject *cache_tiers(PyObject *module, PyObject *args) {
     (void)module;
     const char *list;
@@ -41,12 +33,15 @@ static PyObject *cache_tiers(PyObject *module, PyObject *args) {
     if ((list ? fl_tiers_create(list, &tiers, &error) : fl_remote_cache_tiers(&tiers, &error)) !=
         FL_OK)
         return fl_py_raise(&error);
-    PyObject *folders = PyList_New(0);
-    for (const fl_disk_tier *each = tiers->disks; folders && each < tiers->disks + tiers->count;
-         each++)
-        folders = append(folders, Py_BuildValue("NKN", PyUnicode_DecodeFSDefault(each->folder.root),
-                                                (unsigned long long)each->folder.limit_bytes,
-                                                PyBool_FromLong(each->is_cache_folder)));
+    PyObject *folders = PyList_New(tiers->count);
+    for (int i = 0; folders && i < tiers->count; i++) {
+        const fl_account *account = &tiers->disks[i].account;
+        PyObject *item = Py_BuildValue("NKN", PyUnicode_DecodeFSDefault(account->folder.root),
+                                       (unsigned long long)account->folder.limit_bytes,
+                                       PyBool_FromLong(account->is_cache_folder));
+        if (!item || PyList_SetItem(folders, i, item) != 0)
+            Py_CLEAR(folders);
+    }
     PyObject *result = Py_BuildValue("KN", (unsigned long long)tiers->memory_bytes, folders);
     fl_tiers_release(tiers);
     return result;
@@ -61,27 +56,6 @@ static PyObject *cache_traffic(PyObject *module, PyObject *unused) {
     unsigned long long downloaded = tiers->downloaded_bytes, unkept = tiers->unkept_bytes;
     fl_tiers_release(tiers);
     return Py_BuildValue("KK", downloaded, unkept);
-}
-
-static PyObject *cache_survey(PyObject *module, PyObject *args) {
-    (void)module;
-    const char *root, *kind;
-    int clears;
-    if (!PyArg_ParseTuple(args, "yO&p", &root, fl_py_to_optional_text, &kind, &clears))
-        return NULL;
-    fl_kind_usage *kinds;
-    size_t count;
-    fl_error error;
-    fl_status status;
-    WITHOUT_GIL(status = fl_cache_survey(root, kind, clears, &kinds, &count, &error));
-    PyObject *result = status == FL_OK ? PyList_New(0) : fl_py_raise(&error);
-    for (size_t i = 0; result && i < count; i++)
-        result = append(result,
-                        Py_BuildValue("NKKi", PyUnicode_DecodeFSDefault(kinds[i].name),
-                                      (unsigned long long)kinds[i].file_count,
-                                      (unsigned long long)kinds[i].size_bytes, kinds[i].os_error));
-    fl_free(kinds);
-    return result;
 }
 
 static bool call_progress(void *callable, int64_t done_bytes) {
@@ -167,7 +141,6 @@ PyMethodDef fl_py_cache_methods[] = {
     {"cache_limit", cache_limit, METH_NOARGS, NULL},
     {"cache_tiers", cache_tiers, METH_VARARGS, NULL},
     {"cache_traffic", cache_traffic, METH_NOARGS, NULL},
-    {"cache_survey", cache_survey, METH_VARARGS, NULL},
     {"cache_warm", cache_warm, METH_VARARGS, NULL},
     {"local_path", local_path, METH_VARARGS, NULL},
     {"object_open", object_open, METH_VARARGS, NULL},

@@ -6,7 +6,7 @@
  *
  * For fl_local_path(), the data lies in the plain file ID.fl-copy.EXTENSION instead.
  *
- * Only a page's sum is believed. It covers the format, the object, its revision and the page's
+ * Only a page's sum is trusted. It covers the format, the object, its revision and the page's
  * number, so writers need no order, no lock and no flush. Nothing is mapped, so no change to the
  * file can raise a signal. Its time of modification is the time of its last use. */
 #include "cache/blocks.h"
@@ -76,6 +76,12 @@ void fl_pages_init(fl_pages *pages, uint64_t begin, uint64_t end, uint8_t *data)
     pages->missing = pages->count = fl_page_count(end) - pages->first;
     pages->data = data;
     memset(pages->places, FL_NETWORK, pages->count);
+}
+
+void fl_bucket_path(const fl_cache_folder *folder, int bucket, char path[FL_CACHE_PATH_BYTES]) {
+    char name[16];
+    snprintf(name, sizeof name, "%02x", (unsigned)bucket);
+    fl_cache_path(folder, name, path);
 }
 
 void fl_blocks_path(const fl_cache_folder *folder, fl_hash128 id, const char *ending,

@@ -1,4 +1,4 @@
-/* The file in which a folder tier keeps the pages that it has of one object. Whatever happens to
+/* The file in which a disk tier keeps the pages that it has of one object. Whatever happens to
  * the file, a read gives the object's own bytes or misses. Any thread, any process. */
 #ifndef FL_CACHE_BLOCKS_H
 #define FL_CACHE_BLOCKS_H
@@ -55,6 +55,7 @@ typedef struct fl_blocks {
     char extension[FL_EXTENSION_BYTES]; /* of the copy */
 } fl_blocks;
 
+void fl_bucket_path(const fl_cache_folder *folder, int bucket, char path[FL_CACHE_PATH_BYTES]);
 void fl_blocks_path(const fl_cache_folder *folder, fl_hash128 id, const char *ending,
                     char path[FL_CACHE_PATH_BYTES]);
 void fl_blocks_copy_path(const fl_cache_folder *folder, fl_hash128 id, const char *extension,
@@ -68,7 +69,7 @@ fl_status fl_blocks_open(const fl_cache_folder *folder, fl_hash128 id, bool may_
 fl_status fl_blocks_read(const fl_blocks *blocks, fl_pages *pages, int tier, bool may_wait);
 void fl_blocks_close(fl_blocks *blocks);
 
-/* The room on disk that a write of so many bytes takes. */
+/* The space on disk that a write of so many bytes takes. */
 uint64_t fl_blocks_cost(const fl_edition *edition, uint64_t size_bytes);
 /* Writes whole pages within a block, in place of any other revision, whose size is added to
  * *freed_bytes. False leaves errno set, to EEXIST if the file is not this process's to write. */
@@ -80,8 +81,8 @@ void fl_blocks_sum(const fl_edition *edition, uint64_t first_page, fl_bytes data
 bool fl_blocks_point_to_copy(const fl_cache_folder *folder, const fl_edition *edition,
                              const char *extension, const uint64_t *sums, uint64_t *freed_bytes);
 
-/* Deletes the file and its copy, or nothing if it has a copy and `spares_copy`. Returns the room
- * that this gave. */
+/* Deletes the file and its copy, or nothing if it has a copy and `spares_copy`. Returns the bytes
+ * freed. */
 uint64_t fl_blocks_remove(const fl_cache_folder *folder, fl_hash128 id, bool spares_copy);
 
 #endif

@@ -4,7 +4,7 @@
  * Nothing is flushed to the disk. The checksum catches what a power cut leaves half written. */
 #include "cache/entry.h"
 
-#include "cache/room.h"
+#include "cache/account.h"
 #include "local/mapped.h"
 
 #include <errno.h>
@@ -67,17 +67,20 @@ static bool write_entry(int fd, fl_hash128 key, const fl_bytes *part, uint64_t c
 }
 
 bool fl_cache_write(fl_cache_kind kind, fl_hash128 key, const fl_bytes *parts, size_t part_count) {
-    uint64_t content_bytes = 0, room_bytes;
+    uint64_t content_bytes = 0;
     for (size_t i = 0; i < part_count; i++)
         content_bytes += parts[i].size;
     uint64_t file_bytes = sizeof(entry_header) + content_bytes;
     fl_cache_folder folder;
     if (!fl_cache_locate(kind, &folder))
         return false;
-    fl_cache_room room = fl_cache_make_room(&folder, FL_CLAIM_ENTRY, file_bytes, &room_bytes);
-    if (room == FL_CACHE_FULL)
+    fl_account account;
+    fl_account_init(&account, &folder, true);
+    fl_space space = fl_account_reserve(
+        &account, (fl_reservation){FL_CACHED_ENTRY, FL_LOCAL_PARTITION, file_bytes, 0});
+    if (space == FL_SPACE_FULL)
         fl_cache_report_full(&folder);
-    if (room != FL_CACHE_HAS_ROOM)
+    if (space != FL_SPACE_RESERVED)
         return false;
     uint8_t *chunk = fl_alloc(FL_MIN(content_bytes, CHUNK_BYTES), 1);
     if (!chunk)
@@ -93,9 +96,8 @@ bool fl_cache_write(fl_cache_kind kind, fl_hash128 key, const fl_bytes *parts, s
         else
             fl_cache_abandon(&draft);
     }
-    /* ENOENT means that somebody is emptying the cache, which is allowed. */
-    if (!is_stored && errno != ENOENT)
-        fl_cache_report_unwritable(&folder, errno);
+    if (!is_stored)
+        fl_account_fail(&account, errno);
     fl_free(chunk);
     return is_stored;
 }
@@ -125,6 +127,7 @@ static bool read_content(int fd, fl_hash128 key, fl_cache_entry *entry, uint8_t 
         for (size_t at = 0; scratch && at < chunk.size; at += BLOCK_BYTES)
             entry->sums[(done + at) / BLOCK_BYTES] = sum_block(chunk, at);
     }
+    entry->checksum = checksum;
     entry_header header, expected = make_header(key, entry->content.size, checksum);
     return fl_cache_read_at(fd, &header, sizeof header, 0) == sizeof header &&
            memcmp(&header, &expected, sizeof header) == 0;

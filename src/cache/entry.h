@@ -1,7 +1,7 @@
 /* Whole files in the cache folder, found by kind and key. Any thread, any process.
  *
  * The cache only ever saves time, so nothing here fails with an error: a read misses and a write is
- * passed over. If the folder cannot be written, one notice says so. Each call looks the folder up
+ * skipped. If the folder cannot be written, one notice says so. Each call looks the folder up
  * in the environment afresh. */
 #ifndef FL_CACHE_ENTRY_H
 #define FL_CACHE_ENTRY_H
@@ -23,6 +23,8 @@ typedef struct fl_cache_kind {
 /* A zeroed struct is an empty entry. */
 typedef struct fl_cache_entry {
     fl_bytes content; /* read-only, aligned to a cache line */
+    uint64_t checksum;
+    bool is_new; /* fl_cached_index() saw another process store it during the call */
     void *memory;
     size_t memory_bytes;
     bool is_mapped;  /* and then `content` is only an address, for fl_cache_fetch() */

@@ -13,6 +13,7 @@
 #include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -21,14 +22,14 @@ enum {
 };
 
 /* True the first time, and again only when the subject has changed. */
-static bool is_news(_Atomic uint64_t *last_subject, const char *subject) {
+static bool is_unreported(_Atomic uint64_t *last_subject, const char *subject) {
     uint64_t hash = fl_hash_text(0, subject);
     return atomic_exchange(last_subject, hash) != hash;
 }
 
 void fl_cache_report_unwritable(const fl_cache_folder *folder, int os_error) {
     static _Atomic uint64_t reported;
-    if (is_news(&reported, folder->root))
+    if (is_unreported(&reported, folder->root))
         fl_notice("cannot write to the cache folder %s: %s. Feedline runs without it, more "
                   "slowly; set FEEDLINE_CACHE_DIR to a folder on a local disk",
                   folder->root, strerror(os_error));
@@ -36,7 +37,7 @@ void fl_cache_report_unwritable(const fl_cache_folder *folder, int os_error) {
 
 void fl_cache_report_full(const fl_cache_folder *folder) {
     static _Atomic uint64_t reported;
-    if (is_news(&reported, folder->root))
+    if (is_unreported(&reported, folder->root))
         fl_notice("the cache folder %s is at its size limit, so what does not fit is computed "
                   "again each time; raise FEEDLINE_CACHE_LIMIT to keep more",
                   folder->root);
@@ -112,13 +113,13 @@ bool fl_cache_locate(fl_cache_kind kind, fl_cache_folder *out) {
     *out = (fl_cache_folder){.kind = kind};
     const char *limit = setting("FEEDLINE_CACHE_LIMIT");
     out->has_limit = limit && fl_cache_parse_size(limit, &out->limit_bytes);
-    if (limit && !out->has_limit && is_news(&reported_limit, limit))
+    if (limit && !out->has_limit && is_unreported(&reported_limit, limit))
         fl_notice("FEEDLINE_CACHE_LIMIT is \"%s\", which is not a size such as 500MB or 20GiB; "
                   "the default limit applies",
                   limit);
     if (find_root(out))
         return true;
-    if (is_news(&reported_root, out->root))
+    if (is_unreported(&reported_root, out->root))
         fl_notice("there is no cache folder, as HOME is not set or the path is too long. Feedline "
                   "runs without one, more slowly; set FEEDLINE_CACHE_DIR");
     out->root[0] = '\0';
@@ -135,6 +136,24 @@ void fl_cache_path(const fl_cache_folder *folder, const char *name,
 
 int fl_cache_open(const char *path, int flags) {
     return open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY, 0600);
+}
+
+bool fl_cache_lock(int fd, uint64_t offset, int64_t timeout_ns) {
+    struct flock byte = {.l_type = F_WRLCK, .l_start = (off_t)offset, .l_len = 1};
+    int64_t deadline_ns = fl_now_ns() + timeout_ns;
+    for (int64_t pause_ns = 20000; fcntl(fd, F_OFD_SETLK, &byte) != 0;
+         pause_ns = FL_MIN(pause_ns + pause_ns / 4, 10 * FL_NS_PER_MS)) {
+        if (errno != EAGAIN && errno != EACCES && errno != EINTR)
+            break;
+        if (fl_now_ns() >= deadline_ns)
+            return false;
+        nanosleep(&(struct timespec){0, pause_ns}, NULL);
+    }
+    return true;
+}
+
+void fl_cache_unlock(int fd) {
+    fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
 }
 
 size_t fl_cache_read_at(int fd, void *into, size_t size_bytes, uint64_t offset) {
@@ -161,7 +180,8 @@ bool fl_cache_write_at(int fd, const void *data, size_t size_bytes, uint64_t off
     return true;
 }
 
-/* A umask of 002 lets the group write to every new folder, so that alone is no wish to share. */
+/* A umask of 002 lets the group write to every new folder, so that alone does not mark it as
+ * shared. */
 static bool is_marked_shared(mode_t mode) {
     return !(mode & S_ISVTX) && (mode & S_IWOTH || (mode & S_IWGRP && mode & S_ISGID));
 }
@@ -210,12 +230,6 @@ int fl_cache_create(const fl_cache_folder *folder, const char *path, int flags) 
     return fd;
 }
 
-bool fl_cache_make_folders(const fl_cache_folder *folder) {
-    char path[FL_CACHE_PATH_BYTES];
-    fl_cache_path(folder, "", path);
-    return make_parents(folder, path);
-}
-
 bool fl_cache_begin(const fl_cache_folder *folder, uint64_t size_bytes, fl_cache_draft *out) {
     /* Process ids repeat between containers, so the clock takes part. */
     static _Atomic uint64_t serial;
@@ -253,17 +267,6 @@ bool fl_cache_publish(fl_cache_draft *draft, const char *path, bool may_replace)
     }
     close(draft->fd);
     return true;
-}
-
-bool fl_cache_name_ends(const char *name, const char *end) {
-    size_t length = strlen(name), end_length = strlen(end);
-    return length > end_length && strcmp(name + length - end_length, end) == 0;
-}
-
-bool fl_cache_is_kind(const char *name) {
-    const char *version = strrchr(name, '-');
-    return version && version[1] == 'v' && version[2] &&
-           version[2 + strspn(version + 2, "0123456789")] == '\0';
 }
 
 bool fl_cache_clear_litter(int folder_fd, const char *name, double age_seconds) {

@@ -1,9 +1,9 @@
 /* The cache folder: where it is, and how files get into it.
  *
- *   ROOT/KIND-vVERSION/NAME.fl-entry   written once, and evicted by last use (entry.c)
- *   ROOT/KIND-vVERSION/NAME.fl-table   grows in place, and is evicted only when stale (keyed.c)
- *   ROOT/KIND-vVERSION/NAME.fl-draft   being written; litter once its writer is gone
- *   ROOT/blocks-v1/, ROOT/loans-v1/    remote data, which has its own accounts (ledger.h)
+ *   ROOT/KIND-vVERSION/NAME.fl-entry   written once (entry.c)
+ *   ROOT/KIND-vVERSION/NAME.fl-table   grows in place (keyed.c)
+ *   ROOT/KIND-vVERSION/NAME.fl-draft   being written; deleted once its writer is gone
+ *   ROOT/blocks-v1/XX/, ROOT/loans-v1/XX/   remote data (blocks.h), and temporary copies of it
  *
  * What is made in ROOT is private to its user, whatever the umask. But if ROOT lets its group or
  * everybody write, and is not sticky as /tmp is, they may read and write all that is made in it.
@@ -37,13 +37,8 @@ void fl_cache_path(const fl_cache_folder *folder, const char *name, char path[FL
 /* Reads a size such as "500MB", "1.5 GiB" or "4096". */
 bool fl_cache_parse_size(const char *text, uint64_t *size_bytes);
 
-/* Whether a folder in the root is named as ours are. */
-bool fl_cache_is_kind(const char *name);
-bool fl_cache_name_ends(const char *name, const char *end);
 /* Deletes a draft whose writer is gone. */
 bool fl_cache_clear_litter(int folder_fd, const char *name, double age_seconds);
-/* Makes the folder of its kind, and those that lead to it. False leaves errno set. */
-bool fl_cache_make_folders(const fl_cache_folder *folder);
 
 /* A new file that no reader can see yet. */
 typedef struct fl_cache_draft {
@@ -68,6 +63,11 @@ int fl_cache_open(const char *path, int flags);
 /* The same for reading and writing a file that is made if need be, with its folders. `flags` may
  * have O_EXCL. */
 int fl_cache_create(const fl_cache_folder *folder, const char *path, int flags);
+/* Locks one byte of a file against every other opening of it, in this process too. False if another
+ * still holds it after the timeout. Where the file system has no locks, it succeeds. */
+bool fl_cache_lock(int fd, uint64_t offset, int64_t timeout_ns);
+/* Closing is not enough, as a forked child may have the descriptor too. */
+void fl_cache_unlock(int fd);
 /* pread() and pwrite() that carry on after a signal or a short count. The read returns how much it
  * got before the end or an error. */
 size_t fl_cache_read_at(int fd, void *into, size_t size_bytes, uint64_t offset);

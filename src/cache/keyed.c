@@ -3,19 +3,23 @@
  * bucket has a free slot, so nothing is ever counted, moved or rehashed. A file is, little endian:
  *
  *   header    512 bytes: table_header, then zeros
- *   buckets   4 << 2*level of them, each 64 slots of 8 bytes, filled from the front
+ *   buckets   4 << 2*level of them, each 64 slots of 8 bytes
  *   records   each a record_header and then the content, appended end to end
  *
  * A slot is zero when free. Otherwise it holds, from the top: 40 bits of the record's offset, 8 of
  * its size class and 16 of its key's tag. A record is written before its slot, so a killed writer
  * leaves only bytes that nothing points to.
  *
- * The slots are hints. Only a record's checksum, which covers the whole key, is believed. The files
- * are read with pread() and never mapped, so no change to them can raise a signal. */
+ * The slots are hints. Only a record's checksum, which covers the whole key, is trusted. The files
+ * are read with pread() and never mapped, so no change to them can raise a signal.
+ *
+ * The kernel's O_APPEND keeps the records of concurrent writers apart. If two choose the same slot,
+ * one record is lost and is put again after its next miss. In the small levels, where that would be
+ * common, a writer locks its bucket. In the others it takes no lock: each key starts its search for
+ * a free slot at a place of its own, so a collision costs a few records in a million. */
 #include "cache/keyed.h"
 
-#include "base/thread.h"
-#include "cache/room.h"
+#include "cache/account.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,6 +30,9 @@
 #include <time.h>
 #include <unistd.h>
 
+/* A holder that has been stopped is not waited for, since going on risks only one record. */
+#define LOCK_TIMEOUT_NS (20 * FL_NS_PER_MS)
+
 enum {
     FORMAT_VERSION = 1,
     LEVELS = 12, /* enough for a billion records */
@@ -33,13 +40,9 @@ enum {
     BUCKET_BYTES = SLOTS * 8,
     HEADER_BYTES = BUCKET_BYTES, /* so that no bucket straddles two pages */
     OFFSET_BITS = 40,
-    /* Between two looks at the cache's size, a process adds a small share of the room that it saw.
-     * Processes that do so at once overshoot into the tenth that tables leave free. */
-    CREDIT_SHARE = 128,
-    MAX_CREDIT_BYTES = 16 << 20,
-    RETRY_SECONDS = 10,
-    LOCK_TRIES = 100,
-    LOCK_PAUSE_NS = 200000
+    LARGE_CLASS = 255, /* only the record's header has its size */
+    LOCKED_LEVELS = 4, /* the first 20,000 records or so */
+    SPARE_APPENDERS = 8
 };
 
 typedef struct table_header {
@@ -55,34 +58,31 @@ typedef struct record_header {
     uint32_t content_bytes;
 } record_header;
 
-typedef struct table {
-    int fd;        /* -1 if the level is not open */
-    int append_fd; /* -1 if it cannot be written, for the reason in write_error */
-    int write_error;
-    int64_t made_at;
-} table;
-
-/* What one process knows of the store. A forked child makes its own: it must share neither locks
- * nor file positions with its parent. */
-typedef struct view {
-    const fl_cache_folder *folder;
-    uint64_t fork_generation;
-    struct view *inherited;
-    atomic_bool has_looked;
-
-    pthread_mutex_t writer;
-    uint64_t credit_bytes;
-    int64_t retry_at_ns;
-
-    /* Either lock is enough to use `tables`. Changing them takes both, `writer` first. */
-    pthread_rwlock_t readers;
-    table tables[LEVELS];
-} view;
+/* An open file of one level. A zeroed one is none. A forked child ignores its parent's: it must not
+ * share their positions, and may have closed them and used their numbers again. */
+typedef struct descriptor {
+    int32_t fd;
+    uint16_t process; /* this_process() of its owner */
+    uint16_t level;
+} descriptor;
 
 struct fl_keyed {
+    /* A level keeps its descriptor's number until the store is closed, so readers need no lock. A
+     * new file, or /dev/null for none, takes the place of the old one through dup3(). */
+    _Atomic descriptor tables[LEVELS];
+    _Atomic uint16_t opened_by; /* the process that has looked for all levels */
     fl_cache_folder folder;
-    view *_Atomic view;
+    fl_account account;
+    /* A put borrows one, or opens one, to have a file position and locks of its own. */
+    _Atomic descriptor appenders[SPARE_APPENDERS];
 };
+
+/* This thread's last miss, which spares the put that follows it a second search. */
+static _Thread_local struct miss {
+    const fl_keyed *store;
+    fl_hash128 key;
+    int level;
+} last_miss;
 
 /* The format */
 
@@ -113,7 +113,7 @@ static size_t class_bytes(uint8_t size_class) {
 
 static uint64_t make_slot(uint64_t offset, size_t size_bytes, fl_hash128 key) {
     uint8_t size_class = 0;
-    while (class_bytes(size_class) < size_bytes)
+    while (size_class < LARGE_CLASS && class_bytes(size_class) < size_bytes)
         size_class++;
     return offset << (64 - OFFSET_BITS) | (uint64_t)size_class << 16 | tag_of(key);
 }
@@ -125,10 +125,22 @@ static record_header seal(fl_hash128 key, fl_bytes content) {
     return (record_header){hash.low, (uint32_t)hash.high, (uint32_t)content.size};
 }
 
+/* 0 unless the file holds all of it, so that a damaged header cannot ask for gigabytes. */
+static size_t large_record_bytes(int fd, uint64_t offset) {
+    record_header header;
+    if (fl_cache_read_at(fd, &header, sizeof header, offset) != sizeof header)
+        return 0;
+    size_t size_bytes = sizeof header + header.content_bytes;
+    return fl_cache_read_at(fd, &header, 1, offset + size_bytes - 1) ? size_bytes : 0;
+}
+
 static bool read_record(int fd, uint64_t slot, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
-    size_t capacity = class_bytes((uint8_t)(slot >> 16));
+    uint64_t offset = slot >> (64 - OFFSET_BITS);
+    uint8_t size_class = (uint8_t)(slot >> 16);
+    size_t capacity =
+        size_class == LARGE_CLASS ? large_record_bytes(fd, offset) : class_bytes(size_class);
     uint8_t *bytes = fl_arena_alloc(arena, capacity, 1);
-    size_t got = bytes ? fl_cache_read_at(fd, bytes, capacity, slot >> (64 - OFFSET_BITS)) : 0;
+    size_t got = bytes ? fl_cache_read_at(fd, bytes, capacity, offset) : 0;
     record_header header;
     if (got < sizeof header)
         return false;
@@ -143,50 +155,221 @@ static bool read_record(int fd, uint64_t slot, fl_hash128 key, fl_arena *arena, 
     return true;
 }
 
-/* On a miss, *free_slot is the bucket's first free slot, or SLOTS. */
-static bool search_bucket(int fd, int level, fl_hash128 key, fl_arena *arena, fl_bytes *out,
-                          int *free_slot) {
-    uint64_t slots[SLOTS];
-    size_t count = fl_cache_read_at(fd, slots, sizeof slots, bucket_offset(key, level)) / 8;
+typedef enum outcome {
+    HAS_RECORD,
+    HAS_FREE_SLOT,
+    BUCKET_IS_FULL,
+    NO_TABLE, /* it is not open, or was deleted or cut short */
+    REFUSED
+} outcome;
+
+static outcome search_bucket(int fd, int level, fl_hash128 key, fl_arena *arena, fl_bytes *out,
+                             uint64_t *free_slot_offset) {
+    uint64_t slots[SLOTS], offset = bucket_offset(key, level);
+    if (fd < 0 || fl_cache_read_at(fd, slots, sizeof slots, offset) != sizeof slots)
+        return NO_TABLE;
     uint16_t tag = tag_of(key);
-    size_t i = 0;
-    for (; i < count && slots[i]; i++)
-        if ((uint16_t)slots[i] == tag && read_record(fd, slots[i], key, arena, out))
-            return true;
-    *free_slot = (int)i;
+    for (int i = 0; i < SLOTS; i++)
+        if ((uint16_t)slots[i] == tag && slots[i] && read_record(fd, slots[i], key, arena, out))
+            return HAS_RECORD;
+    for (uint64_t first = scramble(key) >> 58, i = first; i < first + SLOTS; i++) {
+        *free_slot_offset = offset + i % SLOTS * sizeof *slots;
+        if (!slots[i % SLOTS])
+            return HAS_FREE_SLOT;
+    }
+    return BUCKET_IS_FULL;
+}
+
+/* The files */
+
+static uint16_t this_process(void) {
+    return (uint16_t)(fl_fork_generation() + 1);
+}
+
+static int own_fd(descriptor file) {
+    return file.process && file.process == this_process() ? file.fd : -1;
+}
+
+static void close_descriptors(_Atomic descriptor *files, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        int fd = own_fd(atomic_exchange(&files[i], (descriptor){0}));
+        if (fd >= 0)
+            close(fd);
+    }
+}
+
+static void table_path(const fl_keyed *store, int level, char *path) {
+    char name[32];
+    snprintf(name, sizeof name, "level-%d" FL_CACHE_TABLE, level);
+    fl_cache_path(&store->folder, name, path);
+}
+
+/* 0 if the file has been deleted, or has lost some of its buckets. */
+static uint64_t table_bytes(int fd, int level) {
+    struct stat info;
+    bool is_whole = fd >= 0 && fstat(fd, &info) == 0 && info.st_nlink &&
+                    (uint64_t)info.st_size >= records_offset(level);
+    return is_whole ? (uint64_t)info.st_size : 0;
+}
+
+static bool read_header(int fd, int level, table_header *out) {
+    const table_header expected = {"FLTABLE", FORMAT_VERSION, (uint32_t)level, 0};
+    return fd >= 0 && fl_cache_read_at(fd, out, sizeof *out, 0) == sizeof *out &&
+           memcmp(out, &expected, offsetof(table_header, made_at)) == 0;
+}
+
+/* Takes over `fd`, which may be -1. */
+static void set_table(fl_keyed *store, int level, int fd) {
+    descriptor seen = store->tables[level], made = {fd, this_process(), (uint16_t)level};
+    if (fd < 0 ||
+        (own_fd(seen) < 0 && atomic_compare_exchange_strong(&store->tables[level], &seen, made)))
+        return;
+    dup3(fd, seen.fd, O_CLOEXEC);
+    close(fd);
+    close_descriptors(store->appenders, SPARE_APPENDERS); /* they may hold the old file's space */
+}
+
+/* Opens the file that is there now. One that is no table of this version is deleted. False leaves
+ * errno set. */
+static bool open_table(fl_keyed *store, int level) {
+    char path[FL_CACHE_PATH_BYTES];
+    table_path(store, level, path);
+    bool was_open = own_fd(store->tables[level]) >= 0;
+    int fd = fl_cache_open(path, O_RDWR);
+    if (fd < 0 && errno != ENOENT)
+        fd = fl_cache_open(path, O_RDONLY);
+    table_header header;
+    if (table_bytes(fd, level) && read_header(fd, level, &header)) {
+        fcntl(fd, F_SETFL, O_NOATIME); /* a seventh of each read; only the owner may skip it */
+        set_table(store, level, fd);
+        return true;
+    }
+    int os_error = fd >= 0 && unlink(path) == 0 ? ENOENT : errno;
+    if (fd >= 0)
+        close(fd);
+    if (was_open)
+        set_table(store, level, open("/dev/null", O_RDONLY | O_CLOEXEC));
+    errno = os_error;
     return false;
 }
 
-/* The files. These need the writer's lock, except table_path(). */
-
-static void table_path(const view *self, int level, char *path) {
-    char name[32];
-    snprintf(name, sizeof name, "level-%d" FL_CACHE_TABLE, level);
-    fl_cache_path(self->folder, name, path);
+static bool refresh_table(fl_keyed *store, int level) {
+    return table_bytes(own_fd(store->tables[level]), level) || open_table(store, level);
 }
 
-static void close_table(table old) {
-    if (old.fd >= 0)
-        close(old.fd);
-    if (old.append_fd >= 0)
-        close(old.append_fd);
+static void refresh_tables(fl_keyed *store) {
+    for (int level = 0; level < LEVELS; level++)
+        refresh_table(store, level);
+    store->opened_by = this_process();
 }
 
-static const table no_table = {.fd = -1, .append_fd = -1};
+/* Reading */
 
-static void set_table(view *self, int level, table opened) {
-    pthread_rwlock_wrlock(&self->readers);
-    table old = self->tables[level];
-    self->tables[level] = opened;
-    pthread_rwlock_unlock(&self->readers);
-    close_table(old);
+/* On a miss, *level is the first whose bucket is not known to be full, and the result is its. */
+static outcome search_levels(fl_keyed *store, fl_hash128 key, fl_arena *arena, fl_bytes *out,
+                             int *level) {
+    outcome first = BUCKET_IS_FULL;
+    *level = LEVELS;
+    /* Most records are in the last levels. */
+    for (int i = LEVELS - 1; i >= 0 && first != HAS_RECORD; i--) {
+        uint64_t unused;
+        outcome found = search_bucket(own_fd(store->tables[i]), i, key, arena, out, &unused);
+        if (found != BUCKET_IS_FULL) {
+            first = found;
+            *level = i;
+        }
+    }
+    return first;
 }
 
-static void delete_table(view *self, int level) {
-    char path[FL_CACHE_PATH_BYTES];
-    table_path(self, level, path);
-    unlink(path);
-    set_table(self, level, no_table);
+/* A writer passes only full buckets. So a level that this process has not opened can hold the key
+ * only if no level before it has a free slot, and most misses need not look for new files. */
+static bool find(fl_keyed *store, fl_hash128 key, fl_arena *arena, fl_bytes *out, int *level) {
+    if (store->opened_by == this_process()) {
+        outcome found = search_levels(store, key, arena, out, level);
+        if (found != NO_TABLE)
+            return found == HAS_RECORD;
+        char path[FL_CACHE_PATH_BYTES];
+        table_path(store, *level, path);
+        if (access(path, R_OK) != 0)
+            return false;
+    }
+    refresh_tables(store);
+    return search_levels(store, key, arena, out, level) == HAS_RECORD;
+}
+
+bool fl_keyed_get(fl_keyed *store, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
+    int level;
+    if (!store)
+        return false;
+    if (find(store, key, arena, out, &level))
+        return true;
+    last_miss = (struct miss){store, key, level};
+    return false;
+}
+
+uint64_t fl_keyed_size(fl_keyed *store) {
+    uint64_t size_bytes = 0;
+    for (int level = 0; store && level < LEVELS; level++)
+        size_bytes += table_bytes(own_fd(store->tables[level]), level);
+    return size_bytes;
+}
+
+/* Space */
+
+/* Under shuffled epochs, no record is more likely to be wanted than another, so a full store keeps
+ * what it has. It cannot tell which records are dead, so a full store deletes each table once that
+ * is a week old. A live dataset then pays for one first epoch a week. */
+static bool delete_old_tables(fl_keyed *store) {
+    bool has_deleted = false;
+    time_t now = time(NULL);
+    refresh_tables(store);
+    for (int level = 0; level < LEVELS; level++) {
+        table_header header;
+        if (read_header(own_fd(store->tables[level]), level, &header) &&
+            (header.made_at < now - FL_CACHE_STALE_SECONDS ||
+             header.made_at > now + FL_CACHE_STALE_SECONDS)) {
+            char path[FL_CACHE_PATH_BYTES];
+            table_path(store, level, path);
+            has_deleted |= unlink(path) == 0;
+            open_table(store, level);
+        }
+    }
+    return has_deleted;
+}
+
+static bool reserve(fl_keyed *store, uint64_t size_bytes) {
+    fl_reservation wanted = {FL_CACHED_TABLE, FL_LOCAL_PARTITION, size_bytes, 0};
+    fl_space space = fl_account_reserve(&store->account, wanted);
+    if (space == FL_SPACE_FULL && delete_old_tables(store))
+        space = fl_account_reserve(&store->account, wanted);
+    if (space == FL_SPACE_FULL) {
+        fl_cache_report_full(&store->folder);
+        fl_account_pause(&store->account);
+    }
+    return space == FL_SPACE_RESERVED;
+}
+
+/* Writing */
+
+static outcome fail_write(fl_keyed *store, int os_error) {
+    if (os_error == ENOENT || os_error == ESTALE)
+        return NO_TABLE;
+    fl_account_fail(&store->account, os_error);
+    return REFUSED;
+}
+
+/* Another writer may get there first. Either way, false leaves errno set. */
+static bool make_table(fl_keyed *store, int level, const char *path) {
+    fl_cache_draft draft;
+    if (!fl_cache_begin(&store->folder, records_offset(level), &draft))
+        return false;
+    table_header header = {"FLTABLE", FORMAT_VERSION, (uint32_t)level, time(NULL)};
+    if (!fl_cache_write_at(draft.fd, &header, sizeof header, 0)) {
+        fl_cache_abandon(&draft);
+        return false;
+    }
+    return fl_cache_publish(&draft, path, false) && open_table(store, level);
 }
 
 static bool is_same_file(int fd, int other_fd) {
@@ -194,152 +377,56 @@ static bool is_same_file(int fd, int other_fd) {
     return fstat(fd, &a) == 0 && fstat(other_fd, &b) == 0 && a.st_ino == b.st_ino;
 }
 
-/* A file that is not a table of this version is deleted. False leaves errno set. */
-static bool open_table(view *self, int level) {
+/* Makes the table if need be. On failure *fd stays -1, and only then does the result count. */
+static outcome open_appender(fl_keyed *store, int level, int *fd) {
     char path[FL_CACHE_PATH_BYTES];
-    table_path(self, level, path);
-    table opened = no_table;
-    opened.fd = fl_cache_open(path, O_RDWR);
-    if (opened.fd >= 0)
-        opened.append_fd = fl_cache_open(path, O_WRONLY | O_APPEND);
-    opened.write_error = opened.append_fd < 0 ? errno : 0;
-    if (opened.fd < 0 && errno != ENOENT)
-        opened.fd = fl_cache_open(path, O_RDONLY);
-    if (opened.fd < 0)
-        return false;
-#ifdef O_NOATIME
-    fcntl(opened.fd, F_SETFL, O_NOATIME); /* a seventh of each read; only the owner may skip it */
-#endif
-
-    table_header header, expected = {"FLTABLE", FORMAT_VERSION, (uint32_t)level, 0};
-    int failure = 0;
-    if (opened.write_error == ENOENT ||
-        (opened.append_fd >= 0 && !is_same_file(opened.fd, opened.append_fd)))
-        failure = ENOENT;
-    else if (fl_cache_read_at(opened.fd, &header, sizeof header, 0) != sizeof header ||
-             memcmp(&header, &expected, offsetof(table_header, made_at)) != 0)
-        failure = unlink(path) == 0 ? ENOENT : errno;
-    else
-        opened.made_at = header.made_at;
-    if (failure) {
-        close_table(opened);
-        errno = failure;
-        return false;
+    table_path(store, level, path);
+    if (!refresh_table(store, level)) {
+        if (errno != ENOENT)
+            return fail_write(store, errno);
+        if (level && !refresh_table(store, level - 1))
+            return NO_TABLE;
+        if (!reserve(store, records_offset(level)))
+            return REFUSED;
+        if (!make_table(store, level, path))
+            return fail_write(store, errno);
     }
-    set_table(self, level, opened);
-    return true;
+    int opened = fl_cache_open(path, O_WRONLY | O_APPEND);
+    if (opened < 0 && errno != ENOENT) /* a lack of descriptors passes, and costs one record */
+        return errno == EMFILE ? REFUSED : fail_write(store, errno);
+    if (opened >= 0 && is_same_file(opened, own_fd(store->tables[level])))
+        *fd = opened;
+    else if (opened >= 0)
+        close(opened);
+    if (*fd < 0)
+        open_table(store, level); /* the folder has been moved or replaced */
+    return NO_TABLE;
 }
 
-/* False, with the level closed, if somebody has deleted the file or cut into its buckets. */
-static bool check_table(view *self, int level) {
-    struct stat info;
-    if (fstat(self->tables[level].fd, &info) != 0 || info.st_nlink == 0)
-        set_table(self, level, no_table);
-    else if ((uint64_t)info.st_size < records_offset(level))
-        delete_table(self, level);
-    return self->tables[level].fd >= 0;
+static int borrow_appender(fl_keyed *store, int level) {
+    for (int i = 0; i < SPARE_APPENDERS; i++) {
+        descriptor spare = store->appenders[i];
+        if (spare.level == level && own_fd(spare) >= 0 &&
+            atomic_compare_exchange_strong(&store->appenders[i], &spare, (descriptor){0}))
+            return spare.fd;
+    }
+    return -1;
 }
 
-/* Catches up with the files that are there now. */
-static void refresh(view *self) {
-    for (int level = 0; level < LEVELS; level++)
-        if (self->tables[level].fd < 0 || !check_table(self, level))
-            open_table(self, level);
-    self->has_looked = true;
-}
-
-/* Room */
-
-/* Under shuffled epochs, no record is more likely to be wanted than another, so a full store keeps
- * what it has. It cannot tell which records are dead, so a full store lets go of each table when
- * that is a week old. A live dataset then pays for one first epoch a week. */
-static bool delete_old_tables(view *self) {
-    bool has_deleted = false;
-    double now = (double)time(NULL);
-    for (int level = 0; level < LEVELS; level++) {
-        double age_seconds = now - (double)self->tables[level].made_at;
-        if (self->tables[level].fd >= 0 &&
-            (age_seconds > FL_CACHE_STALE_SECONDS || age_seconds < -FL_CACHE_STALE_SECONDS)) {
-            delete_table(self, level);
-            has_deleted = true;
+/* It takes a free place, or else that of a lower level, which is written less. */
+static void return_appender(fl_keyed *store, int level, int fd) {
+    descriptor held = {fd, this_process(), (uint16_t)level};
+    for (int i = 0; i < 2 * SPARE_APPENDERS; i++) {
+        _Atomic descriptor *place = &store->appenders[i % SPARE_APPENDERS];
+        descriptor spare = *place;
+        if ((own_fd(spare) < 0 || (i >= SPARE_APPENDERS && spare.level < level)) &&
+            atomic_compare_exchange_strong(place, &spare, held)) {
+            fd = own_fd(spare);
+            break;
         }
     }
-    return has_deleted;
-}
-
-static void pause_writing(view *self) {
-    self->retry_at_ns = fl_now_ns() + RETRY_SECONDS * FL_NS_PER_SECOND;
-}
-
-/* May close and open tables. */
-static bool spend(view *self, uint64_t size_bytes) {
-    if (self->credit_bytes < size_bytes) {
-        uint64_t room_bytes;
-        fl_cache_room room =
-            fl_cache_make_room(self->folder, FL_CLAIM_TABLE, size_bytes, &room_bytes);
-        refresh(self);
-        if (room == FL_CACHE_FULL && delete_old_tables(self))
-            room = fl_cache_make_room(self->folder, FL_CLAIM_TABLE, size_bytes, &room_bytes);
-        if (room != FL_CACHE_HAS_ROOM) {
-            if (room == FL_CACHE_FULL)
-                fl_cache_report_full(self->folder);
-            pause_writing(self);
-            return false;
-        }
-        self->credit_bytes =
-            FL_MAX(size_bytes, FL_MIN(room_bytes / CREDIT_SHARE, MAX_CREDIT_BYTES));
-    }
-    self->credit_bytes -= size_bytes;
-    return true;
-}
-
-/* Writing */
-
-typedef enum outcome {
-    STORED,
-    BUCKET_IS_FULL,
-    FILE_WENT_AWAY,
-    REFUSED
-} outcome;
-
-static outcome fail_write(view *self, int os_error) {
-    if (os_error == ENOENT || os_error == ESTALE)
-        return FILE_WENT_AWAY;
-    fl_cache_report_unwritable(self->folder, os_error);
-    pause_writing(self);
-    return REFUSED;
-}
-
-/* Another process may get there first. Either way, false leaves errno set. */
-static bool make_table(view *self, int level) {
-    fl_cache_draft draft;
-    if (!fl_cache_begin(self->folder, records_offset(level), &draft))
-        return false;
-    table_header header = {"FLTABLE", FORMAT_VERSION, (uint32_t)level, time(NULL)};
-    if (!fl_cache_write_at(draft.fd, &header, sizeof header, 0)) {
-        fl_cache_abandon(&draft);
-        return false;
-    }
-    char path[FL_CACHE_PATH_BYTES];
-    table_path(self, level, path);
-    return fl_cache_publish(&draft, path, false) && open_table(self, level);
-}
-
-/* Keeps two processes from taking the same slot. That would only lose a record, so a holder that
- * has been stopped is not waited for, and neither is a file system without locks. */
-static void lock_bucket(int fd, uint64_t offset, short type) {
-#ifdef F_OFD_SETLK
-    const int command = F_OFD_SETLK;
-#else
-    const int command = F_SETLK;
-#endif
-    struct flock range = {
-        .l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)offset, .l_len = BUCKET_BYTES};
-    for (int i = 0; i < LOCK_TRIES; i++) {
-        if (fcntl(fd, command, &range) == 0 || (errno != EAGAIN && errno != EACCES))
-            return;
-        nanosleep(&(struct timespec){0, LOCK_PAUSE_NS}, NULL);
-    }
+    if (fd >= 0)
+        close(fd);
 }
 
 typedef struct request {
@@ -349,198 +436,96 @@ typedef struct request {
     fl_arena scratch;
 } request;
 
-static outcome write_record(view *self, int level, request *put) {
-    const table *file = &self->tables[level];
-    int free_slot;
+static outcome write_record(fl_keyed *store, int level, int append_fd, request *put) {
+    int fd = own_fd(store->tables[level]);
+    uint64_t slot_offset;
     fl_bytes found;
-    if (search_bucket(file->fd, level, put->key, &put->scratch, &found, &free_slot))
-        return STORED;
-    if (free_slot == SLOTS)
-        return BUCKET_IS_FULL;
+    outcome result = search_bucket(fd, level, put->key, &put->scratch, &found, &slot_offset);
+    if (result != HAS_FREE_SLOT)
+        return result;
 
-    /* The kernel picks the offset, and the descriptor's position is this thread's until it gives
-     * up the writer's lock. */
     size_t size_bytes = sizeof put->header + put->content.size;
     struct iovec parts[2] = {{&put->header, sizeof put->header},
                              {(void *)put->content.data, put->content.size}};
-    ssize_t written = writev(file->append_fd, parts, 2);
+    ssize_t written = writev(append_fd, parts, 2);
     if (written != (ssize_t)size_bytes)
-        return fail_write(self, written < 0 ? errno : ENOSPC);
-    off_t offset = lseek(file->append_fd, 0, SEEK_CUR) - written;
+        return fail_write(store, written < 0 ? errno : ENOSPC);
+    off_t offset = lseek(append_fd, 0, SEEK_CUR) - written;
     if (offset < (off_t)records_offset(level))
-        return FILE_WENT_AWAY;
+        return NO_TABLE;
     if ((uint64_t)offset >> OFFSET_BITS)
         return BUCKET_IS_FULL;
     uint64_t slot = make_slot((uint64_t)offset, size_bytes, put->key);
-    uint64_t slot_offset = bucket_offset(put->key, level) + (uint64_t)free_slot * sizeof slot;
-    return fl_cache_write_at(file->fd, &slot, sizeof slot, slot_offset) ? STORED
-                                                                        : fail_write(self, errno);
+    if (fl_cache_write_at(fd, &slot, sizeof slot, slot_offset))
+        return HAS_RECORD;
+    return errno == EBADF ? NO_TABLE : fail_write(store, errno); /* /dev/null is read-only */
 }
 
-static outcome put_in_level(view *self, int level, request *put) {
-    if (self->tables[level].fd < 0 && !open_table(self, level)) {
-        if (errno != ENOENT)
-            return fail_write(self, errno);
-        if (!spend(self, records_offset(level)))
-            return REFUSED;
-        if (!make_table(self, level))
-            return fail_write(self, errno);
+static outcome put_in_level(fl_keyed *store, int level, request *put) {
+    int fd = borrow_appender(store, level);
+    if (fd >= 0 && !table_bytes(fd, level)) {
+        close(fd);
+        return NO_TABLE;
     }
-    if (!check_table(self, level))
-        return FILE_WENT_AWAY;
-    const table *file = &self->tables[level];
-    if (file->append_fd < 0)
-        return fail_write(self, file->write_error);
-    lock_bucket(file->fd, bucket_offset(put->key, level), F_WRLCK);
-    outcome result = write_record(self, level, put);
-    lock_bucket(file->fd, bucket_offset(put->key, level), F_UNLCK);
+    outcome result = fd < 0 ? open_appender(store, level, &fd) : NO_TABLE;
+    if (fd < 0)
+        return result;
+    if (level < LOCKED_LEVELS)
+        fl_cache_lock(fd, bucket_offset(put->key, level), LOCK_TIMEOUT_NS);
+    result = write_record(store, level, fd, put);
+    if (level < LOCKED_LEVELS)
+        fl_cache_unlock(fd);
+    return_appender(store, level, fd);
     return result;
 }
 
-static bool put_from_level(view *self, int level, request *put) {
-    if (fl_now_ns() < self->retry_at_ns || !spend(self, sizeof put->header + put->content.size))
+static bool put_from_level(fl_keyed *store, int level, request *put) {
+    if (!reserve(store, sizeof put->header + put->content.size))
         return false;
-    for (int restarts = 0; level < LEVELS && restarts < 3;) {
-        outcome result = put_in_level(self, level, put);
-        if (result == STORED || result == REFUSED)
-            return result == STORED;
-        level++;
-        if (result == FILE_WENT_AWAY) {
-            refresh(self);
-            level = 0;
+    put->header = seal(put->key, put->content);
+    for (int restarts = 0; level < LEVELS && restarts < 3; level++) {
+        outcome result = put_in_level(store, level, put);
+        if (result == HAS_RECORD || result == REFUSED)
+            return result == HAS_RECORD;
+        if (result == NO_TABLE) {
+            refresh_tables(store);
+            level = -1;
             restarts++;
         }
     }
     return false;
 }
 
-/* Reading */
-
-typedef struct vacancy {
-    int level; /* the first that is not known to be full for the key, or LEVELS */
-    bool is_open;
-} vacancy;
-
-static bool search_levels(view *self, fl_hash128 key, fl_arena *arena, fl_bytes *out,
-                          vacancy *first) {
-    *first = (vacancy){LEVELS, true};
-    bool is_found = false;
-    pthread_rwlock_rdlock(&self->readers);
-    /* Most records are in the last levels. */
-    for (int level = LEVELS - 1; level >= 0 && !is_found; level--) {
-        int fd = self->tables[level].fd, free_slot = 0;
-        is_found = fd >= 0 && search_bucket(fd, level, key, arena, out, &free_slot);
-        if (free_slot < SLOTS)
-            *first = (vacancy){level, fd >= 0};
-    }
-    pthread_rwlock_unlock(&self->readers);
-    return is_found;
-}
-
-/* A writer passes only full buckets. So a level that this process has not opened can hold the key
- * only if no open level before it has room, and most misses need no look at the folder. */
-static bool find(view *self, fl_hash128 key, fl_arena *arena, fl_bytes *out, vacancy *first) {
-    bool had_looked = self->has_looked;
-    if (search_levels(self, key, arena, out, first))
-        return true;
-    if (had_looked) {
-        if (first->is_open)
-            return false;
-        char path[FL_CACHE_PATH_BYTES];
-        table_path(self, first->level, path);
-        if (access(path, R_OK) != 0)
-            return false;
-    }
-    fl_lock(&self->writer);
-    refresh(self);
-    fl_unlock(&self->writer);
-    return search_levels(self, key, arena, out, first);
+bool fl_keyed_put(fl_keyed *store, fl_hash128 key, fl_bytes record) {
+    if (!store || record.size > FL_KEYED_MAX_BYTES)
+        return false;
+    struct miss miss = last_miss;
+    last_miss.store = NULL;
+    bool has_missed = miss.store == store && miss.key.low == key.low && miss.key.high == key.high;
+    request put = {.key = key, .content = record};
+    fl_bytes found;
+    bool is_stored = (!has_missed && find(store, key, &put.scratch, &found, &miss.level)) ||
+                     put_from_level(store, miss.level, &put);
+    fl_arena_free(&put.scratch);
+    return is_stored;
 }
 
 /* The handle */
 
-static view *make_view(const fl_cache_folder *folder, view *inherited) {
-    view *self = fl_alloc_zeroed(1, sizeof *self);
-    if (!self)
-        return NULL;
-    self->folder = folder;
-    self->fork_generation = fl_fork_generation();
-    self->inherited = inherited;
-    for (int level = 0; level < LEVELS; level++)
-        self->tables[level] = no_table;
-    pthread_mutex_init(&self->writer, NULL);
-    pthread_rwlockattr_t attributes;
-    pthread_rwlockattr_init(&attributes);
-#ifdef __GLIBC__
-    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-#endif
-    pthread_rwlock_init(&self->readers, &attributes);
-    pthread_rwlockattr_destroy(&attributes);
-    return self;
-}
-
-/* A parent's view may have been copied in the middle of a change, so its descriptors are left to
- * the end of the process. */
-static void free_view(view *self) {
-    if (self->fork_generation == fl_fork_generation()) {
-        for (int level = 0; level < LEVELS; level++)
-            close_table(self->tables[level]);
-        pthread_mutex_destroy(&self->writer);
-        pthread_rwlock_destroy(&self->readers);
-    }
-    fl_free(self);
-}
-
-static view *own_view(fl_keyed *store) {
-    if (!store)
-        return NULL;
-    view *seen = store->view;
-    if (seen && seen->fork_generation == fl_fork_generation())
-        return seen;
-    view *made = make_view(&store->folder, seen);
-    if (!made || atomic_compare_exchange_strong(&store->view, &seen, made))
-        return made;
-    free_view(made);
-    return seen;
-}
-
 fl_keyed *fl_keyed_open(fl_cache_kind kind) {
     fl_keyed *store = fl_alloc_zeroed(1, sizeof *store);
-    if (store && fl_cache_locate(kind, &store->folder))
-        return store;
-    fl_free(store);
-    return NULL;
+    if (!store || !fl_cache_locate(kind, &store->folder)) {
+        fl_free(store);
+        return NULL;
+    }
+    fl_account_init(&store->account, &store->folder, true);
+    return store;
 }
 
 void fl_keyed_close(fl_keyed *store) {
-    for (view *self = store ? store->view : NULL; self;) {
-        view *inherited = self->inherited;
-        free_view(self);
-        self = inherited;
-    }
+    if (!store)
+        return;
+    close_descriptors(store->tables, LEVELS);
+    close_descriptors(store->appenders, SPARE_APPENDERS);
     fl_free(store);
-}
-
-bool fl_keyed_get(fl_keyed *store, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
-    view *self = own_view(store);
-    vacancy first;
-    return self && find(self, key, arena, out, &first);
-}
-
-bool fl_keyed_put(fl_keyed *store, fl_hash128 key, fl_bytes record) {
-    view *self = own_view(store);
-    if (!self || record.size > FL_KEYED_MAX_BYTES)
-        return false;
-    request put = {.key = key, .content = record};
-    vacancy first;
-    fl_bytes found;
-    bool is_stored = find(self, key, &put.scratch, &found, &first);
-    if (!is_stored) {
-        put.header = seal(key, record);
-        fl_lock(&self->writer);
-        is_stored = put_from_level(self, first.level, &put);
-        fl_unlock(&self->writer);
-    }
-    fl_arena_free(&put.scratch);
-    return is_stored;
 }

@@ -10,11 +10,15 @@
 /* The most bytes that one field may take in storage. */
 #define FL_MAX_EXTENT_BYTES ((uint64_t)2 << 30)
 
-/* One version of a file or an object. */
+/* One version of a file, a folder or an object: the one way to tell whether it has changed. */
 typedef struct fl_revision {
     uint64_t size_bytes;
     uint64_t tag; /* a hash of its ETag or its time of change, never 0; 0 if it is not known */
 } fl_revision;
+
+static inline bool fl_revision_equals(fl_revision a, fl_revision b) {
+    return a.size_bytes == b.size_bytes && a.tag == b.tag;
+}
 
 typedef struct fl_extent {
     const char *uri;

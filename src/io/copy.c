@@ -1,6 +1,6 @@
 /* Plain copies of objects, for fl_local_path(). A copy in a tier takes the place of the object's
- * blocks, and serves every other read too. One that no tier has room for is a loan: it lies in
- * ROOT/loans-v1, outside all limits, and the first loan after its minute is up deletes it. */
+ * blocks, and serves every other read too. One that no tier has room for is temporary: it lies in
+ * ROOT/loans-v1, outside all limits, until a later one finds it unused for a minute. */
 #include "base/environment.h"
 #include "base/interrupt.h"
 #include "io/object.h"
@@ -22,16 +22,16 @@
 /* A larger copy is checked once a process, and a smaller one each time. */
 #define ALWAYS_CHECKED_BYTES (UINT64_C(16) << 20)
 /* How long another writer's draft may go without growing. */
-#define PATIENCE_NS (30 * FL_NS_PER_SECOND)
+#define STALLED_NS (30 * FL_NS_PER_SECOND)
 
-typedef struct job {
+typedef struct copy_request {
     const char *uri;
     fl_edition edition; /* as the server has it */
-    fl_edition filed;   /* the same, with a tag of this call's own if it has none */
+    fl_edition stored;  /* the same, with a tag of this call's own if it has none */
     char extension[FL_EXTENSION_BYTES];
     char *path;
     int os_error; /* of the last place that failed */
-} job;
+} copy_request;
 
 /* From the first dot of the last name that leaves a short and plain ending, as in ".tar.gz". */
 static void find_extension(const char *uri, char extension[FL_EXTENSION_BYTES]) {
@@ -64,26 +64,26 @@ static fl_status check_pages(const fl_blocks *blocks, fl_error *err) {
 }
 
 /* FL_END unless the folder has an intact copy. */
-static fl_status find_copy(job *self, const fl_cache_folder *folder, fl_error *err) {
+static fl_status find_copy(copy_request *self, const fl_cache_folder *folder, fl_error *err) {
     static _Atomic uint64_t checked[256];
     fl_blocks blocks;
-    FL_TRY(fl_blocks_open(folder, self->filed.id, true, &blocks));
+    FL_TRY(fl_blocks_open(folder, self->stored.id, true, &blocks));
     struct stat info;
     fl_status status = FL_END;
     if (blocks.data_fd != blocks.fd && fstat(blocks.data_fd, &info) == 0 &&
-        memcmp(&blocks.edition, &self->filed, sizeof self->filed) == 0 &&
-        (uint64_t)info.st_size == self->filed.revision.size_bytes) {
+        memcmp(&blocks.edition, &self->stored, sizeof self->stored) == 0 &&
+        (uint64_t)info.st_size == self->stored.revision.size_bytes) {
         fl_stamp stamp = fl_stamp_of(&info);
-        uint64_t file = fl_hash_bytes(self->filed.id.low, &stamp, sizeof stamp);
+        uint64_t file = fl_hash_bytes(self->stored.id.low, &stamp, sizeof stamp);
         _Atomic uint64_t *note = &checked[file % FL_COUNT(checked)];
-        bool is_large = self->filed.revision.size_bytes > ALWAYS_CHECKED_BYTES;
+        bool is_large = self->stored.revision.size_bytes > ALWAYS_CHECKED_BYTES;
         futimens(blocks.fd, NULL);
         status = is_large && *note == file ? FL_OK : check_pages(&blocks, err);
         if (status == FL_OK && is_large) {
             *note = file;
             futimens(blocks.fd, NULL); /* the check may have taken its minute */
         }
-        fl_blocks_copy_path(folder, self->filed.id, blocks.extension, self->path);
+        fl_blocks_copy_path(folder, self->stored.id, blocks.extension, self->path);
     }
     fl_blocks_close(&blocks);
     return status;
@@ -96,9 +96,9 @@ static bool is_at(int fd, const char *path, struct stat *info) {
 
 /* Opens and locks the object's one draft. Whoever has it is waited for as long as it grows, and is
  * then left with a file that has no name. FL_END if the folder cannot be written. */
-static fl_status take_draft(job *self, const fl_cache_folder *folder, fl_cache_draft *draft,
-                            fl_error *err) {
-    fl_blocks_path(folder, self->filed.id, FL_CACHE_DRAFT, draft->path);
+static fl_status take_draft(copy_request *self, const fl_cache_folder *folder,
+                            fl_cache_draft *draft, fl_error *err) {
+    fl_blocks_path(folder, self->stored.id, FL_CACHE_DRAFT, draft->path);
     int64_t grown_ns = fl_now_ns(), pause_ns = FL_NS_PER_MS;
     for (blkcnt_t seen = -1;; pause_ns = FL_MIN(2 * pause_ns, FL_INTERRUPT_POLL_NS)) {
         draft->fd = fl_cache_create(folder, draft->path, 0);
@@ -114,7 +114,7 @@ static fl_status take_draft(job *self, const fl_cache_folder *folder, fl_cache_d
         if (info.st_blocks != seen) {
             seen = info.st_blocks;
             grown_ns = fl_now_ns();
-        } else if (fl_now_ns() - grown_ns > PATIENCE_NS && unlink(draft->path) != 0 &&
+        } else if (fl_now_ns() - grown_ns > STALLED_NS && unlink(draft->path) != 0 &&
                    errno != ENOENT) {
             self->os_error = errno;
             return FL_END;
@@ -124,8 +124,8 @@ static fl_status take_draft(job *self, const fl_cache_folder *folder, fl_cache_d
     }
 }
 
-/* FL_END, with the job's os_error set, if the file cannot be written. */
-static fl_status fill_draft(job *self, int fd, uint64_t *sums, fl_error *err) {
+/* FL_END, with `os_error` set, if the file cannot be written. */
+static fl_status fill_draft(copy_request *self, int fd, uint64_t *sums, fl_error *err) {
     uint64_t size_bytes = self->edition.revision.size_bytes;
     bool is_written = ftruncate(fd, 0) == 0 && ftruncate(fd, (off_t)size_bytes) == 0;
     self->os_error = is_written ? 0 : errno;
@@ -143,7 +143,7 @@ static fl_status fill_draft(job *self, int fd, uint64_t *sums, fl_error *err) {
             status = fl_range_read_run(&range, err);
         if (status != FL_OK)
             break;
-        fl_blocks_sum(&self->filed, offset / FL_PAGE_BYTES, range.bytes,
+        fl_blocks_sum(&self->stored, offset / FL_PAGE_BYTES, range.bytes,
                       sums + offset / FL_PAGE_BYTES);
         if (!fl_cache_write_at(fd, range.bytes.data, range.bytes.size, offset))
             self->os_error = errno;
@@ -152,44 +152,46 @@ static fl_status fill_draft(job *self, int fd, uint64_t *sums, fl_error *err) {
     return status == FL_OK && self->os_error ? FL_END : status;
 }
 
-static fl_status write_copy(job *self, fl_disk_tier *disk, const fl_cache_draft *draft,
-                            bool is_loan, fl_error *err) {
-    fl_hash128 id = self->filed.id;
-    uint64_t pages = fl_page_count(self->filed.revision.size_bytes), freed_bytes = 0;
+/* `disk` is the tier that `folder` belongs to, or NULL for a temporary copy. */
+static fl_status write_copy(copy_request *self, const fl_cache_folder *folder, fl_disk_tier *disk,
+                            const fl_cache_draft *draft, fl_error *err) {
+    fl_hash128 id = self->stored.id;
+    uint64_t pages = fl_page_count(self->stored.revision.size_bytes), freed_bytes = 0;
     uint64_t cost_bytes = (pages + fl_page_count(pages * sizeof(uint64_t)) + 1) * FL_PAGE_BYTES;
-    if (is_loan)
-        fl_disk_tier_adjust(disk, id, (int64_t)cost_bytes);
-    else if (!fl_disk_tier_reserve(disk, id, FL_MAX_OBJECT_BYTES, cost_bytes))
+    if (disk && !fl_disk_tier_reserve(disk, id, FL_MAX_OBJECT_BYTES, cost_bytes))
         return FL_END;
     uint64_t *sums = fl_alloc(pages, sizeof *sums);
     fl_status status = sums ? fill_draft(self, draft->fd, sums, err) : fl_fail_memory(err);
-    fl_blocks_copy_path(&disk->folder, id, self->extension, self->path);
+    fl_blocks_copy_path(folder, id, self->extension, self->path);
     struct stat info;
     if (status == FL_OK && !is_at(draft->fd, draft->path, &info)) {
         self->os_error = ENOENT;
         status = FL_END;
     }
     /* The sums go first: the next writer can begin as soon as the draft has lost its name. */
-    if (status == FL_OK && (!fl_blocks_point_to_copy(&disk->folder, &self->filed, self->extension,
-                                                     sums, &freed_bytes) ||
-                            rename(draft->path, self->path) != 0)) {
+    if (status == FL_OK &&
+        (!fl_blocks_point_to_copy(folder, &self->stored, self->extension, sums, &freed_bytes) ||
+         rename(draft->path, self->path) != 0)) {
         self->os_error = errno;
         status = FL_END;
     }
     fl_free(sums);
-    if (status == FL_END && !is_loan)
-        fl_disk_tier_fail(disk, self->os_error);
-    fl_disk_tier_adjust(disk, id, -(int64_t)(freed_bytes + (status == FL_OK ? 0 : cost_bytes)));
+    if (disk && status == FL_END)
+        fl_account_fail(&disk->account, self->os_error);
+    if (disk)
+        fl_account_adjust(&disk->account, fl_bucket_of(id),
+                          -(int64_t)(freed_bytes + (status == FL_OK ? 0 : cost_bytes)));
     return status;
 }
 
-/* FL_END if the disk will not have it. */
-static fl_status make_copy(job *self, fl_disk_tier *disk, bool is_loan, fl_error *err) {
+/* FL_END if the folder is full or cannot be written. */
+static fl_status make_copy(copy_request *self, const fl_cache_folder *folder, fl_disk_tier *disk,
+                           fl_error *err) {
     fl_cache_draft draft;
-    FL_TRY(take_draft(self, &disk->folder, &draft, err));
-    fl_status status = find_copy(self, &disk->folder, err);
+    FL_TRY(take_draft(self, folder, &draft, err));
+    fl_status status = find_copy(self, folder, err);
     if (status == FL_END)
-        status = write_copy(self, disk, &draft, is_loan, err);
+        status = write_copy(self, folder, disk, &draft, err);
     struct stat info;
     if (is_at(draft.fd, draft.path, &info))
         unlink(draft.path);
@@ -198,37 +200,28 @@ static fl_status make_copy(job *self, fl_disk_tier *disk, bool is_loan, fl_error
     return status;
 }
 
-/* Loans */
-
-static void call_in_loans(const fl_cache_folder *folder) {
-    fl_ledger ledger;
-    for (int sweeps = 0, fd; sweeps < FL_BUCKETS && (fd = fl_ledger_begin(folder, &ledger)) >= 0;
-         sweeps++) {
-        int64_t horizon_ns = fl_wall_ns() - FL_COPY_GRACE_NS;
-        int bucket = fl_ledger_oldest(&ledger, horizon_ns);
-        if (bucket < 0) {
-            fl_ledger_end(fd, &ledger);
-            return;
-        }
-        fl_ledger_sweep(folder, fd, &ledger, bucket, horizon_ns, UINT64_MAX);
-    }
+/* Many copies in one folder cost one listing in ten seconds. */
+static void delete_temporary_copies(const fl_cache_folder *folder) {
+    static _Atomic uint64_t last_occasion;
+    uint64_t occasion = fl_hash_text((uint64_t)time(NULL) / 10, folder->root);
+    if (atomic_exchange(&last_occasion, occasion) == occasion)
+        return;
+    fl_eviction unused = {FL_CACHED_REMOTE, fl_wall_ns() - FL_COPY_GRACE_NS, 0};
+    for (int bucket = 0; bucket < FL_BUCKETS; bucket++)
+        fl_cache_sweep(folder, bucket, unused, &(fl_sweep){0});
 }
 
-static fl_status lend(job *self, fl_cache_folder folder, fl_error *err) {
+static fl_status copy_temporarily(copy_request *self, fl_cache_folder folder, fl_error *err) {
     folder.kind = (fl_cache_kind){"loans", FL_BLOCKS_KIND.version};
     fl_status status = find_copy(self, &folder, err);
     if (status != FL_END)
         return status;
-    call_in_loans(&folder);
-    fl_disk_tier disk;
-    fl_disk_tier_init(&disk, &folder, false);
-    status = make_copy(self, &disk, true, err);
-    fl_disk_tier_free(&disk);
-    return status;
+    delete_temporary_copies(&folder);
+    return make_copy(self, &folder, NULL, err);
 }
 
 /* A folder of this user's own among the temporary files. */
-static bool find_last_resort(fl_cache_folder *out) {
+static bool find_temporary_folder(fl_cache_folder *out) {
     const char *temporary = fl_getenv("TMPDIR");
     *out = (fl_cache_folder){0};
     snprintf(out->root, sizeof out->root, "%.3000s/feedline-%ju",
@@ -238,19 +231,19 @@ static bool find_last_resort(fl_cache_folder *out) {
            S_ISDIR(info.st_mode) && info.st_uid == geteuid();
 }
 
-static fl_status provide(job *self, fl_tiers *tiers, fl_error *err) {
+static fl_status provide(copy_request *self, fl_tiers *tiers, fl_error *err) {
     fl_status status = FL_END;
-    int keepers = self->edition.revision.tag ? tiers->count : 0;
-    for (int i = 0; i < keepers && status == FL_END; i++)
-        status = find_copy(self, &tiers->disks[i].folder, err);
+    int disk_count = self->edition.revision.tag ? tiers->count : 0;
+    for (int i = 0; i < disk_count && status == FL_END; i++)
+        status = find_copy(self, &tiers->disks[i].account.folder, err);
     /* From the slowest, as that is the tier that most processes share. */
-    for (int i = keepers - 1; i >= 0 && status == FL_END; i--)
-        status = make_copy(self, &tiers->disks[i], false, err);
+    for (int i = disk_count - 1; i >= 0 && status == FL_END; i--)
+        status = make_copy(self, &tiers->disks[i].account.folder, &tiers->disks[i], err);
     for (int i = 0; i < tiers->count && status == FL_END; i++)
-        status = lend(self, tiers->disks[i].folder, err);
+        status = copy_temporarily(self, tiers->disks[i].account.folder, err);
     fl_cache_folder folder;
-    if (status == FL_END && find_last_resort(&folder))
-        status = lend(self, folder, err);
+    if (status == FL_END && find_temporary_folder(&folder))
+        status = copy_temporarily(self, folder, err);
     if (status == FL_END)
         return fl_fail_os(err, self->os_error ? self->os_error : EACCES,
                           "there is nowhere to write a local copy, in the cache or in TMPDIR");
@@ -269,14 +262,14 @@ fl_status fl_local_path(const char *uri, char path[FL_LOCAL_PATH_BYTES], fl_erro
         return snprintf(path, FL_LOCAL_PATH_BYTES, "%s", uri) < FL_LOCAL_PATH_BYTES
                    ? FL_OK
                    : fl_fail_os(err, ENAMETOOLONG, "%.200s", uri);
-    job self = {.uri = uri, .path = path};
+    copy_request self = {.uri = uri, .path = path};
     find_extension(uri, self.extension);
     fl_tiers *tiers = NULL;
     fl_status status = fl_object_identify(uri, &self.edition, err);
-    self.filed = self.edition;
-    if (!self.filed.revision.tag) {
-        self.filed.revision.tag = own_tag();
-        self.filed.id.low ^= self.filed.revision.tag;
+    self.stored = self.edition;
+    if (!self.stored.revision.tag) {
+        self.stored.revision.tag = own_tag();
+        self.stored.id.low ^= self.stored.revision.tag;
     }
     if (status == FL_OK)
         status = fl_remote_cache_tiers(&tiers, err);

@@ -22,6 +22,10 @@ fl_status fl_store_check(const char *uri, fl_error *err) {
     return find_store(uri, &store, err);
 }
 
+fl_hash128 fl_store_identity(const char *uri) {
+    return fl_is_remote(uri) ? fl_remote_identity(uri) : fl_hash_bytes128(0, uri, strlen(uri));
+}
+
 fl_status fl_store_stat(const char *uri, fl_revision *out, fl_error *err) {
     const fl_store_ops *store;
     FL_TRY(find_store(uri, &store, err));

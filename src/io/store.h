@@ -3,12 +3,15 @@
 #ifndef FL_IO_STORE_H
 #define FL_IO_STORE_H
 
+#include "base/hash.h"
 #include "data/extent.h"
 
 /* Refuses a URI whose scheme has no store. */
 fl_status fl_store_check(const char *uri, fl_error *err);
 /* Whether the URI has a scheme, and so is no path. */
 bool fl_is_remote(const char *uri);
+/* What the cache knows a file by: its absolute path, or its URI and account. */
+fl_hash128 fl_store_identity(const char *uri);
 
 /* The messages of these two do not name the file; the caller does. A wait for the network can be
  * interrupted, as base/interrupt.h says. */

@@ -80,10 +80,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
             fl_blocks_path(&folder, edition.id, FL_BLOCKS_FILE, path);
             damage(path, 56, &script);
         } else if (action == 3) {
-            fl_cache_path(&folder, FL_LEDGER_FILE, path);
-            damage(path, offsetof(fl_ledger, checksum), &script);
+            fl_cache_path(&folder, FL_ACCOUNT_FILE, path);
+            damage(path, offsetof(fl_usage, checksum), &script);
         } else {
-            fl_ledger_trim(&folder, take(&script, 2));
+            fl_eviction eviction = {FL_CACHED_ENTRY, 0, take(&script, 2)};
+            fl_cache_sweep(&folder, fl_bucket_of(edition.id), eviction, &(fl_sweep){0});
         }
     }
     fl_disk_tier_free(&disk);

@@ -18,6 +18,7 @@ enum {
     HEADER_BYTES = 13,
     FIELDS = 1 + FL_JPEG_COMPONENTS,
     FILE_BYTES_PER_STORED_BYTE = 20,
+    MOST_RECORD_BYTES = 1 << 20,
     /* Closer entries would cost more to read than they save. */
     LEAST_SPACING_MCUS = 2,
 };
@@ -68,7 +69,7 @@ static bool plan_record(const fl_jpeg_frame *frame, const fl_jpeg_entry *every_m
     size_t most_bytes = frame->file.size / FILE_BYTES_PER_STORED_BYTE;
     if (most_bytes <= FL_KEYED_OVERHEAD_BYTES + HEADER_BYTES)
         return false;
-    most_bytes = FL_MIN(most_bytes - FL_KEYED_OVERHEAD_BYTES, FL_KEYED_MAX_BYTES);
+    most_bytes = FL_MIN(most_bytes - FL_KEYED_OVERHEAD_BYTES, MOST_RECORD_BYTES);
     /* Each row of a crop starts at an entry, so with less than one a row, rows would be redone. */
     size_t most_spacing = FL_MAX(frame->mcus_across, LEAST_SPACING_MCUS);
     for (size_t spacing = LEAST_SPACING_MCUS; spacing <= most_spacing;) {

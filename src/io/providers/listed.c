@@ -7,7 +7,7 @@
 #include "io/providers/remote.h"
 
 #include "cache/epoch_tracker.h"
-#include "cache/turn.h"
+#include "cache/index.h"
 #include "io/providers/uri.h"
 
 #include <string.h>
@@ -19,8 +19,6 @@ enum {
 typedef struct stored_header {
     uint64_t version, count, began_ns;
 } stored_header;
-
-static const fl_cache_kind cache_kind = {"object-listings", VERSION};
 
 bool fl_objects_parse(fl_bytes stored, fl_objects *out) {
     stored_header header;
@@ -43,26 +41,33 @@ bool fl_objects_parse(fl_bytes stored, fl_objects *out) {
     return out->revisions && at == stored.size && out->names.count == header.count;
 }
 
-/* When the stored listing began, or 0 if there is none. */
-static uint64_t read_stored(fl_hash128 key, fl_cache_entry *entry) {
+typedef struct listing {
+    const char *prefix;
+    fl_progress_fn progress;
+    void *user;
+    fl_objects *out;
+} listing;
+
+/* One that ended during this call is fresh, whatever the clocks say. An empty one is not taken,
+ * since the data may have been on its way. */
+static fl_status read_listing(void *user, const fl_cache_entry *entry, fl_error *err) {
+    (void)err;
+    listing *self = user;
     stored_header header = {0};
-    if (fl_cache_read(cache_kind, key, entry) && entry->content.size >= sizeof header)
-        memcpy(&header, entry->content.data, sizeof header);
-    return header.began_ns;
+    memcpy(&header, entry->content.data, FL_MIN(sizeof header, entry->content.size));
+    uint64_t age_ns = (uint64_t)fl_wall_ns() - header.began_ns; /* huge, if in the future */
+    if ((entry->is_new || age_ns < (uint64_t)fl_remote_listing_ns(self->prefix)) &&
+        fl_objects_parse(entry->content, self->out) && self->out->names.count)
+        return FL_OK;
+    fl_objects_free(self->out);
+    return FL_END;
 }
 
-/* An empty listing is not taken, since the data may have been on its way. */
-static bool take(const fl_cache_entry *entry, fl_objects *out) {
-    if (fl_objects_parse(entry->content, out) && out->names.count)
-        return true;
-    fl_objects_free(out);
-    return false;
-}
-
-static fl_status list_and_store(const char *prefix, fl_hash128 key, fl_progress_fn progress,
-                                void *user, fl_objects *out, fl_error *err) {
+static fl_status build_listing(void *user, const fl_index_request *request, fl_error *err) {
+    listing *self = user;
+    fl_objects *out = self->out;
     stored_header header = {VERSION, 0, (uint64_t)fl_wall_ns()};
-    FL_TRY(fl_remote_list(prefix, progress, user, out, err));
+    FL_TRY(fl_remote_list(self->prefix, self->progress, self->user, out, err));
     /* An empty one is written too, to replace what was there. */
     header.count = out->names.count;
     const fl_bytes parts[] = {
@@ -70,7 +75,7 @@ static fl_status list_and_store(const char *prefix, fl_hash128 key, fl_progress_
         {(const uint8_t *)out->revisions, out->names.count * sizeof *out->revisions},
         {(const uint8_t *)out->names.bytes, fl_strings_text_bytes(&out->names)},
     };
-    fl_cache_write(cache_kind, key, parts, out->names.count ? FL_COUNT(parts) : 1);
+    fl_index_store(request, parts, out->names.count ? FL_COUNT(parts) : 1);
     return FL_OK;
 }
 
@@ -78,27 +83,15 @@ fl_status fl_remote_list_cached(const char *prefix, bool refresh, fl_progress_fn
                                 void *user, fl_objects *out, fl_error *err) {
     *out = (fl_objects){0};
     FL_TRY(fl_remote_await_account(prefix, err));
-    fl_hash128 key = fl_remote_identity(prefix);
+    fl_index_request request = {.kind = {"object-listings", VERSION},
+                                .key = fl_remote_identity(prefix),
+                                .read = read_listing,
+                                .build = build_listing,
+                                .user = &(listing){prefix, progress, user, out}};
     if (refresh)
-        return list_and_store(prefix, key, progress, user, out, err);
-
+        return build_listing(request.user, &request, err);
     fl_cache_entry entry;
-    uint64_t before_ns = read_stored(key, &entry);
-    uint64_t age_ns = (uint64_t)fl_wall_ns() - before_ns; /* huge, if that lies in the future */
-    bool is_taken = age_ns < (uint64_t)fl_remote_listing_ns(prefix) && take(&entry, out);
+    fl_status status = fl_cached_index(&request, &entry, err);
     fl_cache_release(&entry);
-    if (is_taken)
-        return FL_OK;
-
-    /* A listing that has replaced the one above ended during this call, whatever the clocks say. */
-    fl_turn turn;
-    FL_TRY(fl_turn_await(cache_kind, key, &turn, err));
-    bool is_new = read_stored(key, &entry) != before_ns;
-    if (is_new)
-        fl_turn_end(&turn); /* so that the others need not wait while this one copies it */
-    is_taken = is_new && take(&entry, out);
-    fl_cache_release(&entry);
-    fl_status status = is_taken ? FL_OK : list_and_store(prefix, key, progress, user, out, err);
-    fl_turn_end(&turn);
     return status;
 }

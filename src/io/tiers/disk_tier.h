@@ -1,35 +1,30 @@
-/* One folder tier, as one process uses it. It only ever saves time, so nothing here fails with an
- * error: a read misses, and a write is passed over. Any thread.
+/* One disk tier, as one process uses it. It only ever saves time, so nothing here fails with an
+ * error: a read misses, and a write is skipped. Any thread.
  *
- *   ROOT/blocks-v1/XX/...             a file for each object (blocks.h)
- *   ROOT/blocks-v1/accounts.fl-ledger what they take, and what is dead (ledger.h)
- *   ROOT/blocks-v1/pages.fl-lock      empty; a lock on a byte claims the download of a page */
+ *   ROOT/blocks-v1/XX/...            a file for each object (blocks.h)
+ *   ROOT/blocks-v1/usage.fl-account  what they take, and what is dead (account.h)
+ *   ROOT/blocks-v1/pages.fl-lock     empty; a lock on a byte claims the download of a page */
 #ifndef FL_IO_TIERS_DISK_TIER_H
 #define FL_IO_TIERS_DISK_TIER_H
 
-#include "cache/ledger.h"
+#include "cache/account.h"
 
 #include <fcntl.h>
 
-#define FL_DISK_TIER_LOCKS "pages.fl-lock"
+/* A file that stays open, and is opened again once it has been deleted. */
+typedef struct fl_kept_file {
+    atomic_int fd;
+    atomic_bool is_opening;
+} fl_kept_file;
 
 typedef struct fl_disk_tier {
-    fl_cache_folder folder;
-    bool is_cache_folder; /* it shares its limit with listings and the like */
-    atomic_bool is_full;  /* the last write was refused */
-    atomic_int ledger_fd, locks_fd;
-    _Atomic int64_t next_check_ns; /* of whether those two files have been deleted */
+    fl_account account;
+    atomic_bool is_full; /* the last write was refused */
+    fl_kept_file usage, claims;
+    _Atomic int64_t next_check_ns; /* of whether `usage` has been deleted */
 
-    pthread_mutex_t lock;
-    int64_t paused_until_ns;
-    uint64_t limit_bytes, trims;
-    int64_t limit_due_ns;
-    /* Where the ledger is slow to reach, a few changes are saved up. */
-    bool is_slow;
-    int64_t unbooked[FL_BUCKETS];
-    uint64_t credit_bytes, unbooked_refusals, unbooked_refused_bytes;
-    fl_epoch_tracker epochs;
-    struct flock stuck; /* a claim that was waited for in vain; its length is 0 if none */
+    pthread_mutex_t lock; /* guards `stuck` */
+    struct flock stuck;   /* a claim that was waited for in vain; its length is 0 if none */
 } fl_disk_tier;
 
 /* Touches no file. */
@@ -45,20 +40,17 @@ fl_status fl_disk_tier_read(fl_disk_tier *disk, const fl_edition *edition, fl_pa
 bool fl_disk_tier_store(fl_disk_tier *disk, const fl_edition *edition, uint64_t offset,
                         fl_bytes data);
 
-/* Books room for a file of the object, and evicts what is dead if need be. */
+/* Reserves space for a file of the object, and evicts what is dead if need be. */
 bool fl_disk_tier_reserve(fl_disk_tier *disk, fl_hash128 id, uint64_t offset, uint64_t size_bytes);
-/* Books a change whether it fits or not. */
-void fl_disk_tier_adjust(fl_disk_tier *disk, fl_hash128 id, int64_t size_bytes);
-/* Gives a notice, and stores nothing for a while. */
-void fl_disk_tier_fail(fl_disk_tier *disk, int os_error);
 
 /* Claims the download of some pages for this process. It never waits. False if another process has
- * a claim, unless the caller `force` of it, or that process has been seen to be stuck. */
+ * a claim, unless that process has been seen to be stuck. `force` takes over the claim after a
+ * timeout. */
 bool fl_disk_tier_claim(fl_disk_tier *disk, fl_hash128 id, uint64_t first_page, uint64_t count,
                         bool force);
 void fl_disk_tier_unclaim(fl_disk_tier *disk, fl_hash128 id, uint64_t first_page, uint64_t count);
 
-/* Stands for a read in a watch. */
+/* Identifies a read to the tracker of epochs. */
 static inline uint64_t fl_read_id(fl_hash128 id, uint64_t offset) {
     return fl_hash_add(id.low, offset / FL_PAGE_BYTES);
 }

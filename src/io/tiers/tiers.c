@@ -31,7 +31,7 @@ static fl_status add_disk(fl_tiers *tiers, fl_cache_folder *folder, bool is_cach
     for (size_t end = strlen(folder->root); end > 1 && folder->root[end - 1] == '/'; end--)
         folder->root[end - 1] = '\0';
     for (int i = 0; i < tiers->count; i++)
-        if (strcmp(tiers->disks[i].folder.root, folder->root) == 0)
+        if (strcmp(tiers->disks[i].account.folder.root, folder->root) == 0)
             return fl_fail(err, FL_ERR_ARGUMENT, "%s is named twice", folder->root);
     if (tiers->count == FL_COUNT(tiers->disks))
         return fl_fail(err, FL_ERR_ARGUMENT, "there can be at most %d folders", tiers->count);

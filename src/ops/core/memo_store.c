@@ -1,24 +1,18 @@
 /* In memory, a hash table that only grows, so it needs no lock and its records can be lent.
  *
- * On disk, a keyed store of its own, which gives the checksums and the sharing. A record is cut to
- * the size that it takes. The first piece starts with a `lead`, and is written last. The others are
- * keyed by the whole content, so that pieces from two writers are never mixed. */
+ * On disk, a keyed store of its own, which gives the checksums and the sharing. */
 #include "ops/core/memo_store.h"
 
 #include "base/error.h"
-#include "cache/folder.h"
 #include "cache/keyed.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define KIND_PREFIX "steps-"
 
 enum {
-    FORMAT_VERSION = 1,
+    FORMAT_VERSION = 2,
     IDENTITY_LETTERS = 14,
     SMALL_RECORD_BYTES = 256 /* the buckets take no more than 8 bytes for each of these */
 };
@@ -29,11 +23,6 @@ typedef struct entry {
     size_t size_bytes;
     _Alignas(16) uint8_t content[];
 } entry;
-
-typedef struct lead {
-    uint64_t size_bytes;
-    uint64_t content_hash; /* 0 for a record in one piece */
-} lead;
 
 struct fl_memo_store {
     fl_refs refs;
@@ -46,7 +35,6 @@ struct fl_memo_store {
 
     fl_keyed *files;
     char kind_name[sizeof KIND_PREFIX + IDENTITY_LETTERS];
-    char folder[FL_CACHE_PATH_BYTES];
 };
 
 static fl_memo_store *create(uint64_t limit_bytes) {
@@ -78,12 +66,7 @@ fl_memo_store *fl_memo_store_on_disk(uint64_t limit_bytes, uint64_t identity) {
     char *letters = stpcpy(store->kind_name, KIND_PREFIX);
     for (int i = 0; i < IDENTITY_LETTERS; i++, identity /= 26)
         letters[i] = (char)('a' + identity % 26);
-    fl_cache_kind kind = {store->kind_name, FORMAT_VERSION};
-    fl_cache_folder folder;
-    if (fl_cache_locate(kind, &folder)) {
-        fl_cache_path(&folder, "", store->folder);
-        store->files = fl_keyed_open(kind);
-    }
+    store->files = fl_keyed_open((fl_cache_kind){store->kind_name, FORMAT_VERSION});
     return store;
 }
 
@@ -150,78 +133,20 @@ static void put_in_memory(fl_memo_store *store, fl_hash128 key, const fl_bytes *
 
 /* ---- On disk --------------------------------------------------------------------------------- */
 
-static fl_hash128 piece_key(fl_hash128 key, const lead *head, uint64_t offset) {
-    const uint64_t words[] = {key.low, key.high, head->content_hash, offset};
-    return fl_hash_bytes128(0, words, sizeof words);
-}
-
-static bool get_from_disk(fl_memo_store *store, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
-    fl_bytes piece;
-    lead head;
-    if (!fl_keyed_get(store->files, key, arena, &piece) || piece.size < sizeof head)
-        return false;
-    memcpy(&head, piece.data, sizeof head);
-    *out = (fl_bytes){piece.data + sizeof head, piece.size - sizeof head};
-    if (out->size >= head.size_bytes)
-        return true;
-    uint8_t *whole = fl_arena_alloc(arena, head.size_bytes, 1);
-    if (!whole)
-        return false;
-    memcpy(whole, out->data, out->size);
-    for (out->data = whole; out->size < head.size_bytes; out->size += piece.size) {
-        if (!fl_keyed_get(store->files, piece_key(key, &head, sizeof head + out->size), arena,
-                          &piece) ||
-            piece.size > head.size_bytes - out->size)
-            return false;
-        memcpy(whole + out->size, piece.data, piece.size);
-    }
-    return true;
-}
-
-/* Other processes write here too, so the files are asked. There are about ten. */
-static uint64_t measure_folder(const char *path) {
-    DIR *folder = opendir(path);
-    if (!folder)
-        return 0;
-    uint64_t size_bytes = 0;
-    struct stat info;
-    for (const struct dirent *file = readdir(folder); file; file = readdir(folder))
-        if (file->d_name[0] != '.' &&
-            fstatat(dirfd(folder), file->d_name, &info, AT_SYMLINK_NOFOLLOW) == 0)
-            size_bytes += (uint64_t)info.st_size;
-    closedir(folder);
-    return size_bytes;
-}
-
-static void write_pieces(fl_keyed *files, fl_hash128 key, const fl_bytes *parts, size_t count,
-                         size_t size_bytes, fl_arena *scratch) {
-    lead head = {size_bytes, 0};
-    size_t total_bytes = sizeof head + size_bytes;
-    uint8_t *record = fl_arena_alloc(scratch, total_bytes, 1);
-    if (!record)
-        return;
-    gather(parts, count, record + sizeof head);
-    if (total_bytes > FL_KEYED_MAX_BYTES)
-        head.content_hash = fl_hash_bytes(0, record + sizeof head, size_bytes);
-    memcpy(record, &head, sizeof head);
-    for (size_t at = FL_KEYED_MAX_BYTES; at < total_bytes; at += FL_KEYED_MAX_BYTES) {
-        fl_bytes piece = {record + at, FL_MIN(total_bytes - at, FL_KEYED_MAX_BYTES)};
-        if (!fl_keyed_put(files, piece_key(key, &head, at), piece))
-            return;
-    }
-    fl_keyed_put(files, key, (fl_bytes){record, FL_MIN(total_bytes, FL_KEYED_MAX_BYTES)});
-}
-
 static void put_on_disk(fl_memo_store *store, fl_hash128 key, const fl_bytes *parts, size_t count,
                         size_t size_bytes, fl_arena *scratch) {
-    uint64_t cost_bytes =
-        size_bytes + (size_bytes / FL_KEYED_MAX_BYTES + 2) * FL_KEYED_OVERHEAD_BYTES;
+    uint64_t cost_bytes = size_bytes + FL_KEYED_OVERHEAD_BYTES;
     uint64_t pending_bytes = atomic_fetch_add(&store->claimed_bytes, cost_bytes) + cost_bytes;
-    uint64_t files_bytes = store->limit_bytes == UINT64_MAX ? 0 : measure_folder(store->folder);
+    uint64_t files_bytes = store->limit_bytes == UINT64_MAX ? 0 : fl_keyed_size(store->files);
+    uint8_t *record = NULL;
     if (FL_MAX(files_bytes, FL_KEYED_FIXED_BYTES) + pending_bytes <= store->limit_bytes)
-        write_pieces(store->files, key, parts, count, size_bytes, scratch);
+        record = fl_arena_alloc(scratch, size_bytes, 1);
     else
         report_full(store);
+    if (record) {
+        gather(parts, count, record);
+        fl_keyed_put(store->files, key, (fl_bytes){record, size_bytes});
+    }
     store->claimed_bytes -= cost_bytes;
 }
 
@@ -229,7 +154,7 @@ static void put_on_disk(fl_memo_store *store, fl_hash128 key, const fl_bytes *pa
 
 bool fl_memo_store_get(fl_memo_store *store, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
     if (!store->buckets)
-        return get_from_disk(store, key, arena, out);
+        return fl_keyed_get(store->files, key, arena, out);
     const entry *found = find_entry(store->buckets[key.low % store->bucket_count], key);
     if (found)
         *out = (fl_bytes){found->content, found->size_bytes};

@@ -1,17 +1,13 @@
 #include "sources/coco/index.h"
 
+#include "cache/index.h"
 #include "data/pixels.h"
-#include "io/providers/remote.h"
 #include "io/store.h"
 #include "sources/coco/reader.h"
-
-#include <string.h>
 
 #define PIECE_BYTES ((uint64_t)4 << 20)
 /* A smaller file is read as fast as its index. */
 #define LEAST_CACHED_BYTES ((uint64_t)1 << 20)
-
-static const fl_cache_kind cache_kind = {"coco", FL_COCO_INDEX_VERSION};
 
 size_t fl_coco_index_bytes(const fl_coco_header *header) {
     return sizeof *header + header->image_count * sizeof(fl_coco_image) +
@@ -79,54 +75,57 @@ const fl_coco_category *fl_coco_find_category(const fl_coco_index *index, int64_
     return NULL;
 }
 
-static fl_status read_pieces(const char *uri, fl_revision revision, fl_progress *progress,
-                             fl_coco_reader *reader, fl_error *err) {
+typedef struct opening {
+    const char *uri;
+    fl_revision revision;
+    bool with_shapes;
+    fl_progress *progress;
+    fl_coco_index *out;
+} opening;
+
+static fl_status read_index(void *user, const fl_cache_entry *entry, fl_error *err) {
+    (void)err;
+    return fl_coco_index_parse(entry->content, ((opening *)user)->out) ? FL_OK : FL_END;
+}
+
+static fl_status build_index(void *user, const fl_index_request *request, fl_error *err) {
+    opening *self = user;
+    fl_coco_reader reader = {.with_shapes = self->with_shapes};
     fl_arena arena = {0};
     fl_status status = FL_OK;
-    for (uint64_t at = 0; status == FL_OK && at < revision.size_bytes; at += PIECE_BYTES) {
-        uint64_t left = revision.size_bytes - at;
-        fl_extent extent = {uri, at, FL_MIN(left, PIECE_BYTES), revision, true};
+    for (uint64_t at = 0; status == FL_OK && at < self->revision.size_bytes; at += PIECE_BYTES) {
+        uint64_t left = self->revision.size_bytes - at;
+        fl_extent extent = {self->uri, at, FL_MIN(left, PIECE_BYTES), self->revision, true};
         fl_bytes piece;
         fl_arena_reset(&arena);
-        status = fl_progress_report(progress, (int64_t)reader->found.image_count, err);
+        status = fl_progress_report(self->progress, (int64_t)reader.found.image_count, err);
         if (status == FL_OK)
             status = fl_store_read(&extent, true, &arena, &piece, NULL, err);
         if (status == FL_OK)
-            status = fl_coco_reader_feed(reader, piece, err);
+            status = fl_coco_reader_feed(&reader, piece, err);
     }
     fl_arena_free(&arena);
+    if (status == FL_OK)
+        status = fl_coco_reader_finish(&reader, self->out, err);
+    fl_coco_reader_free(&reader);
+    if (status == FL_OK)
+        fl_index_store(request, &(fl_bytes){self->out->memory, self->out->size_bytes}, 1);
     return status;
-}
-
-static bool read_cached(fl_hash128 key, fl_coco_index *out) {
-    *out = (fl_coco_index){0};
-    if (fl_cache_read(cache_kind, key, &out->entry) && fl_coco_index_parse(out->entry.content, out))
-        return true;
-    fl_coco_index_free(out);
-    return false;
 }
 
 fl_status fl_coco_index_open(const char *uri, bool with_shapes, fl_progress *progress,
                              fl_coco_index *out, fl_error *err) {
     *out = (fl_coco_index){0};
-    fl_revision revision;
-    FL_TRY(fl_store_stat(uri, &revision, err));
-    fl_hash128 name =
-        fl_is_remote(uri) ? fl_remote_identity(uri) : fl_hash_bytes128(0, uri, strlen(uri));
-    const uint64_t parts[] = {name.low, name.high, revision.size_bytes, revision.tag, with_shapes};
-    fl_hash128 key = fl_hash_bytes128(0, parts, sizeof parts);
-    bool is_cached = revision.tag && revision.size_bytes >= LEAST_CACHED_BYTES;
-    if (is_cached && read_cached(key, out))
-        return FL_OK;
-
-    fl_coco_reader reader = {.with_shapes = with_shapes};
-    fl_status status = read_pieces(uri, revision, progress, &reader, err);
-    if (status == FL_OK)
-        status = fl_coco_reader_finish(&reader, out, err);
-    fl_coco_reader_free(&reader);
-    if (status == FL_OK && is_cached)
-        fl_cache_write(cache_kind, key, &(fl_bytes){out->memory, out->size_bytes}, 1);
-    return status;
+    opening self = {.uri = uri, .with_shapes = with_shapes, .progress = progress, .out = out};
+    FL_TRY(fl_store_stat(uri, &self.revision, err));
+    fl_index_request request = {.kind = {"coco", FL_COCO_INDEX_VERSION},
+                                .read = read_index,
+                                .build = build_index,
+                                .user = &self};
+    if (self.revision.size_bytes >= LEAST_CACHED_BYTES)
+        request.key = fl_index_key_add(fl_hash_bytes128(0, &with_shapes, sizeof with_shapes),
+                                       fl_store_identity(uri), self.revision);
+    return fl_cached_index(&request, &out->entry, err);
 }
 
 void fl_coco_index_free(fl_coco_index *index) {

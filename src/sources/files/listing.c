@@ -11,6 +11,7 @@
 #include "sources/files/listing.h"
 
 #include "base/parallel.h"
+#include "cache/index.h"
 #include "io/providers/remote.h"
 #include "io/providers/uri.h"
 
@@ -24,9 +25,7 @@ typedef struct stored_header {
     fl_listing_summary summary;
 } stored_header;
 
-static const fl_cache_kind cache_kind = {"listings", FL_LISTING_VERSION};
-
-static void store(const fl_listing *listing, fl_hash128 key) {
+static void store(const fl_listing *listing, const fl_index_request *request) {
     const fl_strings *paths = &listing->paths, *names = &listing->names;
     stored_header header = {FL_LISTING_VERSION, paths->count, names->count, listing->summary};
     const fl_bytes parts[] = {
@@ -37,7 +36,7 @@ static void store(const fl_listing *listing, fl_hash128 key) {
         {(const uint8_t *)paths->bytes, fl_strings_text_bytes(paths)},
         {(const uint8_t *)names->bytes, fl_strings_text_bytes(names)},
     };
-    fl_cache_write(cache_kind, key, parts, FL_COUNT(parts));
+    fl_index_store(request, parts, FL_COUNT(parts));
 }
 
 /* The next `count` items, or NULL if fewer are left. */
@@ -133,20 +132,43 @@ static fl_status check_folders(const char *root, const fl_listing *listing, fl_p
 
 /* ---- The listing ----------------------------------------------------------------------------- */
 
+typedef struct opening {
+    const char *root;
+    fl_progress *progress;
+    fl_listing *out;
+} opening;
+
+static fl_status read_listing(void *user, const fl_cache_entry *entry, fl_error *err) {
+    opening *self = user;
+    fl_listing found = {.entry = *entry};
+    if (!fl_listing_parse(entry->content, &found))
+        return FL_END;
+    fl_status status = check_folders(self->root, &found, self->progress, err);
+    if (status == FL_OK)
+        *self->out = found;
+    return status == FL_ERR_CHANGED ? FL_END : status;
+}
+
+static fl_status build_listing(void *user, const fl_index_request *request, fl_error *err) {
+    opening *self = user;
+    FL_TRY(fl_listing_walk(self->root, self->progress, self->out, err));
+    if (self->out->is_settled && self->out->names.count)
+        store(self->out, request);
+    return FL_OK;
+}
+
+/* It is copied, not mapped, so nothing that happens to its file later can reach the rows. */
 fl_status fl_listing_open(const char *root, fl_progress *progress, fl_listing *out, fl_error *err) {
     *out = (fl_listing){0};
-    fl_hash128 key = fl_hash_bytes128(0, root, strlen(root));
-    /* A copy, not a mapping: nothing that happens to the file later can reach the rows. */
-    if (fl_cache_read(cache_kind, key, &out->entry) && fl_listing_parse(out->entry.content, out)) {
-        fl_status status = check_folders(root, out, progress, err);
-        if (status != FL_ERR_CHANGED)
-            return status;
-    }
-    fl_listing_free(out);
-    FL_TRY(fl_listing_walk(root, progress, out, err));
-    if (out->is_settled && out->names.count)
-        store(out, key);
-    return FL_OK;
+    struct stat info;
+    bool can_check = stat(root, &info) == 0 && fl_stamp_follows_entries(root, &info);
+    fl_index_request request = {.kind = {"listings", FL_LISTING_VERSION},
+                                .key = can_check ? fl_hash_bytes128(0, root, strlen(root))
+                                                 : FL_NO_INDEX_KEY,
+                                .read = read_listing,
+                                .build = build_listing,
+                                .user = &(opening){root, progress, out}};
+    return fl_cached_index(&request, &out->entry, err);
 }
 
 fl_status fl_listing_open_remote(const char *root, bool refresh, fl_progress *progress,

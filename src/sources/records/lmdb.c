@@ -3,7 +3,7 @@
 #include "sources/records/lmdb.h"
 
 #include "base/hash.h"
-#include "cache/entry.h"
+#include "cache/index.h"
 #include "io/store.h"
 #include "io/whole.h"
 #include "sources/records/datum.h"
@@ -22,9 +22,6 @@ enum {
     HEAD_BYTES = 65536 + 256,
     MOST_SHOWN_KEY_BYTES = 64
 };
-
-/* An entry is the number of rows, their places, the offsets of their keys, and the keys. */
-static const fl_cache_kind index_kind = {"lmdb-indexes", 1};
 
 typedef struct lmdb_table {
     fl_table base;
@@ -113,81 +110,81 @@ static const fl_table_ops reversed_ops = {
 
 /* ---- The index ------------------------------------------------------------------------------- */
 
-static bool read_cached_index(lmdb_table *table, fl_hash128 key) {
+typedef struct indexing {
+    lmdb_table *table;
+    const fl_lmdb_options *options;
+} indexing;
+
+/* An entry is the number of rows, their places, the offsets of their keys, and the keys. */
+static fl_status read_index(void *user, const fl_cache_entry *entry, fl_error *err) {
+    (void)err;
+    fl_bytes content = entry->content;
     uint64_t rows = 0;
-    if (!fl_cache_read(index_kind, key, &table->cached))
-        return false;
-    fl_bytes content = table->cached.content;
     memcpy(&rows, content.data, FL_MIN(sizeof rows, content.size));
     size_t row_bytes = sizeof(fl_lmdb_place) + sizeof(uint64_t);
     size_t keys_start = 2 * sizeof(uint64_t) + rows * row_bytes;
-    if (rows > content.size / row_bytes || keys_start > content.size) {
-        fl_cache_release(&table->cached);
-        return false;
-    }
-    fl_lmdb_place *places = (fl_lmdb_place *)(content.data + sizeof rows);
-    table->records.places = places;
-    table->records.keys = (fl_strings){.bytes = (char *)content.data + keys_start,
-                                       .offsets = (uint64_t *)(places + rows),
-                                       .count = rows};
-    return true;
+    if (rows > content.size / row_bytes || keys_start > content.size)
+        return FL_END;
+    fl_lmdb_records *records = &((indexing *)user)->table->records;
+    records->places = (fl_lmdb_place *)(content.data + sizeof rows);
+    records->keys = (fl_strings){.bytes = (char *)content.data + keys_start,
+                                 .offsets = (uint64_t *)(records->places + rows),
+                                 .count = rows};
+    return FL_OK;
 }
 
-static void write_cached_index(const fl_lmdb_records *records, fl_hash128 key) {
+static fl_status build_index(void *user, const fl_index_request *request, fl_error *err) {
+    lmdb_table *table = ((indexing *)user)->table;
+    const fl_lmdb_options *options = ((indexing *)user)->options;
+    fl_lmdb_records *records = &table->records;
+    int fd = open(table->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (fd < 0)
+        return fl_fail_os(err, errno, "cannot open the file");
+    fl_progress progress = {options->progress, options->progress_user, 0};
+    fl_status status =
+        fl_lmdb_walk(fd, table->revision.size_bytes, options->database, &progress, records, err);
+    close(fd);
+    fl_revision after;
+    if (status != FL_ERR_INTERRUPTED && fl_store_stat(table->path, &after, NULL) == FL_OK &&
+        !fl_revision_equals(after, table->revision))
+        return fl_fail(err, FL_ERR_CHANGED, "the database was written to while it was read");
+    FL_TRY(status);
+    fl_strings_shrink(&records->keys);
     uint64_t rows = records->keys.count;
     const fl_bytes parts[] = {
         {(const uint8_t *)&rows, sizeof rows},
         {(const uint8_t *)records->places, rows * sizeof *records->places},
         {(const uint8_t *)records->keys.offsets, (rows + 1) * sizeof *records->keys.offsets},
         {(const uint8_t *)records->keys.bytes, fl_strings_text_bytes(&records->keys)}};
-    fl_cache_write(index_kind, key, parts, FL_COUNT(parts));
+    if (rows >= FEWEST_CACHED_ROWS)
+        fl_index_store(request, parts, FL_COUNT(parts));
+    return FL_OK;
 }
 
-/* A writer with MDB_WRITEMAP need not change the file's stamp, so the headers take part. */
+/* A writer with MDB_WRITEMAP need not change the file's revision, so the headers take part. */
 static fl_status make_index_key(const lmdb_table *table, const char *database, fl_hash128 *key,
                                 fl_error *err) {
-    const uint64_t revision[] = {table->revision.size_bytes, table->revision.tag, database != NULL};
-    uint64_t hash = fl_hash_text(fl_hash_text(0, table->path), database ? database : "");
     fl_extent extent = {.uri = table->path,
                         .size_bytes = FL_MIN(table->revision.size_bytes, HEAD_BYTES)};
     fl_arena arena = {0};
     fl_bytes head;
     fl_status status = fl_store_read(&extent, true, &arena, &head, NULL, err);
     if (status == FL_OK)
-        *key =
-            fl_hash_bytes128(fl_hash_bytes(hash, revision, sizeof revision), head.data, head.size);
+        *key = fl_index_key_add(
+            fl_hash_bytes128(database ? fl_hash_text(0, database) : 0, head.data, head.size),
+            fl_store_identity(table->path), table->revision);
     fl_arena_free(&arena);
     return status;
 }
 
-static fl_status index_open_file(lmdb_table *table, int fd, const fl_lmdb_options *options,
-                                 fl_error *err) {
-    fl_hash128 key;
-    FL_TRY(make_index_key(table, options->database, &key, err));
-    if (read_cached_index(table, key))
-        return FL_OK;
-    fl_progress progress = {options->progress, options->progress_user, 0};
-    fl_status status = fl_lmdb_walk(fd, table->revision.size_bytes, options->database, &progress,
-                                    &table->records, err);
-    fl_revision after;
-    if (status != FL_ERR_INTERRUPTED && fl_store_stat(table->path, &after, NULL) == FL_OK &&
-        (after.tag != table->revision.tag || after.size_bytes != table->revision.size_bytes))
-        return fl_fail(err, FL_ERR_CHANGED, "the database was written to while it was read");
-    FL_TRY(status);
-    fl_strings_shrink(&table->records.keys);
-    if (table->records.keys.count >= FEWEST_CACHED_ROWS)
-        write_cached_index(&table->records, key);
-    return FL_OK;
-}
-
 static fl_status index_file(lmdb_table *table, const fl_lmdb_options *options, fl_error *err) {
+    fl_index_request request = {.kind = {"lmdb-indexes", 1},
+                                .read = read_index,
+                                .build = build_index,
+                                .user = &(indexing){table, options}};
     FL_TRY(fl_store_stat(table->path, &table->revision, err));
-    int fd = open(table->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    if (fd < 0)
-        return fl_fail_os(err, errno, "cannot open the file");
-    fl_status status = index_open_file(table, fd, options, err);
-    close(fd);
-    FL_TRY(status);
+    FL_TRY(make_index_key(table, options->database, &request.key, err));
+    FL_TRY(fl_cached_index(&request, &table->cached, err));
 
     const fl_lmdb_records *records = &table->records;
     size_t rows = records->keys.count, key_bytes = fl_strings_text_bytes(&records->keys);

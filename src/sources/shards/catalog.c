@@ -3,6 +3,7 @@
 #include "base/cpu.h"
 #include "base/interrupt.h"
 #include "base/parallel.h"
+#include "cache/index.h"
 #include "io/output.h"
 #include "io/providers/remote.h"
 #include "io/whole.h"
@@ -21,8 +22,6 @@ enum {
 #define FRAMING_VERSION 1
 #define CHECKPOINT_NS (5 * FL_NS_PER_SECOND)
 
-static const fl_cache_kind cache_kind = {"shard-indexes", FL_INDEX_VERSION};
-
 typedef struct job {
     const fl_shard_format *format;
     const fl_shard_list *list;
@@ -32,7 +31,7 @@ typedef struct job {
     size_t pending_count;
     _Atomic int64_t rows;
     pthread_mutex_t lock; /* over the catalog, while shards are scanned */
-    fl_hash128 cache_key;
+    const fl_index_request *request;
     size_t cached_count; /* of the scanned shards */
     int64_t checkpoint_ns;
 } job;
@@ -124,16 +123,20 @@ static fl_status scan_task(void *user, size_t task, fl_error *err) {
 static void cache_catalog(job *work) {
     fl_catalog *catalog = work->catalog;
     fl_arena arena = {0};
-    size_t count = 0;
-    fl_bytes *pieces = NULL;
+    fl_shard_index *shards = fl_arena_alloc(&arena, catalog->count, sizeof *shards);
     fl_lock(&work->lock);
-    if (catalog->scanned_count > work->cached_count)
-        pieces =
-            fl_index_lay_out(work->format->name, catalog->shards, catalog->count, &arena, &count);
-    work->cached_count = catalog->scanned_count;
+    bool has_more = shards && catalog->scanned_count > work->cached_count;
+    if (has_more) {
+        memcpy(shards, catalog->shards, catalog->count * sizeof *shards);
+        work->cached_count = catalog->scanned_count;
+    }
     fl_unlock(&work->lock);
+    size_t count = 0;
+    const fl_bytes *pieces =
+        has_more ? fl_index_lay_out(work->format->name, shards, catalog->count, &arena, &count)
+                 : NULL;
     if (pieces)
-        fl_cache_write(cache_kind, work->cache_key, pieces, count);
+        fl_index_store(work->request, pieces, count);
     fl_arena_free(&arena);
 }
 
@@ -149,15 +152,15 @@ static fl_status report_and_checkpoint(void *user, fl_error *err) {
 }
 
 /* Stored indexes, by name. */
-typedef struct shelf {
+typedef struct stored_indexes {
     fl_shard_index *indexes;
     size_t count;
     fl_string_set names;
-} shelf;
+} stored_indexes;
 
 /* Of several with one name, which are one shard that was given twice, the first is kept. */
-static fl_status fill_shelf(shelf *stored, fl_bytes bytes, const fl_shard_format *format,
-                            fl_arena *arena, fl_error *err) {
+static fl_status parse_stored(stored_indexes *stored, fl_bytes bytes, const fl_shard_format *format,
+                              fl_arena *arena, fl_error *err) {
     size_t count;
     FL_TRY(fl_index_parse(bytes, format->name, arena, &stored->indexes, &count, err));
     for (size_t i = 0; i < count; i++) {
@@ -170,62 +173,78 @@ static fl_status fill_shelf(shelf *stored, fl_bytes bytes, const fl_shard_format
     return FL_OK;
 }
 
-static const fl_shard_index *find_on_shelf(const shelf *stored, fl_slice name) {
+static const fl_shard_index *find_stored(const stored_indexes *stored, fl_slice name) {
     int64_t number = fl_string_set_find(&stored->names, name);
     return number < 0 ? NULL : &stored->indexes[number];
 }
 
-static fl_hash128 identity(const char *uri) {
-    return fl_is_remote(uri) ? fl_remote_identity(uri) : fl_hash_bytes128(0, uri, strlen(uri));
-}
-
-/* The entry goes by the first shard, so that it also serves a list that has grown or shrunk. */
-static fl_status take_cached(job *work, fl_error *err) {
+/* Takes the stored index of each shard that has not changed. */
+static fl_status read_cached(void *user, const fl_cache_entry *entry, fl_error *err) {
+    (void)err;
+    job *work = user;
     fl_catalog *catalog = work->catalog;
-    fl_hash128 *names = fl_arena_alloc(&catalog->arena, catalog->count, sizeof *names);
-    work->pending = fl_arena_alloc(&catalog->arena, catalog->count, sizeof *work->pending);
-    if (!names || !work->pending)
-        return fl_fail_memory(err);
-    for (size_t i = 0; i < catalog->count; i++)
-        names[i] = identity(work->list->shards[i].uri);
-    work->cache_key =
-        fl_hash_bytes128(fl_hash_text(FRAMING_VERSION, work->format->name), names, sizeof *names);
-
-    shelf stored = {0};
-    bool has_entry =
-        fl_cache_read(cache_kind, work->cache_key, &catalog->cached) &&
-        fill_shelf(&stored, catalog->cached.content, work->format, &catalog->arena, NULL) == FL_OK;
-    for (size_t i = 0; i < catalog->count; i++) {
-        fl_shard_index *index = &catalog->shards[i];
-        index->name = (fl_slice){(const char *)&names[i], sizeof *names};
-        const fl_shard_index *known = has_entry ? find_on_shelf(&stored, index->name) : NULL;
-        if (known && index->revision.tag && known->revision.tag == index->revision.tag &&
-            known->revision.size_bytes == index->revision.size_bytes) {
+    stored_indexes stored = {0};
+    bool is_valid =
+        parse_stored(&stored, entry->content, work->format, &catalog->arena, NULL) == FL_OK;
+    fl_status status = FL_OK;
+    work->rows = 0;
+    for (fl_shard_index *index = catalog->shards; index < catalog->shards + catalog->count;
+         index++) {
+        fl_slice name = index->name; /* it must outlive the entry */
+        const fl_shard_index *known = is_valid ? find_stored(&stored, name) : NULL;
+        if (known && index->revision.tag && fl_revision_equals(known->revision, index->revision)) {
             *index = *known;
+            index->name = name;
             work->rows += known->records;
         } else {
-            work->pending[work->pending_count++] = i;
+            *index = (fl_shard_index){.name = name, .revision = index->revision};
+            status = FL_PENDING;
         }
     }
     fl_string_set_free(&stored.names);
-    return FL_OK;
+    return status;
+}
+
+static fl_status scan_missing(void *user, const fl_index_request *request, fl_error *err) {
+    job *work = user;
+    fl_catalog *catalog = work->catalog;
+    for (size_t i = 0; i < catalog->count; i++)
+        if (!catalog->shards[i].body.data)
+            work->pending[work->pending_count++] = i;
+    FL_TRY(report(work, err));
+    work->request = request;
+    work->checkpoint_ns = fl_now_ns() + CHECKPOINT_NS;
+    pthread_mutex_init(&work->lock, NULL);
+    fl_loop loop = {work->pending_count, FL_MAX(fl_cpu_share(), LEAST_SCAN_THREADS), scan_task,
+                    report_and_checkpoint, work};
+    fl_status status = fl_parallel_for(&loop, err);
+    cache_catalog(work);
+    pthread_mutex_destroy(&work->lock);
+    catalog->has_compressed = status == FL_ERR_ARGUMENT;
+    return status;
 }
 
 fl_status fl_catalog_build(const fl_shard_format *format, const fl_shard_list *list,
                            fl_progress *progress, fl_catalog *out, fl_error *err) {
     job work = {.format = format, .list = list, .progress = progress, .catalog = out};
     FL_TRY(fl_catalog_stat(list, progress, out, err));
-    FL_TRY(take_cached(&work, err));
-    FL_TRY(report(&work, err));
-    work.checkpoint_ns = fl_now_ns() + CHECKPOINT_NS;
-    pthread_mutex_init(&work.lock, NULL);
-    fl_loop loop = {work.pending_count, FL_MAX(fl_cpu_share(), LEAST_SCAN_THREADS), scan_task,
-                    report_and_checkpoint, &work};
-    fl_status status = fl_parallel_for(&loop, err);
-    cache_catalog(&work);
-    pthread_mutex_destroy(&work.lock);
-    out->has_compressed = status == FL_ERR_ARGUMENT;
-    return status == FL_OK ? fl_progress_finish(progress, work.rows, err) : status;
+    fl_hash128 *names = fl_arena_alloc(&out->arena, out->count, sizeof *names);
+    work.pending = fl_arena_alloc(&out->arena, out->count, sizeof *work.pending);
+    if (!names || !work.pending)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < out->count; i++) {
+        names[i] = fl_store_identity(list->shards[i].uri);
+        out->shards[i].name = (fl_slice){(const char *)&names[i], sizeof *names};
+    }
+    /* The key goes by the first shard, so that it also serves a list that has grown or shrunk. */
+    fl_index_request request = {
+        .kind = {"shard-indexes", FL_INDEX_VERSION},
+        .key = fl_hash_bytes128(fl_hash_text(FRAMING_VERSION, format->name), names, sizeof *names),
+        .read = read_cached,
+        .build = scan_missing,
+        .user = &work};
+    FL_TRY(fl_cached_index(&request, &out->cached, err));
+    return fl_progress_finish(progress, work.rows, err);
 }
 
 static fl_status verify_index(void *format_name, fl_bytes content, fl_error *err) {
@@ -246,7 +265,7 @@ static fl_status copy_index(const fl_shard_format *format, const char *path, uin
 }
 
 static fl_status read_index(const fl_shard_format *format, const char *uri, fl_catalog *catalog,
-                            shelf *stored, fl_error *err) {
+                            stored_indexes *stored, fl_error *err) {
     fl_extent extent = {.uri = uri, .is_sequential = true};
     fl_bytes bytes;
     fl_status status = fl_store_stat(uri, &extent.revision, err);
@@ -258,7 +277,7 @@ static fl_status read_index(const fl_shard_format *format, const char *uri, fl_c
         bytes = fl_mapped_bytes(catalog->portable);
     }
     if (status == FL_OK)
-        status = fill_shelf(stored, bytes, format, &catalog->arena, err);
+        status = parse_stored(stored, bytes, format, &catalog->arena, err);
     if (status != FL_OK) {
         const char *shown = fl_shown_uri(uri, &catalog->arena);
         fl_error_prefix(err, "%s: ", shown ? shown : "the index");
@@ -267,13 +286,13 @@ static fl_status read_index(const fl_shard_format *format, const char *uri, fl_c
 }
 
 /* A shard is the one whose name is the longest ending of its path. */
-static fl_status match_shard(const shelf *stored, const fl_shard *shard, fl_shard_index *index,
-                             fl_error *err) {
+static fl_status match_shard(const stored_indexes *stored, const fl_shard *shard,
+                             fl_shard_index *index, fl_error *err) {
     fl_slice path = fl_shard_path(shard);
     const fl_shard_index *known = NULL;
     for (size_t at = 0; !known && at < path.size; at++)
         if (!at || path.data[at - 1] == '/')
-            known = find_on_shelf(stored, (fl_slice){path.data + at, path.size - at});
+            known = find_stored(stored, (fl_slice){path.data + at, path.size - at});
     if (!known)
         return fl_fail(err, FL_ERR_CHANGED,
                        "%s is not among the %zu shards of the index; write the index again with "
@@ -292,7 +311,7 @@ static fl_status match_shard(const shelf *stored, const fl_shard *shard, fl_shar
 }
 
 /* The index may also serve other folders than the one that was given. */
-static fl_status check_none_lost(const shelf *stored, const fl_shard_list *list,
+static fl_status check_none_lost(const stored_indexes *stored, const fl_shard_list *list,
                                  fl_slice first_name, fl_error *err) {
     size_t base = fl_shard_path(list->shards).size - first_name.size;
     size_t end = fl_common_folder_length(list), count = 0;
@@ -312,7 +331,7 @@ static fl_status check_none_lost(const shelf *stored, const fl_shard_list *list,
 fl_status fl_catalog_load(const fl_shard_format *format, const fl_shard_list *list, const char *uri,
                           fl_progress *progress, fl_catalog *out, fl_error *err) {
     FL_TRY(fl_catalog_stat(list, progress, out, err));
-    shelf stored = {0};
+    stored_indexes stored = {0};
     fl_status status = read_index(format, uri, out, &stored, err);
     for (size_t i = 0; status == FL_OK && i < list->count; i++)
         status = match_shard(&stored, &list->shards[i], &out->shards[i], err);

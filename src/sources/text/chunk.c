@@ -1,6 +1,6 @@
 #include "sources/text/chunk.h"
 
-#include "cache/turn.h"
+#include "cache/index.h"
 #include "sources/text/tokenizer.h"
 
 #include <string.h>
@@ -138,29 +138,47 @@ static fl_status encode(fl_chunk *chunk, const fl_token_sink *sink, fl_error *er
     return FL_OK;
 }
 
+typedef struct tokenizing {
+    fl_chunk *chunk;
+    const fl_strings *texts;
+    const fl_tokenizer *tokenizer;
+    fl_progress *progress;
+    int64_t rows_before;
+} tokenizing;
+
+static fl_status read_chunk(void *user, const fl_cache_entry *entry, fl_error *err) {
+    (void)entry, (void)err; /* it is the chunk's own */
+    tokenizing *self = user;
+    return parse_entry(self->chunk) && self->chunk->rows == (int64_t)self->texts->count ? FL_OK
+                                                                                        : FL_END;
+}
+
+static fl_status build_chunk(void *user, const fl_index_request *request, fl_error *err) {
+    tokenizing *self = user;
+    fl_chunk *chunk = self->chunk;
+    fl_token_sink sink = {0};
+    fl_status status =
+        tokenize(self->texts, self->tokenizer, self->progress, self->rows_before, &sink, err);
+    if (status == FL_OK)
+        status = encode(chunk, &sink, err);
+    fl_token_sink_free(&sink);
+    /* The entry, which may be shared, takes the place of the private copy. */
+    if (status == FL_OK && fl_index_store(request, &(fl_bytes){chunk->own, chunk->size_bytes}, 1))
+        fl_chunk_find(chunk, request->key);
+    return status;
+}
+
 fl_status fl_chunk_obtain(fl_chunk *chunk, const fl_strings *texts, const fl_tokenizer *tokenizer,
                           fl_progress *progress, int64_t rows_before, fl_error *err) {
     uint64_t seed = fl_hash_bytes(fl_tokenizer_key(tokenizer), texts->offsets,
                                   (texts->count + 1) * sizeof *texts->offsets);
-    fl_hash128 key = fl_hash_bytes128(seed, texts->bytes, fl_strings_text_bytes(texts));
-    if (fl_chunk_find(chunk, key) && chunk->rows == (int64_t)texts->count)
-        return FL_OK;
-    fl_turn turn;
-    FL_TRY(fl_turn_await(kind, key, &turn, err));
-    fl_status status = FL_OK;
-    if (!fl_chunk_find(chunk, key) || chunk->rows != (int64_t)texts->count) {
-        fl_chunk_free(chunk);
-        chunk->key = key;
-        fl_token_sink sink = {0};
-        status = tokenize(texts, tokenizer, progress, rows_before, &sink, err);
-        if (status == FL_OK)
-            status = encode(chunk, &sink, err);
-        fl_token_sink_free(&sink);
-        /* The entry, which may be shared, takes the place of the private copy. */
-        if (status == FL_OK &&
-            fl_cache_write(kind, key, &(fl_bytes){chunk->own, chunk->size_bytes}, 1))
-            fl_chunk_find(chunk, key);
-    }
-    fl_turn_end(&turn);
-    return status;
+    chunk->key = fl_hash_bytes128(seed, texts->bytes, fl_strings_text_bytes(texts));
+    fl_index_request request = {.kind = kind,
+                                .key = chunk->key,
+                                .may_map = true,
+                                .read = read_chunk,
+                                .build = build_chunk,
+                                .user =
+                                    &(tokenizing){chunk, texts, tokenizer, progress, rows_before}};
+    return fl_cached_index(&request, &chunk->entry, err);
 }

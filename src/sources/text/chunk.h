@@ -33,7 +33,7 @@ uint64_t fl_tokenizer_key(const fl_tokenizer *tokenizer);
 bool fl_chunk_parse(fl_chunk *chunk, fl_bytes content);
 /* False if the cache lacks it. */
 bool fl_chunk_find(fl_chunk *chunk, fl_hash128 key);
-/* Finds the chunk of these texts, or waits for the process that is making it, or makes it.
+/* Gives an empty chunk the tokens of these texts, through fl_cached_index().
  * `rows_before` is for the progress. The chunk needs fl_chunk_free() even if this fails. */
 fl_status fl_chunk_obtain(fl_chunk *chunk, const fl_strings *texts, const fl_tokenizer *tokenizer,
                           fl_progress *progress, int64_t rows_before, fl_error *err);

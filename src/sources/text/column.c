@@ -1,7 +1,9 @@
 #include "sources/text/column.h"
 
 #include "base/interrupt.h"
+#include "cache/index.h"
 #include "io/providers/remote.h"
+#include "io/store.h"
 #include "sources/records/line.h"
 #include "sources/text/text_file.h"
 
@@ -20,18 +22,6 @@ static fl_status name_failure(fl_status status, const char *uri, fl_error *err) 
         fl_error_prefix(err, "%s: ", name);
     fl_arena_free(&arena);
     return status;
-}
-
-static fl_status stamp_file(fl_token_column *column, const char *uri, fl_error *err) {
-    fl_revision revision;
-    FL_TRY(fl_store_stat(uri, &revision, err));
-    fl_hash128 name =
-        fl_is_remote(uri) ? fl_remote_identity(uri) : fl_hash_bytes128(0, uri, strlen(uri));
-    const uint64_t parts[] = {column->list_key.high, revision.size_bytes, revision.tag, name.low,
-                              name.high};
-    column->is_settled &= revision.tag != 0;
-    column->list_key = fl_hash_bytes128(column->list_key.low, parts, sizeof parts);
-    return FL_OK;
 }
 
 /* An empty chunk at the end, or NULL. */
@@ -79,13 +69,14 @@ fl_status fl_token_column_recall(fl_token_column *column, const fl_column_source
     column->list_key =
         (fl_hash128){fl_hash_add(fl_tokenizer_key(&source->tokenizer), LINES_VERSION),
                      source->json_key ? fl_hash_text(0, source->json_key) : 0};
-    column->is_settled = true;
     for (size_t i = 0; i < source->paths.count; i++) {
         const char *uri = fl_strings_get(&source->paths, i).data;
-        FL_TRY(name_failure(stamp_file(column, uri, err), uri, err));
+        fl_revision revision;
+        FL_TRY(name_failure(fl_store_stat(uri, &revision, err), uri, err));
+        column->list_key = fl_index_key_add(column->list_key, fl_store_identity(uri), revision);
     }
     fl_cache_entry list;
-    if (column->is_settled && fl_cache_read(list_kind, column->list_key, &list)) {
+    if (fl_is_index_key(column->list_key) && fl_cache_read(list_kind, column->list_key, &list)) {
         column->is_read = follow_list(column, source->paths.count, list.content);
         fl_cache_release(&list);
     }
@@ -187,7 +178,7 @@ fl_status fl_token_column_read(fl_token_column *column, const fl_column_source *
                                fl_progress *progress, int64_t rows_before, fl_error *err) {
     FL_TRY(read_files(&(reading){column, source, progress, rows_before, {0}}, err));
     column->is_read = true;
-    if (column->is_settled && !column->is_trimmed)
+    if (fl_is_index_key(column->list_key) && !column->is_trimmed)
         store_list(column, source->paths.count);
     return FL_OK;
 }

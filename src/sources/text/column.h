@@ -31,8 +31,7 @@ typedef struct fl_token_column {
     int64_t *filled_rows; /* of each file, without the blank lines at its end */
     bool is_trimmed;      /* `file_rows` was lowered after a survey, and no more are read */
 
-    fl_hash128 list_key; /* of the second entry */
-    bool is_settled;     /* any change of the files from now on would change that key */
+    fl_hash128 list_key; /* of the second entry; FL_NO_INDEX_KEY if a revision is not known */
     bool is_read;
 } fl_token_column;
 

@@ -262,8 +262,7 @@ fl_status fl_token_file_open(fl_token_file *file, const char *path, const fl_dty
     /* A file that cannot be mapped is read. */
     if (warmth && !fl_is_remote(file->uri) &&
         fl_map_file(file->uri, 0, &file->mapping, NULL) == FL_OK &&
-        memcmp((fl_revision[]){fl_mapped_revision(file->mapping)}, &file->revision,
-               sizeof file->revision) != 0)
+        !fl_revision_equals(fl_mapped_revision(file->mapping), file->revision))
         return fl_fail(err, FL_ERR_CHANGED, "%s: the file is still being written", file->name);
     return FL_OK;
 }

@@ -1,5 +1,5 @@
 #include "cache/entry.h"
-#include "cache/room.h"
+#include "cache/evict.h"
 #include "local/mapped.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"

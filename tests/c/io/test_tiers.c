@@ -43,7 +43,7 @@ static int leave(void **state) {
 
 static void set_limit(const char *limit) {
     setenv("FEEDLINE_CACHE_LIMIT", limit, 1);
-    fl_cache_locate(FL_BLOCKS_KIND, &disk.folder);
+    fl_cache_locate(FL_BLOCKS_KIND, &disk.account.folder);
 }
 
 static bool store(uint64_t number) {
@@ -65,7 +65,7 @@ static void test_the_format_is_pinned(void **state) {
     uint64_t sum;
     fl_blocks_sum(&(fl_edition){{1, 2}, {3, 4}}, 5, (fl_bytes){(const uint8_t *)"abc", 3}, &sum);
     assert_int_equal(sum, UINT64_C(0xbfa2c7b64183b55d));
-    assert_int_equal(sizeof(fl_ledger), 6496);
+    assert_int_equal(sizeof(fl_usage), 6512);
 }
 
 static void test_a_full_tier_keeps_what_it_has_until_that_is_old(void **state) {
@@ -76,9 +76,9 @@ static void test_a_full_tier_keeps_what_it_has_until_that_is_old(void **state) {
     assert_true(has(0, 1));
     assert_false(has(0, 2));
 
-    /* Without its ledger, the tier counts its files again. */
+    /* Without its account, the tier counts its files again. */
     sandbox_age(FL_BLOCKS_FILE, INT64_C(2) * 24 * 3600);
-    assert_int_equal(unlink(sandbox_path("blocks-v1/" FL_LEDGER_FILE)), 0);
+    assert_int_equal(unlink(sandbox_path("blocks-v1/" FL_ACCOUNT_FILE)), 0);
     assert_true(has(1, 1));
     for (uint64_t i = 10; i < 15; i++)
         assert_int_equal(store(i), i < 13);
@@ -95,6 +95,18 @@ static void test_remote_data_makes_way_for_a_listing(void **state) {
                                &(fl_bytes){content, 40000}, 1));
     assert_int_equal(sandbox_measure(FL_BLOCKS_FILE).file_count, 4);
     assert_false(store(9));
+}
+
+static void test_a_stale_listing_makes_way_for_remote_data(void **state) {
+    (void)state;
+    set_limit("100000");
+    assert_true(fl_cache_write((fl_cache_kind){"listings", 1}, sandbox_key(0),
+                               &(fl_bytes){content, 90000}, 1));
+    assert_false(store(0));
+    sandbox_age(FL_CACHE_ENTRY, FL_CACHE_STALE_SECONDS + 60);
+    assert_int_equal(unlink(sandbox_path("blocks-v1/" FL_ACCOUNT_FILE)), 0);
+    assert_true(store(0));
+    assert_int_equal(sandbox_measure(FL_CACHE_ENTRY).file_count, 0);
 }
 
 static bool write_to_a_full_disk(void *unused) {
@@ -349,6 +361,7 @@ int main(void) {
         TEST(test_the_format_is_pinned),
         TEST(test_a_full_tier_keeps_what_it_has_until_that_is_old),
         TEST(test_remote_data_makes_way_for_a_listing),
+        TEST(test_a_stale_listing_makes_way_for_remote_data),
         TEST(test_a_full_disk_costs_one_notice),
         TEST(test_a_stopped_holder_is_waited_for_once),
         TEST(test_the_depth_follows_the_latency),

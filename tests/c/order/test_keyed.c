@@ -1,6 +1,6 @@
 #include "base/thread.h"
+#include "cache/evict.h"
 #include "cache/keyed.h"
-#include "cache/room.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 
@@ -18,6 +18,7 @@ enum {
     LARGEST = 300,
     WORKERS = 8,
     SHARE = 400,
+    LARGE_SHARE = 4000,
     MADE_AT_OFFSET = 16,
     BUCKETS_OFFSET = 512
 };
@@ -108,7 +109,7 @@ static void test_records_are_kept_between_runs(void **state) {
 
 static void test_records_of_every_size(void **state) {
     (void)state;
-    static uint8_t bytes[FL_KEYED_MAX_BYTES + 1];
+    static uint8_t bytes[3 << 20]; /* past the largest size class */
     sandbox_fill(0, bytes, sizeof bytes);
     fl_arena arena = {0};
     for (size_t size = 0, last = 1; size != last;) {
@@ -119,9 +120,10 @@ static void test_records_of_every_size(void **state) {
         assert_int_equal((uintptr_t)got.data % 16, 0);
         assert_int_equal(memcmp(got.data, bytes, size), 0);
         last = size;
-        size = FL_MIN(size + 1 + size / 8, FL_KEYED_MAX_BYTES);
+        size = FL_MIN(size + 1 + size / 8, sizeof bytes);
     }
-    assert_false(fl_keyed_put(store, sandbox_key(UINT64_MAX), (fl_bytes){bytes, sizeof bytes}));
+    fl_bytes too_large = {bytes, (size_t)FL_KEYED_MAX_BYTES + 1};
+    assert_false(fl_keyed_put(store, sandbox_key(UINT64_MAX), too_large));
     fl_arena_free(&arena);
 }
 
@@ -183,6 +185,39 @@ static void test_threads_lose_and_repeat_nothing(void **state) {
         assert_non_null(results[i]);
     assert_int_equal(get_range(store, 0, WORKERS * SHARE), WORKERS * SHARE);
     assert_within_overhead(WORKERS * SHARE);
+}
+
+/* As a loader does it: a miss, and then a put. */
+static void *fill_large_levels(void *argument) {
+    uint64_t first = *(const uint64_t *)argument * LARGE_SHARE;
+    for (uint64_t i = first; i < first + LARGE_SHARE; i++)
+        if (get_range(store, i, 1) != 0 || put_range(store, i, 1) != 1)
+            return NULL;
+    return argument;
+}
+
+/* Past the locked levels, a writer that is held up in mid-put may take another's slot. */
+static void test_threads_fill_the_levels_without_locks(void **state) {
+    (void)state;
+    enum {
+        COUNT = WORKERS * LARGE_SHARE
+    };
+    pthread_t threads[WORKERS];
+    uint64_t numbers[WORKERS];
+    for (uint64_t i = 0; i < WORKERS; i++) {
+        numbers[i] = i;
+        assert_int_equal(pthread_create(&threads[i], NULL, fill_large_levels, &numbers[i]), 0);
+    }
+    void *results[WORKERS];
+    for (int i = 0; i < WORKERS; i++)
+        pthread_join(threads[i], &results[i]);
+    for (int i = 0; i < WORKERS; i++)
+        assert_non_null(results[i]);
+    assert_int_equal(access(level_path(4), F_OK), 0);
+    assert_in_range(get_range(store, 0, COUNT), COUNT - COUNT / 1000, COUNT);
+    assert_heals(COUNT);
+    assert_within_overhead(COUNT);
+    assert_int_equal(fl_keyed_size(store), sandbox_measure("").size_bytes);
 }
 
 static bool put_two_shares_unchecked(void *argument) {
@@ -338,8 +373,9 @@ static void test_a_record_is_not_served_under_another_key(void **state) {
     int fd = open(level_path(0), O_RDONLY);
     assert_int_equal(pread(fd, slots, sizeof slots, BUCKETS_OFFSET), sizeof slots);
     close(fd);
-    for (int i = 0; i < 4; i++)
-        slot |= slots[i][0];
+    for (int i = 0; i < 256; i++)
+        slot |= slots[i / 64][i % 64];
+    assert_int_not_equal(slot, 0);
     /* Every tag in turn, in every bucket, points at that record. */
     for (uint64_t tag = 0; tag < 65536; tag += 64) {
         for (size_t i = 0; i < 256; i++)
@@ -516,6 +552,7 @@ int main(void) {
         TEST(test_a_second_put_adds_nothing),
         TEST(test_another_handle_sees_each_record_at_once),
         TEST(test_threads_lose_and_repeat_nothing),
+        TEST(test_threads_fill_the_levels_without_locks),
         TEST(test_processes_share_a_store),
         TEST(test_a_locked_bucket_is_waited_for_but_not_for_ever),
         TEST(test_a_fork_among_busy_threads),

@@ -1,5 +1,6 @@
 #include "support/cache_sandbox.h"
 
+#include "cache/account.h"
 #include "support/check.h"
 
 #include <fcntl.h>
@@ -60,7 +61,7 @@ static struct walk {
 
 static int visit(const char *path, const struct stat *info, int type, struct FTW *place) {
     (void)place;
-    if (type != FTW_F || !strstr(path + strlen(root), walk.part))
+    if (type != FTW_F || !strstr(path + strlen(root), walk.part) || strstr(path, FL_ACCOUNT_FILE))
         return 0;
     walk.usage.file_count++;
     walk.usage.size_bytes += (uint64_t)info->st_size;

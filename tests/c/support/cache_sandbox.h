@@ -20,7 +20,7 @@ typedef struct sandbox_usage {
     size_t file_count;
     uint64_t size_bytes;
 } sandbox_usage;
-/* Of the files whose paths hold `part`. */
+/* Of the files whose paths hold `part`, without the account's own file. */
 sandbox_usage sandbox_measure(const char *part);
 void sandbox_age(const char *part, int64_t seconds);
 /* Creates the file if need be. */

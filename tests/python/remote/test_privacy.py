@@ -59,7 +59,7 @@ def test_the_cache_is_private_unless_its_folder_is_shared(
     )
     made = [path for root in roots for path in root.rglob("*")]
     kinds = {re.search(r"\.fl-[a-z]+", path.name)[0] for path in made if path.is_file()}
-    assert kinds >= {".fl-entry", ".fl-table", ".fl-blocks", ".fl-copy", ".fl-ledger"}
+    assert kinds >= {".fl-entry", ".fl-table", ".fl-blocks", ".fl-copy", ".fl-account"}
     for path in made:
         wanted = file_mode | file_mode >> 2 & 0o111 if path.is_dir() else file_mode
         assert path.stat().st_mode & 0o777 == wanted, path

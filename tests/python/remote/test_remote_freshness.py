@@ -87,8 +87,10 @@ def test_ranks_that_open_a_bucket_together_share_one_listing(serve, monkeypatch)
     asked, ranks = [], []
 
     def is_in_line(rank):
-        """It has opened the file whose lock gives the turn to list."""
-        return any("turns" in str(fd.resolve()) for fd in Path(f"/proc/{rank.pid}/fd").iterdir())
+        """It has opened the file whose lock says who lists."""
+        return any(
+            ".fl-account" in str(fd.resolve()) for fd in Path(f"/proc/{rank.pid}/fd").iterdir()
+        )
 
     def answer(request):
         asked.append(request.path)

@@ -155,7 +155,7 @@ def test_eviction_spares_other_files_and_open_copies(uri, manifest, proxy, cache
     for path in others:
         path.write_text("mine")
     ours = [copy, *cache.rglob("*.fl-blocks")]
-    next(cache.rglob("*.fl-ledger")).unlink()  # so that the files' times are read again
+    next(cache.rglob("*.fl-account")).unlink()  # so that the files' times are read again
     for path in ours + others:
         os.utime(path, (0, 0))
     with open(copy, "rb") as reader:
@@ -421,7 +421,8 @@ def test_the_command_knows_indexes_and_cached_steps(cache, tmp_path, capsys):
     assert main(["cache"]) == 0
     assert capsys.readouterr().out.count("results of cache()") == 2
     assert command(capsys, "clear", "steps")["files"] > 0
-    assert [path.parent.name for path in cache.rglob("*.fl-*")] == ["listings-v2"]
+    stored = [path for path in cache.rglob("*.fl-*") if path.suffix != ".fl-account"]
+    assert [path.parent.name for path in stored] == ["listings-v2"]
 
 
 def test_the_command_says_what_went_wrong(uri, capsys, monkeypatch):

@@ -9,9 +9,12 @@ Clearing is safe while jobs run. The exit status of warm is 1 if the data does n
 """
 
 import argparse
+import contextlib
 import os
+import re
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import feedline as fl
@@ -34,6 +37,12 @@ _MEANINGS = {
     "tokenized-files": "lists of what was tokenized",
     "steps": "results of cache()",
 }
+# The names that src/cache/folder.h and blocks.h give to folders and files.
+_KIND = re.compile(r"(.+)-v([0-9]+)")
+_BUCKET = re.compile(r"[0-9a-f]{2}")
+_LOCAL_FILE = re.compile(r".+\.fl-(entry|table|draft)")
+_REMOTE_FILE = re.compile(r"[0-9a-f]{32}\.fl-(blocks|draft|copy.*)")
+_ACCOUNT_FILE = re.compile(r".+\.fl-(account|ledger)")
 _BATCH_SIZE = 64
 _REPORT_PERIOD_SECONDS = 5
 
@@ -56,14 +65,41 @@ def _folders() -> dict[str, int]:
     return folders
 
 
+def _matches(folder: str, names: re.Pattern[str]) -> Iterator[os.DirEntry[str]]:
+    """Jobs may delete folders meanwhile, and other users may keep theirs private."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        yield from (each for each in os.scandir(folder) if names.fullmatch(each.name))
+
+
+def _survey_kind(folder: str, *, clears: bool) -> dict[str, int]:
+    buckets = [each.path for each in _matches(folder, _BUCKET)]
+    files = size_bytes = 0
+    for path in [folder, *buckets]:
+        for file in _matches(path, _LOCAL_FILE if path == folder else _REMOTE_FILE):
+            with contextlib.suppress(FileNotFoundError):
+                if file.is_file(follow_symlinks=False):
+                    blocks = file.stat().st_blocks
+                    if clears:
+                        os.unlink(file)
+                    files, size_bytes = files + 1, size_bytes + blocks * 512
+    if clears:
+        for path in buckets:
+            with contextlib.suppress(OSError):  # it may hold other people's files
+                os.rmdir(path)
+        for file in _matches(folder, _ACCOUNT_FILE):
+            with contextlib.suppress(OSError):
+                os.unlink(file)
+    return {"files": files, "bytes": size_bytes}
+
+
 def _survey(path: str, kind: str | None = None, *, clears: bool = False) -> list[dict[str, Any]]:
+    """Counts, or deletes, Feedline's files of one kind or of all."""
     kinds = []
-    found = _core.cache_survey(os.fsencode(path), os.fsencode(kind) if kind else None, clears)
-    for name, files, size_bytes, os_error in sorted(found):
-        if os_error:
-            raise OSError(os_error, f"cannot clear {path}/{name}: {os.strerror(os_error)}")
-        word, _, version = name.rpartition("-v")
-        kinds.append({"kind": word, "version": int(version), "files": files, "bytes": size_bytes})
+    for name in sorted(os.listdir(path)) if os.path.exists(path) else []:
+        if (match := _KIND.fullmatch(name)) and (not kind or kind == match[1]):
+            usage = _survey_kind(os.path.join(path, name), clears=clears)
+            if usage["files"]:
+                kinds.append({"kind": match[1], "version": int(match[2]), **usage})
     return kinds
 
 
@@ -73,8 +109,8 @@ def _family(kind: str) -> str:
 
 
 def _show() -> tuple[dict[str, Any], list[str]]:
-    memory_bytes, shelves = _core.cache_tiers(None)
-    order = [path for path, _, _ in shelves]
+    memory_bytes, disks = _core.cache_tiers(None)
+    order = [path for path, _, _ in disks]
     folders, lines = [], []
     for path, limit_bytes in _folders().items():
         kinds = _survey(path)
