@@ -3,7 +3,6 @@
 
 #include "codec/jpeg/decoder.h"
 #include "pipeline/single.h"
-#include "sources/files/images.h"
 
 /* ---- Memory from Python ---- */
 
@@ -63,23 +62,6 @@ fl_allocator fl_py_allocator(PyObject *lender) {
 
 /* ---- Datasets ---- */
 
-static PyObject *image_paths(PyObject *module, PyObject *args) {
-    (void)module;
-    const char *paths;
-    Py_ssize_t size;
-    Py_buffer labels;
-    if (!PyArg_ParseTuple(args, "y#y*", &paths, &size, &labels))
-        return NULL;
-    fl_table *table;
-    fl_dataset *data;
-    fl_error err;
-    fl_status status = fl_table_paths((fl_bytes){(const uint8_t *)paths, (size_t)size}, labels.buf,
-                                      (size_t)labels.len / sizeof(int64_t), &table, &err);
-    PyBuffer_Release(&labels);
-    status = fl_dataset_adopt_table(status, table, &data, &err);
-    return fl_py_take_dataset(status, data, &err);
-}
-
 static PyObject *blank(PyObject *module, PyObject *args) {
     (void)module;
     long long channels;
@@ -133,7 +115,6 @@ static PyObject *apply(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef fl_py_adapter_methods[] = {
-    {"image_paths", image_paths, METH_VARARGS, NULL},
     {"blank", blank, METH_VARARGS, NULL},
     {"open_entry_points", open_entry_points, METH_NOARGS, NULL},
     {"apply", apply, METH_VARARGS, NULL},

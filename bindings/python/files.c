@@ -6,60 +6,6 @@
 #include <signal.h>
 #include <stdio.h>
 
-/* An exception stays set, for the call that is then cut short. */
-static bool report_progress(void *callable, int64_t rows) {
-    if (!fl_py_check_signals(NULL, rows))
-        return false;
-    PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *result = PyObject_CallFunction(callable, "L", (long long)rows);
-    bool goes_on = result != NULL;
-    Py_XDECREF(result);
-    PyGILState_Release(state);
-    return goes_on;
-}
-
-static PyObject *image_folder(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_folder_options options = FL_FOLDER_OPTIONS_INIT;
-    const char *root;
-    PyObject *classes, *progress, *result = NULL;
-    int refresh;
-    if (!PyArg_ParseTuple(args, "yOpO", &root, &classes, &refresh, &progress))
-        return NULL;
-    fl_arena arena = {0};
-    options.refresh = refresh;
-    options.progress = report_progress;
-    options.progress_user = progress;
-    options.class_count = classes == Py_True ? FL_OWN_CLASSES : 0;
-    if (!PyBool_Check(classes))
-        options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
-    if (!PyErr_Occurred())
-        MAKE_DATASET(result, fl_dataset_image_folder, root, &options);
-    fl_arena_free(&arena);
-    return result;
-}
-
-static PyObject *manifest(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_manifest_options options = FL_MANIFEST_OPTIONS_INIT;
-    const char *file;
-    PyObject *classes, *result = NULL;
-    if (!PyArg_ParseTuple(args, "yyO&O&OO&O&c", &file, &options.path_column, fl_py_to_optional_text,
-                          &options.label_column, fl_py_to_optional_text, &options.root, &classes,
-                          fl_py_to_optional_text, &options.mask_column, fl_py_to_optional_text,
-                          &options.encoding, &options.decimal_mark))
-        return NULL;
-    fl_arena arena = {0};
-    options.progress = fl_py_check_signals;
-    options.class_count = classes == Py_True ? FL_OWN_CLASSES : 0;
-    if (!PyBool_Check(classes))
-        options.classes = fl_py_to_texts(classes, &options.class_count, &arena);
-    if (!PyErr_Occurred())
-        MAKE_DATASET(result, fl_dataset_manifest, file, &options);
-    fl_arena_free(&arena);
-    return result;
-}
-
 static PyObject *shown_uri(PyObject *module, PyObject *args) {
     (void)module;
     const char *uri;
@@ -143,8 +89,6 @@ static PyObject *set_credentials_source(PyObject *module, PyObject *function) {
 }
 
 PyMethodDef fl_py_files_methods[] = {
-    {"image_folder", image_folder, METH_VARARGS, NULL},
-    {"manifest", manifest, METH_VARARGS, NULL},
     {"remote_address", remote_address, METH_VARARGS, NULL},
     {"shown_uri", shown_uri, METH_VARARGS, NULL},
     {"set_credentials_source", set_credentials_source, METH_O, NULL},

@@ -2,37 +2,6 @@
 
 #include "base/error.h"
 
-static PyObject *tokens(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_tokens_options options = FL_TOKENS_OPTIONS_INIT;
-    PyObject *patterns, *result = NULL;
-    const char *dtype;
-    long long length, stride, max_length;
-    int targets;
-    if (!PyArg_ParseTuple(args, "OLzLpL", &patterns, &length, &dtype, &stride, &targets,
-                          &max_length))
-        return NULL;
-    fl_value type = {0};
-    PyObject *shape = PyTuple_New(0);
-    bool is_read = shape && (!dtype || fl_py_to_type(dtype, shape, &type));
-    Py_XDECREF(shape);
-    if (!is_read)
-        return NULL;
-    options.length = length;
-    options.stride = stride;
-    options.max_length = max_length;
-    options.targets = targets;
-    options.has_dtype = dtype != NULL;
-    options.dtype = type.dtype;
-    fl_arena arena = {0};
-    size_t count;
-    const char **texts = fl_py_to_texts(patterns, &count, &arena);
-    if (texts)
-        MAKE_DATASET(result, fl_dataset_tokens, texts, count, &options);
-    fl_arena_free(&arena);
-    return result;
-}
-
 static PyObject *filter_length(PyObject *module, PyObject *args) {
     (void)module;
     fl_length_filter filter = FL_LENGTH_FILTER_INIT;
@@ -147,15 +116,6 @@ static int to_tokenizer(PyObject *tuple, void *out) {
     return true;
 }
 
-static bool report_progress(void *callable, int64_t rows) {
-    PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *result = PyObject_CallFunction(callable, "L", (long long)rows);
-    bool goes_on = result != NULL;
-    Py_XDECREF(result);
-    PyGILState_Release(state);
-    return goes_on;
-}
-
 static bool read_column(PyObject *item, fl_text_column *column, fl_tokenizer *tokenizer,
                         fl_arena *arena) {
     PyObject *patterns;
@@ -171,7 +131,7 @@ static PyObject *tokenized_text(PyObject *module, PyObject *args) {
     PyObject *items, *progress, *result = NULL;
     if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &items, &progress))
         return NULL;
-    options.progress = report_progress;
+    options.progress = fl_py_report_progress;
     options.progress_user = progress;
     fl_arena arena = {0};
     size_t count = (size_t)PyTuple_Size(items), read = 0;
@@ -206,7 +166,6 @@ static PyObject *tokenize(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef fl_py_text_methods[] = {
-    {"tokens", tokens, METH_VARARGS, NULL},
     {"filter_length", filter_length, METH_VARARGS, NULL},
     {"pack_tokens", pack_tokens, METH_VARARGS, NULL},
     {"tokenized_text", tokenized_text, METH_VARARGS, NULL},

@@ -28,7 +28,7 @@ typedef struct fl_arguments {
     size_t count;
 } fl_arguments;
 
-/* Opens any source, built in or from a plug-in. `progress` may be NULL. */
+/* Opens a source of files, or one from a plug-in. `progress` may be NULL. */
 FL_API fl_status fl_dataset_open(const fl_arguments *source, fl_progress_fn progress, void *user,
                                  fl_dataset **out, fl_error *err);
 /* As fl_dataset_map(), for any operation. Those that it holds are the groups "ops". */

@@ -1,6 +1,8 @@
 /* Datasets from the sources, operations and methods of the registry. */
 #include "pipeline/dataset.h"
 
+#include <string.h>
+
 static fl_status read_params(const fl_arguments *given, fl_param_group group, fl_arena *arena,
                              void **out, fl_error *err) {
     fl_status status = fl_arguments_read(given, &group, arena, NULL, out, err);
@@ -21,6 +23,9 @@ fl_status fl_dataset_open(const fl_arguments *source, fl_progress_fn progress, v
     fl_opening opening = {type, source, {progress, user, 0}, &arena};
     void *params = NULL;
     fl_status status = read_params(source, FL_PARAM_GROUP_OF(type), &arena, &params, err);
+    if (status == FL_OK && type->progress_offset)
+        memcpy((char *)params + type->progress_offset, &opening.progress,
+               offsetof(fl_progress, due_ns));
     if (status == FL_OK)
         status = type->open(params, &opening, &table, err);
     fl_arena_free(&arena);

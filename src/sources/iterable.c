@@ -92,12 +92,9 @@ fl_status fl_table_iterable(const char *name, const fl_iterable *iterable, fl_ta
     self->table.shard_count = 1;
     self->table.sharing = iterable->sharing;
     self->table.fingerprint = fl_hash_text(fl_hash_text(0, ops.name), name);
-    fl_status status = self->name ? fl_schema_add(&self->table.schema, "item",
-                                                  fl_bytes_value(FL_KIND_OPAQUE, NULL, 0), err)
-                                  : fl_fail_memory(err);
-    if (status == FL_OK)
-        *out = &self->table;
-    else
-        fl_table_release(&self->table);
-    return status;
+    return fl_table_conclude(self->name
+                                 ? fl_schema_add(&self->table.schema, "item",
+                                                 fl_bytes_value(FL_KIND_OPAQUE, NULL, 0), err)
+                                 : fl_fail_memory(err),
+                             self, out);
 }

@@ -24,6 +24,13 @@ void fl_table_release(fl_table *table) {
     fl_free(table);
 }
 
+fl_status fl_table_conclude(fl_status status, void *table, fl_table **out) {
+    *out = status == FL_OK ? table : NULL;
+    if (status != FL_OK)
+        fl_table_release(table);
+    return status;
+}
+
 /* False if the rows after it need no visit: it names no such object, or all has been forgotten. */
 static bool revalidate_row(const fl_table *table, int64_t row, fl_arena *arena) {
     fl_arena_reset(arena);

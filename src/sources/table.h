@@ -129,6 +129,7 @@ typedef struct fl_source_type {
     size_t params_bytes;
     const void *defaults;
     const char *const *suffixes; /* by which the commands know its shards, up to NULL; or NULL */
+    size_t progress_offset;      /* of the public options' `progress` and `progress_user`, or 0 */
     fl_status (*open)(void *params, fl_opening *opening, fl_table **out, fl_error *err);
 } fl_source_type;
 
@@ -138,6 +139,8 @@ typedef struct fl_source_type {
 void *fl_table_create(const fl_table_ops *ops, size_t size_bytes);
 /* Takes NULL. */
 void fl_table_release(fl_table *table);
+/* Ends the making of a table, which may be NULL: it goes to *out, or on failure is released. */
+fl_status fl_table_conclude(fl_status status, void *table, fl_table **out);
 
 /* For a table that names whole objects without their revisions, as a manifest does: has the next
  * read of each ask its server, even if this process has asked before. */

@@ -1,5 +1,6 @@
 """Paths and URIs, as sources take them."""
 
+import logging
 import os
 import sys
 import time
@@ -13,6 +14,8 @@ from feedline._base.format import printable
 Path = str | bytes | os.PathLike[str]
 
 _QUIET_SECONDS = 0.5
+_FIRST_LOG_SECONDS = 5.0
+_LONGEST_SILENCE_SECONDS = 60.0
 _ERASE_LINE = "\r\x1b[K"
 
 
@@ -72,3 +75,20 @@ def listing_progress(root: Path) -> Iterator[Callable[[int], None]]:
     finally:
         if is_shown:
             print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+
+
+def logged_progress(template: str) -> Callable[[int], None]:
+    """Says nothing of quick work, and less and less often of slow work.
+
+    `template` is formatted with the count and the seconds so far.
+    """
+    started = time.monotonic()
+    due = _FIRST_LOG_SECONDS
+
+    def report(count: int) -> None:
+        nonlocal due
+        if (seconds := time.monotonic() - started) >= due:
+            due = seconds + min(seconds, _LONGEST_SILENCE_SECONDS)
+            logging.getLogger("feedline").warning("feedline: %s", template.format(count, seconds))
+
+    return report

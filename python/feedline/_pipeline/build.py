@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from feedline import _core
+from feedline._base.paths import logged_progress
 from feedline._base.values import encode
 from feedline._pipeline.draws import TRIAL_CALLS
 from feedline._pipeline.filters import Filter
@@ -17,6 +18,9 @@ from feedline._pipeline.tree import Node, walk
 
 if TYPE_CHECKING:
     from feedline._core import DatasetHandle
+
+# The sources of shards, and what the names of their files end with.
+SHARD_SUFFIXES = {name: suffixes for _, name, _, suffixes in _core.registered() if suffixes}
 
 
 class Built(NamedTuple):
@@ -43,6 +47,15 @@ def builds(kind: str, name: str) -> Callable[[Builder], Builder]:
 def is_registered(node: Node) -> bool:
     """Whether the library knows it by its name and arguments alone."""
     return (node.kind, node.name) not in _builders
+
+
+def open_source(
+    name: str, arguments: Mapping[str, Any], progress: Callable[[int], None] | None = None
+) -> DatasetHandle:
+    if name in SHARD_SUFFIXES:
+        progress = logged_progress("indexing shards, which is done once; {:,} records so far")
+    handle: DatasetHandle = _core.make("source", name, dict(arguments), (), progress)
+    return handle
 
 
 def build_function(data: DatasetHandle, function: Callable[..., Any], mode: str) -> Built:
@@ -79,15 +92,13 @@ def _build_part(
 def _build_one(node: Node, inputs: tuple[DatasetHandle, ...]) -> DatasetHandle | Built:
     if builder := _builders.get((node.kind, node.name)):
         return builder(*inputs, **node.arguments)
+    if node.kind == "source":
+        return open_source(node.name, node.arguments)
     if node.kind == "function":
         return build_function(*inputs, **node.arguments)
     if node.kind == "op":
         return _core.make("op", node.name, native_arguments(node), inputs)
-    if node.kind != "source":
-        return _core.make("method", node.name, dict(node.arguments), inputs)
-    # Until the registry has them: the binding of that name, with the arguments in their order.
-    handle: DatasetHandle = getattr(_core, node.name)(*node.arguments.values())
-    return handle
+    return _core.make("method", node.name, dict(node.arguments), inputs)
 
 
 def _mark_cached(cache: Node) -> None:

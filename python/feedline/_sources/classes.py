@@ -11,7 +11,6 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from feedline import _core
-from feedline._base.values import encode
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.tree import Node
 
@@ -43,9 +42,9 @@ def class_names(classes: Classes) -> Names:
     return None if classes is None else tuple(str(name) for name in classes)
 
 
-def encoded(names: Names) -> tuple[bytes, ...] | bool:
+def encoded(names: Names) -> tuple[str, ...] | bool:
     """As the extension takes them: the names, or whether the source's own are meant."""
-    return tuple(map(encode, names)) if isinstance(names, tuple) else names == "own"
+    return names if isinstance(names, tuple) else names == "own"
 
 
 def _labels(data: Dataset) -> dict[str, int]:

@@ -34,13 +34,12 @@ def coco(
     if first_label not in (None, 0, 1):
         raise ValueError(f"coco: first_label must be None, 0 or 1, not {first_label!r}")
     images, annotations, names = absolute(images), absolute(annotations), class_names(classes)
-    first = -1 if first_label is None else first_label
     data = Dataset._open(
         "coco",
         images=images,
         annotations=annotations,
-        masks=masks,
-        first_label=first,
+        masks=bool(masks),
+        first_label=first_label,
         classes=encoded(names),
     )
     return checked(data, annotations, names, has_ids=True)

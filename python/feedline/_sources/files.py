@@ -7,8 +7,7 @@ from typing import Literal
 from feedline import _core
 from feedline._base import s3_credentials
 from feedline._base.paths import Path, absolute, listing_progress
-from feedline._base.values import encode
-from feedline._pipeline.build import builds
+from feedline._pipeline.build import builds, open_source
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.classes import Classes, checked, class_names, encoded
 
@@ -19,10 +18,11 @@ _core.set_credentials_source(s3_credentials.fetch)
 
 @builds("source", "image_folder")
 def _build_image_folder(
-    root: bytes, classes: tuple[bytes, ...] | bool, _refresh: bool = False
+    root: bytes, classes: tuple[str, ...] | bool, _refresh: bool = False
 ) -> _core.DatasetHandle:
     with listing_progress(root) as progress:
-        return _core.image_folder(root, classes, _refresh, progress)
+        arguments = {"root": root, "classes": classes, "refresh": bool(_refresh)}
+        return open_source("image_folder", arguments, progress)
 
 
 def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) -> Dataset:
@@ -36,10 +36,6 @@ def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) 
     root, names = absolute(root), class_names(classes)
     data = Dataset._open("image_folder", root=root, classes=encoded(names), _refresh=refresh)
     return checked(data, root, names)
-
-
-def _optional(text: str | None) -> bytes | None:
-    return None if text is None else encode(text)
 
 
 def manifest(
@@ -71,12 +67,12 @@ def manifest(
     data = Dataset._open(
         "manifest",
         file=file,
-        path=encode(path),
-        label=_optional(label),
+        path=path,
+        label=label,
         root=None if root is None else absolute(root),
         classes=encoded(names),
-        mask=_optional(mask),
-        encoding=_optional(encoding),
-        decimal=encode(decimal or "\0"),
+        mask=mask,
+        encoding=encoding,
+        decimal=decimal,
     )
     return checked(data, file, names)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import logging
-import operator
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any
 
 from feedline._base.paths import Path, absolute
 from feedline._pipeline.dataset import Dataset
@@ -16,19 +14,9 @@ __all__ = ["webdataset"]
 
 Patterns = Path | Iterable[Path]
 
-_AUTO = -1
 _SPECIAL = re.compile(rb"[\\{}*?\[\]:,]")
 # A part, and the "::" that ends it: one that is neither escaped nor within an IPv6 address.
 _PART = re.compile(rb"((?:\\.|://\[[0-9A-Fa-f:.]*|(?!::).)*)(?:::|$)", re.DOTALL)
-
-
-class Shards(NamedTuple):
-    """As the extension takes them. They mean the same in another folder or process."""
-
-    patterns: tuple[bytes, ...]
-    index_file: bytes | None
-    stream: int
-    interleave: int
 
 
 def _anchored(pattern: bytes) -> Iterator[bytes]:
@@ -45,28 +33,27 @@ def _anchored(pattern: bytes) -> Iterator[bytes]:
             yield os.path.join(_SPECIAL.sub(rb"\\\g<0>", os.getcwdb()), part)
 
 
-def shard_arguments(
-    shards: Patterns, index: Path | None, stream: bool | None, interleave: int | None
-) -> Shards:
+def patterns(shards: Patterns) -> tuple[bytes, ...]:
+    """As the extension takes them. They mean the same in another folder or process."""
     if isinstance(shards, set | frozenset):
         raise TypeError("a set has no order; give the shards as a list")
+    listed = [shards] if isinstance(shards, str | bytes | os.PathLike) else shards
+    return tuple(part for pattern in listed for part in _anchored(os.fsencode(pattern)))
+
+
+def open_shards(
+    name: str,
+    shards: Patterns,
+    index: Path | None,
+    stream: bool | None,
+    interleave: int | None,
+    **own: Any,
+) -> Dataset:
     if stream is not None and not isinstance(stream, bool):
         raise TypeError(f"stream takes True, False or None, not {stream!r}")
-    if interleave is not None and not 0 < operator.index(interleave) <= 64:
-        raise ValueError(f"interleave must be from 1 to 64, not {interleave}")
-    listed = [shards] if isinstance(shards, str | bytes | os.PathLike) else shards
-    return Shards(
-        tuple(part for pattern in listed for part in _anchored(os.fsencode(pattern))),
-        None if index is None else absolute(index),
-        _AUTO if stream is None else int(stream),
-        _AUTO if interleave is None else operator.index(interleave),
-    )
-
-
-def log_progress(records: int) -> None:
-    """The extension module calls this."""
-    logging.getLogger("feedline").warning(
-        "feedline: indexing shards, which is done once; %s records so far", f"{records:,}"
+    index = None if index is None else absolute(index)
+    return Dataset._open(
+        name, shards=patterns(shards), index=index, stream=stream, interleave=interleave, **own
     )
 
 
@@ -85,5 +72,4 @@ def webdataset(
     `feedline index`; others are a stream, which reads `interleave` shards at a time. `stream` makes
     that choice instead. With `decode`, .cls, .txt, .json, .npy and .gz members are decoded.
     """
-    arguments = shard_arguments(shards, index, stream, interleave)
-    return Dataset._open("webdataset", shards=arguments, decode=bool(decode))
+    return open_shards("webdataset", shards, index, stream, interleave, decode=bool(decode))

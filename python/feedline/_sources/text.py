@@ -3,35 +3,20 @@
 from __future__ import annotations
 
 import functools
-import logging
-import operator
-import time
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from feedline import _core
+from feedline._base.paths import logged_progress
 from feedline._base.values import encode
 from feedline._pipeline.build import builds
 from feedline._pipeline.dataset import Dataset
-from feedline._sources.shards import Patterns, shard_arguments
+from feedline._sources.shards import Patterns, patterns
 from feedline._sources.tokenizers import Token, Tokenizer
 
 __all__ = ["parallel_text", "tokens"]
-
-_FIRST_REPORT_SECONDS = 5.0
-_LONGEST_SILENCE_SECONDS = 60.0
-
-
-def _patterns(paths: Patterns) -> tuple[bytes, ...]:
-    return shard_arguments(paths, None, None, None).patterns
-
-
-def _count_or_zero(name: str, value: int | None) -> int:
-    if value is not None and operator.index(value) < 1:
-        raise ValueError(f"tokens: {name} must be at least 1, not {value}")
-    return 0 if value is None else operator.index(value)
 
 
 def tokens(
@@ -54,12 +39,12 @@ def tokens(
         raise ValueError(f"tokens: dtype must be a type of little-endian integer, not {kind}")
     return Dataset._open(
         "tokens",
-        patterns=_patterns(paths),
-        length=_count_or_zero("length", length),
+        paths=patterns(paths),
+        length=length,
         dtype=None if kind is None else kind.name,
-        stride=_count_or_zero("stride", stride),
+        stride=stride,
         targets=bool(targets),
-        max_length=_count_or_zero("max_length", max_length),
+        max_length=max_length,
     )
 
 
@@ -70,30 +55,14 @@ class _Column(NamedTuple):
     tokenizer: Tokenizer
 
 
-class _Progress:
-    """Says nothing of quick work, and less and less often of slow work."""
-
-    def __init__(self) -> None:
-        self._started = self._said = time.monotonic()
-        self._period = _FIRST_REPORT_SECONDS
-
-    def __call__(self, lines: int) -> None:
-        now = time.monotonic()
-        if now - self._said >= self._period:
-            self._said, self._period = now, min(2 * self._period, _LONGEST_SILENCE_SECONDS)
-            logging.getLogger("feedline").warning(
-                "feedline: tokenizing for the cache: %s lines in %.0f s",
-                f"{lines:,}",
-                now - self._started,
-            )
-
-
 @builds("source", "tokenized_text")
 def _build_text(columns: tuple[_Column, ...]) -> _core.DatasetHandle:
     native = tuple(
         (each.name, each.patterns, each.json_key, each.tokenizer.native()) for each in columns
     )
-    return _core.tokenized_text(native, _Progress())
+    return _core.tokenized_text(
+        native, logged_progress("tokenizing for the cache: {:,} lines in {:.0f} s")
+    )
 
 
 def _open_text(*columns: _Column) -> Dataset:
@@ -126,8 +95,8 @@ def parallel_text(
     else:
         raise ValueError(f"parallel_text takes one tokenizer or two, not {len(tokenizer)}")
     return _open_text(
-        _Column(b"source", _patterns(source), None, sides[0]),
-        _Column(b"target", _patterns(target), None, sides[1]),
+        _Column(b"source", patterns(source), None, sides[0]),
+        _Column(b"target", patterns(target), None, sides[1]),
     )
 
 
@@ -143,4 +112,4 @@ def tokenized_lines(
     """What `lines` gives with a tokenizer. `field` is the text's key, for JSON Lines."""
     made = Tokenizer(tokenizer, bos, eos, max_length, add_special_tokens)
     key = None if field is None else encode(field)
-    return _open_text(_Column(b"input_ids", _patterns(paths), key, made))
+    return _open_text(_Column(b"input_ids", patterns(paths), key, made))

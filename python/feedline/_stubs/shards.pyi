@@ -1,10 +1,8 @@
 from collections.abc import Callable
 
 from feedline._core import DatasetHandle
-from feedline._sources.shards import Shards
 
-def webdataset(shards: Shards, decode: bool, /) -> DatasetHandle: ...
-def find_shards(shards: Shards, /) -> list[str]: ...
+def find_shards(patterns: tuple[bytes, ...], /) -> list[str]: ...
 def write_index(
     data: DatasetHandle, uri: bytes, progress: Callable[[int], object], /
 ) -> tuple[int, int, int, int]:

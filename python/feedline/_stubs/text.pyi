@@ -11,15 +11,6 @@ NativeTokenizer: TypeAlias = tuple[
 # The field's name, the patterns, the key in JSON Lines, and the tokenizer.
 TextColumn: TypeAlias = tuple[bytes, tuple[bytes, ...], bytes | None, NativeTokenizer]
 
-def tokens(
-    patterns: tuple[bytes, ...],
-    length: int,
-    dtype: str | None,
-    stride: int,
-    targets: bool,
-    max_length: int,
-    /,
-) -> DatasetHandle: ...
 def filter_length(
     data: DatasetHandle,
     minimum: int,

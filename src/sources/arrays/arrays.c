@@ -362,10 +362,5 @@ fl_status fl_table_arrays(const fl_column *columns, size_t count, void (*release
     }
     table->release = release;
     table->user = user;
-    fl_status status = fill_table(table, columns, count, err);
-    if (status == FL_OK)
-        *out = &table->base;
-    else
-        fl_table_release(&table->base);
-    return status;
+    return fl_table_conclude(fill_table(table, columns, count, err), table, out);
 }

@@ -309,8 +309,31 @@ fl_status fl_table_coco(const char *images, const char *annotations, const fl_co
     coco_table *table = fl_table_create(options->masks ? &masks_ops : &boxes_ops, sizeof *table);
     fl_status status =
         table ? fill_table(table, images, annotations, options, err) : fl_fail_memory(err);
-    *out = status == FL_OK ? &table->base : NULL;
-    if (table && !*out)
-        fl_table_release(&table->base);
-    return status;
+    return fl_table_conclude(status, table, out);
 }
+
+typedef struct coco_params {
+    const char *images, *annotations;
+    fl_coco_options options;
+} coco_params;
+
+static fl_status open_coco(void *given, fl_opening *opening, fl_table **out, fl_error *err) {
+    (void)opening;
+    coco_params *params = given;
+    return fl_table_coco(params->images, params->annotations, &params->options, out, err);
+}
+
+static const fl_source_type coco_source = {
+    .name = "coco",
+    .parameters = FL_PARAMS(
+        {"images", fl_param_text, FL_AT(coco_params, images), .is_required = true},
+        {"annotations", fl_param_text, FL_AT(coco_params, annotations), .is_required = true},
+        {"masks", fl_param_flag, FL_AT(coco_params, options.masks)},
+        {"first_label", fl_param_integer, FL_AT(coco_params, options.first_label), 0, 1},
+        {"classes", fl_param_classes,
+         FL_LIST_AT(coco_params, options.classes, options.class_count)}),
+    FL_DEFAULTS(coco_params, .options = FL_COCO_OPTIONS_INIT),
+    .progress_offset = offsetof(coco_params, options.progress),
+    .open = open_coco,
+};
+FL_REGISTER_SOURCE(coco_source);

@@ -181,10 +181,30 @@ fl_status fl_table_image_folder(const char *root, const fl_folder_options *optio
     folder_table *table = fl_table_create(&folder_ops, sizeof *table);
     if (!table)
         return fl_fail_memory(err);
-    fl_status status = fill_table(table, root, options, err);
-    if (status == FL_OK)
-        *out = &table->base;
-    else
-        fl_table_release(&table->base);
-    return status;
+    return fl_table_conclude(fill_table(table, root, options, err), table, out);
 }
+
+typedef struct image_folder_params {
+    const char *root;
+    fl_folder_options options;
+} image_folder_params;
+
+static fl_status open_image_folder(void *given, fl_opening *opening, fl_table **out,
+                                   fl_error *err) {
+    (void)opening;
+    image_folder_params *params = given;
+    return fl_table_image_folder(params->root, &params->options, out, err);
+}
+
+static const fl_source_type image_folder_source = {
+    .name = "image_folder",
+    .parameters =
+        FL_PARAMS({"root", fl_param_text, FL_AT(image_folder_params, root), .is_required = true},
+                  {"classes", fl_param_classes,
+                   FL_LIST_AT(image_folder_params, options.classes, options.class_count)},
+                  {"refresh", fl_param_flag, FL_AT(image_folder_params, options.refresh)}),
+    FL_DEFAULTS(image_folder_params, .options = FL_FOLDER_OPTIONS_INIT),
+    .progress_offset = offsetof(image_folder_params, options.progress),
+    .open = open_image_folder,
+};
+FL_REGISTER_SOURCE(image_folder_source);

@@ -5,6 +5,13 @@
 #include "io/store.h"
 #include "sources/unicode.h"
 
+fl_status fl_param_classes(const fl_param_input *in, fl_error *err) {
+    if (!fl_argument_is_numeric(in->given) || in->given->count != 1)
+        return fl_param_texts(in, err);
+    *in->count = fl_argument_number(in->given, 0) != 0 ? FL_OWN_CLASSES : 0;
+    return FL_OK;
+}
+
 fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t count,
                           fl_error *err) {
     if (names && !count)

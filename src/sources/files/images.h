@@ -11,6 +11,8 @@ typedef struct fl_classes {
     const char **names;
 } fl_classes;
 
+/* FL_LIST_AT of the options' `classes`: their names, or a flag for FL_OWN_CLASSES. */
+fl_param_reader fl_param_classes;
 /* Takes the caller's `classes` option, which may be NULL. A name given twice is an error. */
 fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t count,
                           fl_error *err);
@@ -32,8 +34,5 @@ fl_status fl_table_image_folder(const char *root, const fl_folder_options *optio
                                 fl_error *err);
 fl_status fl_table_manifest(const char *file, const fl_manifest_options *options, fl_table **out,
                             fl_error *err);
-/* For language bindings: "image" and "label", from `count` paths that each end with a zero byte. */
-fl_status fl_table_paths(fl_bytes paths, const int64_t *labels, size_t count, fl_table **out,
-                         fl_error *err);
 
 #endif

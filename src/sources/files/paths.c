@@ -52,12 +52,28 @@ static fl_status fill_table(paths_table *table, fl_bytes paths, const int64_t *l
     return fl_schema_add(&base->schema, "label", fl_array_value(FL_INT64, 0, NULL, NULL), err);
 }
 
-fl_status fl_table_paths(fl_bytes paths, const int64_t *labels, size_t count, fl_table **out,
-                         fl_error *err) {
+typedef struct paths_params {
+    fl_bytes paths; /* each ends with a zero byte */
+    const int64_t *labels;
+    size_t count;
+} paths_params;
+
+static fl_status open_paths(void *given, fl_opening *opening, fl_table **out, fl_error *err) {
+    (void)opening;
+    paths_params *params = given;
     paths_table *table = fl_table_create(&paths_ops, sizeof *table);
-    fl_status status = table ? fill_table(table, paths, labels, count, err) : fl_fail_memory(err);
-    *out = status == FL_OK ? &table->base : NULL;
-    if (table && !*out)
-        fl_table_release(&table->base);
-    return status;
+    fl_status status = table ? fill_table(table, params->paths, params->labels, params->count, err)
+                             : fl_fail_memory(err);
+    return fl_table_conclude(status, table, out);
 }
+
+static const fl_source_type paths_source = {
+    .name = "_paths",
+    .parameters = FL_PARAMS({"paths", fl_param_vector,
+                             FL_LIST_AT(paths_params, paths.data, paths.size), .dtype = FL_UINT8},
+                            {"labels", fl_param_vector, FL_LIST_AT(paths_params, labels, count),
+                             .dtype = FL_INT64, .is_required = true}),
+    .params_bytes = sizeof(paths_params),
+    .open = open_paths,
+};
+FL_REGISTER_SOURCE(paths_source);

@@ -477,9 +477,37 @@ fl_status fl_table_manifest(const char *file, const fl_manifest_options *options
     if (status != FL_OK && err)
         fl_hide_secrets(err->message);
     close_reader(&reader);
-    if (status == FL_OK)
-        *out = &reader.table->base;
-    else
-        fl_table_release(&reader.table->base);
-    return status;
+    return fl_table_conclude(status, reader.table, out);
 }
+
+typedef struct manifest_params {
+    const char *file;
+    fl_manifest_options options;
+    int decimal;
+} manifest_params;
+
+static fl_status open_manifest(void *given, fl_opening *opening, fl_table **out, fl_error *err) {
+    manifest_params *params = given;
+    params->options.decimal_mark = ".,"[params->decimal];
+    if (!fl_argument_find(opening->given, "label"))
+        params->options.label_column = NULL;
+    return fl_table_manifest(params->file, &params->options, out, err);
+}
+
+static const fl_source_type manifest_source = {
+    .name = "manifest",
+    .parameters = FL_PARAMS(
+        {"file", fl_param_text, FL_AT(manifest_params, file), .is_required = true},
+        {"path", fl_param_text, FL_AT(manifest_params, options.path_column)},
+        {"label", fl_param_text, FL_AT(manifest_params, options.label_column)},
+        {"root", fl_param_text, FL_AT(manifest_params, options.root)},
+        {"mask", fl_param_text, FL_AT(manifest_params, options.mask_column)},
+        {"encoding", fl_param_text, FL_AT(manifest_params, options.encoding)},
+        {"classes", fl_param_classes,
+         FL_LIST_AT(manifest_params, options.classes, options.class_count)},
+        {"decimal", fl_param_choice, FL_AT(manifest_params, decimal), FL_CHOICES(".", ",")}),
+    FL_DEFAULTS(manifest_params, .options = FL_MANIFEST_OPTIONS_INIT, .decimal = 2),
+    .progress_offset = offsetof(manifest_params, options.progress),
+    .open = open_manifest,
+};
+FL_REGISTER_SOURCE(manifest_source);

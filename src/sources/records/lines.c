@@ -161,18 +161,19 @@ fl_status fl_lines_guess_format(const char *const *patterns, size_t count, fl_li
     return status;
 }
 
-fl_status fl_table_lines(const char *const *patterns, size_t count, const fl_shard_options *shards,
-                         const fl_lines_options *options, fl_table **out, fl_error *err) {
-    *out = NULL;
+static fl_status open_lines(void *given, fl_opening *opening, fl_table **out, fl_error *err) {
+    (void)opening;
+    const fl_lines_params *params = given;
+    const fl_lines_options *options = &params->options;
     fl_lines_format format = options->format;
     if ((unsigned)format > FL_LINES_JSON)
         return fl_fail(err, FL_ERR_ARGUMENT, "lines: there is no format %d", (int)format);
     if (format == FL_LINES_TEXT && options->fields)
         return fl_fail(err, FL_ERR_ARGUMENT, "lines: only JSON Lines have fields to state");
     if (format == FL_LINES_AUTO && !options->fields)
-        FL_TRY(fl_lines_guess_format(patterns, count, &format, err));
+        FL_TRY(fl_lines_guess_format(params->shards.patterns, params->shards.count, &format, err));
     if (format == FL_LINES_TEXT)
-        return fl_table_shards(&text_format, NULL, patterns, count, shards, out, err);
+        return fl_table_shards(&text_format, NULL, &params->shards, out, err);
 
     json_state *state = fl_alloc_zeroed(1, sizeof *state);
     if (!state)
@@ -181,8 +182,27 @@ fl_status fl_table_lines(const char *const *patterns, size_t count, const fl_sha
     fl_status status =
         fl_json_fields_state(&state->fields, options->fields, options->field_count, err);
     if (status == FL_OK)
-        return fl_table_shards(&state->format, state, patterns, count, shards, out, err);
+        return fl_table_shards(&state->format, state, &params->shards, out, err);
     fl_error_prefix(err, "lines: ");
     free_fields(state);
     return status;
 }
+
+const fl_param_group fl_record_field_group = {
+    FL_PARAMS({"name", fl_param_text, FL_AT(fl_record_field, name), .is_required = true},
+              {"type", fl_param_text, FL_AT(fl_record_field, type), .is_required = true}),
+    .params_bytes = sizeof(fl_record_field)};
+
+static const fl_source_type lines_source = {
+    .name = "lines",
+    .parameters = FL_PARAMS(FL_SHARD_PARAMS,
+                            {"format", fl_param_choice, FL_AT(fl_lines_params, options.format),
+                             FL_CHOICES("auto", "text", "json")},
+                            {"fields", fl_param_groups,
+                             FL_LIST_AT(fl_lines_params, options.fields, options.field_count),
+                             .group = &fl_record_field_group}),
+    FL_SHARD_DEFAULTS(fl_lines_params, .options = FL_LINES_OPTIONS_INIT),
+    .suffixes = (const char *const[]){".jsonl", ".ndjson", NULL},
+    .open = open_lines,
+};
+FL_REGISTER_SOURCE(lines_source);

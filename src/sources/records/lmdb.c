@@ -275,9 +275,29 @@ fl_status fl_table_lmdb(const char *path, const fl_lmdb_options *options, fl_tab
         if (status != FL_OK)
             fl_error_prefix(err, "%s: ", table->path);
     }
-    if (status == FL_OK)
-        *out = &table->base;
-    else
-        fl_table_release(&table->base);
-    return status;
+    return fl_table_conclude(status, table, out);
 }
+
+typedef struct lmdb_params {
+    const char *path;
+    fl_lmdb_options options;
+} lmdb_params;
+
+static fl_status open_lmdb(void *given, fl_opening *opening, fl_table **out, fl_error *err) {
+    (void)opening;
+    lmdb_params *params = given;
+    return fl_table_lmdb(params->path, &params->options, out, err);
+}
+
+static const fl_source_type lmdb_source = {
+    .name = "lmdb",
+    .parameters = FL_PARAMS({"path", fl_param_text, FL_AT(lmdb_params, path), .is_required = true},
+                            {"format", fl_param_choice, FL_AT(lmdb_params, options.format),
+                             FL_CHOICES("auto", "raw", "datum")},
+                            {"bgr_to_rgb", fl_param_flag, FL_AT(lmdb_params, options.bgr_to_rgb)},
+                            {"database", fl_param_text, FL_AT(lmdb_params, options.database)}),
+    FL_DEFAULTS(lmdb_params, .options = FL_LMDB_OPTIONS_INIT),
+    .progress_offset = offsetof(lmdb_params, options.progress),
+    .open = open_lmdb,
+};
+FL_REGISTER_SOURCE(lmdb_source);

@@ -127,9 +127,11 @@ static void free_state(void *user) {
     fl_free(state);
 }
 
+static const char *const suffixes[] = {".tfrecord", ".tfrecords", ".tfrec", ".record", NULL};
+
 static const fl_shard_format tfrecord_format = {
     .name = "tfrecord",
-    .suffixes = (const char *const[]){".tfrecord", ".tfrecords", ".tfrec", ".record", NULL},
+    .suffixes = suffixes,
     .head_records = FL_HEAD_RECORDS,
     .is_plain = starts_with_header,
     .frame = frame_record,
@@ -139,10 +141,10 @@ static const fl_shard_format tfrecord_format = {
     .free_state = free_state,
 };
 
-fl_status fl_table_tfrecord(const char *const *patterns, size_t count,
-                            const fl_shard_options *shards, const fl_tfrecord_options *options,
-                            fl_table **out, fl_error *err) {
-    *out = NULL;
+static fl_status open_tfrecord(void *given, fl_opening *opening, fl_table **out, fl_error *err) {
+    (void)opening;
+    const fl_tfrecord_params *params = given;
+    const fl_tfrecord_options *options = &params->options;
     if (options->raw && options->features)
         return fl_fail(err, FL_ERR_ARGUMENT, "tfrecord: raw records have no features to state");
     tfrecord_state *state = fl_alloc_zeroed(1, sizeof *state);
@@ -152,8 +154,22 @@ fl_status fl_table_tfrecord(const char *const *patterns, size_t count,
     fl_status status =
         fl_example_state(&state->fields, options->features, options->feature_count, err);
     if (status == FL_OK)
-        return fl_table_shards(&tfrecord_format, state, patterns, count, shards, out, err);
+        return fl_table_shards(&tfrecord_format, state, &params->shards, out, err);
     fl_error_prefix(err, "tfrecord: ");
     free_state(state);
     return status;
 }
+
+static const fl_source_type tfrecord_source = {
+    .name = "tfrecord",
+    .parameters =
+        FL_PARAMS(FL_SHARD_PARAMS,
+                  {"features", fl_param_groups,
+                   FL_LIST_AT(fl_tfrecord_params, options.features, options.feature_count),
+                   .group = &fl_record_field_group},
+                  {"raw", fl_param_flag, FL_AT(fl_tfrecord_params, options.raw)}),
+    FL_SHARD_DEFAULTS(fl_tfrecord_params, .options = FL_TFRECORD_OPTIONS_INIT),
+    .suffixes = suffixes,
+    .open = open_tfrecord,
+};
+FL_REGISTER_SOURCE(tfrecord_source);

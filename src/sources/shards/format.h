@@ -70,10 +70,28 @@ typedef struct fl_shard_format {
     void (*free_state)(void *state); /* or NULL */
 } fl_shard_format;
 
-/* A table or a stream, as feedline/shards.h says. `options` is complete. It takes over `state`,
+/* What every source of shards is given. It is the first member of that source's parameters. */
+typedef struct fl_shard_params {
+    const char *const *patterns;
+    size_t count;
+    fl_shard_options options;
+} fl_shard_params;
+
+#define FL_SHARD_PARAMS                                                                            \
+    {"shards", fl_param_texts, FL_LIST_AT(fl_shard_params, patterns, count), .is_required = true}, \
+        {"index", fl_param_text, FL_AT(fl_shard_params, options.index)},                           \
+        {"stream", fl_param_integer, FL_AT(fl_shard_params, options.stream), 0, 1}, {              \
+        "interleave", fl_param_integer, FL_AT(fl_shard_params, options.interleave), 1,             \
+            FL_MAX_INTERLEAVE                                                                      \
+    }
+/* In place of FL_DEFAULTS(), with those of the other members. */
+#define FL_SHARD_DEFAULTS(type, ...)                                                               \
+    FL_DEFAULTS(type, .shards.options = FL_SHARD_OPTIONS_INIT, __VA_ARGS__),                       \
+        .progress_offset = offsetof(fl_shard_params, options.progress)
+
+/* A table or a stream, as feedline/shards.h says. It takes over `state`,
  * even if it fails. The fields get no `source_index`, as they exist only once a record is read. */
-fl_status fl_table_shards(const fl_shard_format *format, void *state, const char *const *patterns,
-                          size_t count, const fl_shard_options *options, fl_table **out,
-                          fl_error *err);
+fl_status fl_table_shards(const fl_shard_format *format, void *state, const fl_shard_params *shards,
+                          fl_table **out, fl_error *err);
 
 #endif

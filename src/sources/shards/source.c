@@ -434,9 +434,8 @@ static fl_status fill_source(named_source *named, const char *const *patterns, s
     return source->base.location ? describe(source, err) : fl_fail_memory(err);
 }
 
-fl_status fl_table_shards(const fl_shard_format *format, void *state, const char *const *patterns,
-                          size_t count, const fl_shard_options *options, fl_table **out,
-                          fl_error *err) {
+fl_status fl_table_shards(const fl_shard_format *format, void *state, const fl_shard_params *shards,
+                          fl_table **out, fl_error *err) {
     *out = NULL;
     named_source *named = fl_table_create(NULL, sizeof *named);
     if (!named) {
@@ -448,12 +447,8 @@ fl_status fl_table_shards(const fl_shard_format *format, void *state, const char
     named->source.base.ops = &named->ops;
     named->source.format = format;
     named->source.state = state;
-    fl_status status = fill_source(named, patterns, count, options, err);
-    if (status == FL_OK)
-        *out = &named->source.base;
-    else
-        fl_table_release(&named->source.base);
-    return status;
+    return fl_table_conclude(
+        fill_source(named, shards->patterns, shards->count, &shards->options, err), named, out);
 }
 
 /* A mistyped command must not replace a shard. */

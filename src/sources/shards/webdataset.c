@@ -439,9 +439,11 @@ static void free_state(void *state) {
     fl_free(state);
 }
 
+static const char *const suffixes[] = {".tar", ".tgz", ".tzst", NULL};
+
 const fl_shard_format fl_webdataset_format = {
     .name = "webdataset",
-    .suffixes = (const char *const[]){".tar", ".tgz", ".tzst", NULL},
+    .suffixes = suffixes,
     .head_records = HEAD_RECORDS,
     .is_plain = fl_is_tar,
     .frame = frame_record,
@@ -452,12 +454,22 @@ const fl_shard_format fl_webdataset_format = {
     .free_state = free_state,
 };
 
-fl_status fl_table_webdataset(const char *const *patterns, size_t count, bool decode,
-                              const fl_shard_options *options, fl_table **out, fl_error *err) {
-    *out = NULL;
+static fl_status open_webdataset(void *given, fl_opening *opening, fl_table **out, fl_error *err) {
+    (void)opening;
+    const fl_webdataset_params *params = given;
     fl_webdataset_state *chosen = fl_alloc_zeroed(1, sizeof *chosen);
     if (!chosen)
         return fl_fail_memory(err);
-    chosen->decodes = decode;
-    return fl_table_shards(&fl_webdataset_format, chosen, patterns, count, options, out, err);
+    chosen->decodes = params->decode;
+    return fl_table_shards(&fl_webdataset_format, chosen, &params->shards, out, err);
 }
+
+static const fl_source_type webdataset_source = {
+    .name = "webdataset",
+    .parameters =
+        FL_PARAMS(FL_SHARD_PARAMS, {"decode", fl_param_flag, FL_AT(fl_webdataset_params, decode)}),
+    FL_SHARD_DEFAULTS(fl_webdataset_params, .decode = true),
+    .suffixes = suffixes,
+    .open = open_webdataset,
+};
+FL_REGISTER_SOURCE(webdataset_source);

@@ -29,8 +29,9 @@ static inline uint64_t fl_digest_member(uint64_t digest, const char *name, uint6
     return fl_hash_text(fl_hash_add(digest, size_bytes), name);
 }
 
-/* Takes what fl_dataset_webdataset() takes, with complete options. */
-fl_status fl_table_webdataset(const char *const *patterns, size_t count, bool decode,
-                              const fl_shard_options *options, fl_table **out, fl_error *err);
+typedef struct fl_webdataset_params {
+    fl_shard_params shards;
+    bool decode;
+} fl_webdataset_params;
 
 #endif

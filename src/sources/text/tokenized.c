@@ -159,9 +159,5 @@ fl_status fl_table_tokenized(const fl_column_source *sources, size_t count, fl_p
     fl_status status =
         self->columns ? build(self, sources, progress, &arena, err) : fl_fail_memory(err);
     fl_arena_free(&arena);
-    if (status == FL_OK)
-        *out = &self->base.table;
-    else
-        fl_table_release(&self->base.table);
-    return status;
+    return fl_table_conclude(status, self, out);
 }

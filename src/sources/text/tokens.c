@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "base/search.h"
 #include "kernels/widen.h"
+#include "sources/shards/patterns.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -258,8 +259,19 @@ static fl_status build(token_table *self, const fl_strings *paths, fl_error *err
                                 : lay_out_documents(self, &location, err);
 }
 
-fl_status fl_table_tokens(const fl_strings *paths, const fl_tokens_options *options, fl_table **out,
-                          fl_error *err) {
+fl_status fl_find_files(const char *const *patterns, size_t count, const char *const *suffixes,
+                        fl_strings *out, fl_error *err) {
+    fl_shard_list list = {0};
+    fl_status status = count ? fl_find_shards(patterns, count, suffixes, &list, err) : FL_OK;
+    for (size_t i = 0; status == FL_OK && i < list.count; i++)
+        if (!fl_strings_add(out, fl_slice_of(list.shards[i].uri)))
+            status = fl_fail_memory(err);
+    fl_shard_list_free(&list);
+    return status;
+}
+
+static fl_status make_table(const fl_strings *paths, const fl_tokens_options *options,
+                            fl_table **out, fl_error *err) {
     static const fl_table_ops windows = {
         .name = "tokens", .load = load, .close = close_table, .unpack = unpack};
     static const fl_table_ops documents = {.name = "tokens",
@@ -277,10 +289,34 @@ fl_status fl_table_tokens(const fl_strings *paths, const fl_tokens_options *opti
     self->base.locate = locate;
     self->options = *options;
     self->options.stride = options->stride ? options->stride : options->length;
-    fl_status status = build(self, paths, err);
+    return fl_table_conclude(build(self, paths, err), self, out);
+}
+
+static fl_status open_tokens(void *given, fl_opening *opening, fl_table **out, fl_error *err) {
+    static const char *const suffixes[] = {".bin", ".npy", NULL};
+    fl_tokens_params *params = given;
+    params->options.has_dtype |= fl_argument_find(opening->given, "dtype") != NULL;
+    fl_strings paths = {0};
+    fl_status status = fl_find_files(params->patterns, params->count, suffixes, &paths, err);
     if (status == FL_OK)
-        *out = &self->base.table;
-    else
-        fl_table_release(&self->base.table);
+        status = make_table(&paths, &params->options, out, err);
+    fl_strings_free(&paths);
     return status;
 }
+
+static const fl_source_type tokens_source = {
+    .name = "tokens",
+    .parameters = FL_PARAMS(
+        {"paths", fl_param_texts, FL_LIST_AT(fl_tokens_params, patterns, count),
+         .is_required = true},
+        {"length", fl_param_integer, FL_AT(fl_tokens_params, options.length), 1, INFINITY},
+        {"stride", fl_param_integer, FL_AT(fl_tokens_params, options.stride), 1, INFINITY},
+        {"max_length", fl_param_integer, FL_AT(fl_tokens_params, options.max_length), 1, INFINITY},
+        {"targets", fl_param_flag, FL_AT(fl_tokens_params, options.targets)},
+        {"dtype", fl_param_choice, FL_AT(fl_tokens_params, options.dtype),
+         FL_CHOICES("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64",
+                    "int64")}),
+    FL_DEFAULTS(fl_tokens_params, .options = FL_TOKENS_OPTIONS_INIT),
+    .open = open_tokens,
+};
+FL_REGISTER_SOURCE(tokens_source);

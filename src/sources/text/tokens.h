@@ -30,8 +30,14 @@ static inline fl_value fl_tokens_value(int64_t count, const int64_t *data) {
 fl_status fl_append_tokens(const fl_table *table, int64_t length, fl_sample *sample, int64_t **ids,
                            fl_error *err);
 
-/* As fl_dataset_tokens(), for the files that its patterns gave. */
-fl_status fl_table_tokens(const fl_strings *paths, const fl_tokens_options *options, fl_table **out,
-                          fl_error *err);
+/* The files that the patterns name. On failure too, *out needs fl_strings_free(). */
+fl_status fl_find_files(const char *const *patterns, size_t count, const char *const *suffixes,
+                        fl_strings *out, fl_error *err);
+
+typedef struct fl_tokens_params {
+    const char *const *patterns;
+    size_t count;
+    fl_tokens_options options;
+} fl_tokens_params;
 
 #endif

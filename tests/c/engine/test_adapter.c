@@ -2,7 +2,6 @@
 #include "base/thread.h"
 #include "engine/loader.h"
 #include "pipeline/single.h"
-#include "sources/files/images.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 #include "support/image_files.h"
@@ -22,26 +21,34 @@ static fl_status add(fl_status status, fl_dataset **data, const char *op, const 
     return status;
 }
 
+static fl_status open_three_paths(int64_t label_count, fl_dataset **out, fl_error *err) {
+    fl_value paths = fl_array_value(FL_UINT8, 1, &(int64_t){5}, "a\0\0c");
+    fl_value numbers = fl_array_value(FL_INT64, 1, &label_count, labels);
+    const fl_argument items[] = {{"paths", FL_ARGUMENT_ARRAY, 1, &paths},
+                                 {"labels", FL_ARGUMENT_ARRAY, 1, &numbers}};
+    return fl_dataset_open(&(fl_arguments){"_paths", items, 2}, NULL, NULL, out, err);
+}
+
 static void paths_and_labels_must_match(void **state) {
     (void)state;
-    fl_table *table;
+    fl_dataset *data;
     fl_error err;
-    fl_bytes three = {(const uint8_t *)"a\0\0c", 5};
-    assert_fails(fl_table_paths(three, labels, 2, &table, &err), &err, FL_ERR_ARGUMENT, "3 paths");
+    assert_fails(open_three_paths(2, &data, &err), &err, FL_ERR_ARGUMENT, "3 paths");
     for (int64_t fault = 0, left = -1; left < 0; fault++) {
         fl_fault_after(fault);
-        fl_status status = fl_table_paths(three, labels, 3, &table, &err);
+        fl_status status = open_three_paths(3, &data, &err);
         left = fl_fault_after(-1);
-        assert_true(status == FL_OK || (status == FL_ERR_MEMORY && left < 0 && !table));
+        assert_true(status == FL_OK || (status == FL_ERR_MEMORY && left < 0 && !data));
         if (status != FL_OK)
             continue;
         fl_arena arena = {0};
         fl_sample sample = {.arena = &arena};
+        const fl_table *table = data->plans->table;
         assert_ok(table->ops->load(table, 2, &sample, &err), &err);
         assert_string_equal(sample.key, "c");
         assert_memory_equal(fl_sample_get(&sample, "label")->data, &labels[2], sizeof *labels);
         fl_arena_free(&arena);
-        fl_table_release(table);
+        fl_dataset_release(data);
     }
 }
 

@@ -130,13 +130,13 @@ static void an_index_finds_every_span(void **state) {
 static void a_stream_resumes_after_any_record(void **state) {
     (void)state;
     write_shard("a.tar", 0, RECORDS);
-    fl_shard_options options = FL_SHARD_OPTIONS_INIT;
-    options.stream = 1;
+    fl_webdataset_params params = {{(const char *[]){data_path("a.tar")}, 1, FL_SHARD_OPTIONS_INIT},
+                                   true};
+    params.shards.options.stream = 1;
+    const fl_source_type *type = fl_registry_find(FL_REGISTRY_SOURCE, "webdataset");
     fl_table *table;
     fl_error err;
-    assert_ok(
-        fl_table_webdataset((const char *[]){data_path("a.tar")}, 1, true, &options, &table, &err),
-        &err);
+    assert_ok(type->open(&params, &(fl_opening){0}, &table, &err), &err);
     const fl_stream_ops *ops = table->ops->stream;
     fl_record_place place = {0}, after;
     void *reader;

@@ -20,7 +20,7 @@ from token_files import column, piece_model, sentences, word_tokenizer, write_in
 
 import feedline as fl
 from feedline import _core, ops
-from feedline._sources import text as _text
+from feedline._base import paths
 from feedline._sources import tokenizers
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -224,7 +224,7 @@ def test_those_who_start_together_tokenize_once(text, monkeypatch):
 
 def test_it_works_without_a_cache_and_tells_its_progress(text, monkeypatch, caplog):
     monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(text / "below a file"))
-    monkeypatch.setattr(_text, "_FIRST_REPORT_SECONDS", 0)
+    monkeypatch.setattr(paths, "_FIRST_LOG_SECONDS", 0)
     with pytest.warns(UserWarning, match="cache"):
         data = fl.lines(text, tokenizer=word_tokenizer())
     assert column(data) == ids_of(word_tokenizer(), LINES)

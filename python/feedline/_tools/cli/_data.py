@@ -4,11 +4,13 @@ import contextlib
 import os
 import re
 import warnings
+from typing import Any
 
 import feedline as fl
 from feedline import _core
 from feedline._base.paths import storage_traits
-from feedline._sources.shards import shard_arguments
+from feedline._pipeline.build import SHARD_SUFFIXES
+from feedline._sources.shards import patterns
 from feedline._tools.cli._common import CommandError
 
 PATH_HELP = (
@@ -20,10 +22,15 @@ INDEX_NAME = "feedline.index"
 IMAGE_FIELDS = ("image", "jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "img")
 
 _COMPRESSED = r"(\.gz|\.zst|\.zstd)?$"
+# Also as in "train.tfrecord-00000-of-01024".
+_TFRECORD_NAME = r"|[._]tfrec(ords?)?\b(?!.*\.(csv|tsv|txt|json)$)"
 _SHARD_NAMES = {
-    "webdataset": re.compile(rf"\.(tar|tgz|tzst){_COMPRESSED}", re.IGNORECASE),
-    "tfrecord": re.compile(r"[._]tfrec(ords?)?\b(?!.*\.(csv|tsv|txt|json)$)", re.IGNORECASE),
-    "json-lines": re.compile(rf"\.(jsonl|ndjson){_COMPRESSED}", re.IGNORECASE),
+    "json-lines" if name == "lines" else name: re.compile(
+        f"({'|'.join(map(re.escape, suffixes))}){_COMPRESSED}"
+        + (_TFRECORD_NAME if name == "tfrecord" else ""),
+        re.IGNORECASE,
+    )
+    for name, suffixes in sorted(SHARD_SUFFIXES.items(), reverse=True)
 }
 SHARD_FORMATS = (*_SHARD_NAMES, "lines")
 _MANIFEST_NAME = re.compile(rf"\.(csv|tsv|txt|lst){_COMPRESSED}", re.IGNORECASE)
@@ -43,27 +50,23 @@ def is_folder(path: str) -> bool:
 
 
 def shard_names(path: str) -> list[str]:
-    names = _core.find_shards(shard_arguments(path, None, None, None))
+    names = _core.find_shards(patterns(path))
     while _core.next_notice() is not None:  # the source will give them again
         continue
     return names
 
 
-def open_shards(path: str, format: str, index: str | None = None) -> fl.Dataset:
-    if format == "webdataset":
-        return fl.webdataset(path, index=index)
-    if format == "tfrecord":
-        return fl.tfrecord(path, index=index)
-    return fl.lines(path, format="json" if format == "json-lines" else "auto", index=index)
+def open_shards(path: str, format: str, **options: Any) -> fl.Dataset:
+    if format == "json-lines":
+        return fl.lines(path, format="json", **options)
+    data: fl.Dataset = getattr(fl, format)(path, **options)
+    return data
 
 
 def open_framing(path: str, format: str) -> fl.Dataset:
     """A stream that reads only the first records, and decodes as little of them as it can."""
-    if format == "webdataset":
-        return fl.webdataset(path, stream=True, decode=False)
-    if format == "tfrecord":
-        return fl.tfrecord(path, stream=True, raw=True)
-    return fl.lines(path, format="json" if format == "json-lines" else "auto", stream=True)
+    least = {"webdataset": {"decode": False}, "tfrecord": {"raw": True}}.get(format, {})
+    return open_shards(path, format, stream=True, **least)
 
 
 def _format_by_content(path: str) -> str | None:

@@ -62,7 +62,7 @@ def tensor_chain(transform: Any, watch: Watch) -> Chain:
 
 
 def _image_paths(paths: bytes, labels: NDArray[np.int64]) -> Dataset:
-    return Dataset._open("image_paths", paths=paths, labels=labels)
+    return Dataset._open("_paths", paths=np.frombuffer(paths, np.uint8), labels=labels)
 
 
 def _int64_labels(labels: Sequence[Any]) -> NDArray[np.int64]:

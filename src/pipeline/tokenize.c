@@ -1,38 +1,10 @@
-/* Datasets of tokens. */
+/* Tokenizing text with the caller's tokenizer. */
 #include "ops/text/family.h"
 #include "pipeline/dataset.h"
 #include "sources/records/line.h"
-#include "sources/shards/patterns.h"
 #include "sources/text/column.h"
 #include "sources/text/tokenizer.h"
 #include "sources/text/tokens.h"
-
-/* On failure too, *out needs fl_strings_free(). */
-static fl_status find_files(const char *const *patterns, size_t count, const char *const *suffixes,
-                            fl_strings *out, fl_error *err) {
-    fl_shard_list list = {0};
-    fl_status status = count ? fl_find_shards(patterns, count, suffixes, &list, err) : FL_OK;
-    for (size_t i = 0; status == FL_OK && i < list.count; i++)
-        if (!fl_strings_add(out, fl_slice_of(list.shards[i].uri)))
-            status = fl_fail_memory(err);
-    fl_shard_list_free(&list);
-    return status;
-}
-
-fl_status fl_dataset_tokens(const char *const *patterns, size_t count,
-                            const fl_tokens_options *options, fl_dataset **out, fl_error *err) {
-    static const char *const suffixes[] = {".bin", ".npy", NULL};
-    *out = NULL;
-    fl_tokens_options own = FL_TOKENS_OPTIONS_INIT;
-    FL_TRY(fl_read_options(&own, options, err));
-    fl_strings paths = {0};
-    fl_table *table = NULL;
-    fl_status status = find_files(patterns, count, suffixes, &paths, err);
-    if (status == FL_OK)
-        status = fl_table_tokens(&paths, &own, &table, err);
-    fl_strings_free(&paths);
-    return fl_dataset_adopt_table(status, table, out, err);
-}
 
 static fl_status read_tokenizer(const fl_tokenizer *given, fl_tokenizer *out, fl_error *err) {
     *out = (fl_tokenizer)FL_TOKENIZER_INIT;
@@ -45,8 +17,8 @@ static fl_status read_column(const fl_text_column *column, fl_column_source *out
     out->json_key = column->json_key;
     out->chunk_bytes = FL_CHUNK_TEXT_BYTES;
     FL_TRY(read_tokenizer(column->tokenizer, &out->tokenizer, err));
-    return find_files(column->patterns, column->count,
-                      column->json_key ? fl_json_suffixes : fl_text_suffixes, &out->paths, err);
+    return fl_find_files(column->patterns, column->count,
+                         column->json_key ? fl_json_suffixes : fl_text_suffixes, &out->paths, err);
 }
 
 fl_status fl_dataset_tokenized_text(const fl_text_column *columns, size_t count,
