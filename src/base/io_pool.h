@@ -70,4 +70,26 @@ bool fl_task_group_wait(fl_task_group *group, int64_t deadline_ns);
 void fl_task_group_close(fl_task_group *group, int64_t deadline_ns, void (*then)(void *user),
                          void *user);
 
+/* The first failure among some tasks. `is_set` serves as their `stop`. Zeroed, there is none. */
+typedef struct fl_first_error {
+    atomic_bool is_set;
+    fl_status status;
+    fl_error error;
+} fl_first_error;
+
+static inline void fl_first_error_note(fl_first_error *first, fl_status status,
+                                       const fl_error *error) {
+    if (status != FL_OK && !atomic_exchange(&first->is_set, true)) {
+        first->status = status;
+        first->error = *error;
+    }
+}
+
+/* Once the tasks have ended. */
+static inline fl_status fl_first_error_get(const fl_first_error *first, fl_error *err) {
+    if (first->status != FL_OK && err)
+        *err = first->error;
+    return first->status;
+}
+
 #endif

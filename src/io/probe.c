@@ -2,7 +2,7 @@
 
 #include "base/interrupt.h"
 #include "base/io_pool.h"
-#include "io/providers/calls.h"
+#include "io/providers/remote.h"
 #include "io/store.h"
 
 #include <errno.h>
@@ -26,9 +26,7 @@ typedef struct trial {
     const fl_probe *probe;
     int64_t start_ns;
     atomic_size_t next;
-    atomic_bool is_stopped;
-    fl_status status; /* of whoever stopped it */
-    fl_error error;
+    fl_first_error failure; /* it is set with no status when patience runs out */
 } trial;
 
 /* The bytes read, or -1 with errno. */
@@ -78,13 +76,6 @@ static fl_status read_remote(lane *self, const fl_extent *extent, fl_error *err)
     return FL_OK;
 }
 
-static void stop(trial *self, fl_status status, const fl_error *error) {
-    if (!atomic_exchange(&self->is_stopped, true) && status != FL_OK) {
-        self->status = status;
-        self->error = *error;
-    }
-}
-
 static void run_lane(fl_task *task) {
     lane *self = (lane *)task;
     trial *owner = self->owner;
@@ -97,12 +88,12 @@ static void run_lane(fl_task *task) {
         fl_status status = fl_is_remote(extent.uri) ? read_remote(self, &extent, &error)
                                                     : read_local(self, &extent, &error);
         if (status != FL_OK) {
-            stop(owner, status, &error);
+            fl_first_error_note(&owner->failure, status, &error);
             return;
         }
         self->result.reads++;
         self->result.read_ns += fl_now_ns() - start_ns;
-    } while (!owner->is_stopped && fl_now_ns() < owner->start_ns + probe->duration_ns);
+    } while (!owner->failure.is_set && fl_now_ns() < owner->start_ns + probe->duration_ns);
 }
 
 fl_status fl_probe_run(const fl_probe *probe, fl_probe_result *out, fl_error *err) {
@@ -117,16 +108,17 @@ fl_status fl_probe_run(const fl_probe *probe, fl_probe_result *out, fl_error *er
     int count = status == FL_OK ? probe->depth : 0;
     trial self = {.probe = probe, .start_ns = fl_now_ns()};
     for (int i = 0; i < count; i++) {
-        lanes[i] = (lane){{.run = run_lane, .group = &tasks, .stop = &self.is_stopped},
+        lanes[i] = (lane){{.run = run_lane, .group = &tasks, .stop = &self.failure.is_set},
                           &self,
                           .result.is_past_cache = true};
         fl_task_submit(&lanes[i].task);
     }
-    while (!self.is_stopped && !fl_task_group_wait(&tasks, fl_now_ns() + FL_INTERRUPT_POLL_NS)) {
+    while (!self.failure.is_set &&
+           !fl_task_group_wait(&tasks, fl_now_ns() + FL_INTERRUPT_POLL_NS)) {
         fl_error error;
-        fl_status checked = fl_check_interrupt(&error);
-        if (checked != FL_OK || fl_now_ns() >= self.start_ns + probe->patience_ns)
-            stop(&self, checked, &error);
+        fl_first_error_note(&self.failure, fl_check_interrupt(&error), &error);
+        if (fl_now_ns() >= self.start_ns + probe->patience_ns)
+            self.failure.is_set = true;
     }
     *out = (fl_probe_result){.elapsed_ns = fl_now_ns() - self.start_ns, .is_past_cache = true};
     fl_task_group_close(&tasks, FL_NEVER, NULL, NULL);
@@ -138,7 +130,5 @@ fl_status fl_probe_run(const fl_probe *probe, fl_probe_result *out, fl_error *er
         fl_free(lanes[i].buffer);
     }
     fl_free(lanes);
-    if (self.status != FL_OK && err)
-        *err = self.error;
-    return status == FL_OK ? self.status : status;
+    return status == FL_OK ? fl_first_error_get(&self.failure, err) : status;
 }

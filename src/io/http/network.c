@@ -197,7 +197,7 @@ static void report(fl_request *request) {
     request->thread->load--;
     fl_unlock(&lock);
     fl_request_free(request);
-    if (transfer->status != FL_OK || transfer->is_unchanged) {
+    if (transfer->status != FL_OK) {
         fl_free(transfer->data);
         transfer->data = NULL;
         transfer->size_bytes = 0;
@@ -374,7 +374,6 @@ fl_status fl_network_submit(const fl_uri *uri, fl_transfer *transfer, fl_call *c
     FL_TRY(fl_request_create(uri, transfer, call, &request, err));
     transfer->status = FL_OK;
     transfer->revision = (fl_revision){0};
-    transfer->is_unchanged = false;
     transfer->data = NULL;
     transfer->size_bytes = 0;
     transfer->io = (fl_io){0};

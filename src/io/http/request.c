@@ -45,8 +45,7 @@ fl_status fl_request_create(const fl_uri *uri, fl_transfer *transfer, fl_call *c
     r->uri = *uri;
     if (call)
         transfer->extent.size_bytes = FL_WHOLE_OBJECT;
-    r->phase =
-        transfer->unless_tag || !transfer->extent.size_bytes ? fl_revision_phase(r) : FL_ASK_BODY;
+    r->phase = transfer->extent.size_bytes ? FL_ASK_BODY : fl_revision_phase(r);
     uint64_t endpoint = fl_hash_text((uintptr_t)uri->provider, settings->endpoint);
     r->server.key = fl_hash_bytes(endpoint, uri->host.data, uri->host.size);
     if (!call)

@@ -227,8 +227,7 @@ fl_status fl_request_end_phase(fl_request *r) {
     if (r->phase == FL_ASK_BODY)
         return wanted_tag && t->revision.tag && wanted_tag != t->revision.tag ? fl_recheck_begin(r)
                                                                               : FL_OK;
-    t->is_unchanged = t->unless_tag && t->unless_tag == t->revision.tag;
-    if (t->is_unchanged || !t->extent.size_bytes || t->extent.offset >= t->revision.size_bytes)
+    if (!t->extent.size_bytes || t->extent.offset >= t->revision.size_bytes)
         return FL_OK;
     r->phase = FL_ASK_BODY;
     return again_at_once(r);

@@ -9,7 +9,6 @@ typedef struct fl_transfer {
     /* The URI must last until `done`. A range may run past the end of an object whose revision is
      * not known, and then gives the bytes that there are. */
     fl_extent extent;
-    uint64_t unless_tag; /* if the object has this tag, no bytes are wanted; or 0 */
     /* Called once, on a network thread, with no lock held. It must be quick, and may submit. */
     void (*done)(struct fl_transfer *transfer);
 
@@ -17,8 +16,7 @@ typedef struct fl_transfer {
     fl_status status;
     fl_error error;
     fl_revision revision;
-    bool is_unchanged; /* it has `unless_tag` */
-    uint8_t *data;     /* yours, for fl_free() */
+    uint8_t *data; /* yours, for fl_free() */
     size_t size_bytes;
     fl_io io;
 

@@ -1,51 +1,50 @@
 /* Pages of one prefix come one after another, so a large listing is split at its slashes, and the
  * parts are listed at the same time. Nothing here depends on the order of a server's keys. */
-#include "io/providers/calls.h"
+#include "base/interrupt.h"
+#include "base/io_pool.h"
+#include "io/providers/remote.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define PROGRESS_NS (50 * FL_NS_PER_MS)
-
 enum {
-    LANES = 64,
+    PARTS_AT_ONCE = 64,
     MIN_KEYS_A_FOLDER = 16 /* below that, a request for each folder would cost more than it gains */
 };
 
-/* Lists one prefix, page by page. */
-typedef struct lane {
-    fl_awaited awaited; /* first, so that a transfer is its lane */
-    fl_arena arena;     /* of the request in flight */
-    size_t prefix_index;
-    bool is_busy, is_split;
-    size_t pages;
-    uint64_t token_hash; /* of an earlier page, to notice a circle */
-} lane;
+/* Lists one prefix, page by page, on the I/O pool. */
+typedef struct part {
+    fl_task task; /* first, so that it leads back here */
+    struct lister *owner;
+    struct part *next;
+    fl_objects found; /* unsorted */
+    size_t revision_capacity;
+    fl_string_set folders; /* that it has started parts for */
+    char prefix[];         /* a whole key */
+} part;
 
 typedef struct lister {
     const fl_provider *provider;
     const char *container_uri;
     size_t prefix_size;
-    fl_string_set prefixes; /* to list, as whole keys */
-    size_t next_prefix;
-    fl_objects found;
-    size_t revision_capacity;
-    fl_wait_group group;
-    fl_page page;
-    lane lanes[LANES];
+    fl_task_group tasks;
+    part *_Atomic parts;
+    atomic_size_t count; /* of the objects so far */
+    fl_first_error failure;
 } lister;
 
-static fl_status ask(lister *l, lane *own, const char *token, fl_error *err) {
-    fl_arena_reset(&own->arena);
-    fl_page_request request = {fl_strings_get(&l->prefixes.strings, own->prefix_index), token,
-                               own->is_split, false};
-    const char *query = l->provider->list_query(&request, &own->arena);
-    if (!query)
-        return fl_fail_memory(err);
-    own->awaited = (fl_awaited){.transfer.extent.uri = l->container_uri,
-                                .call = {.method = "GET", .query = query}};
-    own->is_busy = true;
-    return fl_wait_group_start(&l->group, &own->awaited, err);
+static void run_part(fl_task *task);
+
+static bool start_part(lister *l, fl_slice prefix) {
+    part *added = fl_alloc_zeroed(1, sizeof *added + prefix.size + 1);
+    if (!added)
+        return false;
+    memcpy(added->prefix, prefix.data, prefix.size);
+    added->task = (fl_task){.run = run_part, .group = &l->tasks, .stop = &l->failure.is_set};
+    added->owner = l;
+    added->next = atomic_exchange(&l->parts, added);
+    fl_task_submit(&added->task);
+    return true;
 }
 
 static bool all_start_with(const fl_strings *strings, fl_slice prefix, size_t more) {
@@ -57,9 +56,29 @@ static bool all_start_with(const fl_strings *strings, fl_slice prefix, size_t mo
     return true;
 }
 
+/* Replaces the page, which may hold the request's token. */
+static fl_status get_page(const lister *l, const fl_page_request *request, fl_page *page,
+                          fl_error *err) {
+    FL_TRY(fl_check_interrupt(err));
+    fl_arena arena = {0};
+    fl_awaited got = {.transfer.extent.uri = l->container_uri,
+                      .call = {.method = "GET", .query = l->provider->list_query(request, &arena)}};
+    fl_status status = got.call.query ? fl_awaited_run(&got, err) : fl_fail_memory(err);
+    fl_arena_free(&arena);
+    fl_page_free(page);
+    FL_TRY(status);
+    status = l->provider->parse_page((fl_bytes){got.transfer.data, got.transfer.size_bytes},
+                                     &got.call.reply_headers, page, err);
+    fl_awaited_free(&got);
+    FL_TRY(status);
+    if (!all_start_with(&page->keys, request->prefix, 0) ||
+        !all_start_with(&page->prefixes, request->prefix, 1))
+        return fl_fail(err, FL_ERR_STORAGE, "the server listed objects that were not asked for");
+    return FL_OK;
+}
+
 /* Judges from the first page, when there are more. */
-static bool is_worth_splitting(const lister *l, size_t prefix_size) {
-    const fl_strings *keys = &l->page.keys;
+static bool is_worth_splitting(const fl_strings *keys, size_t prefix_size) {
     size_t folders = 0, nested = 0;
     fl_slice last = {"", 0};
     for (size_t i = 0; i < keys->count; i++) {
@@ -71,102 +90,105 @@ static bool is_worth_splitting(const lister *l, size_t prefix_size) {
         folders += !fl_slice_equals(folder, last);
         last = folder;
     }
-    return folders && nested >= folders * MIN_KEYS_A_FOLDER &&
-           l->prefixes.strings.count - l->next_prefix + l->group.count < LANES / 2;
+    return folders && nested >= folders * MIN_KEYS_A_FOLDER;
 }
 
-static fl_status keep_page(lister *l, fl_error *err) {
-    const fl_page *page = &l->page;
-    fl_objects *found = &l->found;
-    if (!fl_reserve(&found->revisions, &l->revision_capacity,
+/* False if memory ran out. */
+static bool keep_page(part *self, const fl_page *page) {
+    fl_objects *found = &self->found;
+    if (!fl_reserve(&found->revisions, &self->revision_capacity,
                     found->names.count + page->keys.count + 1, sizeof *found->revisions))
-        return fl_fail_memory(err);
+        return false;
     for (size_t i = 0; i < page->keys.count; i++) {
-        fl_slice key = fl_strings_get(&page->keys, i);
         found->revisions[found->names.count] = page->revisions[i];
-        if (!fl_strings_add(&found->names,
-                            (fl_slice){key.data + l->prefix_size, key.size - l->prefix_size}))
-            return fl_fail_memory(err);
+        fl_slice key = fl_strings_get(&page->keys, i);
+        if (!fl_strings_add(&found->names, fl_slice_after(key, self->owner->prefix_size)))
+            return false;
     }
-    for (size_t i = 0; i < page->prefixes.count; i++)
-        if (fl_string_set_add(&l->prefixes, fl_strings_get(&page->prefixes, i)) < 0)
-            return fl_fail_memory(err);
-    return FL_OK;
+    self->owner->count += page->keys.count;
+    for (size_t i = 0; i < page->prefixes.count; i++) {
+        fl_slice folder = fl_strings_get(&page->prefixes, i);
+        if (fl_string_set_find(&self->folders, folder) < 0 &&
+            (fl_string_set_add(&self->folders, folder) < 0 || !start_part(self->owner, folder)))
+            return false;
+    }
+    return true;
 }
 
-static fl_status take_page(lister *l, lane *own, fl_error *err) {
-    fl_transfer *transfer = &own->awaited.transfer;
-    fl_page *page = &l->page;
-    fl_page_free(page);
-    fl_status status = l->provider->parse_page((fl_bytes){transfer->data, transfer->size_bytes},
-                                               &own->awaited.call.reply_headers, page, err);
-    fl_awaited_free(&own->awaited);
-    FL_TRY(status);
-    own->is_busy = false;
-    fl_slice prefix = fl_strings_get(&l->prefixes.strings, own->prefix_index);
-    if (!all_start_with(&page->keys, prefix, 0) || !all_start_with(&page->prefixes, prefix, 1))
-        return fl_fail(err, FL_ERR_STORAGE, "the server listed objects that were not asked for");
-    if (page->token[0] && !own->pages && !own->is_split && is_worth_splitting(l, prefix.size)) {
-        own->is_split = true;
-        return ask(l, own, "", err);
+static fl_status list_part(part *self, fl_page *page, fl_error *err) {
+    const lister *l = self->owner;
+    fl_page_request request = {.prefix = fl_slice_of(self->prefix), .token = page->token};
+    FL_TRY(get_page(l, &request, page, err));
+    request.groups_folders = page->token[0] && l->tasks.unfinished <= PARTS_AT_ONCE / 2 &&
+                             is_worth_splitting(&page->keys, request.prefix.size);
+    if (request.groups_folders) {
+        page->token[0] = '\0';
+        FL_TRY(get_page(l, &request, page, err));
     }
-    FL_TRY(keep_page(l, err));
-    if (!page->token[0])
-        return FL_OK;
-    uint64_t hash = fl_hash_text(0, page->token);
-    if (own->pages++ && hash == own->token_hash)
-        return fl_fail(err, FL_ERR_STORAGE, "the server's listing goes round in a circle");
-    if (!(own->pages & (own->pages - 1)))
-        own->token_hash = hash;
-    return ask(l, own, page->token, err);
-}
-
-static fl_status list_all(lister *l, fl_progress_fn progress, void *user, fl_error *err) {
-    for (int64_t report_ns = 0;;) {
-        for (lane *own = l->lanes; own < l->lanes + LANES; own++) {
-            if (own->is_busy || l->next_prefix == l->prefixes.strings.count)
-                continue;
-            *own = (lane){.arena = own->arena, .prefix_index = l->next_prefix++};
-            FL_TRY(ask(l, own, "", err));
-        }
-        if (progress && (!l->group.count || fl_now_ns() >= report_ns)) {
-            if (!progress(user, (int64_t)l->found.names.count))
-                return fl_fail(err, FL_ERR_INTERRUPTED, "the listing was interrupted");
-            report_ns = fl_now_ns() + PROGRESS_NS;
-        }
-        if (!l->group.count)
+    /* A circle shows when a token comes again that was noted at a power of two. */
+    for (uint64_t pages = 1, noted = 0;; pages++) {
+        if (!keep_page(self, page))
+            return fl_fail_memory(err);
+        if (!page->token[0])
             return FL_OK;
-        fl_awaited *ended;
-        fl_status status = fl_wait_group_take(&l->group, &ended, err);
-        if (status != FL_PENDING)
-            FL_TRY(status == FL_OK ? take_page(l, (lane *)ended, err) : status);
+        uint64_t hash = fl_hash_text(0, page->token);
+        if (hash == noted)
+            return fl_fail(err, FL_ERR_STORAGE, "the server's listing goes round in a circle");
+        noted = pages & (pages - 1) ? noted : hash;
+        FL_TRY(get_page(l, &request, page, err));
     }
+}
+
+static void run_part(fl_task *task) {
+    part *self = (part *)task;
+    fl_page page = {0};
+    fl_error error;
+    fl_first_error_note(&self->owner->failure, list_part(self, &page, &error), &error);
+    fl_page_free(&page);
+    fl_string_set_free(&self->folders);
+}
+
+static fl_status list_all(lister *l, fl_slice prefix, fl_progress_fn progress, void *user,
+                          fl_error *err) {
+    FL_TRY(fl_task_group_start(&l->tasks, err));
+    if (!l->container_uri || !start_part(l, prefix))
+        return fl_fail_memory(err);
+    for (bool is_done = false; !is_done;) {
+        is_done = fl_task_group_wait(&l->tasks, fl_now_ns() + FL_INTERRUPT_POLL_NS);
+        if (!is_done)
+            FL_TRY(fl_check_interrupt(err));
+        if (progress && !l->failure.is_set && !progress(user, (int64_t)l->count))
+            return fl_fail(err, FL_ERR_INTERRUPTED, "the listing was interrupted");
+    }
+    return FL_OK;
 }
 
 typedef struct entry {
     const char *name;
-    size_t index;
+    const fl_revision *revision;
 } entry;
 
 static int compare_entries(const void *a, const void *b) {
     return strcmp(((const entry *)a)->name, ((const entry *)b)->name);
 }
 
-static fl_status sort_into(const fl_objects *found, fl_objects *out, fl_error *err) {
-    size_t count = found->names.count;
-    entry *entries = fl_alloc(count, sizeof *entries);
-    out->revisions = fl_alloc(count, sizeof *out->revisions);
+static fl_status sort_into(const lister *l, fl_objects *out, fl_error *err) {
+    size_t count = 0;
+    entry *entries = fl_alloc(l->count, sizeof *entries);
+    out->revisions = fl_alloc(l->count, sizeof *out->revisions);
     bool has_memory = entries && out->revisions;
-    for (size_t i = 0; has_memory && i < count; i++)
-        entries[i] = (entry){fl_strings_get(&found->names, i).data, i};
+    for (const part *each = l->parts; has_memory && each; each = each->next)
+        for (size_t i = 0; i < each->found.names.count; i++)
+            entries[count++] =
+                (entry){fl_strings_get(&each->found.names, i).data, &each->found.revisions[i]};
     if (has_memory)
         qsort(entries, count, sizeof *entries, compare_entries);
     for (size_t i = 0; has_memory && i < count; i++) {
         /* Some servers give a folder's marker both within the folder and beside it. */
         if (i && strcmp(entries[i].name, entries[i - 1].name) == 0)
             continue;
-        out->revisions[out->names.count] = found->revisions[entries[i].index];
-        has_memory = fl_strings_add(&out->names, fl_strings_get(&found->names, entries[i].index));
+        out->revisions[out->names.count] = *entries[i].revision;
+        has_memory = fl_strings_add(&out->names, fl_slice_of(entries[i].name));
     }
     fl_free(entries);
     fl_strings_shrink(&out->names);
@@ -182,28 +204,22 @@ fl_status fl_remote_list(const char *prefix, fl_progress_fn progress, void *user
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "%.*s:// has no way to list a folder; name the files, or use object storage",
                        FL_SHOWN(uri.scheme));
-    lister *l = fl_alloc_zeroed(1, sizeof *l);
-    if (!l)
-        return fl_fail_memory(err);
     fl_arena arena = {0};
     fl_slice key = fl_slice_of(uri.path.data + (uri.path.size > 0));
-    l->container_uri = fl_arena_copy(&arena, prefix, (size_t)(uri.path.data - prefix));
-    l->provider = uri.provider;
-    l->prefix_size = key.size;
-    fl_wait_group_open(&l->group);
-    fl_status status = l->container_uri && fl_string_set_add(&l->prefixes, key) >= 0
-                           ? list_all(l, progress, user, err)
-                           : fl_fail_memory(err);
-    fl_wait_group_close(&l->group);
+    lister l = {uri.provider, fl_arena_copy(&arena, prefix, (size_t)(uri.path.data - prefix)),
+                key.size, .tasks.most_running = PARTS_AT_ONCE};
+    fl_error error;
+    fl_first_error_note(&l.failure, list_all(&l, key, progress, user, &error), &error);
+    fl_task_group_close(&l.tasks, FL_NEVER, NULL, NULL);
+    fl_status status = fl_first_error_get(&l.failure, err);
     if (status == FL_OK)
-        status = sort_into(&l->found, out, err);
-    for (size_t i = 0; i < LANES; i++)
-        fl_arena_free(&l->lanes[i].arena);
-    fl_page_free(&l->page);
-    fl_objects_free(&l->found);
-    fl_string_set_free(&l->prefixes);
+        status = sort_into(&l, out, err);
+    for (part *each = l.parts, *next; each; each = next) {
+        next = each->next;
+        fl_objects_free(&each->found);
+        fl_free(each);
+    }
     fl_arena_free(&arena);
-    fl_free(l);
     return status;
 }
 

@@ -1,4 +1,4 @@
-/* The table of providers, and what a provider and its settings make of a URI. */
+/* The table of providers, and requests for a URI through its provider. */
 #include "io/providers/remote.h"
 
 #include "base/interrupt.h"
@@ -83,10 +83,76 @@ fl_status fl_remote_put(const char *uri, fl_bytes content, fl_error *err) {
     return fl_uri_split(uri).provider->put(uri, content, err);
 }
 
-fl_status fl_remote_call(fl_transfer *transfer, fl_call *call, fl_error *err) {
+static fl_status submit(fl_transfer *transfer, fl_call *call, fl_error *err) {
     fl_uri uri;
     FL_TRY(fl_remote_split(transfer->extent.uri, &uri, err));
     return fl_network_submit(&uri, transfer, call, err);
+}
+
+fl_status fl_remote_submit(fl_transfer *transfer, fl_error *err) {
+    return submit(transfer, NULL, err);
+}
+
+static void on_done(fl_transfer *transfer) {
+    fl_awaited *self = (fl_awaited *)transfer;
+    fl_lock(&self->lock);
+    self->has_ended = true;
+    pthread_cond_signal(&self->ended);
+    fl_unlock(&self->lock);
+}
+
+static bool wait_until(fl_awaited *self, int64_t deadline_ns) {
+    fl_lock(&self->lock);
+    while (!self->has_ended && fl_cond_wait_until(&self->ended, &self->lock, deadline_ns))
+        continue;
+    bool has_ended = self->has_ended;
+    fl_unlock(&self->lock);
+    return has_ended;
+}
+
+/* The check for an interrupt may wait for the GIL, so a quick transfer goes without one. */
+static fl_status await_end(fl_awaited *self, fl_error *err) {
+    int64_t wait_ns = self->timeout_ns ? self->timeout_ns : FL_INTERRUPT_POLL_NS;
+    while (!wait_until(self, fl_now_ns() + wait_ns)) {
+        fl_status status = self->timeout_ns ? fl_fail(err, FL_ERR_STORAGE, "the request timed out")
+                                            : fl_check_interrupt(err);
+        if (status != FL_OK) {
+            fl_remote_cancel(&self->transfer);
+            wait_until(self, FL_NEVER);
+            fl_awaited_free(self);
+            return status;
+        }
+    }
+    if (self->transfer.status != FL_OK && err)
+        *err = self->transfer.error;
+    return self->transfer.status;
+}
+
+fl_status fl_awaited_run(fl_awaited *awaited, fl_error *err) {
+    pthread_mutex_init(&awaited->lock, NULL);
+    fl_cond_init(&awaited->ended);
+    awaited->transfer.done = on_done;
+    fl_status status =
+        submit(&awaited->transfer, awaited->call.method ? &awaited->call : NULL, err);
+    if (status == FL_OK)
+        status = await_end(awaited, err);
+    pthread_cond_destroy(&awaited->ended);
+    pthread_mutex_destroy(&awaited->lock);
+    return status;
+}
+
+void fl_awaited_free(fl_awaited *awaited) {
+    fl_free(awaited->transfer.data);
+    awaited->transfer.data = NULL;
+    fl_strings_free(&awaited->call.reply_headers);
+}
+
+fl_status fl_remote_stat(const char *uri, fl_revision *out, fl_error *err) {
+    fl_awaited awaited = {.transfer.extent.uri = uri};
+    FL_TRY(fl_awaited_run(&awaited, err));
+    fl_awaited_free(&awaited);
+    *out = awaited.transfer.revision;
+    return FL_OK;
 }
 
 static fl_status find_account(const char *uri, bool checks_files, fl_error *err) {

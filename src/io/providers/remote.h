@@ -7,6 +7,7 @@
 #define FL_IO_PROVIDERS_REMOTE_H
 
 #include "base/hash.h"
+#include "base/lock.h"
 #include "data/sample.h"
 #include "io/http/transfer.h"
 #include "io/providers/uri.h"
@@ -27,12 +28,22 @@ bool fl_remote_can_list(const char *uri);
 /* Refuses a URI that fl_remote_put() cannot write. The message names it. */
 fl_status fl_remote_check_writable(const char *uri, fl_error *err);
 
-/* As fl_remote_submit(), for a call. */
-fl_status fl_remote_call(fl_transfer *transfer, fl_call *call, fl_error *err);
 /* Starts a read of the transfer's extent, and does not wait. If it fails, `done` is not called. */
-static inline fl_status fl_remote_submit(fl_transfer *transfer, fl_error *err) {
-    return fl_remote_call(transfer, NULL, err);
-}
+fl_status fl_remote_submit(fl_transfer *transfer, fl_error *err);
+
+/* A transfer that its thread waits for. Zero it, and set the extent. */
+typedef struct fl_awaited {
+    fl_transfer transfer; /* first, so that `done` leads back here */
+    fl_call call;         /* unless its method is NULL */
+    int64_t timeout_ns;   /* if it is not 0, only this ends the wait early, and no interrupt does */
+    pthread_mutex_t lock;
+    pthread_cond_t ended;
+    bool has_ended;
+} fl_awaited;
+
+fl_status fl_awaited_run(fl_awaited *awaited, fl_error *err);
+/* Frees the reply of one that succeeded. */
+void fl_awaited_free(fl_awaited *awaited);
 
 fl_status fl_remote_stat(const char *uri, fl_revision *out, fl_error *err);
 /* Learns whose keys a request for the URI would carry. It never waits: while the credentials

@@ -5,7 +5,7 @@
 #ifdef FL_HAVE_REMOTE
 
 #include "base/thread.h"
-#include "io/providers/calls.h"
+#include "io/providers/remote.h"
 #include "io/store.h"
 #include "support/playback.h"
 

@@ -37,9 +37,9 @@ static void on_done(fl_transfer *transfer) {
     sem_post(&ended);
 }
 
-static fl_status run(fl_extent extent, uint64_t unless_tag) {
+static fl_status run(fl_extent extent) {
     fl_free(last.data);
-    last = (fl_transfer){.extent = extent, .unless_tag = unless_tag, .done = on_done};
+    last = (fl_transfer){.extent = extent, .done = on_done};
     FL_TRY(fl_remote_submit(&last, &err));
     sem_wait(&ended);
     err = last.error;
@@ -47,11 +47,11 @@ static fl_status run(fl_extent extent, uint64_t unless_tag) {
 }
 
 static fl_status get(const char *uri) {
-    return run((fl_extent){.uri = uri, .size_bytes = FL_WHOLE_OBJECT}, 0);
+    return run((fl_extent){.uri = uri, .size_bytes = FL_WHOLE_OBJECT});
 }
 
 static fl_status get_range(uint64_t offset, uint64_t size_bytes) {
-    return run((fl_extent){.uri = server.object, .offset = offset, .size_bytes = size_bytes}, 0);
+    return run((fl_extent){.uri = server.object, .offset = offset, .size_bytes = size_bytes});
 }
 
 static void assert_gave(fl_status status, const char *text) {
@@ -107,7 +107,7 @@ static void a_broken_body_is_resumed_if_it_has_a_tag(void **state) {
     PLAY(HEAD("200", "Content-Length: 10\r\n") "abcd", WHOLE DIGITS);
     assert_gave(get(server.object), DIGITS);
     PLAY(HEAD("200", "") "0123", HEAD("200", "") DIGITS);
-    assert_gave(run((fl_extent){server.object, 0, FL_WHOLE_OBJECT, {10, 0}, false}, 0), DIGITS);
+    assert_gave(run((fl_extent){server.object, 0, FL_WHOLE_OBJECT, {10, 0}, false}), DIGITS);
 
     assert_int_equal(request_count(), 2);
     PLAY(HEAD("200", "") "0123", HEAD("200", "") DIGITS, HEAD("200", "") "0123",
@@ -133,16 +133,16 @@ static void another_revision_is_never_mixed_in(void **state) {
     PLAY(WHOLE DIGITS);
     const fl_revision others[] = {{10, 3}, {11, first_tag()}, {11, 0}};
     for (size_t i = 0; i < FL_COUNT(others); i++)
-        assert_fails(run((fl_extent){server.object, 0, 4, others[i], false}, 0), &err,
-                     FL_ERR_CHANGED, "has changed");
+        assert_fails(run((fl_extent){server.object, 0, 4, others[i], false}), &err, FL_ERR_CHANGED,
+                     "has changed");
 
-    fl_extent whole = {.uri = server.object, .size_bytes = FL_WHOLE_OBJECT};
+    fl_revision revision;
     PLAY(WHOLE);
-    assert_ok(run(whole, first_tag()), &err);
-    assert_true(last.is_unchanged && asked(0, "HEAD ") && request_count() == 1);
-    PLAY(REFUSAL("405", ""), PART("0-0/10", TAGGED) "0", WHOLE DIGITS);
-    assert_gave(run(whole, 3), DIGITS);
-    assert_false(last.is_unchanged);
+    assert_ok(fl_remote_stat(server.object, &revision, &err), &err);
+    assert_true(revision.tag == first_tag() && asked(0, "HEAD ") && request_count() == 1);
+    PLAY(REFUSAL("405", ""), PART("0-0/10", TAGGED) "0");
+    assert_ok(fl_remote_stat(server.object, &revision, &err), &err);
+    assert_true(revision.tag == first_tag() && revision.size_bytes == 10 && asked(1, "GET "));
 }
 
 static void only_what_may_pass_is_tried_again(void **state) {

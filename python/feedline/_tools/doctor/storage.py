@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import random
-import re
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from feedline import _core
+from feedline._base.paths import shown, storage_traits
 from feedline._pipeline.dataset import Dataset
 from feedline._tools.doctor.figures import WORTHWHILE_GAIN, Reads, Storage
 
@@ -30,17 +30,6 @@ _LEAST_PATIENCE_SECONDS = 3
 class Places(NamedTuple):
     extents: list[Extent]  # a random choice
     working_set_bytes: int | None
-
-
-def is_remote(uri: bytes) -> bool:
-    return re.match(rb"[A-Za-z0-9]+://", uri) is not None
-
-
-def _shown(uri: bytes) -> str:
-    """Without a password or a signed query."""
-    if uri.startswith((b"http://", b"https://")):
-        uri = re.sub(rb"(?<=://)[^/]*@", b"", uri.partition(b"?")[0])
-    return os.fsdecode(uri)
 
 
 def _sizes(uris: list[bytes], deadline: float) -> dict[bytes, int]:
@@ -65,7 +54,7 @@ def _pieces(sizes: dict[bytes, int], piece_bytes: int) -> list[Extent]:
 
 
 def _can_be_read_again(uri: bytes) -> bool:
-    return is_remote(uri) or os.path.isfile(uri)
+    return storage_traits(uri).is_remote or os.path.isfile(uri)
 
 
 def places_of_dataset(data: Dataset, sample_bytes: float, deadline: float) -> Places:
@@ -101,7 +90,7 @@ def places_of_files(
 
 def measure(extents: list[Extent], seconds: float) -> Storage | None:
     """Reads with ever more in flight, and then a byte each. None if no read ended in time."""
-    remote = [extent for extent in extents if is_remote(extent[0])]
+    remote = [extent for extent in extents if storage_traits(extent[0]).is_remote]
     extents = remote or extents
     depths = [d for d in (_REMOTE_DEPTHS if remote else _LOCAL_DEPTHS) if d <= max(len(extents), 4)]
     rung_seconds = min(seconds / (len(depths) + 1), _LONGEST_RUNG_SECONDS)
@@ -133,7 +122,7 @@ def measure(extents: list[Extent], seconds: float) -> Storage | None:
             break
     tiny = read(ladder[-1].in_flight, 1, rung_seconds)
     size = sum(r.bytes_per_second for r in ladder) / sum(r.per_second for r in ladder)
-    return Storage(_shown(extents[0][0]), bool(remote), is_past_cache, round(size), ladder, tiny)
+    return Storage(shown(extents[0][0]), bool(remote), is_past_cache, round(size), ladder, tiny)
 
 
 def memory_bytes() -> int:
