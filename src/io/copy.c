@@ -73,8 +73,8 @@ static fl_status find_copy(copy_request *self, const fl_cache_folder *folder, fl
     if (blocks.data_fd != blocks.fd && fstat(blocks.data_fd, &info) == 0 &&
         memcmp(&blocks.edition, &self->stored, sizeof self->stored) == 0 &&
         (uint64_t)info.st_size == self->stored.revision.size_bytes) {
-        fl_stamp stamp = fl_stamp_of(&info);
-        uint64_t file = fl_hash_bytes(self->stored.id.low, &stamp, sizeof stamp);
+        fl_blocks_copy_path(folder, self->stored.id, blocks.extension, self->path);
+        uint64_t file = fl_hash_add(self->stored.id.low, fl_stamp_revision(self->path, &info).tag);
         _Atomic uint64_t *note = &checked[file % FL_COUNT(checked)];
         bool is_large = self->stored.revision.size_bytes > ALWAYS_CHECKED_BYTES;
         futimens(blocks.fd, NULL);
@@ -83,7 +83,6 @@ static fl_status find_copy(copy_request *self, const fl_cache_folder *folder, fl
             *note = file;
             futimens(blocks.fd, NULL); /* the check may have taken its minute */
         }
-        fl_blocks_copy_path(folder, self->stored.id, blocks.extension, self->path);
     }
     fl_blocks_close(&blocks);
     return status;

@@ -15,10 +15,9 @@
 #define LONGEST_SETTLING_NS (100 * FL_NS_PER_MS)
 
 static bool settle(const char *path, const struct stat *info) {
-    fl_stamp stamp = fl_stamp_of(info);
-    if (!fl_stamp_follows_entries(path, info) || fl_stamp_unsettled_ns(stamp) > LONGEST_SETTLING_NS)
+    if (!fl_stamp_follows_entries(path, info) || fl_stamp_unsettled_ns(info) > LONGEST_SETTLING_NS)
         return false;
-    fl_stamp_settle(stamp);
+    fl_stamp_settle(info);
     return true;
 }
 
@@ -34,7 +33,8 @@ fl_status fl_directory_open(fl_directory *directory, const char *path, fl_error 
         return fl_fail_os(err, failure, "%s: cannot read the folder", path);
     }
     directory->device = (uint64_t)info.st_dev;
-    directory->stamp = fl_stamp_of(&info);
+    directory->inode = info.st_ino;
+    directory->revision = fl_stamp_revision(path, &info);
     directory->is_settled = settle(path, &info);
     return FL_OK;
 }
@@ -44,7 +44,8 @@ static bool means_absent(int os_error) {
 }
 
 /* Only links, and entries of a file system that reports no types, cost a call. */
-static void find_type(int fd, const struct dirent *found, fl_entry *entry) {
+static void find_type(const fl_directory *directory, const struct dirent *found, fl_entry *entry) {
+    int fd = dirfd(directory->stream);
     struct stat info;
     entry->type = found->d_type == DT_DIR ? FL_ENTRY_FOLDER : FL_ENTRY_FILE;
     entry->is_link = found->d_type == DT_LNK;
@@ -61,6 +62,7 @@ static void find_type(int fd, const struct dirent *found, fl_entry *entry) {
         entry->type = means_absent(errno) ? FL_ENTRY_DANGLING : FL_ENTRY_UNKNOWN;
     } else if (S_ISDIR(info.st_mode)) {
         entry->type = FL_ENTRY_FOLDER;
+        entry->is_self = info.st_dev == directory->device && info.st_ino == directory->inode;
     }
 }
 
@@ -74,7 +76,7 @@ fl_status fl_directory_next(fl_directory *directory, fl_entry *out, fl_error *er
         return errno ? fl_fail_os(err, errno, "%s: cannot read the folder", directory->path)
                      : FL_END;
     *out = (fl_entry){.name = fl_slice_of(found->d_name)};
-    find_type(dirfd(directory->stream), found, out);
+    find_type(directory, found, out);
     return FL_OK;
 }
 
@@ -84,18 +86,19 @@ void fl_directory_close(fl_directory *directory) {
     directory->stream = NULL;
 }
 
-bool fl_stamp_holds(const char *root, const char *path, const fl_stamp *stamp) {
+bool fl_folder_is_unchanged(const char *root, const char *path, fl_revision revision) {
     char joined[PATH_MAX];
     if (snprintf(joined, sizeof joined, "%s/%s", root, path) >= (int)sizeof joined)
         return false;
     /* Opening makes NFS ask its server, where stat() would answer from a cache. */
     int fd = open(joined, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
-        return means_absent(errno) && fl_stamp_equals((fl_stamp){0}, *stamp);
+        return means_absent(errno) && !revision.tag;
     struct stat info;
-    bool holds = fstat(fd, &info) == 0 && fl_stamp_equals(fl_stamp_of(&info), *stamp);
+    bool is_unchanged =
+        fstat(fd, &info) == 0 && fl_revision_equals(fl_stamp_revision(joined, &info), revision);
     close(fd);
-    return holds;
+    return is_unchanged;
 }
 
 bool fl_make_parents(const char *file) {

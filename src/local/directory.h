@@ -11,9 +11,9 @@
 typedef struct fl_directory {
     void *stream;
     const char *path;
-    uint64_t device;
-    fl_stamp stamp;
-    bool is_settled; /* any change from now on will show in the stamp */
+    uint64_t device, inode;
+    fl_revision revision;
+    bool is_settled; /* any change from now on will show in the revision */
 } fl_directory;
 
 typedef enum fl_entry_type {
@@ -27,6 +27,7 @@ typedef struct fl_entry {
     fl_slice name;      /* ends with a zero, and lasts until the next call */
     fl_entry_type type; /* of a link's target */
     bool is_link;
+    bool is_self; /* a link to the folder that holds it */
     int os_error;
 } fl_entry;
 
@@ -37,8 +38,8 @@ fl_status fl_directory_open(fl_directory *directory, const char *path, fl_error 
 fl_status fl_directory_next(fl_directory *directory, fl_entry *out, fl_error *err);
 void fl_directory_close(fl_directory *directory);
 
-/* Whether `root`/`path` still has this stamp. */
-bool fl_stamp_holds(const char *root, const char *path, const fl_stamp *stamp);
+/* Whether `root`/`path` still has this revision. One of zeros means that it is no folder. */
+bool fl_folder_is_unchanged(const char *root, const char *path, fl_revision revision);
 
 /* Makes the folders that lead to a file, whose path is not empty. False leaves errno set. */
 bool fl_make_parents(const char *file);

@@ -110,8 +110,7 @@ static fl_status read_pipe(int fd, fl_arena *arena, fl_bytes *out, fl_error *err
 }
 
 static bool is_revision(const struct stat *info, const fl_extent *expected) {
-    fl_revision found = fl_stamp_revision(expected->uri, info);
-    return found.size_bytes == expected->revision.size_bytes && found.tag == expected->revision.tag;
+    return fl_revision_equals(fl_stamp_revision(expected->uri, info), expected->revision);
 }
 
 fl_status fl_file_fail_changed(fl_error *err) {
@@ -286,7 +285,7 @@ static fl_status stat_file(const char *path, fl_revision *out, fl_error *err) {
     if (!S_ISREG(info.st_mode))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "it is a pipe or a device, which cannot be read twice; save it to a file");
-    fl_stamp_settle(fl_stamp_of(&info));
+    fl_stamp_settle(&info);
     *out = fl_stamp_revision(path, &info);
     return FL_OK;
 }

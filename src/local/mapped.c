@@ -1,23 +1,23 @@
 #include "local/mapped.h"
 
+#include "base/descriptors.h"
 #include "base/guard.h"
 #include "base/hash.h"
 #include "base/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 /* Far below the minute for which a copy in the cache is safe from eviction. */
-#define MARK_EVERY_NS FL_NS_PER_SECOND
+#define TOUCH_EVERY_NS FL_NS_PER_SECOND
 /* A batch may be long in the making, and the program may install a handler meanwhile. */
 #define ARM_EVERY_NS (FL_NS_PER_MS / 4)
 
 enum {
-    DESCRIPTOR_SHARE = 8, /* files that are mapped take at most one in this many */
     MOST_PROBES = 8
 };
 
@@ -26,16 +26,15 @@ struct fl_mapped_file {
     fl_bytes bytes;
     bool is_copy;
     int fd; /* -1 if there was none to spare, and then the path is looked up */
-    dev_t device;
-    fl_stamp stamp;
+    struct stat opened;
     fl_revision revision;
-    char *mark_path;
-    _Atomic int64_t next_mark_ns;
+    char *touch_path;
+    _Atomic int64_t next_touch_ns;
     _Atomic uint64_t verified_seals; /* a check that found it unchanged began after this many */
 };
 
 static _Thread_local fl_mapped_checks *deferred;
-static atomic_size_t held_descriptors;
+static atomic_int held_descriptors;
 static _Atomic uint64_t seals;
 
 /* ---- Checks ---------------------------------------------------------------------------------- */
@@ -49,26 +48,24 @@ static fl_status fail_changed(const fl_mapped_file *file, fl_error *err) {
 
 /* A forked child may have closed the descriptor, and given its number to something else. */
 static bool stat_held(const fl_mapped_file *file, struct stat *info) {
-    return file->fd >= 0 && fstat(file->fd, info) == 0 && info->st_dev == file->device &&
-           info->st_ino == file->stamp.inode;
+    return file->fd >= 0 && fstat(file->fd, info) == 0 && info->st_dev == file->opened.st_dev &&
+           info->st_ino == file->opened.st_ino;
 }
 
 static bool is_unchanged(const fl_mapped_file *file) {
     struct stat info;
     if (!stat_held(file, &info) && stat(file->path, &info) != 0)
         return false;
-    fl_stamp now = fl_stamp_of(&info);
-    if (now.size_bytes != file->stamp.size_bytes)
-        return false;
     /* Losing its last name is a change of status too. */
-    return fl_stamp_revision(file->path, &info).tag == file->revision.tag ||
-           (!info.st_nlink && now.modified_ns == file->stamp.modified_ns);
+    return fl_revision_equals(fl_stamp_revision(file->path, &info), file->revision) ||
+           (!info.st_nlink && info.st_size == file->opened.st_size &&
+            memcmp(&info.st_mtim, &file->opened.st_mtim, sizeof info.st_mtim) == 0);
 }
 
 static fl_status check(fl_mapped_file *file, fl_error *err) {
-    if (file->mark_path && fl_now_ns() >= file->next_mark_ns) {
-        file->next_mark_ns = fl_now_ns() + MARK_EVERY_NS;
-        utimensat(AT_FDCWD, file->mark_path, NULL, AT_SYMLINK_NOFOLLOW);
+    if (file->touch_path && fl_now_ns() >= file->next_touch_ns) {
+        file->next_touch_ns = fl_now_ns() + TOUCH_EVERY_NS;
+        utimensat(AT_FDCWD, file->touch_path, NULL, AT_SYMLINK_NOFOLLOW);
     }
     uint64_t earlier_seals = seals;
     if (!is_unchanged(file))
@@ -241,15 +238,14 @@ static fl_status open_file(fl_mapped_file *file, fl_error *err) {
         return fl_fail_os(err, EISDIR, "%s: this is a folder, not a file", file->name);
     if (!S_ISREG(info.st_mode))
         return fl_fail(err, FL_ERR_IO, "%s: this is not a regular file", file->name);
-    file->device = info.st_dev;
-    file->stamp = fl_stamp_of(&info);
+    file->opened = info;
     file->revision = fl_stamp_revision(file->path, &info);
-    fl_stamp_settle(file->stamp);
+    fl_stamp_settle(&info);
     return FL_OK;
 }
 
 static fl_status copy_file(fl_mapped_file *file, fl_error *err) {
-    size_t size_bytes = file->stamp.size_bytes;
+    size_t size_bytes = file->revision.size_bytes;
     uint8_t *data = fl_alloc(size_bytes, 1);
     if (!data)
         return fl_fail_memory(err);
@@ -268,17 +264,15 @@ static fl_status copy_file(fl_mapped_file *file, fl_error *err) {
 }
 
 static fl_status map_file(fl_mapped_file *file, fl_error *err) {
-    void *data = mmap(NULL, file->stamp.size_bytes, PROT_READ, MAP_PRIVATE, file->fd, 0);
+    void *data = mmap(NULL, file->revision.size_bytes, PROT_READ, MAP_PRIVATE, file->fd, 0);
     if (data == MAP_FAILED)
         return fl_fail_os(err, errno, "%s: cannot map the file into memory", file->name);
-    file->bytes = (fl_bytes){data, file->stamp.size_bytes};
+    file->bytes = (fl_bytes){data, file->revision.size_bytes};
     return FL_OK;
 }
 
 static bool take_descriptor(void) {
-    struct rlimit limit;
-    size_t most = getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur / DESCRIPTOR_SHARE : 0;
-    if (held_descriptors++ < most)
+    if (held_descriptors++ < fl_descriptor_share(INT_MAX))
         return true;
     held_descriptors--;
     return false;
@@ -292,8 +286,8 @@ static fl_status create(const char *path, const char *name, bool has_bytes,
     *file = (fl_mapped_file){.path = fl_strdup(path), .name = fl_strdup(name), .fd = -1};
     fl_status status = file->path && file->name ? open_file(file, err) : fl_fail_memory(err);
     if (status == FL_OK && has_bytes)
-        status = file->stamp.size_bytes <= most_copied_bytes ? copy_file(file, err)
-                                                             : map_file(file, err);
+        status = file->revision.size_bytes <= most_copied_bytes ? copy_file(file, err)
+                                                                : map_file(file, err);
     if (file->fd >= 0 && (status != FL_OK || file->is_copy || !take_descriptor())) {
         close(file->fd);
         file->fd = -1;
@@ -315,8 +309,8 @@ fl_status fl_mapped_watch(const char *path, fl_mapped_file **out, fl_error *err)
 }
 
 fl_status fl_mapped_mark_use(fl_mapped_file *file, const char *path, fl_error *err) {
-    file->mark_path = fl_strdup(path);
-    return file->mark_path ? FL_OK : fl_fail_memory(err);
+    file->touch_path = fl_strdup(path);
+    return file->touch_path ? FL_OK : fl_fail_memory(err);
 }
 
 void fl_mapped_close(fl_mapped_file *file) {
@@ -333,6 +327,6 @@ void fl_mapped_close(fl_mapped_file *file) {
         munmap((void *)file->bytes.data, file->bytes.size);
     fl_free(file->path);
     fl_free(file->name);
-    fl_free(file->mark_path);
+    fl_free(file->touch_path);
     fl_free(file);
 }

@@ -2,7 +2,7 @@
  * Any thread.
  *
  * Nothing reads such a mapping in place. Bytes are copied out under base/guard.h, and count only
- * once the file's stamp has been found unchanged after the copy. */
+ * once the file's revision has been found unchanged after the copy. */
 #ifndef FL_LOCAL_MAPPED_H
 #define FL_LOCAL_MAPPED_H
 
@@ -17,7 +17,7 @@ fl_status fl_mapped_open(const char *path, const char *name, size_t most_copied_
                          fl_mapped_file **out, fl_error *err);
 /* For a file that the caller has mapped. It has no bytes of its own. */
 fl_status fl_mapped_watch(const char *path, fl_mapped_file **out, fl_error *err);
-/* Has the time of another file renewed every second, for as long as this one is read. */
+/* Updates another file's time of modification every second, for as long as this one is read. */
 fl_status fl_mapped_mark_use(fl_mapped_file *file, const char *path, fl_error *err);
 /* Takes NULL. */
 void fl_mapped_close(fl_mapped_file *file);
@@ -39,7 +39,7 @@ fl_status fl_mapped_parse(fl_mapped_file *file,
                           fl_status (*parse)(void *user, fl_bytes content, fl_error *err),
                           void *user, fl_error *err);
 
-/* The files that one batch has read, which are looked at once for all of its samples. Many threads
+/* The files that one batch has read, which are checked once for all of its samples. Many threads
  * may add to it. A zeroed struct is empty. */
 typedef struct fl_mapped_checks {
     atomic_int guard; /* 0 before the first read, and then whether the guard is armed: 1 or -1 */
@@ -53,7 +53,7 @@ typedef struct fl_mapped_checks {
 /* Until it is called with NULL, this thread's reads leave their check to fl_mapped_verify(). */
 void fl_mapped_defer(fl_mapped_checks *checks);
 bool fl_mapped_is_deferred(void);
-/* Says that all the set's reads are over. Any check of a file that begins later covers them, even
+/* Marks the end of the set's reads. Any check of a file that begins later covers them, even
  * one for another set, so the longer that its verification is put off, the less there is to do. */
 void fl_mapped_seal(fl_mapped_checks *checks);
 /* Both leave the set empty. No thread may be adding to it. Each system call adds one to

@@ -4,7 +4,6 @@
 #include "base/thread.h"
 
 #include <errno.h>
-#include <string.h>
 #include <time.h>
 
 #ifdef __linux__
@@ -29,15 +28,6 @@ static uint64_t wall_clock_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return in_ns(now);
-}
-
-fl_stamp fl_stamp_of(const struct stat *info) {
-    return (fl_stamp){info->st_ino, (uint64_t)info->st_size, in_ns(info->st_mtim),
-                      in_ns(info->st_ctim)};
-}
-
-bool fl_stamp_equals(fl_stamp a, fl_stamp b) {
-    return memcmp(&a, &b, sizeof a) == 0;
 }
 
 /* Mounted buckets and FAT number a file anew whenever the kernel has forgotten it, and the times of
@@ -81,15 +71,15 @@ static uint64_t this_run(void) {
 }
 
 fl_revision fl_stamp_revision(const char *path, const struct stat *info) {
-    fl_stamp stamp = fl_stamp_of(info);
-    uint64_t tag = fl_hash_add(makes_up_inodes(path, info) ? 0 : stamp.inode, stamp.modified_ns);
-    tag = fl_hash_add(tag, has_real_times(info) ? stamp.changed_ns : this_run());
-    return (fl_revision){stamp.size_bytes, tag | 1};
+    uint64_t tag =
+        fl_hash_add(makes_up_inodes(path, info) ? 0 : info->st_ino, in_ns(info->st_mtim));
+    tag = fl_hash_add(tag, has_real_times(info) ? in_ns(info->st_ctim) : this_run());
+    return (fl_revision){(uint64_t)info->st_size, tag | 1};
 }
 
-int64_t fl_stamp_unsettled_ns(fl_stamp stamp) {
-    int64_t age_ns = (int64_t)(wall_clock_ns() - stamp.changed_ns);
-    int64_t tick_ns = stamp.changed_ns % FL_NS_PER_SECOND ? FINE_TICK_NS : COARSE_TICK_NS;
+int64_t fl_stamp_unsettled_ns(const struct stat *info) {
+    int64_t age_ns = (int64_t)(wall_clock_ns() - in_ns(info->st_ctim));
+    int64_t tick_ns = info->st_ctim.tv_nsec ? FINE_TICK_NS : COARSE_TICK_NS;
     /* A server's clock may run a little ahead. A time far in the future was not set just now. */
     if (age_ns >= tick_ns || age_ns < -COARSE_TICK_NS)
         return 0;
@@ -102,8 +92,8 @@ static void sleep_for(int64_t ns) {
     }
 }
 
-void fl_stamp_settle(fl_stamp stamp) {
-    sleep_for(fl_stamp_unsettled_ns(stamp));
+void fl_stamp_settle(const struct stat *info) {
+    sleep_for(fl_stamp_unsettled_ns(info));
 }
 
 void fl_stamps_settle(void) {

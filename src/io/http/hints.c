@@ -50,7 +50,7 @@ static hint *place_of(uint64_t object) {
 }
 
 static bool is_on(const hint *found, uint64_t object, fl_revision revision) {
-    return found->object == object && memcmp(&found->revision, &revision, sizeof revision) == 0;
+    return found->object == object && fl_revision_equals(found->revision, revision);
 }
 
 static hint *find_or_add(uint64_t object, fl_revision revision) {

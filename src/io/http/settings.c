@@ -41,8 +41,8 @@ const char *fl_settings_expand_home(fl_settings *settings, const char *path) {
 static uint64_t hash_stamp(uint64_t hash, const char *path) {
     struct stat info;
     bool is_file = stat(path, &info) == 0 && S_ISREG(info.st_mode);
-    fl_stamp stamp = is_file ? fl_stamp_of(&info) : (fl_stamp){0};
-    return fl_hash_bytes(hash, &stamp, sizeof stamp);
+    fl_revision revision = is_file ? fl_stamp_revision(path, &info) : (fl_revision){0};
+    return fl_hash_bytes(hash, &revision, sizeof revision);
 }
 
 fl_slice fl_settings_read_file(fl_settings *settings, const char *path) {

@@ -48,8 +48,8 @@ static CURLcode give_store(CURL *easy, void *context, void *user) {
     uint64_t source = fl_hash_text(fl_hash_text(0, settings->ca_file), settings->ca_folder);
     struct stat info;
     if (stat(settings->ca_file, &info) == 0) {
-        fl_stamp stamp = fl_stamp_of(&info);
-        source = fl_hash_bytes(source, &stamp, sizeof stamp);
+        fl_revision revision = fl_stamp_revision(settings->ca_file, &info);
+        source = fl_hash_bytes(source, &revision, sizeof revision);
     }
     fl_lock(&lock);
     while (is_loading)

@@ -56,10 +56,9 @@ static fl_status read_class_folders(const char *root, fl_classes *classes, fl_er
     fl_entry entry;
     fl_status status;
     while ((status = fl_directory_next(&directory, &entry, err)) == FL_OK) {
-        bool is_class =
-            entry.type == FL_ENTRY_FOLDER
-                ? !entry.is_link || !fl_stamp_holds(root, entry.name.data, &directory.stamp)
-                : entry.type == FL_ENTRY_DANGLING && fl_may_name_folder(entry.name);
+        bool is_class = entry.type == FL_ENTRY_FOLDER
+                            ? !entry.is_self
+                            : entry.type == FL_ENTRY_DANGLING && fl_may_name_folder(entry.name);
         if (!is_class || fl_is_litter_name(entry.name))
             continue;
         if (!fl_strings_add(&names, entry.name)) {

@@ -1,5 +1,5 @@
 /* A stored listing is one entry of the cache, which adds a checksum. Its key is the root's absolute
- * path. All numbers are little-endian u64. Version 1 holds, end to end:
+ * path. All numbers are little-endian u64. It holds, end to end:
  *
  *     stored_header
  *     fl_listed_folder     for each folder
@@ -107,8 +107,8 @@ typedef struct change_check {
 static fl_status check_folder(void *user, size_t index, fl_error *err) {
     const change_check *check = user;
     size_t i = check->first + index;
-    return fl_stamp_holds(check->root, fl_strings_get(&check->listing->paths, i).data,
-                          &check->listing->folders[i].stamp)
+    return fl_folder_is_unchanged(check->root, fl_strings_get(&check->listing->paths, i).data,
+                                  check->listing->folders[i].revision)
                ? FL_OK
                : fl_fail(err, FL_ERR_CHANGED, "a folder has changed");
 }

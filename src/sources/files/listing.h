@@ -7,7 +7,7 @@
 #include "local/directory.h"
 #include "sources/progress.h"
 
-#define FL_LISTING_VERSION 2
+#define FL_LISTING_VERSION 3
 /* A walk or a check waits for storage far more than it computes, whatever the number of cores. */
 #define FL_LISTING_THREADS 16
 
@@ -19,7 +19,7 @@ typedef enum fl_folder_role {
 } fl_folder_role;
 
 typedef struct fl_listed_folder {
-    fl_stamp stamp;
+    fl_revision revision;
     uint64_t end_file; /* its images run from the end of the folder before it to here */
     uint64_t role;
 } fl_listed_folder;
@@ -36,7 +36,7 @@ typedef struct fl_listing {
     fl_strings names;       /* one an image, without its folder */
     fl_revision *revisions; /* one an image in a bucket; NULL on a disk */
     fl_listing_summary summary;
-    bool is_settled; /* every stamp was, so the listing may be stored */
+    bool is_settled; /* every folder was, so the listing may be stored */
     bool is_view;    /* the arrays lie in stored bytes */
     fl_cache_entry entry;
 } fl_listing;

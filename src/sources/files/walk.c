@@ -46,8 +46,8 @@ typedef struct folder_node {
     fl_entry_type type; /* other than a folder, for a link that may come to lead to one */
     bool is_behind_link;
     bool is_settled;
-    uint64_t device;
-    fl_stamp stamp;
+    uint64_t device, inode;
+    fl_revision revision;
     fl_strings names;
     const char **sorted;
     fl_revision *revisions; /* in a bucket: one for each of `names` */
@@ -195,7 +195,7 @@ static fl_status take_entries(folder_walk *walk, folder_node *node, fl_directory
 static bool closes_loop(const folder_node *node) {
     for (const folder_node *above = node->parent; above && node->is_behind_link;
          above = above->parent)
-        if (above->device == node->device && above->stamp.inode == node->stamp.inode)
+        if (above->device == node->device && above->inode == node->inode)
             return true;
     return false;
 }
@@ -209,7 +209,7 @@ static fl_status pass_over(folder_node *node, tally_kind kind, fl_error *err) {
 static fl_status read_folder(void *user, size_t index, fl_error *err) {
     folder_walk *walk = user;
     folder_node *node = walk->nodes[walk->level_begin + index];
-    /* The link is kept with no stamp, since its target can become a folder with no change to its
+    /* The link is kept with no revision, since its target can become a folder with no change to its
      * parent. */
     if (node->type != FL_ENTRY_FOLDER) {
         node->is_settled = true;
@@ -218,7 +218,8 @@ static fl_status read_folder(void *user, size_t index, fl_error *err) {
     fl_directory directory;
     FL_TRY(fl_directory_open(&directory, node->path, err));
     node->device = directory.device;
-    node->stamp = directory.stamp;
+    node->inode = directory.inode;
+    node->revision = directory.revision;
     node->is_settled = directory.is_settled;
     fl_status status;
     if (closes_loop(node)) {
@@ -269,7 +270,7 @@ static bool add_folder(fl_listing *listing, folder_node *node) {
     free_names(node);
     listing->is_settled &= node->is_settled;
     listing->folders[listing->paths.count] =
-        (fl_listed_folder){node->stamp, names->count, node->role};
+        (fl_listed_folder){node->revision, names->count, node->role};
     return fl_strings_add(&listing->paths, fl_slice_of(node->relative));
 }
 

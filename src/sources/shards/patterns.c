@@ -147,7 +147,7 @@ static fl_status walk(search *work, const char *folder, size_t root_length, cons
     fl_entry entry;
     FL_TRY(fl_check_interrupt(err));
     FL_TRY(fl_directory_open(&directory, folder, err));
-    visited_folder here = {parent, directory.device, directory.stamp.inode};
+    visited_folder here = {parent, directory.device, directory.inode};
     fl_status status = closes_loop(&here) ? FL_END : FL_OK;
     while (status == FL_OK && (status = fl_directory_next(&directory, &entry, err)) == FL_OK) {
         bool is_folder = entry.type == FL_ENTRY_FOLDER;

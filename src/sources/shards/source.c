@@ -147,8 +147,7 @@ static void close_reader(void *reader) {
 static fl_status check_unchanged(const shard_source *source, size_t shard, fl_revision now,
                                  fl_error *err) {
     fl_revision then = source->first_seen ? source->first_seen[shard] : now;
-    if (now.size_bytes > then.size_bytes ||
-        (now.size_bytes == then.size_bytes && now.tag == then.tag))
+    if (now.size_bytes > then.size_bytes || fl_revision_equals(now, then))
         return FL_OK;
     return fl_fail(err, FL_ERR_CHANGED,
                    "%s has %s since the dataset was made; if that is meant, make the dataset again",

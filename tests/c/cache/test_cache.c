@@ -1,5 +1,6 @@
 #include "cache/entry.h"
 #include "cache/evict.h"
+#include "cache/index.h"
 #include "local/mapped.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
@@ -340,6 +341,69 @@ static void test_any_allocation_may_fail(void **state) {
     }
 }
 
+/* An index that holds one byte. Each build adds a byte to the file "builds". */
+typedef struct byte_index {
+    uint8_t wanted, value;
+    bool stores;
+} byte_index;
+
+static fl_status read_byte(void *user, const fl_cache_entry *entry, fl_error *err) {
+    (void)err;
+    byte_index *self = user;
+    self->value = entry->content.data[0];
+    return self->value == self->wanted ? FL_OK : FL_END;
+}
+
+static fl_status build_byte(void *user, const fl_index_request *request, fl_error *err) {
+    byte_index *self = user;
+    int fd = open(sandbox_path("builds"), O_WRONLY | O_CREAT | O_APPEND, 0600);
+    if (fd < 0 || write(fd, "", 1) != 1 || close(fd) != 0)
+        return fl_fail(err, FL_ERR_IO, "cannot count the build");
+    usleep(30000);
+    self->value = self->wanted;
+    if (self->stores)
+        fl_index_store(request, &(fl_bytes){&self->value, 1}, 1);
+    return FL_OK;
+}
+
+static bool gives_byte(fl_hash128 key, byte_index index) {
+    fl_index_request request = {kind, key, false, read_byte, build_byte, &index};
+    fl_cache_entry entry;
+    fl_status status = fl_cached_index(&request, &entry, NULL);
+    fl_cache_release(&entry);
+    return status == FL_OK && index.value == index.wanted;
+}
+
+static bool open_byte(void *index) {
+    return gives_byte(sandbox_key(0), *(byte_index *)index);
+}
+
+static uint64_t builds_by_four_processes(byte_index index) {
+    unlink(sandbox_path("builds"));
+    pid_t children[4];
+    for (size_t i = 0; i < FL_COUNT(children); i++)
+        children[i] = sandbox_fork(open_byte, &index);
+    for (size_t i = 0; i < FL_COUNT(children); i++)
+        assert_true(sandbox_child_succeeded(children[i]));
+    return sandbox_measure("builds").size_bytes;
+}
+
+static void test_one_process_builds_an_index_for_all(void **state) {
+    (void)state;
+    assert_int_equal(builds_by_four_processes((byte_index){.wanted = 1, .stores = true}), 1);
+    assert_int_equal(builds_by_four_processes((byte_index){.wanted = 1, .stores = true}), 0);
+    assert_int_equal(builds_by_four_processes((byte_index){.wanted = 2, .stores = true}), 1);
+    assert_int_equal(builds_by_four_processes((byte_index){.wanted = 3}), 4);
+}
+
+static void test_an_index_of_an_unknown_revision_is_never_stored(void **state) {
+    (void)state;
+    fl_hash128 key = fl_index_key_add(sandbox_key(0), sandbox_key(1), (fl_revision){10, 0});
+    key = fl_index_key_add(key, sandbox_key(2), (fl_revision){10, 1});
+    assert_true(gives_byte(key, (byte_index){.wanted = 1, .stores = true}));
+    assert_int_equal(sandbox_measure(".fl-").file_count, 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, sandbox_enter, sandbox_leave)
 
 int main(void) {
@@ -358,6 +422,8 @@ int main(void) {
         TEST(test_a_failed_write_keeps_the_old_entry),
         TEST(test_an_unwritable_folder_gets_one_notice),
         TEST(test_any_allocation_may_fail),
+        TEST(test_one_process_builds_an_index_for_all),
+        TEST(test_an_index_of_an_unknown_revision_is_never_stored),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -266,7 +266,7 @@ static void the_cache_sees_every_change_at_once(void **state) {
     move(".disks/mounted", ".disks/one");
     move(".disks/two", ".disks/mounted");
     assert_walks_once("b/3.jpg 1|c/5.jpg 2", "a|b|c");
-    assert_int_equal(sandbox_measure("listings-v2/").file_count, 1);
+    assert_int_equal(sandbox_measure("listings-v3/").file_count, 1);
 }
 
 static void a_damaged_cache_costs_only_a_walk(void **state) {
@@ -275,8 +275,8 @@ static void a_damaged_cache_costs_only_a_walk(void **state) {
     require_caching();
     assert_walks_once("a/1.jpg 0|b/2.jpg 1", "a|b");
     glob_t found;
-    assert_int_equal(glob(sandbox_path("listings-v2/*"), 0, NULL, &found), 0);
-    uint64_t size_bytes = sandbox_measure("listings-v2/").size_bytes;
+    assert_int_equal(glob(sandbox_path("listings-v3/*"), 0, NULL, &found), 0);
+    uint64_t size_bytes = sandbox_measure("listings-v3/").size_bytes;
     for (uint64_t back = 1; back < size_bytes; back += 29) {
         sandbox_overwrite(found.gl_pathv[0], size_bytes - back, "damaged", FL_MIN(back, 7));
         assert_walks_once("a/1.jpg 0|b/2.jpg 1", "a|b");
@@ -380,7 +380,7 @@ static void progress_can_stop_a_walk(void **state) {
     assert_fails(fl_table_image_folder(data_path(""), &options, &table, &err), &err,
                  FL_ERR_INTERRUPTED, "interrupted");
     assert_int_equal(calls, 1);
-    assert_int_equal(sandbox_measure("listings-v2/").file_count, 0);
+    assert_int_equal(sandbox_measure("listings-v3/").file_count, 0);
 }
 
 static fl_status open_cached(fl_table **out, fl_error *err) {
@@ -389,7 +389,7 @@ static fl_status open_cached(fl_table **out, fl_error *err) {
 
 static fl_status open_uncached(fl_table **out, fl_error *err) {
     glob_t found;
-    if (glob(sandbox_path("listings-v2/*"), 0, NULL, &found) == 0)
+    if (glob(sandbox_path("listings-v3/*"), 0, NULL, &found) == 0)
         unlink(found.gl_pathv[0]);
     globfree(&found);
     return try_open((const char *[]){"a", "b", "c"}, 3, out, err);

@@ -422,7 +422,7 @@ def test_the_command_knows_indexes_and_cached_steps(cache, tmp_path, capsys):
     assert capsys.readouterr().out.count("results of cache()") == 2
     assert command(capsys, "clear", "steps")["files"] > 0
     stored = [path for path in cache.rglob("*.fl-*") if path.suffix != ".fl-account"]
-    assert [path.parent.name for path in stored] == ["listings-v2"]
+    assert [path.parent.name for path in stored] == ["listings-v3"]
 
 
 def test_the_command_says_what_went_wrong(uri, capsys, monkeypatch):

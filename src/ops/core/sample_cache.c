@@ -1,9 +1,8 @@
 /* A record is a record_header, the sample's key, and for each field a field_header, its shape, its
  * name and its data, or its members as fields. Texts end with a zero, and each of these is padded
- * to 16 bytes. A change to this needs a new FORMAT_VERSION in memo_store.c. */
-#include "ops/core/memo.h"
+ * to 16 bytes. A change to this needs a new FORMAT_VERSION in sample_store.c. */
+#include "ops/core/sample_cache.h"
 
-#include "io/providers/remote.h"
 #include "io/store.h"
 #include "local/stamp.h"
 
@@ -12,7 +11,7 @@
 
 enum {
     ALIGNMENT = 16,
-    /* Row states. Any other is a mark of the revisions that its files had at the first look. */
+    /* Row states. Any other is a hash of the revisions that its files had at the first visit. */
     NOT_SEEN = 0,
     UNSETTLED = 1
 };
@@ -29,12 +28,12 @@ typedef struct field_header {
     uint8_t kind, dtype, ndim, unused;
 } field_header;
 
-typedef struct memo_params {
-    fl_memo_setup setup;
+typedef struct cache_params {
+    fl_sample_cache_setup setup;
     /* A result is stored only if its files are as they were before they were first read, or an edit
-     * between the read and the store would file old pixels under the new revision. */
+     * between the read and the store would keep old pixels under the new revision. */
     _Atomic uint32_t *row_states;
-} memo_params;
+} cache_params;
 
 /* ---- Keys ------------------------------------------------------------------------------------ */
 
@@ -46,21 +45,21 @@ typedef struct row_key {
     const fl_stated_size *stated_size; /* the source's, which a later decoder may need */
 } row_key;
 
-static void absorb(row_key *key, const void *data, size_t size_bytes) {
+static void hash_bytes(row_key *key, const void *data, size_t size_bytes) {
     const fl_hash128 both[] = {key->hash, fl_hash_bytes128(0, data, size_bytes)};
     key->hash = fl_hash_bytes128(0, both, sizeof both);
 }
 
-static bool absorb_file(row_key *key, const char *path) {
+static bool hash_file(row_key *key, const char *path) {
     struct stat info;
     if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
         return false;
     fl_revision revision = fl_stamp_revision(path, &info);
-    absorb(key, path, strlen(path));
-    absorb(key, &revision, sizeof revision);
+    hash_bytes(key, path, strlen(path));
+    hash_bytes(key, &revision, sizeof revision);
     key->files_hash = fl_hash_bytes(key->files_hash, &revision, sizeof revision);
     key->has_files = true;
-    key->is_unsettled |= fl_stamp_unsettled_ns(fl_stamp_of(&info)) > 0;
+    key->is_unsettled |= fl_stamp_unsettled_ns(&info) > 0;
     return true;
 }
 
@@ -68,56 +67,71 @@ static bool lacks_revision(const fl_extent *extent) {
     return extent->uri && fl_is_remote(extent->uri) && !extent->revision.tag;
 }
 
-static void absorb_value(row_key *key, const fl_value *value) {
+static void hash_value(row_key *key, const fl_value *value) {
     int64_t type[2 + FL_MAX_DIMS] = {value->kind, value->dtype};
     memcpy(type + 2, value->shape, (size_t)value->ndim * sizeof *type);
-    absorb(key, type, (2 + (size_t)value->ndim) * sizeof *type);
+    hash_bytes(key, type, (2 + (size_t)value->ndim) * sizeof *type);
     const fl_member *members = value->data;
     for (size_t i = 0; i < fl_member_count(value); i++) {
         if (members[i].name)
-            absorb(key, members[i].name, strlen(members[i].name));
-        absorb_value(key, &members[i].value);
+            hash_bytes(key, members[i].name, strlen(members[i].name));
+        hash_value(key, &members[i].value);
     }
     if (fl_is_nested(value))
-        absorb(key, &value->size_bytes, sizeof value->size_bytes);
+        hash_bytes(key, &value->size_bytes, sizeof value->size_bytes);
     else
-        absorb(key, value->data, value->size_bytes);
+        hash_bytes(key, value->data, value->size_bytes);
 }
 
-static bool absorb_field(row_key *key, const fl_field *field) {
+static bool hash_field(row_key *key, const fl_field *field) {
     const fl_extent *extent = &field->extent;
-    absorb(key, field->name, strlen(field->name));
+    hash_bytes(key, field->name, strlen(field->name));
     if (!extent->uri) {
-        absorb_value(key, &field->value);
+        hash_value(key, &field->value);
         return true;
     }
     const uint64_t range[] = {extent->offset, extent->size_bytes, extent->revision.size_bytes,
                               extent->revision.tag};
-    absorb(key, range, sizeof range);
+    hash_bytes(key, range, sizeof range);
     if (!fl_is_remote(extent->uri))
-        return absorb_file(key, extent->uri);
-    fl_hash128 identity = fl_remote_identity(extent->uri);
-    absorb(key, &identity, sizeof identity);
+        return hash_file(key, extent->uri);
+    fl_hash128 identity = fl_store_identity(extent->uri);
+    hash_bytes(key, &identity, sizeof identity);
+    return true;
+}
+
+/* The row's fields, and then the extents of the chunks that it asks for. */
+static bool load_inputs(const fl_table *table, int64_t row, fl_sample *out) {
+    if (table->ops->load(table, row, out, NULL) != FL_OK)
+        return false;
+    for (const fl_chunk_use *chunk = out->chunks; chunk; chunk = chunk->next) {
+        fl_sample stored = {.arena = out->arena};
+        if (chunk->key.type->plan(chunk->key.owner, chunk->key.number, &stored, NULL) != FL_OK)
+            return false;
+        for (const fl_field *part = stored.fields; part < stored.fields + stored.count; part++)
+            if (fl_sample_append_extent(out, part->name, part->extent, NULL) != FL_OK)
+                return false;
+    }
     return true;
 }
 
 /* False for a row that cannot be kept, such as one whose file is missing. */
-static bool make_key(const fl_memo_setup *setup, int64_t row, const fl_sample *sample,
+static bool make_key(const fl_sample_cache_setup *setup, int64_t row, const fl_sample *sample,
                      row_key *key) {
     fl_sample source = {.arena = sample->arena, .id = sample->id};
-    *key = (row_key){.hash = {setup->steps_hash, setup->depends_on_id ? (uint64_t)sample->id : 0}};
-    if (setup->table->ops->load(setup->table, row, &source, NULL) != FL_OK)
+    *key = (row_key){.hash = {setup->ops_hash, setup->depends_on_id ? (uint64_t)sample->id : 0}};
+    if (!load_inputs(setup->table, row, &source))
         return false;
     if (setup->table->ops->unpack)
-        absorb(key, &row, sizeof row);
+        hash_bytes(key, &row, sizeof row);
     key->stated_size = source.stated_size;
     if (key->stated_size)
-        absorb(key, (const int32_t[]){key->stated_size->width, key->stated_size->height},
-               2 * sizeof(int32_t));
+        hash_bytes(key, (const int32_t[]){key->stated_size->width, key->stated_size->height},
+                   2 * sizeof(int32_t));
     if (source.key)
-        absorb(key, source.key, strlen(source.key));
+        hash_bytes(key, source.key, strlen(source.key));
     for (const fl_field *field = source.fields; field < source.fields + source.count; field++)
-        if ((setup->is_on_disk && lacks_revision(&field->extent)) || !absorb_field(key, field))
+        if ((setup->is_on_disk && lacks_revision(&field->extent)) || !hash_field(key, field))
             return false;
     return true;
 }
@@ -126,11 +140,11 @@ static uint32_t state_of(const row_key *key) {
     return key->is_unsettled ? UNSETTLED : (uint32_t)key->files_hash | 2;
 }
 
-bool fl_memo_knows_revisions(const fl_table *table) {
+bool fl_sample_cache_knows_revisions(const fl_table *table) {
     fl_arena arena = {0};
     fl_sample first = {.arena = &arena};
     bool knows = true;
-    if (table->rows && table->ops->load(table, 0, &first, NULL) == FL_OK)
+    if (table->rows && load_inputs(table, 0, &first))
         for (size_t i = 0; i < first.count; i++)
             knows &= !lacks_revision(&first.fields[i].extent);
     fl_arena_free(&arena);
@@ -139,55 +153,40 @@ bool fl_memo_knows_revisions(const fl_table *table) {
 
 /* ---- Records --------------------------------------------------------------------------------- */
 
-static fl_bytes *add_padded(fl_bytes *parts, const void *data, size_t size_bytes) {
-    static const uint8_t zeros[ALIGNMENT];
-    parts[0] = (fl_bytes){data, size_bytes};
-    parts[1] = (fl_bytes){zeros, fl_round_up(size_bytes, ALIGNMENT) - size_bytes};
-    return parts + 2;
+/* These three return the record's size so far. With `into` NULL, they only measure. */
+static size_t add_padded(uint8_t *into, size_t at, const void *data, size_t size_bytes) {
+    size_t padded_bytes = fl_round_up(size_bytes, ALIGNMENT);
+    if (into && size_bytes) {
+        memcpy(into + at, data, size_bytes);
+        memset(into + at + size_bytes, 0, padded_bytes - size_bytes);
+    }
+    return at + padded_bytes;
 }
 
-/* Itself, and all that is nested in it. */
-static size_t count_values(const fl_value *value) {
-    size_t count = 1;
-    for (size_t i = 0; i < fl_member_count(value); i++)
-        count += count_values(&((const fl_member *)value->data)[i].value);
-    return count;
-}
-
-/* It takes the next of the `headers`. */
-static fl_bytes *add_field(fl_bytes *end, field_header **headers, const char *name,
-                           const fl_value *value) {
+static size_t add_field(uint8_t *into, size_t at, const char *name, const fl_value *value) {
     bool is_array = value->kind == FL_KIND_ARRAY;
-    field_header *header = (*headers)++;
-    *header = (field_header){.size_bytes = value->size_bytes,
-                             .name_bytes = name ? (uint32_t)strlen(name) + 1 : 0,
-                             .kind = (uint8_t)value->kind,
-                             .dtype = (uint8_t)(is_array ? value->dtype : FL_UINT8),
-                             .ndim = (uint8_t)(is_array ? value->ndim : 0)};
-    end = add_padded(end, header, sizeof *header);
-    end = add_padded(end, value->shape, header->ndim * sizeof *value->shape);
-    end = add_padded(end, name, header->name_bytes);
+    field_header header = {.size_bytes = value->size_bytes,
+                           .name_bytes = name ? (uint32_t)strlen(name) + 1 : 0,
+                           .kind = (uint8_t)value->kind,
+                           .dtype = (uint8_t)(is_array ? value->dtype : FL_UINT8),
+                           .ndim = (uint8_t)(is_array ? value->ndim : 0)};
+    at = add_padded(into, at, &header, sizeof header);
+    at = add_padded(into, at, value->shape, header.ndim * sizeof *value->shape);
+    at = add_padded(into, at, name, header.name_bytes);
     const fl_member *members = value->data;
     for (size_t i = 0; i < fl_member_count(value); i++)
-        end = add_field(end, headers, members[i].name, &members[i].value);
-    return fl_is_nested(value) ? end : add_padded(end, value->data, value->size_bytes);
+        at = add_field(into, at, members[i].name, &members[i].value);
+    return fl_is_nested(value) ? at : add_padded(into, at, value->data, value->size_bytes);
 }
 
-static void store_sample(fl_memo_store *store, fl_hash128 key, const fl_sample *sample) {
+static size_t write_record(const fl_sample *sample, uint8_t *into) {
     record_header header = {sample->count, sample->key ? (uint32_t)strlen(sample->key) + 1 : 0,
                             sample->stated_size != NULL};
-    size_t count = 0;
+    size_t at = add_padded(into, 0, &header, sizeof header);
+    at = add_padded(into, at, sample->key, header.key_bytes);
     for (size_t i = 0; i < sample->count; i++)
-        count += count_values(&sample->fields[i].value);
-    fl_bytes *parts = fl_arena_alloc(sample->arena, 2 + 4 * count, 2 * sizeof *parts);
-    field_header *headers = fl_arena_alloc(sample->arena, count, sizeof *headers);
-    if (!parts || !headers)
-        return;
-    fl_bytes *end = add_padded(parts, &header, sizeof header);
-    end = add_padded(end, sample->key, header.key_bytes);
-    for (size_t i = 0; i < sample->count; i++)
-        end = add_field(end, &headers, sample->fields[i].name, &sample->fields[i].value);
-    fl_memo_store_put(store, key, parts, (size_t)(end - parts), sample->arena);
+        at = add_field(into, at, sample->fields[i].name, &sample->fields[i].value);
+    return at;
 }
 
 /* NULL if the record is too short. */
@@ -249,14 +248,14 @@ static bool restore_sample(fl_bytes record, const row_key *key, fl_sample *sampl
     return true;
 }
 
-/* ---- The step -------------------------------------------------------------------------------- */
+/* ---- The operation --------------------------------------------------------------------------- */
 
 static bool recall(const fl_op *op, int64_t row, fl_sample *sample) {
-    const memo_params *params = op->params;
+    const cache_params *params = op->params;
     row_key key;
     fl_bytes record;
     bool has_key = make_key(&params->setup, row, sample, &key);
-    if (has_key && fl_memo_store_get(params->setup.store, key.hash, sample->arena, &record) &&
+    if (has_key && fl_sample_store_get(params->setup.store, key.hash, sample->arena, &record) &&
         restore_sample(record, &key, sample))
         return true;
     if (!has_key || key.has_files)
@@ -265,18 +264,18 @@ static bool recall(const fl_op *op, int64_t row, fl_sample *sample) {
     return false;
 }
 
-static fl_status remember(const fl_op *op, fl_sample *sample, const fl_op_call *call,
-                          fl_error *err) {
+static fl_status store_result(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                              fl_error *err) {
     if (sample->has_draws)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "a Python step or dataset before it draws at random, and every epoch would "
                        "repeat its first draws; put cache() before the random work");
-    const memo_params *params = op->params;
+    const cache_params *params = op->params;
     row_key key;
     fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
     if (make_key(&params->setup, call->row, sample, &key) && !key.is_unsettled &&
         (!key.has_files || params->row_states[call->row] == state_of(&key)))
-        store_sample(params->setup.store, key.hash, sample);
+        fl_sample_store_put(params->setup.store, key.hash, sample, write_record);
     return FL_OK;
 }
 
@@ -290,33 +289,33 @@ static const char *keep_name(const fl_op *op, const char *field) {
     return field;
 }
 
-static void close_memo(fl_op *op) {
-    const memo_params *params = op->params;
+static void close_cache(fl_op *op) {
+    const cache_params *params = op->params;
     fl_table_release(params->setup.table);
-    fl_memo_store_release(params->setup.store);
+    fl_sample_store_release(params->setup.store);
     fl_free((void *)params->row_states);
 }
 
-/* Draws are keyed by a step's name and occurrence, so no function may share this name. */
-static const fl_op_type memo_type = {
+/* Draws are keyed by an operation's name and occurrence, so no function may share this name. */
+static const fl_op_type cache_type = {
     .name = "cache()",
-    .params_bytes = sizeof(memo_params),
+    .params_bytes = sizeof(cache_params),
     .check = accept_any,
-    .apply = remember,
+    .apply = store_result,
     .recall = recall,
     .follow = keep_name,
-    .close = close_memo,
+    .close = close_cache,
 };
 
-fl_status fl_op_of_memo(const fl_memo_setup *setup, fl_op **out, fl_error *err) {
-    fl_op *op = *out = fl_op_allocate(&memo_type);
+fl_status fl_op_of_sample_cache(const fl_sample_cache_setup *setup, fl_op **out, fl_error *err) {
+    fl_op *op = *out = fl_op_allocate(&cache_type);
     if (!op)
         return fl_fail_memory(err);
     op->label = setup->is_on_disk ? "cache(store=disk)" : "cache(store=memory)";
-    memo_params *params = op->params;
+    cache_params *params = op->params;
     params->setup = *setup;
     fl_ref(&setup->table->refs);
-    fl_memo_store_retain(setup->store);
+    fl_sample_store_retain(setup->store);
     params->row_states = fl_alloc_zeroed((size_t)setup->table->rows, sizeof(uint32_t));
     if (params->row_states)
         return FL_OK;

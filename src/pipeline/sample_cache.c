@@ -1,5 +1,5 @@
 /* cache(): what may be kept, where, and under which key. */
-#include "ops/core/memo.h"
+#include "ops/core/sample_cache.h"
 #include "base/cpu.h"
 #include "local/stamp.h"
 #include "pipeline/dataset.h"
@@ -9,15 +9,16 @@
 /* Raise this when a released operation starts to give other results for the same arguments. */
 #define RESULTS_VERSION 1
 
-/* The first step whose name and arguments do not say what it does, or NULL. */
-static const fl_op *find_opaque_step(const fl_plan *plan) {
+/* The first of the user's functions, whose name and arguments do not say what it does, or NULL. */
+static const fl_op *find_function(const fl_plan *plan) {
     for (size_t i = 0; i < plan->step_count; i++)
         if (!plan->steps[i].op->fingerprint && !plan->steps[i].op->type->recall)
             return plan->steps[i].op;
     return NULL;
 }
 
-/* Whether the last steps decode with DCT scaling, whose pixels depend on a resize yet to come. */
+/* Whether the last operations decode with DCT scaling, whose pixels depend on a resize yet to come.
+ */
 static bool awaits_resize(const fl_plan *plan) {
     for (size_t i = plan->step_count; i-- > 0;) {
         const fl_op *op = plan->steps[i].op;
@@ -48,13 +49,13 @@ static fl_status check_plan(const fl_plan *plan, fl_error *err) {
 
 /* Refuses a plan whose results another process could mistake. */
 static fl_status check_shareable(const fl_plan *plan, const char *key, fl_error *err) {
-    const fl_op *opaque = find_opaque_step(plan);
+    const fl_op *opaque = find_function(plan);
     if (opaque && !key)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "cache: a later run could not tell whether %s has changed. Give a key, and "
                        "change it whenever that step does, or keep the results in memory",
                        opaque->name);
-    if (!fl_memo_knows_revisions(plan->table))
+    if (!fl_sample_cache_knows_revisions(plan->table))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "cache: this source does not know the revisions of its objects, so a later "
                        "run could not tell whether they have changed; keep the results in memory");
@@ -75,44 +76,45 @@ static uint64_t hash_source(uint64_t hash, const fl_table *table) {
                : hash;
 }
 
-static uint64_t hash_steps(const fl_plan *plan, const char *key) {
+static uint64_t hash_ops(const fl_plan *plan, const char *key) {
     uint64_t hash = hash_source(fl_hash_text(RESULTS_VERSION, fl_version()), plan->table);
     for (size_t i = 0; i < plan->step_count; i++) {
         const fl_op *op = plan->steps[i].op;
-        /* An earlier cache() counts only by its key, which stands for the steps before it. */
+        /* An earlier cache() counts only by its key, which stands for all that comes before it. */
         if (!op->type->recall || op->fingerprint)
             hash = fl_hash_add(fl_hash_text(hash, op->name), op->fingerprint);
     }
     return key ? fl_hash_text(hash, key) : hash;
 }
 
-static fl_memo_store *open_store(const fl_dataset *data, const fl_step_cache_options *options) {
+static fl_sample_store *open_store(const fl_dataset *data, const fl_step_cache_options *options) {
     bool has_limit = options->limit_bytes != FL_AUTO;
     if (options->store == FL_STEP_STORE_MEMORY)
-        return fl_memo_store_in_memory(
+        return fl_sample_store_in_memory(
             (uint64_t)(has_limit ? options->limit_bytes : fl_memory_share_bytes() / 4),
             (uint64_t)data->rows);
     uint64_t identity = 0;
     for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
-        identity = fl_hash_add(identity, hash_steps(plan, options->key));
+        identity = fl_hash_add(identity, hash_ops(plan, options->key));
         identity = plan->table->location ? fl_hash_text(identity, plan->table->location)
                                          : fl_hash_add(identity, plan->table->fingerprint);
     }
-    return fl_memo_store_on_disk(has_limit ? (uint64_t)options->limit_bytes : UINT64_MAX, identity);
+    return fl_sample_store_on_disk(has_limit ? (uint64_t)options->limit_bytes : UINT64_MAX,
+                                   identity);
 }
 
-static fl_status add_memo(fl_plan *plan, fl_memo_store *store, const fl_step_cache_options *options,
-                          size_t part, fl_error *err) {
-    fl_memo_setup setup = {.table = plan->table,
-                           .store = store,
-                           .steps_hash = hash_steps(plan, options->key),
-                           .is_on_disk = options->store == FL_STEP_STORE_DISK,
-                           .depends_on_id = find_opaque_step(plan) != NULL};
+static fl_status add_cache(fl_plan *plan, fl_sample_store *store,
+                           const fl_step_cache_options *options, size_t part, fl_error *err) {
+    fl_sample_cache_setup setup = {.table = plan->table,
+                                   .store = store,
+                                   .ops_hash = hash_ops(plan, options->key),
+                                   .is_on_disk = options->store == FL_STEP_STORE_DISK,
+                                   .depends_on_id = find_function(plan) != NULL};
     /* The parts of a concat may have different functions of one name. */
     if (setup.depends_on_id)
-        setup.steps_hash = fl_hash_add(setup.steps_hash, part);
+        setup.ops_hash = fl_hash_add(setup.ops_hash, part);
     fl_op *op;
-    FL_TRY(fl_op_of_memo(&setup, &op, err));
+    FL_TRY(fl_op_of_sample_cache(&setup, &op, err));
     op->fingerprint = options->key ? fl_hash_text(0, options->key) : 0;
     fl_plan base = *plan;
     *plan = (fl_plan){0};
@@ -147,11 +149,11 @@ fl_status fl_dataset_cache(const fl_dataset *data, const fl_step_cache_options *
     FL_TRY(fl_read_options(&complete, options, err));
     FL_TRY(check_call(data, &complete, err));
     FL_TRY(fl_dataset_derive(data, NULL, out, err));
-    fl_memo_store *store = open_store(data, &complete);
+    fl_sample_store *store = open_store(data, &complete);
     fl_status status = store ? FL_OK : fl_fail_memory(err);
     for (size_t i = 0; status == FL_OK && i < data->plan_count; i++)
-        status = add_memo(&(*out)->plans[i], store, &complete, i, err);
-    fl_memo_store_release(store);
+        status = add_cache(&(*out)->plans[i], store, &complete, i, err);
+    fl_sample_store_release(store);
     fl_stamps_settle(); /* or the results of files just written would not be stored */
     return fl_dataset_conclude(status, out, err);
 }

@@ -1,7 +1,7 @@
-/* In memory, a hash table that only grows, so it needs no lock and its records can be lent.
+/* In memory, a hash table that only grows, so it needs no lock and a get copies nothing.
  *
  * On disk, a keyed store of its own, which gives the checksums and the sharing. */
-#include "ops/core/memo_store.h"
+#include "ops/core/sample_store.h"
 
 #include "base/error.h"
 #include "cache/keyed.h"
@@ -24,7 +24,7 @@ typedef struct entry {
     _Alignas(16) uint8_t content[];
 } entry;
 
-struct fl_memo_store {
+struct fl_sample_store {
     fl_refs refs;
     uint64_t limit_bytes;
     _Atomic uint64_t claimed_bytes; /* in memory, all that is held; on disk, what is on its way */
@@ -37,8 +37,8 @@ struct fl_memo_store {
     char kind_name[sizeof KIND_PREFIX + IDENTITY_LETTERS];
 };
 
-static fl_memo_store *create(uint64_t limit_bytes) {
-    fl_memo_store *store = fl_alloc_zeroed(1, sizeof *store);
+static fl_sample_store *create(uint64_t limit_bytes) {
+    fl_sample_store *store = fl_alloc_zeroed(1, sizeof *store);
     if (store) {
         store->refs = 1;
         store->limit_bytes = limit_bytes;
@@ -46,8 +46,8 @@ static fl_memo_store *create(uint64_t limit_bytes) {
     return store;
 }
 
-fl_memo_store *fl_memo_store_in_memory(uint64_t limit_bytes, uint64_t expected_records) {
-    fl_memo_store *store = create(limit_bytes);
+fl_sample_store *fl_sample_store_in_memory(uint64_t limit_bytes, uint64_t expected_records) {
+    fl_sample_store *store = create(limit_bytes);
     if (!store)
         return NULL;
     store->bucket_count = FL_MIN(expected_records, limit_bytes / SMALL_RECORD_BYTES) + 1;
@@ -59,8 +59,8 @@ fl_memo_store *fl_memo_store_in_memory(uint64_t limit_bytes, uint64_t expected_r
     return NULL;
 }
 
-fl_memo_store *fl_memo_store_on_disk(uint64_t limit_bytes, uint64_t identity) {
-    fl_memo_store *store = create(limit_bytes);
+fl_sample_store *fl_sample_store_on_disk(uint64_t limit_bytes, uint64_t identity) {
+    fl_sample_store *store = create(limit_bytes);
     if (!store)
         return NULL;
     char *letters = stpcpy(store->kind_name, KIND_PREFIX);
@@ -70,12 +70,12 @@ fl_memo_store *fl_memo_store_on_disk(uint64_t limit_bytes, uint64_t identity) {
     return store;
 }
 
-fl_memo_store *fl_memo_store_retain(fl_memo_store *store) {
+fl_sample_store *fl_sample_store_retain(fl_sample_store *store) {
     fl_ref(&store->refs);
     return store;
 }
 
-void fl_memo_store_release(fl_memo_store *store) {
+void fl_sample_store_release(fl_sample_store *store) {
     if (!store || !fl_unref(&store->refs))
         return;
     for (size_t i = 0; i < store->bucket_count; i++) {
@@ -90,13 +90,7 @@ void fl_memo_store_release(fl_memo_store *store) {
     fl_free(store);
 }
 
-static void gather(const fl_bytes *parts, size_t count, uint8_t *into) {
-    for (size_t i = 0; i < count; into += parts[i++].size)
-        if (parts[i].size)
-            memcpy(into, parts[i].data, parts[i].size);
-}
-
-static void report_full(fl_memo_store *store) {
+static void report_full(fl_sample_store *store) {
     if (!atomic_exchange(&store->has_reported, true))
         fl_notice("cache() has reached its limit of %" PRIu64 " bytes, so the samples that do not "
                   "fit are computed again each time; raise limit= to keep more",
@@ -111,8 +105,9 @@ static const entry *find_entry(const entry *first, fl_hash128 key) {
     return first;
 }
 
-static void put_in_memory(fl_memo_store *store, fl_hash128 key, const fl_bytes *parts, size_t count,
-                          size_t size_bytes) {
+static void put_in_memory(fl_sample_store *store, fl_hash128 key, const fl_sample *sample,
+                          fl_record_writer *write) {
+    size_t size_bytes = write(sample, NULL);
     size_t entry_bytes = sizeof(entry) + size_bytes;
     entry *added = NULL;
     if (atomic_fetch_add(&store->claimed_bytes, entry_bytes) + entry_bytes <= store->limit_bytes)
@@ -122,7 +117,7 @@ static void put_in_memory(fl_memo_store *store, fl_hash128 key, const fl_bytes *
     if (added) {
         entry *_Atomic *bucket = &store->buckets[key.low % store->bucket_count];
         *added = (entry){*bucket, key, size_bytes};
-        gather(parts, count, added->content);
+        write(sample, added->content);
         while (!find_entry(added->next, key))
             if (atomic_compare_exchange_weak(bucket, &added->next, added))
                 return;
@@ -133,26 +128,25 @@ static void put_in_memory(fl_memo_store *store, fl_hash128 key, const fl_bytes *
 
 /* ---- On disk --------------------------------------------------------------------------------- */
 
-static void put_on_disk(fl_memo_store *store, fl_hash128 key, const fl_bytes *parts, size_t count,
-                        size_t size_bytes, fl_arena *scratch) {
+static void put_on_disk(fl_sample_store *store, fl_hash128 key, const fl_sample *sample,
+                        fl_record_writer *write) {
+    size_t size_bytes = write(sample, NULL);
     uint64_t cost_bytes = size_bytes + FL_KEYED_OVERHEAD_BYTES;
     uint64_t pending_bytes = atomic_fetch_add(&store->claimed_bytes, cost_bytes) + cost_bytes;
     uint64_t files_bytes = store->limit_bytes == UINT64_MAX ? 0 : fl_keyed_size(store->files);
     uint8_t *record = NULL;
     if (FL_MAX(files_bytes, FL_KEYED_FIXED_BYTES) + pending_bytes <= store->limit_bytes)
-        record = fl_arena_alloc(scratch, size_bytes, 1);
+        record = fl_arena_alloc(sample->arena, size_bytes, 1);
     else
         report_full(store);
-    if (record) {
-        gather(parts, count, record);
-        fl_keyed_put(store->files, key, (fl_bytes){record, size_bytes});
-    }
+    if (record)
+        fl_keyed_put(store->files, key, (fl_bytes){record, write(sample, record)});
     store->claimed_bytes -= cost_bytes;
 }
 
 /* ---- Either ---------------------------------------------------------------------------------- */
 
-bool fl_memo_store_get(fl_memo_store *store, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
+bool fl_sample_store_get(fl_sample_store *store, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
     if (!store->buckets)
         return fl_keyed_get(store->files, key, arena, out);
     const entry *found = find_entry(store->buckets[key.low % store->bucket_count], key);
@@ -161,13 +155,7 @@ bool fl_memo_store_get(fl_memo_store *store, fl_hash128 key, fl_arena *arena, fl
     return found != NULL;
 }
 
-void fl_memo_store_put(fl_memo_store *store, fl_hash128 key, const fl_bytes *parts, size_t count,
-                       fl_arena *scratch) {
-    size_t size_bytes = 0;
-    for (size_t i = 0; i < count; i++)
-        size_bytes += parts[i].size;
-    if (store->buckets)
-        put_in_memory(store, key, parts, count, size_bytes);
-    else
-        put_on_disk(store, key, parts, count, size_bytes, scratch);
+void fl_sample_store_put(fl_sample_store *store, fl_hash128 key, const fl_sample *sample,
+                         fl_record_writer *write) {
+    (store->buckets ? put_in_memory : put_on_disk)(store, key, sample, write);
 }
