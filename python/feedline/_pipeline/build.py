@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from feedline import _core
 from feedline._base.paths import logged_progress
-from feedline._base.values import encode
 from feedline._pipeline.draws import TRIAL_CALLS
 from feedline._pipeline.filters import Filter
 from feedline._pipeline.op import native_arguments
@@ -54,8 +53,7 @@ def open_source(
 ) -> DatasetHandle:
     if name in SHARD_SUFFIXES:
         progress = logged_progress("indexing shards, which is done once; {:,} records so far")
-    handle: DatasetHandle = _core.make("source", name, dict(arguments), (), progress)
-    return handle
+    return _core.make("source", name, dict(arguments), (), progress)
 
 
 def build_function(data: DatasetHandle, function: Callable[..., Any], mode: str) -> Built:
@@ -78,14 +76,14 @@ def _build_part(
     data: DatasetHandle,
     fractions: Any,
     seed: int,
-    by: str | None,
+    by: bytes | None,
     part: int,
     _parts: list[DatasetHandle] | None = None,
 ) -> DatasetHandle:
     """The nodes of one call share `_parts`, so that the rows are dealt once."""
     parts = [] if _parts is None else _parts
     if not parts:
-        parts += _core.split(data, fractions, seed, None if by is None else encode(by))
+        parts += _core.split(data, fractions, seed, by)
     return parts[part]
 
 
@@ -95,7 +93,7 @@ def _build_one(node: Node, inputs: tuple[DatasetHandle, ...]) -> DatasetHandle |
     if node.kind == "source":
         return open_source(node.name, node.arguments)
     if node.kind == "function":
-        return build_function(*inputs, **node.arguments)
+        return build_function(inputs[0], **node.arguments)
     if node.kind == "op":
         return _core.make("op", node.name, native_arguments(node), inputs)
     return _core.make("method", node.name, dict(node.arguments), inputs)

@@ -23,9 +23,7 @@ from feedline._pipeline.steps import ADDED_FIELDS, Function, causes_from
 from feedline._pipeline.tree import Kind, Node, walk
 
 
-def _cache_bytes(limit: int | float | str | None) -> int | None:
-    if limit is None:
-        return None  # the engine chooses
+def _cache_bytes(limit: int | float | str) -> int:
     if isinstance(limit, str):
         size = _core.size_in_bytes(encode(limit))
     else:
@@ -44,12 +42,12 @@ def _vector(values: Any) -> NDArray[Any]:
     return array
 
 
-def _names(fields: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (fields,) if isinstance(fields, str) else tuple(fields or ())
+def _names(fields: str | Sequence[str] | None) -> tuple[bytes, ...]:
+    return tuple(map(encode, (fields,) if isinstance(fields, str) else fields or ()))
 
 
-def _whole(**numbers: int | None) -> dict[str, int]:
-    return {name: operator.index(each) for name, each in numbers.items() if each is not None}
+def _optional(convert: Callable[[Any], object], value: object) -> object:
+    return None if value is None else convert(value)
 
 
 def _unpickle(nodes: list[tuple[Node, int | None]]) -> Dataset:
@@ -151,7 +149,7 @@ class Dataset:
         With `stratify`, each part gets its share of every value of that field.
         """
         shares = _vector(fractions).astype(np.float64)
-        shared: dict[str, Any] = {"seed": check_seed(seed), "by": stratify, "_parts": []}
+        shared = {"seed": check_seed(seed), "by": _optional(encode, stratify), "_parts": []}
         return tuple(
             self._then("rows", "split", fractions=shares, part=part, **shared)
             for part in range(max(len(shares), 1))  # with no fractions, the library refuses
@@ -173,12 +171,12 @@ class Dataset:
             raise ValueError(
                 "filter runs once on a table, and gets no rng; for a random part, use split()"
             )
-        # Worker processes belong to a loader, so their steps run on this thread.
+        # Worker processes belong to a loader, so their functions run on this thread.
         threads = 0 if any(isinstance(each, ProcessFunction) for each in functions) else -1
-        watch = DrawDetector([judge.draws], finds_generators=False)
+        detector = DrawDetector([judge.draws], finds_generators=False)
         with loop_paused(), causes_from(functions):
             keeps = _core.judge_rows(self._handle, judge.name, judge.judge_for_engine(), threads)
-        if judge.draws.has_drawn or watch.saw_draws:
+        if judge.draws.has_drawn or detector.saw_draws:
             raise ValueError(
                 f"filter runs once on a table, and {judge.name} or a step before it draws at "
                 "random, so ranks and runs would keep other rows; for a random part, use split()"
@@ -198,12 +196,12 @@ class Dataset:
         With `ratio`, a row's longest sequence may be at most that many times its shortest.
         `fields` defaults to all fields of tokens. `explain()` counts the rows that were dropped.
         """
-        limits = _whole(minimum=minimum, maximum=maximum)
         return self._then(
             "rows",
             "filter_length",
-            **limits,
-            ratio=None if ratio is None else float(ratio),
+            minimum=operator.index(minimum),
+            maximum=_optional(operator.index, maximum),
+            ratio=_optional(float, ratio),
             fields=_names(fields),
         )
 
@@ -250,14 +248,18 @@ class Dataset:
     ) -> Dataset:
         """Draws `num_samples` rows an epoch, in proportion to their weights."""
         values = _vector(weights).astype(np.float64, copy=False)
-        length = _whole(num_samples=num_samples)
+        length = _optional(operator.index, num_samples)
         return self._then(
-            "sampling", "weighted", weights=values, **length, replacement=bool(replacement)
+            "sampling",
+            "weighted",
+            weights=values,
+            num_samples=length,
+            replacement=bool(replacement),
         )
 
     def balanced(self, field: str = "label") -> Dataset:
         """Gives each value of a field the same share of every epoch, in a random order."""
-        return self._then("sampling", "balanced", by=field)
+        return self._then("sampling", "balanced", by=encode(field))
 
     def map(
         self,
@@ -316,7 +318,8 @@ class Dataset:
         results can be told apart by their source and steps. Python functions need a `key` for
         that, which you change whenever they do. `limit` bounds the size, as in "20GB".
         """
-        return self._then("cache", "cache", store=store, limit=_cache_bytes(limit), key=key)
+        size, name = _optional(_cache_bytes, limit), _optional(encode, key)
+        return self._then("cache", "cache", store=str(store), limit=size, key=name)
 
     def batch(self, size: int, drop_last: bool = False, *, group_by: str | None = None) -> Dataset:
         """Stacks `size` samples a rank into each batch.
@@ -324,15 +327,17 @@ class Dataset:
         With `group_by`, a batch's samples have the same value of that field, or with
         "aspect_ratio", a similar shape.
         """
-        size = operator.index(size)
-        return self._then("batch", "batch", size=size, drop_last=bool(drop_last), by=group_by)
+        size, field = operator.index(size), _optional(encode, group_by)
+        return self._then("batch", "batch", size=size, drop_last=bool(drop_last), by=field)
 
     def bucket(self, max_tokens: int, fields: str | Sequence[str] | None = None) -> Dataset:
         """Batches of samples with similar lengths, of up to `max_tokens` with their padding.
 
         `fields` defaults to all fields of tokens. Put `shuffle` before it, and padding after.
         """
-        return self._then("batch", "bucket", **_whole(max_tokens=max_tokens), fields=_names(fields))
+        return self._then(
+            "batch", "bucket", max_tokens=operator.index(max_tokens), fields=_names(fields)
+        )
 
     def pack(self, length: int, *, field: str | None = None, pad_value: int = 0) -> Dataset:
         """Packs documents into rows of `length` tokens, with "segment_ids" and "position_ids".
@@ -340,7 +345,13 @@ class Dataset:
         Only documents that are longer than a row are split, and none is dropped. Follow it with
         `batch`. A `shuffle` before or after it shuffles the packed rows.
         """
-        return self._then("pack", "pack", **_whole(length=length, pad_value=pad_value), field=field)
+        return self._then(
+            "pack",
+            "pack",
+            length=operator.index(length),
+            field=_optional(encode, field),
+            pad_value=operator.index(pad_value),
+        )
 
     def __len__(self) -> int:
         """The samples in one epoch."""

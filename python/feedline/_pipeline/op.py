@@ -38,6 +38,7 @@ class Op:
     """A native operation. The functions of `feedline.ops` make them."""
 
     def __init__(self, _name: str, /, *_held: Op, **_args: Any) -> None:
+        # The order of the arguments shows in explain(), and is part of the key of cache().
         arguments: dict[str, Any] = {
             name: _plain(_name, name, value) for name, value in _args.items() if value is not None
         }

@@ -47,54 +47,47 @@ def color_jitter(
     Each is `(least, most)`, or a number: how far the factor may be from 1, or the hue from 0. The
     hue is in turns, from -0.5 to 0.5.
     """
-    return Op(
-        "color_jitter",
-        brightness=brightness,
-        contrast=contrast,
-        saturation=saturation,
-        hue=hue,
-        field=field,
-    )
+    return Op("color_jitter", **locals())
 
 
 def grayscale(num_output_channels: int = 1, *, field: str = "image") -> Op:
     """Makes the image grey, with 1 channel or with 3 equal ones."""
-    return Op("grayscale", num_output_channels=num_output_channels, field=field)
+    return Op("grayscale", **locals())
 
 
 def random_grayscale(p: float = 0.1, *, field: str = "image") -> Op:
     """Makes the image grey with probability `p`. It keeps its number of channels."""
-    return Op("random_grayscale", p=p, field=field)
+    return Op("random_grayscale", **locals())
 
 
 def random_invert(p: float = 0.5, *, field: str = "image") -> Op:
     """Inverts every level with probability `p`."""
-    return Op("random_invert", p=p, field=field)
+    return Op("random_invert", **locals())
 
 
 def random_solarize(threshold: float, p: float = 0.5, *, field: str = "image") -> Op:
     """Inverts the levels from `threshold` to 255, with probability `p`."""
-    return Op("random_solarize", threshold=threshold, p=p, field=field)
+    return Op("random_solarize", **locals())
 
 
 def random_posterize(bits: int, p: float = 0.5, *, field: str = "image") -> Op:
     """Keeps only the highest `bits` bits of each level, with probability `p`."""
-    return Op("random_posterize", bits=bits, p=p, field=field)
+    return Op("random_posterize", **locals())
 
 
 def random_adjust_sharpness(sharpness_factor: float, p: float = 0.5, *, field: str = "image") -> Op:
     """Sharpens with probability `p`. A factor of 1 changes nothing, and one of 0 blurs."""
-    return Op("random_adjust_sharpness", sharpness_factor=sharpness_factor, p=p, field=field)
+    return Op("random_adjust_sharpness", **locals())
 
 
 def random_autocontrast(p: float = 0.5, *, field: str = "image") -> Op:
     """Stretches each channel to the whole range, with probability `p`."""
-    return Op("random_autocontrast", p=p, field=field)
+    return Op("random_autocontrast", **locals())
 
 
 def random_equalize(p: float = 0.5, *, field: str = "image") -> Op:
     """Flattens each channel's histogram, with probability `p`."""
-    return Op("random_equalize", p=p, field=field)
+    return Op("random_equalize", **locals())
 
 
 def gaussian_blur(
@@ -104,7 +97,7 @@ def gaussian_blur(
     field: str = "image",
 ) -> Op:
     """Blurs with a random `sigma`. `kernel_size` is odd: one number, or (width, height)."""
-    return Op("gaussian_blur", kernel_size=kernel_size, sigma=sigma, field=field)
+    return Op("gaussian_blur", **locals())
 
 
 def random_rotation(
@@ -121,15 +114,8 @@ def random_rotation(
     `center` is (x, y) from the top left corner. `expand` makes the result large enough for all of
     an image that is turned about its middle.
     """
-    return Op(
-        "random_rotation",
-        degrees=degrees,
-        interpolation=_filter_name(interpolation),
-        expand=expand,
-        center=center,
-        fill=fill,
-        field=field,
-    )
+    interpolation = _filter_name(interpolation)
+    return Op("random_rotation", **locals())
 
 
 def random_affine(
@@ -148,17 +134,8 @@ def random_affine(
     `translate` has the largest shifts, as shares of the width and the height. `shear` is in
     degrees: a number, (least, most) along x, or that along x and then along y.
     """
-    return Op(
-        "random_affine",
-        degrees=degrees,
-        translate=translate,
-        scale=scale,
-        shear=shear,
-        interpolation=_filter_name(interpolation),
-        fill=fill,
-        center=center,
-        field=field,
-    )
+    interpolation = _filter_name(interpolation)
+    return Op("random_affine", **locals())
 
 
 def random_erasing(
@@ -188,15 +165,8 @@ def rand_augment(
     field: str = "image",
 ) -> Op:
     """RandAugment: `num_ops` random changes of shape or colour, all at one `magnitude`."""
-    return Op(
-        "rand_augment",
-        num_ops=num_ops,
-        magnitude=magnitude,
-        num_magnitude_bins=num_magnitude_bins,
-        interpolation=_filter_name(interpolation),
-        fill=fill,
-        field=field,
-    )
+    interpolation = _filter_name(interpolation)
+    return Op("rand_augment", **locals())
 
 
 def trivial_augment_wide(
@@ -207,13 +177,8 @@ def trivial_augment_wide(
     field: str = "image",
 ) -> Op:
     """TrivialAugment: one random change of shape or colour, at a random magnitude."""
-    return Op(
-        "trivial_augment_wide",
-        num_magnitude_bins=num_magnitude_bins,
-        interpolation=_filter_name(interpolation),
-        fill=fill,
-        field=field,
-    )
+    interpolation = _filter_name(interpolation)
+    return Op("trivial_augment_wide", **locals())
 
 
 def _held(name: str, transforms: Iterable[Op]) -> list[Op]:
@@ -280,7 +245,7 @@ def mixup(
 
     The labels become `float32` shares of the classes. Whole-number labels need `num_classes`.
     """
-    return Op("mixup", alpha=alpha, num_classes=num_classes, field=field, labels=labels)
+    return Op("mixup", **locals())
 
 
 def cutmix(
@@ -296,6 +261,4 @@ def cutmix(
     The labels are mixed by area, as in `mixup`. `layout` is "chw" or "hwc", and is needed only if
     the images' shape does not show it.
     """
-    return Op(
-        "cutmix", alpha=alpha, num_classes=num_classes, field=field, labels=labels, layout=layout
-    )
+    return Op("cutmix", **locals())

@@ -45,16 +45,8 @@ def annotate(
     `independent` fields need not stay aligned with any other, whatever their names suggest: boxes
     that keep the original's coordinates, say, or a second image with random crops of its own.
     """
-    return Op(
-        "annotate",
-        boxes=boxes,
-        per_box=per_box or None,
-        masks=masks,
-        mask=mask,
-        independent=independent or None,
-        image=image,
-        fill=fill,
-    )
+    per_box, independent = per_box or None, independent or None
+    return Op("annotate", **locals())
 
 
 def decode_mask(*, field: str = "mask", image: str = "image", fill: int = 0) -> Op:
@@ -62,7 +54,7 @@ def decode_mask(*, field: str = "mask", image: str = "image", fill: int = 0) -> 
 
     The mask then moves with the image, and is padded with `fill`. Put it before `decode_image`.
     """
-    return Op("decode_mask", field=field, image=image, fill=fill)
+    return Op("decode_mask", **locals())
 
 
 def random_iou_crop(
@@ -79,16 +71,7 @@ def random_iou_crop(
 
     A box whose centre lies outside the crop becomes zeros, for `sanitize_bounding_boxes` to drop.
     """
-    return Op(
-        "random_iou_crop",
-        min_scale=min_scale,
-        max_scale=max_scale,
-        min_aspect_ratio=min_aspect_ratio,
-        max_aspect_ratio=max_aspect_ratio,
-        sampler_options=sampler_options,
-        trials=trials,
-        field=field,
-    )
+    return Op("random_iou_crop", **locals())
 
 
 def random_shortest_size(
@@ -100,14 +83,8 @@ def random_shortest_size(
     field: str = "image",
 ) -> Op:
     """Resizes the shorter side to one of `min_size`, unless the longer would pass `max_size`."""
-    return Op(
-        "random_shortest_size",
-        min_size=min_size,
-        max_size=max_size,
-        interpolation=_filter_name(interpolation),
-        antialias=antialias,
-        field=field,
-    )
+    interpolation = _filter_name(interpolation)
+    return Op("random_shortest_size", **locals())
 
 
 def sanitize_bounding_boxes(
@@ -122,13 +99,7 @@ def sanitize_bounding_boxes(
     `without="iscrowd"` also drops those for which that field is not zero. `Loader.stats` counts
     them all as "dropped_boxes".
     """
-    return Op(
-        "sanitize_bounding_boxes",
-        min_size=min_size,
-        min_area=min_area,
-        without=without,
-        field=field,
-    )
+    return Op("sanitize_bounding_boxes", **locals())
 
 
 def match_anchors(
@@ -188,4 +159,4 @@ def pad_boxes(size: int | None = None) -> Op:
 
     "box_count" says how many boxes of each sample are real.
     """
-    return Op("pad_boxes", size=size)
+    return Op("pad_boxes", **locals())

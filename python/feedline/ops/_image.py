@@ -71,19 +71,13 @@ def resize(
     field: str = "image",
 ) -> Op:
     """Resizes the shorter side to `size`, or the image to `size = (height, width)`."""
-    return Op(
-        "resize",
-        size=size,
-        interpolation=_filter_name(interpolation),
-        max_size=max_size,
-        antialias=antialias,
-        field=field,
-    )
+    interpolation = _filter_name(interpolation)
+    return Op("resize", **locals())
 
 
 def center_crop(size: int | Sequence[int], *, field: str = "image") -> Op:
     """Cuts out the centre. A smaller image is padded with zeros."""
-    return Op("center_crop", size=size, field=field)
+    return Op("center_crop", **locals())
 
 
 def random_crop(
@@ -100,15 +94,7 @@ def random_crop(
     `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
     `padding_mode` is "constant", "edge", "reflect" or "symmetric".
     """
-    return Op(
-        "random_crop",
-        size=size,
-        padding=padding,
-        pad_if_needed=pad_if_needed,
-        fill=fill,
-        padding_mode=padding_mode,
-        field=field,
-    )
+    return Op("random_crop", **locals())
 
 
 def random_resized_crop(
@@ -121,25 +107,18 @@ def random_resized_crop(
     field: str = "image",
 ) -> Op:
     """Resizes a random crop with a share `scale` of the area and a width to height `ratio`."""
-    return Op(
-        "random_resized_crop",
-        size=size,
-        scale=scale,
-        ratio=ratio,
-        interpolation=_filter_name(interpolation),
-        antialias=antialias,
-        field=field,
-    )
+    interpolation = _filter_name(interpolation)
+    return Op("random_resized_crop", **locals())
 
 
 def random_horizontal_flip(p: float = 0.5, *, field: str = "image") -> Op:
     """Mirrors the image with probability `p`."""
-    return Op("random_horizontal_flip", p=p, field=field)
+    return Op("random_horizontal_flip", **locals())
 
 
 def random_vertical_flip(p: float = 0.5, *, field: str = "image") -> Op:
     """Turns the image upside down, as in a mirror, with probability `p`."""
-    return Op("random_vertical_flip", p=p, field=field)
+    return Op("random_vertical_flip", **locals())
 
 
 def to_tensor(dtype: Any = "float32", layout: str = "chw", *, field: str = "image") -> Op:

@@ -24,7 +24,7 @@ Side = Literal["right", "left"]
 
 def truncate(length: int, *, fields: str | Sequence[str] | None = None, side: Side = "right") -> Op:
     """Cuts what is past `length` from one side of `fields`, by default all vectors of integers."""
-    return Op("truncate", length=length, fields=fields, side=side)
+    return Op("truncate", **locals())
 
 
 def pad_tokens(
@@ -45,15 +45,7 @@ def pad_tokens(
     `value` is the pad token. Labels and tags are padded with `label_value`: by default -100, which
     losses ignore, or `value` if that is negative. Masks, token types and positions get 0.
     """
-    return Op(
-        "pad_tokens",
-        value=value,
-        fields=fields,
-        multiple=multiple,
-        length=length,
-        side=side,
-        label_value=label_value,
-    )
+    return Op("pad_tokens", **locals())
 
 
 class _Tokenize(Op):
