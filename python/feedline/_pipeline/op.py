@@ -44,7 +44,7 @@ class Op:
         }
         if _held:
             arguments["ops"] = tuple(op._node for op in _held)
-        self._node = Node("op", _name, arguments)
+        self._node: Node = Node("op", _name, arguments)
         self._parts: tuple[Node, ...] = (self._node,)  # what a dataset's tree gets for it
         self._label = _core.op_traits(native_arguments(self._node), "")[0]
 
