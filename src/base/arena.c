@@ -15,6 +15,7 @@
 #endif
 
 #define FIRST_CHUNK_BYTES ((size_t)4096)
+#define DOUBLING_BYTES ((size_t)512 << 10)
 /* One outsized sample must not pin its memory for the rest of the run. */
 #define MOST_KEPT_BYTES ((size_t)128 << 20)
 
@@ -26,7 +27,7 @@ typedef struct fl_arena_chunk {
 static void hold(fl_arena *arena, size_t size_bytes) {
     arena->held_bytes += size_bytes;
     if (arena->budget)
-        fl_budget_take(arena->budget, arena->may_wait ? arena : NULL, size_bytes);
+        fl_budget_take(arena->budget, arena->may_wait && !fl_holds_lock() ? arena : NULL, size_bytes);
 }
 
 static void let_go(fl_arena *arena, size_t size_bytes) {
@@ -42,7 +43,9 @@ void fl_arena_reserve(fl_arena *arena, size_t size_bytes) {
 
 static bool add_chunk(fl_arena *arena, size_t room_bytes) {
     size_t size_bytes = FL_MAX(FIRST_CHUNK_BYTES, room_bytes + FL_CACHE_LINE);
-    size_bytes = FL_MAX(size_bytes, FL_MIN(arena->wanted_bytes, MOST_KEPT_BYTES));
+    /* A small arena doubles, and a large one grows by an eighth. */
+    size_t usual_bytes = arena->chunk ? FL_MAX(arena->wanted_bytes / 8, DOUBLING_BYTES) : MOST_KEPT_BYTES;
+    size_bytes = FL_MAX(size_bytes, FL_MIN(arena->wanted_bytes, usual_bytes));
     hold(arena, size_bytes);
     chunk *added = fl_alloc_block(size_bytes);
     if (!added) {
@@ -105,9 +108,14 @@ static void free_adopted(fl_arena *arena) {
         fl_free(arena->adopted->memory);
 }
 
+size_t fl_arena_used_bytes(const fl_arena *arena) {
+    return arena->held_bytes - (arena->chunk ? arena->chunk->size_bytes - arena->used_bytes : 0);
+}
+
 void fl_arena_reset(fl_arena *arena) {
     free_adopted(arena);
-    let_go(arena, arena->reserved_bytes);
+    if (arena->reserved_bytes)
+        let_go(arena, arena->reserved_bytes);
     arena->reserved_bytes = 0;
     chunk *only = arena->chunk;
     if (!only)

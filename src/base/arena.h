@@ -14,7 +14,7 @@ typedef struct fl_arena {
     size_t held_bytes;     /* of all chunks, and `reserved_bytes` */
     size_t reserved_bytes; /* for memory outside the arena */
     fl_budget *budget;     /* that is charged with what it holds, or NULL */
-    bool may_wait; /* for room in the budget. Never while a lock is held, the GIL among them */
+    bool may_wait; /* for room in the budget. Never while the GIL or a user's lock is held */
 } fl_arena;
 
 /* Uninitialised memory, or NULL. Blocks of a cache line or more are aligned to one, the rest to 16
@@ -26,6 +26,8 @@ char *fl_arena_copy(fl_arena *arena, const void *data, size_t size_bytes);
 bool fl_arena_adopt(fl_arena *arena, void *memory);
 /* Counts memory that a library is about to allocate by itself, until the next reset. */
 void fl_arena_reserve(fl_arena *arena, size_t size_bytes);
+/* What it has handed out or reserved since the last reset, and the gaps between. */
+size_t fl_arena_used_bytes(const fl_arena *arena);
 /* Takes everything back. The memory is kept, so that a steady workload stops allocating. */
 void fl_arena_reset(fl_arena *arena);
 /* It keeps its budget, and may be used again. */

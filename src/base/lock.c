@@ -11,23 +11,18 @@ static _Atomic int64_t held_ns;
 static _Thread_local int held_count;
 static _Thread_local int64_t held_since_ns;
 
-static bool is_counting(void) {
-#ifdef FL_LOCK_CHECKS
-    return true;
-#else
-    return atomic_load_explicit(&is_timing, memory_order_relaxed);
-#endif
-}
-
 static void note_taken(void) {
-    if (is_counting() && held_count++ == 0)
-        held_since_ns = is_timing ? fl_now_ns() : 0;
+    if (held_count++ == 0)
+        held_since_ns = atomic_load_explicit(&is_timing, memory_order_relaxed) ? fl_now_ns() : 0;
 }
 
-/* Timing may have begun while this thread held the lock. */
 static void note_released(void) {
-    if (is_counting() && held_count > 0 && --held_count == 0 && held_since_ns)
+    if (--held_count == 0 && held_since_ns)
         held_ns += fl_now_ns() - held_since_ns;
+}
+
+bool fl_holds_lock(void) {
+    return held_count > 0;
 }
 
 void fl_lock(pthread_mutex_t *lock) {

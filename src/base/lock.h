@@ -14,6 +14,8 @@
 void fl_lock(pthread_mutex_t *lock);
 bool fl_try_lock(pthread_mutex_t *lock);
 void fl_unlock(pthread_mutex_t *lock);
+/* Whether the calling thread holds any. */
+bool fl_holds_lock(void);
 
 /* A condition variable whose deadlines are on fl_now_ns()'s clock. Waking a thread is a system
  * call, so signal one after fl_unlock() wherever it is sure to outlive the call. */

@@ -6,37 +6,33 @@
 /* From here on, a buffer will have left the cache by the time that the consumer reads it. */
 #define LARGE_BUFFER_BYTES ((size_t)8 << 20)
 
-typedef struct fl_collated {
-    bool is_stored;
-    bool is_valid;
-    fl_ticket ticket;
-    fl_sample aside; /* the id, and the fields that have no target */
-} entry;
+enum {
+    ABSENT,
+    FILLER, /* or a replacement */
+    VALID
+};
 
-fl_status fl_collator_init(fl_collator *collator, const fl_dataset *data, fl_pool *pool,
-                           int thread_count, fl_error *err) {
-    *collator = (fl_collator){.data = data, .pool = pool};
-    collator->asides = fl_alloc_zeroed((size_t)thread_count, sizeof *collator->asides);
-    if (!collator->asides)
-        return fl_fail_memory(err);
-    collator->thread_count = thread_count;
-    return FL_OK;
+typedef struct fl_set_aside {
+    fl_ticket ticket;
+    fl_sample sample; /* the id, and the fields that have no target */
+} set_aside;
+
+fl_collator fl_collator_make(const fl_dataset *data, fl_pool *pool, fl_budget *budget) {
+    bool sets_aside = data->schema.is_open || data->batch_step_count;
+    for (size_t i = 0; i < data->schema.count; i++)
+        sets_aside |= !fl_spec_is_fixed(&data->schema.fields[i]);
+    return (fl_collator){.data = data, .pool = pool, .sets_aside = sets_aside, .arena.budget = budget};
 }
 
 void fl_collator_discard(fl_collator *collator) {
     fl_batch_release(collator->batch);
     collator->batch = NULL;
     fl_arena_reset(&collator->arena);
-    for (int i = 0; i < collator->thread_count; i++)
-        fl_arena_reset(&collator->asides[i]);
 }
 
 void fl_collator_free(fl_collator *collator) {
     fl_batch_release(collator->batch);
     fl_arena_free(&collator->arena);
-    for (int i = 0; i < collator->thread_count; i++)
-        fl_arena_free(&collator->asides[i]);
-    fl_free(collator->asides);
 }
 
 /* Makes a field `rows` arrays of `type`. */
@@ -64,11 +60,12 @@ fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacit
     collator->target_count = 0;
     collator->batch = fl_alloc_zeroed(1, sizeof *collator->batch);
     collator->targets = fl_arena_alloc(&collator->arena, schema->count, sizeof(fl_target));
-    collator->entries = fl_arena_alloc(&collator->arena, (size_t)count, sizeof(entry));
-    if (!collator->batch || !collator->targets || !collator->entries)
+    collator->ids = fl_arena_alloc(&collator->arena, (size_t)count, sizeof *collator->ids);
+    collator->states = fl_arena_alloc(&collator->arena, (size_t)count, 1);
+    collator->asides = fl_arena_alloc(&collator->arena, collator->sets_aside ? (size_t)count : 0, sizeof(set_aside *));
+    if (!collator->batch || !collator->targets || !collator->ids || !collator->states || !collator->asides)
         return fl_fail_memory(err);
-    for (int64_t i = 0; i < count; i++)
-        collator->entries[i].is_stored = false;
+    memset(collator->states, ABSENT, (size_t)count);
 
     for (const fl_field_spec *spec = schema->fields; spec < schema->fields + schema->count;
          spec++) {
@@ -120,60 +117,81 @@ static fl_status check_regular(const fl_schema *schema, const fl_sample *sample,
     return FL_OK;
 }
 
+/* NULL if memory ran out. */
+static set_aside *start_aside(const fl_collator *collator, const fl_ticket *ticket, const fl_sample *sample, fl_arena *arena) {
+    size_t count = sample->count - FL_MIN(collator->target_count, sample->count);
+    set_aside *aside = arena ? fl_arena_alloc(arena, 1, sizeof *aside + count * sizeof(fl_field)) : NULL;
+    if (!aside)
+        return NULL;
+    *aside = (set_aside){*ticket, {.arena = arena, .fields = (fl_field *)(aside + 1), .capacity = count, .id = sample->id}};
+    if (sample->key && (count || collator->data->schema.is_open) &&
+        !(aside->sample.key = fl_arena_copy(arena, sample->key, strlen(sample->key))))
+        return NULL;
+    return aside;
+}
+
 fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticket *ticket,
-                            const fl_sample *sample, bool is_valid, int thread, fl_meter *meter,
+                            const fl_sample *sample, bool is_valid, fl_arena *arena, fl_meter *meter,
                             fl_error *err) {
-    const fl_schema *schema = &collator->data->schema;
     if (sample->is_irregular)
-        FL_TRY(check_regular(schema, sample, err));
-    entry *stored = &collator->entries[index];
-    *stored =
-        (entry){false, is_valid, *ticket, {.arena = &collator->asides[thread], .id = sample->id}};
+        FL_TRY(check_regular(&collator->data->schema, sample, err));
+    set_aside *aside = NULL;
+    if (collator->sets_aside && !(aside = collator->asides[index] = start_aside(collator, ticket, sample, arena)))
+        return fl_fail_memory(err);
+    size_t written = 0;
     for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++) {
         const fl_target *target =
             fl_find_target(collator->targets, collator->target_count, field->name);
         if (target) {
             FL_TRY(write_in_place(target, index, field, err));
+            written++;
+        } else if (!aside) {
+            return fl_fail(err, FL_ERR_MISMATCH, "it has the field '%s', which the plan lacks", field->name);
         } else if (field->is_kept) {
-            FL_TRY(fl_sample_append(&stored->aside, field->name, field->value, err));
+            FL_TRY(fl_sample_append(&aside->sample, field->name, field->value, err));
         } else {
             fl_meter_enter(meter, FL_STAGE_COLLATE);
-            FL_TRY(fl_sample_set(&stored->aside, field->name, &field->value, err));
+            FL_TRY(fl_sample_set(&aside->sample, field->name, &field->value, err));
         }
     }
-    if (sample->key && (stored->aside.count || schema->is_open)) {
-        stored->aside.key = fl_arena_copy(stored->aside.arena, sample->key, strlen(sample->key));
-        if (!stored->aside.key)
-            return fl_fail_memory(err);
-    }
-    stored->is_stored = true;
+    /* Otherwise the batch would keep what its buffer held before. */
+    for (size_t i = 0; written < collator->target_count && i < collator->target_count; i++)
+        if (!fl_sample_find(sample, collator->targets[i].spec->name))
+            return fl_sample_fail_missing(sample, collator->targets[i].spec->name, err);
+    collator->ids[index] = sample->id;
+    collator->states[index] = is_valid ? VALID : FILLER;
     return FL_OK;
 }
 
 bool fl_collator_is_empty(const fl_collator *collator) {
     for (int64_t i = 0; i < collator->count; i++)
-        if (collator->entries[i].is_stored)
+        if (collator->states[i] != ABSENT)
             return false;
     return true;
 }
 
 static void close_gaps(fl_collator *collator) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < collator->count; i++) {
-        if (!collator->entries[i].is_stored)
+    const uint8_t *gap = memchr(collator->states, ABSENT, (size_t)collator->count);
+    int64_t kept = gap ? gap - collator->states : collator->count;
+    for (int64_t i = kept; i < collator->count; i++) {
+        if (collator->states[i] == ABSENT)
             continue;
-        for (size_t t = 0; kept < i && t < collator->target_count; t++) {
+        for (size_t t = 0; t < collator->target_count; t++) {
             uint8_t *rows = collator->targets[t].rows;
             size_t row_bytes = collator->targets[t].spec->type.size_bytes;
             memcpy(rows + (size_t)kept * row_bytes, rows + (size_t)i * row_bytes, row_bytes);
         }
-        collator->entries[kept++] = collator->entries[i];
+        if (collator->sets_aside)
+            collator->asides[kept] = collator->asides[i];
+        collator->ids[kept] = collator->ids[i];
+        collator->states[kept++] = collator->states[i];
     }
     collator->count = kept;
 }
 
-static fl_status blame_entry(const entry *odd, fl_error *err) {
-    fl_blame(err, &odd->ticket, odd->aside.id, odd->aside.key, FL_STAGE_COLLATE);
+static fl_status blame_sample(const fl_collator *collator, int64_t index, fl_error *err) {
+    const set_aside *odd = collator->asides[index];
+    fl_blame(err, &odd->ticket, odd->sample.id, odd->sample.key, FL_STAGE_COLLATE);
     return FL_ERR_MISMATCH;
 }
 
@@ -185,18 +203,18 @@ static const char *find_lone_field(const fl_sample *sample, const fl_sample *oth
 }
 
 static fl_status check_same_fields(const fl_collator *collator, fl_error *err) {
-    const fl_sample *first = &collator->entries[0].aside;
-    for (const entry *each = collator->entries + 1; each < collator->entries + collator->count;
-         each++) {
-        const char *extra = find_lone_field(&each->aside, first);
-        const char *lone = extra ? extra : find_lone_field(first, &each->aside);
+    const fl_sample *first = &collator->asides[0]->sample;
+    for (int64_t i = 1; i < collator->count; i++) {
+        const fl_sample *each = &collator->asides[i]->sample;
+        const char *extra = find_lone_field(each, first);
+        const char *lone = extra ? extra : find_lone_field(first, each);
         if (!lone)
             continue;
         fl_error_set(err, FL_ERR_MISMATCH, 0,
                      "it %s the field '%s', unlike sample %" PRId64
                      " of the same batch; return the same fields for every sample",
                      extra ? "has" : "lacks", lone, first->id);
-        return blame_entry(each, err);
+        return blame_sample(collator, i, err);
     }
     return FL_OK;
 }
@@ -210,7 +228,7 @@ static fl_status borrow_field(fl_collator *collator, const char *name, fl_error 
     if (!field || !items)
         return fl_fail_memory(err);
     for (int64_t i = 0; i < collator->count; i++)
-        items[i] = *fl_sample_get(&collator->entries[i].aside, name);
+        items[i] = *fl_sample_get(&collator->asides[i]->sample, name);
     field->items = items;
     field->is_borrowed = true;
     return FL_OK;
@@ -228,10 +246,10 @@ static fl_status stack_field(fl_collator *collator, fl_batch_field *field, fl_er
                          "field '%s' is %s, but %s in sample %" PRId64
                          " of the same batch; %s before batch()",
                          field->name, fl_type_name(value).text, fl_type_name(first).text,
-                         collator->entries[0].aside.id,
+                         collator->ids[0],
                          value->dtype == first->dtype ? "resize, crop or pad them to one shape"
                                                       : "convert them to one type");
-            return blame_entry(&collator->entries[i], err);
+            return blame_sample(collator, i, err);
         }
     }
     void *rows;
@@ -273,7 +291,7 @@ static fl_status stack_for_op(fl_batch_call *call, const char *name, fl_error *e
 }
 
 static void blame_for_op(fl_batch_call *call, int64_t index, fl_error *err) {
-    blame_entry(&((batch_call *)call)->collator->entries[index], err);
+    blame_sample(((batch_call *)call)->collator, index, err);
 }
 
 static fl_status run_batch_steps(fl_collator *collator, fl_meter *meter, fl_error *err) {
@@ -282,11 +300,11 @@ static fl_status run_batch_steps(fl_collator *collator, fl_meter *meter, fl_erro
     if (!is_valid)
         return fl_fail_memory(err);
     for (int64_t i = 0; i < collator->count; i++)
-        is_valid[i] = collator->entries[i].is_valid;
+        is_valid[i] = collator->states[i] == VALID;
     fl_meter_enter(meter, FL_STAGE_TRANSFORM);
     for (size_t i = 0; i < data->batch_step_count; i++) {
         const fl_step *step = &data->batch_steps[i];
-        fl_rng rng = {fl_hash_add(collator->entries[0].ticket.random_key, step->key), 0};
+        fl_rng rng = {fl_hash_add(collator->asides[0]->ticket.random_key, step->key), 0};
         collator->batch->roles = &step->roles;
         batch_call own = {{collator->batch, collator->pool, &collator->arena, rng, is_valid,
                            stack_for_op, blame_for_op},
@@ -305,8 +323,8 @@ static fl_status add_ids(fl_collator *collator, fl_error *err) {
     FL_TRY(allocate_rows(collator, "__id__", &id, collator->count, &ids, err));
     FL_TRY(allocate_rows(collator, "__valid__", &flag, collator->count, &valid, err));
     for (int64_t i = 0; i < collator->count; i++) {
-        ((int64_t *)ids)[i] = collator->entries[i].aside.id;
-        ((uint8_t *)valid)[i] = collator->entries[i].is_valid;
+        ((int64_t *)ids)[i] = collator->ids[i];
+        ((uint8_t *)valid)[i] = collator->states[i] == VALID;
     }
     return FL_OK;
 }
@@ -318,7 +336,7 @@ static fl_status add_sources(fl_collator *collator, fl_error *err) {
     FL_TRY(allocate_rows(collator, "__source__", &index, collator->count, &sources, err));
     for (int64_t i = 0; i < collator->count; i++) {
         size_t part = data->part_count - 1;
-        while (data->parts[part].first_id > collator->entries[i].aside.id)
+        while (data->parts[part].first_id > collator->ids[i])
             part--;
         ((int64_t *)sources)[i] = (int64_t)part;
     }
@@ -364,10 +382,12 @@ fl_status fl_collator_finish(fl_collator *collator, fl_meter *meter, fl_batch **
         array->shape[0] = batch->size;
         *array = fl_array_value(array->dtype, array->ndim, array->shape, array->data);
     }
-    FL_TRY(check_same_fields(collator, err));
-    const fl_sample *first = &collator->entries[0].aside;
-    for (size_t i = 0; i < first->count; i++)
-        FL_TRY(borrow_field(collator, first->fields[i].name, err));
+    if (collator->sets_aside) {
+        FL_TRY(check_same_fields(collator, err));
+        const fl_sample *first = &collator->asides[0]->sample;
+        for (size_t i = 0; i < first->count; i++)
+            FL_TRY(borrow_field(collator, first->fields[i].name, err));
+    }
     count_content(batch, &meter->counters);
     if (collator->data->batch_step_count)
         FL_TRY(run_batch_steps(collator, meter, err));

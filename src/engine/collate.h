@@ -15,22 +15,24 @@ typedef struct fl_collator {
     int64_t count;
     fl_target *targets;
     size_t target_count;
-    struct fl_collated *entries; /* one a sample */
-    fl_arena arena;              /* holds those two */
-    fl_arena *asides;            /* one a thread */
-    int thread_count;
+    bool sets_aside; /* samples have fields with no target, or operations on batches may name one */
+    /* One a sample. A batch may have millions, so the last exists only with `sets_aside`. */
+    int64_t *ids;
+    uint8_t *states;
+    struct fl_set_aside **asides;
+    fl_arena arena; /* holds the arrays */
 } fl_collator;
 
-/* A collator serves one batch after another. It needs fl_collator_free() even if this fails. */
-fl_status fl_collator_init(fl_collator *collator, const fl_dataset *data, fl_pool *pool,
-                           int thread_count, fl_error *err);
+/* A collator serves one batch after another. Its own memory is charged to `budget`. */
+fl_collator fl_collator_make(const fl_dataset *data, fl_pool *pool, fl_budget *budget);
 void fl_collator_free(fl_collator *collator);
 
 /* Starts a batch of `count` samples, in buffers with room for `capacity`. */
 fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacity, fl_error *err);
-/* Threads may store different samples at once. */
+/* Threads may store different samples at once. `aside` is the thread's own, and must last until the
+ * batch is finished. */
 fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticket *ticket,
-                            const fl_sample *sample, bool is_valid, int thread, fl_meter *meter,
+                            const fl_sample *sample, bool is_valid, fl_arena *aside, fl_meter *meter,
                             fl_error *err);
 bool fl_collator_is_empty(const fl_collator *collator);
 /* The batch of the samples that were stored, of which there is at least one, after the operations

@@ -16,6 +16,7 @@ typedef struct fl_executor fl_executor;
 typedef struct fl_executor_stats {
     fl_counters counters;
     int prefetch, active_threads;
+    int64_t scratch_bytes, read_ahead_bytes, chunk_bytes; /* in use now */
 } fl_executor_stats;
 
 /* Of the options, only `prefetch` may still be FL_AUTO. With `tunes_threads`, `threads` is the most

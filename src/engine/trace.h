@@ -18,14 +18,7 @@ typedef struct fl_span {
 /* A zeroed struct records nothing. */
 typedef struct fl_trace {
     fl_span *spans;
-    size_t count, capacity;
-    size_t most; /* later spans are left out */
+    size_t count, most; /* later spans are left out */
 } fl_trace;
-
-static inline void fl_trace_add(fl_trace *trace, const fl_span *span) {
-    if (trace->count < trace->most &&
-        fl_reserve(&trace->spans, &trace->capacity, trace->count + 1, sizeof *span))
-        trace->spans[trace->count++] = *span;
-}
 
 #endif

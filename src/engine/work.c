@@ -19,35 +19,34 @@ void fl_work_start(fl_work *work, const fl_job *job) {
     work->lost_failure = false;
 }
 
-static fl_place place_of(fl_work *work, int64_t index, const fl_bench *bench) {
-    fl_collator *collator = &work->collator;
-    return (fl_place){collator->targets, collator->target_count, index,
-                      &collator->asides[bench->index]};
+static fl_place place_of(const fl_work *work, int64_t index, const fl_worker_state *worker) {
+    return (fl_place){work->collator.targets, work->collator.target_count, index, worker->aside};
 }
 
-/* What a load on a compute thread has, since its batch is open. */
-typedef struct in_batch {
-    fl_place place;
-    fl_mapped_checks *checks;
-    fl_meter *meter;
-} in_batch;
+static const fl_plan *plan_of(const fl_work_context *context, const fl_ticket *ticket, int64_t *id) {
+    *id = fl_dataset_id(context->data, ticket->row);
+    return fl_dataset_plan(context->data, *id);
+}
 
-static fl_status load(const fl_recipe *recipe, const fl_ticket *ticket, const in_batch *batch,
-                      fl_sample *sample, fl_error *err) {
-    int64_t id = fl_dataset_id(recipe->data, ticket->row);
-    const fl_plan *plan = fl_dataset_plan(recipe->data, id);
+/* `worker` is NULL unless the batch is open, and the sample is about to go into it. */
+static fl_status start(fl_work *work, int64_t index, const fl_ticket *ticket, fl_worker_state *worker, fl_sample *sample, fl_error *err) {
+    const fl_work_context *context = work->context;
+    int64_t id;
+    const fl_plan *plan = plan_of(context, ticket, &id);
     /* cache() must find a row as it will when it stores the result. */
-    if (plan->recalls)
-        batch = NULL;
-    if (batch && plan->table->is_mapped)
-        fl_meter_enter(batch->meter, FL_STAGE_READ);
-    fl_mapped_defer(batch ? batch->checks : NULL);
-    fl_status status = fl_plan_start(plan, id, ticket, batch ? &batch->place : NULL, sample, err);
-    fl_mapped_defer(NULL);
-    FL_TRY(status);
-    const fl_order *order = recipe->data->order;
+    if (worker && plan->table->is_mapped && !plan->recalls) {
+        fl_place place = place_of(work, index, worker);
+        fl_meter_enter(&worker->meter, FL_STAGE_READ);
+        fl_mapped_defer(&work->mapped);
+        fl_status status = fl_plan_start(plan, id, ticket, &place, sample, err);
+        fl_mapped_defer(NULL);
+        FL_TRY(status);
+    } else {
+        FL_TRY(fl_plan_start(plan, id, ticket, NULL, sample, err));
+    }
+    const fl_order *order = context->data->order;
     bool is_sequential =
-        order ? order->is_shard_local : !ticket->record && !recipe->has_callers_rows;
+        order ? order->is_shard_local : !ticket->record && !context->has_callers_rows;
     for (size_t i = 0; is_sequential && i < sample->count; i++)
         sample->fields[i].extent.is_sequential = true;
     return FL_OK;
@@ -58,69 +57,84 @@ void fl_work_count_read(fl_work *work, int64_t elapsed_ns) {
                               memory_order_relaxed);
 }
 
-void fl_recipe_blame(const fl_recipe *recipe, const fl_ticket *ticket, fl_stage stage,
-                     fl_error *err) {
+void fl_work_blame(const fl_work_context *context, const fl_ticket *ticket, fl_stage stage,
+                   fl_error *err) {
     fl_arena arena = {0};
     fl_sample sample = {.arena = &arena};
-    load(recipe, ticket, NULL, &sample, NULL);
-    fl_blame(err, ticket, sample.id, sample.key, stage);
+    int64_t id;
+    /* Its source alone knows the key, and does no I/O to tell it. */
+    const fl_plan *plan = plan_of(context, ticket, &id);
+    fl_plan_start(&(fl_plan){.table = plan->table, .first_id = plan->first_id}, id, ticket, NULL, &sample, NULL);
+    fl_blame(err, ticket, id, sample.key, stage);
     fl_arena_free(&arena);
 }
 
-static void take_in_hand(fl_bench *bench, const fl_ticket *ticket) {
-    fl_arena_reset(&bench->arena);
-    bench->meter.visited = 0;
-    atomic_store_explicit(&bench->row, ticket->row, memory_order_relaxed);
-    atomic_store_explicit(&bench->epoch, ticket->epoch, memory_order_relaxed);
-    atomic_store_explicit(&bench->position, ticket->position, memory_order_relaxed);
+void fl_worker_share_scratch(fl_worker_state *worker) {
+    if (fl_budget_is_short(worker->scratch.budget))
+        fl_arena_free(&worker->scratch);
+    fl_budget_end_overdraft(worker->scratch.budget, &worker->scratch);
 }
 
-/* Takes a sample whose reading ended with `status` through the steps and into the batch. */
-static fl_status transform(fl_work *work, int64_t index, const fl_ticket *ticket, fl_sample *sample,
-                           fl_status status, bool is_valid, fl_bench *bench, fl_error *err) {
-    fl_collator *collator = &work->collator;
-    fl_meter *meter = &bench->meter;
-    if (status != FL_OK) {
-        fl_blame(err, ticket, sample->id, sample->key, FL_STAGE_READ);
-        return status;
-    }
-    fl_place place = place_of(work, index, bench);
-    status = fl_plan_run(fl_dataset_plan(work->recipe->data, sample->id), ticket, sample, &place,
-                         &(fl_tools){meter, work->recipe->entry_points}, err);
-    if (status == FL_END)
-        status =
-            fl_fail(err, FL_ERR_CALLBACK, "a filter failed on it at first, and then dropped it");
-    if (status == FL_OK && work->recipe->contract) {
-        fl_meter_enter(meter, FL_STAGE_COLLATE);
-        status = fl_contract_check(work->recipe->contract, sample, err);
-    }
-    if (status == FL_OK)
-        status =
-            fl_collator_store(collator, index, ticket, sample, is_valid, bench->index, meter, err);
-    if (status != FL_OK)
-        fl_blame(err, ticket, sample->id, sample->key, fl_meter_stage(meter));
-    return status;
+static void take_in_hand(fl_worker_state *worker, const fl_ticket *ticket) {
+    if (worker->scratch.held_bytes > FL_LARGE_ALLOCATION_BYTES)
+        fl_worker_share_scratch(worker);
+    fl_arena_reset(&worker->scratch);
+    worker->meter.visited = 0;
+    atomic_store_explicit(&worker->row, ticket->row, memory_order_relaxed);
+    atomic_store_explicit(&worker->epoch, ticket->epoch, memory_order_relaxed);
+    atomic_store_explicit(&worker->position, ticket->position, memory_order_relaxed);
 }
 
-static fl_status produce(fl_work *work, int64_t index, const fl_ticket *ticket, bool may_wait,
-                         bool is_valid, fl_bench *bench, fl_error *err) {
-    take_in_hand(bench, ticket);
-    fl_sample sample = {.arena = &bench->arena};
-    in_batch batch = {place_of(work, index, bench), &work->mapped, &bench->meter};
-    fl_status status = load(work->recipe, ticket, &batch, &sample, err);
-    if (status == FL_OK && fl_sample_needs_fetch(&sample)) {
-        fl_meter *meter = &bench->meter;
-        fl_meter_enter(meter, FL_STAGE_READ);
+/* Unless `may_wait`, it returns FL_PENDING instead of waiting. */
+static fl_status read_round(fl_work *work, fl_sample *sample, bool may_wait, fl_meter *meter, fl_error *err) {
+    fl_meter_enter(meter, FL_STAGE_READ);
+    if (fl_sample_needs_fetch(sample)) {
         int64_t start_ns = meter->since_ns;
-        status = fl_fetch_sample(&sample, may_wait, &meter->counters.io, err);
+        sample->arena->may_wait = true;
+        fl_status status = fl_fetch_sample(sample, may_wait, &meter->counters.io, err);
+        sample->arena->may_wait = false;
         fl_meter_lap(meter);
-        if (status == FL_OK)
-            fl_work_count_read(work, meter->since_ns - start_ns);
+        FL_TRY(status);
+        fl_work_count_read(work, meter->since_ns - start_ns);
     }
-    if (status != FL_PENDING)
-        return transform(work, index, ticket, &sample, status, is_valid, bench, err);
-    bench->meter.counters.samples[FL_STAGE_READ]--; /* the parcel will count */
-    return FL_PENDING;
+    return sample->chunks ? fl_chunks_take(work->context->chunks, sample, may_wait, &meter->counters.io, err) : FL_OK;
+}
+
+static fl_status run(fl_work *work, int64_t index, const fl_ticket *ticket, fl_sample *sample,
+                     bool may_wait, bool is_valid, fl_worker_state *worker, fl_error *err) {
+    const fl_work_context *context = work->context;
+    const fl_plan *plan = fl_dataset_plan(context->data, sample->id);
+    fl_meter *meter = &worker->meter;
+    fl_place place = place_of(work, index, worker);
+    fl_status status;
+    sample->thread_states = &worker->states;
+    do {
+        if (fl_sample_needs_reads(sample))
+            FL_TRY(read_round(work, sample, may_wait, meter, err));
+        status = fl_plan_run(plan, ticket, sample, &place, &(fl_tools){meter, context->entry_points}, err);
+    } while (status == FL_PENDING);
+    if (status == FL_END)
+        return fl_fail(err, FL_ERR_CALLBACK, "a filter failed on it at first, and then dropped it");
+    FL_TRY(status);
+    if (context->contract) {
+        fl_meter_enter(meter, FL_STAGE_COLLATE);
+        FL_TRY(fl_contract_check(context->contract, sample, err));
+    }
+    return fl_collator_store(&work->collator, index, ticket, sample, is_valid, worker->aside, meter, err);
+}
+
+/* Takes a sample whose reading so far ended with `status` into the batch. FL_PENDING if more reads
+ * would wait. Otherwise it lets go of the sample's chunks. */
+static fl_status complete(fl_work *work, int64_t index, const fl_ticket *ticket, fl_sample *sample,
+                          fl_status status, bool may_wait, bool is_valid, fl_worker_state *worker, fl_error *err) {
+    bool has_run = status == FL_OK;
+    if (has_run)
+        status = run(work, index, ticket, sample, may_wait, is_valid, worker, err);
+    if (status > FL_PENDING)
+        fl_blame(err, ticket, sample->id, sample->key, has_run ? fl_meter_stage(&worker->meter) : FL_STAGE_READ);
+    if (status != FL_PENDING && sample->chunks)
+        fl_chunks_release(work->context->chunks, sample);
+    return status;
 }
 
 /* Whether on_error applies. It does not to a fault of the machine or the pipeline, which would make
@@ -155,15 +169,19 @@ static void record(fl_work *work, int64_t index, bool is_fatal, const fl_error *
 }
 
 /* Failures are rare, so the substitute is read on this thread even if that means waiting. */
-static void substitute(fl_work *work, int64_t index, fl_bench *bench) {
-    fl_ticketer *ticketer = &work->recipe->ticketer;
+static void substitute(fl_work *work, int64_t index, fl_worker_state *worker) {
+    fl_ticketer *ticketer = &work->context->ticketer;
     fl_ticket ticket;
     fl_error error;
     fl_status status = fl_ticketer_issue(ticketer, NULL, &work->job, index, &ticket, &error);
     for (int attempt = 0; status == FL_OK; attempt++) {
         status = fl_ticketer_replace(ticketer, &work->job, attempt, &ticket, &error);
-        if (status == FL_OK)
-            status = produce(work, index, &ticket, true, false, bench, &error);
+        if (status == FL_OK) {
+            fl_sample sample = {.arena = &worker->scratch};
+            take_in_hand(worker, &ticket);
+            status = start(work, index, &ticket, worker, &sample, &error);
+            status = complete(work, index, &ticket, &sample, status, true, false, worker, &error);
+        }
         if (status == FL_OK || index >= work->needed_count)
             return;
         if (!is_bad_sample(&error))
@@ -177,53 +195,107 @@ static void substitute(fl_work *work, int64_t index, fl_bench *bench) {
     record(work, index, true, &error);
 }
 
-static void handle_failure(fl_work *work, int64_t index, const fl_error *error, fl_bench *bench) {
-    fl_on_error on_error = work->recipe->on_error;
+static void handle_failure(fl_work *work, int64_t index, const fl_error *error, fl_worker_state *worker) {
+    fl_on_error on_error = work->context->on_error;
     bool is_fatal = on_error == FL_ON_ERROR_RAISE || !is_bad_sample(error);
     /* A filler's row is recorded where it is a real sample. */
     if (is_fatal || !work->job.is_filler)
         record(work, index, is_fatal, error);
     if (!is_fatal && on_error == FL_ON_ERROR_REPLACE)
-        substitute(work, index, bench);
+        substitute(work, index, worker);
 }
 
-bool fl_work_add(fl_work *work, int64_t index, bool may_wait, fl_bench *bench) {
+static fl_pending_read *create_read(fl_work *work, int64_t index) {
+    fl_pending_read *read = fl_alloc_zeroed(1, sizeof *read);
+    if (!read) {
+        work->lost_failure = true;
+        return NULL;
+    }
+    read->work = work;
+    read->index = index;
+    read->sample.arena = &read->arena;
+    read->request.sample = &read->sample;
+    return read;
+}
+
+void fl_pending_read_free(fl_pending_read *read) {
+    if (read->sample.chunks)
+        fl_chunks_release(read->work->context->chunks, &read->sample);
+    fl_arena_free(&read->arena);
+    fl_free(read);
+}
+
+/* The sample's chunks pass to the result. */
+static fl_pending_read *suspend(fl_work *work, int64_t index, const fl_ticket *ticket, fl_sample *sample, unsigned visited) {
+    fl_pending_read *read = create_read(work, index);
+    if (read && fl_sample_copy(&read->sample, sample, NULL) == FL_OK) {
+        read->ticket = *ticket;
+        read->visited = visited;
+        sample->chunks = NULL;
+        return read;
+    }
+    work->lost_failure = true;
+    fl_chunks_release(work->context->chunks, sample);
+    if (read) {
+        read->sample.chunks = NULL;
+        fl_pending_read_free(read);
+    }
+    return NULL;
+}
+
+/* As complete(), with on_error. */
+static fl_pending_read *go_on(fl_work *work, int64_t index, const fl_ticket *ticket, fl_sample *sample, fl_status status, bool may_wait, fl_worker_state *worker, fl_error *err) {
+    status = complete(work, index, ticket, sample, status, may_wait, !work->job.is_filler, worker, err);
+    if (status == FL_PENDING)
+        return suspend(work, index, ticket, sample, worker->meter.visited);
+    if (status != FL_OK)
+        handle_failure(work, index, err, worker);
+    return NULL;
+}
+
+fl_pending_read *fl_work_add(fl_work *work, int64_t index, bool may_wait, fl_worker_state *worker) {
     if (index >= atomic_load_explicit(&work->needed_count, memory_order_relaxed))
-        return true;
+        return NULL;
     fl_ticket ticket;
     fl_error error;
-    fl_status status = fl_ticketer_issue(&work->recipe->ticketer, &bench->prepared, &work->job,
-                                         index, &ticket, &error);
-    if (status == FL_OK)
-        status = produce(work, index, &ticket, may_wait, !work->job.is_filler, bench, &error);
-    if (status > FL_PENDING)
-        handle_failure(work, index, &error, bench);
-    return status != FL_PENDING;
+    if (fl_ticketer_issue(&work->context->ticketer, &worker->prepared, &work->job, index, &ticket, &error) != FL_OK) {
+        handle_failure(work, index, &error, worker);
+        return NULL;
+    }
+    fl_sample sample;
+    sample.arena = &worker->scratch;
+    take_in_hand(worker, &ticket);
+    fl_status status = start(work, index, &ticket, worker, &sample, &error);
+    return go_on(work, index, &ticket, &sample, status, may_wait, worker, &error);
 }
 
-bool fl_work_load_parcel(fl_work *work, int64_t index, fl_parcel *parcel) {
-    fl_fetch_request *request = &parcel->request;
-    parcel->index = index;
-    parcel->sample.arena = &parcel->arena;
-    request->sample = &parcel->sample;
-    request->status = fl_ticketer_issue(&work->recipe->ticketer, NULL, &work->job, index,
-                                        &parcel->ticket, &request->error);
-    if (request->status == FL_OK)
-        request->status =
-            load(work->recipe, &parcel->ticket, NULL, &parcel->sample, &request->error);
-    return request->status == FL_OK && fl_sample_needs_fetch(&parcel->sample);
+fl_pending_read *fl_work_resume(fl_pending_read *read, fl_worker_state *worker) {
+    if (read->index >= read->work->needed_count)
+        return NULL;
+    take_in_hand(worker, &read->ticket);
+    read->sample.arena = &worker->scratch;
+    worker->meter.visited = read->visited;
+    return go_on(read->work, read->index, &read->ticket, &read->sample, read->request.status, false, worker, &read->request.error);
 }
 
-void fl_work_add_parcel(fl_work *work, fl_parcel *parcel, fl_bench *bench) {
-    if (parcel->index >= work->needed_count)
-        return;
-    fl_fetch_request *request = &parcel->request;
-    take_in_hand(bench, &parcel->ticket);
-    parcel->sample.arena = &bench->arena;
-    bench->meter.visited = request->io.bytes ? 1U << FL_STAGE_READ : 0; /* the fetch has counted */
-    if (transform(work, parcel->index, &parcel->ticket, &parcel->sample, request->status,
-                  !work->job.is_filler, bench, &request->error) != FL_OK)
-        handle_failure(work, parcel->index, &request->error, bench);
+static fl_status start_read(fl_fetch_request *request, fl_error *err) {
+    fl_pending_read *read = (fl_pending_read *)request;
+    return start(read->work, read->index, &read->ticket, NULL, &read->sample, err);
+}
+
+fl_pending_read *fl_work_plan_reads(fl_work *work, int64_t index, fl_worker_state *worker) {
+    fl_pending_read *read = create_read(work, index);
+    if (!read)
+        return NULL;
+    fl_fetch_request *request = &read->request;
+    request->status = fl_ticketer_issue(&work->context->ticketer, &worker->prepared, &work->job, index, &read->ticket, &request->error);
+    if (request->status != FL_OK)
+        return read;
+    if (fl_plan_start_may_wait(plan_of(work->context, &read->ticket, &read->sample.id)))
+        request->load = start_read;
+    else
+        request->status = start_read(request, &request->error);
+    return read;
 }
 
 /* Threads record failures in any order, but nearly in reverse, so this insertion sort is quick. */
@@ -240,9 +312,9 @@ static fl_failure *sort_failures(fl_failure *unsorted) {
     return sorted;
 }
 
-fl_status fl_work_finish(fl_work *work, fl_bench *bench, fl_batch **out, fl_error *err) {
-    if (work->needed_count > 0 && fl_collator_is_empty(&work->collator))
-        substitute(work, 0, bench);
+fl_status fl_work_finish(fl_work *work, fl_worker_state *worker, fl_batch **out, fl_error *err) {
+    if (!work->lost_failure && work->needed_count > 0 && fl_collator_is_empty(&work->collator))
+        substitute(work, 0, worker);
     fl_mapped_seal(&work->mapped);
     if (work->lost_failure)
         return fl_fail_memory(err);
@@ -256,9 +328,9 @@ fl_status fl_work_finish(fl_work *work, fl_bench *bench, fl_batch **out, fl_erro
     if (work->needed_count < work->job.count)
         return fl_fail(err, FL_ERR_INTERRUPTED, "the batch was cancelled");
 
-    bench->meter.visited = ~0U; /* a batch is not one more sample */
-    fl_meter_enter(&bench->meter, FL_STAGE_COLLATE);
-    FL_TRY(fl_collator_finish(&work->collator, &bench->meter, out, err));
+    worker->meter.visited = ~0U; /* a batch is not one more sample */
+    fl_meter_enter(&worker->meter, FL_STAGE_COLLATE);
+    FL_TRY(fl_collator_finish(&work->collator, &worker->meter, out, err));
     (*out)->epoch = work->job.epoch;
     (*out)->position = work->job.position;
     (*out)->positions = work->job.count;

@@ -2,17 +2,16 @@
 
 #include "io/fetch.h"
 
-fl_status fl_load_own_chunk(fl_chunk_use *use, fl_io *io, fl_error *err) {
+fl_status fl_load_own_chunk(fl_chunk_use *use, size_t *size_bytes, fl_io *io, fl_error *err) {
     const fl_chunk_key *key = &use->key;
     fl_arena arena = {0};
     fl_sample stored = {.arena = &arena};
-    size_t size_bytes;
     fl_status status = key->type->plan(key->owner, key->number, &stored, err);
     if (status == FL_OK)
         status = fl_fetch_sample(&stored, true, io, err);
     if (status == FL_OK)
         status =
-            key->type->decode(key->owner, key->number, &stored, &use->decoded, &size_bytes, err);
+            key->type->decode(key->owner, key->number, &stored, &use->decoded, size_bytes, err);
     use->is_own = use->is_ready = status == FL_OK;
     fl_arena_free(&arena);
     return status;
@@ -31,7 +30,7 @@ static fl_status read_round(fl_sample *sample, fl_meter *meter, fl_error *err) {
         fl_meter_enter(meter, FL_STAGE_READ);
     for (fl_chunk_use *use = sample->chunks; use; use = use->next)
         if (!use->is_ready)
-            FL_TRY(fl_load_own_chunk(use, &meter->counters.io, err));
+            FL_TRY(fl_load_own_chunk(use, &(size_t){0}, &meter->counters.io, err));
     return fl_fetch_sample(sample, true, &meter->counters.io, err);
 }
 

@@ -5,7 +5,7 @@
 #include "pipeline/plan.h"
 
 /* Fetches and decodes a chunk for one sample, which needs fl_release_own_chunks() afterwards. */
-fl_status fl_load_own_chunk(fl_chunk_use *use, fl_io *io, fl_error *err);
+fl_status fl_load_own_chunk(fl_chunk_use *use, size_t *size_bytes, fl_io *io, fl_error *err);
 void fl_release_own_chunks(fl_sample *sample);
 
 /* Takes a loaded sample through all its rounds of reads and all its steps. The result lies in its
