@@ -27,7 +27,8 @@ typedef struct fl_arena_chunk {
 static void hold(fl_arena *arena, size_t size_bytes) {
     arena->held_bytes += size_bytes;
     if (arena->budget)
-        fl_budget_take(arena->budget, arena->may_wait && !fl_holds_lock() ? arena : NULL, size_bytes);
+        fl_budget_take(arena->budget, arena->may_wait && !fl_holds_lock() ? arena : NULL,
+                       size_bytes);
 }
 
 static void let_go(fl_arena *arena, size_t size_bytes) {
@@ -44,7 +45,8 @@ void fl_arena_reserve(fl_arena *arena, size_t size_bytes) {
 static bool add_chunk(fl_arena *arena, size_t room_bytes) {
     size_t size_bytes = FL_MAX(FIRST_CHUNK_BYTES, room_bytes + FL_CACHE_LINE);
     /* A small arena doubles, and a large one grows by an eighth. */
-    size_t usual_bytes = arena->chunk ? FL_MAX(arena->wanted_bytes / 8, DOUBLING_BYTES) : MOST_KEPT_BYTES;
+    size_t usual_bytes =
+        arena->chunk ? FL_MAX(arena->wanted_bytes / 8, DOUBLING_BYTES) : MOST_KEPT_BYTES;
     size_bytes = FL_MAX(size_bytes, FL_MIN(arena->wanted_bytes, usual_bytes));
     hold(arena, size_bytes);
     chunk *added = fl_alloc_block(size_bytes);

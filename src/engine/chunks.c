@@ -44,8 +44,8 @@ struct fl_chunks {
     int64_t idle_bytes[2]; /* these two by `is_prefetched` */
     idle_list idle[2];
     int64_t prefetched_bytes;
-    int used_count;                          /* chunks that have users */
-    fl_chunk_waiter *queue, **queue_end;     /* samples that wait for room */
+    int used_count;                      /* chunks that have users */
+    fl_chunk_waiter *queue, **queue_end; /* samples that wait for room */
     chunk *buckets[BUCKETS];
 };
 
@@ -103,7 +103,8 @@ static void discard(fl_chunks *self, chunk *gone, follow_up *later) {
 /* Prefetched chunks go last, as they are about to be used. */
 static void make_room(fl_chunks *self, int64_t size_bytes, follow_up *later) {
     while (self->total_bytes + size_bytes > self->limit_bytes) {
-        chunk *oldest = self->idle[false].oldest ? self->idle[false].oldest : self->idle[true].oldest;
+        chunk *oldest =
+            self->idle[false].oldest ? self->idle[false].oldest : self->idle[true].oldest;
         if (!oldest)
             return;
         stop_idling(self, oldest);
@@ -130,7 +131,8 @@ static void put_down(fl_chunks *self, chunk *unused, follow_up *later) {
 
 static chunk *add_chunk(fl_chunks *self, fl_chunk_key key, int64_t size_bytes, follow_up *later) {
     make_room(self, size_bytes, later);
-    chunk *added = fl_clone(&(chunk){.key = key, .size_bytes = size_bytes, .is_listed = true}, 1, sizeof *added);
+    chunk *added = fl_clone(&(chunk){.key = key, .size_bytes = size_bytes, .is_listed = true}, 1,
+                            sizeof *added);
     if (added) {
         *link_of(self, key) = added;
         self->total_bytes += size_bytes;
@@ -236,7 +238,8 @@ static void unlock(fl_chunks *self, follow_up *later) {
         fl_chunk_key key = load->chunk->key;
         load->stored.arena = &load->arena;
         read->request.sample = &load->stored;
-        read->request.status = key.type->plan(key.owner, key.number, &load->stored, &read->request.error);
+        read->request.status =
+            key.type->plan(key.owner, key.number, &load->stored, &read->request.error);
         self->events.read(self->events.user, read);
     }
     for (fl_chunk_waiter *waiter; (waiter = later->resumed);) {
@@ -395,7 +398,9 @@ void fl_chunks_decode(fl_chunks *self, fl_chunk_read *read) {
     fl_status status = read->request.status;
     size_t size_bytes;
     if (status == FL_OK)
-        status = read->request.status = key.type->decode(key.owner, key.number, &load->stored, &loaded->decoded, &size_bytes, &read->request.error);
+        status = read->request.status =
+            key.type->decode(key.owner, key.number, &load->stored, &loaded->decoded, &size_bytes,
+                             &read->request.error);
     fl_arena_free(&load->arena);
     if (status == FL_OK)
         fl_free(load);

@@ -21,7 +21,8 @@ fl_collator fl_collator_make(const fl_dataset *data, fl_pool *pool, fl_budget *b
     bool sets_aside = data->schema.is_open || data->batch_step_count;
     for (size_t i = 0; i < data->schema.count; i++)
         sets_aside |= !fl_spec_is_fixed(&data->schema.fields[i]);
-    return (fl_collator){.data = data, .pool = pool, .sets_aside = sets_aside, .arena.budget = budget};
+    return (fl_collator){
+        .data = data, .pool = pool, .sets_aside = sets_aside, .arena.budget = budget};
 }
 
 void fl_collator_discard(fl_collator *collator) {
@@ -62,8 +63,10 @@ fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacit
     collator->targets = fl_arena_alloc(&collator->arena, schema->count, sizeof(fl_target));
     collator->ids = fl_arena_alloc(&collator->arena, (size_t)count, sizeof *collator->ids);
     collator->states = fl_arena_alloc(&collator->arena, (size_t)count, 1);
-    collator->asides = fl_arena_alloc(&collator->arena, collator->sets_aside ? (size_t)count : 0, sizeof(set_aside *));
-    if (!collator->batch || !collator->targets || !collator->ids || !collator->states || !collator->asides)
+    collator->asides = fl_arena_alloc(&collator->arena, collator->sets_aside ? (size_t)count : 0,
+                                      sizeof(set_aside *));
+    if (!collator->batch || !collator->targets || !collator->ids || !collator->states ||
+        !collator->asides)
         return fl_fail_memory(err);
     memset(collator->states, ABSENT, (size_t)count);
 
@@ -118,12 +121,16 @@ static fl_status check_regular(const fl_schema *schema, const fl_sample *sample,
 }
 
 /* NULL if memory ran out. */
-static set_aside *start_aside(const fl_collator *collator, const fl_ticket *ticket, const fl_sample *sample, fl_arena *arena) {
+static set_aside *start_aside(const fl_collator *collator, const fl_ticket *ticket,
+                              const fl_sample *sample, fl_arena *arena) {
     size_t count = sample->count - FL_MIN(collator->target_count, sample->count);
-    set_aside *aside = arena ? fl_arena_alloc(arena, 1, sizeof *aside + count * sizeof(fl_field)) : NULL;
+    set_aside *aside =
+        arena ? fl_arena_alloc(arena, 1, sizeof *aside + count * sizeof(fl_field)) : NULL;
     if (!aside)
         return NULL;
-    *aside = (set_aside){*ticket, {.arena = arena, .fields = (fl_field *)(aside + 1), .capacity = count, .id = sample->id}};
+    *aside = (set_aside){
+        *ticket,
+        {.arena = arena, .fields = (fl_field *)(aside + 1), .capacity = count, .id = sample->id}};
     if (sample->key && (count || collator->data->schema.is_open) &&
         !(aside->sample.key = fl_arena_copy(arena, sample->key, strlen(sample->key))))
         return NULL;
@@ -131,12 +138,13 @@ static set_aside *start_aside(const fl_collator *collator, const fl_ticket *tick
 }
 
 fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticket *ticket,
-                            const fl_sample *sample, bool is_valid, fl_arena *arena, fl_meter *meter,
-                            fl_error *err) {
+                            const fl_sample *sample, bool is_valid, fl_arena *arena,
+                            fl_meter *meter, fl_error *err) {
     if (sample->is_irregular)
         FL_TRY(check_regular(&collator->data->schema, sample, err));
     set_aside *aside = NULL;
-    if (collator->sets_aside && !(aside = collator->asides[index] = start_aside(collator, ticket, sample, arena)))
+    if (collator->sets_aside &&
+        !(aside = collator->asides[index] = start_aside(collator, ticket, sample, arena)))
         return fl_fail_memory(err);
     size_t written = 0;
     for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++) {
@@ -146,7 +154,8 @@ fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticke
             FL_TRY(write_in_place(target, index, field, err));
             written++;
         } else if (!aside) {
-            return fl_fail(err, FL_ERR_MISMATCH, "it has the field '%s', which the plan lacks", field->name);
+            return fl_fail(err, FL_ERR_MISMATCH, "it has the field '%s', which the plan lacks",
+                           field->name);
         } else if (field->is_kept) {
             FL_TRY(fl_sample_append(&aside->sample, field->name, field->value, err));
         } else {

@@ -32,8 +32,8 @@ fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacit
 /* Threads may store different samples at once. `aside` is the thread's own, and must last until the
  * batch is finished. */
 fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticket *ticket,
-                            const fl_sample *sample, bool is_valid, fl_arena *aside, fl_meter *meter,
-                            fl_error *err);
+                            const fl_sample *sample, bool is_valid, fl_arena *aside,
+                            fl_meter *meter, fl_error *err);
 bool fl_collator_is_empty(const fl_collator *collator);
 /* The batch of the samples that were stored, of which there is at least one, after the operations
  * on batches. */

@@ -18,7 +18,10 @@ static int least_window(const fl_executor *self) {
 /* Under the lock: takes what the tuner wants, as far as it fits in memory. */
 static void share_memory(fl_executor *self, size_t batch_bytes) {
     fl_memory_needs needs = {.batch_bytes = (int64_t)batch_bytes,
-                             .scratch_bytes = self->typical_scratch_bytes ? self->tuner.threads * self->typical_scratch_bytes : INT64_MAX,
+                             .scratch_bytes =
+                                 self->typical_scratch_bytes
+                                     ? self->tuner.threads * self->typical_scratch_bytes
+                                     : INT64_MAX,
                              .depth = self->options.threads ? self->tuner.depth : 1,
                              .has_chunks = fl_chunks_are_used(self->context.chunks)};
     self->shares = fl_share_memory(self->options.memory_limit_bytes, needs);
@@ -209,10 +212,12 @@ void fl_executor_cancel(fl_executor *self) {
  * thread. False if there is none. */
 static bool find_stuck_sample(const fl_executor *self, fl_ticket *ticket, fl_stage *stage) {
     for (int any_slot = 0; any_slot < 2; any_slot++) {
-        for (const fl_worker *each = self->workers; each < self->workers + self->worker_count; each++) {
+        for (const fl_worker *each = self->workers; each < self->workers + self->worker_count;
+             each++) {
             if (each->slot && (any_slot || each->slot == self->first)) {
                 const fl_worker_state *state = &each->state;
-                *ticket = (fl_ticket){.epoch = state->epoch, .position = state->position, .row = state->row};
+                *ticket = (fl_ticket){
+                    .epoch = state->epoch, .position = state->position, .row = state->row};
                 *stage = fl_meter_stage(&state->meter);
                 return true;
             }
@@ -221,7 +226,9 @@ static bool find_stuck_sample(const fl_executor *self, fl_ticket *ticket, fl_sta
         for (const fl_pending_read *each = self->waiting; each; each = each->next)
             oldest = any_slot || each->work == &self->first->work ? each : oldest;
         if (oldest) {
-            *ticket = (fl_ticket){.epoch = oldest->ticket.epoch, .position = oldest->ticket.position, .row = oldest->ticket.row};
+            *ticket = (fl_ticket){.epoch = oldest->ticket.epoch,
+                                  .position = oldest->ticket.position,
+                                  .row = oldest->ticket.row};
             *stage = FL_STAGE_READ;
             return true;
         }
@@ -361,7 +368,8 @@ fl_executor_stats fl_executor_read_stats(fl_executor *self) {
     fl_executor_stats stats = {.counters = self->counters,
                                .prefetch = self->window,
                                .active_threads = self->options.threads ? self->active : 0,
-                               .scratch_bytes = self->scratch.used_bytes + self->collation.used_bytes,
+                               .scratch_bytes =
+                                   self->scratch.used_bytes + self->collation.used_bytes,
                                .read_ahead_bytes = self->pending_bytes,
                                .chunk_bytes = fl_chunks_bytes(self->context.chunks)};
     fl_unlock(&self->lock);
@@ -437,7 +445,8 @@ static fl_status start(fl_executor *self, fl_error *err) {
     apply_shares(self, batch_bytes);
 
     self->workers = fl_alloc_zeroed((size_t)self->worker_count, sizeof *self->workers);
-    self->threads = fl_thread_group_create("feedline", self->options.threads, fl_executor_run_worker, self);
+    self->threads =
+        fl_thread_group_create("feedline", self->options.threads, fl_executor_run_worker, self);
     if (!self->workers || !self->threads)
         return fl_fail_memory(err);
     for (int i = 0; i < self->worker_count; i++) {

@@ -105,7 +105,8 @@ static inline bool fl_executor_has_room(const fl_executor *self) {
 }
 
 void fl_executor_leave_slot(fl_executor *self, fl_slot *left);
-/* Adds what was done from `start_ns` to `end_ns` to the totals, and to `owner` unless it is NULL. */
+/* Adds what was done from `start_ns` to `end_ns` to the totals, and to `owner` unless it is NULL.
+ */
 void fl_executor_account(fl_executor *self, fl_slot *owner, const fl_counters *counters, int thread,
                          int64_t start_ns, int64_t end_ns);
 /* The oldest slot with a sample that nobody has begun, or NULL. */

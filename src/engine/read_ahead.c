@@ -40,7 +40,8 @@ static int64_t reads_to_start(fl_executor *self) {
         return 0;
     int64_t count = FL_MIN(fl_fetcher_depth(self->fetcher) - self->reads_in_flight,
                            left_bytes / self->typical_read_bytes + 1);
-    return FL_MAX(FL_MIN(FL_MIN(count, MOST_STARTED_AT_ONCE), next->work.job.count - next->claimed), 0);
+    return FL_MAX(FL_MIN(FL_MIN(count, MOST_STARTED_AT_ONCE), next->work.job.count - next->claimed),
+                  0);
 }
 
 static void charge(fl_executor *self, fl_pending_read *read) {
@@ -104,7 +105,8 @@ static void stop_waiting_and_unlock(fl_executor *self, fl_pending_read *read, bo
 static void on_sample_read(fl_executor *self, fl_pending_read *read) {
     const fl_fetch_request *request = &read->request;
     bool has_read = request->io.bytes || !request->was_cached;
-    fl_counters counters = {.samples[FL_STAGE_READ] = has_read && !(read->visited >> FL_STAGE_READ & 1),
+    fl_counters counters = {.samples[FL_STAGE_READ] =
+                                has_read && !(read->visited >> FL_STAGE_READ & 1),
                             .io = request->io,
                             .read_ahead_samples = has_read,
                             .read_ahead_ns = request->elapsed_ns};
@@ -122,7 +124,8 @@ static void on_sample_read(fl_executor *self, fl_pending_read *read) {
 }
 
 static void abandon_chunk(fl_executor *self, fl_chunk_read *read) {
-    read->request.status = fl_fail(&read->request.error, FL_ERR_INTERRUPTED, "the loader was closed");
+    read->request.status =
+        fl_fail(&read->request.error, FL_ERR_INTERRUPTED, "the loader was closed");
     fl_chunks_decode(self->context.chunks, read);
 }
 
@@ -158,7 +161,8 @@ static void on_read(void *user, fl_fetch_request *request) {
 
 /* For a request that is counted as in flight. */
 static void submit(fl_executor *self, fl_fetch_request *request) {
-    if (request->status == FL_OK && !self->is_closing && (request->load || fl_sample_needs_fetch(request->sample))) {
+    if (request->status == FL_OK && !self->is_closing &&
+        (request->load || fl_sample_needs_fetch(request->sample))) {
         /* Once it is submitted, the request is not ours to write. */
         fl_status status = fl_fetcher_submit(self->fetcher, request, &request->error);
         if (status == FL_OK)
@@ -181,14 +185,16 @@ static void read_chunk(void *user, fl_chunk_read *read) {
 static void resume(void *user, fl_chunk_waiter *waiter) {
     fl_executor *self = user;
     fl_lock(&self->lock);
-    stop_waiting_and_unlock(self, (void *)((char *)waiter - offsetof(fl_pending_read, waiter)), false);
+    stop_waiting_and_unlock(self, (void *)((char *)waiter - offsetof(fl_pending_read, waiter)),
+                            false);
 }
 
 fl_status fl_executor_start_reads(fl_executor *self, fl_error *err) {
     self->typical_read_bytes = 128 << 10; /* a photo, until there is a measure */
     self->undecoded_end = &self->undecoded;
     self->fetcher = fl_fetcher_create(on_read, self);
-    self->context.chunks = fl_chunks_create(fl_chunk_share(self->options.memory_limit_bytes), (fl_chunk_events){read_chunk, resume, self});
+    self->context.chunks = fl_chunks_create(fl_chunk_share(self->options.memory_limit_bytes),
+                                            (fl_chunk_events){read_chunk, resume, self});
     return self->fetcher && self->context.chunks ? FL_OK : fl_fail_memory(err);
 }
 

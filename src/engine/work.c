@@ -23,13 +23,15 @@ static fl_place place_of(const fl_work *work, int64_t index, const fl_worker_sta
     return (fl_place){work->collator.targets, work->collator.target_count, index, worker->aside};
 }
 
-static const fl_plan *plan_of(const fl_work_context *context, const fl_ticket *ticket, int64_t *id) {
+static const fl_plan *plan_of(const fl_work_context *context, const fl_ticket *ticket,
+                              int64_t *id) {
     *id = fl_dataset_id(context->data, ticket->row);
     return fl_dataset_plan(context->data, *id);
 }
 
 /* `worker` is NULL unless the batch is open, and the sample is about to go into it. */
-static fl_status start(fl_work *work, int64_t index, const fl_ticket *ticket, fl_worker_state *worker, fl_sample *sample, fl_error *err) {
+static fl_status start(fl_work *work, int64_t index, const fl_ticket *ticket,
+                       fl_worker_state *worker, fl_sample *sample, fl_error *err) {
     const fl_work_context *context = work->context;
     int64_t id;
     const fl_plan *plan = plan_of(context, ticket, &id);
@@ -64,7 +66,8 @@ void fl_work_blame(const fl_work_context *context, const fl_ticket *ticket, fl_s
     int64_t id;
     /* Its source alone knows the key, and does no I/O to tell it. */
     const fl_plan *plan = plan_of(context, ticket, &id);
-    fl_plan_start(&(fl_plan){.table = plan->table, .first_id = plan->first_id}, id, ticket, NULL, &sample, NULL);
+    fl_plan_start(&(fl_plan){.table = plan->table, .first_id = plan->first_id}, id, ticket, NULL,
+                  &sample, NULL);
     fl_blame(err, ticket, id, sample.key, stage);
     fl_arena_free(&arena);
 }
@@ -86,7 +89,8 @@ static void take_in_hand(fl_worker_state *worker, const fl_ticket *ticket) {
 }
 
 /* Unless `may_wait`, it returns FL_PENDING instead of waiting. */
-static fl_status read_round(fl_work *work, fl_sample *sample, bool may_wait, fl_meter *meter, fl_error *err) {
+static fl_status read_round(fl_work *work, fl_sample *sample, bool may_wait, fl_meter *meter,
+                            fl_error *err) {
     fl_meter_enter(meter, FL_STAGE_READ);
     if (fl_sample_needs_fetch(sample)) {
         int64_t start_ns = meter->since_ns;
@@ -97,7 +101,9 @@ static fl_status read_round(fl_work *work, fl_sample *sample, bool may_wait, fl_
         FL_TRY(status);
         fl_work_count_read(work, meter->since_ns - start_ns);
     }
-    return sample->chunks ? fl_chunks_take(work->context->chunks, sample, may_wait, &meter->counters.io, err) : FL_OK;
+    return sample->chunks
+               ? fl_chunks_take(work->context->chunks, sample, may_wait, &meter->counters.io, err)
+               : FL_OK;
 }
 
 static fl_status run(fl_work *work, int64_t index, const fl_ticket *ticket, fl_sample *sample,
@@ -111,7 +117,8 @@ static fl_status run(fl_work *work, int64_t index, const fl_ticket *ticket, fl_s
     do {
         if (fl_sample_needs_reads(sample))
             FL_TRY(read_round(work, sample, may_wait, meter, err));
-        status = fl_plan_run(plan, ticket, sample, &place, &(fl_tools){meter, context->entry_points}, err);
+        status = fl_plan_run(plan, ticket, sample, &place,
+                             &(fl_tools){meter, context->entry_points}, err);
     } while (status == FL_PENDING);
     if (status == FL_END)
         return fl_fail(err, FL_ERR_CALLBACK, "a filter failed on it at first, and then dropped it");
@@ -120,18 +127,21 @@ static fl_status run(fl_work *work, int64_t index, const fl_ticket *ticket, fl_s
         fl_meter_enter(meter, FL_STAGE_COLLATE);
         FL_TRY(fl_contract_check(context->contract, sample, err));
     }
-    return fl_collator_store(&work->collator, index, ticket, sample, is_valid, worker->aside, meter, err);
+    return fl_collator_store(&work->collator, index, ticket, sample, is_valid, worker->aside, meter,
+                             err);
 }
 
 /* Takes a sample whose reading so far ended with `status` into the batch. FL_PENDING if more reads
  * would wait. Otherwise it lets go of the sample's chunks. */
 static fl_status complete(fl_work *work, int64_t index, const fl_ticket *ticket, fl_sample *sample,
-                          fl_status status, bool may_wait, bool is_valid, fl_worker_state *worker, fl_error *err) {
+                          fl_status status, bool may_wait, bool is_valid, fl_worker_state *worker,
+                          fl_error *err) {
     bool has_run = status == FL_OK;
     if (has_run)
         status = run(work, index, ticket, sample, may_wait, is_valid, worker, err);
     if (status > FL_PENDING)
-        fl_blame(err, ticket, sample->id, sample->key, has_run ? fl_meter_stage(&worker->meter) : FL_STAGE_READ);
+        fl_blame(err, ticket, sample->id, sample->key,
+                 has_run ? fl_meter_stage(&worker->meter) : FL_STAGE_READ);
     if (status != FL_PENDING && sample->chunks)
         fl_chunks_release(work->context->chunks, sample);
     return status;
@@ -195,7 +205,8 @@ static void substitute(fl_work *work, int64_t index, fl_worker_state *worker) {
     record(work, index, true, &error);
 }
 
-static void handle_failure(fl_work *work, int64_t index, const fl_error *error, fl_worker_state *worker) {
+static void handle_failure(fl_work *work, int64_t index, const fl_error *error,
+                           fl_worker_state *worker) {
     fl_on_error on_error = work->context->on_error;
     bool is_fatal = on_error == FL_ON_ERROR_RAISE || !is_bad_sample(error);
     /* A filler's row is recorded where it is a real sample. */
@@ -226,7 +237,8 @@ void fl_pending_read_free(fl_pending_read *read) {
 }
 
 /* The sample's chunks pass to the result. */
-static fl_pending_read *suspend(fl_work *work, int64_t index, const fl_ticket *ticket, fl_sample *sample, unsigned visited) {
+static fl_pending_read *suspend(fl_work *work, int64_t index, const fl_ticket *ticket,
+                                fl_sample *sample, unsigned visited) {
     fl_pending_read *read = create_read(work, index);
     if (read && fl_sample_copy(&read->sample, sample, NULL) == FL_OK) {
         read->ticket = *ticket;
@@ -244,8 +256,11 @@ static fl_pending_read *suspend(fl_work *work, int64_t index, const fl_ticket *t
 }
 
 /* As complete(), with on_error. */
-static fl_pending_read *go_on(fl_work *work, int64_t index, const fl_ticket *ticket, fl_sample *sample, fl_status status, bool may_wait, fl_worker_state *worker, fl_error *err) {
-    status = complete(work, index, ticket, sample, status, may_wait, !work->job.is_filler, worker, err);
+static fl_pending_read *go_on(fl_work *work, int64_t index, const fl_ticket *ticket,
+                              fl_sample *sample, fl_status status, bool may_wait,
+                              fl_worker_state *worker, fl_error *err) {
+    status =
+        complete(work, index, ticket, sample, status, may_wait, !work->job.is_filler, worker, err);
     if (status == FL_PENDING)
         return suspend(work, index, ticket, sample, worker->meter.visited);
     if (status != FL_OK)
@@ -258,7 +273,8 @@ fl_pending_read *fl_work_add(fl_work *work, int64_t index, bool may_wait, fl_wor
         return NULL;
     fl_ticket ticket;
     fl_error error;
-    if (fl_ticketer_issue(&work->context->ticketer, &worker->prepared, &work->job, index, &ticket, &error) != FL_OK) {
+    if (fl_ticketer_issue(&work->context->ticketer, &worker->prepared, &work->job, index, &ticket,
+                          &error) != FL_OK) {
         handle_failure(work, index, &error, worker);
         return NULL;
     }
@@ -275,7 +291,8 @@ fl_pending_read *fl_work_resume(fl_pending_read *read, fl_worker_state *worker) 
     take_in_hand(worker, &read->ticket);
     read->sample.arena = &worker->scratch;
     worker->meter.visited = read->visited;
-    return go_on(read->work, read->index, &read->ticket, &read->sample, read->request.status, false, worker, &read->request.error);
+    return go_on(read->work, read->index, &read->ticket, &read->sample, read->request.status, false,
+                 worker, &read->request.error);
 }
 
 static fl_status start_read(fl_fetch_request *request, fl_error *err) {
@@ -288,7 +305,8 @@ fl_pending_read *fl_work_plan_reads(fl_work *work, int64_t index, fl_worker_stat
     if (!read)
         return NULL;
     fl_fetch_request *request = &read->request;
-    request->status = fl_ticketer_issue(&work->context->ticketer, &worker->prepared, &work->job, index, &read->ticket, &request->error);
+    request->status = fl_ticketer_issue(&work->context->ticketer, &worker->prepared, &work->job,
+                                        index, &read->ticket, &request->error);
     if (request->status != FL_OK)
         return read;
     if (fl_plan_start_may_wait(plan_of(work->context, &read->ticket, &read->sample.id)))

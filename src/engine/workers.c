@@ -26,7 +26,8 @@ void fl_executor_account(fl_executor *self, fl_slot *owner, const fl_counters *c
     if (self->trace.count == self->trace.most)
         return;
     fl_span *span = &self->trace.spans[self->trace.count++];
-    *span = (fl_span){thread, start_ns, end_ns, owner->work.job.epoch, owner->work.job.position, {0}};
+    *span =
+        (fl_span){thread, start_ns, end_ns, owner->work.job.epoch, owner->work.job.position, {0}};
     memcpy(span->stage_ns, counters->busy_ns, sizeof span->stage_ns);
 }
 
@@ -63,7 +64,8 @@ static void stop_working(fl_executor *self, fl_slot *owner, fl_worker *me, int64
         me->cpu_ns += meter->since_ns - start_ns;
     }
     fl_lock(&self->lock);
-    fl_executor_account(self, owner ? owner : self->unmade, &meter->counters, me->index, start_ns, meter->since_ns);
+    fl_executor_account(self, owner ? owner : self->unmade, &meter->counters, me->index, start_ns,
+                        meter->since_ns);
     meter->counters = (fl_counters){0};
 }
 
@@ -236,17 +238,22 @@ static bool decode_chunk(fl_executor *self, fl_worker *me) {
     return true;
 }
 
-/* The oldest slot that has a sample to work on, or NULL. Batches may turn out larger than the window
- * was sized for. Only the first then gets more samples, apart from those that hold chunks. */
+/* The oldest slot that has a sample to work on, or NULL. Batches may turn out larger than the
+ * window was sized for. Only the first then gets more samples, apart from those that hold chunks.
+ */
 static fl_slot *choose_slot(fl_executor *self) {
     bool has_room = fl_executor_has_room(self);
-    for (fl_slot *each = self->unmade; self->ready_count && each && each->is_open; each = each->next)
+    for (fl_slot *each = self->unmade; self->ready_count && each && each->is_open;
+         each = each->next)
         if (each->ready && (has_room || each == self->first || each->ready->waiter.sample))
             return each;
     fl_slot *next = self->is_cold ? NULL : fl_executor_unclaimed(self);
-    bool has_too_many_waiting = self->waiting_count >= FL_READ_AHEAD_SAMPLES ||
-                                (self->waiting_count && self->pending_bytes > self->shares.read_bytes);
-    return next && next->is_open && (has_room || next == self->first) && !has_too_many_waiting ? next : NULL;
+    bool has_too_many_waiting =
+        self->waiting_count >= FL_READ_AHEAD_SAMPLES ||
+        (self->waiting_count && self->pending_bytes > self->shares.read_bytes);
+    return next && next->is_open && (has_room || next == self->first) && !has_too_many_waiting
+               ? next
+               : NULL;
 }
 
 bool fl_executor_work(fl_executor *self, fl_worker *me) {
@@ -267,7 +274,8 @@ bool fl_executor_work(fl_executor *self, fl_worker *me) {
 /* Before a wait: frees the memory that would keep others from working. False if there is none. */
 static bool free_idle_memory(fl_executor *self, fl_worker *me) {
     fl_aside *asides = fl_executor_has_room(self) ? NULL : self->spare_asides;
-    bool frees_scratch = me->state.scratch.held_bytes && self->scratch.used_bytes > self->shares.scratch_bytes / 2;
+    bool frees_scratch =
+        me->state.scratch.held_bytes && self->scratch.used_bytes > self->shares.scratch_bytes / 2;
     if (!asides && !frees_scratch)
         return false;
     if (asides)

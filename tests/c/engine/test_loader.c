@@ -124,7 +124,7 @@ static uint64_t hash_run(bool has_function, fl_loader_options options, int steps
 
 static void bytes_are_the_same_at_any_thread_count(void **state) {
     (void)state;
-    static const int counts[] = {1, 2, 7};
+    static const int counts[] = {1, 2, 7, 16, 64, 128};
     for (int has_function = 0; has_function < 2; has_function++) {
         uint64_t expected = hash_run(has_function, options_with(0), 20);
         for (size_t i = 0; i < FL_COUNT(counts); i++)

@@ -5,16 +5,15 @@
 #include "io/store.h"
 #include "io/tiers/disk_tier.h"
 #include "local/file.h"
+#include "support/byte_server.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 
 #include <inttypes.h>
-#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -193,60 +192,12 @@ static void test_a_local_file_that_changes_is_refused(void **state) {
 
 #ifdef FL_HAVE_REMOTE
 
-/* One thread that serves `content` under any name, a request a connection. */
-static struct {
-    int fd;
-    char uri[64];
-    pthread_t thread;
-    _Atomic uint64_t requests, sent_bytes;
-} server;
-
-static void answer(int fd) {
-    char text[2048] = "";
-    for (size_t got = 0; !strstr(text, "\r\n\r\n");) {
-        ssize_t more = read(fd, text + got, sizeof text - 1 - got);
-        if (more <= 0)
-            return;
-        got += (size_t)more;
-    }
-    char *range = strstr(text, "bytes=");
-    uint64_t first = range ? strtoull(range + 6, &range, 10) : 0;
-    uint64_t last = range && range[1] != '\r' ? strtoull(range + 1, NULL, 10) : SHARD_BYTES;
-    uint64_t size_bytes = FL_MIN(last + 1, SHARD_BYTES) - first;
-    bool has_body = text[0] == 'G';
-    server.requests += has_body;
-    server.sent_bytes += has_body ? size_bytes : 0;
-    int length =
-        snprintf(text, sizeof text,
-                 "HTTP/1.1 %d Fine\r\nETag: \"1\"\r\nConnection: close\r\nContent-Length: "
-                 "%" PRIu64 "\r\nContent-Range: bytes %" PRIu64 "-%" PRIu64 "/%d\r\n\r\n",
-                 range ? 206 : 200, size_bytes, first, first + size_bytes - 1, SHARD_BYTES);
-    if (send(fd, text, (size_t)length, MSG_NOSIGNAL) == length && has_body)
-        send(fd, content + first, size_bytes, MSG_NOSIGNAL);
-}
-
-static void *serve(void *unused) {
-    for (int fd; (fd = accept(server.fd, NULL, NULL)) >= 0; close(fd))
-        answer(fd);
-    return unused;
-}
-
 static int start_server(void **state) {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t length = sizeof address;
-    server.fd = socket(AF_INET, SOCK_STREAM, 0);
-    if (setenv("no_proxy", "*", 1) || bind(server.fd, (struct sockaddr *)&address, length) ||
-        listen(server.fd, 512) || getsockname(server.fd, (struct sockaddr *)&address, &length))
-        return 1;
-    snprintf(server.uri, sizeof server.uri, "http://127.0.0.1:%d/shard", ntohs(address.sin_port));
-    server.requests = server.sent_bytes = 0;
-    return enter(state) || pthread_create(&server.thread, NULL, serve, NULL);
+    return enter(state) || server_start((fl_bytes){content, SHARD_BYTES});
 }
 
 static int stop_server(void **state) {
-    shutdown(server.fd, SHUT_RDWR);
-    pthread_join(server.thread, NULL);
-    close(server.fd);
+    server_stop();
     return leave(state);
 }
 
