@@ -24,6 +24,12 @@ typedef struct fl_arena_chunk {
     size_t size_bytes; /* with this header */
 } chunk;
 
+/* What goes back to a budget must leave the process. Other arenas are short-lived, and would pay
+ * for fresh pages each time. */
+static size_t mapped_from_bytes(const fl_arena *arena) {
+    return arena->budget ? FL_LARGE_ALLOCATION_BYTES : FL_HUGE_PAGE_BYTES;
+}
+
 static void hold(fl_arena *arena, size_t size_bytes) {
     arena->held_bytes += size_bytes;
     if (arena->budget)
@@ -48,8 +54,10 @@ static bool add_chunk(fl_arena *arena, size_t room_bytes) {
     size_t usual_bytes =
         arena->chunk ? FL_MAX(arena->wanted_bytes / 8, DOUBLING_BYTES) : MOST_KEPT_BYTES;
     size_bytes = FL_MAX(size_bytes, FL_MIN(arena->wanted_bytes, usual_bytes));
+    if (size_bytes > FL_HUGE_PAGE_BYTES)
+        size_bytes = fl_round_up(size_bytes, FL_HUGE_PAGE_BYTES);
     hold(arena, size_bytes);
-    chunk *added = fl_alloc_block(size_bytes);
+    chunk *added = fl_alloc_mapped(size_bytes, mapped_from_bytes(arena));
     if (!added) {
         let_go(arena, size_bytes);
         return false;
@@ -138,7 +146,7 @@ void fl_arena_free(fl_arena *arena) {
     for (chunk *next = arena->chunk; next;) {
         chunk freed = *next;
         ASAN_UNPOISON_MEMORY_REGION(next, freed.size_bytes);
-        fl_free_block(next, freed.size_bytes);
+        fl_free_mapped(next, freed.size_bytes, mapped_from_bytes(arena));
         next = freed.older;
     }
     let_go(arena, arena->held_bytes);

@@ -13,7 +13,7 @@ typedef struct fl_arena {
     size_t wanted_bytes;
     size_t held_bytes;     /* of all chunks, and `reserved_bytes` */
     size_t reserved_bytes; /* for memory outside the arena */
-    fl_budget *budget;     /* that is charged with what it holds, or NULL */
+    fl_budget *budget;     /* that is charged with what it holds, or NULL; set while it is empty */
     bool may_wait; /* for room in the budget. Never while the GIL or a user's lock is held */
 } fl_arena;
 

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define HUGE_PAGE_BYTES ((size_t)2 << 20)
-
 static _Atomic int64_t fault_countdown = -1;
 
 int64_t fl_fault_after(int64_t count) {
@@ -73,32 +71,40 @@ bool fl_reserve(void *items, size_t *capacity, size_t needed, size_t item_bytes)
     return true;
 }
 
-void *fl_alloc_block(size_t size_bytes) {
+static void *map_pages(size_t size_bytes) {
+    void *mapped =
+        mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return mapped == MAP_FAILED ? NULL : mapped;
+}
+
+void *fl_alloc_mapped(size_t size_bytes, size_t mapped_from_bytes) {
     size_t total = request(size_bytes, 1);
     if (!total)
         return NULL;
-    if (total < HUGE_PAGE_BYTES)
+    if (total < mapped_from_bytes)
         return aligned_alloc(FL_CACHE_LINE, fl_round_up(total, FL_CACHE_LINE));
+    if (total < FL_HUGE_PAGE_BYTES)
+        return map_pages(total);
 
     /* Huge pages need an aligned start, so map one more and trim both ends. */
-    total = fl_round_up(total, HUGE_PAGE_BYTES);
-    uint8_t *mapped = mmap(NULL, total + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED)
+    total = fl_round_up(total, FL_HUGE_PAGE_BYTES);
+    uint8_t *mapped = map_pages(total + FL_HUGE_PAGE_BYTES);
+    if (!mapped)
         return NULL;
-    size_t lead = fl_round_up((uintptr_t)mapped, HUGE_PAGE_BYTES) - (uintptr_t)mapped;
+    size_t lead = fl_round_up((uintptr_t)mapped, FL_HUGE_PAGE_BYTES) - (uintptr_t)mapped;
     if (lead)
         munmap(mapped, lead);
-    munmap(mapped + lead + total, HUGE_PAGE_BYTES - lead);
+    munmap(mapped + lead + total, FL_HUGE_PAGE_BYTES - lead);
 #ifdef MADV_HUGEPAGE
     madvise(mapped + lead, total, MADV_HUGEPAGE);
 #endif
     return mapped + lead;
 }
 
-void fl_free_block(void *memory, size_t size_bytes) {
-    if (size_bytes < HUGE_PAGE_BYTES)
+void fl_free_mapped(void *memory, size_t size_bytes, size_t mapped_from_bytes) {
+    if (size_bytes < mapped_from_bytes)
         free(memory);
     else if (memory)
-        munmap(memory, fl_round_up(size_bytes, HUGE_PAGE_BYTES));
+        munmap(memory,
+               fl_round_up(size_bytes, size_bytes < FL_HUGE_PAGE_BYTES ? 1 : FL_HUGE_PAGE_BYTES));
 }

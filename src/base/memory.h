@@ -32,10 +32,20 @@ void fl_free(void *memory);
 /* Makes room for `needed` items in a growing array. `items` is the address of its pointer. */
 bool fl_reserve(void *items, size_t *capacity, size_t needed, size_t item_bytes);
 
-/* Memory aligned to a cache line. Large blocks come from the kernel, on huge pages if it has them.
- */
-void *fl_alloc_block(size_t size_bytes);
-void fl_free_block(void *memory, size_t size_bytes);
+/* Memory aligned to a cache line. From `mapped_from_bytes` on, it comes from the kernel and goes
+ * straight back, where the C library would keep it for each thread. */
+#define FL_HUGE_PAGE_BYTES ((size_t)2 << 20)
+void *fl_alloc_mapped(size_t size_bytes, size_t mapped_from_bytes);
+void fl_free_mapped(void *memory, size_t size_bytes, size_t mapped_from_bytes);
+
+/* The same, for blocks that can have huge pages. */
+static inline void *fl_alloc_block(size_t size_bytes) {
+    return fl_alloc_mapped(size_bytes, FL_HUGE_PAGE_BYTES);
+}
+
+static inline void fl_free_block(void *memory, size_t size_bytes) {
+    fl_free_mapped(memory, size_bytes, FL_HUGE_PAGE_BYTES);
+}
 
 /* For tests: the allocation or thread creation that comes after `count` more fails, once.
  * A negative count turns it off. The result is the count that was left, negative if it had fired.

@@ -85,6 +85,7 @@ struct fl_executor {
     fl_memory_shares shares;
     int64_t buffer_bytes;          /* of the slots in the queue */
     int64_t typical_scratch_bytes; /* of one sample */
+    bool has_measured_scratch;
     fl_aside *spare_asides;
 
     bool is_cold; /* the fetcher does the reading */

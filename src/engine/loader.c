@@ -593,6 +593,10 @@ size_t fl_loader_stats(fl_loader *loader, char *json, size_t capacity) {
                 running.prefetch, fl_dataset_index_bytes(supply->data), fl_pool_bytes(supply->pool),
                 supply->options.memory_limit_bytes,
                 supply->data->filtered_rows + loader->stats.filtered);
+    fl_text_add(&text,
+                "\"scratch_bytes\": %" PRId64 ", \"read_ahead_bytes\": %" PRId64
+                ", \"chunk_bytes\": %" PRId64 ", ",
+                running.scratch_bytes, running.read_ahead_bytes, running.chunk_bytes);
     fl_stats_write(&loader->stats, &running.counters, &text);
     fl_text_add(&text, "}");
     return text.length;

@@ -60,6 +60,7 @@ void fl_supply_stop(fl_supply *self) {
     if (self->is_waiting)
         return;
     self->stopped = fl_supply_stats(self);
+    self->stopped.scratch_bytes = self->stopped.read_ahead_bytes = self->stopped.chunk_bytes = 0;
     self->executor = NULL;
     self->has_queue = false;
     fl_batch_release(self->ahead);

@@ -99,14 +99,20 @@ static int64_t start_samples(fl_executor *self, fl_slot *owner, fl_worker *me) {
     return start_ns;
 }
 
-static void stop_samples(fl_executor *self, fl_slot *owner, fl_worker *me, int64_t start_ns) {
+static void stop_samples(fl_executor *self, fl_slot *owner, fl_worker *me, int64_t start_ns,
+                         bool has_added) {
     fl_aside *own = (fl_aside *)me->state.aside;
     int64_t used_bytes = (int64_t)fl_arena_used_bytes(&me->state.scratch);
     stop_working(self, owner, me, start_ns);
     if (own)
         move_aside(&own, &owner->asides);
+    if (!has_added)
+        return;
     int64_t *typical = &self->typical_scratch_bytes;
-    *typical += (used_bytes - *typical) / (used_bytes > *typical ? 4 : 16);
+    *typical += (used_bytes - *typical) / (!self->has_measured_scratch ? 1
+                                           : used_bytes > *typical     ? 4
+                                                                       : 16);
+    self->has_measured_scratch = true;
     fl_executor_limit_threads(self);
 }
 
@@ -126,7 +132,7 @@ static int64_t add_ready(fl_executor *self, fl_slot *owner, fl_worker *me) {
     int64_t charged_bytes = read->charged_bytes, start_ns = start_samples(self, owner, me);
     bool is_added = settle(self, fl_work_resume(read, &me->state));
     fl_pending_read_free(read);
-    stop_samples(self, owner, me, start_ns);
+    stop_samples(self, owner, me, start_ns, is_added);
     self->pending_bytes -= charged_bytes;
     owner->users--;
     return is_added;
@@ -139,7 +145,7 @@ static int64_t add_run(fl_executor *self, fl_slot *owner, fl_worker *me) {
     int64_t start_ns = start_samples(self, owner, me);
     for (int64_t index = first; index < end; index++)
         added += settle(self, fl_work_add(&owner->work, index, !self->options.threads, &me->state));
-    stop_samples(self, owner, me, start_ns);
+    stop_samples(self, owner, me, start_ns, added > 0);
     /* Runs grow slowly, since a failed or suspended sample takes no time. */
     int64_t fitting = RUN_NS * added / FL_MAX(me->state.meter.since_ns - start_ns, 1);
     self->run_length = FL_MAX(FL_MIN(FL_MIN(fitting, 2 * self->run_length), LONGEST_RUN), 1);

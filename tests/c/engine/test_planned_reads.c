@@ -206,6 +206,20 @@ static fl_status ask_for_ever(const fl_op *op, fl_sample *sample, const fl_op_ca
     return FL_PENDING;
 }
 
+static atomic_int planning, overlaps;
+
+/* As a look into a cache folder on a slow file system. */
+static fl_status plan_slowly(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                             fl_error *error) {
+    overlaps += planning++ > 0;
+    usleep(2000);
+    planning--;
+    return fl_holds_lock() ? fl_fail(error, FL_ERR_ARGUMENT, "a lock is held")
+                           : plan_op(op, sample, call, error);
+}
+
+static const fl_op_type slow_op = {
+    .name = "slow", .check = check_op, .plan_reads = plan_slowly, .apply = apply_op};
 static const fl_op_type window_op = {.name = "window",
                                      .is_random = true,
                                      .check = check_op,
@@ -378,6 +392,16 @@ static void reads_follow_the_draw_and_earlier_reads(void **state) {
     }
 }
 
+static void slow_planning_runs_ahead_on_many_threads(void **state) {
+    (void)state;
+    overlaps = 0;
+    fl_loader *loader = make_loader((setup){&files, &slow_op, .threads = 1});
+    check_epoch(loader);
+    destroy(loader);
+    /* Only remote reads are sure to wait. */
+    assert_true(overlaps > 0 || uri[0] == '/');
+}
+
 static void a_replay_draws_as_its_batch_did(void **state) {
     (void)state;
     fl_loader *loader = make_loader((setup){&windows, .threads = 2});
@@ -498,6 +522,7 @@ int main(void) {
         cmocka_unit_test(each_chunk_is_read_and_decoded_once),
         cmocka_unit_test(chunks_keep_to_the_memory_limit),
         cmocka_unit_test(reads_follow_the_draw_and_earlier_reads),
+        cmocka_unit_test(slow_planning_runs_ahead_on_many_threads),
         cmocka_unit_test(a_replay_draws_as_its_batch_did),
         cmocka_unit_test(a_bad_chunk_fails_its_own_samples_alone),
         cmocka_unit_test(jumps_and_closes_leave_nothing_behind),

@@ -186,7 +186,7 @@ static void resume_is_exact_at_every_step_on_any_threads(void **state) {
             fl_loader *first, *second;
             uint64_t hash = 0;
             char saved[FL_STATE_CAPACITY + 2 * FL_STREAM_STATE_CAPACITY];
-            assert_ok(make_loader(which, 3, &first), &err);
+            assert_ok(make_loader(which, stop == 7 ? 128 : 3, &first), &err);
             assert_ok(make_loader(which, stop % 3, &second), &err);
             assert_ok(hash_steps(first, &(int){stop}, &hash), &err);
             assert_ok(fl_loader_save_state(first, FL_AUTO, saved, sizeof saved, &err), &err);
@@ -226,10 +226,38 @@ static void any_allocation_or_thread_may_fail(void **state) {
     }
 }
 
+static fl_status refuse(void *user, fl_sample *sample, const fl_step_context *context,
+                        fl_error *error) {
+    (void)user, (void)sample, (void)context, (void)error;
+    return FL_ERR_CALLBACK;
+}
+
+static void a_bad_sample_is_an_error_even_with_no_memory_to_record_it(void **state) {
+    (void)state;
+    fl_dataset *stream, *data;
+    fl_loader_options options = FL_LOADER_OPTIONS_INIT;
+    options.threads = 0;
+    assert_ok(make_stream(&stream), &err);
+    assert_ok(fl_dataset_map_fn(stream, "refuse", refuse, NULL, NULL, &data, &err), &err);
+    for (int64_t count = 0, left = -1; left < 0; count++) {
+        fl_loader *loader;
+        fl_batch *batch;
+        assert_ok(fl_loader_create(data, &options, &loader, &err), &err);
+        fl_fault_after(count);
+        fl_status status = fl_loader_next(loader, &batch, &err);
+        left = fl_fault_after(-1);
+        assert_true(status == FL_ERR_CALLBACK || (status == FL_ERR_MEMORY && left < 0));
+        fl_loader_destroy(loader);
+    }
+    fl_dataset_release(stream);
+    fl_dataset_release(data);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(resume_is_exact_at_every_step_on_any_threads),
         cmocka_unit_test(any_allocation_or_thread_may_fail),
+        cmocka_unit_test(a_bad_sample_is_an_error_even_with_no_memory_to_record_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
