@@ -99,7 +99,7 @@ static double time_sample_ns(int64_t samples, int ranks) {
     double start = cpu_us();
     fl_cursor at = {0};
     for (int step = 0; step < TIMED_STEPS; step++)
-        count += rows_at(&order, fl_schedule_going_on(&order.schedule, at), &at, rows);
+        count += rows_at(&order, fl_schedule_roll_over(&order.schedule, at), &at, rows);
     double spent = cpu_us() - start;
     close_order(&order);
     return spent * 1e3 / (double)count;

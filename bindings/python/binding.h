@@ -43,9 +43,8 @@ PyObject *fl_py_from_writer(size_t (*write)(void *subject, char *text, size_t ca
 PyObject *fl_py_append(PyObject *list, PyObject *item);
 PyObject *fl_py_from_sample(const fl_sample *sample);
 PyObject *fl_py_from_batch(const fl_batch *batch);
-/* These two release what they are given, or raise `err` if the status is a failure. */
+/* Releases the sample, or raises `err` if the status is a failure. */
 PyObject *fl_py_take_sample(fl_status status, fl_sample *sample, const fl_error *err);
-PyObject *fl_py_take_batch(fl_status status, fl_batch *batch, const fl_error *err);
 /* Reads a type's name and a shape. */
 bool fl_py_to_type(const char *name, PyObject *shape, fl_value *value);
 /* Reads a (type, shape, buffer) triple. The caller releases `view`. */
@@ -63,7 +62,7 @@ fl_iterable fl_py_iterable(PyObject *callable);
 bool fl_py_check_signals(void *user, int64_t rows);
 void fl_py_install_callbacks(void);
 
-/* datasets.c and loaders.c */
+/* datasets.c */
 int fl_py_to_dataset(PyObject *capsule, void *dataset); /* for "O&" */
 PyObject *fl_py_take_dataset(fl_status status, fl_dataset *data, const fl_error *err);
 int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or None as NULL */
@@ -107,7 +106,15 @@ extern PyMethodDef fl_py_adapter_methods[];
 /* The name of the capsule that open_entry_points() gives, which holds an fl_keyed. */
 #define STORE_CAPSULE "feedline.entry_points"
 
-/* points.c */
-extern PyMethodDef fl_py_point_methods[];
+/* loaders.c. The one wait for a batch: True for "not yet", False at the end, or what `convert`
+ * makes of it. */
+struct fl_pass;
+PyObject *fl_py_take(fl_loader *loader, struct fl_pass *pass, bool only_peeks, int64_t wait_ns,
+                     PyObject *(*convert)(fl_loader *, fl_batch *));
+int fl_py_to_loader(PyObject *capsule, void *loader); /* for "O&" */
+
+/* ray.c. As fl_py_from_batch(), for the batch that a loader gave last, wherever it was made. */
+PyObject *fl_py_from_taken(fl_loader *loader, fl_batch *batch);
+extern PyMethodDef fl_py_ray_methods[];
 
 #endif

@@ -49,7 +49,7 @@ static int set_up_module(PyObject *module) {
         fl_py_dataset_methods,   fl_py_row_methods,      fl_py_loader_methods,
         fl_py_adapter_methods,   fl_py_files_methods,    fl_py_cache_methods,
         fl_py_shards_methods,    fl_py_records_methods,  fl_py_text_methods,
-        fl_py_detection_methods, fl_py_contract_methods, fl_py_point_methods,
+        fl_py_detection_methods, fl_py_contract_methods, fl_py_ray_methods,
         fl_py_probe_methods,     fl_py_deferred_methods, fl_py_pixel_methods,
         fl_py_argument_methods};
     fl_py_install_callbacks();

@@ -153,14 +153,6 @@ PyObject *fl_py_from_batch(const fl_batch *batch) {
                          failures);
 }
 
-PyObject *fl_py_take_batch(fl_status status, fl_batch *batch, const fl_error *err) {
-    if (status == FL_END || status == FL_PENDING)
-        return PyBool_FromLong(status == FL_PENDING);
-    PyObject *result = status == FL_OK ? fl_py_from_batch(batch) : fl_py_raise(err);
-    fl_batch_release(batch);
-    return result;
-}
-
 bool fl_py_to_type(const char *name, PyObject *shape, fl_value *value) {
     static const char *const kinds[] = {"", "bytes", "text", "object"};
     int64_t sides[FL_MAX_DIMS] = {0};

@@ -120,8 +120,8 @@ class Loader(_loader.Loader):
         return accelerator.process_index // together, accelerator.num_processes // together
 
     def _checkpoint(self, *, keeps_position: bool) -> dict[str, Any]:
-        walk = self._open_pass(self._leader)
-        is_left = self._has_delivered and not (walk and walk.encloses_caller())
+        current = self._open_pass(self._leader)
+        is_left = self._has_delivered and not (current and current.encloses_caller())
         return {
             "rows": self._rows_key,
             "state": self.state_dict(),
@@ -149,16 +149,16 @@ class Loader(_loader.Loader):
             super().load_state_dict(state)
 
     def __iter__(self) -> Iterator[Any]:
-        gradients, walk = self._accelerator.gradient_state, Pass(self)
+        gradients, current = self._accelerator.gradient_state, Pass(self)
         gradients._add_dataloader(self)
         was_at_end = self.end_of_dataloader  # in a pass that this one is inside
         try:
-            for batch in walk:
+            for batch in current:
                 self._batches, self._restored_at = self._batches + 1, None
-                self.end_of_dataloader = _core.pass_progress(self._handle, walk.handle)[1]
+                self.end_of_dataloader = _core.pass_progress(self._handle, current.handle)[1]
                 yield batch
         finally:
-            self.end_of_dataloader = was_at_end and walk.is_inner
+            self.end_of_dataloader = was_at_end and current.is_inner
             gradients._remove_dataloader(self)
 
     def gather(self, values: Any, valid: torch.Tensor) -> Any:

@@ -34,11 +34,11 @@ class Loader(accelerate.Loader):
     _registers = False  # the Trainer's checkpoints are its own
     _was_filler = False
 
-    def _deliver(self, walk: Pass, batch: Batch) -> None:
+    def _deliver(self, current: Pass, batch: Batch) -> None:
         # Replacements are not valid either, but are there to be trained on.
         is_replaced = bool(batch[3]) and self._given["on_error"] == "replace"
         self._was_filler = not is_replaced and not to_numpy(batch[0]["__valid__"]).any()
-        super()._deliver(walk, batch)
+        super()._deliver(current, batch)
 
 
 class _Filler(dict[str, Any]):

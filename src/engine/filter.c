@@ -15,6 +15,7 @@ typedef struct judge {
     fl_op *filter;
     fl_progress progress;
     bool *keeps;
+    int64_t done_rows;
 } judge;
 
 /* FL_PENDING if the row's answer needs more than the index. */
@@ -89,7 +90,7 @@ static fl_status make_loader(const judge *self, int32_t threads, fl_loader **out
     if (status == FL_OK)
         status = fl_loader_create(batched, &options, out, err);
     if (status == FL_OK)
-        fl_loader_supply(*out)->reading.stays_in_epoch = true;
+        fl_loader_queue(*out)->source->stays_in_epoch = true;
     fl_dataset_release(batched);
     fl_dataset_release(answered);
     fl_dataset_release(unordered);
@@ -110,21 +111,21 @@ static int64_t note_answers(const fl_batch *batch, bool *keeps) {
     return failed;
 }
 
+static fl_status report_progress(void *user, fl_error *err) {
+    judge *self = user;
+    return fl_progress_report(&self->progress, self->done_rows, err);
+}
+
 static fl_status judge_all_whole(judge *self, int32_t threads, fl_error *err) {
     fl_loader *loader = NULL;
-    fl_pass pass = {0};
+    fl_batch *batch;
     int64_t failed = 0;
     fl_status status = make_loader(self, threads, &loader, err);
-    while (status == FL_OK) {
-        fl_batch *batch;
-        status = fl_loader_take(loader, &pass, fl_now_ns() + FL_PROGRESS_INTERVAL_NS, &batch, err);
-        if (status == FL_OK) {
-            failed += note_answers(batch, self->keeps);
-            fl_batch_release(batch);
-            fl_loader_deliver(loader, &pass);
-        }
-        if (status == FL_OK || status == FL_PENDING)
-            status = fl_progress_report(&self->progress, pass.at.position, err);
+    while (status == FL_OK &&
+           (status = fl_loader_wait(loader, report_progress, self, &batch, err)) == FL_OK) {
+        failed += note_answers(batch, self->keeps);
+        self->done_rows += batch->positions;
+        fl_batch_release(batch);
     }
     fl_loader_destroy(loader);
     if (status == FL_END && failed)
@@ -150,7 +151,7 @@ fl_status fl_dataset_judge_rows(const fl_dataset *data, fl_op *filter,
     FL_TRY(fl_read_options(&complete, options, err));
     FL_TRY(fl_dataset_check_shuffled_rows(data, "filter", err));
     FL_TRY(check_no_draws(data, err));
-    judge self = {data, filter, {complete.progress, complete.progress_user, 0}, keeps};
+    judge self = {data, filter, {complete.progress, complete.progress_user, 0}, keeps, 0};
     fl_status status = judge_all_by_index(&self, complete.tries_index, err);
     if (status == FL_PENDING)
         status = judge_all_whole(&self, complete.threads, err);

@@ -64,7 +64,7 @@ void fl_stats_add_batch(fl_stats *stats, const fl_batch *batch, int64_t now_ns,
     if (stats->batches++ == 0)
         stats->first_batch_ns = stats->wait_ns;
     stats->samples += batch->size;
-    stats->filtered += batch->costs.counters.filtered;
+    fl_counters_add(&stats->counters, &batch->costs.counters);
     fl_epoch_stats *epoch = find_epoch(stats, batch->epoch, now_ns - stats->pending_wait_ns);
     if (epoch)
         fl_epoch_stats_add(epoch, batch, now_ns, stats->pending_wait_ns, buffer_bytes);

@@ -10,7 +10,7 @@ typedef struct fl_stats {
     int64_t batches, samples;
     int64_t wait_ns;
     int64_t first_batch_ns; /* the wait for it */
-    int64_t filtered;       /* out of streams, on the way to the batches that were given */
+    fl_counters counters;   /* of the batches that were delivered */
     int64_t failure_count;
     struct fl_failure_note *notes; /* of the first failures */
     size_t note_count, note_capacity;

@@ -1,6 +1,6 @@
 #include "order/schedule.h"
 
-bool fl_same_point(fl_cursor a, fl_cursor b) {
+bool fl_cursor_equals(fl_cursor a, fl_cursor b) {
     return a.epoch == b.epoch && a.step == b.step && a.position == b.position &&
            a.origin == b.origin;
 }
@@ -54,12 +54,13 @@ bool fl_schedule_has_fillers(const fl_schedule *schedule, fl_cursor at) {
     return schedule->uneven == FL_UNEVEN_PAD && tail > 0 && tail < schedule->world_size;
 }
 
-fl_cursor fl_schedule_going_on(const fl_schedule *schedule, fl_cursor at) {
+fl_cursor fl_schedule_next_epoch(const fl_schedule *schedule, fl_cursor at) {
     fl_cursor next;
-    return fl_schedule_is_over(schedule, at) &&
-                   fl_schedule_epoch_start(schedule, at, at.epoch + 1, &next)
-               ? next
-               : at;
+    return fl_schedule_epoch_start(schedule, at, at.epoch + 1, &next) ? next : at;
+}
+
+fl_cursor fl_schedule_roll_over(const fl_schedule *schedule, fl_cursor at) {
+    return fl_schedule_is_over(schedule, at) ? fl_schedule_next_epoch(schedule, at) : at;
 }
 
 fl_cursor fl_schedule_skip(const fl_schedule *schedule, fl_cursor at, int64_t steps) {

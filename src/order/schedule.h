@@ -20,7 +20,7 @@ typedef struct fl_schedule {
     bool has_lanes;
 } fl_schedule;
 
-/* A point between two steps. It is the same on every rank, but in a stream, which each rank
+/* A place between two steps. It is the same on every rank, except in a stream, which each rank
  * schedules as if it were alone. */
 typedef struct fl_cursor {
     int64_t epoch;
@@ -30,20 +30,22 @@ typedef struct fl_cursor {
     bool is_end;      /* a stream's epoch has turned out to end here */
 } fl_cursor;
 
-bool fl_same_point(fl_cursor a, fl_cursor b);
+bool fl_cursor_equals(fl_cursor a, fl_cursor b);
 
-/* This rank's job at `at`, and the point after it. False if its epoch is over. */
+/* This rank's job at `at`, and the cursor after it. False if its epoch is over. */
 bool fl_schedule_step(const fl_schedule *schedule, fl_cursor at, fl_job *job, fl_cursor *next);
 bool fl_schedule_is_over(const fl_schedule *schedule, fl_cursor at);
 /* The steps that this rank has left in the epoch. */
 int64_t fl_schedule_steps_left(const fl_schedule *schedule, fl_cursor at);
-/* The point itself, or the start of the next epoch if its own is over. */
-fl_cursor fl_schedule_going_on(const fl_schedule *schedule, fl_cursor at);
+/* The start of the epoch after that of `at`, or `at` itself if that is out of range. */
+fl_cursor fl_schedule_next_epoch(const fl_schedule *schedule, fl_cursor at);
+/* `at` itself, or the start of the next epoch if its own is over. */
+fl_cursor fl_schedule_roll_over(const fl_schedule *schedule, fl_cursor at);
 /* Whether no rank has a step left. */
 bool fl_schedule_is_over_for_all(const fl_schedule *schedule, fl_cursor at);
 /* Whether any rank gets a filler in the rest of the epoch. */
 bool fl_schedule_has_fillers(const fl_schedule *schedule, fl_cursor at);
-/* The point `steps` whole steps after `at`. */
+/* The cursor `steps` whole steps after `at`. */
 fl_cursor fl_schedule_skip(const fl_schedule *schedule, fl_cursor at, int64_t steps);
 /* The start of `epoch`, in a run that passes through `known`. False if that is out of range. */
 bool fl_schedule_epoch_start(const fl_schedule *schedule, fl_cursor known, int64_t epoch,

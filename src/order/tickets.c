@@ -13,6 +13,7 @@ void fl_ticketer_init(fl_ticketer *ticketer, const fl_order *order, int64_t leng
                               .order_key = fl_hash_text(seed, "order"),
                               .draw_key = fl_hash_text(seed, "draws")};
     pthread_mutex_init(&ticketer->lock, NULL);
+    fl_cond_init(&ticketer->was_prepared);
 }
 
 struct fl_prepared {
@@ -29,6 +30,7 @@ void fl_prepared_release(fl_prepared *prepared) {
 void fl_ticketer_free(fl_ticketer *ticketer) {
     fl_prepared_release(ticketer->prepared[0]);
     fl_prepared_release(ticketer->prepared[1]);
+    pthread_cond_destroy(&ticketer->was_prepared);
     pthread_mutex_destroy(&ticketer->lock);
 }
 
@@ -37,34 +39,57 @@ static fl_cycle cycle_of(const fl_ticketer *ticketer, int64_t number) {
                       fl_hash_add(ticketer->order_key, (uint64_t)number), NULL};
 }
 
-static fl_status prepare(const fl_order *order, const fl_cycle *cycle, fl_prepared **kept,
+static fl_status prepare(const fl_order *order, const fl_cycle *cycle, fl_prepared **out,
                          fl_error *err) {
-    if (*kept && (*kept)->cycle == cycle->number)
-        return FL_OK;
-    fl_prepared_release(*kept);
-    *kept = fl_alloc((size_t)order->table_count + 2, sizeof(int64_t));
-    if (!*kept)
-        return fl_fail_memory(err);
-    (*kept)->refs = 1;
-    (*kept)->cycle = -1;
-    FL_TRY(order->ops->prepare(order, cycle, (*kept)->table, err));
-    (*kept)->cycle = cycle->number;
-    return FL_OK;
+    fl_prepared *made = fl_alloc((size_t)order->table_count + 2, sizeof(int64_t));
+    fl_status status =
+        made ? order->ops->prepare(order, cycle, made->table, err) : fl_fail_memory(err);
+    if (status == FL_OK) {
+        made->refs = 1;
+        made->cycle = cycle->number;
+        *out = made;
+    } else {
+        fl_free(made);
+    }
+    return status;
+}
+
+static bool is_for(const fl_prepared *prepared, const fl_cycle *cycle) {
+    return prepared && prepared->cycle == cycle->number;
+}
+
+/* The first thread that needs a cycle's table prepares it, and the others wait for that. */
+static fl_status share_table(fl_ticketer *ticketer, const fl_cycle *cycle, fl_prepared **out,
+                             fl_error *err) {
+    fl_prepared **kept = &ticketer->prepared[cycle->number & 1];
+    fl_status status = FL_OK;
+    fl_lock(&ticketer->lock);
+    while (!is_for(*kept, cycle) && ticketer->is_preparing)
+        fl_cond_wait(&ticketer->was_prepared, &ticketer->lock);
+    if (!is_for(*kept, cycle)) {
+        fl_prepared *old = *kept, *made = *kept = NULL;
+        ticketer->is_preparing = true;
+        fl_unlock(&ticketer->lock);
+        fl_prepared_release(old);
+        status = prepare(ticketer->order, cycle, &made, err);
+        fl_lock(&ticketer->lock);
+        *kept = made;
+        ticketer->is_preparing = false;
+        pthread_cond_broadcast(&ticketer->was_prepared);
+    }
+    if (status == FL_OK)
+        fl_ref(&(*out = *kept)->refs);
+    fl_unlock(&ticketer->lock);
+    return status;
 }
 
 /* Gives the cycle its table, which *held then keeps. */
 static fl_status hold_table(fl_ticketer *ticketer, fl_cycle *cycle, fl_prepared **held,
                             fl_error *err) {
-    if (!*held || (*held)->cycle != cycle->number) {
+    if (!is_for(*held, cycle)) {
         fl_prepared_release(*held);
         *held = NULL;
-        fl_prepared **kept = &ticketer->prepared[cycle->number & 1];
-        fl_lock(&ticketer->lock);
-        fl_status status = prepare(ticketer->order, cycle, kept, err);
-        if (status == FL_OK)
-            fl_ref(&(*held = *kept)->refs);
-        fl_unlock(&ticketer->lock);
-        FL_TRY(status);
+        FL_TRY(share_table(ticketer, cycle, held, err));
     }
     cycle->table = (*held)->table;
     return FL_OK;
@@ -150,9 +175,7 @@ fl_status fl_ticketer_replace(fl_ticketer *ticketer, const fl_job *job, int atte
     return find_row(ticketer, NULL, cycle, (int64_t)place, &ticket->row, err);
 }
 
-/* The samples from the start of cycle `number` to the start of a batch, which may be in a later
- * one.
- */
+/* The samples from the start of cycle `number` to that of a batch, which may be in a later one. */
 static fl_status count_samples(fl_ticketer *ticketer, int64_t number, int64_t batch, int64_t *out,
                                fl_error *err) {
     int64_t batches = ticketer->order->batch_count;

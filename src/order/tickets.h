@@ -2,10 +2,9 @@
 #ifndef FL_ORDER_TICKETS_H
 #define FL_ORDER_TICKETS_H
 
+#include "base/lock.h"
 #include "order/order.h"
 #include "order/records.h"
-
-#include <pthread.h>
 
 typedef struct fl_ticket {
     int64_t epoch, position; /* as the user knows them */
@@ -35,12 +34,14 @@ typedef struct fl_prepared fl_prepared;
 /* Takes NULL. */
 void fl_prepared_release(fl_prepared *prepared);
 
-/* Issues the tickets of one order and seed. Any thread. */
+/* Issues the tickets of one order and seed. Any thread that holds no lock. */
 typedef struct fl_ticketer {
     const fl_order *order; /* NULL takes the rows in turn */
     int64_t length;
     uint64_t order_key, draw_key;
     pthread_mutex_t lock;
+    pthread_cond_t was_prepared;
+    bool is_preparing;        /* a thread is, without the lock */
     fl_prepared *prepared[2]; /* of the latest even cycle and the latest odd one */
 } fl_ticketer;
 
@@ -52,7 +53,7 @@ void fl_ticketer_free(fl_ticketer *ticketer);
 fl_status fl_ticketer_issue(fl_ticketer *ticketer, fl_prepared **held, const fl_job *job,
                             int64_t index, fl_ticket *ticket, fl_error *err);
 /* Changes the row of an issued ticket to that of a random place in the same cycle, and first in
- * the same planned batch; or in a stream to a spare. */
+ * the same planned batch; or in a stream to a replacement record. */
 fl_status fl_ticketer_replace(fl_ticketer *ticketer, const fl_job *job, int attempt,
                               fl_ticket *ticket, fl_error *err);
 

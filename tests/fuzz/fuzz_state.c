@@ -1,8 +1,10 @@
 /* Any text as a saved state: it is refused, or it is a place that the loader can go on from. */
+#include "base/hash.h"
 #include "base/memory.h"
-#include "engine/state.h"
-#include "engine/stream/marks.h"
+#include "engine/jobs/state.h"
+#include "engine/stream/checkpoints.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,17 +13,16 @@ static void check_state(const char *json, bool has_fixed_steps, bool is_stream) 
                           .fingerprint = 2,
                           .length = 10,
                           .has_fixed_steps = has_fixed_steps,
-                          .is_stream = is_stream,
-                          .world_size = 2};
+                          .world_size = is_stream ? 2 : 0};
     fl_state state, again;
     if (fl_state_read(json, &own, &state, &(fl_error){0}) != FL_OK)
         return;
     char written[FL_STATE_CAPACITY];
     fl_text text = fl_text_over(written, sizeof written);
-    fl_state_begin(&state, &text);
-    fl_state_end(&state, &text);
+    fl_state_write(&state, &text);
+    fl_text_add(&text, "}");
     if (text.length >= sizeof written || fl_state_read(written, &own, &again, NULL) != FL_OK ||
-        !fl_same_point(again.cursor, state.cursor))
+        !fl_cursor_equals(again.cursor, state.cursor))
         abort();
 
     fl_schedule schedule = {is_stream ? FL_MAX_POSITION : 10, 3,         false, 1, 2, FL_UNEVEN_PAD,
@@ -34,16 +35,25 @@ static void check_state(const char *json, bool has_fixed_steps, bool is_stream) 
         abort();
 }
 
-static void check_mark(const char *text) {
-    fl_mark mark;
-    fl_marks marks = {0};
-    if (!fl_mark_read(fl_slice_of(text), &mark))
+/* The text stands for one checkpoint's numbers, and gets the checksum that they need. */
+static void check_checkpoint(const char *text) {
+    int64_t numbers[sizeof(fl_checkpoint) / sizeof(int64_t)];
+    size_t count = 0;
+    for (const char *next = text; next && count < FL_COUNT(numbers); next = strchr(next, ','))
+        numbers[count++] = strtoll(next += *next == ',', NULL, 10);
+    char marks[8192], json[8192];
+    fl_text written = fl_text_over(marks, sizeof marks);
+    fl_text_add(&written, "%s;%016" PRIx64, text,
+                fl_hash_bytes(0, numbers, count * sizeof *numbers));
+    fl_checkpoints all = {0};
+    if (fl_checkpoints_read(fl_slice_of(marks), (fl_slice){0}, &all, 1, NULL) != FL_OK)
         return;
-    fl_marks_add(&marks, &mark);
-    fl_mark found = fl_marks_find(&marks, mark.lap, mark.place + 1);
-    if (memcmp(&found, &mark, sizeof mark) != 0)
+    fl_checkpoint found = fl_checkpoints_find(&all, numbers[0], numbers[1] + 1);
+    written = fl_text_over(json, sizeof json);
+    fl_checkpoints_write(&found, 1, &written);
+    if (!strstr(json, strrchr(marks, ';')))
         abort();
-    fl_marks_free(&marks);
+    fl_checkpoints_free(&all);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -51,7 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy(json, data, size);
     for (int kind = 0; kind < 4; kind++)
         check_state(json, kind & 1, kind & 2);
-    check_mark(json);
+    check_checkpoint(json);
     fl_free(json);
     return 0;
 }

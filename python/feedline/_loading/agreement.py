@@ -140,7 +140,7 @@ class _Board:
         self._begun: set[str] = set()  # since the clock last moved
         self._begun_at = -1
         self._waits_in_vain: set[str] = set()
-        self.watches: weakref.WeakSet[Watch] = weakref.WeakSet()  # of the passes that are open
+        self.checks: weakref.WeakSet[PassCheck] = weakref.WeakSet()  # of the passes that are open
         self._standoffs: collections.Counter[int] = collections.Counter()
         self._unmatched: list[tuple[int, Sequence[str], str]] = []
         self._passes: collections.Counter[str] = collections.Counter()
@@ -342,7 +342,7 @@ class Agreement:
         }
 
 
-class Watch:
+class PassCheck:
     """Follows one pass until the ranks have been compared."""
 
     def __init__(
@@ -361,7 +361,7 @@ class Watch:
         self._waits += 1
         if self._waits == 1:
             _consult(_Board.judge_unmatched)
-        if self._waits == 2:  # one batch may be a look on one rank, which is nobody's partner
+        if self._waits == 2:  # one batch may be a preview on one rank, which is nobody's partner
             _consult(self._count)
         if not self._is_over:
             self._is_over = True
@@ -390,7 +390,7 @@ class Watch:
 
     def _count(self, board: _Board) -> str:
         # Loaders that are read side by side may come in another order on another rank.
-        for each in board.watches:
+        for each in board.checks:
             if each._clock == self._clock and not each._counter:
                 each._counter = board.count_at("gone on", each._clock, each._facts)
                 each._pass_counter = board.count_pass(each._facts)
@@ -412,7 +412,7 @@ class Watch:
 
     def _begin(self, board: _Board) -> str:
         self._board, self._clock, self._collectives = board, board.clock(), board.collectives()
-        board.watches.add(self)
+        board.checks.add(self)
         self._first_counter = board.count_at("begun", self._clock, self._facts)
         self._is_over = False
         agreement = self._agreement

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import json
 import logging
@@ -28,7 +29,7 @@ from feedline._base.values import (
 )
 from feedline._loading import fit_loop
 from feedline._loading import ranks as _ranks
-from feedline._loading.agreement import Agreement, Place, Watch
+from feedline._loading.agreement import Agreement, PassCheck, Place
 from feedline._loading.passes import Pass
 from feedline._loading.profiler import waiting_span
 from feedline._loading.python_code import PythonCode
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 _AUTO = -1
 _LOGGED_FAILURES = 10
 _RELOADED = object()
+_NO_CONTEXT = contextlib.nullcontext()
 _NESTED = ("python_states", "rank_states")  # members of a state that the engine does not read
 _live: weakref.WeakSet[Loader] = weakref.WeakSet()
 
@@ -93,6 +95,7 @@ class Loader:
     """
 
     _has_partners = True  # on the other ranks; the twin that a diagnosis makes has none
+    _makes_batches = True  # in this process, and not on Ray's workers
 
     def __init__(
         self,
@@ -148,7 +151,7 @@ class Loader:
         self._latest_pass: weakref.ref[Pass] | None = None  # that one, or one inside it
         self._loaded: dict[str, Any] | None = None
         self._has_delivered = False  # since it was made or loaded
-        self._is_named = False  # by set_epoch, since then
+        self._was_epoch_set = False  # since then
         self._own_seed: Seed | None = None
         self._given: dict[str, Any] = {
             "seed": None if seed is None else check_seed(seed),
@@ -183,7 +186,7 @@ class Loader:
 
     def _create_engine(self, seed: int, ranks: tuple[int, int]) -> LoaderHandle:
         given, steps = self._given, self._given["steps_per_epoch"]
-        handle = _core.create_loader(
+        return _core.create_loader(
             (self._delivery.data if self._delivery else self._data)._handle,
             seed,
             _auto_or("threads", given["threads"], 0),
@@ -196,13 +199,11 @@ class Loader:
             given["timeout"] or 0,
             self._lender(),
             for_engine(given["contract"], given["offload"]),
+            self._may_change and self._makes_batches,
         )
-        if self._may_change:
-            _core.stay_in_epoch(handle)
-        return handle
 
     def _attach_engine(self) -> None:
-        self._workers = Workers(self._data._functions, self._handle)
+        self._workers = Workers(self._data._functions if self._makes_batches else (), self._handle)
         self._agreement = None
         if self._ranks[1] > 1 and self._has_partners:
             options = self._given | {"rank": self._ranks[0], "world_size": self._ranks[1]}
@@ -294,21 +295,24 @@ class Loader:
     # ---- Passes ----
 
     def __iter__(self) -> Iterator[Any]:
-        """A pass over the next epoch. One that is left early is over, unless it is a first look."""
+        """A pass over the next epoch. One that is left early is over, unless it is a preview."""
         return Pass(self)
 
     def _open_pass(self, reference: weakref.ref[Pass] | None) -> Pass | None:
-        walk = reference() if reference else None
-        return walk if walk and not walk.has_ended else None
+        current = reference() if reference else None
+        return current if current and not current.has_ended else None
+
+    def _is_preview(self, current: Pass) -> bool:
+        return _core.pass_progress(self._handle, current.handle)[2]
 
     def peek(self) -> Any:
         """The next batch, without moving on."""
         with self._lock:
-            walk = self._open_pass(self._latest_pass)
-            if walk is None or _core.pass_progress(self._handle, walk.handle)[1]:
+            current = self._open_pass(self._latest_pass)
+            if current is None or _core.pass_progress(self._handle, current.handle)[1]:
                 self._prepare_epoch()
-                walk = None
-        batch = self._wait(walk.handle if walk else _core.create_pass(), only_peeks=True)
+                current = None
+        batch = self._wait(current.handle if current else _core.create_pass(), only_peeks=True)
         if batch is None:
             raise ValueError("this loader has no batches")
         return self._present(batch)
@@ -318,7 +322,7 @@ class Loader:
         if self._is_closed:
             raise RuntimeError("the loader is closed")
         self._settle(begins_pass=True)
-        if self._loaded is not None and not (self._has_delivered or self._is_named):
+        if self._loaded is not None and not (self._has_delivered or self._was_epoch_set):
             # A loop may name the loaded epoch to the dataset, as it may to the loader.
             saved = self._loaded["epoch"]
             if self._code.is_named_by_program(saved):
@@ -332,44 +336,50 @@ class Loader:
         has_fixed_steps = self._given["steps_per_epoch"] is not None
         if self._code.iterables and not has_fixed_steps:
             self._code.stop(self._handle)
-        _core.cancel(self._handle)
+        if self._makes_batches:
+            _core.cancel(self._handle)
         loaded = self._loaded
         is_resumed = loaded is not None and loaded["epoch"] == epoch and loaded["position"] > 0
-        is_new = not (self._has_delivered or self._is_named) and loaded is None
+        is_new = not (self._has_delivered or self._was_epoch_set) and loaded is None
         follows_earlier = is_new and self._given["seed"] is None
         self._code.begin_pass(epoch, is_resumed=is_resumed, follows_earlier=follows_earlier)
         self._workers.renew()
 
-    def _begin(self, walk: Pass) -> None:
+    def _begin(self, current: Pass) -> None:
         if not self._has_delivered:
             fit_loop.resume(self)
-        walk.handle = _core.create_pass()
+        current.handle = _core.create_pass()
         outer = self._open_pass(self._latest_pass)
-        while outer and not (outer is not walk and outer.encloses_caller()):
+        while outer and not (outer is not current and outer.encloses_caller()):
             outer = self._open_pass(outer.outer) if outer.is_inner else None
-        walk.is_inner = bool(outer and _core.begin_inside(self._handle, walk.handle, outer.handle))
-        if walk.is_inner:
-            walk.epoch = _core.pass_progress(self._handle, walk.handle)[0]
+        current.is_inner = bool(
+            outer and _core.begin_inside(self._handle, current.handle, outer.handle)
+        )
+        if current.is_inner:
+            current.epoch = _core.pass_progress(self._handle, current.handle)[0]
         else:
-            walk.epoch = self._prepare_epoch()
-            walk.may_be_look = not self._has_delivered
+            current.epoch = self._prepare_epoch()
             outer = self._open_pass(self._leader)
-            outer = outer if outer and not (outer.is_look or outer.was_passed) else None
+            outer = (
+                outer if outer and not (self._is_preview(outer) or outer.was_overtaken) else None
+            )
             if outer:
-                outer.was_passed = True
-        if self._hides_fillers and _core.has_fillers(self._handle, walk.handle):
+                outer.was_overtaken = True
+        if self._hides_fillers and _core.has_fillers(self._handle, current.handle):
             raise ValueError(
                 f"as_tuple: in the last step, some of the {self._ranks[1]} ranks get a filler, "
                 "which would pass for a sample. Add '__valid__' to as_tuple, or pass "
                 "uneven='drop' to train, or uneven='exact' to evaluate"
             )
-        walk.outer = weakref.ref(outer) if outer else None
-        walk.engine = self._handle
+        current.outer = weakref.ref(outer) if outer else None
+        current.engine = self._handle
         needs_all = self._given["rank"] is None
         if self._agreement:
-            walk.watch = Watch(self._agreement, self._seed, walk.epoch, needs_all_ranks=needs_all)
+            current.check = PassCheck(
+                self._agreement, self._seed, current.epoch, needs_all_ranks=needs_all
+            )
         self._code.compare_items(self._ranks[1] if self._has_partners else 1)
-        walk.epoch %= INNER_EPOCHS
+        current.epoch %= INNER_EPOCHS
 
     @property
     def _hides_fillers(self) -> bool:
@@ -390,82 +400,92 @@ class Loader:
             )
         return True
 
-    def _next_batch(self, walk: Pass) -> Any:
-        if walk.engine is not self._handle:
+    def _next_batch(self, current: Pass) -> Any:
+        if current.engine is not self._handle:
             with self._lock:
-                if _core.pass_progress(self._handle, walk.handle)[1]:  # it ended on another engine
-                    walk.has_ended = True
+                if _core.pass_progress(self._handle, current.handle)[
+                    1
+                ]:  # it ended on another engine
+                    current.has_ended = True
                     raise StopIteration
-                self._begin(walk)
-        self._latest_pass = reference = weakref.ref(walk)
-        if not walk.is_inner:
+                self._begin(current)
+        self._latest_pass = reference = weakref.ref(current)
+        if not current.is_inner:
             self._leader = reference
         while True:
-            if walk.watch:
-                walk.watch.before_batch()
+            if current.check:
+                current.check.before_batch()
             with waiting_span():
-                batch = self._wait(walk.handle, only_peeks=False)
-            if walk.watch:
-                walk.watch.compare_items(self._code.iterables)
+                batch = self._wait(current.handle, only_peeks=False)
+            if current.check:
+                current.check.compare_items(self._code.iterables)
             if batch is None:
-                walk.may_be_look = False
-                self._leave(walk)
-                if walk.watch:
-                    walk.watch.after_pass()
+                self._leave(current)
+                if current.check:
+                    current.check.after_pass()
                 raise StopIteration
             self._log_failures(batch[3])
             if not self._is_hidden_filler(batch):
                 break
-            self._deliver(walk, batch)
+            self._deliver(current, batch)
         try:
             presented = self._present(batch)
         except StopIteration as error:
             raise RuntimeError("a function of the batch raised StopIteration") from error
-        self._send_ahead(walk.handle)
+        self._send_ahead(current.handle)
         # Last, so that a signal handler or an exception finds no batch counted that was not given.
-        self._deliver(walk, batch)
+        self._deliver(current, batch)
         return presented
 
-    def _deliver(self, walk: Pass, batch: Batch) -> None:
-        walk.delivered += 1
+    def _deliver(self, current: Pass, batch: Batch) -> None:
         if self._given["on_error"] != "raise":
-            walk.failures += len(batch[3])
-            walk.samples += len(batch[3]) + int(to_numpy(batch[0]["__valid__"]).sum())
+            current.failures += len(batch[3])
+            current.samples += len(batch[3]) + int(to_numpy(batch[0]["__valid__"]).sum())
         if not self._has_delivered and self._own_seed:
             self._own_seed.use()
         self._has_delivered = True
         with self._lock:
-            _core.deliver(self._handle, walk.handle, walk.is_in_loop)
+            _core.deliver(self._handle, current.handle, current.is_in_loop)
 
-    def _leave(self, walk: Pass) -> None:
+    def _leave(self, current: Pass) -> None:
         """For a pass that has ended, or that nothing refers to any more."""
-        walk.has_ended = True
+        current.has_ended = True
         if self._has_partners:
-            if self._own_seed and not (walk.is_look or walk.is_inner):
-                self._code.note_finished(walk.epoch)
-            walk.report_failures(self._passed_over)
-        outer, latest = self._open_pass(walk.outer), self._open_pass(self._latest_pass)
+            if self._own_seed and not (current.is_inner or self._is_preview(current)):
+                self._code.note_finished(current.epoch)
+            current.report_failures(self._passed_over)
+        outer, latest = self._open_pass(current.outer), self._open_pass(self._latest_pass)
         if outer and latest is None and outer.engine is self._handle:
-            self._latest_pass = walk.outer
-            if not walk.is_inner:
-                self._leader = walk.outer
+            self._latest_pass = current.outer
+            if not current.is_inner:
+                self._leader = current.outer
                 with self._lock:
                     _core.follow(self._handle, outer.handle)
 
-    def _wait(self, walk: PassHandle, *, only_peeks: bool) -> Batch | None:
-        return self._code.wait(self._handle, functools.partial(self._take, walk, only_peeks))
+    def _wait(self, handle: PassHandle, *, only_peeks: bool) -> Batch | None:
+        return self._code.wait(self._handle, functools.partial(self._take, handle, only_peeks))
 
-    def _take(self, walk: PassHandle, only_peeks: bool) -> Batch | None:
+    def _take(
+        self,
+        handle: PassHandle | None = None,
+        only_peeks: bool = False,
+        waits: bool = True,
+        on_wait: Callable[[], object] | None = None,
+    ) -> Batch | None:
+        """A pass's next batch, or with no pass, that of the caller's oldest job."""
+        functions = self._data._functions
         while True:
-            with self._lock, causes_from(self._data._functions):
+            with self._lock, causes_from(functions) if functions else _NO_CONTEXT:
                 if self._is_closed:
                     raise RuntimeError("the loader is closed")
                 self._workers.ensure_running()
-                result = _core.take(self._handle, walk, only_peeks)
-            if result is not True:
+                result = _core.take(self._handle, handle, only_peeks, waits)
+            if result is not True or not waits:
                 report_notices()
-                return result or None
+                return None if isinstance(result, bool) else result
             time.sleep(1e-4)  # lets another thread have the lock
+            if on_wait:
+                on_wait()
 
     def _log_failures(self, failures: list[Exception]) -> None:
         for failure in failures[: max(_LOGGED_FAILURES - self._failures, 0)]:
@@ -507,10 +527,10 @@ class Loader:
         except KeyError as missing:
             raise ValueError(f"as_tuple: no field {missing} among {list(values)}") from None
 
-    def _send_ahead(self, walk: PassHandle) -> None:
+    def _send_ahead(self, handle: PassHandle) -> None:
         if self._delivery and self._delivery.sends:
             with self._lock:
-                batch = None if self._is_closed else _core.look_ahead(self._handle, walk)
+                batch = None if self._is_closed else _core.look_ahead(self._handle, handle)
             if batch is not None:
                 self._delivery.send_ahead(batch, self._values)
 
@@ -518,7 +538,7 @@ class Loader:
         """Makes the next pass that epoch. Naming the epoch of a loaded state keeps its position."""
         with self._lock:
             _core.set_epoch(self._handle, epoch)
-            self._is_named = True
+            self._was_epoch_set = True
             self._note_move()
             if self._has_delivered:
                 self._code.follow_loader()
@@ -552,8 +572,7 @@ class Loader:
                 handle = self._create_engine(seed, ranks)
             if members.get("version") == 1:
                 self._code.check_state(state, ranks[0])
-            if self._data._is_stream:
-                self._code.stop(self._handle)
+            self._code.stop(self._handle)
             _core.load_state(handle, text)
             if handle is not self._handle:
                 self._replace_engine(handle, seed, ranks)
@@ -561,10 +580,10 @@ class Loader:
                 self._own_seed = Seed(self._seed_key(ranks), seed)
                 self._own_seed.use()
             self._code.load_state(state)
-            self._loaded, self._has_delivered, self._is_named = members, False, False
+            self._loaded, self._has_delivered, self._was_epoch_set = members, False, False
             # A pass that is under way goes on from the loaded position.
-            if walk := self._open_pass(self._leader):
-                walk.engine = _RELOADED
+            if current := self._open_pass(self._leader):
+                current.engine = _RELOADED
             self._leader = self._latest_pass = None
             self._note_move()
         report_notices()

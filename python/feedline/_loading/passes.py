@@ -10,10 +10,12 @@ import weakref
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+import numpy as np
+
 from feedline import _core
 
 if TYPE_CHECKING:
-    from feedline._loading.agreement import Watch
+    from feedline._loading.agreement import PassCheck
 
 _FOR_ITER = dis.opmap["FOR_ITER"]
 
@@ -22,8 +24,8 @@ _Loop = tuple[int, CodeType, int]
 
 
 class Owner(Protocol):
-    def _next_batch(self, walk: Pass, /) -> Any: ...
-    def _leave(self, walk: Pass, /) -> None: ...
+    def _next_batch(self, current: Pass, /) -> Any: ...
+    def _leave(self, current: Pass, /) -> None: ...
 
 
 def _taking_loop(frame: FrameType | None) -> _Loop | None:
@@ -55,10 +57,10 @@ class Pass:
     def __init__(self, loader: Owner) -> None:
         self._loader = loader
         self.engine: object = None  # the one that it has begun on
-        self.delivered = self.samples = self.failures = self.epoch = 0
-        self.is_inner = self.has_ended = self.may_be_look = self.was_passed = False
+        self.samples = self.failures = self.epoch = 0
+        self.is_inner = self.has_ended = self.was_overtaken = False
         self.outer: weakref.ref[Pass] | None = None
-        self.watch: Watch | None = None
+        self.check: PassCheck | None = None
         self._loop: _Loop | None = None
         self.handle = _core.create_pass()
 
@@ -69,7 +71,7 @@ class Pass:
         if self.has_ended:
             raise StopIteration
         self._loop = _taking_loop(sys._getframe().f_back)
-        self.was_passed = False
+        self.was_overtaken = False
         return self._loader._next_batch(self)
 
     @property
@@ -79,16 +81,15 @@ class Pass:
     def encloses_caller(self) -> bool:
         return self._loop is not None and _is_running(self._loop)
 
-    @property
-    def is_look(self) -> bool:
-        return self.delivered <= self.may_be_look
-
     def report_failures(self, passed_over: str) -> None:
         failures, self.failures = self.failures, 0
         if failures:
+            percent = np.format_float_positional(
+                100 * failures / self.samples, 2, fractional=False, trim="-"
+            )
             logging.getLogger("feedline").warning(
-                'feedline: epoch %d %s %d of its %d samples (%.2g%%); see stats()["failures"]',
-                *(self.epoch, passed_over, failures, self.samples, 100 * failures / self.samples),
+                'feedline: epoch %d %s %d of its %d samples (%s%%); see stats()["failures"]',
+                *(self.epoch, passed_over, failures, self.samples, percent),
             )
 
     def __del__(self) -> None:

@@ -1,4 +1,4 @@
-"""The worker: an engine that makes any batch of the schedule, or some of its samples."""
+"""The worker: an engine that makes the batch of any job, or some of its samples."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from . import _recipe
 
 if TYPE_CHECKING:
     from feedline._core import Batch
-    from feedline._stubs.points import PassedOver, Point
+    from feedline._stubs.ray import PassedOver
 
 # New requests reach the engine this often while it is waited for.
 _SLICE_NS = 10_000_000
@@ -55,8 +55,7 @@ class Refusal:
 @dataclass
 class _Request:
     run: int
-    lanes: int
-    point: Point
+    job: bytes
     picks: bytes
     answer: Future[Part | Refusal | None] = field(default_factory=Future)
 
@@ -80,7 +79,6 @@ class Worker:
         self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
         self._making: deque[_Request] = deque()
         self._run = -1
-        self._lanes = -1
         self._stuck = ""
 
     def where(self) -> tuple[str, str, str]:
@@ -97,6 +95,8 @@ class Worker:
             data = pickle.loads(recipe)
             _recipe.check_probes(data, probes)
             offsets = options.pop("epoch_offsets")
+            # It must have found what it is stuck on when the consumer's timeout comes.
+            options["timeout"] = options["timeout"] and options["timeout"] / 2
             self._loader = Loader(data, **options)
             self._loader._code.serve_elsewhere(offsets)
         except Exception as error:
@@ -104,9 +104,9 @@ class Worker:
         threading.Thread(target=self._serve, name="feedline-ray", daemon=True).start()
         return ""
 
-    def make(self, run: int, lanes: int, point: Point, picks: bytes) -> Part | Refusal | None:
+    def make(self, run: int, job: bytes, picks: bytes) -> Part | Refusal | None:
         """A request of a later `run` drops all those of earlier ones, which give None."""
-        request = _Request(run, lanes, point, picks)
+        request = _Request(run, job, picks)
         self._requests.put(request)
         return request.answer.result()
 
@@ -140,11 +140,8 @@ class Worker:
             _core.cancel(handle)
             while self._making:
                 self._making.popleft().answer.set_result(None)
-        if request.lanes != self._lanes:
-            _core.set_lanes(handle, request.lanes)
-            self._spread, self._lanes, _ = _core.create_spread(handle)
         self._loader._workers.ensure_running()
-        _core.submit_at(handle, self._spread, request.point, request.picks)
+        _core.submit_job(handle, request.job, request.picks)
         self._making.append(request)
 
     def _take(self) -> Part | Refusal | None:
@@ -160,7 +157,7 @@ class Worker:
                 while len(self._making) > 1:
                     self._making.pop().answer.set_result(refusal)
             return refusal
-        if taken is None:
+        if isinstance(taken, bool):
             return None
         (fields, epoch, position, messages), costs, failures = taken
         return Part(

@@ -58,6 +58,9 @@ class Assembly:
         self._finish = finish
         self._skips = skips
 
+    def keep_buffers(self, idle_bytes: int) -> None:
+        _core.keep_buffers(self._loader, idle_bytes)
+
     def _gather(self, finish: DatasetHandle | None, size: int, parts: Any) -> Any:
         return _core.gather(self._loader, finish, size, tuple(parts))[0]["rows"]
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import atexit
 import hashlib
 import json
-import time
-import warnings
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -14,20 +12,19 @@ from typing import TYPE_CHECKING, Any
 import ray
 
 from feedline import _core
-from feedline._base.errors import SampleError, report_notices
+from feedline._base.errors import SampleError
 from feedline._base.values import at_least
 from feedline._loading import loader
 from feedline._pipeline.dataset import Dataset
 
 from . import _recipe, _session
-from ._assembly import Assembly, Made
-from ._crew import Crew
-from ._supply import Supply
+from ._assembly import Assembly
+from ._executor import RemoteExecutor
+from ._group import WorkerGroup
 
 if TYPE_CHECKING:
     from feedline._core import Batch, LoaderHandle, PassHandle
 
-_SLICE_SECONDS = 0.05
 _BATCHES_A_WORKER = 3
 _MOST_AUTO_THREADS = 4
 _MOST_OVERLAPPING_CALLS = 64
@@ -39,10 +36,12 @@ _SHARED_OPTIONS = (
     "steps_per_epoch",
     "on_error",
     "contract",
+    "memory_limit",
+    "timeout",
 )
 # The loader replaces and ends its actors itself.
 _RESERVED = ("max_restarts", "max_task_retries", "max_concurrency", "lifetime", "name")
-_supplies: weakref.WeakSet[Supply] = weakref.WeakSet()
+_executors: weakref.WeakSet[RemoteExecutor] = weakref.WeakSet()
 
 
 def _fitting_threads(workers: int) -> int:
@@ -64,6 +63,8 @@ class Loader(loader.Loader):
     `resources`, `label_selector` and `runtime_env`. All other arguments are those of `fl.Loader`.
     """
 
+    _makes_batches = False
+
     def __init__(
         self,
         data: Dataset,
@@ -81,10 +82,7 @@ class Loader(loader.Loader):
                 "feedline.ray needs a table, in which any batch can be made by itself, and this is "
                 "a stream. Give the shards an index (`feedline index`), or use fl.Loader"
             )
-        self._supply: Supply | None = None
-        self._tally = _core.create_tally()
-        self._sent_bytes = 0
-        self._notices: set[str] = set()
+        self._executor: RemoteExecutor | None = None
         super().__init__(data, **options)
         self._worker_count, self._actor_options = workers, actor_options
         self._remote = _recipe.without_batch_functions(
@@ -98,7 +96,7 @@ class Loader(loader.Loader):
 
     def _replace_engine(self, handle: LoaderHandle, seed: int, ranks: tuple[int, int]) -> None:
         super()._replace_engine(handle, seed, ranks)
-        if self._supply is not None and not self._is_closed:
+        if self._executor is not None and not self._is_closed:
             self._start(_recipe.pickled(self._remote))
 
     def _refresh(self, epoch: int) -> None:
@@ -121,10 +119,10 @@ class Loader(loader.Loader):
         local = json.loads(_core.stats(self._handle))
         prefetch = options["prefetch"]
         prefetch = _BATCHES_A_WORKER * workers + 2 if prefetch == "auto" else int(prefetch)
-        session, crew = _session.join(local["memory_limit"]), None
+        session, group = _session.join(local["memory_limit"]), None
         try:
-            if self._supply is not None:  # after the join, which keeps a local Ray running
-                self._supply.close(waits=True)
+            if self._executor is not None:  # after the join, which keeps a local Ray running
+                self._executor.close(waits=True)
             resources = ray.cluster_resources()
             if options["threads"] != "auto":
                 threads = local["threads"]
@@ -132,12 +130,9 @@ class Loader(loader.Loader):
                 threads = -(-local["threads"] // workers)
             else:
                 threads = _fitting_threads(workers * options["world_size"])
-            self._threads: int = threads
-            settings = {name: options[name] for name in (*_SHARED_OPTIONS, "memory_limit")} | {
+            settings = {name: options[name] for name in _SHARED_OPTIONS} | {
                 "threads": threads,
                 "prefetch": prefetch,
-                # A worker must have found what it is stuck on when the consumer asks.
-                "timeout": options["timeout"] and options["timeout"] / 2,
                 "epoch_offsets": version[1],
             }
             placement = {
@@ -146,111 +141,67 @@ class Loader(loader.Loader):
                 "enable_task_events": False,
                 "max_concurrency": min(prefetch + 2, _MOST_OVERLAPPING_CALLS),
             }
-            crew = Crew(workers, placement | self._actor_options, recipe, probes, settings)
-            crew.start()
+            group = WorkerGroup(workers, placement | self._actor_options, recipe, probes, settings)
+            group.start()
         except BaseException:
-            if crew is not None:
-                crew.close()
+            if group is not None:
+                group.close()
             session.leave(may_end=True)
             raise
         store_bytes = int(resources.get("object_store_memory", 2 * local["memory_limit"]))
         limit = min(local["memory_limit"], store_bytes // 2)
-        self._supply = Supply(self._handle, session, crew, assembly, prefetch, limit)
+        earlier, self._executor = (
+            self._executor,
+            RemoteExecutor(session, group, assembly, settings, limit),
+        )
+        if earlier is not None:
+            self._executor.sent_bytes, self._executor.notices = earlier.sent_bytes, earlier.notices
+        # With one job more, the next can be sent as soon as a batch is taken.
+        _core.use_executor(self._handle, self._executor, workers, prefetch + 1)
         self._sent_version = version
-        _supplies.add(self._supply)
-        weakref.finalize(self, self._supply.close, waits=False).atexit = False
+        _executors.add(self._executor)
+        weakref.finalize(self, self._executor.close, waits=False).atexit = False
         # The latest runs first, and this must come before Ray's own.
-        atexit.unregister(_close_supplies)
-        atexit.register(_close_supplies)
+        atexit.unregister(_close_executors)
+        atexit.register(_close_executors)
 
-    def _wait(self, walk: PassHandle, *, only_peeks: bool) -> Batch | None:
-        supply, timeout = self._supply, self._given["timeout"]
-        assert supply is not None
-        began = counted = time.monotonic_ns()
-        ready = supply.count_ready()
-        while True:
-            with self._lock:
-                if self._is_closed:
-                    raise RuntimeError("the loader is closed")
-                point = _core.locate(self._handle, walk, self._tally, only_peeks)
-                made = supply.take(point, _SLICE_SECONDS) if point else None
-                now = time.monotonic_ns()
-                if point and not only_peeks:
-                    _core.count_wait(self._tally, now - counted)
-                    if made:
-                        self._accept(walk, made, ready, supply)
-            if made or not point:
-                break
-            if timeout and now - began >= timeout * 1e9:
-                raise TimeoutError(
-                    f"{supply.describe_wait()}no batch came within the timeout of {timeout:g} "
-                    "seconds"
-                )
-            counted = now
-            time.sleep(1e-4)  # lets another thread have the lock
-        report_notices()
-        for notice in made.notices if made else ():
-            if notice not in self._notices:
-                self._notices.add(notice)
-                warnings.warn(f"on a Ray worker: {notice}", stacklevel=3)
-        return made.batch if made else None
-
-    def _accept(self, walk: PassHandle, made: Made, ready: int, supply: Supply) -> None:
-        threads = self._threads * len(supply.crew.ready)
+    def _wait(self, handle: PassHandle, *, only_peeks: bool) -> Batch | None:
+        assert self._executor is not None
         try:
-            _core.accept_batch(
-                *(self._handle, walk, self._tally, made.size, made.costs, made.errors),
-                *(ready, supply.depth, threads),
-            )
+            return self._take(handle, only_peeks)
         except SampleError as error:
-            error.__cause__ = made.cause.exception() if made.cause else None
+            if cause := self._executor.cause:  # the loader gives up because of that batch
+                error.__cause__ = cause.exception()
             raise
-        self._sent_bytes += made.sent_bytes
-
-    def _send_ahead(self, walk: PassHandle) -> None:
-        sends = self._delivery and self._delivery.sends
-        if sends and self._delivery and self._supply and (made := self._supply.look_ahead()):
-            self._delivery.send_ahead(made.batch, self._values)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from a saved state, which may be that of an `fl.Loader`."""
-        assert self._supply is not None
-        with self._lock:
-            try:
-                super().load_state_dict(state)
-            finally:
-                self._supply.adopt_lanes()
 
     def stats(self) -> dict[str, Any]:
         """Those of `fl.Loader`, summed over the workers, with "workers" and "sent_bytes"."""
-        assert self._supply is not None
-        seats = self._supply.crew.seats
-        with self._lock:
-            stats: dict[str, Any] = super().stats() | json.loads(_core.tally_stats(self._tally))
+        stats, executor = super().stats(), self._executor
+        assert executor is not None
         return stats | {
-            "threads": self._threads * len(seats),
-            "active_threads": self._threads * len(self._supply.crew.ready),
-            "prefetch": self._supply.depth,
-            "sent_bytes": self._sent_bytes,
+            "threads": executor.threads * len(executor.group.slots),
+            "active_threads": executor.threads * len(executor.group.ready),
+            "prefetch": executor.depth,
+            "sent_bytes": executor.sent_bytes,
             "workers": [
                 {
-                    "node": seat.node or None,
-                    "is_ready": seat.is_ready,
-                    "samples": seat.samples,
-                    "restarts": seat.restarts,
+                    "node": slot.node or None,
+                    "is_ready": slot.is_ready,
+                    "samples": slot.samples,
+                    "restarts": slot.restarts,
                 }
-                for seat in seats
+                for slot in executor.group.slots
             ],
         }
 
     def close(self) -> None:
         """Ends the workers, and with its last loader, a Ray that Feedline started."""
         self._is_closed = True
-        if self._supply is not None:
-            self._supply.close(waits=True)
+        if self._executor is not None:
+            self._executor.close(waits=True)
         super().close()
 
 
-def _close_supplies() -> None:
-    for supply in list(_supplies):
-        supply.close(waits=True)
+def _close_executors() -> None:
+    for executor in list(_executors):
+        executor.close(waits=True)

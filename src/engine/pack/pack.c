@@ -107,23 +107,21 @@ static fl_status write_batch(packing *work, const fl_batch *batch, fl_error *err
     return FL_OK;
 }
 
+static fl_status report_progress(void *user, fl_error *err) {
+    packing *work = user;
+    FL_TRY(fl_check_interrupt(err));
+    return fl_progress_report(&work->progress, work->done_rows, err);
+}
+
 static fl_status write_all(packing *work, fl_loader *loader, fl_error *err) {
-    fl_pass pass = {0};
     while (work->done_rows < work->rows) {
         fl_batch *batch;
-        FL_TRY(fl_check_interrupt(err));
-        FL_TRY(fl_progress_report(&work->progress, work->done_rows, err));
-        fl_status status =
-            fl_loader_take(loader, &pass, fl_now_ns() + FL_INTERRUPT_POLL_NS, &batch, err);
-        if (status == FL_PENDING)
-            continue;
-        FL_TRY(status);
-        fl_loader_deliver(loader, &pass);
-        status = write_batch(work, batch, err);
+        FL_TRY(fl_loader_wait(loader, report_progress, work, &batch, err));
+        fl_status status = write_batch(work, batch, err);
         fl_batch_release(batch);
         FL_TRY(status);
     }
-    fl_loader_stop(loader);
+    fl_prefetch_stop(fl_loader_queue(loader));
     FL_TRY(fl_progress_finish(&work->progress, work->rows, err));
     return fl_writer_finish(&work->writer, err);
 }

@@ -154,14 +154,14 @@ static void a_callers_rows_come_back_in_order_until_they_are_cancelled(void **st
     for (int64_t count = 1; count <= 3; count++)
         assert_ok(fl_loader_submit_rows(loader, 0, 0, rows, count, &err), &err);
     for (int64_t count = 1; count <= 2; count++) {
-        assert_ok(fl_loader_take_rows(loader, FL_NEVER, &batch, &err), &err);
+        assert_ok(fl_loader_take(loader, NULL, FL_NEVER, &batch, &err), &err);
         assert_int_equal(batch->size, count);
         assert_memory_equal(fl_batch_array(batch, "__id__")->data, rows,
                             (size_t)count * sizeof *rows);
         fl_batch_release(batch);
     }
-    fl_loader_cancel(loader);
-    assert_fails(fl_loader_take_rows(loader, 0, &batch, &err), &err, FL_ERR_ARGUMENT, "no batch");
+    fl_prefetch_cancel(fl_loader_queue(loader));
+    assert_fails(fl_loader_take(loader, NULL, 0, &batch, &err), &err, FL_ERR_ARGUMENT, "no batch");
     fl_loader_destroy(loader);
 }
 

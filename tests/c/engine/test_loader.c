@@ -313,11 +313,11 @@ static void the_callers_own_rows_come_back_in_order(void **state) {
     assert_fails(fl_loader_submit_rows(loader, 0, 10, &(int64_t){FILE_COUNT}, 1, &err), &err,
                  FL_ERR_ARGUMENT, "from 0 to 22");
 
-    assert_ok(fl_loader_take_rows(loader, FL_NEVER, &batch, &err), &err);
+    assert_ok(fl_loader_take(loader, NULL, FL_NEVER, &batch, &err), &err);
     assert_memory_equal(fl_batch_array(batch, "__id__")->data, rows, 3 * sizeof *rows);
     fl_batch_release(batch);
-    assert_fails(fl_loader_take_rows(loader, FL_NEVER, &batch, &err), &err, FL_ERR_CORRUPT, "09");
-    assert_ok(fl_loader_take_rows(loader, FL_NEVER, &batch, &err), &err);
+    assert_fails(fl_loader_take(loader, NULL, FL_NEVER, &batch, &err), &err, FL_ERR_CORRUPT, "09");
+    assert_ok(fl_loader_take(loader, NULL, FL_NEVER, &batch, &err), &err);
     assert_memory_equal(fl_batch_array(batch, "__id__")->data, rows + 4, 6 * sizeof *rows);
     fl_batch_release(batch);
     fl_loader_destroy(loader);

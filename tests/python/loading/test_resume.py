@@ -276,7 +276,9 @@ def test_ranks_with_unequal_steps_stay_in_one_epoch():
     data = numbers(9).shuffle().batch(2)
 
     def ranks():
-        return [fl.Loader(data, rank=rank, world_size=2, uneven="exact") for rank in range(2)]
+        return [
+            fl.Loader(data, seed=0, rank=rank, world_size=2, uneven="exact") for rank in range(2)
+        ]
 
     first = ranks()
     passes = [iter(loader) for loader in first]

@@ -25,7 +25,7 @@ from feedline._pipeline.draws import loop_paused
 from feedline._pipeline.generators import state_of
 from feedline._pipeline.process_steps import ProcessFunction
 from feedline._pipeline.python_sources import ReadRow
-from feedline._pipeline.steps import ADDED_FIELDS, causes_from
+from feedline._pipeline.steps import ADDED_FIELDS
 from feedline._pipeline.tree import walk
 from feedline._tools.check import growth
 from feedline._tools.check.compare import differing, repeated, surplus
@@ -233,20 +233,20 @@ class Native:
         """Each alone, so that no failure hides another."""
         due, waiting = deque(rows), 0
         while due or waiting:
-            batch: Batch | SampleError | bool
+            batch: Batch | SampleError | None
             try:
-                with loop_paused(), causes_from(self._data._functions):
+                with loop_paused():
                     twin._workers.ensure_running()
                     while due and (not waiting or _core.wants_rows(twin._handle)):
                         row = np.array([due.popleft()], np.int64)
                         waiting += 1
                         _core.submit_rows(twin._handle, epoch, int(row[0]), row)
-                    batch = _core.take_rows(twin._handle, True)
+                    batch = twin._take()
             except SampleError as error:
                 batch = error
-            if not isinstance(batch, bool):
-                waiting -= 1
-                yield batch
+            assert batch is not None
+            waiting -= 1
+            yield batch
 
     def _read_rows(self, rows: Any, threads: Any, bound: Bound, moments: Moments | None) -> int:
         options = {"on_error": "raise", "device": None, "pin_memory": False, "offload": None}

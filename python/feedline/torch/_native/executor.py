@@ -7,7 +7,6 @@ import hashlib
 import os
 import random
 import textwrap
-import time
 from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,7 +18,7 @@ from torch.utils import data as stock
 from torch.utils.data._utils import collate
 
 from feedline import _core
-from feedline._base.errors import SampleError, report_notices
+from feedline._base.errors import SampleError
 from feedline._device import pinning
 from feedline._device.offload import Offload
 from feedline._loading.loader import Loader
@@ -208,7 +207,7 @@ class Native:
         )
         self._pid = os.getpid()
         self._tickets = work.tickets
-        self._supply(self._engine, self._pace)
+        self._submit_jobs(self._engine, self._pace)
 
     # ---- Feeding the engine ----
 
@@ -241,7 +240,7 @@ class Native:
         rows = np.array(items, np.int64)
         return rows % count if least < 0 else rows
 
-    def _supply(self, engine: Loader, due: int) -> None:
+    def _submit_jobs(self, engine: Loader, due: int) -> None:
         """Draws as many batches as PyTorch would have by now, and more if nobody can tell."""
         while len(self._jobs) < due and self._draw():
             pass
@@ -279,14 +278,14 @@ class Native:
             self._is_stale = True
             engine.close()
         if not self._jobs or self._unsent:
-            self._supply(engine, 1)
+            self._submit_jobs(engine, 1)
         if not self._jobs:
             self.close()
             return None
         outcome = self._outcome(engine, self._jobs[0])
         # The job stays until all else is done, so that an exception here does not lose its batch.
         if self._has_threads or self._pace:
-            self._supply(engine, self._pace + 1)
+            self._submit_jobs(engine, self._pace + 1)
         if self._device is not None and self._has_threads and len(self._jobs) > 1:
             self._send_ahead(engine, self._jobs[1])
         self._jobs.popleft()
@@ -309,27 +308,19 @@ class Native:
             batch = self._container(tensor.to(self._device) for tensor in batch)
         return Outcome(job.ticket, batch)
 
-    def _take(self, engine: Loader, waits: bool) -> Batch | SampleError | None:
-        with engine._lock:
-            if engine._is_closed:
-                raise RuntimeError("the loader is closed")
-            try:
-                result = _core.take_rows(engine._handle, waits)
-            except SampleError as error:
-                return error.with_traceback(None)
-        return None if isinstance(result, bool) else result
-
-    def _wait(self, engine: Loader) -> Batch | SampleError:
-        taken, self._ready = self._ready, None
+    def _take(self, engine: Loader, **options: Any) -> Batch | SampleError | None:
         try:
-            while taken is None and (taken := self._take(engine, waits=True)) is None:
-                time.sleep(1e-4)  # lets another thread have the lock
-                self._supply(engine, 0)  # it wants more once storage turns out to be slow
+            return engine._take(**options)
+        except SampleError as error:
+            return error.with_traceback(None)
         except TimeoutError as error:
             text = f"DataLoader timed out after {self._timeout_s} seconds: {error}"
             raise RuntimeError(text) from None
-        report_notices()
-        return taken
+
+    def _wait(self, engine: Loader) -> Batch | SampleError | None:
+        taken, self._ready = self._ready, None
+        # The engine wants more jobs once storage turns out to be slow.
+        return taken or self._take(engine, on_wait=lambda: self._submit_jobs(engine, 0))
 
     def _send_ahead(self, engine: Loader, job: _Job) -> None:
         if self._is_stale or self._ready is not None or job.rows is None:
@@ -348,8 +339,8 @@ class Native:
             for place, index in enumerate(job.rows.tolist()):
                 position = job.ticket.number * _LARGEST_BATCH + place
                 _core.submit_rows(single._handle, 0, position, job.rows[place : place + 1])
-                while (taken := self._take(single, waits=True)) is None:
-                    pass
+                taken = self._take(single)
+                assert taken is not None
                 if isinstance(taken, SampleError):
                     samples.append(self._read_in_python(index, position, taken))
                 else:

@@ -1,4 +1,4 @@
-"""One loader's actors. Ray places them and tells of their deaths; a seat outlives its actor."""
+"""One loader's actors. Ray places them and tells of their deaths; a slot outlives its actor."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _log = logging.getLogger("feedline")
 _Remote: Any = ray.remote(Worker)
 
 
-class Seat:
+class Slot:
     def __init__(self) -> None:
         self.actor: Any = None
         self.node = self.address = ""  # once it is placed
@@ -44,7 +44,7 @@ class Seat:
         self.restarts = 0
 
 
-class Crew:
+class WorkerGroup:
     def __init__(
         self,
         count: int,
@@ -55,113 +55,113 @@ class Crew:
     ) -> None:
         self._actor_options = actor_options
         self._opening = ray.put(recipe), probes, options
-        self.seats = [Seat() for _ in range(count)]
+        self.slots = [Slot() for _ in range(count)]
 
     @property
-    def ready(self) -> list[Seat]:
-        return [seat for seat in self.seats if seat.is_ready]
+    def ready(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.is_ready]
 
     @property
     def awaited(self) -> list[Any]:
-        return [seat.starting for seat in self.seats if seat.starting is not None]
+        return [slot.starting for slot in self.slots if slot.starting is not None]
 
     def start(self) -> None:
         """Returns when all are ready, or after a while, when those that Ray has placed are."""
-        for seat in self.seats:
-            self._hire(seat)
+        for slot in self.slots:
+            self._launch(slot)
         patience: float | None = time.monotonic() + _PLACEMENT_PATIENCE_SECONDS
         while awaited := self.awaited:
             self.advance(ray.wait(awaited, timeout=0.1)[0])
-            for seat in self.seats:
-                if seat.problem:
-                    raise seat.problem
-            placed = sum(bool(seat.node) for seat in self.seats)
-            if patience and time.monotonic() > patience and placed < len(self.seats):
+            for slot in self.slots:
+                if slot.problem:
+                    raise slot.problem
+            placed = sum(bool(slot.node) for slot in self.slots)
+            if patience and time.monotonic() > patience and placed < len(self.slots):
                 patience = None
                 _log.warning(
                     "feedline: Ray has placed %d of %d workers so far; each needs %g free CPUs",
                     placed,
-                    len(self.seats),
+                    len(self.slots),
                     self._actor_options["num_cpus"],
                 )
             if patience is None and 0 < placed == len(self.ready):
                 break
         # Loaders with workers on the same nodes then give each node the same rows.
-        self.seats.sort(key=lambda seat: seat.node)
+        self.slots.sort(key=lambda slot: slot.node)
 
-    def _hire(self, seat: Seat) -> None:
-        seat.is_ready, seat.node = False, ""
-        seat.actor = _Remote.options(**self._actor_options).remote()
-        seat.starting = seat.actor.where.remote()
+    def _launch(self, slot: Slot) -> None:
+        slot.is_ready, slot.node = False, ""
+        slot.actor = _Remote.options(**self._actor_options).remote()
+        slot.starting = slot.actor.where.remote()
 
-    def _dismiss(self, seat: Seat) -> None:
-        actor, seat.actor, seat.starting, seat.is_ready = seat.actor, None, None, False
+    def _kill(self, slot: Slot) -> None:
+        actor, slot.actor, slot.starting, slot.is_ready = slot.actor, None, None, False
         if actor is not None:
             with contextlib.suppress(Exception):
                 ray.kill(actor)
 
-    def _give_up(self, seat: Seat, problem: Exception) -> None:
-        self._dismiss(seat)
-        seat.problem = problem
-        if seat.restarts:
+    def _give_up(self, slot: Slot, problem: Exception) -> None:
+        self._kill(slot)
+        slot.problem = problem
+        if slot.restarts:
             _log.warning("feedline: a Ray worker could not be replaced: %s", problem)
 
     def advance(self, finished: list[Any]) -> None:
         """Takes each actor whose call is among `finished` one step towards being ready."""
-        for seat in self.seats:
-            if seat.starting is None or seat.starting not in finished:
+        for slot in self.slots:
+            if slot.starting is None or slot.starting not in finished:
                 continue
             try:
-                self._go_on(seat, ray.get(seat.starting))
+                self._take_answer(slot, ray.get(slot.starting))
             except exceptions.RayError as error:
-                seat.failed_starts += 1
-                if isinstance(error, LOSSES) and seat.failed_starts < _MOST_FAILED_STARTS:
-                    self._dismiss(seat)
-                    self._hire(seat)
+                slot.failed_starts += 1
+                if isinstance(error, LOSSES) and slot.failed_starts < _MOST_FAILED_STARTS:
+                    self._kill(slot)
+                    self._launch(slot)
                     continue
                 message = f"a Ray worker cannot start. Does every node have Feedline? {error}"
-                self._give_up(seat, RuntimeError(message))
+                self._give_up(slot, RuntimeError(message))
 
-    def _go_on(self, seat: Seat, answer: Any) -> None:
-        if seat.node and not answer:
-            seat.starting, seat.is_ready, seat.failed_starts = None, True, 0
-        elif seat.node:
+    def _take_answer(self, slot: Slot, answer: Any) -> None:
+        if slot.node and not answer:
+            slot.starting, slot.is_ready, slot.failed_starts = None, True, 0
+        elif slot.node:
             message = (
-                f"the Ray worker on {seat.address} cannot open the dataset: {answer}. Every node "
+                f"the Ray worker on {slot.address} cannot open the dataset: {answer}. Every node "
                 "needs the same files at the same paths, or access of its own to the bucket, and "
                 "the modules that the steps come from"
             )
-            self._give_up(seat, ValueError(message))
+            self._give_up(slot, ValueError(message))
         else:
-            seat.node, seat.address, version = answer
+            slot.node, slot.address, version = answer
             if version == _core.VERSION:
-                seat.starting = seat.actor.open.remote(*self._opening)
+                slot.starting = slot.actor.open.remote(*self._opening)
                 return
-            message = f"{seat.address} has Feedline {version}, and this process {_core.VERSION}"
-            self._give_up(seat, RuntimeError(message))
+            message = f"{slot.address} has Feedline {version}, and this process {_core.VERSION}"
+            self._give_up(slot, RuntimeError(message))
 
-    def replace(self, seat: Seat, actor: Any, error: Exception) -> None:
+    def replace(self, slot: Slot, actor: Any, error: Exception) -> None:
         """Several calls may bring the news of one death."""
-        if seat.actor is not actor:
+        if slot.actor is not actor:
             return
         _log.warning(
             "feedline: lost the Ray worker on %s (%s); its batches are being made again",
-            seat.address,
+            slot.address,
             type(error).__name__,
         )
-        seat.restarts += 1
-        self._dismiss(seat)
-        self._hire(seat)
+        slot.restarts += 1
+        self._kill(slot)
+        self._launch(slot)
 
     def check(self) -> None:
         """Raises if no worker is left or on its way. The next call has all of them try again."""
-        problems = [seat.problem for seat in self.seats if seat.problem]
-        if len(problems) == len(self.seats):
-            for seat in self.seats:
-                seat.problem, seat.failed_starts = None, 0
-                self._hire(seat)
+        problems = [slot.problem for slot in self.slots if slot.problem]
+        if len(problems) == len(self.slots):
+            for slot in self.slots:
+                slot.problem, slot.failed_starts = None, 0
+                self._launch(slot)
             raise problems[0]
 
     def close(self) -> None:
-        for seat in self.seats:
-            self._dismiss(seat)
+        for slot in self.slots:
+            self._kill(slot)

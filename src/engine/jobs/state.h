@@ -15,18 +15,19 @@
  *
  *   rank, world_size
  *   ended        1 if the epoch is over, else 0
- *   marks        where that rank can start to read again, as in stream/feed.h
+ *   marks        the checkpoints from which that rank can read again, as in stream/checkpoints.h
  *
  * A stream's state may also have these, which the first release did not write:
  *
  *   rotates      1 if the ranks pass their shards on after each cycle. Without it they keep them.
  *   sizes, contents
  *                hashes of the shards, as in fl_shards_identity; 0 where unknown
- *   blocks       a hash of the block that each mark starts, which must be read again as it was
+ *   blocks       a hash of the block that each checkpoint starts, which must be read again as it
+ * was
  *
  * Other members whose value is a number, a string or a constant are ignored. */
-#ifndef FL_ENGINE_STATE_H
-#define FL_ENGINE_STATE_H
+#ifndef FL_ENGINE_JOBS_STATE_H
+#define FL_ENGINE_JOBS_STATE_H
 
 #include "base/text.h"
 #include "data/strings.h"
@@ -40,18 +41,15 @@ typedef struct fl_state {
     bool has_fixed_steps;
     fl_cursor cursor;
     int64_t lanes; /* or 0 */
-    bool is_stream;
+    /* The rest are a stream's, and 0 for a table. */
     int64_t rank, world_size;
     bool rotates_shards;
     fl_shards_identity shards;
     fl_slice marks, blocks; /* in the text that was read */
 } fl_state;
 
-/* For a stream, the caller adds the marks' text after the first, and the blocks' after the second.
- */
-void fl_state_begin(const fl_state *state, fl_text *json);
-void fl_state_begin_blocks(fl_text *json);
-void fl_state_end(const fl_state *state, fl_text *json);
+/* The caller adds a stream's checkpoints, and then the closing brace. */
+void fl_state_write(const fl_state *state, fl_text *json);
 /* Refuses a state that is malformed, or belongs to another run than `own`. */
 fl_status fl_state_read(const char *json, const fl_state *own, fl_state *out, fl_error *err);
 

@@ -1,6 +1,4 @@
-#include "engine/state.h"
-
-#include "base/text.h"
+#include "engine/jobs/state.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -52,7 +50,7 @@ static const struct {
     {"contents", UINT64_MAX},
 };
 
-void fl_state_begin(const fl_state *state, fl_text *json) {
+void fl_state_write(const fl_state *state, fl_text *json) {
     const fl_cursor *at = &state->cursor;
     fl_text_add(
         json,
@@ -68,19 +66,9 @@ void fl_state_begin(const fl_state *state, fl_text *json) {
     if (state->shards.sizes)
         fl_text_add(json, ", \"sizes\": \"%08" PRIx64 "\", \"contents\": \"%08" PRIx64 "\"",
                     state->shards.sizes, state->shards.contents);
-    if (state->is_stream)
-        fl_text_add(json,
-                    ", \"rank\": %" PRId64 ", \"world_size\": %" PRId64
-                    ", \"ended\": %d, \"marks\": \"",
+    if (state->world_size)
+        fl_text_add(json, ", \"rank\": %" PRId64 ", \"world_size\": %" PRId64 ", \"ended\": %d",
                     state->rank, state->world_size, at->is_end);
-}
-
-void fl_state_begin_blocks(fl_text *json) {
-    fl_text_add(json, "\", \"blocks\": \"");
-}
-
-void fl_state_end(const fl_state *state, fl_text *json) {
-    fl_text_add(json, "%s}", state->is_stream ? "\"" : "");
 }
 
 typedef struct token {
@@ -154,7 +142,7 @@ static fl_status check_same_run(const uint64_t *numbers, bool has_fixed_steps, c
                        "the state was saved with seed %" PRIu64 ", and this loader has %" PRIu64
                        "; pass the same seed",
                        numbers[SEED], own->seed);
-    if (numbers[LENGTH] != (uint64_t)own->length && !own->is_stream)
+    if (numbers[LENGTH] != (uint64_t)own->length && !own->world_size)
         return fl_fail(err, FL_ERR_STATE,
                        "the state belongs to another dataset: it had %" PRIu64
                        " samples, and this one has %" PRId64 ". To start its epoch afresh, use "
@@ -207,7 +195,7 @@ fl_status fl_state_read(const char *json, const fl_state *own, fl_state *out, fl
     for (int member = 0; member < (has_fixed_steps ? LANES : STEP); member++)
         FL_TRY(read_member(values, member, numbers, err));
     FL_TRY(check_same_run(numbers, has_fixed_steps, own, err));
-    if (own->is_stream)
+    if (own->world_size)
         FL_TRY(read_stream(values, numbers, own, err));
     else if (!has_fixed_steps && numbers[POSITION] > numbers[LENGTH])
         return fl_fail(err, FL_ERR_STATE, "the state is damaged: its position is past the end");
