@@ -15,6 +15,7 @@ when the listing is done, and covers making the loader. The cases of a round alt
 """
 
 import argparse
+import contextlib
 import io
 import json
 import os
@@ -172,8 +173,9 @@ class Bench:
         return {"half_cache_hits": min(hits[1:])}
 
 
-def measure(args, scratch):
-    folder = make_copies(args.photos, scratch, copies=args.copies, resave=False)
+@contextlib.contextmanager
+def served(folder, scratch):
+    """Yields the URI of an image folder in a MinIO, and the proxy that the environment names."""
     servers.isolate(os.environ)
     for name in ("FEEDLINE_CACHE_LIMIT", "FEEDLINE_CACHE_TIERS"):
         os.environ.pop(name, None)
@@ -189,7 +191,13 @@ def measure(args, scratch):
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(upload, folder.glob("*/*")))
         os.environ.update(servers.environment_for(proxy.url), AWS_DEFAULT_REGION="us-east-1")
-        bench = Bench(args, folder, f"{bucket.uri}/train", proxy, scratch)
+        yield f"{bucket.uri}/train", proxy
+
+
+def measure(args, scratch):
+    folder = make_copies(args.photos, scratch, copies=args.copies, resave=False)
+    with served(folder, scratch) as (root, proxy):
+        bench = Bench(args, folder, root, proxy, scratch)
         figures = {}
         for number in range(args.rounds):
             # The last two cases count, so once is enough.
