@@ -1,6 +1,5 @@
 #include "binding.h"
 
-#include "cache/account.h"
 #include "io/tiers/remote_cache.h"
 #include "io/warm.h"
 
@@ -12,15 +11,6 @@ static PyObject *cache_folder(PyObject *module, PyObject *unused) {
     if (!fl_cache_locate(FL_BLOCKS_KIND, &folder))
         Py_RETURN_NONE;
     return PyUnicode_DecodeFSDefault(folder.root);
-}
-
-static PyObject *cache_limit(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
-    fl_cache_folder folder;
-    uint64_t limit_bytes = 0;
-    if (fl_cache_locate(FL_BLOCKS_KIND, &folder))
-        WITHOUT_GIL(limit_bytes = fl_cache_limit(&folder));
-    return PyLong_FromUnsignedLongLong(limit_bytes);
 }
 
 static PyObject *cache_tiers(PyObject *module, PyObject *args) {
@@ -35,10 +25,11 @@ static PyObject *cache_tiers(PyObject *module, PyObject *args) {
         return fl_py_raise(&error);
     PyObject *folders = PyList_New(tiers->count);
     for (int i = 0; folders && i < tiers->count; i++) {
-        const fl_account *account = &tiers->disks[i].account;
-        PyObject *item = Py_BuildValue("NKN", PyUnicode_DecodeFSDefault(account->folder.root),
-                                       (unsigned long long)account->folder.limit_bytes,
-                                       PyBool_FromLong(account->is_cache_folder));
+        const fl_cache_folder *folder = &tiers->disks[i].account.folder;
+        unsigned long long limit_bytes;
+        WITHOUT_GIL(limit_bytes = fl_cache_limit(folder));
+        PyObject *item =
+            Py_BuildValue("NK", PyUnicode_DecodeFSDefault(folder->root), limit_bytes);
         if (!item || PyList_SetItem(folders, i, item) != 0)
             Py_CLEAR(folders);
     }
@@ -138,7 +129,6 @@ static PyObject *object_read(PyObject *module, PyObject *args) {
 
 PyMethodDef fl_py_cache_methods[] = {
     {"cache_folder", cache_folder, METH_NOARGS, NULL},
-    {"cache_limit", cache_limit, METH_NOARGS, NULL},
     {"cache_tiers", cache_tiers, METH_VARARGS, NULL},
     {"cache_traffic", cache_traffic, METH_NOARGS, NULL},
     {"cache_warm", cache_warm, METH_VARARGS, NULL},

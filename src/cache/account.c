@@ -182,6 +182,8 @@ static uint64_t find_limit(const fl_cache_folder *folder, uint64_t used_bytes) {
 }
 
 uint64_t fl_cache_limit(const fl_cache_folder *folder) {
+    if (folder->has_limit)
+        return folder->limit_bytes;
     char path[FL_CACHE_PATH_BYTES];
     fl_cache_path(folder, FL_ACCOUNT_FILE, path);
     int fd = fl_cache_open(path, O_RDONLY);

@@ -62,7 +62,7 @@ void fl_account_pause(fl_account *account);
 /* After a failed write: gives one notice, and pauses. */
 void fl_account_fail(fl_account *account, int os_error);
 
-/* The limit of the cache folder, which may depend on the free space. It writes nothing. */
+/* The limit of a folder of FL_BLOCKS_KIND, which may depend on the free space. It writes nothing. */
 uint64_t fl_cache_limit(const fl_cache_folder *folder);
 
 #endif

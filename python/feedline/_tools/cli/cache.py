@@ -58,11 +58,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _folders() -> dict[str, int]:
     """The cache folder and the tiers, with their limits."""
-    root = _core.cache_folder()
-    folders = {} if root is None else {root.rstrip("/") or "/": _core.cache_limit()}
-    for path, limit_bytes, _ in _core.cache_tiers(None)[1]:
-        folders.setdefault(path, limit_bytes)
-    return folders
+    own = dict(_core.cache_tiers(b"default")[1])
+    return own | {path: limit for path, limit in _core.cache_tiers(None)[1] if path not in own}
 
 
 def _matches(folder: str, names: re.Pattern[str]) -> Iterator[os.DirEntry[str]]:
@@ -110,7 +107,7 @@ def _family(kind: str) -> str:
 
 def _show() -> tuple[dict[str, Any], list[str]]:
     memory_bytes, disks = _core.cache_tiers(None)
-    order = [path for path, _, _ in disks]
+    order = [path for path, _ in disks]
     folders, lines = [], []
     for path, limit_bytes in _folders().items():
         kinds = _survey(path)

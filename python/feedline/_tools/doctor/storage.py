@@ -132,4 +132,4 @@ def memory_bytes() -> int:
 
 def largest_tier_bytes() -> int:
     memory, folders = _core.cache_tiers(None)
-    return max([memory, *(_core.cache_limit() if own else size for _, size, own in folders)])
+    return max([memory, *(size for _, size in folders)])
