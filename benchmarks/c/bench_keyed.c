@@ -28,8 +28,9 @@ static void *run_calls(void *argument) {
         uint64_t number = work->first_key + (work->is_put ? i : fl_mix(i) % work->key_count);
         fl_hash128 key = {fl_mix(number), number};
         fl_bytes got;
-        work->successes += work->is_put ? fl_keyed_put(work->store, key, work->record)
-                                        : fl_keyed_get(work->store, key, &arena, &got);
+        /* As in a loader, each put follows a miss. */
+        work->successes += fl_keyed_get(work->store, key, &arena, &got) ||
+                           (work->is_put && fl_keyed_put(work->store, key, work->record));
         fl_arena_reset(&arena);
     }
     fl_arena_free(&arena);
@@ -47,7 +48,7 @@ static void time_phase(const char *name, phase *work, size_t thread_count) {
         pthread_join(threads[i], NULL);
     fl_keyed_close(work->store);
     double spent_us = (double)(clock() - start) * 1e6 / CLOCKS_PER_SEC;
-    printf("%-5s %6.2f us a call, %" PRIu64 " of %" PRIu64 " succeeded\n", name,
+    printf("%-9s %6.2f us a call, %" PRIu64 " of %" PRIu64 " succeeded\n", name,
            spent_us / (double)work->call_count, work->successes, work->call_count);
 }
 
@@ -62,7 +63,8 @@ int main(int argc, char **argv) {
               stderr);
         return 2;
     }
-    time_phase("put", &(phase){.is_put = true, .call_count = count, .record = {zeros, size_bytes}},
+    time_phase("miss, put",
+               &(phase){.is_put = true, .call_count = count, .record = {zeros, size_bytes}},
                threads);
     time_phase("hit", &(phase){.key_count = count, .call_count = MOST_GETS}, threads);
     time_phase("miss", &(phase){.first_key = count, .key_count = count, .call_count = MOST_GETS},

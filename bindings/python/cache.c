@@ -28,8 +28,7 @@ static PyObject *cache_tiers(PyObject *module, PyObject *args) {
         const fl_cache_folder *folder = &tiers->disks[i].account.folder;
         unsigned long long limit_bytes;
         WITHOUT_GIL(limit_bytes = fl_cache_limit(folder));
-        PyObject *item =
-            Py_BuildValue("NK", PyUnicode_DecodeFSDefault(folder->root), limit_bytes);
+        PyObject *item = Py_BuildValue("NK", PyUnicode_DecodeFSDefault(folder->root), limit_bytes);
         if (!item || PyList_SetItem(folders, i, item) != 0)
             Py_CLEAR(folders);
     }

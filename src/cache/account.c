@@ -64,7 +64,7 @@ static void seal(fl_usage *usage) {
 }
 
 static bool read_usage(int fd, fl_usage *out) {
-    if (fl_cache_read_at(fd, out, sizeof *out, 0) != sizeof *out)
+    if (fl_file_read_at(fd, out, sizeof *out, 0) != sizeof *out)
         return false;
     uint64_t checksum = out->checksum;
     seal(out);
@@ -86,6 +86,7 @@ static void record(transaction *self, int partition, int64_t size_bytes) {
     if (size_bytes > 0 && usage->swept_ns &&
         (!usage->used_bytes || usage->oldest_use_ns > self->now_ns))
         usage->oldest_use_ns = self->now_ns;
+    usage->written_bytes += (uint64_t)FL_MAX(size_bytes, 0);
     if (size_bytes >= 0)
         usage->used_bytes += (uint64_t)size_bytes;
     else
@@ -127,7 +128,7 @@ static bool begin(transaction *self, fl_account *account) {
 
 static bool commit(transaction *self) {
     seal(&self->usage);
-    bool is_written = fl_cache_write_at(self->fd, &self->usage, sizeof self->usage, 0);
+    bool is_written = fl_file_write_at(self->fd, &self->usage, sizeof self->usage, 0);
     if (!is_written)
         fl_account_fail(self->account, errno);
     fl_cache_unlock(self->fd);
@@ -138,7 +139,7 @@ static bool commit(transaction *self) {
 /* Commits, sweeps a partition without the lock, and begins again with its figures corrected. */
 static bool sweep(transaction *self, int partition, fl_eviction eviction) {
     struct fl_partition_usage *usage = &self->usage.partitions[partition];
-    uint64_t before_bytes = usage->used_bytes;
+    uint64_t before_bytes = usage->written_bytes;
     usage->oldest_use_ns = usage->swept_ns = self->now_ns; /* other writers choose another */
     if (!commit(self))
         return false;
@@ -147,7 +148,7 @@ static bool sweep(transaction *self, int partition, fl_eviction eviction) {
     if (!begin(self, self->account))
         return false;
     if (is_listed) {
-        uint64_t added_bytes = usage->used_bytes - FL_MIN(usage->used_bytes, before_bytes);
+        uint64_t added_bytes = usage->written_bytes - FL_MIN(usage->written_bytes, before_bytes);
         usage->used_bytes = found.kept_bytes + added_bytes;
         usage->oldest_use_ns = found.oldest_use_ns;
         if (partition != FL_LOCAL_PARTITION)
@@ -243,7 +244,7 @@ static bool recount(transaction *self, fl_cached_type writer) {
            sweep(self, FL_LOCAL_PARTITION, none);
 }
 
-/* The partition that was used longest ago, if that was before the cutoff. Otherwise -1. */
+/* The bucket that was used longest ago, if that was before the cutoff. Otherwise -1. */
 static int find_oldest_bucket(const fl_usage *usage, const bool *is_swept, int64_t cutoff_ns) {
     int oldest = -1;
     for (int i = 0; i < FL_BUCKETS; i++) {

@@ -18,8 +18,9 @@ typedef struct fl_usage {
     fl_epoch_tracker epochs;
     struct fl_partition_usage {
         uint64_t used_bytes;
-        int64_t oldest_use_ns; /* no file was last used before this */
-        int64_t swept_ns;      /* 0 if never */
+        uint64_t written_bytes; /* it only grows, so a sweep can tell what came meanwhile */
+        int64_t oldest_use_ns;  /* no file was last used before this */
+        int64_t swept_ns;       /* 0 if never */
     } partitions[FL_PARTITIONS];
     uint64_t checksum; /* of all the above */
 } fl_usage;
@@ -62,7 +63,8 @@ void fl_account_pause(fl_account *account);
 /* After a failed write: gives one notice, and pauses. */
 void fl_account_fail(fl_account *account, int os_error);
 
-/* The limit of a folder of FL_BLOCKS_KIND, which may depend on the free space. It writes nothing. */
+/* The limit of a folder of FL_BLOCKS_KIND, which may depend on the free space. It writes nothing.
+ */
 uint64_t fl_cache_limit(const fl_cache_folder *folder);
 
 #endif

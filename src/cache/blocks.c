@@ -11,8 +11,6 @@
  * file can raise a signal. Its time of modification is the time of its last use. */
 #include "cache/blocks.h"
 
-#include "local/file.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -112,7 +110,7 @@ static fl_status open_file(const char *path, bool may_wait, int *fd) {
 static bool read_at(int fd, void *into, size_t size_bytes, uint64_t offset, bool may_wait) {
     if (!may_wait)
         return fl_file_read_at_once(fd, into, size_bytes, offset) == (ssize_t)size_bytes;
-    size_t got = fl_cache_read_at(fd, into, size_bytes, offset);
+    size_t got = fl_file_read_at(fd, into, size_bytes, offset);
     memset((char *)into + got, 0, size_bytes - got);
     return true;
 }
@@ -154,10 +152,8 @@ static bool read_run(const fl_blocks *blocks, const fl_pages *pages, size_t from
     uint64_t size_bytes =
         FL_MIN((to - from) * FL_PAGE_BYTES, blocks->edition.revision.size_bytes - begin);
     if (!pages->data) {
-#ifdef POSIX_FADV_WILLNEED
         posix_fadvise(blocks->data_fd, (off_t)(blocks->data_offset + begin), (off_t)size_bytes,
                       POSIX_FADV_WILLNEED);
-#endif
         return true;
     }
     uint8_t *into = pages->data + from * FL_PAGE_BYTES;
@@ -222,7 +218,7 @@ static int open_for_writing(const fl_cache_folder *folder, const header *wanted,
     fd = fl_cache_open(path, O_RDWR);
     if (fd >= 0) {
         header found;
-        size_t got = fl_cache_read_at(fd, &found, sizeof found, 0);
+        size_t got = fl_file_read_at(fd, &found, sizeof found, 0);
         *has_header = got == sizeof found && memcmp(&found, wanted, sizeof found) == 0;
         struct stat info;
         if (*has_header || (got == 0 && fstat(fd, &info) == 0 && S_ISREG(info.st_mode)))
@@ -275,9 +271,9 @@ bool fl_blocks_write(const fl_cache_folder *folder, const fl_edition *edition, u
         writev(fd, whole, 3) == (ssize_t)(sizeof wanted + sums_bytes + data.size))
         return close_written(fd, true);
     uint64_t offset = data_offset(edition->revision.size_bytes) + first_page * FL_PAGE_BYTES;
-    return close_written(fd, (has_header || fl_cache_write_at(fd, &wanted, sizeof wanted, 0)) &&
-                                 fl_cache_write_at(fd, data.data, data.size, offset) &&
-                                 fl_cache_write_at(fd, sums, sums_bytes, sum_offset(first_page)));
+    return close_written(fd, (has_header || fl_file_write_at(fd, &wanted, sizeof wanted, 0)) &&
+                                 fl_file_write_at(fd, data.data, data.size, offset) &&
+                                 fl_file_write_at(fd, sums, sums_bytes, sum_offset(first_page)));
 }
 
 bool fl_blocks_point_to_copy(const fl_cache_folder *folder, const fl_edition *edition,
@@ -290,6 +286,6 @@ bool fl_blocks_point_to_copy(const fl_cache_folder *folder, const fl_edition *ed
         return false;
     header wanted = make_header(edition, extension);
     size_t sums_bytes = fl_page_count(edition->revision.size_bytes) * sizeof *sums;
-    return close_written(fd, fl_cache_write_at(fd, &wanted, sizeof wanted, 0) &&
-                                 fl_cache_write_at(fd, sums, sums_bytes, sum_offset(0)));
+    return close_written(fd, fl_file_write_at(fd, &wanted, sizeof wanted, 0) &&
+                                 fl_file_write_at(fd, sums, sums_bytes, sum_offset(0)));
 }

@@ -59,11 +59,11 @@ static bool write_entry(int fd, fl_hash128 key, const fl_bytes *part, uint64_t c
             taken_bytes += step;
         }
         checksum = fl_hash_bytes(checksum, chunk, chunk_bytes);
-        if (!fl_cache_write_at(fd, chunk, chunk_bytes, sizeof(entry_header) + done))
+        if (!fl_file_write_at(fd, chunk, chunk_bytes, sizeof(entry_header) + done))
             return false;
     }
     entry_header header = make_header(key, content_bytes, checksum);
-    return fl_cache_write_at(fd, &header, sizeof header, 0);
+    return fl_file_write_at(fd, &header, sizeof header, 0);
 }
 
 bool fl_cache_write(fl_cache_kind kind, fl_hash128 key, const fl_bytes *parts, size_t part_count) {
@@ -121,7 +121,7 @@ static bool read_content(int fd, fl_hash128 key, fl_cache_entry *entry, uint8_t 
     for (size_t done = 0; done < entry->content.size; done += CHUNK_BYTES) {
         uint8_t *into = scratch ? scratch : (uint8_t *)entry->content.data + done;
         fl_bytes chunk = {into, FL_MIN(entry->content.size - done, CHUNK_BYTES)};
-        if (fl_cache_read_at(fd, into, chunk.size, sizeof(entry_header) + done) != chunk.size)
+        if (fl_file_read_at(fd, into, chunk.size, sizeof(entry_header) + done) != chunk.size)
             return false;
         checksum = fl_hash_bytes(checksum, chunk.data, chunk.size);
         for (size_t at = 0; scratch && at < chunk.size; at += BLOCK_BYTES)
@@ -129,7 +129,7 @@ static bool read_content(int fd, fl_hash128 key, fl_cache_entry *entry, uint8_t 
     }
     entry->checksum = checksum;
     entry_header header, expected = make_header(key, entry->content.size, checksum);
-    return fl_cache_read_at(fd, &header, sizeof header, 0) == sizeof header &&
+    return fl_file_read_at(fd, &header, sizeof header, 0) == sizeof header &&
            memcmp(&header, &expected, sizeof header) == 0;
 }
 

@@ -16,11 +16,7 @@ enum {
 
 int64_t fl_wall_ns(void) {
     struct timespec now;
-#ifdef CLOCK_REALTIME_COARSE
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
-#else
-    clock_gettime(CLOCK_REALTIME, &now);
-#endif
     return now.tv_sec * FL_NS_PER_SECOND + now.tv_nsec;
 }
 

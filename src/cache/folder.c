@@ -156,30 +156,6 @@ void fl_cache_unlock(int fd) {
     fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
 }
 
-size_t fl_cache_read_at(int fd, void *into, size_t size_bytes, uint64_t offset) {
-    size_t done = 0;
-    while (done < size_bytes) {
-        ssize_t got = pread(fd, (char *)into + done, size_bytes - done, (off_t)(offset + done));
-        if (got > 0)
-            done += (size_t)got;
-        else if (got == 0 || errno != EINTR)
-            break;
-    }
-    return done;
-}
-
-bool fl_cache_write_at(int fd, const void *data, size_t size_bytes, uint64_t offset) {
-    for (size_t done = 0; done < size_bytes;) {
-        ssize_t put =
-            pwrite(fd, (const char *)data + done, size_bytes - done, (off_t)(offset + done));
-        if (put > 0)
-            done += (size_t)put;
-        else if (put == 0 || errno != EINTR)
-            return false;
-    }
-    return true;
-}
-
 /* A umask of 002 lets the group write to every new folder, so that alone does not mark it as
  * shared. */
 static bool is_marked_shared(mode_t mode) {

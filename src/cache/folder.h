@@ -13,8 +13,7 @@
 #define FL_CACHE_FOLDER_H
 
 #include "cache/entry.h"
-
-#include <sys/types.h>
+#include "local/file.h"
 
 #define FL_CACHE_ENTRY ".fl-entry"
 #define FL_CACHE_TABLE ".fl-table"
@@ -68,9 +67,5 @@ int fl_cache_create(const fl_cache_folder *folder, const char *path, int flags);
 bool fl_cache_lock(int fd, uint64_t offset, int64_t timeout_ns);
 /* Closing is not enough, as a forked child may have the descriptor too. */
 void fl_cache_unlock(int fd);
-/* pread() and pwrite() that carry on after a signal or a short count. The read returns how much it
- * got before the end or an error. */
-size_t fl_cache_read_at(int fd, void *into, size_t size_bytes, uint64_t offset);
-bool fl_cache_write_at(int fd, const void *data, size_t size_bytes, uint64_t offset);
 
 #endif

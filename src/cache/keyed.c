@@ -128,10 +128,10 @@ static record_header seal(fl_hash128 key, fl_bytes content) {
 /* 0 unless the file holds all of it, so that a damaged header cannot ask for gigabytes. */
 static size_t large_record_bytes(int fd, uint64_t offset) {
     record_header header;
-    if (fl_cache_read_at(fd, &header, sizeof header, offset) != sizeof header)
+    if (fl_file_read_at(fd, &header, sizeof header, offset) != sizeof header)
         return 0;
     size_t size_bytes = sizeof header + header.content_bytes;
-    return fl_cache_read_at(fd, &header, 1, offset + size_bytes - 1) ? size_bytes : 0;
+    return fl_file_read_at(fd, &header, 1, offset + size_bytes - 1) ? size_bytes : 0;
 }
 
 static bool read_record(int fd, uint64_t slot, fl_hash128 key, fl_arena *arena, fl_bytes *out) {
@@ -140,7 +140,7 @@ static bool read_record(int fd, uint64_t slot, fl_hash128 key, fl_arena *arena, 
     size_t capacity =
         size_class == LARGE_CLASS ? large_record_bytes(fd, offset) : class_bytes(size_class);
     uint8_t *bytes = fl_arena_alloc(arena, capacity, 1);
-    size_t got = bytes ? fl_cache_read_at(fd, bytes, capacity, offset) : 0;
+    size_t got = bytes ? fl_file_read_at(fd, bytes, capacity, offset) : 0;
     record_header header;
     if (got < sizeof header)
         return false;
@@ -166,7 +166,7 @@ typedef enum outcome {
 static outcome search_bucket(int fd, int level, fl_hash128 key, fl_arena *arena, fl_bytes *out,
                              uint64_t *free_slot_offset) {
     uint64_t slots[SLOTS], offset = bucket_offset(key, level);
-    if (fd < 0 || fl_cache_read_at(fd, slots, sizeof slots, offset) != sizeof slots)
+    if (fd < 0 || fl_file_read_at(fd, slots, sizeof slots, offset) != sizeof slots)
         return NO_TABLE;
     uint16_t tag = tag_of(key);
     for (int i = 0; i < SLOTS; i++)
@@ -214,7 +214,7 @@ static uint64_t table_bytes(int fd, int level) {
 
 static bool read_header(int fd, int level, table_header *out) {
     const table_header expected = {"FLTABLE", FORMAT_VERSION, (uint32_t)level, 0};
-    return fd >= 0 && fl_cache_read_at(fd, out, sizeof *out, 0) == sizeof *out &&
+    return fd >= 0 && fl_file_read_at(fd, out, sizeof *out, 0) == sizeof *out &&
            memcmp(out, &expected, offsetof(table_header, made_at)) == 0;
 }
 
@@ -365,7 +365,7 @@ static bool make_table(fl_keyed *store, int level, const char *path) {
     if (!fl_cache_begin(&store->folder, records_offset(level), &draft))
         return false;
     table_header header = {"FLTABLE", FORMAT_VERSION, (uint32_t)level, time(NULL)};
-    if (!fl_cache_write_at(draft.fd, &header, sizeof header, 0)) {
+    if (!fl_file_write_at(draft.fd, &header, sizeof header, 0)) {
         fl_cache_abandon(&draft);
         return false;
     }
@@ -456,7 +456,7 @@ static outcome write_record(fl_keyed *store, int level, int append_fd, request *
     if ((uint64_t)offset >> OFFSET_BITS)
         return BUCKET_IS_FULL;
     uint64_t slot = make_slot((uint64_t)offset, size_bytes, put->key);
-    if (fl_cache_write_at(fd, &slot, sizeof slot, slot_offset))
+    if (fl_file_write_at(fd, &slot, sizeof slot, slot_offset))
         return HAS_RECORD;
     return errno == EBADF ? NO_TABLE : fail_write(store, errno); /* /dev/null is read-only */
 }

@@ -144,7 +144,7 @@ static fl_status fill_draft(copy_request *self, int fd, uint64_t *sums, fl_error
             break;
         fl_blocks_sum(&self->stored, offset / FL_PAGE_BYTES, range.bytes,
                       sums + offset / FL_PAGE_BYTES);
-        if (!fl_cache_write_at(fd, range.bytes.data, range.bytes.size, offset))
+        if (!fl_file_write_at(fd, range.bytes.data, range.bytes.size, offset))
             self->os_error = errno;
     }
     fl_arena_free(&arena);

@@ -53,6 +53,32 @@ ssize_t fl_file_read_at_once(int fd, void *into, size_t size_bytes, uint64_t off
     return -1;
 }
 
+size_t fl_file_read_at(int fd, void *into, size_t size_bytes, uint64_t offset) {
+    size_t done = 0;
+    while (done < size_bytes) {
+        ssize_t got = pread(fd, (char *)into + done, size_bytes - done, (off_t)(offset + done));
+        if (got == 0)
+            errno = 0;
+        if (got > 0)
+            done += (size_t)got;
+        else if (errno != EINTR)
+            break;
+    }
+    return done;
+}
+
+bool fl_file_write_at(int fd, const void *data, size_t size_bytes, uint64_t offset) {
+    for (size_t done = 0; done < size_bytes;) {
+        ssize_t put =
+            pwrite(fd, (const char *)data + done, size_bytes - done, (off_t)(offset + done));
+        if (put > 0)
+            done += (size_t)put;
+        else if (put == 0 || errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
 static fl_status fail_too_large(fl_error *err) {
     return fl_fail(err, FL_ERR_LIMIT, "the file is larger than the limit of %" PRIu64 " bytes",
                    FL_MAX_EXTENT_BYTES);

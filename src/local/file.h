@@ -18,5 +18,9 @@ fl_status fl_file_fail_changed(fl_error *err);
 int fl_file_open_at_once(const char *path);
 /* pread() that fails with EAGAIN unless the first bytes are known to be in memory. */
 ssize_t fl_file_read_at_once(int fd, void *into, size_t size_bytes, uint64_t offset);
+/* pread() and pwrite() that carry on after a signal or a short count. A short read leaves errno
+ * set, to 0 if the file ended. */
+size_t fl_file_read_at(int fd, void *into, size_t size_bytes, uint64_t offset);
+bool fl_file_write_at(int fd, const void *data, size_t size_bytes, uint64_t offset);
 
 #endif

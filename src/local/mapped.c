@@ -4,6 +4,7 @@
 #include "base/guard.h"
 #include "base/hash.h"
 #include "base/thread.h"
+#include "local/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -251,15 +252,9 @@ static fl_status copy_file(fl_mapped_file *file, fl_error *err) {
         return fl_fail_memory(err);
     file->bytes = (fl_bytes){data, size_bytes};
     file->is_copy = true;
-    for (size_t done = 0; done < size_bytes;) {
-        ssize_t got = pread(file->fd, data + done, size_bytes - done, (off_t)done);
-        if (got > 0)
-            done += (size_t)got;
-        else if (got == 0)
-            return fail_changed(file, err);
-        else if (errno != EINTR)
-            return fl_fail_os(err, errno, "%s: cannot read the file", file->name);
-    }
+    if (fl_file_read_at(file->fd, data, size_bytes, 0) < size_bytes)
+        return errno ? fl_fail_os(err, errno, "%s: cannot read the file", file->name)
+                     : fail_changed(file, err);
     return check(file, err);
 }
 

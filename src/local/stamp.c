@@ -4,16 +4,8 @@
 #include "base/thread.h"
 
 #include <errno.h>
-#include <time.h>
-
-#ifdef __linux__
 #include <sys/vfs.h>
-#endif
-
-#ifdef __APPLE__
-#define st_mtim st_mtimespec
-#define st_ctim st_ctimespec
-#endif
+#include <time.h>
 
 /* A kernel's tick lasts at most 10 ms, and a file system that stores no fractions may count in
  * steps of 2 seconds. */
@@ -33,7 +25,6 @@ static uint64_t wall_clock_ns(void) {
 /* Mounted buckets and FAT number a file anew whenever the kernel has forgotten it, and the times of
  * their folders need not follow the entries. Each device is asked once. */
 static bool makes_up_inodes(const char *path, const struct stat *info) {
-#ifdef __linux__
     enum {
         FUSE = 0x65735546,
         FAT = 0x4d44,
@@ -51,10 +42,6 @@ static bool makes_up_inodes(const char *path, const struct stat *info) {
     bool answer = system.f_type == FUSE || system.f_type == FAT || system.f_type == EXFAT;
     atomic_store_explicit(slot, device >> 1 << 1 | answer, memory_order_relaxed);
     return answer;
-#else
-    (void)path, (void)info;
-    return false;
-#endif
 }
 
 /* Reproducible images set every time to 0 or 1, so two of them may hold different files under one

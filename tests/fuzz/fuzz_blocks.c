@@ -41,7 +41,7 @@ static void use(fl_disk_tier *disk, const fl_edition *edition, bool stores, fl_b
 static void damage(const char *path, size_t checked_bytes, fl_bytes *script) {
     static uint8_t bytes[2 * OBJECT_BYTES];
     int fd = open(path, O_RDWR);
-    size_t size_bytes = fd < 0 ? 0 : fl_cache_read_at(fd, bytes, sizeof bytes, 0);
+    size_t size_bytes = fd < 0 ? 0 : fl_file_read_at(fd, bytes, sizeof bytes, 0);
     uint32_t how = take(script, 1) % 4;
     size_t offset = take(script, 2) % (size_bytes + 1), count = take(script, 1);
     for (size_t i = offset; how > 1 && i < offset + count && i < size_bytes; i++)
@@ -51,7 +51,7 @@ static void damage(const char *path, size_t checked_bytes, fl_bytes *script) {
         memcpy(bytes + checked_bytes, &checksum, sizeof checksum);
     if (fd >= 0 && !(how == 0   ? unlink(path) == 0
                      : how == 1 ? ftruncate(fd, (off_t)offset) == 0
-                                : fl_cache_write_at(fd, bytes, size_bytes, 0)))
+                                : fl_file_write_at(fd, bytes, size_bytes, 0)))
         abort();
     if (fd >= 0)
         close(fd);

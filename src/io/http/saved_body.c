@@ -2,7 +2,7 @@
 
 #include "base/environment.h"
 #include "base/lock.h"
-#include "cache/folder.h"
+#include "local/file.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -101,7 +101,7 @@ bool fl_saved_body_read(uint64_t object, fl_revision revision, uint64_t offset, 
     fl_unlock(&lock);
     bool is_read = true;
     if (body->fd >= 0)
-        is_read = fl_cache_read_at(body->fd, into, size_bytes, offset) == size_bytes;
+        is_read = fl_file_read_at(body->fd, into, size_bytes, offset) == size_bytes;
     else if (size_bytes)
         memcpy(into, body->memory + offset, size_bytes);
     release(body);
@@ -199,11 +199,11 @@ bool fl_saved_bodies_make_room(uint64_t size_bytes) {
 }
 
 static bool move_to_file(fl_saved_body *body) {
-    char path[FL_CACHE_PATH_BYTES];
+    char path[FL_LOCAL_PATH_BYTES];
     snprintf(path, sizeof path, "%.4000s/feedline-XXXXXX", temporary_folder());
     body->fd = mkostemp(path, O_CLOEXEC);
     if (body->fd < 0 || unlink(path) != 0 ||
-        !fl_cache_write_at(body->fd, body->memory, body->size_bytes, 0))
+        !fl_file_write_at(body->fd, body->memory, body->size_bytes, 0))
         return false;
     fl_free(body->memory);
     body->memory = NULL;
@@ -222,7 +222,7 @@ bool fl_saved_body_append(fl_saved_body *body, fl_bytes data) {
         if (begin / GROWTH_BYTES != end / GROWTH_BYTES && !fl_saved_bodies_make_room(GROWTH_BYTES))
             return false;
         if ((body->fd < 0 && !move_to_file(body)) ||
-            !fl_cache_write_at(body->fd, data.data, data.size, begin))
+            !fl_file_write_at(body->fd, data.data, data.size, begin))
             return report_no_room();
     }
     body->size_bytes = end;

@@ -66,8 +66,8 @@ static void touch(fl_disk_tier *disk, int fd) {
         disk->next_check_ns = now_ns + FL_NS_PER_SECOND;
         keep_open(disk, &disk->usage, FL_ACCOUNT_FILE, false);
     }
-    if (fl_cache_read_at(disk->usage.fd, &began_ns, sizeof began_ns,
-                         offsetof(fl_usage, epochs.began_ns)) != sizeof began_ns)
+    if (fl_file_read_at(disk->usage.fd, &began_ns, sizeof began_ns,
+                        offsetof(fl_usage, epochs.began_ns)) != sizeof began_ns)
         began_ns = now_ns;
     struct stat info;
     if (fstat(fd, &info) == 0 && (double)info.st_mtim.tv_sec * 1e9 + (double)info.st_mtim.tv_nsec <

@@ -15,12 +15,12 @@
 
 #include "base/text.h"
 #include "data/pointer.h"
+#include "local/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #define MAGIC UINT32_C(0xbeefc0de)
 #define NO_PAGE UINT64_MAX
@@ -124,17 +124,10 @@ static fl_status check_within(const walker *walk, uint64_t offset, uint64_t size
 
 static fl_status read_at(const walker *walk, uint64_t offset, void *into, size_t size_bytes) {
     FL_TRY(check_within(walk, offset, size_bytes));
-    for (size_t done = 0; done < size_bytes;) {
-        ssize_t got =
-            pread(walk->fd, (char *)into + done, size_bytes - done, (off_t)(offset + done));
-        if (got > 0)
-            done += (size_t)got;
-        else if (got == 0)
-            return fl_fail(walk->err, FL_ERR_CHANGED, "the file shrank while it was read");
-        else if (errno != EINTR)
-            return fl_fail_os(walk->err, errno, "cannot read the file");
-    }
-    return FL_OK;
+    if (fl_file_read_at(walk->fd, into, size_bytes, offset) == size_bytes)
+        return FL_OK;
+    return errno ? fl_fail_os(walk->err, errno, "cannot read the file")
+                 : fl_fail(walk->err, FL_ERR_CHANGED, "the file shrank while it was read");
 }
 
 static fl_status find_version(walker *walk) {

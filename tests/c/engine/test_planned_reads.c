@@ -475,6 +475,36 @@ static void endless_rounds_and_a_cache_of_draws_are_refused(void **state) {
     fl_dataset_release(rows);
 }
 
+static uint8_t first_cached_byte(void) {
+    fl_dataset *rows = make_rows((setup){.source = &columns}), *cached, *batches;
+    fl_loader *loader;
+    fl_batch *batch;
+    fl_loader_options options = FL_LOADER_OPTIONS_INIT;
+    options.threads = 0;
+    assert_ok(fl_dataset_cache(rows, NULL, &cached, &err), &err);
+    assert_ok(fl_dataset_batch(cached, 1, false, &batches, &err), &err);
+    assert_ok(fl_loader_create(batches, &options, &loader, &err), &err);
+    decodes[0] = 0;
+    assert_ok(fl_loader_next(loader, &batch, &err), &err);
+    uint8_t byte = *(const uint8_t *)fl_batch_array(batch, "left")->data;
+    fl_batch_release(batch);
+    destroy(loader);
+    fl_dataset_release(batches);
+    fl_dataset_release(cached);
+    fl_dataset_release(rows);
+    return byte ^ 0xff;
+}
+
+static void cache_follows_the_file_behind_a_chunk(void **state) {
+    (void)state;
+    assert_int_equal(first_cached_byte(), content[0]);
+    assert_int_equal(first_cached_byte(), content[0]);
+    assert_int_equal(decodes[0], 0);
+    content[0]++;
+    sandbox_overwrite(uri, 0, content, 1);
+    assert_int_equal(first_cached_byte(), content[0]);
+}
+
 static void any_allocation_may_fail(void **state) {
     (void)state;
     for (int64_t count = 0, left = -1; left < 0; count += 1 + count / 32) {
@@ -530,6 +560,8 @@ int main(void) {
         cmocka_unit_test(any_allocation_may_fail),
     };
     int failures = cmocka_run_group_tests_name("local", tests, use_local_file, sandbox_leave);
+    const struct CMUnitTest edits[] = {cmocka_unit_test(cache_follows_the_file_behind_a_chunk)};
+    failures += cmocka_run_group_tests_name("edited", edits, use_local_file, sandbox_leave);
 #ifdef FL_HAVE_REMOTE
     failures += cmocka_run_group_tests_name("remote", tests, use_server, leave_server);
 #endif
