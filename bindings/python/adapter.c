@@ -107,7 +107,7 @@ static PyObject *apply(PyObject *module, PyObject *args) {
     fl_status status;
     WITHOUT_GIL(status = fl_dataset_apply(data, path ? NULL : &image, path, random_key, store,
                                           &sample, &err));
-    PyObject *result = status == FL_OK ? fl_py_from_sample(&sample) : fl_py_raise(&err);
+    PyObject *result = status == FL_OK ? fl_py_from_sample(&sample, NULL) : fl_py_raise(&err);
     fl_arena_free(&arena);
     if (!path)
         PyBuffer_Release(&view);

@@ -41,7 +41,12 @@ PyObject *fl_py_from_writer(size_t (*write)(void *subject, char *text, size_t ca
                             void *subject);
 /* Takes over `item`. If either is NULL, or it fails, it releases the list and returns NULL. */
 PyObject *fl_py_append(PyObject *list, PyObject *item);
-PyObject *fl_py_from_sample(const fl_sample *sample);
+/* From this size on, a copy takes longer than handing the GIL to another thread. */
+#define FL_PY_LARGE_BYTES ((size_t)256 << 10)
+/* `copies` may be NULL. It takes over each of them that is not NULL, as that field's array. */
+PyObject *fl_py_from_sample(const fl_sample *sample, void **copies);
+/* Where an object has such a copy, which the caller may take back. Else NULL. */
+void **fl_py_own_memory(PyObject *object);
 PyObject *fl_py_from_batch(const fl_batch *batch);
 /* Releases the sample, or raises `err` if the status is a failure. */
 PyObject *fl_py_take_sample(fl_status status, fl_sample *sample, const fl_error *err);
@@ -81,6 +86,9 @@ int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or
  * work. */
 bool fl_py_report_progress(void *callable, int64_t rows);
 extern PyMethodDef fl_py_argument_methods[];
+
+/* arrow.c */
+extern PyMethodDef fl_py_arrow_methods[];
 
 /* pixels.c */
 extern PyMethodDef fl_py_pixel_methods[];

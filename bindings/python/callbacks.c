@@ -3,6 +3,11 @@
 
 #include "base/interrupt.h"
 #include "codec/image.h"
+#include "data/schema.h"
+
+#include <string.h>
+
+#define LENT_BYTES ((size_t)16 << 10)
 
 /* Turns the pending exception into a status, with `usual` for an ordinary one. */
 static fl_status fail_from_exception(fl_status usual, fl_error *err) {
@@ -25,43 +30,120 @@ static fl_status fail_from_exception(fl_status usual, fl_error *err) {
     return status;
 }
 
+/* The object whose memory an array or a view shows, or NULL if a thread that had the GIL could
+ * write to that. The caller's references to `object` are those of a triple and of a view. */
+static PyObject *private_owner(PyObject *object) {
+    bool is_shared = false;
+    for (Py_ssize_t own_references = 2;; own_references = 1) {
+        is_shared |= Py_REFCNT(object) > own_references;
+        if (PyBytes_Check(object) || fl_py_own_memory(object))
+            break;
+        PyObject *base =
+            PyObject_GetAttrString(object, PyMemoryView_Check(object) ? "obj" : "base");
+        bool is_view = base && base != Py_None && Py_REFCNT(base) > 1;
+        PyErr_Clear();
+        Py_XDECREF(base);
+        if (!is_view)
+            break;
+        object = base;
+    }
+    Py_buffer view;
+    if (is_shared && PyObject_GetBuffer(object, &view, PyBUF_FULL_RO) == 0) {
+        is_shared = !view.readonly;
+        PyBuffer_Release(&view);
+    }
+    PyErr_Clear();
+    return is_shared ? NULL : object;
+}
+
+/* Points `value` at a copy of what `view` shows, and releases that. False if memory ran out. */
+static bool copy_view(fl_value *value, Py_buffer *view, bool keeps_gil, fl_arena *arena) {
+    bool is_copied;
+    if (keeps_gil || value->size_bytes < FL_PY_LARGE_BYTES)
+        is_copied = fl_value_copy(value, arena);
+    else
+        WITHOUT_GIL(is_copied = fl_value_copy(value, arena));
+    PyBuffer_Release(view);
+    return is_copied;
+}
+
+/* An array that lies in one of the function's inputs, which nothing refers to any more, stays where
+ * it is. Anything else is copied, to where the batch keeps it if no later step can change it. */
+static fl_status add_result(fl_sample *sample, const char *name, PyObject *triple, fl_error *err) {
+    fl_value value;
+    Py_buffer view;
+    FL_TRY(fl_check_field_name(name, err));
+    if (!fl_py_to_value(triple, &value, &view))
+        return fail_from_exception(FL_ERR_ARGUMENT, err);
+    PyObject *owner = value.size_bytes >= LENT_BYTES ? private_owner(view.obj) : NULL;
+    void **memory = owner ? fl_py_own_memory(owner) : NULL;
+    bool is_done, stays = memory && (uintptr_t)value.data % fl_value_alignment(&value) == 0;
+    fl_arena *arena = sample->keep && !stays ? sample->keep : sample->arena;
+    if (stays) {
+        is_done = fl_arena_adopt(arena, *memory);
+        *memory = is_done ? NULL : *memory;
+        PyBuffer_Release(&view);
+    } else {
+        is_done = copy_view(&value, &view, !owner, arena);
+    }
+    if (!is_done || !(name = fl_arena_copy(arena, name, strlen(name))))
+        return fl_fail_memory(err);
+    FL_TRY(fl_sample_append(sample, name, value, err));
+    sample->fields[sample->count - 1].is_kept = arena == sample->keep;
+    return FL_OK;
+}
+
+/* In each pair is a name and a triple, or None for a field that is as it was. */
 static fl_status replace_fields(fl_sample *sample, PyObject *pairs, fl_error *err) {
-    while (fl_sample_field_count(sample))
-        fl_sample_remove(sample, fl_sample_field_name(sample, 0));
+    const fl_sample before = *sample;
+    sample->count = sample->capacity = 0;
     for (Py_ssize_t i = 0; i < PyList_Size(pairs); i++) {
         const char *name;
         PyObject *triple;
-        fl_value value;
-        Py_buffer view;
-        if (!PyArg_ParseTuple(PyList_GetItem(pairs, i), "yO", &name, &triple) ||
-            !fl_py_to_value(triple, &value, &view))
+        if (!PyArg_ParseTuple(PyList_GetItem(pairs, i), "yO", &name, &triple))
             return fail_from_exception(FL_ERR_ARGUMENT, err);
-        fl_status status = fl_sample_set(sample, name, &value, err);
-        PyBuffer_Release(&view);
-        FL_TRY(status);
+        const fl_field *old = triple == Py_None ? fl_sample_find(&before, name) : NULL;
+        FL_TRY(old ? fl_sample_append(sample, old->name, old->value, err)
+                   : add_result(sample, name, triple, err));
     }
     return FL_OK;
 }
 
-/* The callable returns the new fields and whether it draws, or a text if the step itself is at
- * fault. */
+/* Takes the GIL, and calls a function of a sample. It gives a text if it is at fault itself. */
+static fl_status call_on_sample(PyObject *callable, const fl_sample *sample,
+                                const fl_step_context *context, PyGILState_STATE *state,
+                                PyObject **result, fl_error *err) {
+    /* The function's arrays are its own. The larger ones are made first, while others have the GIL.
+     * If one cannot be, it is tried again there. */
+    void **copies = fl_arena_alloc(sample->arena, sample->count, sizeof *copies);
+    for (size_t i = 0; copies && i < sample->count; i++) {
+        const fl_value *value = &sample->fields[i].value;
+        bool is_lent = value->kind == FL_KIND_ARRAY && value->size_bytes >= LENT_BYTES;
+        fl_arena_reserve(sample->arena, is_lent ? value->size_bytes : 0);
+        copies[i] = is_lent ? fl_clone(value->data, value->size_bytes, 1) : NULL;
+    }
+    *state = fl_py_enter();
+    *result = PyObject_CallFunction(callable, "NLLK", fl_py_from_sample(sample, copies),
+                                    (long long)context->epoch, (long long)context->position,
+                                    (unsigned long long)context->random_key);
+    if (!*result)
+        return fail_from_exception(FL_ERR_CALLBACK, err);
+    return PyBytes_Check(*result) ? fl_fail(err, FL_ERR_ARGUMENT, "%s", PyBytes_AsString(*result))
+                                  : FL_OK;
+}
+
+/* The callable returns the new fields and whether it draws. */
 fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_context *context,
                          fl_error *err) {
     if (!Py_IsInitialized())
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
-    PyGILState_STATE state = fl_py_enter();
-    PyObject *result = PyObject_CallFunction(
-        callable, "NLLK", fl_py_from_sample(sample), (long long)context->epoch,
-        (long long)context->position, (unsigned long long)context->random_key);
-    fl_status status;
-    if (!result)
-        status = fail_from_exception(FL_ERR_CALLBACK, err);
-    else if (PyBytes_Check(result))
-        status = fl_fail(err, FL_ERR_ARGUMENT, "%s", PyBytes_AsString(result));
-    else
-        status = replace_fields(sample, PyTuple_GetItem(result, 0), err);
-    if (status == FL_OK)
+    PyGILState_STATE state;
+    PyObject *result;
+    fl_status status = call_on_sample(callable, sample, context, &state, &result, err);
+    if (status == FL_OK) {
         sample->has_draws |= PyTuple_GetItem(result, 1) == Py_True;
+        status = replace_fields(sample, PyTuple_GetItem(result, 0), err);
+    }
     Py_XDECREF(result);
     PyGILState_Release(state);
     return status;
@@ -70,20 +152,15 @@ fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_contex
 /* The callable returns a bool, or None if it needs the whole sample. */
 fl_status fl_py_run_filter(void *callable, const fl_sample *sample, const fl_step_context *context,
                            bool *keeps, fl_error *err) {
+    static const fl_step_context of_index = {-1, -1, 0};
     if (!Py_IsInitialized())
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
-    PyGILState_STATE state = fl_py_enter();
-    PyObject *result =
-        context ? PyObject_CallFunction(callable, "NLLK", fl_py_from_sample(sample),
-                                        (long long)context->epoch, (long long)context->position,
-                                        (unsigned long long)context->random_key)
-                : PyObject_CallFunction(callable, "NiiK", fl_py_from_sample(sample), -1, -1, 0ULL);
-    fl_status status = result == Py_None ? FL_PENDING : FL_OK;
-    if (!result)
-        status = fail_from_exception(FL_ERR_CALLBACK, err);
-    else if (PyBytes_Check(result))
-        status = fl_fail(err, FL_ERR_ARGUMENT, "%s", PyBytes_AsString(result));
+    PyGILState_STATE state;
+    PyObject *result;
+    fl_status status =
+        call_on_sample(callable, sample, context ? context : &of_index, &state, &result, err);
     *keeps = result == Py_True;
+    status = result == Py_None ? FL_PENDING : status;
     Py_XDECREF(result);
     PyGILState_Release(state);
     return status;
@@ -176,9 +253,8 @@ static fl_status decode_with_pillow(fl_image *image, fl_bytes encoded,
         image->width = (int32_t)value.shape[1];
         image->channels = (int32_t)value.shape[2];
         image->dtype = value.dtype;
-        image->pixels = fl_arena_copy(arena, value.data, value.size_bytes);
-        status = image->pixels ? FL_OK : fl_fail_memory(err);
-        PyBuffer_Release(&view);
+        status = copy_view(&value, &view, false, arena) ? FL_OK : fl_fail_memory(err);
+        image->pixels = value.data;
     } else {
         status = fail_from_exception(FL_ERR_CORRUPT, err);
     }

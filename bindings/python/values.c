@@ -1,14 +1,15 @@
 /* Values between C and Python. Bytes and text cross as themselves. An array crosses as the triple
  * (dtype's name, shape, buffer), an opaque value as ("object", (), bytes), and JSON as
- * ("json", (), bytes). */
+ * ("json", (), bytes). A null, a list and a struct come to Python as None, a list and a dict. */
 #include "binding.h"
 
 #include <string.h>
 
-/* Keeps a batch's buffer out of the pool for as long as any array looks at it. */
+/* Native memory, for as long as any array looks at it. */
 typedef struct buffer_object {
     PyObject ob_base;
-    fl_buffer *buffer;
+    fl_buffer *buffer; /* of a batch, or NULL if `data` is this object's own */
+    void *data;
     size_t size_bytes;
 } buffer_object;
 
@@ -16,13 +17,14 @@ static PyTypeObject *buffer_type;
 
 static int get_buffer(PyObject *object, Py_buffer *view, int flags) {
     const buffer_object *self = (buffer_object *)object;
-    return PyBuffer_FillInfo(view, object, self->buffer->data, (Py_ssize_t)self->size_bytes, 0,
-                             flags);
+    return PyBuffer_FillInfo(view, object, self->data, (Py_ssize_t)self->size_bytes, 0, flags);
 }
 
 static void free_buffer(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);
-    fl_buffer_release(((buffer_object *)object)->buffer);
+    const buffer_object *self = (buffer_object *)object;
+    fl_buffer_release(self->buffer);
+    fl_free(self->buffer ? NULL : self->data);
     PyObject_Free(object);
     Py_DECREF((PyObject *)type);
 }
@@ -36,14 +38,22 @@ int fl_py_add_buffer_type(PyObject *module) {
     return buffer_type ? PyModule_AddType(module, buffer_type) : -1;
 }
 
-static PyObject *share_buffer(fl_buffer *buffer, size_t size_bytes) {
+/* It shares `buffer`, or with none, takes over `data`. */
+static PyObject *wrap_memory(fl_buffer *buffer, void *data, size_t size_bytes) {
     buffer_object *self = PyObject_New(buffer_object, buffer_type);
-    if (self) {
-        fl_ref(&buffer->refs);
-        self->buffer = buffer;
-        self->size_bytes = size_bytes;
+    if (!self) {
+        fl_free(buffer ? NULL : data);
+        return NULL;
     }
+    if (buffer)
+        fl_ref(&buffer->refs);
+    *self = (buffer_object){self->ob_base, buffer, data, size_bytes};
     return (PyObject *)self;
+}
+
+void **fl_py_own_memory(PyObject *object) {
+    buffer_object *self = (buffer_object *)object;
+    return Py_TYPE(object) == buffer_type && !self->buffer ? &self->data : NULL;
 }
 
 /* File names need not be UTF-8, and must come back as they were. */
@@ -71,31 +81,6 @@ PyObject *fl_py_from_writer(size_t (*write)(void *subject, char *text, size_t ca
     }
 }
 
-/* An array is copied, unless it lies in `buffer`. */
-static PyObject *from_value(const fl_value *value, fl_buffer *buffer) {
-    const char *data = value->data;
-    Py_ssize_t size = (Py_ssize_t)value->size_bytes;
-    if (value->kind == FL_KIND_TEXT)
-        return decode_text(data, value->size_bytes);
-    if (value->kind == FL_KIND_BYTES)
-        return PyBytes_FromStringAndSize(data, size);
-    if (value->kind != FL_KIND_ARRAY)
-        return Py_BuildValue("s()N", fl_type_name(value).text,
-                             PyBytes_FromStringAndSize(data, size));
-
-    PyObject *shape = PyTuple_New(value->ndim);
-    for (int32_t i = 0; shape && i < value->ndim; i++) {
-        PyObject *side = PyLong_FromLongLong(value->shape[i]);
-        if (!side || PyTuple_SetItem(shape, i, side) < 0)
-            Py_CLEAR(shape);
-    }
-    if (!shape)
-        return NULL;
-    return Py_BuildValue("sNN", fl_dtype_name(value->dtype), shape,
-                         buffer ? share_buffer(buffer, value->size_bytes)
-                                : PyByteArray_FromStringAndSize(data, size));
-}
-
 /* These take over `item`. On failure they release the container and return NULL. */
 static PyObject *put_item(PyObject *dict, const char *name, PyObject *item) {
     PyObject *key = item ? fl_py_from_text(name) : NULL;
@@ -113,19 +98,73 @@ PyObject *fl_py_append(PyObject *list, PyObject *item) {
     return list;
 }
 
-PyObject *fl_py_from_sample(const fl_sample *sample) {
-    PyObject *dict = PyDict_New();
-    for (size_t i = 0; dict && i < fl_sample_field_count(sample); i++) {
-        const char *name = fl_sample_field_name(sample, i);
-        dict = put_item(dict, name, from_value(fl_sample_get(sample, name), NULL));
+/* It takes over `memory`, which holds the array's data. */
+static PyObject *from_array(const fl_value *value, PyObject *memory) {
+    PyObject *shape = PyTuple_New(value->ndim);
+    for (int32_t i = 0; shape && i < value->ndim; i++) {
+        PyObject *side = PyLong_FromLongLong(value->shape[i]);
+        if (!side || PyTuple_SetItem(shape, i, side) < 0)
+            Py_CLEAR(shape);
     }
-    int64_t id = fl_sample_id(sample);
-    fl_value id_value = fl_array_value(FL_INT64, 0, NULL, &id);
-    return dict ? put_item(dict, "__id__", from_value(&id_value, NULL)) : NULL;
+    return Py_BuildValue("sNN", fl_dtype_name(value->dtype), shape, memory);
+}
+
+/* An array is copied, unless it lies in `buffer`. */
+static PyObject *from_value(const fl_value *value, fl_buffer *buffer) {
+    const char *data = value->data;
+    Py_ssize_t size = (Py_ssize_t)value->size_bytes;
+    if (value->kind == FL_KIND_ARRAY)
+        return from_array(value, buffer ? wrap_memory(buffer, buffer->data, value->size_bytes)
+                                        : PyByteArray_FromStringAndSize(data, size));
+    if (value->kind == FL_KIND_TEXT)
+        return decode_text(data, value->size_bytes);
+    if (value->kind == FL_KIND_BYTES)
+        return PyBytes_FromStringAndSize(data, size);
+    if (value->kind == FL_KIND_NULL)
+        return Py_NewRef(Py_None);
+    if (!fl_is_nested(value))
+        return Py_BuildValue("s()N", fl_type_name(value).text,
+                             PyBytes_FromStringAndSize(data, size));
+    const fl_member *members = value->data;
+    bool is_list = value->kind == FL_KIND_LIST;
+    PyObject *all = is_list ? PyList_New(0) : PyDict_New();
+    for (size_t i = 0; all && i < fl_member_count(value); i++) {
+        PyObject *item = from_value(&members[i].value, NULL);
+        all = is_list ? fl_py_append(all, item) : put_item(all, members[i].name, item);
+    }
+    return all;
+}
+
+/* No other thread can see the new object, so it is filled in without the GIL. */
+static PyObject *from_large_bytes(const fl_value *value) {
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)value->size_bytes);
+    char *data = bytes ? PyBytes_AsString(bytes) : NULL;
+    if (data)
+        WITHOUT_GIL(memcpy(data, value->data, value->size_bytes));
+    return bytes;
+}
+
+PyObject *fl_py_from_sample(const fl_sample *sample, void **copies) {
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; i < sample->count; i++) {
+        const fl_value *value = &sample->fields[i].value;
+        void *copy = copies ? copies[i] : NULL;
+        bool is_large_bytes =
+            value->kind == FL_KIND_BYTES && value->size_bytes >= FL_PY_LARGE_BYTES;
+        if (!dict)
+            fl_free(copy);
+        else
+            dict = put_item(dict, sample->fields[i].name,
+                            copy ? from_array(value, wrap_memory(NULL, copy, value->size_bytes))
+                            : is_large_bytes ? from_large_bytes(value)
+                                             : from_value(value, NULL));
+    }
+    fl_value id = fl_array_value(FL_INT64, 0, NULL, &sample->id);
+    return dict ? put_item(dict, "__id__", from_value(&id, NULL)) : NULL;
 }
 
 PyObject *fl_py_take_sample(fl_status status, fl_sample *sample, const fl_error *err) {
-    PyObject *result = status == FL_OK ? fl_py_from_sample(sample) : fl_py_raise(err);
+    PyObject *result = status == FL_OK ? fl_py_from_sample(sample, NULL) : fl_py_raise(err);
     fl_sample_release(sample);
     return result;
 }
@@ -154,7 +193,8 @@ PyObject *fl_py_from_batch(const fl_batch *batch) {
 }
 
 bool fl_py_to_type(const char *name, PyObject *shape, fl_value *value) {
-    static const char *const kinds[] = {"", "bytes", "text", "object"};
+    static const char *const kinds[] = {
+        [FL_KIND_BYTES] = "bytes", "text", "object", [FL_KIND_ARROW] = "arrow"};
     int64_t sides[FL_MAX_DIMS] = {0};
     Py_ssize_t ndim = PyTuple_Size(shape);
     for (Py_ssize_t i = 0; i < ndim && i < FL_MAX_DIMS; i++)
@@ -167,8 +207,8 @@ bool fl_py_to_type(const char *name, PyObject *shape, fl_value *value) {
             return true;
         }
     }
-    for (int kind = FL_KIND_BYTES; kind <= FL_KIND_OPAQUE; kind++) {
-        if (strcmp(name, kinds[kind]) == 0) {
+    for (int kind = FL_KIND_BYTES; kind <= FL_KIND_ARROW; kind++) {
+        if (kinds[kind] && strcmp(name, kinds[kind]) == 0) {
             *value = fl_bytes_value((fl_kind)kind, NULL, 0);
             value->shape[0] = sides[0];
             return true;

@@ -20,9 +20,9 @@ PassHandle = NewType("PassHandle", object)
 
 # The name of a dtype or a kind, the shape, and an object with the buffer protocol.
 Triple: TypeAlias = tuple[str, tuple[int, ...], Any]
-Value: TypeAlias = bytes | str | Triple
+Value: TypeAlias = bytes | str | Triple | list[Value] | dict[str, Value] | None
 # The fields, the epoch, the first sample's position, and the failures that were passed over.
-Batch: TypeAlias = tuple[dict[str, Value | list[Value]], int, int, list[Exception]]
+Batch: TypeAlias = tuple[dict[str, Value], int, int, list[Exception]]
 # The name and a .npy file; or the name, the type, the shape, the data's address and size, the bytes
 # from row to row, and the offsets' address.
 Column: TypeAlias = (
@@ -35,7 +35,7 @@ Effect: TypeAlias = Literal[
 # Takes the sample, the epoch, the position and the random key. It gives the fields and whether
 # it draws from a shared generator. Bytes say that the step is wrong.
 Step: TypeAlias = Callable[
-    [dict[str, Value], int, int, int], tuple[list[tuple[bytes, Triple]], bool] | bytes
+    [dict[str, Value], int, int, int], tuple[list[tuple[bytes, Triple | None]], bool] | bytes
 ]
 # The same for a filter. With an epoch of -1 the sample is partial, and None asks for all of it.
 Judge: TypeAlias = Callable[[dict[str, Value], int, int, int], bool | bytes | None]
@@ -71,6 +71,10 @@ class Lender(Protocol):
 def next_notice() -> str | None: ...
 def fault_after(count: int, /) -> int: ...  # for tests: see src/base/memory.h
 def arrays(columns: tuple[Column, ...], owner: object, /) -> DatasetHandle: ...
+
+# Takes over the capsules of a schema and an array, or of a stream. It gives the owner of an
+# fl_arrow_chunks, and its address.
+def import_arrow(schema_or_stream: object, array: object = ..., /) -> tuple[object, int]: ...
 
 # `items` takes the cycle and its random key.
 def iterable(

@@ -268,23 +268,18 @@ static fl_status stack_field(fl_collator *collator, fl_batch_field *field, fl_er
     return FL_OK;
 }
 
-static fl_status list_field(fl_collator *collator, fl_batch_field *field, fl_error *err) {
-    const fl_value *items = field->items;
-    FL_TRY(fl_batch_put_list(collator->batch, collator->pool, field->name, items, err));
-    for (int64_t i = 0; i < collator->count; i++)
-        if (items[i].size_bytes)
-            memcpy((void *)field->items[i].data, items[i].data, items[i].size_bytes);
-    return FL_OK;
-}
-
-/* Arrays are stacked. A field that is ragged, or anything else in any sample, is a list. */
+/* Arrays are stacked. A field that is ragged or nullable, or anything else in any sample, is a
+ * list. */
 static fl_status settle_field(fl_collator *collator, fl_batch_field *field, fl_error *err) {
     const fl_schema *schema = &collator->data->batch_schema;
     const fl_field_spec *spec = fl_schema_find(schema, field->name);
-    bool is_list = (spec && spec->is_ragged) || fl_roles_is_per_box(&schema->roles, field->name);
+    bool is_list = (spec && (spec->is_ragged || spec->is_nullable)) ||
+                   fl_roles_is_per_box(&schema->roles, field->name);
     for (int64_t i = 0; !is_list && i < collator->count; i++)
         is_list = field->items[i].kind != FL_KIND_ARRAY;
-    return is_list ? list_field(collator, field, err) : stack_field(collator, field, err);
+    return is_list ? fl_batch_copy_list(collator->batch, collator->pool, field,
+                                        spec && !spec->is_loose ? &spec->type : NULL, err)
+                   : stack_field(collator, field, err);
 }
 
 typedef struct batch_call {

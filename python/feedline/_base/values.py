@@ -8,6 +8,7 @@ import json
 import operator
 import pickle
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,28 +58,41 @@ def _dtype(name: str) -> np.dtype[Any]:
     return found
 
 
-def to_numpy(value: Value | list[Value]) -> Any:
-    """An array shares the native memory. One with no dimensions becomes a NumPy scalar."""
+def map_triples(function: Callable[[Triple], Any], value: Value) -> Any:
+    """Applies a function to each array or object, at any depth of lists and structs."""
     if isinstance(value, tuple):
-        name, shape, buffer = value
-        if name == "object":
-            return pickle.loads(buffer)
-        if name == "json":
-            return json.loads(buffer)
-        array: NDArray[Any] = np.ndarray(shape, _dtype(name), buffer)
-        return array if shape else array[()]
-    return [to_numpy(item) for item in value] if isinstance(value, list) else value
+        return function(value)
+    if isinstance(value, list):
+        return [map_triples(function, item) for item in value]
+    if isinstance(value, dict):
+        return {name: map_triples(function, item) for name, item in value.items()}
+    return value
 
 
-def to_torch(value: Value | list[Value]) -> Any:
-    if isinstance(value, tuple) and value[0] not in ("object", "json"):
-        import torch
+def to_numpy(value: Value) -> Any:
+    """An array shares the native memory. One with no dimensions becomes a NumPy scalar."""
+    if not isinstance(value, tuple):
+        return map_triples(to_numpy, value)
+    name, shape, buffer = value
+    if name == "object":
+        return pickle.loads(buffer)
+    if name == "json":
+        return json.loads(buffer)
+    array: NDArray[Any] = np.ndarray(shape, _dtype(name), buffer)
+    return array if shape else array[()]
 
-        name, shape, buffer = value
-        if name == "bfloat16":
-            return torch.from_numpy(np.ndarray(shape, np.int16, buffer)).view(torch.bfloat16)
-        return torch.from_numpy(np.ndarray(shape, _dtype(name), buffer))
-    return [to_torch(item) for item in value] if isinstance(value, list) else to_numpy(value)
+
+def to_torch(value: Value) -> Any:
+    if not isinstance(value, tuple):
+        return map_triples(to_torch, value)
+    name, shape, buffer = value
+    if name in ("object", "json"):
+        return to_numpy(value)
+    import torch
+
+    if name == "bfloat16":
+        return torch.from_numpy(np.ndarray(shape, np.int16, buffer)).view(torch.bfloat16)
+    return torch.from_numpy(np.ndarray(shape, _dtype(name), buffer))
 
 
 def is_tensor(value: object) -> bool:

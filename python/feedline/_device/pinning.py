@@ -97,7 +97,7 @@ class PinnedMemory:
     def release(self, address: int) -> None:
         del self._lent[address]
 
-    def to_torch(self, value: Value | list[Value]) -> Any:
+    def to_torch(self, value: Value) -> Any:
         if isinstance(value, list):
             return [self.to_torch(item) for item in value]
         plain = to_torch(value)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from feedline import _core
-from feedline._base.values import encode
+from feedline._base.values import encode, map_triples
 from feedline._pipeline.draws import States, is_callers_thread, seed_generators
 from feedline._pipeline.python_sources import ReadRow
 from feedline._pipeline.steps import Function
@@ -52,19 +52,15 @@ class _Raised:
         return self.failure.exception("in a worker process")
 
 
-def _portable(sample: dict[str, Value]) -> dict[str, Value]:
-    """The function may write to an array, so each is copied into a bytearray."""
-    return {
-        name: (value[0], value[1], bytearray(value[2])) if isinstance(value, tuple) else value
-        for name, value in sample.items()
-    }
+def _with_buffers(wrap: Callable[[Any], Any], value: Any) -> Any:
+    return map_triples(lambda triple: (*triple[:2], wrap(triple[2])), value)
 
 
 def _with_lazy_generators(
     function: Function, sample: dict[str, Value], compute: Callable[[dict[str, Value]], T]
 ) -> T:
     """A generator may be made at its first use, and is then seeded for a second try."""
-    untouched = None if function.was_called else _portable(sample)
+    untouched = None if function.was_called else _with_buffers(bytearray, sample)
     function.was_called = True
     result = compute(sample)
     return compute(untouched) if untouched and function.draws.find_again() else result
@@ -102,9 +98,7 @@ class _StepsJob:
             return raised
         if isinstance(fields, bytes):
             return fields
-        return [
-            (name, (kind, shape, pickle.PickleBuffer(data))) for name, (kind, shape, data) in fields
-        ], has_drawn
+        return [(name, _with_buffers(pickle.PickleBuffer, new)) for name, new in fields], has_drawn
 
 
 class ProcessFunction(Function):
@@ -133,7 +127,7 @@ class ProcessFunction(Function):
                     return self.compute(sample, random_key)
 
             return _with_lazy_generators(self, sample, compute)
-        portable = _portable(sample)
+        portable = _with_buffers(pickle.PickleBuffer, sample)
         # Text, unlike an exception, is a fault of the pipeline, which on_error does not pass over.
         while entry := self._find_pool():
             task = entry[1], portable, epoch, random_key, self.is_cached

@@ -23,7 +23,7 @@ from feedline._pipeline.python_sources import ReadRow
 if TYPE_CHECKING:
     from feedline._core import Step, Triple, Value
 
-    Fields = list[tuple[bytes, Triple]]
+    Fields = list[tuple[bytes, Triple | None]]  # None stands for a field that is as it was
 
 ADDED_FIELDS = ("__id__", "__valid__")
 _KEPT_EXCEPTIONS = 256
@@ -47,6 +47,10 @@ def _name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _is_passed_on(value: object, name: str, sample: dict[str, Value]) -> bool:
+    return name in sample and value is sample[name] and isinstance(value, str | bytes | None)
 
 
 class Function:
@@ -95,7 +99,7 @@ class Function:
         if "__valid__" in result:
             return b"only the loader sets '__valid__'; raise an exception, and use on_error"
         return [
-            (encode(name), to_native(value))
+            (encode(name), None if _is_passed_on(value, name, sample) else to_native(value))
             for name, value in result.items()
             if name not in ADDED_FIELDS
         ]

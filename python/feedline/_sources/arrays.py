@@ -81,7 +81,7 @@ def _number_column(name: str, values: Any, owned: list[object]) -> Column:
     if numbers is None or numbers[1].ndim == 0:
         raise TypeError(
             f"arrays: {name!r} must be an array of real numbers with one shape for all rows, "
-            "a list of str or bytes, or the path of a .npy file"
+            "a list of str or bytes, an Arrow array, or the path of a .npy file"
         )
     dtype, array = numbers
     # Rows may lie apart, but each must be in one piece.
@@ -108,29 +108,46 @@ class _Fields(dict[str, Any]):
         return _Fields, ({name: _for_pickle(values) for name, values in self.items()},)
 
 
+def _column(name: str, given: Any, owned: list[object]) -> Column:
+    # A column of a table, such as pandas', may be indexed by something else than its rows.
+    is_plain = isinstance(given, list | tuple | np.ndarray) or not hasattr(given, "to_numpy")
+    values = given if is_plain else given.to_numpy()
+    if isinstance(values, str):
+        return encode(name), os.fsencode(values)
+    if isinstance(values, list | tuple | np.ndarray) and isinstance(
+        next(iter(values), None) if getattr(values, "ndim", 1) else None, str | bytes | bytearray
+    ):
+        return _text_column(name, list(values), owned)
+    return _number_column(name, values, owned)
+
+
+def _arrow_column(name: str, given: Any, owned: list[object], refusal: Exception) -> Column:
+    try:
+        is_array = hasattr(given, "__arrow_c_array__")
+        capsules = given.__arrow_c_array__() if is_array else (given.__arrow_c_stream__(),)
+    except (AttributeError, ImportError, TypeError, ValueError):  # as for pandas' mixed objects
+        raise refusal from None
+    owner, address = _core.import_arrow(*capsules)
+    owned.append(owner)
+    return encode(name), "arrow", (), address, 0, 0, 0, None
+
+
 @builds("source", "arrays")
 def _build_arrays(fields: dict[str, Any]) -> Built:
     columns: list[Column] = []
     owned: list[object] = []
+    is_live = False
     for name, given in fields.items():
-        # A column of a table, such as pandas', may be indexed by something else than its rows.
-        is_plain = isinstance(given, list | tuple | np.ndarray) or not hasattr(given, "to_numpy")
-        values = given if is_plain else given.to_numpy()
-        if isinstance(values, str):
-            columns.append((encode(name), os.fsencode(values)))
-        elif isinstance(values, list | tuple | np.ndarray) and isinstance(
-            next(iter(values), None) if getattr(values, "ndim", 1) else None,
-            str | bytes | bytearray,
-        ):
-            columns.append(_text_column(name, list(values), owned))
-        else:
-            columns.append(_number_column(name, values, owned))
-    is_live = any(_is_live(_for_pickle(values)) for values in fields.values())
+        try:
+            columns.append(_column(name, given, owned))
+            is_live |= _is_live(_for_pickle(given))
+        except (TypeError, ValueError, NotImplementedError) as refusal:
+            columns.append(_arrow_column(name, given, owned, refusal))
     return Built(_core.arrays(tuple(columns), owned), is_live=is_live)
 
 
 def arrays(**fields: Any) -> Dataset:
-    """Rows from memory: each field is an array, a list of str or bytes, or a .npy file's path.
+    """Rows from memory: arrays, Arrow arrays, lists of str or bytes, or paths of .npy files.
 
     Arrays whose rows are contiguous and ascending are not copied, so what the program writes to
     one between epochs is seen from the next epoch's first sample. A mapped file may not change:

@@ -16,6 +16,7 @@ import ray
 
 from feedline import _core
 from feedline._base.errors import SampleError
+from feedline._base.values import map_triples
 from feedline._loading.loader import Loader
 from feedline._pipeline.draws import loop_paused
 from feedline._pipeline.process_steps import _Raised
@@ -24,8 +25,8 @@ from feedline._workers.failure import Failure
 from . import _recipe
 
 if TYPE_CHECKING:
-    from feedline._core import Batch
     from feedline._stubs.ray import PassedOver
+    from feedline._core import Batch, Triple
 
 # New requests reach the engine this often while it is waited for.
 _SLICE_NS = 10_000_000
@@ -60,13 +61,10 @@ class _Request:
     answer: Future[Part | Refusal | None] = field(default_factory=Future)
 
 
-def _portable(value: Any) -> Any:
+def _portable(triple: Triple) -> Triple:
     """Ray sends the memory of a NumPy array as it is, and the receiver maps it."""
-    if isinstance(value, list):
-        return [_portable(item) for item in value]
-    if isinstance(value, tuple) and not isinstance(value[2], bytes):
-        return value[0], value[1], np.frombuffer(value[2], np.uint8)
-    return value
+    name, shape, data = triple
+    return triple if isinstance(data, bytes) else (name, shape, np.frombuffer(data, np.uint8))
 
 
 class Worker:
@@ -161,7 +159,7 @@ class Worker:
             return None
         (fields, epoch, position, messages), costs, failures = taken
         return Part(
-            ({name: _portable(value) for name, value in fields.items()}, epoch, position, messages),
+            (map_triples(_portable, fields), epoch, position, messages),
             costs,
             failures,
             self._cause(failures[-1][1]) if failures else None,

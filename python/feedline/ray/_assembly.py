@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _core
+from feedline._base.values import map_triples
 
 if TYPE_CHECKING:
     from feedline._core import Batch, DatasetHandle, LoaderHandle
@@ -42,9 +43,9 @@ def _size(part: Part) -> int:
 
 
 def _bytes(value: Any) -> int:
-    if isinstance(value, list):
-        return sum(map(_bytes, value))
-    return memoryview(value[2]).nbytes if isinstance(value, tuple) else len(value)
+    if isinstance(value, list | dict):
+        return sum(map(_bytes, value.values() if isinstance(value, dict) else value))
+    return memoryview(value[2]).nbytes if isinstance(value, tuple) else len(value or "")
 
 
 def _row_types(part: Part) -> dict[str, object]:
@@ -66,7 +67,7 @@ class Assembly:
 
     def _own(self, item: Any) -> Any:
         """Ray's memory is read-only, and holding on to it would fill the object store."""
-        if not isinstance(item, tuple) or isinstance(item[2], bytes):
+        if isinstance(item[2], bytes):
             return item
         name, shape, data = item
         if data.nbytes < _LEAST_POOLED_BYTES:
@@ -81,7 +82,7 @@ class Assembly:
         items: list[Any] = [None] * size
         for values, at in pairs:
             for place, item in zip(at.tolist(), values, strict=True):
-                items[place] = self._own(item)
+                items[place] = map_triples(self._own, item)
         return items
 
     def _places(self, parts: Sequence[Part], picks: Sequence[Indices]) -> list[Indices] | None:

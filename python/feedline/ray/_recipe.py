@@ -8,6 +8,7 @@ from ray import cloudpickle
 
 from feedline import _core
 from feedline._base.errors import SampleError
+from feedline._base.values import map_triples
 from feedline._pipeline.build import build
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.splitting import without_conversions
@@ -56,11 +57,8 @@ def _digest(source: Dataset, row: int) -> bytes | str:
         sample = _core.get(source._handle, row)
     except (SampleError, OSError) as error:
         return str(error)
-    digest = hashlib.blake2b(digest_size=16)
-    for _, value in sorted(sample.items()):
-        content = value[2] if isinstance(value, tuple) else value
-        digest.update(ascii(content).encode() if isinstance(content, str) else content)
-    return digest.digest()
+    content = map_triples(lambda triple: bytes(triple[2]), dict(sorted(sample.items())))
+    return hashlib.blake2b(ascii(content).encode(), digest_size=16).digest()
 
 
 def probe(data: Dataset) -> list[Probe]:

@@ -4,7 +4,6 @@ A line of input is JSON: a page, a folder and an environment. The answer is a li
 status. What the page prints goes to the file `log` beside its folder.
 """
 
-import functools
 import json
 import multiprocessing
 import os
@@ -16,6 +15,7 @@ import warnings
 from pathlib import Path
 
 import torchvision  # noqa: F401
+from c_library import library
 from manual import ROOT, examples
 
 PATIENCE_SECONDS = 170
@@ -33,18 +33,6 @@ def run_shell(_, example):
     flags = "-n" if example.reason_not_to_run else "-ex"
     script = f'feedline() {{ "{sys.executable}" -m feedline "$@"; }}\n{example.program}'
     subprocess.run(["bash", "-o", "pipefail", flags, "-c", script], check=True)
-
-
-@functools.cache
-def library():
-    """The objects of the extension's latest build, and the libraries that they need. To compile
-    them again would take longer than all the examples."""
-    modules = sorted(ROOT.glob("build/*/_core.abi3.so"), key=os.path.getmtime)
-    assert modules, "the examples in C need the build that `make test-python` leaves in build/"
-    folder = modules[-1].parent / "CMakeFiles/feedline_objects.dir"
-    objects = [folder / f"{source.relative_to(ROOT)}.o" for source in ROOT.glob("src/**/*.c")]
-    needed = subprocess.run(["ldd", modules[-1]], capture_output=True, text=True, check=True).stdout
-    return [*filter(Path.exists, objects), *re.findall(r"=> (/\S+)", needed)]
 
 
 def run_c(page, example):
