@@ -47,6 +47,7 @@ PyObject *fl_py_append(PyObject *list, PyObject *item);
 PyObject *fl_py_from_sample(const fl_sample *sample, void **copies);
 /* Where an object has such a copy, which the caller may take back. Else NULL. */
 void **fl_py_own_memory(PyObject *object);
+PyObject *fl_py_from_fields(const fl_batch *batch);
 PyObject *fl_py_from_batch(const fl_batch *batch);
 /* Releases the sample, or raises `err` if the status is a failure. */
 PyObject *fl_py_take_sample(fl_status status, fl_sample *sample, const fl_error *err);
@@ -86,6 +87,12 @@ int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or
  * work. */
 bool fl_py_report_progress(void *callable, int64_t rows);
 extern PyMethodDef fl_py_argument_methods[];
+
+/* batch_functions.c. An fl_batch_fn, and the key of its result among a batch's fields. */
+struct fl_batch_call;
+fl_status fl_py_run_ahead(struct fl_batch_call *call, fl_error *err);
+#define FL_PY_RESULT_KEY ""
+extern PyMethodDef fl_py_batch_methods[];
 
 /* arrow.c */
 extern PyMethodDef fl_py_arrow_methods[];

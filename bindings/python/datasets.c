@@ -97,18 +97,27 @@ static PyObject *map_function(PyObject *module, PyObject *args) {
     fl_dataset *data;
     const char *name, *place;
     PyObject *callable, *result;
-    int is_random, is_source;
-    if (!PyArg_ParseTuple(args, "O&sOpsp", fl_py_to_dataset, &data, &name, &callable, &is_random,
-                          &place, &is_source))
+    int is_random, is_source, runs_ahead;
+    if (!PyArg_ParseTuple(args, "O&sOpspp", fl_py_to_dataset, &data, &name, &callable, &is_random,
+                          &place, &is_source, &runs_ahead))
         return NULL;
     Py_INCREF(callable);
     fl_op *op;
     fl_error err;
-    if (fl_op_of_function(name, fl_py_run_step, fl_py_release, callable, &op, &err) != FL_OK)
+    fl_status status =
+        data->batch_size
+            ? fl_op_of_batch_function(name, fl_py_run_ahead, fl_py_release, callable, &op, &err)
+            : fl_op_of_function(name, fl_py_run_step, fl_py_release, callable, &op, &err);
+    if (status != FL_OK)
         return fl_py_raise(&err);
+    op->runs_ahead = runs_ahead;
     op->is_random = is_random;
     op->is_source = is_source;
     op->place = fl_arena_copy(&op->arena, place, strlen(place));
+    if (!op->place) {
+        fl_op_release(op);
+        return PyErr_NoMemory();
+    }
     MAKE_DATASET(result, fl_dataset_adopt_op, data, FL_OK, op);
     return result;
 }
@@ -169,7 +178,7 @@ static PyObject *lacks_field(PyObject *module, PyObject *args) {
     const char *name;
     if (!PyArg_ParseTuple(args, "O&y", fl_py_to_dataset, &data, &name))
         return NULL;
-    if ((data->is_mixed && strcmp(name, "__source__") == 0) || data->schema.is_open ||
+    if ((data->is_mixed && strcmp(name, "__source__") == 0) || data->batch_schema.is_open ||
         fl_schema_find(&data->batch_schema, name))
         Py_RETURN_NONE;
     fl_error err;

@@ -49,7 +49,7 @@ static fl_status submit_remotely(fl_remote_executor *base, const fl_job *job, fl
             PyObject_CallMethod(self->object, "submit", "Ly#Ly#N", self->generation,
                                 (const char *)&sent, (Py_ssize_t)sizeof sent, (long long)job->epoch,
                                 (const char *)rows, (Py_ssize_t)((size_t)job->count * sizeof *rows),
-                                PyBool_FromLong(self->source->data->batch_step_count > 0));
+                                PyBool_FromLong(self->source->data->collated_op_count > 0));
         status = result ? FL_OK : FL_ERR_CALLBACK;
         Py_XDECREF(result);
         PyGILState_Release(state);

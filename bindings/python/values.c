@@ -1,6 +1,7 @@
 /* Values between C and Python. Bytes and text cross as themselves. An array crosses as the triple
  * (dtype's name, shape, buffer), an opaque value as ("object", (), bytes), and JSON as
- * ("json", (), bytes). A null, a list and a struct come to Python as None, a list and a dict. */
+ * ("json", (), bytes). A null, a list and a struct come to Python as None, a list and a dict.
+ * What a function of a batch returned stays in Python, as ("python", (), the object). */
 #include "binding.h"
 
 #include <string.h>
@@ -170,19 +171,30 @@ PyObject *fl_py_take_sample(fl_status status, fl_sample *sample, const fl_error 
 }
 
 static PyObject *from_batch_field(const fl_batch_field *field, int64_t size) {
+    if (field->original)
+        return Py_NewRef(field->original);
     if (field->buffer)
         return from_value(&field->array, field->buffer);
     PyObject *list = PyList_New(0);
     for (int64_t i = 0; list && i < size; i++)
-        list = fl_py_append(list, from_value(&field->items[i], field->item_buffers[i]));
+        list = fl_py_append(
+            list, from_value(&field->items[i], field->is_borrowed ? NULL : field->item_buffers[i]));
     return list;
 }
 
-PyObject *fl_py_from_batch(const fl_batch *batch) {
+PyObject *fl_py_from_fields(const fl_batch *batch) {
     PyObject *dict = PyDict_New();
+    /* A result stands for all fields, but the loader still reads those that it added. */
     for (size_t i = 0; dict && i < batch->count; i++)
-        dict =
-            put_item(dict, batch->fields[i].name, from_batch_field(&batch->fields[i], batch->size));
+        if (!batch->result || strncmp(batch->fields[i].name, "__", 2) == 0)
+            dict = put_item(dict, batch->fields[i].name,
+                            from_batch_field(&batch->fields[i], batch->size));
+    return dict && batch->result ? put_item(dict, FL_PY_RESULT_KEY, Py_NewRef(batch->result))
+                                 : dict;
+}
+
+PyObject *fl_py_from_batch(const fl_batch *batch) {
+    PyObject *dict = fl_py_from_fields(batch);
     if (!dict)
         return NULL;
     PyObject *failures = PyList_New(0);

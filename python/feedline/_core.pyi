@@ -85,8 +85,27 @@ def split(
     data: DatasetHandle, float64_fractions: object, seed: int, stratify: bytes | None, /
 ) -> list[DatasetHandle]: ...
 def map_function(
-    data: DatasetHandle, name: str, step: Step, is_random: bool, place: str, is_source: bool, /
+    data: DatasetHandle,
+    name: str,
+    step: Step,
+    is_random: bool,
+    place: str,
+    is_source: bool,
+    runs_ahead: bool,
+    /,
 ) -> DatasetHandle: ...
+
+# Takes a batch's fields through the functions of batches and what follows them, from where the
+# loader's threads left off.
+def finish_batch(
+    data: DatasetHandle,
+    fields: dict[str, Value],
+    epoch: int,
+    position: int,
+    seed: int,
+    rank: int,
+    /,
+) -> dict[str, Value]: ...
 
 # The rows, the samples in an epoch or -1, the batch size or 0, whether it has an order, and
 # whether it is a mix.

@@ -22,8 +22,6 @@ typedef struct node {
     struct ArrowArray *array;
 } node;
 
-static const fl_value null_value = {.kind = FL_KIND_NULL};
-
 static void free_exporter(exporter *self) {
     fl_batch_release(self->batch);
     fl_arena_free(&self->arena);
@@ -152,12 +150,10 @@ static size_t length_of(const fl_value *value) {
 
 /* The member or the row `index`, and otherwise a null. */
 static fl_value part_of(const fl_value *value, size_t index) {
-    if (value->kind != FL_KIND_ARRAY)
-        return index < fl_member_count(value) ? ((const fl_member *)value->data)[index].value
-                                              : null_value;
-    fl_value row = fl_array_value(value->dtype, value->ndim - 1, value->shape + 1, NULL);
-    row.data = value->data ? (const uint8_t *)value->data + index * row.size_bytes : NULL;
-    return row;
+    if (value->kind == FL_KIND_ARRAY)
+        return fl_array_row(value, (int64_t)index);
+    const fl_member *members = value->data;
+    return index < fl_member_count(value) ? members[index].value : (fl_value){.kind = FL_KIND_NULL};
 }
 
 /* Whether two values can be rows of one Arrow array, as far as their outermost level tells. */

@@ -31,6 +31,7 @@ static void empty_field(fl_batch *batch, fl_batch_field *field) {
     fl_arena_free(&field->members);
     field->array = (fl_value){.kind = FL_KIND_NULL};
     field->item_buffers = NULL;
+    field->original = NULL;
     field->buffer = NULL;
     field->items = NULL;
     field->is_borrowed = false;
@@ -153,6 +154,8 @@ void fl_batch_release(fl_batch *batch) {
         return;
     for (size_t i = 0; i < batch->count; i++)
         empty_field(batch, &batch->fields[i]);
+    if (batch->result)
+        batch->release_result(batch->result);
     fl_failures_free(batch->failures);
     fl_free(batch->fields);
     fl_free(batch);

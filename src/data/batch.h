@@ -14,6 +14,7 @@ typedef struct fl_batch_field {
     fl_value *items;          /* a list, with its items' data behind it; NULL for an array */
     fl_buffer **item_buffers; /* of a list: where each large array lies instead, or NULL */
     fl_arena members;         /* of a list: what its nested items and its type hold */
+    void *original;           /* of a borrowed list: the caller's object that it stands for */
     bool is_borrowed; /* only in the making: the items and their data are the samples' own */
 } fl_batch_field;
 
@@ -47,6 +48,8 @@ struct fl_batch {
     bool ends_stream;     /* it is the last of a stream's epoch */
     int64_t dropped_tail; /* the samples after it, too few for a batch */
     fl_costs costs;
+    void *result; /* what the caller's functions made of it ahead of the consumer, or NULL */
+    void (*release_result)(void *result);
     const fl_roles *roles; /* only while an operation works on it */
 };
 

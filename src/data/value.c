@@ -34,6 +34,12 @@ fl_value fl_array_value(fl_dtype dtype, int32_t ndim, const int64_t *shape, cons
     return value;
 }
 
+fl_value fl_array_row(const fl_value *array, int64_t index) {
+    fl_value row = fl_array_value(array->dtype, array->ndim - 1, array->shape + 1, NULL);
+    row.data = array->data ? (const uint8_t *)array->data + (size_t)index * row.size_bytes : NULL;
+    return row;
+}
+
 fl_value fl_bytes_value(fl_kind kind, const void *data, size_t size_bytes) {
     return (fl_value){.kind = kind, .dtype = FL_UINT8, .data = data, .size_bytes = size_bytes};
 }

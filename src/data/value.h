@@ -13,6 +13,8 @@ const char *fl_dtype_name(fl_dtype dtype);
 
 /* An array of `ndim` dimensions, with its size filled in; that is 0 if any dimension is free. */
 fl_value fl_array_value(fl_dtype dtype, int32_t ndim, const int64_t *shape, const void *data);
+/* A view of one row, along the first dimension. An array without data gives its rows' type. */
+fl_value fl_array_row(const fl_value *array, int64_t index);
 fl_value fl_bytes_value(fl_kind kind, const void *data, size_t size_bytes);
 
 /* A list or a struct. In a schema, a list has one member, which is the type of them all. */

@@ -18,7 +18,7 @@ typedef struct fl_set_aside {
 } set_aside;
 
 fl_collator fl_collator_make(const fl_dataset *data, fl_pool *pool, fl_budget *budget) {
-    bool sets_aside = data->schema.is_open || data->batch_step_count;
+    bool sets_aside = data->schema.is_open || data->collated_op_count;
     for (size_t i = 0; i < data->schema.count; i++)
         sets_aside |= !fl_spec_is_fixed(&data->schema.fields[i]);
     return (fl_collator){
@@ -271,7 +271,7 @@ static fl_status stack_field(fl_collator *collator, fl_batch_field *field, fl_er
 /* Arrays are stacked. A field that is ragged or nullable, or anything else in any sample, is a
  * list. */
 static fl_status settle_field(fl_collator *collator, fl_batch_field *field, fl_error *err) {
-    const fl_schema *schema = &collator->data->batch_schema;
+    const fl_schema *schema = &collator->data->collated_schema;
     const fl_field_spec *spec = fl_schema_find(schema, field->name);
     bool is_list = (spec && (spec->is_ragged || spec->is_nullable)) ||
                    fl_roles_is_per_box(&schema->roles, field->name);
@@ -306,12 +306,12 @@ static fl_status run_batch_steps(fl_collator *collator, fl_meter *meter, fl_erro
     for (int64_t i = 0; i < collator->count; i++)
         is_valid[i] = collator->states[i] == VALID;
     fl_meter_enter(meter, FL_STAGE_TRANSFORM);
-    for (size_t i = 0; i < data->batch_step_count; i++) {
+    for (size_t i = 0; i < data->collated_op_count; i++) {
         const fl_step *step = &data->batch_steps[i];
         fl_rng rng = {fl_hash_add(collator->asides[0]->ticket.random_key, step->key), 0};
         collator->batch->roles = &step->roles;
         batch_call own = {{collator->batch, collator->pool, &collator->arena, rng, is_valid,
-                           stack_for_op, blame_for_op},
+                           stack_for_op, blame_for_op, .data = data},
                           collator};
         FL_TRY(
             fl_name_failure(step->op, step->op->type->apply_batch(step->op, &own.call, err), err));
@@ -393,7 +393,7 @@ fl_status fl_collator_finish(fl_collator *collator, fl_meter *meter, fl_batch **
             FL_TRY(borrow_field(collator, first->fields[i].name, err));
     }
     count_content(batch, &meter->counters);
-    if (collator->data->batch_step_count)
+    if (collator->data->collated_op_count)
         FL_TRY(run_batch_steps(collator, meter, err));
     for (size_t i = 0; i < batch->count; i++)
         if (batch->fields[i].is_borrowed)

@@ -461,6 +461,8 @@ fl_status fl_executor_create(const fl_dataset *data, const fl_loader_options *op
     if (!self)
         return fl_fail_memory(err);
     self->context.data = fl_dataset_retain(data);
+    self->context.seed = options->seed;
+    self->context.rank = options->rank;
     self->context.on_error = options->on_error;
     self->context.contract = fl_contract_retain(options->contract);
     self->context.entry_points = fl_jpeg_open_store();

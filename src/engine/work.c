@@ -330,6 +330,26 @@ static fl_failure *sort_failures(fl_failure *unsorted) {
     return sorted;
 }
 
+/* The caller's functions of batches. The consumer runs those that may not run ahead. */
+static fl_status run_functions_ahead(fl_work *work, fl_meter *meter, fl_batch **batch,
+                                     fl_error *err) {
+    const fl_work_context *context = work->context;
+    const fl_dataset *data = context->data;
+    size_t index = data->collated_op_count;
+    const fl_op *first = index < data->batch_step_count ? data->batch_steps[index].op : NULL;
+    if (!first || !first->runs_ahead)
+        return FL_OK;
+    fl_meter_enter(meter, FL_STAGE_MAP);
+    fl_batch_call call = {*batch, work->collator.pool, .data = data, .seed = context->seed,
+                          .rank = context->rank};
+    fl_status status = first->type->apply_batch(first, &call, err);
+    if (status != FL_OK) {
+        fl_batch_release(*batch);
+        *batch = NULL;
+    }
+    return status;
+}
+
 fl_status fl_work_finish(fl_work *work, fl_worker_state *worker, fl_batch **out, fl_error *err) {
     if (!work->lost_failure && work->needed_count > 0 && fl_collator_is_empty(&work->collator))
         substitute(work, 0, worker);
@@ -358,5 +378,5 @@ fl_status fl_work_finish(fl_work *work, fl_worker_state *worker, fl_batch **out,
         (*out)->costs.read_latencies[i] =
             atomic_load_explicit(&work->read_latencies[i], memory_order_relaxed);
     (*out)->failures = atomic_exchange(&work->failures, NULL);
-    return FL_OK;
+    return run_functions_ahead(work, &worker->meter, out, err);
 }

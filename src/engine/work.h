@@ -12,6 +12,8 @@ typedef struct fl_work_context {
     fl_dataset *data;
     fl_ticketer ticketer;
     fl_on_error on_error;
+    uint64_t seed;
+    int32_t rank;
     atomic_bool has_callers_rows; /* which may come in any order */
     fl_contract *contract;        /* or NULL */
     fl_keyed *entry_points;

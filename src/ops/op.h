@@ -45,7 +45,15 @@ typedef struct fl_batch_call {
     fl_status (*stack)(struct fl_batch_call *call, const char *name, fl_error *err);
     /* Marks an error as that of the batch's sample `index`. */
     void (*blame)(struct fl_batch_call *call, int64_t index, fl_error *err);
+    /* For a function of the caller's, which gets only these, the pool and a finished batch: */
+    const fl_dataset *data;
+    uint64_t seed;
+    int32_t rank;
 } fl_batch_call;
+
+/* Takes a batch through the dataset's operations from its first function on, as far as the
+ * functions run ahead, and sets the batch's `result`. */
+typedef fl_status (*fl_batch_fn)(fl_batch_call *call, fl_error *err);
 
 /* How an operation may move the pixels of its image. Each kind includes those before it. */
 typedef enum fl_geometry {
@@ -129,6 +137,7 @@ struct fl_op {
     const fl_op *leader;  /* the earlier step whose draws it repeats, or NULL; only to compare */
     bool is_random;       /* as its type is, unless this one is known to draw nothing */
     bool awaits_resize;   /* it decodes at a scale that a later resize chooses */
+    bool runs_ahead;      /* it is a function of batches that need not wait for the consumer */
     bool follows_format;  /* its `adjust` also takes a view that an `ends_view` step has ended */
     uint64_t fingerprint; /* of the name and the arguments */
     const char *place;    /* where a function of the caller's runs, for explain(); or NULL */
@@ -151,6 +160,10 @@ fl_status fl_op_hold(fl_op *op, const fl_args *args, const fl_arguments *spec, c
 /* As fl_dataset_map_fn(). */
 fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(void *user),
                             void *user, fl_op **out, fl_error *err);
+/* The caller then sets its `place`. */
+fl_status fl_op_of_batch_function(const char *name, fl_batch_fn fn, void (*release)(void *user),
+                                  void *user, fl_op **out, fl_error *err);
+void *fl_op_user(const fl_op *op); /* of a function or a filter */
 /* As fl_dataset_filter(). On a sample that is unjudged, its `apply` gives FL_END to drop it. */
 fl_status fl_op_of_filter(const char *name, fl_filter_fn fn, void (*release)(void *user),
                           void *user, fl_op **out, fl_error *err);

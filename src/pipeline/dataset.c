@@ -51,6 +51,7 @@ void fl_dataset_release(fl_dataset *data) {
         fl_op_release(data->batch_steps[i].op);
     fl_free(data->batch_steps);
     fl_schema_free(&data->batch_schema);
+    fl_schema_free(&data->collated_schema);
     if (data->selection && fl_unref(&data->selection->refs))
         fl_free(data->selection);
     fl_order_release(data->order);
@@ -105,6 +106,18 @@ static fl_status merge_schema(fl_schema *merged, const fl_schema *other, fl_erro
     return fl_roles_check_same(&merged->roles, &other->roles, err);
 }
 
+/* Makes `schema` that of a batch after the first `count` operations on batches. */
+static fl_status check_batch_steps(fl_dataset *data, size_t count, fl_schema *schema,
+                                   fl_error *err) {
+    fl_schema_free(schema);
+    FL_TRY(fl_schema_copy(schema, &data->schema, err));
+    for (size_t i = 0; i < count; i++) {
+        data->batch_steps[i].roles = schema->roles;
+        FL_TRY(fl_op_check(data->batch_steps[i].op, schema, err));
+    }
+    return FL_OK;
+}
+
 fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err) {
     fl_dataset *data = *out;
     if (status == FL_OK) {
@@ -113,14 +126,14 @@ fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err)
     }
     for (size_t i = 1; status == FL_OK && i < data->plan_count; i++)
         status = merge_schema(&data->schema, &data->plans[i].schema, err);
-    if (status == FL_OK) {
-        fl_schema_free(&data->batch_schema);
-        status = fl_schema_copy(&data->batch_schema, &data->schema, err);
-    }
-    for (size_t i = 0; status == FL_OK && i < data->batch_step_count; i++) {
-        data->batch_steps[i].roles = data->batch_schema.roles;
-        status = fl_op_check(data->batch_steps[i].op, &data->batch_schema, err);
-    }
+    size_t count = 0;
+    while (count < data->batch_step_count && !data->batch_steps[count].op->place)
+        count++;
+    data->collated_op_count = count;
+    if (status == FL_OK)
+        status = check_batch_steps(data, count, &data->collated_schema, err);
+    if (status == FL_OK)
+        status = check_batch_steps(data, data->batch_step_count, &data->batch_schema, err);
     if (status != FL_OK) {
         fl_dataset_release(data);
         *out = NULL;

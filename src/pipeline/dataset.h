@@ -32,9 +32,11 @@ struct fl_dataset {
     bool drop_last;
     fl_step *batch_steps; /* operations on whole batches */
     size_t batch_step_count;
-    fl_schema batch_schema; /* after those */
-    int64_t filtered_rows;  /* that filters have dropped */
-    bool is_stream;         /* it has no rows, selection or order, and its tickets carry ids */
+    fl_schema batch_schema;    /* after those */
+    size_t collated_op_count;  /* those before the first function, which are part of collating */
+    fl_schema collated_schema; /* after these */
+    int64_t filtered_rows;     /* that filters have dropped */
+    bool is_stream;            /* it has no rows, selection or order, and its tickets carry ids */
     bool is_mixed;
     fl_part *parts;
     size_t part_count;

@@ -119,9 +119,11 @@ size_t fl_dataset_explain_part(const fl_dataset *data, fl_explain_part part, cha
         explain_order(data, &out);
         explain_batches(data, &out);
     }
-    for (size_t i = 0; i < data->batch_step_count; i++)
-        fl_text_add(&out, "map      %s: native, on whole batches\n",
-                    data->batch_steps[i].op->label);
+    for (size_t i = 0; i < data->batch_step_count; i++) {
+        const fl_op *op = data->batch_steps[i].op;
+        fl_text_add(&out, "map      %s: %s\n", op->label,
+                    op->place ? op->place : "native, on whole batches");
+    }
     if (data->batch_step_count)
         explain_fields(&data->batch_schema, &out);
     return out.length;

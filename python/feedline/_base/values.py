@@ -74,6 +74,8 @@ def to_numpy(value: Value) -> Any:
     if not isinstance(value, tuple):
         return map_triples(to_numpy, value)
     name, shape, buffer = value
+    if name == "python":
+        return buffer
     if name == "object":
         return pickle.loads(buffer)
     if name == "json":
@@ -86,7 +88,9 @@ def to_torch(value: Value) -> Any:
     if not isinstance(value, tuple):
         return map_triples(to_torch, value)
     name, shape, buffer = value
-    if name in ("object", "json"):
+    if name == "python" and is_array(buffer) and not is_tensor(buffer):
+        return to_torch(to_native(buffer))
+    if name in ("python", "object", "json"):
         return to_numpy(value)
     import torch
 
@@ -98,6 +102,10 @@ def to_torch(value: Value) -> Any:
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_array(value: object) -> bool:
+    return hasattr(type(value), "__array_interface__") or is_tensor(value)
 
 
 def as_numbers(value: Any) -> tuple[str, NDArray[Any]] | None:
@@ -119,11 +127,7 @@ def to_native(value: Any) -> Triple:
         return "text", (), encode(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return "bytes", (), bytes(value)
-    looks_numeric = (
-        isinstance(value, bool | int | float)
-        or hasattr(type(value), "__array_interface__")
-        or is_tensor(value)
-    )
+    looks_numeric = isinstance(value, bool | int | float) or is_array(value)
     numbers = as_numbers(value) if looks_numeric else None
     if numbers is None:
         return "object", (), pickle.dumps(value) + outline(value)

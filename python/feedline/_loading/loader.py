@@ -18,15 +18,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from feedline import _core
 from feedline._base.errors import report_notices
-from feedline._base.values import (
-    at_least,
-    check_seed,
-    encode,
-    is_tensor,
-    to_native,
-    to_numpy,
-    to_torch,
-)
+from feedline._base.values import at_least, check_seed, encode, to_numpy, to_torch
 from feedline._loading import fit_loop
 from feedline._loading import ranks as _ranks
 from feedline._loading.agreement import Agreement, PassCheck, Place
@@ -67,13 +59,6 @@ def _engine_text(state: Mapping[str, Any]) -> str:
     members = {name: value for name, value in state.items() if name not in _NESTED}
     # Checkpoint libraries may turn numbers into scalars of their own.
     return json.dumps(members, default=operator.index)
-
-
-def _array_to_torch(value: Any) -> Any:
-    """For what a function of a batch returned."""
-    if is_tensor(value) or not hasattr(type(value), "__array_interface__"):
-        return value
-    return to_torch(to_native(value))
 
 
 class Loader:
@@ -126,7 +111,7 @@ class Loader:
         if isinstance(as_tuple, str):
             raise TypeError(f"as_tuple takes a tuple of field names, such as ({as_tuple!r},)")
         as_tuple = None if as_tuple is None else tuple(as_tuple)
-        for name in () if as_tuple is None or data._batch_functions else as_tuple:
+        for name in as_tuple or ():
             if name not in ADDED_FIELDS and (why := _core.lacks_field(data._handle, encode(name))):
                 raise ValueError(f"as_tuple: {why}")
         self._is_torch = bool(_choice("output", output, ("numpy", "torch")))
@@ -146,7 +131,7 @@ class Loader:
         self._lock = threading.RLock()
         self._place = Place()
         self._code = PythonCode(data, timeout, has_fixed_steps=steps_per_epoch is not None)
-        self._may_change = bool(data._has_live_arrays or data._functions or data._batch_functions)
+        self._may_change = bool(data._has_live_arrays or data._all_functions)
         self._leader: weakref.ref[Pass] | None = None  # the pass that the state follows
         self._latest_pass: weakref.ref[Pass] | None = None  # that one, or one inside it
         self._loaded: dict[str, Any] | None = None
@@ -500,21 +485,11 @@ class Loader:
 
     def _values(self, batch: Batch, to_tensor: Callable[[Any], Any] = to_torch) -> dict[str, Any]:
         fields, epoch, position, _ = batch
-        functions = self._data._batch_functions
-        convert = to_tensor if self._is_torch and not functions else to_numpy
-        values = {name: convert(value) for name, value in fields.items()}
-        for index, function in enumerate(functions):
-            occurrence = sum(earlier.name == function.name for earlier in functions[:index])
-            # The positions of a stream are those of one rank.
-            rank = (self._ranks[0],) if self._data._is_stream else ()
-            sources = {"__source__": values["__source__"]} if self._data._is_mixed else {}
-            values = function.call_on_batch(
-                values, (self._seed, epoch, position, occurrence, *rank)
-            )
-            values |= {name: value for name, value in sources.items() if name not in values}
-        if functions and self._is_torch:
-            values = {name: _array_to_torch(value) for name, value in values.items()}
-        return values
+        if self._data._batch_functions:
+            place = epoch, position, self._seed, self._ranks[0]
+            fields = _core.finish_batch(self._data._handle, fields, *place)
+        convert = to_tensor if self._is_torch else to_numpy
+        return {name: convert(value) for name, value in fields.items()}
 
     def _present(self, batch: Batch) -> Any:
         values = self._delivery.take(batch, self._values) if self._delivery else self._values(batch)

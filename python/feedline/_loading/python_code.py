@@ -33,7 +33,7 @@ _reading: weakref.WeakSet[PythonCode] = weakref.WeakSet()
 
 class PythonCode:
     def __init__(self, data: Dataset, timeout: float | None, *, has_fixed_steps: bool) -> None:
-        functions = list(dict.fromkeys(data._functions))
+        functions = list(dict.fromkeys(data._all_functions))
         steps: list[object] = [f.function for f in functions]
         self.sources = [step for step in steps if isinstance(step, PythonSource)]
         self.iterables = [each for each in self.sources if isinstance(each, ReadItems)]
@@ -41,14 +41,14 @@ class PythonCode:
         # Under steps_per_epoch, an iterable's epochs are its own passes.
         self._with_epochs = [*self._tables, *(() if has_fixed_steps else self.iterables)]
         self.is_closed = False
-        self._all_draws = [f.draws for f in (*functions, *data._batch_functions)]
+        self._all_draws = [f.draws for f in functions]
         self._all_draws += [each.draws for each in self.iterables]
         self._draws = [
             f.function.draws if isinstance(f.function, ReadItems) else f.draws
             for f in functions
-            if not isinstance(f, ProcessFunction)
+            if f.runs_ahead and not isinstance(f, ProcessFunction)
         ]
-        self._runs_in_engine = bool(functions)
+        self._runs_in_engine = any(f.runs_ahead for f in functions)
         self._timeout = timeout or None
         self._token = object()
         self._offsets = [0] * len(self.sources)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from feedline import _core
 from feedline._base.paths import logged_progress
+from feedline._pipeline.batch_functions import BatchFunction
 from feedline._pipeline.draws import TRIAL_CALLS
 from feedline._pipeline.filters import Filter
 from feedline._pipeline.op import native_arguments
@@ -25,7 +26,6 @@ SHARD_SUFFIXES = {name: suffixes for _, name, _, suffixes in _core.registered() 
 class Built(NamedTuple):
     handle: DatasetHandle
     function: Function | None = None  # the engine's reference to it is weak
-    is_on_batches: bool = False  # so is that function
     is_live: bool = False  # it reads arrays in place, to which the program may write
 
 
@@ -56,18 +56,23 @@ def open_source(
     return _core.make("source", name, dict(arguments), (), progress)
 
 
-def build_function(data: DatasetHandle, function: Callable[..., Any], mode: str) -> Built:
-    made = ProcessFunction(function) if mode == "process" else Function(function)
-    if _core.sizes(data)[2]:
-        return Built(data, made, is_on_batches=True)
-    facts = made.takes_rng, made.place, isinstance(function, ReadRow)
+def build_function(
+    data: DatasetHandle, function: Callable[..., Any], mode: str, occurrence: int = 0
+) -> Built:
+    _, _, batch_size, _, is_mixed = _core.sizes(data)
+    made: Function
+    if batch_size:
+        made = BatchFunction(function, mode == "ahead", is_mixed, occurrence)
+    else:
+        made = ProcessFunction(function) if mode == "process" else Function(function)
+    facts = made.takes_rng, made.place, isinstance(function, ReadRow), made.runs_ahead
     return Built(_core.map_function(data, made.name, made.for_engine(), *facts), made)
 
 
 @builds("filter", "filter")
 def _build_filter(data: DatasetHandle, function: Callable[..., Any]) -> Built:
     made = Filter(function)
-    arguments = {"name": made.name, "filter": made.judge_for_engine()}
+    arguments = {"name": made.name, "filter": made.for_engine()}
     return Built(_core.make("method", "filter", arguments, (data,)), made)
 
 

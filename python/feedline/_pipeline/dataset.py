@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from feedline import _core
 from feedline._base.errors import report_notices
 from feedline._base.values import at_least, check_seed, encode, to_numpy
+from feedline._pipeline.batch_functions import BatchFunction
 from feedline._pipeline.build import build
 from feedline._pipeline.draws import DrawDetector, loop_paused
 from feedline._pipeline.filters import Filter
 from feedline._pipeline.foreign_loader import seed_of_lookup
 from feedline._pipeline.op import Op
 from feedline._pipeline.process_steps import ProcessFunction
-from feedline._pipeline.steps import ADDED_FIELDS, Function, causes_from
+from feedline._pipeline.steps import Function, added_fields, causes_from, name_of
 from feedline._pipeline.tree import Kind, Node, walk
 
 
@@ -61,17 +62,6 @@ def _unpickle(nodes: list[tuple[Node, int | None]]) -> Dataset:
     return Dataset(nodes[-1][0])
 
 
-def _rename_fields(names: Mapping[str, str], batch: dict[str, Any]) -> dict[str, Any]:
-    moved = {new: batch.pop(old) for old, new in names.items()}
-    if clashes := moved.keys() & batch.keys():
-        raise ValueError(f"rename: two fields would be named {clashes.pop()!r}")
-    return batch | moved
-
-
-def _keep_fields(names: Sequence[str], batch: dict[str, Any]) -> dict[str, Any]:
-    return {name: batch[name] for name in names}
-
-
 class Dataset:
     """An immutable, picklable description of data and the work on it.
 
@@ -94,15 +84,17 @@ class Dataset:
         return Dataset(Node(kind, name, arguments, (self._node,)))
 
     @functools.cached_property
+    def _all_functions(self) -> tuple[Function, ...]:
+        """The user's functions, in the order in which they run."""
+        return tuple(filter(None, (build(node).function for node in walk(self._node))))
+
+    @functools.cached_property
     def _functions(self) -> tuple[Function, ...]:
-        """The user's functions of samples, in the order in which they run."""
-        built = map(build, walk(self._node))
-        return tuple(each.function for each in built if each.function and not each.is_on_batches)
+        return tuple(each for each in self._all_functions if not isinstance(each, BatchFunction))
 
     @functools.cached_property
     def _batch_functions(self) -> tuple[Function, ...]:
-        built = map(build, walk(self._node, lambda node: build(node).is_on_batches))
-        return tuple(each.function for each in built if each.function and each.is_on_batches)
+        return self._all_functions[len(self._functions) :]
 
     @property
     def _has_live_arrays(self) -> bool:
@@ -128,7 +120,7 @@ class Dataset:
 
     @property
     def _added_fields(self) -> tuple[str, ...]:
-        return (*ADDED_FIELDS, "__source__") if self._is_mixed else ADDED_FIELDS
+        return added_fields(self._is_mixed)
 
     def select(self, indices: Iterable[int]) -> Dataset:
         """The given rows in the given order, or those where a mask of booleans is true."""
@@ -175,7 +167,7 @@ class Dataset:
         threads = 0 if any(isinstance(each, ProcessFunction) for each in functions) else -1
         detector = DrawDetector([judge.draws], finds_generators=False)
         with loop_paused(), causes_from(functions):
-            keeps = _core.judge_rows(self._handle, judge.name, judge.judge_for_engine(), threads)
+            keeps = _core.judge_rows(self._handle, judge.name, judge.for_engine(), threads)
         if judge.draws.has_drawn or detector.saw_draws:
             raise ValueError(
                 f"filter runs once on a table, and {judge.name} or a step before it draws at "
@@ -210,8 +202,6 @@ class Dataset:
         names = {**(names or {}), **more}
         if not names:
             return self
-        if self._batch_functions:
-            return self.map(functools.partial(_rename_fields, names))
         return self.map(Op("rename", old=list(names), new=list(names.values())))
 
     def keep(self, *fields: str) -> Dataset:
@@ -219,8 +209,6 @@ class Dataset:
         if not all(isinstance(field, str) for field in fields):
             raise TypeError('keep takes names one by one, as in keep("image", "label")')
         fields = tuple(field for field in fields if field not in self._added_fields)
-        if self._batch_functions:
-            return self.map(functools.partial(_keep_fields, fields))
         return self.map(Op("keep", fields=fields))
 
     def shuffle(
@@ -264,30 +252,27 @@ class Dataset:
     def map(
         self,
         *steps: Op | Callable[..., Mapping[str, Any]],
-        mode: Literal["thread", "process"] = "thread",
+        mode: Literal["thread", "process", "ahead"] = "thread",
     ) -> Dataset:
         """Adds steps: operations from `feedline.ops`, or functions from a dict to a dict.
 
         A function with a parameter `rng` gets a `numpy.random.Generator` of that sample's own. It
         runs on the loader's threads, ahead of the consumer, and must depend on nothing else that
-        changes. After `batch`, a function gets a whole batch.
+        changes. With `mode="process"`, it runs in worker processes, free of the GIL.
 
-        With `mode="process"`, the functions run in worker processes, free of the GIL.
+        After `batch`, a function gets a whole batch when the loop takes it, on the loop's thread.
+        `mode="ahead"` declares that it is as independent as a function of a sample, and runs it so.
         """
-        if mode not in ("thread", "process"):
-            raise ValueError(f"mode must be 'thread' or 'process', not {mode!r}")
+        if mode not in ("thread", "process", "ahead"):
+            raise ValueError(f"mode must be 'thread', 'process' or 'ahead', not {mode!r}")
         data = self
         for step in steps:
-            data = data._map_op(step) if isinstance(step, Op) else data._map_function(step, mode)
-        return data
-
-    def _map_op(self, op: Op) -> Dataset:
-        if build(self._node).is_on_batches:
-            raise ValueError(
-                f"{op._node.name} cannot follow a Python function on batches; put it before that "
-                "function, or if it works on one sample, before batch()"
+            data = (
+                Dataset(step._after(data._node))
+                if isinstance(step, Op)
+                else data._map_function(step, mode)
             )
-        return Dataset(op._after(self._node))
+        return data
 
     def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
         if str(getattr(step, "__module__", None)).startswith("feedline.ops."):
@@ -303,7 +288,12 @@ class Dataset:
             )
         if mode == "process" and self._batch_size:
             raise ValueError("mode='process' works on one sample; put this map before batch()")
-        return self._then("function", "map", function=step, mode=mode)
+        if not self._batch_size:
+            return self._then("function", "map", function=step, mode=mode)
+        if mode == "ahead" and not all(each.runs_ahead for each in self._batch_functions):
+            raise ValueError("mode='ahead' needs the functions of batches before it to have it too")
+        occurrence = sum(each.name == name_of(step) for each in self._batch_functions)
+        return self._then("function", "map", function=step, mode=mode, occurrence=occurrence)
 
     def cache(
         self,
@@ -395,10 +385,7 @@ class Dataset:
 
     def explain(self) -> str:
         """The plan: fields with their types and shapes, what is fused and what runs in Python."""
-        text = _core.explain(self._handle)
-        for function in self._batch_functions:
-            text += f"map      {function.name}: Python, on whole batches\n"
-        return text
+        return _core.explain(self._handle)
 
     def __repr__(self) -> str:
         return (

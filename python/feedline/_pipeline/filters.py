@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ from feedline._base.values import encode, is_tensor, to_numpy
 from feedline._pipeline.steps import Function
 
 if TYPE_CHECKING:
-    from feedline._core import Judge, Value
+    from feedline._core import Value
 
 
 class _PartialSample(Mapping[str, Any]):
@@ -51,9 +50,9 @@ class Filter(Function):
             self.call({name: to_numpy(value) for name, value in sample.items()}, random_key)
         )
 
-    def judge(self, sample: dict[str, Value], epoch: int, position: int, random_key: int) -> Any:
+    def answer(self, sample: dict[str, Value], epoch: int, position: int, random_key: int) -> Any:
         if epoch >= 0:
-            return self.call_on_sample(sample, epoch, position, random_key)
+            return super().answer(sample, epoch, position, random_key)
         partial = _PartialSample(sample)
         try:
             answer = _as_answer(self.function(partial))
@@ -63,13 +62,3 @@ class Filter(Function):
             self.exceptions[-1, epoch, position] = error
             raise
         return None if partial.fell_short else answer
-
-    def judge_for_engine(self) -> Judge:
-        """As `for_engine`, it does not keep the function alive."""
-        reference = weakref.WeakMethod(self.judge)
-
-        def judge(sample: dict[str, Value], epoch: int, position: int, random_key: int) -> Any:
-            method = reference()
-            return method(sample, epoch, position, random_key) if method else b"the dataset is gone"
-
-        return judge

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import inspect
 import os
 import threading
@@ -21,7 +20,7 @@ from feedline._pipeline.draws import Draws, count_call
 from feedline._pipeline.python_sources import ReadRow
 
 if TYPE_CHECKING:
-    from feedline._core import Step, Triple, Value
+    from feedline._core import Triple, Value
 
     Fields = list[tuple[bytes, Triple | None]]  # None stands for a field that is as it was
 
@@ -30,6 +29,10 @@ _KEPT_EXCEPTIONS = 256
 _LONGEST_EXIT_SECONDS = 60
 _busy_threads: set[int] = set()
 os.register_at_fork(after_in_child=_busy_threads.clear)
+
+
+def added_fields(is_mixed: bool) -> tuple[str, ...]:
+    return (*ADDED_FIELDS, "__source__") if is_mixed else ADDED_FIELDS
 
 
 def _takes_rng(function: Callable[..., Any]) -> bool:
@@ -43,7 +46,7 @@ def _takes_rng(function: Callable[..., Any]) -> bool:
     )
 
 
-def _name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
@@ -54,13 +57,14 @@ def _is_passed_on(value: object, name: str, sample: dict[str, Value]) -> bool:
 
 
 class Function:
-    """The user's function of a sample or a batch."""
+    """The user's function of a sample."""
 
+    runs_ahead = True  # of the loop, on the engine's threads
     place = "Python"  # for explain()
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.name = _name_of(function)
+        self.name = name_of(function)
         self.takes_rng = _takes_rng(function)
         self.draws = Draws(
             self.name, function.dataset if isinstance(function, ReadRow) else function
@@ -80,17 +84,6 @@ class Function:
             return None
         return f"it returned {type(result).__name__}; return a dict of the fields, by their names"
 
-    def call_on_batch(self, batch: dict[str, Any], place: tuple[int, ...]) -> dict[str, Any]:
-        """`place` is the seed, the epoch, the position and the occurrence of this name."""
-        digest = hashlib.blake2b(repr((self.name, *place)).encode(), digest_size=8).digest()
-        added = {name: batch[name] for name in ADDED_FIELDS}
-        random_key = int.from_bytes(digest, "little")
-        with self.draws.isolated(random_key, is_caller=True):
-            result = self.call(batch, random_key)
-        if complaint := self.complaint(result):
-            raise TypeError(f"{self.name}: {complaint}")
-        return {**result, **{name: result.get(name, value) for name, value in added.items()}}
-
     def compute(self, sample: dict[str, Value], random_key: int) -> Fields | bytes:
         """The sample's new fields, or a complaint about the function itself."""
         result = self.call({name: to_numpy(value) for name, value in sample.items()}, random_key)
@@ -108,23 +101,21 @@ class Function:
         with self.draws.around(random_key):
             return self.compute(sample, random_key)
 
-    def call_on_sample(
-        self, sample: dict[str, Value], epoch: int, position: int, random_key: int
-    ) -> Fields | bytes:
+    def answer(
+        self, sample: dict[str, Value], epoch: int, position: int, random_key: int, /
+    ) -> Any:
+        """What the engine calls. It gives the new fields and whether it draws, or a complaint."""
         row = int(to_numpy(sample["__id__"]))
-        thread = threading.get_ident()
         try:
-            _busy_threads.add(thread)
-            return self.run(sample, epoch, random_key)
+            result = self.run(sample, epoch, random_key)
         except BaseException as error:
             self.exceptions[row, epoch, position] = error
             for old in list(self.exceptions)[:-_KEPT_EXCEPTIONS]:
                 self.exceptions.pop(old, None)
             raise
-        finally:
-            _busy_threads.discard(thread)
+        return (result, self.draws.has_drawn) if isinstance(result, list) else result
 
-    def for_engine(self) -> Step:
+    def for_engine(self) -> Callable[..., Any]:
         """A callback that does not keep the function alive.
 
         The garbage collector cannot see the engine's references, so a function that leads back to
@@ -132,16 +123,15 @@ class Function:
         """
         reference = weakref.ref(self)
 
-        def step(
-            sample: dict[str, Value], epoch: int, position: int, random_key: int
-        ) -> tuple[Fields, bool] | bytes:
-            function = reference()
-            if function is None:
-                return b"the dataset is gone"
-            result = function.call_on_sample(sample, epoch, position, random_key)
-            return result if isinstance(result, bytes) else (result, function.draws.has_drawn)
+        def answer(*arguments: Any) -> Any:
+            function, thread = reference(), threading.get_ident()
+            try:
+                _busy_threads.add(thread)
+                return function.answer(*arguments) if function else b"the dataset is gone"
+            finally:
+                _busy_threads.discard(thread)
 
-        return step
+        return answer
 
 
 def await_busy_steps() -> None:

@@ -81,6 +81,7 @@ class Assembly:
             return self._gather(finish, size, pairs)
         items: list[Any] = [None] * size
         for values, at in pairs:
+            assert isinstance(values, list)
             for place, item in zip(at.tolist(), values, strict=True):
                 items[place] = map_triples(self._own, item)
         return items

@@ -12,7 +12,7 @@ from feedline._base.values import map_triples
 from feedline._pipeline.build import build
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.splitting import without_conversions
-from feedline._pipeline.tree import last_nodes, walk
+from feedline._pipeline.tree import walk
 
 _PROBED_ROWS = 4
 _PROBED_SOURCES = 8
@@ -23,7 +23,8 @@ Probe = tuple[int, int, bytes | str]
 
 def without_batch_functions(data: Dataset) -> Dataset:
     """Those run on the receiving side, and so need not be picklable."""
-    return Dataset(last_nodes(data._node, lambda node: build(node).is_on_batches)[0])
+    nodes = (node for node in walk(data._node) if build(node).function in data._batch_functions)
+    return next((Dataset(node.inputs[0]) for node in nodes), data)
 
 
 def split_off_conversion(data: Dataset) -> tuple[Dataset, Dataset | None]:

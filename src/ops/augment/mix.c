@@ -120,9 +120,7 @@ typedef struct rows {
 static fl_status open_rows(fl_batch_call *call, const char *name, rows *out, fl_error *err) {
     FL_TRY(call->stack(call, name, err));
     const fl_batch_field *field = fl_batch_find(call->batch, name);
-    const fl_value *array = &field->array;
-    *out = (rows){fl_array_value(array->dtype, array->ndim - 1, array->shape + 1, NULL),
-                  field->buffer->data};
+    *out = (rows){fl_array_row(&field->array, 0), field->buffer->data};
     return FL_OK;
 }
 
@@ -243,10 +241,7 @@ static fl_status check_other_fields(const fl_op *op, const fl_batch *batch, fl_a
                                     fl_error *err) {
     for (const fl_batch_field *field = batch->fields; field < batch->fields + batch->count;
          field++) {
-        const fl_value *all = &field->array;
-        fl_value first = field->buffer
-                             ? fl_array_value(all->dtype, all->ndim - 1, all->shape + 1, NULL)
-                             : field->items[0];
+        fl_value first = field->buffer ? fl_array_row(&field->array, 0) : field->items[0];
         fl_suspect suspect;
         FL_TRY(fl_find_suspect(field->name, &first, NULL, scratch, &suspect, err));
         if (suspect.likeness && strcmp(field->name, op->field) != 0 &&

@@ -1,4 +1,4 @@
-/* The caller's own step or filter as an operation. */
+/* The caller's own function of samples or of batches, or filter, as an operation. */
 #include "ops/op.h"
 
 #include <string.h>
@@ -6,6 +6,7 @@
 typedef struct function_params {
     fl_step_fn fn;
     fl_filter_fn filter;
+    fl_batch_fn batch_fn;
     void (*release)(void *user);
     void *user;
 } function_params;
@@ -48,6 +49,23 @@ const fl_op_type fl_op_function = {
     .apply = apply_function,
     .close = close_function,
 };
+
+static fl_status apply_batch_function(const fl_op *op, fl_batch_call *call, fl_error *err) {
+    return ((const function_params *)op->params)->batch_fn(call, err);
+}
+
+static const fl_op_type batch_function_type = {
+    .name = "function",
+    .params_bytes = sizeof(function_params),
+    .is_random = true,
+    .check = check_function,
+    .apply_batch = apply_batch_function,
+    .close = close_function,
+};
+
+void *fl_op_user(const fl_op *op) {
+    return ((const function_params *)op->params)->user;
+}
 
 static fl_status check_filter(const fl_op *op, fl_schema *schema, fl_error *err) {
     (void)op, (void)schema, (void)err;
@@ -111,10 +129,17 @@ static fl_status make_op(const fl_op_type *type, const char *name, function_para
 
 fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(void *user),
                             void *user, fl_op **out, fl_error *err) {
-    return make_op(&fl_op_function, name, (function_params){fn, NULL, release, user}, out, err);
+    return make_op(&fl_op_function, name, (function_params){fn, NULL, NULL, release, user}, out,
+                   err);
+}
+
+fl_status fl_op_of_batch_function(const char *name, fl_batch_fn fn, void (*release)(void *user),
+                                  void *user, fl_op **out, fl_error *err) {
+    return make_op(&batch_function_type, name, (function_params){NULL, NULL, fn, release, user},
+                   out, err);
 }
 
 fl_status fl_op_of_filter(const char *name, fl_filter_fn fn, void (*release)(void *user),
                           void *user, fl_op **out, fl_error *err) {
-    return make_op(&fl_op_filter, name, (function_params){NULL, fn, release, user}, out, err);
+    return make_op(&fl_op_filter, name, (function_params){NULL, fn, NULL, release, user}, out, err);
 }

@@ -23,13 +23,7 @@ static fl_status read_items(fl_batch_call *call, const char *name, fl_value **ou
     if (!items)
         return fl_fail_memory(err);
     for (int64_t i = 0; i < call->batch->size; i++) {
-        const fl_value *all = &field->array;
-        if (field->buffer) {
-            items[i] = fl_array_value(all->dtype, all->ndim - 1, all->shape + 1, NULL);
-            items[i].data = (const uint8_t *)all->data + (size_t)i * items[i].size_bytes;
-        } else {
-            items[i] = field->items[i];
-        }
+        items[i] = field->buffer ? fl_array_row(&field->array, i) : field->items[i];
         if (items[i].kind != FL_KIND_ARRAY || items[i].ndim < 1 || items[i].ndim == FL_MAX_DIMS)
             return fl_fail(err, FL_ERR_ARGUMENT, "'%s' is %s, which cannot be padded", name,
                            fl_type_name(&items[i]).text);

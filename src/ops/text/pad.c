@@ -118,13 +118,12 @@ static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
 /* The rows of a field that is stacked already, in scratch memory. */
 static fl_status unstack(const fl_batch_field *field, fl_batch_call *call, const fl_value **out,
                          fl_error *err) {
-    const fl_value *array = &field->array;
-    const char *data = fl_arena_copy(call->arena, array->data, array->size_bytes);
+    fl_value array = field->array;
     fl_value *items = fl_arena_alloc(call->arena, (size_t)call->batch->size, sizeof *items);
-    if (!data || !items)
+    if (!items || !fl_value_copy(&array, call->arena))
         return fl_fail_memory(err);
-    for (int64_t i = 0; i < call->batch->size; data += items[i++].size_bytes)
-        items[i] = fl_array_value(array->dtype, array->ndim - 1, array->shape + 1, data);
+    for (int64_t i = 0; i < call->batch->size; i++)
+        items[i] = fl_array_row(&array, i);
     *out = items;
     return FL_OK;
 }

@@ -147,7 +147,7 @@ PIXELS = fl.arrays(image=np.zeros((2, 8, 8, 3), np.uint8), label=[0, 1])
         ),
         (lambda: PIXELS.batch(2).map(ops.random_crop(4)), "before batch"),
         (lambda: PIXELS.batch(2).map(dict, ops.resize(4)), "before batch"),
-        (lambda: PIXELS.batch(2).map(dict, ops.cutmix()), "cutmix cannot follow a Python function"),
+        (lambda: PIXELS.batch(2).map(dict, ops.resize(2)), "resize works on one sample"),
         (lambda: PIXELS.batch(2).shuffle(), "before batch"),
         (lambda: PIXELS.batch(2).batch(2), "already"),
         (lambda: PIXELS.batch(0), "size must be from 1"),

@@ -143,7 +143,7 @@ class Native:
         self._draws_rows = self._data._is_mixed or any(
             node.kind == "sampling" for node in walk(self._data._node)
         )
-        self._functions = (*self._data._functions, *self._data._batch_functions)
+        self._functions = self._data._all_functions
         roots: dict[str, Any] = {}
         self._process_roots: dict[str, Any] = {}
         for function in self._functions:

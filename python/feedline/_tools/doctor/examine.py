@@ -180,7 +180,7 @@ class _Examination:
         data = self._subject.data
         assert data is not None
         found.is_stream = data._is_stream
-        functions = (*data._functions, *data._batch_functions)
+        functions = data._all_functions
         found.settings["functions"] = [each.name for each in functions]
         found.settings["has_thread_steps"] = any(f.place == "Python" for f in data._functions)
         seconds = found.later.stage_seconds_per_batch

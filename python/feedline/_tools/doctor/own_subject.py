@@ -52,8 +52,7 @@ class OwnSubject(Subject):
 
     def __init__(self, loader: Loader, traces: bool) -> None:
         self.data, self.options = loader._data, loader._options
-        functions = (*self.data._functions, *self.data._batch_functions)
-        super().__init__({"steps": [each.function for each in functions]}, traces)
+        super().__init__({"steps": [each.function for each in self.data._all_functions]}, traces)
         self._twin = _Twin(self.data, self.options)
         self._has_batches = False
         steps = self._twin._progress()[0]
