@@ -17,7 +17,7 @@ static int raise_again(void *exception) {
 
 /* A signal's handler runs in whatever Python code comes next, and the engine can carry no
  * exception. So the main thread gets it at its next chance, as it would have. */
-static void put_off_exception(void) {
+static void defer_exception(void) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
@@ -38,7 +38,7 @@ static void *call_lender(PyObject *lender, const char *method, size_t argument) 
     void *address = result && PyLong_Check(result) ? PyLong_AsVoidPtr(result) : NULL;
     Py_XDECREF(result);
     if (PyErr_Occurred())
-        put_off_exception();
+        defer_exception();
     PyErr_Restore(type, value, traceback);
     PyGILState_Release(state);
     return address;
@@ -62,8 +62,7 @@ fl_allocator fl_py_allocator(PyObject *lender) {
 
 /* ---- Datasets ---- */
 
-static PyObject *blank(PyObject *module, PyObject *args) {
-    (void)module;
+static PyObject *blank(PyObject *Py_UNUSED(module), PyObject *args) {
     long long channels;
     if (!PyArg_ParseTuple(args, "L", &channels))
         return NULL;
@@ -77,8 +76,7 @@ static void close_store(PyObject *capsule) {
     fl_keyed_close(PyCapsule_GetPointer(capsule, STORE_CAPSULE));
 }
 
-static PyObject *open_entry_points(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
+static PyObject *open_entry_points(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
     fl_keyed *store = fl_jpeg_open_store();
     PyObject *result =
         store ? PyCapsule_New(store, STORE_CAPSULE, close_store) : Py_NewRef(Py_None);
@@ -87,8 +85,7 @@ static PyObject *open_entry_points(PyObject *module, PyObject *unused) {
     return result;
 }
 
-static PyObject *apply(PyObject *module, PyObject *args) {
-    (void)module;
+static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args) {
     fl_dataset *data;
     PyObject *input, *capsule;
     unsigned long long random_key;

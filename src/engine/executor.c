@@ -62,10 +62,6 @@ static fl_status open_window(fl_executor *self, fl_error *err) {
     return FL_OK;
 }
 
-bool fl_executor_has_job(const fl_executor *self) {
-    return self->first;
-}
-
 bool fl_executor_wants_job(fl_executor *self) {
     fl_lock(&self->lock);
     /* One more than the window, so that a slot can be opened as soon as another is taken. */

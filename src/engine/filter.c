@@ -7,20 +7,20 @@
 #include <inttypes.h>
 
 enum {
-    JUDGED_AT_A_TIME = 256
+    ROWS_AT_A_TIME = 256
 };
 
-typedef struct judge {
+typedef struct filtering {
     const fl_dataset *data;
     fl_op *filter;
     fl_progress progress;
     bool *keeps;
     int64_t done_rows;
-} judge;
+} filtering;
 
 /* FL_PENDING if the row's answer needs more than the index. */
-static fl_status judge_by_index(const judge *self, int64_t row, bool tries_index, fl_sample *sample,
-                                fl_error *err) {
+static fl_status filter_by_index(const filtering *self, int64_t row, bool tries_index,
+                                 fl_sample *sample, fl_error *err) {
     int64_t id = fl_dataset_id(self->data, row);
     const fl_plan *plan = fl_dataset_plan(self->data, id);
     if (plan->table->ops->unpack || plan->early_count < plan->step_count)
@@ -43,13 +43,13 @@ static fl_status judge_by_index(const judge *self, int64_t row, bool tries_index
     return status;
 }
 
-static fl_status judge_all_by_index(judge *self, bool tries_index, fl_error *err) {
+static fl_status filter_all_by_index(filtering *self, bool tries_index, fl_error *err) {
     fl_arena arena = {0};
     fl_sample sample = {.arena = &arena};
     fl_status status = FL_OK;
     for (int64_t row = 0; status == FL_OK && row < self->data->rows; row++) {
-        status = judge_by_index(self, row, tries_index, &sample, err);
-        if (status == FL_OK && row % JUDGED_AT_A_TIME == 0)
+        status = filter_by_index(self, row, tries_index, &sample, err);
+        if (status == FL_OK && row % ROWS_AT_A_TIME == 0)
             status = fl_progress_report(&self->progress, row, err);
     }
     fl_arena_free(&arena);
@@ -74,7 +74,8 @@ static void release_filter(void *filter) {
     fl_op_release(filter);
 }
 
-static fl_status make_loader(const judge *self, int32_t threads, fl_loader **out, fl_error *err) {
+static fl_status make_loader(const filtering *self, int32_t threads, fl_loader **out,
+                             fl_error *err) {
     fl_dataset *unordered = NULL, *answered = NULL, *batched = NULL;
     fl_loader_options options = FL_LOADER_OPTIONS_INIT;
     options.threads = threads;
@@ -86,7 +87,7 @@ static fl_status make_loader(const judge *self, int32_t threads, fl_loader **out
                                    self->filter, &answered, err);
     }
     if (status == FL_OK)
-        status = fl_dataset_batch(answered, JUDGED_AT_A_TIME, false, &batched, err);
+        status = fl_dataset_batch(answered, ROWS_AT_A_TIME, false, &batched, err);
     if (status == FL_OK)
         status = fl_loader_create(batched, &options, out, err);
     if (status == FL_OK)
@@ -112,11 +113,11 @@ static int64_t note_answers(const fl_batch *batch, bool *keeps) {
 }
 
 static fl_status report_progress(void *user, fl_error *err) {
-    judge *self = user;
+    filtering *self = user;
     return fl_progress_report(&self->progress, self->done_rows, err);
 }
 
-static fl_status judge_all_whole(judge *self, int32_t threads, fl_error *err) {
+static fl_status filter_all_whole(filtering *self, int32_t threads, fl_error *err) {
     fl_loader *loader = NULL;
     fl_batch *batch;
     int64_t failed = 0;
@@ -151,10 +152,10 @@ fl_status fl_dataset_judge_rows(const fl_dataset *data, fl_op *filter,
     FL_TRY(fl_read_options(&complete, options, err));
     FL_TRY(fl_dataset_check_shuffled_rows(data, "filter", err));
     FL_TRY(check_no_draws(data, err));
-    judge self = {data, filter, {complete.progress, complete.progress_user, 0}, keeps, 0};
-    fl_status status = judge_all_by_index(&self, complete.tries_index, err);
+    filtering self = {data, filter, {complete.progress, complete.progress_user, 0}, keeps, 0};
+    fl_status status = filter_all_by_index(&self, complete.tries_index, err);
     if (status == FL_PENDING)
-        status = judge_all_whole(&self, complete.threads, err);
+        status = filter_all_whole(&self, complete.threads, err);
     return status == FL_OK ? fl_progress_finish(&self.progress, data->rows, err) : status;
 }
 

@@ -1,4 +1,4 @@
-/* What a loader has delivered and passed over, in all and pass by pass, and its report. */
+/* What a loader has delivered, skipped and replaced, in all and pass by pass, and its report. */
 #ifndef FL_ENGINE_STATS_H
 #define FL_ENGINE_STATS_H
 
@@ -28,5 +28,7 @@ void fl_stats_add_batch(fl_stats *stats, const fl_batch *batch, int64_t now_ns,
 /* Adds the members of a JSON object. */
 void fl_stats_write(const fl_stats *stats, const fl_counters *counters, fl_text *json);
 void fl_stats_free(fl_stats *stats);
+/* Adds a comma and a member to a JSON object. */
+void fl_write_seconds(fl_text *json, const char *name, int64_t ns);
 
 #endif

@@ -29,8 +29,8 @@ typedef struct fl_args {
 typedef struct fl_op_call {
     fl_step_context context;
     const fl_tools *tools;
-    int64_t row;      /* in the sample's table */
-    bool is_unjudged; /* filters have yet to answer for the sample */
+    int64_t row;        /* in the sample's table */
+    bool needs_filters; /* filters have yet to answer for the sample */
 } fl_op_call;
 
 /* A batch in the making. A field whose type the plan fixes is stacked. Any other is a borrowed

@@ -1,8 +1,8 @@
 /* Orders that cut their own batches.
  *
- * The rows are lined up once, so that neighbours are alike, and the line is cut into batches once,
- * so that every epoch has the same steps. A shuffled cycle takes the batches in a new order, and
- * lets the rows of a *class*, which are alike in all that matters, trade places. */
+ * The rows are sorted once into a *line*, in which neighbours are alike, and that is cut into
+ * batches once, so that every epoch has the same steps. A shuffled cycle permutes the batches, and
+ * the rows within each *class*: those of one group, or of equal lengths. */
 #include "base/random.h"
 #include "base/search.h"
 #include "order/order.h"
@@ -19,8 +19,8 @@ typedef struct bucket_order {
 } bucket_order;
 
 /* After the batches' first places, the table has where each starts in the line. */
-static fl_status deal_batches(const fl_order *order, const fl_cycle *cycle, int64_t *table,
-                              fl_error *err) {
+static fl_status order_batches(const fl_order *order, const fl_cycle *cycle, int64_t *table,
+                               fl_error *err) {
     (void)err;
     const bucket_order *self = (const bucket_order *)order;
     uint64_t count = (uint64_t)order->batch_count;
@@ -107,11 +107,11 @@ static fl_status make_order(const fl_order_ops *ops, fl_groups *classes, int64_t
 
 static const fl_order_ops grouped_ops = {.name = "groups",
                                          .row = bucketed_row,
-                                         .prepare = deal_batches,
+                                         .prepare = order_batches,
                                          .close = close_buckets,
                                          .replacement = row_in_group};
 static const fl_order_ops mixing_ops = {
-    .name = "groups", .row = bucketed_row, .prepare = deal_batches, .close = close_buckets};
+    .name = "groups", .row = bucketed_row, .prepare = order_batches, .close = close_buckets};
 
 static int64_t count_batches(int64_t rows, int64_t size, bool drop_last) {
     return rows / size + (!drop_last && rows % size);
@@ -235,7 +235,7 @@ static void sort_strip(const measures *all, fl_keyed_row *items, int64_t count, 
 
 /* By the sum of the lengths. With several fields, that leaves each to vary, so the line then winds
  * through strips of a few batches. The more batches there are, the wider a strip can be. */
-static void line_up(const measures *all, int64_t max_tokens, fl_keyed_row *items) {
+static void sort_rows(const measures *all, int64_t max_tokens, fl_keyed_row *items) {
     int64_t tokens = 0, width = 1;
     for (int64_t row = 0; row < all->rows; row++) {
         items[row] = (fl_keyed_row){0, row};
@@ -286,12 +286,12 @@ static int64_t cut_line(const measures *all, const fl_keyed_row *items, int64_t 
 fl_status fl_order_buckets(const int64_t *lengths, size_t fields, int64_t rows, int64_t max_tokens,
                            bool shuffles, fl_order **out, fl_error *err) {
     static const fl_order_ops ops = {
-        .name = "buckets", .row = bucketed_row, .prepare = deal_batches, .close = close_buckets};
+        .name = "buckets", .row = bucketed_row, .prepare = order_batches, .close = close_buckets};
     const measures all = {lengths, fields, rows};
     fl_keyed_row *items = fl_alloc((size_t)rows, sizeof *items);
     if (!items)
         return fl_fail_memory(err);
-    line_up(&all, max_tokens, items);
+    sort_rows(&all, max_tokens, items);
     fl_groups classes = {0};
     int64_t batches = cut_line(&all, items, max_tokens, &classes, NULL);
     classes.starts = fl_alloc((size_t)classes.count + 1, sizeof(int64_t));

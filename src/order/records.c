@@ -18,7 +18,7 @@ void fl_record_release(fl_record *record) {
 }
 
 void fl_records_free(fl_records *records) {
-    for (int64_t i = 0; records && i < records->count + records->spare_count; i++)
+    for (int64_t i = 0; records && i < records->count + records->replacement_count; i++)
         fl_record_release(records->items[i]);
     fl_free(records);
 }

@@ -13,9 +13,9 @@ typedef struct fl_record {
     uint64_t offset;
     fl_record_place after;
     int64_t filtered; /* the records that filters dropped just before it */
-    /* The filters have yet to run, or something failed on the way to their answer. Such a record is
+    /* The filters have yet to run, or failed, or something before them did. Such a record is
      * kept, so that it fails again where on_error applies. */
-    bool is_unjudged;
+    bool needs_filters;
     size_t size_bytes; /* a table's row has none */
     _Alignas(16) uint8_t data[];
 } fl_record;
@@ -24,9 +24,9 @@ typedef struct fl_record {
 fl_record *fl_record_create(fl_bytes bytes);
 void fl_record_release(fl_record *record);
 
-/* The records of one batch, and then spares to stand in for those that fail. */
+/* The records of one batch, and then replacements for those that fail. */
 typedef struct fl_records {
-    int64_t count, spare_count;
+    int64_t count, replacement_count;
     fl_counters counters; /* of reading them */
     fl_record *items[];
 } fl_records;

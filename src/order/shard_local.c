@@ -1,11 +1,12 @@
 /* A shuffle that reads a few shards at a time, each nearly in sequence.
  *
- * The seed lines the shards up once, and the line is cut into one equal *segment* a lane. So a lane
- * has the same rows in every epoch, which keeps its node's cache useful. The rows left over, fewer
- * than the lanes, end each cycle. The part of a shard that lies in a segment is a *piece*.
+ * The seed permutes the shards once, and that *line* of rows is cut into one equal *segment* a
+ * lane. So a lane has the same rows in every epoch, which keeps its node's cache useful. The rows
+ * left over, fewer than the lanes, end each cycle. The part of a shard that lies in a segment is a
+ * *piece*.
  *
- * In each cycle, a lane takes its pieces in a new order, a few at a time, spreads these evenly
- * through each other, and shuffles the result within windows. The lanes take turns. */
+ * In each cycle, a lane takes its pieces in a new order, a few at a time, interleaves these
+ * evenly, and shuffles the result within windows. Positions go to the lanes round-robin. */
 #include "base/random.h"
 #include "base/search.h"
 #include "order/order.h"

@@ -159,7 +159,7 @@ fl_status fl_ticketer_replace(fl_ticketer *ticketer, const fl_job *job, int atte
                               fl_ticket *ticket, fl_error *err) {
     /* Attempts follow a permutation, so that a small dataset is searched whole. */
     const fl_records *records = job->records;
-    uint64_t length = (uint64_t)(records ? records->spare_count : ticketer->length);
+    uint64_t length = (uint64_t)(records ? records->replacement_count : ticketer->length);
     uint64_t key = fl_hash_text(ticket->random_key, "replace");
     uint64_t place = fl_permute(key, length, (uint64_t)attempt % length);
     if (records) {

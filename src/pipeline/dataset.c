@@ -197,9 +197,9 @@ fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **o
 }
 
 static fl_status take_table(fl_dataset *data, fl_table *table, fl_error *err) {
-    data->is_stream = table->ops->stream != NULL;
-    data->rows = data->is_stream ? 0 : table->rows;
-    if (data->is_stream) {
+    data->rows = table->ops->stream ? 0 : table->rows;
+    if (table->ops->stream) {
+        data->is_stream = true;
         data->parts = fl_clone(&(fl_part){.plan_count = 1}, 1, sizeof *data->parts);
         if (!data->parts)
             return fl_fail_memory(err);
@@ -294,14 +294,16 @@ uint64_t fl_dataset_fingerprint(const fl_dataset *data) {
         hash = fl_hash_add(hash, data->plans[i].table->fingerprint);
     if (data->selection)
         hash = fl_hash_bytes(hash, data->selection->ids, (size_t)data->rows * sizeof(int64_t));
-    for (size_t i = 0; data->is_stream && i < data->part_count; i++) {
+    if (!data->is_stream)
+        return hash;
+    for (size_t i = 0; i < data->part_count; i++) {
         const fl_part *part = &data->parts[i];
         const int64_t facts[] = {(int64_t)part->plan_count, part->window, part->window_bytes,
                                  data->shares ? data->shares[i] : 0};
         hash = fl_hash_bytes(hash, facts, sizeof facts);
         hash = fl_hash_add(hash, part->table ? fl_dataset_fingerprint(part->table) : 0);
     }
-    for (size_t i = 0; data->is_stream && i < data->plan_count; i++)
+    for (size_t i = 0; i < data->plan_count; i++)
         hash = fl_hash_add(hash, (uint64_t)data->plans[i].table->interleave);
     return hash;
 }

@@ -35,12 +35,12 @@ static fl_status join_plans(fl_dataset *data, const fl_dataset *const *parts, si
         data->filtered_rows += part->filtered_rows;
         if (data->is_mixed) {
             fl_part *added = &data->parts[data->part_count++];
-            *added = part->is_stream ? part->parts[0] : (fl_part){0};
+            *added = part->is_stream
+                         ? part->parts[0]
+                         : (fl_part){.table = data->is_stream ? fl_dataset_retain(part) : NULL};
             added->first_plan = (size_t)(plan - data->plans);
             added->plan_count = part->plan_count;
             added->first_id = next_id;
-            if (data->is_stream && !part->is_stream)
-                added->table = fl_dataset_retain(part);
         }
         for (int64_t i = 0; data->selection && i < part->rows; i++)
             data->selection->ids[row++] = next_id + fl_dataset_id(part, i);
@@ -116,7 +116,7 @@ fl_status fl_dataset_concat(const fl_dataset *const *parts, size_t count, fl_dat
                            "stream=True, or use mix");
         FL_TRY(parts[i]->is_stream ? check_plain_stream(parts[i], "concat", err)
                                    : fl_dataset_check_rows(parts[i], "concat", err));
-        if (parts[i]->is_stream && parts[i]->parts->window)
+        if (parts[i]->parts && parts[i]->parts->window)
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "concat: a part is shuffled; shuffle the result instead");
     }
@@ -164,25 +164,25 @@ static void apportion(const double *weights, size_t count, int64_t total, int64_
     }
 }
 
-static fl_status share_out(fl_dataset *data, const fl_dataset *const *parts, const double *weights,
-                           int64_t num_samples, fl_error *err) {
-    size_t count = data->part_count;
-    if (data->is_stream && num_samples)
+static fl_status mix_streams(fl_dataset *data, const double *weights, int64_t num_samples,
+                             fl_error *err) {
+    if (num_samples)
         return fl_fail(
             err, FL_ERR_ARGUMENT,
             "mix: with a stream, the loader's steps_per_epoch takes the place of num_samples");
+    if (!(data->shares = fl_alloc(data->part_count, sizeof *data->shares)))
+        return fl_fail_memory(err);
+    apportion(weights, data->part_count, FL_SHARE_TOTAL, data->shares);
+    return FL_OK;
+}
+
+static fl_status mix_tables(fl_dataset *data, const fl_dataset *const *parts, const double *weights,
+                            int64_t num_samples, fl_error *err) {
+    size_t count = data->part_count;
     int64_t *counts = fl_alloc(count, 2 * sizeof *counts);
     if (!counts)
         return fl_fail_memory(err);
-    apportion(weights, count,
-              data->is_stream ? FL_SHARE_TOTAL
-              : num_samples   ? num_samples
-                              : data->rows,
-              counts);
-    if (data->is_stream) {
-        data->shares = counts;
-        return FL_OK;
-    }
+    apportion(weights, count, num_samples ? num_samples : data->rows, counts);
     int64_t *rows = counts + count;
     for (size_t i = 0; i < count; i++)
         rows[i] = parts[i]->rows;
@@ -205,5 +205,7 @@ fl_status fl_dataset_mix(const fl_dataset *const *parts, const double *weights, 
     if (num_samples < 0 || num_samples > FL_MAX_POSITION)
         return fl_fail(err, FL_ERR_ARGUMENT, "mix: num_samples cannot be %" PRId64, num_samples);
     FL_TRY(join(parts, count, true, out, err));
-    return fl_dataset_conclude(share_out(*out, parts, weights, num_samples, err), out, err);
+    fl_status status = (*out)->is_stream ? mix_streams(*out, weights, num_samples, err)
+                                         : mix_tables(*out, parts, weights, num_samples, err);
+    return fl_dataset_conclude(status, out, err);
 }

@@ -154,7 +154,7 @@ static fl_op_call call_of(const fl_step *step, const fl_ticket *ticket, int64_t 
         {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, step->key)},
         tools,
         row,
-        ticket->record && ticket->record->is_unjudged};
+        ticket->record && ticket->record->needs_filters};
 }
 
 fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket,

@@ -6,49 +6,6 @@
 enum {
     STATE_VERSION = 1
 };
-enum {
-    VERSION,
-    SEED,
-    EPOCH,
-    POSITION,
-    LENGTH,
-    FINGERPRINT,
-    STEP,
-    ORIGIN,
-    LANES,
-    RANK,
-    WORLD_SIZE,
-    ENDED,
-    MARKS,
-    BLOCKS,
-    ROTATES,
-    SHARD_SIZES,
-    SHARD_CONTENTS,
-    MEMBER_COUNT
-};
-
-static const struct {
-    const char *name;
-    uint64_t most;
-} members[MEMBER_COUNT] = {
-    {"version", UINT32_MAX},
-    {"seed", UINT64_MAX},
-    {"epoch", FL_MAX_EPOCH},
-    {"position", FL_MAX_POSITION},
-    {"length", FL_MAX_POSITION},
-    {"fingerprint", UINT64_MAX},
-    {"step", FL_MAX_POSITION},
-    {"origin", FL_MAX_POSITION},
-    {"lanes", FL_MAX_LANES},
-    {"rank", INT32_MAX},
-    {"world_size", INT32_MAX},
-    {"ended", 1},
-    {"marks", 0},
-    {"blocks", 0},
-    {"rotates", 1},
-    {"sizes", UINT64_MAX},
-    {"contents", UINT64_MAX},
-};
 
 void fl_state_write(const fl_state *state, fl_text *json) {
     const fl_cursor *at = &state->cursor;
@@ -72,8 +29,7 @@ void fl_state_write(const fl_state *state, fl_text *json) {
 }
 
 typedef struct token {
-    const char *start; /* NULL for a member that is absent */
-    size_t length;
+    fl_slice text; /* with no data for a member that is absent */
     bool is_string;
 } token;
 
@@ -91,13 +47,14 @@ static bool take_token(const char **next, token *out) {
         end += strcspn(end, "{}[]\",: \t\r\n");
     while (is_string && *end && *end != '"')
         end += *end == '\\' && end[1] ? 2 : 1;
-    *out = (token){*next, (size_t)(end - *next), is_string};
+    *out = (token){{*next, (size_t)(end - *next)}, is_string};
     *next = end;
-    return is_string ? take_char(next, '"') : out->length > 0;
+    return is_string ? take_char(next, '"') : out->text.size > 0;
 }
 
-/* Finds the known members. False if the text is no flat JSON object. */
-static bool split_members(const char *next, token values[MEMBER_COUNT]) {
+/* Finds the last member of that name, if there is one. False if the text is no flat JSON object. */
+static bool find_member(const char *next, const char *wanted, token *out) {
+    *out = (token){0};
     if (!take_char(&next, '{'))
         return false;
     if (take_char(&next, '}'))
@@ -106,109 +63,128 @@ static bool split_members(const char *next, token values[MEMBER_COUNT]) {
         token name, value;
         if (!take_token(&next, &name) || !take_char(&next, ':') || !take_token(&next, &value))
             return false;
-        for (int i = 0; i < MEMBER_COUNT; i++)
-            if (strlen(members[i].name) == name.length &&
-                memcmp(members[i].name, name.start, name.length) == 0)
-                values[i] = value;
+        if (fl_slice_equals(name.text, fl_slice_of(wanted)))
+            *out = value;
     } while (take_char(&next, ','));
     return take_char(&next, '}') && take_char(&next, '\0');
 }
 
-static fl_status read_member(const token *values, int member, uint64_t *numbers, fl_error *err) {
-    static const char digits[] = "0123456789abcdef";
-    const token *value = &values[member];
-    if (!value->start)
-        return fl_fail(err, FL_ERR_STATE, "this is not a loader's state: it has no '%s'",
-                       members[member].name);
-    bool is_hash = member == FINGERPRINT || member >= SHARD_SIZES;
-    uint64_t base = is_hash ? 16 : 10, number = 0;
-    bool valid = value->length > 0 && value->is_string == is_hash;
-    for (size_t i = 0; valid && i < value->length; i++) {
-        const char *digit = memchr(digits, value->start[i], base);
-        valid = digit && !__builtin_mul_overflow(number, base, &number) &&
-                !__builtin_add_overflow(number, (uint64_t)(digit - digits), &number);
-    }
-    if (!valid || number > members[member].most)
-        return fl_fail(err, FL_ERR_STATE, "the state is damaged: '%s' cannot be %.*s",
-                       members[member].name, (int)FL_MIN(value->length, 40), value->start);
-    numbers[member] = number;
-    return FL_OK;
+/* It keeps the first failure. */
+typedef struct parser {
+    const char *json;
+    fl_status status;
+    fl_error *err;
+} parser;
+
+static fl_slice text_of(const parser *self, const char *name) {
+    token value;
+    find_member(self->json, name, &value);
+    return value.text;
 }
 
-static fl_status check_same_run(const uint64_t *numbers, bool has_fixed_steps, const fl_state *own,
-                                fl_error *err) {
-    if (numbers[SEED] != own->seed)
+/* A hash is a string in base 16, and any other number is bare and in base 10. */
+static uint64_t parse_member(parser *self, const char *name, uint64_t base, uint64_t most) {
+    static const char digits[] = "0123456789abcdef";
+    token value;
+    find_member(self->json, name, &value);
+    uint64_t number = 0;
+    bool is_valid = value.text.size > 0 && value.is_string == (base == 16);
+    for (size_t i = 0; is_valid && i < value.text.size; i++) {
+        const char *digit = memchr(digits, value.text.data[i], base);
+        is_valid = digit && !__builtin_mul_overflow(number, base, &number) &&
+                   !__builtin_add_overflow(number, (uint64_t)(digit - digits), &number);
+    }
+    if (self->status == FL_OK && !value.text.data)
+        self->status =
+            fl_fail(self->err, FL_ERR_STATE, "this is not a loader's state: it has no '%s'", name);
+    else if (self->status == FL_OK && (!is_valid || number > most))
+        self->status = fl_fail(self->err, FL_ERR_STATE, "the state is damaged: '%s' cannot be %.*s",
+                               name, (int)FL_MIN(value.text.size, 40), value.text.data);
+    return number;
+}
+
+static int64_t parse_count(parser *self, const char *name, int64_t most) {
+    return (int64_t)parse_member(self, name, 10, (uint64_t)most);
+}
+
+static uint64_t parse_optional_hash(parser *self, const char *name) {
+    return text_of(self, name).data ? parse_member(self, name, 16, UINT64_MAX) : 0;
+}
+
+static fl_status check_same_run(const fl_state *saved, const fl_state *own, fl_error *err) {
+    if (saved->seed != own->seed)
         return fl_fail(err, FL_ERR_STATE,
                        "the state was saved with seed %" PRIu64 ", and this loader has %" PRIu64
                        "; pass the same seed",
-                       numbers[SEED], own->seed);
-    if (numbers[LENGTH] != (uint64_t)own->length && !own->world_size)
+                       saved->seed, own->seed);
+    if (saved->length != own->length && !own->world_size)
         return fl_fail(err, FL_ERR_STATE,
-                       "the state belongs to another dataset: it had %" PRIu64
+                       "the state belongs to another dataset: it had %" PRId64
                        " samples, and this one has %" PRId64 ". To start its epoch afresh, use "
                        "set_epoch",
-                       numbers[LENGTH], own->length);
-    if (numbers[FINGERPRINT] != own->fingerprint)
+                       saved->length, own->length);
+    if (saved->fingerprint != own->fingerprint)
         return fl_fail(err, FL_ERR_STATE,
                        "the state belongs to another dataset: the fingerprint of the rows, their "
                        "labels and the order differs. To start its epoch afresh, use set_epoch");
-    if (has_fixed_steps != own->has_fixed_steps)
+    if (saved->has_fixed_steps != own->has_fixed_steps)
         return fl_fail(err, FL_ERR_STATE,
                        "the state was saved %s steps_per_epoch; make this loader the same way",
-                       has_fixed_steps ? "with" : "without");
+                       saved->has_fixed_steps ? "with" : "without");
     return FL_OK;
 }
 
-static fl_status read_stream(const token *values, uint64_t *numbers, const fl_state *own,
-                             fl_error *err) {
-    for (int member = RANK; member < MARKS; member++)
-        FL_TRY(read_member(values, member, numbers, err));
-    for (int member = ROTATES; member < MEMBER_COUNT; member++)
-        if (values[member].start)
-            FL_TRY(read_member(values, member, numbers, err));
-    if (numbers[WORLD_SIZE] != (uint64_t)own->world_size)
+static fl_status parse_stream(parser *self, const fl_state *own, fl_state *out) {
+    out->rank = parse_count(self, "rank", INT32_MAX);
+    out->world_size = parse_count(self, "world_size", INT32_MAX);
+    out->cursor.is_end = parse_count(self, "ended", 1);
+    out->rotates_shards = text_of(self, "rotates").data && parse_count(self, "rotates", 1) &&
+                          own->has_fixed_steps && own->world_size > 1;
+    out->shards.sizes = parse_optional_hash(self, "sizes");
+    out->shards.contents = parse_optional_hash(self, "contents");
+    out->marks = text_of(self, "marks");
+    out->blocks = text_of(self, "blocks");
+    FL_TRY(self->status);
+    if (out->world_size != own->world_size)
         return fl_fail(
-            err, FL_ERR_STATE,
-            "the state was saved on %" PRIu64 " rank(s), and a stream cannot go on with %" PRId64
+            self->err, FL_ERR_STATE,
+            "the state was saved on %" PRId64 " rank(s), and a stream cannot go on with %" PRId64
             ". Index its shards to make it a table, or start the epoch afresh with set_epoch",
-            numbers[WORLD_SIZE], own->world_size);
-    if (numbers[ENDED] && own->has_fixed_steps)
-        return fl_fail(err, FL_ERR_STATE, "the state is damaged: 'ended' cannot be 1");
+            out->world_size, own->world_size);
+    if (out->cursor.is_end && own->has_fixed_steps)
+        return fl_fail(self->err, FL_ERR_STATE, "the state is damaged: 'ended' cannot be 1");
     return FL_OK;
 }
 
 fl_status fl_state_read(const char *json, const fl_state *own, fl_state *out, fl_error *err) {
-    token values[MEMBER_COUNT] = {{0}};
-    uint64_t numbers[MEMBER_COUNT] = {0};
-    bool is_flat = split_members(json, values);
+    parser self = {json, FL_OK, err};
     /* A later version may have another shape, and should be told apart from damage. */
-    if (read_member(values, VERSION, numbers, NULL) == FL_OK && numbers[VERSION] != STATE_VERSION)
+    int64_t version = parse_count(&self, "version", UINT32_MAX);
+    if (self.status == FL_OK && version != STATE_VERSION)
         return fl_fail(err, FL_ERR_STATE,
-                       "the state has version %" PRIu64 ", and this Feedline reads version %d; "
+                       "the state has version %" PRId64 ", and this Feedline reads version %d; "
                        "upgrade it",
-                       numbers[VERSION], STATE_VERSION);
-    if (!is_flat)
+                       version, STATE_VERSION);
+    if (!find_member(json, "", &(token){0}))
         return fl_fail(err, FL_ERR_STATE,
                        "this is not a loader's state, which is a flat JSON object");
 
-    bool has_fixed_steps = values[STEP].start || values[ORIGIN].start;
-    for (int member = 0; member < (has_fixed_steps ? LANES : STEP); member++)
-        FL_TRY(read_member(values, member, numbers, err));
-    FL_TRY(check_same_run(numbers, has_fixed_steps, own, err));
+    *out = (fl_state){.seed = parse_member(&self, "seed", 10, UINT64_MAX)};
+    out->cursor.epoch = parse_count(&self, "epoch", FL_MAX_EPOCH);
+    out->cursor.position = parse_count(&self, "position", FL_MAX_POSITION);
+    out->length = parse_count(&self, "length", FL_MAX_POSITION);
+    out->fingerprint = parse_member(&self, "fingerprint", 16, UINT64_MAX);
+    out->has_fixed_steps = text_of(&self, "step").data || text_of(&self, "origin").data;
+    if (out->has_fixed_steps) {
+        out->cursor.step = parse_count(&self, "step", FL_MAX_POSITION);
+        out->cursor.origin = parse_count(&self, "origin", FL_MAX_POSITION);
+    }
+    FL_TRY(self.status);
+    FL_TRY(check_same_run(out, own, err));
     if (own->world_size)
-        FL_TRY(read_stream(values, numbers, own, err));
-    else if (!has_fixed_steps && numbers[POSITION] > numbers[LENGTH])
+        return parse_stream(&self, own, out);
+    if (!out->has_fixed_steps && out->cursor.position > out->length)
         return fl_fail(err, FL_ERR_STATE, "the state is damaged: its position is past the end");
-    if (own->lanes)
-        FL_TRY(read_member(values, LANES, numbers, err));
-    *out = *own;
-    out->cursor = (fl_cursor){(int64_t)numbers[EPOCH], (int64_t)numbers[STEP],
-                              (int64_t)numbers[POSITION], (int64_t)numbers[ORIGIN], numbers[ENDED]};
-    out->lanes = (int64_t)numbers[LANES];
-    out->rank = (int64_t)numbers[RANK];
-    out->marks = (fl_slice){values[MARKS].start, values[MARKS].length};
-    out->blocks = (fl_slice){values[BLOCKS].start, values[BLOCKS].length};
-    out->rotates_shards = numbers[ROTATES] && has_fixed_steps && own->world_size > 1;
-    out->shards = (fl_shards_identity){numbers[SHARD_SIZES], numbers[SHARD_CONTENTS]};
-    return FL_OK;
+    out->lanes = own->lanes ? parse_count(&self, "lanes", FL_MAX_LANES) : 0;
+    return self.status;
 }

@@ -85,12 +85,12 @@ static fl_status run_filters(fl_shard_reader *self, fl_record *record, fl_error 
                         record};
     fl_arena_reset(&self->arena);
     fl_sample sample = {.arena = &self->arena};
-    record->is_unjudged = true;
+    record->needs_filters = true;
     fl_status status = fl_plan_load(&plan, record->id, &sample, err);
     if (status == FL_OK)
         status = fl_plan_compute(&plan, &ticket, &sample, &(fl_tools){&self->meter, NULL}, err);
     fl_meter_enter(&self->meter, FL_STAGE_READ);
-    record->is_unjudged = status != FL_OK;
+    record->needs_filters = status != FL_OK;
     return status == FL_END || status == FL_ERR_MEMORY || status == FL_ERR_INTERRUPTED ? status
                                                                                        : FL_OK;
 }

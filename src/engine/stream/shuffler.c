@@ -421,15 +421,15 @@ fl_status fl_shuffler_add_replacements(fl_shuffler *self, fl_records *records, f
     fl_record **replacements = records->items + records->count;
     uint64_t key = records->items[records->count - 1]->random_key;
     if (self->part->table) {
-        for (; records->spare_count < FL_REPLACEMENT_RECORDS; records->spare_count++)
-            FL_TRY(draw_row(self, key + (uint64_t)records->spare_count,
-                            &replacements[records->spare_count], err));
+        for (; records->replacement_count < FL_REPLACEMENT_RECORDS; records->replacement_count++)
+            FL_TRY(draw_row(self, key + (uint64_t)records->replacement_count,
+                            &replacements[records->replacement_count], err));
         return FL_OK;
     }
     size_t count = pick_replacements(&self->current, key, replacements, FL_REPLACEMENT_RECORDS);
     for (size_t i = 0; is_short_tail(&self->current) && i < self->borrowed_count; i++)
         fl_ref(&(replacements[count++] = self->borrowed[i])->refs);
-    records->spare_count = (int64_t)count;
+    records->replacement_count = (int64_t)count;
     return FL_OK;
 }
 

@@ -86,7 +86,7 @@ fl_status fl_op_ask_filter(const fl_op *op, const fl_sample *sample, const fl_st
 
 static fl_status apply_filter(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                               fl_error *err) {
-    if (!call->is_unjudged)
+    if (!call->needs_filters)
         return FL_OK;
     bool keeps;
     fl_meter_enter(call->tools->meter, FL_STAGE_MAP);

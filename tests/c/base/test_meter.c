@@ -1,6 +1,6 @@
 /* The split of a stage's time into computing and waiting, and its text. */
 #include "base/meter.h"
-#include "engine/epoch_stats.h"
+#include "engine/stats.h"
 #include "support/check.h"
 
 static void waiting_is_part_of_a_stages_time_whatever_the_estimate(void **state) {
@@ -22,9 +22,9 @@ static void any_time_is_a_json_number(void **state) {
     const struct {
         int64_t ns;
         const char *json;
-    } cases[] = {{1000000020, "\"t\": 1.000000020"},
-                 {-20, "\"t\": -0.000000020"},
-                 {-1000000020, "\"t\": -1.000000020"}};
+    } cases[] = {{1000000020, ", \"t\": 1.000000020"},
+                 {-20, ", \"t\": -0.000000020"},
+                 {-1000000020, ", \"t\": -1.000000020"}};
     for (size_t i = 0; i < FL_COUNT(cases); i++) {
         char json[64];
         fl_text text = fl_text_over(json, sizeof json);

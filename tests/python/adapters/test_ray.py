@@ -21,7 +21,7 @@ from numbered_shards import write_shards
 from pipelines import MEAN, STD, contents, ids, numbers, run_program, training, write_folder
 
 import feedline as fl
-from feedline import ops
+from feedline import _core, ops
 
 ray = pytest.importorskip("ray")
 psutil = pytest.importorskip("psutil")
@@ -148,6 +148,21 @@ def test_peeks_abandoned_passes_and_named_epochs(pair):
         return plain(seen), states, loader.epoch, plain([loader.replay(2, 11)])
 
     assert wander(pair[0]) == wander(pair[1])
+
+
+def test_the_batch_that_a_device_would_copy_early_is_given_when_it_is_due(pair):
+    loader, local = pair
+    for each in pair:
+        each.set_epoch(9)
+    batches = iter(loader)
+    head = [next(batches)]
+    deadline = time.monotonic() + 60
+    while (early := _core.look_ahead(loader._handle, batches.handle)) is None:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    expected = list(local)
+    assert np.frombuffer(early[0]["__id__"][2], np.int64).tolist() == ids(expected[1:2])
+    assert plain([*head, *batches]) == plain(expected)
 
 
 @pytest.mark.parametrize("stop", [0, 1, 5, 6])

@@ -188,6 +188,16 @@ def test_as_tuple_has_no_filler_for_a_batch_that_was_skipped():
         list(fl.Loader(data, on_error="skip", rank=0, world_size=2, **options))
 
 
+def test_a_pass_that_skipped_every_sample_reports_100_percent(caplog):
+    def fail_on_the_first(sample):
+        return sample | {"y": 1 // int(sample["x"] >= 4)}
+
+    loader = fl.Loader(numbers(40).map(fail_on_the_first).batch(2), on_error="skip")
+    with caplog.at_level(logging.WARNING, "feedline"):
+        list(islice(loader, 2))
+    assert "skipped 4 of its 4 samples (100%)" in caplog.messages[-1]
+
+
 def test_each_pass_reports_all_that_it_skipped(caplog):
     loader = fl.Loader(numbers(100).map(fail_on_a_fifth).batch(10), on_error="skip")
     with caplog.at_level(logging.WARNING, "feedline"):

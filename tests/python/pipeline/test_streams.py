@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sqlite3
 import threading
 import time
 from collections import Counter
@@ -369,6 +370,22 @@ def test_a_python_iterable_is_a_stream():
         fl.from_python(iter(Squares(3)))
     with pytest.raises(ValueError, match=r"Squares, item 400: ZeroDivisionError.*streams.py, line"):
         list(fl.Loader(fl.from_python(Squares(700, lambda: 1 // 0)), on_error="skip"))
+
+
+def test_an_iterable_stays_on_one_thread_from_cycle_to_cycle(stream):
+    class Rows:
+        connection = None
+
+        def __iter__(self):
+            # SQLite refuses a connection on any thread but the one that made it.
+            self.connection = self.connection or sqlite3.connect(":memory:")
+            for number in range(40):
+                (row,) = self.connection.execute("select ?, zeroblob(100000)", [number])
+                yield {"cls": row[0], "data": row[1]}
+
+    loader = fl.Loader(fl.from_python(Rows()).batch(10), steps_per_epoch=12, threads=2)
+    others = fl.Loader(stream.shuffle(50).batch(4), threads=2)  # they share the pool's threads
+    assert labels(batch for batch, _ in zip(loader, others, strict=False)) == [*range(40)] * 3
 
 
 class Items:
