@@ -18,8 +18,8 @@ from .sending import PendingCopy, Sender, check_device
 if TYPE_CHECKING:
     from feedline._core import Batch
 
-# The loader's own conversion of a batch, given the one for a field.
-ToValues = Callable[["Batch", Callable[[Any], Any]], dict[str, Any]]
+# The loader's own conversion of a batch, given the one for a field, and the fields to convert.
+ToValues = Callable[["Batch", Callable[[Any], Any], set[str] | None], dict[str, Any]]
 
 
 def _identity(batch: Batch) -> int:
@@ -48,7 +48,7 @@ class Delivery:
         self.lender = pinning.PinnedMemory(device) if lends else None
         self.data = self._offload.data if self._offload else data
         # Fields that the caller will not see are neither pinned nor sent.
-        self._fields = None if fields is None or data._batch_functions else {*fields}
+        self._fields = None if fields is None else {*fields}
         if self._fields is not None and offload is not None:
             self._fields |= {"image", "__id__"}
         self._ahead: tuple[Batch, PendingCopy | Exception] | None = None
@@ -58,9 +58,7 @@ class Delivery:
         return self._sender is not None
 
     def _on_host(self, batch: Batch, to_values: ToValues) -> dict[str, Any]:
-        if self._fields is not None:
-            batch = ({k: v for k, v in batch[0].items() if k in self._fields}, *batch[1:])
-        values = to_values(batch, self.lender.to_torch if self.lender else to_torch)
+        values = to_values(batch, self.lender.to_torch if self.lender else to_torch, self._fields)
         pin = pinning.pin_for_sending if self._sender else pinning.pin
         return dict(pin(values)) if self._pins and not self.lender else values
 

@@ -483,13 +483,15 @@ class Loader:
                 rest if self._failures == _LOGGED_FAILURES else "",
             )
 
-    def _values(self, batch: Batch, to_tensor: Callable[[Any], Any] = to_torch) -> dict[str, Any]:
+    def _values(
+        self, batch: Batch, to_tensor: Callable[[Any], Any] = to_torch, only: set[str] | None = None
+    ) -> dict[str, Any]:
         fields, epoch, position, _ = batch
         if self._data._batch_functions:
             place = epoch, position, self._seed, self._ranks[0]
             fields = _core.finish_batch(self._data._handle, fields, *place)
         convert = to_tensor if self._is_torch else to_numpy
-        return {name: convert(value) for name, value in fields.items()}
+        return {name: convert(value) for name, value in fields.items() if not only or name in only}
 
     def _present(self, batch: Batch) -> Any:
         values = self._delivery.take(batch, self._values) if self._delivery else self._values(batch)

@@ -78,6 +78,8 @@ def plain(batches):
     def of(value):
         if isinstance(value, list):
             return [of(item) for item in value]
+        if isinstance(value, dict):
+            return {name: of(item) for name, item in value.items()}
         if isinstance(value, np.ndarray):
             assert value.flags.writeable
             return value.dtype, value.shape, value.tobytes()
@@ -348,6 +350,20 @@ def test_steps_on_batches_get_whole_batches_and_a_dropped_loader_frees_its_cpus(
     while ray.available_resources().get("CPU", 0) < 3.9:
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def test_nested_values_cross_and_functions_of_batches_stay(cluster):
+    import pyarrow as pa
+
+    rows = [{"ids": [1] * i, "tags": ["a", None]} if i % 3 else None for i in range(12)]
+    lock = threading.Lock()  # which cannot be pickled
+
+    def function(batch, rng):
+        return batch | {"draws": (lock.locked(), rng.random(), np.random.rand())}
+
+    data = fl.arrays(x=pa.array(rows)).batch(4).map(function, mode="ahead").rename(x="y")
+    with remote(data) as loader:
+        assert plain(loader) == plain(fl.Loader(data, seed=0))
 
 
 def test_tensors_on_a_device_from_worker_processes(cluster, images):

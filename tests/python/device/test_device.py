@@ -117,9 +117,12 @@ def test_batches_are_assembled_in_pinned_blocks_that_are_reused_only_once_free(b
     assert all(storage() is None for storage in blocks.storages)
 
 
-def test_what_a_function_of_a_batch_returns_is_pinned_by_copying(blocks):
-    batch = next(iter(fl.Loader(numbered().batch(4).map(dict), pin_memory=True)))
-    assert blocks.holds(batch["image"])
+@pytest.mark.parametrize("mode", ["thread", "ahead"])
+def test_what_a_function_of_a_batch_returns_is_pinned_by_copying(blocks, mode):
+    data = numbered().batch(4).map(dict, mode=mode).rename(image="x")
+    assert blocks.holds(next(iter(fl.Loader(data, pin_memory=True)))["x"])
+    sent = [x for (x,) in fl.Loader(data, device="cpu", as_tuple=["x"])]
+    assert np.array_equal(torch.cat(sent), np.concatenate([b["x"] for b in fl.Loader(data)]))
 
 
 def test_a_lack_of_pinned_memory_is_an_error_and_loses_no_batch(blocks, monkeypatch):

@@ -53,6 +53,7 @@ def evaluate(expressions: list[str], include: Path) -> list[str]:
 def headers(include: Path) -> dict[str, str]:
     text = "\n".join(path.read_text() for path in sorted(include.glob("feedline/*.h")))
     text = re.sub(r"/\*.*?\*/|\\\n|#ifdef __cplusplus.*?#endif", " ", text, flags=re.DOTALL)
+    text = re.sub(r"#ifndef ARROW_C_DATA_INTERFACE.*?#endif", "", text, flags=re.DOTALL)  # Arrow's
     macros = {name: tidy(form) for name, form in re.findall(r"#define (FL_\w+)(.*)", text)}
     del macros["FL_API"]
     record = {}  # what is between @ signs is left to the compiler
