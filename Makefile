@@ -13,79 +13,105 @@ export PATH := $(VENV)/bin:$(PATH)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export JOBS
+# Tests start hundreds of interpreters, and each would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
 
+# CI runs these two lists side by side.
 C_STAGES := lint-format lint-layers test-asan test-tsan test-arm lint-c build-fuzz
-PACKAGE_STAGES := lint-python test demo check-install check-wheel fuzz
+PACKAGE_STAGES := minio package-test test package-all lint-python test-all test-oldest test-newest \
+                  demo check-install check-wheel fuzz
 CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES)
 
-.PHONY: help $(CI_STAGES) ci lint format test-c test-python wheel record-api clean \
-        tools-build tools-test tools-wheel tools-ci package-test package-lint
+.PHONY: help $(CI_STAGES) ci lint format build-c test-c test-python wheel record-api clean \
+        tools-build tools-test tools-wheel tools-ci
 .NOTPARALLEL:
 
 help:
 	@echo "make demo [DATA=folder]  build, and time the training recipe on sample images or yours"
-	@echo "make test                build, and run the C and Python tests"
+	@echo "make test                build, and run the C tests and the Python tests that need no PyTorch"
+	@echo "make test-all            also install MinIO, PyTorch and the other frameworks, and run all tests"
+	@echo "make minio               install MinIO, without which the S3 tests skip"
 	@echo "make wheel               build an sdist and a wheel that carries its libraries, in dist/"
 	@echo "make record-api          record additions to the public C and Python API"
 	@echo "make format              format the C and Python code"
 	@echo "make ci                  run every check: $(CI_STAGES)"
 	@echo "make clean               delete build/, dist/ and .venv/"
 
-# The package, the C tests, the wheel and the trial installs compile the same objects. They share
-# them, as each is built two folders below its sources, and ccache makes the paths relative.
+# The package, the wheel and the trial installs compile the same objects. They share them where
+# there is a ccache, as each is built two folders below its sources, and ccache makes paths relative.
 CACHED = $(if $(shell command -v ccache),CMAKE_C_COMPILER_LAUNCHER=ccache \
 	CCACHE_DIR="$(CCACHE_DIR)" CCACHE_BASEDIR="$(CURDIR)")
-
-# Installs the package with the extras $(1). Python edits take effect at once; C edits are compiled
-# by the next call.
-install_package = $(CACHED) $(PYTHON) -m pip install --quiet --no-build-isolation \
-	--editable ".[$(1)]" --config-settings=build-dir=build/python \
-	--config-settings=cmake.define.FEEDLINE_WERROR=$(WERROR)
 
 # Configures build/$(1) with the options $(2).
 configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFEEDLINE_WERROR=$(WERROR) $(2)
 
-# The same, and then builds and runs the C tests, under the command $(3) and with the flags $(4).
-# $(5) sets variables for the build.
+# Runs the C tests of build/$(1), under the command $(2) and with the flags $(3).
+ctest = $(2) ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-tests=error $(3)
+
+# Configures build/$(1) with the options $(2), builds it, and runs ctest with $(3) and $(4).
 define run_c_tests
-	$(5) $(call configure,$(1),-DFEEDLINE_TESTS=ON $(2))
-	$(5) cmake --build build/$(1)
-	$(3) ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure --no-tests=error $(4)
+	$(call configure,$(1),-DFEEDLINE_TESTS=ON $(2))
+	cmake --build build/$(1)
+	$(call ctest,$(1),$(3),$(4))
 endef
+
+# One build of the library serves the package, the C tests and the C benchmarks.
+build_c = $(CACHED) $(call configure,test,-DFEEDLINE_TESTS=ON -DFEEDLINE_BENCHMARKS=ON \
+	-DFEEDLINE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON)) && $(CACHED) cmake --build build/test
+
+# Python edits take effect at once; C edits are compiled by the next call.
+install_package = $(CACHED) $(PYTHON) -m pip install --quiet --no-build-isolation --no-deps \
+	--editable . --config-settings=build-dir=build/test \
+	--config-settings=cmake.define.FEEDLINE_WERROR=$(WERROR)
+
+# Runs the tier $(1) in $(2) processes.
+pytest = $(PYTHON) -m pytest --tier=$(1) --numprocesses=$(2) --maxprocesses=6 --dist=loadfile
 
 # Older sanitizer runtimes crash at random in the wider address spaces of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
+comma := ,
 C_FILES = $(shell find include src bindings tests benchmarks examples -name '*.[ch]')
 
 tools-build tools-test tools-wheel tools-ci: tools-%:
 	@scripts/setup.sh $*
 
-package-test: tools-test
-	@echo "Building the package. The first run also installs PyTorch, which takes a few minutes."
-	@$(call install_package,test)
+minio:
+	@scripts/setup.sh minio
 
-package-lint: tools-test
-	@$(call install_package,test$(comma)lint)
-comma := ,
+build-c: tools-test
+	@$(build_c)
+
+# pip downloads while the library compiles.
+package-test: tools-test
+	@scripts/setup.sh extras test & pip=$$!; $(build_c); built=$$?; wait $$pip && exit $$built
+	@$(install_package)
+
+package-all: package-test
+	@echo "The first run installs PyTorch and the other frameworks, which takes a few minutes."
+	@scripts/setup.sh extras test-all
 
 demo: tools-build
 	@echo "Building the package"
-	@$(call install_package,pillow)
+	@scripts/setup.sh extras pillow
+	@$(install_package)
 	$(PYTHON) -m feedline bench $(if $(DATA),"$(patsubst ~/%,$(HOME)/%,$(DATA))") --picture build/batch.png
 
-test: test-c test-python
+test: package-test test-c test-python
 
-test-c: tools-test
-	$(call run_c_tests,test,-DFEEDLINE_BENCHMARKS=ON,,,$(CACHED))
+test-c: build-c
+	$(call ctest,test)
 
+# One more process than cores, as many of these tests wait for a server or a child.
 test-python: package-test
-	FEEDLINE_CACHE_DIR="$(CURDIR)/build/python/cache" $(PYTHON) -m pytest \
-		--numprocesses=$(JOBS) --maxprocesses=4 --dist=loadfile
-	$(PYTHON) -m pip install --quiet --upgrade --no-deps --target build/oldest-pillow \
-		--requirement tests/python/oldest-pillow.txt
-	PYTHONPATH="$(CURDIR)/build/oldest-pillow" $(PYTHON) -m pytest --numprocesses=$(JOBS) \
-		--maxprocesses=4 tests/python/workers/test_deferred_pillow.py
+	$(call pytest,quick,$$(($(JOBS) + 1))) $(REQUIRE_TOOLS)
+
+test-all: REQUIRE_TOOLS = --require-tools
+test-all: minio test package-all
+	$(call pytest,frameworks,$(JOBS)) $(REQUIRE_TOOLS)
+
+test-oldest test-newest: test-%: package-test
+	scripts/test-versions.sh $* build/test/_core.abi3.so
 
 test-asan: tools-test
 	$(call run_c_tests,asan,-DFEEDLINE_SANITIZE=address$(comma)undefined,$(FIXED_ADDRESSES))
@@ -122,10 +148,10 @@ wheel: tools-wheel
 	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/build-wheel.sh build/wheel dist \
 		$(SLIM_CURL)
 
-check-wheel: wheel package-test
+check-wheel: wheel package-all
 	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/check-wheel.sh dist
 
-record-api: package-test
+record-api: package-all
 	$(PYTHON) tests/python/support/api_record.py
 
 lint: lint-format lint-layers lint-python lint-c
@@ -136,7 +162,8 @@ lint-format: tools-ci
 lint-layers: tools-build
 	$(PYTHON) scripts/check_layers.py
 
-lint-python: package-lint
+lint-python: package-all
+	@scripts/setup.sh extras lint
 	ruff format --check .
 	ruff check .
 	mypy
@@ -146,7 +173,8 @@ lint-c: tools-ci
 		-DFEEDLINE_BENCHMARKS=ON -DFEEDLINE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON))
 	@scripts/tidy.sh build/lint $(filter %.c,$(C_FILES))
 
-format: tools-ci package-lint
+format: tools-ci
+	@scripts/setup.sh extras lint
 	@clang-format -i $(C_FILES)
 	ruff check --select I --fix .
 	ruff format .

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: check-wheel.sh DIST_FOLDER
 # Installs the wheel, the sdist and the last commit as a user would: outside the checkout, each into
-# an empty environment. Each runs the README's first example. `python` must have the test extra.
+# an empty environment. Each runs the README's first example. `python` must have the extra test-all.
 set -euo pipefail
 
 root=$PWD

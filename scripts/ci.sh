@@ -9,12 +9,15 @@ export WERROR=ON
 export ANALYZER_NODES=30000
 # Building libcurl for the wheel would take most of a minute, and the archive of source packages.
 export SLIM_CURL=OFF
+export REQUIRE_TOOLS=--require-tools
 
+# No stage repeats an earlier one of its list. So test-all runs only what test has left.
 run_stages() {
-    local stage start outcome
+    local stage start outcome earlier=()
     for stage in $1; do
         start=$SECONDS outcome=passed
-        make --keep-going "$stage" || outcome=FAILED
+        make --keep-going "${earlier[@]}" "$stage" || outcome=FAILED
+        earlier+=(--assume-old="$stage")
         printf '%-14s %s in %d s\n' "$stage" $outcome $((SECONDS - start)) >>build/stages.txt
     done
 }

@@ -1,13 +1,14 @@
 #!/bin/bash
-# Usage: setup.sh build|test|wheel|ci
-# Installs the system packages that are missing for that job, and makes .venv with the build tools.
-# For the tests it also installs MinIO, with micromamba. PYTHON3 chooses the interpreter for a new .venv.
+# Usage: setup.sh build|test|wheel|ci    the system packages for that job, and .venv with its tools
+#        setup.sh extras NAME            what that extra of the package requires, into .venv
+#        setup.sh minio                  the tests' S3 server, into build/minio
+# It installs only what is missing. PYTHON3 chooses the interpreter for a new .venv.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 build_packages=(gcc libc6-dev pkg-config libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
     libcurl4-openssl-dev libssl-dev libexpat1-dev libzstd-dev libyajl-dev)
-test_packages=(ccache libcmocka-dev openssl)
+test_packages=(libcmocka-dev locales openssl)
 wheel_packages=(binutils ca-certificates ccache dpkg-dev git openssl)
 ci_packages=("${test_packages[@]}" "${wheel_packages[@]}" clang clang-format clang-tidy
     libclang-rt-dev)
@@ -78,7 +79,7 @@ install_minio() {
         return
     fi
     command -v micromamba >/dev/null ||
-        fail "the tests need MinIO; put minio on PATH, or micromamba, which can install it"
+        fail "the S3 tests need MinIO; put minio on PATH, or micromamba, which can install it"
     echo "Installing MinIO into build/minio"
     rm -rf build/minio
     micromamba create --quiet --yes --prefix "$PWD/build/minio" \
@@ -86,12 +87,13 @@ install_minio() {
 }
 
 # The stamp comes last, so that a set-up that was interrupted is done again.
-install_tools() {
+pip_install() {
     local stamp=.venv/$1.txt
     shift
     if [ ! -x .venv/bin/python ] || [ "$(cat "$stamp" 2>/dev/null)" != "$*" ]; then
         .venv/bin/python -m pip --version >/dev/null 2>&1 || make_venv
-        .venv/bin/python -m pip install --quiet "pip>=23.1" "$@"
+        # Python compiles the few modules that are used, which is far quicker than compiling all.
+        .venv/bin/python -m pip install --quiet --no-compile "pip>=23.1" "$@"
         echo "$*" >"$stamp"
     fi
 }
@@ -101,8 +103,17 @@ build) install_missing "${build_packages[@]}" ;;
 test) install_missing "${build_packages[@]}" "${test_packages[@]}" ;;
 wheel) install_missing "${build_packages[@]}" "${wheel_packages[@]}" ;;
 ci) install_missing "${build_packages[@]}" "${ci_packages[@]}" ;;
-*) fail "say build, test, wheel or ci" ;;
+minio)
+    install_minio
+    exit
+    ;;
+extras)
+    listed=$(.venv/bin/python scripts/requirements.py "$2")
+    mapfile -t requirements <<<"$listed"
+    pip_install "extra-$2" "${requirements[@]}"
+    exit
+    ;;
+*) fail "say build, test, wheel, ci, extras or minio" ;;
 esac
-case $1 in test | ci) install_minio ;; esac
-install_tools build-tools "${build_tools[@]}"
-case $1 in wheel | ci) install_tools wheel-tools "${wheel_tools[@]}" ;; esac
+pip_install build-tools "${build_tools[@]}"
+case $1 in wheel | ci) pip_install wheel-tools "${wheel_tools[@]}" ;; esac

@@ -35,7 +35,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: Install micromamba, with which scripts/setup.sh installs MinIO
+      - name: Install micromamba, which installs MinIO and other versions of Python
         uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

@@ -1,7 +1,9 @@
 import contextlib
+import importlib.util
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -55,8 +57,20 @@ def real_data():
     return Path(folder)
 
 
+@pytest.fixture(scope="module")
+def one_torch_thread():
+    """As in a worker. More would cost more than they save on small tensors."""
+    with contextlib.ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        yield
+
+
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
+    if not servers.MINIO:
+        pytest.skip(servers.NO_MINIO)
     with servers.Minio(tmp_path_factory.mktemp("minio")) as server:
         yield server
 
@@ -93,7 +107,8 @@ def ray_folder():
         patch.delenv("RAY_ADDRESS", raising=False)
         # A stray call after a shutdown would start a Ray that is not kept to loopback.
         patch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")
-        patch.setattr("ray._private.auto_init_hook.enable_auto_connect", False)
+        if importlib.util.find_spec("ray"):
+            patch.setattr("ray._private.auto_init_hook.enable_auto_connect", False)
         yield Path(folder)
     shutil.rmtree(folder, ignore_errors=True)
 

@@ -12,7 +12,7 @@ from numbered_shards import write_shards
 from PIL import Image
 from token_files import write_indexed
 
-pytest.importorskip("torch")
+pytestmark = pytest.mark.frameworks
 
 SIZES = [31, 8, 11, 9, 24, 1, 13]
 SAMPLES = sum(SIZES)

@@ -28,6 +28,7 @@ def job(tmp_path_factory):
     return Job("frameworks_job.py", 2, folder, shared=shared)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_the_data_is_sharded_exactly_once(job, framework):
     ranks = [runs["whole"]["batches"] for runs in job[framework]]
@@ -38,6 +39,7 @@ def test_the_data_is_sharded_exactly_once(job, framework):
     assert steps == [batch["x"].tolist() for _ in range(3) for batch in alone]
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(("run", "done"), [("inside", STEPS + 6), ("end", 2 * STEPS)])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_resumed_run_ends_with_the_same_weights(job, framework, run, done):
@@ -46,6 +48,7 @@ def test_a_resumed_run_ends_with_the_same_weights(job, framework, run, done):
         assert runs[run]["weights"] == pytest.approx(runs["whole"]["weights"], abs=1e-6)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_an_evaluation_counts_every_sample_once(job, framework):
     for runs in job[framework]:
@@ -53,6 +56,7 @@ def test_an_evaluation_counts_every_sample_once(job, framework):
         assert runs["whole"]["accuracy"] == pytest.approx(runs["whole"]["right"] / 41)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("data", ["table", "iterable", "stateful"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_run_resumes_from_any_step_with_the_same_batches(job, framework, data):
@@ -65,20 +69,24 @@ def test_a_run_resumes_from_any_step_with_the_same_batches(job, framework, data)
     }
 
 
+@pytest.mark.frameworks
 def test_gather_takes_unequal_batches_and_replicas(job):
     assert job["gathered"] == [{"shares": list(range(11)), "replicas": list(range(11))}] * 2
 
 
+@pytest.mark.frameworks
 def test_the_trainer_predicts_in_order_and_weighs_the_loss_by_samples(job):
     for result in job["predicted"]:
         for found, expected in result.values():
             np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.frameworks
 def test_the_trainer_takes_buckets(job):
     assert [sorted(lengths) for lengths in job["buckets"]] == [sorted(LENGTHS)] * 2
 
 
+@pytest.mark.frameworks
 def test_the_trainer_resumes_each_rank_of_a_stream(job):
     for whole, resumed in job["stream"]:
         assert len(whole) == 8 + 8 + 3
@@ -86,6 +94,7 @@ def test_the_trainer_resumes_each_rank_of_a_stream(job):
     assert "must read its shards from the start" not in job.output
 
 
+@pytest.mark.frameworks
 def test_the_trainer_refuses_a_resume_that_would_not_be_exact(job):
     for errors in job["refused"]:
         assert "had 14 steps, and now has 27" in errors["batch size"]
@@ -127,6 +136,7 @@ def fit(folder, resume_from=None, saver=None, is_cycled=False, **limits):
     return seen
 
 
+@pytest.mark.frameworks
 @pytest.mark.filterwarnings("ignore")
 def test_lightning_resumes_twice_under_max_steps(tmp_path):
     whole = fit(tmp_path / "0", max_steps=16)
@@ -134,6 +144,7 @@ def test_lightning_resumes_twice_under_max_steps(tmp_path):
     assert fit(tmp_path / "2", tmp_path / "1/step=8.ckpt", max_steps=16) == whole[8:]
 
 
+@pytest.mark.frameworks
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("saver", "limits"),
@@ -155,6 +166,7 @@ def test_lightning_resumes_from_each_kind_of_checkpoint(tmp_path, saver, limits)
         assert fit(tmp_path / str(step), saved[step], saver, **limits) == whole[step:], step
 
 
+@pytest.mark.frameworks
 @pytest.mark.filterwarnings("ignore")
 def test_a_loader_that_lightning_cycles_repeats_no_order(tmp_path):
     options = {"saver": {"every_n_train_steps": 1}, "is_cycled": True, "max_epochs": 3}
@@ -182,6 +194,7 @@ def test_lightning_needs_a_length():
         Loader(fl.from_python(Numbers()).batch(2), output="numpy")
 
 
+@pytest.mark.frameworks
 def test_jax_trains_and_resumes_with_no_torch(tmp_path):
     program = """if True:
         import sys

@@ -15,19 +15,17 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+import ray
 from loader_model import Run
 from numbered_shards import write_shards
 from pipelines import MEAN, STD, contents, ids, numbers, run_program, training, write_folder
 
 import feedline as fl
+import feedline.ray
 from feedline import _core, ops
-
-ray = pytest.importorskip("ray")
-psutil = pytest.importorskip("psutil")
-
-import feedline.ray  # noqa: E402
-from feedline.ray import _recipe, _session  # noqa: E402
+from feedline.ray import _recipe, _session
 
 NODE = {
     "num_cpus": 2,

@@ -10,7 +10,7 @@ import pytest
 import feedline as fl
 
 
-@pytest.mark.parametrize("language", api_record.APIS)
+@pytest.mark.parametrize("language", ["c", pytest.param("python", marks=pytest.mark.frameworks)])
 def test_the_recorded_api_is_still_there(language):
     recorded, now = api_record.read(language), api_record.APIS[language]()
     assert recorded

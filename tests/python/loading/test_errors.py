@@ -4,11 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
+from frameworks import optional
 from pipelines import MEAN, STD, contents, encoded, ids, noise, numbers, training, write_folder
-from torchvision.transforms import v2
 
 import feedline as fl
 from feedline import ops
+
+v2 = optional("torchvision.transforms.v2")
 
 CORRUPT = {2, 4, 5, 6, 7}
 
@@ -195,7 +197,11 @@ def test_a_wrong_pipeline_fails_when_it_is_built(build, words):
     [
         (lambda: FILES.map(ops.decode_image), r"ops.decode_image\(...\)"),
         (lambda: FILES.map([ops.decode_image()]), "one by one"),
-        (lambda: PIXELS.map(v2.ColorJitter(0.5)), "ColorJitter takes an image, not a sample"),
+        pytest.param(
+            lambda: PIXELS.map(v2.ColorJitter(0.5)),
+            "ColorJitter takes an image, not a sample",
+            marks=pytest.mark.frameworks,
+        ),
         (lambda: PIXELS.keep(["image"]), "one by one"),
         (lambda: PIXELS.select([0.5]), "whole numbers"),
         (lambda: fl.Loader([1, 2]), "feedline.torch.DataLoader"),

@@ -48,6 +48,7 @@ def test_lightnings_nodes_have_a_rank_for_each_gpu(monkeypatch):
     assert fl.Loader(DATA).stats()["memory_limit"] == whole // 2
 
 
+@pytest.mark.frameworks
 def test_jax_on_several_processes_is_asked(monkeypatch):
     from jax._src import distributed
 

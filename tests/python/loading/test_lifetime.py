@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
+from frameworks import optional
 from pipelines import contents, ids, numbers, run_program, start_program, training, write_folder
 
 import feedline as fl
+
+torch = optional("torch")
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +38,7 @@ def test_import_needs_numpy_alone():
     assert run_program(source) == "[]\n"
 
 
-@pytest.mark.parametrize("output", ["numpy", "torch"])
+@pytest.mark.parametrize("output", ["numpy", pytest.param("torch", marks=pytest.mark.frameworks)])
 def test_batches_that_are_held_are_never_overwritten(output):
     rows = np.arange(200)[:, None].repeat(1000, axis=1)
     with fl.Loader(fl.arrays(x=rows).batch(4), output=output) as loader:
@@ -46,7 +48,7 @@ def test_batches_that_are_held_are_never_overwritten(output):
     assert np.array_equal(np.stack(slices), np.arange(200).reshape(-1, 4)[:, 1:])
 
 
-@pytest.mark.parametrize("output", ["numpy", "torch"])
+@pytest.mark.parametrize("output", ["numpy", pytest.param("torch", marks=pytest.mark.frameworks)])
 def test_batches_are_views_of_a_few_reused_buffers(output):
     loader = fl.Loader(fl.arrays(x=np.zeros((400, 1000))).batch(4), output=output, prefetch=2)
     labels, addresses = [], set()
@@ -247,6 +249,7 @@ def test_a_forked_child_goes_on_with_threads_of_its_own(folder):
         assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.frameworks
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_pytorchs_loader_may_fork_while_ours_runs(folder):
     data = fl.image_folder(folder).map(

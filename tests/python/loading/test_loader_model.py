@@ -79,6 +79,7 @@ def test_a_stream(name, seed, tmp_path):
     Run(data.shuffle(6), make, seed, world_sizes=(1,)).go(25)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.filterwarnings("ignore:the checkpoint is from inside")
 def test_lightnings_loader(seed):
@@ -88,6 +89,7 @@ def test_lightnings_loader(seed):
     run.go(25)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("seed", range(4))
 def test_accelerates_loader(seed):
     from accelerate import Accelerator

@@ -153,7 +153,10 @@ def test_a_state_that_is_refused_leaves_the_seed():
     assert loader.state_dict() == state
 
 
-@pytest.mark.parametrize("options", [{}, {"steps_per_epoch": 8}, {"device": "cpu"}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"steps_per_epoch": 8}, pytest.param({"device": "cpu"}, marks=pytest.mark.frameworks)],
+)
 def test_an_array_that_changes_between_epochs_is_seen_at_once(options):
     labels = np.zeros(64, np.int64)
     loader = fl.Loader(fl.concat(fl.arrays(label=labels)).shuffle().batch(8), **options)

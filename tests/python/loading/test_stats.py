@@ -59,6 +59,7 @@ def test_the_record_stays_small_in_a_long_run():
     assert [each["epoch"] for each in epochs if each["timeline"]] == [0, 296, 297, 298, 299]
 
 
+@pytest.mark.frameworks
 def test_the_wait_is_a_span_in_pytorchs_profiler():
     import torch
 

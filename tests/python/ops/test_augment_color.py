@@ -6,13 +6,15 @@ from collections import Counter
 import numpy as np
 import pytest
 from augmented import apply, distance, draws, on_pillow, photo
+from frameworks import optional
 from pipelines import noise
 from scipy import stats
-from torchvision.transforms import v2
-from torchvision.transforms.v2 import functional
 
 import feedline as fl
 from feedline import ops
+
+v2 = optional("torchvision.transforms.v2")
+functional = v2.functional
 
 PICTURES = [photo(61, 47), noise(33, 70), photo(40, 40)[..., 0], noise(1, 1), noise(2, 9)]
 PICTURES += [noise(3, 3), np.full((20, 20, 3), 77, np.uint8)]
@@ -24,6 +26,7 @@ def jittered(pixels, name, amount):
     return on_pillow(getattr(functional, f"adjust_{name}"), pixels, amount)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("name", JITTERS)
 def test_each_jitter(name):
     amounts = [-0.5, -0.13, 0.001, 0.3, 0.5] if name == "hue" else [0, 0.1, 0.73, 1.2, 1.99, 300]
@@ -32,6 +35,7 @@ def test_each_jitter(name):
         assert np.array_equal(ours, jittered(pixels, name, amount))
 
 
+@pytest.mark.frameworks
 def test_hue_and_grey_of_every_colour():
     pixels = np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4096, 4096, 4)[..., :3].copy()
     ours = apply(pixels, ops.color_jitter(hue=(0.1, 0.1)))
@@ -39,6 +43,7 @@ def test_hue_and_grey_of_every_colour():
     assert np.array_equal(apply(pixels, ops.grayscale())[..., 0], on_pillow(v2.Grayscale(), pixels))
 
 
+@pytest.mark.frameworks
 def test_jitters_come_in_every_order_equally_often():
     pixels = photo(8, 8)
     orders = {}
@@ -71,6 +76,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(("ours", "theirs", "args"), CHANGES)
 def test_each_change(ours, theirs, args):
     for pixels in PICTURES:
@@ -82,6 +88,7 @@ def test_each_change(ours, theirs, args):
         assert stats.binomtest(int(changed), 1000, theirs(*args).p).pvalue > 0.001
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("channels", [1, 3])
 def test_grayscale(channels):
     for pixels in PICTURES:
@@ -89,6 +96,7 @@ def test_grayscale(channels):
         assert np.array_equal(np.atleast_3d(draws(pixels, 1, ops.grayscale(channels))[0]), expected)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("size", [1, 3, (5, 9), 23, (65, 1)])
 def test_blur_is_within_a_level(size):
     for pixels, sigma in itertools.product(PICTURES[:3], [0.1, 0.8, 2.0, 30.0]):

@@ -8,14 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from augmented import apply, draws, photo
+from frameworks import optional
 from pipelines import MEAN, STD, contents, encoded, noise, write_folder
 from scipy import stats
-from torchvision.transforms import v2
 
 import feedline as fl
 from feedline import ops
+
+torch = optional("torch")
+v2 = optional("torchvision.transforms.v2")
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "imagenet.py"
 WHITE = np.full((24, 40, 3), 255, np.uint8)
@@ -42,6 +44,7 @@ def assert_same_distribution(ours, theirs):
 # ---- Erasing ----
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("options", [{}, {"p": 1, "scale": (0.5, 1), "ratio": (0.8, 3)}])
 def test_erased_rectangles_are_distributed_as_torchvisions(options):
     ours = draws(WHITE, 1000, ops.random_erasing(**options))
@@ -53,6 +56,7 @@ def test_erased_rectangles_are_distributed_as_torchvisions(options):
     )
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("layout", ["chw", "hwc"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_erasing_after_normalize_is_fused_and_changes_only_its_rectangle(layout, dtype):
@@ -158,6 +162,7 @@ def labelled(count, height=10, width=14):
     return fl.arrays(image=images, label=np.arange(count))
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("size", [(10, 14), (120, 101)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_mixup_is_torchvisions(dtype, size):
@@ -204,6 +209,7 @@ def test_mixup_draws_from_the_beta_distribution(alpha):
     assert stats.kstest(np.float64(shares), stats.beta(alpha, alpha).cdf).pvalue > 0.001
 
 
+@pytest.mark.frameworks
 def test_cutmix_draws_torchvisions_rectangles():
     ours = [rectangle(b["image"][0, 0] == 1) for b in pairs(800, ops.cutmix(num_classes=2))]
     torch.manual_seed(0)
@@ -280,6 +286,7 @@ def test_the_examples_recipes(tmp_path, recipe, labels):
     assert (batch["image"].shape, batch["label"].shape) == ((4, 3, 32, 32), labels)
 
 
+@pytest.mark.frameworks
 def test_the_example_trains(tmp_path, monkeypatch, capsys):
     options = ["--batch-size", "2", "--size", "32", "--steps", "1"]
     monkeypatch.setattr(sys, "argv", ["imagenet.py", str(write_folder(tmp_path, 6)), *options])
@@ -330,6 +337,7 @@ def test_refusals(make, words):
         make()
 
 
+@pytest.mark.frameworks
 def test_only_operations_can_be_held():
     with pytest.raises(TypeError, match="only operations made by feedline"):
         ops.random_apply([v2.Grayscale()])

@@ -5,17 +5,20 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import torch
 from augmented import apply, distance, draws, on_pillow, photo
+from frameworks import optional
 from PIL import Image
 from pipelines import noise
 from scipy import stats
-from torchvision import transforms as v1
-from torchvision.transforms import InterpolationMode, v2
-from torchvision.transforms.v2 import functional
 
 import feedline as fl
 from feedline import ops
+
+torch = optional("torch")
+v1 = optional("torchvision.transforms")
+v2 = optional("torchvision.transforms.v2")
+functional = v2.functional
+InterpolationMode = v2.InterpolationMode
 
 PICTURES = [noise(37, 52), noise(20, 301), noise(31, 31)[..., 0], noise(1, 1), noise(9, 1)]
 TOLERANCES = {"nearest": 0, "bilinear": 1, "bicubic": 1}
@@ -25,6 +28,7 @@ def assert_like(ours, expected, interpolation):
     assert distance(ours, expected) <= TOLERANCES[interpolation]
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("interpolation", TOLERANCES)
 @pytest.mark.parametrize("options", [{}, {"expand": True}, {"center": (3, 11.5), "fill": 200}])
 def test_rotation(interpolation, options):
@@ -36,6 +40,7 @@ def test_rotation(interpolation, options):
         )
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("interpolation", TOLERANCES)
 def test_affine(interpolation):
     rng = np.random.default_rng(0)
@@ -56,6 +61,7 @@ def test_affine(interpolation):
         assert_like(apply(pixels, step), expected, interpolation)
 
 
+@pytest.mark.frameworks
 def test_affine_shifts_by_whole_pixels_after_the_turn():
     pixels = noise(10, 20)
     shifts = {
@@ -68,6 +74,7 @@ def test_affine_shifts_by_whole_pixels_after_the_turn():
     assert stats.chisquare([counts[s] for s in shifts.values()], shares * 3200).pvalue > 0.001
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -129,12 +136,14 @@ def assert_drawn_from(images, chances):
     assert stats.chisquare([counts[key] for key in chances], expected).pvalue > 0.001
 
 
+@pytest.mark.frameworks
 def test_trivial_augment_gives_torchvisions_results_as_often():
     pixels = photo(35, 41)
     chances = outcomes(v1.TrivialAugmentWide(fill=[9, 99, 199]), pixels, range(31))
     assert_drawn_from(draws(pixels, 9000, ops.trivial_augment_wide(fill=(9, 99, 199))), chances)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(("magnitude", "bins"), [(9, 31), (0, 31), (30, 31), (15, 31), (4, 7)])
 def test_rand_augment_gives_torchvisions_results_as_often(magnitude, bins):
     pixels = photo(35, 41)
@@ -142,6 +151,7 @@ def test_rand_augment_gives_torchvisions_results_as_often(magnitude, bins):
     assert_drawn_from(draws(pixels, 1000, ops.rand_augment(1, magnitude, bins)), chances)
 
 
+@pytest.mark.frameworks
 def test_rand_augment_takes_two_independent_steps():
     pixels, chances = photo(24, 22), Counter()
     for first, chance in outcomes(v1.RandAugment(), pixels, [9]).items():
@@ -151,6 +161,7 @@ def test_rand_augment_takes_two_independent_steps():
     assert_drawn_from(draws(pixels, 8000, ops.rand_augment()), chances)
 
 
+@pytest.mark.frameworks
 def test_a_policy_interpolates_as_told():
     pixels = photo(20, 24)
     policy = v1.RandAugment(1, 20, interpolation=InterpolationMode.BILINEAR)

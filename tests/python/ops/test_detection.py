@@ -8,26 +8,22 @@ from pathlib import Path
 import coco_files
 import numpy as np
 import pytest
-import torch
-from torchvision import tv_tensors
-from torchvision.ops import box_convert, box_iou
-from torchvision.transforms import v2
+from frameworks import optional
 
 import feedline as fl
 from feedline import ops
+
+torch = optional("torch")
+tv_tensors = optional("torchvision.tv_tensors")
+box_ops = optional("torchvision.ops")
+v2 = optional("torchvision.transforms.v2")
 
 SIZES = [(64, 48), (40, 30), (37, 70), (50, 50), (90, 33), (33, 41)]
 NORMALIZE = ops.normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.25))
 MARK = ops.annotate(boxes="boxes", per_box="labels", masks="masks", mask="mask")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    """PyTorch's threads cost more than they save on tensors this small."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +101,7 @@ PAIRS = {
 }
 
 
+@pytest.mark.frameworks
 def test_any_three_steps_equal_torchvision():
     data = scene().map(MARK)
     start = for_torchvision(data[0])
@@ -124,6 +121,7 @@ def test_a_vertical_flip_is_fused_and_changes_no_level(coco):
             np.testing.assert_array_equal(first[name], second[name], strict=True)
 
 
+@pytest.mark.frameworks
 def test_random_crops_equal_torchvision_at_the_same_place():
     data = scene(20).map(MARK)
     start = for_torchvision(data[0])
@@ -155,6 +153,7 @@ def test_other_padding_modes_take_masks_but_not_boxes(mode):
         scene().map(MARK, crop)[0]
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
@@ -185,6 +184,7 @@ def gap(first, second):
     return np.abs(shares[0] - shares[1]).max()
 
 
+@pytest.mark.frameworks
 def test_iou_crops_equal_torchvision_and_have_its_distribution():
     options = {"sampler_options": [0, 0.3, 0.5, 1], "trials": 8}
     data, reference = scene(3000).map(MARK), v2.RandomIoUCrop(**options)
@@ -224,6 +224,7 @@ def test_sides_and_flips_are_drawn_evenly():
     assert abs(np.mean([image[0, 0, 1] == 3 for image in images]) - 0.3) < 0.05
 
 
+@pytest.mark.frameworks
 def test_sanitizing_equals_torchvision_and_is_counted(coco):
     boxes = [[0, 0, 83, 61], [5, 5, 5.9, 20], [-1, 0, 9, 9], [9, 9, 5, 5], [0, 0, 84, 9]]
     data = scene(boxes=[*boxes, [1, 1, 3, 3], [0, 0, math.nan, 9], [1, 1, 3, 4]]).map(MARK)
@@ -341,9 +342,10 @@ def mlperf_anchors():
         boxes += [
             (x, y, *each) for each in shapes[: 2 + 2 * ratios] for y in centers for x in centers
         ]
-    return box_convert(torch.tensor(boxes).float().clamp(0, 1), "cxcywh", "xyxy")
+    return box_ops.box_convert(torch.tensor(boxes).float().clamp(0, 1), "cxcywh", "xyxy")
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("is_preset", [True, False])
 def test_anchors_are_matched_by_the_rule_of_ssd(coco, is_preset):
     anchors = torch.from_numpy(fl.ssd300_anchors())
@@ -358,14 +360,14 @@ def test_anchors_are_matched_by_the_rule_of_ssd(coco, is_preset):
         boxes, labels = boxes[is_real], torch.from_numpy(sample["labels"])[is_real]
         expected, names = anchors.clone(), torch.zeros(len(anchors), dtype=torch.int64)
         if len(boxes):
-            overlaps = box_iou(boxes, anchors)
+            overlaps = box_ops.box_iou(boxes, anchors)
             best, matches = overlaps.max(0)
             for index, anchor in enumerate(overlaps.argmax(1)):
                 best[anchor], matches[anchor] = 2, index
             chosen = best > threshold
             expected[chosen], names[chosen] = boxes[matches[chosen]], labels[matches[chosen]]
         assert sample["anchor_labels"].tolist() == names.tolist()
-        expected = box_convert(expected, "xyxy", "cxcywh")
+        expected = box_ops.box_convert(expected, "xyxy", "cxcywh")
         np.testing.assert_allclose(sample["anchor_boxes"], expected, atol=1e-6)
 
 
@@ -448,6 +450,7 @@ def test_padding_never_cuts_anything_off(coco):
 # ---- Devices and examples
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("offload", ["normalize", "decode"])
 @pytest.mark.parametrize("is_mixed", [False, True])
 def test_offloading_moves_the_boxes_or_is_refused(files, offload, is_mixed):
@@ -476,6 +479,7 @@ def test_offloading_moves_the_boxes_or_is_refused(files, offload, is_mixed):
         )
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("offload", ["normalize", "decode"])
 def test_offloading_looks_inside_compose(files, offload):
     steps = [ops.decode_image(), ops.compose([ops.random_crop(24)]), NORMALIZE]
@@ -502,6 +506,7 @@ def test_the_ssd_example_gives_the_targets_of_its_loss(files):
     assert 0 < batch["anchor_labels"].max() <= 3
 
 
+@pytest.mark.frameworks
 def test_the_mask_rcnn_example_feeds_torchvision(files):
     module = example("mask_rcnn")
     data = module.dataset(*files, batch_size=2, min_size=48, max_size=64)

@@ -4,15 +4,18 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import torch
+from frameworks import optional
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from pipelines import MEAN, STD, contents, encoded, noise
-from torchvision.transforms import InterpolationMode, v2
 
 import feedline as fl
 from feedline import ops
+
+torch = optional("torch")
+v2 = optional("torchvision.transforms.v2")
+InterpolationMode = v2.InterpolationMode
 
 sides = st.integers(1, 40)
 
@@ -30,6 +33,7 @@ def reference(transform, pixels):
     return np.asarray(transform(Image.fromarray(pixels)))
 
 
+@pytest.mark.frameworks
 @given(sides, sides, sides | st.tuples(sides, sides))
 def test_center_crop(height, width, size):
     pixels = noise(height, width)
@@ -38,6 +42,7 @@ def test_center_crop(height, width, size):
     )
 
 
+@pytest.mark.frameworks
 @given(st.integers(8, 60), st.integers(8, 60), st.none() | st.integers(8, 30), st.integers(0, 20))
 def test_resize_picks_torchvisions_size(height, width, size, more):
     pixels = noise(height, width)
@@ -46,7 +51,14 @@ def test_resize_picks_torchvisions_size(height, width, size, more):
     assert apply(pixels, ops.resize(size, max_size=max_size)).shape == expected.shape
 
 
-@pytest.mark.parametrize("given", [InterpolationMode.BICUBIC, Image.Resampling.BICUBIC, 3])
+@pytest.mark.parametrize(
+    "given",
+    [
+        pytest.param(InterpolationMode.BICUBIC, marks=pytest.mark.frameworks),
+        Image.Resampling.BICUBIC,
+        3,
+    ],
+)
 def test_interpolation_may_be_torchvisions_or_pillows(given):
     pixels = noise(20, 20)
     assert np.array_equal(
@@ -54,6 +66,7 @@ def test_interpolation_may_be_torchvisions_or_pillows(given):
     )
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(
     "options",
     [
@@ -85,6 +98,7 @@ def largest_gap(first, second):
     return np.abs(shares[0] - shares[1]).max()
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(
     ("height", "width", "options"),
     [
@@ -125,6 +139,7 @@ def test_each_operation_and_occurrence_draws_for_itself():
     assert np.array_equal(draws(pixels, 50, never, crop), draws(pixels, 50, crop))
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("layout", ["chw", "hwc"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_normalize_for_pytorch(dtype, layout):

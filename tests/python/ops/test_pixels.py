@@ -6,26 +6,22 @@ import random
 
 import numpy as np
 import pytest
-import torch
+from frameworks import optional
 from PIL import Image, ImageEnhance, ImageFilter
-from torchvision.transforms import _functional_tensor as v1
-from torchvision.transforms import functional as F
-from torchvision.transforms.v2.functional import _misc as v2
-from torchvision.transforms.v2.functional import adjust_hue
 
 from feedline import _core
+
+torch = optional("torch")
+F = optional("torchvision.transforms.functional")
+v1 = optional("torchvision.transforms._functional_tensor")
+v2 = optional("torchvision.transforms.v2.functional._misc")
+adjust_hue = optional("torchvision.transforms.v2.functional").adjust_hue
 
 # Elsewhere, compilers fuse some of Pillow's multiplications and additions.
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the peer rounds differently")
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    """As in a worker."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 
 def pillow(planes, mode=None):
@@ -109,6 +105,7 @@ def test_every_colour_is_converted():
     assert_gives(pillow(colours, "HSV").convert("RGB"), _core.pixels_from_hsv, colours)
 
 
+@pytest.mark.frameworks
 @on_x86
 def test_shift_hue():
     for planes, draw in images(100):
@@ -118,6 +115,7 @@ def test_shift_hue():
             assert_gives(expected, _core.pixels_shift_hue, planes, int(factor * 255))
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("turn", [0.0, -0.5, 0.5, 1 / 6, -1 / 3, -1e-9, 0.0371, -0.213])
 def test_the_hue_of_tensors(turn):
     colours = np.random.default_rng(0).integers(0, 256, (3, 512, 512), np.uint8)
@@ -172,6 +170,7 @@ def test_blurs(blur, function):
         assert_gives(pillow(planes).filter(blur(tuple(radii))), function, planes, *radii)
 
 
+@pytest.mark.frameworks
 @on_x86
 @pytest.mark.parametrize(
     ("module", "blur"), [(v1, v1.gaussian_blur), (v2, v2.gaussian_blur_image)], ids=["v1", "v2"]

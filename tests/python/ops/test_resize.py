@@ -127,6 +127,7 @@ def every_level():
     return np.dstack([np.roll(np.arange(256, dtype=np.uint8), c).reshape(8, 32) for c in range(3)])
 
 
+@pytest.mark.frameworks
 def test_to_tensor_equals_torchvisions(transforms):
     expected = transforms.ToTensor()(every_level()).numpy()
     np.testing.assert_array_equal(
@@ -134,6 +135,7 @@ def test_to_tensor_equals_torchvisions(transforms):
     )
 
 
+@pytest.mark.frameworks
 def test_to_tensor_equals_torchvisions_after_a_resize(transforms):
     image = noise(280, 300, 3)
     expected = transforms.ToTensor()(transforms.Resize((224, 224))(Image.fromarray(image)))
@@ -141,6 +143,7 @@ def test_to_tensor_equals_torchvisions_after_a_resize(transforms):
     np.testing.assert_array_equal(actual, expected.numpy(), strict=True)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("layout", ["chw", "hwc"])
 def test_normalize_is_within_a_millionth_of_torchvisions(transforms, layout):
     expected = transforms.Normalize(MEAN, STD)(transforms.ToTensor()(every_level())).numpy()
@@ -150,6 +153,7 @@ def test_normalize_is_within_a_millionth_of_torchvisions(transforms, layout):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-6, strict=True)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("layout", ["chw", "hwc"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_short_floats_are_float32_rounded_as_torch_rounds(torch, dtype, layout):

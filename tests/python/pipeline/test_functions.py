@@ -8,14 +8,17 @@ import weakref
 
 import numpy as np
 import pytest
-import torch
+from frameworks import optional
 from PIL import Image
 from pipelines import MEAN, STD, contents, noise, numbers
 
 import feedline as fl
 from feedline import ops
 
+torch = optional("torch")
 
+
+@pytest.mark.frameworks
 def test_a_function_may_return_any_kind_of_field():
     def describe(sample):
         row = int(sample["__id__"])
@@ -101,6 +104,7 @@ def test_every_seed_epoch_place_and_step_has_its_own_generator(on_batches):
     assert len({*values(0), *values(1)}) == 2 * 3 * 20 * 2
 
 
+@pytest.mark.frameworks
 def test_a_function_after_batch_gets_whole_batches():
     data = numbers(5).batch(3).map(lambda batch: {"sum": batch["x"][::-1].cumsum()[::-1], "n": 1})
     loader = fl.Loader(data.keep("sum"), output="torch", as_tuple=("sum", "__id__"))

@@ -6,10 +6,12 @@ import types
 
 import numpy as np
 import pytest
-import torch
+from frameworks import optional
 
 from feedline._pipeline.generators import find_generators, reseed
 from feedline._pipeline.objects import walk
+
+torch = optional("torch")
 
 NAMED = np.random.default_rng(0)
 UNNAMED = np.random.default_rng(0)
@@ -23,7 +25,7 @@ KINDS = [
     lambda: np.random.Generator(np.random.MT19937(0)),
     lambda: np.random.RandomState(0),
     lambda: np.random.RandomState(np.random.PCG64(0)),
-    lambda: torch.Generator().manual_seed(0),
+    pytest.param(lambda: torch.Generator().manual_seed(0), marks=pytest.mark.frameworks),
 ]
 
 

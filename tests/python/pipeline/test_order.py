@@ -147,6 +147,7 @@ def test_ranks_come_from_the_environment_unless_given(monkeypatch, caplog):
         fl.Loader(data, world_size=2)
 
 
+@pytest.mark.frameworks
 def test_given_ranks_win_over_torch_distributed_and_that_over_the_environment(
     tmp_path, monkeypatch
 ):

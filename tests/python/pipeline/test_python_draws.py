@@ -1,21 +1,26 @@
 """Python code that draws from the global generators, or from one that it holds."""
 
 import random
+import sys
 import time
 from itertools import islice
 
 import numpy as np
 import pytest
-import torch
+from frameworks import optional
 from pipelines import numbers
 
 import feedline as fl
+
+torch = optional("torch")
 
 LIBRARY = {"numpy": np.random.rand, "random": random.random, "torch": lambda: float(torch.rand(()))}
 
 
 def seed_all():
-    np.random.seed(0), random.seed(0), torch.manual_seed(0)
+    np.random.seed(0), random.seed(0)
+    if "torch" in sys.modules:
+        torch.manual_seed(0)
 
 
 def step_with(draw):
@@ -76,7 +81,9 @@ def check(make, in_loop=lambda: None):
         assert head + draws(second) + draws(second) == runs[0]
 
 
-@pytest.mark.parametrize("library", LIBRARY)
+@pytest.mark.parametrize(
+    "library", ["numpy", "random", pytest.param("torch", marks=pytest.mark.frameworks)]
+)
 @pytest.mark.parametrize("place", PLACES)
 def test_global_draws_repeat_and_leave_the_loops_alone(place, library):
     draw, own = LIBRARY[library], []
@@ -117,6 +124,7 @@ def test_a_generator_that_the_code_holds_does_not_repeat(place, make):
     check(lambda: PLACES[place](make()))
 
 
+@pytest.mark.frameworks
 def test_albumentations_does_not_repeat(monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     import albumentations

@@ -6,9 +6,11 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from torch.utils.data import Subset
+from frameworks import optional
 
 import feedline as fl
+
+Subset = optional("torch.utils.data").Subset
 
 
 def values(batches):
@@ -93,6 +95,7 @@ def test_naming_a_finished_epoch_to_the_dataset_gives_nothing_twice(kind, saved)
             assert values(second) == expected
 
 
+@pytest.mark.frameworks
 def test_set_epoch_goes_through_pytorchs_wrappers():
     with loader_of(Subset(EpochRows(), [1, 2])) as loader:
         assert values(loader) + values(loader) == [0, 0, 1, 1]
@@ -158,11 +161,17 @@ def frame(order):
         list,
         np.array,
         lambda order: Files("/data", order),
-        lambda order: Subset(Files("/data", range(20)), order),
-        lambda order: Subset(Files("/data", order), range(20)),
-        lambda order: hugging_face(range(20)).select(order),
-        hugging_face,
-        frame,
+        pytest.param(
+            lambda order: Subset(Files("/data", range(20)), order), marks=pytest.mark.frameworks
+        ),
+        pytest.param(
+            lambda order: Subset(Files("/data", order), range(20)), marks=pytest.mark.frameworks
+        ),
+        pytest.param(
+            lambda order: hugging_face(range(20)).select(order), marks=pytest.mark.frameworks
+        ),
+        pytest.param(hugging_face, marks=pytest.mark.frameworks),
+        pytest.param(frame, marks=pytest.mark.frameworks),
     ],
 )
 def test_a_state_knows_the_rows_again(make):
@@ -245,6 +254,7 @@ def test_an_iterable_that_shuffles_its_list_in_place_resumes(steps):
     assert (values(second) + values(second))[: len(rest)] == rest
 
 
+@pytest.mark.frameworks
 def test_a_hugging_face_stream_has_a_new_order_each_epoch_and_resumes():
     def make():
         stream = hugging_face(range(40)).to_iterable_dataset(num_shards=4)

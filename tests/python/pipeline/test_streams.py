@@ -396,6 +396,7 @@ class Items:
         return map(self.make, range(300))
 
 
+@pytest.mark.frameworks
 def test_the_order_of_an_iterable_does_not_depend_on_where_its_tensors_lie():
     torch = pytest.importorskip("torch")
     whole = torch.arange(1200, dtype=torch.bfloat16).reshape(300, 4)

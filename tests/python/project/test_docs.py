@@ -16,6 +16,7 @@ import manual
 import manual_data
 import pytest
 import servers
+from frameworks import FRAMEWORKS
 from launching import HERE, QUIET_AND_LOCAL
 from manual import PAGES, ROOT
 
@@ -37,10 +38,14 @@ def name_of(page):
 
 
 @pytest.fixture(scope="module")
-def run_page(minio, ray_folder, tmp_path_factory):
+def run_page(request, ray_folder, tmp_path_factory):
     """Gives the exit status of a page's examples, and what they printed."""
-    data = manual_data.write(tmp_path_factory.mktemp("manual"), minio.make_bucket("bucket"))
-    shared = os.environ | QUIET_AND_LOCAL | servers.environment_for(minio.url)
+    data = manual_data.write(tmp_path_factory.mktemp("manual"))
+    shared = os.environ | QUIET_AND_LOCAL
+    if servers.MINIO:
+        minio = request.getfixturevalue("minio")
+        manual_data.upload(data, minio.make_bucket("bucket"))
+        shared |= servers.environment_for(minio.url)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
     def run(page):
@@ -48,6 +53,8 @@ def run_page(minio, ray_folder, tmp_path_factory):
         for example in manual.examples(page):
             urls = re.findall(r"\b(?!s3:)\w+://\S*", example.program)
             assert example.reason_not_to_run or not urls, f"line {example.line} would call {urls}"
+            if "s3://" in example.program and not servers.MINIO:
+                pytest.skip(servers.NO_MINIO)
         home = tmp_path_factory.mktemp("page")
         folder = shutil.copytree(data, home / "work")
         environment = shared | {"HOME": str(home), "FEEDLINE_CACHE_DIR": str(home / "cache")}
@@ -60,7 +67,14 @@ def run_page(minio, ray_folder, tmp_path_factory):
         yield run
 
 
-@pytest.mark.parametrize("page", list(filter(manual.examples, PAGES)), ids=name_of)
+def with_its_tier(page):
+    words = {word for each in manual.examples(page) for word in re.findall(r"\w+", each.program)}
+    return pytest.param(page, marks=pytest.mark.frameworks if words & FRAMEWORKS else ())
+
+
+@pytest.mark.parametrize(
+    "page", list(map(with_its_tier, filter(manual.examples, PAGES))), ids=name_of
+)
 def test_the_examples_run(run_page, page):
     status, output = run_page(page)
     assert status == 0, output[-6000:]

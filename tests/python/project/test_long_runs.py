@@ -45,12 +45,14 @@ def grown(result):
     return {name for name, quantity in result["quantities"].items() if quantity["has_grown"]}
 
 
+@pytest.mark.frameworks
 def test_a_soak_stays_flat(soaks):
     status, result = soaks[0]
     assert (status, grown(result)) == (0, set()), result
     assert result["loaders"] > 200
 
 
+@pytest.mark.frameworks
 def test_a_soak_finds_each_kind_of_leak(soaks):
     status, result = soaks[1]
     assert (status, grown(result)) == (1, set(result["quantities"])), result

@@ -7,9 +7,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from torchvision.datasets import ImageFolder
+from frameworks import optional
 
 import feedline as fl
+
+ImageFolder = optional("torchvision.datasets").ImageFolder
 
 # Names whose order differs by bytes, by code points and by path components.
 STEMS = ["a", "a-b", "a b", "a.b", "B", "10", "9", "é", "猫", "\ue000", "😀", "\udce9", "\udcc3z"]
@@ -36,6 +38,7 @@ def assert_equals_torchvision(root):
     ]
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("seed", range(5))
 def test_order_and_labels_are_torchvisions_with_and_without_the_cache(tmp_path, seed):
     rng = random.Random(seed)

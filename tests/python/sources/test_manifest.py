@@ -5,6 +5,7 @@ import io
 import locale
 import pickle
 import random
+import subprocess
 
 import numpy as np
 import pytest
@@ -74,13 +75,18 @@ def test_cells_come_back_as_they_were_written(folder, delimiter):
     assert (data[0]["label"].dtype, data[0]["real"].dtype) == (np.int64, np.float64)
 
 
-def test_numbers_do_not_depend_on_the_locale(folder):
+def test_numbers_do_not_depend_on_the_locale(folder, tmp_path_factory, monkeypatch):
+    locales = tmp_path_factory.mktemp("locales")
+    numeric = 'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    command = f"localedef --force --quiet {locales}/comma"
+    subprocess.run(command, shell=True, input=numeric, text=True, check=False)
+    monkeypatch.setenv("LOCPATH", str(locales))
     file = write(folder, [["path", "label"], [PATHS[0], "0.1234567890123456789"]])
     before = locale.setlocale(locale.LC_NUMERIC)
     try:
-        locale.setlocale(locale.LC_NUMERIC, "de_DE.UTF-8")
+        locale.setlocale(locale.LC_NUMERIC, "comma")
     except locale.Error:
-        pytest.skip("the de_DE.UTF-8 locale is not installed")
+        pytest.skip("localedef is not installed; it comes with the package locales")
     try:
         assert fl.manifest(file)[0]["label"] == 0.1234567890123456789
     finally:

@@ -204,6 +204,7 @@ sys.exit(os.wait()[1] != 0)
     assert "a.npy: the file was cut short" in result.stdout
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("by_index", [True, False])
 @pytest.mark.parametrize("source", OPEN)
 def test_in_pytorchs_workers_which_install_a_handler(path, source, by_index):

@@ -97,6 +97,7 @@ def test_hugging_face_gives_its_own_ids(tmp_path, text, first_id):
     assert column(both) == [[4, *ids, 4] for ids in bare]
 
 
+@pytest.mark.frameworks
 def test_a_fast_tokenizer_of_transformers(text):
     transformers = pytest.importorskip("transformers")
     own = transformers.PreTrainedTokenizerFast(

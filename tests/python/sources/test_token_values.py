@@ -23,6 +23,7 @@ def examples():
         yield {"input_ids": ids, "labels": np.where(ids < 7, -100, ids)}
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_padding_equals_that_of_transformers(side):
     transformers = pytest.importorskip("transformers")
@@ -97,6 +98,7 @@ def test_a_mask_that_rows_bring_must_fit_their_tokens():
         padded(rows, ops.pad_tokens())
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("template", [None, "[CLS] $A [SEP]"])
 @pytest.mark.parametrize("pads", ["right", "left"])
 @pytest.mark.parametrize("cuts", ["right", "left"])

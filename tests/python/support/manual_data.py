@@ -66,13 +66,16 @@ def write_text(root):
     put(root / "spm.model", piece_model())
 
 
-def write(root, bucket):
+def write(root):
     write_images(root)
     write_records(root)
     write_text(root)
+    return root
+
+
+def upload(root, bucket):
     bucket.put_folder(root / "photos", "photos")
     bucket.put("embeddings.npy", (root / "images.npy").read_bytes())
     for shard in (root / "shards").iterdir():
         bucket.put(shard.name, shard.read_bytes())
         bucket.put(f"{shard.name}.gz", gzip.compress(shard.read_bytes()))
-    return root

@@ -14,8 +14,8 @@ import types
 import warnings
 from pathlib import Path
 
-import torchvision  # noqa: F401
 from c_library import library
+from frameworks import optional
 from manual import ROOT, examples
 
 PATIENCE_SECONDS = 170
@@ -63,6 +63,7 @@ def run_page(page, folder, environment):
         runners[example.language](Path(page), example)
 
 
+optional("torchvision")
 for line in sys.stdin:
     child = multiprocessing.get_context("fork").Process(target=run_page, args=json.loads(line))
     child.start()

@@ -19,6 +19,11 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 ROOT = Path(__file__).resolve().parents[3]
+MINIO = shutil.which("minio") or shutil.which(ROOT / "build/minio/bin/minio")
+NO_MINIO = (
+    "MinIO, the S3 server, is not installed; run `make minio` (it needs micromamba), "
+    "or put `minio` on PATH"
+)
 ACCESS_KEY = "feedline-test-key"
 SECRET_KEY = "feedline/test+secret"
 FAULTS = {"503": "5", "reset": "r", "cut": "c", "stall": "s", "expired": "e"}
@@ -53,9 +58,8 @@ class Minio:
 
     def __init__(self, folder):
         self.folder = Path(folder)
-        self.program = shutil.which("minio") or shutil.which(ROOT / "build/minio/bin/minio")
-        if not self.program:
-            raise FileNotFoundError("there is no minio here; run scripts/setup.sh test")
+        if not MINIO:
+            raise FileNotFoundError(NO_MINIO)
         self.port = 0
         self._numbers = itertools.count()
 
@@ -95,7 +99,7 @@ class Minio:
             "MINIO_API_REQUESTS_MAX": "10000",
             "MINIO_CI_CD": "on",  # or it sets gigabytes of buffers aside
         }
-        command = [self.program, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "data"]
+        command = [MINIO, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "data"]
         with open(self.folder / "log", "wb") as log:
             self.process = subprocess.Popen(
                 command, cwd=self.folder, env=environment, stdout=log, stderr=log

@@ -8,13 +8,15 @@ import threading
 import time
 
 import numpy as np
-import torch
-from torch.utils.data import Dataset, IterableDataset, get_worker_info
+from frameworks import optional
+
+torch = optional("torch")
+stock = optional("torch.utils.data")
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
 
 
-class Rows(Dataset):
+class Rows(stock.Dataset):
     """Sample i holds i."""
 
     def __init__(self, length=23):
@@ -31,7 +33,7 @@ class Draws(Rows):
     """What a sample can learn of its worker, and a draw from each global generator."""
 
     def __getitem__(self, index):
-        info = get_worker_info()
+        info = stock.get_worker_info()
         worker = (info.id, info.num_workers, info.seed, info.dataset is self) if info else ()
         return index, torch.rand(()), np.random.rand(), random.random(), worker
 
@@ -60,17 +62,17 @@ class Images(Rows):
         return torch.full((64, 256), index, dtype=torch.int32), index
 
 
-class Stream(IterableDataset):
+class Stream(stock.IterableDataset):
     """Worker w has a share of its own length, so the workers run out at different times."""
 
     def __iter__(self):
-        info = get_worker_info()
+        info = stock.get_worker_info()
         worker = info.id if info else 0
         for item in range(11 - 6 * worker if info else 13):
             yield 100 * worker + item, random.random() if info else 0.0
 
 
-class TidyStream(IterableDataset):
+class TidyStream(stock.IterableDataset):
     """Endless, and makes a file when it is closed."""
 
     def __init__(self, path):

@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
+from frameworks import optional
 from numbered_shards import write_shards
 from PIL import Image
 
 import feedline as fl
 from feedline import ops
 
-torch = pytest.importorskip("torch")
-torchvision = pytest.importorskip("torchvision")
+torch = optional("torch")
+torchvision = optional("torchvision")
+
 T = torchvision.transforms
 
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.25, 0.3)
@@ -42,6 +44,7 @@ def found(target, against, **options):
     return "\n".join(each.message for each in report.findings)
 
 
+@pytest.mark.frameworks
 def test_a_faithful_port_passes_in_both_directions(photos):
     ours, theirs = new(photos, ops.resize(24), NORMALIZE), old(photos, T.Resize(24))
     report = fl.check(ours, against=torch.utils.data.DataLoader(theirs, 3, shuffle=True))
@@ -53,6 +56,7 @@ def test_a_faithful_port_passes_in_both_directions(photos):
     assert not found(ours, torchvision.datasets.ImageFolder(photos, on_tensors))
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(
     ("steps", "words"),
     [
@@ -69,6 +73,7 @@ def test_a_wrong_port_is_found(photos, steps, words):
     assert words in found(new(photos, *steps), old(photos, T.Resize(24)))
 
 
+@pytest.mark.frameworks
 def test_random_pipelines_are_compared_by_their_statistics(photos):
     theirs = old(photos, T.RandomResizedCrop(16), T.RandomHorizontalFlip())
     steps = ops.random_resized_crop(16), ops.random_horizontal_flip()
@@ -80,6 +85,7 @@ def test_random_pipelines_are_compared_by_their_statistics(photos):
     assert "the mean of channel 2 is" in found(new(photos, *steps, swapped), theirs)
 
 
+@pytest.mark.frameworks
 def test_a_rare_draw_is_no_difference(photos):
     assert not found(new(photos, ops.random_invert(0.05), NORMALIZE), old(photos))
 
@@ -103,6 +109,7 @@ def test_one_wrong_value_of_any_field_is_named():
     assert "[40] here" in found(theirs.map(lambda s: s | {"mask": s["mask"][0]}), theirs)
 
 
+@pytest.mark.frameworks
 def test_padding_and_a_collate_fn_do_not_hide_or_feign_differences():
     rows = [{"input_ids": np.arange(1, 2 + row % 7)} for row in range(20)]
 
@@ -118,6 +125,7 @@ def test_padding_and_a_collate_fn_do_not_hide_or_feign_differences():
     assert "in 20 samples" in found(ours, shifted)
 
 
+@pytest.mark.frameworks
 def test_the_items_of_a_tuple_meet_their_fields():
     images, boxes = np.zeros((9, 3, 8, 8), np.float32), np.ones((9, 2, 4), np.float32)
     theirs = [(image, {"boxes": each}) for image, each in zip(images, boxes, strict=True)]
@@ -145,6 +153,7 @@ def test_a_plain_source_has_no_images_to_compare(photos):
     assert report.left_out == ["'image' against the other loader: one has no steps on it."]
 
 
+@pytest.mark.frameworks
 def test_classes_are_printed_and_compared(photos):
     for target in fl.image_folder(photos), old(photos):
         report = fl.check(target, workers=0)

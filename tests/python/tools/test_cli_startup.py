@@ -24,6 +24,7 @@ def startup(*arguments):
     return main(["bench", "startup", *map(str, arguments)])
 
 
+@pytest.mark.frameworks
 def test_a_sweep_writes_its_table_csv_and_plot(tmp_path, capsys):
     flags = "--sizes 1 --workers 2 --string-bytes 512 --batch-size 5 --runs 2 --start-method fork"
     assert startup(*flags.split(), "--output", tmp_path / "out.csv") == 0
@@ -69,11 +70,13 @@ def test_a_bad_csv_is_named(tmp_path, capsys, text, message):
     assert message in error
 
 
+@pytest.mark.frameworks
 def test_strings_too_short_to_be_distinct_are_refused(tmp_path, capsys):
     assert startup("--string-bytes", 2, "--output", tmp_path / "out.csv") == 1
     assert "distinct" in capsys.readouterr().err
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("string_bytes", [2, 8, 64])
 def test_the_strings_are_distinct(string_bytes):
     from feedline._tools.cli._startup_trial import distinct_strings

@@ -12,18 +12,21 @@ from itertools import islice, pairwise
 
 import numpy as np
 import pytest
-import torch
-import torch.utils.data as stock
+from frameworks import optional
 from numbered_shards import write_shards
 from PIL import Image
 from pipelines import encoded, ids, noise, numbers
-from torchvision import datasets, transforms
 
 import feedline as fl
-import feedline.torch
 from feedline import _core, ops
 from feedline._tools.cli import main
 from feedline._tools.doctor import gpu
+
+torch = optional("torch")
+stock = optional("torch.utils.data")
+datasets = optional("torchvision.datasets")
+transforms = optional("torchvision.transforms")
+drop_in = optional("feedline.torch")
 
 HOSTILE = "<script>alert(1)<\\script>\"'&amp;<img src=x onerror=y>\x1b[2J\udcff"
 
@@ -137,12 +140,15 @@ def small_crops(photos):
     return datasets.ImageFolder(photos, steps)
 
 
-@pytest.mark.parametrize("kind", ["loader", "native", "stock"])
+@pytest.mark.parametrize(
+    "kind",
+    ["loader", *(pytest.param(kind, marks=pytest.mark.frameworks) for kind in ("native", "stock"))],
+)
 def test_decoding(photos, kind):
     if kind == "loader":
         loader = fl.Loader(fl.image_folder(photos).map(ops.decode_image()).batch(2))
     else:
-        loader = (stock if kind == "stock" else feedline.torch).DataLoader(small_crops(photos), 2)
+        loader = (stock if kind == "stock" else drop_in).DataLoader(small_crops(photos), 2)
     report = fl.doctor(loader, nothing, max_seconds=2)
     assert_cause(report, "decoding")
     assert report.share > 0.9
@@ -168,6 +174,7 @@ class Opening(stock.Dataset):
             return image.convert("RGB").width
 
 
+@pytest.mark.frameworks
 def test_the_import_is_recommended_only_where_it_helps(photos):
     def advice(dataset, **options):
         report = fl.doctor(stock.DataLoader(dataset, 2, **options), nothing, max_seconds=1)
@@ -203,10 +210,18 @@ class NappingStream(stock.IterableDataset):
         (lambda shards: fl.webdataset(shards, stream=True).map(nap).batch(2), True),
         (lambda _: fl.from_python(NappingStream()).batch(2), False),
         (lambda _: fl.from_python(Napping()).batch(2), True),
-        (lambda _: stock.DataLoader(Napping(), 2), True),
-        (lambda _: stock.DataLoader(NappingStream(), 2), True),
-        (lambda _: stock.DataLoader(range(8), 2, collate_fn=nap), True),
-        (lambda _: feedline.torch.DataLoader(Napping(), 2), True),
+        pytest.param(lambda _: stock.DataLoader(Napping(), 2), True, marks=pytest.mark.frameworks),
+        pytest.param(
+            lambda _: stock.DataLoader(NappingStream(), 2), True, marks=pytest.mark.frameworks
+        ),
+        pytest.param(
+            lambda _: stock.DataLoader(range(8), 2, collate_fn=nap),
+            True,
+            marks=pytest.mark.frameworks,
+        ),
+        pytest.param(
+            lambda _: drop_in.DataLoader(Napping(), 2), True, marks=pytest.mark.frameworks
+        ),
     ],
 )
 def test_a_python_step(make, is_named, tmp_path):
@@ -220,7 +235,8 @@ def slow_start(worker):
     time.sleep(0.7)
 
 
-@pytest.mark.parametrize("module", [stock, feedline.torch])
+@pytest.mark.frameworks
+@pytest.mark.parametrize("module", [stock, drop_in])
 def test_start_up(module):
     loader = module.DataLoader(range(4), 2, num_workers=1, worker_init_fn=slow_start)
     report = fl.doctor(loader, nothing, max_seconds=1)
@@ -236,12 +252,13 @@ class Bulky(stock.Dataset):
         return np.empty(2 << 20, np.uint8)
 
 
+@pytest.mark.frameworks
 def test_transfer():
     loader = stock.DataLoader(Bulky(), 1, num_workers=1, collate_fn=list, persistent_workers=True)
     assert_cause(fl.doctor(loader, nothing, max_seconds=1), "transfer")
 
 
-@pytest.mark.parametrize("kind", ["loader", "stock"])
+@pytest.mark.parametrize("kind", ["loader", pytest.param("stock", marks=pytest.mark.frameworks)])
 def test_a_healthy_loader_gets_a_clean_report(kind):
     loader = fl.Loader(numbers(6).batch(2)) if kind == "loader" else stock.DataLoader(range(6), 2)
     report = fl.doctor(loader, sleeping(0.3), max_seconds=4)
@@ -259,6 +276,7 @@ def test_shards_are_probed_and_sized(tmp_path, stream):
     assert found["storage"]["read_bytes"] == pytest.approx(200_000 if stream else 50_000, rel=0.15)
 
 
+@pytest.mark.frameworks
 def test_an_endless_loader_is_cut_short_and_the_report_says_so():
     class Endless(stock.IterableDataset):
         def __iter__(self):
@@ -278,7 +296,8 @@ def test_a_loader_in_mid_epoch_goes_on_as_it_would_have():
     assert head + ids(walk) == ids(fl.Loader(data, seed=0))
 
 
-@pytest.mark.parametrize("module", [stock, feedline.torch])
+@pytest.mark.frameworks
+@pytest.mark.parametrize("module", [stock, drop_in])
 def test_a_dataloader_and_the_generators_go_on_as_they_would_have(module):
     def draw(batch=None):
         return random.random(), np.random.rand(), torch.rand(1).item()
@@ -302,7 +321,12 @@ def test_a_dataloader_and_the_generators_go_on_as_they_would_have(module):
         (("folder",), TypeError, "not str"),
         ((numbers(4), 0.1), TypeError, "step must be a function"),
         ((numbers(4).batch(8, drop_last=True),), ValueError, "no batches|drop_last"),
-        ((stock.DataLoader(range(4), sampler=iter(range(4))),), ValueError, "would use up"),
+        pytest.param(
+            (stock.DataLoader(range(4), sampler=iter(range(4))),),
+            ValueError,
+            "would use up",
+            marks=pytest.mark.frameworks,
+        ),
     ],
 )
 @pytest.mark.filterwarnings("ignore")
@@ -358,7 +382,6 @@ def test_the_command_its_page_and_its_trace(tmp_path, capsys):
 
 FUNCTIONS = """
 import numpy as np, torch, feedline as fl
-from torch.utils.data import DataLoader, TensorDataset
 print("noise")
 def data(): return fl.arrays(x=np.arange(21))
 def ranked(): return fl.Loader(data().batch(2), rank=1, world_size=2, as_tuple=("x",))
@@ -377,6 +400,7 @@ def functions(tmp_path, monkeypatch):
     return str(tmp_path / "measured.py")
 
 
+@pytest.mark.frameworks
 def test_the_command_takes_functions(functions, capsys):
     words = ["doctor", f"{functions}:data", "--max-seconds", "0.1", "--json", "--step"]
     assert main([*words, f"{functions}:step"]) == 0
@@ -385,6 +409,7 @@ def test_the_command_takes_functions(functions, capsys):
     assert "broken: line 11: KeyError" in capsys.readouterr().err
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(
     ("name", "samples"),
     [("data", 21), ("ranked", 10), ("tensors", 21), ("pytorch", 21), ("lists", 21)],
@@ -400,6 +425,7 @@ def test_bench_counts_what_a_function_delivers(functions, tmp_path, capsys, name
     assert plot.read_text().count("<circle") == 3
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("flag", ["--threads", "--batch-size"])
 def test_bench_refuses_a_flag_that_it_would_ignore(functions, capsys, flag):
     assert main(["bench", f"{functions}:pytorch", flag, "3"]) == 1

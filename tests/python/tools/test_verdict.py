@@ -147,6 +147,7 @@ def test_only_nvml_is_called_coarse():
         assert ("coarse" in text) == (source == "nvml")
 
 
+@pytest.mark.frameworks
 def test_remedies_name_only_what_exists():
     import feedline.torch
 

@@ -8,26 +8,28 @@ import pickle
 import random
 import tracemalloc
 
-import cv2
 import numpy as np
 import PIL
 import pytest
-import torch
-import torchvision
 from deferring import deferring, total
+from frameworks import optional
 from PIL import Image, ImageDraw
 from pillow_programs import clean_jpegs, damage, encode, other_files, picture, with_orientation
-from torch.utils import data as stock
-from torchvision import transforms as T
-from torchvision import tv_tensors
-from torchvision.transforms import functional as F
-from torchvision.transforms import v2
 
 import feedline as fl
 from feedline import _core
 from feedline._workers.deferred import counts, images
 from feedline._workers.deferred.geometry import HAS_EXACT_FLOATS
-from feedline.torch import DataLoader
+
+cv2 = optional("cv2")
+torch = optional("torch")
+torchvision = optional("torchvision")
+stock = optional("torch.utils.data")
+T = optional("torchvision.transforms")
+F = optional("torchvision.transforms.functional")
+v2 = optional("torchvision.transforms.v2")
+tv_tensors = optional("torchvision.tv_tensors")
+DataLoader = optional("feedline.torch").DataLoader
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:The transform `ToTensor"
@@ -135,6 +137,7 @@ CHAINS = {
 }
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("name", CHAINS)
 def test_transforms_give_the_same_results_and_draws(name):
     transform = (v2 if name.startswith("v2") else T).Compose(CHAINS[name]())
@@ -153,6 +156,7 @@ def test_transforms_give_the_same_results_and_draws(name):
     assert name == "policies" or not HAS_EXACT_FLOATS or total(tally, counts.FORCED) == 0
 
 
+@pytest.mark.frameworks
 def test_a_changed_mean_takes_effect():
     normalize = T.Normalize([0.1, 0.2, 0.3], STD)
     transform = T.Compose([T.ToTensor(), normalize])
@@ -177,6 +181,7 @@ def decoded(monkeypatch):
     return crops
 
 
+@pytest.mark.frameworks
 def test_only_the_crop_is_decoded_and_only_when_it_is_needed(decoded):
     with deferring():
         image = opened()
@@ -199,6 +204,7 @@ def test_many_crops_share_one_decoding(decoded):
     assert decoded == [(0, 0, 320, 240)]
 
 
+@pytest.mark.frameworks
 def test_small_images_go_straight_to_their_library(decoded, tmp_path):
     small = picture(32, 32)
     files = [encode(small), encode(small, icc_profile=bytes(3144))]
@@ -252,11 +258,16 @@ OTHER_FLAGS = "OpenCV's flags for grey, reduced size or any depth"
         (lambda _: drafted("L"), "JPEG converted by draft()"),
         (lambda _: drafted("YCbCr"), "JPEG converted by draft()"),
         (lambda _: opened(encode(picture(99, 80).convert("CMYK"))), "CMYK JPEG"),
-        (lambda path: cv2.imread(path, 0), OTHER_FLAGS),
-        (lambda _: imdecoded(photo(), cv2.IMREAD_REDUCED_COLOR_2), OTHER_FLAGS),
-        (
+        pytest.param(lambda path: cv2.imread(path, 0), OTHER_FLAGS, marks=pytest.mark.frameworks),
+        pytest.param(
+            lambda _: imdecoded(photo(), cv2.IMREAD_REDUCED_COLOR_2),
+            OTHER_FLAGS,
+            marks=pytest.mark.frameworks,
+        ),
+        pytest.param(
             lambda _: imdecoded(encode(picture(200, 150), exif=with_orientation(6))),
             "JPEG that EXIF may turn",
+            marks=pytest.mark.frameworks,
         ),
     ],
 )
@@ -297,6 +308,7 @@ def test_a_long_chain_does_not_exhaust_the_stack(side):
         assert run() == expected
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(
     ("library", "version", "reason", "files"),
     [
@@ -330,6 +342,7 @@ def test_a_method_that_the_program_replaced_is_still_called(monkeypatch):
 # ---- OpenCV --------------------------------------------------------------------------------------
 
 
+@pytest.mark.frameworks
 def test_opencv_gives_its_own_pixels(tmp_path, monkeypatch):
     for name in ("_MIN_CODED_BYTES", "_MIN_FILE_BYTES"):  # these files are small, to be quick
         monkeypatch.setattr(f"feedline._workers.deferred.opencv.{name}", 1)
@@ -403,6 +416,7 @@ def two_passes(loader):
     return seen([*loader, *loader])
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("is_persistent", [False, True])
 def test_batches_are_pytorchs_and_explain_says_what_was_deferred(photos, is_persistent):
     options = {
@@ -425,6 +439,7 @@ def test_batches_are_pytorchs_and_explain_says_what_was_deferred(photos, is_pers
     assert "Pixels were forced early by: ImageDraw.Draw (1)." in text
 
 
+@pytest.mark.frameworks
 def test_the_switch_turns_it_off(photos, monkeypatch):
     monkeypatch.setenv("FEEDLINE_DEFER", "0")
     loader = DataLoader(photos, 4, num_workers=1)
@@ -432,6 +447,7 @@ def test_the_switch_turns_it_off(photos, monkeypatch):
     assert "Deferred" not in loader.explain()
 
 
+@pytest.mark.frameworks
 def test_from_python_defers_too(photos, monkeypatch):
     def run():
         with fl.Loader(fl.from_python(photos).batch(4), seed=1, threads=2) as loader:
@@ -448,6 +464,7 @@ def in_worker(function):
     return result
 
 
+@pytest.mark.frameworks
 def test_a_deferred_image_reaches_the_training_process():
     def make():
         return opened().convert("RGB").resize((70, 80))
@@ -455,6 +472,7 @@ def test_a_deferred_image_reaches_the_training_process():
     assert seen(in_worker(make)) == seen(make())
 
 
+@pytest.mark.frameworks
 def test_transforms_can_be_scripted_in_a_worker():
     def run():
         steps = torch.nn.Sequential(
@@ -474,6 +492,7 @@ class Marked(torch.Tensor):
         return super().__torch_function__(func, types, args, kwargs)
 
 
+@pytest.mark.frameworks
 def test_torch_stack_writes_where_the_training_process_reads():
     samples = [torch.rand(3, 128, 128) for _ in range(8)]
     turned = [each.permute(1, 2, 0).contiguous().permute(2, 0, 1) for each in samples]
@@ -505,6 +524,7 @@ def test_torch_stack_writes_where_the_training_process_reads():
     assert results == run()[1]
 
 
+@pytest.mark.frameworks
 def test_torch_stack_keeps_pytorchs_layout(monkeypatch):
     monkeypatch.setattr("feedline.torch._stacking._MIN_STACKED_BYTES", 0)
 

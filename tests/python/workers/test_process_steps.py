@@ -13,13 +13,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import worker_datasets as sets
+from frameworks import optional
 from PIL import Image
 from worker_datasets import assert_same
 
 import feedline as fl
 from feedline import ops
+
+torch = optional("torch")
 
 Point = collections.namedtuple("Point", ["x", "y"])
 
@@ -57,7 +59,6 @@ def jitter(sample, rng):
         ([[1], [2, 3]], {"value": [[1], [2, 3]]}),
         ([(1.5, b"a"), (2.5, b"b")], {"0": np.array([1.5, 2.5]), "1": [b"a", b"b"]}),
         ([Point(1, True), Point(2, False)], {"x": np.array([1, 2]), "y": np.array([True, False])}),
-        ([{"t": torch.ones(2)}, {"t": torch.ones(2)}], {"t": np.ones((2, 2), np.float32)}),
         (fl.SharedList([{"n": 1}, {"n": 2}]), {"n": np.array([1, 2])}),
     ],
 )
@@ -68,6 +69,12 @@ def test_the_shapes_of_a_sample(items, expected):
     assert_same(batch, expected)
 
 
+@pytest.mark.frameworks
+def test_a_tensor_becomes_an_array():
+    test_the_shapes_of_a_sample([{"t": torch.ones(2)}] * 2, {"t": np.ones((2, 2), np.float32)})
+
+
+@pytest.mark.frameworks
 def test_global_draws_belong_to_the_sample_at_any_worker_count():
     data = fl.from_python(sets.Draws()).keep("0", "1", "2", "3").shuffle().batch(5)
     state = random.getstate(), torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()
@@ -99,6 +106,7 @@ def test_a_process_step_gives_the_bytes_of_a_thread_step(method, monkeypatch):
     assert_same(read(pipeline("process"), threads=2), read(pipeline("thread"), threads=2))
 
 
+@pytest.mark.frameworks
 def test_a_hugging_face_dataset():
     datasets = pytest.importorskip("datasets")
     rows = {

@@ -1,0 +1,54 @@
+#!/bin/bash
+# Usage: test-versions.sh oldest|newest EXTENSION [PYTEST_ARGUMENTS]
+# Runs the core tests on the oldest versions that pyproject.toml allows, or on the newest Python.
+# Both come from conda-forge, whose Python differs from Debian's, and whose PyTorch needs no CUDA.
+# EXTENSION is a built _core.abi3.so, which serves every Python.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+which=$1 extension=$2
+shift 2
+prefix=$PWD/build/$which/environment
+package=$PWD/build/$which/package
+
+# Each file here depends on what differs between versions of Python, NumPy, Pillow or PyTorch.
+core=(compatibility loading/test_{errors,lifetime,passes,resume}.py ops/test_{decode,resize}.py
+    pipeline/test_{functions,generators,python_draws,python_sources}.py
+    sources/test_{arrays,folder,text}.py tools/test_{check,cli}.py
+    workers/test_{deferred_pillow,process_steps,shared_list}.py)
+
+case $which in
+oldest)
+    pins=$(python scripts/requirements.py --oldest pillow plot s3 text torch)
+    from_conda=("$(grep '^python==' <<<"$pins")" "$(grep '^numpy==' <<<"$pins")"
+        "py$(grep '^torch==' <<<"$pins")=cpu*" "torchvision=*=cpu*")
+    pins=$(grep -vE '^(python|torch)==' <<<"$pins")
+    core+=(device/test_device.py dropin/test_torch_{compatible,native,resume}.py)
+    ;;
+newest) pins='' from_conda=(python) ;;
+esac
+
+requirements=$(python scripts/requirements.py test && echo "$pins")
+if [ "$(cat "$prefix/requirements.txt" 2>/dev/null)" != "${from_conda[*]} $requirements" ]; then
+    command -v micromamba >/dev/null || {
+        echo "test-$which needs micromamba on PATH" >&2
+        exit 1
+    }
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --no-pyc --prefix "$prefix" \
+        --override-channels --channel conda-forge "${from_conda[@]}" pip
+    "$prefix/bin/python" -m pip install --quiet --no-compile --prefer-binary \
+        --root-user-action=ignore --requirement <(echo "$requirements")
+    echo "${from_conda[*]} $requirements" >"$prefix/requirements.txt"
+fi
+
+rm -rf "$package"
+mkdir -p "$package"
+cp --recursive python/feedline "$package"
+cp "$extension" "$package/feedline"
+
+"$prefix/bin/python" --version
+"$prefix/bin/python" -m pip freeze | grep -iE '^(numpy|pillow)=' || true
+[ $# -gt 0 ] || set -- "${core[@]/#/tests/python/}"
+PYTHONPATH=$package "$prefix/bin/python" -m pytest --quiet -p no:cacheprovider \
+    --numprocesses="${JOBS:-2}" --maxprocesses=4 --dist=loadfile "$@"
