@@ -34,6 +34,11 @@ def _tensor(value: Value, kind: type, device: str, attributes: dict[str, Any]) -
     return tensor
 
 
+# A record names these two by their module, so that name's length is part of every record's size.
+_array.__module__ = _tensor.__module__ = "feedline._items"
+sys.modules[_array.__module__] = sys.modules[__name__]
+
+
 def _is_dense_tensor(value: Any) -> bool:
     return (
         is_tensor(value)
