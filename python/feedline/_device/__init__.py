@@ -1,1 +1,1 @@
-"""The way from a finished batch to a device. Only a loader that needs it imports it, and torch."""
+"""Pins batches and copies them to a device. Only a loader that needs it imports it, and torch."""

@@ -1,4 +1,4 @@
-"""Decodes, crops and resizes JPEGs on a device, by the orders that src/ops/image/defer.c writes."""
+"""Decodes, crops and resizes JPEGs on a device, from the requests of src/ops/image/defer.c."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from feedline._base.values import to_torch
 _HEADER = struct.Struct("=14i")
 
 
-class _Order(NamedTuple):
+class _Request(NamedTuple):
     is_jpeg: bool
     is_bicubic: bool
     flip_x: bool
@@ -27,10 +27,10 @@ class _Order(NamedTuple):
     payload: torch.Tensor
 
 
-def _read(order: bytes) -> _Order:
-    n = _HEADER.unpack_from(order)
-    payload = torch.frombuffer(bytearray(order), dtype=torch.uint8, offset=_HEADER.size)
-    return _Order(n[0], n[1], n[2], n[3], n[4:8], n[8:10], n[10:], payload)
+def _read(request: bytes) -> _Request:
+    n = _HEADER.unpack_from(request)
+    payload = torch.frombuffer(bytearray(request), dtype=torch.uint8, offset=_HEADER.size)
+    return _Request(n[0], n[1], n[2], n[3], n[4:8], n[8:10], n[10:], payload)
 
 
 def _decode_natively(file: torch.Tensor) -> torch.Tensor:
@@ -60,32 +60,32 @@ def _decode(files: list[torch.Tensor], device: torch.device) -> list[torch.Tenso
     return _decode(files[:half], device) + _decode(files[half:], device)
 
 
-def _cut(image: torch.Tensor, rect: tuple[int, ...]) -> torch.Tensor:
+def _crop(image: torch.Tensor, rect: tuple[int, ...]) -> torch.Tensor:
     x, y, width, height = rect
     return image[..., y : y + height, x : x + width]
 
 
-def _render(image: torch.Tensor, order: _Order) -> torch.Tensor:
-    image = _cut(image, order.crop)
-    if order.resized != order.crop[2:]:
-        width, height = order.resized
-        mode = "bicubic" if order.is_bicubic else "bilinear"
+def _render(image: torch.Tensor, request: _Request) -> torch.Tensor:
+    image = _crop(image, request.crop)
+    if request.resized != request.crop[2:]:
+        width, height = request.resized
+        mode = "bicubic" if request.is_bicubic else "bilinear"
         floats = image[None].float()
         # Pillow clips between its two passes, which shows only where a filter overshoots.
-        for rows in (order.crop[3], height) if order.is_bicubic else (height,):
+        for rows in (request.crop[3], height) if request.is_bicubic else (height,):
             floats = interpolate(floats, (rows, width), mode=mode, antialias=True)
             floats = floats.round_().clamp_(0, 255)
         image = floats[0].to(torch.uint8)
-    image = _cut(image, order.window)
-    return (image.flip(2) if order.flip_x else image).permute(1, 2, 0)
+    image = _crop(image, request.window)
+    return (image.flip(2) if request.flip_x else image).permute(1, 2, 0)
 
 
-def carry_out(
+def decode_batch(
     encoded: list[bytes], device: torch.device, ids: torch.Tensor, epoch: int, position: int
 ) -> torch.Tensor:
     """A batch of uint8[N, H, W, C] on the device. The last three arguments serve errors."""
-    orders = [_read(order) for order in encoded]
-    results = _decode([order.payload for order in orders if order.is_jpeg], device)
+    requests = [_read(request) for request in encoded]
+    results = _decode([request.payload for request in requests if request.is_jpeg], device)
     if len(results) > 1 and all(image is None for image in results):
         warnings.warn(
             f"torchvision could not decode any JPEG of a batch on {device}, so the CPU did, on "
@@ -100,18 +100,18 @@ def carry_out(
         return SampleError(message, row, None, stage, epoch, position + index)
 
     images = []
-    for index, order in enumerate(orders):
-        width, height = order.window[2:]
-        if order.window[2:] != orders[0].window[2:]:
+    for index, request in enumerate(requests):
+        width, height = request.window[2:]
+        if request.window[2:] != requests[0].window[2:]:
             cause = "the images of a batch differ in size; resize or crop them to one shape"
             raise fail(index, "collate", cause)
-        if not order.is_jpeg:
-            images.append(order.payload.view(height, width, order.channels).to(device))
+        if not request.is_jpeg:
+            images.append(request.payload.view(height, width, request.channels).to(device))
             continue
         image = next(decoded)
         try:
-            image = _decode_natively(order.payload) if image is None else image
+            image = _decode_natively(request.payload) if image is None else image
         except SampleError as error:
             raise fail(index, "decode", error._reason) from None
-        images.append(_render(image.to(device), order))
+        images.append(_render(image.to(device), request))
     return torch.stack(images).contiguous()

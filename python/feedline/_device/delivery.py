@@ -43,9 +43,9 @@ class Delivery:
         self._sender = None if device is None else Sender(device)
         self._offload = None if offload is None else Offload(data, offload, device)
         self._pins = pinning.needs_pinning(device) or (pin_memory and pinning.can_pin(3))
-        # A function of a batch gets NumPy's views, behind which PyTorch could see no copy.
-        lends = self._pins and not data._batch_functions
-        self.lender = pinning.PinnedMemory(device) if lends else None
+        # A function of a batch gets NumPy views, and PyTorch cannot track copies made from those.
+        allocates = self._pins and not data._batch_functions
+        self.allocator = pinning.PinnedMemory(device) if allocates else None
         self.data = self._offload.data if self._offload else data
         # Fields that the caller will not see are neither pinned nor sent.
         self._fields = None if fields is None else {*fields}
@@ -58,9 +58,10 @@ class Delivery:
         return self._sender is not None
 
     def _on_host(self, batch: Batch, to_values: ToValues) -> dict[str, Any]:
-        values = to_values(batch, self.lender.to_torch if self.lender else to_torch, self._fields)
+        convert = self.allocator.to_torch if self.allocator else to_torch
+        values = to_values(batch, convert, self._fields)
         pin = pinning.pin_for_sending if self._sender else pinning.pin
-        return dict(pin(values)) if self._pins and not self.lender else values
+        return dict(pin(values)) if self._pins and not self.allocator else values
 
     def _send(self, values: dict[str, Any], epoch: int, position: int) -> PendingCopy:
         assert self._sender is not None
@@ -70,7 +71,7 @@ class Delivery:
         return self._sender.send(values, finish)
 
     def send_ahead(self, batch: Batch, to_values: ToValues) -> None:
-        """Starts on a batch that is not due yet. An error waits for its turn too."""
+        """Starts to copy the next batch. An error is kept, and raised when that batch is taken."""
         try:
             self._ahead = batch, self._send(self._on_host(batch, to_values), *batch[1:3])
         except Exception as error:

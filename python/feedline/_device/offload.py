@@ -117,5 +117,5 @@ class Offload:
     def finish(self, values: dict[str, Any], epoch: int, position: int) -> dict[str, Any]:
         image = values["image"]
         if self._decodes:
-            image = decoding.carry_out(image, self._device, values["__id__"], epoch, position)
+            image = decoding.decode_batch(image, self._device, values["__id__"], epoch, position)
         return {**values, "image": self._convert(image) if self._convert else image}

@@ -36,7 +36,7 @@ def can_pin(stacklevel: int) -> bool:
 
 
 def needs_pinning(device: torch.device | None) -> bool:
-    """Only a copy from pinned memory runs beside the caller."""
+    """Only a copy from pinned memory is asynchronous."""
     found = accelerator()
     return device is not None and found is not None and device.type == found.type != "mps"
 
@@ -64,14 +64,14 @@ def pin_for_sending(batch: Any) -> Any:
     """Leaves alone what pin() would refuse: a tensor on a device, or an expanded one."""
 
     def pin_leaf(leaf: Any) -> Any:
-        is_fit = is_dense(leaf) and leaf.is_cpu and 0 not in leaf.stride()
-        return leaf.pin_memory() if is_fit else leaf
+        can_be_pinned = is_dense(leaf) and leaf.is_cpu and 0 not in leaf.stride()
+        return leaf.pin_memory() if can_be_pinned else leaf
 
     return map_leaves(pin_leaf, batch)
 
 
 class PinnedMemory:
-    """Lends the engine pinned tensors to assemble batches in.
+    """Allocates the pinned tensors in which the engine assembles batches.
 
     Nothing is reused here. PyTorch's caching host allocator does that, once the last tensor over a
     block has died and the copies from it have ended. It knows of a copy only if the source has the
@@ -80,8 +80,8 @@ class PinnedMemory:
 
     def __init__(self, device: torch.device | None) -> None:
         self._guard = device_guard(device)
-        self._lent: dict[int, torch.Tensor] = {}
-        # The engine could report a fault of the set-up only as a lack of memory.
+        self._in_use: dict[int, torch.Tensor] = {}
+        # The engine could report a failure to set up the device only as a lack of memory.
         with self._guard():
             empty_pinned(1)
 
@@ -91,17 +91,17 @@ class PinnedMemory:
                 block = empty_pinned(size_bytes)
         except (RuntimeError, MemoryError):
             return 0
-        self._lent[block.data_ptr()] = block
+        self._in_use[block.data_ptr()] = block
         return block.data_ptr()
 
     def release(self, address: int) -> None:
-        del self._lent[address]
+        del self._in_use[address]
 
     def to_torch(self, value: Value) -> Any:
         if isinstance(value, list):
             return [self.to_torch(item) for item in value]
         plain = to_torch(value)
-        block = self._lent.get(plain.data_ptr()) if isinstance(plain, torch.Tensor) else None
+        block = self._in_use.get(plain.data_ptr()) if isinstance(plain, torch.Tensor) else None
         if block is None:
             return pin(plain)  # a small field, or one that is no array
         return plain.new_empty(0).set_(block.untyped_storage(), 0, plain.shape)

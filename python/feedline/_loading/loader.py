@@ -250,7 +250,7 @@ class Loader:
             self._agreement.moved_to = self._state()
 
     def _lender(self) -> Lender | None:
-        return self._delivery.lender if self._delivery else None
+        return self._delivery.allocator if self._delivery else None
 
     def _progress(self) -> tuple[int, int, int]:
         with self._lock:
@@ -579,7 +579,7 @@ class Loader:
         self._settle(needs_seed=False)
         with self._lock:
             stats: dict[str, Any] = json.loads(_core.stats(self._handle))
-        if images := counts.by_kind(self._workers.tally):
+        if images := counts.by_kind(self._workers.totals):
             stats["worker_images"] = images
         return stats
 

@@ -2,49 +2,23 @@
 
 from __future__ import annotations
 
-import dis
-import inspect
 import logging
 import sys
 import weakref
-from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
 from feedline import _core
+from feedline._loading import call_sites
 
 if TYPE_CHECKING:
     from feedline._loading.agreement import PassCheck
-
-_FOR_ITER = dis.opmap["FOR_ITER"]
-
-# A frame's id, its code, and the offset of a `for` statement's instruction in that.
-_Loop = tuple[int, CodeType, int]
 
 
 class Owner(Protocol):
     def _next_batch(self, current: Pass, /) -> Any: ...
     def _leave(self, current: Pass, /) -> None: ...
-
-
-def _taking_loop(frame: FrameType | None) -> _Loop | None:
-    """The `for` statement that is taking a batch, through any generators, as tqdm has."""
-    while frame is not None and frame.f_code.co_flags & inspect.CO_GENERATOR:
-        frame = frame.f_back
-    if frame is None or frame.f_code.co_code[frame.f_lasti] != _FOR_ITER:
-        return None
-    return id(frame), frame.f_code, frame.f_lasti
-
-
-def _is_running(loop: _Loop) -> bool:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (id(frame), frame.f_code) != loop[:2]:
-        frame = frame.f_back
-    if frame is None:
-        return False
-    end = next(step.argval for step in dis.get_instructions(loop[1]) if step.offset == loop[2])
-    return bool(loop[2] <= frame.f_lasti < end)
 
 
 class Pass:
@@ -61,7 +35,7 @@ class Pass:
         self.is_inner = self.has_ended = self.was_overtaken = False
         self.outer: weakref.ref[Pass] | None = None
         self.check: PassCheck | None = None
-        self._loop: _Loop | None = None
+        self._loop: call_sites.Loop | None = None
         self.handle = _core.create_pass()
 
     def __iter__(self) -> Self:
@@ -70,7 +44,7 @@ class Pass:
     def __next__(self) -> Any:
         if self.has_ended:
             raise StopIteration
-        self._loop = _taking_loop(sys._getframe().f_back)
+        self._loop = call_sites.taking_loop(sys._getframe().f_back)
         self.was_overtaken = False
         return self._loader._next_batch(self)
 
@@ -79,7 +53,7 @@ class Pass:
         return self._loop is not None
 
     def encloses_caller(self) -> bool:
-        return self._loop is not None and _is_running(self._loop)
+        return self._loop is not None and call_sites.is_running(self._loop)
 
     def report_failures(self, passed_over: str) -> None:
         failures, self.failures = self.failures, 0

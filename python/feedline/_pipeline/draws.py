@@ -20,13 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._pipeline.generators import (
-    find_generators,
-    global_generators,
-    reseed,
-    set_state,
-    state_of,
-)
+from feedline._pipeline.generators import States, find_generators, global_generators, reseed
 
 TRIAL_CALLS = 64  # the isolated calls that show whether suspected code draws
 _STUCK_SECONDS = 1.0
@@ -104,29 +98,6 @@ def _turn(is_caller: bool) -> Iterator[None]:
         with gate.changed:
             gate.running = None if gate.running == thread else gate.running
             gate.changed.notify_all()
-
-
-def _same(first: Any, second: Any) -> bool:
-    if isinstance(first, dict):
-        return all(_same(value, second[name]) for name, value in first.items())
-    if isinstance(first, np.ndarray):
-        return bool(first.tobytes() == second.tobytes())
-    return bool(first == second)
-
-
-class States:
-    """Of the global generators and of some others, as they are now."""
-
-    def __init__(self, held: Iterable[Any]) -> None:
-        self._states = [(each, state_of(each)) for each in (*global_generators().values(), *held)]
-
-    @property
-    def have_changed(self) -> bool:
-        return not all(_same(state, state_of(each)) for each, state in self._states)
-
-    def restore(self) -> None:
-        for each, state in self._states:
-            set_state(each, state)
 
 
 def seed_generators(held: Iterable[Any], random_key: int) -> None:

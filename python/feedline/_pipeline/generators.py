@@ -6,7 +6,7 @@ import hashlib
 import random
 import struct
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,9 @@ def global_generators() -> dict[str, Any]:
     return found
 
 
-def generators_by_path(roots: Mapping[str, Any]) -> dict[str, Any]:
-    """The generators that the roots and their code lead to, other than the global ones."""
+def generators_among(members: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """The members that are generators, other than the global ones, by their paths."""
     shared = set(map(id, global_generators().values()))
-    members = walk(roots, through_code=True)
     return {
         path: value for path, value in members if is_generator(value) and id(value) not in shared
     }
@@ -38,7 +37,7 @@ def find_generators(holder: object) -> list[Any]:
 
     One that is made at first use is found only after that use.
     """
-    return list(generators_by_path({"holder": holder}).values())
+    return list(generators_among(walk({"holder": holder}, through_code=True)).values())
 
 
 def reseed(generators: Iterable[Any], key: int) -> None:
@@ -74,21 +73,53 @@ def _seed_bits(bits: np.random.BitGenerator, seed: bytes) -> None:
 
 
 def state_of(generator: Any) -> Any:
-    if isinstance(generator, random.Random):
+    """A copy that compares with ==. It also takes the modules `random` and `numpy.random`."""
+    if hasattr(generator, "getstate"):
         return generator.getstate()
+    if hasattr(generator, "manual_seed"):
+        return generator.get_state().numpy().tobytes()
     if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    return generator.get_state().numpy()
+        return _without_arrays(generator.bit_generator.state)
+    return _without_arrays(generator.get_state(legacy=False))
 
 
 def set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, random.Random):
+    if hasattr(generator, "setstate"):
         generator.setstate(state)
+    elif hasattr(generator, "manual_seed"):
+        torch = sys.modules["torch"]
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
     elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
+        generator.bit_generator.state = with_arrays(state)
     else:
-        generator.set_state(sys.modules["torch"].from_numpy(state))
+        generator.set_state(with_arrays(state))
+
+
+def _without_arrays(state: Any) -> Any:
+    """The drop-in's saved states hold this form."""
+    if isinstance(state, np.ndarray):
+        return {"dtype": state.dtype.str, "array": state.tobytes()}
+    return {k: _without_arrays(v) for k, v in state.items()} if isinstance(state, dict) else state
+
+
+def with_arrays(state: Any) -> Any:
+    if not isinstance(state, dict):
+        return state
+    if "array" in state:
+        return np.frombuffer(state["array"], state["dtype"]).copy()
+    return {key: with_arrays(value) for key, value in state.items()}
+
+
+class States:
+    """The states of the global generators and of those in `held`, as they are now."""
+
+    def __init__(self, held: Iterable[Any]) -> None:
+        self._states = [(each, state_of(each)) for each in (*global_generators().values(), *held)]
+
+    @property
+    def have_changed(self) -> bool:
+        return any(state != state_of(each) for each, state in self._states)
+
+    def restore(self) -> None:
+        for each, state in self._states:
+            set_state(each, state)

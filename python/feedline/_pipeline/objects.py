@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from feedline._base.values import is_tensor
-from feedline._workers.hazards import is_installed
+from feedline._workers.fork_safety import is_installed
 
 _DEEPEST = 10
 _DEEPEST_THROUGH_CODE = 32
@@ -96,11 +96,12 @@ def _attributes(path: str, value: Any) -> Members:
                         yield f"{path}.{name}", slot.__get__(value)
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+def nested_codes(code: object) -> Iterator[types.CodeType]:
+    """A code object and those of the functions defined in it. Nothing for another object."""
+    if isinstance(code, types.CodeType):
+        yield code
+        for constant in code.co_consts:
+            yield from nested_codes(constant)
 
 
 def _is_library(members: Mapping[str, Any]) -> bool:
@@ -111,7 +112,7 @@ def _is_library(members: Mapping[str, Any]) -> bool:
 
 def _named_globals(function: types.FunctionType) -> Members:
     """Those of its own module and, as in `utils.rng`, of the user's modules that it names."""
-    codes, members = list(_codes(function.__code__)), function.__globals__
+    codes, members = list(nested_codes(function.__code__)), function.__globals__
     names = dict.fromkeys(name for code in codes for name in code.co_names)  # attributes too
     found = {name: members[name] for name in names if name in members}
     if _is_library(members):  # a library's helpers lead to the whole library

@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from feedline import _core
 from feedline._base.values import encode, map_triples
-from feedline._pipeline.draws import States, is_callers_thread, seed_generators
+from feedline._pipeline.draws import is_callers_thread, seed_generators
+from feedline._pipeline.generators import States
 from feedline._pipeline.python_sources import ReadRow
 from feedline._pipeline.steps import Function
 from feedline._workers.deferred.counts import Counts
@@ -159,7 +160,7 @@ class Workers:
         self._functions = [f for f in dict.fromkeys(functions) if isinstance(f, ProcessFunction)]
         self._count = json.loads(_core.stats(loader))["threads"] if self._functions else 0
         self._owner = _core.owner_of(loader)
-        self.tally = Counts()  # of deferred images
+        self.totals = Counts()  # of deferred images
         self._pool: Pool | None = None
         self._close: Callable[[], object] = lambda: None
 
@@ -169,12 +170,13 @@ class Workers:
 
     def ensure_running(self) -> None:
         """Also replaces workers that are a parent process's, or short of one."""
-        if (self._pool and self._pool.is_whole) or not self._count or not _may_have_children():
+        is_running = self._pool and self._pool.has_all_workers
+        if is_running or not self._count or not _may_have_children():
             return
         from feedline._workers.pool import Pool  # most programs never pay for this import
 
         job = _StepsJob([Function(function.function) for function in self._functions])
-        self._pool = pool = Pool(job, self._count, [__name__], self.tally)
+        self._pool = pool = Pool(job, self._count, [__name__], self.totals)
         for index, function in enumerate(self._functions):
             others = {
                 owner: entry

@@ -2,18 +2,18 @@
 
 Nothing here imports PyTorch. A module imports only modules listed above it.
 
-    descriptors   who may hold a descriptor, and the lifeline that ends a child with its parent
-    memory        nameless shared files and their mappings
+    descriptors   descriptors that children do not inherit, and the pipe that ends an orphan
+    memory        anonymous shared files and their mappings
     shared_list   SharedList
     channel       messages over a socket
-    blocks        the reused buffers that carry a worker's results
+    blocks        the reused shared buffers that hold a worker's results
     pickling      how results, arrays and tensors are written for another process
-    snapshot      a job, pickled once for all its workers
-    failure       exceptions and deaths, as the parent learns of them
-    serve         a worker's life
-    hazards       what makes a fork unsafe
-    template      the warm process that forks workers under spawn and forkserver
+    pickled_job   a job, pickled once for all its workers
+    failure       a worker's exception or death, as the parent sees it
+    serve         a worker's main loop
+    fork_safety   what makes a fork unsafe
+    fork_server   the process that forks workers under spawn and forkserver
     launch        the three ways to start workers
-    crew          the parent's view of running workers
-    pool          workers that many threads borrow
+    group         the parent's handle on running workers
+    pool          a group that many threads share
 """

@@ -2,8 +2,8 @@
 
 Each worker has one sparse shared file. It grows by *segments*, which both sides map once, and the
 worker cuts those into *blocks*, one for each large array. A block's capacity is a power of two,
-which costs addresses but no memory. The parent views a block in place, and names it in a later
-message when its last view has died; only then may the worker fill it again.
+which costs addresses but no memory. The parent views a block in place, and returns its offset
+with a later task once its last view is freed; only then may the worker fill it again.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ import numpy as np
 from . import descriptors
 from .memory import HUGE_PAGE_BYTES, PAGE_BYTES, Bytes, Mapping, Span, round_up
 
-# Below this, copying through the socket is quicker than lending a block.
+# Below this, copying through the socket is quicker than sharing a block.
 MIN_BLOCK_BYTES = 16 << 10
 _MIN_SEGMENT_BYTES = 64 << 20
 # A block that no result has needed for this long gives its pages back.
@@ -38,7 +38,7 @@ class _Block:
     segment: Mapping
     offset: int
     capacity_bytes: int
-    users: int = 0  # the worker's own view, and each loan to the parent
+    users: int = 0  # the worker's own view, and each of the parent's
     freed_at: int | None = None  # None while it is in use or has no pages
     huge_bytes: int = 0  # at its start, for which huge pages have been asked
 
@@ -68,15 +68,15 @@ class BlockWriter:
         self._results = 0
 
     def allocate(self, size_bytes: int) -> Bytes:
-        """Room for an array that lend() will pass on without a copy."""
+        """Room for an array that share() will pass on without a copy."""
         capacity_bytes = max(1 << (size_bytes - 1).bit_length(), PAGE_BYTES)
         with self._lock:
             self._collect()
             free = self._free[capacity_bytes]
             if not free and capacity_bytes >= HUGE_PAGE_BYTES:
-                self.take_back(self._poll())
+                self.release(self._poll())
                 self._collect()
-            block = free.pop() if free else self._cut(capacity_bytes)
+            block = free.pop() if free else self._new_block(capacity_bytes)
             block.users, block.freed_at = 1, None
         # A huge page that would be less than half full is not worth its memory.
         huge_bytes = (size_bytes + HUGE_PAGE_BYTES // 2 - 1) // HUGE_PAGE_BYTES * HUGE_PAGE_BYTES
@@ -88,8 +88,8 @@ class BlockWriter:
         span.dropped = self._dropped
         return np.asarray(span)
 
-    def lend(self, data: memoryview) -> Place:
-        """Puts `data` in a block, unless it starts one, and keeps that until take_back()."""
+    def share(self, data: memoryview) -> Place:
+        """Puts `data` in a block, unless it is one already. The block is in use until release()."""
         source = np.frombuffer(data, np.uint8)
         block = self._by_address.get(source.ctypes.data)
         if block is None:
@@ -100,10 +100,10 @@ class BlockWriter:
             block.users += 1
         return block.segment.offset, block.segment.size_bytes, block.offset, source.size
 
-    def take_back(self, offsets: list[int]) -> None:
+    def release(self, offsets: list[int]) -> None:
         self._dropped.extend(offsets)
 
-    def note_result(self) -> None:
+    def count_result(self) -> None:
         """Counts a result, and now and then gives back the pages of idle blocks."""
         self._results += 1
         if self._results % _IDLE_RESULTS:
@@ -127,7 +127,7 @@ class BlockWriter:
                 block.freed_at = self._results
                 self._free[block.capacity_bytes].append(block)
 
-    def _cut(self, capacity_bytes: int) -> _Block:
+    def _new_block(self, capacity_bytes: int) -> _Block:
         if capacity_bytes >= HUGE_PAGE_BYTES:
             self._next_offset = round_up(self._next_offset, HUGE_PAGE_BYTES)
         if self._segment is None or self._next_offset + capacity_bytes > self._file_bytes:
@@ -144,17 +144,17 @@ class BlockWriter:
         return block
 
 
-class _Loan(Span):
+class _ParentView(Span):
     """A block that the parent views."""
 
     reader: BlockReader
 
     def __del__(self) -> None:
-        self.reader.end_loan(self)
+        self.reader.drop_view(self)
 
 
 class BlockReader:
-    """The parent's side. Loans may end on any thread, and may outlive it."""
+    """The parent's side. Its views may be freed on any thread, and may outlive it."""
 
     # Module globals may be gone when the interpreter ends.
     _getpid = staticmethod(os.getpid)
@@ -165,29 +165,29 @@ class BlockReader:
         self._pid = os.getpid()
         self._segments: dict[int, Mapping] = {}
         self._returned: deque[int] = deque()
-        self._loans: weakref.WeakValueDictionary[tuple[int, int], _Loan]
-        self._loans = weakref.WeakValueDictionary()
+        self._views: weakref.WeakValueDictionary[tuple[int, int], _ParentView]
+        self._views = weakref.WeakValueDictionary()
         self._closed = False
-        self._lent_once: set[int] = set()  # after close(): the held blocks that have one loan
+        self._viewed_once: set[int] = set()  # after close(): the held blocks that have one view
 
-    def borrow(self, place: Place) -> Bytes:
+    def view(self, place: Place) -> Bytes:
         segment_offset, segment_bytes, offset, size_bytes = place
         segment = self._segments.get(segment_offset)
         if segment is None:
             segment = Mapping(self._file.fileno(), segment_offset, segment_bytes)
             self._segments[segment_offset] = segment
-        loan = _Loan(segment, offset, size_bytes)
-        loan.reader = self
-        self._loans[offset, id(loan)] = _all_loans[id(loan)] = loan
-        return np.asarray(loan)
+        view = _ParentView(segment, offset, size_bytes)
+        view.reader = self
+        self._views[offset, id(view)] = _all_views[id(view)] = view
+        return np.asarray(view)
 
-    def end_loan(self, loan: _Loan) -> None:
+    def drop_view(self, view: _ParentView) -> None:
         if not self._closed:
-            self._returned.append(loan.offset)
+            self._returned.append(view.offset)
         elif self._is_finalizing() or self._getpid() != self._pid:
             return  # another process may still view it
-        elif loan.offset in self._lent_once:
-            loan.mapping.discard(loan.offset, loan.size_bytes)
+        elif view.offset in self._viewed_once:
+            view.mapping.discard(view.offset, view.size_bytes)
 
     def take_returned(self) -> list[int]:
         """The blocks that the worker may have back."""
@@ -198,36 +198,36 @@ class BlockReader:
     def close(self) -> None:
         """Once the worker has ended: frees all pages but those of the arrays still held."""
         _forget_ended_children()
-        held = sorted(self._loans.values(), key=lambda loan: loan.offset)
-        loans_of = Counter(loan.offset for loan in held)
-        self._lent_once = {offset for offset, count in loans_of.items() if count == 1}
+        held = sorted(self._views.values(), key=lambda view: view.offset)
+        views_of = Counter(view.offset for view in held)
+        self._viewed_once = {offset for offset, count in views_of.items() if count == 1}
         self._closed = True
         if held:
             file_bytes = os.fstat(self._file.fileno()).st_size
             whole = Mapping(self._file.fileno(), 0, file_bytes)
             start = 0
-            for loan in held:
-                whole.discard(start, loan.offset - start)
-                start = max(start, round_up(loan.offset + loan.size_bytes, PAGE_BYTES))
+            for view in held:
+                whole.discard(start, view.offset - start)
+                start = max(start, round_up(view.offset + view.size_bytes, PAGE_BYTES))
             whole.discard(start, file_bytes - start)
         self._segments.clear()
         self._file.close()
 
 
 # Shared pages are not copied on write, so a forked child would see a batch that it inherited
-# change when the parent lets go of it. The parent therefore keeps every loan that a child has
-# seen until a pipe, of which the child alone holds the write end, reports that it has gone.
-_all_loans: weakref.WeakValueDictionary[int, _Loan] = weakref.WeakValueDictionary()
-_seen_by_children: dict[io.FileIO, list[_Loan]] = {}
+# change when the parent lets go of it. The parent therefore keeps every view that a child has
+# inherited until a pipe, of which the child alone holds the write end, reports that it has gone.
+_all_views: weakref.WeakValueDictionary[int, _ParentView] = weakref.WeakValueDictionary()
+_seen_by_children: dict[io.FileIO, list[_ParentView]] = {}
 _forking = threading.local()
 
 
 def _before_fork() -> None:
     _forget_ended_children()
     _forking.write_fd = None
-    if loans := [loan for ref in _all_loans.valuerefs() if (loan := ref()) is not None]:
+    if views := [view for ref in _all_views.valuerefs() if (view := ref()) is not None]:
         read_fd, _forking.write_fd = os.pipe()
-        _seen_by_children[descriptors.adopt_file(read_fd)] = loans
+        _seen_by_children[descriptors.adopt_file(read_fd)] = views
 
 
 def _after_fork_in_parent() -> None:

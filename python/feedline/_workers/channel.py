@@ -21,7 +21,7 @@ def _frame(message: object) -> bytes:
 
 
 class Channel:
-    """One end of a conversation. Reading raises EOFError once the other end has gone."""
+    """One end of a connection. Reading raises EOFError once the other end has gone."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
@@ -39,9 +39,8 @@ class Channel:
 
     def flush(self) -> None:
         try:
-            del self.unsent[
-                : self.socket.send(self.unsent, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
-            ]
+            sent_bytes = self.socket.send(self.unsent, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            del self.unsent[:sent_bytes]
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -72,7 +71,7 @@ class Channel:
 
 
 def send_with_fds(connection: socket.socket, message: object, fds: Sequence[int]) -> None:
-    """Each run of descriptors rides on a byte 1; a byte 0 and the message follow."""
+    """Each group of descriptors is attached to a byte 1. A byte 0 and the message follow."""
     for start in range(0, len(fds), _FDS_PER_CALL):
         socket.send_fds(connection, [b"\1"], fds[start : start + _FDS_PER_CALL])
     connection.sendall(b"\0" + _frame(message), socket.MSG_NOSIGNAL)

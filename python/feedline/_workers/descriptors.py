@@ -1,8 +1,8 @@
 """Descriptors that belong to one process, and the lifeline that ends a child with its parent.
 
-Both sides learn of the other's death when a descriptor closes, so a stray copy in some forked
-process would hide it. Every descriptor made here is therefore closed in each forked child,
-whoever forks, unless the forking thread is handing it over.
+A *lifeline* is a pipe whose write end only the parent holds. Each side learns of the other's death
+when a descriptor closes, so a stray copy in some forked process would hide it. Every descriptor
+made here is therefore closed in each forked child, unless the forking thread is handing it over.
 """
 
 from __future__ import annotations

@@ -20,7 +20,7 @@ class WorkerDiedError(RuntimeError):
 
 
 class PoolClosedError(Exception):
-    """The task has no answer, through no fault of its own. Another pool may run it."""
+    """The pool was closed before it answered the task. Another pool may run it."""
 
 
 class _Verbatim(str):

@@ -1,4 +1,4 @@
-"""The three ways to start workers: fork the caller, fork from the template, or side by side."""
+"""The three ways to start workers: fork the caller, use the fork server, or spawn each one."""
 
 from __future__ import annotations
 
@@ -14,18 +14,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from multiprocessing import resource_tracker, spawn, util
 from multiprocessing.context import BaseContext
-from multiprocessing.process import BaseProcess
 from typing import Any, Protocol
 
 from . import descriptors
 from .channel import Channel, send_with_fds
 from .failure import Failure
-from .hazards import own_modules
-from .serve import Job, Seat
-from .snapshot import Snapshot
-from .template import Accepted, Exited, Refused, Request, fork_worker
+from .fork_safety import own_modules
+from .fork_server import Accepted, Exited, Refused, Request, fork_worker
+from .pickled_job import PickledJob
+from .serve import Endpoints, Job
 
-# Thread pools that start on import would make every template unsafe to fork.
+# Thread pools that start on import would make every fork server unsafe to fork.
 _ONE_THREAD = dict.fromkeys(
     (
         "OMP_NUM_THREADS",
@@ -39,7 +38,7 @@ _ONE_THREAD = dict.fromkeys(
 )
 _BOOT = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[4:];"
-    f"from {__package__}.template import main; main(sys.argv[1], *map(int, sys.argv[2:4]))"
+    f"from {__package__}.fork_server import main; main(sys.argv[1], *map(int, sys.argv[2:4]))"
 )
 
 
@@ -52,7 +51,7 @@ class Processes(Protocol):
         """The pid and exit code, if the worker ends before `deadline` on the monotonic clock."""
 
     def close(self) -> None:
-        """Frees what is left, after the lifelines have been cut."""
+        """Frees what is left, after the lifelines have been closed."""
 
 
 def _seconds_until(deadline: float) -> float:
@@ -65,18 +64,20 @@ def default_context() -> BaseContext:
     return multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
 
 
-def launch(job: Job, seats: list[Seat], context: BaseContext, modules: Iterable[str]) -> Processes:
-    """`modules` are worth importing while the job is pickled. The caller closes the seats."""
+def launch(
+    job: Job, endpoints: list[Endpoints], context: BaseContext, modules: Iterable[str]
+) -> Processes:
+    """`modules` are worth importing while the job is pickled. The caller closes the endpoints."""
     if context.get_start_method() == "fork":
-        return _Forked(job, seats, context)
-    return _start_afresh(job, seats, list(modules))
+        return _Forked(job, endpoints, context)
+    return _spawn(job, endpoints, list(modules))
 
 
 class _Forked:
     how = "forked from this process"
 
-    def __init__(self, job: Job, seats: list[Seat], context: BaseContext) -> None:
-        self._processes: list[BaseProcess] = [fork_worker(s, lambda: job, context) for s in seats]
+    def __init__(self, job: Job, endpoints: list[Endpoints], context: BaseContext) -> None:
+        self._processes = [fork_worker(ends, lambda: job, context) for ends in endpoints]
 
     def wait(self, worker_id: int, deadline: float) -> tuple[int, int] | None:
         process = self._processes[worker_id]
@@ -128,18 +129,18 @@ class _Interpreter:
             self.process.wait(1)
 
 
-class _Template:
-    """This process's one template, started on demand."""
+class _ForkServer:
+    """This process's one fork server, started on demand."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self._interpreter: _Interpreter | None = None
-        # Why the template could not fork after importing these modules.
-        self.hazards: dict[frozenset[str], str] = {}
+        # Why the fork server could not fork after importing these modules.
+        self.refusals: dict[frozenset[str], str] = {}
         self._sources: dict[str, tuple[str, int]] = {}
 
-    def retire_if_stale(self) -> None:
-        """Spawned workers would run a module as it is now, as after a reload in a notebook."""
+    def close_if_stale(self) -> None:
+        """Closes it if a user's module was edited, since spawned workers would run the new code."""
         now = {}
         for name, members in own_modules():
             with contextlib.suppress(OSError):
@@ -147,7 +148,7 @@ class _Template:
         with self.lock:
             if any(self._sources.get(name, source) != source for name, source in now.items()):
                 self.close()
-                self.hazards.clear()
+                self.refusals.clear()
             self._sources.update(now)
 
     def send(self, request: Request, fds: Sequence[int] = ()) -> None:
@@ -155,7 +156,7 @@ class _Template:
             if self._interpreter is not None and self._interpreter.process.poll() is not None:
                 self.close()
             if self._interpreter is None:
-                self._interpreter = _Interpreter("template")
+                self._interpreter = _Interpreter("server")
             self._interpreter.send(request, fds)
 
     def close(self) -> None:
@@ -165,31 +166,31 @@ class _Template:
                 self._interpreter = None
 
     def forget(self) -> None:
-        """In a forked child, to which the parent's template means nothing."""
+        """In a forked child, which must not use or end its parent's fork server."""
         self.lock = threading.RLock()
         if self._interpreter is not None:
             self._interpreter.process.returncode = 0  # or its finalizer warns
             self._interpreter = None
 
 
-_template = _Template()
-atexit.register(_template.close)
-os.register_at_fork(after_in_child=_template.forget)
+_fork_server = _ForkServer()
+atexit.register(_fork_server.close)
+os.register_at_fork(after_in_child=_fork_server.forget)
 
 
 def _first_request(modules: list[str]) -> Request:
-    preparation = spawn.get_preparation_data("FeedlineTemplate")
+    preparation = spawn.get_preparation_data("FeedlineForkServer")
     # multiprocessing refuses to pickle the key in its own type. The socket is private.
     preparation["authkey"] = bytes(preparation["authkey"])
     return Request(preparation, {}, modules)
 
 
-class _Delivery:
-    """A job's snapshot, and the descriptors that every process which loads it needs."""
+class _StartRequest:
+    """A pickled job, and the descriptors that every process which loads it needs."""
 
     def __init__(self, job: Job, request: Request) -> None:
         try:
-            snapshot, self.files = Snapshot.take(job)
+            pickled_job, self.files = PickledJob.dump(job)
         except Exception as error:
             error.add_note(
                 "Workers that are not forked get the dataset and its functions by pickling. Define "
@@ -200,43 +201,46 @@ class _Delivery:
         self._tracker_fds = [] if tracker._fd is None else [tracker._fd]
         self.request = replace(
             request,
-            modules=request.modules + snapshot.modules,
-            snapshot=snapshot,
+            modules=request.modules + pickled_job.modules,
+            pickled_job=pickled_job,
             has_tracker=bool(self._tracker_fds),
         )
 
-    def send(self, to: _Template | _Interpreter, seats: list[Seat], load_after_fork: bool) -> _Led:
+    def send(
+        self, to: _ForkServer | _Interpreter, endpoints: list[Endpoints], load_after_fork: bool
+    ) -> _Supervised:
         report, their_report = descriptors.socket_pair()
         their_lifeline, lifeline = descriptors.pipe()
-        led = _Led(Channel(report), lifeline)
-        ties = [their_report, their_lifeline, *(d for seat in seats for d in seat.descriptors)]
-        fds = [d.fileno() for d in ties] + self._tracker_fds + [f.fileno() for f in self.files]
-        ids = [seat.worker_id for seat in seats]
+        supervised = _Supervised(Channel(report), lifeline)
+        shared: list[descriptors.Descriptor] = [their_report, their_lifeline]
+        shared += [each for ends in endpoints for each in ends.descriptors]
+        fds = [d.fileno() for d in shared] + self._tracker_fds + [f.fileno() for f in self.files]
+        ids = [ends.worker_id for ends in endpoints]
         with their_report, their_lifeline:
             to.send(replace(self.request, worker_ids=ids, load_after_fork=load_after_fork), fds)
-        return led
+        return supervised
 
 
-class _Led:
-    """Workers that a leader has forked, and reports on."""
+class _Supervised:
+    """Workers that a supervisor has forked, and reports on."""
 
-    how = "forked from a template process"
+    how = "forked from a fork server"
 
     def __init__(self, report: Channel, lifeline: descriptors.Descriptor) -> None:
         self._report = report
         self._lifeline = lifeline
         self._exits: dict[int, tuple[int, int]] = {}
 
-    def verdict(self) -> Accepted | Refused | None:
-        """None if the template or the leader died. Any verdict but Accepted closes this."""
-        verdict = None
+    def reply(self) -> Accepted | Refused | None:
+        """None if the fork server or the supervisor died. Any reply but Accepted closes this."""
+        reply = None
         try:
             with contextlib.suppress(EOFError):
-                verdict = self._report.receive()
+                reply = self._report.receive()
         finally:
-            if not isinstance(verdict, Accepted):
+            if not isinstance(reply, Accepted):
                 self.close()
-        return verdict
+        return reply
 
     def wait(self, worker_id: int, deadline: float) -> tuple[int, int] | None:
         report = self._report
@@ -255,12 +259,12 @@ class _Led:
         descriptors.close_all([self._report.socket, self._lifeline])
 
 
-class _SideBySide:
-    def __init__(self, delivery: _Delivery, seats: list[Seat], reason: str) -> None:
+class _Standalone:
+    def __init__(self, start: _StartRequest, endpoints: list[Endpoints], reason: str) -> None:
         self.how = f"started side by side, because {reason}"
-        self._interpreters = [_Interpreter("worker") for _ in seats]
-        for interpreter, seat in zip(self._interpreters, seats, strict=True):
-            delivery.send(interpreter, [seat], load_after_fork=True).close()
+        self._interpreters = [_Interpreter("worker") for _ in endpoints]
+        for interpreter, ends in zip(self._interpreters, endpoints, strict=True):
+            start.send(interpreter, [ends], load_after_fork=True).close()
 
     def wait(self, worker_id: int, deadline: float) -> tuple[int, int] | None:
         process = self._interpreters[worker_id].process
@@ -274,43 +278,43 @@ class _SideBySide:
             interpreter.close()
 
 
-def _start_afresh(job: Job, seats: list[Seat], modules: list[str]) -> Processes:
+def _spawn(job: Job, endpoints: list[Endpoints], modules: list[str]) -> Processes:
     request = _first_request(modules)
-    _template.retire_if_stale()
-    if not _template.hazards:
-        _template.send(request)  # it imports while this process pickles
-    delivery = _Delivery(job, request)
+    _fork_server.close_if_stale()
+    if not _fork_server.refusals:
+        _fork_server.send(request)  # it imports while this process pickles
+    start = _StartRequest(job, request)
     try:
-        imports = frozenset(delivery.request.modules)
-        hazard = _template.hazards.get(imports)
-        if hazard is None:
-            with _template.lock:  # another thread's refusal would end it under this request
-                started = _start_from_template(delivery, seats)
-            if isinstance(started, _Led):
+        imports = frozenset(start.request.modules)
+        reason = _fork_server.refusals.get(imports)
+        if reason is None:
+            with _fork_server.lock:  # another thread's refusal would end it under this request
+                started = _start_from_fork_server(start, endpoints)
+            if isinstance(started, _Supervised):
                 return started
-            hazard = _template.hazards[imports] = started
-        return _SideBySide(delivery, seats, hazard)
+            reason = _fork_server.refusals[imports] = started
+        return _Standalone(start, endpoints, reason)
     finally:
-        descriptors.close_all(delivery.files)
+        descriptors.close_all(start.files)
 
 
-def _start_from_template(delivery: _Delivery, seats: list[Seat]) -> _Led | str:
-    """The workers, or why the template cannot fork."""
-    led = delivery.send(_template, seats, load_after_fork=False)
-    verdict = led.verdict()
-    if isinstance(verdict, Refused) and isinstance(verdict.reason, str) and not verdict.by_template:
-        led = delivery.send(_template, seats, load_after_fork=True)
-        led.how += f"; each unpickles for itself, because {verdict.reason}"
-        verdict = led.verdict()
-    if isinstance(verdict, Accepted):
-        return led
-    if verdict is None or verdict.by_template:
-        _template.close()
-    if verdict is None:
+def _start_from_fork_server(start: _StartRequest, endpoints: list[Endpoints]) -> _Supervised | str:
+    """The workers, or why the fork server cannot fork."""
+    supervised = start.send(_fork_server, endpoints, load_after_fork=False)
+    reply = supervised.reply()
+    if isinstance(reply, Refused) and isinstance(reply.reason, str) and not reply.by_server:
+        supervised = start.send(_fork_server, endpoints, load_after_fork=True)
+        supervised.how += f"; each unpickles for itself, because {reply.reason}"
+        reply = supervised.reply()
+    if isinstance(reply, Accepted):
+        return supervised
+    if reply is None or reply.by_server:
+        _fork_server.close()
+    if reply is None:
         raise RuntimeError(
             "the process that starts the workers exited unexpectedly, while it imported this "
             "program or unpickled the dataset; did it run out of memory?"
         )
-    if isinstance(verdict.reason, Failure):
-        raise verdict.reason.exception("in the process that starts the workers")
-    return verdict.reason
+    if isinstance(reply.reason, Failure):
+        raise reply.reason.exception("in the process that starts the workers")
+    return reply.reason

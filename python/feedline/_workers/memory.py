@@ -71,7 +71,7 @@ def keep_heap() -> None:
         return
     _libc.mallopt(_M_MMAP_THRESHOLD, _MAX_HEAP_BLOCK_BYTES)
     _libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_HEAP_BYTES)
-    # This grows the heap by addresses alone, which stay marked when they are freed.
+    # Grows the heap without touching it. Its pages keep MADV_HUGEPAGE after they are freed.
     size_bytes = _MAX_HEAP_BLOCK_BYTES - HUGE_PAGE_BYTES
     blocks = [_libc.malloc(size_bytes) for _ in range(4)]
     for address in filter(None, blocks):

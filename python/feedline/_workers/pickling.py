@@ -126,7 +126,7 @@ def set_aside(large: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
 
 
 # The pickle or its place, and the places of its large arrays.
-Parcel = tuple[bytes | Place, list[Place]]
+Packed = tuple[bytes | Place, list[Place]]
 
 
 class _MessageReducers(Reducers):
@@ -162,18 +162,18 @@ def pack_task(task: object) -> bytes:
     return _dump(task).getvalue()
 
 
-def pack(result: object, blocks: BlockWriter) -> Parcel:
+def pack(result: object, blocks: BlockWriter) -> Packed:
     large: list[memoryview] = []
     stream = _dump(result, partial(set_aside, large))
-    places = [blocks.lend(data) for data in large]
+    places = [blocks.share(data) for data in large]
     if stream.tell() > _MAX_INLINE_PICKLE_BYTES:
-        return blocks.lend(stream.getbuffer()), places
+        return blocks.share(stream.getbuffer()), places
     return stream.getvalue(), places
 
 
-def unpack(parcel: Parcel, blocks: BlockReader) -> Any:
-    body, places = parcel
-    buffers = [blocks.borrow(place) for place in places]
+def unpack(packed: Packed, blocks: BlockReader) -> Any:
+    body, places = packed
+    buffers = [blocks.view(place) for place in places]
     return pickle.loads(
-        body if isinstance(body, bytes) else blocks.borrow(body).data, buffers=buffers
+        body if isinstance(body, bytes) else blocks.view(body).data, buffers=buffers
     )

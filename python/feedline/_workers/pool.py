@@ -1,4 +1,4 @@
-"""Workers that many threads borrow, each for one task at a time."""
+"""A pool of workers for many threads. A thread has a worker to itself for one task."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 
 from feedline._workers.deferred.counts import Counts
 
-from .crew import Crew, Worker
 from .failure import PoolClosedError, WorkerDiedError
+from .group import Worker, WorkerGroup
 from .launch import default_context
 from .serve import Job
 
@@ -20,12 +20,12 @@ _GRACE_S = 0.5
 
 class Pool:
     def __init__(
-        self, job: Job, count: int, modules: Iterable[str], tally: Counts | None = None
+        self, job: Job, count: int, modules: Iterable[str], totals: Counts | None = None
     ) -> None:
         self._pid = os.getpid()
-        self._crew = Crew(job, count, default_context(), modules, tally)
+        self._group = WorkerGroup(job, count, default_context(), modules, totals)
         self._changed = threading.Condition()
-        self._idle = list(self._crew.workers)
+        self._idle = list(self._group.workers)
         self._busy: set[Worker] = set()
         self._death: WorkerDiedError | None = None
         self._is_closed = False
@@ -36,17 +36,17 @@ class Pool:
         return not self._is_closed and self._pid == os.getpid()
 
     @property
-    def is_whole(self) -> bool:
+    def has_all_workers(self) -> bool:
         return self.is_open and self._death is None
 
     def call(self, task: object) -> Any:
         """The job's result or a Failure. It waits without the GIL."""
-        worker = self._borrow()
+        worker = self._acquire()
         is_answered = False
         try:
             worker.send(task)
             while not worker.has_answer:
-                self._crew.wait([worker], None)
+                self._group.wait([worker], None)
             answer = worker.take_answer()
             is_answered = True
         except WorkerDiedError as error:
@@ -64,7 +64,7 @@ class Pool:
                 self._changed.notify_all()
         return answer
 
-    def _borrow(self) -> Worker:
+    def _acquire(self) -> Worker:
         with self._changed:
             while self._busy and not self._idle and not self._is_closed:
                 self._changed.wait()
@@ -88,4 +88,4 @@ class Pool:
                 for worker in self._busy:
                     worker.lifeline.close()
                 self._changed.wait_for(lambda: not self._busy, _GRACE_S)
-        self._crew.close()
+        self._group.close()

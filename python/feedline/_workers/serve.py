@@ -1,4 +1,4 @@
-"""A worker's life: it answers each task with one result, in order, until its socket closes."""
+"""A worker's main loop: it answers each task with one result, in order, until its socket closes."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ class Job(Protocol):
 
 
 @dataclass
-class Seat:
-    """A worker's ends of its ties to the parent."""
+class Endpoints:
+    """The descriptors that connect a worker to the parent."""
 
     worker_id: int
     connection: socket.socket
@@ -45,9 +45,9 @@ class Seat:
     FD_COUNT = 3
 
     @staticmethod
-    def adopt(worker_id: int, fds: list[int]) -> Seat:
+    def adopt(worker_id: int, fds: list[int]) -> Endpoints:
         connection, *files = fds
-        return Seat(
+        return Endpoints(
             worker_id, descriptors.adopt_socket(connection), *map(descriptors.adopt_file, files)
         )
 
@@ -64,16 +64,16 @@ def leave_signals_to_parent() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
-def serve(seat: Seat, get_job: Callable[[], Job]) -> None:
-    descriptors.die_with(seat.lifeline)
+def serve(ends: Endpoints, get_job: Callable[[], Job]) -> None:
+    descriptors.die_with(ends.lifeline)
     leave_signals_to_parent()
     gc.freeze()  # a collection would write to, and so copy, every inherited page of objects
-    channel = Channel(seat.connection)
-    blocks = BlockWriter(seat.block_file, partial(_returned_early, channel, threading.get_ident()))
+    channel = Channel(ends.connection)
+    blocks = BlockWriter(ends.block_file, partial(_returned_early, channel, threading.get_ident()))
     job: Job | Failure
     try:
         job = get_job()
-        job.start(seat.worker_id, blocks)
+        job.start(ends.worker_id, blocks)
     except Exception as error:
         job = Failure.of(error)
     installer = deferred.Installer()  # after start(), which may set its switch
@@ -82,15 +82,15 @@ def serve(seat: Seat, get_job: Callable[[], Job]) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             task, returned = channel.receive()
-            blocks.take_back(returned)
-            installer.catch_up()
+            blocks.release(returned)
+            installer.install_new()
             answer = job if isinstance(job, Failure) else _answer(job, task, blocks)
             channel.send((answer, counts.take()))
-            blocks.note_result()
+            blocks.count_result()
 
 
 def _returned_early(channel: Channel, owner: int) -> list[int]:
-    """Takes the blocks that tasks still in the queue return, which saves filling a new one."""
+    """The blocks that queued tasks release. Reusing one saves the page faults of a new block."""
     if threading.get_ident() != owner:
         return []
     with contextlib.suppress(EOFError):  # the next read reports it again
@@ -103,7 +103,7 @@ def _returned_early(channel: Channel, owner: int) -> list[int]:
     return offsets
 
 
-def _answer(job: Job, task: bytes, blocks: BlockWriter) -> pickling.Parcel | Failure:
+def _answer(job: Job, task: bytes, blocks: BlockWriter) -> pickling.Packed | Failure:
     try:
         return pickling.pack(job.run(pickle.loads(task)), blocks)
     except Exception as error:

@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from feedline._pipeline.dataset_epochs import kept_epoch, parts_with_epochs
-from feedline._pipeline.generators import global_generators
+from feedline._pipeline.generators import generators_among
 from feedline._pipeline.objects import has_own_attributes, is_generator, walk
 
 from ._plain import from_plain, to_plain
@@ -76,12 +76,8 @@ class Counters:
 
 
 def _generators_among(members: Iterable[tuple[str, Any]], prefix: str) -> dict[str, Any]:
-    shared = set(map(id, global_generators().values()))
-    return {
-        prefix + path.replace("__mp_main__", "__main__"): value
-        for path, value in members
-        if is_generator(value) and id(value) not in shared
-    }
+    found = generators_among(members).items()
+    return {prefix + path.replace("__mp_main__", "__main__"): value for path, value in found}
 
 
 class DatasetHoldings:

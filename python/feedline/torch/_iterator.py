@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import torch
 
-from . import _call_sites, _lightning
+from feedline._loading import call_sites
+
+from . import _lightning
 from ._executor import Executor, Outcome, Pass
 from ._holdings import Epochs
 from ._native.executor import Native
@@ -82,7 +84,7 @@ class Iterator:
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
         """Begins a pass. PyTorch's __iter__ calls it by this name."""
         order, kept = self._order, self._kept
-        iter_site = None if self._loader is not None else _call_sites.caller()
+        iter_site = None if self._loader is not None else call_sites.caller()
         if self._is_in_lightning:
             _lightning.load_forgotten_state(loader)
         self._leave()
@@ -175,7 +177,7 @@ class Iterator:
             self._end()
             raise StopIteration
         if not progress.delivered:
-            progress.next_site = _call_sites.caller()
+            progress.next_site = call_sites.caller()
         order.consume(progress, outcome, may_be_look=not self._is_in_lightning)
         if outcome.error is not None:
             try:

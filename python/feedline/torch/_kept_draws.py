@@ -6,10 +6,10 @@ import dis
 import functools
 import itertools
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-from feedline._pipeline.objects import has_own_attributes, is_generator
+from feedline._pipeline.objects import has_own_attributes, is_generator, nested_codes
 
 _ENTRIES = ("__getitem__", "__getitems__", "__getattr__", "__len__", "__call__", "forward")
 _CACHES = (functools.cached_property, type(functools.cache(abs)))
@@ -40,18 +40,11 @@ def may_keep_draws(members: Iterable[Any]) -> bool:
     for function in reached:
         if isinstance(function, _CACHES):
             return True
-        for code in _codes(getattr(function, "__code__", None)):
+        for code in nested_codes(getattr(function, "__code__", None)):
             if _stores(code):
                 return True
             reached += [method for name in code.co_names for method in methods.pop(name, ())]
     return False
-
-
-def _codes(code: object) -> Iterator[types.CodeType]:
-    if isinstance(code, types.CodeType):
-        yield code
-        for constant in code.co_consts:
-            yield from _codes(constant)
 
 
 def _start(step: dis.Instruction) -> object:

@@ -97,7 +97,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         self._kept = Kept()
         self._obstacle = ""
         self._explanation: str | None = None
-        self._tally = counts.Counts()
+        self._totals = counts.Counts()
         self.timeout = _accelerate.marked(
             timeout, partial(DataLoader, device=device, offload=offload)
         )
@@ -138,7 +138,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         except Obstacle as obstacle:
             fetcher = self._make_fetcher(obstacle)
         executor: Executor = (
-            InWorkers(self, fetcher, self._tally) if self.num_workers > 0 else InProcess(fetcher)
+            InWorkers(self, fetcher, self._totals) if self.num_workers > 0 else InProcess(fetcher)
         )
         if pins or device is not None:
             return Transfer(executor, pins, device, works_ahead=self.num_workers > 0)
@@ -170,7 +170,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             return executor.explain() + offload
         offload = ", so nothing is offloaded" if self._offload else ""
         lines = [f"Not native: {self._obstacle}{offload}.", self._explanation or executor.explain()]
-        return "\n".join(lines + counts.describe(self._tally))
+        return "\n".join(lines + counts.describe(self._totals))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was delivered, fit for JSON."""

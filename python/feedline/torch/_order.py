@@ -12,7 +12,9 @@ from typing import Any
 
 from torch.utils.data import DistributedSampler
 
-from . import _call_sites, _checksums, _lightning, _own_generators
+from feedline._loading import call_sites
+
+from . import _checksums, _lightning, _own_generators
 from ._executor import Mark, Outcome, Pass, Ticket
 from ._holdings import Epochs, Holdings, Loader, sampler_chain
 from ._plain import to_plain
@@ -38,7 +40,7 @@ _handed_on: weakref.WeakKeyDictionary[Order, tuple[object, StandIn]] = weakref.W
 
 def _loop_of(loader: Loader) -> object:
     loop = _lightning.loop_that_trains_on(loader)
-    return _call_sites.calling_lines() if loop is None else weakref.ref(loop)
+    return call_sites.calling_lines() if loop is None else weakref.ref(loop)
 
 
 class Order:

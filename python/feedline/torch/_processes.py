@@ -23,9 +23,9 @@ from torch.utils.data import graph_settings
 from torch.utils.data._utils import worker as torch_worker
 
 from feedline._workers.blocks import BlockWriter
-from feedline._workers.crew import Crew, Worker
 from feedline._workers.deferred import counts
 from feedline._workers.failure import Failure, WorkerDiedError
+from feedline._workers.group import Worker, WorkerGroup
 
 from . import _changes, _own_generators
 from ._executor import (
@@ -121,7 +121,7 @@ class _BatchJob:
         return goes_on, mark
 
 
-class _Lane:
+class _WorkerQueue:
     """A worker and its unanswered tasks."""
 
     def __init__(self, worker: Worker) -> None:
@@ -142,31 +142,33 @@ class _Lane:
 
 class InWorkers:
     def __init__(
-        self, loader: torch.utils.data.DataLoader[Any], fetcher: Fetcher, tally: counts.Counts
+        self, loader: torch.utils.data.DataLoader[Any], fetcher: Fetcher, totals: counts.Counts
     ) -> None:
-        """`tally` gets the workers' counts of the current pass."""
+        """`totals` gets the workers' counts of the current pass."""
         if not loader.prefetch_factor:
             raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
         self._fetcher = fetcher
         self._is_persistent = loader.persistent_workers
         self._record: _changes.Record | None = None  # of what persistent workers have
         self._last_marks: dict[int, Mark] = {}
-        self._tally = tally
+        self._totals = totals
         self._init = loader.worker_init_fn
         self._context = loader.multiprocessing_context
         self._count = loader.num_workers
         self._depth = loader.prefetch_factor
         self._in_order = getattr(loader, "in_order", True)
         self._timeout_s = loader.timeout
-        self._crew: Crew | None = None
-        self._lanes: list[_Lane] = []
+        self._group: WorkerGroup | None = None
+        self._queues: list[_WorkerQueue] = []
         self._tickets: Iterator[Ticket] = iter(())
-        self._waiting: deque[_Lane] = deque()  # the lane of each unanswered ticket, oldest first
+        self._waiting: deque[_WorkerQueue] = (
+            deque()
+        )  # the queue of each unanswered ticket, oldest first
         self._turn = 0
 
     @property
     def is_usable(self) -> bool:
-        return self._crew is None or self._crew.is_usable
+        return self._group is None or self._group.is_usable
 
     def start(self, work: Pass) -> None:
         try:
@@ -185,22 +187,22 @@ class InWorkers:
 
     def _abort(self) -> None:
         """After Ctrl-C, tickets and answers may be out of step, so these workers cannot go on."""
-        if self._crew is not None:
-            self._crew.kill()
+        if self._group is not None:
+            self._group.kill()
 
     def _start(self, work: Pass) -> None:
-        if self._crew is None or not self._rewind(work):
+        if self._group is None or not self._rewind(work):
             self.close()
-            self._crew = self._hire(work)
-            self._lanes = [_Lane(worker) for worker in self._crew.workers]
-            for lane in self._lanes:
-                lane.is_catching_up = bool(work.marks.get(lane.worker.id, {}).get("batches"))
+            self._group = self._start_workers(work)
+            self._queues = [_WorkerQueue(worker) for worker in self._group.workers]
+            for queue in self._queues:
+                queue.is_catching_up = bool(work.marks.get(queue.worker.id, {}).get("batches"))
         self._last_marks = work.last_marks
-        counts.restart(self._tally)
+        counts.restart(self._totals)
         self._tickets, self._turn = work.tickets, work.turn % self._count
         self._waiting.clear()
         for _ in range(self._depth * self._count):
-            self._deal()
+            self._send_ticket()
 
     def _rewind(self, work: Pass) -> bool:
         """Waits out what is left of the last pass, so that abandoned batches cannot pile up.
@@ -208,18 +210,18 @@ class InWorkers:
         False if the program has changed the dataset so that new workers must take over.
         """
         edits = self._record.edits() if self._record else None
-        for lane in self._lanes:
-            lane.worker.send(_Rewind(work.datapipe_seed, edits))
-            lane.tickets.append(Ticket(-1, None))
-            lane.is_exhausted = False
+        for queue in self._queues:
+            queue.worker.send(_Rewind(work.datapipe_seed, edits))
+            queue.tickets.append(Ticket(-1, None))
+            queue.is_exhausted = False
         all_go_on = True
-        for lane in self._lanes:
-            while lane.tickets:
-                _, answer, mark = self._await_answer([lane]).take()
+        for queue in self._queues:
+            while queue.tickets:
+                _, answer, mark = self._await_answer([queue]).take()
             if mark is None:
-                raise lane.exception(answer)
+                raise queue.exception(answer)
             all_go_on &= answer
-            work.marks[lane.worker.id] = mark
+            work.marks[queue.worker.id] = mark
         if not all_go_on and self._record:
             replaced = self._record.seeded_generators()
             for worker_id, mark in work.marks.items():
@@ -231,7 +233,7 @@ class InWorkers:
                 }
         return all_go_on
 
-    def _hire(self, work: Pass) -> Crew:
+    def _start_workers(self, work: Pass) -> WorkerGroup:
         job = _BatchJob(
             self._fetcher,
             self._init,
@@ -248,49 +250,49 @@ class InWorkers:
             self._record = _changes.Record(self._fetcher.dataset, self._fetcher.collate)
         modules = [__name__, type(self._fetcher.dataset).__module__]
         context = self._context or multiprocessing.get_context()
-        self._tally.clear()
-        return Crew(job, self._count, context, modules, self._tally)
+        self._totals.clear()
+        return WorkerGroup(job, self._count, context, modules, self._totals)
 
-    def _deal(self) -> None:
+    def _send_ticket(self) -> None:
         """Gives the next ticket to the next worker that can take one."""
-        for _ in self._lanes:
-            lane = self._lanes[self._turn]
+        for _ in self._queues:
+            queue = self._queues[self._turn]
             self._turn = (self._turn + 1) % self._count
-            if not lane.is_exhausted and (self._in_order or len(lane.tickets) < self._depth):
+            if not queue.is_exhausted and (self._in_order or len(queue.tickets) < self._depth):
                 if (ticket := next(self._tickets, None)) is not None:
-                    lane.worker.send(ticket.indices)
-                    lane.tickets.append(ticket)
-                    self._waiting.append(lane)
+                    queue.worker.send(ticket.indices)
+                    queue.tickets.append(ticket)
+                    self._waiting.append(queue)
                 return
 
     def _next(self) -> Outcome | None:
         while self._waiting:
-            lane = self._await_answer([self._waiting[0]] if self._in_order else self._waiting)
-            self._waiting.remove(lane)
-            ticket, answer, mark = lane.take()
-            if answer is Exhausted and not lane.is_exhausted:
-                lane.is_exhausted, self._last_marks[lane.worker.id] = True, mark or {}
-            self._deal()
+            queue = self._await_answer([self._waiting[0]] if self._in_order else self._waiting)
+            self._waiting.remove(queue)
+            ticket, answer, mark = queue.take()
+            if answer is Exhausted and not queue.is_exhausted:
+                queue.is_exhausted, self._last_marks[queue.worker.id] = True, mark or {}
+            self._send_ticket()
             if isinstance(answer, Failure):
-                return Outcome(ticket, None, lane.exception(answer), lane.worker.id, mark)
+                return Outcome(ticket, None, queue.exception(answer), queue.worker.id, mark)
             if answer is not Exhausted:
-                return Outcome(ticket, answer, None, lane.worker.id, mark)
+                return Outcome(ticket, answer, None, queue.worker.id, mark)
         return None
 
-    def _await_answer(self, candidates: Sequence[_Lane]) -> _Lane:
-        crew = self._crew
-        if crew is None or not crew.is_usable:
+    def _await_answer(self, candidates: Sequence[_WorkerQueue]) -> _WorkerQueue:
+        group = self._group
+        if group is None or not group.is_usable:
             raise RuntimeError(
                 "this iterator's workers have ended, or belong to the process that this one was "
                 "forked from; call iter() on the DataLoader again"
             )
         deadline = time.monotonic() + self._timeout_s
-        has_timeout = self._timeout_s and not any(lane.is_catching_up for lane in candidates)
+        has_timeout = self._timeout_s and not any(queue.is_catching_up for queue in candidates)
         is_late = False
         while True:
-            for lane in candidates:
-                if lane.worker.has_answer:
-                    return lane
+            for queue in candidates:
+                if queue.worker.has_answer:
+                    return queue
             if is_late:
                 raise TimedOutError(
                     f"DataLoader timed out after {self._timeout_s} seconds, waiting for "
@@ -299,29 +301,29 @@ class InWorkers:
             left_s = deadline - time.monotonic() if has_timeout else None
             is_late = left_s is not None and left_s <= 0
             try:
-                crew.wait(crew.workers, left_s)
+                group.wait(group.workers, left_s)
             except WorkerDiedError as error:
-                crew.kill()
-                lane = self._lanes[error.worker_id]
-                raise RuntimeError(f"DataLoader {error}.{_last_task(lane)}") from None
+                group.kill()
+                queue = self._queues[error.worker_id]
+                raise RuntimeError(f"DataLoader {error}.{_last_task(queue)}") from None
             except BaseException:
-                crew.kill()  # a signal handler's exception may have cut a message in two
+                group.kill()  # a signal handler's exception may have cut a message in two
                 raise
 
     def interrupt(self) -> None:
         """Any thread. It ends another's wait in next(), and the workers with it."""
-        if self._crew is not None:
-            self._crew.dismiss()
+        if self._group is not None:
+            self._group.interrupt()
 
     def close(self) -> None:
         self._waiting.clear()
-        if self._crew is not None:
-            self._crew.close()
+        if self._group is not None:
+            self._group.close()
 
     def explain(self) -> str:
         text = f"{self._fetcher.description}, in {self._count} worker process"
         text += "" if self._count == 1 else "es"
-        text += "." if self._crew is None else f", {self._crew.how}."
+        text += "." if self._group is None else f", {self._group.how}."
         return "\n".join([text, *self._about_generators])
 
     @functools.cached_property
@@ -329,15 +331,15 @@ class InWorkers:
         return _own_generators.describe(self._fetcher)
 
 
-def _describe(lane: _Lane) -> str:
-    return f"worker {lane.worker.id}{_indices(lane.tickets[0], ' to read the indices ')}"
+def _describe(queue: _WorkerQueue) -> str:
+    return f"worker {queue.worker.id}{_indices(queue.tickets[0], ' to read the indices ')}"
 
 
-def _last_task(lane: _Lane) -> str:
-    answered = len(lane.worker.channel.arrived)
-    if answered >= len(lane.tickets):
+def _last_task(queue: _WorkerQueue) -> str:
+    answered = len(queue.worker.channel.arrived)
+    if answered >= len(queue.tickets):
         return ""
-    return _indices(lane.tickets[answered], " It was to read the indices ")
+    return _indices(queue.tickets[answered], " It was to read the indices ")
 
 
 def _indices(ticket: Ticket, lead_in: str) -> str:

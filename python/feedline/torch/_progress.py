@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe
 
-from . import _call_sites, _checksums
-from ._call_sites import Site
+from feedline._loading import call_sites
+
+from . import _checksums
 from ._executor import Mark, Outcome, Pass, Ticket, seed_datapipe, world_size_and_rank
 from ._holdings import Epochs, Holdings, Loader
 from ._position import Position
@@ -36,8 +37,8 @@ class Progress:
         self.delivered = 0  # by this process
         self.has_ended = False
         self.is_open = False  # the program holds its iterator, and has not run it to its end
-        self.iter_site: Site | None = None  # where the program began it
-        self.next_site: Site | None = None  # and took its first batch
+        self.iter_site: call_sites.Site | None = None  # where the program began it
+        self.next_site: call_sites.Site | None = None  # and took its first batch
         self.epochs_at_exit: list[int | None] | None = None
         self.outer: Progress | None = None  # the pass that was open when this one began
         self.inner_passes = 0  # those begun since this one last gave a batch
@@ -48,11 +49,11 @@ class Progress:
 
     @property
     def is_in_for(self) -> bool:
-        return self.next_site is not None and _call_sites.is_for(self.next_site)
+        return self.next_site is not None and call_sites.is_for(self.next_site)
 
     @property
     def is_in_loop(self) -> bool:
-        return self.next_site is not None and _call_sites.is_in_loop(self.next_site, self.iter_site)
+        return self.next_site is not None and call_sites.is_in_loop(self.next_site, self.iter_site)
 
     def bookmark(self) -> Progress:
         """A copy of what is consumed by now. Quick enough for every batch."""

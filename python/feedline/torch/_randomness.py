@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedline._pipeline.generators import set_state, state_of, with_arrays
+
 # The generators that the whole program shares. Others are named by where they are held.
 SHARED: dict[str, Any] = {"torch": torch.default_generator, "numpy": np.random, "random": random}
 
@@ -82,7 +84,7 @@ def _twister(state: Any) -> Any:
         words = np.frombuffer(state["words"], "<u4")
         inner = {"key": words[:-1], "pos": int(words[-1])}
     else:
-        inner = _unflatten(state["state"])
+        inner = with_arrays(state["state"])
     twister: Any = np.random.MT19937(0)
     twister.state = {"bit_generator": "MT19937", "state": inner}
     return twister
@@ -97,40 +99,18 @@ def changed(before: States, after: States) -> list[str]:
 
 
 def _get_state(generator: Any) -> Any:
-    if isinstance(generator, torch.Generator):
-        return generator.get_state().numpy().tobytes()
-    if isinstance(generator, np.random.Generator):
-        return _flatten(generator.bit_generator.state)
-    if generator is np.random or isinstance(generator, np.random.RandomState):
-        return _flatten(generator.get_state(legacy=False))
-    version, words, gauss = generator.getstate()
+    state = state_of(generator)
+    if not isinstance(state, tuple):
+        return state
+    version, words, gauss = state
     return {"version": version, "words": struct.pack(f"<{len(words)}I", *words), "gauss": gauss}
 
 
 def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, torch.Generator):
-        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
-    elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = _unflatten(state)
-    elif generator is np.random or isinstance(generator, np.random.RandomState):
-        generator.set_state(_unflatten(state))
-    else:
+    if isinstance(state, dict) and "words" in state:
         words = struct.unpack(f"<{len(state['words']) // 4}I", state["words"])
-        generator.setstate((state["version"], words, state["gauss"]))
-
-
-def _flatten(state: Any) -> Any:
-    if isinstance(state, np.ndarray):
-        return {"dtype": state.dtype.str, "array": state.tobytes()}
-    return {k: _flatten(v) for k, v in state.items()} if isinstance(state, dict) else state
-
-
-def _unflatten(state: Any) -> Any:
-    if not isinstance(state, dict):
-        return state
-    if "array" in state:
-        return np.frombuffer(state["array"], state["dtype"]).copy()
-    return {key: _unflatten(value) for key, value in state.items()}
+        state = state["version"], words, state["gauss"]
+    set_state(generator, state)
 
 
 def encode(state: Any) -> Any:

@@ -263,7 +263,7 @@ def test_a_stock_loader_forks_while_ours_runs():
         assert_same(ours, expected)
 
 
-# ---- The template ----
+# ---- The fork server ----
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
@@ -275,7 +275,7 @@ def test_template_workers_equal_pytorchs(method):
 
     *ours, loader = run(DataLoader, method)
     assert_same(ours, list(run(stock.DataLoader, "fork")[:2]))
-    assert loader.explain().endswith("forked from a template process.")
+    assert loader.explain().endswith("forked from a fork server.")
 
 
 def test_each_pass_gets_the_dataset_and_the_environment_as_they_are(monkeypatch):
@@ -299,10 +299,10 @@ def test_multiprocessing_objects_and_shared_tensors_stay_shared():
     loader = DataLoader(dataset, 9000, worker_init_fn=abs, persistent_workers=True, **SPAWN)
     list(loader)
     executor = loader._iterator.executor
-    crew = executor._crew
+    group = executor._group
     shared += 1
     assert [part.sum() for part in next(iter(loader))] == [9000, 0]
-    assert executor._crew is crew
+    assert executor._group is group
     assert not private.is_shared()
 
 

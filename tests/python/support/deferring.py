@@ -9,15 +9,15 @@ from feedline._workers.deferred import counts
 @contextlib.contextmanager
 def deferring():
     """Gives the counts, which are complete afterwards."""
-    tally = counts.Counts()
+    totals = counts.Counts()
     installer = deferred.Installer()
-    installer.catch_up()
+    installer.install_new()
     try:
-        yield tally
+        yield totals
     finally:
         installer.undo()
-        tally.update(counts.take())
+        totals.update(counts.take())
 
 
-def total(tally, kind):
-    return sum(count for (each, _), count in tally.items() if each == kind)
+def total(totals, kind):
+    return sum(count for (each, _), count in totals.items() if each == kind)

@@ -1,6 +1,6 @@
-"""Whole programs with workers: how they end, and what their main module does to the template.
+"""Whole programs with workers: how they end, and what their main module does to the fork server.
 
-They use the crew directly, which keeps PyTorch's import out of all but one of them.
+They use the group directly, which keeps PyTorch's import out of all but one of them.
 """
 
 import os
@@ -16,7 +16,7 @@ import pytest
 
 PRELUDE = """
 import multiprocessing, os, re, sys, threading, time
-from feedline._workers.crew import Crew
+from feedline._workers.group import WorkerGroup
 
 class Job:
     def start(self, worker_id, blocks):
@@ -25,29 +25,29 @@ class Job:
     def run(self, task):
         return eval(task)
 
-def hire():
-    return Crew(Job(), 2, multiprocessing.get_context(sys.argv[1]))
+def start_workers():
+    return WorkerGroup(Job(), 2, multiprocessing.get_context(sys.argv[1]))
 
-def ask(crew, task):
+def ask(group, task):
     answers = []
-    for worker in crew.workers:
+    for worker in group.workers:
         worker.send(task)
         while not worker.has_answer:
-            crew.wait([worker], None)
+            group.wait([worker], None)
         answers.append(worker.take_answer())
     return answers
 
-def jam(crew):
+def jam(group):
     \"\"\"Leaves each worker in a C loop that holds the GIL, with SIGTERM ignored.\"\"\"
-    ask(crew, "__import__('signal').signal(15, __import__('signal').SIG_IGN)")
-    for worker in crew.workers:
+    ask(group, "__import__('signal').signal(15, __import__('signal').SIG_IGN)")
+    for worker in group.workers:
         worker.send("sum(range(1 << 60))")
 """
 THREAD_ON_IMPORT = "threading.Thread(target=time.sleep, args=(3600,), daemon=True).start()\n"
 # The start method, and what the main module does when it is imported.
 WAYS = {
     "fork": ("fork", ""),
-    "template": ("spawn", ""),
+    "server": ("spawn", ""),
     "side by side": ("spawn", THREAD_ON_IMPORT),
 }
 
@@ -102,8 +102,8 @@ def output(program):
 @pytest.mark.parametrize("way", WAYS)
 def test_no_worker_outlives_a_killed_parent(start, way):
     main = """
-    crew = hire()
-    jam(crew)
+    group = start_workers()
+    jam(group)
     bystander = os.fork()  # it must not keep the workers alive
     if bystander:
         print(bystander)
@@ -152,7 +152,7 @@ class Large:
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_program_ends_cleanly_with_stuck_workers_in_a_global(start, way):
-    program = start(*WAYS[way], "crew = hire()\njam(crew)\nprint('done')")
+    program = start(*WAYS[way], "group = start_workers()\njam(group)\nprint('done')")
     assert output(program) == ["done"]
     assert not survivors(program)
 
@@ -160,10 +160,10 @@ def test_a_program_ends_cleanly_with_stuck_workers_in_a_global(start, way):
 @pytest.mark.parametrize("way", WAYS)
 def test_workers_count_as_daemons_and_run_their_finalizers(start, way):
     main = """
-    crew = hire()
-    print(*ask(crew, "multiprocessing.current_process().daemon"))
-    ask(crew, "multiprocessing.util.Finalize(None, os.write, (1, b'end '), exitpriority=0) and 0")
-    crew.close()
+    group = start_workers()
+    print(*ask(group, "multiprocessing.current_process().daemon"))
+    ask(group, "multiprocessing.util.Finalize(None, os.write, (1, b'end '), exitpriority=0) and 0")
+    group.close()
     """
     assert output(start(*WAYS[way], main)) == ["True True", "end end "]
 
@@ -171,8 +171,8 @@ def test_workers_count_as_daemons_and_run_their_finalizers(start, way):
 def test_the_template_imports_once_for_all_passes(start):
     main = """
     for _ in range(3):
-        print(len(set(ask(hire(), "os.getpid()"))))
-    print("torch" in sys.modules, *ask(hire(), "'torch' in sys.modules"))
+        print(len(set(ask(start_workers(), "os.getpid()"))))
+    print("torch" in sys.modules, *ask(start_workers(), "'torch' in sys.modules"))
     """
     on_import = """
 import logging, numpy
@@ -196,8 +196,8 @@ first, second = seeded
 def test_an_import_that_makes_forks_unsafe_starts_workers_side_by_side(start, on_import, reason):
     main = """
     for _ in range(2):
-        crew = hire()
-        print(crew.how, ask(crew, "os.getppid()") == [os.getpid()] * 2)
+        group = start_workers()
+        print(group.how, ask(group, "os.getppid()") == [os.getpid()] * 2)
     """
     first, second = output(start("forkserver", on_import, main))
     assert first == second
@@ -213,14 +213,14 @@ def test_a_module_that_is_edited_and_reloaded_reaches_the_workers(start):
     import edited
     for _ in range(2):
         Job = edited.Job
-        print(*ask(hire(), None))
+        print(*ask(start_workers(), None))
         source.write_text(source.read_text().replace("old", "newer"))
         importlib.reload(edited)
     """
     assert output(start("spawn", "", main)) == ["old old", "newer newer"]
 
 
-@pytest.mark.parametrize("way", ["template", "side by side"])
+@pytest.mark.parametrize("way", ["server", "side by side"])
 def test_workers_start_after_an_interrupted_start(start, way):
     interrupt_once = """
 if __name__ != "__main__" and not os.path.exists(__file__ + ".interrupted"):
@@ -233,10 +233,10 @@ if __name__ != "__main__" and not os.path.exists(__file__ + ".interrupted"):
     import signal
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        hire()
+        start_workers()
         time.sleep(60)
     except KeyboardInterrupt:
-        print(ask(hire(), "1"))
+        print(ask(start_workers(), "1"))
     """
     method, on_import = WAYS[way]
     assert output(start(method, on_import + interrupt_once, main)) == ["[1, 1]"]
@@ -244,24 +244,25 @@ if __name__ != "__main__" and not os.path.exists(__file__ + ".interrupted"):
 
 def test_a_killed_template_is_replaced(start):
     main = """
-    first = hire()
-    leader = ask(first, "os.getppid()")[0]
-    template = int(open_text(f"/proc/{leader}/stat").rpartition(")")[2].split()[1])
-    os.kill(template, 9)
-    os.waitid(os.P_PID, template, os.WEXITED | os.WNOWAIT)
-    print(ask(hire(), "1"), ask(first, "2"))
+    first = start_workers()
+    supervisor = ask(first, "os.getppid()")[0]
+    server = int(open_text(f"/proc/{supervisor}/stat").rpartition(")")[2].split()[1])
+    os.kill(server, 9)
+    os.waitid(os.P_PID, server, os.WEXITED | os.WNOWAIT)
+    print(ask(start_workers(), "1"), ask(first, "2"))
     """
     on_import = "from pathlib import Path\nopen_text = lambda path: Path(path).read_text()"
     assert output(start("spawn", on_import, main)) == ["[1, 1] [2, 2]"]
 
 
 def test_a_script_without_the_main_guard_is_told_so(start):
-    program = start("spawn", "hire()", "pass")
+    program = start("spawn", "start_workers()", "pass")
     assert "if __name__ == '__main__':" in program.communicate(timeout=120)[1]
     assert program.returncode == 1
     assert not survivors(program)
 
 
+@pytest.mark.frameworks
 def test_ctrl_c_interrupts_a_dataloader_whose_workers_are_stuck(start):
     main = """
     import signal

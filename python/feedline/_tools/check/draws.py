@@ -7,7 +7,6 @@ sequence. So each is known by the numbers that it would give next.
 from __future__ import annotations
 
 import copy
-import pickle
 import random
 import sys
 import types
@@ -62,7 +61,7 @@ class Watch:
     def __init__(self, roots: Mapping[str, Any]) -> None:
         self._roots = roots
         self._batches = 0
-        self._known: dict[int, tuple[str, Any, bytes]] = {}
+        self._known: dict[int, tuple[str, Any, Any]] = {}
         self._add(global_generators() | own_generators(roots))
 
     def _add(self, generators: Mapping[str, Any]) -> None:
@@ -71,7 +70,7 @@ class Watch:
                 id(generator) not in self._known
                 and str(getattr(generator, "device", "cpu")) == "cpu"
             ):
-                self._known[id(generator)] = name, generator, pickle.dumps(state_of(generator))
+                self._known[id(generator)] = name, generator, state_of(generator)
 
     def after_batch(self, iterator: object) -> Marks | None:
         self._batches += 1
@@ -79,7 +78,7 @@ class Watch:
             return None
         marks = {}
         for key, (name, generator, before) in list(self._known.items()):
-            if (state := pickle.dumps(state_of(generator))) != before:
+            if (state := state_of(generator)) != before:
                 self._known[key] = name, generator, state
                 marks[name] = _next_numbers(generator)
         if self._batches == 1:

@@ -6,7 +6,6 @@ import contextlib
 import errno
 import math
 import os
-import pickle
 import re
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -438,14 +437,12 @@ class Native:
 
     def run_alone(self, bound: Bound, moments: Moments | None) -> Trace:
         generators = own_generators(self._process_roots) if self._process_roots else {}
-        before = {name: pickle.dumps(state_of(each)) for name, each in generators.items()}
+        before = {name: state_of(each) for name, each in generators.items()}
         trace = self._run(0, 0, bound, moments)
         if moments is not None:
             self._check_epoch(trace)
             self._drawn_generators = [
-                name
-                for name, each in generators.items()
-                if pickle.dumps(state_of(each)) != before[name]
+                name for name, each in generators.items() if state_of(each) != before[name]
             ]
         return trace
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline._pipeline.generators import global_generators, set_state, state_of
+from feedline._pipeline.generators import generators_among, global_generators, set_state, state_of
 from feedline._pipeline.objects import has_own_attributes, is_generator, walk
-from feedline._workers.hazards import own_modules
+from feedline._workers.fork_safety import own_modules
 
 
 def is_pytorch_data(target: object) -> bool:
@@ -23,11 +23,10 @@ def is_pytorch_data(target: object) -> bool:
 
 def own_generators(roots: Mapping[str, Any]) -> dict[str, Any]:
     """Those that the roots lead to, and those among the globals of the user's modules."""
-    found = {path: value for path, value in walk(roots) if is_generator(value)}
+    found = generators_among(walk(roots))
     for module, members in own_modules():
-        found.update({f"{module}.{k}": v for k, v in list(members.items()) if is_generator(v)})
-    shared = global_generators().values()
-    return {path: value for path, value in found.items() if all(value is not g for g in shared)}
+        found |= generators_among((f"{module}.{k}", v) for k, v in list(members.items()))
+    return found
 
 
 def _refill(container: Any, saved: Any) -> None:

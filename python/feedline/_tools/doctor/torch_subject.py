@@ -19,7 +19,7 @@ import torch.utils.data as stock
 from feedline import _core
 from feedline._base.format import counted
 from feedline._loading.loader import Loader
-from feedline._pipeline.generators import global_generators, set_state, state_of
+from feedline._pipeline.generators import States
 from feedline._tools.check.objects import own_generators
 from feedline._tools.doctor.figures import Measurements, Run
 from feedline._tools.doctor.outside import Profile
@@ -90,8 +90,7 @@ class TorchSubject(Subject):
             "generator": target.generator,
         }
         super().__init__(roots, traces)
-        generators = (global_generators() | own_generators(roots)).values()
-        self._first_states = [(each, state_of(each)) for each in generators]
+        self._first_states = States(own_generators(roots).values())
         self.loader: Any = copy.copy(target)
         self.loader._iterator = None
         self.is_adapter = isinstance(target, DataLoader)
@@ -120,8 +119,8 @@ class TorchSubject(Subject):
         return lengths[-1] if lengths and lengths[-1] <= (size or lengths[-1]) else size or 1
 
     def batches(self, again: bool) -> Iterator[tuple[Any, int]]:
-        for generator, state in self._first_states if again else ():
-            set_state(generator, state)
+        if again:
+            self._first_states.restore()
         self._walk = iter(self.loader)
         executor: Any = getattr(self._walk, "_executor", None)
         self._engine = getattr(executor, "_engine", None)

@@ -69,7 +69,7 @@ class Installer:
         self._waiting = list(_PARTS) if is_on() else []
         self._installed: list[tuple[str, Patches]] = []
 
-    def catch_up(self) -> None:
+    def install_new(self) -> None:
         """Patches the libraries that have been imported since the last call."""
         for part in [part for part in self._waiting if part.library in sys.modules]:
             self._waiting.remove(part)

@@ -33,31 +33,31 @@ def take() -> Counts | None:
     return taken
 
 
-def add(tally: Counts, counted: Counts) -> None:
+def add(totals: Counts, counted: Counts) -> None:
     """Any thread."""
     with _adding:
-        tally.update(counted)
+        totals.update(counted)
 
 
-def restart(tally: Counts) -> None:
+def restart(totals: Counts) -> None:
     """For a new pass of the same workers, which say only once what is turned off."""
-    for key in [key for key in tally if key[0] != OFF]:
-        del tally[key]
+    for key in [key for key in totals if key[0] != OFF]:
+        del totals[key]
 
 
-def by_kind(tally: Counts) -> dict[str, dict[str, int]]:
+def by_kind(totals: Counts) -> dict[str, dict[str, int]]:
     """Each kind's details, the commonest first."""
     with _adding:
-        ranked = tally.most_common()
+        ranked = totals.most_common()
     kinds: dict[str, dict[str, int]] = {}
     for (kind, detail), count in ranked:
         kinds.setdefault(kind, {})[detail] = count
     return kinds
 
 
-def describe(tally: Counts) -> list[str]:
+def describe(totals: Counts) -> list[str]:
     """Lines for explain()."""
-    kinds = by_kind(tally)
+    kinds = by_kind(totals)
     lines = [f"Not sped up: {reason}." for reason in kinds.get(OFF, ())]
     for library, count in kinds.get(DECODED, {}).items():
         how = "Deferred" if library == "Pillow" else "Decoded"

@@ -1,4 +1,4 @@
-"""torchvision's effects on Pillow images that go round through NumPy or PyTorch."""
+"""torchvision's effects on Pillow images that it computes by way of NumPy or PyTorch."""
 
 from __future__ import annotations
 

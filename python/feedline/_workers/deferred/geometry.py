@@ -272,7 +272,7 @@ def tobytes(self: Image.Image, encoder_name: Any = "raw", *args: Any) -> Any:
 
 
 def _small_bytes(image: Image.Image) -> Any:
-    """Calling Pillow's encoder directly wins back what our checks cost a small real image."""
+    """Calling Pillow's encoder directly saves as much time as our checks cost a small image."""
     state = image.__dict__
     pixels: Any = state.get(PIXELS)
     if type(image) is not Image.Image or type(pixels) is not PIXELS_TYPE:

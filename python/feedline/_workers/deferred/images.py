@@ -202,7 +202,7 @@ def copy_of(image: Image.Image) -> View | None:
 def keep_pixels(image: Image.Image, view: View) -> View:
     """The view with its work done, which `image` remembers, since it is often needed again."""
     if view.is_whole:
-        return view  # its source remembers
+        return view  # its source caches the pixels
     settled = view.settled()
     if (slot := slot_of(image)) is not None:
         slot.replace(view, settled)

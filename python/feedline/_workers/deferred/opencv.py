@@ -34,7 +34,7 @@ _flags = {_UNCHANGED, _COLOR, _COLOR | _IGNORE_ORIENTATION}
 
 
 def _may_be_turned(file: bytes) -> bool:
-    """Looks at every entry of the first directory of each EXIF segment. Doubt counts as turned."""
+    """Looks at every entry of the first directory of each EXIF segment. In doubt, it is rotated."""
     at = 2
     while file[at : at + 1] == b"\xff" and len(file) > at + 4 and file[at + 1] != _START_OF_SCAN:
         end = at + 2 + int.from_bytes(file[at + 2 : at + 4], "big")

@@ -27,7 +27,7 @@ Planes = npt.NDArray[np.uint8]  # [C, H, W], with 1 or 3 channels
 PLANAR: Layout = (True, False, None, False)
 INTERLEAVED: Layout = (False, False, None, False)
 
-# A longer chain of operations is worked off, so that it cannot exhaust the stack.
+# A longer chain of operations is computed at once, so that it cannot exhaust the stack.
 _MAX_DEPTH = 8
 
 
@@ -157,7 +157,7 @@ def entry_points() -> object:
 class Jpeg(Source):
     """A file that our decoder has found clean to its end."""
 
-    # The recent files' demand. If they were each cut into many crops, the next one will be too.
+    # How much of each recent file was used. If each gave many crops, the next one will too.
     _usual_demand = 0.0
 
     def __init__(self, file: bytes, handle: JpegHandle, size: Size, channels: int) -> None:

@@ -1,12 +1,12 @@
-"""The fresh interpreters that stand in for spawn and forkserver.
+"""The new interpreters that start workers under the start methods spawn and forkserver.
 
-    parent ── template ── leader ── workers
+    parent ── fork server ── supervisor ── workers
 
-The *template* lives as long as the parent. It imports what jobs need and never loads one, so it
-stays clean. For each job it forks a *leader*, which loads the job, forks the workers and reports
-how they end. Where a fork would share something that spawned workers have for themselves, the
-template or the leader refuses, and the parent falls back: first to workers that load the job
-after the fork, then to a *lone* interpreter for each worker.
+The *fork server* lives as long as the parent. It imports the modules that jobs need, and never
+loads a job. For each job it forks a *supervisor*, which loads the job, forks the workers and
+reports their exits. If a fork would share something that spawned workers each have for themselves,
+the server or the supervisor refuses. The parent then falls back: first to workers that load the job
+after the fork, then to a *standalone* interpreter for each worker.
 """
 
 from __future__ import annotations
@@ -29,29 +29,29 @@ from typing import Any
 from . import descriptors
 from .channel import Channel, receive_with_fds
 from .failure import Failure
-from .hazards import Baseline
-from .serve import Job, Seat, leave_signals_to_parent, serve
-from .snapshot import Snapshot, inheriting
+from .fork_safety import Baseline
+from .pickled_job import PickledJob, inheriting
+from .serve import Endpoints, Job, leave_signals_to_parent, serve
 
 
 @dataclass
 class Request:
-    """Brings an interpreter up to date with the parent, and with a snapshot starts workers.
+    """Gives an interpreter the parent's environment and imports. With a job, it starts workers.
 
-    The descriptors are then the report socket, the leader's lifeline, each worker's seat, the
-    resource tracker's pipe if there is one, and the snapshot's.
+    The descriptors sent with a job are the report socket, the supervisor's lifeline, each worker's
+    endpoints, the resource tracker's pipe if there is one, and those of the pickled job.
     """
 
     preparation: dict[str, Any]  # as multiprocessing.spawn.prepare() takes it
     environment: dict[str, str | None]  # changes since the last request; None removes
     modules: list[str]
-    snapshot: Snapshot | None = None
+    pickled_job: PickledJob | None = None
     worker_ids: list[int] = field(default_factory=list)
     has_tracker: bool = False
     load_after_fork: bool = False
 
 
-# What the report socket carries: one verdict, then the exits.
+# What the report socket carries: one reply, then the exits.
 @dataclass
 class Accepted:
     pass
@@ -59,7 +59,7 @@ class Accepted:
 
 @dataclass
 class Refused:
-    by_template: bool  # which is then of no more use
+    by_server: bool  # if so, it can never fork again
     reason: str | Failure  # why a fork is unsafe, or what went wrong
 
 
@@ -70,7 +70,7 @@ class Exited:
     code: int
 
 
-def _catch_up(request: Request) -> None:
+def _apply(request: Request) -> None:
     for name, value in request.environment.items():
         if value is None:
             os.environ.pop(name, None)
@@ -85,65 +85,65 @@ def _catch_up(request: Request) -> None:
                     importlib.import_module(module)
 
 
-class _Order:
+class _Launch:
     """A request to start workers, with its descriptors sorted out."""
 
     def __init__(self, request: Request, fds: list[int]) -> None:
-        assert request.snapshot is not None
+        assert request.pickled_job is not None
         self.report = Channel(descriptors.adopt_socket(fds[0]))
         self.lifeline = descriptors.adopt_file(fds[1])
         rest = fds[2:]
-        self.seats = []
+        self.endpoints = []
         for worker_id in request.worker_ids:
-            self.seats.append(Seat.adopt(worker_id, rest[: Seat.FD_COUNT]))
-            rest = rest[Seat.FD_COUNT :]
+            self.endpoints.append(Endpoints.adopt(worker_id, rest[: Endpoints.FD_COUNT]))
+            rest = rest[Endpoints.FD_COUNT :]
         if request.has_tracker:
             # A tracker of the worker's own would unlink the parent's shared memory when it ends.
             tracker: Any = resource_tracker._resource_tracker
             tracker._fd = rest.pop(0)
-        self.snapshot_fds = rest
-        self.load: Callable[[], Job] = partial(request.snapshot.load, rest)
+        self.pickled_job_fds = rest
+        self.load: Callable[[], Job] = partial(request.pickled_job.load, rest)
 
 
-def fork_worker(seat: Seat, get_job: Callable[[], Job], context: Any) -> BaseProcess:
-    """Goes through multiprocessing, whose queues, locks and proxies must hear of a fork."""
-    process: BaseProcess = context.Process(target=serve, args=(seat, get_job), daemon=True)
+def fork_worker(ends: Endpoints, get_job: Callable[[], Job], context: Any) -> BaseProcess:
+    """Goes through multiprocessing, whose queues, locks and proxies have fork hooks."""
+    process: BaseProcess = context.Process(target=serve, args=(ends, get_job), daemon=True)
     # It needs two pipes, and would leak the first if there were no descriptors for the second.
     with contextlib.ExitStack() as trial:
         for _ in range(2):
             trial.callback(descriptors.close_all, descriptors.pipe())
-    with descriptors.handing_over(seat.descriptors):
+    with descriptors.handing_over(ends.descriptors):
         process.start()
-    descriptors.close_all(seat.descriptors)
+    descriptors.close_all(ends.descriptors)
     return process
 
 
-def _lead(request: Request, order: _Order) -> None:
+def _supervise(request: Request, launch: _Launch) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    descriptors.die_with(order.lifeline)
-    get_job = order.load
+    descriptors.die_with(launch.lifeline)
+    get_job = launch.load
     if not request.load_after_fork:
         baseline = Baseline()
         try:
-            job = order.load()
+            job = launch.load()
         except Exception as error:
-            order.report.send(Refused(by_template=False, reason=Failure.of(error)))
+            launch.report.send(Refused(by_server=False, reason=Failure.of(error)))
             return
         gc.freeze()
-        if hazard := baseline.hazard([]):
-            order.report.send(Refused(by_template=False, reason=f"unpickling {hazard}"))
+        if reason := baseline.unsafe_change([]):
+            launch.report.send(Refused(by_server=False, reason=f"unpickling {reason}"))
             return
         get_job = lambda: job  # noqa: E731
-    order.lifeline.close()  # from here on it ends with its workers, and so leaves no zombies
-    order.report.send(Accepted())
+    launch.lifeline.close()  # from here on it ends with its workers, and so leaves no zombies
+    launch.report.send(Accepted())
     context = multiprocessing.get_context("fork")
-    workers = {seat.worker_id: fork_worker(seat, get_job, context) for seat in order.seats}
+    workers = {ends.worker_id: fork_worker(ends, get_job, context) for ends in launch.endpoints}
     if request.load_after_fork:
-        for fd in order.snapshot_fds:
+        for fd in launch.pickled_job_fds:
             os.close(fd)
     for exited in _exits(workers):
         with contextlib.suppress(ConnectionError):
-            order.report.send(exited)
+            launch.report.send(exited)
 
 
 def _exits(workers: dict[int, Any]) -> Iterator[Exited]:
@@ -159,14 +159,14 @@ def _exits(workers: dict[int, Any]) -> Iterator[Exited]:
             yield Exited(running.pop(pid), pid, os.waitstatus_to_exitcode(status))
 
 
-def _fork_leader(request: Request, fds: list[int]) -> None:
+def _fork_supervisor(request: Request, fds: list[int]) -> None:
     _flush_output()
     if os.fork() == 0:
         try:
-            order = _Order(request, fds)
-            _lead(request, order)
+            launch = _Launch(request, fds)
+            _supervise(request, launch)
         except ConnectionError:
-            pass  # the parent has lost interest
+            pass  # the parent has closed the report socket
         except BaseException:
             traceback.print_exc()
         finally:
@@ -180,54 +180,54 @@ def _flush_output() -> None:
             stream.flush()
 
 
-def _run_template(control: Any) -> None:
+def _run_fork_server(control: Any) -> None:
     baseline = Baseline()
-    verdict: Refused | None = None
+    reply: Refused | None = None
     while True:
         request, fds = receive_with_fds(control)
-        if verdict is None:
+        if reply is None:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an import may wait for a subprocess
             try:
-                _catch_up(request)
+                _apply(request)
             except BaseException as error:  # a script may call sys.exit()
-                verdict = Refused(by_template=True, reason=Failure.of(error))
+                reply = Refused(by_server=True, reason=Failure.of(error))
             leave_signals_to_parent()
-        if request.snapshot is None:
+        if request.pickled_job is None:
             continue
-        if verdict is None and (hazard := baseline.hazard(fds)):
-            verdict = Refused(by_template=True, reason=f"an import {hazard}")
-        if verdict is not None:
-            # It stays for the next request, because Ctrl-C may have made the parent miss this.
+        if reply is None and (reason := baseline.unsafe_change(fds)):
+            reply = Refused(by_server=True, reason=f"an import {reason}")
+        if reply is not None:
+            # The server keeps running, as after Ctrl-C the parent may not have read this reply.
             report = descriptors.adopt_socket(fds.pop(0))
             with report, contextlib.suppress(ConnectionError):
-                Channel(report).send(verdict)
+                Channel(report).send(reply)
         else:
-            _reap_leaders()
-            signal.signal(signal.SIGCHLD, lambda *_: _reap_leaders())
+            _reap_supervisors()
+            signal.signal(signal.SIGCHLD, lambda *_: _reap_supervisors())
             gc.freeze()
-            _fork_leader(request, fds)
+            _fork_supervisor(request, fds)
         for fd in fds:
             os.close(fd)
 
 
-def _reap_leaders() -> None:
+def _reap_supervisors() -> None:
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
 
 
-def _run_lone_worker(control: Any) -> None:
+def _run_standalone_worker(control: Any) -> None:
     request, fds = receive_with_fds(control)
-    order = _Order(request, fds)
-    (seat,) = order.seats
-    descriptors.close_all([order.report.socket, order.lifeline])
+    launch = _Launch(request, fds)
+    (ends,) = launch.endpoints
+    descriptors.close_all([launch.report.socket, launch.lifeline])
 
     def get_job() -> Job:
-        _catch_up(request)
-        return order.load()
+        _apply(request)
+        return launch.load()
 
     # As in a child that multiprocessing starts: sets current_process(), and runs finalizers.
-    process: Any = multiprocessing.Process(target=serve, args=(seat, get_job), daemon=True)
+    process: Any = multiprocessing.Process(target=serve, args=(ends, get_job), daemon=True)
     process._bootstrap()
 
 
@@ -237,6 +237,6 @@ def main(role: str, control_fd: int, lifeline_fd: int) -> None:
     leave_signals_to_parent()
     control = descriptors.adopt_socket(control_fd)
     with contextlib.suppress(EOFError, ConnectionError):
-        (_run_template if role == "template" else _run_lone_worker)(control)
+        (_run_fork_server if role == "server" else _run_standalone_worker)(control)
     _flush_output()
     os._exit(0)  # threads that an import started must not keep it alive

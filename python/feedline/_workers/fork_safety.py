@@ -1,4 +1,4 @@
-"""What forked workers would share, where spawned ones would each have their own."""
+"""Finds state that makes a fork unsafe: forked workers would share it, and spawned ones not."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Baseline:
         self._threads = set(_threads())
         self._files = set(_open_files().values())
 
-    def hazard(self, own_fds: list[int]) -> str | None:
+    def unsafe_change(self, own_fds: list[int]) -> str | None:
         torch = sys.modules.get("torch")
         if torch is not None and torch.cuda.is_initialized():
             return "initialised CUDA"
@@ -44,7 +44,7 @@ class Baseline:
         return None
 
 
-# PyTorch alone has thousands, and a forked process copies each page of theirs that it looks at.
+# Remembered, as PyTorch alone has thousands, and a forked process copies each page that it touches.
 _installed_modules: dict[str, types.ModuleType] = {}
 
 
@@ -75,7 +75,7 @@ def _installed_folders() -> tuple[str, ...]:
 
 
 def _unseeded_generator() -> str | None:
-    """One in a global would give every worker, in every pass, the same numbers."""
+    """An unseeded global generator would give every worker, in every pass, the same numbers."""
     for module, members in own_modules():
         for name, value in list(members.items()):
             if _may_be_unseeded(value):

@@ -116,7 +116,7 @@ def _append_all(file: io.FileIO, parts: Iterable[bytes | memoryview]) -> list[tu
 
 
 @dataclass
-class Snapshot:
+class PickledJob:
     """A job, pickled once for any number of processes.
 
     Its descriptors are a file with the pickle and then the long lists, which is needed only for
@@ -128,7 +128,7 @@ class Snapshot:
     modules: list[str]  # what loading it will import
 
     @staticmethod
-    def take(job: object) -> tuple[Snapshot, list[io.FileIO]]:
+    def dump(job: object) -> tuple[PickledJob, list[io.FileIO]]:
         """The caller closes the files."""
         spawning = _Spawning()
         files = spawning.files
@@ -145,7 +145,7 @@ class Snapshot:
             raise
         finally:
             context.set_spawning_popen(None)
-        return Snapshot(lists, arrays, [name for name in pickler.modules if name]), files
+        return PickledJob(lists, arrays, [name for name in pickler.modules if name]), files
 
     def load(self, fds: Sequence[int]) -> Any:
         """Takes over `fds`. The arrays are mapped copy-on-write, so all processes share them."""

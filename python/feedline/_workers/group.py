@@ -1,4 +1,4 @@
-"""The parent's view of running workers."""
+"""The parent's handle on running workers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .channel import Channel
 from .failure import Failure, PoolClosedError, WorkerDiedError
 from .launch import Processes, launch
 from .memory import nameless_file
-from .serve import Job, Seat
+from .serve import Endpoints, Job
 
 # How long a worker may take to finish its task when it is told to stop.
 _GRACE_S = 1.0
@@ -34,7 +34,7 @@ _REPORT_S = 2.0
 class Worker:
     """One thread at a time. Each task that is sent gets one answer, in order."""
 
-    def __init__(self, worker_id: int, tally: counts.Counts) -> None:
+    def __init__(self, worker_id: int, totals: counts.Counts) -> None:
         with contextlib.ExitStack() as on_failure:
             own = on_failure.enter_context
             ours, theirs = map(own, descriptors.socket_pair())
@@ -43,8 +43,8 @@ class Worker:
             their_block_file = descriptors.adopt_file(os.dup(block_file.fileno()))
             on_failure.pop_all()
         self.id = worker_id
-        self._tally = tally
-        self.seat = Seat(worker_id, theirs, their_lifeline, their_block_file)
+        self._totals = totals
+        self.ends = Endpoints(worker_id, theirs, their_lifeline, their_block_file)
         self.channel = Channel(ours)
         self.blocks = BlockReader(block_file)
 
@@ -59,18 +59,18 @@ class Worker:
 
     def take_answer(self) -> Any:
         """The oldest answer that has arrived: the job's result, or a Failure."""
-        parcel, counted = self.channel.arrived.popleft()
+        packed, counted = self.channel.arrived.popleft()
         if counted:
-            counts.add(self._tally, counted)
-        if isinstance(parcel, Failure):
-            return parcel
+            counts.add(self._totals, counted)
+        if isinstance(packed, Failure):
+            return packed
         try:
-            return pickling.unpack(parcel, self.blocks)
+            return pickling.unpack(packed, self.blocks)
         except Exception as error:
             return Failure.of(error)
 
 
-class Crew:
+class WorkerGroup:
     """Workers that run one job. They end when this is closed or collected, or its process ends."""
 
     def __init__(
@@ -79,24 +79,24 @@ class Crew:
         count: int,
         context: BaseContext,
         modules: Iterable[str] = (),
-        tally: counts.Counts | None = None,
+        totals: counts.Counts | None = None,
     ) -> None:
-        """`tally` gets the workers' counts of deferred images, as their answers are taken."""
-        tally = counts.Counts() if tally is None else tally
+        """`totals` gets the workers' counts of deferred images, as their answers are taken."""
+        totals = counts.Counts() if totals is None else totals
         deferred.import_parts()
         self._pid = os.getpid()
-        self._inquest = threading.Lock()  # several threads may each find a worker dead
-        self._is_dismissed = False
+        self._reaping = threading.Lock()  # several threads may each find a worker dead
+        self._is_interrupted = False
         self.workers: list[Worker] = []
         try:
-            self.workers.extend(Worker(worker_id, tally) for worker_id in range(count))
-            self._processes = launch(job, [w.seat for w in self.workers], context, modules)
+            self.workers.extend(Worker(worker_id, totals) for worker_id in range(count))
+            self._processes = launch(job, [w.ends for w in self.workers], context, modules)
         except BaseException:
             _stop(self._pid, self.workers, None)
             raise
         finally:
             for worker in self.workers:
-                descriptors.close_all(worker.seat.descriptors)
+                descriptors.close_all(worker.ends.descriptors)
         self._stop = weakref.finalize(self, _stop, self._pid, self.workers, self._processes)
 
     @property
@@ -110,7 +110,7 @@ class Crew:
         return self._stop.alive and self._pid == os.getpid()
 
     def wait(self, workers: Iterable[Worker], timeout_s: float | None) -> None:
-        """Returns when any of `workers` has said or heard something, or after the timeout."""
+        """Returns when the socket of any of `workers` was read or written, or after the timeout."""
         poller = select.poll()
         by_fd = {}
         for worker in workers:
@@ -125,13 +125,13 @@ class Crew:
                 try:
                     worker.channel.read()
                 except EOFError:
-                    if self._is_dismissed:
+                    if self._is_interrupted:
                         self.close()
                         raise PoolClosedError from None
                     raise self._death_of(worker) from None
 
     def _death_of(self, worker: Worker) -> WorkerDiedError:
-        with self._inquest:
+        with self._reaping:
             ending = self._processes.wait(worker.id, time.monotonic() + _REPORT_S)
         if ending is None:
             return WorkerDiedError(worker.id, "exited unexpectedly")
@@ -144,10 +144,10 @@ class Crew:
                 cause += ", which the system sends when memory runs out"
         return WorkerDiedError(worker.id, f"(pid {pid}) exited unexpectedly{cause}")
 
-    def dismiss(self) -> None:
-        """Any thread. One that is in wait() then closes this, and raises PoolClosedError."""
+    def interrupt(self) -> None:
+        """For any thread. A thread in wait() then closes the group and raises PoolClosedError."""
         if self.is_usable:
-            self._is_dismissed = True
+            self._is_interrupted = True
             for worker in self.workers:
                 with contextlib.suppress(OSError):
                     worker.channel.socket.shutdown(socket.SHUT_RDWR)
