@@ -108,8 +108,9 @@ static fl_status unlock_and_add_thread(fl_error *err) {
 
 /* One thread is woken at a time, and it wakes the next if need be. So threads multiply when they
  * block, and not when the cores are busy. */
-static void unlock_and_wake(void) {
-    bool is_wanted = !pool.is_waking && (pool.ready.first || has_unwatched_timer()) &&
+static void unlock_and_wake(bool is_urgent) {
+    bool is_wanted = (!pool.is_waking || (is_urgent && pool.idle)) &&
+                     (pool.ready.first || has_unwatched_timer()) &&
                      (pool.idle || pool.threads < MOST_THREADS);
     pool.is_waking |= is_wanted;
     if (is_wanted && !pool.idle) {
@@ -128,7 +129,7 @@ static void call_task(void *task) {
 static void run_task(fl_task *task) {
     static const atomic_bool never;
     fl_task_group *group = task->group;
-    unlock_and_wake();
+    unlock_and_wake(false);
     own_group = group;
     fl_interrupt_on(task->stop ? task->stop : &never);
     fl_thread_run_job(call_task, task);
@@ -145,7 +146,7 @@ static void run_task(fl_task *task) {
         pthread_cond_broadcast(&pool.has_changed);
     if (!unfinished && group->then) {
         pool.open_groups--;
-        unlock_and_wake();
+        unlock_and_wake(false);
         group->then(group->user);
         fl_lock(&pool.lock);
     }
@@ -239,7 +240,7 @@ void fl_task_submit(fl_task *task) {
     if (is_for_this_thread)
         fl_unlock(&pool.lock);
     else
-        unlock_and_wake();
+        unlock_and_wake(task->will_block);
 }
 
 void fl_task_is_ending(void) {

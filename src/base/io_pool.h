@@ -18,6 +18,7 @@ typedef struct fl_task {
     fl_task_group *group;
     const atomic_bool *stop; /* NULL, or once this is set, fl_check_interrupt() fails in `run` */
     int64_t due_ns;          /* 0, or it does not run before this time; the pool resets it */
+    bool will_block;         /* so it wakes an idle thread at once, even if another is waking */
     struct fl_task *next;
 } fl_task;
 

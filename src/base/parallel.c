@@ -6,7 +6,7 @@
 #include "base/memory.h"
 
 typedef struct worker {
-    fl_task task; /* first, so that it leads back here */
+    fl_task task; /* first, so that its address is this struct's */
     struct loop_state *state;
     size_t index;
     atomic_bool is_stopped;

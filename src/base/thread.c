@@ -16,6 +16,12 @@ int64_t fl_now_ns(void) {
     return now.tv_sec * FL_NS_PER_SECOND + now.tv_nsec;
 }
 
+int64_t fl_wall_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    return now.tv_sec * FL_NS_PER_SECOND + now.tv_nsec;
+}
+
 int64_t fl_thread_cpu_ns(void) {
     struct timespec used;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);

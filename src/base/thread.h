@@ -12,6 +12,8 @@
 
 /* A clock that never goes back. */
 int64_t fl_now_ns(void);
+/* The clock that gives files their times. */
+int64_t fl_wall_ns(void);
 
 /* The processor time that the calling thread has had. It costs a system call. */
 int64_t fl_thread_cpu_ns(void);

@@ -3,7 +3,6 @@
 #include "base/memory.h"
 
 #include <string.h>
-#include <time.h>
 
 #define DEAD_AFTER_NS (FL_NS_PER_SECOND * 24 * 3600)
 /* After a pause this long, the reads are taken to be those of another job. */
@@ -13,12 +12,6 @@ enum {
     SIGHTINGS = 3,
     FIRST_PATIENCE = 64
 };
-
-int64_t fl_wall_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    return now.tv_sec * FL_NS_PER_SECOND + now.tv_nsec;
-}
 
 static void begin(fl_epoch_tracker *tracker, uint64_t patience, int64_t now_ns) {
     tracker->began_ns = now_ns;

@@ -29,9 +29,6 @@ typedef struct fl_epoch_tracker {
     } reads[FL_TRACKED_READS];
 } fl_epoch_tracker;
 
-/* The clock that gives files their times. */
-int64_t fl_wall_ns(void);
-
 void fl_epoch_tracker_refuse(fl_epoch_tracker *tracker, uint64_t read_id, uint64_t size_bytes,
                              int64_t now_ns);
 /* What was last used before this time is dead. */

@@ -123,7 +123,7 @@ fl_status fl_fetch_sample(fl_sample *sample, bool may_wait, fl_io *io, fl_error 
 /* ---- The fetcher ---- */
 
 struct fl_fetcher {
-    fl_task_group group; /* first, so that it leads back here */
+    fl_task_group group; /* first, so that its address is this struct's */
     void (*done)(void *user, fl_fetch_request *request);
     void (*then)(void *user);
     void *user;
@@ -190,6 +190,13 @@ int fl_fetcher_depth(const fl_fetcher *fetcher) {
     return fetcher->tuner.depth;
 }
 
+static bool has_local_extent(const fl_sample *sample) {
+    for (size_t i = 0; i < sample->count; i++)
+        if (sample->fields[i].extent.uri && !fl_is_remote(sample->fields[i].extent.uri))
+            return true;
+    return false;
+}
+
 fl_status fl_fetcher_submit(fl_fetcher *fetcher, fl_fetch_request *request, fl_error *err) {
     request->io = (fl_io){0};
     request->was_cached = false;
@@ -198,6 +205,7 @@ fl_status fl_fetcher_submit(fl_fetcher *fetcher, fl_fetch_request *request, fl_e
     request->elapsed_ns = fl_now_ns();
     request->async = (fl_async){
         .task = {.run = run_request, .group = &fetcher->group, .stop = &fetcher->is_closing}};
+    request->async.task.will_block = request->load || has_local_extent(request->sample);
     fl_depth_tuner_begin(&fetcher->tuner, ++fetcher->in_flight);
     fl_task_group_hold(&fetcher->group);
     fl_task_submit(&request->async.task);

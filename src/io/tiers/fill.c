@@ -8,10 +8,10 @@
 #include <string.h>
 
 #define DELAY_NS FL_NS_PER_MS
-/* Claims are tried again on these ticks, so that one thread's waking serves many. */
+/* Claims are tried again on these ticks, so that one wake-up serves many fills. */
 #define TICK_NS (4 * FL_NS_PER_MS)
 #define LONGEST_PAUSE_NS (48 * FL_NS_PER_MS)
-/* How long another process's download is waited for, and for each page of it. */
+/* How long to wait for another process's download, and how much longer for each page. */
 #define CLAIM_TIMEOUT_NS (5 * FL_NS_PER_SECOND)
 #define CLAIM_TIMEOUT_PER_PAGE_NS (20 * FL_NS_PER_MS)
 
@@ -21,14 +21,14 @@ enum {
 };
 
 typedef struct request {
-    fl_transfer transfer; /* first, so that it leads back here */
+    fl_transfer transfer; /* first, so that its address is this struct's */
     struct fl_fill *fill;
 } request;
 
 typedef struct fl_fill {
-    fl_task task; /* first too */
+    fl_task task; /* likewise */
     fl_task cancel_task;
-    fl_refs refs; /* those two */
+    fl_refs refs; /* one for each of those tasks */
     fl_remote_cache *cache;
     fl_tiers *tiers;
     fl_segment *segment;
@@ -46,12 +46,12 @@ typedef struct fl_fill {
     char uri[];
 } fl_fill;
 
-/* Claims */
-
 /* Without a tag, nothing would tell a later process that the object has changed. */
 static int disk_count(const fl_fill *fill) {
     return fill->spec.is_lookup || fill->spec.edition.revision.tag ? fill->tiers->count : 0;
 }
+
+/* Claims, which keep other processes from downloading the same pages */
 
 static void unclaim(fl_fill *fill) {
     for (int i = 0; i < fill->tiers->count; i++)

@@ -418,7 +418,7 @@ static void clean_up(fl_range_read *range) {
 
 /* Stands in for the task of a thread that waits for its read. */
 typedef struct sleeper {
-    fl_task task; /* first, so that it leads back here */
+    fl_task task; /* first, so that its address is this struct's */
     sem_t woken;
     atomic_bool is_stopped;
 } sleeper;

@@ -34,7 +34,7 @@ typedef struct fl_remote_cache {
         } state;
     } * known; /* the revisions that servers have given */
     size_t known_count, known_capacity;
-    /* By the hash of an object: what its read-ahead took, for its next read to report. */
+    /* By the hash of an object: the traffic of its read-ahead, for its next read to report. */
     fl_io unreported[64];
     /* By the hash of a block: when it was last read, if that started read-ahead. */
     struct fl_recent {
@@ -66,7 +66,7 @@ void fl_remote_cache_wake(fl_remote_cache *cache, const fl_segment *segment);
 
 /* A revision that there is no memory for is asked for again. */
 bool fl_remote_cache_recall(const fl_remote_cache *cache, fl_hash128 id, fl_revision *out);
-/* Whether the byte is in memory, at the last revision that was known, and that has a tag. */
+/* Whether the byte is in memory at the last known revision. False if that has no tag. */
 bool fl_remote_cache_has_byte(const fl_remote_cache *cache, fl_hash128 id, uint64_t offset);
 void fl_remote_cache_remember(fl_remote_cache *cache, const fl_edition *edition);
 /* The next read asks the server again. If the revision has no tag, nothing would show a change, so

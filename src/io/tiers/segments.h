@@ -26,10 +26,10 @@ struct fl_segment {
     uint64_t block, begin, end;
     int holders; /* its fill and its readers */
     bool is_findable;
-    bool is_ahead; /* of its readers, so it goes on filling without them */
+    bool is_ahead; /* read-ahead, whose fill goes on without readers */
     fl_retention retention;
     fl_segment *next_in_slot, *older, *newer;
-    uint64_t served_bytes, read_at; /* the latter on the clock of staged reads */
+    uint64_t served_bytes, read_at; /* and `staged_reads` at its last read */
     int64_t used_ns;
 
     struct fl_fill *fill; /* NULL once it is complete */
@@ -76,19 +76,19 @@ void fl_segments_free(fl_segment *first);
 
 /* Makes a segment findable by its edition and block. */
 void fl_segments_add(fl_segments *segments, fl_segment *segment);
-/* Nobody new will find it, and it is no longer kept. The caller holds it. */
+/* It can no longer be found, and is no longer kept. The caller holds it. */
 void fl_segments_hide(fl_segments *segments, fl_segment *segment);
 void fl_segments_release(fl_segments *segments, fl_segment *segment);
 void fl_segments_serve(fl_segments *segments, fl_segment *segment, uint64_t size_bytes);
 
-/* Whether so much more may be read ahead. It drops what has had its readers. */
+/* Whether there is room to stage so many bytes. It drops staged segments that have been read. */
 bool fl_segments_may_stage(fl_segments *segments, uint64_t size_bytes, bool is_wanted_now);
 /* Whether the memory tier has room for a read. It evicts what is dead, and notes a refusal. */
 bool fl_segments_may_reside(fl_segments *segments, uint64_t limit_bytes, uint64_t read_id,
                             uint64_t size_bytes);
 /* The caller holds the segment. Its range may not change while it is kept. */
 void fl_segments_keep(fl_segments *segments, fl_segment *segment, fl_retention retention);
-/* Nobody new will find the segments of this edition. */
+/* Hides the segments of this edition. */
 void fl_segments_forget(fl_segments *segments, const fl_edition *edition);
 /* Drops the complete segments of a list. */
 void fl_segments_drop(fl_segments *segments, fl_segment_list *list);
