@@ -59,7 +59,8 @@ add_library(feedline_objects OBJECT ${sources})
 target_include_directories(feedline_objects PUBLIC include src)
 target_compile_definitions(feedline_objects PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS=64
                            PRIVATE FL_VERSION_TEXT="${PROJECT_VERSION}")
-target_link_libraries(feedline_objects PUBLIC Threads::Threads JPEG::JPEG PNG::PNG ZLIB::ZLIB m)
+target_link_libraries(feedline_objects PUBLIC Threads::Threads JPEG::JPEG PNG::PNG ZLIB::ZLIB m
+                      ${CMAKE_DL_LIBS})
 include(cmake/optional.cmake)
 if(FEEDLINE_LOCK_CHECKS)
   include(cmake/lock_checks.cmake)
@@ -80,6 +81,7 @@ if(FEEDLINE_PYTHON)
   target_link_options(_core PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:--version-script=${exports}>")
   set_target_properties(_core PROPERTIES LINK_DEPENDS ${exports})
   install(TARGETS _core DESTINATION feedline COMPONENT python)
+  install(DIRECTORY include DESTINATION feedline COMPONENT python) # for plug-ins
 endif()
 
 if(FEEDLINE_TESTS OR FEEDLINE_FUZZ)

@@ -32,6 +32,14 @@ cmake -S examples -B "$work/example" -G Ninja -DCMAKE_PREFIX_PATH="$work/prefix"
 cmake --build "$work/example"
 "$work/example/train" "$work/images"
 
+echo "The example plug-in builds with the headers alone, and a C program loads it"
+cc -std=c11 -Wall -Wextra -Werror -shared -fPIC -Wl,--no-undefined -I"$work/prefix/include" \
+    examples/plugin/signals.c -o "$work/libsignals.so"
+cc -std=c11 -Wall -Wextra -Werror examples/plugin/main.c "${flags[@]}" -o "$work/main"
+head -c 1000 /dev/zero >"$work/silence.pcm"
+LD_LIBRARY_PATH=$libraries "$work/main" "$work/libsignals.so" "$work/silence.pcm" |
+    grep '^5 clips of 100 samples$'
+
 # Usage: refused MESSAGE CMAKE_OPTION...
 refused() {
     if cmake -S . -B "$work/lacking" -G Ninja "${@:2}" >"$work/log" 2>&1 || ! grep "$1" "$work/log"; then

@@ -43,6 +43,11 @@ END
 }
 
 try wheel "$dist"/feedline-*.whl
+echo "The example plug-in builds with the wheel's headers, and loads"
+cp "$root"/examples/plugin/signals.{c,py} .
+cc -shared -fPIC -I"$(wheel/bin/python -Ic 'import feedline; print(feedline.plugins.get_include())')" \
+    signals.c -o libsignals.so
+wheel/bin/python -I signals.py
 try sdist "$dist"/feedline-*.tar.gz
 try repository "git+file://$root"
 

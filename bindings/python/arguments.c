@@ -223,7 +223,19 @@ static PyObject *registered(PyObject *module, PyObject *unused) {
     return list;
 }
 
+static PyObject *load_plugin(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *path;
+    if (!PyArg_ParseTuple(args, "y", &path))
+        return NULL;
+    fl_error err;
+    fl_status status;
+    WITHOUT_GIL(status = fl_plugin_load(path, &err));
+    return status == FL_OK ? Py_NewRef(Py_None) : fl_py_raise(&err);
+}
+
 PyMethodDef fl_py_argument_methods[] = {
+    {"load_plugin", load_plugin, METH_VARARGS, NULL},
     {"make", make, METH_VARARGS, NULL},
     {"op_traits", op_traits, METH_VARARGS, NULL},
     {"registered", registered, METH_NOARGS, NULL},

@@ -111,8 +111,8 @@ int fl_py_to_contract(PyObject *capsule, void *contract); /* for "O&": None is N
 
 /* Each file's functions, which python/feedline/_stubs describes. */
 extern PyMethodDef fl_py_dataset_methods[], fl_py_row_methods[], fl_py_loader_methods[],
-    fl_py_files_methods[], fl_py_cache_methods[], fl_py_shards_methods[], fl_py_records_methods[],
-    fl_py_text_methods[], fl_py_detection_methods[], fl_py_contract_methods[];
+    fl_py_files_methods[], fl_py_cache_methods[], fl_py_shards_methods[], fl_py_text_methods[],
+    fl_py_contract_methods[];
 
 /* adapter.c. The allocator calls the object's allocate() and release(), and keeps it until `done`.
  */

@@ -1,7 +1,8 @@
 #include "binding.h"
 
+#include "cache/folder.h"
 #include "io/providers/remote.h"
-#include "pipeline/dataset.h"
+#include "sources/records/formats.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -88,7 +89,46 @@ static PyObject *set_credentials_source(PyObject *module, PyObject *function) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *are_json_lines(PyObject *module, PyObject *given) {
+    (void)module;
+    fl_arena arena = {0};
+    size_t count;
+    const char **patterns = fl_py_to_texts(given, &count, &arena);
+    PyObject *result = NULL;
+    if (patterns) {
+        fl_lines_format format;
+        fl_error err;
+        fl_status status;
+        WITHOUT_GIL(status = fl_lines_guess_format(patterns, count, &format, &err));
+        result = status == FL_OK ? PyBool_FromLong(format == FL_LINES_JSON) : fl_py_raise(&err);
+    }
+    fl_arena_free(&arena);
+    return result;
+}
+
+static PyObject *size_in_bytes(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *text;
+    uint64_t size_bytes;
+    if (!PyArg_ParseTuple(args, "y", &text))
+        return NULL;
+    if (!fl_cache_parse_size(text, &size_bytes))
+        Py_RETURN_NONE;
+    return PyLong_FromUnsignedLongLong(size_bytes);
+}
+
+static PyObject *ssd300_anchors(PyObject *module, PyObject *args) {
+    (void)module, (void)args;
+    PyObject *result = PyByteArray_FromStringAndSize(NULL, sizeof(float[FL_SSD300_ANCHORS][4]));
+    if (result)
+        fl_ssd300_anchors((float *)PyByteArray_AsString(result));
+    return result;
+}
+
 PyMethodDef fl_py_files_methods[] = {
+    {"are_json_lines", are_json_lines, METH_O, NULL},
+    {"size_in_bytes", size_in_bytes, METH_VARARGS, NULL},
+    {"ssd300_anchors", ssd300_anchors, METH_NOARGS, NULL},
     {"remote_address", remote_address, METH_VARARGS, NULL},
     {"shown_uri", shown_uri, METH_VARARGS, NULL},
     {"set_credentials_source", set_credentials_source, METH_O, NULL},

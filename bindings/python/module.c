@@ -46,12 +46,12 @@ static PyObject *fault_after(PyObject *module, PyObject *args) {
 
 static int set_up_module(PyObject *module) {
     PyMethodDef *const tables[] = {
-        fl_py_dataset_methods,   fl_py_row_methods,      fl_py_loader_methods,
-        fl_py_adapter_methods,   fl_py_files_methods,    fl_py_cache_methods,
-        fl_py_shards_methods,    fl_py_records_methods,  fl_py_text_methods,
-        fl_py_detection_methods, fl_py_contract_methods, fl_py_ray_methods,
-        fl_py_probe_methods,     fl_py_deferred_methods, fl_py_pixel_methods,
-        fl_py_argument_methods,  fl_py_arrow_methods,    fl_py_batch_methods};
+        fl_py_dataset_methods, fl_py_row_methods,      fl_py_loader_methods,
+        fl_py_adapter_methods, fl_py_files_methods,    fl_py_cache_methods,
+        fl_py_shards_methods,  fl_py_text_methods,     fl_py_contract_methods,
+        fl_py_ray_methods,     fl_py_probe_methods,    fl_py_deferred_methods,
+        fl_py_pixel_methods,   fl_py_argument_methods, fl_py_arrow_methods,
+        fl_py_batch_methods};
     fl_py_install_callbacks();
     for (size_t i = 0; i < FL_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)

@@ -28,6 +28,9 @@ typedef struct fl_arguments {
     size_t count;
 } fl_arguments;
 
+/* Registers the sources and operations of a library that was built with <feedline/plugin.h>, all or
+ * none of them. It stays loaded, and to load it again does nothing. Any thread. */
+FL_API fl_status fl_plugin_load(const char *path, fl_error *err);
 /* Opens a source of files, or one from a plug-in. `progress` may be NULL. */
 FL_API fl_status fl_dataset_open(const fl_arguments *source, fl_progress_fn progress, void *user,
                                  fl_dataset **out, fl_error *err);

@@ -1,6 +1,6 @@
 """Feedline, a data loader for machine-learning training."""
 
-from feedline import _core, ops
+from feedline import _core, ops, plugins
 from feedline._base.errors import SampleError
 from feedline._loading.loader import Loader
 from feedline._pipeline.contract import Contract, Field
@@ -44,6 +44,7 @@ __all__ = [
     "mix",
     "ops",
     "parallel_text",
+    "plugins",
     "set_cache_tiers",
     "show",
     "ssd300_anchors",

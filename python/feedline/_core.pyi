@@ -5,12 +5,10 @@ from feedline._stubs.cache import *
 from feedline._stubs.contract import *
 from feedline._stubs.contract import ContractHandle
 from feedline._stubs.deferred import *
-from feedline._stubs.detection import *
 from feedline._stubs.files import *
 from feedline._stubs.pixels import *
 from feedline._stubs.probe import *
 from feedline._stubs.ray import *
-from feedline._stubs.records import *
 from feedline._stubs.shards import *
 from feedline._stubs.text import *
 
@@ -61,6 +59,7 @@ def op_traits(arguments: dict[str, Any], field: str, /) -> tuple[str, Effect]: .
 
 # The kind, the name, the parameters and the file suffixes of all that `make` knows.
 def registered() -> list[tuple[str, str, list[str], list[str]]]: ...
+def load_plugin(path: bytes, /) -> None: ...
 
 # Lends the memory of large fields, on any thread. The address 0 says that there is none.
 @type_check_only

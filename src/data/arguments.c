@@ -130,6 +130,8 @@ static fl_status read_whole(const fl_param_input *in, double least, double limit
     if (given->type != FL_ARGUMENT_NUMBERS) {
         bits = *(const uint64_t *)given->values;
         fits |= number == limit && (limit == 0x1p64 || (limit == 0x1p63 && bits <= INT64_MAX));
+    } else if (number <= -0x1p63) {
+        fits = false; /* it may have been rounded up to that */
     } else if (fits) {
         bits = number < 0 ? (uint64_t)(int64_t)number : (uint64_t)number;
     }
@@ -180,7 +182,7 @@ fl_status fl_param_list(const fl_param_input *in, fl_error *err) {
 }
 
 fl_status fl_param_range(const fl_param_input *in, fl_error *err) {
-    fl_numbers ends;
+    fl_numbers ends = {0};
     FL_TRY(fl_argument_numbers(in->given, 2, in->param->low, in->param->high, false, &ends, err));
     double low = ends.at[0], high = ends.at[ends.count - 1];
     if (low > high)

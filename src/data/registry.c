@@ -4,10 +4,14 @@
 
 static const fl_registered *_Atomic newest;
 
+bool fl_registry_add_chain(const fl_registered *first, const fl_registered *head) {
+    return atomic_compare_exchange_strong(&newest, &head, first);
+}
+
 void fl_registry_add(fl_registered *entry) {
-    entry->next = newest;
-    while (!atomic_compare_exchange_weak(&newest, &entry->next, entry))
-        continue;
+    do
+        entry->next = newest;
+    while (!fl_registry_add_chain(entry, entry->next));
 }
 
 const fl_registered *fl_registry_first(void) {

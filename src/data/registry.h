@@ -17,10 +17,13 @@ typedef struct fl_registered {
     const fl_param *parameters;
     const void *type;
     const struct fl_registered *next;
+    const void *origin; /* what a plug-in has declared, or NULL */
 } fl_registered;
 
 /* `entry` must last for ever. */
 void fl_registry_add(fl_registered *entry);
+/* Adds entries that lead from `first` to `head`, unless that is no longer the registry's first. */
+bool fl_registry_add_chain(const fl_registered *first, const fl_registered *head);
 const fl_registered *fl_registry_first(void);
 /* The type, or NULL. */
 const void *fl_registry_find(fl_registry_kind kind, const char *name);
@@ -29,7 +32,7 @@ const void *fl_registry_find(fl_registry_kind kind, const char *name);
 #define FL_REGISTER(kind, type)                                                                    \
     static fl_registered type##_entry;                                                             \
     __attribute__((constructor)) static void type##_register(void) {                               \
-        type##_entry = (fl_registered){kind, (type).name, (type).parameters, &(type), NULL};       \
+        type##_entry = (fl_registered){kind, (type).name, (type).parameters, &(type), NULL, NULL}; \
         fl_registry_add(&type##_entry);                                                            \
     }                                                                                              \
     static fl_registered type##_entry

@@ -7,7 +7,7 @@ fl_status fl_param_spread(const fl_param_input *in, fl_error *err) {
         return fl_param_range(in, err);
     fl_interval *out = in->member;
     double center = out->low;
-    fl_numbers distance;
+    fl_numbers distance = {0};
     FL_TRY(fl_argument_numbers(in->given, 1, 0, in->param->high - center, false, &distance, err));
     *out = (fl_interval){FL_MAX(center - distance.at[0], in->param->low), center + distance.at[0]};
     return FL_OK;
@@ -15,7 +15,7 @@ fl_status fl_param_spread(const fl_param_input *in, fl_error *err) {
 
 fl_status fl_param_size(const fl_param_input *in, fl_error *err) {
     fl_size *out = in->member;
-    fl_numbers size;
+    fl_numbers size = {0};
     FL_TRY(fl_argument_numbers(in->given, 2, 1, FL_MAX_SIDE, true, &size, err));
     *out = (fl_size){(int32_t)size.at[0], (int32_t)size.at[size.count - 1]};
     if ((int64_t)out->height * out->width > FL_MAX_PIXELS)
@@ -26,7 +26,7 @@ fl_status fl_param_size(const fl_param_input *in, fl_error *err) {
 
 fl_status fl_param_fill(const fl_param_input *in, fl_error *err) {
     fl_fill *out = in->member;
-    fl_numbers given;
+    fl_numbers given = {0};
     FL_TRY(fl_argument_numbers(in->given, FL_MAX_CHANNELS, 0, UINT8_MAX, true, &given, err));
     out->count = given.count;
     for (size_t i = 0; i < FL_MAX_CHANNELS; i++)

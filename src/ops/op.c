@@ -114,6 +114,8 @@ static fl_status parse(fl_op *op, const fl_arguments *spec, const char *field, i
     FL_TRY(fl_arguments_hash(&own, &op->fingerprint, err));
     for (size_t i = 0; i < op->held_count; i++)
         op->fingerprint = fl_hash_add(op->fingerprint, op->held[i]->fingerprint);
+    if (op->is_opaque)
+        op->fingerprint = 0;
     return write_label(op, &own, err);
 }
 

@@ -142,6 +142,8 @@ struct fl_op {
     uint64_t fingerprint; /* of the name and the arguments */
     const char *place;    /* where a function of the caller's runs, for explain(); or NULL */
     bool is_source;       /* that function makes the samples, from a table of row numbers */
+    bool is_opaque;       /* its results follow from more than that, so its fingerprint is 0 */
+    struct fl_instance *instance; /* of a plug-in's operation */
     fl_op **held;
     size_t held_count, held_capacity;
 };

@@ -97,10 +97,11 @@ struct fl_table {
     fl_schema schema;
     const char *const *classes; /* the names of the labels; the format owns them */
     size_t class_count;
-    const char *location; /* for explain(), or NULL; the format owns it */
-    bool is_mapped;       /* `load` may copy from a mapped file, and so has a use for `places` */
-    bool is_random;       /* what a row gives depends on the sample's `random_key` */
-    size_t index_bytes;   /* the memory that the index takes, mapped or allocated */
+    const char *location;    /* for explain(), or NULL; the format owns it */
+    bool is_mapped;          /* `load` may copy from a mapped file, and so has a use for `places` */
+    bool is_random;          /* what a row gives depends on the sample's `random_key` */
+    bool has_unknown_inputs; /* it may read what neither its hashes nor `load` tell of */
+    size_t index_bytes;      /* the memory that the index takes, mapped or allocated */
     /* Tells one set of rows from another, wherever they lie. Saved states hold it, so the way that
      * a format computes it can never change. */
     uint64_t fingerprint;
@@ -119,7 +120,7 @@ typedef struct fl_opening {
     const struct fl_source_type *type;
     const fl_arguments *given;
     fl_progress progress;
-    fl_arena *arena; /* lasts for the call, as the parameters do */
+    fl_arena *arena; /* holds the parameters, for the call or until the source takes it over */
 } fl_opening;
 
 /* A source that fl_dataset_open() finds by name, once FL_REGISTER_SOURCE() has listed it. */

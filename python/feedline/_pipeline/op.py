@@ -44,7 +44,16 @@ class Op:
         }
         if _held:
             arguments["ops"] = tuple(op._node for op in _held)
-        self._node: Node = Node("op", _name, arguments)
+        self._describe(Node("op", _name, arguments))
+
+    @staticmethod
+    def _of(node: Node) -> Op:
+        op = Op.__new__(Op)
+        op._describe(node)
+        return op
+
+    def _describe(self, node: Node) -> None:
+        self._node: Node = node
         self._parts: tuple[Node, ...] = (self._node,)  # what a dataset's tree gets for it
         self._label = _core.op_traits(native_arguments(self._node), "")[0]
 

@@ -96,7 +96,7 @@ static fl_status read_pair(const fl_param_input *in, fl_error *err) {
 
 static fl_status read_shear(const fl_param_input *in, fl_error *err) {
     affine_params *params = ((fl_op *)in->owner)->params;
-    fl_numbers shear;
+    fl_numbers shear = {0};
     FL_TRY(fl_argument_numbers(in->given, 4, in->param->low, in->param->high, false, &shear, err));
     if (shear.count < 3)
         return fl_param_spread(in, err);

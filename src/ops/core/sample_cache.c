@@ -143,7 +143,7 @@ static uint32_t state_of(const row_key *key) {
 bool fl_sample_cache_knows_revisions(const fl_table *table) {
     fl_arena arena = {0};
     fl_sample first = {.arena = &arena};
-    bool knows = true;
+    bool knows = !table->has_unknown_inputs;
     if (table->rows && load_inputs(table, 0, &first))
         for (size_t i = 0; i < first.count; i++)
             knows &= !lacks_revision(&first.fields[i].extent);

@@ -21,7 +21,7 @@ typedef struct crop_params {
 static const fl_op_type fl_op_random_vertical_flip;
 
 static fl_status read_padding(const fl_param_input *in, fl_error *err) {
-    fl_numbers padding;
+    fl_numbers padding = {0};
     FL_TRY(fl_argument_numbers(in->given, 4, 0, FL_MAX_SIDE, true, &padding, err));
     if (padding.count == 3)
         return fl_fail(err, FL_ERR_ARGUMENT, "padding takes 1, 2 or 4 numbers");

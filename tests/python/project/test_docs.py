@@ -150,6 +150,7 @@ def public_callables():
     """Functions, classes and the methods of those, by name."""
     found = {name: getattr(fl, name) for name in [*fl.__all__, "open"] if name != "ops"}
     found |= {name: getattr(ops, name) for name in ops.__all__}
+    found |= {name: getattr(fl.plugins, name) for name in fl.plugins.__all__}
     for kind in (fl.Dataset, fl.Loader, fl.Contract, fl.CheckReport, fl.DoctorReport):
         found |= {name: value for name, value in vars(kind).items() if not name.startswith("_")}
     return found

@@ -44,7 +44,7 @@ def evaluate(expressions: list[str], include: Path) -> list[str]:
     prints = "".join(f'printf("%lld\\n", (long long)({each}));\n' for each in expressions)
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(folder, "probe.c"), Path(folder, "probe")
-        head = "#include <feedline/feedline.h>\n#include <stdio.h>\n"
+        head = "#include <feedline/plugin.h>\n#include <stdio.h>\n"
         source.write_text(f"{head}int main(void) {{\n{prints}}}\n")
         output_of(*COMPILER, "-I", include, source, "-o", program)
         return output_of(program).split()

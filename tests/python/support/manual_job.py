@@ -36,6 +36,8 @@ def run_shell(_, example):
 
 
 def run_c(page, example):
+    if named := re.match(r"/\* (\w+\.c) \*/\n", example.code):
+        Path(named[1]).write_text(example.code)
     has_main = "int main(" in example.code
     main = "" if has_main else "int main(void) { return 0; }\n"
     Path("main.c").write_text(f'#line {example.line + 1} "{page}"\n{example.code}{main}')

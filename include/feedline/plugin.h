@@ -1,0 +1,214 @@
+/* Sources and operations in a shared library that is built outside Feedline. docs/plugins.md is the
+ * guide.
+ *
+ * A plug-in links to nothing. It lists its types with FL_PLUGIN(), and calls Feedline through the
+ * table that it is given. Within one FL_PLUGIN_ABI, the structs here only grow at their ends, so a
+ * plug-in works with the version that it was built for and with later ones.
+ *
+ * A callback gets an fl_plugin_call, which lasts until it returns, and fails by returning the
+ * status of `fail` or of another function of the table. All but `open` and `close` run on many
+ * threads at once, and must not hold a lock while they call the table, as it may wait for memory.
+ */
+#ifndef FEEDLINE_PLUGIN_H
+#define FEEDLINE_PLUGIN_H
+
+#include "feedline.h"
+
+#define FL_PLUGIN_ABI 1
+
+typedef struct fl_plugin_call fl_plugin_call;
+
+/* ---- What a plug-in declares ----------------------------------------------------------------- */
+
+/* With the type of the member that gets the argument. What it points to lasts until `close`. */
+typedef enum fl_parameter_type {
+    FL_PARAMETER_FLAG = 0,     /* bool */
+    FL_PARAMETER_INTEGER = 1,  /* int64_t */
+    FL_PARAMETER_UNSIGNED = 2, /* uint64_t */
+    FL_PARAMETER_NUMBER = 3,   /* double */
+    FL_PARAMETER_CHOICE = 4,   /* int: the index in `choices` */
+    FL_PARAMETER_TEXT = 5,     /* const char * */
+    FL_PARAMETER_FIELD = 6,    /* the same: a field's name */
+    FL_PARAMETER_PATH = 7,     /* the same: a path or a URI, which may change between runs */
+    FL_PARAMETER_NUMBERS = 8,  /* const double *, and then a size_t that counts them */
+    FL_PARAMETER_TEXTS = 9,    /* const char *const *, and then a size_t */
+    FL_PARAMETER_PATHS = 10,   /* the same */
+    FL_PARAMETER_ARRAY = 11,   /* fl_value */
+} fl_parameter_type;
+
+typedef struct fl_parameter {
+    size_t size;
+    const char *name;
+    size_t offset, member_bytes;
+    fl_parameter_type type;
+    double low, high; /* of numbers; two zeros allow any */
+    bool is_required;
+    const char *const *choices; /* up to NULL */
+} fl_parameter;
+
+/* As in FL_PARAMETER(my_state, length, INTEGER, .low = 1, .high = 100). */
+#define FL_PARAMETER(state, member, ...)                                                           \
+    {                                                                                              \
+        sizeof(fl_parameter), #member, offsetof(state, member),                                    \
+            sizeof(__typeof__(((state *)0)->member)), .type = FL_PARAMETER_##__VA_ARGS__           \
+    }
+
+typedef enum fl_trait {
+    FL_TRAIT_SOURCE = 1,  /* else it is an operation */
+    FL_TRAIT_BATCHES = 2, /* an operation that follows batch(), and gets whole batches */
+    FL_TRAIT_RANDOM = 4,  /* it may draw */
+    /* Its results follow from its arguments, the sample, what `open` has given to `stat` and
+     * `identify`, and what a source's `plan` reads. cache() may then keep them on disk. */
+    FL_TRAIT_CACHEABLE = 8,
+    /* An operation that moves no pixels, and so may work on samples with boxes or masks. */
+    FL_TRAIT_KEEPS_GEOMETRY = 16,
+} fl_trait;
+
+/* A source or an operation. A source needs `describe` and `plan`, and an operation `describe` and
+ * `run`. Each use of it has a state: a struct that starts as `defaults`, or as zeros, and gets the
+ * arguments. Only `open` may change that. */
+typedef struct fl_plugin_type {
+    size_t size;
+    const char *name; /* it keys the draws, and saved states hold it */
+    uint32_t traits;
+    const fl_parameter *parameters; /* up to one of zeros; or NULL */
+    size_t state_bytes;
+    const void *defaults;
+
+    /* Checks and completes the state. A source calls `set_rows`. It may wait for storage. */
+    fl_status (*open)(void *state, fl_plugin_call *call);
+    /* Called once after `open`, even if that has failed. Any thread. */
+    void (*close)(void *state);
+    /* Calls `get` for the fields that it needs, and `declare` and `remove` for those it changes. */
+    fl_status (*describe)(const void *state, fl_plugin_call *call);
+    /* Asks for a sample's first reads, and does no I/O. Without `run`, a source gives its fields
+     * here, in the order of `describe`. An operation's is called only if no work comes between the
+     * source and it, and may then replace an extent by the part that it needs. */
+    fl_status (*plan)(const void *state, fl_plugin_call *call);
+    /* Makes the fields, once the reads are done. On one sample, it may ask for more reads and
+     * return FL_PENDING, to be called again, perhaps on another thread, up to 64 times in all. */
+    fl_status (*run)(const void *state, fl_plugin_call *call);
+
+    /* Stored data that many samples share: what to read for a chunk, and what to make of that. The
+     * result may not point into the call's fields or scratch memory. */
+    fl_status (*plan_chunk)(const void *state, fl_plugin_call *call);
+    fl_status (*decode_chunk)(const void *state, fl_plugin_call *call, void **decoded,
+                              size_t *size_bytes);
+    void (*release_chunk)(void *decoded);
+    void (*release_thread_state)(void *thread_state);
+} fl_plugin_type;
+
+/* ---- What a plug-in may call ----------------------------------------------------------------- */
+
+#define FL_FREE_DIM (-1)
+/* Types of fields. In `describe`, and as what `get` wants, a dimension may be FL_FREE_DIM. */
+#define FL_BYTES_TYPE (&(fl_value){.kind = FL_KIND_BYTES})
+#define FL_SCALAR_TYPE(type) (&(fl_value){.dtype = (type)})
+#define FL_ARRAY_TYPE(type, ...)                                                                   \
+    (&(fl_value){.dtype = (type),                                                                  \
+                 .ndim = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t),                       \
+                 .shape = {__VA_ARGS__}})
+
+#define FL_WHOLE_OBJECT UINT64_MAX
+
+/* Bytes of a file or a remote object. */
+typedef struct fl_plugin_extent {
+    size_t size;
+    const char *uri;
+    uint64_t offset, size_bytes; /* the size may be FL_WHOLE_OBJECT */
+    /* If `stat` has set these, a read of a file that has changed is FL_ERR_CHANGED. */
+    uint64_t file_bytes, revision;
+} fl_plugin_extent;
+#define FL_PLUGIN_EXTENT_INIT                                                                      \
+    { sizeof(fl_plugin_extent), NULL, 0, FL_WHOLE_OBJECT, 0, 0 }
+
+typedef struct fl_plugin_api {
+    size_t size;
+    uint32_t abi;
+
+    /* As printf. on_error applies to FL_ERR_CORRUPT and the other statuses of a bad sample. */
+    fl_status (*fail)(fl_plugin_call *call, fl_status status, const char *format, ...);
+    /* Memory that lasts for the call, or in `open` until `close`. NULL fails the call. */
+    void *(*scratch)(fl_plugin_call *call, size_t size_bytes);
+    /* Counts memory that a library is about to allocate for this sample towards the limit. */
+    void (*reserve)(fl_plugin_call *call, size_t size_bytes);
+
+    /* In `open`. */
+    void (*set_rows)(fl_plugin_call *call, int64_t rows);
+    /* Says that with these arguments it draws nothing, despite FL_TRAIT_RANDOM. */
+    void (*set_not_random)(fl_plugin_call *call);
+    /* Adds to the fingerprint, which has the name, the rows, the arguments but for paths, and the
+     * size of each file given to `stat`. A saved state refuses a source with another. */
+    void (*identify)(fl_plugin_call *call, const void *data, size_t size_bytes);
+    /* Makes *out the whole of a file as it is now. */
+    fl_status (*stat)(fl_plugin_call *call, const char *uri, fl_plugin_extent *out);
+    /* The bytes last until the next such call, or until `open` returns. */
+    fl_status (*read_now)(fl_plugin_call *call, const fl_plugin_extent *extent, fl_value *out);
+
+    /* Fields. `get` refuses one that is absent, or is not of the type `wanted`, which may be NULL.
+     * In `describe` it gives the type alone, or `wanted` if that is not known yet. */
+    fl_status (*get)(fl_plugin_call *call, const char *name, const fl_value *wanted, fl_value *out);
+    /* A batch lists the arrays of a ragged field, and stacks others. Types are of one sample. */
+    fl_status (*declare)(fl_plugin_call *call, const char *name, const fl_value *type,
+                         bool is_ragged);
+    /* Adds or replaces a field, whose data is yours to fill in. NULL fails the call. What `get`
+     * gave stays valid. In a batch, it gives room for that type in each sample. */
+    void *(*allocate)(fl_plugin_call *call, const char *name, const fl_value *type);
+    /* The same with a copy of `data`. For bytes or text, the type gives the size. */
+    fl_status (*set)(fl_plugin_call *call, const char *name, const fl_value *type,
+                     const void *data);
+    void (*remove)(fl_plugin_call *call, const char *name);
+    /* In a batch: chooses the sample that `get` looks at. False past the last one. */
+    bool (*seek)(fl_plugin_call *call, int64_t index);
+
+    /* The row of a source's sample, or the number of a chunk. */
+    int64_t (*row)(fl_plugin_call *call);
+    /* How often `run` has returned FL_PENDING for this sample. */
+    int32_t (*round)(fl_plugin_call *call);
+    /* Draws follow from the seed, the epoch, the position and the name. Each call starts them
+     * afresh, so `plan` and every round of `run` get the same. They are in [0, bound) and [0, 1).
+     */
+    uint64_t (*draw_below)(fl_plugin_call *call, uint64_t bound);
+    double (*draw_uniform)(fl_plugin_call *call);
+
+    /* Adds or replaces a field, which has the extent's bytes in the next round. */
+    fl_status (*read)(fl_plugin_call *call, const char *name, const fl_plugin_extent *extent);
+    /* Where a field lies that has yet to be read. False for any other. */
+    bool (*extent)(fl_plugin_call *call, const char *name, fl_plugin_extent *out);
+    /* Asks for a chunk, of about so many bytes stored and decoded together, for the next round. */
+    fl_status (*request_chunk)(fl_plugin_call *call, uint64_t number, size_t expected_bytes);
+    /* What `decode_chunk` made of one that was asked for, or NULL. */
+    const void *(*chunk)(fl_plugin_call *call, uint64_t number);
+    /* In `run` on one sample: where to keep what this thread reuses, such as a decoder. It starts
+     * as NULL, and no result may depend on it. NULL fails the call. */
+    void **(*thread_state)(fl_plugin_call *call);
+
+    /* Records of up to 1 MiB in the cache folder, for this type and this build of the library. The
+     * content must follow from the key. A record may be lost at any time. */
+    bool (*get_record)(fl_plugin_call *call, const void *key, size_t key_bytes, fl_value *out);
+    void (*put_record)(fl_plugin_call *call, const void *key, size_t key_bytes, const void *data,
+                       size_t size_bytes);
+} fl_plugin_api;
+
+/* ---- The entry point ------------------------------------------------------------------------- */
+
+typedef struct fl_plugin {
+    size_t size;
+    uint32_t abi;
+    size_t api_bytes;
+    const fl_plugin_type *const *types; /* up to NULL */
+} fl_plugin;
+
+/* Defines the entry point, which stores the table in the variable `api`. The rest are the types'
+ * addresses. */
+#define FL_PLUGIN(api, ...)                                                                        \
+    __attribute__((visibility("default"))) const fl_plugin *feedline_plugin(                       \
+        const fl_plugin_api *given) {                                                              \
+        static const fl_plugin_type *const types[] = {__VA_ARGS__, NULL};                          \
+        static const fl_plugin plugin = {sizeof plugin, FL_PLUGIN_ABI, sizeof *given, types};      \
+        if ((api) != given)                                                                        \
+            (api) = given;                                                                         \
+        return &plugin;                                                                            \
+    }
+
+#endif
