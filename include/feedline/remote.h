@@ -14,7 +14,7 @@ typedef struct fl_credentials {
     char account[256];
 } fl_credentials;
 
-/* Fills in `out`, or leaves it alone for anonymous access. It runs on a thread of its own and may
+/* Fills in `out`, or leaves it alone for anonymous access. It runs on an I/O thread and may
  * take its time: only the requests that have no valid keys wait for it. The message of a failure
  * is shown to the user, so it must hold no secret. */
 typedef fl_status (*fl_credentials_fn)(void *user, fl_credentials *out, fl_error *err);

@@ -283,7 +283,9 @@ static void an_identity_has_the_account_and_no_signature(void **state) {
     assert_false(same_object("http://h/k?st=1", "http://h/k?st=2"));
     assert_false(same_object("s3://b/k?1", "s3://b/k?2"));
     fl_hash128 here = fl_remote_identity("s3://b/k");
-    setenv("AWS_ENDPOINT_URL", server.object, 1);
+    setenv("AWS_ENDPOINT_URL", "http://h", 1);
+    /* If this changes, users' caches start empty. */
+    assert_int_equal(fl_remote_identity("s3://b/k").low, UINT64_C(0xca329b6bedc1477));
     assert_int_not_equal(here.low, fl_remote_identity("s3://b/k").low);
     setenv("AWS_ENDPOINT_URL", server.url, 1);
 }
@@ -422,10 +424,13 @@ static size_t count_transfers_off_the_first_thread(size_t at_once, const char *n
         PART_BYTES = 4096
     };
     static char reply[256 + COUNT * PART_BYTES];
-    char *body =
-        reply + sprintf(reply, HEAD("200", TAGGED "Content-Length: %d\r\n"), COUNT * PART_BYTES);
-    for (size_t i = 0; i < COUNT; i++)
-        memset(body + i * PART_BYTES, '0' + (int)i, PART_BYTES);
+    static char *body;
+    if (!body) { /* the server may still be sending it */
+        body = reply +
+               sprintf(reply, HEAD("200", TAGGED "Content-Length: %d\r\n"), COUNT * PART_BYTES);
+        for (size_t i = 0; i < COUNT; i++)
+            memset(body + i * PART_BYTES, '0' + (int)i, PART_BYTES);
+    }
     PLAY(reply);
     char uri[128];
     snprintf(uri, sizeof uri, "s3://%s/k", name);

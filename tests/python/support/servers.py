@@ -56,10 +56,17 @@ def environment_for(url):
 class Minio:
     """A real S3 server that keeps its data in `folder`. It runs inside a `with` block."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, tls=False):
         self.folder = Path(folder)
         if not MINIO:
             raise FileNotFoundError(NO_MINIO)
+        self.certificate = None
+        if tls:  # it serves HTTPS if it finds these
+            certs = self.folder / ".minio/certs"
+            certs.mkdir(parents=True)
+            _, made = self_signed(certs)
+            made.with_suffix(".key").rename(certs / "private.key")
+            self.certificate = str(made.rename(certs / "public.crt"))
         self.port = 0
         self._numbers = itertools.count()
 
@@ -81,7 +88,7 @@ class Minio:
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.port}"
+        return f"{'https' if self.certificate else 'http'}://127.0.0.1:{self.port}"
 
     def start(self):
         """Starts it, on the port that it had, and waits until it serves."""
@@ -113,6 +120,11 @@ class Minio:
 
     def _is_ready(self):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=10)
+        if self.certificate:
+            tls = ssl.create_default_context(cafile=self.certificate)
+            connection = http.client.HTTPSConnection(
+                "127.0.0.1", self.port, timeout=10, context=tls
+            )
         try:
             connection.request("GET", "/minio/health/cluster")
             return connection.getresponse().status == 200
@@ -140,6 +152,7 @@ class Minio:
             aws_access_key_id=ACCESS_KEY,
             aws_secret_access_key=SECRET_KEY,
             region_name="us-east-1",
+            verify=self.certificate,
         )
 
     def make_bucket(self, name=None):
