@@ -155,7 +155,7 @@ class Loader(_loader.Loader):
         try:
             for batch in current:
                 self._batches, self._restored_at = self._batches + 1, None
-                self.end_of_dataloader = _core.pass_progress(self._handle, current.handle)[1]
+                self.end_of_dataloader = self._is_over(current)
                 yield batch
         finally:
             self.end_of_dataloader = was_at_end and current.is_inner

@@ -84,7 +84,6 @@ fl_status fl_loader_create(const fl_dataset *data, const fl_loader_options *opti
 void fl_loader_destroy(fl_loader *loader) {
     if (!loader)
         return;
-    fl_prefetch_stop(&loader->queue);
     fl_prefetch_set_remote(&loader->queue, NULL);
     fl_job_source_close(loader->source);
     fl_contract_release(loader->contract);

@@ -72,7 +72,7 @@ void fl_prefetch_stop(fl_prefetch_queue *self) {
 }
 
 void fl_prefetch_set_remote(fl_prefetch_queue *self, fl_remote_executor *remote) {
-    fl_prefetch_cancel(self);
+    fl_prefetch_stop(self);
     if (self->remote)
         self->remote->close(self->remote);
     self->remote = remote;

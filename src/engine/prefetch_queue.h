@@ -52,7 +52,7 @@ void fl_prefetch_put_back(fl_prefetch_queue *self, fl_cursor at, fl_batch *batch
 fl_status fl_prefetch_wants_job(fl_prefetch_queue *self, bool *out, fl_error *err);
 fl_status fl_prefetch_submit(fl_prefetch_queue *self, const fl_job *job, fl_error *err);
 
-/* For a queue with no executor of its own. It closes the remote one that it had. Takes NULL. */
+/* Stops the queue, and closes the remote executor that it had. Takes NULL. */
 void fl_prefetch_set_remote(fl_prefetch_queue *self, fl_remote_executor *remote);
 
 /* Drops the batches that are in the making. */

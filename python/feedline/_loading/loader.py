@@ -125,7 +125,7 @@ class Loader:
             self._is_torch = True
         self._data = data
         self._as_tuple = as_tuple
-        self._passed_over = "skipped" if on_error == "skip" else "replaced"
+        self._failure_verb = "skipped" if on_error == "skip" else "replaced"
         self._failures = 0
         self._is_closed = False
         self._lock = threading.RLock()
@@ -287,6 +287,9 @@ class Loader:
         current = reference() if reference else None
         return current if current and not current.has_ended else None
 
+    def _is_over(self, current: Pass) -> bool:
+        return _core.pass_progress(self._handle, current.handle)[1]
+
     def _is_preview(self, current: Pass) -> bool:
         return _core.pass_progress(self._handle, current.handle)[2]
 
@@ -294,7 +297,7 @@ class Loader:
         """The next batch, without moving on."""
         with self._lock:
             current = self._open_pass(self._latest_pass)
-            if current is None or _core.pass_progress(self._handle, current.handle)[1]:
+            if current is None or self._is_over(current):
                 self._prepare_epoch()
                 current = None
         batch = self._wait(current.handle if current else _core.create_pass(), only_peeks=True)
@@ -308,7 +311,7 @@ class Loader:
             raise RuntimeError("the loader is closed")
         self._settle(begins_pass=True)
         if self._loaded is not None and not (self._has_delivered or self._was_epoch_set):
-            # A loop may name the loaded epoch to the dataset, as it may to the loader.
+            # A loop may call set_epoch with the loaded epoch on the dataset, and not on the loader.
             saved = self._loaded["epoch"]
             if self._code.is_named_by_program(saved):
                 self.set_epoch(saved)
@@ -337,18 +340,14 @@ class Loader:
         outer = self._open_pass(self._latest_pass)
         while outer and not (outer is not current and outer.encloses_caller()):
             outer = self._open_pass(outer.outer) if outer.is_inner else None
-        current.is_inner = bool(
-            outer and _core.begin_inside(self._handle, current.handle, outer.handle)
-        )
-        if current.is_inner:
-            current.epoch = _core.pass_progress(self._handle, current.handle)[0]
+        if outer and _core.begin_inside(self._handle, current.handle, outer.handle):
+            current.is_inner, epoch = True, _core.pass_progress(self._handle, current.handle)[0]
         else:
-            current.epoch = self._prepare_epoch()
+            current.is_inner, epoch = False, self._prepare_epoch()
             outer = self._open_pass(self._leader)
-            outer = (
-                outer if outer and not (self._is_preview(outer) or outer.was_overtaken) else None
-            )
-            if outer:
+            if outer is None or self._is_preview(outer) or outer.was_overtaken:
+                outer = None
+            else:
                 outer.was_overtaken = True
         if self._hides_fillers and _core.has_fillers(self._handle, current.handle):
             raise ValueError(
@@ -360,11 +359,9 @@ class Loader:
         current.engine = self._handle
         needs_all = self._given["rank"] is None
         if self._agreement:
-            current.check = PassCheck(
-                self._agreement, self._seed, current.epoch, needs_all_ranks=needs_all
-            )
+            current.check = PassCheck(self._agreement, self._seed, epoch, needs_all_ranks=needs_all)
         self._code.compare_items(self._ranks[1] if self._has_partners else 1)
-        current.epoch %= INNER_EPOCHS
+        current.epoch = epoch % INNER_EPOCHS
 
     @property
     def _hides_fillers(self) -> bool:
@@ -373,7 +370,7 @@ class Loader:
 
     def _is_hidden_filler(self, batch: Batch) -> bool:
         """Whether every sample was skipped, and the batch must be too."""
-        if not (batch[3] and self._hides_fillers and self._passed_over == "skipped"):
+        if not (batch[3] and self._hides_fillers and self._failure_verb == "skipped"):
             return False
         if to_numpy(batch[0]["__valid__"]).any():
             return False
@@ -388,9 +385,7 @@ class Loader:
     def _next_batch(self, current: Pass) -> Any:
         if current.engine is not self._handle:
             with self._lock:
-                if _core.pass_progress(self._handle, current.handle)[
-                    1
-                ]:  # it ended on another engine
+                if self._is_over(current):  # it ended on another engine
                     current.has_ended = True
                     raise StopIteration
                 self._begin(current)
@@ -438,7 +433,7 @@ class Loader:
         if self._has_partners:
             if self._own_seed and not (current.is_inner or self._is_preview(current)):
                 self._code.note_finished(current.epoch)
-            current.report_failures(self._passed_over)
+            current.report_failures(self._failure_verb)
         outer, latest = self._open_pass(current.outer), self._open_pass(self._latest_pass)
         if outer and latest is None and outer.engine is self._handle:
             self._latest_pass = current.outer
@@ -478,7 +473,7 @@ class Loader:
             rest = '. Later ones are in stats()["failures"] only'
             logging.getLogger("feedline").warning(
                 "feedline: %s %s%s",
-                self._passed_over,
+                self._failure_verb,
                 failure,
                 rest if self._failures == _LOGGED_FAILURES else "",
             )

@@ -55,7 +55,7 @@ class Pass:
     def encloses_caller(self) -> bool:
         return self._loop is not None and call_sites.is_running(self._loop)
 
-    def report_failures(self, passed_over: str) -> None:
+    def report_failures(self, verb: str) -> None:
         failures, self.failures = self.failures, 0
         if failures:
             percent = np.format_float_positional(
@@ -63,7 +63,7 @@ class Pass:
             )
             logging.getLogger("feedline").warning(
                 'feedline: epoch %d %s %d of its %d samples (%s%%); see stats()["failures"]',
-                *(self.epoch, passed_over, failures, self.samples, percent),
+                *(self.epoch, verb, failures, self.samples, percent),
             )
 
     def __del__(self) -> None:

@@ -96,7 +96,7 @@ class PythonCode:
             source.note_finished(epoch, lambda: getattr(own(), "is_closed", True))
 
     def serve_elsewhere(self, epoch_offsets: list[int]) -> None:
-        """For a process that makes another one's batches, and has no waits to watch."""
+        """For a process that makes another one's batches, and has no waits to detector."""
         for source, offset in zip(self.sources, epoch_offsets, strict=True):
             source.epoch_offset = offset
         for each in self._draws:
@@ -150,25 +150,27 @@ class PythonCode:
             and self._false_alarms < _MOST_FALSE_ALARMS
             and not all(each.has_drawn for each in self._draws)
         )
-        watch = DrawDetector(self._draws, finds_generators=self._waits == 1) if is_watched else None
+        detector = (
+            DrawDetector(self._draws, finds_generators=self._waits == 1) if is_watched else None
+        )
         began = time.monotonic()
         try:
             with loop_paused(self._timeout):
                 result = take()
         except Exception:  # the draws may be why it failed
-            if not (watch and watch.saw_draws):
+            if not (detector and detector.saw_draws):
                 raise
         else:
             self._was_slow = time.monotonic() - began > _REAL_WAIT_SECONDS
-            if not (watch and watch.saw_draws):
+            if not (detector and detector.saw_draws):
                 return self._warned(result)
         self.stop(handle)
-        watch.undo()
+        detector.undo()
         for each in self.iterables:
             if each.checksums:
                 each.checksums.clear()
         drawing = sum(each.has_drawn for each in self._draws)
-        with watch.isolating(), loop_paused(self._timeout):
+        with detector.isolating(), loop_paused(self._timeout):
             result = take()
         self._false_alarms += drawing == sum(each.has_drawn for each in self._draws)
         return self._warned(result)

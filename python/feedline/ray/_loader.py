@@ -97,7 +97,11 @@ class Loader(loader.Loader):
     def _replace_engine(self, handle: LoaderHandle, seed: int, ranks: tuple[int, int]) -> None:
         super()._replace_engine(handle, seed, ranks)
         if self._executor is not None and not self._is_closed:
-            self._start(_recipe.pickled(self._remote))
+            try:
+                self._start(_recipe.pickled(self._remote))
+            except BaseException:
+                self.close()  # the old workers have another seed or rank
+                raise
 
     def _refresh(self, epoch: int) -> None:
         """The workers start again if the program has changed the data or the steps."""
@@ -150,10 +154,8 @@ class Loader(loader.Loader):
             raise
         store_bytes = int(resources.get("object_store_memory", 2 * local["memory_limit"]))
         limit = min(local["memory_limit"], store_bytes // 2)
-        earlier, self._executor = (
-            self._executor,
-            RemoteExecutor(session, group, assembly, settings, limit),
-        )
+        earlier = self._executor
+        self._executor = RemoteExecutor(session, group, assembly, settings, limit)
         if earlier is not None:
             self._executor.sent_bytes, self._executor.notices = earlier.sent_bytes, earlier.notices
         # With one job more, the next can be sent as soon as a batch is taken.
