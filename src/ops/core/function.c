@@ -32,6 +32,8 @@ static fl_status apply_function(const fl_op *op, fl_sample *sample, const fl_op_
     fl_error own;
     own.message[0] = '\0';
     fl_status status = params->fn(params->user, sample, &call->context, &own);
+    if (status == FL_OK && sample->keep) /* it may have set its fields aside itself */
+        fl_meter_enter(call->tools->meter, FL_STAGE_COLLATE);
     return status == FL_OK ? FL_OK : fail_for_caller(status, &own, err);
 }
 
