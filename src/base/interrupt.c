@@ -1,5 +1,7 @@
 #include "base/interrupt.h"
 
+#include "base/io_pool.h"
+
 static _Thread_local const atomic_bool *own_flag;
 static bool (*_Atomic common_check)(void);
 
@@ -7,7 +9,7 @@ fl_status fl_check_interrupt(fl_error *err) {
     bool (*check)(void) = common_check;
     if (own_flag ? *own_flag : check && check())
         return fl_fail(err, FL_ERR_INTERRUPTED, "the wait was interrupted");
-    return FL_OK;
+    return fl_io_pool_check(err);
 }
 
 void fl_interrupt_on(const atomic_bool *flag) {

@@ -10,7 +10,8 @@
 
 #define FL_INTERRUPT_POLL_NS (50 * FL_NS_PER_MS)
 
-/* FL_ERR_INTERRUPTED if this thread should stop waiting. Hold no lock: it may run Python. */
+/* FL_ERR_INTERRUPTED if this thread should stop waiting, or the failure of fl_io_pool_check(). Hold
+ * no lock: it may run Python. */
 fl_status fl_check_interrupt(fl_error *err);
 
 /* From now on, this thread is interrupted once *flag is set. NULL undoes that. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define IDLE_NS FL_NS_PER_SECOND
+#define STANDSTILL_NS (10 * FL_NS_PER_SECOND)
 
 enum {
     MOST_THREADS = 2048
@@ -19,7 +20,8 @@ static struct {
     int open_groups;
     int threads, starting, idle; /* one that is starting counts in all three */
     bool is_waking;              /* a thread is on its way to the queues */
-    int dismissed;               /* idle threads that were told to end, and have yet to wake */
+    _Atomic int64_t stalled_ns; /* when a thread failed to start; 0 if one has taken a task since */
+    int dismissed;              /* idle threads that were told to end, and have yet to wake */
     int ended_count;
     pthread_t ended[MOST_THREADS]; /* for whoever dismissed them to join */
 } pool;
@@ -99,6 +101,8 @@ static fl_status unlock_and_add_thread(fl_error *err) {
         fl_lock(&pool.lock);
         pool.threads--;
         pool.starting--;
+        if (!pool.stalled_ns && (pool.ready.first || pool.timed.first))
+            pool.stalled_ns = fl_now_ns();
         note_awake();
         fl_unlock(&pool.lock);
         pthread_cond_signal(&pool.has_work); /* for tasks that counted on this thread */
@@ -129,6 +133,7 @@ static void call_task(void *task) {
 static void run_task(fl_task *task) {
     static const atomic_bool never;
     fl_task_group *group = task->group;
+    atomic_store_explicit(&pool.stalled_ns, 0, memory_order_relaxed);
     unlock_and_wake(false);
     own_group = group;
     fl_interrupt_on(task->stop ? task->stop : &never);
@@ -245,6 +250,18 @@ void fl_task_submit(fl_task *task) {
 
 void fl_task_is_ending(void) {
     is_ending = own_group;
+}
+
+fl_status fl_io_pool_check(fl_error *err) {
+    int64_t stalled_ns = pool.stalled_ns;
+    if (!stalled_ns)
+        return FL_OK;
+    fl_lock(&pool.lock);
+    unlock_and_wake(false);
+    return own_group && fl_now_ns() - stalled_ns > STANDSTILL_NS
+               ? fl_fail(err, FL_ERR_MEMORY,
+                         "cannot start a thread to read with; try fewer threads")
+               : FL_OK;
 }
 
 bool fl_task_group_wait(fl_task_group *group, int64_t deadline_ns) {

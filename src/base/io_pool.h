@@ -53,6 +53,10 @@ void fl_task_submit(fl_task *task);
  * thread, which saves waking another. */
 void fl_task_is_ending(void);
 
+/* For fl_check_interrupt(). A task may wait for another that no thread could be started for, so
+ * this tries again. It fails in a task once the pool has been at a standstill for a while. */
+fl_status fl_io_pool_check(fl_error *err);
+
 /* Between these two the group counts as busy, for a task that something else will submit. Only a
  * running task of the group may release it. */
 static inline void fl_task_group_hold(fl_task_group *group) {

@@ -427,13 +427,13 @@ static void wake(fl_task *task) {
     sem_post(&((sleeper *)task)->woken);
 }
 
-static void sleep_until_woken(sleeper *self, fl_remote_cache *cache) {
-    for (;;) {
+static fl_status sleep_until_woken(sleeper *self, fl_remote_cache *cache, fl_error *err) {
+    for (fl_status status = FL_OK;;) {
         int64_t until_ns = fl_wall_ns() + FL_INTERRUPT_POLL_NS;
         struct timespec until = {until_ns / FL_NS_PER_SECOND, until_ns % FL_NS_PER_SECOND};
         if (sem_timedwait(&self->woken, &until) == 0)
-            return;
-        if (fl_check_interrupt(NULL) != FL_OK) {
+            return status;
+        if (status == FL_OK && (status = fl_check_interrupt(err)) != FL_OK) {
             self->is_stopped = true;
             fl_lock(&cache->lock);
             fl_remote_cache_wake(cache, NULL);
@@ -449,7 +449,8 @@ fl_status fl_range_read_run(fl_range_read *range, fl_error *err) {
     range->waiter.task = &self.task;
     fl_status status;
     while ((status = advance(range, true, err)) == FL_PENDING)
-        sleep_until_woken(&self, range->cache);
+        if ((status = sleep_until_woken(&self, range->cache, err)) != FL_OK)
+            break;
     clean_up(range);
     range->waiter.task = NULL;
     sem_destroy(&self.woken);

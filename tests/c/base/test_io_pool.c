@@ -121,6 +121,29 @@ static void a_forked_child_has_a_pool_of_its_own(void **state) {
     assert_int_equal(status, 0);
 }
 
+static void wait_for_a_task_without_a_thread(fl_task *task) {
+    static test_task other;
+    other.task = (fl_task){.run = note_time, .group = task->group};
+    fl_fault_after(0);
+    fl_task_submit(&other.task);
+    bool has_failed = fl_fault_after(-1) < 0;
+    while (!other.ran_ns && fl_check_interrupt(NULL) == FL_OK)
+        usleep(1000);
+    if (has_failed && other.ran_ns)
+        note_time(task);
+}
+
+static void a_thread_that_failed_to_start_is_tried_again(void **state) {
+    (void)state;
+    fl_task_group group = {.most_running = 2};
+    test_task task = {.task = {.run = wait_for_a_task_without_a_thread, .group = &group}};
+    assert_int_equal(fl_task_group_start(&group, NULL), FL_OK);
+    fl_task_submit(&task.task);
+    assert_true(fl_task_group_wait(&group, SOON_NS));
+    fl_task_group_close(&group, FL_NEVER, NULL, NULL);
+    assert_true(task.ran_ns);
+}
+
 /* 7 fails at once, 3 later, and those after 7 never end by themselves. */
 static fl_status fail_out_of_order(void *user, size_t index, fl_error *err) {
     (void)user;
@@ -161,6 +184,7 @@ static void a_failure_of_progress_stops_a_loop(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_thread_that_failed_to_start_is_tried_again),
         cmocka_unit_test(stuck_tasks_hold_up_neither_others_nor_close),
         cmocka_unit_test(timed_tasks_run_when_due_beside_a_stuck_one),
         cmocka_unit_test(a_forked_child_has_a_pool_of_its_own),
