@@ -146,12 +146,9 @@ static PyObject *classes(PyObject *module, PyObject *capsule) {
     if (!fl_py_to_dataset(capsule, &data))
         return NULL;
     size_t count = fl_dataset_class_count(data);
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; list && i < count; i++) {
-        PyObject *name = fl_py_from_text(fl_dataset_class_name(data, i));
-        if (!name || PyList_SetItem(list, (Py_ssize_t)i, name) < 0)
-            Py_CLEAR(list);
-    }
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++)
+        list = fl_py_append(list, fl_py_from_text(fl_dataset_class_name(data, i)));
     return list;
 }
 

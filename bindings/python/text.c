@@ -2,41 +2,6 @@
 
 #include "base/error.h"
 
-static PyObject *filter_length(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_length_filter filter = FL_LENGTH_FILTER_INIT;
-    fl_dataset *data;
-    long long minimum;
-    PyObject *maximum, *ratio, *fields, *result = NULL;
-    if (!PyArg_ParseTuple(args, "O&LOOO", fl_py_to_dataset, &data, &minimum, &maximum, &ratio,
-                          &fields))
-        return NULL;
-    filter.minimum = minimum;
-    if (maximum != Py_None)
-        filter.maximum = PyLong_AsLongLong(maximum);
-    if (ratio != Py_None && !PyErr_Occurred() && (filter.ratio = PyFloat_AsDouble(ratio)) == 0)
-        PyErr_SetString(PyExc_ValueError, "filter_length: ratio must be at least 1, or None");
-    fl_arena arena = {0};
-    if (!PyErr_Occurred() && (filter.fields = fl_py_to_texts(fields, &filter.field_count, &arena)))
-        MAKE_DATASET(result, fl_dataset_filter_length, data, &filter);
-    fl_arena_free(&arena);
-    return result;
-}
-
-static PyObject *pack_tokens(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_pack_tokens_options options = FL_PACK_TOKENS_OPTIONS_INIT;
-    fl_dataset *data;
-    long long length, pad_value;
-    PyObject *result;
-    if (!PyArg_ParseTuple(args, "O&LO&L", fl_py_to_dataset, &data, &length, fl_py_to_optional_text,
-                          &options.field, &pad_value))
-        return NULL;
-    options.pad_value = pad_value;
-    MAKE_DATASET(result, fl_dataset_pack_tokens, data, length, &options);
-    return result;
-}
-
 /* ---- Tokenizers: a callable from a list of str to a list of lists of int ---- */
 
 static PyObject *call_tokenizer(PyObject *callable, const fl_value *texts, size_t count) {
@@ -166,8 +131,6 @@ static PyObject *tokenize(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef fl_py_text_methods[] = {
-    {"filter_length", filter_length, METH_VARARGS, NULL},
-    {"pack_tokens", pack_tokens, METH_VARARGS, NULL},
     {"tokenized_text", tokenized_text, METH_VARARGS, NULL},
     {"tokenize", tokenize, METH_VARARGS, NULL},
     {0},

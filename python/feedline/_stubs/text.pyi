@@ -11,17 +11,6 @@ NativeTokenizer: TypeAlias = tuple[
 # The field's name, the patterns, the key in JSON Lines, and the tokenizer.
 TextColumn: TypeAlias = tuple[bytes, tuple[bytes, ...], bytes | None, NativeTokenizer]
 
-def filter_length(
-    data: DatasetHandle,
-    minimum: int,
-    maximum: int | None,
-    ratio: float | None,
-    fields: tuple[bytes, ...],
-    /,
-) -> DatasetHandle: ...
-def pack_tokens(
-    data: DatasetHandle, length: int, field: bytes | None, pad_value: int, /
-) -> DatasetHandle: ...
 def tokenized_text(
     columns: tuple[TextColumn, ...], progress: Callable[[int], None], /
 ) -> DatasetHandle: ...

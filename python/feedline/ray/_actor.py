@@ -15,7 +15,7 @@ import numpy as np
 import ray
 
 from feedline import _core
-from feedline._base.errors import SampleError
+from feedline._base.errors import SampleError, sample_of
 from feedline._base.values import map_triples
 from feedline._loading.loader import Loader
 from feedline._pipeline.draws import loop_paused
@@ -109,7 +109,7 @@ class Worker:
         return request.answer.result()
 
     def stuck(self) -> str:
-        """The engine's latest timeout, which names a file and a stage."""
+        """The sample and the stage of the engine's latest timeout, as the start of a message."""
         return self._stuck
 
     def _cause(self, place: tuple[int, int, int]) -> _Raised | None:
@@ -146,7 +146,9 @@ class Worker:
         try:
             taken = _core.take_part(self._loader._handle, _SLICE_NS)
         except TimeoutError as error:
-            self._stuck = str(error)  # the job stays; the receiver decides when to give up
+            # The job stays; the receiver decides when to give up.
+            sample = sample_of(error)
+            self._stuck = str(sample).removesuffix(sample._reason) if sample else ""
             return None
         except BaseException as error:
             refusal = self._refusal(error)

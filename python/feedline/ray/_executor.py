@@ -141,9 +141,9 @@ class RemoteExecutor:
         if not calls or not self._session.is_open:
             return "" if self.group.ready else "no Ray worker is running: "
         with contextlib.suppress(ray.exceptions.RayError):
-            for message in ray.get([call.actor.stuck.remote() for call in calls], timeout=1):
-                if place := str(message).partition("no batch came")[0]:
-                    return place
+            places = ray.get([call.actor.stuck.remote() for call in calls], timeout=1)
+            if place := next(filter(None, places), None):
+                return str(place)
         return f"the Ray worker on {calls[0].slot.address}: "
 
     def close(self, *, waits: bool) -> None:

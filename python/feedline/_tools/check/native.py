@@ -23,7 +23,7 @@ from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.draws import loop_paused
 from feedline._pipeline.generators import state_of
 from feedline._pipeline.process_steps import ProcessFunction
-from feedline._pipeline.python_sources import ReadRow
+from feedline._pipeline.python_sources import PythonSource, ReadRow
 from feedline._pipeline.steps import ADDED_FIELDS
 from feedline._pipeline.tree import walk
 from feedline._tools.check import growth
@@ -153,9 +153,8 @@ class Native:
             roots[name] = root
             if isinstance(function, ProcessFunction):
                 self._process_roots[name] = root
-        sources = [
-            n.arguments["dataset"] for n in walk(self._data._node) if n.name == "from_python"
-        ]
+        called: list[object] = [function.function for function in self._functions]
+        sources = [each.dataset for each in called if isinstance(each, PythonSource)]
         self._reads_python = bool(sources)
         self._snapshot = Snapshot(roots | {"sources": sources})
         self._process_snapshot = Snapshot(self._process_roots, with_globals=False)
