@@ -63,12 +63,12 @@ static void blame_no_sample(fl_batch_call *call, int64_t index, fl_error *err) {
 }
 
 /* It takes over `fields`. */
-static PyObject *apply_op(const fl_step *step, PyObject *fields, fl_batch_call call) {
+static PyObject *apply_op(const fl_plan_op *entry, PyObject *fields, fl_batch_call call) {
     PyObject *columns, *added, *result = NULL;
     Py_ssize_t size;
     PyObject *parts = fl_py_call(
         "feedline._pipeline.batch_functions", "for_operation",
-        Py_BuildValue("Nii", fields, step->op->type->only_moves_fields, call.data->is_mixed));
+        Py_BuildValue("Nii", fields, entry->op->type->only_moves_fields, call.data->is_mixed));
     if (!parts)
         return NULL;
     fl_error err;
@@ -76,7 +76,7 @@ static PyObject *apply_op(const fl_step *step, PyObject *fields, fl_batch_call c
     fl_pool *own_pool = call.pool ? NULL : (call.pool = fl_pool_create(NULL));
     call.arena = &arena;
     call.batch = fl_alloc_zeroed(1, sizeof *call.batch);
-    call.rng.key = fl_hash_add(call.rng.key, step->key);
+    call.rng.key = fl_hash_add(call.rng.key, entry->key);
     call.stack = check_stacked;
     call.blame = blame_no_sample;
     bool is_read = call.pool && call.batch
@@ -84,7 +84,7 @@ static PyObject *apply_op(const fl_step *step, PyObject *fields, fl_batch_call c
                        : PyErr_NoMemory() != NULL;
     if (is_read) {
         call.batch->size = size;
-        call.batch->roles = &step->roles;
+        call.batch->roles = &entry->roles;
     }
     for (Py_ssize_t i = 0; is_read && i < PyList_Size(columns); i++) {
         const char *name;
@@ -94,9 +94,9 @@ static PyObject *apply_op(const fl_step *step, PyObject *fields, fl_batch_call c
     }
     if (is_read) {
         fl_status status;
-        WITHOUT_GIL(status = step->op->type->apply_batch(step->op, &call, &err));
-        result = fl_name_failure(step->op, status, &err) == FL_OK ? fl_py_from_fields(call.batch)
-                                                                  : fl_py_raise(&err);
+        WITHOUT_GIL(status = entry->op->type->apply_batch(entry->op, &call, &err));
+        result = fl_name_failure(entry->op, status, &err) == FL_OK ? fl_py_from_fields(call.batch)
+                                                                   : fl_py_raise(&err);
     }
     if (result && PyDict_Update(result, added) < 0)
         Py_CLEAR(result);
@@ -113,14 +113,14 @@ static PyObject *run_ops(PyObject *fields, size_t *done, bool is_ahead, fl_batch
     /* Only a stream's positions are those of one rank. */
     const int64_t place[] = {batch->epoch, batch->position, call.data->is_stream ? call.rank : -1};
     call.rng.key = fl_hash_bytes(call.seed, place, sizeof place);
-    for (; fields && *done < call.data->batch_step_count; ++*done) {
-        const fl_step *step = &call.data->batch_steps[*done];
-        if (!step->op->place)
-            fields = apply_op(step, fields, call);
-        else if (is_ahead && !step->op->runs_ahead)
+    for (; fields && *done < call.data->batch_op_count; ++*done) {
+        const fl_plan_op *entry = &call.data->batch_ops[*done];
+        if (!entry->op->place)
+            fields = apply_op(entry, fields, call);
+        else if (is_ahead && !entry->op->runs_ahead)
             break;
         else
-            fields = PyObject_CallFunction(fl_op_user(step->op), "NiKLLL", fields, is_ahead,
+            fields = PyObject_CallFunction(fl_op_user(entry->op), "NiKLLL", fields, is_ahead,
                                            (unsigned long long)call.seed, (long long)place[0],
                                            (long long)place[1], (long long)place[2]);
     }

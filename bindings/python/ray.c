@@ -175,7 +175,7 @@ static int to_last_op(PyObject *capsule, void *out) {
     if (capsule != Py_None && !fl_py_to_dataset(capsule, &data))
         return 0;
     const fl_plan *plan = data ? data->plans : NULL;
-    *(const fl_op **)out = plan && plan->step_count ? plan->steps[plan->step_count - 1].op : NULL;
+    *(const fl_op **)out = plan && plan->op_count ? plan->ops[plan->op_count - 1].op : NULL;
     return 1;
 }
 

@@ -70,16 +70,16 @@ struct fl_sample {
     size_t capacity;
     int64_t id;
     const char *key;                     /* a path or member name for errors, or NULL */
-    size_t done_steps;                   /* of its plan */
+    size_t done_ops;                     /* of its plan */
     bool is_irregular;                   /* as in its source's schema */
     bool is_unpacked;                    /* it has its source's fields */
-    bool has_draws;                      /* of a step that was not declared random */
+    bool has_draws;                      /* of an operation that was not declared random */
     const fl_stated_size *stated_size;   /* or NULL */
-    struct fl_shared_size *shared_sizes; /* what the steps of together() have met so far */
+    struct fl_shared_size *shared_sizes; /* what the operations of together() have met so far */
     /* For a table's `unpack`, and its `load` if it is mapped: where each field of its schema
      * belongs in the batch. Or NULL. */
     void *const *places;
-    fl_arena *keep; /* for the last step: where it may put fields that are `is_kept`. Or NULL */
+    fl_arena *keep; /* where the last operation may put fields that are `is_kept`, or NULL */
     /* Of its seed, epoch and position. A source that draws hashes its own name into this. */
     uint64_t random_key;
     int32_t round; /* how often the source or the operation at work has returned FL_PENDING */

@@ -307,14 +307,14 @@ static fl_status run_batch_steps(fl_collator *collator, fl_meter *meter, fl_erro
         is_valid[i] = collator->states[i] == VALID;
     fl_meter_enter(meter, FL_STAGE_TRANSFORM);
     for (size_t i = 0; i < data->collated_op_count; i++) {
-        const fl_step *step = &data->batch_steps[i];
-        fl_rng rng = {fl_hash_add(collator->asides[0]->ticket.random_key, step->key), 0};
-        collator->batch->roles = &step->roles;
+        const fl_plan_op *entry = &data->batch_ops[i];
+        fl_rng rng = {fl_hash_add(collator->asides[0]->ticket.random_key, entry->key), 0};
+        collator->batch->roles = &entry->roles;
         batch_call own = {{collator->batch, collator->pool, &collator->arena, rng, is_valid,
                            stack_for_op, blame_for_op, .data = data},
                           collator};
-        FL_TRY(
-            fl_name_failure(step->op, step->op->type->apply_batch(step->op, &own.call, err), err));
+        FL_TRY(fl_name_failure(entry->op, entry->op->type->apply_batch(entry->op, &own.call, err),
+                               err));
     }
     fl_meter_enter(meter, FL_STAGE_COLLATE);
     return FL_OK;

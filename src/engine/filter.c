@@ -23,7 +23,7 @@ static fl_status filter_by_index(const filtering *self, int64_t row, bool tries_
                                  fl_sample *sample, fl_error *err) {
     int64_t id = fl_dataset_id(self->data, row);
     const fl_plan *plan = fl_dataset_plan(self->data, id);
-    if (plan->table->ops->unpack || plan->early_count < plan->step_count)
+    if (plan->table->ops->unpack || plan->early_count < plan->op_count)
         return FL_PENDING;
     fl_arena_reset(sample->arena);
     FL_TRY(fl_plan_load(plan, id, sample, err));

@@ -9,8 +9,7 @@
 
 bool fl_gather_can_convert(const fl_dataset *data) {
     const fl_field_spec *spec = fl_schema_find(&data->schema, "image");
-    return spec && fl_spec_is_fixed(spec) && spec->type.dtype == FL_UINT8 &&
-           !data->batch_step_count;
+    return spec && fl_spec_is_fixed(spec) && spec->type.dtype == FL_UINT8 && !data->batch_op_count;
 }
 
 static fl_status converted_type(const fl_op *last, fl_value *row, fl_error *err) {

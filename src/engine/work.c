@@ -336,7 +336,7 @@ static fl_status run_functions_ahead(fl_work *work, fl_meter *meter, fl_batch **
     const fl_work_context *context = work->context;
     const fl_dataset *data = context->data;
     size_t index = data->collated_op_count;
-    const fl_op *first = index < data->batch_step_count ? data->batch_steps[index].op : NULL;
+    const fl_op *first = index < data->batch_op_count ? data->batch_ops[index].op : NULL;
     if (!first || !first->runs_ahead)
         return FL_OK;
     fl_meter_enter(meter, FL_STAGE_MAP);

@@ -114,7 +114,7 @@ typedef struct fl_op_type {
     fl_status (*plan_reads)(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                             fl_error *err);
     /* With `apply`, for an operation that remembers its results: fills in an empty sample as it
-     * would be after this step, so that nothing is read. False leaves it empty. It never waits. */
+     * would be afterwards, so that nothing is read. False leaves it empty. It never waits. */
     bool (*recall)(const fl_op *op, int64_t row, fl_sample *sample);
 
     /* The name that a field has afterwards, or NULL if the operation may use, change or drop it.
@@ -134,11 +134,11 @@ struct fl_op {
     fl_geometry geometry; /* as its type's, or the most of those that it holds */
     bool blends_pixels;   /* it is a resize with another filter than nearest */
     fl_names together;    /* the fields that together() does this to, or none */
-    const fl_op *leader;  /* the earlier step whose draws it repeats, or NULL; only to compare */
+    const fl_op *leader;  /* the earlier one whose draws it repeats, or NULL; only to compare */
     bool is_random;       /* as its type is, unless this one is known to draw nothing */
     bool awaits_resize;   /* it decodes at a scale that a later resize chooses */
     bool runs_ahead;      /* it is a function of batches that need not wait for the consumer */
-    bool follows_format;  /* its `adjust` also takes a view that an `ends_view` step has ended */
+    bool follows_format;  /* its `adjust` also takes a view after `ends_view` */
     uint64_t fingerprint; /* of the name and the arguments */
     const char *place;    /* where a function of the caller's runs, for explain(); or NULL */
     bool is_source;       /* that function makes the samples, from a table of row numbers */

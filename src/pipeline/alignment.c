@@ -5,14 +5,14 @@
 
 #include <string.h>
 
-/* The name that a field has after the steps from `step` up to `end`, or NULL if they drop it. It is
- * taken to outlast a step of the caller's. */
-static const char *follow(const fl_step *step, const fl_step *end, const char *name) {
-    for (; name && step < end; step++) {
-        if (step->op->type->only_moves_fields)
-            name = fl_op_follow(step->op, name);
-        else if (fl_op_decodes(step->op, name))
-            name = step->op->field;
+/* The name that a field has after the operations from `entry` up to `end`, or NULL if they drop it.
+ * It is taken to outlast a function of the caller's. */
+static const char *follow(const fl_plan_op *entry, const fl_plan_op *end, const char *name) {
+    for (; name && entry < end; entry++) {
+        if (entry->op->type->only_moves_fields)
+            name = fl_op_follow(entry->op, name);
+        else if (fl_op_decodes(entry->op, name))
+            name = entry->op->field;
     }
     return name;
 }
@@ -25,45 +25,45 @@ static bool moves_with(const fl_op *op, const char *name) {
     return strcmp(op->field, name) == 0 || fl_names_find(&op->together, name) >= 0;
 }
 
-/* Whether together() had `step` move the field that is called `name` at `end`. */
-static bool moved_with(const fl_step *step, const fl_step *end, const char *name) {
-    for (size_t i = 0; i < step->op->together.count; i++)
-        if (is_same_name(follow(step + 1, end, step->op->together.at[i]), name))
+/* Whether together() had `entry` move the field that is called `name` at `end`. */
+static bool moved_with(const fl_plan_op *entry, const fl_plan_op *end, const char *name) {
+    for (size_t i = 0; i < entry->op->together.count; i++)
+        if (is_same_name(follow(entry + 1, end, entry->op->together.at[i]), name))
             return true;
     return false;
 }
 
 /* A view of views() has its own draws by design. */
-static bool is_independent(const fl_plan *plan, const fl_step *end, const fl_roles *roles,
+static bool is_independent(const fl_plan *plan, const fl_plan_op *end, const fl_roles *roles,
                            const char *name) {
-    for (const fl_step *step = plan->steps; step < end; step++)
-        if (step->op->type->makes_view &&
-            is_same_name(follow(step + 1, end, step->op->field), name))
+    for (const fl_plan_op *entry = plan->ops; entry < end; entry++)
+        if (entry->op->type->makes_view &&
+            is_same_name(follow(entry + 1, end, entry->op->field), name))
             return true;
     return fl_roles_is_independent(roles, name);
 }
 
-static bool has_function(const fl_step *step, const fl_step *end) {
-    while (step < end && step->op->type != &fl_op_function)
-        step++;
-    return step < end;
+static bool has_function(const fl_plan_op *entry, const fl_plan_op *end) {
+    while (entry < end && entry->op->type != &fl_op_function)
+        entry++;
+    return entry < end;
 }
 
-/* Whether `added` parts its image from `other`, which the earlier `step` moved. */
-static bool parts_images(const fl_step *step, const fl_step *end, const char *other,
+/* Whether `added` parts its image from `other`, which the earlier `entry` moved. */
+static bool parts_images(const fl_plan_op *entry, const fl_plan_op *end, const char *other,
                          const fl_op *added) {
-    const fl_op *earlier = step->op;
-    bool was_together = moved_with(step, end, added->field);
+    const fl_op *earlier = entry->op;
+    bool was_together = moved_with(entry, end, added->field);
     if (!moves_with(added, other))
         return (earlier->is_random && added->is_random) ||
                (was_together && added->geometry != FL_GEOMETRY_SCALES);
     /* They move together now, but one has moved alone. A function may have copied it since. */
     return !was_together && earlier->is_random && earlier->geometry != FL_GEOMETRY_SCALES &&
-           !has_function(step, end);
+           !has_function(entry, end);
 }
 
 fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *err) {
-    const fl_step *end = base->steps + base->step_count;
+    const fl_plan_op *end = base->ops + base->op_count;
     const fl_roles *roles = &base->schema.roles;
     if (!added->geometry || is_independent(base, end, roles, added->field))
         return FL_OK;
@@ -84,16 +84,16 @@ fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *
                        "%s: '%s' seems to hold labels, which would be blended as colours are; pass "
                        "interpolation='nearest'. If it holds levels, rename it",
                        added->name, added->field);
-    for (const fl_step *step = base->steps; step < end; step++) {
-        const char *other = step->op->geometry ? follow(step + 1, end, step->op->field) : NULL;
+    for (const fl_plan_op *entry = base->ops; entry < end; entry++) {
+        const char *other = entry->op->geometry ? follow(entry + 1, end, entry->op->field) : NULL;
         if (!other || strcmp(other, added->field) == 0 || is_independent(base, end, roles, other) ||
-            !parts_images(step, end, other, added))
+            !parts_images(entry, end, other, added))
             continue;
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "%s on '%s' and %s on '%s' would move them differently. Put the steps for "
                        "two images in ops.together(), or mark a mask with ops.annotate(mask=). If "
                        "they are unrelated, put ops.annotate(independent='%s') first",
-                       step->op->name, other, added->name, added->field, added->field);
+                       entry->op->name, other, added->name, added->field, added->field);
     }
     return FL_OK;
 }
@@ -132,45 +132,45 @@ bool fl_may_leave_behind(const fl_schema *schema) {
 }
 
 /* Whether the field reaches a function or the batch without having followed `op`. It can follow one
- * that draws nothing by a step of its own, as when an image and its mask are resized alike. */
-static bool stays(const fl_plan *plan, const fl_step *first, const char *name, const fl_op *op) {
-    for (const fl_step *step = plan->steps; !op->is_random && step < first; step++)
-        if (step->op->geometry >= op->geometry &&
-            is_same_name(follow(step + 1, first, step->op->field), name))
+ * that draws nothing by one of its own, as when an image and its mask are resized alike. */
+static bool stays(const fl_plan *plan, const fl_plan_op *first, const char *name, const fl_op *op) {
+    for (const fl_plan_op *entry = plan->ops; !op->is_random && entry < first; entry++)
+        if (entry->op->geometry >= op->geometry &&
+            is_same_name(follow(entry + 1, first, entry->op->field), name))
             return false;
-    const fl_step *end = plan->steps + plan->step_count;
-    for (const fl_step *step = first; name && step < end; step++) {
-        if (step->op->type == &fl_op_function)
+    const fl_plan_op *end = plan->ops + plan->op_count;
+    for (const fl_plan_op *entry = first; name && entry < end; entry++) {
+        if (entry->op->type == &fl_op_function)
             break;
-        if (!op->is_random && step->op->geometry >= op->geometry &&
-            strcmp(step->op->field, name) == 0)
+        if (!op->is_random && entry->op->geometry >= op->geometry &&
+            strcmp(entry->op->field, name) == 0)
             return false;
-        name = follow(step, step + 1, name);
+        name = follow(entry, entry + 1, name);
     }
     return name != NULL;
 }
 
-/* Whether some step, before or after `first`, decodes the field that has this name there. */
-static bool is_decoded(const fl_plan *plan, const fl_step *first, const char *name) {
-    for (const fl_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (step->op->type != &fl_op_decode_image)
+/* Whether some operation, before or after `first`, decodes the field that has this name there. */
+static bool is_decoded(const fl_plan *plan, const fl_plan_op *first, const char *name) {
+    for (const fl_plan_op *entry = plan->ops; entry < plan->ops + plan->op_count; entry++) {
+        if (entry->op->type != &fl_op_decode_image)
             continue;
-        const char *later = follow(first, step, name);
-        if (step < first ? is_same_name(follow(step + 1, first, step->op->field), name)
-                         : later && fl_op_decodes(step->op, later))
+        const char *later = follow(first, entry, name);
+        if (entry < first ? is_same_name(follow(entry + 1, first, entry->op->field), name)
+                          : later && fl_op_decodes(entry->op, later))
             return true;
     }
     return false;
 }
 
-/* What a field seems to be to the image that `step` moves. */
-static fl_status find_suspect(const fl_plan *plan, const fl_step *step, const fl_sample *sample,
+/* What a field seems to be to the image that `entry` moves. */
+static fl_status find_suspect(const fl_plan *plan, const fl_plan_op *entry, const fl_sample *sample,
                               const fl_field *field, const fl_view *view, fl_suspect *out,
                               fl_error *err) {
-    const fl_op *op = step->op;
+    const fl_op *op = entry->op;
     /* A second image may well keep its size, as in super-resolution. */
     bool displaces = op->geometry != FL_GEOMETRY_SCALES;
-    bool is_view = is_independent(plan, step, &step->roles, op->field);
+    bool is_view = is_independent(plan, entry, &entry->roles, op->field);
     const fl_suspect_size size = {view->window.width, view->window.height, is_view};
     FL_TRY(fl_find_suspect(field->name, &field->value, displaces ? &size : NULL, sample->arena, out,
                            err));
@@ -180,26 +180,26 @@ static fl_status find_suspect(const fl_plan *plan, const fl_step *step, const fl
         out->likeness = FL_LIKE_POINTS;
     else if (displaces && !is_view && may_be_image(&field->value) &&
              (op->is_random || fl_likeness_of_name(field->name)) &&
-             is_decoded(plan, step, field->name))
+             is_decoded(plan, entry, field->name))
         out->likeness = FL_LIKE_TARGET;
     return FL_OK;
 }
 
-fl_status fl_check_left_behind(const fl_plan *plan, const fl_step *first, const fl_sample *sample,
-                               const fl_view *view, fl_error *err) {
-    for (const fl_step *step = first; step < first + first->fused_count; step++) {
-        const fl_op *op = step->op;
-        if (!step->may_leave_behind || fl_roles_is_independent(&step->roles, op->field))
+fl_status fl_check_left_behind(const fl_plan *plan, const fl_plan_op *first,
+                               const fl_sample *sample, const fl_view *view, fl_error *err) {
+    for (const fl_plan_op *entry = first; entry < first + first->fused_count; entry++) {
+        const fl_op *op = entry->op;
+        if (!entry->may_leave_behind || fl_roles_is_independent(&entry->roles, op->field))
             continue;
         for (const fl_field *field = sample->fields; field < sample->fields + sample->count;
              field++) {
-            if (moves_with(op, field->name) || fl_roles_find(&step->roles, field->name))
+            if (moves_with(op, field->name) || fl_roles_find(&entry->roles, field->name))
                 continue;
-            if (is_independent(plan, first, &step->roles, field->name) ||
+            if (is_independent(plan, first, &entry->roles, field->name) ||
                 !stays(plan, first, field->name, op))
                 continue;
             fl_suspect suspect;
-            FL_TRY(find_suspect(plan, step, sample, field, view, &suspect, err));
+            FL_TRY(find_suspect(plan, entry, sample, field, view, &suspect, err));
             if (suspect.likeness)
                 return fl_name_failure(
                     op, fl_fail_left_behind(field->name, &suspect, op->field, err), err);
@@ -210,22 +210,22 @@ fl_status fl_check_left_behind(const fl_plan *plan, const fl_step *first, const 
 
 struct fl_shared_size {
     struct fl_shared_size *next;
-    uint64_t key; /* of the step */
+    uint64_t key; /* of the operation */
     int32_t width, height;
 };
 
-fl_status fl_check_shared_size(const fl_step *step, fl_sample *sample, const fl_view *view,
+fl_status fl_check_shared_size(const fl_plan_op *entry, fl_sample *sample, const fl_view *view,
                                fl_error *err) {
-    const fl_op *op = step->op;
+    const fl_op *op = entry->op;
     if (op->geometry != FL_GEOMETRY_CUTS)
         return FL_OK;
     struct fl_shared_size *size = sample->shared_sizes;
-    while (size && size->key != step->key)
+    while (size && size->key != entry->key)
         size = size->next;
     if (!size) {
         if (!(size = fl_arena_alloc(sample->arena, 1, sizeof *size)))
             return fl_fail_memory(err);
-        *size = (struct fl_shared_size){sample->shared_sizes, step->key, view->window.width,
+        *size = (struct fl_shared_size){sample->shared_sizes, entry->key, view->window.width,
                                         view->window.height};
         sample->shared_sizes = size;
     }

@@ -4,17 +4,17 @@
 
 #include "pipeline/plan.h"
 
-/* Refuses `added` as the step after `base`, if it would part two images. */
+/* Refuses `added` as the operation after `base`, if it would part two images. */
 fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *err);
 /* Whether samples with this schema may have a field for fl_check_left_behind() to find. */
 bool fl_may_leave_behind(const fl_schema *schema);
 /* Refuses a sample in which a mask, boxes or the like would not follow the view that starts at
  * `first`, as they have no role. It takes the view as it is opened. */
-fl_status fl_check_left_behind(const fl_plan *plan, const fl_step *first, const fl_sample *sample,
-                               const fl_view *view, fl_error *err);
-/* Before a step of together(): refuses an image that the step's draw would cut at another place
- * than the first image, as its size differs. */
-fl_status fl_check_shared_size(const fl_step *step, fl_sample *sample, const fl_view *view,
+fl_status fl_check_left_behind(const fl_plan *plan, const fl_plan_op *first,
+                               const fl_sample *sample, const fl_view *view, fl_error *err);
+/* Before an operation of together(): refuses an image that its draw would cut at
+ * another place than the first image, as its size differs. */
+fl_status fl_check_shared_size(const fl_plan_op *entry, fl_sample *sample, const fl_view *view,
                                fl_error *err);
 
 #endif

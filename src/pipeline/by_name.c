@@ -50,7 +50,7 @@ fl_status fl_dataset_call_method(const fl_dataset *const *inputs, size_t count,
     return status;
 }
 
-/* A sequence never becomes a step: the operations that it holds do. */
+/* A sequence never enters a plan: the operations that it holds do. */
 static fl_status add_op(const fl_dataset *data, fl_op *op, fl_dataset **out, fl_error *err) {
     if (!op->type->is_sequence) {
         fl_ref(&op->refs);

@@ -1,4 +1,4 @@
-/* Making datasets from sources and steps. */
+/* Making datasets from sources and operations. */
 #include "pipeline/dataset.h"
 
 #include "order/schedule.h"
@@ -47,9 +47,9 @@ void fl_dataset_release(fl_dataset *data) {
         fl_plan_free(&data->plans[i]);
     fl_free(data->plans);
     fl_schema_free(&data->schema);
-    for (size_t i = 0; i < data->batch_step_count; i++)
-        fl_op_release(data->batch_steps[i].op);
-    fl_free(data->batch_steps);
+    for (size_t i = 0; i < data->batch_op_count; i++)
+        fl_op_release(data->batch_ops[i].op);
+    fl_free(data->batch_ops);
     fl_schema_free(&data->batch_schema);
     fl_schema_free(&data->collated_schema);
     if (data->selection && fl_unref(&data->selection->refs))
@@ -112,8 +112,8 @@ static fl_status check_batch_steps(fl_dataset *data, size_t count, fl_schema *sc
     fl_schema_free(schema);
     FL_TRY(fl_schema_copy(schema, &data->schema, err));
     for (size_t i = 0; i < count; i++) {
-        data->batch_steps[i].roles = schema->roles;
-        FL_TRY(fl_op_check(data->batch_steps[i].op, schema, err));
+        data->batch_ops[i].roles = schema->roles;
+        FL_TRY(fl_op_check(data->batch_ops[i].op, schema, err));
     }
     return FL_OK;
 }
@@ -127,13 +127,13 @@ fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err)
     for (size_t i = 1; status == FL_OK && i < data->plan_count; i++)
         status = merge_schema(&data->schema, &data->plans[i].schema, err);
     size_t count = 0;
-    while (count < data->batch_step_count && !data->batch_steps[count].op->place)
+    while (count < data->batch_op_count && !data->batch_ops[count].op->place)
         count++;
     data->collated_op_count = count;
     if (status == FL_OK)
         status = check_batch_steps(data, count, &data->collated_schema, err);
     if (status == FL_OK)
-        status = check_batch_steps(data, data->batch_step_count, &data->batch_schema, err);
+        status = check_batch_steps(data, data->batch_op_count, &data->batch_schema, err);
     if (status != FL_OK) {
         fl_dataset_release(data);
         *out = NULL;
@@ -142,18 +142,18 @@ fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err)
 }
 
 static bool works_on_batches(const fl_dataset *base, const fl_op *op) {
-    return op->type->apply_batch && (!op->type->apply || base->batch_step_count);
+    return op->type->apply_batch && (!op->type->apply || base->batch_op_count);
 }
 
-static fl_status copy_batch_steps(fl_dataset *data, const fl_dataset *base, fl_op *added,
-                                  fl_error *err) {
-    data->batch_steps = fl_alloc(base->batch_step_count + 1, sizeof *data->batch_steps);
-    if (!data->batch_steps)
+static fl_status copy_batch_ops(fl_dataset *data, const fl_dataset *base, fl_op *added,
+                                fl_error *err) {
+    data->batch_ops = fl_alloc(base->batch_op_count + 1, sizeof *data->batch_ops);
+    if (!data->batch_ops)
         return fl_fail_memory(err);
-    for (size_t i = 0; i < base->batch_step_count; i++)
-        fl_append_step(data->batch_steps, &data->batch_step_count, base->batch_steps[i].op);
+    for (size_t i = 0; i < base->batch_op_count; i++)
+        fl_append_op(data->batch_ops, &data->batch_op_count, base->batch_ops[i].op);
     if (added)
-        fl_append_step(data->batch_steps, &data->batch_step_count, added);
+        fl_append_op(data->batch_ops, &data->batch_op_count, added);
     return FL_OK;
 }
 
@@ -188,7 +188,7 @@ fl_status fl_dataset_derive(const fl_dataset *base, fl_op *added, fl_dataset **o
     if (data->order)
         fl_ref(&data->order->refs);
     bool is_late = added && works_on_batches(base, added);
-    fl_status status = copy_batch_steps(data, base, is_late ? added : NULL, err);
+    fl_status status = copy_batch_ops(data, base, is_late ? added : NULL, err);
     if (status == FL_OK)
         status = copy_parts(data, base, err);
     for (size_t i = 0; status == FL_OK && i < base->plan_count; i++)
@@ -238,7 +238,7 @@ fl_status fl_dataset_adopt_op(const fl_dataset *data, fl_status status, fl_op *o
     if (is_late && !data->batch_size)
         status =
             fl_fail(err, FL_ERR_ARGUMENT, "%s works on a batch; put it after batch()", op->name);
-    else if (!is_late && data->batch_size && (op->type->is_random || data->batch_step_count))
+    else if (!is_late && data->batch_size && (op->type->is_random || data->batch_op_count))
         status = fl_fail(err, FL_ERR_ARGUMENT, "%s works on one sample; put it before batch()",
                          op->name);
     else

@@ -30,8 +30,8 @@ struct fl_dataset {
     fl_order *order;         /* NULL takes the rows in turn */
     int64_t batch_size;      /* 0 before batch() */
     bool drop_last;
-    fl_step *batch_steps; /* operations on whole batches */
-    size_t batch_step_count;
+    fl_plan_op *batch_ops; /* operations on whole batches */
+    size_t batch_op_count;
     fl_schema batch_schema;    /* after those */
     size_t collated_op_count;  /* those before the first function, which are part of collating */
     fl_schema collated_schema; /* after these */
@@ -97,7 +97,7 @@ fl_status fl_dataset_other_version(const fl_dataset *data, fl_dataset **out, fl_
 /* By a field in the sources' indexes. With no field, all rows are one group. */
 fl_status fl_dataset_group_rows(const fl_dataset *data, const char *call, const char *field,
                                 fl_groups *groups, fl_error *err);
-/* Loads a row as its source has it, before any step. It does no I/O. */
+/* Loads a row as its source has it, before any operation. It does no I/O. */
 fl_status fl_dataset_load_source(const fl_dataset *data, int64_t row, fl_sample *sample,
                                  fl_error *err);
 /* The answers of a table's filter, one a row, as fl_dataset_filter() gets them. */
@@ -107,7 +107,7 @@ fl_status fl_dataset_judge_rows(const fl_dataset *data, fl_op *filter,
 fl_status fl_dataset_keep_rows(const fl_dataset *data, const bool *keeps, fl_dataset **out,
                                fl_error *err);
 /* The first dimension of a field in every row, from the sources' indexes. It refuses a field that
- * they do not tell, or that a step may change. */
+ * they do not tell, or that an operation may change. */
 fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t *lengths,
                              fl_error *err);
 fl_dataset *fl_dataset_retain(const fl_dataset *data);

@@ -3,18 +3,18 @@
 
 #include <inttypes.h>
 
-static void explain_step(const fl_step *step, fl_text *text) {
-    if (step->op->type == &fl_op_filter) {
-        fl_text_add(text, "filter   %s: as the shards are read\n", step->op->label);
-    } else if (step->op->type == &fl_op_function) {
-        fl_text_add(text, "map      %s: %s\n", step->op->label,
-                    step->op->place ? step->op->place : "not native");
-    } else if (step->fused_count < 2) {
-        fl_text_add(text, "map      %s: native\n", step->op->label);
+static void explain_op(const fl_plan_op *entry, fl_text *text) {
+    if (entry->op->type == &fl_op_filter) {
+        fl_text_add(text, "filter   %s: as the shards are read\n", entry->op->label);
+    } else if (entry->op->type == &fl_op_function) {
+        fl_text_add(text, "map      %s: %s\n", entry->op->label,
+                    entry->op->place ? entry->op->place : "not native");
+    } else if (entry->fused_count < 2) {
+        fl_text_add(text, "map      %s: native\n", entry->op->label);
     } else {
         fl_text_add(text, "map      native, fused into one pass:\n");
-        for (size_t i = 0; i < step->fused_count; i++)
-            fl_text_add(text, "           %s\n", step[i].op->label);
+        for (size_t i = 0; i < entry->fused_count; i++)
+            fl_text_add(text, "           %s\n", entry[i].op->label);
     }
 }
 
@@ -26,7 +26,7 @@ static void explain_fields(const fl_schema *schema, fl_text *text) {
 
 /* The function that stands for the plan's source, or NULL. */
 static const fl_op *source_function(const fl_plan *plan) {
-    return plan->step_count && plan->steps[0].op->is_source ? plan->steps[0].op : NULL;
+    return plan->op_count && plan->ops[0].op->is_source ? plan->ops[0].op : NULL;
 }
 
 static void explain_source(const fl_plan *plan, fl_text *text) {
@@ -51,15 +51,15 @@ static void explain_plan(const fl_plan *plan, fl_text *text) {
     if (!source_function(plan))
         explain_fields(&plan->table->schema, text);
 
-    /* The fields after each step come from checking the steps again. */
+    /* The fields after each operation come from checking the operations again. */
     fl_schema schema = {0};
     fl_status status = fl_schema_copy(&schema, &plan->table->schema, NULL);
-    for (const fl_step *step = plan->steps, *end = step; step < plan->steps + plan->step_count;) {
-        if (!step->op->is_source)
-            explain_step(step, text);
-        for (end += FL_MAX(step->fused_count, 1); step < end; step++)
+    for (const fl_plan_op *entry = plan->ops, *end = entry; entry < plan->ops + plan->op_count;) {
+        if (!entry->op->is_source)
+            explain_op(entry, text);
+        for (end += FL_MAX(entry->fused_count, 1); entry < end; entry++)
             if (status == FL_OK)
-                status = fl_op_check(step->op, &schema, NULL);
+                status = fl_op_check(entry->op, &schema, NULL);
         if (status == FL_OK)
             explain_fields(&schema, text);
     }
@@ -119,12 +119,12 @@ size_t fl_dataset_explain_part(const fl_dataset *data, fl_explain_part part, cha
         explain_order(data, &out);
         explain_batches(data, &out);
     }
-    for (size_t i = 0; i < data->batch_step_count; i++) {
-        const fl_op *op = data->batch_steps[i].op;
+    for (size_t i = 0; i < data->batch_op_count; i++) {
+        const fl_op *op = data->batch_ops[i].op;
         fl_text_add(&out, "map      %s: %s\n", op->label,
                     op->place ? op->place : "native, on whole batches");
     }
-    if (data->batch_step_count)
+    if (data->batch_op_count)
         explain_fields(&data->batch_schema, &out);
     return out.length;
 }

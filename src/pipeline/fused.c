@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static fl_status check_stated_size(const fl_step *first, const fl_sample *sample,
+static fl_status check_stated_size(const fl_plan_op *first, const fl_sample *sample,
                                    const fl_image *image, fl_error *err) {
     const fl_stated_size *size = sample->stated_size;
     if (!size || (image->width == size->width && image->height == size->height) ||
@@ -21,7 +21,8 @@ static fl_status check_stated_size(const fl_step *first, const fl_sample *sample
                    is_turned ? "; apply_exif_orientation may be set the wrong way" : "");
 }
 
-static fl_status open_view(const fl_step *first, fl_sample *sample, fl_view *view, fl_error *err) {
+static fl_status open_view(const fl_plan_op *first, fl_sample *sample, fl_view *view,
+                           fl_error *err) {
     const fl_op *op = first->op;
     if (op->type->open) {
         FL_TRY(op->type->open(op, sample, view, err));
@@ -41,7 +42,7 @@ static fl_status open_view(const fl_step *first, fl_sample *sample, fl_view *vie
 
 /* Whether the view's field is the image that the fields with roles describe. If that is gone, this
  * may well be it under another name, and a move then fails. */
-static bool is_annotated(const fl_step *first, const fl_sample *sample) {
+static bool is_annotated(const fl_plan_op *first, const fl_sample *sample) {
     const fl_roles *roles = &first->roles;
     return roles->count && !fl_roles_find(roles, first->op->field) &&
            (strcmp(first->op->field, roles->image) == 0 || !fl_sample_find(sample, roles->image));
@@ -57,7 +58,7 @@ static const fl_target *target_of_view(const fl_place *place, const char *name,
     return fl_value_same_type(&type, &target->spec->type) ? target : NULL;
 }
 
-fl_status fl_run_fused(const fl_plan *plan, const fl_step *first, const fl_ticket *ticket,
+fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
                        fl_sample *sample, const fl_place *place, const fl_tools *tools,
                        fl_error *err) {
     fl_view view = {.arena = sample->arena, .tools = *tools};
@@ -74,16 +75,16 @@ fl_status fl_run_fused(const fl_plan *plan, const fl_step *first, const fl_ticke
         if (is_same)
             FL_TRY(fl_annotations_open(&annotations, view.image.width, view.image.height, err));
     }
-    for (const fl_step *step = first; step < first + first->fused_count; step++) {
-        const fl_op *op = step->op;
+    for (const fl_plan_op *entry = first; entry < first + first->fused_count; entry++) {
+        const fl_op *op = entry->op;
         if (!op->type->adjust)
             continue;
-        fl_rng rng = {fl_hash_add(ticket->random_key, step->key), 0};
+        fl_rng rng = {fl_hash_add(ticket->random_key, entry->key), 0};
         fl_meter_enter(tools->meter, FL_STAGE_TRANSFORM);
         if (op->together.count)
-            FL_TRY(fl_check_shared_size(step, sample, &view, err));
+            FL_TRY(fl_check_shared_size(entry, sample, &view, err));
         fl_status status = op->type->adjust(op, &view, &rng, err);
-        /* A step may have had to decode the image, which is then not its own failure. */
+        /* An operation may have had to decode the image, which is then not its own failure. */
         FL_TRY(fl_meter_stage(tools->meter) == FL_STAGE_DECODE ? status
                                                                : fl_name_failure(op, status, err));
     }

@@ -13,47 +13,47 @@ static bool continues_view(const fl_op *previous, const fl_op *op) {
 }
 
 static void fuse(fl_plan *plan) {
-    fl_step *steps = plan->steps;
-    size_t count = plan->step_count;
+    fl_plan_op *ops = plan->ops;
+    size_t count = plan->op_count;
     bool has_fields = !plan->table->ops->unpack && !plan->table->ops->stream;
     while (has_fields && plan->early_count < count &&
-           steps[plan->early_count].op->type->only_moves_fields)
+           ops[plan->early_count].op->type->only_moves_fields)
         plan->early_count++;
     plan->planning_count = plan->early_count;
     while (has_fields && plan->planning_count < count &&
-           steps[plan->planning_count].op->type->plan_reads)
+           ops[plan->planning_count].op->type->plan_reads)
         plan->planning_count++;
 
     for (size_t first = 0, end; first < count; first = end) {
         end = first + 1;
-        if (steps[first].op->type->apply)
+        if (ops[first].op->type->apply)
             continue;
-        while (end < count && continues_view(steps[end - 1].op, steps[end].op))
+        while (end < count && continues_view(ops[end - 1].op, ops[end].op))
             end++;
-        const char *name = steps[first].op->field;
+        const char *name = ops[first].op->field;
         for (size_t later = end; name && later < count; later++)
-            name = fl_op_follow(steps[later].op, name);
-        steps[first].fused_count = end - first;
-        steps[first].final_name = name;
+            name = fl_op_follow(ops[later].op, name);
+        ops[first].fused_count = end - first;
+        ops[first].final_name = name;
     }
 }
 
-void fl_append_step(fl_step *steps, size_t *count, fl_op *op) {
+void fl_append_op(fl_plan_op *ops, size_t *count, fl_op *op) {
     uint64_t occurrence = 0;
     for (size_t i = 0; i < *count; i++)
-        occurrence += !steps[i].op->leader && strcmp(steps[i].op->name, op->name) == 0;
+        occurrence += !ops[i].op->leader && strcmp(ops[i].op->name, op->name) == 0;
     uint64_t key = fl_hash_add(fl_hash_text(0, op->name), occurrence);
     for (size_t i = 0; i < *count; i++)
-        key = steps[i].op == op->leader ? steps[i].key : key;
+        key = ops[i].op == op->leader ? ops[i].key : key;
     fl_ref(&op->refs);
-    steps[(*count)++] = (fl_step){.op = op, .key = key};
+    ops[(*count)++] = (fl_plan_op){.op = op, .key = key};
 }
 
-static void append_step(fl_plan *plan, fl_op *op) {
+static void append_op(fl_plan *plan, fl_op *op) {
     plan->recalls |= op->type->recall != NULL;
-    fl_append_step(plan->steps, &plan->step_count, op);
+    fl_append_op(plan->ops, &plan->op_count, op);
     if (op->type == &fl_op_filter)
-        plan->filtering_count = plan->step_count;
+        plan->filtering_count = plan->op_count;
 }
 
 fl_status fl_plan_of_table(fl_plan *plan, fl_table *table, fl_error *err) {
@@ -65,22 +65,22 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
     fl_ref(&plan->table->refs);
     plan->first_id = base->first_id;
     FL_TRY(fl_schema_copy(&plan->schema, &base->schema, err));
-    plan->steps = fl_alloc(base->step_count + 1, sizeof *plan->steps);
-    if (!plan->steps)
+    plan->ops = fl_alloc(base->op_count + 1, sizeof *plan->ops);
+    if (!plan->ops)
         return fl_fail_memory(err);
     plan->recalls = base->recalls;
     plan->filtering_count = base->filtering_count;
-    for (; plan->step_count < base->step_count; plan->step_count++) {
-        plan->steps[plan->step_count] = base->steps[plan->step_count];
-        fl_ref(&plan->steps[plan->step_count].op->refs);
+    for (; plan->op_count < base->op_count; plan->op_count++) {
+        plan->ops[plan->op_count] = base->ops[plan->op_count];
+        fl_ref(&plan->ops[plan->op_count].op->refs);
     }
     if (added) {
         FL_TRY(fl_op_check(added, &plan->schema, err));
         FL_TRY(fl_check_alignment(base, added, err));
-        append_step(plan, added);
-        plan->steps[base->step_count].may_leave_behind =
+        append_op(plan, added);
+        plan->ops[base->op_count].may_leave_behind =
             added->geometry && fl_may_leave_behind(&base->schema);
-        plan->steps[base->step_count].roles = base->schema.roles;
+        plan->ops[base->op_count].roles = base->schema.roles;
         plan->schema.roles.is_image_edited |= added->type->adjust != NULL;
         plan->schema.roles.is_image_displaced |= added->geometry && added->is_random;
     }
@@ -89,9 +89,9 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
 }
 
 void fl_plan_free(fl_plan *plan) {
-    for (size_t i = 0; i < plan->step_count; i++)
-        fl_op_release(plan->steps[i].op);
-    fl_free(plan->steps);
+    for (size_t i = 0; i < plan->op_count; i++)
+        fl_op_release(plan->ops[i].op);
+    fl_free(plan->ops);
     fl_schema_free(&plan->schema);
     fl_table_release(plan->table);
 }
@@ -99,16 +99,16 @@ void fl_plan_free(fl_plan *plan) {
 const char *fl_plan_first_random(const fl_plan *plan) {
     if (plan->table->is_random)
         return plan->table->ops->name;
-    for (size_t i = 0; i < plan->step_count; i++)
-        if (plan->steps[i].op->is_random)
-            return plan->steps[i].op->name;
+    for (size_t i = 0; i < plan->op_count; i++)
+        if (plan->ops[i].op->is_random)
+            return plan->ops[i].op->name;
     return NULL;
 }
 
-/* NULL unless the table's fields all have their places, and no step comes between. */
+/* NULL unless the table's fields all have their places, and no operation comes between. */
 static void *const *find_places(const fl_plan *plan, const fl_place *place, fl_arena *arena) {
     const fl_schema *schema = &plan->table->schema;
-    if (plan->step_count || place->count != schema->count)
+    if (plan->op_count || place->count != schema->count)
         return NULL;
     void **places = fl_arena_alloc(arena, schema->count, sizeof *places);
     for (size_t i = 0; places && i < schema->count; i++) {
@@ -128,10 +128,10 @@ static fl_status load(const fl_plan *plan, int64_t id, uint64_t random_key, cons
                           .random_key = random_key};
     if (plan->table->ops->stream)
         return FL_OK;
-    for (size_t done = plan->step_count; plan->recalls && done > 0; done--) {
-        const fl_op *op = plan->steps[done - 1].op;
+    for (size_t done = plan->op_count; plan->recalls && done > 0; done--) {
+        const fl_op *op = plan->ops[done - 1].op;
         if (op->type->recall && op->type->recall(op, id - plan->first_id, sample)) {
-            sample->done_steps = done;
+            sample->done_ops = done;
             sample->is_unpacked = true;
             return FL_OK;
         }
@@ -140,7 +140,7 @@ static fl_status load(const fl_plan *plan, int64_t id, uint64_t random_key, cons
         sample->places = find_places(plan, place, sample->arena);
     FL_TRY(plan->table->ops->load(plan->table, id - plan->first_id, sample, err));
     for (size_t i = 0; i < plan->early_count; i++)
-        FL_TRY(plan->steps[i].op->type->apply(plan->steps[i].op, sample, NULL, err));
+        FL_TRY(plan->ops[i].op->type->apply(plan->ops[i].op, sample, NULL, err));
     return FL_OK;
 }
 
@@ -148,10 +148,10 @@ fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_er
     return load(plan, id, 0, NULL, sample, err);
 }
 
-static fl_op_call call_of(const fl_step *step, const fl_ticket *ticket, int64_t row,
+static fl_op_call call_of(const fl_plan_op *entry, const fl_ticket *ticket, int64_t row,
                           const fl_tools *tools) {
     return (fl_op_call){
-        {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, step->key)},
+        {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, entry->key)},
         tools,
         row,
         ticket->record && ticket->record->needs_filters};
@@ -160,9 +160,9 @@ static fl_op_call call_of(const fl_step *step, const fl_ticket *ticket, int64_t 
 fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
                         const fl_place *place, fl_sample *sample, fl_error *err) {
     FL_TRY(load(plan, id, ticket->random_key, place, sample, err));
-    for (size_t i = FL_MAX(plan->early_count, sample->done_steps); i < plan->planning_count; i++) {
-        const fl_op *op = plan->steps[i].op;
-        fl_op_call call = call_of(&plan->steps[i], ticket, id - plan->first_id, NULL);
+    for (size_t i = FL_MAX(plan->early_count, sample->done_ops); i < plan->planning_count; i++) {
+        const fl_op *op = plan->ops[i].op;
+        fl_op_call call = call_of(&plan->ops[i], ticket, id - plan->first_id, NULL);
         FL_TRY(fl_name_failure(op, op->type->plan_reads(op, sample, &call, err), err));
     }
     return FL_OK;
@@ -214,23 +214,23 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
         FL_TRY(count_round(sample, unpack(plan, ticket->record, sample, place, tools->meter, err),
                            err));
     sample->is_unpacked = true;
-    sample->done_steps = FL_MAX(plan->early_count, sample->done_steps);
-    while (sample->done_steps < plan->step_count) {
-        const fl_step *step = &plan->steps[sample->done_steps];
-        const fl_op *op = step->op;
-        if (step->fused_count) {
+    sample->done_ops = FL_MAX(plan->early_count, sample->done_ops);
+    while (sample->done_ops < plan->op_count) {
+        const fl_plan_op *entry = &plan->ops[sample->done_ops];
+        const fl_op *op = entry->op;
+        if (entry->fused_count) {
             /* Decoders take much memory, and hold no lock while they ask for it. */
             sample->arena->may_wait = true;
-            fl_status status = fl_run_fused(plan, step, ticket, sample, place, tools, err);
+            fl_status status = fl_run_fused(plan, entry, ticket, sample, place, tools, err);
             sample->arena->may_wait = false;
             FL_TRY(status);
         } else {
-            fl_op_call call = call_of(step, ticket, sample->id - plan->first_id, tools);
-            sample->keep = sample->done_steps + 1 == plan->step_count ? place->keep : NULL;
+            fl_op_call call = call_of(entry, ticket, sample->id - plan->first_id, tools);
+            sample->keep = sample->done_ops + 1 == plan->op_count ? place->keep : NULL;
             fl_status status = op->type->apply(op, sample, &call, err);
             FL_TRY(fl_name_failure(op, count_round(sample, status, err), err));
         }
-        sample->done_steps += FL_MAX(step->fused_count, 1);
+        sample->done_ops += FL_MAX(entry->fused_count, 1);
     }
     return FL_OK;
 }

@@ -1,4 +1,4 @@
-/* A source and the steps that its samples go through, type-checked and fused. */
+/* A source and the operations that its samples go through, type-checked and fused. */
 #ifndef FL_PIPELINE_PLAN_H
 #define FL_PIPELINE_PLAN_H
 
@@ -6,29 +6,30 @@
 #include "order/tickets.h"
 #include "sources/table.h"
 
-typedef struct fl_step {
+/* An operation at its place in a plan. */
+typedef struct fl_plan_op {
     fl_op *op;
     uint64_t key;          /* stands for the operation's name and occurrence in its random draws */
     fl_roles roles;        /* of the fields that it gets */
     bool may_leave_behind; /* it moves pixels, and may get a mask or boxes with no role */
     /* For the first of a run of image operations that share one view: */
     size_t fused_count;
-    const char *final_name; /* of the field in the batch, if no later step touches it; else NULL */
-} fl_step;
+    const char *final_name; /* of the field in the batch, if nothing later touches it; else NULL */
+} fl_plan_op;
 
 /* Adds to an array that has room, and takes a reference to the operation. */
-void fl_append_step(fl_step *steps, size_t *count, fl_op *op);
+void fl_append_op(fl_plan_op *ops, size_t *count, fl_op *op);
 
 typedef struct fl_plan {
     fl_table *table;
     int64_t first_id; /* the id of the table's row 0 */
-    fl_step *steps;
-    size_t step_count;
-    size_t early_count;     /* the steps that run before the fetch */
-    size_t planning_count;  /* those, and the steps after them that plan reads */
-    size_t filtering_count; /* the steps up to a stream's last filter */
-    bool recalls;           /* a step remembers its results */
-    fl_schema schema;       /* after the last step */
+    fl_plan_op *ops;
+    size_t op_count;
+    size_t early_count;     /* the operations that run before the fetch */
+    size_t planning_count;  /* those, and the operations after them that plan reads */
+    size_t filtering_count; /* the operations up to a stream's last filter */
+    bool recalls;           /* an operation remembers its results */
+    fl_schema schema;       /* after the last operation */
 } fl_plan;
 
 /* A field of a batch with the same type in every sample, so that each has its place ahead of time.
@@ -69,14 +70,14 @@ fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket
 static inline bool fl_plan_start_may_wait(const fl_plan *plan) {
     return plan->recalls || plan->planning_count > plan->early_count;
 }
-/* Takes a sample whose reads are done, or the ticket's record, through the steps. FL_END if a
+/* Takes a sample whose reads are done, or the ticket's record, through the operations. FL_END if a
  * filter drops it. FL_PENDING if it needs more reads, after which this goes on where it stopped.
  * Images that can are written straight into `place`. */
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_tools *tools, fl_error *err);
 
-/* The same for the steps that are fused with `first`. */
-fl_status fl_run_fused(const fl_plan *plan, const fl_step *first, const fl_ticket *ticket,
+/* The same for the operations that are fused with `first`. */
+fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
                        fl_sample *sample, const fl_place *place, const fl_tools *tools,
                        fl_error *err);
 

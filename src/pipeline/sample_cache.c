@@ -11,17 +11,17 @@
 
 /* The first of the user's functions, whose name and arguments do not say what it does, or NULL. */
 static const fl_op *find_function(const fl_plan *plan) {
-    for (size_t i = 0; i < plan->step_count; i++)
-        if (!plan->steps[i].op->fingerprint && !plan->steps[i].op->type->recall)
-            return plan->steps[i].op;
+    for (size_t i = 0; i < plan->op_count; i++)
+        if (!plan->ops[i].op->fingerprint && !plan->ops[i].op->type->recall)
+            return plan->ops[i].op;
     return NULL;
 }
 
 /* Whether the last operations decode with DCT scaling, whose pixels depend on a resize yet to come.
  */
 static bool awaits_resize(const fl_plan *plan) {
-    for (size_t i = plan->step_count; i-- > 0;) {
-        const fl_op *op = plan->steps[i].op;
+    for (size_t i = plan->op_count; i-- > 0;) {
+        const fl_op *op = plan->ops[i].op;
         if (op->awaits_resize)
             return true;
         if (op->geometry == FL_GEOMETRY_SCALES || !op->type->adjust || op->type->ends_view)
@@ -78,8 +78,8 @@ static uint64_t hash_source(uint64_t hash, const fl_table *table) {
 
 static uint64_t hash_ops(const fl_plan *plan, const char *key) {
     uint64_t hash = hash_source(fl_hash_text(RESULTS_VERSION, fl_version()), plan->table);
-    for (size_t i = 0; i < plan->step_count; i++) {
-        const fl_op *op = plan->steps[i].op;
+    for (size_t i = 0; i < plan->op_count; i++) {
+        const fl_op *op = plan->ops[i].op;
         /* An earlier cache() counts only by its key, which stands for all that comes before it. */
         if (!op->type->recall || op->fingerprint)
             hash = fl_hash_add(fl_hash_text(hash, op->name), op->fingerprint);

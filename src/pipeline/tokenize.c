@@ -58,7 +58,7 @@ fl_status fl_dataset_tokenize(const fl_dataset *data, const char *field, const c
     FL_TRY(fl_op_of_tokenizer(field, into, &own, release, &op, err));
     /* A bad text is then one sample's failure, which on_error can pass over, and not a batch's. */
     fl_dataset *checked = NULL;
-    if (data->batch_size && !data->batch_step_count &&
+    if (data->batch_size && !data->batch_op_count &&
         (data->schema.is_open || fl_schema_find(&data->schema, field)))
         status = fl_dataset_map(data, "_check_utf8", &(fl_arg){"field", 1, NULL, &field}, 1,
                                 &checked, err);

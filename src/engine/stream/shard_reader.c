@@ -80,7 +80,7 @@ static void free_reader(fl_shard_reader *self) {
 /* FL_END if a filter drops the record. */
 static fl_status run_filters(fl_shard_reader *self, fl_record *record, fl_error *err) {
     fl_plan plan = *self->spec.plan;
-    plan.step_count = plan.filtering_count;
+    plan.op_count = plan.filtering_count;
     fl_ticket ticket = {self->spec.cycle.number, self->at.number, record->id, record->random_key,
                         record};
     fl_arena_reset(&self->arena);
