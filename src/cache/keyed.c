@@ -14,11 +14,13 @@
  * are read with pread() and never mapped, so no change to them can raise a signal.
  *
  * The kernel's O_APPEND keeps the records of concurrent writers apart. If two choose the same slot,
- * one record is lost and is put again after its next miss. In the small levels, where that would be
- * common, a writer locks its bucket. In the others it takes no lock: each key starts its search for
- * a free slot at a place of its own, so a collision costs a few records in a million. */
+ * one record is lost and is put again after its next miss. So a writer locks its bucket where that
+ * is likely: in the small levels, and when it sees that another is appending at the same moment.
+ * Otherwise it takes no lock, and each key starts its search for a free slot at a place of its own.
+ */
 #include "cache/keyed.h"
 
+#include "base/descriptors.h"
 #include "cache/account.h"
 
 #include <errno.h>
@@ -30,8 +32,10 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A holder that has been stopped is not waited for, since going on risks only one record. */
-#define LOCK_TIMEOUT_NS (20 * FL_NS_PER_MS)
+/* Going on without a lock risks only one record. After a timeout, nobody waits for a while, since
+ * the holder may have been stopped. */
+#define LOCK_TIMEOUT_NS (500 * FL_NS_PER_MS)
+#define NO_WAITING_NS (10 * FL_NS_PER_SECOND)
 
 enum {
     FORMAT_VERSION = 1,
@@ -42,7 +46,7 @@ enum {
     OFFSET_BITS = 40,
     LARGE_CLASS = 255, /* only the record's header has its size */
     LOCKED_LEVELS = 4, /* the first 20,000 records or so */
-    SPARE_APPENDERS = 8
+    SPARE_APPENDERS = 32
 };
 
 typedef struct table_header {
@@ -75,6 +79,8 @@ struct fl_keyed {
     fl_account account;
     /* A put borrows one, or opens one, to have a file position and locks of its own. */
     _Atomic descriptor appenders[SPARE_APPENDERS];
+    _Atomic int64_t no_waiting_until_ns;
+    int appender_count; /* fewer if the process may open few files */
 };
 
 /* This thread's last miss, which spares the put that follows it a second search. */
@@ -169,15 +175,17 @@ static outcome search_bucket(int fd, int level, fl_hash128 key, fl_arena *arena,
     if (fd < 0 || fl_file_read_at(fd, slots, sizeof slots, offset) != sizeof slots)
         return NO_TABLE;
     uint16_t tag = tag_of(key);
-    for (int i = 0; i < SLOTS; i++)
-        if ((uint16_t)slots[i] == tag && slots[i] && read_record(fd, slots[i], key, arena, out))
-            return HAS_RECORD;
+    outcome result = BUCKET_IS_FULL;
     for (uint64_t first = scramble(key) >> 58, i = first; i < first + SLOTS; i++) {
-        *free_slot_offset = offset + i % SLOTS * sizeof *slots;
-        if (!slots[i % SLOTS])
-            return HAS_FREE_SLOT;
+        uint64_t slot = slots[i % SLOTS];
+        if (!slot && result == BUCKET_IS_FULL) {
+            *free_slot_offset = offset + i % SLOTS * sizeof slot;
+            result = HAS_FREE_SLOT;
+        } else if (slot && (uint16_t)slot == tag && read_record(fd, slot, key, arena, out)) {
+            return HAS_RECORD;
+        }
     }
-    return BUCKET_IS_FULL;
+    return result;
 }
 
 /* The files */
@@ -404,7 +412,7 @@ static outcome open_appender(fl_keyed *store, int level, int *fd) {
 }
 
 static int borrow_appender(fl_keyed *store, int level) {
-    for (int i = 0; i < SPARE_APPENDERS; i++) {
+    for (int i = 0; i < store->appender_count; i++) {
         descriptor spare = store->appenders[i];
         if (spare.level == level && own_fd(spare) >= 0 &&
             atomic_compare_exchange_strong(&store->appenders[i], &spare, (descriptor){0}))
@@ -416,10 +424,10 @@ static int borrow_appender(fl_keyed *store, int level) {
 /* It takes a free place, or else that of a lower level, which is written less. */
 static void return_appender(fl_keyed *store, int level, int fd) {
     descriptor held = {fd, this_process(), (uint16_t)level};
-    for (int i = 0; i < 2 * SPARE_APPENDERS; i++) {
-        _Atomic descriptor *place = &store->appenders[i % SPARE_APPENDERS];
+    for (int i = 0; i < 2 * store->appender_count; i++) {
+        _Atomic descriptor *place = &store->appenders[i % store->appender_count];
         descriptor spare = *place;
-        if ((own_fd(spare) < 0 || (i >= SPARE_APPENDERS && spare.level < level)) &&
+        if ((own_fd(spare) < 0 || (i >= store->appender_count && spare.level < level)) &&
             atomic_compare_exchange_strong(place, &spare, held)) {
             fd = own_fd(spare);
             break;
@@ -434,46 +442,60 @@ typedef struct request {
     record_header header;
     fl_bytes content;
     fl_arena scratch;
+    int append_fd;
+    bool is_locked;
 } request;
 
-static outcome write_record(fl_keyed *store, int level, int append_fd, request *put) {
+static outcome find_slot(fl_keyed *store, int level, bool locks, request *put,
+                         uint64_t *slot_offset) {
+    int64_t timeout_ns = locks && fl_now_ns() >= store->no_waiting_until_ns ? LOCK_TIMEOUT_NS : 0;
+    if (locks && !fl_cache_lock(put->append_fd, bucket_offset(put->key, level), timeout_ns) &&
+        timeout_ns)
+        store->no_waiting_until_ns = fl_now_ns() + NO_WAITING_NS;
+    put->is_locked = locks;
     int fd = own_fd(store->tables[level]);
+    return search_bucket(fd, level, put->key, &put->scratch, &(fl_bytes){0}, slot_offset);
+}
+
+static outcome write_record(fl_keyed *store, int level, uint64_t file_bytes, request *put) {
     uint64_t slot_offset;
-    fl_bytes found;
-    outcome result = search_bucket(fd, level, put->key, &put->scratch, &found, &slot_offset);
+    outcome result = find_slot(store, level, level < LOCKED_LEVELS, put, &slot_offset);
     if (result != HAS_FREE_SLOT)
         return result;
 
     size_t size_bytes = sizeof put->header + put->content.size;
     struct iovec parts[2] = {{&put->header, sizeof put->header},
                              {(void *)put->content.data, put->content.size}};
-    ssize_t written = writev(append_fd, parts, 2);
+    ssize_t written = writev(put->append_fd, parts, 2);
     if (written != (ssize_t)size_bytes)
         return fail_write(store, written < 0 ? errno : ENOSPC);
-    off_t offset = lseek(append_fd, 0, SEEK_CUR) - written;
+    off_t offset = lseek(put->append_fd, 0, SEEK_CUR) - written;
     if (offset < (off_t)records_offset(level))
         return NO_TABLE;
     if ((uint64_t)offset >> OFFSET_BITS)
         return BUCKET_IS_FULL;
+    if (!put->is_locked && (uint64_t)offset != file_bytes &&
+        (result = find_slot(store, level, true, put, &slot_offset)) != HAS_FREE_SLOT)
+        return result;
     uint64_t slot = make_slot((uint64_t)offset, size_bytes, put->key);
-    if (fl_file_write_at(fd, &slot, sizeof slot, slot_offset))
+    if (fl_file_write_at(own_fd(store->tables[level]), &slot, sizeof slot, slot_offset))
         return HAS_RECORD;
     return errno == EBADF ? NO_TABLE : fail_write(store, errno); /* /dev/null is read-only */
 }
 
 static outcome put_in_level(fl_keyed *store, int level, request *put) {
     int fd = borrow_appender(store, level);
-    if (fd >= 0 && !table_bytes(fd, level)) {
-        close(fd);
-        return NO_TABLE;
-    }
     outcome result = fd < 0 ? open_appender(store, level, &fd) : NO_TABLE;
     if (fd < 0)
         return result;
-    if (level < LOCKED_LEVELS)
-        fl_cache_lock(fd, bucket_offset(put->key, level), LOCK_TIMEOUT_NS);
-    result = write_record(store, level, fd, put);
-    if (level < LOCKED_LEVELS)
+    uint64_t file_bytes = table_bytes(fd, level);
+    if (!file_bytes) {
+        close(fd);
+        return NO_TABLE;
+    }
+    put->append_fd = fd;
+    result = write_record(store, level, file_bytes, put);
+    if (put->is_locked)
         fl_cache_unlock(fd);
     return_appender(store, level, fd);
     return result;
@@ -519,6 +541,7 @@ fl_keyed *fl_keyed_open(fl_cache_kind kind) {
         return NULL;
     }
     fl_account_init(&store->account, &store->folder, true);
+    store->appender_count = fl_descriptor_share(SPARE_APPENDERS);
     return store;
 }
 
