@@ -86,7 +86,8 @@ static void record(transaction *self, int partition, int64_t size_bytes) {
     if (size_bytes > 0 && usage->swept_ns &&
         (!usage->used_bytes || usage->oldest_use_ns > self->now_ns))
         usage->oldest_use_ns = self->now_ns;
-    usage->written_bytes += (uint64_t)FL_MAX(size_bytes, 0);
+    if (size_bytes > 0 && partition == FL_LOCAL_PARTITION)
+        self->usage.local_written_bytes += (uint64_t)size_bytes;
     if (size_bytes >= 0)
         usage->used_bytes += (uint64_t)size_bytes;
     else
@@ -139,7 +140,11 @@ static bool commit(transaction *self) {
 /* Commits, sweeps a partition without the lock, and begins again with its figures corrected. */
 static bool sweep(transaction *self, int partition, fl_eviction eviction) {
     struct fl_partition_usage *usage = &self->usage.partitions[partition];
-    uint64_t before_bytes = usage->written_bytes;
+    /* What is written meanwhile is added to the count. Several processes may sweep the local
+     * partition at once, and must not take each other's corrections for writes. */
+    const uint64_t *written_bytes =
+        partition == FL_LOCAL_PARTITION ? &self->usage.local_written_bytes : &usage->used_bytes;
+    uint64_t before_bytes = *written_bytes;
     usage->oldest_use_ns = usage->swept_ns = self->now_ns; /* other writers choose another */
     if (!commit(self))
         return false;
@@ -148,7 +153,7 @@ static bool sweep(transaction *self, int partition, fl_eviction eviction) {
     if (!begin(self, self->account))
         return false;
     if (is_listed) {
-        uint64_t added_bytes = usage->written_bytes - FL_MIN(usage->written_bytes, before_bytes);
+        uint64_t added_bytes = *written_bytes - FL_MIN(*written_bytes, before_bytes);
         usage->used_bytes = found.kept_bytes + added_bytes;
         usage->oldest_use_ns = found.oldest_use_ns;
         if (partition != FL_LOCAL_PARTITION)

@@ -16,11 +16,11 @@ typedef struct fl_usage {
     char magic[8]; /* "FLUSAGE" */
     uint64_t format_version;
     fl_epoch_tracker epochs;
+    uint64_t local_written_bytes; /* it only grows */
     struct fl_partition_usage {
         uint64_t used_bytes;
-        uint64_t written_bytes; /* it only grows, so a sweep can tell what came meanwhile */
-        int64_t oldest_use_ns;  /* no file was last used before this */
-        int64_t swept_ns;       /* 0 if never */
+        int64_t oldest_use_ns; /* no file was last used before this */
+        int64_t swept_ns;      /* 0 if never */
     } partitions[FL_PARTITIONS];
     uint64_t checksum; /* of all the above */
 } fl_usage;

@@ -64,7 +64,7 @@ static void test_the_format_is_pinned(void **state) {
     uint64_t sum;
     fl_blocks_sum(&(fl_edition){{1, 2}, {3, 4}}, 5, (fl_bytes){(const uint8_t *)"abc", 3}, &sum);
     assert_int_equal(sum, UINT64_C(0xbfa2c7b64183b55d));
-    assert_int_equal(sizeof(fl_usage), 8568);
+    assert_int_equal(sizeof(fl_usage), 6520);
 }
 
 static void test_a_full_tier_keeps_what_it_has_until_that_is_old(void **state) {
