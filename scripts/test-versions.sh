@@ -13,7 +13,7 @@ package=$PWD/build/$which/package
 
 # Each file here depends on what differs between versions of Python, NumPy, Pillow or PyTorch.
 core=(compatibility loading/test_{errors,lifetime,passes,resume}.py ops/test_{decode,resize}.py
-    pipeline/test_{functions,generators,python_draws,python_sources}.py
+    pipeline/test_{functions,generators,kept_draws,python_draws,python_sources}.py
     sources/test_{arrays,folder,text}.py tools/test_{check,cli}.py
     workers/test_{deferred_pillow,process_steps,shared_list}.py)
 

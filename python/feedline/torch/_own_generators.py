@@ -23,11 +23,11 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from feedline._pipeline.generators import reseed
+from feedline._pipeline.kept_draws import may_keep_draws
 from feedline._pipeline.objects import has_own_attributes, is_generator
 
 from ._executor import Fetcher
 from ._holdings import HELD, DatasetHoldings
-from ._kept_draws import may_keep_draws
 from ._randomness import capture, changed, fingerprint, was_only_drawn_from, was_seeded
 
 _MOST_REMEMBERED = 1024
