@@ -12,23 +12,29 @@ prefix=$PWD/build/$which/environment
 package=$PWD/build/$which/package
 
 # Each file here depends on what differs between versions of Python, NumPy, Pillow or PyTorch.
-core=(compatibility loading/test_{errors,lifetime,passes,resume}.py ops/test_{decode,resize}.py
+core=(compatibility/test_{state_format,state_format_orders,stored_files}.py
+    loading/test_{errors,lifetime,passes,resume}.py
     pipeline/test_{functions,generators,kept_draws,python_draws,python_sources}.py
     sources/test_{arrays,folder,text}.py tools/test_{check,cli}.py
     workers/test_{deferred_pillow,process_steps,shared_list}.py)
+requirements=$(python scripts/requirements.py test)
 
 case $which in
 oldest)
     pins=$(python scripts/requirements.py --oldest pillow plot s3 text torch)
     from_conda=("$(grep '^python==' <<<"$pins")" "$(grep '^numpy==' <<<"$pins")"
         "py$(grep '^torch==' <<<"$pins")=cpu*" "torchvision=*=cpu*")
-    pins=$(grep -vE '^(python|torch)==' <<<"$pins")
-    core+=(device/test_device.py dropin/test_torch_{compatible,native,resume}.py)
+    # The extra asks for a later Pillow only for the tests of pixels, which do not run here.
+    requirements=$(grep -v '^pillow' <<<"$requirements" && grep -vE '^(python|torch)==' <<<"$pins")
+    core+=(compatibility/test_state_format_adapters.py device/test_device.py
+        dropin/test_torch_{compatible,native,resume}.py)
     ;;
-newest) pins='' from_conda=(python) ;;
+newest)
+    from_conda=(python)
+    core+=(ops/test_{decode,resize}.py)
+    ;;
 esac
 
-requirements=$(python scripts/requirements.py test && echo "$pins")
 if [ "$(cat "$prefix/requirements.txt" 2>/dev/null)" != "${from_conda[*]} $requirements" ]; then
     command -v micromamba >/dev/null || {
         echo "test-$which needs micromamba on PATH" >&2
@@ -48,7 +54,7 @@ cp --recursive python/feedline "$package"
 cp "$extension" "$package/feedline"
 
 "$prefix/bin/python" --version
-"$prefix/bin/python" -m pip freeze | grep -iE '^(numpy|pillow)=' || true
+"$prefix/bin/python" -m pip list --format=freeze | grep -iE '^(numpy|pillow|torch)='
 [ $# -gt 0 ] || set -- "${core[@]/#/tests/python/}"
 PYTHONPATH=$package "$prefix/bin/python" -m pytest --quiet -p no:cacheprovider \
     --numprocesses="${JOBS:-2}" --maxprocesses=4 --dist=loadfile "$@"

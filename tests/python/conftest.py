@@ -57,6 +57,12 @@ def real_data():
     return Path(folder)
 
 
+@pytest.fixture
+def forking(monkeypatch):
+    """For tests that give workers a closure, or count children. Python 3.14 no longer forks."""
+    monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none=False: "fork")
+
+
 @pytest.fixture(scope="module")
 def one_torch_thread():
     """As in a worker. More would cost more than they save on small tensors."""

@@ -60,6 +60,7 @@ def rest_of(loader):
 
 @pytest.fixture
 def accelerator():
+    pytest.importorskip("accelerate")
     from accelerate import Accelerator
     from accelerate.state import AcceleratorState
 

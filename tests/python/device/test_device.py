@@ -100,7 +100,7 @@ def blocks(monkeypatch):
     blocks.copies = []
     monkeypatch.setattr(pinning, "accelerator", lambda: torch.device("cpu"))
     monkeypatch.setattr(pinning, "empty_pinned", blocks.empty)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: blocks.pin(tensor))  # noqa: PLW0108
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, device=None: blocks.pin(tensor))
     return blocks
 
 

@@ -202,7 +202,11 @@ class UnderstatedStream(sets.Stream):
         (sets.Rows(), {"shuffle": True, "sampler": [1]}),
         (sets.Rows(), {"batch_size": None, "drop_last": True}),
         (sets.Rows(), {"num_workers": 1, "multiprocessing_context": "spoon"}),
-        (sets.Rows(), {"pin_memory": True, "pin_memory_device": "cuda"}),
+        pytest.param(
+            sets.Rows(),
+            {"pin_memory": True, "pin_memory_device": "cuda"},
+            marks=pytest.mark.skipif(torch.__version__ < "2.9", reason="it still uses the device"),
+        ),
         (sets.Rows(), {"num_workers": 1, "worker_init_fn": lambda _: 1 / 0}),
         (sets.Rows(0), {"shuffle": True}),
         (sets.Stream(), {"shuffle": True}),

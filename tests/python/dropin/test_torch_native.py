@@ -36,6 +36,9 @@ from torchvision.transforms import v2
 from feedline.torch import DataLoader, compile_transform
 from feedline.torch._native import kept
 
+# Later versions of torchvision also take the name.
+BICUBIC = "bicubic" if torch.__version__ >= "2.14" else v1.InterpolationMode.BICUBIC
+
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:The transform `ToTensor"
 )
@@ -67,7 +70,7 @@ EQUAL = {
     "v1": validation().transforms,
     "v2": [v2.Resize(40), v2.CenterCrop(32), v2.ToImage(), F32, v2.Normalize(MEAN, STD)],
     "lanczos": [v1.Resize((20, 20), v1.InterpolationMode.LANCZOS), v1.ToTensor()],
-    "v2 ToTensor": [v2.Resize((20, 30), "bicubic"), v2.ToTensor(), v2.ToPureTensor()],
+    "v2 ToTensor": [v2.Resize((20, 30), BICUBIC), v2.ToTensor(), v2.ToPureTensor()],
     "bytes": [v2.Resize((20, 30), Image.NEAREST), v2.PILToTensor()],
     "unscaled": [v1.CenterCrop(100), v2.ToImage(), v2.ToDtype(torch.float32)],
     "crop a tensor": [v1.PILToTensor(), v1.ConvertImageDtype(torch.float32), v1.CenterCrop(81)],
@@ -402,7 +405,8 @@ def test_what_only_pillow_reads_is_mended(damaged, monkeypatch):
 @pytest.mark.parametrize("file_format", ["PNG", "TIFF", "PPM"])
 def test_16_bit_grey_is_clipped_as_in_pillow(damaged, file_format):
     dataset, path = damaged
-    Image.fromarray(np.arange(2500, dtype=np.uint16).reshape(50, 50)).save(path, file_format)
+    image = Image.fromarray(np.arange(2500, dtype=np.uint16).reshape(50, 50))
+    (image.convert("I") if file_format == "PPM" else image).save(path, file_format)
     compare(dataset, native=True)
 
 

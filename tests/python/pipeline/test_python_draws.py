@@ -81,6 +81,7 @@ def check(make, in_loop=lambda: None):
         assert head + draws(second) + draws(second) == runs[0]
 
 
+@pytest.mark.usefixtures("forking")
 @pytest.mark.parametrize(
     "library", ["numpy", "random", pytest.param("torch", marks=pytest.mark.frameworks)]
 )
@@ -116,6 +117,7 @@ class Lazy:
         return self.generator.random()
 
 
+@pytest.mark.usefixtures("forking")
 @pytest.mark.parametrize(
     "make", [lambda: np.random.default_rng(0).random, lambda: random.Random().random, Lazy]
 )
@@ -127,7 +129,7 @@ def test_a_generator_that_the_code_holds_does_not_repeat(place, make):
 @pytest.mark.frameworks
 def test_albumentations_does_not_repeat(monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
-    import albumentations
+    albumentations = pytest.importorskip("albumentations")
 
     def make():
         transform = albumentations.Compose([albumentations.GaussNoise(p=1)])
@@ -163,6 +165,7 @@ def test_code_that_draws_nothing_runs_once_and_ahead():
     assert len(calls) == 12
 
 
+@pytest.mark.usefixtures("forking")
 @pytest.mark.parametrize("make", [lambda: np.random.rand, lambda: np.random.default_rng(0).random])
 @pytest.mark.parametrize("place", ["thread", "process", "dataset"])
 def test_cache_refuses_what_was_drawn_and_keeps_none_of_it(place, make):
@@ -175,6 +178,7 @@ def test_cache_refuses_what_was_drawn_and_keeps_none_of_it(place, make):
             loader.peek()
 
 
+@pytest.mark.usefixtures("forking")
 def test_cache_takes_code_whose_generator_is_not_used():
     dataset = Rows(lambda: 1.0)
     dataset.generator = np.random.default_rng(0)

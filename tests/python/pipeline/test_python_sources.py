@@ -142,14 +142,12 @@ class Files:
 
 
 def hugging_face(order):
-    import datasets
-
+    datasets = pytest.importorskip("datasets")
     return datasets.Dataset.from_dict({"value": list(order)})
 
 
 def frame(order):
-    import pandas
-
+    pandas = pytest.importorskip("pandas")
     dataset = Files("", range(20))
     dataset.table = pandas.DataFrame({"name": list(map(str, order)), "label": 1})
     return dataset

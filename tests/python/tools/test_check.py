@@ -152,6 +152,7 @@ FAULTY = {
 }
 
 
+@pytest.mark.usefixtures("forking")
 @pytest.mark.parametrize("name", FAULTY)
 def test_a_planted_fault_is_named(name):
     make, code, words = FAULTY[name]

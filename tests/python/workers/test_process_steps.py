@@ -136,7 +136,7 @@ def test_what_cannot_be_read_again_in_order_is_refused(source):
 
 def test_a_wrong_mode_is_refused():
     data = fl.from_python([1])
-    with pytest.raises(ValueError, match="'thread' or 'process'"):
+    with pytest.raises(ValueError, match="'thread', 'process' or 'ahead'"):
         data.map(dict, mode="fork")
     with pytest.raises(ValueError, match="before batch"):
         data.batch(1).map(dict, mode="process")
@@ -169,12 +169,14 @@ def test_an_exception_is_a_sample_error_with_its_cause():
     assert values(read(data, threads=2, on_error="skip")) == [*range(5), *range(6, 12)]
 
 
+@pytest.mark.usefixtures("forking")
 def test_an_exception_that_cannot_be_pickled_keeps_its_traceback():
     data = fl.from_python(sets.Faulty(lambda text: ValueError(text, threading.Lock())))
     with pytest.raises(fl.SampleError, match=r"(?s)ValueError.*in __getitem__"):
         read(data, threads=1)
 
 
+@pytest.mark.usefixtures("forking")
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_killed_worker_is_not_a_bad_sample_and_is_replaced(tmp_path, threads):
     def die_once(sample):
@@ -190,6 +192,7 @@ def test_a_killed_worker_is_not_a_bad_sample_and_is_replaced(tmp_path, threads):
         assert values(loader) == list(range(12))
 
 
+@pytest.mark.usefixtures("forking")
 @pytest.mark.parametrize("how", ["close", "drop"])
 def test_workers_end_with_their_loader(how):
     data = fl.from_python(sets.Pids()).map(dict, mode="process").batch(4)
@@ -216,6 +219,7 @@ def test_a_stuck_worker_times_out_and_is_ended():
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.usefixtures("forking")
 def test_closing_one_loader_leaves_another_of_the_same_dataset_whole():
     def slow(sample):
         time.sleep(0.002)
