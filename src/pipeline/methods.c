@@ -1,4 +1,4 @@
-/* The functions that make a dataset of others, by name. */
+/* The methods of the registry: the functions that make a dataset of others, by name. */
 #include "pipeline/dataset.h"
 
 /* Each method has some of these parameters. */
@@ -23,7 +23,7 @@ static const method_params defaults = {.lengths = FL_LENGTH_FILTER_INIT,
 #define PARAM(name, type, member, ...)                                                             \
     { name, fl_param_##type, FL_AT(method_params, member), __VA_ARGS__ }
 #define VECTOR(name, item_type)                                                                    \
-    { name, fl_param_vector, FL_LIST_AT(method_params, items, item_count), .dtype = item_type }
+    { name, fl_param_vector, FL_LIST_AT(method_params, items, item_count), .dtype = (item_type) }
 #define FIELDS                                                                                     \
     { "fields", fl_param_texts, FL_LIST_AT(method_params, fields, field_count) }
 

@@ -18,6 +18,7 @@ import servers
 
 import feedline as fl
 from feedline import _core, ops
+from feedline._pipeline.splitting import without_conversions
 
 ROOT = Path(__file__).parents[3]
 PROBES = ROOT / "tests/python/support/probes.c"
@@ -129,6 +130,16 @@ def test_a_pickle_loads_the_library_again(signals, pcm):
     assert in_new_process("print(given[3]['signal'][0])", data.map(gain)) == wanted
     code = "print(fl.arrays(signal=given[0]).map(given[1])[3]['signal'][0])"
     assert in_new_process(code, (np.stack([each["signal"] for each in data]), gain)) == wanted
+
+
+def test_a_conversion_is_split_off_after_an_operation_and_never_across_one(signals):
+    data = fl.arrays(image=np.ones((2, 4, 4, 3), np.uint8), signal=np.ones((2, 8), np.float32))
+    whole = data.map(ops.compose([signals.random_gain(), ops.to_tensor()]))
+    lean = fl.Dataset(without_conversions(whole._node)[0])
+    assert "random_gain" in lean.explain()
+    assert lean[1]["image"].dtype == np.uint8
+    assert np.array_equal(lean[1]["signal"], whole[1]["signal"])
+    assert without_conversions(data.map(ops.to_tensor(), signals.random_gain())._node) is None
 
 
 def test_wrong_arguments_and_schemas_are_refused_at_once(signals, probes, pcm, tmp_path):
