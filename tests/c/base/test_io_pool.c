@@ -85,7 +85,7 @@ static void timed_tasks_run_when_due_beside_a_stuck_one(void **state) {
     (void)state;
     fl_task_group group = {.most_running = 4}, other = {.most_running = 1};
     atomic_bool stop = false;
-    test_task tasks[4], stuck = {.task = {wait_for_stop, &other, &stop, fl_now_ns()}};
+    test_task tasks[4], stuck = {.task = {wait_for_stop, &other, &stop, .due_ns = fl_now_ns()}};
     const int64_t pauses_ms[] = {20, 5, 30, 10}, start_ns = fl_now_ns();
     assert_int_equal(fl_task_group_start(&group, NULL), FL_OK);
     assert_int_equal(fl_task_group_start(&other, NULL), FL_OK);

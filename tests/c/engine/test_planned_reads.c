@@ -340,13 +340,13 @@ static const int thread_counts[] = {0, 1, 3, 128};
 static void each_chunk_is_read_and_decoded_once(void **state) {
     (void)state;
     for (size_t i = 0; i < FL_COUNT(thread_counts); i++) {
-        server.sent_bytes = 0;
+        byte_server.sent_bytes = 0;
         fl_loader *loader =
             make_loader((setup){&columns, .shuffles = true, .threads = thread_counts[i]});
         assert_int_not_equal(check_epoch(loader), check_epoch(loader));
         assert_each_decoded_once();
         /* Remote reads are rounded to pages. */
-        assert_in_range(server.sent_bytes, 0, COLUMNS * FILE_BYTES / 10 * 11);
+        assert_in_range(byte_server.sent_bytes, 0, COLUMNS * FILE_BYTES / 10 * 11);
         destroy(loader);
     }
 }
@@ -376,14 +376,14 @@ static void reads_follow_the_draw_and_earlier_reads(void **state) {
         for (size_t i = 0; i < FL_COUNT(thread_counts); i++) {
             setup given = setups[kind];
             given.threads = thread_counts[i];
-            server.sent_bytes = 0;
+            byte_server.sent_bytes = 0;
             fl_loader *loader = make_loader(given);
             uint64_t hash = check_epoch(loader);
             expected = i ? expected : hash;
             assert_int_equal(hash, expected);
             if (given.op) {
                 assert_in_range(live_states, 1, FL_MAX(given.threads, 1));
-                assert_in_range(server.sent_bytes, 0, ROWS * FILE_BYTES / 10);
+                assert_in_range(byte_server.sent_bytes, 0, ROWS * FILE_BYTES / 10);
             } else {
                 assert_each_decoded_once();
             }
@@ -537,7 +537,7 @@ static int use_server(void **state) {
     if (sandbox_enter(state) || fl_cache_set_tiers("none", NULL) != FL_OK ||
         server_start((fl_bytes){content, FILE_BYTES}))
         return 1;
-    snprintf(uri, sizeof uri, "%s", server.uri);
+    snprintf(uri, sizeof uri, "%s", byte_server.uri);
     return 0;
 }
 

@@ -1,4 +1,5 @@
-/* Folder tiers, the tuner of reads and local revisions, and then whole reads from a small server.
+/* Folder tiers, the tuner of reads and local revisions, and then whole reads from a small
+ * byte_server.
  */
 #include "io/depth.h"
 #include "io/fetch.h"
@@ -192,11 +193,11 @@ static void test_a_local_file_that_changes_is_refused(void **state) {
 
 #ifdef FL_HAVE_REMOTE
 
-static int start_server(void **state) {
+static int start_byte_server(void **state) {
     return enter(state) || server_start((fl_bytes){content, SHARD_BYTES});
 }
 
-static int stop_server(void **state) {
+static int stop_byte_server(void **state) {
     server_stop();
     return leave(state);
 }
@@ -218,15 +219,15 @@ static void on_landed(void *user, fl_fetch_request *request) {
 static fl_io fetch(int count, int step, bool is_sequential, bool cancels) {
     fl_error err;
     fl_revision revision;
-    assert_ok(fl_store_stat(server.uri, &revision, &err), &err);
+    assert_ok(fl_store_stat(byte_server.uri, &revision, &err), &err);
     fl_fetcher *fetcher = fl_fetcher_create(on_landed, NULL);
     landed = 0;
     for (int i = 0; i < count; i++) {
         struct parcel *each = &parcels[i];
         uint64_t offset = (uint64_t)(i * step % RECORDS) * RECORD_BYTES;
-        each->fields[0].extent = (fl_extent){server.uri, offset, 7, revision, is_sequential};
+        each->fields[0].extent = (fl_extent){byte_server.uri, offset, 7, revision, is_sequential};
         each->fields[1].extent =
-            (fl_extent){server.uri, offset + 101, RECORD_BYTES - 101, revision, is_sequential};
+            (fl_extent){byte_server.uri, offset + 101, RECORD_BYTES - 101, revision, is_sequential};
         each->sample = (fl_sample){.arena = &each->arena, .fields = each->fields, .count = 2};
         each->request.sample = &each->sample;
         assert_ok(fl_fetcher_submit(fetcher, &each->request, &err), &err);
@@ -254,23 +255,23 @@ static void test_shuffled_and_sequential_reads_share_each_byte(void **state) {
     (void)state;
     fl_io io = fetch(10, 37, false, false);
     assert_int_equal(io.misses, 10);
-    assert_int_equal(io.downloaded_bytes, server.sent_bytes);
-    assert_in_range(server.sent_bytes, 10 * RECORD_BYTES, 10 * (RECORD_BYTES + 8192));
+    assert_int_equal(io.downloaded_bytes, byte_server.sent_bytes);
+    assert_in_range(byte_server.sent_bytes, 10 * RECORD_BYTES, 10 * (RECORD_BYTES + 8192));
     fetch(RECORDS, 1, true, false);
-    assert_int_equal(server.sent_bytes, SHARD_BYTES);
+    assert_int_equal(byte_server.sent_bytes, SHARD_BYTES);
     assert_int_equal(fetch(RECORDS, 37, false, false).hits[1], RECORDS);
-    assert_int_equal(server.sent_bytes, SHARD_BYTES);
+    assert_int_equal(byte_server.sent_bytes, SHARD_BYTES);
 }
 
 static void test_without_a_tier_no_read_is_amplified(void **state) {
     (void)state;
     assert_int_equal(fl_cache_set_tiers("none", NULL), FL_OK);
     fetch(10, 37, false, false);
-    assert_int_equal(server.sent_bytes, 10 * RECORD_BYTES);
-    server.requests = server.sent_bytes = 0;
+    assert_int_equal(byte_server.sent_bytes, 10 * RECORD_BYTES);
+    byte_server.requests = byte_server.sent_bytes = 0;
     fetch(RECORDS, 37, true, false);
-    assert_int_equal(server.sent_bytes, SHARD_BYTES);
-    assert_int_equal(server.requests, 2);
+    assert_int_equal(byte_server.sent_bytes, SHARD_BYTES);
+    assert_int_equal(byte_server.requests, 2);
 }
 
 static void test_a_close_ends_every_request_and_spoils_none(void **state) {
@@ -285,7 +286,7 @@ static void test_any_allocation_of_a_read_may_fail(void **state) {
     (void)state;
     fl_error err;
     fl_object *object;
-    assert_ok(fl_object_open(server.uri, &object, &err), &err);
+    assert_ok(fl_object_open(byte_server.uri, &object, &err), &err);
     for (int64_t count = 0, left = -1; left < 0; count++) {
         uint8_t found[100];
         size_t got;
@@ -304,7 +305,7 @@ static void test_any_allocation_of_a_read_may_fail(void **state) {
 #endif
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, enter, leave)
-#define SERVED(name) cmocka_unit_test_setup_teardown(name, start_server, stop_server)
+#define SERVED(name) cmocka_unit_test_setup_teardown(name, start_byte_server, stop_byte_server)
 
 int main(void) {
     sandbox_fill(1, content, sizeof content);

@@ -12,7 +12,7 @@ extern struct byte_server {
     char uri[64];
     pthread_t thread;
     _Atomic uint64_t requests, sent_bytes;
-} server;
+} byte_server;
 
 /* Not 0 if it fails. */
 int server_start(fl_bytes content);
