@@ -202,7 +202,7 @@ static fl_status get(fl_plugin_call *call, const char *name, const fl_value *wan
 
 static fl_status declare(fl_plugin_call *call, const char *name, const fl_value *given,
                          bool is_ragged) {
-    fl_value type;
+    fl_value type = {0};
     if (!allows(call, call->schema, __func__) || check_type(call, name, given, &type) != FL_OK)
         return call->reported;
     FL_TRY(insist(call, fl_schema_put(call->schema, name, type, false, call->err)));
@@ -233,7 +233,7 @@ static void *allocate_in_batch(fl_plugin_call *call, const char *name, const fl_
 }
 
 static void *allocate(fl_plugin_call *call, const char *name, const fl_value *type) {
-    fl_value value;
+    fl_value value = {0};
     if (!allows(call, call->sample || call->batch, __func__) ||
         check_type(call, name, type, &value) != FL_OK)
         return NULL;
@@ -304,7 +304,7 @@ static double draw_uniform(fl_plugin_call *call) {
 
 static fl_status read_later(fl_plugin_call *call, const char *name, const fl_plugin_extent *given) {
     fl_extent extent = {.uri = ""};
-    fl_value bytes;
+    fl_value bytes = {0};
     fl_sample *sample = call->sample;
     if (!allows(call, call->may_read, "read") || from_plugin(call, given, &extent) != FL_OK ||
         check_type(call, name, FL_BYTES_TYPE, &bytes) != FL_OK || !(name = copy_text(call, name)) ||

@@ -18,9 +18,7 @@ fl_status fl_param_paths(const fl_param_input *in, fl_error *err) {
 
 static fl_status copy_array(const fl_param_input *in, fl_error *err) {
     FL_TRY(fl_param_array(in, err));
-    fl_value *array = in->member;
-    array->data = fl_arena_copy(in->arena, array->data, array->size_bytes);
-    return array->data ? FL_OK : fl_fail_memory(err);
+    return fl_value_copy(in->member, in->arena) ? FL_OK : fl_fail_memory(err);
 }
 
 static const fl_parameter *next_parameter(const fl_parameter *parameter) {
