@@ -73,7 +73,9 @@ static PyObject *import_arrow(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O|O", &first, &array))
         return NULL;
     imported *self = fl_alloc_zeroed(1, sizeof *self);
-    PyObject *owner = self ? PyCapsule_New(self, CAPSULE, free_imported) : PyErr_NoMemory();
+    if (!self)
+        return PyErr_NoMemory();
+    PyObject *owner = PyCapsule_New(self, CAPSULE, free_imported);
     if (!owner) {
         fl_free(self);
         return NULL;

@@ -62,44 +62,43 @@ static void blame_no_sample(fl_batch_call *call, int64_t index, fl_error *err) {
     fl_error_prefix(err, "row %lld of the batch: ", (long long)index);
 }
 
-/* It takes over `fields`. */
-static PyObject *apply_op(const fl_plan_op *entry, PyObject *fields, fl_batch_call call) {
-    PyObject *columns, *added, *result = NULL;
+/* `parts` is what for_operation() gives. */
+static PyObject *apply_to_parts(const fl_op *op, PyObject *parts, fl_batch_call *call) {
+    PyObject *columns, *added, *column, *original;
     Py_ssize_t size;
+    const char *name;
+    fl_error err;
+    if (!PyArg_ParseTuple(parts, "OOy#", &columns, &added, &call->is_valid, &size))
+        return NULL;
+    call->batch->size = size;
+    for (Py_ssize_t i = 0; i < PyList_Size(columns); i++)
+        if (!PyArg_ParseTuple(PyList_GetItem(columns, i), "yOO", &name, &column, &original) ||
+            !add_field(call, name, column, original, &err))
+            return NULL;
+    fl_status status;
+    WITHOUT_GIL(status = fl_name_failure(op, op->type->apply_batch(op, call, &err), &err));
+    PyObject *result = status == FL_OK ? fl_py_from_fields(call->batch) : fl_py_raise(&err);
+    if (result && PyDict_Update(result, added) < 0)
+        Py_CLEAR(result);
+    return result;
+}
+
+/* A native operation, on a batch that is made for it. It takes over `fields`. */
+static PyObject *apply_op(const fl_plan_op *entry, PyObject *fields, fl_batch_call call) {
     PyObject *parts = fl_py_call(
         "feedline._pipeline.batch_functions", "for_operation",
         Py_BuildValue("Nii", fields, entry->op->type->only_moves_fields, call.data->is_mixed));
     if (!parts)
         return NULL;
-    fl_error err;
     fl_arena arena = {0};
     fl_pool *own_pool = call.pool ? NULL : (call.pool = fl_pool_create(NULL));
     call.arena = &arena;
-    call.batch = fl_alloc_zeroed(1, sizeof *call.batch);
+    call.batch = fl_clone(&(fl_batch){.roles = &entry->roles}, 1, sizeof *call.batch);
     call.rng.key = fl_hash_add(call.rng.key, entry->key);
     call.stack = check_stacked;
     call.blame = blame_no_sample;
-    bool is_read = call.pool && call.batch
-                       ? PyArg_ParseTuple(parts, "OOy#", &columns, &added, &call.is_valid, &size)
-                       : PyErr_NoMemory() != NULL;
-    if (is_read) {
-        call.batch->size = size;
-        call.batch->roles = &entry->roles;
-    }
-    for (Py_ssize_t i = 0; is_read && i < PyList_Size(columns); i++) {
-        const char *name;
-        PyObject *column, *original;
-        is_read = PyArg_ParseTuple(PyList_GetItem(columns, i), "yOO", &name, &column, &original) &&
-                  add_field(&call, name, column, original, &err);
-    }
-    if (is_read) {
-        fl_status status;
-        WITHOUT_GIL(status = entry->op->type->apply_batch(entry->op, &call, &err));
-        result = fl_name_failure(entry->op, status, &err) == FL_OK ? fl_py_from_fields(call.batch)
-                                                                   : fl_py_raise(&err);
-    }
-    if (result && PyDict_Update(result, added) < 0)
-        Py_CLEAR(result);
+    PyObject *result =
+        call.pool && call.batch ? apply_to_parts(entry->op, parts, &call) : PyErr_NoMemory();
     fl_batch_release(call.batch);
     fl_pool_release(own_pool);
     fl_arena_free(&arena);

@@ -76,7 +76,7 @@ static bool copy_column(fl_member *column, size_t count, size_t stride, fl_arena
         }
         column[i].name = column[i].name ? own_name : NULL;
         fl_value *value = &column[i].value;
-        if (members && fl_member_count(value)) {
+        if (members && value->data && fl_member_count(value)) {
             value->data = memcpy(members + used_members, value->data, value->size_bytes);
             used_members += fl_member_count(value);
         } else if (value->data) {
