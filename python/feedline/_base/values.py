@@ -72,7 +72,9 @@ def map_triples(function: Callable[[Triple], Any], value: Value) -> Any:
 def to_numpy(value: Value) -> Any:
     """An array shares the native memory. One with no dimensions becomes a NumPy scalar."""
     if not isinstance(value, tuple):
-        return map_triples(to_numpy, value)
+        if type(value) is list:  # the usual case, without a second call for each item
+            return [to_numpy(item) for item in value]
+        return map_triples(to_numpy, value) if type(value) is dict else value
     name, shape, buffer = value
     if name == "python":
         return buffer
@@ -86,6 +88,8 @@ def to_numpy(value: Value) -> Any:
 
 def to_torch(value: Value) -> Any:
     if not isinstance(value, tuple):
+        if type(value) is list:
+            return [to_torch(item) for item in value]
         return map_triples(to_torch, value)
     name, shape, buffer = value
     if name == "python" and is_array(buffer) and not is_tensor(buffer):
