@@ -64,7 +64,7 @@ def compare(bucket_uri, args):
                 runs[build].append(json.loads(output))
         for build, results in runs.items():
             rate, threads, total, busiest = map(statistics.median, zip(*results, strict=True))
-            print(f"{name:8} {build:6} {rate:5.2f} {threads:8.0f} {total:9.2f} {busiest:15.2f}")
+            print(f"{name:8} {build:6} {rate:5.3f} {threads:8.0f} {total:9.2f} {busiest:15.2f}")
 
 
 def main():

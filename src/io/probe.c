@@ -24,7 +24,10 @@ typedef struct lane {
 
 typedef struct trial {
     const fl_probe *probe;
-    int64_t start_ns;
+    pthread_mutex_t lock;
+    pthread_cond_t all_ready;
+    int ready_count; /* under the lock */
+    _Atomic int64_t start_ns;
     atomic_size_t next;
     fl_first_error failure; /* it is set with no status when patience runs out */
 } trial;
@@ -76,10 +79,23 @@ static fl_status read_remote(lane *self, const fl_extent *extent, fl_error *err)
     return FL_OK;
 }
 
+/* The pool adds its threads one by one, so the clock starts when every lane has one. */
+static void await_other_lanes(trial *self) {
+    fl_lock(&self->lock);
+    if (++self->ready_count == self->probe->depth) {
+        self->start_ns = fl_now_ns();
+        pthread_cond_broadcast(&self->all_ready);
+    }
+    while (self->ready_count < self->probe->depth && !self->failure.is_set)
+        fl_cond_wait_until(&self->all_ready, &self->lock, fl_now_ns() + FL_INTERRUPT_POLL_NS);
+    fl_unlock(&self->lock);
+}
+
 static void run_lane(fl_task *task) {
     lane *self = (lane *)task;
     trial *owner = self->owner;
     const fl_probe *probe = owner->probe;
+    await_other_lanes(owner);
     do {
         fl_extent extent = probe->extents[owner->next++ % probe->count];
         extent.size_bytes = FL_MIN(extent.size_bytes, probe->most_bytes);
@@ -106,7 +122,8 @@ fl_status fl_probe_run(const fl_probe *probe, fl_probe_result *out, fl_error *er
     lane *lanes = fl_alloc((size_t)probe->depth, sizeof *lanes);
     fl_status status = lanes ? fl_task_group_start(&tasks, err) : fl_fail_memory(err);
     int count = status == FL_OK ? probe->depth : 0;
-    trial self = {.probe = probe, .start_ns = fl_now_ns()};
+    trial self = {.probe = probe, .lock = PTHREAD_MUTEX_INITIALIZER, .start_ns = fl_now_ns()};
+    fl_cond_init(&self.all_ready);
     for (int i = 0; i < count; i++) {
         lanes[i] = (lane){{.run = run_lane, .group = &tasks, .stop = &self.failure.is_set},
                           &self,
@@ -130,5 +147,7 @@ fl_status fl_probe_run(const fl_probe *probe, fl_probe_result *out, fl_error *er
         fl_free(lanes[i].buffer);
     }
     fl_free(lanes);
+    pthread_cond_destroy(&self.all_ready);
+    pthread_mutex_destroy(&self.lock);
     return status == FL_OK ? fl_first_error_get(&self.failure, err) : status;
 }

@@ -16,6 +16,12 @@
 
 static bool shares_openssl;
 
+static X509_STORE *shared_store;
+static uint64_t made_from;
+static bool is_loading;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t loaded = PTHREAD_COND_INITIALIZER;
+
 /* libcurl may have been built on another TLS library, whose contexts are not ours to touch. */
 void fl_trust_set_up(void) {
     const char *theirs = curl_version_info(CURLVERSION_NOW)->ssl_version; /* OpenSSL/3.0.1 */
@@ -39,11 +45,6 @@ static X509_STORE *load_store(const char *file, const char *folder) {
 
 static CURLcode give_store(CURL *easy, void *context, void *user) {
     (void)easy;
-    static X509_STORE *store;
-    static uint64_t made_from;
-    static bool is_loading;
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static pthread_cond_t loaded = PTHREAD_COND_INITIALIZER;
     const fl_settings *settings = user;
     uint64_t source = fl_hash_text(fl_hash_text(0, settings->ca_file), settings->ca_folder);
     struct stat info;
@@ -54,19 +55,19 @@ static CURLcode give_store(CURL *easy, void *context, void *user) {
     fl_lock(&lock);
     while (is_loading)
         fl_cond_wait(&loaded, &lock);
-    if (!store || source != made_from) {
+    if (!shared_store || source != made_from) {
         is_loading = true;
         fl_unlock(&lock);
-        X509_STORE_free(store);
-        store = load_store(settings->ca_file, settings->ca_folder);
+        X509_STORE_free(shared_store);
+        shared_store = load_store(settings->ca_file, settings->ca_folder);
         made_from = source;
         fl_lock(&lock);
         is_loading = false;
         pthread_cond_broadcast(&loaded);
     }
-    CURLcode code = store ? CURLE_OK : CURLE_SSL_CACERT_BADFILE;
-    if (store)
-        SSL_CTX_set1_cert_store(context, store);
+    CURLcode code = shared_store ? CURLE_OK : CURLE_SSL_CACERT_BADFILE;
+    if (shared_store)
+        SSL_CTX_set1_cert_store(context, shared_store);
     fl_unlock(&lock);
     return code;
 }
