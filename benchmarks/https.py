@@ -44,7 +44,10 @@ def measure(bucket_uri, read_bytes, seconds):
     def read(duration):
         return _core.probe_reads(extents, DEPTH, read_bytes, round(duration * 1e9), 60 * 10**9)
 
-    read(0.5)  # opens the connections
+    for _ in range(10):  # opens the connections, since handshakes are not what is measured
+        if len(os.listdir("/proc/self/fd")) < DEPTH + 8:
+            read(0.5)
+    read(0.5)
     before = network_seconds()
     _, size, elapsed_ns, *_ = read(seconds)
     used = [end - start for start, end in zip(before, network_seconds(), strict=True)]

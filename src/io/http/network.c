@@ -340,15 +340,20 @@ static network *find_thread(void) {
     return found;
 }
 
-/* Under `lock`. Only the first thread is a must. */
+static bool needs_thread(void) {
+    return !thread_count || find_thread()->load >= LIGHT_LOAD;
+}
+
+/* Under `lock`. Only the first thread is a must. One that is starting is waited for, or a burst
+ * would open all its connections on the others. */
 static fl_status ensure_threads(fl_error *err) {
-    while (is_starting && !thread_count)
+    while (is_starting && needs_thread())
         fl_cond_wait(&has_started, &lock);
     if (is_exiting)
         return fl_fail(err, FL_ERR_INTERRUPTED, "the program is ending");
     if (!thread_count)
         return add_thread(err);
-    if (!is_starting && thread_count < thread_limit && find_thread()->load >= LIGHT_LOAD)
+    if (!is_starting && thread_count < thread_limit && needs_thread())
         add_thread(NULL);
     return FL_OK;
 }
