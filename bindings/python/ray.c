@@ -148,7 +148,8 @@ PyObject *fl_py_from_taken(fl_loader *loader, fl_batch *batch) {
 
 static PyObject *use_executor(PyObject *Py_UNUSED(module), PyObject *args) {
     fl_loader *loader;
-    ray_executor made = {.base = {submit_remotely, take_remotely, cancel_remotely, close_executor}};
+    ray_executor made = {
+        .base = {submit_remotely, take_remotely, cancel_remotely, close_executor, 0}};
     long long most_jobs;
     if (!PyArg_ParseTuple(args, "O&OLL", fl_py_to_loader, &loader, &made.object, &made.workers,
                           &most_jobs))

@@ -221,26 +221,39 @@ static fl_status accept(fl_loader *loader, fl_pass *pass, const fl_batch *batch,
     return FL_OK;
 }
 
-fl_status fl_loader_take(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_batch **out,
-                         fl_error *err) {
+static void count_batch(fl_loader *loader, int64_t start_ns, const fl_batch *batch) {
+    int64_t now_ns = fl_now_ns();
+    fl_stats_add_wait(&loader->stats, now_ns - start_ns);
+    if (batch)
+        fl_stats_add_batch(&loader->stats, batch, now_ns, fl_pool_bytes(loader->queue.pool));
+}
+
+static fl_status take_in_pass(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_batch **out,
+                              fl_error *err) {
     *out = NULL;
-    if (pass && (!pass->number || (pass->load_count != loader->load_count &&
-                                   !fl_schedule_is_over(loader->schedule, pass->at))))
+    if (!pass->number || (pass->load_count != loader->load_count &&
+                          !fl_schedule_is_over(loader->schedule, pass->at)))
         begin(loader, pass);
-    if (pass && fl_schedule_is_over(loader->schedule, pass->at))
+    if (fl_schedule_is_over(loader->schedule, pass->at))
         return end_pass(loader, pass);
     int64_t start_ns = fl_now_ns();
-    fl_status status =
-        fl_prefetch_take(&loader->queue, pass ? &pass->at : NULL, until_ns, out, err);
-    if (pass && status == FL_OK && (status = accept(loader, pass, *out, err)) != FL_OK) {
+    fl_status status = fl_prefetch_take(&loader->queue, &pass->at, until_ns, out, err);
+    if (status == FL_OK && (status = accept(loader, pass, *out, err)) != FL_OK) {
         fl_batch_release(*out);
         *out = NULL;
     }
-    int64_t now_ns = fl_now_ns();
-    fl_stats_add_wait(&loader->stats, now_ns - start_ns);
-    if (*out)
-        fl_stats_add_batch(&loader->stats, *out, now_ns, fl_pool_bytes(loader->queue.pool));
-    return pass && status == FL_END ? end_without_batch(loader, pass, err) : status;
+    count_batch(loader, start_ns, *out);
+    return status == FL_END ? end_without_batch(loader, pass, err) : status;
+}
+
+fl_status fl_loader_take(fl_loader *loader, fl_pass *pass, int64_t until_ns, fl_batch **out,
+                         fl_error *err) {
+    if (pass)
+        return take_in_pass(loader, pass, until_ns, out, err);
+    int64_t start_ns = fl_now_ns();
+    fl_status status = fl_prefetch_take(&loader->queue, NULL, until_ns, out, err);
+    count_batch(loader, start_ns, *out);
+    return status;
 }
 
 void fl_loader_deliver(fl_loader *loader, fl_pass *pass) {
@@ -268,7 +281,7 @@ fl_status fl_loader_wait(fl_loader *loader, fl_status (*on_wait)(void *user, fl_
     *out = NULL;
     while (status == FL_PENDING) {
         FL_TRY(on_wait ? on_wait(user, err) : FL_OK);
-        status = fl_loader_take(loader, pass, fl_now_ns() + FL_INTERRUPT_POLL_NS, out, err);
+        status = take_in_pass(loader, pass, fl_now_ns() + FL_INTERRUPT_POLL_NS, out, err);
     }
     pass->is_in_loop = true;
     if (status == FL_OK)

@@ -37,7 +37,7 @@ static void check_state(const char *json, bool has_fixed_steps, bool is_stream) 
 
 /* The text stands for one checkpoint's numbers, and gets the checksum that they need. */
 static void check_checkpoint(const char *text) {
-    int64_t numbers[sizeof(fl_checkpoint) / sizeof(int64_t)];
+    int64_t numbers[sizeof(fl_checkpoint) / sizeof(int64_t)] = {0};
     size_t count = 0;
     for (const char *next = text; next && count < FL_COUNT(numbers); next = strchr(next, ','))
         numbers[count++] = strtoll(next += *next == ',', NULL, 10);
