@@ -39,6 +39,11 @@ if(FEEDLINE_SANITIZE)
   add_link_options(-fsanitize=${FEEDLINE_SANITIZE})
 endif()
 
+if(FEEDLINE_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL "Debug")
+  set(is_for_debugging ON)
+endif()
+option(FEEDLINE_LOCK_CHECKS "Assert that nothing slow happens under a lock" ${is_for_debugging})
+
 include(cmake/required.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)

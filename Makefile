@@ -19,7 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # CI runs these two lists side by side.
 C_STAGES := lint-format lint-layers test-asan test-tsan test-arm lint-c build-fuzz
 PACKAGE_STAGES := minio package-test test package-all lint-python test-all test-oldest test-newest \
-                  demo check-install check-wheel fuzz
+                  test-locks demo check-install check-wheel fuzz
 CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES)
 
 .PHONY: help $(CI_STAGES) ci lint format build-c test-c test-python wheel record-api clean \
@@ -112,6 +112,14 @@ test-all: minio test package-all
 
 test-oldest test-newest: test-%: package-test
 	scripts/test-versions.sh $* build/test/_core.abi3.so
+
+# .venv always imports its own extension, so this one runs in the environment of test-newest.
+test-locks: minio tools-test
+	$(call configure,locks,-DCMAKE_BUILD_TYPE=Debug -DFEEDLINE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON))
+	cmake --build build/locks --target _core
+	scripts/test-versions.sh newest build/locks/_core.abi3.so $(addprefix tests/python/, \
+		loading/test_resume.py loading/test_errors.py pipeline/test_step_cache.py \
+		pipeline/test_streams.py remote/test_remote_sources.py remote/test_tiers.py)
 
 test-asan: tools-test
 	$(call run_c_tests,asan,-DFEEDLINE_SANITIZE=address$(comma)undefined,$(FIXED_ADDRESSES))

@@ -71,12 +71,7 @@ int64_t fl_time_locks(bool is_on) {
 #ifdef FL_LOCK_CHECKS
 
 void fl_assert_unlocked(void) {
-#ifdef FL_LOCK_VIOLATION
-    if (held_count)
-        FL_LOCK_VIOLATION;
-#else
     assert(held_count == 0);
-#endif
 }
 
 /* The linker sends the library's calls of these functions here. cmake/lock_checks.cmake reads the
