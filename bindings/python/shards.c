@@ -2,8 +2,8 @@
 
 #include "engine/pack/pack.h"
 #include "pipeline/dataset.h"
+#include "sources/shards/catalog.h"
 #include "sources/shards/patterns.h"
-#include "sources/shards/source.h"
 
 /* An exception stays set, and stops the work. */
 static void report_skipped(void *callable, const fl_error *error) {
@@ -25,7 +25,7 @@ static PyObject *find_shards(PyObject *module, PyObject *given) {
     if (patterns) {
         fl_error error;
         fl_status status;
-        WITHOUT_GIL(status = fl_find_shards(patterns, count, NULL, &list, &error));
+        WITHOUT_GIL(status = fl_find_shards(patterns, count, NULL, NULL, &list, &error));
         names = status == FL_OK ? PyList_New(0) : fl_py_raise(&error);
     }
     for (size_t i = 0; names && i < list.count; i++) {

@@ -1,9 +1,8 @@
 /* The C API's own function for each source. */
 #include "pipeline/dataset.h"
-#include "sources/coco/table.h"
+#include "sources/files/images.h"
 #include "sources/records/formats.h"
-#include "sources/records/lmdb.h"
-#include "sources/shards/source.h"
+#include "sources/shards/catalog.h"
 #include "sources/shards/webdataset.h"
 #include "sources/text/tokens.h"
 

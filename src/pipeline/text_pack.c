@@ -18,7 +18,7 @@ typedef struct packed_table {
     char location[1400];
 } packed_table;
 
-static fl_token_run locate_piece(const packed_table *self, const fl_piece *piece) {
+static fl_token_run locate_piece(const packed_table *self, const fl_document_part *piece) {
     int64_t id = fl_dataset_id(self->documents, piece->document);
     const fl_plan *plan = fl_dataset_plan(self->documents, id);
     const fl_documents *source = (const fl_documents *)plan->table;
@@ -52,7 +52,7 @@ static fl_status unpack(const fl_table *table, int64_t row, fl_sample *sample, f
     FL_TRY(fl_append_tokens(table, length, sample, &ids, err));
     FL_TRY(fl_append_tokens(table, length, sample, &segments, err));
     FL_TRY(fl_append_tokens(table, length, sample, &positions, err));
-    const fl_piece *pieces = &self->plan.pieces[self->plan.starts[row]];
+    const fl_document_part *pieces = &self->plan.pieces[self->plan.starts[row]];
     for (size_t i = 0; i < count; i++) {
         fl_token_run run = locate_piece(self, &pieces[i]);
         const uint8_t *bytes;
@@ -104,7 +104,7 @@ static void describe(packed_table *self) {
     fl_table *table = &self->table;
     table->rows = self->plan.rows;
     table->index_bytes = fl_dataset_index_bytes(data) + (size_t)table->rows * sizeof(int64_t) +
-                         (size_t)self->plan.starts[table->rows] * sizeof(fl_piece);
+                         (size_t)self->plan.starts[table->rows] * sizeof(fl_document_part);
     uint64_t hash = fl_hash_add(fl_hash_text(0, "pack"), (uint64_t)self->length);
     table->unpack_hash = (uint64_t)self->pad_value;
     for (size_t i = 0; i < data->plan_count; i++) {

@@ -1,6 +1,7 @@
 #include "sources/iterable.h"
 
 #include "base/hash.h"
+#include "sources/errors.h"
 
 #include <inttypes.h>
 
@@ -24,11 +25,9 @@ static fl_status open_reader(const fl_table *table, fl_stream_cycle cycle, fl_re
     if (!self)
         return fl_fail_memory(err);
     fl_status status = source->iterable.open(source->iterable.user, cycle, &self->iterator, err);
-    if (status != FL_OK) {
-        fl_error_prefix(err, "%s: ", source->name);
+    if (status != FL_OK)
         fl_free(self);
-    }
-    return status;
+    return fl_error_in(source->name, status, err);
 }
 
 static fl_status next_item(void *user, fl_bytes *record, fl_record_place *after, fl_io *io,
@@ -44,7 +43,7 @@ static fl_status next_item(void *user, fl_bytes *record, fl_record_place *after,
         FL_TRY(status);
         self->hash = fl_hash_bytes(self->hash, record->data, record->size);
     } while (self->number++ < self->first_wanted);
-    *after = (fl_record_place){.number = self->number, .seal = (int64_t)(self->hash >> 8)};
+    *after = (fl_record_place){.number = self->number, .signature = (int64_t)(self->hash >> 8)};
     return FL_OK;
 }
 

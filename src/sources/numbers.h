@@ -15,8 +15,9 @@ typedef struct fl_number {
     bool is_separated;   /* for callers that take separators of thousands out first */
 } fl_number;
 
-/* Reads an integer, a decimal with an optional exponent, "nan" or "inf". `mark` comes before the
- * fraction. False for anything else, and for what is out of the range of int64 or float64. */
+/* Reads an integer, a decimal with an optional exponent, "nan" or "inf". `mark`, a point or a
+ * comma, comes before the fraction. False for anything else, or past the range of int64 or float64.
+ */
 bool fl_parse_number(fl_slice text, char mark, fl_number *out);
 
 /* Whether a cell is empty, or says as much: NA, null, a spreadsheet's #REF!. */

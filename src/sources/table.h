@@ -22,7 +22,7 @@ typedef struct fl_record_place {
     int64_t number;
     uint64_t offset;
     int64_t blanks; /* what came before it and is no record, but counts in messages: blank lines */
-    int64_t seal;   /* by which a reader that resumes here knows its shard again; below 2^56 */
+    int64_t signature; /* lets a reader that resumes here detect a changed shard; below 2^56 */
 } fl_record_place;
 
 /* Hashes by which a saved state knows a stream's shards again, wherever they lie; 0 where unknown.
@@ -39,7 +39,7 @@ typedef struct fl_stream_cycle {
 } fl_stream_cycle;
 
 typedef enum fl_sharing {
-    FL_SHARING_NEEDED, /* all ranks see the same records, and the engine deals them out */
+    FL_SHARING_NEEDED, /* all ranks see the same records, and the engine splits them */
     FL_SHARING_DONE,   /* each rank sees records of its own */
     FL_SHARING_UNKNOWN /* which several ranks refuse */
 } fl_sharing;

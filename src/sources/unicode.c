@@ -63,9 +63,14 @@ static int compare_pointed_names(const void *a, const void *b) {
     return fl_compare_names(*(const char *const *)a, *(const char *const *)b);
 }
 
-void fl_sort_names(const char **names, size_t count) {
-    if (count)
-        qsort((void *)names, count, sizeof *names, compare_pointed_names);
+const char **fl_sorted_names(const fl_strings *names) {
+    const char **sorted = (const char **)fl_alloc(names->count, sizeof *sorted);
+    if (!sorted)
+        return NULL;
+    for (size_t i = 0; i < names->count; i++)
+        sorted[i] = fl_strings_get(names, i).data;
+    qsort((void *)sorted, names->count, sizeof *sorted, compare_pointed_names);
+    return sorted;
 }
 
 fl_status fl_decode_text(fl_bytes encoded, const char *encoding, char **out, size_t *size_bytes,

@@ -13,7 +13,8 @@ bool fl_starts_as_wide_text(fl_bytes head);
 /* Orders names as Python's sorted() orders file names: by code point, where a byte that is not
  * UTF-8 counts as U+DC00 plus its value. */
 int fl_compare_names(const char *a, const char *b);
-void fl_sort_names(const char **names, size_t count);
+/* Pointers to the names in that order, for fl_free(). NULL if memory ran out. */
+const char **fl_sorted_names(const fl_strings *names);
 
 /* Converts text to UTF-8. `encoding` is a name of iconv's. On failure too, *out is yours, for
  * fl_free(); it then holds what came before the bad character. */

@@ -1,5 +1,5 @@
 /* The input is a byte of options, and a file of text or JSON Lines. */
-#include "sources/records/json_fields.h"
+#include "sources/records/fields.h"
 #include "support/fuzzed_rows.h"
 
 #include <string.h>

@@ -6,7 +6,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
     fl_value value;
     fl_error err = {0};
-    fl_status status = fl_npy_parse((fl_bytes){data, size_bytes}, &value, &err);
+    fl_status status = fl_npy_parse((fl_bytes){data, size_bytes}, size_bytes, &value, &err);
     if (status != FL_OK) {
         if (err.status != status || !err.message[0])
             abort();

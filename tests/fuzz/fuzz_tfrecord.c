@@ -1,7 +1,7 @@
 /* The input is a byte of options, and then a file, or else messages that each follow a byte with
  * their size. Those get their checksums here, or no change would reach the protobuf reader. */
 #include "sources/records/crc32c.h"
-#include "sources/records/example.h"
+#include "sources/records/fields.h"
 #include "support/fuzzed_rows.h"
 
 #include <string.h>

@@ -51,7 +51,7 @@ def _labels(data: Dataset) -> dict[str, int]:
     return {name: label for label, name in enumerate(data.classes or ()) if name not in _FILLERS}
 
 
-def _refuse_twins(names: Iterable[str], location: str) -> None:
+def _refuse_similar_names(names: Iterable[str], location: str) -> None:
     """The library has compared their ASCII letters."""
     seen: dict[str, str] = {}
     for name in names:
@@ -110,14 +110,14 @@ def _find_disagreement(labels: dict[str, int], location: str) -> str | None:
 def checked(data: Dataset, path: bytes, names: Names, *, has_ids: bool = False) -> Dataset:
     """Refuses a new source that numbers its classes otherwise than another split in use.
 
-    With `has_ids`, the file has listed its classes, so none is a slip of the pen.
+    With `has_ids`, the file has listed its classes, so none is a typo.
     """
     if names == "own" or not (labels := _labels(data)):
         return data
     location = _core.shown_uri(path)
     if names is None:
         if not has_ids:
-            _refuse_twins(labels, location)
+            _refuse_similar_names(labels, location)
         if _find_disagreement(labels, location):
             gc.collect()  # a dataset that nothing uses any more has no say
             if message := _find_disagreement(labels, location):

@@ -283,7 +283,7 @@ static fl_status fill_block(fl_shuffler *self, int64_t until_ns) {
         next->records[next->count++] = record;
         next->size_bytes += (int64_t)record->size_bytes + RECORD_OVERHEAD_BYTES;
         next->start.block_hash =
-            fl_hash_add(next->start.block_hash, (uint64_t)record->after.seal) | 1;
+            fl_hash_add(next->start.block_hash, (uint64_t)record->after.signature) | 1;
         at->shards[at->turn++].next = record->after;
         at->place++;
     }

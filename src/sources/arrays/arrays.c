@@ -5,6 +5,7 @@
 #include "io/providers/remote.h"
 #include "io/whole.h"
 #include "sources/arrays/npy.h"
+#include "sources/errors.h"
 #include "sources/table.h"
 
 #include <inttypes.h>
@@ -69,7 +70,7 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
             continue;
         }
         value->data = start + row * column->stride_bytes;
-        /* Steps read items through typed pointers. */
+        /* Operations read items through typed pointers. */
         if (column->is_unaligned || column->is_mapped) {
             void *copy = sample->places ? sample->places[i]
                                         : fl_arena_alloc(sample->arena, value->size_bytes, 1);
@@ -122,26 +123,22 @@ static fl_status open_array(array_column *column, const char *name, const fl_val
     return FL_OK;
 }
 
-static fl_status read_npy(array_column *column, const fl_column *given, const char *shown,
-                          fl_arena *arena, fl_error *err) {
+static fl_status read_npy(array_column *column, const fl_column *given, fl_arena *arena,
+                          fl_error *err) {
     FL_TRY(fl_map_file(given->npy_path, MOST_COPIED_BYTES, &column->file, err));
     column->is_mapped = !fl_mapped_is_copy(column->file);
     fl_bytes content = fl_mapped_bytes(column->file);
     size_t head_bytes = FL_MIN(content.size, HEAD_BYTES);
     uint8_t *head = fl_arena_alloc(arena, head_bytes, 1);
-    if (!head)
+    const char *shown = fl_shown_uri(given->npy_path, arena);
+    if (!head || !shown)
         return fl_fail_memory(err);
     FL_TRY(copy_out(column, (fl_bytes){content.data, head_bytes}, head, err));
     fl_value values;
-    fl_status status = fl_npy_parse_head((fl_bytes){head, head_bytes}, content.size, &values, err);
-    if (status == FL_OK) {
-        values.data = content.data + ((const uint8_t *)values.data - head);
-        status = open_array(column, given->name, &values, 0, err);
-    }
-    if (status != FL_OK) {
-        fl_error_prefix(err, "%s: ", shown);
-        return status;
-    }
+    FL_TRY(fl_error_in(
+        shown, fl_npy_parse((fl_bytes){head, head_bytes}, content.size, &values, err), err));
+    values.data = content.data + ((const uint8_t *)values.data - head);
+    FL_TRY(fl_error_in(shown, open_array(column, given->name, &values, 0, err), err));
     size_t used_bytes = (size_t)((const uint8_t *)values.data - content.data) + values.size_bytes;
     if (used_bytes < content.size)
         return fl_fail(err, FL_ERR_UNSUPPORTED,
@@ -149,14 +146,6 @@ static fl_status read_npy(array_column *column, const fl_column *given, const ch
                        "file of its own, or join them with numpy.concatenate",
                        shown, content.size - used_bytes);
     return FL_OK;
-}
-
-static fl_status open_npy(array_column *column, const fl_column *given, fl_error *err) {
-    fl_arena arena = {0};
-    const char *shown = fl_shown_uri(given->npy_path, &arena);
-    fl_status status = shown ? read_npy(column, given, shown, &arena, err) : fl_fail_memory(err);
-    fl_arena_free(&arena);
-    return status;
 }
 
 static fl_status open_items(array_column *column, const fl_column *given, fl_error *err) {
@@ -204,8 +193,12 @@ static fl_status open_column(array_column *column, const fl_column *given, fl_ar
     FL_TRY(fl_check_field_name(given->name, err));
     if (given->values.kind == FL_KIND_ARROW)
         return open_arrow(column, given, arena, err);
-    if (given->npy_path && !given->values.data)
-        return open_npy(column, given, err);
+    if (given->npy_path && !given->values.data) {
+        fl_arena scratch = {0};
+        fl_status status = read_npy(column, given, &scratch, err);
+        fl_arena_free(&scratch);
+        return status;
+    }
     if (given->values.kind != FL_KIND_ARRAY)
         return open_items(column, given, err);
     /* A file that has no name any more cannot be changed either. */

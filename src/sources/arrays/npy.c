@@ -2,14 +2,11 @@
 
 #include "data/pointer.h"
 #include "data/strings.h"
+#include "sources/slices.h"
 
 #include <string.h>
 
 #define MAGIC "\x93NUMPY"
-
-typedef struct cursor {
-    const char *at, *end;
-} cursor;
 
 typedef struct npy_header {
     fl_slice descr;
@@ -18,48 +15,40 @@ typedef struct npy_header {
     int64_t shape[FL_MAX_DIMS];
 } npy_header;
 
-static void skip_spaces(cursor *text) {
-    while (text->at < text->end && (*text->at == ' ' || (*text->at >= '\t' && *text->at <= '\r')))
-        text->at++;
+static void skip_spaces(fl_slice *text) {
+    while (text->size && fl_is_space(text->data[0]))
+        *text = (fl_slice){text->data + 1, text->size - 1};
 }
 
-static bool take(cursor *text, const char *token) {
+static bool take(fl_slice *text, const char *token) {
     skip_spaces(text);
-    size_t length = strlen(token);
-    if ((size_t)(text->end - text->at) < length || memcmp(text->at, token, length) != 0)
-        return false;
-    text->at += length;
-    return true;
+    return fl_take_prefix(text, token);
 }
 
-static bool take_string(cursor *text, fl_slice *out) {
+static bool take_string(fl_slice *text, fl_slice *out) {
     if (!take(text, "'") && !take(text, "\""))
         return false;
-    const char *close = memchr(text->at, text->at[-1], (size_t)(text->end - text->at));
+    const char *close = memchr(text->data, text->data[-1], text->size);
     if (!close)
         return false;
-    *out = (fl_slice){text->at, (size_t)(close - text->at)};
-    text->at = close + 1;
+    *out = (fl_slice){text->data, (size_t)(close - text->data)};
+    *text = (fl_slice){close + 1, text->size - out->size - 1};
     return true;
 }
 
-static bool take_count(cursor *text, int64_t *out) {
+static bool take_count(fl_slice *text, int64_t *out) {
     skip_spaces(text);
-    const char *start = text->at;
-    for (*out = 0; text->at < text->end && *text->at >= '0' && *text->at <= '9'; text->at++)
-        if (__builtin_mul_overflow(*out, 10, out) ||
-            __builtin_add_overflow(*out, *text->at - '0', out))
-            return false;
-    bool found = text->at > start;
+    fl_slice digits = fl_take_digits(text);
     take(text, "L"); /* Python 2's long integers */
-    return found;
+    *out = 0;
+    return digits.size && fl_append_digits(digits, 1, out);
 }
 
 static fl_status fail_header(fl_error *err) {
     return fl_fail(err, FL_ERR_CORRUPT, "the .npy header is damaged");
 }
 
-static fl_status take_shape(cursor *text, npy_header *header, fl_error *err) {
+static fl_status take_shape(fl_slice *text, npy_header *header, fl_error *err) {
     if (!take(text, "("))
         return fail_header(err);
     header->has_shape = true;
@@ -75,7 +64,7 @@ static fl_status take_shape(cursor *text, npy_header *header, fl_error *err) {
     return FL_OK;
 }
 
-static fl_status take_entry(cursor *text, npy_header *header, fl_error *err) {
+static fl_status take_entry(fl_slice *text, npy_header *header, fl_error *err) {
     fl_slice key;
     if (!take_string(text, &key) || !take(text, ":"))
         return fail_header(err);
@@ -94,14 +83,14 @@ static fl_status take_entry(cursor *text, npy_header *header, fl_error *err) {
     return take_string(text, &header->descr) ? FL_OK : fail_header(err);
 }
 
-static fl_status parse_header(cursor text, npy_header *header, fl_error *err) {
+static fl_status parse_header(fl_slice text, npy_header *header, fl_error *err) {
     if (!take(&text, "{"))
         return fail_header(err);
     for (bool may_go_on = true; !take(&text, "}"); may_go_on = take(&text, ","))
         FL_TRY(may_go_on ? take_entry(&text, header, err) : fail_header(err));
     skip_spaces(&text);
     bool is_whole = header->descr.size && header->has_order && header->has_shape;
-    return is_whole && text.at == text.end ? FL_OK : fail_header(err);
+    return is_whole && !text.size ? FL_OK : fail_header(err);
 }
 
 static fl_status find_dtype(fl_slice descr, fl_dtype *out, fl_error *err) {
@@ -136,11 +125,11 @@ static fl_status find_dtype(fl_slice descr, fl_dtype *out, fl_error *err) {
                    FL_SHOWN(descr));
 }
 
-static fl_status find_header(fl_bytes file, cursor *out, fl_error *err) {
+static fl_status find_header(fl_bytes file, fl_slice *out, fl_error *err) {
     if (!file.size)
         return fl_fail(err, FL_ERR_CORRUPT, "the file is empty");
     FL_TRY(fl_refuse_pointer(file, err));
-    if (file.size >= 4 && memcmp(file.data, "PK\3\4", 4) == 0)
+    if (fl_starts_with(fl_as_slice(file), "PK\3\4"))
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "this is a zip archive, such as .npz, and cannot be mapped; unzip it, or "
                        "pass the arrays that numpy.load() gives");
@@ -157,17 +146,12 @@ static fl_status find_header(fl_bytes file, cursor *out, fl_error *err) {
     if (file.size < start || length > file.size - start)
         return fl_fail(err, FL_ERR_CORRUPT,
                        "the file ends inside its header; was the copy cut short?");
-    out->at = (const char *)file.data + start;
-    out->end = out->at + length;
+    *out = (fl_slice){(const char *)file.data + start, length};
     return FL_OK;
 }
 
-fl_status fl_npy_parse(fl_bytes file, fl_value *out, fl_error *err) {
-    return fl_npy_parse_head(file, file.size, out, err);
-}
-
-fl_status fl_npy_parse_head(fl_bytes head, uint64_t file_bytes, fl_value *out, fl_error *err) {
-    cursor text;
+fl_status fl_npy_parse(fl_bytes head, uint64_t file_bytes, fl_value *out, fl_error *err) {
+    fl_slice text;
     npy_header header = {0};
     fl_dtype dtype;
     FL_TRY(find_header(head, &text, err));
@@ -186,8 +170,9 @@ fl_status fl_npy_parse_head(fl_bytes head, uint64_t file_bytes, fl_value *out, f
             err, FL_ERR_UNSUPPORTED,
             "the array is in Fortran order; save numpy.ascontiguousarray(array) instead");
 
-    *out = fl_array_value(dtype, header.ndim, header.shape, text.end);
-    size_t left_bytes = file_bytes - (size_t)(text.end - (const char *)head.data);
+    const char *items = text.data + text.size;
+    *out = fl_array_value(dtype, header.ndim, header.shape, items);
+    size_t left_bytes = file_bytes - (size_t)(items - (const char *)head.data);
     if (out->size_bytes > left_bytes)
         return fl_fail(err, FL_ERR_CORRUPT,
                        "%s takes %zu bytes, but the file holds %zu; was the copy cut short?",

@@ -12,10 +12,9 @@
 #include "base/memory.h"
 #include "data/value.h"
 
-/* Describes the array in `file`, into which *out then points. The items may be unaligned, and
- * other bytes may follow them. The message does not name the file. */
-fl_status fl_npy_parse(fl_bytes file, fl_value *out, fl_error *err);
-/* The same from the first bytes of a file of `file_bytes`, which must hold the header. */
-fl_status fl_npy_parse_head(fl_bytes head, uint64_t file_bytes, fl_value *out, fl_error *err);
+/* Describes the array in a file of `file_bytes`, whose first bytes, `head`, must hold the header.
+ * *out points just past that header. The items may be unaligned, and other bytes may follow them.
+ * The message does not name the file. */
+fl_status fl_npy_parse(fl_bytes head, uint64_t file_bytes, fl_value *out, fl_error *err);
 
 #endif

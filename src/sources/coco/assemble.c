@@ -5,12 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each thing that is sorted starts with its id. */
-static int compare_ids(const void *a, const void *b) {
-    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
-    return (first > second) - (first < second);
-}
-
 static fl_coco_shown_id show_id(const fl_coco_found *found, int64_t id) {
     return fl_coco_show_id(id, id < FL_COCO_LEAST_NUMBER ? found->names + (id - INT64_MIN) : NULL);
 }
@@ -23,15 +17,12 @@ static void renumber(int64_t *id, const int64_t *ids) {
 /* Moves the ids that are texts to the end of the names, so that they sort as their texts do. */
 static fl_status place_texts(fl_coco_found *found, fl_error *err) {
     const fl_strings *texts = &found->texts.strings;
-    const char **sorted = (const char **)fl_alloc(texts->count, sizeof *sorted);
+    const char **sorted = fl_sorted_names(texts);
     int64_t *ids = fl_alloc(texts->count, sizeof *ids);
     bool has_memory = sorted && ids &&
                       fl_reserve(&found->names, &found->name_capacity,
                                  found->name_bytes + fl_strings_text_bytes(texts), 1);
     if (has_memory) {
-        for (size_t i = 0; i < texts->count; i++)
-            sorted[i] = fl_strings_get(texts, i).data;
-        fl_sort_names(sorted, texts->count);
         for (size_t i = 0; i < texts->count; i++) {
             fl_slice text = fl_slice_of(sorted[i]);
             ids[fl_string_set_find(&found->texts, text)] = INT64_MIN + (int64_t)found->name_bytes;
@@ -55,10 +46,10 @@ static fl_status place_texts(fl_coco_found *found, fl_error *err) {
 static fl_status sort_by_id(const fl_coco_found *found, void *items, size_t count,
                             size_t item_bytes, const char *what, fl_error *err) {
     if (count)
-        qsort(items, count, item_bytes, compare_ids);
+        qsort(items, count, item_bytes, fl_coco_compare_ids);
     for (size_t i = 1; i < count; i++) {
         const char *item = (const char *)items + i * item_bytes;
-        if (compare_ids(item - item_bytes, item) == 0)
+        if (fl_coco_compare_ids(item - item_bytes, item) == 0)
             return fl_fail(err, FL_ERR_CORRUPT, "two %s have the id %s", what,
                            show_id(found, *(const int64_t *)item).text);
     }
@@ -67,7 +58,7 @@ static fl_status sort_by_id(const fl_coco_found *found, void *items, size_t coun
 
 static fl_coco_image *image_of(const fl_coco_found *found, const fl_coco_annotation *annotation) {
     return bsearch(&annotation->image_id, found->images, found->image_count, sizeof *found->images,
-                   compare_ids);
+                   fl_coco_compare_ids);
 }
 
 /* Counts each image's boxes in its `end_box`. */
@@ -89,9 +80,10 @@ static fl_status count_boxes(fl_coco_found *found, fl_coco_header *header, fl_er
                            image->height);
         image->end_box++;
         fl_coco_category *category =
-            found->categories ? bsearch(&each->category_id, found->categories,
-                                        found->category_count, sizeof *category, compare_ids)
-                              : NULL;
+            found->categories
+                ? bsearch(&each->category_id, found->categories, found->category_count,
+                          sizeof *category, fl_coco_compare_ids)
+                : NULL;
         if (category)
             category->box_count++;
         else if (!header->unlisted_count++)
@@ -149,8 +141,8 @@ static uint64_t fingerprint_of(const fl_coco_index *index) {
     return hash;
 }
 
-/* `order` has room for a number for each annotation. */
-static fl_status assemble(fl_coco_found *found, int64_t *order, fl_coco_index *out, fl_error *err) {
+fl_status fl_coco_assemble(fl_coco_found *found, fl_arena *arena, fl_coco_index *out,
+                           fl_error *err) {
     FL_TRY(place_texts(found, err));
     FL_TRY(
         sort_by_id(found, found->images, found->image_count, sizeof *found->images, "images", err));
@@ -164,20 +156,14 @@ static fl_status assemble(fl_coco_found *found, int64_t *order, fl_coco_index *o
                              .name_bytes = found->name_bytes,
                              .shape_bytes = found->shapes.size};
     FL_TRY(count_boxes(found, &header, err));
-    order_boxes(found, order);
+    int64_t *order = fl_arena_alloc(arena, found->annotation_count, sizeof *order);
     fl_coco_header *stored = out->memory = fl_alloc(fl_coco_index_bytes(&header), 1);
-    if (!stored)
+    if (!order || !stored)
         return fl_fail_memory(err);
+    order_boxes(found, order);
     *stored = header;
     fl_coco_index_place(stored, out);
     fill_index(found, order, out);
     stored->fingerprint = fingerprint_of(out);
     return FL_OK;
-}
-
-fl_status fl_coco_assemble(fl_coco_found *found, fl_coco_index *out, fl_error *err) {
-    int64_t *order = fl_alloc(found->annotation_count, sizeof *order);
-    fl_status status = order ? assemble(found, order, out, err) : fl_fail_memory(err);
-    fl_free(order);
-    return status;
 }

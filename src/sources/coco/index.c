@@ -5,6 +5,8 @@
 #include "io/store.h"
 #include "sources/coco/reader.h"
 
+#include <stdlib.h>
+
 #define PIECE_BYTES ((uint64_t)4 << 20)
 /* A smaller file is read as fast as its index. */
 #define LEAST_CACHED_BYTES ((uint64_t)1 << 20)
@@ -61,18 +63,14 @@ bool fl_coco_index_parse(fl_bytes stored, fl_coco_index *out) {
     return has_valid_rows(out);
 }
 
+int fl_coco_compare_ids(const void *a, const void *b) {
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
 const fl_coco_category *fl_coco_find_category(const fl_coco_index *index, int64_t id) {
-    size_t low = 0, high = index->header->category_count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (index->categories[middle].id == id)
-            return &index->categories[middle];
-        if (index->categories[middle].id < id)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return NULL;
+    return bsearch(&id, index->categories, index->header->category_count, sizeof *index->categories,
+                   fl_coco_compare_ids);
 }
 
 typedef struct opening {

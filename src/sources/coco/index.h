@@ -6,8 +6,9 @@
  *     fl_coco_category    for each category, by id
  *     float32[4]          for each box: by image, and then in the file's order
  *     int64, int64, u64   for each box, as three arrays: its category, iscrowd, its shape's end
- *     names               of files and categories, and then the ids that are texts, sorted, each
- * with a zero after it shapes              as in shapes.h */
+ *     names               of files and categories, and then the ids that are texts, sorted,
+ *                         each with a zero after it
+ *     shapes              as in shapes.h */
 #ifndef FL_SOURCES_COCO_INDEX_H
 #define FL_SOURCES_COCO_INDEX_H
 
@@ -71,6 +72,8 @@ void fl_coco_index_place(const void *stored, fl_coco_index *out);
 /* The same for bytes that may be anything. False if they break the format. */
 bool fl_coco_index_parse(fl_bytes stored, fl_coco_index *out);
 
+/* For qsort() and bsearch(), on structs that start with their id. */
+int fl_coco_compare_ids(const void *a, const void *b);
 /* The category with this id, or NULL. */
 const fl_coco_category *fl_coco_find_category(const fl_coco_index *index, int64_t id);
 

@@ -28,7 +28,8 @@ static int64_t label_of(const fl_coco_index *index, int32_t first_label, size_t 
                                       : first_label + (int64_t)category;
 }
 
-static fl_status make_room(fl_coco_labels *labels, const fl_coco_index *index, fl_error *err) {
+static fl_status allocate_labels(fl_coco_labels *labels, const fl_coco_index *index,
+                                 fl_error *err) {
     const fl_coco_header *header = index->header;
     if (header->unlisted_count)
         return fl_fail(err, FL_ERR_CORRUPT,
@@ -40,7 +41,7 @@ static fl_status make_room(fl_coco_labels *labels, const fl_coco_index *index, f
 }
 
 static fl_status label_by_name(fl_coco_labels *labels, const fl_coco_index *index, fl_error *err) {
-    FL_TRY(make_room(labels, index, err));
+    FL_TRY(allocate_labels(labels, index, err));
     const fl_string_set *given = &labels->given.set;
     for (size_t i = 0; i < index->header->category_count; i++) {
         labels->by_category[i] = fl_string_set_find(given, fl_slice_of(name_of(index, i)));
@@ -79,10 +80,10 @@ static fl_status name_labels(fl_coco_labels *labels, const fl_coco_index *index,
     return FL_OK;
 }
 
-static fl_status label_by_place(fl_coco_labels *labels, const fl_coco_index *index,
-                                int32_t first_label, fl_error *err) {
+static fl_status label_by_position(fl_coco_labels *labels, const fl_coco_index *index,
+                                   int32_t first_label, fl_error *err) {
     if (first_label != FL_COCO_IDS)
-        FL_TRY(make_room(labels, index, err));
+        FL_TRY(allocate_labels(labels, index, err));
     else if (index->header->unlisted_count)
         for (size_t box = 0; box < index->header->box_count; box++)
             if (fl_coco_id_text(index, index->category_ids[box]))
@@ -163,11 +164,10 @@ static fl_status follow(fl_coco_labels *labels, const fl_coco_index *index,
                        "their classes differently; " FL_UNKNOWN_CLASS_REMEDY,
                        show_category(index, unknown).text, name_of(index, unknown),
                        training->shown);
-    if (!is_shifted)
-        FL_TRY(label_by_place(labels, index, own_first, err));
-    else
-        FL_TRY(make_room(labels, index, err));
-    if (is_shifted) {
+    if (!is_shifted) {
+        FL_TRY(label_by_position(labels, index, own_first, err));
+    } else {
+        FL_TRY(allocate_labels(labels, index, err));
         labels->by_category = followed;
         labels->hash = fl_hash_bytes(0, followed, count * sizeof *followed);
     }
@@ -190,7 +190,7 @@ fl_status fl_coco_labels_choose(fl_coco_labels *labels, const fl_coco_index *ind
     fl_coco_index_free(&training.index);
     if (status != FL_END)
         return status;
-    return label_by_place(labels, index, first_label_of(index, options->first_label), err);
+    return label_by_position(labels, index, first_label_of(index, options->first_label), err);
 }
 
 void fl_coco_labels_free(fl_coco_labels *labels) {

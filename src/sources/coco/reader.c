@@ -3,6 +3,7 @@
 #include "data/pixels.h"
 #include "data/pointer.h"
 #include "sources/numbers.h"
+#include "sources/slices.h"
 #include "sources/unicode.h"
 
 #include <inttypes.h>
@@ -314,7 +315,7 @@ static fl_coco_shown_id show_item(const fl_coco_reader *reader) {
 
 /* Labelling tools write the bounds of a shape with no points as infinities, or leave them out.
  * Such an annotation gets a box of zeros, as pycocotools gives an empty mask. */
-static void settle_annotation(fl_coco_reader *reader) {
+static void complete_annotation(fl_coco_reader *reader) {
     fl_coco_item *item = &reader->item;
     if (!(item->seen & BIT(ID)))
         item->id = INT64_MIN + (int64_t)reader->found.annotation_count;
@@ -331,7 +332,7 @@ static void settle_annotation(fl_coco_reader *reader) {
 static fl_status check_item(fl_coco_reader *reader, uint64_t end_offset, fl_error *err) {
     fl_coco_item *item = &reader->item;
     if (reader->list == ANNOTATIONS)
-        settle_annotation(reader);
+        complete_annotation(reader);
     unsigned missing = required_keys[reader->list] & ~item->seen;
     if (reader->list == IMAGES && !missing)
         check_size(item, item->width, item->height, "its width or height is out of range");
@@ -424,23 +425,19 @@ static fl_status handle(void *user, const fl_json_event *event, fl_error *err) {
     return reader->list ? read_list(reader, event, err) : FL_OK;
 }
 
-static bool starts_with(fl_bytes piece, const char *start) {
-    return piece.size >= strlen(start) && memcmp(piece.data, start, strlen(start)) == 0;
-}
-
 fl_status fl_coco_reader_feed(fl_coco_reader *reader, fl_bytes piece, fl_error *err) {
+    fl_slice text = fl_as_slice(piece);
     if (!reader->parser) {
         FL_TRY(fl_refuse_pointer(piece, err));
         if (fl_starts_as_wide_text(piece))
             return fl_fail(err, FL_ERR_CORRUPT, "it is UTF-16; save it as UTF-8");
-        if (starts_with(piece, "PK") || starts_with(piece, "\x1f\x8b"))
+        if (fl_starts_with(text, "PK") || fl_starts_with(text, "\x1f\x8b"))
             return fl_fail(err, FL_ERR_CORRUPT, "it is compressed; unpack it first");
-        if (starts_with(piece, "\xef\xbb\xbf"))
-            piece = (fl_bytes){piece.data + 3, piece.size - 3};
+        fl_take_prefix(&text, FL_UTF8_BOM);
         FL_TRY(fl_json_open(&reader->arena, handle, reader, &reader->parser, err));
     }
-    FL_TRY(fl_json_feed(reader->parser, (fl_slice){(const char *)piece.data, piece.size}, err));
-    reader->fed_bytes += piece.size;
+    FL_TRY(fl_json_feed(reader->parser, text, err));
+    reader->fed_bytes += text.size;
     if (reader->fed_bytes > reader->event_end + MOST_VALUE_BYTES)
         return fl_fail(err, FL_ERR_LIMIT,
                        "the value after byte %" PRIu64 " is longer than the limit of %d bytes",
@@ -456,7 +453,7 @@ fl_status fl_coco_reader_finish(fl_coco_reader *reader, fl_coco_index *out, fl_e
         return fl_fail(err, FL_ERR_CORRUPT, "it lists no \"images\"");
     if (reader->found.empty_count && reader->found.empty_count == reader->found.annotation_count)
         return fl_fail(err, FL_ERR_CORRUPT, "no annotation has a bbox of four finite numbers");
-    return fl_coco_assemble(&reader->found, out, err);
+    return fl_coco_assemble(&reader->found, &reader->arena, out, err);
 }
 
 void fl_coco_reader_free(fl_coco_reader *reader) {

@@ -69,7 +69,8 @@ fl_status fl_coco_reader_feed(fl_coco_reader *reader, fl_bytes piece, fl_error *
 fl_status fl_coco_reader_finish(fl_coco_reader *reader, fl_coco_index *out, fl_error *err);
 void fl_coco_reader_free(fl_coco_reader *reader);
 
-/* The last step of fl_coco_reader_finish(). It reorders `found`. */
-fl_status fl_coco_assemble(fl_coco_found *found, fl_coco_index *out, fl_error *err);
+/* The last part of fl_coco_reader_finish(). It reorders `found`, with scratch from `arena`. */
+fl_status fl_coco_assemble(fl_coco_found *found, fl_arena *arena, fl_coco_index *out,
+                           fl_error *err);
 
 #endif

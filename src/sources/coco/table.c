@@ -1,4 +1,4 @@
-#include "sources/coco/table.h"
+/* A folder of images and COCO's file about them. */
 
 #include "io/providers/remote.h"
 #include "io/providers/uri.h"
@@ -6,6 +6,7 @@
 #include "io/whole.h"
 #include "sources/coco/labels.h"
 #include "sources/coco/reader.h"
+#include "sources/errors.h"
 #include "sources/files/images.h"
 
 #include <inttypes.h>
@@ -123,7 +124,6 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
                             fl_bytes_value(FL_KIND_BYTES, index->shapes + start, end - start), err);
 }
 
-/* Drawing is real work, so it waits for a compute thread. */
 /* An empty mask would teach that the object in this box is background. It does no harm for a box of
  * no area, or for a crowd, which losses ignore. */
 static bool lacks_mask(const fl_coco_index *index, size_t box) {
@@ -132,6 +132,7 @@ static bool lacks_mask(const fl_coco_index *index, size_t box) {
            !index->crowds[box];
 }
 
+/* Drawing is slow, so it runs as `unpack`, on a compute thread. */
 static fl_status draw_masks(const fl_table *base, int64_t row, fl_sample *sample, fl_error *err) {
     const coco_table *table = (const coco_table *)base;
     const fl_coco_image *image = &table->index.images[row];
@@ -228,7 +229,7 @@ static fl_status check_shapes(const coco_table *table, fl_error *err) {
     return FL_OK;
 }
 
-/* They part folders, unless the first name that has one names a file as it stands. */
+/* Backslashes separate folders, unless the first name that has one exists as it is written. */
 static fl_status examine_paths(coco_table *table, fl_error *err) {
     const fl_coco_index *index = &table->index;
     for (size_t i = 0; i < index->header->image_count; i++) {
@@ -298,10 +299,9 @@ static fl_status fill_table(coco_table *table, const char *images, const char *a
     table->base.location = fl_shown_uri(file.data, &table->arena);
     if (!table->base.location)
         return fl_fail_memory(err);
-    fl_status status = read_annotations(table, file.data, options, err);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", table->base.location);
-    return status == FL_OK ? add_fields(table, options->masks, err) : status;
+    FL_TRY(
+        fl_error_in(table->base.location, read_annotations(table, file.data, options, err), err));
+    return add_fields(table, options->masks, err);
 }
 
 fl_status fl_table_coco(const char *images, const char *annotations, const fl_coco_options *options,

@@ -1,7 +1,8 @@
 /* root/<class>/.../<image> */
 #include "io/store.h"
 #include "io/whole.h"
-#include "sources/files/doubts.h"
+#include "sources/errors.h"
+#include "sources/files/class_checks.h"
 #include "sources/files/listing.h"
 #include "sources/files/names.h"
 #include "sources/files/splits.h"
@@ -59,9 +60,7 @@ static fl_status read_class_folders(const char *root, fl_classes *classes, fl_er
         bool is_class = entry.type == FL_ENTRY_FOLDER
                             ? !entry.is_self
                             : entry.type == FL_ENTRY_DANGLING && fl_may_name_folder(entry.name);
-        if (!is_class || fl_is_litter_name(entry.name))
-            continue;
-        if (!fl_strings_add(&names, entry.name)) {
+        if (is_class && !fl_is_junk_name(entry.name) && !fl_strings_add(&names, entry.name)) {
             status = fl_fail_memory(err);
             break;
         }
@@ -87,18 +86,11 @@ static fl_status read_training_classes(void *user, const char *root, fl_classes 
     return status;
 }
 
-static fl_status find_classes(folder_table *table, const fl_folder_options *options,
-                              fl_error *err) {
-    FL_TRY(take_listed_classes(&table->listing, &table->classes, err));
-    if (options->class_count == FL_OWN_CLASSES)
-        return FL_OK;
-    fl_status status = fl_refuse_twins(&table->classes.set.strings, &(size_t){0}, err);
-    if (status == FL_OK)
-        status = fl_follow_training_set(table->root, read_training_classes, (void *)options,
-                                        &table->classes, err);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", table->root);
-    return status;
+static fl_status check_classes(folder_table *table, const fl_folder_options *options,
+                               fl_error *err) {
+    FL_TRY(fl_refuse_similar_names(&table->classes.set.strings, &(size_t){0}, err));
+    return fl_follow_training_set(table->root, read_training_classes, (void *)options,
+                                  &table->classes, err);
 }
 
 /* Also makes the fingerprint, to which folders without images add nothing. */
@@ -158,7 +150,9 @@ static fl_status fill_table(folder_table *table, const char *root, const fl_fold
     if (!listing->names.count)
         return fail_no_images(table, err);
     if (!options->classes)
-        FL_TRY(find_classes(table, options, err));
+        FL_TRY(take_listed_classes(listing, &table->classes, err));
+    if (!options->classes && options->class_count != FL_OWN_CLASSES)
+        FL_TRY(fl_error_in(table->root, check_classes(table, options, err), err));
     FL_TRY(label_folders(table, err));
 
     fl_table *base = &table->base;
@@ -176,11 +170,9 @@ static fl_status fill_table(folder_table *table, const char *root, const fl_fold
 
 fl_status fl_table_image_folder(const char *root, const fl_folder_options *options, fl_table **out,
                                 fl_error *err) {
-    *out = NULL;
     folder_table *table = fl_table_create(&folder_ops, sizeof *table);
-    if (!table)
-        return fl_fail_memory(err);
-    return fl_table_conclude(fill_table(table, root, options, err), table, out);
+    fl_status status = table ? fill_table(table, root, options, err) : fl_fail_memory(err);
+    return fl_table_conclude(status, table, out);
 }
 
 typedef struct image_folder_params {

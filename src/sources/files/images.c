@@ -30,12 +30,9 @@ fl_status fl_classes_take(fl_classes *classes, const char *const *names, size_t 
 }
 
 fl_status fl_classes_take_sorted(fl_classes *classes, const fl_strings *names, fl_error *err) {
-    const char **sorted = (const char **)fl_alloc(names->count, sizeof *sorted);
+    const char **sorted = fl_sorted_names(names);
     if (!sorted)
         return fl_fail_memory(err);
-    for (size_t i = 0; i < names->count; i++)
-        sorted[i] = fl_strings_get(names, i).data;
-    fl_sort_names(sorted, names->count);
     fl_status status = fl_classes_take(classes, sorted, names->count, err);
     fl_free((void *)sorted);
     return status;

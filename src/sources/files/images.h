@@ -34,5 +34,7 @@ fl_status fl_table_image_folder(const char *root, const fl_folder_options *optio
                                 fl_error *err);
 fl_status fl_table_manifest(const char *file, const fl_manifest_options *options, fl_table **out,
                             fl_error *err);
+fl_status fl_table_coco(const char *images, const char *annotations, const fl_coco_options *options,
+                        fl_table **out, fl_error *err);
 
 #endif

@@ -7,7 +7,7 @@
 
 bool fl_is_image_name(fl_slice name);
 /* What people do not count as part of a folder: dot files, and what systems and archivers add. */
-bool fl_is_litter_name(fl_slice name);
+bool fl_is_junk_name(fl_slice name);
 /* Whether a link that leads nowhere may stand for a folder. Folders have dots too: "001.ak47". */
 bool fl_may_name_folder(fl_slice name);
 

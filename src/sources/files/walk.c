@@ -140,7 +140,7 @@ static bool add_level(folder_walk *walk) {
 
 static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry *entry,
                             fl_error *err) {
-    if (fl_is_litter_name(entry->name))
+    if (fl_is_junk_name(entry->name))
         return FL_OK;
     bool is_image = entry->type != FL_ENTRY_FOLDER && fl_is_image_name(entry->name);
     bool has_memory;
@@ -163,16 +163,6 @@ static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry
     return has_memory ? FL_OK : fl_fail_memory(err);
 }
 
-static bool sort_names(folder_node *node) {
-    node->sorted = (const char **)fl_alloc(node->names.count, sizeof *node->sorted);
-    if (!node->sorted)
-        return false;
-    for (size_t i = 0; i < node->names.count; i++)
-        node->sorted[i] = fl_strings_get(&node->names, i).data;
-    fl_sort_names(node->sorted, node->names.count);
-    return true;
-}
-
 static fl_status take_entries(folder_walk *walk, folder_node *node, fl_directory *directory,
                               fl_error *err) {
     size_t counted = 0;
@@ -189,7 +179,8 @@ static fl_status take_entries(folder_walk *walk, folder_node *node, fl_directory
         FL_TRY(fl_check_interrupt(err));
     }
     walk->images += (int64_t)(node->names.count - counted);
-    return sort_names(node) ? FL_OK : fl_fail_memory(err);
+    node->sorted = fl_sorted_names(&node->names);
+    return node->sorted ? FL_OK : fl_fail_memory(err);
 }
 
 static bool closes_loop(const folder_node *node) {
@@ -392,7 +383,7 @@ static bool take_key(folder_walk *walk, folder_node **last, const char *key, fl_
     /* A key with two slashes after the root has no class. */
     for (const char *slash; key[0] != '/' && (slash = strchr(name, '/')); name = slash + 1) {
         fl_entry folder = {.name = {name, (size_t)(slash - name)}, .type = FL_ENTRY_FOLDER};
-        if (fl_is_litter_name(folder.name))
+        if (fl_is_junk_name(folder.name))
             return true;
         if (!(*last = make_node(walk, *last, &folder)))
             return false;
@@ -418,7 +409,7 @@ static bool take_keys(folder_walk *walk, const fl_objects *objects) {
         if (!add_level(walk))
             return false;
     for (size_t i = 0; i < walk->count; i++)
-        if (!sort_names(walk->nodes[i]))
+        if (!(walk->nodes[i]->sorted = fl_sorted_names(&walk->nodes[i]->names)))
             return false;
     return true;
 }

@@ -3,16 +3,11 @@
 #include "data/pointer.h"
 #include "io/providers/remote.h"
 #include "io/whole.h"
+#include "sources/errors.h"
+#include "sources/slices.h"
 #include "sources/unicode.h"
 
 #include <string.h>
-
-#define UTF8_BOM "\xef\xbb\xbf"
-
-static bool starts_with(fl_slice text, const char *start) {
-    size_t length = strlen(start);
-    return text.size >= length && memcmp(text.data, start, length) == 0;
-}
 
 static bool is_line_end(char c) {
     return c == '\n' || c == '\r';
@@ -47,11 +42,11 @@ static fl_status refuse_other_formats(const fl_csv *csv, fl_slice text, fl_error
         {{"\xff\xfe\0\0", 4}, "UTF-32 text"},
         {{"\0\0\xfe\xff", 4}, "UTF-32 text"},
     };
-    if (fl_refuse_pointer((fl_bytes){(const uint8_t *)text.data, text.size}, err) != FL_OK) {
-        fl_error_prefix(err, "%s: ", csv->file);
+    if (fl_error_in(csv->file,
+                    fl_refuse_pointer((fl_bytes){(const uint8_t *)text.data, text.size}, err),
+                    err) != FL_OK)
         return FL_ERR_CORRUPT;
-    }
-    if (starts_with(text, "\xff\xd8\xff") || starts_with(text, "\x89PNG"))
+    if (fl_starts_with(text, "\xff\xd8\xff") || fl_starts_with(text, "\x89PNG"))
         return fl_fail(err, FL_ERR_ARGUMENT, "%s is an image, not a list of images", csv->file);
     for (size_t i = 0; i < FL_COUNT(formats); i++) {
         fl_slice start = {text.data, FL_MIN(text.size, formats[i].magic.size)};
@@ -66,7 +61,7 @@ static fl_status refuse_other_formats(const fl_csv *csv, fl_slice text, fl_error
 /* With no byte-order mark, UTF-16 shows in the zero halves of its first two characters. */
 static bool is_utf16(fl_slice text, bool is_big_endian) {
     const char *high = text.data + !is_big_endian, *low = text.data + is_big_endian;
-    return starts_with(text, is_big_endian ? "\xfe\xff" : "\xff\xfe") ||
+    return fl_starts_with(text, is_big_endian ? "\xfe\xff" : "\xff\xfe") ||
            (text.size >= 4 && !high[0] && !high[2] && low[0] && low[2]);
 }
 
@@ -147,8 +142,8 @@ fl_status fl_csv_open(fl_csv *csv, const char *file, const char *encoding, fl_er
     /* DOS tools end a file with Ctrl-Z. */
     csv->end -= csv->end > csv->text && csv->end[-1] == '\x1a';
     csv->cursor = (fl_csv_cursor){csv->text, 1};
-    if (starts_with((fl_slice){csv->text, (size_t)(csv->end - csv->text)}, UTF8_BOM))
-        csv->cursor.at += strlen(UTF8_BOM);
+    if (fl_starts_with((fl_slice){csv->text, (size_t)(csv->end - csv->text)}, FL_UTF8_BOM))
+        csv->cursor.at += strlen(FL_UTF8_BOM);
     take_separator_line(csv);
 
     csv->cells = fl_alloc(FL_CSV_MAX_COLUMNS, sizeof *csv->cells);
@@ -168,19 +163,15 @@ void fl_csv_close(fl_csv *csv) {
 
 /* The length of the padding character at one end of `text`, or 0. */
 static size_t padding_bytes(fl_slice text, bool at_end) {
-    static const fl_slice wide[] = {
-        {"\xc2\xa0", 2}, {UTF8_BOM, 3}, {"\xe2\x80\x8b", 3}, {"\xe3\x80\x80", 3}};
+    static const char *const wide[] = {"\xc2\xa0", FL_UTF8_BOM, "\xe2\x80\x8b", "\xe3\x80\x80"};
     if (!text.size)
         return 0;
     unsigned char edge = (unsigned char)text.data[at_end ? text.size - 1 : 0];
     if (edge < 0x80)
         return edge == ' ' || edge == '\t' || edge == '\n';
-    for (size_t i = 0; i < FL_COUNT(wide); i++) {
-        size_t size = wide[i].size;
-        if (text.size >= size &&
-            memcmp(text.data + (at_end ? text.size - size : 0), wide[i].data, size) == 0)
-            return size;
-    }
+    for (size_t i = 0; i < FL_COUNT(wide); i++)
+        if (at_end ? fl_ends_with(text, wide[i]) : fl_starts_with(text, wide[i]))
+            return strlen(wide[i]);
     return 0;
 }
 

@@ -371,7 +371,3 @@ fl_status fl_layout_next(const fl_layout *layout, fl_csv *csv, fl_error *err) {
     } while (repeats_header(layout, csv));
     return check_row(layout, csv, err);
 }
-
-void fl_layout_free(fl_layout *layout) {
-    fl_strings_free(&layout->headers);
-}

@@ -7,7 +7,7 @@
 #define FL_NO_COLUMN SIZE_MAX
 #define FL_MAX_PATH_BYTES 4095
 
-/* A zeroed struct is empty. */
+/* A zeroed struct is empty. The caller frees `headers`. */
 typedef struct fl_layout {
     const char *root;    /* where the paths start; borrowed */
     fl_strings headers;  /* one a column; they may be empty or repeat */
@@ -25,6 +25,5 @@ fl_status fl_layout_find(fl_layout *layout, fl_csv *csv, const char *root,
 /* Reads a row of data into csv->cells, or returns FL_END. It has a cell for each header; any cells
  * after these lie under empty headers at the end. */
 fl_status fl_layout_next(const fl_layout *layout, fl_csv *csv, fl_error *err);
-void fl_layout_free(fl_layout *layout);
 
 #endif

@@ -1,12 +1,14 @@
-/* A table of paths, labels and other columns. layout.c finds the cells, and cells.c their types. */
+/* A table of paths, labels and other columns. layout.c finds the cells, and columns.c their types.
+ */
 #include "base/hash.h"
 #include "io/providers/remote.h"
 #include "io/providers/uri.h"
 #include "io/store.h"
 #include "io/whole.h"
+#include "sources/errors.h"
 #include "sources/files/names.h"
 #include "sources/files/splits.h"
-#include "sources/manifest/cells.h"
+#include "sources/manifest/columns.h"
 #include "sources/manifest/layout.h"
 #include "sources/progress.h"
 #include "sources/unicode.h"
@@ -22,7 +24,7 @@ typedef struct manifest_table {
     fl_strings paths;
     fl_strings masks; /* one a row, or none */
     fl_classes classes;
-    fl_cells *fields; /* those of the schema that follow "image" and "mask" */
+    fl_csv_column *fields; /* those of the schema that follow "image" and "mask" */
     size_t field_count;
 } manifest_table;
 
@@ -48,7 +50,7 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
     }
     for (size_t i = 0; i < table->field_count; i++)
         FL_TRY(fl_sample_append(sample, field_name(table, i),
-                                fl_cells_get(&table->fields[i], (size_t)row), err));
+                                fl_csv_column_get(&table->fields[i], (size_t)row), err));
     return FL_OK;
 }
 
@@ -60,7 +62,7 @@ static void close_table(fl_table *base) {
     fl_strings_free(&table->masks);
     fl_classes_free(&table->classes);
     for (size_t i = 0; i < table->field_count; i++)
-        fl_cells_free(&table->fields[i]);
+        fl_csv_column_free(&table->fields[i]);
     fl_free(table->fields);
 }
 
@@ -74,7 +76,7 @@ typedef struct manifest_reader {
     fl_csv csv;
     fl_layout layout;
     fl_labels labels;
-    fl_cells *columns; /* one a header; they stay empty for the paths and the labels */
+    fl_csv_column *columns; /* one a header; they stay empty for the paths and the labels */
     bool has_seen_backslash, keeps_backslashes;
 } manifest_reader;
 
@@ -111,7 +113,7 @@ static fl_status check_path(const manifest_reader *reader, const fl_strings *pat
                : fl_check_utf8(csv, csv->line, text, err);
 }
 
-/* They part folders, unless the first path that has one names a file as it stands. */
+/* Backslashes separate folders, unless the first path that has one exists as it is written. */
 static void replace_backslashes(manifest_reader *reader, char *path) {
     char *backslash = fl_is_remote(path) ? NULL : strchr(path, '\\');
     if (backslash && !reader->has_seen_backslash) {
@@ -195,10 +197,10 @@ static fl_status open_table(manifest_reader *reader, const char *file, fl_error 
 
 static void close_reader(manifest_reader *reader) {
     for (size_t i = 0; reader->columns && i < reader->layout.header_width; i++)
-        fl_cells_free(&reader->columns[i]);
+        fl_csv_column_free(&reader->columns[i]);
     fl_free(reader->columns);
     fl_labels_free(&reader->labels);
-    fl_layout_free(&reader->layout);
+    fl_strings_free(&reader->layout.headers);
     fl_csv_close(&reader->csv);
 }
 
@@ -238,7 +240,7 @@ static bool has_paths_alone(const manifest_reader *split, const char *file) {
     return is_alone;
 }
 
-/* However doubtful they are, these are the classes that the training set numbers. */
+/* The classes as the training set numbers them, without the checks for suspect labels. */
 static fl_status read_training_classes(void *user, const char *file, fl_classes *classes,
                                        fl_error *err) {
     training_search *search = user;
@@ -288,22 +290,20 @@ static fl_status find_classes(manifest_reader *reader, const char *file, fl_erro
     fl_status status =
         fl_may_be_held_out(absolute) ? follow_training_set(reader, absolute, err) : FL_OK;
     fl_free(absolute);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", reader->csv.file);
-    return status;
+    return fl_error_in(reader->csv.file, status, err);
 }
 
 /* ---- Fields ---------------------------------------------------------------------------------- */
 
 /* Moves the cells into the table. */
-static fl_status add_field(manifest_table *table, const char *name, fl_cells *cells,
+static fl_status add_field(manifest_table *table, const char *name, fl_csv_column *cells,
                            fl_error *err) {
-    fl_value type = fl_cells_get(cells, 0);
+    fl_value type = fl_csv_column_get(cells, 0);
     if (type.kind == FL_KIND_TEXT)
         type.size_bytes = 0;
     FL_TRY(fl_schema_add(&table->base.schema, name, type, err));
     table->fields[table->field_count++] = *cells;
-    *cells = (fl_cells){0};
+    *cells = (fl_csv_column){0};
     return FL_OK;
 }
 
@@ -346,12 +346,12 @@ static fl_status add_fields(manifest_reader *reader, fl_error *err) {
         FL_TRY(fl_schema_add(&table->base.schema, "mask", fl_bytes_value(FL_KIND_BYTES, NULL, 0),
                              err));
     if (layout->label_column != FL_NO_COLUMN) {
-        fl_cells *labels = &reader->columns[layout->label_column];
-        FL_TRY(fl_labels_settle(&reader->labels, &reader->csv, &table->classes, labels, err));
+        fl_csv_column *labels = &reader->columns[layout->label_column];
+        FL_TRY(fl_labels_encode(&reader->labels, &reader->csv, &table->classes, labels, err));
         FL_TRY(add_field(table, "label", labels, err));
     }
     for (size_t i = 0; i < layout->header_width; i++) {
-        fl_cells *cells = &reader->columns[i];
+        fl_csv_column *cells = &reader->columns[i];
         fl_slice header =
             i < layout->headers.count ? fl_strings_get(&layout->headers, i) : fl_slice_of("");
         if (!is_other_column(layout, i) || (!header.size && !cells->texts.count))
@@ -360,7 +360,7 @@ static fl_status add_fields(manifest_reader *reader, fl_error *err) {
         FL_TRY(name_column(reader, i, header, name, err));
         if (!fl_strings_pad(&cells->texts, table->paths.count))
             return fl_fail_memory(err);
-        FL_TRY(fl_cells_settle(cells, &reader->csv, name, err));
+        FL_TRY(fl_csv_column_infer_type(cells, &reader->csv, name, err));
         FL_TRY(add_field(table, name, cells, err));
     }
     return FL_OK;
@@ -402,8 +402,8 @@ static fl_status finish_table(manifest_table *table, fl_error *err) {
         fl_strings_memory_bytes(&table->paths) + fl_strings_memory_bytes(&table->masks);
     uint64_t sum = 0; /* a sum, so that the order of the columns does not matter */
     for (size_t i = 0; i < table->field_count; i++) {
-        base->index_bytes += fl_cells_memory_bytes(&table->fields[i], rows);
-        sum += fl_cells_hash(&table->fields[i], rows, field_name(table, i));
+        base->index_bytes += fl_csv_column_memory_bytes(&table->fields[i], rows);
+        sum += fl_csv_column_hash(&table->fields[i], rows, field_name(table, i));
     }
     if (table->masks.count)
         sum += fl_hash_text(hash_paths(&table->masks), "mask");

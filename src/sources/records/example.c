@@ -5,9 +5,11 @@
  *   Feature    one of 1: bytes, 2: floats, 3: int64, each a message whose field 1 is the list
  *
  * Numbers may be packed or not. Of two entries with one name, the later counts. */
-#include "sources/records/example.h"
+#include "sources/records/fields.h"
 
+#include "sources/errors.h"
 #include "sources/records/protobuf.h"
+#include "sources/slices.h"
 #include "sources/unicode.h"
 
 #include <string.h>
@@ -89,7 +91,7 @@ static bool read_entry(fl_bytes entry, feature *out) {
             (field.number <= 2 && field.type != FL_WIRE_BYTES))
             return false;
         if (field.number == 1)
-            out->name = (fl_slice){(const char *)field.bytes.data, field.bytes.size};
+            out->name = fl_as_slice(field.bytes);
         else if (field.number == 2)
             rest = field.bytes;
     }
@@ -171,7 +173,7 @@ static fl_status see_feature(void *fields, const feature *found, fl_error *err) 
 
 static fl_status choose_type(fl_record_column *column, const char *name, size_t record_count,
                              fl_error *err) {
-    const fl_sightings *seen = &column->seen;
+    const fl_field_stats *seen = &column->seen;
     unsigned filled_forms = seen->forms & ((2U << INT64_LIST) - 1);
     if (__builtin_popcount(filled_forms) > 1)
         return fl_fail(
@@ -196,11 +198,9 @@ fl_status fl_example_infer(fl_record_fields *fields, const fl_bytes *messages, s
         FL_TRY(visit_features(messages[i], see_feature, fields, err));
         sound_count++;
     }
-    if (!sound_count) {
-        fl_status status = visit_features(messages[0], see_feature, NULL, err);
-        fl_error_prefix(err, "the first record: ");
-        return status;
-    }
+    if (!sound_count)
+        return fl_error_in("the first record", visit_features(messages[0], see_feature, NULL, err),
+                           err);
     if (!fields->names.strings.count)
         return fl_fail(err, FL_ERR_CORRUPT,
                        "the first records have no features; raw=True gives the bytes of records "
@@ -233,7 +233,7 @@ static fl_status read_numbers(const feature *found, fl_arena *arena, fl_value *v
     return FL_OK;
 }
 
-/* No kind of value is a list, so this is a pickle of one, as feedline/records.h lays it out. */
+/* A list of bytes or texts is given as a pickle, as feedline/records.h documents it. */
 static fl_status read_list(const feature *found, fl_arena *arena, fl_value *value, fl_error *err) {
     static const uint8_t opening[] = {0x80, 3, ']', '('}, closing[] = {'e', '.'};
     size_t most_bytes =
@@ -263,8 +263,7 @@ static fl_status read_value(const feature *found, fl_arena *arena, fl_value *val
     fl_bytes last = {0};
     nested_cursor at = items_of(found);
     for (fl_wire_field item; next_nested(&at, &item); last = item.bytes)
-        if (value->kind == FL_KIND_TEXT &&
-            !fl_is_utf8((fl_slice){(const char *)item.bytes.data, item.bytes.size}))
+        if (value->kind == FL_KIND_TEXT && !fl_is_utf8(fl_as_slice(item.bytes)))
             return fl_fail(err, FL_ERR_CORRUPT,
                            "the feature '%.*s' is not UTF-8; state it as bytes",
                            FL_SHOWN(found->name));
@@ -285,7 +284,7 @@ static fl_status append_feature(const fl_record_fields *fields, size_t index, fe
         FL_TRY(read_value(found, sample->arena, &value, err));
         return fl_sample_append(sample, name, value, err);
     }
-    /* The engine refuses the sample, unless a step drops the field. */
+    /* The engine refuses the sample, unless the pipeline drops the field. */
     if (!found->count && !fields->is_stated)
         return FL_OK;
     if (!found->count)

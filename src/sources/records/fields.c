@@ -149,21 +149,18 @@ fl_status fl_record_fields_see(fl_record_fields *fields, fl_slice name, unsigned
                                size_t item_count, fl_error *err) {
     fl_record_column *column;
     FL_TRY(find_or_add(fields, name, &column, err));
-    fl_sightings *seen = &column->seen;
-    *seen = (fl_sightings){seen->forms | forms, seen->records + 1,
-                           FL_MIN(seen->fewest_items, item_count),
-                           FL_MAX(seen->most_items, item_count)};
+    fl_field_stats *seen = &column->seen;
+    *seen = (fl_field_stats){seen->forms | forms, seen->records + 1,
+                             FL_MIN(seen->fewest_items, item_count),
+                             FL_MAX(seen->most_items, item_count)};
     return FL_OK;
 }
 
 fl_status fl_record_fields_sort(fl_record_fields *fields, fl_error *err) {
     size_t count = fields->names.strings.count;
-    const char **names = (const char **)fl_alloc(count, sizeof *names);
+    const char **names = fl_sorted_names(&fields->names.strings);
     if (!names)
         return fl_fail_memory(err);
-    for (size_t i = 0; i < count; i++)
-        names[i] = fl_strings_get(&fields->names.strings, i).data;
-    fl_sort_names(names, count);
     fl_record_fields sorted = {0};
     fl_status status = FL_OK;
     for (size_t i = 0; status == FL_OK && i < count; i++) {

@@ -1,4 +1,5 @@
-#include "sources/records/json_array.h"
+/* A file that is one JSON array, a record an item. */
+#include "sources/records/line.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "sources/records/json_fields.h"
+#include "sources/records/fields.h"
 
 #include "sources/json.h"
 
@@ -163,7 +163,7 @@ fl_status fl_json_fields_state(fl_record_fields *fields, const fl_record_field *
 }
 
 /* The narrowest type that loses nothing. */
-static fl_value choose_type(const fl_sightings *seen, size_t record_count) {
+static fl_value choose_type(const fl_field_stats *seen, size_t record_count) {
     unsigned items = seen->forms & ~(unsigned)(FORM_SINGLE | FORM_LIST);
     bool has_lists = seen->forms & FORM_LIST, is_always_there = seen->records >= record_count;
     int64_t size = seen->fewest_items == seen->most_items ? (int64_t)seen->most_items : FL_FREE_DIM;
@@ -273,7 +273,7 @@ static fl_status read_value(const member *found, bool may_round, fl_arena *arena
 
 static fl_type_text name_type(const member *found) {
     fl_type_text name = {"null"};
-    fl_sightings seen = {form_of(found), 1, found->item_count, found->item_count};
+    fl_field_stats seen = {form_of(found), 1, found->item_count, found->item_count};
     fl_value type = choose_type(&seen, 1);
     if (type.kind != FL_KIND_JSON)
         return fl_type_name(&type);
@@ -290,7 +290,7 @@ static fl_status append_member(const fl_record_fields *fields, size_t index, con
     const char *name = fl_strings_get(&fields->names.strings, index).data;
     const fl_value *type = &fields->columns[index].type;
     fl_value value = *type;
-    /* Where the fields are inferred, the engine refuses the sample unless a step drops this one. */
+    /* With inferred fields, the engine refuses the sample unless the pipeline drops this one. */
     if (!found && type->kind != FL_KIND_JSON)
         return !fields->is_stated
                    ? FL_OK

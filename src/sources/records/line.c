@@ -1,6 +1,7 @@
 #include "sources/records/line.h"
 
 #include "io/input.h"
+#include "sources/slices.h"
 
 const char *const fl_text_suffixes[] = {".txt", ".text", NULL};
 const char *const fl_json_suffixes[] = {".jsonl", ".ndjson", ".json", NULL};
@@ -12,7 +13,7 @@ fl_slice fl_line_text(fl_bytes line) {
     /* There are two where Windows has written CRLF in text mode. */
     while (line.size && line.data[line.size - 1] == '\r')
         line.size--;
-    return (fl_slice){(const char *)line.data, line.size};
+    return fl_as_slice(line);
 }
 
 bool fl_is_blank(fl_slice text) {

@@ -1,9 +1,9 @@
 /* Text files, a record a line. A record includes the line's end, so that an empty line has bytes
  * too. JSON is another format, as its blank lines are no records, and it may be one array. */
 #include "base/hash.h"
+#include "sources/errors.h"
+#include "sources/records/fields.h"
 #include "sources/records/formats.h"
-#include "sources/records/json_array.h"
-#include "sources/records/json_fields.h"
 #include "sources/records/line.h"
 #include "sources/shards/format.h"
 #include "sources/shards/patterns.h"
@@ -109,9 +109,7 @@ static fl_status describe_json(void *state, const fl_shard_head *head, fl_table 
             texts[i] = fl_line_text(head->records[i]);
         fl_status status = fl_json_fields_infer(fields, texts, head->count, head->blanks + 1, err);
         fl_free(texts);
-        if (status != FL_OK)
-            fl_error_prefix(err, "%s: ", head->shard);
-        FL_TRY(status);
+        FL_TRY(fl_error_in(head->shard, status, err));
     }
     return fl_record_fields_describe(fields, &table->schema, err);
 }
@@ -148,7 +146,7 @@ fl_status fl_lines_guess_format(const char *const *patterns, size_t count, fl_li
                                 fl_error *err) {
     static const char *const suffixes[] = {".txt", ".text", ".jsonl", ".ndjson", ".json", NULL};
     fl_shard_list list = {0};
-    fl_status status = fl_find_shards(patterns, count, suffixes, &list, err);
+    fl_status status = fl_find_shards(patterns, count, suffixes, NULL, &list, err);
     bool is_json = status == FL_OK && list.count && is_json_name(fl_shard_path(list.shards));
     for (size_t i = 1; status == FL_OK && i < list.count; i++)
         if (is_json_name(fl_shard_path(&list.shards[i])) != is_json)
@@ -183,9 +181,8 @@ static fl_status open_lines(void *given, fl_opening *opening, fl_table **out, fl
         fl_json_fields_state(&state->fields, options->fields, options->field_count, err);
     if (status == FL_OK)
         return fl_table_shards(&state->format, state, &params->shards, out, err);
-    fl_error_prefix(err, "lines: ");
     free_fields(state);
-    return status;
+    return fl_error_in("lines", status, err);
 }
 
 const fl_param_group fl_record_field_group = {

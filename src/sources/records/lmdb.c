@@ -1,11 +1,12 @@
 /* An LMDB file as a table. Its values are extents like any others, so the table holds no handle,
  * and there is nothing to share between threads, copies or forks. */
-#include "sources/records/lmdb.h"
+#include "sources/records/formats.h"
 
 #include "base/hash.h"
 #include "cache/index.h"
 #include "io/store.h"
 #include "io/whole.h"
+#include "sources/errors.h"
 #include "sources/records/datum.h"
 #include "sources/records/lmdb_tree.h"
 
@@ -30,6 +31,7 @@ typedef struct lmdb_table {
     fl_lmdb_records records; /* they lie in `cached`, if that has content */
     fl_cache_entry cached;
     fl_datum first; /* without its bytes */
+    bool reverses_channels;
 } lmdb_table;
 
 /* Such as "db/data.mdb, key 00000017". */
@@ -69,8 +71,9 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
     return fl_sample_append_extent(sample, "value", extent_of(table, row), err);
 }
 
-static fl_status unpack_datum(const lmdb_table *table, bool reverses_channels, fl_sample *sample,
-                              fl_error *err) {
+static fl_status unpack_datum(const fl_table *base, int64_t row, fl_sample *sample, fl_error *err) {
+    (void)row;
+    const lmdb_table *table = (const lmdb_table *)base;
     const fl_value *value = &sample->fields[--sample->count].value;
     fl_datum datum;
     FL_TRY(fl_datum_read((fl_bytes){value->data, value->size_bytes}, &datum, err));
@@ -78,19 +81,7 @@ static fl_status unpack_datum(const lmdb_table *table, bool reverses_channels, f
     if (!fl_value_same_type(&type, &first_type))
         return fl_fail(err, FL_ERR_CORRUPT, "its Datum holds %s, where the first one holds %s",
                        fl_type_name(&type).text, fl_type_name(&first_type).text);
-    return fl_datum_append(&datum, reverses_channels, sample, err);
-}
-
-static fl_status unpack_as_stored(const fl_table *base, int64_t row, fl_sample *sample,
-                                  fl_error *err) {
-    (void)row;
-    return unpack_datum((const lmdb_table *)base, false, sample, err);
-}
-
-static fl_status unpack_reversed(const fl_table *base, int64_t row, fl_sample *sample,
-                                 fl_error *err) {
-    (void)row;
-    return unpack_datum((const lmdb_table *)base, true, sample, err);
+    return fl_datum_append(&datum, table->reverses_channels, sample, err);
 }
 
 static void close_table(fl_table *base) {
@@ -104,9 +95,9 @@ static void close_table(fl_table *base) {
 /* cache() tells their results apart by these names. */
 static const fl_table_ops raw_ops = {.name = "lmdb", .load = load_row, .close = close_table};
 static const fl_table_ops datum_ops = {
-    .name = "lmdb (Datum)", .load = load_row, .close = close_table, .unpack = unpack_as_stored};
+    .name = "lmdb (Datum)", .load = load_row, .close = close_table, .unpack = unpack_datum};
 static const fl_table_ops reversed_ops = {
-    .name = "lmdb (BGR Datum)", .load = load_row, .close = close_table, .unpack = unpack_reversed};
+    .name = "lmdb (BGR Datum)", .load = load_row, .close = close_table, .unpack = unpack_datum};
 
 /* ---- The index ------------------------------------------------------------------------------- */
 
@@ -216,9 +207,7 @@ static fl_status choose_format(lmdb_table *table, const fl_lmdb_options *options
     }
     table->first.data = table->first.message = (fl_bytes){0};
     fl_arena_free(&arena);
-    if (status != FL_OK)
-        fl_error_prefix(err, "the first record: ");
-    return status;
+    return fl_error_in("the first record", status, err);
 }
 
 static fl_status describe(lmdb_table *table, const fl_lmdb_options *options, fl_error *err) {
@@ -227,6 +216,7 @@ static fl_status describe(lmdb_table *table, const fl_lmdb_options *options, fl_
     fl_value bytes = fl_bytes_value(FL_KIND_BYTES, NULL, 0);
     if (options->format != FL_LMDB_RAW)
         FL_TRY(choose_format(table, options, err));
+    table->reverses_channels = options->bgr_to_rgb;
     bool is_raw = table->base.ops == &raw_ops;
     if (options->bgr_to_rgb &&
         (is_raw || first->content != FL_DATUM_PIXELS || first->channels != 3))
@@ -267,14 +257,11 @@ fl_status fl_table_lmdb(const char *path, const fl_lmdb_options *options, fl_tab
     if (!table)
         return fl_fail_memory(err);
     fl_status status = find_file(path, &table->path, err);
-    if (status == FL_OK) {
-        table->base.location = table->path;
-        status = index_file(table, options, err);
-        if (status == FL_OK)
-            status = describe(table, options, err);
-        if (status != FL_OK)
-            fl_error_prefix(err, "%s: ", table->path);
-    }
+    table->base.location = table->path;
+    if (status == FL_OK)
+        status = fl_error_in(table->path, index_file(table, options, err), err);
+    if (status == FL_OK)
+        status = fl_error_in(table->path, describe(table, options, err), err);
     return fl_table_conclude(status, table, out);
 }
 

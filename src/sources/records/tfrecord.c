@@ -4,8 +4,9 @@
  *
  * Nothing marks the end, so a plain file that is cut between two records cannot be told from a
  * shorter one. */
+#include "sources/errors.h"
 #include "sources/records/crc32c.h"
-#include "sources/records/example.h"
+#include "sources/records/fields.h"
 #include "sources/records/formats.h"
 #include "sources/shards/format.h"
 
@@ -155,9 +156,8 @@ static fl_status open_tfrecord(void *given, fl_opening *opening, fl_table **out,
         fl_example_state(&state->fields, options->features, options->feature_count, err);
     if (status == FL_OK)
         return fl_table_shards(&tfrecord_format, state, &params->shards, out, err);
-    fl_error_prefix(err, "tfrecord: ");
     free_state(state);
-    return status;
+    return fl_error_in("tfrecord", status, err);
 }
 
 static const fl_source_type tfrecord_source = {

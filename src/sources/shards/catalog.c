@@ -7,6 +7,7 @@
 #include "io/output.h"
 #include "io/providers/remote.h"
 #include "io/whole.h"
+#include "sources/errors.h"
 #include "sources/shards/reader.h"
 
 #include <inttypes.h>
@@ -45,10 +46,8 @@ static fl_status stat_shard(void *user, size_t task, fl_error *err) {
     job *work = user;
     size_t i = work->pending[task];
     const fl_shard *shard = &work->list->shards[i];
-    fl_status status = fl_store_stat(shard->uri, &work->catalog->shards[i].revision, err);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", shard->name);
-    return status;
+    return fl_error_in(shard->name,
+                       fl_store_stat(shard->uri, &work->catalog->shards[i].revision, err), err);
 }
 
 fl_status fl_catalog_stat(const fl_shard_list *list, fl_progress *progress, fl_catalog *out,
@@ -278,10 +277,8 @@ static fl_status read_index(const fl_shard_format *format, const char *uri, fl_c
     }
     if (status == FL_OK)
         status = parse_stored(stored, bytes, format, &catalog->arena, err);
-    if (status != FL_OK) {
-        const char *shown = fl_shown_uri(uri, &catalog->arena);
-        fl_error_prefix(err, "%s: ", shown ? shown : "the index");
-    }
+    if (status != FL_OK)
+        fl_name_uri(err, uri);
     return status;
 }
 

@@ -35,4 +35,26 @@ fl_status fl_catalog_stat(const fl_shard_list *list, fl_progress *progress, fl_c
 fl_status fl_store_index(const fl_shard_format *format, const fl_shard_index *shards, size_t count,
                          const char *uri, uint64_t *size_bytes, fl_error *err);
 
+/* The hashes by which a saved state recognises a stream's shards; zeros until they are computed. */
+typedef struct fl_identity_cache {
+    _Atomic uint64_t sizes, contents;
+} fl_identity_cache;
+
+/* The first call that succeeds asks for every shard's size, and reads both ends of local ones,
+ * where a compressed shard has the checksum of its content. Any thread. */
+fl_status fl_identify_shards(const fl_shard_list *list, fl_identity_cache *cache,
+                             fl_shards_identity *out, fl_error *err);
+
+/* The name that an index has beside its shards, unless it is given another. */
+#define FL_INDEX_NAME "feedline.index"
+
+typedef struct fl_index_summary {
+    int64_t shards, scanned_shards, records;
+    uint64_t size_bytes;
+} fl_index_summary;
+
+/* As fl_write_index(). It refuses NULL, and a table of another kind. */
+fl_status fl_shards_write_index(const fl_table *table, const char *uri, fl_progress *progress,
+                                fl_index_summary *summary, fl_error *err);
+
 #endif

@@ -1,6 +1,9 @@
-#include "sources/shards/folders.h"
+/* Which files of a folder are its data, and whether they are all there. */
+#include "sources/shards/patterns.h"
 
 #include "io/input.h"
+#include "sources/errors.h"
+#include "sources/slices.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -95,19 +98,17 @@ static fl_status has_shard_content(const fl_shard *shard, bool (*is_shard)(fl_by
         status = fl_input_look(input, 0, FL_SNIFF_BYTES, &head, err);
     *out = status == FL_OK && is_shard(head);
     fl_input_close(input);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", shard->name);
-    return status;
+    return fl_error_in(shard->name, status, err);
 }
 
 static bool is_script(fl_bytes head) {
-    return head.size >= 2 && memcmp(head.data, "#!", 2) == 0;
+    return fl_starts_with(fl_as_slice(head), "#!");
 }
 
 /* Beside train.en, train.sh is either a script or the text in Serbo-Croatian. */
-static fl_status refuse_doubtful_scripts(const fl_shard *shards, size_t count,
-                                         const char *const *suffixes, const char *folder,
-                                         fl_error *err) {
+static fl_status refuse_ambiguous_scripts(const fl_shard *shards, size_t count,
+                                          const char *const *suffixes, const char *folder,
+                                          fl_error *err) {
     for (const fl_shard *script = shards; script < shards + count; script++) {
         size_t length = strlen(script->uri);
         if (length < 3 || strcmp(script->uri + length - 3, ".sh") != 0)
@@ -147,8 +148,8 @@ fl_status fl_choose_data_files(fl_shard_list *list, size_t first, const char *co
         return fl_fail_os(err, ENOENT, "%s has no data, only files such as %s", folder,
                           examples[taken]);
     if (taken == ROLE_UNKNOWN && !is_shard)
-        FL_TRY(refuse_doubtful_scripts(list->shards + first, list->count - first, suffixes, folder,
-                                       err));
+        FL_TRY(refuse_ambiguous_scripts(list->shards + first, list->count - first, suffixes, folder,
+                                        err));
     size_t kept = first;
     for (size_t i = first; i < list->count; i++) {
         file_role role = role_of(&list->shards[i], suffixes);
@@ -220,7 +221,7 @@ static fl_status check_set(const numbered *set, size_t count,
         char uri[FL_MAX_PATTERN_BYTES];
         snprintf(uri, sizeof uri, "%.*s%0*zu%s", set->prefix_length, set->uri, set->width, number,
                  set->rest);
-        if (is_wanted(user, uri))
+        if (!is_wanted || is_wanted(user, uri))
             return fl_fail_os(err, ENOENT,
                               "only %zu of a set of %zu shards are there. Finish the copy, or to "
                               "read a part, name its shards in a list or a range. The set lacks %s",

@@ -1,8 +1,9 @@
-#include "sources/shards/identity.h"
+#include "sources/shards/catalog.h"
 
 #include "base/hash.h"
 #include "base/parallel.h"
 #include "io/store.h"
+#include "sources/errors.h"
 
 enum {
     END_BYTES = 4096,
@@ -39,9 +40,7 @@ static fl_status identify_shard(void *user, size_t index, fl_error *err) {
     work->shards[index].sizes = revision.size_bytes;
     if (status == FL_OK && !work->list->has_remote)
         status = hash_ends(shard->uri, revision.size_bytes, &work->shards[index].contents, err);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", shard->name);
-    return status;
+    return fl_error_in(shard->name, status, err);
 }
 
 static fl_status fill(const fl_shard_list *list, fl_identity_cache *cache, fl_error *err) {

@@ -29,12 +29,6 @@ typedef struct fl_shard_links {
     size_t held_bytes;
 } shard_links;
 
-static fl_status open_shard(const shard_links *self, fl_input **out, fl_error *err) {
-    fl_input_options options = {
-        .revision = self->revision, .is_plain = fl_is_tar, .is_sparse = true};
-    return fl_input_open(self->shard->uri, &options, out, err);
-}
-
 static fl_status copy_file(fl_input *input, const tar_file *file, fl_arena *arena,
                            const uint8_t **out, fl_error *err) {
     if (file->size_bytes > FL_MAX_RECORD_BYTES)
@@ -105,7 +99,7 @@ static fl_status hold_files(shard_links *self, size_t room_bytes, fl_error *err)
         files[i] = &self->links[i].file;
     qsort((void *)files, self->count, sizeof(tar_file *), compare_files);
     fl_input *input;
-    fl_status status = open_shard(self, &input, err);
+    fl_status status = fl_tar_open(self->shard->uri, self->revision, &input, err);
     for (size_t i = 0; status == FL_OK && i < self->count; i++) {
         if (i && files[i]->offset == files[i - 1]->offset) {
             files[i]->data = files[i - 1]->data;
@@ -121,7 +115,7 @@ static fl_status hold_files(shard_links *self, size_t room_bytes, fl_error *err)
 
 static fl_status scan_shard(shard_links *self, size_t room_bytes, fl_error *err) {
     fl_input *input;
-    FL_TRY(open_shard(self, &input, err));
+    FL_TRY(fl_tar_open(self->shard->uri, self->revision, &input, err));
     self->revision = fl_input_revision(input);
     bool is_compressed = fl_input_compression(input) != FL_COMPRESSION_NONE;
     fl_status status = find_links(self, input, err);
@@ -193,7 +187,7 @@ fl_status fl_tar_links_read(fl_tar_links *links, const fl_shard *shard, uint64_t
     if (file->data)
         return FL_OK;
     fl_input *input;
-    FL_TRY(open_shard(self, &input, err));
+    FL_TRY(fl_tar_open(self->shard->uri, self->revision, &input, err));
     fl_status status = copy_file(input, file, arena, &out->data, err);
     fl_input_close(input);
     return status;

@@ -6,8 +6,9 @@
 #include "io/store.h"
 #include "io/whole.h"
 #include "local/directory.h"
+#include "sources/errors.h"
 #include "sources/files/names.h"
-#include "sources/shards/folders.h"
+#include "sources/slices.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -26,14 +27,6 @@ typedef struct search {
     const char *only_pattern; /* if there are no others */
     fl_arena scratch;
 } search;
-
-static const char *join(fl_arena *arena, const char *a, const char *b, const char *c) {
-    size_t size = strlen(a) + strlen(b) + strlen(c) + 1;
-    char *joined = fl_arena_alloc(arena, size, 1);
-    if (joined)
-        snprintf(joined, size, "%s%s%s", a, b, c);
-    return joined;
-}
 
 static const char *unescape(fl_arena *arena, const char *text, size_t length) {
     char *plain = fl_arena_alloc(arena, length + 1, 1), *next = plain;
@@ -69,32 +62,21 @@ static fl_status add_shard(fl_shard_list *list, const char *uri, fl_revision rev
     return FL_OK;
 }
 
-static bool cut_suffix(fl_slice *name, const char *const *suffixes) {
-    for (; suffixes && *suffixes; suffixes++) {
-        size_t size = strlen(*suffixes);
-        if (name->size >= size &&
-            fl_slice_matches((fl_slice){name->data + name->size - size, size}, *suffixes)) {
-            name->size -= size;
-            return true;
-        }
-    }
-    return false;
-}
-
 bool fl_has_shard_suffix(fl_slice name, const char *const *suffixes) {
-    cut_suffix(&name, (const char *const[]){".gz", ".zst", ".zstd", ".bz2", ".xz", ".lz4", NULL});
+    fl_take_suffix(&name,
+                   (const char *const[]){".gz", ".zst", ".zstd", ".bz2", ".xz", ".lz4", NULL});
     /* A shard's number may follow, as in train.tfrecord-00000-of-00016. */
     while (name.size && strchr("0123456789-_.", name.data[name.size - 1])) {
         name.size--;
-        cut_suffix(&name, (const char *const[]){"-of", "_of", NULL});
+        fl_take_suffix(&name, (const char *const[]){"-of", "_of", NULL});
     }
-    return cut_suffix(&name, suffixes);
+    return fl_take_suffix(&name, suffixes);
 }
 
-/* What lies among shards, and is none. */
-static bool is_bystander(fl_slice name) {
-    return fl_is_litter_name(name) || fl_slice_matches(name, "_SUCCESS") ||
-           cut_suffix(&name, (const char *const[]){".index", ".idx", NULL});
+/* Files that wildcards skip: junk, markers of finished jobs, and indexes. */
+static bool is_ignored(fl_slice name) {
+    return fl_is_junk_name(name) || fl_slice_matches(name, "_SUCCESS") ||
+           fl_take_suffix(&name, (const char *const[]){".index", ".idx", NULL});
 }
 
 /* Compares the first component of each. */
@@ -103,7 +85,7 @@ static bool component_matches(const char *pattern, const char *path) {
     snprintf(wanted, sizeof wanted, "%.*s", (int)strcspn(pattern, "/"), pattern);
     snprintf(name, sizeof name, "%.*s", (int)strcspn(path, "/"), path);
     return strcmp(wanted, name) == 0 ||
-           (!is_bystander(fl_slice_of(name)) && fnmatch(wanted, name, 0) == 0);
+           (!is_ignored(fl_slice_of(name)) && fnmatch(wanted, name, 0) == 0);
 }
 
 static const char *after_component(const char *path) {
@@ -151,14 +133,14 @@ static fl_status walk(search *work, const char *folder, size_t root_length, cons
     fl_status status = closes_loop(&here) ? FL_END : FL_OK;
     while (status == FL_OK && (status = fl_directory_next(&directory, &entry, err)) == FL_OK) {
         bool is_folder = entry.type == FL_ENTRY_FOLDER;
-        const char *path = join(&work->scratch, folder, entry.name.data, "");
+        const char *path = fl_arena_print(&work->scratch, "%s%s", folder, entry.name.data);
         if (!path)
             status = fl_fail_memory(err);
         else if (!path_matches(pattern, path + root_length, is_folder))
             continue;
         else if (!is_folder)
             status = add_shard(work->list, path, (fl_revision){0}, err);
-        else if ((path = join(&work->scratch, path, "/", "")))
+        else if ((path = fl_arena_print(&work->scratch, "%s/", path)))
             status = walk(work, path, root_length, pattern, &here, err);
         else
             status = fl_fail_memory(err);
@@ -170,16 +152,15 @@ static fl_status walk(search *work, const char *folder, size_t root_length, cons
 static fl_status list_objects(search *work, const char *folder, const char *pattern,
                               fl_error *err) {
     size_t fixed = strcspn(pattern, "*?[\\");
-    const char *start = fl_arena_copy(&work->scratch, pattern, fixed);
-    const char *prefix = start ? join(&work->scratch, folder, start, "") : NULL;
+    const char *prefix = fl_arena_print(&work->scratch, "%s%.*s", folder, (int)fixed, pattern);
     if (!prefix)
         return fl_fail_memory(err);
     fl_objects objects;
-    fl_status status = fl_remote_list_cached(prefix, false, NULL, NULL, &objects, err);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", folder);
+    fl_status status =
+        fl_error_in(folder, fl_remote_list_cached(prefix, false, NULL, NULL, &objects, err), err);
     for (size_t i = 0; status == FL_OK && i < objects.names.count; i++) {
-        const char *uri = join(&work->scratch, prefix, fl_strings_get(&objects.names, i).data, "");
+        const char *uri =
+            fl_arena_print(&work->scratch, "%s%s", prefix, fl_strings_get(&objects.names, i).data);
         if (!uri)
             status = fl_fail_memory(err);
         else if (uri[strlen(uri) - 1] != '/' && path_matches(pattern, uri + strlen(folder), false))
@@ -210,19 +191,15 @@ static fl_status find_matches(search *work, const char *folder, const char *patt
     return FL_OK;
 }
 
-static bool is_any_shard(const void *unused, const char *uri) {
-    (void)unused, (void)uri;
-    return true;
-}
-
 static fl_status add_folder(search *work, const char *folder, fl_error *err) {
     fl_shard_list *list = work->list;
     size_t first = list->count;
-    folder = join(&work->scratch, folder, folder[strlen(folder) - 1] == '/' ? "" : "/", "");
+    folder = fl_arena_print(&work->scratch, "%s%s", folder,
+                            folder[strlen(folder) - 1] == '/' ? "" : "/");
     FL_TRY(find_matches(work, folder, "**", err));
     FL_TRY(fl_choose_data_files(list, first, work->suffixes, work->is_shard, folder, err));
     list->has_folder = true;
-    return fl_check_complete(list->shards + first, list->count - first, is_any_shard, NULL, err);
+    return fl_check_complete(list->shards + first, list->count - first, NULL, NULL, err);
 }
 
 /* The set's other shards lie in the same folder, so the last component of the pattern decides. */
@@ -302,13 +279,7 @@ static fl_status add_text(void *user, const char *text, fl_error *err) {
 }
 
 fl_status fl_find_shards(const char *const *patterns, size_t count, const char *const *suffixes,
-                         fl_shard_list *out, fl_error *err) {
-    return fl_find_shards_by_content(patterns, count, suffixes, NULL, out, err);
-}
-
-fl_status fl_find_shards_by_content(const char *const *patterns, size_t count,
-                                    const char *const *suffixes, bool (*is_shard)(fl_bytes head),
-                                    fl_shard_list *out, fl_error *err) {
+                         bool (*is_shard)(fl_bytes head), fl_shard_list *out, fl_error *err) {
     *out = (fl_shard_list){0};
     search work = {out, suffixes, is_shard, patterns && count == 1 ? patterns[0] : NULL, {0}};
     fl_status status = FL_OK;
@@ -346,7 +317,5 @@ size_t fl_common_folder_length(const fl_shard_list *list) {
             same++;
         common.size = same;
     }
-    while (common.size && common.data[common.size - 1] != '/')
-        common.size--;
-    return common.size;
+    return fl_folder_of(common).size;
 }

@@ -30,14 +30,10 @@ fl_status fl_expand_braces(const char *pattern,
                            void *user, fl_error *err);
 
 /* `suffixes` is as in fl_shard_format. A wildcard or a folder that gives nothing is an error, but
- * a shard that is named may not exist. On failure too, *out needs fl_shard_list_free(). */
+ * a shard that is named may not exist. On failure too, *out needs fl_shard_list_free().
+ * `is_shard`, or NULL, tells a shard by its first decompressed bytes, where its name does not. */
 fl_status fl_find_shards(const char *const *patterns, size_t count, const char *const *suffixes,
-                         fl_shard_list *out, fl_error *err);
-/* The same, where `is_shard` tells a shard by its first decompressed bytes, or is NULL. It is asked
- * about a folder's files whose names do not tell. */
-fl_status fl_find_shards_by_content(const char *const *patterns, size_t count,
-                                    const char *const *suffixes, bool (*is_shard)(fl_bytes head),
-                                    fl_shard_list *out, fl_error *err);
+                         bool (*is_shard)(fl_bytes head), fl_shard_list *out, fl_error *err);
 void fl_shard_list_free(fl_shard_list *list);
 
 /* Whether a name ends with one of them, before any shard number and extension of a compression. */
@@ -46,5 +42,16 @@ bool fl_has_shard_suffix(fl_slice name, const char *const *suffixes);
 fl_slice fl_shard_path(const fl_shard *shard);
 /* The length of the folder that all the shards' paths start with, with its slash. */
 size_t fl_common_folder_length(const fl_shard_list *list);
+
+/* The shards from `first` on are all the files under `folder`. This removes the sidecars, and
+ * refuses a file that may be data or not. The rest is as in fl_find_shards(). */
+fl_status fl_choose_data_files(fl_shard_list *list, size_t first, const char *const *suffixes,
+                               bool (*is_shard)(fl_bytes head), const char *folder, fl_error *err);
+
+/* Names such as train-00003-of-00128 say how many shards a set has. This refuses sorted shards that
+ * lack one of them, if `is_wanted` is NULL or takes its URI. */
+fl_status fl_check_complete(const fl_shard *shards, size_t count,
+                            bool (*is_wanted)(const void *user, const char *uri), const void *user,
+                            fl_error *err);
 
 #endif

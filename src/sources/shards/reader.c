@@ -1,12 +1,13 @@
 #include "sources/shards/reader.h"
 
 #include "base/hash.h"
+#include "sources/errors.h"
 
 #include <inttypes.h>
 
 /* Later records are still compared with these. */
 #define MOST_SEEN_NAMES ((size_t)1 << 20)
-#define SEAL_HASH_BITS 26
+#define SIGNATURE_HASH_BITS 26
 
 typedef struct fl_seen_name {
     uint64_t name, parts;
@@ -30,29 +31,28 @@ fl_status fl_reader_open(fl_shard_reader *reader, const fl_shard_format *format,
                          const fl_shard *shard, bool is_sparse, fl_error *err) {
     *reader = (fl_shard_reader){.format = format, .name = shard->name};
     fl_input_options options = {shard->revision, format->is_plain, is_sparse, format->is_text};
-    fl_status status = fl_input_open(shard->uri, &options, &reader->input, err);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", shard->name);
-    return status;
+    return fl_error_in(shard->name, fl_input_open(shard->uri, &options, &reader->input, err), err);
 }
 
 /* The size of the record before a place, and a hash of its digest and of the shard's stored size.
  * Saved states hold it, so it can never change. */
-static int64_t make_seal(const fl_shard_reader *reader, uint64_t record_bytes, uint32_t digest) {
+static int64_t make_signature(const fl_shard_reader *reader, uint64_t record_bytes,
+                              uint32_t digest) {
     uint64_t hash = fl_hash_add(fl_input_revision(reader->input).size_bytes, digest);
-    return (int64_t)(record_bytes << SEAL_HASH_BITS | hash >> (64 - SEAL_HASH_BITS));
+    return (int64_t)(record_bytes << SIGNATURE_HASH_BITS | hash >> (64 - SIGNATURE_HASH_BITS));
 }
 
-static fl_status check_seal(fl_shard_reader *reader, fl_error *err) {
+static fl_status check_signature(fl_shard_reader *reader, fl_error *err) {
     fl_record_place place = reader->place;
-    uint64_t size = (uint64_t)place.seal >> SEAL_HASH_BITS;
+    uint64_t size = (uint64_t)place.signature >> SIGNATURE_HASH_BITS;
     fl_bytes last = {0};
     if (size <= FL_MIN(place.offset, FL_MAX_RECORD_BYTES)) {
         fl_input_skip_to(reader->input, place.offset - size);
         FL_TRY(fl_input_look(reader->input, place.offset - size, size, &last, err));
     }
     if (size && last.size >= size &&
-        make_seal(reader, size, reader->format->digest((fl_bytes){last.data, size})) == place.seal)
+        make_signature(reader, size, reader->format->digest((fl_bytes){last.data, size})) ==
+            place.signature)
         return FL_OK;
     return fl_fail(err, FL_ERR_STATE,
                    "the saved state goes on from here, but the shard has changed since. Put the "
@@ -61,7 +61,7 @@ static fl_status check_seal(fl_shard_reader *reader, fl_error *err) {
 
 fl_status fl_reader_resume(fl_shard_reader *reader, fl_record_place place, fl_error *err) {
     reader->place = place;
-    return place.offset || place.number ? locate(reader, check_seal(reader, err), err) : FL_OK;
+    return place.offset || place.number ? locate(reader, check_signature(reader, err), err) : FL_OK;
 }
 
 static seen_name *find_name(seen_name *slots, size_t capacity, uint64_t name) {
@@ -127,7 +127,7 @@ static fl_status read_record(fl_shard_reader *reader, fl_record_frame *frame, fl
         *record = bytes;
     frame->blanks += reader->place.blanks;
     reader->place = (fl_record_place){reader->place.number + 1, frame->end, frame->blanks,
-                                      make_seal(reader, size, frame->digest)};
+                                      make_signature(reader, size, frame->digest)};
     return FL_OK;
 }
 

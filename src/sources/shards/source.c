@@ -1,11 +1,10 @@
 /* Shards of any format, as a table or as a stream. */
-#include "sources/shards/source.h"
 
 #include "base/interrupt.h"
 #include "base/search.h"
 #include "io/providers/remote.h"
+#include "sources/errors.h"
 #include "sources/shards/catalog.h"
-#include "sources/shards/identity.h"
 #include "sources/shards/reader.h"
 
 #include <errno.h>
@@ -19,6 +18,7 @@ enum {
 
 typedef struct shard_source {
     fl_table base;
+    fl_table_ops ops; /* they carry the format's name, so each source has its own */
     const fl_shard_format *format;
     void *state;
     fl_shard_list list;
@@ -102,8 +102,7 @@ static fl_status fail_stale(const shard_source *source, size_t shard, fl_record_
                      ? ", or the index is another's; write it again with `feedline index`"
                      : "; if it has changed, make the dataset again");
     fl_blame_record(source->format, place, err);
-    fl_error_prefix(err, "%s: ", source->list.shards[shard].name);
-    return FL_ERR_CHANGED;
+    return fl_error_in(source->list.shards[shard].name, FL_ERR_CHANGED, err);
 }
 
 static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, fl_error *err) {
@@ -210,12 +209,6 @@ static const fl_stream_ops stream_ops = {.open = open_reader,
 
 /* ---- Making one ------------------------------------------------------------------------------ */
 
-/* The operations carry the format's name, so each source has its own. */
-typedef struct named_source {
-    shard_source source;
-    fl_table_ops ops;
-} named_source;
-
 static void close_source(fl_table *base) {
     shard_source *source = (shard_source *)base;
     if (source->format->free_state)
@@ -242,11 +235,8 @@ static fl_status read_indexed(const shard_source *source, size_t shard, int64_t 
     size_t size = frame->end - frame->start;
     if (number)
         fl_input_skip_to(reader->input, frame->start);
-    fl_status status = fl_input_look(reader->input, frame->start, size, record, err);
-    if (status != FL_OK) {
-        fl_error_prefix(err, "%s: ", reader->name);
-        return status;
-    }
+    FL_TRY(fl_error_in(reader->name, fl_input_look(reader->input, frame->start, size, record, err),
+                       err));
     record->size = FL_MIN(record->size, size);
     if (record->size < size || source->format->digest(*record) != frame->digest)
         return fail_stale(source, shard, place_of(number, frame), err);
@@ -406,23 +396,22 @@ static fl_status check_options(const fl_shard_options *options, fl_error *err) {
     return FL_OK;
 }
 
-static fl_status fill_source(named_source *named, const char *const *patterns, size_t count,
-                             const fl_shard_options *options, fl_error *err) {
-    shard_source *source = &named->source;
+static fl_status fill_source(shard_source *source, const fl_shard_params *shards, fl_error *err) {
+    const fl_shard_options *options = &shards->options;
     fl_shard_list *list = &source->list;
     FL_TRY(check_options(options, err));
-    FL_TRY(fl_find_shards_by_content(patterns, count, source->format->suffixes,
-                                     source->format->is_plain, list, err));
+    FL_TRY(fl_find_shards(shards->patterns, shards->count, source->format->suffixes,
+                          source->format->is_plain, list, err));
     FL_TRY(index_if_possible(source, options, err));
     if (source->starts) {
         if (options->interleave != FL_AUTO)
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "interleave is for streams, and these shards make a table; leave it "
                            "out, or give stream=True");
-        named->ops.load = load_row;
-        named->ops.unpack = unpack_row;
+        source->ops.load = load_row;
+        source->ops.unpack = unpack_row;
     } else {
-        named->ops.stream = &stream_ops;
+        source->ops.stream = &stream_ops;
         source->base.interleave = FL_MAX(options->interleave, 0);
     }
     const char *first = list->shards[0].name;
@@ -436,18 +425,17 @@ static fl_status fill_source(named_source *named, const char *const *patterns, s
 fl_status fl_table_shards(const fl_shard_format *format, void *state, const fl_shard_params *shards,
                           fl_table **out, fl_error *err) {
     *out = NULL;
-    named_source *named = fl_table_create(NULL, sizeof *named);
-    if (!named) {
+    shard_source *source = fl_table_create(NULL, sizeof *source);
+    if (!source) {
         if (format->free_state)
             format->free_state(state);
         return fl_fail_memory(err);
     }
-    named->ops = (fl_table_ops){.name = format->name, .close = close_source};
-    named->source.base.ops = &named->ops;
-    named->source.format = format;
-    named->source.state = state;
-    return fl_table_conclude(
-        fill_source(named, shards->patterns, shards->count, &shards->options, err), named, out);
+    source->ops = (fl_table_ops){.name = format->name, .close = close_source};
+    source->base.ops = &source->ops;
+    source->format = format;
+    source->state = state;
+    return fl_table_conclude(fill_source(source, shards, err), source, out);
 }
 
 /* A mistyped command must not replace a shard. */
@@ -468,10 +456,8 @@ static fl_status check_replaceable(const char *uri, fl_error *err) {
         status = fl_store_read(&extent, true, &arena, &magic, NULL, err);
     if (status == FL_OK && memcmp(magic.data, FL_INDEX_MAGIC, magic.size) != 0)
         status = fl_fail(err, FL_ERR_ARGUMENT, "this exists, and is no index; choose another name");
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", uri);
     fl_arena_free(&arena);
-    return status;
+    return fl_error_in(uri, status, err);
 }
 
 fl_status fl_shards_write_index(const fl_table *table, const char *uri, fl_progress *progress,

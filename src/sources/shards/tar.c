@@ -1,5 +1,7 @@
 #include "sources/shards/tar.h"
 
+#include "sources/slices.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -72,6 +74,11 @@ bool fl_is_tar(fl_bytes head) {
             stated + UINT64_C(128) * BLOCK == sum_header(head.data, 128));
 }
 
+fl_status fl_tar_open(const char *uri, fl_revision revision, fl_input **out, fl_error *err) {
+    fl_input_options options = {.revision = revision, .is_plain = fl_is_tar, .is_sparse = true};
+    return fl_input_open(uri, &options, out, err);
+}
+
 static fl_slice text_field(const uint8_t *field, size_t size_bytes) {
     return (fl_slice){(const char *)field, strnlen((const char *)field, size_bytes)};
 }
@@ -107,20 +114,11 @@ static void set_own_name(fl_tar_member *member, const uint8_t *header) {
 
 /* Takes the digits off the front of *text. */
 static bool read_decimal(fl_slice *text, uint64_t *out) {
-    size_t at = 0;
-    for (*out = 0; at < text->size && text->data[at] >= '0' && text->data[at] <= '9'; at++)
-        if ((*out = *out * 10 + (uint64_t)(text->data[at] - '0')) >= LARGEST_SIZE)
-            return false;
-    *text = (fl_slice){text->data + at, text->size - at};
-    return at > 0;
-}
-
-static bool cut_prefix(fl_slice *text, const char *prefix) {
-    size_t size = strlen(prefix);
-    if (text->size < size || memcmp(text->data, prefix, size) != 0)
-        return false;
-    *text = (fl_slice){text->data + size, text->size - size};
-    return true;
+    fl_slice digits = fl_take_digits(text);
+    int64_t value = 0;
+    bool fits = fl_append_digits(digits, 1, &value);
+    *out = (uint64_t)value;
+    return digits.size && fits && *out < LARGEST_SIZE;
 }
 
 static fl_status fail_sparse(fl_error *err) {
@@ -134,20 +132,20 @@ static fl_status read_pax(fl_slice text, overrides *next, fl_tar_member *member,
     while (text.size && text.data[0]) {
         fl_slice entry = text;
         uint64_t length;
-        if (!read_decimal(&entry, &length) || !cut_prefix(&entry, " ") || length > text.size ||
+        if (!read_decimal(&entry, &length) || !fl_take_prefix(&entry, " ") || length > text.size ||
             length <= text.size - entry.size || text.data[length - 1] != '\n')
             return fl_fail(err, FL_ERR_CORRUPT, "a pax header is damaged");
         entry.size -= text.size - length + 1;
         text = (fl_slice){text.data + length, text.size - length};
-        if (cut_prefix(&entry, "GNU.sparse."))
+        if (fl_take_prefix(&entry, "GNU.sparse."))
             return fail_sparse(err);
-        if (cut_prefix(&entry, "path=")) {
+        if (fl_take_prefix(&entry, "path=")) {
             next->has_name = entry.size > 0;
             FL_TRY(set_name(member, text_field((const uint8_t *)entry.data, entry.size), err));
-        } else if (cut_prefix(&entry, "linkpath=")) {
+        } else if (fl_take_prefix(&entry, "linkpath=")) {
             next->has_target = entry.size > 0;
             set_target(member, entry);
-        } else if (cut_prefix(&entry, "size=") && entry.size) {
+        } else if (fl_take_prefix(&entry, "size=") && entry.size) {
             next->has_size = true;
             if (!read_decimal(&entry, &next->size_bytes) || entry.size)
                 return fl_fail(err, FL_ERR_CORRUPT, "a pax header has a bad size");

@@ -34,6 +34,8 @@ typedef struct fl_tar_member {
     char name[FL_TAR_MAX_NAME_BYTES + 1];
 } fl_tar_member;
 
+/* Opens an archive for a caller that skips most of its data. */
+fl_status fl_tar_open(const char *uri, fl_revision revision, fl_input **out, fl_error *err);
 /* Reads the headers of the member at `offset`. FL_END at a block of zeros, or at the end of memory,
  * within which a member's data is also checked to lie. */
 fl_status fl_tar_read(const fl_tar *tar, uint64_t offset, fl_tar_member *out, fl_error *err);

@@ -2,8 +2,10 @@
 
 #include "data/pointer.h"
 #include "sources/arrays/npy.h"
+#include "sources/errors.h"
 #include "sources/json.h"
 #include "sources/shards/tar.h"
+#include "sources/slices.h"
 #include "sources/unicode.h"
 
 #include <string.h>
@@ -157,53 +159,37 @@ static fl_status gunzip(fl_bytes *data, size_t *room_bytes, fl_arena *arena, fl_
     return status;
 }
 
-static fl_slice without_mark(fl_slice text) {
-    bool has_mark = text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0;
-    return has_mark ? (fl_slice){text.data + 3, text.size - 3} : text;
-}
-
-static bool is_space(char c) {
-    return c == ' ' || (c >= '\t' && c <= '\r');
-}
-
 static bool read_integer(fl_slice text, int64_t *out) {
-    const char *at = text.data, *end = at + text.size;
-    while (at < end && is_space(*at))
-        at++;
-    while (at < end && is_space(end[-1]))
-        end--;
-    int sign = at < end && *at == '-' ? -1 : 1;
-    at += at < end && (*at == '-' || *at == '+');
+    while (text.size && fl_is_space(text.data[0]))
+        text = (fl_slice){text.data + 1, text.size - 1};
+    while (text.size && fl_is_space(text.data[text.size - 1]))
+        text.size--;
+    int sign = !fl_take_prefix(&text, "+") && fl_take_prefix(&text, "-") ? -1 : 1;
+    fl_slice digits = fl_take_digits(&text);
     *out = 0;
-    for (const char *digit = at; digit < end; digit++)
-        if (*digit < '0' || *digit > '9' || __builtin_mul_overflow(*out, 10, out) ||
-            __builtin_add_overflow(*out, sign * (*digit - '0'), out))
-            return false;
-    return at < end;
+    return digits.size && !text.size && fl_append_digits(digits, sign, out);
 }
 
 static fl_status decode_member(content kind, fl_bytes data, fl_arena *arena, fl_value *out,
                                fl_error *err) {
-    fl_slice text = {(const char *)data.data, data.size};
+    fl_slice text = fl_as_slice(data);
+    fl_take_prefix(&text, FL_UTF8_BOM);
     int64_t *number;
     switch (kind) {
     case CONTENT_INTEGER:
         if (!(number = fl_arena_alloc(arena, 1, sizeof *number)))
             return fl_fail_memory(err);
         *out = fl_array_value(FL_INT64, 0, NULL, number);
-        return read_integer(without_mark(text), number)
-                   ? FL_OK
-                   : fl_fail(err, FL_ERR_CORRUPT, "it is not an integer");
+        return read_integer(text, number) ? FL_OK
+                                          : fl_fail(err, FL_ERR_CORRUPT, "it is not an integer");
     case CONTENT_TEXT:
-        text = without_mark(text);
         *out = fl_bytes_value(FL_KIND_TEXT, text.data, text.size);
         return fl_is_utf8(text) ? FL_OK : fl_fail(err, FL_ERR_CORRUPT, "it is not UTF-8");
     case CONTENT_JSON:
-        text = without_mark(text);
         *out = fl_bytes_value(FL_KIND_JSON, text.data, text.size);
         return fl_json_check(text, arena, err);
     case CONTENT_ARRAY:
-        FL_TRY(fl_npy_parse(data, out, err));
+        FL_TRY(fl_npy_parse(data, data.size, out, err));
         if ((uintptr_t)out->data % fl_dtype_bytes(out->dtype) &&
             !(out->data = fl_arena_copy(arena, out->data, out->size_bytes)))
             return fl_fail_memory(err);
@@ -275,12 +261,12 @@ static fl_status parse_record(void *state, const fl_shard *shard, uint64_t offse
 /* ---- The schema ------------------------------------------------------------------------------ */
 
 static fl_status add_classes(fl_classes *classes, fl_slice text, fl_error *err) {
-    size_t heading = strlen(FL_CLASSES_HEADING), length = 0;
-    if (text.size < heading || memcmp(text.data, FL_CLASSES_HEADING, heading) != 0)
+    size_t length = 0;
+    if (!fl_take_prefix(&text, FL_CLASSES_HEADING))
         return FL_OK; /* it is some other program's */
     char *name = fl_alloc(text.size, 1);
     fl_status status = name ? FL_OK : fl_fail_memory(err);
-    for (size_t at = heading; status == FL_OK && at < text.size; at++) {
+    for (size_t at = 0; status == FL_OK && at < text.size; at++) {
         if (text.data[at] == '\\' && at + 1 < text.size) {
             at++;
             name[length++] = (char)(text.data[at] == 'n' ? '\n' : text.data[at]);
@@ -313,9 +299,7 @@ static fl_status read_classes(fl_classes *classes, fl_bytes prologue, fl_error *
 
 static fl_status read_shard_classes(const fl_shard *shard, fl_classes *classes, fl_error *err) {
     fl_input *input;
-    fl_input_options options = {
-        .revision = shard->revision, .is_plain = fl_is_tar, .is_sparse = true};
-    FL_TRY(fl_input_open(shard->uri, &options, &input, err));
+    FL_TRY(fl_tar_open(shard->uri, shard->revision, &input, err));
     fl_tar_member member;
     fl_bytes prologue;
     fl_status status = fl_tar_read(&(fl_tar){.input = input}, 0, &member, err);
@@ -326,15 +310,6 @@ static fl_status read_shard_classes(const fl_shard *shard, fl_classes *classes, 
     return status == FL_END ? FL_OK : status;
 }
 
-static bool are_in_one_folder(const fl_shard *a, const fl_shard *b) {
-    fl_slice first = fl_shard_path(a), second = fl_shard_path(b);
-    while (first.size && first.data[first.size - 1] != '/')
-        first.size--;
-    while (second.size && second.data[second.size - 1] != '/')
-        second.size--;
-    return fl_slice_equals(first, second);
-}
-
 /* Each run of `feedline pack` writes a folder, and numbers the classes of its own source. */
 static fl_status check_same_classes(const fl_classes *classes, const fl_shard_head *head,
                                     fl_error *err) {
@@ -342,12 +317,12 @@ static fl_status check_same_classes(const fl_classes *classes, const fl_shard_he
     const fl_shard *shards = head->list->shards;
     fl_status status = FL_OK;
     for (size_t i = head->number + 1; status == FL_OK && own->count && i < head->list->count; i++) {
-        if (are_in_one_folder(&shards[i - 1], &shards[i]))
+        if (fl_slice_equals(fl_folder_of(fl_shard_path(&shards[i - 1])),
+                            fl_folder_of(fl_shard_path(&shards[i]))))
             continue;
         fl_classes found = {0};
         const fl_strings *other = &found.set.strings;
-        if ((status = read_shard_classes(&shards[i], &found, err)) != FL_OK)
-            fl_error_prefix(err, "%s: ", shards[i].name);
+        status = fl_error_in(shards[i].name, read_shard_classes(&shards[i], &found, err), err);
         for (size_t label = 0; status == FL_OK && label < FL_MIN(own->count, other->count); label++)
             if (!fl_slice_equals(fl_strings_get(own, label), fl_strings_get(other, label)))
                 status = fl_fail(err, FL_ERR_ARGUMENT,
@@ -423,12 +398,8 @@ static fl_status describe(void *state, const fl_shard_head *head, fl_table *tabl
     table->unpack_hash = chosen->decodes;
     fl_status status = merge_samples(chosen, head, &arena, &table->schema, err);
     fl_arena_free(&arena);
-    if (status == FL_OK)
-        status = read_classes(&chosen->classes, head->prologue, err);
-    if (status != FL_OK) {
-        fl_error_prefix(err, "%s: ", head->shard);
-        return status;
-    }
+    FL_TRY(fl_error_in(head->shard, status, err));
+    FL_TRY(fl_error_in(head->shard, read_classes(&chosen->classes, head->prologue, err), err));
     FL_TRY(check_same_classes(&chosen->classes, head, err));
     return fl_classes_publish(&chosen->classes, table, err);
 }

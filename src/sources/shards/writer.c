@@ -3,8 +3,8 @@
 #include "io/providers/remote.h"
 #include "io/whole.h"
 #include "local/directory.h"
+#include "sources/errors.h"
 #include "sources/shards/catalog.h"
-#include "sources/shards/source.h"
 #include "sources/shards/tar.h"
 #include "sources/shards/webdataset.h"
 
@@ -63,9 +63,8 @@ static fl_status check_existing(fl_shard_writer *writer, const char *name, bool 
 static fl_status check_prefix(fl_shard_writer *writer, bool may_replace, fl_error *err) {
     FL_TRY(fl_remote_check_writable(writer->folder, err));
     fl_objects objects;
-    fl_status status = fl_remote_list(writer->folder, NULL, NULL, &objects, err);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", writer->folder);
+    fl_status status =
+        fl_error_in(writer->folder, fl_remote_list(writer->folder, NULL, NULL, &objects, err), err);
     for (size_t i = 0; status == FL_OK && i < objects.names.count; i++)
         status = check_existing(writer, fl_strings_get(&objects.names, i).data, may_replace, err);
     fl_objects_free(&objects);
@@ -115,18 +114,16 @@ fl_status fl_writer_open(fl_shard_writer *writer, const char *folder, size_t cou
     if (count > FL_MAX_SHARDS)
         return fl_fail(err, FL_ERR_LIMIT, "that would be %zu shards, and the limit is %d", count,
                        FL_MAX_SHARDS);
-    char *slashed = fl_arena_alloc(&writer->arena, length + 2, 1);
+    writer->folder =
+        fl_arena_print(&writer->arena, "%s%s", folder, folder[length - 1] == '/' ? "" : "/");
     writer->indexes = fl_alloc_zeroed(count, sizeof *writer->indexes);
-    if (!slashed || !writer->indexes || !list_classes(writer, table))
+    if (!writer->folder || !writer->indexes || !list_classes(writer, table))
         return fl_fail_memory(err);
-    snprintf(slashed, length + 2, "%s%s", folder, folder[length - 1] == '/' ? "" : "/");
-    writer->folder = slashed;
     writer->count = count;
     for (size_t i = 0; i < count; i++) {
-        char *name = fl_arena_alloc(&writer->arena, NAME_BYTES, 1);
+        char *name = fl_arena_print(&writer->arena, "shard-%06zu-of-%06zu.tar", i, count);
         if (!name)
             return fl_fail_memory(err);
-        snprintf(name, NAME_BYTES, "shard-%06zu-of-%06zu.tar", i, count);
         writer->indexes[i].name = fl_slice_of(name);
     }
     return fl_is_remote(folder) ? check_prefix(writer, may_replace, err)
@@ -152,10 +149,8 @@ static fl_status retire(const char *uri, fl_error *err) {
         return unlink(uri) == 0 || errno == ENOENT
                    ? FL_OK
                    : fl_fail_os(err, errno, "cannot remove %s", uri);
-    fl_status status = fl_remote_put(uri, (fl_bytes){(const uint8_t *)note, sizeof note - 1}, err);
-    if (status != FL_OK)
-        fl_error_prefix(err, "%s: ", uri);
-    return status;
+    return fl_error_in(
+        uri, fl_remote_put(uri, (fl_bytes){(const uint8_t *)note, sizeof note - 1}, err), err);
 }
 
 static fl_status end_shard(fl_shard_writer *writer, fl_error *err) {

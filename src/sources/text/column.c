@@ -16,11 +16,8 @@
 static const fl_cache_kind list_kind = {"tokenized-files", 1};
 
 static fl_status name_failure(fl_status status, const char *uri, fl_error *err) {
-    fl_arena arena = {0};
-    const char *name = status == FL_OK ? NULL : fl_shown_uri(uri, &arena);
-    if (name)
-        fl_error_prefix(err, "%s: ", name);
-    fl_arena_free(&arena);
+    if (status != FL_OK)
+        fl_name_uri(err, uri);
     return status;
 }
 
@@ -60,8 +57,8 @@ static bool follow_list(fl_token_column *column, size_t file_count, fl_bytes lis
     return left == 0;
 }
 
-fl_status fl_token_column_recall(fl_token_column *column, const fl_column_source *source,
-                                 fl_error *err) {
+fl_status fl_token_column_load_cached(fl_token_column *column, const fl_column_source *source,
+                                      fl_error *err) {
     column->file_rows = fl_alloc_zeroed(source->paths.count, sizeof *column->file_rows);
     column->filled_rows = fl_alloc_zeroed(source->paths.count, sizeof *column->filled_rows);
     if (!column->file_rows || !column->filled_rows)
@@ -88,7 +85,7 @@ fl_status fl_token_column_recall(fl_token_column *column, const fl_column_source
 typedef struct reading {
     fl_token_column *column;
     const fl_column_source *source;
-    fl_progress *progress; /* NULL in a survey */
+    fl_progress *progress; /* NULL while rows are only counted */
     int64_t rows_before;
     fl_strings texts; /* of the next chunk */
 } reading;
@@ -155,8 +152,8 @@ static fl_status read_files(reading *self, fl_error *err) {
     return status;
 }
 
-fl_status fl_token_column_survey(fl_token_column *column, const fl_column_source *source,
-                                 fl_error *err) {
+fl_status fl_token_column_count_rows(fl_token_column *column, const fl_column_source *source,
+                                     fl_error *err) {
     drop_chunks(column);
     column->is_read = false;
     return read_files(&(reading){.column = column, .source = source}, err);

@@ -29,18 +29,19 @@ typedef struct fl_token_column {
     size_t count, capacity, start_capacity;
     int64_t *file_rows;
     int64_t *filled_rows; /* of each file, without the blank lines at its end */
-    bool is_trimmed;      /* `file_rows` was lowered after a survey, and no more are read */
+    bool is_trimmed;      /* `file_rows` was lowered after counting, and no more are read */
 
     fl_hash128 list_key; /* of the second entry; FL_NO_INDEX_KEY if a revision is not known */
     bool is_read;
 } fl_token_column;
 
 /* Looks at the files without reading them, and sets `is_read` if the cache has all the rest. */
-fl_status fl_token_column_recall(fl_token_column *column, const fl_column_source *source,
-                                 fl_error *err);
-/* Checks the text and counts each file's rows, without tokenizing. It drops what was recalled. */
-fl_status fl_token_column_survey(fl_token_column *column, const fl_column_source *source,
-                                 fl_error *err);
+fl_status fl_token_column_load_cached(fl_token_column *column, const fl_column_source *source,
+                                      fl_error *err);
+/* Checks the text and counts each file's rows, without tokenizing. It drops what came from the
+ * cache. */
+fl_status fl_token_column_count_rows(fl_token_column *column, const fl_column_source *source,
+                                     fl_error *err);
 fl_status fl_token_column_read(fl_token_column *column, const fl_column_source *source,
                                fl_progress *progress, int64_t rows_before, fl_error *err);
 void fl_token_column_free(fl_token_column *column);

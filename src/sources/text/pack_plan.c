@@ -110,7 +110,7 @@ static fl_status list_pieces(planner *self, fl_pack_plan *plan, fl_error *err) {
         int64_t start = 0;
         for (; self->lengths[i] - start >= self->row_length; start += self->row_length) {
             plan->starts[plan->rows++] = used;
-            plan->pieces[used++] = (fl_piece){i, start};
+            plan->pieces[used++] = (fl_document_part){i, start};
         }
         if (start == self->lengths[i])
             continue;
@@ -120,7 +120,7 @@ static fl_status list_pieces(planner *self, fl_pack_plan *plan, fl_error *err) {
             used -= *place;
             *place += used;
         }
-        plan->pieces[(*place)++] = (fl_piece){i, start};
+        plan->pieces[(*place)++] = (fl_document_part){i, start};
     }
     plan->starts[plan->rows] = used;
     return FL_OK;

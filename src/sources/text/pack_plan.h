@@ -9,15 +9,15 @@
 #include "base/error.h"
 
 /* A document's tokens from `start` on, up to its end or the length of a row. */
-typedef struct fl_piece {
+typedef struct fl_document_part {
     int64_t document, start;
-} fl_piece;
+} fl_document_part;
 
 /* A zeroed struct is empty. */
 typedef struct fl_pack_plan {
     int64_t rows;
     int64_t *starts; /* row i has the pieces from starts[i] to starts[i + 1] */
-    fl_piece *pieces;
+    fl_document_part *pieces;
     int64_t tokens; /* without the padding */
 } fl_pack_plan;
 

@@ -1,8 +1,8 @@
 #include "sources/text/text_file.h"
 
 #include "sources/json.h"
-#include "sources/records/json_array.h"
 #include "sources/records/line.h"
+#include "sources/slices.h"
 #include "sources/unicode.h"
 
 #include <inttypes.h>
@@ -29,7 +29,7 @@ static fl_status next_item(fl_text_file *file, fl_slice *out, fl_error *err) {
     fl_bytes item;
     FL_TRY(fl_frame_array_item(file->input, file->offset, &frame, &item, err));
     file->offset = frame.end;
-    *out = (fl_slice){(const char *)item.data, item.size};
+    *out = fl_as_slice(item);
     return FL_OK;
 }
 

@@ -6,7 +6,8 @@
 #include "io/whole.h"
 #include "kernels/widen.h"
 #include "sources/arrays/npy.h"
-#include "sources/text/token_width.h"
+#include "sources/errors.h"
+#include "sources/slices.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -16,51 +17,30 @@ enum {
     HEAD_BYTES = 8192,   /* any header, and the tokens that are hashed */
     HASHED_TOKENS = 256, /* saved states depend on it */
     INDEX_READ_BYTES = 16 << 20,
-    WARM_AFTER_YESES = 32,
-    COLD_LOADS_A_QUESTION = 8,
-    WARM_LOADS_A_QUESTION = 128,
+    WARM_AFTER_HITS = 32,
+    COLD_LOADS_PER_PROBE = 8,
+    WARM_LOADS_PER_PROBE = 128,
 };
-
-static bool ends_with(const char *text, const char *end) {
-    size_t length = strlen(text), end_length = strlen(end);
-    return length >= end_length && strcmp(text + length - end_length, end) == 0;
-}
-
-static const char *with_ending(fl_arena *arena, const char *path, size_t kept, const char *end) {
-    char *joined = fl_arena_alloc(arena, kept + strlen(end) + 1, 1);
-    if (joined) {
-        memcpy(joined, path, kept);
-        memcpy(joined + kept, end, strlen(end) + 1);
-    }
-    return joined;
-}
-
-static fl_status name_failure(fl_status status, const char *uri, fl_arena *arena, fl_error *err) {
-    const char *name = status == FL_OK ? NULL : fl_shown_uri(uri, arena);
-    if (name)
-        fl_error_prefix(err, "%s: ", name);
-    return status;
-}
 
 /* Sets the file's names and revision. */
 static fl_status find_data(fl_token_file *file, const char *path, fl_error *err) {
-    bool names_index = ends_with(path, ".idx");
+    bool names_index = fl_ends_with(fl_slice_of(path), ".idx");
     size_t stem = strlen(path) - (names_index ? 4 : 0);
-    const char *given = with_ending(&file->arena, path, stem, "");
-    const char *completed = with_ending(&file->arena, path, stem, ".bin");
+    const char *given = fl_arena_copy(&file->arena, path, stem);
+    const char *completed = fl_arena_print(&file->arena, "%.*s.bin", (int)stem, path);
     if (!given || !completed)
         return fl_fail_memory(err);
     file->uri = names_index ? completed : given;
     fl_status status = fl_store_stat(file->uri, &file->revision, err);
-    bool may_be_stem = !names_index && !ends_with(path, ".bin") && !strchr(path, '?');
+    bool may_be_stem =
+        !names_index && !fl_ends_with(fl_slice_of(path), ".bin") && !strchr(path, '?');
     if (status == FL_ERR_IO && may_be_stem &&
         fl_store_stat(completed, &file->revision, NULL) == FL_OK) {
         file->uri = completed;
         status = FL_OK;
     }
-    FL_TRY(name_failure(status, file->uri, &file->arena, err));
     file->name = fl_shown_uri(file->uri, &file->arena);
-    return file->name ? FL_OK : fl_fail_memory(err);
+    return file->name ? fl_error_in(file->name, status, err) : fl_fail_memory(err);
 }
 
 static fl_status download(const char *uri, fl_revision revision, fl_bytes *out, fl_error *err) {
@@ -134,9 +114,10 @@ static fl_status read_remote_index(fl_token_file *file, const char *uri, fl_revi
 /* FL_END if there is none and none is needed. */
 static fl_status open_index(fl_token_file *file, bool is_named, bool has_dtype,
                             bool wants_documents, fl_error *err) {
-    if (!ends_with(file->uri, ".bin"))
+    if (!fl_ends_with(fl_slice_of(file->uri), ".bin"))
         return FL_END;
-    const char *uri = with_ending(&file->arena, file->uri, strlen(file->uri) - 4, ".idx");
+    const char *uri =
+        fl_arena_print(&file->arena, "%.*s.idx", (int)strlen(file->uri) - 4, file->uri);
     if (!uri)
         return fl_fail_memory(err);
     fl_revision revision;
@@ -152,12 +133,14 @@ static fl_status open_index(fl_token_file *file, bool is_named, bool has_dtype,
         return read_local_index(file, uri, wants_documents, err);
     if (status == FL_OK)
         status = read_remote_index(file, uri, revision, wants_documents, err);
-    return name_failure(status, uri, &file->arena, err);
+    if (status != FL_OK)
+        fl_name_uri(err, uri);
+    return status;
 }
 
 static fl_status describe_npy(fl_token_file *file, fl_bytes head, fl_error *err) {
     fl_value array;
-    FL_TRY(fl_npy_parse_head(head, file->revision.size_bytes, &array, err));
+    FL_TRY(fl_npy_parse(head, file->revision.size_bytes, &array, err));
     if (!fl_dtype_is_whole(array.dtype) || array.ndim < 1 || array.ndim > 2)
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "the array is %s; tokens are integers, in one or two dimensions",
@@ -201,7 +184,7 @@ static fl_status describe_raw(fl_token_file *file, fl_bytes head, const fl_dtype
                               fl_error *err) {
     static const char *const packed[] = {".gz", ".zst", ".xz", ".bz2", ".zip", ".npz", ".tar"};
     for (size_t i = 0; i < FL_COUNT(packed); i++)
-        if (ends_with(file->name, packed[i]))
+        if (fl_ends_with(fl_slice_of(file->name), packed[i]))
             return fl_fail(err, FL_ERR_UNSUPPORTED,
                            "tokens are read where they lie, so unpack this file first");
     if (!dtype)
@@ -226,12 +209,12 @@ static fl_status describe(fl_token_file *file, bool has_index, const fl_dtype *d
     if (extent.size_bytes)
         FL_TRY(fl_store_read(&extent, true, scratch, &head, NULL, err));
     FL_TRY(fl_refuse_pointer(head, err));
-    bool is_npy = head.size >= 6 && memcmp(head.data, "\x93NUMPY", 6) == 0;
+    bool is_npy = fl_starts_with(fl_as_slice(head), "\x93NUMPY");
     fl_status status = has_index ? FL_OK
                        : is_npy  ? describe_npy(file, head, err)
                                  : describe_llmc(file, head, err);
     /* OLMo's files are raw, whatever their names say. */
-    if (status == FL_END && ends_with(file->name, ".npy") && !dtype)
+    if (status == FL_END && fl_ends_with(fl_slice_of(file->name), ".npy") && !dtype)
         status = describe_npy(file, head, err);
     FL_TRY(status == FL_END ? describe_raw(file, head, dtype, err) : status);
     if (dtype && *dtype != file->dtype)
@@ -251,14 +234,14 @@ fl_status fl_token_file_open(fl_token_file *file, const char *path, const fl_dty
     file->documents = -1;
     file->warmth = warmth;
     FL_TRY(find_data(file, path, err));
-    fl_status status =
-        open_index(file, ends_with(path, ".idx"), dtype != NULL, wants_documents, err);
+    fl_status status = open_index(file, fl_ends_with(fl_slice_of(path), ".idx"), dtype != NULL,
+                                  wants_documents, err);
     if (status > FL_END)
         return status;
     fl_arena scratch = {0};
     status = describe(file, status == FL_OK, dtype, &scratch, err);
     fl_arena_free(&scratch);
-    FL_TRY(name_failure(status, file->uri, &file->arena, err));
+    FL_TRY(fl_error_in(file->name, status, err));
     /* A file that cannot be mapped is read. */
     if (warmth && !fl_is_remote(file->uri) &&
         fl_map_file(file->uri, 0, &file->mapping, NULL) == FL_OK &&
@@ -301,15 +284,15 @@ fl_token_run fl_token_run_skip(fl_token_run run, int64_t count) {
 
 static bool is_warm(const fl_token_file *file, uint64_t offset, fl_arena *arena) {
     static _Thread_local unsigned loads;
-    int yeses = atomic_load_explicit(file->warmth, memory_order_relaxed);
-    bool was_warm = yeses >= WARM_AFTER_YESES;
-    if (++loads % (was_warm ? WARM_LOADS_A_QUESTION : COLD_LOADS_A_QUESTION))
+    int hits = atomic_load_explicit(file->warmth, memory_order_relaxed);
+    bool was_warm = hits >= WARM_AFTER_HITS;
+    if (++loads % (was_warm ? WARM_LOADS_PER_PROBE : COLD_LOADS_PER_PROBE))
         return was_warm;
     fl_extent extent = {file->uri, offset, 1, file->revision, false};
     fl_bytes unused;
     bool is_cached = fl_store_read(&extent, false, arena, &unused, NULL, NULL) == FL_OK;
     if (!is_cached || !was_warm)
-        atomic_store_explicit(file->warmth, is_cached ? yeses + 1 : 0, memory_order_relaxed);
+        atomic_store_explicit(file->warmth, is_cached ? hits + 1 : 0, memory_order_relaxed);
     return is_cached;
 }
 

@@ -1,9 +1,9 @@
 /* One file of tokens, local or remote, in whichever format. Any thread, once it is open.
  *
  * Bytes in the page cache are cheapest through a mapping, but a fault on any others would hold up a
- * compute thread. So now and then a load asks whether its bytes could be read without waiting.
- * After a no, loads give extents, which are read ahead, until many answers in a row were yes.
- * So do loads outside a batch, which have no other samples to share the mapping's checks with. */
+ * compute thread. So now and then a load probes whether its bytes are in the page cache. After a
+ * miss, loads give extents, which are read ahead, until many probes in a row have hit. So do loads
+ * outside a batch, which have no other samples to share the mapping's checks with. */
 #ifndef FL_SOURCES_TEXT_TOKEN_FILE_H
 #define FL_SOURCES_TEXT_TOKEN_FILE_H
 
@@ -12,7 +12,7 @@
 #include "local/mapped.h"
 #include "sources/text/token_index.h"
 
-/* The yeses in a row. The files of a table share one. */
+/* The consecutive probes that have hit. The files of a table share one. */
 typedef _Atomic int fl_warmth;
 
 typedef struct fl_token_file {
@@ -69,5 +69,8 @@ fl_status fl_token_run_load(const fl_token_run *run, fl_bytes mapped, const char
 /* Those bytes, after the fetch. */
 fl_status fl_token_run_bytes(const fl_token_run *run, const fl_field *field, const uint8_t **out,
                              fl_error *err);
+
+/* Refuses a file whose first bytes, `head`, are not plausible tokens of this type. */
+fl_status fl_check_token_width(fl_bytes head, fl_dtype dtype, fl_error *err);
 
 #endif

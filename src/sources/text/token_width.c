@@ -1,4 +1,5 @@
-#include "sources/text/token_width.h"
+/* A raw file does not say how wide its tokens are, but their values show most wrong guesses. */
+#include "sources/text/token_file.h"
 
 #include "data/value.h"
 #include "kernels/widen.h"

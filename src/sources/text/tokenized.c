@@ -69,7 +69,7 @@ static fl_status trim_blank_ends(tokenized_table *self, const fl_column_source *
     fl_token_column *columns = self->columns, *end = columns + self->count;
     for (size_t i = 0; i < self->count; i++)
         if (columns[i].is_read)
-            FL_TRY(fl_token_column_survey(&columns[i], &sources[i], err));
+            FL_TRY(fl_token_column_count_rows(&columns[i], &sources[i], err));
     for (size_t file = 0; file < sources->paths.count; file++) {
         int64_t shortest = INT64_MAX, longest = 0, filled = 0;
         for (const fl_token_column *column = columns; column < end; column++) {
@@ -125,11 +125,11 @@ static fl_status build(tokenized_table *self, const fl_column_source *sources,
     fl_token_column *columns = self->columns;
     FL_TRY(declare(self, sources, err));
     for (size_t i = 0; i < self->count; i++)
-        FL_TRY(fl_token_column_recall(&columns[i], &sources[i], err));
+        FL_TRY(fl_token_column_load_cached(&columns[i], &sources[i], err));
     /* Reading is quick, so files that do not pair up are found before the long work. */
     for (size_t i = 0; self->count > 1 && i < self->count; i++)
         if (!columns[i].is_read)
-            FL_TRY(fl_token_column_survey(&columns[i], &sources[i], err));
+            FL_TRY(fl_token_column_count_rows(&columns[i], &sources[i], err));
     if (check_rows(self, sources, arena, NULL) != FL_OK)
         FL_TRY(trim_blank_ends(self, sources, err));
     FL_TRY(check_rows(self, sources, arena, err));

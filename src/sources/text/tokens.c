@@ -6,6 +6,7 @@
 #include "base/search.h"
 #include "kernels/widen.h"
 #include "sources/shards/patterns.h"
+#include "sources/slices.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -144,7 +145,7 @@ static fl_status check_options(const fl_tokens_options *options, fl_error *err) 
 
 /* A pattern such as "*" finds both files of a pair, of which one is enough. */
 static bool is_index_of_another(fl_slice path, const fl_string_set *stems) {
-    return path.size > 4 && memcmp(path.data + path.size - 4, ".idx", 4) == 0 &&
+    return path.size > 4 && fl_ends_with(path, ".idx") &&
            fl_string_set_find(stems, (fl_slice){path.data, path.size - 4}) >= 0;
 }
 
@@ -157,7 +158,7 @@ static fl_status list_files(token_table *self, const fl_strings *paths, fl_strin
         return fl_fail_memory(err);
     for (size_t i = 0; i < paths->count; i++) {
         fl_slice path = fl_strings_get(paths, i);
-        if (path.size > 4 && memcmp(path.data + path.size - 4, ".bin", 4) == 0 &&
+        if (path.size > 4 && fl_ends_with(path, ".bin") &&
             fl_string_set_add(stems, (fl_slice){path.data, path.size - 4}) < 0)
             return fl_fail_memory(err);
     }
@@ -262,7 +263,7 @@ static fl_status build(token_table *self, const fl_strings *paths, fl_error *err
 fl_status fl_find_files(const char *const *patterns, size_t count, const char *const *suffixes,
                         fl_strings *out, fl_error *err) {
     fl_shard_list list = {0};
-    fl_status status = count ? fl_find_shards(patterns, count, suffixes, &list, err) : FL_OK;
+    fl_status status = count ? fl_find_shards(patterns, count, suffixes, NULL, &list, err) : FL_OK;
     for (size_t i = 0; status == FL_OK && i < list.count; i++)
         if (!fl_strings_add(out, fl_slice_of(list.shards[i].uri)))
             status = fl_fail_memory(err);

@@ -1,5 +1,4 @@
 /* A split takes its labels from the training set beside it. */
-#include "sources/coco/table.h"
 #include "sources/files/images.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"

@@ -1,12 +1,13 @@
-#include "sources/files/doubts.h"
+#include "sources/files/class_checks.h"
 
 #include "base/hash.h"
 #include "sources/numbers.h"
+#include "sources/slices.h"
 
 #include <string.h>
 
 #define SEPARATORS " \t,;|"
-/* So many classes of one character are letters or digits, among which "-" is one more. */
+/* With this many one-character classes they are an alphabet, in which "-" is a valid class. */
 #define LEAST_ALPHABET 10
 
 /* ---- Spellings ------------------------------------------------------------------------------- */
@@ -43,7 +44,7 @@ static fl_status find_pair(const fl_strings *names, uint64_t (*hash_of)(fl_slice
     return place < 0 ? fl_fail_memory(err) : FL_OK;
 }
 
-fl_status fl_refuse_twins(const fl_strings *names, size_t *place, fl_error *err) {
+fl_status fl_refuse_similar_names(const fl_strings *names, size_t *place, fl_error *err) {
     size_t first;
     FL_TRY(find_pair(names, hash_spelling, &first, place, err));
     if (*place == names->count)
@@ -84,7 +85,7 @@ fl_status fl_refuse_missing(const fl_strings *names, size_t *place, fl_error *er
     static const char *const words[] = {"\\N", "n.a.", "(null)", "(blank)", NULL};
     for (*place = 0; *place < names->count; ++*place) {
         fl_slice name = fl_strings_get(names, *place);
-        /* "none" is too common a class to doubt. */
+        /* "none" is a common class, so it is accepted. */
         if ((fl_is_missing_value(name) && !fl_slice_matches(name, "none")) ||
             is_spreadsheet_error(name) || fl_slice_matches_any(name, words))
             return fail_missing(name, err);
@@ -117,13 +118,8 @@ static bool is_number(fl_slice text) {
 }
 
 static bool is_percentage(fl_slice name) {
-    static const fl_slice signs[] = {{" %", 2}, {"\u00a0%", 3}, {"\u202f%", 4}, {"%", 1}};
-    for (size_t i = 0; i < FL_COUNT(signs); i++) {
-        size_t size = name.size - FL_MIN(name.size, signs[i].size);
-        if (size && fl_slice_equals((fl_slice){name.data + size, name.size - size}, signs[i]))
-            return is_number((fl_slice){name.data, size});
-    }
-    return false;
+    static const char *const signs[] = {" %", "\u00a0%", "\u202f%", "%", NULL};
+    return fl_take_suffix(&name, signs) && is_number(name);
 }
 
 fl_status fl_refuse_percentages(const fl_strings *names, size_t *place, fl_error *err) {
@@ -184,7 +180,7 @@ static bool is_list_of_tags(const fl_string_set *names, fl_slice name) {
     return numbers == count || known == count;
 }
 
-/* Tags combine into more labels than there are tags. */
+/* Combinations of tags give more distinct labels than distinct words. */
 static fl_status outnumber_their_words(const fl_strings *names, bool *out, fl_error *err) {
     fl_string_set words = {0};
     bool has_memory = true;

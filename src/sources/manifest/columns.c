@@ -1,8 +1,9 @@
-#include "sources/manifest/cells.h"
+#include "sources/manifest/columns.h"
 
 #include "base/hash.h"
-#include "sources/files/doubts.h"
+#include "sources/files/class_checks.h"
 #include "sources/numbers.h"
+#include "sources/slices.h"
 #include "sources/unicode.h"
 
 #include <math.h>
@@ -32,10 +33,10 @@ typedef struct notation {
 
 /* The length of the separator of thousands that `text` starts with, or 0. */
 static size_t separator_bytes(fl_slice text, notation written) {
-    static const fl_slice others[] = {{"\u00a0", 2}, {"\u202f", 3}, {"'", 1}, {"\u2019", 3}};
+    static const char *const others[] = {"\u00a0", "\u202f", "'", "\u2019"};
     for (size_t i = 0; i < FL_COUNT(others); i++)
-        if (fl_slice_equals((fl_slice){text.data, FL_MIN(text.size, others[i].size)}, others[i]))
-            return others[i].size;
+        if (fl_starts_with(text, others[i]))
+            return strlen(others[i]);
     return text.size && text.data[0] == written.separator;
 }
 
@@ -137,7 +138,7 @@ static number_survey survey(const fl_strings *texts, const fl_csv *csv) {
 }
 
 /* 1.234 and 1,234 read both ways if no other fraction settles it, and the file may come from where
- * that mark parts thousands. */
+ * that mark separates thousands. */
 static bool is_ambiguous(const number_survey *found, const fl_csv *csv) {
     return !csv->decimal_mark && found->any_grouped && !found->any_clear_fraction &&
            (csv->delimiter == ';' || found->written.mark == ',' ||
@@ -147,20 +148,21 @@ static bool is_ambiguous(const number_survey *found, const fl_csv *csv) {
 #define AMBIGUITY                                                                                  \
     "could be a fraction or a count of thousands; say which with decimal=\".\" or decimal=\",\""
 
-static fl_cell_number to_number(fl_slice text, notation written, fl_dtype dtype) {
+static fl_csv_number to_number(fl_slice text, notation written, fl_dtype dtype) {
     fl_number number;
     if (!read_number(text, written, &number))
-        return (fl_cell_number){.real = NAN};
-    return dtype == FL_INT64 ? (fl_cell_number){.integer = number.integer}
-                             : (fl_cell_number){.real = number.real};
+        return (fl_csv_number){.real = NAN};
+    return dtype == FL_INT64 ? (fl_csv_number){.integer = number.integer}
+                             : (fl_csv_number){.real = number.real};
 }
 
 /* ---- Columns --------------------------------------------------------------------------------- */
 
-fl_status fl_cells_settle(fl_cells *cells, const fl_csv *csv, const char *name, fl_error *err) {
-    fl_strings *texts = &cells->texts;
+fl_status fl_csv_column_infer_type(fl_csv_column *column, const fl_csv *csv, const char *name,
+                                   fl_error *err) {
+    fl_strings *texts = &column->texts;
     number_survey found = survey(texts, csv);
-    cells->dtype = found.are_integers && !found.missing ? FL_INT64 : FL_FLOAT64;
+    column->dtype = found.are_integers && !found.missing ? FL_INT64 : FL_FLOAT64;
     if (found.others && found.numbers >= found.others && !found.any_padded)
         fl_notice("%s: the column '%s' stays text, since '%.100s' is not a plain number%s",
                   csv->file, name, fl_strings_get(texts, found.first_other).data,
@@ -168,7 +170,7 @@ fl_status fl_cells_settle(fl_cells *cells, const fl_csv *csv, const char *name, 
                       ? "; decimal= says what its comma means"
                       : "");
     if (found.others || !found.numbers || found.any_padded ||
-        (cells->dtype == FL_FLOAT64 && !found.are_exact)) {
+        (column->dtype == FL_FLOAT64 && !found.are_exact)) {
         fl_strings_shrink(texts);
         return FL_OK;
     }
@@ -178,41 +180,42 @@ fl_status fl_cells_settle(fl_cells *cells, const fl_csv *csv, const char *name, 
     /* Saved states hold a hash of the text of such a column. */
     if (found.any_separated || (found.written.mark == ',' && csv->delimiter != ';' &&
                                 memchr(texts->bytes, ',', fl_strings_text_bytes(texts))))
-        cells->text_hash = fl_cells_hash(cells, texts->count, name);
-    cells->numbers = fl_alloc(texts->count, sizeof *cells->numbers);
-    if (!cells->numbers)
+        column->text_hash = fl_csv_column_hash(column, texts->count, name);
+    column->numbers = fl_alloc(texts->count, sizeof *column->numbers);
+    if (!column->numbers)
         return fl_fail_memory(err);
     for (size_t i = 0; i < texts->count; i++)
-        cells->numbers[i] = to_number(fl_strings_get(texts, i), found.written, cells->dtype);
+        column->numbers[i] = to_number(fl_strings_get(texts, i), found.written, column->dtype);
     fl_strings_free(texts);
     return FL_OK;
 }
 
-fl_value fl_cells_get(const fl_cells *cells, size_t row) {
-    if (cells->numbers)
-        return fl_array_value(cells->dtype, 0, NULL, &cells->numbers[row]);
-    fl_slice text = fl_strings_get(&cells->texts, row);
+fl_value fl_csv_column_get(const fl_csv_column *column, size_t row) {
+    if (column->numbers)
+        return fl_array_value(column->dtype, 0, NULL, &column->numbers[row]);
+    fl_slice text = fl_strings_get(&column->texts, row);
     return fl_bytes_value(FL_KIND_TEXT, text.data, text.size);
 }
 
-size_t fl_cells_memory_bytes(const fl_cells *cells, size_t rows) {
-    return cells->numbers ? rows * sizeof *cells->numbers : fl_strings_memory_bytes(&cells->texts);
+size_t fl_csv_column_memory_bytes(const fl_csv_column *column, size_t rows) {
+    return column->numbers ? rows * sizeof *column->numbers
+                           : fl_strings_memory_bytes(&column->texts);
 }
 
-uint64_t fl_cells_hash(const fl_cells *cells, size_t rows, const char *name) {
+uint64_t fl_csv_column_hash(const fl_csv_column *column, size_t rows, const char *name) {
     uint64_t hash = fl_hash_text(0, name);
-    if (cells->text_hash)
-        return cells->text_hash;
-    if (cells->numbers)
-        return fl_hash_bytes(fl_hash_add(hash, cells->dtype), cells->numbers,
-                             rows * sizeof *cells->numbers);
-    return fl_hash_bytes(hash, cells->texts.bytes, fl_strings_text_bytes(&cells->texts));
+    if (column->text_hash)
+        return column->text_hash;
+    if (column->numbers)
+        return fl_hash_bytes(fl_hash_add(hash, column->dtype), column->numbers,
+                             rows * sizeof *column->numbers);
+    return fl_hash_bytes(hash, column->texts.bytes, fl_strings_text_bytes(&column->texts));
 }
 
-void fl_cells_free(fl_cells *cells) {
-    fl_strings_free(&cells->texts);
-    fl_free(cells->numbers);
-    *cells = (fl_cells){0};
+void fl_csv_column_free(fl_csv_column *column) {
+    fl_strings_free(&column->texts);
+    fl_free(column->numbers);
+    *column = (fl_csv_column){0};
 }
 
 /* ---- Labels ---------------------------------------------------------------------------------- */
@@ -238,7 +241,7 @@ fl_status fl_labels_add(fl_labels *labels, const fl_csv *csv, fl_slice label, fl
 }
 
 static fl_status label_by_name(const fl_labels *labels, const fl_csv *csv,
-                               const fl_classes *classes, fl_cell_number *values, fl_error *err) {
+                               const fl_classes *classes, fl_csv_number *values, fl_error *err) {
     const fl_strings *distinct = &labels->distinct.strings;
     for (size_t i = 0; i < distinct->count; i++) {
         fl_slice name = fl_strings_get(distinct, i);
@@ -276,15 +279,15 @@ static fl_status refuse_stray_word(const fl_labels *labels, const number_survey 
 }
 
 /* Each of these would add a class, and so shift the others. */
-static fl_status refuse_doubtful(const fl_labels *labels, const fl_csv *csv,
-                                 const number_survey *found, fl_error *err) {
+static fl_status refuse_suspect_labels(const fl_labels *labels, const fl_csv *csv,
+                                       const number_survey *found, fl_error *err) {
     const fl_strings *distinct = &labels->distinct.strings;
     size_t place = 0;
     fl_status status = fl_refuse_missing(distinct, &place, err);
     if (status == FL_OK)
         status = fl_refuse_percentages(distinct, &place, err);
     if (status == FL_OK)
-        status = fl_refuse_twins(distinct, &place, err);
+        status = fl_refuse_similar_names(distinct, &place, err);
     if (status == FL_OK)
         status = fl_refuse_tags(&labels->distinct, &place, err);
     if (status == FL_OK)
@@ -334,13 +337,13 @@ fl_status fl_labels_find_classes(const fl_labels *labels, const fl_csv *csv, fl_
     for (size_t i = 0; i < distinct->count; i++)
         FL_TRY(fl_check_utf8(csv, labels->first_lines[i], fl_strings_get(distinct, i), err));
     if (!labels->are_own_classes)
-        FL_TRY(refuse_doubtful(labels, csv, &found, err));
+        FL_TRY(refuse_suspect_labels(labels, csv, &found, err));
     return fl_classes_take_sorted(classes, distinct, err);
 }
 
 static fl_status label_by_number(const fl_labels *labels, const fl_csv *csv,
                                  const number_survey *found, size_t class_count, fl_dtype dtype,
-                                 fl_cell_number *values, fl_error *err) {
+                                 fl_csv_number *values, fl_error *err) {
     const fl_strings *distinct = &labels->distinct.strings;
     if (found->missing)
         return fl_csv_fail(csv, labels->first_lines[found->first_missing], err, FL_ERR_CORRUPT,
@@ -369,7 +372,7 @@ static fl_status label_by_number(const fl_labels *labels, const fl_csv *csv,
 
 /* Gives each distinct label its value. */
 static fl_status choose_values(const fl_labels *labels, const fl_csv *csv,
-                               const fl_classes *classes, fl_cell_number *values, fl_dtype *dtype,
+                               const fl_classes *classes, fl_csv_number *values, fl_dtype *dtype,
                                fl_error *err) {
     const fl_strings *distinct = &labels->distinct.strings, *given = &classes->set.strings;
     number_survey found = survey_labels(labels, csv);
@@ -386,16 +389,16 @@ static fl_status choose_values(const fl_labels *labels, const fl_csv *csv,
     return label_by_number(labels, csv, &found, given->count, *dtype, values, err);
 }
 
-fl_status fl_labels_settle(fl_labels *labels, const fl_csv *csv, const fl_classes *classes,
-                           fl_cells *out, fl_error *err) {
-    fl_cell_number *values = fl_alloc(labels->distinct.strings.count, sizeof *values);
+fl_status fl_labels_encode(fl_labels *labels, const fl_csv *csv, const fl_classes *classes,
+                           fl_csv_column *out, fl_error *err) {
+    fl_csv_number *values = fl_alloc(labels->distinct.strings.count, sizeof *values);
     if (!values)
         return fl_fail_memory(err);
     fl_status status = choose_values(labels, csv, classes, values, &out->dtype, err);
     if (status == FL_OK) {
         for (size_t i = 0; i < labels->count; i++)
             labels->rows[i] = values[labels->rows[i].integer];
-        fl_cell_number *shrunk = fl_realloc(labels->rows, labels->count, sizeof *shrunk);
+        fl_csv_number *shrunk = fl_realloc(labels->rows, labels->count, sizeof *shrunk);
         out->numbers = shrunk ? shrunk : labels->rows;
         labels->rows = NULL;
     }
