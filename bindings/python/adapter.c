@@ -1,4 +1,4 @@
-/* What only the PyTorch adapter and the way to a device need. */
+/* Functions that only the PyTorch adapter and the transfer to a device use. */
 #include "binding.h"
 
 #include "codec/jpeg/decoder.h"
@@ -7,7 +7,7 @@
 /* ---- Memory from Python ---- */
 
 /* Compute threads allocate the small fields, and should not have to wait for the GIL. */
-#define LEAST_LENT_BYTES ((size_t)64 << 10)
+#define MIN_PYTHON_BLOCK_BYTES ((size_t)64 << 10)
 
 static int raise_again(void *exception) {
     PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
@@ -28,13 +28,13 @@ static void defer_exception(void) {
 }
 
 /* Any thread. The result is the address that the method returns, or NULL. */
-static void *call_lender(PyObject *lender, const char *method, size_t argument) {
+static void *call_allocator(PyObject *allocator, const char *method, size_t argument) {
     if (!Py_IsInitialized())
         return NULL;
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    PyObject *result = PyObject_CallMethod(lender, method, "K", (unsigned long long)argument);
+    PyObject *result = PyObject_CallMethod(allocator, method, "K", (unsigned long long)argument);
     void *address = result && PyLong_Check(result) ? PyLong_AsVoidPtr(result) : NULL;
     Py_XDECREF(result);
     if (PyErr_Occurred())
@@ -44,48 +44,37 @@ static void *call_lender(PyObject *lender, const char *method, size_t argument) 
     return address;
 }
 
-static void *borrow(void *lender, size_t size_bytes) {
-    return size_bytes < LEAST_LENT_BYTES ? fl_alloc_block(size_bytes)
-                                         : call_lender(lender, "allocate", size_bytes);
+static void *allocate(void *allocator, size_t size_bytes) {
+    return size_bytes < MIN_PYTHON_BLOCK_BYTES ? fl_alloc_block(size_bytes)
+                                               : call_allocator(allocator, "allocate", size_bytes);
 }
 
-static void give_back(void *lender, void *memory, size_t size_bytes) {
-    if (size_bytes < LEAST_LENT_BYTES)
+static void release(void *allocator, void *memory, size_t size_bytes) {
+    if (size_bytes < MIN_PYTHON_BLOCK_BYTES)
         fl_free_block(memory, size_bytes);
     else
-        call_lender(lender, "release", (size_t)memory);
+        call_allocator(allocator, "release", (size_t)memory);
 }
 
-fl_allocator fl_py_allocator(PyObject *lender) {
-    return (fl_allocator){borrow, give_back, fl_py_release, Py_NewRef(lender), .recycles = true};
+fl_allocator fl_py_allocator(PyObject *allocator) {
+    return (fl_allocator){allocate, release, fl_py_release, Py_NewRef(allocator), .recycles = true};
 }
 
 /* ---- Datasets ---- */
 
-static PyObject *blank(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(blank) {
     long long channels;
-    if (!PyArg_ParseTuple(args, "L", &channels))
-        return NULL;
-    fl_dataset *data;
-    fl_error err;
-    fl_status status = fl_dataset_blank(channels, &data, &err);
-    return fl_py_take_dataset(status, data, &err);
+    return PyArg_ParseTuple(args, "L", &channels) ? MAKE_DATASET(fl_dataset_blank, channels) : NULL;
 }
 
-static void close_store(PyObject *capsule) {
-    fl_keyed_close(PyCapsule_GetPointer(capsule, STORE_CAPSULE));
-}
+FL_PY_CAPSULE(store, STORE_CAPSULE, fl_keyed_close)
 
-static PyObject *open_entry_points(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+FL_PY_FUNCTION_OF_NOTHING(open_entry_points) {
     fl_keyed *store = fl_jpeg_open_store();
-    PyObject *result =
-        store ? PyCapsule_New(store, STORE_CAPSULE, close_store) : Py_NewRef(Py_None);
-    if (!result)
-        fl_keyed_close(store);
-    return result;
+    return store ? wrap_store(store) : Py_NewRef(Py_None);
 }
 
-static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(apply) {
     fl_dataset *data;
     PyObject *input, *capsule;
     unsigned long long random_key;
@@ -100,20 +89,11 @@ static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     fl_arena arena = {0};
     fl_sample sample = {.arena = &arena};
-    fl_error err;
-    fl_status status;
-    WITHOUT_GIL(status = fl_dataset_apply(data, path ? NULL : &image, path, random_key, store,
-                                          &sample, &err));
-    PyObject *result = status == FL_OK ? fl_py_from_sample(&sample, NULL) : fl_py_raise(&err);
+    bool is_done = SUCCEEDS_WITHOUT_GIL(fl_dataset_apply, data, path ? NULL : &image, path,
+                                        random_key, store, &sample);
+    PyObject *result = is_done ? fl_py_from_sample(&sample, NULL) : NULL;
     fl_arena_free(&arena);
     if (!path)
         PyBuffer_Release(&view);
     return result;
 }
-
-PyMethodDef fl_py_adapter_methods[] = {
-    {"blank", blank, METH_VARARGS, NULL},
-    {"open_entry_points", open_entry_points, METH_NOARGS, NULL},
-    {"apply", apply, METH_VARARGS, NULL},
-    {0},
-};

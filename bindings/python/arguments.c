@@ -157,8 +157,7 @@ bool fl_py_report_progress(void *callable, int64_t rows) {
     return goes_on;
 }
 
-static PyObject *op_traits(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(op_traits) {
     static const char *const effects[] = {"any",     "none",     "checks_size", "measures",
                                           "decodes", "reframes", "converts"}; /* by fl_effect */
     PyObject *dict, *name, *result = NULL;
@@ -179,8 +178,7 @@ static PyObject *op_traits(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *make(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(make) {
     const char *kind, *name;
     PyObject *dict, *handles, *progress = Py_None, *result = NULL;
     if (!PyArg_ParseTuple(args, "ssO!O!|O", &kind, &name, &PyDict_Type, &dict, &PyTuple_Type,
@@ -196,19 +194,18 @@ static PyObject *make(PyObject *module, PyObject *args) {
     given.name = name;
     fl_progress reports = {fl_py_report_progress, progress, 0};
     if (is_read && strcmp(kind, kinds[FL_REGISTRY_SOURCE]) == 0)
-        MAKE_DATASET(result, fl_dataset_open, &given, reports.report, reports.user);
+        result = MAKE_DATASET(fl_dataset_open, &given, reports.report, reports.user);
     else if (is_read && strcmp(kind, kinds[FL_REGISTRY_METHOD]) == 0)
-        MAKE_DATASET(result, fl_dataset_call_method, inputs, count, &given, &reports);
+        result = MAKE_DATASET(fl_dataset_call_method, inputs, count, &given, &reports);
     else if (is_read && count)
-        MAKE_DATASET(result, fl_dataset_map_typed, inputs[0], &given);
+        result = MAKE_DATASET(fl_dataset_map_typed, inputs[0], &given);
     else if (is_read)
         PyErr_SetString(PyExc_ValueError, "an operation takes a dataset");
     fl_arena_free(&arena);
     return result;
 }
 
-static PyObject *registered(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
+FL_PY_FUNCTION_OF_NOTHING(registered) {
     PyObject *list = PyList_New(0);
     for (const fl_registered *entry = fl_registry_first(); list && entry; entry = entry->next) {
         PyObject *names = PyList_New(0), *suffixes = PyList_New(0);
@@ -223,21 +220,9 @@ static PyObject *registered(PyObject *module, PyObject *unused) {
     return list;
 }
 
-static PyObject *load_plugin(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(load_plugin) {
     const char *path;
     if (!PyArg_ParseTuple(args, "y", &path))
         return NULL;
-    fl_error err;
-    fl_status status;
-    WITHOUT_GIL(status = fl_plugin_load(path, &err));
-    return status == FL_OK ? Py_NewRef(Py_None) : fl_py_raise(&err);
+    return SUCCEEDS_WITHOUT_GIL(fl_plugin_load, path) ? Py_NewRef(Py_None) : NULL;
 }
-
-PyMethodDef fl_py_argument_methods[] = {
-    {"load_plugin", load_plugin, METH_VARARGS, NULL},
-    {"make", make, METH_VARARGS, NULL},
-    {"op_traits", op_traits, METH_VARARGS, NULL},
-    {"registered", registered, METH_NOARGS, NULL},
-    {0},
-};

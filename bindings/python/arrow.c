@@ -67,8 +67,7 @@ static bool read_stream(imported *self, PyObject *capsule) {
                                    cause ? cause : "it gave no cause");
 }
 
-static PyObject *import_arrow(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(import_arrow) {
     PyObject *first, *array = NULL;
     if (!PyArg_ParseTuple(args, "O|O", &first, &array))
         return NULL;
@@ -88,5 +87,3 @@ static PyObject *import_arrow(PyObject *module, PyObject *args) {
     self->chunks.arrays = self->arrays;
     return Py_BuildValue("NN", owner, PyLong_FromVoidPtr(&self->chunks));
 }
-
-PyMethodDef fl_py_arrow_methods[] = {{"import_arrow", import_arrow, METH_VARARGS, NULL}, {0}};

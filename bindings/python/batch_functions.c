@@ -62,13 +62,13 @@ static void blame_no_sample(fl_batch_call *call, int64_t index, fl_error *err) {
     fl_error_prefix(err, "row %lld of the batch: ", (long long)index);
 }
 
-/* `parts` is what for_operation() gives. */
-static PyObject *apply_to_parts(const fl_op *op, PyObject *parts, fl_batch_call *call) {
+/* `inputs` is what for_operation() gives. */
+static PyObject *apply_to_columns(const fl_op *op, PyObject *inputs, fl_batch_call *call) {
     PyObject *columns, *added, *column, *original;
     Py_ssize_t size;
     const char *name;
     fl_error err;
-    if (!PyArg_ParseTuple(parts, "OOy#", &columns, &added, &call->is_valid, &size))
+    if (!PyArg_ParseTuple(inputs, "OOy#", &columns, &added, &call->is_valid, &size))
         return NULL;
     call->batch->size = size;
     for (Py_ssize_t i = 0; i < PyList_Size(columns); i++)
@@ -85,10 +85,10 @@ static PyObject *apply_to_parts(const fl_op *op, PyObject *parts, fl_batch_call 
 
 /* A native operation, on a batch that is made for it. It takes over `fields`. */
 static PyObject *apply_op(const fl_plan_op *entry, PyObject *fields, fl_batch_call call) {
-    PyObject *parts = fl_py_call(
+    PyObject *inputs = fl_py_call(
         "feedline._pipeline.batch_functions", "for_operation",
         Py_BuildValue("Nii", fields, entry->op->type->only_moves_fields, call.data->is_mixed));
-    if (!parts)
+    if (!inputs)
         return NULL;
     fl_arena arena = {0};
     fl_pool *own_pool = call.pool ? NULL : (call.pool = fl_pool_create(NULL));
@@ -98,11 +98,11 @@ static PyObject *apply_op(const fl_plan_op *entry, PyObject *fields, fl_batch_ca
     call.stack = check_stacked;
     call.blame = blame_no_sample;
     PyObject *result =
-        call.pool && call.batch ? apply_to_parts(entry->op, parts, &call) : PyErr_NoMemory();
+        call.pool && call.batch ? apply_to_columns(entry->op, inputs, &call) : PyErr_NoMemory();
     fl_batch_release(call.batch);
     fl_pool_release(own_pool);
     fl_arena_free(&arena);
-    Py_DECREF(parts);
+    Py_DECREF(inputs);
     return result;
 }
 
@@ -119,7 +119,7 @@ static PyObject *run_ops(PyObject *fields, size_t *done, bool is_ahead, fl_batch
         else if (is_ahead && !entry->op->runs_ahead)
             break;
         else
-            fields = PyObject_CallFunction(fl_op_user(entry->op), "NiKLLL", fields, is_ahead,
+            fields = PyObject_CallFunction(entry->op->user, "NiKLLL", fields, is_ahead,
                                            (unsigned long long)call.seed, (long long)place[0],
                                            (long long)place[1], (long long)place[2]);
     }
@@ -150,8 +150,7 @@ fl_status fl_py_run_ahead(fl_batch_call *call, fl_error *err) {
     return FL_OK;
 }
 
-static PyObject *finish_batch(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(finish_batch) {
     fl_batch batch = {0};
     fl_batch_call call = {.batch = &batch};
     PyObject *fields;
@@ -173,5 +172,3 @@ static PyObject *finish_batch(PyObject *module, PyObject *args) {
         return NULL;
     return run_ops(Py_NewRef(fields), &done, false, call);
 }
-
-PyMethodDef fl_py_batch_methods[] = {{"finish_batch", finish_batch, METH_VARARGS, NULL}, {0}};

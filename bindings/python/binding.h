@@ -22,6 +22,59 @@
         fl_environment_use_snapshot(used_snapshot);                                                \
     } while (0)
 
+/* Calls a function whose last argument is `err`, without the GIL. If it fails, this raises the
+ * error and is false. */
+#define SUCCEEDS_WITHOUT_GIL(function, ...)                                                        \
+    ({                                                                                             \
+        fl_error call_error;                                                                       \
+        fl_status call_status;                                                                     \
+        WITHOUT_GIL(call_status = function(__VA_ARGS__, &call_error));                             \
+        call_status == FL_OK || fl_py_raise(&call_error);                                          \
+    })
+
+/* A function of the module. Each registers itself when the extension is loaded. */
+typedef struct fl_py_function {
+    PyMethodDef table[2];
+    struct fl_py_function *next;
+} fl_py_function;
+extern fl_py_function *fl_py_functions;
+
+#define FL_PY_DEFINE(name, flags, parameter)                                                       \
+    static PyObject *py_##name(PyObject *, PyObject *);                                            \
+    __attribute__((constructor)) static void register_##name(void) {                               \
+        static fl_py_function entry = {.table = {{#name, py_##name, flags, NULL}}};                \
+        entry.next = fl_py_functions;                                                              \
+        fl_py_functions = &entry;                                                                  \
+    }                                                                                              \
+    static PyObject *py_##name(PyObject *Py_UNUSED(module), PyObject *parameter)
+#define FL_PY_DEFINE_ON_HANDLE(name, kind, parameter)                                              \
+    static PyObject *name##_of_##kind(fl_##kind *);                                                \
+    FL_PY_DEFINE(name, METH_O, capsule) {                                                          \
+        fl_##kind *handle;                                                                         \
+        return fl_py_to_##kind(capsule, &handle) ? name##_of_##kind(handle) : NULL;                \
+    }                                                                                              \
+    static PyObject *name##_of_##kind(fl_##kind *parameter)
+
+/* Each starts the definition of _core.name(). Its body gets the tuple `args`, nothing, one object,
+ * the dataset `data` or the `loader`. */
+#define FL_PY_FUNCTION(name) FL_PY_DEFINE(name, METH_VARARGS, args)
+#define FL_PY_FUNCTION_OF_NOTHING(name) FL_PY_DEFINE(name, METH_NOARGS, Py_UNUSED(args))
+#define FL_PY_FUNCTION_OF(name, object) FL_PY_DEFINE(name, METH_O, object)
+#define FL_PY_FUNCTION_OF_DATASET(name) FL_PY_DEFINE_ON_HANDLE(name, dataset, data)
+#define FL_PY_FUNCTION_OF_LOADER(name) FL_PY_DEFINE_ON_HANDLE(name, loader, loader)
+
+/* Defines wrap_kind(), which takes over an object and gives a capsule that will `release` it. */
+#define FL_PY_CAPSULE(kind, capsule_name, release)                                                 \
+    static void free_##kind##_capsule(PyObject *capsule) {                                         \
+        release(PyCapsule_GetPointer(capsule, capsule_name));                                      \
+    }                                                                                              \
+    static PyObject *wrap_##kind(void *object) {                                                   \
+        PyObject *capsule = PyCapsule_New(object, capsule_name, free_##kind##_capsule);            \
+        if (!capsule)                                                                              \
+            release(object);                                                                       \
+        return capsule;                                                                            \
+    }
+
 /* module.c. Sets the exception for `err`, unless one is set already, and returns NULL. */
 PyObject *fl_py_raise(const fl_error *err);
 PyObject *fl_py_from_error(const fl_error *err);
@@ -49,8 +102,8 @@ PyObject *fl_py_from_sample(const fl_sample *sample, void **copies);
 void **fl_py_own_memory(PyObject *object);
 PyObject *fl_py_from_fields(const fl_batch *batch);
 PyObject *fl_py_from_batch(const fl_batch *batch);
-/* Releases the sample, or raises `err` if the status is a failure. */
-PyObject *fl_py_take_sample(fl_status status, fl_sample *sample, const fl_error *err);
+/* Releases the sample. */
+PyObject *fl_py_take_sample(fl_sample *sample);
 /* Reads a type's name and a shape. */
 bool fl_py_to_type(const char *name, PyObject *shape, fl_value *value);
 /* Reads a (type, shape, buffer) triple. The caller releases `view`. */
@@ -65,59 +118,35 @@ fl_status fl_py_run_filter(void *callable, const fl_sample *sample, const fl_ste
                            bool *keeps, fl_error *err);
 /* Each call of `callable` gives a new iterator of bytes. */
 fl_iterable fl_py_iterable(PyObject *callable);
-bool fl_py_check_signals(void *user, int64_t rows);
 void fl_py_install_callbacks(void);
 
 /* datasets.c */
 int fl_py_to_dataset(PyObject *capsule, void *dataset); /* for "O&" */
-PyObject *fl_py_take_dataset(fl_status status, fl_dataset *data, const fl_error *err);
+PyObject *fl_py_take_dataset(fl_dataset *data);
 int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or None as NULL */
 
-/* Calls a function whose last arguments are `out` and `err`, and sets `result`. */
-#define MAKE_DATASET(result, function, ...)                                                        \
-    do {                                                                                           \
+/* Calls a function whose last arguments are `out` and `err`, and gives its dataset. */
+#define MAKE_DATASET(function, ...)                                                                \
+    ({                                                                                             \
         fl_dataset *made;                                                                          \
-        fl_error error;                                                                            \
-        fl_status made_status;                                                                     \
-        WITHOUT_GIL(made_status = function(__VA_ARGS__, &made, &error));                           \
-        (result) = fl_py_take_dataset(made_status, made, &error);                                  \
-    } while (0)
+        SUCCEEDS_WITHOUT_GIL(function, __VA_ARGS__, &made) ? fl_py_take_dataset(made) : NULL;      \
+    })
 
 /* arguments.c. An fl_progress_fn for a callable or None. An exception stays set, and stops the
  * work. */
 bool fl_py_report_progress(void *callable, int64_t rows);
-extern PyMethodDef fl_py_argument_methods[];
 
 /* batch_functions.c. An fl_batch_fn, and the key of its result among a batch's fields. */
 struct fl_batch_call;
 fl_status fl_py_run_ahead(struct fl_batch_call *call, fl_error *err);
 #define FL_PY_RESULT_KEY ""
-extern PyMethodDef fl_py_batch_methods[];
-
-/* arrow.c */
-extern PyMethodDef fl_py_arrow_methods[];
-
-/* pixels.c */
-extern PyMethodDef fl_py_pixel_methods[];
-
-/* deferred.c */
-extern PyMethodDef fl_py_deferred_methods[];
-
-/* probe.c */
-extern PyMethodDef fl_py_probe_methods[];
 
 /* contract.c */
 int fl_py_to_contract(PyObject *capsule, void *contract); /* for "O&": None is NULL */
 
-/* Each file's functions, which python/feedline/_stubs describes. */
-extern PyMethodDef fl_py_dataset_methods[], fl_py_row_methods[], fl_py_loader_methods[],
-    fl_py_files_methods[], fl_py_cache_methods[], fl_py_shards_methods[], fl_py_text_methods[],
-    fl_py_contract_methods[];
-
 /* adapter.c. The allocator calls the object's allocate() and release(), and keeps it until `done`.
  */
-fl_allocator fl_py_allocator(PyObject *lender);
-extern PyMethodDef fl_py_adapter_methods[];
+fl_allocator fl_py_allocator(PyObject *allocator);
 /* The name of the capsule that open_entry_points() gives, which holds an fl_keyed. */
 #define STORE_CAPSULE "feedline.entry_points"
 
@@ -130,6 +159,5 @@ int fl_py_to_loader(PyObject *capsule, void *loader); /* for "O&" */
 
 /* ray.c. As fl_py_from_batch(), for the batch that a loader gave last, wherever it was made. */
 PyObject *fl_py_from_taken(fl_loader *loader, fl_batch *batch);
-extern PyMethodDef fl_py_ray_methods[];
 
 #endif

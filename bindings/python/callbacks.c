@@ -68,7 +68,8 @@ static bool copy_view(fl_value *value, Py_buffer *view, bool keeps_gil, fl_arena
 }
 
 /* An array that lies in one of the function's inputs, which nothing refers to any more, stays where
- * it is. Anything else is copied, to where the batch keeps it if no later step can change it. */
+ * it is. Anything else is copied, to where the batch keeps it if no later operation can change it.
+ */
 static fl_status add_result(fl_sample *sample, const char *name, PyObject *triple, fl_error *err) {
     fl_value value;
     Py_buffer view;
@@ -221,15 +222,6 @@ fl_iterable fl_py_iterable(PyObject *callable) {
                          fl_py_release,  Py_NewRef(callable), FL_SHARING_UNKNOWN};
 }
 
-/* A signal handler's exception stays set, for the call that is then cut short. */
-bool fl_py_check_signals(void *user, int64_t rows) {
-    (void)user, (void)rows;
-    PyGILState_STATE state = PyGILState_Ensure();
-    bool goes_on = !PyErr_Occurred() && PyErr_CheckSignals() == 0;
-    PyGILState_Release(state);
-    return goes_on;
-}
-
 static fl_status decode_with_pillow(fl_image *image, fl_bytes encoded,
                                     const fl_decode_options *options, fl_arena *arena,
                                     fl_error *err) {
@@ -263,8 +255,10 @@ static fl_status decode_with_pillow(fl_image *image, fl_bytes encoded,
     return status;
 }
 
+/* A signal handler's exception stays set, for the call that is then cut short. */
 static bool is_interrupted(void) {
-    return Py_IsInitialized() && PyGILState_GetThisThreadState() && !fl_py_check_signals(NULL, 0);
+    return Py_IsInitialized() && PyGILState_GetThisThreadState() &&
+           !fl_py_report_progress(Py_None, 0);
 }
 
 void fl_py_install_callbacks(void) {

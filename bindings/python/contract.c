@@ -15,9 +15,7 @@ int fl_py_to_contract(PyObject *capsule, void *contract) {
     return capsule == Py_None || *(fl_contract **)contract != NULL;
 }
 
-static void free_contract(PyObject *capsule) {
-    fl_contract_release(PyCapsule_GetPointer(capsule, CONTRACT_CAPSULE));
-}
+FL_PY_CAPSULE(contract, CONTRACT_CAPSULE, fl_contract_release)
 
 static bool to_shape(PyObject *shape, fl_field_rule *rule) {
     rule->ndim = (int32_t)FL_MIN(PyTuple_Size(shape), FL_MAX_DIMS + 1);
@@ -42,8 +40,7 @@ static bool to_rule(PyObject *tuple, fl_field_rule *rule) {
            (range == Py_None || PyArg_ParseTuple(range, "dd", &rule->low, &rule->high));
 }
 
-static PyObject *create_contract(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(create_contract) {
     long long samples;
     int last_batch;
     PyObject *tuples;
@@ -63,10 +60,7 @@ static PyObject *create_contract(PyObject *module, PyObject *args) {
     if (is_read && fl_contract_create(&options, &contract, &err) != FL_OK)
         fl_py_raise(&err);
     fl_free(rules);
-    PyObject *capsule = contract ? PyCapsule_New(contract, CONTRACT_CAPSULE, free_contract) : NULL;
-    if (!capsule)
-        fl_contract_release(contract);
-    return capsule;
+    return contract ? wrap_contract(contract) : NULL;
 }
 
 static bool add_field(fl_sample *sample, PyObject *pair) {
@@ -77,15 +71,12 @@ static bool add_field(fl_sample *sample, PyObject *pair) {
     fl_error err;
     if (!PyArg_ParseTuple(pair, "yO", &name, &triple) || !fl_py_to_value(triple, &value, &view))
         return false;
-    fl_status status = fl_sample_set(sample, name, &value, &err);
+    bool is_set = fl_sample_set(sample, name, &value, &err) == FL_OK;
     PyBuffer_Release(&view);
-    if (status != FL_OK)
-        fl_py_raise(&err);
-    return status == FL_OK;
+    return is_set || fl_py_raise(&err);
 }
 
-static PyObject *find_breach(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(find_breach) {
     fl_contract *contract;
     PyObject *pairs;
     if (!PyArg_ParseTuple(args, "O&O!", fl_py_to_contract, &contract, &PyList_Type, &pairs))
@@ -104,11 +95,7 @@ static PyObject *find_breach(PyObject *module, PyObject *args) {
     return is_broken ? fl_py_from_text(err.message) : Py_NewRef(Py_None);
 }
 
-static PyObject *row_ids(PyObject *module, PyObject *capsule) {
-    (void)module;
-    fl_dataset *data;
-    if (!fl_py_to_dataset(capsule, &data))
-        return NULL;
+FL_PY_FUNCTION_OF_DATASET(row_ids) {
     int64_t rows = FL_MAX(data->rows, 0);
     PyObject *bytes =
         PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(rows * (int64_t)sizeof(int64_t)));
@@ -117,10 +104,3 @@ static PyObject *row_ids(PyObject *module, PyObject *capsule) {
         memcpy(ids + (size_t)row * sizeof row, &(int64_t){fl_dataset_id(data, row)}, sizeof row);
     return bytes;
 }
-
-PyMethodDef fl_py_contract_methods[] = {
-    {"create_contract", create_contract, METH_VARARGS, NULL},
-    {"find_breach", find_breach, METH_VARARGS, NULL},
-    {"row_ids", row_ids, METH_O, NULL},
-    {0},
-};

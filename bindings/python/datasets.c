@@ -12,17 +12,10 @@ int fl_py_to_dataset(PyObject *capsule, void *dataset) {
     return *(fl_dataset **)dataset != NULL;
 }
 
-static void free_dataset(PyObject *capsule) {
-    fl_dataset_release(PyCapsule_GetPointer(capsule, CAPSULE));
-}
+FL_PY_CAPSULE(dataset, CAPSULE, fl_dataset_release)
 
-PyObject *fl_py_take_dataset(fl_status status, fl_dataset *data, const fl_error *err) {
-    if (status != FL_OK)
-        return fl_py_raise(err);
-    PyObject *capsule = PyCapsule_New(data, CAPSULE, free_dataset);
-    if (!capsule)
-        fl_dataset_release(data);
-    return capsule;
+PyObject *fl_py_take_dataset(fl_dataset *data) {
+    return wrap_dataset(data);
 }
 
 int fl_py_to_optional_text(PyObject *object, void *text) {
@@ -55,8 +48,7 @@ static bool read_column(PyObject *item, fl_column *column) {
     return true;
 }
 
-static PyObject *arrays(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(arrays) {
     PyObject *items, *owner, *result = NULL;
     if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &items, &owner))
         return NULL;
@@ -68,17 +60,15 @@ static PyObject *arrays(PyObject *module, PyObject *args) {
         read++;
     if (read == count) {
         Py_INCREF(owner);
-        MAKE_DATASET(result, fl_dataset_arrays, columns, count, fl_py_release, owner);
+        result = MAKE_DATASET(fl_dataset_arrays, columns, count, fl_py_release, owner);
     }
     fl_free(columns);
     return result;
 }
 
-static PyObject *iterable(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(iterable) {
     const char *name;
-    PyObject *callable;
-    PyObject *is_sharded;
+    PyObject *callable, *is_sharded;
     if (!PyArg_ParseTuple(args, "sOO", &name, &callable, &is_sharded))
         return NULL;
     fl_iterable items = fl_py_iterable(callable);
@@ -89,14 +79,13 @@ static PyObject *iterable(PyObject *module, PyObject *args) {
     fl_error err;
     fl_status status = fl_table_iterable(name, &items, &table, &err);
     status = fl_dataset_adopt_table(status, table, &data, &err);
-    return fl_py_take_dataset(status, data, &err);
+    return status == FL_OK ? wrap_dataset(data) : fl_py_raise(&err);
 }
 
-static PyObject *map_function(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(map_function) {
     fl_dataset *data;
     const char *name, *place;
-    PyObject *callable, *result;
+    PyObject *callable;
     int is_random, is_source, runs_ahead;
     if (!PyArg_ParseTuple(args, "O&sOpspp", fl_py_to_dataset, &data, &name, &callable, &is_random,
                           &place, &is_source, &runs_ahead))
@@ -118,33 +107,20 @@ static PyObject *map_function(PyObject *module, PyObject *args) {
         fl_op_release(op);
         return PyErr_NoMemory();
     }
-    MAKE_DATASET(result, fl_dataset_adopt_op, data, FL_OK, op);
-    return result;
+    return MAKE_DATASET(fl_dataset_adopt_op, data, FL_OK, op);
 }
 
-static PyObject *sizes(PyObject *module, PyObject *capsule) {
-    (void)module;
-    fl_dataset *data;
-    if (!fl_py_to_dataset(capsule, &data))
-        return NULL;
+FL_PY_FUNCTION_OF_DATASET(sizes) {
     return Py_BuildValue("LLLNN", (long long)data->rows, (long long)fl_dataset_length(data),
                          (long long)data->batch_size, PyBool_FromLong(data->order != NULL),
                          PyBool_FromLong(data->is_mixed));
 }
 
-static PyObject *fingerprint(PyObject *module, PyObject *capsule) {
-    (void)module;
-    fl_dataset *data;
-    return fl_py_to_dataset(capsule, &data)
-               ? PyLong_FromUnsignedLongLong(fl_dataset_fingerprint(data))
-               : NULL;
+FL_PY_FUNCTION_OF_DATASET(fingerprint) {
+    return PyLong_FromUnsignedLongLong(fl_dataset_fingerprint(data));
 }
 
-static PyObject *classes(PyObject *module, PyObject *capsule) {
-    (void)module;
-    fl_dataset *data;
-    if (!fl_py_to_dataset(capsule, &data))
-        return NULL;
+FL_PY_FUNCTION_OF_DATASET(classes) {
     size_t count = fl_dataset_class_count(data);
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < count; i++)
@@ -152,10 +128,8 @@ static PyObject *classes(PyObject *module, PyObject *capsule) {
     return list;
 }
 
-static PyObject *schema(PyObject *module, PyObject *capsule) {
-    (void)module;
-    fl_dataset *data;
-    PyObject *fields = fl_py_to_dataset(capsule, &data) ? PyList_New(0) : NULL;
+FL_PY_FUNCTION_OF_DATASET(schema) {
+    PyObject *fields = PyList_New(0);
     for (size_t i = 0; fields && i < data->schema.count; i++) {
         const fl_field_spec *spec = &data->schema.fields[i];
         if (spec->type.kind != FL_KIND_ARRAY || spec->is_loose)
@@ -169,8 +143,7 @@ static PyObject *schema(PyObject *module, PyObject *capsule) {
     return fields;
 }
 
-static PyObject *lacks_field(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(lacks_field) {
     fl_dataset *data;
     const char *name;
     if (!PyArg_ParseTuple(args, "O&y", fl_py_to_dataset, &data, &name))
@@ -183,18 +156,16 @@ static PyObject *lacks_field(PyObject *module, PyObject *args) {
     return fl_py_from_text(err.message);
 }
 
-static PyObject *get(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(get) {
     fl_dataset *data;
     long long row;
     unsigned long long seed = 0;
     if (!PyArg_ParseTuple(args, "O&L|K", fl_py_to_dataset, &data, &row, &seed))
         return NULL;
     fl_sample *sample;
-    fl_error err;
-    fl_status status;
-    WITHOUT_GIL(status = fl_dataset_get_seeded(data, row, seed, &sample, &err));
-    return fl_py_take_sample(status, sample, &err);
+    return SUCCEEDS_WITHOUT_GIL(fl_dataset_get_seeded, data, row, seed, &sample)
+               ? fl_py_take_sample(sample)
+               : NULL;
 }
 
 typedef struct explanation {
@@ -207,8 +178,7 @@ static size_t write_explanation(void *subject, char *text, size_t capacity) {
     return fl_dataset_explain_part(wanted->data, wanted->part, text, capacity);
 }
 
-static PyObject *explain(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(explain) {
     explanation wanted;
     const char *part = "all";
     if (!PyArg_ParseTuple(args, "O&|s", fl_py_to_dataset, &wanted.data, &part))
@@ -218,17 +188,3 @@ static PyObject *explain(PyObject *module, PyObject *args) {
                                               : FL_EXPLAIN_ALL;
     return fl_py_from_writer(write_explanation, &wanted);
 }
-
-PyMethodDef fl_py_dataset_methods[] = {
-    {"arrays", arrays, METH_VARARGS, NULL},
-    {"iterable", iterable, METH_VARARGS, NULL},
-    {"map_function", map_function, METH_VARARGS, NULL},
-    {"sizes", sizes, METH_O, NULL},
-    {"fingerprint", fingerprint, METH_O, NULL},
-    {"classes", classes, METH_O, NULL},
-    {"schema", schema, METH_O, NULL},
-    {"lacks_field", lacks_field, METH_VARARGS, NULL},
-    {"get", get, METH_VARARGS, NULL},
-    {"explain", explain, METH_VARARGS, NULL},
-    {0},
-};

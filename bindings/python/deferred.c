@@ -56,8 +56,7 @@ static PyObject *keep_jpeg(PyObject *file, const fl_jpeg *jpeg, fl_jpeg_entries 
     return capsule;
 }
 
-static PyObject *check_jpeg(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(check_jpeg) {
     PyObject *file, *capsule;
     if (!PyArg_ParseTuple(args, "SO", &file, &capsule))
         return NULL;
@@ -188,8 +187,7 @@ static PyObject *to_output(PyObject *object, size_t size_bytes, void **out, Py_b
                : NULL;
 }
 
-static PyObject *render_deferred(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(render_deferred) {
     fl_pixel_format format = {.std = {1, 1, 1}};
     fl_deferred_job job = {.render.format = &format};
     fl_render_spec *spec = &job.render;
@@ -234,8 +232,7 @@ static PyObject *render_deferred(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *standardize(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(standardize) {
     unsigned long long in, out;
     Py_ssize_t count, planes_bytes, deviations_bytes;
     const char *means, *deviations;
@@ -260,10 +257,3 @@ static PyObject *standardize(PyObject *module, PyObject *args) {
     Py_END_ALLOW_THREADS;
     Py_RETURN_NONE;
 }
-
-PyMethodDef fl_py_deferred_methods[] = {
-    {"check_jpeg", check_jpeg, METH_VARARGS, NULL},
-    {"render_deferred", render_deferred, METH_VARARGS, NULL},
-    {"standardize", standardize, METH_VARARGS, NULL},
-    {0},
-};

@@ -7,8 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-static PyObject *shown_uri(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(shown_uri) {
     const char *uri;
     if (!PyArg_ParseTuple(args, "y", &uri))
         return NULL;
@@ -19,8 +18,7 @@ static PyObject *shown_uri(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *remote_address(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(remote_address) {
     const char *uri, *url;
     if (!PyArg_ParseTuple(args, "y", &uri))
         return NULL;
@@ -32,8 +30,7 @@ static PyObject *remote_address(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *storage_traits(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(storage_traits) {
     const char *uri;
     if (!PyArg_ParseTuple(args, "y", &uri))
         return NULL;
@@ -83,31 +80,23 @@ static fl_status ask_python(void *user, fl_credentials *out, fl_error *err) {
 }
 
 /* The function is kept for good, since a call may outlast its replacement. */
-static PyObject *set_credentials_source(PyObject *module, PyObject *function) {
-    (void)module;
+FL_PY_FUNCTION_OF(set_credentials_source, function) {
     fl_set_credentials_callback(ask_python, Py_NewRef(function));
     return Py_NewRef(Py_None);
 }
 
-static PyObject *are_json_lines(PyObject *module, PyObject *given) {
-    (void)module;
+FL_PY_FUNCTION_OF(are_json_lines, given) {
     fl_arena arena = {0};
     size_t count;
     const char **patterns = fl_py_to_texts(given, &count, &arena);
-    PyObject *result = NULL;
-    if (patterns) {
-        fl_lines_format format;
-        fl_error err;
-        fl_status status;
-        WITHOUT_GIL(status = fl_lines_guess_format(patterns, count, &format, &err));
-        result = status == FL_OK ? PyBool_FromLong(format == FL_LINES_JSON) : fl_py_raise(&err);
-    }
+    fl_lines_format format;
+    bool is_known =
+        patterns && SUCCEEDS_WITHOUT_GIL(fl_lines_guess_format, patterns, count, &format);
     fl_arena_free(&arena);
-    return result;
+    return is_known ? PyBool_FromLong(format == FL_LINES_JSON) : NULL;
 }
 
-static PyObject *size_in_bytes(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(size_in_bytes) {
     const char *text;
     uint64_t size_bytes;
     if (!PyArg_ParseTuple(args, "y", &text))
@@ -117,21 +106,9 @@ static PyObject *size_in_bytes(PyObject *module, PyObject *args) {
     return PyLong_FromUnsignedLongLong(size_bytes);
 }
 
-static PyObject *ssd300_anchors(PyObject *module, PyObject *args) {
-    (void)module, (void)args;
+FL_PY_FUNCTION_OF_NOTHING(ssd300_anchors) {
     PyObject *result = PyByteArray_FromStringAndSize(NULL, sizeof(float[FL_SSD300_ANCHORS][4]));
     if (result)
         fl_ssd300_anchors((float *)PyByteArray_AsString(result));
     return result;
 }
-
-PyMethodDef fl_py_files_methods[] = {
-    {"are_json_lines", are_json_lines, METH_O, NULL},
-    {"size_in_bytes", size_in_bytes, METH_VARARGS, NULL},
-    {"ssd300_anchors", ssd300_anchors, METH_NOARGS, NULL},
-    {"remote_address", remote_address, METH_VARARGS, NULL},
-    {"shown_uri", shown_uri, METH_VARARGS, NULL},
-    {"set_credentials_source", set_credentials_source, METH_O, NULL},
-    {"storage_traits", storage_traits, METH_VARARGS, NULL},
-    {0},
-};

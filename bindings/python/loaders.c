@@ -28,26 +28,24 @@ static void free_loader(PyObject *capsule) {
     PyErr_Restore(type, value, traceback);
 }
 
-static void free_pass(PyObject *capsule) {
-    fl_free(PyCapsule_GetPointer(capsule, PASS_CAPSULE));
-}
+FL_PY_CAPSULE(pass, PASS_CAPSULE, fl_free)
 
 static PyObject *none_or_raise(fl_status status, const fl_error *err) {
     return status == FL_OK ? Py_NewRef(Py_None) : fl_py_raise(err);
 }
 
-static PyObject *create_loader(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(create_loader) {
     fl_dataset *data;
     fl_loader_options options = FL_LOADER_OPTIONS_INIT;
     unsigned long long seed;
     long long memory_limit_bytes, steps_per_epoch;
     int uneven, on_error, stays_in_epoch;
-    PyObject *lender;
+    PyObject *py_allocator;
     if (!PyArg_ParseTuple(args, "O&KiiLiiiiLdOO&p", fl_py_to_dataset, &data, &seed,
                           &options.threads, &options.prefetch, &memory_limit_bytes, &options.rank,
                           &options.world_size, &uneven, &on_error, &steps_per_epoch,
-                          &options.timeout_seconds, &lender, fl_py_to_contract, &options.contract,
-                          &stays_in_epoch))
+                          &options.timeout_seconds, &py_allocator, fl_py_to_contract,
+                          &options.contract, &stays_in_epoch))
         return NULL;
     options.seed = seed;
     options.memory_limit_bytes = memory_limit_bytes;
@@ -55,8 +53,8 @@ static PyObject *create_loader(PyObject *Py_UNUSED(module), PyObject *args) {
     options.uneven = (fl_uneven)uneven;
     options.on_error = (fl_on_error)on_error;
     fl_allocator allocator;
-    if (lender != Py_None) {
-        allocator = fl_py_allocator(lender);
+    if (py_allocator != Py_None) {
+        allocator = fl_py_allocator(py_allocator);
         options.allocator = &allocator;
     }
 
@@ -71,12 +69,9 @@ static PyObject *create_loader(PyObject *Py_UNUSED(module), PyObject *args) {
     return capsule;
 }
 
-static PyObject *create_pass(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+FL_PY_FUNCTION_OF_NOTHING(create_pass) {
     fl_pass *pass = fl_alloc_zeroed(1, sizeof *pass);
-    PyObject *capsule = pass ? PyCapsule_New(pass, PASS_CAPSULE, free_pass) : PyErr_NoMemory();
-    if (!capsule)
-        fl_free(pass);
-    return capsule;
+    return pass ? wrap_pass(pass) : PyErr_NoMemory();
 }
 
 PyObject *fl_py_take(fl_loader *loader, fl_pass *pass, bool only_peeks, int64_t wait_ns,
@@ -95,7 +90,7 @@ PyObject *fl_py_take(fl_loader *loader, fl_pass *pass, bool only_peeks, int64_t 
 }
 
 /* A wait comes back to Python now and then, so that signal handlers run. */
-static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(take) {
     fl_loader *loader;
     PyObject *capsule;
     fl_pass *pass = NULL;
@@ -106,7 +101,7 @@ static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args) {
     return fl_py_take(loader, pass, only_peeks, waits ? FL_INTERRUPT_POLL_NS : 0, fl_py_from_taken);
 }
 
-static PyObject *deliver(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(deliver) {
     fl_loader *loader;
     fl_pass *pass;
     int is_in_loop;
@@ -117,7 +112,7 @@ static PyObject *deliver(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *follow(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(follow) {
     fl_loader *loader;
     fl_pass *pass;
     if (!PyArg_ParseTuple(args, "O&O&", fl_py_to_loader, &loader, to_pass, &pass))
@@ -126,7 +121,7 @@ static PyObject *follow(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *begin_inside(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(begin_inside) {
     fl_loader *loader;
     fl_pass *pass, *outer;
     if (!PyArg_ParseTuple(args, "O&O&O&", fl_py_to_loader, &loader, to_pass, &pass, to_pass,
@@ -135,13 +130,11 @@ static PyObject *begin_inside(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyBool_FromLong(fl_loader_begin_inside(loader, pass, outer));
 }
 
-static PyObject *next_epoch(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    fl_loader *loader;
-    return fl_py_to_loader(capsule, &loader) ? PyLong_FromLongLong(fl_loader_next_epoch(loader))
-                                             : NULL;
+FL_PY_FUNCTION_OF_LOADER(next_epoch) {
+    return PyLong_FromLongLong(fl_loader_next_epoch(loader));
 }
 
-static PyObject *pass_progress(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(pass_progress) {
     fl_loader *loader;
     fl_pass *pass;
     if (!PyArg_ParseTuple(args, "O&O&", fl_py_to_loader, &loader, to_pass, &pass))
@@ -152,7 +145,7 @@ static PyObject *pass_progress(PyObject *Py_UNUSED(module), PyObject *args) {
                          PyBool_FromLong(is_preview));
 }
 
-static PyObject *local_ranks(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(local_ranks) {
     long world_size;
     if (!PyArg_ParseTuple(args, "l", &world_size))
         return NULL;
@@ -161,17 +154,15 @@ static PyObject *local_ranks(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyLong_FromLong(fl_read_launch().local_ranks);
 }
 
-static PyObject *owner_of(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    fl_loader *loader;
-    return fl_py_to_loader(capsule, &loader) ? PyLong_FromVoidPtr(fl_loader_queue(loader)->pool)
-                                             : NULL;
+FL_PY_FUNCTION_OF_LOADER(owner_of) {
+    return PyLong_FromVoidPtr(fl_loader_queue(loader)->pool);
 }
 
-static PyObject *owner_of_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+FL_PY_FUNCTION_OF_NOTHING(owner_of_thread) {
     return PyLong_FromVoidPtr(fl_executor_pool_of_thread());
 }
 
-static PyObject *has_fillers(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(has_fillers) {
     fl_loader *loader;
     fl_pass *pass;
     if (!PyArg_ParseTuple(args, "O&O&", fl_py_to_loader, &loader, to_pass, &pass))
@@ -180,7 +171,7 @@ static PyObject *has_fillers(PyObject *Py_UNUSED(module), PyObject *args) {
                                                    fl_loader_upcoming(loader, pass)));
 }
 
-static PyObject *look_ahead(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(look_ahead) {
     fl_loader *loader;
     fl_pass *pass;
     if (!PyArg_ParseTuple(args, "O&O&", fl_py_to_loader, &loader, to_pass, &pass))
@@ -190,18 +181,15 @@ static PyObject *look_ahead(PyObject *Py_UNUSED(module), PyObject *args) {
     return batch ? fl_py_from_taken(loader, batch) : PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *wants_rows(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    fl_loader *loader;
+FL_PY_FUNCTION_OF_LOADER(wants_rows) {
     fl_error err;
     bool wants;
-    if (!fl_py_to_loader(capsule, &loader))
-        return NULL;
     return fl_prefetch_wants_job(fl_loader_queue(loader), &wants, &err) == FL_OK
                ? PyBool_FromLong(wants)
                : fl_py_raise(&err);
 }
 
-static PyObject *submit_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(submit_rows) {
     fl_loader *loader;
     long long epoch, position;
     Py_buffer rows;
@@ -214,31 +202,22 @@ static PyObject *submit_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     return none_or_raise(status, &err);
 }
 
-static PyObject *call_on_queue(void (*function)(fl_prefetch_queue *), PyObject *capsule) {
-    fl_loader *loader;
-    if (!fl_py_to_loader(capsule, &loader))
-        return NULL;
-    WITHOUT_GIL(function(fl_loader_queue(loader)));
+FL_PY_FUNCTION_OF_LOADER(cancel) {
+    WITHOUT_GIL(fl_prefetch_cancel(fl_loader_queue(loader)));
     Py_RETURN_NONE;
 }
 
-static PyObject *cancel(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    return call_on_queue(fl_prefetch_cancel, capsule);
+FL_PY_FUNCTION_OF_LOADER(stop) {
+    WITHOUT_GIL(fl_prefetch_stop(fl_loader_queue(loader)));
+    Py_RETURN_NONE;
 }
 
-static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    return call_on_queue(fl_prefetch_stop, capsule);
-}
-
-static PyObject *never_give_up(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    fl_loader *loader;
-    if (!fl_py_to_loader(capsule, &loader))
-        return NULL;
+FL_PY_FUNCTION_OF_LOADER(never_give_up) {
     fl_loader_never_give_up(loader);
     Py_RETURN_NONE;
 }
 
-static PyObject *swap_trace(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(swap_trace) {
     fl_loader *loader;
     Py_ssize_t most;
     if (!PyArg_ParseTuple(args, "O&n", fl_py_to_loader, &loader, &most))
@@ -250,15 +229,12 @@ static PyObject *swap_trace(PyObject *Py_UNUSED(module), PyObject *args) {
     return spans;
 }
 
-static PyObject *progress(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    fl_loader *loader;
-    if (!fl_py_to_loader(capsule, &loader))
-        return NULL;
+FL_PY_FUNCTION_OF_LOADER(progress) {
     return Py_BuildValue("LLL", (long long)fl_loader_length(loader),
                          (long long)fl_loader_epoch(loader), (long long)fl_loader_step(loader));
 }
 
-static PyObject *set_epoch(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(set_epoch) {
     fl_loader *loader;
     long long epoch;
     fl_error err;
@@ -267,7 +243,7 @@ static PyObject *set_epoch(PyObject *Py_UNUSED(module), PyObject *args) {
     return none_or_raise(fl_loader_set_epoch(loader, epoch, &err), &err);
 }
 
-static PyObject *save_state(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(save_state) {
     fl_loader *loader;
     long long steps;
     if (!PyArg_ParseTuple(args, "O&L", fl_py_to_loader, &loader, &steps))
@@ -277,73 +253,35 @@ static PyObject *save_state(PyObject *Py_UNUSED(module), PyObject *args) {
     char *json = fl_alloc(capacity, 1);
     if (!json)
         return PyErr_NoMemory();
-    fl_error err;
-    fl_status status;
-    WITHOUT_GIL(status = fl_loader_save_state(loader, steps, json, capacity, &err));
-    PyObject *result = PyErr_Occurred()  ? NULL
-                       : status == FL_OK ? fl_py_from_text(json)
-                                         : fl_py_raise(&err);
+    bool is_saved = SUCCEEDS_WITHOUT_GIL(fl_loader_save_state, loader, steps, json, capacity);
+    PyObject *result = is_saved && !PyErr_Occurred() ? fl_py_from_text(json) : NULL;
     fl_free(json);
     return result;
 }
 
-static PyObject *load_state(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(load_state) {
     fl_loader *loader;
     const char *json;
-    fl_error err;
     if (!PyArg_ParseTuple(args, "O&s", fl_py_to_loader, &loader, &json))
         return NULL;
-    fl_status status;
-    WITHOUT_GIL(status = fl_loader_load_state(loader, json, &err));
-    return none_or_raise(status, &err);
+    return SUCCEEDS_WITHOUT_GIL(fl_loader_load_state, loader, json) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *replay(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(replay) {
     fl_loader *loader;
     long long epoch, position;
     if (!PyArg_ParseTuple(args, "O&LL", fl_py_to_loader, &loader, &epoch, &position))
         return NULL;
     fl_sample *sample;
-    fl_error err;
-    fl_status status;
-    WITHOUT_GIL(status = fl_loader_replay(loader, epoch, position, &sample, &err));
-    return fl_py_take_sample(status, sample, &err);
+    return SUCCEEDS_WITHOUT_GIL(fl_loader_replay, loader, epoch, position, &sample)
+               ? fl_py_take_sample(sample)
+               : NULL;
 }
 
 static size_t write_stats(void *loader, char *text, size_t capacity) {
     return fl_loader_stats(loader, text, capacity);
 }
 
-static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    fl_loader *loader;
-    return fl_py_to_loader(capsule, &loader) ? fl_py_from_writer(write_stats, loader) : NULL;
+FL_PY_FUNCTION_OF_LOADER(stats) {
+    return fl_py_from_writer(write_stats, loader);
 }
-
-PyMethodDef fl_py_loader_methods[] = {
-    {"create_loader", create_loader, METH_VARARGS, NULL},
-    {"create_pass", create_pass, METH_NOARGS, NULL},
-    {"take", take, METH_VARARGS, NULL},
-    {"deliver", deliver, METH_VARARGS, NULL},
-    {"follow", follow, METH_VARARGS, NULL},
-    {"begin_inside", begin_inside, METH_VARARGS, NULL},
-    {"next_epoch", next_epoch, METH_O, NULL},
-    {"pass_progress", pass_progress, METH_VARARGS, NULL},
-    {"local_ranks", local_ranks, METH_VARARGS, NULL},
-    {"owner_of", owner_of, METH_O, NULL},
-    {"owner_of_thread", owner_of_thread, METH_NOARGS, NULL},
-    {"has_fillers", has_fillers, METH_VARARGS, NULL},
-    {"look_ahead", look_ahead, METH_VARARGS, NULL},
-    {"wants_rows", wants_rows, METH_O, NULL},
-    {"submit_rows", submit_rows, METH_VARARGS, NULL},
-    {"cancel", cancel, METH_O, NULL},
-    {"stop", stop, METH_O, NULL},
-    {"never_give_up", never_give_up, METH_O, NULL},
-    {"swap_trace", swap_trace, METH_VARARGS, NULL},
-    {"progress", progress, METH_O, NULL},
-    {"set_epoch", set_epoch, METH_VARARGS, NULL},
-    {"save_state", save_state, METH_VARARGS, NULL},
-    {"load_state", load_state, METH_VARARGS, NULL},
-    {"replay", replay, METH_VARARGS, NULL},
-    {"stats", stats, METH_O, NULL},
-    {0},
-};

@@ -110,8 +110,7 @@ static void copy_input(const pixel_call *call) {
 
 /* ---- Geometry ---- */
 
-static PyObject *transpose(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_transpose) {
     PyObject *in, *out;
     pixel_call call = {0};
     if (PyArg_ParseTuple(args, "OO", &in, &out) && start(&call, in, out, ANY_SHAPE) &&
@@ -120,8 +119,7 @@ static PyObject *transpose(PyObject *module, PyObject *args) {
     return finish(&call, Py_None);
 }
 
-static PyObject *reduce(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_reduce) {
     PyObject *in, *out;
     int x, y;
     pixel_call call = {0};
@@ -135,8 +133,7 @@ static PyObject *reduce(PyObject *module, PyObject *args) {
     return finish_done(&call, had_memory);
 }
 
-static PyObject *affine(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_affine) {
     PyObject *in, *out, *levels;
     double m[6];
     int filter;
@@ -180,8 +177,7 @@ static bool is_color(const pixel_call *call) {
 
 #define THREE_PLANES(image) (image).levels, fl_planes_at(image, 1), fl_planes_at(image, 2)
 
-static PyObject *gray(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_gray) {
     PyObject *in, *out;
     pixel_call call = {0};
     if (PyArg_ParseTuple(args, "OO", &in, &out) && start(&call, in, out, ANY_SHAPE) &&
@@ -203,18 +199,15 @@ static PyObject *convert(PyObject *args, bool is_to_hsv) {
     return finish(&call, Py_None);
 }
 
-static PyObject *to_hsv(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_to_hsv) {
     return convert(args, true);
 }
 
-static PyObject *from_hsv(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_from_hsv) {
     return convert(args, false);
 }
 
-static PyObject *shift_hue(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_shift_hue) {
     PyObject *in, *out;
     uint8_t shift;
     pixel_call call = {0};
@@ -227,8 +220,7 @@ static PyObject *shift_hue(PyObject *module, PyObject *args) {
     return finish(&call, Py_None);
 }
 
-static PyObject *turn_hue(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_turn_hue) {
     PyObject *in, *out;
     float turn;
     pixel_call call = {0};
@@ -252,8 +244,7 @@ static void blend_planes(const pixel_call *call, fl_planes base, uint8_t level, 
     }
 }
 
-static PyObject *blend(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_blend) {
     PyObject *given, *in, *out;
     double factor;
     fl_planes base = {0};
@@ -274,8 +265,7 @@ static PyObject *blend(PyObject *module, PyObject *args) {
     return finish(&call, Py_True);
 }
 
-static PyObject *sum(PyObject *module, PyObject *in) {
-    (void)module;
+FL_PY_FUNCTION_OF(pixels_sum, in) {
     uint64_t total = 0;
     pixel_call call = {0};
     if (start_reading(&call, in))
@@ -284,8 +274,7 @@ static PyObject *sum(PyObject *module, PyObject *in) {
     return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLongLong(total);
 }
 
-static PyObject *histogram(PyObject *module, PyObject *in) {
-    (void)module;
+FL_PY_FUNCTION_OF(pixels_histogram, in) {
     uint32_t counts[FL_MAX_CHANNELS][256] = {{0}};
     pixel_call call = {0};
     if (!start_reading(&call, in))
@@ -295,17 +284,13 @@ static PyObject *histogram(PyObject *module, PyObject *in) {
             fl_count_levels(fl_planes_at(call.in, c), call.area, counts[c]);
     });
     finish(&call, NULL);
-    PyObject *list = PyList_New((Py_ssize_t)256 * call.in.channels);
-    for (int32_t i = 0; list && i < 256 * call.in.channels; i++) {
-        PyObject *count = PyLong_FromUnsignedLong(counts[i / 256][i % 256]);
-        if (!count || PyList_SetItem(list, i, count) < 0)
-            Py_CLEAR(list);
-    }
+    PyObject *list = PyList_New(0);
+    for (int32_t i = 0; list && i < 256 * call.in.channels; i++)
+        list = fl_py_append(list, PyLong_FromUnsignedLong(counts[i / 256][i % 256]));
     return list;
 }
 
-static PyObject *point(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_point) {
     PyObject *in, *out, *given;
     pixel_call call = {0};
     if (!PyArg_ParseTuple(args, "OOO", &in, &out, &given) || !start(&call, in, out, MAY_BE_INPUT))
@@ -324,8 +309,7 @@ static PyObject *point(PyObject *module, PyObject *args) {
 
 /* ---- Filters ---- */
 
-static PyObject *smooth(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_smooth) {
     PyObject *in, *out;
     pixel_call call = {0};
     if (PyArg_ParseTuple(args, "OO", &in, &out) && start(&call, in, out, SAME_SHAPE))
@@ -352,13 +336,11 @@ static PyObject *blur(PyObject *args, bool is_gaussian) {
     return finish_done(&call, had_memory);
 }
 
-static PyObject *box_blur(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_box_blur) {
     return blur(args, false);
 }
 
-static PyObject *gaussian_blur(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_gaussian_blur) {
     return blur(args, true);
 }
 
@@ -371,8 +353,7 @@ static bool hold_taps(pixel_call *call, PyObject *object, int32_t size, fl_taps 
     return fl_taps_fit(*out, size);
 }
 
-static PyObject *convolve(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(pixels_convolve) {
     PyObject *in, *out, *across, *down;
     fl_taps columns, rows;
     pixel_call call = {0};
@@ -385,23 +366,3 @@ static PyObject *convolve(PyObject *module, PyObject *args) {
                  fl_convolve(call.isa, call.in, columns, rows, call.out.levels, &call.arena));
     return finish_done(&call, had_memory);
 }
-
-PyMethodDef fl_py_pixel_methods[] = {
-    {"pixels_transpose", transpose, METH_VARARGS, NULL},
-    {"pixels_reduce", reduce, METH_VARARGS, NULL},
-    {"pixels_affine", affine, METH_VARARGS, NULL},
-    {"pixels_gray", gray, METH_VARARGS, NULL},
-    {"pixels_to_hsv", to_hsv, METH_VARARGS, NULL},
-    {"pixels_from_hsv", from_hsv, METH_VARARGS, NULL},
-    {"pixels_shift_hue", shift_hue, METH_VARARGS, NULL},
-    {"pixels_turn_hue", turn_hue, METH_VARARGS, NULL},
-    {"pixels_blend", blend, METH_VARARGS, NULL},
-    {"pixels_sum", sum, METH_O, NULL},
-    {"pixels_histogram", histogram, METH_O, NULL},
-    {"pixels_point", point, METH_VARARGS, NULL},
-    {"pixels_smooth", smooth, METH_VARARGS, NULL},
-    {"pixels_box_blur", box_blur, METH_VARARGS, NULL},
-    {"pixels_gaussian_blur", gaussian_blur, METH_VARARGS, NULL},
-    {"pixels_convolve", convolve, METH_VARARGS, NULL},
-    {0},
-};

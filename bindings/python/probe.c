@@ -6,16 +6,7 @@
 #include "io/store.h"
 #include "pipeline/dataset.h"
 
-/* Takes over `item`. On failure, it drops the list. */
-static PyObject *append(PyObject *list, PyObject *item) {
-    if (!item || PyList_Append(list, item) != 0)
-        Py_CLEAR(list);
-    Py_XDECREF(item);
-    return list;
-}
-
-static PyObject *row_extents(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(row_extents) {
     fl_dataset *data;
     long long row;
     if (!PyArg_ParseTuple(args, "O&L", fl_py_to_dataset, &data, &row))
@@ -31,42 +22,35 @@ static PyObject *row_extents(PyObject *module, PyObject *args) {
     for (size_t i = 0; list && i < sample.count; i++) {
         const fl_extent *extent = &sample.fields[i].extent;
         if (extent->uri)
-            list = append(list, Py_BuildValue("yLL", extent->uri, (long long)extent->offset,
-                                              (long long)extent->size_bytes));
+            list = fl_py_append(list, Py_BuildValue("yLL", extent->uri, (long long)extent->offset,
+                                                    (long long)extent->size_bytes));
     }
     fl_arena_free(&arena);
     return list;
 }
 
-static PyObject *stream_shards(PyObject *module, PyObject *args) {
-    (void)module;
-    fl_dataset *data;
-    if (!PyArg_ParseTuple(args, "O&", fl_py_to_dataset, &data))
-        return NULL;
+FL_PY_FUNCTION_OF_DATASET(stream_shards) {
     PyObject *list = PyList_New(0);
     for (size_t plan = 0; plan < data->plan_count; plan++) {
         const fl_table *table = data->plans[plan].table;
         for (size_t i = 0; list && table->ops->stream && i < table->shard_count; i++)
-            list = append(list, Py_BuildValue("sy", table->ops->name,
-                                              table->ops->stream->shard_name(table, i)));
+            list = fl_py_append(list, Py_BuildValue("sy", table->ops->name,
+                                                    table->ops->stream->shard_name(table, i)));
     }
     return list;
 }
 
-static PyObject *stored_size(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(stored_size) {
     const char *uri;
     if (!PyArg_ParseTuple(args, "y", &uri))
         return NULL;
     fl_revision revision;
-    fl_error error;
-    fl_status status;
-    WITHOUT_GIL(status = fl_store_stat(uri, &revision, &error));
-    return status == FL_OK ? PyLong_FromUnsignedLongLong(revision.size_bytes) : fl_py_raise(&error);
+    return SUCCEEDS_WITHOUT_GIL(fl_store_stat, uri, &revision)
+               ? PyLong_FromUnsignedLongLong(revision.size_bytes)
+               : NULL;
 }
 
-static PyObject *probe_reads(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(probe_reads) {
     PyObject *items;
     fl_probe probe = {0};
     long long most_bytes, duration_ns, patience_ns;
@@ -93,27 +77,15 @@ static PyObject *probe_reads(PyObject *module, PyObject *args) {
     probe.duration_ns = duration_ns;
     probe.patience_ns = patience_ns;
     fl_probe_result result;
-    fl_error error;
-    fl_status status;
-    WITHOUT_GIL(status = fl_probe_run(&probe, &result, &error));
+    bool is_done = SUCCEEDS_WITHOUT_GIL(fl_probe_run, &probe, &result);
     fl_free(extents);
-    if (status != FL_OK)
-        return fl_py_raise(&error);
+    if (!is_done)
+        return NULL;
     return Py_BuildValue("LLLLN", (long long)result.reads, (long long)result.bytes,
                          (long long)result.elapsed_ns, (long long)result.read_ns,
                          PyBool_FromLong(result.is_past_cache));
 }
 
-static PyObject *machine_share(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
+FL_PY_FUNCTION_OF_NOTHING(machine_share) {
     return Py_BuildValue("iL", fl_cpu_share(), (long long)fl_memory_share_bytes());
 }
-
-PyMethodDef fl_py_probe_methods[] = {
-    {"row_extents", row_extents, METH_VARARGS, NULL},
-    {"stream_shards", stream_shards, METH_VARARGS, NULL},
-    {"stored_size", stored_size, METH_VARARGS, NULL},
-    {"probe_reads", probe_reads, METH_VARARGS, NULL},
-    {"machine_share", machine_share, METH_NOARGS, NULL},
-    {0},
-};

@@ -146,7 +146,7 @@ PyObject *fl_py_from_taken(fl_loader *loader, fl_batch *batch) {
     return taken;
 }
 
-static PyObject *use_executor(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(use_executor) {
     fl_loader *loader;
     ray_executor made = {
         .base = {submit_remotely, take_remotely, cancel_remotely, close_executor, 0}};
@@ -166,9 +166,8 @@ static PyObject *use_executor(PyObject *Py_UNUSED(module), PyObject *args) {
 
 /* ---- From parts to a batch ---- */
 
-static PyObject *can_finish(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    fl_dataset *data;
-    return fl_py_to_dataset(capsule, &data) ? PyBool_FromLong(fl_gather_can_convert(data)) : NULL;
+FL_PY_FUNCTION_OF_DATASET(can_finish) {
+    return PyBool_FromLong(fl_gather_can_convert(data));
 }
 
 static int to_last_op(PyObject *capsule, void *out) {
@@ -188,19 +187,15 @@ static bool gather_part(fl_batch *batch, fl_pool *pool, const fl_op *last, PyObj
         return false;
     bool is_done = fl_py_to_value(triple, &part, &view);
     if (is_done) {
-        fl_error err;
         int64_t count = places.len / (Py_ssize_t)sizeof(int64_t);
-        WITHOUT_GIL(is_done =
-                        fl_gather(batch, pool, last, &part, places.buf, count, &err) == FL_OK);
+        is_done = SUCCEEDS_WITHOUT_GIL(fl_gather, batch, pool, last, &part, places.buf, count);
         PyBuffer_Release(&view);
-        if (!is_done)
-            fl_py_raise(&err);
     }
     PyBuffer_Release(&places);
     return is_done;
 }
 
-static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(gather) {
     fl_loader *loader;
     const fl_op *last;
     long long size;
@@ -221,7 +216,7 @@ static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-static PyObject *keep_buffers(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(keep_buffers) {
     fl_loader *loader;
     Py_ssize_t idle_bytes;
     if (!PyArg_ParseTuple(args, "O&n", fl_py_to_loader, &loader, &idle_bytes))
@@ -249,20 +244,19 @@ static fl_status submit_picks(fl_prefetch_queue *queue, sent_job *sent, const in
     return fl_prefetch_submit(queue, job, err);
 }
 
-static PyObject *submit_job(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(submit_job) {
     fl_loader *loader;
     PyObject *bytes;
     sent_job job;
     Py_buffer picks;
     if (!PyArg_ParseTuple(args, "O&Oy*", fl_py_to_loader, &loader, &bytes, &picks))
         return NULL;
-    fl_error err;
-    fl_status status = FL_ERR_ARGUMENT;
-    if (read_struct(bytes, &job, sizeof job))
-        WITHOUT_GIL(status = submit_picks(fl_loader_queue(loader), &job, picks.buf,
-                                          picks.len / (Py_ssize_t)sizeof(int64_t), &err));
+    int64_t count = picks.len / (Py_ssize_t)sizeof(int64_t);
+    bool is_done =
+        read_struct(bytes, &job, sizeof job) &&
+        SUCCEEDS_WITHOUT_GIL(submit_picks, fl_loader_queue(loader), &job, picks.buf, count);
     PyBuffer_Release(&picks);
-    return status == FL_OK ? Py_NewRef(Py_None) : fl_py_raise(&err);
+    return is_done ? Py_NewRef(Py_None) : NULL;
 }
 
 /* What the stack held behind a text must not be sent. */
@@ -281,9 +275,7 @@ static PyObject *from_failures(fl_failure *failure) {
         PyObject *item = Py_BuildValue("L(LLL)y#", (long long)failure->index, (long long)error->id,
                                        (long long)error->epoch, (long long)error->position,
                                        (const char *)error, (Py_ssize_t)sizeof *error);
-        if (!item || PyList_Append(list, item) < 0)
-            Py_CLEAR(list);
-        Py_XDECREF(item);
+        list = fl_py_append(list, item);
     }
     return list;
 }
@@ -295,20 +287,10 @@ static PyObject *from_part(fl_loader *Py_UNUSED(loader), fl_batch *batch) {
                   : NULL;
 }
 
-static PyObject *take_part(PyObject *Py_UNUSED(module), PyObject *args) {
+FL_PY_FUNCTION(take_part) {
     fl_loader *loader;
     long long wait_ns;
     if (!PyArg_ParseTuple(args, "O&L", fl_py_to_loader, &loader, &wait_ns))
         return NULL;
     return fl_py_take(loader, NULL, false, wait_ns, from_part);
 }
-
-PyMethodDef fl_py_ray_methods[] = {
-    {"use_executor", use_executor, METH_VARARGS, NULL},
-    {"can_finish", can_finish, METH_O, NULL},
-    {"gather", gather, METH_VARARGS, NULL},
-    {"keep_buffers", keep_buffers, METH_VARARGS, NULL},
-    {"submit_job", submit_job, METH_VARARGS, NULL},
-    {"take_part", take_part, METH_VARARGS, NULL},
-    {0},
-};

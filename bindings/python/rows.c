@@ -1,14 +1,13 @@
-/* The choices of rows that give more than one dataset, or none. */
+/* Filtering and splitting rows, whose results are not one dataset. */
 #include "binding.h"
 
 #include "pipeline/dataset.h"
 
-static PyObject *judge_rows(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(filter_rows) {
     fl_dataset *data;
     const char *name;
     PyObject *callable;
-    fl_filter_options options = {sizeof options, FL_AUTO, true, fl_py_check_signals, NULL};
+    fl_filter_options options = {sizeof options, FL_AUTO, true, fl_py_report_progress, Py_None};
     if (!PyArg_ParseTuple(args, "O&sOi", fl_py_to_dataset, &data, &name, &callable,
                           &options.threads))
         return NULL;
@@ -19,7 +18,7 @@ static PyObject *judge_rows(PyObject *module, PyObject *args) {
     PyObject *keeps = status == FL_OK ? PyBytes_FromStringAndSize(NULL, data->rows) : NULL;
     if (keeps) {
         bool *flags = (bool *)PyBytes_AsString(keeps);
-        WITHOUT_GIL(status = fl_dataset_judge_rows(data, filter, &options, flags, &err));
+        WITHOUT_GIL(status = fl_dataset_run_filter(data, filter, &options, flags, &err));
     }
     fl_op_release(filter);
     if (status == FL_OK)
@@ -28,8 +27,7 @@ static PyObject *judge_rows(PyObject *module, PyObject *args) {
     return fl_py_raise(&err);
 }
 
-static PyObject *split(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(split) {
     fl_dataset *data;
     Py_buffer fractions;
     unsigned long long seed;
@@ -46,14 +44,8 @@ static PyObject *split(PyObject *module, PyObject *args) {
                        : fl_fail_memory(&err));
     PyObject *result = status == FL_OK ? PyList_New(0) : fl_py_raise(&err);
     for (size_t i = 0; status == FL_OK && i < count; i++)
-        result = fl_py_append(result, fl_py_take_dataset(FL_OK, parts[i], NULL));
+        result = fl_py_append(result, fl_py_take_dataset(parts[i]));
     fl_free(parts);
     PyBuffer_Release(&fractions);
     return result;
 }
-
-PyMethodDef fl_py_row_methods[] = {
-    {"split", split, METH_VARARGS, NULL},
-    {"judge_rows", judge_rows, METH_VARARGS, NULL},
-    {0},
-};

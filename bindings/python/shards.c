@@ -15,19 +15,14 @@ static void report_skipped(void *callable, const fl_error *error) {
     PyGILState_Release(state);
 }
 
-static PyObject *find_shards(PyObject *module, PyObject *given) {
-    (void)module;
+FL_PY_FUNCTION_OF(find_shards, given) {
     fl_arena arena = {0};
     size_t count;
     const char **patterns = fl_py_to_texts(given, &count, &arena);
     fl_shard_list list = {0};
-    PyObject *names = NULL;
-    if (patterns) {
-        fl_error error;
-        fl_status status;
-        WITHOUT_GIL(status = fl_find_shards(patterns, count, NULL, NULL, &list, &error));
-        names = status == FL_OK ? PyList_New(0) : fl_py_raise(&error);
-    }
+    bool is_found =
+        patterns && SUCCEEDS_WITHOUT_GIL(fl_find_shards, patterns, count, NULL, NULL, &list);
+    PyObject *names = is_found ? PyList_New(0) : NULL;
     for (size_t i = 0; names && i < list.count; i++) {
         fl_slice path = fl_shard_path(&list.shards[i]);
         names =
@@ -38,26 +33,21 @@ static PyObject *find_shards(PyObject *module, PyObject *given) {
     return names;
 }
 
-static PyObject *write_index(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(write_index) {
     const fl_dataset *data;
     const char *uri;
     fl_progress progress = {.report = fl_py_report_progress};
     if (!PyArg_ParseTuple(args, "O&yO", fl_py_to_dataset, &data, &uri, &progress.user))
         return NULL;
     fl_index_summary summary;
-    fl_error error;
-    fl_status status;
-    WITHOUT_GIL(status =
-                    fl_shards_write_index(data->plans[0].table, uri, &progress, &summary, &error));
-    if (status != FL_OK)
-        return fl_py_raise(&error);
+    if (!SUCCEEDS_WITHOUT_GIL(fl_shards_write_index, data->plans[0].table, uri, &progress,
+                              &summary))
+        return NULL;
     return Py_BuildValue("LLLK", (long long)summary.shards, (long long)summary.scanned_shards,
                          (long long)summary.records, (unsigned long long)summary.size_bytes);
 }
 
-static PyObject *write_shards(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(write_shards) {
     const fl_dataset *data;
     const char *folder;
     unsigned long long seed;
@@ -74,10 +64,8 @@ static PyObject *write_shards(PyObject *module, PyObject *args) {
     options.skipped = skips ? report_skipped : NULL;
     options.progress = fl_py_report_progress;
     fl_pack_summary summary;
-    fl_error error;
-    fl_status status;
-    WITHOUT_GIL(status = fl_pack_shards(data, folder, &options, &summary, &error));
-    PyObject *fields = status == FL_OK ? PyList_New(0) : fl_py_raise(&error);
+    bool is_done = SUCCEEDS_WITHOUT_GIL(fl_pack_shards, data, folder, &options, &summary);
+    PyObject *fields = is_done ? PyList_New(0) : NULL;
     for (size_t i = 0; fields && i < summary.image_fields.strings.count; i++)
         fields = fl_py_append(
             fields, fl_py_from_text(fl_strings_get(&summary.image_fields.strings, i).data));
@@ -87,10 +75,3 @@ static PyObject *write_shards(PyObject *module, PyObject *args) {
     return Py_BuildValue("LLKN", (long long)summary.samples, (long long)summary.shards,
                          (unsigned long long)summary.size_bytes, fields);
 }
-
-PyMethodDef fl_py_shards_methods[] = {
-    {"find_shards", find_shards, METH_O, NULL},
-    {"write_index", write_index, METH_VARARGS, NULL},
-    {"write_shards", write_shards, METH_VARARGS, NULL},
-    {0},
-};

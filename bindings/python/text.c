@@ -90,8 +90,7 @@ static bool read_column(PyObject *item, fl_text_column *column, fl_tokenizer *to
            (column->patterns = fl_py_to_texts(patterns, &column->count, arena));
 }
 
-static PyObject *tokenized_text(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(tokenized_text) {
     fl_text_options options = FL_TEXT_OPTIONS_INIT;
     PyObject *items, *progress, *result = NULL;
     if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &items, &progress))
@@ -110,28 +109,19 @@ static PyObject *tokenized_text(PyObject *module, PyObject *args) {
                                        &tokenizers[read], &arena))
         read++;
     if (read == count)
-        MAKE_DATASET(result, fl_dataset_tokenized_text, columns, count, &options);
+        result = MAKE_DATASET(fl_dataset_tokenized_text, columns, count, &options);
     fl_arena_free(&arena);
     return result;
 }
 
-static PyObject *tokenize(PyObject *module, PyObject *args) {
-    (void)module;
+FL_PY_FUNCTION(tokenize) {
     fl_dataset *data;
     const char *field, *into;
     fl_tokenizer tokenizer;
-    PyObject *result;
     if (!PyArg_ParseTuple(args, "O&yyO&", fl_py_to_dataset, &data, &field, &into, to_tokenizer,
                           &tokenizer))
         return NULL;
     tokenizer.encode = encode_ahead;
     Py_INCREF((PyObject *)tokenizer.user);
-    MAKE_DATASET(result, fl_dataset_tokenize, data, field, into, &tokenizer, fl_py_release);
-    return result;
+    return MAKE_DATASET(fl_dataset_tokenize, data, field, into, &tokenizer, fl_py_release);
 }
-
-PyMethodDef fl_py_text_methods[] = {
-    {"tokenized_text", tokenized_text, METH_VARARGS, NULL},
-    {"tokenize", tokenize, METH_VARARGS, NULL},
-    {0},
-};

@@ -164,8 +164,8 @@ PyObject *fl_py_from_sample(const fl_sample *sample, void **copies) {
     return dict ? put_item(dict, "__id__", from_value(&id, NULL)) : NULL;
 }
 
-PyObject *fl_py_take_sample(fl_status status, fl_sample *sample, const fl_error *err) {
-    PyObject *result = status == FL_OK ? fl_py_from_sample(sample, NULL) : fl_py_raise(err);
+PyObject *fl_py_take_sample(fl_sample *sample) {
+    PyObject *result = fl_py_from_sample(sample, NULL);
     fl_sample_release(sample);
     return result;
 }

@@ -31,12 +31,12 @@ Effect: TypeAlias = Literal[
     "any", "none", "checks_size", "measures", "decodes", "reframes", "converts"
 ]
 # Takes the sample, the epoch, the position and the random key. It gives the fields and whether
-# it draws from a shared generator. Bytes say that the step is wrong.
-Step: TypeAlias = Callable[
+# it draws from a shared generator. Bytes say that the function is wrong.
+SampleFunction: TypeAlias = Callable[
     [dict[str, Value], int, int, int], tuple[list[tuple[bytes, Triple | None]], bool] | bytes
 ]
 # The same for a filter. With an epoch of -1 the sample is partial, and None asks for all of it.
-Judge: TypeAlias = Callable[[dict[str, Value], int, int, int], bool | bytes | None]
+FilterFunction: TypeAlias = Callable[[dict[str, Value], int, int, int], bool | bytes | None]
 
 VERSION: str
 
@@ -79,14 +79,16 @@ def import_arrow(schema_or_stream: object, array: object = ..., /) -> tuple[obje
 def iterable(
     name: str, items: Callable[[int, int], Iterator[bytes | str]], is_sharded: bool | None, /
 ) -> DatasetHandle: ...
-def judge_rows(data: DatasetHandle, name: str, judge: Judge, threads: int, /) -> bytes: ...
+def filter_rows(
+    data: DatasetHandle, name: str, function: FilterFunction, threads: int, /
+) -> bytes: ...
 def split(
     data: DatasetHandle, float64_fractions: object, seed: int, stratify: bytes | None, /
 ) -> list[DatasetHandle]: ...
 def map_function(
     data: DatasetHandle,
     name: str,
-    step: Step,
+    function: SampleFunction,
     is_random: bool,
     place: str,
     is_source: bool,

@@ -30,13 +30,6 @@ void fl_lock(pthread_mutex_t *lock) {
     note_taken();
 }
 
-bool fl_try_lock(pthread_mutex_t *lock) {
-    if (pthread_mutex_trylock(lock) != 0)
-        return false;
-    note_taken();
-    return true;
-}
-
 void fl_unlock(pthread_mutex_t *lock) {
     note_released();
     pthread_mutex_unlock(lock);

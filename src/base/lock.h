@@ -12,7 +12,6 @@
 #define FL_LARGE_ALLOCATION_BYTES ((size_t)64 << 10)
 
 void fl_lock(pthread_mutex_t *lock);
-bool fl_try_lock(pthread_mutex_t *lock);
 void fl_unlock(pthread_mutex_t *lock);
 /* Whether the calling thread holds any. */
 bool fl_holds_lock(void);

@@ -37,10 +37,6 @@ fl_thread_group *fl_thread_group_create(const char *name, int capacity,
     return group;
 }
 
-int fl_thread_group_size(const fl_thread_group *group) {
-    return group->size;
-}
-
 static void leave(fl_thread_group *group) {
     if (!fl_unref(&group->refs))
         return;

@@ -9,7 +9,6 @@ typedef struct fl_thread_group fl_thread_group;
 /* Starts no thread. Each will call `run` once, with its index. NULL if memory ran out. */
 fl_thread_group *fl_thread_group_create(const char *name, int capacity,
                                         void (*run)(void *user, int index), void *user);
-int fl_thread_group_size(const fl_thread_group *group);
 /* Starts one more thread, while there is capacity. One caller at a time. */
 fl_status fl_thread_group_grow(fl_thread_group *group, fl_error *err);
 

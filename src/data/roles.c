@@ -8,7 +8,7 @@ static void set_name(char to[FL_MAX_NAME_BYTES + 1], const char *name) {
     memmove(to, name, strlen(name) + 1);
 }
 
-const fl_marked_field *fl_roles_find(const fl_roles *roles, const char *name) {
+const fl_role_field *fl_roles_find(const fl_roles *roles, const char *name) {
     for (size_t i = 0; i < roles->count; i++)
         if (strcmp(roles->fields[i].name, name) == 0)
             return &roles->fields[i];
@@ -31,12 +31,12 @@ bool fl_role_is_per_box(fl_role role) {
 }
 
 bool fl_roles_is_per_box(const fl_roles *roles, const char *name) {
-    const fl_marked_field *field = fl_roles_find(roles, name);
+    const fl_role_field *field = fl_roles_find(roles, name);
     return field && fl_role_is_per_box(field->role);
 }
 
-fl_status fl_roles_mark(fl_roles *roles, const char *image, const char *name, fl_role role,
-                        uint8_t fill, fl_error *err) {
+fl_status fl_roles_set(fl_roles *roles, const char *image, const char *name, fl_role role,
+                       uint8_t fill, fl_error *err) {
     FL_TRY(fl_check_field_name(image, err));
     FL_TRY(fl_check_field_name(name, err));
     if (strcmp(name, image) == 0)
@@ -48,12 +48,11 @@ fl_status fl_roles_mark(fl_roles *roles, const char *image, const char *name, fl
     const char *boxes = fl_roles_boxes(roles);
     if (role == FL_ROLE_BOXES && boxes && strcmp(boxes, name) != 0)
         return fl_fail(err, FL_ERR_ARGUMENT, "the boxes are in '%s' already", boxes);
-    const fl_marked_field *known = fl_roles_find(roles, name);
+    const fl_role_field *known = fl_roles_find(roles, name);
     if (!known && roles->count == FL_MAX_ROLES)
         return fl_fail(err, FL_ERR_ARGUMENT, "at most %d fields can go with an image",
                        FL_MAX_ROLES);
-    fl_marked_field *field =
-        &roles->fields[known ? (size_t)(known - roles->fields) : roles->count++];
+    fl_role_field *field = &roles->fields[known ? (size_t)(known - roles->fields) : roles->count++];
     set_name(roles->image, image);
     set_name(field->name, name);
     field->role = role;
@@ -68,7 +67,7 @@ bool fl_roles_is_independent(const fl_roles *roles, const char *name) {
     return false;
 }
 
-fl_status fl_roles_mark_independent(fl_roles *roles, const char *name, fl_error *err) {
+fl_status fl_roles_set_independent(fl_roles *roles, const char *name, fl_error *err) {
     if (fl_roles_find(roles, name))
         return fl_fail(err, FL_ERR_ARGUMENT, "'%s' goes with '%s', so it is not independent", name,
                        roles->image);
@@ -104,9 +103,9 @@ void fl_roles_rename(fl_roles *roles, const char *(*follow)(const void *user, co
 }
 
 static const char *find_unmatched(const fl_roles *roles, const fl_roles *other) {
-    for (const fl_marked_field *field = roles->fields; field < roles->fields + roles->count;
+    for (const fl_role_field *field = roles->fields; field < roles->fields + roles->count;
          field++) {
-        const fl_marked_field *twin = fl_roles_find(other, field->name);
+        const fl_role_field *twin = fl_roles_find(other, field->name);
         if (!twin || twin->role != field->role || twin->fill != field->fill ||
             strcmp(roles->image, other->image) != 0)
             return field->name;

@@ -1,6 +1,6 @@
 /* Which fields describe the objects in an image, so that they move with it. A source or an
  * operation gives a field its role; a name alone never does. Roles go by name from then on, so they
- * outlast a step of the caller's, after which a sample may lack the field. */
+ * outlast a user's function, after which a sample may lack the field. */
 #ifndef FL_DATA_ROLES_H
 #define FL_DATA_ROLES_H
 
@@ -17,11 +17,11 @@ typedef enum fl_role {
     FL_ROLE_MATCHED,   /* made from the boxes as they are, which must then stay so */
 } fl_role;
 
-typedef struct fl_marked_field {
+typedef struct fl_role_field {
     char name[FL_MAX_NAME_BYTES + 1];
     fl_role role;
     uint8_t fill; /* of a mask, where the image is padded */
-} fl_marked_field;
+} fl_role_field;
 
 /* A zeroed struct has none. */
 typedef struct fl_roles {
@@ -29,20 +29,20 @@ typedef struct fl_roles {
     char image[FL_MAX_NAME_BYTES + 1]; /* the field that they describe */
     bool is_image_edited;              /* an image operation has run, on any field */
     bool is_image_displaced;           /* a random one has moved pixels, of any field */
-    fl_marked_field fields[FL_MAX_ROLES];
+    fl_role_field fields[FL_MAX_ROLES];
     /* Fields that the caller has said need not move with any other. */
     size_t independent_count;
     char independent[FL_MAX_ROLES][FL_MAX_NAME_BYTES + 1];
 } fl_roles;
 
 /* Gives a field a role, in place of any that it had. */
-fl_status fl_roles_mark(fl_roles *roles, const char *image, const char *name, fl_role role,
-                        uint8_t fill, fl_error *err);
+fl_status fl_roles_set(fl_roles *roles, const char *image, const char *name, fl_role role,
+                       uint8_t fill, fl_error *err);
 /* Refuses a field that has a role. */
-fl_status fl_roles_mark_independent(fl_roles *roles, const char *name, fl_error *err);
+fl_status fl_roles_set_independent(fl_roles *roles, const char *name, fl_error *err);
 bool fl_roles_is_independent(const fl_roles *roles, const char *name);
 /* NULL if the field has no role. */
-const fl_marked_field *fl_roles_find(const fl_roles *roles, const char *name);
+const fl_role_field *fl_roles_find(const fl_roles *roles, const char *name);
 /* The one field of boxes, or NULL. */
 const char *fl_roles_boxes(const fl_roles *roles);
 bool fl_role_is_mask(fl_role role);

@@ -103,3 +103,8 @@ fl_status fl_schema_fail_missing(const fl_schema *schema, const char *name, fl_e
     fl_schema_describe(schema, &text);
     return fl_fail(err, FL_ERR_ARGUMENT, "there is no field '%s'; the fields are %s", name, fields);
 }
+
+fl_status fl_schema_require(const fl_schema *schema, const char *name, fl_error *err) {
+    bool may_exist = schema->is_open || fl_schema_find(schema, name);
+    return may_exist ? FL_OK : fl_schema_fail_missing(schema, name, err);
+}

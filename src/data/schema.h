@@ -19,7 +19,7 @@ typedef struct fl_schema {
     fl_field_spec *fields;
     size_t count;
     size_t capacity;
-    bool is_open; /* a step of the caller's has run, so samples may hold fields not listed here */
+    bool is_open; /* a user's function has run, so samples may hold fields not listed here */
     /* The source lists the fields that its first samples have. One that lacks a field when it is
      * needed, or ends with other fields or types, is a bad sample, and not a wrong pipeline. */
     bool is_irregular;
@@ -44,6 +44,8 @@ fl_status fl_check_field_name(const char *name, fl_error *err);
 bool fl_spec_is_fixed(const fl_field_spec *spec);
 /* Such as "image: bytes, label: int64". */
 void fl_schema_describe(const fl_schema *schema, fl_text *text);
+/* Refuses a field that no sample can have. An open schema may have any. */
+fl_status fl_schema_require(const fl_schema *schema, const char *name, fl_error *err);
 /* Fails with a message that lists the fields that do exist. */
 fl_status fl_schema_fail_missing(const fl_schema *schema, const char *name, fl_error *err);
 

@@ -146,7 +146,7 @@ static fl_status check_no_draws(const fl_dataset *data, fl_error *err) {
     return FL_OK;
 }
 
-fl_status fl_dataset_judge_rows(const fl_dataset *data, fl_op *filter,
+fl_status fl_dataset_run_filter(const fl_dataset *data, fl_op *filter,
                                 const fl_filter_options *options, bool *keeps, fl_error *err) {
     fl_filter_options complete = FL_FILTER_OPTIONS_INIT;
     FL_TRY(fl_read_options(&complete, options, err));
@@ -172,7 +172,7 @@ static fl_status filter_table(const fl_dataset *data, fl_op *filter,
                               const fl_filter_options *options, fl_dataset **out, fl_error *err) {
     bool *keeps = fl_alloc((size_t)data->rows, sizeof *keeps);
     fl_status status =
-        keeps ? fl_dataset_judge_rows(data, filter, options, keeps, err) : fl_fail_memory(err);
+        keeps ? fl_dataset_run_filter(data, filter, options, keeps, err) : fl_fail_memory(err);
     if (status == FL_OK)
         status = fl_dataset_keep_rows(data, keeps, out, err);
     fl_free(keeps);

@@ -36,7 +36,7 @@ static fl_status start(fl_work *work, int64_t index, const fl_ticket *ticket,
     int64_t id;
     const fl_plan *plan = plan_of(context, ticket, &id);
     /* cache() must find a row as it will when it stores the result. */
-    if (worker && plan->table->is_mapped && !plan->recalls) {
+    if (worker && plan->table->is_mapped && !plan->has_cache) {
         fl_place place = place_of(work, index, worker);
         fl_meter_enter(&worker->meter, FL_STAGE_READ);
         fl_mapped_defer(&work->mapped);
@@ -118,7 +118,7 @@ static fl_status run(fl_work *work, int64_t index, const fl_ticket *ticket, fl_s
         if (fl_sample_needs_reads(sample))
             FL_TRY(read_round(work, sample, may_wait, meter, err));
         status = fl_plan_run(plan, ticket, sample, &place,
-                             &(fl_tools){meter, context->entry_points}, err);
+                             &(fl_op_env){meter, context->entry_points}, err);
     } while (status == FL_PENDING);
     if (status == FL_END)
         return fl_fail(err, FL_ERR_CALLBACK, "a filter failed on it at first, and then dropped it");

@@ -72,16 +72,16 @@ fl_status fl_copy_boxes(const fl_value *value, const char *name, fl_arena *arena
     return FL_OK;
 }
 
-fl_status fl_check_mask(const fl_value *mask, const fl_marked_field *marked, int64_t width,
+fl_status fl_check_mask(const fl_value *mask, const fl_role_field *annotation, int64_t width,
                         int64_t height, fl_error *err) {
-    int32_t ndim = marked->role == FL_ROLE_MASK ? 2 : 3;
+    int32_t ndim = annotation->role == FL_ROLE_MASK ? 2 : 3;
     if (mask->kind != FL_KIND_ARRAY || mask->ndim != ndim)
         return fl_fail(err, FL_ERR_ARGUMENT, "'%s' must be an array of [%sheight, width], not %s",
-                       marked->name, ndim == 3 ? "boxes, " : "", fl_type_name(mask).text);
-    if (marked->fill && (mask->dtype == FL_BOOL || mask->dtype >= FL_FLOAT16))
+                       annotation->name, ndim == 3 ? "boxes, " : "", fl_type_name(mask).text);
+    if (annotation->fill && (mask->dtype == FL_BOOL || mask->dtype >= FL_FLOAT16))
         return fl_fail(err, FL_ERR_ARGUMENT, "a fill of %d needs whole numbers, but '%s' is %s",
-                       marked->fill, marked->name, fl_type_name(mask).text);
-    return fl_check_mask_size(mask, marked->name, width, height, err);
+                       annotation->fill, annotation->name, fl_type_name(mask).text);
+    return fl_check_mask_size(mask, annotation->name, width, height, err);
 }
 
 fl_status fl_check_mask_size(const fl_value *mask, const char *name, int64_t width, int64_t height,
@@ -117,27 +117,27 @@ fl_status fl_annotations_open(fl_annotations *self, int32_t width, int32_t heigh
     self->height = height;
     bool has_masks = false;
     for (size_t i = 0; i < self->roles->count; i++) {
-        const fl_marked_field *marked = &self->roles->fields[i];
-        fl_field *field = fl_sample_find(self->sample, marked->name);
-        if (!field || marked->role == FL_ROLE_PER_BOX)
+        const fl_role_field *annotation = &self->roles->fields[i];
+        fl_field *field = fl_sample_find(self->sample, annotation->name);
+        if (!field || annotation->role == FL_ROLE_PER_BOX)
             continue;
         if (strcmp(self->image, self->roles->image) != 0)
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "'%s' goes with '%s', which is gone, so it would not move with '%s'; "
                            "rename the image with rename()",
-                           marked->name, self->roles->image, self->image);
-        if (marked->role == FL_ROLE_MATCHED)
+                           annotation->name, self->roles->image, self->image);
+        if (annotation->role == FL_ROLE_MATCHED)
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "'%s' would no longer match the image and its boxes; put this step "
                            "before match_anchors()",
-                           marked->name);
-        if (fl_role_is_mask(marked->role)) {
-            FL_TRY(fl_check_mask(&field->value, marked, width, height, err));
+                           annotation->name);
+        if (fl_role_is_mask(annotation->role)) {
+            FL_TRY(fl_check_mask(&field->value, annotation, width, height, err));
             has_masks = true;
             continue;
         }
         fl_value boxes;
-        FL_TRY(fl_copy_boxes(&field->value, marked->name, self->sample->arena, &boxes, err));
+        FL_TRY(fl_copy_boxes(&field->value, annotation->name, self->sample->arena, &boxes, err));
         *field = (fl_field){.name = field->name, .value = boxes};
         self->boxes = (float(*)[4])boxes.data;
         self->box_count = boxes.shape[0];
@@ -234,13 +234,13 @@ void fl_annotations_flip(fl_annotations *self, bool is_vertical) {
     }
 }
 
-static fl_mask_source mask_source(const fl_marked_field *marked, const fl_value *mask) {
+static fl_mask_source mask_source(const fl_role_field *annotation, const fl_value *mask) {
     return (fl_mask_source){.pixels = mask->data,
                             .item_bytes = fl_dtype_bytes(mask->dtype),
                             .width = (int32_t)mask->shape[mask->ndim - 1],
                             .height = (int32_t)mask->shape[mask->ndim - 2],
                             .count = mask->ndim == 3 ? mask->shape[0] : 1,
-                            .fill = marked->fill};
+                            .fill = annotation->fill};
 }
 
 /* Makes a field `count` masks of the image's size, which the caller fills in. */
@@ -267,19 +267,20 @@ static bool counts_up(const int32_t *places, int32_t count, int32_t wanted) {
 
 fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *err) {
     for (size_t i = 0; i < self->roles->count; i++) {
-        const fl_marked_field *marked = &self->roles->fields[i];
-        fl_field *field = fl_sample_find(self->sample, marked->name);
-        if (!self->columns || !field || !fl_role_is_mask(marked->role))
+        const fl_role_field *annotation = &self->roles->fields[i];
+        fl_field *field = fl_sample_find(self->sample, annotation->name);
+        if (!self->columns || !field || !fl_role_is_mask(annotation->role))
             continue;
-        fl_mask_source source = mask_source(marked, &field->value);
-        if (self->planes && marked->role == FL_ROLE_BOX_MASKS && self->box_count < source.count) {
+        fl_mask_source source = mask_source(annotation, &field->value);
+        if (self->planes && annotation->role == FL_ROLE_BOX_MASKS &&
+            self->box_count < source.count) {
             source.planes = self->planes;
             source.count = self->box_count;
         } else if (counts_up(self->columns, self->width, source.width) &&
                    counts_up(self->rows, self->height, source.height)) {
             continue;
         }
-        field->name = marked->name; /* a kept field's name must last too */
+        field->name = annotation->name; /* a kept field's name must last too */
         void *out = replace_mask(self, field, source.count, keep);
         if (!out || !fl_pick_masks(&source, self->columns, self->width, self->rows, self->height,
                                    self->sample->arena, out))
@@ -320,11 +321,11 @@ fl_status fl_annotations_warp(fl_annotations *self, const double inverse[6], int
     self->height = height;
     warp_boxes(self, inverse, determinant);
     for (size_t i = 0; i < self->roles->count; i++) {
-        const fl_marked_field *marked = &self->roles->fields[i];
-        fl_field *field = fl_sample_find(self->sample, marked->name);
-        if (!field || !fl_role_is_mask(marked->role))
+        const fl_role_field *annotation = &self->roles->fields[i];
+        fl_field *field = fl_sample_find(self->sample, annotation->name);
+        if (!field || !fl_role_is_mask(annotation->role))
             continue;
-        fl_mask_source source = mask_source(marked, &field->value);
+        fl_mask_source source = mask_source(annotation, &field->value);
         void *out = replace_mask(self, field, source.count, NULL);
         if (!out || !fl_warp_masks(&source, inverse, width, height, self->sample->arena, out))
             return fl_fail_memory(err);
@@ -347,20 +348,20 @@ fl_status fl_annotations_keep(fl_annotations *self, const bool *keeps, fl_error 
     fl_arena *arena = self->sample->arena;
     int64_t count = self->box_count;
     for (size_t i = 0; i < self->roles->count; i++) {
-        const fl_marked_field *marked = &self->roles->fields[i];
-        fl_field *field = fl_sample_find(self->sample, marked->name);
-        if (!field || !fl_role_is_per_box(marked->role))
+        const fl_role_field *annotation = &self->roles->fields[i];
+        fl_field *field = fl_sample_find(self->sample, annotation->name);
+        if (!field || !fl_role_is_per_box(annotation->role))
             continue;
         fl_value *value = &field->value;
-        if (marked->role == FL_ROLE_BOX_MASKS && self->planes)
+        if (annotation->role == FL_ROLE_BOX_MASKS && self->planes)
             continue;
         if (value->kind != FL_KIND_ARRAY || value->ndim < 1 || value->shape[0] != count)
             return fl_fail(err, FL_ERR_CORRUPT, "there are %" PRId64 " boxes, but '%s' is %s",
-                           count, marked->name, fl_type_name(value).text);
-        if (marked->role == FL_ROLE_BOX_MASKS || count == 0)
+                           count, annotation->name, fl_type_name(value).text);
+        if (annotation->role == FL_ROLE_BOX_MASKS || count == 0)
             continue;
-        void *out = marked->role == FL_ROLE_BOXES ? (void *)self->boxes
-                                                  : fl_arena_alloc(arena, value->size_bytes, 1);
+        void *out = annotation->role == FL_ROLE_BOXES ? (void *)self->boxes
+                                                      : fl_arena_alloc(arena, value->size_bytes, 1);
         if (!out)
             return fl_fail_memory(err);
         value->shape[0] =

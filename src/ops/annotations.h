@@ -41,7 +41,7 @@ fl_status fl_annotations_keep(fl_annotations *self, const bool *keeps, fl_error 
 fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *err);
 
 /* These refuse a mask that does not suit an image of this size. */
-fl_status fl_check_mask(const fl_value *mask, const fl_marked_field *marked, int64_t width,
+fl_status fl_check_mask(const fl_value *mask, const fl_role_field *annotation, int64_t width,
                         int64_t height, fl_error *err);
 fl_status fl_check_mask_size(const fl_value *mask, const char *name, int64_t width, int64_t height,
                              fl_error *err);

@@ -17,7 +17,22 @@ fl_op *fl_op_allocate(const fl_op_type *type) {
     op->params = params;
     op->is_random = type->is_random;
     op->geometry = type->geometry;
+    op->follows_format = type->follows_format;
     return op;
+}
+
+fl_op *fl_op_allocate_named(const fl_op_type *type, const char *name, void (*release)(void *user),
+                            void *user) {
+    fl_op *op = fl_op_allocate(type);
+    if (op && (op->name = op->label = fl_arena_copy(&op->arena, name, strlen(name)))) {
+        op->user = user;
+        op->release = release;
+        return op;
+    }
+    fl_op_release(op);
+    if (release)
+        release(user);
+    return NULL;
 }
 
 void fl_op_release(fl_op *op) {
@@ -25,6 +40,8 @@ void fl_op_release(fl_op *op) {
         return;
     if (op->type->close)
         op->type->close(op);
+    if (op->release)
+        op->release(op->user);
     for (size_t i = 0; i < op->held_count; i++)
         fl_op_release(op->held[i]);
     fl_free(op->held);
@@ -66,9 +83,8 @@ static fl_status write_label(fl_op *op, const fl_arguments *args, fl_error *err)
     return op->label ? FL_OK : fl_fail_memory(err);
 }
 
-/* Puts the field of the view that an operation lies in among its arguments. */
 /* An operation that lies in a view works on that view's field. */
-static fl_status aim_at_view(fl_op *op, const char *field, fl_error *err) {
+static fl_status use_view_field(fl_op *op, const char *field, fl_error *err) {
     if (!op->type->adjust)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "a view takes only operations on its own pixels, and so does together()");
@@ -104,7 +120,7 @@ static fl_status parse(fl_op *op, const fl_arguments *spec, const char *field, i
     if (args.op_count && !type->holds_ops)
         return fl_fail(err, FL_ERR_ARGUMENT, "it holds no other operations");
     if (field && !type->holds_ops) {
-        FL_TRY(aim_at_view(op, field, err));
+        FL_TRY(use_view_field(op, field, err));
         if (fl_argument_find(&own, "field"))
             remove_argument(items, &own.count, fl_argument_find(&own, "field"));
         items[own.count++] = (fl_argument){"field", FL_ARGUMENT_TEXTS, 1, &op->field};
@@ -155,10 +171,37 @@ fl_status fl_op_hold(fl_op *op, const fl_args *args, const fl_arguments *spec, c
     return FL_OK;
 }
 
+fl_status fl_refuse_annotated(const fl_schema *schema, const char *field, fl_error *err) {
+    if (!schema->roles.count || strcmp(schema->roles.image, field) != 0)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "'%s' describes the image '%s', and would no longer match it; leave out the "
+                   "boxes and masks with keep()",
+                   schema->roles.fields[0].name, field);
+}
+
+fl_status fl_reshape_to_size(const fl_op *op, fl_value *type, fl_error *err) {
+    (void)err;
+    const fl_size *size = op->params;
+    type->shape[0] = size->height;
+    type->shape[1] = size->width;
+    return FL_OK;
+}
+
+fl_status fl_reshape_to_free(const fl_op *op, fl_value *type, fl_error *err) {
+    (void)op, (void)err;
+    type->shape[0] = type->shape[1] = FL_FREE_DIM;
+    return FL_OK;
+}
+
+const char *fl_follow_unchanged(const fl_op *op, const char *field) {
+    (void)op;
+    return field;
+}
+
 static fl_status check_image_op(const fl_op *op, fl_schema *schema, fl_error *err) {
     const fl_field_spec *spec = fl_schema_find(schema, op->field);
-    if (!spec && !schema->is_open)
-        return fl_schema_fail_missing(schema, op->field, err);
+    FL_TRY(fl_schema_require(schema, op->field, err));
     static const int64_t unknown[] = {FL_FREE_DIM, FL_FREE_DIM, FL_FREE_DIM};
     fl_value type = spec ? spec->type : fl_array_value(FL_UINT8, 3, unknown, NULL);
     bool is_loose = (!spec || spec->is_loose) && !op->type->ends_view;
@@ -173,8 +216,9 @@ static fl_status check_image_op(const fl_op *op, fl_schema *schema, fl_error *er
 }
 
 fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err) {
-    fl_status status =
-        op->type->check ? op->type->check(op, schema, err) : check_image_op(op, schema, err);
+    fl_status status = op->type->check    ? op->type->check(op, schema, err)
+                       : op->type->adjust ? check_image_op(op, schema, err)
+                                          : FL_OK;
     if (status != FL_OK)
         fl_error_prefix(err, "%s: ", op->name);
     return status;

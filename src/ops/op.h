@@ -28,9 +28,9 @@ typedef struct fl_args {
 
 typedef struct fl_op_call {
     fl_step_context context;
-    const fl_tools *tools;
+    const fl_op_env *env;
     int64_t row;        /* in the sample's table */
-    bool needs_filters; /* filters have yet to answer for the sample */
+    bool needs_filters; /* no filter has run on the sample yet */
 } fl_op_call;
 
 /* A batch in the making. A field whose type the plan fixes is stacked. Any other is a borrowed
@@ -50,6 +50,16 @@ typedef struct fl_batch_call {
     uint64_t seed;
     int32_t rank;
 } fl_batch_call;
+
+/* Passes `status` on, and marks a failure as that of the batch's sample `index`. */
+static inline fl_status fl_blame_in_batch(fl_batch_call *call, int64_t index, fl_status status,
+                                          fl_error *err) {
+    if (status != FL_OK)
+        call->blame(call, index, err);
+    return status;
+}
+#define fl_fail_mismatch(call, index, err, ...)                                                    \
+    fl_blame_in_batch(call, index, fl_fail(err, FL_ERR_MISMATCH, __VA_ARGS__), err)
 
 /* Takes a batch through the dataset's operations from its first function on, as far as the
  * functions run ahead, and sets the batch's `result`. */
@@ -79,8 +89,8 @@ typedef enum fl_effect {
  * - `open` starts a view of an image, which ends up in the field op->field;
  * - `adjust` changes the view of op->field, and so fuses with its neighbours.
  * - `apply_batch` changes a whole batch. With `apply` too, it serves only after another such.
- * `adjust` comes with `reshape` or `check`, and the others with `check`. A batch's schema has the
- * types of single samples. */
+ * `adjust` comes with `reshape` or `check`, and the others with `check` unless they take any
+ * sample and change no type. A batch's schema has the types of single samples. */
 typedef struct fl_op_type {
     const char *name;
     const fl_param *parameters; /* these three are as in fl_param_group, for op->params */
@@ -93,7 +103,8 @@ typedef struct fl_op_type {
     bool is_sequence;       /* it does no work itself, and stands for those that it holds */
     bool makes_view;        /* its field is one of views(), unrelated to any other image */
     bool needs_boxes;
-    bool checks_size; /* of an image which `follow` lets through */
+    bool follows_format; /* its `adjust` also takes a view after `ends_view` */
+    bool checks_size;    /* of an image which `follow` lets through */
     fl_geometry geometry;
     fl_effect effect; /* on op->field; by default, as `follow` says */
 
@@ -113,9 +124,9 @@ typedef struct fl_op_type {
      * the extents that it needs in place of a whole file's. It may look things up in the cache. */
     fl_status (*plan_reads)(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                             fl_error *err);
-    /* With `apply`, for an operation that remembers its results: fills in an empty sample as it
+    /* With `apply`, for an operation that caches its results: fills in an empty sample as it
      * would be afterwards, so that nothing is read. False leaves it empty. It never waits. */
-    bool (*recall)(const fl_op *op, int64_t row, fl_sample *sample);
+    bool (*load_cached)(const fl_op *op, int64_t row, fl_sample *sample);
 
     /* The name that a field has afterwards, or NULL if the operation may use, change or drop it.
      * Without this, it may do so to any field, or with `adjust`, to op->field. */
@@ -138,12 +149,14 @@ struct fl_op {
     bool is_random;       /* as its type is, unless this one is known to draw nothing */
     bool awaits_resize;   /* it decodes at a scale that a later resize chooses */
     bool runs_ahead;      /* it is a function of batches that need not wait for the consumer */
-    bool follows_format;  /* its `adjust` also takes a view after `ends_view` */
+    bool follows_format;  /* as its type's, or that of all that it holds */
     uint64_t fingerprint; /* of the name and the arguments */
     const char *place;    /* where a function of the caller's runs, for explain(); or NULL */
     bool is_source;       /* that function makes the samples, from a table of row numbers */
     bool is_opaque;       /* its results follow from more than that, so its fingerprint is 0 */
     struct fl_instance *instance; /* of a plug-in's operation */
+    void *user;                   /* of the caller's function, filter or tokenizer */
+    void (*release)(void *user);
     fl_op **held;
     size_t held_count, held_capacity;
 };
@@ -165,20 +178,29 @@ fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(voi
 /* The caller then sets its `place`. */
 fl_status fl_op_of_batch_function(const char *name, fl_batch_fn fn, void (*release)(void *user),
                                   void *user, fl_op **out, fl_error *err);
-void *fl_op_user(const fl_op *op); /* of a function or a filter */
-/* As fl_dataset_filter(). On a sample that is unjudged, its `apply` gives FL_END to drop it. */
+/* As fl_dataset_filter(). If the call `needs_filters`, its `apply` gives FL_END to drop it. */
 fl_status fl_op_of_filter(const char *name, fl_filter_fn fn, void (*release)(void *user),
                           void *user, fl_op **out, fl_error *err);
 fl_status fl_op_ask_filter(const fl_op *op, const fl_sample *sample, const fl_step_context *context,
                            bool *keeps, fl_error *err);
 /* With zeroed parameters, or NULL. */
 fl_op *fl_op_allocate(const fl_op_type *type);
+/* The same with a name of its own. It takes over `user`, even if it fails. */
+fl_op *fl_op_allocate_named(const fl_op_type *type, const char *name, void (*release)(void *user),
+                            void *user);
 /* Takes NULL. */
 void fl_op_release(fl_op *op);
 
 fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err);
 const char *fl_op_follow(const fl_op *op, const char *field);
 fl_effect fl_op_effect(const fl_op *op, const char *field);
+
+/* Callbacks that several types share. For the first, the parameters start with an fl_size. */
+fl_status fl_reshape_to_size(const fl_op *op, fl_value *type, fl_error *err);
+fl_status fl_reshape_to_free(const fl_op *op, fl_value *type, fl_error *err);
+const char *fl_follow_unchanged(const fl_op *op, const char *field);
+/* Refuses an image that has boxes or masks, for an operation that cannot move them with it. */
+fl_status fl_refuse_annotated(const fl_schema *schema, const char *field, fl_error *err);
 
 extern const fl_op_type fl_op_decode_image, fl_op_function, fl_op_filter;
 

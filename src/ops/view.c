@@ -67,7 +67,7 @@ fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_op
     view->encoded = options->apply_exif_orientation ? (fl_bytes){0} : encoded;
     FL_TRY(fl_image_open(&view->image, encoded, options, view->arena, err));
     if (view->image.pixels)
-        view->tools.meter->counters.images[view->image.route]++;
+        view->env.meter->counters.images[view->image.route]++;
     show_whole_source(view);
     return FL_OK;
 }
@@ -125,7 +125,7 @@ static fl_status render(fl_view *view, void *out, bool is_final, fl_error *err) 
                            .format = view->format ? view->format : &plain,
                            .out = out,
                            .is_final = is_final};
-    fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+    fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
     fl_renderer *renderer = fl_renderer_create(&spec, view->arena);
     if (!renderer)
         return fl_fail_memory(err);
@@ -143,11 +143,11 @@ static fl_status render(fl_view *view, void *out, bool is_final, fl_error *err) 
                                                 .rows = input.height});
         return FL_OK;
     }
-    timed_renderer timed = {renderer, view->tools.meter};
-    fl_meter_enter(view->tools.meter, FL_STAGE_DECODE);
+    timed_renderer timed = {renderer, view->env.meter};
+    fl_meter_enter(view->env.meter, FL_STAGE_DECODE);
     FL_TRY(fl_image_read(image, input, shrink, (fl_strip_sink){write_strip, &timed}, view->arena,
                          err));
-    view->tools.meter->counters.images[image->route]++;
+    view->env.meter->counters.images[image->route]++;
     return FL_OK;
 }
 
@@ -172,7 +172,7 @@ fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *resu
     result->data = out;
     FL_TRY(out ? render(view, out, is_final, err) : fl_fail_memory(err));
     for (const fl_retouch *retouch = view->retouches; retouch; retouch = retouch->next) {
-        fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+        fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
         retouch->apply(retouch, view, out);
     }
     return FL_OK;
@@ -184,7 +184,7 @@ static fl_status settle(fl_view *view, fl_error *err) {
     fl_value result;
     FL_TRY(fl_view_finish(view, NULL, false, &result, err));
     take_pixels(view, result.data, view->window.width, view->window.height);
-    fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+    fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
     return FL_OK;
 }
 

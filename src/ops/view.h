@@ -1,7 +1,7 @@
 /* An image with work still to be done on it. Neighbouring image operations only change the view,
- * and one pass then decodes, resizes and writes just the pixels that are left. When a step cannot
- * be put off, the view does the work so far, so the result is always that of taking the steps one
- * by one. */
+ * and one pass then decodes, resizes and writes just the pixels that are left. When an operation
+ * cannot be put off, the view does the work so far, so the result is always that of running the
+ * operations one by one. */
 #ifndef FL_OPS_VIEW_H
 #define FL_OPS_VIEW_H
 
@@ -13,11 +13,11 @@
 #include "kernels/render.h"
 #include "ops/annotations.h"
 
-/* What a thread lends to operations. */
-typedef struct fl_tools {
+/* The calling thread's meter and store, for operations to use. */
+typedef struct fl_op_env {
     fl_meter *meter;
     fl_keyed *entry_points; /* or NULL */
-} fl_tools;
+} fl_op_env;
 
 struct fl_view;
 
@@ -29,7 +29,7 @@ typedef struct fl_retouch {
 
 typedef struct fl_view {
     fl_arena *arena;
-    fl_tools tools;
+    fl_op_env env;
     fl_image image;                        /* the source */
     fl_bytes encoded;                      /* its file, if the source is that as it is stored */
     bool is_flat;                          /* it came as [H, W], with no dimension for channels */
@@ -54,7 +54,7 @@ static inline int64_t fl_channels_of(const fl_value *type) {
     return type->ndim == 3 ? type->shape[2] : 1;
 }
 
-/* Each starts a view whose `arena` and `tools` are set. */
+/* Each starts a view whose `arena` and `env` are set. */
 fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *field,
                             fl_error *err);
 fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_options *options,

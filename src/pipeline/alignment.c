@@ -1,7 +1,7 @@
 #include "pipeline/alignment.h"
 
 #include "ops/image/decode.h"
-#include "ops/likeness.h"
+#include "ops/role_guess.h"
 
 #include <string.h>
 
@@ -49,9 +49,9 @@ static bool has_function(const fl_plan_op *entry, const fl_plan_op *end) {
     return entry < end;
 }
 
-/* Whether `added` parts its image from `other`, which the earlier `entry` moved. */
-static bool parts_images(const fl_plan_op *entry, const fl_plan_op *end, const char *other,
-                         const fl_op *added) {
+/* Whether `added` misaligns its image with `other`, which the earlier `entry` moved. */
+static bool misaligns_images(const fl_plan_op *entry, const fl_plan_op *end, const char *other,
+                             const fl_op *added) {
     const fl_op *earlier = entry->op;
     bool was_together = moved_with(entry, end, added->field);
     if (!moves_with(added, other))
@@ -72,14 +72,14 @@ fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "%s: '%s' moves with '%s' already, and a step of its own would part them",
                        added->name, added->field, roles->image);
-    if (added->together.count && fl_likeness_of_name(added->field) == FL_LIKE_MASK)
+    if (added->together.count && fl_guess_by_name(added->field) == FL_GUESS_MASK)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "together: '%s' seems to hold labels, which would be blended as colours "
                        "are. Mark it with ops.annotate(mask=) or ops.decode_mask(), and it moves "
                        "with its image. If it holds levels, rename it",
                        added->field);
     if (added->blends_pixels &&
-        (fl_roles_find(roles, added->field) || fl_likeness_of_name(added->field) == FL_LIKE_MASK))
+        (fl_roles_find(roles, added->field) || fl_guess_by_name(added->field) == FL_GUESS_MASK))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "%s: '%s' seems to hold labels, which would be blended as colours are; pass "
                        "interpolation='nearest'. If it holds levels, rename it",
@@ -87,7 +87,7 @@ fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *
     for (const fl_plan_op *entry = base->ops; entry < end; entry++) {
         const char *other = entry->op->geometry ? follow(entry + 1, end, entry->op->field) : NULL;
         if (!other || strcmp(other, added->field) == 0 || is_independent(base, end, roles, other) ||
-            !parts_images(entry, end, other, added))
+            !misaligns_images(entry, end, other, added))
             continue;
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "%s on '%s' and %s on '%s' would move them differently. Put the steps for "
@@ -124,7 +124,7 @@ bool fl_may_leave_behind(const fl_schema *schema) {
         bool is_unknown = spec->is_loose || type->kind == FL_KIND_TEXT;
         if (type->kind == FL_KIND_JSON || type->kind == FL_KIND_OPAQUE || fl_is_nested(type) ||
             is_corner(spec->name, "x1") ||
-            (is_unknown ? fl_likeness_of_name(spec->name) : fl_likeness_of_field(spec->name, type)))
+            (is_unknown ? fl_guess_by_name(spec->name) : fl_guess_by_field(spec->name, type)))
             return true;
         images += spec->is_loose || may_be_image(type) || type->ndim > 1;
     }
@@ -174,14 +174,14 @@ static fl_status find_suspect(const fl_plan *plan, const fl_plan_op *entry, cons
     const fl_suspect_size size = {view->window.width, view->window.height, is_view};
     FL_TRY(fl_find_suspect(field->name, &field->value, displaces ? &size : NULL, sample->arena, out,
                            err));
-    if (out->likeness)
+    if (out->guess)
         return FL_OK;
     if (is_corner(field->name, "x1") && has_all_corners(sample))
-        out->likeness = FL_LIKE_POINTS;
+        out->guess = FL_GUESS_POINTS;
     else if (displaces && !is_view && may_be_image(&field->value) &&
-             (op->is_random || fl_likeness_of_name(field->name)) &&
+             (op->is_random || fl_guess_by_name(field->name)) &&
              is_decoded(plan, entry, field->name))
-        out->likeness = FL_LIKE_TARGET;
+        out->guess = FL_GUESS_TARGET;
     return FL_OK;
 }
 
@@ -200,7 +200,7 @@ fl_status fl_check_left_behind(const fl_plan *plan, const fl_plan_op *first,
                 continue;
             fl_suspect suspect;
             FL_TRY(find_suspect(plan, entry, sample, field, view, &suspect, err));
-            if (suspect.likeness)
+            if (suspect.guess)
                 return fl_name_failure(
                     op, fl_fail_left_behind(field->name, &suspect, op->field, err), err);
         }

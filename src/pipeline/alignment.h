@@ -4,7 +4,7 @@
 
 #include "pipeline/plan.h"
 
-/* Refuses `added` as the operation after `base`, if it would part two images. */
+/* Refuses `added` as the operation after `base`, if it would misalign two images. */
 fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *err);
 /* Whether samples with this schema may have a field for fl_check_left_behind() to find. */
 bool fl_may_leave_behind(const fl_schema *schema);

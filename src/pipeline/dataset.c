@@ -107,8 +107,7 @@ static fl_status merge_schema(fl_schema *merged, const fl_schema *other, fl_erro
 }
 
 /* Makes `schema` that of a batch after the first `count` operations on batches. */
-static fl_status check_batch_steps(fl_dataset *data, size_t count, fl_schema *schema,
-                                   fl_error *err) {
+static fl_status check_batch_ops(fl_dataset *data, size_t count, fl_schema *schema, fl_error *err) {
     fl_schema_free(schema);
     FL_TRY(fl_schema_copy(schema, &data->schema, err));
     for (size_t i = 0; i < count; i++) {
@@ -131,9 +130,9 @@ fl_status fl_dataset_conclude(fl_status status, fl_dataset **out, fl_error *err)
         count++;
     data->collated_op_count = count;
     if (status == FL_OK)
-        status = check_batch_steps(data, count, &data->collated_schema, err);
+        status = check_batch_ops(data, count, &data->collated_schema, err);
     if (status == FL_OK)
-        status = check_batch_steps(data, data->batch_op_count, &data->batch_schema, err);
+        status = check_batch_ops(data, data->batch_op_count, &data->batch_schema, err);
     if (status != FL_OK) {
         fl_dataset_release(data);
         *out = NULL;
@@ -205,7 +204,8 @@ static fl_status take_table(fl_dataset *data, fl_table *table, fl_error *err) {
             return fl_fail_memory(err);
         data->part_count = 1;
     }
-    return fl_plan_of_table(data->plans, table, err);
+    const fl_plan base = {.table = table, .schema = table->schema};
+    return fl_plan_extend(data->plans, &base, NULL, err);
 }
 
 fl_status fl_dataset_adopt_table(fl_status status, fl_table *table, fl_dataset **out,
@@ -214,11 +214,8 @@ fl_status fl_dataset_adopt_table(fl_status status, fl_table *table, fl_dataset *
     FL_TRY(status);
     fl_table_revalidate(table);
     *out = fl_dataset_allocate(1);
-    if (*out) {
-        status = fl_dataset_conclude(take_table(*out, table, err), out, err);
-    } else {
-        status = fl_fail_memory(err);
-    }
+    status =
+        *out ? fl_dataset_conclude(take_table(*out, table, err), out, err) : fl_fail_memory(err);
     fl_table_release(table);
     return status;
 }
@@ -336,7 +333,7 @@ fl_status fl_dataset_compute(const fl_dataset *data, const fl_ticket *ticket, fl
 
     fl_status status = fl_plan_start(plan, id, ticket, NULL, &sample, err);
     if (status == FL_OK)
-        status = fl_plan_compute(plan, ticket, &sample, &(fl_tools){&meter, NULL}, err);
+        status = fl_plan_compute(plan, ticket, &sample, &(fl_op_env){&meter, NULL}, err);
     /* The copy lets the sample outlive the dataset. */
     if (status == FL_OK)
         status = copy_fields(&sample, out, err);

@@ -101,7 +101,7 @@ fl_status fl_dataset_group_rows(const fl_dataset *data, const char *call, const 
 fl_status fl_dataset_load_source(const fl_dataset *data, int64_t row, fl_sample *sample,
                                  fl_error *err);
 /* The answers of a table's filter, one a row, as fl_dataset_filter() gets them. */
-fl_status fl_dataset_judge_rows(const fl_dataset *data, fl_op *filter,
+fl_status fl_dataset_run_filter(const fl_dataset *data, fl_op *filter,
                                 const fl_filter_options *options, bool *keeps, fl_error *err);
 /* A filter's result: the rows whose flag is set, shuffled as before. The others are counted. */
 fl_status fl_dataset_keep_rows(const fl_dataset *data, const bool *keeps, fl_dataset **out,

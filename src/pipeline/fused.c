@@ -32,7 +32,7 @@ static fl_status open_view(const fl_plan_op *first, fl_sample *sample, fl_view *
         return fl_fail(err, FL_ERR_UNSUPPORTED, "%s takes 8-bit images, and this one is %s",
                        first[1].op->name, fl_dtype_name(view->image.dtype));
     }
-    fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+    fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
     const fl_value *pixels = fl_sample_get(sample, op->field);
     return fl_name_failure(op,
                            pixels ? fl_view_of_pixels(view, pixels, op->field, err)
@@ -59,9 +59,9 @@ static const fl_target *target_of_view(const fl_place *place, const char *name,
 }
 
 fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
-                       fl_sample *sample, const fl_place *place, const fl_tools *tools,
+                       fl_sample *sample, const fl_place *place, const fl_op_env *env,
                        fl_error *err) {
-    fl_view view = {.arena = sample->arena, .tools = *tools};
+    fl_view view = {.arena = sample->arena, .env = *env};
     FL_TRY(open_view(first, sample, &view, err));
     FL_TRY(fl_check_left_behind(plan, first, sample, &view, err));
     fl_annotations annotations;
@@ -80,13 +80,13 @@ fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ti
         if (!op->type->adjust)
             continue;
         fl_rng rng = {fl_hash_add(ticket->random_key, entry->key), 0};
-        fl_meter_enter(tools->meter, FL_STAGE_TRANSFORM);
+        fl_meter_enter(env->meter, FL_STAGE_TRANSFORM);
         if (op->together.count)
             FL_TRY(fl_check_shared_size(entry, sample, &view, err));
         fl_status status = op->type->adjust(op, &view, &rng, err);
         /* An operation may have had to decode the image, which is then not its own failure. */
-        FL_TRY(fl_meter_stage(tools->meter) == FL_STAGE_DECODE ? status
-                                                               : fl_name_failure(op, status, err));
+        FL_TRY(fl_meter_stage(env->meter) == FL_STAGE_DECODE ? status
+                                                             : fl_name_failure(op, status, err));
     }
     const fl_target *target = target_of_view(place, first->final_name, &view);
     void *out = target ? target->rows + (size_t)place->index * target->spec->type.size_bytes : NULL;
@@ -99,6 +99,6 @@ fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ti
     fl_sample_find(sample, first->op->field)->is_kept = is_kept;
     if (!view.annotations)
         return FL_OK;
-    fl_meter_enter(tools->meter, FL_STAGE_TRANSFORM);
+    fl_meter_enter(env->meter, FL_STAGE_TRANSFORM);
     return fl_annotations_finish(&annotations, is_kept || target ? place->keep : NULL, err);
 }

@@ -50,14 +50,10 @@ void fl_append_op(fl_plan_op *ops, size_t *count, fl_op *op) {
 }
 
 static void append_op(fl_plan *plan, fl_op *op) {
-    plan->recalls |= op->type->recall != NULL;
+    plan->has_cache |= op->type->load_cached != NULL;
     fl_append_op(plan->ops, &plan->op_count, op);
     if (op->type == &fl_op_filter)
         plan->filtering_count = plan->op_count;
-}
-
-fl_status fl_plan_of_table(fl_plan *plan, fl_table *table, fl_error *err) {
-    return fl_plan_extend(plan, &(fl_plan){.table = table, .schema = table->schema}, NULL, err);
 }
 
 fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_error *err) {
@@ -68,7 +64,7 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
     plan->ops = fl_alloc(base->op_count + 1, sizeof *plan->ops);
     if (!plan->ops)
         return fl_fail_memory(err);
-    plan->recalls = base->recalls;
+    plan->has_cache = base->has_cache;
     plan->filtering_count = base->filtering_count;
     for (; plan->op_count < base->op_count; plan->op_count++) {
         plan->ops[plan->op_count] = base->ops[plan->op_count];
@@ -128,9 +124,9 @@ static fl_status load(const fl_plan *plan, int64_t id, uint64_t random_key, cons
                           .random_key = random_key};
     if (plan->table->ops->stream)
         return FL_OK;
-    for (size_t done = plan->op_count; plan->recalls && done > 0; done--) {
+    for (size_t done = plan->op_count; plan->has_cache && done > 0; done--) {
         const fl_op *op = plan->ops[done - 1].op;
-        if (op->type->recall && op->type->recall(op, id - plan->first_id, sample)) {
+        if (op->type->load_cached && op->type->load_cached(op, id - plan->first_id, sample)) {
             sample->done_ops = done;
             sample->is_unpacked = true;
             return FL_OK;
@@ -149,10 +145,10 @@ fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_er
 }
 
 static fl_op_call call_of(const fl_plan_op *entry, const fl_ticket *ticket, int64_t row,
-                          const fl_tools *tools) {
+                          const fl_op_env *env) {
     return (fl_op_call){
         {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, entry->key)},
-        tools,
+        env,
         row,
         ticket->record && ticket->record->needs_filters};
 }
@@ -209,10 +205,10 @@ static fl_status unpack(const fl_plan *plan, const fl_record *record, fl_sample 
 }
 
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
-                      const fl_place *place, const fl_tools *tools, fl_error *err) {
+                      const fl_place *place, const fl_op_env *env, fl_error *err) {
     if (!sample->is_unpacked)
-        FL_TRY(count_round(sample, unpack(plan, ticket->record, sample, place, tools->meter, err),
-                           err));
+        FL_TRY(
+            count_round(sample, unpack(plan, ticket->record, sample, place, env->meter, err), err));
     sample->is_unpacked = true;
     sample->done_ops = FL_MAX(plan->early_count, sample->done_ops);
     while (sample->done_ops < plan->op_count) {
@@ -221,11 +217,11 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
         if (entry->fused_count) {
             /* Decoders take much memory, and hold no lock while they ask for it. */
             sample->arena->may_wait = true;
-            fl_status status = fl_run_fused(plan, entry, ticket, sample, place, tools, err);
+            fl_status status = fl_run_fused(plan, entry, ticket, sample, place, env, err);
             sample->arena->may_wait = false;
             FL_TRY(status);
         } else {
-            fl_op_call call = call_of(entry, ticket, sample->id - plan->first_id, tools);
+            fl_op_call call = call_of(entry, ticket, sample->id - plan->first_id, env);
             sample->keep = sample->done_ops + 1 == plan->op_count ? place->keep : NULL;
             fl_status status = op->type->apply(op, sample, &call, err);
             FL_TRY(fl_name_failure(op, count_round(sample, status, err), err));

@@ -28,7 +28,7 @@ typedef struct fl_plan {
     size_t early_count;     /* the operations that run before the fetch */
     size_t planning_count;  /* those, and the operations after them that plan reads */
     size_t filtering_count; /* the operations up to a stream's last filter */
-    bool recalls;           /* an operation remembers its results */
+    bool has_cache;         /* an operation has `load_cached` */
     fl_schema schema;       /* after the last operation */
 } fl_plan;
 
@@ -48,13 +48,10 @@ typedef struct fl_place {
     const fl_target *targets;
     size_t count;
     int64_t index;
-    fl_arena
-        *keep; /* lasts as long as the batch in the making, for fields with no target; or NULL */
+    fl_arena *keep; /* for fields with no target, until the batch is finished; or NULL */
 } fl_place;
 
-/* These fill in a zeroed plan, which needs fl_plan_free() even if they fail. `added` may be NULL.
- */
-fl_status fl_plan_of_table(fl_plan *plan, fl_table *table, fl_error *err);
+/* Fills in a zeroed plan, which needs fl_plan_free() even after a failure. `added` may be NULL. */
 fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_error *err);
 void fl_plan_free(fl_plan *plan);
 /* The name of the source or the first operation that draws, or NULL. */
@@ -68,17 +65,17 @@ fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket
                         const fl_place *place, fl_sample *sample, fl_error *err);
 /* Whether starting a sample looks into the cache folder. Otherwise it does no I/O. */
 static inline bool fl_plan_start_may_wait(const fl_plan *plan) {
-    return plan->recalls || plan->planning_count > plan->early_count;
+    return plan->has_cache || plan->planning_count > plan->early_count;
 }
 /* Takes a sample whose reads are done, or the ticket's record, through the operations. FL_END if a
  * filter drops it. FL_PENDING if it needs more reads, after which this goes on where it stopped.
  * Images that can are written straight into `place`. */
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
-                      const fl_place *place, const fl_tools *tools, fl_error *err);
+                      const fl_place *place, const fl_op_env *env, fl_error *err);
 
 /* The same for the operations that are fused with `first`. */
 fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
-                       fl_sample *sample, const fl_place *place, const fl_tools *tools,
+                       fl_sample *sample, const fl_place *place, const fl_op_env *env,
                        fl_error *err);
 
 /* Passes `status` on, and puts the operation's name before a failure's message. */

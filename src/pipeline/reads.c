@@ -35,14 +35,14 @@ static fl_status read_round(fl_sample *sample, fl_meter *meter, fl_error *err) {
 }
 
 fl_status fl_plan_compute(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
-                          const fl_tools *tools, fl_error *err) {
+                          const fl_op_env *env, fl_error *err) {
     fl_thread_states states = {0};
     sample->thread_states = &states;
     fl_status status;
     do {
-        status = read_round(sample, tools->meter, err);
+        status = read_round(sample, env->meter, err);
         if (status == FL_OK)
-            status = fl_plan_run(plan, ticket, sample, &(fl_place){0}, tools, err);
+            status = fl_plan_run(plan, ticket, sample, &(fl_place){0}, env, err);
     } while (status == FL_PENDING);
 
     if (sample->chunks) {

@@ -11,6 +11,6 @@ void fl_release_own_chunks(fl_sample *sample);
 /* Takes a loaded sample through all its rounds of reads and all its operations. The result lies in
  * its arena and its source alone. */
 fl_status fl_plan_compute(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
-                          const fl_tools *tools, fl_error *err);
+                          const fl_op_env *env, fl_error *err);
 
 #endif

@@ -12,7 +12,7 @@
 /* The first of the user's functions, whose name and arguments do not say what it does, or NULL. */
 static const fl_op *find_function(const fl_plan *plan) {
     for (size_t i = 0; i < plan->op_count; i++)
-        if (!plan->ops[i].op->fingerprint && !plan->ops[i].op->type->recall)
+        if (!plan->ops[i].op->fingerprint && !plan->ops[i].op->type->load_cached)
             return plan->ops[i].op;
     return NULL;
 }
@@ -81,7 +81,7 @@ static uint64_t hash_ops(const fl_plan *plan, const char *key) {
     for (size_t i = 0; i < plan->op_count; i++) {
         const fl_op *op = plan->ops[i].op;
         /* An earlier cache() counts only by its key, which stands for all that comes before it. */
-        if (!op->type->recall || op->fingerprint)
+        if (!op->type->load_cached || op->fingerprint)
             hash = fl_hash_add(fl_hash_text(hash, op->name), op->fingerprint);
     }
     return key ? fl_hash_text(hash, key) : hash;

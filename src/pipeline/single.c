@@ -35,7 +35,7 @@ fl_status fl_dataset_apply(const fl_dataset *blank, const fl_value *image, const
     }
     if (status == FL_OK)
         status =
-            fl_plan_compute(blank->plans, &ticket, sample, &(fl_tools){&meter, entry_points}, err);
+            fl_plan_compute(blank->plans, &ticket, sample, &(fl_op_env){&meter, entry_points}, err);
     if (status != FL_OK)
         fl_blame(err, &ticket, 0, path, fl_meter_stage(&meter));
     return status;

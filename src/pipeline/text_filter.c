@@ -1,5 +1,5 @@
 /* Choosing rows by the lengths of their sequences. */
-#include "ops/text/family.h"
+#include "ops/text/token_fields.h"
 #include "pipeline/dataset.h"
 
 #include <inttypes.h>

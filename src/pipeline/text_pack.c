@@ -1,6 +1,6 @@
 /* A table whose rows are the documents of another dataset, packed to one length. */
 #include "kernels/widen.h"
-#include "ops/text/family.h"
+#include "ops/text/token_fields.h"
 #include "pipeline/dataset.h"
 
 #include "sources/text/pack_plan.h"
@@ -86,8 +86,7 @@ static fl_status find_indexes(packed_table *self, const char *field, fl_error *e
     for (size_t i = 0; i < data->plan_count; i++) {
         const fl_plan *plan = &data->plans[i];
         const fl_field_spec *spec = fl_schema_find(&plan->schema, field);
-        if (!spec && !plan->schema.is_open)
-            return fl_schema_fail_missing(&plan->schema, field, err);
+        FL_TRY(fl_schema_require(&plan->schema, field, err));
         if (!spec || spec->source_index < 0 || !fl_as_documents(plan->table))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "'%s' must come straight from tokens() with no length, or from a "

@@ -1,5 +1,5 @@
 /* Tokenizing text with the caller's tokenizer. */
-#include "ops/text/family.h"
+#include "ops/text/token_fields.h"
 #include "pipeline/dataset.h"
 #include "sources/records/line.h"
 #include "sources/text/column.h"

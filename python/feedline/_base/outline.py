@@ -2,7 +2,7 @@
 
 The outline follows the pickle, where `pickle.loads` ignores it. Each part is its kind and its
 number of dimensions as bytes, its sides as uint32, and its key with a NUL; the object itself has
-an empty key. The outline's size as uint32 and `_MARK` end it. src/ops/parts.c reads it.
+an empty key. The outline's size as uint32 and `_MARK` end it. src/ops/nested_fields.c reads it.
 """
 
 from __future__ import annotations

@@ -167,7 +167,7 @@ class Dataset:
         threads = 0 if any(isinstance(each, ProcessFunction) for each in functions) else -1
         detector = DrawDetector([judge.draws], finds_generators=False)
         with loop_paused(), causes_from(functions):
-            keeps = _core.judge_rows(self._handle, judge.name, judge.for_engine(), threads)
+            keeps = _core.filter_rows(self._handle, judge.name, judge.for_engine(), threads)
         if judge.draws.has_drawn or detector.saw_draws:
             raise ValueError(
                 f"filter runs once on a table, and {judge.name} or a step before it draws at "

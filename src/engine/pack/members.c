@@ -2,7 +2,7 @@
 #include "engine/pack/pack.h"
 
 #include "codec/jpeg_encoder.h"
-#include "ops/likeness.h"
+#include "ops/role_guess.h"
 #include "ops/view.h"
 #include "sources/files/names.h"
 #include "sources/unicode.h"
@@ -36,7 +36,7 @@ static const char *field_for(const char *path, fl_bytes file, fl_arena *arena) {
 static fl_status shrink(const fl_pack_options *options, fl_bytes *file, fl_arena *arena,
                         fl_error *err) {
     fl_meter meter = {0};
-    fl_view view = {.arena = arena, .tools = {.meter = &meter}};
+    fl_view view = {.arena = arena, .env = {.meter = &meter}};
     FL_TRY(fl_view_of_encoded(&view, *file, &(fl_decode_options){.mode = FL_COLOR_RGB}, err));
     int64_t width = view.image.width, height = view.image.height, shorter = FL_MIN(width, height);
     bool is_large = shorter > options->resize;
@@ -155,9 +155,8 @@ static const char *stored_path(const char *path, const char *root, fl_arena *are
 
 static fl_status check_no_places(const fl_sample *sample, fl_error *err) {
     for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++)
-        if (fl_likeness_of_field(field->name, &field->value) > FL_LIKE_TARGET ||
-            (field->value.kind == FL_KIND_TEXT &&
-             fl_likeness_of_name(field->name) == FL_LIKE_BOXES))
+        if (fl_guess_by_field(field->name, &field->value) > FL_GUESS_TARGET ||
+            (field->value.kind == FL_KIND_TEXT && fl_guess_by_name(field->name) == FL_GUESS_BOXES))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "'%s' seems to hold places in the image, which a resize would move; "
                            "pack without one, or rename that column",

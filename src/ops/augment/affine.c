@@ -4,7 +4,6 @@
 #include "kernels/warp.h"
 #include "ops/augment/canvas.h"
 #include "ops/augment/draws.h"
-#include "ops/augment/family.h"
 
 #include <math.h>
 

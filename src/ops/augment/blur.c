@@ -1,7 +1,6 @@
 /* Gaussian blur, with the image reflected at its edges. */
 #include "ops/augment/canvas.h"
 #include "ops/augment/draws.h"
-#include "ops/augment/family.h"
 
 /* Taps below exp(-this) of the centre's are left out. Together they are under 0.001 levels. */
 #define LEAST_EXPONENT 13

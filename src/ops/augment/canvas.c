@@ -33,7 +33,7 @@ fl_status fl_canvas_take(fl_canvas *canvas, fl_view *view, fl_error *err) {
     fl_status status = fl_view_finish(view, canvas->planes, false, &result, err);
     view->format = NULL;
     if (status == FL_OK)
-        fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+        fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
     return status;
 }
 

@@ -1,7 +1,7 @@
 /* Operations that hold others: a sequence, and random choices among sequences. A choice among image
  * operations passes its view on to them, so it fuses as they do. */
 #include "ops/augment/draws.h"
-#include "ops/augment/family.h"
+#include "ops/op.h"
 
 #include <string.h>
 
@@ -34,26 +34,26 @@ typedef struct choice_params {
 } choice_params;
 
 /* What the held operations have in common. */
-typedef struct kinship {
+typedef struct common_traits {
     const fl_op *first;
     bool follow_format;
-} kinship;
+} common_traits;
 
-static fl_status check_kinship(const fl_op *op, kinship *kin, fl_error *err) {
+static fl_status check_compatible(const fl_op *op, common_traits *common, fl_error *err) {
     const fl_op_type *type = op->type;
     if (type->is_sequence && type != &fl_op_compose)
         return fl_fail(err, FL_ERR_ARGUMENT, "it cannot hold %s; put it inside that", op->name);
     if (type->is_sequence) {
         for (size_t i = 0; i < op->held_count; i++)
-            FL_TRY(check_kinship(op->held[i], kin, err));
+            FL_TRY(check_compatible(op->held[i], common, err));
         return FL_OK;
     }
     if (type->ends_view || (!type->adjust && (!type->apply_batch || type->apply)))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "it cannot hold %s, which every sample needs; put that before or after it",
                        op->name);
-    const fl_op *first = kin->first = kin->first ? kin->first : op;
-    kin->follow_format &= op->follows_format;
+    const fl_op *first = common->first = common->first ? common->first : op;
+    common->follow_format &= op->follows_format;
     if (!type->adjust != !first->type->adjust)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "it cannot hold both %s and %s, as only one of them works on batches",
@@ -68,15 +68,15 @@ static fl_status check_kinship(const fl_op *op, kinship *kin, fl_error *err) {
 static const fl_op_type choice_on_batches;
 
 static fl_status hold_branches(fl_op *op, const fl_args *args, fl_error *err) {
-    kinship kin = {NULL, true};
+    common_traits common = {NULL, true};
     FL_TRY(hold_all(op, args, err));
     for (size_t i = 0; i < op->held_count; i++)
-        FL_TRY(check_kinship(op->held[i], &kin, err));
-    if (!kin.first)
+        FL_TRY(check_compatible(op->held[i], &common, err));
+    if (!common.first)
         return fl_fail(err, FL_ERR_ARGUMENT, "it takes at least one operation");
-    op->field = kin.first->field;
-    op->follows_format = kin.follow_format;
-    if (!kin.first->type->adjust)
+    op->field = common.first->field;
+    op->follows_format = common.follow_format;
+    if (!common.first->type->adjust)
         op->type = &choice_on_batches;
     return FL_OK;
 }
@@ -177,7 +177,7 @@ static fl_status run_in_turn(const fl_op *op, size_t first, size_t end, uint64_t
         fl_status status = call ? held->type->apply_batch(held, call, err)
                                 : held->type->adjust(held, view, &rng, err);
         /* It may have had to decode the image, which is then not its own failure. */
-        if (status != FL_OK && (call || fl_meter_stage(view->tools.meter) != FL_STAGE_DECODE))
+        if (status != FL_OK && (call || fl_meter_stage(view->env.meter) != FL_STAGE_DECODE))
             fl_error_prefix(err, "%s: ", held->name);
         FL_TRY(status);
     }

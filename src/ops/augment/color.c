@@ -1,7 +1,6 @@
 /* Operations that change colours and move nothing. */
 #include "ops/augment/canvas.h"
 #include "ops/augment/draws.h"
-#include "ops/augment/family.h"
 
 enum {
     JITTERS = FL_HUE + 1

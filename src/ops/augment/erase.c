@@ -2,7 +2,6 @@
 #include "kernels/halves.h"
 #include "ops/augment/canvas.h"
 #include "ops/augment/draws.h"
-#include "ops/augment/family.h"
 
 #include <math.h>
 
@@ -25,7 +24,6 @@ static fl_status read_value(const fl_param_input *in, fl_error *err) {
 static fl_status parse_erase(fl_op *op, const fl_args *args, fl_error *err) {
     (void)args, (void)err;
     erase_params *params = op->params;
-    op->follows_format = true;
     params->log_ratio = (fl_interval){fl_log(params->ratio.low), fl_log(params->ratio.high)};
     return FL_OK;
 }
@@ -152,6 +150,7 @@ static const fl_op_type fl_op_random_erasing = {
     FL_DEFAULTS(erase_params, .chance = 0.5, .scale = {0.02, 0.33}, .ratio = {0.3, 3.3},
                 .value = {1, {0}}),
     .is_random = true,
+    .follows_format = true,
     .parse = parse_erase,
     .reshape = reshape_erase,
     .adjust = adjust_erase,

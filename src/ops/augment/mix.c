@@ -3,8 +3,8 @@
 #include "kernels/color.h"
 #include "kernels/halves.h"
 #include "ops/augment/draws.h"
-#include "ops/augment/family.h"
-#include "ops/likeness.h"
+#include "ops/op.h"
+#include "ops/role_guess.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -223,12 +223,10 @@ static fl_status mix_labels(const mix_params *params, fl_batch_call *call, doubl
         shares[i] = (float)number_at(given.type.dtype, old, i);
     for (size_t i = 0; given.type.ndim == 0 && i < count; i++) {
         double label = number_at(given.type.dtype, old, i);
-        if (label < 0 || label >= (double)length) {
-            fl_error_set(err, FL_ERR_MISMATCH, 0, "its '%s' is %.0f, but num_classes is %" PRId64,
-                         params->labels, label, shape[1]);
-            call->blame(call, (int64_t)i, err);
-            return FL_ERR_MISMATCH;
-        }
+        if (label < 0 || label >= (double)length)
+            return fl_fail_mismatch(call, (int64_t)i, err,
+                                    "its '%s' is %.0f, but num_classes is %" PRId64, params->labels,
+                                    label, shape[1]);
         shares[i * length + (size_t)label] = 1;
     }
     rows mixed = {fl_array_value(FL_FLOAT32, 1, &shape[1], NULL), data};
@@ -244,7 +242,7 @@ static fl_status check_other_fields(const fl_op *op, const fl_batch *batch, fl_a
         fl_value first = field->buffer ? fl_array_row(&field->array, 0) : field->items[0];
         fl_suspect suspect;
         FL_TRY(fl_find_suspect(field->name, &first, NULL, scratch, &suspect, err));
-        if (suspect.likeness && strcmp(field->name, op->field) != 0 &&
+        if (suspect.guess && strcmp(field->name, op->field) != 0 &&
             !fl_roles_find(batch->roles, field->name) &&
             !fl_roles_is_independent(batch->roles, field->name))
             return fl_fail(err, FL_ERR_ARGUMENT,

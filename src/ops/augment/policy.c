@@ -2,12 +2,11 @@
 #include "ops/augment/affine.h"
 #include "ops/augment/canvas.h"
 #include "ops/augment/draws.h"
-#include "ops/augment/family.h"
 
 #include <math.h>
 
 /* Saved states depend on this order. */
-typedef enum step {
+typedef enum transform {
     IDENTITY,
     SHEAR_X,
     SHEAR_Y,
@@ -22,8 +21,8 @@ typedef enum step {
     SOLARIZE,
     AUTOCONTRAST,
     EQUALIZE,
-    STEP_COUNT
-} step;
+    TRANSFORM_COUNT
+} transform;
 
 /* What the last bin of each kind of change does. A shift is in pixels, or a share of the side. */
 typedef struct strengths {
@@ -33,7 +32,7 @@ typedef struct strengths {
 typedef struct policy_params {
     fl_warp_options options;
     strengths most;
-    int32_t step_count, bin_count;
+    int32_t op_count, bin_count;
     int32_t bin; /* -1 to draw it */
 } policy_params;
 
@@ -50,8 +49,8 @@ static fl_status change_color(fl_view *view, fl_color_change change, double amou
     return fl_canvas_give(&canvas, view, err);
 }
 
-static fl_status take_step(const policy_params *params, fl_view *view, step which, int32_t bin,
-                           double sign, fl_error *err) {
+static fl_status apply_transform(const policy_params *params, fl_view *view, transform which,
+                                 int32_t bin, double sign, fl_error *err) {
     static const fl_color_change enhancements[] = {FL_BRIGHTNESS, FL_SATURATION, FL_CONTRAST,
                                                    FL_SHARPNESS};
     const strengths *most = &params->most;
@@ -105,11 +104,12 @@ static fl_status reshape_policy(const fl_op *op, fl_value *type, fl_error *err) 
 static fl_status adjust_policy(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     const policy_params *params = op->params;
     FL_TRY(check_channels(params, view->image.channels, FL_ERR_UNSUPPORTED, err));
-    for (int32_t i = 0; i < params->step_count; i++) {
-        step which = (step)fl_rng_below(rng, STEP_COUNT);
+    for (int32_t i = 0; i < params->op_count; i++) {
+        transform which = (transform)fl_rng_below(rng, TRANSFORM_COUNT);
         int32_t bin = (int32_t)fl_rng_below(rng, (uint64_t)params->bin_count);
         double sign = fl_draw_chance(rng, 0.5) ? -1 : 1;
-        FL_TRY(take_step(params, view, which, params->bin < 0 ? bin : params->bin, sign, err));
+        FL_TRY(
+            apply_transform(params, view, which, params->bin < 0 ? bin : params->bin, sign, err));
     }
     return FL_OK;
 }
@@ -129,9 +129,9 @@ static const fl_op_type fl_op_rand_augment = {
     .parameters = FL_PARAMS(
         FL_OP_FIELD,
         {"num_magnitude_bins", fl_param_integer, FL_AT(policy_params, bin_count), 2, 1 << 16},
-        FL_WARP_PARAMS, {"num_ops", fl_param_integer, FL_AT(policy_params, step_count), 0, 100},
+        FL_WARP_PARAMS, {"num_ops", fl_param_integer, FL_AT(policy_params, op_count), 0, 100},
         {"magnitude", fl_param_integer, FL_AT(policy_params, bin), 0, 1 << 16}),
-    FL_DEFAULTS(policy_params, .step_count = 2, .bin_count = 31, .bin = 9,
+    FL_DEFAULTS(policy_params, .op_count = 2, .bin_count = 31, .bin = 9,
                 .most = {.shear = 0.3,
                          .shift_share = 150.0 / 331,
                          .degrees = 30,
@@ -151,7 +151,7 @@ static const fl_op_type fl_op_trivial_augment_wide = {
         FL_OP_FIELD,
         {"num_magnitude_bins", fl_param_integer, FL_AT(policy_params, bin_count), 2, 1 << 16},
         FL_WARP_PARAMS),
-    FL_DEFAULTS(policy_params, .step_count = 1, .bin_count = 31, .bin = -1,
+    FL_DEFAULTS(policy_params, .op_count = 1, .bin_count = 31, .bin = -1,
                 .most = {.shear = 0.99,
                          .shift_pixels = 32,
                          .degrees = 135,

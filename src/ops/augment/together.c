@@ -1,6 +1,6 @@
 /* The same operations on several images, with the same draws. Each image gets a run of ordinary
- * steps, so each is fused and written straight into the batch. */
-#include "ops/augment/family.h"
+ * operations, so each is fused and written straight into the batch. */
+#include "ops/op.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
-/* Several images from one. Each becomes a run of ordinary steps on a field of its own, which starts
+/* Several images from one. Each becomes a run of operations on a field of its own, which starts
  * from the shared pixels, so each is fused and written straight into the batch. */
-#include "ops/augment/family.h"
+#include "ops/op.h"
 
 #include <string.h>
 
@@ -13,8 +13,7 @@ static fl_status check_view(const fl_op *op, fl_schema *schema, fl_error *err) {
     static const int64_t unknown[] = {FL_FREE_DIM, FL_FREE_DIM, FL_FREE_DIM};
     const view_params *params = op->params;
     const fl_field_spec *spec = fl_schema_find(schema, params->source);
-    if (!spec && !schema->is_open)
-        return fl_schema_fail_missing(schema, params->source, err);
+    FL_TRY(fl_schema_require(schema, params->source, err));
     fl_value type = spec ? spec->type : fl_array_value(FL_UINT8, 3, unknown, NULL);
     bool is_loose = !spec || spec->is_loose;
     FL_TRY(fl_check_image_type(&type, params->source, err));
@@ -29,7 +28,7 @@ static fl_status check_view(const fl_op *op, fl_schema *schema, fl_error *err) {
 
 static fl_status open_view(const fl_op *op, fl_sample *sample, fl_view *view, fl_error *err) {
     const view_params *params = op->params;
-    fl_meter_enter(view->tools.meter, FL_STAGE_TRANSFORM);
+    fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
     const fl_value *pixels = fl_sample_get(sample, params->source);
     if (!pixels)
         return fl_sample_fail_missing(sample, params->source, err);

@@ -8,21 +8,15 @@ typedef struct field_params {
     fl_names new_names;
 } field_params;
 
-static fl_status check_names(const fl_op *op, const fl_schema *schema, fl_error *err) {
-    const fl_names *names = &((const field_params *)op->params)->names;
-    for (size_t i = 0; i < names->count && !schema->is_open; i++)
-        if (!fl_schema_find(schema, names->at[i]))
-            return fl_schema_fail_missing(schema, names->at[i], err);
-    return FL_OK;
-}
-
 static const char *follow_role(const void *op, const char *field) {
     return fl_op_follow(op, field);
 }
 
 /* Gives each field the name that `follow` returns, or drops it. */
 static fl_status check_moves(const fl_op *op, fl_schema *schema, fl_error *err) {
-    FL_TRY(check_names(op, schema, err));
+    const fl_names *names = &((const field_params *)op->params)->names;
+    for (size_t i = 0; i < names->count; i++)
+        FL_TRY(fl_schema_require(schema, names->at[i], err));
     fl_roles_rename(&schema->roles, follow_role, op);
     size_t count = schema->count;
     schema->count = 0;

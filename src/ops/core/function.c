@@ -1,14 +1,10 @@
 /* The caller's own function of samples or of batches, or filter, as an operation. */
 #include "ops/op.h"
 
-#include <string.h>
-
-typedef struct function_params {
+typedef union function_params {
     fl_step_fn fn;
     fl_filter_fn filter;
     fl_batch_fn batch_fn;
-    void (*release)(void *user);
-    void *user;
 } function_params;
 
 static fl_status check_function(const fl_op *op, fl_schema *schema, fl_error *err) {
@@ -28,19 +24,13 @@ static fl_status fail_for_caller(fl_status status, fl_error *own, fl_error *err)
 static fl_status apply_function(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                                 fl_error *err) {
     const function_params *params = op->params;
-    fl_meter_enter(call->tools->meter, FL_STAGE_MAP);
+    fl_meter_enter(call->env->meter, FL_STAGE_MAP);
     fl_error own;
     own.message[0] = '\0';
-    fl_status status = params->fn(params->user, sample, &call->context, &own);
+    fl_status status = params->fn(op->user, sample, &call->context, &own);
     if (status == FL_OK && sample->keep) /* it may have set its fields aside itself */
-        fl_meter_enter(call->tools->meter, FL_STAGE_COLLATE);
+        fl_meter_enter(call->env->meter, FL_STAGE_COLLATE);
     return status == FL_OK ? FL_OK : fail_for_caller(status, &own, err);
-}
-
-static void close_function(fl_op *op) {
-    const function_params *params = op->params;
-    if (params->release)
-        params->release(params->user);
 }
 
 const fl_op_type fl_op_function = {
@@ -49,7 +39,6 @@ const fl_op_type fl_op_function = {
     .is_random = true,
     .check = check_function,
     .apply = apply_function,
-    .close = close_function,
 };
 
 static fl_status apply_batch_function(const fl_op *op, fl_batch_call *call, fl_error *err) {
@@ -62,17 +51,7 @@ static const fl_op_type batch_function_type = {
     .is_random = true,
     .check = check_function,
     .apply_batch = apply_batch_function,
-    .close = close_function,
 };
-
-void *fl_op_user(const fl_op *op) {
-    return ((const function_params *)op->params)->user;
-}
-
-static fl_status check_filter(const fl_op *op, fl_schema *schema, fl_error *err) {
-    (void)op, (void)schema, (void)err;
-    return FL_OK;
-}
 
 fl_status fl_op_ask_filter(const fl_op *op, const fl_sample *sample, const fl_step_context *context,
                            bool *keeps, fl_error *err) {
@@ -80,7 +59,7 @@ fl_status fl_op_ask_filter(const fl_op *op, const fl_sample *sample, const fl_st
     fl_error own;
     own.message[0] = '\0';
     *keeps = true;
-    fl_status status = params->filter(params->user, sample, context, keeps, &own);
+    fl_status status = params->filter(op->user, sample, context, keeps, &own);
     return status == FL_OK || (status == FL_PENDING && !context)
                ? status
                : fail_for_caller(status, &own, err);
@@ -91,57 +70,39 @@ static fl_status apply_filter(const fl_op *op, fl_sample *sample, const fl_op_ca
     if (!call->needs_filters)
         return FL_OK;
     bool keeps;
-    fl_meter_enter(call->tools->meter, FL_STAGE_MAP);
+    fl_meter_enter(call->env->meter, FL_STAGE_MAP);
     FL_TRY(fl_op_ask_filter(op, sample, &call->context, &keeps, err));
     return keeps ? FL_OK : fl_fail(err, FL_END, "it drops the sample");
-}
-
-static const char *follow_filter(const fl_op *op, const char *field) {
-    (void)op;
-    return field;
 }
 
 const fl_op_type fl_op_filter = {
     .name = "filter",
     .params_bytes = sizeof(function_params),
-    .check = check_filter,
     .apply = apply_filter,
-    .follow = follow_filter,
-    .close = close_function,
+    .follow = fl_follow_unchanged,
 };
 
-static fl_status make_op(const fl_op_type *type, const char *name, function_params params,
-                         fl_op **out, fl_error *err) {
-    *out = NULL;
-    fl_op *op = fl_op_allocate(type);
-    if (!op) {
-        if (params.release)
-            params.release(params.user);
+static fl_status set_function(fl_op *op, function_params function, fl_error *err) {
+    if (!op)
         return fl_fail_memory(err);
-    }
-    *(function_params *)op->params = params;
-    op->name = op->label = fl_arena_copy(&op->arena, name, strlen(name));
-    if (!op->name) {
-        fl_op_release(op);
-        return fl_fail_memory(err);
-    }
-    *out = op;
+    *(function_params *)op->params = function;
     return FL_OK;
 }
 
 fl_status fl_op_of_function(const char *name, fl_step_fn fn, void (*release)(void *user),
                             void *user, fl_op **out, fl_error *err) {
-    return make_op(&fl_op_function, name, (function_params){fn, NULL, NULL, release, user}, out,
-                   err);
+    *out = fl_op_allocate_named(&fl_op_function, name, release, user);
+    return set_function(*out, (function_params){.fn = fn}, err);
 }
 
 fl_status fl_op_of_batch_function(const char *name, fl_batch_fn fn, void (*release)(void *user),
                                   void *user, fl_op **out, fl_error *err) {
-    return make_op(&batch_function_type, name, (function_params){NULL, NULL, fn, release, user},
-                   out, err);
+    *out = fl_op_allocate_named(&batch_function_type, name, release, user);
+    return set_function(*out, (function_params){.batch_fn = fn}, err);
 }
 
 fl_status fl_op_of_filter(const char *name, fl_filter_fn fn, void (*release)(void *user),
                           void *user, fl_op **out, fl_error *err) {
-    return make_op(&fl_op_filter, name, (function_params){NULL, fn, NULL, release, user}, out, err);
+    *out = fl_op_allocate_named(&fl_op_filter, name, release, user);
+    return set_function(*out, (function_params){.filter = fn}, err);
 }

@@ -250,7 +250,7 @@ static bool restore_sample(fl_bytes record, const row_key *key, fl_sample *sampl
 
 /* ---- The operation --------------------------------------------------------------------------- */
 
-static bool recall(const fl_op *op, int64_t row, fl_sample *sample) {
+static bool load_cached(const fl_op *op, int64_t row, fl_sample *sample) {
     const cache_params *params = op->params;
     row_key key;
     fl_bytes record;
@@ -272,21 +272,11 @@ static fl_status store_result(const fl_op *op, fl_sample *sample, const fl_op_ca
                        "repeat its first draws; put cache() before the random work");
     const cache_params *params = op->params;
     row_key key;
-    fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
+    fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);
     if (make_key(&params->setup, call->row, sample, &key) && !key.is_unsettled &&
         (!key.has_files || params->row_states[call->row] == state_of(&key)))
         fl_sample_store_put(params->setup.store, key.hash, sample, write_record);
     return FL_OK;
-}
-
-static fl_status accept_any(const fl_op *op, fl_schema *schema, fl_error *err) {
-    (void)op, (void)schema, (void)err;
-    return FL_OK;
-}
-
-static const char *keep_name(const fl_op *op, const char *field) {
-    (void)op;
-    return field;
 }
 
 static void close_cache(fl_op *op) {
@@ -300,10 +290,9 @@ static void close_cache(fl_op *op) {
 static const fl_op_type cache_type = {
     .name = "cache()",
     .params_bytes = sizeof(cache_params),
-    .check = accept_any,
     .apply = store_result,
-    .recall = recall,
-    .follow = keep_name,
+    .load_cached = load_cached,
+    .follow = fl_follow_unchanged,
     .close = close_cache,
 };
 

@@ -114,9 +114,8 @@ static fl_status fail_size(const match_params *params, const char *name, const f
 static fl_status check_match(const fl_op *op, fl_schema *schema, fl_error *err) {
     const match_params *params = op->params;
     const char *const inputs[] = {params->boxes, params->labels};
-    for (size_t i = 0; i < FL_COUNT(inputs) && !schema->is_open; i++)
-        if (!fl_schema_find(schema, inputs[i]))
-            return fl_schema_fail_missing(schema, inputs[i], err);
+    for (size_t i = 0; i < FL_COUNT(inputs); i++)
+        FL_TRY(fl_schema_require(schema, inputs[i], err));
     const fl_field_spec *image = fl_schema_find(schema, schema->roles.image);
     if (image && !schema->is_open && !has_size(&image->type, params->size))
         return fail_size(params, image->name, &image->type, err);
@@ -125,7 +124,7 @@ static fl_status check_match(const fl_op *op, fl_schema *schema, fl_error *err) 
     for (size_t i = 0; i < FL_COUNT(results); i++) {
         FL_TRY(fl_schema_put(schema, results[i], result_type(params, i == 0, NULL), false, err));
         if (roles->count)
-            FL_TRY(fl_roles_mark(roles, roles->image, results[i], FL_ROLE_MATCHED, 0, err));
+            FL_TRY(fl_roles_set(roles, roles->image, results[i], FL_ROLE_MATCHED, 0, err));
     }
     return FL_OK;
 }
@@ -159,8 +158,8 @@ static fl_status read_inputs(const match_params *params, fl_sample *sample, fl_v
 static fl_status apply_match(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                              fl_error *err) {
     const match_params *params = op->params;
-    fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
-    /* The plan does not know the size after a step of the caller's, or if no field has a role. */
+    fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);
+    /* The plan does not know the size after a user's function, or if no field has a role. */
     const fl_value *image = fl_sample_get(sample, "image");
     if (image && image->kind == FL_KIND_ARRAY && image->ndim > 1 && !has_size(image, params->size))
         return fail_size(params, "image", image, err);

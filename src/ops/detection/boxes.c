@@ -82,12 +82,6 @@ static fl_status adjust_iou_crop(const fl_op *op, fl_view *view, fl_rng *rng, fl
     return fl_view_crop(view, rect, err);
 }
 
-static fl_status reshape_to_free(const fl_op *op, fl_value *type, fl_error *err) {
-    (void)op, (void)err;
-    type->shape[0] = type->shape[1] = FL_FREE_DIM;
-    return FL_OK;
-}
-
 static const fl_op_type fl_op_random_iou_crop = {
     .name = "random_iou_crop",
     .effect = FL_EFFECT_REFRAMES,
@@ -105,7 +99,7 @@ static const fl_op_type fl_op_random_iou_crop = {
     .needs_boxes = true,
     .geometry = FL_GEOMETRY_CUTS,
     .parse = parse_iou_crop,
-    .reshape = reshape_to_free,
+    .reshape = fl_reshape_to_free,
     .adjust = adjust_iou_crop,
 };
 FL_REGISTER_OP(fl_op_random_iou_crop);
@@ -114,12 +108,6 @@ typedef struct sanitize_params {
     double min_size, min_area;
     const char *without; /* or NULL */
 } sanitize_params;
-
-static fl_status parse_sanitize(fl_op *op, const fl_args *args, fl_error *err) {
-    (void)args, (void)err;
-    op->follows_format = true; /* it reads no pixel */
-    return FL_OK;
-}
 
 /* A box that touches the edge may pass it by the rounding of a resize, or of a file's decimals. */
 static void snap_to_edges(const fl_annotations *image, float box[4]) {
@@ -170,7 +158,7 @@ static fl_status adjust_sanitize(const fl_op *op, fl_view *view, fl_rng *rng, fl
     if (params->without)
         FL_TRY(drop_flagged(image, params->without, keeps, err));
     FL_TRY(fl_annotations_keep(image, keeps, err));
-    view->tools.meter->counters.dropped_boxes += count - image->box_count;
+    view->env.meter->counters.dropped_boxes += count - image->box_count;
     return FL_OK;
 }
 
@@ -189,7 +177,7 @@ static const fl_op_type fl_op_sanitize_bounding_boxes = {
         {"without", fl_param_field, FL_AT(sanitize_params, without)}),
     FL_DEFAULTS(sanitize_params, .min_size = 1, .min_area = 1),
     .needs_boxes = true,
-    .parse = parse_sanitize,
+    .follows_format = true, /* it reads no pixel */
     .adjust = adjust_sanitize,
     .follow = follow_none,
 };

@@ -34,10 +34,8 @@ static fl_status read_items(fl_batch_call *call, const char *name, fl_value **ou
 static fl_status fail_unlike(fl_batch_call *call, const char *name, const fl_value *items,
                              int64_t odd, const fl_value *other, const char *remedy,
                              fl_error *err) {
-    fl_error_set(err, FL_ERR_MISMATCH, 0, "'%s' is %s, but %s in another sample of the batch%s",
-                 name, fl_type_name(&items[odd]).text, fl_type_name(other).text, remedy);
-    call->blame(call, odd, err);
-    return FL_ERR_MISMATCH;
+    return fl_fail_mismatch(call, odd, err, "'%s' is %s, but %s in another sample of the batch%s",
+                            name, fl_type_name(&items[odd]).text, fl_type_name(other).text, remedy);
 }
 
 /* Makes a field a stack of one `row` for each sample. */
@@ -117,8 +115,7 @@ static bool has_box_masks(const fl_roles *roles) {
 
 static fl_status check_images(const fl_op *op, fl_schema *schema, fl_error *err) {
     const fl_field_spec *spec = fl_schema_find(schema, op->field);
-    if (!spec && !schema->is_open)
-        return fl_schema_fail_missing(schema, op->field, err);
+    FL_TRY(fl_schema_require(schema, op->field, err));
     if (has_box_masks(&schema->roles) && fl_schema_find(schema, counts_name))
         return fl_fail(err, FL_ERR_ARGUMENT, "put it before pad_boxes(), as it pads the masks");
     if (spec && !spec->is_loose) {
@@ -157,19 +154,17 @@ static void copy_padded(const fl_value *item, int32_t axis, const int64_t frame[
     }
 }
 
-static fl_status pad_masks(fl_batch_call *call, const fl_marked_field *marked, int64_t (*sizes)[2],
-                           const int64_t frame[2], fl_error *err) {
+static fl_status pad_masks(fl_batch_call *call, const fl_role_field *annotation,
+                           int64_t (*sizes)[2], const int64_t frame[2], fl_error *err) {
     int64_t count = call->batch->size;
-    int32_t axis = marked->role == FL_ROLE_BOX_MASKS;
+    int32_t axis = annotation->role == FL_ROLE_BOX_MASKS;
     fl_value *items, *types = fl_arena_alloc(call->arena, (size_t)count, sizeof *types);
-    FL_TRY(types ? read_items(call, marked->name, &items, err) : fl_fail_memory(err));
+    FL_TRY(types ? read_items(call, annotation->name, &items, err) : fl_fail_memory(err));
     for (int64_t i = 0; i < count; i++) {
-        if (fl_check_mask(&items[i], marked, sizes[i][1], sizes[i][0], err) != FL_OK) {
-            call->blame(call, i, err);
-            return FL_ERR_MISMATCH;
-        }
+        if (fl_check_mask(&items[i], annotation, sizes[i][1], sizes[i][0], err) != FL_OK)
+            return fl_blame_in_batch(call, i, FL_ERR_MISMATCH, err);
         if (items[i].dtype != items[0].dtype && !axis)
-            return fail_unlike(call, marked->name, items, i, items, "", err);
+            return fail_unlike(call, annotation->name, items, i, items, "", err);
         types[i] = with_sides(&items[i], axis, frame);
     }
     uint8_t *rows = NULL;
@@ -177,9 +172,9 @@ static fl_status pad_masks(fl_batch_call *call, const fl_marked_field *marked, i
                 : put_rows(call, spare_name, types, &rows, err));
     const fl_value *listed = fl_batch_find(call->batch, spare_name)->items;
     for (int64_t i = 0; i < count; i++)
-        copy_padded(&items[i], axis, frame, marked->fill,
+        copy_padded(&items[i], axis, frame, annotation->fill,
                     rows ? rows + (size_t)i * types->size_bytes : (uint8_t *)listed[i].data);
-    replace_with_spare(call->batch, marked->name);
+    replace_with_spare(call->batch, annotation->name);
     return FL_OK;
 }
 
@@ -288,10 +283,10 @@ static fl_value with_length(const fl_value *type, int64_t length) {
     return fl_array_value(changed.dtype, changed.ndim, changed.shape, NULL);
 }
 
-static fl_status pad_rows(fl_batch_call *call, const fl_marked_field *marked, const int64_t *counts,
-                          int64_t length, fl_error *err) {
+static fl_status pad_rows(fl_batch_call *call, const fl_role_field *annotation,
+                          const int64_t *counts, int64_t length, fl_error *err) {
     fl_value *items;
-    FL_TRY(read_items(call, marked->name, &items, err));
+    FL_TRY(read_items(call, annotation->name, &items, err));
     /* An empty list of the caller's has no type to speak of. */
     const fl_value *model = items;
     for (int64_t i = call->batch->size; i-- > 0;)
@@ -299,16 +294,13 @@ static fl_status pad_rows(fl_batch_call *call, const fl_marked_field *marked, co
     fl_value row = with_length(model, length);
     for (int64_t i = 0; i < call->batch->size; i++) {
         fl_value type = with_length(&items[i], length);
-        if (items[i].shape[0] != counts[i]) {
-            fl_error_set(err, FL_ERR_MISMATCH, 0, "there are %" PRId64 " boxes, but '%s' is %s",
-                         counts[i], marked->name, fl_type_name(&items[i]).text);
-            call->blame(call, i, err);
-            return FL_ERR_MISMATCH;
-        }
+        if (items[i].shape[0] != counts[i])
+            return fl_fail_mismatch(call, i, err, "there are %" PRId64 " boxes, but '%s' is %s",
+                                    counts[i], annotation->name, fl_type_name(&items[i]).text);
         if (counts[i] && !fl_value_same_type(&type, &row))
-            return fail_unlike(call, marked->name, items, i, model,
-                               marked->role == FL_ROLE_BOX_MASKS ? "; put pad_images() first" : "",
-                               err);
+            return fail_unlike(
+                call, annotation->name, items, i, model,
+                annotation->role == FL_ROLE_BOX_MASKS ? "; put pad_images() first" : "", err);
     }
     uint8_t *out;
     FL_TRY(put_rows(call, spare_name, &row, &out, err));
@@ -317,7 +309,7 @@ static fl_status pad_rows(fl_batch_call *call, const fl_marked_field *marked, co
             memcpy(out, items[i].data, items[i].size_bytes);
         memset(out + items[i].size_bytes, 0, row.size_bytes - items[i].size_bytes);
     }
-    replace_with_spare(call->batch, marked->name);
+    replace_with_spare(call->batch, annotation->name);
     return FL_OK;
 }
 
@@ -333,14 +325,11 @@ static fl_status pad_boxes(const fl_op *op, fl_batch_call *call, fl_error *err) 
     int64_t *counts = (int64_t *)count_rows, length = params->size;
     for (int64_t i = 0; i < call->batch->size; i++) {
         counts[i] = boxes[i].shape[0];
-        if (params->size && counts[i] > length) {
-            fl_error_set(err, FL_ERR_MISMATCH, 0,
-                         "it has %" PRId64 " boxes, and size is %" PRId64
-                         "; raise it, or leave it out",
-                         counts[i], length);
-            call->blame(call, i, err);
-            return FL_ERR_MISMATCH;
-        }
+        if (params->size && counts[i] > length)
+            return fl_fail_mismatch(call, i, err,
+                                    "it has %" PRId64 " boxes, and size is %" PRId64
+                                    "; raise it, or leave it out",
+                                    counts[i], length);
         length = FL_MAX(length, counts[i]);
     }
     for (size_t i = 0; i < roles->count; i++)

@@ -11,7 +11,7 @@ enum {
 };
 
 typedef struct crop_params {
-    fl_size size;
+    fl_size size; /* first, for fl_reshape_to_size() */
     int32_t padding[4];
     bool pad_if_needed;
     fl_pad_mode mode;
@@ -27,14 +27,6 @@ static fl_status read_padding(const fl_param_input *in, fl_error *err) {
         return fl_fail(err, FL_ERR_ARGUMENT, "padding takes 1, 2 or 4 numbers");
     for (size_t i = 0; i < 4; i++)
         ((int32_t *)in->member)[i] = (int32_t)padding.at[i % padding.count];
-    return FL_OK;
-}
-
-static fl_status reshape_crop(const fl_op *op, fl_value *type, fl_error *err) {
-    (void)err;
-    const crop_params *params = op->params;
-    type->shape[0] = params->size.height;
-    type->shape[1] = params->size.width;
     return FL_OK;
 }
 
@@ -60,7 +52,7 @@ static const fl_op_type fl_op_center_crop = {
                             {"size", fl_param_size, FL_AT(crop_params, size), .is_required = true}),
     .params_bytes = sizeof(crop_params),
     .geometry = FL_GEOMETRY_CUTS,
-    .reshape = reshape_crop,
+    .reshape = fl_reshape_to_size,
     .adjust = adjust_center_crop,
 };
 FL_REGISTER_OP(fl_op_center_crop);
@@ -83,7 +75,7 @@ static fl_status check_fit(const crop_params *params, int64_t height, int64_t wi
 static fl_status reshape_random_crop(const fl_op *op, fl_value *type, fl_error *err) {
     FL_TRY(check_fit(op->params, type->shape[0], type->shape[1], fl_channels_of(type),
                      FL_ERR_ARGUMENT, err));
-    return reshape_crop(op, type, err);
+    return fl_reshape_to_size(op, type, err);
 }
 
 /* An axis that is still too short gets what it lacks on both sides. */

@@ -108,13 +108,13 @@ static fl_status check_decode(const fl_op *op, fl_schema *schema, fl_error *err)
 static fl_status open_decode(const fl_op *op, fl_sample *sample, fl_view *view, fl_error *err) {
     const decode_params *params = op->params;
     fl_bytes encoded = {0};
-    fl_meter_enter(view->tools.meter, FL_STAGE_DECODE);
+    fl_meter_enter(view->env.meter, FL_STAGE_DECODE);
     FL_TRY(take_input(op, sample, &encoded, err));
     view->may_shrink = params->dct_scaling;
     fl_decode_options options = params->options;
-    options.entry_points = params->use_entry_points ? view->tools.entry_points : NULL;
+    options.entry_points = params->use_entry_points ? view->env.entry_points : NULL;
     FL_TRY(fl_view_of_encoded(view, encoded, &options, err));
-    view->tools.meter->counters.ignored_orientations += view->image.ignores_orientation;
+    view->env.meter->counters.ignored_orientations += view->image.ignores_orientation;
     return FL_OK;
 }
 
@@ -155,9 +155,9 @@ static fl_status apply_index(const fl_op *op, fl_sample *sample, const fl_op_cal
         [FL_ROUTE_FIRST_VISIT] = 1, [FL_ROUTE_ENTRY_POINTS] = 2};
     fl_bytes encoded = {0};
     fl_decode_route route;
-    fl_meter_enter(call->tools->meter, FL_STAGE_DECODE);
+    fl_meter_enter(call->env->meter, FL_STAGE_DECODE);
     FL_TRY(take_input(op, sample, &encoded, err));
-    FL_TRY(fl_image_index(encoded, call->tools->entry_points, sample->arena, &route, err));
+    FL_TRY(fl_image_index(encoded, call->env->entry_points, sample->arena, &route, err));
     return fl_sample_put(sample, op->field, fl_array_value(FL_INT64, 0, NULL, &outcomes[route]),
                          err);
 }

@@ -1,5 +1,5 @@
-/* Private operations that leave the decoding of a JPEG to a device. The steps before them make the
- * draws that they always make, and "image" becomes an order for the work that is left:
+/* Private operations that leave the decoding of a JPEG to a device. Those before them make the
+ * draws that they always make, and "image" becomes a job for the work that is left:
  *
  *   int32 is_jpeg, is_bicubic, flip_x, channels
  *   int32 x, y, width, height   the crop of the source
@@ -7,18 +7,18 @@
  *   int32 x, y, width, height   the window of the result
  *   the JPEG file; or if is_jpeg is 0, the finished pixels, of the window's size and interleaved
  *
- * An order is never stored. python/feedline/_device/decoding.py reads it. */
+ * A job is never stored. python/feedline/_device/decoding.py reads it. */
 #include "codec/jpeg/decoder.h"
 #include "ops/op.h"
 
 #include <string.h>
 
-typedef struct order_header {
+typedef struct job_header {
     int32_t is_jpeg, is_bicubic, flip_x, channels;
     fl_rect crop;
     int32_t resized_width, resized_height;
     fl_rect window;
-} order_header;
+} job_header;
 
 static void discard_strip(void *user, const fl_strip *strip) {
     (void)user, (void)strip;
@@ -28,14 +28,14 @@ static void discard_strip(void *user, const fl_strip *strip) {
 static bool has_clean_scan(fl_view *view) {
     fl_image *image = &view->image;
     fl_error ignored; /* decoding on the CPU reports it */
-    fl_meter_enter(view->tools.meter, FL_STAGE_DECODE);
+    fl_meter_enter(view->env.meter, FL_STAGE_DECODE);
     return fl_image_read(image, (fl_rect){0, 0, 1, 1}, 1, (fl_strip_sink){discard_strip, NULL},
                          view->arena, &ignored) == FL_OK &&
            (image->route == FL_ROUTE_FIRST_VISIT || image->route == FL_ROUTE_ENTRY_POINTS);
 }
 
-/* Only a whole baseline JPEG that no step has had to decode yet. Devices match only the bilinear
- * and bicubic filters, and would fill in a file that is damaged or cut short. An order has no
+/* Only a whole baseline JPEG that no operation has had to decode yet. Devices match only the
+ * bilinear and bicubic filters, and would fill in a file that is damaged or cut short. A job has no
  * vertical flip.
  */
 static bool suits_device(fl_view *view) {
@@ -56,29 +56,29 @@ static fl_status reshape_defer(const fl_op *op, fl_value *type, fl_error *err) {
     return FL_OK;
 }
 
-/* A view can only give pixels, so the order leaves it as one row of them. */
+/* A view can only give pixels, so the job leaves it as one row of them. */
 static fl_status adjust_defer(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     (void)rng;
     bool is_jpeg = suits_device(view);
-    order_header header = {is_jpeg,
-                           view->filter == FL_FILTER_BICUBIC,
-                           view->flip_x,
-                           view->image.channels,
-                           view->crop,
-                           view->resized_width,
-                           view->resized_height,
-                           view->window};
+    job_header header = {is_jpeg,
+                         view->filter == FL_FILTER_BICUBIC,
+                         view->flip_x,
+                         view->image.channels,
+                         view->crop,
+                         view->resized_width,
+                         view->resized_height,
+                         view->window};
     size_t size_bytes =
         sizeof header + (header.is_jpeg ? view->encoded.size : fl_view_type(view).size_bytes);
-    uint8_t *order = fl_arena_alloc(view->arena, size_bytes, 1);
-    if (!order)
+    uint8_t *job = fl_arena_alloc(view->arena, size_bytes, 1);
+    if (!job)
         return fl_fail_memory(err);
-    memcpy(order, &header, sizeof header);
+    memcpy(job, &header, sizeof header);
     if (header.is_jpeg)
-        memcpy(order + sizeof header, view->encoded.data, view->encoded.size);
+        memcpy(job + sizeof header, view->encoded.data, view->encoded.size);
     else
-        FL_TRY(fl_view_finish(view, order + sizeof header, false, &(fl_value){0}, err));
-    fl_value row = fl_array_value(FL_UINT8, 2, (const int64_t[]){1, (int64_t)size_bytes}, order);
+        FL_TRY(fl_view_finish(view, job + sizeof header, false, &(fl_value){0}, err));
+    fl_value row = fl_array_value(FL_UINT8, 2, (const int64_t[]){1, (int64_t)size_bytes}, job);
     return fl_view_of_pixels(view, &row, op->field, err);
 }
 
@@ -104,7 +104,7 @@ static fl_status apply_as_bytes(const fl_op *op, fl_sample *sample, const fl_op_
                          fl_bytes_value(FL_KIND_BYTES, row->data, row->size_bytes), err);
 }
 
-/* Orders differ in size, so a batch must list them, not stack them. */
+/* Jobs differ in size, so a batch must list them, not stack them. */
 static const fl_op_type fl_op_as_bytes = {
     .name = "_as_bytes",
     .check = check_as_bytes,

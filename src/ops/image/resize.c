@@ -100,12 +100,6 @@ typedef struct shortest_params {
     fl_filter filter;
 } shortest_params;
 
-static fl_status reshape_shortest(const fl_op *op, fl_value *type, fl_error *err) {
-    (void)op, (void)err;
-    type->shape[0] = type->shape[1] = FL_FREE_DIM;
-    return FL_OK;
-}
-
 /* torchvision scales both sides and rounds down, so the shorter one may come out a pixel short. */
 static fl_status adjust_shortest(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     const shortest_params *params = op->params;
@@ -129,13 +123,13 @@ static const fl_op_type fl_op_random_shortest_size = {
     FL_DEFAULTS(shortest_params, .filter = FL_FILTER_BILINEAR),
     .is_random = true,
     .geometry = FL_GEOMETRY_SCALES,
-    .reshape = reshape_shortest,
+    .reshape = fl_reshape_to_free,
     .adjust = adjust_shortest,
 };
 FL_REGISTER_OP(fl_op_random_shortest_size);
 
 typedef struct resized_crop_params {
-    fl_size size;
+    fl_size size; /* first, for fl_reshape_to_size() */
     fl_numbers scale, ratio;
     double log_ratio[2];
     fl_filter filter;
@@ -155,14 +149,6 @@ static fl_status parse_resized_crop(fl_op *op, const fl_args *args, fl_error *er
     (void)args, (void)err;
     for (int i = 0; i < 2; i++)
         params->log_ratio[i] = fl_log(params->ratio.at[i]);
-    return FL_OK;
-}
-
-static fl_status reshape_resized_crop(const fl_op *op, fl_value *type, fl_error *err) {
-    (void)err;
-    const resized_crop_params *params = op->params;
-    type->shape[0] = params->size.height;
-    type->shape[1] = params->size.width;
     return FL_OK;
 }
 
@@ -209,7 +195,7 @@ static const fl_op_type fl_op_random_resized_crop = {
     .is_random = true,
     .geometry = FL_GEOMETRY_CUTS,
     .parse = parse_resized_crop,
-    .reshape = reshape_resized_crop,
+    .reshape = fl_reshape_to_size,
     .adjust = adjust_resized_crop,
 };
 FL_REGISTER_OP(fl_op_random_resized_crop);

@@ -43,7 +43,7 @@ static fl_status check_from_planes(const fl_op *op, fl_schema *schema, fl_error 
 
 static fl_status apply_from_planes(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                                    fl_error *err) {
-    fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
+    fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);
     const fl_value *planes = fl_sample_get(sample, op->field);
     fl_value pixels = interleaved_type(planes);
     const uint8_t *in = planes->data;

@@ -1,5 +1,5 @@
 /* Padding a batch's sequences to one length, with masks and lengths. */
-#include "ops/text/family.h"
+#include "ops/text/token_fields.h"
 
 #include "kernels/widen.h"
 #include "sources/text/tokens.h"
@@ -96,16 +96,10 @@ static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
     fl_arena scratch = {0};
     fl_status status = FL_OK;
     if (!fields.count) {
+        /* The names are copied, since declaring a field may move the schema's own. */
         const char **found = fl_arena_alloc(&scratch, schema->count + 1, sizeof *found);
-        for (size_t i = 0; found && status == FL_OK && i < schema->count; i++) {
-            const fl_field_spec *spec = &schema->fields[i];
-            if (spec->is_ragged && fl_is_tokens(&spec->type) &&
-                !(found[fields.count++] =
-                      fl_arena_copy(&scratch, spec->name, strlen(spec->name) + 1)))
-                status = fl_fail_memory(err);
-        }
-        fields.at = found;
-        if (!found)
+        fields.count = fl_list_token_fields(schema, found, found ? schema->count : 0);
+        if (!found || !(fields.at = fl_texts_copy(found, fields.count, &scratch)))
             status = fl_fail_memory(err);
     }
     for (size_t i = 0; status == FL_OK && i < fields.count; i++)
@@ -115,9 +109,12 @@ static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
     return status != FL_OK || fields.count || schema->is_open ? status : fail_nothing(err);
 }
 
-/* The rows of a field that is stacked already, in scratch memory. */
-static fl_status unstack(const fl_batch_field *field, fl_batch_call *call, const fl_value **out,
-                         fl_error *err) {
+/* Each sample's value. The rows of a stacked field are copied to scratch memory. */
+static fl_status read_items(const fl_batch_field *field, fl_batch_call *call, const fl_value **out,
+                            fl_error *err) {
+    *out = field->items;
+    if (!field->buffer)
+        return FL_OK;
     fl_value array = field->array;
     fl_value *items = fl_arena_alloc(call->arena, (size_t)call->batch->size, sizeof *items);
     if (!items || !fl_value_copy(&array, call->arena))
@@ -132,19 +129,14 @@ static fl_status find_width(const pad_params *params, const char *name, const fl
                             fl_batch_call *call, int64_t *out, fl_error *err) {
     int64_t longest = params->length;
     for (int64_t i = 0; i < call->batch->size; i++) {
-        fl_status status = FL_OK;
         if (!fl_is_tokens(&items[i]))
-            status = fl_fail_not_tokens(name, &items[i], err);
-        else if (params->length && items[i].shape[0] > params->length)
-            status =
-                fl_fail(err, FL_ERR_MISMATCH,
-                        "'%s' has %" PRId64
-                        " tokens, and length is %d; use filter_length() or ops.truncate() first",
-                        name, items[i].shape[0], params->length);
-        if (status != FL_OK) {
-            call->blame(call, i, err);
-            return status;
-        }
+            return fl_blame_in_batch(call, i, fl_fail_not_tokens(name, &items[i], err), err);
+        if (params->length && items[i].shape[0] > params->length)
+            return fl_fail_mismatch(
+                call, i, err,
+                "'%s' has %" PRId64
+                " tokens, and length is %d; use filter_length() or ops.truncate() first",
+                name, items[i].shape[0], params->length);
         longest = FL_MAX(longest, items[i].shape[0]);
     }
     *out = (int64_t)fl_round_up((size_t)longest, (size_t)params->multiple);
@@ -199,21 +191,18 @@ static fl_status pad_own_mask(const pad_params *params, const padded_names *name
                               const fl_value *ids, const int64_t shape[2], fl_batch_call *call,
                               fl_error *err) {
     const fl_batch_field *field = fl_batch_find(call->batch, names->mask);
-    const fl_value *items = field->items;
-    if (field->buffer)
-        FL_TRY(unstack(field, call, &items, err));
+    const fl_value *items;
+    FL_TRY(read_items(field, call, &items, err));
     bool is_bool = items[0].dtype == FL_BOOL;
     for (int64_t i = 0; i < shape[0]; i++) {
         if (can_be_mask(&items[i]) && (items[i].dtype == FL_BOOL) == is_bool &&
             items[i].shape[0] == ids[i].shape[0])
             continue;
-        fl_status status =
-            fl_fail(err, FL_ERR_MISMATCH,
-                    "'%s' has %" PRId64 " tokens, but its mask '%s' is %s; drop "
-                    "that with keep() to have one made",
-                    names->ids, ids[i].shape[0], names->mask, fl_type_name(&items[i]).text);
-        call->blame(call, i, err);
-        return status;
+        return fl_fail_mismatch(call, i, err,
+                                "'%s' has %" PRId64 " tokens, but its mask '%s' is %s; drop "
+                                "that with keep() to have one made",
+                                names->ids, ids[i].shape[0], names->mask,
+                                fl_type_name(&items[i]).text);
     }
     void *data;
     fl_value type = fl_array_value(is_bool ? FL_BOOL : FL_INT64, 2, shape, NULL);
@@ -251,9 +240,8 @@ static fl_status pad_field(const pad_params *params, const fl_batch_field *field
     FL_TRY(name_fields(field->name, &names, err));
     if (fl_batch_find(batch, names.lengths))
         return fail_taken(names.lengths, err);
-    const fl_value *items = field->items;
-    if (field->buffer)
-        FL_TRY(unstack(field, call, &items, err));
+    const fl_value *items;
+    FL_TRY(read_items(field, call, &items, err));
     int64_t shape[] = {batch->size, 0};
     FL_TRY(find_width(params, names.ids, items, call, &shape[1], err));
 

@@ -1,5 +1,5 @@
 /* Tokenizing the texts of a batch, in one call of the caller's tokenizer. */
-#include "ops/text/family.h"
+#include "ops/text/token_fields.h"
 
 #include "kernels/widen.h"
 #include "sources/text/tokenizer.h"
@@ -34,7 +34,7 @@ static fl_status check_field(const fl_op *op, fl_schema *schema, fl_error *err) 
 
 static fl_status apply_check(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                              fl_error *err) {
-    fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
+    fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);
     const fl_value *value = fl_sample_get(sample, op->field);
     return value ? check_text(op->field, value, err)
                  : fl_sample_fail_missing(sample, op->field, err);
@@ -57,7 +57,6 @@ FL_REGISTER_OP(fl_op_check_utf8);
 
 typedef struct tokenize_params {
     fl_tokenizer tokenizer;
-    void (*release)(void *user);
     const char *into;
 } tokenize_params;
 
@@ -90,13 +89,8 @@ static fl_status apply_batch(const fl_op *op, fl_batch_call *call, fl_error *err
     const fl_batch_field *field = fl_batch_find(call->batch, op->field);
     if (!field || !field->items)
         return fl_fail(err, FL_ERR_ARGUMENT, "the batch has no text in '%s'", op->field);
-    for (int64_t i = 0; i < call->batch->size; i++) {
-        fl_status status = check_text(op->field, &field->items[i], err);
-        if (status != FL_OK) {
-            call->blame(call, i, err);
-            return status;
-        }
-    }
+    for (int64_t i = 0; i < call->batch->size; i++)
+        FL_TRY(fl_blame_in_batch(call, i, check_text(op->field, &field->items[i], err), err));
     fl_token_sink sink = {0};
     fl_status status =
         fl_tokenizer_run(&params->tokenizer, field->items, (size_t)call->batch->size, &sink, err);
@@ -104,12 +98,6 @@ static fl_status apply_batch(const fl_op *op, fl_batch_call *call, fl_error *err
         status = list_ids(&sink, params->into, call, err);
     fl_token_sink_free(&sink);
     return status;
-}
-
-static void close_op(fl_op *op) {
-    const tokenize_params *params = op->params;
-    if (params->release)
-        params->release(params->tokenizer.user);
 }
 
 static fl_status name_op(fl_op *op, const char *field, const char *into, fl_error *err) {
@@ -129,17 +117,13 @@ fl_status fl_op_of_tokenizer(const char *field, const char *into, const fl_token
     static const fl_op_type type = {.name = "tokenize",
                                     .params_bytes = sizeof(tokenize_params),
                                     .check = check,
-                                    .apply_batch = apply_batch,
-                                    .close = close_op};
+                                    .apply_batch = apply_batch};
     *out = NULL;
-    fl_op *op = fl_op_allocate(&type);
-    if (!op) {
-        if (release)
-            release(tokenizer->user);
+    fl_op *op = fl_op_allocate_named(&type, type.name, release, tokenizer->user);
+    if (!op)
         return fl_fail_memory(err);
-    }
     tokenize_params *params = op->params;
-    *params = (tokenize_params){*tokenizer, release, NULL};
+    params->tokenizer = *tokenizer;
     params->tokenizer.identity = NULL;
     fl_status status = name_op(op, field, into, err);
     if (status == FL_OK)

@@ -1,5 +1,5 @@
 /* Cutting sequences to a length. */
-#include "ops/text/family.h"
+#include "ops/text/token_fields.h"
 
 typedef struct truncate_params {
     fl_names fields; /* none stands for all vectors of integers */

@@ -1,5 +1,4 @@
 /* A plug-in's type as a source or an operation. */
-#include "ops/augment/family.h"
 #include "pipeline/plugins/call.h"
 
 #include <string.h>
@@ -171,7 +170,7 @@ static fl_status plan_op(const fl_op *op, fl_sample *sample, const fl_op_call *c
 
 static fl_status apply_op(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                           fl_error *err) {
-    fl_meter_enter(call->tools->meter, FL_STAGE_MAP);
+    fl_meter_enter(call->env->meter, FL_STAGE_MAP);
     return run(call_on(op->instance, sample, -1, call->context.random_key, err));
 }
 

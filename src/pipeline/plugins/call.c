@@ -17,16 +17,16 @@ static fl_status report(fl_plugin_call *call, fl_status status) {
     return status;
 }
 
-static fl_status insist(fl_plugin_call *call, fl_status status) {
+static fl_status report_fatal(fl_plugin_call *call, fl_status status) {
     call->must_fail |= status != FL_OK;
     return report(call, status);
 }
 
 static bool allows(fl_plugin_call *call, bool is_allowed, const char *function) {
     if (!is_allowed)
-        insist(call,
-               fl_fail(call->err, FL_ERR_ARGUMENT,
-                       "the plug-in calls %s() where it may not; see feedline/plugin.h", function));
+        report_fatal(call, fl_fail(call->err, FL_ERR_ARGUMENT,
+                                   "the plug-in calls %s() where it may not; see feedline/plugin.h",
+                                   function));
     return is_allowed;
 }
 
@@ -38,7 +38,7 @@ static fl_status fail(fl_plugin_call *call, fl_status status, const char *format
     va_end(arguments);
     bool is_failure = status >= FL_ERR_ARGUMENT && status <= FL_ERR_CONTRACT;
     status = is_failure ? status : FL_ERR_CALLBACK;
-    return insist(call, fl_fail(call->err, status, "%s", message));
+    return report_fatal(call, fl_fail(call->err, status, "%s", message));
 }
 
 fl_status fl_plugin_call_end(fl_plugin_call *call, fl_status status) {
@@ -49,7 +49,7 @@ fl_status fl_plugin_call_end(fl_plugin_call *call, fl_status status) {
 
 static void *or_out_of_memory(fl_plugin_call *call, void *memory) {
     if (!memory)
-        insist(call, fl_fail_memory(call->err));
+        report_fatal(call, fl_fail_memory(call->err));
     return memory;
 }
 
@@ -84,7 +84,7 @@ static void identify(fl_plugin_call *call, const void *data, size_t size_bytes) 
 
 static fl_status from_plugin(fl_plugin_call *call, const fl_plugin_extent *given, fl_extent *out) {
     fl_plugin_extent own = FL_PLUGIN_EXTENT_INIT;
-    FL_TRY(insist(call, fl_read_options(&own, given, call->err)));
+    FL_TRY(report_fatal(call, fl_read_options(&own, given, call->err)));
     if (!own.uri)
         return fail(call, FL_ERR_ARGUMENT, "the plug-in reads an extent with no uri");
     *out = (fl_extent){own.uri, own.offset, own.size_bytes,
@@ -149,7 +149,7 @@ bool fl_type_fits(const fl_value *type, const fl_value *wanted) {
 /* Completes a plug-in's type with its size, and refuses one that no field can have. */
 static fl_status check_type(fl_plugin_call *call, const char *name, const fl_value *type,
                             fl_value *out) {
-    FL_TRY(insist(call, fl_check_field_name(name, call->err)));
+    FL_TRY(report_fatal(call, fl_check_field_name(name, call->err)));
     bool is_array = type->kind == FL_KIND_ARRAY;
     if ((unsigned)type->kind > FL_KIND_JSON ||
         (is_array && ((unsigned)type->dtype > FL_FLOAT64 || (unsigned)type->ndim > FL_MAX_DIMS)))
@@ -163,11 +163,7 @@ static fl_status find_in_batch(fl_plugin_call *call, const char *name, fl_value 
     const fl_batch_field *field = fl_batch_find(call->batch->batch, name);
     if (!field)
         return fl_fail(call->err, FL_ERR_ARGUMENT, "the batch has no field '%s'", name);
-    const fl_value *all = &field->array;
-    *out = field->buffer ? fl_array_value(all->dtype, all->ndim - 1, all->shape + 1, NULL)
-                         : field->items[call->row];
-    if (field->buffer)
-        out->data = (const uint8_t *)all->data + (size_t)call->row * out->size_bytes;
+    *out = field->buffer ? fl_array_row(&field->array, call->row) : field->items[call->row];
     return FL_OK;
 }
 
@@ -205,7 +201,7 @@ static fl_status declare(fl_plugin_call *call, const char *name, const fl_value 
     fl_value type = {0};
     if (!allows(call, call->schema, __func__) || check_type(call, name, given, &type) != FL_OK)
         return call->reported;
-    FL_TRY(insist(call, fl_schema_put(call->schema, name, type, false, call->err)));
+    FL_TRY(report_fatal(call, fl_schema_put(call->schema, name, type, false, call->err)));
     fl_schema_find(call->schema, name)->is_ragged = is_ragged && type.kind == FL_KIND_ARRAY;
     return FL_OK;
 }
@@ -224,11 +220,11 @@ static void *allocate_in_batch(fl_plugin_call *call, const char *name, const fl_
     int64_t shape[FL_MAX_DIMS] = {batch->size};
     memcpy(shape + 1, type->shape, (size_t)type->ndim * sizeof *shape);
     fl_value all = fl_array_value(type->dtype, type->ndim + 1, shape, name);
-    if (insist(call, fl_value_check(&all, name, call->err)) != FL_OK)
+    if (report_fatal(call, fl_value_check(&all, name, call->err)) != FL_OK)
         return NULL;
     void *data = NULL;
     retire(batch, name);
-    insist(call, fl_batch_put_array(batch, call->batch->pool, name, all, &data, call->err));
+    report_fatal(call, fl_batch_put_array(batch, call->batch->pool, name, all, &data, call->err));
     return call->must_fail ? NULL : data;
 }
 
@@ -238,14 +234,14 @@ static void *allocate(fl_plugin_call *call, const char *name, const fl_value *ty
         check_type(call, name, type, &value) != FL_OK)
         return NULL;
     value.data = name; /* any will do for the check, which finds a size that has overflowed */
-    if (insist(call, fl_value_check(&value, name, call->err)) != FL_OK)
+    if (report_fatal(call, fl_value_check(&value, name, call->err)) != FL_OK)
         return NULL;
     if (call->batch)
         return allocate_in_batch(call, name, &value);
     void *data = scratch(call, value.size_bytes);
     value.data = data;
     if (data && (name = copy_text(call, name)))
-        insist(call, fl_sample_put(call->sample, name, value, call->err));
+        report_fatal(call, fl_sample_put(call->sample, name, value, call->err));
     return call->must_fail ? NULL : data;
 }
 
@@ -310,7 +306,7 @@ static fl_status read_later(fl_plugin_call *call, const char *name, const fl_plu
         check_type(call, name, FL_BYTES_TYPE, &bytes) != FL_OK || !(name = copy_text(call, name)) ||
         !(extent.uri = copy_text(call, extent.uri)))
         return call->reported;
-    FL_TRY(insist(call, fl_sample_put(sample, name, bytes, call->err)));
+    FL_TRY(report_fatal(call, fl_sample_put(sample, name, bytes, call->err)));
     fl_sample_find(sample, name)->extent = extent;
     sample->key = sample->key ? sample->key : shown(call, extent.uri);
     return FL_OK;
@@ -356,8 +352,8 @@ static fl_status request_chunk(fl_plugin_call *call, uint64_t number, size_t exp
     bool has_chunks = type->plan_chunk && type->decode_chunk && type->release_chunk;
     if (!allows(call, has_chunks && call->may_read && call->may_draw, __func__))
         return call->reported;
-    return insist(call, fl_sample_request_chunk(call->sample, key_of(call, number), expected_bytes,
-                                                call->err));
+    return report_fatal(call, fl_sample_request_chunk(call->sample, key_of(call, number),
+                                                      expected_bytes, call->err));
 }
 
 static const void *chunk(fl_plugin_call *call, uint64_t number) {

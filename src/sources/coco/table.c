@@ -188,7 +188,7 @@ static const fl_table_ops masks_ops = {.name = "coco",
 static fl_status add_per_box(fl_schema *schema, const char *name, fl_value type, fl_role role,
                              fl_error *err) {
     FL_TRY(fl_schema_add_ragged(schema, name, type, err));
-    return fl_roles_mark(&schema->roles, "image", name, role, 0, err);
+    return fl_roles_set(&schema->roles, "image", name, role, 0, err);
 }
 
 static fl_status add_fields(coco_table *table, bool has_masks, fl_error *err) {

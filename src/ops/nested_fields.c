@@ -1,4 +1,4 @@
-#include "ops/parts.h"
+#include "ops/nested_fields.h"
 
 #include "data/roles.h"
 #include "sources/json.h"
@@ -19,7 +19,7 @@ typedef struct container {
 
 typedef struct json_walk {
     const char *name;
-    fl_part_visitor visit;
+    fl_nested_visitor visit;
     void *user;
     container open[MOST_DEPTH];
 } json_walk;
@@ -81,7 +81,7 @@ static fl_status take_event(void *user, const fl_json_event *event, fl_error *er
 
 /* Reads the outline that python/feedline/_base/outline.py puts after a pickle, and lays out. False
  * if there is none. */
-static bool visit_outline(const char *name, const fl_value *value, fl_part_visitor visit,
+static bool visit_outline(const char *name, const fl_value *value, fl_nested_visitor visit,
                           void *user) {
     static const char mark[8] = {'o', 'u', 't', 'l', 'i', 'n', 'e', '1'};
     uint32_t size_bytes;
@@ -112,8 +112,8 @@ static bool visit_outline(const char *name, const fl_value *value, fl_part_visit
     return true;
 }
 
-fl_status fl_visit_parts(const char *name, const fl_value *value, fl_arena *scratch,
-                         fl_part_visitor visit, void *user, fl_error *err) {
+fl_status fl_visit_nested(const char *name, const fl_value *value, fl_arena *scratch,
+                          fl_nested_visitor visit, void *user, fl_error *err) {
     if (value->kind == FL_KIND_OPAQUE && visit_outline(name, value, visit, user))
         return FL_OK;
     if (value->kind == FL_KIND_JSON) {
@@ -129,8 +129,8 @@ fl_status fl_visit_parts(const char *name, const fl_value *value, fl_arena *scra
     const fl_member *members = value->data;
     size_t count = fl_member_count(value);
     for (size_t i = 0; i < count; i++)
-        FL_TRY(fl_visit_parts(members[i].name ? members[i].name : name, &members[i].value, scratch,
-                              visit, user, err));
+        FL_TRY(fl_visit_nested(members[i].name ? members[i].name : name, &members[i].value, scratch,
+                               visit, user, err));
     if (value->kind != FL_KIND_NULL)
         visit(user, name, value);
     return FL_OK;

@@ -1,4 +1,4 @@
-#include "ops/text/family.h"
+#include "ops/text/token_fields.h"
 
 #include "kernels/widen.h"
 
@@ -26,8 +26,7 @@ fl_status fl_fail_not_tokens(const char *name, const fl_value *type, fl_error *e
 fl_status fl_check_token_fields(const fl_schema *schema, const fl_names *names, fl_error *err) {
     for (size_t i = 0; i < names->count; i++) {
         const fl_field_spec *spec = fl_schema_find(schema, names->at[i]);
-        if (!spec && !schema->is_open)
-            return fl_schema_fail_missing(schema, names->at[i], err);
+        FL_TRY(fl_schema_require(schema, names->at[i], err));
         if (spec && !spec->is_loose && !fl_is_tokens(&spec->type))
             return fl_fail_not_tokens(spec->name, &spec->type, err);
     }

@@ -1,23 +1,23 @@
-#include "ops/likeness.h"
+#include "ops/role_guess.h"
 
 #include "base/memory.h"
-#include "ops/parts.h"
+#include "ops/nested_fields.h"
 
 #include <stdio.h>
 #include <string.h>
 
 typedef struct known_word {
     const char *text; /* with no plural ending */
-    fl_likeness likeness;
+    fl_role_guess guess;
 } known_word;
 
 static const known_word WORDS[] = {
-    {"mask", FL_LIKE_MASK},      {"segmentation", FL_LIKE_MASK}, {"seg", FL_LIKE_MASK},
-    {"segmap", FL_LIKE_MASK},    {"trimap", FL_LIKE_MASK},       {"box", FL_LIKE_BOXES},
-    {"bbox", FL_LIKE_BOXES},     {"keypoint", FL_LIKE_POINTS},   {"landmark", FL_LIKE_POINTS},
-    {"polygon", FL_LIKE_POINTS}, {"bndbox", FL_LIKE_BOXES},      {"label", FL_LIKE_TARGET},
-    {"target", FL_LIKE_TARGET},  {"annotation", FL_LIKE_TARGET}, {"gt", FL_LIKE_TARGET},
-    {"depth", FL_LIKE_TARGET},
+    {"mask", FL_GUESS_MASK},      {"segmentation", FL_GUESS_MASK}, {"seg", FL_GUESS_MASK},
+    {"segmap", FL_GUESS_MASK},    {"trimap", FL_GUESS_MASK},       {"box", FL_GUESS_BOXES},
+    {"bbox", FL_GUESS_BOXES},     {"keypoint", FL_GUESS_POINTS},   {"landmark", FL_GUESS_POINTS},
+    {"polygon", FL_GUESS_POINTS}, {"bndbox", FL_GUESS_BOXES},      {"label", FL_GUESS_TARGET},
+    {"target", FL_GUESS_TARGET},  {"annotation", FL_GUESS_TARGET}, {"gt", FL_GUESS_TARGET},
+    {"depth", FL_GUESS_TARGET},
 };
 
 static bool is_upper(char letter) {
@@ -42,15 +42,15 @@ static bool take_word(const char **rest, char word[FL_MAX_NAME_BYTES + 1]) {
     return length > 0;
 }
 
-static fl_likeness likeness_of_word(const char *word) {
+static fl_role_guess guess_by_word(const char *word) {
     for (const known_word *known = WORDS; known < WORDS + FL_COUNT(WORDS); known++) {
         if (word[0] != known->text[0] || strncmp(word, known->text, strlen(known->text)) != 0)
             continue;
         const char *ending = word + strlen(known->text);
         if (!*ending || strcmp(ending, "s") == 0 || strcmp(ending, "es") == 0)
-            return known->likeness;
+            return known->guess;
     }
-    return FL_LIKE_NOTHING;
+    return FL_GUESS_NOTHING;
 }
 
 static bool is_one_of(const char *word, const char *const *words) {
@@ -71,9 +71,9 @@ static bool is_side(const char *before, const char *word) {
 }
 
 typedef struct reading {
-    fl_likeness strongest;
-    fl_likeness last; /* of the last word, which says what it is: "box_labels" holds no boxes */
-    bool is_side;     /* as "XMin", "x_min" and "bbox_x1" are */
+    fl_role_guess strongest;
+    fl_role_guess last; /* of the last word, which says what it is: "box_labels" holds no boxes */
+    bool is_side;       /* as "XMin", "x_min" and "bbox_x1" are */
     bool is_attention;
 } reading;
 
@@ -85,15 +85,15 @@ static reading read_name(const char *name) {
         if (strcmp(word, "attention") == 0)
             return (reading){.is_attention = true};
         bool is_place =
-            is_side(before, word) || (read.strongest >= FL_LIKE_BOXES && is_one_of(word, axes));
+            is_side(before, word) || (read.strongest >= FL_GUESS_BOXES && is_one_of(word, axes));
         read.is_side |= is_place;
-        read.last = is_place ? FL_LIKE_POINTS : likeness_of_word(word);
+        read.last = is_place ? FL_GUESS_POINTS : guess_by_word(word);
         read.strongest = FL_MAX(read.strongest, read.last);
     }
     return read;
 }
 
-fl_likeness fl_likeness_of_name(const char *name) {
+fl_role_guess fl_guess_by_name(const char *name) {
     return read_name(name).strongest;
 }
 
@@ -110,25 +110,25 @@ static size_t count_numbers(const fl_value *text) {
 }
 
 static bool could_be(reading name, const fl_value *value) {
-    fl_likeness likeness = name.strongest;
-    bool is_last_word = name.last == likeness;
+    fl_role_guess guess = name.strongest;
+    bool is_last_word = name.last == guess;
     if (value->kind == FL_KIND_TEXT) /* a cell such as "[2, 3, 9, 11]" */
-        return likeness >= FL_LIKE_BOXES && (is_last_word || name.is_side) &&
+        return guess >= FL_GUESS_BOXES && (is_last_word || name.is_side) &&
                count_numbers(value) >= (name.is_side ? 1U : 4U);
     if (value->kind == FL_KIND_BYTES) /* a file */
-        return likeness == FL_LIKE_MASK || (likeness > FL_LIKE_MASK && is_last_word);
+        return guess == FL_GUESS_MASK || (guess > FL_GUESS_MASK && is_last_word);
     if (value->kind != FL_KIND_ARRAY) /* such as a mask's run lengths, with its size */
-        return likeness != FL_LIKE_TARGET && is_last_word;
-    if (likeness == FL_LIKE_BOXES && value->ndim == 2)
+        return guess != FL_GUESS_TARGET && is_last_word;
+    if (guess == FL_GUESS_BOXES && value->ndim == 2)
         return is_last_word || value->shape[1] == 4;
-    if (likeness == FL_LIKE_BOXES || likeness == FL_LIKE_POINTS)
+    if (guess == FL_GUESS_BOXES || guess == FL_GUESS_POINTS)
         return name.is_side || (value->ndim && is_last_word);
     return value->ndim >= 2;
 }
 
-fl_likeness fl_likeness_of_field(const char *name, const fl_value *value) {
+fl_role_guess fl_guess_by_field(const char *name, const fl_value *value) {
     reading read = read_name(name);
-    return read.strongest && could_be(read, value) ? read.strongest : FL_LIKE_NOTHING;
+    return read.strongest && could_be(read, value) ? read.strongest : FL_GUESS_NOTHING;
 }
 
 static bool has_size(const fl_value *value, const fl_suspect_size *size) {
@@ -144,48 +144,48 @@ typedef struct search {
     fl_suspect *found;
 } search;
 
-static void look_at_part(void *user, const char *name, const fl_value *type) {
+static void inspect_nested(void *user, const char *name, const fl_value *type) {
     const search *self = user;
-    fl_likeness likeness = fl_likeness_of_field(name, type);
-    if (likeness <= FL_LIKE_TARGET) {
+    fl_role_guess guess = fl_guess_by_field(name, type);
+    if (guess <= FL_GUESS_TARGET) {
         bool is_sized = self->size && has_size(type, self->size) &&
-                        (likeness || !self->size->needs_name) && !read_name(name).is_attention;
-        likeness = is_sized ? FL_LIKE_TARGET : FL_LIKE_NOTHING;
+                        (guess || !self->size->needs_name) && !read_name(name).is_attention;
+        guess = is_sized ? FL_GUESS_TARGET : FL_GUESS_NOTHING;
     }
-    if (!likeness || self->found->likeness)
+    if (!guess || self->found->guess)
         return;
-    self->found->likeness = likeness;
-    snprintf(self->found->part, sizeof self->found->part, "%s", name == self->field ? "" : name);
+    self->found->guess = guess;
+    snprintf(self->found->key, sizeof self->found->key, "%s", name == self->field ? "" : name);
 }
 
 fl_status fl_find_suspect(const char *name, const fl_value *value, const fl_suspect_size *size,
                           fl_arena *scratch, fl_suspect *out, fl_error *err) {
-    out->likeness = FL_LIKE_NOTHING;
-    out->part[0] = '\0';
-    return fl_visit_parts(name, value, scratch, look_at_part, &(search){name, size, out}, err);
+    out->guess = FL_GUESS_NOTHING;
+    out->key[0] = '\0';
+    return fl_visit_nested(name, value, scratch, inspect_nested, &(search){name, size, out}, err);
 }
 
 fl_status fl_fail_left_behind(const char *name, const fl_suspect *suspect, const char *image,
                               fl_error *err) {
     static const char *const remedies[] = {
-        [FL_LIKE_TARGET] = "mark a mask with ops.annotate(mask=) first, or move two images with "
-                           "ops.together()",
-        [FL_LIKE_MASK] = "mark it first with ops.annotate(mask=) or (masks=), or decode its file "
-                         "with ops.decode_mask()",
-        [FL_LIKE_BOXES] = "mark it first with ops.annotate(boxes=), as left, top, right and "
-                          "bottom in pixels",
-        [FL_LIKE_POINTS] = "move points and their image in a Python step. The sides of boxes can "
-                           "be stacked for ops.annotate(boxes=)",
+        [FL_GUESS_TARGET] = "mark a mask with ops.annotate(mask=) first, or move two images with "
+                            "ops.together()",
+        [FL_GUESS_MASK] = "mark it first with ops.annotate(mask=) or (masks=), or decode its file "
+                          "with ops.decode_mask()",
+        [FL_GUESS_BOXES] = "mark it first with ops.annotate(boxes=), as left, top, right and "
+                           "bottom in pixels",
+        [FL_GUESS_POINTS] = "move points and their image in a Python step. The sides of boxes can "
+                            "be stacked for ops.annotate(boxes=)",
     };
-    if (*suspect->part)
+    if (*suspect->key)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "'%s' in '%s' seems to go with '%s', and would stay behind as that moves. "
                        "Make it a field of its own in a Python step; then %s. If it is meant to "
                        "stay, put ops.annotate(independent='%s') first, or drop it with keep()",
-                       suspect->part, name, image, remedies[suspect->likeness], name);
+                       suspect->key, name, image, remedies[suspect->guess], name);
     return fl_fail(
         err, FL_ERR_ARGUMENT,
         "'%s' seems to go with '%s', and would stay behind as that moves; %s. If it is "
         "meant to stay, put ops.annotate(independent='%s') first, or drop it with keep()",
-        name, image, remedies[suspect->likeness], name);
+        name, image, remedies[suspect->guess], name);
 }

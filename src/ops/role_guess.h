@@ -1,29 +1,29 @@
-/* Which fields depend on where an image's pixels lie, though nothing says so but their names or
- * their size. */
-#ifndef FL_OPS_LIKENESS_H
-#define FL_OPS_LIKENESS_H
+/* Guesses, from a name or a size, that a field with no role is a mask, boxes or points, and so
+ * ought to move with its image. */
+#ifndef FL_OPS_ROLE_GUESS_H
+#define FL_OPS_ROLE_GUESS_H
 
 #include "base/arena.h"
 #include "data/roles.h"
 #include "data/value.h"
 
-typedef enum fl_likeness {
-    FL_LIKE_NOTHING,
-    FL_LIKE_TARGET, /* a name such as "label", which is a mask only if it has the image's size */
-    FL_LIKE_MASK,
-    FL_LIKE_BOXES,
-    FL_LIKE_POINTS, /* keypoints, or one side of a box, which no role can move */
-} fl_likeness;
+typedef enum fl_role_guess {
+    FL_GUESS_NOTHING,
+    FL_GUESS_TARGET, /* a name such as "label", which is a mask only if it has the image's size */
+    FL_GUESS_MASK,
+    FL_GUESS_BOXES,
+    FL_GUESS_POINTS, /* keypoints, or one side of a box, which no role can move */
+} fl_role_guess;
 
 /* By the words of a name, such as "gt_bboxes", "segMask" or "mask.png". */
-fl_likeness fl_likeness_of_name(const char *name);
+fl_role_guess fl_guess_by_name(const char *name);
 /* The same, if the value could be what the name says. */
-fl_likeness fl_likeness_of_field(const char *name, const fl_value *value);
+fl_role_guess fl_guess_by_field(const char *name, const fl_value *value);
 
 /* What seems to go with an image, in a field or inside it. */
 typedef struct fl_suspect {
-    fl_likeness likeness;
-    char part[FL_MAX_NAME_BYTES + 1]; /* its key inside the field; empty for the field itself */
+    fl_role_guess guess;
+    char key[FL_MAX_NAME_BYTES + 1]; /* its name inside the field; empty for the field itself */
 } fl_suspect;
 
 /* The sides of an image that is cropped, flipped or warped. Any array that has them is suspect. */

@@ -7,16 +7,16 @@
 /* By fl_role. */
 static const char *const role_args[] = {"boxes", "per_box", "masks", "mask"};
 
-typedef struct mark_params {
+typedef struct annotate_params {
     fl_names names[FL_COUNT(role_args)];
     fl_names independent;
     const char *image;
     int32_t fill;
-} mark_params;
+} annotate_params;
 
 static fl_status parse_annotate(fl_op *op, const fl_args *args, fl_error *err) {
     (void)args;
-    mark_params *params = op->params;
+    annotate_params *params = op->params;
     size_t count = 0;
     for (size_t role = 0; role < FL_COUNT(role_args); role++)
         count += params->names[role].count;
@@ -41,12 +41,11 @@ static fl_status check_type(const fl_value *type, const char *name, fl_role role
                                                                        : "");
 }
 
-/* Later steps change a marked field without saying so, so its sides are left free. */
-static fl_status mark_field(const mark_params *params, const char *name, fl_role role,
-                            fl_schema *schema, fl_error *err) {
+/* Later operations change such a field without saying so, so its sides are left free. */
+static fl_status annotate_field(const annotate_params *params, const char *name, fl_role role,
+                                fl_schema *schema, fl_error *err) {
     fl_field_spec *spec = fl_schema_find(schema, name);
-    if (!spec && !schema->is_open)
-        return fl_schema_fail_missing(schema, name, err);
+    FL_TRY(fl_schema_require(schema, name, err));
     if (spec && spec->source_index >= 0 && role != FL_ROLE_PER_BOX &&
         schema->roles.is_image_displaced)
         return fl_fail(err, FL_ERR_ARGUMENT,
@@ -63,20 +62,20 @@ static fl_status mark_field(const mark_params *params, const char *name, fl_role
         spec->is_ragged |= role != FL_ROLE_MASK;
         spec->source_index = -1;
     }
-    return fl_roles_mark(&schema->roles, params->image, name, role,
-                         role == FL_ROLE_MASK ? (uint8_t)params->fill : 0, err);
+    return fl_roles_set(&schema->roles, params->image, name, role,
+                        role == FL_ROLE_MASK ? (uint8_t)params->fill : 0, err);
 }
 
 static fl_status check_annotate(const fl_op *op, fl_schema *schema, fl_error *err) {
-    const mark_params *params = op->params;
+    const annotate_params *params = op->params;
     for (size_t role = 0; role < FL_COUNT(role_args); role++)
         for (size_t i = 0; i < params->names[role].count; i++)
-            FL_TRY(mark_field(params, params->names[role].at[i], (fl_role)role, schema, err));
+            FL_TRY(annotate_field(params, params->names[role].at[i], (fl_role)role, schema, err));
     for (size_t i = 0; i < params->independent.count; i++) {
         const char *name = params->independent.at[i];
         if (!fl_schema_find(schema, name) && !schema->is_open && !schema->is_irregular)
             return fl_schema_fail_missing(schema, name, err);
-        FL_TRY(fl_roles_mark_independent(&schema->roles, name, err));
+        FL_TRY(fl_roles_set_independent(&schema->roles, name, err));
     }
     if (params->names[FL_ROLE_PER_BOX].count && !fl_roles_boxes(&schema->roles))
         return fl_fail(err, FL_ERR_ARGUMENT, "per_box goes with boxes");
@@ -106,9 +105,9 @@ static fl_status check_corners(const fl_value *boxes, const char *name, fl_error
 
 static fl_status apply_annotate(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                                 fl_error *err) {
-    const mark_params *params = op->params;
+    const annotate_params *params = op->params;
     const fl_field *boxes = NULL;
-    fl_meter_enter(call->tools->meter, FL_STAGE_TRANSFORM);
+    fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);
     for (size_t role = 0; role < FL_COUNT(role_args); role++) {
         for (size_t i = 0; i < params->names[role].count; i++) {
             const char *name = params->names[role].at[i];
@@ -130,8 +129,8 @@ static fl_status apply_annotate(const fl_op *op, fl_sample *sample, const fl_op_
     return FL_OK;
 }
 
-static const char *follow_marks(const fl_op *op, const char *field) {
-    const mark_params *params = op->params;
+static const char *follow_annotated(const fl_op *op, const char *field) {
+    const annotate_params *params = op->params;
     for (size_t role = 0; role < FL_COUNT(role_args); role++)
         if (fl_names_find(&params->names[role], field) >= 0)
             return NULL;
@@ -141,23 +140,23 @@ static const char *follow_marks(const fl_op *op, const char *field) {
 static const fl_op_type fl_op_annotate = {
     .name = "annotate",
     .effect = FL_EFFECT_NONE,
-    .parameters = FL_PARAMS({"boxes", fl_param_fields, FL_AT(mark_params, names[0])},
-                            {"per_box", fl_param_fields, FL_AT(mark_params, names[1])},
-                            {"masks", fl_param_fields, FL_AT(mark_params, names[2])},
-                            {"mask", fl_param_fields, FL_AT(mark_params, names[3])},
-                            {"independent", fl_param_fields, FL_AT(mark_params, independent)},
-                            {"image", fl_param_field, FL_AT(mark_params, image)},
-                            {"fill", fl_param_integer, FL_AT(mark_params, fill), 0, UINT8_MAX}),
-    FL_DEFAULTS(mark_params, .image = "image"),
+    .parameters = FL_PARAMS({"boxes", fl_param_fields, FL_AT(annotate_params, names[0])},
+                            {"per_box", fl_param_fields, FL_AT(annotate_params, names[1])},
+                            {"masks", fl_param_fields, FL_AT(annotate_params, names[2])},
+                            {"mask", fl_param_fields, FL_AT(annotate_params, names[3])},
+                            {"independent", fl_param_fields, FL_AT(annotate_params, independent)},
+                            {"image", fl_param_field, FL_AT(annotate_params, image)},
+                            {"fill", fl_param_integer, FL_AT(annotate_params, fill), 0, UINT8_MAX}),
+    FL_DEFAULTS(annotate_params, .image = "image"),
     .parse = parse_annotate,
     .check = check_annotate,
     .apply = apply_annotate,
-    .follow = follow_marks,
+    .follow = follow_annotated,
 };
 FL_REGISTER_OP(fl_op_annotate);
 
 static fl_status parse_decode_mask(fl_op *op, const fl_args *args, fl_error *err) {
-    mark_params *params = op->params;
+    annotate_params *params = op->params;
     if (!fl_argument_find(args->given, "field"))
         op->field = "mask";
     (void)err;
@@ -168,8 +167,7 @@ static fl_status parse_decode_mask(fl_op *op, const fl_args *args, fl_error *err
 static fl_status check_decode_mask(const fl_op *op, fl_schema *schema, fl_error *err) {
     static const int64_t shape[] = {FL_FREE_DIM, FL_FREE_DIM};
     const fl_field_spec *spec = fl_schema_find(schema, op->field);
-    if (!spec && !schema->is_open)
-        return fl_schema_fail_missing(schema, op->field, err);
+    FL_TRY(fl_schema_require(schema, op->field, err));
     if (spec)
         FL_TRY(fl_check_encoded(&spec->type, op->field, err));
     if (schema->roles.is_image_edited)
@@ -177,7 +175,7 @@ static fl_status check_decode_mask(const fl_op *op, fl_schema *schema, fl_error 
                        "the mask would miss the steps that the image has taken; put it before "
                        "decode_image()");
     FL_TRY(fl_schema_put(schema, op->field, fl_array_value(FL_UINT8, 2, shape, NULL), true, err));
-    return mark_field(op->params, op->field, FL_ROLE_MASK, schema, err);
+    return annotate_field(op->params, op->field, FL_ROLE_MASK, schema, err);
 }
 
 /* A decoder stretches grey of fewer than 8 bits to 255, which a label must not be. */
@@ -226,12 +224,12 @@ static fl_status decode_labels(fl_bytes file, fl_view *view, fl_value *mask, fl_
 
 static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                                    fl_error *err) {
-    fl_meter_enter(call->tools->meter, FL_STAGE_DECODE);
+    fl_meter_enter(call->env->meter, FL_STAGE_DECODE);
     const fl_value *encoded = fl_sample_get(sample, op->field);
     if (!encoded)
         return fl_sample_fail_missing(sample, op->field, err);
     FL_TRY(fl_check_encoded(encoded, op->field, err));
-    fl_view view = {.arena = sample->arena, .tools = *call->tools};
+    fl_view view = {.arena = sample->arena, .env = *call->env};
     fl_value mask;
     fl_status status =
         decode_labels((fl_bytes){encoded->data, encoded->size_bytes}, &view, &mask, err);
@@ -240,7 +238,7 @@ static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_
         return status;
     }
     /* An image that is still encoded is compared when it is decoded. */
-    const fl_value *image = fl_sample_get(sample, ((const mark_params *)op->params)->image);
+    const fl_value *image = fl_sample_get(sample, ((const annotate_params *)op->params)->image);
     if (image && image->kind == FL_KIND_ARRAY && image->ndim > 1)
         FL_TRY(fl_check_mask_size(&mask, op->field, image->shape[1], image->shape[0], err));
     return fl_sample_put(sample, op->field, mask, err);
@@ -249,12 +247,12 @@ static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_
 static const fl_op_type fl_op_decode_mask = {
     .name = "decode_mask",
     .checks_size = true,
-    .parameters = FL_PARAMS(FL_OP_FIELD, {"image", fl_param_field, FL_AT(mark_params, image)},
-                            {"fill", fl_param_integer, FL_AT(mark_params, fill), 0, UINT8_MAX}),
-    FL_DEFAULTS(mark_params, .image = "image"),
+    .parameters = FL_PARAMS(FL_OP_FIELD, {"image", fl_param_field, FL_AT(annotate_params, image)},
+                            {"fill", fl_param_integer, FL_AT(annotate_params, fill), 0, UINT8_MAX}),
+    FL_DEFAULTS(annotate_params, .image = "image"),
     .parse = parse_decode_mask,
     .check = check_decode_mask,
     .apply = apply_decode_mask,
-    .follow = follow_marks,
+    .follow = follow_annotated,
 };
 FL_REGISTER_OP(fl_op_decode_mask);

@@ -1,6 +1,6 @@
 /* Operations on sequences of tokens. */
-#ifndef FL_OPS_TEXT_FAMILY_H
-#define FL_OPS_TEXT_FAMILY_H
+#ifndef FL_OPS_TEXT_TOKEN_FIELDS_H
+#define FL_OPS_TEXT_TOKEN_FIELDS_H
 
 #include "ops/op.h"
 
