@@ -96,8 +96,8 @@ struct fl_json_parser {
     fl_error *err;
     fl_status status; /* of the last event */
     int depth;
-    uint64_t offset; /* of the bytes that yajl has now */
-    bool is_made_up; /* and those are not in the text */
+    uint64_t offset;   /* of the bytes that yajl has now */
+    bool is_synthetic; /* and those are not in the text */
 
     /* yajl knows no NaN or Infinity. They are found ahead of it, and it is given a 0 for each. */
     bool is_in_string, is_escaped;
@@ -127,8 +127,8 @@ static void leave_to_arena(void *user, void *memory) {
     (void)user, (void)memory;
 }
 
-static uint64_t place(const fl_json_parser *parser) {
-    return parser->offset + (parser->is_made_up ? 0 : yajl_get_bytes_consumed(parser->yajl));
+static uint64_t current_offset(const fl_json_parser *parser) {
+    return parser->offset + (parser->is_synthetic ? 0 : yajl_get_bytes_consumed(parser->yajl));
 }
 
 static fl_status fail_at(const fl_json_parser *parser, uint64_t offset, const char *cause) {
@@ -139,7 +139,7 @@ static fl_status fail_at(const fl_json_parser *parser, uint64_t offset, const ch
 static int emit(fl_json_parser *parser, fl_json_type type, const void *text, size_t size_bytes) {
     if (!parser->handler)
         return true;
-    fl_json_event event = {type, parser->depth, {text, size_bytes}, place(parser)};
+    fl_json_event event = {type, parser->depth, {text, size_bytes}, current_offset(parser)};
     parser->status = parser->handler(parser->user, &event, parser->err);
     return parser->status == FL_OK;
 }
@@ -166,10 +166,10 @@ static int on_number(void *user, const char *text, size_t size_bytes) {
     if (is_overlong_integer(text, size_bytes)) {
         parser->status = fl_fail(parser->err, FL_ERR_LIMIT,
                                  "a JSON integer is past the limit of %d digits near byte %" PRIu64,
-                                 FL_JSON_MAX_INTEGER_DIGITS, place(parser));
+                                 FL_JSON_MAX_INTEGER_DIGITS, current_offset(parser));
         return false;
     }
-    if (!parser->word || !parser->is_made_up)
+    if (!parser->word || !parser->is_synthetic)
         return emit(parser, FL_JSON_NUMBER, text, size_bytes);
     if (size_bytes == 1)
         return emit(parser, FL_JSON_NUMBER, parser->word, parser->matched_bytes);
@@ -191,7 +191,7 @@ static int enter(fl_json_parser *parser, fl_json_type type) {
     if (parser->depth == FL_JSON_MAX_DEPTH) {
         parser->status = fl_fail(parser->err, FL_ERR_LIMIT,
                                  "JSON is nested more than %d deep near byte %" PRIu64,
-                                 FL_JSON_MAX_DEPTH, place(parser));
+                                 FL_JSON_MAX_DEPTH, current_offset(parser));
         return false;
     }
     int goes_on = emit(parser, type, "", 0);
@@ -261,7 +261,7 @@ static fl_status pass(fl_json_parser *parser, const char *text, size_t size_byte
         return fail_at(parser, parser->offset, "it ends before the value does");
     const char *message = (const char *)yajl_get_error(parser->yajl, 0, NULL, 0);
     const char *cause = strstr(message, ": ");
-    return fail_at(parser, place(parser), cause ? cause + 2 : message);
+    return fail_at(parser, current_offset(parser), cause ? cause + 2 : message);
 }
 
 /* Returns what follows the closing quote, or `end`. */
@@ -304,9 +304,9 @@ static fl_status match_word(fl_json_parser *parser, char next) {
     parser->offset++;
     if (parser->word[parser->matched_bytes])
         return FL_OK;
-    parser->is_made_up = true;
+    parser->is_synthetic = true;
     FL_TRY(pass(parser, "0 ", 2));
-    parser->is_made_up = false;
+    parser->is_synthetic = false;
     parser->word = NULL;
     parser->matched_bytes = 0;
     return FL_OK;
@@ -329,7 +329,7 @@ fl_status fl_json_finish(fl_json_parser *parser, fl_error *err) {
     /* yajl overlooks a string that opens after the value. */
     if (parser->word || parser->is_in_string)
         return fail_at(parser, parser->offset, "it ends before the value does");
-    parser->is_made_up = true;
+    parser->is_synthetic = true;
     return pass(parser, NULL, 0);
 }
 

@@ -11,7 +11,7 @@ typedef struct fl_number {
     bool is_whole;       /* `integer` holds it, though it may be written as 3.0 */
     bool is_exact;       /* false for an integer that `real` has rounded */
     bool is_padded;      /* written as an id would be: 007, +49, -0 */
-    bool may_be_grouped; /* such as 1.234, whose mark could also part thousands */
+    bool may_be_grouped; /* such as 1.234, whose mark could also separate thousands */
     bool is_separated;   /* for callers that take separators of thousands out first */
 } fl_number;
 

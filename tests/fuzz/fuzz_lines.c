@@ -1,17 +1,18 @@
 /* The input is a byte of options, and a file of text or JSON Lines. */
 #include "sources/records/fields.h"
+#include "sources/slices.h"
 #include "support/fuzzed_rows.h"
 
 #include <string.h>
 
 static void parse_objects(fl_slice rest, const fl_lines_options *options) {
-    fl_slice lines[16];
+    fl_bytes lines[16];
     size_t count = 0;
     while (rest.size && count < FL_COUNT(lines)) {
         const char *feed = memchr(rest.data, '\n', rest.size);
         size_t size = feed ? (size_t)(feed + 1 - rest.data) : rest.size;
         /* An exact copy, so that a read past its end is seen. */
-        lines[count++] = (fl_slice){fl_clone(rest.data, size, 1), size};
+        lines[count++] = (fl_bytes){fl_clone(rest.data, size, 1), size};
         rest = (fl_slice){rest.data + size, rest.size - size};
     }
     fl_record_fields fields = {0};
@@ -21,8 +22,8 @@ static void parse_objects(fl_slice rest, const fl_lines_options *options) {
     for (size_t i = 0; i < count; i++) {
         if (status == FL_OK) {
             fl_sample *sample = fl_sample_create();
-            check_fuzzed_sample(fl_json_fields_parse(&fields, lines[i], sample, NULL), sample,
-                                &fields);
+            check_fuzzed_sample(fl_json_fields_parse(&fields, fl_as_slice(lines[i]), sample, NULL),
+                                sample, &fields);
         }
         fl_free((void *)lines[i].data);
     }

@@ -228,7 +228,7 @@ def mix(
 
 
 def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
-    """The rows of several datasets in turn, each with its own steps. It also takes a list."""
+    """The rows of several datasets in turn, each with its own pipeline. It also takes a list."""
     parts = [
         part for given in datasets for part in ([given] if isinstance(given, Dataset) else given)
     ]

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from feedline import _core
 from feedline._base.paths import Path, absolute
 from feedline._pipeline.dataset import Dataset
-from feedline._sources import text as _text
 from feedline._sources.shards import Patterns, open_shards, patterns
+from feedline._sources.text import tokenized_lines
+from feedline._sources.tokenizers import Tokenizer
 
 __all__ = ["lines", "lmdb", "tfrecord"]
 
@@ -86,7 +87,8 @@ def lines(
         raise ValueError("lines: only JSON Lines have a field to choose")
     if field is None and (format == "json" or (format == "auto" and _core.are_json_lines(shards))):
         field = "text"
-    return _text.tokenized_lines(shards, tokenizer, field, bos, eos, max_length, add_special_tokens)
+    made = Tokenizer(tokenizer, bos, eos, max_length, add_special_tokens)
+    return tokenized_lines(shards, field, made)
 
 
 def lmdb(

@@ -65,10 +65,6 @@ def _build_text(columns: tuple[_Column, ...]) -> _core.DatasetHandle:
     )
 
 
-def _open_text(*columns: _Column) -> Dataset:
-    return Dataset._open("tokenized_text", columns=columns)
-
-
 def parallel_text(
     source: Patterns,
     target: Patterns,
@@ -94,22 +90,16 @@ def parallel_text(
         sides = [make(each) for each in tokenizer]
     else:
         raise ValueError(f"parallel_text takes one tokenizer or two, not {len(tokenizer)}")
-    return _open_text(
+    columns = (
         _Column(b"source", patterns(source), None, sides[0]),
         _Column(b"target", patterns(target), None, sides[1]),
     )
+    return Dataset._open("tokenized_text", columns=columns)
 
 
-def tokenized_lines(
-    paths: Patterns,
-    tokenizer: Any,
-    field: str | None,
-    bos: Token,
-    eos: Token,
-    max_length: int | None,
-    add_special_tokens: bool,
-) -> Dataset:
+def tokenized_lines(paths: Patterns, field: str | None, tokenizer: Tokenizer) -> Dataset:
     """What `lines` gives with a tokenizer. `field` is the text's key, for JSON Lines."""
-    made = Tokenizer(tokenizer, bos, eos, max_length, add_special_tokens)
     key = None if field is None else encode(field)
-    return _open_text(_Column(b"input_ids", patterns(paths), key, made))
+    return Dataset._open(
+        "tokenized_text", columns=(_Column(b"input_ids", patterns(paths), key, tokenizer),)
+    )

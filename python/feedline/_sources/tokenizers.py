@@ -1,4 +1,4 @@
-"""Hugging Face's and SentencePiece's tokenizers behind one face."""
+"""Hugging Face's and SentencePiece's tokenizers behind one interface."""
 
 from __future__ import annotations
 

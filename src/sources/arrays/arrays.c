@@ -2,7 +2,7 @@
 #include "base/hash.h"
 #include "base/search.h"
 #include "data/arrow.h"
-#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/whole.h"
 #include "sources/arrays/npy.h"
 #include "sources/errors.h"

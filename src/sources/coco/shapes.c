@@ -1,5 +1,7 @@
 #include "sources/coco/shapes.h"
 
+#include "sources/varint.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,9 +16,7 @@ static void write_number(fl_shape_writer *writer, uint64_t number) {
         writer->is_out_of_memory = true;
         return;
     }
-    for (; number >= 0x80; number >>= 7)
-        writer->bytes[writer->size++] = (uint8_t)(number | 0x80);
-    writer->bytes[writer->size++] = (uint8_t)number;
+    writer->size += fl_put_varint(writer->bytes + writer->size, number);
 }
 
 void fl_shape_begin(fl_shape_writer *writer, fl_shape_kind kind) {
@@ -29,9 +29,9 @@ bool fl_shape_add_coordinate(fl_shape_writer *writer, double pixels) {
     if (!(fabs(pixels) <= FL_MAX_COORDINATE))
         return false;
     int32_t fine = (int32_t)(FINE * pixels + 0.5), *last = &writer->last[writer->coordinates++ % 2];
-    int64_t step = (int64_t)fine - *last;
+    int64_t delta = (int64_t)fine - *last;
     *last = fine;
-    write_number(writer, (uint64_t)(step < 0 ? -2 * step : 2 * step + 1));
+    write_number(writer, (uint64_t)(delta < 0 ? -2 * delta : 2 * delta + 1));
     return true;
 }
 
@@ -77,15 +77,7 @@ bool fl_shape_add_compressed(fl_shape_writer *writer, fl_slice text) {
 /* ---- Drawing --------------------------------------------------------------------------------- */
 
 static bool read_number(fl_bytes *left, int64_t *number) {
-    *number = 0;
-    for (size_t i = 0; i < FL_MIN(left->size, MOST_NUMBER_BYTES); i++) {
-        *number |= (int64_t)(left->data[i] & 0x7f) << (7 * i);
-        if (left->data[i] < 0x80) {
-            *left = (fl_bytes){left->data + i + 1, left->size - i - 1};
-            return true;
-        }
-    }
-    return false;
+    return fl_take_varint(left, MOST_NUMBER_BYTES, (uint64_t *)number);
 }
 
 static bool draw_runs(fl_bytes left, int32_t width, int32_t height, uint8_t *mask) {
@@ -184,7 +176,7 @@ static void fill_marked(canvas *self, uint8_t *mask) {
     memset(self->marks + self->bottom * self->width + self->left, 0, count);
 }
 
-static bool take_step(int64_t *fine, int64_t number) {
+static bool add_delta(int64_t *fine, int64_t number) {
     *fine += number % 2 ? number / 2 : -number / 2;
     return number && llabs(*fine) <= INT32_MAX;
 }
@@ -200,7 +192,7 @@ static bool draw_polygon(fl_bytes *left, canvas *self, uint8_t *mask) {
         if (x == 0)
             break;
         point next = last;
-        if (!read_number(left, &y) || !take_step(&next.x, x) || !take_step(&next.y, y))
+        if (!read_number(left, &y) || !add_delta(&next.x, x) || !add_delta(&next.y, y))
             return false;
         if (is_first)
             first = next;

@@ -1,8 +1,8 @@
 /* An object's outline as the index stores it, and its mask, which is pycocotools' to the pixel.
  *
  * A shape is empty, or one byte for its kind and then unsigned LEB128 numbers:
- * - polygons: x and y of each point in fifths of a pixel, each as its step s from the polygon's
- *   last point (2s + 1, or -2s if s is negative), and a 0 after each polygon;
+ * - polygons: x and y of each point in fifths of a pixel, each as its difference d from the
+ *   polygon's last point (2d + 1, or -2d if d is negative), and a 0 after each polygon;
  * - runs: the lengths of the runs of 0 and 1 in turn, down each column from the left. */
 #ifndef FL_SOURCES_COCO_SHAPES_H
 #define FL_SOURCES_COCO_SHAPES_H

@@ -1,6 +1,5 @@
 /* A folder of images and COCO's file about them. */
 
-#include "io/providers/remote.h"
 #include "io/providers/uri.h"
 #include "io/store.h"
 #include "io/whole.h"

@@ -1,6 +1,5 @@
 #include "sources/files/images.h"
 
-#include "io/providers/remote.h"
 #include "io/providers/uri.h"
 #include "io/store.h"
 #include "sources/unicode.h"

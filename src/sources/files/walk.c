@@ -14,21 +14,21 @@
 
 /* Entries of one kind that are not samples. The example is the first by name, so that it does not
  * depend on the order of the walk. */
-typedef struct tally {
+typedef struct skipped_entries {
     size_t count;
     char *example; /* a path from the root */
-} tally;
+} skipped_entries;
 
-typedef enum tally_kind {
+typedef enum skip_reason {
     NOT_IMAGES,
     ROOT_IMAGES,
     EMPTY_CLASSES,
     DEAD_LINKS,
     LOOPS,
-    TALLY_KINDS
-} tally_kind;
+    SKIP_REASONS
+} skip_reason;
 
-static const char *const tally_words[TALLY_KINDS][2] = {
+static const char *const skip_words[SKIP_REASONS][2] = {
     {"file without an image extension", "files without an image extension"},
     {"image outside the class folders", "images outside the class folders"},
     {"empty class folder", "empty class folders"},
@@ -52,7 +52,7 @@ typedef struct folder_node {
     const char **sorted;
     fl_revision *revisions; /* in a bucket: one for each of `names` */
     size_t revision_capacity;
-    tally tallies[TALLY_KINDS];
+    skipped_entries skipped[SKIP_REASONS];
     char path[];
 } folder_node;
 
@@ -75,7 +75,7 @@ static void join(char *into, const char *folder, fl_slice name) {
     into[length + name.size] = '\0';
 }
 
-static bool add_to_tally(tally *total, size_t count, const char *folder, fl_slice name) {
+static bool count_skipped(skipped_entries *total, size_t count, const char *folder, fl_slice name) {
     char *path = fl_alloc(strlen(folder) + name.size + 2, 1);
     if (!path)
         return false;
@@ -90,9 +90,9 @@ static bool add_to_tally(tally *total, size_t count, const char *folder, fl_slic
     return true;
 }
 
-static void free_tallies(tally tallies[TALLY_KINDS]) {
-    for (int kind = 0; kind < TALLY_KINDS; kind++)
-        fl_free(tallies[kind].example);
+static void free_skipped(skipped_entries skipped[SKIP_REASONS]) {
+    for (int kind = 0; kind < SKIP_REASONS; kind++)
+        fl_free(skipped[kind].example);
 }
 
 static void free_names(folder_node *node) {
@@ -147,8 +147,8 @@ static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry
     if (is_image && node->class_node)
         has_memory = fl_strings_add(&node->names, entry->name);
     else if (is_image || entry->type == FL_ENTRY_FILE)
-        has_memory = add_to_tally(&node->tallies[is_image ? ROOT_IMAGES : NOT_IMAGES], 1,
-                                  node->relative, entry->name) &&
+        has_memory = count_skipped(&node->skipped[is_image ? ROOT_IMAGES : NOT_IMAGES], 1,
+                                   node->relative, entry->name) &&
                      (is_image || !entry->is_link || make_node(walk, node, entry));
     else if (entry->type == FL_ENTRY_UNKNOWN)
         return fl_fail_os(err, entry->os_error, "%s/%s: cannot tell whether this is a folder",
@@ -191,8 +191,8 @@ static bool closes_loop(const folder_node *node) {
     return false;
 }
 
-static fl_status pass_over(folder_node *node, tally_kind kind, fl_error *err) {
-    return add_to_tally(&node->tallies[kind], 1, "", fl_slice_of(node->relative))
+static fl_status skip_folder(folder_node *node, skip_reason kind, fl_error *err) {
+    return count_skipped(&node->skipped[kind], 1, "", fl_slice_of(node->relative))
                ? FL_OK
                : fl_fail_memory(err);
 }
@@ -204,7 +204,7 @@ static fl_status read_folder(void *user, size_t index, fl_error *err) {
      * parent. */
     if (node->type != FL_ENTRY_FOLDER) {
         node->is_settled = true;
-        return node->type == FL_ENTRY_DANGLING ? pass_over(node, DEAD_LINKS, err) : FL_OK;
+        return node->type == FL_ENTRY_DANGLING ? skip_folder(node, DEAD_LINKS, err) : FL_OK;
     }
     fl_directory directory;
     FL_TRY(fl_directory_open(&directory, node->path, err));
@@ -214,7 +214,7 @@ static fl_status read_folder(void *user, size_t index, fl_error *err) {
     node->is_settled = directory.is_settled;
     fl_status status;
     if (closes_loop(node)) {
-        status = pass_over(node, LOOPS, err);
+        status = skip_folder(node, LOOPS, err);
     } else {
         if (node->class_node)
             node->role = node->class_node == node ? FL_FOLDER_CLASS : FL_FOLDER_NESTED;
@@ -265,21 +265,21 @@ static bool add_folder(fl_listing *listing, folder_node *node) {
     return fl_strings_add(&listing->paths, fl_slice_of(node->relative));
 }
 
-static bool sum_tallies(const folder_walk *walk, tally totals[TALLY_KINDS]) {
+static bool sum_skipped(const folder_walk *walk, skipped_entries totals[SKIP_REASONS]) {
     bool class_has_images = false;
     /* Backwards, so that a class folder comes after all that it holds. */
     for (size_t i = walk->count; i-- > 0;) {
         const folder_node *node = walk->nodes[i];
-        for (int kind = 0; kind < TALLY_KINDS; kind++)
-            if (node->tallies[kind].count &&
-                !add_to_tally(&totals[kind], node->tallies[kind].count, "",
-                              fl_slice_of(node->tallies[kind].example)))
+        for (int kind = 0; kind < SKIP_REASONS; kind++)
+            if (node->skipped[kind].count &&
+                !count_skipped(&totals[kind], node->skipped[kind].count, "",
+                               fl_slice_of(node->skipped[kind].example)))
                 return false;
         class_has_images |= node->names.count > 0;
         if (node->role != FL_FOLDER_CLASS)
             continue;
         if (!class_has_images &&
-            !add_to_tally(&totals[EMPTY_CLASSES], 1, "", fl_slice_of(node->relative)))
+            !count_skipped(&totals[EMPTY_CLASSES], 1, "", fl_slice_of(node->relative)))
             return false;
         class_has_images = false;
     }
@@ -287,17 +287,17 @@ static bool sum_tallies(const folder_walk *walk, tally totals[TALLY_KINDS]) {
 }
 
 static bool write_note(const folder_walk *walk, fl_listing_summary *summary) {
-    tally totals[TALLY_KINDS] = {{0}};
-    bool has_memory = sum_tallies(walk, totals);
+    skipped_entries totals[SKIP_REASONS] = {{0}};
+    bool has_memory = sum_skipped(walk, totals);
     fl_text note = fl_text_over(summary->note, sizeof summary->note);
-    for (int kind = 0; kind < TALLY_KINDS; kind++) {
+    for (int kind = 0; kind < SKIP_REASONS; kind++) {
         size_t count = totals[kind].count;
         if (count)
             fl_text_add(&note, "%s%zu %s (%s'%.100s')", note.length ? ", " : "", count,
-                        tally_words[kind][count > 1], count > 1 ? "such as " : "",
+                        skip_words[kind][count > 1], count > 1 ? "such as " : "",
                         totals[kind].example);
     }
-    free_tallies(totals);
+    free_skipped(totals);
     return has_memory;
 }
 
@@ -336,7 +336,7 @@ static void close_walk(folder_walk *walk) {
             node->children = child->sibling;
         } else {
             free_names(node);
-            free_tallies(node->tallies);
+            free_skipped(node->skipped);
             fl_free(node);
         }
         node = child ? child : parent;

@@ -1,7 +1,7 @@
 #include "sources/manifest/csv.h"
 
 #include "data/pointer.h"
-#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/whole.h"
 #include "sources/errors.h"
 #include "sources/slices.h"
@@ -183,11 +183,11 @@ fl_slice fl_csv_trim(fl_slice cell) {
     return cell;
 }
 
-/* The record being read may use the text up to `limit`, and its unquoted cells start at `spare`. */
-typedef struct record_room {
+/* The record being read may use the text up to `limit`, and its unquoted cells start at `next`. */
+typedef struct record_buffer {
     const char *limit;
-    char *spare;
-} record_room;
+    char *next;
+} record_buffer;
 
 static const char *find_cell_end(const fl_csv *csv, const char *at, const char *limit) {
     char delimiter = csv->delimiter;
@@ -198,11 +198,11 @@ static const char *find_cell_end(const fl_csv *csv, const char *at, const char *
 
 /* Reads from just past an opening quote to the end of the cell. False, with nothing read, unless
  * the quote closes and only padding follows it. */
-static bool take_quoted(fl_csv *csv, const char *start, record_room *room, fl_slice *cell) {
+static bool take_quoted(fl_csv *csv, const char *start, record_buffer *buffer, fl_slice *cell) {
     fl_csv_cursor cursor = {start, csv->cursor.line};
-    char *out = room->spare;
+    char *out = buffer->next;
     for (;;) {
-        if (cursor.at >= room->limit)
+        if (cursor.at >= buffer->limit)
             return false;
         char c = *cursor.at;
         if (is_line_end(c)) {
@@ -211,26 +211,26 @@ static bool take_quoted(fl_csv *csv, const char *start, record_room *room, fl_sl
             continue;
         }
         cursor.at++;
-        if (c == '"' && (cursor.at == room->limit || *cursor.at != '"'))
+        if (c == '"' && (cursor.at == buffer->limit || *cursor.at != '"'))
             break;
         cursor.at += c == '"';
         *out++ = c;
     }
-    const char *end = find_cell_end(csv, cursor.at, room->limit);
+    const char *end = find_cell_end(csv, cursor.at, buffer->limit);
     if (fl_csv_trim((fl_slice){cursor.at, (size_t)(end - cursor.at)}).size)
         return false;
-    *cell = (fl_slice){room->spare, (size_t)(out - room->spare)};
-    room->spare = out;
+    *cell = (fl_slice){buffer->next, (size_t)(out - buffer->next)};
+    buffer->next = out;
     csv->has_line_break |= cursor.line != csv->cursor.line;
     csv->cursor = (fl_csv_cursor){end, cursor.line};
     return true;
 }
 
-static fl_status take_cell(fl_csv *csv, record_room *room, fl_slice *cell, fl_error *err) {
-    const char *start = csv->cursor.at, *end = find_cell_end(csv, start, room->limit);
+static fl_status take_cell(fl_csv *csv, record_buffer *buffer, fl_slice *cell, fl_error *err) {
+    const char *start = csv->cursor.at, *end = find_cell_end(csv, start, buffer->limit);
     *cell = fl_csv_trim((fl_slice){start, (size_t)(end - start)});
     if (cell->size && cell->data[0] == '"' && csv->delimiter != FL_CSV_WHOLE_LINES) {
-        if (take_quoted(csv, cell->data + 1, room, cell))
+        if (take_quoted(csv, cell->data + 1, buffer, cell))
             return FL_OK;
         /* Many TSV files know no quoting, so there a quote that encloses no cell is a letter. */
         if (csv->delimiter != '\t')
@@ -245,14 +245,14 @@ static fl_status take_cell(fl_csv *csv, record_room *room, fl_slice *cell, fl_er
 
 static fl_status take_record(fl_csv *csv, fl_error *err) {
     size_t left_bytes = (size_t)(csv->end - csv->cursor.at);
-    record_room room = {csv->cursor.at + FL_MIN(left_bytes, FL_CSV_MAX_RECORD_BYTES),
-                        csv->unquoted};
+    record_buffer buffer = {csv->cursor.at + FL_MIN(left_bytes, FL_CSV_MAX_RECORD_BYTES),
+                            csv->unquoted};
     csv->line = csv->cursor.line;
     csv->count = csv->filled_count = 0;
     csv->has_line_break = false;
     for (;; csv->cursor.at++) {
         fl_slice cell;
-        FL_TRY(take_cell(csv, &room, &cell, err));
+        FL_TRY(take_cell(csv, &buffer, &cell, err));
         if (csv->count < FL_CSV_MAX_COLUMNS)
             csv->cells[csv->count++] = cell;
         else if (cell.size)
@@ -266,7 +266,7 @@ static fl_status take_record(fl_csv *csv, fl_error *err) {
             take_line_end(csv, &csv->cursor);
             return FL_OK;
         }
-        if (csv->cursor.at == room.limit)
+        if (csv->cursor.at == buffer.limit)
             return fl_csv_fail(csv, csv->line, err, FL_ERR_LIMIT,
                                "the row is longer than the limit of %zu bytes",
                                FL_CSV_MAX_RECORD_BYTES);

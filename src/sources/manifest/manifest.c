@@ -1,7 +1,6 @@
 /* A table of paths, labels and other columns. layout.c finds the cells, and columns.c their types.
  */
 #include "base/hash.h"
-#include "io/providers/remote.h"
 #include "io/providers/uri.h"
 #include "io/store.h"
 #include "io/whole.h"

@@ -80,10 +80,10 @@ fl_value fl_datum_type(const fl_datum *datum) {
 }
 
 /* Compilers vectorise this wherever they may shuffle bytes. */
-__attribute__((always_inline)) static inline void weave(const uint8_t *restrict first,
-                                                        const uint8_t *restrict second,
-                                                        const uint8_t *restrict third, size_t count,
-                                                        uint8_t *restrict into) {
+__attribute__((always_inline)) static inline void interleave(const uint8_t *restrict first,
+                                                             const uint8_t *restrict second,
+                                                             const uint8_t *restrict third,
+                                                             size_t count, uint8_t *restrict into) {
     for (size_t i = 0; i < count; i++) {
         into[3 * i] = first[i];
         into[3 * i + 1] = second[i];
@@ -92,20 +92,20 @@ __attribute__((always_inline)) static inline void weave(const uint8_t *restrict 
 }
 
 #ifdef __x86_64__
-__attribute__((target("avx2"))) static void weave_avx2(const uint8_t *const planes[3], size_t count,
-                                                       uint8_t *into) {
-    weave(planes[0], planes[1], planes[2], count, into);
+__attribute__((target("avx2"))) static void interleave_avx2(const uint8_t *const planes[3],
+                                                            size_t count, uint8_t *into) {
+    interleave(planes[0], planes[1], planes[2], count, into);
 }
 #endif
 
-static void weave_three(const uint8_t *const planes[3], size_t count, uint8_t *into) {
+static void interleave_three(const uint8_t *const planes[3], size_t count, uint8_t *into) {
 #ifdef __x86_64__
     if (fl_isa_active() == FL_ISA_AVX2) {
-        weave_avx2(planes, count, into);
+        interleave_avx2(planes, count, into);
         return;
     }
 #endif
-    weave(planes[0], planes[1], planes[2], count, into);
+    interleave(planes[0], planes[1], planes[2], count, into);
 }
 
 static fl_value read_pixels(const fl_datum *datum, bool reverses_channels, fl_arena *arena) {
@@ -117,7 +117,7 @@ static fl_value read_pixels(const fl_datum *datum, bool reverses_channels, fl_ar
     uint8_t *pixels = fl_arena_alloc(arena, count, channels);
     if (pixels && channels == 3) {
         size_t first = reverses_channels ? 2 * count : 0;
-        weave_three(
+        interleave_three(
             (const uint8_t *const[]){planes + first, planes + count, planes + 2 * count - first},
             count, pixels);
     } else if (pixels) {

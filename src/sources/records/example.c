@@ -72,7 +72,7 @@ static bool count_items(feature *found) {
             found->count += item.bytes.size / sizeof(float);
         } else if (found->kind == INT64_LIST && (is_packed || item.type == FL_WIRE_VARINT)) {
             for (uint64_t number; item.bytes.size; found->count++)
-                if (!fl_wire_take_varint(&item.bytes, &number))
+                if (!fl_take_varint(&item.bytes, FL_MAX_VARINT_BYTES, &number))
                     return false;
         } else {
             return false;
@@ -227,7 +227,8 @@ static fl_status read_numbers(const feature *found, fl_arena *arena, fl_value *v
             end += item.bytes.size;
             continue;
         }
-        for (uint64_t number; fl_wire_take_varint(&item.bytes, &number); end += sizeof number)
+        for (uint64_t number; fl_take_varint(&item.bytes, FL_MAX_VARINT_BYTES, &number);
+             end += sizeof number)
             memcpy(end, &number, sizeof number);
     }
     return FL_OK;

@@ -69,8 +69,8 @@ fl_status fl_example_parse(const fl_record_fields *fields, fl_bytes message, fl_
 
 fl_status fl_json_fields_state(fl_record_fields *fields, const fl_record_field *stated,
                                size_t count, fl_error *err);
-/* Fills in empty `fields`. It passes over texts that are no objects, unless all are. */
-fl_status fl_json_fields_infer(fl_record_fields *fields, const fl_slice *texts, size_t count,
+/* Fills in empty `fields`. It passes over lines that are no objects, unless all are. */
+fl_status fl_json_fields_infer(fl_record_fields *fields, const fl_bytes *lines, size_t count,
                                int64_t first_line, fl_error *err);
 /* Appends the fields to an empty sample. They may point into `text` and `fields`. */
 fl_status fl_json_fields_parse(const fl_record_fields *fields, fl_slice text, fl_sample *sample,

@@ -1,6 +1,7 @@
 #include "sources/records/fields.h"
 
 #include "sources/json.h"
+#include "sources/records/line.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -180,13 +181,13 @@ static fl_value choose_type(const fl_field_stats *seen, size_t record_count) {
     return fl_bytes_value(FL_KIND_JSON, NULL, 0);
 }
 
-static fl_status see_objects(fl_record_fields *fields, const fl_slice *texts, size_t count,
+static fl_status see_objects(fl_record_fields *fields, const fl_bytes *lines, size_t count,
                              int64_t first_line, fl_arena *arena, fl_error *err) {
     size_t sound_count = 0;
     member *first = NULL;
     for (size_t i = 0; i < count; i++) {
         fl_arena_reset(arena);
-        fl_status found = split_object(texts[i], arena, &first, err);
+        fl_status found = split_object(fl_line_text(lines[i]), arena, &first, err);
         if (found == FL_ERR_CORRUPT || found == FL_ERR_LIMIT)
             continue;
         FL_TRY(found);
@@ -195,7 +196,8 @@ static fl_status see_objects(fl_record_fields *fields, const fl_slice *texts, si
         sound_count++;
     }
     /* A few sound lines among many others are parts of a JSON text that runs over them all. */
-    fl_status status = sound_count * 2 < count ? split_object(texts[0], arena, &first, err) : FL_OK;
+    fl_status status =
+        sound_count * 2 < count ? split_object(fl_line_text(lines[0]), arena, &first, err) : FL_OK;
     if (status != FL_OK) {
         fl_error_prefix(err, "line %" PRId64 ": ", first_line);
         return status;
@@ -207,10 +209,10 @@ static fl_status see_objects(fl_record_fields *fields, const fl_slice *texts, si
     return FL_OK;
 }
 
-fl_status fl_json_fields_infer(fl_record_fields *fields, const fl_slice *texts, size_t count,
+fl_status fl_json_fields_infer(fl_record_fields *fields, const fl_bytes *lines, size_t count,
                                int64_t first_line, fl_error *err) {
     fl_arena arena = {0};
-    fl_status status = see_objects(fields, texts, count, first_line, &arena, err);
+    fl_status status = see_objects(fields, lines, count, first_line, &arena, err);
     fl_arena_free(&arena);
     return status;
 }

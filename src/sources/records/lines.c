@@ -101,16 +101,10 @@ static fl_status describe_json(void *state, const fl_shard_head *head, fl_table 
     fl_record_fields *fields = state;
     if (memchr(head->prologue.data, '[', head->prologue.size))
         ((json_state *)state)->format.unit = "item";
-    if (!fields->is_stated) {
-        fl_slice *texts = fl_alloc(head->count, sizeof *texts);
-        if (!texts)
-            return fl_fail_memory(err);
-        for (size_t i = 0; i < head->count; i++)
-            texts[i] = fl_line_text(head->records[i]);
-        fl_status status = fl_json_fields_infer(fields, texts, head->count, head->blanks + 1, err);
-        fl_free(texts);
-        FL_TRY(fl_error_in(head->shard, status, err));
-    }
+    if (!fields->is_stated)
+        FL_TRY(fl_error_in(
+            head->shard,
+            fl_json_fields_infer(fields, head->records, head->count, head->blanks + 1, err), err));
     return fl_record_fields_describe(fields, &table->schema, err);
 }
 

@@ -86,8 +86,10 @@ static fl_status unpack_datum(const fl_table *base, int64_t row, fl_sample *samp
 
 static void close_table(fl_table *base) {
     lmdb_table *table = (lmdb_table *)base;
-    if (!table->cached.content.size)
-        fl_lmdb_records_free(&table->records);
+    if (!table->cached.content.size) {
+        fl_strings_free(&table->records.keys);
+        fl_free(table->records.places);
+    }
     fl_cache_release(&table->cached);
     fl_free(table->path);
 }

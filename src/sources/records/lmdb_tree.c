@@ -316,9 +316,3 @@ fl_status fl_lmdb_walk(int fd, uint64_t file_bytes, const char *database, fl_pro
     fl_free(walk.pages);
     return status;
 }
-
-void fl_lmdb_records_free(fl_lmdb_records *records) {
-    fl_strings_free(&records->keys);
-    fl_free(records->places);
-    *records = (fl_lmdb_records){0};
-}

@@ -22,9 +22,8 @@ typedef struct fl_lmdb_records {
 } fl_lmdb_records;
 
 /* Reads the branches and leaves of the main database, or of a named one. Messages do not name the
- * file. On failure too, *out needs fl_lmdb_records_free(). */
+ * file. On failure too, the caller frees the keys and the places. */
 fl_status fl_lmdb_walk(int fd, uint64_t file_bytes, const char *database, fl_progress *progress,
                        fl_lmdb_records *out, fl_error *err);
-void fl_lmdb_records_free(fl_lmdb_records *records);
 
 #endif

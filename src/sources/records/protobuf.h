@@ -3,7 +3,7 @@
 #ifndef FL_SOURCES_RECORDS_PROTOBUF_H
 #define FL_SOURCES_RECORDS_PROTOBUF_H
 
-#include "base/memory.h"
+#include "sources/varint.h"
 
 typedef enum fl_wire_type {
     FL_WIRE_VARINT = 0,
@@ -19,34 +19,20 @@ typedef struct fl_wire_field {
     fl_bytes bytes;   /* of any type, so that one item of a list reads as a packed list does */
 } fl_wire_field;
 
-/* Each takes from the front of *rest, and is false if that is malformed. */
-
-static inline bool fl_wire_take_varint(fl_bytes *rest, uint64_t *out) {
-    uint64_t value = 0;
-    for (size_t i = 0; i < FL_MIN(rest->size, 10); i++) {
-        value |= (uint64_t)(rest->data[i] & 0x7f) << (7 * i);
-        if (rest->data[i] < 0x80) {
-            *rest = (fl_bytes){rest->data + i + 1, rest->size - i - 1};
-            *out = value;
-            return true;
-        }
-    }
-    return false;
-}
-
+/* Takes a field off the front of *rest. False if that is malformed. */
 static inline bool fl_wire_take_field(fl_bytes *rest, fl_wire_field *out) {
     uint64_t tag, size_bytes;
-    if (!fl_wire_take_varint(rest, &tag) || tag < 8 || tag > UINT32_MAX)
+    if (!fl_take_varint(rest, FL_MAX_VARINT_BYTES, &tag) || tag < 8 || tag > UINT32_MAX)
         return false;
     *out = (fl_wire_field){tag >> 3, (fl_wire_type)(tag & 7), 0, *rest};
     switch (tag & 7) {
     case FL_WIRE_VARINT:
-        if (!fl_wire_take_varint(rest, &out->integer))
+        if (!fl_take_varint(rest, FL_MAX_VARINT_BYTES, &out->integer))
             return false;
         out->bytes.size -= rest->size;
         return true;
     case FL_WIRE_BYTES:
-        if (!fl_wire_take_varint(rest, &size_bytes))
+        if (!fl_take_varint(rest, FL_MAX_VARINT_BYTES, &size_bytes))
             return false;
         break;
     case FL_WIRE_FIXED32:

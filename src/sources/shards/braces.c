@@ -146,7 +146,7 @@ static fl_status expand(expansion *work, const char *text, size_t from, int dept
     return ++work->count > FL_MAX_SHARDS ? fail_too_many(err) : work->visit(work->user, text, err);
 }
 
-/* The "::" of an IPv6 address parts nothing. */
+/* The "::" of an IPv6 address is no separator. */
 static const char *end_of_part(const char *at) {
     while (*at && strncmp(at, "::", 2) != 0) {
         if (strncmp(at, "://[", 4) == 0)

@@ -5,7 +5,7 @@
 #include "base/parallel.h"
 #include "cache/index.h"
 #include "io/output.h"
-#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/whole.h"
 #include "sources/errors.h"
 #include "sources/shards/reader.h"
@@ -67,7 +67,7 @@ fl_status fl_catalog_stat(const fl_shard_list *list, fl_progress *progress, fl_c
     return fl_parallel_for(&(fl_loop){work.pending_count, threads, stat_shard, report, &work}, err);
 }
 
-static fl_status scan_records(fl_shard_reader *reader, _Atomic int64_t *rows,
+static fl_status scan_records(fl_record_reader *reader, _Atomic int64_t *rows,
                               fl_index_builder *builder, fl_error *err) {
     if (fl_input_compression(reader->input) != FL_COMPRESSION_NONE)
         return fl_fail(err, FL_ERR_ARGUMENT,
@@ -88,30 +88,25 @@ static fl_status scan_records(fl_shard_reader *reader, _Atomic int64_t *rows,
     return status == FL_END ? FL_OK : status;
 }
 
-/* Sets all of *out but the name. A compressed shard is FL_ERR_ARGUMENT. */
-static fl_status scan_shard(const fl_shard_format *format, const fl_shard *shard,
-                            _Atomic int64_t *rows, fl_shard_index *out, fl_error *err) {
-    fl_shard_reader reader;
-    fl_index_builder builder = {0};
-    fl_status status = fl_reader_open(&reader, format, shard, true, err);
-    if (status == FL_OK)
-        status = scan_records(&reader, rows, &builder, err);
-    if (status == FL_OK && !fl_index_finish(&builder, out))
-        status = fl_fail_memory(err);
-    if (status == FL_OK)
-        out->revision = fl_input_revision(reader.input);
-    fl_index_builder_free(&builder);
-    fl_reader_close(&reader);
-    return status;
-}
-
-static fl_status scan_task(void *user, size_t task, fl_error *err) {
+/* A compressed shard is FL_ERR_ARGUMENT. */
+static fl_status scan_shard(void *user, size_t task, fl_error *err) {
     job *work = user;
     size_t i = work->pending[task];
     fl_shard_index index = work->catalog->shards[i];
     fl_shard shard = work->list->shards[i];
     shard.revision = index.revision;
-    FL_TRY(scan_shard(work->format, &shard, &work->rows, &index, err));
+    fl_record_reader reader;
+    fl_index_builder builder = {0};
+    fl_status status = fl_reader_open(&reader, work->format, &shard, true, err);
+    if (status == FL_OK)
+        status = scan_records(&reader, &work->rows, &builder, err);
+    if (status == FL_OK && !fl_index_finish(&builder, &index))
+        status = fl_fail_memory(err);
+    if (status == FL_OK)
+        index.revision = fl_input_revision(reader.input);
+    fl_index_builder_free(&builder);
+    fl_reader_close(&reader);
+    FL_TRY(status);
     fl_lock(&work->lock);
     work->catalog->shards[i] = index;
     work->catalog->scanned_count++;
@@ -214,7 +209,7 @@ static fl_status scan_missing(void *user, const fl_index_request *request, fl_er
     work->request = request;
     work->checkpoint_ns = fl_now_ns() + CHECKPOINT_NS;
     pthread_mutex_init(&work->lock, NULL);
-    fl_loop loop = {work->pending_count, FL_MAX(fl_cpu_share(), LEAST_SCAN_THREADS), scan_task,
+    fl_loop loop = {work->pending_count, FL_MAX(fl_cpu_share(), LEAST_SCAN_THREADS), scan_shard,
                     report_and_checkpoint, work};
     fl_status status = fl_parallel_for(&loop, err);
     cache_catalog(work);

@@ -42,8 +42,7 @@ typedef struct fl_identity_cache {
 
 /* The first call that succeeds asks for every shard's size, and reads both ends of local ones,
  * where a compressed shard has the checksum of its content. Any thread. */
-fl_status fl_identify_shards(const fl_shard_list *list, fl_identity_cache *cache,
-                             fl_shards_identity *out, fl_error *err);
+fl_status fl_identify_shards(const fl_shard_list *list, fl_identity_cache *cache, fl_error *err);
 
 /* The name that an index has beside its shards, unless it is given another. */
 #define FL_INDEX_NAME "feedline.index"

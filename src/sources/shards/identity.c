@@ -43,7 +43,9 @@ static fl_status identify_shard(void *user, size_t index, fl_error *err) {
     return fl_error_in(shard->name, status, err);
 }
 
-static fl_status fill(const fl_shard_list *list, fl_identity_cache *cache, fl_error *err) {
+fl_status fl_identify_shards(const fl_shard_list *list, fl_identity_cache *cache, fl_error *err) {
+    if (cache->sizes)
+        return FL_OK;
     job work = {list, fl_alloc_zeroed(list->count, sizeof *work.shards)};
     if (!work.shards)
         return fl_fail_memory(err);
@@ -60,12 +62,4 @@ static fl_status fill(const fl_shard_list *list, fl_identity_cache *cache, fl_er
         cache->sizes = all.sizes;
     }
     return status;
-}
-
-fl_status fl_identify_shards(const fl_shard_list *list, fl_identity_cache *cache,
-                             fl_shards_identity *out, fl_error *err) {
-    if (!cache->sizes)
-        FL_TRY(fill(list, cache, err));
-    *out = (fl_shards_identity){cache->sizes, cache->contents};
-    return FL_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "data/pointer.h"
+#include "sources/varint.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -18,9 +19,9 @@ typedef struct header {
     uint64_t shard_count;
 } header;
 
-typedef struct facts {
+typedef struct shard_header {
     uint64_t size_bytes, tag, records, hash, name_bytes, body_bytes;
-} facts;
+} shard_header;
 
 typedef struct mark {
     uint64_t end, span;
@@ -34,15 +35,8 @@ static size_t spans_offset(uint64_t records) {
     return digests_offset(records) + fl_round_up(records * sizeof(uint32_t), 8);
 }
 
-static bool read_varint(fl_bytes bytes, uint64_t *at, uint64_t *value) {
-    *value = 0;
-    for (int shift = 0; shift < 63 && *at < bytes.size; shift += 7) {
-        uint8_t byte = bytes.data[(*at)++];
-        *value |= (uint64_t)(byte & 127) << shift;
-        if (byte < 128)
-            return true;
-    }
-    return false;
+static bool read_varint(fl_bytes *spans, uint64_t *value) {
+    return fl_take_varint(spans, 9, value); /* below 2^63 */
 }
 
 bool fl_index_find(const fl_shard_index *index, int64_t record, fl_record_frame *out) {
@@ -50,15 +44,15 @@ bool fl_index_find(const fl_shard_index *index, int64_t record, fl_record_frame 
     fl_bytes spans = {index->body.data + start, index->body.size - start};
     mark at;
     memcpy(&at, index->body.data + number / RECORDS_A_MARK * sizeof at, sizeof at);
+    size_t skipped = FL_MIN(at.span, spans.size);
+    spans = (fl_bytes){spans.data + skipped, spans.size - skipped};
     *out = (fl_record_frame){.end = at.end};
     uint64_t blanks = 0;
     for (size_t i = 0; i <= number % RECORDS_A_MARK; i++) {
         uint64_t code, gap = 0;
-        if (!read_varint(spans, &at.span, &code) ||
-            (code & 1 && !read_varint(spans, &at.span, &gap)))
+        if (!read_varint(&spans, &code) || (code & 1 && !read_varint(&spans, &gap)))
             return false;
-        if (code & 1 && !gap &&
-            !(read_varint(spans, &at.span, &blanks) && read_varint(spans, &at.span, &gap)))
+        if (code & 1 && !gap && !(read_varint(&spans, &blanks) && read_varint(&spans, &gap)))
             return false;
         out->start = out->end + gap;
         out->end = out->start + (code >> 1);
@@ -79,12 +73,8 @@ static bool append(struct fl_index_part *part, const void *data, size_t size_byt
 }
 
 static bool append_varint(struct fl_index_part *part, uint64_t value) {
-    uint8_t bytes[10];
-    size_t size = 0;
-    for (; value >= 128; value >>= 7)
-        bytes[size++] = (uint8_t)(value | 128);
-    bytes[size++] = (uint8_t)value;
-    return append(part, bytes, size);
+    uint8_t bytes[FL_MAX_VARINT_BYTES];
+    return append(part, bytes, fl_put_varint(bytes, value));
 }
 
 bool fl_index_add(fl_index_builder *builder, const fl_record_frame *frame) {
@@ -145,9 +135,9 @@ fl_bytes *fl_index_lay_out(const char *format, const fl_shard_index *shards, siz
     for (const fl_shard_index *shard = shards; shard < shards + count; shard++) {
         if (!shard->body.data)
             continue;
-        facts known = {shard->revision.size_bytes, shard->revision.tag,
-                       (uint64_t)shard->records,   shard->hash,
-                       shard->name.size,           shard->body.size};
+        shard_header known = {shard->revision.size_bytes, shard->revision.tag,
+                              (uint64_t)shard->records,   shard->hash,
+                              shard->name.size,           shard->body.size};
         size_t size = sizeof known + fl_round_up(shard->name.size, 8);
         uint8_t *label = fl_arena_alloc(arena, size, 1);
         if (!label)
@@ -166,7 +156,7 @@ fl_bytes *fl_index_lay_out(const char *format, const fl_shard_index *shards, siz
 
 /* Takes a shard off the front of *rest. */
 static bool parse_shard(fl_bytes *rest, uint64_t *checksum, fl_shard_index *out) {
-    facts known;
+    shard_header known;
     if (rest->size < sizeof known)
         return false;
     memcpy(&known, rest->data, sizeof known);
@@ -208,7 +198,7 @@ fl_status fl_index_parse(fl_bytes stored, const char *format, fl_arena *arena, f
                        "the index has version %" PRIu64
                        ", and this Feedline reads version %d; upgrade it",
                        head.version, FL_INDEX_VERSION);
-    if (head.shard_count > stored.size / sizeof(facts))
+    if (head.shard_count > stored.size / sizeof(shard_header))
         return fail_damaged(err);
     *count = head.shard_count;
     if (arena && !(*out = fl_arena_alloc(arena, *count, sizeof **out)))

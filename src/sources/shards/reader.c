@@ -19,7 +19,7 @@ void fl_blame_record(const fl_shard_format *format, fl_record_place place, fl_er
                     (uint64_t)(place.number + place.blanks) + (format->unit != NULL), place.offset);
 }
 
-static fl_status locate(const fl_shard_reader *reader, fl_status status, fl_error *err) {
+static fl_status locate(const fl_record_reader *reader, fl_status status, fl_error *err) {
     if (status > FL_PENDING) {
         fl_blame_record(reader->format, reader->place, err);
         fl_error_prefix(err, "%s: ", reader->name);
@@ -27,22 +27,22 @@ static fl_status locate(const fl_shard_reader *reader, fl_status status, fl_erro
     return status;
 }
 
-fl_status fl_reader_open(fl_shard_reader *reader, const fl_shard_format *format,
+fl_status fl_reader_open(fl_record_reader *reader, const fl_shard_format *format,
                          const fl_shard *shard, bool is_sparse, fl_error *err) {
-    *reader = (fl_shard_reader){.format = format, .name = shard->name};
+    *reader = (fl_record_reader){.format = format, .name = shard->name};
     fl_input_options options = {shard->revision, format->is_plain, is_sparse, format->is_text};
     return fl_error_in(shard->name, fl_input_open(shard->uri, &options, &reader->input, err), err);
 }
 
 /* The size of the record before a place, and a hash of its digest and of the shard's stored size.
  * Saved states hold it, so it can never change. */
-static int64_t make_signature(const fl_shard_reader *reader, uint64_t record_bytes,
+static int64_t make_signature(const fl_record_reader *reader, uint64_t record_bytes,
                               uint32_t digest) {
     uint64_t hash = fl_hash_add(fl_input_revision(reader->input).size_bytes, digest);
     return (int64_t)(record_bytes << SIGNATURE_HASH_BITS | hash >> (64 - SIGNATURE_HASH_BITS));
 }
 
-static fl_status check_signature(fl_shard_reader *reader, fl_error *err) {
+static fl_status check_signature(fl_record_reader *reader, fl_error *err) {
     fl_record_place place = reader->place;
     uint64_t size = (uint64_t)place.signature >> SIGNATURE_HASH_BITS;
     fl_bytes last = {0};
@@ -59,7 +59,7 @@ static fl_status check_signature(fl_shard_reader *reader, fl_error *err) {
                    "old shards back, or start without the state");
 }
 
-fl_status fl_reader_resume(fl_shard_reader *reader, fl_record_place place, fl_error *err) {
+fl_status fl_reader_resume(fl_record_reader *reader, fl_record_place place, fl_error *err) {
     reader->place = place;
     return place.offset || place.number ? locate(reader, check_signature(reader, err), err) : FL_OK;
 }
@@ -71,7 +71,7 @@ static seen_name *find_name(seen_name *slots, size_t capacity, uint64_t name) {
     return &slots[at];
 }
 
-static fl_status grow_names(fl_shard_reader *reader, fl_error *err) {
+static fl_status grow_names(fl_record_reader *reader, fl_error *err) {
     size_t capacity = FL_MAX(2 * reader->seen_capacity, 256);
     seen_name *slots = fl_alloc_zeroed(capacity, sizeof *slots);
     if (!slots)
@@ -85,7 +85,7 @@ static fl_status grow_names(fl_shard_reader *reader, fl_error *err) {
     return FL_OK;
 }
 
-static fl_status check_name(fl_shard_reader *reader, const fl_record_frame *frame, fl_error *err) {
+static fl_status check_name(fl_record_reader *reader, const fl_record_frame *frame, fl_error *err) {
     bool has_room = reader->seen_count < MOST_SEEN_NAMES;
     if (has_room && 2 * reader->seen_count >= reader->seen_capacity)
         FL_TRY(grow_names(reader, err));
@@ -101,7 +101,7 @@ static fl_status check_name(fl_shard_reader *reader, const fl_record_frame *fram
     return FL_OK;
 }
 
-static fl_status read_record(fl_shard_reader *reader, fl_record_frame *frame, fl_bytes *record,
+static fl_status read_record(fl_record_reader *reader, fl_record_frame *frame, fl_bytes *record,
                              fl_error *err) {
     const fl_shard_format *format = reader->format;
     *frame = (fl_record_frame){0};
@@ -131,13 +131,13 @@ static fl_status read_record(fl_shard_reader *reader, fl_record_frame *frame, fl
     return FL_OK;
 }
 
-fl_status fl_reader_next(fl_shard_reader *reader, fl_record_frame *frame, fl_bytes *record,
+fl_status fl_reader_next(fl_record_reader *reader, fl_record_frame *frame, fl_bytes *record,
                          fl_error *err) {
     return locate(reader, read_record(reader, frame, record, err), err);
 }
 
-void fl_reader_close(fl_shard_reader *reader) {
+void fl_reader_close(fl_record_reader *reader) {
     fl_input_close(reader->input);
     fl_free(reader->seen);
-    *reader = (fl_shard_reader){0};
+    *reader = (fl_record_reader){0};
 }

@@ -136,8 +136,7 @@ static fl_status unpack_row(const fl_table *base, int64_t row, fl_sample *sample
 /* ---- As a stream ----------------------------------------------------------------------------- */
 
 static void close_reader(void *reader) {
-    if (reader)
-        fl_reader_close(reader);
+    fl_reader_close(reader);
     fl_free(reader);
 }
 
@@ -157,7 +156,7 @@ static fl_status check_unchanged(const shard_source *source, size_t shard, fl_re
 static fl_status open_reader(const fl_table *base, size_t shard, fl_record_place from, void **out,
                              fl_error *err) {
     const shard_source *source = (const shard_source *)base;
-    fl_shard_reader *reader = *out = fl_alloc(1, sizeof *reader);
+    fl_record_reader *reader = *out = fl_alloc(1, sizeof *reader);
     if (!reader)
         return fl_fail_memory(err);
     fl_status status =
@@ -175,7 +174,7 @@ static fl_status open_reader(const fl_table *base, size_t shard, fl_record_place
 
 static fl_status next_record(void *opened, fl_bytes *record, fl_record_place *after, fl_io *io,
                              fl_error *err) {
-    fl_shard_reader *reader = opened;
+    fl_record_reader *reader = opened;
     fl_record_frame frame;
     fl_status status = fl_reader_next(reader, &frame, record, err);
     *after = reader->place;
@@ -197,7 +196,9 @@ static const char *shard_name(const fl_table *base, size_t shard) {
 
 static fl_status identify(const fl_table *base, fl_shards_identity *out, fl_error *err) {
     shard_source *source = (shard_source *)base;
-    return fl_identify_shards(&source->list, &source->identity, out, err);
+    FL_TRY(fl_identify_shards(&source->list, &source->identity, err));
+    *out = (fl_shards_identity){source->identity.sizes, source->identity.contents};
+    return FL_OK;
 }
 
 static const fl_stream_ops stream_ops = {.open = open_reader,
@@ -227,7 +228,7 @@ static bool keep_bytes(fl_bytes *bytes, fl_arena *arena) {
 /* A wrong index is thus found out at once, and not in the first batch. The index says where the
  * records are, since the version that wrote it may have found others than this one would. */
 static fl_status read_indexed(const shard_source *source, size_t shard, int64_t number,
-                              fl_shard_reader *reader, fl_record_frame *frame, fl_bytes *record,
+                              fl_record_reader *reader, fl_record_frame *frame, fl_bytes *record,
                               fl_error *err) {
     if (number == source->catalog.shards[shard].records)
         return FL_END;
@@ -243,7 +244,7 @@ static fl_status read_indexed(const shard_source *source, size_t shard, int64_t 
     return FL_OK;
 }
 
-static fl_status read_head(const shard_source *source, size_t shard, fl_shard_reader *reader,
+static fl_status read_head(const shard_source *source, size_t shard, fl_record_reader *reader,
                            fl_arena *arena, fl_shard_head *head, fl_error *err) {
     size_t wanted = FL_MAX(source->format->head_records, 1);
     fl_bytes *records = fl_arena_alloc(arena, wanted, sizeof *records);
@@ -274,7 +275,7 @@ static fl_status read_head(const shard_source *source, size_t shard, fl_shard_re
 }
 
 /* The reader fails when a name comes back with other parts. An index has been through all that. */
-static fl_status search_for_splits(const shard_source *source, fl_shard_reader *reader,
+static fl_status search_for_splits(const shard_source *source, fl_record_reader *reader,
                                    const fl_shard_head *head, fl_error *err) {
     if (source->starts || !source->format->may_be_split || !source->format->may_be_split(head))
         return FL_OK;
@@ -306,7 +307,7 @@ static fl_status describe(shard_source *source, fl_error *err) {
     fl_shard_head head = {0};
     fl_status status = FL_OK;
     for (size_t i = 0; status == FL_OK && !head.count && i < list->count; i++) {
-        fl_shard_reader reader;
+        fl_record_reader reader;
         status = fl_reader_open(&reader, source->format, &list->shards[i], false, err);
         if (status == FL_OK)
             status = read_head(source, i, &reader, &arena, &head, err);

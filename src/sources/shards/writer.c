@@ -143,7 +143,7 @@ static fl_status begin_shard(fl_shard_writer *writer, fl_error *err) {
 
 /* An interrupted run must not leave old shards among new ones. Writing to a bucket may not include
  * the right to delete, so there an old shard gives way to something that no reader takes. */
-static fl_status retire(const char *uri, fl_error *err) {
+static fl_status invalidate_old_file(const char *uri, fl_error *err) {
     static const char note[] = "This is no shard yet: `feedline pack` has not finished.\n";
     if (!fl_is_remote(uri))
         return unlink(uri) == 0 || errno == ENOENT
@@ -157,7 +157,8 @@ static fl_status end_shard(fl_shard_writer *writer, fl_error *err) {
     FL_TRY(begin_shard(writer, err));
     FL_TRY(fl_tar_write_end(writer->output, &writer->offset, err));
     for (size_t i = 0; !writer->done_count && i < writer->stale.count; i++)
-        FL_TRY(retire(path_of(writer, fl_strings_get(&writer->stale, i).data).text, err));
+        FL_TRY(
+            invalidate_old_file(path_of(writer, fl_strings_get(&writer->stale, i).data).text, err));
     FL_TRY(fl_output_publish(writer->output, err));
     fl_output_close(writer->output);
     writer->output = NULL;

@@ -2,7 +2,7 @@
 
 #include "base/interrupt.h"
 #include "cache/index.h"
-#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/store.h"
 #include "sources/records/line.h"
 #include "sources/text/text_file.h"
@@ -103,7 +103,7 @@ static fl_status end_chunk(reading *self, fl_error *err) {
 }
 
 /* Such a file is valid, but seldom what was meant. */
-static void remark_on_empty_file(const char *uri) {
+static void notice_empty_file(const char *uri) {
     fl_arena arena = {0};
     const char *name = fl_shown_uri(uri, &arena);
     if (name)
@@ -122,7 +122,7 @@ static fl_status read_texts(reading *self, size_t number, fl_text_file *file, fl
         fl_slice text;
         fl_status status = *rows < most ? fl_text_file_next(file, &text, err) : FL_END;
         if (status == FL_END && self->progress && !*rows)
-            remark_on_empty_file(uri);
+            notice_empty_file(uri);
         if (status != FL_OK)
             return status == FL_END ? FL_OK : name_failure(status, uri, err);
         *filled = fl_is_blank(text) ? *filled : *rows + 1;

@@ -6,7 +6,6 @@
 #include "sources/unicode.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static fl_status skip_mark(fl_text_file *file, fl_error *err) {
     fl_bytes head;

@@ -1,7 +1,7 @@
 #include "sources/text/token_file.h"
 
 #include "data/pointer.h"
-#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "io/store.h"
 #include "io/whole.h"
 #include "kernels/widen.h"

@@ -2,7 +2,7 @@
 #include "sources/text/column.h"
 
 #include "base/search.h"
-#include "io/providers/remote.h"
+#include "io/providers/uri.h"
 #include "kernels/widen.h"
 #include "sources/text/tokens.h"
 

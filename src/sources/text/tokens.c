@@ -9,7 +9,6 @@
 #include "sources/slices.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 /* A process may have about 65,000 mappings. Later files are read. */
 #define MOST_MAPPED_FILES 8192
