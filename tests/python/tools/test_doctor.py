@@ -382,6 +382,7 @@ def test_the_command_its_page_and_its_trace(tmp_path, capsys):
 
 FUNCTIONS = """
 import numpy as np, torch, feedline as fl
+from torch.utils.data import DataLoader, TensorDataset
 print("noise")
 def data(): return fl.arrays(x=np.arange(21))
 def ranked(): return fl.Loader(data().batch(2), rank=1, world_size=2, as_tuple=("x",))
