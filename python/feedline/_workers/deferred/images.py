@@ -83,7 +83,7 @@ def _outermost_pillow_call() -> str:
         package, _, module = str(frame.f_globals.get("__name__")).partition(".")
         if package == "PIL":
             name = f"{module}.{frame.f_code.co_name}"
-        elif not module.startswith("_deferred"):
+        elif frame.f_globals.get("__package__") != __package__:
             break
         frame = frame.f_back
     return name
@@ -104,7 +104,7 @@ class _Recent:
         with self.lock:
             self._slots.append((weakref.ref(slot), held_bytes))
             self._held_bytes += held_bytes
-            # The last few may be steps towards a smaller view.
+            # The last few may be intermediate views of a smaller one.
             while self._held_bytes > self.MAX_BYTES and len(self._slots) > 8:
                 reference, size_bytes = self._slots.popleft()
                 self._held_bytes -= size_bytes
