@@ -44,6 +44,10 @@ FL_PY_FUNCTION_OF_NOTHING(cache_traffic) {
     return Py_BuildValue("KK", downloaded, unkept);
 }
 
+FL_PY_FUNCTION_OF_NOTHING(cache_refusals) {
+    return PyLong_FromUnsignedLongLong(fl_cache_refusals());
+}
+
 FL_PY_FUNCTION(cache_warm) {
     const char *uri;
     PyObject *progress;

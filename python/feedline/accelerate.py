@@ -66,9 +66,8 @@ class _Checkpoints:
         paths = [Path(folder, _FILE.format(process)) for process in (self._process, 0)]
         if (path := next(filter(Path.exists, paths), None)) is None:
             return
-        saved = torch.load(
-            path, map_location="cpu", weights_only=False
-        )  # as Accelerate's own files
+        # Unpickled in full, as Accelerate's own files are.
+        saved = torch.load(path, map_location="cpu", weights_only=False)
         if saved["version"] != 1:
             raise ValueError(f"{str(path)!r} has version {saved['version']}; upgrade Feedline")
         entries, loaders = saved["loaders"], self._open_loaders()
@@ -122,12 +121,11 @@ class Loader(_loader.Loader):
     def _checkpoint(self, *, keeps_position: bool) -> dict[str, Any]:
         current = self._open_pass(self._leader)
         is_left = self._has_delivered and not (current and current.encloses_caller())
+        is_over = is_left and not keeps_position
         return {
             "rows": self._rows_key,
             "state": self.state_dict(),
-            "next_epoch": _core.next_epoch(self._handle)
-            if is_left and not keeps_position
-            else None,
+            "next_epoch": _core.next_epoch(self._handle) if is_over else None,
             "is_training": keeps_position,
             "batches": self._batches,
         }
@@ -135,7 +133,7 @@ class Loader(_loader.Loader):
     def _restore(self, entry: Mapping[str, Any]) -> None:
         state, epoch = entry["state"], entry["next_epoch"]
         if epoch == state["epoch"]:
-            self.set_epoch(state["epoch"])  # it had only been looked at
+            self.set_epoch(state["epoch"])  # it had only been peeked at
         else:
             self.load_state_dict(state)
             if epoch is not None:

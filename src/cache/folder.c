@@ -27,8 +27,15 @@ static bool is_unreported(_Atomic uint64_t *last_subject, const char *subject) {
     return atomic_exchange(last_subject, hash) != hash;
 }
 
+static _Atomic uint64_t refusals;
+
+uint64_t fl_cache_refusals(void) {
+    return atomic_load(&refusals);
+}
+
 void fl_cache_report_unwritable(const fl_cache_folder *folder, int os_error) {
     static _Atomic uint64_t reported;
+    atomic_fetch_add(&refusals, 1);
     if (is_unreported(&reported, folder->root))
         fl_notice("cannot write to the cache folder %s: %s. Feedline runs without it, more "
                   "slowly; set FEEDLINE_CACHE_DIR to a folder on a local disk",
@@ -37,6 +44,7 @@ void fl_cache_report_unwritable(const fl_cache_folder *folder, int os_error) {
 
 void fl_cache_report_full(const fl_cache_folder *folder) {
     static _Atomic uint64_t reported;
+    atomic_fetch_add(&refusals, 1);
     if (is_unreported(&reported, folder->root))
         fl_notice("the cache folder %s is at its size limit, so what does not fit is computed "
                   "again each time; raise FEEDLINE_CACHE_LIMIT to keep more",

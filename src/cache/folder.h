@@ -56,6 +56,8 @@ void fl_cache_abandon(fl_cache_draft *draft);
 /* Each of these gives one notice for a folder, however often it is called. */
 void fl_cache_report_full(const fl_cache_folder *folder);
 void fl_cache_report_unwritable(const fl_cache_folder *folder, int os_error);
+/* How often this process has found a cache folder unwritable or full. */
+uint64_t fl_cache_refusals(void);
 
 /* Opens a file in the cache without following a link or waiting on a pipe. */
 int fl_cache_open(const char *path, int flags);

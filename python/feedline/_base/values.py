@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import importlib
 import json
 import operator
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,23 @@ def encode(text: str) -> bytes:
     if not isinstance(text, str):
         raise TypeError(f"expected a name, got {text!r}")
     return text.encode("utf-8", "surrogateescape")
+
+
+def hash64(data: bytes | bytearray) -> int:
+    """Saved states depend on its values."""
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")
+
+
+def size_of(value: Any) -> int | None:
+    try:
+        return len(value) if isinstance(value, Sized) else None
+    except (TypeError, NotImplementedError):
+        return None
+
+
+def have_same_items(first: Collection[Any], second: Collection[Any]) -> bool:
+    """Whether they hold the very same objects, in the same order."""
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def at_least(name: str, value: Any, least: int) -> int:

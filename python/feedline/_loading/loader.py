@@ -79,7 +79,7 @@ class Loader:
     memory. `offload` moves more work to the device: "normalize", or "decode" for all work on JPEGs.
     """
 
-    _has_partners = True  # on the other ranks; the twin that a diagnosis makes has none
+    _has_partners = True  # on the other ranks; the clone that a diagnosis makes has none
     _makes_batches = True  # in this process, and not on Ray's workers
 
     def __init__(
@@ -235,7 +235,7 @@ class Loader:
 
     @property
     def _options(self) -> dict[str, Any]:
-        """`Loader(loader._data, **loader._options)` is a twin, for the diagnoses to use."""
+        """`Loader(loader._data, **loader._options)` is a clone, for the diagnoses to use."""
         self._settle()
         rank, world_size = self._ranks
         return self._given | {"seed": self._seed, "rank": rank, "world_size": world_size}
@@ -366,7 +366,7 @@ class Loader:
     @property
     def _hides_fillers(self) -> bool:
         is_hidden = self._as_tuple is not None and "__valid__" not in self._as_tuple
-        return is_hidden and self._has_partners  # a twin counts the valid samples itself
+        return is_hidden and self._has_partners  # a clone counts the valid samples itself
 
     def _is_hidden_filler(self, batch: Batch) -> bool:
         """Whether every sample was skipped, and the batch must be too."""

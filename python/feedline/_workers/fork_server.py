@@ -163,8 +163,7 @@ def _fork_supervisor(request: Request, fds: list[int]) -> None:
     _flush_output()
     if os.fork() == 0:
         try:
-            launch = _Launch(request, fds)
-            _supervise(request, launch)
+            _supervise(request, _Launch(request, fds))
         except ConnectionError:
             pass  # the parent has closed the report socket
         except BaseException:

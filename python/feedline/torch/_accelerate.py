@@ -90,7 +90,7 @@ def _update_state_dict(adapter: Any) -> None:
     bookmarks = adapter._feedline_bookmarks
     is_dispatcher = hasattr(adapter, "split_batches")
     reads_for_all = is_dispatcher and not (adapter.split_batches or adapter.submesh_tp)
-    bookmarks.append(adapter.base_dataloader._order.bookmark())
+    bookmarks.append(adapter.base_dataloader._passes.bookmark())
     while len(bookmarks) > (adapter.state.num_processes if reads_for_all else 1):
         bookmarks.popleft()
     if adapter.end_of_dataloader:
@@ -99,7 +99,9 @@ def _update_state_dict(adapter: Any) -> None:
 
 def _state_dict(adapter: Any) -> dict[str, Any]:
     loader, bookmarks = adapter.base_dataloader, adapter._feedline_bookmarks
-    state: dict[str, Any] = loader._order.state_dict(loader, bookmarks[0] if bookmarks else None)
+    state: dict[str, Any] = loader._pass_tracker.state_dict(
+        loader, bookmarks[0] if bookmarks else None
+    )
     if hasattr(adapter, "iteration"):
         is_last_step = (
             adapter.end_of_dataloader and adapter.gradient_state.active_dataloader is adapter

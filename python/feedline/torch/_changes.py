@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import mmap
-import operator
 import pickle
 import zlib
 from typing import Any, NamedTuple
@@ -12,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from feedline._base.values import have_same_items, is_tensor
 from feedline._pipeline.objects import has_own_attributes, is_data, members_of, walk
 
-from ._holdings import DatasetHoldings
+from ._objects import DatasetObjects
 from ._randomness import capture, was_seeded
 
 # Starting new workers is quicker than reading more than this.
@@ -42,16 +42,10 @@ def _is_same(first: object, second: object) -> bool:
     return _is_constant(first) and _is_constant(second) and bool(first == second)
 
 
-def _is_in_shared_memory(tensor: Any) -> bool:
-    return bool(tensor.is_shared())
-
-
 def _is_shared(array: Any) -> bool:
     while isinstance(array, np.ndarray | memoryview):
         array = array.base if isinstance(array, np.ndarray) else array.obj
-    return isinstance(array, mmap.mmap) or (
-        isinstance(array, torch.Tensor) and _is_in_shared_memory(array)
-    )
+    return isinstance(array, mmap.mmap) or (is_tensor(array) and array.is_shared())
 
 
 class _TooLargeError(Exception):
@@ -88,10 +82,8 @@ class _Hasher(io.RawIOBase):
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Leaves out the memory that workers share, or that cannot change."""
-        if isinstance(value, torch.Tensor):
-            is_seen = (
-                value.is_cpu and value.layout is torch.strided and not _is_in_shared_memory(value)
-            )
+        if is_tensor(value):
+            is_seen = value.is_cpu and value.layout is torch.strided and not value.is_shared()
             content = value.detach().reshape(-1).view(torch.uint8).numpy() if is_seen else None
             return tuple, ((tuple(value.shape), content),)
         if isinstance(value, np.ndarray):
@@ -101,18 +93,18 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-class Record:
+class DatasetRecord:
     """The dataset and the collate_fn as they are now."""
 
     def __init__(self, dataset: Any, collate_fn: Any) -> None:
-        holdings = DatasetHoldings(dataset, collate_fn)
-        self._roots, self._generators = (dataset, collate_fn), holdings.generators
+        objects = DatasetObjects(dataset, collate_fn)
+        self._roots, self._generators = (dataset, collate_fn), objects.generators
         self._states = capture(self._generators)
         self._attributes: list[tuple[str, Any, dict[str, Any]]] = []
         self._members: list[tuple[Any, list[tuple[str, Any]]]] = []
         self._copies: list[tuple[Any, list[Any]]] = []
         self._bulk: list[Any] = []
-        for path, value in holdings.members:
+        for path, value in objects.members:
             self._add(path, value)
         self._checksums = self._hash()
 
@@ -147,7 +139,7 @@ class Record:
 
     def seeded_generators(self) -> list[str]:
         """Those that the program has seeded or replaced."""
-        held = DatasetHoldings(*self._roots).generators if self._generators else {}
+        held = DatasetObjects(*self._roots).generators if self._generators else {}
         now = capture(self._generators)
         return [
             name
@@ -173,9 +165,8 @@ class Record:
         return edits if self._hash() == self._checksums else None
 
     def _has_same_members(self) -> bool:
-        for items, before in self._copies:
-            if len(items) != len(before) or not all(map(operator.is_, items, before)):
-                return False
+        if not all(have_same_items(*pair) for pair in self._copies):
+            return False
         for value, members in self._members:
             now = self._members_of(value)
             if [path for path, _ in now] != [path for path, _ in members]:

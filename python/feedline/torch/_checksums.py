@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ._samplers import size_of
+from feedline._base.values import size_of
 
 _MOST_VALUES = 512  # of one array
 _MOST_FLOATS = 64
@@ -34,8 +34,8 @@ def of_indices(indices: Any) -> int | None:
 
 
 def _some(array: NDArray[Any], most: int) -> NDArray[Any]:
-    step = (array.size // most) | 1  # odd, so that it does not stay in one column
-    return array.reshape(-1)[::step] if array.flags.c_contiguous else array.flat[::step]
+    stride = (array.size // most) | 1  # odd, so that it does not stay in one column
+    return array.reshape(-1)[::stride] if array.flags.c_contiguous else array.flat[::stride]
 
 
 def of_batch(batch: Any) -> tuple[int, int]:
@@ -85,12 +85,14 @@ def _as_array(tensor: torch.Tensor) -> NDArray[Any] | None:
 
 
 def of_column(column: Any) -> list[int] | None:
-    step = len(column) // _MOST_ROWS + 1
+    stride = len(column) // _MOST_ROWS + 1
     if isinstance(column, np.memmap):
         return None  # reading it may wait for a disk
     if isinstance(column, np.ndarray | torch.Tensor):
         return list(of_batch(column))
-    rows = column.iloc[::step].to_numpy().tolist() if hasattr(column, "iloc") else column[::step]
+    rows = (
+        column.iloc[::stride].to_numpy().tolist() if hasattr(column, "iloc") else column[::stride]
+    )
     is_cache = any(row is None for row in rows)
     return None if is_cache else list(of_batch(list(rows)))
 

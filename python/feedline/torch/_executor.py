@@ -16,17 +16,17 @@ from torch.utils.data import IterableDataset, IterDataPipe, MapDataPipe, Subset,
 Mark = dict[str, Any]
 
 
-class Ticket(NamedTuple):
-    """One step of a pass."""
+class Task(NamedTuple):
+    """The indices of one batch of a pass."""
 
     number: int  # its place in the sampler's order
     indices: Any  # what the batch sampler gave, or with batch_size=None the sampler
 
 
 class Outcome(NamedTuple):
-    """A ticket's batch, or the error that takes its place."""
+    """A task's batch, or the error that takes its place."""
 
-    ticket: Ticket
+    task: Task
     batch: Any = None
     error: Exception | None = None
     worker_id: int = 0
@@ -34,21 +34,22 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Pass:
+class PassPlan:
     """All that an executor needs for one pass."""
 
-    tickets: Iterator[Ticket]  # lazy, and may draw random numbers; endless for an iterable dataset
+    tasks: Iterator[Task]  # lazy, and may draw random numbers; endless for an iterable dataset
     run_seed: int  # PyTorch's base seed, which stays as it is for persistent workers
     epoch: int  # the passes before this one
     datapipe_seed: int | None = None
     resumed_seed: int | None = None  # see `seed`
     follows_loaded_state: bool = False  # the dataset has just loaded one from between passes
-    turn: int = 0  # the worker that gets the first ticket
+    turn: int = 0  # the worker that gets the first task
     # Where each reader begins. Persistent workers fill it in, as they go on from their last pass.
     marks: dict[int, Mark] = field(default_factory=dict)
     last_marks: dict[int, Mark] = field(default_factory=dict)  # the executor's, as readers run out
     # For the dataset's own generators: see _own_generators.py.
     unused_generators: list[str] = field(default_factory=list)
+    # The pass's number, for those that an iterable dataset's workers drew from in earlier passes.
     repeating_generators: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -58,13 +59,13 @@ class Pass:
 
 
 class Executor(Protocol):
-    """It may read any number of tickets ahead: only what next() has returned counts as consumed."""
+    """It may read any number of tasks ahead: only what next() has returned counts as consumed."""
 
-    def start(self, work: Pass) -> None:
+    def start(self, work: PassPlan) -> None:
         """Begins a pass. With persistent workers it is called again, perhaps in mid-pass."""
 
     def next(self) -> Outcome | None:
-        """None ends the pass. An error that belongs to no ticket, such as a timeout, is raised."""
+        """None ends the pass. An error that belongs to no task, such as a timeout, is raised."""
 
     def close(self) -> None:
         """May be called twice. An executor that is dropped must free its resources too."""
@@ -123,7 +124,7 @@ class Fetcher:
 
     @property
     def blank_indices(self) -> list[None]:
-        """What a ticket holds for an iterable dataset."""
+        """What a task holds for an iterable dataset."""
         return [None] * self._batch_size
 
     def close_stream(self) -> None:

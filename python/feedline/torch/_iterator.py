@@ -13,10 +13,10 @@ import torch
 from feedline._loading import call_sites
 
 from . import _lightning
-from ._executor import Executor, Outcome, Pass
-from ._holdings import Epochs
-from ._native.executor import Native
-from ._order import needs_set_epoch
+from ._executor import Executor, Outcome, PassPlan
+from ._native.executor import InEngine
+from ._objects import Epochs
+from ._passes import needs_set_epoch
 from ._progress import Progress
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class KeptWorkers:
-    """Persistent workers. They serve the pass that began last."""
+    """Persistent workers, which belong to the pass that began last."""
 
     def __init__(self, pins: bool) -> None:
         self.pins = pins
@@ -38,14 +38,14 @@ class KeptWorkers:
         user = self.user() if self.user else None
         if user is not None and executor is not None and user._executor is executor:
             user._give_up_workers(loader)
-        if loader._order.resumption is None and (executor is None or executor.is_usable):
+        if loader._pass_tracker.resumption is None and (executor is None or executor.is_usable):
             return executor, self.seed
         if executor is not None:
             executor.close()
         return None, None
 
     def keep(self, user: Iterator, executor: Executor, seed: int | None) -> None:
-        self.executor = None if isinstance(executor, Native) else executor
+        self.executor = None if isinstance(executor, InEngine) else executor
         self.user, self.seed = weakref.ref(user), seed
 
     @property
@@ -66,7 +66,7 @@ class Iterator:
         self._index_sampler = loader._index_sampler
         self._num_workers = loader.num_workers
         self._needs_set_epoch = needs_set_epoch(loader)
-        self._order, self._epochs = loader._order, Epochs(loader)
+        self._pass_tracker, self._epochs = loader._pass_tracker, Epochs(loader)
         self._pins, self._kept = pins, kept
         self._executor: Executor | None = None
         # A subclass may keep its iterator, and a cycle would keep the workers alive. So the loader
@@ -75,7 +75,9 @@ class Iterator:
         self._weak_loader = weakref.ref(loader)
         self._is_in_lightning = _lightning.is_running()
         self._reset(loader)
-        goes_on_for_another = self._order.has_stand_in and self._order.resumption is None
+        goes_on_for_another = (
+            self._pass_tracker.has_stand_in and self._pass_tracker.resumption is None
+        )
         if goes_on_for_another and _lightning.leaves_out_an_iter(loader):
             self._reset(loader)
 
@@ -83,35 +85,35 @@ class Iterator:
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
         """Begins a pass. PyTorch's __iter__ calls it by this name."""
-        order, kept = self._order, self._kept
+        passes, kept = self._pass_tracker, self._kept
         iter_site = None if self._loader is not None else call_sites.caller()
         if self._is_in_lightning:
             _lightning.load_forgotten_state(loader)
         self._leave()
-        order.prepare(loader)
+        passes.prepare(loader)
         if self._executor is not None and (kept is None or self._executor is not kept.executor):
             self._executor.close()
         self._executor = None
         executor, seed = kept.take(loader) if kept else (None, None)
         executor = executor or loader._make_executor(self._pins)
-        with order.drawing():
-            self._progress, self._work = order.begin(loader, seed)
+        with passes.drawing():
+            self._progress, self._work = passes.begin(loader, seed)
             self._start(loader, executor, self._work)
         if kept is not None:
             kept.keep(self, executor, self._progress.position.seed)
-        order.iterators.add(self)
+        passes.iterators.add(self)
         self._progress.iter_site = iter_site
         self._num_yielded = 0
         self._reported_length = loader._IterableDataset_len_called
 
-    def _start(self, loader: DataLoader[Any], executor: Executor, work: Pass) -> None:
+    def _start(self, loader: DataLoader[Any], executor: Executor, work: PassPlan) -> None:
         try:
             executor.start(work)
         except BaseException:
             self._progress.is_open = False
             raise
         self._executor, self._loader = executor, None
-        is_native = isinstance(executor, Native)
+        is_native = isinstance(executor, InEngine)
         self._draws_here = not is_native and not self._num_workers
         loader._explanation = None if is_native else executor.explain()
 
@@ -123,19 +125,19 @@ class Iterator:
         self._loader = loader
 
     def _catch_up(self, loader: DataLoader[Any]) -> None:
-        if self._order.resumption is not None and not self._progress.has_ended:
+        if self._pass_tracker.resumption is not None and not self._progress.has_ended:
             self._reset(loader)
         elif self._executor is None and not self._progress.has_ended:
             self._go_on_with_new_workers(loader)
         self._loader = None
 
     def _go_on_with_new_workers(self, loader: DataLoader[Any]) -> None:
-        """After a pass inside this one has taken the persistent workers."""
+        """For when a nested pass has taken the persistent workers."""
         progress, work = self._progress, self._work
-        tickets = itertools.chain(list(progress.pending.values()), work.tickets)
+        tasks = itertools.chain(list(progress.pending.values()), work.tasks)
         executor = loader._make_executor(self._pins)
         work.last_marks.clear()
-        self._start(loader, executor, replace(work, tickets=tickets, turn=progress.position.turn))
+        self._start(loader, executor, replace(work, tasks=tasks, turn=progress.position.turn))
         if self._kept is not None and self._kept.is_idle:
             self._kept._shutdown_workers()
             self._kept.keep(self, executor, progress.position.seed)
@@ -156,20 +158,20 @@ class Iterator:
         return len(self._index_sampler)
 
     def __next__(self) -> Any:
-        order = self._order
+        passes = self._pass_tracker
         if self._is_in_lightning:
             if self._num_yielded < 2 and (loader := self._weak_loader()) is not None:
                 _lightning.load_forgotten_state(loader, has_prefetched=self._num_yielded > 0)
-            order.last_bookmark = order.bookmark()
+            passes.last_bookmark = passes.bookmark()
         if self._loader is not None:
             self._catch_up(self._loader)
         progress = self._progress
         if progress.has_ended:
             raise StopIteration
         if progress.set_aside:
-            order.return_to(progress)
-        if order.has_stand_in and (self._draws_here or not progress.delivered):
-            with order.drawing():
+            passes.return_to(progress)
+        if passes.has_stand_in and (self._draws_here or not progress.delivered):
+            with passes.drawing():
                 outcome = self._next_outcome()
         else:
             outcome = self._next_outcome()
@@ -178,7 +180,7 @@ class Iterator:
             raise StopIteration
         if not progress.delivered:
             progress.next_site = call_sites.caller()
-        order.consume(progress, outcome, may_be_look=not self._is_in_lightning)
+        passes.consume(progress, outcome, may_be_peek=not self._is_in_lightning)
         if outcome.error is not None:
             try:
                 raise outcome.error
@@ -186,7 +188,7 @@ class Iterator:
                 del outcome  # the traceback holds this frame, and a cycle would keep the workers
         self._num_yielded += 1
         if self._num_yielded == 2 and self._needs_set_epoch:
-            order.check_sampler_epoch(progress.position)
+            passes.check_sampler_epoch(progress.position)
         if self._reported_length is not None and self._num_yielded > self._reported_length:
             self._warn_of_length()
         return outcome.batch
@@ -207,9 +209,9 @@ class Iterator:
 
     def _end(self) -> None:
         if self._num_yielded == 1 and self._needs_set_epoch:
-            self._order.check_sampler_epoch(self._progress.position, stacklevel=4)
+            self._pass_tracker.check_sampler_epoch(self._progress.position, stacklevel=4)
         self._leave()
-        self._order.end(self._progress, self._work)
+        self._pass_tracker.end(self._progress, self._work)
         if self._kept is None or self._kept.executor is not self._executor:
             self._shutdown_workers()
 

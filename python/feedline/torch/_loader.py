@@ -18,13 +18,13 @@ from feedline._workers.deferred import counts
 
 from . import _accelerate, _lightning
 from ._executor import Executor, Fetcher
-from ._holdings import sampler_chain
 from ._iterator import Iterator, KeptWorkers
-from ._native.executor import Native
+from ._native.executor import InEngine
 from ._native.kept import Kept
 from ._native.samples import NativeSamples
 from ._native.stock import Obstacle
-from ._order import Order
+from ._objects import sampler_chain
+from ._passes import PassTracker
 from ._processes import InWorkers
 from ._reader import InProcess
 from ._shuffled_lists import note_first_orders
@@ -90,7 +90,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         self._device, self._offload = device, offload
         if device is not None:  # a subclass may have had a use of its own for these names
             self.device, self.offload = device, offload
-        self._order = Order()
+        self._pass_tracker = PassTracker()
         note_first_orders(
             [dataset] if isinstance(dataset, IterableDataset) else sampler_chain(self)
         )
@@ -134,7 +134,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         device = None if self._device is None else check_device(self._device)
         self._obstacle = ""
         try:
-            return Native(self, pins, device)
+            return InEngine(self, pins, device)
         except Obstacle as obstacle:
             fetcher = self._make_fetcher(obstacle)
         executor: Executor = (
@@ -146,7 +146,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def _make_fetcher(self, obstacle: Obstacle) -> Fetcher:
         self._obstacle = str(obstacle)
-        if not obstacle.args and not self._order.resumes_first_format:
+        if not obstacle.args and not self._pass_tracker.resumes_first_format:
             with contextlib.suppress(Obstacle):
                 fetcher, self._obstacle = NativeSamples(self), ""
                 return fetcher
@@ -163,7 +163,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         Once a pass has begun, it also says how its workers started, and which images they deferred.
         """
         executor = self._make_executor(pins=False)
-        if isinstance(executor, Native):
+        if isinstance(executor, InEngine):
             return executor.explain()
         if not self._obstacle:
             offload = "\nNothing is offloaded, as Python takes the samples." * bool(self._offload)
@@ -175,13 +175,13 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was delivered, fit for JSON."""
         is_ahead, is_over = _lightning.position_of(self)
-        return self._order.state_dict(
-            self, self._order.last_bookmark if is_ahead else None, is_over
+        return self._pass_tracker.state_dict(
+            self, self._pass_tracker.last_bookmark if is_ahead else None, is_over
         )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass, or the one that is open, go on from a saved position."""
-        self._order.load_state_dict(self, state_dict)
+        self._pass_tracker.load_state_dict(self, state_dict)
 
 
 def _can_pin(loader: DataLoader[Any]) -> bool:

@@ -13,7 +13,6 @@ its code may do so, the new seed waits until a sample has drawn from the generat
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import os
 from collections.abc import Iterable, Iterator
@@ -22,12 +21,13 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from feedline._base.values import hash64
 from feedline._pipeline.generators import reseed
 from feedline._pipeline.kept_draws import may_keep_draws
 from feedline._pipeline.objects import has_own_attributes, is_generator
 
-from ._executor import Fetcher
-from ._holdings import HELD, DatasetHoldings
+from ._executor import Fetcher, PassPlan
+from ._objects import HELD, DatasetObjects
 from ._randomness import capture, changed, fingerprint, was_only_drawn_from, was_seeded
 
 _MOST_REMEMBERED = 1024
@@ -44,7 +44,7 @@ def is_on() -> bool:
 
 def describe(fetcher: Fetcher) -> list[str]:
     """The line for explain(), if the dataset or the collate_fn holds a generator."""
-    generators = DatasetHoldings(fetcher.dataset, fetcher.collate).generators
+    generators = DatasetObjects(fetcher.dataset, fetcher.collate).generators
     if not generators:
         return []
     names = ", ".join(name.removeprefix(HELD) for name in list(generators)[:_MOST_NAMED])
@@ -59,7 +59,7 @@ def describe(fetcher: Fetcher) -> list[str]:
 
 
 def hand_out(generators: dict[str, Any], seed: int | None) -> list[str]:
-    """The names of those that no workers with another base seed have drawn from."""
+    """Notes that workers get these generators. Names those that no earlier workers have had."""
     unused = []
     for name, state in capture(generators).items():
         generator = generators[name]
@@ -74,11 +74,11 @@ def hand_out(generators: dict[str, Any], seed: int | None) -> list[str]:
     return unused
 
 
-def _of_transforms(holdings: DatasetHoldings) -> set[int]:
+def _of_transforms(objects: DatasetObjects) -> set[int]:
     """The ids of the generators that callables hold, and no other object, as albumentations'."""
     by_transforms: set[int] = set()
     by_others: set[int] = set()
-    for _, holder in holdings.members:
+    for _, holder in objects.members:
         if has_own_attributes(holder):
             values = list(vars(holder).values())
             is_stage = hasattr(holder, "run") or any(map(inspect.isgeneratorfunction, values))
@@ -94,10 +94,10 @@ def _of_transforms(holdings: DatasetHoldings) -> set[int]:
 
 
 def _key(*parts: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
+    return hash64(repr(parts).encode())
 
 
-class Waiting:
+class DelayedSeeds:
     """The generators that stay as the worker got them until a sample has drawn from them."""
 
     def __init__(self) -> None:
@@ -124,26 +124,21 @@ class Waiting:
 
 
 @contextmanager
-def separated(
-    fetcher: Fetcher,
-    worker_id: int,
-    seed: int,
-    unused: list[str],
-    repeating: dict[str, int],
-    reseeds: bool,
-) -> Iterator[Waiting]:
-    """Around a worker's worker_init_fn. `repeating` gives the pass's number for the generators
-    that an iterable dataset's workers drew from in earlier passes."""
-    holdings = DatasetHoldings(fetcher.dataset, fetcher.collate)
-    before, waiting = capture(holdings.generators), Waiting()
+def reseeding(
+    fetcher: Fetcher, worker_id: int, work: PassPlan, reseeds: bool
+) -> Iterator[DelayedSeeds]:
+    """Around a worker's worker_init_fn."""
+    seed, unused, repeating = work.seed, work.unused_generators, work.repeating_generators
+    objects = DatasetObjects(fetcher.dataset, fetcher.collate)
+    before, waiting = capture(objects.generators), DelayedSeeds()
     yield waiting
-    now = capture(holdings.generators)
+    now = capture(objects.generators)
     seeded = changed(before, now)
     is_iterable = isinstance(fetcher.dataset, IterableDataset)
-    of_transforms = _of_transforms(holdings) if before else set()
-    own = [name for name, each in holdings.generators.items() if id(each) not in of_transforms]
-    may_draw_table = own and not is_iterable and may_keep_draws(v for _, v in holdings.members)
-    for name, generator in holdings.generators.items():
+    of_transforms = _of_transforms(objects) if before else set()
+    own = [name for name, each in objects.generators.items() if id(each) not in of_transforms]
+    may_draw_table = own and not is_iterable and may_keep_draws(v for _, v in objects.members)
+    for name, generator in objects.generators.items():
         key = None
         if reseeds and name not in seeded:
             if not is_iterable or id(generator) in of_transforms:

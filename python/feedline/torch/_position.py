@@ -15,11 +15,12 @@ from typing import Any, Literal
 import torch
 from torch.utils.data import IterableDataset
 
+from feedline._base.values import size_of
+
 from . import _randomness
 from ._executor import Mark, world_size_and_rank
-from ._holdings import Loader, sampler_attribute
+from ._objects import Loader, sampler_attribute
 from ._randomness import States
-from ._samplers import size_of
 
 _FORMAT = "feedline.torch.DataLoader"
 _VERSION = 1
@@ -58,8 +59,8 @@ class Position:
     drawn: int = 0  # index batches, with those that were prefetched
     is_drawn: bool = False  # the sampler has ended
     last_drawn: list[int] | None = None  # like `last`
-    pending: Any = None  # the drawn, unconsumed tickets of a sampler whose state moves as it draws
-    held_at_iter: dict[str, Any] = field(default_factory=dict)  # see Holdings.capture()
+    pending: Any = None  # the drawn, unconsumed tasks of a sampler whose state moves as it draws
+    held_at_iter: dict[str, Any] = field(default_factory=dict)  # see LoaderObjects.capture()
     held_at_save: dict[str, Any] = field(default_factory=dict)
     first_states: dict[str, int] = field(default_factory=dict)  # shared, as the run's first iter()
     marks: dict[str, Mark] = field(default_factory=dict)  # by worker: see _reader.py
@@ -94,12 +95,12 @@ _REQUIRED = _NAMES[: _NAMES.index("rank")]
 
 def _after_seed_draws(state: bytes) -> list[bytes]:
     """PyTorch's generator after it has given 0, 1, 2 and so on seeds."""
-    twin = {"torch": torch.Generator()}
-    _randomness.restore(twin, {"torch": state})
+    clone = {"torch": torch.Generator()}
+    _randomness.restore(clone, {"torch": state})
     states = [state]
     for _ in range(_MOST_SEED_DRAWS):
-        torch.empty((), dtype=torch.int64).random_(generator=twin["torch"])
-        states.append(_randomness.capture(twin)["torch"])
+        torch.empty((), dtype=torch.int64).random_(generator=clone["torch"])
+        states.append(_randomness.capture(clone)["torch"])
     return states
 
 

@@ -1,6 +1,6 @@
 """The executor that makes batches in worker processes.
 
-Tickets go to the workers in turn, as in PyTorch, so each worker sees the same indices and makes
+Tasks go to the workers in turn, as in PyTorch, so each worker sees the same indices and makes
 the same random draws as PyTorch's would.
 """
 
@@ -14,7 +14,7 @@ import reprlib
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,8 @@ from ._executor import (
     Fetcher,
     Mark,
     Outcome,
-    Pass,
-    Ticket,
+    PassPlan,
+    Task,
     is_datapipe,
     seed_datapipe,
     world_size_and_rank,
@@ -60,25 +60,22 @@ class _BatchJob:
     fetcher: Fetcher
     init: Callable[[int], None] | None
     worker_count: int
-    seed: int
-    datapipe_seed: int | None
+    work: PassPlan  # without its tasks
     world_size: int
     rank: int
-    marks: dict[int, Mark]
-    unused_generators: list[str]
-    repeating_generators: dict[str, int]
     reseeds: bool
 
     def start(self, worker_id: int, blocks: BlockWriter) -> None:
         torch.set_num_threads(1)
-        seed = self.seed + worker_id
+        work = self.work
+        seed = work.seed + worker_id
         random.seed(seed)
         torch.manual_seed(seed)
-        entropy = [worker_id, self.seed & 0xFFFFFFFF, self.seed >> 32, 0]
+        entropy = [worker_id, work.seed & 0xFFFFFFFF, work.seed >> 32, 0]
         np.random.seed(np.random.SeedSequence(entropy).generate_state(4))
 
         dataset = self.fetcher.dataset
-        seed_datapipe(dataset, self.datapipe_seed)
+        seed_datapipe(dataset, work.datapipe_seed)
         torch_worker._worker_info = torch_worker.WorkerInfo(
             id=worker_id, num_workers=self.worker_count, seed=seed, dataset=dataset
         )
@@ -86,19 +83,12 @@ class _BatchJob:
         if is_datapipe(dataset):
             shards = self.worker_count * self.world_size
             graph_settings.apply_sharding(dataset, shards, worker_id * self.world_size + self.rank)
-        with _own_generators.separated(
-            self.fetcher,
-            worker_id,
-            self.seed,
-            self.unused_generators,
-            self.repeating_generators,
-            self.reseeds,
-        ) as waiting:
+        with _own_generators.reseeding(self.fetcher, worker_id, work, self.reseeds) as waiting:
             if self.init is not None:
                 self.init(worker_id)
         multiprocessing.util.Finalize(None, self.fetcher.close_stream, exitpriority=100)
         self._reader = Reader(self.fetcher, is_worker=True, waiting=waiting)
-        self._reader.begin(self.marks.get(worker_id))
+        self._reader.begin(work.marks.get(worker_id))
 
     def run(self, task: Any) -> tuple[Any, Mark | None]:
         """The batch or the Failure, and the reader's mark."""
@@ -126,15 +116,15 @@ class _WorkerQueue:
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
-        self.tickets: deque[Ticket] = deque()
+        self.tasks: deque[Task] = deque()
         self.is_exhausted = False
         self.is_catching_up = False  # it reads consumed batches again, so it has no timeout
 
-    def take(self) -> tuple[Ticket, Any, Mark | None]:
-        ticket, answer = self.tickets.popleft(), self.worker.take_answer()
+    def take(self) -> tuple[Task, Any, Mark | None]:
+        task, answer = self.tasks.popleft(), self.worker.take_answer()
         self.is_catching_up = False
         result, mark = (answer, None) if isinstance(answer, Failure) else answer
-        return ticket, result, mark
+        return task, result, mark
 
     def exception(self, failure: Failure) -> Exception:
         return failure.exception(f"in DataLoader worker process {self.worker.id}")
@@ -149,7 +139,7 @@ class InWorkers:
             raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
         self._fetcher = fetcher
         self._is_persistent = loader.persistent_workers
-        self._record: _changes.Record | None = None  # of what persistent workers have
+        self._record: _changes.DatasetRecord | None = None  # of what persistent workers have
         self._last_marks: dict[int, Mark] = {}
         self._totals = totals
         self._init = loader.worker_init_fn
@@ -160,17 +150,15 @@ class InWorkers:
         self._timeout_s = loader.timeout
         self._group: WorkerGroup | None = None
         self._queues: list[_WorkerQueue] = []
-        self._tickets: Iterator[Ticket] = iter(())
-        self._waiting: deque[_WorkerQueue] = (
-            deque()
-        )  # the queue of each unanswered ticket, oldest first
+        self._tasks: Iterator[Task] = iter(())
+        self._waiting: deque[_WorkerQueue] = deque()  # for each unanswered task, oldest first
         self._turn = 0
 
     @property
     def is_usable(self) -> bool:
         return self._group is None or self._group.is_usable
 
-    def start(self, work: Pass) -> None:
+    def start(self, work: PassPlan) -> None:
         try:
             self._start(work)
         except BaseException:
@@ -186,11 +174,11 @@ class InWorkers:
             raise
 
     def _abort(self) -> None:
-        """After Ctrl-C, tickets and answers may be out of step, so these workers cannot go on."""
+        """After Ctrl-C, tasks and answers may no longer match, so these workers cannot go on."""
         if self._group is not None:
             self._group.kill()
 
-    def _start(self, work: Pass) -> None:
+    def _start(self, work: PassPlan) -> None:
         if self._group is None or not self._rewind(work):
             self.close()
             self._group = self._start_workers(work)
@@ -199,12 +187,12 @@ class InWorkers:
                 queue.is_catching_up = bool(work.marks.get(queue.worker.id, {}).get("batches"))
         self._last_marks = work.last_marks
         counts.restart(self._totals)
-        self._tickets, self._turn = work.tickets, work.turn % self._count
+        self._tasks, self._turn = work.tasks, work.turn % self._count
         self._waiting.clear()
         for _ in range(self._depth * self._count):
-            self._send_ticket()
+            self._send_task()
 
-    def _rewind(self, work: Pass) -> bool:
+    def _rewind(self, work: PassPlan) -> bool:
         """Waits out what is left of the last pass, so that abandoned batches cannot pile up.
 
         False if the program has changed the dataset so that new workers must take over.
@@ -212,11 +200,11 @@ class InWorkers:
         edits = self._record.edits() if self._record else None
         for queue in self._queues:
             queue.worker.send(_Rewind(work.datapipe_seed, edits))
-            queue.tickets.append(Ticket(-1, None))
+            queue.tasks.append(Task(-1, None))
             queue.is_exhausted = False
         all_go_on = True
         for queue in self._queues:
-            while queue.tickets:
+            while queue.tasks:
                 _, answer, mark = self._await_answer([queue]).take()
             if mark is None:
                 raise queue.exception(answer)
@@ -226,42 +214,30 @@ class InWorkers:
             replaced = self._record.seeded_generators()
             for worker_id, mark in work.marks.items():
                 generators = {k: v for k, v in mark["generators"].items() if k not in replaced}
-                work.marks[worker_id] = mark | {
-                    "generators": generators,
-                    "state": None,
-                    "orders": None,
-                }
+                kept = {"generators": generators, "state": None, "orders": None}
+                work.marks[worker_id] = mark | kept
         return all_go_on
 
-    def _start_workers(self, work: Pass) -> WorkerGroup:
-        job = _BatchJob(
-            self._fetcher,
-            self._init,
-            self._count,
-            work.seed,
-            work.datapipe_seed,
-            *world_size_and_rank(),
-            dict(work.marks),
-            work.unused_generators,
-            work.repeating_generators,
-            _own_generators.is_on(),
-        )
+    def _start_workers(self, work: PassPlan) -> WorkerGroup:
+        plan = replace(work, tasks=iter(()), marks=dict(work.marks), last_marks={})
+        ranks, reseeds = world_size_and_rank(), _own_generators.is_on()
+        job = _BatchJob(self._fetcher, self._init, self._count, plan, *ranks, reseeds)
         if self._is_persistent:
-            self._record = _changes.Record(self._fetcher.dataset, self._fetcher.collate)
+            self._record = _changes.DatasetRecord(self._fetcher.dataset, self._fetcher.collate)
         modules = [__name__, type(self._fetcher.dataset).__module__]
         context = self._context or multiprocessing.get_context()
         self._totals.clear()
         return WorkerGroup(job, self._count, context, modules, self._totals)
 
-    def _send_ticket(self) -> None:
-        """Gives the next ticket to the next worker that can take one."""
+    def _send_task(self) -> None:
+        """Gives the next task to the next worker that can take one."""
         for _ in self._queues:
             queue = self._queues[self._turn]
             self._turn = (self._turn + 1) % self._count
-            if not queue.is_exhausted and (self._in_order or len(queue.tickets) < self._depth):
-                if (ticket := next(self._tickets, None)) is not None:
-                    queue.worker.send(ticket.indices)
-                    queue.tickets.append(ticket)
+            if not queue.is_exhausted and (self._in_order or len(queue.tasks) < self._depth):
+                if (task := next(self._tasks, None)) is not None:
+                    queue.worker.send(task.indices)
+                    queue.tasks.append(task)
                     self._waiting.append(queue)
                 return
 
@@ -269,14 +245,14 @@ class InWorkers:
         while self._waiting:
             queue = self._await_answer([self._waiting[0]] if self._in_order else self._waiting)
             self._waiting.remove(queue)
-            ticket, answer, mark = queue.take()
+            task, answer, mark = queue.take()
             if answer is Exhausted and not queue.is_exhausted:
                 queue.is_exhausted, self._last_marks[queue.worker.id] = True, mark or {}
-            self._send_ticket()
+            self._send_task()
             if isinstance(answer, Failure):
-                return Outcome(ticket, None, queue.exception(answer), queue.worker.id, mark)
+                return Outcome(task, None, queue.exception(answer), queue.worker.id, mark)
             if answer is not Exhausted:
-                return Outcome(ticket, answer, None, queue.worker.id, mark)
+                return Outcome(task, answer, None, queue.worker.id, mark)
         return None
 
     def _await_answer(self, candidates: Sequence[_WorkerQueue]) -> _WorkerQueue:
@@ -332,18 +308,18 @@ class InWorkers:
 
 
 def _describe(queue: _WorkerQueue) -> str:
-    return f"worker {queue.worker.id}{_indices(queue.tickets[0], ' to read the indices ')}"
+    return f"worker {queue.worker.id}{_indices(queue.tasks[0], ' to read the indices ')}"
 
 
 def _last_task(queue: _WorkerQueue) -> str:
     answered = len(queue.worker.channel.arrived)
-    if answered >= len(queue.tickets):
+    if answered >= len(queue.tasks):
         return ""
-    return _indices(queue.tickets[answered], " It was to read the indices ")
+    return _indices(queue.tasks[answered], " It was to read the indices ")
 
 
-def _indices(ticket: Ticket, lead_in: str) -> str:
-    """Nothing for an iterable dataset, whose tickets hold only None."""
-    indices = ticket.indices
+def _indices(task: Task, lead_in: str) -> str:
+    """Nothing for an iterable dataset, whose tasks hold only None."""
+    indices = task.indices
     is_blank = indices is None or (isinstance(indices, list) and indices and indices[0] is None)
     return "" if is_blank else lead_in + reprlib.repr(indices)

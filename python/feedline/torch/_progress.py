@@ -15,8 +15,8 @@ from torch.utils.data import IterableDataset, IterDataPipe
 from feedline._loading import call_sites
 
 from . import _checksums
-from ._executor import Mark, Outcome, Pass, Ticket, seed_datapipe, world_size_and_rank
-from ._holdings import Epochs, Holdings, Loader
+from ._executor import Mark, Outcome, PassPlan, Task, seed_datapipe, world_size_and_rank
+from ._objects import Epochs, Loader, LoaderObjects
 from ._position import Position
 from ._randomness import States, capture, changed
 
@@ -24,13 +24,13 @@ from ._randomness import States, capture, changed
 class Progress:
     """It holds none of the pass's iterators, which end when the program drops its own."""
 
-    def __init__(self, position: Position, holdings: Holdings | None = None) -> None:
+    def __init__(self, position: Position, objects: LoaderObjects | None = None) -> None:
         self.position = position
-        self.holdings = holdings
+        self.objects = objects
         self.marks: dict[int, Mark] = {}
-        self.pending: dict[int, Ticket] = {}  # drawn, and not yet consumed
-        self.last_consumed: Ticket | None = None
-        self.last_drawn: Ticket | None = None
+        self.pending: dict[int, Task] = {}  # drawn, and not yet consumed
+        self.last_consumed: Task | None = None
+        self.last_drawn: Task | None = None
         self.held_at_first_draw: dict[str, Any] = {}
         self.set_aside: dict[str, Any] = {}  # the orders of its lists, while another pass has them
         self.to_drop = 0  # batches that are read again, as the program has had them
@@ -44,7 +44,7 @@ class Progress:
         self.inner_passes = 0  # those begun since this one last gave a batch
 
     def __getstate__(self) -> dict[str, Any]:
-        left_out = dict.fromkeys(("holdings", "outer", "iter_site", "next_site"))
+        left_out = dict.fromkeys(("objects", "outer", "iter_site", "next_site"))
         return vars(self) | left_out | {"is_open": False}
 
     @property
@@ -57,30 +57,30 @@ class Progress:
 
     def bookmark(self) -> Progress:
         """A copy of what is consumed by now. Quick enough for every batch."""
-        twin = Progress.__new__(Progress)
+        clone = Progress.__new__(Progress)
         position = copy.copy(self.position)
         position.ahead, position.by_worker = list(position.ahead), list(position.by_worker)
-        vars(twin).update(vars(self), position=position, outer=None)
-        twin.marks, twin.pending = dict(self.marks), dict(self.pending)
-        return twin
+        vars(clone).update(vars(self), position=position, outer=None)
+        clone.marks, clone.pending = dict(self.marks), dict(self.pending)
+        return clone
 
     def as_of(self, bookmark: Progress) -> Progress:
         """This pass, if the batches that it gave after the bookmark had only been prefetched."""
-        twin = self.bookmark()
+        clone = self.bookmark()
         then = bookmark.position
-        twin.position = replace(
-            twin.position, batches=then.batches, ahead=then.ahead, by_worker=then.by_worker
+        clone.position = replace(
+            clone.position, batches=then.batches, ahead=then.ahead, by_worker=then.by_worker
         )
-        twin.pending = bookmark.pending | self.pending
+        clone.pending = bookmark.pending | self.pending
         if self.last_consumed is not bookmark.last_consumed and not then.by_worker:
             assert self.last_consumed is not None
-            twin.pending[self.last_consumed.number] = self.last_consumed
-        twin.marks, twin.last_consumed = bookmark.marks, bookmark.last_consumed
-        twin.has_ended, twin.is_open, twin.epochs_at_exit = False, True, None
-        return twin
+            clone.pending[self.last_consumed.number] = self.last_consumed
+        clone.marks, clone.last_consumed = bookmark.marks, bookmark.last_consumed
+        clone.has_ended, clone.is_open, clone.epochs_at_exit = False, True, None
+        return clone
 
     def consume(self, outcome: Outcome) -> None:
-        position, number = self.position, outcome.ticket.number
+        position, number = self.position, outcome.task.number
         if position.by_worker:
             position.by_worker[outcome.worker_id] += 1
             position.batches += 1
@@ -92,36 +92,31 @@ class Progress:
                 position.ahead.remove(position.batches)
                 position.batches += 1
         self.pending.pop(number, None)
-        self.last_consumed = outcome.ticket
+        self.last_consumed = outcome.task
         if outcome.mark is not None:
             self.add_mark(outcome.worker_id, outcome.mark)
 
     def add_mark(self, worker_id: int, fields: Mark) -> None:
         self.marks[worker_id] = self.marks.get(worker_id, {}) | fields
 
-    def open(self, loader: Loader, may_be_at_end: bool = False) -> Pass:
+    def open(self, loader: Loader, may_be_at_end: bool = False) -> PassPlan:
         """Makes the draws and the calls with which PyTorch begins a pass, and records them.
 
         `may_be_at_end` says that the sampler has loaded a state from the end of a pass.
         """
-        position, holdings, epochs = self.position, self.holdings, Epochs(loader)
-        assert holdings is not None
+        position, objects, epochs = self.position, self.objects, Epochs(loader)
+        assert objects is not None
         if position.opening is None:
-            has_seed = position.seed is not None
-            position.opening = (
-                "same workers"
-                if has_seed
-                else "new workers"
-                if loader.num_workers
-                else "no workers"
-            )
+            position.opening = "new workers" if loader.num_workers else "no workers"
+            if position.seed is not None:
+                position.opening = "same workers"
             position.sampler_epoch, position.dataset_epoch = epochs.read()
-            position.at_iter = capture(holdings.generators)
-            position.held_at_iter = holdings.capture(may_fail=True)
+            position.at_iter = capture(objects.generators)
+            position.held_at_iter = objects.capture(may_fail=True)
             if isinstance(loader.dataset, IterableDataset):
                 position.by_worker = [0] * max(loader.num_workers, 1)
             else:
-                position.rows = _checksums.of_rows(holdings.dataset.members)
+                position.rows = _checksums.of_rows(objects.dataset.members)
         sampler: Any = loader._index_sampler
         datapipe_seed = None
         if position.opening != "same workers":
@@ -135,35 +130,35 @@ class Progress:
         assert position.seed is not None
         position.drawn, position.is_drawn = 0, False
         is_lazy = inspect.isgenerator(indices)
-        if may_be_at_end and holdings.has_stateful_sampler:
+        if may_be_at_end and objects.has_stateful_sampler:
             indices = _again_if_empty(indices, sampler)
-        tickets = self._tickets(indices, epochs if is_lazy else None, capture(holdings.generators))
-        return Pass(tickets, position.seed, position.epoch, datapipe_seed, marks=self.marks)
+        tasks = self._tasks(indices, epochs if is_lazy else None, capture(objects.generators))
+        return PassPlan(tasks, position.seed, position.epoch, datapipe_seed, marks=self.marks)
 
-    def _tickets(
+    def _tasks(
         self, indices: Iterator[Any], epochs: Epochs | None, after_iter: States
-    ) -> Iterator[Ticket]:
-        position, holdings = self.position, self.holdings
-        assert holdings is not None
+    ) -> Iterator[Task]:
+        position, objects = self.position, self.objects
+        assert objects is not None
         # Most samplers draw nothing until now, and the program may have drawn since iter().
         if epochs is not None:
             position.sampler_epoch, position.dataset_epoch = epochs.read()
-        now = capture(holdings.generators)
+        now = capture(objects.generators)
         position.at_first_draw.update({name: now[name] for name in changed(now, after_iter)})
         if position.by_worker:
-            yield from map(Ticket, itertools.count(), indices)
+            yield from map(Task, itertools.count(), indices)
         else:
             yield from self.numbered(indices)
 
-    def numbered(self, indices: Iterator[Any]) -> Iterator[Ticket]:
-        position, holdings = self.position, self.holdings
-        assert holdings is not None
-        for ticket in map(Ticket, itertools.count(position.drawn), indices):
-            if ticket.number == 0 and holdings.has_stateful_sampler:
-                self.held_at_first_draw = holdings.capture(may_fail=True)
-            self.pending[ticket.number] = self.last_drawn = ticket
+    def numbered(self, indices: Iterator[Any]) -> Iterator[Task]:
+        position, objects = self.position, self.objects
+        assert objects is not None
+        for task in map(Task, itertools.count(position.drawn), indices):
+            if task.number == 0 and objects.has_stateful_sampler:
+                self.held_at_first_draw = objects.capture(may_fail=True)
+            self.pending[task.number] = self.last_drawn = task
             position.drawn += 1
-            yield ticket
+            yield task
         position.is_drawn = True
 
 

@@ -30,17 +30,9 @@ from typing import Any
 from torch.utils.data import IterableDataset, graph_settings
 
 from . import _checksums
-from ._executor import (
-    Exhausted,
-    Fetcher,
-    Mark,
-    Outcome,
-    Pass,
-    is_datapipe,
-    world_size_and_rank,
-)
-from ._holdings import DatasetHoldings, is_stateful
-from ._own_generators import Waiting
+from ._executor import Exhausted, Fetcher, Mark, Outcome, PassPlan, is_datapipe, world_size_and_rank
+from ._objects import DatasetObjects, is_stateful
+from ._own_generators import DelayedSeeds
 from ._plain import from_plain, to_plain
 from ._randomness import SHARED, States, capture, changed, restore
 from ._shuffled_lists import ShuffledLists
@@ -73,27 +65,29 @@ def before_next_pass(mark: Mark, runs_out: bool = False) -> Mark:
 
 
 def without_draws(mark: Mark) -> Mark:
-    """What a reader with other generators can take over."""
+    """The fields of a mark that a reader with other generators can use."""
     return {name: mark[name] for name in ("counters", "orders") if name in mark}
 
 
 class Reader:
-    def __init__(self, fetcher: Fetcher, is_worker: bool, waiting: Waiting | None = None) -> None:
-        self._waiting = waiting or Waiting()
+    def __init__(
+        self, fetcher: Fetcher, is_worker: bool, waiting: DelayedSeeds | None = None
+    ) -> None:
+        self._waiting = waiting or DelayedSeeds()
         self._set_up_by: list[Any] = []
         self._fetcher, self._is_worker = fetcher, is_worker
         self._is_iterable = isinstance(fetcher.dataset, IterableDataset)
         self._generators: dict[str, Any] = {}
         self._unmoved: States = {}  # a new worker with the same seed begins with these again
-        self._survey()
+        self._find_objects()
         self._batches = 0
-        self._news: Mark = {}
+        self._unsent: Mark = {}
         self._may_be_at_end = False
 
-    def _survey(self) -> None:
-        self._holdings = DatasetHoldings(self._fetcher.dataset, self._fetcher.collate)
-        self._lists = ShuffledLists(self._holdings.iterables)
-        is_first, self._generators = not self._generators, SHARED | self._holdings.generators
+    def _find_objects(self) -> None:
+        self._objects = DatasetObjects(self._fetcher.dataset, self._fetcher.collate)
+        self._lists = ShuffledLists(self._objects.iterables)
+        is_first, self._generators = not self._generators, SHARED | self._objects.generators
         if is_first:
             self._unmoved = capture(self._generators)
 
@@ -106,12 +100,12 @@ class Reader:
 
     def begin(self, mark: Mark | None, may_be_at_end: bool = False) -> None:
         """`may_be_at_end` says that the dataset has loaded a state from the end of a pass."""
-        self._holdings.forget_loaded_state()
+        self._objects.forget_loaded_state()
         if mark and mark.get("batches") and self._is_iterable:
             self._go_on_from(mark)
             return
         mark = mark or {}
-        if not self._holdings.has_state_between_passes:
+        if not self._objects.has_state_between_passes:
             mark = mark | {"state": None}
         for indices in mark.get("set_up_by", ()):
             with contextlib.suppress(Exception):  # it was raised to the program the first time
@@ -121,8 +115,8 @@ class Reader:
         self._may_be_at_end = may_be_at_end or mark.get("state") is not None
 
     def between_passes(self) -> Mark:
-        counters, state = self._holdings.counters.capture(), None
-        if self._holdings.has_state_between_passes:
+        counters, state = self._objects.counters.capture(), None
+        if self._objects.has_state_between_passes:
             state = self._state(may_fail=True, with_iterator=False)
         mark = {"generators": self._moved(), "counters": counters, "state": state}
         return mark | self._lists.capture() | self._set_up()
@@ -133,7 +127,7 @@ class Reader:
     def _rewind(self, origin: Mark) -> None:
         fetcher, state = self._fetcher, from_plain(origin.get("state")) or {}
         restore(self._generators, origin.get("generators", {}))
-        self._holdings.counters.restore(origin.get("counters", {}))
+        self._objects.counters.restore(origin.get("counters", {}))
         self._lists.restore(origin)
         if "dataset" in state:
             fetcher.dataset.load_state_dict(state["dataset"])
@@ -152,12 +146,12 @@ class Reader:
         self._after_iter = capture(self._generators)
         self._is_random = self._after_iter != self._start["generators"]
         has_state = is_stateful(fetcher.dataset) or is_stateful(fetcher.stream)
-        self._has_state = has_state and self._holdings.is_state_whole
+        self._has_state = has_state and self._objects.is_state_whole
         self._latest: Mark | None = None
         self._snapshot_at = 0.0
 
     def _go_on_from(self, mark: Mark) -> None:
-        # A dataset may draw its order anew, which its state does not tell. One batch shows that.
+        # A dataset may draw a new order that its state does not hold. Rereading a batch shows that.
         last = mark["batches"] - bool(mark.get("is_random"))
         snapshots = [mark[name] for name in ("latest", "earlier") if name in mark]
         origins = [each for each in snapshots if each["batches"] <= last][:1]
@@ -173,10 +167,10 @@ class Reader:
         finally:
             restore(self._generators, outside or mark.get("generators", {}))
         self._is_random |= bool(mark.get("is_random"))
-        self._news = {name: mark[name] for name in (*SNAPSHOTS, "orders") if name in mark}
+        self._unsent = {name: mark[name] for name in (*SNAPSHOTS, "orders") if name in mark}
 
     def _reaches(self, mark: Mark, origin: Mark) -> bool:
-        self._holdings.forget_loaded_state()
+        self._objects.forget_loaded_state()
         self._rewind(origin)
         restore(self._generators, origin.get("at_first_batch", {}))
         self._may_be_at_end = origin.get("state") is not None and not origin.get("batches")
@@ -186,10 +180,10 @@ class Reader:
                 if self._read_stream(indices) is Exhausted:
                     break
         if self._is_worker:
-            self._survey()
+            self._find_objects()
         if "checksums" not in mark:
             return True
-        # Augmentation may draw otherwise, and another CPU may round otherwise.
+        # Equal labels are enough: augmentation may draw, and another CPU round, differently.
         has_same_labels = mark["labels_vary"] and self._checksums[0] == mark["checksums"][0]
         is_same = has_same_labels or self._checksums == mark["checksums"]
         self._checksums, self._labels_vary = mark["checksums"], mark["labels_vary"]
@@ -209,7 +203,7 @@ class Reader:
         finally:
             self._waiting.reseed_drawn()
             if known is not None:
-                self._survey()
+                self._find_objects()
             if len(self._waiting) < waiting or (known and self._generators.keys() - known):
                 self._set_up_by = [*self._set_up_by, to_plain(indices)]
 
@@ -219,7 +213,7 @@ class Reader:
         before = capture(self._generators)  # without workers, the training draws from them too
         if self._batches == 0:
             drawn = {name: before[name] for name in changed(before, self._after_iter)}
-            self._news["start"] = self._start | {"at_first_batch": drawn}
+            self._unsent["start"] = self._start | {"at_first_batch": drawn}
         elif self._latest is not None and self._latest["batches"] == self._batches:
             self._latest = self._latest | {"generators": before}
         try:
@@ -227,7 +221,7 @@ class Reader:
         finally:
             self._is_random |= capture(self._generators) != before
             if self._batches == 1 and self._is_worker:
-                self._survey()
+                self._find_objects()
 
     def _read_stream(self, indices: Any) -> Any:
         may_be_at_end, self._may_be_at_end = self._may_be_at_end, False
@@ -269,32 +263,32 @@ class Reader:
             "labels_vary": self._labels_vary,
             "is_random": self._is_random,
             "has_run_out": self._fetcher.has_run_out,
-            "counters": self._holdings.counters.capture(),
+            "counters": self._objects.counters.capture(),
         }
         if self._has_state and (mark["has_run_out"] or time.monotonic() >= self._snapshot_at):
             self._take_snapshot(mark)
         if self._is_worker and (self._batches == 1 or mark["has_run_out"]):
-            self._news |= self._lists.capture()  # too long to send with every batch
-        news, self._news = self._news, {}
-        return mark | news
+            self._unsent |= self._lists.capture()  # too long to send with every batch
+        unsent, self._unsent = self._unsent, {}
+        return mark | unsent
 
     def _take_snapshot(self, mark: Mark) -> None:
         began = time.thread_time()
         if self._latest is not None and self._latest["batches"] < self._batches:
-            self._news["earlier"] = self._latest
+            self._unsent["earlier"] = self._latest
         snapshot = mark | {"state": self._state(), "generators": capture(self._generators)}
-        self._news["latest"] = self._latest = snapshot
+        self._unsent["latest"] = self._latest = snapshot
         if (spent_s := time.thread_time() - began) > _QUICK_SNAPSHOT_S:
             self._snapshot_at = time.monotonic() + _WORK_PER_SNAPSHOT * spent_s
 
     def _state(self, may_fail: bool = False, with_iterator: bool = True) -> Any:
-        """Some datasets have no state before their first pass."""
+        """`may_fail` is for datasets that have no state before their first pass."""
         holders = {"dataset": self._fetcher.dataset}
         if with_iterator and self._fetcher.stream is not self._fetcher.dataset:
             holders["iterator"] = self._fetcher.stream
         states = {}
         for name, holder in holders.items():
-            if is_stateful(holder) and self._holdings.is_state_whole:
+            if is_stateful(holder) and self._objects.is_state_whole:
                 with contextlib.suppress(*[Exception] * may_fail):
                     states[name] = holder.state_dict()
         return to_plain(states) if states else None
@@ -308,9 +302,9 @@ class InProcess:
     def __init__(self, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
         self._reader: Reader | None = None  # a map-style dataset is saved with the loader's state
-        self._work = Pass(iter(()), 0, 0)
+        self._work = PassPlan(iter(()), 0, 0)
 
-    def start(self, work: Pass) -> None:
+    def start(self, work: PassPlan) -> None:
         if is_datapipe(self._fetcher.dataset):
             graph_settings.apply_sharding(self._fetcher.dataset, *world_size_and_rank())
         if isinstance(self._fetcher.dataset, IterableDataset):
@@ -319,21 +313,19 @@ class InProcess:
         self._work = work
 
     def next(self) -> Outcome | None:
-        ticket, reader = next(self._work.tickets, None), self._reader
-        if ticket is None:
+        task, reader = next(self._work.tasks, None), self._reader
+        if task is None:
             return None
         try:
-            batch = (reader.read if reader else self._fetcher.fetch)(ticket.indices)
+            batch = (reader.read if reader else self._fetcher.fetch)(task.indices)
         except Exception as error:
-            return Outcome(ticket, error=error, mark=reader.mark() if reader else None)
-        return (
-            None
-            if batch is Exhausted
-            else Outcome(ticket, batch, mark=reader.mark() if reader else None)
-        )
+            return Outcome(task, error=error, mark=reader.mark() if reader else None)
+        if batch is Exhausted:
+            return None
+        return Outcome(task, batch, mark=reader.mark() if reader else None)
 
     def close(self) -> None:
-        self._work = Pass(iter(()), 0, 0)
+        self._work = PassPlan(iter(()), 0, 0)
 
     def explain(self) -> str:
         return f"{self._fetcher.description}, on the calling thread."

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import hashlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from feedline._base.values import hash64, size_of
+
 from . import _checksums, _lightning, _own_generators
-from ._executor import Mark, Pass, Ticket
-from ._holdings import HELD, Epochs, Holdings, Loader, sampler_chain
+from ._executor import Mark, PassPlan, Task
+from ._objects import HELD, Epochs, Loader, LoaderObjects, sampler_chain
 from ._plain import from_plain
 from ._position import Position, rank_of, shape_of
 from ._progress import Progress
@@ -33,7 +34,6 @@ from ._randomness import (
     was_seeded,
 )
 from ._reader import before_next_pass, without_draws
-from ._samplers import size_of
 
 
 class StandIn:
@@ -53,12 +53,12 @@ class StandIn:
     def _capture(self) -> States:
         return capture({name: SHARED[name] for name in self.states})
 
-    def give_way(self, names: list[str]) -> None:
+    def drop(self, names: list[str]) -> None:
         self.states = {name: state for name, state in self.states.items() if name not in names}
 
     def after_first_batch(self) -> None:
         self._saved = {}
-        self.give_way([name for name in self.states if name not in self._lasting])
+        self.drop([name for name in self.states if name not in self._lasting])
 
     def rewind_if_unused(self) -> None:
         """Takes back the draws of a loader that was replaced before its first batch."""
@@ -66,14 +66,14 @@ class StandIn:
 
     def before_pass(self) -> None:
         now = self._capture()
-        self.give_way([name for name in now if was_seeded(self._programs[name], now[name])])
+        self.drop([name for name in now if was_seeded(self._programs[name], now[name])])
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:
         programs = self._programs = self._capture()
         restored = [name for name, state in programs.items() if state == self._saved.get(name)]
         self._lasting.difference_update(restored)
-        self.give_way([name for name in restored if self.states[name] == programs[name]])
+        self.drop([name for name in restored if self.states[name] == programs[name]])
         restore(SHARED, self.states)
         try:
             yield
@@ -90,8 +90,8 @@ class Resumption:
     """A loaded state, until its first batch is taken. Each begin() gives the same pass."""
 
     def __init__(self, loader: Loader, saved: Position) -> None:
-        holdings = Holdings(loader)
-        _check(loader, saved, holdings)
+        objects = LoaderObjects(loader)
+        _check(loader, saved, objects)
         self.saved = saved
         self._is_other_rank = saved.rank not in (None, rank_of(loader))
         self._start = self._for_this_rank(saved)
@@ -101,15 +101,15 @@ class Resumption:
         self._at_load = capture(SHARED)
         self._lasting = self._lasting_names()
         self._found: tuple[States, dict[str, Any]] | None = None
-        self._rows_at_load = _checksums.of_rows(holdings.dataset.members) if saved.rows else {}
-        self._take_over(loader, holdings)
+        self._rows_at_load = _checksums.of_rows(objects.dataset.members) if saved.rows else {}
+        self._take_over(loader, objects)
         Epochs(loader).write(self._epochs_to_name())
-        _own_generators.hand_out(holdings.dataset.generators, None)
+        _own_generators.hand_out(objects.dataset.generators, None)
 
     # ---- Loading ----
 
     def _for_this_rank(self, saved: Position) -> Position:
-        """One rank's state serves all, but for what the dataset itself holds."""
+        """Any rank can use another's state, except for the generators and state of its dataset."""
         if not self._is_other_rank:
             return saved
 
@@ -130,27 +130,27 @@ class Resumption:
             return set()
         return set(changed(shared_part(self._end), self._at_load))
 
-    def _take_over(self, loader: Loader, holdings: Holdings) -> None:
-        """Restores what the loader's own objects held. What the program does next has its way."""
+    def _take_over(self, loader: Loader, objects: LoaderObjects) -> None:
+        """Restores what the loader's own objects held. The program may still override it."""
         saved = self._start
-        has_sampler_state = holdings.has_custom_sampler or bool(own_part(saved.at_iter))
+        has_sampler_state = objects.has_custom_sampler or bool(own_part(saved.at_iter))
         is_yet_to_end = saved.is_complete and saved.runs_out and not saved.is_drawn
         if is_yet_to_end and has_sampler_state and not saved.by_worker:
             Epochs(loader).write(saved.epochs)
             with contextlib.suppress(_ReplayError):  # the data may change between passes
-                _, work = self._replay(loader, holdings)
+                _, work = self._replay(loader, objects)
                 with StandIn(shared_part(self._end), set()).in_place():
-                    next(work.tickets, None)  # RandomSampler draws once more as it ends
+                    next(work.tasks, None)  # RandomSampler draws once more as it ends
                 return
-        restore(holdings.generators, own_part(self._end))
-        if saved.is_between_passes or not holdings.has_stateful_sampler:
-            holdings.restore(saved.held_at_save)
+        restore(objects.generators, own_part(self._end))
+        if saved.is_between_passes or not objects.has_stateful_sampler:
+            objects.restore(saved.held_at_save)
         if saved.is_complete and saved.by_worker and not loader.num_workers:
             mark = before_next_pass(saved.marks.get("0", {}), saved.runs_out)
-            holdings.dataset.counters.restore(mark["counters"])
+            objects.dataset.counters.restore(mark["counters"])
 
     def _epochs_to_name(self) -> list[int | None]:
-        """After a pass, the next: a program that then names the saved one has nothing left."""
+        """The arguments for set_epoch(). After a finished pass, they are those of the next one."""
         saved = self.saved
         if saved.named_epochs is not None:
             return saved.named_epochs
@@ -165,7 +165,7 @@ class Resumption:
     # ---- Beginning ----
 
     def _names_saved_epoch(self, loader: Loader) -> bool | None:
-        """None if there is no set_epoch() to tell by."""
+        """Whether set_epoch() has set the saved epoch. None if nothing has a set_epoch()."""
         pairs = zip(Epochs(loader).read(), self._saved_epochs(), strict=True)
         matches = [now == then for now, then in pairs if then is not None]
         return all(matches) if matches else None
@@ -183,108 +183,105 @@ class Resumption:
         if self._goes_on(loader):
             names = self._lasting if self.saved.drawn else states
             return StandIn({k: v for k, v in states.items() if k in names}, self._lasting)
-        # A program may seed each epoch. One that only repeats its first seeding does not.
+        # A seed that the program sets for this epoch wins, unless it only repeats its first seed.
         for name in changed(self._at_load, now) if self.saved.first_states else ():
             is_first = fingerprint(now[name]) == self.saved.first_states.get(name)
             if was_seeded(self._at_load[name], now[name]) and not is_first:
                 states.pop(name, None)
         return StandIn(states, self._lasting)
 
-    def begin(self, loader: Loader) -> tuple[Progress, Pass]:
-        holdings, saved = Holdings(loader), self._start
+    def begin(self, loader: Loader) -> tuple[Progress, PassPlan]:
+        objects, saved = LoaderObjects(loader), self._start
         if self._goes_on(loader):
-            _check_rows(saved, _checksums.of_rows(holdings.dataset.members))
-            progress, work = self._replay(loader, holdings)
+            _check_rows(saved, _checksums.of_rows(objects.dataset.members))
+            progress, work = self._replay(loader, objects)
             self._place_readers(loader, progress, work)
             return progress, work
         if saved.is_between_passes and not self._may_have_new_data(loader):
-            # What the program has changed since the load, it changes for each pass.
-            rows = _checksums.of_rows(holdings.dataset.members)
+            # Rows that changed since the load change in every pass, so they are not compared.
+            rows = _checksums.of_rows(objects.dataset.members)
             _check_rows(saved, {k: v for k, v in rows.items() if self._rows_at_load.get(k) == v})
         if self._found is None:
-            held = holdings.capture(with_dataset=True, may_fail=True)
-            self._found = own_part(capture(holdings.generators)), held
+            held = objects.capture(with_dataset=True, may_fail=True)
+            self._found = own_part(capture(objects.generators)), held
         else:
-            restore(holdings.generators, self._found[0])
-            holdings.restore(self._found[1])
+            restore(objects.generators, self._found[0])
+            objects.restore(self._found[1])
         epoch = max(saved.next_epoch, saved.epoch + (saved.opening is not None))
         keeps_workers = loader.persistent_workers and saved.opening != "no workers"
         position = Position(epoch=epoch, seed=saved.seed if keeps_workers else None)
-        progress = Progress(position, holdings)
+        progress = Progress(position, objects)
         if saved.named_epochs is None and self._names_saved_epoch(loader):
-            # The program names the epoch that was finished, so nothing of it is left.
+            # The program has set the epoch that was finished, so this pass is empty.
             progress.position = replace(copy.deepcopy(saved), epoch=epoch - 1, by_worker=[])
-            work = Pass(iter(()), saved.seed or 0, epoch - 1, marks=progress.marks)
+            work = PassPlan(iter(()), saved.seed or 0, epoch - 1, marks=progress.marks)
         else:
             work = progress.open(loader, may_be_at_end=True)
             work.follows_loaded_state = "dataset" in saved.held_at_save.get("states", {})
         if keeps_workers and saved.seed is not None:
             if marks := self._own_marks(loader):
-                work.marks.update(
-                    (worker, before_next_pass(mark, saved.is_complete))
-                    for worker, mark in marks.items()
-                )
+                for reader, mark in marks.items():
+                    work.marks[reader] = before_next_pass(mark, saved.is_complete)
             else:
                 work.resumed_seed = _reseed(work.run_seed, Position(epoch=epoch))
                 for worker, mark in saved.marks.items():
-                    work.marks[int(worker)] = without_draws(
-                        before_next_pass(mark, saved.is_complete)
-                    )
+                    kept = before_next_pass(mark, saved.is_complete)
+                    work.marks[int(worker)] = without_draws(kept)
         return progress, work
 
     # ---- The sampler ----
 
-    def _replay(self, loader: Loader, holdings: Holdings) -> tuple[Progress, Pass]:
+    def _replay(self, loader: Loader, objects: LoaderObjects) -> tuple[Progress, PassPlan]:
         """The rest of the pass. The generators that the program shares are left as they were."""
         saved, shared = self._start, capture(SHARED)
-        progress = Progress(copy.deepcopy(replace(saved, marks={}, pending=None)), holdings)
+        progress = Progress(copy.deepcopy(replace(saved, marks={}, pending=None)), objects)
         try:
-            restore(holdings.generators, saved.at_iter)
-            holdings.restore(saved.held_at_iter)
+            restore(objects.generators, saved.at_iter)
+            objects.restore(saved.held_at_iter)
             work = progress.open(loader, may_be_at_end=True)
-            restore(holdings.generators, saved.at_first_draw)
+            restore(objects.generators, saved.at_first_draw)
             try:
                 if not saved.by_worker:
-                    self._draw_again(loader, progress, work.tickets)
-                restore(holdings.generators, own_part(self._end))
+                    self._draw_again(loader, progress, work.tasks)
+                restore(objects.generators, own_part(self._end))
                 is_map = not saved.by_worker
-                if holdings.capture(is_map, may_fail=True) != saved.held_at_save and is_map:
-                    holdings.restore(saved.held_at_save)
+                if objects.capture(is_map, may_fail=True) != saved.held_at_save and is_map:
+                    objects.restore(saved.held_at_save)
             except _ReplayError:
                 if saved.pending is None or self._is_other_rank:
                     raise
-                work.tickets = self._from_own_state(loader, progress)
+                work.tasks = self._from_own_state(loader, progress)
         finally:
             restore(SHARED, shared)
         progress.position.is_complete = False
-        work.tickets = itertools.chain(list(progress.pending.values()), work.tickets)
+        work.tasks = itertools.chain(list(progress.pending.values()), work.tasks)
         return progress, work
 
-    def _draw_again(self, loader: Loader, progress: Progress, tickets: Iterator[Ticket]) -> None:
+    def _draw_again(self, loader: Loader, progress: Progress, tasks: Iterator[Task]) -> None:
         saved, rank, done = self._start, rank_of(loader), set(self._start.ahead)
         seen = max(done, default=saved.batches - 1) + 1
         known = [each for each in (saved.last, saved.last_drawn) if each and each[0] == rank]
         checksums = {number: checksum for _, number, checksum in known}
         # A pass that had drawn nothing yet draws from the generators as they were at the save.
         count = max(seen, 1) if saved.rank is None else max(seen, saved.drawn)
-        for ticket in itertools.islice(tickets, count):
-            checksum = checksums.pop(ticket.number, None)
-            if checksum is not None and _checksums.of_indices(ticket.indices) != checksum:
-                raise _ReplayError(_cannot_replay(f"batch {ticket.number} differs"))
-            if ticket.number < saved.batches or ticket.number in done:
-                progress.last_consumed = progress.pending.pop(ticket.number)
+        for task in itertools.islice(tasks, count):
+            checksum = checksums.pop(task.number, None)
+            if checksum is not None and _checksums.of_indices(task.indices) != checksum:
+                raise _ReplayError(_cannot_replay(f"batch {task.number} differs"))
+            if task.number < saved.batches or task.number in done:
+                progress.last_consumed = progress.pending.pop(task.number)
         if checksums or progress.position.drawn < seen:
             raise _ReplayError(_cannot_replay("pass differs in length"))
         if saved.is_drawn:
-            next(tickets, None)
+            next(tasks, None)
 
-    def _from_own_state(self, loader: Loader, progress: Progress) -> Iterator[Ticket]:
+    def _from_own_state(self, loader: Loader, progress: Progress) -> Iterator[Task]:
         """For a sampler that goes on from its state_dict(), as under StatefulDataLoader."""
-        saved, holdings = self._start, progress.holdings
-        assert holdings is not None
-        restore(holdings.generators, own_part(self._end))
-        holdings.restore(saved.held_at_save)
-        progress.pending = {each[0]: Ticket(*each) for each in from_plain(saved.pending)}
+        saved, objects = self._start, progress.objects
+        assert objects is not None
+        restore(objects.generators, own_part(self._end))
+        objects.restore(saved.held_at_save)
+        progress.pending = {each[0]: Task(*each) for each in from_plain(saved.pending)}
         progress.last_consumed = progress.last_drawn = None
         progress.position.drawn, progress.position.is_drawn = saved.drawn, saved.is_drawn
         count = saved.shape.get("batches")
@@ -294,12 +291,12 @@ class Resumption:
     # ---- The readers ----
 
     def _own_marks(self, loader: Loader) -> dict[int, Mark]:
-        """Those that the same readers made, on this rank."""
+        """The saved marks, if this rank saved them with the same number of workers."""
         if self._is_other_rank or self.saved.workers != loader.num_workers:
             return {}
         return {int(worker): mark for worker, mark in self.saved.marks.items()}
 
-    def _place_readers(self, loader: Loader, progress: Progress, work: Pass) -> None:
+    def _place_readers(self, loader: Loader, progress: Progress, work: PassPlan) -> None:
         saved, position, marks = self.saved, progress.position, self._own_marks(loader)
         work.marks.update(marks)
         work.turn = saved.turn
@@ -332,7 +329,7 @@ class Resumption:
             position.batches, position.by_worker = 0, [0] * len(saved.by_worker)
 
 
-def _check(loader: Loader, saved: Position, holdings: Holdings) -> None:
+def _check(loader: Loader, saved: Position, objects: LoaderObjects) -> None:
     if not saved.is_between_passes:
         shape = shape_of(loader)
         for name, then in saved.shape.items():
@@ -348,7 +345,7 @@ def _check(loader: Loader, saved: Position, holdings: Holdings) -> None:
         if not type(sampler).__module__.startswith("torch.") and hasattr(sampler, "set_epoch")
     )
     for name in saved.at_iter:
-        if name not in holdings.generators and not name.startswith((HELD, "inner ", *optional)):
+        if name not in objects.generators and not name.startswith((HELD, "inner ", *optional)):
             raise ValueError(
                 f"this state was saved by a loader with its own random generator ({name}), "
                 "which this loader lacks; build it with the same arguments"
@@ -374,17 +371,16 @@ def _cannot_replay(fault: str) -> str:
     )
 
 
-def _at_most(tickets: Iterator[Ticket], count: int | None) -> Iterator[Ticket]:
-    for ticket in tickets:
-        if ticket.number == count:
+def _at_most(tasks: Iterator[Task], count: int | None) -> Iterator[Task]:
+    for task in tasks:
+        if task.number == count:
             raise RuntimeError(
                 "cannot resume: after load_state_dict(), the sampler gave more than the rest of "
                 "its pass. Its state must hold its position."
             )
-        yield ticket
+        yield task
 
 
 def _reseed(seed: int, position: Position) -> int:
     """New workers in mid-run must not repeat the draws that the first ones began with."""
-    key = f"{seed} {position.epoch} {position.consumed}".encode()
-    return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), "little") >> 2
+    return hash64(f"{seed} {position.epoch} {position.consumed}".encode()) >> 2

@@ -42,7 +42,7 @@ class _Stacker:
         return first.new_empty(0).set_(memory.untyped_storage(), 0, shape)
 
     def collate(self, batch: Any, *, collate_fn_map: Any = None) -> Any:
-        """default_collate's step for tensors."""
+        """default_collate's function for tensors."""
         first = batch[0]
         if not self._can_place(first):
             return torch_collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)

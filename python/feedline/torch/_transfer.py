@@ -17,28 +17,28 @@ import torch
 from feedline._device import pinning
 from feedline._device.sending import Sender
 
-from ._executor import Executor, Outcome, Pass, Ticket
+from ._executor import Executor, Outcome, PassPlan, Task
 from ._processes import InWorkers, TimedOutError
 
 _CLOSE_DEADLINE_S = 5
 
 
-class _Feed:
-    """Tickets for another thread. The consumer draws them, as a sampler may share its generator."""
+class _DrawnTasks:
+    """Tasks for another thread. The consumer draws them, as a sampler may share its generator."""
 
-    def __init__(self, tickets: Iterator[Ticket]) -> None:
-        self._tickets = tickets
-        self._drawn: deque[Ticket] = deque()
+    def __init__(self, tasks: Iterator[Task]) -> None:
+        self._tasks = tasks
+        self._drawn: deque[Task] = deque()
 
-    def top_up(self) -> None:
-        if not self._drawn and (ticket := next(self._tickets, None)) is not None:
-            self._drawn.append(ticket)
+    def draw_ahead(self) -> None:
+        if not self._drawn and (task := next(self._tasks, None)) is not None:
+            self._drawn.append(task)
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Ticket:
-        return self._drawn.popleft() if self._drawn else next(self._tickets)
+    def __next__(self) -> Task:
+        return self._drawn.popleft() if self._drawn else next(self._tasks)
 
 
 class _Helper:
@@ -105,7 +105,7 @@ class Transfer:
         self._guard = pinning.device_guard(device)
         self._works_ahead = works_ahead
         self._helper: _Helper | None = None
-        self._feed = _Feed(iter(()))
+        self._tasks = _DrawnTasks(iter(()))
         self._pid = os.getpid()
 
     @property
@@ -119,17 +119,17 @@ class Transfer:
             return True
         return bool(wait([self._coming], timeout_s).done)
 
-    def start(self, work: Pass) -> None:
+    def start(self, work: PassPlan) -> None:
         self._settle(None)
-        self._coming, self._feed = None, _Feed(work.tickets)
-        self._inner.start(replace(work, tickets=self._feed))
+        self._coming, self._tasks = None, _DrawnTasks(work.tasks)
+        self._inner.start(replace(work, tasks=self._tasks))
         if self._works_ahead:
             self._helper = self._helper or _Helper(self._guard)
             self._go_on()
 
     def _go_on(self) -> None:
         if self._helper is not None:
-            self._feed.top_up()
+            self._tasks.draw_ahead()
             self._coming = self._helper.submit(self._prepare)
 
     def _take(self) -> Outcome | None:
@@ -138,7 +138,7 @@ class Transfer:
             try:
                 return self._coming.result()
             except TimedOutError:
-                pass  # the thread's time began to run before the batch was asked for
+                pass  # the thread's timeout began before the batch was asked for
             finally:
                 self._coming = None
         return self._prepare()
@@ -153,7 +153,7 @@ class Transfer:
         return outcome._replace(batch=self._sender.receive(outcome.batch))
 
     def _interrupt(self) -> None:
-        """The thread holds the workers while it waits, which for a stuck one is for ever."""
+        """Ends the thread's wait, which would keep a stuck worker alive for ever."""
         if self._coming is not None and isinstance(self._inner, InWorkers):
             self._inner.interrupt()
 
@@ -166,7 +166,7 @@ class Transfer:
         self._inner.close()
 
     def explain(self) -> str:
-        steps = ["pinned"] * self._pins
-        steps += [f"copied to {self._sender.device}"] if self._sender else []
+        actions = ["pinned"] * self._pins
+        actions += [f"copied to {self._sender.device}"] if self._sender else []
         where = "on a thread, one ahead" if self._works_ahead else "on the calling thread"
-        return f"{self._inner.explain()}\nBatches are {' and '.join(steps)} {where}."
+        return f"{self._inner.explain()}\nBatches are {' and '.join(actions)} {where}."

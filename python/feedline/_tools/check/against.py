@@ -83,7 +83,7 @@ def _have_same_shapes(new: Summary, old: Summary) -> bool:
 
 
 def _unlike_statistics(new: Summary, old: Summary, has_ids: bool) -> Iterator[str]:
-    """Those that are many standard errors apart, and by more than 2% of the field's deviation."""
+    """The statistics that differ by many standard errors, and by 2% of the field's deviation."""
     own, theirs = new.statistics.astype(np.float64), old.statistics.astype(np.float64)
     if has_ids:
         here, there = new.matches(old)
@@ -135,7 +135,7 @@ class FieldComparison:
             count = counted(min(len(first.ids), len(second.ids)), "sample")
             self._log.leave_out(f"The fields against the other loader, after {count}.")
         pairs = _pair_names(first.fields, second.fields, self._targets)
-        self._tell_unpaired(pairs)
+        self._report_unpaired(pairs)
         for name, other_name in pairs.items():
             is_image = first.fields[name].is_image or second.fields[other_name].is_image
             if new.is_raw != old.is_raw and (is_image or name == "mask"):
@@ -144,7 +144,7 @@ class FieldComparison:
                 self._compare(name, other_name)
         return len(first.ids)
 
-    def _tell_unpaired(self, pairs: Mapping[str, str]) -> None:
+    def _report_unpaired(self, pairs: Mapping[str, str]) -> None:
         first, second = self._surveys
         for name in (name for name in first.fields if name not in pairs):
             self._log.leave_out(f"{name!r} against the other loader, which has no such field.")
@@ -171,7 +171,7 @@ class FieldComparison:
             own, theirs = new.describe_shape(), old.describe_shape()
             find("shape", f"{name!r} has the shape {own} here, and {theirs} in the other loader")
             is_alike = False
-        if self._log.has_told("against", f"target {name}"):
+        if ("against", f"target {name}") in self._log.reported:
             return
         if not self._has_ids and not self._is_whole:
             self._log.leave_out("Values against the other loader: that needs ids, or whole epochs.")

@@ -15,7 +15,7 @@ from feedline._tools.check.values import is_target
 
 
 def surplus(values: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
-    """The places in `values` of what it has more often than `others` does."""
+    """The places of the items that `values` has more often than `others` does."""
     order = np.argsort(values, kind="stable")
     own, theirs = values[order], np.sort(others)
     occurrence = np.arange(len(own)) - np.searchsorted(own, own)
@@ -26,6 +26,27 @@ def surplus(values: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
 def repeated(ids: Ids) -> Ids:
     values, counts = np.unique(ids, return_counts=True)
     return values[counts > 1]
+
+
+def rows_of(ids: Ids, all_ids: Ids) -> NDArray[np.intp]:
+    """The first place of each id in `all_ids`."""
+    order = np.argsort(all_ids, kind="stable")
+    return order[np.searchsorted(all_ids[order], ids)]
+
+
+def check_repeats(ids: Ids, advice: str, log: Log) -> None:
+    if len(twice := repeated(ids)):
+        message = f"an epoch has {counted(len(twice), 'sample')} more than once"
+        log.find("duplicated", message, advice, twice)
+
+
+def report_lost(lost: Ids, total: int, why: str | None, advice: str, log: Log) -> None:
+    """With a reason, `why`, it is a note and not a finding."""
+    if len(lost) and why is None:
+        message = f"an epoch lacks {len(lost):,} of the dataset's {total:,} samples"
+        log.find("lost", message, advice, lost)
+    elif len(lost):
+        log.note(f"An epoch does not have all {total:,} samples, as {why}.")
 
 
 def differing(first: Trace, name: str, second: Trace, other_name: str | None = None) -> Ids:

@@ -24,15 +24,15 @@ _WINDOW = 1 << 15
 _HEAD = 4
 
 # The next numbers of each generator that one batch drew from, by its name.
-Marks = dict[str, NDArray[Any]]
+NextDraws = dict[str, NDArray[Any]]
 
 
 def _next_numbers(generator: Any) -> NDArray[Any]:
     words: NDArray[Any]
     if isinstance(generator, random.Random):
-        twin = random.Random(0)
-        twin.setstate(generator.getstate())
-        words = np.frombuffer(twin.randbytes(4 * _WINDOW), np.uint32)
+        clone = random.Random(0)
+        clone.setstate(generator.getstate())
+        words = np.frombuffer(clone.randbytes(4 * _WINDOW), np.uint32)
     elif isinstance(generator, np.random.Generator | np.random.RandomState):
         words = copy.deepcopy(generator._bit_generator).random_raw(_WINDOW)  # type: ignore[union-attr]
     else:
@@ -55,7 +55,7 @@ def _variables(iterator: object) -> dict[str, Any]:
     return found
 
 
-class Watch:
+class DrawTracker:
     """Follows this process's generators through the first batches of a pass."""
 
     def __init__(self, roots: Mapping[str, Any]) -> None:
@@ -72,18 +72,18 @@ class Watch:
             ):
                 self._known[id(generator)] = name, generator, state_of(generator)
 
-    def after_batch(self, iterator: object) -> Marks | None:
+    def after_batch(self, iterator: object) -> NextDraws | None:
         self._batches += 1
         if self._batches > WATCHED_BATCHES:
             return None
-        marks = {}
+        next_draws = {}
         for key, (name, generator, before) in list(self._known.items()):
             if (state := state_of(generator)) != before:
                 self._known[key] = name, generator, state
-                marks[name] = _next_numbers(generator)
+                next_draws[name] = _next_numbers(generator)
         if self._batches == 1:
             self._add(own_generators({**self._roots, **_variables(iterator)}))  # made at first use
-        return marks
+        return next_draws
 
 
 def _leads_to(numbers: NDArray[Any], later: NDArray[Any]) -> bool:
@@ -92,7 +92,7 @@ def _leads_to(numbers: NDArray[Any], later: NDArray[Any]) -> bool:
     return any(np.array_equal(numbers[start : start + _HEAD], later[:_HEAD]) for start in starts)
 
 
-def shared_by_workers(first: list[Marks], second: list[Marks]) -> str | None:
+def shared_by_workers(first: list[NextDraws], second: list[NextDraws]) -> str | None:
     """The name of a generator that gave both the same numbers, batch after batch.
 
     Draws for the first batch alone are no fault: all workers must shuffle their shards alike.
@@ -109,9 +109,11 @@ def shared_by_workers(first: list[Marks], second: list[Marks]) -> str | None:
     return min(set.intersection(*names), default=None) if names else None
 
 
-def shared_by_epochs(first: list[Marks], second: list[Marks]) -> str | None:
-    """The name of one that has gone back, and is no further on than it was in the first epoch."""
+def shared_by_epochs(first: list[NextDraws], second: list[NextDraws]) -> str | None:
+    """The name of a generator that repeats, in the second epoch, its draws of the first."""
     for name, reached in first[-1].items() if first else ():
-        if any(name in marks and _leads_to(marks[name], reached) for marks in second):
+        if any(
+            name in next_draws and _leads_to(next_draws[name], reached) for next_draws in second
+        ):
             return name
     return None

@@ -1,7 +1,7 @@
 """Lost and repeated samples of an IterableDataset, which has no indices to go by.
 
-The pass with no workers is the standard, and a later one must have each sample as often. So equal
-samples are no fault. They are told apart by the most varied field that augmentation leaves alone.
+A later pass must have each sample as often as the pass with no workers, so equal samples are no
+fault. Samples are identified by the most varied field that augmentation leaves alone.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from feedline._tools.check.compare import surplus
 from feedline._tools.check.report import Log
 from feedline._tools.check.trace import Trace
 
-_FEWEST_TELLING = 4
+_FEWEST_DISTINCT = 4
 _SHARDING = (
     "In __iter__, ask torch.utils.data.get_worker_info(), and give worker `id` every "
     "`num_workers`-th shard or sample."
@@ -41,8 +41,8 @@ def _workers_overlap(first: Trace, later: Trace) -> bool:
         standard, keys = _keys(first, name), _keys(later, name)
         one, other = keys[workers == 0], keys[workers == 1]
         fewer = min(len(one), len(other))
-        is_telling = fewer >= _FEWEST_TELLING and _variety(standard) == len(standard)
-        if is_telling and len(np.intersect1d(one, other)) > 0.9 * fewer:
+        is_distinctive = fewer >= _FEWEST_DISTINCT and _variety(standard) == len(standard)
+        if is_distinctive and len(np.intersect1d(one, other)) > 0.9 * fewer:
             return True
     return False
 
@@ -60,9 +60,11 @@ def compare_iterables(first: Trace, later: Trace, workers: int, is_random: bool,
     names: list[str | None] = [None] if first.id_kind else list(first.names)
     steady = [name for name in names if np.isin(_keys(later, name), _keys(first, name)).all()]
     best = max(steady, key=lambda name: _variety(_keys(first, name)), default="")
-    is_telling = bool(steady) and (not is_random or 2 * _variety(_keys(first, best)) > first.count)
+    is_distinctive = bool(steady) and (
+        not is_random or 2 * _variety(_keys(first, best)) > first.count
+    )
     none = first.ids[:0]
-    if first.id_kind or is_telling:
+    if first.id_kind or is_distinctive:
         standard, keys = (_keys(trace, None if first.id_kind else best) for trace in (first, later))
         lost, extra = surplus(standard, keys), surplus(keys, standard)
         counts = len(lost), len(extra)

@@ -1,4 +1,4 @@
-"""A Feedline dataset or loader under check. Every pass is a twin's, never the user's loader's."""
+"""A Feedline dataset or loader under check. Every pass runs on a clone of the user's loader."""
 
 from __future__ import annotations
 
@@ -27,15 +27,15 @@ from feedline._pipeline.python_sources import PythonSource, ReadRow
 from feedline._pipeline.steps import ADDED_FIELDS
 from feedline._pipeline.tree import walk
 from feedline._tools.check import growth
-from feedline._tools.check.compare import differing, repeated, surplus
+from feedline._tools.check.compare import check_repeats, differing, report_lost, rows_of, surplus
 from feedline._tools.check.objects import Snapshot, own_generators
 from feedline._tools.check.pickling import check_pickling
 from feedline._tools.check.report import Log, Unreadable, describe
 from feedline._tools.check.trace import Bound, Ids, Samples, Settings, Trace
 from feedline._tools.check.values import (
-    Digests,
     Moments,
     digest,
+    digest_items,
     digest_rows,
     fields_of,
     has_rows,
@@ -51,6 +51,7 @@ _IMAGE_FIELDS = (
     "image", "image/encoded", "jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff",
     "ppm", "img",
 )  # fmt: skip
+_ROW_OPTIONS = {"on_error": "raise", "device": None, "pin_memory": False, "offload": None}
 _EXCEPTION_TEXT = re.compile(r"^(.*?: \w+): .*", re.DOTALL)
 
 
@@ -58,7 +59,10 @@ class _BatchFunctionError(Exception):
     pass
 
 
-class _Twin(Loader):
+_FAILURES = SampleError, OSError, ValueError, RuntimeError, _BatchFunctionError
+
+
+class _CheckedLoader(Loader):
     """Yields each batch with the engine's own ids, and keeps its failures from the log."""
 
     failures: list[Exception]
@@ -81,37 +85,33 @@ class _Twin(Loader):
         return ids, values
 
 
-class _Pass(Trace):
+class _Trace(Trace):
     def __init__(self, id_kind: str) -> None:
         super().__init__(id_kind)
         self.failed_ids: list[int] = []
         self.batches: list[dict[str, int]] = []  # a digest of each whole field
 
 
-def _digest_items(items: Any) -> Digests:
-    return np.array([digest(item, by_value=True) for item in items], np.uint64)
-
-
-def _count_turned(twin: Loader, moments: Moments | None) -> None:
+def _count_turned(clone: Loader, moments: Moments | None) -> None:
     if moments is not None:
-        moments.turned_images += twin.stats()["stages"]["decode"]["orientation_ignored"]
+        moments.turned_images += clone.stats()["stages"]["decode"]["orientation_ignored"]
 
 
 def _with_decoding(data: Dataset) -> Dataset:
-    """Images that no step decodes would all seem readable."""
+    """Images that no operation decodes would all seem readable."""
     if data._functions or data._batch_size:
         return data
     names = tuple(n for n in _IMAGE_FIELDS if not _core.lacks_field(data._handle, n.encode()))
-    steps = [ops.decode_image(field=names)] if names else []
+    decoders = [ops.decode_image(field=names)] if names else []
     if any(node.name == "manifest" for node in walk(data._node)):
-        steps.insert(0, ops.decode_mask())
-    for step in steps:
+        decoders.insert(0, ops.decode_mask())
+    for decoder in decoders:
         with contextlib.suppress(ValueError):  # there are none, or they are decoded already
-            data = data.map(step)
+            data = data.map(decoder)
     return data
 
 
-class Native:
+class NativeSubject:
     def __init__(self, target: Dataset | Loader, settings: Settings, log: Log) -> None:
         self._settings, self._log = settings, log
         self._contract = settings.contract
@@ -132,7 +132,7 @@ class Native:
             log.note("A Feedline sample's id is its '__id__', whatever field is named.")
         self._is_stream = self._data._is_stream
         self.length = None if self._is_stream else len(self._data)
-        self._twin().close()  # what no loader can take is the caller's error, and no finding
+        self._clone().close()  # a dataset that no loader accepts raises here, and is not a finding
         own_threads = self._options.get("threads", "auto")
         self._threads = own_threads if settings.workers is None else settings.workers
         self.workers = 2 if self._threads == "auto" else int(self._threads)
@@ -170,14 +170,14 @@ class Native:
     def check_pickling(self) -> None:
         check_pickling(self._process_roots, self._log)
 
-    def _twin(self, **changes: Any) -> _Twin:
+    def _clone(self, **changes: Any) -> _CheckedLoader:
         plain: dict[str, Any] = {"as_tuple": None, "on_error": "skip", "contract": None}
-        twin = _Twin(self._data, **self._options | plain | changes)
-        _core.never_give_up(twin._handle)
-        return twin
+        clone = _CheckedLoader(self._data, **self._options | plain | changes)
+        _core.never_give_up(clone._handle)
+        return clone
 
     def _try_contract(self, contract: Contract) -> None:
-        self._twin(contract=contract, on_error=self._options.get("on_error", "raise")).close()
+        self._clone(contract=contract, on_error=self._options.get("on_error", "raise")).close()
 
     def _add_failure(self, failure: Exception) -> int | None:
         """The text of a Python function's exception may quote the sample, so that is left out."""
@@ -205,7 +205,7 @@ class Native:
         self._log.add_unreadable(Unreadable(row, key, sample.stage, reason))
         return row
 
-    def _tell(self, error: Exception) -> None:
+    def _report_error(self, error: Exception) -> None:
         """For an error that no `on_error` passes over."""
         log = self._log
         if isinstance(error, _BatchFunctionError):
@@ -226,20 +226,20 @@ class Native:
             self._add_failure(error)
 
     def _take_rows(
-        self, twin: _Twin, rows: Any, epoch: int
+        self, clone: _CheckedLoader, rows: Any, epoch: int
     ) -> Generator[Batch | SampleError, None, None]:
-        """Each alone, so that no failure hides another."""
+        """Makes a batch of each row, so that no failure hides another."""
         due, waiting = deque(rows), 0
         while due or waiting:
             batch: Batch | SampleError | None
             try:
                 with loop_paused():
-                    twin._workers.ensure_running()
-                    while due and (not waiting or _core.wants_rows(twin._handle)):
+                    clone._workers.ensure_running()
+                    while due and (not waiting or _core.wants_rows(clone._handle)):
                         row = np.array([due.popleft()], np.int64)
                         waiting += 1
-                        _core.submit_rows(twin._handle, epoch, int(row[0]), row)
-                    batch = twin._take()
+                        _core.submit_rows(clone._handle, epoch, int(row[0]), row)
+                    batch = clone._take()
             except SampleError as error:
                 batch = error
             assert batch is not None
@@ -247,15 +247,14 @@ class Native:
             yield batch
 
     def _read_rows(self, rows: Any, threads: Any, bound: Bound, moments: Moments | None) -> int:
-        options = {"on_error": "raise", "device": None, "pin_memory": False, "offload": None}
         count = 0
         if bound.is_met(0):
             return 0
-        with self._twin(threads=threads, **options) as twin:
+        with self._clone(threads=threads, **_ROW_OPTIONS) as clone:
             try:
-                for batch in self._take_rows(twin, rows, 0):
+                for batch in self._take_rows(clone, rows, 0):
                     if isinstance(batch, SampleError):
-                        self._tell(batch)
+                        self._report_error(batch)
                     elif moments is not None:
                         for name, value in batch[0].items():
                             if isinstance(value, tuple) and value[0] != "bfloat16":
@@ -264,18 +263,15 @@ class Native:
                     if bound.is_met(count):
                         break
             except (OSError, ValueError) as error:
-                self._tell(error)
-            _count_turned(twin, moments)
+                self._report_error(error)
+            _count_turned(clone, moments)
         return count
 
     def samples(self, epoch: int, ids: Ids | None) -> Samples:
-        """What fails has been told by the earlier steps."""
-        with contextlib.suppress(
-            SampleError, OSError, ValueError, RuntimeError, _BatchFunctionError
-        ):
-            for values in (
-                self._pass_batches(epoch) if ids is None else self._row_batches(epoch, ids)
-            ):
+        """Failures are left out, as the earlier passes have reported them."""
+        with contextlib.suppress(*_FAILURES):
+            batches = self._pass_batches(epoch) if ids is None else self._row_batches(epoch, ids)
+            for values in batches:
                 own_ids, valid = (np.ravel(np.asarray(numbers_of(values[n]))) for n in ADDED_FIELDS)
                 columns = {
                     name: value
@@ -288,19 +284,16 @@ class Native:
 
     def _pass_batches(self, epoch: int) -> Iterator[dict[str, Any]]:
         for rank in self._ranks():
-            with self._twin(threads=self._threads, rank=rank) as twin:
-                twin.set_epoch(epoch)
-                yield from (values for _, values in twin)
+            with self._clone(threads=self._threads, rank=rank) as clone:
+                clone.set_epoch(epoch)
+                yield from (values for _, values in clone)
 
     def _row_batches(self, epoch: int, ids: Ids) -> Iterator[dict[str, Any]]:
         """A batch of one is padded and mixed with no other, so any two loaders can agree."""
-        order = np.argsort(self._ids, kind="stable")
-        rows = order[np.searchsorted(self._ids[order], ids)].tolist()
-        options = {"on_error": "raise", "device": None, "pin_memory": False, "offload": None}
-        with self._twin(threads=self._threads, **options) as twin:
-            for batch in self._take_rows(twin, rows, epoch):
+        with self._clone(threads=self._threads, **_ROW_OPTIONS) as clone:
+            for batch in self._take_rows(clone, rows_of(ids, self._ids).tolist(), epoch):
                 if not isinstance(batch, SampleError):
-                    yield twin._present(batch)[1]
+                    yield clone._present(batch)[1]
 
     def _ranks(self) -> Iterable[int]:
         """One rank's share would not show what the ranks lose or repeat between them."""
@@ -314,7 +307,7 @@ class Native:
             try:
                 self._try_contract(self._contract)
             except ValueError as error:
-                self._tell(error)
+                self._report_error(error)
                 self._contract = None
                 self._log.leave_out("The rest of the contract, as a loader refuses it at once.")
         count = 0
@@ -329,7 +322,7 @@ class Native:
         return count
 
     def _record(
-        self, trace: _Pass, own_ids: Ids, values: dict[str, Any], moments: Moments | None
+        self, trace: _Trace, own_ids: Ids, values: dict[str, Any], moments: Moments | None
     ) -> None:
         ids, valid = (np.asarray(numbers_of(values[name])).reshape(-1) for name in ADDED_FIELDS)
         rows = len(ids)
@@ -347,7 +340,7 @@ class Native:
             if len(items) != rows:
                 continue
             if is_target(name, self._settings.targets):
-                each = digest_rows(array) if array is not None else _digest_items(items)
+                each = digest_rows(array) if array is not None else digest_items(items)
                 digests[name] = each[valid]
             if moments is not None and array is not None:
                 moments.add(name, array if valid.all() else array[valid])
@@ -369,29 +362,29 @@ class Native:
             message = f"a function of the batch leaves {length} rows of {rows} in every field"
             self._log.find("lost", message, advice)
 
-    def _run(self, epoch: int, threads: Any, bound: Bound, moments: Moments | None) -> _Pass:
-        trace = _Pass("stream" if self._is_stream else "row")
+    def _run(self, epoch: int, threads: Any, bound: Bound, moments: Moments | None) -> _Trace:
+        trace = _Trace("stream" if self._is_stream else "row")
         usage = trace.usage[-1] = growth.Usage()
         contract = self._contract
-        if contract is not None:  # the twin skips bad samples, which "full" would refuse
+        if contract is not None:  # the clone skips bad samples, which "full" would refuse
             contract = Contract(contract.fields, samples=contract.samples)
         try:
             for rank in self._ranks():
-                with self._twin(threads=threads, rank=rank, contract=contract) as twin:
-                    twin.set_epoch(epoch)
-                    for own_ids, values in twin:
-                        failed = [self._add_failure(failure) for failure in twin.failures]
+                with self._clone(threads=threads, rank=rank, contract=contract) as clone:
+                    clone.set_epoch(epoch)
+                    for own_ids, values in clone:
+                        failed = [self._add_failure(failure) for failure in clone.failures]
                         trace.failed_ids += [row for row in failed if row is not None]
                         trace.attempted += len(failed)
                         self._record(trace, own_ids, values, moments)
                         usage.add_own(len(own_ids))
                         if bound.is_met(trace.attempted) and trace.attempted != self.length:
-                            _count_turned(twin, moments)
+                            _count_turned(clone, moments)
                             return trace
-                    _count_turned(twin, moments)
+                    _count_turned(clone, moments)
             trace.is_whole = True
-        except (SampleError, OSError, ValueError, RuntimeError, _BatchFunctionError) as error:
-            self._tell(error)
+        except _FAILURES as error:
+            self._report_error(error)
             trace.has_failed = True
             if contract is not None and self._log.has("contract"):
                 self._contract = None
@@ -411,27 +404,24 @@ class Native:
             return "what does not fill the last step is dropped"
         return None
 
-    def _may_lack(self, trace: _Pass) -> float:
+    def _may_lack(self, trace: _Trace) -> float:
         if self._why_partial() is None:
             return 0
         if self.length is None or self._draws_rows or self._options.get("steps_per_epoch"):
             return math.inf
         return max(len(self._ids) - trace.attempted, 0)
 
-    def _check_epoch(self, trace: _Pass) -> None:
+    def _check_epoch(self, trace: _Trace) -> None:
         why, ids = self._why_partial(), trace.ids
-        may_repeat = self._draws_rows or self._options.get("steps_per_epoch")
-        if not may_repeat and len(twice := repeated(ids)):
-            message = f"an epoch has {counted(len(twice), 'sample')} more than once"
+        if not (self._draws_rows or self._options.get("steps_per_epoch")):
             advice = "Look at the indices given to select(). If it is meant, ignore this."
-            self._log.find("duplicated", message, advice, twice)
+            check_repeats(ids, advice, self._log)
+        if not trace.is_whole:
+            return
         lost = np.setdiff1d(self._ids, np.concatenate([ids, np.array(trace.failed_ids, np.int64)]))
-        if trace.is_whole and len(lost) and why is None:
-            message = f"an epoch lacks {len(lost):,} of the dataset's {len(self._ids):,} samples"
-            self._log.find("lost", message, "Look at the functions that follow batch().", lost)
-        elif trace.is_whole and len(lost):
-            self._log.note(f"An epoch does not have all {len(self._ids):,} samples, as {why}.")
-        elif trace.is_whole and self._is_stream and why is not None:
+        advice = "Look at the functions that follow batch()."
+        report_lost(lost, len(self._ids), why, advice, self._log)
+        if self._is_stream and why is not None and not len(lost):
             self._log.note(f"An epoch may leave samples of the stream unread, as {why}.")
 
     def run_alone(self, bound: Bound, moments: Moments | None) -> Trace:
@@ -445,19 +435,16 @@ class Native:
             ]
         return trace
 
-    def scan_rest(self, first: Trace, bound: Bound, moments: Moments) -> int:
-        assert isinstance(first, _Pass)
+    def scan_rest(self, first: _Trace, bound: Bound, moments: Moments) -> int:
         rest = np.flatnonzero(~np.isin(self._ids, [*first.ids, *first.failed_ids]))
         count = 0
         if len(rest) and (first.is_whole or first.has_failed):
             threads = 0 if self._process_roots else self._threads
             count = self._read_rows(rest.tolist(), threads, bound, moments)
-        # Processes start from the steps as they were. Steps on threads go on from where they are,
+        # Functions in processes start from their first state. Those on threads keep their state,
         # so that draws from a generator of their own, or a global one, show as a difference.
         self._process_snapshot.restore()
-        if count < len(rest):
-            unread = counted(len(rest) - count, "sample")
-            self._log.leave_out(f"The scan for unreadable files did not reach {unread}.")
+        self._log.note_unscanned(len(rest) - count)
         return count
 
     def run(self, epoch: int, bound: Bound) -> Trace:
@@ -473,9 +460,7 @@ class Native:
     def _note_random_targets(self, first: Trace, second: Trace) -> None:
         self._random_targets = {n for n in first.names if len(differing(first, n, second))}
 
-    def compare(self, first: Trace, later: Trace, epoch: int) -> None:
-        assert isinstance(first, _Pass)
-        assert isinstance(later, _Pass)
+    def compare(self, first: _Trace, later: _Trace, epoch: int) -> None:
         if later.has_failed:
             return
         self._check_epoch(later)
@@ -500,8 +485,8 @@ class Native:
                 message = f"each worker process has a copy of {self._drawn_generators[0]}, so all "
                 self._log.find("random-across-workers", message + "draw the same numbers", advice)
             elif name not in ADDED_FIELDS:
-                is_aim = name in first.names
-                code = "targets-differ" if is_aim else "content-differs"
+                is_a_target = name in first.names
+                code = "targets-differ" if is_a_target else "content-differs"
                 message = f"with workers, {name!r} is not as it is without, from the same seed"
-                ids = differing(first, name, later) if is_aim else ()
+                ids = differing(first, name, later) if is_a_target else ()
                 self._log.find(code, message, advice, ids, about=name)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from feedline._base.values import have_same_items
 from feedline._pipeline.generators import generators_among, global_generators, set_state, state_of
 from feedline._pipeline.objects import has_own_attributes, is_generator, walk
 from feedline._workers.fork_safety import own_modules
@@ -30,6 +32,11 @@ def own_generators(roots: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _refill(container: Any, saved: Any) -> None:
+    """An unchanged container is not touched, as another thread may be reading it."""
+    if have_same_items(container, saved) and (
+        not isinstance(saved, dict) or have_same_items(container.values(), saved.values())
+    ):
+        return
     container.clear()
     (container.extend if isinstance(container, list) else container.update)(saved)
 
@@ -47,34 +54,18 @@ class Snapshot:
 
     def __init__(self, roots: Mapping[str, Any], with_globals: bool = True) -> None:
         shared = global_generators() if with_globals else {}
-        self._undo: list[tuple[Callable[[Any, Any], None], Any, Any]] = [
-            (set_state, generator, state_of(generator))
-            for generator in (shared | own_generators(roots)).values()
-        ]
+        generators = (shared | own_generators(roots)).values()
+        self._undo = [partial(set_state, each, state_of(each)) for each in generators]
         for _, value in walk(roots):
-            if isinstance(value, list | dict | set) and type(value).__module__ in (
-                "builtins",
-                "collections",
-            ):
-                self._undo.append((_refill, value, copy.copy(value)))
+            is_stock = type(value).__module__ in ("builtins", "collections")
+            if is_stock and isinstance(value, list | dict | set):
+                self._undo.append(partial(_refill, value, copy.copy(value)))
             elif type(value) is np.ndarray:
                 if value.ndim == 1 and value.dtype.kind == "i" and value.flags.owndata:
-                    self._undo.append((_refill_array, value, value.copy()))
+                    self._undo.append(partial(_refill_array, value, value.copy()))
             elif has_own_attributes(value) and not is_generator(value):
-                self._undo.append((_refill, vars(value), dict(vars(value))))
+                self._undo.append(partial(_refill, vars(value), dict(vars(value))))
 
     def restore(self) -> None:
-        for undo, value, saved in self._undo:
-            # What has not changed is not touched, as another thread may be reading it.
-            if undo is not _refill or not _is_same(value, saved):
-                undo(value, saved)
-
-
-def _is_same(container: Any, saved: Any) -> bool:
-    if len(container) != len(saved) or any(map(_differ, container, saved)):
-        return False
-    return not isinstance(saved, dict) or not any(map(_differ, container.values(), saved.values()))
-
-
-def _differ(first: object, second: object) -> bool:
-    return first is not second
+        for undo in self._undo:
+            undo()

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import errno
 import os
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 import torch.utils.data as stock
 
 from feedline import _core
@@ -21,6 +23,17 @@ from feedline._tools.check.values import numbers_of
 
 _DECODERS = ("PIL.", "torchvision.io", "cv2", "imageio", "soundfile", "torchaudio", "json")
 _TRANSFORMS = ("torchvision.transforms", "albumentations", "kornia")
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """As in a worker. On a busy machine, more make the work on one image many times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def source_ids(dataset: Any) -> Ids:
@@ -79,11 +92,11 @@ def _stage(dataset: Any, error: BaseException) -> str:
         return "read"
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     modules = [str(frame.f_globals.get("__name__")) for frame in frames]
-    steps = [getattr(dataset, name, None) for name in ("transform", "target_transform")]
-    codes = [getattr(step, "__code__", None) for step in steps]
+    transforms = [getattr(dataset, name, None) for name in ("transform", "target_transform")]
+    codes = [getattr(each, "__code__", None) for each in transforms]
     is_in_transform = any(module.startswith(_TRANSFORMS) for module in modules) or any(
         frame.f_code in codes
-        or any(step is not None and frame.f_locals.get("self") is step for step in steps)
+        or any(each is not None and frame.f_locals.get("self") is each for each in transforms)
         for frame in frames
     )
     # Pillow decodes at first use, which may be inside a transform.
@@ -106,7 +119,7 @@ def is_out_of_descriptors(error: BaseException) -> bool:
 
 
 def breach_of(contract: Contract, fields: Mapping[str, Any]) -> str | None:
-    """Only the fields that the contract names are converted. The others lend their names."""
+    """Only the fields that the contract names are converted. Of the others, only names go."""
     native = []
     for name, value in fields.items():
         triple: Any = ("object", (), b"")

@@ -13,7 +13,7 @@ from typing import Any
 import torch.utils.data
 
 from feedline._tools.check import growth
-from feedline._tools.check.draws import WATCHED_BATCHES, Marks, Watch
+from feedline._tools.check.draws import WATCHED_BATCHES, DrawTracker, NextDraws
 from feedline._tools.check.report import describe
 from feedline._tools.check.trace import Settings
 from feedline._tools.check.values import digest, fields_of, is_target, numbers_of, type_of
@@ -39,7 +39,7 @@ class Record:
             self.ids = [self._id(each.get(id_field)) for each in samples]
         self.worker = -1
         self.usage: tuple[int, int] | None = None
-        self.marks: Marks | None = None
+        self.next_draws: NextDraws | None = None
         self.failure: tuple[str, int | None] | None = None  # of collate_fn, and the odd sample
 
     def _id(self, value: Any) -> int:
@@ -70,7 +70,7 @@ class Recorder:
         self._least = loader.batch_size if is_iterable and loader.drop_last else 0
         self._targets, self._id_field = settings.targets, settings.id_field
         self._worker, self._batches = -1, 0
-        self._watch: Watch | None = None
+        self._watch: DrawTracker | None = None
 
     def start_worker(self, worker: int) -> None:
         if self._init is not None:
@@ -81,7 +81,7 @@ class Recorder:
         self.watch(info.dataset)
 
     def watch(self, dataset: Any) -> None:
-        self._watch = Watch({"dataset": dataset, "collate_fn": self._collate})
+        self._watch = DrawTracker({"dataset": dataset, "collate_fn": self._collate})
 
     def __call__(self, data: Any) -> tuple[Record, Any]:
         samples = [fields_of(each) for each in (data if self._is_batched else [data])]
@@ -98,7 +98,7 @@ class Recorder:
             # The caller is a fetcher, PyTorch's or Feedline's, which alone knows the iterator.
             fetcher = sys._getframe(1).f_locals.get("self")
             iterator = getattr(fetcher, "dataset_iter", getattr(fetcher, "_stream", None))
-            record.marks = self._watch.after_batch(iterator)
+            record.next_draws = self._watch.after_batch(iterator)
         record.usage = growth.measure(self._worker >= 0) if growth.is_due(self._batches) else None
         self._batches += 1
         return record, batch

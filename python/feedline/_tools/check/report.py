@@ -132,21 +132,21 @@ class CheckReport:
 
 
 class Log:
-    """Fills in a report. A fault is told once, at the simplest step that shows it."""
+    """Fills in a report. Each fault is reported once, in the simplest setting that shows it."""
 
     def __init__(self) -> None:
-        self.report = CheckReport(subject="")  # which names itself
+        self.report = CheckReport(subject="")  # the subject fills this in
         self.step = "samples"
-        self._told: set[tuple[str, str]] = set()
+        self.reported: set[tuple[str, str]] = set()  # each finding's code and subject
         self._unreadable: set[object] = set()
 
     def find(
         self, code: str, message: str, advice: str, ids: Iterable[int] = (), about: str = ""
     ) -> None:
         assert code in CODES
-        if (code, about) in self._told:
+        if (code, about) in self.reported:
             return
-        self._told.add((code, about))
+        self.reported.add((code, about))
         rows = tuple(map(int, ids))
         if rows:
             more = f" and {len(rows) - _NAMED_IDS:,} more" if len(rows) > _NAMED_IDS else ""
@@ -156,10 +156,7 @@ class Log:
         self.report.findings.append(Finding(code, self.step, message, advice, rows))
 
     def has(self, *codes: str) -> bool:
-        return any(code in codes for code, _ in self._told)
-
-    def has_told(self, code: str, about: str) -> bool:
-        return (code, about) in self._told
+        return any(code in codes for code, _ in self.reported)
 
     def note(self, text: str) -> None:
         if text not in self.report.notes:
@@ -169,21 +166,26 @@ class Log:
         if text not in self.report.left_out:
             self.report.left_out.append(text)
 
+    def note_unscanned(self, count: int) -> None:
+        if count > 0:
+            unread = counted(count, "sample")
+            self.leave_out(f"The scan for unreadable files did not reach {unread}.")
+
     def add_unreadable(self, bad: Unreadable) -> None:
         identity = bad if bad.id is None else bad.id
         if identity not in self._unreadable:
             self._unreadable.add(identity)
             self.report.unreadable.append(bad)
 
-    def tell_unreadable(self) -> None:
-        """After each step, as the list may have grown."""
+    def report_unreadable(self) -> None:
+        """Adds or updates the finding that counts the unreadable samples."""
         report = self.report
         if not report.unreadable:
             return
         report.unreadable.sort(key=lambda bad: -1 if bad.id is None else bad.id)
         earlier = [found for found in report.findings if found.code == "unreadable"]
         report.findings[:] = [found for found in report.findings if found.code != "unreadable"]
-        self._told.discard(("unreadable", ""))
+        self.reported.discard(("unreadable", ""))
         step, self.step = self.step, earlier[0].step if earlier else self.step
         stages = ", ".join(sorted({bad.stage for bad in report.unreadable}))
         self.find(

@@ -1,4 +1,4 @@
-"""What a PyTorch sampler promises, and whether it keeps that."""
+"""Which repeats and omissions a PyTorch sampler is meant to have, and whether it has others."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch.utils.data as stock
 
-from feedline._base.format import counted
-from feedline._tools.check.compare import repeated
+from feedline._base.values import size_of
+from feedline._tools.check.compare import check_repeats, report_lost
 from feedline._tools.check.report import Log
 from feedline._tools.check.trace import Ids
-from feedline.torch._samplers import chain_of, size_of
+from feedline.torch._samplers import chain_of
 
 _WEIGHS = re.compile("weigh|balanc|replacement|repeat|oversampl|undersampl|infinite", re.IGNORECASE)
 _SHUFFLES = re.compile("random|shuffl", re.IGNORECASE)
@@ -34,7 +34,7 @@ def _draws_freely(sampler: Any, rows: int) -> bool:
     return _says(sampler, _WEIGHS)
 
 
-class Promise:
+class SamplerRules:
     """`may_lack` counts the rows that an epoch may leave out, and `why` says so."""
 
     def __init__(self, sampler: Any, rows: int) -> None:
@@ -63,18 +63,17 @@ class Promise:
                     self.may_lack = math.inf  # such as the remainder of each bucket
 
     def check(self, ids: Ids, all_ids: Ids, is_whole: bool, log: Log) -> None:
-        """Holds the ids that the sampler chose for an epoch to the promise."""
+        """Reports the repeated and missing ids of an epoch that this sampler should not have."""
         meant = "If that is meant, ignore this finding."
-        if not self.may_repeat and len(twice := repeated(ids)):
-            message = f"an epoch has {counted(len(twice), 'sample')} more than once"
+        if not self.may_repeat:
             advice = f"Make {self._name}, and any Subset, give each index once. {meant}"
-            log.find("duplicated", message, advice, twice)
-        lost = np.setdiff1d(all_ids, ids) if is_whole else ids[:0]
-        if len(lost) > self.may_lack:
-            message = f"an epoch lacks {len(lost):,} of the dataset's {len(all_ids):,} samples"
-            log.find("lost", message, f"Make {self._name} give every index. {meant}", lost)
-        elif len(lost):
-            log.note(f"An epoch does not have all {len(all_ids):,} samples, as {self.why}.")
+            check_repeats(ids, advice, log)
+        if is_whole:
+            lost = np.setdiff1d(all_ids, ids)
+            why = None if len(lost) > self.may_lack else self.why
+            report_lost(
+                lost, len(all_ids), why, f"Make {self._name} give every index. {meant}", log
+            )
 
     def check_new_order(self, first: Ids, second: Ids, log: Log) -> None:
         count = min(len(first), len(second))

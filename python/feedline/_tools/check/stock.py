@@ -1,4 +1,4 @@
-"""A PyTorch dataset or loader under check. Workers belong to a twin, never to the user's loader."""
+"""A PyTorch dataset or loader under check. Workers belong to a clone of the user's loader."""
 
 from __future__ import annotations
 
@@ -16,20 +16,21 @@ import torch
 import torch.utils.data as stock
 
 from feedline._base.format import counted
+from feedline._base.values import size_of
 from feedline._tools.check import growth, reading
-from feedline._tools.check.compare import differing, repeated
-from feedline._tools.check.draws import Marks, shared_by_epochs, shared_by_workers
+from feedline._tools.check.compare import differing, repeated, rows_of
+from feedline._tools.check.draws import NextDraws, shared_by_epochs, shared_by_workers
 from feedline._tools.check.iterables import compare_iterables, has_same_samples
 from feedline._tools.check.objects import Snapshot
 from feedline._tools.check.pickling import can_pickle, check_pickling
 from feedline._tools.check.recorder import Record, Recorder
 from feedline._tools.check.report import Log, describe
-from feedline._tools.check.samplers import Promise
+from feedline._tools.check.samplers import SamplerRules
 from feedline._tools.check.trace import Bound, Ids, Samples, Settings, Trace
 from feedline._tools.check.values import Moments, digest, fields_of, has_rows, is_target, numbers_of
 from feedline._workers.launch import default_context
 from feedline.torch import DataLoader
-from feedline.torch._samplers import chain_of, is_one_shot, size_of
+from feedline.torch._samplers import chain_of, is_one_shot
 
 _TRIED_SAMPLES = 8
 _REREADS = 12
@@ -41,20 +42,20 @@ _MOST_UNSIZED_INDICES = 1_000_000
 _Read = tuple[list[Any] | None, list[Any]]
 
 
-class _Pass(Trace):
+class _Trace(Trace):
     def __init__(self, id_kind: str | None) -> None:
         super().__init__(id_kind)
-        self.marks: dict[int, list[Marks]] = {}
+        self.next_draws: dict[int, list[NextDraws]] = {}
         self.sizes: set[int] = set()
         self.order: Ids | None = None  # the rows that the sampler chose
         self.is_whole_order = False
 
     @property
     def draws(self) -> bool:
-        return any(any(marks) for marks in self.marks.values())
+        return any(any(next_draws) for next_draws in self.next_draws.values())
 
 
-class Stock:
+class TorchSubject:
     def __init__(self, target: Any, settings: Settings, log: Log) -> None:
         self._is_bare = not isinstance(target, stock.DataLoader)
         if self._is_bare:
@@ -78,29 +79,28 @@ class Stock:
         self.row_ids = None if settings.id_field or not self._is_batched else self._ids
         self.classes = reading.classes_of(self._dataset)
         self.is_raw = False
-        self._promise = Promise(self._sampler, self.length or 0)
+        self._rules = SamplerRules(self._sampler, self.length or 0)
         self._bad: set[Any] = set()
-        self._batches: list[Any] = []  # the twin's sampler
-        self._twin: Any = None
+        self._batches: list[Any] = []  # the clone's sampler
+        self._clone: Any = None
         self._stream: Iterator[Any] = iter(())  # where the recorder looks, as in a fetcher
-        self._earlier: _Pass | None = None
+        self._earlier: _Trace | None = None
         # Any collate_fn of the check's would keep such a loader off the engine.
         self._is_native = isinstance(target, DataLoader) and not target._find_obstacle()
 
+        self._class: Any = DataLoader if isinstance(target, DataLoader) else stock.DataLoader
         kind = "an iterable" if self._is_iterable else "a map-style"
-        name = (
-            "feedline.torch.DataLoader" if isinstance(target, DataLoader) else "PyTorch DataLoader"
-        )
+        name = "feedline.torch.DataLoader" if self._class is DataLoader else "PyTorch DataLoader"
         whole = f"{type(self._dataset).__name__}, {kind} dataset"
         whole += "" if self.length is None else f" of {counted(self.length, 'sample')}"
         log.report.subject = whole if self._is_bare else f"A {name} over {whole}"
-        if type(target) not in (stock.DataLoader, DataLoader):
+        if type(target) is not self._class:
             log.leave_out(f"The methods of {type(target).__name__}: its base class stood in.")
 
     def close(self) -> None:
-        if (iterator := getattr(self._twin, "_iterator", None)) is not None:
+        if (iterator := getattr(self._clone, "_iterator", None)) is not None:
             iterator._shutdown_workers()
-        self._twin = None
+        self._clone = None
         self._snapshot.restore()
 
     def check_pickling(self) -> None:
@@ -117,10 +117,10 @@ class Stock:
         rows = ((index, self._row(index)) for index in indices)
         return [-1 - (digest(index) >> 1) if row is None else row for index, row in rows]
 
-    def _new_pass(self) -> _Pass:
-        return _Pass("row" if self._settings.id_field or not self._is_iterable else None)
+    def _new_trace(self) -> _Trace:
+        return _Trace("row" if self._settings.id_field or not self._is_iterable else None)
 
-    def _begin(self, epoch: int, bound: Bound, trace: _Pass) -> list[list[Any]]:
+    def _begin(self, epoch: int, bound: Bound, trace: _Trace) -> list[list[Any]]:
         """Names the epoch, as a training loop would, and draws the indices of its batches."""
         for each in (self._dataset, *chain_of(self._sampler)):
             if callable(getattr(each, "set_epoch", None)):
@@ -149,7 +149,7 @@ class Stock:
         else:
             trace.is_whole_order = True
         trace.order = np.array(self._rows(itertools.chain(*batches)), np.int64)
-        trace.may_lack = self._promise.may_lack
+        trace.may_lack = self._rules.may_lack
         return batches
 
     def _read(self, indices: list[Any], trace: Trace) -> _Read:
@@ -193,8 +193,8 @@ class Stock:
         while batch := list(itertools.islice(self._stream, self._loader.batch_size or 1)):
             yield None, batch
 
-    def _look(self, read: _Read, position: int, moments: Moments | None) -> None:
-        """At the samples themselves, before collate_fn may change them."""
+    def _inspect(self, read: _Read, position: int, moments: Moments | None) -> None:
+        """Inspects the samples before collate_fn may change them."""
         contract = self._settings.contract
         for place, sample in enumerate(read[1] if _is_listed(read[1]) else ()):
             fields = fields_of(sample)
@@ -207,7 +207,7 @@ class Stock:
                 advice = "Mend the sample or the code that makes it, or else the contract."
                 self._log.find("contract", where + breach, advice, [] if row is None else [row])
 
-    def _add(self, trace: _Pass, record: Record, indices: list[Any] | None) -> None:
+    def _add(self, trace: _Trace, record: Record, indices: list[Any] | None) -> None:
         ids = None if indices is None else self._rows(indices)
         if record.failure is not None:
             reason, odd = record.failure
@@ -230,13 +230,13 @@ class Stock:
         trace.add(record.count, ids, record.digests, record.worker)
         trace.sizes.add(record.count)
         trace.usage.setdefault(record.worker, growth.Usage()).add(record.count, record.usage)
-        if record.marks is not None:
-            trace.marks.setdefault(record.worker, []).append(record.marks)
+        if record.next_draws is not None:
+            trace.next_draws.setdefault(record.worker, []).append(record.next_draws)
 
     def _run_here(
         self,
         batches: list[list[Any]],
-        trace: _Pass,
+        trace: _Trace,
         bound: Bound,
         moments: Moments | None,
         collates: bool = True,
@@ -248,7 +248,7 @@ class Stock:
         trace.usage[-1], batch = growth.Usage(), None
         try:
             for read in self._reads(batches, trace):
-                self._look(read, trace.count, moments)
+                self._inspect(read, trace.count, moments)
                 if read[1] or not _is_listed(read[1]):
                     record, batch = recorder(read[1] if self._is_batched else read[1][0])
                     self._add(trace, record, read[0] if _is_listed(read[1]) else None)
@@ -267,7 +267,7 @@ class Stock:
         return batch
 
     def try_samples(self) -> int:
-        trace, size = self._new_pass(), self._loader.batch_size or 1
+        trace, size = self._new_trace(), self._loader.batch_size or 1
         if self._is_iterable:
             batches = self._begin(0, Bound(), trace)
             self._log.note("An IterableDataset has no last or random sample to try first.")
@@ -293,19 +293,16 @@ class Stock:
         device = getattr(self._loader, "_device", None)
         if device is None and not (self._loader.pin_memory and torch.accelerator.is_available()):
             return
-        kind = DataLoader if isinstance(self._loader, DataLoader) else stock.DataLoader
-        extra: dict[str, Any] = {} if device is None else {"device": device}
-        one: Any = [batch]
+        options = {"pin_memory": self._loader.pin_memory, "collate_fn": operator.itemgetter(0)}
+        options |= {} if device is None else {"device": device}
         try:
-            pins, unwrap = self._loader.pin_memory, operator.itemgetter(0)
-            list(kind(one, collate_fn=unwrap, pin_memory=pins, **extra))
+            list(self._class([batch], **options))
         except Exception as error:
-            self._log.find(
-                "transfer", f"a batch cannot be pinned or sent: {describe(error)}", advice
-            )
+            message = f"a batch cannot be pinned or sent: {describe(error)}"
+            self._log.find("transfer", message, advice)
 
     def run_alone(self, bound: Bound, moments: Moments | None) -> Trace:
-        trace = self._new_pass()
+        trace = self._new_trace()
         if moments is not None:
             self._batches[:] = self._begin(0, bound, trace)
         self._run_here(self._batches, trace, bound, moments)
@@ -314,10 +311,10 @@ class Stock:
             self._check_alone(trace)
         return trace
 
-    def _check_alone(self, trace: _Pass) -> None:
+    def _check_alone(self, trace: _Trace) -> None:
         log = self._log
         self._check_order(trace)
-        must_differ = self._settings.id_field and not self._promise.may_repeat
+        must_differ = self._settings.id_field and not self._rules.may_repeat
         if must_differ and len(twice := repeated(trace.ids)):
             message = f"an epoch has {counted(len(twice), 'id')} more than once"
             advice = f"Find why the dataset repeats a value of {self._settings.id_field!r}."
@@ -337,7 +334,7 @@ class Stock:
         contract = self._settings.contract
         if contract is None:
             return
-        if trace.order is not None and self._promise.may_repeat and self._promise.ranks == 1:
+        if trace.order is not None and self._rules.may_repeat and self._rules.ranks == 1:
             size = size_of(chain_of(self._sampler)[-1])
         if contract.samples is not None and size is None:
             log.leave_out("The contract's number of samples, as the epoch's end was not seen.")
@@ -347,7 +344,7 @@ class Stock:
         if contract.last_batch != "any":
             self._check_last_batch(trace, contract.last_batch)
 
-    def _check_last_batch(self, trace: _Pass, rule: str) -> None:
+    def _check_last_batch(self, trace: _Trace, rule: str) -> None:
         if self._is_bare:
             self._log.leave_out("The contract's last batch, as a dataset has no batches.")
             return
@@ -371,31 +368,28 @@ class Stock:
             message = f"the contract is broken: expected {expected}, found {found}"
             self._log.find("contract", message, f"Pass drop_last={rule == 'full'}.", about="last")
 
-    def _check_order(self, trace: _Pass) -> None:
+    def _check_order(self, trace: _Trace) -> None:
         if trace.order is None or self._ids is None:
             return
         if (trace.order >= 0).all():
-            self._promise.check(trace.order, self._ids, trace.is_whole_order, self._log)
+            self._rules.check(trace.order, self._ids, trace.is_whole_order, self._log)
         else:
             self._log.leave_out("Lost and repeated indices, as the sampler's are not all rows.")
 
-    def scan_rest(self, first: Trace, bound: Bound, moments: Moments) -> int:
-        assert isinstance(first, _Pass)
+    def scan_rest(self, first: _Trace, bound: Bound, moments: Moments) -> int:
         count = 0
         if first.order is not None and self._ids is not None and (first.order >= 0).all():
             rest = np.flatnonzero(~np.isin(self._ids, first.order[: first.attempted]))
             if first.is_whole and len(rest) and not bound.is_met(0):
-                trace = self._new_pass()
+                trace = self._new_trace()
                 self._run_here(rest[:, None].tolist(), trace, bound, moments, collates=False)
                 count = trace.attempted
-            if count < len(rest):
-                unread = counted(len(rest) - count, "sample")
-                self._log.leave_out(f"The scan for unreadable files did not reach {unread}.")
+            self._log.note_unscanned(len(rest) - count)
         if self.workers:
             self._snapshot.restore()
         return count
 
-    def _make_twin(self) -> Any:
+    def _make_clone(self) -> Any:
         loader, recorder = self._loader, Recorder(self._loader, not self._is_bare, self._settings)
         options: dict[str, Any] = {"generator": loader.generator, "pin_memory": loader.pin_memory}
         if self._is_iterable:
@@ -409,10 +403,9 @@ class Stock:
         if self.workers:
             names = ("timeout", "multiprocessing_context", "prefetch_factor", "persistent_workers")
             options |= {name: getattr(loader, name) for name in names}
-        if not isinstance(loader, DataLoader):
-            return stock.DataLoader(self._dataset, num_workers=self.workers, **options)
-        options |= {"device": loader._device, "offload": loader._offload}
-        return DataLoader(self._dataset, num_workers=self.workers, **options)
+        if self._class is DataLoader:
+            options |= {"device": loader._device, "offload": loader._offload}
+        return self._class(self._dataset, num_workers=self.workers, **options)
 
     def _record_of(self, delivered: Any) -> Record:
         if not self._is_native:
@@ -426,7 +419,7 @@ class Stock:
         return Record(samples, self._settings.targets, self._settings.id_field)
 
     def run(self, epoch: int, bound: Bound) -> Trace:
-        trace = self._new_pass()
+        trace = self._new_trace()
         batches = self._begin(epoch, bound, trace)
         if not self.workers and not self._is_native:
             self._run_here(batches, trace, bound, None)
@@ -444,14 +437,14 @@ class Stock:
         self._batches[:] = batches if self._is_batched else [batch[0] for batch in batches]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create|Length of Iterable")
-            self._twin = self._make_twin() if self._twin is None else self._twin
-            self._run_twin(batches, trace, bound)
+            self._clone = self._make_clone() if self._clone is None else self._clone
+            self._run_clone(batches, trace, bound)
         return trace
 
-    def _run_twin(self, batches: list[list[Any]], trace: _Pass, bound: Bound) -> None:
+    def _run_clone(self, batches: list[list[Any]], trace: _Trace, bound: Bound) -> None:
         iterator, indices = None, iter(batches)
         try:
-            iterator = iter(self._twin)
+            iterator = iter(self._clone)
             for delivered in iterator:
                 self._add(trace, self._record_of(delivered), next(indices, None))
                 if bound.is_met(trace.attempted) and not _is_done(trace, batches):
@@ -473,17 +466,16 @@ class Stock:
                 "inherit: open it in each worker. Iterate over the loader for the whole error.",
             )
         finally:
-            if iterator is not None and not self._twin.persistent_workers:
+            if iterator is not None and not self._clone.persistent_workers:
                 getattr(iterator, "_shutdown_workers", lambda: None)()
 
     def samples(self, epoch: int, ids: Ids | None) -> Samples:
         """Each is collated alone, and so is padded and mixed with no other."""
-        trace, id_field = self._new_pass(), self._settings.id_field
+        trace, id_field = self._new_trace(), self._settings.id_field
         batches = self._begin(epoch, Bound() if ids is None else Bound(0), trace)
         if ids is not None and self._ids is not None:
-            order = np.argsort(self._ids, kind="stable")
-            batches = order[np.searchsorted(self._ids[order], ids), None].tolist()
-        with _one_thread(), contextlib.suppress(Exception):  # earlier steps have told what fails
+            batches = rows_of(ids, self._ids)[:, None].tolist()
+        with reading.one_thread(), contextlib.suppress(Exception):  # reported by earlier passes
             if self._is_native and ids is not None:
                 loader = DataLoader(self._dataset, batch_sampler=batches, num_workers=self.workers)
                 yield from zip(ids.tolist(), map(_only_sample, loader), strict=True)
@@ -521,9 +513,7 @@ class Stock:
         finally:
             snapshot.restore()
 
-    def compare(self, first: Trace, later: Trace, epoch: int) -> None:
-        assert isinstance(first, _Pass)
-        assert isinstance(later, _Pass)
+    def compare(self, first: _Trace, later: _Trace, epoch: int) -> None:
         if later.has_failed:
             return
         if self._is_iterable:
@@ -533,7 +523,7 @@ class Stock:
         if first.id_kind:
             self._compare_fields(first, later, epoch)
         if epoch and first.order is not None and later.order is not None:
-            self._promise.check_new_order(first.order, later.order, self._log)
+            self._rules.check_new_order(first.order, later.order, self._log)
         # Where draws change only the order, workers must agree on them to share the samples out.
         only_orders = self._is_iterable and has_same_samples(first, later)
         if not epoch and not only_orders and not self._log.has("not-sharded"):
@@ -542,20 +532,20 @@ class Stock:
             self._compare_epochs(self._earlier, later)
         self._earlier = later if not epoch else self._earlier
 
-    def _compare_fields(self, first: _Pass, later: _Pass, epoch: int) -> None:
+    def _compare_fields(self, first: _Trace, later: _Trace, epoch: int) -> None:
         for name in first.names:
-            is_aim = is_target(name, self._settings.targets)
+            is_a_target = is_target(name, self._settings.targets)
             is_comparable = not (epoch or self._is_native or first.draws or later.draws)
-            if not (is_aim or is_comparable) or not len(ids := differing(first, name, later)):
+            if not (is_a_target or is_comparable) or not len(ids := differing(first, name, later)):
                 continue
             # Draws that are seeded by the epoch and the index repeat when a sample is read again.
             follows_epoch = epoch and hasattr(self._dataset, "set_epoch")
             if follows_epoch or self.is_random(name, ids):
-                if is_aim:
+                if is_a_target:
                     self._log.leave_out(f"The values of the target {name!r}, as they are random.")
                 continue
             self._log.find(
-                "targets-differ" if is_aim else "content-differs",
+                "targets-differ" if is_a_target else "content-differs",
                 f"{name!r} is not as in the first epoch with no workers, in "
                 f"{counted(len(ids), 'sample')}",
                 "Make a sample depend on its index alone. Look for a file position or a connection "
@@ -564,9 +554,9 @@ class Stock:
                 about=name,
             )
 
-    def _compare_workers(self, trace: _Pass) -> None:
-        for one, other in itertools.combinations(sorted(trace.marks), 2):
-            if name := shared_by_workers(trace.marks[one], trace.marks[other]):
+    def _compare_workers(self, trace: _Trace) -> None:
+        for one, other in itertools.combinations(sorted(trace.next_draws), 2):
+            if name := shared_by_workers(trace.next_draws[one], trace.next_draws[other]):
                 self._log.find(
                     "random-across-workers",
                     f"workers {one} and {other} draw the same random numbers, from {name}",
@@ -575,9 +565,9 @@ class Stock:
                 )
                 return
 
-    def _compare_epochs(self, earlier: _Pass, later: _Pass) -> None:
-        for worker, marks in later.marks.items():
-            if name := shared_by_epochs(earlier.marks.get(worker, []), marks):
+    def _compare_epochs(self, earlier: _Trace, later: _Trace) -> None:
+        for worker, next_draws in later.next_draws.items():
+            if name := shared_by_epochs(earlier.next_draws.get(worker, []), next_draws):
                 self._log.find(
                     "random-across-epochs",
                     f"the second epoch draws the same random numbers as the first, from {name}",
@@ -600,17 +590,6 @@ def _is_listed(samples: Any) -> bool:
     return isinstance(samples, list | tuple)
 
 
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """As in a worker. On a busy machine, more make the work on one image many times slower."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
 def _only_sample(batch: Any) -> dict[str, Any]:
     fields = fields_of(batch)
     return fields_of(
@@ -618,6 +597,6 @@ def _only_sample(batch: Any) -> dict[str, Any]:
     )
 
 
-def _is_done(trace: _Pass, batches: list[list[Any]]) -> bool:
-    """A bound that falls on the end of the order cuts nothing off."""
+def _is_done(trace: _Trace, batches: list[list[Any]]) -> bool:
+    """Whether the whole order was read, so that meeting the bound left nothing out."""
     return trace.order is not None and bool(batches) and trace.attempted >= len(trace.order)

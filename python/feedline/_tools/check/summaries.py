@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 from array import array
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._base.values import hash64
 from feedline._tools.check.trace import Bound, Ids
 from feedline._tools.check.values import Digests, digest, numbers_of
 
@@ -90,7 +90,7 @@ class Summary:
         axis = _channel_axis(found.shape)
         is_image = axis is not None and (found.dtype == np.uint8 or found.dtype.kind == "f")
         content = b"" if is_image else exact.tobytes()  # pixels are compared by their sketch
-        self._digests.append(int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()))
+        self._digests.append(hash64(content))
         if not found.size:
             self._shapes[-1] = 0
             return
@@ -103,10 +103,8 @@ class Summary:
         if not np.isfinite(numbers).all():
             numbers = np.nan_to_num(numbers, nan=-1e9, posinf=2e9, neginf=-2e9)
         else:
-            self._least, self._most = (
-                min(self._least, numbers.min()),
-                max(self._most, numbers.max()),
-            )
+            self._least = min(self._least, numbers.min())
+            self._most = max(self._most, numbers.max())
         with np.errstate(all="ignore"):
             row[:2] = numbers.mean(), numbers.std()
             if is_image and axis is not None:

@@ -85,13 +85,13 @@ class Trace:
 
 
 class Subject(Protocol):
-    """A loader under check. Its steps come in this order, and tell their findings to its log."""
+    """A loader under check. Its methods are called in this order, and log their findings."""
 
     length: int | None  # the samples that it has to choose from
     workers: int
     classes: list[str] | None
     row_ids: Ids | None  # of the samples, if any one of them can be asked for
-    is_raw: bool  # a source whose images no step of the user's decodes
+    is_raw: bool  # a source whose images the user's pipeline does not decode
 
     def check_pickling(self) -> None: ...
 
@@ -101,13 +101,14 @@ class Subject(Protocol):
     def run_alone(self, bound: Bound, moments: Moments | None) -> Trace:
         """The first epoch, with no workers. Without `moments`, it only repeats the reads."""
 
-    def scan_rest(self, first: Trace, bound: Bound, moments: Moments) -> int:
+    def scan_rest(self, first: Any, bound: Bound, moments: Moments) -> int:
         """Reads what that epoch did not."""
 
     def run(self, epoch: int, bound: Bound) -> Trace:
         """An epoch with its workers, if it has any."""
 
-    def compare(self, first: Trace, later: Trace, epoch: int) -> None: ...
+    def compare(self, first: Any, later: Any, epoch: int) -> None:
+        """Both traces are from this subject, so they are of its own subclass."""
 
     def samples(self, epoch: int, ids: Ids | None) -> Samples:
         """The ids and fields of some of `row_ids`, or of an epoch, less those that fail."""
@@ -116,4 +117,4 @@ class Subject(Protocol):
         """Whether that field of these samples differs from one draw to the next."""
 
     def close(self) -> None:
-        """Ends the workers, and puts back what the steps have changed."""
+        """Ends the workers, and restores the objects that the check has changed."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._base.values import as_numbers, encode, is_tensor
+from feedline._base.values import as_numbers, encode, hash64, is_tensor
 from feedline._tools.check.report import Channels
 
 Digests = NDArray[np.uint64]
@@ -80,26 +79,26 @@ def digest_rows(rows: NDArray[Any]) -> Digests:
     return digests
 
 
-def _digest_bytes(data: bytes | bytearray) -> int:
-    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")
-
-
 def digest(value: Any, *, by_value: bool = False) -> int:
     """0 for what it cannot look into. `by_value` agrees with `digest_rows`, and is slower."""
     if isinstance(value, str | bytes | bytearray):
-        return _digest_bytes(encode(value) if isinstance(value, str) else value)
+        return hash64(encode(value) if isinstance(value, str) else value)
     if isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value):
         value = np.array(value)
     if (array := numbers_of(value)) is not None:
         if by_value:
             return int(digest_rows(array[None])[0])
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        return _digest_bytes(bytes(data)) if array.nbytes <= 1024 else zlib.crc32(data)
+        return hash64(bytes(data)) if array.nbytes <= 1024 else zlib.crc32(data)
     if isinstance(value, Mapping):
         value = sorted(value.items(), key=lambda item: str(item[0]))
     if isinstance(value, list | tuple):
-        return _digest_bytes(repr([digest(item, by_value=by_value) for item in value]).encode())
+        return hash64(repr([digest(item, by_value=by_value) for item in value]).encode())
     return 0
+
+
+def digest_items(items: Any) -> Digests:
+    return np.array([digest(item, by_value=True) for item in items], np.uint64)
 
 
 def type_of(value: Any) -> str:
@@ -121,9 +120,7 @@ class Moments:
     def __init__(self) -> None:
         # By field, channels and scale: the images, the pixels, the sums and the sums of squares.
         self._sums: dict[tuple[str, int, int], NDArray[np.float64]] = {}
-        self.turned_images = (
-            0  # that were decoded as stored, though their EXIF data would turn them
-        )
+        self.turned_images = 0  # decoded as stored, though their EXIF data would turn them
 
     def add(self, name: str, images: NDArray[Any]) -> None:
         """`images` is a batch of [C, H, W], [H, W, C] or [H, W], with up to 4 channels."""

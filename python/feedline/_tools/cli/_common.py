@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from feedline._base.format import printable
 
@@ -22,11 +22,11 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
-def positive_number(text: str) -> float:
+def positive_number(text: str, what: str = "a number") -> float:
     with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    raise argparse.ArgumentTypeError(f"{text!r} is not {what} above 0")
 
 
 def output_path(text: str) -> Path:
@@ -42,12 +42,16 @@ def output_path(text: str) -> Path:
 
 
 def say(*lines: object, file: TextIO | None = None) -> None:
-    """Prints each as one line. All output goes through here, so a name may be in it as it is."""
+    """Prints each as one line. It escapes control characters, so callers need not."""
     print("\n".join(printable(str(line)) for line in lines), file=file)
 
 
 def say_json(result: object, indent: int | None = 2) -> None:
     print(json.dumps(result, indent=indent))
+
+
+def add_count(parser: argparse.ArgumentParser, flag: str, help: str, **options: Any) -> None:
+    parser.add_argument(flag, type=positive_int, help=help, **{"metavar": "N", **options})
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""Opens the data that a command is given, by its look."""
+"""Opens the data that a command is given, choosing the source by its name or content."""
 
 import contextlib
 import os
@@ -139,11 +139,3 @@ def open_data(path: str) -> fl.Dataset:
     """Remote shards are a table if their index lies where `feedline index` puts it."""
     found = find_images(path)
     return _open_with_index(path, found) if isinstance(found, str) else found
-
-
-def length_of(data: fl.Dataset) -> int | None:
-    """None for a stream."""
-    try:
-        return len(data)
-    except TypeError:
-        return None

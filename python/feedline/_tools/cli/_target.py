@@ -39,7 +39,7 @@ def run_code(text: str, work: Callable[[], Any]) -> Any:
 
 @contextlib.contextmanager
 def blaming(text: str) -> Iterator[None]:
-    """For the passes over a function's loader, which may raise anything."""
+    """Turns any exception from the loader that a function made into one line."""
     try:
         yield
     except Exception as error:
@@ -90,7 +90,7 @@ def call(text: str) -> Any:
 
 
 def open_target(text: str) -> Any:
-    """A dataset with no steps for a path. For a function, its dataset or loader, of any kind."""
+    """For a path, the plain source. For a function, its dataset or loader, of any kind."""
     if not is_code(text):
         return _data.open_data(text)
     target = call(text)

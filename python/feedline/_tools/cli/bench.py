@@ -24,17 +24,18 @@ import numpy as np
 import feedline as fl
 from feedline import ops
 from feedline._base.format import counted, format_bytes, format_seconds
+from feedline._base.values import size_of
 from feedline._tools.cli import _target
 from feedline._tools.cli._common import (
     CommandError,
+    add_count,
     add_json_flag,
     output_path,
-    positive_int,
     print_table,
     say,
     say_json,
 )
-from feedline._tools.cli._data import IMAGE_FIELDS, length_of, open_data
+from feedline._tools.cli._data import IMAGE_FIELDS, open_data
 from feedline._tools.cli._progress import Progress
 from feedline._tools.doctor import charts
 from feedline._tools.doctor.opening import BATCH_SIZE, open_subject
@@ -44,6 +45,7 @@ from feedline._tools.doctor.subjects import Subject, disk_read_bytes
 _SAMPLE_IMAGES = 2048
 _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
+_NOT_COUNTED = "not counted, as the dataset does not run on the engine"
 _RECIPE_FLAGS = ("recipe", "threads", "samples", "on_error")
 # The members of _Epoch that only the engine can count, and their names in a subject's counts.
 _ENGINE_COUNTS = {
@@ -72,16 +74,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"{_target.TARGET_HELP} (default: make sample images)",
     )
     add("--recipe", choices=("train", "val"), help="default: train")
-    add("--epochs", type=positive_int, default=3, metavar="N", help="default: %(default)s")
-    add("--batch-size", type=positive_int, metavar="N", help=f"default: {BATCH_SIZE}")
-    add("--threads", type=positive_int, metavar="N", help="default: one for each core")
-    add(
-        "--samples",
-        type=positive_int,
-        metavar="N",
-        help=f"use only N images, spread evenly over the data; with no PATH, make N "
-        f"(default: all, or {_SAMPLE_IMAGES})",
-    )
+    add_count(parser, "--epochs", "default: %(default)s", default=3)
+    add_count(parser, "--batch-size", f"default: {BATCH_SIZE}")
+    add_count(parser, "--threads", "default: one for each core")
+    samples_help = "use only N images, spread evenly over the data; with no PATH, make N"
+    add_count(parser, "--samples", f"{samples_help} (default: all, or {_SAMPLE_IMAGES})")
     add(
         "--on-error",
         choices=("raise", "skip"),
@@ -136,11 +133,11 @@ def _sample_folder(count: int) -> Iterator[str]:
 def apply_recipe(data: fl.Dataset, recipe: str) -> fl.Dataset:
     if recipe == "train":
         data = data.shuffle()
-        steps = [ops.random_resized_crop(224), ops.random_horizontal_flip()]
+        crop = ops.random_resized_crop(224), ops.random_horizontal_flip()
     else:
-        steps = [ops.resize(256), ops.center_crop(224)]
-    steps = [ops.decode_image(field=IMAGE_FIELDS), *steps, ops.normalize(mean=_MEAN, std=_STD)]
-    return data.map(*steps).keep("image")  # masks and boxes would not follow the recipe
+        crop = ops.resize(256), ops.center_crop(224)
+    data = data.map(ops.decode_image(field=IMAGE_FIELDS), *crop, ops.normalize(_MEAN, _STD))
+    return data.keep("image")  # masks and boxes would not follow the recipe
 
 
 def _time_epochs(subject: Subject, total: int | None, args: argparse.Namespace) -> list[_Epoch]:
@@ -177,7 +174,7 @@ def _time_epochs(subject: Subject, total: int | None, args: argparse.Namespace) 
 def _open_path(path: str, args: argparse.Namespace) -> tuple[Subject, int | None, int | None]:
     """Also the samples to use, and those that were found."""
     data = open_data(path)
-    found = length_of(data)
+    found = size_of(data)
     if args.samples and found is None:
         raise CommandError("--samples needs a table, and these shards are a stream")
     if args.samples and found and args.samples < found:
@@ -188,7 +185,7 @@ def _open_path(path: str, args: argparse.Namespace) -> tuple[Subject, int | None
         on_error=args.on_error or "raise",
         world_size=1,
     ) as loader:
-        return OwnSubject(loader, traces=False), length_of(data), found
+        return OwnSubject(loader, traces=False), size_of(data), found
 
 
 def _open_function(text: str, args: argparse.Namespace) -> Subject:
@@ -216,7 +213,7 @@ def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
         with args.output.open("w", newline="") as file:
             csv.writer(file).writerows([[f.name for f in fields(_Epoch)], *map(astuple, epochs)])
     making = "calling the function" if is_code else "listing the files"
-    result = {
+    return {
         "version": fl.__version__,
         "path": args.path,
         "subject": subject.description,
@@ -233,59 +230,55 @@ def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
             f"{making} ({format_seconds(listing_seconds)})",
             "any training step",
         ],
+        "caches": {
+            "entry_points": _describe_entry_points(epochs),
+            "page_cache": _describe_page_cache(epochs),
+            "block_cache": _describe_block_cache(epochs),
+        },
     }
-    result["caches"] = {
-        "entry_points": _describe_entry_points(result),
-        "page_cache": _describe_page_cache(result),
-        "block_cache": _describe_block_cache(result),
-    }
-    return result
 
 
 def _plot(result: dict[str, Any]) -> str:
     rates = [epoch["samples_per_second"] for epoch in result["epochs"]]
     numbers = [str(epoch["epoch"]) for epoch in result["epochs"]]
     title = "Samples delivered a second, by epoch"
-    return charts.lines(title, [("step", rates)], numbers, title, lambda rate: f"{rate:,.10g}")
+    return charts.lines(title, [("step", rates)], numbers, title)
 
 
-def _describe_entry_points(result: dict[str, Any]) -> str:
-    first, *later = result["epochs"]
-    if first["read_bytes"] is None:
-        return "not counted, as the dataset does not run on the engine"
-    if not any(
-        epoch["jpeg_first_visits"] + epoch["jpeg_later_visits"] for epoch in (first, *later)
-    ):
+def _describe_entry_points(epochs: list[_Epoch]) -> str:
+    first, last = epochs[0], epochs[-1]
+    if first.read_bytes is None:
+        return _NOT_COUNTED
+    if not any(epoch.jpeg_first_visits or epoch.jpeg_later_visits for epoch in epochs):
         return "not used, as only baseline JPEG files have them"
-    if later and later[-1]["jpeg_first_visits"] > later[-1]["jpeg_later_visits"]:
+    if last is not first and (last.jpeg_first_visits or 0) > (last.jpeg_later_visits or 0):
         return "cold to the end; the files are too small for them, or the cache cannot keep them"
-    if first["jpeg_first_visits"]:
-        return f"cold for {counted(first['jpeg_first_visits'], 'image')} in the first epoch"
+    if first.jpeg_first_visits:
+        return f"cold for {counted(first.jpeg_first_visits, 'image')} in the first epoch"
     return "warm from the start"
 
 
-def _warmth(result: dict[str, Any], cold: str, *whole: str) -> str:
-    first, *later = result["epochs"]
+def _warmth(epochs: list[_Epoch], cold: str, *whole: str) -> str:
     parts = []
-    for name, epochs in (("in the first epoch", [first]), ("later", later)):
-        if total := sum(epoch[key] for epoch in epochs for key in whole):
-            share = min(sum(epoch[cold] for epoch in epochs) / total, 1)
+    for name, part in (("in the first epoch", epochs[:1]), ("later", epochs[1:])):
+        if total := sum(getattr(epoch, key) for epoch in part for key in whole):
+            share = min(sum(getattr(epoch, cold) for epoch in part) / total, 1)
             parts.append(f"{1 - share:.0%} warm {name}")
     return ", ".join(parts)
 
 
-def _describe_page_cache(result: dict[str, Any]) -> str:
-    first, *later = epochs = result["epochs"]
-    if any(epoch["downloaded_bytes"] for epoch in epochs) or not first["read_bytes"]:
-        sizes = (format_bytes(sum(e["disk_read_bytes"] for e in part)) for part in ([first], later))
+def _describe_page_cache(epochs: list[_Epoch]) -> str:
+    if any(epoch.downloaded_bytes for epoch in epochs) or not epochs[0].read_bytes:
+        first, *later = (epoch.disk_read_bytes for epoch in epochs)
+        sizes = format_bytes(first), format_bytes(sum(later))
         return "{} came from disk in the first epoch, and {} later".format(*sizes)
-    return _warmth(result, "disk_read_bytes", "read_bytes")
+    return _warmth(epochs, "disk_read_bytes", "read_bytes")
 
 
-def _describe_block_cache(result: dict[str, Any]) -> str:
-    if result["epochs"][0]["cache_hits"] is None:
-        return "not counted, as the dataset does not run on the engine"
-    warmth = _warmth(result, "cache_misses", "cache_hits", "cache_misses")
+def _describe_block_cache(epochs: list[_Epoch]) -> str:
+    if epochs[0].cache_hits is None:
+        return _NOT_COUNTED
+    warmth = _warmth(epochs, "cache_misses", "cache_hits", "cache_misses")
     return warmth or "not used, as no data is remote"
 
 
@@ -344,11 +337,8 @@ def run(args: argparse.Namespace) -> int:
         say_json(result)
         return 0
     _print_report(result)
-    for title, path in (
-        ("Picture:", args.picture),
-        ("Figures:", args.output),
-        ("Plot:", args.plot),
-    ):
+    saved = {"Picture:": args.picture, "Figures:": args.output, "Plot:": args.plot}
+    for title, path in saved.items():
         if path:
             say(f"{title:<15}{path}")
     return 0

@@ -6,25 +6,25 @@ epoch. The exit status is 0 if nothing was found, and 1 otherwise. No sample's c
 
 import argparse
 import contextlib
-import math
 import sys
-from typing import Any
+from functools import partial
 
 import feedline as fl
 from feedline._tools.check.report import CODES
 from feedline._tools.cli import _target
-from feedline._tools.cli._common import CommandError, add_json_flag, positive_int, say, say_json
+from feedline._tools.cli._common import (
+    CommandError,
+    add_count,
+    add_json_flag,
+    positive_int,
+    positive_number,
+    say,
+    say_json,
+)
 
 
 def _count(text: str) -> int:
     return 0 if text == "0" else positive_int(text)
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--id-field", metavar="FIELD", help="the field that tells a PyTorch dataset's samples apart"
     )
     add("--workers", metavar="N", type=_count, help="in place of the loader's own number")
-    add("--max-samples", metavar="N", type=positive_int, help="the most that one pass reads")
-    add("--max-seconds", metavar="S", type=_seconds, help="the time for the whole check")
+    add_count(parser, "--max-samples", "the most that one pass reads")
+    seconds = partial(positive_number, what="a number of seconds")
+    add("--max-seconds", metavar="S", type=seconds, help="the time for the whole check")
     add(
         "--ignore",
         metavar="CODE",
@@ -51,11 +52,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_flag(parser)
 
 
-def _contract(text: str | None) -> fl.Contract | None:
-    found: Any = None if text is None else _target.call(text)
-    if text is not None and not isinstance(found, fl.Contract):
-        raise CommandError(f"{text} gave {type(found).__name__}, not an fl.Contract")
-    return found  # type: ignore[no-any-return]
+def _contract(text: str) -> fl.Contract:
+    if isinstance(found := _target.call(text), fl.Contract):
+        return found
+    raise CommandError(f"{text} gave {type(found).__name__}, not an fl.Contract")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
             report = fl.check(
                 target,
                 against=against,
-                contract=_contract(args.contract),
+                contract=None if args.contract is None else _contract(args.contract),
                 targets=args.targets,
                 id_field=args.id_field,
                 workers=args.workers,

@@ -15,9 +15,9 @@ import feedline as fl
 from feedline._tools.cli import _target
 from feedline._tools.cli._common import (
     CommandError,
+    add_count,
     add_json_flag,
     output_path,
-    positive_int,
     positive_number,
     say,
     say_json,
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     step = parser.add_mutually_exclusive_group().add_argument
     step("--step", metavar="FILE.py:NAME", help="the training step: a function of a batch")
     step("--step-ms", metavar="MS", type=positive_number, help="a step that only sleeps so long")
-    add("--batch-size", metavar="N", type=positive_int, help=f"for a PATH (default: {BATCH_SIZE})")
+    add_count(parser, "--batch-size", f"for a PATH (default: {BATCH_SIZE})")
     add(
         "--max-seconds",
         metavar="S",

@@ -23,9 +23,10 @@ from feedline import _core
 from feedline._base.errors import report_notices
 from feedline._base.format import counted, format_bytes
 from feedline._base.paths import absolute, storage_traits
+from feedline._base.values import size_of
 from feedline._pipeline.op import Op
 from feedline._tools.cli import _data
-from feedline._tools.cli._common import CommandError, add_json_flag, positive_int, say, say_json
+from feedline._tools.cli._common import CommandError, add_count, add_json_flag, say, say_json
 from feedline._tools.cli._progress import Progress
 
 _BATCH_SIZE = 512
@@ -33,23 +34,20 @@ _MOST_FAILURES_PRINTED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=_data.PATH_HELP)
-    parser.add_argument(
+    add = parser.add_argument
+    add("path", metavar="PATH", help=_data.PATH_HELP)
+    add(
         "--output",
         metavar="FILE",
         help="where the index of shards goes: a path or s3:// (default: beside them)",
     )
-    parser.add_argument(
-        "--format", choices=_data.SHARD_FORMATS, help="of the shards (default: by their look)"
-    )
-    parser.add_argument(
+    add("--format", choices=_data.SHARD_FORMATS, help="of the shards (default: by their look)")
+    add(
         "--entry-points",
         action="store_true",
         help="build the entry points of the JPEGs in shards, and write no index",
     )
-    parser.add_argument(
-        "--threads", type=positive_int, metavar="N", help="for entry points (default: one a core)"
-    )
+    add_count(parser, "--threads", "for entry points (default: one a core)")
     add_json_flag(parser)
 
 
@@ -66,27 +64,20 @@ def _store_bytes() -> int:
 
 
 @contextlib.contextmanager
-def _watch_notices() -> Iterator[list[str]]:
-    """Collects warnings as they are shown. Skipped files are not logged: the summary lists them."""
-    notices: list[str] = []
-    log, show = logging.getLogger("feedline"), warnings.showwarning
-
-    def collect(message: Warning | str, *place: Any, **options: Any) -> None:
-        notices.append(str(message))
-        show(message, *place, **options)
-
+def _without_skip_log() -> Iterator[None]:
+    """Skipped files are not logged, as the summary lists them."""
+    log = logging.getLogger("feedline")
     level = log.level
     log.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="always"):
-            warnings.showwarning = collect
-            yield notices
+        yield
     finally:
         log.setLevel(level)
 
 
-def _build(data: fl.Dataset, path: str, threads: int | None, notices: list[str]) -> dict[str, Any]:
-    total, delivered = _data.length_of(data), 0
+def _build(data: fl.Dataset, path: str, threads: int | None, refusals: int) -> dict[str, Any]:
+    """`refusals` is the cache's count from before the listing, which it may refuse too."""
+    total, delivered = size_of(data), 0
     bytes_before = _store_bytes()
     started = time.perf_counter()
     outcomes = np.zeros(3, np.int64)
@@ -106,9 +97,8 @@ def _build(data: fl.Dataset, path: str, threads: int | None, notices: list[str])
         stats = loader.stats()
     not_eligible, built, already_there = outcomes.tolist()
     bytes_after = _store_bytes()
-    # The library's only word on a store that refuses records is a notice. It comes once, perhaps
-    # as early as the listing, and not at all if the limit is 0.
-    refused = bytes_after in (0, bytes_before) or any("cache folder" in text for text in notices)
+    # With a limit of 0, nothing is stored and no refusal is counted.
+    refused = bytes_after in (0, bytes_before) or _core.cache_refusals() > refusals
     return {
         "path": path,
         "files": delivered + stats["failure_count"] if total is None else total,
@@ -184,7 +174,8 @@ def _write_index(args: argparse.Namespace, format: str) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with _watch_notices() as notices:
+    refusals = _core.cache_refusals()
+    with _without_skip_log(), warnings.catch_warnings(action="always"):
         found = args.format or _data.find_images(args.path)
         if isinstance(found, str) and not args.entry_points:
             _write_index(args, found)
@@ -192,7 +183,7 @@ def run(args: argparse.Namespace) -> int:
         if args.output:
             raise CommandError("--output is for the index of shards; entry points go to the cache")
         data = _data.open_shards(args.path, found) if isinstance(found, str) else found
-        result = _build(data, args.path, args.threads, notices)
+        result = _build(data, args.path, args.threads, refusals)
     if args.json:
         say_json(result)
     else:

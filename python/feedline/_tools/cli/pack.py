@@ -14,7 +14,7 @@ from feedline import _core
 from feedline._base.errors import report_notices
 from feedline._base.format import counted, format_bytes
 from feedline._base.paths import absolute
-from feedline._tools.cli._common import CommandError, add_json_flag, positive_int, say, say_json
+from feedline._tools.cli._common import CommandError, add_count, add_json_flag, say, say_json
 from feedline._tools.cli._data import INDEX_NAME, is_folder
 from feedline._tools.cli._progress import Progress
 
@@ -35,21 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "output", metavar="OUTPUT", help="a folder, which is made if need be, or s3://bucket/prefix"
     )
-    add(
-        "--samples-per-shard",
-        type=positive_int,
-        default=1000,
-        metavar="N",
-        help="at most; the shards are of even length (default: %(default)s)",
-    )
+    shard_help = "at most; the shards are of even length (default: %(default)s)"
+    add_count(parser, "--samples-per-shard", shard_help, default=1000)
     add("--seed", type=_seed, default=0, metavar="N", help="of the shuffle (default: %(default)s)")
-    add(
-        "--resize",
-        type=positive_int,
-        metavar="PIXELS",
-        help="store JPEGs whose shorter side is at most this (default: store files as they are)",
-    )
-    add("--quality", type=positive_int, metavar="Q", help=f"with --resize (default: {_QUALITY})")
+    size_help = "store JPEGs whose shorter side is at most this (default: store files as they are)"
+    add_count(parser, "--resize", size_help, metavar="PIXELS")
+    add_count(parser, "--quality", f"with --resize (default: {_QUALITY})", metavar="Q")
     add("--overwrite", action="store_true", help="replace the shards of an earlier run")
     add(
         "--on-error",
@@ -57,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="raise",
         help="stop at an unreadable image, or leave it out (default: %(default)s)",
     )
-    add("--threads", type=positive_int, metavar="N", help="default: one for each core")
+    add_count(parser, "--threads", "default: one for each core")
     add(
         "--own-classes",
         action="store_true",
@@ -77,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class _Watcher:
-    """What the extension reports to."""
+    """Receives the progress and the skipped samples of _core.write_shards()."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress

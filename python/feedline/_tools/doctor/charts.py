@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from feedline._base.format import printable
@@ -84,7 +84,6 @@ def lines(
     series: Sequence[tuple[str, Sequence[float | None]]],
     places: Sequence[str],
     axis: str,
-    show: Callable[[float], str],
 ) -> str:
     """Each series has a colour, and a value or None for each of the evenly spaced places."""
     left, right, top, bottom = 64, 455, 10, 170
@@ -97,7 +96,7 @@ def lines(
     body = [_label((left + right) / 2, bottom + 36, axis, "middle")]
     for tick in ticks:
         y = height(tick)
-        body += [_rule(left, y, right, y), _label(left - 8, y + 4, show(tick), "end")]
+        body += [_rule(left, y, right, y), _label(left - 8, y + 4, f"{tick:,.10g}", "end")]
     for number in range(0, len(places), -(-len(places) // 12)):
         body.append(_label(xs[number], bottom + 17, places[number], "middle"))
     for colour, values in series:
@@ -121,13 +120,7 @@ def _strip(spans: list[Span], start_ns: int, end_ns: int, columns: int) -> list[
     return covered
 
 
-def timeline(
-    title: str,
-    lanes: dict[str, list[Span]],
-    start_ns: int,
-    end_ns: int,
-    show: Callable[[float], str],
-) -> str:
+def timeline(title: str, lanes: dict[str, list[Span]], start_ns: int, end_ns: int) -> str:
     """Spans that share a column of pixels are stacked in it, so the size has a bound."""
     left, columns = 110, 860
     bottom = len(lanes) * (_LANE + 4)
@@ -135,7 +128,8 @@ def timeline(
     seconds = max(end_ns - start_ns, 1) / 1e9
     for tick in (tick for tick in _ticks(seconds) if tick <= seconds):
         x = left + columns * tick / seconds
-        body += [_rule(x, 0, x, bottom + 3), _label(x, bottom + 16, show(tick), "middle")]
+        shown = f"{tick:.4g} s" if seconds > 2 else f"{tick * 1e3:.4g} ms"
+        body += [_rule(x, 0, x, bottom + 3), _label(x, bottom + 16, shown, "middle")]
     for number, (name, spans) in enumerate(lanes.items()):
         top = number * (_LANE + 4)
         body.append(_label(left - 8, top + 14, name, "end"))

@@ -61,7 +61,7 @@ class _Examination:
         self.spans.append(Span(PHASES, name, start, time.monotonic_ns()))
 
     def _run_pass(self, run: Run, step: Step | None, deadline_ns: int) -> None:
-        # What an unfinished first pass has read is all that later ones can find in a cache.
+        # If the first pass was cut short, later ones repeat its batches, as only those are cached.
         first = self._first
         again = first is not None and not first.is_whole
         most = first.batches if first and again else math.inf
@@ -159,8 +159,8 @@ class _Examination:
             found.gpu = watcher.result(alone[2:], self.spans[-1][2:])
         found.copy_seconds = gpu.copy_seconds(self._batch)
 
-    def _profile_steps(self, data: Dataset) -> Profile:
-        """The engine counts all Python steps as one, so a few samples are made here."""
+    def _profile_functions(self, data: Dataset) -> Profile:
+        """The engine counts all Python functions as one, so a few samples are made here."""
         profile, deadline = Profile(), time.monotonic() + _PROFILE * self._seconds
         with Loader(data, threads=0, world_size=1) as loader, contextlib.suppress(SampleError):
             if data._is_stream or data._batch_functions:
@@ -186,7 +186,7 @@ class _Examination:
         seconds = found.later.stage_seconds_per_batch
         if functions and seconds["python"] > sum(seconds.values()) / 5:
             with self._phase("timing Python steps"):
-                found.python_seconds = self._profile_steps(data).slowest_functions()
+                found.python_seconds = self._profile_functions(data).slowest_functions()
         sample_bytes = found.first.read_bytes / max(found.first.samples, 1)
         return lambda deadline: storage.places_of_dataset(data, sample_bytes, deadline)
 
@@ -260,7 +260,7 @@ class _Examination:
             found.not_seen.append("The loader's share of the step time, as no step was given.")
         found.workers = subject.threads
         subject.describe_settings(found)
-        subject.rest()
+        subject.stop_workers()
         if subject.data is not None:
             self._probe(found, self._look_into_engine(found))
         else:
@@ -287,7 +287,7 @@ def doctor(loader: Any, step: Step | None = None, *, max_seconds: float = 60) ->
     `step(batch)` is your training step. It is REALLY RUN, many times, so it trains the model: give
     it a copy, or load a checkpoint afterwards. Without it, the report says what limits the loader.
 
-    The passes are made by a twin, so the loader's position stays as it is, and so do the random
+    The passes are made by a clone, so the loader's position stays as it is, and so do the random
     generators. It takes about `max_seconds` at the most, and says what that kept it from seeing.
     """
     return examine(loader, step, max_seconds, lambda _: None)

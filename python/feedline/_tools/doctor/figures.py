@@ -30,7 +30,7 @@ class Run:
     first_batch_seconds: float = 0  # the mean over the passes
     ending_seconds: float = 0  # likewise, from asking for one batch too many to StopIteration
     cpu_seconds_per_batch: float = 0  # the loader's own
-    # Each stage's part of the time from one batch to the next: its work, over those who share it.
+    # Each stage's part of the time from one batch to the next: its work, per thread or worker.
     stage_seconds_per_batch: dict[str, float] = field(default_factory=dict)
     batches_in_the_making: int = 1
     read_bytes: int = 0
@@ -56,7 +56,7 @@ class Storage:
     is_remote: bool
     is_past_cache: bool
     read_bytes: int  # the mean size of a read
-    ladder: list[Reads]  # from one in flight up, until more did not help
+    ladder: list[Reads]  # by rising depth, from one read in flight until more did not help
     tiny: Reads  # of a byte each, at the last of those depths
 
 
@@ -93,6 +93,10 @@ class Measurements:
     gpu: Gpu | None = None
     not_seen: list[str] = field(default_factory=list)
 
+    @property
+    def is_python(self) -> bool:
+        return self.kind in ("stock", "adapter")
+
 
 class Span(NamedTuple):
     """A stretch of one lane of the timeline, on the monotonic clock."""
@@ -104,3 +108,8 @@ class Span(NamedTuple):
 
 
 PHASES, CONSUMER, READS = "phase", "training loop", "reads"
+
+
+def thread_order(lane: str) -> tuple[int, str]:
+    """Puts "thread 10" after "thread 9"."""
+    return len(lane), lane

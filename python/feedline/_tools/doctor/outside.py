@@ -31,7 +31,7 @@ _DECODING = {"imread", "imdecode", "loads", "decompress"}
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _MOST_FILES = 1024
 
-# The stage that the time goes to, and the function that gets the blame for a Python step.
+# The stage that the time goes to, and the function that is charged if that stage is Python.
 _Place = tuple[str, str]
 
 
@@ -127,7 +127,7 @@ class Profile:
             self._stack.append(self._place_of_call(frame, stage, blamed))
         else:
             self._stack.append(self._place_of_builtin(argument, stage, blamed))
-        self._since = time.perf_counter()  # the profiler's own time is nobody's
+        self._since = time.perf_counter()  # leaves out the profiler's own time
 
     def slowest_functions(self, count: int = 5) -> dict[str, float]:
         """Seconds for a sample."""

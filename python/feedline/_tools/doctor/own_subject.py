@@ -15,7 +15,7 @@ from feedline._tools.doctor.figures import Measurements
 from feedline._tools.doctor.subjects import Subject
 
 
-class _Twin(Loader):
+class _TimedLoader(Loader):
     """Times what happens to a batch on the consumer's thread, and counts its valid samples."""
 
     _has_partners = False  # other ranks need not be measuring
@@ -46,16 +46,14 @@ class _Twin(Loader):
 
 
 class OwnSubject(Subject):
-    """A Feedline loader."""
-
     data: Dataset
 
     def __init__(self, loader: Loader, traces: bool) -> None:
         self.data, self.options = loader._data, loader._options
         super().__init__({"steps": [each.function for each in self.data._all_functions]}, traces)
-        self._twin = _Twin(self.data, self.options)
+        self._clone = _TimedLoader(self.data, self.options)
         self._has_batches = False
-        steps = self._twin._progress()[0]
+        steps = self._clone._progress()[0]
         self.steps = None if steps < 0 else steps
         self.batch_size = self.data._batch_size or None
         size = "a stream" if self.data._is_stream else counted(len(self.data), "sample")
@@ -63,21 +61,21 @@ class OwnSubject(Subject):
 
     def batches(self, again: bool) -> Iterator[tuple[Any, int]]:
         if again:
-            self._twin.close()
-            self._twin = _Twin(self.data, self.options)
-        self._follow(self._twin)
-        for batch in self._twin:
+            self._clone.close()
+            self._clone = _TimedLoader(self.data, self.options)
+        self._follow(self._clone)
+        for batch in self._clone:
             self._has_batches = True
-            yield batch, self._twin.valid
+            yield batch, self._clone.valid
 
     def finish_pass(self) -> None:
-        twin = self._twin
+        clone = self._clone
         if self._has_batches:
-            self._gather(twin)
-        self._counts["batch_function_seconds"] += twin.function_seconds
-        if twin._delivery:
-            self._counts["delivery_seconds"] += twin.handling_seconds - twin.function_seconds
-        twin.function_seconds = twin.handling_seconds = 0.0
+            self._gather(clone)
+        self._counts["batch_function_seconds"] += clone.function_seconds
+        if clone._delivery:
+            self._counts["delivery_seconds"] += clone.handling_seconds - clone.function_seconds
+        clone.function_seconds = clone.handling_seconds = 0.0
         self._has_batches = False
 
     def describe_settings(self, found: Measurements) -> None:
@@ -85,5 +83,5 @@ class OwnSubject(Subject):
         found.settings = {name: self.options[name] for name in ("threads", "prefetch", "offload")}
         found.settings["has_device"] = self.options["device"] is not None
 
-    def rest(self) -> None:
-        self._twin.close()
+    def stop_workers(self) -> None:
+        self._clone.close()

@@ -7,7 +7,15 @@ from collections.abc import Iterable, Iterator
 from feedline._base.format import format_bytes
 from feedline._tools.doctor import charts
 from feedline._tools.doctor.charts import Bar, text
-from feedline._tools.doctor.figures import CONSUMER, PHASES, READS, STAGES, Measurements, Span
+from feedline._tools.doctor.figures import (
+    CONSUMER,
+    PHASES,
+    READS,
+    STAGES,
+    Measurements,
+    Span,
+    thread_order,
+)
 from feedline._tools.doctor.tables import (
     SPAN_NAMES,
     TIMING_HEADER,
@@ -115,7 +123,7 @@ def _storage_plots(found: Measurements) -> Iterator[str]:
         tiny = [None] * (len(probe.ladder) - 1) + [probe.tiny.per_second]
         series = [("storage", [reads.per_second for reads in probe.ladder]), ("other", tiny)]
         depths = [str(reads.in_flight) for reads in probe.ladder]
-        plot = charts.lines(title, series, depths, "reads in flight", lambda n: f"{n:,.10g}")  # type: ignore[arg-type]
+        plot = charts.lines(title, series, depths, "reads in flight")  # type: ignore[arg-type]
         key = {"storage": f"of {format_bytes(probe.read_bytes)}", "other": "of one byte"}
         yield _section(title, plot + _key(key))
     if found.working_set_bytes:
@@ -139,16 +147,11 @@ def _timelines(spans: list[Span]) -> str:
                 lanes.setdefault(span.lane, []).append(span)
         if CONSUMER not in lanes or phase.name == "step alone":
             continue
-        threads = sorted(lanes.keys() - {CONSUMER, READS}, key=lambda name: (len(name), name))
+        threads = sorted(lanes.keys() - {CONSUMER, READS}, key=thread_order)
         names = [CONSUMER, *threads[:_MOST_THREADS], *lanes.keys() & {READS}]
         lanes = {name: lanes[name] for name in names}
         seen |= {span.name for lane in lanes.values() for span in lane}
-        show = (
-            (lambda s: f"{s:.4g} s")
-            if phase.end_ns - phase.start_ns > 2e9
-            else lambda s: f"{s * 1e3:.4g} ms"
-        )
-        plot = charts.timeline(phase.name, lanes, phase.start_ns, phase.end_ns, show)
+        plot = charts.timeline(phase.name, lanes, phase.start_ns, phase.end_ns)
         body.append(f"<h3>{text(phase.name.capitalize())}</h3>{plot}")
     key = _key({name: words for name, words in SPAN_NAMES.items() if name in seen})
     return _section("Timeline", key + "".join(body), "wide") if body else ""
@@ -184,11 +187,7 @@ def page(found: Measurements, verdict: Verdict, remedies: list[str], spans: list
         items = _items("ol", map(_with_code, remedies))
         sections.append(_section(remedies_title(verdict), items, "wide"))
     plots = [_batch_times(found), *_stage_times(found), *_storage_plots(found)]
-    sections += [
-        f'<div class="plots">{"".join(plots)}</div>',
-        _timelines(spans),
-        _table(found),
-    ]
+    sections += [f'<div class="plots">{"".join(plots)}</div>', _timelines(spans), _table(found)]
     if found.not_seen:
         sections.append(_section("Not seen", _items("ul", map(text, found.not_seen)), "wide"))
     return (

@@ -16,23 +16,19 @@ _PACK = (
 _SHRINK = "Store smaller images: `feedline pack SOURCE DESTINATION --resize 320`."
 
 
-def _is_python(found: Measurements) -> bool:
-    return found.kind in ("stock", "adapter")
-
-
 def _has_images(found: Measurements) -> bool:
     return bool(found.settings.get("reads_images", True))
 
 
 def _suits_workers(found: Measurements) -> bool:
     """Each worker reads the whole of an iterable dataset that does not share itself out."""
-    return _is_python(found) and bool(found.settings.get("suits_workers", True))
+    return found.is_python and bool(found.settings.get("suits_workers", True))
 
 
-def _more_hands(found: Measurements) -> Iterator[str]:
+def _more_workers(found: Measurements) -> Iterator[str]:
     if _suits_workers(found) and found.workers < found.cores:
         yield f"Raise `num_workers` from {found.workers} to {found.cores}, one for each core."
-    elif _is_python(found) and found.workers < found.cores:
+    elif found.is_python and found.workers < found.cores:
         yield "Share the dataset among workers with `get_worker_info()`, then raise `num_workers`."
     if found.settings.get("threads", "auto") != "auto" and found.workers < found.cores:
         yield f'Use `threads="auto"`: the loader has {found.workers} of {found.cores} cores.'
@@ -67,7 +63,7 @@ def _storage(found: Measurements, cause: str) -> Iterator[str]:
             "Give the cache room for the data, so that only the first epoch downloads it: "
             f'`fl.set_cache_tiers([("/local/disk", "{size}")])`.'
         )
-    if _is_python(found):
+    if found.is_python:
         if found.storage is None:
             yield "Open remote files with `fl.open(uri)`, which keeps them in the local cache."
         if cause == "storage-latency" and _has_images(found):
@@ -93,9 +89,9 @@ def _cold_cache(found: Measurements) -> Iterator[str]:
 
 
 def _decoding(found: Measurements) -> Iterator[str]:
-    yield from _more_hands(found)
+    yield from _more_workers(found)
     yield from _go_native(found)
-    if not _is_python(found):
+    if not found.is_python:
         if found.later.jpeg_first_visits > found.later.samples / 2:
             yield "JPEG entry points are not being kept. See whether `feedline cache` has room."
         if found.gpu and found.settings.get("offload") != "decode":
@@ -108,8 +104,8 @@ def _decoding(found: Measurements) -> Iterator[str]:
     yield "Give each rank more cores."
 
 
-def _python_step(found: Measurements) -> Iterator[str]:
-    yield from _more_hands(found)
+def _python_function(found: Measurements) -> Iterator[str]:
+    yield from _more_workers(found)
     if found.settings.get("has_thread_steps"):
         yield 'Free the function from the GIL, with `.map(function, mode="process")`.'
     yield from _go_native(found)
@@ -122,7 +118,7 @@ def _python_step(found: Measurements) -> Iterator[str]:
 
 
 def _start_up(found: Measurements) -> Iterator[str]:
-    has_workers = found.settings.get("has_workers", _is_python(found) and found.workers)
+    has_workers = found.settings.get("has_workers", found.is_python and found.workers)
     if has_workers and not found.settings.get("persistent_workers"):
         yield "Keep the workers from epoch to epoch, with `persistent_workers=True`."
     if found.kind == "stock" and has_workers:
@@ -142,9 +138,9 @@ def _transfer(found: Measurements) -> Iterator[str]:
             yield "Use `pin_memory=True`, and copy with `non_blocking=True`."
     if found.kind == "stock" and (found.copy_seconds or found.settings.get("has_workers", True)):
         yield f'{_ADAPTER} It reuses shared memory, and with `device="cuda"` copies ahead.'
-    if not _is_python(found) and not found.settings.get("offload"):
+    if not found.is_python and not found.settings.get("offload"):
         yield 'Send images as bytes, a quarter of the size: `device="cuda", offload="normalize"`.'
-    if _is_python(found):
+    if found.is_python:
         yield "Return a few large tensors, of `uint8` where you can, and not many Python objects."
     elif found.kind == "native":
         yield "If samples are tiny, use larger batches."
@@ -158,7 +154,7 @@ def remedies(found: Measurements, cause: str) -> list[str]:
     others = {
         "cold-cache": _cold_cache,
         "decoding": _decoding,
-        "python-step": _python_step,
+        "python-step": _python_function,
         "start-up": _start_up,
         "transfer": _transfer,
     }

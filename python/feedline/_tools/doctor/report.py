@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from feedline._base.format import printable
-from feedline._tools.doctor.figures import CONSUMER, PHASES, READS, Measurements, Span
+from feedline._tools.doctor.figures import CONSUMER, PHASES, READS, Measurements, Span, thread_order
 from feedline._tools.doctor.page import page
 from feedline._tools.doctor.remedies import remedies
 from feedline._tools.doctor.tables import (
@@ -25,7 +25,7 @@ _WIDTH = 100
 
 
 def lanes_of(spans: list[Span]) -> dict[str, list[Span]]:
-    """In the order of a timeline. Reads overlap, so they are dealt to as many lanes as it takes."""
+    """In the order of a timeline. Reads overlap, so they get as many lanes as they need."""
     lanes: dict[str, list[Span]] = {PHASES: [], CONSUMER: []}
     reads: list[list[Span]] = []
     for span in sorted(spans, key=lambda span: span.start_ns):
@@ -35,7 +35,7 @@ def lanes_of(spans: list[Span]) -> dict[str, list[Span]]:
             free.append(span)
         else:
             reads.append([span])
-    threads = sorted(list(lanes)[2:], key=lambda name: (len(name), name))
+    threads = sorted(list(lanes)[2:], key=thread_order)
     ordered = {name: lanes[name] for name in (PHASES, CONSUMER, *threads)}
     return ordered | {f"{READS} {number}": lane for number, lane in enumerate(reads)}
 
@@ -96,8 +96,8 @@ class DoctorReport:
             [_wrap(text, f"{title + ':':<14}") for title, text in facts(self._found)],
         ]
         if self.remedies:
-            steps = (_wrap(line, f"  {n}. ") for n, line in enumerate(self.remedies, 1))
-            parts.append([f"{remedies_title(self._verdict)}:", *steps])
+            numbered = (_wrap(line, f"  {n}. ") for n, line in enumerate(self.remedies, 1))
+            parts.append([f"{remedies_title(self._verdict)}:", *numbered])
         if self.not_seen:
             parts.append(["Not seen:", *(_wrap(line, "  - ") for line in self.not_seen)])
         return "\n\n".join("\n".join(part) for part in parts if part)

@@ -23,8 +23,8 @@ _MOST_READ_BYTES = 16 << 20
 _MOST_FLYING_BYTES = 256 << 20
 _LOCAL_DEPTHS = (1, 4, 16, 64)
 _REMOTE_DEPTHS = (*_LOCAL_DEPTHS, 256)
-_LONGEST_RUNG_SECONDS = 0.5
-_LEAST_PATIENCE_SECONDS = 3
+_LONGEST_DEPTH_SECONDS = 0.5
+_LEAST_TIMEOUT_SECONDS = 3
 
 
 class Places(NamedTuple):
@@ -93,8 +93,8 @@ def measure(extents: list[Extent], seconds: float) -> Storage | None:
     remote = [extent for extent in extents if storage_traits(extent[0]).is_remote]
     extents = remote or extents
     depths = [d for d in (_REMOTE_DEPTHS if remote else _LOCAL_DEPTHS) if d <= max(len(extents), 4)]
-    rung_seconds = min(seconds / (len(depths) + 1), _LONGEST_RUNG_SECONDS)
-    patience_ns = round(max(seconds / 2, _LEAST_PATIENCE_SECONDS) * 1e9)
+    depth_seconds = min(seconds / (len(depths) + 1), _LONGEST_DEPTH_SECONDS)
+    timeout_ns = round(max(seconds / 2, _LEAST_TIMEOUT_SECONDS) * 1e9)
     done, is_past_cache = 0, True
 
     def read(depth: int, most_bytes: int, duration: float) -> Reads:
@@ -105,24 +105,24 @@ def measure(extents: list[Extent], seconds: float) -> Storage | None:
             depth,
             most_bytes,
             round(duration * 1e9),
-            patience_ns,
+            timeout_ns,
         )
         done, is_past_cache = done + reads, is_past_cache and is_direct
         scale = 1e9 / max(elapsed_ns, 1)
         return Reads(depth, reads * scale, size * scale, read_ns / 1e9 / max(reads, 1))
 
-    ladder = [read(1, _MOST_READ_BYTES, rung_seconds)]
-    if not ladder[0].per_second:
+    by_depth = [read(1, _MOST_READ_BYTES, depth_seconds)]
+    if not by_depth[0].per_second:
         return None
     for depth in depths[1:]:
-        if depth * ladder[-1].bytes_per_second / ladder[-1].per_second > _MOST_FLYING_BYTES:
+        if depth * by_depth[-1].bytes_per_second / by_depth[-1].per_second > _MOST_FLYING_BYTES:
             break
-        ladder.append(read(depth, _MOST_READ_BYTES, rung_seconds))
-        if ladder[-1].per_second < WORTHWHILE_GAIN * ladder[-2].per_second:
+        by_depth.append(read(depth, _MOST_READ_BYTES, depth_seconds))
+        if by_depth[-1].per_second < WORTHWHILE_GAIN * by_depth[-2].per_second:
             break
-    tiny = read(ladder[-1].in_flight, 1, rung_seconds)
-    size = sum(r.bytes_per_second for r in ladder) / sum(r.per_second for r in ladder)
-    return Storage(shown(extents[0][0]), bool(remote), is_past_cache, round(size), ladder, tiny)
+    tiny = read(by_depth[-1].in_flight, 1, depth_seconds)
+    size = sum(r.bytes_per_second for r in by_depth) / sum(r.per_second for r in by_depth)
+    return Storage(shown(extents[0][0]), bool(remote), is_past_cache, round(size), by_depth, tiny)
 
 
 def memory_bytes() -> int:

@@ -1,4 +1,4 @@
-"""Passes over a twin of the user's loader, of any kind, and what the engine says of them."""
+"""Passes over a clone of the user's loader, of any kind, and what the engine says of them."""
 
 from __future__ import annotations
 
@@ -66,11 +66,11 @@ class Subject:
         counts, self._counts = self._counts, Counter()  # type: ignore[assignment]
         return counts
 
-    def rest(self) -> None:
+    def stop_workers(self) -> None:
         """Ends the threads and the workers, which would go on reading ahead."""
 
     def close(self) -> None:
-        self.rest()
+        self.stop_workers()
         self._snapshot.restore()
 
     def _follow(self, engine: Loader) -> None:
@@ -91,7 +91,7 @@ class Subject:
             if thread < 0:
                 self.spans.append(Span(READS, "storage", start, end))
                 continue
-            # A run of samples goes through the stages by turns. They are drawn end to end.
+            # The stages of a run of samples alternate. The timeline shows their sums end to end.
             scale = (end - start) / max(sum(times), end - start, 1)
             for stage, busy_ns in zip(_ENGINE_STAGES.values(), times, strict=True):
                 if length := int(busy_ns * scale):
@@ -122,7 +122,7 @@ def charge_engine(run: Run, counts: Counts, subject: Subject) -> None:
     else:
         seconds["decode"] += counts["starved_seconds"]
     seconds = {name: value / max(subject.threads, 1) for name, value in seconds.items()}
-    # The rest of next() runs on the consumer's thread, which shares it with nobody.
+    # The rest of next() runs on the consumer's thread alone, so it is not divided.
     seconds["python"] += counts["batch_function_seconds"]
     seconds["transfer"] += counts["delivery_seconds"]
     run.stage_seconds_per_batch = {name: max(s, 0) / run.batches for name, s in seconds.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import io
 import itertools
@@ -18,15 +19,17 @@ import torch.utils.data as stock
 
 from feedline import _core
 from feedline._base.format import counted
+from feedline._base.values import size_of
 from feedline._loading.loader import Loader
 from feedline._pipeline.generators import States
 from feedline._tools.check.objects import own_generators
+from feedline._tools.check.reading import one_thread
 from feedline._tools.doctor.figures import Measurements, Run
 from feedline._tools.doctor.outside import Profile
 from feedline._tools.doctor.subjects import Subject
 from feedline.torch import DataLoader
 from feedline.torch._native.datasets import UNKNOWN_DATASET
-from feedline.torch._samplers import is_one_shot, size_of
+from feedline.torch._samplers import is_one_shot
 
 _PROFILED_SAMPLES = 128
 _PROFILED_BATCHES = 8
@@ -96,13 +99,16 @@ class TorchSubject(Subject):
         self.is_adapter = isinstance(target, DataLoader)
         self.obstacle = ""
         if self.is_adapter:
-            self.loader._order, self.loader._kept = type(target._order)(), type(target._kept)()
+            self.loader._pass_tracker, self.loader._kept = (
+                type(target._pass_tracker)(),
+                type(target._kept)(),
+            )
         self.is_iterable = isinstance(target.dataset, stock.IterableDataset)
         self.rows, self.steps = size_of(target.dataset), size_of(self.loader)
         self.threads = target.num_workers
         self.batch_size = getattr(target.batch_sampler, "batch_size", None)
         self._engine: Loader | None = None
-        self._walk: Any = None
+        self._iterator: Any = None
         self._level: int | None = None  # of _lengths(), at which a batch has its samples
         name = "feedline.torch.DataLoader" if self.is_adapter else "PyTorch DataLoader"
         size = "" if self.rows is None else f" of {counted(self.rows, 'sample')}"
@@ -121,8 +127,8 @@ class TorchSubject(Subject):
     def batches(self, again: bool) -> Iterator[tuple[Any, int]]:
         if again:
             self._first_states.restore()
-        self._walk = iter(self.loader)
-        executor: Any = getattr(self._walk, "_executor", None)
+        self._iterator = iter(self.loader)
+        executor: Any = getattr(self._iterator, "_executor", None)
         self._engine = getattr(executor, "_engine", None)
         if self._engine is not None:
             self.data = self._engine._data
@@ -130,7 +136,7 @@ class TorchSubject(Subject):
         elif self.is_adapter:
             self.obstacle = self.loader._obstacle
         # A `for` would call iter() again, and a wrapper may take that for a new pass.
-        while (batch := next(self._walk, self)) is not self:
+        while (batch := next(self._iterator, self)) is not self:
             yield batch, self._count(batch)
 
     def finish_pass(self) -> None:
@@ -159,25 +165,25 @@ class TorchSubject(Subject):
     def _obstacle_after_import(self) -> str:
         """What would keep Feedline's DataLoader from running this one's dataset natively."""
         loader = self.loader
-        twin: DataLoader[Any] = DataLoader(
+        clone: DataLoader[Any] = DataLoader(
             loader.dataset,
             1 if loader._auto_collation else None,
             num_workers=loader.num_workers,
             collate_fn=loader.collate_fn,
             worker_init_fn=loader.worker_init_fn,
         )
-        return twin._find_obstacle()
+        return clone._find_obstacle()
 
     def _end_workers(self) -> None:
-        walk, self._walk = self._walk, None
-        if hasattr(walk, "_shutdown_workers"):
-            walk._shutdown_workers()
+        iterator, self._iterator = self._iterator, None
+        if hasattr(iterator, "_shutdown_workers"):
+            iterator._shutdown_workers()
 
-    def rest(self) -> None:
+    def stop_workers(self) -> None:
         self._end_workers()
         self.loader._iterator = None
 
-    # ---- From outside ----
+    # ---- Profiling a dataset that runs in Python ----
 
     def choose_indices(self) -> list[list[Any]]:
         """Batches from all over the dataset, of which a pass that was cut short has seen few."""
@@ -212,13 +218,8 @@ class TorchSubject(Subject):
 
     def profile(self, batches: list[list[Any]], seconds: float) -> Profile:
         """Reads and collates some batches here, with the stages timed apart."""
-        threads = torch.get_num_threads()
-        if self.loader.num_workers:
-            torch.set_num_threads(1)  # as in a worker
-        try:
+        with one_thread() if self.loader.num_workers else contextlib.nullcontext():
             return self._profile(batches, seconds)
-        finally:
-            torch.set_num_threads(threads)
 
     def _profile(self, batches: list[list[Any]], seconds: float) -> Profile:
         profile, deadline = Profile(), time.monotonic() + seconds

@@ -57,7 +57,7 @@ def pace_of(run: Run) -> Pace:
 
 
 def room_bytes(found: Measurements) -> float:
-    """What can keep the data from one epoch to the next."""
+    """The size of the cache that keeps the data from one epoch to the next."""
     is_remote = found.cache_bytes is not None
     return (found.cache_bytes or 0) if is_remote else _CACHEABLE_MEMORY * found.memory_bytes
 
@@ -99,7 +99,7 @@ def _storage_cause(found: Measurements, run: Run) -> tuple[str, str]:
 
 
 def _limit_of(found: Measurements, run: Run) -> tuple[str, list[str]]:
-    """What holds this run's rate down."""
+    """The cause that limits this run's rate, and the evidence."""
     stage, seconds = _heaviest(run), run.stage_seconds_per_batch
     evidence = []
     if total := sum(seconds.values()):
@@ -116,13 +116,13 @@ def _limit_of(found: Measurements, run: Run) -> tuple[str, list[str]]:
         for name, spent in list(found.python_seconds.items())[:1]:
             if spent * run.samples / run.batches >= seconds.get("python", 0) / 20:
                 evidence.append(f"The slowest function is {name}, at {duration(spent)} a sample.")
-    lanes = "worker" if found.kind in ("stock", "adapter") else "thread"
+    lanes = "worker" if found.is_python else "thread"
     evidence.append(f"It has {counted(found.workers, lanes)} on {counted(found.cores, 'core')}.")
     return "python-step" if stage == "python" else "decoding", evidence
 
 
 def _lost_with_step(found: Measurements, steady: Run) -> float:
-    """The seconds that a step is longer for the loader, start-up and the copy aside."""
+    """The seconds that the loader adds to a step, without start-up and the copy to the GPU."""
     step, together = found.step_seconds, found.together
     assert step is not None
     assert together is not None
@@ -160,7 +160,7 @@ def _first_epoch_fault(found: Measurements, floor: float) -> tuple[str, list[str
     cold = steps * (first.batch - floor)
     ratio = _COLD_RATIO_ALONE if found.step_seconds is None else _COLD_RATIO
     is_cold = first.batch >= ratio * pace_of(found.later).batch
-    # Judged on what was seen, as a moment's noise would grow with the length of the epoch.
+    # Uses only the measured batches, as scaling up to a whole epoch would magnify noise.
     is_cold &= found.first.batches * (first.batch - floor) >= _COLD_SECONDS
     if first.start_up >= max(_START_UP_SECONDS, _FIRST_EPOCH_SHARE * epoch, cold):
         return "start-up", [f"The first batch of all took {duration(first.start_up)} too long."]

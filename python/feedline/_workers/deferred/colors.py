@@ -31,11 +31,8 @@ _MAX_RADIUS = 1000
 
 
 def gray_of(view: View) -> View:
-    return (
-        view.distinct()
-        if view.source.channels == 1
-        else PerPixel(view, 1, _core.pixels_gray).view()
-    )
+    is_gray = view.source.channels == 1
+    return view.distinct() if is_gray else PerPixel(view, 1, _core.pixels_gray).view()
 
 
 def convert(self: Image.Image, mode: Any = None, *others: Any, **options: Any) -> Any:

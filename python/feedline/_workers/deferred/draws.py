@@ -111,36 +111,25 @@ def random_horizontal_flip(self: Any, img: Any) -> Any:
 def random_grayscale(self: Any, img: Any) -> Any:
     if (excess := _draw_beside(self.p)) is None:
         return NotImplemented
-    return (
-        functional.rgb_to_grayscale(img, num_output_channels=len(img.getbands()))
-        if excess < 0
-        else img
-    )
+    return functional.rgb_to_grayscale(img, len(img.getbands())) if excess < 0 else img
 
 
 def random_apply(self: Any, img: Any) -> Any:
     if (excess := _draw_beside(self.p)) is None:
         return NotImplemented
     if excess <= 0:
-        for step in self.transforms:
-            img = step(img)
+        for transform in self.transforms:
+            img = transform(img)
     return img
 
 
 def install(patches: Patches) -> None:
     global _scratch
     _scratch = _Scratch()
-    used = (
-        _stock_params,
-        functional.resized_crop,
-        functional.crop,
-        functional.resize,
-        functional.hflip,
-    )
+    used = functional.resized_crop, functional.crop, functional.resize, functional.hflip
+    is_stock = all(is_from(each, "torchvision") for each in (_stock_params, *used))
     # With another default device, the draws would come from its generator.
-    if torch.get_default_device().type == "cpu" and all(
-        is_from(each, "torchvision") for each in used
-    ):
+    if torch.get_default_device().type == "cpu" and is_stock:
         add_call_shortcut(patches, transforms.RandomResizedCrop, random_resized_crop)
         add_call_shortcut(patches, transforms.RandomHorizontalFlip, random_horizontal_flip)
         add_call_shortcut(patches, transforms.RandomGrayscale, random_grayscale)

@@ -39,19 +39,19 @@ def _gray(planes: Planes) -> Planes:
     return gray
 
 
-def _adjust(image: Any, steps: Sequence[tuple[int, Any]]) -> Any:
-    """Each step is a kind of adjustment and its factor."""
-    for kind, factor in steps:
+def _adjust(image: Any, changes: Sequence[tuple[int, Any]]) -> Any:
+    """Each change is a kind of adjustment and its factor."""
+    for kind, factor in changes:
         if type(factor) is not float or not abs(factor) <= _MAX_FACTORS[kind]:
             return NotImplemented
-    if not isinstance(image, Image.Image) or image.mode != "RGB" or not steps:
+    if not isinstance(image, Image.Image) or image.mode != "RGB" or not changes:
         return NotImplemented
     if (view := view_or_copy(image, MIN_PIXELS // 8)) is None or "transparency" in image.info:
         return NotImplemented
     planes = keep_pixels(image, view).distinct().planes()
     out = new_planes(len(planes), image.size)
     origin = image  # of the result's `info`, which only saturation hands on
-    for kind, factor in steps:
+    for kind, factor in changes:
         if kind != _SATURATION and origin is image:
             origin = Image.Image()
         if kind == _BRIGHTNESS:
@@ -81,10 +81,10 @@ def color_jitter(self: Any, img: Any) -> Any:
         return NotImplemented
     order, *factors = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)
     kinds = order.tolist()
-    steps = [(kind, factors[kind]) for kind in kinds if factors[kind] is not None]
-    if (result := _adjust(img, steps)) is not NotImplemented:
+    changes = [(kind, factors[kind]) for kind in kinds if factors[kind] is not None]
+    if (result := _adjust(img, changes)) is not NotImplemented:
         return result
-    for kind, factor in steps:  # the draws have been made, so torchvision cannot start again
+    for kind, factor in changes:  # the draws have been made, so torchvision cannot start again
         img = getattr(functional, _NAMES[kind])(img, factor)
     return img
 

@@ -1,8 +1,8 @@
 """Loads a JPEG file without decoding it.
 
 The file is read at the call where Pillow would decode it, through the same file object. Our decoder
-then checks all of it, or finds the entry points that vouch for it. A file that is not clean goes to
-Pillow at once, so every error is Pillow's own and comes from the usual call.
+then checks all of it, or finds the entry points of an earlier check. A file that is not clean goes
+to Pillow at once, so every error is Pillow's own and comes from the usual call.
 """
 
 from __future__ import annotations

@@ -45,12 +45,12 @@ class _Conversion:
 _conversions: dict[Hashable, _Conversion | None] = {}
 
 
-def _tabulate(steps: Sequence[Callable[[Any], Any]], channels: int) -> _Conversion | None:
+def _tabulate(chain: Sequence[Callable[[Any], Any]], channels: int) -> _Conversion | None:
     levels = np.arange(256, dtype=np.uint8).repeat(channels).tobytes()
     result: Any = Image.frombytes("RGB" if channels == 3 else "L", (_SIDE, _SIDE), levels)
     try:
-        for step in steps:
-            result = step(result)
+        for transform in chain:
+            result = transform(result)
     except Exception:  # it is raised again for the real image
         return None
     is_planar = result.stride() == (256, _SIDE, 1)
@@ -66,9 +66,9 @@ def _tabulate(steps: Sequence[Callable[[Any], Any]], channels: int) -> _Conversi
 
 
 def _convert(
-    image: Image.Image, steps: Sequence[Callable[[Any], Any]], key: Hashable, is_final: bool = False
+    image: Image.Image, chain: Sequence[Callable[[Any], Any]], key: Hashable, is_final: bool = False
 ) -> Any:
-    """`key` tells the steps from all others. A final tensor is not read until it is stacked."""
+    """`key` identifies the transforms. A final tensor is not read until it is stacked."""
     if min(image.size) <= _SIDE or (view := view_or_copy(image, 0)) is None:
         return NotImplemented
     channels, (width, height) = view.channels, view.size
@@ -76,7 +76,7 @@ def _convert(
     if key not in _conversions:
         if len(_conversions) >= _MAX_TABLES:
             _conversions.clear()
-        _conversions[key] = _tabulate(steps, channels)
+        _conversions[key] = _tabulate(chain, channels)
     if (conversion := _conversions.get(key)) is None:
         return NotImplemented
     strides = (
@@ -131,23 +131,23 @@ def normalize(tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
     return out
 
 
-def _normalizing(step: Any) -> Hashable | None:
-    mean, std = _numbers(step.mean), _numbers(step.std)
+def _normalizing(transform: Any) -> Hashable | None:
+    mean, std = _numbers(transform.mean), _numbers(transform.std)
     return None if mean is None or std is None else (mean, std)
 
 
-def _casting(step: Any) -> Hashable | None:
-    is_plain = type(step.dtype) is torch.dtype
-    return (step.dtype, bool(getattr(step, "scale", True))) if is_plain else None
+def _casting(transform: Any) -> Hashable | None:
+    is_plain = type(transform.dtype) is torch.dtype
+    return (transform.dtype, bool(getattr(transform, "scale", True))) if is_plain else None
 
 
-# The steps that turn an image into a tensor, and those that may follow them in a table. Each has
-# the function that gives its arguments, or None if they are unusual.
+# The transforms that turn an image into a tensor, and those that may follow them in a table. Each
+# has the function that gives its arguments, or None if they are unusual.
 _starts: set[type] = set()
 _arguments: dict[type, Callable[[Any], Hashable | None]] = {}
 
 
-def _add_steps(owner: Any, starts: Sequence[str], **others: Callable[[Any], Any]) -> None:
+def _register(owner: Any, starts: Sequence[str], **others: Callable[[Any], Any]) -> None:
     for name, arguments in (dict.fromkeys(starts, lambda _: ()) | others).items():
         kind = getattr(owner, name)
         methods = (getattr(kind, each, None) for each in ("forward", "transform", "__call__"))
@@ -156,41 +156,37 @@ def _add_steps(owner: Any, starts: Sequence[str], **others: Callable[[Any], Any]
             _starts.update([kind] * (name in starts))
 
 
-def _keys_of(steps: Sequence[Any]) -> list[Hashable]:
-    """Of the steps that one table can stand for, from the first on."""
+def _keys_of(chain: Sequence[Any]) -> list[Hashable]:
+    """Of the transforms that one table can stand for, from the first on."""
     keys: list[Hashable] = []
     if module._global_forward_hooks or module._global_forward_pre_hooks:
         return keys
-    for step in steps:
-        kind, state = type(step), getattr(step, "__dict__", {})
+    for transform in chain:
+        kind, state = type(transform), getattr(transform, "__dict__", {})
         is_hooked = state.get("_forward_hooks") or state.get("_forward_pre_hooks")
         if kind not in _arguments or is_hooked or "forward" in state:
             break
-        if (arguments := _arguments[kind](step)) is None:
+        if (arguments := _arguments[kind](transform)) is None:
             break
         keys.append((id(kind), arguments))
     return keys
 
 
 def compose(self: Any, *inputs: Any, **others: Any) -> Any:
-    steps = self.transforms
-    if len(inputs) != 1 or others or type(steps) not in (list, tuple) or not steps:
+    chain = self.transforms
+    if len(inputs) != 1 or others or type(chain) not in (list, tuple) or not chain:
         return NotImplemented
     value, at = inputs[0], 0
-    while at < len(steps):
-        if type(steps[at]) in _starts and isinstance(value, Image.Image):
-            keys = _keys_of(steps[at:])
-            fused = (
-                _convert(
-                    value, steps[at : at + len(keys)], tuple(keys), at + len(keys) == len(steps)
-                )
-                if keys
-                else NotImplemented
-            )
-            if fused is not NotImplemented:
-                value, at = fused, at + len(keys)
-                continue
-        value, at = steps[at](value), at + 1
+    while at < len(chain):
+        if type(chain[at]) in _starts and isinstance(value, Image.Image):
+            keys = _keys_of(chain[at:])
+            end = at + len(keys)
+            if keys:
+                fused = _convert(value, chain[at:end], tuple(keys), end == len(chain))
+                if fused is not NotImplemented:
+                    value, at = fused, end
+                    continue
+        value, at = chain[at](value), at + 1
     return value
 
 
@@ -203,14 +199,14 @@ def install(patches: Patches) -> None:
         and patches.add_shortcut(_functional_tensor, "normalize", normalize)
     ):
         starts = ["ToTensor", "PILToTensor"]
-        _add_steps(transforms, starts, Normalize=_normalizing, ConvertImageDtype=_casting)
+        _register(transforms, starts, Normalize=_normalizing, ConvertImageDtype=_casting)
         patches.add_shortcut(transforms.Compose, "__call__", compose)
 
 
 def install_v2(patches: Patches) -> None:
     require_torchvision()
     v2 = sys.modules["torchvision.transforms.v2"]
-    _add_steps(
+    _register(
         v2,
         ["ToImage", "ToTensor", "PILToTensor"],
         Normalize=_normalizing,

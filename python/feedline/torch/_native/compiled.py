@@ -15,9 +15,9 @@ from feedline._base.errors import SampleError, report_notices
 from feedline._base.values import to_native, to_numpy, to_torch
 from feedline._pipeline.op import native_arguments
 
-from .datasets import DECODE_STEPS, check_pillow
+from .datasets import DECODE_OPS, check_pillow
 from .executor import name_file
-from .stock import Obstacle, Watch
+from .stock import ChangeDetector, Obstacle
 from .transforms import Chain, Translatable
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def compile_transform(transform: Any) -> Callable[[Any], Any]:
     draws follow `torch.manual_seed`. A transform that has no native equal raises ValueError.
     """
     try:
-        Chain(transform, Watch())
+        Chain(transform, ChangeDetector())
     except Obstacle as obstacle:
         raise ValueError(f"cannot compile the transform: {obstacle}") from None
     return CompiledTransform(copy.deepcopy(transform))
@@ -46,15 +46,15 @@ def compile_transform(transform: Any) -> Callable[[Any], Any]:
 class CompiledTransform(Translatable):
     def __init__(self, transform: Any) -> None:
         self._transform = transform
-        self._chain = Chain(transform, Watch())
+        self._chain = Chain(transform, ChangeDetector())
         self._entry_points = _core.open_entry_points()
         self._plans = {channels: self._plan(channels) for channels in (_FILE, *_CHANNELS.values())}
 
     def _plan(self, channels: int) -> DatasetHandle | None:
-        """None if the transform does not suit such images; torchvision then has the last word."""
+        """None if the transform does not suit such images; torchvision then runs, or raises."""
         plan = _core.blank(channels)
         try:
-            for op in (*(DECODE_STEPS if channels == _FILE else ()), *self._chain.steps):
+            for op in (*(DECODE_OPS if channels == _FILE else ()), *self._chain.operations):
                 plan = _core.make("op", op._node.name, native_arguments(op._node), (plan,))
         except ValueError:
             return None

@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from feedline import ops
+from feedline._base.values import have_same_items
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.op import Op
 from feedline._sources.arrays import arrays, concat
 
 from .kept import Kept
-from .stock import Obstacle, Obstacles, Watch, check_behaviour, check_function, name_of
+from .stock import ChangeDetector, Obstacle, Obstacles, check_behaviour, check_function, name_of
 from .transforms import Chain
 
 _METHODS = ("__getitem__", "__getitems__", "__len__")
@@ -27,11 +28,11 @@ _NATIVE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 _PILLOW_PIXEL_LIMIT = 89_478_485  # its default, at twice which the engine refuses too
 
 UNKNOWN_DATASET = "is not a dataset that the engine knows"
-DECODE_STEPS = (Op("_refuse_wide_gray"), ops.decode_image())
+DECODE_OPS = (Op("_refuse_wide_gray"), ops.decode_image())
 
 
 def check_pillow() -> None:
-    """What the engine refuses goes to Pillow, so only a stricter Pillow stands in the way."""
+    """Files that the engine refuses go to Pillow, so only a stricter Pillow is an obstacle."""
     from PIL import Image
 
     if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < _PILLOW_PIXEL_LIMIT:
@@ -50,7 +51,7 @@ def check_folder_loader(dataset: Any) -> None:
     check_pillow()
 
 
-def tensor_chain(transform: Any, watch: Watch) -> Chain:
+def tensor_chain(transform: Any, watch: ChangeDetector) -> Chain:
     from torchvision.tv_tensors import _torch_function_helpers
 
     chain = Chain(transform, watch)
@@ -59,10 +60,6 @@ def tensor_chain(transform: Any, watch: Watch) -> Chain:
     if chain.form == "Image" and _torch_function_helpers._must_return_subclass():
         raise Obstacle("tv_tensors.set_return_type() makes the batches TVTensors")
     return chain
-
-
-def _image_paths(paths: bytes, labels: NDArray[np.int64]) -> Dataset:
-    return Dataset._open("_paths", paths=np.frombuffer(paths, np.uint8), labels=labels)
 
 
 def _int64_labels(labels: Sequence[Any]) -> NDArray[np.int64]:
@@ -83,7 +80,8 @@ def _files_table(samples: Sequence[Any]) -> Dataset:
     some = [os.fsdecode(path).lower() for path in paths[:: len(paths) // 512 + 1]]
     if 4 * sum(not path.endswith(_NATIVE_SUFFIXES) for path in some) > len(some):
         raise Obstacle("many files are not JPEG, PNG or WebP, and Pillow would hold the GIL")
-    return _image_paths(joined, _int64_labels(list(map(operator.itemgetter(1), samples))))
+    labels = _int64_labels(list(map(operator.itemgetter(1), samples)))
+    return Dataset._open("_paths", paths=np.frombuffer(joined, np.uint8), labels=labels)
 
 
 class Translation:
@@ -92,7 +90,9 @@ class Translation:
     A trial only looks for obstacles. It ends with one, perhaps empty, before it builds a table.
     """
 
-    def __init__(self, dataset: Any, kept: Kept, watch: Watch, is_trial: bool = False) -> None:
+    def __init__(
+        self, dataset: Any, kept: Kept, watch: ChangeDetector, is_trial: bool = False
+    ) -> None:
         self._is_trial = is_trial
         self.watch = watch
         self.has_class_labels = True  # each is one int64
@@ -108,7 +108,7 @@ class Translation:
             kept.tables = self._used
 
     @staticmethod
-    def kind_of(dataset: Any, watch: Watch) -> type:
+    def kind_of(dataset: Any, watch: ChangeDetector) -> type:
         """The stock class that it behaves as. It is watched from now on."""
         kinds: list[tuple[type, tuple[str, ...]]] = [
             (Subset, ("dataset", "indices")),
@@ -228,8 +228,10 @@ class Translation:
         self.has_class_labels &= labels.dtype == np.int64 and labels.ndim == 1
         planes = images.transpose(0, 3, 1, 2)
         if planes[:1].flags.c_contiguous:
-            return self._images(dataset, arrays(image=planes, label=labels).map(Op("_from_planes")))
-        return self._images(dataset, arrays(image=images, label=labels))
+            source = arrays(image=planes, label=labels).map(Op("_from_planes"))
+        else:
+            source = arrays(image=images, label=labels)
+        return source.map(*self._operations(dataset))
 
     def _mnist(self, dataset: Any) -> Dataset:
         images = self._memory_of(dataset.data)
@@ -238,9 +240,8 @@ class Translation:
         labels = self._labels(dataset.targets, len(images))
         if labels.dtype.kind == "f" or labels.ndim != 1:
             raise Obstacle("targets does not hold a whole number for every image")
-        return self._images(
-            dataset, arrays(image=images, label=labels.astype(np.int64, copy=False))
-        )
+        source = arrays(image=images, label=labels.astype(np.int64, copy=False))
+        return source.map(*self._operations(dataset))
 
     # ---- Files ----
 
@@ -249,15 +250,15 @@ class Translation:
         with obstacles:
             check_folder_loader(dataset)
         with obstacles:
-            steps = self._steps(dataset)
+            operations = self._operations(dataset)
         obstacles.check()  # first, as the table is the costly part
-        return self._table_of(dataset.samples).map(*DECODE_STEPS, *steps)
+        return self._table_of(dataset.samples).map(*DECODE_OPS, *operations)
 
     def _table_of(self, samples: Any) -> Dataset:
         if type(samples) not in (list, tuple):
             raise Obstacle(f"samples is a {type(samples).__name__}, not a list")
         for seen, table in self._used + self._known:
-            if len(seen) == len(samples) and all(map(operator.is_, seen, samples)):
+            if have_same_items(seen, samples):
                 self._used.append((seen, table))
                 return table
         table = _files_table(samples)
@@ -266,15 +267,12 @@ class Translation:
             self._used.append((list(samples), table))
         return table
 
-    def _images(self, dataset: Any, source: Dataset) -> Dataset:
-        return source.map(*self._steps(dataset))
-
-    def _steps(self, dataset: Any) -> list[Op]:
+    def _operations(self, dataset: Any) -> list[Op]:
         chain = tensor_chain(dataset.transform, self.watch)
         if dataset.target_transform is not None:
-            raise Obstacle(python_steps=["the dataset has a target_transform"])
+            raise Obstacle(python_parts=["the dataset has a target_transform"])
         if self._is_trial:
             raise Obstacle
         self._name_fields(("image", "label"))
         self.tensor_row_bytes = None
-        return chain.steps
+        return chain.operations

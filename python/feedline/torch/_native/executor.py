@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import random
 import textwrap
@@ -19,18 +18,19 @@ from torch.utils.data._utils import collate
 
 from feedline import _core
 from feedline._base.errors import SampleError
+from feedline._base.values import hash64
 from feedline._device import pinning
 from feedline._device.offload import Offload
 from feedline._loading.loader import Loader
 
-from .._executor import Fetcher, Outcome, Pass, Ticket
+from .._executor import Fetcher, Outcome, PassPlan, Task
 from .._position import rank_of
 from .._samplers import chain_of
 from .datasets import Translation
 from .kept import Blocks
 from .mixing import Mixing
 from .seeding import only_seeds
-from .stock import Obstacle, Obstacles, Watch, name_of
+from .stock import ChangeDetector, Obstacle, Obstacles, name_of
 
 if TYPE_CHECKING:
     from feedline._core import Batch, Lender
@@ -46,8 +46,8 @@ _SEEDABLE = ("accelerate.data_loader", "SeedableRandomSampler")
 
 
 class _Job(NamedTuple):
-    ticket: Ticket
-    rows: NDArray[np.int64] | None  # None for indices that only Python can judge
+    task: Task
+    rows: NDArray[np.int64] | None  # None for unusual indices, which Python handles
 
 
 class _Engine(Loader):
@@ -63,7 +63,7 @@ def _check_arguments(loader: DataLoader[Any]) -> None:
     reasons, init = [], loader.worker_init_fn if loader.num_workers else None
     if loader.batch_sampler is None:
         reasons.append("batch_size is None")
-    if init is not None and (loader._order.resumes_first_format or not only_seeds(init)):
+    if init is not None and (loader._pass_tracker.resumes_first_format or not only_seeds(init)):
         name = name_of(getattr(init, "func", init))
         reasons.append(f"the worker_init_fn, {name}, may do more than seed generators")
     if reasons:
@@ -85,25 +85,16 @@ def _check_default_collate() -> None:
             raise Obstacle("default_collate_fn_map has been changed")
 
 
-def _unseen_batches(loader: DataLoader[Any]) -> int:
+def _drawable_early(batches: Any) -> int:
     """How many of a pass's batches can be drawn early without the program being able to tell.
 
     Any other sampler may look at the training, or share a generator with it.
     """
-    batches: Any = loader.batch_sampler
-    if type(batches).__module__ == "accelerate.data_loader":  # it takes every nth batch, or skips
-        inner = getattr(batches, "batch_sampler", None)
-        return len(batches) - 2 if _draws_unseen(inner) else 0
-    return _unseen_of(batches)
-
-
-def _draws_unseen(batches: Any) -> bool:
-    while type(batches).__module__ == "accelerate.data_loader":
-        batches = getattr(batches, "batch_sampler", None)
-    return _unseen_of(batches) > 0
-
-
-def _unseen_of(batches: Any) -> int:
+    inner = batches
+    while type(inner).__module__ == "accelerate.data_loader":  # it takes every nth batch, or skips
+        inner = getattr(inner, "batch_sampler", None)
+    if inner is not batches:
+        return len(batches) - 2 if _drawable_early(inner) > 0 else 0
     if type(batches) is not stock.BatchSampler:
         return 0
     sampler: Any = batches.sampler
@@ -130,7 +121,7 @@ def _batch_size(loader: DataLoader[Any]) -> int:
     return next((size for size in sizes if type(size) is int and size > 0), 1)
 
 
-class Native:
+class InEngine:
     """One pass, over the dataset as it was when this was made. Making it raises Obstacle if the
     engine cannot give PyTorch's batches.
 
@@ -141,7 +132,7 @@ class Native:
     is_usable = True
 
     def __init__(self, loader: DataLoader[Any], pins: bool, device: torch.device | None) -> None:
-        watch, obstacles, mixing = Watch(), Obstacles(), None
+        watch, obstacles, mixing = ChangeDetector(), Obstacles(), None
         with obstacles:
             _check_arguments(loader)
         with obstacles:
@@ -161,8 +152,8 @@ class Native:
         # Workers have a copy of the dataset. Without them, PyTorch sees a change at once.
         self._watch = None if loader.num_workers else watch
         self._fetcher = Fetcher(loader)
-        self._pace = loader.num_workers * (loader.prefetch_factor or 0)
-        self._unseen = _unseen_batches(loader)
+        self._prefetch = loader.num_workers * (loader.prefetch_factor or 0)
+        self._early_batches = _drawable_early(loader.batch_sampler)
         self._is_persistent = loader.persistent_workers
         # All ranks may have one base seed, from which a worker_init_fn gives each its own draws.
         has_init = loader.worker_init_fn is not None and loader.num_workers > 0
@@ -179,7 +170,7 @@ class Native:
             except ValueError as error:
                 self._offload, self._no_offload = None, f"Nothing is offloaded: {error}.\n"
         self._engine: Loader | None = None
-        self._tickets: Iterator[Ticket] = iter(())
+        self._tasks: Iterator[Task] = iter(())
         self._jobs: deque[_Job] = deque()
         self._unsent: deque[_Job] = deque()  # the last of the jobs, which the engine lacks as yet
         self._ready: Batch | SampleError | None = None  # the engine's oldest, taken early
@@ -187,10 +178,10 @@ class Native:
         self._is_stale = False  # the dataset has changed, so Python makes the rest of the pass
         self._was_cut_short = False
 
-    def start(self, work: Pass) -> None:
-        # Each pass has a new seed, but for persistent workers. A seed that is set again repeats.
+    def start(self, work: PassPlan) -> None:
+        # Persistent workers keep one base seed, so only they need the epoch in the key.
         key = f"{work.run_seed} {work.epoch if self._is_persistent else 0}{self._rank_key}".encode()
-        self._seed = int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), "little")
+        self._seed = hash64(key)
         self._engine = _Engine(
             self._blocks,
             self._data,
@@ -206,20 +197,20 @@ class Native:
             timeout=self._timeout_s,
         )
         self._pid = os.getpid()
-        self._tickets = work.tickets
-        self._submit_jobs(self._engine, self._pace)
+        self._tasks = work.tasks
+        self._submit_jobs(self._engine, self._prefetch)
 
     # ---- Feeding the engine ----
 
     def _draw(self) -> bool:
-        ticket = next(self._tickets, None)
-        if ticket is None:
-            self._unseen = 0
+        task = next(self._tasks, None)
+        if task is None:
+            self._early_batches = 0
             return False
-        self._next_number = ticket.number + 1
-        if type(ticket.indices) not in (list, tuple, range, np.ndarray, torch.Tensor):
-            ticket = ticket._replace(indices=list(ticket.indices))
-        job = _Job(ticket, self._rows_of(ticket.indices))
+        self._next_number = task.number + 1
+        if type(task.indices) not in (list, tuple, range, np.ndarray, torch.Tensor):
+            task = task._replace(indices=list(task.indices))
+        job = _Job(task, self._rows_of(task.indices))
         self._jobs.append(job)
         if job.rows is not None:
             self._unsent.append(job)
@@ -241,20 +232,24 @@ class Native:
         return rows % count if least < 0 else rows
 
     def _submit_jobs(self, engine: Loader, due: int) -> None:
-        """Draws as many batches as PyTorch would have by now, and more if nobody can tell."""
+        """Draws as many batches as PyTorch would have by now, and more where that is safe."""
         while len(self._jobs) < due and self._draw():
             pass
         with engine._lock:
             while not self._is_stale and not engine._is_closed and _core.wants_rows(engine._handle):
                 if self._unsent:
-                    ticket, rows = self._unsent.popleft()
-                    _core.submit_rows(engine._handle, 0, ticket.number * _LARGEST_BATCH, rows)
+                    task, rows = self._unsent.popleft()
+                    _core.submit_rows(engine._handle, 0, task.number * _LARGEST_BATCH, rows)
                 elif not self._may_draw_early() or not self._draw():
                     break
 
     def _may_draw_early(self) -> bool:
         is_blocked = bool(self._jobs) and self._jobs[-1].rows is None
-        return self._next_number is not None and self._next_number < self._unseen and not is_blocked
+        return (
+            self._next_number is not None
+            and self._next_number < self._early_batches
+            and not is_blocked
+        )
 
     # ---- Taking from it ----
 
@@ -284,8 +279,8 @@ class Native:
             return None
         outcome = self._outcome(engine, self._jobs[0])
         # The job stays until all else is done, so that an exception here does not lose its batch.
-        if self._has_threads or self._pace:
-            self._submit_jobs(engine, self._pace + 1)
+        if self._has_threads or self._prefetch:
+            self._submit_jobs(engine, self._prefetch + 1)
         if self._device is not None and self._has_threads and len(self._jobs) > 1:
             self._send_ahead(engine, self._jobs[1])
         self._jobs.popleft()
@@ -295,18 +290,22 @@ class Native:
         taken = None if self._is_stale or job.rows is None else self._wait(engine)
         if isinstance(taken, tuple):
             try:
-                return Outcome(job.ticket, self._container(engine._present(taken)))
+                return Outcome(job.task, self._container(engine._present(taken)))
             except SampleError as error:
                 taken = error
         try:
-            batch = self._fetcher.fetch(job.ticket.indices) if taken is None else self._mend(job)
+            batch = (
+                self._fetcher.fetch(job.task.indices)
+                if taken is None
+                else self._make_by_sample(job)
+            )
         except Exception as error:
-            return Outcome(job.ticket, error=error)
+            return Outcome(job.task, error=error)
         if self._pins or pinning.needs_pinning(self._device):
             batch = pinning.pin(batch)
         if self._device is not None:
             batch = self._container(tensor.to(self._device) for tensor in batch)
-        return Outcome(job.ticket, batch)
+        return Outcome(job.task, batch)
 
     def _take(self, engine: Loader, **options: Any) -> Batch | SampleError | None:
         try:
@@ -329,7 +328,7 @@ class Native:
         if isinstance(self._ready, tuple) and engine._delivery is not None:
             engine._delivery.send_ahead(self._ready, engine._values)
 
-    def _mend(self, job: _Job) -> Any:
+    def _make_by_sample(self, job: _Job) -> Any:
         """Makes a batch one sample at a time, with the same draws. Python makes those that fail."""
         assert job.rows is not None
         samples = []
@@ -337,7 +336,7 @@ class Native:
             self._unmixed, seed=self._seed, output="torch", threads=0, rank=0, world_size=1
         ) as single:
             for place, index in enumerate(job.rows.tolist()):
-                position = job.ticket.number * _LARGEST_BATCH + place
+                position = job.task.number * _LARGEST_BATCH + place
                 _core.submit_rows(single._handle, 0, position, job.rows[place : place + 1])
                 taken = self._take(single)
                 assert taken is not None
@@ -346,7 +345,7 @@ class Native:
                 else:
                     values = single._present(taken)
                     samples.append(tuple(values[name][0].clone() for name in self._fields))
-        with _seeded(hash((self._seed, job.ticket.number, -1))):
+        with _seeded(hash((self._seed, job.task.number, -1))):
             return self._fetcher.collate(samples)
 
     def _read_in_python(self, index: Any, position: int, failure: SampleError) -> Any:
@@ -406,7 +405,7 @@ def _as_list(indices: Any) -> list[Any]:
 
 
 def _is_index(item: object) -> bool:
-    """True and a tensor of bytes are masks to a tensor."""
+    """Not True or a tensor of bytes, which a tensor would take as a mask."""
     if isinstance(item, torch.Tensor):
         return item.ndim == 0 and item.dtype in (torch.int32, torch.int64)
     return type(item) is int or isinstance(item, np.integer)

@@ -14,7 +14,7 @@ _ALIGNMENT_BYTES = 64
 
 class Blocks:
     """Lends the engine the memory of batches. Each pass has a new engine, and fresh pages would
-    cost its first batches half as much again. Any thread; no step here needs a lock."""
+    cost its first batches half as much again. Any thread; nothing here needs a lock."""
 
     def __init__(self) -> None:
         self.most_idle = 6  # those in the making, and those that a training loop holds
@@ -49,7 +49,7 @@ class Blocks:
 
 
 class Kept:
-    """It only saves time, so a copy of it is empty."""
+    """Only a cache, so a copy or a pickle of it is empty."""
 
     def __init__(self) -> None:
         # The tables that the last pass used, each with the items of the `samples` it was made from.

@@ -1,4 +1,4 @@
-"""Makes samples natively where PyTorch would make them, for a loader with Python steps after them.
+"""Makes samples natively where PyTorch would make them, for a loader with Python code after them.
 
 A target_transform or a collate_fn then runs as in PyTorch: in the workers, with their generators.
 """
@@ -11,10 +11,12 @@ from typing import Any
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
+from feedline._base.values import have_same_items
+
 from .._executor import Fetcher
 from .compiled import CompiledTransform
 from .datasets import Translation, check_folder_loader, tensor_chain
-from .stock import Obstacle, Watch
+from .stock import ChangeDetector, Obstacle
 
 
 class NativeSamples(Fetcher):
@@ -24,36 +26,36 @@ class NativeSamples(Fetcher):
 
     def __init__(self, loader: torch.utils.data.DataLoader[Any]) -> None:
         super().__init__(loader)
-        self._plan: tuple[Any, Watch] | None = None
-        if _twin(self.dataset, Watch()) is self.dataset:
+        self._plan: tuple[Any, ChangeDetector] | None = None
+        if _compiled(self.dataset, ChangeDetector()) is self.dataset:
             raise Obstacle
 
     @property
     def source(self) -> Any:
         if self._plan is None or self._plan[1].has_changed():
-            watch = Watch()
+            watch = ChangeDetector()
             try:
-                self._plan = _twin(self.dataset, watch), watch
+                self._plan = _compiled(self.dataset, watch), watch
             except Obstacle:
                 self._plan = self.dataset, watch
         return self._plan[0]
 
 
 def _with(dataset: Any, /, **attributes: Any) -> Any:
-    twin = object.__new__(type(dataset))
-    vars(twin).update(vars(dataset), **attributes)
-    return twin
+    clone = object.__new__(type(dataset))
+    vars(clone).update(vars(dataset), **attributes)
+    return clone
 
 
-def _twin(dataset: Any, watch: Watch) -> Any:
+def _compiled(dataset: Any, watch: ChangeDetector) -> Any:
     """The dataset with compiled transforms, or itself if it has no images."""
     kind = Translation.kind_of(dataset, watch)
     if kind is Subset:
-        inner = _twin(dataset.dataset, watch)
+        inner = _compiled(dataset.dataset, watch)
         return dataset if inner is dataset.dataset else _with(dataset, dataset=inner)
     if kind is ConcatDataset:
-        parts = [_twin(part, watch) for part in dataset.datasets]
-        is_same = all(new is old for new, old in zip(parts, dataset.datasets, strict=True))
+        parts = [_compiled(part, watch) for part in dataset.datasets]
+        is_same = have_same_items(parts, dataset.datasets)
         return dataset if is_same else _with(dataset, datasets=parts)
     if kind is TensorDataset:
         return dataset

@@ -76,15 +76,15 @@ def _used_by(function: FunctionType) -> Iterator[Any]:
         "LOAD_DEREF": closure,
     }
     named: list[Any] = []  # what the last instruction gave, if that is known
-    for step in dis.get_instructions(function):
-        if step.opname in _ATTRIBUTES and named:
-            named = [_attribute(named[0], step.argval)]
+    for instr in dis.get_instructions(function):
+        if instr.opname in _ATTRIBUTES and named:
+            named = [_attribute(named[0], instr.argval)]
             continue
         yield from named
-        named = [scopes[step.opname].get(step.argval, _UNKNOWN)] if step.opname in scopes else []
-        is_lookup = step.opname in (*_ATTRIBUTES, "IMPORT_NAME", "IMPORT_FROM")
-        is_foreign = is_lookup and not _NAMES.issuperset(step.argval.split("."))
-        if is_foreign or step.opname.startswith(_EFFECTS) or isinstance(step.argval, CodeType):
+        named = [scopes[instr.opname].get(instr.argval, _UNKNOWN)] if instr.opname in scopes else []
+        is_lookup = instr.opname in (*_ATTRIBUTES, "IMPORT_NAME", "IMPORT_FROM")
+        is_foreign = is_lookup and not _NAMES.issuperset(instr.argval.split("."))
+        if is_foreign or instr.opname.startswith(_EFFECTS) or isinstance(instr.argval, CodeType):
             yield _UNKNOWN
 
 

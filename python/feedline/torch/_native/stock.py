@@ -35,15 +35,15 @@ _TRANSFORM_METHODS = (
 class Obstacle(Exception):
     """Why something has to run in Python. Each argument is a clause for explain().
 
-    `python_steps` are more clauses, of what could run in Python after native samples.
+    `python_parts` are more clauses, of what could run in Python after native samples.
     """
 
-    def __init__(self, *reasons: str, python_steps: Iterable[str] = ()) -> None:
+    def __init__(self, *reasons: str, python_parts: Iterable[str] = ()) -> None:
         super().__init__(*reasons)
-        self.python_steps = tuple(python_steps)
+        self.python_parts = tuple(python_parts)
 
     def __str__(self) -> str:
-        return "; ".join(self.args or self.python_steps)
+        return "; ".join(self.args or self.python_parts)
 
 
 class Obstacles:
@@ -63,8 +63,8 @@ class Obstacles:
     def check(self) -> None:
         if self.found:
             reasons = dict.fromkeys(reason for each in self.found for reason in each.args)
-            steps = dict.fromkeys(step for each in self.found for step in each.python_steps)
-            raise Obstacle(*reasons, python_steps=steps)
+            parts = dict.fromkeys(part for each in self.found for part in each.python_parts)
+            raise Obstacle(*reasons, python_parts=parts)
 
 
 def name_of(thing: Any) -> str:
@@ -131,21 +131,21 @@ def check_no_hooks(module: torch.nn.Module) -> None:
         raise Obstacle("a forward hook is registered for all modules")
 
 
-def is_v2(step: object) -> bool:
-    return ".v2." in type(step).__module__
+def is_v2(transform: object) -> bool:
+    return ".v2." in type(transform).__module__
 
 
-def check_transform(step: Any, watch: Watch) -> None:
-    """`step` is of a stock type. It is watched from now on."""
-    check_behaviour(step, type(step), _TRANSFORM_METHODS, ())
-    if isinstance(step, torch.nn.Module):
-        check_no_hooks(step)
-        if vars(step).get("_compiled_call_impl") or "_transformed_types" in vars(step):
-            raise Obstacle(f"this {name_of(step)} has been altered")
-    watch.add(step)
+def check_transform(transform: Any, watch: ChangeDetector) -> None:
+    """`transform` is of a stock type. It is watched from now on."""
+    check_behaviour(transform, type(transform), _TRANSFORM_METHODS, ())
+    if isinstance(transform, torch.nn.Module):
+        check_no_hooks(transform)
+        if vars(transform).get("_compiled_call_impl") or "_transformed_types" in vars(transform):
+            raise Obstacle(f"this {name_of(transform)} has been altered")
+    watch.add(transform)
 
 
-def listed(transforms: Any, watch: Watch) -> list[Any]:
+def listed(transforms: Any, watch: ChangeDetector) -> list[Any]:
     if type(transforms) is torch.nn.ModuleList:
         watch.add(transforms)
     elif type(transforms) not in (list, tuple):
@@ -153,7 +153,7 @@ def listed(transforms: Any, watch: Watch) -> list[Any]:
     return list(transforms)
 
 
-class Watch:
+class ChangeDetector:
     """Tells, quickly enough for every batch, whether what a plan was made from has been changed.
 
     It sees attributes, short lists and writes to tensors, but not the items of a long list.

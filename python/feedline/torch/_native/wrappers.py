@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .stock import Watch
+from .stock import ChangeDetector
 
 _IDLE = {"RESUME", "NOP", "COPY_FREE_VARS", "PUSH_NULL", "PRECALL"}
 _MISSING = object()
@@ -46,7 +46,9 @@ class _OpaqueError(Exception):
 
 
 class _Tracer:
-    def __init__(self, function: FunctionType, args: tuple[Any, ...], watch: Watch) -> None:
+    def __init__(
+        self, function: FunctionType, args: tuple[Any, ...], watch: ChangeDetector
+    ) -> None:
         code = function.__code__
         takes_more = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
         if code.co_argcount != len(args) or code.co_kwonlyargcount or takes_more:
@@ -59,14 +61,14 @@ class _Tracer:
     def run(self) -> Any:
         if self._function.__code__.co_exceptiontable:
             raise _OpaqueError
-        for step in dis.get_instructions(self._function):
-            if step.opname == "RETURN_VALUE":
+        for instr in dis.get_instructions(self._function):
+            if instr.opname == "RETURN_VALUE":
                 result = self._use(self._stack.pop())
                 if self._unused:
                     break
                 return result
-            if step.opname not in _IDLE:
-                self._take(step.opname.replace("_BORROW", ""), step.argval)
+            if instr.opname not in _IDLE:
+                self._take(instr.opname.replace("_BORROW", ""), instr.argval)
         raise _OpaqueError
 
     def _take(self, name: str, arg: Any) -> None:
@@ -129,7 +131,7 @@ class _Tracer:
         self._stack.append(call)
 
 
-def traced_call(thing: Any, watch: Watch) -> Call | None:
+def traced_call(thing: Any, watch: ChangeDetector) -> Call | None:
     """The call whose result `thing(ARGUMENT)` returns, if it does nothing else."""
     function, args = thing, tuple[Any, ...]([ARGUMENT])
     if isinstance(thing, MethodType):
@@ -145,7 +147,7 @@ def traced_call(thing: Any, watch: Watch) -> Call | None:
     return result if isinstance(result, Call) else None
 
 
-def unwrapped(thing: Any, watch: Watch) -> Any | None:
+def unwrapped(thing: Any, watch: ChangeDetector) -> Any | None:
     """`inner`, if all that `thing` does is `return inner(argument)`."""
     call = traced_call(thing, watch)
     if call is None or len(call.args) != 1 or call.args[0] is not ARGUMENT:

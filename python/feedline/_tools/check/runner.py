@@ -1,4 +1,4 @@
-"""`check`: the steps from the simplest setting up, for a loader of any kind."""
+"""`check`: runs a loader of any kind in ever fuller settings, starting with the simplest."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from feedline._pipeline.dataset import Dataset
 from feedline._tools.check import growth
 from feedline._tools.check.against import FieldComparison, compare_classes
 from feedline._tools.check.compare import compare_loaders
-from feedline._tools.check.native import Native
+from feedline._tools.check.native import NativeSubject
 from feedline._tools.check.objects import is_pytorch_data
 from feedline._tools.check.report import CODES, CheckReport, Log, Step
 from feedline._tools.check.trace import Bound, Settings, Subject, Trace
@@ -28,18 +28,16 @@ _Result = TypeVar("_Result", Trace, int)
 
 def _subject(target: Any, settings: Settings, log: Log) -> Subject:
     if isinstance(target, Dataset | Loader):
-        return Native(target, settings, log)
+        return NativeSubject(target, settings, log)
     if not is_pytorch_data(target):
-        kind = type(target)
-        raise TypeError(
-            f"check takes a dataset or a loader, of Feedline or of PyTorch, not {kind.__name__}"
-        )
-    from feedline._tools.check.stock import Stock
+        kind = type(target).__name__
+        raise TypeError(f"check takes a dataset or a loader, of Feedline or of PyTorch, not {kind}")
+    from feedline._tools.check.stock import TorchSubject
 
-    return Stock(target, settings, log)
+    return TorchSubject(target, settings, log)
 
 
-class _Ladder:
+class _Runner:
     def __init__(
         self, subject: Subject, log: Log, samples: float, seconds: float, passes: int
     ) -> None:
@@ -66,7 +64,7 @@ class _Ladder:
         count = result if isinstance(result, int) else result.attempted
         if count or name != "scan":
             log.report.steps.append(Step(name, count, time.perf_counter() - start))
-        log.tell_unreadable()
+        log.report_unreadable()
         return result
 
     def run_pass(self, name: str, work: Callable[[Bound], Trace], samples: float) -> Trace:
@@ -81,7 +79,7 @@ class _Ladder:
         return trace
 
     def _check_own_growth(self, first: Trace) -> None:
-        """A cache grows too, but not when the same samples are read again."""
+        """Reads the same samples again, to tell a leak from a cache, which stops growing."""
         usage = first.usage.get(-1)
         if usage is None or not usage.can_tell:
             self._log.note("The epoch had too few batches to show descriptors or memory growing.")
@@ -100,7 +98,7 @@ class _Ladder:
                 if worker >= 0 and code not in self._levels_off:
                     self._log.find(code, f"in worker {worker}, {message}", growth.ADVICE[code])
 
-    def climb(self) -> Trace:
+    def run_all(self) -> Trace:
         """The result is the first epoch, in the loader's own setting if that worked."""
         subject, log, moments = self._subject, self._log, Moments()
         subject.check_pickling()  # before a read leaves anything open
@@ -194,16 +192,16 @@ def check(
         may_not_end = subject.length is None or (other is not None and other.length is None)
         seconds = max_seconds or (_ENDLESS_SECONDS if may_not_end and not max_samples else math.inf)
         passes = 2 + bool(subject.workers) + 3 * (other is not None)
-        ladder = _Ladder(subject, log, max_samples or math.inf, seconds, passes)
+        runner = _Runner(subject, log, max_samples or math.inf, seconds, passes)
         log.report.classes = subject.classes or []
-        own = ladder.climb()
+        own = runner.run_all()
         for name in targets or ():
             if own.count and not any(is_target(field, [name]) for field in own.names):
                 log.leave_out(f"The target {name!r}, as the samples have no such field.")
         if other is not None:
             subject.close()
-            old = ladder.run_pass("against", lambda bound: other.run(0, bound), math.inf)
-            other_log.tell_unreadable()
+            old = runner.run_pass("against", lambda bound: other.run(0, bound), math.inf)
+            other_log.report_unreadable()
             if old.has_failed:
                 cause = "; ".join(found.message for found in other_log.report.findings)
                 log.find("against", f"the other loader fails: {cause}", "Check that one alone.")
@@ -211,7 +209,7 @@ def check(
             compare_classes(both, log)
             fields = FieldComparison(both, *compare_loaders(both, own, old, targets, log), log)
             if not old.has_failed:
-                ladder.step("fields", lambda: fields.run(ladder.part_of_rest, seed))
+                runner.step("fields", lambda: fields.run(runner.part_of_rest, seed))
 
     report = log.report
     report.ignored = [found for found in report.findings if found.code in ignored]

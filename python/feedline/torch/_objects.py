@@ -45,11 +45,11 @@ def _counter_names(kind: Any) -> tuple[str, ...]:
     names = []
     for method in ("__iter__", "run"):
         code = getattr(getattr(kind, method, None), "__code__", None)
-        steps = list(dis.get_instructions(code)) if code else []
-        for place, step in enumerate(steps):
-            if step.opname == "BINARY_OP" and step.argrepr in ("+=", "+") and place >= 2:
-                read, one = steps[place - 2 : place]
-                stores = [s.argval for s in steps[place : place + 3] if s.opname == "STORE_ATTR"]
+        instrs = list(dis.get_instructions(code)) if code else []
+        for place, instr in enumerate(instrs):
+            if instr.opname == "BINARY_OP" and instr.argrepr in ("+=", "+") and place >= 2:
+                read, one = instrs[place - 2 : place]
+                stores = [s.argval for s in instrs[place : place + 3] if s.opname == "STORE_ATTR"]
                 if read.opname == "LOAD_ATTR" and one.argval == 1 and stores == [read.argval]:
                     names.append(read.argval)
     return tuple(names)
@@ -80,7 +80,7 @@ def _generators_among(members: Iterable[tuple[str, Any]], prefix: str) -> dict[s
     return {prefix + path.replace("__mp_main__", "__main__"): value for path, value in found}
 
 
-class DatasetHoldings:
+class DatasetObjects:
     """Those of one process's copy of the dataset and the collate_fn."""
 
     def __init__(self, dataset: Any, collate_fn: Any) -> None:
@@ -101,11 +101,11 @@ class DatasetHoldings:
                 stream._starting_state_dict = None
 
 
-class Holdings:
+class LoaderObjects:
     """Those of a loader, in the process that trains."""
 
     def __init__(self, loader: Loader) -> None:
-        self.dataset = DatasetHoldings(loader.dataset, loader.collate_fn)
+        self.dataset = DatasetObjects(loader.dataset, loader.collate_fn)
         self.generators = dict(SHARED)
         self._add({"generator": loader.generator})
         samplers = {f"sampler{depth}": each for depth, each in enumerate(sampler_chain(loader))}

@@ -12,30 +12,32 @@ from typing import Any
 
 from torch.utils.data import DistributedSampler
 
+from feedline._base.values import size_of
 from feedline._loading import call_sites
 
 from . import _checksums, _lightning, _own_generators
-from ._executor import Mark, Outcome, Pass, Ticket
-from ._holdings import Epochs, Holdings, Loader, sampler_chain
+from ._executor import Mark, Outcome, PassPlan, Task
+from ._objects import Epochs, Loader, LoaderObjects, sampler_chain
 from ._plain import to_plain
 from ._position import Position, parse, rank_of, shape_of, to_state
 from ._progress import Progress
 from ._randomness import States, capture, changed, fingerprint, shared_part
 from ._reader import SNAPSHOTS, before_next_pass
 from ._resume import Resumption, StandIn
-from ._samplers import size_of
 
-# An iterator that lies in a variable may never be used again. It counts as left once this many
-# later passes have begun, or more of them if a `for` was reading it.
+# An iterator that a variable holds may never be used again. It counts as abandoned once this many
+# later passes have begun. The second limit applies if a `for` was reading it.
 _MOST_INNER_PASSES = 2
 _MOST_INNER_PASSES_IN_FOR = 8
 
 # What was consumed at some time: a state that was loaded, or a pass and a copy of it.
 Bookmark = Resumption | tuple[Progress, Progress]
 
-# A loop that makes its loader anew in each epoch loads a state only into the first. Each hands its
-# stand-in to the next: one that is made while it is alive, and that the same loop reads.
-_handed_on: weakref.WeakKeyDictionary[Order, tuple[object, StandIn]] = weakref.WeakKeyDictionary()
+# A loop that makes its loader anew in each epoch loads a state only into the first. So a loader
+# hands its StandIn to any loader that is made while it is alive, and that the same loop reads.
+_handed_on: weakref.WeakKeyDictionary[PassTracker, tuple[object, StandIn]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _loop_of(loader: Loader) -> object:
@@ -43,13 +45,13 @@ def _loop_of(loader: Loader) -> object:
     return call_sites.calling_lines() if loop is None else weakref.ref(loop)
 
 
-class Order:
+class PassTracker:
     """It keeps no iterator alive, and the loader can still be copied and pickled."""
 
     def __init__(self) -> None:
         self._current = Progress(Position())  # the pass that last began or gave a batch
         self.resumption: Resumption | None = None  # until the first batch after load_state_dict()
-        self._looked_at: Resumption | None = None  # until the second
+        self._peeked_at: Resumption | None = None  # until the second
         self._stand_in: StandIn | None = None
         self._offered = dict(_handed_on.values())
         self._first_pass: Progress | None = None  # that gave a batch
@@ -74,11 +76,11 @@ class Order:
     def prepare(self, loader: Loader) -> None:
         """Comes first in each iter(). Then begin() follows, inside drawing()."""
         last = self._current
-        if self._looked_at is not None and self._was_a_look(last):
-            self.resumption = self._looked_at
+        if self._peeked_at is not None and self._was_a_peek(last):
+            self.resumption = self._peeked_at
         elif last.delivered and not (last is self._first_pass and last.delivered == 1):
             self._left_after = None if last.has_ended else last.position.consumed
-        self._looked_at = None
+        self._peeked_at = None
         if self.resumption is not None:
             self._stand_in = self.resumption.stand_in(loader)
         else:
@@ -91,12 +93,12 @@ class Order:
         if self._stand_in is not None:
             _handed_on[self] = _loop_of(loader), self._stand_in
 
-    def _was_a_look(self, progress: Progress) -> bool:
-        """A loader's first pass, with one batch that no training loop took."""
+    def _was_a_peek(self, progress: Progress) -> bool:
+        """Whether it is the loader's first pass, and gave one batch outside any training loop."""
         position = progress.position
-        is_look = progress is self._first_pass and progress.delivered == 1
+        is_peek = progress is self._first_pass and progress.delivered == 1
         is_over = position.consumed in (self._left_after, position.shape.get("batches"))
-        return is_look and not (is_over or progress.is_in_loop)
+        return is_peek and not (is_over or progress.is_in_loop)
 
     def drawing(self) -> AbstractContextManager[None]:
         """For all code that draws from the shared generators on the loader's behalf."""
@@ -106,23 +108,23 @@ class Order:
 
     @property
     def resumes_first_format(self) -> bool:
-        """Such a state depends on Python's draws wherever the loader has a function of its own."""
+        """A state without a rank needs Python's draws, if the loader has a user's function."""
         return self.resumption is not None and self.resumption.saved.rank is None
 
     @property
     def has_stand_in(self) -> bool:
         return self._stand_in is not None and bool(self._stand_in.states)
 
-    def begin(self, loader: Loader, seed: int | None) -> tuple[Progress, Pass]:
+    def begin(self, loader: Loader, seed: int | None) -> tuple[Progress, PassPlan]:
         """`seed` is that of the workers, if they persist from the last pass."""
         outer = self._reported(is_beginning=True)
         self._set_lists_aside()
         if self.resumption is not None:
             progress, work = self.resumption.begin(loader)
         else:
-            progress = Progress(Position(epoch=self._next_epoch, seed=seed), Holdings(loader))
+            progress = Progress(Position(epoch=self._next_epoch, seed=seed), LoaderObjects(loader))
             work = progress.open(loader)
-            if outer.is_open and outer.delivered and not self._was_a_look(outer):
+            if outer.is_open and outer.delivered and not self._was_a_peek(outer):
                 outer.inner_passes += 1
                 progress.outer = outer
         position = progress.position
@@ -130,8 +132,8 @@ class Order:
             states = shared_part(position.at_iter)
             self._first_states = {name: fingerprint(state) for name, state in states.items()}
         if loader.num_workers and position.rank is None:  # a replayed pass has its own
-            assert progress.holdings is not None
-            generators = progress.holdings.dataset.generators
+            assert progress.objects is not None
+            generators = progress.objects.dataset.generators
             position.unused_generators = _own_generators.hand_out(generators, work.run_seed)
             repeating = sorted(self._drawn_in_workers) if self._read_passes else []
             position.repeating_generators = dict.fromkeys(repeating, self._read_passes)
@@ -143,16 +145,16 @@ class Order:
     def _set_lists_aside(self) -> None:
         """Another pass may shuffle a list that the current one is reading."""
         current = self._current
-        if current.is_open and current.delivered and current.holdings and not current.set_aside:
-            current.set_aside = current.holdings.lists.capture()
+        if current.is_open and current.delivered and current.objects and not current.set_aside:
+            current.set_aside = current.objects.lists.capture()
 
     def return_to(self, progress: Progress) -> None:
-        assert progress.holdings is not None
+        assert progress.objects is not None
         self._set_lists_aside()
-        progress.holdings.lists.restore(progress.set_aside)
+        progress.objects.lists.restore(progress.set_aside)
         progress.set_aside = {}
 
-    def consume(self, progress: Progress, outcome: Outcome, may_be_look: bool) -> None:
+    def consume(self, progress: Progress, outcome: Outcome, may_be_peek: bool) -> None:
         progress.consume(outcome)
         progress.delivered += 1
         progress.inner_passes, self._current = 0, progress
@@ -163,19 +165,19 @@ class Order:
         if progress.delivered == 1:
             self._first_pass = self._first_pass or progress
             self._note_use(progress)
-        if progress.delivered > 1 or not may_be_look:
-            self._looked_at = None
+        if progress.delivered > 1 or not may_be_peek:
+            self._peeked_at = None
 
-    def end(self, progress: Progress, work: Pass) -> None:
+    def end(self, progress: Progress, work: PassPlan) -> None:
         for worker_id, mark in work.last_marks.items():
             progress.add_mark(worker_id, mark)
         progress.has_ended, progress.is_open, self._current = True, False, progress
         self._note_use(progress)
-        self._looked_at = None
+        self._peeked_at = None
 
     def _note_use(self, progress: Progress) -> None:
         self._next_epoch = max(self._next_epoch, progress.position.epoch + 1)
-        self._looked_at, self.resumption = self.resumption, None
+        self._peeked_at, self.resumption = self.resumption, None
         self._steady_rows = self._steady_among(progress.position.rows)
         if self._stand_in is not None:
             self._stand_in.after_first_batch()
@@ -185,7 +187,7 @@ class Order:
         return {path: checksum for path, checksum in rows.items() if steady.get(path) == checksum}
 
     def check_sampler_epoch(self, position: Position, stacklevel: int = 3) -> None:
-        """For a pass that is really read: a spare iter() or a look at one batch repeats nothing."""
+        """Call it only for a pass that is really read, not for a spare iter() or a peek."""
         if position.sampler_epoch == self._read_sampler_epoch and not self._has_warned:
             self._has_warned = True
             warnings.warn(
@@ -198,7 +200,7 @@ class Order:
     # ---- Saving ----
 
     def _reported(self, is_beginning: bool = False) -> Progress:
-        """The pass that the program is in: a pass inside it does not take its place."""
+        """The pass that a saved state describes: the outer one, if passes are nested."""
         progress = self._current
         while (outer := progress.outer) is not None:
             most = _MOST_INNER_PASSES_IN_FOR if outer.is_in_for else _MOST_INNER_PASSES
@@ -222,37 +224,34 @@ class Order:
         bookmark = self.resumption or bookmark
         if isinstance(bookmark, Resumption):
             return to_state(bookmark.saved)
-        self._looked_at = None  # the program has trained on that batch
+        self._peeked_at = None  # the program has trained on that batch
         progress = self._reported() if bookmark is None else bookmark[0].as_of(bookmark[1])
-        holdings = progress.holdings or Holdings(loader)
-        now = capture(holdings.generators) | (self._stand_in.states if self._stand_in else {})
+        objects = progress.objects or LoaderObjects(loader)
+        now = capture(objects.generators) | (self._stand_in.states if self._stand_in else {})
         epochs = Epochs(loader).read()
-        is_named = progress.position.opening is None or progress.epochs_at_exit not in (
-            None,
-            epochs,
-        )
-        if progress.position.opening is None or progress.has_ended or is_named:
+        has_begun = progress.position.opening is not None
+        is_named = not has_begun or progress.epochs_at_exit not in (None, epochs)
+        if progress.has_ended or is_named:
             position = self._after(progress, now)
             if is_named or (progress.has_ended and epochs != position.epochs):
                 position.named_epochs = epochs
         else:
-            position = self._inside(loader, progress, holdings, now)
+            position = self._inside(loader, progress, objects, now)
             position.runs_out = progress.is_open and not is_over and self._left_after is None
             if is_over and not position.is_complete:
                 position = self._after(progress, now)
         with_dataset = position.is_between_passes or not position.by_worker
-        may_fail = progress.position.opening is None
-        position.held_at_save = holdings.capture(with_dataset, may_fail)
+        position.held_at_save = objects.capture(with_dataset, may_fail=not has_begun)
         if not position.is_between_passes:
             position.held_at_save |= progress.set_aside
         elif self._steady_rows:
-            position.rows = self._steady_among(_checksums.of_rows(holdings.dataset.members))
+            position.rows = self._steady_among(_checksums.of_rows(objects.dataset.members))
             position.shape = position.shape | {"samples": size_of(loader.dataset)}
         else:
             position.rows = {}
         if position.opening is None and not loader.persistent_workers:
             position.seed, position.marks = None, {}
-        self._drop_unused_generators(loader, holdings, position, now)
+        self._drop_unused_generators(loader, objects, position, now)
         position.rank, position.workers = rank_of(loader), loader.num_workers
         position.next_epoch, position.read_passes = self._next_epoch, self._read_passes
         position.left_after, position.first_states = self._left_after, self._first_states
@@ -271,7 +270,7 @@ class Order:
         )
 
     def _inside(
-        self, loader: Loader, progress: Progress, holdings: Holdings, now: States
+        self, loader: Loader, progress: Progress, objects: LoaderObjects, now: States
     ) -> Position:
         position = replace(progress.position, shape=shape_of(loader))
         position.at_save = {name: now[name] for name in changed(now, position.at_iter)}
@@ -282,19 +281,19 @@ class Order:
         position.is_complete = position.batches == position.shape["batches"]
         position.last = _identify(loader, progress.last_consumed)
         position.last_drawn = _identify(loader, progress.last_drawn)
-        rows = _checksums.of_rows(holdings.dataset.members)  # those that change are no data
+        rows = _checksums.of_rows(objects.dataset.members)  # columns that change are not checked
         position.rows = {k: v for k, v in position.rows.items() if rows.get(k) == v}
-        if holdings.has_stateful_sampler and (
-            position.drawn == 1 or holdings.capture() != progress.held_at_first_draw
+        if objects.has_stateful_sampler and (
+            position.drawn == 1 or objects.capture() != progress.held_at_first_draw
         ):
             position.pending = to_plain(sorted(map(tuple, progress.pending.values())))
         return position
 
     def _drop_unused_generators(
-        self, loader: Loader, holdings: Holdings, position: Position, now: States
+        self, loader: Loader, objects: LoaderObjects, position: Position, now: States
     ) -> None:
-        """PyTorch's own samplers and seeds need only PyTorch's, and each takes 4 kB."""
-        for name in () if holdings.has_custom_sampler else ("numpy", "random"):
+        """Each state takes 4 kB, and PyTorch's samplers and seeds use only its own generator."""
+        for name in () if objects.has_custom_sampler else ("numpy", "random"):
             has_moved = self._first_states.get(name) not in (None, fingerprint(now[name]))
             if loader.num_workers or not has_moved:
                 for field in ("at_iter", "at_first_draw", "at_save"):
@@ -305,7 +304,7 @@ class Order:
 
     def load_state_dict(self, loader: Loader, state: Mapping[str, Any]) -> None:
         saved = parse(state)
-        self.resumption, self._looked_at = Resumption(loader, saved), None
+        self.resumption, self._peeked_at = Resumption(loader, saved), None
         self._current, self._stand_in = Progress(Position()), None
         self._next_epoch, self._read_passes = saved.next_epoch, saved.read_passes
         self._left_after, self._first_states = saved.left_after, saved.first_states
@@ -320,10 +319,10 @@ def needs_set_epoch(loader: Loader) -> bool:
     return any(isinstance(s, DistributedSampler) and getattr(s, "shuffle", False) for s in samplers)
 
 
-def _identify(loader: Loader, ticket: Ticket | None) -> list[int] | None:
-    if ticket is None or (checksum := _checksums.of_indices(ticket.indices)) is None:
+def _identify(loader: Loader, task: Task | None) -> list[int] | None:
+    if task is None or (checksum := _checksums.of_indices(task.indices)) is None:
         return None
-    return [rank_of(loader), ticket.number, checksum]
+    return [rank_of(loader), task.number, checksum]
 
 
 def _has_given_its_length(loader: Loader, progress: Progress) -> bool:
@@ -336,7 +335,7 @@ def _has_given_its_length(loader: Loader, progress: Progress) -> bool:
 
 
 def _trimmed(mark: Mark, now: States) -> Mark:
-    """Without the snapshots' generators that have not been drawn from."""
+    """The mark, whose snapshots keep only the generators that have been drawn from."""
     first = mark.get("start", {}).get("generators", {})
     moved = mark["generators"] if "generators" in mark else changed(first, now)
     return mark | {
