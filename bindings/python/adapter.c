@@ -2,7 +2,7 @@
 #include "binding.h"
 
 #include "codec/jpeg/decoder.h"
-#include "pipeline/single.h"
+#include "pipeline/dataset.h"
 
 /* ---- Memory from Python ---- */
 

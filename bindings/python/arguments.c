@@ -59,7 +59,7 @@ static fl_callback to_callback(const char *name, PyObject *object) {
         const char *name;
         void (*function)(void);
     } functions[] = {
-        {"function", (void (*)(void))fl_py_run_step},
+        {"function", (void (*)(void))fl_py_run_function},
         {"filter", (void (*)(void))fl_py_run_filter},
     };
     fl_callback callback = {NULL, object, retain, fl_py_release};

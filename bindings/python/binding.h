@@ -112,8 +112,8 @@ bool fl_py_to_value(PyObject *triple, fl_value *value, Py_buffer *view);
 const char **fl_py_to_texts(PyObject *tuple, size_t *count, fl_arena *arena);
 
 /* callbacks.c */
-fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_context *context,
-                         fl_error *err);
+fl_status fl_py_run_function(void *callable, fl_sample *sample, const fl_step_context *context,
+                             fl_error *err);
 fl_status fl_py_run_filter(void *callable, const fl_sample *sample, const fl_step_context *context,
                            bool *keeps, fl_error *err);
 /* Each call of `callable` gives a new iterator of bytes. */
@@ -144,8 +144,7 @@ fl_status fl_py_run_ahead(struct fl_batch_call *call, fl_error *err);
 /* contract.c */
 int fl_py_to_contract(PyObject *capsule, void *contract); /* for "O&": None is NULL */
 
-/* adapter.c. The allocator calls the object's allocate() and release(), and keeps it until `done`.
- */
+/* adapter.c. It calls the object's allocate() and release(), and keeps that until `done`. */
 fl_allocator fl_py_allocator(PyObject *allocator);
 /* The name of the capsule that open_entry_points() gives, which holds an fl_keyed. */
 #define STORE_CAPSULE "feedline.entry_points"

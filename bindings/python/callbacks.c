@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#define LENT_BYTES ((size_t)16 << 10)
+#define OWN_BUFFER_BYTES ((size_t)16 << 10)
 
 /* Turns the pending exception into a status, with `usual` for an ordinary one. */
 static fl_status fail_from_exception(fl_status usual, fl_error *err) {
@@ -68,15 +68,14 @@ static bool copy_view(fl_value *value, Py_buffer *view, bool keeps_gil, fl_arena
 }
 
 /* An array that lies in one of the function's inputs, which nothing refers to any more, stays where
- * it is. Anything else is copied, to where the batch keeps it if no later operation can change it.
- */
+ * it is. Anything else is copied: into the batch's arena, if this is the last operation. */
 static fl_status add_result(fl_sample *sample, const char *name, PyObject *triple, fl_error *err) {
     fl_value value;
     Py_buffer view;
     FL_TRY(fl_check_field_name(name, err));
     if (!fl_py_to_value(triple, &value, &view))
         return fail_from_exception(FL_ERR_ARGUMENT, err);
-    PyObject *owner = value.size_bytes >= LENT_BYTES ? private_owner(view.obj) : NULL;
+    PyObject *owner = value.size_bytes >= OWN_BUFFER_BYTES ? private_owner(view.obj) : NULL;
     void **memory = owner ? fl_py_own_memory(owner) : NULL;
     bool is_done, stays = memory && (uintptr_t)value.data % fl_value_alignment(&value) == 0;
     fl_arena *arena = sample->keep && !stays ? sample->keep : sample->arena;
@@ -119,9 +118,9 @@ static fl_status call_on_sample(PyObject *callable, const fl_sample *sample,
     void **copies = fl_arena_alloc(sample->arena, sample->count, sizeof *copies);
     for (size_t i = 0; copies && i < sample->count; i++) {
         const fl_value *value = &sample->fields[i].value;
-        bool is_lent = value->kind == FL_KIND_ARRAY && value->size_bytes >= LENT_BYTES;
-        fl_arena_reserve(sample->arena, is_lent ? value->size_bytes : 0);
-        copies[i] = is_lent ? fl_clone(value->data, value->size_bytes, 1) : NULL;
+        bool gets_buffer = value->kind == FL_KIND_ARRAY && value->size_bytes >= OWN_BUFFER_BYTES;
+        fl_arena_reserve(sample->arena, gets_buffer ? value->size_bytes : 0);
+        copies[i] = gets_buffer ? fl_clone(value->data, value->size_bytes, 1) : NULL;
     }
     *state = fl_py_enter();
     *result = PyObject_CallFunction(callable, "NLLK", fl_py_from_sample(sample, copies),
@@ -134,8 +133,8 @@ static fl_status call_on_sample(PyObject *callable, const fl_sample *sample,
 }
 
 /* The callable returns the new fields and whether it draws. */
-fl_status fl_py_run_step(void *callable, fl_sample *sample, const fl_step_context *context,
-                         fl_error *err) {
+fl_status fl_py_run_function(void *callable, fl_sample *sample, const fl_step_context *context,
+                             fl_error *err) {
     if (!Py_IsInitialized())
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
     PyGILState_STATE state;

@@ -96,7 +96,7 @@ FL_PY_FUNCTION(map_function) {
     fl_status status =
         data->batch_size
             ? fl_op_of_batch_function(name, fl_py_run_ahead, fl_py_release, callable, &op, &err)
-            : fl_op_of_function(name, fl_py_run_step, fl_py_release, callable, &op, &err);
+            : fl_op_of_function(name, fl_py_run_function, fl_py_release, callable, &op, &err);
     if (status != FL_OK)
         return fl_py_raise(&err);
     op->runs_ahead = runs_ahead;

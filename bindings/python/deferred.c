@@ -18,7 +18,7 @@ static fl_arena take_arena(void) {
     return arena;
 }
 
-static void give_back(fl_arena *arena) {
+static void return_arena(fl_arena *arena) {
     fl_arena_free(&spare_arena);
     fl_arena_reset(arena);
     spare_arena = *arena;
@@ -75,7 +75,7 @@ FL_PY_FUNCTION(check_jpeg) {
             ? Py_NewRef(Py_None)
             : Py_BuildValue("N(ii)iN", keep_jpeg(file, &jpeg, entries), jpeg.width, jpeg.height,
                             jpeg.channels, PyBool_FromLong(visit == FL_JPEG_LATER_VISIT));
-    give_back(&arena);
+    return_arena(&arena);
     return result;
 }
 
@@ -221,7 +221,7 @@ FL_PY_FUNCTION(render_deferred) {
         Py_BEGIN_ALLOW_THREADS;
         is_done = fl_deferred_render(&job, &arena);
         Py_END_ALLOW_THREADS;
-        give_back(&arena);
+        return_arena(&arena);
         if (!is_done) {
             Py_DECREF(result);
             result = job.source.pixels ? PyErr_NoMemory() : Py_NewRef(Py_None);

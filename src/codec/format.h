@@ -15,11 +15,9 @@ typedef fl_status fl_format_open(fl_image *image, fl_bytes encoded,
                                  const fl_decode_options *options, fl_arena *arena, fl_error *err);
 fl_format_open fl_open_jpeg, fl_open_png, fl_open_webp;
 
-/* JPEG is the one format that is decoded on demand. These are as fl_image_read() and
- * fl_image_index(). */
+/* JPEG is the one format that is decoded on demand. This is as fl_image_read(). */
 fl_status fl_read_jpeg(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
                        fl_arena *arena, fl_error *err);
-fl_decode_route fl_index_jpeg(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena);
 
 static inline fl_status fl_check_image_size(int64_t width, int64_t height, fl_error *err) {
     if (width < 1 || height < 1)

@@ -96,12 +96,3 @@ fl_status fl_image_read(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_
     assert(rect.y >= 0 && rect.height > 0 && (rect.y + rect.height - 1) * shrink < image->height);
     return fl_read_jpeg(image, rect, shrink, sink, arena, err);
 }
-
-fl_status fl_image_index(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena,
-                         fl_decode_route *route, fl_error *err) {
-    (void)err; /* a file that cannot be indexed gets its error when it is decoded */
-    const format *known = find_format(encoded);
-    bool is_jpeg = known && known->open == fl_open_jpeg;
-    *route = is_jpeg ? fl_index_jpeg(encoded, entry_points, arena) : FL_ROUTE_LIBRARY;
-    return FL_OK;
-}

@@ -56,10 +56,10 @@ fl_status fl_image_open(fl_image *image, fl_bytes encoded, const fl_decode_optio
 fl_status fl_image_read(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
                         fl_arena *arena, fl_error *err);
 
-/* Only builds and stores a JPEG's entry points. `route` is FL_ROUTE_FIRST_VISIT if it built them,
- * FL_ROUTE_ENTRY_POINTS if they were there, and FL_ROUTE_LIBRARY if the file can have none. */
-fl_status fl_image_index(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena,
-                         fl_decode_route *route, fl_error *err);
+/* Only builds and stores a JPEG's entry points. It gives FL_ROUTE_FIRST_VISIT if it built them,
+ * FL_ROUTE_ENTRY_POINTS if they were there, and FL_ROUTE_LIBRARY if the file can have none. A file
+ * that cannot be indexed gets its error when it is decoded. */
+fl_decode_route fl_image_index(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena);
 
 /* Decodes what the library cannot. It fills in everything but `decoder` and `route`, with the
  * pixels in `arena`, and honours the options and FL_MAX_PIXELS. It runs on many threads at once. */

@@ -245,7 +245,7 @@ fl_status fl_read_jpeg(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_s
     return FL_OK;
 }
 
-fl_decode_route fl_index_jpeg(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena) {
+fl_decode_route fl_image_index(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena) {
     fl_jpeg own;
     return route_of(fl_jpeg_open(&own, encoded, arena) ? fl_jpeg_index(&own, entry_points, arena)
                                                        : FL_JPEG_DECLINED);

@@ -32,6 +32,14 @@ static inline size_t fl_value_alignment(const fl_value *value) {
     return value->kind == FL_KIND_ARRAY ? fl_dtype_bytes(value->dtype) : 1;
 }
 
+/* Whether it is an image of this size, in any layout. */
+static inline bool fl_has_sides(const fl_value *value, int64_t height, int64_t width) {
+    for (int32_t i = 0; value->kind == FL_KIND_ARRAY && i + 1 < value->ndim; i++)
+        if (value->shape[i] == height && value->shape[i + 1] == width)
+            return true;
+    return false;
+}
+
 /* Points a value at a copy of all that it holds. False if memory ran out. */
 bool fl_value_copy(fl_value *value, fl_arena *arena);
 /* Refuses a caller's value whose members are out of range or disagree. */

@@ -18,7 +18,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define STEP_BYTES (8 * FL_BLOCK_BYTES)
+#define MAX_READ_BYTES (8 * FL_BLOCK_BYTES)
 /* A larger copy is checked once a process, and a smaller one each time. */
 #define ALWAYS_CHECKED_BYTES (UINT64_C(16) << 20)
 /* How long another writer's draft may go without growing. */
@@ -130,10 +130,10 @@ static fl_status fill_draft(copy_request *self, int fd, uint64_t *sums, fl_error
     self->os_error = is_written ? 0 : errno;
     fl_arena arena = {0};
     fl_status status = FL_OK;
-    for (uint64_t offset = 0; offset < size_bytes && !self->os_error; offset += STEP_BYTES) {
+    for (uint64_t offset = 0; offset < size_bytes && !self->os_error; offset += MAX_READ_BYTES) {
         fl_arena_reset(&arena);
         fl_range_read range = {.extent = {self->uri, offset,
-                                          FL_MIN(size_bytes - offset, STEP_BYTES),
+                                          FL_MIN(size_bytes - offset, MAX_READ_BYTES),
                                           self->edition.revision, false},
                                .arena = &arena,
                                .is_transient = true};
@@ -201,9 +201,9 @@ static fl_status make_copy(copy_request *self, const fl_cache_folder *folder, fl
 
 /* Many copies in one folder cost one listing in ten seconds. */
 static void delete_temporary_copies(const fl_cache_folder *folder) {
-    static _Atomic uint64_t last_occasion;
-    uint64_t occasion = fl_hash_text((uint64_t)time(NULL) / 10, folder->root);
-    if (atomic_exchange(&last_occasion, occasion) == occasion)
+    static _Atomic uint64_t last_listing_key;
+    uint64_t listing_key = fl_hash_text((uint64_t)time(NULL) / 10, folder->root);
+    if (atomic_exchange(&last_listing_key, listing_key) == listing_key)
         return;
     fl_eviction unused = {FL_CACHED_REMOTE, fl_wall_ns() - FL_COPY_GRACE_NS, 0};
     for (int bucket = 0; bucket < FL_BUCKETS; bucket++)
@@ -230,7 +230,7 @@ static bool find_temporary_folder(fl_cache_folder *out) {
            S_ISDIR(info.st_mode) && info.st_uid == geteuid();
 }
 
-static fl_status provide(copy_request *self, fl_tiers *tiers, fl_error *err) {
+static fl_status find_or_make_copy(copy_request *self, fl_tiers *tiers, fl_error *err) {
     fl_status status = FL_END;
     int disk_count = self->edition.revision.tag ? tiers->count : 0;
     for (int i = 0; i < disk_count && status == FL_END; i++)
@@ -273,7 +273,7 @@ fl_status fl_local_path(const char *uri, char path[FL_LOCAL_PATH_BYTES], fl_erro
     if (status == FL_OK)
         status = fl_remote_cache_tiers(&tiers, err);
     if (status == FL_OK)
-        status = provide(&self, tiers, err);
+        status = find_or_make_copy(&self, tiers, err);
     fl_tiers_release(tiers);
     return fl_object_blame(uri, status, err);
 }

@@ -246,8 +246,8 @@ fl_status fl_input_look(fl_input *input, uint64_t offset, size_t size_bytes, fl_
     if (offset > FL_MAX(input->base, input->floor) + FL_MAX_INPUT_BYTES && !input->has_ended)
         return fail_too_much_held(err);
     uint64_t end = offset + FL_MIN(size_bytes, UINT64_MAX - offset);
-    for (unsigned steps = 1; input->base + input->length < end && !input->has_ended; steps++) {
-        if (steps % 32 == 0 && input->uri)
+    for (unsigned reads = 1; input->base + input->length < end && !input->has_ended; reads++) {
+        if (reads % 32 == 0 && input->uri)
             FL_TRY(fl_check_interrupt(err));
         FL_TRY(advance(input, err));
     }

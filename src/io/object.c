@@ -7,9 +7,9 @@
 
 #include <string.h>
 
-#define FIRST_LOOK_BYTES (FL_BLOCK_BYTES / 4)
+#define FIRST_READ_BYTES (FL_BLOCK_BYTES / 4)
 /* The most that a read takes at once, which is also what it downloads in parallel. */
-#define STEP_BYTES (16 * FL_BLOCK_BYTES)
+#define MAX_READ_BYTES (16 * FL_BLOCK_BYTES)
 
 struct fl_object {
     fl_revision revision;
@@ -24,7 +24,7 @@ fl_status fl_object_identify(const char *uri, fl_edition *out, fl_error *err) {
     fl_remote_cache *cache = fl_remote_cache_peek();
     if (cache)
         fl_remote_cache_refresh(cache);
-    fl_range_read range = {.extent = {.uri = uri, .size_bytes = FIRST_LOOK_BYTES},
+    fl_range_read range = {.extent = {.uri = uri, .size_bytes = FIRST_READ_BYTES},
                            .is_revision_check = true};
     FL_TRY(fl_range_read_run(&range, err));
     *out = range.edition;
@@ -65,12 +65,12 @@ fl_status fl_object_read(fl_object *object, uint64_t offset, void *into, size_t 
     if (atomic_exchange(&object->run_end, offset + size_bytes) != offset)
         object->run_begin = offset;
     /* A header and then a body is no sign yet that the rest will be read. */
-    bool is_sequential = offset - FL_MIN(object->run_begin, offset) >= FIRST_LOOK_BYTES;
+    bool is_sequential = offset - FL_MIN(object->run_begin, offset) >= FIRST_READ_BYTES;
     fl_arena arena = {0};
     fl_status status = FL_OK;
     while (*read_bytes < size_bytes && status == FL_OK) {
         fl_extent extent = {object->uri, offset + *read_bytes,
-                            FL_MIN(size_bytes - *read_bytes, STEP_BYTES), object->revision,
+                            FL_MIN(size_bytes - *read_bytes, MAX_READ_BYTES), object->revision,
                             is_sequential};
         fl_bytes bytes;
         status = fl_store_read(&extent, true, &arena, &bytes, NULL, err);

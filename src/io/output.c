@@ -43,11 +43,11 @@ static fl_status fail_writing(const fl_output *output, fl_error *err) {
 }
 
 /* Deletes the drafts of killed writers. Many files in one folder cost one listing a minute. */
-static void clear_litter(const char *folder) {
-    static _Atomic uint64_t last_visit;
+static void delete_stale_drafts(const char *folder) {
+    static _Atomic uint64_t last_listing;
     time_t now = time(NULL);
-    uint64_t visit = fl_hash_text((uint64_t)now / 60, folder);
-    DIR *files = atomic_exchange(&last_visit, visit) == visit ? NULL : opendir(folder);
+    uint64_t listing = fl_hash_text((uint64_t)now / 60, folder);
+    DIR *files = atomic_exchange(&last_listing, listing) == listing ? NULL : opendir(folder);
     if (!files)
         return;
     struct stat info;
@@ -97,7 +97,7 @@ static fl_status create_draft(fl_output *output, const char *uri, fl_error *err)
     }
     snprintf(output->draft, sizeof output->draft, "%s.feedline-%ld-%" PRIx64 ".partial", folder,
              (long)getpid(), (uint64_t)fl_now_ns());
-    clear_litter(folder);
+    delete_stale_drafts(folder);
     open_nameless(output, folder);
     if (output->fd < 0) {
         output->fd = open(output->draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, draft_mode(output));
@@ -105,7 +105,7 @@ static fl_status create_draft(fl_output *output, const char *uri, fl_error *err)
     }
     if (output->fd < 0)
         return fail_writing(output, err);
-    flock(output->fd, LOCK_EX | LOCK_NB); /* tells others that this is no litter */
+    flock(output->fd, LOCK_EX | LOCK_NB); /* tells others that the draft is in use */
     return FL_OK;
 }
 

@@ -17,20 +17,20 @@ enum {
 /* Makes one read at a time, on the I/O pool. */
 typedef struct lane {
     fl_task task; /* first, so that it leads back here */
-    struct trial *owner;
+    struct probe_run *owner;
     uint8_t *buffer;
     fl_probe_result result;
 } lane;
 
-typedef struct trial {
+typedef struct probe_run {
     const fl_probe *probe;
     pthread_mutex_t lock;
     pthread_cond_t all_ready;
     int ready_count; /* under the lock */
     _Atomic int64_t start_ns;
     atomic_size_t next;
-    fl_first_error failure; /* it is set with no status when patience runs out */
-} trial;
+    fl_first_error failure; /* it is set with no status at the timeout */
+} probe_run;
 
 /* The bytes read, or -1 with errno. */
 static int64_t read_file(const fl_extent *extent, int flags, uint8_t *aligned) {
@@ -80,7 +80,7 @@ static fl_status read_remote(lane *self, const fl_extent *extent, fl_error *err)
 }
 
 /* The pool adds its threads one by one, so the clock starts when every lane has one. */
-static void await_other_lanes(trial *self) {
+static void await_other_lanes(probe_run *self) {
     fl_lock(&self->lock);
     if (++self->ready_count == self->probe->depth) {
         self->start_ns = fl_now_ns();
@@ -93,7 +93,7 @@ static void await_other_lanes(trial *self) {
 
 static void run_lane(fl_task *task) {
     lane *self = (lane *)task;
-    trial *owner = self->owner;
+    probe_run *owner = self->owner;
     const fl_probe *probe = owner->probe;
     await_other_lanes(owner);
     do {
@@ -122,7 +122,7 @@ fl_status fl_probe_run(const fl_probe *probe, fl_probe_result *out, fl_error *er
     lane *lanes = fl_alloc((size_t)probe->depth, sizeof *lanes);
     fl_status status = lanes ? fl_task_group_start(&tasks, err) : fl_fail_memory(err);
     int count = status == FL_OK ? probe->depth : 0;
-    trial self = {.probe = probe, .lock = PTHREAD_MUTEX_INITIALIZER, .start_ns = fl_now_ns()};
+    probe_run self = {.probe = probe, .lock = PTHREAD_MUTEX_INITIALIZER, .start_ns = fl_now_ns()};
     fl_cond_init(&self.all_ready);
     for (int i = 0; i < count; i++) {
         lanes[i] = (lane){{.run = run_lane, .group = &tasks, .stop = &self.failure.is_set},

@@ -33,10 +33,10 @@ static bool read_number(const fl_value *value, size_t index, float *number) {
     }
 }
 
-/* Whether all boxes start in the first pixel and are no larger than one, give or take the rounding
- * of a label tool. What a crop leaves of a box there starts at the very corner, and does not count.
- */
-static bool are_shares(const float *numbers, size_t count) {
+/* Whether the boxes seem to be in 0..1: all start in the first pixel and are no larger than one,
+ * give or take the rounding of a label tool. What a crop leaves of a box there starts at the very
+ * corner, and does not count. */
+static bool look_normalized(const float *numbers, size_t count) {
     bool is_off_corner = false;
     for (size_t i = 0; i < count; i++) {
         float start = i % 4 < 2 ? 0 : fmaxf(numbers[i - 2], 0);
@@ -62,7 +62,7 @@ fl_status fl_copy_boxes(const fl_value *value, const char *name, fl_arena *arena
     if (!is_fit)
         return fl_fail(err, FL_ERR_ARGUMENT, "boxes are float32[N, 4], but '%s' is %s", name,
                        fl_type_name(value).text);
-    if (are_shares(numbers, count))
+    if (look_normalized(numbers, count))
         return fl_fail(
             err, FL_ERR_ARGUMENT,
             "the boxes in '%s' all have places and sizes in 0..1, so they seem to be shares of the "

@@ -70,20 +70,20 @@ static bool is_side(const char *before, const char *word) {
     return is_one_of(word, sides) || is_one_of(both, sides);
 }
 
-typedef struct reading {
+typedef struct name_guess {
     fl_role_guess strongest;
     fl_role_guess last; /* of the last word, which says what it is: "box_labels" holds no boxes */
     bool is_side;       /* as "XMin", "x_min" and "bbox_x1" are */
     bool is_attention;
-} reading;
+} name_guess;
 
-static reading read_name(const char *name) {
+static name_guess read_name(const char *name) {
     static const char *const axes[] = {"x", "left", "cx", "xc", NULL};
     char word[FL_MAX_NAME_BYTES + 1], before[FL_MAX_NAME_BYTES + 1] = "";
-    reading read = {0};
+    name_guess read = {0};
     for (; take_word(&name, word); memcpy(before, word, strlen(word) + 1)) {
         if (strcmp(word, "attention") == 0)
-            return (reading){.is_attention = true};
+            return (name_guess){.is_attention = true};
         bool is_place =
             is_side(before, word) || (read.strongest >= FL_GUESS_BOXES && is_one_of(word, axes));
         read.is_side |= is_place;
@@ -109,7 +109,7 @@ static size_t count_numbers(const fl_value *text) {
     return count;
 }
 
-static bool could_be(reading name, const fl_value *value) {
+static bool could_be(name_guess name, const fl_value *value) {
     fl_role_guess guess = name.strongest;
     bool is_last_word = name.last == guess;
     if (value->kind == FL_KIND_TEXT) /* a cell such as "[2, 3, 9, 11]" */
@@ -127,15 +127,8 @@ static bool could_be(reading name, const fl_value *value) {
 }
 
 fl_role_guess fl_guess_by_field(const char *name, const fl_value *value) {
-    reading read = read_name(name);
+    name_guess read = read_name(name);
     return read.strongest && could_be(read, value) ? read.strongest : FL_GUESS_NOTHING;
-}
-
-static bool has_size(const fl_value *value, const fl_suspect_size *size) {
-    for (int32_t i = 0; value->kind == FL_KIND_ARRAY && i + 1 < value->ndim; i++)
-        if (value->shape[i] == size->height && value->shape[i + 1] == size->width)
-            return true;
-    return false;
 }
 
 typedef struct search {
@@ -148,7 +141,7 @@ static void inspect_nested(void *user, const char *name, const fl_value *type) {
     const search *self = user;
     fl_role_guess guess = fl_guess_by_field(name, type);
     if (guess <= FL_GUESS_TARGET) {
-        bool is_sized = self->size && has_size(type, self->size) &&
+        bool is_sized = self->size && fl_has_sides(type, self->size->height, self->size->width) &&
                         (guess || !self->size->needs_name) && !read_name(name).is_attention;
         guess = is_sized ? FL_GUESS_TARGET : FL_GUESS_NOTHING;
     }

@@ -36,7 +36,7 @@ fl_status fl_check_pixel_count(int64_t width, int64_t height, fl_error *err) {
                    FL_MAX_PIXELS);
 }
 
-static void show_whole_source(fl_view *view) {
+static void reset_to_source(fl_view *view) {
     view->crop = view->window = (fl_rect){0, 0, view->image.width, view->image.height};
     view->resized_width = view->image.width;
     view->resized_height = view->image.height;
@@ -48,7 +48,7 @@ static void take_pixels(fl_view *view, const void *pixels, int32_t width, int32_
     view->image.pixels = pixels;
     view->image.width = width;
     view->image.height = height;
-    show_whole_source(view);
+    reset_to_source(view);
 }
 
 fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *field,
@@ -68,7 +68,7 @@ fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_op
     FL_TRY(fl_image_open(&view->image, encoded, options, view->arena, err));
     if (view->image.pixels)
         view->env.meter->counters.images[view->image.route]++;
-    show_whole_source(view);
+    reset_to_source(view);
     return FL_OK;
 }
 
@@ -180,7 +180,7 @@ fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *resu
 
 /* Does the work so far, and makes its result the source: view->image.pixels, packed and
  * interleaved. Those may be the sample's own, so they must not be changed. */
-static fl_status settle(fl_view *view, fl_error *err) {
+static fl_status materialize(fl_view *view, fl_error *err) {
     fl_value result;
     FL_TRY(fl_view_finish(view, NULL, false, &result, err));
     take_pixels(view, result.data, view->window.width, view->window.height);
@@ -246,7 +246,7 @@ fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
         narrow_window(view, rect);
         return FL_OK;
     }
-    FL_TRY(settle(view, err));
+    FL_TRY(materialize(view, err));
     const fl_image *image = &view->image;
     uint8_t *padded = fl_arena_alloc(view->arena, (size_t)rect.width * (size_t)rect.height,
                                      (size_t)image->channels);
@@ -269,7 +269,7 @@ fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter
     }
     /* A resize does not commute with a flip to the last bit. */
     if (is_resized(view) || view->flip_x || view->flip_y)
-        FL_TRY(settle(view, err));
+        FL_TRY(materialize(view, err));
     view->crop = (fl_rect){view->crop.x + view->window.x, view->crop.y + view->window.y,
                            view->window.width, view->window.height};
     view->resized_width = (int32_t)width;

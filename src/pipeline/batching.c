@@ -47,8 +47,8 @@ static fl_status adopt_batches(const fl_dataset *data, fl_order *order, bool dro
 
 /* One of eight groups, by the bounds of torchvision's detection recipe: 2 to the power of -1, -2/3
  * and so on up to 1. */
-static fl_status key_shape(const fl_dataset *data, fl_sample *sample, fl_keyed_row *item,
-                           fl_error *err) {
+static fl_status set_aspect_ratio_key(const fl_dataset *data, fl_sample *sample, fl_keyed_row *item,
+                                      fl_error *err) {
     static const double bounds[] = {
         0.5, 0.6299605249474366, 0.7937005259840998, 1, 1.2599210498948732, 1.5874010519681994, 2};
     FL_TRY(fl_dataset_load_source(data, item->row, sample, err));
@@ -73,7 +73,7 @@ static fl_status group_shapes(const fl_dataset *data, fl_groups *groups, fl_erro
     fl_status status = items ? FL_OK : fl_fail_memory(err);
     for (int64_t row = 0; status == FL_OK && row < data->rows; row++) {
         items[row] = (fl_keyed_row){0, row};
-        status = key_shape(data, &sample, &items[row], err);
+        status = set_aspect_ratio_key(data, &sample, &items[row], err);
     }
     if (status == FL_OK)
         status = fl_groups_build(groups, items, data->rows, err);
@@ -82,7 +82,7 @@ static fl_status group_shapes(const fl_dataset *data, fl_groups *groups, fl_erro
     return status;
 }
 
-static void tell_small_groups(const fl_groups *groups, int64_t size, const char *field) {
+static void warn_of_small_groups(const fl_groups *groups, int64_t size, const char *field) {
     int64_t count = 0, rows = 0;
     for (const int64_t *at = groups->starts; at < groups->starts + groups->count; at++) {
         count += at[1] - at[0] < size;
@@ -106,7 +106,7 @@ fl_status fl_dataset_batch_groups(const fl_dataset *data, int64_t size, bool dro
                ? group_shapes(data, &groups, err)
                : fl_dataset_group_rows(data, "batch", field, &groups, err));
     if (drop_last)
-        tell_small_groups(&groups, size, field);
+        warn_of_small_groups(&groups, size, field);
     FL_TRY(fl_order_grouped(&groups, size, drop_last, data->order != NULL, &order, err));
     return adopt_batches(data, order, drop_last, out, err);
 }

@@ -231,10 +231,10 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
     return FL_OK;
 }
 
-#define BLAME_BYTES sizeof(fl_error)
+#define PREFIX_BYTES sizeof(fl_error)
 
-static void write_blame(const fl_error *err, char *text) {
-    snprintf(text, BLAME_BYTES, "sample %" PRId64 "%s%s%s, stage %s: ", err->id,
+static void write_sample_prefix(const fl_error *err, char *text) {
+    snprintf(text, PREFIX_BYTES, "sample %" PRId64 "%s%s%s, stage %s: ", err->id,
              *err->key ? " (" : "", err->key, *err->key ? ")" : "", err->stage);
 }
 
@@ -247,14 +247,14 @@ void fl_blame(fl_error *err, const fl_ticket *ticket, int64_t id, const char *ke
     err->position = ticket->position;
     snprintf(err->stage, sizeof err->stage, "%s", fl_stage_name(stage));
     snprintf(err->key, sizeof err->key, "%s", key ? key : "");
-    char prefix[BLAME_BYTES];
-    write_blame(err, prefix);
+    char prefix[PREFIX_BYTES];
+    write_sample_prefix(err, prefix);
     fl_error_prefix(err, "%s", prefix);
 }
 
 const char *fl_error_reason(const fl_error *err) {
-    char prefix[BLAME_BYTES], shown[sizeof err->message];
-    write_blame(err, prefix);
+    char prefix[PREFIX_BYTES], shown[sizeof err->message];
+    write_sample_prefix(err, prefix);
     fl_make_printable(prefix, false, shown, sizeof shown);
     const char *found = strstr(err->message, shown);
     return found ? found + strlen(shown) : err->message;

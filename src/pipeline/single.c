@@ -1,5 +1,5 @@
-#include "pipeline/single.h"
-
+/* Operations on one image at a time, which a language binding hands in. */
+#include "pipeline/dataset.h"
 #include "pipeline/reads.h"
 
 static void close_table(fl_table *table) {

@@ -44,7 +44,7 @@ fl_jpeg_visit fl_jpeg_read(const fl_jpeg *jpeg, fl_rect rect, int32_t shrink, fl
  * kilobytes has not, and every file if there is no store. */
 fl_jpeg_visit fl_jpeg_index(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *arena);
 
-/* fl_jpeg_read() in two steps, for a caller that must have the verdict before it knows the
+/* fl_jpeg_read() in two calls, for a caller that must know if the file decodes before it knows the
  * rectangle. The first gives the file's entry points, in `arena`. Unless it declines, the second
  * fails only if memory runs out, or if the store held a record that belongs to no such file. */
 fl_jpeg_visit fl_jpeg_check(const fl_jpeg *jpeg, fl_keyed *store, fl_arena *arena,

@@ -186,3 +186,10 @@ fl_status fl_canvas_change(fl_canvas *canvas, fl_color_change change, double amo
     }
     return FL_OK;
 }
+
+fl_status fl_change_color(fl_view *view, fl_color_change change, double amount, fl_error *err) {
+    fl_canvas canvas;
+    FL_TRY(fl_canvas_take(&canvas, view, err));
+    FL_TRY(fl_canvas_change(&canvas, change, amount, err));
+    return fl_canvas_give(&canvas, view, err);
+}

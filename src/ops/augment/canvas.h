@@ -45,5 +45,7 @@ typedef enum fl_color_change {
 
 /* The canvas has 1 or 3 channels. */
 fl_status fl_canvas_change(fl_canvas *canvas, fl_color_change change, double amount, fl_error *err);
+/* Takes a canvas, makes one change and gives it back. */
+fl_status fl_change_color(fl_view *view, fl_color_change change, double amount, fl_error *err);
 
 #endif

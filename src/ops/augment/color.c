@@ -65,11 +65,8 @@ static fl_status adjust_change(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
     if (!fl_draw_chance(rng, params->chance))
         return FL_OK;
     bool keeps_channels = params->change == FL_GRAYSCALE && params->amount == 0;
-    fl_canvas canvas;
-    FL_TRY(fl_canvas_take(&canvas, view, err));
-    FL_TRY(fl_canvas_change(&canvas, params->change,
-                            keeps_channels ? canvas.channels : params->amount, err));
-    return fl_canvas_give(&canvas, view, err);
+    double amount = keeps_channels ? view->image.channels : params->amount;
+    return fl_change_color(view, params->change, amount, err);
 }
 
 static fl_status read_whole(const fl_param_input *in, fl_error *err) {

@@ -76,7 +76,7 @@ static fl_status check_blendable(const fl_op *op, const fl_value *type, fl_error
                    op->field, fl_type_name(type).text);
 }
 
-/* Unless they are told, channels are the end that is no longer than an image's can be. */
+/* Without layout=, the channels are whichever end is FL_MAX_CHANNELS long at most. */
 static fl_status find_layout(const fl_op *op, const fl_value *type, int *out, fl_error *err) {
     if (type->kind != FL_KIND_ARRAY || type->ndim < 2 || type->ndim > 3)
         return fl_fail(err, FL_ERR_ARGUMENT, "it takes images, but '%s' is %s", op->field,

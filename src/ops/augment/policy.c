@@ -42,13 +42,6 @@ static double magnitude_of(double most, int32_t bin, int32_t bin_count) {
     return (float)(bin < bin_count / 2 ? gap * bin : (float)most - gap * (bin_count - 1 - bin));
 }
 
-static fl_status change_color(fl_view *view, fl_color_change change, double amount, fl_error *err) {
-    fl_canvas canvas;
-    FL_TRY(fl_canvas_take(&canvas, view, err));
-    FL_TRY(fl_canvas_change(&canvas, change, amount, err));
-    return fl_canvas_give(&canvas, view, err);
-}
-
 static fl_status apply_transform(const policy_params *params, fl_view *view, transform which,
                                  int32_t bin, double sign, fl_error *err) {
     static const fl_color_change enhancements[] = {FL_BRIGHTNESS, FL_SATURATION, FL_CONTRAST,
@@ -76,16 +69,17 @@ static fl_status apply_transform(const policy_params *params, fl_view *view, tra
     case COLOR:
     case CONTRAST:
     case SHARPNESS:
-        return change_color(view, enhancements[which - BRIGHTNESS],
-                            1 + sign * magnitude_of(most->enhancement, bin, bins), err);
+        return fl_change_color(view, enhancements[which - BRIGHTNESS],
+                               1 + sign * magnitude_of(most->enhancement, bin, bins), err);
     case POSTERIZE:
-        return change_color(view, FL_POSTERIZE, 8 - rint(most->lost_bits * bin / (bins - 1)), err);
+        return fl_change_color(view, FL_POSTERIZE, 8 - rint(most->lost_bits * bin / (bins - 1)),
+                               err);
     case SOLARIZE:
-        return change_color(view, FL_SOLARIZE, 255.0 * (bins - 1 - bin) / (bins - 1), err);
+        return fl_change_color(view, FL_SOLARIZE, 255.0 * (bins - 1 - bin) / (bins - 1), err);
     case AUTOCONTRAST:
-        return change_color(view, FL_AUTOCONTRAST, 0, err);
+        return fl_change_color(view, FL_AUTOCONTRAST, 0, err);
     case EQUALIZE:
-        return change_color(view, FL_EQUALIZE, 0, err);
+        return fl_change_color(view, FL_EQUALIZE, 0, err);
     default:
         return FL_OK;
     }

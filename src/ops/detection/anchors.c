@@ -96,14 +96,6 @@ static fl_value result_type(const match_params *params, bool is_boxes, const voi
     return fl_array_value(is_boxes ? FL_FLOAT32 : FL_INT64, 1 + is_boxes, shape, data);
 }
 
-/* In either layout. */
-static bool has_size(const fl_value *image, fl_size size) {
-    for (int32_t i = 0; image->kind == FL_KIND_ARRAY && i + 1 < image->ndim; i++)
-        if (image->shape[i] == size.height && image->shape[i + 1] == size.width)
-            return true;
-    return false;
-}
-
 static fl_status fail_size(const match_params *params, const char *name, const fl_value *image,
                            fl_error *err) {
     return fl_fail(err, FL_ERR_ARGUMENT,
@@ -117,7 +109,8 @@ static fl_status check_match(const fl_op *op, fl_schema *schema, fl_error *err) 
     for (size_t i = 0; i < FL_COUNT(inputs); i++)
         FL_TRY(fl_schema_require(schema, inputs[i], err));
     const fl_field_spec *image = fl_schema_find(schema, schema->roles.image);
-    if (image && !schema->is_open && !has_size(&image->type, params->size))
+    if (image && !schema->is_open &&
+        !fl_has_sides(&image->type, params->size.height, params->size.width))
         return fail_size(params, image->name, &image->type, err);
     const char *const results[] = {boxes_name, labels_name};
     fl_roles *roles = &schema->roles;
@@ -161,7 +154,8 @@ static fl_status apply_match(const fl_op *op, fl_sample *sample, const fl_op_cal
     fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);
     /* The plan does not know the size after a user's function, or if no field has a role. */
     const fl_value *image = fl_sample_get(sample, "image");
-    if (image && image->kind == FL_KIND_ARRAY && image->ndim > 1 && !has_size(image, params->size))
+    if (image && image->kind == FL_KIND_ARRAY && image->ndim > 1 &&
+        !fl_has_sides(image, params->size.height, params->size.width))
         return fail_size(params, "image", image, err);
     fl_value input = {0};
     int64_t *labels = NULL;
@@ -170,10 +164,11 @@ static fl_status apply_match(const fl_op *op, fl_sample *sample, const fl_op_cal
     size_t count = params->anchors.count, room = params->anchors.block_count * FL_ANCHOR_BLOCK;
     float *best = fl_arena_alloc(sample->arena, room, sizeof *best);
     int32_t *matches = fl_arena_alloc(sample->arena, room, sizeof *matches);
-    int32_t *favorites = fl_arena_alloc(sample->arena, (size_t)input.shape[0], sizeof *favorites);
+    int32_t *best_anchors =
+        fl_arena_alloc(sample->arena, (size_t)input.shape[0], sizeof *best_anchors);
     float *out_boxes = fl_arena_alloc(sample->arena, count, 4 * sizeof *out_boxes);
     int64_t *out_labels = fl_arena_alloc(sample->arena, count, sizeof *out_labels);
-    if (!best || !matches || !favorites || !out_boxes || !out_labels)
+    if (!best || !matches || !best_anchors || !out_boxes || !out_labels)
         return fl_fail_memory(err);
 
     /* A match must beat the threshold, so that is where the best overlap starts. */
@@ -181,10 +176,10 @@ static fl_status apply_match(const fl_op *op, fl_sample *sample, const fl_op_cal
         best[i] = (float)params->threshold;
     memset(matches, -1, room * sizeof *matches);
     for (int32_t i = 0; i < input.shape[0]; i++)
-        favorites[i] = fl_anchors_compare(&params->anchors, boxes[i], i, best, matches);
+        best_anchors[i] = fl_anchors_compare(&params->anchors, boxes[i], i, best, matches);
     for (int32_t i = 0; i < input.shape[0]; i++)
-        if (favorites[i] >= 0)
-            matches[favorites[i]] = i;
+        if (best_anchors[i] >= 0)
+            matches[best_anchors[i]] = i;
 
     memcpy(out_boxes, params->centers, count * 4 * sizeof *out_boxes);
     memset(out_labels, 0, count * sizeof *out_labels);

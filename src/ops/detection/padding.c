@@ -12,7 +12,7 @@
 
 static const char sizes_name[] = "image_size", counts_name[] = "box_count";
 /* Holds a result while its input is still read. The loader adds this name last, so it is free. */
-static const char spare_name[] = "__id__";
+static const char temp_name[] = "__id__";
 
 /* Each sample's array, whether the field is stacked or a list. */
 static fl_status read_items(fl_batch_call *call, const char *name, fl_value **out, fl_error *err) {
@@ -31,9 +31,9 @@ static fl_status read_items(fl_batch_call *call, const char *name, fl_value **ou
     return FL_OK;
 }
 
-static fl_status fail_unlike(fl_batch_call *call, const char *name, const fl_value *items,
-                             int64_t odd, const fl_value *other, const char *remedy,
-                             fl_error *err) {
+static fl_status fail_type_mismatch(fl_batch_call *call, const char *name, const fl_value *items,
+                                    int64_t odd, const fl_value *other, const char *remedy,
+                                    fl_error *err) {
     return fl_fail_mismatch(call, odd, err, "'%s' is %s, but %s in another sample of the batch%s",
                             name, fl_type_name(&items[odd]).text, fl_type_name(other).text, remedy);
 }
@@ -54,15 +54,15 @@ static fl_status put_rows(fl_batch_call *call, const char *name, const fl_value 
     return FL_OK;
 }
 
-/* Puts the spare field in the place of another. */
-static void replace_with_spare(fl_batch *batch, const char *name) {
-    fl_batch_field *old = fl_batch_find(batch, name), *spare = fl_batch_find(batch, spare_name);
-    fl_batch_field result = *spare;
-    *spare = *old;
-    memcpy(spare->name, result.name, sizeof result.name);
+/* Puts the temporary field in the place of another. */
+static void replace_with_temp(fl_batch *batch, const char *name) {
+    fl_batch_field *old = fl_batch_find(batch, name), *temp = fl_batch_find(batch, temp_name);
+    fl_batch_field result = *temp;
+    *temp = *old;
+    memcpy(temp->name, result.name, sizeof result.name);
     memcpy(result.name, old->name, sizeof result.name);
     *old = result;
-    fl_batch_remove(batch, spare_name);
+    fl_batch_remove(batch, temp_name);
 }
 
 static fl_status add_result(fl_schema *schema, const char *name, fl_value type, fl_error *err) {
@@ -164,17 +164,17 @@ static fl_status pad_masks(fl_batch_call *call, const fl_role_field *annotation,
         if (fl_check_mask(&items[i], annotation, sizes[i][1], sizes[i][0], err) != FL_OK)
             return fl_blame_in_batch(call, i, FL_ERR_MISMATCH, err);
         if (items[i].dtype != items[0].dtype && !axis)
-            return fail_unlike(call, annotation->name, items, i, items, "", err);
+            return fail_type_mismatch(call, annotation->name, items, i, items, "", err);
         types[i] = with_sides(&items[i], axis, frame);
     }
     uint8_t *rows = NULL;
-    FL_TRY(axis ? fl_batch_put_list(call->batch, call->pool, spare_name, types, err)
-                : put_rows(call, spare_name, types, &rows, err));
-    const fl_value *listed = fl_batch_find(call->batch, spare_name)->items;
+    FL_TRY(axis ? fl_batch_put_list(call->batch, call->pool, temp_name, types, err)
+                : put_rows(call, temp_name, types, &rows, err));
+    const fl_value *listed = fl_batch_find(call->batch, temp_name)->items;
     for (int64_t i = 0; i < count; i++)
         copy_padded(&items[i], axis, frame, annotation->fill,
                     rows ? rows + (size_t)i * types->size_bytes : (uint8_t *)listed[i].data);
-    replace_with_spare(call->batch, annotation->name);
+    replace_with_temp(call->batch, annotation->name);
     return FL_OK;
 }
 
@@ -193,7 +193,7 @@ static fl_status measure_images(const fl_op *op, fl_batch_call *call, const fl_v
         }
         type = with_sides(&type, *axis, (const int64_t[]){0, 0});
         if (i && !fl_value_same_type(&type, row))
-            return fail_unlike(call, op->field, items, i, items, "", err);
+            return fail_type_mismatch(call, op->field, items, i, items, "", err);
         *row = type;
     }
     FL_TRY(fl_check_pixel_count(frame[1], frame[0], err));
@@ -212,7 +212,7 @@ static fl_status pad_images(const fl_op *op, fl_batch_call *call, fl_error *err)
     FL_TRY(put_rows(call, sizes_name, &pair, &size_rows, err));
     int64_t(*sizes)[2] = (int64_t(*)[2])size_rows;
     FL_TRY(measure_images(op, call, items, sizes, &row, &axis, err));
-    FL_TRY(put_rows(call, spare_name, &row, &rows, err));
+    FL_TRY(put_rows(call, temp_name, &row, &rows, err));
 
     const int64_t *frame = row.shape + axis;
     for (int64_t i = 0; i < call->batch->size; i++) {
@@ -234,7 +234,7 @@ static fl_status pad_images(const fl_op *op, fl_batch_call *call, fl_error *err)
         if (!fl_convert_into_frame(&spec, call->arena))
             return fl_fail_memory(err);
     }
-    replace_with_spare(call->batch, op->field);
+    replace_with_temp(call->batch, op->field);
 
     const fl_roles *roles = call->batch->roles;
     for (size_t i = 0; i < roles->count && strcmp(roles->image, op->field) == 0; i++)
@@ -287,7 +287,7 @@ static fl_status pad_rows(fl_batch_call *call, const fl_role_field *annotation,
                           const int64_t *counts, int64_t length, fl_error *err) {
     fl_value *items;
     FL_TRY(read_items(call, annotation->name, &items, err));
-    /* An empty list of the caller's has no type to speak of. */
+    /* An empty list of the caller's has an arbitrary type. */
     const fl_value *model = items;
     for (int64_t i = call->batch->size; i-- > 0;)
         model = counts[i] ? &items[i] : model;
@@ -298,18 +298,18 @@ static fl_status pad_rows(fl_batch_call *call, const fl_role_field *annotation,
             return fl_fail_mismatch(call, i, err, "there are %" PRId64 " boxes, but '%s' is %s",
                                     counts[i], annotation->name, fl_type_name(&items[i]).text);
         if (counts[i] && !fl_value_same_type(&type, &row))
-            return fail_unlike(
+            return fail_type_mismatch(
                 call, annotation->name, items, i, model,
                 annotation->role == FL_ROLE_BOX_MASKS ? "; put pad_images() first" : "", err);
     }
     uint8_t *out;
-    FL_TRY(put_rows(call, spare_name, &row, &out, err));
+    FL_TRY(put_rows(call, temp_name, &row, &out, err));
     for (int64_t i = 0; i < call->batch->size; i++, out += row.size_bytes) {
         if (items[i].size_bytes)
             memcpy(out, items[i].data, items[i].size_bytes);
         memset(out + items[i].size_bytes, 0, row.size_bytes - items[i].size_bytes);
     }
-    replace_with_spare(call->batch, annotation->name);
+    replace_with_temp(call->batch, annotation->name);
     return FL_OK;
 }
 

@@ -154,10 +154,9 @@ static fl_status apply_index(const fl_op *op, fl_sample *sample, const fl_op_cal
     static const int64_t outcomes[FL_ROUTE_COUNT] = {
         [FL_ROUTE_FIRST_VISIT] = 1, [FL_ROUTE_ENTRY_POINTS] = 2};
     fl_bytes encoded = {0};
-    fl_decode_route route;
     fl_meter_enter(call->env->meter, FL_STAGE_DECODE);
     FL_TRY(take_input(op, sample, &encoded, err));
-    FL_TRY(fl_image_index(encoded, call->env->entry_points, sample->arena, &route, err));
+    fl_decode_route route = fl_image_index(encoded, call->env->entry_points, sample->arena);
     return fl_sample_put(sample, op->field, fl_array_value(FL_INT64, 0, NULL, &outcomes[route]),
                          err);
 }

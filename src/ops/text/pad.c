@@ -143,7 +143,7 @@ static fl_status find_width(const pad_params *params, const char *name, const fl
     return FL_OK;
 }
 
-static bool is_small_letter(char letter) {
+static bool is_lowercase(char letter) {
     return letter >= 'a' && letter <= 'z';
 }
 
@@ -153,19 +153,19 @@ static size_t find_last(const char *name, const char *const *words) {
     for (; *words; words++) {
         size_t length = strlen(*words);
         for (const char *at = name; (at = strstr(at, *words)); at++)
-            if ((at == name || !is_small_letter(at[-1])) && !is_small_letter(at[length]))
+            if ((at == name || !is_lowercase(at[-1])) && !is_lowercase(at[length]))
                 end = FL_MAX(end, (size_t)(at - name) + length);
     }
     return end;
 }
 
 /* The pad token suits only tokens. Transformers' other fields get what its collators give them.
- * The last word that tells decides, as in "labels_chosen" and "label_mask". */
+ * The last known word decides, as in "labels_chosen" and "label_mask". */
 static int32_t choose_value(const pad_params *params, const char *name) {
     const struct {
         const char *const *words;
         int32_t value;
-        bool holds_alone; /* else a value that is given for this very field is taken */
+        bool overrides_value; /* else a value that is given for this very field is taken */
     } kinds[] = {
         {(const char *const[]){"labels", "label", NULL}, params->label_value, true},
         {(const char *const[]){"tags", "tag", NULL}, params->label_value, false},
@@ -181,7 +181,8 @@ static int32_t choose_value(const pad_params *params, const char *name) {
         if (end <= last)
             continue;
         last = end;
-        value = kinds[i].holds_alone || params->fields.count != 1 ? kinds[i].value : params->value;
+        value =
+            kinds[i].overrides_value || params->fields.count != 1 ? kinds[i].value : params->value;
     }
     return value;
 }

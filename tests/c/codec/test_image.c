@@ -427,11 +427,8 @@ static void only_baseline_jpeg_can_be_indexed(void **state) {
     (void)state;
     fl_bytes files[] = {NONE, png((png_file_spec){0}),
                         jpeg((jpeg_file_spec){.is_progressive = true})};
-    for (size_t i = 0; i < FL_COUNT(files); i++) {
-        fl_decode_route route = FL_ROUTE_COUNT;
-        assert_ok(fl_image_index(files[i], NULL, &arena, &route, &err), &err);
-        assert_int_equal(route, FL_ROUTE_LIBRARY);
-    }
+    for (size_t i = 0; i < FL_COUNT(files); i++)
+        assert_int_equal(fl_image_index(files[i], NULL, &arena), FL_ROUTE_LIBRARY);
 }
 
 /* An arena asks for memory only when its chunk is full. Filling the first chunk by steps makes each

@@ -1,7 +1,7 @@
 /* What only the PyTorch adapter and the way to a device use. */
 #include "base/thread.h"
 #include "engine/loader.h"
-#include "pipeline/single.h"
+#include "pipeline/dataset.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 #include "support/image_files.h"
