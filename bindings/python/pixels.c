@@ -1,4 +1,4 @@
-/* Pillow's operations on planes of bytes. python/feedline/_stubs/pixels.pyi describes them. */
+/* Pillow's operations on planes of bytes. python/feedline/_core.pyi describes them. */
 #include "binding.h"
 #include "kernels/blur.h"
 #include "kernels/color.h"

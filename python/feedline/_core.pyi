@@ -1,16 +1,8 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NewType, Protocol, TypeAlias, type_check_only
 
-from feedline._stubs.cache import *
-from feedline._stubs.contract import *
-from feedline._stubs.contract import ContractHandle
-from feedline._stubs.deferred import *
-from feedline._stubs.files import *
-from feedline._stubs.pixels import *
-from feedline._stubs.probe import *
-from feedline._stubs.ray import *
-from feedline._stubs.shards import *
-from feedline._stubs.text import *
+import numpy as np
+from numpy.typing import NDArray
 
 DatasetHandle = NewType("DatasetHandle", object)
 LoaderHandle = NewType("LoaderHandle", object)
@@ -185,3 +177,213 @@ def save_state(loader: LoaderHandle, steps: int, /) -> str: ...
 def load_state(loader: LoaderHandle, json: str, /) -> None: ...
 def replay(loader: LoaderHandle, epoch: int, position: int, /) -> dict[str, Value]: ...
 def stats(loader: LoaderHandle, /) -> str: ...
+
+# ---- Files and URIs ----
+
+def remote_address(uri: bytes, /) -> str: ...
+def shown_uri(uri: bytes, /) -> str: ...
+def set_credentials_source(function: Callable[[], object], /) -> None: ...
+def storage_traits(uri: bytes, /) -> tuple[bool, bool, bool]: ...
+def are_json_lines(patterns: tuple[bytes, ...], /) -> bool: ...
+def size_in_bytes(text: bytes, /) -> int | None: ...
+def ssd300_anchors() -> bytearray: ...
+
+# ---- The cache ----
+
+ObjectHandle = NewType("ObjectHandle", object)
+
+def cache_folder() -> str | None: ...
+def cache_refusals() -> int: ...
+
+# The size of the memory tier, and each folder's path and limit.
+# None gives the tiers that are in use.
+def cache_tiers(tiers: bytes | None, /) -> tuple[int, list[tuple[str, int]]]: ...
+
+# The bytes that this process has downloaded, and those of them that no folder took.
+def cache_traffic() -> tuple[int, int]: ...
+
+# The objects and their bytes.
+def cache_warm(uri: bytes, progress: Callable[[int], object], /) -> tuple[int, int]: ...
+def local_path(uri: bytes, /) -> str: ...
+def object_open(uri: bytes, /) -> tuple[ObjectHandle, int]: ...
+def object_read(handle: ObjectHandle, offset: int, into: Any, /) -> int: ...
+
+# ---- Shards ----
+
+def find_shards(patterns: tuple[bytes, ...], /) -> list[str]: ...
+def write_index(
+    data: DatasetHandle, uri: bytes, progress: Callable[[int], object], /
+) -> tuple[int, int, int, int]:
+    """The shards, those that had to be read, the records, and the index's size."""
+
+def write_shards(
+    data: DatasetHandle,
+    folder: bytes,
+    root: bytes,
+    seed: int,
+    samples_per_shard: int,
+    resize: int,
+    quality: int,
+    threads: int,
+    overwrite: bool,
+    skip: bool,
+    progress: Callable[[int], object],
+    /,
+) -> tuple[int, int, int, list[str]]:
+    """The samples, shards, bytes and image fields. `skip` calls progress.skipped(id, key, text)."""
+
+# ---- Text ----
+
+# The function, the identity, the ids to put first and last or -1, and the most tokens or 0.
+# Bytes from the function say why it failed.
+NativeTokenizer: TypeAlias = tuple[
+    Callable[[list[str]], list[list[int]] | bytes], str, int, int, int
+]
+# The field's name, the patterns, the key in JSON Lines, and the tokenizer.
+TextColumn: TypeAlias = tuple[bytes, tuple[bytes, ...], bytes | None, NativeTokenizer]
+
+def tokenized_text(
+    columns: tuple[TextColumn, ...], progress: Callable[[int], None], /
+) -> DatasetHandle: ...
+def tokenize(
+    data: DatasetHandle, field: bytes, into: bytes, tokenizer: NativeTokenizer, /
+) -> DatasetHandle: ...
+
+# ---- Contracts ----
+
+ContractHandle = NewType("ContractHandle", object)
+
+# The name, the kind and the dtype (-1 for any), the shape, the range, and whether NaN is allowed.
+FieldRule: TypeAlias = tuple[
+    bytes, int, int, tuple[int | bytes, ...] | None, tuple[float, float] | None, bool
+]
+
+def create_contract(
+    samples: int, last_batch: int, rules: tuple[FieldRule, ...], /
+) -> ContractHandle: ...
+def find_breach(contract: ContractHandle, fields: list[tuple[bytes, Triple]], /) -> str | None: ...
+
+# The id of each row, as int64. A stream has none.
+def row_ids(data: DatasetHandle, /) -> bytes: ...
+
+# ---- Probing storage ----
+
+# The URI, the offset, and the size or -1 for the whole object.
+Extent: TypeAlias = tuple[bytes, int, int]
+
+def row_extents(data: DatasetHandle, row: int, /) -> list[Extent]: ...
+
+# The format and the name of each.
+def stream_shards(data: DatasetHandle, /) -> list[tuple[str, bytes]]: ...
+def stored_size(uri: bytes, /) -> int: ...
+
+# The members of fl_probe, and those of fl_probe_result.
+def probe_reads(
+    extents: tuple[Extent, ...], depth: int, most_bytes: int, duration_ns: int, patience_ns: int, /
+) -> tuple[int, int, int, int, bool]: ...
+
+# This rank's cores and bytes of memory.
+def machine_share() -> tuple[int, int]: ...
+
+# ---- Ray ----
+
+# The place in its part; the sample's id, epoch and position; and the fl_error.
+PassedOver: TypeAlias = tuple[int, tuple[int, int, int], bytes]
+
+# From now on, the loader has its batches made by a RemoteExecutor.
+def use_executor(loader: LoaderHandle, executor: object, workers: int, jobs: int, /) -> None: ...
+def can_finish(data: DatasetHandle, /) -> bool: ...
+
+# A batch whose field "rows" has each part's rows at their int64 places, after the last operation of
+# `finish`. Any thread.
+def gather(
+    loader: LoaderHandle,
+    finish: DatasetHandle | None,
+    size: int,
+    parts: tuple[tuple[Triple, object], ...],
+    /,
+) -> Batch: ...
+def keep_buffers(loader: LoaderHandle, idle_bytes: int, /) -> None: ...
+
+# No picks stand for the whole batch.
+def submit_job(loader: LoaderHandle, job: bytes, int64_picks: object, /) -> None: ...
+
+# As `take` with no pass, with the batch's fl_costs and failures.
+def take_part(
+    loader: LoaderHandle, wait_ns: int, /
+) -> tuple[Batch, bytes, list[PassedOver]] | bool: ...
+
+# ---- Deferred images ----
+
+JpegHandle = NewType("JpegHandle", object)
+
+# x, y, width and height.
+Rect: TypeAlias = tuple[int, int, int, int]
+# The size, Pillow's number of the filter, its box, and whether the horizontal pass is always first.
+Resize: TypeAlias = tuple[tuple[int, int], int, tuple[float, ...] | None, bool]
+# Whether it is planar; whether blue comes first; each channel's table of 256 items of 2 or 4 bytes;
+# and whether it will not be read soon, so that it may go round the cache.
+Layout: TypeAlias = tuple[bool, bool, bytes | None, bool]
+
+def check_jpeg(
+    file: bytes, store: object, /
+) -> tuple[JpegHandle, tuple[int, int], int, bool] | None:
+    """The size, the channels and whether it had entry points; None if the decoder declines."""
+
+def render_deferred(
+    source: Any,  # a JpegHandle, planes as uint8[C, H, W], or Pillow's pixels as uint32[H, W]
+    crop: Rect,
+    resize: Resize | None,
+    window: Rect,
+    flip_x: bool,
+    flip_y: bool,
+    channels: int,
+    layout: Layout,
+    out: Any,  # a buffer, an address and a size, or None for new bytes
+    /,
+) -> Any:
+    """Returns the output, or None if the JPEG could not be decoded after all."""
+
+def standardize(address: int, out: int, count: int, means: bytes, deviations: bytes, /) -> None:
+    """On float32 planes, with one float32 mean and deviation for each."""
+
+# ---- Pixel kernels ----
+
+# Pillow's operations, with exactly its bytes for the modes L and RGB. They release the GIL.
+# A function that gives False has written nothing: its arguments are out of the kernel's range.
+
+# C-contiguous uint8[channels, height, width], of 1 to 4 channels. Each is worked on alone.
+Planes: TypeAlias = NDArray[np.uint8]
+
+def pixels_transpose(image: Planes, out: Planes, /) -> None: ...
+def pixels_reduce(image: Planes, out: Planes, factor_x: int, factor_y: int, /) -> bool: ...
+
+# Image.transform() to the size of `out`. `resample` is Pillow's, and `fill` has a level a channel.
+def pixels_affine(
+    image: Planes, out: Planes, matrix: Sequence[float], resample: int, fill: Sequence[int], /
+) -> bool: ...
+def pixels_gray(rgb: Planes, out: Planes, /) -> None: ...
+def pixels_sum(image: Planes, /) -> int: ...
+def pixels_histogram(image: Planes, /) -> list[int]: ...
+
+# In these six, `out` may be the image itself.
+def pixels_to_hsv(rgb: Planes, out: Planes, /) -> None: ...
+def pixels_from_hsv(hsv: Planes, out: Planes, /) -> None: ...
+def pixels_shift_hue(rgb: Planes, out: Planes, shift: int, /) -> None: ...
+def pixels_point(image: Planes, out: Planes, table: bytes | NDArray[np.uint8], /) -> None: ...
+
+# torchvision v2's adjust_hue() of a tensor.
+def pixels_turn_hue(rgb: Planes, out: Planes, turn: float, /) -> None: ...
+
+# Image.blend(base, image, factor). The base may also be one plane, or one level.
+def pixels_blend(base: Planes | int, image: Planes, out: Planes, factor: float, /) -> bool: ...
+
+# ImageFilter's SMOOTH, BoxBlur and GaussianBlur.
+def pixels_smooth(image: Planes, out: Planes, /) -> None: ...
+def pixels_box_blur(image: Planes, out: Planes, radius_x: float, radius_y: float, /) -> bool: ...
+def pixels_gaussian_blur(image: Planes, out: Planes, sigma_x: float, sigma_y: float, /) -> bool: ...
+
+# torchvision's gaussian_blur() with these weights, where PyTorch convolves with oneDNN.
+def pixels_convolve(
+    image: Planes, out: Planes, across: NDArray[np.float32], down: NDArray[np.float32], /
+) -> bool: ...

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from feedline._base.paths import absolute
 
 if TYPE_CHECKING:
-    from feedline._stubs.text import NativeTokenizer
+    from feedline._core import NativeTokenizer
 
 Token = bool | int | str
 _NO_TOKEN = 2**32 - 1

@@ -25,8 +25,7 @@ from feedline._workers.failure import Failure
 from . import _recipe
 
 if TYPE_CHECKING:
-    from feedline._core import Batch, Triple
-    from feedline._stubs.ray import PassedOver
+    from feedline._core import Batch, PassedOver, Triple
 
 # New requests reach the engine this often while it is waited for.
 _SLICE_NS = 10_000_000

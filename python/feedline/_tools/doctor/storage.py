@@ -14,7 +14,7 @@ from feedline._pipeline.dataset import Dataset
 from feedline._tools.doctor.figures import WORTHWHILE_GAIN, Reads, Storage
 
 if TYPE_CHECKING:
-    from feedline._stubs.probe import Extent
+    from feedline._core import Extent
 
 _SAMPLED_ROWS = 2048
 _SIZED_FILES = 32

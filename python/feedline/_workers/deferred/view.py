@@ -19,7 +19,7 @@ from feedline import _core
 from . import counts
 
 if TYPE_CHECKING:
-    from feedline._stubs.deferred import JpegHandle, Layout, Rect, Resize
+    from feedline._core import JpegHandle, Layout, Rect, Resize
 
 Size = tuple[int, int]  # width and height
 Planes = npt.NDArray[np.uint8]  # [C, H, W], with 1 or 3 channels

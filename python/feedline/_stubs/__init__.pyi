@@ -1,1 +1,0 @@
-# What each file of the extension module adds to feedline._core.
