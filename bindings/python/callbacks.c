@@ -35,7 +35,8 @@ static fl_status fail_from_exception(fl_status usual, fl_error *err) {
 static PyObject *private_owner(PyObject *object) {
     bool is_shared = false;
     for (Py_ssize_t own_references = 2;; own_references = 1) {
-        is_shared |= Py_REFCNT(object) > own_references;
+        /* Memoryviews of one another share one reference to their object. */
+        is_shared |= Py_REFCNT(object) > own_references || PyMemoryView_Check(object);
         if (PyBytes_Check(object) || fl_py_own_memory(object))
             break;
         PyObject *base =

@@ -63,6 +63,18 @@ def test_a_function_may_return_any_kind_of_field():
     ]
 
 
+def test_a_function_may_keep_a_memoryview_of_what_it_returns():
+    rows = np.repeat(np.arange(8, dtype=np.uint8)[:, None], 1 << 15, axis=1)
+    kept = {}
+
+    def through_view(sample):
+        view = kept[int(sample["x"][0])] = memoryview(sample["x"])
+        return {"x": np.frombuffer(view, np.uint8)}
+
+    list(fl.Loader(fl.arrays(x=rows).map(through_view).batch(2), threads=0))
+    assert [kept[row][-1] for row in range(8)] == list(range(8))
+
+
 def test_a_function_cannot_change_the_source_and_may_keep_its_sample():
     source, kept = np.zeros((4, 3)), []
 
