@@ -24,8 +24,8 @@ struct fl_index_request {
 };
 
 /* Reads the stored index, or builds it. Of the processes that want one index at the same time, one
- * builds while the others wait, for ten minutes at most. *entry holds what `read` took, and is
- * otherwise empty. It needs fl_cache_release(), on failure too. */
+ * builds while the others wait, for ten minutes at most, or five seconds once it is stopped. *entry
+ * holds what `read` took, and is otherwise empty. It needs fl_cache_release(), on failure too. */
 fl_status fl_cached_index(const fl_index_request *request, fl_cache_entry *entry, fl_error *err);
 /* Stores the parts, end to end. False if they were not stored. */
 bool fl_index_store(const fl_index_request *request, const fl_bytes *parts, size_t count);

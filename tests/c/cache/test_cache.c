@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const fl_cache_kind kind = {"things", 1};
@@ -344,7 +345,7 @@ static void test_any_allocation_may_fail(void **state) {
 /* An index that holds one byte. Each build adds a byte to the file "builds". */
 typedef struct byte_index {
     uint8_t wanted, value;
-    bool stores;
+    bool stores, stops;
 } byte_index;
 
 static fl_status read_byte(void *user, const fl_cache_entry *entry, fl_error *err) {
@@ -359,6 +360,8 @@ static fl_status build_byte(void *user, const fl_index_request *request, fl_erro
     int fd = open(sandbox_path("builds"), O_WRONLY | O_CREAT | O_APPEND, 0600);
     if (fd < 0 || write(fd, "", 1) != 1 || close(fd) != 0)
         return fl_fail(err, FL_ERR_IO, "cannot count the build");
+    if (self->stops)
+        raise(SIGSTOP);
     usleep(30000);
     self->value = self->wanted;
     if (self->stores)
@@ -396,6 +399,17 @@ static void test_one_process_builds_an_index_for_all(void **state) {
     assert_int_equal(builds_by_four_processes((byte_index){.wanted = 3}), 4);
 }
 
+static void test_a_stopped_builder_is_not_waited_for(void **state) {
+    (void)state;
+    pid_t child = sandbox_fork(open_byte, &(byte_index){.wanted = 1, .stops = true});
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    alarm(60);
+    bool is_built = open_byte(&(byte_index){.wanted = 1});
+    alarm(0);
+    kill(child, SIGCONT);
+    assert_true(sandbox_child_succeeded(child) && is_built);
+}
+
 static void test_an_index_of_an_unknown_revision_is_never_stored(void **state) {
     (void)state;
     fl_hash128 key = fl_index_key_add(sandbox_key(0), sandbox_key(1), (fl_revision){10, 0});
@@ -423,6 +437,7 @@ int main(void) {
         TEST(test_an_unwritable_folder_gets_one_notice),
         TEST(test_any_allocation_may_fail),
         TEST(test_one_process_builds_an_index_for_all),
+        TEST(test_a_stopped_builder_is_not_waited_for),
         TEST(test_an_index_of_an_unknown_revision_is_never_stored),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
