@@ -125,6 +125,15 @@ bool fl_sample_needs_reads(const fl_sample *sample) {
     return false;
 }
 
+fl_status fl_sample_add_later_file(fl_sample *sample, uint64_t uri_hash, fl_error *err) {
+    fl_later_file *added = fl_arena_alloc(sample->arena, 1, sizeof *added);
+    if (!added)
+        return fl_fail_memory(err);
+    *added = (fl_later_file){sample->later_files, uri_hash};
+    sample->later_files = added;
+    return FL_OK;
+}
+
 typedef struct fl_thread_state {
     struct fl_thread_state *next;
     const void *owner;
@@ -164,6 +173,7 @@ fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err
     copy->arena = arena;
     copy->count = copy->capacity = 0;
     copy->chunks = NULL;
+    copy->later_files = NULL;
     copy->places = NULL;
     copy->keep = NULL;
     copy->shared_sizes = NULL; /* together() never spans two rounds */
@@ -180,6 +190,8 @@ fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err
         FL_TRY(fl_sample_append(copy, own.name, own.value, err));
         copy->fields[copy->count - 1] = own;
     }
+    for (const fl_later_file *file = sample->later_files; file; file = file->next)
+        FL_TRY(fl_sample_add_later_file(copy, file->uri_hash, err));
     for (const fl_chunk_use *use = sample->chunks; use; use = use->next)
         FL_TRY(add_chunk_use(copy, *use, err));
     return FL_OK;

@@ -56,6 +56,12 @@ typedef struct fl_chunk_use {
     struct fl_chunk *shared; /* the engine's, or NULL */
 } fl_chunk_use;
 
+/* A file that a sample read after its source's `load`, at no fixed revision. */
+typedef struct fl_later_file {
+    struct fl_later_file *next;
+    uint64_t uri_hash; /* 0 if it is not known */
+} fl_later_file;
+
 /* What sources and operations keep on one thread. A zeroed struct has nothing. */
 typedef struct fl_thread_states {
     struct fl_thread_state *first;
@@ -84,6 +90,7 @@ struct fl_sample {
     uint64_t random_key;
     int32_t round; /* how often the source or the operation at work has returned FL_PENDING */
     fl_chunk_use *chunks;
+    fl_later_file *later_files;      /* only where its plan has a cache() */
     fl_thread_states *thread_states; /* NULL while reads are being planned */
 };
 
@@ -105,6 +112,8 @@ const void *fl_sample_chunk(const fl_sample *sample, fl_chunk_key key);
 bool fl_same_chunk(fl_chunk_key a, fl_chunk_key b);
 /* Whether an extent or a chunk has yet to be read. */
 bool fl_sample_needs_reads(const fl_sample *sample);
+
+fl_status fl_sample_add_later_file(fl_sample *sample, uint64_t uri_hash, fl_error *err);
 
 /* Where `owner` keeps what it reuses on this thread, such as a decoder. It starts as NULL, and is
  * given to `release` in the end. No result may depend on it, and the next round may run on another

@@ -153,6 +153,26 @@ static fl_op_call call_of(const fl_plan_op *entry, const fl_ticket *ticket, int6
         ticket->record && ticket->record->needs_filters};
 }
 
+static fl_status note_extents(fl_sample *sample, const fl_sample *of, fl_error *err) {
+    for (const fl_field *field = of->fields; field < of->fields + of->count; field++)
+        if (field->extent.uri && !field->extent.revision.tag)
+            FL_TRY(fl_sample_add_later_file(sample, fl_hash_text(0, field->extent.uri), err));
+    return FL_OK;
+}
+
+/* cache() makes its keys from `load` alone, and must know what else is about to be read. */
+static fl_status note_later_files(const fl_plan *plan, fl_sample *sample, fl_error *err) {
+    if (!plan->has_cache)
+        return FL_OK;
+    for (const fl_chunk_use *use = sample->chunks; use; use = use->next) {
+        fl_sample stored = {.arena = sample->arena};
+        if (!use->is_ready)
+            FL_TRY(use->key.type->plan(use->key.owner, use->key.number, &stored, err));
+        FL_TRY(note_extents(sample, &stored, err));
+    }
+    return note_extents(sample, sample, err);
+}
+
 fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
                         const fl_place *place, fl_sample *sample, fl_error *err) {
     FL_TRY(load(plan, id, ticket->random_key, place, sample, err));
@@ -160,6 +180,7 @@ fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket
         const fl_op *op = plan->ops[i].op;
         fl_op_call call = call_of(&plan->ops[i], ticket, id - plan->first_id, NULL);
         FL_TRY(fl_name_failure(op, op->type->plan_reads(op, sample, &call, err), err));
+        FL_TRY(note_later_files(plan, sample, err));
     }
     return FL_OK;
 }
@@ -178,7 +199,10 @@ const fl_target *fl_find_target(const fl_target *targets, size_t count, const ch
 }
 
 /* Passes on the status of a source or an operation, which may have asked for another round. */
-static fl_status count_round(fl_sample *sample, fl_status status, fl_error *err) {
+static fl_status count_round(const fl_plan *plan, fl_sample *sample, fl_status status,
+                             fl_error *err) {
+    if (status == FL_PENDING)
+        FL_TRY(note_later_files(plan, sample, err));
     sample->round = status == FL_PENDING ? sample->round + 1 : 0;
     return sample->round < FL_MAX_ROUNDS
                ? status
@@ -207,8 +231,8 @@ static fl_status unpack(const fl_plan *plan, const fl_record *record, fl_sample 
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_op_env *env, fl_error *err) {
     if (!sample->is_unpacked)
-        FL_TRY(
-            count_round(sample, unpack(plan, ticket->record, sample, place, env->meter, err), err));
+        FL_TRY(count_round(plan, sample,
+                           unpack(plan, ticket->record, sample, place, env->meter, err), err));
     sample->is_unpacked = true;
     sample->done_ops = FL_MAX(plan->early_count, sample->done_ops);
     while (sample->done_ops < plan->op_count) {
@@ -224,7 +248,7 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
             fl_op_call call = call_of(entry, ticket, sample->id - plan->first_id, env);
             sample->keep = sample->done_ops + 1 == plan->op_count ? place->keep : NULL;
             fl_status status = op->type->apply(op, sample, &call, err);
-            FL_TRY(fl_name_failure(op, count_round(sample, status, err), err));
+            FL_TRY(fl_name_failure(op, count_round(plan, sample, status, err), err));
         }
         sample->done_ops += FL_MAX(entry->fused_count, 1);
     }

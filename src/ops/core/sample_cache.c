@@ -19,7 +19,8 @@ enum {
 typedef struct record_header {
     uint64_t field_count;
     uint32_t key_bytes; /* 0 for none */
-    uint32_t has_stated_size;
+    uint16_t has_stated_size;
+    uint16_t has_later_files; /* which a second cache(), on disk, has to know */
 } record_header;
 
 typedef struct field_header {
@@ -33,6 +34,7 @@ typedef struct cache_params {
     /* A result is stored only if its files are as they were before they were first read, or an edit
      * between the read and the store would keep old pixels under the new revision. */
     _Atomic uint32_t *row_states;
+    atomic_bool has_refused;
 } cache_params;
 
 /* ---- Keys ------------------------------------------------------------------------------------ */
@@ -42,6 +44,7 @@ typedef struct row_key {
     uint64_t files_hash;
     bool has_files;
     bool is_unsettled;
+    bool lacks_files;                  /* that the sample has read */
     const fl_stated_size *stated_size; /* the source's, which a later decoder may need */
 } row_key;
 
@@ -115,6 +118,13 @@ static bool load_inputs(const fl_table *table, int64_t row, fl_sample *out) {
     return true;
 }
 
+static bool reads_file(const fl_sample *source, uint64_t uri_hash) {
+    for (const fl_field *field = source->fields; field < source->fields + source->count; field++)
+        if (field->extent.uri && fl_hash_text(0, field->extent.uri) == uri_hash)
+            return true;
+    return false;
+}
+
 /* False for a row that cannot be kept, such as one whose file is missing. */
 static bool make_key(const fl_sample_cache_setup *setup, int64_t row, const fl_sample *sample,
                      row_key *key) {
@@ -124,6 +134,8 @@ static bool make_key(const fl_sample_cache_setup *setup, int64_t row, const fl_s
         return false;
     if (setup->table->ops->unpack)
         hash_bytes(key, &row, sizeof row);
+    for (const fl_later_file *file = sample->later_files; file; file = file->next)
+        key->lacks_files |= !reads_file(&source, file->uri_hash);
     key->stated_size = source.stated_size;
     if (key->stated_size)
         hash_bytes(key, (const int32_t[]){key->stated_size->width, key->stated_size->height},
@@ -181,7 +193,7 @@ static size_t add_field(uint8_t *into, size_t at, const char *name, const fl_val
 
 static size_t write_record(const fl_sample *sample, uint8_t *into) {
     record_header header = {sample->count, sample->key ? (uint32_t)strlen(sample->key) + 1 : 0,
-                            sample->stated_size != NULL};
+                            sample->stated_size != NULL, sample->later_files != NULL};
     size_t at = add_padded(into, 0, &header, sizeof header);
     at = add_padded(into, at, sample->key, header.key_bytes);
     for (size_t i = 0; i < sample->count; i++)
@@ -234,7 +246,8 @@ static bool restore_field(fl_bytes *record, fl_sample *sample) {
            fl_sample_append(sample, field.name, field.value, NULL) == FL_OK;
 }
 
-static bool restore_sample(fl_bytes record, const row_key *key, fl_sample *sample) {
+static bool restore_sample(fl_bytes record, const row_key *key, bool is_on_disk,
+                           fl_sample *sample) {
     const record_header *header = take(&record, sizeof *header);
     if (!header)
         return false;
@@ -244,6 +257,9 @@ static bool restore_sample(fl_bytes record, const row_key *key, fl_sample *sampl
     for (uint64_t i = 0; i < header->field_count; i++)
         if (!restore_field(&record, &restored))
             return false;
+    if (header->has_later_files && !is_on_disk &&
+        fl_sample_add_later_file(&restored, 0, NULL) != FL_OK)
+        return false;
     *sample = restored;
     return true;
 }
@@ -256,7 +272,7 @@ static bool load_cached(const fl_op *op, int64_t row, fl_sample *sample) {
     fl_bytes record;
     bool has_key = make_key(&params->setup, row, sample, &key);
     if (has_key && fl_sample_store_get(params->setup.store, key.hash, sample->arena, &record) &&
-        restore_sample(record, &key, sample))
+        restore_sample(record, &key, params->setup.is_on_disk, sample))
         return true;
     if (!has_key || key.has_files)
         atomic_compare_exchange_strong(&params->row_states[row], &(uint32_t){NOT_SEEN},
@@ -270,12 +286,18 @@ static fl_status store_result(const fl_op *op, fl_sample *sample, const fl_op_ca
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "a Python step or dataset before it draws at random, and every epoch would "
                        "repeat its first draws; put cache() before the random work");
-    const cache_params *params = op->params;
+    cache_params *params = op->params;
     row_key key;
     fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);
-    if (make_key(&params->setup, call->row, sample, &key) && !key.is_unsettled &&
-        (!key.has_files || params->row_states[call->row] == state_of(&key)))
+    if (!make_key(&params->setup, call->row, sample, &key) || key.is_unsettled ||
+        (key.has_files && params->row_states[call->row] != state_of(&key)))
+        return FL_OK;
+    if (!key.lacks_files || !params->setup.is_on_disk)
         fl_sample_store_put(params->setup.store, key.hash, sample, write_record);
+    else if (!atomic_exchange(&params->has_refused, true))
+        fl_notice("cache() does not keep on disk the samples that read a file which their source "
+                  "did not plan, as a later run could not tell whether it has changed. Keep the "
+                  "results in memory");
     return FL_OK;
 }
 
