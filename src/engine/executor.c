@@ -72,6 +72,10 @@ bool fl_executor_wants_job(fl_executor *self) {
     return self->queued < wanted;
 }
 
+int fl_executor_job_count(const fl_executor *self) {
+    return self->queued;
+}
+
 static void clear_slot(fl_slot *used, const fl_job *job) {
     fl_work_start(&used->work, job);
     fl_batch_release(used->batch);

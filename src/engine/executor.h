@@ -28,6 +28,7 @@ void fl_executor_close(fl_executor *self, int64_t deadline_ns);
 
 /* Whether another job would be put to use now. */
 bool fl_executor_wants_job(fl_executor *self);
+int fl_executor_job_count(const fl_executor *self);
 /* It takes over the job's records, even if it fails. */
 fl_status fl_executor_submit(fl_executor *self, const fl_job *job, fl_error *err);
 /* Drops all jobs, without waiting for the threads that are at work on them. */

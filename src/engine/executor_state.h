@@ -105,6 +105,12 @@ static inline bool fl_executor_has_room(const fl_executor *self) {
     return self->buffer_bytes + self->collation.used_bytes <= self->shares.batch_bytes;
 }
 
+/* Whether nothing is under way for the batch that is due. It then gets one sample whatever the
+ * limits, since the reads that fill them may be stuck ones of jobs that were dropped. */
+static inline bool fl_executor_is_stalled(const fl_executor *self, const fl_slot *next) {
+    return next == self->first && !next->users;
+}
+
 void fl_executor_leave_slot(fl_executor *self, fl_slot *left);
 /* Adds what was done from `start_ns` to `end_ns` to the totals, and to `owner` unless it is NULL.
  */

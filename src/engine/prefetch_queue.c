@@ -152,10 +152,13 @@ fl_status fl_prefetch_take(fl_prefetch_queue *self, const fl_cursor *at, int64_t
         status = self->remote ? self->remote->take(self->remote, until_ns, out, err)
                               : fl_executor_take(self->executor, until_ns, out, err);
     self->is_busy = false;
+    /* A sample may fail with this status too, and its job has then left the queue. */
+    bool has_timed_out = status == FL_ERR_TIMEOUT &&
+                         (self->remote || fl_executor_job_count(self->executor) == self->job_count);
     if (at && status == FL_OK) {
         self->job_count--;
         self->due = fl_job_source_following(source, source->ops->after(source, self->due, *out));
-    } else if (at && status != FL_PENDING && status != FL_ERR_TIMEOUT) {
+    } else if (at && status != FL_PENDING && !has_timed_out) {
         fl_prefetch_cancel(self);
     }
     return status;

@@ -36,12 +36,12 @@ static int64_t reads_to_start(fl_executor *self) {
     const fl_slot *next = self->is_cold ? fl_executor_unclaimed(self) : NULL;
     int64_t left_bytes = self->shares.read_bytes - self->pending_bytes -
                          self->reads_in_flight * self->typical_read_bytes;
-    if (!next || left_bytes < 0)
+    if (!next)
         return 0;
     int64_t count = FL_MIN(fl_fetcher_depth(self->fetcher) - self->reads_in_flight,
-                           left_bytes / self->typical_read_bytes + 1);
+                           left_bytes < 0 ? 0 : left_bytes / self->typical_read_bytes + 1);
     return FL_MAX(FL_MIN(FL_MIN(count, MOST_STARTED_AT_ONCE), next->work.job.count - next->claimed),
-                  0);
+                  fl_executor_is_stalled(self, next) ? 1 : 0);
 }
 
 static void charge(fl_executor *self, fl_pending_read *read) {

@@ -257,7 +257,8 @@ static fl_slot *choose_slot(fl_executor *self) {
     bool has_too_many_waiting =
         self->waiting_count >= FL_READ_AHEAD_SAMPLES ||
         (self->waiting_count && self->pending_bytes > self->shares.read_bytes);
-    return next && next->is_open && (has_room || next == self->first) && !has_too_many_waiting
+    return next && next->is_open && (has_room || next == self->first) &&
+                   (!has_too_many_waiting || fl_executor_is_stalled(self, next))
                ? next
                : NULL;
 }

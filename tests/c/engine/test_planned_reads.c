@@ -218,6 +218,54 @@ static fl_status plan_slowly(const fl_op *op, fl_sample *sample, const fl_op_cal
                            : plan_op(op, sample, call, error);
 }
 
+static atomic_bool is_stuck, has_timed_out;
+
+static fl_status plan_stuck(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                            fl_error *error) {
+    if (call->context.epoch == 0 && call->row == 24)
+        for (is_stuck = true; is_stuck;)
+            usleep(1000);
+    return plan_op(op, sample, call, error);
+}
+
+static fl_status time_out_once(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                               fl_error *error) {
+    if (call->row == 0 && !atomic_exchange(&has_timed_out, true))
+        return fl_fail(error, FL_ERR_TIMEOUT, "its server is slow");
+    return apply_op(op, sample, call, error);
+}
+
+static char other_uri[2048];
+
+static fl_status plan_other(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                            fl_error *error) {
+    (void)op, (void)call;
+    return fl_sample_append_extent(sample, "other", (fl_extent){.uri = other_uri, .size_bytes = 1},
+                                   error);
+}
+
+static atomic_int other_reads;
+
+static fl_status read_other(const fl_op *op, fl_sample *sample, const fl_op_call *call,
+                            fl_error *error) {
+    const fl_value *other = fl_sample_get(sample, "other");
+    if (!other) {
+        FL_TRY(plan_other(op, sample, call, error));
+        return FL_PENDING;
+    }
+    other_reads++;
+    uint64_t byte = *(const uint8_t *)other->data;
+    sample->count = 0;
+    return put_offset(sample, byte, error);
+}
+
+static const fl_op_type stuck_op = {
+    .name = "stuck", .check = check_op, .plan_reads = plan_stuck, .apply = apply_op};
+static const fl_op_type timeout_op = {
+    .name = "timeout", .check = check_op, .plan_reads = plan_op, .apply = time_out_once};
+static const fl_op_type other_ops[] = {
+    {.name = "planned", .check = check_op, .plan_reads = plan_other, .apply = read_other},
+    {.name = "second round", .check = check_op, .apply = read_other}};
 static const fl_op_type slow_op = {
     .name = "slow", .check = check_op, .plan_reads = plan_slowly, .apply = apply_op};
 static const fl_op_type window_op = {.name = "window",
@@ -463,6 +511,36 @@ static void jumps_and_closes_leave_nothing_behind(void **state) {
     }
 }
 
+static void a_stuck_read_does_not_hold_up_a_jump(void **state) {
+    (void)state;
+    if (uri[0] == '/') /* only remote reads are sure to leave the compute thread */
+        return;
+    fl_loader *loader =
+        make_loader((setup){&files, &stuck_op, .threads = 1, .memory_limit_bytes = 1});
+    assert_ok(check_batch(loader, &(uint64_t){0}), &err);
+    while (!is_stuck)
+        usleep(1000);
+    assert_ok(fl_loader_set_epoch(loader, 1, &err), &err);
+    alarm(60);
+    assert_ok(check_batch(loader, &(uint64_t){0}), &err);
+    alarm(0);
+    is_stuck = false;
+    destroy(loader);
+}
+
+static void a_sample_that_times_out_loses_no_batch(void **state) {
+    (void)state;
+    has_timed_out = true;
+    fl_loader *loader = make_loader((setup){&files, &timeout_op, .threads = 2});
+    uint64_t expected = check_epoch(loader);
+    destroy(loader);
+    has_timed_out = false;
+    loader = make_loader((setup){&files, &timeout_op, .threads = 2});
+    assert_fails(check_batch(loader, &(uint64_t){0}), &err, FL_ERR_TIMEOUT, "its server is slow");
+    assert_int_equal(check_epoch(loader), expected);
+    destroy(loader);
+}
+
 static void endless_rounds_and_a_cache_of_draws_are_refused(void **state) {
     (void)state;
     fl_loader *loader = make_loader((setup){&windows, &endless_op, .threads = 2});
@@ -503,6 +581,44 @@ static void cache_follows_the_file_behind_a_chunk(void **state) {
     content[0]++;
     sandbox_overwrite(uri, 0, content, 1);
     assert_int_equal(first_cached_byte(), content[0]);
+}
+
+/* The second look is answered by the cache in memory, if there is one before that on disk. */
+static uint64_t cached_other_byte(const fl_op_type *op, bool has_two_caches) {
+    fl_dataset *rows = make_rows((setup){&files, .op = op}), *in_memory, *on_disk;
+    fl_step_cache_options options = FL_STEP_CACHE_OPTIONS_INIT;
+    options.store = FL_STEP_STORE_MEMORY;
+    assert_ok(fl_dataset_cache(rows, &options, &in_memory, &err), &err);
+    options.store = FL_STEP_STORE_DISK;
+    options.key = "1";
+    assert_ok(fl_dataset_cache(has_two_caches ? in_memory : rows, &options, &on_disk, &err), &err);
+    uint64_t byte = 0;
+    for (int look = 0; look < 2; look++) {
+        fl_sample *sample;
+        assert_ok(fl_dataset_compute(on_disk, &(fl_ticket){0}, &sample, &err), &err);
+        byte = *(const uint64_t *)fl_sample_get(sample, "offset")->data;
+        fl_sample_release(sample);
+    }
+    fl_dataset_release(on_disk);
+    fl_dataset_release(in_memory);
+    fl_dataset_release(rows);
+    return byte;
+}
+
+static void cache_is_never_stale_after_a_later_read(void **state) {
+    (void)state;
+    snprintf(other_uri, sizeof other_uri, "%s", sandbox_path("other"));
+    for (uint8_t i = 0; i < 8; i++) {
+        sandbox_overwrite(other_uri, 0, &i, 1);
+        assert_int_equal(cached_other_byte(&other_ops[i / 4], i & 2), i);
+    }
+    /* The source's own file is in the key. */
+    snprintf(other_uri, sizeof other_uri, "%s", uri);
+    for (size_t i = 0; i < FL_COUNT(other_ops); i++) {
+        other_reads = 0;
+        assert_int_equal(cached_other_byte(&other_ops[i], false), content[0]);
+        assert_int_equal(other_reads, 1);
+    }
 }
 
 static void any_allocation_may_fail(void **state) {
@@ -556,11 +672,14 @@ int main(void) {
         cmocka_unit_test(a_replay_draws_as_its_batch_did),
         cmocka_unit_test(a_bad_chunk_fails_its_own_samples_alone),
         cmocka_unit_test(jumps_and_closes_leave_nothing_behind),
+        cmocka_unit_test(a_stuck_read_does_not_hold_up_a_jump),
+        cmocka_unit_test(a_sample_that_times_out_loses_no_batch),
         cmocka_unit_test(endless_rounds_and_a_cache_of_draws_are_refused),
         cmocka_unit_test(any_allocation_may_fail),
     };
     int failures = cmocka_run_group_tests_name("local", tests, use_local_file, sandbox_leave);
-    const struct CMUnitTest edits[] = {cmocka_unit_test(cache_follows_the_file_behind_a_chunk)};
+    const struct CMUnitTest edits[] = {cmocka_unit_test(cache_follows_the_file_behind_a_chunk),
+                                       cmocka_unit_test(cache_is_never_stale_after_a_later_read)};
     failures += cmocka_run_group_tests_name("edited", edits, use_local_file, sandbox_leave);
 #ifdef FL_HAVE_REMOTE
     failures += cmocka_run_group_tests_name("remote", tests, use_server, leave_server);
