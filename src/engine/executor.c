@@ -18,7 +18,7 @@ static int least_window(const fl_executor *self) {
 /* Under the lock: takes what the tuner wants, as far as it fits in memory. */
 static void share_memory(fl_executor *self, size_t batch_bytes) {
     fl_memory_needs needs = {.batch_bytes = (int64_t)batch_bytes,
-                             .scratch_bytes = self->tuner.threads * self->typical_scratch_bytes,
+                             .scratch_bytes = self->tuner.threads * fl_executor_thread_bytes(self),
                              .depth = self->options.threads ? self->tuner.depth : 1,
                              .has_chunks = fl_chunks_are_used(self->context.chunks)};
     self->shares = fl_share_memory(self->options.memory_limit_bytes, needs);
@@ -473,7 +473,6 @@ fl_status fl_executor_create(const fl_dataset *data, const fl_loader_options *op
     self->ready_when_asked = -1;
     self->last = &self->first;
     self->run_length = 1;
-    self->typical_scratch_bytes = 32 << 20; /* a large photo, until there is a measure */
     fl_budget_init(&self->scratch);
     fl_budget_init(&self->collation);
     pthread_mutex_init(&self->lock, NULL);

@@ -9,6 +9,8 @@
 #include "engine/tuner.h"
 #include "engine/work.h"
 
+/* What a sample is taken to need until there is a measure: a large photo. */
+#define FL_UNMEASURED_BYTES (INT64_C(32) << 20)
 #define FL_READ_AHEAD_SAMPLES 2048 /* past the batches in the making */
 
 /* An arena for what samples set aside. A thread borrows one for as long as it works on a batch, so
@@ -45,6 +47,7 @@ typedef struct fl_worker {
     fl_worker_state state;
     int index;
     const fl_slot *slot;       /* that it is at work on, or NULL */
+    size_t aside_bytes;        /* that its aside had in use when it took that */
     int64_t cpu_ns;            /* when it last stopped working */
     char apart[FL_CACHE_LINE]; /* from the next thread's */
 } fl_worker;
@@ -83,9 +86,11 @@ struct fl_executor {
     fl_trace trace;
 
     fl_memory_shares shares;
-    int64_t buffer_bytes;          /* of the slots in the queue */
-    int64_t typical_scratch_bytes; /* of one sample */
-    bool has_measured_scratch;
+    int64_t buffer_bytes; /* of the slots in the queue */
+    /* What a thread needs for one sample: its arena, and the part of the batch that had no buffer
+     * from the start. That part exists twice while it is copied. */
+    int64_t scratch_bytes, output_bytes;
+    bool has_measured_sample, has_made_batch;
     fl_aside *spare_asides;
 
     bool is_cold; /* the fetcher does the reading */
@@ -95,10 +100,24 @@ struct fl_executor {
     int reads_in_flight;
     int64_t pending_bytes; /* of waiting and ready samples */
     int64_t typical_read_bytes;
+    bool has_measured_read;
     fl_chunk_read *undecoded, **undecoded_end;
 };
 
 /* ---- Under the lock ---- */
+
+static inline int64_t fl_executor_thread_bytes(const fl_executor *self) {
+    bool is_known =
+        self->context.data->batch_op_count ? self->has_made_batch : self->has_measured_sample;
+    return FL_MAX(self->scratch_bytes + 2 * self->output_bytes, is_known ? 1 : FL_UNMEASURED_BYTES);
+}
+
+/* Follows a size quickly as it grows, and slowly as it shrinks. The first one counts in full. */
+static inline void fl_follow_size(int64_t *typical_bytes, int64_t size_bytes, bool is_first) {
+    *typical_bytes += (size_bytes - *typical_bytes) / (is_first                      ? 1
+                                                       : size_bytes > *typical_bytes ? 4
+                                                                                     : 16);
+}
 
 /* Whether the batches in the making are within their share of the memory. */
 static inline bool fl_executor_has_room(const fl_executor *self) {

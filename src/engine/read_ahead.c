@@ -119,7 +119,8 @@ static void on_sample_read(fl_executor *self, fl_pending_read *read) {
     self->reads_in_flight--;
     fl_executor_account(self, slot_of(read), &counters, FL_BACKGROUND_READ,
                         now_ns - request->elapsed_ns, now_ns);
-    self->typical_read_bytes += (bytes_of(read) - self->typical_read_bytes) / 8;
+    fl_follow_size(&self->typical_read_bytes, bytes_of(read), !self->has_measured_read);
+    self->has_measured_read = true;
     stop_waiting_and_unlock(self, read, count_hit(self, request->was_cached));
 }
 
@@ -190,7 +191,9 @@ static void resume(void *user, fl_chunk_waiter *waiter) {
 }
 
 fl_status fl_executor_start_reads(fl_executor *self, fl_error *err) {
-    self->typical_read_bytes = 128 << 10; /* a photo, until there is a measure */
+    /* A limit with room to spare can bear first reads that are larger than a usual photo. */
+    bool has_spare_room = self->options.memory_limit_bytes / 4 >= FL_MOST_READ_AHEAD_BYTES;
+    self->typical_read_bytes = has_spare_room ? 128 << 10 : FL_UNMEASURED_BYTES;
     self->undecoded_end = &self->undecoded;
     self->fetcher = fl_fetcher_create(on_read, self);
     self->context.chunks = fl_chunks_create(fl_chunk_share(self->options.memory_limit_bytes),

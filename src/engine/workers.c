@@ -38,7 +38,7 @@ fl_slot *fl_executor_unclaimed(fl_executor *self) {
 }
 
 void fl_executor_limit_threads(fl_executor *self) {
-    int64_t fitting = self->shares.scratch_bytes / FL_MAX(self->typical_scratch_bytes, 1);
+    int64_t fitting = self->shares.scratch_bytes / fl_executor_thread_bytes(self);
     int before = self->active;
     self->active = (int)FL_MAX(FL_MIN(fitting, self->wanted), 1);
     /* A thread that is no longer needed must not take the signal that was meant for another. */
@@ -96,23 +96,23 @@ static int64_t start_samples(fl_executor *self, fl_slot *owner, fl_worker *me) {
     if (!own && owner->work.collator.sets_aside && (own = fl_alloc_zeroed(1, sizeof *own)))
         own->arena.budget = &self->collation;
     me->state.aside = own ? &own->arena : NULL;
+    me->aside_bytes = own ? fl_arena_used_bytes(&own->arena) : 0;
     return start_ns;
 }
 
 static void stop_samples(fl_executor *self, fl_slot *owner, fl_worker *me, int64_t start_ns,
-                         bool has_added) {
+                         int64_t added) {
     fl_aside *own = (fl_aside *)me->state.aside;
-    int64_t used_bytes = (int64_t)fl_arena_used_bytes(&me->state.scratch);
+    int64_t scratch_bytes = (int64_t)fl_arena_used_bytes(&me->state.scratch);
+    int64_t output_bytes = own ? (int64_t)(fl_arena_used_bytes(&own->arena) - me->aside_bytes) : 0;
     stop_working(self, owner, me, start_ns);
     if (own)
         move_aside(&own, &owner->asides);
-    if (!has_added)
+    if (!added)
         return;
-    int64_t *typical = &self->typical_scratch_bytes;
-    *typical += (used_bytes - *typical) / (!self->has_measured_scratch ? 1
-                                           : used_bytes > *typical     ? 4
-                                                                       : 16);
-    self->has_measured_scratch = true;
+    fl_follow_size(&self->scratch_bytes, scratch_bytes, !self->has_measured_sample);
+    self->output_bytes = FL_MAX(self->output_bytes, output_bytes / added);
+    self->has_measured_sample = true;
     fl_executor_limit_threads(self);
 }
 
@@ -145,7 +145,7 @@ static int64_t add_run(fl_executor *self, fl_slot *owner, fl_worker *me) {
     int64_t start_ns = start_samples(self, owner, me);
     for (int64_t index = first; index < end; index++)
         added += settle(self, fl_work_add(&owner->work, index, !self->options.threads, &me->state));
-    stop_samples(self, owner, me, start_ns, added > 0);
+    stop_samples(self, owner, me, start_ns, added);
     /* Runs grow slowly, since a failed or suspended sample takes no time. */
     int64_t fitting = RUN_NS * added / FL_MAX(me->state.meter.since_ns - start_ns, 1);
     self->run_length = FL_MAX(FL_MIN(FL_MIN(fitting, 2 * self->run_length), LONGEST_RUN), 1);
@@ -192,8 +192,13 @@ static void finish_slot(fl_executor *self, fl_slot *full, fl_worker *me) {
     while (keeps_asides && asides)
         move_aside(&asides, &self->spare_asides);
     if (full->batch && !full->is_dropped) {
-        self->buffer_bytes += (int64_t)full->batch->size_bytes - full->buffer_bytes;
-        full->buffer_bytes = (int64_t)full->batch->size_bytes;
+        int64_t growth_bytes = (int64_t)full->batch->size_bytes - full->buffer_bytes;
+        self->buffer_bytes += growth_bytes;
+        full->buffer_bytes += growth_bytes;
+        fl_follow_size(&self->output_bytes, FL_MAX(growth_bytes, 0) / full->work.job.count,
+                       !self->has_made_batch);
+        self->has_made_batch = true;
+        fl_executor_limit_threads(self);
     }
     full->is_made = true;
     full->is_held = holds;

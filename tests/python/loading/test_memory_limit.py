@@ -61,6 +61,20 @@ def test_batches_of_unknown_size_keep_to_it(size):
     assert growth_mib(f"fl.arrays(i=np.arange(1500)).map(widen).batch({size})") < 96
 
 
+@pytest.mark.parametrize("result", ["np.ones(4 << 20, np.uint8)", "bytes(range(256)) * (1 << 14)"])
+def test_large_results_of_a_function_keep_to_it(result):
+    rows = "fl.arrays(i=np.arange(80))"
+    assert growth_mib(f"{rows}.map(lambda sample: dict(x={result})).batch(1)") < 96
+
+
+def test_large_files_that_are_read_ahead_keep_to_it(tmp_path):
+    (tmp_path / "class").mkdir()
+    for number in range(40):
+        with open(tmp_path / "class" / f"{number}.bmp", "wb") as file:
+            file.truncate(8 * MIB)  # none of it is in the page cache
+    assert growth_mib("fl.image_folder(sys.argv[1]).batch(1)", tmp_path) < 96
+
+
 def test_a_huge_batch_costs_little_more_than_its_values():
     assert growth_mib("fl.arrays(x=np.arange(3_000_000)).shuffle().batch(1_000_000)") < 96
 
