@@ -367,6 +367,7 @@ fl_executor_stats fl_executor_read_stats(fl_executor *self) {
                                .active_threads = self->options.threads ? self->active : 0,
                                .scratch_bytes =
                                    self->scratch.used_bytes + self->collation.used_bytes,
+                               .batch_bytes = self->buffer_bytes,
                                .read_ahead_bytes = self->pending_bytes,
                                .chunk_bytes = fl_chunks_bytes(self->context.chunks)};
     fl_unlock(&self->lock);

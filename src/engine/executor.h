@@ -16,6 +16,7 @@ typedef struct fl_executor fl_executor;
 typedef struct fl_executor_stats {
     fl_counters counters;
     int prefetch, active_threads;
+    int64_t batch_bytes; /* of the batches in the making, with the lists that lie in no pool */
     int64_t scratch_bytes, read_ahead_bytes, chunk_bytes; /* in use now */
 } fl_executor_stats;
 

@@ -436,7 +436,8 @@ size_t fl_loader_stats(fl_loader *loader, char *json, size_t capacity) {
                 ", \"filtered\": %" PRId64 ", ",
                 fl_kernels_name(), source->options.threads, running.active_threads,
                 running.prefetch, fl_dataset_index_bytes(source->data),
-                fl_pool_bytes(loader->queue.pool), source->options.memory_limit_bytes,
+                FL_MAX(fl_pool_bytes(loader->queue.pool), (size_t)running.batch_bytes),
+                source->options.memory_limit_bytes,
                 source->data->filtered_rows + loader->stats.counters.filtered);
     fl_text_add(&text,
                 "\"scratch_bytes\": %" PRId64 ", \"read_ahead_bytes\": %" PRId64

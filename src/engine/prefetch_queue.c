@@ -60,6 +60,7 @@ void fl_prefetch_stop(fl_prefetch_queue *self) {
         return;
     self->earlier = fl_prefetch_stats(self);
     self->earlier.scratch_bytes = self->earlier.read_ahead_bytes = self->earlier.chunk_bytes = 0;
+    self->earlier.batch_bytes = 0;
     fl_executor *executor = self->executor;
     self->executor = NULL;
     self->is_started = false;
