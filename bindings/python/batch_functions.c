@@ -63,7 +63,7 @@ static void blame_no_sample(fl_batch_call *call, int64_t index, fl_error *err) {
 }
 
 /* `inputs` is what for_operation() gives. */
-static PyObject *apply_to_columns(const fl_op *op, PyObject *inputs, fl_batch_call *call) {
+static PyObject *apply_to_columns(const fl_plan_op *entry, PyObject *inputs, fl_batch_call *call) {
     PyObject *columns, *added, *column, *original;
     Py_ssize_t size;
     const char *name;
@@ -76,7 +76,7 @@ static PyObject *apply_to_columns(const fl_op *op, PyObject *inputs, fl_batch_ca
             !add_field(call, name, column, original, &err))
             return NULL;
     fl_status status;
-    WITHOUT_GIL(status = fl_name_failure(op, op->type->apply_batch(op, call, &err), &err));
+    WITHOUT_GIL(status = fl_run_batch_op(entry, call, &err));
     PyObject *result = status == FL_OK ? fl_py_from_fields(call->batch) : fl_py_raise(&err);
     if (result && PyDict_Update(result, added) < 0)
         Py_CLEAR(result);
@@ -98,7 +98,7 @@ static PyObject *apply_op(const fl_plan_op *entry, PyObject *fields, fl_batch_ca
     call.stack = check_stacked;
     call.blame = blame_no_sample;
     PyObject *result =
-        call.pool && call.batch ? apply_to_columns(entry->op, inputs, &call) : PyErr_NoMemory();
+        call.pool && call.batch ? apply_to_columns(entry, inputs, &call) : PyErr_NoMemory();
     fl_batch_release(call.batch);
     fl_pool_release(own_pool);
     fl_arena_free(&arena);
@@ -133,7 +133,17 @@ fl_status fl_py_run_ahead(fl_batch_call *call, fl_error *err) {
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
     PyGILState_STATE state = fl_py_enter();
     size_t done = call->data->collated_op_count;
-    PyObject *fields = run_ops(fl_py_from_fields(call->batch), &done, true, *call);
+    PyObject *given = fl_py_from_fields(call->batch);
+    PyObject *fields = run_ops(Py_XNewRef(given), &done, true, *call);
+    PyObject *added = fields ? fl_py_call("feedline._pipeline.batch_results", "added_bytes",
+                                          Py_BuildValue("OO", fields, given))
+                             : NULL;
+    if (added)
+        call->batch->size_bytes += PyLong_AsSize_t(added);
+    else
+        Py_CLEAR(fields);
+    Py_XDECREF(added);
+    Py_XDECREF(given);
     PyObject *result = Py_BuildValue("Nn", fields, (Py_ssize_t)done);
     if (!result) {
         PyObject *type, *traceback;

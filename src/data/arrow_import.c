@@ -55,6 +55,33 @@ static fl_status refuse(const char *format, fl_error *err) {
                    name, format);
 }
 
+/* Other extension types mean what their storage holds, but a tensor's shape and the order of its
+ * dimensions are in the metadata. That is a count of pairs, and then each text after its size. */
+static bool is_tensor_extension(const char *metadata) {
+    static const char *const names[] = {"arrow.fixed_shape_tensor", "arrow.variable_shape_tensor"};
+    int32_t pairs = 0, size;
+    if (metadata)
+        memcpy(&pairs, metadata, sizeof pairs);
+    for (size_t i = 0, at = sizeof pairs; i < 2 * (size_t)pairs; i++, at += (size_t)size) {
+        memcpy(&size, metadata + at, sizeof size);
+        at += sizeof size;
+        for (size_t n = 0; n < FL_COUNT(names); n++)
+            if ((size_t)size == strlen(names[n]) && !memcmp(metadata + at, names[n], (size_t)size))
+                return true;
+    }
+    return false;
+}
+
+static fl_status refuse_tensors(const schema_node *schema, int depth, fl_error *err) {
+    if (is_tensor_extension(schema->metadata))
+        return fl_fail(err, FL_ERR_UNSUPPORTED,
+                       "Arrow's tensor extension types cannot be read; pass the result of "
+                       "to_numpy_ndarray(), or the storage for flat rows");
+    for (int64_t i = 0; depth <= FL_MAX_NESTING && i < schema->n_children; i++)
+        FL_TRY(refuse_tensors(schema->children[i], depth + 1, err));
+    return FL_OK;
+}
+
 static fl_status find_type(const schema_node *schema, int depth, fl_arena *arena, fl_value *out,
                            fl_error *err) {
     const char *format = schema->format;
@@ -89,6 +116,7 @@ static fl_status find_type(const schema_node *schema, int depth, fl_arena *arena
 }
 
 fl_status fl_arrow_type(const schema_node *schema, fl_arena *arena, fl_value *out, fl_error *err) {
+    FL_TRY(refuse_tensors(schema, 0, err));
     return find_type(schema, 0, arena, out, err);
 }
 

@@ -23,6 +23,23 @@ fl_field_spec *fl_schema_find(const fl_schema *schema, const char *name) {
     return NULL;
 }
 
+char *fl_schema_find_listed(const fl_schema *schema, const char *name) {
+    for (size_t i = 0; i < schema->listed_count; i++)
+        if (strcmp(schema->listed[i], name) == 0)
+            return schema->listed[i];
+    return NULL;
+}
+
+fl_status fl_schema_keep_listed(fl_schema *schema, const char *name, fl_error *err) {
+    if (fl_schema_find_listed(schema, name))
+        return FL_OK;
+    if (!fl_reserve(&schema->listed, &schema->listed_capacity, schema->listed_count + 1,
+                    sizeof *schema->listed))
+        return fl_fail_memory(err);
+    memcpy(schema->listed[schema->listed_count++], name, strlen(name) + 1);
+    return FL_OK;
+}
+
 fl_status fl_schema_put(fl_schema *schema, const char *name, fl_value type, bool is_loose,
                         fl_error *err) {
     FL_TRY(fl_check_field_name(name, err));
@@ -37,6 +54,9 @@ fl_status fl_schema_put(fl_schema *schema, const char *name, fl_value type, bool
         spec = &schema->fields[schema->count++];
     }
     *spec = put;
+    char *listed = is_loose ? NULL : fl_schema_find_listed(schema, put.name);
+    if (listed)
+        memmove(listed, schema->listed[--schema->listed_count], sizeof *schema->listed);
     return FL_OK;
 }
 
@@ -69,11 +89,16 @@ fl_status fl_schema_copy(fl_schema *copy, const fl_schema *schema, fl_error *err
     *copy = *schema;
     copy->fields = fields;
     copy->capacity = schema->count;
+    copy->listed = NULL;
+    copy->listed_count = copy->listed_capacity = 0;
+    for (size_t i = 0; i < schema->listed_count; i++)
+        FL_TRY(fl_schema_keep_listed(copy, schema->listed[i], err));
     return FL_OK;
 }
 
 void fl_schema_free(fl_schema *schema) {
     fl_free(schema->fields);
+    fl_free(schema->listed);
     *schema = (fl_schema){0};
 }
 

@@ -11,6 +11,7 @@ typedef struct fl_field_spec {
     bool is_loose;    /* even the dtype and the number of dimensions may differ from `type` */
     bool is_ragged;   /* a batch lists these arrays, and does not stack them */
     bool is_nullable; /* a value may be null, or have nulls where `type` has numbers */
+    bool is_declared; /* by the last plug-in's operation */
     int source_index; /* the source's field that this still equals, or -1 */
 } fl_field_spec;
 
@@ -24,6 +25,9 @@ typedef struct fl_schema {
      * needed, or ends with other fields or types, is a bad sample, and not a wrong pipeline. */
     bool is_irregular;
     fl_roles roles;
+    /* The fields that a batch lists even after a function, which leaves their types unknown. */
+    char (*listed)[FL_MAX_NAME_BYTES + 1];
+    size_t listed_count, listed_capacity;
 } fl_schema;
 
 /* Adds a source's next field. A name that is taken, reserved or too long is an error. */
@@ -34,6 +38,9 @@ fl_status fl_schema_add_ragged(fl_schema *schema, const char *name, fl_value typ
 fl_status fl_schema_put(fl_schema *schema, const char *name, fl_value type, bool is_loose,
                         fl_error *err);
 fl_field_spec *fl_schema_find(const fl_schema *schema, const char *name);
+/* Adds a name to `listed`, where it stays until an operation computes that field. */
+fl_status fl_schema_keep_listed(fl_schema *schema, const char *name, fl_error *err);
+char *fl_schema_find_listed(const fl_schema *schema, const char *name);
 void fl_schema_remove(fl_schema *schema, const char *name);
 fl_status fl_schema_copy(fl_schema *copy, const fl_schema *schema, fl_error *err);
 void fl_schema_free(fl_schema *schema);

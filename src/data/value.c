@@ -182,3 +182,11 @@ fl_type_text fl_type_name(const fl_value *value) {
     fl_value_describe(value, &text);
     return name;
 }
+
+bool fl_type_fits(const fl_value *type, const fl_value *wanted) {
+    fl_value known = *wanted;
+    for (int32_t i = 0; i < FL_MAX_DIMS; i++)
+        if (type->shape[i] == FL_FREE_DIM || wanted->shape[i] == FL_FREE_DIM)
+            known.shape[i] = type->shape[i];
+    return fl_value_same_type(type, &known);
+}

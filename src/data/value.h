@@ -45,6 +45,8 @@ bool fl_value_copy(fl_value *value, fl_arena *arena);
 /* Refuses a caller's value whose members are out of range or disagree. */
 fl_status fl_value_check(const fl_value *value, const char *name, fl_error *err);
 bool fl_value_same_type(const fl_value *a, const fl_value *b); /* kind, dtype and shape */
+/* Whether a value or a type is one that `wanted` allows. A free dimension fits any. */
+bool fl_type_fits(const fl_value *type, const fl_value *wanted);
 /* Such as "uint8[?, ?, 3]", "int64", "bytes" or "list<text>". */
 void fl_value_describe(const fl_value *value, fl_text *text);
 

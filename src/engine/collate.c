@@ -274,6 +274,7 @@ static fl_status settle_field(fl_collator *collator, fl_batch_field *field, fl_e
     const fl_schema *schema = &collator->data->collated_schema;
     const fl_field_spec *spec = fl_schema_find(schema, field->name);
     bool is_list = (spec && (spec->is_ragged || spec->is_nullable)) ||
+                   (schema->is_open && fl_schema_find_listed(schema, field->name)) ||
                    fl_roles_is_per_box(&schema->roles, field->name);
     for (int64_t i = 0; !is_list && i < collator->count; i++)
         is_list = field->items[i].kind != FL_KIND_ARRAY;
@@ -313,8 +314,7 @@ static fl_status run_batch_steps(fl_collator *collator, fl_meter *meter, fl_erro
         batch_call own = {{collator->batch, collator->pool, &collator->arena, rng, is_valid,
                            stack_for_op, blame_for_op, .data = data},
                           collator};
-        FL_TRY(fl_name_failure(entry->op, entry->op->type->apply_batch(entry->op, &own.call, err),
-                               err));
+        FL_TRY(fl_run_batch_op(entry, &own.call, err));
     }
     fl_meter_enter(meter, FL_STAGE_COLLATE);
     return FL_OK;

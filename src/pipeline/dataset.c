@@ -48,7 +48,7 @@ void fl_dataset_release(fl_dataset *data) {
     fl_free(data->plans);
     fl_schema_free(&data->schema);
     for (size_t i = 0; i < data->batch_op_count; i++)
-        fl_op_release(data->batch_ops[i].op);
+        fl_plan_op_free(&data->batch_ops[i]);
     fl_free(data->batch_ops);
     fl_schema_free(&data->batch_schema);
     fl_schema_free(&data->collated_schema);
@@ -101,6 +101,8 @@ static fl_status merge_schema(fl_schema *merged, const fl_schema *other, fl_erro
         else
             return fail_lone_field(spec->name, err);
     }
+    for (size_t i = 0; i < other->listed_count; i++)
+        FL_TRY(fl_schema_keep_listed(merged, other->listed[i], err));
     merged->is_open |= other->is_open;
     merged->is_irregular |= other->is_irregular;
     return fl_roles_check_same(&merged->roles, &other->roles, err);
@@ -113,6 +115,7 @@ static fl_status check_batch_ops(fl_dataset *data, size_t count, fl_schema *sche
     for (size_t i = 0; i < count; i++) {
         data->batch_ops[i].roles = schema->roles;
         FL_TRY(fl_op_check(data->batch_ops[i].op, schema, err));
+        FL_TRY(fl_expect_results(&data->batch_ops[i], schema, err));
     }
     return FL_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "base/printable.h"
 #include "pipeline/alignment.h"
+#include "pipeline/plugin_results.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -49,6 +50,32 @@ void fl_append_op(fl_plan_op *ops, size_t *count, fl_op *op) {
     ops[(*count)++] = (fl_plan_op){.op = op, .key = key};
 }
 
+static void forget_results(fl_plan_op *entry) {
+    if (entry->results)
+        fl_schema_free(entry->results);
+    fl_free(entry->results);
+}
+
+void fl_plan_op_free(fl_plan_op *entry) {
+    forget_results(entry);
+    fl_op_release(entry->op);
+}
+
+fl_status fl_expect_results(fl_plan_op *entry, const fl_schema *schema, fl_error *err) {
+    if (!entry->op->instance)
+        return FL_OK;
+    forget_results(entry);
+    entry->results = fl_alloc_zeroed(1, sizeof *entry->results);
+    return entry->results ? fl_schema_copy(entry->results, schema, err) : fl_fail_memory(err);
+}
+
+fl_status fl_run_batch_op(const fl_plan_op *entry, fl_batch_call *call, fl_error *err) {
+    fl_status status = entry->op->type->apply_batch(entry->op, call, err);
+    if (status == FL_OK && entry->results)
+        status = fl_check_plugin_batch(entry->results, call->batch, err);
+    return fl_name_failure(entry->op, status, err);
+}
+
 static void append_op(fl_plan *plan, fl_op *op) {
     plan->has_cache |= op->type->load_cached != NULL;
     fl_append_op(plan->ops, &plan->op_count, op);
@@ -66,14 +93,17 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
         return fl_fail_memory(err);
     plan->has_cache = base->has_cache;
     plan->filtering_count = base->filtering_count;
-    for (; plan->op_count < base->op_count; plan->op_count++) {
-        plan->ops[plan->op_count] = base->ops[plan->op_count];
-        fl_ref(&plan->ops[plan->op_count].op->refs);
+    for (size_t i = 0; i < base->op_count; i++) {
+        plan->ops[plan->op_count++] = base->ops[i];
+        plan->ops[i].results = NULL;
+        fl_ref(&plan->ops[i].op->refs);
+        FL_TRY(fl_expect_results(&plan->ops[i], base->ops[i].results, err));
     }
     if (added) {
         FL_TRY(fl_op_check(added, &plan->schema, err));
         FL_TRY(fl_check_alignment(base, added, err));
         append_op(plan, added);
+        FL_TRY(fl_expect_results(&plan->ops[base->op_count], &plan->schema, err));
         plan->ops[base->op_count].may_leave_behind =
             added->geometry && fl_may_leave_behind(&base->schema);
         plan->ops[base->op_count].roles = base->schema.roles;
@@ -86,7 +116,7 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
 
 void fl_plan_free(fl_plan *plan) {
     for (size_t i = 0; i < plan->op_count; i++)
-        fl_op_release(plan->ops[i].op);
+        fl_plan_op_free(&plan->ops[i]);
     fl_free(plan->ops);
     fl_schema_free(&plan->schema);
     fl_table_release(plan->table);
@@ -248,6 +278,9 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
             fl_op_call call = call_of(entry, ticket, sample->id - plan->first_id, env);
             sample->keep = sample->done_ops + 1 == plan->op_count ? place->keep : NULL;
             fl_status status = op->type->apply(op, sample, &call, err);
+            if (status == FL_OK && entry->results)
+                status = fl_check_plugin_sample(entry->results, sample,
+                                                sample->done_ops + 1 < plan->planning_count, err);
             FL_TRY(fl_name_failure(op, count_round(plan, sample, status, err), err));
         }
         sample->done_ops += FL_MAX(entry->fused_count, 1);

@@ -15,7 +15,14 @@ typedef struct fl_plan_op {
     /* For the first of a run of image operations that share one view: */
     size_t fused_count;
     const char *final_name; /* of the field in the batch, if nothing later touches it; else NULL */
+    fl_schema *results;     /* what a plug-in's operation is held to; else NULL */
 } fl_plan_op;
+
+void fl_plan_op_free(fl_plan_op *entry);
+/* Keeps the schema after a plug-in's operation, since all that follows trusts it. */
+fl_status fl_expect_results(fl_plan_op *entry, const fl_schema *schema, fl_error *err);
+/* Applies an operation to a batch, checks a plug-in's results, and names a failure. */
+fl_status fl_run_batch_op(const fl_plan_op *entry, fl_batch_call *call, fl_error *err);
 
 /* Adds to an array that has room, and takes a reference to the operation. */
 void fl_append_op(fl_plan_op *ops, size_t *count, fl_op *op);

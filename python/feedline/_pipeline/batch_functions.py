@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feedline._base.values import encode, is_array, to_native, to_numpy
+from feedline._pipeline.batch_results import detached
 from feedline._pipeline.steps import Function, added_fields
 
 if TYPE_CHECKING:
@@ -43,6 +44,9 @@ class BatchFunction(Function):
         if complaint := self.complaint(result):
             raise TypeError(f"{self.name}: {complaint}")
         result = {**result, **{name: result.get(name, value) for name, value in added.items()}}
+        if is_ahead:
+            del batch, added  # so that any other reference to a field is the function's
+            result = {name: detached(result, name) for name in result}
         return {name: ("python", (), value) for name, value in result.items()}
 
 

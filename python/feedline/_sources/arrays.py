@@ -105,10 +105,46 @@ class _Fields(dict[str, Any]):
     """The argument of `arrays`. In a pickle, a `numpy.memmap` is the name of its file."""
 
     def __reduce__(self) -> tuple[Any, ...]:
+        for name, values in self.items():
+            if hasattr(values, "read_next_batch"):
+                raise TypeError(
+                    f"arrays: {name!r} came from an Arrow reader, which can be read only once, so "
+                    "the dataset cannot be pickled; pass reader.read_all().to_struct_array()"
+                )
         return _Fields, ({name: _for_pickle(values) for name, values in self.items()},)
 
 
+def _has_nulls(column: Any) -> bool:
+    """For a column of pyarrow, Polars or pandas. A NaN among pandas' plain floats is a number."""
+    if hasattr(column, "hasnans"):
+        is_plain = column.dtype.kind == "f" and str(getattr(column.dtype, "na_value", "")) != "<NA>"
+        return bool(column.hasnans) and not is_plain
+    count = getattr(column, "null_count", 0)
+    count = count() if callable(count) else count
+    chunks = getattr(column, "chunks", [column])
+    return (isinstance(count, int) and count > 0) or any(
+        _has_nulls(chunk.dictionary) for chunk in chunks if hasattr(chunk, "dictionary")
+    )
+
+
+def _numpy_would_change(given: Any) -> bool:
+    """NumPy makes a null a NaN or another row's value, and gives a table's columns one type."""
+    if not hasattr(given, "itercolumns"):
+        return _has_nulls(given)
+    if any(map(_has_nulls, given.columns)):
+        return True
+    columns = [np.asarray(column) for column in given.columns]
+    common = np.result_type(*columns)
+    return any(
+        each.dtype.kind in "iu" and each.astype(common).tolist() != each.tolist()
+        for each in columns
+        if each.dtype != common
+    )
+
+
 def _column(name: str, given: Any, owned: list[object]) -> Column:
+    if _numpy_would_change(given):
+        raise TypeError(f"arrays: {name!r} has nulls, and cannot be read as an Arrow array")
     # A column of a table, such as pandas', may be indexed by something else than its rows.
     is_plain = isinstance(given, list | tuple | np.ndarray) or not hasattr(given, "to_numpy")
     values = given if is_plain else given.to_numpy()

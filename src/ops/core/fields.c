@@ -18,6 +18,13 @@ static fl_status check_moves(const fl_op *op, fl_schema *schema, fl_error *err) 
     for (size_t i = 0; i < names->count; i++)
         FL_TRY(fl_schema_require(schema, names->at[i], err));
     fl_roles_rename(&schema->roles, follow_role, op);
+    size_t listed_count = schema->listed_count;
+    schema->listed_count = 0;
+    for (size_t i = 0; i < listed_count; i++) {
+        const char *name = op->type->follow(op, schema->listed[i]);
+        if (name)
+            memmove(schema->listed[schema->listed_count++], name, strlen(name) + 1);
+    }
     size_t count = schema->count;
     schema->count = 0;
     for (size_t i = 0; i < count; i++) {

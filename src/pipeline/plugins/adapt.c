@@ -158,8 +158,10 @@ static fl_status check_op(const fl_op *op, fl_schema *schema, fl_error *err) {
     if (!(op->instance->type->declared.traits & FL_TRAIT_KEEPS_GEOMETRY))
         FL_TRY(fl_refuse_annotated(schema, schema->roles.image, err));
     /* It may write to any field, so none is known to be the source's any more. */
-    for (size_t i = 0; i < schema->count; i++)
+    for (size_t i = 0; i < schema->count; i++) {
         schema->fields[i].source_index = -1;
+        schema->fields[i].is_declared = false;
+    }
     return describe(op->instance, schema, err);
 }
 

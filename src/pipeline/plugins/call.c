@@ -138,14 +138,6 @@ static fl_status read_now(fl_plugin_call *call, const fl_plugin_extent *given, f
 
 /* ---- Fields ---- */
 
-bool fl_type_fits(const fl_value *type, const fl_value *wanted) {
-    fl_value known = *wanted;
-    for (int32_t i = 0; i < FL_MAX_DIMS; i++)
-        if (type->shape[i] == FL_FREE_DIM || wanted->shape[i] == FL_FREE_DIM)
-            known.shape[i] = type->shape[i];
-    return fl_value_same_type(type, &known);
-}
-
 /* Completes a plug-in's type with its size, and refuses one that no field can have. */
 static fl_status check_type(fl_plugin_call *call, const char *name, const fl_value *type,
                             fl_value *out) {
@@ -202,7 +194,9 @@ static fl_status declare(fl_plugin_call *call, const char *name, const fl_value 
     if (!allows(call, call->schema, __func__) || check_type(call, name, given, &type) != FL_OK)
         return call->reported;
     FL_TRY(report_fatal(call, fl_schema_put(call->schema, name, type, false, call->err)));
-    fl_schema_find(call->schema, name)->is_ragged = is_ragged && type.kind == FL_KIND_ARRAY;
+    fl_field_spec *spec = fl_schema_find(call->schema, name);
+    spec->is_ragged = is_ragged && type.kind == FL_KIND_ARRAY;
+    spec->is_declared = true;
     return FL_OK;
 }
 

@@ -58,8 +58,6 @@ extern const fl_plugin_api fl_plugin_functions;
 
 /* The status of a callback that has returned `status`. */
 fl_status fl_plugin_call_end(fl_plugin_call *call, fl_status status);
-/* Whether a value or a type is one that `wanted` allows. A free dimension fits any. */
-bool fl_type_fits(const fl_value *type, const fl_value *wanted);
 
 /* Fills in the source or the operation, from all else in the type. */
 void fl_adapt_type(fl_loaded_type *type);

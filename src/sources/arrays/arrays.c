@@ -322,6 +322,8 @@ static fl_status fill_table(arrays_table *table, const fl_column *given, size_t 
         table->base.schema.fields[i].is_ragged =
             column->row.ndim && column->row.shape[0] == FL_FREE_DIM;
         table->base.schema.fields[i].is_nullable = column->is_nullable;
+        if (column->is_nullable || table->base.schema.fields[i].is_ragged)
+            FL_TRY(fl_schema_keep_listed(&table->base.schema, given[i].name, err));
         if (column->rows != table->columns[0].rows)
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "field '%s' has %" PRId64 " rows but field '%s' has %" PRId64

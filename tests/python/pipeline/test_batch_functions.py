@@ -5,6 +5,7 @@ import random
 import threading
 import time
 import traceback
+import types
 import weakref
 
 import numpy as np
@@ -180,3 +181,48 @@ def test_results_that_were_never_taken_are_freed():
     with fl.Loader(batches(1).map(function, mode="ahead"), threads=2, prefetch=4) as loader:
         assert next(iter(loader))["result"] in made
     assert not made
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (lambda kept: kept["out"], lambda x: x),
+        (lambda kept: kept["out"][:], lambda x: x),
+        (lambda kept: kept, lambda x: x["out"]),
+        (lambda kept: [(kept["out"],)], lambda x: x[0][0]),
+        (lambda kept: types.SimpleNamespace(**kept), lambda x: x.out),
+    ],
+)
+def test_a_function_that_runs_ahead_may_reuse_its_output(wrap, unwrap):
+    kept = {}
+
+    def function(batch):
+        kept.setdefault("out", batch["x"])[...] = batch["x"]
+        return {"x": wrap(kept)}
+
+    results = list(fl.Loader(batches().map(function, mode="ahead"), threads=1))
+    assert [unwrap(each["x"]).tolist() for each in results] == np.arange(12).reshape(3, 4).tolist()
+
+
+def test_arrays_that_a_function_lets_go_of_are_not_copied():
+    def function(batch):
+        batch["y"] = (batch["x"] + 1)[1:]
+        return batch | {"places": [batch[name].ctypes.data for name in "xy"]}
+
+    for batch in fl.Loader(batches().map(function, mode="ahead")):
+        assert [batch[name].ctypes.data for name in "xy"] == batch["places"]
+
+
+def test_results_made_ahead_count_against_the_memory_limit():
+    calls = []
+
+    def function(batch):
+        calls.append(None)
+        return batch | {"more": [{"a": np.zeros(2 << 20, np.uint8)}, bytes(2 << 20)]}
+
+    data = fl.arrays(x=np.arange(64)).batch(1).map(function, mode="ahead")
+    with fl.Loader(data, threads=1, prefetch=32, memory_limit=16 << 20) as loader:
+        rest = iter(loader)
+        next(rest)
+        time.sleep(0.3)
+        assert len(calls) <= 6  # the one that was taken, four that fit, and one that tips it over

@@ -338,3 +338,17 @@ def test_loading(probes, tmp_path):
         fl.plugins.load(tmp_path / "absent.so")
     with pytest.raises(ValueError, match=r"probes\.c: it cannot be loaded"):
         fl.plugins.load(PROBES)
+
+
+@pytest.mark.parametrize(("name", "width"), [("y", 0), ("y", 3), ("x", 0), ("x", 3), ("z", 1)])
+def test_an_operation_is_held_to_what_it_describes(probes, name, width):
+    data = fl.arrays(x=np.arange(4))
+    of_samples = data.map(probes.op("careless", name=name, width=width))
+    on_batches = probes.op("careless_batches", name=name, width=width)
+    runs = [lambda: of_samples[0], fl.Loader(of_samples.map(dict)).peek]
+    runs.append(fl.Loader(data.batch(2).map(on_batches)).peek)
+    if name == "y":
+        runs.append(fl.Loader(data.batch(2).map(dict).map(on_batches)).peek)
+    for run in runs:
+        with pytest.raises(Exception, match=f"careless.*: the plug-in gives .*'{name}'"):
+            run()

@@ -132,9 +132,51 @@ def test_nulls_outside_a_slice_do_not_count():
     assert fl.Loader(fl.arrays(x=points).batch(2)).peek()["x"].tolist() == [[3, 4], [5, 6]]
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        pa.chunked_array([[2**60 + 1, None]]),
+        pa.chunked_array([[0.5], [None]]),
+        pa.chunked_array([pa.array(["cat", None, "dog", None]).dictionary_encode()]),
+        pa.chunked_array([pa.array([2**60 + 1, None]).dictionary_encode("encode")]),
+        pa.chunked_array([pa.array([c, "b"]).dictionary_encode() for c in "ac"]),
+        pa.table({"a": [2**60 + 1], "b": [0.5]}),
+        pa.table({"a": [1, None]}),
+    ],
+)
+def test_numpy_changes_no_value(given):
+    assert column(fl.arrays(x=given)) == given.to_pylist()
+
+
 def test_what_numpy_can_hold_comes_as_numpy_has_it():
-    batch = fl.Loader(fl.arrays(x=pa.chunked_array([[1, None]])).batch(2)).peek()
-    np.testing.assert_array_equal(batch["x"], [1.0, np.nan])
+    data = fl.arrays(x=pa.chunked_array([[1], [2]]), y=pa.table({"a": [1, 2], "b": [0.5, 1.5]}))
+    batch = fl.Loader(data.batch(2)).peek()
+    assert (batch["x"].tolist(), batch["y"].tolist()) == ([1, 2], [[1, 0.5], [2, 1.5]])
+
+
+def test_lists_and_nullable_fields_stay_lists_after_a_function():
+    ids, scores = [[1, 2], [3, 4], [5], [6, 7]], [1, 2, None, 4]
+    data = fl.arrays(a=pa.array(ids), score=pa.array(scores), y=np.arange(4))
+    data = data.map(lambda s: s | {"head": s["a"][:1]}).rename(a="ids").map(lambda s: s)
+    batches = list(fl.Loader(fl.concat(data, data).batch(2)))
+    for batch in batches:
+        assert type(batch["ids"]) is type(batch["score"]) is list
+        assert (batch["y"].shape, batch["head"].shape) == ((2,), (2, 1))
+    assert [row for batch in batches for row in plain(batch["ids"])] == ids * 2
+    assert [row for batch in batches for row in plain(batch["score"])] == scores * 2
+
+
+def test_tensor_extension_types_are_refused_by_name():
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(12).reshape(2, 2, 3))
+    nested = pa.ListArray.from_arrays([0, 2], tensors)
+    for given in (tensors, pa.chunked_array([tensors]), nested):
+        with pytest.raises(ValueError, match="field 'x': Arrow's tensor extension"):
+            fl.arrays(x=given)
+
+
+def test_a_dataset_of_a_reader_says_why_it_has_no_pickle():
+    with pytest.raises(TypeError, match="'x' came from an Arrow reader"):
+        pickle.dumps(fl.arrays(x=pa.table({"a": [1, 2]}).to_reader()))
 
 
 def test_rows_are_read_in_place_and_keep_their_array():

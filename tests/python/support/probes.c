@@ -334,4 +334,36 @@ static const fl_plugin_type echo_type = {
     .run = run_echo,
 };
 
-FL_PLUGIN(fl, &linked_type, &files_type, &payload_type, &padding_type, &echo_type)
+/* ---- careless, careless_batches: declare "y" as int64[2], and do something else ---- */
+
+typedef struct careless {
+    const char *name;
+    int64_t width;
+} careless;
+
+static fl_status describe_careless(const void *state, fl_plugin_call *call) {
+    (void)state;
+    return fl->declare(call, "y", FL_ARRAY_TYPE(FL_INT64, 2), false);
+}
+
+static fl_status run_careless(const void *state, fl_plugin_call *call) {
+    const careless *self = state;
+    fl->allocate(call, "y", FL_ARRAY_TYPE(FL_INT64, 2));
+    if (self->width)
+        fl->allocate(call, self->name, FL_ARRAY_TYPE(FL_INT64, self->width));
+    else
+        fl->remove(call, self->name);
+    return FL_OK;
+}
+
+static const fl_parameter careless_parameters[] = {
+    FL_PARAMETER(careless, name, TEXT), FL_PARAMETER(careless, width, INTEGER), {0}};
+static const fl_plugin_type careless_types[] = {
+    {sizeof(fl_plugin_type), "careless", 0, careless_parameters, sizeof(careless),
+     .describe = describe_careless, .run = run_careless},
+    {sizeof(fl_plugin_type), "careless_batches", FL_TRAIT_BATCHES, careless_parameters,
+     sizeof(careless), .describe = describe_careless, .run = run_careless},
+};
+
+FL_PLUGIN(fl, &linked_type, &files_type, &payload_type, &padding_type, &echo_type,
+          &careless_types[0], &careless_types[1])
