@@ -41,7 +41,8 @@ import text
 from common import CORES
 
 import feedline as fl
-from feedline._pipeline.steps import Op
+from feedline._pipeline.op import Op
+from feedline._pipeline.tree import walk
 
 IMAGENET_BATCH = 64
 GRID = [{"threads": 0}] + [
@@ -118,40 +119,27 @@ PIPELINES = {
 }
 
 
-def take_apart(data):
-    """A dataset's source, and the (method, arguments) that lead from there to it."""
-    calls = []
-    while isinstance((arguments := data._recipe[1])[0], fl.Dataset):
-        calls.insert(0, (data._recipe[0], arguments[1:]))
-        data = arguments[0]
-    return data, calls
-
-
-def split_padding(op):
+def split_padding(node):
     """The two operations that pad_images(multiple, normalize(...)) stands for."""
-    args = {
-        name: [item.decode() if isinstance(item, bytes) else item for item in items]
-        for name, items in op._args
-    }
+    args = dict(node.arguments)
     padding = Op("pad_images", multiple=args.pop("multiple"), layout=args["layout"])
-    return Op("normalize", **args), padding
+    return Op("normalize", **args)._node, padding._node
 
 
 def unfused(data):
-    """The same work, with a step that does nothing after each operation on an image.
+    """The same work, with an operation that does nothing after each one on an image.
 
-    Only neighbours fuse. A draw is keyed by its operation's name, so the new steps change none.
+    Only neighbours fuse. A draw is keyed by its operation's name, so the new ones change none.
     """
-    result, calls = take_apart(data)
-    last = calls[-1][1][0]
-    if isinstance(last, Op) and last._name == "pad_images":
-        normalize, padding = split_padding(last)
-        calls[-2:] = (fl.Dataset.map, (normalize,)), calls[-2], (fl.Dataset.map, (padding,))
-    is_decoded = False
-    for method, arguments in calls:
-        result = method(result, *arguments)
-        if method is fl.Dataset.map and not result._batch_size:
-            is_decoded |= arguments[0]._name == "decode_image"
+    source, *calls = walk(data._node)
+    if calls[-1].name == "pad_images":
+        normalize, padding = split_padding(calls[-1])
+        calls[-2:] = normalize, calls[-2], padding
+    result, is_decoded = fl.Dataset(source), False
+    for call in calls:
+        result = fl.Dataset(call.on(result._node))
+        if call.kind == "op" and not result._batch_size:
+            is_decoded |= call.name == "decode_image"
             result = result.rename(image="image") if is_decoded else result
     if "fused into" in result.explain():
         sys.exit(f"the sequential pipeline is still fused:\n{result.explain()}")
