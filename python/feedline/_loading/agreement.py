@@ -126,7 +126,7 @@ def _judge(claims: Sequence[_Claim]) -> str:
     )
 
 
-class _Board:
+class _Rendezvous:
     """What this process has told one process group."""
 
     def __init__(self, distributed: Any, group: Any) -> None:
@@ -136,7 +136,7 @@ class _Board:
         self.process, self._size = distributed.get_rank(), distributed.get_world_size()
         self._prefix = ""
         self._made: set[str] = set()
-        self._rooms: set[str] = set()
+        self._meetings: set[str] = set()
         self._begun: set[str] = set()  # since the clock last moved
         self._begun_at = -1
         self._waits_in_vain: set[str] = set()
@@ -223,22 +223,22 @@ class _Board:
     def is_matched(self, counter: str) -> bool:
         return bool(self._store.add(self._key(counter), 0) >= self._size)
 
-    def _decide(self, room: str) -> str:
-        texts = self._store.multi_get([f"{room}/{process}" for process in range(self._size)])
+    def _decide(self, meeting: str) -> str:
+        texts = self._store.multi_get([f"{meeting}/{process}" for process in range(self._size)])
         claims = [_Claim(*json.loads(text)) for text in texts]
         if any(map(self.is_matched, {claim.counter for claim in claims})):
             return _GO_ON
         return _judge(claims)
 
     def meet(self, kind: str, occasion: str, claim: _Claim) -> str:
-        room, store = self._key(f"{kind}/{occasion}"), self._store
-        if room in self._rooms:
+        meeting, store = self._key(f"{kind}/{occasion}"), self._store
+        if meeting in self._meetings:
             return _GO_ON
-        self._rooms.add(room)
-        store.set(f"{room}/{self.process}", json.dumps(claim))
-        verdict, proposal = f"{room}/verdict", _GO_ON
-        if store.add(room, 1) == self._size:
-            proposal = self._decide(room)
+        self._meetings.add(meeting)
+        store.set(f"{meeting}/{self.process}", json.dumps(claim))
+        verdict, proposal = f"{meeting}/verdict", _GO_ON
+        if store.add(meeting, 1) == self._size:
+            proposal = self._decide(meeting)
         elif kind not in self._waits_in_vain:
             start = time.monotonic()
             while not store.check([verdict]) and not self.is_matched(claim.counter):
@@ -250,20 +250,20 @@ class _Board:
         return str(store.compare_set(verdict, "", proposal).decode())
 
 
-_board: _Board | None = None
+_rendezvous: _Rendezvous | None = None
 
 
-def _current_board() -> _Board | None:
-    global _board
+def _current_rendezvous() -> _Rendezvous | None:
+    global _rendezvous
     distributed = ranks.process_group()
     if distributed is None:
         return None
-    if _board is None or _board.group() is not distributed.group.WORLD:
-        _board = _Board(distributed, distributed.group.WORLD)
+    if _rendezvous is None or _rendezvous.group() is not distributed.group.WORLD:
+        _rendezvous = _Rendezvous(distributed, distributed.group.WORLD)
         torch_data = sys.modules.get("torch.utils.data")
         is_worker = torch_data is not None and torch_data.get_worker_info() is not None
-        _board.is_usable = distributed.get_world_size() > 1 and not is_worker
-    return _board if _board.is_usable and is_wanted() else None
+        _rendezvous.is_usable = distributed.get_world_size() > 1 and not is_worker
+    return _rendezvous if _rendezvous.is_usable and is_wanted() else None
 
 
 def is_wanted() -> bool:
@@ -271,28 +271,28 @@ def is_wanted() -> bool:
 
 
 def can_compare() -> bool:
-    return _current_board() is not None
+    return _current_rendezvous() is not None
 
 
 def _leave_store_to_parent() -> None:
     """A forked child shares its parent's connection, and would garble it."""
-    _current_board()
-    if _board is not None:
-        _board.is_usable = False
+    _current_rendezvous()
+    if _rendezvous is not None:
+        _rendezvous.is_usable = False
 
 
 os.register_at_fork(after_in_child=_leave_store_to_parent)
 
 
-def _consult(question: Callable[[_Board], str]) -> None:
-    board = _current_board()
-    if board is None:
+def _consult(question: Callable[[_Rendezvous], str]) -> None:
+    rendezvous = _current_rendezvous()
+    if rendezvous is None:
         return
     try:
-        verdict = question(board)
+        verdict = question(rendezvous)
     except (RuntimeError, AttributeError, OSError) as error:
         # The store has gone with its host, or this backend keeps no count. Reading needs neither.
-        board.is_usable = False
+        rendezvous.is_usable = False
         logging.getLogger("feedline").info("feedline: the ranks are not compared: %s", error)
         return
     if verdict.startswith(_STOP):
@@ -331,7 +331,7 @@ class Agreement:
             "steps_per_epoch": steps if has_fixed_steps else None,
             "the number of steps": "its own" if options["uneven"] == "exact" else steps,
         }
-        _consult(lambda board: board.count_made(self.facts))
+        _consult(lambda rendezvous: rendezvous.count_made(self.facts))
 
     def facts_of_pass(self, seed: int, epoch: int) -> Facts:
         is_inside = self._needs_position and self.moved_to.get("epoch") == epoch
@@ -352,7 +352,7 @@ class PassCheck:
         self._facts = agreement.facts_of_pass(seed, epoch)
         self._needs_all_ranks = needs_all_ranks
         self._waits = 0
-        self._board: _Board | None = None
+        self._rendezvous: _Rendezvous | None = None
         self._first_counter = self._counter = self._pass_counter = ""
         self._clock = self._collectives = 0
         self._is_over = False
@@ -360,16 +360,16 @@ class PassCheck:
     def before_batch(self) -> None:
         self._waits += 1
         if self._waits == 1:
-            _consult(_Board.judge_unmatched)
+            _consult(_Rendezvous.judge_unmatched)
         if self._waits == 2:  # one batch may be a preview on one rank, which is nobody's partner
             _consult(self._count)
         if not self._is_over:
             self._is_over = True
-            _consult(self._begin if self._board is None else self._follow)
+            _consult(self._begin if self._rendezvous is None else self._follow)
 
     def after_pass(self) -> None:
         _consult(self._count)
-        _consult(lambda board: self._await_partners(board, self._counter))
+        _consult(lambda rendezvous: self._await_partners(rendezvous, self._counter))
 
     def compare_items(self, iterables: Sequence[ReadItems]) -> None:
         for index, each in enumerate(iterables):
@@ -377,31 +377,36 @@ class PassCheck:
                 _consult(functools.partial(self._compare, index, each, each.checksums.popleft()))
 
     def _compare(
-        self, index: int, items: ReadItems, seen: tuple[int, int, int], board: _Board
+        self, index: int, items: ReadItems, seen: tuple[int, int, int], rendezvous: _Rendezvous
     ) -> str:
-        if board.agrees(f"items/{self._agreement.name}/{index}/{seen[0]}/{seen[1]}", str(seen[2])):
+        if rendezvous.agrees(
+            f"items/{self._agreement.name}/{index}/{seen[0]}/{seen[1]}", str(seen[2])
+        ):
             return _GO_ON
         return (
-            f"{_STOP}{items.name} gives rank {board.process} other items than another rank, or "
-            "gives them in another order, so taking turns at them would repeat and lose samples. "
-            "Seed its order, the same on every rank, or if it divides itself among the ranks, pass "
-            "sharded=True"
+            f"{_STOP}{items.name} gives rank {rendezvous.process} other items than another rank, "
+            "or gives them in another order, so taking turns at them would repeat and lose "
+            "samples. Seed its order, the same on every rank, or if it divides itself among the "
+            "ranks, pass sharded=True"
         )
 
-    def _count(self, board: _Board) -> str:
+    def _count(self, rendezvous: _Rendezvous) -> str:
         # Loaders that are read side by side may come in another order on another rank.
-        for each in board.checks:
+        for each in rendezvous.checks:
             if each._clock == self._clock and not each._counter:
-                each._counter = board.count_at("gone on", each._clock, each._facts)
-                each._pass_counter = board.count_pass(each._facts)
+                each._counter = rendezvous.count_at("gone on", each._clock, each._facts)
+                each._pass_counter = rendezvous.count_pass(each._facts)
         return _GO_ON
 
-    def _await_partners(self, board: _Board, counter: str) -> str:
-        is_needed, self._needs_all_ranks = self._needs_all_ranks and board is self._board, False
+    def _await_partners(self, rendezvous: _Rendezvous, counter: str) -> str:
+        is_needed, self._needs_all_ranks = (
+            self._needs_all_ranks and rendezvous is self._rendezvous,
+            False,
+        )
         if not is_needed:
             return _GO_ON
         rank, size = self._agreement.rank, self._facts["world_size"]
-        return board.await_partners(
+        return rendezvous.await_partners(
             [counter, self._pass_counter],
             f"{_STOP}a pass gave only the share of rank {rank} of {size}, and not all the other "
             "ranks have read theirs. On one rank, read with world_size=1, and look with peek(). "
@@ -410,29 +415,33 @@ class PassCheck:
             "rank= and world_size=",
         )
 
-    def _begin(self, board: _Board) -> str:
-        self._board, self._clock, self._collectives = board, board.clock(), board.collectives()
-        board.checks.add(self)
-        self._first_counter = board.count_at("begun", self._clock, self._facts)
+    def _begin(self, rendezvous: _Rendezvous) -> str:
+        self._rendezvous, self._clock, self._collectives = (
+            rendezvous,
+            rendezvous.clock(),
+            rendezvous.collectives(),
+        )
+        rendezvous.checks.add(self)
+        self._first_counter = rendezvous.count_at("begun", self._clock, self._facts)
         self._is_over = False
         agreement = self._agreement
-        if board.is_matched(made := board.count_made(agreement.facts)):
+        if rendezvous.is_matched(made := rendezvous.count_made(agreement.facts)):
             return _GO_ON
         occasion = _digest((self._clock, agreement.place.lines, Place().lines))
         is_certain = not agreement.place.may_recur
-        claim = _Claim(board.process, agreement.rank, made, agreement.facts, is_certain)
-        return board.meet("first", occasion, claim)
+        claim = _Claim(rendezvous.process, agreement.rank, made, agreement.facts, is_certain)
+        return rendezvous.meet("first", occasion, claim)
 
-    def _follow(self, board: _Board) -> str:
-        if board is not self._board:
+    def _follow(self, rendezvous: _Rendezvous) -> str:
+        if rendezvous is not self._rendezvous:
             return _GO_ON
-        if board.collectives() == self._collectives:
+        if rendezvous.collectives() == self._collectives:
             self._is_over = False
             return _GO_ON
-        if board.is_matched(self._counter):
+        if rendezvous.is_matched(self._counter):
             return _GO_ON
-        claim = _Claim(board.process, self._agreement.rank, self._counter, self._facts, True)
-        verdict = board.meet("step", str(self._clock), claim)
-        if verdict != _GO_ON or board.is_matched(self._first_counter):
+        claim = _Claim(rendezvous.process, self._agreement.rank, self._counter, self._facts, True)
+        verdict = rendezvous.meet("step", str(self._clock), claim)
+        if verdict != _GO_ON or rendezvous.is_matched(self._first_counter):
             return verdict  # a rank that has begun may take minutes over its first step
-        return self._await_partners(board, self._first_counter)
+        return self._await_partners(rendezvous, self._first_counter)

@@ -163,7 +163,8 @@ def _fork_supervisor(request: Request, fds: list[int]) -> None:
     _flush_output()
     if os.fork() == 0:
         try:
-            _supervise(request, _Launch(request, fds))
+            launch = _Launch(request, fds)  # its sockets stay open until the process ends
+            _supervise(request, launch)
         except ConnectionError:
             pass  # the parent has closed the report socket
         except BaseException:

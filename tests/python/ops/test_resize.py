@@ -167,6 +167,7 @@ def test_short_floats_are_float32_rounded_as_torch_rounds(torch, dtype, layout):
     torch.testing.assert_close(batch_of(dtype), expected, rtol=0, atol=0)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("interpolation", FILTERS)
 def test_photos_squeezed_to_a_square_are_pillows(photos, interpolation):
     data, images = photos
@@ -176,6 +177,7 @@ def test_photos_squeezed_to_a_square_are_pillows(photos, interpolation):
         np.testing.assert_array_equal(data[row]["image"], expected, err_msg=f"row {row}")
 
 
+@pytest.mark.frameworks
 def test_crops_of_photos_are_resized_as_by_pillow(photos, transforms):
     data, images = photos
     for crop in (260, 300), (320, 250), (120, 150):
@@ -185,6 +187,7 @@ def test_crops_of_photos_are_resized_as_by_pillow(photos, transforms):
             np.testing.assert_array_equal(resized[row]["image"], expected, err_msg=f"row {row}")
 
 
+@pytest.mark.frameworks
 def test_photos_through_the_validation_recipe_are_torchvisions(photos, transforms):
     data, images = photos
     data = data.map(

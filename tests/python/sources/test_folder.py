@@ -55,6 +55,7 @@ def test_order_and_labels_are_torchvisions_with_and_without_the_cache(tmp_path, 
     assert_equals_torchvision(root)
 
 
+@pytest.mark.frameworks
 def test_real_photos_are_listed_as_torchvision_lists_them(real_data):
     assert_equals_torchvision(real_data / "imagenet")
 

@@ -259,7 +259,7 @@ def shares_that_would_pass_for_the_whole():
 def be_patient():
     """However busy the machine is, a meeting that all ranks attend is not called off."""
     agreement.PATIENCE_SECONDS.update(first=60, step=60, share=60)
-    agreement._board = None
+    agreement._rendezvous = None
 
 
 def resumable():

@@ -485,7 +485,7 @@ def test_gpu_readers_against_stand_ins(tmp_path, monkeypatch, dcgmi, source, act
     (tmp_path / "dcgmi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     deadline = time.monotonic() + 60
-    with gpu.Watcher() as watcher:
+    with gpu.UsageSampler() as watcher:
         while len(watcher.readings[source]) < 2 and time.monotonic() < deadline:
             time.sleep(0.02)
     found = watcher.result((0, time.monotonic_ns()), (0, 0))

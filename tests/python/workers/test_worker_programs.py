@@ -168,7 +168,7 @@ def test_workers_count_as_daemons_and_run_their_finalizers(start, way):
     assert output(start(*WAYS[way], main)) == ["True True", "end end "]
 
 
-def test_the_template_imports_once_for_all_passes(start):
+def test_the_fork_server_imports_once_for_all_passes(start):
     main = """
     for _ in range(3):
         print(len(set(ask(start_workers(), "os.getpid()"))))
@@ -242,7 +242,7 @@ if __name__ != "__main__" and not os.path.exists(__file__ + ".interrupted"):
     assert output(start(method, on_import + interrupt_once, main)) == ["[1, 1]"]
 
 
-def test_a_killed_template_is_replaced(start):
+def test_a_killed_fork_server_is_replaced(start):
     main = """
     first = start_workers()
     supervisor = ask(first, "os.getppid()")[0]

@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-class _Watcher:
+class _PackProgress:
     """Receives the progress and the skipped samples of _core.write_shards()."""
 
     def __init__(self, progress: Progress) -> None:
@@ -112,7 +112,7 @@ def _pack(args: argparse.Namespace) -> dict[str, Any]:
     data, root = _open_source(args)
     started = time.perf_counter()
     with Progress("Packing", len(data)) as progress:
-        watcher = _Watcher(progress)
+        watcher = _PackProgress(progress)
         samples, shards, size_bytes, fields = _core.write_shards(
             data._handle,
             absolute(args.output),

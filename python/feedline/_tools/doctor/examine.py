@@ -152,7 +152,7 @@ class _Examination:
             return (time.monotonic_ns() - start) / 1e9 / count
 
     def _add_step(self, found: Measurements, step: Step) -> None:
-        with gpu.keeping_random_state(), gpu.Watcher() as watcher:
+        with gpu.keeping_random_state(), gpu.UsageSampler() as watcher:
             found.step_seconds = self._time_step(step)
             alone = self.spans[-1]
             found.together = self._run("loader and step", _TOGETHER, step)

@@ -75,7 +75,7 @@ def copy_seconds(batch: Any) -> float:
     return min(times)
 
 
-class Watcher:
+class UsageSampler:
     """Inside `with`, it asks both DCGM and NVML, as DCGM may be installed and not answer."""
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ class Watcher:
         self._threads: list[threading.Thread] = []
         self._process: subprocess.Popen[bytes] | None = None
 
-    def __enter__(self) -> Watcher:
+    def __enter__(self) -> UsageSampler:
         with contextlib.suppress(OSError):
             self._start_dcgm()
         with contextlib.suppress(OSError, AttributeError):

@@ -37,8 +37,8 @@ _POLICIES = {
 class Augmenter:
     """Makes the operation for one transform, or raises ValueError."""
 
-    def __init__(self, transform: Any, is_pillow: bool, watch: ChangeDetector) -> None:
-        self._transform, self._is_pillow, self._watch = transform, is_pillow, watch
+    def __init__(self, transform: Any, is_pillow: bool, detector: ChangeDetector) -> None:
+        self._transform, self._is_pillow, self._detector = transform, is_pillow, detector
 
     def _ends(self, name: str, lengths: tuple[int, ...] = (2,)) -> Any:
         """The constructor makes a sequence. One number that is put there later is an error."""
@@ -102,7 +102,7 @@ class Augmenter:
         transform = self._transform
         if is_v2(transform):  # programs edit this table to leave changes out
             space, expected = transform._AUGMENTATION_SPACE, _POLICIES[type(transform).__name__]
-            self._watch.add(SimpleNamespace(space=space))
+            self._detector.add(SimpleNamespace(space=space))
             if space.keys() != expected.keys() or not all(
                 _is_stock_change(space[name], *expected[name]) for name in space
             ):

@@ -51,10 +51,10 @@ def check_folder_loader(dataset: Any) -> None:
     check_pillow()
 
 
-def tensor_chain(transform: Any, watch: ChangeDetector) -> Chain:
+def tensor_chain(transform: Any, detector: ChangeDetector) -> Chain:
     from torchvision.tv_tensors import _torch_function_helpers
 
-    chain = Chain(transform, watch)
+    chain = Chain(transform, detector)
     if chain.form == "Pillow":
         raise Obstacle("the transform does not give a tensor")
     if chain.form == "Image" and _torch_function_helpers._must_return_subclass():
@@ -91,10 +91,10 @@ class Translation:
     """
 
     def __init__(
-        self, dataset: Any, kept: Kept, watch: ChangeDetector, is_trial: bool = False
+        self, dataset: Any, kept: Kept, detector: ChangeDetector, is_trial: bool = False
     ) -> None:
         self._is_trial = is_trial
-        self.watch = watch
+        self.detector = detector
         self.has_class_labels = True  # each is one int64
         self.fields: tuple[str, ...] = ()
         self.tensor_row_bytes: int | None = 0  # None if there is more work than copying
@@ -108,7 +108,7 @@ class Translation:
             kept.tables = self._used
 
     @staticmethod
-    def kind_of(dataset: Any, watch: ChangeDetector) -> type:
+    def kind_of(dataset: Any, detector: ChangeDetector) -> type:
         """The stock class that it behaves as. It is watched from now on."""
         kinds: list[tuple[type, tuple[str, ...]]] = [
             (Subset, ("dataset", "indices")),
@@ -125,7 +125,7 @@ class Translation:
         for base, fields in kinds:
             if isinstance(base, type) and base in type(dataset).__mro__:
                 check_behaviour(dataset, base, _METHODS, fields)
-                watch.add(dataset)
+                detector.add(dataset)
                 return base
         raise Obstacle(f"{type(dataset).__name__} {UNKNOWN_DATASET}")
 
@@ -140,10 +140,10 @@ class Translation:
         }
         obstacles = Obstacles()
         with obstacles:
-            translate = translators[self.kind_of(dataset, self.watch).__name__]
+            translate = translators[self.kind_of(dataset, self.detector).__name__]
         if obstacles.found and any(b.__name__ in translators for b in type(dataset).__mro__):
             with obstacles:  # what else would stand in the way of this subclass
-                Chain(getattr(dataset, "__dict__", {}).get("transform"), self.watch)
+                Chain(getattr(dataset, "__dict__", {}).get("transform"), self.detector)
         obstacles.check()
         return translate(dataset)
 
@@ -189,7 +189,7 @@ class Translation:
         is_plain = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
         if not is_plain or tensor.is_complex() or tensor.is_neg():
             raise Obstacle("a tensor is not a dense array of real numbers")
-        self.watch.add_tensor(tensor)
+        self.detector.add_tensor(tensor)
 
     def _memory_of(self, tensor: Any) -> NDArray[Any]:
         self._check_tensor(tensor)
@@ -268,7 +268,7 @@ class Translation:
         return table
 
     def _operations(self, dataset: Any) -> list[Op]:
-        chain = tensor_chain(dataset.transform, self.watch)
+        chain = tensor_chain(dataset.transform, self.detector)
         if dataset.target_transform is not None:
             raise Obstacle(python_parts=["the dataset has a target_transform"])
         if self._is_trial:

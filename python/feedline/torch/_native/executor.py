@@ -132,16 +132,16 @@ class InEngine:
     is_usable = True
 
     def __init__(self, loader: DataLoader[Any], pins: bool, device: torch.device | None) -> None:
-        watch, obstacles, mixing = ChangeDetector(), Obstacles(), None
+        detector, obstacles, mixing = ChangeDetector(), Obstacles(), None
         with obstacles:
             _check_arguments(loader)
         with obstacles:
             _check_default_collate()
         if loader.collate_fn is not collate.default_collate and loader.batch_sampler is not None:
             with obstacles:
-                mixing = Mixing(loader.collate_fn, watch)
+                mixing = Mixing(loader.collate_fn, detector)
         with obstacles:
-            plan = Translation(loader.dataset, loader._kept, watch, bool(obstacles.found))
+            plan = Translation(loader.dataset, loader._kept, detector, bool(obstacles.found))
         obstacles.check()
         self._blocks = loader._kept.blocks
         size = min(_batch_size(loader), _LARGEST_BATCH)
@@ -150,7 +150,7 @@ class InEngine:
         self._container = mixing.container if mixing else list
         self._row_count = len(plan.data)
         # Workers have a copy of the dataset. Without them, PyTorch sees a change at once.
-        self._watch = None if loader.num_workers else watch
+        self._detector = None if loader.num_workers else detector
         self._fetcher = Fetcher(loader)
         self._prefetch = loader.num_workers * (loader.prefetch_factor or 0)
         self._early_batches = _drawable_early(loader.batch_sampler)
@@ -269,7 +269,7 @@ class InEngine:
         return outcome
 
     def _next(self, engine: Loader) -> Outcome | None:
-        if not self._is_stale and self._watch is not None and self._watch.has_changed():
+        if not self._is_stale and self._detector is not None and self._detector.has_changed():
             self._is_stale = True
             engine.close()
         if not self._jobs or self._unsent:

@@ -19,10 +19,10 @@ from .wrappers import ARGUMENT, Call, Items, traced_call
 class Mixing:
     """What a collate_fn does. Its batch is a `container` of the images and the labels."""
 
-    def __init__(self, collate_fn: Any, watch: ChangeDetector) -> None:
-        self._watch = watch
+    def __init__(self, collate_fn: Any, detector: ChangeDetector) -> None:
+        self._detector = detector
         self._obstacle = obstacle = f"the loader has a collate_fn, {name_of(collate_fn)}"
-        call = traced_call(collate_fn, watch)
+        call = traced_call(collate_fn, detector)
         if call is None or len(call.args) != 1 or "torchvision" not in sys.modules:
             raise Obstacle(python_parts=[obstacle])
         (given,) = call.args
@@ -50,11 +50,11 @@ class Mixing:
         kind = type(transform)
         if kind not in (v2.MixUp, v2.CutMix, v2.RandomChoice, v2.RandomApply, v2.Compose):
             raise Obstacle(f"{name_of(transform)} has no native equal")
-        check_transform(transform, self._watch)
+        check_transform(transform, self._detector)
         if kind in (v2.MixUp, v2.CutMix):
             options = _options_of(transform)
             return ops.mixup(**options) if kind is v2.MixUp else ops.cutmix(**options, layout="chw")
-        held = [self._translate(inner) for inner in listed(transform.transforms, self._watch)]
+        held = [self._translate(inner) for inner in listed(transform.transforms, self._detector)]
         if kind is v2.Compose:
             return ops.compose(held)
         if kind is v2.RandomApply:

@@ -33,11 +33,11 @@ class NativeSamples(Fetcher):
     @property
     def source(self) -> Any:
         if self._plan is None or self._plan[1].has_changed():
-            watch = ChangeDetector()
+            detector = ChangeDetector()
             try:
-                self._plan = _compiled(self.dataset, watch), watch
+                self._plan = _compiled(self.dataset, detector), detector
             except Obstacle:
-                self._plan = self.dataset, watch
+                self._plan = self.dataset, detector
         return self._plan[0]
 
 
@@ -47,19 +47,19 @@ def _with(dataset: Any, /, **attributes: Any) -> Any:
     return clone
 
 
-def _compiled(dataset: Any, watch: ChangeDetector) -> Any:
+def _compiled(dataset: Any, detector: ChangeDetector) -> Any:
     """The dataset with compiled transforms, or itself if it has no images."""
-    kind = Translation.kind_of(dataset, watch)
+    kind = Translation.kind_of(dataset, detector)
     if kind is Subset:
-        inner = _compiled(dataset.dataset, watch)
+        inner = _compiled(dataset.dataset, detector)
         return dataset if inner is dataset.dataset else _with(dataset, dataset=inner)
     if kind is ConcatDataset:
-        parts = [_compiled(part, watch) for part in dataset.datasets]
+        parts = [_compiled(part, detector) for part in dataset.datasets]
         is_same = have_same_items(parts, dataset.datasets)
         return dataset if is_same else _with(dataset, datasets=parts)
     if kind is TensorDataset:
         return dataset
-    tensor_chain(dataset.transform, watch)
+    tensor_chain(dataset.transform, detector)
     transform = CompiledTransform(dataset.transform)
     if kind.__name__ != "DatasetFolder":
         return _with(dataset, transform=transform)

@@ -135,19 +135,19 @@ def is_v2(transform: object) -> bool:
     return ".v2." in type(transform).__module__
 
 
-def check_transform(transform: Any, watch: ChangeDetector) -> None:
+def check_transform(transform: Any, detector: ChangeDetector) -> None:
     """`transform` is of a stock type. It is watched from now on."""
     check_behaviour(transform, type(transform), _TRANSFORM_METHODS, ())
     if isinstance(transform, torch.nn.Module):
         check_no_hooks(transform)
         if vars(transform).get("_compiled_call_impl") or "_transformed_types" in vars(transform):
             raise Obstacle(f"this {name_of(transform)} has been altered")
-    watch.add(transform)
+    detector.add(transform)
 
 
-def listed(transforms: Any, watch: ChangeDetector) -> list[Any]:
+def listed(transforms: Any, detector: ChangeDetector) -> list[Any]:
     if type(transforms) is torch.nn.ModuleList:
-        watch.add(transforms)
+        detector.add(transforms)
     elif type(transforms) not in (list, tuple):
         raise TypeError("its transforms are not in a list")
     return list(transforms)

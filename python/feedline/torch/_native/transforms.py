@@ -39,11 +39,11 @@ class Chain:
     `(pixel / 255 - mean) / std` at the end. Only erasing comes after that.
     """
 
-    def __init__(self, transform: Any, watch: ChangeDetector) -> None:
+    def __init__(self, transform: Any, detector: ChangeDetector) -> None:
         self.form: Literal["Pillow", "Tensor", "Image"] = "Pillow"  # Image is v2's tv_tensors.Image
         self.dtype = torch.uint8
         self.is_random = False
-        self._watch = watch
+        self._detector = detector
         self._obstacles = Obstacles()
         self._is_form_known = True
         self._on_bytes: list[Op] = []
@@ -79,7 +79,7 @@ class Chain:
             return
         rule = _rules("torchvision" in sys.modules).get(type(transform))
         if rule is None:
-            inner = unwrapped(transform, self._watch)
+            inner = unwrapped(transform, self._detector)
             if inner is None:
                 self._is_form_known = False
                 raise Obstacle(f"the transform {name_of(transform)} has no native equal")
@@ -89,7 +89,7 @@ class Chain:
                 Obstacle(f"in {name_of(transform)}, {each}") for each in found[before:]
             ]
             return
-        check_transform(transform, self._watch)
+        check_transform(transform, self._detector)
         try:
             rule(self, transform)
         except (ValueError, TypeError, AttributeError, RuntimeError) as error:
@@ -128,11 +128,11 @@ class Chain:
         return held[0] if len(held) == 1 else ops.compose(held)
 
     def _random_apply(self, transform: Any) -> None:
-        branch = self._branch(listed(transform.transforms, self._watch))
+        branch = self._branch(listed(transform.transforms, self._detector))
         self._add_random(ops.random_apply([branch], transform.p))
 
     def _random_choice(self, transform: Any) -> None:
-        branches = [self._branch([inner]) for inner in listed(transform.transforms, self._watch)]
+        branches = [self._branch([inner]) for inner in listed(transform.transforms, self._detector)]
         self._add_random(ops.random_choice(branches, transform.p))
 
     def _identity(self, transform: Any) -> None:
@@ -235,7 +235,9 @@ class Chain:
         self._require_input(self.dtype == torch.uint8, "it is given floats; convert after it")
         self._keeps_form(transform)
         name = type(transform).__name__
-        op = augment.RULES[name](augment.Augmenter(transform, self.form == "Pillow", self._watch))
+        op = augment.RULES[name](
+            augment.Augmenter(transform, self.form == "Pillow", self._detector)
+        )
         self._append(op, is_random=name != "Grayscale")
 
     def _erase(self, transform: Any) -> None:
@@ -314,7 +316,7 @@ class Chain:
         self._pass_through(transform)
         for values in (transform.mean, transform.std):
             if isinstance(values, torch.Tensor):
-                self._watch.add_tensor(values)
+                self._detector.add_tensor(values)
 
     def _pass_through(self, transform: Any) -> None:
         """v1's arithmetic gives a plain tensor."""

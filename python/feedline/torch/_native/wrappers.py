@@ -47,13 +47,13 @@ class _OpaqueError(Exception):
 
 class _Tracer:
     def __init__(
-        self, function: FunctionType, args: tuple[Any, ...], watch: ChangeDetector
+        self, function: FunctionType, args: tuple[Any, ...], detector: ChangeDetector
     ) -> None:
         code = function.__code__
         takes_more = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
         if code.co_argcount != len(args) or code.co_kwonlyargcount or takes_more:
             raise _OpaqueError
-        self._function, self._watch = function, watch
+        self._function, self._detector = function, detector
         self._locals = dict(zip(code.co_varnames, args, strict=False))
         self._stack: list[Any] = []
         self._unused: set[Call | Items] = set()  # what might have an effect of its own
@@ -100,7 +100,7 @@ class _Tracer:
         value = read()
         if value is _MISSING:
             raise _OpaqueError
-        self._watch.add_reading(read)
+        self._detector.add_reading(read)
         return value
 
     def _attribute(self, owner: Any, name: str) -> Any:
@@ -131,7 +131,7 @@ class _Tracer:
         self._stack.append(call)
 
 
-def traced_call(thing: Any, watch: ChangeDetector) -> Call | None:
+def traced_call(thing: Any, detector: ChangeDetector) -> Call | None:
     """The call whose result `thing(ARGUMENT)` returns, if it does nothing else."""
     function, args = thing, tuple[Any, ...]([ARGUMENT])
     if isinstance(thing, MethodType):
@@ -141,15 +141,15 @@ def traced_call(thing: Any, watch: ChangeDetector) -> Call | None:
     if not isinstance(function, FunctionType):
         return None
     try:
-        result = _Tracer(function, args, watch).run()
+        result = _Tracer(function, args, detector).run()
     except (_OpaqueError, LookupError, ValueError):
         return None
     return result if isinstance(result, Call) else None
 
 
-def unwrapped(thing: Any, watch: ChangeDetector) -> Any | None:
+def unwrapped(thing: Any, detector: ChangeDetector) -> Any | None:
     """`inner`, if all that `thing` does is `return inner(argument)`."""
-    call = traced_call(thing, watch)
+    call = traced_call(thing, detector)
     if call is None or len(call.args) != 1 or call.args[0] is not ARGUMENT:
         return None
     return call.function
