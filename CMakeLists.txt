@@ -96,6 +96,7 @@ if(FEEDLINE_TESTS OR FEEDLINE_FUZZ)
   add_library(test_support STATIC ${support_sources})
   target_include_directories(test_support PUBLIC tests/c)
   target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE})
+  target_compile_definitions(test_support PUBLIC $<$<BOOL:${CMAKE_CROSSCOMPILING}>:FL_EMULATED>)
   target_link_libraries(test_support PUBLIC feedline_objects ${CMOCKA})
 endif()
 

@@ -90,7 +90,7 @@ def _update_state_dict(adapter: Any) -> None:
     bookmarks = adapter._feedline_bookmarks
     is_dispatcher = hasattr(adapter, "split_batches")
     reads_for_all = is_dispatcher and not (adapter.split_batches or adapter.submesh_tp)
-    bookmarks.append(adapter.base_dataloader._passes.bookmark())
+    bookmarks.append(adapter.base_dataloader._pass_tracker.bookmark())
     while len(bookmarks) > (adapter.state.num_processes if reads_for_all else 1):
         bookmarks.popleft()
     if adapter.end_of_dataloader:

@@ -4,11 +4,13 @@
 
 #include <inttypes.h>
 
-/* By fl_role. */
-static const char *const role_args[] = {"boxes", "per_box", "masks", "mask"};
+/* The roles that a caller can give. */
+enum {
+    ROLE_COUNT = FL_ROLE_MASK + 1
+};
 
 typedef struct annotate_params {
-    fl_names names[FL_COUNT(role_args)];
+    fl_names names[ROLE_COUNT];
     fl_names independent;
     const char *image;
     int32_t fill;
@@ -18,7 +20,7 @@ static fl_status parse_annotate(fl_op *op, const fl_args *args, fl_error *err) {
     (void)args;
     annotate_params *params = op->params;
     size_t count = 0;
-    for (size_t role = 0; role < FL_COUNT(role_args); role++)
+    for (size_t role = 0; role < ROLE_COUNT; role++)
         count += params->names[role].count;
     if (!count && !params->independent.count)
         return fl_fail(err, FL_ERR_ARGUMENT,
@@ -68,7 +70,7 @@ static fl_status annotate_field(const annotate_params *params, const char *name,
 
 static fl_status check_annotate(const fl_op *op, fl_schema *schema, fl_error *err) {
     const annotate_params *params = op->params;
-    for (size_t role = 0; role < FL_COUNT(role_args); role++)
+    for (size_t role = 0; role < ROLE_COUNT; role++)
         for (size_t i = 0; i < params->names[role].count; i++)
             FL_TRY(annotate_field(params, params->names[role].at[i], (fl_role)role, schema, err));
     for (size_t i = 0; i < params->independent.count; i++) {
@@ -108,7 +110,7 @@ static fl_status apply_annotate(const fl_op *op, fl_sample *sample, const fl_op_
     const annotate_params *params = op->params;
     const fl_field *boxes = NULL;
     fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);
-    for (size_t role = 0; role < FL_COUNT(role_args); role++) {
+    for (size_t role = 0; role < ROLE_COUNT; role++) {
         for (size_t i = 0; i < params->names[role].count; i++) {
             const char *name = params->names[role].at[i];
             fl_field *field = fl_sample_find(sample, name);
@@ -131,7 +133,7 @@ static fl_status apply_annotate(const fl_op *op, fl_sample *sample, const fl_op_
 
 static const char *follow_annotated(const fl_op *op, const char *field) {
     const annotate_params *params = op->params;
-    for (size_t role = 0; role < FL_COUNT(role_args); role++)
+    for (size_t role = 0; role < ROLE_COUNT; role++)
         if (fl_names_find(&params->names[role], field) >= 0)
             return NULL;
     return field;

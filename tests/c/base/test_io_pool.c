@@ -105,8 +105,8 @@ static void timed_tasks_run_when_due_beside_a_stuck_one(void **state) {
 
 static void a_forked_child_has_a_pool_of_its_own(void **state) {
     (void)state;
-#ifdef __SANITIZE_THREAD__
-    skip(); /* it allows no thread after the fork of a process that has some */
+#if defined(__SANITIZE_THREAD__) || defined(FL_EMULATED)
+    skip(); /* TSan and QEMU allow no thread after the fork of a process that has some */
 #endif
     fl_task_group group = {.most_running = 1};
     assert_int_equal(fl_task_group_start(&group, NULL), FL_OK);
