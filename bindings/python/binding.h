@@ -46,22 +46,22 @@ extern fl_py_function *fl_py_functions;
         entry.next = fl_py_functions;                                                              \
         fl_py_functions = &entry;                                                                  \
     }                                                                                              \
-    static PyObject *py_##name(PyObject *Py_UNUSED(module), PyObject *parameter)
+    static PyObject *py_##name(PyObject *Py_UNUSED(module), parameter)
 #define FL_PY_DEFINE_ON_HANDLE(name, kind, parameter)                                              \
     static PyObject *name##_of_##kind(fl_##kind *);                                                \
-    FL_PY_DEFINE(name, METH_O, capsule) {                                                          \
+    FL_PY_DEFINE(name, METH_O, PyObject *capsule) {                                                \
         fl_##kind *handle;                                                                         \
         return fl_py_to_##kind(capsule, &handle) ? name##_of_##kind(handle) : NULL;                \
     }                                                                                              \
-    static PyObject *name##_of_##kind(fl_##kind *parameter)
+    static PyObject *name##_of_##kind(parameter)
 
 /* Each starts the definition of _core.name(). Its body gets the tuple `args`, nothing, one object,
  * the dataset `data` or the `loader`. */
-#define FL_PY_FUNCTION(name) FL_PY_DEFINE(name, METH_VARARGS, args)
-#define FL_PY_FUNCTION_OF_NOTHING(name) FL_PY_DEFINE(name, METH_NOARGS, Py_UNUSED(args))
-#define FL_PY_FUNCTION_OF(name, object) FL_PY_DEFINE(name, METH_O, object)
-#define FL_PY_FUNCTION_OF_DATASET(name) FL_PY_DEFINE_ON_HANDLE(name, dataset, data)
-#define FL_PY_FUNCTION_OF_LOADER(name) FL_PY_DEFINE_ON_HANDLE(name, loader, loader)
+#define FL_PY_FUNCTION(name) FL_PY_DEFINE(name, METH_VARARGS, PyObject *args)
+#define FL_PY_FUNCTION_OF_NOTHING(name) FL_PY_DEFINE(name, METH_NOARGS, PyObject *Py_UNUSED(args))
+#define FL_PY_FUNCTION_OF(name, object) FL_PY_DEFINE(name, METH_O, PyObject *(object))
+#define FL_PY_FUNCTION_OF_DATASET(name) FL_PY_DEFINE_ON_HANDLE(name, dataset, fl_dataset *data)
+#define FL_PY_FUNCTION_OF_LOADER(name) FL_PY_DEFINE_ON_HANDLE(name, loader, fl_loader *loader)
 
 /* Defines wrap_kind(), which takes over an object and gives a capsule that will `release` it. */
 #define FL_PY_CAPSULE(kind, capsule_name, release)                                                 \

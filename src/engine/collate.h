@@ -29,10 +29,10 @@ void fl_collator_free(fl_collator *collator);
 
 /* Starts a batch of `count` samples, in buffers with room for `capacity`. */
 fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacity, fl_error *err);
-/* Threads may store different samples at once. `aside` is the thread's own, and must last until the
+/* Threads may store different samples at once. `arena` is the thread's own, and must last until the
  * batch is finished. */
 fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticket *ticket,
-                            const fl_sample *sample, bool is_valid, fl_arena *aside,
+                            const fl_sample *sample, bool is_valid, fl_arena *arena,
                             fl_meter *meter, fl_error *err);
 bool fl_collator_is_empty(const fl_collator *collator);
 /* The batch of the samples that were stored, of which there is at least one, after the operations

@@ -148,7 +148,7 @@ bool fl_executor_read_ahead(fl_executor *self, fl_worker *me);
 
 /* ---- Without it ---- */
 
-void fl_executor_run_worker(void *self, int index);
+void fl_executor_run_worker(void *user, int index);
 void fl_executor_check_files(fl_slot *made);
 void fl_asides_free(fl_aside *asides);
 
