@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import json
 import logging
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
 _AUTO = -1
 _LOGGED_FAILURES = 10
 _RELOADED = object()
-_NO_CONTEXT = contextlib.nullcontext()
 _NESTED = ("python_states", "rank_states")  # members of a state that the engine does not read
 _live: weakref.WeakSet[Loader] = weakref.WeakSet()
 
@@ -455,11 +453,15 @@ class Loader:
         """A pass's next batch, or with no pass, that of the caller's oldest job."""
         functions = self._data._functions
         while True:
-            with self._lock, causes_from(functions) if functions else _NO_CONTEXT:
+            with self._lock:
                 if self._is_closed:
                     raise RuntimeError("the loader is closed")
-                self._workers.ensure_running()
-                result = _core.take(self._handle, handle, only_peeks, waits)
+                if functions:
+                    with causes_from(functions):
+                        self._workers.ensure_running()
+                        result = _core.take(self._handle, handle, only_peeks, waits)
+                else:
+                    result = _core.take(self._handle, handle, only_peeks, waits)
             if result is not True or not waits:
                 report_notices()
                 return None if isinstance(result, bool) else result

@@ -7,7 +7,7 @@ import os
 import random
 import textwrap
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -225,11 +225,14 @@ class InEngine:
             if not all(map(_is_index, items)):
                 return None
             items = [int(item) for item in items]
-        least, count = min(items), self._row_count
-        if least < -count or max(items) >= count:
+        try:
+            rows, count = np.fromiter(items, np.int64, len(items)), self._row_count
+        except OverflowError:
             return None
-        rows = np.array(items, np.int64)
-        return rows % count if least < 0 else rows
+        unsigned = rows.view(np.uint64)  # in which a negative index is the largest
+        if int(unsigned[unsigned.argmax()]) < count:
+            return rows
+        return rows % count if -count <= rows.min() and rows.max() < count else None
 
     def _submit_jobs(self, engine: Loader, due: int) -> None:
         """Draws as many batches as PyTorch would have by now, and more where that is safe."""
@@ -307,9 +310,11 @@ class InEngine:
             batch = self._container(tensor.to(self._device) for tensor in batch)
         return Outcome(job.task, batch)
 
-    def _take(self, engine: Loader, **options: Any) -> Batch | SampleError | None:
+    def _take(
+        self, engine: Loader, waits: bool = True, on_wait: Callable[[], None] | None = None
+    ) -> Batch | SampleError | None:
         try:
-            return engine._take(**options)
+            return engine._take(None, False, waits, on_wait)
         except SampleError as error:
             return error.with_traceback(None)
         except TimeoutError as error:
