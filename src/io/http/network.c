@@ -278,14 +278,16 @@ static void watch_forks(void) {
     pthread_atfork(pause_threads, resume_threads, forget_in_child);
 }
 
-/* A quarter of the cores and one more, as most are needed for decoding. fl_cpu_share() is not
- * asked, since it reads the environment. */
+size_t fl_network_assumed_cores;
+
+/* A quarter of the cores and one more, as most are needed for decoding. On two cores, a second
+ * thread only costs time. fl_cpu_share() is not asked, since it reads the environment. */
 static size_t count_threads(size_t slots) {
     cpu_set_t allowed;
     size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed)
                                                                        : CPU_SETSIZE;
     size_t most = FL_MIN(FL_MAX(slots / LIGHT_LOAD, 1), MAX_THREADS);
-    return FL_MIN(most, cores > 1 ? 1 + (cores + 3) / 4 : 1);
+    return FL_MIN(most, 1 + (fl_network_assumed_cores ? fl_network_assumed_cores : cores) / 4);
 }
 
 static fl_status open_events(network *net, fl_error *err) {

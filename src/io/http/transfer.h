@@ -39,4 +39,7 @@ fl_status fl_network_submit(const fl_uri *uri, fl_transfer *transfer, fl_call *c
  * sure that the transfer still exists. */
 void fl_remote_cancel(fl_transfer *transfer);
 
+/* For tests, before the first transfer: the cores to start threads for. 0 takes the real number. */
+extern size_t fl_network_assumed_cores;
+
 #endif

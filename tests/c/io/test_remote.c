@@ -9,7 +9,6 @@
 #include "support/playback.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -461,10 +460,7 @@ static size_t count_transfers_off_the_first_thread(size_t at_once, const char *n
 
 static void many_requests_are_spread_over_threads_and_few_are_not(void **state) {
     (void)state;
-    cpu_set_t cores;
-    sched_getaffinity(0, sizeof cores, &cores);
-    size_t others = count_transfers_off_the_first_thread(64, "many");
-    assert_true(CPU_COUNT(&cores) == 1 ? others == 0 : others >= 32);
+    assert_in_range(count_transfers_off_the_first_thread(64, "many"), 32, 63);
     assert_int_equal(count_transfers_off_the_first_thread(4, "few"), 0);
 }
 
@@ -484,6 +480,7 @@ static void any_allocation_may_fail(void **state) {
 }
 
 int main(void) {
+    fl_network_assumed_cores = 4;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranges_work_whatever_the_server_makes_of_them),
         cmocka_unit_test(a_broken_body_is_resumed_if_it_has_a_tag),
