@@ -115,14 +115,18 @@ const void *fl_sample_chunk(const fl_sample *sample, fl_chunk_key key) {
     return NULL;
 }
 
-bool fl_sample_needs_reads(const fl_sample *sample) {
+bool fl_sample_needs_fetch(const fl_sample *sample) {
     for (size_t i = 0; i < sample->count; i++)
         if (sample->fields[i].extent.uri)
             return true;
+    return false;
+}
+
+bool fl_sample_needs_reads(const fl_sample *sample) {
     for (const fl_chunk_use *use = sample->chunks; use; use = use->next)
         if (!use->is_ready)
             return true;
-    return false;
+    return fl_sample_needs_fetch(sample);
 }
 
 fl_status fl_sample_add_later_file(fl_sample *sample, uint64_t uri_hash, fl_error *err) {

@@ -110,7 +110,9 @@ fl_status fl_sample_request_chunk(fl_sample *sample, fl_chunk_key key, size_t ex
  * point into it. */
 const void *fl_sample_chunk(const fl_sample *sample, fl_chunk_key key);
 bool fl_same_chunk(fl_chunk_key a, fl_chunk_key b);
-/* Whether an extent or a chunk has yet to be read. */
+/* Whether an extent has yet to be read. */
+bool fl_sample_needs_fetch(const fl_sample *sample);
+/* The same for an extent or a chunk. */
 bool fl_sample_needs_reads(const fl_sample *sample);
 
 fl_status fl_sample_add_later_file(fl_sample *sample, uint64_t uri_hash, fl_error *err);

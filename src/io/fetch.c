@@ -17,13 +17,6 @@ enum {
 
 /* ---- Samples ---- */
 
-bool fl_sample_needs_fetch(const fl_sample *sample) {
-    for (size_t i = 0; i < sample->count; i++)
-        if (sample->fields[i].extent.uri)
-            return true;
-    return false;
-}
-
 static bool is_mergeable(const fl_extent *extent) {
     return extent->uri && extent->size_bytes <= FL_MAX_EXTENT_BYTES / 2 &&
            extent->offset <= INT64_MAX;

@@ -5,7 +5,6 @@
 #include "base/meter.h"
 #include "data/sample.h"
 
-bool fl_sample_needs_fetch(const fl_sample *sample);
 /* Reads every extent into the sample's arena, and adds what that took to *io. Unless
  * `may_wait`, it returns FL_PENDING instead of waiting, and can be called again. */
 fl_status fl_fetch_sample(fl_sample *sample, bool may_wait, fl_io *io, fl_error *err);
