@@ -37,6 +37,9 @@ typedef struct fl_chunk_type {
     fl_status (*decode)(const void *owner, uint64_t number, const fl_sample *stored, void **decoded,
                         size_t *size_bytes, fl_error *err);
     void (*release)(const void *owner, void *decoded);
+    /* Its `plan` may read after all, and so runs on the I/O pool. The table has a `contents_key`.
+     */
+    bool plan_may_wait;
 } fl_chunk_type;
 
 typedef struct fl_chunk_key {
@@ -75,11 +78,14 @@ struct fl_sample {
     size_t count;
     size_t capacity;
     int64_t id;
-    const char *key;                     /* a path or member name for errors, or NULL */
-    size_t done_ops;                     /* of its plan */
-    bool is_irregular;                   /* as in its source's schema */
-    bool is_unpacked;                    /* it has its source's fields */
-    bool has_draws;                      /* of an operation that was not declared random */
+    const char *key;    /* a path or member name for errors, or NULL */
+    size_t done_ops;    /* of its plan */
+    bool is_irregular;  /* as in its source's schema */
+    bool is_unpacked;   /* it has its source's fields */
+    bool has_draws;     /* of an operation that was not declared random */
+    bool is_sequential; /* the rows around it will be wanted soon */
+    /* By the source's fields: those that are dropped unseen, and may be left null. Or NULL. */
+    const bool *unused_fields;
     const fl_stated_size *stated_size;   /* or NULL */
     struct fl_shared_size *shared_sizes; /* what the operations of together() have met so far */
     /* For a table's `unpack`, and its `load` if it is mapped: where each field of its schema

@@ -218,6 +218,11 @@ static void admit_queued(fl_chunks *self, bool resumes_all, follow_up *later) {
 
 /* ---- Without it ---- */
 
+static fl_status plan_reads(fl_fetch_request *request, fl_error *err) {
+    fl_chunk_key key = ((loading *)request)->chunk->key;
+    return key.type->plan(key.owner, key.number, request->sample, err);
+}
+
 static void lock(fl_chunks *self, follow_up *later) {
     *later = (follow_up){.reads_end = &later->reads};
     fl_lock(&self->lock);
@@ -235,11 +240,12 @@ static void unlock(fl_chunks *self, follow_up *later) {
     for (fl_chunk_read *read; (read = later->reads);) {
         later->reads = read->next;
         loading *load = (loading *)read;
-        fl_chunk_key key = load->chunk->key;
         load->stored.arena = &load->arena;
         read->request.sample = &load->stored;
-        read->request.status =
-            key.type->plan(key.owner, key.number, &load->stored, &read->request.error);
+        if (load->chunk->key.type->plan_may_wait)
+            read->request.load = plan_reads;
+        else
+            read->request.status = plan_reads(&read->request, &read->request.error);
         self->events.read(self->events.user, read);
     }
     for (fl_chunk_waiter *waiter; (waiter = later->resumed);) {

@@ -1,7 +1,5 @@
 #include "engine/work.h"
 
-#include <errno.h>
-
 /* If this many random samples fail in a row, the fault does not lie with single files. */
 enum {
     REPLACEMENT_ATTEMPTS = 64
@@ -35,21 +33,22 @@ static fl_status start(fl_work *work, int64_t index, const fl_ticket *ticket,
     const fl_work_context *context = work->context;
     int64_t id;
     const fl_plan *plan = plan_of(context, ticket, &id);
+    const fl_order *order = context->data->order;
+    fl_ticket placed = *ticket;
+    placed.is_sequential =
+        order ? order->is_shard_local : !ticket->record && !context->has_callers_rows;
     /* cache() must find a row as it will when it stores the result. */
     if (worker && plan->table->is_mapped && !plan->has_cache) {
         fl_place place = place_of(work, index, worker);
         fl_meter_enter(&worker->meter, FL_STAGE_READ);
         fl_mapped_defer(&work->mapped);
-        fl_status status = fl_plan_start(plan, id, ticket, &place, sample, err);
+        fl_status status = fl_plan_start(plan, id, &placed, &place, sample, err);
         fl_mapped_defer(NULL);
         FL_TRY(status);
     } else {
-        FL_TRY(fl_plan_start(plan, id, ticket, NULL, sample, err));
+        FL_TRY(fl_plan_start(plan, id, &placed, NULL, sample, err));
     }
-    const fl_order *order = context->data->order;
-    bool is_sequential =
-        order ? order->is_shard_local : !ticket->record && !context->has_callers_rows;
-    for (size_t i = 0; is_sequential && i < sample->count; i++)
+    for (size_t i = 0; placed.is_sequential && i < sample->count; i++)
         sample->fields[i].extent.is_sequential = true;
     return FL_OK;
 }
@@ -147,22 +146,6 @@ static fl_status complete(fl_work *work, int64_t index, const fl_ticket *ticket,
     return status;
 }
 
-/* Whether on_error applies. It does not to a fault of the machine or the pipeline, which would make
- * good samples look bad. */
-static bool is_bad_sample(const fl_error *error) {
-    switch (error->status) {
-    case FL_ERR_IO:
-        return error->os_error != EMFILE && error->os_error != ENFILE && error->os_error != ENOMEM;
-    case FL_ERR_CORRUPT:
-    case FL_ERR_UNSUPPORTED:
-    case FL_ERR_LIMIT:
-    case FL_ERR_CALLBACK:
-        return true;
-    default:
-        return false;
-    }
-}
-
 static void record(fl_work *work, int64_t index, bool is_fatal, const fl_error *error) {
     fl_failure *failure = fl_alloc(1, sizeof *failure);
     if (!failure) {
@@ -194,7 +177,7 @@ static void substitute(fl_work *work, int64_t index, fl_worker_state *worker) {
         }
         if (status == FL_OK || index >= work->needed_count)
             return;
-        if (!is_bad_sample(&error))
+        if (!fl_is_bad_sample(&error))
             break;
         if (attempt + 1 < REPLACEMENT_ATTEMPTS)
             status = FL_OK;
@@ -208,7 +191,7 @@ static void substitute(fl_work *work, int64_t index, fl_worker_state *worker) {
 static void handle_failure(fl_work *work, int64_t index, const fl_error *error,
                            fl_worker_state *worker) {
     fl_on_error on_error = work->context->on_error;
-    bool is_fatal = on_error == FL_ON_ERROR_RAISE || !is_bad_sample(error);
+    bool is_fatal = on_error == FL_ON_ERROR_RAISE || !fl_is_bad_sample(error);
     /* A filler's row is recorded where it is a real sample. */
     if (is_fatal || !work->job.is_filler)
         record(work, index, is_fatal, error);

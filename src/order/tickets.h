@@ -11,6 +11,7 @@ typedef struct fl_ticket {
     int64_t row;             /* in a stream, the id */
     uint64_t random_key;     /* each operation hashes its own name into this */
     const fl_record *record; /* in a stream; else NULL */
+    bool is_sequential;      /* as in fl_sample */
 } fl_ticket;
 
 /* One batch to make: `count` positions, each `skip` + 1 after the last.

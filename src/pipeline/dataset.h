@@ -94,7 +94,8 @@ fl_status fl_dataset_adopt_order(const fl_dataset *data, fl_order *order, fl_dat
 /* A copy with the order that fl_order_other_version() gives, for a saved state that may belong to
  * that. *out is NULL if there is none. */
 fl_status fl_dataset_other_version(const fl_dataset *data, fl_dataset **out, fl_error *err);
-/* By a field in the sources' indexes. With no field, all rows are one group. */
+/* By a field of the sources, from their indexes or a scan. With no field, all rows are one group.
+ */
 fl_status fl_dataset_group_rows(const fl_dataset *data, const char *call, const char *field,
                                 fl_groups *groups, fl_error *err);
 /* Loads a row as its source has it, before any operation. It does no I/O. */
@@ -106,8 +107,8 @@ fl_status fl_dataset_run_filter(const fl_dataset *data, fl_op *filter,
 /* A filter's result: the rows whose flag is set, shuffled as before. The others are counted. */
 fl_status fl_dataset_keep_rows(const fl_dataset *data, const bool *keeps, fl_dataset **out,
                                fl_error *err);
-/* The first dimension of a field in every row, from the sources' indexes. It refuses a field that
- * they do not tell, or that an operation may change. */
+/* The first dimension of a field in every row, from the sources' indexes or a scan. It refuses a
+ * field that a function may change. */
 fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t *lengths,
                              fl_error *err);
 fl_dataset *fl_dataset_retain(const fl_dataset *data);

@@ -4,6 +4,7 @@
 #include "pipeline/alignment.h"
 #include "pipeline/plugin_results.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -37,6 +38,22 @@ static void fuse(fl_plan *plan) {
         ops[first].fused_count = end - first;
         ops[first].final_name = name;
     }
+}
+
+static fl_status find_unused_fields(fl_plan *plan, fl_error *err) {
+    const fl_schema *source = &plan->table->schema;
+    if (!plan->op_count || !plan->ops->op->type->only_moves_fields)
+        return FL_OK;
+    if (!(plan->unused_fields = fl_alloc(source->count, sizeof *plan->unused_fields)))
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < source->count; i++) {
+        const char *name = source->fields[i].name;
+        for (size_t k = 0; name && k < plan->op_count && plan->ops[k].op->type->only_moves_fields;
+             k++)
+            name = fl_op_follow(plan->ops[k].op, name);
+        plan->unused_fields[i] = !name;
+    }
+    return FL_OK;
 }
 
 void fl_append_op(fl_plan_op *ops, size_t *count, fl_op *op) {
@@ -111,13 +128,14 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
         plan->schema.roles.is_image_displaced |= added->geometry && added->is_random;
     }
     fuse(plan);
-    return FL_OK;
+    return find_unused_fields(plan, err);
 }
 
 void fl_plan_free(fl_plan *plan) {
     for (size_t i = 0; i < plan->op_count; i++)
         fl_plan_op_free(&plan->ops[i]);
     fl_free(plan->ops);
+    fl_free(plan->unused_fields);
     fl_schema_free(&plan->schema);
     fl_table_release(plan->table);
 }
@@ -146,12 +164,14 @@ static void *const *find_places(const fl_plan *plan, const fl_place *place, fl_a
     return places;
 }
 
-static fl_status load(const fl_plan *plan, int64_t id, uint64_t random_key, const fl_place *place,
-                      fl_sample *sample, fl_error *err) {
+static fl_status load(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
+                      const fl_place *place, fl_sample *sample, fl_error *err) {
     *sample = (fl_sample){.arena = sample->arena,
                           .id = id,
                           .is_irregular = plan->table->schema.is_irregular,
-                          .random_key = random_key};
+                          .is_sequential = ticket->is_sequential,
+                          .unused_fields = plan->unused_fields,
+                          .random_key = ticket->random_key};
     if (plan->table->ops->stream)
         return FL_OK;
     for (size_t done = plan->op_count; plan->has_cache && done > 0; done--) {
@@ -171,7 +191,7 @@ static fl_status load(const fl_plan *plan, int64_t id, uint64_t random_key, cons
 }
 
 fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err) {
-    return load(plan, id, 0, NULL, sample, err);
+    return load(plan, id, &(fl_ticket){0}, NULL, sample, err);
 }
 
 static fl_op_call call_of(const fl_plan_op *entry, const fl_ticket *ticket, int64_t row,
@@ -196,7 +216,7 @@ static fl_status note_later_files(const fl_plan *plan, fl_sample *sample, fl_err
         return FL_OK;
     for (const fl_chunk_use *use = sample->chunks; use; use = use->next) {
         fl_sample stored = {.arena = sample->arena};
-        if (!use->is_ready)
+        if (!use->is_ready && !use->key.type->plan_may_wait)
             FL_TRY(use->key.type->plan(use->key.owner, use->key.number, &stored, err));
         FL_TRY(note_extents(sample, &stored, err));
     }
@@ -205,7 +225,7 @@ static fl_status note_later_files(const fl_plan *plan, fl_sample *sample, fl_err
 
 fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
                         const fl_place *place, fl_sample *sample, fl_error *err) {
-    FL_TRY(load(plan, id, ticket->random_key, place, sample, err));
+    FL_TRY(load(plan, id, ticket, place, sample, err));
     for (size_t i = FL_MAX(plan->early_count, sample->done_ops); i < plan->planning_count; i++) {
         const fl_op *op = plan->ops[i].op;
         fl_op_call call = call_of(&plan->ops[i], ticket, id - plan->first_id, NULL);
@@ -286,6 +306,20 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
         sample->done_ops += FL_MAX(entry->fused_count, 1);
     }
     return FL_OK;
+}
+
+bool fl_is_bad_sample(const fl_error *error) {
+    switch (error->status) {
+    case FL_ERR_IO:
+        return error->os_error != EMFILE && error->os_error != ENFILE && error->os_error != ENOMEM;
+    case FL_ERR_CORRUPT:
+    case FL_ERR_UNSUPPORTED:
+    case FL_ERR_LIMIT:
+    case FL_ERR_CALLBACK:
+        return true;
+    default:
+        return false;
+    }
 }
 
 #define PREFIX_BYTES sizeof(fl_error)

@@ -36,6 +36,7 @@ typedef struct fl_plan {
     size_t planning_count;  /* those, and the operations after them that plan reads */
     size_t filtering_count; /* the operations up to a stream's last filter */
     bool has_cache;         /* an operation has `load_cached` */
+    bool *unused_fields;    /* as in fl_sample */
     fl_schema schema;       /* after the last operation */
 } fl_plan;
 
@@ -63,6 +64,10 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
 void fl_plan_free(fl_plan *plan);
 /* The name of the source or the first operation that draws, or NULL. */
 const char *fl_plan_first_random(const fl_plan *plan);
+/* The first of the user's functions, whose name and arguments do not say what it does, or NULL. */
+const fl_op *fl_plan_first_function(const fl_plan *plan);
+/* Of the source's kind and fields, and of the operations. `key`, or NULL, stands for functions. */
+uint64_t fl_plan_hash(const fl_plan *plan, const char *key);
 
 /* Starts a sample whose arena is set, with its source's fields as they are before any read. */
 fl_status fl_plan_load(const fl_plan *plan, int64_t id, fl_sample *sample, fl_error *err);
@@ -87,6 +92,9 @@ fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ti
 
 /* Passes `status` on, and puts the operation's name before a failure's message. */
 fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err);
+/* Whether on_error applies. It does not to a fault of the machine or the pipeline, which would make
+ * good samples look bad. */
+bool fl_is_bad_sample(const fl_error *error);
 /* Marks an error as that of one sample. `key` may be NULL. */
 void fl_blame(fl_error *err, const fl_ticket *ticket, int64_t id, const char *key, fl_stage stage);
 /* The part of the message that follows what fl_blame() put before it. */

@@ -59,3 +59,54 @@ fl_status fl_plan_compute(const fl_plan *plan, const fl_ticket *ticket, fl_sampl
     sample->thread_states = NULL;
     return status;
 }
+
+static void release_last_chunks(fl_row_reader *reader) {
+    fl_release_own_chunks(&(fl_sample){.chunks = reader->last_chunks});
+    reader->last_chunks = NULL;
+}
+
+fl_status fl_row_reader_start(fl_row_reader *reader, const fl_plan *plan, int64_t id,
+                              const fl_ticket *ticket, fl_error *err) {
+    release_last_chunks(reader);
+    reader->last_chunks = reader->sample.chunks;
+    fl_arena *arena = &reader->arenas[reader->sample.arena == reader->arenas];
+    fl_arena_reset(arena);
+    reader->sample = (fl_sample){.arena = arena};
+    reader->meter.stage = FL_STAGE_READ;
+    return fl_plan_start(plan, id, ticket, NULL, &reader->sample, err);
+}
+
+static void take_last_chunks(fl_row_reader *reader) {
+    for (fl_chunk_use *use = reader->sample.chunks; use; use = use->next) {
+        for (fl_chunk_use *last = reader->last_chunks; last && !use->is_ready; last = last->next) {
+            if (last->is_own && fl_same_chunk(last->key, use->key)) {
+                use->decoded = last->decoded;
+                use->is_own = use->is_ready = true;
+                last->is_own = false;
+            }
+        }
+    }
+}
+
+fl_status fl_row_reader_finish(fl_row_reader *reader, const fl_plan *plan, const fl_ticket *ticket,
+                               fl_error *err) {
+    fl_sample *sample = &reader->sample;
+    sample->thread_states = &reader->states;
+    fl_status status;
+    do {
+        take_last_chunks(reader);
+        status = read_round(sample, &reader->meter, err);
+        if (status == FL_OK)
+            status = fl_plan_run(plan, ticket, sample, &(fl_place){0},
+                                 &(fl_op_env){&reader->meter, NULL}, err);
+    } while (status == FL_PENDING);
+    return status;
+}
+
+void fl_row_reader_free(fl_row_reader *reader) {
+    release_last_chunks(reader);
+    fl_release_own_chunks(&reader->sample);
+    fl_thread_states_free(&reader->states);
+    fl_arena_free(&reader->arenas[0]);
+    fl_arena_free(&reader->arenas[1]);
+}

@@ -1,6 +1,6 @@
 /* Choosing, measuring and grouping the rows of tables. */
 #include "local/mapped.h"
-#include "pipeline/dataset.h"
+#include "pipeline/scan.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -98,39 +98,62 @@ fl_status fl_dataset_load_source(const fl_dataset *data, int64_t row, fl_sample 
     return plan->table->ops->load(plan->table, id - plan->first_id, sample, err);
 }
 
+/* Whether a field is as its source has it. That of records is known only once they are read, and
+ * then operations may come before, though no function. */
+static bool is_stored(const fl_plan *plan, const fl_field_spec *spec) {
+    return spec &&
+           (spec->source_index >= 0 || (plan->table->ops->unpack && !fl_plan_first_function(plan)));
+}
+
+static fl_status measure_length(void *user, const fl_visited *visited, uint64_t *out,
+                                fl_error *err) {
+    const fl_value *value = &visited->field->value;
+    if (value->kind == FL_KIND_LIST)
+        *out = fl_member_count(value);
+    else if (value->kind == FL_KIND_ARRAY && value->ndim)
+        *out = (uint64_t)value->shape[0];
+    else
+        return fl_fail(err, FL_ERR_ARGUMENT, "'%s' is %s, and no sequence; tokenize it first",
+                       (const char *)user, fl_type_name(value).text);
+    return FL_OK;
+}
+
 fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t *lengths,
                              fl_error *err) {
-    const fl_plan *known = NULL;
-    const fl_field_spec *spec = NULL;
-    for (int64_t row = 0; row < data->rows; row++) {
-        int64_t id = fl_dataset_id(data, row);
-        const fl_plan *plan = fl_dataset_plan(data, id);
-        const fl_table *table = plan->table;
-        if (plan != known)
-            spec = fl_schema_find(&(known = plan)->schema, field);
-        if (!spec && !plan->schema.is_open)
-            return fl_schema_fail_missing(&plan->schema, field, err);
-        lengths[row] =
-            spec && spec->source_index >= 0 && table->ops->measure
-                ? table->ops->measure(table, id - plan->first_id, (size_t)spec->source_index)
-                : -1;
-        if (lengths[row] < 0)
+    bool is_indexed = true;
+    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
+        const fl_field_spec *spec = fl_schema_find(&plan->schema, field);
+        FL_TRY(fl_schema_require(&plan->schema, field, err));
+        if (!is_stored(plan, spec))
             return fl_fail(
                 err, FL_ERR_ARGUMENT,
                 "the lengths of '%s' are not in an index. Use a tokenized source, and put "
                 "this call before map()",
                 field);
+        is_indexed &= spec->source_index >= 0 && plan->table->ops->measure;
     }
-    return FL_OK;
+    const fl_plan *known = NULL;
+    size_t index = 0;
+    for (int64_t row = 0; is_indexed && row < data->rows; row++) {
+        int64_t id = fl_dataset_id(data, row);
+        const fl_plan *plan = fl_dataset_plan(data, id);
+        if (plan != known)
+            index = (size_t)fl_schema_find(&(known = plan)->schema, field)->source_index;
+        lengths[row] = plan->table->ops->measure(plan->table, id - plan->first_id, index);
+        is_indexed = lengths[row] >= 0;
+    }
+    fl_scan scan = {field, .measure = measure_length, .user = (void *)field};
+    return is_indexed ? FL_OK
+                      : fl_dataset_scan_cached(data, &scan, (fl_cache_kind){"lengths", 1}, 0,
+                                               (uint64_t *)lengths, err);
 }
 
-/* Refuses a field that cannot be known from the sources' indexes alone. */
+/* Refuses a field that the sources do not give as it is, or that cannot name a group. */
 static fl_status check_groupable(const fl_dataset *data, const char *field, fl_error *err) {
     for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
         const fl_field_spec *spec = fl_schema_find(&plan->schema, field);
-        if (!spec && !plan->schema.is_open)
-            return fl_schema_fail_missing(&plan->schema, field, err);
-        if (!spec || spec->source_index < 0)
+        FL_TRY(fl_schema_require(&plan->schema, field, err));
+        if (!is_stored(plan, spec))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "a step may change the field '%s', or the index lacks it; put this call "
                            "before map()",
@@ -147,8 +170,42 @@ static fl_status check_groupable(const fl_dataset *data, const char *field, fl_e
     return FL_OK;
 }
 
+static fl_status key_of(const fl_value *value, uint64_t *out, fl_error *err) {
+    *out = 0;
+    if (value->kind == FL_KIND_TEXT)
+        *out = fl_hash_bytes(0, value->data, value->size_bytes);
+    else if (value->kind == FL_KIND_ARRAY && value->size_bytes <= sizeof *out)
+        memcpy(out, value->data, value->size_bytes);
+    else
+        return fl_fail(err, FL_ERR_CORRUPT, "its group is %s, and no number or text",
+                       fl_type_name(value).text);
+    return FL_OK;
+}
+
+static fl_status measure_key(void *user, const fl_visited *visited, uint64_t *out, fl_error *err) {
+    (void)user;
+    return key_of(&visited->field->value, out, err);
+}
+
+/* For a field that has to be read. */
+static fl_status scan_keys(const fl_dataset *data, const char *field, fl_keyed_row *items,
+                           fl_error *err) {
+    uint64_t *keys = fl_alloc((size_t)data->rows, sizeof *keys);
+    if (!keys)
+        return fl_fail_memory(err);
+    fl_status status = fl_dataset_scan_cached(data, &(fl_scan){field, .measure = measure_key},
+                                              (fl_cache_kind){"groups", 1}, 0, keys, err);
+    for (int64_t row = 0; status == FL_OK && row < data->rows; row++)
+        items[row] = (fl_keyed_row){keys[row], row};
+    fl_free(keys);
+    return status;
+}
+
 static fl_status key_rows(const fl_dataset *data, const char *field, fl_keyed_row *items,
                           fl_arena *arena, fl_error *err) {
+    for (size_t i = 0; field && i < data->plan_count; i++)
+        if (data->plans[i].table->ops->unpack || data->plans[i].table->contents_key.low)
+            return scan_keys(data, field, items, err);
     for (int64_t row = 0; row < data->rows; row++) {
         items[row] = (fl_keyed_row){0, row};
         if (!field)
@@ -156,12 +213,8 @@ static fl_status key_rows(const fl_dataset *data, const char *field, fl_keyed_ro
         fl_sample sample = {.arena = arena};
         FL_TRY(fl_dataset_load_source(data, row, &sample, err));
         const fl_plan *plan = fl_dataset_plan(data, sample.id);
-        const fl_value *value =
-            &sample.fields[fl_schema_find(&plan->schema, field)->source_index].value;
-        if (value->kind == FL_KIND_TEXT)
-            items[row].key = fl_hash_bytes(0, value->data, value->size_bytes);
-        else
-            memcpy(&items[row].key, value->data, value->size_bytes);
+        FL_TRY(key_of(&sample.fields[fl_schema_find(&plan->schema, field)->source_index].value,
+                      &items[row].key, err));
     }
     return FL_OK;
 }

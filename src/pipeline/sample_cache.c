@@ -9,8 +9,7 @@
 /* Raise this when a released operation starts to give other results for the same arguments. */
 #define RESULTS_VERSION 1
 
-/* The first of the user's functions, whose name and arguments do not say what it does, or NULL. */
-static const fl_op *find_function(const fl_plan *plan) {
+const fl_op *fl_plan_first_function(const fl_plan *plan) {
     for (size_t i = 0; i < plan->op_count; i++)
         if (!plan->ops[i].op->fingerprint && !plan->ops[i].op->type->load_cached)
             return plan->ops[i].op;
@@ -49,7 +48,7 @@ static fl_status check_plan(const fl_plan *plan, fl_error *err) {
 
 /* Refuses a plan whose results another process could mistake. */
 static fl_status check_shareable(const fl_plan *plan, const char *key, fl_error *err) {
-    const fl_op *opaque = find_function(plan);
+    const fl_op *opaque = fl_plan_first_function(plan);
     if (opaque && !key)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "cache: a later run could not tell whether %s has changed. Give a key, and "
@@ -76,7 +75,7 @@ static uint64_t hash_source(uint64_t hash, const fl_table *table) {
                : hash;
 }
 
-static uint64_t hash_ops(const fl_plan *plan, const char *key) {
+uint64_t fl_plan_hash(const fl_plan *plan, const char *key) {
     uint64_t hash = hash_source(fl_hash_text(RESULTS_VERSION, fl_version()), plan->table);
     for (size_t i = 0; i < plan->op_count; i++) {
         const fl_op *op = plan->ops[i].op;
@@ -95,7 +94,7 @@ static fl_sample_store *open_store(const fl_dataset *data, const fl_step_cache_o
             (uint64_t)data->rows);
     uint64_t identity = 0;
     for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
-        identity = fl_hash_add(identity, hash_ops(plan, options->key));
+        identity = fl_hash_add(identity, fl_plan_hash(plan, options->key));
         identity = plan->table->location ? fl_hash_text(identity, plan->table->location)
                                          : fl_hash_add(identity, plan->table->fingerprint);
     }
@@ -107,9 +106,9 @@ static fl_status add_cache(fl_plan *plan, fl_sample_store *store,
                            const fl_step_cache_options *options, size_t part, fl_error *err) {
     fl_sample_cache_setup setup = {.table = plan->table,
                                    .store = store,
-                                   .ops_hash = hash_ops(plan, options->key),
+                                   .ops_hash = fl_plan_hash(plan, options->key),
                                    .is_on_disk = options->store == FL_STEP_STORE_DISK,
-                                   .depends_on_id = find_function(plan) != NULL};
+                                   .depends_on_id = fl_plan_first_function(plan) != NULL};
     /* The parts of a concat may have different functions of one name. */
     if (setup.depends_on_id)
         setup.ops_hash = fl_hash_add(setup.ops_hash, part);

@@ -4,6 +4,7 @@
 #ifndef FL_SOURCES_TABLE_H
 #define FL_SOURCES_TABLE_H
 
+#include "base/hash.h"
 #include "base/meter.h"
 #include "data/registry.h"
 #include "data/sample.h"
@@ -108,6 +109,9 @@ struct fl_table {
     /* Of the options that change what `unpack` gives, where the name, the schema and the
      * fingerprint do not tell. cache() keys its results on it. */
     uint64_t unpack_hash;
+    /* Of the revisions of all that it reads, where what `load` gives does not stand for a row: for
+     * cached results. Otherwise zero. */
+    fl_hash128 contents_key;
 
     size_t shard_count;          /* 0 for a table that does not lie in shards */
     const int64_t *shard_starts; /* of a table: each shard's first row; the format owns them */

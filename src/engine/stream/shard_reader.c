@@ -81,8 +81,8 @@ static void free_reader(fl_shard_reader *self) {
 static fl_status run_filters(fl_shard_reader *self, fl_record *record, fl_error *err) {
     fl_plan plan = *self->spec.plan;
     plan.op_count = plan.filtering_count;
-    fl_ticket ticket = {self->spec.cycle.number, self->at.number, record->id, record->random_key,
-                        record};
+    fl_ticket ticket = {self->spec.cycle.number, self->at.number, record->id,
+                        record->random_key,      record,          false};
     fl_arena_reset(&self->arena);
     fl_sample sample = {.arena = &self->arena};
     record->needs_filters = true;

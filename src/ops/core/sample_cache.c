@@ -105,6 +105,11 @@ static bool hash_field(row_key *key, const fl_field *field) {
 
 /* The row's fields, and then the extents of the chunks that it asks for. */
 static bool load_inputs(const fl_table *table, int64_t row, fl_sample *out) {
+    const fl_hash128 *contents = &table->contents_key;
+    if (contents->low || contents->high) {
+        fl_value value = fl_bytes_value(FL_KIND_BYTES, contents, sizeof *contents);
+        return fl_sample_append(out, "contents", value, NULL) == FL_OK;
+    }
     if (table->ops->load(table, row, out, NULL) != FL_OK)
         return false;
     for (const fl_chunk_use *chunk = out->chunks; chunk; chunk = chunk->next) {
@@ -132,7 +137,7 @@ static bool make_key(const fl_sample_cache_setup *setup, int64_t row, const fl_s
     *key = (row_key){.hash = {setup->ops_hash, setup->depends_on_id ? (uint64_t)sample->id : 0}};
     if (!load_inputs(setup->table, row, &source))
         return false;
-    if (setup->table->ops->unpack)
+    if (setup->table->ops->unpack || setup->table->contents_key.low)
         hash_bytes(key, &row, sizeof row);
     for (const fl_later_file *file = sample->later_files; file; file = file->next)
         key->lacks_files |= !reads_file(&source, file->uri_hash);

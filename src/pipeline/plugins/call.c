@@ -337,7 +337,7 @@ static void release_chunk(const void *owner, void *decoded) {
 }
 
 static fl_chunk_key key_of(const fl_plugin_call *call, uint64_t number) {
-    static const fl_chunk_type type = {plan_chunk, decode_chunk, release_chunk};
+    static const fl_chunk_type type = {plan_chunk, decode_chunk, release_chunk, false};
     return (fl_chunk_key){&type, call->instance, number};
 }
 

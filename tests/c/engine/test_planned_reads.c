@@ -86,7 +86,7 @@ static void release_chunk(const void *owner, void *decoded) {
 }
 
 static fl_chunk_key chunk_of(const fl_table *table, int64_t row, int column) {
-    static const fl_chunk_type type = {plan_chunk, decode_chunk, release_chunk};
+    static const fl_chunk_type type = {plan_chunk, decode_chunk, release_chunk, false};
     return (fl_chunk_key){&type, table,
                           (uint64_t)((int64_t)column * MOST_CHUNKS + row / chunk_rows[column])};
 }
