@@ -79,10 +79,64 @@ static fl_status ask_python(void *user, fl_credentials *out, fl_error *err) {
     return status;
 }
 
+static const fl_provider *provider_of(const char *scheme) {
+    const fl_provider *found = fl_provider_find(fl_slice_of(scheme));
+    if (!found)
+        PyErr_Format(PyExc_ValueError, "%s:// is not supported", scheme);
+    return found;
+}
+
 /* The function is kept for good, since a call may outlast its replacement. */
-FL_PY_FUNCTION_OF(set_credentials_source, function) {
-    fl_set_credentials_callback(ask_python, Py_NewRef(function));
+FL_PY_FUNCTION(set_credentials_source) {
+    const char *scheme;
+    PyObject *function;
+    const fl_provider *provider;
+    if (!PyArg_ParseTuple(args, "yO", &scheme, &function) || !(provider = provider_of(scheme)))
+        return NULL;
+    fl_settings_set_callback(provider, ask_python, Py_NewRef(function));
     return Py_NewRef(Py_None);
+}
+
+FL_PY_FUNCTION(add_storage_options) {
+    const char *scheme, *handle;
+    PyObject *given, *function;
+    const fl_provider *provider;
+    if (!PyArg_ParseTuple(args, "yyOO", &scheme, &handle, &given, &function) ||
+        !(provider = provider_of(scheme)))
+        return NULL;
+    fl_arena arena = {0};
+    size_t count;
+    const char **options = fl_py_to_texts(given, &count, &arena);
+    bool is_new = false;
+    fl_error error;
+    PyObject *result = NULL;
+    if (options)
+        result = fl_settings_add_options(provider, handle, options, count,
+                                         function == Py_None ? NULL : ask_python, function, &is_new,
+                                         &error) == FL_OK
+                     ? Py_NewRef(Py_None)
+                     : fl_py_raise(&error);
+    if (is_new)
+        Py_INCREF(function);
+    fl_arena_free(&arena);
+    return result;
+}
+
+static PyObject *tuple_of_texts(const char *const *texts) {
+    PyObject *list = PyList_New(0);
+    for (; texts && *texts; texts++)
+        list = fl_py_append(list, fl_py_from_text(*texts));
+    PyObject *tuple = list ? PyList_AsTuple(list) : NULL;
+    Py_XDECREF(list);
+    return tuple;
+}
+
+FL_PY_FUNCTION_OF_NOTHING(providers) {
+    PyObject *list = PyList_New(0);
+    for (const fl_provider *const *each = fl_providers(); *each; each++)
+        list = fl_py_append(list, Py_BuildValue("NN", tuple_of_texts((*each)->schemes),
+                                                tuple_of_texts((*each)->option_names)));
+    return list;
 }
 
 FL_PY_FUNCTION_OF(are_json_lines, given) {

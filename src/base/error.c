@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include "base/handle.h"
 #include "base/printable.h"
 
 #include <stdarg.h>
@@ -23,6 +24,7 @@ void fl_error_set(fl_error *err, fl_status status, int os_error, const char *for
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
+    fl_drop_handles(message);
     if (os_error) {
         append(message, sizeof message, ": ");
         append(message, sizeof message, strerror(os_error));
@@ -40,6 +42,7 @@ void fl_error_prefix(fl_error *err, const char *format, ...) {
     va_start(args, format);
     vsnprintf(prefix, sizeof prefix, format, args);
     va_end(args);
+    fl_drop_handles(prefix);
     fl_make_printable(prefix, false, message, sizeof message);
     append(message, sizeof message, err->message);
     memcpy(err->message, message, strlen(message) + 1);
@@ -76,6 +79,7 @@ void fl_notice(const char *format, ...) {
         va_start(args, format);
         vsnprintf(text, sizeof text, format, args);
         va_end(args);
+        fl_drop_handles(text);
         fl_make_printable(text, false, notices[slot].text, NOTICE_BYTES);
         notices[slot].serial = next_serial++;
         notices[slot].state = SLOT_FULL;

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from collections.abc import Mapping
 from typing import Any
 
 # For keys that will expire, if botocore does not say when.
@@ -16,6 +17,14 @@ _CHOOSING_SETTINGS = (
     "login_session",
     "credential_process",
 )
+
+_OTHER_NAMES = {
+    "username": "key",
+    "password": "secret",
+    "aws_access_key_id": "key",
+    "aws_secret_access_key": "secret",
+    "aws_session_token": "token",
+}
 
 
 def _account(session: Any, method: str, account_id: str | None) -> str:
@@ -32,7 +41,19 @@ def _account(session: Any, method: str, account_id: str | None) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def fetch() -> tuple[str, str, str, int, str] | bytes:
+def standardize(options: dict[str, Any]) -> dict[str, Any]:
+    """Resolves s3fs's other names, and what it passes on to botocore."""
+    for name in ("client_kwargs", "config_kwargs", "s3"):
+        if isinstance(options.get(name), Mapping | None):
+            options = {**(options.pop(name, None) or {}), **options}
+    if isinstance(options.get("verify"), bool) and not options.pop("verify"):
+        raise ValueError(
+            "storage_options: TLS is always verified; give verify a file of authorities"
+        )
+    return {_OTHER_NAMES.get(name, name): value for name, value in options.items()}
+
+
+def fetch(options: Mapping[str, Any]) -> tuple[str, str, str, int, str] | bytes:
     """The keys, which may be empty, when they expire and whose they are; or why botocore failed.
 
     The extension module calls this on an I/O thread, when the variables and files hold none.
@@ -43,7 +64,7 @@ def fetch() -> tuple[str, str, str, int, str] | bytes:
         return "", "", "", 0, ""
     try:
         # A new session has no memory of keys that a server has refused.
-        session = botocore.session.Session()
+        session = botocore.session.Session(profile=options.get("profile"))
         credentials = session.get_credentials()
         if credentials is None:
             return "", "", "", 0, ""

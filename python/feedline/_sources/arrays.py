@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from feedline import _core
 from feedline._base.paths import absolute
+from feedline._base.storage_options import StorageOptions, with_options
 from feedline._base.values import as_numbers, at_least, encode
 from feedline._pipeline.build import Built, build_function, builds
 from feedline._pipeline.dataset import Dataset
@@ -19,6 +21,11 @@ from feedline._pipeline.tree import Node
 
 if TYPE_CHECKING:
     from feedline._core import Column
+
+
+@dataclass(frozen=True)
+class _NpyFile:
+    path: bytes
 
 
 class _MappedFile:
@@ -98,7 +105,7 @@ def _is_live(values: Any) -> bool:
     """Whether the program may write to what is read in place."""
     if isinstance(values, np.ndarray):
         return values.flags.writeable or values.base is not None
-    return not isinstance(values, str | list | tuple)
+    return not isinstance(values, _NpyFile | list | tuple)
 
 
 class _Fields(dict[str, Any]):
@@ -148,8 +155,8 @@ def _column(name: str, given: Any, owned: list[object]) -> Column:
     # A column of a table, such as pandas', may be indexed by something else than its rows.
     is_plain = isinstance(given, list | tuple | np.ndarray) or not hasattr(given, "to_numpy")
     values = given if is_plain else given.to_numpy()
-    if isinstance(values, str):
-        return encode(name), os.fsencode(values)
+    if isinstance(values, _NpyFile):
+        return encode(name), values.path
     if isinstance(values, list | tuple | np.ndarray) and isinstance(
         next(iter(values), None) if getattr(values, "ndim", 1) else None, str | bytes | bytearray
     ):
@@ -182,7 +189,7 @@ def _build_arrays(fields: dict[str, Any]) -> Built:
     return Built(_core.arrays(tuple(columns), owned), is_live=is_live)
 
 
-def arrays(**fields: Any) -> Dataset:
+def arrays(*, storage_options: StorageOptions = None, **fields: Any) -> Dataset:
     """Rows from memory: arrays, Arrow arrays, lists of str or bytes, or paths of .npy files.
 
     Arrays whose rows are contiguous and ascending are not copied, so what the program writes to
@@ -190,9 +197,9 @@ def arrays(**fields: Any) -> Dataset:
     that of a read-only `numpy.memmap`, or a .npy file of more than 32 MiB, raises OSError if it
     does. A smaller .npy file is read once, by this call.
     """
-    for name, values in fields.items():
-        if isinstance(values, str | os.PathLike):
-            fields[name] = os.fsdecode(absolute(values))
+    names = [name for name, values in fields.items() if isinstance(values, str | os.PathLike)]
+    paths = with_options(tuple(absolute(fields[name]) for name in names), storage_options)
+    fields.update(zip(names, map(_NpyFile, paths), strict=True))
     return Dataset._open("arrays", fields=_Fields(fields))
 
 

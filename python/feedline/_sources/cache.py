@@ -11,6 +11,7 @@ from typing import IO, Any, BinaryIO, Literal, TextIO, overload
 from feedline import _core
 from feedline._base.errors import report_notices
 from feedline._base.paths import Path, shown
+from feedline._base.storage_options import StorageOptions, with_options
 
 __all__ = ["local_path", "open", "set_cache_tiers"]
 
@@ -90,7 +91,9 @@ class _RemoteFile(io.RawIOBase):
 
 
 @overload
-def open(uri: Path, mode: Literal["rb"] = "rb") -> BinaryIO: ...
+def open(
+    uri: Path, mode: Literal["rb"] = "rb", *, storage_options: StorageOptions = None
+) -> BinaryIO: ...
 @overload
 def open(
     uri: Path,
@@ -99,6 +102,7 @@ def open(
     encoding: str | None = None,
     errors: str | None = None,
     newline: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> TextIO: ...
 def open(
     uri: Path,
@@ -107,6 +111,7 @@ def open(
     encoding: str | None = None,
     errors: str | None = None,
     newline: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> IO[Any]:
     """Opens a path, or an s3:// or http(s):// object through the cache, for reading.
 
@@ -122,18 +127,19 @@ def open(
     if not _is_remote(os.fsencode(uri)):
         path = os.path.expanduser(uri)
         return builtins.open(path, mode, encoding=encoding, errors=errors, newline=newline)
-    file = io.BufferedReader(_RemoteFile(os.fsencode(uri)), _BUFFER_BYTES)
+    [uri] = with_options((os.fsencode(uri),), storage_options)
+    file = io.BufferedReader(_RemoteFile(uri), _BUFFER_BYTES)
     report_notices()
     return file if "b" in mode else io.TextIOWrapper(file, encoding, errors, newline)
 
 
-def local_path(uri: Path) -> str:
+def local_path(uri: Path, *, storage_options: StorageOptions = None) -> str:
     """The path of a local file with the bytes of an s3:// or http(s):// object, for code that
     needs a real file. A local path comes back as it is.
 
     The file has the object's extension, and is for reading only. Its name lasts for at least a
     minute, so call this each time rather than keep the result. What is open stays readable.
     """
-    path = _core.local_path(os.path.expanduser(os.fsencode(uri)))
+    path = _core.local_path(*with_options((os.path.expanduser(os.fsencode(uri)),), storage_options))
     report_notices()
     return path

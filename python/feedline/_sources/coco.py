@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from feedline import _core
 from feedline._base.paths import Path, absolute
+from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.classes import Classes, checked, class_names, encoded
 
@@ -20,6 +21,7 @@ def coco(
     masks: bool = False,
     first_label: int | None = None,
     classes: Classes = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The images that the JSON file `annotations` lists, in the order of their ids.
 
@@ -33,7 +35,8 @@ def coco(
     """
     if first_label not in (None, 0, 1):
         raise ValueError(f"coco: first_label must be None, 0 or 1, not {first_label!r}")
-    images, annotations, names = absolute(images), absolute(annotations), class_names(classes)
+    images, annotations = with_options((absolute(images), absolute(annotations)), storage_options)
+    names = class_names(classes)
     data = Dataset._open(
         "coco",
         images=images,

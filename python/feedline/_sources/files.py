@@ -5,15 +5,13 @@ from __future__ import annotations
 from typing import Literal
 
 from feedline import _core
-from feedline._base import s3_credentials
 from feedline._base.paths import Path, absolute, listing_progress
+from feedline._base.storage_options import StorageOptions, listed_options, with_options
 from feedline._pipeline.build import builds, open_source
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.classes import Classes, checked, class_names, encoded
 
 __all__ = ["image_folder", "manifest"]
-
-_core.set_credentials_source(s3_credentials.fetch)
 
 
 @builds("source", "image_folder")
@@ -25,7 +23,13 @@ def _build_image_folder(
         return open_source("image_folder", arguments, progress)
 
 
-def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) -> Dataset:
+def image_folder(
+    root: Path,
+    classes: Classes = None,
+    *,
+    refresh: bool = False,
+    storage_options: StorageOptions = None,
+) -> Dataset:
     """The images in `root/<class>/`, as the fields "image" (the file's bytes) and "label".
 
     Classes are numbered in sorted order, as in torchvision, and a validation or test folder takes
@@ -33,7 +37,7 @@ def image_folder(root: Path, classes: Classes = None, *, refresh: bool = False) 
     this folder's as they are. An s3:// root is listed each time; with `refresh`, by this call
     itself, even if another process is at it or FEEDLINE_LISTING_SECONDS allows a stored listing.
     """
-    root, names = absolute(root), class_names(classes)
+    [root], names = with_options((absolute(root),), storage_options), class_names(classes)
     data = Dataset._open("image_folder", root=root, classes=encoded(names), _refresh=refresh)
     return checked(data, root, names)
 
@@ -48,6 +52,7 @@ def manifest(
     mask: str | None = None,
     encoding: str | None = None,
     decimal: Literal[".", ","] | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The images that a CSV or TSV table, or a list of `path label` lines, names.
 
@@ -63,16 +68,18 @@ def manifest(
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f'manifest: decimal must be "." or ",", not {decimal!r}')
-    file, names = absolute(file), class_names(classes)
+    places = absolute(file), None if root is None else absolute(root)
+    (file, root), names = with_options(places, storage_options), class_names(classes)
     data = Dataset._open(
         "manifest",
         file=file,
         path=path,
         label=label,
-        root=None if root is None else absolute(root),
+        root=root,
         classes=encoded(names),
         mask=mask,
         encoding=encoding,
         decimal=decimal,
+        **listed_options((file, root), storage_options),
     )
     return checked(data, file, names)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from feedline import _core
 from feedline._base.paths import Path, absolute
+from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.shards import Patterns, open_shards, patterns
 from feedline._sources.text import tokenized_lines
@@ -31,6 +32,7 @@ def tfrecord(
     index: Path | None = None,
     stream: bool | None = None,
     interleave: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The `tf.Example` records of TFRecord files, plain or compressed. Each feature is a field.
 
@@ -39,7 +41,7 @@ def tfrecord(
     record's bytes as "record" instead. The other options are as in `webdataset`.
     """
     own = {"features": _stated("features", features), "raw": bool(raw)}
-    return open_shards("tfrecord", shards, index, stream, interleave, **own)
+    return open_shards("tfrecord", shards, index, stream, interleave, storage_options, **own)
 
 
 def lines(
@@ -56,6 +58,7 @@ def lines(
     eos: bool | int | str = False,
     max_length: int | None = None,
     add_special_tokens: bool = True,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The lines of UTF-8 files, plain or compressed, as the field "text".
 
@@ -74,7 +77,7 @@ def lines(
                 "fields= chooses among the keys of JSON Lines"
             )
         own = {"format": format, "fields": _stated("fields", fields)}
-        return open_shards("lines", paths, index, stream, interleave, **own)
+        return open_shards("lines", paths, index, stream, interleave, storage_options, **own)
     if stream or (fields, index, interleave) != (None, None, None):
         raise ValueError(
             "lines: a tokenizer makes a table of one field, so it takes no stream, index, "
@@ -82,7 +85,7 @@ def lines(
         )
     if format not in ("auto", "text", "json"):
         raise ValueError(f"lines: format must be one of 'auto', 'text', 'json', not {format!r}")
-    shards = patterns(paths)
+    shards = with_options(patterns(paths), storage_options)
     if format == "text" and field is not None:
         raise ValueError("lines: only JSON Lines have a field to choose")
     if field is None and (format == "json" or (format == "auto" and _core.are_json_lines(shards))):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from feedline._base.paths import Path, absolute
+from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.dataset import Dataset
 
 __all__ = ["webdataset"]
@@ -47,13 +48,16 @@ def open_shards(
     index: Path | None,
     stream: bool | None,
     interleave: int | None,
+    storage_options: StorageOptions = None,
     **own: Any,
 ) -> Dataset:
     if stream is not None and not isinstance(stream, bool):
         raise TypeError(f"stream takes True, False or None, not {stream!r}")
-    index = None if index is None else absolute(index)
+    places = with_options(
+        (None if index is None else absolute(index), *patterns(shards)), storage_options
+    )
     return Dataset._open(
-        name, shards=patterns(shards), index=index, stream=stream, interleave=interleave, **own
+        name, shards=places[1:], index=places[0], stream=stream, interleave=interleave, **own
     )
 
 
@@ -64,6 +68,7 @@ def webdataset(
     stream: bool | None = None,
     interleave: int | None = None,
     decode: bool = True,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The samples in tar shards, as "__key__" and a field for each extension, such as "jpg".
 
@@ -72,4 +77,6 @@ def webdataset(
     `feedline index`; others are a stream, which reads `interleave` shards at a time. `stream` makes
     that choice instead. With `decode`, .cls, .txt, .json, .npy and .gz members are decoded.
     """
-    return open_shards("webdataset", shards, index, stream, interleave, decode=bool(decode))
+    return open_shards(
+        "webdataset", shards, index, stream, interleave, storage_options, decode=bool(decode)
+    )

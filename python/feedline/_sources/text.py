@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from feedline import _core
 from feedline._base.paths import logged_progress
+from feedline._base.storage_options import StorageOptions, with_options
 from feedline._base.values import encode
 from feedline._pipeline.build import builds
 from feedline._pipeline.dataset import Dataset
@@ -27,6 +28,7 @@ def tokens(
     stride: int | None = None,
     targets: bool = False,
     max_length: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Windows of `length` tokens as "input_ids" (int64), or with no length, whole documents.
 
@@ -39,7 +41,7 @@ def tokens(
         raise ValueError(f"tokens: dtype must be a type of little-endian integer, not {kind}")
     return Dataset._open(
         "tokens",
-        paths=patterns(paths),
+        paths=with_options(patterns(paths), storage_options),
         length=length,
         dtype=None if kind is None else kind.name,
         stride=stride,
@@ -74,6 +76,7 @@ def parallel_text(
     eos: Token = False,
     max_length: int | None = None,
     add_special_tokens: bool = True,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Pairs of lines, tokenized once into the cache, as the ragged fields "source" and "target".
 
@@ -90,16 +93,16 @@ def parallel_text(
         sides = [make(each) for each in tokenizer]
     else:
         raise ValueError(f"parallel_text takes one tokenizer or two, not {len(tokenizer)}")
+    sources = patterns(source)
+    paths = with_options(sources + patterns(target), storage_options)
     columns = (
-        _Column(b"source", patterns(source), None, sides[0]),
-        _Column(b"target", patterns(target), None, sides[1]),
+        _Column(b"source", paths[: len(sources)], None, sides[0]),
+        _Column(b"target", paths[len(sources) :], None, sides[1]),
     )
     return Dataset._open("tokenized_text", columns=columns)
 
 
-def tokenized_lines(paths: Patterns, field: str | None, tokenizer: Tokenizer) -> Dataset:
+def tokenized_lines(paths: tuple[bytes, ...], field: str | None, tokenizer: Tokenizer) -> Dataset:
     """What `lines` gives with a tokenizer. `field` is the text's key, for JSON Lines."""
     key = None if field is None else encode(field)
-    return Dataset._open(
-        "tokenized_text", columns=(_Column(b"input_ids", patterns(paths), key, tokenizer),)
-    )
+    return Dataset._open("tokenized_text", columns=(_Column(b"input_ids", paths, key, tokenizer),))

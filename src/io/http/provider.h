@@ -78,6 +78,9 @@ typedef struct fl_provider {
     const char *revision_header; /* its value names a revision, as in listings */
     bool tags_every_object;      /* so a reply without that header is no object */
 
+    const char *const
+        *option_names; /* that `configure` gives to fl_option(), up to a NULL; or NULL */
+
     /* Fills in the provider's part of new settings. */
     void (*configure)(fl_settings *settings);
     /* Refuses a URI that is malformed. */

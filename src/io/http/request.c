@@ -30,7 +30,7 @@ fl_status fl_request_create(const fl_uri *uri, fl_transfer *transfer, fl_call *c
     FL_TRY(uri->provider->check(uri, call && strcmp(call->method, "GET") == 0, err));
     fl_settings *settings;
     bool checks_files = call || !transfer->extent.size_bytes;
-    FL_TRY(fl_settings_get_valid(uri->provider, checks_files, &settings, err));
+    FL_TRY(fl_settings_get_valid(uri, checks_files, &settings, err));
     /* The I/O pool's first use waits for any fork, and a fork waits for the network threads. So the
      * first call for credentials starts here. */
     fl_keys_find_account(settings, NULL);

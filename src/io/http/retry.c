@@ -133,7 +133,7 @@ static fl_status renew_keys(fl_request *r, const char *cause) {
                       "the %s have expired, and no new ones were found (%s)",
                       r->uri.provider->credentials_name, cause);
     fl_keys_reject(r->settings, r->keys_serial);
-    fl_settings *now = fl_settings_get(r->uri.provider, true);
+    fl_settings *now = fl_settings_get(&r->uri, true);
     if (now && !now->problem && strcmp(now->endpoint, r->settings->endpoint) == 0) {
         fl_settings *before = r->settings;
         r->settings = now;

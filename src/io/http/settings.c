@@ -1,6 +1,7 @@
 #include "io/http/settings.h"
 
 #include "base/environment.h"
+#include "base/handle.h"
 #include "base/hash.h"
 #include "base/thread.h"
 #include "io/http/credentials.h"
@@ -25,6 +26,32 @@ enum {
 const char *fl_variable(const char *name, const char *otherwise) {
     const char *value = fl_getenv(name);
     return value && value[0] ? value : otherwise;
+}
+
+const char *fl_option(const fl_settings *settings, const char *name, const char *otherwise) {
+    for (const char *const *each = settings->options; each && *each; each += 2)
+        if (strcmp(*each, name) == 0)
+            return each[1];
+    return otherwise;
+}
+
+bool fl_option_is_on(const fl_settings *settings, const char *name) {
+    static const char *const words[] = {"1", "true", "yes", "on", NULL};
+    return fl_slice_matches_any(fl_slice_of(fl_option(settings, name, "")), words);
+}
+
+void fl_settings_set_endpoint(fl_settings *s, const char *url, const char *origin) {
+    static const char *const schemes[] = {"http", "https", NULL};
+    size_t length = strlen(url);
+    while (length && url[length - 1] == '/')
+        length--;
+    s->endpoint = fl_settings_check(s, fl_arena_copy(&s->arena, url, length));
+    fl_uri parts = fl_uri_parse(s->endpoint, true);
+    if (!fl_slice_matches_any(parts.scheme, schemes) || !parts.host.size || parts.options.size ||
+        parts.user.size || parts.query.size)
+        s->problem = FL_SETTINGS_PRINT(
+            s, "%s must be like https://host:port, with no user name and no query", origin);
+    s->server_name = parts.host;
 }
 
 const char *fl_settings_check(fl_settings *settings, const char *text) {
@@ -147,7 +174,7 @@ static void find_proxies(fl_settings *settings) {
     settings->no_proxy = fl_variable("no_proxy", fl_variable("NO_PROXY", ""));
 }
 
-/* What the process has for one provider. */
+/* What the process has for one provider, or for one of its handles. None is ever freed. */
 typedef struct slot {
     const fl_provider *provider;
     fl_settings *current;
@@ -155,6 +182,10 @@ typedef struct slot {
     fl_credentials_fn callback;
     void *callback_user;
     uint64_t callback_changes;
+
+    char handle[FL_HANDLE_BYTES];
+    const char *const *options;
+    struct slot *next; /* in its bucket */
 } slot;
 
 static fl_settings *read_settings(const slot *given, uint64_t inputs_hash) {
@@ -166,6 +197,7 @@ static fl_settings *read_settings(const slot *given, uint64_t inputs_hash) {
     s->callback = given->callback;
     s->callback_user = given->callback_user;
     s->account = fl_account_of("key", "");
+    s->options = given->options;
     given->provider->configure(s);
     if (s->callback) {
         s->account = 0;
@@ -186,13 +218,16 @@ static fl_settings *read_settings(const slot *given, uint64_t inputs_hash) {
 /* ---- Sharing --------------------------------------------------------------------------------- */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static slot slots[FL_MAX_PROVIDERS];
+static slot slots[FL_MAX_PROVIDERS], *handles[256];
 
 /* The parent's threads may have been anywhere, so the child lets go of what they shared. */
 static void forget_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     for (size_t i = 0; i < FL_COUNT(slots); i++)
         slots[i].current = NULL;
+    for (size_t i = 0; i < FL_COUNT(handles); i++)
+        for (slot *each = handles[i]; each; each = each->next)
+            each->current = NULL;
 }
 
 static void watch_forks(void) {
@@ -210,6 +245,26 @@ static slot *lock_slot(const fl_provider *provider) {
     return found;
 }
 
+/* Where the handle's slot is linked in, or would be. Under the lock. */
+static slot **place_of(const fl_provider *provider, const char *handle) {
+    slot **place = &handles[fl_hash_bytes(0, handle, FL_HANDLE_BYTES) % FL_COUNT(handles)];
+    while (*place && ((*place)->provider != provider ||
+                      memcmp((*place)->handle, handle, FL_HANDLE_BYTES) != 0))
+        place = &(*place)->next;
+    return place;
+}
+
+/* The variables must not stand in for options that are not known. */
+static fl_settings *settings_of_unknown_handle(const fl_provider *provider) {
+    fl_settings *s = read_settings(&(slot){.provider = provider}, 0);
+    if (s) {
+        s->account = 0;
+        s->problem = "the URI comes from a source with storage_options in another process; pass "
+                     "the dataset itself, or the plain URI and the options";
+    }
+    return s;
+}
+
 static bool have_files_changed(const fl_settings *settings) {
     uint64_t hash = 0;
     for (size_t i = 0; i < settings->file_count; i++)
@@ -217,13 +272,24 @@ static bool have_files_changed(const fl_settings *settings) {
     return hash != settings->files_hash;
 }
 
-fl_settings *fl_settings_get(const fl_provider *provider, bool checks_files) {
+fl_settings *fl_settings_get(const fl_uri *uri, bool checks_files) {
     for (;;) {
         uint64_t inputs_hash = 0;
         for (char *const *entry = fl_environment(); entry && *entry; entry++)
             inputs_hash = fl_hash_text(inputs_hash, *entry);
         int64_t now_ns = fl_now_ns();
-        slot *shared = lock_slot(provider), seen = *shared;
+        slot *general = lock_slot(uri->provider);
+        slot *shared = uri->options.size ? *place_of(uri->provider, uri->options.data) : general;
+        if (!shared) {
+            fl_unlock(&lock);
+            return settings_of_unknown_handle(uri->provider);
+        }
+        slot seen = *shared;
+        if (!seen.callback) {
+            seen.callback = general->callback;
+            seen.callback_user = general->callback_user;
+            seen.callback_changes = general->callback_changes;
+        }
         if (seen.current)
             fl_ref(&seen.current->refs);
         bool is_due = checks_files || now_ns >= seen.files_due_ns;
@@ -251,9 +317,9 @@ fl_settings *fl_settings_get(const fl_provider *provider, bool checks_files) {
     }
 }
 
-fl_status fl_settings_get_valid(const fl_provider *provider, bool checks_files, fl_settings **out,
+fl_status fl_settings_get_valid(const fl_uri *uri, bool checks_files, fl_settings **out,
                                 fl_error *err) {
-    *out = fl_settings_get(provider, checks_files);
+    *out = fl_settings_get(uri, checks_files);
     if (!*out)
         return fl_fail_memory(err);
     if (!(*out)->problem)
@@ -278,4 +344,35 @@ void fl_settings_set_callback(const fl_provider *provider, fl_credentials_fn cal
     shared->callback_user = user;
     shared->callback_changes++;
     fl_unlock(&lock);
+}
+
+fl_status fl_settings_add_options(const fl_provider *provider, const char *handle,
+                                  const char *const *options, size_t count,
+                                  fl_credentials_fn callback, void *user, bool *is_new,
+                                  fl_error *err) {
+    if (!fl_handle_bytes(handle) || count % 2)
+        return fl_fail(err, FL_ERR_ARGUMENT, "the storage options are malformed");
+    size_t size_bytes = sizeof(slot) + (count + 1) * sizeof *options;
+    for (size_t i = 0; i < count; i++)
+        size_bytes += strlen(options[i]) + 1;
+    slot *added = fl_alloc_zeroed(1, size_bytes);
+    if (!added)
+        return fl_fail_memory(err);
+    const char **copies = (const char **)(added + 1);
+    char *text = (char *)(copies + count + 1);
+    for (size_t i = 0; i < count; i++) {
+        copies[i] = text;
+        text = stpcpy(text, options[i]) + 1;
+    }
+    *added = (slot){provider, .callback = callback, .callback_user = user, .options = copies};
+    memcpy(added->handle, handle, FL_HANDLE_BYTES);
+    lock_slot(provider);
+    slot **place = place_of(provider, handle);
+    *is_new = !*place;
+    if (*is_new)
+        *place = added;
+    fl_unlock(&lock);
+    if (!*is_new)
+        fl_free(added);
+    return FL_OK;
 }

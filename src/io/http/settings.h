@@ -6,8 +6,7 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "data/strings.h"
-
-struct fl_provider;
+#include "io/http/url.h"
 
 typedef struct fl_keys {
     const char *access_key, *secret_key;
@@ -31,6 +30,7 @@ typedef struct fl_settings {
     _Atomic uint64_t account;
     void *own; /* anything else, in the arena */
 
+    const char *const *options; /* the source's own: names and values in turn, up to a NULL */
     const char *ca_folder;
     const char *http_proxy, *https_proxy, *no_proxy;
     int64_t retry_ns, stall_ns;
@@ -46,22 +46,34 @@ typedef struct fl_settings {
     uint64_t inputs_hash, files_hash;
 } fl_settings;
 
-/* The settings of now, for fl_settings_release(), or NULL if memory ran out. Variables are checked
- * in every call. Files are once a second, or in every call that `checks_files`. */
-fl_settings *fl_settings_get(const struct fl_provider *provider, bool checks_files);
+/* The present settings of a URI's provider and options, for fl_settings_release(), or NULL if
+ * memory ran out. Variables are checked in every call. Files are once a second, or in every call
+ * that `checks_files`. */
+fl_settings *fl_settings_get(const fl_uri *uri, bool checks_files);
 /* The same, but their problem is an error. That is no fault of a sample, so on_error does not
  * apply. */
-fl_status fl_settings_get_valid(const struct fl_provider *provider, bool checks_files,
-                                fl_settings **out, fl_error *err);
+fl_status fl_settings_get_valid(const fl_uri *uri, bool checks_files, fl_settings **out,
+                                fl_error *err);
 /* Takes NULL. */
 void fl_settings_release(fl_settings *settings);
 /* As fl_set_credentials_callback(), for any provider. */
 void fl_settings_set_callback(const struct fl_provider *provider, fl_credentials_fn callback,
                               void *user);
+/* Makes a handle stand for options, for good; one that is known keeps those that it has. `options`
+ * are `count` texts, names and values in turn. A `callback` takes the place of the provider's. */
+fl_status fl_settings_add_options(const struct fl_provider *provider, const char *handle,
+                                  const char *const *options, size_t count,
+                                  fl_credentials_fn callback, void *user, bool *is_new,
+                                  fl_error *err);
 
 /* The rest is for `configure`. Texts last as long as the settings. Where memory runs out they are
  * empty, and the settings are thrown away. */
 
+/* One of the source's own options. A flag is "true" or "false". */
+const char *fl_option(const fl_settings *settings, const char *name, const char *otherwise);
+bool fl_option_is_on(const fl_settings *settings, const char *name);
+/* Sets `endpoint` and `server_name` from a URL, or else a problem that names its `origin`. */
+void fl_settings_set_endpoint(fl_settings *settings, const char *url, const char *origin);
 /* An empty variable counts as none. base/environment.c lists those that can be read. */
 const char *fl_variable(const char *name, const char *otherwise);
 /* Returns text that was allocated from the settings' arena, or "" for NULL. */

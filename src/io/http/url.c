@@ -1,5 +1,7 @@
 #include "io/http/url.h"
 
+#include "base/handle.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,10 +15,12 @@ static bool has_odd_colon(const char *host, const char *end) {
 fl_uri fl_uri_parse(const char *uri, bool is_url) {
     size_t length = strspn(uri, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789");
     if (!length || strncmp(uri + length, "://", 3) != 0)
-        return (fl_uri){{uri, 0}, {uri, 0}, {uri, 0}, fl_slice_of(uri), {uri, 0}, NULL};
+        return (fl_uri){{uri, 0}, {uri, 0}, {uri, 0}, fl_slice_of(uri), {uri, 0}, NULL, {uri, 0}};
     fl_slice scheme = {uri, length};
     const char *stops = is_url ? "/?#" : "/";
-    const char *user = uri + length + 3, *host = user, *path = user + strcspn(user, stops);
+    fl_slice options = {uri + length + 3, fl_handle_bytes(uri + length + 3)};
+    const char *user = options.data + options.size, *host = user,
+               *path = user + strcspn(user, stops);
     for (const char *c = user; c < path; c++)
         if (*c == '@')
             host = c + 1;
@@ -31,7 +35,8 @@ fl_uri fl_uri_parse(const char *uri, bool is_url) {
                     fl_slice_between(host, path),
                     fl_slice_between(path, query),
                     fl_slice_of(query),
-                    NULL};
+                    NULL,
+                    options};
 }
 
 char *fl_uri_encode_at(char *into, fl_slice text, const char *kept) {

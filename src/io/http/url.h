@@ -13,6 +13,7 @@ typedef struct fl_uri {
     fl_slice path;   /* from its first slash on */
     fl_slice query;  /* from its '?' or '#' on */
     const struct fl_provider *provider; /* of its scheme, if fl_uri_split() found one */
+    fl_slice options; /* the handle of base/handle.h, which lies before `user`; or empty */
 } fl_uri;
 
 /* Unless `is_url`, '?' and '#' are ordinary letters of the path. */

@@ -10,9 +10,11 @@ static fl_status check(const fl_uri *uri, bool is_listing, fl_error *err) {
 
 /* A URL goes as it is, but for what none may hold, such as spaces. */
 static const char *address(const fl_attempt *attempt, fl_arena *arena) {
-    const char *start = attempt->uri.scheme.data, *path = attempt->uri.path.data;
+    const char *user = attempt->uri.user.data, *path = attempt->uri.path.data;
     const char *rest = fl_uri_encode(fl_slice_of(path), "!#$%&'()*+,/:;=?@[]", arena);
-    return rest ? fl_arena_print(arena, "%.*s%s", (int)(path - start), start, rest) : NULL;
+    return rest ? fl_arena_print(arena, "%.*s://%.*s%s", (int)attempt->uri.scheme.size,
+                                 attempt->uri.scheme.data, (int)(path - user), user, rest)
+                : NULL;
 }
 
 const fl_provider fl_http_provider = {

@@ -23,6 +23,10 @@ void fl_provider_register(const fl_provider *provider) {
     providers[count] = provider;
 }
 
+const fl_provider *const *fl_providers(void) {
+    return providers;
+}
+
 const fl_provider *fl_provider_find(fl_slice scheme) {
     const fl_provider *const *each = providers;
     while (*each && !fl_slice_matches_any(scheme, (*each)->schemes))
@@ -161,7 +165,7 @@ static fl_status find_account(const char *uri, bool checks_files, fl_error *err)
     if (!parts.provider->credentials_name || parts.user.size) /* keys in a URI are refused later */
         return FL_OK;
     fl_settings *settings;
-    FL_TRY(fl_settings_get_valid(parts.provider, checks_files, &settings, err));
+    FL_TRY(fl_settings_get_valid(&parts, checks_files, &settings, err));
     fl_status status = fl_keys_find_account(settings, err);
     fl_settings_release(settings);
     return status;
@@ -184,8 +188,8 @@ fl_hash128 fl_remote_identity(const char *uri) {
     fl_uri parts = fl_uri_split(uri);
     uint64_t seed = fl_hash_bytes(0, parts.scheme.data, parts.scheme.size);
     seed = fl_uri_hash_access(seed, &parts);
-    if (parts.provider && parts.provider->credentials_name) {
-        fl_settings *settings = fl_settings_get(parts.provider, false);
+    if (parts.provider && (parts.provider->credentials_name || parts.options.size)) {
+        fl_settings *settings = fl_settings_get(&parts, false);
         uint64_t account = settings ? settings->account : 0;
         if (account)
             seed = fl_hash_text(seed, settings->realm);
@@ -199,7 +203,7 @@ fl_status fl_remote_address(const char *uri, fl_arena *arena, const char **out, 
     fl_uri parts;
     fl_settings *settings;
     FL_TRY(fl_remote_split(uri, &parts, err));
-    FL_TRY(fl_settings_get_valid(parts.provider, true, &settings, err));
+    FL_TRY(fl_settings_get_valid(&parts, true, &settings, err));
     fl_attempt attempt = {settings, parts, "GET", .query = "", .region = settings->region};
     *out = parts.provider->address(&attempt, arena);
     fl_settings_release(settings);
@@ -207,7 +211,8 @@ fl_status fl_remote_address(const char *uri, fl_arena *arena, const char **out, 
 }
 
 int64_t fl_remote_listing_ns(const char *prefix) {
-    fl_settings *settings = fl_settings_get(fl_uri_split(prefix).provider, false);
+    fl_uri parts = fl_uri_split(prefix);
+    fl_settings *settings = fl_settings_get(&parts, false);
     int64_t listing_ns = settings ? settings->listing_ns : 0;
     fl_settings_release(settings);
     return listing_ns;

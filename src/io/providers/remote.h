@@ -14,6 +14,8 @@
 
 extern const fl_provider fl_s3_provider, fl_http_provider;
 
+/* The table, up to a NULL. */
+const fl_provider *const *fl_providers(void);
 /* The provider of a scheme, or NULL. */
 const fl_provider *fl_provider_find(fl_slice scheme);
 /* Adds one to the table, before any other thread uses a URI. */

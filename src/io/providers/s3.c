@@ -152,6 +152,9 @@ const fl_provider fl_s3_provider = {
     .credentials_name = "AWS credentials",
     .revision_header = "etag",
     .tags_every_object = true,
+    .option_names =
+        (const char *const[]){"key", "secret", "token", "anon", "profile", "endpoint_url",
+                              "region_name", "addressing_style", "verify", NULL},
     .configure = fl_s3_configure,
 #ifdef FL_HAVE_REMOTE
     .check = check,

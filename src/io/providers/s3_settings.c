@@ -44,9 +44,9 @@ bool fl_s3_is_region(const char *text) {
 
 /* botocore's order is a role, single sign-on, the credentials file, a login or a helper program,
  * and the config file. NULL if the first of them that the profile has is not plain keys. */
-static const struct fl_profile_keys *keys_in_files(const fl_profile *profile) {
+static const struct fl_profile_keys *keys_in_files(const fl_profile *profile, bool uses_variables) {
     if (profile->role.size || profile->sign_on.size ||
-        fl_variable("AWS_WEB_IDENTITY_TOKEN_FILE", NULL))
+        (uses_variables && fl_variable("AWS_WEB_IDENTITY_TOKEN_FILE", NULL)))
         return NULL;
     if (profile->in_credentials.access_key.size || profile->in_credentials.secret_key.size)
         return &profile->in_credentials;
@@ -56,15 +56,22 @@ static const struct fl_profile_keys *keys_in_files(const fl_profile *profile) {
 static void read_keys(fl_settings *s, const fl_profile *profile, const char *profile_name) {
     const fl_slice none = {"", 0};
     fl_keys *keys = &s->keys;
-    if (is_on("AWS_NO_SIGN_REQUEST", none)) {
+    fl_keys own = {fl_option(s, "key", ""), fl_option(s, "secret", ""), fl_option(s, "token", "")};
+    /* As in botocore, the caller's own keys or profile come before any variable. */
+    bool uses_variables =
+        !own.access_key[0] && !own.secret_key[0] && !fl_option(s, "profile", NULL);
+    if (fl_option(s, "anon", NULL) ? fl_option_is_on(s, "anon")
+                                   : uses_variables && is_on("AWS_NO_SIGN_REQUEST", none)) {
         s->callback = NULL;
         return;
     }
-    *keys =
-        (fl_keys){fl_variable("AWS_ACCESS_KEY_ID", ""), fl_variable("AWS_SECRET_ACCESS_KEY", ""),
-                  choose(s, "AWS_SECURITY_TOKEN", "AWS_SESSION_TOKEN", none)};
-    const char *owner = fl_variable("AWS_ACCOUNT_ID", "");
-    const struct fl_profile_keys *filed = keys_in_files(profile);
+    *keys = own;
+    if (uses_variables)
+        *keys = (fl_keys){fl_variable("AWS_ACCESS_KEY_ID", ""),
+                          fl_variable("AWS_SECRET_ACCESS_KEY", ""),
+                          choose(s, "AWS_SECURITY_TOKEN", "AWS_SESSION_TOKEN", none)};
+    const char *owner = uses_variables ? fl_variable("AWS_ACCOUNT_ID", "") : "";
+    const struct fl_profile_keys *filed = keys_in_files(profile, uses_variables);
     if (!keys->access_key[0] && !keys->secret_key[0] && filed) {
         *keys = (fl_keys){
             keep(s, filed->access_key), keep(s, filed->secret_key),
@@ -78,6 +85,8 @@ static void read_keys(fl_settings *s, const fl_profile *profile, const char *pro
                      : fl_account_of("key", keys->access_key);
     if (!keys->access_key[0] != !keys->secret_key[0])
         s->problem = "the AWS settings hold an access key or a secret key, but not both";
+    else if (own.session_token[0] && !own.access_key[0])
+        s->problem = "storage_options: an S3 token goes with a key and a secret";
     else if (!fl_keys_are_printable(keys))
         s->problem = "an AWS key holds a space, a line break or a letter beyond ASCII";
     if (keys->access_key[0])
@@ -86,7 +95,8 @@ static void read_keys(fl_settings *s, const fl_profile *profile, const char *pro
 
 /* "fips-us-gov-west-1" and "us-east-1-fips" are old ways to ask for FIPS. */
 static void read_region(fl_settings *s, const fl_profile *profile, fl_s3_options *options) {
-    const char *region = choose(s, "AWS_REGION", "AWS_DEFAULT_REGION", profile->region);
+    const char *region =
+        fl_option(s, "region_name", choose(s, "AWS_REGION", "AWS_DEFAULT_REGION", profile->region));
     size_t length = strlen(region);
     options->uses_fips = true;
     if (strncmp(region, "fips-", 5) == 0)
@@ -107,32 +117,27 @@ static void read_region(fl_settings *s, const fl_profile *profile, fl_s3_options
 }
 
 static void read_endpoint(fl_settings *s, const fl_profile *profile) {
-    fl_slice endpoint =
-        fl_slice_of(choose(s, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL",
-                           profile->s3_endpoint.size ? profile->s3_endpoint : profile->endpoint));
-    while (endpoint.size && endpoint.data[endpoint.size - 1] == '/')
-        endpoint.size--;
-    bool is_ignored = is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", profile->ignores_endpoints);
-    s->endpoint = is_ignored ? "" : keep(s, endpoint);
-    static const char *const schemes[] = {"http", "https", NULL};
-    fl_uri parts = fl_uri_parse(s->endpoint, true);
-    if (s->endpoint[0] && (!fl_slice_matches_any(parts.scheme, schemes) || !parts.host.size ||
-                           parts.user.size || parts.query.size))
-        s->problem = "the S3 endpoint (AWS_ENDPOINT_URL, or the profile's) must be like "
-                     "https://host:port, with no user name and no query";
-    s->server_name = s->endpoint[0] ? parts.host : fl_slice_of("Amazon S3");
+    const char *own = fl_option(s, "endpoint_url", NULL);
+    const char *url = choose(s, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL",
+                             profile->s3_endpoint.size ? profile->s3_endpoint : profile->endpoint);
+    s->server_name = fl_slice_of("Amazon S3");
+    if (own)
+        fl_settings_set_endpoint(s, own, "storage_options: endpoint_url");
+    else if (url[0] && !is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", profile->ignores_endpoints))
+        fl_settings_set_endpoint(s, url, "the S3 endpoint (AWS_ENDPOINT_URL, or the profile's)");
 }
 
 static const char *read_profile(fl_settings *s, fl_profile *profile) {
-    const char *name = fl_variable("AWS_DEFAULT_PROFILE", fl_variable("AWS_PROFILE", "default"));
+    const char *name = fl_option(
+        s, "profile", fl_variable("AWS_DEFAULT_PROFILE", fl_variable("AWS_PROFILE", "default")));
     const char *const paths[] = {fl_variable("AWS_CONFIG_FILE", "~/.aws/config"),
                                  fl_variable("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")};
     for (size_t i = 0; i < FL_COUNT(paths); i++)
         fl_profile_read(profile, fl_settings_read_file(s, fl_settings_expand_home(s, paths[i])),
                         i == 0, name);
     s->ca_variable = "AWS_CA_BUNDLE";
-    s->ca_file =
-        fl_settings_expand_home(s, fl_variable(s->ca_variable, keep(s, profile->ca_bundle)));
+    s->ca_file = fl_settings_expand_home(
+        s, fl_option(s, "verify", fl_variable(s->ca_variable, keep(s, profile->ca_bundle))));
     return name;
 }
 
@@ -151,7 +156,7 @@ void fl_s3_configure(fl_settings *s) {
     s->lacks_memory |= !options;
     if (!options)
         return;
-    options->addressing_style = keep(s, profile.addressing_style);
+    options->addressing_style = fl_option(s, "addressing_style", keep(s, profile.addressing_style));
     read_keys(s, &profile, name);
     read_endpoint(s, &profile);
     read_region(s, &profile, options);

@@ -37,9 +37,21 @@ char *fl_uri_join(fl_slice root, const fl_slice *parts, size_t count, fl_arena *
     return joined;
 }
 
+bool fl_uri_may_inherit(const fl_uri *uri, const fl_uri *from) {
+    if (!uri->provider || uri->provider != from->provider || uri->options.size)
+        return false;
+    return !uri->provider->has_urls ||
+           (fl_slice_equals(uri->scheme, from->scheme) && fl_slice_equals(uri->host, from->host));
+}
+
+const char *fl_uri_with_options(const fl_uri *uri, fl_slice options, fl_arena *arena) {
+    return fl_arena_print(arena, "%.*s://%.*s%s", (int)uri->scheme.size, uri->scheme.data,
+                          (int)options.size, options.data, uri->user.data);
+}
+
 const char *fl_shown_uri(const char *uri, fl_arena *arena) {
     fl_uri parts = fl_uri_split(uri);
-    if (!parts.user.size && !parts.query.size)
+    if (!parts.options.size && !parts.user.size && !parts.query.size)
         return fl_arena_copy(arena, uri, strlen(uri));
     return fl_arena_print(arena, "%.*s://%.*s%.*s%s", (int)parts.scheme.size, parts.scheme.data,
                           (int)parts.host.size, parts.host.data, (int)parts.path.size,

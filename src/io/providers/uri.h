@@ -12,7 +12,13 @@ uint64_t fl_uri_hash_query(uint64_t hash, const fl_uri *uri);
 /* Adds to a running hash what chooses the object in the query, and whose the URL is: its user and
  * password, or the long-term key that signed it. Signing it again changes nothing. */
 uint64_t fl_uri_hash_access(uint64_t hash, const fl_uri *uri);
-/* A copy of a path or a URI that is fit for messages: without a password or a signed query. */
+/* Whether a URI that a file names may take the options of `from`. Those of a URL may hold a bearer
+ * token, so they stay with its scheme and host. */
+bool fl_uri_may_inherit(const fl_uri *uri, const fl_uri *from);
+/* The whole URI with that handle in place of its own. NULL if memory ran out. */
+const char *fl_uri_with_options(const fl_uri *uri, fl_slice options, fl_arena *arena);
+/* A copy of a path or a URI that is fit for messages: without a handle, a password or a signed
+ * query. */
 const char *fl_shown_uri(const char *uri, fl_arena *arena);
 /* Puts a path or a URI, as fl_shown_uri() shows it, in front of the message. */
 void fl_name_uri(fl_error *err, const char *uri);

@@ -1,4 +1,5 @@
 /* root/<class>/.../<image> */
+#include "base/handle.h"
 #include "io/store.h"
 #include "io/whole.h"
 #include "sources/errors.h"
@@ -9,7 +10,7 @@
 
 typedef struct folder_table {
     fl_table base;
-    char *root;
+    char *root, *shown_root;
     size_t root_length;
     fl_listing listing;
     fl_classes classes;
@@ -32,6 +33,7 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
 static void close_table(fl_table *base) {
     folder_table *table = (folder_table *)base;
     fl_free(table->root);
+    fl_free(table->shown_root);
     fl_listing_free(&table->listing);
     fl_classes_free(&table->classes);
     fl_free(table->labels);
@@ -157,7 +159,10 @@ static fl_status fill_table(folder_table *table, const char *root, const fl_fold
 
     fl_table *base = &table->base;
     base->rows = (int64_t)listing->names.count;
-    base->location = table->root;
+    if (!(table->shown_root = fl_strdup(table->root)))
+        return fl_fail_memory(err);
+    fl_drop_handles(table->shown_root);
+    base->location = table->shown_root;
     base->index_bytes =
         fl_listing_memory_bytes(listing) + listing->paths.count * sizeof *table->labels;
     FL_TRY(fl_classes_publish(&table->classes, base, err));

@@ -1,6 +1,7 @@
 /* A table of paths, labels and other columns. layout.c finds the cells, and columns.c their types.
  */
 #include "base/hash.h"
+#include "io/providers/inherited.h"
 #include "io/providers/uri.h"
 #include "io/store.h"
 #include "io/whole.h"
@@ -22,6 +23,7 @@ typedef struct manifest_table {
     size_t root_length;
     fl_strings paths;
     fl_strings masks; /* one a row, or none */
+    fl_inherited inherited;
     fl_classes classes;
     fl_csv_column *fields; /* those of the schema that follow "image" and "mask" */
     size_t field_count;
@@ -40,10 +42,12 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
     fl_slice parts[] = {{table->root, table->root_length},
                         fl_strings_get(&table->paths, (size_t)row)};
     size_t skipped = is_absolute(parts[1].data);
+    FL_TRY(fl_inherited_apply(&table->inherited, &parts[1], sample->arena, err));
     FL_TRY(fl_sample_append_image(sample, parts + skipped, FL_COUNT(parts) - skipped, err));
     if (table->masks.count) {
         parts[1] = fl_strings_get(&table->masks, (size_t)row);
         skipped = is_absolute(parts[1].data);
+        FL_TRY(fl_inherited_apply(&table->inherited, &parts[1], sample->arena, err));
         FL_TRY(
             fl_sample_append_file(sample, "mask", parts + skipped, FL_COUNT(parts) - skipped, err));
     }
@@ -59,6 +63,7 @@ static void close_table(fl_table *base) {
     fl_free(table->root);
     fl_strings_free(&table->paths);
     fl_strings_free(&table->masks);
+    fl_inherited_free(&table->inherited);
     fl_classes_free(&table->classes);
     for (size_t i = 0; i < table->field_count; i++)
         fl_csv_column_free(&table->fields[i]);
@@ -138,6 +143,7 @@ static fl_status add_path(manifest_reader *reader, size_t column, fl_strings *pa
     memcpy(path, cell.data, cell.size);
     path[cell.size] = '\0';
     FL_TRY(check_path(reader, paths, path, err));
+    FL_TRY(fl_inherited_note(&reader->table->inherited, path, err));
     replace_backslashes(reader, path);
     while (path[0] == '.' && path[1] == '/' && path[2] && !is_absolute(path + 2))
         path += 2;
@@ -465,24 +471,33 @@ static fl_status read_manifest(manifest_reader *reader, const char *file,
     return finish_table(table, err);
 }
 
-fl_status fl_table_manifest(const char *file, const fl_manifest_options *options, fl_table **out,
-                            fl_error *err) {
+static fl_status open_inheriting(const char *file, const fl_manifest_options *options,
+                                 const fl_inherited_params *inherits, fl_table **out,
+                                 fl_error *err) {
     *out = NULL;
     manifest_reader reader = {.table = fl_table_create(&manifest_ops, sizeof *reader.table),
                               .options = options};
     if (!reader.table)
         return fl_fail_memory(err);
-    fl_status status = read_manifest(&reader, file, options, err);
+    fl_status status = fl_inherited_init(&reader.table->inherited, inherits, err);
+    if (status == FL_OK)
+        status = read_manifest(&reader, file, options, err);
     if (status != FL_OK && err)
         fl_hide_secrets(err->message);
     close_reader(&reader);
     return fl_table_conclude(status, reader.table, out);
 }
 
+fl_status fl_table_manifest(const char *file, const fl_manifest_options *options, fl_table **out,
+                            fl_error *err) {
+    return open_inheriting(file, options, &(fl_inherited_params){0}, out, err);
+}
+
 typedef struct manifest_params {
     const char *file;
     fl_manifest_options options;
     int decimal;
+    fl_inherited_params inherits;
 } manifest_params;
 
 static fl_status open_manifest(void *given, fl_opening *opening, fl_table **out, fl_error *err) {
@@ -490,7 +505,7 @@ static fl_status open_manifest(void *given, fl_opening *opening, fl_table **out,
     params->options.decimal_mark = ".,"[params->decimal];
     if (!fl_argument_find(opening->given, "label"))
         params->options.label_column = NULL;
-    return fl_table_manifest(params->file, &params->options, out, err);
+    return open_inheriting(params->file, &params->options, &params->inherits, out, err);
 }
 
 static const fl_source_type manifest_source = {
@@ -504,6 +519,8 @@ static const fl_source_type manifest_source = {
         {"encoding", fl_param_text, FL_AT(manifest_params, options.encoding)},
         {"classes", fl_param_classes,
          FL_LIST_AT(manifest_params, options.classes, options.class_count)},
+        {"inherits", fl_param_texts, FL_LIST_AT(manifest_params, inherits.uris, inherits.count)},
+        {"inherits_one", fl_param_flag, FL_AT(manifest_params, inherits.is_for_one)},
         {"decimal", fl_param_choice, FL_AT(manifest_params, decimal), FL_CHOICES(".", ",")}),
     FL_DEFAULTS(manifest_params, .options = FL_MANIFEST_OPTIONS_INIT, .decimal = 2),
     .progress_offset = offsetof(manifest_params, options.progress),

@@ -37,7 +37,7 @@ static void pinned_ranks_are_not_divided_again(void **state) {
 static void a_request_may_fail_for_minutes_and_stall_for_seconds(void **state) {
     (void)state;
 #ifdef FL_HAVE_REMOTE
-    fl_settings *settings = fl_settings_get(&fl_http_provider, false);
+    fl_settings *settings = fl_settings_get(&(fl_uri){.provider = &fl_http_provider}, false);
     assert_int_equal(settings->retry_ns, 300 * FL_NS_PER_SECOND);
     assert_int_equal(settings->stall_ns, 30 * FL_NS_PER_SECOND);
     fl_settings_release(settings);
