@@ -93,6 +93,14 @@ static bool copy_column(fl_member *column, size_t count, size_t stride, fl_arena
     return true;
 }
 
+const fl_value *fl_find_member(const fl_value *value, const char *name) {
+    const fl_member *members = value->data;
+    for (size_t i = 0; value->kind == FL_KIND_STRUCT && i < fl_member_count(value); i++)
+        if (strcmp(members[i].name, name) == 0)
+            return &members[i].value;
+    return NULL;
+}
+
 bool fl_value_copy(fl_value *value, fl_arena *arena) {
     if (!fl_is_nested(value))
         return (value->data = fl_arena_copy(arena, value->data, value->size_bytes));

@@ -28,6 +28,9 @@ static inline size_t fl_member_count(const fl_value *value) {
     return fl_is_nested(value) ? value->size_bytes / sizeof(fl_member) : 0;
 }
 
+/* NULL if the value is no struct, or has no such member. */
+const fl_value *fl_find_member(const fl_value *value, const char *name);
+
 static inline size_t fl_value_alignment(const fl_value *value) {
     return value->kind == FL_KIND_ARRAY ? fl_dtype_bytes(value->dtype) : 1;
 }

@@ -293,7 +293,7 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
             sample->arena->may_wait = true;
             fl_status status = fl_run_fused(plan, entry, ticket, sample, place, env, err);
             sample->arena->may_wait = false;
-            FL_TRY(status);
+            FL_TRY(count_round(plan, sample, status, err));
         } else {
             fl_op_call call = call_of(entry, ticket, sample->id - plan->first_id, env);
             sample->keep = sample->done_ops + 1 == plan->op_count ? place->keep : NULL;

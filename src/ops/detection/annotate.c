@@ -227,14 +227,14 @@ static fl_status decode_labels(fl_bytes file, fl_view *view, fl_value *mask, fl_
 static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                                    fl_error *err) {
     fl_meter_enter(call->env->meter, FL_STAGE_DECODE);
-    const fl_value *encoded = fl_sample_get(sample, op->field);
-    if (!encoded)
+    fl_field *field = fl_sample_find(sample, op->field);
+    if (!field)
         return fl_sample_fail_missing(sample, op->field, err);
-    FL_TRY(fl_check_encoded(encoded, op->field, err));
+    fl_bytes encoded;
+    FL_TRY(fl_encoded_file(field, sample->arena, &encoded, err));
     fl_view view = {.arena = sample->arena, .env = *call->env};
     fl_value mask;
-    fl_status status =
-        decode_labels((fl_bytes){encoded->data, encoded->size_bytes}, &view, &mask, err);
+    fl_status status = decode_labels(encoded, &view, &mask, err);
     if (status != FL_OK) {
         fl_error_prefix(err, "the file in '%s': ", op->field);
         return status;

@@ -17,7 +17,9 @@ static fl_status parse_decode(fl_op *op, const fl_args *args, fl_error *err) {
 }
 
 fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err) {
+    const fl_value *inner = fl_find_member(type, "bytes");
     if (type->kind == FL_KIND_BYTES ||
+        (inner && (inner->kind == FL_KIND_BYTES || inner->kind == FL_KIND_NULL)) ||
         (type->kind == FL_KIND_ARRAY && type->dtype == FL_UINT8 && type->ndim == 1))
         return FL_OK;
     return fl_fail(err, FL_ERR_ARGUMENT, "it takes the bytes of an image file, but '%s' is %s; %s",
@@ -25,6 +27,31 @@ fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *er
                    type->kind == FL_KIND_ARRAY && type->ndim > 1
                        ? "pixels need no decoding, so leave this step out"
                        : "name the right field with field=");
+}
+
+fl_status fl_encoded_file(fl_field *field, fl_arena *arena, fl_bytes *out, fl_error *err) {
+    const fl_value *value = &field->value, *path = fl_find_member(value, "path");
+    if (value->kind != FL_KIND_NULL)
+        FL_TRY(fl_check_encoded(value, field->name, err));
+    if (value->kind == FL_KIND_STRUCT)
+        value = fl_find_member(value, "bytes");
+    *out = (fl_bytes){value->data, value->size_bytes};
+    if (value->kind != FL_KIND_NULL)
+        return FL_OK;
+    if (!path || path->kind != FL_KIND_TEXT || !path->size_bytes)
+        return fl_fail(err, FL_ERR_CORRUPT, "its '%s' is null", field->name);
+    const char *uri = fl_arena_copy(arena, path->data, path->size_bytes);
+    if (!uri)
+        return fl_fail_memory(err);
+    /* A downloaded table must not be able to send requests, with the user's credentials. */
+    if (strstr(uri, "://"))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "its '%s' has no bytes, only a URL, and a decoder opens no URL. Save the "
+                       "dataset with its files embedded, or fetch them with ops.read_file",
+                       field->name);
+    *field = (fl_field){field->name, fl_bytes_value(FL_KIND_BYTES, NULL, 0),
+                        .extent = {.uri = uri, .size_bytes = FL_WHOLE_OBJECT}};
+    return FL_PENDING;
 }
 
 int fl_gray_png_depth(fl_bytes file) {
@@ -70,12 +97,9 @@ static fl_status take_input(const fl_op *op, fl_sample *sample, fl_bytes *encode
     const fl_names *inputs = &((const decode_params *)op->params)->inputs;
     bool is_found = false;
     for (size_t i = 0; i < inputs->count; i++) {
-        const fl_value *value = fl_sample_get(sample, inputs->at[i]);
-        if (value && !is_found) {
-            if (value->kind == FL_KIND_NULL)
-                return fl_fail(err, FL_ERR_CORRUPT, "its '%s' is null", inputs->at[i]);
-            FL_TRY(fl_check_encoded(value, inputs->at[i], err));
-            *encoded = (fl_bytes){value->data, value->size_bytes};
+        fl_field *field = fl_sample_find(sample, inputs->at[i]);
+        if (field && !is_found) {
+            FL_TRY(fl_encoded_file(field, sample->arena, encoded, err));
             is_found = true;
         }
         if (strcmp(inputs->at[i], op->field) != 0)

@@ -6,8 +6,12 @@
 
 /* Whether it is decode_image, and `field` is among those that it reads. */
 bool fl_op_decodes(const fl_op *op, const char *field);
-/* Refuses what is neither bytes nor a flat array of them. */
+/* Refuses what is not bytes, a flat array of them, or Hugging Face's struct of "bytes" and "path".
+ */
 fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err);
+/* The file that a field holds. If its struct has only a path, the field becomes that file's extent,
+ * and the result is FL_PENDING. */
+fl_status fl_encoded_file(fl_field *field, fl_arena *arena, fl_bytes *out, fl_error *err);
 /* The bits of a pixel if the file is a grey PNG with no alpha; else 0. */
 int fl_gray_png_depth(fl_bytes file);
 
