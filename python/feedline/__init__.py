@@ -9,7 +9,7 @@ from feedline._sources.arrays import arrays, concat, from_python, mix
 from feedline._sources.cache import local_path, set_cache_tiers
 from feedline._sources.cache import open as open
 from feedline._sources.coco import coco, ssd300_anchors
-from feedline._sources.files import image_folder, manifest
+from feedline._sources.files import files, image_folder, manifest
 from feedline._sources.records import lines, lmdb, tfrecord
 from feedline._sources.shards import webdataset
 from feedline._sources.text import parallel_text, tokens
@@ -35,6 +35,7 @@ __all__ = [
     "coco",
     "concat",
     "doctor",
+    "files",
     "from_python",
     "image_folder",
     "lines",

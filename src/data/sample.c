@@ -51,6 +51,14 @@ fl_status fl_sample_fail_missing(const fl_sample *sample, const char *name, fl_e
                    sample->count ? names : "none");
 }
 
+fl_status fl_sample_file(const fl_sample *sample, const char **out, fl_error *err) {
+    *out = sample->file ? sample->file : sample->key;
+    return sample->key ? FL_OK
+                       : fl_fail(err, FL_ERR_ARGUMENT,
+                                 "the sample does not come from one file; give its source a field "
+                                 "of names, and use that");
+}
+
 int64_t fl_sample_id(const fl_sample *sample) {
     return sample->id;
 }
@@ -184,10 +192,12 @@ fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err
     if (sample->stated_size)
         copy->stated_size =
             (const void *)fl_arena_copy(arena, sample->stated_size, sizeof(fl_stated_size));
-    if (!copy_text(arena, &copy->key) || (sample->stated_size && !copy->stated_size))
+    if (!copy_text(arena, &copy->key) || !copy_text(arena, &copy->file) ||
+        (sample->stated_size && !copy->stated_size))
         return fl_fail_memory(err);
     for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++) {
-        fl_field own = {.name = field->name, .value = field->value, .extent = field->extent};
+        fl_field own = *field;
+        own.is_kept = false;
         if (!fl_value_copy(&own.value, arena) || !copy_text(arena, &own.name) ||
             !copy_text(arena, &own.extent.uri))
             return fl_fail_memory(err);

@@ -17,6 +17,8 @@ typedef struct fl_field {
     fl_value value;
     fl_extent extent; /* while `uri` is set, the value is bytes that have yet to be fetched */
     bool is_kept;     /* the value's data lasts as long as the batch in the making */
+    bool is_optional; /* if the extent's file does not exist, the value becomes null */
+    bool is_extra;    /* that file is not the sample's own, so an error has to name it */
 } fl_field;
 
 /* The size that annotations give an image, which its decoder holds it to. */
@@ -79,6 +81,7 @@ struct fl_sample {
     size_t capacity;
     int64_t id;
     const char *key;    /* a path or member name for errors, or NULL */
+    const char *file;   /* the path or URI behind `key`; NULL if they are equal */
     size_t done_ops;    /* of its plan */
     bool is_irregular;  /* as in its source's schema */
     bool is_unpacked;   /* it has its source's fields */
@@ -108,6 +111,9 @@ fl_status fl_sample_append(fl_sample *sample, const char *name, fl_value value, 
 fl_status fl_sample_append_extent(fl_sample *sample, const char *name, fl_extent extent,
                                   fl_error *err);
 fl_status fl_sample_put(fl_sample *sample, const char *name, fl_value value, fl_error *err);
+
+/* The path or URI of the file that the sample is, or lies in. It fails if there is none. */
+fl_status fl_sample_file(const fl_sample *sample, const char **out, fl_error *err);
 
 /* Asks for a chunk. `expected_bytes` is about what it takes, stored and decoded together. */
 fl_status fl_sample_request_chunk(fl_sample *sample, fl_chunk_key key, size_t expected_bytes,

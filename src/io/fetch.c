@@ -6,6 +6,7 @@
 #include "io/providers/uri.h"
 #include "io/store.h"
 
+#include <errno.h>
 #include <string.h>
 
 enum {
@@ -82,7 +83,7 @@ static fl_status distribute(fl_sample *sample, fl_field *first, const fl_extent 
 /* The caller names a sample by its first file, so an error in another has to name that. */
 static fl_status name_file(const fl_sample *sample, const fl_field *failed, fl_status status,
                            fl_error *err) {
-    bool is_other = false;
+    bool is_other = failed->is_extra;
     for (const fl_field *field = sample->fields; field < failed; field++)
         is_other = is_other || field->extent.size_bytes;
     if (is_other && failed->extent.size_bytes == FL_WHOLE_OBJECT)
@@ -99,6 +100,10 @@ static fl_status fetch(fl_sample *sample, bool may_wait, fl_async *async, fl_io 
             fl_store_read_async(&span, may_wait, async, sample->arena, &bytes, io, err);
         if (status == FL_PENDING) /* another thread may have the sample by now */
             return status;
+        if (status == FL_ERR_IO && first->is_optional && err && err->os_error == ENOENT) {
+            *first = (fl_field){.name = first->name, .value = fl_bytes_value(FL_KIND_NULL, "", 0)};
+            continue;
+        }
         if (status == FL_OK) {
             io->bytes -= (int64_t)bytes.size; /* the gaps do not count */
             status = distribute(sample, first, &span, bytes, io, err);

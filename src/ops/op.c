@@ -1,5 +1,7 @@
 #include "ops/op.h"
 
+#include "base/handle.h"
+
 #include <string.h>
 
 fl_op *fl_op_allocate(const fl_op_type *type) {
@@ -79,6 +81,7 @@ static fl_status write_label(fl_op *op, const fl_arguments *args, fl_error *err)
         fl_text_add(&text, "%s", arg->count > 1 ? ")" : "");
     }
     fl_text_add(&text, ")");
+    fl_drop_handles(label);
     op->label = fl_arena_copy(&op->arena, label, strlen(label));
     return op->label ? FL_OK : fl_fail_memory(err);
 }

@@ -98,6 +98,8 @@ typedef struct fl_op_type {
     const void *defaults;
     bool is_random;
     bool only_moves_fields; /* it can run before the fetch, which may then read less */
+    bool needs_no_bytes;    /* it can run before the fetch too, with no `call` */
+    bool reads_files;       /* that its source does not name */
     bool ends_view;         /* its result is no uint8 image */
     bool holds_ops;         /* its `parse` calls fl_op_hold() */
     bool is_sequence;       /* it does no work itself, and stands for those that it holds */
@@ -121,7 +123,8 @@ typedef struct fl_op_type {
     fl_status (*apply_batch)(const fl_op *op, fl_batch_call *call, fl_error *err);
     /* With `apply`, which may ask for further rounds, as data/sample.h says. Where no other work
      * comes between the source and this operation, it is called before the first read, and may put
-     * the extents that it needs in place of a whole file's. It may look things up in the cache. */
+     * the extents that it needs in place of a whole file's. It may look things up in the cache.
+     * With FL_END, it and those after it leave their reads to `apply`. */
     fl_status (*plan_reads)(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                             fl_error *err);
     /* With `apply`, for an operation that caches its results: fills in an empty sample as it

@@ -14,16 +14,25 @@ static bool continues_view(const fl_op *previous, const fl_op *op) {
            strcmp(op->field, previous->field) == 0;
 }
 
+static bool runs_early(const fl_op *op) {
+    return op->type->only_moves_fields || op->type->needs_no_bytes;
+}
+
+/* A plug-in's `apply` may change any field, and so the names of the files that follow. */
+static bool plans_reads(const fl_plan *plan, size_t index) {
+    const fl_op *op = plan->ops[index].op;
+    return op->type->plan_reads &&
+           !(op->type->reads_files && index && plan->ops[index - 1].op->instance);
+}
+
 static void fuse(fl_plan *plan) {
     fl_plan_op *ops = plan->ops;
     size_t count = plan->op_count;
     bool has_fields = !plan->table->ops->unpack && !plan->table->ops->stream;
-    while (has_fields && plan->early_count < count &&
-           ops[plan->early_count].op->type->only_moves_fields)
+    while (has_fields && plan->early_count < count && runs_early(ops[plan->early_count].op))
         plan->early_count++;
     plan->planning_count = plan->early_count;
-    while (has_fields && plan->planning_count < count &&
-           ops[plan->planning_count].op->type->plan_reads)
+    while (has_fields && plan->planning_count < count && plans_reads(plan, plan->planning_count))
         plan->planning_count++;
 
     for (size_t first = 0, end; first < count; first = end) {
@@ -185,8 +194,9 @@ static fl_status load(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
     if (place && plan->table->is_mapped)
         sample->places = find_places(plan, place, sample->arena);
     FL_TRY(plan->table->ops->load(plan->table, id - plan->first_id, sample, err));
-    for (size_t i = 0; i < plan->early_count; i++)
-        FL_TRY(plan->ops[i].op->type->apply(plan->ops[i].op, sample, NULL, err));
+    for (const fl_plan_op *entry = plan->ops; entry < plan->ops + plan->early_count; entry++)
+        FL_TRY(
+            fl_name_failure(entry->op, entry->op->type->apply(entry->op, sample, NULL, err), err));
     return FL_OK;
 }
 
@@ -229,7 +239,10 @@ fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket
     for (size_t i = FL_MAX(plan->early_count, sample->done_ops); i < plan->planning_count; i++) {
         const fl_op *op = plan->ops[i].op;
         fl_op_call call = call_of(&plan->ops[i], ticket, id - plan->first_id, NULL);
-        FL_TRY(fl_name_failure(op, op->type->plan_reads(op, sample, &call, err), err));
+        fl_status status = op->type->plan_reads(op, sample, &call, err);
+        if (status == FL_END)
+            break;
+        FL_TRY(fl_name_failure(op, status, err));
         FL_TRY(note_later_files(plan, sample, err));
     }
     return FL_OK;

@@ -54,6 +54,12 @@ static fl_status check_shareable(const fl_plan *plan, const char *key, fl_error 
                        "cache: a later run could not tell whether %s has changed. Give a key, and "
                        "change it whenever that step does, or keep the results in memory",
                        opaque->name);
+    for (size_t i = 0; i < plan->op_count; i++)
+        if (plan->ops[i].op->type->reads_files)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "cache: a later run could not tell whether the files of %s have "
+                           "changed. Put it after cache(), or keep the results in memory",
+                           plan->ops[i].op->name);
     if (!fl_sample_cache_knows_revisions(plan->table))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "cache: this source does not know the revisions of its objects, so a later "

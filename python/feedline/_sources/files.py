@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal
 
 from feedline import _core
@@ -10,8 +11,30 @@ from feedline._base.storage_options import StorageOptions, listed_options, with_
 from feedline._pipeline.build import builds, open_source
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.classes import Classes, checked, class_names, encoded
+from feedline._sources.shards import Patterns, patterns
 
-__all__ = ["image_folder", "manifest"]
+__all__ = ["files", "image_folder", "manifest"]
+
+
+def files(
+    paths: Patterns,
+    *,
+    extensions: str | Iterable[str] | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """Each file as a sample, with the fields "path" (text) and "data" (its bytes).
+
+    `paths` is a folder, a pattern such as "s3://b/**/*.jpg", or a list of files, folders and
+    patterns, which keeps its order. A folder gives its files at any depth, sorted by path.
+    `extensions`, such as (".wav", ".flac") or "images", keeps only those, in any letter case.
+    """
+    wanted = None
+    if extensions is not None:
+        wanted = (extensions,) if isinstance(extensions, str) else tuple(sorted(extensions))
+        if not wanted:
+            raise ValueError("files: extensions is empty; leave it out to take all files")
+    places = with_options(patterns(paths), storage_options)
+    return Dataset._open("files", paths=places, extensions=wanted)
 
 
 @builds("source", "image_folder")

@@ -25,6 +25,9 @@ def _anchored(pattern: bytes) -> Iterator[bytes]:
         raise ValueError("the path is empty")
     if pattern.startswith(b"pipe:"):
         raise ValueError("pipe: commands are not run; give the shards' s3:// or https:// address")
+    if pattern.startswith(b"/") and not _SPECIAL.search(pattern):  # a list may have millions
+        yield pattern
+        return
     is_file = b"://" not in pattern and os.path.lexists(pattern)
     parts = [_SPECIAL.sub(rb"\\\g<0>", pattern)] if is_file else _PART.findall(pattern)
     for part in map(os.path.expanduser, filter(None, parts)):

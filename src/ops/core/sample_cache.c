@@ -46,6 +46,7 @@ typedef struct row_key {
     bool is_unsettled;
     bool lacks_files;                  /* that the sample has read */
     const fl_stated_size *stated_size; /* the source's, which a later decoder may need */
+    const char *file;                  /* the source's too */
 } row_key;
 
 static void hash_bytes(row_key *key, const void *data, size_t size_bytes) {
@@ -142,6 +143,7 @@ static bool make_key(const fl_sample_cache_setup *setup, int64_t row, const fl_s
     for (const fl_later_file *file = sample->later_files; file; file = file->next)
         key->lacks_files |= !reads_file(&source, file->uri_hash);
     key->stated_size = source.stated_size;
+    key->file = source.file;
     if (key->stated_size)
         hash_bytes(key, (const int32_t[]){key->stated_size->width, key->stated_size->height},
                    2 * sizeof(int32_t));
@@ -258,6 +260,7 @@ static bool restore_sample(fl_bytes record, const row_key *key, bool is_on_disk,
         return false;
     fl_sample restored = *sample;
     restored.key = take_text(&record, header->key_bytes);
+    restored.file = key->file;
     restored.stated_size = header->has_stated_size ? key->stated_size : NULL;
     for (uint64_t i = 0; i < header->field_count; i++)
         if (!restore_field(&record, &restored))

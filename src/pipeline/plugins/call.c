@@ -302,7 +302,8 @@ static fl_status read_later(fl_plugin_call *call, const char *name, const fl_plu
         return call->reported;
     FL_TRY(report_fatal(call, fl_sample_put(sample, name, bytes, call->err)));
     fl_sample_find(sample, name)->extent = extent;
-    sample->key = sample->key ? sample->key : shown(call, extent.uri);
+    if (!sample->key)
+        sample->key = shown(call, sample->file = extent.uri);
     return FL_OK;
 }
 

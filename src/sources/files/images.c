@@ -4,6 +4,8 @@
 #include "io/store.h"
 #include "sources/unicode.h"
 
+#include <string.h>
+
 fl_status fl_param_classes(const fl_param_input *in, fl_error *err) {
     if (!fl_argument_is_numeric(in->given) || in->given->count != 1)
         return fl_param_texts(in, err);
@@ -72,7 +74,22 @@ fl_status fl_sample_append_file(fl_sample *sample, const char *name, const fl_sl
 fl_status fl_sample_append_image(fl_sample *sample, const fl_slice *parts, size_t count,
                                  fl_error *err) {
     FL_TRY(fl_sample_append_file(sample, "image", parts, count, err));
-    const char *uri = sample->fields[sample->count - 1].extent.uri;
-    sample->key = fl_is_remote(uri) ? fl_shown_uri(uri, sample->arena) : uri;
+    return fl_sample_set_file(sample, sample->fields[sample->count - 1].extent.uri, err);
+}
+
+fl_status fl_sample_set_file(fl_sample *sample, const char *uri, fl_error *err) {
+    bool is_remote = fl_is_remote(uri);
+    sample->file = is_remote ? uri : NULL;
+    sample->key = is_remote ? fl_shown_uri(uri, sample->arena) : uri;
     return sample->key ? FL_OK : fl_fail_memory(err);
+}
+
+fl_status fl_sample_put_path(fl_sample *sample, const char *name, const char *uri, fl_error *err) {
+    if (fl_is_remote(uri)) {
+        fl_uri parts = fl_uri_split(uri);
+        if (parts.options.size &&
+            !(uri = fl_uri_with_options(&parts, fl_slice_of(""), sample->arena)))
+            return fl_fail_memory(err);
+    }
+    return fl_sample_put(sample, name, fl_bytes_value(FL_KIND_TEXT, uri, strlen(uri)), err);
 }

@@ -22,6 +22,10 @@ fl_status fl_classes_take_sorted(fl_classes *classes, const fl_strings *names, f
 fl_status fl_classes_publish(fl_classes *classes, fl_table *table, fl_error *err);
 void fl_classes_free(fl_classes *classes);
 
+/* Makes a whole file the sample's own, and its key. `uri` must outlive the sample. */
+fl_status fl_sample_set_file(fl_sample *sample, const char *uri, fl_error *err);
+/* Sets a field of text to a path, or to a URI as the user wrote it. It may keep the pointers. */
+fl_status fl_sample_put_path(fl_sample *sample, const char *name, const char *uri, fl_error *err);
 /* Appends the file whose path or URI is the parts joined by slashes. */
 fl_status fl_sample_append_file(fl_sample *sample, const char *name, const fl_slice *parts,
                                 size_t count, fl_error *err);

@@ -65,6 +65,7 @@ static fl_status load_row(const fl_table *base, int64_t row, fl_sample *sample, 
     const lmdb_table *table = (const lmdb_table *)base;
     fl_slice key = fl_strings_get(&table->records.keys, (size_t)row);
     sample->key = name_record(table, key, sample->arena);
+    sample->file = table->path;
     if (!sample->key)
         return fl_fail_memory(err);
     FL_TRY(fl_sample_append(sample, "key", fl_bytes_value(FL_KIND_BYTES, key.data, key.size), err));

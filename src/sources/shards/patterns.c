@@ -39,7 +39,7 @@ static const char *unescape(fl_arena *arena, const char *text, size_t length) {
 
 static fl_status add_shard(fl_shard_list *list, const char *uri, fl_revision revision,
                            fl_error *err) {
-    if (list->count == FL_MAX_SHARDS)
+    if (list->count == FL_MAX_SHARDS && !list->is_of_files)
         return fl_fail(err, FL_ERR_LIMIT, "there are more shards than the limit of %d",
                        FL_MAX_SHARDS);
     if (!uri || !fl_reserve(&list->shards, &list->capacity, list->count + 1, sizeof(fl_shard)))
@@ -186,7 +186,8 @@ static fl_status find_matches(search *work, const char *folder, const char *patt
     FL_TRY(fl_is_remote(folder) ? list_objects(work, folder, pattern, err)
                                 : walk(work, folder, strlen(folder), pattern, NULL, err));
     if (list->count == first)
-        return fl_fail_os(err, ENOENT, "no shard matches %s%s", folder, pattern);
+        return fl_fail_os(err, ENOENT, "no %s matches %s%s", list->is_of_files ? "file" : "shard",
+                          folder, pattern);
     qsort(list->shards + first, list->count - first, sizeof(fl_shard), compare_shards);
     return FL_OK;
 }
@@ -197,6 +198,8 @@ static fl_status add_folder(search *work, const char *folder, fl_error *err) {
     folder = fl_arena_print(&work->scratch, "%s%s", folder,
                             folder[strlen(folder) - 1] == '/' ? "" : "/");
     FL_TRY(find_matches(work, folder, "**", err));
+    if (list->is_of_files)
+        return FL_OK;
     FL_TRY(fl_choose_data_files(list, first, work->suffixes, work->is_shard, folder, err));
     list->has_folder = true;
     return fl_check_complete(list->shards + first, list->count - first, NULL, NULL, err);
@@ -213,12 +216,23 @@ static fl_status add_matches(search *work, const char *folder, const char *patte
     fl_shard_list *list = work->list;
     size_t first = list->count;
     FL_TRY(find_matches(work, folder, pattern, err));
+    if (list->is_of_files)
+        return FL_OK;
     return fl_check_complete(list->shards + first, list->count - first, name_matches, pattern, err);
 }
 
 static fl_status add_path(search *work, const char *path, fl_error *err) {
     fl_revision revision;
     fl_error cause;
+    if (work->list->is_of_files) {
+        /* A long list must not cost a system call for each image. */
+        bool is_file = (!work->only_pattern && fl_is_image_name(fl_slice_of(path))) ||
+                       !fl_path_exists(path, ".");
+        if (is_file && work->only_pattern && !fl_path_exists(".", path))
+            return fl_fail_os(err, ENOENT, "%s", path);
+        return is_file ? add_shard(work->list, path, (fl_revision){0}, err)
+                       : add_folder(work, path, err);
+    }
     if (fl_store_stat(path, &revision, &cause) == FL_OK)
         return add_shard(work->list, path, revision, err);
     return cause.os_error == EISDIR ? add_folder(work, path, err)
@@ -270,6 +284,9 @@ static fl_status add_text(void *user, const char *text, fl_error *err) {
     }
     if (has_wildcard && is_remote && !fl_uri_split(folder).path.size)
         return fl_fail(err, FL_ERR_ARGUMENT, "%s: a bucket's name can have no wildcard", plain);
+    /* Images have names such as "a[1].jpg". Shards do not, and are spared the request. */
+    if (is_remote && work->list->is_of_files && has_wildcard && !strchr(plain, '*'))
+        has_wildcard = fl_store_stat(plain, &(fl_revision){0}, NULL) != FL_OK;
     if (has_wildcard && (is_remote || !fl_path_exists(".", plain)))
         return add_matches(work, folder, rest, err);
     if (!is_remote)
@@ -278,9 +295,8 @@ static fl_status add_text(void *user, const char *text, fl_error *err) {
                       err);
 }
 
-fl_status fl_find_shards(const char *const *patterns, size_t count, const char *const *suffixes,
-                         bool (*is_shard)(fl_bytes head), fl_shard_list *out, fl_error *err) {
-    *out = (fl_shard_list){0};
+static fl_status find(const char *const *patterns, size_t count, const char *const *suffixes,
+                      bool (*is_shard)(fl_bytes head), fl_shard_list *out, fl_error *err) {
     search work = {out, suffixes, is_shard, patterns && count == 1 ? patterns[0] : NULL, {0}};
     fl_status status = FL_OK;
     for (size_t i = 0; status == FL_OK && patterns && i < count; i++) {
@@ -293,8 +309,21 @@ fl_status fl_find_shards(const char *const *patterns, size_t count, const char *
     }
     fl_arena_free(&work.scratch);
     if (status == FL_OK && !out->count)
-        return fl_fail(err, FL_ERR_ARGUMENT, "no shards were given");
+        return fl_fail(err, FL_ERR_ARGUMENT, "no %s were given",
+                       out->is_of_files ? "files" : "shards");
     return status;
+}
+
+fl_status fl_find_shards(const char *const *patterns, size_t count, const char *const *suffixes,
+                         bool (*is_shard)(fl_bytes head), fl_shard_list *out, fl_error *err) {
+    *out = (fl_shard_list){0};
+    return find(patterns, count, suffixes, is_shard, out, err);
+}
+
+fl_status fl_find_all_files(const char *const *patterns, size_t count, fl_shard_list *out,
+                            fl_error *err) {
+    *out = (fl_shard_list){.is_of_files = true};
+    return find(patterns, count, NULL, NULL, out, err);
 }
 
 void fl_shard_list_free(fl_shard_list *list) {

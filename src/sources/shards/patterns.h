@@ -19,7 +19,8 @@ typedef struct fl_shard_list {
     fl_shard *shards;
     size_t count, capacity;
     bool has_remote;
-    bool has_folder; /* whose files were taken, whichever they were */
+    bool has_folder;  /* whose files were taken, whichever they were */
+    bool is_of_files; /* from fl_find_all_files() */
     fl_arena arena;
 } fl_shard_list;
 
@@ -34,6 +35,9 @@ fl_status fl_expand_braces(const char *pattern,
  * `is_shard`, or NULL, tells a shard by its first decompressed bytes, where its name does not. */
 fl_status fl_find_shards(const char *const *patterns, size_t count, const char *const *suffixes,
                          bool (*is_shard)(fl_bytes head), fl_shard_list *out, fl_error *err);
+/* The same for any number of files of any kind. A folder gives all that it holds, but for junk. */
+fl_status fl_find_all_files(const char *const *patterns, size_t count, fl_shard_list *out,
+                            fl_error *err);
 void fl_shard_list_free(fl_shard_list *list);
 
 /* Whether a name ends with one of them, before any shard number and extension of a compression. */

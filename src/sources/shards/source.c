@@ -42,6 +42,7 @@ static fl_status set_key(const fl_shard *shard, char mark, fl_slice within, fl_s
     memcpy(key + length + 1, within.data, within.size);
     key[length + 1 + within.size] = 0;
     sample->key = key;
+    sample->file = shard->uri;
     return FL_OK;
 }
 
