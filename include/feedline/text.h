@@ -41,15 +41,21 @@ FL_API fl_status fl_dataset_filter_length(const fl_dataset *data, const fl_lengt
 
 typedef struct fl_pack_tokens_options {
     size_t size;
-    const char *field; /* NULL takes the only ragged field of tokens */
+    /* NULL takes "input_ids" and the other vectors of integers, or the only field of tokens. */
+    const char *field;
     int64_t pad_value;
+    const char *const *aligned; /* with `field`: more fields, which have a value for each token */
+    size_t aligned_count;
+    bool wraps;        /* documents lie end to end, and are cut wherever a row is full */
+    bool makes_labels; /* adds "labels", if there are none: the tokens */
 } fl_pack_tokens_options;
 #define FL_PACK_TOKENS_OPTIONS_INIT                                                                \
-    { sizeof(fl_pack_tokens_options), NULL, 0 }
+    { sizeof(fl_pack_tokens_options), NULL, 0, NULL, 0, false, false }
 
-/* Packs documents into rows of `length` tokens: the field itself, "segment_ids" (from 1, and 0 in
- * the padding) and "position_ids". Only a document that is longer than a row is split. If `data` is
- * shuffled, the packed rows are. */
+/* Packs documents into rows of `length` tokens: the fields themselves, "segment_ids" (from 1, and 0
+ * in the padding) and "position_ids". Labels are -100 at a document's first token and in the
+ * padding. Unless it wraps, only a document that is longer than a row is split, and one with labels
+ * is refused then. If `data` is shuffled, the packed rows are. */
 FL_API fl_status fl_dataset_pack_tokens(const fl_dataset *data, int64_t length,
                                         const fl_pack_tokens_options *options, fl_dataset **out,
                                         fl_error *err);

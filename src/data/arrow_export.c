@@ -89,7 +89,7 @@ static fl_status export_array(exporter *self, node at, const fl_value *value) {
     if (value->dtype == FL_BFLOAT16)
         return fl_fail(self->err, FL_ERR_UNSUPPORTED, "field '%s' is bfloat16, which Arrow lacks",
                        self->field);
-    size_t length = (size_t)value->shape[0];
+    size_t length = value->ndim ? (size_t)value->shape[0] : 1;
     for (int32_t dim = 1; dim < value->ndim; dim++) {
         char format[32];
         snprintf(format, sizeof format, "+w:%" PRId64, value->shape[dim]);
@@ -262,6 +262,12 @@ fl_status fl_batch_export(const fl_batch *batch, const char *name, struct ArrowS
     const fl_batch_field *field = name ? fl_batch_find(batch, name) : NULL;
     if (name && !field)
         return fl_fail(err, FL_ERR_ARGUMENT, "the batch has no field '%s'", name);
+    for (const fl_batch_field *each = batch->fields; !name && each < batch->fields + batch->count;
+         each++)
+        if (each->buffer && (!each->array.ndim || each->array.shape[0] != batch->size))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "field '%s' has no row for each sample; export the fields one by one",
+                           each->name);
     exporter *self = fl_clone(&(exporter){.batch = (fl_batch *)batch, .err = err}, 1, sizeof *self);
     if (!self)
         return fl_fail_memory(err);

@@ -8,7 +8,7 @@ typedef struct method_params {
     const char **fields;
     size_t field_count;
     const char *field, *name;
-    int64_t size, pad_value;
+    int64_t size;
     bool drop_last, replacement;
     fl_callback filter;
     fl_length_filter lengths;
@@ -101,12 +101,6 @@ METHOD(balanced, false, PARAM("by", text, field, .is_required = true)) {
 METHOD(cache, false, PARAM("store", choice, cache.store, FL_CHOICES("auto", "disk", "memory")),
        PARAM("limit", integer, cache.limit_bytes, ), PARAM("key", text, cache.key, )) {
     return fl_dataset_cache(call->data, &params->cache, out, err);
-}
-
-METHOD(pack, false, PARAM("length", integer, size, ), PARAM("field", text, field, ),
-       PARAM("pad_value", integer, pad_value, )) {
-    fl_pack_tokens_options options = {sizeof options, params->field, params->pad_value};
-    return fl_dataset_pack_tokens(call->data, params->size, &options, out, err);
 }
 
 METHOD(batch, false, PARAM("size", integer, size, ), PARAM("drop_last", flag, drop_last, ),

@@ -1,5 +1,4 @@
 /* A table whose rows are the documents of another dataset, packed to one length. */
-#include "kernels/widen.h"
 #include "ops/text/token_fields.h"
 #include "pipeline/dataset.h"
 
@@ -9,34 +8,49 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+/* Where the tokens of one field of one plan lie. */
+typedef struct origin {
+    const fl_documents *table;
+    size_t index;
+} origin;
+
 typedef struct packed_table {
     fl_table table;
     fl_dataset *documents;
-    size_t *indexes; /* of the field, in each plan's table */
+    fl_packing packing;
+    origin *origins; /* by plan, and then by carried field */
+    bool wraps;
     fl_pack_plan plan;
-    int64_t length, pad_value;
     char location[1400];
 } packed_table;
 
-static fl_token_run locate_piece(const packed_table *self, const fl_document_part *piece) {
+/* One field of a piece, in a row that has `room` tokens left. */
+static fl_token_run locate_piece(const packed_table *self, int64_t number, size_t field,
+                                 int64_t room) {
+    const fl_document_part *piece = &self->plan.pieces[number];
     int64_t id = fl_dataset_id(self->documents, piece->document);
     const fl_plan *plan = fl_dataset_plan(self->documents, id);
-    const fl_documents *source = (const fl_documents *)plan->table;
-    size_t index = self->indexes[plan - self->documents->plans];
-    fl_token_run run =
-        fl_token_run_skip(source->locate(source, id - plan->first_id, index), piece->start);
-    run.count = FL_MIN(run.count, self->length);
+    origin from =
+        self->origins[(size_t)(plan - self->documents->plans) * self->packing.count + field];
+    fl_token_run run = fl_token_run_skip(
+        from.table->locate(from.table, id - plan->first_id, from.index), piece->start);
+    run.count = FL_MIN(run.count, room);
     return run;
 }
 
 static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
     const packed_table *self = (const packed_table *)table;
     const fl_token_file *only_file = NULL;
+    int64_t room = self->packing.length;
     for (int64_t first = self->plan.starts[row], i = first; i < self->plan.starts[row + 1]; i++) {
-        fl_token_run run = locate_piece(self, &self->plan.pieces[i]);
+        fl_token_run run = {0};
+        for (size_t field = 0; field < self->packing.count; field++) {
+            run = locate_piece(self, i, field, room);
+            FL_TRY(fl_token_run_load(&run, fl_token_run_mapped(&run, sample->arena), "piece",
+                                     sample, err));
+        }
         only_file = i == first || run.file == only_file ? run.file : NULL;
-        FL_TRY(fl_token_run_load(&run, fl_token_run_mapped(&run, sample->arena), "piece", sample,
-                                 err));
+        room -= run.count;
     }
     sample->key = only_file ? only_file->name : NULL;
     return FL_OK;
@@ -44,55 +58,48 @@ static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_
 
 static fl_status unpack(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
     const packed_table *self = (const packed_table *)table;
-    int64_t length = self->length, used = 0;
-    size_t count = sample->count;
     const fl_field *stored = sample->fields;
     sample->count = sample->capacity = 0; /* so that `stored` is not written over */
-    int64_t *ids, *segments, *positions;
-    FL_TRY(fl_append_tokens(table, length, sample, &ids, err));
-    FL_TRY(fl_append_tokens(table, length, sample, &segments, err));
-    FL_TRY(fl_append_tokens(table, length, sample, &positions, err));
-    const fl_document_part *pieces = &self->plan.pieces[self->plan.starts[row]];
-    for (size_t i = 0; i < count; i++) {
-        fl_token_run run = locate_piece(self, &pieces[i]);
-        const uint8_t *bytes;
-        FL_TRY(fl_token_run_bytes(&run, &stored[i], &bytes, err));
-        fl_widen(run.dtype, bytes, (size_t)run.count, ids + used);
-        for (int64_t position = 0; position < run.count; position++) {
-            segments[used + position] = (int64_t)i + 1;
-            positions[used + position] = position;
+    fl_packed_row packed;
+    FL_TRY(fl_packed_row_start(&packed, &self->packing, sample, err));
+    for (int64_t i = self->plan.starts[row]; i < self->plan.starts[row + 1]; i++) {
+        fl_value values[FL_MAX_PACKED_FIELDS];
+        fl_token_run run = {0};
+        for (size_t field = 0; field < self->packing.count; field++) {
+            run = locate_piece(self, i, field, self->packing.length - packed.used);
+            const uint8_t *bytes;
+            FL_TRY(fl_token_run_bytes(&run, stored++, &bytes, err));
+            values[field] = fl_array_value(run.dtype, 1, &run.count, bytes);
         }
-        used += run.count;
+        fl_packed_row_add(&packed, values, 0, run.count);
     }
-    for (; used < length; used++) {
-        ids[used] = self->pad_value;
-        segments[used] = positions[used] = 0;
-    }
+    fl_packed_row_finish(&packed);
     return FL_OK;
 }
 
 static void close_table(fl_table *table) {
     packed_table *self = (packed_table *)table;
     fl_pack_plan_free(&self->plan);
-    fl_free(self->indexes);
+    fl_free(self->origins);
     fl_dataset_release(self->documents);
 }
 
-static fl_status find_indexes(packed_table *self, const char *field, fl_error *err) {
+static fl_status find_origins(packed_table *self, fl_error *err) {
     const fl_dataset *data = self->documents;
-    self->indexes = fl_alloc(data->plan_count, sizeof *self->indexes);
-    if (!self->indexes)
+    origin *next = self->origins = fl_alloc(data->plan_count, self->packing.count * sizeof *next);
+    if (!next)
         return fl_fail_memory(err);
-    for (size_t i = 0; i < data->plan_count; i++) {
-        const fl_plan *plan = &data->plans[i];
-        const fl_field_spec *spec = fl_schema_find(&plan->schema, field);
-        FL_TRY(fl_schema_require(&plan->schema, field, err));
-        if (!spec || spec->source_index < 0 || !fl_as_documents(plan->table))
-            return fl_fail(err, FL_ERR_ARGUMENT,
-                           "'%s' must come straight from tokens() with no length, or from a "
-                           "tokenized source; put map() after this call",
-                           field);
-        self->indexes[i] = (size_t)spec->source_index;
+    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
+        for (size_t i = 0; i < self->packing.count; i++, next++) {
+            const char *field = self->packing.fields[i].name;
+            const fl_field_spec *spec = fl_schema_find(&plan->schema, field);
+            if (!spec || spec->source_index < 0 || !fl_as_documents(plan->table))
+                return fl_fail(err, FL_ERR_ARGUMENT,
+                               "'%s' must come straight from tokens() with no length, or from a "
+                               "tokenized source; put map() after this call",
+                               field);
+            *next = (origin){fl_as_documents(plan->table), (size_t)spec->source_index};
+        }
     }
     return FL_OK;
 }
@@ -104,50 +111,95 @@ static void describe(packed_table *self) {
     table->rows = self->plan.rows;
     table->index_bytes = fl_dataset_index_bytes(data) + (size_t)table->rows * sizeof(int64_t) +
                          (size_t)self->plan.starts[table->rows] * sizeof(fl_document_part);
-    uint64_t hash = fl_hash_add(fl_hash_text(0, "pack"), (uint64_t)self->length);
-    table->unpack_hash = (uint64_t)self->pad_value;
+    uint64_t hash = fl_hash_add(fl_hash_text(0, self->wraps ? "pack wrapped" : "pack"),
+                                (uint64_t)self->packing.length);
+    table->unpack_hash = (uint64_t)self->packing.pad_value;
     for (size_t i = 0; i < data->plan_count; i++) {
-        hash = fl_hash_add(hash, self->indexes[i]);
+        origin tokens = self->origins[i * self->packing.count];
+        hash = fl_hash_add(hash, tokens.index);
+        if (&tokens.table->table != data->plans[i].table)
+            hash = fl_hash_add(hash, tokens.table->table.fingerprint);
         table->unpack_hash = fl_hash_add(table->unpack_hash, data->plans[i].table->unpack_hash);
     }
     table->fingerprint = fl_hash_add(hash, fl_dataset_fingerprint(data));
 
-    double room = (double)table->rows * (double)self->length;
+    double room = (double)table->rows * (double)self->packing.length;
     snprintf(self->location, sizeof self->location,
              "of %" PRId64 " documents from %.1200s%s, with %.2f%% padding", data->rows,
-             first->location, data->plan_count > 1 ? " and others" : "",
+             first->location ? first->location : first->ops->name,
+             data->plan_count > 1 ? " and others" : "",
              room > 0 ? 100 * (1 - (double)self->plan.tokens / room) : 0);
     table->location = self->location;
 }
 
-static fl_status build(packed_table *self, const char *field, fl_error *err) {
+static void fl_dataset_name_row(const fl_dataset *data, int64_t row, fl_error *err) {
+    fl_error_prefix(err, "sample %" PRId64 ": ", fl_dataset_id(data, row));
+}
+
+static fl_status check_document(const packed_table *self, int64_t row, int64_t tokens, size_t field,
+                                int64_t values, fl_error *err) {
+    const fl_packing *packing = &self->packing;
+    bool has_targets =
+        packing->fields[field].role == FL_HOLDS_LABELS || packing->fields[field].masks_labels;
+    if (values != tokens)
+        fl_error_set(err, FL_ERR_ARGUMENT, 0,
+                     "'%s' has %" PRId64 " values for %" PRId64
+                     " tokens; name the fields to pack with field=",
+                     packing->fields[field].name, values, tokens);
+    else if (has_targets && !self->wraps && tokens > packing->length)
+        fl_error_set(err, FL_ERR_ARGUMENT, 0,
+                     "it has %" PRId64 " tokens for rows of %" PRId64
+                     ", and a split would part its '%s' from their prompt. Drop such rows with "
+                     "filter_length(), cut them with max_length=, or allow splits with "
+                     "strategy='wrapped'",
+                     tokens, packing->length, packing->fields[field].name);
+    else
+        return FL_OK;
+    fl_dataset_name_row(self->documents, row, err);
+    return FL_ERR_ARGUMENT;
+}
+
+static fl_status measure(const packed_table *self, int64_t *lengths, fl_error *err) {
     const fl_dataset *data = self->documents;
-    FL_TRY(find_indexes(self, field, err));
-    const char *const names[] = {field, "segment_ids", "position_ids"};
-    for (size_t i = 0; i < FL_COUNT(names); i++) {
-        FL_TRY(
-            fl_schema_add(&self->table.schema, names[i], fl_tokens_value(self->length, NULL), err));
-        self->table.schema.fields[i].source_index = -1;
+    for (int64_t row = 0; row < data->rows; row++) {
+        int64_t id = fl_dataset_id(data, row);
+        const fl_plan *plan = fl_dataset_plan(data, id);
+        const origin *from = &self->origins[(size_t)(plan - data->plans) * self->packing.count];
+        for (size_t i = 0; i < self->packing.count; i++, from++) {
+            int64_t count =
+                from->table->locate(from->table, id - plan->first_id, from->index).count;
+            if (i)
+                FL_TRY(check_document(self, row, lengths[row], i, count, err));
+            lengths[row] = count;
+        }
     }
-    int64_t *lengths = fl_alloc((size_t)data->rows, sizeof *lengths);
-    fl_status status =
-        lengths ? fl_dataset_measure(data, field, lengths, err) : fl_fail_memory(err);
+    return FL_OK;
+}
+
+static fl_status choose_fields(packed_table *self, const fl_pack_tokens_options *options,
+                               fl_error *err) {
+    const fl_schema *schema = &self->documents->schema;
+    const char *field = options->field;
+    if (!field && options->aligned_count)
+        return fl_fail(err, FL_ERR_ARGUMENT, "aligned fields need the field of their tokens");
+    FL_TRY(fl_packing_choose(&self->packing, schema, &(fl_names){field != NULL, &field}, err));
+    const fl_names aligned = {options->aligned_count, (const char **)options->aligned};
+    return aligned.count ? fl_packing_choose(&self->packing, schema, &aligned, err) : FL_OK;
+}
+
+static fl_status build(packed_table *self, const fl_pack_tokens_options *options, fl_error *err) {
+    FL_TRY(choose_fields(self, options, err));
+    FL_TRY(fl_packing_declare(&self->packing, &self->table.schema, err));
+    FL_TRY(find_origins(self, err));
+    int64_t rows = self->documents->rows, *lengths = fl_alloc((size_t)rows, sizeof *lengths);
+    fl_status status = lengths ? measure(self, lengths, err) : fl_fail_memory(err);
     if (status == FL_OK)
-        status = fl_plan_packing(lengths, data->rows, self->length, &self->plan, err);
+        status = (self->wraps ? fl_plan_windows : fl_plan_packing)(
+            lengths, rows, self->packing.length, &self->plan, err);
     fl_free(lengths);
     if (status == FL_OK)
         describe(self);
     return status;
-}
-
-static fl_status choose_field(const fl_dataset *data, const char **field, fl_error *err) {
-    const char *names[2];
-    size_t count = fl_list_token_fields(&data->schema, names, FL_COUNT(names));
-    if (count > 1)
-        return fl_fail(err, FL_ERR_ARGUMENT,
-                       "'%s' and '%s' are both tokens; choose one with field=", names[0], names[1]);
-    *field = count ? names[0] : "input_ids";
-    return FL_OK;
 }
 
 static fl_status make_table(const fl_dataset *data, int64_t length, fl_pack_tokens_options options,
@@ -157,20 +209,15 @@ static fl_status make_table(const fl_dataset *data, int64_t length, fl_pack_toke
     if (length < 1 || length > FL_MAX_ROW_TOKENS)
         return fl_fail(err, FL_ERR_ARGUMENT, "length must be from 1 to %" PRId64 ", not %" PRId64,
                        FL_MAX_ROW_TOKENS, length);
-    if (!options.field)
-        FL_TRY(choose_field(data, &options.field, err));
     packed_table *self = fl_table_create(&ops, sizeof *self);
     if (!self)
         return fl_fail_memory(err);
     self->documents = fl_dataset_retain(data);
-    self->length = length;
-    self->pad_value = options.pad_value;
-    fl_status status = build(self, options.field, err);
-    if (status == FL_OK)
-        *out = &self->table;
-    else
-        fl_table_release(&self->table);
-    return status;
+    self->packing.length = length;
+    self->packing.pad_value = options.pad_value;
+    self->packing.makes_labels = options.makes_labels;
+    self->wraps = options.wraps;
+    return fl_table_conclude(build(self, &options, err), self, out);
 }
 
 static fl_status pack_rows(const fl_dataset *data, int64_t length,
@@ -204,3 +251,36 @@ fl_status fl_dataset_pack_tokens(const fl_dataset *data, int64_t length,
     fl_dataset_release(unordered);
     return status;
 }
+
+typedef struct pack_params {
+    int64_t length;
+    fl_names fields;
+    int wraps;
+    fl_pack_tokens_options options;
+} pack_params;
+
+static fl_status make_pack(void *given, const fl_method_call *call, fl_dataset **out,
+                           fl_error *err) {
+    pack_params *params = given;
+    fl_pack_tokens_options *options = &params->options;
+    options->wraps = params->wraps == 1;
+    if (params->fields.count) {
+        options->field = params->fields.at[0];
+        options->aligned = params->fields.at + 1;
+        options->aligned_count = params->fields.count - 1;
+    }
+    return fl_dataset_pack_tokens(call->data, params->length, options, out, err);
+}
+
+static const fl_method_type pack_method = {
+    .name = "pack",
+    .parameters = FL_PARAMS(
+        {"length", fl_param_integer, FL_AT(pack_params, length)},
+        {"field", fl_param_fields, FL_AT(pack_params, fields)},
+        {"pad_value", fl_param_integer, FL_AT(pack_params, options.pad_value)},
+        {"strategy", fl_param_choice, FL_AT(pack_params, wraps), FL_CHOICES("bfd", "wrapped")},
+        {"labels", fl_param_flag, FL_AT(pack_params, options.makes_labels)}),
+    FL_DEFAULTS(pack_params, .wraps = -1, .options = FL_PACK_TOKENS_OPTIONS_INIT),
+    .make = make_pack,
+};
+FL_REGISTER_METHOD(pack_method);

@@ -329,18 +329,33 @@ class Dataset:
             "batch", "bucket", max_tokens=operator.index(max_tokens), fields=_names(fields)
         )
 
-    def pack(self, length: int, *, field: str | None = None, pad_value: int = 0) -> Dataset:
+    def pack(
+        self,
+        length: int,
+        *,
+        field: str | Sequence[str] | None = None,
+        pad_value: int = 0,
+        strategy: Literal["bfd", "wrapped"] | None = None,
+        labels: bool = False,
+    ) -> Dataset:
         """Packs documents into rows of `length` tokens, with "segment_ids" and "position_ids".
 
-        Only documents that are longer than a row are split, and none is dropped. Follow it with
-        `batch`. A `shuffle` before or after it shuffles the packed rows.
+        `field` names the tokens, and then any fields with a value for each token. The default is
+        "input_ids" and the other vectors of integers. Labels are -100 at each document's first
+        token and in the padding, and `labels=True` makes them from the tokens if there are none.
+
+        By default ("bfd"), only documents that are longer than a row are split. "wrapped" puts them
+        end to end, and cuts wherever a row is full. No token is dropped. Follow it with `batch`. A
+        `shuffle` before or after it shuffles the packed rows.
         """
         return self._then(
             "pack",
             "pack",
             length=operator.index(length),
-            field=_optional(encode, field),
+            field=_optional(_names, field),
             pad_value=operator.index(pad_value),
+            strategy=strategy,
+            labels=bool(labels),
         )
 
     def __len__(self) -> int:

@@ -9,9 +9,9 @@ from feedline import _core
 from feedline._base.paths import Path, absolute
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.tokenizers import Tokenizer
 from feedline._sources.shards import Patterns, open_shards, patterns
 from feedline._sources.text import tokenized_lines
-from feedline._sources.tokenizers import Tokenizer
 
 __all__ = ["lines", "lmdb", "tfrecord"]
 

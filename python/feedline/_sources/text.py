@@ -14,8 +14,8 @@ from feedline._base.storage_options import StorageOptions, with_options
 from feedline._base.values import encode
 from feedline._pipeline.build import builds
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.tokenizers import Token, Tokenizer
 from feedline._sources.shards import Patterns, patterns
-from feedline._sources.tokenizers import Token, Tokenizer
 
 __all__ = ["parallel_text", "tokens"]
 

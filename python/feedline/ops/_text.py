@@ -11,13 +11,13 @@ from feedline._base.values import encode
 from feedline._pipeline.build import builds
 from feedline._pipeline.op import Op
 from feedline._pipeline.steps import _busy_threads
+from feedline._pipeline.tokenizers import Token, Tokenizer
 from feedline._pipeline.tree import Node
-from feedline._sources.tokenizers import Token, Tokenizer
 
 if TYPE_CHECKING:
     from feedline._core import DatasetHandle
 
-__all__ = ["pad_tokens", "tokenize", "truncate"]
+__all__ = ["flatten_tokens", "pad_tokens", "tokenize", "truncate"]
 
 Side = Literal["right", "left"]
 
@@ -46,6 +46,17 @@ def pad_tokens(
     losses ignore, or `value` if that is negative. Masks, token types and positions get 0.
     """
     return Op("pad_tokens", **locals())
+
+
+def flatten_tokens() -> Op:
+    """On batches: all documents end to end and unpadded, as `DataCollatorWithFlattening` has them.
+
+    It takes packed rows, or a document a sample. "input_ids" and the other vectors of integers
+    become int64[1, tokens], with "labels", "position_ids" and "segment_ids". It adds
+    "input_lengths", and FlashAttention's "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q" and
+    "max_length_k".
+    """
+    return Op("flatten_tokens")
 
 
 class _Tokenize(Op):

@@ -8,10 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    IGNORED_LABEL = -100 /* by PyTorch's cross entropy */
-};
-
 typedef struct pad_params {
     fl_names fields; /* none stands for all vectors of integers whose lengths may differ */
     int32_t value, label_value, multiple;
@@ -36,7 +32,7 @@ static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
     pad_params *params = op->params;
     /* A negative value is no token, so it can only be meant for labels too. */
     if (!fl_argument_find(args->given, "label_value"))
-        params->label_value = params->value < 0 ? params->value : IGNORED_LABEL;
+        params->label_value = params->value < 0 ? params->value : FL_IGNORED_LABEL;
     if (params->length % params->multiple)
         return fl_fail(err, FL_ERR_ARGUMENT, "length %d is no multiple of %d", params->length,
                        params->multiple);
@@ -46,12 +42,6 @@ static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
 static fl_status fail_taken(const char *name, fl_error *err) {
     return fl_fail(err, FL_ERR_ARGUMENT,
                    "it adds '%s', but that is there already; rename or drop it", name);
-}
-
-/* A mask that the samples bring, as a tokenizer's rows do, is padded in place of a new one. */
-static bool can_be_mask(const fl_value *type) {
-    return fl_is_tokens(type) ||
-           (type->kind == FL_KIND_ARRAY && type->ndim == 1 && type->dtype == FL_BOOL);
 }
 
 /* Whether `name` is the mask of one of `fields`, and so is padded with that. */
@@ -77,7 +67,7 @@ static fl_status declare(const pad_params *params, const char *field, fl_schema 
     if (fl_schema_find(schema, names.lengths))
         return fail_taken(names.lengths, err);
     const fl_field_spec *own = fl_schema_find(schema, names.mask);
-    if (own && !own->is_loose && !can_be_mask(&own->type))
+    if (own && !own->is_loose && !fl_is_per_token(&own->type))
         return fail_taken(names.mask, err);
     fl_dtype mask_dtype = own && own->type.dtype != FL_BOOL ? FL_INT64 : FL_BOOL;
     bool is_loose = own ? own->is_loose : schema->is_open;
@@ -109,22 +99,6 @@ static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
     return status != FL_OK || fields.count || schema->is_open ? status : fail_nothing(err);
 }
 
-/* Each sample's value. The rows of a stacked field are copied to scratch memory. */
-static fl_status read_items(const fl_batch_field *field, fl_batch_call *call, const fl_value **out,
-                            fl_error *err) {
-    *out = field->items;
-    if (!field->buffer)
-        return FL_OK;
-    fl_value array = field->array;
-    fl_value *items = fl_arena_alloc(call->arena, (size_t)call->batch->size, sizeof *items);
-    if (!items || !fl_value_copy(&array, call->arena))
-        return fl_fail_memory(err);
-    for (int64_t i = 0; i < call->batch->size; i++)
-        items[i] = fl_array_row(&array, i);
-    *out = items;
-    return FL_OK;
-}
-
 static fl_status find_width(const pad_params *params, const char *name, const fl_value *items,
                             fl_batch_call *call, int64_t *out, fl_error *err) {
     int64_t longest = params->length;
@@ -143,48 +117,12 @@ static fl_status find_width(const pad_params *params, const char *name, const fl
     return FL_OK;
 }
 
-static bool is_lowercase(char letter) {
-    return letter >= 'a' && letter <= 'z';
-}
-
-/* Where the last of `words` ends in the name, as whole words between other signs; 0 if none. */
-static size_t find_last(const char *name, const char *const *words) {
-    size_t end = 0;
-    for (; *words; words++) {
-        size_t length = strlen(*words);
-        for (const char *at = name; (at = strstr(at, *words)); at++)
-            if ((at == name || !is_lowercase(at[-1])) && !is_lowercase(at[length]))
-                end = FL_MAX(end, (size_t)(at - name) + length);
-    }
-    return end;
-}
-
-/* The pad token suits only tokens. Transformers' other fields get what its collators give them.
- * The last known word decides, as in "labels_chosen" and "label_mask". */
+/* The pad token suits only tokens, unless it is given for one field alone, which is no labels. */
 static int32_t choose_value(const pad_params *params, const char *name) {
-    const struct {
-        const char *const *words;
-        int32_t value;
-        bool overrides_value; /* else a value that is given for this very field is taken */
-    } kinds[] = {
-        {(const char *const[]){"labels", "label", NULL}, params->label_value, true},
-        {(const char *const[]){"tags", "tag", NULL}, params->label_value, false},
-        {(const char *const[]){"special_tokens_mask", NULL}, 1, false},
-        {(const char *const[]){"mask", "masks", "token_type_ids", "segment_ids", "position_ids",
-                               NULL},
-         0, false},
-        {(const char *const[]){"input_ids", "token_ids", "tokens", NULL}, params->value, false},
-    };
-    int32_t value = params->value;
-    for (size_t i = 0, last = 0; i < FL_COUNT(kinds); i++) {
-        size_t end = find_last(name, kinds[i].words);
-        if (end <= last)
-            continue;
-        last = end;
-        value =
-            kinds[i].overrides_value || params->fields.count != 1 ? kinds[i].value : params->value;
-    }
-    return value;
+    fl_token_role role = fl_token_role_of(name);
+    return params->fields.count == 1 && role != FL_HOLDS_LABELS
+               ? params->value
+               : (int32_t)fl_padding_of(role, params->value, params->label_value);
 }
 
 /* Writes a mask of the samples' own. Its whole numbers are kept, as they may number documents. */
@@ -193,10 +131,10 @@ static fl_status pad_own_mask(const pad_params *params, const padded_names *name
                               fl_error *err) {
     const fl_batch_field *field = fl_batch_find(call->batch, names->mask);
     const fl_value *items;
-    FL_TRY(read_items(field, call, &items, err));
+    FL_TRY(fl_batch_items(field, call, &items, err));
     bool is_bool = items[0].dtype == FL_BOOL;
     for (int64_t i = 0; i < shape[0]; i++) {
-        if (can_be_mask(&items[i]) && (items[i].dtype == FL_BOOL) == is_bool &&
+        if (fl_is_per_token(&items[i]) && (items[i].dtype == FL_BOOL) == is_bool &&
             items[i].shape[0] == ids[i].shape[0])
             continue;
         return fl_fail_mismatch(call, i, err,
@@ -242,7 +180,7 @@ static fl_status pad_field(const pad_params *params, const fl_batch_field *field
     if (fl_batch_find(batch, names.lengths))
         return fail_taken(names.lengths, err);
     const fl_value *items;
-    FL_TRY(read_items(field, call, &items, err));
+    FL_TRY(fl_batch_items(field, call, &items, err));
     int64_t shape[] = {batch->size, 0};
     FL_TRY(find_width(params, names.ids, items, call, &shape[1], err));
 

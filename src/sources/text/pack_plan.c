@@ -153,6 +153,31 @@ fl_status fl_plan_packing(const int64_t *lengths, int64_t count, int64_t row_len
     return status;
 }
 
+fl_status fl_plan_windows(const int64_t *lengths, int64_t count, int64_t row_length,
+                          fl_pack_plan *out, fl_error *err) {
+    *out = (fl_pack_plan){0};
+    for (int64_t i = 0; i < count; i++)
+        out->tokens += lengths[i];
+    size_t most_rows = (size_t)(out->tokens / row_length) + 1;
+    out->starts = fl_alloc(most_rows + 1, sizeof *out->starts);
+    out->pieces = fl_alloc(most_rows + (size_t)count, sizeof *out->pieces);
+    if (!out->starts || !out->pieces)
+        return fl_fail_memory(err);
+    int64_t used = 0, room = 0;
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t start = 0, taken; start < lengths[i]; start += taken, room -= taken) {
+            if (!room) {
+                out->starts[out->rows++] = used;
+                room = row_length;
+            }
+            out->pieces[used++] = (fl_document_part){i, start};
+            taken = FL_MIN(room, lengths[i] - start);
+        }
+    }
+    out->starts[out->rows] = used;
+    return FL_OK;
+}
+
 void fl_pack_plan_free(fl_pack_plan *plan) {
     fl_free(plan->starts);
     fl_free(plan->pieces);

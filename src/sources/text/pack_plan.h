@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-/* A document's tokens from `start` on, up to its end or the length of a row. */
+/* A document's tokens from `start` on, up to its end or that of the row. */
 typedef struct fl_document_part {
     int64_t document, start;
 } fl_document_part;
@@ -24,6 +24,9 @@ typedef struct fl_pack_plan {
 /* It takes time in proportion to the documents, the rows and `row_length`, which is at most 2^24.
  * On failure too, *out needs fl_pack_plan_free(). */
 fl_status fl_plan_packing(const int64_t *lengths, int64_t count, int64_t row_length,
+                          fl_pack_plan *out, fl_error *err);
+/* The other plan: the documents end to end, cut wherever a row is full. */
+fl_status fl_plan_windows(const int64_t *lengths, int64_t count, int64_t row_length,
                           fl_pack_plan *out, fl_error *err);
 void fl_pack_plan_free(fl_pack_plan *plan);
 

@@ -21,7 +21,7 @@ from token_files import column, piece_model, sentences, word_tokenizer, write_in
 import feedline as fl
 from feedline import _core, ops
 from feedline._base import paths
-from feedline._sources import tokenizers
+from feedline._pipeline import tokenizers
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 LINES = sentences(50)

@@ -1,0 +1,181 @@
+/* A batch's documents end to end, for attention kernels that take sequences of varying length. */
+#include "ops/text/token_fields.h"
+
+#include "kernels/widen.h"
+#include "sources/text/tokens.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char *const bounds_names[] = {"cu_seq_lens_q", "cu_seq_lens_k"};
+static const char *const longest_names[] = {"max_length_q", "max_length_k"};
+
+static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
+    (void)op;
+    FL_TRY(fl_check_token_fields(schema, &(fl_names){1, (const char *[]){"input_ids"}}, err));
+    fl_packing packing = {.makes_labels = true};
+    FL_TRY(fl_packing_carry(&packing, "input_ids", err));
+    FL_TRY(fl_packing_carry_aligned(&packing, schema, err));
+    fl_schema_remove(schema, "attention_mask");
+    const char *name;
+    for (size_t i = 0; (name = fl_packing_name(&packing, i)); i++)
+        FL_TRY(fl_schema_put(schema, name, fl_tokens_value(FL_FREE_DIM, NULL), false, err));
+    fl_value number = fl_array_value(FL_INT64, 0, NULL, NULL);
+    for (size_t i = 0; i < FL_COUNT(bounds_names); i++) { /* loose, as no sample has its own */
+        FL_TRY(fl_schema_put(schema, bounds_names[i], number, true, err));
+        FL_TRY(fl_schema_put(schema, longest_names[i], number, true, err));
+    }
+    return fl_schema_put(schema, "input_lengths", number, false, err);
+}
+
+typedef struct piece {
+    int64_t sample, start, count;
+} piece;
+
+typedef struct flattening {
+    fl_batch_call *call;
+    fl_packing packing;
+    const fl_value *items[FL_MAX_PACKED_FIELDS]; /* of each carried field */
+    piece *pieces;
+    size_t count, capacity;
+} flattening;
+
+/* Each sample's vector, which must be as long as its tokens. */
+static fl_status read_aligned(const flattening *self, const fl_batch_field *field,
+                              const fl_value **out, fl_error *err) {
+    FL_TRY(fl_batch_items(field, self->call, out, err));
+    for (int64_t i = 0; i < self->call->batch->size; i++) {
+        const fl_value *item = &(*out)[i], *tokens = &self->items[0][i];
+        if (!fl_is_per_token(item))
+            return fl_blame_in_batch(self->call, i, fl_fail_not_tokens(field->name, item, err),
+                                     err);
+        if (item->shape[0] != tokens->shape[0])
+            return fl_fail_mismatch(self->call, i, err,
+                                    "'%s' has %" PRId64 " values for %" PRId64
+                                    " tokens; drop it with keep()",
+                                    field->name, item->shape[0], tokens->shape[0]);
+    }
+    return FL_OK;
+}
+
+static fl_status carry(flattening *self, const fl_batch_field *field, fl_error *err) {
+    FL_TRY(fl_packing_carry(&self->packing, field->name, err));
+    return read_aligned(self, field, &self->items[self->packing.count - 1], err);
+}
+
+static fl_status read_fields(flattening *self, fl_error *err) {
+    const fl_batch *batch = self->call->batch;
+    const fl_batch_field *tokens = fl_batch_find(batch, "input_ids");
+    if (!tokens)
+        return fl_fail(err, FL_ERR_ARGUMENT, "the batch has no field 'input_ids'");
+    FL_TRY(carry(self, tokens, err));
+    for (const fl_batch_field *each = batch->fields; each < batch->fields + batch->count; each++) {
+        fl_value first = each->buffer ? fl_array_row(&each->array, 0) : each->items[0];
+        if (each != tokens && fl_may_be_aligned(each->name, &first))
+            FL_TRY(carry(self, each, err));
+    }
+    return FL_OK;
+}
+
+static fl_status add_piece(flattening *self, piece added, fl_error *err) {
+    if (!fl_reserve(&self->pieces, &self->capacity, self->count + 1, sizeof added))
+        return fl_fail_memory(err);
+    self->pieces[self->count] = added;
+    self->count += added.count > 0;
+    self->packing.length += added.count;
+    return FL_OK;
+}
+
+/* A document is a run of one number in `marks`, where 0 is padding. */
+static fl_status split_sample(flattening *self, int64_t sample, const fl_value *marks,
+                              fl_error *err) {
+    int64_t length = marks->shape[0];
+    int64_t *numbers = fl_arena_alloc(self->call->arena, (size_t)length, sizeof *numbers);
+    if (!numbers)
+        return fl_fail_memory(err);
+    fl_widen(marks->dtype == FL_BOOL ? FL_UINT8 : marks->dtype, marks->data, (size_t)length,
+             numbers);
+    for (int64_t start = 0, end = 0; start < length; start = end) {
+        while (end < length && numbers[end] == numbers[start])
+            end++;
+        if (numbers[start])
+            FL_TRY(add_piece(self, (piece){sample, start, end - start}, err));
+    }
+    return FL_OK;
+}
+
+static fl_status find_pieces(flattening *self, fl_error *err) {
+    const fl_batch *batch = self->call->batch;
+    const fl_batch_field *field = fl_batch_find(batch, "segment_ids");
+    const fl_value *marks = NULL;
+    if (field || (field = fl_batch_find(batch, "attention_mask")))
+        FL_TRY(read_aligned(self, field, &marks, err));
+    for (int64_t i = 0; i < batch->size; i++)
+        FL_TRY(marks ? split_sample(self, i, &marks[i], err)
+                     : add_piece(self, (piece){i, 0, self->items[0][i].shape[0]}, err));
+    if (self->packing.length > INT32_MAX)
+        return fl_fail(err, FL_ERR_LIMIT, "the batch has more than %d tokens", INT32_MAX);
+    return FL_OK;
+}
+
+static fl_status put(const flattening *self, const char *name, fl_dtype dtype, int32_t ndim,
+                     const int64_t *shape, void *data, fl_error *err) {
+    return fl_batch_put_array(self->call->batch, self->call->pool, name,
+                              fl_array_value(dtype, ndim, shape, NULL), data, err);
+}
+
+static fl_status write_tokens(const flattening *self, fl_error *err) {
+    const fl_packing *packing = &self->packing;
+    fl_packed_row row = {.packing = packing};
+    const char *name;
+    for (size_t i = 0; (name = fl_packing_name(packing, i)); i++)
+        FL_TRY(put(self, name, FL_INT64, 2, (int64_t[]){1, packing->length}, &row.fields[i], err));
+    int64_t *lengths, size = self->call->batch->size;
+    FL_TRY(put(self, "input_lengths", FL_INT64, 1, &size, &lengths, err));
+    memset(lengths, 0, (size_t)size * sizeof *lengths);
+    for (const piece *each = self->pieces; each < self->pieces + self->count; each++) {
+        fl_value values[FL_MAX_PACKED_FIELDS];
+        for (size_t i = 0; i < packing->count; i++)
+            values[i] = self->items[i][each->sample];
+        fl_packed_row_add(&row, values, each->start, each->count);
+        lengths[each->sample] += each->count;
+    }
+    return FL_OK;
+}
+
+static fl_status write_bounds(const flattening *self, size_t side, fl_error *err) {
+    int32_t *bounds;
+    int64_t *longest, count = (int64_t)self->count + 1;
+    FL_TRY(put(self, bounds_names[side], FL_INT32, 1, &count, &bounds, err));
+    FL_TRY(put(self, longest_names[side], FL_INT64, 0, NULL, &longest, err));
+    *longest = bounds[0] = 0;
+    for (size_t i = 0; i < self->count; i++) {
+        bounds[i + 1] = bounds[i] + (int32_t)self->pieces[i].count;
+        *longest = FL_MAX(*longest, self->pieces[i].count);
+    }
+    return FL_OK;
+}
+
+static fl_status flatten(flattening *self, fl_error *err) {
+    FL_TRY(read_fields(self, err));
+    FL_TRY(find_pieces(self, err));
+    FL_TRY(write_tokens(self, err));
+    fl_batch_remove(self->call->batch, "attention_mask");
+    FL_TRY(write_bounds(self, 0, err));
+    return write_bounds(self, 1, err);
+}
+
+static fl_status apply_batch(const fl_op *op, fl_batch_call *call, fl_error *err) {
+    (void)op;
+    flattening self = {.call = call, .packing.makes_labels = true};
+    fl_status status = flatten(&self, err);
+    fl_free(self.pieces);
+    return status;
+}
+
+static const fl_op_type fl_op_flatten_tokens = {
+    .name = "flatten_tokens",
+    .check = check,
+    .apply_batch = apply_batch,
+};
+FL_REGISTER_OP(fl_op_flatten_tokens);
