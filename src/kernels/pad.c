@@ -69,3 +69,24 @@ void fl_crop_padded(const uint8_t *pixels, size_t stride_bytes, int32_t width, i
         }
     }
 }
+
+/* In tiles, so that the rows that are read stay in cache. */
+static inline __attribute__((always_inline)) void
+transpose_with(size_t channels, const uint8_t *pixels, size_t width, size_t height, uint8_t *out) {
+    const size_t tile_rows = 32;
+    for (size_t top = 0; top < height; top += tile_rows)
+        for (size_t x = 0; x < width; x++)
+            for (size_t y = top; y < top + tile_rows && y < height; y++)
+                memcpy(out + (x * height + y) * channels, pixels + (y * width + x) * channels,
+                       channels);
+}
+
+void fl_transpose_pixels(const uint8_t *pixels, int32_t width, int32_t height, int32_t channels,
+                         uint8_t *out) {
+    if (channels == 1)
+        transpose_with(1, pixels, (size_t)width, (size_t)height, out);
+    else if (channels == 3)
+        transpose_with(3, pixels, (size_t)width, (size_t)height, out);
+    else
+        transpose_with((size_t)channels, pixels, (size_t)width, (size_t)height, out);
+}

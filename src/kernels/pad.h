@@ -21,4 +21,8 @@ void fl_crop_padded(const uint8_t *pixels, size_t stride_bytes, int32_t width, i
                     int32_t channels, fl_rect rect, fl_pad_mode mode,
                     const uint8_t fill[FL_MAX_CHANNELS], uint8_t *out);
 
+/* Makes the rows of packed, interleaved pixels their columns. */
+void fl_transpose_pixels(const uint8_t *pixels, int32_t width, int32_t height, int32_t channels,
+                         uint8_t *out);
+
 #endif

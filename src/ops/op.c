@@ -202,6 +202,34 @@ const char *fl_follow_unchanged(const fl_op *op, const char *field) {
     return field;
 }
 
+static bool is_scaled(const fl_op *op) {
+    return op->scale > 1 && op->type->effect == FL_EFFECT_REFRAMES;
+}
+
+fl_status fl_op_reshape(const fl_op *op, fl_value *type, fl_error *err) {
+    if (!op->type->reshape)
+        return FL_OK;
+    for (int i = 0; is_scaled(op) && i < 2; i++) /* sides that do not divide fail as samples */
+        type->shape[i] = type->shape[i] % op->scale ? FL_FREE_DIM : type->shape[i] / op->scale;
+    FL_TRY(op->type->reshape(op, type, err));
+    for (int i = 0; is_scaled(op) && i < 2; i++)
+        type->shape[i] *= type->shape[i] == FL_FREE_DIM ? 1 : op->scale;
+    return FL_OK;
+}
+
+fl_status fl_op_adjust(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    if (!is_scaled(op))
+        return op->type->adjust(op, view, rng, err);
+    fl_view stand_in = {
+        .arena = view->arena,
+        .env = view->env,
+        .image.channels = view->image.channels,
+        .window = {0, 0, view->window.width / op->scale, view->window.height / op->scale},
+        .scaled = view,
+        .scale = op->scale};
+    return op->type->adjust(op, &stand_in, rng, err);
+}
+
 static fl_status check_image_op(const fl_op *op, fl_schema *schema, fl_error *err) {
     const fl_field_spec *spec = fl_schema_find(schema, op->field);
     FL_TRY(fl_schema_require(schema, op->field, err));
@@ -212,8 +240,7 @@ static fl_status check_image_op(const fl_op *op, fl_schema *schema, fl_error *er
                         type.dtype <= FL_FLOAT32;
     if (!op->follows_format || !is_formatted)
         FL_TRY(fl_check_image_type(&type, op->field, err));
-    if (op->type->reshape)
-        FL_TRY(op->type->reshape(op, &type, err));
+    FL_TRY(fl_op_reshape(op, &type, err));
     type = fl_array_value(type.dtype, type.ndim, type.shape, NULL);
     return fl_schema_put(schema, op->field, type, is_loose, err);
 }

@@ -105,8 +105,9 @@ typedef struct fl_op_type {
     bool is_sequence;       /* it does no work itself, and stands for those that it holds */
     bool makes_view;        /* its field is one of views(), unrelated to any other image */
     bool needs_boxes;
-    bool follows_format; /* its `adjust` also takes a view after `ends_view` */
-    bool checks_size;    /* of an image which `follow` lets through */
+    bool reads_placement; /* of its view, which must then be the image's only one to move */
+    bool follows_format;  /* its `adjust` also takes a view after `ends_view` */
+    bool checks_size;     /* of an image which `follow` lets through */
     fl_geometry geometry;
     fl_effect effect; /* on op->field; by default, as `follow` says */
 
@@ -148,6 +149,7 @@ struct fl_op {
     fl_geometry geometry; /* as its type's, or the most of those that it holds */
     bool blends_pixels;   /* it is a resize with another filter than nearest */
     fl_names together;    /* the fields that together() does this to, or none */
+    int32_t scale;        /* of its field in together(scales=), or 0 */
     const fl_op *leader;  /* the earlier one whose draws it repeats, or NULL; only to compare */
     bool is_random;       /* as its type is, unless this one is known to draw nothing */
     bool awaits_resize;   /* it decodes at a scale that a later resize chooses */
@@ -195,6 +197,10 @@ fl_op *fl_op_allocate_named(const fl_op_type *type, const char *name, void (*rel
 void fl_op_release(fl_op *op);
 
 fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err);
+/* These call `reshape`, if there is one, and `adjust`. An operation that reframes sees the sides of
+ * its image divided by op->scale. */
+fl_status fl_op_reshape(const fl_op *op, fl_value *type, fl_error *err);
+fl_status fl_op_adjust(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err);
 const char *fl_op_follow(const fl_op *op, const char *field);
 fl_effect fl_op_effect(const fl_op *op, const char *field);
 
@@ -205,6 +211,6 @@ const char *fl_follow_unchanged(const fl_op *op, const char *field);
 /* Refuses an image that has boxes or masks, for an operation that cannot move them with it. */
 fl_status fl_refuse_annotated(const fl_schema *schema, const char *field, fl_error *err);
 
-extern const fl_op_type fl_op_decode_image, fl_op_function, fl_op_filter;
+extern const fl_op_type fl_op_decode_image, fl_op_resize_to_bucket, fl_op_function, fl_op_filter;
 
 #endif

@@ -217,12 +217,41 @@ fl_status fl_view_warp_annotations(fl_view *view, const double inverse[6], int32
 }
 
 fl_status fl_view_flip(fl_view *view, bool is_vertical, fl_error *err) {
+    if (view->scaled)
+        return fl_view_flip(view->scaled, is_vertical, err);
+    fl_placement *at = &view->placement;
+    if (is_vertical)
+        at->y = at->height - at->y - view->window.height;
+    else
+        at->x = at->width - at->x - view->window.width;
     if (view->annotations) {
         FL_TRY(open_annotations(view, err));
         fl_annotations_flip(view->annotations, is_vertical);
     }
     view->flip_x ^= !is_vertical;
     view->flip_y ^= is_vertical;
+    return FL_OK;
+}
+
+fl_status fl_view_turn(fl_view *view, int32_t quarters, fl_error *err) {
+    int32_t width = view->window.width, height = view->window.height;
+    bool swaps = quarters % 2;
+    if (!quarters)
+        return FL_OK;
+    const double inverses[][6] = {
+        {0, -1, width, 1, 0, 0}, {-1, 0, width, 0, -1, height}, {0, 1, 0, -1, 0, height}};
+    FL_TRY(fl_view_warp_annotations(view, inverses[quarters - 1], swaps ? height : width,
+                                    swaps ? width : height, err));
+    if (swaps) {
+        FL_TRY(materialize(view, err));
+        uint8_t *turned = fl_arena_alloc(view->arena, fl_view_type(view).size_bytes, 1);
+        if (!turned)
+            return fl_fail_memory(err);
+        fl_transpose_pixels(view->image.pixels, width, height, view->image.channels, turned);
+        take_pixels(view, turned, view->image.height, view->image.width);
+    }
+    view->flip_x ^= quarters > 1;
+    view->flip_y ^= quarters < 3;
     return FL_OK;
 }
 
@@ -233,14 +262,29 @@ static void narrow_window(fl_view *view, fl_rect rect) {
 }
 
 fl_status fl_view_crop(fl_view *view, fl_rect rect, fl_error *err) {
-    FL_TRY(crop_annotations(view, rect, FL_PAD_CONSTANT, err));
-    narrow_window(view, rect);
-    return FL_OK;
+    return fl_view_crop_padded(view, rect, FL_PAD_CONSTANT, (uint8_t[FL_MAX_CHANNELS]){0}, err);
+}
+
+/* Crops the view that `view` stands in for. */
+static fl_status crop_scaled(fl_view *view, fl_rect rect, fl_pad_mode mode,
+                             const uint8_t fill[FL_MAX_CHANNELS], fl_error *err) {
+    int32_t scale = view->scale;
+    if (mode == FL_PAD_REFLECT)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "'reflect' mirrors each scale about another line; use 'symmetric'");
+    FL_TRY(fl_check_pixel_count((int64_t)rect.width * scale, (int64_t)rect.height * scale, err));
+    view->window = (fl_rect){0, 0, rect.width, rect.height};
+    rect = (fl_rect){rect.x * scale, rect.y * scale, rect.width * scale, rect.height * scale};
+    return fl_view_crop_padded(view->scaled, rect, mode, fill, err);
 }
 
 fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
                               const uint8_t fill[FL_MAX_CHANNELS], fl_error *err) {
+    if (view->scaled)
+        return crop_scaled(view, rect, mode, fill, err);
     FL_TRY(crop_annotations(view, rect, mode, err));
+    view->placement.x += rect.x;
+    view->placement.y += rect.y;
     if (rect.x >= 0 && rect.y >= 0 && rect.x + rect.width <= view->window.width &&
         rect.y + rect.height <= view->window.height) {
         narrow_window(view, rect);
@@ -263,6 +307,15 @@ fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter
     if (width == view->window.width && height == view->window.height)
         return FL_OK;
     FL_TRY(fl_check_pixel_count(width, height, err));
+    if (view->scaled) {
+        view->window = (fl_rect){0, 0, (int32_t)width, (int32_t)height};
+        return fl_view_resize(view->scaled, width * view->scale, height * view->scale, filter, err);
+    }
+    fl_placement *at = &view->placement;
+    at->x = at->x * (double)width / view->window.width;
+    at->y = at->y * (double)height / view->window.height;
+    at->width = at->width * (double)width / view->window.width;
+    at->height = at->height * (double)height / view->window.height;
     if (view->annotations) {
         FL_TRY(open_annotations(view, err));
         FL_TRY(fl_annotations_resize(view->annotations, (int32_t)width, (int32_t)height, err));

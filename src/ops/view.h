@@ -27,9 +27,16 @@ typedef struct fl_retouch {
     void (*apply)(const struct fl_retouch *retouch, const struct fl_view *view, void *pixels);
 } fl_retouch;
 
+/* Where a view lies in its whole image, had that been resized and flipped as the view was. */
+typedef struct fl_placement {
+    int32_t original_width, original_height;
+    double x, y, width, height; /* the view's corner, and the whole image's size */
+} fl_placement;
+
 typedef struct fl_view {
     fl_arena *arena;
     fl_op_env env;
+    fl_sample *sample;                     /* that it is of, or NULL */
     fl_image image;                        /* the source */
     fl_bytes encoded;                      /* its file, if the source is that as it is stored */
     bool is_flat;                          /* it came as [H, W], with no dimension for channels */
@@ -42,6 +49,11 @@ typedef struct fl_view {
     const fl_pixel_format *format; /* NULL keeps the source's type */
     fl_annotations *annotations;   /* the boxes and masks that move with it, or NULL */
     fl_retouch *retouches;         /* in order; only with a format */
+    fl_placement placement;        /* it does not follow warps or turns */
+    /* Set in a stand-in for another view, which is `scale` times as wide and high. A stand-in has
+     * no pixels, and passes its crops, resizes and flips on, scaled. */
+    struct fl_view *scaled;
+    int32_t scale;
 } fl_view;
 
 /* Refuses a type that is no uint8 image, with the remedy. Free dimensions pass. */
@@ -68,6 +80,8 @@ fl_status fl_view_crop_padded(fl_view *view, fl_rect rect, fl_pad_mode mode,
 fl_status fl_view_resize(fl_view *view, int64_t width, int64_t height, fl_filter filter,
                          fl_error *err);
 fl_status fl_view_flip(fl_view *view, bool is_vertical, fl_error *err);
+/* By 0 to 3 quarter turns, anticlockwise. */
+fl_status fl_view_turn(fl_view *view, int32_t quarters, fl_error *err);
 
 /* Moves the boxes and masks, if there are any, for an operation that warps the pixels itself. Call
  * it while the view has its old size. As in Pillow, the point (x, y) of the result, which is

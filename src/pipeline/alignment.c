@@ -3,6 +3,7 @@
 #include "ops/image/decode.h"
 #include "ops/role_guess.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 /* The name that a field has after the operations from `entry` up to `end`, or NULL if they drop it.
@@ -62,9 +63,45 @@ static bool misaligns_images(const fl_plan_op *entry, const fl_plan_op *end, con
            !has_function(entry, end);
 }
 
+/* The operation, or one that it holds, that moves pixels in a way that a placement misses. */
+static const fl_op *find_warp(const fl_op *op) {
+    const fl_op *found = NULL;
+    for (size_t i = 0; !found && i < op->held_count; i++)
+        found = find_warp(op->held[i]);
+    return op->type->geometry && op->type->effect != FL_EFFECT_REFRAMES ? op : found;
+}
+
+/* A placement is true only if its view has made all the moves of the image. */
+static fl_status check_placement(const fl_plan *base, const fl_op *added, fl_error *err) {
+    bool reads = added->type->reads_placement, is_in_view = true;
+    const fl_plan_op *end = base->ops + base->op_count;
+    for (const fl_plan_op *entry = end; (reads || added->geometry) && entry-- > base->ops;) {
+        const fl_op *op = entry->op;
+        is_in_view &= op->type->adjust && strcmp(op->field, added->field) == 0;
+        bool matters = reads ? op->geometry != FL_GEOMETRY_NONE : op->type->reads_placement;
+        if (!matters || !is_same_name(follow(entry + 1, end, op->field), added->field))
+            continue;
+        if (!reads)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "%s would make the fields of %s untrue; put it first", added->name,
+                           op->name);
+        if (find_warp(op))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "%s: after %s, the image is no crop of its original", added->name,
+                           find_warp(op)->name);
+        if (!is_in_view)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "%s cannot tell what %s did, as other work comes between them; put that "
+                           "before the first resize, crop or flip",
+                           added->name, op->name);
+    }
+    return FL_OK;
+}
+
 fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *err) {
     const fl_plan_op *end = base->ops + base->op_count;
     const fl_roles *roles = &base->schema.roles;
+    FL_TRY(check_placement(base, added, err));
     if (!added->geometry || is_independent(base, end, roles, added->field))
         return FL_OK;
     bool is_alone = added->is_random && !added->together.count;
@@ -211,29 +248,42 @@ fl_status fl_check_left_behind(const fl_plan *plan, const fl_plan_op *first,
 struct fl_shared_size {
     struct fl_shared_size *next;
     uint64_t key; /* of the operation */
-    int32_t width, height;
+    int32_t width, height, scale;
 };
 
 fl_status fl_check_shared_size(const fl_plan_op *entry, fl_sample *sample, const fl_view *view,
                                fl_error *err) {
     const fl_op *op = entry->op;
-    if (op->geometry != FL_GEOMETRY_CUTS)
+    if (op->geometry != FL_GEOMETRY_CUTS && !op->scale)
         return FL_OK;
+    int32_t width = view->window.width, height = view->window.height, scale = FL_MAX(op->scale, 1);
     struct fl_shared_size *size = sample->shared_sizes;
     while (size && size->key != entry->key)
         size = size->next;
     if (!size) {
+        if (width % scale || height % scale)
+            return fl_fail(
+                err, FL_ERR_CORRUPT,
+                "together: '%s' is %d x %d pixels, which its scale of %d does not divide",
+                op->field, width, height, scale);
         if (!(size = fl_arena_alloc(sample->arena, 1, sizeof *size)))
             return fl_fail_memory(err);
-        *size = (struct fl_shared_size){sample->shared_sizes, entry->key, view->window.width,
-                                        view->window.height};
+        *size = (struct fl_shared_size){sample->shared_sizes, entry->key, width, height, scale};
         sample->shared_sizes = size;
     }
-    if (size->width == view->window.width && size->height == view->window.height)
+    int64_t fit_width = (int64_t)size->width / size->scale * scale;
+    int64_t fit_height = (int64_t)size->height / size->scale * scale;
+    if (width == fit_width && height == fit_height)
         return FL_OK;
+    if (op->scale)
+        return fl_fail(err, FL_ERR_CORRUPT,
+                       "together: '%s' is %d x %d pixels, but '%s' is %d x %d, so by the scales it "
+                       "must be %" PRId64 " x %" PRId64,
+                       op->field, width, height, op->together.at[0], size->width, size->height,
+                       fit_width, fit_height);
     return fl_fail(err, FL_ERR_CORRUPT,
                    "%s: '%s' is %d x %d pixels, but '%s' is %d x %d, so they would not stay "
-                   "together; resize both to one size first",
-                   op->name, op->field, view->window.width, view->window.height, op->together.at[0],
-                   size->width, size->height);
+                   "together; give together() their scales=, or resize both to one size first",
+                   op->name, op->field, width, height, op->together.at[0], size->width,
+                   size->height);
 }

@@ -13,7 +13,7 @@ bool fl_may_leave_behind(const fl_schema *schema);
 fl_status fl_check_left_behind(const fl_plan *plan, const fl_plan_op *first,
                                const fl_sample *sample, const fl_view *view, fl_error *err);
 /* Before an operation of together(): refuses an image that its draw would cut at
- * another place than the first image, as its size differs. */
+ * another place than the first image, as its size differs, or does not fit their scales. */
 fl_status fl_check_shared_size(const fl_plan_op *entry, fl_sample *sample, const fl_view *view,
                                fl_error *err);
 

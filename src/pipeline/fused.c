@@ -61,8 +61,10 @@ static const fl_target *target_of_view(const fl_place *place, const char *name,
 fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
                        fl_sample *sample, const fl_place *place, const fl_op_env *env,
                        fl_error *err) {
-    fl_view view = {.arena = sample->arena, .env = *env};
+    fl_view view = {.arena = sample->arena, .env = *env, .sample = sample};
     FL_TRY(open_view(first, sample, &view, err));
+    view.placement = (fl_placement){view.image.width, view.image.height, 0, 0,
+                                    view.image.width, view.image.height};
     FL_TRY(fl_check_left_behind(plan, first, sample, &view, err));
     fl_annotations annotations;
     if (is_annotated(first, sample)) {
@@ -77,13 +79,13 @@ fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ti
     }
     for (const fl_plan_op *entry = first; entry < first + first->fused_count; entry++) {
         const fl_op *op = entry->op;
+        if (op->together.count)
+            FL_TRY(fl_check_shared_size(entry, sample, &view, err));
         if (!op->type->adjust)
             continue;
         fl_rng rng = {fl_hash_add(ticket->random_key, entry->key), 0};
         fl_meter_enter(env->meter, FL_STAGE_TRANSFORM);
-        if (op->together.count)
-            FL_TRY(fl_check_shared_size(entry, sample, &view, err));
-        fl_status status = op->type->adjust(op, &view, &rng, err);
+        fl_status status = fl_op_adjust(op, &view, &rng, err);
         /* An operation may have had to decode the image, which is then not its own failure. */
         FL_TRY(fl_meter_stage(env->meter) == FL_STAGE_DECODE ? status
                                                              : fl_name_failure(op, status, err));

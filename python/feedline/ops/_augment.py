@@ -226,12 +226,17 @@ def views(transforms: Mapping[str, Op | Iterable[Op]], *, field: str = "image") 
     return Op("views", *each, names=list(transforms), field=field)
 
 
-def together(transforms: Iterable[Op], *, fields: Sequence[str]) -> Op:
+def together(
+    transforms: Iterable[Op], *, fields: Sequence[str], scales: Sequence[int] | None = None
+) -> Op:
     """Runs the operations on each of `fields` with the same draws, so that they stay aligned.
 
     A `decode_image` among them decodes each field in place, and only the part that is needed.
+
+    `scales` has a whole number for each field, such as (1, 4) for super-resolution. The operations'
+    sizes are then those at scale 1, and each image gets the same region in its own pixels.
     """
-    return Op("together", *_held("together", transforms), fields=fields)
+    return Op("together", *_held("together", transforms), fields=fields, scales=scales)
 
 
 def mixup(

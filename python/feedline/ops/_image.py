@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from feedline._pipeline.op import Op
 
@@ -15,8 +17,11 @@ __all__ = [
     "random_crop",
     "random_horizontal_flip",
     "random_resized_crop",
+    "random_rotate90",
     "random_vertical_flip",
+    "record_crop",
     "resize",
+    "resize_to_bucket",
     "to_tensor",
 ]
 
@@ -75,6 +80,49 @@ def resize(
     return Op("resize", **locals())
 
 
+def resize_to_bucket(
+    sizes: int | Sequence[Sequence[int]],
+    interpolation: str | Enum | int = "lanczos",
+    *,
+    crop: Literal["center", "random"] = "center",
+    multiple: int | None = None,
+    min_size: int | None = None,
+    max_size: int | None = None,
+    field: str = "image",
+) -> Op:
+    """Resizes the image to cover the bucket with the nearest aspect ratio, and crops it to that.
+
+    `sizes` lists each bucket's (height, width). Or it is a resolution, for buckets of about that
+    square's area, whose sides are multiples of `multiple` (64) from `min_size` (half of it) to
+    `max_size` (twice it). `batch(size, group_by="aspect_ratio")` fills each batch from one bucket.
+    """
+    given = np.asarray(sizes, dtype=object)
+    if given.ndim and given.shape[1:] != (2,):
+        raise ValueError(
+            "resize_to_bucket: sizes is a resolution such as 512, or a list of (height, width) "
+            f"such as [(512, 512), (448, 576)], not {sizes!r}"
+        )
+    return Op(
+        "resize_to_bucket",
+        **{"sizes" if given.ndim else "resolution": given.ravel()},
+        interpolation=_filter_name(interpolation),
+        crop=crop,
+        multiple=multiple,
+        min_size=min_size,
+        max_size=max_size,
+        field=field,
+    )
+
+
+def record_crop(*, field: str = "image") -> Op:
+    """Adds "original_size", "crop_top_left" and "target_size", as SDXL is conditioned on them.
+
+    Each is `int64[2]`, with the vertical number first. The corner is in the whole image as it was
+    resized and flipped, so this comes after the last resize, crop and flip.
+    """
+    return Op("record_crop", **locals())
+
+
 def center_crop(size: int | Sequence[int], *, field: str = "image") -> Op:
     """Cuts out the centre. A smaller image is padded with zeros."""
     return Op("center_crop", **locals())
@@ -119,6 +167,11 @@ def random_horizontal_flip(p: float = 0.5, *, field: str = "image") -> Op:
 def random_vertical_flip(p: float = 0.5, *, field: str = "image") -> Op:
     """Turns the image upside down, as in a mirror, with probability `p`."""
     return Op("random_vertical_flip", **locals())
+
+
+def random_rotate90(*, field: str = "image") -> Op:
+    """Turns the image by 0, 90, 180 or 270 degrees, each as likely."""
+    return Op("random_rotate90", **locals())
 
 
 def to_tensor(dtype: Any = "float32", layout: str = "chw", *, field: str = "image") -> Op:

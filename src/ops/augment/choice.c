@@ -48,7 +48,8 @@ static fl_status check_compatible(const fl_op *op, common_traits *common, fl_err
             FL_TRY(check_compatible(op->held[i], common, err));
         return FL_OK;
     }
-    if (type->ends_view || (!type->adjust && (!type->apply_batch || type->apply)))
+    if (type->ends_view || type->reads_placement ||
+        (!type->adjust && (!type->apply_batch || type->apply)))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "it cannot hold %s, which every sample needs; put that before or after it",
                        op->name);
@@ -174,8 +175,8 @@ static fl_status run_in_turn(const fl_op *op, size_t first, size_t end, uint64_t
         }
         if (call)
             call->rng = rng;
-        fl_status status = call ? held->type->apply_batch(held, call, err)
-                                : held->type->adjust(held, view, &rng, err);
+        fl_status status =
+            call ? held->type->apply_batch(held, call, err) : fl_op_adjust(held, view, &rng, err);
         /* It may have had to decode the image, which is then not its own failure. */
         if (status != FL_OK && (call || fl_meter_stage(view->env.meter) != FL_STAGE_DECODE))
             fl_error_prefix(err, "%s: ", held->name);

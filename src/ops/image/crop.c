@@ -2,6 +2,7 @@
 #include "ops/op.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     LEFT,
@@ -145,3 +146,79 @@ static const fl_op_type fl_op_random_vertical_flip = {
     .adjust = adjust_flip,
 };
 FL_REGISTER_OP(fl_op_random_vertical_flip);
+
+static fl_status reshape_turn(const fl_op *op, fl_value *type, fl_error *err) {
+    return type->shape[0] == type->shape[1] ? FL_OK : fl_reshape_to_free(op, type, err);
+}
+
+static fl_status adjust_turn(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    (void)op;
+    return fl_view_turn(view, (int32_t)fl_rng_below(rng, 4), err);
+}
+
+static const fl_op_type fl_op_random_rotate90 = {
+    .name = "random_rotate90",
+    .parameters = FL_PARAMS(FL_OP_FIELD),
+    .is_random = true,
+    .geometry = FL_GEOMETRY_MIRRORS,
+    .reshape = reshape_turn,
+    .adjust = adjust_turn,
+};
+FL_REGISTER_OP(fl_op_random_rotate90);
+
+/* Each is a height and a width, or a top and a left. */
+static const char *const RECORDED[] = {"original_size", "crop_top_left", "target_size"};
+
+static fl_value pair_of(const int64_t *numbers) {
+    return fl_array_value(FL_INT64, 1, (const int64_t[]){2}, numbers);
+}
+
+static fl_status check_record(const fl_op *op, fl_schema *schema, fl_error *err) {
+    const fl_field_spec *spec = fl_schema_find(schema, op->field);
+    FL_TRY(fl_schema_require(schema, op->field, err));
+    if (spec && spec->type.kind != FL_KIND_ARRAY)
+        return fl_check_image_type(&spec->type, op->field, err);
+    for (size_t i = 0; i < FL_COUNT(RECORDED); i++) {
+        if (fl_schema_find(schema, RECORDED[i]))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "there is a field '%s' already; rename it, or drop it with keep()",
+                           RECORDED[i]);
+        FL_TRY(fl_schema_put(schema, RECORDED[i], pair_of(NULL), false, err));
+    }
+    return FL_OK;
+}
+
+/* As in diffusers, a crop that starts in padding starts at 0. */
+static fl_status adjust_record(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    (void)op, (void)rng;
+    const fl_placement *at = &view->placement;
+    const int64_t pairs[][2] = {{at->original_height, at->original_width},
+                                {llround(fmax(at->y, 0)), llround(fmax(at->x, 0))},
+                                {view->window.height, view->window.width}};
+    int64_t *kept = fl_arena_alloc(view->arena, 1, sizeof pairs);
+    if (!kept)
+        return fl_fail_memory(err);
+    memcpy(kept, pairs, sizeof pairs);
+    for (size_t i = 0; i < FL_COUNT(RECORDED); i++)
+        FL_TRY(fl_sample_put(view->sample, RECORDED[i], pair_of(kept + 2 * i), err));
+    return FL_OK;
+}
+
+static const char *follow_record(const fl_op *op, const char *field) {
+    for (size_t i = 0; i < FL_COUNT(RECORDED); i++)
+        if (strcmp(field, RECORDED[i]) == 0)
+            return NULL;
+    return strcmp(field, op->field) == 0 ? NULL : field;
+}
+
+static const fl_op_type fl_op_record_crop = {
+    .name = "record_crop",
+    .effect = FL_EFFECT_MEASURES,
+    .parameters = FL_PARAMS(FL_OP_FIELD),
+    .reads_placement = true,
+    .follows_format = true,
+    .check = check_record,
+    .adjust = adjust_record,
+    .follow = follow_record,
+};
+FL_REGISTER_OP(fl_op_record_crop);

@@ -115,6 +115,10 @@ bool fl_op_decodes(const fl_op *op, const char *field) {
     return op->type == &fl_op_decode_image && is_input(op, field);
 }
 
+fl_decode_options fl_decode_options_of(const fl_op *op) {
+    return ((const decode_params *)op->params)->options;
+}
+
 static const char *name_after_decoding(const void *op, const char *field) {
     return is_input(op, field) ? ((const fl_op *)op)->field : field;
 }
