@@ -15,6 +15,11 @@ typedef fl_status fl_format_open(fl_image *image, fl_bytes encoded,
                                  const fl_decode_options *options, fl_arena *arena, fl_error *err);
 fl_format_open fl_open_jpeg, fl_open_png, fl_open_webp;
 
+/* Sets the width and the height. It is false if `start` does not tell them, for whatever reason. */
+typedef bool fl_format_measure(fl_image *image, fl_bytes start, bool is_whole,
+                               const fl_decode_options *options, fl_arena *arena);
+fl_format_measure fl_measure_jpeg, fl_measure_png, fl_measure_webp;
+
 /* JPEG is the one format that is decoded on demand. This is as fl_image_read(). */
 fl_status fl_read_jpeg(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
                        fl_arena *arena, fl_error *err);

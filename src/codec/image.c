@@ -9,12 +9,13 @@ typedef struct format {
     fl_bytes signature;
     size_t offset;
     fl_format_open *open;
+    fl_format_measure *measure;
 } format;
 
 static const format FORMATS[] = {
-    {FL_LITERAL_INIT("\xff\xd8\xff"), 0, fl_open_jpeg},
-    {FL_LITERAL_INIT("\x89PNG\r\n\x1a\n"), 0, fl_open_png},
-    {FL_LITERAL_INIT("WEBPVP8"), 8, fl_open_webp},
+    {FL_LITERAL_INIT("\xff\xd8\xff"), 0, fl_open_jpeg, fl_measure_jpeg},
+    {FL_LITERAL_INIT("\x89PNG\r\n\x1a\n"), 0, fl_open_png, fl_measure_png},
+    {FL_LITERAL_INIT("WEBPVP8"), 8, fl_open_webp, fl_measure_webp},
 };
 
 static _Atomic(fl_fallback_decoder) fallback_decoder;
@@ -87,6 +88,15 @@ fl_status fl_image_open(fl_image *image, fl_bytes encoded, const fl_decode_optio
         image->route == FL_ROUTE_FALLBACK)
         return try_fallback(status, known != NULL, image, encoded, options, arena, err);
     return status;
+}
+
+fl_status fl_image_measure(fl_image *image, fl_bytes start, bool is_whole,
+                           const fl_decode_options *options, fl_arena *arena, fl_error *err) {
+    *image = (fl_image){0};
+    const format *known = find_format(start);
+    if (known && known->measure(image, start, is_whole, options, arena))
+        return FL_OK;
+    return is_whole ? fl_image_open(image, start, options, arena, err) : FL_PENDING;
 }
 
 fl_status fl_image_read(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,

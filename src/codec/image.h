@@ -49,6 +49,12 @@ typedef struct fl_image {
 fl_status fl_image_open(fl_image *image, fl_bytes encoded, const fl_decode_options *options,
                         fl_arena *arena, fl_error *err);
 
+/* Sets only the width and the height that fl_image_open() would, from the start of a file. It gives
+ * FL_PENDING if it needs all of it. It decodes only what the fallback decoder must, so a file that
+ * passes may still fail later. */
+fl_status fl_image_measure(fl_image *image, fl_bytes start, bool is_whole,
+                           const fl_decode_options *options, fl_arena *arena, fl_error *err);
+
 /* For an image with no `pixels`: sends the rows of `rect` to `sink`. With a `shrink` of 2, 4 or 8,
  * the image is DCT-scaled to ceil(size / shrink), and `rect` lies in that. Otherwise it is 1.
  * Damage past the header shows only here, so call it even if no pixel is needed. `rect` is not

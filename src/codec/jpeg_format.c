@@ -182,6 +182,13 @@ fl_status fl_open_jpeg(fl_image *image, fl_bytes encoded, const fl_decode_option
     return FL_OK;
 }
 
+/* Opening reads no more than the header, and fails unless all of that is there. */
+bool fl_measure_jpeg(fl_image *image, fl_bytes start, bool is_whole,
+                     const fl_decode_options *options, fl_arena *arena) {
+    (void)is_whole;
+    return fl_open_jpeg(image, start, options, arena, NULL) == FL_OK;
+}
+
 static fl_decode_route route_of(fl_jpeg_visit visit) {
     if (visit == FL_JPEG_DECLINED)
         return FL_ROUTE_LIBRARY;

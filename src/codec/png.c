@@ -143,3 +143,18 @@ fl_status fl_open_png(fl_image *image, fl_bytes encoded, const fl_decode_options
     fl_raster_orient(&raster, stated, options, image);
     return fl_raster_finish(&raster, options->mode, image, arena, err);
 }
+
+/* The first chunk starts with the size. EXIF data may lie before or after the pixels. */
+bool fl_measure_png(fl_image *image, fl_bytes start, bool is_whole,
+                    const fl_decode_options *options, fl_arena *arena) {
+    if (start.size < 24 || !fl_bytes_hold(start, 12, FL_LITERAL("IHDR")))
+        return false;
+    fl_raster raster = {.width = (int32_t)fl_read_big_endian(start.data + 16, 4),
+                        .height = (int32_t)fl_read_big_endian(start.data + 20, 4),
+                        .orientation = FL_UPRIGHT};
+    if (options->apply_exif_orientation &&
+        (!is_whole || fl_png_orientation(start, &raster.orientation, arena, NULL) != FL_OK))
+        return false;
+    fl_raster_describe(&raster, options->mode, image);
+    return fl_check_image_size(raster.width, raster.height, NULL) == FL_OK;
+}

@@ -36,6 +36,10 @@ static fl_bytes find_chunk(const WebPDemuxer *demuxer, const char *type) {
     return body;
 }
 
+static fl_orientation find_orientation(const WebPDemuxer *demuxer) {
+    return fl_find_orientation(find_chunk(demuxer, "EXIF"), find_chunk(demuxer, "XMP "));
+}
+
 /* The demuxer has checked that the frame lies on the canvas. */
 static fl_status decode_frame(const WebPIterator *frame, fl_raster *raster, fl_arena *arena,
                               fl_error *err) {
@@ -90,16 +94,41 @@ fl_status fl_open_webp(fl_image *image, fl_bytes encoded, const fl_decode_option
     bool keeps_alpha = features.has_alpha && options->mode == FL_COLOR_UNCHANGED;
     fl_raster raster = {.kind = keeps_alpha ? FL_RASTER_RGBA : FL_RASTER_RGB,
                         .orientation = FL_UPRIGHT};
-    fl_raster_orient(&raster,
-                     fl_find_orientation(find_chunk(demuxer, "EXIF"), find_chunk(demuxer, "XMP ")),
-                     options, image);
+    fl_raster_orient(&raster, find_orientation(demuxer), options, image);
     fl_status status = decode(demuxer, &raster, arena, err);
     WebPDemuxDelete(demuxer);
     FL_TRY(status);
     return fl_raster_finish(&raster, options->mode, image, arena, err);
 }
 
+/* Only the extended format has metadata, which its flags announce, and which follows the pixels. */
+bool fl_measure_webp(fl_image *image, fl_bytes start, bool is_whole,
+                     const fl_decode_options *options, fl_arena *arena) {
+    (void)arena;
+    WebPBitstreamFeatures features;
+    if (WebPGetFeatures(start.data, start.size, &features) != VP8_STATUS_OK)
+        return false;
+    fl_raster raster = {
+        .width = features.width, .height = features.height, .orientation = FL_UPRIGHT};
+    if (options->apply_exif_orientation && fl_bytes_hold(start, 12, FL_LITERAL("VP8X")) &&
+        (start.size <= 20 || start.data[20] & (EXIF_FLAG | XMP_FLAG))) {
+        WebPDemuxer *demuxer = is_whole ? WebPDemux(&(WebPData){start.data, start.size}) : NULL;
+        if (!demuxer)
+            return false;
+        raster.orientation = find_orientation(demuxer);
+        WebPDemuxDelete(demuxer);
+    }
+    fl_raster_describe(&raster, options->mode, image);
+    return fl_check_image_size(raster.width, raster.height, NULL) == FL_OK;
+}
+
 #else
+
+bool fl_measure_webp(fl_image *image, fl_bytes start, bool is_whole,
+                     const fl_decode_options *options, fl_arena *arena) {
+    (void)image, (void)start, (void)is_whole, (void)options, (void)arena;
+    return false;
+}
 
 fl_status fl_open_webp(fl_image *image, fl_bytes encoded, const fl_decode_options *options,
                        fl_arena *arena, fl_error *err) {

@@ -37,6 +37,15 @@ static void empty_field(fl_batch *batch, fl_batch_field *field) {
     field->is_borrowed = false;
 }
 
+void fl_batch_adopt_array(fl_batch *batch, fl_batch_field *field, fl_value type,
+                          fl_buffer *buffer) {
+    empty_field(batch, field);
+    batch->size_bytes += buffer->capacity_bytes;
+    field->buffer = buffer;
+    field->array = type;
+    field->array.data = buffer->data;
+}
+
 fl_status fl_batch_put_array(fl_batch *batch, fl_pool *pool, const char *name, fl_value type,
                              void **data, fl_error *err) {
     fl_batch_field *field = fl_batch_find(batch, name);
@@ -46,11 +55,8 @@ fl_status fl_batch_put_array(fl_batch *batch, fl_pool *pool, const char *name, f
     if (!buffer)
         return fl_fail(err, FL_ERR_MEMORY, "out of memory for field '%s', which is %s", name,
                        fl_type_name(&type).text);
-    empty_field(batch, field);
-    batch->size_bytes += buffer->capacity_bytes;
-    field->buffer = buffer;
-    field->array = type;
-    field->array.data = *data = buffer->data;
+    fl_batch_adopt_array(batch, field, type, buffer);
+    *data = buffer->data;
     return FL_OK;
 }
 

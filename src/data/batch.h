@@ -60,8 +60,10 @@ fl_batch_field *fl_batch_find(const fl_batch *batch, const char *name);
  * samples. The caller fills in *data. What the field had borrowed stays readable. */
 fl_status fl_batch_put_array(fl_batch *batch, fl_pool *pool, const char *name, fl_value type,
                              void **data, fl_error *err);
-/* The same for a list of the types of types[0..batch->size). The caller fills in the data of the
- * field's items. */
+/* The same for a field that exists, and an array that lies in `buffer`, which it takes over. */
+void fl_batch_adopt_array(fl_batch *batch, fl_batch_field *field, fl_value type, fl_buffer *buffer);
+/* As fl_batch_put_array(), for a list of the types of types[0..batch->size). The caller fills in
+ * the data of the field's items. */
 fl_status fl_batch_put_list(fl_batch *batch, fl_pool *pool, const char *name, const fl_value *types,
                             fl_error *err);
 /* Makes a borrowed list the batch's own. `type` is as in a schema, or NULL. */

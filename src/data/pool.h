@@ -7,6 +7,9 @@
 
 #include <feedline/feedline.h>
 
+/* From here on, a buffer will have left the cache by the time that the consumer reads it. */
+#define FL_LARGE_BUFFER_BYTES ((size_t)8 << 20)
+
 typedef struct fl_pool fl_pool;
 
 typedef struct fl_buffer {

@@ -1,10 +1,9 @@
 #include "engine/collate.h"
 
+#include "pipeline/image_sizes.h"
+
 #include <inttypes.h>
 #include <string.h>
-
-/* From here on, a buffer will have left the cache by the time that the consumer reads it. */
-#define LARGE_BUFFER_BYTES ((size_t)8 << 20)
 
 enum {
     ABSENT,
@@ -21,18 +20,24 @@ fl_collator fl_collator_make(const fl_dataset *data, fl_pool *pool, fl_budget *b
     bool sets_aside = data->schema.is_open || data->collated_op_count;
     for (size_t i = 0; i < data->schema.count; i++)
         sets_aside |= !fl_spec_is_fixed(&data->schema.fields[i]);
-    return (fl_collator){
-        .data = data, .pool = pool, .sets_aside = sets_aside, .arena.budget = budget};
+    return (fl_collator){.data = data,
+                         .pool = pool,
+                         .sets_aside = sets_aside,
+                         .has_buckets = data->order && data->order->batch_count &&
+                                        fl_plan_bucket_op(data->plans),
+                         .arena.budget = budget};
 }
 
 void fl_collator_discard(fl_collator *collator) {
     fl_batch_release(collator->batch);
     collator->batch = NULL;
+    fl_stacks_clear(&collator->stacks);
     fl_arena_reset(&collator->arena);
 }
 
 void fl_collator_free(fl_collator *collator) {
     fl_batch_release(collator->batch);
+    fl_stacks_clear(&collator->stacks);
     fl_arena_free(&collator->arena);
 }
 
@@ -59,6 +64,8 @@ fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacit
     fl_collator_discard(collator);
     collator->count = count;
     collator->target_count = 0;
+    collator->stacks.pool = collator->pool;
+    collator->stacks.rows = capacity;
     collator->batch = fl_alloc_zeroed(1, sizeof *collator->batch);
     collator->targets = fl_arena_alloc(&collator->arena, schema->count, sizeof(fl_target));
     collator->ids = fl_arena_alloc(&collator->arena, (size_t)count, sizeof *collator->ids);
@@ -80,7 +87,7 @@ fl_status fl_collator_open(fl_collator *collator, int64_t count, int64_t capacit
         void *rows;
         FL_TRY(allocate_rows(collator, spec->name, &spec->type, capacity, &rows, err));
         collator->targets[collator->target_count++] =
-            (fl_target){spec, rows, field->buffer->capacity_bytes >= LARGE_BUFFER_BYTES};
+            (fl_target){spec, rows, field->buffer->capacity_bytes >= FL_LARGE_BUFFER_BYTES};
     }
     return FL_OK;
 }
@@ -261,6 +268,14 @@ static fl_status stack_field(fl_collator *collator, fl_batch_field *field, fl_er
             return blame_sample(collator, i, err);
         }
     }
+    fl_buffer *filled = fl_stacks_take(&collator->stacks, items, collator->count);
+    if (filled) {
+        const int64_t shape[] = {collator->count, first->shape[0], first->shape[1],
+                                 first->shape[2]};
+        fl_batch_adopt_array(collator->batch, field,
+                             fl_array_value(first->dtype, first->ndim + 1, shape, NULL), filled);
+        return FL_OK;
+    }
     void *rows;
     FL_TRY(allocate_rows(collator, field->name, first, collator->count, &rows, err));
     for (int64_t i = 0; first->size_bytes && i < collator->count; i++)
@@ -403,5 +418,6 @@ fl_status fl_collator_finish(fl_collator *collator, fl_meter *meter, fl_batch **
         FL_TRY(add_sources(collator, err));
     *out = batch;
     collator->batch = NULL;
+    fl_stacks_clear(&collator->stacks);
     return FL_OK;
 }

@@ -16,6 +16,8 @@ typedef struct fl_collator {
     fl_target *targets;
     size_t target_count;
     bool sets_aside; /* samples have fields with no target, or operations on batches may name one */
+    bool has_buckets; /* each batch is from one of resize_to_bucket's, so images go to `stacks` */
+    fl_stacks stacks;
     /* One a sample. A batch may have millions, so the last exists only with `sets_aside`. */
     int64_t *ids;
     uint8_t *states;

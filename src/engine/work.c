@@ -17,8 +17,10 @@ void fl_work_start(fl_work *work, const fl_job *job) {
     work->lost_failure = false;
 }
 
-static fl_place place_of(const fl_work *work, int64_t index, const fl_worker_state *worker) {
-    return (fl_place){work->collator.targets, work->collator.target_count, index, worker->aside};
+static fl_place place_of(fl_work *work, int64_t index, const fl_worker_state *worker) {
+    fl_collator *collator = &work->collator;
+    return (fl_place){collator->targets, collator->target_count, index, worker->aside,
+                      collator->has_buckets ? &collator->stacks : NULL};
 }
 
 static const fl_plan *plan_of(const fl_work_context *context, const fl_ticket *ticket,

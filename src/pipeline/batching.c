@@ -1,6 +1,6 @@
 /* How a dataset is cut into batches. */
 #include "order/schedule.h"
-#include "pipeline/dataset.h"
+#include "pipeline/image_sizes.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -45,43 +45,6 @@ static fl_status adopt_batches(const fl_dataset *data, fl_order *order, bool dro
     return FL_OK;
 }
 
-/* One of eight groups, by the bounds of torchvision's detection recipe: 2 to the power of -1, -2/3
- * and so on up to 1. */
-static fl_status set_aspect_ratio_key(const fl_dataset *data, fl_sample *sample, fl_keyed_row *item,
-                                      fl_error *err) {
-    static const double bounds[] = {
-        0.5, 0.6299605249474366, 0.7937005259840998, 1, 1.2599210498948732, 1.5874010519681994, 2};
-    FL_TRY(fl_dataset_load_source(data, item->row, sample, err));
-    const fl_value *size = fl_sample_get(sample, "orig_size");
-    int64_t sides[2];
-    if (!size || size->kind != FL_KIND_ARRAY || size->dtype != FL_INT64 ||
-        size->size_bytes != sizeof sides)
-        return fl_fail(
-            err, FL_ERR_ARGUMENT,
-            "batch: grouping by aspect ratio needs a source whose index has 'orig_size', "
-            "the height and the width as int64, such as coco");
-    memcpy(sides, size->data, sizeof sides);
-    while (item->key < FL_COUNT(bounds) && bounds[item->key] * (double)sides[0] <= (double)sides[1])
-        item->key++;
-    return FL_OK;
-}
-
-static fl_status group_shapes(const fl_dataset *data, fl_groups *groups, fl_error *err) {
-    fl_keyed_row *items = fl_alloc((size_t)data->rows, sizeof *items);
-    fl_arena arena = {0};
-    fl_sample sample = {.arena = &arena};
-    fl_status status = items ? FL_OK : fl_fail_memory(err);
-    for (int64_t row = 0; status == FL_OK && row < data->rows; row++) {
-        items[row] = (fl_keyed_row){0, row};
-        status = set_aspect_ratio_key(data, &sample, &items[row], err);
-    }
-    if (status == FL_OK)
-        status = fl_groups_build(groups, items, data->rows, err);
-    fl_arena_free(&arena);
-    fl_free(items);
-    return status;
-}
-
 static void warn_of_small_groups(const fl_groups *groups, int64_t size, const char *field) {
     int64_t count = 0, rows = 0;
     for (const int64_t *at = groups->starts; at < groups->starts + groups->count; at++) {
@@ -103,7 +66,7 @@ fl_status fl_dataset_batch_groups(const fl_dataset *data, int64_t size, bool dro
     fl_groups groups;
     fl_order *order;
     FL_TRY(strcmp(field, "aspect_ratio") == 0
-               ? group_shapes(data, &groups, err)
+               ? fl_dataset_group_shapes(data, &groups, err)
                : fl_dataset_group_rows(data, "batch", field, &groups, err));
     if (drop_last)
         warn_of_small_groups(&groups, size, field);

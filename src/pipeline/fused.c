@@ -58,6 +58,15 @@ static const fl_target *target_of_view(const fl_place *place, const char *name,
     return fl_value_same_type(&type, &target->spec->type) ? target : NULL;
 }
 
+/* For a view with no target. NULL if memory ran out. */
+static void *place_to_keep(const fl_place *place, const char *name, const fl_view *view,
+                           bool *is_large) {
+    size_t size_bytes = fl_view_type(view).size_bytes;
+    void *row = place->stacks ? fl_stacks_row(place->stacks, name, size_bytes, place->index) : NULL;
+    *is_large = row && size_bytes * (size_t)place->stacks->rows >= FL_LARGE_BUFFER_BYTES;
+    return row ? row : fl_arena_alloc(place->keep, size_bytes, 1);
+}
+
 fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
                        fl_sample *sample, const fl_place *place, const fl_op_env *env,
                        fl_error *err) {
@@ -93,10 +102,11 @@ fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ti
     const fl_target *target = target_of_view(place, first->final_name, &view);
     void *out = target ? target->rows + (size_t)place->index * target->spec->type.size_bytes : NULL;
     bool is_kept = !target && first->final_name && place->keep;
-    if (is_kept && !(out = fl_arena_alloc(place->keep, fl_view_type(&view).size_bytes, 1)))
+    bool is_large = target && target->is_large;
+    if (is_kept && !(out = place_to_keep(place, first->final_name, &view, &is_large)))
         return fl_fail_memory(err);
     fl_value result;
-    FL_TRY(fl_view_finish(&view, out, target && target->is_large, &result, err));
+    FL_TRY(fl_view_finish(&view, out, is_large, &result, err));
     FL_TRY(fl_sample_put(sample, first->op->field, result, err));
     fl_sample_find(sample, first->op->field)->is_kept = is_kept;
     if (!view.annotations)

@@ -2,6 +2,7 @@
 #ifndef FL_PIPELINE_PLAN_H
 #define FL_PIPELINE_PLAN_H
 
+#include "data/stacks.h"
 #include "ops/op.h"
 #include "order/tickets.h"
 #include "sources/table.h"
@@ -56,7 +57,8 @@ typedef struct fl_place {
     const fl_target *targets;
     size_t count;
     int64_t index;
-    fl_arena *keep; /* for fields with no target, until the batch is finished; or NULL */
+    fl_arena *keep;    /* for fields with no target, until the batch is finished; or NULL */
+    fl_stacks *stacks; /* for such images, if a batch is known to have one size of each; or NULL */
 } fl_place;
 
 /* Fills in a zeroed plan, which needs fl_plan_free() even after a failure. `added` may be NULL. */

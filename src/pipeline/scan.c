@@ -103,9 +103,9 @@ static fl_status visit_row(const scanning *self, int64_t row, fl_row_reader *rea
         if (!(visited.field = fl_sample_find(visited.sample, name)))
             status = fl_sample_fail_missing(visited.sample, scan->field, err);
     }
-    if (status == FL_OK) {
+    if (status == FL_OK)
         status = scan->visit(scan->user, &visited, err);
-    } else if (scan->takes_failures && fl_is_bad_sample(err)) {
+    if (status > FL_PENDING && scan->takes_failures && fl_is_bad_sample(err)) {
         fl_error failure = *err;
         visited.failure = &failure;
         visited.sample->count = 0;

@@ -20,8 +20,10 @@ typedef struct fl_scan {
     const char *field;
     /* Such a field may come as an extent, for the visitor to read as much of it as it needs. */
     bool takes_extent;
-    bool takes_failures; /* of the samples to which on_error applies; else the first is an error */
-    bool is_serial;      /* all visits are on the calling thread, in the order of the ids */
+    /* Of the samples to which on_error applies; else the first is an error. A visit that fails so
+     * is followed by another, with its failure. */
+    bool takes_failures;
+    bool is_serial; /* all visits are on the calling thread, in the order of the ids */
     /* Otherwise it runs on many threads at once. A failure is reported with the sample's name. */
     fl_status (*visit)(void *user, const fl_visited *visited, fl_error *err);
     /* For fl_dataset_scan_cached(), in place of `visit`. */

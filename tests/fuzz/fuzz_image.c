@@ -1,4 +1,5 @@
-/* Any bytes decode or fail with a message, and a crop agrees with the whole image on both. */
+/* Any bytes decode or fail with a message, and a crop agrees with the whole image on both. The
+ * size from a file's start is that of the image. */
 #include "codec/image.h"
 #include "support/decode_rect.h"
 
@@ -35,6 +36,17 @@ static void compare_crops(fl_image *image, fl_rng *rng, fl_arena *arena) {
     }
 }
 
+/* `opened` is NULL if the file does not open. */
+static void compare_size(const fl_image *opened, fl_bytes file, size_t start_bytes,
+                         const fl_decode_options *options, fl_arena *arena) {
+    fl_image measured;
+    fl_status status = fl_image_measure(&measured, (fl_bytes){file.data, start_bytes},
+                                        start_bytes == file.size, options, arena, NULL);
+    if (opened && status != FL_PENDING &&
+        (status != FL_OK || measured.width != opened->width || measured.height != opened->height))
+        abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static fl_arena arena;
     if (claims_to_be_large(data, size))
@@ -47,6 +59,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fl_status status = fl_image_open(&image, (fl_bytes){data, size}, &options, &arena, &err);
     if (status != FL_OK && (err.status != status || !err.message[0]))
         abort();
+    const size_t starts[] = {size, fl_rng_below(&rng, size + 1)};
+    for (size_t i = 0; i < 2; i++)
+        compare_size(status == FL_OK ? &image : NULL, (fl_bytes){data, size}, starts[i], &options,
+                     &arena);
     if (status == FL_OK && (int64_t)image.width * image.height <= MOST_PIXELS)
         compare_crops(&image, &rng, &arena);
     fl_arena_reset(&arena);

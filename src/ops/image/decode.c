@@ -119,6 +119,10 @@ fl_decode_options fl_decode_options_of(const fl_op *op) {
     return ((const decode_params *)op->params)->options;
 }
 
+fl_names fl_decode_inputs_of(const fl_op *op) {
+    return ((const decode_params *)op->params)->inputs;
+}
+
 static const char *name_after_decoding(const void *op, const char *field) {
     return is_input(op, field) ? ((const fl_op *)op)->field : field;
 }

@@ -8,6 +8,7 @@
 bool fl_op_decodes(const fl_op *op, const char *field);
 /* Of decode_image. */
 fl_decode_options fl_decode_options_of(const fl_op *op);
+fl_names fl_decode_inputs_of(const fl_op *op);
 /* Refuses what is not bytes, a flat array of them, or Hugging Face's struct of "bytes" and "path".
  */
 fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err);
