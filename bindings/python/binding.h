@@ -116,6 +116,9 @@ fl_status fl_py_run_function(void *callable, fl_sample *sample, const fl_step_co
                              fl_error *err);
 fl_status fl_py_run_filter(void *callable, const fl_sample *sample, const fl_step_context *context,
                            bool *keeps, fl_error *err);
+struct fl_flat_results;
+fl_status fl_py_run_flat_map(void *callable, fl_sample *sample, const fl_step_context *context,
+                             struct fl_flat_results *results, fl_error *err);
 /* Each call of `callable` gives a new iterator of bytes. */
 fl_iterable fl_py_iterable(PyObject *callable);
 void fl_py_install_callbacks(void);

@@ -4,6 +4,7 @@
 #include "base/interrupt.h"
 #include "codec/image.h"
 #include "data/schema.h"
+#include "pipeline/flat_map.h"
 
 #include <string.h>
 
@@ -110,10 +111,11 @@ static fl_status replace_fields(fl_sample *sample, PyObject *pairs, fl_error *er
     return FL_OK;
 }
 
-/* Takes the GIL, and calls a function of a sample. It gives a text if it is at fault itself. */
+/* Takes the GIL, and calls a function of a sample. It gives a text if it is at fault itself.
+ * `wanted` is NULL, except for flat_map. */
 static fl_status call_on_sample(PyObject *callable, const fl_sample *sample,
-                                const fl_step_context *context, PyGILState_STATE *state,
-                                PyObject **result, fl_error *err) {
+                                const fl_step_context *context, const fl_flat_results *wanted,
+                                PyGILState_STATE *state, PyObject **result, fl_error *err) {
     /* The function's arrays are its own. The larger ones are made first, while others have the GIL.
      * If one cannot be, it is tried again there. */
     void **copies = fl_arena_alloc(sample->arena, sample->count, sizeof *copies);
@@ -124,9 +126,11 @@ static fl_status call_on_sample(PyObject *callable, const fl_sample *sample,
         copies[i] = gets_buffer ? fl_clone(value->data, value->size_bytes, 1) : NULL;
     }
     *state = fl_py_enter();
-    *result = PyObject_CallFunction(callable, "NLLK", fl_py_from_sample(sample, copies),
-                                    (long long)context->epoch, (long long)context->position,
-                                    (unsigned long long)context->random_key);
+    *result = PyObject_CallFunction(
+        callable, wanted ? "NLLKLL" : "NLLK", fl_py_from_sample(sample, copies),
+        (long long)context->epoch, (long long)context->position,
+        (unsigned long long)context->random_key, (long long)(wanted ? wanted->first : 0),
+        (long long)(wanted ? wanted->end : 0));
     if (!*result)
         return fail_from_exception(FL_ERR_CALLBACK, err);
     return PyBytes_Check(*result) ? fl_fail(err, FL_ERR_ARGUMENT, "%s", PyBytes_AsString(*result))
@@ -140,10 +144,35 @@ fl_status fl_py_run_function(void *callable, fl_sample *sample, const fl_step_co
         return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
     PyGILState_STATE state;
     PyObject *result;
-    fl_status status = call_on_sample(callable, sample, context, &state, &result, err);
+    fl_status status = call_on_sample(callable, sample, context, NULL, &state, &result, err);
     if (status == FL_OK) {
         sample->has_draws |= PyTuple_GetItem(result, 1) == Py_True;
         status = replace_fields(sample, PyTuple_GetItem(result, 0), err);
+    }
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return status;
+}
+
+/* The callable returns the fields of each wanted result, whether it draws, and their number. */
+fl_status fl_py_run_flat_map(void *callable, fl_sample *sample, const fl_step_context *context,
+                             fl_flat_results *results, fl_error *err) {
+    if (!Py_IsInitialized())
+        return fl_fail(err, FL_ERR_INTERRUPTED, "Python has ended");
+    PyGILState_STATE state;
+    PyObject *result;
+    fl_status status = call_on_sample(callable, sample, context, results, &state, &result, err);
+    if (status == FL_OK) {
+        PyObject *wanted = PyTuple_GetItem(result, 0);
+        Py_ssize_t count = PyList_Size(wanted);
+        sample->has_draws |= PyTuple_GetItem(result, 1) == Py_True;
+        results->count = PyLong_AsLongLong(PyTuple_GetItem(result, 2));
+        results->samples = fl_arena_alloc(sample->arena, (size_t)count, sizeof *sample);
+        status = results->samples ? FL_OK : fl_fail_memory(err);
+        for (Py_ssize_t i = 0; status == FL_OK && i < count; i++) {
+            results->samples[i] = *sample;
+            status = replace_fields(&results->samples[i], PyList_GetItem(wanted, i), err);
+        }
     }
     Py_XDECREF(result);
     PyGILState_Release(state);
@@ -159,7 +188,7 @@ fl_status fl_py_run_filter(void *callable, const fl_sample *sample, const fl_ste
     PyGILState_STATE state;
     PyObject *result;
     fl_status status =
-        call_on_sample(callable, sample, context ? context : &of_index, &state, &result, err);
+        call_on_sample(callable, sample, context ? context : &of_index, NULL, &state, &result, err);
     *keeps = result == Py_True;
     status = result == Py_None ? FL_PENDING : status;
     Py_XDECREF(result);

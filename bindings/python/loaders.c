@@ -248,8 +248,9 @@ FL_PY_FUNCTION(save_state) {
     long long steps;
     if (!PyArg_ParseTuple(args, "O&L", fl_py_to_loader, &loader, &steps))
         return NULL;
-    size_t capacity = FL_STATE_CAPACITY +
-                      fl_loader_queue(loader)->source->data->part_count * FL_STREAM_STATE_CAPACITY;
+    /* A derived stream has more numbers for each shard. */
+    size_t capacity = FL_STATE_CAPACITY + fl_loader_queue(loader)->source->data->part_count * 2 *
+                                              FL_STREAM_STATE_CAPACITY;
     char *json = fl_alloc(capacity, 1);
     if (!json)
         return PyErr_NoMemory();

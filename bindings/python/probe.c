@@ -5,6 +5,7 @@
 #include "io/probe.h"
 #include "io/store.h"
 #include "pipeline/dataset.h"
+#include "pipeline/derived_table.h"
 
 FL_PY_FUNCTION(row_extents) {
     fl_dataset *data;
@@ -32,7 +33,7 @@ FL_PY_FUNCTION(row_extents) {
 FL_PY_FUNCTION_OF_DATASET(stream_shards) {
     PyObject *list = PyList_New(0);
     for (size_t plan = 0; plan < data->plan_count; plan++) {
-        const fl_table *table = data->plans[plan].table;
+        const fl_table *table = fl_bottom_table(data->plans[plan].table);
         for (size_t i = 0; list && table->ops->stream && i < table->shard_count; i++)
             list = fl_py_append(list, Py_BuildValue("sy", table->ops->name,
                                                     table->ops->stream->shard_name(table, i)));

@@ -74,6 +74,23 @@ def iterable(
 def filter_rows(
     data: DatasetHandle, name: str, function: FilterFunction, threads: int, /
 ) -> bytes: ...
+def count_results(
+    data: DatasetHandle,
+    name: str,
+    function: Callable[..., object],
+    is_serial: bool,
+    progress: Callable[[int], None],
+    /,
+) -> bytes: ...
+def flat_map(
+    data: DatasetHandle,
+    name: str,
+    function: Callable[..., object],
+    is_random: bool,
+    fixed_count: int,
+    int64_counts: object,
+    /,
+) -> DatasetHandle: ...
 def split(
     data: DatasetHandle, float64_fractions: object, seed: int, stratify: bytes | None, /
 ) -> list[DatasetHandle]: ...

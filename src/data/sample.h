@@ -70,6 +70,7 @@ typedef struct fl_later_file {
 /* What sources and operations keep on one thread. A zeroed struct has nothing. */
 typedef struct fl_thread_states {
     struct fl_thread_state *first;
+    uint64_t generation; /* changes whenever the program may have changed its functions or data */
 } fl_thread_states;
 
 void fl_thread_states_free(fl_thread_states *states);
@@ -83,6 +84,7 @@ struct fl_sample {
     const char *key;    /* a path or member name for errors, or NULL */
     const char *file;   /* the path or URI behind `key`; NULL if they are equal */
     size_t done_ops;    /* of its plan */
+    int done_depth;     /* of the deepest derived source that has made it, or 0 */
     bool is_irregular;  /* as in its source's schema */
     bool is_unpacked;   /* it has its source's fields */
     bool has_draws;     /* of an operation that was not declared random */

@@ -186,6 +186,7 @@ static void drop_first_slot(fl_executor *self, fl_pending_read **unused) {
 
 void fl_executor_cancel(fl_executor *self) {
     fl_pending_read *unused = NULL;
+    self->cancellations++;
     fl_lock(&self->lock);
     while (self->first)
         drop_first_slot(self, &unused);

@@ -62,6 +62,7 @@ struct fl_executor {
     int worker_count;    /* 1 with no threads, for the consumer */
     fl_budget scratch;   /* the workers' arenas */
     fl_budget collation; /* the batches' arenas, which are counted but never wait */
+    _Atomic uint64_t cancellations;
 
     /* The consumer's alone. */
     int window;       /* the open slots that it aims at */

@@ -89,6 +89,7 @@ static void move_aside(fl_aside **from, fl_aside **to) {
 
 /* As start_working(), with an arena for what samples set aside, unless memory ran out. */
 static int64_t start_samples(fl_executor *self, fl_slot *owner, fl_worker *me) {
+    me->state.states.generation = self->cancellations;
     fl_aside *own = NULL;
     if (owner->asides || self->spare_asides)
         move_aside(owner->asides ? &owner->asides : &self->spare_asides, &own);

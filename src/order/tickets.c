@@ -119,6 +119,7 @@ fl_status fl_ticketer_issue(fl_ticketer *ticketer, fl_prepared **held, const fl_
         ticket->record = job->records->items[index];
         ticket->row = ticket->record->id;
         ticket->random_key = ticket->record->random_key;
+        ticket->cycle_key = ticket->record->cycle_key;
         return FL_OK;
     }
     int64_t cycle = job->cycle, place = job->place + distance;
@@ -126,8 +127,8 @@ fl_status fl_ticketer_issue(fl_ticketer *ticketer, fl_prepared **held, const fl_
         cycle += place / ticketer->length;
         place %= ticketer->length;
     }
-    ticket->random_key =
-        fl_hash_add(fl_hash_add(ticketer->draw_key, (uint64_t)cycle), (uint64_t)place);
+    ticket->cycle_key = fl_hash_add(ticketer->draw_key, (uint64_t)cycle);
+    ticket->random_key = fl_hash_add(ticket->cycle_key, (uint64_t)place);
     if (!job->rows)
         return find_row(ticketer, held, cycle, place, &ticket->row, err);
     ticket->row = job->rows[index];

@@ -12,6 +12,7 @@ typedef struct fl_ticket {
     uint64_t random_key;     /* each operation hashes its own name into this */
     const fl_record *record; /* in a stream; else NULL */
     bool is_sequential;      /* as in fl_sample */
+    uint64_t cycle_key; /* of a row: stands for the seed and the cycle, whatever the position */
 } fl_ticket;
 
 /* One batch to make: `count` positions, each `skip` + 1 after the last.

@@ -91,6 +91,9 @@ fl_status fl_dataset_start_selection(fl_dataset *data, int64_t rows, fl_error *e
 /* A copy with another order, which it takes over, or with none. */
 fl_status fl_dataset_adopt_order(const fl_dataset *data, fl_order *order, fl_dataset **out,
                                  fl_error *err);
+/* A copy of a dataset with no order, shuffled as `order` does other rows. That may be NULL. */
+fl_status fl_dataset_shuffle_like(const fl_dataset *data, const fl_order *order, fl_dataset **out,
+                                  fl_error *err);
 /* A copy with the order that fl_order_other_version() gives, for a saved state that may belong to
  * that. *out is NULL if there is none. */
 fl_status fl_dataset_other_version(const fl_dataset *data, fl_dataset **out, fl_error *err);

@@ -1,5 +1,6 @@
 /* A dataset's plan in words. */
 #include "pipeline/dataset.h"
+#include "pipeline/derived_table.h"
 
 #include <inttypes.h>
 
@@ -44,10 +45,28 @@ static void explain_source(const fl_plan *plan, fl_text *text) {
         fl_text_add(text, ", read by %s", reader->place ? reader->place : "a function");
 }
 
+static void explain_derivation(const fl_derived_table *derived, fl_text *text) {
+    const fl_op *op = derived->op;
+    fl_text_add(text, "%-8s %s: %s%s", op->type->name, op->label, op->place ? op->place : "",
+                op->place ? ", " : "");
+    if (fl_is_derived_stream(&derived->table))
+        fl_text_add(text, "as the shards are read\n");
+    else if (derived->table.ops->stream)
+        fl_text_add(text, "%zu shard(s)\n", derived->table.shard_count);
+    else
+        fl_text_add(text, "%" PRId64 " rows\n", derived->table.rows);
+}
+
 static void explain_plan(const fl_plan *plan, fl_text *text) {
-    fl_text_add(text, "source   ");
-    explain_source(plan, text);
-    fl_text_add(text, "\n");
+    const fl_derived_table *derived = fl_as_derived(plan->table);
+    if (derived) {
+        explain_plan(&derived->inner, text);
+        explain_derivation(derived, text);
+    } else {
+        fl_text_add(text, "source   ");
+        explain_source(plan, text);
+        fl_text_add(text, "\n");
+    }
     if (!source_function(plan))
         explain_fields(&plan->table->schema, text);
 

@@ -2,6 +2,7 @@
 
 #include "base/printable.h"
 #include "pipeline/alignment.h"
+#include "pipeline/derived_table.h"
 #include "pipeline/plugin_results.h"
 
 #include <errno.h>
@@ -187,10 +188,13 @@ static fl_status load(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
         const fl_op *op = plan->ops[done - 1].op;
         if (op->type->load_cached && op->type->load_cached(op, id - plan->first_id, sample)) {
             sample->done_ops = done;
+            sample->done_depth = plan->table->depth;
             sample->is_unpacked = true;
             return FL_OK;
         }
     }
+    if (plan->table->depth)
+        return fl_as_derived(plan->table)->start(plan, ticket, sample, err);
     if (place && plan->table->is_mapped)
         sample->places = find_places(plan, place, sample->arena);
     FL_TRY(plan->table->ops->load(plan->table, id - plan->first_id, sample, err));
@@ -293,6 +297,11 @@ static fl_status unpack(const fl_plan *plan, const fl_record *record, fl_sample 
 
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_op_env *env, fl_error *err) {
+    if (sample->done_depth < plan->table->depth && !plan->table->ops->stream) {
+        FL_TRY(fl_as_derived(plan->table)->run(plan, ticket, sample, env, err));
+        sample->done_depth = plan->table->depth;
+        sample->done_ops = 0;
+    }
     if (!sample->is_unpacked)
         FL_TRY(count_round(plan, sample,
                            unpack(plan, ticket->record, sample, place, env->meter, err), err));

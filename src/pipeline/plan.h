@@ -79,7 +79,8 @@ fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket
                         const fl_place *place, fl_sample *sample, fl_error *err);
 /* Whether starting a sample looks into the cache folder. Otherwise it does no I/O. */
 static inline bool fl_plan_start_may_wait(const fl_plan *plan) {
-    return plan->has_cache || plan->planning_count > plan->early_count;
+    return plan->has_cache || plan->planning_count > plan->early_count ||
+           (plan->table->depth && !plan->table->ops->stream);
 }
 /* Takes a sample whose reads are done, or the ticket's record, through the operations. FL_END if a
  * filter drops it. FL_PENDING if it needs more reads, after which this goes on where it stopped.

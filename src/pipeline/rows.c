@@ -81,12 +81,19 @@ fl_status fl_dataset_keep_rows(const fl_dataset *data, const bool *keeps, fl_dat
         return FL_OK;
     fl_order_release(kept->order);
     kept->order = NULL;
-    fl_window_options window = {sizeof window, data->order->window, data->order->lanes, 0};
-    fl_status status = data->order->is_shard_local
-                           ? fl_dataset_shuffle_window(kept, &window, out, err)
-                           : fl_dataset_shuffle(kept, out, err);
+    fl_status status = fl_dataset_shuffle_like(kept, data->order, out, err);
     fl_dataset_release(kept);
     return status;
+}
+
+fl_status fl_dataset_shuffle_like(const fl_dataset *data, const fl_order *order, fl_dataset **out,
+                                  fl_error *err) {
+    if (!order)
+        return fl_dataset_derive(data, NULL, out, err);
+    fl_window_options window = {sizeof window, order->window, data->is_stream ? 0 : order->lanes,
+                                0};
+    return order->is_shard_local ? fl_dataset_shuffle_window(data, &window, out, err)
+                                 : fl_dataset_shuffle(data, out, err);
 }
 
 fl_status fl_dataset_load_source(const fl_dataset *data, int64_t row, fl_sample *sample,

@@ -3,6 +3,7 @@
 #include "base/cpu.h"
 #include "local/stamp.h"
 #include "pipeline/dataset.h"
+#include "pipeline/derived_table.h"
 
 #include <string.h>
 
@@ -10,6 +11,8 @@
 #define RESULTS_VERSION 1
 
 const fl_op *fl_plan_first_function(const fl_plan *plan) {
+    if (plan->table->depth)
+        return fl_as_derived(plan->table)->op;
     for (size_t i = 0; i < plan->op_count; i++)
         if (!plan->ops[i].op->fingerprint && !plan->ops[i].op->type->load_cached)
             return plan->ops[i].op;
@@ -83,6 +86,10 @@ static uint64_t hash_source(uint64_t hash, const fl_table *table) {
 
 uint64_t fl_plan_hash(const fl_plan *plan, const char *key) {
     uint64_t hash = hash_source(fl_hash_text(RESULTS_VERSION, fl_version()), plan->table);
+    const fl_derived_table *derived = fl_as_derived(plan->table);
+    if (derived)
+        hash =
+            fl_hash_text(fl_hash_add(hash, fl_plan_hash(&derived->inner, NULL)), derived->op->name);
     for (size_t i = 0; i < plan->op_count; i++) {
         const fl_op *op = plan->ops[i].op;
         /* An earlier cache() counts only by its key, which stands for all that comes before it. */

@@ -1,6 +1,7 @@
 /* A table whose rows are the documents of another dataset, packed to one length. */
 #include "ops/text/token_fields.h"
 #include "pipeline/dataset.h"
+#include "pipeline/stream_pack.h"
 
 #include "sources/text/pack_plan.h"
 #include "sources/text/tokens.h"
@@ -176,19 +177,25 @@ static fl_status measure(const packed_table *self, int64_t *lengths, fl_error *e
     return FL_OK;
 }
 
-static fl_status choose_fields(packed_table *self, const fl_pack_tokens_options *options,
-                               fl_error *err) {
-    const fl_schema *schema = &self->documents->schema;
+static fl_status choose_packing(const fl_schema *schema, int64_t length,
+                                const fl_pack_tokens_options *options, fl_packing *packing,
+                                fl_error *err) {
+    if (length < 1 || length > FL_MAX_ROW_TOKENS)
+        return fl_fail(err, FL_ERR_ARGUMENT, "length must be from 1 to %" PRId64 ", not %" PRId64,
+                       FL_MAX_ROW_TOKENS, length);
+    *packing = (fl_packing){
+        .length = length, .pad_value = options->pad_value, .makes_labels = options->makes_labels};
     const char *field = options->field;
     if (!field && options->aligned_count)
         return fl_fail(err, FL_ERR_ARGUMENT, "aligned fields need the field of their tokens");
-    FL_TRY(fl_packing_choose(&self->packing, schema, &(fl_names){field != NULL, &field}, err));
+    FL_TRY(fl_packing_choose(packing, schema, &(fl_names){field != NULL, &field}, err));
     const fl_names aligned = {options->aligned_count, (const char **)options->aligned};
-    return aligned.count ? fl_packing_choose(&self->packing, schema, &aligned, err) : FL_OK;
+    return aligned.count ? fl_packing_choose(packing, schema, &aligned, err) : FL_OK;
 }
 
-static fl_status build(packed_table *self, const fl_pack_tokens_options *options, fl_error *err) {
-    FL_TRY(choose_fields(self, options, err));
+static fl_status build(packed_table *self, int64_t length, const fl_pack_tokens_options *options,
+                       fl_error *err) {
+    FL_TRY(choose_packing(&self->documents->schema, length, options, &self->packing, err));
     FL_TRY(fl_packing_declare(&self->packing, &self->table.schema, err));
     FL_TRY(find_origins(self, err));
     int64_t rows = self->documents->rows, *lengths = fl_alloc((size_t)rows, sizeof *lengths);
@@ -206,24 +213,35 @@ static fl_status make_table(const fl_dataset *data, int64_t length, fl_pack_toke
                             fl_table **out, fl_error *err) {
     static const fl_table_ops ops = {
         .name = "pack", .load = load, .close = close_table, .unpack = unpack};
-    if (length < 1 || length > FL_MAX_ROW_TOKENS)
-        return fl_fail(err, FL_ERR_ARGUMENT, "length must be from 1 to %" PRId64 ", not %" PRId64,
-                       FL_MAX_ROW_TOKENS, length);
     packed_table *self = fl_table_create(&ops, sizeof *self);
     if (!self)
         return fl_fail_memory(err);
     self->documents = fl_dataset_retain(data);
-    self->packing.length = length;
-    self->packing.pad_value = options.pad_value;
-    self->packing.makes_labels = options.makes_labels;
     self->wraps = options.wraps;
-    return fl_table_conclude(build(self, &options, err), self, out);
+    return fl_table_conclude(build(self, length, &options, err), self, out);
+}
+
+static fl_status pack_stream(const fl_dataset *data, int64_t length,
+                             const fl_pack_tokens_options *options, fl_dataset **out,
+                             fl_error *err) {
+    if (!options->wraps)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "pack: only a table can keep its documents whole. A stream takes the "
+                       "strategy 'wrapped'");
+    fl_packing packing;
+    fl_status status = choose_packing(&data->schema, length, options, &packing, err);
+    if (status == FL_OK)
+        return fl_dataset_pack_stream(data, &packing, options->field != NULL, out, err);
+    fl_error_prefix(err, "pack: ");
+    return status;
 }
 
 static fl_status pack_rows(const fl_dataset *data, int64_t length,
                            const fl_pack_tokens_options *given, fl_dataset **out, fl_error *err) {
     fl_pack_tokens_options options = FL_PACK_TOKENS_OPTIONS_INIT;
     FL_TRY(fl_read_options(&options, given, err));
+    if (data->is_stream)
+        return pack_stream(data, length, &options, out, err);
     FL_TRY(fl_dataset_check_rows(data, "pack", err));
     fl_table *table = NULL;
     fl_status status = make_table(data, length, options, &table, err);
@@ -263,7 +281,7 @@ static fl_status make_pack(void *given, const fl_method_call *call, fl_dataset *
                            fl_error *err) {
     pack_params *params = given;
     fl_pack_tokens_options *options = &params->options;
-    options->wraps = params->wraps == 1;
+    options->wraps = params->wraps < 0 ? call->data->is_stream : params->wraps;
     if (params->fields.count) {
         options->field = params->fields.at[0];
         options->aligned = params->fields.at + 1;

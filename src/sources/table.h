@@ -24,7 +24,16 @@ typedef struct fl_record_place {
     uint64_t offset;
     int64_t blanks; /* what came before it and is no record, but counts in messages: blank lines */
     int64_t signature; /* lets a reader that resumes here detect a changed shard; below 2^56 */
+    /* The rest are 0, except in a derived stream. There, the last three above and the first below
+     * are a place in the stream at the bottom. */
+    int64_t source_number;
+    int64_t skipped;  /* the samples or tokens of the record at that place that come before */
+    int64_t failures; /* the bad samples that lie after all those, and yet come before */
 } fl_record_place;
+
+static inline bool fl_place_is_derived(const fl_record_place *place) {
+    return place->source_number || place->skipped || place->failures;
+}
 
 /* Hashes by which a saved state knows a stream's shards again, wherever they lie; 0 where unknown.
  * The way that they are computed can never change. */
@@ -69,6 +78,10 @@ typedef struct fl_stream_ops {
                             void **reader, fl_error *err);
     /* It may wait the first time. */
     fl_status (*identify)(const fl_table *table, fl_shards_identity *out, fl_error *err);
+    /* As `next`, for a record that is not wanted. */
+    fl_status (*skip)(void *reader, fl_record_place *after);
+    /* What a record counts for in a block, where its size would depend on more than the data. */
+    size_t (*count_bytes)(fl_bytes record);
 } fl_stream_ops;
 
 typedef struct fl_table_ops {
@@ -94,6 +107,7 @@ typedef struct fl_table_ops {
 struct fl_table {
     const fl_table_ops *ops;
     fl_refs refs;
+    int depth; /* how many sources lie below it, as in pipeline/derived_table.h */
     int64_t rows;
     fl_schema schema;
     const char *const *classes; /* the names of the labels; the format owns them */

@@ -17,6 +17,7 @@ from feedline._pipeline.batch_functions import BatchFunction
 from feedline._pipeline.build import build
 from feedline._pipeline.draws import DrawDetector, loop_paused
 from feedline._pipeline.filters import Filter
+from feedline._pipeline.flat_maps import count_results
 from feedline._pipeline.foreign_loader import seed_of_lookup
 from feedline._pipeline.op import Op
 from feedline._pipeline.process_steps import ProcessFunction
@@ -294,6 +295,37 @@ class Dataset:
             raise ValueError("mode='ahead' needs the functions of batches before it to have it too")
         occurrence = sum(each.name == name_of(step) for each in self._batch_functions)
         return self._then("function", "map", function=step, mode=mode, occurrence=occurrence)
+
+    def flat_map(
+        self, function: Callable[..., Iterable[Mapping[str, Any]]], *, count: int | None = None
+    ) -> Dataset:
+        """Makes none or several samples of each: those that `function(sample)` yields or returns.
+
+        It may take `rng`, as in `map`. On a stream, it runs as the shards are read. A table stays a
+        table: the function runs once now to count each row's samples, unless `count` states that
+        number for all, and again whenever one of them is wanted. It must always give as many.
+        """
+        if not callable(function):
+            raise TypeError(f"flat_map takes a function of a sample, not {function!r}")
+        fixed = 0 if count is None else at_least("count", count, 1)
+        is_counted = not (fixed or self._is_stream)
+        counts = count_results(self._handle, function, self._functions) if is_counted else None
+        return self._then("flat_map", "flat_map", function=function, count=fixed, counts=counts)
+
+    def as_stream(self, *, shard_rows: int | None = None, interleave: int | None = None) -> Dataset:
+        """A table as a stream, so that `tokenize`, `pack` and `flat_map` run as it is read.
+
+        It has the table's shards, cut to at most `shard_rows` rows. `interleave` is as in
+        `webdataset`. A stream is returned as it is.
+        """
+        if self._is_stream and shard_rows is None and interleave is None:
+            return self
+        return self._then(
+            "stream",
+            "as_stream",
+            shard_rows=_optional(operator.index, shard_rows),
+            interleave=_optional(operator.index, interleave),
+        )
 
     def cache(
         self,

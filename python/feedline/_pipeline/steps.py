@@ -89,6 +89,10 @@ class Function:
         result = self.call({name: to_numpy(value) for name, value in sample.items()}, random_key)
         if complaint := self.complaint(result):
             return encode(complaint)
+        return self.fields_of(result, sample)
+
+    @staticmethod
+    def fields_of(result: Mapping[str, Any], sample: dict[str, Value]) -> Fields | bytes:
         if "__valid__" in result:
             return b"only the loader sets '__valid__'; raise an exception, and use on_error"
         return [
@@ -105,15 +109,31 @@ class Function:
         self, sample: dict[str, Value], epoch: int, position: int, random_key: int, /
     ) -> Any:
         """What the engine calls. It gives the new fields and whether it draws, or a complaint."""
-        row = int(to_numpy(sample["__id__"]))
         try:
             result = self.run(sample, epoch, random_key)
         except BaseException as error:
-            self.exceptions[row, epoch, position] = error
-            for old in list(self.exceptions)[:-_KEPT_EXCEPTIONS]:
-                self.exceptions.pop(old, None)
+            self.keep_exception(error, sample, epoch, position)
             raise
         return (result, self.draws.has_drawn) if isinstance(result, list) else result
+
+    def keep_exception(
+        self, error: BaseException, sample: dict[str, Value], epoch: int, position: int
+    ) -> None:
+        self.exceptions[int(to_numpy(sample["__id__"])), epoch, position] = error
+        for old in list(self.exceptions)[:-_KEPT_EXCEPTIONS]:
+            self.exceptions.pop(old, None)
+
+    def exception_behind(self, error: SampleError) -> BaseException | None:
+        """A sample that flat_map or pack made of the function's has another id and position."""
+        place: tuple[int, int, int] | None = error.id, error.epoch, error.position
+        if place not in self.exceptions:
+            alike = (
+                each
+                for each, cause in list(self.exceptions.items())
+                if str(error).endswith(f"{self.name}: {type(cause).__name__}: {cause}")
+            )
+            place = next(alike, None)
+        return self.exceptions.pop(place, None) if place else None
 
     def for_engine(self) -> Callable[..., Any]:
         """A callback that does not keep the function alive.
@@ -155,8 +175,7 @@ def causes_from(functions: tuple[Function, ...]) -> Iterator[None]:
         yield
     except SampleError as error:
         for function in functions:
-            cause = function.exceptions.pop((error.id, error.epoch, error.position), None)
-            error.__cause__ = cause or error.__cause__
+            error.__cause__ = function.exception_behind(error) or error.__cause__
         raise
     except KeyboardInterrupt:
         for function in functions:

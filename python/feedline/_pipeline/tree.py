@@ -20,6 +20,8 @@ Kind = Literal[
     "sampling",  # rows drawn at random, so that one may come twice or never
     "batch",
     "pack",  # new rows, made of several old ones
+    "flat_map",  # none or several samples of each
+    "stream",  # a table that is read front to back
     "cache",
     "op",  # a native operation
     "function",  # the user's function of a sample or a batch

@@ -77,7 +77,7 @@ static void close_stream(fl_job_source *source) {
 static fl_status start(fl_job_source *source, fl_error *err) {
     stream_jobs *self = (stream_jobs *)source;
     self->whole = self->filling = NULL;
-    self->readers = fl_shard_readers_create(source->data, source->options.threads > 0);
+    self->readers = fl_shard_readers_create(source->data, source->options.threads);
     self->shufflers = fl_alloc_zeroed(source->data->part_count, sizeof(fl_shuffler *));
     fl_shuffler_spec spec = {source->data, &source->options, self->readers, source->stays_in_epoch,
                              self->rotates_shards};

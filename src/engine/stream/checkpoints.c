@@ -11,12 +11,14 @@
 enum {
     MOST_CHECKPOINTS = 1024,
     MOST_NUMBERS = sizeof(fl_checkpoint) / sizeof(int64_t), /* of which the first is the hash */
+    HEAD_NUMBERS = offsetof(fl_checkpoint, shards) / sizeof(int64_t),
+    SHARD_NUMBERS = sizeof(fl_open_shard) / sizeof(int64_t),
+    PLAIN_SHARD_NUMBERS = offsetof(fl_open_shard, next.source_number) / sizeof(int64_t),
     HASH_DIGITS = 16
 };
 
 static size_t used_numbers(const fl_checkpoint *each) {
-    return (offsetof(fl_checkpoint, shards) + (size_t)each->count * sizeof *each->shards) /
-           sizeof(int64_t);
+    return HEAD_NUMBERS + (size_t)each->count * SHARD_NUMBERS;
 }
 
 static size_t count_before(const fl_checkpoints *all, int64_t sequence, int64_t place) {
@@ -90,9 +92,21 @@ void fl_checkpoints_free(fl_checkpoints *all) {
     *all = (fl_checkpoints){0};
 }
 
+/* Gives the hash and then the numbers that a state holds, and returns their count. */
+static size_t list_numbers(const fl_checkpoint *each, int64_t *numbers) {
+    size_t width = PLAIN_SHARD_NUMBERS, count = HEAD_NUMBERS;
+    for (int64_t i = 0; i < each->count; i++)
+        width = fl_place_is_derived(&each->shards[i].next) ? SHARD_NUMBERS : width;
+    memcpy(numbers, each, HEAD_NUMBERS * sizeof *numbers);
+    for (int64_t i = 0; i < each->count; i++, count += width)
+        memcpy(numbers + count, &each->shards[i], width * sizeof *numbers);
+    return count;
+}
+
 static uint64_t add_to_checksum(uint64_t checksum, const fl_checkpoint *each) {
-    return fl_hash_bytes(checksum, (const uint8_t *)each + sizeof each->block_hash,
-                         (used_numbers(each) - 1) * sizeof(int64_t));
+    int64_t numbers[MOST_NUMBERS];
+    size_t count = list_numbers(each, numbers);
+    return fl_hash_bytes(checksum, numbers + 1, (count - 1) * sizeof *numbers);
 }
 
 void fl_checkpoints_write(const fl_checkpoint *each, size_t part_count, fl_text *json) {
@@ -100,8 +114,7 @@ void fl_checkpoints_write(const fl_checkpoint *each, size_t part_count, fl_text 
     fl_text_add(json, ", \"marks\": \"");
     for (size_t part = 0; part < part_count; part++) {
         int64_t numbers[MOST_NUMBERS];
-        memcpy(numbers, &each[part], sizeof numbers);
-        for (size_t i = 1, count = used_numbers(&each[part]); i < count; i++)
+        for (size_t i = 1, count = list_numbers(&each[part], numbers); i < count; i++)
             fl_text_add(json, "%" PRId64 "%c", numbers[i], i + 1 < count ? ',' : ';');
         checksum = add_to_checksum(checksum, &each[part]);
     }
@@ -123,10 +136,16 @@ static bool parse_numbers(const char *text, const char *end, fl_checkpoint *out)
         else
             return false;
     }
-    memcpy(out, numbers, sizeof numbers);
-    return out->count <= FL_MAX_INTERLEAVE && last + 1 == used_numbers(out) &&
-           out->turn <= out->count && out->earlier_blocks <= FL_MOST_EARLIER_BLOCKS &&
-           out->cycle_place <= out->place;
+    *out = (fl_checkpoint){0};
+    memcpy(out, numbers, HEAD_NUMBERS * sizeof *numbers);
+    if (out->count > FL_MAX_INTERLEAVE)
+        return false;
+    size_t count = (size_t)out->count;
+    size_t width = last + 1 == used_numbers(out) ? SHARD_NUMBERS : PLAIN_SHARD_NUMBERS;
+    for (size_t i = 0; i < count; i++)
+        memcpy(&out->shards[i], numbers + HEAD_NUMBERS + i * width, width * sizeof *numbers);
+    return last + 1 == HEAD_NUMBERS + count * width && out->turn <= out->count &&
+           out->earlier_blocks <= FL_MOST_EARLIER_BLOCKS && out->cycle_place <= out->place;
 }
 
 static bool parse_block_hash(fl_slice blocks, size_t part, uint64_t *out) {

@@ -16,7 +16,8 @@ typedef struct fl_open_shard {
 } fl_open_shard;
 
 /* The start of a block. A *sequence* is the records of one epoch, or under steps_per_epoch those of
- * the whole run. A saved state holds the numbers from `sequence` on in this order. */
+ * the whole run. A saved state holds the numbers from `sequence` on in this order, but those of
+ * a derived stream's places only if any is not zero. */
 typedef struct fl_checkpoint {
     uint64_t block_hash;        /* of the block's records, or 0 */
     int64_t sequence;           /* the epoch, or 0 under steps_per_epoch */

@@ -2,9 +2,8 @@
 
 #include "base/interrupt.h"
 #include "base/io_pool.h"
+#include "engine/stream/derived_reader.h"
 #include "pipeline/reads.h"
-
-#include <inttypes.h>
 
 #define LEAST_AHEAD_BYTES (INT64_C(1) << 20)
 /* A waiting consumer is woken when this much has come, and polls in between. */
@@ -20,9 +19,9 @@ struct fl_shard_reader {
     fl_shard_reader_spec spec;
 
     /* The reading thread's alone. */
-    void *shard;
-    fl_record_place at;
-    int64_t filtered; /* since the last record that was kept */
+    fl_shard_input input;
+    fl_derived_reader *derived; /* in its place, while a derived stream is open */
+    int64_t filtered;           /* since the last record that was kept */
     fl_arena arena;
     fl_meter meter;
 
@@ -46,6 +45,8 @@ struct fl_shard_reader {
 struct fl_shard_readers {
     fl_task pinned_task; /* first, likewise */
     fl_task_group tasks;
+    fl_bundle_workers workers;
+    int64_t deadline_ns; /* of closing */
     fl_dataset *data;
     bool has_threads;
     pthread_mutex_t lock;
@@ -55,24 +56,16 @@ struct fl_shard_readers {
     bool is_closing;
 };
 
-static void release_records(fl_record *next) {
-    while (next) {
-        fl_record *unused = next;
-        next = next->next;
-        fl_record_release(unused);
-    }
-}
-
 static void close_shard(fl_shard_reader *self) {
-    if (self->shard)
-        self->spec.plan->table->ops->stream->close(self->shard);
-    self->shard = NULL;
+    fl_shard_input_close(&self->input);
+    fl_derived_reader_free(self->derived);
+    self->derived = NULL;
 }
 
 static void free_reader(fl_shard_reader *self) {
     close_shard(self);
-    release_records(self->arrived);
-    release_records(self->in_order);
+    fl_record_release_all(self->arrived);
+    fl_record_release_all(self->in_order);
     fl_arena_free(&self->arena);
     fl_free(self);
 }
@@ -81,8 +74,11 @@ static void free_reader(fl_shard_reader *self) {
 static fl_status run_filters(fl_shard_reader *self, fl_record *record, fl_error *err) {
     fl_plan plan = *self->spec.plan;
     plan.op_count = plan.filtering_count;
-    fl_ticket ticket = {self->spec.cycle.number, self->at.number, record->id,
-                        record->random_key,      record,          false};
+    fl_ticket ticket = {.epoch = self->spec.cycle.number,
+                        .position = record->after.number - 1,
+                        .row = record->id,
+                        .random_key = record->random_key,
+                        .record = record};
     fl_arena_reset(&self->arena);
     fl_sample sample = {.arena = &self->arena};
     record->needs_filters = true;
@@ -99,20 +95,8 @@ static int64_t held_bytes(const fl_record *record) {
     return (int64_t)(sizeof *record + record->size_bytes);
 }
 
-static fl_status publish(fl_shard_reader *self, fl_bytes bytes, fl_record_place after,
-                         fl_error *err) {
-    const fl_shard_reader_spec *spec = &self->spec;
-    if (self->at.number >> FL_RECORD_BITS)
-        return fl_fail(err, FL_ERR_LIMIT, "%s has more than 2^%d records; split it",
-                       fl_shard_reader_name(self), FL_RECORD_BITS);
-    fl_record *record = fl_record_create(bytes);
-    if (!record)
-        return fl_fail_memory(err);
-    record->id = spec->plan->first_id + ((int64_t)spec->shard << FL_RECORD_BITS) + self->at.number;
-    record->random_key = fl_hash_add(spec->draw_key, (uint64_t)record->id);
-    record->offset = after.offset - FL_MIN(after.offset, bytes.size);
-    record->after = after;
-    fl_status status = spec->plan->filtering_count ? run_filters(self, record, err) : FL_OK;
+static fl_status publish(fl_shard_reader *self, fl_record *record, fl_error *err) {
+    fl_status status = self->spec.plan->filtering_count ? run_filters(self, record, err) : FL_OK;
     if (status != FL_OK) {
         fl_record_release(record);
         self->filtered++;
@@ -128,22 +112,16 @@ static fl_status publish(fl_shard_reader *self, fl_bytes bytes, fl_record_place 
     return FL_OK;
 }
 
+/* Moves on a little, which may give no record. */
 static fl_status read_record(fl_shard_reader *self, fl_error *err) {
-    const fl_table *table = self->spec.plan->table;
-    const fl_stream_ops *ops = table->ops->stream;
-    if (!self->shard) {
-        void *shard;
-        FL_TRY(ops->open_cycle ? ops->open_cycle(table, self->spec.cycle, self->at, &shard, err)
-                               : ops->open(table, self->spec.shard, self->at, &shard, err));
-        self->shard = shard;
-    }
-    fl_bytes bytes;
-    fl_record_place after;
-    FL_TRY(ops->next(self->shard, &bytes, &after, &self->meter.counters.io, err));
-    if (self->at.number % self->spec.stride == self->spec.phase)
-        FL_TRY(publish(self, bytes, after, err));
-    self->at = after;
-    return FL_OK;
+    fl_record *record = NULL;
+    fl_status status =
+        self->derived
+            ? fl_derived_reader_next(self->derived, &record, &self->filtered, &self->meter, err)
+            : fl_shard_input_next(&self->input, &record, &self->meter.counters.io, err);
+    if (status == FL_OK && record)
+        return publish(self, record, err);
+    return status == FL_PENDING ? FL_OK : status;
 }
 
 static bool has_room(const fl_shard_reader *self) {
@@ -165,10 +143,12 @@ static void fill(fl_shard_reader *self, int64_t until_ns) {
         status = read_record(self, &error);
     while (status == FL_OK && self->arrived_bytes < enough_bytes && !self->is_closed &&
            (all->has_threads ? has_room(self) : !self->arrived && fl_now_ns() < until_ns));
-    if (status != FL_OK)
-        close_shard(self);
     fl_meter_lap(&self->meter);
     fl_meter_charge_waiting(&self->meter, fl_thread_cpu_ns() - cpu_ns);
+    if (self->derived)
+        fl_derived_reader_take_counters(self->derived, &self->meter.counters);
+    if (status != FL_OK)
+        close_shard(self);
 
     fl_lock(&all->lock);
     if (status == FL_END)
@@ -236,14 +216,15 @@ static void schedule_and_unlock(fl_shard_reader *self) {
         pthread_cond_signal(&all->has_pinned_work);
 }
 
-fl_shard_readers *fl_shard_readers_create(const fl_dataset *data, bool has_threads) {
+fl_shard_readers *fl_shard_readers_create(const fl_dataset *data, int threads) {
     fl_shard_readers *all = fl_alloc_zeroed(1, sizeof *all);
     if (!all)
         return NULL;
     all->pinned_task = (fl_task){.run = run_pinned, .group = &all->tasks};
     all->tasks.most_running = MOST_RUNNING;
     all->data = fl_dataset_retain(data);
-    all->has_threads = has_threads;
+    all->has_threads = threads > 0;
+    fl_bundle_workers_init(&all->workers, threads);
     pthread_mutex_init(&all->lock, NULL);
     fl_cond_init(&all->has_pinned_work);
     fl_cond_init(&all->has_records);
@@ -253,10 +234,17 @@ fl_shard_readers *fl_shard_readers_create(const fl_dataset *data, bool has_threa
 static void free_readers(void *user) {
     fl_shard_readers *all = user;
     fl_dataset_release(all->data);
+    fl_bundle_workers_free(&all->workers);
     pthread_cond_destroy(&all->has_pinned_work);
     pthread_cond_destroy(&all->has_records);
     pthread_mutex_destroy(&all->lock);
     fl_free(all);
+}
+
+/* Once no reader is left to give them work. */
+static void close_workers(void *user) {
+    fl_shard_readers *all = user;
+    fl_task_group_close(&all->workers.tasks, all->deadline_ns, free_readers, all);
 }
 
 void fl_shard_readers_close(fl_shard_readers *all, int64_t deadline_ns) {
@@ -266,7 +254,8 @@ void fl_shard_readers_close(fl_shard_readers *all, int64_t deadline_ns) {
     all->is_closing = true;
     fl_unlock(&all->lock);
     pthread_cond_signal(&all->has_pinned_work);
-    fl_task_group_close(&all->tasks, deadline_ns, free_readers, all);
+    all->deadline_ns = deadline_ns;
+    fl_task_group_close(&all->tasks, deadline_ns, close_workers, all);
 }
 
 fl_status fl_shard_reader_open(fl_shard_readers *all, const fl_shard_reader_spec *spec,
@@ -274,14 +263,21 @@ fl_status fl_shard_reader_open(fl_shard_readers *all, const fl_shard_reader_spec
     *out = NULL;
     if (all->has_threads)
         FL_TRY(fl_task_group_start(&all->tasks, err));
-    fl_shard_reader *self = *out = fl_alloc_zeroed(1, sizeof *self);
+    fl_shard_reader *self = fl_alloc_zeroed(1, sizeof *self);
     if (!self)
         return fl_fail_memory(err);
     self->task = (fl_task){.run = run_reader, .group = &all->tasks};
     self->all = all;
     self->spec = *spec;
-    self->at = spec->from;
-    bool pins = all->has_threads && !all->pinned_plan && spec->plan->table->ops->stream->open_cycle;
+    self->input = (fl_shard_input){.spec = &self->spec, .at = spec->from};
+    if (fl_is_derived_stream(spec->plan->table) &&
+        !(self->derived = fl_derived_reader_create(&all->workers, &self->spec))) {
+        fl_free(self);
+        return fl_fail_memory(err);
+    }
+    *out = self;
+    bool pins = all->has_threads && !all->pinned_plan &&
+                fl_bottom_table(spec->plan->table)->ops->stream->open_cycle;
     fl_lock(&all->lock);
     if (pins)
         all->pinned_plan = spec->plan;

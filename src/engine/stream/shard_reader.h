@@ -3,25 +3,18 @@
 #ifndef FL_ENGINE_STREAM_SHARD_READER_H
 #define FL_ENGINE_STREAM_SHARD_READER_H
 
+#include "engine/stream/shard_input.h"
 #include "pipeline/dataset.h"
 
 typedef struct fl_shard_readers fl_shard_readers;
 typedef struct fl_shard_reader fl_shard_reader;
 
-/* Without threads, a record is read when it is taken. NULL if memory ran out. */
-fl_shard_readers *fl_shard_readers_create(const fl_dataset *data, bool has_threads);
+/* So many `threads` derive records at once. With none, a record is read when it is taken. NULL if
+ * memory ran out. */
+fl_shard_readers *fl_shard_readers_create(const fl_dataset *data, int threads);
 /* After the last fl_shard_reader_close(). A stuck read is left behind at the deadline. Takes NULL.
  */
 void fl_shard_readers_close(fl_shard_readers *all, int64_t deadline_ns);
-
-typedef struct fl_shard_reader_spec {
-    const fl_plan *plan;
-    size_t shard;
-    fl_record_place from;
-    int64_t stride, phase; /* it gives the records whose number is `phase` modulo `stride` */
-    fl_stream_cycle cycle;
-    uint64_t draw_key; /* the cycle's key, with the rank where the records are its own */
-} fl_shard_reader_spec;
 
 /* It reads about a megabyte ahead. */
 fl_status fl_shard_reader_open(fl_shard_readers *all, const fl_shard_reader_spec *spec,

@@ -8,6 +8,8 @@
 /* A sequence's first block is this small, so that it starts at once, and each next is twice the
  * size. */
 #define FIRST_BLOCK_BYTES (INT64_C(16) << 20)
+/* A derived stream's bytes, such as tokens, come much more slowly. */
+#define FIRST_DERIVED_BLOCK_BYTES (INT64_C(1) << 20)
 #define UNSHUFFLED_BLOCK_BYTES (INT64_C(1) << 20)
 enum {
     UNSHUFFLED_BLOCK_RECORDS = 256,
@@ -41,6 +43,7 @@ struct fl_shuffler {
     int64_t shard_count, interleave;
     int64_t rank, ranks;  /* 0 of 1 if the records are this rank's own already */
     bool follows_cycles;  /* one of its sources is told the cycle */
+    bool is_derived;      /* one of them is */
     int64_t empty_cycles; /* in a row */
 
     fl_checkpoint at; /* after the last record that was put into a block */
@@ -64,7 +67,9 @@ static void count_shards(fl_shuffler *self) {
     for (size_t i = 0; i < self->part->plan_count; i++) {
         self->shard_count += (int64_t)self->plans[i].table->shard_count;
         self->interleave = FL_MAX(self->interleave, self->plans[i].table->interleave);
-        self->follows_cycles |= self->plans[i].table->ops->stream->open_cycle != NULL;
+        self->follows_cycles |=
+            fl_bottom_table(self->plans[i].table)->ops->stream->open_cycle != NULL;
+        self->is_derived |= fl_is_derived_stream(self->plans[i].table);
     }
     if (!self->interleave)
         self->interleave = self->part->window ? SHUFFLED_INTERLEAVE : 1;
@@ -215,10 +220,11 @@ static bool is_full(const fl_shuffler *self, const block *next) {
     if (!part->window)
         return next->count >= UNSHUFFLED_BLOCK_RECORDS ||
                (next->size_bytes >= UNSHUFFLED_BLOCK_BYTES && next->count > 1);
+    int64_t first_bytes = self->is_derived ? FIRST_DERIVED_BLOCK_BYTES : FIRST_BLOCK_BYTES;
     /* Two blocks are in memory: one is consumed while the next is read. */
     return (int64_t)next->count >= part->window ||
            next->size_bytes >=
-               FL_MIN(part->window_bytes / 2, FIRST_BLOCK_BYTES << next->start.earlier_blocks);
+               FL_MIN(part->window_bytes / 2, first_bytes << next->start.earlier_blocks);
 }
 
 static fl_status end_cycle(fl_shuffler *self) {
@@ -264,6 +270,14 @@ static fl_status close_block(fl_shuffler *self) {
     return FL_OK;
 }
 
+/* A derived record's place shows whether as much has come of the records before it. */
+static uint64_t add_to_block_hash(uint64_t hash, const fl_record_place *after) {
+    if (fl_place_is_derived(after))
+        hash = fl_hash_add(fl_hash_add(hash, (uint64_t)after->source_number),
+                           (uint64_t)after->skipped);
+    return fl_hash_add(hash, (uint64_t)after->signature) | 1;
+}
+
 static fl_status fill_block(fl_shuffler *self, int64_t until_ns) {
     block *next = &self->next;
     fl_checkpoint *at = &self->at;
@@ -281,9 +295,8 @@ static fl_status fill_block(fl_shuffler *self, int64_t until_ns) {
         }
         FL_TRY(status);
         next->records[next->count++] = record;
-        next->size_bytes += (int64_t)record->size_bytes + RECORD_OVERHEAD_BYTES;
-        next->start.block_hash =
-            fl_hash_add(next->start.block_hash, (uint64_t)record->after.signature) | 1;
+        next->size_bytes += (int64_t)record->counted_bytes + RECORD_OVERHEAD_BYTES;
+        next->start.block_hash = add_to_block_hash(next->start.block_hash, &record->after);
         at->shards[at->turn++].next = record->after;
         at->place++;
     }
@@ -331,8 +344,8 @@ static fl_status draw_row(const fl_shuffler *self, uint64_t draw, fl_record **ou
         return fl_fail_memory(err);
     uint64_t row = fl_permute(fl_hash_add(self->order_key, draw / rows), rows, draw % rows);
     (*out)->id = self->part->first_id + fl_dataset_id(table, (int64_t)row);
-    (*out)->random_key =
-        fl_hash_add(fl_hash_add(self->draw_key, draw / rows), (uint64_t)(*out)->id);
+    (*out)->cycle_key = fl_hash_add(self->draw_key, draw / rows);
+    (*out)->random_key = fl_hash_add((*out)->cycle_key, (uint64_t)(*out)->id);
     return FL_OK;
 }
 

@@ -1,8 +1,8 @@
-/* A record is a record_header, the sample's key, and for each field a field_header, its shape, its
- * name and its data, or its members as fields. Texts end with a zero, and each of these is padded
- * to 16 bytes. A change to this needs a new FORMAT_VERSION in sample_store.c. */
+/* A record is a record_header, the sample's key and its fields, as in data/sample_bytes.h. A change
+ * to this needs a new FORMAT_VERSION in sample_store.c. */
 #include "ops/core/sample_cache.h"
 
+#include "data/sample_bytes.h"
 #include "io/store.h"
 #include "local/stamp.h"
 
@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 
 enum {
-    ALIGNMENT = 16,
     /* Row states. Any other is a hash of the revisions that its files had at the first visit. */
     NOT_SEEN = 0,
     UNSETTLED = 1
@@ -22,12 +21,6 @@ typedef struct record_header {
     uint16_t has_stated_size;
     uint16_t has_later_files; /* which a second cache(), on disk, has to know */
 } record_header;
-
-typedef struct field_header {
-    uint64_t size_bytes;
-    uint32_t name_bytes;
-    uint8_t kind, dtype, ndim, unused;
-} field_header;
 
 typedef struct cache_params {
     fl_sample_cache_setup setup;
@@ -172,99 +165,26 @@ bool fl_sample_cache_knows_revisions(const fl_table *table) {
 
 /* ---- Records --------------------------------------------------------------------------------- */
 
-/* These three return the record's size so far. With `into` NULL, they only measure. */
-static size_t add_padded(uint8_t *into, size_t at, const void *data, size_t size_bytes) {
-    size_t padded_bytes = fl_round_up(size_bytes, ALIGNMENT);
-    if (into && size_bytes) {
-        memcpy(into + at, data, size_bytes);
-        memset(into + at + size_bytes, 0, padded_bytes - size_bytes);
-    }
-    return at + padded_bytes;
-}
-
-static size_t add_field(uint8_t *into, size_t at, const char *name, const fl_value *value) {
-    bool is_array = value->kind == FL_KIND_ARRAY;
-    field_header header = {.size_bytes = value->size_bytes,
-                           .name_bytes = name ? (uint32_t)strlen(name) + 1 : 0,
-                           .kind = (uint8_t)value->kind,
-                           .dtype = (uint8_t)(is_array ? value->dtype : FL_UINT8),
-                           .ndim = (uint8_t)(is_array ? value->ndim : 0)};
-    at = add_padded(into, at, &header, sizeof header);
-    at = add_padded(into, at, value->shape, header.ndim * sizeof *value->shape);
-    at = add_padded(into, at, name, header.name_bytes);
-    const fl_member *members = value->data;
-    for (size_t i = 0; i < fl_member_count(value); i++)
-        at = add_field(into, at, members[i].name, &members[i].value);
-    return fl_is_nested(value) ? at : add_padded(into, at, value->data, value->size_bytes);
-}
-
+/* Returns the record's size. With `into` NULL, it only measures. */
 static size_t write_record(const fl_sample *sample, uint8_t *into) {
     record_header header = {sample->count, sample->key ? (uint32_t)strlen(sample->key) + 1 : 0,
                             sample->stated_size != NULL, sample->later_files != NULL};
-    size_t at = add_padded(into, 0, &header, sizeof header);
-    at = add_padded(into, at, sample->key, header.key_bytes);
-    for (size_t i = 0; i < sample->count; i++)
-        at = add_field(into, at, sample->fields[i].name, &sample->fields[i].value);
-    return at;
-}
-
-/* NULL if the record is too short. */
-static const void *take(fl_bytes *record, uint64_t size_bytes) {
-    if (size_bytes > record->size || fl_round_up(size_bytes, ALIGNMENT) > record->size)
-        return NULL;
-    const uint8_t *taken = record->data;
-    size_bytes = fl_round_up(size_bytes, ALIGNMENT);
-    *record = (fl_bytes){taken + size_bytes, record->size - size_bytes};
-    return taken;
-}
-
-static const char *take_text(fl_bytes *record, uint64_t size_bytes) {
-    const char *text = take(record, size_bytes);
-    return text && size_bytes && !text[size_bytes - 1] ? text : NULL;
-}
-
-static bool take_field(fl_bytes *record, int depth, fl_arena *arena, fl_member *out) {
-    const field_header *header = take(record, sizeof *header);
-    if (!header || header->ndim > FL_MAX_DIMS || depth > FL_MAX_NESTING)
-        return false;
-    const int64_t *shape = take(record, header->ndim * sizeof *shape);
-    *out = (fl_member){take_text(record, header->name_bytes),
-                       {.kind = (fl_kind)header->kind,
-                        .dtype = (fl_dtype)header->dtype,
-                        .ndim = header->ndim,
-                        .size_bytes = header->size_bytes}};
-    size_t count = fl_member_count(&out->value);
-    if (!shape || count > record->size / sizeof *header)
-        return false;
-    memcpy(out->value.shape, shape, header->ndim * sizeof *shape);
-    if (!fl_is_nested(&out->value))
-        return (out->value.data = take(record, header->size_bytes));
-    fl_member *members = fl_arena_alloc(arena, count, sizeof *members);
-    for (size_t i = 0; members && i < count; i++)
-        if (!take_field(record, depth + 1, arena, &members[i]))
-            return false;
-    return (out->value.data = members);
-}
-
-static bool restore_field(fl_bytes *record, fl_sample *sample) {
-    fl_member field;
-    return take_field(record, 0, sample->arena, &field) && field.name &&
-           fl_value_check(&field.value, field.name, NULL) == FL_OK &&
-           fl_sample_append(sample, field.name, field.value, NULL) == FL_OK;
+    size_t at = fl_write_padded(into, 0, &header, sizeof header);
+    at = fl_write_padded(into, at, sample->key, header.key_bytes);
+    return fl_write_fields(into, at, sample);
 }
 
 static bool restore_sample(fl_bytes record, const row_key *key, bool is_on_disk,
                            fl_sample *sample) {
-    const record_header *header = take(&record, sizeof *header);
+    const record_header *header = fl_take_padded(&record, sizeof *header);
     if (!header)
         return false;
     fl_sample restored = *sample;
-    restored.key = take_text(&record, header->key_bytes);
+    restored.key = fl_take_text(&record, header->key_bytes);
     restored.file = key->file;
     restored.stated_size = header->has_stated_size ? key->stated_size : NULL;
-    for (uint64_t i = 0; i < header->field_count; i++)
-        if (!restore_field(&record, &restored))
-            return false;
+    if (!fl_take_fields(&record, header->field_count, &restored))
+        return false;
     if (header->has_later_files && !is_on_disk &&
         fl_sample_add_later_file(&restored, 0, NULL) != FL_OK)
         return false;

@@ -126,8 +126,10 @@ static fl_status read_record(fl_record_reader *reader, fl_record_frame *frame, f
     if (record)
         *record = bytes;
     frame->blanks += reader->place.blanks;
-    reader->place = (fl_record_place){reader->place.number + 1, frame->end, frame->blanks,
-                                      make_signature(reader, size, frame->digest)};
+    reader->place = (fl_record_place){.number = reader->place.number + 1,
+                                      .offset = frame->end,
+                                      .blanks = frame->blanks,
+                                      .signature = make_signature(reader, size, frame->digest)};
     return FL_OK;
 }
 

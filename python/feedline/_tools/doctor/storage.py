@@ -61,7 +61,7 @@ def places_of_dataset(data: Dataset, sample_bytes: float, deadline: float) -> Pl
     chooser = random.Random(0)
     if data._is_stream:
         named = _core.stream_shards(data._handle)
-        shards = [uri for format, uri in named if format != "from_python"]
+        shards = [uri for format, uri in named if format not in ("from_python", "as_stream")]
         chooser.shuffle(shards)
         sizes = _sizes(list(filter(_can_be_read_again, shards[:_SIZED_FILES])), deadline)
         if not sizes:
