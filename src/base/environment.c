@@ -17,10 +17,23 @@ static snapshot *_Atomic newest, *_Atomic current;
 static _Thread_local bool uses_snapshot;
 
 static bool is_followed(const char *entry) {
-    static const char *const starts[] = {
-        "AWS_",        "FEEDLINE_",       "SSL_CERT_",    "HOME=",        "TMPDIR=",
-        "http_proxy=", "XDG_CACHE_HOME=", "https_proxy=", "HTTPS_PROXY=", "all_proxy=",
-        "ALL_PROXY=",  "no_proxy=",       "NO_PROXY=",    "CONDA_PREFIX="};
+    static const char *const starts[] = {"AWS_",
+                                         "FEEDLINE_",
+                                         "SSL_CERT_",
+                                         "HOME=",
+                                         "TMPDIR=",
+                                         "http_proxy=",
+                                         "XDG_CACHE_HOME=",
+                                         "https_proxy=",
+                                         "HTTPS_PROXY=",
+                                         "all_proxy=",
+                                         "ALL_PROXY=",
+                                         "no_proxy=",
+                                         "NO_PROXY=",
+                                         "CONDA_PREFIX=",
+                                         "HF_",
+                                         "HUGGING",
+                                         "TRANSFORMERS_OFFLINE="};
     for (size_t i = 0; i < FL_COUNT(starts); i++)
         if (entry[0] == starts[i][0] && strncmp(entry, starts[i], strlen(starts[i])) == 0)
             return true;

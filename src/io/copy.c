@@ -4,7 +4,7 @@
 #include "base/environment.h"
 #include "base/interrupt.h"
 #include "io/object.h"
-#include "io/providers/uri.h"
+#include "io/providers/repository.h"
 #include "io/store.h"
 #include "local/stamp.h"
 
@@ -265,6 +265,8 @@ fl_status fl_local_path(const char *uri, char path[FL_LOCAL_PATH_BYTES], fl_erro
     find_extension(uri, self.extension);
     fl_tiers *tiers = NULL;
     fl_status status = fl_object_identify(uri, &self.edition, err);
+    if (status == FL_OK && fl_repository_find_copy(uri, &self.edition.revision, path))
+        return FL_OK;
     self.stored = self.edition;
     if (!self.stored.revision.tag) {
         self.stored.revision.tag = own_tag();

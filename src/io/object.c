@@ -21,6 +21,11 @@ struct fl_object {
 fl_status fl_object_identify(const char *uri, fl_edition *out, fl_error *err) {
     FL_TRY(fl_store_check(uri, err));
     FL_TRY(fl_remote_await_account(uri, err));
+    if (fl_uri_split(uri).provider->repository) {
+        FL_TRY(fl_store_stat(uri, &out->revision, err));
+        out->id = fl_remote_identity_of(uri, out->revision);
+        return FL_OK;
+    }
     fl_remote_cache *cache = fl_remote_cache_peek();
     if (cache)
         fl_remote_cache_refresh(cache);

@@ -2,7 +2,7 @@
 
 #include "cache/blocks.h"
 #include "io/object.h"
-#include "io/providers/remote.h"
+#include "io/providers/repository.h"
 #include "io/providers/uri.h"
 #include "io/store.h"
 
@@ -40,7 +40,10 @@ fl_status fl_map_file(const char *uri, size_t most_copied_bytes, fl_mapped_file 
         return fl_mapped_open(uri, uri, most_copied_bytes, out, err);
     char path[FL_LOCAL_PATH_BYTES + sizeof FL_BLOCKS_FILE];
     /* The process may remember an earlier revision. */
-    FL_TRY(fl_object_blame(uri, fl_store_stat(uri, &(fl_revision){0}, err), err));
+    fl_revision revision;
+    FL_TRY(fl_object_blame(uri, fl_store_stat(uri, &revision, err), err));
+    if (fl_repository_find_copy(uri, &revision, path))
+        return fl_mapped_open(path, path, most_copied_bytes, out, err);
     FL_TRY(fl_local_path(uri, path, err));
     fl_arena arena = {0};
     const char *shown = fl_shown_uri(uri, &arena);

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+import hub_server
 import pytest
 import servers
 from hypothesis import HealthCheck, settings
@@ -135,3 +136,10 @@ def serve(tmp_path, monkeypatch):
             return f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
 
         yield start
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A Hugging Face Hub with no repositories, to which the environment leads."""
+    with hub_server.Hub() as server:
+        yield server.use(monkeypatch, tmp_path)

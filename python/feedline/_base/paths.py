@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ from feedline import _core
 from feedline._base.format import printable
 
 Path = str | bytes | os.PathLike[str]
+
+PATTERN_MARKS = re.compile(rb"[\\{}*?\[\]:,]")
 
 _QUIET_SECONDS = 0.5
 _FIRST_LOG_SECONDS = 5.0
@@ -44,6 +47,11 @@ def absolute(path: Path) -> bytes:
     if b"://" in encoded or os.path.isabs(encoded):
         return encoded
     return os.path.join(os.getcwdb(), encoded)
+
+
+def escaped(path: bytes) -> bytes:
+    """A pattern that matches just this path."""
+    return PATTERN_MARKS.sub(rb"\\\g<0>", path)
 
 
 def shown(path: Path) -> str:

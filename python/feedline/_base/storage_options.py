@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 from feedline import _core
-from feedline._base import s3_credentials
+from feedline._base import hub, s3_credentials
 
 StorageOptions = Mapping[str, Any] | None
 Paths = TypeVar("Paths", bound="tuple[bytes | None, ...]")
@@ -32,7 +32,11 @@ class _Library(NamedTuple):
     objects: tuple[str, ...] = ()  # the options that may be more than text, for `fetch` alone
 
 
-_LIBRARIES = {"s3": _Library(s3_credentials.fetch, s3_credentials.standardize)}
+_LIBRARIES = {
+    "s3": _Library(s3_credentials.fetch, s3_credentials.standardize),
+    "http": _Library(hub.fetch_token, hub.standardize, ("token",)),
+    "hf": _Library(hub.fetch_hub_token, hub.standardize, ("token",)),
+}
 
 for _name, _library in _LIBRARIES.items():
     _core.set_credentials_source(_name.encode(), functools.partial(_library.fetch, {}))
@@ -156,10 +160,17 @@ def _schemes_of(paths: tuple[bytes | None, ...]) -> dict[str, str]:
 
 
 def with_options(paths: Paths, given: StorageOptions) -> Paths:
-    """All the paths of one source, so that the remote ones are read with its `storage_options`.
+    """All the paths of one source, so that the remote ones are read with its `storage_options`, and
+    those on the Hub from the commit of now.
 
     Keep the results as they are in the source's node, since their pickles carry the options.
     """
+    pin = hub.pinner()
+    return cast(Paths, tuple(path and derived(pin(path), path) for path in unpinned(paths, given)))
+
+
+def unpinned(paths: Paths, given: StorageOptions) -> Paths:
+    """As `with_options`, for a file that is opened once. That saves the Hub a request."""
     if given is None:
         return paths
     if (chosen := _by_scheme(given)) is None:

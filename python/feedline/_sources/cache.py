@@ -11,7 +11,7 @@ from typing import IO, Any, BinaryIO, Literal, TextIO, overload
 from feedline import _core
 from feedline._base.errors import report_notices
 from feedline._base.paths import Path, shown
-from feedline._base.storage_options import StorageOptions, with_options
+from feedline._base.storage_options import StorageOptions, unpinned
 
 __all__ = ["local_path", "open", "set_cache_tiers"]
 
@@ -127,7 +127,7 @@ def open(
     if not _is_remote(os.fsencode(uri)):
         path = os.path.expanduser(uri)
         return builtins.open(path, mode, encoding=encoding, errors=errors, newline=newline)
-    [uri] = with_options((os.fsencode(uri),), storage_options)
+    [uri] = unpinned((os.fsencode(uri),), storage_options)
     file = io.BufferedReader(_RemoteFile(uri), _BUFFER_BYTES)
     report_notices()
     return file if "b" in mode else io.TextIOWrapper(file, encoding, errors, newline)
@@ -140,6 +140,6 @@ def local_path(uri: Path, *, storage_options: StorageOptions = None) -> str:
     The file has the object's extension, and is for reading only. Its name lasts for at least a
     minute, so call this each time rather than keep the result. What is open stays readable.
     """
-    path = _core.local_path(*with_options((os.path.expanduser(os.fsencode(uri)),), storage_options))
+    path = _core.local_path(*unpinned((os.path.expanduser(os.fsencode(uri)),), storage_options))
     report_notices()
     return path

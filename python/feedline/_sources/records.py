@@ -10,10 +10,13 @@ from feedline._base.paths import Path, absolute
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.tokenizers import Tokenizer
+from feedline._sources.hub import dataset_files
 from feedline._sources.shards import Patterns, open_shards, patterns
 from feedline._sources.text import tokenized_lines
 
 __all__ = ["lines", "lmdb", "tfrecord"]
+
+_SUFFIXES = {"text": (".txt", ".text"), "json": (".jsonl", ".ndjson", ".json")}
 
 
 def _stated(option: str, fields: Mapping[str, str] | None) -> tuple[dict[str, str], ...] | None:
@@ -58,18 +61,22 @@ def lines(
     eos: bool | int | str = False,
     max_length: int | None = None,
     add_special_tokens: bool = True,
+    config: str | None = None,
+    split: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """The lines of UTF-8 files, plain or compressed, as the field "text".
 
     Files named .jsonl, .ndjson or .json hold an object a line, whose keys are the fields. Their
     types are those of the first lines, unless `fields` states what to take, as in
-    `{"text": "text", "score": "float32", "meta": "json"}`. `index`, `stream` and `interleave` are
-    as in `webdataset`.
+    `{"text": "text", "score": "float32", "meta": "json"}`. `index`, `stream`, `interleave`,
+    `config` and `split` are as in `webdataset`.
 
     With a `tokenizer`, each line, or each object's `field` ("text" by default), is tokenized once
     into "input_ids". The options after it are as in `parallel_text`.
     """
+    suffixes = _SUFFIXES.get(format, _SUFFIXES["text"] + _SUFFIXES["json"])
+    paths = dataset_files(paths, config, split, suffixes, storage_options)
     if tokenizer is None:
         if (field, max_length) != (None, None) or not (bos is eos is False and add_special_tokens):
             raise ValueError(

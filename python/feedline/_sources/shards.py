@@ -7,15 +7,16 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from feedline._base.paths import Path, absolute
+from feedline._base.paths import PATTERN_MARKS, Path, absolute, escaped
 from feedline._base.storage_options import StorageOptions, with_options
+from feedline._pipeline.build import SHARD_SUFFIXES
 from feedline._pipeline.dataset import Dataset
+from feedline._sources.hub import dataset_files
 
 __all__ = ["webdataset"]
 
 Patterns = Path | Iterable[Path]
 
-_SPECIAL = re.compile(rb"[\\{}*?\[\]:,]")
 # A part, and the "::" that ends it: one that is neither escaped nor within an IPv6 address.
 _PART = re.compile(rb"((?:\\.|://\[[0-9A-Fa-f:.]*|(?!::).)*)(?:::|$)", re.DOTALL)
 
@@ -25,16 +26,16 @@ def _anchored(pattern: bytes) -> Iterator[bytes]:
         raise ValueError("the path is empty")
     if pattern.startswith(b"pipe:"):
         raise ValueError("pipe: commands are not run; give the shards' s3:// or https:// address")
-    if pattern.startswith(b"/") and not _SPECIAL.search(pattern):  # a list may have millions
+    if pattern.startswith(b"/") and not PATTERN_MARKS.search(pattern):  # a list may have millions
         yield pattern
         return
     is_file = b"://" not in pattern and os.path.lexists(pattern)
-    parts = [_SPECIAL.sub(rb"\\\g<0>", pattern)] if is_file else _PART.findall(pattern)
+    parts = [escaped(pattern)] if is_file else _PART.findall(pattern)
     for part in map(os.path.expanduser, filter(None, parts)):
         if b"://" in part or os.path.isabs(part):
             yield part
         else:
-            yield os.path.join(_SPECIAL.sub(rb"\\\g<0>", os.getcwdb()), part)
+            yield os.path.join(escaped(os.getcwdb()), part)
 
 
 def patterns(shards: Patterns) -> tuple[bytes, ...]:
@@ -71,6 +72,8 @@ def webdataset(
     stream: bool | None = None,
     interleave: int | None = None,
     decode: bool = True,
+    config: str | None = None,
+    split: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """The samples in tar shards, as "__key__" and a field for each extension, such as "jpg".
@@ -79,7 +82,9 @@ def webdataset(
     list of these. Uncompressed shards are a table if they are local, or have an `index` from
     `feedline index`; others are a stream, which reads `interleave` shards at a time. `stream` makes
     that choice instead. With `decode`, .cls, .txt, .json, .npy and .gz members are decoded.
+    `config` and `split` choose among the files of a Hugging Face dataset, on the Hub or a disk.
     """
+    shards = dataset_files(shards, config, split, SHARD_SUFFIXES["webdataset"], storage_options)
     return open_shards(
         "webdataset", shards, index, stream, interleave, storage_options, decode=bool(decode)
     )

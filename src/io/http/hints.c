@@ -1,6 +1,7 @@
 #include "io/http/hints.h"
 
 #include "base/lock.h"
+#include "base/thread.h"
 
 #include <string.h>
 
@@ -14,7 +15,7 @@ enum {
 typedef struct hint {
     uint64_t object, used_at;
     fl_revision revision;
-    bool is_located;
+    int64_t located_until_ns;
     char *target;
     uint64_t served_tag;
 } hint;
@@ -34,6 +35,18 @@ void fl_server_update(fl_server *server, unsigned traits, const char *region) {
         memcpy(known->region, region, FL_REGION_BYTES);
     *server = *known;
     fl_unlock(&lock);
+}
+
+bool fl_server_pause(fl_server *server, int64_t resume_ns) {
+    fl_server *known = &servers[server->key % SERVERS];
+    int64_t now_ns = fl_now_ns();
+    fl_lock(&lock);
+    if (known->key != server->key)
+        *known = *server;
+    bool is_new = known->resume_ns <= now_ns;
+    server->resume_ns = known->resume_ns = FL_MAX(known->resume_ns, resume_ns);
+    fl_unlock(&lock);
+    return is_new;
 }
 
 /* The hint on whichever revision has one, or else the set's least recently used. */
@@ -62,22 +75,26 @@ static hint *find_or_add(uint64_t object, fl_revision revision) {
     return found;
 }
 
-bool fl_redirect_find(uint64_t object, fl_revision revision, char **target) {
+bool fl_redirect_find(uint64_t object, fl_revision *revision, char **target) {
+    int64_t now_ns = fl_now_ns();
     fl_lock(&lock);
     const hint *found = place_of(object);
-    bool is_located = is_on(found, object, revision) && found->is_located;
+    fl_revision wanted = revision->tag || revision->size_bytes ? *revision : found->revision;
+    bool is_located = is_on(found, object, wanted) && now_ns < found->located_until_ns;
     *target = is_located && found->target ? fl_strdup(found->target) : NULL;
     fl_unlock(&lock);
+    *revision = wanted;
     return is_located;
 }
 
-void fl_redirect_remember(uint64_t object, fl_revision revision, const char *target) {
+void fl_redirect_remember(uint64_t object, fl_revision revision, const char *target,
+                          int64_t expiry_ns) {
     char *copy = target ? fl_strdup(target) : NULL;
     fl_lock(&lock);
     hint *found = find_or_add(object, revision);
     fl_free(found->target);
     found->target = copy;
-    found->is_located = true;
+    found->located_until_ns = expiry_ns;
     fl_unlock(&lock);
 }
 
@@ -88,7 +105,7 @@ void fl_redirect_forget(uint64_t object, const char *target) {
         (!target || (found->target && strcmp(found->target, target) == 0))) {
         fl_free(found->target);
         found->target = NULL;
-        found->is_located = false;
+        found->located_until_ns = 0;
     }
     fl_unlock(&lock);
 }

@@ -18,16 +18,21 @@ typedef struct fl_server {
     uint64_t key;
     unsigned traits;
     char region[FL_REGION_BYTES];
+    int64_t resume_ns; /* until then, its rate limit is spent */
 } fl_server;
 
 /* Adds traits, and a region unless that is NULL, to what is known of the server with this key. Then
  * it copies all of that into *server. */
 void fl_server_update(fl_server *server, unsigned traits, const char *region);
 
-/* Whether a GET has shown where the URL of this revision leads. *target is the end of its
- * redirects, for fl_free(), or NULL. */
-bool fl_redirect_find(uint64_t object, fl_revision revision, char **target);
-void fl_redirect_remember(uint64_t object, fl_revision revision, const char *target);
+/* Keeps all requests from the server until then. True if they were not waiting already. */
+bool fl_server_pause(fl_server *server, int64_t resume_ns);
+
+/* Whether it is known where the URL of a revision leads. A zeroed *revision stands for any, and is
+ * filled in. *target is the end of the redirects, for fl_free(), or NULL. */
+bool fl_redirect_find(uint64_t object, fl_revision *revision, char **target);
+void fl_redirect_remember(uint64_t object, fl_revision revision, const char *target,
+                          int64_t expiry_ns);
 /* Forgets it if it is `target`, or if that is NULL. */
 void fl_redirect_forget(uint64_t object, const char *target);
 

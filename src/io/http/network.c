@@ -87,6 +87,7 @@ static request_list join(request_list head, request_list tail) {
 /* ---- The thread ------------------------------------------------------------------------------ */
 
 static void settle(network *net, fl_request *request, fl_status status) {
+    request->is_on_way &= status == FL_PENDING;
     fl_reply_free(request);
     if (status == FL_PENDING) {
         net->review_ns = FL_MIN(net->review_ns, request->due_ns);

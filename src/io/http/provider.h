@@ -8,6 +8,10 @@
 #include "io/http/settings.h"
 #include "io/http/url.h"
 
+#include <feedline/cache.h>
+
+#define FL_BEARER "Authorization: Bearer "
+
 enum {
     FL_MAX_PROVIDERS = 8,
     FL_MAX_AUTH_HEADERS = 5,
@@ -49,6 +53,10 @@ typedef struct fl_refusal {
     char region[FL_REGION_BYTES]; /* where the container is, or "" */
     const char *advice;           /* for a denial, or NULL */
     const char *missing;          /* what is absent, such as "bucket"; NULL for the object */
+    const char *remedy;           /* for what is `missing`, or NULL */
+
+    const fl_settings *settings;
+    bool is_elsewhere; /* it comes from another host, to which a redirect led */
 } fl_refusal;
 
 typedef struct fl_page_request {
@@ -66,14 +74,30 @@ typedef struct fl_page {
     char token[FL_PAGE_TOKEN_BYTES]; /* for the next page; "" on the last */
 } fl_page;
 
+/* What a store of versioned repositories adds. Its listings are of whole folders. Its first URL of
+ * a file says which revision that is, and redirects to the bytes. */
+typedef struct fl_repository_ops {
+    const char *tag_header, *size_header; /* of such a redirect */
+    /* Moves the end of `host`, so that it is a repository with its branch or commit. */
+    void (*split)(fl_uri *uri);
+    /* Whether it names a commit, under which nothing ever changes. */
+    bool (*is_pinned)(const fl_uri *uri);
+    /* The path of the file in another program's cache. *revision is the one that is wanted, or zero
+     * for the present one, which it then gets. */
+    bool (*find_copy)(const fl_uri *uri, const fl_settings *settings, fl_revision *revision,
+                      char path[FL_LOCAL_PATH_BYTES]);
+    /* All the repository's files, from such a cache, in a zeroed page. FL_END if it has no list. */
+    fl_status (*list_copy)(const fl_uri *uri, const fl_settings *settings, fl_page *out,
+                           fl_error *err);
+} fl_repository_ops;
+
 typedef struct fl_provider {
     const char *schemes[3]; /* up to a NULL */
     bool has_urls;          /* else a path is a plain key, in which '?' and '%' mean nothing */
     /* For messages. NULL if it takes none; else objects are cached for each endpoint and account.
-     */
+     * A URL has them only from its source's options. */
     const char *credentials_name;
-    /* Only the header Authorization is kept from other hosts, so no other may then hold a secret.
-     */
+    /* The headers of `authorize` go only to the scheme, host and port of the first URL. */
     bool follows_redirects;
     const char *revision_header; /* its value names a revision, as in listings */
     bool tags_every_object;      /* so a reply without that header is no object */
@@ -100,7 +124,19 @@ typedef struct fl_provider {
     fl_status (*parse_page)(fl_bytes body, const fl_strings *headers, fl_page *out, fl_error *err);
     /* As fl_remote_put(), or NULL if it cannot write. */
     fl_status (*put)(const char *uri, fl_bytes content, fl_error *err);
+    const fl_repository_ops *repository; /* or NULL */
 } fl_provider;
+
+static inline bool fl_uri_is_pinned(const fl_uri *uri) {
+    return uri->provider && uri->provider->repository && uri->provider->repository->is_pinned(uri);
+}
+
+/* For `configure`. The token may also be "" or "false" for none, or the option's text for an
+ * object, which leaves it to the callback. */
+void fl_take_bearer_token(fl_settings *settings, fl_slice token);
+/* An `authorize` that sends the session token as a bearer token, if there is one. */
+bool fl_authorize_bearer(const fl_attempt *attempt, const fl_keys *keys,
+                         const char *headers[FL_MAX_AUTH_HEADERS], fl_arena *arena);
 
 /* The value of a reply's header, with a zero after it; or "". */
 fl_slice fl_header(const fl_strings *headers, const char *name);

@@ -30,7 +30,7 @@ static fl_slice after_letter(fl_slice text, char letter) {
     return fl_slice_after(text, found ? (size_t)(found + 1 - text.data) : text.size);
 }
 
-static uint64_t leading_number(fl_slice text) {
+uint64_t fl_leading_number(fl_slice text) {
     uint64_t number = 0;
     size_t i = 0;
     for (; i < text.size && text.data[i] >= '0' && text.data[i] <= '9'; i++)
@@ -55,6 +55,22 @@ static void read_codings(fl_reply *reply, fl_slice list) {
     }
 }
 
+/* As in `"api";r=0;t=55, "pages";r=7;t=20`: the requests that remain, and the seconds to go. */
+static void read_rate_limits(fl_reply *reply, fl_slice list) {
+    uint64_t remaining = FL_UNKNOWN, seconds = FL_UNKNOWN;
+    for (size_t i = 0; i < list.size; i++) {
+        if (list.data[i] == ',') {
+            remaining = seconds = FL_UNKNOWN;
+        } else if (list.data[i] == '=' && i > 1 && strchr("; ", list.data[i - 2])) {
+            uint64_t number = fl_leading_number(fl_slice_after(list, i + 1));
+            remaining = list.data[i - 1] == 'r' ? number : remaining;
+            seconds = list.data[i - 1] == 't' ? number : seconds;
+        }
+        if (!remaining && seconds != FL_UNKNOWN)
+            reply->limited_seconds = FL_MAX(reply->limited_seconds, seconds + 1);
+    }
+}
+
 /* False if memory ran out. */
 static bool read_field(fl_request *r, fl_slice line) {
     fl_reply *reply = &r->reply;
@@ -66,10 +82,10 @@ static bool read_field(fl_request *r, fl_slice line) {
     while (value.size && (value.data[0] == ' ' || value.data[0] == '\t'))
         value = fl_slice_after(value, 1);
     if (fl_slice_matches(name, "content-length")) {
-        reply->length = leading_number(value);
+        reply->length = fl_leading_number(value);
     } else if (fl_slice_matches(name, "content-range")) { /* bytes 5-9/20 */
-        reply->range_start = leading_number(after_letter(value, ' '));
-        reply->total_bytes = leading_number(after_letter(value, '/'));
+        reply->range_start = fl_leading_number(after_letter(value, ' '));
+        reply->total_bytes = fl_leading_number(after_letter(value, '/'));
     } else if (fl_slice_matches(name, "transfer-encoding")) {
         reply->is_chunked = fl_slice_matches(value, "chunked");
     } else if (fl_slice_matches(name, r->uri.provider->revision_header)) {
@@ -83,7 +99,9 @@ static bool read_field(fl_request *r, fl_slice line) {
     } else if (fl_slice_matches(name, "x-goog-stored-content-encoding")) {
         reply->is_stored_as_gzip = fl_slice_matches(value, "gzip");
     } else if (fl_slice_matches(name, "retry-after")) {
-        reply->retry_after_seconds = leading_number(value);
+        reply->retry_after_seconds = fl_leading_number(value);
+    } else if (fl_slice_matches(name, "ratelimit")) {
+        read_rate_limits(reply, value);
     }
     return fl_strings_add(&r->headers, name) && fl_strings_add(&r->headers, value);
 }
@@ -236,8 +254,9 @@ static fl_status accept_body(fl_request *r, uint64_t tag) {
     reply->end = reply->length == FL_UNKNOWN ? FL_UNKNOWN : reply->position + reply->length;
 
     fl_revision known = t->extent.revision, seen = {reply->total_bytes, tag};
-    bool needs_recheck = r->uri.provider->list_query && r->phase == FL_ASK_BODY &&
-                         known.size_bytes == seen.size_bytes && differs(known, seen);
+    bool needs_recheck = r->uri.provider->list_query && !r->uri.provider->repository &&
+                         r->phase == FL_ASK_BODY && known.size_bytes == seen.size_bytes &&
+                         differs(known, seen);
     if ((differs(known, seen) && !needs_recheck) || (t->size_bytes && differs(t->revision, seen)))
         return fl_fail_changed(&t->error);
     if (r->object && !r->call && !needs_recheck && !arrange_saving(r, seen))
@@ -293,13 +312,38 @@ static bool brings_object(const fl_request *r) {
     return status == 200 || status == 203 || status == 206;
 }
 
+/* The ETag of a repository's target is the storage's own, and not that of listings. Under a commit
+ * there is only one revision, whatever a mirror calls it. */
+static void take_linked_tag(fl_request *r) {
+    uint64_t tag = fl_uri_is_pinned(&r->uri) ? r->transfer->extent.revision.tag : 0;
+    tag = tag ? tag : r->linked.tag;
+    r->reply.revision_tag = tag ? tag : r->reply.revision_tag;
+}
+
+/* A repository's redirect may say all that a HEAD is for. */
+static void read_link(fl_request *r, const fl_repository_ops *repository) {
+    uint64_t tag = fl_etag_hash(fl_header(&r->headers, repository->tag_header));
+    uint64_t size_bytes = fl_leading_number(fl_header(&r->headers, repository->size_header));
+    r->linked.tag = r->linked.tag ? r->linked.tag : tag;
+    if (r->phase != FL_ASK_HEAD || !tag || size_bytes == FL_UNKNOWN)
+        return;
+    take_linked_tag(r);
+    r->reply.length = size_bytes;
+    r->transfer->status = accept_body(r, r->reply.revision_tag);
+}
+
 static void end_head(fl_request *r) {
     fl_reply *reply = &r->reply;
     reply->has_head = reply->status >= 200;
     if (reply->is_chunked)
         reply->length = FL_UNKNOWN;
+    const fl_repository_ops *repository = r->call ? NULL : r->uri.provider->repository;
+    if (repository && fl_reply_redirects(r))
+        read_link(r, repository);
     if (!brings_object(r))
         return;
+    if (repository)
+        take_linked_tag(r);
     reply->may_be_error = reply->status == 200 && !r->call && r->phase != FL_ASK_HEAD &&
                           !tag_of(reply) &&
                           (reply->length == FL_UNKNOWN || reply->length <= sizeof reply->text);
@@ -324,7 +368,7 @@ size_t fl_reply_on_header(char *line, size_t unit, size_t size, void *request) {
     if (reply->is_accepted || reply->asks_again || reply->may_be_error)
         return size; /* a trailer */
     if (text.size > 5 && memcmp(line, "HTTP/", 5) == 0) {
-        *reply = (fl_reply){.status = (int)FL_MIN(leading_number(after_letter(text, ' ')), 999),
+        *reply = (fl_reply){.status = (int)FL_MIN(fl_leading_number(after_letter(text, ' ')), 999),
                             .length = FL_UNKNOWN,
                             .range_start = FL_UNKNOWN,
                             .total_bytes = FL_UNKNOWN};
@@ -458,7 +502,8 @@ fl_status fl_reply_end(fl_request *r, bool is_whole) {
 }
 
 void fl_reply_free(fl_request *r) {
-    abandon_saving(r);
+    if (!r->is_on_way)
+        abandon_saving(r);
     if (r->inflater)
         inflateEnd(r->inflater);
     fl_free(r->inflater);

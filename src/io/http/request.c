@@ -13,11 +13,6 @@
 /* How often a request that waits for keys, or for another request, looks again. */
 #define POLL_NS (10 * FL_NS_PER_MS)
 
-enum {
-    MAX_REDIRECTS = 10,
-    MAX_DEAD_TARGETS = 2
-};
-
 /* ---- Making a request ------------------------------------------------------------------------ */
 
 /* A signed URL is valid for GET alone. */
@@ -31,6 +26,11 @@ fl_status fl_request_create(const fl_uri *uri, fl_transfer *transfer, fl_call *c
     fl_settings *settings;
     bool checks_files = call || !transfer->extent.size_bytes;
     FL_TRY(fl_settings_get_valid(uri, checks_files, &settings, err));
+    if (settings->why_offline) {
+        fl_error_set(err, FL_ERR_STORAGE, 0, "%s", settings->why_offline);
+        fl_settings_release(settings);
+        return FL_ERR_STORAGE;
+    }
     /* The I/O pool's first use waits for any fork, and a fork waits for the network threads. So the
      * first call for credentials starts here. */
     fl_keys_find_account(settings, NULL);
@@ -47,7 +47,8 @@ fl_status fl_request_create(const fl_uri *uri, fl_transfer *transfer, fl_call *c
         transfer->extent.size_bytes = FL_WHOLE_OBJECT;
     r->phase = transfer->extent.size_bytes ? FL_ASK_BODY : fl_revision_phase(r);
     uint64_t endpoint = fl_hash_text((uintptr_t)uri->provider, settings->endpoint);
-    r->server.key = fl_hash_bytes(endpoint, uri->host.data, uri->host.size);
+    r->server.key =
+        fl_hash_bytes(endpoint, uri->host.data, uri->provider->repository ? 0 : uri->host.size);
     if (!call)
         r->object =
             fl_hash_text(fl_hash_add(endpoint, settings->account), transfer->extent.uri) | 1;
@@ -70,9 +71,8 @@ bool fl_request_set_up(CURL *easy) {
     /* Stalls are timed by the network thread. HTTP/2 would put all requests on one connection. */
     return SET(NOSIGNAL, 1L) && SET(PATH_AS_IS, 1L) && SET(TCP_KEEPALIVE, 1L) &&
            SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) && SET(BUFFERSIZE, 112L << 10) &&
-           SET(MAXREDIRS, (long)MAX_REDIRECTS) && SET(SUPPRESS_CONNECT_HEADERS, 1L) &&
-           SET(USERAGENT, "feedline/" FL_VERSION_TEXT) && SET(HEADERFUNCTION, fl_reply_on_header) &&
-           SET(WRITEFUNCTION, fl_reply_on_body);
+           SET(SUPPRESS_CONNECT_HEADERS, 1L) && SET(USERAGENT, "feedline/" FL_VERSION_TEXT) &&
+           SET(HEADERFUNCTION, fl_reply_on_header) && SET(WRITEFUNCTION, fl_reply_on_body);
 }
 
 static bool add_header(fl_request *r, const char *line) {
@@ -91,11 +91,12 @@ static const fl_call *call_of(const fl_request *r) {
     return r->phase == FL_ASK_REGION ? NULL : r->call;
 }
 
-/* Adds the headers that authorize the attempt, and returns its URL; or NULL if memory ran out. A
- * remembered redirect gets no credentials. */
-static const char *address(fl_request *r, const fl_keys *keys, fl_arena *scratch) {
+/* Gives the URL of the attempt, and adds the headers that authorize it. Those, and a password, go
+ * only to the scheme, host and port of the first URL. */
+static fl_status address(fl_request *r, const fl_keys *keys, fl_arena *scratch, const char **url) {
     const fl_provider *provider = r->uri.provider;
     const fl_call *call = call_of(r);
+    fl_error *err = &r->transfer->error;
     snprintf(r->region, sizeof r->region, "%s",
              r->server.region[0] ? r->server.region : r->settings->region);
     fl_attempt attempt = {.settings = r->settings,
@@ -108,19 +109,33 @@ static const char *address(fl_request *r, const fl_keys *keys, fl_arena *scratch
                           .region = r->region};
     if (r->phase == FL_ASK_REGION)
         attempt.uri.path.size = 0;
-    attempt.url = provider->address(&attempt, scratch);
-    if (!attempt.url)
-        return NULL;
-    r->is_secure = fl_slice_matches((fl_slice){attempt.url, strcspn(attempt.url, ":")}, "https");
+    if (!(attempt.url = provider->address(&attempt, scratch)))
+        return fl_fail_memory(err);
+    fl_uri first = fl_uri_parse(attempt.url, true);
+    fl_uri next = r->target ? fl_uri_parse(r->target, true) : first;
+    r->is_secure = fl_slice_matches(next.scheme, "https");
+    r->is_elsewhere = r->target && !fl_uri_has_origin_of(&first, &next);
+    r->is_authorized = r->has_bearer_token = false;
+    if (r->target && !r->is_elsewhere)
+        attempt.url = fl_arena_print(scratch, "%.*s%s", (int)(first.path.data - attempt.url),
+                                     attempt.url, next.path.data);
+    *url = r->is_elsewhere ? r->target : attempt.url;
     const char *lines[FL_MAX_AUTH_HEADERS] = {0};
-    if (!r->target && provider->authorize && !provider->authorize(&attempt, keys, lines, scratch))
-        return NULL;
-    for (size_t i = 0; i < FL_COUNT(lines) && lines[i]; i++)
+    if (!*url || (!r->is_elsewhere && provider->authorize &&
+                  !provider->authorize(&attempt, keys, lines, scratch)))
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < FL_COUNT(lines) && lines[i]; i++) {
         if (!add_header(r, lines[i]))
-            return NULL;
-    r->is_authorized = lines[0];
-    r->trusted_host = r->is_authorized || r->uri.user.size ? fl_hash_host(attempt.url) : 0;
-    return r->target ? r->target : attempt.url;
+            return fl_fail_memory(err);
+        r->is_authorized = true;
+        r->has_bearer_token |= strncmp(lines[i], FL_BEARER, strlen(FL_BEARER)) == 0;
+    }
+    if (r->has_bearer_token && !fl_uri_is_confidential(&first))
+        return fl_fail(err, FL_ERR_STORAGE,
+                       "a token is not sent over plain http to %.*s, as others could read it; use "
+                       "https",
+                       FL_SHOWN(first.host));
+    return FL_OK;
 }
 
 static bool ask_range(fl_request *r, fl_arena *scratch) {
@@ -159,43 +174,22 @@ static bool set_method(fl_request *r, CURL *easy) {
            add_header(r, "Content-Type:") && add_header(r, "Expect:");
 }
 
-/* libcurl sends the header Authorization only to the host of the first URL. */
-static bool set_redirects(const fl_request *r, CURL *easy) {
-    return SET(FOLLOWLOCATION, (long)(r->uri.provider->follows_redirects && !r->call)) &&
-#if CURL_AT_LEAST_VERSION(7, 85, 0)
-           SET(REDIR_PROTOCOLS_STR, r->is_secure ? "https" : "http,https");
-#else
-           SET(REDIR_PROTOCOLS, (long)(CURLPROTO_HTTPS | (r->is_secure ? 0 : CURLPROTO_HTTP)));
-#endif
-}
-
 static bool set_url(const fl_request *r, CURL *easy, const char *url) {
     const fl_settings *s = r->settings;
-    /* A redirect keeps the proxy of the first URL. */
+    /* A proxy could read a token that goes over plain http to this machine. */
+    const char *proxy = r->is_secure ? s->https_proxy : r->has_bearer_token ? "" : s->http_proxy;
     /* A libcurl that was built without proxies refuses these. */
-    CURLcode code =
-        curl_easy_setopt(easy, CURLOPT_PROXY, r->is_secure ? s->https_proxy : s->http_proxy);
+    CURLcode code = curl_easy_setopt(easy, CURLOPT_PROXY, proxy);
     if (code == CURLE_OK)
         code = curl_easy_setopt(easy, CURLOPT_NOPROXY, s->no_proxy);
-    return code != CURLE_OUT_OF_MEMORY && SET(URL, url) && set_redirects(r, easy);
-}
-
-/* Sets the target, if a redirect is remembered. True if the URL may redirect, and nobody knows
- * where to. A transfer that is to learn the revision always starts from the first URL. */
-static bool find_target(fl_request *r) {
-    fl_revision wanted = r->transfer->extent.revision;
-    fl_free(r->target);
-    r->target = NULL;
-    if (!(r->server.traits & FL_SERVER_REDIRECTS) || r->dead_targets >= MAX_DEAD_TARGETS)
-        return false;
-    return r->phase != FL_ASK_BODY || !fl_revision_is_known(wanted) ||
-           !fl_redirect_find(r->object, wanted, &r->target);
+    return code != CURLE_OUT_OF_MEMORY && SET(URL, url);
 }
 
 /* FL_OK if the server has to be asked now. A request that `goes_first` makes the object's others
  * wait, since its reply may tell them where to go, or bring all that they want. */
 static fl_status use_saved_body(fl_request *r, bool goes_first) {
-    if (r->call || is_head(r) || (goes_first && (r->saved_body = fl_saved_body_claim(r->object))))
+    if (r->call || (is_head(r) && !r->uri.provider->repository) ||
+        (goes_first && (r->saved_body = fl_saved_body_claim(r->object))))
         return FL_OK;
     fl_revision saved, wanted = r->transfer->extent.revision;
     fl_status status = fl_saved_body_find(r->object, &saved);
@@ -203,9 +197,37 @@ static fl_status use_saved_body(fl_request *r, bool goes_first) {
         return status == FL_END ? FL_OK : status;
     bool is_wanted = fl_revision_is_known(wanted) ? memcmp(&saved, &wanted, sizeof wanted) == 0
                                                   : r->current_tag && r->current_tag == saved.tag;
-    if (!is_wanted)
+    if (!is_wanted || is_head(r))
         return FL_OK;
     FL_TRY(fl_reply_from_saved_body(r, saved));
+    FL_TRY(fl_request_end_phase(r));
+    return FL_END;
+}
+
+/* FL_PENDING while the server's rate limit is spent. That does not hold up other hosts. */
+static fl_status obey_rate_limit(fl_request *r) {
+    if (r->is_elsewhere || r->server.resume_ns <= r->active_ns)
+        return FL_OK;
+    r->due_ns = r->server.resume_ns;
+    r->failures = 0;
+    return FL_PENDING;
+}
+
+/* For an attempt that follows no redirect. It returns as fl_request_begin() does. */
+static fl_status choose_way(fl_request *r) {
+    bool knows_way = fl_redirect_recall(r);
+    r->avoids_head |= r->phase == FL_ASK_PROBE;
+    if (!knows_way && r->uri.provider->repository && !r->avoids_head)
+        r->phase = FL_ASK_HEAD;
+    if (!r->is_target_kept || r->phase != FL_ASK_HEAD) {
+        FL_TRY(use_saved_body(r, !knows_way || !(r->server.traits & FL_SERVER_SENDS_RANGES)));
+        /* A request on another thread may have found the way just before the claim. */
+        if (knows_way || !r->saved_body || !fl_redirect_recall(r) || r->phase != FL_ASK_HEAD)
+            return FL_OK;
+    }
+    r->transfer->revision = r->linked;
+    if (r->transfer->extent.revision.tag)
+        r->transfer->revision.tag = r->transfer->extent.revision.tag;
     FL_TRY(fl_request_end_phase(r));
     return FL_END;
 }
@@ -217,8 +239,8 @@ fl_status fl_request_begin(fl_request *r, CURL *easy, fl_arena *scratch) {
     fl_keys keys;
     FL_TRY(fl_keys_get(r->settings, scratch, &keys, &r->keys_serial, &t->error));
     fl_server_update(&r->server, 0, NULL);
-    bool lacks_target = find_target(r);
-    FL_TRY(use_saved_body(r, lacks_target || !(r->server.traits & FL_SERVER_SENDS_RANGES)));
+    if (!r->is_on_way)
+        FL_TRY(choose_way(r));
     r->accepts_gzip |= (r->server.traits & FL_SERVER_TRANSCODES) != 0;
     r->has_waited_for_date |= (r->server.traits & FL_SERVER_DATES_EACH_REPLY) != 0;
     curl_slist_free_all(r->sent_headers);
@@ -228,10 +250,12 @@ fl_status fl_request_begin(fl_request *r, CURL *easy, fl_arena *scratch) {
     r->curl_message[0] = '\0';
     r->sent_bytes = 0;
     r->size_before = t->size_bytes;
-    const char *url = address(r, &keys, scratch);
+    const char *url;
+    FL_TRY(address(r, &keys, scratch, &url));
+    FL_TRY(obey_rate_limit(r));
     /* Without this header, a server may take any coding for welcome. */
     const char *codings = r->accepts_gzip ? "Accept-Encoding: gzip" : "Accept-Encoding: identity";
-    if (!url || !add_header(r, codings) || !ask_range(r, scratch) || !set_method(r, easy) ||
+    if (!add_header(r, codings) || !ask_range(r, scratch) || !set_method(r, easy) ||
         !fl_trust_apply(easy, r->settings, scratch) || !set_url(r, easy, url) ||
         !SET(HTTPHEADER, r->sent_headers) || !SET(ERRORBUFFER, r->curl_message) ||
         !SET(HEADERDATA, r) || !SET(WRITEDATA, r) || !SET(PRIVATE, r))

@@ -41,6 +41,7 @@ typedef struct fl_reply {
     uint64_t length, range_start, total_bytes; /* or FL_UNKNOWN */
     uint64_t position, end;                    /* in the object: of the next byte, and of its end */
     uint64_t revision_tag, modified_tag, date_tag, retry_after_seconds;
+    uint64_t limited_seconds; /* until a rate limit that is spent will be reset, plus 1; or 0 */
     size_t text_size;
     uint8_t text[1024]; /* the start of any other body */
 } fl_reply;
@@ -68,15 +69,21 @@ typedef struct fl_request {
     fl_strings headers; /* of the reply: names and values in turn */
     char curl_message[CURL_ERROR_SIZE];
     char region[FL_REGION_BYTES]; /* of this attempt */
-    char *target;                 /* the remembered redirect that it follows, or NULL */
     uint64_t asked_bytes;         /* in its Range, or FL_UNKNOWN to the end; 0 if it has none */
-    bool is_secure;               /* its first URL is https */
-    bool is_authorized;
-    uint64_t trusted_host; /* a hash of the host that got a password or keys, or 0 */
+    bool is_secure;               /* its URL is https */
+    bool is_authorized, has_bearer_token;
     uint64_t keys_serial;
 
+    char *target;        /* where a redirect has led, to go in place of the first URL; or NULL */
+    bool is_target_kept; /* it came from an earlier transfer or phase */
+    bool is_elsewhere;   /* it has another scheme, host or port than the first URL */
+    bool is_on_way;      /* the next attempt goes there too */
+    int hops;
+    int64_t target_expiry_ns;
+    fl_revision linked; /* that a repository says the target has, as far as it does */
+
     fl_request_phase phase, phase_after_region;
-    bool avoids_range, accepts_gzip;
+    bool avoids_range, avoids_head, accepts_gzip;
     bool has_asked_region, has_waited_for_date;
     int dead_targets;      /* remembered redirects that have failed it */
     uint64_t current_tag;  /* which a reply has given, so that a saved body may answer; or 0 */
@@ -88,7 +95,7 @@ typedef struct fl_request {
     struct fl_recheck *recheck;  /* while `transfer` is a listing made for the real one */
     char etag[256];              /* of the bytes so far */
     size_t capacity, size_before;
-    int failures, expiries, redirects; /* since it last made progress */
+    int failures, expiries, redirects, limits_met; /* since it last made progress */
     int64_t failing_since_ns;
     fl_reply reply;
 } fl_request;
@@ -110,14 +117,25 @@ fl_status fl_request_end_phase(fl_request *request);
 /* The phase that asks for the revision alone. */
 fl_request_phase fl_revision_phase(const fl_request *request);
 
-static inline uint64_t fl_hash_host(const char *url) {
-    fl_slice host = fl_uri_parse(url, true).host;
-    return fl_hash_bytes(0, host.data, host.size) | 1;
-}
-
 static inline bool fl_revision_is_known(fl_revision revision) {
     return revision.tag || revision.size_bytes;
 }
+
+/* redirects.c. This one starts again from the first URL, or sets the target that is remembered for
+ * it. False if the URL may redirect, and nobody knows where to. */
+bool fl_redirect_recall(fl_request *request);
+/* Whether the reply is a redirect to follow. */
+bool fl_reply_redirects(const fl_request *request);
+/* Makes its location the target. `base` is the URL that gave the reply. */
+CURLcode fl_redirect_follow(fl_request *request, const char *base);
+/* Remembers the way of a phase that has succeeded. */
+void fl_redirect_keep(fl_request *request);
+/* For an attempt that has failed, in a way that `may_pass` or not: true if the first URL is to be
+ * asked at once for another target. */
+bool fl_redirect_leave(fl_request *request, bool may_pass);
+
+/* The digits that the text starts with, or FL_UNKNOWN. */
+uint64_t fl_leading_number(fl_slice text);
 
 /* reply.c: libcurl's callbacks. They put a failure in the transfer's status and error. */
 size_t fl_reply_on_header(char *line, size_t unit, size_t size, void *request);
@@ -127,7 +145,7 @@ void fl_reply_accept_held(fl_request *request);
 /* For an accepted reply that has ended: FL_OK if it gave all that the phase wants, or FL_PENDING.
  */
 fl_status fl_reply_end(fl_request *request, bool is_whole);
-/* Frees what the attempt held. */
+/* Frees what the attempt held. The claim of a request that `is_on_way` stays. */
 void fl_reply_free(fl_request *request);
 /* Gives the phase what it wants from the saved body of that revision. FL_PENDING if that could not
  * be read. */

@@ -17,7 +17,10 @@
 enum {
     MAX_EXPIRIES = 6,
     MAX_UNCONFIRMED = 8,
-    MAX_MOVES = 10 /* to another region */
+    MAX_MOVES = 10,      /* to another region */
+    MAX_LIMITS_MET = 24, /* in a row by one request, after which they count as failures */
+    LONGEST_LIMIT_SECONDS = 600,
+    NOTICED_LIMIT_SECONDS = 5,
 };
 
 /* Unlike fl_fail_os(), this leaves the system's words out. */
@@ -26,6 +29,8 @@ enum {
      (r)->transfer->error.os_error = (number), (status))
 
 static fl_slice server_of(const fl_request *r) {
+    if (r->target && r->is_elsewhere)
+        return fl_uri_parse(r->target, true).host;
     return r->settings->server_name.size ? r->settings->server_name : r->uri.host;
 }
 
@@ -122,7 +127,9 @@ static fl_refusal classify(const fl_request *r, fl_bytes body) {
                           body,
                           r->is_authorized,
                           .kind = kind_of(status),
-                          .pause_seconds = r->reply.retry_after_seconds};
+                          .pause_seconds = r->reply.retry_after_seconds,
+                          .settings = r->settings,
+                          .is_elsewhere = r->is_elsewhere};
     r->uri.provider->classify(&refusal);
     return refusal;
 }
@@ -155,9 +162,10 @@ static fl_status give_up(fl_request *r, const fl_refusal *refusal, const char *c
                       advice ? "; " : "", advice ? advice : "");
     }
     if (refusal->kind == FL_REFUSAL_ABSENT && refusal->missing)
-        return REFUSE(r, FL_ERR_STORAGE, ENOENT, "the %s does not exist at %.*s", refusal->missing,
-                      FL_SHOWN(server_of(r)));
-    if (refusal->kind == FL_REFUSAL_ABSENT && !r->call)
+        return REFUSE(r, FL_ERR_STORAGE, ENOENT, "the %s does not exist at %.*s%s%s",
+                      refusal->missing, FL_SHOWN(server_of(r)), refusal->remedy ? "; " : "",
+                      refusal->remedy ? refusal->remedy : "");
+    if (refusal->kind == FL_REFUSAL_ABSENT && (!r->call || r->uri.provider->repository))
         return REFUSE(r, FL_ERR_IO, ENOENT, "the object does not exist%s",
                       r->transfer->extent.revision.tag ? " any more; make the dataset again" : "");
     return REFUSE(r, FL_ERR_STORAGE, 0, "%.*s answers %s%s", FL_SHOWN(server_of(r)), cause,
@@ -193,11 +201,12 @@ static fl_status after_refusal(fl_request *r, const fl_refusal *refusal) {
         return again_later(r, 0, cause);
     if (follow_region(r, refusal))
         return again_at_once(r);
-    if (r->phase == FL_ASK_HEAD) {
+    if (r->phase == FL_ASK_HEAD && !refusal->code[0]) { /* a body may give the reason */
         r->phase = FL_ASK_PROBE;
         return again_at_once(r);
     }
-    if (refusal->kind == FL_REFUSAL_EXPIRED && r->uri.provider->credentials_name)
+    if (refusal->kind == FL_REFUSAL_EXPIRED && !r->is_elsewhere &&
+        r->uri.provider->credentials_name)
         return renew_keys(r, cause);
     if (status == 412 || (status == 416 && r->transfer->size_bytes))
         return fl_fail_changed(&r->transfer->error);
@@ -245,32 +254,30 @@ static bool is_held_error(const fl_request *r) {
                                               : kind == FL_REFUSAL_TRANSIENT;
 }
 
-/* Only a GET's target is kept, as one that is signed is good for one method. Credentials go along
- * to the same host only if libcurl follows the redirect itself, so such a target is not kept. */
-static void remember_redirect(fl_request *r, CURL *easy) {
-    const fl_transfer *t = r->transfer;
-    long count = 0;
-    const char *url = NULL;
-    curl_easy_getinfo(easy, CURLINFO_REDIRECT_COUNT, &count);
-    curl_easy_getinfo(easy, CURLINFO_EFFECTIVE_URL, &url);
-    if (count)
-        fl_server_update(&r->server, FL_SERVER_REDIRECTS, NULL);
-    if (!(r->server.traits & FL_SERVER_REDIRECTS) || r->call)
-        return;
-    /* Without a tag, nothing says that the target still has what the first URL stands for. */
-    if (!fl_revision_is_known(t->extent.revision) && !t->revision.tag)
-        fl_redirect_forget(r->object, NULL);
-    if (r->phase != FL_ASK_HEAD && !r->target && t->size_bytes != t->revision.size_bytes)
-        fl_redirect_remember(r->object, t->revision,
-                             count && url && fl_hash_host(url) != r->trusted_host ? url : NULL);
+/* Makes all requests to the server wait, if the reply says that its rate limit is spent. True if it
+ * refused this one for that, which is then no failure. */
+static bool meets_rate_limit(fl_request *r) {
+    const fl_reply *reply = &r->reply;
+    uint64_t seconds = reply->limited_seconds;
+    if (!seconds && reply->status == 429 && r->uri.provider->repository &&
+        reply->retry_after_seconds != FL_UNKNOWN)
+        seconds = reply->retry_after_seconds;
+    if (!seconds || r->is_elsewhere)
+        return false;
+    seconds = FL_MIN(seconds, LONGEST_LIMIT_SECONDS);
+    if (fl_server_pause(&r->server, fl_now_ns() + (int64_t)seconds * FL_NS_PER_SECOND) &&
+        seconds >= NOTICED_LIMIT_SECONDS)
+        fl_notice("the rate limit of %.*s is reached, so its requests wait for %d s%s",
+                  FL_SHOWN(server_of(r)), (int)seconds,
+                  r->is_authorized ? "" : "; with a token, the limit may be higher");
+    return reply->status == 429 && ++r->limits_met <= MAX_LIMITS_MET;
 }
 
-/* However a target expires, the first URL knows the next one. */
-static fl_status leave_target(fl_request *r) {
-    fl_redirect_forget(r->object, r->target);
-    r->dead_targets++;
-    r->transfer->status = FL_OK;
-    return again_at_once(r);
+static fl_status follow_redirect(fl_request *r, CURL *easy) {
+    const char *base = NULL;
+    curl_easy_getinfo(easy, CURLINFO_EFFECTIVE_URL, &base);
+    CURLcode code = fl_redirect_follow(r, base ? base : "");
+    return code == CURLE_OK ? FL_OK : after_broken_connection(r, easy, code);
 }
 
 static unsigned traits_shown(const fl_request *r) {
@@ -289,8 +296,21 @@ fl_status fl_request_after_attempt(fl_request *r, CURL *easy, CURLcode code) {
     if (reply->may_be_error && !is_held_error(r))
         fl_reply_accept_held(r);
     fl_server_update(&r->server, traits_shown(r), NULL);
-    if (r->target && !reply->is_accepted && !reply->asks_again)
-        return leave_target(r);
+    r->is_on_way = false;
+    if (meets_rate_limit(r)) {
+        t->io.retries++;
+        return again_at_once(r);
+    }
+    if (t->status == FL_OK && fl_reply_redirects(r)) {
+        FL_TRY(follow_redirect(r, easy));
+        if (!reply->is_accepted)
+            return again_at_once(r);
+    }
+    bool may_pass = !reply->has_head || kind_of(reply->status) == FL_REFUSAL_TRANSIENT;
+    if (!reply->is_accepted && !reply->asks_again && fl_redirect_leave(r, may_pass)) {
+        t->status = FL_OK;
+        return again_at_once(r);
+    }
     FL_TRY(t->status);
     if (reply->asks_again)
         return FL_PENDING;
@@ -303,7 +323,7 @@ fl_status fl_request_after_attempt(fl_request *r, CURL *easy, CURLcode code) {
     }
     fl_status status = fl_reply_end(r, code == CURLE_OK);
     if (status == FL_OK) {
-        remember_redirect(r, easy);
+        fl_redirect_keep(r);
         return fl_request_end_phase(r);
     }
     if (status != FL_PENDING)
@@ -328,7 +348,7 @@ fl_status fl_request_after_attempt(fl_request *r, CURL *easy, CURLcode code) {
         r->avoids_range |= is_partial;
     }
     if (t->size_bytes > r->size_before) {
-        r->failures = r->expiries = 0;
+        r->failures = r->expiries = r->limits_met = 0;
         if (is_partial)
             return again_at_once(r);
     }

@@ -17,6 +17,7 @@ typedef struct fl_keys {
 typedef struct fl_settings {
     /* The provider's `configure` may set these. */
     const char *problem;     /* why no request can be made, or NULL */
+    const char *why_offline; /* the same, where the caches may still be read */
     const char *endpoint;    /* a URL, with no slash at its end */
     const char *realm;       /* stands for the endpoint in cache keys */
     fl_slice server_name;    /* for messages; empty if that is the URI's host */

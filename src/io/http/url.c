@@ -2,6 +2,7 @@
 
 #include "base/handle.h"
 
+#include <arpa/inet.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -37,6 +38,44 @@ fl_uri fl_uri_parse(const char *uri, bool is_url) {
                     fl_slice_of(query),
                     NULL,
                     options};
+}
+
+static fl_slice without_usual_port(const fl_uri *url) {
+    const char *port = fl_slice_matches(url->scheme, "https") ? ":443" : ":80";
+    fl_slice host = url->host;
+    if (host.size > strlen(port) &&
+        fl_slice_matches(fl_slice_after(host, host.size - strlen(port)), port))
+        host.size -= strlen(port);
+    return host;
+}
+
+static bool equals_in_any_case(fl_slice a, fl_slice b) {
+    size_t same = 0;
+    while (same < FL_MIN(a.size, b.size) && fl_lower(a.data[same]) == fl_lower(b.data[same]))
+        same++;
+    return same == a.size && same == b.size;
+}
+
+/* Parsers may differ on where a user ends, and so on which the host is. */
+bool fl_uri_has_origin_of(const fl_uri *first, const fl_uri *second) {
+    return second->user.data == second->scheme.data + second->scheme.size + 3 &&
+           !second->user.size && equals_in_any_case(first->scheme, second->scheme) &&
+           equals_in_any_case(without_usual_port(first), without_usual_port(second));
+}
+
+bool fl_uri_is_confidential(const fl_uri *url) {
+    if (fl_slice_matches(url->scheme, "https"))
+        return true;
+    fl_slice host = url->host;
+    const char *colon = memrchr(host.data, ':', host.size);
+    if (colon && host.data[host.size - 1] != ']')
+        host = fl_slice_between(host.data, colon);
+    char text[INET_ADDRSTRLEN + 1];
+    snprintf(text, sizeof text, "%.*s", FL_SHOWN(host));
+    uint8_t address[4];
+    return !url->user.size &&
+           (fl_slice_matches_any(host, (const char *const[]){"localhost", "[::1]", NULL}) ||
+            (inet_pton(AF_INET, text, address) == 1 && address[0] == 127));
 }
 
 char *fl_uri_encode_at(char *into, fl_slice text, const char *kept) {

@@ -21,6 +21,14 @@ fl_uri fl_uri_parse(const char *uri, bool is_url);
 /* Whether the path ends as those of gzip files do. */
 bool fl_uri_names_gzip(const fl_uri *uri);
 
+/* Whether two URLs have one scheme, host and port. Never if the second has a user. */
+bool fl_uri_has_origin_of(const fl_uri *first, const fl_uri *second);
+/* Whether a URL is https, or one of this machine: where nobody can listen in. */
+bool fl_uri_is_confidential(const fl_uri *url);
+
+/* What has a meaning in a URL, and so is not encoded in one that is passed on. */
+#define FL_URL_MARKS "!#$%&'()*+,/:;=?@[]"
+
 /* A copy with %XX for every byte but letters, digits, "-._~" and those in `kept`; or NULL. */
 char *fl_uri_encode(fl_slice text, const char *kept, fl_arena *arena);
 /* The same into a buffer of three times the size, with no zero at the end, which it returns. */

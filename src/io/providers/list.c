@@ -9,6 +9,7 @@
 
 enum {
     PARTS_AT_ONCE = 64,
+    MIN_KEYS_A_COUNTED_REQUEST = 500, /* for a repository, which has a tight rate limit */
     MIN_KEYS_A_FOLDER = 16 /* below that, a request for each folder would cost more than it gains */
 };
 
@@ -47,13 +48,33 @@ static bool start_part(lister *l, fl_slice prefix) {
     return true;
 }
 
+static bool starts_with(fl_slice text, fl_slice prefix, size_t more) {
+    return text.size >= prefix.size + more && memcmp(text.data, prefix.data, prefix.size) == 0;
+}
+
 static bool all_start_with(const fl_strings *strings, fl_slice prefix, size_t more) {
-    for (size_t i = 0; i < strings->count; i++) {
-        fl_slice text = fl_strings_get(strings, i);
-        if (text.size < prefix.size + more || memcmp(text.data, prefix.data, prefix.size) != 0)
+    for (size_t i = 0; i < strings->count; i++)
+        if (!starts_with(fl_strings_get(strings, i), prefix, more))
             return false;
-    }
     return true;
+}
+
+/* A repository lists a whole folder, with its sub-folders even where their files come too. */
+static fl_status narrow(fl_page *page, const fl_page_request *request, fl_error *err) {
+    fl_strings keys = page->keys, prefixes = page->prefixes;
+    page->keys = page->prefixes = (fl_strings){0};
+    bool has_memory = true;
+    for (size_t i = 0; has_memory && i < keys.count; i++) {
+        page->revisions[page->keys.count] = page->revisions[i];
+        if (starts_with(fl_strings_get(&keys, i), request->prefix, 0))
+            has_memory = fl_strings_add(&page->keys, fl_strings_get(&keys, i));
+    }
+    for (size_t i = 0; has_memory && request->groups_folders && i < prefixes.count; i++)
+        if (starts_with(fl_strings_get(&prefixes, i), request->prefix, 1))
+            has_memory = fl_strings_add(&page->prefixes, fl_strings_get(&prefixes, i));
+    fl_strings_free(&keys);
+    fl_strings_free(&prefixes);
+    return has_memory ? FL_OK : fl_fail_memory(err);
 }
 
 /* Replaces the page, which may hold the request's token. */
@@ -65,12 +86,17 @@ static fl_status get_page(const lister *l, const fl_page_request *request, fl_pa
                       .call = {.method = "GET", .query = l->provider->list_query(request, &arena)}};
     fl_status status = got.call.query ? fl_awaited_run(&got, err) : fl_fail_memory(err);
     fl_arena_free(&arena);
+    bool is_absent = l->provider->repository && status == FL_ERR_IO && !request->token[0];
     fl_page_free(page);
+    if (is_absent)
+        return FL_OK;
     FL_TRY(status);
     status = l->provider->parse_page((fl_bytes){got.transfer.data, got.transfer.size_bytes},
                                      &got.call.reply_headers, page, err);
     fl_awaited_free(&got);
     FL_TRY(status);
+    if (l->provider->repository)
+        return narrow(page, request, err);
     if (!all_start_with(&page->keys, request->prefix, 0) ||
         !all_start_with(&page->prefixes, request->prefix, 1))
         return fl_fail(err, FL_ERR_STORAGE, "the server listed objects that were not asked for");
@@ -78,7 +104,7 @@ static fl_status get_page(const lister *l, const fl_page_request *request, fl_pa
 }
 
 /* Judges from the first page, when there are more. */
-static bool is_worth_splitting(const fl_strings *keys, size_t prefix_size) {
+static bool is_worth_splitting(const fl_strings *keys, size_t prefix_size, size_t least_keys) {
     size_t folders = 0, nested = 0;
     fl_slice last = {"", 0};
     for (size_t i = 0; i < keys->count; i++) {
@@ -90,7 +116,7 @@ static bool is_worth_splitting(const fl_strings *keys, size_t prefix_size) {
         folders += !fl_slice_equals(folder, last);
         last = folder;
     }
-    return folders && nested >= folders * MIN_KEYS_A_FOLDER;
+    return folders && nested >= folders * least_keys;
 }
 
 /* False if memory ran out. */
@@ -115,13 +141,30 @@ static bool keep_page(part *self, const fl_page *page) {
     return true;
 }
 
+/* The whole listing as one page, from another program's cache; or FL_END. */
+static fl_status list_copy(const lister *l, const fl_page_request *request, fl_page *page,
+                           fl_error *err) {
+    fl_uri uri = fl_uri_split(l->container_uri);
+    fl_settings *settings;
+    FL_TRY(fl_settings_get_valid(&uri, false, &settings, err));
+    fl_status status = l->provider->repository->list_copy(&uri, settings, page, err);
+    fl_settings_release(settings);
+    return status == FL_OK ? narrow(page, request, err) : status;
+}
+
 static fl_status list_part(part *self, fl_page *page, fl_error *err) {
     const lister *l = self->owner;
     fl_page_request request = {.prefix = fl_slice_of(self->prefix), .token = page->token};
-    FL_TRY(get_page(l, &request, page, err));
-    request.groups_folders = page->token[0] && l->tasks.unfinished <= PARTS_AT_ONCE / 2 &&
-                             is_worth_splitting(&page->keys, request.prefix.size);
-    if (request.groups_folders) {
+    const fl_repository_ops *repository = l->provider->repository;
+    fl_status status = repository && !self->next ? list_copy(l, &request, page, err) : FL_END;
+    /* Only those of a repository's folders are entered whose names start as the prefix ends. */
+    request.groups_folders =
+        repository && request.prefix.size && self->prefix[request.prefix.size - 1] != '/';
+    FL_TRY(status == FL_END ? get_page(l, &request, page, err) : status);
+    if (!request.groups_folders && page->token[0] && l->tasks.unfinished <= PARTS_AT_ONCE / 2 &&
+        is_worth_splitting(&page->keys, request.prefix.size,
+                           repository ? MIN_KEYS_A_COUNTED_REQUEST : MIN_KEYS_A_FOLDER)) {
+        request.groups_folders = true;
         page->token[0] = '\0';
         FL_TRY(get_page(l, &request, page, err));
     }

@@ -7,12 +7,14 @@
 #include "io/http/credentials.h"
 
 #include <assert.h>
+#include <string.h>
 
 #define ACCOUNT_POLL_NS (2 * FL_NS_PER_MS)
 
 static const fl_provider *providers[FL_MAX_PROVIDERS + 1] = {
     &fl_s3_provider,
     &fl_http_provider,
+    &fl_hub_provider,
 };
 
 void fl_provider_register(const fl_provider *provider) {
@@ -159,10 +161,16 @@ fl_status fl_remote_stat(const char *uri, fl_revision *out, fl_error *err) {
     return FL_OK;
 }
 
+static bool has_account(const fl_uri *uri) {
+    return uri->provider &&
+           (uri->options.size || (uri->provider->credentials_name && !uri->provider->has_urls));
+}
+
 static fl_status find_account(const char *uri, bool checks_files, fl_error *err) {
     fl_uri parts;
     FL_TRY(fl_remote_split(uri, &parts, err));
-    if (!parts.provider->credentials_name || parts.user.size) /* keys in a URI are refused later */
+    /* Keys in a URI are refused later. */
+    if (!has_account(&parts) || (parts.user.size && !parts.provider->has_urls))
         return FL_OK;
     fl_settings *settings;
     FL_TRY(fl_settings_get_valid(&parts, checks_files, &settings, err));
@@ -184,11 +192,11 @@ fl_status fl_remote_await_account(const char *uri, fl_error *err) {
     return status;
 }
 
-fl_hash128 fl_remote_identity(const char *uri) {
+fl_hash128 fl_remote_identity_of(const char *uri, fl_revision revision) {
     fl_uri parts = fl_uri_split(uri);
     uint64_t seed = fl_hash_bytes(0, parts.scheme.data, parts.scheme.size);
     seed = fl_uri_hash_access(seed, &parts);
-    if (parts.provider && (parts.provider->credentials_name || parts.options.size)) {
+    if (has_account(&parts)) {
         fl_settings *settings = fl_settings_get(&parts, false);
         uint64_t account = settings ? settings->account : 0;
         if (account)
@@ -196,7 +204,18 @@ fl_hash128 fl_remote_identity(const char *uri) {
         seed = fl_hash_add(seed, account ? account : (uint64_t)fl_wall_ns());
         fl_settings_release(settings);
     }
-    return fl_hash_bytes128(seed, parts.host.data, parts.host.size + parts.path.size);
+    if (!parts.provider || !parts.provider->repository)
+        return fl_hash_bytes128(seed, parts.host.data, parts.host.size + parts.path.size);
+    size_t name_bytes = FL_MIN(strcspn(parts.host.data, "@"), parts.host.size);
+    fl_hash128 id = fl_hash_bytes128(fl_hash_bytes(seed, parts.host.data, name_bytes),
+                                     parts.path.data, parts.path.size);
+    id.low = revision.tag ? fl_hash_add(id.low, revision.tag)
+                          : fl_hash_bytes(id.low, parts.host.data, parts.host.size);
+    return id;
+}
+
+fl_hash128 fl_remote_identity(const char *uri) {
+    return fl_remote_identity_of(uri, (fl_revision){0});
 }
 
 fl_status fl_remote_address(const char *uri, fl_arena *arena, const char **out, fl_error *err) {
@@ -212,6 +231,8 @@ fl_status fl_remote_address(const char *uri, fl_arena *arena, const char **out, 
 
 int64_t fl_remote_listing_ns(const char *prefix) {
     fl_uri parts = fl_uri_split(prefix);
+    if (fl_uri_is_pinned(&parts))
+        return INT64_MAX;
     fl_settings *settings = fl_settings_get(&parts, false);
     int64_t listing_ns = settings ? settings->listing_ns : 0;
     fl_settings_release(settings);

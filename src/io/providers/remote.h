@@ -13,6 +13,7 @@
 #include "io/providers/uri.h"
 
 extern const fl_provider fl_s3_provider, fl_http_provider;
+extern const fl_provider fl_hub_provider;
 
 /* The table, up to a NULL. */
 const fl_provider *const *fl_providers(void);
@@ -56,6 +57,9 @@ fl_status fl_remote_await_account(const char *uri, fl_error *err);
 /* Stands for the object in cache keys: its endpoint, its name and the account that reads it. Until
  * the account is known, it is a key that no other process has. Cheap. */
 fl_hash128 fl_remote_identity(const char *uri);
+/* The same for the bytes of one revision. In a repository they keep it from commit to commit, and
+ * its `high` is that of the object. */
+fl_hash128 fl_remote_identity_of(const char *uri, fl_revision revision);
 /* The URL that a first request for the object goes to. It makes no request. */
 fl_status fl_remote_address(const char *uri, fl_arena *arena, const char **out, fl_error *err);
 

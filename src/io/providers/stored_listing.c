@@ -8,6 +8,7 @@
 
 #include "cache/epoch_tracker.h"
 #include "cache/index.h"
+#include "io/providers/repository.h"
 #include "io/providers/uri.h"
 
 #include <string.h>
@@ -49,15 +50,17 @@ typedef struct listing {
 } listing;
 
 /* One that ended during this call is fresh, whatever the clocks say. An empty one is not taken,
- * since the data may have been on its way. */
+ * since the data may have been on its way, unless it is of a commit. */
 static fl_status read_listing(void *user, const fl_cache_entry *entry, fl_error *err) {
     (void)err;
     listing *self = user;
     stored_header header = {0};
     memcpy(&header, entry->content.data, FL_MIN(sizeof header, entry->content.size));
     uint64_t age_ns = (uint64_t)fl_wall_ns() - header.began_ns; /* huge, if in the future */
+    fl_uri uri = fl_uri_split(self->prefix);
     if ((entry->is_new || age_ns < (uint64_t)fl_remote_listing_ns(self->prefix)) &&
-        fl_objects_parse(entry->content, self->out) && self->out->names.count)
+        fl_objects_parse(entry->content, self->out) &&
+        (self->out->names.count || fl_uri_is_pinned(&uri)))
         return FL_OK;
     fl_objects_free(self->out);
     return FL_END;
@@ -68,6 +71,7 @@ static fl_status build_listing(void *user, const fl_index_request *request, fl_e
     fl_objects *out = self->out;
     stored_header header = {VERSION, 0, (uint64_t)fl_wall_ns()};
     FL_TRY(fl_remote_list(self->prefix, self->progress, self->user, out, err));
+    fl_repository_remember(self->prefix, out);
     /* An empty one is written too, to replace what was there. */
     header.count = out->names.count;
     const fl_bytes parts[] = {

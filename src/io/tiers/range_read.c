@@ -2,9 +2,10 @@
 
 #include "base/environment.h"
 #include "base/interrupt.h"
-#include "io/providers/remote.h"
+#include "io/providers/repository.h"
 #include "io/providers/uri.h"
 #include "io/tiers/fill.h"
+#include "local/file.h"
 
 #include <inttypes.h>
 #include <semaphore.h>
@@ -334,7 +335,7 @@ static fl_status start(fl_range_read *range, bool may_wait, fl_error *err) {
     fl_status status = fl_remote_find_account(extent->uri, err);
     FL_TRY(status == FL_PENDING && may_wait ? fl_remote_await_account(extent->uri, err) : status);
     FL_TRY(fl_task_group_start(&cache->group, err));
-    range->edition.id = fl_remote_identity(extent->uri);
+    range->edition.id = fl_remote_identity_of(extent->uri, extent->revision);
     range->cache = cache;
     return FL_OK;
 }
@@ -383,13 +384,32 @@ static bool may_be_encoded(const fl_range_read *range) {
         range->bytes.size < 3 || memcmp(range->bytes.data, "\x1f\x8b\x08", 3) != 0)
         return false;
     fl_uri uri = fl_uri_split(range->extent.uri);
-    return uri.provider->list_query && !fl_uri_names_gzip(&uri);
+    return uri.provider->list_query && !uri.provider->repository && !fl_uri_names_gzip(&uri);
+}
+
+/* FL_END unless another program's cache has the file, which then goes into no tier. */
+static fl_status read_copy(fl_range_read *range, bool may_wait, fl_error *err) {
+    char path[FL_LOCAL_PATH_BYTES];
+    fl_revision revision = range->extent.revision;
+    if (range->cache || range->is_revision_check ||
+        !fl_repository_find_copy(range->extent.uri, &revision, path))
+        return FL_END;
+    range->edition.revision = revision;
+    fl_extent local = {
+        path, range->extent.offset, range->extent.size_bytes, {0, 0}, range->extent.is_sequential};
+    fl_status status = fl_file_store.read(&local, may_wait, range->arena, &range->bytes, NULL, err);
+    if (status != FL_OK && status != FL_PENDING)
+        fl_error_prefix(err, "its copy %s: ", path);
+    return status;
 }
 
 /* Goes as far as it can without waiting for the network, and unless `may_wait`, for a disk.
  * FL_PENDING with `may_wait` means that the read is parked: its task will run, perhaps already, and
  * only that may touch it again. */
 static fl_status advance(fl_range_read *range, bool may_wait, fl_error *err) {
+    fl_status status = read_copy(range, may_wait, err);
+    if (status != FL_END)
+        return status;
     FL_TRY(read_stored(range, may_wait, err));
     if (!may_be_encoded(range))
         return FL_OK;
@@ -496,7 +516,7 @@ static fl_status stat_remote(const char *uri, fl_revision *out, fl_error *err) {
     if (!cache)
         return fl_fail_memory(err);
     fl_remote_cache_refresh(cache);
-    FL_TRY(fl_remote_stat(uri, out, err));
+    FL_TRY(fl_repository_stat(uri, out, err));
     fl_edition edition = {fl_remote_identity(uri), *out};
     fl_lock(&cache->lock);
     fl_remote_cache_remember(cache, &edition);
@@ -508,7 +528,10 @@ static void prefetch_remote(const fl_extent *extent) {
     fl_range_read range = {.extent = *extent};
     fl_edition *edition = &range.edition;
     edition->revision = extent->revision;
-    if (start(&range, false, NULL) != FL_OK)
+    char path[FL_LOCAL_PATH_BYTES];
+    if (fl_repository_find_copy(
+            extent->uri, &(fl_revision){extent->revision.size_bytes, extent->revision.tag}, path) ||
+        start(&range, false, NULL) != FL_OK)
         return;
     fl_lock(&range.cache->lock);
     if (edition->revision.tag ||
