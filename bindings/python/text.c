@@ -1,6 +1,6 @@
 #include "binding.h"
 
-#include "base/error.h"
+#include "pipeline/stored_tokens.h"
 
 /* ---- Tokenizers: a callable from a list of str to a list of lists of int ---- */
 
@@ -124,4 +124,70 @@ FL_PY_FUNCTION(tokenize) {
     tokenizer.encode = encode_ahead;
     Py_INCREF((PyObject *)tokenizer.user);
     return MAKE_DATASET(fl_dataset_tokenize, data, field, into, &tokenizer, fl_py_release);
+}
+
+FL_PY_FUNCTION(tokenize_rows) {
+    fl_dataset *data;
+    const char *field, *into;
+    fl_tokenizer tokenizer;
+    fl_text_options options = {sizeof options, fl_py_report_progress, NULL};
+    if (!PyArg_ParseTuple(args, "O&yyO&O", fl_py_to_dataset, &data, &field, &into, to_tokenizer,
+                          &tokenizer, &options.progress_user))
+        return NULL;
+    return MAKE_DATASET(fl_dataset_tokenize_rows, data, field, into, &tokenizer, &options);
+}
+
+/* ---- Chats: a callable from a list of rows to each one's ids and labels, or a complaint ---- */
+
+static PyObject *from_chat(const fl_value *row) {
+    const fl_member *members = row->data;
+    fl_field fields[FL_MAX_PACKED_FIELDS + 1];
+    fl_sample sample = {.fields = fields, .count = fl_member_count(row)};
+    for (size_t i = 0; i < sample.count; i++)
+        fields[i] = (fl_field){.name = members[i].name, .value = members[i].value};
+    return fl_py_from_sample(&sample, NULL);
+}
+
+static fl_status take_chat(PyObject *result, fl_token_sink *sink, fl_error *err) {
+    if (PyBytes_Check(result))
+        return fl_fail(err, FL_ERR_CORRUPT, "%s", PyBytes_AsString(result));
+    Py_buffer vectors[2];
+    if (!PyArg_ParseTuple(result, "y*y*", &vectors[0], &vectors[1]))
+        return FL_ERR_CALLBACK;
+    fl_status status = FL_OK;
+    for (size_t i = 0; i < FL_COUNT(vectors); i++) {
+        if (status == FL_OK)
+            status = fl_token_sink_add(sink, vectors[i].buf,
+                                       (size_t)vectors[i].len / sizeof(int32_t), err);
+        PyBuffer_Release(&vectors[i]);
+    }
+    return status;
+}
+
+/* An exception stays set, for the call that is then cut short. */
+static fl_status encode_chats(void *callable, const fl_value *rows, size_t count,
+                              fl_token_sink *sink, fl_error *err) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++)
+        list = fl_py_append(list, from_chat(&rows[i]));
+    PyObject *results = PyObject_CallFunction(callable, "(N)", list);
+    fl_status status = results ? FL_OK : FL_ERR_CALLBACK;
+    for (Py_ssize_t i = 0; status == FL_OK && i < PyList_Size(results); i++)
+        status = take_chat(PyList_GetItem(results, i), sink, err);
+    Py_XDECREF(results);
+    PyGILState_Release(state);
+    return status;
+}
+
+FL_PY_FUNCTION(apply_chat_template) {
+    fl_dataset *data;
+    const char *field;
+    fl_tokenizer tokenizer = FL_TOKENIZER_INIT;
+    fl_progress progress = {fl_py_report_progress, NULL, 0};
+    tokenizer.encode = encode_chats;
+    if (!PyArg_ParseTuple(args, "O&yOsO", fl_py_to_dataset, &data, &field, &tokenizer.user,
+                          &tokenizer.identity, &progress.user))
+        return NULL;
+    return MAKE_DATASET(fl_dataset_apply_chat_template, data, field, &tokenizer, &progress);
 }

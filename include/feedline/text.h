@@ -104,6 +104,13 @@ FL_API fl_status fl_dataset_tokenized_text(const fl_text_column *columns, size_t
                                            const fl_text_options *options, fl_dataset **out,
                                            fl_error *err);
 
+/* Tokenizes the text `field` of a table's rows in the same way, and puts the ragged field `into` in
+ * its place. The other fields stay. */
+FL_API fl_status fl_dataset_tokenize_rows(const fl_dataset *data, const char *field,
+                                          const char *into, const fl_tokenizer *tokenizer,
+                                          const fl_text_options *options, fl_dataset **out,
+                                          fl_error *err);
+
 /* After fl_dataset_batch(): tokenizes each batch's `field`, in one call, into the ragged field
  * `into`. `encode` runs on many threads at once. `release` gets the tokenizer's `user`, and is as
  * in fl_dataset_arrays(). */

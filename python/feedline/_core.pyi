@@ -269,6 +269,22 @@ TextColumn: TypeAlias = tuple[bytes, tuple[bytes, ...], bytes | None, NativeToke
 def tokenized_text(
     columns: tuple[TextColumn, ...], progress: Callable[[int], None], /
 ) -> DatasetHandle: ...
+def tokenize_rows(
+    data: DatasetHandle,
+    field: bytes,
+    into: bytes,
+    tokenizer: NativeTokenizer,
+    progress: Callable[[int], None],
+    /,
+) -> DatasetHandle: ...
+def apply_chat_template(
+    data: DatasetHandle,
+    field: bytes,
+    encode: Callable[[list[dict[str, Value]]], object],
+    identity: str,
+    progress: Callable[[int], None],
+    /,
+) -> DatasetHandle: ...
 def tokenize(
     data: DatasetHandle, field: bytes, into: bytes, tokenizer: NativeTokenizer, /
 ) -> DatasetHandle: ...

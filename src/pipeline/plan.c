@@ -1,6 +1,7 @@
 #include "pipeline/plan.h"
 
 #include "base/printable.h"
+#include "ops/text/token_fields.h"
 #include "pipeline/alignment.h"
 #include "pipeline/derived_table.h"
 #include "pipeline/plugin_results.h"
@@ -52,16 +53,25 @@ static void fuse(fl_plan *plan) {
 
 static fl_status find_unused_fields(fl_plan *plan, fl_error *err) {
     const fl_schema *source = &plan->table->schema;
-    if (!plan->op_count || !plan->ops->op->type->only_moves_fields)
+    size_t count = 0; /* of the first operations, which look at no value */
+    bool has_tokens = false;
+    for (; count < plan->op_count; count++) {
+        const fl_op *op = plan->ops[count].op;
+        if (!op->type->only_moves_fields && !fl_op_stored_tokens(op))
+            break;
+        has_tokens |= !op->type->only_moves_fields;
+    }
+    if (!count)
         return FL_OK;
     if (!(plan->unused_fields = fl_alloc(source->count, sizeof *plan->unused_fields)))
         return fl_fail_memory(err);
+    plan->skips_source = has_tokens && count == plan->op_count && !source->is_open;
     for (size_t i = 0; i < source->count; i++) {
         const char *name = source->fields[i].name;
-        for (size_t k = 0; name && k < plan->op_count && plan->ops[k].op->type->only_moves_fields;
-             k++)
+        for (size_t k = 0; name && k < count; k++)
             name = fl_op_follow(plan->ops[k].op, name);
         plan->unused_fields[i] = !name;
+        plan->skips_source &= !name;
     }
     return FL_OK;
 }
@@ -174,6 +184,14 @@ static void *const *find_places(const fl_plan *plan, const fl_place *place, fl_a
     return places;
 }
 
+static fl_status load_nulls(const fl_schema *schema, fl_sample *sample, fl_error *err) {
+    sample->is_unpacked = true;
+    for (size_t i = 0; i < schema->count; i++)
+        FL_TRY(fl_sample_append(sample, schema->fields[i].name, (fl_value){.kind = FL_KIND_NULL},
+                                err));
+    return FL_OK;
+}
+
 static fl_status load(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
                       const fl_place *place, fl_sample *sample, fl_error *err) {
     *sample = (fl_sample){.arena = sample->arena,
@@ -197,7 +215,9 @@ static fl_status load(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
         return fl_as_derived(plan->table)->start(plan, ticket, sample, err);
     if (place && plan->table->is_mapped)
         sample->places = find_places(plan, place, sample->arena);
-    FL_TRY(plan->table->ops->load(plan->table, id - plan->first_id, sample, err));
+    FL_TRY(plan->skips_source
+               ? load_nulls(&plan->table->schema, sample, err)
+               : plan->table->ops->load(plan->table, id - plan->first_id, sample, err));
     for (const fl_plan_op *entry = plan->ops; entry < plan->ops + plan->early_count; entry++)
         FL_TRY(
             fl_name_failure(entry->op, entry->op->type->apply(entry->op, sample, NULL, err), err));

@@ -37,6 +37,7 @@ typedef struct fl_plan {
     size_t planning_count;  /* those, and the operations after them that plan reads */
     size_t filtering_count; /* the operations up to a stream's last filter */
     bool has_cache;         /* an operation has `load_cached` */
+    bool skips_source;      /* all its fields are tokens from the cache, so nothing is read */
     bool *unused_fields;    /* as in fl_sample */
     fl_schema schema;       /* after the last operation */
 } fl_plan;

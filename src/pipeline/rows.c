@@ -1,6 +1,7 @@
 /* Choosing, measuring and grouping the rows of tables. */
 #include "local/mapped.h"
 #include "pipeline/scan.h"
+#include "pipeline/stored_tokens.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -128,7 +129,10 @@ static fl_status measure_length(void *user, const fl_visited *visited, uint64_t 
 fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t *lengths,
                              fl_error *err) {
     bool is_indexed = true;
+    size_t index = 0;
     for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
+        if (fl_plan_find_tokens(plan, field, &index))
+            continue;
         const fl_field_spec *spec = fl_schema_find(&plan->schema, field);
         FL_TRY(fl_schema_require(&plan->schema, field, err));
         if (!is_stored(plan, spec))
@@ -140,13 +144,16 @@ fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t 
         is_indexed &= spec->source_index >= 0 && plan->table->ops->measure;
     }
     const fl_plan *known = NULL;
-    size_t index = 0;
+    const fl_table *table = NULL;
     for (int64_t row = 0; is_indexed && row < data->rows; row++) {
         int64_t id = fl_dataset_id(data, row);
         const fl_plan *plan = fl_dataset_plan(data, id);
-        if (plan != known)
-            index = (size_t)fl_schema_find(&(known = plan)->schema, field)->source_index;
-        lengths[row] = plan->table->ops->measure(plan->table, id - plan->first_id, index);
+        if (plan != known) {
+            const fl_documents *tokens = fl_plan_find_tokens(known = plan, field, &index);
+            table = tokens ? &tokens->table : plan->table;
+            index = tokens ? index : (size_t)fl_schema_find(&plan->schema, field)->source_index;
+        }
+        lengths[row] = table->ops->measure(table, id - plan->first_id, index);
         is_indexed = lengths[row] >= 0;
     }
     fl_scan scan = {field, .measure = measure_length, .user = (void *)field};

@@ -1,6 +1,6 @@
 /* A table whose rows are the documents of another dataset, packed to one length. */
 #include "ops/text/token_fields.h"
-#include "pipeline/dataset.h"
+#include "pipeline/stored_tokens.h"
 #include "pipeline/stream_pack.h"
 
 #include "sources/text/pack_plan.h"
@@ -19,7 +19,8 @@ typedef struct packed_table {
     fl_table table;
     fl_dataset *documents;
     fl_packing packing;
-    origin *origins; /* by plan, and then by carried field */
+    origin *origins;   /* by plan, and then by carried field */
+    fl_table **copies; /* by plan: the tokens that had to be copied, or NULL */
     bool wraps;
     fl_pack_plan plan;
     char location[1400];
@@ -82,25 +83,32 @@ static void close_table(fl_table *table) {
     packed_table *self = (packed_table *)table;
     fl_pack_plan_free(&self->plan);
     fl_free(self->origins);
+    for (size_t i = 0; self->copies && i < self->documents->plan_count; i++)
+        fl_table_release(self->copies[i]);
+    fl_free((void *)self->copies);
     fl_dataset_release(self->documents);
 }
 
 static fl_status find_origins(packed_table *self, fl_error *err) {
     const fl_dataset *data = self->documents;
-    origin *next = self->origins = fl_alloc(data->plan_count, self->packing.count * sizeof *next);
-    if (!next)
+    const fl_packing *packing = &self->packing;
+    self->origins = fl_alloc(data->plan_count, packing->count * sizeof *self->origins);
+    self->copies = (fl_table **)fl_alloc_zeroed(data->plan_count, sizeof(fl_table *));
+    if (!self->origins || !self->copies)
         return fl_fail_memory(err);
-    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
-        for (size_t i = 0; i < self->packing.count; i++, next++) {
-            const char *field = self->packing.fields[i].name;
-            const fl_field_spec *spec = fl_schema_find(&plan->schema, field);
-            if (!spec || spec->source_index < 0 || !fl_as_documents(plan->table))
-                return fl_fail(err, FL_ERR_ARGUMENT,
-                               "'%s' must come straight from tokens() with no length, or from a "
-                               "tokenized source; put map() after this call",
-                               field);
-            *next = (origin){fl_as_documents(plan->table), (size_t)spec->source_index};
+    for (size_t part = 0; part < data->plan_count; part++) {
+        const fl_plan *plan = &data->plans[part];
+        origin *own = &self->origins[part * packing->count];
+        bool has_all = true;
+        for (size_t i = 0; i < packing->count; i++) {
+            own[i].table = fl_plan_find_tokens(plan, packing->fields[i].name, &own[i].index);
+            has_all &= own[i].table != NULL;
         }
+        if (has_all)
+            continue;
+        FL_TRY(fl_plan_copy_tokens(data, plan, packing, &self->copies[part], err));
+        for (size_t i = 0; i < packing->count; i++)
+            own[i] = (origin){fl_as_documents(self->copies[part]), i};
     }
     return FL_OK;
 }
@@ -133,10 +141,6 @@ static void describe(packed_table *self) {
     table->location = self->location;
 }
 
-static void fl_dataset_name_row(const fl_dataset *data, int64_t row, fl_error *err) {
-    fl_error_prefix(err, "sample %" PRId64 ": ", fl_dataset_id(data, row));
-}
-
 static fl_status check_document(const packed_table *self, int64_t row, int64_t tokens, size_t field,
                                 int64_t values, fl_error *err) {
     const fl_packing *packing = &self->packing;
@@ -156,7 +160,7 @@ static fl_status check_document(const packed_table *self, int64_t row, int64_t t
                      tokens, packing->length, packing->fields[field].name);
     else
         return FL_OK;
-    fl_dataset_name_row(self->documents, row, err);
+    fl_dataset_blame_row(self->documents, row, err);
     return FL_ERR_ARGUMENT;
 }
 

@@ -1,6 +1,6 @@
 /* Tokenizing text with the caller's tokenizer. */
 #include "ops/text/token_fields.h"
-#include "pipeline/dataset.h"
+#include "pipeline/stored_tokens.h"
 #include "sources/records/line.h"
 #include "sources/text/column.h"
 #include "sources/text/tokenizer.h"
@@ -41,6 +41,24 @@ fl_status fl_dataset_tokenized_text(const fl_text_column *columns, size_t count,
         fl_strings_free(&sources[i].paths);
     fl_free(sources);
     return fl_dataset_adopt_table(status, table, out, err);
+}
+
+fl_status fl_dataset_tokenize_rows(const fl_dataset *data, const char *field, const char *into,
+                                   const fl_tokenizer *tokenizer, const fl_text_options *options,
+                                   fl_dataset **out, fl_error *err) {
+    *out = NULL;
+    fl_tokenizer own;
+    fl_text_options complete = FL_TEXT_OPTIONS_INIT;
+    FL_TRY(read_tokenizer(tokenizer, &own, err));
+    FL_TRY(fl_read_options(&complete, options, err));
+    FL_TRY(fl_check_field_name(field, err));
+    fl_tokenizing how = {.name = "tokenize",
+                         .inputs = {1, &field},
+                         .outputs = {1, &into},
+                         .tokenizer = &own,
+                         .takes_text = true,
+                         .progress = &(fl_progress){complete.progress, complete.progress_user, 0}};
+    return fl_dataset_store_tokens(data, &how, out, err);
 }
 
 fl_status fl_dataset_tokenize(const fl_dataset *data, const char *field, const char *into,

@@ -15,6 +15,7 @@ from feedline._base.errors import report_notices
 from feedline._base.values import at_least, check_seed, encode, to_numpy
 from feedline._pipeline.batch_functions import BatchFunction
 from feedline._pipeline.build import build
+from feedline._pipeline.chats import ChatTemplate
 from feedline._pipeline.draws import DrawDetector, loop_paused
 from feedline._pipeline.filters import Filter
 from feedline._pipeline.flat_maps import count_results
@@ -22,6 +23,8 @@ from feedline._pipeline.foreign_loader import seed_of_lookup
 from feedline._pipeline.op import Op
 from feedline._pipeline.process_steps import ProcessFunction
 from feedline._pipeline.steps import Function, added_fields, causes_from, name_of
+from feedline._pipeline.tokenizers import Token, Tokenizer
+from feedline._pipeline.tokenizing import running_once
 from feedline._pipeline.tree import Kind, Node, walk
 
 
@@ -326,6 +329,47 @@ class Dataset:
             shard_rows=_optional(operator.index, shard_rows),
             interleave=_optional(operator.index, interleave),
         )
+
+    def tokenize(
+        self,
+        tokenizer: Any,
+        *,
+        field: str = "text",
+        into: str = "input_ids",
+        bos: Token = False,
+        eos: Token = False,
+        max_length: int | None = None,
+        add_special_tokens: bool = True,
+    ) -> Dataset:
+        """Replaces the text `field` with its tokens, as the ragged field `into`.
+
+        A table is tokenized now, once, into the cache, so `filter_length`, `bucket` and `pack` can
+        follow. The tokenizer and its options are as in `parallel_text`.
+        """
+        made = Tokenizer(tokenizer, bos, eos, max_length, add_special_tokens)
+        with running_once("tokenize", self._functions):
+            return self._then(
+                "op", "tokenize_rows", tokenizer=made, field=encode(field), into=encode(into)
+            )
+
+    def apply_chat_template(
+        self,
+        tokenizer: Any,
+        *,
+        field: str = "messages",
+        max_length: int | None = None,
+        chat_template: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> Dataset:
+        """Replaces a table's conversations with "input_ids" and "labels", once, as `tokenize` does.
+
+        `tokenizer` is a fast one of `transformers`, or its folder. Labels are -100 outside the
+        assistant's turns. `max_length` cuts conversations, and drops and counts those that it
+        leaves with no labels. The fields "tools" and "chat_template_kwargs" go to the template too.
+        """
+        made = ChatTemplate(tokenizer, max_length, chat_template, chat_template_kwargs)
+        with running_once("apply_chat_template", self._functions):
+            return self._then("op", "apply_chat_template", template=made, field=encode(field))
 
     def cache(
         self,

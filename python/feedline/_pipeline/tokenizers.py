@@ -8,7 +8,7 @@ import importlib
 import json
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline._base.paths import absolute
@@ -20,7 +20,7 @@ Token = bool | int | str
 _NO_TOKEN = 2**32 - 1
 
 
-def _package(name: str) -> Any:
+def import_package(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
@@ -79,7 +79,7 @@ class _Engine:
     padding_side = truncation_side = "right"
 
     def __init__(self, model: _Model, add_special_tokens: bool) -> None:
-        package = _package(model.package)
+        package = import_package(model.package)
         self.version = package.__version__
         self._adds = add_special_tokens
         self._is_pieces = model.package == "sentencepiece"
@@ -132,6 +132,11 @@ class _Engine:
             return ids
         encode = getattr(self._own, "encode_batch_fast", self._own.encode_batch)
         return [each.ids for each in encode(texts, add_special_tokens=self._adds)]
+
+    def encodings(self, texts: Sequence[str]) -> list[Any]:
+        """A Hugging Face tokenizer's own results, which tell where each token lies in its text."""
+        found: list[Any] = self._own.encode_batch(list(texts), add_special_tokens=self._adds)
+        return found
 
 
 def _saved_settings(given: Any, model: _Model) -> dict[str, Any]:

@@ -4,6 +4,7 @@
 
 #include "ops/op.h"
 #include "sources/text/packed_row.h"
+#include "sources/text/tokens.h"
 
 /* Whether it is a vector of integers. */
 bool fl_is_tokens(const fl_value *type);
@@ -30,5 +31,11 @@ fl_status fl_packing_choose(fl_packing *packing, const fl_schema *schema, const 
 /* As fl_dataset_tokenize(), for a tokenizer that has been checked. */
 fl_status fl_op_of_tokenizer(const char *field, const char *into, const fl_tokenizer *tokenizer,
                              void (*release)(void *user), fl_op **out, fl_error *err);
+/* Gives a sample its row of `store`, a table of documents that it takes over, and drops `inputs`
+ * without a look at them. */
+fl_status fl_op_of_stored_tokens(const char *name, const fl_names *inputs, fl_table *store,
+                                 fl_op **out, fl_error *err);
+/* That table, or NULL for another operation. */
+const fl_documents *fl_op_stored_tokens(const fl_op *op);
 
 #endif

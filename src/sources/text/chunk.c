@@ -8,7 +8,8 @@
 /* One call of the tokenizer: enough to keep its threads busy, and to stay quick and small. */
 enum {
     CALL_TEXTS = 4096,
-    CALL_BYTES = 1 << 20
+    CALL_BYTES = 1 << 20,
+    CALL_STRUCTS = 256
 };
 
 /* A digest is a polynomial in this, whose coefficients are the hashes of the rows. */
@@ -92,21 +93,28 @@ void fl_chunk_free(fl_chunk *chunk) {
     *chunk = (fl_chunk){0};
 }
 
-static fl_status tokenize(const fl_strings *texts, const fl_tokenizer *tokenizer,
-                          fl_progress *progress, int64_t rows_before, fl_token_sink *sink,
-                          fl_error *err) {
-    fl_value *batch = fl_alloc(FL_MIN(texts->count, CALL_TEXTS), sizeof *batch);
+static fl_value input_value(const fl_chunk_input *input, size_t index) {
+    if (!input->texts)
+        return input->values[index];
+    fl_slice text = fl_strings_get(input->texts, index);
+    return fl_bytes_value(FL_KIND_TEXT, text.data, text.size);
+}
+
+static fl_status tokenize(fl_chunk_input *input, fl_token_sink *sink, fl_error *err) {
+    fl_value *batch = fl_alloc(FL_MIN(input->count, CALL_TEXTS), sizeof *batch);
     fl_status status = batch ? FL_OK : fl_fail_memory(err);
-    while (status == FL_OK && sink->count < texts->count) {
-        size_t count = 0, most = FL_MIN(texts->count - sink->count, CALL_TEXTS);
+    while (status == FL_OK && input->done < input->count) {
+        size_t count = 0, most = FL_MIN(input->count - input->done, CALL_TEXTS);
         for (size_t size_bytes = 0; count < most && size_bytes < CALL_BYTES; count++) {
-            fl_slice text = fl_strings_get(texts, sink->count + count);
-            batch[count] = fl_bytes_value(FL_KIND_TEXT, text.data, text.size);
-            size_bytes += text.size;
+            batch[count] = input_value(input, input->done + count);
+            size_bytes +=
+                fl_is_nested(&batch[count]) ? CALL_BYTES / CALL_STRUCTS : batch[count].size_bytes;
         }
-        status = fl_tokenizer_run(tokenizer, batch, count, sink, err);
+        status = fl_tokenizer_run(input->tokenizer, batch, count, sink, err);
+        input->done = sink->count / input->width;
         if (status == FL_OK)
-            status = fl_progress_report(progress, rows_before + (int64_t)sink->count, err);
+            status =
+                fl_progress_report(input->progress, input->rows_before + (int64_t)input->done, err);
     }
     fl_free(batch);
     return status;
@@ -140,25 +148,21 @@ static fl_status encode(fl_chunk *chunk, const fl_token_sink *sink, fl_error *er
 
 typedef struct tokenizing {
     fl_chunk *chunk;
-    const fl_strings *texts;
-    const fl_tokenizer *tokenizer;
-    fl_progress *progress;
-    int64_t rows_before;
+    fl_chunk_input *input;
 } tokenizing;
 
 static fl_status read_chunk(void *user, const fl_cache_entry *entry, fl_error *err) {
     (void)entry, (void)err; /* it is the chunk's own */
     tokenizing *self = user;
-    return parse_entry(self->chunk) && self->chunk->rows == (int64_t)self->texts->count ? FL_OK
-                                                                                        : FL_END;
+    int64_t rows = (int64_t)(self->input->count * self->input->width);
+    return parse_entry(self->chunk) && self->chunk->rows == rows ? FL_OK : FL_END;
 }
 
 static fl_status build_chunk(void *user, const fl_index_request *request, fl_error *err) {
     tokenizing *self = user;
     fl_chunk *chunk = self->chunk;
-    fl_token_sink sink = {0};
-    fl_status status =
-        tokenize(self->texts, self->tokenizer, self->progress, self->rows_before, &sink, err);
+    fl_token_sink sink = {.more_fields = self->input->width - 1};
+    fl_status status = tokenize(self->input, &sink, err);
     if (status == FL_OK)
         status = encode(chunk, &sink, err);
     fl_token_sink_free(&sink);
@@ -168,17 +172,27 @@ static fl_status build_chunk(void *user, const fl_index_request *request, fl_err
     return status;
 }
 
-fl_status fl_chunk_obtain(fl_chunk *chunk, const fl_strings *texts, const fl_tokenizer *tokenizer,
-                          fl_progress *progress, int64_t rows_before, fl_error *err) {
+fl_chunk_input fl_chunk_input_of(const fl_strings *texts, const fl_tokenizer *tokenizer,
+                                 fl_progress *progress, int64_t rows_before) {
     uint64_t seed = fl_hash_bytes(fl_tokenizer_key(tokenizer), texts->offsets,
                                   (texts->count + 1) * sizeof *texts->offsets);
-    chunk->key = fl_hash_bytes128(seed, texts->bytes, fl_strings_text_bytes(texts));
+    return (fl_chunk_input){.texts = texts,
+                            .count = texts->count,
+                            .width = 1,
+                            .key =
+                                fl_hash_bytes128(seed, texts->bytes, fl_strings_text_bytes(texts)),
+                            .tokenizer = tokenizer,
+                            .progress = progress,
+                            .rows_before = rows_before};
+}
+
+fl_status fl_chunk_obtain(fl_chunk *chunk, fl_chunk_input *input, fl_error *err) {
+    chunk->key = input->key;
     fl_index_request request = {.kind = kind,
                                 .key = chunk->key,
                                 .may_map = true,
                                 .read = read_chunk,
                                 .build = build_chunk,
-                                .user =
-                                    &(tokenizing){chunk, texts, tokenizer, progress, rows_before}};
+                                .user = &(tokenizing){chunk, input}};
     return fl_cached_index(&request, &chunk->entry, err);
 }

@@ -33,10 +33,25 @@ uint64_t fl_tokenizer_key(const fl_tokenizer *tokenizer);
 bool fl_chunk_parse(fl_chunk *chunk, fl_bytes content);
 /* False if the cache lacks it. */
 bool fl_chunk_find(fl_chunk *chunk, fl_hash128 key);
-/* Gives an empty chunk the tokens of these texts, through fl_cached_index().
- * `rows_before` is for the progress. The chunk needs fl_chunk_free() even if this fails. */
-fl_status fl_chunk_obtain(fl_chunk *chunk, const fl_strings *texts, const fl_tokenizer *tokenizer,
-                          fl_progress *progress, int64_t rows_before, fl_error *err);
+
+/* What a chunk is made of. */
+typedef struct fl_chunk_input {
+    const fl_strings *texts; /* or NULL for `values` */
+    const fl_value *values;
+    size_t count;
+    size_t width;   /* the chunk's rows for each of them */
+    fl_hash128 key; /* of them and the tokenizer */
+    const fl_tokenizer *tokenizer;
+    fl_progress *progress;
+    int64_t rows_before; /* for the progress */
+    size_t done;         /* the tokenizer has got this far */
+} fl_chunk_input;
+
+fl_chunk_input fl_chunk_input_of(const fl_strings *texts, const fl_tokenizer *tokenizer,
+                                 fl_progress *progress, int64_t rows_before);
+/* Gives an empty chunk its tokens, through fl_cached_index(). It needs fl_chunk_free() even if this
+ * fails. */
+fl_status fl_chunk_obtain(fl_chunk *chunk, fl_chunk_input *input, fl_error *err);
 void fl_chunk_free(fl_chunk *chunk);
 
 /* The digest of some rows and then this chunk's. It depends on the ids of each row, and not on

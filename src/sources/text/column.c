@@ -1,6 +1,7 @@
 #include "sources/text/column.h"
 
 #include "base/interrupt.h"
+#include "base/search.h"
 #include "cache/index.h"
 #include "io/providers/uri.h"
 #include "io/store.h"
@@ -57,6 +58,41 @@ static bool follow_list(fl_token_column *column, size_t file_count, fl_bytes lis
     return left == 0;
 }
 
+bool fl_token_column_recall(fl_token_column *column, size_t file_count, int64_t rows) {
+    fl_cache_entry list;
+    if (fl_is_index_key(column->list_key) && fl_cache_read(list_kind, column->list_key, &list)) {
+        column->is_read =
+            follow_list(column, file_count, list.content) && (rows < 0 || rows == column->rows);
+        fl_cache_release(&list);
+    }
+    if (!column->is_read)
+        drop_chunks(column);
+    return column->is_read;
+}
+
+fl_status fl_token_column_add(fl_token_column *column, fl_chunk_input *input, fl_error *err) {
+    fl_chunk *chunk = add_chunk(column);
+    if (!chunk)
+        return fl_fail_memory(err);
+    FL_TRY(fl_chunk_obtain(chunk, input, err));
+    column->rows += chunk->rows;
+    return fl_progress_report(input->progress, input->rows_before + (int64_t)input->count, err);
+}
+
+fl_token_run fl_token_column_row(const fl_token_column *column, int64_t row) {
+    int64_t found = fl_last_at_most(column->starts, (int64_t)column->count, row);
+    return fl_chunk_row(&column->chunks[found], row - column->starts[found]);
+}
+
+uint64_t fl_token_column_digest(const fl_token_column *column, size_t *size_bytes) {
+    uint64_t digest = 0;
+    for (size_t i = 0; i < column->count; i++) {
+        digest = fl_chunk_extend_digest(&column->chunks[i], digest);
+        *size_bytes += column->chunks[i].size_bytes;
+    }
+    return digest;
+}
+
 fl_status fl_token_column_load_cached(fl_token_column *column, const fl_column_source *source,
                                       fl_error *err) {
     column->file_rows = fl_alloc_zeroed(source->paths.count, sizeof *column->file_rows);
@@ -72,13 +108,7 @@ fl_status fl_token_column_load_cached(fl_token_column *column, const fl_column_s
         FL_TRY(name_failure(fl_store_stat(uri, &revision, err), uri, err));
         column->list_key = fl_index_key_add(column->list_key, fl_store_identity(uri), revision);
     }
-    fl_cache_entry list;
-    if (fl_is_index_key(column->list_key) && fl_cache_read(list_kind, column->list_key, &list)) {
-        column->is_read = follow_list(column, source->paths.count, list.content);
-        fl_cache_release(&list);
-    }
-    if (!column->is_read)
-        drop_chunks(column);
+    fl_token_column_recall(column, source->paths.count, -1);
     return FL_OK;
 }
 
@@ -91,15 +121,11 @@ typedef struct reading {
 } reading;
 
 static fl_status end_chunk(reading *self, fl_error *err) {
-    fl_token_column *column = self->column;
-    fl_chunk *chunk = add_chunk(column);
-    if (!chunk)
-        return fl_fail_memory(err);
-    FL_TRY(fl_chunk_obtain(chunk, &self->texts, &self->source->tokenizer, self->progress,
-                           self->rows_before + column->rows, err));
-    column->rows += chunk->rows;
+    fl_chunk_input input = fl_chunk_input_of(&self->texts, &self->source->tokenizer, self->progress,
+                                             self->rows_before + self->column->rows);
+    FL_TRY(fl_token_column_add(self->column, &input, err));
     fl_strings_free(&self->texts);
-    return fl_progress_report(self->progress, self->rows_before + column->rows, err);
+    return FL_OK;
 }
 
 /* Such a file is valid, but seldom what was meant. */
@@ -159,8 +185,9 @@ fl_status fl_token_column_count_rows(fl_token_column *column, const fl_column_so
     return read_files(&(reading){.column = column, .source = source}, err);
 }
 
-static void store_list(const fl_token_column *column, size_t file_count) {
-    fl_hash128 *keys = fl_alloc(column->count, sizeof *keys);
+void fl_token_column_remember(const fl_token_column *column, size_t file_count) {
+    fl_hash128 *keys =
+        fl_is_index_key(column->list_key) ? fl_alloc(column->count, sizeof *keys) : NULL;
     if (!keys)
         return;
     for (size_t i = 0; i < column->count; i++)
@@ -175,8 +202,8 @@ fl_status fl_token_column_read(fl_token_column *column, const fl_column_source *
                                fl_progress *progress, int64_t rows_before, fl_error *err) {
     FL_TRY(read_files(&(reading){column, source, progress, rows_before, {0}}, err));
     column->is_read = true;
-    if (fl_is_index_key(column->list_key) && !column->is_trimmed)
-        store_list(column, source->paths.count);
+    if (!column->is_trimmed)
+        fl_token_column_remember(column, source->paths.count);
     return FL_OK;
 }
 

@@ -35,6 +35,17 @@ typedef struct fl_token_column {
     bool is_read;
 } fl_token_column;
 
+/* Adds a chunk at the end. */
+fl_status fl_token_column_add(fl_token_column *column, fl_chunk_input *input, fl_error *err);
+/* Fills an empty column, and `file_rows`, from the list under `list_key`, if the cache has that and
+ * all its chunks. `rows` is how many there must be, or -1. It sets and returns `is_read`. */
+bool fl_token_column_recall(fl_token_column *column, size_t file_count, int64_t rows);
+/* Stores that list. */
+void fl_token_column_remember(const fl_token_column *column, size_t file_count);
+fl_token_run fl_token_column_row(const fl_token_column *column, int64_t row);
+/* Of the ids of each row. It adds the chunks' sizes to *size_bytes. */
+uint64_t fl_token_column_digest(const fl_token_column *column, size_t *size_bytes);
+
 /* Looks at the files without reading them, and sets `is_read` if the cache has all the rest. */
 fl_status fl_token_column_load_cached(fl_token_column *column, const fl_column_source *source,
                                       fl_error *err);

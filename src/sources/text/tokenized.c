@@ -1,7 +1,6 @@
 /* Tokenized text as a table: a row a line, and a field a column. */
 #include "sources/text/column.h"
 
-#include "base/search.h"
 #include "io/providers/uri.h"
 #include "kernels/widen.h"
 #include "sources/text/tokens.h"
@@ -16,9 +15,7 @@ typedef struct tokenized_table {
 } tokenized_table;
 
 static fl_token_run locate(const fl_documents *base, int64_t row, size_t index) {
-    const fl_token_column *column = &((const tokenized_table *)base)->columns[index];
-    int64_t found = fl_last_at_most(column->starts, (int64_t)column->count, row);
-    return fl_chunk_row(&column->chunks[found], row - column->starts[found]);
+    return fl_token_column_row(&((const tokenized_table *)base)->columns[index], row);
 }
 
 static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
@@ -106,12 +103,7 @@ static void describe(tokenized_table *self, const fl_column_source *sources, fl_
     table->fingerprint = fl_hash_text(0, "tokenized text");
     fl_text location = fl_text_over(self->location, sizeof self->location);
     for (size_t i = 0; i < self->count; i++) {
-        const fl_token_column *column = &self->columns[i];
-        uint64_t digest = 0;
-        for (size_t chunk = 0; chunk < column->count; chunk++) {
-            digest = fl_chunk_extend_digest(&column->chunks[chunk], digest);
-            table->index_bytes += column->chunks[chunk].size_bytes;
-        }
+        uint64_t digest = fl_token_column_digest(&self->columns[i], &table->index_bytes);
         table->fingerprint = fl_hash_add(table->fingerprint, digest);
         fl_text_add(&location, "%s%s", i ? ", " : "", name_of(&sources[i], 0, arena));
     }

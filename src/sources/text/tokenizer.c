@@ -55,7 +55,7 @@ fl_status fl_tokenizer_run(const fl_tokenizer *tokenizer, const fl_value *texts,
         status = status < FL_ERR_ARGUMENT ? FL_ERR_CALLBACK : status;
         return fl_fail(err, status, "%s", own.message[0] ? own.message : "the tokenizer failed");
     }
-    if (sink->count - before != count)
+    if (sink->count - before != count * (1 + sink->more_fields))
         return fl_fail(err, FL_ERR_ARGUMENT, "the tokenizer gave %zu results for %zu texts",
                        sink->count - before, count);
     return FL_OK;

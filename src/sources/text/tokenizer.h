@@ -12,6 +12,7 @@ struct fl_token_sink {
     size_t id_count, id_capacity;
     uint32_t *ends; /* of each text's ids */
     size_t count, capacity;
+    size_t more_fields; /* a text gives this many results besides its ids, as a chat has labels */
 };
 
 fl_status fl_tokenizer_check(const fl_tokenizer *tokenizer, fl_error *err);
