@@ -144,8 +144,8 @@ class ChatTemplate:
         value = next(iter(row.values()))
         try:
             messages = _parsed(value)
-        except json.JSONDecodeError:
-            messages = value
+        except json.JSONDecodeError as error:
+            messages = error.doc
         _check_messages(messages)
         own = (_parsed(row.get("chat_template_kwargs")) or {}) | {
             "tools": _parsed(row.get("tools")) or None

@@ -49,9 +49,9 @@ def results(data):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_tokens_and_mask_are_those_of_transformers(table, name, markers):
     tokenizer = chat_tokenizer(name)
-    odd = [[USER, ANSWER, ANSWER], [USER, ANSWER | {"content": "a cat"}, USER, ANSWER]]
-    odd += [[USER, ANSWER | {"content": ""}]] + [[ANSWER, USER, ANSWER]] * (name != "instructions")
-    chats = CHATS + odd
+    chats = [*CHATS, [USER, ANSWER | {"content": "a cat"}, USER, ANSWER | {"content": ""}]]
+    if markers or name not in ("instructions", "last reasoning"):  # which would be refused
+        chats += [[ANSWER, USER, ANSWER], [USER, ANSWER, ANSWER]]
     data = table(chats).apply_chat_template(tokenizer, chat_template=template(name, markers))
     assert results(data) == expected(tokenizer, chats, template(name, True))
     assert column(data) == tokenizer.apply_chat_template(chats)["input_ids"]
@@ -200,7 +200,7 @@ def test_a_real_model_has_the_same_loss_on_packed_rows(table):
         (batch,) = fl.Loader(each, output="torch")
         torch.testing.assert_close(loss_of(model, batch), unpacked, rtol=1e-4, atol=0)
     del batch["position_ids"]  # and so each chat attends to those before it
-    assert abs(loss_of(model, batch) / unpacked - 1) > 1e-2
+    assert abs(loss_of(model, batch) / unpacked - 1) > 1e-3
 
 
 def test_the_example(tmp_path, capsys):

@@ -77,7 +77,7 @@ def test_tokens_replace_the_text_and_other_fields_stay(table, tmp_path):
     tokenized = data.tokenize(OWN)
     assert column(tokenized) == IDS
     assert column(tokenized, "number") == list(range(60))
-    assert set(tokenized[0]) == {"input_ids", "number"}
+    assert set(tokenized[0]) == {"input_ids", "number", "__id__"}
     assert "tokenize(field=text)" in tokenized.explain()
     options = {"bos": "[CLS]", "eos": 4, "max_length": 7}
     expected = column(fl.lines(write_lines(tmp_path / "a.txt", LINES), tokenizer=OWN, **options))
@@ -186,12 +186,13 @@ def test_tokenized_columns_are_packed_with_their_labels(list_table):
         input_ids=IDS, labels=LABELS, attention_mask=ones, loss_mask=masks, name=LINES
     )
     rows = list(data.pack(32, pad_value=1))
-    assert list(rows[0]) == ["input_ids", "labels", "loss_mask", "segment_ids", "position_ids"]
+    names = ["input_ids", "labels", "loss_mask", "segment_ids", "position_ids"]
+    assert list(rows[0]) == [*names, "__id__"]
     found = zip(*(documents(rows, x) for x in ("input_ids", "labels", "loss_mask")), strict=True)
     expected = zip(IDS, ([-100, *labels[1:]] for labels in LABELS), masks, strict=True)
     assert sorted(found) == sorted(expected)
     padding = {
-        tuple(row[name][i] for name in row)
+        tuple(row[name][i] for name in names)
         for row in rows
         for i in np.flatnonzero(row["segment_ids"] == 0)
     }
