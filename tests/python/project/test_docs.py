@@ -12,6 +12,8 @@ import shutil
 import subprocess
 import sys
 
+import hub_layouts
+import hub_server
 import manual
 import manual_data
 import pytest
@@ -46,24 +48,29 @@ def run_page(request, ray_folder, tmp_path_factory):
         minio = request.getfixturevalue("minio")
         manual_data.upload(data, minio.make_bucket("bucket"))
         shared |= servers.environment_for(minio.url)
+    hub = hub_server.Hub()
+    hub_layouts.publish_for_manual(hub, data)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
     def run(page):
-        # Ray and torch.distributed stay on loopback, and s3:// leads to MinIO.
+        # Ray and torch.distributed stay on loopback, s3:// leads to MinIO, and hf:// to `hub`.
         for example in manual.examples(page):
-            urls = re.findall(r"\b(?!s3:)\w+://\S*", example.program)
+            urls = re.findall(r"\b(?!s3:|hf:)\w+://\S*", example.program)
             assert example.reason_not_to_run or not urls, f"line {example.line} would call {urls}"
             if "s3://" in example.program and not servers.MINIO:
                 pytest.skip(servers.NO_MINIO)
         home = tmp_path_factory.mktemp("page")
         folder = shutil.copytree(data, home / "work")
         environment = shared | {"HOME": str(home), "FEEDLINE_CACHE_DIR": str(home / "cache")}
+        if any("hf://" in example.program for example in manual.examples(page)):
+            environment |= dict.fromkeys(hub_server.UNSET, "") | hub.environment(home / "hf")
         if "init_process_group" in page.read_text():
             environment |= WORLD_OF_ONE
         print(json.dumps([str(page), str(folder), environment]), file=job.stdin, flush=True)
         return int(job.stdout.readline()), (home / "log").read_text()
 
-    with subprocess.Popen([sys.executable, HERE / "manual_job.py"], env=shared, **pipes) as job:
+    command = [sys.executable, HERE / "manual_job.py"]
+    with hub, subprocess.Popen(command, env=shared, **pipes) as job:
         yield run
 
 
