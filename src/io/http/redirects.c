@@ -47,22 +47,24 @@ bool fl_reply_redirects(const fl_request *r) {
            fl_header(&r->headers, "location").size;
 }
 
-/* *out is NULL if the two make no URL. The user and password of `base` are left out. */
-static bool join(const char *base, const char *relative, fl_arena *arena, const char **out) {
-    CURLU *parts = curl_url();
-    char *joined = NULL;
-    CURLUcode code = parts ? curl_url_set(parts, CURLUPART_URL, base, 0) : CURLUE_OUT_OF_MEMORY;
-    if (code == CURLUE_OK) {
-        curl_url_set(parts, CURLUPART_USER, NULL, 0);
-        curl_url_set(parts, CURLUPART_PASSWORD, NULL, 0);
-        code = curl_url_set(parts, CURLUPART_URL, relative, 0);
+/* Without the user and password of `base`. NULL if memory ran out. */
+static const char *join(const char *base, const char *location, fl_arena *arena) {
+    fl_uri from = fl_uri_parse(base, true);
+    if (location[0] == '/' && location[1] == '/')
+        return fl_arena_print(arena, "%.*s:%s", FL_SHOWN(from.scheme), location);
+    const char *path = from.path.data, *slash = NULL;
+    size_t kept = location[0] == '/' ? 0 : from.path.size;
+    bool is_in_folder = !strchr("/?#", location[0]);
+    for (bool goes_up = is_in_folder; goes_up;) {
+        slash = memrchr(path, '/', kept);
+        kept = slash ? (size_t)(slash - path) : 0;
+        while (strncmp(location, "./", 2) == 0)
+            location += 2;
+        goes_up = strncmp(location, "../", 3) == 0;
+        location += goes_up ? 3 : 0;
     }
-    if (code == CURLUE_OK)
-        code = curl_url_get(parts, CURLUPART_URL, &joined, 0);
-    *out = joined ? fl_arena_copy(arena, joined, strlen(joined)) : NULL;
-    curl_free(joined);
-    curl_url_cleanup(parts);
-    return *out || (code != CURLUE_OK && code != CURLUE_OUT_OF_MEMORY);
+    return fl_arena_print(arena, "%.*s://%.*s%.*s%s%s", FL_SHOWN(from.scheme), (int)from.host.size,
+                          from.host.data, (int)kept, path, is_in_folder ? "/" : "", location);
 }
 
 static uint64_t parameter_number(fl_slice query, const char *name) {
@@ -90,10 +92,10 @@ static int64_t expiry_of(const fl_request *r) {
 
 static CURLcode take_location(fl_request *r, const char *base, fl_arena *arena) {
     const char *url = fl_uri_encode(fl_header(&r->headers, "location"), FL_URL_MARKS, arena);
-    if (!url || (!fl_uri_parse(url, true).scheme.size && !join(base, url, arena, &url)))
-        return CURLE_OUT_OF_MEMORY;
+    if (url && !fl_uri_parse(url, true).scheme.size)
+        url = join(base, url, arena);
     if (!url)
-        return CURLE_URL_MALFORMAT;
+        return CURLE_OUT_OF_MEMORY;
     fl_slice scheme = fl_uri_parse(url, true).scheme;
     if (!fl_slice_matches(scheme, "https") && (r->is_secure || !fl_slice_matches(scheme, "http")))
         return CURLE_UNSUPPORTED_PROTOCOL;

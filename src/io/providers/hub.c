@@ -200,7 +200,7 @@ static bool recall_commit(fl_hash128 key, char commit[FL_COMMIT_BYTES]) {
     return is_found;
 }
 
-fl_status fl_hub_find_commit(const char *uri, char commit[FL_COMMIT_BYTES], fl_error *err) {
+static fl_status find_commit(const char *uri, char commit[FL_COMMIT_BYTES], fl_error *err) {
     fl_uri parts;
     fl_hub_name name;
     FL_TRY(fl_remote_split(uri, &parts, err));
@@ -214,9 +214,22 @@ fl_status fl_hub_find_commit(const char *uri, char commit[FL_COMMIT_BYTES], fl_e
     uint64_t seed =
         fl_hash_text(fl_hash_text(fl_hash_text(0, settings->realm), name.kind), name.revision);
     fl_hash128 key = fl_hash_bytes128(seed, name.owner.data, name.owner.size + 1 + name.name.size);
-    bool is_found =
-        settings->why_offline &&
-        (fl_hub_read_ref(settings, &name, name.revision, commit) || recall_commit(key, commit));
+    bool is_offline = settings->why_offline;
+    bool is_known =
+        fl_hub_read_ref(settings, &name, name.revision, commit) || recall_commit(key, commit);
     fl_settings_release(settings);
-    return is_found ? FL_OK : ask_for_commit(uri, key, commit, err);
+    fl_status status = is_offline && is_known ? FL_OK : ask_for_commit(uri, key, commit, err);
+    if (status == FL_ERR_STORAGE && is_known && err && err->os_error != EACCES &&
+        err->os_error != ENOENT)
+        fl_error_prefix(
+            err,
+            "the Hub cannot say what is newest, but HF_HUB_OFFLINE=1 would read what is cached: ");
+    return status;
+}
+
+fl_status fl_hub_find_commit(const char *uri, char commit[FL_COMMIT_BYTES], fl_error *err) {
+    fl_status status = find_commit(uri, commit, err);
+    if (status != FL_OK)
+        fl_name_uri(err, uri);
+    return status;
 }

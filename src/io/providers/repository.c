@@ -48,7 +48,7 @@ static bool remember(fl_keyed *store, const char *uri, fl_revision revision) {
                         (fl_bytes){(const uint8_t *)&revision, sizeof revision});
 }
 
-static bool is_offline(const fl_uri *uri) {
+bool fl_repository_is_offline(const fl_uri *uri) {
     fl_settings *settings = fl_settings_get(uri, false);
     bool is_so = settings && settings->why_offline;
     fl_settings_release(settings);
@@ -71,7 +71,7 @@ static fl_status find_revision(fl_keyed *store, const char *uri, const fl_uri *p
     bool is_known = recall(store, uri, out);
     if (out->tag || fl_repository_find_copy(uri, out, path))
         return FL_OK;
-    if (is_offline(parts) && (is_known || is_unlisted(uri)))
+    if (fl_repository_is_offline(parts) && (is_known || is_unlisted(uri)))
         return fail_absent(err);
     fl_status status = fl_remote_stat(uri, out, err);
     if (status == FL_OK && out->tag)

@@ -9,6 +9,8 @@
 bool fl_repository_find_copy(const char *uri, fl_revision *revision,
                              char path[FL_LOCAL_PATH_BYTES]);
 
+/* Whether its settings forbid requests. */
+bool fl_repository_is_offline(const fl_uri *uri);
 /* As fl_remote_stat(), but it asks only what neither a copy nor the cache folder can tell. */
 fl_status fl_repository_stat(const char *uri, fl_revision *out, fl_error *err);
 /* Keeps the revisions of files under a commit in the cache folder, since a repository counts each

@@ -50,7 +50,7 @@ typedef struct listing {
 } listing;
 
 /* One that ended during this call is fresh, whatever the clocks say. An empty one is not taken,
- * since the data may have been on its way, unless it is of a commit. */
+ * since the data may have been on its way, unless nothing can be asked. */
 static fl_status read_listing(void *user, const fl_cache_entry *entry, fl_error *err) {
     (void)err;
     listing *self = user;
@@ -60,7 +60,7 @@ static fl_status read_listing(void *user, const fl_cache_entry *entry, fl_error 
     fl_uri uri = fl_uri_split(self->prefix);
     if ((entry->is_new || age_ns < (uint64_t)fl_remote_listing_ns(self->prefix)) &&
         fl_objects_parse(entry->content, self->out) &&
-        (self->out->names.count || fl_uri_is_pinned(&uri)))
+        (self->out->names.count || fl_repository_is_offline(&uri)))
         return FL_OK;
     fl_objects_free(self->out);
     return FL_END;

@@ -37,11 +37,15 @@ static int start(void **state) {
 
 static void a_token_may_go_only_where_nobody_listens_in(void **state) {
     (void)state;
-    const char *const safe[] = {"https://a.example", "http://LocalHost:1/a", "http://127.0.0.1",
-                                "http://127.9.9.9:80", "http://[::1]", "http://[::1]:8/a"};
-    const char *const unsafe[] = {"http://a.example", "http://127.0.0.1.example",
-                                  "http://127.100.100.1001", "http://localhost.example",
-                                  "http://[::2]", "http://a.example:/@localhost", "http://"};
+    const char *const safe[] = {"https://a.example",   "http://LocalHost:1/a", "http://127.0.0.1",
+                                "http://127.9.9.9:80", "http://[::1]",         "http://[::1]:8/a"};
+    const char *const unsafe[] = {"http://a.example",
+                                  "http://127.0.0.1.example",
+                                  "http://127.100.100.1001",
+                                  "http://localhost.example",
+                                  "http://[::2]",
+                                  "http://a.example:/@localhost",
+                                  "http://"};
     for (size_t i = 0; i < FL_COUNT(safe) + FL_COUNT(unsafe); i++) {
         fl_uri url = fl_uri_parse(i < FL_COUNT(safe) ? safe[i] : unsafe[i - FL_COUNT(safe)], true);
         assert_int_equal(fl_uri_is_confidential(&url), i < FL_COUNT(safe));
@@ -98,7 +102,8 @@ static void a_mirror_may_send_files_itself_or_refuse_a_head(void **state) {
     assert_int_equal(read_part(ROOT "/direct"), FL_OK);
     assert_true(request_count() == 3 && asked(2, "GET /datasets/") && asked(2, "secret"));
 
-    PLAY(HEAD("405", ""), HEAD("206", "ETag: \"cdn\"\r\nContent-Range: bytes 0-0/10\r\n") "0", PART);
+    PLAY(HEAD("405", ""), HEAD("206", "ETag: \"cdn\"\r\nContent-Range: bytes 0-0/10\r\n") "0",
+         PART);
     assert_int_equal(read_part(ROOT "/headless"), FL_OK);
     assert_int_equal(request_count(), 3);
 }

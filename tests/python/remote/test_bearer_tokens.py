@@ -1,6 +1,7 @@
 """Bearer tokens for plain URLs, and where they may go."""
 
 import pickle
+from urllib.parse import quote, urljoin
 
 import pytest
 from servers import ranged, self_signed
@@ -77,11 +78,23 @@ def test_a_bad_token_is_not_quoted(serve, token, kind, cause):
     assert "secret" not in str(caught.value)
 
 
-@pytest.mark.parametrize("location", ["/a", "../a", "{url}/a", "//{host}/a"])
+@pytest.mark.parametrize(
+    "location", ["/a", "a", "./../a?b", "../../../a", "?a/b", "é a", "{url}/a", "//{host}/a"]
+)
 def test_a_token_follows_a_redirect_within_its_site(serve, location):
-    site = Site(serve, ["secret"])
-    target = location.format(url=site.url, host=site.url.removeprefix("http://"))
-    assert read(f"{site.url}/to/{target}", "secret") == BODY
+    asked = []
+
+    def answer(request):
+        asked.append((request.path, request.headers["Authorization"]))
+        if len(asked) > 1:
+            return ranged(request, BODY)
+        return 302, b"", {"Location": target.encode().decode("latin-1")}
+
+    url = serve(answer)
+    target = location.format(url=url, host=url.removeprefix("http://"))
+    assert read(f"{url}/x/y/z?q", "secret") == BODY
+    path = quote(urljoin(f"{url}/x/y/z?q", target).removeprefix(url), "/?")
+    assert asked == [("/x/y/z?q", "Bearer secret"), (path, "Bearer secret")]
 
 
 def test_a_token_follows_no_redirect_to_another_port_host_or_scheme(serve, tmp_path, monkeypatch):

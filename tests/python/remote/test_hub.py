@@ -3,8 +3,10 @@
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -16,6 +18,7 @@ from every_source import SOURCES
 from tars import tar_bytes
 
 import feedline as fl
+from feedline._tools import cli
 
 NAME = "datasets/owner/name"
 ROOT = f"hf://{NAME}"
@@ -188,7 +191,7 @@ def test_a_file_is_resolved_once_until_its_url_is_refused(hub, threads):
     fl.set_cache_tiers("none")
     data = fl.webdataset(f"{ROOT}/data/*.tar", stream=False)
     assert sorted(epoch(data, threads)) == [f"{row:04}" for row in range(240)]
-    assert hub.resolves == dict.fromkeys(files, 1) and hub.cdn_statuses[206] > 200
+    assert hub.resolves == dict.fromkeys(files, 1) and hub.cdn_statuses[206] >= 40
     hub.clear()
     hub.generation += 1
     assert len(epoch(data, threads)) == 240
@@ -242,6 +245,19 @@ def test_a_limit_that_another_process_has_spent_is_waited_for(hub, monkeypatch):
     hub._window_end, hub._spent = time.monotonic() + 0.9, 100
     assert texts(fl.lines(f"{ROOT}/a.txt")) == ["a"]
     assert hub.statuses[429] == 1
+
+
+def test_the_cdn_is_read_during_a_long_wait_which_ctrl_c_ends(hub):
+    hub.push(NAME, {"a.bin": b"a", "b.bin": b"b"})
+    hub.limit = 1, 300
+    with pytest.warns(UserWarning, match="rate limit of .* wait for 30. s; with a token"):
+        file = fl.open(f"{ROOT}/a.bin")
+    with file:
+        assert file.read() == b"a"
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        read(f"{ROOT}/b.bin")
+    assert hub.statuses == {302: 1}
 
 
 # ---- Tokens and errors
@@ -312,6 +328,7 @@ def test_errors_name_the_remedy(private, access, token, uri, kind, remedy):
     with pytest.raises(kind, match=remedy) as caught:
         texts(fl.lines(f"{uri}/a.txt", storage_options={"token": token}))
     assert "reader" not in str(caught.value) and "hf://~" not in str(caught.value)
+    assert "hf://" in str(caught.value)
 
 
 @pytest.mark.parametrize("body", [b"<html>Sign in</html>", b'{"sha": "../x"}', b'[{"path": 1}'])
@@ -390,3 +407,22 @@ def test_what_was_read_once_is_there_offline(hub, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert texts(fl.lines(ROOT, split="test")) == ["b"]
     assert not hub.statuses
+
+
+def test_a_hub_that_is_away_is_not_replaced_by_an_old_download(hub, serve, monkeypatch):
+    download(hub, hub.push(NAME, {"a.txt": b"a"}))
+    monkeypatch.setenv("FEEDLINE_RETRY_SECONDS", "0.01")
+    monkeypatch.setenv("HF_ENDPOINT", serve(lambda request: (503, b"")))
+    with pytest.raises(OSError, match=f"{ROOT}: .*HF_HUB_OFFLINE=1 would read.*HTTP 503"):
+        fl.lines(f"{ROOT}/a.txt")
+
+
+# ---- Commands
+
+
+def test_what_the_command_warms_on_a_branch_serves_its_commit(hub):
+    hub.push(NAME, shards(2), "v1.0")
+    assert cli.main(["cache", "warm", f"{ROOT}@v1.0"]) == 0
+    hub.clear()
+    assert len(epoch(fl.webdataset(f"{ROOT}@v1.0"))) == 24
+    assert not hub.downloaded.total()

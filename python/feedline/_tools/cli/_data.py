@@ -45,7 +45,7 @@ def _is_pattern(path: str) -> bool:
 def is_folder(path: str) -> bool:
     """A remote prefix counts, unless its name has an extension."""
     if storage_traits(path).can_list and not _is_pattern(path):
-        return "." not in path.partition("://")[2].partition("/")[2].rpartition("/")[2]
+        return b"." not in _core.hub_split(os.fsencode(path))[2].rpartition(b"/")[2]
     return os.path.isdir(path)
 
 
