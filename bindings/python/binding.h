@@ -111,7 +111,8 @@ bool fl_py_to_value(PyObject *triple, fl_value *value, Py_buffer *view);
 /* A tuple of bytes as C strings, which live as long as the tuple and the arena. */
 const char **fl_py_to_texts(PyObject *tuple, size_t *count, fl_arena *arena);
 
-/* callbacks.c */
+/* callbacks.c. Turns the pending exception into a status, with `usual` for an ordinary one. */
+fl_status fl_py_fail_from_exception(fl_status usual, fl_error *err);
 fl_status fl_py_run_function(void *callable, fl_sample *sample, const fl_step_context *context,
                              fl_error *err);
 fl_status fl_py_run_filter(void *callable, const fl_sample *sample, const fl_step_context *context,

@@ -10,8 +10,7 @@
 
 #define OWN_BUFFER_BYTES ((size_t)16 << 10)
 
-/* Turns the pending exception into a status, with `usual` for an ordinary one. */
-static fl_status fail_from_exception(fl_status usual, fl_error *err) {
+fl_status fl_py_fail_from_exception(fl_status usual, fl_error *err) {
     fl_status status = !PyErr_ExceptionMatches(PyExc_Exception)    ? FL_ERR_INTERRUPTED
                        : PyErr_ExceptionMatches(PyExc_MemoryError) ? FL_ERR_MEMORY
                                                                    : usual;
@@ -76,7 +75,7 @@ static fl_status add_result(fl_sample *sample, const char *name, PyObject *tripl
     Py_buffer view;
     FL_TRY(fl_check_field_name(name, err));
     if (!fl_py_to_value(triple, &value, &view))
-        return fail_from_exception(FL_ERR_ARGUMENT, err);
+        return fl_py_fail_from_exception(FL_ERR_ARGUMENT, err);
     PyObject *owner = value.size_bytes >= OWN_BUFFER_BYTES ? private_owner(view.obj) : NULL;
     void **memory = owner ? fl_py_own_memory(owner) : NULL;
     bool is_done, stays = memory && (uintptr_t)value.data % fl_value_alignment(&value) == 0;
@@ -103,7 +102,7 @@ static fl_status replace_fields(fl_sample *sample, PyObject *pairs, fl_error *er
         const char *name;
         PyObject *triple;
         if (!PyArg_ParseTuple(PyList_GetItem(pairs, i), "yO", &name, &triple))
-            return fail_from_exception(FL_ERR_ARGUMENT, err);
+            return fl_py_fail_from_exception(FL_ERR_ARGUMENT, err);
         const fl_field *old = triple == Py_None ? fl_sample_find(&before, name) : NULL;
         FL_TRY(old ? fl_sample_append(sample, old->name, old->value, err)
                    : add_result(sample, name, triple, err));
@@ -132,7 +131,7 @@ static fl_status call_on_sample(PyObject *callable, const fl_sample *sample,
         (unsigned long long)context->random_key, (long long)(wanted ? wanted->first : 0),
         (long long)(wanted ? wanted->end : 0));
     if (!*result)
-        return fail_from_exception(FL_ERR_CALLBACK, err);
+        return fl_py_fail_from_exception(FL_ERR_CALLBACK, err);
     return PyBytes_Check(*result) ? fl_fail(err, FL_ERR_ARGUMENT, "%s", PyBytes_AsString(*result))
                                   : FL_OK;
 }
@@ -209,7 +208,7 @@ static fl_status open_iteration(void *callable, fl_stream_cycle cycle, void **ou
     PyGILState_STATE state = fl_py_enter();
     self->iterator = PyObject_CallFunction(callable, "LK", (long long)cycle.number,
                                            (unsigned long long)cycle.random_key);
-    fl_status status = self->iterator ? FL_OK : fail_from_exception(FL_ERR_CALLBACK, err);
+    fl_status status = self->iterator ? FL_OK : fl_py_fail_from_exception(FL_ERR_CALLBACK, err);
     PyGILState_Release(state);
     if (status != FL_OK)
         fl_free(self);
@@ -230,7 +229,7 @@ static fl_status next_item(void *user, fl_bytes *item, fl_error *err) {
     else if (self->item)
         *item = (fl_bytes){(const uint8_t *)PyBytes_AsString(self->item),
                            (size_t)PyBytes_Size(self->item)};
-    fl_status status = PyErr_Occurred() ? fail_from_exception(FL_ERR_CALLBACK, err)
+    fl_status status = PyErr_Occurred() ? fl_py_fail_from_exception(FL_ERR_CALLBACK, err)
                        : failure        ? fl_fail(err, FL_ERR_CALLBACK, "%s", failure)
                        : self->item     ? FL_OK
                                         : FL_END;
@@ -277,7 +276,7 @@ static fl_status decode_with_pillow(fl_image *image, fl_bytes encoded,
         status = copy_view(&value, &view, false, arena) ? FL_OK : fl_fail_memory(err);
         image->pixels = value.data;
     } else {
-        status = fail_from_exception(FL_ERR_CORRUPT, err);
+        status = fl_py_fail_from_exception(FL_ERR_CORRUPT, err);
     }
     Py_XDECREF(triple);
     PyGILState_Release(state);

@@ -6,10 +6,12 @@ from feedline._loading.loader import Loader
 from feedline._pipeline.contract import Contract, Field
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.arrays import arrays, concat, from_python, mix
+from feedline._sources.arrow import arrow
 from feedline._sources.cache import local_path, set_cache_tiers
 from feedline._sources.cache import open as open
 from feedline._sources.coco import coco, ssd300_anchors
 from feedline._sources.files import files, image_folder, manifest
+from feedline._sources.parquet import parquet
 from feedline._sources.records import lines, lmdb, tfrecord
 from feedline._sources.shards import webdataset
 from feedline._sources.text import parallel_text, tokens
@@ -31,6 +33,7 @@ __all__ = [
     "SampleError",
     "SharedList",
     "arrays",
+    "arrow",
     "check",
     "coco",
     "concat",
@@ -45,6 +48,7 @@ __all__ = [
     "mix",
     "ops",
     "parallel_text",
+    "parquet",
     "plugins",
     "set_cache_tiers",
     "show",

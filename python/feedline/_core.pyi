@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 DatasetHandle = NewType("DatasetHandle", object)
 LoaderHandle = NewType("LoaderHandle", object)
 PassHandle = NewType("PassHandle", object)
+ColumnarFiles = NewType("ColumnarFiles", object)
+Decoding = NewType("Decoding", object)
 
 # The name of a dtype or a kind, the shape, and an object with the buffer protocol.
 Triple: TypeAlias = tuple[str, tuple[int, ...], Any]
@@ -18,6 +20,8 @@ Batch: TypeAlias = tuple[dict[str, Value], int, int, list[Exception]]
 Column: TypeAlias = (
     tuple[bytes, bytes] | tuple[bytes, str, tuple[int, ...], int, int, int, int, bytes | None]
 )
+# The name, what import_arrow() gave, and whether it is a partition.
+ArrowColumn: TypeAlias = tuple[bytes, tuple[object, int], bool]
 # See fl_effect.
 Effect: TypeAlias = Literal[
     "any", "none", "checks_size", "measures", "decodes", "reframes", "converts"
@@ -66,6 +70,38 @@ def arrays(columns: tuple[Column, ...], owner: object, /) -> DatasetHandle: ...
 # Takes over the capsules of a schema and an array, or of a stream. It gives the owner of an
 # fl_arrow_chunks, and its address.
 def import_arrow(schema_or_stream: object, array: object = ..., /) -> tuple[object, int]: ...
+
+# See parquet.h and arrow_table.h. Each file has its name, and the hash of its schema or the address
+# and the size of its bytes. The decoder gets the members of an fl_decoding.
+def open_parquet(
+    patterns: tuple[bytes, ...],
+    columns: tuple[bytes, ...] | None,
+    progress: Callable[[int], object],
+    /,
+) -> tuple[ColumnarFiles, list[tuple[str, int]]]: ...
+def parquet_footer(files: ColumnarFiles, index: int, /) -> bytes: ...
+def finish_parquet(
+    files: ColumnarFiles,
+    columns: tuple[ArrowColumn, ...],
+    classes: tuple[bytes, ...],
+    decoder: Callable[[Decoding, int, bytes, int, list[int], list[int], int], None],
+    progress: Callable[[int], object],
+    /,
+) -> DatasetHandle: ...
+def read_pages(decoding: Decoding, offset: int, size: int, /) -> bytes: ...
+def add_decoded(decoding: Decoding, schema: object, array: object, /) -> None: ...
+def open_arrow(
+    patterns: tuple[bytes, ...], progress: Callable[[int], object] | None, /
+) -> tuple[ColumnarFiles, list[tuple[str, tuple[int, int]]]]: ...
+def finish_arrow(
+    files: ColumnarFiles,
+    columns: tuple[ArrowColumn, ...],
+    classes: tuple[bytes, ...],
+    counts: bytes,
+    selection: bytes | None,
+    identity: bytes,
+    /,
+) -> DatasetHandle: ...
 
 # `items` takes the cycle and its random key.
 def iterable(

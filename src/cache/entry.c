@@ -178,6 +178,15 @@ static bool load(fl_cache_kind kind, fl_hash128 key, bool may_map, fl_cache_entr
     return is_found;
 }
 
+bool fl_cache_has(fl_cache_kind kind, fl_hash128 key) {
+    fl_cache_folder folder;
+    if (!fl_cache_locate(kind, &folder))
+        return false;
+    char path[FL_CACHE_PATH_BYTES];
+    entry_path(&folder, key, path);
+    return access(path, R_OK) == 0;
+}
+
 bool fl_cache_read(fl_cache_kind kind, fl_hash128 key, fl_cache_entry *out) {
     return load(kind, key, false, out);
 }

@@ -37,6 +37,8 @@ typedef struct fl_cache_entry {
  * It makes room by deleting the entries that were used longest ago. False if it was not stored. */
 bool fl_cache_write(fl_cache_kind kind, fl_hash128 key, const fl_bytes *parts, size_t part_count);
 
+/* Whether the key has an entry, which may yet turn out damaged or be deleted. */
+bool fl_cache_has(fl_cache_kind kind, fl_hash128 key);
 /* True if the key has an entry whose checksum holds. It is yours until fl_cache_release(), whoever
  * deletes or replaces the file. Otherwise *out is empty. */
 bool fl_cache_read(fl_cache_kind kind, fl_hash128 key, fl_cache_entry *out);

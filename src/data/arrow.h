@@ -18,4 +18,18 @@ bool fl_arrow_has_nulls(const struct ArrowSchema *schema, const struct ArrowArra
 fl_status fl_arrow_read(const struct ArrowSchema *schema, const struct ArrowArray *array,
                         int64_t row, fl_arena *arena, fl_value *out, fl_error *err);
 
+/* For arrays in a mapping, which nothing may read in place. */
+typedef struct fl_arrow_reader {
+    fl_arena *arena;
+    /* Makes every read of a buffer, so that the value lies in the arena. False if the bytes are
+     * gone, or out of range. NULL reads in place. */
+    bool (*copy)(void *user, const void *buffer, size_t offset, size_t size_bytes, void *into);
+    void *user;
+    bool has_failed;
+} fl_arrow_reader;
+
+fl_status fl_arrow_read_with(fl_arrow_reader *reader, const struct ArrowSchema *schema,
+                             const struct ArrowArray *array, int64_t row, fl_value *out,
+                             fl_error *err);
+
 #endif

@@ -122,17 +122,27 @@ fl_status fl_arrow_type(const schema_node *schema, fl_arena *arena, fl_value *ou
 
 /* ---- Rows. An array's buffers are indexed by `at`: its row plus its offset ------------------- */
 
-static bool bit_at(const void *bits, int64_t at) {
-    return ((const uint8_t *)bits)[at / 8] >> (at % 8) & 1;
+static inline void read_bytes(fl_arrow_reader *reader, const void *buffer, size_t offset,
+                              size_t size_bytes, void *into) {
+    if (!reader->copy)
+        memcpy(into, (const uint8_t *)buffer + offset, size_bytes);
+    else if (!reader->copy(reader->user, buffer, offset, size_bytes, into))
+        reader->has_failed = true;
 }
 
 /* An offset or an index, which is never negative. Like the rest of the library, it is
  * little-endian.
  */
-static int64_t number_at(const void *numbers, size_t width, int64_t at) {
+static int64_t number_at(fl_arrow_reader *reader, const void *numbers, size_t width, int64_t at) {
     int64_t number = 0;
-    memcpy(&number, (const uint8_t *)numbers + (size_t)at * width, width);
+    read_bytes(reader, numbers, (size_t)at * width, width, &number);
     return number;
+}
+
+static bool bit_at(fl_arrow_reader *reader, const void *bits, int64_t at) {
+    uint8_t byte = 0;
+    read_bytes(reader, bits, (size_t)at / 8, 1, &byte);
+    return byte >> (at % 8) & 1;
 }
 
 static bool has_rows(const array_node *array, int64_t start, int64_t count) {
@@ -140,19 +150,20 @@ static bool has_rows(const array_node *array, int64_t start, int64_t count) {
 }
 
 /* Among the rows, or within their lists of fixed size. */
-static bool has_nulls(const schema_node *schema, const array_node *array, int64_t start,
-                      int64_t count) {
+static bool has_nulls(fl_arrow_reader *reader, const schema_node *schema, const array_node *array,
+                      int64_t start, int64_t count) {
     if (schema->format[0] == 'n')
         return count > 0;
     int64_t at = start + array->offset, size = fixed_size(schema->format, "+w:");
     for (int64_t i = 0; array->null_count && array->buffers[0] && i < count; i++)
-        if (!bit_at(array->buffers[0], at + i))
+        if (!bit_at(reader, array->buffers[0], at + i))
             return true;
-    return size >= 0 && has_nulls(schema->children[0], array->children[0], at * size, count * size);
+    return size >= 0 &&
+           has_nulls(reader, schema->children[0], array->children[0], at * size, count * size);
 }
 
 bool fl_arrow_has_nulls(const schema_node *schema, const array_node *array) {
-    return has_nulls(schema, array, 0, array->length) ||
+    return has_nulls(&(fl_arrow_reader){0}, schema, array, 0, array->length) ||
            (schema->dictionary && fl_arrow_has_nulls(schema->dictionary, array->dictionary));
 }
 
@@ -160,103 +171,135 @@ static fl_status fail_range(fl_error *err) {
     return fl_fail(err, FL_ERR_CORRUPT, "an offset or index in its Arrow array is out of range");
 }
 
+/* Gives `value`, which has its size, the bytes at an offset in a buffer. */
+static fl_status take_data(fl_arrow_reader *reader, const void *buffer, size_t offset,
+                           fl_value *value, fl_error *err) {
+    if (!reader->copy) {
+        value->data = (const uint8_t *)buffer + offset;
+        return (uintptr_t)value->data % fl_value_alignment(value) == 0 ||
+                       fl_value_copy(value, reader->arena)
+                   ? FL_OK
+                   : fl_fail_memory(err);
+    }
+    /* The last byte is tried first, as a damaged size should not be allocated. */
+    uint8_t last, *copy = NULL;
+    read_bytes(reader, buffer, offset + value->size_bytes - 1, 1, &last);
+    if (reader->has_failed)
+        return fail_range(err);
+    if (!(value->data = copy = fl_arena_alloc(reader->arena, value->size_bytes, 1)))
+        return fl_fail_memory(err);
+    read_bytes(reader, buffer, offset, value->size_bytes, copy);
+    return FL_OK;
+}
+
 /* Gives `value`, which has its type, the numbers from row `start` on. */
-static fl_status read_numbers(const array_node *array, const schema_node *schema, int64_t start,
-                              fl_arena *arena, fl_value *value, fl_error *err) {
+static fl_status read_numbers(fl_arrow_reader *reader, const array_node *array,
+                              const schema_node *schema, int64_t start, fl_value *value,
+                              fl_error *err) {
     for (; array->n_children; array = array->children[0], schema = schema->children[0])
         start = (start + array->offset) * fixed_size(schema->format, "+w:");
     size_t width = fl_dtype_bytes(value->dtype);
     int64_t at = start + array->offset;
-    if (value->size_bytes && value->dtype != FL_BOOL) {
-        value->data = (const uint8_t *)array->buffers[1] + (size_t)at * width;
-        return (uintptr_t)value->data % width == 0 || fl_value_copy(value, arena)
-                   ? FL_OK
-                   : fl_fail_memory(err);
-    }
-    uint8_t *flags = fl_arena_alloc(arena, value->size_bytes, 1);
+    if (value->size_bytes && value->dtype != FL_BOOL)
+        return take_data(reader, array->buffers[1], (size_t)at * width, value, err);
+    uint8_t *flags = fl_arena_alloc(reader->arena, value->size_bytes, 1);
     for (size_t i = 0; flags && i < value->size_bytes; i++)
-        flags[i] = bit_at(array->buffers[1], at + (int64_t)i);
+        flags[i] = bit_at(reader, array->buffers[1], at + (int64_t)i);
     value->data = flags;
     return flags ? FL_OK : fl_fail_memory(err);
 }
 
 /* Where a list lies in its child, or a string in its bytes. False if that is not within them. */
-static bool find_range(const char *format, const array_node *array, int64_t at, int64_t *start,
-                       int64_t *count) {
+static bool find_range(fl_arrow_reader *reader, const char *format, const array_node *array,
+                       int64_t at, int64_t *start, int64_t *count) {
     format += format[0] == '+';
     *count = fixed_size(format, "w:");
     *start = at * *count;
     if (*count >= 0)
         return true;
     size_t width = strchr("LUZ", format[0]) ? sizeof(int64_t) : sizeof(int32_t);
-    int64_t end = number_at(array->buffers[1], width, at + 1);
-    *start = number_at(array->buffers[1], width, at);
+    int64_t end = number_at(reader, array->buffers[1], width, at + 1);
+    *start = number_at(reader, array->buffers[1], width, at);
     *count = *start >= 0 && end >= *start ? end - *start : -1;
-    return *count >= 0 && end <= number_at(array->buffers[1], width, array->offset + array->length);
+    return *count >= 0 &&
+           end <= number_at(reader, array->buffers[1], width, array->offset + array->length);
 }
 
-static fl_status read_string(const char *format, const array_node *array, int64_t at, fl_value *out,
-                             fl_error *err) {
+static fl_status read_string(fl_arrow_reader *reader, const char *format, const array_node *array,
+                             int64_t at, fl_value *out, fl_error *err) {
     int64_t start, count;
     const uint8_t *data = array->buffers[format[0] == 'w' || format[0] == 'v' ? 1 : 2];
     if (format[0] == 'v') {
         /* A view is a size, and up to 12 bytes or else a prefix, a buffer and an offset. The last
          * buffer has the sizes of the others. */
-        int64_t buffer = number_at(data, 4, 4 * at + 2), last = array->n_buffers - 1;
-        count = number_at(data, 4, 4 * at);
-        start = count <= 12 ? 16 * at + 4 : number_at(data, 4, 4 * at + 3);
-        if (count > 12 &&
-            (2 + buffer >= last || start + count > number_at(array->buffers[last], 8, buffer)))
+        int64_t buffer = number_at(reader, data, 4, 4 * at + 2), last = array->n_buffers - 1;
+        count = number_at(reader, data, 4, 4 * at);
+        start = count <= 12 ? 16 * at + 4 : number_at(reader, data, 4, 4 * at + 3);
+        if (count > 12 && (2 + buffer >= last ||
+                           start + count > number_at(reader, array->buffers[last], 8, buffer)))
             return fail_range(err);
         data = count <= 12 ? data : array->buffers[2 + buffer];
-    } else if (!find_range(format, array, at, &start, &count)) {
+    } else if (!find_range(reader, format, array, at, &start, &count)) {
         return fail_range(err);
     }
-    *out = fl_bytes_value(kind_of_string(format), count ? (const void *)(data + start) : "",
-                          (size_t)count);
-    return FL_OK;
+    *out = fl_bytes_value(kind_of_string(format), "", (size_t)count);
+    return count ? take_data(reader, data, (size_t)start, out, err) : FL_OK;
 }
 
-fl_status fl_arrow_read(const schema_node *schema, const array_node *array, int64_t row,
-                        fl_arena *arena, fl_value *out, fl_error *err) {
+static fl_status read_row(fl_arrow_reader *reader, const schema_node *schema,
+                          const array_node *array, int64_t row, fl_value *out, fl_error *err) {
     const char *format = schema->format;
     if (!has_rows(array, row, 1))
         return fail_range(err);
     int64_t at = row + array->offset, start = at, count = schema->n_children;
     *out = fl_bytes_value(FL_KIND_NULL, "", 0);
     if (format[0] == 'n' ||
-        (array->null_count && array->buffers[0] && !bit_at(array->buffers[0], at)))
+        (array->null_count && array->buffers[0] && !bit_at(reader, array->buffers[0], at)))
         return FL_OK;
     int dtype = dtype_of_format(format);
     if (schema->dictionary) {
-        int64_t index = number_at(array->buffers[1], fl_dtype_bytes((fl_dtype)dtype), at);
-        return fl_arrow_read(schema->dictionary, array->dictionary, index, arena, out, err);
+        int64_t index = number_at(reader, array->buffers[1], fl_dtype_bytes((fl_dtype)dtype), at);
+        return read_row(reader, schema->dictionary, array->dictionary, index, out, err);
     }
     if (dtype >= 0) {
         *out = fl_array_value((fl_dtype)dtype, 0, NULL, NULL);
-        return read_numbers(array, schema, row, arena, out, err);
+        return read_numbers(reader, array, schema, row, out, err);
     }
     if (format[0] != '+')
-        return read_string(format, array, at, out, err);
+        return read_string(reader, format, array, at, out, err);
     bool is_struct = format[1] == 's';
     if (!is_struct) {
         const array_node *items = array->children[0];
-        if (!find_range(format, array, at, &start, &count) || !has_rows(items, start, count))
+        if (!find_range(reader, format, array, at, &start, &count) ||
+            !has_rows(items, start, count))
             return fail_range(err);
         *out = (fl_value){.ndim = 1, .shape = {count}};
         if (extend_array_type(schema->children[0], out) &&
-            !has_nulls(schema->children[0], items, start, count))
-            return read_numbers(items, schema->children[0], start, arena, out, err);
+            !has_nulls(reader, schema->children[0], items, start, count))
+            return read_numbers(reader, items, schema->children[0], start, out, err);
     }
-    fl_member *members = fl_arena_alloc(arena, (size_t)count, sizeof *members);
+    fl_member *members = fl_arena_alloc(reader->arena, (size_t)count, sizeof *members);
     if (!members)
         return fl_fail_memory(err);
     *out = fl_nested_value(is_struct ? FL_KIND_STRUCT : FL_KIND_LIST, members, (size_t)count);
     for (int64_t i = 0; i < count; i++) {
         const schema_node *child = schema->children[is_struct ? i : 0];
         members[i].name = !is_struct ? NULL : child->name ? child->name : "";
-        FL_TRY(fl_arrow_read(child, array->children[is_struct ? i : 0], is_struct ? at : start + i,
-                             arena, &members[i].value, err));
+        FL_TRY(read_row(reader, child, array->children[is_struct ? i : 0],
+                        is_struct ? at : start + i, &members[i].value, err));
     }
     return FL_OK;
+}
+
+fl_status fl_arrow_read_with(fl_arrow_reader *reader, const schema_node *schema,
+                             const array_node *array, int64_t row, fl_value *out, fl_error *err) {
+    fl_status status = read_row(reader, schema, array, row, out, err);
+    return reader->has_failed
+               ? fl_fail(err, FL_ERR_CHANGED, "its file is damaged, or was cut short while in use")
+               : status;
+}
+
+fl_status fl_arrow_read(const schema_node *schema, const array_node *array, int64_t row,
+                        fl_arena *arena, fl_value *out, fl_error *err) {
+    return read_row(&(fl_arrow_reader){.arena = arena}, schema, array, row, out, err);
 }

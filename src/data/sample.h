@@ -101,6 +101,7 @@ struct fl_sample {
     uint64_t random_key;
     int32_t round; /* how often the source or the operation at work has returned FL_PENDING */
     fl_chunk_use *chunks;
+    fl_io *io; /* where a chunk's `plan` counts the reads that it makes itself, or NULL */
     fl_later_file *later_files;      /* only where its plan has a cache() */
     fl_thread_states *thread_states; /* NULL while reads are being planned */
 };

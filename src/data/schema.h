@@ -11,6 +11,7 @@ typedef struct fl_field_spec {
     bool is_loose;    /* even the dtype and the number of dimensions may differ from `type` */
     bool is_ragged;   /* a batch lists these arrays, and does not stack them */
     bool is_nullable; /* a value may be null, or have nulls where `type` has numbers */
+    bool is_large;    /* a source's values that are worth leaving unread, as files are */
     bool is_declared; /* by the last plug-in's operation */
     int source_index; /* the source's field that this still equals, or -1 */
 } fl_field_spec;

@@ -1,5 +1,6 @@
 #include "data/value.h"
 
+#include "base/hash.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
@@ -99,6 +100,18 @@ const fl_value *fl_find_member(const fl_value *value, const char *name) {
         if (strcmp(members[i].name, name) == 0)
             return &members[i].value;
     return NULL;
+}
+
+uint64_t fl_value_hash(uint64_t hash, const fl_value *value) {
+    const fl_member *members = value->data;
+    hash = fl_hash_add(hash, value->kind);
+    if (!fl_is_nested(value))
+        return fl_hash_bytes(fl_hash_add(hash, value->size_bytes), value->data,
+                             FL_MIN(value->size_bytes, 4096));
+    for (size_t i = 0; i < fl_member_count(value); i++)
+        hash = fl_value_hash(fl_hash_text(hash, members[i].name ? members[i].name : ""),
+                             &members[i].value);
+    return fl_hash_add(hash, fl_member_count(value));
 }
 
 bool fl_value_copy(fl_value *value, fl_arena *arena) {

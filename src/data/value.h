@@ -45,6 +45,9 @@ static inline bool fl_has_sides(const fl_value *value, int64_t height, int64_t w
 
 /* Points a value at a copy of all that it holds. False if memory ran out. */
 bool fl_value_copy(fl_value *value, fl_arena *arena);
+/* Adds a value to a running hash, with the first 4 KiB of each thing that it holds. Fingerprints
+ * depend on this, so it can never change. */
+uint64_t fl_value_hash(uint64_t hash, const fl_value *value);
 /* Refuses a caller's value whose members are out of range or disagree. */
 fl_status fl_value_check(const fl_value *value, const char *name, fl_error *err);
 bool fl_value_same_type(const fl_value *a, const fl_value *b); /* kind, dtype and shape */

@@ -220,6 +220,7 @@ static void admit_queued(fl_chunks *self, bool resumes_all, follow_up *later) {
 
 static fl_status plan_reads(fl_fetch_request *request, fl_error *err) {
     fl_chunk_key key = ((loading *)request)->chunk->key;
+    request->sample->io = &request->io;
     return key.type->plan(key.owner, key.number, request->sample, err);
 }
 

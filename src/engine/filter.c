@@ -2,6 +2,7 @@
 #include "engine/loader.h"
 #include "io/fetch.h"
 #include "pipeline/dataset.h"
+#include "pipeline/reads.h"
 #include "sources/progress.h"
 
 #include <inttypes.h>
@@ -18,16 +19,48 @@ typedef struct filtering {
     int64_t done_rows;
 } filtering;
 
+/* Reads a row of columns without its large ones, which it leaves out. FL_END if it has none, and
+ * FL_PENDING if that cannot be done. */
+static fl_status read_small_fields(const fl_plan *plan, int64_t id, bool *is_unused,
+                                   fl_row_reader *reader) {
+    const fl_schema *source = &plan->table->schema;
+    bool has_large = false;
+    for (size_t i = 0; i < source->count; i++) {
+        is_unused[i] = plan->unused_fields && plan->unused_fields[i];
+        has_large |= source->fields[i].is_large && !is_unused[i];
+        is_unused[i] |= source->fields[i].is_large;
+    }
+    if (!has_large)
+        return FL_END;
+    for (size_t i = 0; i < plan->op_count; i++)
+        if (!plan->ops[i].op->type->only_moves_fields)
+            return FL_PENDING;
+    fl_plan narrow = *plan;
+    narrow.unused_fields = is_unused;
+    fl_ticket ticket = {0};
+    fl_error error;
+    if (fl_row_reader_start(reader, &narrow, id, &ticket, &error) != FL_OK ||
+        fl_row_reader_finish(reader, &narrow, &ticket, &error) != FL_OK)
+        return FL_PENDING;
+    for (size_t i = 0; i < plan->schema.count; i++)
+        if (plan->schema.fields[i].is_large)
+            fl_sample_remove(&reader->sample, plan->schema.fields[i].name);
+    return FL_OK;
+}
+
 /* FL_PENDING if the row's answer needs more than the index. */
 static fl_status filter_by_index(const filtering *self, int64_t row, bool tries_index,
-                                 fl_sample *sample, fl_error *err) {
+                                 bool *is_unused, fl_row_reader *reader, fl_error *err) {
     int64_t id = fl_dataset_id(self->data, row);
     const fl_plan *plan = fl_dataset_plan(self->data, id);
-    if (plan->table->ops->unpack || plan->early_count < plan->op_count)
+    fl_sample *sample = &reader->sample;
+    fl_status small = tries_index ? read_small_fields(plan, id, is_unused, reader) : FL_END;
+    if (small == FL_PENDING ||
+        (small == FL_END && (plan->table->ops->unpack || plan->early_count < plan->op_count)))
         return FL_PENDING;
-    fl_arena_reset(sample->arena);
-    FL_TRY(fl_plan_load(plan, id, sample, err));
-    bool is_partial = fl_sample_needs_fetch(sample);
+    if (small == FL_END)
+        FL_TRY(fl_row_reader_start(reader, plan, id, &(fl_ticket){0}, err));
+    bool is_partial = small == FL_OK || fl_sample_needs_fetch(sample);
     if (is_partial && !tries_index)
         return FL_PENDING;
     for (size_t i = sample->count; i-- > 0;)
@@ -44,15 +77,19 @@ static fl_status filter_by_index(const filtering *self, int64_t row, bool tries_
 }
 
 static fl_status filter_all_by_index(filtering *self, bool tries_index, fl_error *err) {
-    fl_arena arena = {0};
-    fl_sample sample = {.arena = &arena};
-    fl_status status = FL_OK;
+    size_t most_fields = 0;
+    for (size_t i = 0; i < self->data->plan_count; i++)
+        most_fields = FL_MAX(most_fields, self->data->plans[i].table->schema.count);
+    bool *is_unused = fl_alloc(most_fields, sizeof *is_unused);
+    fl_row_reader reader = {0};
+    fl_status status = is_unused ? FL_OK : fl_fail_memory(err);
     for (int64_t row = 0; status == FL_OK && row < self->data->rows; row++) {
-        status = filter_by_index(self, row, tries_index, &sample, err);
+        status = filter_by_index(self, row, tries_index, is_unused, &reader, err);
         if (status == FL_OK && row % ROWS_AT_A_TIME == 0)
             status = fl_progress_report(&self->progress, row, err);
     }
-    fl_arena_free(&arena);
+    fl_row_reader_free(&reader);
+    fl_free(is_unused);
     return status;
 }
 

@@ -5,7 +5,7 @@
 fl_status fl_load_own_chunk(fl_chunk_use *use, size_t *size_bytes, fl_io *io, fl_error *err) {
     const fl_chunk_key *key = &use->key;
     fl_arena arena = {0};
-    fl_sample stored = {.arena = &arena};
+    fl_sample stored = {.arena = &arena, .io = io};
     fl_status status = key->type->plan(key->owner, key->number, &stored, err);
     if (status == FL_OK)
         status = fl_fetch_sample(&stored, true, io, err);

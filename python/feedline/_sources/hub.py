@@ -262,9 +262,16 @@ def _check_download(folder: _Folder, names: list[str]) -> None:
         _core.find_shards((start + b"*" + os.fsencode(total) + b"*",))
 
 
+def _keeps_splits_apart(suffixes: Sequence[str]) -> bool:
+    """Whether even a plain folder is refused if its names show several splits. For the other
+    formats, programs rely on getting all its files."""
+    return ".parquet" in suffixes or ".arrow" in suffixes
+
+
 def _may_be_dataset(path: bytes, suffixes: Sequence[str]) -> bool:
     if not path.startswith(b"hf://"):
-        return os.path.isfile(os.path.join(path, b"README.md"))
+        has_card = os.path.isfile(os.path.join(path, b"README.md"))
+        return has_card or (_keeps_splits_apart(suffixes) and os.path.isdir(path))
     is_pattern = re.search(rb"[*?[{\\]|::", path)
     return not is_pattern and not _format_of(os.fsdecode(_core.hub_split(path)[2]), suffixes)
 
@@ -299,10 +306,9 @@ def dataset_files(
     is_converted = is_root and revision.lower() in _CONVERTED
     configs = _converted_configs(folder) if is_converted else _read_configs(folder)
     if not (is_chosen or configs or is_root):  # a plain folder, or a file with another suffix
-        if not folder.is_remote:
-            return paths
-        _choose(folder, "split", list(_named_splits(folder)), None)
-        return folder.root + b"/" * bool(folder.files())
+        if folder.is_remote or _keeps_splits_apart(suffixes):
+            _choose(folder, "split", list(_named_splits(folder)), None)
+        return folder.root + b"/" * bool(folder.files()) if folder.is_remote else paths
     chosen = _choose_config(folder, configs, None if config is None else str(config), is_chosen)
     splits = _stated_splits(folder, chosen)
     patterns = splits[_choose(folder, "split", list(splits), None if split is None else str(split))]

@@ -245,18 +245,6 @@ static fl_status gather(const array_column *column, uint64_t at, size_t size_byt
     return FL_OK;
 }
 
-static uint64_t hash_value(uint64_t hash, const fl_value *value) {
-    const fl_member *members = value->data;
-    hash = fl_hash_add(hash, value->kind);
-    if (!fl_is_nested(value))
-        return fl_hash_bytes(fl_hash_add(hash, value->size_bytes), value->data,
-                             FL_MIN(value->size_bytes, BLOCK_BYTES));
-    for (size_t i = 0; i < fl_member_count(value); i++)
-        hash = hash_value(fl_hash_text(hash, members[i].name ? members[i].name : ""),
-                          &members[i].value);
-    return fl_hash_add(hash, fl_member_count(value));
-}
-
 /* By rows, so that the way it is cut into chunks does not count. A bad row fails in its turn. */
 static fl_status hash_arrow(const array_column *column, uint64_t *hash, fl_error *err) {
     uint64_t rows = (uint64_t)column->rows, picks = FL_MIN(rows, SAMPLED_ARROW_ROWS);
@@ -266,7 +254,7 @@ static fl_status hash_arrow(const array_column *column, uint64_t *hash, fl_error
         fl_value value;
         fl_arena_reset(&arena);
         status = read_arrow(column, (int64_t)spread(i, picks, rows), &arena, &value, err);
-        *hash = status == FL_OK ? hash_value(*hash, &value) : *hash;
+        *hash = status == FL_OK ? fl_value_hash(*hash, &value) : *hash;
     }
     fl_arena_free(&arena);
     return status == FL_ERR_MEMORY ? status : FL_OK;

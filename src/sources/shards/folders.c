@@ -130,8 +130,34 @@ static fl_status refuse_ambiguous_scripts(const fl_shard *shards, size_t count,
     return FL_OK;
 }
 
+/* Beside the files of a table in Delta Lake or Iceberg lie those of its earlier versions. */
+static fl_status refuse_managed_table(const fl_shard *shards, size_t count, const char *folder,
+                                      fl_error *err) {
+    for (const fl_shard *file = shards; file < shards + count; file++) {
+        const char *path = file->uri + strlen(folder) - 1;
+        if (fl_ends_with(fl_slice_of(path), ".metadata.json") && strstr(path, "/metadata/"))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "%s is an Iceberg table, whose files may hold deleted rows; read it "
+                           "with its own library, and pass the result to fl.arrow",
+                           folder);
+        if (strstr(path, "/_delta_log/"))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "%s is a Delta Lake table, whose files may hold deleted rows; read it "
+                           "with its own library, and pass the result to fl.arrow",
+                           folder);
+        if (strstr(path, "/_temporary/"))
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "%s belongs to a job that has not finished, so the files beside it may "
+                           "not be all",
+                           file->name);
+    }
+    return FL_OK;
+}
+
 fl_status fl_choose_data_files(fl_shard_list *list, size_t first, const char *const *suffixes,
                                bool (*is_shard)(fl_bytes head), const char *folder, fl_error *err) {
+    if (suffixes && fl_has_shard_suffix(fl_slice_of(".parquet"), suffixes))
+        FL_TRY(refuse_managed_table(list->shards + first, list->count - first, folder, err));
     const char *examples[ROLE_SIDECAR + 1] = {0};
     for (size_t i = list->count; i-- > first;)
         examples[role_of(&list->shards[i], suffixes)] = list->shards[i].name;
