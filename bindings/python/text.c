@@ -1,5 +1,6 @@
 #include "binding.h"
 
+#include "pipeline/derived.h"
 #include "pipeline/stored_tokens.h"
 
 /* ---- Tokenizers: a callable from a list of str to a list of lists of int ---- */
@@ -134,7 +135,11 @@ FL_PY_FUNCTION(tokenize_rows) {
     if (!PyArg_ParseTuple(args, "O&yyO&O", fl_py_to_dataset, &data, &field, &into, to_tokenizer,
                           &tokenizer, &options.progress_user))
         return NULL;
-    return MAKE_DATASET(fl_dataset_tokenize_rows, data, field, into, &tokenizer, &options);
+    if (!data->is_stream)
+        return MAKE_DATASET(fl_dataset_tokenize_rows, data, field, into, &tokenizer, &options);
+    tokenizer.encode = encode_ahead;
+    Py_INCREF((PyObject *)tokenizer.user);
+    return MAKE_DATASET(fl_dataset_tokenize_stream, data, field, into, &tokenizer, fl_py_release);
 }
 
 /* ---- Chats: a callable from a list of rows to each one's ids and labels, or a complaint ---- */

@@ -111,13 +111,21 @@ static void close_table(fl_table *table) {
     fl_derived_table_close(table);
 }
 
-/* The operations that stay with the table: those that say what is read, and all up to a cache(). */
+/* Whether it may use its sample's row, as a cache does, or plan the reads of other rows. */
+static bool may_need_table(const fl_op *op) {
+    const fl_op_type *type = op->type;
+    return type->apply && type != &fl_op_function && !type->only_moves_fields &&
+           (!op->is_random || type->plan_reads);
+}
+
+/* The operations that stay with the table, and run as its rows are read. The others are the
+ * stream's, and get its draws. */
 static size_t count_staying(const fl_plan *plan) {
     size_t count = plan->early_count;
     while (count < plan->op_count && plan->ops[count].op->type->only_moves_fields)
         count++;
     for (size_t i = count; i < plan->op_count; i++)
-        count = plan->ops[i].op->type->load_cached ? i + 1 : count;
+        count = may_need_table(plan->ops[i].op) ? i + 1 : count;
     return count;
 }
 

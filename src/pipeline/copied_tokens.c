@@ -7,8 +7,8 @@
 
 #include <inttypes.h>
 
-static fl_status widen(const fl_member *field, int64_t count, fl_arena *arena, int64_t **out,
-                       fl_error *err) {
+fl_status fl_widen_aligned(const fl_member *field, int64_t count, fl_arena *arena, int64_t **out,
+                           fl_error *err) {
     const fl_value *value = &field->value;
     if (!fl_is_per_token(value))
         return fl_fail(err, FL_ERR_CORRUPT,
@@ -32,7 +32,7 @@ static fl_status copy_row(const fl_value *row, size_t width, fl_arena *arena, fl
     const fl_member *fields = row->data;
     int64_t count = fields->value.shape[0], *wide[FL_MAX_PACKED_FIELDS + 1] = {0};
     for (size_t i = 0; i < fl_member_count(row); i++)
-        FL_TRY(widen(&fields[i], count, arena, &wide[i], err));
+        FL_TRY(fl_widen_aligned(&fields[i], count, arena, &wide[i], err));
     uint32_t *ids = fl_arena_alloc(arena, (size_t)count, sizeof *ids);
     if (!ids)
         return fl_fail_memory(err);

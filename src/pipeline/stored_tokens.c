@@ -67,9 +67,8 @@ static fl_status take_string(void *user, const fl_json_event *event, fl_error *e
     return text ? FL_OK : fl_fail_memory(err);
 }
 
-/* A key of JSON Lines that some lines lack is left as JSON. */
-static fl_status read_text(const char *name, fl_field field, fl_arena *arena, fl_value *out,
-                           fl_error *err) {
+fl_status fl_read_text_field(const char *name, fl_field field, fl_arena *arena, fl_value *out,
+                             fl_error *err) {
     fl_slice text = {field.value.data, field.value.size_bytes};
     bool is_json = field.value.kind == FL_KIND_JSON;
     if (is_json && text.size && text.data[0] == '"' && !fl_json_has_lone_surrogate(text))
@@ -111,7 +110,8 @@ static fl_status visit(void *user, const fl_visited *visited, fl_error *err) {
     }
     fl_value value = fl_nested_value(FL_KIND_STRUCT, members, count);
     if (self->how->takes_text)
-        FL_TRY(read_text(inputs->at[0], *visited->field, visited->sample->arena, &value, err));
+        FL_TRY(fl_read_text_field(inputs->at[0], *visited->field, visited->sample->arena, &value,
+                                  err));
     FL_TRY(fl_token_store_add(self->store, value, err));
     return fl_token_store_is_due(self->store) && flush(self) != FL_OK ? FL_END : FL_OK;
 }

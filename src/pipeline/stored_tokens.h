@@ -34,6 +34,13 @@ fl_status fl_dataset_apply_chat_template(const fl_dataset *data, const char *fie
                                          const fl_tokenizer *tokenizer, fl_progress *progress,
                                          fl_dataset **out, fl_error *err);
 
+/* A field as UTF-8. That may be JSON, as a key of JSON Lines is that some lines lack. */
+fl_status fl_read_text_field(const char *name, fl_field field, fl_arena *arena, fl_value *out,
+                             fl_error *err);
+/* A copy of a field that must have a value for each of `count` tokens. */
+fl_status fl_widen_aligned(const fl_member *field, int64_t count, fl_arena *arena, int64_t **out,
+                           fl_error *err);
+
 /* The documents that a field still comes straight from, and its index among their fields; or NULL.
  */
 const fl_documents *fl_plan_find_tokens(const fl_plan *plan, const char *field, size_t *index);

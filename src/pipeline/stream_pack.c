@@ -2,10 +2,10 @@
  * int32 where they fit, and then the lengths of its pieces. */
 #include "pipeline/stream_pack.h"
 
-#include "kernels/widen.h"
 #include "ops/text/token_fields.h"
 #include "pipeline/derived.h"
 #include "pipeline/sample_record.h"
+#include "pipeline/stored_tokens.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -27,11 +27,12 @@ static fl_value vector(fl_dtype dtype, int64_t count, const void *data) {
 
 /* ---- Documents ---- */
 
-static fl_status fail_type(fl_status status, const char *name, const fl_value *type,
-                           fl_error *err) {
-    return fl_fail(err, status, "field '%s' is %s, and not a vector of integers%s", name,
-                   fl_type_name(type).text,
-                   type->kind == FL_KIND_OPAQUE ? "; a function gives that as a NumPy array" : "");
+static fl_status widen(const char *name, const fl_value *value, int64_t count, fl_arena *arena,
+                       int64_t **out, fl_error *err) {
+    if (value->kind == FL_KIND_OPAQUE)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "field '%s' is a Python object; give tokens as a NumPy array", name);
+    return fl_widen_aligned(&(fl_member){name, *value}, count, arena, out, err);
 }
 
 /* The plan cannot list what a function gives, and labels or a mask must not be lost in silence. */
@@ -48,31 +49,26 @@ static fl_status check_left_behind(const fl_sample *before, const fl_sample *car
     return FL_OK;
 }
 
+/* It leaves out the padding that an attention mask shows. */
 static fl_status make_document(const pack_params *params, fl_sample *sample, fl_error *err) {
     const fl_packing *packing = &params->packing;
     const fl_sample before = *sample;
     sample->count = sample->capacity = 0;
+    int64_t count = 0, *values = NULL, *mask = NULL;
     for (size_t i = 0; i < packing->count; i++) {
         const char *name = packing->fields[i].name;
-        const fl_value *value = fl_sample_get(&before, name);
+        const fl_value *value = fl_sample_get(&before, name), *marks;
         if (!value)
             return fl_sample_fail_missing(&before, name, err);
-        if (!fl_is_per_token(value))
-            return fail_type(value->kind == FL_KIND_OPAQUE ? FL_ERR_ARGUMENT : FL_ERR_CORRUPT, name,
-                             value, err);
-        int64_t count = value->shape[0], *wide = NULL;
-        if (i && count != sample->fields->value.shape[0])
-            return fl_fail(err, FL_ERR_CORRUPT,
-                           "'%s' has %" PRId64 " values for %" PRId64
-                           " tokens; name the fields to pack with field=",
-                           name, count, sample->fields->value.shape[0]);
-        if (value->dtype != FL_INT64) {
-            if (!(wide = fl_arena_alloc(sample->arena, (size_t)count, sizeof *wide)))
-                return fl_fail_memory(err);
-            fl_widen(value->dtype == FL_BOOL ? FL_UINT8 : value->dtype, value->data, (size_t)count,
-                     wide);
-        }
-        FL_TRY(fl_sample_append(sample, name, wide ? vector(FL_INT64, count, wide) : *value, err));
+        count = i ? count : value->shape[0];
+        FL_TRY(widen(name, value, count, sample->arena, &values, err));
+        if (!i && strcmp(name, "input_ids") == 0 &&
+            (marks = fl_sample_get(&before, "attention_mask")))
+            FL_TRY(widen("attention_mask", marks, count, sample->arena, &mask, err));
+        int64_t kept = mask ? 0 : count;
+        for (int64_t k = 0; mask && k < count; kept += mask[k++] != 0)
+            values[kept] = values[k];
+        FL_TRY(fl_sample_append(sample, name, vector(FL_INT64, kept, values), err));
     }
     return params->are_named ? FL_OK : check_left_behind(&before, sample, err);
 }

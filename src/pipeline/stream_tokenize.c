@@ -2,9 +2,9 @@
 #include "kernels/widen.h"
 #include "pipeline/derived.h"
 #include "pipeline/sample_record.h"
+#include "pipeline/stored_tokens.h"
 #include "sources/text/tokenizer.h"
 #include "sources/text/tokens.h"
-#include "sources/unicode.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -15,19 +15,13 @@ typedef struct tokenize_params {
     char label[2 * FL_MAX_NAME_BYTES + 16];
 } tokenize_params;
 
-static fl_status check_kind(fl_status status, const char *field, const fl_value *type,
-                            fl_error *err) {
-    if (type->kind == FL_KIND_TEXT || type->kind == FL_KIND_BYTES)
-        return FL_OK;
-    return fl_fail(err, status, "field '%s' is %s, and not text", field, fl_type_name(type).text);
-}
-
 static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
     const tokenize_params *params = op->params;
     const fl_field_spec *spec = fl_schema_find(schema, params->field);
     FL_TRY(fl_schema_require(schema, params->field, err));
-    if (spec && !spec->is_loose)
-        FL_TRY(check_kind(FL_ERR_ARGUMENT, params->field, &spec->type, err));
+    if (spec && !spec->is_loose && (spec->type.kind == FL_KIND_ARRAY || fl_is_nested(&spec->type)))
+        return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' is %s, and not text", spec->name,
+                       fl_type_name(&spec->type).text);
     fl_schema_remove(schema, params->field);
     FL_TRY(fl_schema_put(schema, params->into, fl_tokens_value(FL_FREE_DIM, NULL), false, err));
     fl_schema_find(schema, params->into)->is_ragged = true;
@@ -36,14 +30,9 @@ static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
 
 static fl_status find_text(const char *field, const fl_sample *sample, fl_value *out,
                            fl_error *err) {
-    const fl_value *value = fl_sample_get(sample, field);
-    if (!value)
-        return fl_sample_fail_missing(sample, field, err);
-    FL_TRY(check_kind(FL_ERR_CORRUPT, field, value, err));
-    *out = *value;
-    return fl_is_utf8((fl_slice){value->data, value->size_bytes})
-               ? FL_OK
-               : fl_fail(err, FL_ERR_CORRUPT, "field '%s' is not valid UTF-8", field);
+    const fl_field *found = fl_sample_find(sample, field);
+    return found ? fl_read_text_field(field, *found, sample->arena, out, err)
+                 : fl_sample_fail_missing(sample, field, err);
 }
 
 static fl_status put_tokens(const tokenize_params *params, const fl_token_sink *sink,

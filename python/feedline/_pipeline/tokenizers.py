@@ -77,6 +77,7 @@ class _Engine:
     before: list[int]  # what it puts around a text by itself
     after: list[int]
     padding_side = truncation_side = "right"
+    cut_side = "right"  # on which it does cut
 
     def __init__(self, model: _Model, add_special_tokens: bool) -> None:
         package = import_package(model.package)
@@ -121,8 +122,14 @@ class _Engine:
         id: int = self._own.piece_to_id(token)
         return id if self._own.id_to_piece(id) == token else None
 
+    def vocabulary(self) -> list[tuple[int, str]]:
+        if self._is_pieces:
+            return list(enumerate(self._own.id_to_piece(list(range(len(self._own))))))
+        return sorted((id, token) for token, id in self._own.get_vocab().items())
+
     def cut_to(self, length: int, side: str) -> None:
         """The library cuts only from the right, and would not spare the template's tokens."""
+        self.cut_side = side
         if self.before or self.after or side == "left":
             self._own.enable_truncation(length, direction=side)
 

@@ -1,4 +1,4 @@
-"""Tokenizing a table's rows once, into the cache."""
+"""Tokenizing a table's rows once, into the cache, or a stream as it is read."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from feedline._base.paths import logged_progress
 from feedline._pipeline.build import builds
 from feedline._pipeline.draws import DrawDetector, loop_paused
 from feedline._pipeline.steps import Function, causes_from
+from feedline._pipeline.stream_tokens import for_stream
 
 if TYPE_CHECKING:
     from feedline._core import DatasetHandle
@@ -37,10 +38,9 @@ def running_once(call: str, functions: tuple[Function, ...]) -> Iterator[None]:
 def _build_texts(
     data: DatasetHandle, tokenizer: Tokenizer, field: bytes, into: bytes
 ) -> DatasetHandle:
+    native = for_stream(tokenizer) if _core.sizes(data)[1] < 0 else tokenizer.native()
     with loop_paused(), causes_from(()):
-        return _core.tokenize_rows(
-            data, field, into, tokenizer.native(), logged_progress(_PROGRESS)
-        )
+        return _core.tokenize_rows(data, field, into, native, logged_progress(_PROGRESS))
 
 
 @builds("op", "apply_chat_template")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,7 +9,7 @@ from feedline import _core
 from feedline._base.values import encode
 from feedline._pipeline.build import builds
 from feedline._pipeline.op import Op
-from feedline._pipeline.steps import _busy_threads
+from feedline._pipeline.stream_tokens import encoder
 from feedline._pipeline.tokenizers import Token, Tokenizer
 from feedline._pipeline.tree import Node
 
@@ -74,17 +73,7 @@ class _Tokenize(Op):
 def _build_tokenize(
     data: DatasetHandle, tokenizer: Tokenizer, field: str, into: str
 ) -> DatasetHandle:
-    def encode_texts(texts: list[str]) -> list[list[int]] | bytes:
-        thread = threading.get_ident()
-        try:
-            _busy_threads.add(thread)
-            return tokenizer.engine().encode(texts, threads=1)
-        except Exception as error:
-            return f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
-        finally:
-            _busy_threads.discard(thread)
-
-    return _core.tokenize(data, encode(field), encode(into), tokenizer.native(encode_texts))
+    return _core.tokenize(data, encode(field), encode(into), tokenizer.native(encoder(tokenizer)))
 
 
 def tokenize(

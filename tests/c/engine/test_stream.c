@@ -1,5 +1,6 @@
 /* Streams and the orders that plan, under the sanitizers and with failing allocations. */
-#include "pipeline/dataset.h"
+#include "pipeline/derived.h"
+#include "pipeline/flat_map.h"
 #include "support/check.h"
 
 #include <string.h>
@@ -108,12 +109,72 @@ static fl_status mix_with_table(const fl_dataset *first, fl_dataset **out) {
     return status;
 }
 
+/* A sample gives x % 3 texts, each of x % 7 letters. */
+static fl_status write_texts(void *user, fl_sample *sample, const fl_step_context *context,
+                             fl_flat_results *results, fl_error *error) {
+    (void)user, (void)context;
+    int64_t x = *(const int64_t *)fl_sample_get(sample, "x")->data;
+    results->count = x % 3;
+    int64_t count = FL_MAX(FL_MIN(results->end, results->count) - results->first, 0);
+    results->samples = fl_arena_alloc(sample->arena, (size_t)count, sizeof *sample);
+    if (!results->samples)
+        return fl_fail_memory(error);
+    for (int64_t i = 0; i < count; i++) {
+        fl_sample *each = memcpy(&results->samples[i], sample, sizeof *sample);
+        each->count = each->capacity = 0;
+        fl_value text =
+            fl_bytes_value(FL_KIND_TEXT, "abcdefgh" + results->first + i, (size_t)x % 7);
+        FL_TRY(fl_sample_append(each, "x", sample->fields->value, error));
+        FL_TRY(fl_sample_append(each, "text", text, error));
+    }
+    return FL_OK;
+}
+
+static fl_status spell(void *user, const fl_value *texts, size_t count, fl_token_sink *sink,
+                       fl_error *error) {
+    (void)user;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t ids[8];
+        for (size_t k = 0; k < texts[i].size_bytes; k++)
+            ids[k] = ((const uint8_t *)texts[i].data)[k];
+        FL_TRY(fl_token_sink_add(sink, ids, texts[i].size_bytes, error));
+    }
+    return FL_OK;
+}
+
+static fl_status flat_map(const fl_dataset *data, fl_dataset **out) {
+    fl_op *op;
+    int64_t counts[ROWS];
+    *out = NULL;
+    FL_TRY(fl_op_of_flat_map("write_texts", write_texts, NULL, NULL, &op, &err));
+    fl_status status =
+        data->is_stream ? FL_OK : fl_dataset_count_results(data, op, true, NULL, counts, &err);
+    if (status == FL_OK)
+        status = fl_dataset_flat_map(data, op, 0, counts, out, &err);
+    fl_op_release(op);
+    return status;
+}
+
+static fl_status pack_texts(fl_dataset **data) {
+    fl_tokenizer tokenizer = FL_TOKENIZER_INIT;
+    tokenizer.encode = spell;
+    tokenizer.identity = "letters";
+    fl_pack_tokens_options options = FL_PACK_TOKENS_OPTIONS_INIT;
+    options.wraps = true;
+    DERIVE(fl_dataset_tokenize_stream(base, "text", "x", &tokenizer, NULL, data, &err));
+    DERIVE(fl_dataset_pack_tokens(base, 3, &options, data, &err));
+    return FL_OK;
+}
+
 typedef enum kind {
     STREAM,
+    PACKED_STREAM,
     MIXED_STREAM,
     MIXED_TABLE,
     SHARD_LOCAL,
     GROUPED,
+    FLAT_TABLE,
+    TABLE_AS_STREAM,
     KIND_COUNT
 } kind;
 
@@ -121,6 +182,13 @@ static fl_status make_dataset(kind which, fl_dataset **data) {
     *data = NULL;
     FL_TRY(which <= MIXED_STREAM ? make_stream(data) : make_table(data));
     DERIVE(fl_dataset_filter(base, "keep_most", keep_most, NULL, NULL, NULL, data, &err));
+    if (which == PACKED_STREAM || which >= FLAT_TABLE)
+        DERIVE(flat_map(base, data));
+    if (which == PACKED_STREAM)
+        FL_TRY(pack_texts(data));
+    if (which == TABLE_AS_STREAM)
+        DERIVE(fl_dataset_call_method((const fl_dataset *const[]){base}, 1,
+                                      &(fl_arguments){.name = "as_stream"}, NULL, data, &err));
     fl_window_options window = FL_WINDOW_OPTIONS_INIT;
     window.window = 9;
     if (which <= MIXED_STREAM || which == SHARD_LOCAL)
@@ -211,8 +279,9 @@ static void any_allocation_or_thread_may_fail(void **state) {
             fl_loader *loader;
             uint64_t hash = 0;
             int steps = STEPS;
+            bool has_thread = which == STREAM || (which == PACKED_STREAM && count % 7 == 0);
             fl_fault_after(count);
-            fl_status status = make_loader(which, which == STREAM ? 1 : 0, &loader);
+            fl_status status = make_loader(which, has_thread, &loader);
             if (status == FL_OK)
                 status = hash_steps(loader, &steps, &hash);
             assert_true(status == FL_OK || status == FL_ERR_MEMORY);
