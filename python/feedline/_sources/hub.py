@@ -107,7 +107,8 @@ class _Folder:
                 data = file.read()
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             return ""
-        return data.decode(json.detect_encoding(data), "replace")
+        text = data.decode(json.detect_encoding(data), "replace")
+        return "\n".join(map(str.rstrip, text.splitlines()))  # or a card's "---" may be missed
 
 
 def _walk(folder: bytes) -> Iterable[bytes]:

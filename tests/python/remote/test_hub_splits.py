@@ -116,10 +116,11 @@ def test_a_download_that_lacks_a_shard_is_refused(tmp_path):
     [
         lambda text: b"\xef\xbb\xbf" + text,
         lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b" \r"),
         lambda text: b"\n\n" + text + b"caf\xe9",
         lambda text: text.decode().encode("utf-16"),
     ],
-    ids=["BOM", "CRLF", "Latin-1", "UTF-16"],
+    ids=["BOM", "CRLF", "spaces and CR", "Latin-1", "UTF-16"],
 )
 def test_a_card_as_editors_save_it(publish, saved):
     files = files_of("card")
