@@ -137,8 +137,9 @@ def _read_configs(folder: _Folder) -> dict[str, dict[str, Any]]:
             "name the files with a pattern"
         ) from None
     try:
-        data = DatasetCard(card).data.to_dict() | (yaml.safe_load(overrides) or {})
-        return {str(each["config_name"]): dict(each) for each in data.get("configs") or ()}
+        data = yaml.safe_load(overrides) or {}
+        configs = dict(data).get("configs", DatasetCard(card).data.get("configs"))
+        return {str(each["config_name"]): dict(each) for each in configs or ()}
     except (yaml.YAMLError, ValueError, TypeError, KeyError, RecursionError) as error:
         raise ValueError(
             f"{folder.name}: the YAML of its card is malformed, or a configuration has no "

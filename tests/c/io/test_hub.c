@@ -75,7 +75,7 @@ static void reads_on_several_threads_share_one_resolve(void **state) {
     static fl_transfer reads[MAX_REQUESTS - 1];
     PLAY(redirect, PART);
     for (size_t i = 0; i < FL_COUNT(reads); i++) {
-        reads[i] = (fl_transfer){.extent = {ROOT "/shared", 2, 2}, .done = count_read};
+        reads[i] = (fl_transfer){.extent = {ROOT "/shared", .offset = 2, .size_bytes = 2}, .done = count_read};
         assert_int_equal(fl_remote_submit(&reads[i], &err), FL_OK);
     }
     while (ended_reads < (int)FL_COUNT(reads))
@@ -88,7 +88,7 @@ static void reads_on_several_threads_share_one_resolve(void **state) {
 }
 
 static fl_status read_part(const char *uri) {
-    fl_awaited read = {.transfer.extent = {uri, 2, 2}};
+    fl_awaited read = {.transfer.extent = {uri, .offset = 2, .size_bytes = 2}};
     FL_TRY(fl_awaited_run(&read, &err));
     assert_memory_equal(read.transfer.data, "23", 2);
     fl_awaited_free(&read);
