@@ -17,7 +17,7 @@ from feedline._pipeline.build import builds
 from feedline._pipeline.dataset import Dataset
 from feedline._sources import cache
 from feedline._sources import columns as schemas
-from feedline._sources.hub import dataset_files
+from feedline._sources.hub import at_commit, dataset_files
 from feedline._sources.shards import patterns
 
 __all__ = ["arrow"]
@@ -247,6 +247,7 @@ def arrow(
         if (config, split, storage_options) != (None, None, None):
             raise ValueError("arrow: config, split and storage_options are for files")
         return _open_memory(source, names)
+    source = at_commit(source, storage_options) if is_path else source
     saved = _saved_files(source, split, storage_options) if is_path and config is None else None
     paths = saved or dataset_files(source, config, split, (".arrow",), storage_options)
     places = with_options(patterns(paths), storage_options)

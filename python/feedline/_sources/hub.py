@@ -270,6 +270,12 @@ def _keeps_splits_apart(suffixes: Sequence[str]) -> bool:
     return ".parquet" in suffixes or ".arrow" in suffixes
 
 
+def at_commit(path: Path, storage_options: StorageOptions) -> Path:
+    """For a source that looks into a folder before it opens it, so that both see one commit."""
+    uri = os.fsencode(path)
+    return shown(with_options((uri,), storage_options)[0]) if uri.startswith(b"hf://") else path
+
+
 def _may_be_dataset(path: bytes, suffixes: Sequence[str]) -> bool:
     if not path.startswith(b"hf://"):
         has_card = os.path.isfile(os.path.join(path, b"README.md"))

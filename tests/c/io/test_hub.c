@@ -75,7 +75,8 @@ static void reads_on_several_threads_share_one_resolve(void **state) {
     static fl_transfer reads[MAX_REQUESTS - 1];
     PLAY(redirect, PART);
     for (size_t i = 0; i < FL_COUNT(reads); i++) {
-        reads[i] = (fl_transfer){.extent = {ROOT "/shared", .offset = 2, .size_bytes = 2}, .done = count_read};
+        reads[i] = (fl_transfer){.extent = {ROOT "/shared", .offset = 2, .size_bytes = 2},
+                                 .done = count_read};
         assert_int_equal(fl_remote_submit(&reads[i], &err), FL_OK);
     }
     while (ended_reads < (int)FL_COUNT(reads))
