@@ -2,7 +2,8 @@
 #ifndef FEEDLINE_REMOTE_H
 #define FEEDLINE_REMOTE_H
 
-/* Keys for S3. The library owns the struct, and hands it over zeroed but for `size`. */
+/* Keys for S3, or in `session_token` alone, an access token for another store. The library owns the
+ * struct, and hands it over zeroed but for `size`. */
 typedef struct fl_credentials {
     size_t size;
     int64_t expires_at; /* in seconds since 1970, or 0 for never */
@@ -23,5 +24,8 @@ typedef fl_status (*fl_credentials_fn)(void *user, fl_credentials *out, fl_error
  * expire, and when a server says that they have. There is one a process, and NULL removes it.
  * A call that has begun may outlast its replacement. Any thread, one at a time. */
 FL_API void fl_set_credentials_callback(fl_credentials_fn callback, void *user);
+/* The same for the store of a scheme, such as "gs" or "az". */
+FL_API fl_status fl_set_credentials_callback_for(const char *scheme, fl_credentials_fn callback,
+                                                 void *user, fl_error *err);
 
 #endif

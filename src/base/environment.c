@@ -18,6 +18,10 @@ static _Thread_local bool uses_snapshot;
 
 static bool is_followed(const char *entry) {
     static const char *const starts[] = {"AWS_",
+                                         "AZURE_",
+                                         "CLOUDSDK_",
+                                         "GOOGLE_",
+                                         "STORAGE_EMULATOR_HOST=",
                                          "FEEDLINE_",
                                          "SSL_CERT_",
                                          "HOME=",

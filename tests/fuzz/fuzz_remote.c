@@ -1,5 +1,6 @@
-/* What a server or a user hands to the transport: XML, a reply, an AWS file, a stored listing or a
- * URI, as the first byte says. No request is ever made. */
+/* What a server or a user hands to the transport: a listing or an error of S3, Google or Azure, a
+ * reply, an AWS file, a stored listing or a URI, as the first byte says. No request is ever made.
+ */
 #include "io/providers/remote.h"
 #include "io/providers/s3_profile.h"
 #include "io/providers/uri.h"
@@ -23,15 +24,36 @@ static void check_objects(const fl_strings *names, const fl_revision *revisions)
 #include "io/http/request.h"
 #include "io/providers/s3.h"
 
-static void read_xml(fl_bytes xml) {
+static void read_page(const fl_provider *provider, fl_bytes body) {
     fl_page page = {0};
-    if (fl_s3_parse_page(xml, NULL, &page, NULL) == FL_OK) {
+    if (provider->parse_page(body, NULL, &page, NULL) == FL_OK) {
         check_objects(&page.keys, page.revisions);
         check_strings(&page.prefixes);
         if (!memchr(page.token, 0, sizeof page.token))
             abort();
     }
     fl_page_free(&page);
+}
+
+/* It also goes through the provider's check of a URI, and its address. */
+static void read_connection_string(const char *text, const char *uri, fl_arena *arena) {
+    fl_settings settings = {.endpoint = "", .keys = {"", "", ""}};
+    settings.options = (const char *const[]){"connection_string", text, NULL};
+    fl_azure_provider.configure(&settings);
+    fl_attempt attempt = {&settings, fl_uri_split(uri), "GET", .query = ""};
+    const char *headers[FL_MAX_AUTH_HEADERS] = {0};
+    if (!settings.problem && attempt.uri.provider == &fl_azure_provider &&
+        fl_azure_provider.check(&attempt.uri, true, NULL) == FL_OK &&
+        !fl_azure_provider.find_problem(&attempt.uri, &settings) &&
+        (!(attempt.url = fl_azure_provider.address(&attempt, arena)) ||
+         !fl_azure_provider.authorize(&attempt, &settings.keys, headers, arena) ||
+         (headers[0] && strpbrk(headers[0], "\r\n"))))
+        abort();
+    fl_arena_free(&settings.arena);
+}
+
+static void read_xml(fl_bytes xml) {
+    read_page(&fl_s3_provider, xml);
     fl_refusal refusal = {.status = 400, .headers = &(fl_strings){0}, .body = xml};
     fl_s3_provider.classify(&refusal);
     if (strpbrk(refusal.code, " =") || (refusal.region[0] && !fl_s3_is_region(refusal.region)))
@@ -84,8 +106,8 @@ static void read_profile(fl_slice text, bool is_config) {
 static void read_uri(char *text, fl_arena *arena) {
     fl_uri uri = fl_uri_split(text);
     size_t length = strlen(text);
-    if (uri.scheme.size + (uri.scheme.size ? 3 : 0) + uri.user.size + uri.host.size +
-            uri.path.size + uri.query.size !=
+    if (uri.scheme.size + (uri.scheme.size ? 3 : 0) + uri.options.size + uri.user.size +
+            uri.host.size + uri.path.size + uri.query.size !=
         length)
         abort();
     fl_uri_hash_query(0, &uri);
@@ -106,7 +128,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
     fl_arena arena = {0};
     fl_objects objects = {0};
     char *text = fl_arena_copy(&arena, rest.data, rest.size);
-    switch (data[0] % 5) {
+    switch (data[0] % 8) {
     case 0:
         read_profile((fl_slice){(const char *)rest.data, rest.size}, data[1] & 1);
         break;
@@ -123,6 +145,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
         break;
     case 4:
         read_reply(text, rest.size, data[1]);
+        break;
+    case 5:
+        read_page(&fl_gcs_provider, rest);
+        break;
+    case 6:
+        read_page(&fl_azure_provider, rest);
+        break;
+    case 7:
+        read_connection_string(text, text + FL_MIN(strlen(text) + 1, rest.size), &arena);
         break;
 #endif
     default:

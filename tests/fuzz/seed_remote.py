@@ -22,6 +22,15 @@ SEEDS = [
     b"\4\41HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n012\n456",
     b"\4\21HTTP/1.1 200 X\r\nContent-Encoding: aws-chunked, gzip\r\nETag: e\r\n\r\n"
     + gzip.compress(b"0123456789" * 50, mtime=0) * 2,
+    b"\1\0abfs://~0123456789abcdef@box@account.dfs.core.windows.net/name",
+    b'\5\0{"kind": "storage#objects", "nextPageToken": "t", "prefixes": ["b/"], "items": [{"name": '
+    b'"a\\u00e9", "size": "1", "generation": "7", "metadata": {"name": "x"}}]}',
+    b"\6\0<EnumerationResults><Blobs><Blob><Name Encoded='true'>a%2B</Name><Properties><Etag>0x1"
+    b"</Etag><Content-Length>0</Content-Length><ResourceType>directory</ResourceType></Properties>"
+    b"<Metadata><hdi_isfolder>true</hdi_isfolder></Metadata></Blob><BlobPrefix><Name>b/</Name>"
+    b"</BlobPrefix></Blobs><NextMarker>m</NextMarker></EnumerationResults>",
+    b"\7\0DefaultEndpointsProtocol=http;AccountName=a;AccountKey=YQ==;EndpointSuffix=s\0az://c/x",
+    b"\7\0BlobEndpoint=http://h/a;SharedAccessSignature=sv=1&sig=2\0abfs://c@a.dfs.core.windows.net/",
 ]
 
 for number, seed in enumerate(SEEDS):

@@ -33,6 +33,7 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Importing albumentations would otherwise ask the internet for its newest version.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+os.environ.update(servers.NO_METADATA)
 # The programs that tests start import the support modules too.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent / "support")])
@@ -41,7 +42,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 
 @pytest.fixture(scope="session", autouse=True)
 def clean_environment(tmp_path_factory):
-    """Tests use a cache folder of their own, belong to no launcher, and know no AWS account."""
+    """Tests use a cache folder of their own, belong to no launcher, and know no cloud account."""
     servers.isolate(os.environ)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))

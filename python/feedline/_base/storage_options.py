@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 from feedline import _core
-from feedline._base import hub, s3_credentials
+from feedline._base import azure_credentials, gcs_credentials, hub, s3_credentials
 
 StorageOptions = Mapping[str, Any] | None
 Paths = TypeVar("Paths", bound="tuple[bytes | None, ...]")
@@ -34,6 +34,8 @@ class _Library(NamedTuple):
 
 _LIBRARIES = {
     "s3": _Library(s3_credentials.fetch, s3_credentials.standardize),
+    "gs": _Library(gcs_credentials.fetch, gcs_credentials.standardize, ("token",)),
+    "az": _Library(azure_credentials.fetch, azure_credentials.standardize, ("credential",)),
     "http": _Library(hub.fetch_token, hub.standardize, ("token",)),
     "hf": _Library(hub.fetch_hub_token, hub.standardize, ("token",)),
 }

@@ -44,6 +44,16 @@ bool fl_authorize_bearer(const fl_attempt *attempt, const fl_keys *keys,
            (headers[0] = fl_arena_print(arena, FL_BEARER "%s", keys->session_token));
 }
 
+bool fl_parse_size(fl_slice text, uint64_t *size_bytes) {
+    size_t count = 0;
+    for (*size_bytes = 0; count < FL_MIN(text.size, 18); count++) {
+        if (text.data[count] < '0' || text.data[count] > '9')
+            return false;
+        *size_bytes = *size_bytes * 10 + (uint64_t)(text.data[count] - '0');
+    }
+    return count && count == text.size;
+}
+
 void fl_page_free(fl_page *page) {
     fl_strings_free(&page->keys);
     fl_strings_free(&page->prefixes);

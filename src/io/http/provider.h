@@ -28,6 +28,8 @@ typedef struct fl_attempt {
     const char *body_hash; /* from `put`, or NULL */
     const char *region;    /* the last that `classify` named for the container, or the settings' */
     const char *url;       /* once `address` has made it */
+    const char *range, *if_match; /* the values of those headers, or NULL */
+    size_t body_bytes;
 } fl_attempt;
 
 typedef enum fl_refusal_kind {
@@ -92,8 +94,9 @@ typedef struct fl_repository_ops {
 } fl_repository_ops;
 
 typedef struct fl_provider {
-    const char *schemes[3]; /* up to a NULL */
+    const char *schemes[4]; /* up to a NULL */
     bool has_urls;          /* else a path is a plain key, in which '?' and '%' mean nothing */
+    bool names_accounts;    /* so `a@b` is all host, unless it has a password's colon */
     /* For messages. NULL if it takes none; else objects are cached for each endpoint and account.
      * A URL has them only from its source's options. */
     const char *credentials_name;
@@ -101,6 +104,7 @@ typedef struct fl_provider {
     bool follows_redirects;
     const char *revision_header; /* its value names a revision, as in listings */
     bool tags_every_object;      /* so a reply without that header is no object */
+    const char *version_header;  /* a line for every request, or NULL */
 
     const char *const
         *option_names; /* that `configure` gives to fl_option(), up to a NULL; or NULL */
@@ -109,6 +113,8 @@ typedef struct fl_provider {
     void (*configure)(fl_settings *settings);
     /* Refuses a URI that is malformed. */
     fl_status (*check)(const fl_uri *uri, bool is_listing, fl_error *err);
+    /* Why these settings cannot serve the URI, or NULL. It may be NULL itself. */
+    const char *(*find_problem)(const fl_uri *uri, const fl_settings *settings);
     /* The URL of the attempt, or NULL if memory ran out. */
     const char *(*address)(const fl_attempt *attempt, fl_arena *arena);
     /* Sets the lines of the headers that authorize it, or none for anonymous access. False if
@@ -117,6 +123,8 @@ typedef struct fl_provider {
                       const char *headers[FL_MAX_AUTH_HEADERS], fl_arena *arena);
     /* Refines the kind. It also sees some replies with the status 200, and most are no failure. */
     void (*classify)(fl_refusal *refusal);
+    /* Whether a reply is of a directory, and so for `classify`. NULL if none is served. */
+    bool (*is_directory)(const fl_strings *headers);
 
     /* These two are NULL if it cannot list. The query is for a GET of the container, and NULL if
      * memory ran out. The page is zeroed. */
@@ -143,6 +151,8 @@ fl_slice fl_header(const fl_strings *headers, const char *name);
 /* The tag of a revision with this ETag or other name, however that is quoted; 0 for an empty one.
  */
 uint64_t fl_etag_hash(fl_slice etag);
+/* False unless the text is a listing's size: 1 to 18 digits. */
+bool fl_parse_size(fl_slice text, uint64_t *size_bytes);
 void fl_page_free(fl_page *page);
 
 #endif

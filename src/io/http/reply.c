@@ -309,7 +309,8 @@ static bool brings_object(const fl_request *r) {
         return false;
     if (r->call)
         return status == 200 || status == 201 || status == 204;
-    return status == 200 || status == 203 || status == 206;
+    return (status == 200 || status == 203 || status == 206) &&
+           !(r->uri.provider->is_directory && r->uri.provider->is_directory(&r->headers));
 }
 
 /* The ETag of a repository's target is the storage's own, and not that of listings. Under a commit

@@ -91,6 +91,14 @@ static const fl_call *call_of(const fl_request *r) {
     return r->phase == FL_ASK_REGION ? NULL : r->call;
 }
 
+/* The value of a header that has been added, or NULL. */
+static const char *sent_value(const fl_request *r, const char *start) {
+    for (const struct curl_slist *each = r->sent_headers; each; each = each->next)
+        if (strncmp(each->data, start, strlen(start)) == 0)
+            return each->data + strlen(start);
+    return NULL;
+}
+
 /* Gives the URL of the attempt, and adds the headers that authorize it. Those, and a password, go
  * only to the scheme, host and port of the first URL. */
 static fl_status address(fl_request *r, const fl_keys *keys, fl_arena *scratch, const char **url) {
@@ -106,7 +114,10 @@ static fl_status address(fl_request *r, const fl_keys *keys, fl_arena *scratch, 
                                                  : "GET",
                           .query = call && call->query ? call->query : "",
                           .body_hash = call ? call->body_hash : NULL,
-                          .region = r->region};
+                          .region = r->region,
+                          .range = sent_value(r, "Range: "),
+                          .if_match = sent_value(r, "If-Match: "),
+                          .body_bytes = call ? call->body.size : 0};
     if (r->phase == FL_ASK_REGION)
         attempt.uri.path.size = 0;
     if (!(attempt.url = provider->address(&attempt, scratch)))
@@ -250,12 +261,14 @@ fl_status fl_request_begin(fl_request *r, CURL *easy, fl_arena *scratch) {
     r->curl_message[0] = '\0';
     r->sent_bytes = 0;
     r->size_before = t->size_bytes;
-    const char *url;
+    const char *version = r->uri.provider->version_header, *url;
+    if (!ask_range(r, scratch) || (version && !add_header(r, version)))
+        return fl_fail_memory(&t->error);
     FL_TRY(address(r, &keys, scratch, &url));
     FL_TRY(obey_rate_limit(r));
     /* Without this header, a server may take any coding for welcome. */
     const char *codings = r->accepts_gzip ? "Accept-Encoding: gzip" : "Accept-Encoding: identity";
-    if (!add_header(r, codings) || !ask_range(r, scratch) || !set_method(r, easy) ||
+    if (!add_header(r, codings) || !set_method(r, easy) ||
         !fl_trust_apply(easy, r->settings, scratch) || !set_url(r, easy, url) ||
         !SET(HTTPHEADER, r->sent_headers) || !SET(ERRORBUFFER, r->curl_message) ||
         !SET(HEADERDATA, r) || !SET(WRITEDATA, r) || !SET(PRIVATE, r))

@@ -35,9 +35,12 @@ const char *fl_option(const fl_settings *settings, const char *name, const char 
     return otherwise;
 }
 
+bool fl_is_on(fl_slice value) {
+    return fl_slice_matches_any(value, (const char *const[]){"1", "true", "yes", "on", NULL});
+}
+
 bool fl_option_is_on(const fl_settings *settings, const char *name) {
-    static const char *const words[] = {"1", "true", "yes", "on", NULL};
-    return fl_slice_matches_any(fl_slice_of(fl_option(settings, name, "")), words);
+    return fl_is_on(fl_slice_of(fl_option(settings, name, "")));
 }
 
 void fl_settings_set_endpoint(fl_settings *s, const char *url, const char *origin) {
@@ -322,9 +325,12 @@ fl_status fl_settings_get_valid(const fl_uri *uri, bool checks_files, fl_setting
     *out = fl_settings_get(uri, checks_files);
     if (!*out)
         return fl_fail_memory(err);
-    if (!(*out)->problem)
+    const char *problem = (*out)->problem;
+    if (!problem && uri->provider->find_problem)
+        problem = uri->provider->find_problem(uri, *out);
+    if (!problem)
         return FL_OK;
-    fl_error_set(err, FL_ERR_STORAGE, 0, "%s", (*out)->problem);
+    fl_error_set(err, FL_ERR_STORAGE, 0, "%s", problem);
     fl_settings_release(*out);
     *out = NULL;
     return FL_ERR_STORAGE;

@@ -72,6 +72,7 @@ fl_status fl_settings_add_options(const struct fl_provider *provider, const char
 
 /* One of the source's own options. A flag is "true" or "false". */
 const char *fl_option(const fl_settings *settings, const char *name, const char *otherwise);
+bool fl_is_on(fl_slice value);
 bool fl_option_is_on(const fl_settings *settings, const char *name);
 /* Sets `endpoint` and `server_name` from a URL, or else a problem that names its `origin`. */
 void fl_settings_set_endpoint(fl_settings *settings, const char *url, const char *origin);

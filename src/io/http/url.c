@@ -100,6 +100,28 @@ char *fl_uri_encode(fl_slice text, const char *kept, fl_arena *arena) {
     return encoded;
 }
 
+static int hex_digit(char c) {
+    c = fl_lower(c);
+    return c >= '0' && c <= '9' ? c - '0' : c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
+}
+
+char *fl_uri_decode_at(char *into, const char *text, bool is_plus_space) {
+    for (; *text; text++) {
+        int c = *text == '+' && is_plus_space ? ' ' : *text;
+        if (c == '%') {
+            if (hex_digit(text[1]) < 0 || hex_digit(text[2]) < 0)
+                return NULL;
+            c = hex_digit(text[1]) * 16 + hex_digit(text[2]);
+            text += 2;
+        }
+        if (!c)
+            return NULL;
+        *into++ = (char)c;
+    }
+    *into = '\0';
+    return into;
+}
+
 char *fl_arena_print(fl_arena *arena, const char *format, ...) {
     char buffer[1024];
     va_list args;

@@ -33,6 +33,9 @@ bool fl_uri_is_confidential(const fl_uri *url);
 char *fl_uri_encode(fl_slice text, const char *kept, fl_arena *arena);
 /* The same into a buffer of three times the size, with no zero at the end, which it returns. */
 char *fl_uri_encode_at(char *into, fl_slice text, const char *kept);
+/* Undoes %XX into a buffer, which may be the text itself, and returns the zero at the end. NULL for
+ * a broken escape, or one of a zero byte. */
+char *fl_uri_decode_at(char *into, const char *text, bool is_plus_space);
 /* Formats into the arena. NULL if memory ran out. */
 char *fl_arena_print(fl_arena *arena, const char *format, ...) FL_PRINTF(2, 3);
 

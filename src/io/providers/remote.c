@@ -12,9 +12,7 @@
 #define ACCOUNT_POLL_NS (2 * FL_NS_PER_MS)
 
 static const fl_provider *providers[FL_MAX_PROVIDERS + 1] = {
-    &fl_s3_provider,
-    &fl_http_provider,
-    &fl_hub_provider,
+    &fl_s3_provider, &fl_gcs_provider, &fl_azure_provider, &fl_http_provider, &fl_hub_provider,
 };
 
 void fl_provider_register(const fl_provider *provider) {
@@ -36,13 +34,22 @@ const fl_provider *fl_provider_find(fl_slice scheme) {
     return *each;
 }
 
-/* Such as "a local path, s3://". */
+fl_status fl_set_credentials_callback_for(const char *scheme, fl_credentials_fn callback,
+                                          void *user, fl_error *err) {
+    const fl_provider *provider = scheme ? fl_provider_find(fl_slice_of(scheme)) : NULL;
+    if (!provider)
+        return fl_fail(err, FL_ERR_ARGUMENT, "credentials need a scheme, such as \"gs\" or \"az\"");
+    fl_settings_set_callback(provider, callback, user);
+    return FL_OK;
+}
+
+/* Such as "a local path or s3://". Only a URL's provider has more than its first scheme listed. */
 static const char *list_schemes(bool must_write, char *buffer, size_t capacity) {
     fl_text text = fl_text_over(buffer, capacity);
     fl_text_add(&text, "a local path");
     for (const fl_provider *const *each = providers; *each; each++)
         for (const char *const *scheme = (*each)->schemes; *scheme; scheme++)
-            if (!must_write || (*each)->put)
+            if ((!must_write || (*each)->put) && (scheme == (*each)->schemes || (*each)->has_urls))
                 fl_text_add(&text, " or %s://", *scheme);
     return buffer;
 }

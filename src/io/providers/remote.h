@@ -12,7 +12,7 @@
 #include "io/http/transfer.h"
 #include "io/providers/uri.h"
 
-extern const fl_provider fl_s3_provider, fl_http_provider;
+extern const fl_provider fl_s3_provider, fl_gcs_provider, fl_azure_provider, fl_http_provider;
 extern const fl_provider fl_hub_provider;
 
 /* The table, up to a NULL. */

@@ -2,13 +2,12 @@
 #ifndef FL_IO_PROVIDERS_S3_H
 #define FL_IO_PROVIDERS_S3_H
 
-#include "io/http/provider.h"
+#include "io/providers/xml.h"
 
 #include <time.h>
 
 enum {
-    FL_SHA256_TEXT_BYTES = 65,
-    FL_XML_VALUE_BYTES = FL_PAGE_TOKEN_BYTES
+    FL_SHA256_TEXT_BYTES = 65
 };
 
 /* The `own` of its settings. */
@@ -35,9 +34,6 @@ bool fl_s3_sign(const fl_attempt *attempt, const fl_keys *keys, time_t now,
 bool fl_sha256_text(fl_bytes data, char out[FL_SHA256_TEXT_BYTES]);
 
 fl_status fl_s3_parse_page(fl_bytes xml, const fl_strings *headers, fl_page *out, fl_error *err);
-/* The text of <root><name>, which may come before the document breaks off. False, and "", if there
- * is none that fits. */
-bool fl_xml_find(fl_bytes xml, const char *root, const char *name, char *out, size_t capacity);
 
 fl_status fl_s3_put(const char *uri, fl_bytes content, fl_error *err);
 

@@ -7,9 +7,8 @@
 
 /* The variable, or else the value from the files. */
 static bool is_on(const char *name, fl_slice otherwise) {
-    static const char *const words[] = {"1", "true", "yes", "on", NULL};
     const char *value = name ? fl_variable(name, NULL) : NULL;
-    return fl_slice_matches_any(value ? fl_slice_of(value) : otherwise, words);
+    return fl_is_on(value ? fl_slice_of(value) : otherwise);
 }
 
 static const char *keep(fl_settings *s, fl_slice text) {

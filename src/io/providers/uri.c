@@ -8,6 +8,11 @@ fl_uri fl_uri_split(const char *uri) {
     const fl_provider *provider = fl_provider_find((fl_slice){uri, strcspn(uri, ":/")});
     fl_uri parts = fl_uri_parse(uri, !provider || provider->has_urls);
     parts.provider = parts.scheme.size ? provider : NULL;
+    if (parts.provider && provider->names_accounts &&
+        !memchr(parts.user.data, ':', parts.user.size)) {
+        parts.host = (fl_slice){parts.user.data, parts.user.size + parts.host.size};
+        parts.user.size = 0;
+    }
     if (parts.provider && provider->repository)
         provider->repository->split(&parts);
     return parts;

@@ -180,8 +180,9 @@ static void the_table_says_what_a_scheme_can_do(void **state) {
     (void)state;
     assert_true(fl_remote_can_list("box://a") && !fl_remote_can_list("https://a"));
     assert_ok(fl_remote_check_writable("s3://a/b", &err), &err);
-    assert_fails(fl_remote_check_writable("box://a/b", &err), &err, FL_ERR_ARGUMENT,
-                 "box://a/b: box:// cannot be written to; give a local path or s3://");
+    assert_fails(
+        fl_remote_check_writable("box://a/b", &err), &err, FL_ERR_ARGUMENT,
+        "box://a/b: box:// cannot be written to; give a local path or s3:// or gs:// or az://");
     assert_fails(fl_store_check("crate://a", &err), &err, FL_ERR_UNSUPPORTED, "or box://");
 }
 

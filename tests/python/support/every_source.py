@@ -1,10 +1,13 @@
 """A few small files for each source, and the call that opens them under a root."""
 
+import functools
 import io
 import json
 
 import coco_files
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import record_files
 import token_files
 from tars import tar_bytes
@@ -12,13 +15,27 @@ from tars import tar_bytes
 import feedline as fl
 
 
+def _written(write, table):
+    write(table, file := io.BytesIO())
+    return file.getvalue()
+
+
+def _write_arrow(table, file):
+    with pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table)
+
+
+@functools.cache
 def files(number):
     """What the files hold follows from a digit, but their names and sizes do not."""
     digit, array = b"%d" % number, io.BytesIO()
     np.save(array, np.arange(6, dtype=np.uint16) + number)
     document = coco_files.document([(8, 8)] * 2) | {"categories": coco_files.CATEGORIES}
     words = [word for word in token_files.WORDS if len(word) == len(token_files.WORDS[0])]
+    table = pa.table({"n": [number], "data": [digit * 3000]})
     return {
+        "table/k=1/0.parquet": _written(functools.partial(pq.write_table, compression=None), table),
+        "x.arrow": _written(_write_arrow, table),
         "photos/ant/1.jpg": b"ant" + digit,
         "photos/bee/a b+%.jpg": b"bee" + digit,
         "list.csv": b"path,label\nphotos/ant/1.jpg," + digit,
@@ -48,6 +65,12 @@ SOURCES = {
         f"{root}/x.txt", f"{root}/x.txt", token_files.word_tokenizer(), **own
     ),
     "tokens": lambda root, **own: fl.tokens(f"{root}/x.npy", 2, **own),
+    "files": lambda root, **own: fl.files(f"{root}/photos", **own).keep("data"),
+    "read_file": lambda root, **own: fl.arrays(n=[0]).map(
+        fl.ops.read_file("coco/{n}.jpg", root=root, **own)
+    ),
+    "parquet": lambda root, **own: fl.parquet(f"{root}/table", **own),
+    "arrow": lambda root, **own: fl.arrow(f"{root}/x.arrow", **own),
     "coco": lambda root, **own: fl.coco(f"{root}/coco", f"{root}/coco.json", **own),
 }
 

@@ -29,18 +29,35 @@ SECRET_KEY = "feedline/test+secret"
 FAULTS = {"503": "5", "reset": "r", "cut": "c", "stall": "s", "expired": "e"}
 
 
+# These turn off each credential library's search for a metadata server. Should one search all the
+# same, no request can be made to these addresses. google-auth reads them when it is imported.
+NO_METADATA = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "GCE_METADATA_HOST": "none:none",
+    "GCE_METADATA_IP": "none:none",
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+    "AZURE_POD_IDENTITY_AUTHORITY_HOST": "none://this-test-has-no-server",
+    "AZURE_AUTHORITY_HOST": "https://none:none",
+}
+CLOUD_PREFIXES = ("AWS_", "AZURE_", "CLOUDSDK_", "GOOGLE_", "IDENTITY_", "IMDS_", "MINIO_", "MSI_")
+
+
 def isolate(environment):
-    """Cuts a mapping such as os.environ off from the user's AWS settings and proxies."""
+    """Cuts a mapping such as os.environ off from the user's clouds and proxies."""
     for name in list(environment):
-        if name.startswith(("AWS_", "MINIO_")) or name.lower().endswith("_proxy"):
+        if name.startswith(CLOUD_PREFIXES) or name.lower().endswith("_proxy"):
             del environment[name]
     environment.update(
-        AWS_EC2_METADATA_DISABLED="true",
+        NO_METADATA,
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         BOTO_CONFIG=os.devnull,
-        # Without one, an s3:// URI in a test would go to Amazon. No request can be made to this.
+        CLOUDSDK_CONFIG=os.devnull,
+        # Without these, a URI in a test would go to the real cloud. No request can be made to them.
         AWS_ENDPOINT_URL="none://this-test-has-no-server",
+        STORAGE_EMULATOR_HOST="none://this-test-has-no-server",
+        AZURE_STORAGE_SERVICE_ENDPOINT="none://this-test-has-no-server",
     )
 
 
