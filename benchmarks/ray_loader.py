@@ -117,7 +117,7 @@ def transform(batch):
     }
 
 
-def run_ray_data(args):
+def start_ray():
     # Or a thread of Ray Data starts a second Ray after the shutdown, which is not kept to loopback.
     os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     import ray
@@ -137,6 +137,11 @@ def run_ray_data(args):
             **_session.NO_ACCELERATORS,
         )
     ray.data.DataContext.get_current().enable_progress_bars = False
+    return ray
+
+
+def run_ray_data(args):
+    ray = start_ray()
     files = [str(path) for path in args.folder.glob("*/*.jpg")]
     # One long execution, as starting one an epoch would count against it.
     files *= math.ceil(500 * len(os.sched_getaffinity(0)) * (args.seconds + 4) / len(files))
@@ -146,7 +151,16 @@ def run_ray_data(args):
         data = ray.data.read_images(files, mode="RGB", **options)
     else:
         data = ray.data.read_binary_files(files, **options)
-    data = data.map_batches(transform, batch_size=None, zero_copy_batch=True)
+    return rate_of_ray_data(
+        data.map_batches(transform, batch_size=None, zero_copy_batch=True), args
+    )
+
+
+def rate_of_ray_data(data, args):
+    """It also shuts Ray down."""
+    import ray
+    import torch
+
     scale = (1 / (255 * torch.tensor(STD))).view(3, 1, 1)
     bias = (-torch.tensor(MEAN) / torch.tensor(STD)).view(3, 1, 1)
     out = torch.empty(args.batch_size, 3, SIDE, SIDE)

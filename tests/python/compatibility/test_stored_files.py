@@ -7,6 +7,7 @@ import struct
 import tarfile
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import feedline as fl
@@ -82,3 +83,12 @@ def test_a_pickled_shared_list():
     assert list(items) == [("cat/0.png", 0), ("dög/1.png", 1)]
     with pytest.raises(pickle.UnpicklingError, match="has format 2"):
         fl.SharedList.__new__(fl.SharedList).__setstate__((2, *items.__getstate__()[1:]))
+
+
+def test_the_fingerprints_by_which_states_know_parquet_and_arrow():
+    data = fl.parquet(STORED / "columns-v1.parquet")
+    assert _core.fingerprint(data._handle) == 0x26F40121F7DC5CF
+    rows = range(3000)
+    texts, lists = ["é" * (row % 9) for row in rows], [[{"a": row}] for row in rows]
+    data = fl.arrow(pa.table({"x": rows, "text": texts, "l": lists}))
+    assert _core.fingerprint(data._handle) == 0xB15262B083F9082D

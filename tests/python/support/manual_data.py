@@ -5,7 +5,10 @@ import json
 
 import coco_files
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import zstandard
+from columnar_files import with_features
 from pipelines import encoded, noise, write_folder
 from record_files import example, framed, of_pixels, write_datums
 from tars import tar_bytes
@@ -66,7 +69,18 @@ def write_text(root):
     put(root / "spm.model", piece_model())
 
 
+def write_columns(root):
+    images = [{"bytes": photo(row), "path": name} for row, name in enumerate(PHOTOS)]
+    table = pa.table({"image": images, "label": [row // 8 for row in range(len(PHOTOS))]})
+    labels = {"_type": "ClassLabel", "names": ["cats", "dogs", "fish"]}
+    (root / "pets/data").mkdir(parents=True)
+    for split in "train", "test":
+        path = root / f"pets/data/{split}-00000-of-00001.parquet"
+        pq.write_table(with_features(table, label=labels), path)
+
+
 def write(root):
+    write_columns(root)
     write_images(root)
     write_records(root)
     write_text(root)

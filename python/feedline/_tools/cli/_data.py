@@ -11,11 +11,12 @@ from feedline import _core
 from feedline._base.paths import storage_traits
 from feedline._pipeline.build import SHARD_SUFFIXES
 from feedline._sources.shards import patterns
+from feedline._tools.cli._columnar import columnar_format
 from feedline._tools.cli._common import CommandError
 
 PATH_HELP = (
-    "an image folder, with a sub-folder for each class; a manifest; or shards, as a file, a folder "
-    "or a pattern in quotes. It may be s3:// or http(s)://"
+    "an image folder, with a sub-folder for each class; a manifest; or shards, Parquet or Arrow, "
+    "as a file, a folder or a pattern in quotes. It may be remote"
 )
 INDEX_NAME = "feedline.index"
 # Where each source has its encoded image, for decode_image(field=).
@@ -83,9 +84,12 @@ def shard_format(path: str) -> str | None:
     if is_local_file and not os.path.exists(path):
         raise CommandError(f"{path}: there is no such file or folder")
     names = [os.path.basename(name) for name in shard_names(path)]
-    for format, rule in _SHARD_NAMES.items():
-        if any(rule.search(name) for name in names):
-            return format
+    # Parquet beside tar shards describes them, and JSON beside Parquet or Arrow describes that.
+    found = [each for each, rule in _SHARD_NAMES.items() if any(map(rule.search, names))]
+    if found in ([], ["json-lines"]) and (format := columnar_format(names)):
+        return format
+    if found:
+        return found[0]
     if all(_MANIFEST_NAME.search(name) for name in names):
         return "lines" if _is_pattern(path) else None
     # A pipe can be read only once.
@@ -115,7 +119,12 @@ def _open_with_index(path: str, format: str) -> fl.Dataset:
 
 
 def find_images(path: str) -> fl.Dataset | str:
-    """The dataset of an image folder, a manifest or a database, or else the format of shards."""
+    """The dataset of a source that has no portable index, or else the format of shards."""
+    found = _find_source(path)
+    return open_shards(path, found) if found == "parquet" or found == "arrow" else found
+
+
+def _find_source(path: str) -> fl.Dataset | str:
     if path.rstrip("/").endswith(".mdb") or os.path.isfile(os.path.join(path, "data.mdb")):
         return fl.lmdb(path)
     if is_folder(path):
@@ -130,7 +139,9 @@ def find_images(path: str) -> fl.Dataset | str:
     if format := shard_format(path):
         return format
     if _is_pattern(path):
-        raise CommandError(f"{path}: these files are not tar, TFRecord or JSON Lines shards")
+        raise CommandError(
+            f"{path}: these files are not tar, TFRecord, JSON Lines, Parquet or Arrow"
+        )
     # No command needs the labels or the numbers, so a manifest may lack them.
     return fl.manifest(path, label=None, decimal=".")
 

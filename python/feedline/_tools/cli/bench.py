@@ -5,6 +5,8 @@ images, it is an ImageNet recipe:
 
 train  random resized crop to 224, flip, normalize to float32, shuffled
 val    resize to 256, centre crop to 224, normalize to float32, in order
+
+Parquet or Arrow with no images is read as it is: shuffled for train, and in order for val.
 """
 
 import argparse
@@ -25,7 +27,7 @@ import feedline as fl
 from feedline import ops
 from feedline._base.format import counted, format_bytes, format_seconds
 from feedline._base.values import size_of
-from feedline._tools.cli import _target
+from feedline._tools.cli import _columnar, _target
 from feedline._tools.cli._common import (
     CommandError,
     add_count,
@@ -171,21 +173,28 @@ def _time_epochs(subject: Subject, total: int | None, args: argparse.Namespace) 
     return epochs
 
 
-def _open_path(path: str, args: argparse.Namespace) -> tuple[Subject, int | None, int | None]:
-    """Also the samples to use, and those that were found."""
+def _open_path(path: str, args: argparse.Namespace) -> tuple[Subject, int | None, int | None, bool]:
+    """Also the samples to use, those that were found, and whether they are images."""
     data = open_data(path)
     found = size_of(data)
     if args.samples and found is None:
         raise CommandError("--samples needs a table, and these shards are a stream")
     if args.samples and found and args.samples < found:
         data = data.select(np.arange(args.samples) * found // args.samples)
+    images = _columnar.only_images(data) if _columnar.is_columnar(data) else data
+    if images is None and args.picture:
+        raise CommandError(f"--picture needs images, and no column of {path} holds any")
+    recipe = args.recipe or "train"
+    plain = data.shuffle() if recipe == "train" else data
     with fl.Loader(
-        apply_recipe(data, args.recipe or "train").batch(args.batch_size or BATCH_SIZE),
+        (plain if images is None else apply_recipe(images, recipe)).batch(
+            args.batch_size or BATCH_SIZE
+        ),
         threads=args.threads or "auto",
         on_error=args.on_error or "raise",
         world_size=1,
     ) as loader:
-        return OwnSubject(loader, traces=False), size_of(data), found
+        return OwnSubject(loader, traces=False), size_of(data), found, images is not None
 
 
 def _open_function(text: str, args: argparse.Namespace) -> Subject:
@@ -202,8 +211,8 @@ def _open_function(text: str, args: argparse.Namespace) -> Subject:
 
 def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
     started, is_code = time.perf_counter(), _target.is_code(path)
-    subject, used, found = (
-        (_open_function(path, args), None, None) if is_code else _open_path(path, args)
+    subject, used, found, has_images = (
+        (_open_function(path, args), None, None, False) if is_code else _open_path(path, args)
     )
     listing_seconds = time.perf_counter() - started
     with contextlib.closing(subject):
@@ -218,6 +227,7 @@ def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
         "path": args.path,
         "subject": subject.description,
         "recipe": None if is_code else args.recipe or "train",
+        "has_images": has_images,
         "samples": used or seen,
         "samples_found": found or seen,
         "batch_size": subject.batch_size,
@@ -283,7 +293,7 @@ def _describe_block_cache(epochs: list[_Epoch]) -> str:
 
 
 def _title(result: dict[str, Any]) -> str:
-    if result["recipe"] is None:
+    if not result["has_images"]:
         lanes = "worker" if result["epochs"][0]["read_bytes"] is None else "thread"
         size = f"batches of {result['batch_size']}, " if result["batch_size"] else ""
         return f"{result['subject']}: {size}{counted(result['threads'], lanes)}"
@@ -299,7 +309,7 @@ def _title(result: dict[str, Any]) -> str:
 
 
 def _print_report(result: dict[str, Any]) -> None:
-    noun = "Images" if result["recipe"] else "Samples"
+    noun = "Images" if result["has_images"] else "Samples"
     say("", _title(result), "")
     print_table(
         ["Epoch", noun, "Time", f"{noun} a second", "Read from disk"],

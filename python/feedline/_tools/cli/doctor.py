@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 import feedline as fl
-from feedline._tools.cli import _target
+from feedline._tools.cli import _columnar, _target
 from feedline._tools.cli._common import (
     CommandError,
     add_count,
@@ -64,6 +64,10 @@ def _open(args: argparse.Namespace) -> Any:
             raise CommandError("--batch-size is for a PATH; set it in the function")
         return _target.open_target(args.target)
     data: fl.Dataset = _target.open_target(args.target)
+    if _columnar.is_columnar(data):
+        images = _columnar.only_images(data)
+        shuffled = data.shuffle() if images is None else apply_recipe(images, "train")
+        return shuffled.batch(args.batch_size or BATCH_SIZE)
     with fl.Loader(data, threads=0, world_size=1) as loader:
         has_images = not loader.peek().keys().isdisjoint(IMAGE_FIELDS)
     return (apply_recipe(data, "train") if has_images else data).batch(

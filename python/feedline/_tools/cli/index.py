@@ -2,6 +2,8 @@
 
 An index makes remote shards a table. An interrupted run goes on from the shards that it finished.
 
+For Parquet, it also finds the large values and decodes the other columns, into the cache folder.
+
 Entry points make the first epoch as fast as later ones, and go to the cache folder. The exit status
 is 1 if a file could not be read, or if they could not be stored.
 """
@@ -25,7 +27,7 @@ from feedline._base.format import counted, format_bytes
 from feedline._base.paths import absolute, storage_traits
 from feedline._base.values import size_of
 from feedline._pipeline.op import Op
-from feedline._tools.cli import _data
+from feedline._tools.cli import _columnar, _data
 from feedline._tools.cli._common import CommandError, add_count, add_json_flag, say, say_json
 from feedline._tools.cli._progress import Progress
 
@@ -173,6 +175,27 @@ def _write_index(args: argparse.Namespace, format: str) -> None:
     say(f"Wrote {format_bytes(size_bytes)}. Give fl.{source}() index={output!r}")
 
 
+def _stores_columns(data: fl.Dataset) -> bool:
+    """With a limit of 0, nothing is stored and no refusal is counted. Arrow needs nothing."""
+    is_needed = data._node.name == "parquet" and len(data) > 0
+    return not is_needed or any(_cache_folder().glob("columns-v*/*.fl-entry"))
+
+
+def _index_columns(data: fl.Dataset, args: argparse.Namespace) -> dict[str, Any]:
+    """A shuffled pass is what stores them."""
+    refusals, started = _core.cache_refusals(), time.perf_counter()
+    batches = data.shuffle().batch(_BATCH_SIZE)
+    loader = fl.Loader(batches, threads=args.threads or "auto", world_size=1)
+    with loader, Progress("Indexing rows", len(data)) as progress:
+        for batch in loader:
+            progress.advance(len(batch["__id__"]))
+    if _core.cache_refusals() > refusals or not _stores_columns(data):
+        raise CommandError(f"the columns do not fit in {_cache_folder()}; see FEEDLINE_CACHE_LIMIT")
+    if not args.json:
+        say(f"{args.path}: {counted(len(data), 'row')} read, and their columns indexed")
+    return {"path": args.path, "rows": len(data), "seconds": time.perf_counter() - started}
+
+
 def run(args: argparse.Namespace) -> int:
     refusals = _core.cache_refusals()
     with _without_skip_log(), warnings.catch_warnings(action="always"):
@@ -183,7 +206,15 @@ def run(args: argparse.Namespace) -> int:
         if args.output:
             raise CommandError("--output is for the index of shards; entry points go to the cache")
         data = _data.open_shards(args.path, found) if isinstance(found, str) else found
-        result = _build(data, args.path, args.threads, refusals)
+        result = {}
+        if _columnar.is_columnar(data):
+            result = _index_columns(data, args)
+            if (images := _columnar.only_images(data)) is None:
+                if args.json:
+                    say_json(result)
+                return 0
+            data = images
+        result |= _build(data, args.path, args.threads, refusals)
     if args.json:
         say_json(result)
     else:
