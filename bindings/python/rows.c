@@ -27,23 +27,29 @@ FL_PY_FUNCTION(filter_rows) {
     return fl_py_raise(&err);
 }
 
+/* With `is_folds`, only the number of fractions counts. */
 FL_PY_FUNCTION(split) {
     fl_dataset *data;
     Py_buffer fractions;
+    int is_folds;
     unsigned long long seed;
-    const char *stratify;
-    if (!PyArg_ParseTuple(args, "O&y*KO&", fl_py_to_dataset, &data, &fractions, &seed,
-                          fl_py_to_optional_text, &stratify))
+    fl_split_options options = FL_SPLIT_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O&y*pKO&O&O&", fl_py_to_dataset, &data, &fractions, &is_folds,
+                          &seed, fl_py_to_optional_text, &options.stratify, fl_py_to_optional_text,
+                          &options.groups, fl_py_to_optional_text, &options.key))
         return NULL;
-    size_t count = (size_t)fractions.len / sizeof(double);
-    fl_dataset **parts = fl_alloc(count, sizeof(fl_dataset *));
+    options.seed = seed;
+    size_t count = (size_t)fractions.len / sizeof(double),
+           part_count = is_folds ? 2 * count : count;
+    fl_dataset **parts = fl_alloc(part_count, sizeof(fl_dataset *));
     fl_error err;
     fl_status status;
-    WITHOUT_GIL(
-        status = parts ? fl_dataset_split(data, fractions.buf, count, seed, stratify, parts, &err)
-                       : fl_fail_memory(&err));
+    WITHOUT_GIL(status = !parts     ? fl_fail_memory(&err)
+                         : is_folds ? fl_dataset_folds(data, count, &options, parts, &err)
+                                    : fl_dataset_split_with(data, fractions.buf, count, &options,
+                                                            parts, &err));
     PyObject *result = status == FL_OK ? PyList_New(0) : fl_py_raise(&err);
-    for (size_t i = 0; status == FL_OK && i < count; i++)
+    for (size_t i = 0; status == FL_OK && i < part_count; i++)
         result = fl_py_append(result, fl_py_take_dataset(parts[i]));
     fl_free(parts);
     PyBuffer_Release(&fractions);

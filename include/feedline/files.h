@@ -24,7 +24,7 @@ FL_API fl_status fl_dataset_image_folder(const char *root, const fl_folder_optio
 
 typedef struct fl_manifest_options {
     size_t size;
-    const char *path_column;
+    const char *path_column;  /* or a template of columns, such as "images/{id:06d}.jpg" */
     const char *label_column; /* NULL for data without labels */
     const char *root;         /* what relative paths start from; NULL is the manifest's folder */
     const char *const *classes;
@@ -34,9 +34,16 @@ typedef struct fl_manifest_options {
     const char *mask_column; /* a second column of paths, for the field "mask"; or NULL */
     const char *encoding;    /* a name of iconv's; NULL is UTF-8 or UTF-16 */
     char decimal_mark; /* '.' or ',', where the other may part thousands; 0 goes by the file */
+    /* With either of these, "label" is float32[classes]: */
+    const char *label_delimiter;      /* between the several labels in a cell; or NULL */
+    const char *const *label_columns; /* in place of `label_column`: one of 0 or 1 for each class */
+    size_t label_column_count;
 } fl_manifest_options;
 #define FL_MANIFEST_OPTIONS_INIT                                                                   \
-    { sizeof(fl_manifest_options), "path", "label", NULL, NULL, 0, NULL, NULL, NULL, NULL, 0 }
+    {                                                                                              \
+        sizeof(fl_manifest_options), "path", "label", NULL, NULL, 0, NULL, NULL, NULL, NULL, 0,    \
+            NULL, NULL, 0                                                                          \
+    }
 
 /* A CSV or TSV table, or a list of `path label` lines, as "image", "label" and its other columns.
  * The file, the root and the paths may be s3:// or http(s):// URIs. */

@@ -128,7 +128,14 @@ def flat_map(
     /,
 ) -> DatasetHandle: ...
 def split(
-    data: DatasetHandle, float64_fractions: object, seed: int, stratify: bytes | None, /
+    data: DatasetHandle,
+    float64_fractions: object,
+    is_folds: bool,
+    seed: int,
+    stratify: bytes | None,
+    groups: bytes | None,
+    key: bytes | None,
+    /,
 ) -> list[DatasetHandle]: ...
 def map_function(
     data: DatasetHandle,

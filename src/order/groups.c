@@ -84,11 +84,13 @@ void fl_groups_free(fl_groups *groups) {
 fl_status fl_groups_deal(const fl_groups *groups, const int64_t *sizes, size_t parts, uint64_t seed,
                          uint32_t *part_of, fl_error *err) {
     /* Each row goes to the part that is furthest behind its share. The debts are in units of
-     * 1 / rows, and all are back at zero after the last row. */
+     * 1 / total, and all are back at zero after that many rows. */
     int64_t *debts = fl_alloc_zeroed(parts, sizeof *debts);
     if (!debts)
         return fl_fail_memory(err);
-    int64_t rows = groups->starts[groups->count];
+    int64_t total = 0;
+    for (size_t part = 0; part < parts; part++)
+        total += sizes[part];
     uint64_t key = fl_hash_text(seed, "split");
     for (uint64_t turn = 0; turn < (uint64_t)groups->count; turn++) {
         uint64_t group = fl_permute(key, (uint64_t)groups->count, turn);
@@ -102,7 +104,7 @@ fl_status fl_groups_deal(const fl_groups *groups, const int64_t *sizes, size_t p
                 if (debts[part] > debts[chosen])
                     chosen = part;
             }
-            debts[chosen] -= rows;
+            debts[chosen] -= total;
             part_of[members[fl_permute(group_key, size, i)]] = (uint32_t)chosen;
         }
     }

@@ -20,12 +20,12 @@ typedef struct fl_groups {
     int64_t *rows;
 } fl_groups;
 
-/* One group for each key. `items` holds each row once, and is sorted in place. */
+/* One group for each key. `items`, of which there are `rows`, is sorted in place. */
 fl_status fl_groups_build(fl_groups *groups, fl_keyed_row *items, int64_t rows, fl_error *err);
 void fl_groups_free(fl_groups *groups);
 
-/* Deals the rows at random to parts of the given sizes, which add up to all rows, so that each part
- * has its share of every group. Sets part_of[row]. */
+/* Deals the rows at random to parts in proportion to their sizes, so that each part has its share
+ * of every group. Sizes that add up to all rows are met exactly. Sets part_of[row]. */
 fl_status fl_groups_deal(const fl_groups *groups, const int64_t *sizes, size_t parts, uint64_t seed,
                          uint32_t *part_of, fl_error *err);
 

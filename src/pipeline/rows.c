@@ -4,7 +4,6 @@
 #include "pipeline/stored_tokens.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 static fl_status check_table(const fl_dataset *data, const char *call, bool may_be_shuffled,
@@ -253,69 +252,5 @@ fl_status fl_dataset_group_rows(const fl_dataset *data, const char *call, const 
         status = fl_groups_build(groups, items, data->rows, err);
     fl_arena_free(&arena);
     fl_free(items);
-    return status;
-}
-
-/* The fractions add up to 1, or are whole numbers that add up to the rows. Rounding the running
- * total keeps each size within one row of its share. */
-static fl_status split_sizes(const double *fractions, size_t count, int64_t rows, int64_t *sizes,
-                             fl_error *err) {
-    double total = 0, running = 0;
-    bool are_whole = true;
-    for (size_t i = 0; i < count; i++) {
-        if (!(fractions[i] >= 0))
-            return fl_fail(err, FL_ERR_ARGUMENT, "split: a fraction cannot be %g", fractions[i]);
-        total += fractions[i];
-        are_whole &= fractions[i] == floor(fractions[i]);
-    }
-    if (fabs(total - 1) > 1e-6 && !(are_whole && total == (double)rows && rows > 0))
-        return fl_fail(err, FL_ERR_ARGUMENT,
-                       "split: the fractions add up to %g; they must add up to 1, or be counts "
-                       "that add up to the %" PRId64 " rows",
-                       total, rows);
-    int64_t given = 0;
-    for (size_t i = 0; i < count; i++) {
-        running += fractions[i];
-        sizes[i] = (int64_t)floor(running / total * (double)rows + 0.5) - given;
-        given += sizes[i];
-        if (sizes[i] == 0 && fractions[i] > 0)
-            fl_notice("split: part %zu is empty, as %g of %" PRId64 " rows is less than one", i,
-                      fractions[i], rows);
-    }
-    return FL_OK;
-}
-
-static fl_status make_parts(const fl_dataset *data, const uint32_t *part_of, int64_t *sizes,
-                            size_t count, fl_dataset **out, fl_error *err) {
-    for (size_t i = 0; i < count; i++)
-        FL_TRY(derive_selection(data, sizes[i], &out[i], err));
-    for (int64_t row = data->rows; row-- > 0;)
-        out[part_of[row]]->selection->ids[--sizes[part_of[row]]] = fl_dataset_id(data, row);
-    return FL_OK;
-}
-
-fl_status fl_dataset_split(const fl_dataset *data, const double *fractions, size_t count,
-                           uint64_t seed, const char *stratify, fl_dataset **out, fl_error *err) {
-    for (size_t i = 0; i < count; i++)
-        out[i] = NULL;
-    FL_TRY(fl_dataset_check_rows(data, "split", err));
-    fl_groups groups = {0};
-    int64_t *sizes = fl_alloc(count, sizeof *sizes);
-    uint32_t *part_of = fl_alloc((size_t)data->rows, sizeof *part_of);
-    fl_status status = sizes && part_of ? split_sizes(fractions, count, data->rows, sizes, err)
-                                        : fl_fail_memory(err);
-    if (status == FL_OK)
-        status = fl_dataset_group_rows(data, "split", stratify, &groups, err);
-    if (status == FL_OK)
-        status = fl_groups_deal(&groups, sizes, count, seed, part_of, err);
-    if (status == FL_OK)
-        status = make_parts(data, part_of, sizes, count, out, err);
-    for (size_t i = 0; status != FL_OK && i < count; i++) {
-        fl_dataset_release(out[i]);
-        out[i] = NULL;
-    }
-    fl_groups_free(&groups);
-    fl_free(part_of);
-    fl_free(sizes);
     return status;
 }

@@ -81,6 +81,13 @@ static fl_status make_sample(const scanning *self, const fl_plan *plan, int inde
         if (self->scan->takes_extent)
             return FL_OK;
     }
+    /* A field that is complete before any read, such as the file's name, needs none. */
+    const fl_field *made = index < 0 && self->scan->field && plan->early_count == plan->op_count &&
+                                   !plan->table->ops->unpack
+                               ? fl_sample_find(sample, self->scan->field)
+                               : NULL;
+    if (made && !made->extent.uri)
+        return FL_OK;
     FL_TRY(fl_row_reader_finish(reader, plan, ticket, err));
     return sample->has_draws ? fl_fail(err, FL_ERR_ARGUMENT,
                                        "a function draws at random, so ranks and runs would see "

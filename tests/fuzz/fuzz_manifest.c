@@ -21,7 +21,9 @@ static void check_row(const fl_table *table, int64_t row, fl_sample *sample) {
              !fl_is_utf8((fl_slice){value->data, value->size_bytes})))
             abort();
     }
-    if (table->class_count && *(const uint64_t *)sample->fields[1].value.data >= table->class_count)
+    const fl_value *label = table->class_count ? &sample->fields[1].value : NULL;
+    if (label && (label->ndim ? (size_t)label->shape[0] != table->class_count
+                              : *(const uint64_t *)label->data >= table->class_count))
         abort();
 }
 
@@ -33,13 +35,22 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
     if (!size_bytes)
         return 0;
 
-    static const char *const classes[] = {"cat", "dog", "1", "0"};
+    static const char *const classes[] = {"cat", "dog", "1", "0"}, *const columns[] = {"w",
+                                                                                       "label"};
     fl_manifest_options options = FL_MANIFEST_OPTIONS_INIT;
     if (data[0] % 4 == 1) {
         options.label_column = NULL;
     } else if (data[0] % 4) {
         options.classes = classes + data[0] % 2 * 2;
         options.class_count = 2;
+    }
+    if (data[0] & 4)
+        options.path_column = "{label.stem}/{path:03d}.jpg";
+    if (options.label_column && data[0] & 8) {
+        options.label_delimiter = data[0] & 16 ? " " : "|";
+    } else if (!options.classes && data[0] & 16) {
+        options.label_columns = columns;
+        options.label_column_count = 2;
     }
     fl_table *table;
     fl_error err;

@@ -16,3 +16,12 @@ for number, text in enumerate(TEXTS):
     for options, encoding in enumerate(["utf-8", "utf-8", "utf-8", "utf-16"]):
         seed = bytes([options]) + text.encode(encoding)
         (Path(sys.argv[1]) / f"{number}-{options}.csv").write_bytes(seed)
+
+# With a template (4), tags (8, and 16 for spaces), or columns of labels (16).
+for options, text in {
+    4: "path,label\n7,a.b\n-012,http://h/a%20b?c\n",
+    8: "path,label\na.jpg,cat|dog\nb.jpg,\"['a|b', 'cat']\"\nc.jpg,\n",
+    16: "path;label;w\na.jpg;1;0,5\nb.jpg;FALSE;1.0\n",
+    24: "a.jpg 2 0\nb.jpg [1  3]\nc.jpg\n",
+}.items():
+    (Path(sys.argv[1]) / f"table-{options}.csv").write_bytes(bytes([options]) + text.encode())

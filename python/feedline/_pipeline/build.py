@@ -81,14 +81,16 @@ def _build_part(
     data: DatasetHandle,
     fractions: Any,
     seed: int,
-    by: bytes | None,
+    by: tuple[bytes | None, ...] | None,
+    is_folds: bool,
     part: int,
     _parts: list[DatasetHandle] | None = None,
 ) -> DatasetHandle:
     """The nodes of one call share `_parts`, so that the rows are dealt once."""
     parts = [] if _parts is None else _parts
     if not parts:
-        parts += _core.split(data, fractions, seed, by)
+        stratify, groups, key = by or (None, None, None)
+        parts += _core.split(data, fractions, is_folds, seed, stratify, groups, key)
     return parts[part]
 
 

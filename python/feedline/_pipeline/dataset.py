@@ -138,17 +138,53 @@ class Dataset:
         return self._then("rows", "select", indices=rows.astype(np.int64, copy=False))
 
     def split(
-        self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None
+        self,
+        fractions: Sequence[float],
+        seed: int = 0,
+        stratify: str | None = None,
+        *,
+        groups: str | None = None,
+        key: str | None = None,
     ) -> tuple[Dataset, ...]:
         """Deals the rows at random into parts, given as shares of 1 or as counts.
 
-        With `stratify`, each part gets its share of every value of that field.
+        The other arguments name fields. With `stratify`, each part gets its share of every value,
+        or of every label of a multi-hot vector. Rows with the same value of `groups` stay together.
+        With `key`, a row's part follows from a hash of that value and the seed alone, so rows with
+        the same key stay together, and none moves when rows are added, removed or reordered.
         """
         shares = _vector(fractions).astype(np.float64)
-        shared = {"seed": check_seed(seed), "by": _optional(encode, stratify), "_parts": []}
+        return self._parts(shares, False, seed, (stratify, groups, key))
+
+    def folds(
+        self,
+        n_splits: int = 5,
+        seed: int = 0,
+        stratify: str | None = None,
+        *,
+        groups: str | None = None,
+        key: str | None = None,
+    ) -> tuple[tuple[Dataset, Dataset], ...]:
+        """For cross-validation: a pair (train, validation) for each fold.
+
+        Each row is validated in one pair, and trained on in all others. The arguments are as in
+        `split`.
+        """
+        shares = np.ones(at_least("n_splits", n_splits, 2))
+        parts = self._parts(shares, True, seed, (stratify, groups, key))
+        return tuple(zip(parts[::2], parts[1::2], strict=True))
+
+    def _parts(
+        self, shares: NDArray[np.float64], is_folds: bool, seed: int, fields: tuple[str | None, ...]
+    ) -> tuple[Dataset, ...]:
+        if not all(field is None or isinstance(field, str) for field in fields):
+            raise TypeError('stratify, groups and key take the name of a field, such as "label"')
+        by = tuple(_optional(encode, field) for field in fields) if set(fields) != {None} else None
+        shared = {"is_folds": is_folds, "seed": check_seed(seed), "by": by, "_parts": []}
+        count = 2 * len(shares) if is_folds else max(len(shares), 1)  # the library refuses none
         return tuple(
             self._then("rows", "split", fractions=shares, part=part, **shared)
-            for part in range(max(len(shares), 1))  # with no fractions, the library refuses
+            for part in range(count)
         )
 
     def filter(self, function: Callable[..., Any]) -> Dataset:

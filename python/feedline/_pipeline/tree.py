@@ -33,7 +33,7 @@ Kind = Literal[
 class Node:
     """One call in the making of a dataset. Its arguments can be pickled.
 
-    Three names of arguments have a fixed meaning. "by" is the field whose values choose the rows.
+    Three names of arguments have a fixed meaning. "by" names the fields that choose the rows.
     "ops" holds the nodes of nested operations, which have no inputs. A name that starts with "_"
     serves only the first build, and is left out of copies and pickles.
     """

@@ -176,7 +176,7 @@ def _arrow_column(name: str, given: Any, owned: list[object], refusal: Exception
 
 
 @builds("source", "arrays")
-def _build_arrays(fields: dict[str, Any]) -> Built:
+def build_arrays(fields: dict[str, Any]) -> Built:
     columns: list[Column] = []
     owned: list[object] = []
     is_live = False
@@ -230,7 +230,7 @@ def _build_from_python(dataset: Any, sharded: bool | None) -> Built:
                 f"from_python: {kind.__name__} has rows, which the loader shares among the ranks. "
                 "If they are this rank's own already, give the loader world_size=1"
             )
-        rows = _build_arrays({"row": np.arange(len(dataset))})
+        rows = build_arrays({"row": np.arange(len(dataset))})
         return build_function(rows.handle, ReadRow(dataset), "process")
     if isinstance(dataset, Iterable) and not isinstance(dataset, Iterator):
         items = ReadItems(dataset, sharded)

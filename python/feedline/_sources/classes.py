@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import gc
+import itertools
+import os
 import re
 import unicodedata
 import weakref
@@ -28,6 +30,9 @@ _NUMBERED = re.compile(r"\D*\d{1,5}")
 # Unrelated datasets do not have so many names in common, and hardly any others.
 _MANY_CLASSES = 20
 
+_FRAME = re.compile(r"DataFrame \d+ of (.*)", re.DOTALL)
+_frame_numbers = itertools.count(1)
+
 # The location of each source with classes that is in use.
 _open_sources: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()
 
@@ -45,6 +50,11 @@ def class_names(classes: Classes) -> Names:
 def encoded(names: Names) -> tuple[str, ...] | bool:
     """As the extension takes them: the names, or whether the source's own are meant."""
     return names if isinstance(names, tuple) else names == "own"
+
+
+def frame_location(root: bytes) -> bytes:
+    """Stands for the file that a DataFrame lacks."""
+    return b"DataFrame %d of %s" % (next(_frame_numbers), os.fsencode(_core.shown_uri(root)))
 
 
 def _labels(data: Dataset) -> dict[str, int]:
@@ -81,7 +91,8 @@ def _is_training_set(path: PurePosixPath) -> bool:
 
 def _may_be_splits(locations: tuple[str, str], shared: list[str], counts: tuple[int, int]) -> bool:
     paths = [PurePosixPath(location) for location in locations]
-    if _lie_together(*paths):
+    roots = [frame and frame[1] for frame in map(_FRAME.fullmatch, locations)]
+    if _lie_together(*paths) or (roots[0] and roots[0] == roots[1]):
         return 2 * len(shared) > min(counts)
     if all(map(_NUMBERED.fullmatch, shared)) or all(map(_is_training_set, paths)):
         return False

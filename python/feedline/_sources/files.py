@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from feedline import _core
 from feedline._base.paths import Path, absolute, listing_progress
 from feedline._base.storage_options import StorageOptions, listed_options, with_options
 from feedline._pipeline.build import builds, open_source
 from feedline._pipeline.dataset import Dataset
-from feedline._sources.classes import Classes, checked, class_names, encoded
+from feedline._sources.classes import Classes, checked, class_names, encoded, frame_location
+from feedline._sources.frames import build_frame, categories_of, columns_of
 from feedline._sources.shards import Patterns, patterns
 
 __all__ = ["files", "image_folder", "manifest"]
@@ -65,44 +67,70 @@ def image_folder(
     return checked(data, root, names)
 
 
+@builds("source", "frame_manifest")
+def _build_frame_manifest(columns: dict[str, Any], **arguments: Any) -> _core.DatasetHandle:
+    return _core.make("method", "_manifest", arguments, (build_frame(columns),))
+
+
+def _with_home(column: str | None) -> str | None:
+    return os.path.expanduser(column) if isinstance(column, str) and "{" in column else column
+
+
 def manifest(
-    file: Path,
+    file: Path | Any,
     path: str = "path",
-    label: str | None = "label",
+    label: str | Iterable[str] | None = "label",
     root: Path | None = None,
     classes: Classes = None,
     *,
+    label_delim: str | None = None,
     mask: str | None = None,
     encoding: str | None = None,
     decimal: Literal[".", ","] | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The images that a CSV or TSV table, or a list of `path label` lines, names.
+    """The images that a CSV or TSV table, a list of `path label` lines, or a DataFrame names.
 
     `path` and `label` name the columns that become "image" and "label"; any others are fields too.
-    Paths are relative to `root`, or else to the file. `mask` names a second column of paths, whose
-    files' bytes become the field "mask". The file, the root and the paths may be s3:// or
-    http(s):// URIs.
+    `mask` names a second column of paths, whose files' bytes become the field "mask". `path` and
+    `mask` may instead be templates of columns, such as "train/{id}.jpg". Paths are relative to
+    `root`, or else to the file or the working folder. Any of these may be remote URIs.
 
     Text labels are numbered in sorted order, and a validation or test file takes the classes of the
     training file beside it. `classes` gives the order instead, or with "own", makes a class of each
-    label in this file, however doubtful. `encoding` is for a file that is not UTF-8 or UTF-16, and
-    `decimal` says which mark comes before a fraction.
+    label in this file, however doubtful. For several labels a row, give `label_delim`, a column of
+    lists, or a list of columns that hold 0 and 1; "label" is then float32[len(data.classes)].
+
+    `encoding` is for a file that is not UTF-8 or UTF-16, and `decimal` says which mark comes before
+    a fraction.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f'manifest: decimal must be "." or ",", not {decimal!r}')
-    places = absolute(file), None if root is None else absolute(root)
+    if isinstance(label, set | frozenset):
+        raise TypeError("a set has no order; give the columns of labels as a list")
+    labels = None if isinstance(label, str | bytes | None) else tuple(map(str, label))
+    if labels == ():
+        raise ValueError("manifest: label is an empty list; for data without labels, pass None")
+    columns = None if isinstance(file, str | bytes | os.PathLike) else columns_of(file)
+    if columns and root is None:
+        root = os.getcwd()
+    places = None if columns else absolute(file), None if root is None else absolute(root)
     (file, root), names = with_options(places, storage_options), class_names(classes)
-    data = Dataset._open(
-        "manifest",
-        file=file,
-        path=path,
-        label=label,
-        root=root,
-        classes=encoded(names),
-        mask=mask,
-        encoding=encoding,
-        decimal=decimal,
+    if columns and names is None and isinstance(label, str) and not label_delim:
+        names = categories_of(columns.get(label))
+    arguments = {
+        "path": _with_home(path),
+        "label": None if labels else label,
+        "labels": labels,
+        "label_delim": label_delim,
+        "root": root,
+        "classes": encoded(names),
+        "mask": _with_home(mask),
+        "encoding": encoding,
+        "decimal": decimal,
         **listed_options((file, root), storage_options),
-    )
-    return checked(data, file, names)
+    }
+    if columns and root:
+        data = Dataset._open("frame_manifest", columns=columns, **arguments)
+        return checked(data, frame_location(root), labels or names)
+    return checked(Dataset._open("manifest", file=file, **arguments), file, labels or names)

@@ -42,8 +42,8 @@ def read_file(
     changes the last `old` in it, and `suffix` its extension.
 
     Text is UTF-8 or UTF-16 unless `encoding` says otherwise. It has no byte-order mark, its lines
-    end with "\\n", and the last one with nothing. A file that does not exist makes a bad sample,
-    or with `missing`, an empty value or None.
+    end with "\\n", and white space at its end is dropped. A file that does not exist makes a bad
+    sample, or with `missing`, an empty value or None.
     """
     template = os.path.expanduser(os.fsencode(path))
     # The folder shows in explain(), so it is given only where it may count.

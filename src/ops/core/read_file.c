@@ -247,7 +247,7 @@ static fl_status to_text(const read_params *params, fl_arena *arena, fl_value *v
         for (size_t i = 0; i < text.size; i++)
             if (text.data[i] != '\n' || !i || text.data[i - 1] != '\r')
                 out[size++] = (char)(text.data[i] == '\r' ? '\n' : text.data[i]);
-        while (size && out[size - 1] == '\n')
+        while (size && fl_is_space(out[size - 1]))
             size--;
         *value = fl_bytes_value(FL_KIND_TEXT, out, size);
     }

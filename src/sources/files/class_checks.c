@@ -238,8 +238,8 @@ fl_status fl_refuse_tags(const fl_string_set *names, size_t *place, fl_error *er
             !((are_combinations || *place == reordered) && has_several_tags(name)))
             continue;
         return fl_fail(err, FL_ERR_CORRUPT,
-                       "the label '%.*s' looks like several tags%s. For tags, pass label=None and "
-                       "split the column's text in a step; if each such text is one "
+                       "the label '%.*s' looks like several tags%s. For tags, say what parts them "
+                       "with label_delim=; if each such text is one "
                        "class, " FL_OWN_CLASSES_REMEDY,
                        FL_SHOWN(name),
                        fl_parse_number(name, ',', &(fl_number){0})

@@ -295,7 +295,7 @@ static fl_status refuse_suspect_labels(const fl_labels *labels, const fl_csv *cs
     if (status == FL_OK)
         status = fl_refuse_placeholder(distinct, &place, err);
     if (status == FL_ERR_CORRUPT)
-        fl_error_prefix(err, "%s, line %zu: ", csv->file, labels->first_lines[place]);
+        fl_csv_blame(csv, labels->first_lines[place], err);
     return status;
 }
 

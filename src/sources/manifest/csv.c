@@ -27,6 +27,14 @@ static size_t line_of(fl_slice text) {
     return line;
 }
 
+void fl_csv_blame(const fl_csv *csv, size_t line, fl_error *err) {
+    if (line == FL_NO_LINE)
+        fl_error_prefix(err, "%s: ", csv->file);
+    else
+        fl_error_prefix(err, "%s, %s %zu: ", csv->file, csv->is_frame ? "row at position" : "line",
+                        line);
+}
+
 /* ---- Bytes to text --------------------------------------------------------------------------- */
 
 static fl_status refuse_other_formats(const fl_csv *csv, fl_slice text, fl_error *err) {
@@ -82,8 +90,7 @@ static fl_status decode(fl_csv *csv, const char *encoding, fl_error *err) {
     if (status == FL_OK)
         csv->end = csv->text + size_bytes;
     else
-        fl_error_prefix(err, "%s, line %zu: ", csv->file,
-                        line_of((fl_slice){csv->text, size_bytes}));
+        fl_csv_blame(csv, line_of((fl_slice){csv->text, size_bytes}), err);
     return status;
 }
 

@@ -12,6 +12,9 @@
 /* As the delimiter, makes each line one cell, quotes and all. */
 #define FL_CSV_WHOLE_LINES '\n'
 
+#define FL_FRAME_NAME "the DataFrame"
+#define FL_NO_LINE SIZE_MAX
+
 /* A place in the text. Copy it to come back. */
 typedef struct fl_csv_cursor {
     const char *at;
@@ -23,6 +26,7 @@ typedef struct fl_csv {
     const char *file;     /* as messages show it */
     const char *encoding; /* as the caller stated it, or NULL */
     char decimal_mark;    /* the same, or 0 */
+    bool is_frame;        /* it stands for a table in memory, and a line is a row's position */
     fl_arena arena;
     char *text;
     const char *end;
@@ -49,9 +53,12 @@ void fl_csv_close(fl_csv *csv);
 /* Without the spaces, tabs, no-break spaces and byte-order marks around it. */
 fl_slice fl_csv_trim(fl_slice cell);
 
+/* Puts the file and the line in front of a message. */
+void fl_csv_blame(const fl_csv *csv, size_t line, fl_error *err);
+
 /* fl_fail() for a line of the file. */
 #define fl_csv_fail(csv, at_line, err, status, ...)                                                \
-    (fl_error_set((err), (status), 0, __VA_ARGS__),                                                \
-     fl_error_prefix((err), "%s, line %zu: ", (csv)->file, (size_t)(at_line)), (status))
+    (fl_error_set((err), (status), 0, __VA_ARGS__), fl_csv_blame((csv), (size_t)(at_line), (err)), \
+     (status))
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "io/whole.h"
+#include "sources/errors.h"
 #include "sources/files/names.h"
 #include "sources/numbers.h"
 
@@ -66,6 +67,63 @@ static bool starts_with_two_numbers(fl_slice label) {
             at++;
     }
     return true;
+}
+
+/* ---- Paths ----------------------------------------------------------------------------------- */
+
+/* *name is the column that the header must have. */
+static fl_status parse_path(const char *text, fl_arena *arena, fl_path_columns *out,
+                            const char **name, fl_error *err) {
+    *out = (fl_path_columns){.column = FL_NO_COLUMN};
+    if (text && strchr(text, '{'))
+        FL_TRY(fl_error_in(text, fl_template_parse(text, arena, &out->form, err), err));
+    for (size_t i = 0; i < out->form.count; i++)
+        if (!out->form.at[i].name[0])
+            return fl_fail(err, FL_ERR_ARGUMENT, "%s: name a column in the braces, as in {id}",
+                           text);
+    *name = out->form.count ? out->form.at[0].name : text;
+    return FL_OK;
+}
+
+/* `named` gets the options, with one column each for the path, the mask and the labels. */
+static fl_status start(fl_layout *layout, const fl_csv *csv, const fl_manifest_options *options,
+                       fl_manifest_options *named, fl_error *err) {
+    *named = *options;
+    layout->has_tags = options->label_delimiter != NULL;
+    if (options->label_column_count)
+        named->label_column = options->label_columns[0];
+    fl_status status =
+        parse_path(options->path_column, &layout->arena, &layout->path, &named->path_column, err);
+    if (status == FL_OK)
+        status = parse_path(options->mask_column, &layout->arena, &layout->mask,
+                            &named->mask_column, err);
+    return fl_error_in(csv->file, status, err);
+}
+
+fl_status fl_layout_path(const fl_path_columns *path, const fl_csv *csv,
+                         char buffer[FL_FILLED_PATH_BYTES], fl_slice *out, fl_error *err) {
+    *out = fl_csv_trim(csv->cells[path->column]);
+    if (!path->form.count)
+        return FL_OK;
+    fl_slice values[FL_MAX_PLACEHOLDERS];
+    for (size_t i = 0; i < path->form.count; i++)
+        values[i] = fl_csv_trim(csv->cells[path->sources[i]]);
+    fl_status status = fl_template_fill(&path->form, values, buffer, err);
+    if (status == FL_OK)
+        *out = fl_slice_of(buffer);
+    else
+        fl_csv_blame(csv, csv->line, err);
+    return status;
+}
+
+/* Whether the row of `csv` is a sample's. A template makes any text look like an image. */
+static bool names_sample(const fl_layout *layout, const fl_csv *csv) {
+    char filled[FL_FILLED_PATH_BYTES], path[FL_MAX_PATH_BYTES + 1];
+    fl_slice cell;
+    if (fl_layout_path(&layout->path, csv, filled, &cell, NULL) != FL_OK)
+        return false;
+    snprintf(path, sizeof path, "%.*s", (int)cell.size, cell.data);
+    return (!layout->path.form.count && fl_is_image_name(cell)) || fl_is_file(layout->root, path);
 }
 
 /* ---- Headers --------------------------------------------------------------------------------- */
@@ -163,10 +221,57 @@ static fl_status find_column(const fl_csv *csv, const char *name, const char *op
                        name, names, option);
 }
 
-static bool names_sample(const fl_layout *layout, fl_slice cell) {
-    char path[FL_MAX_PATH_BYTES + 1];
-    snprintf(path, sizeof path, "%.*s", (int)cell.size, cell.data);
-    return fl_is_image_name(cell) || fl_is_file(layout->root, path);
+static fl_status find_path(const fl_csv *csv, const char *name, const char *option,
+                           fl_path_columns *path, fl_error *err) {
+    for (size_t i = 0; i < path->form.count; i++)
+        FL_TRY(find_column(csv, path->form.at[i].name, "a template's braces hold names of columns",
+                           &path->sources[i], err));
+    return find_column(csv, name, option, &path->column, err);
+}
+
+static fl_status take_names(fl_layout *layout, const fl_csv *csv,
+                            const fl_manifest_options *options, fl_error *err) {
+    static const char label_option[] =
+        "name the one that holds the labels with label=, or pass label=None";
+    FL_TRY(find_path(csv, options->path_column,
+                     "the first row must name the columns, and path= the one that holds the paths",
+                     &layout->path, err));
+    FL_TRY(find_column(csv, options->label_column, label_option, &layout->label_column, err));
+    FL_TRY(find_path(csv, options->mask_column,
+                     "name the one that holds the masks with mask=", &layout->mask, err));
+    size_t count = layout->class_column_count = options->label_column_count;
+    if (count && !(layout->class_columns = fl_arena_alloc(&layout->arena, count, sizeof(size_t))))
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < count; i++)
+        FL_TRY(find_column(csv, options->label_columns[i], label_option, &layout->class_columns[i],
+                           err));
+    for (size_t i = 0; i < csv->filled_count; i++)
+        if (!fl_strings_add(&layout->headers, fl_csv_trim(csv->cells[i])))
+            return fl_fail_memory(err);
+    layout->header_line = csv->line;
+    layout->header_width = csv->count;
+    return FL_OK;
+}
+
+fl_status fl_layout_take_names(fl_layout *layout, const fl_csv *csv,
+                               const fl_manifest_options *options, fl_error *err) {
+    fl_manifest_options named;
+    FL_TRY(start(layout, csv, options, &named, err));
+    return take_names(layout, csv, &named, err);
+}
+
+bool fl_layout_consumes(const fl_layout *layout, size_t column) {
+    for (size_t i = 0; i < layout->class_column_count; i++)
+        if (layout->class_columns[i] == column)
+            return true;
+    return column == layout->label_column ||
+           (column == layout->path.column && !layout->path.form.count) ||
+           (column == layout->mask.column && !layout->mask.form.count);
+}
+
+void fl_layout_free(fl_layout *layout) {
+    fl_strings_free(&layout->headers);
+    fl_arena_free(&layout->arena);
 }
 
 /* Sorting a file can move its header down among the rows, which must not pass for a title. */
@@ -174,8 +279,7 @@ static fl_status check_title(const fl_layout *layout, fl_csv *csv, fl_csv_cursor
                              const header_guess *header, fl_error *err) {
     while (from.at < header->place.at) {
         if (try_record(csv, from, header->delimiter) && csv->line < layout->header_line &&
-            csv->count >= layout->headers.count &&
-            names_sample(layout, fl_csv_trim(csv->cells[layout->path_column])))
+            csv->count >= layout->headers.count && names_sample(layout, csv))
             return fl_csv_fail(csv, csv->line, err, FL_ERR_CORRUPT,
                                "this row of data comes before the header on line %zu; move the "
                                "header to the top",
@@ -189,20 +293,7 @@ static fl_status take_header(fl_layout *layout, fl_csv *csv, fl_csv_cursor top,
                              const header_guess *header, const fl_manifest_options *options,
                              fl_error *err) {
     try_record(csv, header->place, header->delimiter);
-    FL_TRY(
-        find_column(csv, options->path_column,
-                    "the first row must name the columns, and path= the one that holds the paths",
-                    &layout->path_column, err));
-    FL_TRY(find_column(csv, options->label_column,
-                       "name the one that holds the labels with label=, or pass label=None",
-                       &layout->label_column, err));
-    FL_TRY(find_column(csv, options->mask_column,
-                       "name the one that holds the masks with mask=", &layout->mask_column, err));
-    for (size_t i = 0; i < csv->filled_count; i++)
-        if (!fl_strings_add(&layout->headers, fl_csv_trim(csv->cells[i])))
-            return fl_fail_memory(err);
-    layout->header_line = csv->line;
-    layout->header_width = csv->count;
+    FL_TRY(take_names(layout, csv, options, err));
     layout->is_list = header->delimiter == ' ';
     FL_TRY(check_title(layout, csv, top, header, err));
     try_record(csv, header->place, header->delimiter);
@@ -254,7 +345,8 @@ static fl_status skip_comments(fl_csv *csv, fl_csv_cursor *from, fl_error *err) 
 static fl_status take_bare_rows(fl_layout *layout, fl_csv *csv, fl_csv_cursor first, char delimiter,
                                 const fl_manifest_options *options, fl_error *err) {
     try_record(csv, first, delimiter);
-    if (csv->filled_count > 2 || options->mask_column ||
+    if (csv->filled_count > 2 || options->mask_column || layout->path.form.count ||
+        options->label_column_count ||
         !fl_slice_matches(fl_slice_of(options->path_column), "path") ||
         (options->label_column && !fl_slice_matches(fl_slice_of(options->label_column), "label")))
         return fl_csv_fail(csv, csv->line, err, FL_ERR_ARGUMENT,
@@ -266,6 +358,7 @@ static fl_status take_bare_rows(fl_layout *layout, fl_csv *csv, fl_csv_cursor fi
         (has_labels && !fl_strings_add(&layout->headers, fl_slice_of("label"))))
         return fl_fail_memory(err);
     layout->header_width = layout->headers.count;
+    layout->path.column = 0;
     layout->label_column = options->label_column ? 1 : FL_NO_COLUMN;
     layout->is_list = delimiter == ' ' && has_labels;
     if (delimiter == ' ' && !has_labels)
@@ -275,9 +368,10 @@ static fl_status take_bare_rows(fl_layout *layout, fl_csv *csv, fl_csv_cursor fi
 }
 
 fl_status fl_layout_find(fl_layout *layout, fl_csv *csv, const char *root,
-                         const fl_manifest_options *options, fl_error *err) {
+                         const fl_manifest_options *given, fl_error *err) {
+    fl_manifest_options named, *options = &named;
+    FL_TRY(start(layout, csv, given, &named, err));
     layout->root = root;
-    layout->mask_column = FL_NO_COLUMN;
     const char stated[] = {csv->delimiter, '\0'};
     const char *candidates = stated[0] ? stated : ANY_DELIMITER;
     fl_csv_cursor top = csv->cursor;
@@ -305,7 +399,7 @@ fl_status fl_layout_find(fl_layout *layout, fl_csv *csv, const char *root,
 
 /* Files that were joined end to end keep their headers. */
 static bool repeats_header(const fl_layout *layout, const fl_csv *csv) {
-    size_t path = layout->path_column;
+    size_t path = layout->path.column;
     if (!layout->header_line || csv->filled_count != layout->headers.count ||
         csv->cells[path].size != fl_strings_get(&layout->headers, path).size)
         return false;
@@ -313,6 +407,19 @@ static bool repeats_header(const fl_layout *layout, const fl_csv *csv) {
         if (!fl_slice_matches(csv->cells[i], fl_strings_get(&layout->headers, i).data))
             return false;
     return true;
+}
+
+/* For a template of one column, whether a cell's text names a file that exists. */
+static bool is_path_between(const fl_layout *layout, const char *start, const char *end) {
+    const fl_path_columns *path = &layout->path;
+    if (!path->form.count)
+        return is_image_between(start, end);
+    fl_slice values[FL_MAX_PLACEHOLDERS];
+    for (size_t i = 0; i < path->form.count; i++)
+        values[i] = between(start, end);
+    char filled[FL_FILLED_PATH_BYTES];
+    return fl_template_fill(&path->form, values, filled, NULL) == FL_OK &&
+           fl_is_file(layout->root, filled);
 }
 
 /* A stray quote pairs with the next one, and the rows between them vanish into one cell. They show
@@ -324,7 +431,8 @@ static bool holds_rows(const fl_layout *layout, fl_slice cell, char delimiter) {
         if (at < end && *at != delimiter && *at != '\n')
             continue;
         bool ends_line = at == end || *at == '\n';
-        if (column == layout->path_column && (column || !ends_line) && is_image_between(start, at))
+        if (column == layout->path.column && (column || !ends_line) &&
+            is_path_between(layout, start, at))
             return true;
         if (ends_line)
             column = 0;
@@ -355,7 +463,7 @@ static fl_status check_row(const fl_layout *layout, const fl_csv *csv, fl_error 
                            "the row has %zu columns where %zu are expected; a cell that holds the "
                            "separator needs quotes around it",
                            csv->filled_count, layout->header_width);
-    if (layout->is_list && starts_with_two_numbers(csv->cells[1]))
+    if (layout->is_list && !layout->has_tags && starts_with_two_numbers(csv->cells[1]))
         return fl_csv_fail(csv, csv->line, err, FL_ERR_CORRUPT,
                            "a list has one label a line, not '%.*s'; for more columns, use CSV "
                            "with a header",
@@ -368,6 +476,8 @@ fl_status fl_layout_next(const fl_layout *layout, fl_csv *csv, fl_error *err) {
         FL_TRY(fl_csv_next(csv, err));
         if (layout->is_list)
             split_line(csv);
+        if (layout->is_list && layout->has_tags)
+            csv->count = 2; /* a row may have none */
     } while (repeats_header(layout, csv));
     return check_row(layout, csv, err);
 }

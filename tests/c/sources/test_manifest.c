@@ -1,6 +1,7 @@
 #include "base/hash.h"
 #include "sources/files/images.h"
 #include "sources/manifest/csv.h"
+#include "sources/manifest/manifest.h"
 #include "sources/numbers.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
@@ -370,6 +371,47 @@ static void any_allocation_may_fail(void **state) {
     assert_survives_faults(open_written, "a.jpg 1 nanf 'x'|b.jpg 0 2f ''");
 }
 
+static fl_status open_tagged(fl_table **out, fl_error *err) {
+    fl_manifest_options options = DEFAULTS;
+    options.path_column = "x/{id:03d}.jpg";
+    options.label_delimiter = " ";
+    return fl_table_manifest(data_path("m.csv"), &options, out, err);
+}
+
+static fl_status open_columns(fl_table **out, fl_error *err) {
+    fl_manifest_options options = DEFAULTS;
+    options.label_columns = (const char *const[]){"b", "a"};
+    options.label_column_count = 2;
+    return fl_table_manifest(data_path("m.csv"), &options, out, err);
+}
+
+static fl_status open_frame(fl_table **out, fl_error *err) {
+    static const int64_t ids[] = {7, 8}, tags[] = {0, 2, 1, 2};
+    const fl_column columns[] = {
+        {.name = "id", .values = fl_array_value(FL_INT64, 1, &(int64_t){2}, ids)},
+        {.name = "label", .values = fl_array_value(FL_INT64, 2, (const int64_t[]){2, 2}, tags)}};
+    fl_manifest_params params = fl_manifest_defaults;
+    params.options.path_column = "{id}.jpg";
+    params.options.label_column = "label";
+    params.options.root = data_path(".");
+    fl_table *frame;
+    *out = NULL;
+    FL_TRY(fl_table_arrays(columns, FL_COUNT(columns), NULL, NULL, &frame, err));
+    fl_status status = fl_manifest_open(&params, frame, out, err);
+    fl_table_release(frame);
+    return status;
+}
+
+static void any_allocation_may_fail_with_several_labels(void **state) {
+    (void)state;
+    static const char tagged[] = "id,label\n7,2 0\n8,\n", columns[] = "path,a,b\na.jpg,0,1\n";
+    data_write("m.csv", tagged, strlen(tagged));
+    assert_survives_faults(open_tagged, "x/007.jpg [1 0 1] 7|x/008.jpg [0 0 0] 8");
+    data_write("m.csv", columns, strlen(columns));
+    assert_survives_faults(open_columns, "a.jpg [1 0]");
+    assert_survives_faults(open_frame, "7.jpg [1 0 1] 7|8.jpg [0 1 1] 8");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SANDBOXED(every_way_of_saving_a_table_gives_the_same_rows),
@@ -388,6 +430,7 @@ int main(void) {
         SANDBOXED(rows_have_limits),
         SANDBOXED(progress_can_stop_a_long_file),
         SANDBOXED(any_allocation_may_fail),
+        SANDBOXED(any_allocation_may_fail_with_several_labels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -57,6 +57,10 @@ static void add_field(fl_text *text, const fl_field *field) {
         fl_text_add(text, "'%.*s'", (int)value->size_bytes, (const char *)value->data);
     } else if (value->dtype == FL_FLOAT64) {
         fl_text_add(text, "%gf", *(const double *)value->data);
+    } else if (value->dtype == FL_FLOAT32) {
+        for (size_t i = 0; i < value->size_bytes / sizeof(float); i++)
+            fl_text_add(text, "%s%g", i ? " " : "[", ((const float *)value->data)[i]);
+        fl_text_add(text, "]");
     } else {
         assert_int_equal(value->dtype, FL_INT64);
         for (size_t i = 0; i < value->size_bytes / sizeof(int64_t); i++)

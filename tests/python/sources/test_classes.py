@@ -249,7 +249,7 @@ def test_a_state_from_a_splits_own_labels_resumes_with_them(tmp_path):
         (["café", unicodedata.normalize("NFD", "café")], "two spellings"),
         (["cat", "\uff43at"], "two spellings"),
         (["0,5", "1,25"], 'line 2: .*decimal comma, which decimal="," reads'),
-        (["5", "0 5"], "line 3: the label '0 5' looks like several tags.*label=None"),
+        (["5", "0 5"], "line 3: the label '0 5' looks like several tags.*label_delim="),
         (["cat", "dog", "cat dog"], "line 4: .*several tags"),
         (["cat", "cat, dog"], "several tags"),
         (["cat", "dog;cat"], "several tags"),

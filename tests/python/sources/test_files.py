@@ -250,7 +250,7 @@ def test_replace_changes_the_last_match_and_suffix_the_extension(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("end", ["", "\n", "\n\n"])
+@pytest.mark.parametrize("end", ["", "\n", " \n\t\n"])
 def test_text_is_the_same_however_it_was_saved(tmp_path, encoding, newline, end):
     texts = ["a café, 猫\n\n second line", ""]
     for row, text in enumerate(texts):

@@ -5,6 +5,7 @@ import os
 
 FRAMEWORKS = {
     *("accelerate", "albumentations", "cv2", "datasets", "jax", "lightning", "open_clip", "ray"),
+    *("pandas", "polars", "sklearn"),
     *("timm", "torch", "torchdata", "torchvision", "transformers"),
 }
 

@@ -35,6 +35,8 @@ def write_images(root):
     write_folder(root / "imagenet/val", 6)
     rows = [f"{name},{name.split('/')[0]},0.5" for name in PHOTOS]
     write_lines(root / "train.csv", ["file,species,weight", *rows])
+    visits = [f"{row},p{row // 2},{'sun road'[: row % 3 * 4].strip()}" for row in range(1, 9)]
+    write_lines(root / "visits.csv", ["id,patient,tags", *visits])
     np.save(root / "images.npy", noise(3, 8))
 
     put(root / "masks/1.png", encoded(noise(60, 90)[..., 0] % 5, "PNG"))
