@@ -30,6 +30,7 @@ enum {
     BATCH = 1 << 6,    /* each image goes to the next place in the batch, not to the same one */
     STREAMED = 1 << 7, /* with is_final */
     PADDED = 1 << 8,   /* after a padded crop */
+    LANCZOS = 1 << 9,
     FINAL = BATCH | STREAMED,
 };
 
@@ -63,6 +64,13 @@ static const bench_case cases[] = {
     {"large 880x800", 880, 800, 224, 224, 224, FL_FLOAT32, FINAL},
     {"large 1500x1300", 1500, 1300, 224, 224, 224, FL_FLOAT32, FINAL},
     {"large 3360x3000", 3360, 3000, 224, 224, 224, FL_FLOAT32, FINAL},
+    {"lanczos 375x375", 375, 375, 224, 224, 224, FL_FLOAT32, LANCZOS | FINAL},
+    {"lanczos 500x375 to 512", 500, 375, 683, 512, 512, FL_FLOAT32, LANCZOS | FINAL},
+    {"lanczos 375x500 to 512", 375, 500, 512, 683, 512, FL_FLOAT32, LANCZOS | FINAL},
+    {"lanczos 1024x768 to 512", 1024, 768, 683, 512, 512, FL_FLOAT32, LANCZOS | FINAL},
+    {"lanczos 1200x1600 to 512", 1200, 1600, 512, 683, 512, FL_FLOAT32, LANCZOS | FINAL},
+    {"lanczos 1600x1200 to 512", 1600, 1200, 683, 512, 512, FL_FLOAT32, LANCZOS | FINAL},
+    {"lanczos 4000x3000 to 512", 4000, 3000, 683, 512, 512, FL_FLOAT32, LANCZOS | FINAL},
     {"copy 224x224 streamed", 224, 224, 224, 224, 224, FL_FLOAT32, FINAL},
     {"tiny 32x32 cached", 32, 32, 32, 32, 32, FL_FLOAT32, INTERLEAVED | FLIP},
     {"tiny 32x32 batch", 32, 32, 32, 32, 32, FL_FLOAT32, INTERLEAVED | FLIP | BATCH},
@@ -134,7 +142,7 @@ static double time_round_ns(bench *b, const bench_case *c, fl_isa isa, int image
         .source_height = c->source_height,
         .resized_width = c->resized_width,
         .resized_height = c->resized_height,
-        .filter = c->flags & BICUBIC   ? FL_FILTER_BICUBIC
+        .filter = c->flags & BICUBIC   ? FL_FILTER_BICUBIC : c->flags & LANCZOS ? FL_FILTER_LANCZOS
                   : c->flags & NEAREST ? FL_FILTER_NEAREST
                                        : FL_FILTER_BILINEAR,
         .window = {(c->resized_width - c->window) / 2, (c->resized_height - c->window) / 2,

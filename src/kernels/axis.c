@@ -104,10 +104,11 @@ static double window_at(fl_filter filter, double offset) {
 /* Sines are slow, so this many of an output's values are kept until their total is known. */
 #define KEPT_TAPS 256
 
-/* The box has a step at each end, so taps out of its reach must be left out by their number. */
-static void weigh_windowed(const fl_axis axis) {
+/* Weighs one block of outputs. The box has a step at each end, so taps out of its reach must be
+ * left out by their number. */
+static void weigh_windowed(const fl_axis axis, int32_t block) {
     double shrink = 1 / axis.stretch, kept[KEPT_TAPS];
-    for (int32_t i = 0; i < axis.blocks * FL_AXIS_BLOCK; i++) {
+    for (int32_t i = block; i < block + FL_AXIS_BLOCK; i++) {
         double centre = fl_axis_centre(&axis, i), total = 0;
         int32_t first = axis.input_start + axis.first[i], begin, end;
         find_reach(&axis, centre, &begin, &end);
@@ -131,10 +132,15 @@ static void weigh_windowed(const fl_axis axis) {
     }
 }
 
+void fl_axis_weigh_block(const fl_axis *axis, int32_t block) {
+    weigh_windowed(*axis, block);
+}
+
 void fl_axis_weigh(fl_axis *axis) {
     const fl_axis placed = *axis;
     if (placed.filter > FL_FILTER_BICUBIC) {
-        weigh_windowed(placed);
+        for (int32_t i = 0; i < placed.blocks * FL_AXIS_BLOCK; i += FL_AXIS_BLOCK)
+            weigh_windowed(placed, i);
         return;
     }
     double shrink = 1 / placed.stretch;

@@ -45,6 +45,8 @@ typedef struct fl_axis {
  * An axis that only copies pixels becomes FL_FILTER_NEAREST. */
 bool fl_axis_place(fl_axis *axis, fl_arena *arena);
 void fl_axis_weigh(fl_axis *axis);
+/* The same for the block that starts at this output, with a filter after FL_FILTER_BICUBIC. */
+void fl_axis_weigh_block(const fl_axis *axis, int32_t block);
 /* Fills in the groups of a placed axis. False if memory ran out. */
 bool fl_axis_group(fl_axis *axis, fl_arena *arena);
 

@@ -1,4 +1,5 @@
 /* The two passes of a resize. A vector holds four sums, and each tap is one multiply-add. */
+#include "kernels/lanczos_loops.h"
 #include "kernels/rows.h"
 
 #include <arm_neon.h>
@@ -49,6 +50,8 @@ static void weigh(fl_axis *axis) {
         weigh_with(false, *axis);
     else if (axis->filter == FL_FILTER_BICUBIC)
         weigh_with(true, *axis);
+    else if (axis->filter == FL_FILTER_LANCZOS)
+        fl_weigh_lanczos(axis);
     else
         fl_axis_weigh(axis);
 }

@@ -1,4 +1,5 @@
 /* The two passes of a resize. A vector holds eight sums, and each tap is one 32-bit multiply. */
+#include "kernels/lanczos_loops.h"
 #include "kernels/rows.h"
 #include "kernels/x86/lanes.h"
 
@@ -12,8 +13,12 @@ static inline __m256i load(const void *from) {
     return _mm256_loadu_si256(from);
 }
 
+/* The empty statement keeps the additions in order. gcc would regroup them, and run out of
+ * registers. */
 static inline __m256i add_product(__m256i sum, __m256i a, __m256i b) {
-    return _mm256_add_epi32(sum, _mm256_mullo_epi32(a, b));
+    sum = _mm256_add_epi32(sum, _mm256_mullo_epi32(a, b));
+    __asm__("" : "+x"(sum));
+    return sum;
 }
 
 /* ---- Weights: fl_axis_weigh's operations, in its order, on four outputs at once. ---- */
@@ -56,6 +61,8 @@ static void weigh(fl_axis *axis) {
         weigh_with(FL_FILTER_BILINEAR, *axis);
     else if (axis->filter == FL_FILTER_BICUBIC)
         weigh_with(FL_FILTER_BICUBIC, *axis);
+    else if (axis->filter == FL_FILTER_LANCZOS)
+        fl_weigh_lanczos(axis);
     else
         fl_axis_weigh(axis);
 }
