@@ -142,7 +142,8 @@ static double time_round_ns(bench *b, const bench_case *c, fl_isa isa, int image
         .source_height = c->source_height,
         .resized_width = c->resized_width,
         .resized_height = c->resized_height,
-        .filter = c->flags & BICUBIC   ? FL_FILTER_BICUBIC : c->flags & LANCZOS ? FL_FILTER_LANCZOS
+        .filter = c->flags & BICUBIC   ? FL_FILTER_BICUBIC
+                  : c->flags & LANCZOS ? FL_FILTER_LANCZOS
                   : c->flags & NEAREST ? FL_FILTER_NEAREST
                                        : FL_FILTER_BILINEAR,
         .window = {(c->resized_width - c->window) / 2, (c->resized_height - c->window) / 2,

@@ -2,7 +2,8 @@
  * own copy.
  *
  * A series gives the window to about 1e-15, and so a weight to about 1e-8 of its last bit. That can
- * change its rounding only next to a tie, and a block with such a weight is done again with sines. */
+ * change its rounding only next to a tie, and a block with such a weight is done again with sines.
+ */
 #ifndef FL_KERNELS_LANCZOS_LOOPS_H
 #define FL_KERNELS_LANCZOS_LOOPS_H
 

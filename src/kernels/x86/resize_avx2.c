@@ -154,56 +154,63 @@ FL_SPECIALISED void resize_near_any(int32_t group, int32_t plane_count, const ro
     }
 }
 
-/* Adds up to four taps. Each 32-bit element of pixels[p] holds those of its own output. */
-FL_SPECIALISED void add_quad(int32_t plane_count, const __m256i *pixels, const int32_t *weights,
-                             int32_t taps, __m256i *sums) {
+/* Adds `quads` times four taps, by transposing a load for each output. Then each 32-bit element
+ * holds four taps of its own output. The last quad has `last_taps`. */
+FL_SPECIALISED __m256i add_apart(int32_t quads, int32_t last_taps, const uint8_t *plane,
+                                 const size_t *first, const int32_t *weights, __m256i sum) {
     const __m256i starts = _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12);
-    for (int32_t t = 0; t < QUAD && t < taps; t++, weights += FL_AXIS_BLOCK) {
-        __m256i picks = _mm256_add_epi32(starts, _mm256_set1_epi32((int32_t)FL_PICK_BYTE + t));
+    __m256i own[HALF_BLOCK];
+    for (size_t i = 0; i < HALF_BLOCK; i++)
+        own[i] = _mm256_loadu2_m128i((const void *)(plane + first[i + HALF_BLOCK]),
+                                     (const void *)(plane + first[i]));
+    fl_transpose_lanes(own);
+#pragma GCC unroll 16
+    for (int32_t t = 0; t < quads * QUAD; t++, weights += FL_AXIS_BLOCK) {
+        if (t - (quads - 1) * QUAD >= last_taps)
+            break;
+        /* A mask can run on more of the core's units than a shuffle. */
+        __m256i picks =
+            _mm256_add_epi32(starts, _mm256_set1_epi32((int32_t)FL_PICK_BYTE + t % QUAD));
+        __m256i tap = t % QUAD ? _mm256_shuffle_epi8(own[t / QUAD], picks)
+                               : _mm256_and_si256(own[t / QUAD], _mm256_set1_epi32(255));
+        sum = add_product(sum, tap, load(weights));
+    }
+    return sum;
+}
+
+/* One plane after another, as the transposed loads of three would not fit in the registers. */
+FL_SPECIALISED void resize_apart_with(int32_t last_quads, int32_t plane_count, const row_job job) {
+    const fl_axis axis = *job.axis;
+    size_t whole_taps = (size_t)(axis.taps - 1) / FL_LOAD_BYTES * FL_LOAD_BYTES;
+    int32_t last_taps = (axis.taps - 1) % QUAD + 1;
+    for (int32_t i = 0; i < axis.blocks * FL_AXIS_BLOCK; i += FL_AXIS_BLOCK) {
+        size_t first[FL_AXIS_BLOCK];
+        for (int32_t k = 0; k < FL_AXIS_BLOCK; k++)
+            first[k] = (size_t)axis.first[i + k];
+#pragma GCC unroll 1
         for (int32_t p = 0; p < plane_count; p++) {
-            /* A mask can run on more of the core's units than a shuffle. */
-            __m256i tap = t == 0 ? _mm256_and_si256(pixels[p], _mm256_set1_epi32(255))
-                                 : _mm256_shuffle_epi8(pixels[p], picks);
-            sums[p] = add_product(sums[p], tap, load(weights));
+            const int32_t *weights = fl_axis_weights(&axis, i);
+            const uint8_t *plane = job.planes[p], *last = plane + whole_taps;
+            __m256i sum = _mm256_set1_epi32(1 << (FL_WEIGHT_BITS - 1));
+            for (; plane < last;
+                 plane += FL_LOAD_BYTES, weights += (size_t)FL_LOAD_BYTES * FL_AXIS_BLOCK)
+                sum = add_apart(QUAD, QUAD, plane, first, weights, sum);
+            sum = add_apart(last_quads, last_taps, plane, first, weights, sum);
+            store_levels(job.out + (size_t)p * job.plane_step + i, sum, true);
         }
     }
 }
 
-/* Adds up to 16 taps from tap `done` on, by transposing a load for each output. */
-FL_SPECIALISED void add_apart(int32_t plane_count, const uint8_t *const *planes, size_t done,
-                              const int32_t *first, const int32_t *weights, int32_t taps,
-                              __m256i *sums) {
-    __m256i quads[QUAD][3];
-    for (int32_t p = 0; p < plane_count; p++) {
-        __m256i own[HALF_BLOCK];
-        for (size_t i = 0; i < HALF_BLOCK; i++)
-            own[i] = _mm256_loadu2_m128i((const void *)(planes[p] + done + first[i + HALF_BLOCK]),
-                                         (const void *)(planes[p] + done + first[i]));
-        fl_transpose_lanes(own);
-        for (size_t q = 0; q < QUAD; q++)
-            quads[q][p] = own[q];
-    }
-#pragma GCC unroll 4
-    for (int32_t q = 0; q < QUAD; q++, weights += QUAD * FL_AXIS_BLOCK) {
-        if (q * QUAD >= taps)
-            break;
-        add_quad(plane_count, quads[q], weights, taps - q * QUAD, sums);
-    }
-}
-
-FL_SPECIALISED void resize_apart(int32_t plane_count, const row_job job) {
-    const fl_axis axis = *job.axis;
-    for (int32_t i = 0; i < axis.blocks * FL_AXIS_BLOCK; i += FL_AXIS_BLOCK) {
-        const int32_t *weights = fl_axis_weights(&axis, i);
-        __m256i sums[3];
-        for (int32_t p = 0; p < plane_count; p++)
-            sums[p] = _mm256_set1_epi32(1 << (FL_WEIGHT_BITS - 1));
-        for (int32_t done = 0; done < axis.taps; done += FL_LOAD_BYTES)
-            add_apart(plane_count, job.planes, (size_t)done, axis.first + i,
-                      weights + (size_t)done * FL_AXIS_BLOCK, axis.taps - done, sums);
-        for (int32_t p = 0; p < plane_count; p++)
-            store_levels(job.out + (size_t)p * job.plane_step + i, sums[p], true);
-    }
+static void resize_apart(int32_t plane_count, const row_job *job) {
+    int32_t last_quads = (job->axis->taps - 1) % FL_LOAD_BYTES / QUAD + 1;
+    if (last_quads == 1)
+        resize_apart_with(1, plane_count, *job);
+    else if (last_quads == 2)
+        resize_apart_with(2, plane_count, *job);
+    else if (last_quads == 3)
+        resize_apart_with(3, plane_count, *job);
+    else
+        resize_apart_with(QUAD, plane_count, *job);
 }
 
 FL_SPECIALISED void resize_planes(int32_t plane_count, const row_job *job) {
@@ -212,7 +219,7 @@ FL_SPECIALISED void resize_planes(int32_t plane_count, const row_job *job) {
     else if (job->axis->group == HALF_BLOCK)
         resize_near_any(HALF_BLOCK, plane_count, job);
     else
-        resize_apart(plane_count, *job);
+        resize_apart(plane_count, job);
 }
 
 static void resize(const fl_axis *axis, const uint8_t *const *planes, int32_t plane_count,
