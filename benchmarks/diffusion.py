@@ -1,12 +1,12 @@
-"""Aspect-ratio buckets for diffusion fine-tuning, against Pillow and torchvision in PyTorch workers.
+"""Aspect-ratio buckets for diffusion, against Pillow and torchvision in PyTorch workers.
 
     python benchmarks/diffusion.py PHOTOS [--resolution 512] [--long-side PIXELS] [--json]
 
-PHOTOS is a folder of JPEG files, at any depth. They are linked into a scratch folder, with a caption
-beside each. With `--long-side`, they are first resized to that, as a stand-in for larger photos.
+PHOTOS is a folder of JPEG files, at any depth. They are linked into a scratch folder, with a
+caption beside each. `--long-side` resizes them first, as a stand-in for larger photos.
 
-Every loader does what examples/diffusion.py does: the caption, EXIF orientation, a Lanczos resize to
-cover the bucket, a random crop, a flip, SDXL's three pairs of numbers, and float32 in -1..1. All
+Every loader does what examples/diffusion.py does: the caption, EXIF orientation, a Lanczos resize
+to cover the bucket, a random crop, a flip, SDXL's three pairs of numbers, and float32 in -1..1. All
 know the images' sizes beforehand. Each runs in a process of its own. The first round tries each of
 a loader's settings, the others its best alone, and its figure is the median.
 
@@ -176,7 +176,7 @@ def compare(args, scratch):
     ]
 
 
-def main():
+def main(arguments=None):
     common.serve_child(run_job)
     parser = common.make_parser(__doc__)
     parser.add_argument("photos", type=Path)
@@ -188,7 +188,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--first-epoch", action="store_true", help="keep no JPEG entry points")
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
     with common.scratch_folder(stores=not args.first_epoch) as scratch:
         rows = compare(args, scratch)
     for row in rows:

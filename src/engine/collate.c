@@ -258,13 +258,16 @@ static fl_status stack_field(fl_collator *collator, fl_batch_field *field, fl_er
             return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' is %s, and not numbers", field->name,
                            fl_type_name(value).text);
         if (!fl_value_same_type(value, first)) {
+            bool lacks_grouping =
+                !collator->has_buckets && fl_plan_bucket_op(collator->data->plans);
             fl_error_set(err, FL_ERR_MISMATCH, 0,
                          "field '%s' is %s, but %s in sample %" PRId64
-                         " of the same batch; %s before batch()",
+                         " of the same batch; %s before batch()%s",
                          field->name, fl_type_name(value).text, fl_type_name(first).text,
                          collator->ids[0],
                          value->dtype == first->dtype ? "resize, crop or pad them to one shape"
-                                                      : "convert them to one type");
+                                                      : "convert them to one type",
+                         lacks_grouping ? ", or give that group_by='aspect_ratio'" : "");
             return blame_sample(collator, i, err);
         }
     }

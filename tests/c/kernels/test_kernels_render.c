@@ -281,10 +281,13 @@ static void training_recipes_agree(void **state) {
 /* A weight that is off by one changes about one pixel in 30,000, which the other tests may miss. */
 static void every_variant_has_the_same_weights(void **state) {
     (void)state;
-    for (int trial = 0; trial < 500; trial++) {
+    for (int trial = 0; trial < 1500; trial++) {
         fl_arena_reset(&the.arena);
-        fl_axis scalar = {(fl_filter)between(0, FL_FILTER_HAMMING), between(1, 600),
-                          between(1, 300), .is_reversed = between(0, 1)};
+        /* Lanczos weights come from a series, and one in 50,000 lies near enough to a tie to need
+         * the sines after all. */
+        fl_filter filter =
+            trial < 500 ? (fl_filter)between(0, FL_FILTER_HAMMING) : FL_FILTER_LANCZOS;
+        fl_axis scalar = {filter, between(1, 600), between(1, 300), .is_reversed = between(0, 1)};
         scalar.count = between(1, scalar.resized_size);
         scalar.start = between(0, scalar.resized_size - scalar.count);
         fl_axis active = scalar;

@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -167,3 +169,24 @@ def test_a_turn_moves_boxes_and_masks(channels):
         np.testing.assert_array_equal(sample["boxes"], [box])
         seen.add(count)
     assert len(seen) == 4
+
+
+def test_the_example(tmp_path, capsys):
+    for name in "high", "low":
+        (tmp_path / name).mkdir()
+    for row in range(5):
+        pixels = noise(9 + row, 14)
+        Image.fromarray(pixels).save(tmp_path / f"low/{row:04}x3.png")
+        Image.fromarray(enlarge(pixels, 3)).save(tmp_path / f"high/{row:04}.png")
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples/super_resolution.py"))
+    example["main"](tmp_path / "high", tmp_path / "low", "3", "8")
+    assert capsys.readouterr().out.endswith("5 pairs\n")
+    (batch,) = samples(example["dataset"](tmp_path / "high", tmp_path / "low", 3, 8))
+    np.testing.assert_array_equal(batch["high"], batch["low"].repeat(3, 2).repeat(3, 3))
+
+
+def test_the_small_image_can_be_made_from_the_large_one():
+    views = ops.views({"image": [], "low": [ops.resize(4, "bicubic")]})
+    sample = fl.arrays(image=noise(30, 40)[None]).map(ops.random_crop(16), *TURNS, views)[0]
+    expected = Image.fromarray(sample["image"]).resize((4, 4), Image.BICUBIC)
+    np.testing.assert_array_equal(sample["low"], expected)

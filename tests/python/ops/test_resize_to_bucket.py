@@ -4,10 +4,13 @@ import io
 
 import numpy as np
 import pytest
+from frameworks import optional
 from PIL import Image
 
 import feedline as fl
 from feedline import ops
+
+functional = optional("torchvision.transforms.functional")
 
 RNG = np.random.default_rng(0)
 SIZES = [(32, 32), (24, 40), (40, 24), (16, 56)]
@@ -147,3 +150,17 @@ def test_fields_that_would_be_untrue_are_refused(steps, words):
 def test_wrong_arguments(make, words):
     with pytest.raises(ValueError, match=words):
         make()
+
+
+@pytest.mark.frameworks
+def test_diffusers_own_sdxl_recipe():
+    """It resizes, flips and then crops. Here the flip comes last, which fuses."""
+    files = [photo(*sides) for sides in RNG.integers(20, 90, (20, 2))]
+    steps = [ops.resize(32, "lanczos"), ops.random_crop(32), ops.random_horizontal_flip(1), RECORD]
+    data = fl.arrays(image=files).map(ops.decode_image(), *steps, ops.normalize(0.5, 0.5))
+    for file, sample in zip(files, samples(data), strict=True):
+        image = Image.open(io.BytesIO(file))
+        image = functional.hflip(functional.resize(image, 32, functional.InterpolationMode.LANCZOS))
+        image = functional.crop(image, *sample["crop_top_left"].tolist(), 32, 32)
+        expected = functional.normalize(functional.to_tensor(image), [0.5], [0.5])
+        np.testing.assert_allclose(sample["image"], expected, rtol=0, atol=1e-6)

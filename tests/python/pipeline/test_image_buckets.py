@@ -4,8 +4,10 @@ import io
 import itertools
 import os
 import pickle
+import runpy
 import tarfile
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -240,3 +242,19 @@ def test_with_no_buckets_any_images_are_grouped_as_stated_sizes_are(folder, step
     stated = fl.arrays(orig_size=np.array(SHAPES))
     found, expected = ([list(b["__id__"]) for b in batches(grouped(d))] for d in (data, stated))
     assert found == expected
+
+
+def test_batches_that_mix_buckets_name_the_remedy():
+    with pytest.raises(fl.SampleError, match="group_by='aspect_ratio'"):
+        batches(fl.arrays(image=FILES).map(ops.decode_image(), TO_BUCKET).batch(4))
+
+
+def test_the_example(folder, capsys):
+    for path in sorted(folder.glob("a/*")):
+        path.with_suffix(".txt").write_text(f"photo {path.stem}\n")
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples/diffusion.py"))
+    example["main"](folder, "128")
+    assert "10 images in the bucket of 128 x 128" in capsys.readouterr().out
+    for batch in batches(example["dataset"](folder, 128)):
+        assert batch["caption"] == [f"photo {id:02}" for id in batch["__id__"]]
+        np.testing.assert_array_equal(batch["original_size"], [SHAPES[i] for i in batch["__id__"]])

@@ -33,6 +33,7 @@ _MEANINGS = {
     "shard-indexes": "indexes of shards",
     "lmdb-indexes": "indexes of LMDB files",
     "coco": "indexes of COCO annotations",
+    "image-sizes": "sizes of images",
     "tokenized-text": "tokenized text",
     "tokenized-files": "lists of what was tokenized",
     "steps": "results of cache()",
