@@ -86,6 +86,16 @@ def plain(batches):
     return [[(name, of(value)) for name, value in batch.items()] for batch in batches]
 
 
+def test_buckets_of_images_are_those_of_the_local_loader(cluster, images):
+    buckets = ops.resize_to_bucket([(8, 8), (7, 9), (9, 7), (6, 12), (12, 6)], crop="random")
+    steps = [ops.decode_image(), buckets, ops.record_crop(), ops.normalize(MEAN, STD)]
+    data = images.shuffle().map(*steps).batch(8, group_by="aspect_ratio")
+    with remote(data, actor_options={"num_cpus": 0.01}) as loader:
+        batches = list(loader)
+    assert len({batch["image"].shape[2:] for batch in batches}) > 1
+    assert plain(batches) == plain(fl.Loader(data, seed=0))
+
+
 def noting_node(folder):
     """A step that leaves a file for each visit, named after the row and the node."""
 

@@ -258,3 +258,31 @@ def test_the_example(folder, capsys):
     for batch in batches(example["dataset"](folder, 128)):
         assert batch["caption"] == [f"photo {id:02}" for id in batch["__id__"]]
         np.testing.assert_array_equal(batch["original_size"], [SHAPES[i] for i in batch["__id__"]])
+
+
+def test_images_in_a_bucket_of_object_storage(folder, bucket, cache):
+    (folder / "a/00.jpg").write_bytes(FILES[0] + bytes(1 << 18))
+    bucket.put_folder(folder, "photos")
+    source = fl.image_folder(f"s3://{bucket.name}/photos")
+    data = grouped(source.map(ops.decode_image(), TO_BUCKET))
+    assert any(cache.glob("image-sizes-v1/**/*"))
+    assert buckets_by_id(batches(data)) == dict(enumerate(BUCKETS))
+
+
+def test_operations_on_batches_follow():
+    data = fl.arrays(image=FILES, label=np.arange(25)).shuffle()
+    data = data.map(ops.decode_image(), TO_BUCKET, ops.to_tensor())
+    mixed = batches(grouped(data).map(ops.mixup(num_classes=25)))
+    for batch in mixed:
+        images = np.stack([data[id]["image"] for id in batch["__id__"]])
+        expected = np.tensordot(batch["label"][:, batch["__id__"]], images, 1)
+        np.testing.assert_allclose(batch["image"], expected, atol=1e-5)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("offload", ["normalize", "decode"])
+def test_offloading_keeps_the_buckets_and_their_fields(recipe, offload):
+    made = batches(recipe, device="cpu", offload=offload)
+    for batch, expected in zip(made, batches(recipe), strict=True):
+        np.testing.assert_allclose(batch["image"], expected["image"], atol=1e-6)
+        np.testing.assert_array_equal(batch["crop_top_left"], expected["crop_top_left"])
