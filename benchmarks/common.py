@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import runpy
@@ -9,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -68,6 +70,27 @@ def in_turns(runs, rounds):
 def endless(loader):
     while True:
         yield from loader
+
+
+def burst_rate(counts, workers, seconds):
+    """The samples a second, from each batch's count. Workers deliver together, so whole bursts are
+    timed, after a third of that time to warm up."""
+
+    def take(seconds):
+        started, count = time.perf_counter(), 0
+        while not count or time.perf_counter() - started < seconds:
+            count += sum(itertools.islice(counts, workers))
+        return count / (time.perf_counter() - started)
+
+    take(0)
+    take(seconds / 3)
+    return take(seconds)
+
+
+def count_images(images):
+    if "float32" not in str(images.dtype) or images.shape[1] != 3:
+        sys.exit(f"a batch is {images.dtype} {images.shape}, unlike the recipe's")
+    return len(images)
 
 
 def run_child(python, script, job, **variables):

@@ -19,7 +19,6 @@ import itertools
 import json
 import statistics
 import sys
-import time
 from pathlib import Path
 
 import common
@@ -153,21 +152,10 @@ LOADERS = {"feedline": feedline_batches, "torchvision": torchvision_batches, "da
 
 
 def run_job(job):
-    """The images a second. Workers deliver together, so whole bursts are timed."""
+    """The images a second."""
     batches = LOADERS[job.loader](job)
-
-    def take(seconds):
-        started, count = time.perf_counter(), 0
-        while not count or time.perf_counter() - started < seconds:
-            for images in itertools.islice(batches, job.workers):
-                if "float32" not in str(images.dtype) or images.shape[1] != 3:
-                    sys.exit(f"a batch is {images.dtype} {images.shape}, unlike the recipe's")
-                count += len(images)
-        return count / (time.perf_counter() - started)
-
-    take(0)
-    take(job.seconds / 3)
-    measured = take(job.seconds)
+    counts = map(common.count_images, batches)
+    measured = common.burst_rate(counts, job.workers, job.seconds)
     batches.close()
     return measured
 

@@ -21,7 +21,6 @@ import json
 import random
 import statistics
 import sys
-import time
 from pathlib import Path
 
 import common
@@ -111,22 +110,10 @@ def peer_batches(job):
 
 
 def run_job(job):
-    """The images a second. Workers deliver together, so whole bursts are timed."""
+    """The images a second."""
     batches = (feedline_batches if job.loader == "feedline" else peer_batches)(job)
-
-    def take(seconds):
-        started, count = time.perf_counter(), 0
-        while not count or time.perf_counter() - started < seconds:
-            for batch in itertools.islice(batches, job.workers):
-                images = batch["image"]
-                if "float32" not in str(images.dtype) or images.shape[1] != 3:
-                    sys.exit(f"a batch is {images.dtype} {images.shape}, unlike the recipe's")
-                count += len(batch["caption"])
-        return count / (time.perf_counter() - started)
-
-    take(0)
-    take(job.seconds / 3)
-    measured = take(job.seconds)
+    counts = map(common.count_images, (batch["image"] for batch in batches))
+    measured = common.burst_rate(counts, job.workers, job.seconds)
     batches.close()
     return measured
 

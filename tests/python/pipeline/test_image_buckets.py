@@ -10,6 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -74,6 +76,19 @@ def from_manifest(folder):
     return fl.manifest(folder / "list.csv").map(ops.decode_image())
 
 
+def from_table(folder, form):
+    """Hugging Face's structs hold each file's bytes, or only its path."""
+    paths = sorted(map(str, folder.glob("a/*")))
+    rows = [
+        {"bytes": None if row % 3 else file, "path": path}
+        for row, (file, path) in enumerate(zip(FILES, paths, strict=True))
+    ]
+    table = pa.table({"image": FILES if form == "bytes" else rows, "label": range(len(FILES))})
+    pq.write_table(table, folder / "photos.parquet", row_group_size=7)
+    source = fl.arrow(table) if form == "arrow" else fl.parquet(folder / "photos.parquet")
+    return source.map(ops.decode_image())
+
+
 def same(sample):
     return sample
 
@@ -85,6 +100,9 @@ SOURCES = {
         ops.read_file("{path}", into="image"), ops.decode_image()
     ),
     "manifest": from_manifest,
+    "parquet": lambda folder: from_table(folder, "bytes"),
+    "parquet structs": lambda folder: from_table(folder, "structs"),
+    "arrow structs": lambda folder: from_table(folder, "arrow"),
     "shard": lambda folder: from_shard(folder, ["jpg"]),
     "mixed shard": lambda folder: from_shard(folder, ["jpg", "png"]),
     "bytes": lambda _: fl.arrays(a=FILES).rename(a="b").map(ops.decode_image(field="b")),
