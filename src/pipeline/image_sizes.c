@@ -96,7 +96,12 @@ static fl_status measure_row(void *user, const fl_visited *visited, uint64_t *ou
     if (!field)
         return fl_sample_fail_missing(visited->sample, from->fields.at[0], err);
     fl_size size;
-    FL_TRY(fl_read_image_size(field, &from->options, visited->sample->arena, &size, err));
+    bool was_planned = field->extent.uri;
+    fl_status status =
+        fl_read_image_size(field, &from->options, visited->sample->arena, &size, err);
+    if (field->extent.uri && !was_planned) /* it held only a file's path */
+        FL_TRY(fl_sample_add_later_file(visited->sample, 0, err));
+    FL_TRY(status);
     *out = pack_size(size.height, size.width);
     return FL_OK;
 }

@@ -35,7 +35,8 @@ typedef struct fl_scan {
 /* Visits each row once, whatever the dataset's order. It refuses to run a random operation. */
 fl_status fl_dataset_scan(const fl_dataset *data, const fl_scan *scan, fl_error *err);
 /* Gives one number a row. They are kept in the cache folder under the dataset's key, unless it has
- * none or a sample could not be read. `variant` stands for whatever else `measure` depends on. */
+ * none, or a sample could not be read or has `later_files`, which the key lacks. `variant` stands
+ * for whatever else `measure` depends on. */
 fl_status fl_dataset_scan_cached(const fl_dataset *data, const fl_scan *scan, fl_cache_kind kind,
                                  uint64_t variant, uint64_t *out, fl_error *err);
 /* Stands for the values of a field in all rows, or with NULL for the whole samples: the revisions
