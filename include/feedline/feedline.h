@@ -278,7 +278,8 @@ FL_API fl_status fl_dataset_batch(const fl_dataset *data, int64_t size, bool dro
                                   fl_dataset **out, fl_error *err);
 
 /* Batches of rows that have the same value of `field`, or with "aspect_ratio", of images with a
- * similar shape by the source's "orig_size". */
+ * similar shape, or from one bucket of resize_to_bucket. Unless the source has "orig_size", that
+ * reads the images' headers, once. */
 FL_API fl_status fl_dataset_batch_groups(const fl_dataset *data, int64_t size, bool drop_last,
                                          const char *field, fl_dataset **out, fl_error *err);
 /* Batches of rows with similar lengths, whose count times their longest is at most `max_tokens`.

@@ -159,3 +159,14 @@ def test_the_gpu_benchmark_runs_on_the_cpu(script, result_of, data, monkeypatch,
     assert (threads[0], threads[-1]) == (1, len(os.sched_getaffinity(0)))
     gpu.report(result)
     assert "| repeated batch |" in capsys.readouterr().out
+
+
+def test_diffusion_buckets_run_beside_every_peer(script, data, monkeypatch, capsys):
+    module = script("diffusion")
+    monkeypatch.setattr(
+        module.common, "run_child", lambda _, __, job: module.run_job(argparse.Namespace(**job))
+    )
+    options = "--resolution", 64, "--workers", 1, "--json"
+    module.main([*map(str, (data / "imagenet", *options, *BRIEFLY))])
+    rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert {row["loader"] for row in rows} == {"feedline", *module.PEERS}
