@@ -130,6 +130,15 @@ def pair(cluster, images):
         yield loader, fl.Loader(data, **options)
 
 
+def test_workers_read_the_commit_of_the_hub_that_the_dataset_was_made_from(cluster, hub):
+    hub.push("owner/name", {f"a/{row}.jpg": b"old%d" % row for row in range(4)})
+    options = {"endpoint": hub.url, "token": False}  # the nodes have their own variables
+    data = fl.image_folder("hf://owner/name", storage_options=options).batch(4)
+    hub.push("owner/name", {f"a/{row}.jpg": b"new%d" % row for row in range(4)})
+    with remote(data, workers=1, actor_options={"num_cpus": 0.01}) as loader:
+        assert [batch["image"] for batch in loader] == [[b"old%d" % row for row in range(4)]]
+
+
 def test_epochs_are_those_of_the_local_loader_and_travel_as_uint8(pair):
     loader, local = pair
     assert len({worker["node"] for worker in loader.stats()["workers"]}) == 2
