@@ -273,7 +273,11 @@ static fl_status measure_row(void *user, const fl_visited *visited, fl_error *er
     const fl_error *failure = visited->failure;
     if (failure && failure->status != FL_ERR_CORRUPT && failure->status != FL_ERR_UNSUPPORTED)
         self->may_differ_later = true;
-    return self->scan->measure(self->scan->user, visited, &self->numbers[visited->row], err);
+    fl_status status =
+        self->scan->measure(self->scan->user, visited, &self->numbers[visited->row], err);
+    if (visited->sample->later_files)
+        self->may_differ_later = true;
+    return status;
 }
 
 static size_t numbers_bytes(const measuring *self) {

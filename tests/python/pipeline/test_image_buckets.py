@@ -128,6 +128,13 @@ def test_each_batch_is_from_one_bucket(folder, source):
         np.testing.assert_array_equal(batch["image"], [data[id]["image"] for id in batch["__id__"]])
 
 
+def test_a_file_that_a_column_only_names_may_change(folder):
+    data = from_table(folder, "structs").map(TO_BUCKET)
+    assert buckets_by_id(batches(grouped(data)))[1] == (12, 24)
+    (folder / "a/01.jpg").write_bytes(encode((20, 10)))
+    assert buckets_by_id(batches(grouped(data)))[1] == (24, 12)
+
+
 def test_a_selection_of_a_concat():
     rows = [20, 3, 3, 11, 6, 2, 0]
     made = batches(grouped(SOURCES["concat"](None).select(rows).map(TO_BUCKET)))
