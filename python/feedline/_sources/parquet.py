@@ -75,6 +75,7 @@ class _Decoder:
             pyarrow.PythonFile(_Pages(decoding, file_bytes), mode="r"),
             metadata=metadata,
             buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,  # or it would read whole columns, on threads of its own
             page_checksum_verification=True,
         )
         # One by one, as pyarrow cannot join the nested dictionaries of several.

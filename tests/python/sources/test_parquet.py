@@ -297,6 +297,15 @@ def test_a_row_group_larger_than_a_piece(tmp_path, own_cache):
         entries[-1].unlink()
 
 
+def test_a_large_row_group_is_read_piece_by_piece(tmp_path, monkeypatch):
+    texts = [np.random.default_rng(row).bytes(500).hex() for row in range(6000)]
+    path = saved(tmp_path / "a.parquet", {"text": texts}, compression="none", write_batch_size=100)
+    sizes, read = [], reader._Pages.read
+    monkeypatch.setattr(reader._Pages, "read", lambda self, n: sizes.append(n) or read(self, n))
+    assert fl.parquet(path)[5999]["text"] == texts[-1]
+    assert max(sizes) < sum(sizes) / 4
+
+
 def test_a_file_that_is_written_again(tmp_path):
     path = saved(tmp_path / "a.parquet", media_table(0, 9))
     old, cached = fl.parquet(path), fl.parquet(path, "row").cache()
