@@ -27,7 +27,8 @@ static void explain_fields(const fl_schema *schema, fl_text *text) {
 
 /* The function that stands for the plan's source, or NULL. */
 static const fl_op *source_function(const fl_plan *plan) {
-    return plan->op_count && plan->ops[0].op->is_source ? plan->ops[0].op : NULL;
+    return !plan->table->depth && plan->op_count && plan->ops[0].op->is_source ? plan->ops[0].op
+                                                                               : NULL;
 }
 
 static void explain_source(const fl_plan *plan, fl_text *text) {
@@ -74,7 +75,7 @@ static void explain_plan(const fl_plan *plan, fl_text *text) {
     fl_schema schema = {0};
     fl_status status = fl_schema_copy(&schema, &plan->table->schema, NULL);
     for (const fl_plan_op *entry = plan->ops, *end = entry; entry < plan->ops + plan->op_count;) {
-        if (!entry->op->is_source)
+        if (entry->op != source_function(plan))
             explain_op(entry, text);
         for (end += FL_MAX(entry->fused_count, 1); entry < end; entry++)
             if (status == FL_OK)

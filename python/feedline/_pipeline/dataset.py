@@ -380,7 +380,8 @@ class Dataset:
         """Replaces the text `field` with its tokens, as the ragged field `into`.
 
         A table is tokenized now, once, into the cache, so `filter_length`, `bucket` and `pack` can
-        follow. The tokenizer and its options are as in `parallel_text`.
+        follow. A stream is tokenized as it is read. The tokenizer and its options are as in
+        `parallel_text`.
         """
         made = Tokenizer(tokenizer, bos, eos, max_length, add_special_tokens)
         with running_once("tokenize", self._functions):
@@ -458,7 +459,8 @@ class Dataset:
 
         By default ("bfd"), only documents that are longer than a row are split. "wrapped" puts them
         end to end, and cuts wherever a row is full. No token is dropped. Follow it with `batch`. A
-        `shuffle` before or after it shuffles the packed rows.
+        `shuffle` before or after it shuffles the packed rows. A stream is always "wrapped", shard
+        by shard, as it is read.
         """
         return self._then(
             "pack",

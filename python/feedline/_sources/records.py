@@ -88,7 +88,7 @@ def lines(
     if stream or (fields, index, interleave) != (None, None, None):
         raise ValueError(
             "lines: a tokenizer makes a table of one field, so it takes no stream, index, "
-            "interleave or fields; to tokenize on the way, map ops.tokenize instead"
+            "interleave or fields; for a stream, call its tokenize() instead"
         )
     if format not in ("auto", "text", "json"):
         raise ValueError(f"lines: format must be one of 'auto', 'text', 'json', not {format!r}")

@@ -10,6 +10,7 @@ enum {
     FIRST_RECORDS = 4,
     MOST_RECORDS = 4096,
     GROWTH = 4,
+    BUNDLES_A_THREAD = 3, /* so that one that is slow leaves the other threads work */
     MOST_READ_BYTES = 1 << 20,
     MOST_SCRATCH_BYTES = 4 << 20
 };
@@ -28,6 +29,7 @@ typedef struct fl_bundle {
     fl_status status;
     fl_error error;
     fl_meter meter;
+    size_t scratch_bytes;
     double load; /* its time or its memory, as a share of what a bundle should take */
 } bundle;
 
@@ -55,15 +57,14 @@ static void release_bundle(bundle *self) {
 
 static void derive(bundle *self) {
     int64_t start_ns = fl_now_ns(), cpu_ns = fl_thread_cpu_ns();
-    size_t scratch_bytes = 0;
     self->meter.since_ns = start_ns;
     self->meter.visited = ~0U; /* the compute threads count the samples */
     self->status = fl_derive_records(self->plan, self->inputs, self->count, self->cycle,
-                                     &self->meter, &scratch_bytes, &self->error);
+                                     &self->meter, &self->scratch_bytes, &self->error);
     fl_meter_lap(&self->meter);
     fl_meter_charge_waiting(&self->meter, fl_thread_cpu_ns() - cpu_ns);
     self->load = FL_MAX((double)(self->meter.since_ns - start_ns) / BUNDLE_NS,
-                        (double)scratch_bytes / MOST_SCRATCH_BYTES);
+                        (double)self->scratch_bytes / MOST_SCRATCH_BYTES);
 }
 
 static void run_bundle(fl_task *task) {
@@ -74,7 +75,6 @@ static void run_bundle(fl_task *task) {
         derive(self);
     fl_lock(&workers->lock);
     self->is_done = true;
-    workers->unfinished--;
     fl_unlock(&workers->lock);
     pthread_cond_broadcast(&workers->has_finished);
     fl_interrupt_on(NULL); /* its flag may be freed now */
@@ -120,7 +120,6 @@ static fl_status add_bundle(fl_bundles *self, fl_meter *meter, fl_error *err) {
     self->last = added;
     if (workers->tasks.most_running) {
         fl_ref(&added->refs);
-        workers->unfinished++;
         fl_task_submit(&added->task);
     } else {
         fl_meter_lap(meter);
@@ -131,11 +130,12 @@ static fl_status add_bundle(fl_bundles *self, fl_meter *meter, fl_error *err) {
     return status;
 }
 
-/* One more than there are threads waits its turn, whichever shards they come from. */
 static bool wants_bundle(const fl_bundles *self) {
-    int threads = self->workers->tasks.most_running;
-    return self->status == FL_OK && (!self->count || (self->count < 2 * threads + (threads > 0) &&
-                                                      self->workers->unfinished <= threads));
+    int64_t threads = self->workers->tasks.most_running, shards = self->share->shards;
+    int64_t more = shards ? FL_MIN(BUNDLES_A_THREAD * threads / shards,
+                                   self->share->most_bytes / (int64_t)(self->last_bytes + 1))
+                          : 0;
+    return self->status == FL_OK && self->count <= more;
 }
 
 static void drop_first(fl_bundles *self) {
@@ -172,6 +172,7 @@ static fl_status await_first(fl_bundles *self, fl_meter *meter, fl_error *err) {
         *err = first->error;
     FL_TRY(first->status);
     fl_counters_add(&self->counters, &first->meter.counters);
+    self->last_bytes = first->scratch_bytes;
     double records = (double)first->count / FL_MAX(first->load, 1.0 / GROWTH);
     self->wanted_records = (size_t)FL_MIN(FL_MAX(records, 1), MOST_RECORDS);
     return FL_OK;

@@ -19,6 +19,7 @@ struct fl_derived_reader {
 };
 
 fl_derived_reader *fl_derived_reader_create(fl_bundle_workers *workers,
+                                            const fl_bundle_share *share,
                                             const fl_shard_reader_spec *spec) {
     fl_derived_reader *self = fl_alloc_zeroed(1, sizeof *self);
     if (!self)
@@ -27,6 +28,7 @@ fl_derived_reader *fl_derived_reader_create(fl_bundle_workers *workers,
     self->spec = spec;
     self->unwanted_units = from.skipped;
     self->bundles.workers = workers;
+    self->bundles.share = share;
     self->bundles.input = (fl_shard_input){.spec = spec,
                                            .at = {.number = from.source_number,
                                                   .offset = from.offset,

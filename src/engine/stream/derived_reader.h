@@ -11,8 +11,9 @@
 
 typedef struct fl_derived_reader fl_derived_reader;
 
-/* It reads nothing yet, and both arguments must outlive it. NULL if memory ran out. */
+/* It reads nothing yet, and its arguments must outlive it. NULL if memory ran out. */
 fl_derived_reader *fl_derived_reader_create(fl_bundle_workers *workers,
+                                            const fl_bundle_share *share,
                                             const fl_shard_reader_spec *spec);
 /* The next record, which is yours; FL_END; or FL_PENDING, as in fl_bundles_next(). It adds what
  * filters dropped to *filtered. One thread at a time. */

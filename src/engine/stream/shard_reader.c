@@ -27,7 +27,8 @@ struct fl_shard_reader {
 
     _Atomic(fl_record *) arrived; /* the latest first */
     _Atomic int64_t arrived_count, arrived_bytes;
-    _Atomic int64_t wanted_count, most_bytes;
+    _Atomic int64_t wanted_count;
+    fl_bundle_share share;
     atomic_bool is_closed;
 
     /* Under the lock. */
@@ -127,7 +128,7 @@ static fl_status read_record(fl_shard_reader *self, fl_error *err) {
 static bool has_room(const fl_shard_reader *self) {
     int64_t bytes = self->arrived_bytes;
     return bytes < LEAST_AHEAD_BYTES ||
-           (self->arrived_count < self->wanted_count && bytes < self->most_bytes);
+           (self->arrived_count < self->wanted_count && bytes < self->share.most_bytes);
 }
 
 /* Reads for a while. It starts and ends under the lock, and works without it. */
@@ -271,7 +272,7 @@ fl_status fl_shard_reader_open(fl_shard_readers *all, const fl_shard_reader_spec
     self->spec = *spec;
     self->input = (fl_shard_input){.spec = &self->spec, .at = spec->from};
     if (fl_is_derived_stream(spec->plan->table) &&
-        !(self->derived = fl_derived_reader_create(&all->workers, &self->spec))) {
+        !(self->derived = fl_derived_reader_create(&all->workers, &self->share, &self->spec))) {
         fl_free(self);
         return fl_fail_memory(err);
     }
@@ -294,9 +295,11 @@ fl_status fl_shard_reader_open(fl_shard_readers *all, const fl_shard_reader_spec
     return FL_OK;
 }
 
-void fl_shard_reader_set_window(fl_shard_reader *self, int64_t count, int64_t most_bytes) {
-    self->wanted_count = count;
-    self->most_bytes = most_bytes;
+void fl_shard_reader_set_window(fl_shard_reader *self, int64_t shards, int64_t count,
+                                int64_t most_bytes) {
+    self->wanted_count = count / shards + 1;
+    self->share.most_bytes = most_bytes / shards;
+    self->share.shards = shards;
 }
 
 /* Takes over what has arrived, which makes room for more. */

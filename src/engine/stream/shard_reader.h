@@ -19,8 +19,10 @@ void fl_shard_readers_close(fl_shard_readers *all, int64_t deadline_ns);
 /* It reads about a megabyte ahead. */
 fl_status fl_shard_reader_open(fl_shard_readers *all, const fl_shard_reader_spec *spec,
                                fl_shard_reader **out, fl_error *err);
-/* Lets it read `count` records ahead, as long as they take less than `most_bytes`. */
-void fl_shard_reader_set_window(fl_shard_reader *self, int64_t count, int64_t most_bytes);
+/* It is one of so many `shards` in use, which together may read `count` records ahead, as long as
+ * those take less than `most_bytes`. */
+void fl_shard_reader_set_window(fl_shard_reader *self, int64_t shards, int64_t count,
+                                int64_t most_bytes);
 /* The next record, which is yours; FL_END; or FL_PENDING if none has come by `until_ns`. It adds
  * what reading took to `counters`. */
 fl_status fl_shard_reader_take(fl_shard_reader *self, int64_t until_ns, fl_record **out,

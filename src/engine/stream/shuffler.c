@@ -133,9 +133,9 @@ static bool stops_at_cycle(const fl_shuffler *self) {
 /* Between two calls of the consumer's, the readers together should gather more than its next batch.
  */
 static void set_window(const fl_shuffler *self, fl_shard_reader *reader) {
-    int64_t count = FL_MIN(self->interleave, own_shard_count(self));
-    fl_shard_reader_set_window(reader, 3 * FL_MAX(self->spec.data->batch_size, 1) / count + 1,
-                               self->spec.options->memory_limit_bytes / 8 / count);
+    fl_shard_reader_set_window(reader, FL_MIN(self->interleave, own_shard_count(self)),
+                               3 * FL_MAX(self->spec.data->batch_size, 1),
+                               self->spec.options->memory_limit_bytes / 8);
 }
 
 static fl_status open_upcoming(fl_shuffler *self, int64_t wanted) {

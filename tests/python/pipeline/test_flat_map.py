@@ -395,3 +395,15 @@ def test_a_row_that_cannot_be_read_follows_on_error(tmp_path):
     with pytest.raises((fl.SampleError, OSError), match=lost.name):
         read(data, "label")
     assert read(data.batch(6), "__id__", on_error="skip") == [0, 1, 3, 4, 5]
+
+
+def test_parquet_is_read_a_row_group_at_a_time_and_only_in_the_columns_that_are_kept(tmp_path):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    numbers = np.arange(600)
+    columns = {"n": numbers, "unused": [np.random.default_rng(n).bytes(500) for n in numbers]}
+    parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet", row_group_size=200)
+    table = fl.parquet(tmp_path / "a.parquet").keep("n")
+    loader = fl.Loader(table.as_stream().flat_map(parts).batch(2000), threads=0)
+    assert values(loader) == parts_of(numbers)
+    assert 0 < loader.stats()["stages"]["read"]["bytes"] < 20 * len(numbers)
+    assert sorted(read(table.flat_map(parts).shuffle().batch(64))) == parts_of(numbers)
