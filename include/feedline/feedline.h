@@ -204,6 +204,11 @@ FL_API fl_status fl_dataset_shuffle_window(const fl_dataset *data, const fl_wind
 FL_API fl_status fl_dataset_weighted(const fl_dataset *data, const double *weights, size_t count,
                                      int64_t num_samples, bool replacement, fl_dataset **out,
                                      fl_error *err);
+/* A shuffle that gives each row `num_repeats` times in a row, to different ranks. `num_samples` is
+ * the epoch's length, or 0 for the number of rows. */
+FL_API fl_status fl_dataset_repeated_augmentation(const fl_dataset *data, double num_repeats,
+                                                  int64_t num_samples, fl_dataset **out,
+                                                  fl_error *err);
 /* Each value of `field` gets an equal share of every epoch. */
 FL_API fl_status fl_dataset_balanced(const fl_dataset *data, const char *field, fl_dataset **out,
                                      fl_error *err);

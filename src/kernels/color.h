@@ -10,6 +10,8 @@
 /* The largest factor of a blend, which keeps its results within an int32_t. */
 #define FL_MAX_BLEND_FACTOR 1e6
 
+#define FL_NOISE_BLOCK ((size_t)256)
+
 typedef struct fl_color_kernels {
     void (*gray)(const uint8_t *red, const uint8_t *green, const uint8_t *blue, size_t count,
                  uint8_t *out);
@@ -36,9 +38,17 @@ typedef struct fl_color_kernels {
                       size_t count, float *out);
     void (*blur_across)(const float *in, const float *weights, int32_t radius, size_t count,
                         uint8_t *out);
-    /* Makes `items` own_share * items + other_share * others, for float32, float16 or bfloat16. */
+    /* Makes `items` own_share * items + other_share * others, for float32, float16 or bfloat16,
+     * or for uint8, which it rounds to even. */
     void (*mix)(fl_dtype dtype, void *items, const void *others, size_t count, float own_share,
                 float other_share);
+    /* Adds up to 128 to each level below 128. */
+    void (*add_to_dark)(uint8_t *levels, size_t count, uint8_t amount);
+    /* A weighted sum of images, and its levels, which are rounded down. */
+    void (*add_scaled)(const uint8_t *levels, float weight, size_t count, float *sums);
+    void (*truncate)(const float *sums, size_t count, uint8_t *out);
+    /* Block number `block` of the standard normal noise that `key` picks. */
+    void (*noise)(uint64_t key, uint32_t block, float out[FL_NOISE_BLOCK]);
 } fl_color_kernels;
 
 /* `isa` must be supported. */

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "kernels/color.h"
 #include "kernels/halves.h"
+#include "kernels/noise_loops.h"
 #include "kernels/tap_sums.h"
 #include "kernels/words.h"
 
@@ -284,13 +285,35 @@ static void blur_across(const float *in, const float *weights, int32_t radius, s
     }
 }
 
+/* Adding 2 to the 23 rounds to even, and leaves the level in the lowest bits. */
+static inline uint32_t mix_level(uint32_t own, uint32_t other, float own_share, float other_share) {
+    float sum =
+        (float)(int32_t)(other & 255) * other_share + (float)(int32_t)(own & 255) * own_share;
+    return fl_bits_of_float(sum + 0x1p23F) & 255;
+}
+
+static inline void mix_levels(uint8_t *restrict levels, const uint8_t *others, size_t count,
+                              float own_share, float other_share) {
+    size_t whole = count - count % FL_WORD_BYTES;
+    for (size_t i = 0; i < whole; i += FL_WORD_BYTES) {
+        uint32_t own = fl_load_word(levels + i), other = fl_load_word(others + i), word = 0;
+        for (int shift = 0; shift < 32; shift += 8)
+            word |= mix_level(own >> shift, other >> shift, own_share, other_share) << shift;
+        fl_store_word(levels + i, word);
+    }
+    for (size_t i = whole; i < count; i++)
+        levels[i] = (uint8_t)mix_level(levels[i], others[i], own_share, other_share);
+}
+
 static void mix(fl_dtype dtype, void *restrict items, const void *restrict others, size_t count,
                 float own_share, float other_share) {
     float *floats = items;
     uint16_t *halves = items;
     const float *other_floats = others;
     const uint16_t *other_halves = others;
-    if (dtype == FL_FLOAT32)
+    if (dtype == FL_UINT8)
+        mix_levels(items, others, count, own_share, other_share);
+    else if (dtype == FL_FLOAT32)
         for (size_t i = 0; i < count; i++)
             floats[i] = other_floats[i] * other_share + floats[i] * own_share;
     else if (dtype == FL_FLOAT16)
@@ -303,10 +326,26 @@ static void mix(fl_dtype dtype, void *restrict items, const void *restrict other
                                        fl_float_of_bfloat16(halves[i]) * own_share);
 }
 
+static void add_to_dark(uint8_t *levels, size_t count, uint8_t amount) {
+    for (size_t i = 0; i < count; i++)
+        levels[i] += levels[i] < 128 ? amount : 0;
+}
+
+static void add_scaled(const uint8_t *levels, float weight, size_t count, float *restrict sums) {
+    for (size_t i = 0; i < count; i++)
+        sums[i] += weight * (float)levels[i];
+}
+
+static void truncate_sums(const float *sums, size_t count, uint8_t *restrict out) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = clamp_level((int32_t)sums[i]);
+}
+
 #define FL_COLOR_LOOPS                                                                             \
     {                                                                                              \
         gray, sum, extremes, blend, blend_flat, mask_and_invert, shift_hue, turn_hue, to_hsv,      \
-            from_hsv, smooth, blur_down, blur_across, mix                                          \
+            from_hsv, smooth, blur_down, blur_across, mix, add_to_dark, add_scaled, truncate_sums, \
+            noise                                                                                  \
     }
 
 #endif

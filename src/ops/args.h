@@ -2,6 +2,7 @@
 #ifndef FL_OPS_ARGS_H
 #define FL_OPS_ARGS_H
 
+#include "base/random.h"
 #include "data/arguments.h"
 #include "kernels/render.h"
 
@@ -17,6 +18,16 @@ typedef struct fl_fill {
     size_t count; /* as given: none, one for all channels, or one for each */
     uint8_t levels[FL_MAX_CHANNELS];
 } fl_fill;
+
+/* timm's interpolation "random". It is no filter, but stands for a draw among two. */
+#define FL_FILTER_RANDOM ((fl_filter)(FL_FILTER_HAMMING + 1))
+
+/* Any other filter takes no draw. */
+static inline fl_filter fl_draw_filter(fl_filter filter, fl_rng *rng) {
+    if (filter != FL_FILTER_RANDOM)
+        return filter;
+    return fl_rng_below(rng, 2) ? FL_FILTER_BICUBIC : FL_FILTER_BILINEAR;
+}
 
 fl_param_reader fl_param_size; /* fl_size: one number for a square, or the height and the width */
 fl_param_reader fl_param_fill; /* fl_fill */

@@ -230,7 +230,7 @@ fl_status fl_op_adjust(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *er
     return op->type->adjust(op, &stand_in, rng, err);
 }
 
-static fl_status check_image_op(const fl_op *op, fl_schema *schema, fl_error *err) {
+fl_status fl_check_image_op(const fl_op *op, fl_schema *schema, fl_error *err) {
     const fl_field_spec *spec = fl_schema_find(schema, op->field);
     FL_TRY(fl_schema_require(schema, op->field, err));
     static const int64_t unknown[] = {FL_FREE_DIM, FL_FREE_DIM, FL_FREE_DIM};
@@ -247,7 +247,7 @@ static fl_status check_image_op(const fl_op *op, fl_schema *schema, fl_error *er
 
 fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err) {
     fl_status status = op->type->check    ? op->type->check(op, schema, err)
-                       : op->type->adjust ? check_image_op(op, schema, err)
+                       : op->type->adjust ? fl_check_image_op(op, schema, err)
                                           : FL_OK;
     if (status != FL_OK)
         fl_error_prefix(err, "%s: ", op->name);

@@ -208,6 +208,8 @@ fl_effect fl_op_effect(const fl_op *op, const char *field);
 fl_status fl_reshape_to_size(const fl_op *op, fl_value *type, fl_error *err);
 fl_status fl_reshape_to_free(const fl_op *op, fl_value *type, fl_error *err);
 const char *fl_follow_unchanged(const fl_op *op, const char *field);
+/* The `check` of an operation with `adjust` that has none of its own. */
+fl_status fl_check_image_op(const fl_op *op, fl_schema *schema, fl_error *err);
 /* Refuses an image that has boxes or masks, for an operation that cannot move them with it. */
 fl_status fl_refuse_annotated(const fl_schema *schema, const char *field, fl_error *err);
 

@@ -44,6 +44,7 @@ struct fl_order {
      * the loader has yet to choose them. */
     bool is_shard_local;
     int64_t lanes, window;
+    bool ranks_take_turns; /* neighbouring places go to different ranks */
 };
 
 /* A zeroed struct of `size_bytes` that starts with an fl_order, or NULL. */
@@ -57,6 +58,10 @@ fl_status fl_order_weighted(const double *weights, int64_t rows, int64_t length,
                             fl_order **out, fl_error *err);
 /* Takes the groups over, even if it fails. */
 fl_status fl_order_balanced(fl_groups *groups, fl_order **out, fl_error *err);
+
+/* `repeats` is 1 at least, and `length` at most that many times the rows, rounded up. */
+fl_status fl_order_repeated(int64_t rows, double repeats, int64_t length, fl_order **out,
+                            fl_error *err);
 
 #define FL_MAX_LANES (1 << 20)
 

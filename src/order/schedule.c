@@ -7,7 +7,7 @@ bool fl_cursor_equals(fl_cursor a, fl_cursor b) {
 
 /* How many ranks come before this one in the step at `at`, and in every later one of its epoch. */
 static int64_t turn_of_rank(const fl_schedule *schedule, fl_cursor at) {
-    if (!schedule->has_lanes)
+    if (!schedule->takes_turns)
         return schedule->rank;
     int64_t ranks = schedule->world_size, cycle = schedule->steps_per_epoch ? 0 : at.epoch;
     int64_t first = (cycle % ranks * (schedule->length % ranks) + at.origin + at.position) % ranks;
@@ -45,7 +45,7 @@ bool fl_schedule_is_over(const fl_schedule *schedule, fl_cursor at) {
 bool fl_schedule_is_over_for_all(const fl_schedule *schedule, fl_cursor at) {
     fl_schedule first = *schedule;
     first.rank = 0;
-    first.has_lanes = false;
+    first.takes_turns = false;
     return fl_schedule_is_over(&first, at);
 }
 
@@ -86,10 +86,10 @@ bool fl_schedule_step(const fl_schedule *schedule, fl_cursor at, fl_job *job, fl
     int64_t rank = turn_of_rank(schedule, at), count = each + (rank < odd);
 
     /* A filler lies just past the epoch's end. */
-    int64_t offset = count && !schedule->has_lanes ? rank * each + FL_MIN(rank, odd) : rank;
+    int64_t offset = count && !schedule->takes_turns ? rank * each + FL_MIN(rank, odd) : rank;
     *job = fl_schedule_job_at(schedule, at, at.position + offset);
     job->count = FL_MAX(count, 1);
-    job->skip = schedule->has_lanes ? schedule->world_size - 1 : 0;
+    job->skip = schedule->takes_turns ? schedule->world_size - 1 : 0;
     job->is_filler = count == 0;
 
     /* What is dropped counts as passed, so the epoch stays over at any other batch size. */

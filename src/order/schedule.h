@@ -16,8 +16,8 @@ typedef struct fl_schedule {
     int64_t rank, world_size;
     fl_uneven uneven;
     int64_t steps_per_epoch; /* or 0 */
-    /* Ranks take a step's positions in turn, and not in slices, so that each keeps to its lanes. */
-    bool has_lanes;
+    /* Ranks take a step's positions in turn, and not in slices, as the order asks. */
+    bool takes_turns;
 } fl_schedule;
 
 /* A place between two steps. It is the same on every rank, except in a stream, which each rank

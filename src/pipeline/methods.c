@@ -11,6 +11,7 @@ typedef struct method_params {
     int64_t size;
     bool drop_last, replacement;
     fl_callback filter;
+    double repeats;
     fl_length_filter lengths;
     fl_window_options window;
     fl_step_cache_options cache;
@@ -96,6 +97,11 @@ METHOD(weighted, false, VECTOR("weights", FL_FLOAT64),
 
 METHOD(balanced, false, PARAM("by", text, field, .is_required = true)) {
     return fl_dataset_balanced(call->data, params->field, out, err);
+}
+
+METHOD(repeated_augmentation, false, PARAM("num_repeats", number, repeats, .is_required = true),
+       PARAM("num_samples", integer, size, 1, INFINITY)) {
+    return fl_dataset_repeated_augmentation(call->data, params->repeats, params->size, out, err);
 }
 
 METHOD(cache, false, PARAM("store", choice, cache.store, FL_CHOICES("auto", "disk", "memory")),

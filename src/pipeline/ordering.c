@@ -4,6 +4,7 @@
 #include "pipeline/dataset.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 /* Saved states depend on these. */
 #define DEFAULT_WINDOW_BYTES (INT64_C(512) << 20)
@@ -140,5 +141,26 @@ fl_status fl_dataset_balanced(const fl_dataset *data, const char *field, fl_data
     FL_TRY(fl_check_field_name(field, err));
     FL_TRY(fl_dataset_group_rows(data, "balanced", field, &groups, err));
     FL_TRY(fl_order_balanced(&groups, &order, err));
+    return fl_dataset_adopt_order(data, order, out, err);
+}
+
+fl_status fl_dataset_repeated_augmentation(const fl_dataset *data, double num_repeats,
+                                           int64_t num_samples, fl_dataset **out, fl_error *err) {
+    static const char call[] = "repeated_augmentation";
+    *out = NULL;
+    FL_TRY(fl_order_is_shuffle(data->order) ? fl_dataset_check_shuffled_rows(data, call, err)
+                                            : fl_dataset_check_rows(data, call, err));
+    if (!(num_repeats >= 1 && num_repeats <= 1e6))
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s: num_repeats must be from 1 to a million, not %g",
+                       call, num_repeats);
+    int64_t most = (int64_t)fmin(ceil((double)data->rows * num_repeats), (double)FL_MAX_POSITION);
+    if (num_samples < 0 || num_samples > most)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "%s: num_samples cannot be %" PRId64
+                       ", as all repeats of all rows make %" PRId64,
+                       call, num_samples, most);
+    fl_order *order;
+    FL_TRY(fl_order_repeated(data->rows, num_repeats, num_samples ? num_samples : data->rows,
+                             &order, err));
     return fl_dataset_adopt_order(data, order, out, err);
 }

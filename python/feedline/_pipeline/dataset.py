@@ -289,6 +289,21 @@ class Dataset:
         """Gives each value of a field the same share of every epoch, in a random order."""
         return self._then("sampling", "balanced", by=encode(field))
 
+    def repeated_augmentation(
+        self, num_repeats: float = 3, num_samples: int | None = None
+    ) -> Dataset:
+        """Shuffles, and gives each row `num_repeats` times in a row, as timm's `RepeatAugSampler`.
+
+        The repeats have draws of their own, and the ranks take them in turn. An epoch has
+        `num_samples`, by default as many as there are rows, so it leaves other rows out each time.
+        """
+        return self._then(
+            "sampling",
+            "repeated_augmentation",
+            num_repeats=float(num_repeats),
+            num_samples=_optional(operator.index, num_samples),
+        )
+
     def map(
         self,
         *steps: Op | Callable[..., Mapping[str, Any]],

@@ -9,6 +9,7 @@ from feedline._pipeline.op import Op
 from feedline.ops._image import _filter_name
 
 __all__ = [
+    "auto_augment",
     "color_jitter",
     "compose",
     "cutmix",
@@ -28,6 +29,8 @@ __all__ = [
     "random_posterize",
     "random_rotation",
     "random_solarize",
+    "timm_augment",
+    "timm_mixup",
     "together",
     "trivial_augment_wide",
     "views",
@@ -145,14 +148,21 @@ def random_erasing(
     value: float | Sequence[float] | str = 0.0,
     inplace: bool = False,
     *,
+    mode: str | None = None,
+    min_count: int | None = None,
+    max_count: int | None = None,
     field: str = "image",
 ) -> Op:
     """Sets a random rectangle to `value`, with probability `p`.
 
     It takes `uint8` pixels, or comes right after `normalize` or `to_tensor`. There `value` may be
-    "random", for normal noise. `inplace` changes nothing, as no step ever alters the source.
+    "random", for normal noise. `inplace` changes nothing, as no operation ever alters the source.
+
+    The other arguments are timm's. `mode` is "const" for `value`, "pixel" for normal noise, or
+    "rand" for one random colour. From `min_count` to `max_count` rectangles share the area.
     """
-    return Op("random_erasing", p=p, scale=scale, ratio=ratio, value=value, field=field)
+    del inplace
+    return Op("random_erasing", **locals())
 
 
 def rand_augment(
@@ -165,6 +175,8 @@ def rand_augment(
     field: str = "image",
 ) -> Op:
     """RandAugment: `num_ops` random changes of shape or colour, all at one `magnitude`."""
+    if isinstance(num_ops, str):
+        raise TypeError(f"rand_augment is torchvision's; use ops.timm_augment({num_ops!r})")
     interpolation = _filter_name(interpolation)
     return Op("rand_augment", **locals())
 
@@ -179,6 +191,41 @@ def trivial_augment_wide(
     """TrivialAugment: one random change of shape or colour, at a random magnitude."""
     interpolation = _filter_name(interpolation)
     return Op("trivial_augment_wide", **locals())
+
+
+def auto_augment(
+    policy: str | Enum = "imagenet",
+    interpolation: str | Enum | int = "nearest",
+    fill: int | Sequence[int] | None = None,
+    *,
+    field: str = "image",
+) -> Op:
+    """torchvision's AutoAugment, with the policy "imagenet", "cifar10" or "svhn".
+
+    timm's policies are in `timm_augment`.
+    """
+    policy = policy.value if isinstance(policy, Enum) else policy
+    interpolation = _filter_name(interpolation)
+    return Op("auto_augment", **locals())
+
+
+def timm_augment(
+    config: str,
+    interpolation: str | Enum | int = "random",
+    fill: int | Sequence[int] = (124, 116, 104),
+    *,
+    transforms: Sequence[str] | Mapping[str, float] | None = None,
+    field: str = "image",
+) -> Op:
+    """The policy that timm makes of its `auto_augment` string, such as "rand-m9-mstd0.5-inc1".
+
+    It is RandAugment ("rand"), AugMix ("augmix") or AutoAugment ("original", "originalr", "v0",
+    "v0r" or "3a"). `fill` is ImageNet's mean colour by default. `transforms` has timm's names of
+    the changes to choose from, perhaps with their weights.
+    """
+    weights = list(transforms.values()) if isinstance(transforms, Mapping) else None
+    interpolation = _filter_name(interpolation)
+    return Op("timm_augment", **locals())
 
 
 def _held(name: str, transforms: Iterable[Op]) -> list[Op]:
@@ -243,12 +290,14 @@ def mixup(
     *,
     alpha: float = 1.0,
     num_classes: int | None = None,
+    label_smoothing: float | None = None,
     field: str = "image",
     labels: str = "label",
 ) -> Op:
     """After `batch`: blends each image and its label with the one before, by Beta(alpha, alpha).
 
     The labels become `float32` shares of the classes. Whole-number labels need `num_classes`.
+    `label_smoothing` is the part of each label that is spread evenly over all classes.
     """
     return Op("mixup", **locals())
 
@@ -257,6 +306,7 @@ def cutmix(
     *,
     alpha: float = 1.0,
     num_classes: int | None = None,
+    label_smoothing: float | None = None,
     field: str = "image",
     labels: str = "label",
     layout: str | None = None,
@@ -267,3 +317,28 @@ def cutmix(
     the images' shape does not show it.
     """
     return Op("cutmix", **locals())
+
+
+def timm_mixup(
+    mixup_alpha: float = 1.0,
+    cutmix_alpha: float = 0.0,
+    cutmix_minmax: Sequence[float] | None = None,
+    prob: float = 1.0,
+    switch_prob: float = 0.5,
+    mode: str = "batch",
+    correct_lam: bool = True,
+    label_smoothing: float = 0.1,
+    num_classes: int | None = None,
+    multi_label: bool = False,
+    *,
+    field: str = "image",
+    labels: str = "label",
+    layout: str | None = None,
+) -> Op:
+    """After `batch`: timm's `Mixup`, which mixes the batch with itself in reverse order.
+
+    With probability `prob` it does MixUp, or CutMix with probability `switch_prob` if both alphas
+    are above 0. One draw serves the "batch", a "pair" or an "elem", as `mode` says. The labels
+    always become smoothed `float32` shares of the classes.
+    """
+    return Op("timm_mixup", **locals())

@@ -38,6 +38,10 @@ static fl_status set_lanes(fl_job_source *source, int64_t lanes, fl_error *err) 
     return FL_OK;
 }
 
+static bool has_lanes(const fl_job_source *source) {
+    return source->data->order && source->data->order->is_shard_local;
+}
+
 static fl_status open_table(fl_job_source *source, fl_error *err) {
     const fl_order *order = source->data->order;
     fl_schedule *schedule = &source->schedule;
@@ -48,8 +52,8 @@ static fl_status open_table(fl_job_source *source, fl_error *err) {
         schedule->length = order->batch_count;
         schedule->batch_size = 1;
     }
-    schedule->has_lanes = order && order->is_shard_local;
-    if (!schedule->has_lanes)
+    schedule->takes_turns = has_lanes(source) || (order && order->ranks_take_turns);
+    if (!has_lanes(source))
         return FL_OK;
     int64_t lanes = order->lanes, ranks = schedule->world_size;
     if (lanes % ranks)
@@ -228,7 +232,7 @@ int64_t fl_table_order_variant(const fl_job_source *source) {
 }
 
 fl_status fl_table_set_order_variant(fl_job_source *source, int64_t variant, fl_error *err) {
-    if (source->schedule.has_lanes)
+    if (has_lanes(source))
         return set_lanes(source, variant, err);
     fl_dataset *other;
     FL_TRY(fl_dataset_other_version(source->data, &other, err));
@@ -248,7 +252,7 @@ fl_status fl_table_assign(fl_job_source *source, const fl_job *job, int64_t work
         int64_t worker = ticket.row / run % workers;
         /* The rank's lanes, end to end, are cut into equal shares. Only a lane that lies across a
          * cut has its runs of rows shared by several workers. */
-        if (source->schedule.has_lanes) {
+        if (has_lanes(source)) {
             int64_t lanes = data->order->lanes, ranks = source->schedule.world_size;
             int64_t place = job->place + ticket.position - job->position;
             int64_t lane = (job->cycle % lanes * (data->order->length % lanes) + place) % lanes;

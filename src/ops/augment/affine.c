@@ -2,10 +2,9 @@
 #include "ops/augment/affine.h"
 
 #include "kernels/warp.h"
-#include "ops/augment/canvas.h"
-#include "ops/augment/draws.h"
 
 #include <math.h>
+#include <string.h>
 
 #define MAX_DEGREES 1e6
 /* A shear of 90 degrees has no inverse. */
@@ -16,17 +15,17 @@ static bool is_whole_shift(const double m[6]) {
            m[5] == floor(m[5]) && fabs(m[2]) <= FL_MAX_SIDE && fabs(m[5]) <= FL_MAX_SIDE;
 }
 
-fl_status fl_warp_view(fl_view *view, const double inverse[6], fl_size size,
-                       const fl_warp_options *options, fl_error *err) {
-    if (is_whole_shift(inverse)) {
-        fl_rect rect = {(int32_t)inverse[2], (int32_t)inverse[5], size.width, size.height};
-        return fl_view_crop_padded(view, rect, FL_PAD_CONSTANT, options->fill.levels, err);
-    }
-    fl_canvas source, result;
-    FL_TRY(fl_view_warp_annotations(view, inverse, size.width, size.height, err));
-    FL_TRY(fl_canvas_take(&source, view, err));
-    result = source;
-    FL_TRY(fl_canvas_allocate(&result, size.width, size.height, err));
+fl_status fl_param_warp_filter(const fl_param_input *in, fl_error *err) {
+    fl_filter *filter = in->member;
+    FL_TRY(fl_param_choice(in, err));
+    *filter = *filter > FL_FILTER_BICUBIC ? FL_FILTER_RANDOM : *filter;
+    return FL_OK;
+}
+
+fl_status fl_warp_canvas(fl_canvas *canvas, const double inverse[6], fl_size size,
+                         const fl_warp_options *options, bool is_exact, fl_error *err) {
+    fl_canvas source = *canvas;
+    FL_TRY(fl_canvas_allocate(canvas, size.width, size.height, err));
     fl_warp warp = {.planes = source.planes,
                     .width = source.width,
                     .height = source.height,
@@ -34,17 +33,39 @@ fl_status fl_warp_view(fl_view *view, const double inverse[6], fl_size size,
                     .inverse = inverse,
                     .filter = options->filter,
                     .fill = options->fill.levels,
-                    .out = result.planes,
+                    .out = canvas->planes,
                     .out_width = size.width,
                     .out_height = size.height};
-    if (!fl_warp_planes(fl_isa_active(), &warp, view->arena))
-        return fl_fail_memory(err);
-    return fl_canvas_give(&result, view, err);
+    bool is_done = is_exact && fl_warp_can_be_exact(&warp)
+                       ? fl_warp_planes_exactly(fl_isa_active(), &warp, canvas->arena)
+                       : fl_warp_planes(fl_isa_active(), &warp, canvas->arena);
+    return is_done ? FL_OK : fl_fail_memory(err);
+}
+
+fl_status fl_warp_view(fl_view *view, const double inverse[6], fl_size size,
+                       const fl_warp_options *options, fl_error *err) {
+    if (is_whole_shift(inverse)) {
+        fl_rect rect = {(int32_t)inverse[2], (int32_t)inverse[5], size.width, size.height};
+        return fl_view_crop_padded(view, rect, FL_PAD_CONSTANT, options->fill.levels, err);
+    }
+    fl_canvas canvas;
+    FL_TRY(fl_view_warp_annotations(view, inverse, size.width, size.height, err));
+    FL_TRY(fl_canvas_take(&canvas, view, err));
+    FL_TRY(fl_warp_canvas(&canvas, inverse, size, options, false, err));
+    return fl_canvas_give(&canvas, view, err);
 }
 
 /* Makes a row of the matrix that of points which are first moved by (x, y). */
 static void move_origin(double m[3], double x, double y) {
     m[2] = m[0] * x + m[1] * y + m[2];
+}
+
+void fl_turn_about(fl_direction turn, double x, double y, double inverse[6]) {
+    memcpy(inverse, (double[6]){turn.cos, -turn.sin, 0, turn.sin, turn.cos, 0}, sizeof(double[6]));
+    move_origin(inverse, -x, -y);
+    move_origin(inverse + 3, -x, -y);
+    inverse[2] += x;
+    inverse[5] += y;
 }
 
 /* How many pixels the corners of an image span along a row of the matrix. */
@@ -59,11 +80,8 @@ fl_status fl_rotate_view(fl_view *view, double degrees, const double *center, bo
     double width = view->window.width, height = view->window.height;
     double x = center ? center[0] : width / 2, y = center ? center[1] : height / 2;
     fl_direction turn = fl_direction_of(degrees);
-    double m[6] = {turn.cos, -turn.sin, 0, turn.sin, turn.cos, 0};
-    move_origin(m, -x, -y);
-    move_origin(m + 3, -x, -y);
-    m[2] += x;
-    m[5] += y;
+    double m[6];
+    fl_turn_about(turn, x, y, m);
     fl_size size = {view->window.height, view->window.width};
     if (expands) {
         /* A quarter turn about the middle fits exactly, though its corners may be half way. */
@@ -117,9 +135,10 @@ static fl_status reshape_affine(const fl_op *op, fl_value *type, fl_error *err) 
 static fl_status adjust_rotation(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     const affine_params *params = op->params;
     FL_TRY(fl_check_fill(&params->options.fill, view->image.channels, FL_ERR_UNSUPPORTED, err));
-    return fl_rotate_view(view, fl_draw_from(rng, params->degrees),
-                          params->center.count ? params->center.at : NULL, params->expands,
-                          &params->options, err);
+    double degrees = fl_draw_from(rng, params->degrees);
+    fl_warp_options options = fl_draw_warp_options(&params->options, rng);
+    return fl_rotate_view(view, degrees, params->center.count ? params->center.at : NULL,
+                          params->expands, &options, err);
 }
 
 static const fl_op_type fl_op_random_rotation = {
@@ -167,7 +186,8 @@ static fl_status adjust_affine(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
     double y = params->center.count ? params->center.at[1] : size.height / 2.0;
     m[2] = x - m[0] * (x + shift_x) - m[1] * (y + shift_y);
     m[5] = y - m[3] * (x + shift_x) - m[4] * (y + shift_y);
-    return fl_warp_view(view, m, size, &params->options, err);
+    fl_warp_options options = fl_draw_warp_options(&params->options, rng);
+    return fl_warp_view(view, m, size, &options, err);
 }
 
 static const fl_op_type fl_op_random_affine = {

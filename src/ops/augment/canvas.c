@@ -1,6 +1,6 @@
 #include "ops/augment/canvas.h"
 
-#include "kernels/planes.h"
+#include "kernels/blur.h"
 #include "kernels/rows.h"
 
 #include <math.h>
@@ -144,6 +144,15 @@ static fl_status make_gray(fl_canvas *canvas, int32_t channels, fl_error *err) {
     return FL_OK;
 }
 
+static fl_status blur_as_pillow(fl_canvas *canvas, float sigma, fl_error *err) {
+    fl_planes old = {canvas->planes, canvas->width, canvas->height, canvas->channels};
+    float radius = fl_gaussian_box_radius(sigma);
+    FL_TRY(fl_canvas_allocate(canvas, old.width, old.height, err));
+    bool is_done = fl_box_blur(fl_isa_active(), old, radius, radius, FL_GAUSSIAN_PASSES,
+                               canvas->planes, canvas->arena);
+    return is_done ? FL_OK : fl_fail_memory(err);
+}
+
 fl_status fl_canvas_change(fl_canvas *canvas, fl_color_change change, double amount,
                            fl_error *err) {
     const fl_color_kernels *kernels = canvas->kernels;
@@ -183,6 +192,11 @@ fl_status fl_canvas_change(fl_canvas *canvas, fl_color_change change, double amo
         break;
     case FL_GRAYSCALE:
         return make_gray(canvas, (int32_t)amount, err);
+    case FL_SOLARIZE_ADD:
+        kernels->add_to_dark(planes, count, (uint8_t)amount);
+        break;
+    case FL_PILLOW_BLUR:
+        return blur_as_pillow(canvas, (float)amount, err);
     }
     return FL_OK;
 }

@@ -41,6 +41,9 @@ typedef enum fl_color_change {
     FL_AUTOCONTRAST,
     FL_EQUALIZE,
     FL_GRAYSCALE, /* with this many channels */
+    /* These are timm's. */
+    FL_SOLARIZE_ADD, /* adds up to 128 to the levels below 128 */
+    FL_PILLOW_BLUR,  /* ImageFilter.GaussianBlur, with a radius of up to FL_MAX_BOX_RADIUS */
 } fl_color_change;
 
 /* The canvas has 1 or 3 channels. */

@@ -39,6 +39,24 @@ double fl_draw_beta(fl_rng *rng, double alpha) {
     return 1 / (1 + fl_exp(FL_MIN(FL_MAX(gap, -600), 600)));
 }
 
+void fl_draw_dirichlet(fl_rng *rng, double alpha, size_t count, double *out) {
+    double most = -INFINITY, total = 0;
+    for (size_t i = 0; i < count; i++) {
+        out[i] = draw_log_gamma(rng, alpha);
+        most = FL_MAX(most, out[i]);
+    }
+    for (size_t i = 0; i < count; i++)
+        total += out[i] = fl_exp(FL_MAX(out[i] - most, -600));
+    for (size_t i = 0; i < count; i++)
+        out[i] /= total;
+}
+
+static fl_direction add_quarters(fl_direction direction, int64_t quarters) {
+    for (int64_t turns = quarters & 3; turns > 0; turns--)
+        direction = (fl_direction){-direction.sin, direction.cos};
+    return direction;
+}
+
 fl_direction fl_direction_of(double degrees) {
     double quarters = rint(degrees / 90), x = (degrees - 90 * quarters) * RADIANS_A_DEGREE;
     double cosine = 1, sine = 1;
@@ -46,8 +64,32 @@ fl_direction fl_direction_of(double degrees) {
         cosine = 1 - cosine * (x * x) / (power * (power - 1));
         sine = 1 - sine * (x * x) / (power * (power + 1));
     }
-    fl_direction direction = {cosine, sine * x};
-    for (int64_t turns = (int64_t)quarters & 3; turns > 0; turns--)
-        direction = (fl_direction){-direction.sin, direction.cos};
-    return direction;
+    return add_quarters((fl_direction){cosine, sine * x}, (int64_t)quarters);
+}
+
+/* With 62 bits after the point. */
+__extension__ typedef __int128 fixed;
+#define FIXED_ONE ((fixed)1 << 62)
+#define FIXED_QUARTER_TURN ((fixed)INT64_C(0x6487ed5110b4611a))
+
+/* Rounded to a double, and that to 15 decimals. */
+static double round_as_pillow(fixed value) {
+    fixed size = (int64_t)fabs((double)(int64_t)value);
+    double rounded = (double)(int64_t)((size * 1000000000000000 + FIXED_ONE / 2) >> 62) / 1e15;
+    return value < 0 ? -rounded : rounded;
+}
+
+/* It starts from the same rounded radians, and has more bits than a double until the end. */
+fl_direction fl_pillow_direction_of(double degrees) {
+    degrees = fmod(degrees, 360);
+    degrees += degrees < 0 ? 360 : 0;
+    int64_t quarters = (int64_t)rint(degrees / 90);
+    fixed x = (fixed)(degrees * RADIANS_A_DEGREE * 0x1p62) - quarters * FIXED_QUARTER_TURN;
+    fixed square = x * x / FIXED_ONE, cosine = FIXED_ONE, sine = FIXED_ONE;
+    for (int64_t power = 20; power >= 2; power -= 2) {
+        cosine = FIXED_ONE - (int64_t)(cosine * square >> 62) / (power * (power - 1));
+        sine = FIXED_ONE - (int64_t)(sine * square >> 62) / (power * (power + 1));
+    }
+    return add_quarters(
+        (fl_direction){round_as_pillow(cosine), round_as_pillow(sine * x / FIXED_ONE)}, quarters);
 }

@@ -18,11 +18,17 @@ void fl_draw_normals(fl_rng *rng, double out[2]);
 /* From Beta(alpha, alpha), for a finite alpha > 0. */
 double fl_draw_beta(fl_rng *rng, double alpha);
 
+/* Shares that add up to 1, from the Dirichlet distribution with that alpha for each. */
+void fl_draw_dirichlet(fl_rng *rng, double alpha, size_t count, double *out);
+
 typedef struct fl_direction {
     double cos, sin;
 } fl_direction;
 
 /* It is exact at right angles. */
 fl_direction fl_direction_of(double degrees);
+/* As Image.rotate() has it, to the last bit. That decides the level of a pixel which lands on
+ * another's centre, as the middle one does. */
+fl_direction fl_pillow_direction_of(double degrees);
 
 #endif

@@ -14,9 +14,10 @@ static fl_status read_antialias(const fl_param_input *in, fl_error *err) {
     return FL_OK;
 }
 
-#define FILTER_PARAMS(type)                                                                        \
+/* `last` is the name of FL_FILTER_RANDOM, or NULL for an operation that cannot draw it. */
+#define FILTER_PARAMS(type, last)                                                                  \
     {"interpolation", fl_param_choice, FL_AT(type, filter),                                        \
-     FL_CHOICES("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")},                   \
+     FL_CHOICES("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", last)},             \
     {                                                                                              \
         "antialias", read_antialias, FL_AT(type, filter)                                           \
     }
@@ -85,7 +86,7 @@ static const fl_op_type fl_op_resize = {
     .parameters = FL_PARAMS(
         FL_OP_FIELD, {"max_size", fl_param_integer, FL_AT(resize_params, max_size), 1, FL_MAX_SIDE},
         {"size", fl_param_integers, FL_AT(resize_params, size), 1, FL_MAX_SIDE, .most = 2},
-        FILTER_PARAMS(resize_params)),
+        FILTER_PARAMS(resize_params, NULL)),
     FL_DEFAULTS(resize_params, .filter = FL_FILTER_BILINEAR),
     .geometry = FL_GEOMETRY_SCALES,
     .parse = parse_resize,
@@ -126,7 +127,7 @@ static const fl_op_type fl_op_random_shortest_size = {
                   {"min_size", fl_param_list, FL_LIST_AT(shortest_params, sizes, count), 1,
                    FL_MAX_SIDE, .most = 1 << 16, .is_required = true},
                   {"max_size", fl_param_integer, FL_AT(shortest_params, max_size), 1, FL_MAX_SIDE},
-                  FILTER_PARAMS(shortest_params)),
+                  FILTER_PARAMS(shortest_params, NULL)),
     FL_DEFAULTS(shortest_params, .filter = FL_FILTER_BILINEAR),
     .is_random = true,
     .geometry = FL_GEOMETRY_SCALES,
@@ -188,7 +189,8 @@ static fl_status adjust_resized_crop(const fl_op *op, fl_view *view, fl_rng *rng
     const resized_crop_params *params = op->params;
     FL_TRY(
         fl_view_crop(view, draw_crop(params, view->window.width, view->window.height, rng), err));
-    return fl_view_resize(view, params->size.width, params->size.height, params->filter, err);
+    return fl_view_resize(view, params->size.width, params->size.height,
+                          fl_draw_filter(params->filter, rng), err);
 }
 
 static const fl_op_type fl_op_random_resized_crop = {
@@ -198,7 +200,7 @@ static const fl_op_type fl_op_random_resized_crop = {
         FL_OP_FIELD, {"size", fl_param_size, FL_AT(resized_crop_params, size), .is_required = true},
         {"scale", read_ends, FL_AT(resized_crop_params, scale), .low = 0},
         {"ratio", read_ends, FL_AT(resized_crop_params, ratio), .low = 1e-6},
-        FILTER_PARAMS(resized_crop_params)),
+        FILTER_PARAMS(resized_crop_params, "random")),
     FL_DEFAULTS(resized_crop_params, .scale = {2, {0.08, 1}}, .ratio = {2, {3.0 / 4, 4.0 / 3}},
                 .filter = FL_FILTER_BILINEAR),
     .is_random = true,
@@ -341,7 +343,7 @@ const fl_op_type fl_op_resize_to_bucket = {
                   {"max_size", fl_param_integer, FL_AT(bucket_params, max_size), 1, FL_MAX_SIDE},
                   {"crop", fl_param_choice, FL_AT(bucket_params, crops_at_random),
                    FL_CHOICES("center", "random")},
-                  FILTER_PARAMS(bucket_params)),
+                  FILTER_PARAMS(bucket_params, NULL)),
     FL_DEFAULTS(bucket_params, .filter = FL_FILTER_LANCZOS),
     .is_random = true,
     .geometry = FL_GEOMETRY_CUTS,

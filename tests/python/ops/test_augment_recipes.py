@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from augmented import apply, draws, photo
+from augmented import apply, assert_same_distribution, draws, photo, rectangle
 from frameworks import optional
 from pipelines import MEAN, STD, contents, encoded, noise, write_folder
 from scipy import stats
@@ -25,20 +25,6 @@ WHITE = np.full((24, 40, 3), 255, np.uint8)
 
 def first_batch(data, **options):
     return fl.Loader(data, threads=0, **{"seed": 0} | options).peek()
-
-
-def rectangle(marked):
-    """Top, left, height and width of the marked pixels, which must fill it."""
-    rows, columns = np.flatnonzero(marked.any(1)), np.flatnonzero(marked.any(0))
-    if not len(rows):
-        return 0, 0, 0, 0
-    assert marked.sum() == (np.ptp(rows) + 1) * (np.ptp(columns) + 1)
-    return rows[0], columns[0], len(rows), len(columns)
-
-
-def assert_same_distribution(ours, theirs):
-    for mine, other in zip(np.transpose(ours), np.transpose(theirs), strict=True):
-        assert stats.ks_2samp(mine, other, method="asymp").pvalue > 0.001
 
 
 # ---- Erasing ----

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from augmented import apply, distance, draws, on_pillow, photo
+from augmented import apply, assert_drawn_from, distance, draws, on_pillow, photo
 from frameworks import optional
 from PIL import Image
 from pipelines import noise
@@ -127,13 +127,6 @@ def outcomes(policy, pixels, bins):
             )
             found[result.tobytes()] += 1 / len(space) / len(amounts)
     return found
-
-
-def assert_drawn_from(images, chances):
-    counts = Counter(image.tobytes() for image in images)
-    assert len(counts.keys() - chances.keys()) == 0
-    expected = np.array(list(chances.values())) * len(images)
-    assert stats.chisquare([counts[key] for key in chances], expected).pvalue > 0.001
 
 
 @pytest.mark.frameworks

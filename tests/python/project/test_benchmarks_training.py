@@ -12,7 +12,7 @@ import coco_files
 import numpy as np
 import pytest
 import torch
-from pipelines import encoded, noise
+from pipelines import encoded, noise, write_folder
 from tfrecord.writer import TFRecordWriter
 from token_files import piece_model, sentences, write_lines
 
@@ -107,6 +107,19 @@ def test_sequential_is_unfused_and_other_bytes_are_refused(mlperf):
     assert mlperf.check_same_epoch(fused, mlperf.unfused(fused)) == 4
     with pytest.raises(SystemExit, match="in step 0, 'image' differs"):
         mlperf.check_same_epoch(fused, other)
+
+
+def test_timms_recipe_runs_on_both_sides(script, result_of, tmp_path, monkeypatch):
+    module = script("timm_recipe")
+    monkeypatch.setattr(
+        module.common, "run_child", lambda _, __, job: module.run_one(argparse.Namespace(**job))
+    )
+    options = write_folder(tmp_path, 3), "--batch-size", 2, "--workers", 0, *BRIEFLY
+    table = result_of(module, *options)
+    assert list(table) == ["native", "timm with its prefetcher:0", "timm:0"]
+    assert max(table[name]["ratio"] for name in list(table)[1:]) == 1
+    assert len(result_of(module, *options, "--bytes")) == 2
+    assert len(result_of(module, *options, "--ops")) == 20
 
 
 def test_a_child_returns_its_result_or_its_error(script, tmp_path):

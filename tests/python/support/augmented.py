@@ -1,8 +1,11 @@
-"""Ways to run operations on given pixels, natively and through torchvision."""
+"""Ways to run operations on given pixels, natively and through torchvision, and to compare."""
+
+from collections import Counter
 
 import numpy as np
 from PIL import Image
 from pipelines import noise
+from scipy import stats
 
 import feedline as fl
 
@@ -29,3 +32,28 @@ def photo(height, width, seed=0):
 def distance(first, second):
     assert first.shape == second.shape
     return np.abs(first.astype(float) - second).max()
+
+
+def rectangle(marked):
+    """Top, left, height and width of the marked pixels, which must fill it."""
+    rows, columns = np.flatnonzero(marked.any(1)), np.flatnonzero(marked.any(0))
+    if not len(rows):
+        return 0, 0, 0, 0
+    assert marked.sum() == (np.ptp(rows) + 1) * (np.ptp(columns) + 1)
+    return rows[0], columns[0], len(rows), len(columns)
+
+
+def assert_same_distribution(ours, theirs):
+    for mine, other in zip(np.transpose(ours), np.transpose(theirs), strict=True):
+        assert stats.ks_2samp(mine, other, method="asymp").pvalue > 0.001
+
+
+def assert_drawn_from(images, chances):
+    """`chances` has the probability of each image's bytes. Rare ones are counted as one."""
+    counts = Counter(image.tobytes() for image in images)
+    assert len(counts.keys() - chances.keys()) == 0
+    table = np.array([(counts[key], chance * len(images)) for key, chance in chances.items()])
+    is_rare = table[:, 1] < 2
+    if is_rare.any():
+        table = np.vstack([table[~is_rare], table[is_rare].sum(axis=0)])
+    assert len(table) == 1 or stats.chisquare(*table.T).pvalue > 0.001
