@@ -130,14 +130,41 @@ bool fl_warp_can_be_exact(const fl_warp *warp) {
            are_corners_within(warp, FIXED_POINT_LIMIT / 2.0 - 1);
 }
 
+/* A vertical shear is a horizontal one of the transposed image, whose rows are read in runs. Its
+ * places are sums of the same terms, and only one axis is interpolated, so the bytes are the same.
+ */
+static bool shear_transposed(fl_isa isa, const fl_warp *warp, fl_arena *arena) {
+    const double *m = warp->inverse, transposed[] = {m[4], m[3], m[5], 0, 1, 0};
+    size_t channels = (size_t)warp->channels;
+    uint8_t *in = fl_arena_alloc(arena, (size_t)warp->width * (size_t)warp->height, channels);
+    uint8_t *out =
+        fl_arena_alloc(arena, (size_t)warp->out_width * (size_t)warp->out_height, channels);
+    if (!in || !out)
+        return false;
+    fl_transpose_planes(
+        (fl_planes){(uint8_t *)warp->planes, warp->width, warp->height, warp->channels}, in);
+    fl_warp turned = {in,           warp->height, warp->width, warp->channels,   transposed,
+                      warp->filter, warp->fill,   out,         warp->out_height, warp->out_width};
+    if (!fl_warp_planes_exactly(isa, &turned, arena))
+        return false;
+    fl_transpose_planes((fl_planes){out, turned.out_width, turned.out_height, warp->channels},
+                        warp->out);
+    return true;
+}
+
 bool fl_warp_planes_exactly(fl_isa isa, const fl_warp *warp, fl_arena *arena) {
+    const double *m = warp->inverse;
+    if (warp->filter != FL_FILTER_NEAREST && m[0] == 1 && m[1] == 0 && m[2] == 0 && m[3] != 0 &&
+        m[4] == 1)
+        return shear_transposed(isa, warp, arena);
     fl_warp bordered = *warp;
     if (warp->filter != FL_FILTER_NEAREST) {
         size_t area = ((size_t)warp->width + 2 * FL_WARP_BORDER) *
                       ((size_t)warp->height + 2 * FL_WARP_BORDER);
-        uint8_t *planes = fl_arena_alloc(arena, area, (size_t)warp->channels);
+        uint8_t *planes = fl_arena_alloc(arena, area * (size_t)warp->channels + FL_WARP_SLACK, 1);
         if (!planes)
             return false;
+        memset(planes + area * (size_t)warp->channels, 0, FL_WARP_SLACK);
         fl_planes source = {(uint8_t *)warp->planes, warp->width, warp->height, warp->channels};
         for (int32_t c = 0; c < warp->channels; c++)
             fl_surround_plane(source, c, FL_WARP_BORDER, FL_WARP_BORDER, planes + (size_t)c * area);

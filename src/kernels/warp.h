@@ -49,6 +49,8 @@ typedef struct fl_warp_run {
 
 #define FL_WARP_RUN 256
 #define FL_WARP_BORDER ((size_t)2)
+/* The exact loops may read this many bytes past their last border. */
+#define FL_WARP_SLACK ((size_t)32)
 
 typedef void (*fl_warp_kernel)(const fl_warp_run *run);
 

@@ -59,8 +59,115 @@ static inline double exactly_between(uint32_t pair, double share) {
     return first + (second - first) * share;
 }
 
+static inline double exact_cubic(double a, double b, double c, double d, double t) {
+    return b + t * (c - a + t * (2 * (a - b) + c - d + t * (b - a - c + d)));
+}
+
+/* The same, with the coefficients in integers. */
+static inline double exact_cubic_of_bytes(uint32_t bytes, double t) {
+    int32_t a = (int32_t)(bytes & 255), b = (int32_t)(bytes >> 8 & 255);
+    int32_t c = (int32_t)(bytes >> 16 & 255), d = (int32_t)(bytes >> 24);
+    return b + t * ((c - a) + t * ((2 * (a - b) + c - d) + t * (b - a - c + d)));
+}
+
+static inline uint8_t clamp_cubic(double value) {
+    int32_t level = FL_MAX((int32_t)value, 0);
+    return (uint8_t)FL_MIN(level, 255);
+}
+
+/* ---- Shifts and horizontal shears ----
+ *
+ * Neighbours come from neighbours, and their shares differ only by rounding. So a run is estimated
+ * in integers, with one share. Only a level that the estimate's error could change takes Pillow's
+ * steps. That error grows with the coefficients, so a flat area has none. */
+
+#define SHARE_BITS 14
+/* A place that is nearer to a pixel's centre may have been rounded to either side of it. */
+#define LEAST_SHARE 1e-6
+
+static inline int16_t size_of_term(int16_t term) {
+    return (int16_t)(term < 0 ? -term : term);
+}
+
+/* The taps of a pixel are `step` apart. Each level that is in doubt gets a mark of 1. */
+static inline void estimate_levels(bool is_cubic, const uint8_t *own, size_t step, double share,
+                                   size_t count, uint8_t *restrict levels,
+                                   uint8_t *restrict marks) {
+    const uint8_t *a = own - step, *b = own, *c = own + step, *d = own + 2 * step;
+    const double one = 1 << SHARE_BITS;
+    int16_t first = (int16_t)(share * one + 0.5), second = (int16_t)(share * share * one + 0.5);
+    int16_t third = (int16_t)(share * share * share * one + 0.5);
+    for (size_t i = 0; i < count; i++) {
+        int16_t slope = (int16_t)(c[i] - (is_cubic ? a[i] : b[i])), fall = (int16_t)(a[i] - b[i]);
+        int16_t cube = (int16_t)(is_cubic ? d[i] - c[i] - fall : 0);
+        int16_t square = (int16_t)(is_cubic ? fall - cube : 0);
+        /* Each weight is off by half a unit at most. */
+        uint16_t error =
+            (uint16_t)(size_of_term(slope) + size_of_term(square) + size_of_term(cube));
+        error = (uint16_t)(error - error / 4);
+        int16_t level =
+            (int16_t)(b[i] +
+                      (int16_t)((slope * first + square * second + cube * third) >> SHARE_BITS));
+        uint16_t rest = (uint16_t)(slope * first + square * second + cube * third + error) &
+                        ((1 << SHARE_BITS) - 1);
+        level = FL_MAX(level, 0);
+        levels[i] = (uint8_t)FL_MIN(level, 255);
+        marks[i] = rest < (uint16_t)(2 * error);
+    }
+}
+
+static inline uint8_t level_exactly(bool is_cubic, const uint8_t *own, size_t step, double share) {
+    if (!is_cubic)
+        return (uint8_t)(int32_t)(own[0] + (own[step] - own[0]) * share);
+    return clamp_cubic(exact_cubic(*(own - step), own[0], own[step], own[2 * step], share));
+}
+
+static inline double share_at(const double *columns, double row, double shift, size_t index,
+                              int32_t *pixel) {
+    double share;
+    find_pixels(columns + index, row, shift, 1, pixel, &share);
+    return share;
+}
+
+/* False if the run is of another kind, or if so many levels are in doubt that it is no faster. */
+static inline __attribute__((always_inline)) bool
+warp_straight(bool is_cubic, const fl_warp_run *run, size_t stride) {
+    const double *m = run->warp->inverse;
+    int32_t x, y;
+    double right = share_at(run->column_x, run->row_x, run->shift_x, 0, &x);
+    double down = share_at(run->column_y, run->row_y, run->shift_y, 0, &y);
+    bool is_down = down != 0;
+    double share = is_down ? down : right;
+    if (m[0] != 1 || m[3] != 0 || (is_down && (run->row_x != 0 || run->shift_x != 0)) ||
+        share < LEAST_SHARE || share > 1 - LEAST_SHARE)
+        return false;
+    uint8_t levels[FL_WARP_RUN], marks[FL_WARP_RUN];
+    size_t count = run->count, step = is_down ? stride : 1;
+    for (int32_t c = 0; c < run->warp->channels; c++) {
+        const uint8_t *own = inner_plane(run->warp, c, stride) + y * (ptrdiff_t)stride + x;
+        estimate_levels(is_cubic, own, step, share, fl_round_up(count, FL_WARP_SLACK), levels,
+                        marks);
+        const uint8_t *mark = marks;
+        for (size_t doubts = 0; (mark = memchr(mark, 1, count - (size_t)(mark - marks))); mark++) {
+            size_t i = (size_t)(mark - marks);
+            if (++doubts > FL_WARP_RUN / 16)
+                return false;
+            double exact =
+                is_down ? down
+                        : share_at(run->column_x, run->row_x, run->shift_x, i, &(int32_t){0});
+            levels[i] = level_exactly(is_cubic, own + i, step, exact);
+        }
+        memcpy(output_plane(run, c), levels, count);
+    }
+    return true;
+}
+
+/* ---- Any warp ---- */
+
 static void warp_bilinear_exactly(const fl_warp_run *run) {
     size_t stride = (size_t)run->warp->width + 2 * FL_WARP_BORDER;
+    if (warp_straight(false, run, stride))
+        return;
     places at;
     uint32_t taps[FL_WARP_RUN];
     uint8_t levels[FL_WARP_RUN];
@@ -90,22 +197,6 @@ static void warp_bilinear_exactly(const fl_warp_run *run) {
     }
 }
 
-static inline double exact_cubic(double a, double b, double c, double d, double t) {
-    return b + t * (c - a + t * (2 * (a - b) + c - d + t * (b - a - c + d)));
-}
-
-/* The same, with the coefficients in integers. */
-static inline double exact_cubic_of_bytes(uint32_t bytes, double t) {
-    int32_t a = (int32_t)(bytes & 255), b = (int32_t)(bytes >> 8 & 255);
-    int32_t c = (int32_t)(bytes >> 16 & 255), d = (int32_t)(bytes >> 24);
-    return b + t * ((c - a) + t * ((2 * (a - b) + c - d) + t * (b - a - c + d)));
-}
-
-static inline uint8_t clamp_cubic(double value) {
-    int32_t level = FL_MAX((int32_t)value, 0);
-    return (uint8_t)FL_MIN(level, 255);
-}
-
 static inline void fetch_across(const uint8_t *plane, const places *at, uint32_t *restrict taps) {
     for (size_t i = 0; i < at->padded; i++) {
         const uint8_t *left = plane + at->offsets[i] - 1;
@@ -124,6 +215,8 @@ static inline void fetch_down(const uint8_t *plane, size_t stride, const places 
 
 static void warp_bicubic_exactly(const fl_warp_run *run) {
     size_t stride = (size_t)run->warp->width + 2 * FL_WARP_BORDER;
+    if (warp_straight(true, run, stride))
+        return;
     places at;
     uint32_t taps[FL_WARP_RUN];
     double rows[4][FL_WARP_RUN];

@@ -43,6 +43,8 @@ static bool warp(fl_isa isa, fl_planes in, uint8_t *out, fl_rng rng, fl_arena *a
     uint64_t axes = fl_rng_below(&rng, 4);
     for (size_t i = 0; i < 6; i++)
         matrix[i] += axes >> i / 3 & 1 ? fl_rng_uniform(&rng, -0.3, 0.3) : 0;
+    if (axes != 3 && fl_rng_below(&rng, 2)) /* a shear or a shift, which has a loop of its own */
+        matrix[0] = matrix[4] = 1;
     const fl_warp job = {in.levels,
                          in.width,
                          in.height,

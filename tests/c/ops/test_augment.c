@@ -93,6 +93,37 @@ static void color_kernels_agree_at_every_length(void **state) {
         guarded_destroy(memory[i]);
 }
 
+static uint64_t run_timm_kernels(const fl_color_kernels *kernels, size_t count, guarded memory) {
+    uint8_t *levels = guarded_tail(memory, count), others[MOST];
+    float sums[MOST] = {0}, noise[FL_NOISE_BLOCK];
+    fl_rng rng = {count, 0};
+    for (size_t i = 0; i < count; i++) {
+        levels[i] = (uint8_t)fl_rng_next(&rng);
+        others[i] = (uint8_t)fl_rng_next(&rng);
+    }
+    kernels->add_to_dark(levels, count, 99);
+    kernels->mix(FL_UINT8, levels, others, count, 0.25F, 0.75F);
+    kernels->add_scaled(levels, 0.7F, count, sums);
+    kernels->add_scaled(others, 0.4F, count, sums);
+    kernels->truncate(sums, count, levels);
+    kernels->noise(count, 3, noise);
+    return fl_hash_bytes(fl_hash_bytes(0, noise, sizeof noise), levels, count);
+}
+
+static void timm_kernels_agree_at_every_length(void **state) {
+    (void)state;
+    guarded memory = guarded_create(MOST, 1);
+    uint64_t all = 0;
+    for (size_t count = 0; count <= MOST; count++) {
+        uint64_t hash = run_timm_kernels(fl_color_kernels_for(FL_ISA_SCALAR), count, memory);
+        assert_int_equal(run_timm_kernels(fl_color_kernels_for(fl_isa_active()), count, memory),
+                         hash);
+        all = fl_hash_add(all, hash);
+    }
+    assert_int_equal(all, UINT64_C(0xcaf9c6142afa2e66));
+    guarded_destroy(memory);
+}
+
 static void warps_agree_and_stay_within_their_planes(void **state) {
     (void)state;
     enum {
@@ -163,6 +194,8 @@ static void directions_are_those_of_the_c_library(void **state) {
         fl_direction direction = fl_direction_of(degrees);
         assert_true(fabs(direction.cos - cos(degrees * M_PI / 180)) < 4e-15);
         assert_true(fabs(direction.sin - sin(degrees * M_PI / 180)) < 4e-15);
+        assert_true(fabs(fl_pillow_direction_of(degrees).cos - direction.cos) < 4e-15);
+        assert_true(fabs(fl_pillow_direction_of(degrees).sin - direction.sin) < 4e-15);
     }
     assert_true(fl_direction_of(-270).cos == 0 && fl_direction_of(-270).sin == 1);
 }
@@ -212,14 +245,34 @@ static fl_status make_pipeline(fl_dataset **data) {
     return add(data, &(fl_op_spec){"random_apply", &(fl_arg)FL_NUMBERS("p", 1), 1, mixes, 2});
 }
 
-static fl_status hash_first_batch(uint64_t *hash) {
+static fl_status make_timm_pipeline(fl_dataset **data) {
+    const fl_op_spec first[] = {OP("timm_augment", FL_TEXTS("config", "rand-m7-mstd1-n30")),
+                                OP("timm_augment", FL_TEXTS("config", "3a")),
+                                {.name = "to_tensor"},
+                                OP("random_erasing", FL_TEXTS("mode", "pixel"))};
+    const fl_op_spec views[] = {{"compose", NULL, 0, first, 4},
+                                OP("timm_augment", FL_TEXTS("config", "augmix"))};
+    const fl_op_spec mix = OP("timm_mixup", FL_NUMBERS("num_classes", 3),
+                              FL_NUMBERS("cutmix_alpha", 1), FL_TEXTS("mode", "elem"));
+    FL_TRY(make_source(data));
+    fl_dataset *source = *data;
+    fl_status status = fl_dataset_repeated_augmentation(source, 2, 0, data, &err);
+    fl_dataset_release(source);
+    FL_TRY(status);
+    FL_TRY(add(data,
+               &(fl_op_spec){"views", &(fl_arg)FL_TEXTS("names", "image", "other"), 1, views, 2}));
+    FL_TRY(add(data, NULL));
+    return add(data, &mix);
+}
+
+static fl_status hash_first_batch(fl_status (*make)(fl_dataset **), uint64_t *hash) {
     static const char *const names[] = {"image", "other", "label"};
     fl_dataset *data = NULL;
     fl_loader *loader = NULL;
     fl_batch *batch = NULL;
     fl_loader_options options = FL_LOADER_OPTIONS_INIT;
     options.threads = 0;
-    fl_status status = make_pipeline(&data);
+    fl_status status = make(&data);
     if (status == FL_OK)
         status = fl_loader_create(data, &options, &loader, &err);
     if (status == FL_OK)
@@ -235,19 +288,24 @@ static fl_status hash_first_batch(uint64_t *hash) {
     return status;
 }
 
-static void a_nested_pipeline_is_the_same_everywhere_and_any_allocation_may_fail(void **state) {
-    (void)state;
+static void fail_each_allocation(fl_status (*make)(fl_dataset **), uint64_t expected) {
     bool has_fired = true;
     for (int64_t count = 0; has_fired; count++) {
         uint64_t hash;
         fl_fault_after(count);
-        fl_status status = hash_first_batch(&hash);
+        fl_status status = hash_first_batch(make, &hash);
         has_fired = fl_fault_after(-1) < 0;
         if (has_fired && status == FL_ERR_MEMORY)
             continue;
         assert_ok(status, &err);
-        assert_int_equal(hash, UINT64_C(0x0553265336dca85d));
+        assert_int_equal(hash, expected);
     }
+}
+
+static void a_nested_pipeline_is_the_same_everywhere_and_any_allocation_may_fail(void **state) {
+    (void)state;
+    fail_each_allocation(make_pipeline, UINT64_C(0x0553265336dca85d));
+    fail_each_allocation(make_timm_pipeline, UINT64_C(0x364cd3085952f6c6));
 }
 
 static fl_status move_two_images(fl_sample **out) {
@@ -308,6 +366,7 @@ static void bad_trees_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(color_kernels_agree_at_every_length),
+        cmocka_unit_test(timm_kernels_agree_at_every_length),
         cmocka_unit_test(warps_agree_and_stay_within_their_planes),
         cmocka_unit_test(halves_convert_both_ways_and_round_to_even),
         cmocka_unit_test(directions_are_those_of_the_c_library),

@@ -98,6 +98,20 @@ def test_affine(resample):
 
 
 @on_x86
+@pytest.mark.parametrize("resample", [Image.BILINEAR, Image.BICUBIC])
+def test_shifts_and_shears_whose_levels_are_hard_to_estimate(resample):
+    amounts = [0.5, 0.25, 0.1, 1 / 3, 0.27, 1e-13, 2e-6, 1 - 2e-6, 1 - 1e-13, 3e-5, 0.7071]
+    for planes, draw in images(60, 300):
+        fill, size = (9,) * len(planes), planes.shape[:0:-1]
+        for place in (1, 2, 3, 5):
+            matrix = [1, 0, 0, 0, 1, 0]
+            matrix[place] = draw.choice([1, -1]) * draw.choice([*amounts, draw.random()])
+            matrix[draw.choice([2, 5])] += draw.choice([0, 0, -3, 2])
+            expected = pillow(planes).transform(size, Image.AFFINE, matrix, resample, 1, fill)
+            assert_gives(expected, _core.pixels_affine, planes, tuple(matrix), resample, fill)
+
+
+@on_x86
 def test_every_colour_is_converted():
     colours = np.indices((256, 256, 256), np.uint8).reshape(3, 4096, 4096)
     assert_gives(pillow(colours).convert("L"), _core.pixels_gray, colours)

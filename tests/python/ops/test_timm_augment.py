@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import os
+import platform
 import random
 from collections import Counter
 from pathlib import Path
@@ -37,6 +38,8 @@ NAMES = [
 @pytest.fixture
 def timm():
     """Its module of policies, with the generators that it draws from seeded."""
+    if platform.machine() != "x86_64":
+        pytest.skip("here compilers fuse some of Pillow's multiplications and additions")
     states = random.getstate(), np.random.get_state()
     random.seed(0)
     np.random.seed(0)
