@@ -160,8 +160,10 @@ static fl_status copy_canvas(const fl_canvas *canvas, fl_canvas *out, fl_error *
 /* Turns each chain's share of the result into its share of a blend with all that came before. */
 static void weigh_blends(double *weights, size_t count, double mixed_share) {
     double rest = 1;
-    for (size_t i = count; i-- > 0; rest *= 1 - weights[i])
+    for (size_t i = count; i-- > 0;) {
         weights[i] = rest > 0 ? FL_MIN(weights[i] * mixed_share / rest, 1) : 0;
+        rest *= 1 - weights[i];
+    }
 }
 
 static fl_status run_augmix(job *self, fl_error *err) {

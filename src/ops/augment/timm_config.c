@@ -168,8 +168,8 @@ static fl_status read_set(parser *state, fl_slice section, fl_error *err) {
 
 static fl_status refuse_key(const parser *state, fl_slice section, fl_error *err) {
     static const char *const lists[] = {
-        [FL_TIMM_RAND] = "RandAugment has m, n, p, mstd, mmax and inc, each with a number, and "
-                         "t3a, t3aw and tweights",
+        [FL_TIMM_RAND] = ("RandAugment has m, n, p, mstd, mmax and inc, each with a number, and "
+                          "t3a, t3aw and tweights"),
         [FL_TIMM_AUGMIX] = "AugMix has m, w, d, a, b and mstd, each with a number",
         [FL_TIMM_AUTO] = "AutoAugment has only mstd, with a number"};
     bool is_rand = state->config.kind == FL_TIMM_RAND;

@@ -427,6 +427,7 @@ def test_bytes_are_sent_and_normalized_there(device, sent, photos, mode, last, a
 
 GEOMETRY = {
     "training": [ops.random_resized_crop(48), ops.random_horizontal_flip()],
+    "random filter": [ops.random_resized_crop(48, interpolation="random")],
     "validation": [ops.resize(40, "bicubic"), ops.random_horizontal_flip(), ops.center_crop(33)],
     "crop": [ops.random_crop(60, padding=3)],
     "nearest": [ops.resize((20, 20), "nearest")],

@@ -2,11 +2,9 @@
 
 import importlib
 import itertools
-import os
 import platform
 import random
 from collections import Counter
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -114,9 +112,8 @@ def test_each_change_gives_timms_bytes(timm, name):
 
 
 @pytest.mark.frameworks
-@pytest.mark.skipif("FEEDLINE_TEST_DATA" not in os.environ, reason="it needs real data")
-def test_each_change_gives_timms_bytes_on_photos(timm):
-    folder = Path(os.environ["FEEDLINE_TEST_DATA"], "imagenet")
+def test_each_change_gives_timms_bytes_on_photos(timm, real_data):
+    folder = real_data / "imagenet"
     photos = fl.image_folder(folder).map(ops.decode_image(), ops.resize((224, 224)))
     for row, name in enumerate(NAMES):
         assert_timms_bytes(timm, name, 9, photos[row]["image"], "random")

@@ -286,8 +286,9 @@ def test_the_recipe_resumes_from_a_pickle_on_other_threads(tmp_path, stop):
         assert contents([*head, *second]) == contents(whole)
 
 
-def test_repeats_have_their_own_draws():
-    data = labelled(6).repeated_augmentation().map(ops.random_resized_crop(8)).batch(6)
+def test_repeats_of_a_cached_image_have_their_own_draws():
+    data = labelled(6).map(ops.resize(20)).cache(store="memory").repeated_augmentation()
+    data = data.map(ops.random_resized_crop(8)).batch(6)
     assert len({image.tobytes() for image in first_batch(data)["image"]}) == 6
 
 
