@@ -14,13 +14,32 @@ if TYPE_CHECKING:
 _LONGEST_NAME_BYTES = 127
 
 
+class _ArrowOnly:
+    """A column of Polars' structs, whose members NumPy would give one type and no names."""
+
+    def __init__(self, column: Any) -> None:
+        self._column = column
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._column.__arrow_c_stream__(requested_schema)
+
+    def to_list(self) -> Any:
+        return self._column.to_list()
+
+
 def _named_columns(frame: Any) -> Iterable[tuple[object, Any]]:
     """They do not change when the frame does."""
     if hasattr(frame, "reset_index") and hasattr(frame, "columns"):  # pandas
         levels = [name for name in frame.index.names if name is not None and name not in frame]
         return list((frame.reset_index(levels) if levels else frame).copy().items())
     if hasattr(frame, "get_columns"):  # Polars
-        return [(column.name, column.clone()) for column in frame.get_columns()]
+        return [
+            (
+                each.name,
+                _ArrowOnly(each.clone()) if type(each.dtype).__name__ == "Struct" else each.clone(),
+            )
+            for each in frame.get_columns()
+        ]
     if hasattr(frame, "itercolumns"):  # pyarrow
         return list(zip(frame.column_names, frame.columns, strict=True))
     raise TypeError(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from feedline._base.paths import PATTERN_MARKS, Path, absolute, escaped
@@ -21,13 +22,13 @@ Patterns = Path | Iterable[Path]
 _PART = re.compile(rb"((?:\\.|://\[[0-9A-Fa-f:.]*|(?!::).)*)(?:::|$)", re.DOTALL)
 
 
-def _anchored(pattern: bytes) -> Iterator[bytes]:
+def _anchored(pattern: bytes, working_folder: Callable[[], bytes]) -> Iterator[bytes]:
     if not pattern:
         raise ValueError("the path is empty")
     if pattern.startswith(b"pipe:"):
         raise ValueError("pipe: commands are not run; give the shards' s3:// or https:// address")
-    if pattern.startswith(b"/") and not PATTERN_MARKS.search(pattern):  # a list may have millions
-        yield pattern
+    if pattern[:1] != b"~" and not PATTERN_MARKS.search(pattern):  # a list may have millions
+        yield pattern if pattern[:1] == b"/" else working_folder() + pattern
         return
     is_file = b"://" not in pattern and os.path.lexists(pattern)
     parts = [escaped(pattern)] if is_file else _PART.findall(pattern)
@@ -35,7 +36,7 @@ def _anchored(pattern: bytes) -> Iterator[bytes]:
         if b"://" in part or os.path.isabs(part):
             yield part
         else:
-            yield os.path.join(escaped(os.getcwdb()), part)
+            yield working_folder() + part
 
 
 def patterns(shards: Patterns) -> tuple[bytes, ...]:
@@ -43,7 +44,8 @@ def patterns(shards: Patterns) -> tuple[bytes, ...]:
     if isinstance(shards, set | frozenset):
         raise TypeError("a set has no order; give the shards as a list")
     listed = [shards] if isinstance(shards, str | bytes | os.PathLike) else shards
-    return tuple(part for pattern in listed for part in _anchored(os.fsencode(pattern)))
+    folder = functools.cache(lambda: os.path.join(escaped(os.getcwdb()), b""))
+    return tuple(part for pattern in listed for part in _anchored(os.fsencode(pattern), folder))
 
 
 def open_shards(

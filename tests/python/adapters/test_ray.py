@@ -369,6 +369,19 @@ def test_steps_on_batches_get_whole_batches_and_a_dropped_loader_frees_its_cpus(
         time.sleep(0.05)
 
 
+def test_a_fold_of_a_frame_comes_with_its_names_and_extra_files(cluster, tmp_path):
+    import pyarrow as pa
+
+    for row in range(8):
+        (tmp_path / f"{row}.jpg").write_bytes(b"image %d" % row)
+        (tmp_path / f"{row}.txt").write_text(f"caption {row}")
+    table = pa.table({"id": range(8), "label": [["a"], ["b", "a"]] * 4})
+    (data, _), _ = fl.manifest(table, "{id}.jpg", root=tmp_path).folds(2, groups="id")
+    data = data.map(fl.ops.file_name(), fl.ops.read_file(suffix=".txt", text=True)).batch(2)
+    with remote(data) as loader:
+        assert plain(loader) == plain(fl.Loader(data, seed=0))
+
+
 def test_nested_values_cross_and_functions_of_batches_stay(cluster):
     import pyarrow as pa
 

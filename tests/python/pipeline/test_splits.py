@@ -231,6 +231,8 @@ def test_every_kind_of_table_gives_the_same_folds(tmp_path, options):
         fl.manifest(pa.table(table), root=tmp_path),
         fl.lines(tmp_path / "t.jsonl"),
         fl.lines(tmp_path / "t.jsonl"),  # from the cache
+        fl.parquet(tmp_path / "t.parquet"),
+        fl.arrow(pa.table(table)),
     ):
         assert (fold_of_each(data.folds(3, **options)) == wanted).all()
 
@@ -249,6 +251,12 @@ def test_every_kind_of_table_gives_the_same_folds(tmp_path, options):
 def test_a_row_without_a_key_is_named(option, values, message):
     with pytest.raises(fl.SampleError, match=rf"sample 1\b.*{message}"):
         fl.arrays(id=values).split([0.5, 0.5], **{option: "id"})
+
+
+def test_a_null_in_parquet_is_named_with_its_file_and_row(tmp_path):
+    pq.write_table(pa.table({"id": ["a", "b", None]}), tmp_path / "t.parquet")
+    with pytest.raises(fl.SampleError, match=r"folds: sample 2 \(.*t\.parquet.*'id' is missing"):
+        fl.parquet(tmp_path / "t.parquet").folds(2, key="id")
 
 
 def test_wrong_calls_are_refused():

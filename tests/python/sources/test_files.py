@@ -13,6 +13,8 @@ from urllib.parse import unquote
 
 import coco_files
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import servers
 from pipelines import encoded, write_folder
@@ -193,6 +195,23 @@ def test_a_record_has_its_shard_and_its_place(tmp_path, stream):
     assert file_names(text, "stem") == ["b", "b"]
 
 
+def test_a_row_of_parquet_has_its_file_and_may_name_another(folder):
+    pq.write_table(pa.table({"file": NAMES, "unused": NAMES}), folder / "t.parquet")
+    data = fl.parquet(folder / "t.parquet")
+    assert file_names(data, "name") == ["t.parquet"] * len(NAMES)
+    assert len(set(file_names(data))) == len(NAMES)
+    assert names(data.map(ops.read_file("{.parent}/{file}")).keep("data")) == NAMES
+
+
+def test_names_outlast_flat_map_and_worker_processes(folder, forking):
+    data = fl.files(folder, extensions=".jpg")
+    wanted = ["007.jpg", "a b[1].JPG", "{é}.jpg"]
+    assert file_names(data.map(lambda sample: sample, mode="process"), "name") == wanted
+    assert file_names(data.as_stream(), "name") == wanted
+    doubled = data.flat_map(lambda sample: [sample, sample])
+    assert file_names(doubled, "name") == sorted(wanted * 2)
+
+
 def test_a_cached_record_keeps_its_file(tmp_path):
     write_datums(tmp_path / "db", [of_pixels(np.zeros((2, 2, 3), "u1"))])
     data = fl.lmdb(tmp_path / "db").cache(store="memory")
@@ -338,6 +357,27 @@ def test_the_file_is_fetched_before_any_work_on_the_sample(serve):
     data = fl.files([url + "/a"]).map(ops.read_file(text=True), ops.read_file("{}.gone", into="b"))
     with pytest.raises(fl.SampleError, match=r"a\.gone: the object does not exist"):
         names(data)
+
+
+@pytest.mark.parametrize("threads", [0, 3])
+def test_ranks_take_equal_steps_and_each_file_once(tmp_path, threads):
+    stems = [f"{row:02}" for row in range(11)]
+    put(tmp_path, [stem + suffix for stem in stems for suffix in (".jpg", ".txt")])
+    data = fl.files(tmp_path / "*.jpg").shuffle()
+    data = data.map(ops.file_name(part="stem"), ops.read_file(suffix=".txt", text=True)).batch(2)
+    ranks = [
+        list(fl.Loader(data, seed=0, threads=threads, rank=rank, world_size=2)) for rank in (0, 1)
+    ]
+    assert len(ranks[0]) == len(ranks[1])
+    pairs = [
+        (name, text)
+        for batch in ranks[0] + ranks[1]
+        for name, text, is_valid in zip(
+            batch["name"], batch["data"], batch["__valid__"], strict=True
+        )
+        if is_valid
+    ]
+    assert sorted(pairs) == [(stem, stem + ".txt") for stem in stems]
 
 
 def test_cache_keeps_the_results_in_memory(folder):

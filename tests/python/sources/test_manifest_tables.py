@@ -223,6 +223,7 @@ def frame(request):
 def test_a_frame_keeps_its_types_and_survives_a_pickle(folder, frame, monkeypatch):
     own = {"id": IDS, "code": ["1", "2", "3", "4"], "age": [3, 4, 5, 6], "ok": [True, False] * 2}
     own |= {"note": ["a", None, "", "d"], "box": [[1, 2], [3], [4], [5]]}
+    own |= {"pair": [{"a": 0.5, "b": 2**60 + 1}] * 4}
     when = {"day": [datetime.date(2024, 1, 2)] * 4, "fee": [decimal.Decimal("1.50")] * 4}
     monkeypatch.chdir(folder)
     data = fl.manifest(frame(**own, **when, kind=["b", "a", "b", "c"]), TEMPLATE, "kind")
