@@ -64,7 +64,7 @@ bool fl_cell_of(const fl_value *value, fl_cell *out) {
         return false;
     double number = fl_number_at(value, 0);
     if (value->dtype == FL_BOOL) {
-        strcpy(out->digits, number != 0 ? "True" : "False");
+        snprintf(out->digits, sizeof out->digits, "%s", number != 0 ? "True" : "False");
     } else if (fl_dtype_is_whole(value->dtype)) {
         int64_t integer;
         fl_widen_scalar(value->dtype, value->data, 1, &integer);

@@ -180,7 +180,12 @@ class Dataset:
         if not all(field is None or isinstance(field, str) for field in fields):
             raise TypeError('stratify, groups and key take the name of a field, such as "label"')
         by = tuple(_optional(encode, field) for field in fields) if set(fields) != {None} else None
-        shared = {"is_folds": is_folds, "seed": check_seed(seed), "by": by, "_parts": []}
+        shared: dict[str, Any] = {
+            "is_folds": is_folds,
+            "seed": check_seed(seed),
+            "by": by,
+            "_parts": [],
+        }
         count = 2 * len(shares) if is_folds else max(len(shares), 1)  # the library refuses none
         return tuple(
             self._then("rows", "split", fractions=shares, part=part, **shared)

@@ -115,7 +115,7 @@ def manifest(
     if columns and root is None:
         root = os.getcwd()
     places = None if columns else absolute(file), None if root is None else absolute(root)
-    (file, root), names = with_options(places, storage_options), class_names(classes)
+    (place, root), names = with_options(places, storage_options), class_names(classes)
     if columns and names is None and isinstance(label, str) and not label_delim:
         names = categories_of(columns.get(label))
     arguments = {
@@ -128,9 +128,10 @@ def manifest(
         "mask": _with_home(mask),
         "encoding": encoding,
         "decimal": decimal,
-        **listed_options((file, root), storage_options),
+        **listed_options((place, root), storage_options),
     }
-    if columns and root:
-        data = Dataset._open("frame_manifest", columns=columns, **arguments)
-        return checked(data, frame_location(root), labels or names)
-    return checked(Dataset._open("manifest", file=file, **arguments), file, labels or names)
+    if place:
+        return checked(Dataset._open("manifest", file=place, **arguments), place, labels or names)
+    assert root
+    data = Dataset._open("frame_manifest", columns=columns, **arguments)
+    return checked(data, frame_location(root), labels or names)

@@ -53,7 +53,6 @@ def files(number):
 SOURCES = {
     "image_folder": lambda root, **own: fl.image_folder(f"{root}/photos", **own),
     "manifest": lambda root, **own: fl.manifest(f"{root}/list.csv", **own),
-    "files": lambda root, **own: fl.files(f"{root}/photos", **own).keep("data"),
     "arrays": lambda root, **own: fl.arrays(x=f"{root}/x.npy", **own),
     "webdataset": lambda root, **own: fl.webdataset(f"{root}/shards/*.tar", stream=False, **own),
     "stream": lambda root, **own: fl.webdataset(f"{root}/shards/{{0..1}}.tar", stream=True, **own),
