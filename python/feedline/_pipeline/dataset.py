@@ -448,7 +448,7 @@ class Dataset:
         """Stacks `size` samples a rank into each batch.
 
         With `group_by`, a batch's samples have the same value of that field, or with
-        "aspect_ratio", a similar shape.
+        "aspect_ratio", a similar shape, or one bucket of `ops.resize_to_bucket`.
         """
         size, field = operator.index(size), _optional(encode, group_by)
         return self._then("batch", "batch", size=size, drop_last=bool(drop_last), by=field)
