@@ -15,6 +15,7 @@ from feedline._sources.parquet import parquet
 from feedline._sources.records import lines, lmdb, tfrecord
 from feedline._sources.shards import webdataset
 from feedline._sources.text import parallel_text, tokens
+from feedline._sources.yolo import yolo
 from feedline._tools.check import CheckReport, check
 from feedline._tools.doctor import DoctorReport, doctor
 from feedline._tools.show import show
@@ -56,4 +57,5 @@ __all__ = [
     "tfrecord",
     "tokens",
     "webdataset",
+    "yolo",
 ]

@@ -2,6 +2,7 @@
 
 #include "data/schema.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 fl_field *fl_sample_find(const fl_sample *sample, const char *name) {
@@ -57,6 +58,14 @@ fl_status fl_sample_file(const fl_sample *sample, const char **out, fl_error *er
                        : fl_fail(err, FL_ERR_ARGUMENT,
                                  "the sample does not come from one file; give its source a field "
                                  "of names, and use that");
+}
+
+fl_status fl_name_partner(const fl_sample *partner, fl_status status, fl_error *err) {
+    const char *key = partner->key;
+    if (status > FL_PENDING)
+        fl_error_prefix(err, "its partner, sample %" PRId64 "%s%s%s: ", partner->id,
+                        key ? " (" : "", key ? key : "", key ? ")" : "");
+    return status;
 }
 
 int64_t fl_sample_id(const fl_sample *sample) {
@@ -127,7 +136,7 @@ bool fl_sample_needs_fetch(const fl_sample *sample) {
     for (size_t i = 0; i < sample->count; i++)
         if (sample->fields[i].extent.uri)
             return true;
-    return false;
+    return sample->partner && fl_sample_needs_fetch(sample->partner);
 }
 
 bool fl_sample_needs_reads(const fl_sample *sample) {
@@ -184,6 +193,7 @@ fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err
     *copy = *sample;
     copy->arena = arena;
     copy->count = copy->capacity = 0;
+    copy->partner = NULL;
     copy->chunks = NULL;
     copy->later_files = NULL;
     copy->places = NULL;
@@ -208,7 +218,12 @@ fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err
         FL_TRY(fl_sample_add_later_file(copy, file->uri_hash, err));
     for (const fl_chunk_use *use = sample->chunks; use; use = use->next)
         FL_TRY(add_chunk_use(copy, *use, err));
-    return FL_OK;
+    if (!sample->partner)
+        return FL_OK;
+    if (!(copy->partner = fl_arena_alloc(arena, 1, sizeof *copy)))
+        return fl_fail_memory(err);
+    copy->partner->arena = arena;
+    return fl_sample_copy(copy->partner, sample->partner, err);
 }
 
 typedef struct owned_sample {

@@ -100,6 +100,9 @@ struct fl_sample {
     /* Of its seed, epoch and position. A source that draws hashes its own name into this. */
     uint64_t random_key;
     int32_t round; /* how often the source or the operation at work has returned FL_PENDING */
+    /* The next of the rows that it is to be combined with (pipeline/partners.h), or NULL. Their
+     * extents are read with its own, into its arena, and their chunks are among its own. */
+    fl_sample *partner;
     fl_chunk_use *chunks;
     fl_io *io; /* where a chunk's `plan` counts the reads that it makes itself, or NULL */
     fl_later_file *later_files;      /* only where its plan has a cache() */
@@ -141,6 +144,8 @@ void **fl_sample_thread_state(fl_sample *sample, const void *owner, void (*relea
  */
 fl_status fl_sample_copy(fl_sample *copy, const fl_sample *sample, fl_error *err);
 
+/* Passes `status` on, and says before a failure's message that it is this partner's. */
+fl_status fl_name_partner(const fl_sample *partner, fl_status status, fl_error *err);
 /* Fails with a message that lists the fields that do exist. */
 fl_status fl_sample_fail_missing(const fl_sample *sample, const char *name, fl_error *err);
 

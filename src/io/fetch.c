@@ -91,8 +91,8 @@ static fl_status name_file(const fl_sample *sample, const fl_field *failed, fl_s
     return status;
 }
 
-static fl_status fetch(fl_sample *sample, bool may_wait, fl_async *async, fl_io *io,
-                       fl_error *err) {
+static fl_status fetch_own(fl_sample *sample, bool may_wait, fl_async *async, fl_io *io,
+                           fl_error *err) {
     fl_extent span;
     for (fl_field *first; (first = next_span(sample, &span));) {
         fl_bytes bytes;
@@ -110,6 +110,18 @@ static fl_status fetch(fl_sample *sample, bool may_wait, fl_async *async, fl_io 
         }
         if (status != FL_OK)
             return name_file(sample, first, status, err);
+    }
+    return FL_OK;
+}
+
+static fl_status fetch(fl_sample *sample, bool may_wait, fl_async *async, fl_io *io,
+                       fl_error *err) {
+    FL_TRY(fetch_own(sample, may_wait, async, io, err));
+    for (fl_sample *partner = sample->partner; partner; partner = partner->partner) {
+        partner->arena = sample->arena;
+        fl_status status = fetch_own(partner, may_wait, async, io, err);
+        if (status != FL_OK) /* after FL_PENDING, another thread may have the sample */
+            return status == FL_PENDING ? status : fl_name_partner(partner, status, err);
     }
     return FL_OK;
 }
@@ -192,7 +204,7 @@ static bool has_local_extent(const fl_sample *sample) {
     for (size_t i = 0; i < sample->count; i++)
         if (sample->fields[i].extent.uri && !fl_is_remote(sample->fields[i].extent.uri))
             return true;
-    return false;
+    return sample->partner && has_local_extent(sample->partner);
 }
 
 fl_status fl_fetcher_submit(fl_fetcher *fetcher, fl_fetch_request *request, fl_error *err) {

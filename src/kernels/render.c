@@ -22,6 +22,7 @@ struct fl_renderer {
     bool is_planar, flip_x, flip_y, is_resized, is_down_first, can_blend_floats;
     uint8_t *out;
     size_t item_bytes;
+    size_t out_width, out_area; /* in pixels: from row to row, and from plane to plane */
 
     int32_t run_rows;  /* how many rows `planes` and `merged` hold */
     uint8_t *planes;   /* output pixels, before they are interleaved or converted */
@@ -96,7 +97,8 @@ static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *ar
     r->is_down_first = is_down_first(spec);
     r->can_blend_floats = r->kernels.blend_floats && !r->tables.items && !r->is_down_first &&
                           r->is_planar && r->levels.dtype == FL_FLOAT32 &&
-                          r->width % FL_BLEND_BLOCK == 0 && !fl_filter_overshoots(r->down.filter);
+                          r->width % FL_BLEND_BLOCK == 0 && !spec->frame_width &&
+                          !fl_filter_overshoots(r->down.filter);
 
     size_t channels = (size_t)r->channels, taps = (size_t)r->down.taps;
     r->source_step = fl_round_up((size_t)r->input.width, FL_BLEND_BLOCK);
@@ -129,10 +131,12 @@ fl_renderer *fl_renderer_create_for(fl_isa isa, const fl_render_spec *spec, fl_a
     r->is_resized = spec->box || spec->source_width != spec->resized_width ||
                     spec->source_height != spec->resized_height;
     r->out = spec->out;
+    r->out_width = (size_t)FL_MAX(spec->frame_width, r->width);
+    r->out_area = r->out_width * (size_t)FL_MAX(spec->frame_height, r->height);
     r->item_bytes = r->levels.dtype == FL_UINT8 ? 1 : r->levels.dtype == FL_FLOAT32 ? 4 : 2;
     r->tables = (fl_level_tables){spec->tables, r->item_bytes, spec->is_final};
 
-    r->run_rows = r->is_resized ? 1 : FL_MAX(RUN_PIXELS / r->width, 1);
+    r->run_rows = r->is_resized || spec->frame_width ? 1 : FL_MAX(RUN_PIXELS / r->width, 1);
     r->plane_step = fl_round_up((size_t)r->run_rows * (size_t)r->width, FL_BLEND_BLOCK);
     r->planes = fl_arena_alloc(arena, r->plane_step, (size_t)r->channels);
     r->merged = fl_arena_alloc(arena, r->is_planar ? 0 : r->plane_step, (size_t)r->channels);
@@ -151,7 +155,7 @@ fl_rect fl_renderer_input(const fl_renderer *renderer) {
 
 /* Where the window's rows [row, row + rows) begin in the output, in pixels. */
 static size_t place_of(const fl_renderer *r, int32_t row, int32_t rows) {
-    return (size_t)(r->flip_y ? r->height - row - rows : row) * (size_t)r->width;
+    return (size_t)(r->flip_y ? r->height - row - rows : row) * r->out_width;
 }
 
 static void store(const fl_renderer *r, int32_t first_channel, int32_t channels, const uint8_t *in,
@@ -173,9 +177,8 @@ static void store_planes(const fl_renderer *r, int32_t row, int32_t rows) {
     for (int32_t c = 0; c < FL_MAX_CHANNELS; c++)
         planes[c] = r->planes + (c < r->distinct ? (size_t)c * r->plane_step : 0);
     if (r->is_planar) {
-        size_t area = (size_t)r->width * (size_t)r->height;
         for (int32_t c = 0; c < r->channels; c++)
-            store(r, c, 1, planes[c], pixels, (size_t)c * area + place);
+            store(r, c, 1, planes[c], pixels, (size_t)c * r->out_area + place);
     } else if (r->levels.dtype == FL_UINT8) {
         r->kernels.merge(planes, r->channels, pixels, r->out + place * (size_t)r->channels);
     } else {
@@ -187,7 +190,9 @@ static void store_planes(const fl_renderer *r, int32_t row, int32_t rows) {
 /* Interleaved to interleaved, with the pixels of a row in the same order. */
 static void copy_pixels(const fl_renderer *r, const fl_strip *strip) {
     size_t width = (size_t)r->width, channels = (size_t)r->channels;
-    int32_t rows = !r->flip_y && strip->stride_bytes == width * channels ? strip->rows : 1;
+    int32_t rows = !r->flip_y && strip->stride_bytes == width * channels && r->out_width == width
+                       ? strip->rows
+                       : 1;
     for (int32_t y = 0; y < strip->rows; y += rows)
         store(r, 0, r->channels, strip->plane[0] + (size_t)y * strip->stride_bytes,
               (size_t)rows * width, place_of(r, strip->first_row + y, rows) * channels);

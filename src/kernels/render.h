@@ -51,6 +51,9 @@ typedef struct fl_render_spec {
     /* Or NULL. For 1 or 3 channels, each one's float for each of the 256 levels, which take the
      * place of the format's formula. */
     const void *tables;
+    /* Or zeros. The size of a larger image, of which the result is the part that starts at `out`.
+     */
+    int32_t frame_width, frame_height;
 } fl_render_spec;
 
 typedef struct fl_renderer fl_renderer;

@@ -6,72 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-static bool read_number(const fl_value *value, size_t index, float *number) {
-    const uint8_t *at = (const uint8_t *)value->data + index * fl_dtype_bytes(value->dtype);
-    union {
-        float f32;
-        double f64;
-        int32_t i32;
-        int64_t i64;
-    } item;
-    memcpy(&item, at, fl_dtype_bytes(value->dtype));
-    switch (value->dtype) {
-    case FL_FLOAT32:
-        *number = item.f32;
-        return true;
-    case FL_FLOAT64:
-        *number = (float)item.f64;
-        return true;
-    case FL_INT32:
-        *number = (float)item.i32;
-        return true;
-    case FL_INT64:
-        *number = (float)item.i64;
-        return true;
-    default:
-        return false;
-    }
-}
-
-/* Whether the boxes seem to be in 0..1: all start in the first pixel and are no larger than one,
- * give or take the rounding of a label tool. What a crop leaves of a box there starts at the very
- * corner, and does not count. */
-static bool look_normalized(const float *numbers, size_t count) {
-    bool is_off_corner = false;
-    for (size_t i = 0; i < count; i++) {
-        float start = i % 4 < 2 ? 0 : fmaxf(numbers[i - 2], 0);
-        if (!(numbers[i] >= -1.1F && numbers[i] - start <= 1.1F))
-            return false;
-        is_off_corner |= i % 4 < 2 && numbers[i] > 0 && numbers[i] < 1;
-    }
-    return is_off_corner;
-}
-
-fl_status fl_copy_boxes(const fl_value *value, const char *name, fl_arena *arena, fl_value *out,
-                        fl_error *err) {
-    /* An empty list of boxes has lost its second dimension. */
-    bool is_fit = value->kind == FL_KIND_ARRAY && (value->ndim == 2   ? value->shape[1] == 4
-                                                   : value->ndim == 1 ? value->shape[0] == 0
-                                                                      : false);
-    size_t count = is_fit ? (size_t)value->shape[0] * 4 : 0;
-    float *numbers = fl_arena_alloc(arena, count, sizeof *numbers);
-    if (!numbers)
-        return fl_fail_memory(err);
-    for (size_t i = 0; is_fit && i < count; i++)
-        is_fit = read_number(value, i, &numbers[i]);
-    if (!is_fit)
-        return fl_fail(err, FL_ERR_ARGUMENT, "boxes are float32[N, 4], but '%s' is %s", name,
-                       fl_type_name(value).text);
-    if (look_normalized(numbers, count))
-        return fl_fail(
-            err, FL_ERR_ARGUMENT,
-            "the boxes in '%s' all have places and sizes in 0..1, so they seem to be shares of the "
-            "image's sides, as YOLO's are; give left, top, right and bottom in pixels",
-            name);
-    *out = fl_array_value(FL_FLOAT32, 2, (const int64_t[]){value->shape[0], 4}, numbers);
-    return FL_OK;
-}
-
 fl_status fl_check_mask(const fl_value *mask, const fl_role_field *annotation, int64_t width,
                         int64_t height, fl_error *err) {
     int32_t ndim = annotation->role == FL_ROLE_MASK ? 2 : 3;
@@ -110,6 +44,26 @@ static fl_status reset_masks(fl_annotations *self, fl_error *err) {
     return self->columns && self->rows ? FL_OK : fl_fail_memory(err);
 }
 
+static void note_coordinates(fl_annotations *self, fl_role role, const fl_value *copy) {
+    if (role != FL_ROLE_BOXES) {
+        self->points = *copy;
+        return;
+    }
+    self->boxes = (float(*)[4])copy->data;
+    self->box_count = copy->shape[0];
+}
+
+static fl_status open_coordinates(fl_annotations *self, const fl_role_field *annotation,
+                                  fl_field *field, fl_error *err) {
+    fl_value copy;
+    FL_TRY(fl_copy_coordinates(&field->value, annotation, self->sample->arena, &copy, err));
+    fl_make_plain(&copy, annotation->form, self->width, self->height);
+    *field = (fl_field){.name = field->name, .value = copy};
+    *(annotation->role == FL_ROLE_BOXES ? &self->box_form : &self->point_form) = annotation->form;
+    note_coordinates(self, annotation->role, &copy);
+    return FL_OK;
+}
+
 fl_status fl_annotations_open(fl_annotations *self, int32_t width, int32_t height, fl_error *err) {
     if (self->is_open)
         return FL_OK;
@@ -136,11 +90,7 @@ fl_status fl_annotations_open(fl_annotations *self, int32_t width, int32_t heigh
             has_masks = true;
             continue;
         }
-        fl_value boxes;
-        FL_TRY(fl_copy_boxes(&field->value, annotation->name, self->sample->arena, &boxes, err));
-        *field = (fl_field){.name = field->name, .value = boxes};
-        self->boxes = (float(*)[4])boxes.data;
-        self->box_count = boxes.shape[0];
+        FL_TRY(open_coordinates(self, annotation, field, err));
     }
     if (has_masks)
         FL_TRY(reset_masks(self, err));
@@ -159,6 +109,50 @@ static void clamp_boxes(fl_annotations *self) {
     }
 }
 
+/* Takes each point to (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]). One with a visibility
+ * becomes zeros if that is 0, or if it ends up outside the image. */
+static void move_points(const fl_annotations *self, const double m[6]) {
+    size_t count = self->points.size_bytes / sizeof(float);
+    size_t step = count ? (size_t)self->points.shape[self->points.ndim - 1] : 0;
+    const double slack = 0.01; /* for a point on the edge, and the rounding of a resize */
+    for (size_t i = 0; i < count; i += step) {
+        float *point = (float *)self->points.data + i;
+        double x = m[0] * point[0] + m[1] * point[1] + m[2];
+        double y = m[3] * point[0] + m[4] * point[1] + m[5];
+        point[0] = (float)x;
+        point[1] = (float)y;
+        if (step == 3 && !(point[2] != 0 && x > -slack && x < self->width + slack && y > -slack &&
+                           y < self->height + slack))
+            point[0] = point[1] = point[2] = 0;
+    }
+}
+
+/* Gives left and right each other's place. */
+static fl_status swap_twins(const fl_annotations *self, fl_error *err) {
+    const fl_value *points = &self->points;
+    const fl_flip_index *twins = &self->roles->flip_index;
+    if (!points->size_bytes || points->shape[points->ndim - 2] == 1)
+        return FL_OK;
+    size_t count = (size_t)points->shape[points->ndim - 2];
+    size_t point_bytes = (size_t)points->shape[points->ndim - 1] * sizeof(float);
+    if (!twins->count)
+        return fl_fail_no_flip_index(fl_roles_points(self->roles), err);
+    if (twins->count != count)
+        return fl_fail(err, FL_ERR_ARGUMENT, "flip_idx is for %zu keypoints, but '%s' is %s",
+                       twins->count, fl_roles_points(self->roles)->name, fl_type_name(points).text);
+    for (size_t start = 0; start < points->size_bytes; start += count * point_bytes) {
+        uint8_t *object = (uint8_t *)points->data + start, first[3 * sizeof(float)];
+        for (size_t i = 0; i < count; i++) {
+            if (twins->at[i] <= i)
+                continue;
+            memcpy(first, object + i * point_bytes, point_bytes);
+            memcpy(object + i * point_bytes, object + twins->at[i] * point_bytes, point_bytes);
+            memcpy(object + twins->at[i] * point_bytes, first, point_bytes);
+        }
+    }
+    return FL_OK;
+}
+
 static bool crop_axis(int32_t **places, int32_t size, int32_t start, int32_t count,
                       fl_pad_mode mode, fl_arena *arena) {
     int32_t *cut = fl_arena_alloc(arena, (size_t)count, sizeof *cut);
@@ -173,9 +167,11 @@ static bool crop_axis(int32_t **places, int32_t size, int32_t start, int32_t cou
 }
 
 fl_status fl_annotations_crop(fl_annotations *self, fl_rect rect, fl_pad_mode mode, fl_error *err) {
-    if (self->boxes && mode != FL_PAD_CONSTANT)
+    bool repeats = mode == FL_PAD_REFLECT || mode == FL_PAD_SYMMETRIC;
+    if ((self->boxes && mode != FL_PAD_CONSTANT) || (self->points.data && repeats))
         return fl_fail(err, FL_ERR_ARGUMENT,
-                       "this padding_mode repeats objects that would have no box; use 'constant'");
+                       "this padding_mode repeats objects that would have no %s; use 'constant'",
+                       self->boxes ? "box" : "keypoints");
     fl_arena *arena = self->sample->arena;
     if (self->columns &&
         !(crop_axis(&self->columns, self->width, rect.x, rect.width, mode, arena) &&
@@ -183,6 +179,7 @@ fl_status fl_annotations_crop(fl_annotations *self, fl_rect rect, fl_pad_mode mo
         return fl_fail_memory(err);
     self->width = rect.width;
     self->height = rect.height;
+    move_points(self, (const double[]){1, 0, -rect.x, 0, 1, -rect.y});
     if (!self->boxes)
         return FL_OK;
     const float corner[] = {(float)rect.x, (float)rect.y};
@@ -216,10 +213,11 @@ fl_status fl_annotations_resize(fl_annotations *self, int32_t width, int32_t hei
             self->boxes[i][side] *= ratios[side % 2];
     self->width = width;
     self->height = height;
+    move_points(self, (const double[]){ratios[0], 0, 0, 0, ratios[1], 0});
     return FL_OK;
 }
 
-void fl_annotations_flip(fl_annotations *self, bool is_vertical) {
+fl_status fl_annotations_flip(fl_annotations *self, bool is_vertical, fl_error *err) {
     int32_t size = is_vertical ? self->height : self->width;
     int32_t *places = is_vertical ? self->rows : self->columns;
     for (int32_t i = 0; places && i < size / 2; i++) {
@@ -232,6 +230,9 @@ void fl_annotations_flip(fl_annotations *self, bool is_vertical) {
         sides[0] = (float)size - sides[2];
         sides[2] = (float)size - first;
     }
+    move_points(self, is_vertical ? (const double[]){1, 0, 0, 0, -1, size}
+                                  : (const double[]){-1, 0, size, 0, 1, 0});
+    return swap_twins(self, err);
 }
 
 static fl_mask_source mask_source(const fl_role_field *annotation, const fl_value *mask) {
@@ -265,7 +266,7 @@ static bool counts_up(const int32_t *places, int32_t count, int32_t wanted) {
     return count == wanted;
 }
 
-fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *err) {
+static fl_status write_masks(fl_annotations *self, fl_arena *keep, fl_error *err) {
     for (size_t i = 0; i < self->roles->count; i++) {
         const fl_role_field *annotation = &self->roles->fields[i];
         fl_field *field = fl_sample_find(self->sample, annotation->name);
@@ -287,6 +288,15 @@ fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *
             return fl_fail_memory(err);
     }
     return FL_OK;
+}
+
+fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *err) {
+    const int64_t shape[] = {self->box_count, 4};
+    fl_value boxes = fl_array_value(FL_FLOAT32, 2, shape, self->boxes);
+    fl_give_form(&boxes, self->box_form, self->width, self->height);
+    if (self->points.data)
+        fl_give_form(&self->points, self->point_form, self->width, self->height);
+    return write_masks(self, keep, err);
 }
 
 /* Each box becomes the smallest that holds its four corners. */
@@ -316,10 +326,15 @@ fl_status fl_annotations_warp(fl_annotations *self, const double inverse[6], int
     double determinant = inverse[0] * inverse[4] - inverse[1] * inverse[3];
     if (!isnormal(determinant))
         return fl_fail(err, FL_ERR_ARGUMENT, "this transform flattens the image, and so its boxes");
-    FL_TRY(fl_annotations_finish(self, NULL, err));
+    FL_TRY(write_masks(self, NULL, err));
     self->width = width;
     self->height = height;
     warp_boxes(self, inverse, determinant);
+    const double *m = inverse, d = determinant;
+    move_points(self, (const double[]){m[4] / d, -m[1] / d, (m[1] * m[5] - m[4] * m[2]) / d,
+                                       -m[3] / d, m[0] / d, (m[3] * m[2] - m[0] * m[5]) / d});
+    if (determinant < 0)
+        FL_TRY(swap_twins(self, err));
     for (size_t i = 0; i < self->roles->count; i++) {
         const fl_role_field *annotation = &self->roles->fields[i];
         fl_field *field = fl_sample_find(self->sample, annotation->name);
@@ -368,6 +383,8 @@ fl_status fl_annotations_keep(fl_annotations *self, const bool *keeps, fl_error 
             keep_rows(value->data, value->size_bytes / (size_t)count, keeps, count, out);
         *value = fl_array_value(value->dtype, value->ndim, value->shape, out);
         field->is_kept = false;
+        if (annotation->role == FL_ROLE_KEYPOINTS)
+            self->points = *value;
     }
     if (!self->planes) {
         self->planes = fl_arena_alloc(arena, (size_t)count, sizeof *self->planes);
@@ -378,4 +395,77 @@ fl_status fl_annotations_keep(fl_annotations *self, const bool *keeps, fl_error 
     }
     self->box_count = keep_rows(self->planes, sizeof *self->planes, keeps, count, self->planes);
     return FL_OK;
+}
+
+/* Adds the rows of `more`. An empty list of the caller's has an arbitrary type. */
+static fl_status append_rows(fl_field *field, const fl_value *more, fl_arena *arena,
+                             fl_error *err) {
+    const fl_value *own = &field->value;
+    bool are_rows =
+        own->kind == FL_KIND_ARRAY && own->ndim && more->kind == FL_KIND_ARRAY && more->ndim;
+    if (are_rows && !more->shape[0])
+        return FL_OK;
+    fl_value joined = *more;
+    joined.shape[0] = own->shape[0];
+    if (!are_rows || (own->shape[0] && !fl_value_same_type(own, &joined)))
+        return fl_fail(err, FL_ERR_ARGUMENT, "'%s' is %s in one sample and %s in another",
+                       field->name, fl_type_name(own).text, fl_type_name(more).text);
+    uint8_t *rows = fl_arena_alloc(arena, own->size_bytes + more->size_bytes, 1);
+    if (!rows)
+        return fl_fail_memory(err);
+    if (own->size_bytes)
+        memcpy(rows, own->data, own->size_bytes);
+    if (more->size_bytes)
+        memcpy(rows + own->size_bytes, more->data, more->size_bytes);
+    joined.shape[0] += more->shape[0];
+    *field = (fl_field){.name = field->name,
+                        .value = fl_array_value(joined.dtype, joined.ndim, joined.shape, rows)};
+    return FL_OK;
+}
+
+static fl_status paste_mask(fl_field *field, const fl_value *other, fl_rect place, fl_arena *arena,
+                            fl_error *err) {
+    if (!fl_value_same_type(&field->value, other))
+        return fl_fail(err, FL_ERR_ARGUMENT, "'%s' is %s in one sample and %s in another",
+                       field->name, fl_type_name(&field->value).text, fl_type_name(other).text);
+    if (!fl_value_copy(&field->value, arena)) /* it may be the source's own */
+        return fl_fail_memory(err);
+    field->is_kept = false;
+    size_t item_bytes = fl_dtype_bytes(other->dtype);
+    for (int64_t y = place.y; y < place.y + place.height; y++) {
+        size_t at = (size_t)(y * other->shape[1] + place.x) * item_bytes;
+        memcpy((uint8_t *)field->value.data + at, (const uint8_t *)other->data + at,
+               (size_t)place.width * item_bytes);
+    }
+    return FL_OK;
+}
+
+static fl_status join_fields(fl_annotations *self, const fl_sample *other, fl_rect place,
+                             fl_error *err) {
+    for (size_t i = 0; i < self->roles->count; i++) {
+        const fl_role_field *annotation = &self->roles->fields[i];
+        fl_field *field = fl_sample_find(self->sample, annotation->name);
+        const fl_value *more = fl_sample_get(other, annotation->name);
+        if (!field != !more)
+            return fl_sample_fail_missing(field ? other : self->sample, annotation->name, err);
+        if (!field)
+            continue;
+        FL_TRY(fl_role_is_per_box(annotation->role)
+                   ? append_rows(field, more, self->sample->arena, err)
+                   : paste_mask(field, more, place, self->sample->arena, err));
+        if (fl_role_has_coordinates(annotation->role))
+            note_coordinates(self, annotation->role, &field->value);
+    }
+    return FL_OK;
+}
+
+fl_status fl_annotations_join(fl_annotations *self, fl_annotations *const *others,
+                              const fl_rect *places, size_t count, fl_error *err) {
+    FL_TRY(write_masks(self, NULL, err));
+    for (size_t i = 0; i < count; i++) {
+        FL_TRY(write_masks(others[i], NULL, err));
+        FL_TRY(join_fields(self, others[i]->sample, places[i], err));
+    }
+    self->planes = NULL;
+    return self->columns ? reset_masks(self, err) : FL_OK;
 }

@@ -24,6 +24,16 @@ fl_status fl_param_size(const fl_param_input *in, fl_error *err) {
     return FL_OK;
 }
 
+fl_status fl_param_padding(const fl_param_input *in, fl_error *err) {
+    fl_numbers padding = {0};
+    FL_TRY(fl_argument_numbers(in->given, 4, 0, FL_MAX_SIDE, true, &padding, err));
+    if (padding.count == 3)
+        return fl_fail(err, FL_ERR_ARGUMENT, "padding takes 1, 2 or 4 numbers");
+    for (size_t i = 0; i < 4; i++)
+        ((int32_t *)in->member)[i] = (int32_t)padding.at[i % padding.count];
+    return FL_OK;
+}
+
 fl_status fl_param_fill(const fl_param_input *in, fl_error *err) {
     fl_fill *out = in->member;
     fl_numbers given = {0};

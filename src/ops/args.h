@@ -29,6 +29,11 @@ static inline fl_filter fl_draw_filter(fl_filter filter, fl_rng *rng) {
     return fl_rng_below(rng, 2) ? FL_FILTER_BICUBIC : FL_FILTER_BILINEAR;
 }
 
+/* The names of each fl_filter, and the `choices` of an fl_pad_mode. */
+#define FL_FILTER_NAMES "nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"
+#define FL_PAD_MODES FL_CHOICES("constant", "edge", "reflect", "symmetric")
+
+fl_param_reader fl_param_padding; /* int32_t[4]: left, top, right and bottom, from 1, 2 or 4 */
 fl_param_reader fl_param_size; /* fl_size: one number for a square, or the height and the width */
 fl_param_reader fl_param_fill; /* fl_fill */
 /* As fl_param_range(), but one number is the distance from the default to each end, and stops at

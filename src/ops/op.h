@@ -105,9 +105,10 @@ typedef struct fl_op_type {
     bool is_sequence;       /* it does no work itself, and stands for those that it holds */
     bool makes_view;        /* its field is one of views(), unrelated to any other image */
     bool needs_boxes;
-    bool reads_placement; /* of its view, which must then be the image's only one to move */
-    bool follows_format;  /* its `adjust` also takes a view after `ends_view` */
-    bool checks_size;     /* of an image which `follow` lets through */
+    bool is_for_every_sample; /* so no random choice can hold it */
+    bool reads_placement;     /* of its view, which must then be the image's only one to move */
+    bool follows_format;      /* its `adjust` also takes a view after `ends_view` */
+    bool checks_size;         /* of an image which `follow` lets through */
     fl_geometry geometry;
     fl_effect effect; /* on op->field; by default, as `follow` says */
 
@@ -131,6 +132,10 @@ typedef struct fl_op_type {
     /* With `apply`, for an operation that caches its results: fills in an empty sample as it
      * would be afterwards, so that nothing is read. False leaves it empty. It never waits. */
     bool (*load_cached)(const fl_op *op, int64_t row, fl_sample *sample);
+
+    /* With `adjust`, whose view then has this many partners: views of other rows of the dataset.
+     * `rng` starts as that of `adjust` does. */
+    size_t (*count_partners)(const fl_op *op, fl_rng *rng);
 
     /* The name that a field has afterwards, or NULL if the operation may use, change or drop it.
      * Without this, it may do so to any field, or with `adjust`, to op->field. */

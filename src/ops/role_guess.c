@@ -167,8 +167,9 @@ fl_status fl_fail_left_behind(const char *name, const fl_suspect *suspect, const
                           "with ops.decode_mask()",
         [FL_GUESS_BOXES] = "mark it first with ops.annotate(boxes=), as left, top, right and "
                            "bottom in pixels",
-        [FL_GUESS_POINTS] = "move points and their image in a Python step. The sides of boxes can "
-                            "be stacked for ops.annotate(boxes=)",
+        [FL_GUESS_POINTS] =
+            "mark it first with ops.annotate(keypoints=) or (points=). The sides of "
+            "boxes can be stacked for ops.annotate(boxes=)",
     };
     if (*suspect->key)
         return fl_fail(err, FL_ERR_ARGUMENT,

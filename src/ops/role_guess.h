@@ -12,7 +12,7 @@ typedef enum fl_role_guess {
     FL_GUESS_TARGET, /* a name such as "label", which is a mask only if it has the image's size */
     FL_GUESS_MASK,
     FL_GUESS_BOXES,
-    FL_GUESS_POINTS, /* keypoints, or one side of a box, which no role can move */
+    FL_GUESS_POINTS, /* keypoints, or one side of a box */
 } fl_role_guess;
 
 /* By the words of a name, such as "gt_bboxes", "segMask" or "mask.png". */

@@ -45,6 +45,7 @@ static void reset_to_source(fl_view *view) {
 
 /* Makes other pixels the source, with no work left to do. Boxes and masks stay as they are. */
 static void take_pixels(fl_view *view, const void *pixels, int32_t width, int32_t height) {
+    view->has_planes = false;
     view->image.pixels = pixels;
     view->image.width = width;
     view->image.height = height;
@@ -60,6 +61,14 @@ fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *f
     view->image.channels = view->is_flat ? 1 : (int32_t)pixels->shape[2];
     take_pixels(view, pixels->data, (int32_t)pixels->shape[1], (int32_t)pixels->shape[0]);
     return FL_OK;
+}
+
+void fl_view_of_planes(fl_view *view, uint8_t *planes, int32_t width, int32_t height,
+                       int32_t channels) {
+    take_pixels(view, planes, width, height);
+    view->is_flat &= channels == 1;
+    view->image.channels = channels;
+    view->has_planes = true;
 }
 
 fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_options *options,
@@ -79,6 +88,10 @@ static bool is_resized(const fl_view *view) {
 static bool shows_whole_source(const fl_view *view) {
     return !is_resized(view) && !view->flip_x && !view->flip_y &&
            view->window.width == view->image.width && view->window.height == view->image.height;
+}
+
+uint8_t *fl_view_planes(const fl_view *view) {
+    return view->has_planes && shows_whole_source(view) ? (uint8_t *)view->image.pixels : NULL;
 }
 
 /* The strongest DCT scaling that leaves the resize at least twice the pixels it gives, each way. */
@@ -108,23 +121,35 @@ static void write_strip(void *user, const fl_strip *strip) {
     fl_meter_enter(timed->meter, FL_STAGE_DECODE);
 }
 
-static fl_status render(fl_view *view, void *out, bool is_final, fl_error *err) {
-    static const fl_pixel_format plain = {.dtype = FL_UINT8};
+static fl_strip strip_of_pixels(const fl_view *view, fl_rect rect) {
+    const fl_image *image = &view->image;
+    size_t width = (size_t)image->width,
+           pixel_bytes = view->has_planes ? 1 : (size_t)image->channels;
+    const uint8_t *corner =
+        (const uint8_t *)image->pixels + ((size_t)rect.y * width + (size_t)rect.x) * pixel_bytes;
+    fl_strip strip = {.plane = {corner},
+                      .is_interleaved = !view->has_planes,
+                      .stride_bytes = width * pixel_bytes,
+                      .rows = rect.height};
+    for (int32_t c = 1; view->has_planes && c < image->channels; c++)
+        strip.plane[c] = corner + (size_t)c * width * (size_t)image->height;
+    return strip;
+}
+
+/* `spec` says only where and how the pixels are written. */
+static fl_status render(fl_view *view, fl_render_spec spec, fl_error *err) {
     fl_image *image = &view->image;
     int32_t shrink = choose_shrink(view);
     fl_rect crop = shrink > 1 ? shrink_rect(view->crop, shrink) : view->crop;
-    fl_render_spec spec = {.channels = image->channels,
-                           .source_width = crop.width,
-                           .source_height = crop.height,
-                           .resized_width = view->resized_width,
-                           .resized_height = view->resized_height,
-                           .filter = view->filter,
-                           .window = view->window,
-                           .flip_x = view->flip_x,
-                           .flip_y = view->flip_y,
-                           .format = view->format ? view->format : &plain,
-                           .out = out,
-                           .is_final = is_final};
+    spec.channels = image->channels;
+    spec.source_width = crop.width;
+    spec.source_height = crop.height;
+    spec.resized_width = view->resized_width;
+    spec.resized_height = view->resized_height;
+    spec.filter = view->filter;
+    spec.window = view->window;
+    spec.flip_x = view->flip_x;
+    spec.flip_y = view->flip_y;
     fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
     fl_renderer *renderer = fl_renderer_create(&spec, view->arena);
     if (!renderer)
@@ -134,13 +159,8 @@ static fl_status render(fl_view *view, void *out, bool is_final, fl_error *err) 
     input.y += crop.y;
 
     if (image->pixels) {
-        size_t pixel_bytes = (size_t)image->channels, stride = (size_t)image->width * pixel_bytes;
-        const uint8_t *corner = (const uint8_t *)image->pixels + (size_t)input.y * stride +
-                                (size_t)input.x * pixel_bytes;
-        fl_renderer_write(renderer, &(fl_strip){.plane = {corner},
-                                                .is_interleaved = true,
-                                                .stride_bytes = stride,
-                                                .rows = input.height});
+        fl_strip all = strip_of_pixels(view, input);
+        fl_renderer_write(renderer, &all);
         return FL_OK;
     }
     timed_renderer timed = {renderer, view->env.meter};
@@ -162,7 +182,8 @@ fl_value fl_view_type(const fl_view *view) {
 
 fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *result, fl_error *err) {
     *result = fl_view_type(view);
-    if (view->image.pixels && !view->format && shows_whole_source(view)) {
+    bool is_interleaved = view->image.pixels && (!view->has_planes || view->image.channels == 1);
+    if (is_interleaved && !view->format && shows_whole_source(view)) {
         result->data =
             out ? memcpy(out, view->image.pixels, result->size_bytes) : view->image.pixels;
         return FL_OK;
@@ -170,11 +191,24 @@ fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *resu
     if (!out)
         out = fl_arena_alloc(view->arena, result->size_bytes, 1);
     result->data = out;
-    FL_TRY(out ? render(view, out, is_final, err) : fl_fail_memory(err));
+    static const fl_pixel_format plain = {.dtype = FL_UINT8};
+    fl_render_spec spec = {
+        .format = view->format ? view->format : &plain, .out = out, .is_final = is_final};
+    FL_TRY(out ? render(view, spec, err) : fl_fail_memory(err));
     for (const fl_retouch *retouch = view->retouches; retouch; retouch = retouch->next) {
         fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
         retouch->apply(retouch, view, out);
     }
+    return FL_OK;
+}
+
+fl_status fl_view_paste(fl_view *view, uint8_t *corner, int32_t width, int32_t height,
+                        fl_error *err) {
+    static const fl_pixel_format planar = {.dtype = FL_UINT8, .is_planar = true};
+    fl_render_spec spec = {
+        .format = &planar, .out = corner, .frame_width = width, .frame_height = height};
+    FL_TRY(render(view, spec, err));
+    fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
     return FL_OK;
 }
 
@@ -226,7 +260,7 @@ fl_status fl_view_flip(fl_view *view, bool is_vertical, fl_error *err) {
         at->x = at->width - at->x - view->window.width;
     if (view->annotations) {
         FL_TRY(open_annotations(view, err));
-        fl_annotations_flip(view->annotations, is_vertical);
+        FL_TRY(fl_annotations_flip(view->annotations, is_vertical, err));
     }
     view->flip_x ^= !is_vertical;
     view->flip_y ^= is_vertical;

@@ -36,18 +36,21 @@ typedef struct fl_placement {
 typedef struct fl_view {
     fl_arena *arena;
     fl_op_env env;
-    fl_sample *sample;                     /* that it is of, or NULL */
-    fl_image image;                        /* the source */
-    fl_bytes encoded;                      /* its file, if the source is that as it is stored */
-    bool is_flat;                          /* it came as [H, W], with no dimension for channels */
-    bool may_shrink;                       /* DCT scaling is allowed */
-    fl_rect crop;                          /* of the source */
+    fl_sample *sample; /* that it is of, or NULL */
+    fl_image image;    /* the source */
+    fl_bytes encoded;  /* its file, if the source is that as it is stored */
+    bool is_flat;      /* it came as [H, W], with no dimension for channels */
+    bool has_planes;   /* its pixels are as fl_view_of_planes() takes them */
+    bool is_upright;   /* set before decoding, it has the EXIF orientation applied */
+    bool may_shrink;   /* DCT scaling is allowed */
+    fl_rect crop;      /* of the source */
     int32_t resized_width, resized_height; /* of the crop */
     fl_filter filter;
     fl_rect window; /* of the resized crop; its size is the view's */
     bool flip_x, flip_y;
     const fl_pixel_format *format; /* NULL keeps the source's type */
     fl_annotations *annotations;   /* the boxes and masks that move with it, or NULL */
+    struct fl_view *partner;       /* the next of the views that an operation joins it with */
     fl_retouch *retouches;         /* in order; only with a format */
     fl_placement placement;        /* it does not follow warps or turns */
     /* Set in a stand-in for another view, which is `scale` times as wide and high. A stand-in has
@@ -71,6 +74,13 @@ fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *f
                             fl_error *err);
 fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_options *options,
                              fl_error *err);
+
+/* Makes packed planes the source, with no work left to do. They become the view's own, and have a
+ * row and FL_STRIP_SLACK_BYTES of zeros after the last. */
+void fl_view_of_planes(fl_view *view, uint8_t *planes, int32_t width, int32_t height,
+                       int32_t channels);
+/* Those planes, to change in place, if there is still no work to do; else NULL. */
+uint8_t *fl_view_planes(const fl_view *view);
 
 /* These move boxes and masks too. `rect` lies inside the view. */
 fl_status fl_view_crop(fl_view *view, fl_rect rect, fl_error *err);
@@ -97,5 +107,8 @@ fl_value fl_view_type(const fl_view *view);
 /* Does the work. The pixels go to `out`, or if that is NULL to the arena, unless they exist
  * already. `is_final` is as in fl_render_spec. */
 fl_status fl_view_finish(fl_view *view, void *out, bool is_final, fl_value *result, fl_error *err);
+/* Does the work into larger planes of uint8, of this size, from `corner` in the first. */
+fl_status fl_view_paste(fl_view *view, uint8_t *corner, int32_t width, int32_t height,
+                        fl_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 #include "pipeline/dataset.h"
 
 #include "order/schedule.h"
+#include "pipeline/partners.h"
 #include "pipeline/reads.h"
 
 #include <inttypes.h>
@@ -241,7 +242,9 @@ fl_status fl_dataset_adopt_op(const fl_dataset *data, fl_status status, fl_op *o
     else if (!is_late && data->batch_size && (op->type->is_random || data->batch_op_count))
         status = fl_fail(err, FL_ERR_ARGUMENT, "%s works on one sample; put it before batch()",
                          op->name);
-    else
+    else if (op->type->count_partners)
+        status = fl_offer_partners(data, op, err);
+    if (status == FL_OK)
         status = fl_dataset_derive(data, op, out, err);
     fl_op_release(op);
     return status;

@@ -1,6 +1,7 @@
 /* Takes a sample through a run of image operations that share one view. */
 #include "ops/image/decode.h"
 #include "pipeline/alignment.h"
+#include "pipeline/partners.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -25,6 +26,7 @@ static fl_status open_view(const fl_plan_op *first, fl_sample *sample, fl_view *
                            fl_error *err) {
     const fl_op *op = first->op;
     if (op->type->open) {
+        view->is_upright = first->roles.is_upright && fl_op_decodes(op, first->roles.image);
         FL_TRY(op->type->open(op, sample, view, err));
         FL_TRY(check_stated_size(first, sample, &view->image, err));
         if (first->fused_count == 1 || view->image.dtype == FL_UINT8)
@@ -67,38 +69,49 @@ static void *place_to_keep(const fl_place *place, const char *name, const fl_vie
     return row ? row : fl_arena_alloc(place->keep, size_bytes, 1);
 }
 
+fl_status fl_open_fused(const fl_plan *plan, const fl_plan_op *first, size_t count,
+                        const fl_ticket *ticket, fl_view *view, fl_annotations *annotations,
+                        fl_error *err) {
+    fl_sample *sample = view->sample;
+    FL_TRY(open_view(first, sample, view, err));
+    view->placement = (fl_placement){view->image.width, view->image.height, 0, 0,
+                                     view->image.width, view->image.height};
+    FL_TRY(fl_check_left_behind(plan, first, sample, view, err));
+    if (is_annotated(first, sample)) {
+        /* Decoding moves an image to the view's field, and shows whether its masks fit. */
+        bool is_same = fl_op_decodes(first->op, first->roles.image);
+        *annotations = (fl_annotations){.roles = &first->roles,
+                                        .sample = sample,
+                                        .image = is_same ? first->roles.image : first->op->field};
+        view->annotations = annotations;
+        if (is_same)
+            FL_TRY(fl_annotations_open(annotations, view->image.width, view->image.height, err));
+    }
+    for (const fl_plan_op *entry = first; entry < first + count; entry++) {
+        const fl_op *op = entry->op;
+        if (op->together.count)
+            FL_TRY(fl_check_shared_size(entry, sample, view, err));
+        if (!op->type->adjust)
+            continue;
+        if (op->type->count_partners)
+            FL_TRY(fl_name_failure(op, fl_open_partners(plan, ticket, view, err), err));
+        fl_rng rng = {fl_hash_add(ticket->random_key, entry->key), 0};
+        fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
+        fl_status status = fl_op_adjust(op, view, &rng, err);
+        /* An operation may have had to decode the image, which is then not its own failure. */
+        FL_TRY(fl_meter_stage(view->env.meter) == FL_STAGE_DECODE
+                   ? status
+                   : fl_name_failure(op, status, err));
+    }
+    return FL_OK;
+}
+
 fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
                        fl_sample *sample, const fl_place *place, const fl_op_env *env,
                        fl_error *err) {
     fl_view view = {.arena = sample->arena, .env = *env, .sample = sample};
-    FL_TRY(open_view(first, sample, &view, err));
-    view.placement = (fl_placement){view.image.width, view.image.height, 0, 0,
-                                    view.image.width, view.image.height};
-    FL_TRY(fl_check_left_behind(plan, first, sample, &view, err));
     fl_annotations annotations;
-    if (is_annotated(first, sample)) {
-        /* Decoding moves an image to the view's field, and shows whether its masks fit. */
-        bool is_same = fl_op_decodes(first->op, first->roles.image);
-        annotations = (fl_annotations){.roles = &first->roles,
-                                       .sample = sample,
-                                       .image = is_same ? first->roles.image : first->op->field};
-        view.annotations = &annotations;
-        if (is_same)
-            FL_TRY(fl_annotations_open(&annotations, view.image.width, view.image.height, err));
-    }
-    for (const fl_plan_op *entry = first; entry < first + first->fused_count; entry++) {
-        const fl_op *op = entry->op;
-        if (op->together.count)
-            FL_TRY(fl_check_shared_size(entry, sample, &view, err));
-        if (!op->type->adjust)
-            continue;
-        fl_rng rng = {fl_hash_add(ticket->random_key, entry->key), 0};
-        fl_meter_enter(env->meter, FL_STAGE_TRANSFORM);
-        fl_status status = fl_op_adjust(op, &view, &rng, err);
-        /* An operation may have had to decode the image, which is then not its own failure. */
-        FL_TRY(fl_meter_stage(env->meter) == FL_STAGE_DECODE ? status
-                                                             : fl_name_failure(op, status, err));
-    }
+    FL_TRY(fl_open_fused(plan, first, first->fused_count, ticket, &view, &annotations, err));
     const fl_target *target = target_of_view(place, first->final_name, &view);
     void *out = target ? target->rows + (size_t)place->index * target->spec->type.size_bytes : NULL;
     bool is_kept = !target && first->final_name && place->keep;

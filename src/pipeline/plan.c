@@ -4,6 +4,7 @@
 #include "ops/text/token_fields.h"
 #include "pipeline/alignment.h"
 #include "pipeline/derived_table.h"
+#include "pipeline/partners.h"
 #include "pipeline/plugin_results.h"
 
 #include <errno.h>
@@ -36,6 +37,9 @@ static void fuse(fl_plan *plan) {
     plan->planning_count = plan->early_count;
     while (has_fields && plan->planning_count < count && plans_reads(plan, plan->planning_count))
         plan->planning_count++;
+
+    for (size_t i = 0; i < count; i++)
+        plan->partnered = ops[i].op->type->count_partners ? &ops[i] : plan->partnered;
 
     for (size_t first = 0, end; first < count; first = end) {
         end = first + 1;
@@ -269,7 +273,7 @@ fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket
         FL_TRY(fl_name_failure(op, status, err));
         FL_TRY(note_later_files(plan, sample, err));
     }
-    return FL_OK;
+    return plan->partnered ? fl_start_partners(plan, ticket, sample, err) : FL_OK;
 }
 
 fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err) {
@@ -330,6 +334,10 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
     while (sample->done_ops < plan->op_count) {
         const fl_plan_op *entry = &plan->ops[sample->done_ops];
         const fl_op *op = entry->op;
+        if (plan->partnered && plan->partnered >= entry &&
+            plan->partnered < entry + entry->fused_count)
+            FL_TRY(fl_name_failure(plan->partnered->op,
+                                   fl_run_partners(plan, ticket, sample, env, err), err));
         if (entry->fused_count) {
             /* Decoders take much memory, and hold no lock while they ask for it. */
             sample->arena->may_wait = true;

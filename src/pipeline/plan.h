@@ -40,6 +40,8 @@ typedef struct fl_plan {
     bool skips_source;      /* all its fields are tokens from the cache, so nothing is read */
     bool *unused_fields;    /* as in fl_sample */
     fl_schema schema;       /* after the last operation */
+    /* The operation that takes partners, or NULL. */
+    const fl_plan_op *partnered;
 } fl_plan;
 
 /* A field of a batch with the same type in every sample, so that each has its place ahead of time.
@@ -93,6 +95,12 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
 fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
                        fl_sample *sample, const fl_place *place, const fl_op_env *env,
                        fl_error *err);
+
+/* Its first part: opens a view whose `arena`, `env` and `sample` are set, and takes it through
+ * `count` operations. The view's annotations, if it has any, go in *annotations. */
+fl_status fl_open_fused(const fl_plan *plan, const fl_plan_op *first, size_t count,
+                        const fl_ticket *ticket, fl_view *view, fl_annotations *annotations,
+                        fl_error *err);
 
 /* Passes `status` on, and puts the operation's name before a failure's message. */
 fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err);

@@ -1,5 +1,6 @@
 /* Choosing, measuring and grouping the rows of tables. */
 #include "local/mapped.h"
+#include "pipeline/partners.h"
 #include "pipeline/scan.h"
 #include "pipeline/stored_tokens.h"
 
@@ -46,6 +47,8 @@ fl_status fl_dataset_start_selection(fl_dataset *data, int64_t rows, fl_error *e
 
 static fl_status derive_selection(const fl_dataset *data, int64_t rows, fl_dataset **out,
                                   fl_error *err) {
+    *out = NULL;
+    FL_TRY(fl_refuse_partners(data, "select, split or filter", err));
     FL_TRY(fl_dataset_derive(data, NULL, out, err));
     return fl_dataset_conclude(fl_dataset_start_selection(*out, rows, err), out, err);
 }

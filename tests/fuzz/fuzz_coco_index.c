@@ -14,6 +14,10 @@ static uint64_t use(const fl_coco_index *index) {
             hash = fl_hash_bytes(hash, shape.data, shape.size);
             hash = fl_hash_bytes(hash, index->boxes + 4 * box, 4 * sizeof(float));
             hash = fl_hash_add(hash, (uint64_t)index->crowds[box]);
+            size_t numbers = 3 * index->header->point_count;
+            hash = fl_hash_bytes(hash, index->points + numbers * box, numbers * sizeof(float));
+            if (index->header->caption_count)
+                hash = fl_hash_text(hash, index->names + index->category_ids[box]);
         }
     }
     return hash;

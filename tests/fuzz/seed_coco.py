@@ -19,3 +19,10 @@ for number, shape in enumerate(SHAPES):
         "categories": [{"id": 7, "name": "cat", "skeleton": [[1, 2]]}],
     }
     (Path(sys.argv[1]) / f"{number}.json").write_text(json.dumps(content))
+
+image = {"id": 3, "coco_url": "http://host/train/a.png", "width": 4, "height": 6}
+person = {"image_id": 3, "category_id": 7, "bbox": [1, 2, 2, 3], "keypoints": [1, 2, 2, 0, 0, 0]}
+for name, annotation in {"keypoints": person, "captions": {"image_id": 3, "caption": "a"}}.items():
+    categories = [{"id": 7, "name": "cat", "keypoints": ["left_ear", "right_ear"]}]
+    content = {"images": [image], "annotations": [annotation], "categories": categories}
+    (Path(sys.argv[1]) / f"{name}.json").write_text(json.dumps(content))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,13 +23,19 @@ def coco(
     masks: bool = False,
     first_label: int | None = None,
     classes: Classes = None,
+    keypoints: bool = True,
+    captions: Literal["all", "random", "each"] | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """The images that the JSON file `annotations` lists, in the order of their ids.
 
     The fields are "image" (the bytes of a file in the folder `images`), "boxes" (left, top, right
     and bottom, in pixels), "labels", "iscrowd", "image_id", "orig_size" (height and width) and, on
-    request, "masks". Image operations move the boxes and masks. No box and no image is left out.
+    request, "masks". If the file has keypoints, "keypoints" holds them, unless that argument is
+    false. Image operations move all these. No box and no image is left out. LVIS's files work too.
+
+    A file of captions gives no boxes, but the list "captions". Or it gives one "caption", at
+    "random" or in a row for "each".
 
     A label is the category's id. With a `first_label` of 0 or 1, the categories are numbered from
     there without gaps. With `classes`, label i is the category named `classes[i]`. A validation
@@ -42,6 +50,8 @@ def coco(
         images=images,
         annotations=annotations,
         masks=bool(masks),
+        keypoints=bool(keypoints),
+        captions=captions,
         first_label=first_label,
         classes=encoded(names),
     )

@@ -7,7 +7,7 @@ import os
 import struct
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,9 @@ from feedline._base.values import is_tensor
 
 _MOST_IMAGES = 64
 _GAP = 2
+_MOST_SHARE = 1.5  # larger coordinates are pixels
+# An even number of them, so that the left and the right of a pair never share one.
+_COLORS = [(255, 255, 0), (255, 0, 0), (0, 255, 0), (255, 0, 255), (0, 255, 255), (255, 128, 0)]
 _USUAL_NORMALIZATIONS: list[tuple[Any, Any]] = [
     (0, 1),
     (0.5, 0.5),
@@ -81,14 +84,73 @@ def _as_rgb(images: Any) -> NDArray[np.uint8]:
     return array if array.dtype == np.uint8 else _as_levels(array.astype(np.float32))
 
 
+def _paint(image: NDArray[np.uint8], corners: Any, color: Any) -> None:
+    """Fills a rectangle, as far as it lies inside the image."""
+    if np.isfinite(corners).all():
+        left, top, right, bottom = np.rint(corners).clip(0, max(image.shape)).astype(int)
+        image[top:bottom, left:right] = color
+
+
+def _numbers(values: Any) -> NDArray[np.float64]:
+    """None of them, if the values are of another kind."""
+    try:
+        return np.array(values.tolist() if is_tensor(values) else values, np.float64)
+    except (TypeError, ValueError):
+        return np.zeros(0)
+
+
+def _draw_boxes(image: NDArray[np.uint8], boxes: NDArray[np.float64], format: str | None) -> None:
+    if boxes.ndim != 2 or boxes.shape[1] != 4:
+        return
+    if boxes.max(initial=0) <= _MOST_SHARE:
+        boxes, format = boxes * (image.shape[1::-1] * 2), format or "cxcywh"
+    if format == "cxcywh":
+        boxes[:, :2] -= boxes[:, 2:] / 2
+    if format in ("xywh", "cxcywh"):
+        boxes[:, 2:] += boxes[:, :2]
+    line = max(round(max(image.shape) / 320), 1)
+    for number, (left, top, right, bottom) in enumerate(boxes):
+        if right > left and bottom > top:
+            color = _COLORS[number % len(_COLORS)]
+            _paint(image, (left, top, right, top + line), color)
+            _paint(image, (left, bottom - line, right, bottom), color)
+            _paint(image, (left, top, left + line, bottom), color)
+            _paint(image, (right - line, top, right, bottom), color)
+
+
+def _draw_keypoints(image: NDArray[np.uint8], points: NDArray[np.float64]) -> None:
+    if points.ndim < 2 or points.shape[-1] not in (2, 3) or not points.size:
+        return
+    if points[..., :2].max() <= _MOST_SHARE:
+        points[..., :2] *= image.shape[1::-1]
+    reach = max(round(max(image.shape) / 200), 1)
+    for each in points.reshape(-1, *points.shape[-2:]):
+        for number, (x, y, *visibility) in enumerate(each):
+            if visibility != [0] and (x, y) != (0, 0):
+                color = _COLORS[number % len(_COLORS)]
+                _paint(image, (x - reach, y - reach, x + reach, y + reach), color)
+
+
 def show(
-    batch: Any, path: str | os.PathLike[str] | None = None, *, field: str = "image"
+    batch: Any,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    field: str = "image",
+    boxes: str | None = "boxes",
+    keypoints: str | None = "keypoints",
+    format: Literal["xyxy", "xywh", "cxcywh"] | None = None,
 ) -> NDArray[np.uint8]:
     """Lays out a batch's first 64 images as a grid, and saves it as a PNG if given a path.
 
     A notebook displays the result. The usual normalizations are undone exactly: 0..1, -1..1 and
     ImageNet's. Other values are stretched to the full range, channel by channel.
+
+    The fields `boxes` and `keypoints` are drawn, if the batch has them. Each keypoint's number has
+    a colour. Without a `format`, boxes in pixels are taken as "xyxy", and shares as "cxcywh".
     """
+    if format not in (None, "xyxy", "xywh", "cxcywh"):
+        raise ValueError(f"show: format is 'xyxy', 'xywh' or 'cxcywh', not {format!r}")
+    fields = batch if isinstance(batch, Mapping) else {}
     if isinstance(batch, Mapping):
         batch = batch[field]
     elif isinstance(batch, tuple | list):
@@ -102,7 +164,12 @@ def show(
     )
     for index, image in enumerate(images):
         top, left = index // columns * (height + _GAP), index % columns * (width + _GAP)
-        grid[top : top + height, left : left + width] = image
+        cell = grid[top : top + height, left : left + width]
+        cell[:] = image
+        if boxes in fields:
+            _draw_boxes(cell, _numbers(fields[boxes][index]), format)
+        if keypoints in fields:
+            _draw_keypoints(cell, _numbers(fields[keypoints][index]))
     if path is not None:
         with open(path, "wb") as file:
             file.write(_png(grid))

@@ -1,10 +1,10 @@
-"""Boxes and masks. Every operation that moves an image's pixels moves these with it."""
+"""Boxes, keypoints and masks. Every operation that moves an image's pixels moves these with it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +15,13 @@ from feedline.ops._image import _filter_name
 
 __all__ = [
     "annotate",
+    "convert_bounding_box_format",
     "decode_mask",
+    "hsv_jitter",
+    "letterbox",
     "match_anchors",
+    "mosaic",
+    "pad",
     "pad_boxes",
     "pad_images",
     "random_iou_crop",
@@ -25,6 +30,12 @@ __all__ = [
 ]
 
 Names = str | Sequence[str] | None
+BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
+
+
+def _format_name(format: str | Enum) -> str:
+    """It may be one of torchvision's BoundingBoxFormat."""
+    return str(getattr(format, "value", format)).lower()
 
 
 def annotate(
@@ -36,17 +47,111 @@ def annotate(
     independent: Names = None,
     image: str = "image",
     fill: int = 0,
+    keypoints: str | None = None,
+    points: str | None = None,
+    flip_idx: Sequence[int] | None = None,
+    format: BoxFormat | Enum | None = None,
+    normalized: bool | None = None,
 ) -> Op:
     """Says which fields go with the image as it is now. `coco` and `decode_mask` do so themselves.
 
     `boxes` is [N, 4]: left, top, right and bottom, in pixels. `per_box` fields are [N, ...], and
     `masks` is [N, height, width]. A `mask` is [height, width], and is padded with `fill`.
 
+    `keypoints` is [N, K, 2 or 3]: x, y and perhaps a visibility. `points` is [K, 2 or 3], for the
+    image as a whole. In a mirror, keypoint i changes places with keypoint `flip_idx[i]`.
+
+    Boxes may have another `format`, and with `normalized`, they and the keypoints are shares of the
+    image's sides. They keep that form as they move.
+
     `independent` fields need not stay aligned with any other, whatever their names suggest: boxes
     that keep the original's coordinates, say, or a second image with random crops of its own.
     """
     per_box, independent = per_box or None, independent or None
+    format = format and _format_name(format)  # type: ignore[assignment]
     return Op("annotate", **locals())
+
+
+def convert_bounding_box_format(
+    format: BoxFormat | Enum, *, normalized: bool = False, field: str = "image"
+) -> Op:
+    """Writes the boxes in another format: corners, a corner and a size, or the centre and a size.
+
+    With `normalized`, they and the keypoints become shares of the image's sides.
+    """
+    name = _format_name(format)
+    return Op("convert_bounding_box_format", format=name, normalized=normalized, field=field)
+
+
+def pad(
+    padding: int | Sequence[int],
+    fill: int | Sequence[int] = 0,
+    padding_mode: str = "constant",
+    *,
+    field: str = "image",
+) -> Op:
+    """Pads all sides alike, or by (x, y), or by (left, top, right, bottom)."""
+    return Op("pad", **locals())
+
+
+def letterbox(
+    size: int | Sequence[int],
+    *,
+    scaleup: bool = True,
+    center: bool = True,
+    stride: int | None = None,
+    fill: int | Sequence[int] = 114,
+    interpolation: str | Enum | int = "bilinear",
+    field: str = "image",
+) -> Op:
+    """Resizes the image to fit within `size`, keeping its shape, and pads the rest, as YOLO does.
+
+    With `stride`, whole multiples of that are left out of the padding.
+    """
+    interpolation = _filter_name(interpolation)
+    return Op("letterbox", **locals())
+
+
+def mosaic(
+    size: int,
+    *,
+    scale: float | Sequence[float] = (0.5, 1.5),
+    translate: float = 0.1,
+    p: float = 1.0,
+    min_visibility: float = 0.1,
+    output_size: int | Sequence[int] | None = None,
+    fill: int | Sequence[int] = 114,
+    interpolation: str | Enum | int = "bilinear",
+    field: str = "image",
+) -> Op:
+    """YOLO's mosaic of the sample and three other rows, with its random scaling and shift.
+
+    Each image gets a longer side of `size` times a factor from `scale`, and the four meet at a
+    random point. A `scale` of one number is the most by which that factor differs from 1. The
+    result is `size` by `size`, or `output_size`. A box is dropped if less than `min_visibility` of
+    its area shows. With the chance 1 - `p`, the sample's own image is scaled and shifted alone.
+
+    The other rows come from the dataset as it is here, so choose and split the rows first.
+    """
+    interpolation = _filter_name(interpolation)
+    if isinstance(scale, int | float):
+        scale = (max(1 - scale, 0.01), 1 + scale)
+    return Op("mosaic", **locals())
+
+
+def hsv_jitter(
+    hue: float | Sequence[float] = 0.015,
+    saturation: float | Sequence[float] = 0.7,
+    value: float | Sequence[float] = 0.4,
+    *,
+    field: str = "image",
+) -> Op:
+    """YOLO's colour jitter, with its `hsv_h`, `hsv_s` and `hsv_v`.
+
+    It turns the hue by up to `hue` of the circle, and multiplies the saturation and the value by
+    1 plus or minus up to theirs. Each may also be the (least, most) of its turn or its factor.
+    """
+    return Op("hsv_jitter", **locals())
 
 
 def decode_mask(*, field: str = "mask", image: str = "image", fill: int = 0) -> Op:

@@ -1,7 +1,6 @@
 #include "ops/augment/canvas.h"
 
 #include "kernels/blur.h"
-#include "kernels/rows.h"
 
 #include <math.h>
 #include <string.h>
@@ -27,6 +26,12 @@ fl_status fl_canvas_take(fl_canvas *canvas, fl_view *view, fl_error *err) {
     *canvas = (fl_canvas){.arena = view->arena,
                           .kernels = fl_color_kernels_for(fl_isa_active()),
                           .channels = view->image.channels};
+    if ((canvas->planes = fl_view_planes(view))) {
+        canvas->width = view->window.width;
+        canvas->height = view->window.height;
+        canvas->area = (size_t)canvas->width * (size_t)canvas->height;
+        return FL_OK;
+    }
     FL_TRY(fl_canvas_allocate(canvas, view->window.width, view->window.height, err));
     fl_value result;
     view->format = &planar;
@@ -38,20 +43,9 @@ fl_status fl_canvas_take(fl_canvas *canvas, fl_view *view, fl_error *err) {
 }
 
 fl_status fl_canvas_give(const fl_canvas *canvas, fl_view *view, fl_error *err) {
-    uint8_t *merged = canvas->planes;
-    if (canvas->channels > 1) {
-        const uint8_t *planes[FL_MAX_CHANNELS] = {0};
-        for (int32_t c = 0; c < canvas->channels; c++)
-            planes[c] = fl_canvas_plane(canvas, c);
-        merged = fl_arena_alloc(canvas->arena, canvas->area, (size_t)canvas->channels);
-        if (!merged)
-            return fl_fail_memory(err);
-        fl_row_kernels_for(fl_isa_active()).merge(planes, canvas->channels, canvas->area, merged);
-    }
-    const int64_t shape[] = {canvas->height, canvas->width, canvas->channels};
-    int32_t ndim = view->is_flat && canvas->channels == 1 ? 2 : 3;
-    fl_value pixels = fl_array_value(FL_UINT8, ndim, shape, merged);
-    return fl_view_of_pixels(view, &pixels, "image", err);
+    FL_TRY(fl_check_pixel_count(canvas->width, canvas->height, err));
+    fl_view_of_planes(view, canvas->planes, canvas->width, canvas->height, canvas->channels);
+    return FL_OK;
 }
 
 fl_status fl_check_color_channels(int64_t channels, fl_status status, fl_error *err) {

@@ -48,7 +48,7 @@ static fl_status check_compatible(const fl_op *op, common_traits *common, fl_err
             FL_TRY(check_compatible(op->held[i], common, err));
         return FL_OK;
     }
-    if (type->ends_view || type->reads_placement ||
+    if (type->ends_view || type->reads_placement || type->is_for_every_sample ||
         (!type->adjust && (!type->apply_batch || type->apply)))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "it cannot hold %s, which every sample needs; put that before or after it",

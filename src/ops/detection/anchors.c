@@ -108,6 +108,11 @@ static fl_status check_match(const fl_op *op, fl_schema *schema, fl_error *err) 
     const char *const inputs[] = {params->boxes, params->labels};
     for (size_t i = 0; i < FL_COUNT(inputs); i++)
         FL_TRY(fl_schema_require(schema, inputs[i], err));
+    const fl_role_field *boxes = fl_roles_find(&schema->roles, params->boxes);
+    if (boxes && !fl_form_is_plain(boxes->form))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "it takes boxes as corners in pixels; put "
+                       "convert_bounding_box_format('xyxy') before it");
     const fl_field_spec *image = fl_schema_find(schema, schema->roles.image);
     if (image && !schema->is_open &&
         !fl_has_sides(&image->type, params->size.height, params->size.width))

@@ -3,10 +3,11 @@
 #include "ops/op.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* The roles that a caller can give. */
 enum {
-    ROLE_COUNT = FL_ROLE_MASK + 1
+    ROLE_COUNT = FL_ROLE_MATCHED
 };
 
 typedef struct annotate_params {
@@ -14,6 +15,9 @@ typedef struct annotate_params {
     fl_names independent;
     const char *image;
     int32_t fill;
+    fl_coordinate_form form;
+    const double *twins;
+    size_t twin_count;
 } annotate_params;
 
 static fl_status parse_annotate(fl_op *op, const fl_args *args, fl_error *err) {
@@ -25,17 +29,35 @@ static fl_status parse_annotate(fl_op *op, const fl_args *args, fl_error *err) {
     if (!count && !params->independent.count)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "name the boxes, the masks or the mask, or the fields that are independent");
+    size_t boxes = params->names[FL_ROLE_BOXES].count;
+    size_t points = params->names[FL_ROLE_KEYPOINTS].count + params->names[FL_ROLE_POINTS].count;
+    if ((params->form.format && !boxes) || (params->form.is_normalized && !boxes && !points) ||
+        (params->twins && !points))
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "format goes with boxes, flip_idx with keypoints or points, and normalized "
+                       "with any of them");
     return FL_OK;
+}
+
+static fl_coordinate_form form_of(const annotate_params *params, fl_role role) {
+    return (fl_coordinate_form){role == FL_ROLE_BOXES ? params->form.format : FL_BOX_XYXY,
+                                fl_role_has_coordinates(role) && params->form.is_normalized};
 }
 
 /* Free dimensions pass. */
 static fl_status check_type(const fl_value *type, const char *name, fl_role role, fl_error *err) {
-    static const char *const shapes[] = {"[boxes, 4]", "[boxes, ...]", "[boxes, height, width]",
-                                         "[height, width]"};
-    int32_t ndim = role == FL_ROLE_BOX_MASKS ? 3 : 2;
+    static const char *const shapes[] = {[FL_ROLE_BOXES] = "[boxes, 4]",
+                                         [FL_ROLE_PER_BOX] = "[boxes, ...]",
+                                         [FL_ROLE_KEYPOINTS] = "[objects, keypoints, 2 or 3]",
+                                         [FL_ROLE_BOX_MASKS] = "[boxes, height, width]",
+                                         [FL_ROLE_MASK] = "[height, width]",
+                                         [FL_ROLE_POINTS] = "[points, 2 or 3]"};
+    int32_t ndim = role == FL_ROLE_BOX_MASKS || role == FL_ROLE_KEYPOINTS ? 3 : 2;
+    int64_t last = type->shape[ndim - 1];
     if (type->kind == FL_KIND_ARRAY &&
         (role == FL_ROLE_PER_BOX ? type->ndim > 0 : type->ndim == ndim) &&
-        (role != FL_ROLE_BOXES || type->shape[1] == 4 || type->shape[1] == FL_FREE_DIM))
+        (!fl_role_has_coordinates(role) || last == FL_FREE_DIM ||
+         (role == FL_ROLE_BOXES ? last == 4 : last == 2 || last == 3)))
         return FL_OK;
     return fl_fail(err, FL_ERR_ARGUMENT, "'%s' must be an array of %s, not %s%s", name,
                    shapes[role], fl_type_name(type).text,
@@ -57,15 +79,17 @@ static fl_status annotate_field(const annotate_params *params, const char *name,
         FL_TRY(check_type(&spec->type, name, role, err));
     if (spec) {
         fl_value type = spec->type;
-        for (int32_t i = 0; i < (role >= FL_ROLE_BOX_MASKS ? type.ndim : 1); i++)
+        for (int32_t i = 0; i < (fl_role_is_mask(role) ? type.ndim : fl_role_is_per_box(role)); i++)
             type.shape[i] = FL_FREE_DIM;
-        spec->type = fl_array_value(role == FL_ROLE_BOXES ? FL_FLOAT32 : type.dtype, type.ndim,
-                                    type.shape, NULL);
-        spec->is_ragged |= role != FL_ROLE_MASK;
+        spec->type = fl_array_value(fl_role_has_coordinates(role) ? FL_FLOAT32 : type.dtype,
+                                    type.ndim, type.shape, NULL);
+        spec->is_ragged |= fl_role_is_per_box(role);
         spec->source_index = -1;
     }
-    return fl_roles_set(&schema->roles, params->image, name, role,
-                        role == FL_ROLE_MASK ? (uint8_t)params->fill : 0, err);
+    FL_TRY(fl_roles_set(&schema->roles, params->image, name, role,
+                        role == FL_ROLE_MASK ? (uint8_t)params->fill : 0, err));
+    fl_roles_set_form(&schema->roles, name, form_of(params, role));
+    return FL_OK;
 }
 
 static fl_status check_annotate(const fl_op *op, fl_schema *schema, fl_error *err) {
@@ -81,7 +105,9 @@ static fl_status check_annotate(const fl_op *op, fl_schema *schema, fl_error *er
     }
     if (params->names[FL_ROLE_PER_BOX].count && !fl_roles_boxes(&schema->roles))
         return fl_fail(err, FL_ERR_ARGUMENT, "per_box goes with boxes");
-    return FL_OK;
+    return params->twins ? fl_flip_index_set(&schema->roles.flip_index, params->twins,
+                                             params->twin_count, err)
+                         : FL_OK;
 }
 
 /* A width and a height in place of the right and the bottom turn most boxes inside out. A stray box
@@ -94,15 +120,27 @@ static fl_status check_corners(const fl_value *boxes, const char *name, fl_error
     if (count == 1 && inverted) /* it may be a stray, so its sample can be skipped */
         return fl_fail(err, FL_ERR_CORRUPT,
                        "the one box in '%s' ends before it starts, so it seems to hold a width and "
-                       "a height; give left, top, right and bottom. If it is a stray, drop it in a "
+                       "a height; give left, top, right and bottom, or format='xywh'. If it is a "
+                       "stray, drop it in a "
                        "Python step first, or pass on_error='skip'",
                        name);
     if (inverted < 2 || 2 * inverted <= count)
         return FL_OK;
-    return fl_fail(err, FL_ERR_ARGUMENT,
-                   "%" PRId64 " of the %" PRId64 " boxes in '%s' end before they start, so they "
-                   "seem to hold a width and a height; give left, top, right and bottom",
-                   inverted, count, name);
+    return fl_fail(
+        err, FL_ERR_ARGUMENT,
+        "%" PRId64 " of the %" PRId64 " boxes in '%s' end before they start, so they "
+        "seem to hold a width and a height; give left, top, right and bottom, or format='xywh'",
+        inverted, count, name);
+}
+
+static fl_status take_coordinates(const annotate_params *params, fl_role role, fl_field *field,
+                                  fl_arena *arena, fl_error *err) {
+    fl_role_field described = {.role = role, .form = form_of(params, role)};
+    snprintf(described.name, sizeof described.name, "%s", field->name);
+    FL_TRY(fl_copy_coordinates(&field->value, &described, arena, &field->value, err));
+    field->is_kept = false;
+    bool has_corners = role == FL_ROLE_BOXES && described.form.format == FL_BOX_XYXY;
+    return has_corners ? check_corners(&field->value, field->name, err) : FL_OK;
 }
 
 static fl_status apply_annotate(const fl_op *op, fl_sample *sample, const fl_op_call *call,
@@ -116,14 +154,12 @@ static fl_status apply_annotate(const fl_op *op, fl_sample *sample, const fl_op_
             fl_field *field = fl_sample_find(sample, name);
             if (!field)
                 return fl_sample_fail_missing(sample, name, err);
-            if (role == FL_ROLE_BOXES) {
-                FL_TRY(fl_copy_boxes(&field->value, name, sample->arena, &field->value, err));
-                FL_TRY(check_corners(&field->value, name, err));
-                field->is_kept = false;
-                boxes = field;
-            }
+            if (fl_role_has_coordinates((fl_role)role))
+                FL_TRY(take_coordinates(params, (fl_role)role, field, sample->arena, err));
+            boxes = role == FL_ROLE_BOXES ? field : boxes;
             FL_TRY(check_type(&field->value, name, (fl_role)role, err));
-            if (boxes && role != FL_ROLE_MASK && field->value.shape[0] != boxes->value.shape[0])
+            if (boxes && fl_role_is_per_box((fl_role)role) &&
+                field->value.shape[0] != boxes->value.shape[0])
                 return fl_fail(err, FL_ERR_CORRUPT, "there are %" PRId64 " boxes, but '%s' is %s",
                                boxes->value.shape[0], name, fl_type_name(&field->value).text);
         }
@@ -142,13 +178,20 @@ static const char *follow_annotated(const fl_op *op, const char *field) {
 static const fl_op_type fl_op_annotate = {
     .name = "annotate",
     .effect = FL_EFFECT_NONE,
-    .parameters = FL_PARAMS({"boxes", fl_param_fields, FL_AT(annotate_params, names[0])},
-                            {"per_box", fl_param_fields, FL_AT(annotate_params, names[1])},
-                            {"masks", fl_param_fields, FL_AT(annotate_params, names[2])},
-                            {"mask", fl_param_fields, FL_AT(annotate_params, names[3])},
-                            {"independent", fl_param_fields, FL_AT(annotate_params, independent)},
-                            {"image", fl_param_field, FL_AT(annotate_params, image)},
-                            {"fill", fl_param_integer, FL_AT(annotate_params, fill), 0, UINT8_MAX}),
+    .parameters =
+        FL_PARAMS({"boxes", fl_param_fields, FL_AT(annotate_params, names[FL_ROLE_BOXES])},
+                  {"per_box", fl_param_fields, FL_AT(annotate_params, names[FL_ROLE_PER_BOX])},
+                  {"masks", fl_param_fields, FL_AT(annotate_params, names[FL_ROLE_BOX_MASKS])},
+                  {"mask", fl_param_fields, FL_AT(annotate_params, names[FL_ROLE_MASK])},
+                  {"keypoints", fl_param_fields, FL_AT(annotate_params, names[FL_ROLE_KEYPOINTS])},
+                  {"points", fl_param_fields, FL_AT(annotate_params, names[FL_ROLE_POINTS])},
+                  {"format", fl_param_choice, FL_AT(annotate_params, form.format), FL_BOX_FORMATS},
+                  {"normalized", fl_param_flag, FL_AT(annotate_params, form.is_normalized)},
+                  {"flip_idx", fl_param_list, FL_LIST_AT(annotate_params, twins, twin_count),
+                   .most = FL_MAX_KEYPOINTS},
+                  {"independent", fl_param_fields, FL_AT(annotate_params, independent)},
+                  {"image", fl_param_field, FL_AT(annotate_params, image)},
+                  {"fill", fl_param_integer, FL_AT(annotate_params, fill), 0, UINT8_MAX}),
     FL_DEFAULTS(annotate_params, .image = "image"),
     .parse = parse_annotate,
     .check = check_annotate,

@@ -182,3 +182,49 @@ static const fl_op_type fl_op_sanitize_bounding_boxes = {
     .follow = follow_none,
 };
 FL_REGISTER_OP(fl_op_sanitize_bounding_boxes);
+
+static fl_status check_convert(const fl_op *op, fl_schema *schema, fl_error *err) {
+    const fl_coordinate_form *form = op->params;
+    fl_roles *roles = &schema->roles;
+    const fl_field_spec *image = fl_schema_find(schema, op->field);
+    const char *boxes = fl_roles_boxes(roles);
+    const fl_role_field *points = fl_roles_points(roles);
+    if (image && image->type.kind != FL_KIND_ARRAY)
+        return fl_check_image_type(&image->type, op->field, err);
+    if ((!boxes && !points) || strcmp(roles->image, op->field) != 0)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "'%s' has no boxes; name their field with ops.annotate(boxes=)", op->field);
+    if (boxes)
+        fl_roles_set_form(roles, boxes, *form);
+    if (points)
+        fl_roles_set_form(roles, points->name, (fl_coordinate_form){0, form->is_normalized});
+    return FL_OK;
+}
+
+static fl_status adjust_convert(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
+    (void)rng;
+    const fl_coordinate_form *form = op->params;
+    fl_annotations *image = view->annotations;
+    FL_TRY(fl_annotations_open(image, view->window.width, view->window.height, err));
+    image->box_form = *form;
+    image->point_form.is_normalized = form->is_normalized;
+    return FL_OK;
+}
+
+static const fl_op_type fl_op_convert_bounding_box_format = {
+    .name = "convert_bounding_box_format",
+    .effect = FL_EFFECT_MEASURES,
+    .parameters =
+        FL_PARAMS(FL_OP_FIELD,
+                  {"format", fl_param_choice, FL_AT(fl_coordinate_form, format), FL_BOX_FORMATS,
+                   .is_required = true},
+                  {"normalized", fl_param_flag, FL_AT(fl_coordinate_form, is_normalized)}),
+    .params_bytes = sizeof(fl_coordinate_form),
+    .needs_boxes = true,
+    .is_for_every_sample = true,
+    .follows_format = true,
+    .check = check_convert,
+    .adjust = adjust_convert,
+    .follow = follow_none,
+};
+FL_REGISTER_OP(fl_op_convert_bounding_box_format);

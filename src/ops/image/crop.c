@@ -21,16 +21,6 @@ typedef struct crop_params {
 
 static const fl_op_type fl_op_random_vertical_flip;
 
-static fl_status read_padding(const fl_param_input *in, fl_error *err) {
-    fl_numbers padding = {0};
-    FL_TRY(fl_argument_numbers(in->given, 4, 0, FL_MAX_SIDE, true, &padding, err));
-    if (padding.count == 3)
-        return fl_fail(err, FL_ERR_ARGUMENT, "padding takes 1, 2 or 4 numbers");
-    for (size_t i = 0; i < 4; i++)
-        ((int32_t *)in->member)[i] = (int32_t)padding.at[i % padding.count];
-    return FL_OK;
-}
-
 /* An odd spare pixel is rounded to even, as in Python, and odd padding goes after the image. */
 static int32_t centered_offset(int32_t available, int32_t wanted) {
     return available < wanted ? (available - wanted) / 2
@@ -101,13 +91,12 @@ static fl_status adjust_random_crop(const fl_op *op, fl_view *view, fl_rng *rng,
 static const fl_op_type fl_op_random_crop = {
     .name = "random_crop",
     .effect = FL_EFFECT_REFRAMES,
-    .parameters = FL_PARAMS(FL_OP_FIELD,
-                            {"size", fl_param_size, FL_AT(crop_params, size), .is_required = true},
-                            {"padding", read_padding, FL_AT(crop_params, padding)},
-                            {"pad_if_needed", fl_param_flag, FL_AT(crop_params, pad_if_needed)},
-                            {"fill", fl_param_fill, FL_AT(crop_params, fill)},
-                            {"padding_mode", fl_param_choice, FL_AT(crop_params, mode),
-                             FL_CHOICES("constant", "edge", "reflect", "symmetric")}),
+    .parameters = FL_PARAMS(
+        FL_OP_FIELD, {"size", fl_param_size, FL_AT(crop_params, size), .is_required = true},
+        {"padding", fl_param_padding, FL_AT(crop_params, padding)},
+        {"pad_if_needed", fl_param_flag, FL_AT(crop_params, pad_if_needed)},
+        {"fill", fl_param_fill, FL_AT(crop_params, fill)},
+        {"padding_mode", fl_param_choice, FL_AT(crop_params, mode), FL_PAD_MODES}),
     .params_bytes = sizeof(crop_params),
     .is_random = true,
     .geometry = FL_GEOMETRY_CUTS,
@@ -117,6 +106,17 @@ static const fl_op_type fl_op_random_crop = {
 FL_REGISTER_OP(fl_op_random_crop);
 
 static const fl_param flip_params[] = {FL_OP_FIELD, {"p", fl_param_number, .high = 1}, {0}};
+
+/* After a function of the caller's, the keypoints may be gone, and only a sample tells. */
+static fl_status check_flip(const fl_op *op, fl_schema *schema, fl_error *err) {
+    const fl_roles *roles = &schema->roles;
+    const fl_role_field *points = fl_roles_points(roles);
+    const fl_field_spec *spec = points ? fl_schema_find(schema, points->name) : NULL;
+    if (spec && !roles->flip_index.count && strcmp(roles->image, op->field) == 0 &&
+        spec->type.ndim > 1 && spec->type.shape[spec->type.ndim - 2] > 1)
+        return fl_fail_no_flip_index(points, err);
+    return fl_check_image_op(op, schema, err);
+}
 
 static fl_status adjust_flip(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     const double *chance = op->params;
@@ -132,6 +132,7 @@ static const fl_op_type fl_op_random_horizontal_flip = {
     FL_DEFAULTS(double, 0.5),
     .is_random = true,
     .geometry = FL_GEOMETRY_MIRRORS,
+    .check = check_flip,
     .adjust = adjust_flip,
 };
 FL_REGISTER_OP(fl_op_random_horizontal_flip);
@@ -143,6 +144,7 @@ static const fl_op_type fl_op_random_vertical_flip = {
     FL_DEFAULTS(double, 0.5),
     .is_random = true,
     .geometry = FL_GEOMETRY_MIRRORS,
+    .check = check_flip,
     .adjust = adjust_flip,
 };
 FL_REGISTER_OP(fl_op_random_vertical_flip);

@@ -144,6 +144,7 @@ static fl_status open_decode(const fl_op *op, fl_sample *sample, fl_view *view, 
     FL_TRY(take_input(op, sample, &encoded, err));
     view->may_shrink = params->dct_scaling;
     fl_decode_options options = params->options;
+    options.apply_exif_orientation |= view->is_upright;
     options.entry_points = params->use_entry_points ? view->env.entry_points : NULL;
     FL_TRY(fl_view_of_encoded(view, encoded, &options, err));
     view->env.meter->counters.ignored_orientations += view->image.ignores_orientation;

@@ -16,9 +16,7 @@ static fl_status read_antialias(const fl_param_input *in, fl_error *err) {
 
 /* `last` is the name of FL_FILTER_RANDOM, or NULL for an operation that cannot draw it. */
 #define FILTER_PARAMS(type, last)                                                                  \
-    {"interpolation", fl_param_choice, FL_AT(type, filter),                                        \
-     FL_CHOICES("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", last)},             \
-    {                                                                                              \
+    {"interpolation", fl_param_choice, FL_AT(type, filter), FL_CHOICES(FL_FILTER_NAMES, last)}, {  \
         "antialias", read_antialias, FL_AT(type, filter)                                           \
     }
 

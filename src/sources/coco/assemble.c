@@ -116,12 +116,17 @@ static void fill_index(const fl_coco_found *found, const int64_t *order, fl_coco
     copy_bytes(index->categories, found->categories,
                found->category_count * sizeof *found->categories);
     copy_bytes(index->names, found->names, found->name_bytes);
+    copy_bytes(index->twins, found->twins.at, index->header->twin_count * sizeof *index->twins);
     uint64_t end = 0;
     for (size_t i = 0; i < found->annotation_count; i++) {
         const fl_coco_annotation *each = &found->annotations[order[i]];
         copy_bytes(index->boxes + 4 * i, each->box, sizeof each->box);
         ((int64_t *)index->category_ids)[i] = each->category_id;
         ((int64_t *)index->crowds)[i] = each->is_crowd;
+        float *points = (float *)index->points + 3 * found->point_count * i;
+        memset(points, 0, 3 * found->point_count * sizeof *points);
+        if (each->point_count)
+            memcpy(points, found->numbers + each->points, 3 * sizeof *points * each->point_count);
         if (each->shape < each->shape_end)
             copy_bytes(index->shapes + end, found->shapes.bytes + each->shape,
                        each->shape_end - each->shape);
@@ -154,7 +159,14 @@ fl_status fl_coco_assemble(fl_coco_found *found, fl_arena *arena, fl_coco_index 
                              .category_count = found->category_count,
                              .box_count = found->annotation_count,
                              .name_bytes = found->name_bytes,
-                             .shape_bytes = found->shapes.size};
+                             .shape_bytes = found->shapes.size,
+                             .point_count = found->point_count,
+                             .twin_count =
+                                 found->twins.count == found->point_count ? found->point_count : 0,
+                             .bad_points_count = found->bad_points_count,
+                             .bad_points_id = found->bad_points_id,
+                             .caption_count = found->caption_count,
+                             .url_count = found->url_count};
     FL_TRY(count_boxes(found, &header, err));
     int64_t *order = fl_arena_alloc(arena, found->annotation_count, sizeof *order);
     fl_coco_header *stored = out->memory = fl_alloc(fl_coco_index_bytes(&header), 1);
@@ -166,4 +178,24 @@ fl_status fl_coco_assemble(fl_coco_found *found, fl_arena *arena, fl_coco_index 
     fill_index(found, order, out);
     stored->fingerprint = fingerprint_of(out);
     return FL_OK;
+}
+
+bool fl_coco_add_name(fl_coco_found *found, fl_slice text, uint64_t *offset) {
+    if (!fl_reserve(&found->names, &found->name_capacity, found->name_bytes + text.size + 1, 1))
+        return false;
+    *offset = found->name_bytes;
+    copy_bytes(found->names + found->name_bytes, text.data, text.size);
+    found->name_bytes += text.size;
+    found->names[found->name_bytes++] = '\0';
+    return true;
+}
+
+void fl_coco_found_free(fl_coco_found *found) {
+    fl_free(found->images);
+    fl_free(found->categories);
+    fl_free(found->annotations);
+    fl_free(found->names);
+    fl_free(found->numbers);
+    fl_free(found->shapes.bytes);
+    fl_string_set_free(&found->texts);
 }

@@ -14,8 +14,9 @@
 size_t fl_coco_index_bytes(const fl_coco_header *header) {
     return sizeof *header + header->image_count * sizeof(fl_coco_image) +
            header->category_count * sizeof(fl_coco_category) +
-           header->box_count * (4 * sizeof(float) + 3 * sizeof(int64_t)) + header->name_bytes +
-           header->shape_bytes;
+           header->box_count *
+               ((4 + 3 * header->point_count) * sizeof(float) + 3 * sizeof(int64_t)) +
+           header->twin_count * sizeof(uint16_t) + header->name_bytes + header->shape_bytes;
 }
 
 void fl_coco_index_place(const void *stored, fl_coco_index *out) {
@@ -26,7 +27,9 @@ void fl_coco_index_place(const void *stored, fl_coco_index *out) {
     out->category_ids = (const int64_t *)(out->boxes + 4 * header->box_count);
     out->crowds = out->category_ids + header->box_count;
     out->shape_ends = (const uint64_t *)(out->crowds + header->box_count);
-    out->names = (const char *)(out->shape_ends + header->box_count);
+    out->points = (const float *)(out->shape_ends + header->box_count);
+    out->twins = (const uint16_t *)(out->points + 3 * header->point_count * header->box_count);
+    out->names = (const char *)(out->twins + header->twin_count);
     out->shapes = (const uint8_t *)(out->names + header->name_bytes);
     out->size_bytes = fl_coco_index_bytes(header);
 }
@@ -45,6 +48,10 @@ static bool has_valid_rows(const fl_coco_index *index) {
     for (size_t i = 0; i < header->category_count; i++)
         is_valid &= index->categories[i].name < header->name_bytes &&
                     (i == 0 || index->categories[i - 1].id < index->categories[i].id);
+    for (size_t i = 0; i < header->twin_count; i++)
+        is_valid &= index->twins[i] < header->twin_count;
+    for (size_t i = 0; header->caption_count && i < header->box_count; i++)
+        is_valid &= (uint64_t)index->category_ids[i] < header->name_bytes;
     uint64_t end = 0;
     for (size_t i = 0; i < header->box_count; end = index->shape_ends[i++])
         is_valid &= index->shape_ends[i] >= end;
@@ -57,6 +64,7 @@ bool fl_coco_index_parse(fl_bytes stored, fl_coco_index *out) {
         (header->image_count | header->category_count | header->box_count | header->name_bytes |
          header->shape_bytes) >>
             48 ||
+        header->point_count > FL_MAX_KEYPOINTS || header->twin_count > header->point_count ||
         fl_coco_index_bytes(header) != stored.size)
         return false;
     fl_coco_index_place(header, out);

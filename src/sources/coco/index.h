@@ -1,21 +1,24 @@
 /* A COCO file as flat arrays. It is stored as one entry of the cache, which adds a checksum. All
- * numbers are little-endian. Version 1 holds, end to end:
+ * numbers are little-endian. Version 2 holds, end to end:
  *
  *     fl_coco_header
  *     fl_coco_image       for each image, by id
  *     fl_coco_category    for each category, by id
  *     float32[4]          for each box: by image, and then in the file's order
  *     int64, int64, u64   for each box, as three arrays: its category, iscrowd, its shape's end
- *     names               of files and categories, and then the ids that are texts, sorted,
- *                         each with a zero after it
- *     shapes              as in shapes.h */
+ *     float32[K][3]       for each box: x, y and the visibility of its keypoints
+ *     u16[K]              each keypoint's twin in a mirror, if those are known
+ *     names               of files and categories, captions, and then the ids that are texts,
+ * sorted, each with a zero after it shapes              as in shapes.h
+ *
+ * A caption is a box of zeros, whose category is the offset of its text in the names. */
 #ifndef FL_SOURCES_COCO_INDEX_H
 #define FL_SOURCES_COCO_INDEX_H
 
 #include "cache/entry.h"
 #include "sources/progress.h"
 
-#define FL_COCO_INDEX_VERSION 1
+#define FL_COCO_INDEX_VERSION 2
 
 /* An id below this is a text. In an index, it lies in the names, at the id less INT64_MIN. */
 #define FL_COCO_LEAST_NUMBER (INT64_MIN / 2)
@@ -28,6 +31,11 @@ typedef struct fl_coco_header {
      * not list. The ids are those of one each. */
     uint64_t shapeless_count, unlisted_count;
     int64_t shapeless_id, unlisted_id;
+    uint64_t point_count, twin_count; /* K, or 0 */
+    uint64_t bad_points_count;        /* of annotations whose keypoints could not be read */
+    int64_t bad_points_id;
+    uint64_t caption_count; /* 0, or all the boxes */
+    uint64_t url_count;     /* of images that are named by the end of their coco_url */
 } fl_coco_header;
 
 typedef struct fl_coco_image {
@@ -51,6 +59,8 @@ typedef struct fl_coco_index {
     const float *boxes;
     const int64_t *category_ids, *crowds;
     const uint64_t *shape_ends;
+    const float *points;
+    const uint16_t *twins;
     const char *names;
     const uint8_t *shapes;
     size_t size_bytes;
@@ -65,7 +75,8 @@ fl_status fl_coco_index_open(const char *uri, bool with_shapes, fl_progress *pro
                              fl_coco_index *out, fl_error *err);
 void fl_coco_index_free(fl_coco_index *index);
 
-/* The size of an index with this header's counts, which are below 2^48. */
+/* The size of an index with this header's counts, which are below 2^48, or within
+ * FL_MAX_KEYPOINTS. */
 size_t fl_coco_index_bytes(const fl_coco_header *header);
 /* Points the arrays into bytes of that size, which start with the header and are aligned to 8. */
 void fl_coco_index_place(const void *stored, fl_coco_index *out);

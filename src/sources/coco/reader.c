@@ -2,6 +2,7 @@
 
 #include "data/pixels.h"
 #include "data/pointer.h"
+#include "sources/coco/twins.h"
 #include "sources/numbers.h"
 #include "sources/slices.h"
 #include "sources/unicode.h"
@@ -45,16 +46,27 @@ enum {
     NAME,
     COUNTS,
     SIZE,
+    KEYPOINTS,
+    CAPTION,
+    COCO_URL,
 };
-static const char *const key_names[] = {
-    "",     "id",      "file_name",    "width", "height", "image_id", "category_id",
-    "bbox", "iscrowd", "segmentation", "name",  "counts", "size"};
+static const char *const key_names[] = {"",        "id",           "file_name",   "width",
+                                        "height",  "image_id",     "category_id", "bbox",
+                                        "iscrowd", "segmentation", "name",        "counts",
+                                        "size",    "keypoints",    "caption",     "coco_url"};
 
 #define BIT(key) (1U << (key))
 static const unsigned required_keys[] = {
     [IMAGES] = BIT(ID) | BIT(FILE_NAME) | BIT(WIDTH) | BIT(HEIGHT),
     [ANNOTATIONS] = BIT(IMAGE_ID) | BIT(CATEGORY_ID),
     [CATEGORIES] = BIT(ID) | BIT(NAME),
+};
+
+static const unsigned optional_keys[] = {
+    [IMAGES] = BIT(COCO_URL),
+    [ANNOTATIONS] =
+        BIT(ID) | BIT(BBOX) | BIT(ISCROWD) | BIT(SEGMENTATION) | BIT(KEYPOINTS) | BIT(CAPTION),
+    [CATEGORIES] = BIT(KEYPOINTS),
 };
 
 static const char bad_bbox[] = "its bbox is not four finite numbers: x, y, width and height";
@@ -134,13 +146,35 @@ static fl_status read_name(fl_coco_reader *reader, const fl_json_event *event, f
               reader->list == IMAGES ? "its file_name is no path" : "its name is no text");
         return FL_OK;
     }
-    if (!fl_reserve(&found->names, &found->name_capacity, found->name_bytes + text.size + 1, 1))
+    return fl_coco_add_name(found, text, &reader->item.name) ? FL_OK : fl_fail_memory(err);
+}
+
+/* Holds a text until the item's end, which shows whether it is needed. */
+static fl_status hold_text(fl_coco_reader *reader, const fl_json_event *event, int depth,
+                           fl_error *err) {
+    if (event->type != FL_JSON_STRING || event->depth != depth)
+        return FL_OK;
+    return fl_strings_add(&reader->texts, event->text) ? FL_OK : fl_fail_memory(err);
+}
+
+/* A fault here counts only if the keypoints are wanted. */
+static fl_status read_keypoints(fl_coco_reader *reader, const fl_json_event *event, fl_error *err) {
+    fl_coco_found *found = &reader->found;
+    if (event->depth == MEMBER_DEPTH) {
+        if (event->type == FL_JSON_ARRAY)
+            found->number_count = reader->item.points;
+        else if (event->type != FL_JSON_ARRAY_END && event->type != FL_JSON_NULL)
+            reader->item.has_bad_points = true;
+        return FL_OK;
+    }
+    if (event->type == FL_JSON_ARRAY || event->type == FL_JSON_ARRAY_END)
+        return FL_OK; /* some tools make a list of each point */
+    double number = is_number(event) ? fl_json_real(event->text) : NAN;
+    if (!fl_reserve(&found->numbers, &found->number_capacity, found->number_count + 1,
+                    sizeof *found->numbers))
         return fl_fail_memory(err);
-    reader->item.name = found->name_bytes;
-    if (text.size)
-        memcpy(found->names + found->name_bytes, text.data, text.size);
-    found->name_bytes += text.size;
-    found->names[found->name_bytes++] = '\0';
+    reader->item.has_bad_points |= !(fabs(number) < 1e30);
+    found->numbers[found->number_count++] = reader->item.has_bad_points ? 0 : (float)number;
     return FL_OK;
 }
 
@@ -238,9 +272,7 @@ static void read_segmentation(fl_coco_reader *reader, const fl_json_event *event
 static fl_status read_member(fl_coco_reader *reader, const fl_json_event *event, fl_error *err) {
     fl_coco_item *item = &reader->item;
     if (event->depth == MEMBER_DEPTH && event->type == FL_JSON_KEY) {
-        unsigned wanted = required_keys[reader->list];
-        if (reader->list == ANNOTATIONS)
-            wanted |= BIT(ID) | BIT(BBOX) | BIT(ISCROWD) | BIT(SEGMENTATION);
+        unsigned wanted = required_keys[reader->list] | optional_keys[reader->list];
         int key = find_word(key_names, FL_COUNT(key_names), event->text);
         item->key = wanted & BIT(key) ? key : OTHER_KEY;
         item->seen |= BIT(item->key);
@@ -274,6 +306,12 @@ static fl_status read_member(fl_coco_reader *reader, const fl_json_event *event,
     case FILE_NAME:
     case NAME:
         return read_name(reader, event, err);
+    case COCO_URL:
+    case CAPTION:
+        return hold_text(reader, event, MEMBER_DEPTH, err);
+    case KEYPOINTS:
+        return reader->list == CATEGORIES ? hold_text(reader, event, INNER_DEPTH, err)
+                                          : read_keypoints(reader, event, err);
     case BBOX:
         read_bbox(item, event);
         break;
@@ -329,8 +367,60 @@ static void complete_annotation(fl_coco_reader *reader) {
     check(item, item->bbox_count == 4 && item->finite_count == 4, bad_bbox);
 }
 
+/* LVIS names an image only by its URL, which ends with the folder and the file. */
+static fl_slice last_two_parts(fl_slice url) {
+    size_t start = fl_folder_of(url).size;
+    start = start ? fl_folder_of((fl_slice){url.data, start - 1}).size : 0;
+    return (fl_slice){url.data + start, url.size - start};
+}
+
+/* Lets a coco_url stand for a missing file_name, and a caption for a missing category_id. */
+static fl_status use_held_text(fl_coco_reader *reader, fl_error *err) {
+    fl_coco_item *item = &reader->item;
+    bool is_url = reader->list == IMAGES;
+    unsigned key = is_url ? BIT(FILE_NAME) : BIT(CATEGORY_ID);
+    if (!reader->texts.count || item->seen & (key | BIT(BBOX)))
+        return FL_OK;
+    fl_slice text = fl_strings_get(&reader->texts, reader->texts.count - 1);
+    text = is_url ? last_two_parts(text) : text;
+    check(item, strlen(text.data) == text.size && (is_url ? text.size > 0 : fl_is_utf8(text)),
+          is_url ? "its coco_url names no file" : "its caption is no text");
+    if (!fl_coco_add_name(&reader->found, text, &item->name))
+        return fl_fail_memory(err);
+    item->category_id = (int64_t)item->name;
+    item->seen |= key;
+    ++*(is_url ? &reader->found.url_count : &reader->found.caption_count);
+    return FL_OK;
+}
+
+static void note_twins(fl_coco_found *found, const fl_strings *names) {
+    fl_flip_index twins;
+    fl_find_twins(names, &twins);
+    if (!found->has_named_points)
+        found->twins = twins;
+    else if (twins.count != found->twins.count ||
+             memcmp(twins.at, found->twins.at, sizeof twins.at) != 0)
+        found->twins.count = 0;
+    found->has_named_points = true;
+}
+
+/* How many the item has. */
+static uint32_t close_keypoints(fl_coco_found *found, const fl_coco_item *item) {
+    size_t numbers = found->number_count - item->points;
+    if (item->has_bad_points || numbers % 3 || numbers / 3 > FL_MAX_KEYPOINTS) {
+        if (!found->bad_points_count++)
+            found->bad_points_id = item->id;
+        found->number_count = item->points;
+        return 0;
+    }
+    found->point_count = FL_MAX(found->point_count, numbers / 3);
+    return (uint32_t)(numbers / 3);
+}
+
 static fl_status check_item(fl_coco_reader *reader, uint64_t end_offset, fl_error *err) {
     fl_coco_item *item = &reader->item;
+    if (reader->list != CATEGORIES)
+        FL_TRY(use_held_text(reader, err));
     if (reader->list == ANNOTATIONS)
         complete_annotation(reader);
     unsigned missing = required_keys[reader->list] & ~item->seen;
@@ -367,6 +457,8 @@ static bool add_item(fl_coco_reader *reader) {
                         sizeof *found->categories))
             return false;
         found->categories[found->category_count++] = (fl_coco_category){item->id, item->name, 0};
+        if (reader->texts.count)
+            note_twins(found, &reader->texts);
     } else {
         if (!fl_reserve(&found->annotations, &found->annotation_capacity,
                         found->annotation_count + 1, sizeof *found->annotations))
@@ -382,7 +474,9 @@ static bool add_item(fl_coco_reader *reader) {
                                  found->shapes.size,
                                  item->is_runs ? (int32_t)item->size[1] : 0,
                                  item->is_runs ? (int32_t)item->size[0] : 0,
-                                 item->is_crowd != 0};
+                                 item->is_crowd != 0,
+                                 close_keypoints(found, item),
+                                 item->points};
     }
     return true;
 }
@@ -394,7 +488,9 @@ static fl_status read_list(fl_coco_reader *reader, const fl_json_event *event, f
             return fl_fail(err, FL_ERR_CORRUPT, "it has \"%s\" twice", name);
         reader->seen_lists |= BIT(reader->list);
     } else if (event->depth == ITEM_DEPTH && event->type == FL_JSON_OBJECT) {
-        reader->item = (fl_coco_item){.shape = reader->found.shapes.size};
+        reader->item = (fl_coco_item){.shape = reader->found.shapes.size,
+                                      .points = reader->found.number_count};
+        reader->texts.count = 0;
     } else if (event->depth == ITEM_DEPTH && event->type == FL_JSON_OBJECT_END) {
         if (reader->found.shapes.is_out_of_memory)
             return fl_fail_memory(err);
@@ -451,18 +547,20 @@ fl_status fl_coco_reader_finish(fl_coco_reader *reader, fl_coco_index *out, fl_e
     FL_TRY(fl_json_finish(reader->parser, err));
     if (!reader->found.image_count)
         return fl_fail(err, FL_ERR_CORRUPT, "it lists no \"images\"");
-    if (reader->found.empty_count && reader->found.empty_count == reader->found.annotation_count)
+    const fl_coco_found *found = &reader->found;
+    if (found->caption_count && found->caption_count < found->annotation_count)
+        return fl_fail(err, FL_ERR_CORRUPT,
+                       "%zu of its %zu annotations have a caption and no category_id; keep "
+                       "captions and boxes in two files",
+                       found->caption_count, found->annotation_count);
+    if (!found->caption_count && found->empty_count &&
+        found->empty_count == found->annotation_count)
         return fl_fail(err, FL_ERR_CORRUPT, "no annotation has a bbox of four finite numbers");
     return fl_coco_assemble(&reader->found, &reader->arena, out, err);
 }
 
 void fl_coco_reader_free(fl_coco_reader *reader) {
-    fl_coco_found *found = &reader->found;
-    fl_free(found->images);
-    fl_free(found->categories);
-    fl_free(found->annotations);
-    fl_free(found->names);
-    fl_free(found->shapes.bytes);
-    fl_string_set_free(&found->texts);
+    fl_coco_found_free(&reader->found);
+    fl_strings_free(&reader->texts);
     fl_arena_free(&reader->arena);
 }

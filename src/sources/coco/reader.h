@@ -3,6 +3,7 @@
 #ifndef FL_SOURCES_COCO_READER_H
 #define FL_SOURCES_COCO_READER_H
 
+#include "data/roles.h"
 #include "sources/coco/index.h"
 #include "sources/coco/shapes.h"
 #include "sources/json.h"
@@ -14,6 +15,8 @@ typedef struct fl_coco_annotation {
     uint64_t shape, shape_end;
     int32_t runs_width, runs_height; /* 0 unless its shape is runs */
     bool is_crowd;
+    uint32_t point_count;
+    uint64_t points; /* where its keypoints start in the numbers */
 } fl_coco_annotation;
 
 /* What a file holds, in its order. */
@@ -27,18 +30,29 @@ typedef struct fl_coco_found {
     fl_shape_writer shapes;
     fl_string_set texts; /* the ids that are texts. Each is INT64_MIN plus its number here */
     size_t empty_count;  /* of annotations with neither a box nor an outline */
+    float *numbers;      /* of keypoints */
+    size_t number_count, number_capacity;
+    size_t point_count;  /* the most that an annotation has */
+    fl_flip_index twins; /* as all the categories that name keypoints have them */
+    bool has_named_points;
+    size_t bad_points_count, caption_count, url_count; /* these are as in the index */
+    int64_t bad_points_id;
 } fl_coco_found;
+
+/* False if memory ran out. */
+bool fl_coco_add_name(fl_coco_found *found, fl_slice text, uint64_t *offset);
+void fl_coco_found_free(fl_coco_found *found);
 
 /* The object of one of the three lists that is being read. */
 typedef struct fl_coco_item {
     int key, inner_key;
     unsigned seen; /* a bit for each key whose value was good */
     int64_t id, image_id, category_id, width, height, is_crowd;
-    uint64_t name, shape;
+    uint64_t name, shape, points;
     double bbox[4];
     int64_t size[2];
     size_t bbox_count, finite_count, size_count;
-    bool is_runs, has_counts, has_outline;
+    bool is_runs, has_counts, has_outline, has_bad_points;
     const char *fault; /* the first, which waits for the id */
     int64_t limit;     /* that the fault is past, or 0 */
 } fl_coco_item;
@@ -53,6 +67,7 @@ typedef struct fl_coco_reader {
     int list;
     unsigned seen_lists;
     fl_coco_item item;
+    fl_strings texts; /* of the item: its coco_url, its caption, or the names of its keypoints */
 } fl_coco_reader;
 
 typedef struct fl_coco_shown_id {
