@@ -20,8 +20,9 @@ typedef struct fl_coco_options {
 /* The images that a COCO file lists, by id, from the folder or prefix `images`. The fields are
  * "image" (the file's bytes), "boxes" (float32[N, 4]: left, top, right and bottom, in pixels),
  * "labels" and "iscrowd" (int64[N]), "image_id" (int64 or text), "orig_size" (int64[2]: height and
- * width) and, on request, "masks" (uint8[N, height, width]). Image operations move the boxes and
- * masks. */
+ * width), "keypoints" (float32[N, K, 3]) if the file has any and, on request, "masks" (uint8[N,
+ * height, width]). Image operations move all these. A file of captions gives the list "captions"
+ * and no boxes. fl_dataset_open() has more options, and opens "yolo" too. */
 FL_API fl_status fl_dataset_coco(const char *images, const char *annotations,
                                  const fl_coco_options *options, fl_dataset **out, fl_error *err);
 

@@ -1,8 +1,10 @@
 #include "data/value.h"
+#include "kernels/hsv.h"
 #include "kernels/masks.h"
 #include "sources/coco/shapes.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
+#include "support/guarded.h"
 #include "support/image_files.h"
 
 #include <stdio.h>
@@ -58,6 +60,31 @@ static void sparse_masks_are_picked_whole_at_every_width(void **state) {
                                              : pixels[rows[y] * width + columns[x]]);
     }
     fl_arena_free(&arena);
+}
+
+static void hsv_is_changed_alike_by_every_kernel(void **state) {
+    (void)state;
+    static uint8_t wanted[3][1 << 14];
+    guarded memory[3];
+    for (int c = 0; c < 3; c++)
+        memory[c] = guarded_create(sizeof wanted[c], (uint64_t)c);
+    for (size_t count = 0; count <= sizeof wanted[0]; count += count < 128 ? 1 : 127) {
+        fl_hsv_change change = fl_hsv_change_of((double)(count % 21) / 10 - 1,
+                                                (double)(count % 13) / 3, (double)(count % 17) / 4);
+        uint8_t *planes[3];
+        for (size_t c = 0; c < 3; c++) {
+            planes[c] = guarded_tail(memory[c], count);
+            for (size_t i = 0; i < count; i++) /* few levels make ties between the channels */
+                planes[c][i] = wanted[c][i] =
+                    (uint8_t)(fl_mix(count << 20 | i << 2 | c) % (i % 2 ? 256 : 4) * 85);
+        }
+        fl_change_hsv(FL_ISA_SCALAR, (uint8_t *[]){wanted[0], wanted[1], wanted[2]}, count, change);
+        fl_change_hsv(fl_isa_active(), planes, count, change);
+        for (int c = 0; c < 3; c++)
+            assert_true(memcmp(planes[c], wanted[c], count) == 0);
+    }
+    for (int c = 0; c < 3; c++)
+        guarded_destroy(memory[c]);
 }
 
 static fl_status add(fl_dataset **data, const char *op, const fl_arg *args, size_t count) {
@@ -189,10 +216,69 @@ static void coco_moves_and_any_allocation_may_fail(void **state) {
     fail_allocations(open_coco);
 }
 
+static fl_status make_mosaic(const char *folder, fl_dataset **data, fl_batch **batch) {
+    const fl_argument given[] = {{"images", FL_ARGUMENT_TEXTS, 1, &folder},
+                                 {"kpt_shape", FL_ARGUMENT_NUMBERS, 2, (const double[]){2, 3}},
+                                 {"flip_idx", FL_ARGUMENT_NUMBERS, 2, (const double[]){1, 0}}};
+    FL_TRY(
+        fl_dataset_open(&(fl_arguments){"yolo", given, FL_COUNT(given)}, NULL, NULL, data, &err));
+    ADD("decode_image", FL_NUMBERS("entry_points", 0));
+    ADD("mosaic", FL_NUMBERS("size", 300), FL_NUMBERS("output_size", 1000), FL_NUMBERS("scale", 1));
+    ADD("hsv_jitter", FL_NUMBERS("value", 0.4));
+    ADD("random_horizontal_flip", FL_NUMBERS("p", 1));
+    ADD("letterbox", FL_NUMBERS("size", 64, 96));
+    ADD("convert_bounding_box_format", FL_TEXTS("format", "xywh"));
+    FL_TRY(add(data, NULL, NULL, 0));
+    ADD("pad_boxes", FL_NUMBERS("size", 4));
+    fl_loader *loader;
+    fl_loader_options options = FL_LOADER_OPTIONS_INIT;
+    options.threads = 0;
+    FL_TRY(fl_loader_create(*data, &options, &loader, &err));
+    fl_status status = fl_loader_next(loader, batch, &err);
+    fl_loader_destroy(loader);
+    return status;
+}
+
+static void a_mosaic_of_yolo_files_and_any_allocation_may_fail(void **state) {
+    (void)state;
+    static const char labels[] = "3 0.5 0.5 0.2 0.2 0.4 0.5 1 0.6 0.5 2";
+    fl_arena arena = {0};
+    fl_bytes file =
+        make_jpeg_file(&(jpeg_file_spec){.width = WIDTH, .height = HEIGHT, .channels = 3}, &arena);
+    mkdir(sandbox_path("%s", ""), 0700);
+    mkdir(sandbox_path("set"), 0700);
+    sandbox_overwrite(sandbox_path("set/a.jpg"), 0, file.data, file.size);
+    sandbox_overwrite(sandbox_path("set/a.txt"), 0, labels, strlen(labels));
+    const char *folder = fl_arena_print(&arena, "%s", sandbox_path("set"));
+    bool has_fired = true;
+    for (int64_t count = 0; has_fired; count++) {
+        fl_dataset *data = NULL;
+        fl_batch *batch = NULL;
+        fl_fault_after(count);
+        fl_status status = make_mosaic(folder, &data, &batch);
+        has_fired = fl_fault_after(-1) < 0;
+        if (!has_fired || status != FL_ERR_MEMORY) {
+            assert_ok(status, &err);
+            const float *boxes = fl_batch_array(batch, "boxes")->data;
+            const float *points = fl_batch_array(batch, "keypoints")->data;
+            assert_true(*(const int64_t *)fl_batch_array(batch, "box_count")->data >= 2);
+            assert_true(points[2] == 2 && points[5] == 1);
+            assert_float_equal(points[0], boxes[0], 1e-3);
+            assert_float_equal(points[3], boxes[0] + boxes[2], 1e-3);
+        }
+        fl_batch_release(batch);
+        fl_dataset_release(data);
+    }
+    fl_arena_free(&arena);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_rectangle_is_drawn_from_either_form),
         cmocka_unit_test(sparse_masks_are_picked_whole_at_every_width),
+        cmocka_unit_test(hsv_is_changed_alike_by_every_kernel),
+        cmocka_unit_test_setup_teardown(a_mosaic_of_yolo_files_and_any_allocation_may_fail,
+                                        sandbox_enter, sandbox_leave),
         cmocka_unit_test(marked_arrays_move_and_any_allocation_may_fail),
         cmocka_unit_test_setup_teardown(coco_moves_and_any_allocation_may_fail, sandbox_enter,
                                         sandbox_leave),

@@ -7,6 +7,7 @@ import coco_files
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import yolo_files
 import zstandard
 from columnar_files import with_features
 from pipelines import encoded, noise, write_folder
@@ -44,6 +45,7 @@ def write_images(root):
     (root / "coco/train2017").mkdir(parents=True)
     document = coco_files.document([(64, 48), (48, 64), (60, 40), (40, 60)])
     _, annotations = coco_files.write(root / "coco/train2017", document)
+    yolo_files.write(root / "people")
     (root / "coco/annotations").mkdir()
     annotations.rename(root / "coco/annotations/instances_train2017.json")
 
