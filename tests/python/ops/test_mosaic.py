@@ -4,6 +4,8 @@ import pickle
 
 import coco_files
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yolo_files
 from PIL import Image
@@ -233,3 +235,30 @@ def test_what_a_mosaic_cannot_do_is_refused(scenes):
         scenes.as_stream().map(mosaic)
     with pytest.raises(fl.SampleError, match="would stay behind"):
         scenes.map(lambda s: s | {"landmarks": np.ones((5, 2))}, mosaic)[0]
+
+
+def test_a_parquet_table_whose_rows_come_from_shared_chunks(tmp_path, yaml):
+    source = fl.yolo(yaml).keep("image", "boxes", "labels")
+    rows = [
+        {
+            name: value if name == "image" else value.tolist()
+            for name, value in each.items()
+            if name != "__id__"
+        }
+        for each in source
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet", row_group_size=2)
+
+    def as_arrays(sample):
+        return sample | {
+            "boxes": np.reshape(sample["boxes"], (-1, 4)),
+            "labels": np.array(sample["labels"], int),
+        }
+
+    table = fl.parquet(tmp_path / "a.parquet").map(
+        as_arrays, ops.annotate(boxes="boxes", per_box="labels")
+    )
+    wanted = samples(source.map(ops.decode_image(), ops.mosaic(64)), 3)
+    data = table.map(ops.decode_image(), ops.mosaic(64))
+    np.testing.assert_equal(samples(data, 3, threads=3), wanted)
+    np.testing.assert_equal(data[2], source.map(ops.decode_image(), ops.mosaic(64))[2])

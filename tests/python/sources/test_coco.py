@@ -263,7 +263,7 @@ def test_a_large_file_is_indexed_once_and_again_when_it_changes(tmp_path, monkey
     content = {"info": ["x" * 1000] * 4200} | coco_files.document(SIZES)
     files = coco_files.write(tmp_path, content)
     first = plain(fl.coco(*files, masks=True))
-    (entry,) = [path for path in (tmp_path / "cache/coco-v1").rglob("*") if path.is_file()]
+    (entry,) = [path for path in (tmp_path / "cache/coco-v2").rglob("*") if path.is_file()]
     inode = entry.stat().st_ino
     assert plain(fl.coco(*files, masks=True)) == first
     assert entry.stat().st_ino == inode

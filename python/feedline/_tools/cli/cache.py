@@ -34,6 +34,7 @@ _MEANINGS = {
     "lmdb-indexes": "indexes of LMDB files",
     "coco": "indexes of COCO annotations",
     "image-sizes": "sizes of images",
+    "yolo": "indexes of YOLO labels",
     "tokenized-text": "tokenized text",
     "tokenized-files": "lists of what was tokenized",
     "steps": "results of cache()",
