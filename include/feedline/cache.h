@@ -1,7 +1,7 @@
 /* The cache of remote data. Include <feedline/feedline.h>, and not this file.
  *
- * A URI is s3://, http(s):// or a local path. Any thread may call anything here, in a forked child
- * too. Errors name the object. */
+ * A URI is s3://, gs://, az://, hf://, http(s):// or a local path. Any thread may call anything
+ * here, in a forked child too. Errors name the object. */
 #ifndef FEEDLINE_CACHE_H
 #define FEEDLINE_CACHE_H
 

@@ -18,7 +18,7 @@ typedef struct fl_folder_options {
     { sizeof(fl_folder_options), NULL, 0, NULL, NULL, false }
 
 /* root/<class>/.../<image>, as the fields "image" (the file's bytes) and "label" (int64).
- * `root` is a path or an s3:// URI. */
+ * `root` is a path, or a URI in a bucket. */
 FL_API fl_status fl_dataset_image_folder(const char *root, const fl_folder_options *options,
                                          fl_dataset **out, fl_error *err);
 
@@ -46,7 +46,7 @@ typedef struct fl_manifest_options {
     }
 
 /* A CSV or TSV table, or a list of `path label` lines, as "image", "label" and its other columns.
- * The file, the root and the paths may be s3:// or http(s):// URIs. */
+ * The file, the root and the paths may be URIs. */
 FL_API fl_status fl_dataset_manifest(const char *file, const fl_manifest_options *options,
                                      fl_dataset **out, fl_error *err);
 

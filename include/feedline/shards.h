@@ -27,7 +27,7 @@ FL_API fl_status fl_dataset_webdataset(const char *const *patterns, size_t count
                                        const fl_shard_options *options, fl_dataset **out,
                                        fl_error *err);
 
-/* Writes the portable index of the shards that `data` reads, of any format, to a path or an s3://
+/* Writes the portable index of the shards that `data` reads, of any format, to a path or a bucket's
  * URI. It replaces only another index. What an interrupted call has read, the next takes from the
  * cache. `progress` may be NULL. */
 FL_API fl_status fl_write_index(const fl_dataset *data, const char *uri, fl_progress_fn progress,
@@ -52,7 +52,7 @@ typedef struct fl_pack_options {
 #define FL_PACK_OPTIONS_INIT                                                                       \
     { sizeof(fl_pack_options), 0, 1000, 0, 90, FL_AUTO, false, NULL, NULL, NULL, NULL }
 
-/* Writes a table with the field "image" (a file's bytes) to a folder, local or s3://, as shuffled
+/* Writes a table with the field "image" (a file's bytes) to a folder, local or remote, as shuffled
  * WebDataset shards and then their index, feedline.index. Each file appears whole or not at all. */
 FL_API fl_status fl_write_shards(const fl_dataset *data, const char *folder,
                                  const fl_pack_options *options, fl_error *err);

@@ -24,10 +24,10 @@ class _UnknownToken(Exception):
 
 
 def standardize(options: dict[str, Any]) -> dict[str, Any]:
-    """A file's path is made absolute, which also tells it from an access token."""
+    """Leaves as text a JSON object, an absolute path, an access token or one of the methods."""
     token = options.get("token")
     if isinstance(token, Mapping):
-        options["token"] = dict(token)
+        options["token"] = json.dumps(dict(token), sort_keys=True)
     elif isinstance(token, bool):
         raise TypeError('storage_options: for anonymous access, give token="anon"')
     elif token in ("browser", "cache"):
@@ -39,7 +39,7 @@ def standardize(options: dict[str, Any]) -> dict[str, Any]:
         text = os.fsdecode(token).strip()
         if text.startswith("{"):
             try:
-                options["token"] = json.loads(text)
+                options["token"] = json.dumps(json.loads(text), sort_keys=True)
             except ValueError:
                 raise ValueError("storage_options: the token is no valid JSON") from None
         elif os.path.isfile(os.path.expanduser(text)):
@@ -90,7 +90,9 @@ def _credentials(token: Any, request: Any) -> Any:
         return _default(request)
     if token == "cloud":
         return import_module("google.auth.compute_engine").Credentials()
-    if isinstance(token, str):
+    if isinstance(token, str) and token.startswith("{"):
+        token = json.loads(token)
+    elif isinstance(token, str):
         with open(token, "rb") as file:
             token = json.load(file)
     if isinstance(token, dict) and token.get("type") == "service_account":
@@ -119,7 +121,7 @@ def _account(credentials: Any) -> str:
 def fetch(options: Mapping[str, Any]) -> tuple[str, str, str, int, str] | bytes:
     """As `s3_credentials.fetch`, with the access token in the place of a session token."""
     token = options.get("token")
-    if isinstance(token, str) and token not in _METHODS and not os.path.isabs(token):
+    if isinstance(token, str) and token not in _METHODS and not token.startswith(("{", "/")):
         return "", "", token, 0, ""
     try:
         request = import_module("google.auth.transport.requests").Request()

@@ -10,6 +10,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
+from types import MethodType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from feedline import _core
@@ -60,8 +61,7 @@ class _Options:
         self.scheme, self.values = scheme, values
         texts = sorted((name.encode(), _text(value)) for name, value in values.items())
         if handle is None:
-            # The library keeps an object for good, so no other can come to have its id.
-            ids = [(_SALT, os.getpid(), id(each)) for each in values.values() if not _text(each)]
+            ids = [_identity(each) for each in values.values() if not _text(each)]
             digest = hashlib.blake2b(ascii((scheme, texts, ids)).encode(), digest_size=8)
             handle = b"~%s@" % digest.hexdigest().encode()
         self.handle = handle
@@ -85,6 +85,13 @@ def _text(value: object) -> bytes:
     if isinstance(value, bool):
         return b"true" if value else b"false"
     return os.fsencode(value) if isinstance(value, str) else b""
+
+
+def _identity(value: object) -> tuple[object, ...]:
+    """The library keeps an object for good, so no other can come to have its id. A method is made
+    anew each time that it is named."""
+    parts = (value.__self__, value.__func__) if isinstance(value, MethodType) else (value,)
+    return _SALT, os.getpid(), *map(id, parts)
 
 
 def _checked(provider: _Provider, scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:

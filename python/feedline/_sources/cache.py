@@ -113,7 +113,7 @@ def open(
     newline: str | None = None,
     storage_options: StorageOptions = None,
 ) -> IO[Any]:
-    """Opens a path, or an s3:// or http(s):// object through the cache, for reading.
+    """Opens a path, or a remote object through the cache, for reading.
 
     The file is seekable, and only the parts around what is read are downloaded. Text is UTF-8
     unless `encoding` says otherwise.
@@ -134,7 +134,7 @@ def open(
 
 
 def local_path(uri: Path, *, storage_options: StorageOptions = None) -> str:
-    """The path of a local file with the bytes of an s3:// or http(s):// object, for code that
+    """The path of a local file with the bytes of a remote object, for code that
     needs a real file. A local path comes back as it is.
 
     The file has the object's extension, and is for reading only. Its name lasts for at least a

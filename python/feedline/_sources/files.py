@@ -59,7 +59,7 @@ def image_folder(
 
     Classes are numbered in sorted order, as in torchvision, and a validation or test folder takes
     those of the training folder beside it. `classes` gives the order instead, or with "own", takes
-    this folder's as they are. An s3:// root is listed each time; with `refresh`, by this call
+    this folder's as they are. A remote root is listed each time; with `refresh`, by this call
     itself, even if another process is at it or FEEDLINE_LISTING_SECONDS allows a stored listing.
     """
     [root], names = with_options((absolute(root),), storage_options), class_names(classes)

@@ -223,8 +223,10 @@ def test_a_login_is_renewed_with_its_refresh_token(gcs, monkeypatch):
         for user in ("one", "two"):
             login = {"client_id": "c", "client_secret": "s", "refresh_token": user}
             assert rows(gcs, endpoint_url=gcs.url, token=login) == IMAGES
+            assert rows(gcs, endpoint_url=gcs.url, token=dict(login)) == IMAGES
             assert f"refresh_token={user}".encode() in issuer.requests[-1].body
     assert sum("/download/" in request.path for request in gcs.requests) == 2 * len(IMAGES)
+    assert issuer.count == 2
 
 
 def in_new_process(store, options, environment):

@@ -170,6 +170,37 @@ def test_the_uris_in_a_manifest_inherit_the_options_of_their_provider(serve, tmp
         assert [data[i]["image"] for i in range(2)] == [b"ant1", b"web None"]
 
 
+def test_the_urls_in_a_manifest_inherit_a_token_only_on_its_host(serve, tmp_path):
+    def answer(request):
+        is_list = request.path.endswith(".csv")
+        return 200, listed if is_list else str(request.headers["Authorization"]).encode()
+
+    home, other = serve(answer), serve(answer)
+    listed = f"path\n{other}/1.jpg\n{home}/2.jpg\n{other}/3.jpg\n".encode()
+    (tmp_path / "urls.csv").write_bytes(listed)
+    for file, expected in [
+        (f"{home}/urls.csv", [b"None", b"Bearer t", b"None"]),
+        (tmp_path / "urls.csv", [b"Bearer t", b"None", b"Bearer t"]),
+    ]:
+        for given in ({"token": "t"}, {"http": {"token": "t"}}):
+            data = fl.manifest(file, label=None, storage_options=given)
+            assert [data[i]["image"] for i in range(3)] == expected
+
+
+def test_options_that_are_given_again_keep_their_credentials(serve):
+    class Vault:
+        calls = 0
+
+        def token(self):
+            self.calls += 1
+            return "t"
+
+    url, vault = serve(lambda request: (200, b"x")), Vault()
+    for _ in range(3):
+        fl.open(f"{url}/x", storage_options={"token": vault.token}).close()
+    assert vault.calls == 1
+
+
 def test_braces_may_hold_whole_uris(serve):
     own = keys(serve(tenants(one=files(1))))
     assert (

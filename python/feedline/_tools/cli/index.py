@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--output",
         metavar="FILE",
-        help="where the index of shards goes: a path or s3:// (default: beside them)",
+        help="where the index of shards goes: a path or a URI (default: beside them)",
     )
     add("--format", choices=_data.SHARD_FORMATS, help="of the shards (default: by their look)")
     add(

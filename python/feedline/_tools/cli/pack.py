@@ -33,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SOURCE", help="an image folder or a manifest, local or remote")
     add(
-        "output", metavar="OUTPUT", help="a folder, which is made if need be, or s3://bucket/prefix"
+        "output",
+        metavar="OUTPUT",
+        help="a folder, which is made if need be, or an s3, gs or az URI",
     )
     shard_help = "at most; the shards are of even length (default: %(default)s)"
     add_count(parser, "--samples-per-shard", shard_help, default=1000)
