@@ -14,6 +14,7 @@ from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
+import cloud_servers
 import numpy as np
 import psutil
 import pytest
@@ -490,6 +491,14 @@ def test_a_password_reaches_no_log_and_no_error(cluster, ray_folder, tmp_path, c
     logs = [path.read_bytes() for path in ray_folder.rglob("logs/**/*") if path.is_file()]
     assert logs and not any(b"hunter2" in log for log in logs)
     assert "hunter2" not in str(caught.value) + "".join(capfd.readouterr())
+
+
+def test_storage_options_reach_the_workers(cluster):
+    with cloud_servers.Azure() as azure:
+        azure.put_all({f"a/{i:02}.jpg": b"%d" % i for i in range(40)})
+        data = fl.image_folder(azure.uri, storage_options=azure.options).batch(40)
+        with remote(data, workers=1) as loader:
+            assert next(iter(loader))["image"] == [b"%d" % i for i in range(40)]
 
 
 def test_the_example(cluster, tmp_path, capsys):
