@@ -184,7 +184,7 @@ fl_status fl_bundles_next(fl_bundles *self, fl_derived_input **out, fl_meter *me
         drop_first(self);
         return FL_PENDING;
     }
-    if (!self->taken)
+    if (!self->first || !self->taken)
         FL_TRY(await_first(self, meter, err));
     *out = &self->first->inputs[self->taken++];
     return FL_OK;

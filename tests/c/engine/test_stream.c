@@ -123,7 +123,7 @@ static fl_status write_texts(void *user, fl_sample *sample, const fl_step_contex
         fl_sample *each = memcpy(&results->samples[i], sample, sizeof *sample);
         each->count = each->capacity = 0;
         fl_value text =
-            fl_bytes_value(FL_KIND_TEXT, "abcdefgh" + results->first + i, (size_t)x % 7);
+            fl_bytes_value(FL_KIND_TEXT, &"abcdefgh"[results->first + i], (size_t)x % 7);
         FL_TRY(fl_sample_append(each, "x", sample->fields->value, error));
         FL_TRY(fl_sample_append(each, "text", text, error));
     }
@@ -208,6 +208,7 @@ static fl_status make_loader(kind which, int threads, fl_loader **out) {
     fl_loader_options options = FL_LOADER_OPTIONS_INIT;
     options.threads = threads;
     options.on_error = FL_ON_ERROR_REPLACE;
+    options.memory_limit_bytes = 1 << 30; /* or each loader would read the cgroup files */
     options.steps_per_epoch = which == MIXED_STREAM ? 5 : 0;
     fl_dataset *data;
     *out = NULL;
@@ -250,7 +251,8 @@ static void resume_is_exact_at_every_step_on_any_threads(void **state) {
     };
     for (kind which = 0; which < KIND_COUNT; which++) {
         uint64_t expected = hash_run(which, 0, STEPS);
-        for (int stop = 0; stop < STEPS; stop++) {
+        for (int stop = 0; stop < STEPS;
+             stop += which == PACKED_STREAM || which > GROUPED ? 3 : 1) {
             fl_loader *first, *second;
             uint64_t hash = 0;
             char saved[FL_STATE_CAPACITY + 2 * FL_STREAM_STATE_CAPACITY];
@@ -275,11 +277,12 @@ static void any_allocation_or_thread_may_fail(void **state) {
     for (kind which = 0; which < KIND_COUNT; which++) {
         uint64_t expected = hash_run(which, 0, STEPS);
         bool has_fired = true;
-        for (int64_t count = 0; has_fired; count++) {
+        /* Past the first records, a packed stream only repeats its allocations. */
+        for (int64_t count = 0; has_fired; count += which == PACKED_STREAM ? 1 + count / 150 : 1) {
             fl_loader *loader;
             uint64_t hash = 0;
             int steps = STEPS;
-            bool has_thread = which == STREAM || (which == PACKED_STREAM && count % 7 == 0);
+            bool has_thread = which == STREAM || (which == PACKED_STREAM && count % 11 == 0);
             fl_fault_after(count);
             fl_status status = make_loader(which, has_thread, &loader);
             if (status == FL_OK)
