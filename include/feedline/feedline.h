@@ -178,6 +178,24 @@ FL_API fl_status fl_dataset_split(const fl_dataset *data, const double *fraction
                                   uint64_t seed, const char *stratify, fl_dataset **out,
                                   fl_error *err);
 
+/* Each text names a field, or is NULL. */
+typedef struct fl_split_options {
+    size_t size;
+    uint64_t seed;
+    const char *stratify; /* each part gets its share of every value, or of every 1 of a vector */
+    const char *groups;   /* rows with the same value go to the same part */
+    const char *key;      /* in place of both: a row's part follows from its value and the seed */
+} fl_split_options;
+#define FL_SPLIT_OPTIONS_INIT                                                                      \
+    { sizeof(fl_split_options), 0, NULL, NULL, NULL }
+
+FL_API fl_status fl_dataset_split_with(const fl_dataset *data, const double *fractions,
+                                       size_t count, const fl_split_options *options,
+                                       fl_dataset **out, fl_error *err);
+/* For cross-validation: out[2 * i + 1] is fold i of `count`, and out[2 * i] all the other rows. */
+FL_API fl_status fl_dataset_folds(const fl_dataset *data, size_t count,
+                                  const fl_split_options *options, fl_dataset **out, fl_error *err);
+
 /* Takes from each part in proportion to its weight, and adds its index to batches as "__source__".
  * Tables are shuffled, and give a table of `num_samples` an epoch, or if that is 0 of all their
  * rows. With a stream among the parts, the result is a stream that never ends. */

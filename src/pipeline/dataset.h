@@ -152,21 +152,4 @@ fl_status fl_dataset_apply(const fl_dataset *blank, const fl_value *image, const
                            uint64_t random_key, fl_keyed *entry_points, fl_sample *sample,
                            fl_error *err);
 
-/* Each text names a field, or is NULL. */
-typedef struct fl_split_options {
-    size_t size;
-    uint64_t seed;
-    const char *stratify; /* each part gets its share of every value, or of every 1 of a vector */
-    const char *groups;   /* rows with the same value go to the same part */
-    const char *key;      /* in place of both: a row's part follows from its value and the seed */
-} fl_split_options;
-#define FL_SPLIT_OPTIONS_INIT                                                                      \
-    { sizeof(fl_split_options), 0, NULL, NULL, NULL }
-
-fl_status fl_dataset_split_with(const fl_dataset *data, const double *fractions, size_t count,
-                                const fl_split_options *options, fl_dataset **out, fl_error *err);
-/* For cross-validation: out[2 * i + 1] is fold i of `count`, and out[2 * i] all the other rows. */
-fl_status fl_dataset_folds(const fl_dataset *data, size_t count, const fl_split_options *options,
-                           fl_dataset **out, fl_error *err);
-
 #endif
