@@ -174,6 +174,38 @@ static fl_status captions(fl_dataset **data, fl_error *err) {
     return FL_OK;
 }
 
+static fl_status flatten(fl_dataset **data, fl_error *err) {
+    STEP(fl_dataset_batch, *data, 4, false);
+    STEP(fl_dataset_map, *data, "flatten_tokens", NULL, 0);
+    STEP(fl_dataset_map, *data, "rename",
+         ((fl_arg[]){FL_TEXTS("old", "labels"), FL_TEXTS("new", "ids")}), 2);
+    return FL_OK;
+}
+
+/* Another identity each time, so that the cache spares no allocation. */
+static fl_status text_column(fl_dataset **data, fl_error *err) {
+    static size_t count, tries;
+    char identity[32];
+    snprintf(identity, sizeof identity, "%zu", tries++);
+    fl_tokenizer tokenizer = byte_tokenizer(&count);
+    tokenizer.identity = identity;
+    const char *path = data_path("rows.jsonl");
+    STEP(fl_dataset_lines, &path, 1, NULL, NULL);
+    STEP(fl_dataset_select, *data, ((int64_t[]){2, 0}), 2);
+    STEP(fl_dataset_tokenize_rows, *data, "text", "input_ids", &tokenizer, NULL);
+    STEP(fl_dataset_map, *data, "keep", &FL_TEXTS("fields", "input_ids"), 1);
+    return flatten(data, err);
+}
+
+static fl_status token_columns(fl_dataset **data, fl_error *err) {
+    const char *path = data_path("rows.jsonl");
+    fl_pack_tokens_options options = FL_PACK_TOKENS_OPTIONS_INIT;
+    options.wraps = true;
+    STEP(fl_dataset_lines, &path, 1, NULL, NULL);
+    STEP(fl_dataset_pack_tokens, *data, 4, &options);
+    return flatten(data, err);
+}
+
 /* Fails each allocation in turn. Every try must give FL_ERR_MEMORY, or the right batch. */
 static void assert_gives(fl_status (*make)(fl_dataset **, fl_error *), const int64_t ids[6]) {
     fl_loader_options options = FL_LOADER_OPTIONS_INIT;
@@ -216,6 +248,14 @@ static void pipelines_survive_the_failure_of_any_allocation(void **state) {
     assert_gives(packing, (int64_t[]){1, 5, 0, 2, 3, 4});
 
     assert_gives(captions, (int64_t[]){'a', 0, 0, 'b', 'c', 'd'});
+
+    const char rows[] =
+        "{\"text\": \"ab\", \"input_ids\": [1, 2], \"labels\": [1, 2]}\n"
+        "{\"text\": null, \"input_ids\": [], \"labels\": []}\n"
+        "{\"text\": \"cdef\", \"input_ids\": [3, 4, 5, 6], \"labels\": [3, -1, 5, 6]}";
+    data_write("rows.jsonl", rows, sizeof rows - 1);
+    assert_gives(text_column, (int64_t[]){-100, 'd', 'e', 'f', -100, 'b'});
+    assert_gives(token_columns, (int64_t[]){-100, 2, -100, -1, -100, 6});
 }
 
 static void a_chunk_that_is_mapped_is_read_safely(void **state) {

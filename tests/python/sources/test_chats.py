@@ -1,5 +1,6 @@
 """Chat templates, against Transformers' own tokens, masks, collator and losses."""
 
+import importlib
 import json
 import pickle
 import runpy
@@ -212,3 +213,14 @@ def test_the_example(tmp_path, capsys):
     main = runpy.run_path(str(ROOT / "examples/chat_finetuning.py"))["main"]
     main([*paths, "--length", "256", "--steps", "2"])
     assert "step 1: loss 5." in capsys.readouterr().out
+
+
+def test_the_benchmark(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    chat_tokenizer().save_pretrained(tmp_path / "model")
+    text = write_lines(tmp_path / "a.txt", ["the cat sat", "a dog ran"])
+    options = ["--conversations", 6, "--workers", 0, "--rounds", 1, "--seconds", 0, "--json"]
+    arguments = [text, "--tokenizer", tmp_path / "model", *options]
+    importlib.import_module("chats").main(list(map(str, arguments)))
+    results = json.loads(capsys.readouterr().out)
+    assert results["Feedline"][0]["labels"] == results["datasets"][0]["labels"] > 0
