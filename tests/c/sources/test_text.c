@@ -193,7 +193,7 @@ static fl_status text_column(fl_dataset **data, fl_error *err) {
     STEP(fl_dataset_lines, &path, 1, NULL, NULL);
     STEP(fl_dataset_select, *data, ((int64_t[]){2, 0}), 2);
     STEP(fl_dataset_tokenize_rows, *data, "text", "input_ids", &tokenizer, NULL);
-    STEP(fl_dataset_map, *data, "keep", &FL_TEXTS("fields", "input_ids"), 1);
+    STEP(fl_dataset_map, *data, "keep", (fl_arg[]){FL_TEXTS("fields", "input_ids")}, 1);
     return flatten(data, err);
 }
 

@@ -26,7 +26,7 @@ import feedline as fl
 from feedline import ops
 from feedline._tools import cli
 
-NOT_RUN = [("loader.md", "it needs a GPU.")]
+NOT_RUN = [("loader.md", "it needs a GPU."), ("text.md", "it needs a model's folder.")]
 WORLD_OF_ONE = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
 ADAPTERS = ["torch", "ray", "lightning", "accelerate", "transformers"]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
