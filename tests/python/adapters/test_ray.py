@@ -294,6 +294,14 @@ def test_workers_follow_a_state_into_the_order_that_mixed_groups(cluster):
             assert plain(loader) == plain(local)
 
 
+def test_timms_recipe_is_that_of_the_local_rank(cluster, tmp_path):
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "timm_recipe.py"))
+    data, rank = example["dataset"](write_folder(tmp_path, 25), 4, 24), {"rank": 1, "world_size": 2}
+    with remote(data, **rank) as loader, fl.Loader(data, seed=0, **rank) as local:
+        for _ in range(2):
+            assert plain(loader) == plain(local)
+
+
 def failing(rows):
     def fail(sample):
         if sample["x"] in rows:
