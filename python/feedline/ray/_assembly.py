@@ -77,6 +77,8 @@ class Assembly:
     def _field(self, name: str, parts: Sequence[Part], places: list[Indices], size: int) -> Any:
         pairs = [(part.batch[0][name], at) for part, at in zip(parts, places, strict=True)]
         if isinstance(pairs[0][0], tuple):
+            if len(parts) == 1 and pairs[0][0][1][:1] != (size,):  # the batch's, with no rows
+                return self._own(pairs[0][0])
             finish = self._finish._handle if self._finish is not None and name == "image" else None
             return self._gather(finish, size, pairs)
         items: list[Any] = [None] * size

@@ -22,6 +22,7 @@ import ray
 from loader_model import Run
 from numbered_shards import write_shards
 from pipelines import MEAN, STD, contents, ids, numbers, run_program, training, write_folder
+from token_files import sentences, word_tokenizer
 
 import feedline as fl
 import feedline.ray
@@ -95,6 +96,13 @@ def test_buckets_of_images_are_those_of_the_local_loader(cluster, images):
         batches = list(loader)
     assert len({batch["image"].shape[2:] for batch in batches}) > 1
     assert plain(batches) == plain(fl.Loader(data, seed=0))
+
+
+def test_packed_text_is_that_of_the_local_loader(cluster):
+    tokens = fl.arrays(text=sentences(40)).tokenize(word_tokenizer())
+    data = tokens.pack(32, labels=True).shuffle().batch(4).map(ops.flatten_tokens())
+    with remote(data, workers=1, actor_options={"num_cpus": 0.01}) as loader:
+        assert plain(list(loader)) == plain(fl.Loader(data, seed=0))
 
 
 def noting_node(folder):

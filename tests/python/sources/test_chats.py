@@ -7,6 +7,8 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
@@ -135,6 +137,20 @@ def test_tools_and_variables_reach_the_template(tmp_path):
         expected(tokenizer, [chat], template("tools", True), tools=given, style=style)[0]
         for given, style in [(None, "short"), (tools, "short"), (tools, "short"), (None, "own")]
     ]
+
+
+def test_lists_of_structs_are_conversations(tmp_path):
+    calling = [USER, ANSWER | {"tool_calls": [{"arguments": {"terms": [3, 4]}}]}]
+    chats, tokenizer = [*CHATS, calling], chat_tokenizer("tools")
+    tools = [{"name": "add"}]
+    rows = pa.table({"messages": [*chats, [USER]], "tools": [tools] * 26, "number": range(26)})
+    pq.write_table(rows, tmp_path / "a.parquet", row_group_size=10)
+    for source in (fl.arrow(rows), fl.parquet(tmp_path / "a.parquet")):
+        data = source.select(range(25)).apply_chat_template(tokenizer)
+        assert results(data) == expected(tokenizer, chats, template("tools", True), tools=tools)
+        assert column(data, "number") == list(range(25))
+    with pytest.raises(fl.SampleError, match=r"sample 25 .*a\.parquet.*no assistant turn"):
+        source.apply_chat_template(tokenizer)
 
 
 def test_a_function_can_convert_other_layouts(tmp_path):

@@ -6,6 +6,8 @@ import random
 from itertools import chain, islice
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from token_files import column, sentences, word_tokenizer, write_indexed, write_lines
 
@@ -50,12 +52,27 @@ def array_table(folder, **columns):
     return fl.arrays(**columns)
 
 
-@pytest.fixture(params=[json_table, array_table])
+def arrow_table(folder, **columns):
+    """With int32 tokens, as `datasets` writes them."""
+    types = {"input_ids": pa.list_(pa.int32()), "attention_mask": pa.list_(pa.int8())}
+    return pa.table({name: pa.array(each, types.get(name)) for name, each in columns.items()})
+
+
+def memory_table(folder, **columns):
+    return fl.arrow(arrow_table(folder, **columns))
+
+
+def parquet_table(folder, **columns):
+    pq.write_table(arrow_table(folder, **columns), folder / "a.parquet", row_group_size=16)
+    return fl.parquet(folder / "a.parquet")
+
+
+@pytest.fixture(params=[json_table, array_table, parquet_table])
 def table(request, tmp_path):
     return lambda **columns: request.param(tmp_path, **columns)
 
 
-@pytest.fixture(params=[json_table])
+@pytest.fixture(params=[json_table, memory_table, parquet_table])
 def list_table(request, tmp_path):
     return lambda **columns: request.param(tmp_path, **columns)
 
