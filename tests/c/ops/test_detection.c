@@ -1,4 +1,5 @@
 #include "data/value.h"
+#include "io/http/url.h"
 #include "kernels/hsv.h"
 #include "kernels/masks.h"
 #include "sources/coco/shapes.h"
