@@ -31,7 +31,7 @@ static fl_status copy_row(const fl_value *row, size_t width, fl_arena *arena, fl
                           fl_error *err) {
     const fl_member *fields = row->data;
     int64_t count = fields->value.shape[0], *wide[FL_MAX_PACKED_FIELDS + 1] = {0};
-    for (size_t i = 0; i < fl_member_count(row); i++)
+    for (size_t i = 0; i < FL_MAX(width, fl_member_count(row)); i++)
         FL_TRY(fl_widen_aligned(&fields[i], count, arena, &wide[i], err));
     uint32_t *ids = fl_arena_alloc(arena, (size_t)count, sizeof *ids);
     if (!ids)

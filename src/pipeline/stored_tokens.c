@@ -109,7 +109,7 @@ static fl_status visit(void *user, const fl_visited *visited, fl_error *err) {
             return fl_sample_fail_missing(visited->sample, inputs->at[i], err);
     }
     fl_value value = fl_nested_value(FL_KIND_STRUCT, members, count);
-    if (self->how->takes_text)
+    if (self->how->takes_text && visited->field) /* which one input always comes as */
         FL_TRY(fl_read_text_field(inputs->at[0], *visited->field, visited->sample->arena, &value,
                                   err));
     FL_TRY(fl_token_store_add(self->store, value, err));
@@ -243,7 +243,7 @@ fl_status fl_dataset_store_tokens(const fl_dataset *data, const fl_tokenizing *h
                                   fl_dataset **out, fl_error *err) {
     *out = NULL;
     if (data->is_stream || data->batch_size)
-        return fl_dataset_check_rows(data, how->name, err);
+        FL_TRY(fl_dataset_check_rows(data, how->name, err));
     FL_TRY(fl_dataset_derive(data, NULL, out, err));
     fl_status status = FL_OK;
     for (size_t i = 0; status == FL_OK && i < data->plan_count; i++)
