@@ -39,7 +39,7 @@ static void release_owner(void *user) {
     fl_free(self);
 }
 
-/* Each of `items` is a name, what import_arrow() gave, and whether it is a partition. */
+/* Each of `items` is an ArrowColumn of _core.pyi. */
 static bool to_columns(PyObject *arguments, PyObject *items, PyObject *classes, fl_columns *out) {
     owner *self = fl_alloc_zeroed(1, sizeof *self);
     if (!self)
@@ -53,11 +53,13 @@ static bool to_columns(PyObject *arguments, PyObject *items, PyObject *classes, 
     for (size_t i = 0; is_read && i < count; i++) {
         PyObject *imported;
         unsigned long long address = 0;
-        int is_partition = 0;
-        is_read = PyArg_ParseTuple(PyTuple_GetItem(items, (Py_ssize_t)i), "y(OK)p",
-                                   &columns[i].name, &imported, &address, &is_partition);
+        int is_partition = 0, has_classes = 0;
+        is_read =
+            PyArg_ParseTuple(PyTuple_GetItem(items, (Py_ssize_t)i), "y(OK)ppy", &columns[i].name,
+                             &imported, &address, &is_partition, &has_classes, &columns[i].unit);
         columns[i].chunks = (const fl_arrow_chunks *)(uintptr_t)address;
         columns[i].is_partition = is_partition;
+        columns[i].has_classes = has_classes;
     }
     if (!is_read)
         release_owner(self);

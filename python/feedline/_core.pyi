@@ -20,8 +20,8 @@ Batch: TypeAlias = tuple[dict[str, Value], int, int, list[Exception]]
 Column: TypeAlias = (
     tuple[bytes, bytes] | tuple[bytes, str, tuple[int, ...], int, int, int, int, bytes | None]
 )
-# The name, what import_arrow() gave, and whether it is a partition.
-ArrowColumn: TypeAlias = tuple[bytes, tuple[object, int], bool]
+# The members of an fl_arrow_column, with what import_arrow() gave for its chunks.
+ArrowColumn: TypeAlias = tuple[bytes, tuple[object, int], bool, bool, bytes]
 # See fl_effect.
 Effect: TypeAlias = Literal[
     "any", "none", "checks_size", "measures", "decodes", "reframes", "converts"

@@ -13,6 +13,7 @@ typedef struct fl_field_spec {
     bool is_nullable; /* a value may be null, or have nulls where `type` has numbers */
     bool is_large;    /* a source's values that are worth leaving unread, as files are */
     bool is_declared; /* by the last plug-in's operation */
+    uint64_t unit;    /* a hash of what a source's numbers stand for, such as class names; or 0 */
     int source_index; /* the source's field that this still equals, or -1 */
 } fl_field_spec;
 

@@ -263,20 +263,20 @@ int64_t fl_dataset_length(const fl_dataset *data) {
 }
 
 /* concat has made sure that all sources with classes have the same. */
-static const fl_table *table_with_classes(const fl_dataset *data) {
+static const fl_plan *plan_with_classes(const fl_dataset *data) {
     const fl_plan *plan = data->plans;
-    while (!plan->table->class_count && plan < data->plans + data->plan_count - 1)
+    while (!fl_plan_class_count(plan) && plan < data->plans + data->plan_count - 1)
         plan++;
-    return plan->table;
+    return plan;
 }
 
 size_t fl_dataset_class_count(const fl_dataset *data) {
-    return table_with_classes(data)->class_count;
+    return fl_plan_class_count(plan_with_classes(data));
 }
 
 const char *fl_dataset_class_name(const fl_dataset *data, size_t label) {
-    const fl_table *table = table_with_classes(data);
-    return label < table->class_count ? table->classes[label] : NULL;
+    const fl_plan *plan = plan_with_classes(data);
+    return label < fl_plan_class_count(plan) ? plan->table->classes[label] : NULL;
 }
 
 const fl_plan *fl_dataset_plan(const fl_dataset *data, int64_t id) {

@@ -16,7 +16,7 @@ fl_status fl_derived_table_create(const fl_table_ops *ops, size_t size_bytes, co
     table->depth = source->depth + 1;
     table->location = source->location;
     table->classes = source->classes;
-    table->class_count = source->class_count;
+    table->class_count = fl_plan_class_count(inner);
     table->index_bytes = source->index_bytes;
     table->shard_count = source->shard_count;
     table->interleave = source->interleave;

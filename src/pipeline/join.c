@@ -21,6 +21,18 @@ static fl_status check_same_classes(const fl_dataset *first, const fl_dataset *o
     return FL_OK;
 }
 
+static fl_status check_same_units(const fl_schema *first, const fl_schema *other, fl_error *err) {
+    for (const fl_field_spec *spec = first->fields; spec < first->fields + first->count; spec++) {
+        const fl_field_spec *twin = fl_schema_find(other, spec->name);
+        if (twin && twin->unit && spec->unit && twin->unit != spec->unit)
+            return fl_fail(err, FL_ERR_ARGUMENT,
+                           "'%s' has other class names or another unit of time in one part than in "
+                           "another, so its numbers would have two meanings",
+                           spec->name);
+    }
+    return FL_OK;
+}
+
 static int64_t ids_of(const fl_table *table) {
     return table->ops->stream ? (int64_t)table->shard_count << FL_RECORD_BITS : table->rows;
 }
@@ -63,6 +75,7 @@ static fl_status lay_out(fl_dataset *data, const fl_dataset *const *parts, size_
             with_classes = with_classes ? with_classes : parts[i];
             FL_TRY(check_same_classes(with_classes, parts[i], err));
         }
+        FL_TRY(check_same_units(&parts[0]->schema, &parts[i]->schema, err));
         rows += parts[i]->rows;
         is_selected |= parts[i]->selection != NULL;
         data->is_stream |= parts[i]->is_stream;

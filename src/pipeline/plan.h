@@ -67,6 +67,13 @@ typedef struct fl_place {
 /* Fills in a zeroed plan, which needs fl_plan_free() even after a failure. `added` may be NULL. */
 fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_error *err);
 void fl_plan_free(fl_plan *plan);
+/* 0 once the field that the source's classes belong to has been dropped. */
+static inline size_t fl_plan_class_count(const fl_plan *plan) {
+    int field = plan->table->class_field;
+    return field && plan->unused_fields && plan->unused_fields[field - 1]
+               ? 0
+               : plan->table->class_count;
+}
 /* The name of the source or the first operation that draws, or NULL. */
 const char *fl_plan_first_random(const fl_plan *plan);
 /* The first of the user's functions, whose name and arguments do not say what it does, or NULL. */

@@ -112,6 +112,7 @@ struct fl_table {
     fl_schema schema;
     const char *const *classes; /* the names of the labels; the format owns them */
     size_t class_count;
+    int class_field; /* 1 more than the index of their field, where others may have names too */
     const char *location;    /* for explain(), or NULL; the format owns it */
     bool is_mapped;          /* `load` may copy from a mapped file, and so has a use for `places` */
     bool is_random;          /* what a row gives depends on the sample's `random_key` */

@@ -134,13 +134,24 @@ def _has_nulls(column: Any) -> bool:
     )
 
 
+def _columns_of(given: Any) -> list[Any]:
+    """Of a table of pyarrow, Polars or pandas, or of Polars' structs. Anything else has none."""
+    if hasattr(given, "itercolumns"):
+        return list(given.columns)
+    if hasattr(given, "itertuples"):
+        return [column for _, column in given.items()]
+    if hasattr(given, "struct") and hasattr(given.dtype, "to_schema"):
+        given = given.struct.unnest()
+    return given.get_columns() if hasattr(given, "get_columns") else []
+
+
 def _numpy_would_change(given: Any) -> bool:
     """NumPy makes a null a NaN or another row's value, and gives a table's columns one type."""
-    if not hasattr(given, "itercolumns"):
+    if not (columns := _columns_of(given)):
         return _has_nulls(given)
-    if any(map(_has_nulls, given.columns)):
+    if any(map(_has_nulls, columns)):
         return True
-    columns = [np.asarray(column) for column in given.columns]
+    columns = [np.asarray(column) for column in columns]
     common = np.result_type(*columns)
     return any(
         each.dtype.kind in "iu" and each.astype(common).tolist() != each.tolist()

@@ -18,6 +18,7 @@ from feedline._pipeline.dataset import Dataset
 from feedline._sources import cache
 from feedline._sources import columns as schemas
 from feedline._sources.hub import at_commit, dataset_files
+from feedline._sources.partitions import check_folders, partitions_of
 from feedline._sources.shards import patterns
 
 __all__ = ["arrow"]
@@ -63,6 +64,8 @@ def _read_file(content: Any, wanted: schemas.Names) -> tuple[Any, Any]:
 def _build_files(paths: tuple[bytes, ...], columns: schemas.Names) -> _core.DatasetHandle:
     pa = schemas.pyarrow()
     handle, files = _core.open_arrow(paths, logged_progress("opening Arrow files"))
+    names = [name for name, _ in files]
+    check_folders(names, paths)
     found, tables = [], []
     for name, (address, size) in files:
         try:
@@ -73,7 +76,7 @@ def _build_files(paths: tuple[bytes, ...], columns: schemas.Names) -> _core.Data
         found.append(schemas.schema_of(name, schema))
         tables.append(table)
     first = found[0]
-    partitions = schemas.partitions_of([name for name, _ in files], paths, first, columns)
+    partitions = partitions_of(names, paths, first, columns)
     stored = schemas.stored_names(first, columns, partitions)
     for other in found[1:]:
         schemas.check_same(first, other, stored, columns is None)
@@ -85,7 +88,7 @@ def _build_files(paths: tuple[bytes, ...], columns: schemas.Names) -> _core.Data
         ]
         chunks = [chunk for part in parts for chunk in part.chunks]
         arrays[name] = _plain_column(chunks, kind, first.features.get(name))
-    native = schemas.native_columns(arrays, partitions, columns)
+    native = schemas.native_columns(first, arrays, partitions, columns)
     counts = _counts(map(len, tables))
     return _core.finish_arrow(handle, native, schemas.classes_of(first, stored), counts, None, b"")
 
@@ -185,7 +188,7 @@ def _build_table(source: Any, columns: schemas.Names) -> _core.DatasetHandle:
     }
     handle, _ = _core.open_arrow((), None)
     native, classes = (
-        schemas.native_columns(arrays, {}, columns),
+        schemas.native_columns(schema, arrays, {}, columns),
         schemas.classes_of(schema, stored),
     )
     return _core.finish_arrow(handle, native, classes, _counts([len(table)]), selection, identity)
@@ -211,6 +214,9 @@ def _open_memory(source: Any, columns: schemas.Names) -> Dataset:
     if _is_from(source, "pandas", "DataFrame"):
         table = _from_pandas(source, columns)
     elif hasattr(source, "__arrow_c_stream__"):
+        # Polars has types that pyarrow refuses, which need not matter in other columns.
+        if _is_from(source, "polars", "DataFrame") and columns and {*columns} <= {*source.columns}:
+            source = source[list(columns)]
         table = source if isinstance(source, pa.Table) else pa.table(source)
     else:
         remedy = ""

@@ -1,24 +1,19 @@
-"""The columns of Parquet and Arrow files: which are used, their types, classes and partitions."""
+"""The columns of Parquet and Arrow files: which are used, their types and their classes."""
 
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from feedline import _core
-from feedline._base.paths import shown
 from feedline._base.values import encode
 
 Names = tuple[str, ...] | None
 Features = Mapping[str, Any]  # Hugging Face's, by column, as JSON has them
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-_WILD_PART = re.compile(r"[^/]*(?<!\\)[*?\[{].*")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def pyarrow() -> Any:
@@ -150,11 +145,24 @@ def _class_names(feature: Any) -> list[str] | None:
     return _class_names(feature.get("feature"))
 
 
+def _labels(schema: Schema, names: Iterable[str]) -> str | None:
+    """The column "label" or "labels" if it has class names, or the only one that has any."""
+    found = [name for name in names if _class_names(schema.features.get(name))]
+    usual = [name for name in ("label", "labels") if name in found]
+    return usual[0] if usual else found[0] if len(found) == 1 else None
+
+
 def classes_of(schema: Schema, names: Sequence[str]) -> tuple[bytes, ...]:
-    """Those of the column "label" or "labels", or of the only one that has any."""
-    found = {name: each for name in names if (each := _class_names(schema.features.get(name)))}
-    only = next(iter(found.values())) if len(found) == 1 else ()
-    return tuple(map(encode, found.get("label") or found.get("labels") or only))
+    return tuple(map(encode, _class_names(schema.features.get(_labels(schema, names) or "")) or ()))
+
+
+def _unit(schema: Schema, name: str) -> bytes:
+    """What a column's numbers stand for, where their type does not say it."""
+    classes = _class_names(schema.features.get(name))
+    times = re.findall(
+        r"(?:timestamp|duration|date\d\d|time\d\d)\[\w+", _meaning(schema.arrow.field(name).type)
+    )
+    return ascii((classes, times)).encode() if classes or times else b""
 
 
 def _own_names(schema: Schema) -> list[str]:
@@ -195,40 +203,8 @@ def check_same(first: Schema, other: Schema, names: Sequence[str], takes_all: bo
             )
 
 
-# ---- Partitions ----
-
-
-def _fixed_depth(patterns: Sequence[bytes]) -> int:
-    """How many folders all the patterns start with."""
-    fixed = [_WILD_PART.sub("", shown(each)).rstrip("/").split("/") for each in patterns]
-    return len(os.path.commonprefix(fixed))  # noqa: RUF071 - these are lists of parts
-
-
-def _partition_array(texts: list[str | None]) -> Any:
-    pa = pyarrow()
-    if all(text is None or re.fullmatch(r"-?[0-9]{1,18}", text) for text in texts):
-        return pa.array([text and int(text) for text in texts], pa.int64())
-    return pa.array(texts, pa.string())
-
-
-def partitions_of(
-    files: Sequence[str], patterns: Sequence[bytes], schema: Schema, wanted: Names
-) -> dict[str, Any]:
-    """Hive's folders KEY=VALUE, as arrays with one value a file. Those above the folder that was
-    given count only if they are asked for."""
-    depth, found = _fixed_depth(patterns), dict[str, list[str | None]]()
-    for index, file in enumerate(files):
-        for level, folder in enumerate(file.split("/")[:-1]):
-            key, is_pair, value = map(unquote, folder.partition("="))
-            is_used = level >= depth if wanted is None else key in wanted
-            if key and is_pair and is_used and key not in schema.arrow.names:
-                values = found.setdefault(key, [None] * len(files))
-                values[index] = None if value == _HIVE_NULL else value
-    return {key: _partition_array(texts) for key, texts in found.items()}
-
-
 def native_columns(
-    stored: Mapping[str, Any], partitions: Mapping[str, Any], wanted: Names
+    schema: Schema, stored: Mapping[str, Any], partitions: Mapping[str, Any], wanted: Names
 ) -> tuple[_core.ArrowColumn, ...]:
     """Arrays or chunked arrays, as the extension takes them."""
     arrays = {**stored, **partitions}
@@ -240,6 +216,14 @@ def native_columns(
             return _core.import_arrow(array.__arrow_c_stream__())
         return _core.import_arrow(*array.__arrow_c_array__())
 
+    labels = _labels(schema, stored)
     return tuple(
-        (encode(name), imported(arrays[name]), name in partitions) for name in wanted or arrays
+        (
+            encode(name),
+            imported(arrays[name]),
+            name in partitions,
+            name == labels,
+            _unit(schema, name) if name in stored else b"",
+        )
+        for name in wanted or arrays
     )

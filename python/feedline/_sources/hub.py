@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import itertools
 import json
 import os
 import posixpath
@@ -174,16 +176,37 @@ def _stated_splits(folder: _Folder, config: dict[str, Any]) -> Splits:
     return splits
 
 
+def _in_any_case(word: str) -> str:
+    return "".join(f"[{letter}{letter.upper()}]" for letter in word)
+
+
+def split_of(path: str) -> str | None:
+    """The split that the folders or the name of a relative path show."""
+    for part in path.split("/"):
+        key, is_partition, value = part.partition("=")
+        if is_partition and key == "split":
+            return value
+        words = () if is_partition else re.split(r"[-._ 0-9]", part.lower())
+        for split, spellings in _SPLIT_WORDS.items():
+            if not set(spellings).isdisjoint(words):
+                return split
+    return None
+
+
 def _named_splits(folder: _Folder, base: str = "") -> Splits:
     """Those that the names of the files under `base` show."""
     folder.files(base)
     if shards := folder.matches(base + _SHARD_OF_SPLIT.format("*")):
         names = {re.split(r"-\d{5}-of-\d{5}", posixpath.basename(each))[0] for each in shards}
         return {name: [base + _SHARD_OF_SPLIT.format(name)] for name in sorted(names)}
-    for places in _PLACES:
+    # `datasets` knows neither Hive's folders nor capitals, and would call all their files "train".
+    if parts := folder.matches(base + "**/split=*/**"):
+        names = {each.rpartition("split=")[2].partition("/")[0] for each in parts}
+        return {name: [f"{base}**/split={glob.escape(name)}/**"] for name in sorted(names)}
+    for spell, places in itertools.product((str, _in_any_case), _PLACES):
         forms = [base + place.replace("_", "[-._ 0-9]") for place in places]
         splits = {
-            split: [form.replace("{}", word) for word in words for form in forms]
+            split: [form.replace("{}", spell(word)) for word in words for form in forms]
             for split, words in _SPLIT_WORDS.items()
         }
         if found := {name: each for name, each in splits.items() if any(map(folder.matches, each))}:
@@ -264,12 +287,6 @@ def _check_download(folder: _Folder, names: list[str]) -> None:
         _core.find_shards((start + b"*" + os.fsencode(total) + b"*",))
 
 
-def _keeps_splits_apart(suffixes: Sequence[str]) -> bool:
-    """Whether even a plain folder is refused if its names show several splits. For the other
-    formats, programs rely on getting all its files."""
-    return ".parquet" in suffixes or ".arrow" in suffixes
-
-
 def at_commit(path: Path, storage_options: StorageOptions) -> Path:
     """For a source that looks into a folder before it opens it, so that both see one commit."""
     uri = os.fsencode(path)
@@ -278,8 +295,7 @@ def at_commit(path: Path, storage_options: StorageOptions) -> Path:
 
 def _may_be_dataset(path: bytes, suffixes: Sequence[str]) -> bool:
     if not path.startswith(b"hf://"):
-        has_card = os.path.isfile(os.path.join(path, b"README.md"))
-        return has_card or (_keeps_splits_apart(suffixes) and os.path.isdir(path))
+        return os.path.isfile(os.path.join(path, b"README.md"))
     is_pattern = re.search(rb"[*?[{\\]|::", path)
     return not is_pattern and not _format_of(os.fsdecode(_core.hub_split(path)[2]), suffixes)
 
@@ -314,9 +330,10 @@ def dataset_files(
     is_converted = is_root and revision.lower() in _CONVERTED
     configs = _converted_configs(folder) if is_converted else _read_configs(folder)
     if not (is_chosen or configs or is_root):  # a plain folder, or a file with another suffix
-        if folder.is_remote or _keeps_splits_apart(suffixes):
-            _choose(folder, "split", list(_named_splits(folder)), None)
-        return folder.root + b"/" * bool(folder.files()) if folder.is_remote else paths
+        if not folder.is_remote:
+            return paths
+        _choose(folder, "split", list(_named_splits(folder)), None)
+        return folder.root + b"/" * bool(folder.files())
     chosen = _choose_config(folder, configs, None if config is None else str(config), is_chosen)
     splits = _stated_splits(folder, chosen)
     patterns = splits[_choose(folder, "split", list(splits), None if split is None else str(split))]

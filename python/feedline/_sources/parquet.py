@@ -14,6 +14,7 @@ from feedline._pipeline.build import builds
 from feedline._pipeline.dataset import Dataset
 from feedline._sources import columns as schemas
 from feedline._sources.hub import dataset_files
+from feedline._sources.partitions import check_folders, partitions_of
 from feedline._sources.shards import Patterns, patterns
 
 __all__ = ["parquet"]
@@ -101,10 +102,12 @@ def _schema(table: _core.ColumnarFiles, index: int, name: str) -> schemas.Schema
 def _build(paths: tuple[bytes, ...], columns: schemas.Names) -> _core.DatasetHandle:
     schemas.pyarrow()
     progress = logged_progress("reading Parquet footers; {:,} rows so far")
-    table, files = _core.open_parquet(paths, columns and tuple(map(encode, columns)), progress)
+    wanted = None if columns is None else tuple(map(encode, columns))
+    table, files = _core.open_parquet(paths, wanted, progress)
     names = [name for name, _ in files]
+    check_folders(names, paths)
     first = _schema(table, 0, names[0])
-    partitions = schemas.partitions_of(names, paths, first, columns)
+    partitions = partitions_of(names, paths, first, columns)
     stored = schemas.stored_names(first, columns, partitions)
     seen = {files[0][1]}
     for index, (name, schema_hash) in enumerate(files):
@@ -117,7 +120,7 @@ def _build(paths: tuple[bytes, ...], columns: schemas.Names) -> _core.DatasetHan
     }
     return _core.finish_parquet(
         table,
-        schemas.native_columns(types, partitions, columns),
+        schemas.native_columns(first, types, partitions, columns),
         schemas.classes_of(first, stored),
         _Decoder(first.features),
         progress,

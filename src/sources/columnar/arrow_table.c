@@ -215,7 +215,7 @@ fl_status fl_arrow_table_finish(fl_arrow_table *self, const fl_columns *columns,
         FL_TRY(sample_field(self, field, &hash, err));
         sum += hash;
     }
-    table->fingerprint = fl_hash_add(sum, (uint64_t)table->rows);
+    table->fingerprint = fl_hash_add(table->fingerprint + sum, (uint64_t)table->rows);
     if (rows->selection)
         table->fingerprint = fl_hash_bytes(table->fingerprint, rows->selection,
                                            (size_t)table->rows * sizeof *rows->selection);

@@ -63,11 +63,19 @@ static fl_status declare(fl_columnar *self, const fl_arrow_column *column, fl_er
     FL_TRY(fl_schema_add(schema, column->name, type, err));
     fl_field_spec *spec = &schema->fields[schema->count - 1];
     spec->is_ragged = type.ndim && type.shape[0] == FL_FREE_DIM;
+    spec->unit = column->unit && *column->unit ? fl_hash_text(0, column->unit) : 0;
+    if (column->has_classes)
+        self->table.class_field = spec->source_index + 1;
     if (!column->is_partition)
         return FL_OK;
     if (chunks->count != 1 || chunks->arrays->length != (int64_t)self->files.count)
         return fl_fail(err, FL_ERR_ARGUMENT, "a partition needs one value a file");
     spec->is_nullable = fl_arrow_has_nulls(chunks->schema, chunks->arrays);
+    for (int64_t file = 0; file < chunks->arrays->length; file++) {
+        fl_value value;
+        FL_TRY(fl_arrow_read(chunks->schema, chunks->arrays, file, &self->arena, &value, err));
+        self->table.fingerprint = fl_value_hash(self->table.fingerprint, &value);
+    }
     return FL_OK;
 }
 

@@ -13,6 +13,8 @@ typedef struct fl_arrow_column {
     /* With one row a file if it is a partition. A column of Parquet has only the schema. */
     const fl_arrow_chunks *chunks;
     bool is_partition;
+    bool has_classes; /* the table's are the names of its numbers */
+    const char *unit; /* what its numbers stand for, where their type does not say; "" or NULL */
 } fl_arrow_column;
 
 /* All that it points to lasts until `release` is called. */

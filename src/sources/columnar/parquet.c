@@ -1,5 +1,6 @@
 /* Opens Parquet files: reads their footers, and cuts their columns into segments. */
 #include "base/parallel.h"
+#include "io/store.h"
 #include "sources/columnar/footer.h"
 #include "sources/columnar/parquet_rows.h"
 #include "sources/columnar/segments.h"
@@ -15,6 +16,7 @@ enum {
     MOST_SEGMENT_GROUPS = 64,
     MOST_SEGMENT_ROWS = 1 << 20,
     LARGE_VALUE_BYTES = 1024, /* on average in a file */
+    HASHED_BYTES = 4096,      /* of its start, for the fingerprint, which can never change */
     FOOTER_THREADS = 32,
     DECODING_THREADS = 8
 };
@@ -135,6 +137,12 @@ static fl_status read_file(opening *self, size_t index, fl_arena *arena, fl_erro
     FL_TRY(fl_footer_read(shard->uri, shard->revision, arena, &end, NULL, err));
     FL_TRY(fl_footer_parse(end, shard->revision.size_bytes, arena, &footer, err));
     file->footer_hash = fl_hash_bytes(0, end.data, end.size);
+    /* Rows that were only put in another order may leave the footer as it was. */
+    fl_extent start = {shard->uri, 0, FL_MIN(HASHED_BYTES, shard->revision.size_bytes),
+                       .revision = shard->revision};
+    fl_bytes head;
+    FL_TRY(fl_store_read(&start, true, arena, &head, NULL, err));
+    file->head_hash = fl_hash_bytes(0, head.data, head.size);
     file->schema_hash = footer.schema_hash;
     for (size_t group = 0; group < footer.group_count; group++)
         file->rows += footer.group_rows[group];
@@ -186,7 +194,8 @@ static fl_status open_files(opening *self, const char *const *patterns, size_t c
                            base->files.shards[i].name);
         base->starts[i] = base->table.rows;
         base->table.rows += table->files[i].rows;
-        base->table.fingerprint = fl_hash_add(base->table.fingerprint, table->files[i].footer_hash);
+        base->table.fingerprint = fl_hash_add(base->table.fingerprint + table->files[i].head_hash,
+                                              table->files[i].footer_hash);
     }
     return FL_OK;
 }

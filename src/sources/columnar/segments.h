@@ -55,7 +55,7 @@ typedef struct fl_parquet_file {
     size_t column_count;
     const fl_file_column **fields; /* NULL for a partition */
     int64_t rows;
-    uint64_t footer_hash, schema_hash;
+    uint64_t head_hash, footer_hash, schema_hash;
 } fl_parquet_file;
 
 struct fl_parquet {

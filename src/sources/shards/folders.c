@@ -220,12 +220,15 @@ static bool read_numbered(const char *uri, numbered *out) {
     return false;
 }
 
-static int compare_sets(const numbered *a, const numbered *b) {
-    if (a->total != b->total)
-        return a->total < b->total ? -1 : 1;
+static int compare_prefixes(const numbered *a, const numbered *b) {
     if (a->prefix_length != b->prefix_length)
         return a->prefix_length - b->prefix_length;
     return memcmp(a->uri, b->uri, (size_t)a->prefix_length);
+}
+
+static int compare_sets(const numbered *a, const numbered *b) {
+    int order = compare_prefixes(a, b);
+    return order ? order : (a->total > b->total) - (a->total < b->total);
 }
 
 static int compare_numbered(const void *left, const void *right) {
@@ -271,6 +274,12 @@ fl_status fl_check_complete(const fl_shard *shards, size_t count,
         while (end < found_count && compare_sets(&found[start], &found[end]) == 0)
             end++;
         status = check_set(found + start, end - start, is_wanted, user, err);
+        if (status == FL_OK && end < found_count && !compare_prefixes(&found[start], &found[end]))
+            status = fl_fail(err, FL_ERR_ARGUMENT,
+                             "%s lies beside %s, as if the data had been written twice, and every "
+                             "row would come twice. Delete the old set, or name the new with a "
+                             "pattern",
+                             found[start].uri, found[end].uri);
     }
     fl_free(found);
     return status;

@@ -129,8 +129,8 @@ static fl_status decode(void *user, fl_decoding *decoding, fl_error *error) {
 
 static fl_status open_table(fl_dataset **out) {
     static const fl_arrow_chunks types[] = {{.schema = &bytes_type}, {.schema = &number_type}};
-    static const fl_arrow_column columns[] = {{"file", &types[0], false},
-                                              {"row", &types[1], false}};
+    static const fl_arrow_column columns[] = {{"file", .chunks = &types[0]},
+                                              {"row", .chunks = &types[1]}};
     fl_parquet *table;
     fl_progress progress = {0};
     FL_TRY(fl_parquet_open((const char *[]){paths[0], paths[1], paths[2]}, FILES, NULL, 0,

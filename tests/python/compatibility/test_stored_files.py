@@ -87,7 +87,7 @@ def test_a_pickled_shared_list():
 
 def test_the_fingerprints_by_which_states_know_parquet_and_arrow():
     data = fl.parquet(STORED / "columns-v1.parquet")
-    assert _core.fingerprint(data._handle) == 0x26F40121F7DC5CF
+    assert _core.fingerprint(data._handle) == 0x87C652CB89A54DBD
     rows = range(3000)
     texts, lists = ["é" * (row % 9) for row in rows], [[{"a": row}] for row in rows]
     data = fl.arrow(pa.table({"x": rows, "text": texts, "l": lists}))

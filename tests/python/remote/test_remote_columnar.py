@@ -58,3 +58,11 @@ def test_a_folder_from_save_to_disk(bucket):
         bucket.put(f"saved/{name}", file.getvalue())
     bucket.put("saved/state.json", b'{"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}')
     assert rows_of(fl.arrow(f"{bucket.uri}/saved")) == media_table(0, 9).to_pylist()
+
+
+def test_splits_in_a_bucket_are_not_mixed(bucket):
+    for row, split in enumerate(["train", "test"]):
+        upload(bucket, f"data/{split}.parquet", pa.table({"x": [row]}))
+    with pytest.raises(ValueError, match="has the splits"):
+        fl.parquet(f"{bucket.uri}/data")
+    assert rows_of(fl.parquet(f"{bucket.uri}/data", split="test")) == [{"x": 1}]

@@ -151,6 +151,16 @@ def test_data_frames():
     assert row_at(fl.arrow(frame[["n"]].rename_axis("id")), 2) == {"id": 2, "n": 3}
 
 
+@pytest.mark.frameworks
+def test_columns_of_mixed_types_are_not_rounded():
+    pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    columns = {"a": [2**60 + 1], "b": [0.5]}
+    for given in pd.DataFrame(columns), pl.DataFrame(columns), pl.DataFrame(columns).to_struct():
+        assert fl.arrays(x=given)[0]["x"]["a"] == 2**60 + 1
+    wide = pl.DataFrame(columns).with_columns(pl.col("b").cast(pl.Int128))
+    assert fl.arrow(wide, "a")[0]["a"] == 2**60 + 1
+
+
 @pytest.fixture
 def datasets(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))

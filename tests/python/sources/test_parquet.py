@@ -137,6 +137,7 @@ def test_class_names(tmp_path):
     table = with_features(pa.table({"fine": [1], "coarse": [0]}), fine=fine, coarse=coarse)
     path = saved(tmp_path / "two.parquet", table)
     assert fl.parquet(path).classes is None and fl.parquet(path, "coarse").classes == ["ab"]
+    assert data.keep("label").classes == data.classes and data.keep("row").classes is None
 
 
 def test_hive_partitions(tmp_path):
@@ -152,13 +153,65 @@ def test_hive_partitions(tmp_path):
     }
 
 
-def test_splits_in_one_folder_are_not_mixed(tmp_path):
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train-0.parquet", "test-0.parquet"),
+        ("Train.parquet", "Test.parquet"),
+        ("split=train/0.parquet", "split=test/0.parquet"),
+    ],
+)
+def test_splits_in_one_folder_are_not_mixed(tmp_path, names):
+    for row, name in enumerate(names):
+        saved(tmp_path / "data" / name, {"x": [row]})
+    for paths in tmp_path / "data", [tmp_path / "data"]:
+        with pytest.raises(ValueError, match="has the splits 'test', 'train'; choose one"):
+            fl.parquet(paths)
     for row, split in enumerate(["train", "test"]):
-        saved(tmp_path / "data" / f"{split}-0.parquet", {"x": [row]})
-    with pytest.raises(ValueError, match="has the splits 'train', 'test'; choose one"):
+        assert rows_of(fl.parquet(tmp_path / "data", "x", split=split)) == [{"x": row}]
+    assert len(fl.parquet(f"{tmp_path}/data/**/*.parquet")) == 2
+
+
+def test_two_exports_in_one_folder_are_refused(tmp_path):
+    write_shards(tmp_path / "data", 2, 3)
+    write_shards(tmp_path / "data", 3, 2)
+    with pytest.raises(ValueError, match="of-00002.parquet lies beside .*of-00003.*twice"):
         fl.parquet(tmp_path / "data")
-    assert rows_of(fl.parquet(tmp_path / "data", split="test")) == [{"x": 1}]
-    assert len(fl.parquet(f"{tmp_path}/data/*.parquet")) == 2
+    assert len(fl.parquet(f"{tmp_path}/data/*-of-00003.parquet")) == 6
+
+
+def test_a_partition_keeps_its_zeros_and_counts_in_a_state(tmp_path):
+    for code in "007", "7":
+        saved(tmp_path / "data" / f"zip={code}" / "0.parquet", {"x": [1]})
+    data = fl.parquet(tmp_path / "data")
+    assert [row["zip"] for row in rows_of(data)] == ["007", "7"]
+    state = fl.Loader(data.batch(1)).state_dict()
+    (tmp_path / "data/zip=7").rename(tmp_path / "data/zip=8")
+    with pytest.raises(ValueError, match="state"):
+        fl.Loader(fl.parquet(tmp_path / "data").batch(1)).load_state_dict(state)
+
+
+def test_a_state_is_refused_for_the_same_rows_in_another_order(tmp_path):
+    first, second = (
+        fl.Loader(fl.parquet(saved(tmp_path / name, {"x": rows}, compression="none")).batch(1))
+        for name, rows in (("a.parquet", [1, 2, 3]), ("b.parquet", [2, 1, 3]))
+    )
+    with pytest.raises(ValueError, match="state"):
+        second.load_state_dict(first.state_dict())
+
+
+def test_numbers_that_mean_other_things_are_not_joined(tmp_path):
+    def times(unit):
+        return fl.arrow(pa.table({"when": pa.array([1], pa.timestamp(unit))}))
+
+    def labelled(*names):
+        label = {"_type": "ClassLabel", "names": names}
+        return fl.arrow(with_features(pa.table({"a": [0], "b": [0]}), a=label, b=label))
+
+    for make, one, other in (times, "ms", "us"), (labelled, "cat", "dog"):
+        assert len(fl.concat(make(one), make(one))) == 2
+        with pytest.raises(ValueError, match="other class names or another unit"):
+            fl.concat(make(one), make(other))
 
 
 def test_images_go_straight_into_the_decoder(tmp_path):
@@ -481,3 +534,13 @@ def test_a_folder_whose_files_are_not_its_rows(tmp_path, name, cause):
     saved(write_shards(tmp_path / "data") / name, {"x": [1]})
     with pytest.raises(ValueError, match=cause):
         fl.parquet(tmp_path / "data")
+
+
+@pytest.mark.parametrize(("log", "kind"), [("_delta_log", "Delta Lake"), (".hoodie", "Hudi")])
+def test_a_part_of_a_table_with_versions(tmp_path, log, kind):
+    file = saved(tmp_path / "table/y=1/0.parquet", {"x": [1]})
+    (tmp_path / "table" / log).mkdir()
+    for paths in file.parent, f"{tmp_path}/table/**/*.parquet":
+        with pytest.raises(ValueError, match=kind):
+            fl.parquet(paths)
+    assert len(fl.parquet([file])) == 1
