@@ -105,8 +105,13 @@ fl_status fl_roles_set(fl_roles *roles, const char *image, const char *name, fl_
     set_name(field->name, name);
     field->role = role;
     field->fill = fill;
+    field->stride = 0;
     field->form = (fl_coordinate_form){0};
     return FL_OK;
+}
+
+void fl_roles_set_stride(fl_roles *roles, const char *name, int32_t stride) {
+    roles->fields[fl_roles_find(roles, name) - roles->fields].stride = stride;
 }
 
 void fl_roles_set_form(fl_roles *roles, const char *name, fl_coordinate_form form) {
@@ -160,7 +165,7 @@ static const char *find_unmatched(const fl_roles *roles, const fl_roles *other) 
          field++) {
         const fl_role_field *twin = fl_roles_find(other, field->name);
         if (!twin || twin->role != field->role || twin->fill != field->fill ||
-            twin->form.format != field->form.format ||
+            twin->stride != field->stride || twin->form.format != field->form.format ||
             twin->form.is_normalized != field->form.is_normalized ||
             strcmp(roles->image, other->image) != 0)
             return field->name;

@@ -46,6 +46,9 @@ typedef struct fl_role_field {
     char name[FL_MAX_NAME_BYTES + 1];
     fl_role role;
     uint8_t fill; /* of a mask, where the image is padded */
+    /* Not 0 for a depth map: a mask of any resolution, which comes out of a view with its image's
+     * sides divided by this. */
+    int32_t stride;
     fl_coordinate_form form;
 } fl_role_field;
 
@@ -67,6 +70,7 @@ typedef struct fl_roles {
 fl_status fl_roles_set(fl_roles *roles, const char *image, const char *name, fl_role role,
                        uint8_t fill, fl_error *err);
 /* Of a field that has a role. */
+void fl_roles_set_stride(fl_roles *roles, const char *name, int32_t stride);
 void fl_roles_set_form(fl_roles *roles, const char *name, fl_coordinate_form form);
 /* Refuses a field that has a role. */
 fl_status fl_roles_set_independent(fl_roles *roles, const char *name, fl_error *err);

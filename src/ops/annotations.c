@@ -29,6 +29,23 @@ fl_status fl_check_mask_size(const fl_value *mask, const char *name, int64_t wid
                    name, sides[1], sides[0], width, height);
 }
 
+/* It covers all of its image, give or take a pixel of the coarser of the two on each axis. */
+static fl_status check_depth_map(const fl_value *map, const char *name, int64_t width,
+                                 int64_t height, fl_error *err) {
+    if (map->kind != FL_KIND_ARRAY || map->ndim != 2)
+        return fl_fail(err, FL_ERR_ARGUMENT, "'%s' must be an array of [height, width], not %s",
+                       name, fl_type_name(map).text);
+    int64_t own_height = map->shape[0], own_width = map->shape[1];
+    if (map->size_bytes && own_width <= FL_MAX_PIXELS && own_height <= FL_MAX_PIXELS &&
+        imaxabs(own_width * height - own_height * width) <=
+            FL_MAX(width + height, own_width + own_height))
+        return FL_OK;
+    return fl_fail(err, FL_ERR_CORRUPT,
+                   "'%s' is %" PRId64 " x %" PRId64 " pixels, which is not the shape of its image, "
+                   "at %" PRId64 " x %" PRId64,
+                   name, own_width, own_height, width, height);
+}
+
 static int32_t *count_up(fl_arena *arena, int32_t count) {
     int32_t *places = fl_arena_alloc(arena, (size_t)count, sizeof *places);
     for (int32_t i = 0; places && i < count; i++)
@@ -40,6 +57,8 @@ static int32_t *count_up(fl_arena *arena, int32_t count) {
 static fl_status reset_masks(fl_annotations *self, fl_error *err) {
     self->columns = count_up(self->sample->arena, self->width);
     self->rows = count_up(self->sample->arena, self->height);
+    self->mask_width = self->width;
+    self->mask_height = self->height;
     self->planes = NULL;
     return self->columns && self->rows ? FL_OK : fl_fail_memory(err);
 }
@@ -86,7 +105,9 @@ fl_status fl_annotations_open(fl_annotations *self, int32_t width, int32_t heigh
                            "before match_anchors()",
                            annotation->name);
         if (fl_role_is_mask(annotation->role)) {
-            FL_TRY(fl_check_mask(&field->value, annotation, width, height, err));
+            FL_TRY(annotation->stride
+                       ? check_depth_map(&field->value, annotation->name, width, height, err)
+                       : fl_check_mask(&field->value, annotation, width, height, err));
             has_masks = true;
             continue;
         }
@@ -266,13 +287,42 @@ static bool counts_up(const int32_t *places, int32_t count, int32_t wanted) {
     return count == wanted;
 }
 
-static fl_status write_masks(fl_annotations *self, fl_arena *keep, fl_error *err) {
-    for (size_t i = 0; i < self->roles->count; i++) {
-        const fl_role_field *annotation = &self->roles->fields[i];
-        fl_field *field = fl_sample_find(self->sample, annotation->name);
-        if (!self->columns || !field || !fl_role_is_mask(annotation->role))
+/* Of `to` pixels, the one under the centre of pixel `at` of `from`, over the same length. */
+static int32_t under_centre(int32_t at, int32_t from, int32_t to) {
+    return (int32_t)((2 * (int64_t)at + 1) * to / (2 * (int64_t)from));
+}
+
+/* Makes one axis's table that of a depth map, which has `own_size` pixels for `mask_size`. */
+static bool map_depth_axis(int32_t **places, int32_t *count, int32_t stride, int32_t mask_size,
+                           int32_t own_size, fl_arena *arena) {
+    int32_t kept = FL_MAX(*count / stride, 1);
+    int32_t *picked = fl_arena_alloc(arena, (size_t)kept, sizeof *picked);
+    for (int32_t i = 0; picked && i < kept; i++) {
+        int32_t place = (*places)[under_centre(i, kept, *count)];
+        picked[i] = place < 0 ? -1 : under_centre(place, mask_size, own_size);
+    }
+    *places = picked;
+    *count = kept;
+    return picked != NULL;
+}
+
+/* Until the last time, a depth map gets the image's own size, as the other masks do. */
+static fl_status write_masks(const fl_annotations *all, bool is_last, fl_arena *keep,
+                             fl_error *err) {
+    for (size_t i = 0; all->columns && i < all->roles->count; i++) {
+        const fl_role_field *annotation = &all->roles->fields[i];
+        fl_field *field = fl_sample_find(all->sample, annotation->name);
+        if (!field || !fl_role_is_mask(annotation->role))
             continue;
         fl_mask_source source = mask_source(annotation, &field->value);
+        fl_annotations copy = *all, *self = &copy;
+        fl_arena *arena = self->sample->arena;
+        int32_t stride = is_last ? annotation->stride : 1;
+        if (annotation->stride && !(map_depth_axis(&self->columns, &self->width, stride,
+                                                   self->mask_width, source.width, arena) &&
+                                    map_depth_axis(&self->rows, &self->height, stride,
+                                                   self->mask_height, source.height, arena)))
+            return fl_fail_memory(err);
         if (self->planes && annotation->role == FL_ROLE_BOX_MASKS &&
             self->box_count < source.count) {
             source.planes = self->planes;
@@ -296,7 +346,7 @@ fl_status fl_annotations_finish(fl_annotations *self, fl_arena *keep, fl_error *
     fl_give_form(&boxes, self->box_form, self->width, self->height);
     if (self->points.data)
         fl_give_form(&self->points, self->point_form, self->width, self->height);
-    return write_masks(self, keep, err);
+    return write_masks(self, true, keep, err);
 }
 
 /* Each box becomes the smallest that holds its four corners. */
@@ -326,7 +376,7 @@ fl_status fl_annotations_warp(fl_annotations *self, const double inverse[6], int
     double determinant = inverse[0] * inverse[4] - inverse[1] * inverse[3];
     if (!isnormal(determinant))
         return fl_fail(err, FL_ERR_ARGUMENT, "this transform flattens the image, and so its boxes");
-    FL_TRY(write_masks(self, NULL, err));
+    FL_TRY(write_masks(self, false, NULL, err));
     self->width = width;
     self->height = height;
     warp_boxes(self, inverse, determinant);
@@ -461,9 +511,9 @@ static fl_status join_fields(fl_annotations *self, const fl_sample *other, fl_re
 
 fl_status fl_annotations_join(fl_annotations *self, fl_annotations *const *others,
                               const fl_rect *places, size_t count, fl_error *err) {
-    FL_TRY(write_masks(self, NULL, err));
+    FL_TRY(write_masks(self, false, NULL, err));
     for (size_t i = 0; i < count; i++) {
-        FL_TRY(write_masks(others[i], NULL, err));
+        FL_TRY(write_masks(others[i], false, NULL, err));
         FL_TRY(join_fields(self, others[i]->sample, places[i], err));
     }
     self->planes = NULL;

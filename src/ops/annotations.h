@@ -24,7 +24,8 @@ typedef struct fl_annotations {
     fl_coordinate_form box_form, point_form; /* that they get at the end */
     /* Where each pixel of the masks comes from, or -1 for their fill. NULL if there are none. */
     int32_t *columns, *rows;
-    int64_t *planes; /* the mask of each box, once some are dropped */
+    int32_t mask_width, mask_height; /* of the image that those count in */
+    int64_t *planes;                 /* the mask of each box, once some are dropped */
 } fl_annotations;
 
 /* Checks the fields against an image of this size. The other calls need it; a second does nothing.

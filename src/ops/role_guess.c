@@ -161,8 +161,8 @@ fl_status fl_find_suspect(const char *name, const fl_value *value, const fl_susp
 fl_status fl_fail_left_behind(const char *name, const fl_suspect *suspect, const char *image,
                               fl_error *err) {
     static const char *const remedies[] = {
-        [FL_GUESS_TARGET] = "mark a mask with ops.annotate(mask=) first, or move two images with "
-                            "ops.together()",
+        [FL_GUESS_TARGET] = "mark a mask with ops.annotate(mask=) or a depth map with "
+                            "ops.decode_depth() first, or move two images with ops.together()",
         [FL_GUESS_MASK] = "mark it first with ops.annotate(mask=) or (masks=), or decode its file "
                           "with ops.decode_mask()",
         [FL_GUESS_BOXES] = "mark it first with ops.annotate(boxes=), as left, top, right and "

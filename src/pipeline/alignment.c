@@ -200,6 +200,13 @@ static bool is_decoded(const fl_plan *plan, const fl_plan_op *first, const char 
     return false;
 }
 
+/* It may have any size, but a camera's matrix is smaller. */
+static bool may_be_depth_map(const fl_field *field) {
+    const fl_value *value = &field->value;
+    bool is_map = value->kind == FL_KIND_ARRAY && value->ndim > 1 && value->shape[1] > 4;
+    return (is_map || value->kind == FL_KIND_BYTES) && strcasestr(field->name, "depth");
+}
+
 /* What a field seems to be to the image that `entry` moves. */
 static fl_status find_suspect(const fl_plan *plan, const fl_plan_op *entry, const fl_sample *sample,
                               const fl_field *field, const fl_view *view, fl_suspect *out,
@@ -215,6 +222,8 @@ static fl_status find_suspect(const fl_plan *plan, const fl_plan_op *entry, cons
         return FL_OK;
     if (is_corner(field->name, "x1") && has_all_corners(sample))
         out->guess = FL_GUESS_POINTS;
+    else if (displaces && may_be_depth_map(field))
+        out->guess = FL_GUESS_TARGET;
     else if (displaces && !is_view && may_be_image(&field->value) &&
              (op->is_random || fl_guess_by_name(field->name)) &&
              is_decoded(plan, entry, field->name))

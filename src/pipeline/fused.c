@@ -31,8 +31,10 @@ static fl_status open_view(const fl_plan_op *first, fl_sample *sample, fl_view *
         FL_TRY(check_stated_size(first, sample, &view->image, err));
         if (first->fused_count == 1 || view->image.dtype == FL_UINT8)
             return FL_OK;
-        return fl_fail(err, FL_ERR_UNSUPPORTED, "%s takes 8-bit images, and this one is %s",
-                       first[1].op->name, fl_dtype_name(view->image.dtype));
+        return fl_fail(
+            err, FL_ERR_UNSUPPORTED,
+            "%s takes 8-bit images, and this one is %s; a depth map takes decode_depth()",
+            first[1].op->name, fl_dtype_name(view->image.dtype));
     }
     fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
     const fl_value *pixels = fl_sample_get(sample, op->field);
@@ -48,6 +50,14 @@ static bool is_annotated(const fl_plan_op *first, const fl_sample *sample) {
     const fl_roles *roles = &first->roles;
     return roles->count && !fl_roles_find(roles, first->op->field) &&
            (strcmp(first->op->field, roles->image) == 0 || !fl_sample_find(sample, roles->image));
+}
+
+/* Such a map takes its size from the view's, even if nothing moves. */
+static bool has_depth_map(const fl_plan_op *first) {
+    bool has = false;
+    for (size_t i = 0; i < first->roles.count; i++)
+        has |= first->roles.fields[i].stride != 0;
+    return has && strcmp(first->op->field, first->roles.image) == 0;
 }
 
 /* The target that a view can be written straight into, or NULL. */
@@ -84,7 +94,7 @@ fl_status fl_open_fused(const fl_plan *plan, const fl_plan_op *first, size_t cou
                                         .sample = sample,
                                         .image = is_same ? first->roles.image : first->op->field};
         view->annotations = annotations;
-        if (is_same)
+        if (is_same || has_depth_map(first))
             FL_TRY(fl_annotations_open(annotations, view->image.width, view->image.height, err));
     }
     for (const fl_plan_op *entry = first; entry < first + count; entry++) {

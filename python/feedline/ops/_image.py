@@ -12,6 +12,7 @@ from feedline._pipeline.op import Op
 
 __all__ = [
     "center_crop",
+    "decode_depth",
     "decode_image",
     "normalize",
     "random_crop",
@@ -65,6 +66,15 @@ def decode_image(
         entry_points=entry_points,
         dct_scaling=dct_scaling,
     )
+
+
+def decode_depth(field: str = "depth", *, image: str = "image", stride: int = 1) -> Op:
+    """Decodes a depth map, which then moves with `image` and is never blended or recoloured.
+
+    It keeps the file's type, such as `uint16`, and an array is taken as it is. It may have any
+    resolution, and comes out with the image's height and width, divided by `stride`.
+    """
+    return Op("decode_depth", **locals())
 
 
 def resize(
