@@ -151,6 +151,10 @@ static fl_status convert_plan(const fl_dataset *data, const fl_plan *whole, fl_o
                                          .skip = skip_row,
                                          .count_bytes = fl_count_sample_record};
     static const fl_table_ops ops = {.name = "as_stream", .close = close_table, .stream = &stream};
+    if (whole->partnered)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "as_stream: %s draws other rows, and a stream has none",
+                       whole->partnered->op->name);
     size_t staying = count_staying(whole);
     fl_ref(&whole->table->refs);
     FL_TRY(fl_plan_replace(plan, whole->table, err));

@@ -575,3 +575,12 @@ def test_a_local_ray_starts_on_loopback_and_ends_with_the_loader(ray_folder):
         for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED"):
             patch.delenv(name, raising=False)
         assert run_program(program).splitlines() == ["127.0.0.1 True", "False []", "[]"]
+
+
+def test_the_results_of_flat_map_are_those_of_the_local_loader(cluster):
+    def parts(sample, rng):
+        return [{"x": 10 * sample["x"] + part} for part in rng.permutation(sample["x"] % 4)]
+
+    data = fl.arrays(x=np.arange(30)).flat_map(parts).shuffle().batch(8)
+    with remote(data, actor_options={"num_cpus": 0.01}) as loader:
+        assert plain(loader) == plain(fl.Loader(data, seed=0))

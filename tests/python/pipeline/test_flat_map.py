@@ -387,6 +387,16 @@ def test_a_random_function_before_it_draws_anew_in_each_epoch(table):
     assert len(set(values(loader) + values(loader))) == 2 * len(NUMBERS)
 
 
+def test_a_mosaic_needs_its_table(tmp_path):
+    write_folder(tmp_path, 6)
+    data = fl.image_folder(tmp_path).map(lambda s: s | {"boxes": np.float32([[0, 0, 9, 9]])})
+    data = data.map(ops.annotate(boxes="boxes"), ops.decode_image(), ops.mosaic(32))
+    with pytest.raises(ValueError, match="mosaic draws other rows"):
+        data.as_stream()
+    images = fl.Loader(data.flat_map(lambda s: [s] * 3, count=3).batch(6)).peek()["image"]
+    assert len({image.tobytes() for image in images}) == 2
+
+
 def test_a_row_that_cannot_be_read_follows_on_error(tmp_path):
     write_folder(tmp_path, 6)
     data = fl.image_folder(tmp_path).as_stream().map(ops.decode_image()).keep("label")
