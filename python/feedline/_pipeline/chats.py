@@ -59,9 +59,25 @@ def _to_plain(triple: Triple) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
+def _without_absent(value: Value) -> Value:
+    """Arrow gives every struct the members of all others, as nulls, which a template would write
+    into a tool's arguments. A null that JSON holds is still in its triple here, and stays."""
+    if isinstance(value, list):
+        return [_without_absent(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: _without_absent(item)
+        for name, item in value.items()
+        if item is not None or (name == "content" and "role" in value)
+    }
+
+
 def _parsed(value: Value) -> Any:
-    """Tables often hold nested values as JSON text."""
-    plain = map_triples(_to_plain, value)
+    """Tables often hold nested values as JSON text, whole or item by item."""
+    plain = map_triples(_to_plain, _without_absent(value))
+    if isinstance(plain, list):
+        return [json.loads(x) if isinstance(x, str) and x[:1] == "{" else x for x in plain]
     return (json.loads(plain) if plain else None) if isinstance(plain, str | bytes) else plain
 
 
