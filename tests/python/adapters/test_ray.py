@@ -19,6 +19,7 @@ import numpy as np
 import psutil
 import pytest
 import ray
+import yolo_files
 from loader_model import Run
 from numbered_shards import write_shards
 from pipelines import MEAN, STD, contents, ids, numbers, run_program, training, write_folder
@@ -103,6 +104,13 @@ def test_packed_text_is_that_of_the_local_loader(cluster):
     data = tokens.pack(32, labels=True).shuffle().batch(4).map(ops.flatten_tokens())
     with remote(data, workers=1, actor_options={"num_cpus": 0.01}) as loader:
         assert plain(list(loader)) == plain(fl.Loader(data, seed=0))
+
+
+def test_mosaics_have_the_same_partners_on_workers(cluster, tmp_path):
+    data = fl.yolo(yolo_files.write(tmp_path)).select([0, 2, 4, 5]).shuffle()
+    data = data.map(ops.decode_image(), ops.mosaic(64), ops.to_tensor()).batch(2)
+    with remote(data, workers=1) as loader:
+        assert plain(loader) == plain(fl.Loader(data, seed=0))
 
 
 def noting_node(folder):
