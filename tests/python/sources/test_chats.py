@@ -153,6 +153,20 @@ def test_lists_of_structs_are_conversations(tmp_path):
         source.apply_chat_template(tokenizer)
 
 
+def test_arrow_adds_no_null_to_the_arguments_of_tools(tmp_path):
+    calls = [{"city": "Rome"}, {"n": 2}, {"city": None}]
+    chats = [[USER, ANSWER | {"tool_calls": [{"arguments": each}]}] for each in calls]
+    tokenizer = chat_tokenizer("tools")
+    wanted = expected(tokenizer, chats, template("tools", True))
+    texts = [list(map(json.dumps, chat)) for chat in chats]  # as `datasets` keeps its Json
+    for source, count in (
+        (fl.arrow(pa.table({"messages": chats[:2]})), 2),
+        (fl.arrow(pa.table({"messages": texts})), 3),
+        (fl.lines(write_chats(tmp_path / "a.jsonl", chats)), 3),
+    ):
+        assert results(source.apply_chat_template(tokenizer)) == wanted[:count]
+
+
 def test_a_function_can_convert_other_layouts(tmp_path):
     rows = [json.dumps({"prompt": "a cat", "answer": "the dog"})]
     data = fl.lines(write_lines(tmp_path / "a.jsonl", rows)).map(
