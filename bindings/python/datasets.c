@@ -1,7 +1,7 @@
 /* The fl_dataset_* functions, on capsules. */
 #include "binding.h"
 
-#include "pipeline/dataset.h"
+#include "pipeline/partners.h"
 
 #include <string.h>
 
@@ -114,6 +114,10 @@ FL_PY_FUNCTION_OF_DATASET(sizes) {
     return Py_BuildValue("LLLNN", (long long)data->rows, (long long)fl_dataset_length(data),
                          (long long)data->batch_size, PyBool_FromLong(data->order != NULL),
                          PyBool_FromLong(data->is_mixed));
+}
+
+FL_PY_FUNCTION_OF_DATASET(has_partners) {
+    return PyBool_FromLong(fl_refuse_partners(data, "", NULL) != FL_OK);
 }
 
 FL_PY_FUNCTION_OF_DATASET(fingerprint) {

@@ -414,7 +414,7 @@ FL_API int64_t fl_loader_step(const fl_loader *loader);
 FL_API fl_status fl_loader_set_epoch(fl_loader *loader, int64_t epoch, fl_error *err);
 
 /* Room for any saved state of a table, and what a stream needs besides for each part that it mixes.
- */
+ * A packed stream needs twice that. */
 #define FL_STATE_CAPACITY 512
 #define FL_STREAM_STATE_CAPACITY 4096
 

@@ -520,7 +520,7 @@ class Dataset:
         if isinstance(index, slice):
             raise TypeError("a dataset takes one index; for several rows, use select()")
         row = operator.index(index)
-        seed = seed_of_lookup(self._is_ordered)
+        seed = seed_of_lookup(self._is_ordered, _core.has_partners(self._handle))
         if not -self._rows <= row < self._rows:
             raise IndexError(f"index {row} is out of range for {self._rows} rows")
         with causes_from(self._functions):

@@ -18,7 +18,7 @@ def _is_reading() -> bool:
     return frame is not None
 
 
-def seed_of_lookup(has_order: bool) -> int:
+def seed_of_lookup(has_order: bool, has_partners: bool) -> int:
     """0, or under such a loader a draw from PyTorch's generator, as its own transforms make."""
     torch = sys.modules.get("torch")
     if torch is None or not _is_reading():
@@ -28,5 +28,11 @@ def seed_of_lookup(has_order: bool) -> int:
             "a DataLoader reads by index, and would ignore this dataset's order (shuffle, weighted "
             'or the like). Use fl.Loader(data.batch(size), output="torch"), or leave the order out '
             "and give the DataLoader shuffle=True or a sampler"
+        )
+    if has_partners:
+        raise TypeError(
+            "a mosaic draws from all the dataset's rows, and would take those that a DataLoader's "
+            "Subset or sampler holds out. Choose the rows with split() or select(), and use "
+            'fl.Loader(data.batch(size), output="torch")'
         )
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_())

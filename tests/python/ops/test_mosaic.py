@@ -113,6 +113,14 @@ def test_rows_that_are_left_out_never_show(scenes, name):
         CHOICES[name](scenes.map(mosaic))
 
 
+@pytest.mark.frameworks
+def test_a_pytorch_subset_cannot_hold_rows_out(scenes):
+    from torch.utils.data import DataLoader, Subset
+
+    with pytest.raises(TypeError, match="Subset or sampler holds out"):
+        next(iter(DataLoader(Subset(scenes.map(ops.mosaic(64)), [0, 1]), batch_size=None)))
+
+
 def test_partners_come_from_their_own_part_or_from_all(yaml, scenes):
     other, mosaic = fl.yolo(yaml, "val").map(ops.decode_image(), dict), ops.mosaic(64, **SHARP)
     for sample in samples(fl.concat([scenes.map(mosaic), other.map(mosaic)])):
