@@ -120,6 +120,7 @@ static fl_status start(const fl_plan *plan, const fl_ticket *ticket, fl_sample *
     fl_ticket own = inner_ticket(plan, ticket, row);
     fl_status status = fl_plan_start(inner, inner->first_id + row, &own, NULL, sample, err);
     sample->id = id;
+    sample->random_key = ticket->random_key;
     return status;
 }
 
@@ -142,6 +143,7 @@ static fl_status keep_results(last_row *last, const fl_flat_results *results, fl
         return fl_fail_memory(err);
     for (int64_t i = 0; i < results->count; i++) {
         results->samples[i].chunks = NULL;
+        results->samples[i].partner = NULL;
         samples[i].arena = &last->arena;
         FL_TRY(fl_sample_copy(&samples[i], &results->samples[i], err));
     }
@@ -149,11 +151,13 @@ static fl_status keep_results(last_row *last, const fl_flat_results *results, fl
     return FL_OK;
 }
 
-/* The sample keeps its chunks, which its owner will release. */
+/* The sample keeps its partners, and its chunks, which its owner will release. */
 static fl_status take_kept(const fl_sample *kept, fl_sample *sample, fl_error *err) {
     fl_chunk_use *chunks = sample->chunks;
     fl_thread_states *states = sample->thread_states;
+    fl_sample *partner = sample->partner;
     fl_status status = fl_sample_copy(sample, kept, err);
+    sample->partner = partner;
     sample->chunks = chunks;
     sample->thread_states = states;
     return status;
@@ -191,9 +195,11 @@ static fl_status run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sa
     int64_t id = sample->id, row = inner_row_of(self, id - plan->first_id);
     fl_ticket own = inner_ticket(plan, ticket, row);
     sample->id = self->derived.inner.first_id + row;
+    sample->random_key = own.random_key;
     fl_status status =
         make_result(self, &own, row, id - plan->first_id - first_row(self, row), sample, env, err);
     sample->id = id;
+    sample->random_key = ticket->random_key;
     return status;
 }
 
@@ -201,6 +207,12 @@ static fl_status load(const fl_table *table, int64_t row, fl_sample *sample, fl_
     const flat_table *self = (const flat_table *)table;
     const fl_table *source = self->derived.inner.table;
     return source->ops->load(source, inner_row_of(self, row), sample, err);
+}
+
+static const char *file_of(const fl_table *table, int64_t row) {
+    const flat_table *self = (const flat_table *)table;
+    const fl_table *source = self->derived.inner.table;
+    return source->ops->file_of ? source->ops->file_of(source, inner_row_of(self, row)) : NULL;
 }
 
 static fl_status unpack(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {
@@ -287,8 +299,11 @@ static fl_status select_results(const fl_dataset *data, fl_dataset *flat, fl_err
 
 static fl_status flatten_rows(const fl_dataset *data, fl_op *op, const int64_t *counts,
                               fl_dataset *flat, fl_error *err) {
-    static const fl_table_ops ops = {
-        .name = "flat_map", .load = load, .close = close_table, .unpack = unpack};
+    static const fl_table_ops ops = {.name = "flat_map",
+                                     .load = load,
+                                     .close = close_table,
+                                     .unpack = unpack,
+                                     .file_of = file_of};
     flat->rows = 0;
     for (fl_plan *plan = flat->plans; plan < flat->plans + flat->plan_count; plan++) {
         fl_derived_table *made;

@@ -1,18 +1,27 @@
 #include "pipeline/partners.h"
 
+#include "pipeline/derived_table.h"
+
 #include <string.h>
 
 static void release_rows(void *data) {
     fl_dataset_release(data);
 }
 
+/* The operation that takes partners, in the plan or in one that its source is made of; or NULL. */
+static const fl_op *find_partnered(const fl_plan *plan) {
+    while (!plan->partnered && fl_as_derived(plan->table))
+        plan = &fl_as_derived(plan->table)->inner;
+    return plan->partnered ? plan->partnered->op : NULL;
+}
+
 fl_status fl_refuse_partners(const fl_dataset *data, const char *call, fl_error *err) {
     for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++)
-        if (plan->partnered)
+        if (find_partnered(plan))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "%s: %s() has joined each row with others, so a row that is left out "
                            "would still show in those that stay. Choose the rows before it",
-                           call, plan->partnered->op->name);
+                           call, find_partnered(plan)->name);
     return FL_OK;
 }
 
@@ -35,8 +44,10 @@ static const fl_plan *plan_of(const fl_plan *plan, const fl_sample *partner) {
 }
 
 static fl_ticket ticket_of(const fl_ticket *ticket, uint64_t random_key) {
-    return (fl_ticket){
-        .epoch = ticket->epoch, .position = ticket->position, .random_key = random_key};
+    return (fl_ticket){.epoch = ticket->epoch,
+                       .position = ticket->position,
+                       .random_key = random_key,
+                       .cycle_key = ticket->cycle_key};
 }
 
 /* The engine finds all the chunks of a sample and its partners in the sample's own list. */

@@ -122,8 +122,9 @@ static fl_status add_cache(fl_plan *plan, fl_sample_store *store,
                                    .ops_hash = fl_plan_hash(plan, options->key),
                                    .is_on_disk = options->store == FL_STEP_STORE_DISK,
                                    .depends_on_id = fl_plan_first_function(plan) != NULL};
-    /* The parts of a concat may have different functions of one name. */
-    if (setup.depends_on_id)
+    /* The parts of a concat may have different functions of one name, or inputs that no key tells
+     * apart. */
+    if (setup.depends_on_id || plan->table->has_unknown_inputs)
         setup.ops_hash = fl_hash_add(setup.ops_hash, part);
     fl_op *op;
     FL_TRY(fl_op_of_sample_cache(&setup, &op, err));

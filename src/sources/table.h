@@ -101,6 +101,8 @@ typedef struct fl_table_ops {
     fl_status (*unpack)(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err);
     /* The first dimension of the schema's field `index`, from the index alone, or -1. */
     int64_t (*measure)(const fl_table *table, int64_t row, size_t index);
+    /* With a `contents_key`: the URI of the row's file, or NULL. */
+    const char *(*file_of)(const fl_table *table, int64_t row);
     const fl_stream_ops *stream; /* makes it a stream, which has no rows and no `load` */
 } fl_table_ops;
 

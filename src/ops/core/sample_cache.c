@@ -102,6 +102,7 @@ static bool load_inputs(const fl_table *table, int64_t row, fl_sample *out) {
     const fl_hash128 *contents = &table->contents_key;
     if (contents->low || contents->high) {
         fl_value value = fl_bytes_value(FL_KIND_BYTES, contents, sizeof *contents);
+        out->file = table->ops->file_of ? table->ops->file_of(table, row) : NULL;
         return fl_sample_append(out, "contents", value, NULL) == FL_OK;
     }
     if (table->ops->load(table, row, out, NULL) != FL_OK)

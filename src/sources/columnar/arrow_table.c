@@ -94,7 +94,8 @@ static void close_table(fl_table *table) {
     fl_free(self->mapped);
 }
 
-static const fl_table_ops arrow_ops = {.name = "arrow", .load = load_row, .close = close_table};
+static const fl_table_ops arrow_ops = {
+    .name = "arrow", .load = load_row, .close = close_table, .file_of = fl_columnar_file_of};
 
 /* ---- Opening ---- */
 

@@ -130,6 +130,12 @@ static const char *make_key(const char *file, int64_t row, fl_arena *arena) {
     return key;
 }
 
+const char *fl_columnar_file_of(const fl_table *table, int64_t row) {
+    const fl_columnar *self = (const fl_columnar *)table;
+    int64_t count = (int64_t)self->files.count;
+    return count ? self->files.shards[fl_last_at_most(self->starts, count, row)].uri : NULL;
+}
+
 fl_status fl_columnar_start(const fl_columnar *self, int64_t row, fl_sample *sample, size_t *file,
                             fl_error *err) {
     *file = 0;

@@ -47,6 +47,7 @@ fl_status fl_columnar_declare(fl_columnar *self, const fl_columns *columns, fl_e
 fl_status fl_columnar_list_fields(fl_columnar *self, fl_error *err);
 void fl_columnar_close(fl_columnar *self);
 
+const char *fl_columnar_file_of(const fl_table *table, int64_t row);
 /* For `load`: sets the sample's key and appends its fields, which are null but for partitions.
  * Gives the row's file. */
 fl_status fl_columnar_start(const fl_columnar *self, int64_t row, fl_sample *sample, size_t *file,

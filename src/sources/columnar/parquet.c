@@ -46,8 +46,11 @@ static void close_table(fl_table *table) {
     fl_columnar_close(&self->base);
 }
 
-static const fl_table_ops parquet_ops = {
-    .name = "parquet", .load = fl_parquet_load, .unpack = fl_parquet_unpack, .close = close_table};
+static const fl_table_ops parquet_ops = {.name = "parquet",
+                                         .load = fl_parquet_load,
+                                         .unpack = fl_parquet_unpack,
+                                         .close = close_table,
+                                         .file_of = fl_columnar_file_of};
 
 /* ---- Footers ---- */
 

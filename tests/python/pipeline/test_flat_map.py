@@ -8,8 +8,10 @@ from collections import Counter
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from pipelines import write_folder
+from pipelines import encoded, noise, write_folder
 from resuming import check_resume, contents
 
 import feedline as fl
@@ -395,6 +397,42 @@ def test_a_mosaic_needs_its_table(tmp_path):
         data.as_stream()
     images = fl.Loader(data.flat_map(lambda s: [s] * 3, count=3).batch(6)).peek()["image"]
     assert len({image.tobytes() for image in images}) == 2
+    flat = data.flat_map(lambda s: [s] * 3, count=3)
+    with pytest.raises(ValueError, match="joined with others already"):
+        flat.map(ops.mosaic(32))
+    with pytest.raises(ValueError, match="Choose the rows before it"):
+        flat.split([0.5, 0.5])
+
+
+def test_a_mosaic_of_its_results(tmp_path):
+    """Parquet's images take a second round of reads, in which a sample may change threads."""
+    files = [encoded(noise(40, 50, row)) + bytes(2000) for row in range(2)]
+    pq.write_table(pa.table({"image": files}), tmp_path / "a.parquet")
+
+    def epochs(source, **options):
+        data = source.flat_map(lambda s: [s | {"boxes": np.float32([[0, 0, 9, 9]])}] * 8, count=8)
+        data = data.map(ops.annotate(boxes="boxes"), ops.decode_image(), ops.color_jitter(0.9))
+        loader = fl.Loader(data.map(ops.mosaic(64, scale=0)).batch(16), seed=0, **options)
+        return np.concatenate([batch["image"] for _ in range(2) for batch in loader])
+
+    wanted = epochs(fl.arrays(image=files), threads=0)
+    assert np.array_equal(epochs(fl.parquet(tmp_path / "a.parquet"), threads=1), wanted)
+
+
+def test_partners_that_it_makes_draw_anew(tmp_path):
+    def paint(sample, rng):
+        image = np.full((32, 32, 3), rng.integers(0, 256, 3), np.uint8)
+        return {"image": image, "boxes": np.float32([[0, 0, 9, 9]])}
+
+    data = fl.arrays(x=[0]).flat_map(lambda s: [s], count=1).map(paint, ops.annotate(boxes="boxes"))
+    data = data.map(ops.mosaic(32, scale=0, translate=0, interpolation="nearest", output_size=64))
+    loader = fl.Loader(data, seed=0)
+    first, second = (
+        {*map(tuple, sample["image"].reshape(-1, 3).tolist())} - {(114,) * 3}
+        for _ in range(2)
+        for sample in loader
+    )
+    assert len(first) > 2 and first.isdisjoint(second)
 
 
 def test_a_row_that_cannot_be_read_follows_on_error(tmp_path):

@@ -412,6 +412,12 @@ def test_resume_on_another_number_of_ranks_and_in_another_folder(tmp_path, windo
         loaders(folder, 1)[0].load_state_dict(first.state_dict())
 
 
+def test_a_cached_row_keeps_its_file(tmp_path):
+    path = saved(tmp_path / "a.parquet", {"x": [1]})
+    data = fl.parquet(path).cache().map(ops.file_name(part="name"))
+    assert [data[0]["name"] for _ in range(3)] == ["a.parquet"] * 3
+
+
 def test_a_pickle_names_the_files(tmp_path):
     data = fl.parquet(write_shards(tmp_path / "data"), ["row", "image"]).select([77])
     assert len(pickle.dumps(data)) < 2000
