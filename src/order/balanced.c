@@ -25,8 +25,10 @@ static void close_balanced(fl_order *order) {
 }
 
 fl_status fl_order_balanced(fl_groups *groups, fl_order **out, fl_error *err) {
-    static const fl_order_ops ops = {
-        .name = "balanced", .row = balanced_row, .close = close_balanced};
+    static const fl_order_ops ops = {.name = "balanced",
+                                     .row = balanced_row,
+                                     .close = close_balanced,
+                                     .draw = fl_order_draw_place};
     int64_t rows = groups->starts[groups->count];
     balanced_order *made = fl_order_create(&ops, sizeof *made, rows);
     if (!made) {

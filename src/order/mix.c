@@ -36,7 +36,8 @@ static void close_mix(fl_order *order) {
 
 fl_status fl_order_mix(const int64_t *rows, const int64_t *counts, size_t sources, fl_order **out,
                        fl_error *err) {
-    static const fl_order_ops ops = {.name = "mix", .row = mixed_row, .close = close_mix};
+    static const fl_order_ops ops = {
+        .name = "mix", .row = mixed_row, .close = close_mix, .draw = fl_order_draw_place};
     int64_t length = 0;
     for (size_t i = 0; i < sources; i++)
         length += counts[i];

@@ -35,3 +35,14 @@ fl_status fl_order_shuffle(int64_t rows, fl_order **out, fl_error *err) {
 bool fl_order_is_shuffle(const fl_order *order) {
     return order && order->ops == &shuffle_ops;
 }
+
+int64_t fl_order_draw(const fl_order *order, int64_t rows, fl_rng *rng) {
+    return order && order->ops->draw ? order->ops->draw(order, rng)
+                                     : (int64_t)fl_rng_below(rng, (uint64_t)rows);
+}
+
+int64_t fl_order_draw_place(const fl_order *order, fl_rng *rng) {
+    uint64_t key = fl_rng_next(rng);
+    return order->ops->row(order, &(fl_cycle){.seed_key = key, .key = key},
+                           (int64_t)fl_rng_below(rng, (uint64_t)order->length));
+}

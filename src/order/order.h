@@ -3,6 +3,7 @@
 #ifndef FL_ORDER_ORDER_H
 #define FL_ORDER_ORDER_H
 
+#include "base/random.h"
 #include "order/groups.h"
 
 typedef struct fl_order fl_order;
@@ -29,6 +30,8 @@ typedef struct fl_order_ops {
      * `attempt`. May be NULL. */
     int64_t (*replacement)(const fl_order *order, const fl_cycle *cycle, int64_t failed_place,
                            int64_t place, uint64_t key, int attempt);
+    /* For an order that gives some rows more often than others: any row, with its chance. */
+    int64_t (*draw)(const fl_order *order, fl_rng *rng);
 } fl_order_ops;
 
 struct fl_order {
@@ -51,6 +54,10 @@ struct fl_order {
 void *fl_order_create(const fl_order_ops *ops, size_t size_bytes, int64_t length);
 /* Takes NULL. */
 void fl_order_release(fl_order *order);
+/* One of the order's `rows` at random, by its weights if it has any. Takes NULL. */
+int64_t fl_order_draw(const fl_order *order, int64_t rows, fl_rng *rng);
+/* A `draw` for an order with no `prepare`: the row at a random place of a random cycle. */
+int64_t fl_order_draw_place(const fl_order *order, fl_rng *rng);
 
 fl_status fl_order_shuffle(int64_t rows, fl_order **out, fl_error *err);
 bool fl_order_is_shuffle(const fl_order *order);

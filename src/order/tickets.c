@@ -163,6 +163,7 @@ fl_status fl_ticketer_replace(fl_ticketer *ticketer, const fl_job *job, int atte
     uint64_t length = (uint64_t)(records ? records->replacement_count : ticketer->length);
     uint64_t key = fl_hash_text(ticket->random_key, "replace");
     uint64_t place = fl_permute(key, length, (uint64_t)attempt % length);
+    ticket->substitute_number = attempt + 1;
     if (records) {
         ticket->record = records->items[records->count + (int64_t)place];
         ticket->row = ticket->record->id;

@@ -12,7 +12,8 @@ typedef struct fl_ticket {
     uint64_t random_key;     /* each operation hashes its own name into this */
     const fl_record *record; /* in a stream; else NULL */
     bool is_sequential;      /* as in fl_sample */
-    uint64_t cycle_key; /* of a row: stands for the seed and the cycle, whatever the position */
+    uint64_t cycle_key;    /* of a row: stands for the seed and the cycle, whatever the position */
+    int substitute_number; /* from 1, of a row that replaces a bad one; else 0 */
 } fl_ticket;
 
 /* One batch to make: `count` positions, each `skip` + 1 after the last.

@@ -9,14 +9,13 @@
 typedef struct weighted_order {
     fl_order order;
     int64_t rows;
-    uint64_t *totals;    /* with replacement: the running sum of the weights, as whole numbers */
-    double *log_weights; /* without: -INFINITY for a weight of zero */
+    uint64_t *totals;    /* the running sum of the weights, as whole numbers */
+    double *log_weights; /* without replacement: -INFINITY for a weight of zero */
 } weighted_order;
 
-static int64_t draw_row(const fl_order *order, const fl_cycle *cycle, int64_t position) {
+static int64_t draw_weighted(const fl_order *order, fl_rng *rng) {
     const weighted_order *self = (const weighted_order *)order;
-    fl_rng rng = {cycle->key, (uint64_t)position};
-    uint64_t target = fl_rng_below(&rng, self->totals[self->rows - 1]);
+    uint64_t target = fl_rng_below(rng, self->totals[self->rows - 1]);
     int64_t low = 0, high = self->rows - 1;
     while (low < high) {
         int64_t middle = low + (high - low) / 2;
@@ -26,6 +25,10 @@ static int64_t draw_row(const fl_order *order, const fl_cycle *cycle, int64_t po
             low = middle + 1;
     }
     return low;
+}
+
+static int64_t draw_row(const fl_order *order, const fl_cycle *cycle, int64_t position) {
+    return draw_weighted(order, &(fl_rng){cycle->key, (uint64_t)position});
 }
 
 /* An integer that sorts as the number does. */
@@ -89,11 +92,13 @@ static bool take_logs(weighted_order *self, const double *weights) {
 
 fl_status fl_order_weighted(const double *weights, int64_t rows, int64_t length, bool replacement,
                             fl_order **out, fl_error *err) {
-    static const fl_order_ops with = {.name = "weighted", .row = draw_row, .close = close_weighted};
+    static const fl_order_ops with = {
+        .name = "weighted", .row = draw_row, .close = close_weighted, .draw = draw_weighted};
     static const fl_order_ops without = {.name = "weighted, without replacement",
                                          .row = listed_row,
                                          .prepare = list_rows,
-                                         .close = close_weighted};
+                                         .close = close_weighted,
+                                         .draw = draw_weighted};
     int64_t positive = 0;
     double largest = 0;
     for (int64_t row = 0; row < rows; row++) {
@@ -119,7 +124,7 @@ fl_status fl_order_weighted(const double *weights, int64_t rows, int64_t length,
     made->order.table_count = replacement ? 0 : length;
     made->order.fingerprint =
         fl_hash_bytes(made->order.fingerprint, weights, (size_t)rows * sizeof *weights);
-    if (!(replacement ? sum_weights(made, weights, largest) : take_logs(made, weights))) {
+    if (!sum_weights(made, weights, largest) || !(replacement || take_logs(made, weights))) {
         fl_order_release(&made->order);
         return fl_fail_memory(err);
     }

@@ -1,7 +1,7 @@
 /* Giving a dataset its order. */
 #include "base/search.h"
 #include "order/schedule.h"
-#include "pipeline/dataset.h"
+#include "pipeline/partners.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -127,6 +127,9 @@ fl_status fl_dataset_weighted(const fl_dataset *data, const double *weights, siz
     if (num_samples < 0 || num_samples > FL_MAX_POSITION)
         return fl_fail(err, FL_ERR_ARGUMENT, "weighted: num_samples cannot be %" PRId64,
                        num_samples);
+    for (size_t row = 0; row < count; row++)
+        if (weights[row] == 0)
+            FL_TRY(fl_refuse_partners(data, "weighted, with a weight of zero", err));
     FL_TRY(fl_order_weighted(weights, data->rows, num_samples ? num_samples : data->rows,
                              replacement, &order, err));
     return fl_dataset_adopt_order(data, order, out, err);

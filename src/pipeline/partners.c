@@ -65,8 +65,10 @@ fl_status fl_start_partners(const fl_plan *plan, const fl_ticket *ticket, fl_sam
     uint64_t key = fl_hash_add(ticket->random_key, plan->partnered->key);
     size_t count = op->type->count_partners(op, &(fl_rng){key, 0});
     fl_rng rng = {fl_hash_text(key, "partners"), 0};
+    if (ticket->substitute_number) /* the bad row may have been a partner */
+        rng.key = fl_hash_add(rng.key, (uint64_t)ticket->substitute_number);
     for (fl_sample *last = sample; count--; last = last->partner) {
-        int64_t id = fl_dataset_id(data, (int64_t)fl_rng_below(&rng, (uint64_t)data->rows));
+        int64_t id = fl_dataset_id(data, fl_order_draw(data->order, data->rows, &rng));
         fl_ticket own = ticket_of(ticket, fl_rng_next(&rng));
         fl_sample *partner = fl_arena_alloc(sample->arena, 1, sizeof *partner);
         if (!partner)

@@ -1,6 +1,7 @@
 /* Other rows that an operation combines a sample with, as a mosaic does. The sample's random key
- * draws them from the dataset that the operation was added to, so they are of its rows alone, and
- * go through the operations that come before. They are read together with the sample. */
+ * draws them from the dataset that the operation was added to, so they are of its rows alone,
+ * follow its weights, and go through the operations that come before. They are read together with
+ * the sample. */
 #ifndef FL_PIPELINE_PARTNERS_H
 #define FL_PIPELINE_PARTNERS_H
 

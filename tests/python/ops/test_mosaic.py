@@ -229,6 +229,55 @@ def test_a_bad_partner_is_named(tmp_path, fault):
     assert not any(5 in images_in(each["image"]) for each in kept)
 
 
+def test_substitutes_draw_new_partners(tmp_path):
+    data = fl.yolo(yolo_files.write(tmp_path)).map(ops.decode_image(), ops.mosaic(64, **SHARP))
+    (tmp_path / "images/train/5.png").write_bytes(b"")
+    made = samples(data, on_error="replace", threads=3)
+    assert len(made) == 48
+    assert not any(5 in images_in(each["image"]) for each in made)
+    np.testing.assert_equal(made, samples(data, on_error="replace", threads=0))
+
+
+def marked(labels):
+    """Rows whose one box has the row's label."""
+    data = fl.arrays(
+        image=np.zeros((len(labels), 8, 8, 3), np.uint8),
+        boxes=np.tile(np.float32([0, 0, 8, 8]), (len(labels), 1, 1)),
+        labels=np.array(labels)[:, None],
+        label=np.array(labels),
+    )
+    return data.map(ops.annotate(boxes="boxes", per_box="labels"))
+
+
+@pytest.mark.parametrize(
+    ("make", "share"),
+    [
+        (lambda: marked([0, 1, 1, 1]).weighted([1, 0, 0, 0]), 0),
+        (lambda: marked([0, 1, 1, 1]).weighted([9, 1, 1, 1]), 0.25),
+        (lambda: marked([0, 0, 1]).weighted([1, 1, 0], num_samples=2, replacement=False), 0),
+        (lambda: marked([0, 1, 1, 1, 1, 1]).balanced("label"), 0.5),
+        (lambda: fl.mix([marked([0]), marked([1] * 9)], [1, 0]), 0),
+        (lambda: fl.mix([marked([0]), marked([1] * 9)], [0.8, 0.2]), 0.2),
+    ],
+)
+def test_partners_follow_the_weights(make, share):
+    data = make().map(ops.mosaic(8, scale=0, translate=0, output_size=16, **SHARP))
+    labels = np.concatenate([each["labels"] for each in samples(data, epochs=60)])
+    assert labels.mean() == pytest.approx(share, abs=0.05 if share else 0)
+
+
+def test_no_row_is_left_out_after_a_mosaic():
+    data = marked([0, 1]).map(ops.mosaic(8))
+    assert len(data.weighted([1, 2])) == 2
+    with pytest.raises(ValueError, match=r"weight of zero.*Choose the rows before it"):
+        data.weighted([1, 0])
+    for rows in (data, data.flat_map(lambda sample: [sample], count=1)):
+        with pytest.raises(ValueError, match="as_stream: "):
+            rows.as_stream()
+    with pytest.raises(ValueError, match="filter its parts"):
+        fl.mix([data, marked([0]).as_stream()]).filter(bool)
+
+
 def test_what_a_mosaic_cannot_do_is_refused(scenes):
     mosaic = ops.mosaic(64)
     with pytest.raises(ValueError, match="has no boxes or masks"):
