@@ -38,7 +38,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
     fl_arena arena = {0};
     fl_error err;
     if (found.images && fl_coco_add_name(&found, fl_slice_of("a.jpg"), &found.images->name) &&
-        fl_yolo_read_labels((fl_bytes){data + 1, size_bytes - 1}, &layout, &found, &err) == FL_OK &&
+        fl_yolo_read_labels((fl_bytes){data + 1, size_bytes - 1}, &layout, &found,
+                            &(fl_yolo_tally){0}, &err) == FL_OK &&
         fl_coco_assemble(&found, &arena, &index, &err) == FL_OK) {
         if (!fl_coco_index_parse((fl_bytes){index.memory, index.size_bytes}, &again))
             abort();

@@ -59,6 +59,7 @@ fl_status fl_visit_lines(fl_bytes file,
 typedef struct label_reader {
     const fl_yolo_layout *layout;
     fl_coco_found *found;
+    fl_yolo_tally *tally;
     double sides[2]; /* the image's width and height */
     double *numbers; /* of one line */
     size_t count, capacity;
@@ -178,6 +179,53 @@ static fl_status write_shape(const label_reader *self, fl_coco_annotation *objec
     return shapes->is_out_of_memory ? fl_fail_memory(err) : FL_OK;
 }
 
+/* Whether a point lies in a box that is given by its centre and sides, or just beside it. */
+static bool is_in_box(const double *box, const double *point) {
+    return fabs(point[0] - box[0]) <= 0.6 * box[2] && fabs(point[1] - box[1]) <= 0.6 * box[3];
+}
+
+/* Whether the numbers are a box in the image, and points in that box. So are those of many a small
+ * polygon, but its second corner is in that box too, and it fills little of it. */
+static bool looks_like_pose(const double *box, size_t count) {
+    double low[] = {1, 1}, high[] = {0, 0};
+    for (const double *point = box + 4; point < box + count; point += 2) {
+        if (point[0] == 0 && point[1] == 0) /* it is missing */
+            continue;
+        if (!is_in_box(box, point))
+            return false;
+        for (size_t axis = 0; axis < 2; axis++) {
+            low[axis] = fmin(low[axis], point[axis]);
+            high[axis] = fmax(high[axis], point[axis]);
+        }
+    }
+    bool fills_box = true;
+    for (size_t axis = 0; axis < 2; axis++) {
+        if (fabs(box[axis] - 0.5) + box[axis + 2] / 2 > 0.5 + SLACK)
+            return false;
+        fills_box &= high[axis] - low[axis] > box[axis + 2] / 2 && low[axis] < box[axis] &&
+                     high[axis] > box[axis];
+    }
+    return fills_box || !is_in_box(box, box + 2);
+}
+
+static void tally_polygon(const label_reader *self) {
+    fl_yolo_tally *tally = self->tally;
+    bool is_alike = !tally->polygon_count || tally->number_count == self->count;
+    tally->number_count = is_alike ? self->count : SIZE_MAX;
+    tally->polygon_count++;
+    tally->pose_count += looks_like_pose(self->numbers + 1, self->count - 1);
+}
+
+fl_status fl_yolo_refuse_poses(const fl_yolo_tally *tally, fl_error *err) {
+    if (tally->number_count == SIZE_MAX || 2 * tally->pose_count <= tally->polygon_count)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "yolo: %zu of the %zu lines with %zu numbers look like a box with keypoints in "
+                   "it; give kpt_shape=(%zu, 2). If they are polygons, pass masks=True",
+                   tally->pose_count, tally->polygon_count, tally->number_count,
+                   (tally->number_count - 5) / 2);
+}
+
 static fl_status read_line(void *user, fl_slice line, fl_error *err) {
     label_reader *self = user;
     fl_coco_found *found = self->found;
@@ -193,6 +241,8 @@ static fl_status read_line(void *user, fl_slice line, fl_error *err) {
         FL_TRY(read_points(self, &object, err));
     if (self->layout->with_shapes)
         FL_TRY(write_shape(self, &object, err));
+    else if (!self->layout->point_count && self->count > 5)
+        tally_polygon(self);
     if (!fl_reserve(&found->annotations, &found->annotation_capacity, found->annotation_count + 1,
                     sizeof object))
         return fl_fail_memory(err);
@@ -201,10 +251,10 @@ static fl_status read_line(void *user, fl_slice line, fl_error *err) {
 }
 
 fl_status fl_yolo_read_labels(fl_bytes file, const fl_yolo_layout *layout, fl_coco_found *found,
-                              fl_error *err) {
+                              fl_yolo_tally *tally, fl_error *err) {
     const fl_coco_image *image = &found->images[found->image_count - 1];
     label_reader reader = {
-        .layout = layout, .found = found, .sides = {image->width, image->height}};
+        .layout = layout, .found = found, .tally = tally, .sides = {image->width, image->height}};
     fl_status status = fl_visit_lines(file, read_line, &reader, err);
     fl_free(reader.numbers);
     return status;

@@ -234,26 +234,63 @@ static fl_status add_place(const char *place, fl_yolo_pairs *pairs, fl_error *er
     return status;
 }
 
+/* Of the pairs from `first` to `end`, which are those of one folder or list. */
+static fl_status refuse_unlabelled(fl_yolo_pairs *pairs, size_t first, size_t end, fl_error *err) {
+    for (size_t i = first; i < end; i++)
+        if (pairs->at[i].labels.uri)
+            return FL_OK;
+    const char *wanted =
+        in_labels(without_extension(pairs->at[first].image.uri), ".txt", &pairs->arena);
+    wanted = wanted ? fl_shown_uri(wanted, &pairs->arena) : NULL;
+    if (!wanted)
+        return fl_fail_memory(err);
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "none of the %zu images of a folder or list has a label file, such as %s. If "
+                   "they are all background, make that an empty file. For images with no labels, "
+                   "use files()",
+                   end - first, wanted);
+}
+
+/* A subfolder with no labels may well be one scene with no objects, so it is only counted. */
+static fl_status notice_unlabelled_folders(fl_yolo_pairs *pairs, fl_error *err) {
+    const fl_yolo_pair *end = pairs->at + pairs->count, *first = NULL;
+    fl_string_set labelled = {0};
+    bool has_memory = true;
+    for (const fl_yolo_pair *pair = pairs->at; has_memory && pair < end; pair++)
+        if (pair->labels.uri)
+            has_memory =
+                fl_string_set_add(&labelled, fl_folder_of(fl_slice_of(pair->image.uri))) >= 0;
+    size_t count = 0;
+    for (const fl_yolo_pair *pair = pairs->at; has_memory && pair < end; pair++)
+        if (fl_string_set_find(&labelled, fl_folder_of(fl_slice_of(pair->image.uri))) < 0 &&
+            !count++)
+            first = pair;
+    fl_string_set_free(&labelled);
+    const char *shown = first ? fl_shown_uri(first->image.uri, &pairs->arena) : NULL;
+    if (shown)
+        fl_notice("yolo: %zu images, such as %s, are in folders for which there is no label file, "
+                  "and count as background",
+                  count, shown);
+    return has_memory ? FL_OK : fl_fail_memory(err);
+}
+
 fl_status fl_yolo_find_pairs(const char *const *places, size_t count, fl_yolo_pairs *out,
                              fl_error *err) {
     *out = (fl_yolo_pairs){0};
     if (!count)
         return fl_fail(err, FL_ERR_ARGUMENT, "yolo needs a folder of images, or a list of them");
-    for (size_t i = 0; i < count; i++)
+    size_t *ends = fl_arena_alloc(&out->arena, count, sizeof *ends);
+    if (!ends)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < count; i++) {
         FL_TRY(add_place(places[i], out, err));
+        ends[i] = out->count;
+    }
     FL_TRY(fl_parallel_for(&(fl_loop){out->count, FL_LISTING_THREADS, find_revisions, .user = out},
                            err));
-    for (size_t i = 0; i < out->count; i++)
-        if (out->at[i].labels.uri)
-            return FL_OK;
-    const char *wanted = in_labels(without_extension(out->at->image.uri), ".txt", &out->arena);
-    wanted = wanted ? fl_shown_uri(wanted, &out->arena) : NULL;
-    if (!wanted)
-        return fl_fail_memory(err);
-    return fl_fail(err, FL_ERR_ARGUMENT,
-                   "none of the %zu images has a label file, such as %s. For images with no "
-                   "labels, use files()",
-                   out->count, wanted);
+    for (size_t i = 0; i < count; i++)
+        FL_TRY(refuse_unlabelled(out, i ? ends[i - 1] : 0, ends[i], err));
+    return notice_unlabelled_folders(out, err);
 }
 
 void fl_yolo_pairs_free(fl_yolo_pairs *pairs) {

@@ -13,7 +13,7 @@
 #include "sources/yolo/pairs.h"
 
 /* Raise this when the same files give another index. */
-#define READER_VERSION 1
+#define READER_VERSION 2
 /* The label files that are held at once. */
 #define BLOCK_FILES ((size_t)1024)
 #define HEAD_BYTES ((uint64_t)16 << 10)
@@ -43,6 +43,7 @@ typedef struct indexing {
     fl_coco_table *table;
     fl_progress *progress;
     fl_coco_found found;
+    fl_yolo_tally tally;
     image_files *block; /* those of the pairs from found.image_count on */
     bool lacks_decoder;
 } indexing;
@@ -106,8 +107,8 @@ static fl_status add_image(indexing *self, const image_files *files, fl_error *e
     found->images[found->image_count++] = image;
     self->lacks_decoder |= files->lacks_decoder;
     fl_bytes labels = {files->labels, files->label_bytes};
-    return fl_yolo_blame(pair->labels.uri, fl_yolo_read_labels(labels, &self->layout, found, err),
-                         err);
+    return fl_yolo_blame(pair->labels.uri,
+                         fl_yolo_read_labels(labels, &self->layout, found, &self->tally, err), err);
 }
 
 static fl_status read_block(indexing *self, fl_error *err) {
@@ -133,6 +134,7 @@ static fl_status build_index(void *user, const fl_index_request *request, fl_err
         fl_stamps_settle();
     while (self->found.image_count < self->pairs.count)
         FL_TRY(read_block(self, err));
+    FL_TRY(fl_yolo_refuse_poses(&self->tally, err));
     self->found.point_count = (size_t)self->layout.point_count;
     FL_TRY(fl_coco_assemble(&self->found, &self->pairs.arena, index, err));
     if (!self->lacks_decoder) /* which may be installed by the next run */

@@ -137,6 +137,53 @@ def test_a_dataset_with_no_labels_is_refused(yaml):
         fl.yolo(yaml)
 
 
+def test_one_folder_with_no_labels_is_refused(yaml):
+    yaml.write_text("train: [images/train, images/more]\nkpt_shape: [3, 3]")
+    (yaml.parent / "images/more").mkdir()
+    Image.new("RGB", (8, 8)).save(yaml.parent / "images/more/a.png")
+    with pytest.raises(ValueError, match=r"none of the 1 images .*labels/more/a\.txt"):
+        fl.yolo(yaml)
+    (yaml.parent / "labels/more").mkdir()
+    (yaml.parent / "labels/more/a.txt").touch()
+    assert fl.yolo(yaml)[6]["labels"].tolist() == []
+
+
+def test_a_subfolder_with_no_labels_is_counted(yaml):
+    (yaml.parent / "images/train/empty").mkdir()
+    Image.new("RGB", (8, 8)).save(yaml.parent / "images/train/empty/a.png")
+    with pytest.warns(UserWarning, match=r"1 images, such as .*empty/a\.png"):
+        assert len(fl.yolo(yaml)) == 7
+
+
+def lines_of(rows):
+    return "\n".join("0 " + " ".join(f"{number:.5f}" for number in row) for row in rows)
+
+
+@pytest.mark.parametrize("points", [1, 4, 17])
+@pytest.mark.parametrize("sides", [(0.05, 0.3), (0.3, 0.7)])
+def test_poses_are_not_taken_for_polygons(tmp_path, points, sides):
+    rng = np.random.default_rng(0)
+    sizes = rng.uniform(*sides, (60, 1, 2)) if points > 1 else np.full((60, 1, 2), sides[0])
+    centres = rng.uniform(sizes / 2, 1 - sizes / 2)
+    spots = centres + sizes * rng.uniform(-0.5, 0.5, (60, points, 2))
+    folder = one_image(tmp_path, lines_of(np.hstack([centres, sizes, spots]).reshape(60, -1)))
+    with pytest.raises(ValueError, match=rf"kpt_shape=\({points}, 2\)"):
+        fl.yolo(folder)
+    assert fl.yolo(folder, kpt_shape=(points, 2))[0]["keypoints"].shape == (60, points, 3)
+
+
+@pytest.mark.parametrize("corners", [3, 4, 20])
+@pytest.mark.parametrize("radius", [0.02, 0.15, 0.4])
+def test_polygons_of_one_length_are_not_taken_for_poses(tmp_path, corners, radius):
+    rng = np.random.default_rng(0)
+    angles = rng.uniform(0, 7, (60, 1)) + np.arange(corners) * 2 * np.pi / corners
+    shapes = radius * np.stack([np.cos(angles), np.sin(angles)], -1)
+    shapes += rng.uniform(radius, 1 - radius, (60, 1, 2))
+    boxes = fl.yolo(one_image(tmp_path, lines_of(shapes.reshape(60, -1))))[0]["boxes"]
+    wanted = np.hstack([shapes.min(1), shapes.max(1)]) * [200, 100, 200, 100]
+    np.testing.assert_allclose(boxes, wanted, atol=0.01)
+
+
 def test_a_damaged_image_is_a_bad_sample(yaml):
     (yaml.parent / "images/train/1.png").write_bytes(b"")
     (yaml.parent / "images/train/2.png").write_bytes(b"\x89PNG\r\n\x1a\n..")
