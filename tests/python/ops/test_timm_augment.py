@@ -322,3 +322,24 @@ def test_refusals(make, words):
 def test_rand_augment_points_a_string_to_timm_augment():
     with pytest.raises(TypeError, match=r"use ops.timm_augment\('rand-m9'\)"):
         ops.rand_augment("rand-m9")
+
+
+@pytest.mark.parametrize("warps", [1, 3])
+@pytest.mark.parametrize(
+    "names", [["Rotate"], ["ShearX", "ShearY"], ["TranslateXRel", "TranslateYRel", "Rotate"]]
+)
+def test_a_box_holds_its_warped_object(names, warps):
+    image = np.zeros((1, 90, 120, 3), np.uint8)
+    image[0, 25:55, 30:70] = 255
+    data = fl.arrays(image=image, boxes=np.float32([[[30, 25, 70, 55]]])).select([0] * 100)
+    warp = ops.timm_augment(f"rand-m9-mstd3-p1-n{warps}", transforms=names, fill=0)
+    for sample in fl.Loader(data.map(ops.annotate(boxes="boxes"), warp), seed=0):
+        rows, columns = np.nonzero(sample["image"][..., 0] > 127)
+        if not len(rows):
+            continue
+        shown = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+        margins = (shown - sample["boxes"][0]) * [1, 1, -1, -1]
+        assert margins.min() > -1
+        is_whole = (shown[:2] > 0).all() and (shown[2:] < [120, 90]).all()
+        # A second warp takes the corners of the first one's box, as torchvision's does.
+        assert margins.max() < 2 or warps > 1 or not is_whole
