@@ -174,12 +174,14 @@ static fl_status filter_all_whole(filtering *self, int32_t threads, fl_error *er
 }
 
 static fl_status check_no_draws(const fl_dataset *data, fl_error *err) {
-    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++)
+    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
+        FL_TRY(fl_refuse_random_source(plan, "filter", err));
         if (fl_plan_first_random(plan))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "filter runs once on a table, and cannot follow %s, which is random; "
                            "put it before that step",
                            fl_plan_first_random(plan));
+    }
     return FL_OK;
 }
 

@@ -18,6 +18,9 @@ fl_status fl_check_mask(const fl_value *mask, const fl_role_field *annotation, i
     return fl_check_mask_size(mask, annotation->name, width, height, err);
 }
 
+static const char TURNED_HINT[] =
+    "; an EXIF orientation may turn only one of them, so check apply_exif_orientation";
+
 fl_status fl_check_mask_size(const fl_value *mask, const char *name, int64_t width, int64_t height,
                              fl_error *err) {
     const int64_t *sides = mask->shape + mask->ndim - 2;
@@ -25,8 +28,9 @@ fl_status fl_check_mask_size(const fl_value *mask, const char *name, int64_t wid
         return FL_OK;
     return fl_fail(err, FL_ERR_CORRUPT,
                    "'%s' is %" PRId64 " x %" PRId64 " pixels, but its image is %" PRId64
-                   " x %" PRId64,
-                   name, sides[1], sides[0], width, height);
+                   " x %" PRId64 "%s",
+                   name, sides[1], sides[0], width, height,
+                   sides[0] == width && sides[1] == height ? TURNED_HINT : "");
 }
 
 /* It covers all of its image, give or take a pixel of the coarser of the two on each axis. */
@@ -42,8 +46,9 @@ static fl_status check_depth_map(const fl_value *map, const char *name, int64_t 
         return FL_OK;
     return fl_fail(err, FL_ERR_CORRUPT,
                    "'%s' is %" PRId64 " x %" PRId64 " pixels, which is not the shape of its image, "
-                   "at %" PRId64 " x %" PRId64,
-                   name, own_width, own_height, width, height);
+                   "at %" PRId64 " x %" PRId64 "%s",
+                   name, own_width, own_height, width, height,
+                   (own_width > own_height) != (width > height) ? TURNED_HINT : "");
 }
 
 static int32_t *count_up(fl_arena *arena, int32_t count) {

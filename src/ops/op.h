@@ -26,11 +26,19 @@ typedef struct fl_args {
     int depth;         /* how many operations hold it */
 } fl_args;
 
+/* What the decoder of a mask or a depth map does with its file's EXIF orientation. */
+typedef enum fl_map_orientation {
+    FL_ORIENTATION_IGNORED, /* as its image's is */
+    FL_ORIENTATION_APPLIED, /* likewise */
+    FL_ORIENTATION_REFUSED, /* a cache() holds the map for pipelines that may do either */
+} fl_map_orientation;
+
 typedef struct fl_op_call {
     fl_step_context context;
     const fl_op_env *env;
     int64_t row;        /* in the sample's table */
     bool needs_filters; /* no filter has run on the sample yet */
+    fl_map_orientation orientation;
 } fl_op_call;
 
 /* A batch in the making. A field whose type the plan fixes is stacked. Any other is a borrowed
@@ -104,6 +112,8 @@ typedef struct fl_op_type {
     bool holds_ops;         /* its `parse` calls fl_op_hold() */
     bool is_sequence;       /* it does no work itself, and stands for those that it holds */
     bool makes_view;        /* its field is one of views(), unrelated to any other image */
+    bool decodes_map;       /* its field becomes a mask or a depth map of the image with roles */
+    bool mixes_samples;     /* in its field of a batch */
     bool needs_boxes;
     bool is_for_every_sample; /* so no random choice can hold it */
     bool reads_placement;     /* of its view, which must then be the image's only one to move */

@@ -2,6 +2,7 @@
 
 #include "ops/image/decode.h"
 #include "ops/role_guess.h"
+#include "pipeline/derived_table.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -98,10 +99,31 @@ static fl_status check_placement(const fl_plan *base, const fl_op *added, fl_err
     return FL_OK;
 }
 
+/* The plan that runs before this one, where its source is made of another's samples; or NULL. */
+static const fl_plan *inner_plan(const fl_plan *plan) {
+    return fl_as_derived(plan->table) ? &fl_as_derived(plan->table)->inner : NULL;
+}
+
+/* An inner plan is shared, so its maps cannot follow an orientation that is chosen after it. */
+static fl_status check_inner_maps(const fl_plan *base, const fl_op *added, fl_error *err) {
+    if (!fl_op_decodes(added, base->schema.roles.image) ||
+        !fl_decode_options_of(added).apply_exif_orientation)
+        return FL_OK;
+    for (const fl_plan *plan = inner_plan(base); plan; plan = inner_plan(plan))
+        for (const fl_plan_op *entry = plan->ops; entry < plan->ops + plan->op_count; entry++)
+            if (entry->op->type->decodes_map && entry->orientation == FL_ORIENTATION_IGNORED)
+                return fl_fail(err, FL_ERR_ARGUMENT,
+                               "decode_image: '%s' would miss its EXIF orientation; put %s() and "
+                               "decode_image() on one side of %s()",
+                               entry->op->field, entry->op->name, base->table->ops->name);
+    return FL_OK;
+}
+
 fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *err) {
     const fl_plan_op *end = base->ops + base->op_count;
     const fl_roles *roles = &base->schema.roles;
     FL_TRY(check_placement(base, added, err));
+    FL_TRY(check_inner_maps(base, added, err));
     if (!added->geometry || is_independent(base, end, roles, added->field))
         return FL_OK;
     bool is_alone = added->is_random && !added->together.count;
@@ -133,6 +155,69 @@ fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *
                        entry->op->name, other, added->name, added->field, added->field);
     }
     return FL_OK;
+}
+
+/* Another field of `schema` that together() has treated as it has `name`, or NULL. */
+static const char *find_twin(const fl_plan *plan, const fl_schema *schema, const char *name) {
+    const fl_plan_op *end = plan->ops + plan->op_count;
+    for (const fl_plan_op *entry = plan->ops; entry < end; entry++) {
+        const char *other =
+            moved_with(entry, end, name) ? follow(entry + 1, end, entry->op->field) : NULL;
+        if (other && strcmp(other, name) != 0 &&
+            (schema->is_open || fl_schema_find(schema, other)) &&
+            !fl_roles_is_independent(&schema->roles, other))
+            return other;
+    }
+    return inner_plan(plan) ? find_twin(inner_plan(plan), schema, name) : NULL;
+}
+
+fl_status fl_check_mixing(const fl_plan *plan, const fl_op *added, fl_error *err) {
+    for (size_t i = 0; i < added->held_count; i++)
+        FL_TRY(fl_check_mixing(plan, added->held[i], err));
+    if (!added->type->mixes_samples || fl_roles_is_independent(&plan->schema.roles, added->field))
+        return FL_OK;
+    const char *other = find_twin(plan, &plan->schema, added->field);
+    return other ? fl_fail(err, FL_ERR_ARGUMENT,
+                           "%s: '%s' goes together with '%s', and would no longer match it; drop "
+                           "it with keep(), or mark it with ops.annotate(independent='%s')",
+                           added->name, other, added->field, other)
+                 : FL_OK;
+}
+
+static bool turns_image(const fl_plan_op *entry) {
+    return entry->op->type == &fl_op_decode_image &&
+           (fl_decode_options_of(entry->op).apply_exif_orientation ||
+            (entry->roles.is_upright && fl_op_decodes(entry->op, entry->roles.image)));
+}
+
+/* Whether the image that is called `name` at `end` has been decoded upright by then. */
+static bool was_turned(const fl_plan *plan, const fl_plan_op *end, const char *name) {
+    for (const fl_plan_op *entry = plan->ops; entry < end; entry++)
+        if (turns_image(entry) && is_same_name(follow(entry + 1, end, entry->op->field), name))
+            return true;
+    const fl_plan *inner = inner_plan(plan);
+    return inner && was_turned(inner, inner->ops + inner->op_count, name);
+}
+
+static fl_map_orientation orient_map(const fl_plan *plan, const fl_plan_op *map) {
+    const fl_plan_op *end = plan->ops + plan->op_count;
+    const fl_roles *roles = map + 1 < end ? &map[1].roles : &plan->schema.roles;
+    if (roles->is_upright || was_turned(plan, map, roles->image))
+        return FL_ORIENTATION_APPLIED;
+    bool is_cached = false;
+    for (const fl_plan_op *entry = map + 1; entry < end; entry++) {
+        is_cached |= entry->op->type->load_cached != NULL;
+        if (turns_image(entry) &&
+            is_same_name(follow(map + 1, entry + 1, roles->image), entry->op->field))
+            return is_cached ? FL_ORIENTATION_REFUSED : FL_ORIENTATION_APPLIED;
+    }
+    return FL_ORIENTATION_IGNORED;
+}
+
+void fl_orient_maps(fl_plan *plan) {
+    for (fl_plan_op *entry = plan->ops; entry < plan->ops + plan->op_count; entry++)
+        if (entry->op->type->decodes_map)
+            entry->orientation = orient_map(plan, entry);
 }
 
 static bool may_be_image(const fl_value *value) {

@@ -6,6 +6,11 @@
 
 /* Refuses `added` as the operation after `base`, if it would misalign two images. */
 fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *err);
+/* Refuses `added` as an operation on batches of the plan's samples, if it would mix one of several
+ * images that together() has kept aligned. */
+fl_status fl_check_mixing(const fl_plan *plan, const fl_op *added, fl_error *err);
+/* Has each mask and depth map turned by its own EXIF data where its image is by its own. */
+void fl_orient_maps(fl_plan *plan);
 /* Whether samples with this schema may have a field for fl_check_left_behind() to find. */
 bool fl_may_leave_behind(const fl_schema *schema);
 /* Refuses a sample in which a mask, boxes or the like would not follow the view that starts at

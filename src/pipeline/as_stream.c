@@ -115,7 +115,7 @@ static void close_table(fl_table *table) {
 static bool may_need_table(const fl_op *op) {
     const fl_op_type *type = op->type;
     return type->apply && type != &fl_op_function && !type->only_moves_fields &&
-           (!op->is_random || type->plan_reads);
+           !type->decodes_map && (!op->is_random || type->plan_reads);
 }
 
 /* The operations that stay with the table, and run as its rows are read. The others are the
@@ -159,6 +159,7 @@ static fl_status convert_plan(const fl_dataset *data, const fl_plan *whole, fl_o
     fl_ref(&whole->table->refs);
     FL_TRY(fl_plan_replace(plan, whole->table, err));
     FL_TRY(add_ops(plan, whole->ops, staying, err));
+    FL_TRY(fl_refuse_random_source(plan, "as_stream", err));
     if (fl_plan_first_random(plan))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "as_stream: %s is random, and every epoch would repeat its draws; put "

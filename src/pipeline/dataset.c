@@ -2,6 +2,7 @@
 #include "pipeline/dataset.h"
 
 #include "order/schedule.h"
+#include "pipeline/alignment.h"
 #include "pipeline/partners.h"
 #include "pipeline/reads.h"
 
@@ -244,6 +245,8 @@ fl_status fl_dataset_adopt_op(const fl_dataset *data, fl_status status, fl_op *o
                          op->name);
     else if (op->type->count_partners)
         status = fl_offer_partners(data, op, err);
+    for (size_t i = 0; is_late && status == FL_OK && i < data->plan_count; i++)
+        status = fl_check_mixing(&data->plans[i], op, err);
     if (status == FL_OK)
         status = fl_dataset_derive(data, op, out, err);
     fl_op_release(op);

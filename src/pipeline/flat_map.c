@@ -106,6 +106,7 @@ static int64_t inner_row_of(const flat_table *self, int64_t row) {
 /* All results of a row must come of the same draws, wherever they are in the epoch. */
 static fl_ticket inner_ticket(const fl_plan *plan, const fl_ticket *ticket, int64_t inner_row) {
     fl_ticket inner = *ticket;
+    inner.substitute_number = 0;
     inner.cycle_key =
         fl_hash_add(fl_hash_text(ticket->cycle_key, "flat_map"), (uint64_t)plan->first_id);
     inner.random_key = fl_hash_add(inner.cycle_key, (uint64_t)inner_row);
@@ -367,12 +368,14 @@ static fl_status count_row(void *user, const fl_visited *visited, fl_error *err)
 fl_status fl_dataset_count_results(const fl_dataset *data, const fl_op *op, bool is_serial,
                                    fl_progress *progress, int64_t *counts, fl_error *err) {
     FL_TRY(fl_dataset_check_shuffled_rows(data, "flat_map", err));
-    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++)
+    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
+        FL_TRY(fl_refuse_random_source(plan, "flat_map without count=", err));
         if (fl_plan_first_random(plan))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "flat_map counts each row's samples once, and cannot follow %s, which "
                            "is random; put it before that, or state count=",
                            fl_plan_first_random(plan));
+    }
     counting self = {op, counts, 0};
     fl_scan scan = {.takes_failures = true,
                     .is_serial = is_serial,

@@ -152,6 +152,7 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
         plan->schema.roles.is_image_displaced |= added->geometry && added->is_random;
     }
     fuse(plan);
+    fl_orient_maps(plan);
     return find_unused_fields(plan, err);
 }
 
@@ -171,6 +172,14 @@ const char *fl_plan_first_random(const fl_plan *plan) {
         if (plan->ops[i].op->is_random)
             return plan->ops[i].op->name;
     return NULL;
+}
+
+fl_status fl_refuse_random_source(const fl_plan *plan, const char *call, fl_error *err) {
+    const fl_table *table = plan->table;
+    if (!table->random_remedy)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT, "%s would keep one random draw of %s for every epoch; %s",
+                   call, table->ops->name, table->random_remedy);
 }
 
 /* NULL unless the table's fields all have their places, and no operation comes between. */
@@ -238,7 +247,8 @@ static fl_op_call call_of(const fl_plan_op *entry, const fl_ticket *ticket, int6
         {ticket->epoch, ticket->position, fl_hash_add(ticket->random_key, entry->key)},
         env,
         row,
-        ticket->record && ticket->record->needs_filters};
+        ticket->record && ticket->record->needs_filters,
+        entry->orientation};
 }
 
 static fl_status note_extents(fl_sample *sample, const fl_sample *of, fl_error *err) {

@@ -13,6 +13,7 @@ typedef struct fl_plan_op {
     uint64_t key;          /* stands for the operation's name and occurrence in its random draws */
     fl_roles roles;        /* of the fields that it gets */
     bool may_leave_behind; /* it moves pixels, and may get a mask or boxes with no role */
+    fl_map_orientation orientation; /* with `decodes_map` */
     /* For the first of a run of image operations that share one view: */
     size_t fused_count;
     const char *final_name; /* of the field in the batch, if nothing later touches it; else NULL */
@@ -76,6 +77,9 @@ static inline size_t fl_plan_class_count(const fl_plan *plan) {
 }
 /* The name of the source or the first operation that draws, or NULL. */
 const char *fl_plan_first_random(const fl_plan *plan);
+/* Refuses, in the name of `call`, a source that draws and has a `random_remedy`. Nothing can be put
+ * before that. */
+fl_status fl_refuse_random_source(const fl_plan *plan, const char *call, fl_error *err);
 /* The first of the user's functions, whose name and arguments do not say what it does, or NULL. */
 const fl_op *fl_plan_first_function(const fl_plan *plan);
 /* Of the source's kind and fields, and of the operations. `key`, or NULL, stands for functions. */

@@ -37,6 +37,7 @@ static fl_status check_plan(const fl_plan *plan, fl_error *err) {
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "cache: a stream has no rows to keep. Read uncompressed shards as a table, "
                        "with index= if they are remote");
+    FL_TRY(fl_refuse_random_source(plan, "cache", err));
     if (fl_plan_first_random(plan))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "cache: %s is random, and every epoch would repeat its first draws; put "

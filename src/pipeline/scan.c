@@ -54,6 +54,9 @@ static fl_status prepare(scanning *self, fl_arena *arena, fl_error *err) {
         int index = source_index_of(plan, self->scan->field);
         if (index >= 0 && !narrow(plan, index, arena))
             return fl_fail_memory(err);
+        if (index >= 0 && plan->table->random_remedy)
+            continue;
+        FL_TRY(fl_refuse_random_source(plan, "it", err));
         if (fl_plan_first_random(plan))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "it looks at each row once, and cannot follow %s, which is random; put "

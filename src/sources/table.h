@@ -115,9 +115,12 @@ struct fl_table {
     const char *const *classes; /* the names of the labels; the format owns them */
     size_t class_count;
     int class_field; /* 1 more than the index of their field, where others may have names too */
-    const char *location;    /* for explain(), or NULL; the format owns it */
-    bool is_mapped;          /* `load` may copy from a mapped file, and so has a use for `places` */
-    bool is_random;          /* what a row gives depends on the sample's `random_key` */
+    const char *location; /* for explain(), or NULL; the format owns it */
+    bool is_mapped;       /* `load` may copy from a mapped file, and so has a use for `places` */
+    bool is_random;       /* what a row gives depends on the sample's `random_key` */
+    /* Of a random table whose draws change no field with a `source_index`: how to do without them.
+     * Else NULL. */
+    const char *random_remedy;
     bool has_unknown_inputs; /* it may read what neither its hashes nor `load` tell of */
     size_t index_bytes;      /* the memory that the index takes, mapped or allocated */
     /* Tells one set of rows from another, wherever they lie. Saved states hold it, so the way that

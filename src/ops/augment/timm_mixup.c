@@ -177,6 +177,7 @@ static const fl_op_type fl_op_timm_mixup = {
     FL_DEFAULTS(mixup_params, {FL_MIX_DEFAULTS, .smoothing = 0.1, .blends_levels = true},
                 .mixup_alpha = 1, .chance = 1, .switch_chance = 0.5, .corrects_share = true),
     .is_random = true,
+    .mixes_samples = true,
     .parse = parse_mixup,
     .check = fl_mix_check,
     .apply_batch = apply_mixup,

@@ -249,9 +249,9 @@ static bool is_lossy_jpeg(fl_bytes file) {
     return true;
 }
 
-static fl_status decode_labels(fl_bytes file, fl_view *view, fl_value *mask, fl_error *err) {
-    const fl_decode_options options = {.mode = FL_COLOR_UNCHANGED, .holds_labels = true};
-    FL_TRY(fl_view_of_encoded(view, file, &options, err));
+static fl_status decode_labels(fl_bytes file, fl_map_orientation orientation, fl_view *view,
+                               fl_value *mask, fl_error *err) {
+    FL_TRY(fl_view_of_map(view, file, true, orientation, err));
     if (is_lossy_jpeg(file))
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "it is a JPEG, whose compression makes up labels along every edge. Use the "
@@ -277,7 +277,7 @@ static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_
     FL_TRY(fl_encoded_file(field, sample->arena, &encoded, err));
     fl_view view = {.arena = sample->arena, .env = *call->env};
     fl_value mask;
-    fl_status status = decode_labels(encoded, &view, &mask, err);
+    fl_status status = decode_labels(encoded, call->orientation, &view, &mask, err);
     if (status != FL_OK) {
         fl_error_prefix(err, "the file in '%s': ", op->field);
         return status;
@@ -292,6 +292,7 @@ static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_
 static const fl_op_type fl_op_decode_mask = {
     .name = "decode_mask",
     .checks_size = true,
+    .decodes_map = true,
     .parameters = FL_PARAMS(FL_OP_FIELD, {"image", fl_param_field, FL_AT(annotate_params, image)},
                             {"fill", fl_param_integer, FL_AT(annotate_params, fill), 0, UINT8_MAX}),
     FL_DEFAULTS(annotate_params, .image = "image"),

@@ -54,6 +54,20 @@ fl_status fl_encoded_file(fl_field *field, fl_arena *arena, fl_bytes *out, fl_er
     return FL_PENDING;
 }
 
+fl_status fl_view_of_map(fl_view *view, fl_bytes file, bool holds_labels,
+                         fl_map_orientation orientation, fl_error *err) {
+    const fl_decode_options options = {.mode = FL_COLOR_UNCHANGED,
+                                       .apply_exif_orientation =
+                                           orientation == FL_ORIENTATION_APPLIED,
+                                       .holds_labels = holds_labels};
+    FL_TRY(fl_view_of_encoded(view, file, &options, err));
+    if (orientation != FL_ORIENTATION_REFUSED || !view->image.ignores_orientation)
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "it has an EXIF orientation, which cache() would keep it from following as its "
+                   "image does; decode both on one side of cache()");
+}
+
 int fl_gray_png_depth(fl_bytes file) {
     enum {
         DEPTH_AT = 24,

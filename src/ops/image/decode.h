@@ -17,5 +17,8 @@ fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *er
 fl_status fl_encoded_file(fl_field *field, fl_arena *arena, fl_bytes *out, fl_error *err);
 /* The bits of a pixel if the file is a grey PNG with no alpha; else 0. */
 int fl_gray_png_depth(fl_bytes file);
+/* Starts a view of the file of a mask or a depth map, with its numbers unchanged. */
+fl_status fl_view_of_map(fl_view *view, fl_bytes file, bool holds_labels,
+                         fl_map_orientation orientation, fl_error *err);
 
 #endif

@@ -53,11 +53,11 @@ static fl_status check_depth(const fl_op *op, fl_schema *schema, fl_error *err) 
     return FL_OK;
 }
 
-static fl_status decode_file(fl_field *field, fl_view *view, fl_value *map, fl_error *err) {
+static fl_status decode_file(fl_field *field, fl_map_orientation orientation, fl_view *view,
+                             fl_value *map, fl_error *err) {
     fl_bytes file = {0};
     FL_TRY(fl_encoded_file(field, view->arena, &file, err));
-    fl_status status =
-        fl_view_of_encoded(view, file, &(fl_decode_options){.mode = FL_COLOR_UNCHANGED}, err);
+    fl_status status = fl_view_of_map(view, file, false, orientation, err);
     if (status == FL_OK)
         status = fl_view_finish(view, NULL, false, map, err);
     if (status != FL_OK)
@@ -73,8 +73,8 @@ static fl_status apply_depth(const fl_op *op, fl_sample *sample, const fl_op_cal
         return fl_sample_fail_missing(sample, op->field, err);
     fl_value map = field->value;
     if (!is_decoded(&map))
-        FL_TRY(
-            decode_file(field, &(fl_view){.arena = sample->arena, .env = *call->env}, &map, err));
+        FL_TRY(decode_file(field, call->orientation,
+                           &(fl_view){.arena = sample->arena, .env = *call->env}, &map, err));
     FL_TRY(check_channels(&map, op->field, FL_ERR_UNSUPPORTED, err));
     return fl_sample_put(sample, op->field, fl_array_value(map.dtype, 2, map.shape, map.data), err);
 }
@@ -85,6 +85,7 @@ static const char *follow_depth(const fl_op *op, const char *field) {
 
 static const fl_op_type fl_op_decode_depth = {
     .name = "decode_depth",
+    .decodes_map = true,
     .parameters = FL_PARAMS(FL_OP_FIELD, {"image", fl_param_field, FL_AT(depth_params, image)},
                             {"stride", fl_param_integer, FL_AT(depth_params, stride), 1, 1024}),
     FL_DEFAULTS(depth_params, .image = "image", .stride = 1),

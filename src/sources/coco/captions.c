@@ -79,7 +79,10 @@ fl_status fl_coco_add_captions(fl_coco_table *table, fl_caption_choice choice, f
     FL_TRY(is_list ? fl_schema_add(&base->schema, "captions",
                                    fl_nested_value(FL_KIND_LIST, &text, 1), err)
                    : fl_schema_add(&base->schema, "caption", text.value, err));
-    if (base->is_random)
+    if (base->is_random) {
         base->schema.fields[1].source_index = -1;
+        base->random_remedy =
+            "pass captions='all' and choose one in a function afterwards, or captions='each'";
+    }
     return fl_coco_add_facts(table, err);
 }

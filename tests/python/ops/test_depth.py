@@ -169,3 +169,51 @@ def test_it_moves_as_a_mask_does_in_torchvision():
     sample = pairs([encode(depth, "TIFF")]).map(*steps)[0]
     np.testing.assert_array_equal(sample["image"], image)
     np.testing.assert_array_equal(sample["depth"], expected)
+
+
+def tagged(pixels, orientation):
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(pixels).save(file, "PNG", exif=exif)
+    return file.getvalue()
+
+
+MAPS = [("mask", ops.decode_mask(), np.uint8), ("depth", ops.decode_depth(), np.uint16)]
+UPRIGHT = ops.decode_image(apply_exif_orientation=True)
+
+
+@pytest.mark.parametrize(("name", "decode", "dtype"), MAPS)
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_map_is_turned_whenever_its_image_is(name, decode, dtype, orientation):
+    files = {"image": PHOTO, name: PHOTO[..., 0].astype(dtype)}
+    data = fl.arrays(**{key: [tagged(pixels, orientation)] for key, pixels in files.items()})
+    for made in (
+        data.map(decode, UPRIGHT),
+        data.map(UPRIGHT, decode),
+        data.map(decode, lambda sample: sample, UPRIGHT),
+        data.map(decode)
+        .rename(image="file")
+        .map(ops.decode_image(field="file", apply_exif_orientation=True)),
+        data.map(UPRIGHT).flat_map(lambda sample: [sample], count=1).map(decode),
+        data.map(decode, UPRIGHT).as_stream(),
+        data.map(decode).as_stream().map(UPRIGHT),
+        data.map(decode, ops.decode_image()),
+    ):
+        [sample] = fl.Loader(made, threads=0)
+        np.testing.assert_array_equal(sample[name], sample["image"][..., 0])
+
+
+@pytest.mark.parametrize(("name", "decode", "dtype"), MAPS)
+def test_a_map_with_no_orientation_is_upright(name, decode, dtype):
+    def pair(file):
+        return fl.arrays(image=[tagged(PHOTO, 6)], **{name: [file]}).map(decode)
+
+    stored = PHOTO[..., 0].astype(dtype)
+    sample = pair(encode(np.rot90(stored, -1))).cache().map(UPRIGHT)[0]
+    np.testing.assert_array_equal(sample[name], sample["image"][..., 0])
+    with pytest.raises(fl.SampleError, match="EXIF orientation may turn only one"):
+        pair(encode(stored)).map(UPRIGHT)[0]
+    with pytest.raises(fl.SampleError, match="one side of cache"):
+        pair(tagged(stored, 6)).cache().map(UPRIGHT)[0]
+    with pytest.raises(ValueError, match="one side of flat_map"):
+        pair(tagged(stored, 6)).flat_map(lambda sample: [sample], count=1).map(UPRIGHT)

@@ -190,3 +190,17 @@ def test_the_small_image_can_be_made_from_the_large_one():
     sample = fl.arrays(image=noise(30, 40)[None]).map(ops.random_crop(16), *TURNS, views)[0]
     expected = Image.fromarray(sample["image"]).resize((4, 4), Image.BICUBIC)
     np.testing.assert_array_equal(sample["low"], expected)
+
+
+@pytest.mark.parametrize("make", [ops.mixup, ops.cutmix, ops.timm_mixup])
+def test_one_of_a_pair_is_not_mixed(make):
+    images, mix = np.stack([noise(8, 8), noise(8, 8)]), make(num_classes=2)
+    data = fl.arrays(image=images, other=images, label=[0, 1]).map(
+        ops.together([ops.random_crop(6), ops.to_tensor()], fields=["image", "other"])
+    )
+    for each in (mix, ops.random_choice([mix])):
+        for pairs in (data, data.rename(other="second"), data.flat_map(lambda s: [s], count=1)):
+            with pytest.raises(ValueError, match="goes together with 'image'"):
+                pairs.batch(2).map(each)
+    for alone in (data.keep("image", "label"), data.map(ops.annotate(independent="other"))):
+        assert fl.Loader(alone.batch(2).map(mix)).peek()["label"].shape == (2, 2)

@@ -109,8 +109,22 @@ def test_a_random_caption_changes_with_the_epoch(captions):
     loader = fl.Loader(data.batch(3), seed=0)
     drawn = {batch["caption"][2] for _ in range(20) for batch in loader}
     assert drawn == {'Café "2"\n', 'Café "5"\n'}
-    with pytest.raises(ValueError, match="random"):
-        data.cache()
+    for call in (data.cache, data.as_stream, lambda: data.filter(bool)):
+        with pytest.raises(ValueError, match=r"random.*pass captions='all'"):
+            call()
+
+
+def test_random_captions_feed_buckets(captions):
+    def batches(kind):
+        data = fl.coco(*captions, captions=kind).map(
+            ops.decode_image(), ops.resize_to_bucket(32, multiple=8)
+        )
+        loader = fl.Loader(data.batch(2, group_by="aspect_ratio"), seed=0)
+        return [batch for _ in range(12) for batch in loader]
+
+    drawn = batches("random")
+    np.testing.assert_equal([b["image"] for b in drawn], [b["image"] for b in batches("all")])
+    assert len({text for batch in drawn for text in batch["caption"]}) == 8
 
 
 def test_captions_and_boxes_do_not_mix(tmp_path, captions):
