@@ -345,6 +345,23 @@ fl_status fl_dataset_flat_map(const fl_dataset *data, fl_op *op, int64_t fixed_c
                            : flatten_table(data, op, counts, out, err);
 }
 
+bool fl_has_flat_rows(const fl_dataset *data) {
+    for (size_t i = 0; i < data->plan_count; i++)
+        if (data->plans[i].table->ops->load == load)
+            return true;
+    return false;
+}
+
+uint64_t fl_row_origin(const fl_dataset *data, int64_t row) {
+    int64_t id = fl_dataset_id(data, row);
+    const fl_plan *plan = fl_dataset_plan(data, id);
+    const fl_table *table = plan->table;
+    for (row = id - plan->first_id; table->ops->load == load;
+         table = fl_as_derived(table)->inner.table)
+        row = inner_row_of((const flat_table *)table, row);
+    return fl_hash_add(table->fingerprint, (uint64_t)row);
+}
+
 /* ---- Counting ---- */
 
 typedef struct counting {

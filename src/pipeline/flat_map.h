@@ -30,4 +30,10 @@ fl_status fl_dataset_count_results(const fl_dataset *data, const fl_op *op, bool
 fl_status fl_dataset_flat_map(const fl_dataset *data, fl_op *op, int64_t fixed_count,
                               const int64_t *counts, fl_dataset **out, fl_error *err);
 
+/* A hash of the source's row that a row comes from, which all results of flat_map for that row
+ * share. */
+uint64_t fl_row_origin(const fl_dataset *data, int64_t row);
+/* Whether flat_map has made any of a table's sources. */
+bool fl_has_flat_rows(const fl_dataset *data);
+
 #endif

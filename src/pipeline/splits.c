@@ -1,11 +1,14 @@
 /* split() and folds(): parts of a table that share no row. */
 #include "cache/index.h"
 #include "order/partition.h"
+#include "pipeline/flat_map.h"
 #include "pipeline/scan.h"
 #include "sources/cells.h"
+#include "sources/manifest/columns.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 enum {
     MOST_FOLDS = 1 << 16
@@ -13,10 +16,18 @@ enum {
 
 /* ---- Keys ------------------------------------------------------------------------------------ */
 
-/* A key counts as its text, since one more row may change the type that a file's column is read
- * as. Splits by key depend on this, so it can never change. */
+typedef struct keying {
+    const char *field;
+    const fl_dataset *classes; /* whose names stand for the field's numbers, or NULL */
+    uint64_t *keys;
+} keying;
+
+/* A key counts as its text, with one spelling for each whole number, since one more row may change
+ * the type that a file's column is read as. A label counts as its class's name, since one more
+ * class may shift it. Splits by key depend on this, so it can never change. */
 static fl_status hash_key(void *user, const fl_visited *visited, uint64_t *out, fl_error *err) {
-    const char *name = user;
+    const keying *self = user;
+    const char *name = self->field;
     const fl_value *value = &visited->field->value;
     fl_cell cell;
     if (!fl_cell_of(value, &cell))
@@ -29,23 +40,23 @@ static fl_status hash_key(void *user, const fl_visited *visited, uint64_t *out, 
         return fl_fail(err, FL_ERR_CORRUPT,
                        "'%s' is %.*s, which may have been rounded; use integers or text", name,
                        FL_SHOWN(cell.text));
-    *out = fl_hash_bytes(0, cell.text.data, cell.text.size);
+    double label = self->classes && value->kind == FL_KIND_ARRAY ? fl_number_at(value, 0) : -1;
+    if (label >= 0 && label < (double)fl_dataset_class_count(self->classes))
+        cell.text = fl_slice_of(fl_dataset_class_name(self->classes, (size_t)label));
+    char digits[FL_INTEGER_BYTES];
+    fl_slice text = fl_plain_integer(cell.text, digits);
+    *out = fl_hash_bytes(0, text.data, text.size);
     return FL_OK;
 }
 
-typedef struct keying {
-    const char *field;
-    uint64_t *keys;
-} keying;
-
 static fl_status note_key(void *user, const fl_visited *visited, fl_error *err) {
     const keying *self = user;
-    return hash_key((void *)self->field, visited, &self->keys[visited->row], err);
+    return hash_key(user, visited, &self->keys[visited->row], err);
 }
 
 /* *out is yours, for fl_free(), also after a failure. */
-static fl_status read_keys(const fl_dataset *data, const char *field, uint64_t **out,
-                           fl_error *err) {
+static fl_status read_keys(const fl_dataset *data, const char *field, bool names_classes,
+                           uint64_t **out, fl_error *err) {
     if (!(*out = fl_alloc((size_t)data->rows, sizeof **out)))
         return fl_fail_memory(err);
     bool is_in_files = false;
@@ -56,24 +67,29 @@ static fl_status read_keys(const fl_dataset *data, const char *field, uint64_t *
                            field);
         is_in_files |= plan->table->ops->unpack || fl_is_index_key(plan->table->contents_key);
     }
+    keying self = {field, names_classes ? data : NULL, *out};
     if (!is_in_files)
-        return fl_dataset_scan(
-            data, &(fl_scan){field, .visit = note_key, .user = &(keying){field, *out}}, err);
-    return fl_dataset_scan_cached(data,
-                                  &(fl_scan){field, .measure = hash_key, .user = (void *)field},
-                                  (fl_cache_kind){"keys", 1}, 0, *out, err);
+        return fl_dataset_scan(data, &(fl_scan){field, .visit = note_key, .user = &self}, err);
+    uint64_t variant = 0;
+    for (size_t i = 0; names_classes && i < fl_dataset_class_count(data); i++)
+        variant = fl_hash_text(variant, fl_dataset_class_name(data, i));
+    return fl_dataset_scan_cached(data, &(fl_scan){field, .measure = hash_key, .user = &self},
+                                  (fl_cache_kind){"keys", 2}, variant, *out, err);
 }
 
-/* With no field, each row is a group. */
+/* With no field, each row is a group, or after flat_map, the results of each row are. */
 static fl_status find_groups(const fl_dataset *data, const char *field, fl_groups *out,
                              fl_error *err) {
     uint64_t *keys = NULL;
     fl_keyed_row *items = fl_alloc((size_t)data->rows, sizeof *items);
     fl_status status = !items  ? fl_fail_memory(err)
-                       : field ? read_keys(data, field, &keys, err)
+                       : field ? read_keys(data, field, false, &keys, err)
                                : FL_OK;
-    for (int64_t row = 0; status == FL_OK && row < data->rows; row++)
-        items[row] = (fl_keyed_row){keys ? keys[row] : (uint64_t)row, row};
+    bool is_flat = fl_has_flat_rows(data);
+    for (int64_t row = 0; status == FL_OK && row < data->rows; row++) {
+        uint64_t key = keys ? keys[row] : is_flat ? fl_row_origin(data, row) : (uint64_t)row;
+        items[row] = (fl_keyed_row){key, row};
+    }
     if (status == FL_OK)
         status = fl_groups_build(out, items, data->rows, err);
     fl_free(items);
@@ -161,8 +177,9 @@ static fl_status start(splitting *self, const fl_split_options *given, fl_error 
 }
 
 static fl_status assign_by_key(const splitting *self, fl_error *err) {
+    const char *key = self->options.key;
     uint64_t *keys;
-    fl_status status = read_keys(self->data, self->options.key, &keys, err);
+    fl_status status = read_keys(self->data, key, strcmp(key, "label") == 0, &keys, err);
     if (status == FL_OK)
         fl_partition_by_hash(keys, self->data->rows, self->shares, self->count, self->options.seed,
                              self->part_of);
@@ -181,6 +198,11 @@ static fl_status assign_groups(const splitting *self, const fl_groups *classes, 
         status = fl_fail(err, FL_ERR_ARGUMENT,
                          "'%s' has %" PRId64 " different values, too few for %" PRId64 " parts",
                          field, groups.count, wanted);
+    if (status == FL_OK && fl_has_flat_rows(self->data) && groups.count < wanted)
+        status = fl_fail(err, FL_ERR_ARGUMENT,
+                         "flat_map's results of one row stay together, and %" PRId64
+                         " such rows are too few for %" PRId64 " parts",
+                         groups.count, wanted);
     if (status == FL_OK)
         status = fl_partition_groups(&groups, classes, self->shares, self->count,
                                      self->options.seed, self->part_of, err);
@@ -195,16 +217,16 @@ static fl_status assign(const splitting *self, fl_error *err) {
     fl_groups classes = {0};
     fl_status status = FL_OK;
     bool is_multi_hot = has_vectors(self->data, options->stratify);
+    bool has_groups = options->groups || fl_has_flat_rows(self->data);
     if (is_multi_hot)
         status =
             name_call(self, group_by_vectors(self->data, options->stratify, &classes, err), err);
-    else if (options->stratify || !options->groups)
+    else if (options->stratify || !has_groups)
         status = fl_dataset_group_rows(self->data, self->call, options->stratify, &classes, err);
     if (status == FL_OK)
-        status = is_multi_hot || options->groups
-                     ? assign_groups(self, &classes, err)
-                     : fl_groups_deal(&classes, self->sizes, self->count, options->seed,
-                                      self->part_of, err);
+        status = is_multi_hot || has_groups ? assign_groups(self, &classes, err)
+                                            : fl_groups_deal(&classes, self->sizes, self->count,
+                                                             options->seed, self->part_of, err);
     fl_groups_free(&classes);
     return status;
 }
@@ -256,7 +278,7 @@ static fl_status find_sizes(const splitting *self, fl_error *err) {
         are_whole &= fractions[i] == floor(fractions[i]);
     }
     bool are_counts = fabs(total - 1) > 1e-6;
-    if (are_counts && (self->options.key || self->options.groups ||
+    if (are_counts && (self->options.key || self->options.groups || fl_has_flat_rows(self->data) ||
                        has_vectors(self->data, self->options.stratify)))
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "split: the fractions add up to %g; they must add up to 1, as such a split "

@@ -6,7 +6,9 @@
 #include "sources/slices.h"
 #include "sources/unicode.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 fl_status fl_check_utf8(const fl_csv *csv, size_t line, fl_slice text, fl_error *err) {
@@ -71,6 +73,16 @@ static bool read_number(fl_slice text, notation written, fl_number *out) {
     out->may_be_grouped = false;
     out->is_separated = true;
     return is_number;
+}
+
+fl_slice fl_plain_integer(fl_slice text, char digits[FL_INTEGER_BYTES]) {
+    fl_number number;
+    bool is_number = read_number(text, (notation){'.', 0}, &number) ||
+                     (read_number(text, (notation){',', 0}, &number) && !number.may_be_grouped);
+    if (!is_number || !number.is_whole || number.is_padded)
+        return text;
+    snprintf(digits, FL_INTEGER_BYTES, "%" PRId64, number.integer);
+    return fl_slice_of(digits);
 }
 
 typedef struct number_survey {
@@ -246,6 +258,9 @@ static fl_status label_by_name(const fl_labels *labels, const fl_csv *csv,
     for (size_t i = 0; i < distinct->count; i++) {
         fl_slice name = fl_strings_get(distinct, i);
         values[i].integer = fl_string_set_find(&classes->set, name);
+        char digits[FL_INTEGER_BYTES];
+        if (values[i].integer < 0 && !memchr(name.data, ',', name.size))
+            values[i].integer = fl_string_set_find(&classes->set, fl_plain_integer(name, digits));
         if (values[i].integer >= 0)
             continue;
         FL_TRY(fl_check_utf8(csv, labels->first_lines[i], name, err));

@@ -26,6 +26,13 @@ size_t fl_csv_column_memory_bytes(const fl_csv_column *column, size_t rows);
 uint64_t fl_csv_column_hash(const fl_csv_column *column, size_t rows, const char *name);
 void fl_csv_column_free(fl_csv_column *column);
 
+#define FL_INTEGER_BYTES 24
+
+/* The digits of the whole number that a column of numbers would read the text as: "7" for "7.0" or
+ * "7,0". Any other text, such as "007", comes back as it is. Splits by key depend on this, so it
+ * can never change. */
+fl_slice fl_plain_integer(fl_slice text, char digits[FL_INTEGER_BYTES]);
+
 /* The column of labels while it is read. A zeroed struct is empty. */
 typedef struct fl_labels {
     fl_string_set distinct;

@@ -170,6 +170,47 @@ def test_a_key_counts_as_its_text(dtype):
     assert (fold_of_each(fl.arrays(id=numbers.astype(dtype)).folds(key="id")) == wanted).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*stays text")
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "{},0", "{:e}", " {}", "{:_}"])
+@pytest.mark.parametrize("added", ["5", "P100", "007", str(2**70)])
+def test_a_new_key_moves_no_row_of_a_file(tmp_path, spelling, added):
+    numbers = np.arange(970, 1030)
+    keys = [*(spelling.format(number).replace("_", "'") for number in numbers), added]
+    (tmp_path / "t.csv").write_text("\n".join(["path;id", *(f"a.jpg;{key}" for key in keys)]))
+    (tmp_path / "a.jpg").touch()
+    wanted = fold_of_each(fl.arrays(id=numbers).folds(key="id"))
+    for data in (fl.manifest(tmp_path / "t.csv", label=None), fl.arrays(id=keys)):
+        assert (fold_of_each(data.folds(key="id"))[:-1] == wanted).all()
+
+
+def test_a_new_class_moves_no_row(tmp_path):
+    people = [f"p{number}" for number in range(40)]
+    (tmp_path / "a.jpg").touch()
+    wanted = fold_of_each(fl.arrays(id=people).folds(key="id"))
+    for labels in (people, [*people, "ann"]):
+        data = fl.manifest(
+            pa.table({"label": labels, "path": ["a.jpg"] * len(labels)}),
+            root=tmp_path,
+            classes="own",
+        )
+        assert (fold_of_each(data.folds(key="label"))[:40] == wanted).all()
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_the_results_of_one_row_stay_together(is_nested):
+    data = fl.arrays(i=np.arange(60)).select(range(5, 60)).flat_map(lambda s: [s] * (s["i"] % 4))
+    data = data.flat_map(lambda s: [s, s], count=2) if is_nested else data
+    origins = np.array([data[row]["i"] for row in range(len(data))])
+    parts = part_of_each(data.split([0.7, 0.3]))
+    assert keeps_groups(parts, origins)
+    assert keeps_groups(fold_of_each(data.folds(3)), origins)
+    assert parts.mean() == pytest.approx(0.3, abs=0.04)
+    with pytest.raises(ValueError, match="cannot meet exact counts"):
+        data.split([len(data) - 1, 1])
+    with pytest.raises(ValueError, match="1 such rows are too few for 2 parts"):
+        data.select([0]).split([0.5, 0.5])
+
+
 @pytest.mark.filterwarnings("ignore:.*is empty")
 def test_the_parts_of_a_release_never_change():
     """Saved states hold these rows, and users rely on a key's part from year to year."""
