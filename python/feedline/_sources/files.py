@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -16,6 +17,17 @@ from feedline._sources.frames import build_frame, categories_of, columns_of
 from feedline._sources.shards import Patterns, patterns
 
 __all__ = ["files", "image_folder", "manifest"]
+
+_LISTED_PATTERN = re.compile(rb"\*|\{\d+\.\.\d+\}|^https?://")
+_NAME_MARKS = re.compile(rb"[\\{}?\[\]]|:(?=:)|(?<=:):")
+
+
+def _listed(path: Path) -> bytes:
+    """Files have names such as "a[1].jpg", and one that is missing must not match another."""
+    name = os.fsencode(path)
+    if not _NAME_MARKS.search(name) or _LISTED_PATTERN.search(name) or os.path.lexists(name):
+        return name
+    return _NAME_MARKS.sub(rb"\\\g<0>", name)
 
 
 def files(
@@ -35,6 +47,8 @@ def files(
         wanted = (extensions,) if isinstance(extensions, str) else tuple(sorted(extensions))
         if not wanted:
             raise ValueError("files: extensions is empty; leave it out to take all files")
+    if not isinstance(paths, str | bytes | os.PathLike | set | frozenset):
+        paths = map(_listed, paths)
     places = with_options(patterns(paths), storage_options)
     return Dataset._open("files", paths=places, extensions=wanted)
 

@@ -38,19 +38,14 @@ def read_file(
 
     `path` is a template, as in "masks/{id:06d}.png" or "{path.parent}/depth/{path.name}". Braces
     without a field's name, such as "{}" and "{.stem}", stand for the sample's own file. A relative
-    result starts from `root`, or else from the working folder of now. Then `replace=(old, new)`
-    changes the last `old` in it, and `suffix` its extension.
+    result needs `root`, the folder that it starts from. Then `replace=(old, new)` changes the last
+    `old` in it, and `suffix` changes its extension, or adds one to a stem.
 
     Text is UTF-8 or UTF-16 unless `encoding` says otherwise. It has no byte-order mark, its lines
     end with "\\n", and white space at its end is dropped. A file that does not exist makes a bad
     sample, or with `missing`, an empty value or None.
     """
     template = os.path.expanduser(os.fsencode(path))
-    # The folder shows in explain(), so it is given only where it may count.
-    if root is None and not (
-        template.startswith((b"/", b"{}", b"{.parent}")) or b"://" in template
-    ):
-        root = os.getcwd()
     places = template, None if root is None else absolute(root)
     if storage_options and not any(place and storage_traits(place).is_remote for place in places):
         raise ValueError(

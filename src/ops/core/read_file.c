@@ -9,6 +9,7 @@
 #include "sources/slices.h"
 #include "sources/unicode.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -28,6 +29,8 @@ typedef struct read_params {
     bool is_text;
     int missing;
     fl_template form;
+    bool has_extension; /* the template ends with one, which `suffix` replaces */
+    bool has_fields;    /* besides the sample's own file */
     const char *pending_name;
 } read_params;
 
@@ -39,6 +42,66 @@ static fl_status check_encoding(const char *encoding, fl_error *err) {
         fl_decode_text((fl_bytes){(const uint8_t *)"", 0}, encoding, &text, &(size_t){0}, err);
     fl_free(text);
     return status;
+}
+
+#define NO_ROOT "the path is relative; give root=, the folder that it starts from"
+
+static bool is_absolute(const char *path) {
+    return path[0] == '/' || fl_is_remote(path);
+}
+
+/* Whether the braces give the start of their value, as {} and {.parent} do. */
+static bool keeps_start(const fl_placeholder *place) {
+    bool keeps = !place->is_number;
+    for (size_t i = 0; i < FL_MAX_PATH_PARTS; i++)
+        keeps &= place->parts[i] == FL_PATH_WHOLE || place->parts[i] == FL_PATH_PARENT;
+    return keeps;
+}
+
+/* Where a field starts the path, only its values can show whether it is relative. */
+static fl_status check_root(const read_params *params, fl_error *err) {
+    const fl_placeholder *first = params->form.at;
+    bool starts_with_value = !first->before.size && keeps_start(first);
+    if (starts_with_value && first->name[0])
+        return FL_OK;
+    if (!starts_with_value && !is_absolute(params->path))
+        return params->root ? FL_OK : fl_fail(err, FL_ERR_ARGUMENT, NO_ROOT);
+    return params->root ? fl_fail(err, FL_ERR_ARGUMENT,
+                                  "root has no effect, as the path is absolute. For a file of the "
+                                  "same name in root, give the path \"{.name}\"; for the same "
+                                  "place in another tree, give replace= in place of root")
+                        : FL_OK;
+}
+
+/* A wrong folder would pass for one in which every file is missing. */
+static fl_status check_folder(const read_params *params, fl_arena *arena, fl_error *err) {
+    fl_slice fixed = fl_folder_of(params->form.at[0].before);
+    const char *folder = fl_arena_print(arena, "%s%s%.*s", params->root ? params->root : "",
+                                        params->root ? "/" : "", (int)fixed.size, fixed.data);
+    if (!folder)
+        return fl_fail_memory(err);
+    return folder[0] != '/' || fl_path_exists(folder, ".")
+               ? FL_OK
+               : fl_fail_os(err, ENOENT, "every file would be missing from the folder %s", folder);
+}
+
+/* A dot within a stem or a folder's name starts no extension. */
+static fl_status find_extension(read_params *params, fl_error *err) {
+    const fl_template *form = &params->form;
+    const fl_placeholder *last = &form->at[form->count - 1];
+    fl_path_part part = last->parts[FL_MAX_PATH_PARTS - 1];
+    if (form->after.size)
+        params->has_extension = memchr(form->after.data, '.', form->after.size) != NULL;
+    else if (part == FL_PATH_WHOLE && last->name[0] && !last->is_number)
+        return fl_fail(err, FL_ERR_ARGUMENT,
+                       "suffix cannot tell whether '%s' has an extension. End the path with "
+                       "\"{%s}%s\" to add one, or with \"{%s.parent}/{%s.stem}%s\" to change it",
+                       last->name, last->name, params->suffix, last->name, last->name,
+                       params->suffix);
+    else
+        params->has_extension = !last->is_number && part != FL_PATH_STEM &&
+                                part != FL_PATH_PARENT && !last->parts[FL_MAX_PATH_PARTS - 2];
+    return FL_OK;
 }
 
 static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
@@ -62,13 +125,24 @@ static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
         return fl_fail(err, FL_ERR_ARGUMENT, "encoding needs text=True");
     if (params->encoding)
         FL_TRY(check_encoding(params->encoding, err));
+    if (suffix)
+        FL_TRY(find_extension(params, err));
+    for (size_t i = 0; i < params->form.count; i++)
+        params->has_fields |= params->form.at[i].name[0] != '\0';
 
-    char *root;
-    FL_TRY(fl_absolute_path(params->root, &root, err));
-    params->root = fl_arena_copy(&op->arena, root, strcmp(root, "/") == 0 ? 0 : strlen(root));
-    fl_free(root);
+    FL_TRY(check_root(params, err));
+    if (params->root) {
+        char *root;
+        FL_TRY(fl_absolute_path(params->root, &root, err));
+        params->root = fl_arena_copy(&op->arena, root, strcmp(root, "/") == 0 ? 0 : strlen(root));
+        fl_free(root);
+        if (!params->root)
+            return fl_fail_memory(err);
+    }
+    if (params->missing != MISSING_RAISE && !params->replace_count)
+        FL_TRY(check_folder(params, &op->arena, err));
     params->pending_name = fl_arena_print(&op->arena, PENDING_MARK "%s", params->into);
-    return params->root && params->pending_name ? FL_OK : fl_fail_memory(err);
+    return params->pending_name ? FL_OK : fl_fail_memory(err);
 }
 
 static bool can_name_file(const fl_value *type) {
@@ -171,23 +245,58 @@ static const char *inherit_options(const read_params *params, const fl_sample *s
     return uri;
 }
 
+/* A record's key names its place in the file as well. */
+static fl_status refuse_record(const fl_sample *sample, fl_error *err) {
+    if (!sample->key || !sample->file || strcmp(sample->key, sample->file) == 0)
+        return FL_OK;
+    const char *shown = fl_shown_uri(sample->file, sample->arena);
+    if (!shown)
+        return fl_fail_memory(err);
+    return strcmp(sample->key, shown) == 0
+               ? FL_OK
+               : fl_fail(err, FL_ERR_ARGUMENT,
+                         "every record of this shard would read the same file; put a field in the "
+                         "path, as in \"{.parent}/{id}.txt\"");
+}
+
+/* A field may hold an absolute path, on which a root elsewhere would have no effect. */
+static fl_status check_within_root(const char *root, const char *path, fl_arena *arena,
+                                   fl_error *err) {
+    if (!(root = fl_shown_uri(root, arena)) || !(path = fl_shown_uri(path, arena)))
+        return fl_fail_memory(err);
+    size_t size = strcspn(root, fl_is_remote(root) ? "?" : "");
+    if (strncmp(path, root, size) == 0 && path[size] == '/')
+        return FL_OK;
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "%s is absolute and lies outside root; leave root out, or take the file's name "
+                   "alone, as in \"{path.name}\"",
+                   path);
+}
+
 static fl_status find_uri(const read_params *params, const fl_sample *sample, const char **out,
                           fl_error *err) {
     fl_arena *arena = sample->arena;
+    if (!params->has_fields)
+        FL_TRY(refuse_record(sample, err));
     fl_slice values[FL_MAX_PLACEHOLDERS];
     for (size_t i = 0; i < params->form.count; i++)
         FL_TRY(find_text(params, sample, params->form.at[i].name, &values[i], err));
     char path[FL_FILLED_PATH_BYTES];
     FL_TRY(fl_template_fill(&params->form, values, path, err));
     fl_slice filled = fl_slice_of(path);
-    *out = path[0] == '/' || fl_is_remote(path)
-               ? fl_arena_copy(arena, path, filled.size)
-               : fl_uri_join(fl_slice_of(params->root), &filled, 1, arena);
+    if (!is_absolute(path) && !params->root)
+        return fl_fail(err, FL_ERR_ARGUMENT, "%s: " NO_ROOT, path);
+    if (is_absolute(path) && params->root)
+        FL_TRY(check_within_root(params->root, path, arena, err));
+    *out = is_absolute(path) ? fl_arena_copy(arena, path, filled.size)
+                             : fl_uri_join(fl_slice_of(params->root), &filled, 1, arena);
     if (*out && params->replace_count)
         FL_TRY(replace_last(params, arena, out, err));
-    if (*out && params->suffix)
-        *out = splice(arena, *out, fl_path_part_of(fl_uri_split(*out).path, FL_PATH_SUFFIX),
+    if (*out && params->suffix) {
+        fl_slice old = fl_path_part_of(fl_uri_split(*out).path, FL_PATH_SUFFIX);
+        *out = splice(arena, *out, params->has_extension ? old : fl_slice_after(old, old.size),
                       params->suffix);
+    }
     if (*out && fl_is_remote(*out))
         *out = inherit_options(params, sample, *out);
     return *out ? FL_OK : fl_fail_memory(err);
@@ -288,7 +397,7 @@ static const fl_op_type read_file = {
                   {"text", fl_param_flag, FL_AT(read_params, is_text)},
                   {"missing", fl_param_choice, FL_AT(read_params, missing),
                    FL_CHOICES("raise", "empty", "none")}),
-    FL_DEFAULTS(read_params, .path = "{}", .into = "data", .root = "."),
+    FL_DEFAULTS(read_params, .path = "{}", .into = "data"),
     .reads_files = true,
     .parse = parse,
     .check = check,

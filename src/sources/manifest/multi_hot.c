@@ -86,24 +86,47 @@ fl_status fl_tags_add_list(fl_labels *tags, const fl_csv *csv, const fl_value *l
     return FL_OK;
 }
 
+static fl_status refuse_separators(const fl_labels *tags, const fl_csv *csv, fl_error *err) {
+    for (size_t i = 0; i < tags->distinct.strings.count; i++) {
+        fl_slice tag = fl_strings_get(&tags->distinct.strings, i);
+        char last = tag.data[tag.size - 1];
+        if (last == ',' || last == ';' || last == '|')
+            return fl_csv_fail(csv, tags->first_lines[i], err, FL_ERR_CORRUPT,
+                               "the label '%.*s' ends with a separator; pass label_delim=\"%c\", "
+                               "or if that is its name, " FL_OWN_CLASSES_REMEDY,
+                               FL_SHOWN(tag), last);
+    }
+    return FL_OK;
+}
+
+static bool have_one_width(const fl_strings *texts) {
+    for (size_t i = 1; i < texts->count; i++)
+        if (fl_strings_get(texts, i).size != fl_strings_get(texts, 0).size)
+            return false;
+    return true;
+}
+
 /* *count is one more than the largest tag, or 0 unless each can be a place in a vector. */
 static fl_status count_numbered(const fl_labels *tags, const fl_csv *csv, int64_t *count,
                                 fl_error *err) {
-    bool are_places = true;
+    bool are_places = true, may_be_codes = have_one_width(&tags->distinct.strings);
     *count = 0;
     for (size_t i = 0; i < tags->distinct.strings.count; i++) {
         fl_slice tag = fl_strings_get(&tags->distinct.strings, i);
         fl_number number = {0};
         bool is_whole = fl_parse_number(tag, '.', &number) && number.is_whole;
         bool is_large = number.integer >= MOST_NUMBERED_CLASSES;
-        if (!tags->are_own_classes && (!is_whole || is_large))
+        const char *fault = !is_whole            ? "not a whole number"
+                            : is_large           ? "too large for a place in a vector"
+                            : number.integer < 0 ? "negative, and so no place in a vector"
+                            : number.is_padded && !may_be_codes ? "not written as the others are"
+                                                                : NULL;
+        if (fault && !tags->are_own_classes)
             return fl_csv_fail(csv, tags->first_lines[i], err, FL_ERR_CORRUPT,
                                "the label '%.*s' is %s; correct it, or to number all labels as "
                                "names, " FL_OWN_CLASSES_REMEDY,
-                               FL_SHOWN(tag),
-                               is_whole ? "too large for a place in a vector"
-                                        : "not a whole number");
-        are_places &= number.is_integer && !number.is_padded && number.integer >= 0 && !is_large;
+                               FL_SHOWN(tag), fault);
+        are_places &= !fault && !number.is_padded;
         *count = are_places ? FL_MAX(*count, number.integer + 1) : 0;
     }
     return FL_OK;
@@ -114,6 +137,8 @@ fl_status fl_tags_find_classes(const fl_labels *tags, const fl_csv *csv, fl_clas
     if (!tags->count)
         return fl_fail(err, FL_ERR_CORRUPT,
                        "%s: no row has a label; pass label=None, or name the classes", csv->file);
+    if (!tags->are_own_classes)
+        FL_TRY(refuse_separators(tags, csv, err));
     FL_TRY(fl_labels_find_classes(tags, csv, classes, err));
     if (classes->set.strings.count)
         return FL_OK;

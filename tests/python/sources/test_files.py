@@ -101,6 +101,19 @@ def test_a_missing_file_of_a_list_follows_on_error(folder):
     assert column(data, "data", on_error="skip") == [b"007.jpg", b"notes.txt"]
 
 
+@pytest.mark.parametrize("name", ["a[1].jpg", "a?.jpg", "a{1,2}.jpg", "a\\1.jpg", "a1.jpg::a2.jpg"])
+def test_a_missing_file_of_a_list_matches_no_other(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(put(tmp_path, ["a1.jpg", "a2.jpg"]))
+    data = fl.files([name, "a{1..2}.jpg"])
+    assert len(data) == 3
+    with pytest.raises(fl.SampleError, match="cannot open"):
+        data[0]
+    with pytest.raises(FileNotFoundError):
+        fl.files([tmp_path / name])
+    put(tmp_path, [name])
+    assert names(data) == [name, "a1.jpg", "a2.jpg"]
+
+
 def test_a_state_resumes_on_moved_files_but_not_on_others(folder, tmp_path):
     def loader(root):
         return fl.Loader(fl.files(root).shuffle().batch(2), seed=1)
@@ -267,6 +280,66 @@ def test_replace_changes_the_last_match_and_suffix_the_extension(tmp_path):
         names(data.map(ops.read_file(replace=("/images/", "/masks/"))))
 
 
+@pytest.mark.parametrize(
+    ("template", "wanted"),
+    [
+        ("{.stem}", "a.v2.txt"),
+        ("{.name}", "a.v2.txt"),
+        ("{.stem}.jpg", "a.v2.txt"),
+        ("{.stem}_x{.suffix}", "a.v2_x.txt"),
+        ("{.stem}_x", "a.v2_x.txt"),
+        ("{.parent.name}", "set.1.txt"),
+    ],
+)
+def test_suffix_cuts_no_stem_short(tmp_path, template, wanted):
+    put(tmp_path, ["set.1/a.v2.png", "a.txt", "set.txt", wanted])
+    op = ops.read_file(template, root=tmp_path, suffix=".txt")
+    assert names(fl.files(tmp_path / "set.1").map(op)) == [wanted]
+
+
+@pytest.mark.parametrize("missing", ["raise", "empty"])
+def test_a_field_needs_a_root_that_applies(tmp_path, monkeypatch, missing):
+    monkeypatch.chdir(put(tmp_path, ["noisy/a", "no/a"]))
+
+    def read(template, **options):
+        op = ops.read_file(template, missing=missing, **options)
+        return column(
+            fl.files("noisy").map(ops.file_name(part="name"), op), "data", on_error="skip"
+        )
+
+    assert read("{path.name}", root="no") == read("no/{name}", root=".") == [b"no/a"]
+    assert read("{path}", root="noisy") == read("{path}", root="/") == [b"noisy/a"]
+    with pytest.raises(fl.SampleError, match="lies outside root"):
+        read("{path}", root="no")
+    with pytest.raises(fl.SampleError, match="give root="):
+        read("{name}")
+
+
+def test_missing_files_do_not_hide_a_missing_folder(folder):
+    for path, root in [
+        ("{.stem}", folder / "b"),
+        ("b/{.stem}", folder),
+        (folder / "b/{.stem}", None),
+    ]:
+        with pytest.raises(FileNotFoundError, match=f"the folder {folder}/b"):
+            fl.files(folder).map(ops.read_file(path, root=root, missing="none"))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_records_do_not_share_the_file_beside_their_shard(tmp_path, stream):
+    put(tmp_path, ["a.txt", "1.txt"])
+    (tmp_path / "a.tar").write_bytes(tar_bytes([("1.bin", b"1")]))
+    pq.write_table(pa.table({"id": [1]}), tmp_path / "a.parquet")
+    tar, table = (
+        fl.webdataset(tmp_path / "a.tar", stream=stream),
+        fl.parquet(tmp_path / "a.parquet"),
+    )
+    for data in (tar, table.as_stream() if stream else table):
+        with pytest.raises(fl.SampleError, match="every record of this shard"):
+            names(data.map(ops.read_file(suffix=".txt")))
+    assert names(tar.map(ops.read_file("{.parent}/{__key__}.txt"))) == ["1.txt"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("end", ["", "\n", " \n\t\n"])
@@ -396,6 +469,12 @@ def test_cache_keeps_the_results_in_memory(folder):
         ({"path": "{id:6d}"}, "a width that zeros fill"),
         ({"path": "{absent}"}, "there is no field 'absent'"),
         ({"path": "{data}"}, "'data' is bytes"),
+        ({"root": "clean"}, "root has no effect"),
+        ({"path": "{.parent}/a", "root": "clean"}, "root has no effect"),
+        ({"path": "/a/{.name}", "root": "clean"}, "root has no effect"),
+        ({"path": "masks/{.name}"}, "give root="),
+        ({"path": "{path.stem}.txt"}, "give root="),
+        ({"path": "{path}", "suffix": ".txt"}, "whether 'path' has an extension"),
         ({"suffix": "txt"}, "an extension such as"),
         ({"replace": "a"}, "the old text and the new"),
         ({"text": True, "encoding": "nonsense"}, "cannot decode"),

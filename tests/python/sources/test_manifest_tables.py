@@ -129,7 +129,9 @@ def test_a_name_may_have_spaces_and_within_quotes_the_delimiter(folder):
     assert tagged(folder, ["['x, y', 'z']"], label_delim=",").classes == ["x, y", "z"]
 
 
-@pytest.mark.parametrize("cells", [["10 2", "0"], ["[10, 2]", "[0]"], ["[10  2]", "[0]"]])
+@pytest.mark.parametrize(
+    "cells", [["10 2", "0"], ["10 2.0", "0.0"], ["[10, 2]", "[0]"], ["[10  2]", "[0]"]]
+)
 def test_numbers_are_their_own_places(folder, cells):
     data = tagged(folder, cells, label_delim="," if "[" in cells[0] else " ")
     assert data.classes == [str(place) for place in range(11)]
@@ -142,6 +144,8 @@ def test_given_classes_fix_the_places(folder):
     assert columns(tagged(folder, ["2 0"], classes=names))["label"] == [[1, 0, 1]]
     assert columns(tagged(folder, [""], classes=names))["label"] == [[0, 0, 0]]
     assert tagged(folder, ["7000000 5"], classes="own").classes == ["5", "7000000"]
+    assert tagged(folder, ["a; b"], classes="own").classes == ["a;", "b"]
+    assert tagged(folder, ["10 01"]).classes == ["01", "10"]
 
 
 @pytest.mark.parametrize(("train", "test"), [(["a b", "c"], ["c"]), (["0 1", "2"], ["0"])])
@@ -165,6 +169,10 @@ def test_a_list_without_a_header_may_have_tags(folder):
         (["1 2", "NA"], {}, "line 3: the label 'NA' is not a whole number"),
         (["0.2 0.8"], {}, "line 2: the label '0.2' is not a whole number"),
         (["1", "7000000"], {}, "line 3: the label '7000000' is too large"),
+        (["1 2", "-1"], {}, "line 3: the label '-1' is negative"),
+        (["1 2", "03"], {}, "line 3: the label '03' is not written as the others"),
+        (["a, b", "b"], {}, "line 2: the label 'a,' ends with a separator; pass label_delim=\",\""),
+        (["1 | 2"], {}, r"line 2: the label '\|' ends with a separator"),
         (["0 1 0", "1 1 0"], {}, "look like a vector"),
         (["sun", "road", "sun road"], {"label_delim": ","}, "line 4: .*several tags"),
         (["sun", "road", "sun road"], {"label_delim": None}, "line 4: .*label_delim"),
