@@ -203,7 +203,7 @@ def _named_splits(folder: _Folder, base: str = "") -> Splits:
     if parts := folder.matches(base + "**/split=*/**"):
         names = {each.rpartition("split=")[2].partition("/")[0] for each in parts}
         return {name: [f"{base}**/split={glob.escape(name)}/**"] for name in sorted(names)}
-    for spell, places in itertools.product((str, _in_any_case), _PLACES):
+    for spell, places in itertools.product((str.lower, _in_any_case), _PLACES):
         forms = [base + place.replace("_", "[-._ 0-9]") for place in places]
         splits = {
             split: [form.replace("{}", spell(word)) for word in words for form in forms]

@@ -26,8 +26,11 @@ def write_data(root):
     """The packages that only write are imported here, to keep the lab's processes small."""
     import coco_files
     import lmdb
+    import pyarrow as pa
+    import pyarrow.parquet as pq
     import tars
     import zstandard
+    from columnar_files import media_table
     from PIL import Image, PngImagePlugin
     from record_files import example, framed, of_pixels
 
@@ -92,6 +95,13 @@ def write_data(root):
     put("large-coco.json", json.dumps(document) + " " * 2**20)  # nor is that of a smaller file
     token_files.write_indexed(root / "tokens", range(500, 500 + 100 * ROWS, 100))
     put("tokenizer.model", token_files.piece_model())
+    for row in range(256):  # the index of fewer is not stored
+        put(f"yolo/{row}.png", encoded(noise(6, 8, row), "PNG"))
+        put(f"yolo/{row}.txt", "0 0.5 0.5 0.5 0.5")
+    table = media_table(0, ROWS)
+    pq.write_table(table, root / "table.parquet", row_group_size=3, write_page_checksum=True)
+    with pa.ipc.new_file(root / "table.arrow", table.schema) as writer:
+        writer.write_table(table)
     return root
 
 
@@ -147,6 +157,21 @@ def anchors(at):
     data = fl.coco(f"{at.data}/coco", f"{at.data}/large-coco.json", first_label=1)
     match = ops.match_anchors([[0, 0, 0.5, 0.5], [0.2, 0.2, 1, 1]], size=12)
     return decoded(data).map(match).batch(2)
+
+
+def mosaics(at):
+    data = fl.yolo(f"{at.data}/yolo").select(range(6))
+    return data.map(ops.decode_image(), ops.mosaic(16)).keep("image").batch(3)
+
+
+def buckets(at):
+    data = folder(at).map(ops.decode_image(), ops.resize_to_bucket([(8, 8), (8, 16)]))
+    return data.shuffle().batch(2, group_by="aspect_ratio")
+
+
+def scanned(at):
+    data = fl.tfrecord(f"{at.data}/tfrecord").filter_length(1, fields="box")
+    return data.split([0.6, 0.4], key="x")[0].balanced("x").batch(4)
 
 
 def pairs(at):
@@ -260,6 +285,15 @@ CASES = {
     ),
     "coco": Case(masks, "coco/*.json"),
     "large coco": Case(anchors, "coco/*.jpg", ("coco",)),
+    "yolo": Case(mosaics, stores=("yolo",)),
+    "buckets": Case(buckets, stores=("image-sizes",)),
+    "scans": Case(scanned, stores=("lengths", "keys", "groups")),
+    "parquet": Case(
+        lambda at: fl.parquet(f"{at.data}/table.parquet").shuffle().batch(4),
+        "table.parquet",
+        ("columns",),
+    ),
+    "arrow": Case(lambda at: fl.arrow(f"{at.data}/table.arrow").batch(4), "table.arrow"),
     "token windows": Case(
         lambda at: fl.tokens(f"{at.data}/array.npy", 500, targets=True).batch(4), "array.npy"
     ),
