@@ -181,15 +181,19 @@ class Tokenizer:
         self, given: Any, bos: Token, eos: Token, max_length: int | None, add_special_tokens: bool
     ) -> None:
         self._model = _model_of(given)
+        saved = _saved_settings(given, self._model)
+        if saved.get("split_special_tokens"):
+            self._model = self._model._replace(splits_special_tokens=True)
         self._adds = bool(add_special_tokens)
         self._made: _Engine | None = _Engine(self._model, self._adds)
         engine = self._made
         bos, eos, roles = _own_settings(given, bos, eos)
         engine.roles |= roles
-        saved = _saved_settings(given, self._model)
-        pad = saved.get("pad_token")
-        pad = pad.get("content") if isinstance(pad, dict) else pad
-        self.pad = engine.find(pad) if pad else engine.roles.get("pad")
+        for role in ("bos", "eos", "pad"):
+            token = saved.get(f"{role}_token")
+            if token := token.get("content") if isinstance(token, dict) else token:
+                engine.roles[role] = engine.find(token)
+        self.pad = engine.roles.get("pad")
         self.padding_side, self._truncation_side = (
             getattr(given, name, None) or saved.get(name) or getattr(engine, name)
             for name in ("padding_side", "truncation_side")
