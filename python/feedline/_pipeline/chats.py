@@ -10,7 +10,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from feedline._core import Triple, Value
 
 # Raised when the same conversation comes to get other labels, so that cached ones are made again.
-_VERSION = 1
+_VERSION = 2
 _IGNORED = -100
 _MARKER = re.compile(r"\{%-?\s*generation\s*-?%\}")
 _USE_MARKERS = (
@@ -94,6 +94,31 @@ def _check_messages(messages: Any) -> None:
             f"the conversation has no assistant turn (its roles are {roles!r:.100}); filter() can "
             "drop such rows first"
         )
+    if not any(_learned_turns(messages)):
+        raise ValueError(
+            'every assistant turn has a "weight" of 0; filter() can drop such rows first'
+        )
+
+
+def _learned_turns(messages: Sequence[Mapping[str, Any]]) -> list[bool]:
+    """For each assistant turn, whether it is to have labels, as in OpenAI's format."""
+    return [each.get("weight") != 0 for each in messages if each["role"] == "assistant"]
+
+
+def _without_unlearned(marked: list[int], messages: Messages) -> NDArray[np.bool_]:
+    """Transformers' mask, which must have a run of tokens for each turn if one is left out."""
+    mask, learned = np.array(marked, bool), _learned_turns(messages)
+    if all(learned):
+        return mask
+    runs = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+    if len(runs) != len(learned):
+        raise ValueError(
+            f"the template marks {len(runs)} runs of tokens for {len(learned)} assistant turns, "
+            'so those with a "weight" of 0 cannot be told from the others'
+        )
+    for (start, end), is_learned in zip(runs, learned, strict=True):
+        mask[start:end] = is_learned
+    return mask
 
 
 def _mask_of(encoding: Any, spans: list[tuple[int, int]]) -> NDArray[np.bool_]:
@@ -235,7 +260,7 @@ class ChatTemplate:
                     f"renders the conversation so far differently once more follows; {_USE_MARKERS}"
                 )
             spans.append((start, end))
-        return text, spans
+        return text, list(itertools.compress(spans, _learned_turns(messages)))
 
     def _tokenize(self, chats: list[_Chat]) -> Iterator[tuple[Any, Any]]:
         """The ids and the assistant's mask of chats that have the same options."""
@@ -248,7 +273,10 @@ class ChatTemplate:
                 return_assistant_tokens_mask=True,
                 **options,
             )
-            yield from zip(found["input_ids"], found["assistant_masks"], strict=True)
+            for chat, ids, marked in zip(
+                chats, found["input_ids"], found["assistant_masks"], strict=True
+            ):
+                yield ids, _without_unlearned(marked, chat.messages)
             return
         plain = {name: each for name, each in options.items() if name != "tools"}
         key = repr(plain)
