@@ -1,4 +1,5 @@
 /* How a dataset is cut into batches. */
+#include "ops/text/token_fields.h"
 #include "order/schedule.h"
 #include "pipeline/image_sizes.h"
 
@@ -104,6 +105,7 @@ static fl_status plan_buckets(const fl_dataset *data, int64_t max_tokens, const 
         for (size_t i = 0; i < data->schema.count && count < FL_COUNT(ragged); i++)
             if (data->schema.fields[i].is_ragged && data->schema.fields[i].type.ndim == 1)
                 ragged[count++] = data->schema.fields[i].name;
+        count = fl_add_even_sequences(&data->schema, ragged, count, FL_COUNT(ragged));
     }
     if (count == 0 || count > MOST_MEASURED_FIELDS)
         return fl_fail(

@@ -97,7 +97,7 @@ static fl_status flush(storing *self) {
 static fl_status visit(void *user, const fl_visited *visited, fl_error *err) {
     storing *self = user;
     const fl_names *inputs = &self->how->inputs;
-    fl_member members[FL_MAX_PACKED_FIELDS + 1];
+    fl_member members[FL_MAX_TOKENIZING_INPUTS];
     size_t count = 0;
     for (size_t i = 0; i < inputs->count; i++) {
         const fl_field *field = !visited->field ? fl_sample_find(visited->sample, inputs->at[i])
@@ -141,7 +141,7 @@ static fl_status fill_store(storing *self, const char *only_field, fl_error *err
 static fl_status read_inputs(storing *self, fl_error *err) {
     const fl_schema *schema = &self->rows->plans->schema;
     const fl_names *inputs = &self->how->inputs;
-    const char *present[FL_MAX_PACKED_FIELDS + 1];
+    const char *present[FL_MAX_TOKENIZING_INPUTS];
     size_t count = 0;
     for (size_t i = 0; i < inputs->count; i++) {
         if (i + self->how->optional_count < inputs->count)

@@ -6,9 +6,12 @@
 #include "sources/text/packed_row.h"
 #include "sources/text/tokens.h"
 
+/* What pack carries, and what it checks. */
+#define FL_MAX_TOKENIZING_INPUTS (FL_MAX_PACKED_FIELDS + 3 + FL_LOSS_FIELD_COUNT)
+
 typedef struct fl_tokenizing {
     const char *name;      /* of the call */
-    fl_names inputs;       /* up to FL_MAX_PACKED_FIELDS + 1 fields that the tokens are made of */
+    fl_names inputs;       /* the fields that the tokens are made of */
     size_t optional_count; /* the last inputs, which a row may lack */
     fl_names outputs;
     /* `encode` adds each output of each row in turn. It gets the text of the one input, or unless
@@ -37,9 +40,6 @@ fl_status fl_dataset_apply_chat_template(const fl_dataset *data, const char *fie
 /* A field as UTF-8. That may be JSON, as a key of JSON Lines is that some lines lack. */
 fl_status fl_read_text_field(const char *name, fl_field field, fl_arena *arena, fl_value *out,
                              fl_error *err);
-/* A copy of a field that must have a value for each of `count` tokens. */
-fl_status fl_widen_aligned(const fl_member *field, int64_t count, fl_arena *arena, int64_t **out,
-                           fl_error *err);
 
 /* The documents that a field still comes straight from, and its index among their fields; or NULL.
  */

@@ -39,7 +39,7 @@ static fl_status widen(const char *name, const fl_value *value, int64_t count, f
 static fl_status check_left_behind(const fl_sample *before, const fl_sample *carried,
                                    fl_error *err) {
     for (const fl_field *field = before->fields; field < before->fields + before->count; field++)
-        if (fl_may_be_aligned(field->name, &field->value) &&
+        if (fl_is_per_token(&field->value) && !fl_packing_replaces(field->name) &&
             fl_token_role_of(field->name) != FL_HOLDS_TOKENS &&
             !fl_sample_find(carried, field->name))
             return fl_fail(err, FL_ERR_ARGUMENT,
@@ -60,8 +60,11 @@ static fl_status make_document(const pack_params *params, fl_sample *sample, fl_
         const fl_value *value = fl_sample_get(&before, name), *marks;
         if (!value)
             return fl_sample_fail_missing(&before, name, err);
-        count = i ? count : value->shape[0];
-        FL_TRY(widen(name, value, count, sample->arena, &values, err));
+        fl_value own = *value;
+        if (own.kind != FL_KIND_OPAQUE)
+            FL_TRY(fl_read_per_token(name, &own, sample->arena, err));
+        count = i ? count : own.shape[0];
+        FL_TRY(widen(name, &own, count, sample->arena, &values, err));
         if (!i && strcmp(name, "input_ids") == 0 &&
             (marks = fl_sample_get(&before, "attention_mask")))
             FL_TRY(widen("attention_mask", marks, count, sample->arena, &mask, err));
@@ -69,6 +72,14 @@ static fl_status make_document(const pack_params *params, fl_sample *sample, fl_
         for (int64_t k = 0; mask && k < count; kept += mask[k++] != 0)
             values[kept] = values[k];
         FL_TRY(fl_sample_append(sample, name, vector(FL_INT64, kept, values), err));
+    }
+    for (const fl_field *field = before.fields; field < before.fields + before.count; field++) {
+        fl_status status = fl_packing_check_field(packing, &(fl_member){field->name, field->value},
+                                                  count, mask, sample->arena, err);
+        /* Skipping would drop every document that has labels. */
+        if (status == FL_ERR_CORRUPT && fl_is_loss_field(field->name))
+            status = err->status = FL_ERR_ARGUMENT;
+        FL_TRY(status);
     }
     return params->are_named ? FL_OK : check_left_behind(&before, sample, err);
 }
@@ -200,7 +211,8 @@ static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
     const fl_packing *packing = packing_of(op);
     for (size_t i = 0; i < packing->count; i++) {
         const fl_field_spec *spec = fl_schema_find(schema, packing->fields[i].name);
-        if (spec && !spec->is_loose && !fl_is_per_token(&spec->type))
+        if (spec && !spec->is_loose && !fl_is_per_token(&spec->type) &&
+            !(i && fl_may_be_aligned(spec->name, &spec->type)))
             return fl_fail_not_tokens(spec->name, &spec->type, err);
     }
     fl_schema_free(schema);

@@ -1,8 +1,10 @@
 /* Choosing rows by the lengths of their sequences. */
 #include "ops/text/token_fields.h"
-#include "pipeline/dataset.h"
+#include "pipeline/scan.h"
+#include "pipeline/stored_tokens.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 typedef struct length_range {
     int64_t shortest, longest;
@@ -26,6 +28,42 @@ static fl_status check_filter(const fl_length_filter *filter, fl_error *err) {
     return FL_OK;
 }
 
+static fl_status count_padding(void *user, const fl_visited *visited, uint64_t *out,
+                               fl_error *err) {
+    (void)user;
+    fl_member mask = {"attention_mask", visited->field->value};
+    int64_t *values;
+    FL_TRY(fl_read_per_token(mask.name, &mask.value, visited->sample->arena, err));
+    FL_TRY(fl_widen_aligned(&mask, mask.value.shape[0], visited->sample->arena, &values, err));
+    *out = 0;
+    for (int64_t i = 0; i < mask.value.shape[0]; i++)
+        *out += !values[i];
+    return FL_OK;
+}
+
+/* Leaves out the padding that an attention mask shows, if the field is as long as "input_ids" in
+ * every row. */
+static fl_status subtract_padding(const fl_dataset *data, int64_t *lengths, fl_error *err) {
+    size_t index, rows = (size_t)data->rows;
+    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++)
+        if (!fl_schema_find(&plan->schema, "attention_mask") ||
+            !fl_schema_find(&plan->schema, "input_ids") ||
+            fl_plan_find_tokens(plan, "input_ids", &index))
+            return FL_OK;
+    int64_t *other = fl_alloc(rows, sizeof *other);
+    fl_status status =
+        other ? fl_dataset_measure(data, "input_ids", other, err) : fl_fail_memory(err);
+    if (status == FL_OK && memcmp(other, lengths, rows * sizeof *other) == 0) {
+        status =
+            fl_dataset_scan_cached(data, &(fl_scan){"attention_mask", .measure = count_padding},
+                                   (fl_cache_kind){"padding", 1}, 0, (uint64_t *)other, err);
+        for (size_t row = 0; status == FL_OK && row < rows; row++)
+            lengths[row] -= other[row];
+    }
+    fl_free(other);
+    return status;
+}
+
 static fl_status measure_rows(const fl_dataset *data, const fl_length_filter *filter,
                               length_range *ranges, fl_error *err) {
     int64_t *lengths = fl_alloc((size_t)data->rows, sizeof *lengths);
@@ -34,6 +72,8 @@ static fl_status measure_rows(const fl_dataset *data, const fl_length_filter *fi
         ranges[row] = (length_range){INT64_MAX, 0};
     for (size_t i = 0; status == FL_OK && i < filter->field_count; i++) {
         status = fl_dataset_measure(data, filter->fields[i], lengths, err);
+        if (status == FL_OK)
+            status = subtract_padding(data, lengths, err);
         for (int64_t row = 0; status == FL_OK && row < data->rows; row++)
             ranges[row] = (length_range){FL_MIN(ranges[row].shortest, lengths[row]),
                                          FL_MAX(ranges[row].longest, lengths[row])};
@@ -77,6 +117,8 @@ fl_status fl_dataset_filter_length(const fl_dataset *data, const fl_length_filte
         return fl_fail_memory(err);
     if (!own.fields || !own.field_count) {
         own.field_count = fl_list_token_fields(&data->schema, found, data->schema.count);
+        own.field_count =
+            fl_add_even_sequences(&data->schema, found, own.field_count, data->schema.count);
         own.fields = found;
     }
     fl_status status = apply_filter(data, &own, out, err);

@@ -149,7 +149,7 @@ static fl_status check_document(const packed_table *self, int64_t row, int64_t t
     if (values != tokens)
         fl_error_set(err, FL_ERR_ARGUMENT, 0,
                      "'%s' has %" PRId64 " values for %" PRId64
-                     " tokens; name the fields to pack with field=",
+                     " tokens; name the fields to pack with field=, or drop it with keep()",
                      packing->fields[field].name, values, tokens);
     else if (has_targets && !self->wraps && tokens > packing->length)
         fl_error_set(err, FL_ERR_ARGUMENT, 0,
@@ -194,7 +194,10 @@ static fl_status choose_packing(const fl_schema *schema, int64_t length,
         return fl_fail(err, FL_ERR_ARGUMENT, "aligned fields need the field of their tokens");
     FL_TRY(fl_packing_choose(packing, schema, &(fl_names){field != NULL, &field}, err));
     const fl_names aligned = {options->aligned_count, (const char **)options->aligned};
-    return aligned.count ? fl_packing_choose(packing, schema, &aligned, err) : FL_OK;
+    if (aligned.count)
+        FL_TRY(fl_packing_choose(packing, schema, &aligned, err));
+    return field && packing->makes_labels ? fl_packing_carry_loss_fields(packing, schema, err)
+                                          : FL_OK;
 }
 
 static fl_status build(packed_table *self, int64_t length, const fl_pack_tokens_options *options,
@@ -246,6 +249,8 @@ static fl_status pack_rows(const fl_dataset *data, int64_t length,
     FL_TRY(fl_read_options(&options, given, err));
     if (data->is_stream)
         return pack_stream(data, length, &options, out, err);
+    if (data->is_mixed && !data->batch_size)
+        return fl_fail(err, FL_ERR_ARGUMENT, "pack: pack each table first, and then mix them");
     FL_TRY(fl_dataset_check_rows(data, "pack", err));
     fl_table *table = NULL;
     fl_status status = make_table(data, length, options, &table, err);

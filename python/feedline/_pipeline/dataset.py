@@ -476,6 +476,7 @@ class Dataset:
         `field` names the tokens, and then any fields with a value for each token. The default is
         "input_ids" and the other vectors of integers. Labels are -100 at each document's first
         token and in the padding, and `labels=True` makes them from the tokens if there are none.
+        It keeps the documents' labels or loss masks even if `field` names none of them.
 
         By default ("bfd"), only documents that are longer than a row are split. "wrapped" puts them
         end to end, and cuts wherever a row is full. No token is dropped. Follow it with `batch`. A

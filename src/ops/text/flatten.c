@@ -1,7 +1,6 @@
 /* A batch's documents end to end, for attention kernels that take sequences of varying length. */
 #include "ops/text/token_fields.h"
 
-#include "kernels/widen.h"
 #include "sources/text/tokens.h"
 
 #include <inttypes.h>
@@ -43,12 +42,18 @@ typedef struct flattening {
 /* Each sample's vector, which must be as long as its tokens. */
 static fl_status read_aligned(const flattening *self, const fl_batch_field *field,
                               const fl_value **out, fl_error *err) {
-    FL_TRY(fl_batch_items(field, self->call, out, err));
+    const fl_value *given;
+    FL_TRY(fl_batch_items(field, self->call, &given, err));
+    fl_value *items =
+        fl_arena_alloc(self->call->arena, (size_t)self->call->batch->size, sizeof *items);
+    if (!(*out = items))
+        return fl_fail_memory(err);
     for (int64_t i = 0; i < self->call->batch->size; i++) {
-        const fl_value *item = &(*out)[i], *tokens = &self->items[0][i];
-        if (!fl_is_per_token(item))
-            return fl_blame_in_batch(self->call, i, fl_fail_not_tokens(field->name, item, err),
-                                     err);
+        const fl_value *item = &items[i], *tokens = &self->items[0][i];
+        items[i] = given[i];
+        fl_status status = fl_read_per_token(field->name, &items[i], self->call->arena, err);
+        if (status != FL_OK)
+            return fl_blame_in_batch(self->call, i, status, err);
         if (item->shape[0] != tokens->shape[0])
             return fl_fail_mismatch(self->call, i, err,
                                     "'%s' has %" PRId64 " values for %" PRId64
@@ -86,19 +91,25 @@ static fl_status add_piece(flattening *self, piece added, fl_error *err) {
     return FL_OK;
 }
 
-/* A document is a run of one number in `marks`, where 0 is padding. */
-static fl_status split_sample(flattening *self, int64_t sample, const fl_value *marks,
-                              fl_error *err) {
-    int64_t length = marks->shape[0];
-    int64_t *numbers = fl_arena_alloc(self->call->arena, (size_t)length, sizeof *numbers);
-    if (!numbers)
-        return fl_fail_memory(err);
-    fl_widen(marks->dtype == FL_BOOL ? FL_UINT8 : marks->dtype, marks->data, (size_t)length,
-             numbers);
-    for (int64_t start = 0, end = 0; start < length; start = end) {
-        while (end < length && numbers[end] == numbers[start])
+/* Leaves *out NULL if there are no `items`. */
+static fl_status widen(const flattening *self, const fl_value *items, int64_t sample, int64_t **out,
+                       fl_error *err) {
+    return items ? fl_widen_aligned(&(fl_member){"", items[sample]}, items[sample].shape[0],
+                                    self->call->arena, out, err)
+                 : FL_OK;
+}
+
+/* A document is a run of one number in `marks`, where 0 is padding, and of rising `positions`.
+ * Either may be NULL. */
+static fl_status split_sample(flattening *self, int64_t sample, const int64_t *marks,
+                              const int64_t *positions, fl_error *err) {
+    int64_t length = self->items[0][sample].shape[0];
+    for (int64_t start = 0, end; start < length; start = end) {
+        end = marks || positions ? start + 1 : length;
+        while (end < length && (!marks || marks[end] == marks[start]) &&
+               (!positions || positions[end] > positions[end - 1]))
             end++;
-        if (numbers[start])
+        if (!marks || marks[start])
             FL_TRY(add_piece(self, (piece){sample, start, end - start}, err));
     }
     return FL_OK;
@@ -107,12 +118,18 @@ static fl_status split_sample(flattening *self, int64_t sample, const fl_value *
 static fl_status find_pieces(flattening *self, fl_error *err) {
     const fl_batch *batch = self->call->batch;
     const fl_batch_field *field = fl_batch_find(batch, "segment_ids");
-    const fl_value *marks = NULL;
+    const fl_batch_field *places = field ? NULL : fl_batch_find(batch, "position_ids");
+    const fl_value *marks = NULL, *positions = NULL;
     if (field || (field = fl_batch_find(batch, "attention_mask")))
         FL_TRY(read_aligned(self, field, &marks, err));
-    for (int64_t i = 0; i < batch->size; i++)
-        FL_TRY(marks ? split_sample(self, i, &marks[i], err)
-                     : add_piece(self, (piece){i, 0, self->items[0][i].shape[0]}, err));
+    if (places)
+        FL_TRY(read_aligned(self, places, &positions, err));
+    for (int64_t i = 0; i < batch->size; i++) {
+        int64_t *own_marks = NULL, *own_positions = NULL;
+        FL_TRY(widen(self, marks, i, &own_marks, err));
+        FL_TRY(widen(self, positions, i, &own_positions, err));
+        FL_TRY(split_sample(self, i, own_marks, own_positions, err));
+    }
     if (self->packing.length > INT32_MAX)
         return fl_fail(err, FL_ERR_LIMIT, "the batch has more than %d tokens", INT32_MAX);
     return FL_OK;

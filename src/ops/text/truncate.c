@@ -1,6 +1,8 @@
 /* Cutting sequences to a length. */
 #include "ops/text/token_fields.h"
 
+#include <string.h>
+
 typedef struct truncate_params {
     fl_names fields; /* none stands for all vectors of integers */
     int64_t length;
@@ -27,6 +29,29 @@ static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
     return finds_any ? FL_OK : fl_fail(err, FL_ERR_ARGUMENT, "no field is a vector of integers");
 }
 
+/* A row with none makes the loss NaN. */
+static fl_status has_label(const fl_value *labels, fl_arena *arena, bool *out, fl_error *err) {
+    int64_t *values;
+    FL_TRY(
+        fl_widen_aligned(&(fl_member){"labels", *labels}, labels->shape[0], arena, &values, err));
+    *out = false;
+    for (int64_t i = 0; !*out && i < labels->shape[0]; i++)
+        *out = values[i] != FL_IGNORED_LABEL;
+    return FL_OK;
+}
+
+static fl_status check_labels(const fl_value *whole, const fl_value *kept, fl_arena *arena,
+                              fl_error *err) {
+    bool had = false, has;
+    FL_TRY(has_label(kept, arena, &has, err));
+    if (!has)
+        FL_TRY(has_label(whole, arena, &had, err));
+    return had ? fl_fail(err, FL_ERR_CORRUPT,
+                         "the cut leaves only -100 in 'labels'; drop such rows first, with "
+                         "filter_length() or apply_chat_template's max_length=")
+               : FL_OK;
+}
+
 static fl_status apply(const fl_op *op, fl_sample *sample, const fl_op_call *call, fl_error *err) {
     (void)call;
     const truncate_params *params = op->params;
@@ -44,6 +69,8 @@ static fl_status apply(const fl_op *op, fl_sample *sample, const fl_op_call *cal
         fl_value kept = fl_array_value(value->dtype, 1, &params->length, value->data);
         if (params->cuts_left)
             kept.data = (const uint8_t *)value->data + value->size_bytes - kept.size_bytes;
+        if (strcmp(sample->fields[i].name, "labels") == 0)
+            FL_TRY(check_labels(value, &kept, sample->arena, err));
         *value = kept;
     }
     return FL_OK;

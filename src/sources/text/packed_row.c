@@ -44,6 +44,17 @@ int64_t fl_padding_of(fl_token_role role, int64_t pad_token, int64_t pad_label) 
     return role == FL_HOLDS_TOKENS ? pad_token : role == FL_HOLDS_SPECIAL_MASK;
 }
 
+const char *const fl_loss_fields[] = {
+    "labels",           "label",           "assistant_masks", "assistant_mask",
+    "completion_masks", "completion_mask", "loss_masks",      "loss_mask"};
+
+bool fl_is_loss_field(const char *name) {
+    for (size_t i = 0; i < FL_LOSS_FIELD_COUNT; i++)
+        if (strcmp(name, fl_loss_fields[i]) == 0)
+            return true;
+    return false;
+}
+
 fl_status fl_packing_carry(fl_packing *packing, const char *name, fl_error *err) {
     FL_TRY(fl_check_field_name(name, err));
     if (packing->count == FL_MAX_PACKED_FIELDS)
@@ -51,9 +62,10 @@ fl_status fl_packing_carry(fl_packing *packing, const char *name, fl_error *err)
     size_t index = packing->count++;
     memcpy(packing->fields[index].name, name, strlen(name) + 1);
     packing->fields[index].role = index ? fl_token_role_of(name) : FL_HOLDS_TOKENS;
-    packing->fields[index].masks_labels = strcmp(name, "assistant_masks") == 0 ||
-                                          strcmp(name, "completion_mask") == 0 ||
-                                          strcmp(name, "loss_mask") == 0;
+    packing->fields[index].masks_labels =
+        packing->fields[index].role == FL_HOLDS_MASK && fl_is_loss_field(name);
+    if (strcmp(name, "label") == 0)
+        packing->label_source = index;
     packing->makes_labels &= !index || strcmp(name, "labels") != 0;
     return FL_OK;
 }
@@ -98,7 +110,7 @@ fl_status fl_packed_row_start(fl_packed_row *row, const fl_packing *packing, fl_
 static void make_labels(const fl_packed_row *row, int64_t count) {
     const fl_packing *packing = row->packing;
     int64_t *labels = row->fields[packing->count + 2] + row->used;
-    memcpy(labels, row->fields[0] + row->used, (size_t)count * sizeof *labels);
+    memcpy(labels, row->fields[packing->label_source] + row->used, (size_t)count * sizeof *labels);
     for (size_t field = 0; field < packing->count; field++)
         for (int64_t i = 0; packing->fields[field].masks_labels && i < count; i++)
             labels[i] = row->fields[field][row->used + i] ? labels[i] : FL_IGNORED_LABEL;

@@ -23,13 +23,20 @@ fl_token_role fl_token_role_of(const char *name);
 /* What Transformers' collators pad such a field with. */
 int64_t fl_padding_of(fl_token_role role, int64_t pad_token, int64_t pad_label);
 
+/* The fields that say which tokens are learned: two names of labels, and then masks. */
+#define FL_LOSS_FIELD_COUNT 8
+extern const char *const fl_loss_fields[FL_LOSS_FIELD_COUNT];
+bool fl_is_loss_field(const char *name);
+
 /* A row has the carried fields, of which the first is the tokens, then "segment_ids" and
  * "position_ids", and then "labels" if it makes those. All are int64[length]. Start with the first
  * three members and zeros. */
 typedef struct fl_packing {
     int64_t length, pad_value;
     bool makes_labels; /* of the tokens that no carried mask, such as "loss_mask", leaves out */
-    size_t count;      /* of the carried fields */
+    bool needs_loss_fields; /* none may be left behind */
+    size_t count;           /* of the carried fields */
+    size_t label_source;    /* the carried field that labels are made of: "label", or the tokens */
     struct {
         char name[FL_MAX_NAME_BYTES + 1];
         fl_token_role role;

@@ -60,6 +60,19 @@ def test_tokens_and_mask_are_those_of_transformers(table, name, markers):
     assert column(data) == tokenizer.apply_chat_template(chats)["input_ids"]
 
 
+@pytest.mark.parametrize("markers", [False, True])
+def test_a_turn_with_no_weight_gets_no_labels(table, markers):
+    tokenizer, text = chat_tokenizer(), template("chatml", markers)
+    chat = [USER, ANSWER | {"weight": 0}, USER, ANSWER | {"weight": 1}]
+    (first, _), (ids, labels) = expected(tokenizer, [chat[:2], chat], template("chatml", True))
+    data = table([chat]).apply_chat_template(tokenizer, chat_template=text)
+    assert results(data) == [(ids, [-100] * len(first) + labels[len(first) :])]
+    packed = data.pack(len(ids), field="input_ids", labels=True)
+    assert column(packed, "labels") == column(data, "labels")
+    with pytest.raises(fl.SampleError, match='"weight" of 0'):
+        table([chat[:2]]).apply_chat_template(tokenizer, chat_template=text)
+
+
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_cut_conversations_with_no_labels_left_are_dropped_and_counted(table, side):
     tokenizer = chat_tokenizer(truncation_side=side)

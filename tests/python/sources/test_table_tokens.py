@@ -240,7 +240,7 @@ def test_what_cannot_be_packed_is_named(tmp_path):
         with pytest.raises(fl.SampleError, match=rf"sample 3 .*1\.jsonl.*row 1 of.*{words}"):
             fl.lines(tmp_path / "*.jsonl").pack(8)
     assert len(fl.lines(tmp_path / "*.jsonl").pack(8, strategy="wrapped")) == 2
-    with pytest.raises(fl.SampleError, match="'labels' is json"):
+    with pytest.raises(fl.SampleError, match=r"sample 1 .*'labels' is null"):
         json_table(tmp_path, input_ids=[[1], [2, 3]], labels=[[1], None]).pack(8)
 
 
