@@ -11,17 +11,18 @@ shift 2
 prefix=$PWD/build/$which/environment
 package=$PWD/build/$which/package
 
-# Each file here depends on what differs between versions of Python, NumPy, Pillow or PyTorch.
+# Each file here depends on what differs between versions of Python, NumPy, Pillow, pyarrow or
+# PyTorch.
 core=(compatibility/test_{state_format,state_format_orders,stored_files}.py
     loading/test_{errors,lifetime,passes,resume}.py
     pipeline/test_{functions,generators,kept_draws,python_draws,python_sources}.py
-    sources/test_{arrays,folder,text}.py tools/test_{check,cli}.py
+    sources/test_{arrays,folder,parquet,text}.py tools/test_{check,cli}.py
     workers/test_{deferred_pillow,process_steps,shared_list}.py)
 requirements=$(python scripts/requirements.py test)
 
 case $which in
 oldest)
-    pins=$(python scripts/requirements.py --oldest pillow plot s3 text torch)
+    pins=$(python scripts/requirements.py --oldest parquet pillow plot s3 text torch)
     from_conda=("$(grep '^python==' <<<"$pins")" "$(grep '^numpy==' <<<"$pins")"
         "py$(grep '^torch==' <<<"$pins")=cpu*" "torchvision=*=cpu*")
     # The extra asks for a later Pillow only for the tests of pixels, which do not run here.
@@ -56,5 +57,7 @@ cp "$extension" "$package/feedline"
 "$prefix/bin/python" --version
 "$prefix/bin/python" -m pip list --format=freeze | grep -iE '^(numpy|pillow|torch)='
 [ $# -gt 0 ] || set -- "${core[@]/#/tests/python/}"
+# A wheel that is imported first would load the system's C++ library, too old for conda's packages.
+[ ! -e "$prefix/lib/libstdc++.so.6" ] || export LD_PRELOAD=$prefix/lib/libstdc++.so.6
 PYTHONPATH=$package "$prefix/bin/python" -m pytest --quiet -p no:cacheprovider \
     --numprocesses="${JOBS:-2}" --maxprocesses=4 --dist=loadfile "$@"

@@ -249,6 +249,7 @@ def test_large_values_are_found_without_pyarrow(
     files = [None if row % 7 == 3 else blob(row % (count - 4), size, kind) for row in range(count)]
     files[5] = b""
     images = [None if row == 8 else {"path": str(row), "bytes": files[row]} for row in range(count)]
+    images = pa.array(images, pa.struct([("path", pa.string()), ("bytes", pa.binary())]))
     columns = {"file": files, "image": images, "required": [file or b"x" for file in files]}
     schema = pa.table(columns).schema.set(2, pa.field("required", pa.binary(), nullable=False))
     table = pa.table(columns, schema)
