@@ -294,7 +294,7 @@ static fl_status load_rows(loading *self, fl_error *err) {
 }
 
 static bool take_share(_Atomic uint64_t *total, uint64_t size_bytes, uint64_t limit_bytes) {
-    if (!size_bytes || (*total += size_bytes) <= limit_bytes)
+    if (!size_bytes || atomic_fetch_add(total, size_bytes) + size_bytes <= limit_bytes)
         return true;
     *total -= size_bytes;
     return false;
