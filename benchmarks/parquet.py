@@ -13,7 +13,8 @@ photos  Distinct copies of the photos, as `datasets` writes them and with pyarro
 remote  The same files in a MinIO behind a proxy that adds a delay, with an empty cache: the bytes
         that one epoch downloads, over those of the columns.
 text    Rows of about 300 bytes under a global shuffle, as batches of 256 Python strings. `datasets`
-        gets the best of several ways. Then the peak of the memory that Feedline allocates, in a
+        gets the best of several ways, once it is under way. Feedline runs four epochs from an empty
+        cache. Then the peak of the memory that Feedline allocates, in a
         fresh process with an empty cache, at that size and at ten times it. Mapped files are not in
         that figure, as the kernel takes their pages back.
 
@@ -248,12 +249,17 @@ def write_text(folder, rows, seed=0):
     pq.write_table(pa.table({"text": pa.compute.binary_join(lists, " ")}), folder / "0.parquet")
 
 
-def text_epoch(folder, is_first=False):
-    if is_first:
-        empty_cache()
-    started = time.perf_counter()
+def text_epochs(folder, count):
+    """The rate of each, from an empty cache on."""
+    empty_cache()
+    rates, started = [], time.perf_counter()
     with fl.Loader(fl.parquet(folder).shuffle().batch(TEXT_BATCH_SIZE), world_size=1) as loader:
-        return sum(len(batch["text"]) for batch in loader) / (time.perf_counter() - started)
+        for _ in range(count):
+            rates.append(
+                sum(len(batch["text"]) for batch in loader) / (time.perf_counter() - started)
+            )
+            started = time.perf_counter()
+    return rates
 
 
 def peak_memory(folder):
@@ -263,7 +269,7 @@ def peak_memory(folder):
         return int(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0]) / 1000
 
     before, peak = allocated(), 0.0
-    epoch = threading.Thread(target=text_epoch, args=(folder, True))
+    epoch = threading.Thread(target=text_epochs, args=(folder, 1))
     epoch.start()
     while epoch.is_alive():
         peak = max(peak, allocated())
@@ -303,11 +309,10 @@ def compare_text(args, scratch):
     folder = scratch / "text"
     write_text(folder, args.rows)
     peers = text_peers(import_datasets(scratch), folder, args.seconds)
-    own = {
-        "first epoch": partial(text_epoch, folder, True),
-        "later epochs": partial(text_epoch, folder),
-    }
-    rates = common.in_turns(own | peers, args.rounds)
+    rates = common.in_turns({"Feedline": partial(text_epochs, folder, 4)} | peers, args.rounds)
+    own = rates.pop("Feedline")
+    rates["first epoch"] = [epochs[0] for epochs in own]
+    rates["later epochs"] = [statistics.harmonic_mean(epochs[1:]) for epochs in own]
     rates["peer"] = max((rates[name] for name in peers), key=statistics.median)
     rates["later over peer"] = ratios(rates, "later epochs", "peer")
     rates["first over peer"] = ratios(rates, "first epoch", "peer")

@@ -48,8 +48,8 @@ static bool to_columns(PyObject *arguments, PyObject *items, PyObject *classes, 
     size_t count = (size_t)PyTuple_Size(items);
     fl_arrow_column *columns = fl_arena_alloc(&self->arena, count, sizeof *columns);
     *out = (fl_columns){columns, count, .release = release_owner, .user = self};
-    bool is_read = (columns || PyErr_NoMemory()) &&
-                   (out->classes = fl_py_to_texts(classes, &out->class_count, &self->arena));
+    bool is_read =
+        columns && (out->classes = fl_py_to_texts(classes, &out->class_count, &self->arena));
     for (size_t i = 0; is_read && i < count; i++) {
         PyObject *imported;
         unsigned long long address = 0;
@@ -61,6 +61,8 @@ static bool to_columns(PyObject *arguments, PyObject *items, PyObject *classes, 
         columns[i].is_partition = is_partition;
         columns[i].has_classes = has_classes;
     }
+    if (!columns)
+        PyErr_NoMemory();
     if (!is_read)
         release_owner(self);
     return is_read;

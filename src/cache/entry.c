@@ -218,6 +218,20 @@ fl_status fl_cache_fetch(const fl_cache_entry *entry, fl_bytes *part, fl_arena *
     return FL_OK;
 }
 
+void fl_cache_preload(const fl_cache_entry *entry, fl_bytes part) {
+    part.size = FL_MIN(part.size, BLOCK_BYTES);
+    if (entry->is_mapped) {
+        size_t offset = (size_t)(part.data - entry->content.data);
+        __builtin_prefetch(&entry->sums[offset / BLOCK_BYTES]);
+        size_t start = offset / BLOCK_BYTES * BLOCK_BYTES;
+        size_t end = FL_MIN(fl_round_up(offset + part.size, BLOCK_BYTES), entry->content.size);
+        part = (fl_bytes){entry->content.data + start, end - start};
+    }
+    for (size_t at = 0; at < part.size; at += FL_CACHE_LINE)
+        __builtin_prefetch(part.data + at);
+    __builtin_prefetch(part.data + part.size);
+}
+
 void fl_cache_release(fl_cache_entry *entry) {
     fl_free(entry->sums);
     fl_free(entry->path);

@@ -49,6 +49,9 @@ bool fl_cache_map(fl_cache_kind kind, fl_hash128 key, fl_cache_entry *out);
  * FL_ERR_CHANGED, which names the file, if it has been cut short or overwritten. */
 fl_status fl_cache_fetch(const fl_cache_entry *entry, fl_bytes *part, fl_arena *arena,
                          fl_error *err);
+/* Has the processor load what fl_cache_fetch() will read for the start of a part. It cannot fault.
+ */
+void fl_cache_preload(const fl_cache_entry *entry, fl_bytes part);
 /* Leaves the entry empty. */
 void fl_cache_release(fl_cache_entry *entry);
 

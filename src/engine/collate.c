@@ -166,7 +166,9 @@ fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticke
         } else if (field->is_kept) {
             FL_TRY(fl_sample_append(&aside->sample, field->name, field->value, err));
         } else {
-            fl_meter_enter(meter, FL_STAGE_COLLATE);
+            /* To copy less takes no longer than to read the clock. */
+            if (field->value.size_bytes >= 2048 || fl_is_nested(&field->value))
+                fl_meter_enter(meter, FL_STAGE_COLLATE);
             FL_TRY(fl_sample_set(&aside->sample, field->name, &field->value, err));
         }
     }

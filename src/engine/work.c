@@ -253,13 +253,38 @@ static fl_pending_read *go_on(fl_work *work, int64_t index, const fl_ticket *tic
     return NULL;
 }
 
-fl_pending_read *fl_work_add(fl_work *work, int64_t index, bool may_wait, fl_worker_state *worker) {
+bool fl_work_preload(fl_work *work, int64_t first, int64_t end, fl_ticket *tickets,
+                     fl_worker_state *worker) {
+    const fl_dataset *data = work->context->data;
+    const fl_plan *plan = data->plans;
+    /* A few rows gain nothing, and nor do rows that follow one another. */
+    if (!plan->table->ops->preload || data->plan_count > 1 || plan->skips_source ||
+        end - first < FL_PRELOADED_ROWS / 4 || (!data->order && !work->context->has_callers_rows))
+        return false;
+    int64_t rows[FL_PRELOADED_ROWS];
+    size_t count = (size_t)FL_MIN(end - first, FL_PRELOADED_ROWS);
+    for (size_t i = 0; i < count; i++) {
+        if (fl_ticketer_issue(&work->context->ticketer, &worker->prepared, &work->job,
+                              first + (int64_t)i, &tickets[i], NULL) != FL_OK)
+            return false;
+        rows[i] = fl_dataset_id(data, tickets[i].row) - plan->first_id;
+    }
+    fl_mapped_defer(&work->mapped);
+    plan->table->ops->preload(plan->table, rows, count, plan->unused_fields);
+    fl_mapped_defer(NULL);
+    return true;
+}
+
+fl_pending_read *fl_work_add(fl_work *work, int64_t index, const fl_ticket *issued, bool may_wait,
+                             fl_worker_state *worker) {
     if (index >= atomic_load_explicit(&work->needed_count, memory_order_relaxed))
         return NULL;
     fl_ticket ticket;
     fl_error error;
-    if (fl_ticketer_issue(&work->context->ticketer, &worker->prepared, &work->job, index, &ticket,
-                          &error) != FL_OK) {
+    if (issued) {
+        ticket = *issued;
+    } else if (fl_ticketer_issue(&work->context->ticketer, &worker->prepared, &work->job, index,
+                                 &ticket, &error) != FL_OK) {
         handle_failure(work, index, &error, worker);
         return NULL;
     }

@@ -62,9 +62,14 @@ typedef struct fl_pending_read {
  * opened later. */
 void fl_work_start(fl_work *work, const fl_job *job);
 
+/* Tells the source which samples come next, up to FL_PRELOADED_ROWS. It changes no result. True if
+ * it has issued their tickets. */
+bool fl_work_preload(fl_work *work, int64_t first, int64_t end, fl_ticket *tickets,
+                     fl_worker_state *worker);
 /* Reads and adds one sample, and returns NULL. Unless `may_wait`, it returns the sample instead of
- * waiting for a read. */
-fl_pending_read *fl_work_add(fl_work *work, int64_t index, bool may_wait, fl_worker_state *worker);
+ * waiting for a read. `issued` is its ticket, or NULL. */
+fl_pending_read *fl_work_add(fl_work *work, int64_t index, const fl_ticket *issued, bool may_wait,
+                             fl_worker_state *worker);
 /* Goes on with a sample whose request has ended, in the same way. The caller frees `read`. */
 fl_pending_read *fl_work_resume(fl_pending_read *read, fl_worker_state *worker);
 /* Plans the reads of a sample whose batch need not be open. NULL if memory ran out, which fails

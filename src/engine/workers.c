@@ -144,8 +144,15 @@ static int64_t add_run(fl_executor *self, fl_slot *owner, fl_worker *me) {
     int64_t length = FL_MIN(self->run_length, (count - 1) / self->active + 1);
     int64_t end = owner->claimed = FL_MIN(first + length, count);
     int64_t start_ns = start_samples(self, owner, me);
-    for (int64_t index = first; index < end; index++)
-        added += settle(self, fl_work_add(&owner->work, index, !self->options.threads, &me->state));
+    fl_ticket tickets[FL_PRELOADED_ROWS];
+    bool are_issued = false;
+    for (int64_t index = first; index < end; index++) {
+        int64_t place = (index - first) % FL_PRELOADED_ROWS;
+        if (!place)
+            are_issued = fl_work_preload(&owner->work, index, end, tickets, &me->state);
+        added += settle(self, fl_work_add(&owner->work, index, are_issued ? &tickets[place] : NULL,
+                                          !self->options.threads, &me->state));
+    }
     stop_samples(self, owner, me, start_ns, added);
     /* Runs grow slowly, since a failed or suspended sample takes no time. */
     int64_t fitting = RUN_NS * added / FL_MAX(me->state.meter.since_ns - start_ns, 1);

@@ -150,7 +150,7 @@ fl_status fl_dataset_measure(const fl_dataset *data, const char *field, int64_t 
     for (int64_t row = 0; is_indexed && row < data->rows; row++) {
         int64_t id = fl_dataset_id(data, row);
         const fl_plan *plan = fl_dataset_plan(data, id);
-        if (plan != known) {
+        if (!known || plan != known) {
             const fl_documents *tokens = fl_plan_find_tokens(known = plan, field, &index);
             table = tokens ? &tokens->table : plan->table;
             index = tokens ? index : (size_t)fl_schema_find(&plan->schema, field)->source_index;

@@ -16,6 +16,7 @@ typedef struct fl_table fl_table;
 /* The id of a stream's sample is its shard shifted by this, plus its record's number there. */
 #define FL_RECORD_BITS 32
 #define FL_MAX_INTERLEAVE 64
+#define FL_PRELOADED_ROWS 32
 
 /* A record's place in its shard: how many come before it, and where it starts once decompressed.
  * A saved state holds these numbers in this order. */
@@ -101,6 +102,10 @@ typedef struct fl_table_ops {
     fl_status (*unpack)(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err);
     /* The first dimension of the schema's field `index`, from the index alone, or -1. */
     int64_t (*measure)(const fl_table *table, int64_t row, size_t index);
+    /* Starts to bring rows that are about to be loaded into the processor's cache, so that their
+     * misses overlap. There are at most FL_PRELOADED_ROWS. `unused_fields` is as in fl_sample. */
+    void (*preload)(const fl_table *table, const int64_t *rows, size_t count,
+                    const bool *unused_fields);
     /* With a `contents_key`: the URI of the row's file, or NULL. */
     const char *(*file_of)(const fl_table *table, int64_t row);
     const fl_stream_ops *stream; /* makes it a stream, which has no rows and no `load` */

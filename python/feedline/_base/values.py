@@ -87,11 +87,16 @@ def map_triples(function: Callable[[Triple], Any], value: Value) -> Any:
     return value
 
 
+def _is_plain(items: list[Value]) -> bool:
+    """Whether they need no converting, as a column of texts does not."""
+    return bool(items) and type(items[0]) is not tuple and {str, bytes}.issuperset(map(type, items))
+
+
 def to_numpy(value: Value) -> Any:
     """An array shares the native memory. One with no dimensions becomes a NumPy scalar."""
     if not isinstance(value, tuple):
         if type(value) is list:  # the usual case, without a second call for each item
-            return [to_numpy(item) for item in value]
+            return value if _is_plain(value) else [to_numpy(item) for item in value]
         return map_triples(to_numpy, value) if type(value) is dict else value
     name, shape, buffer = value
     if name == "python":
@@ -107,7 +112,7 @@ def to_numpy(value: Value) -> Any:
 def to_torch(value: Value) -> Any:
     if not isinstance(value, tuple):
         if type(value) is list:
-            return [to_torch(item) for item in value]
+            return value if _is_plain(value) else [to_torch(item) for item in value]
         return map_triples(to_torch, value)
     name, shape, buffer = value
     if name == "python" and is_array(buffer) and not is_tensor(buffer):

@@ -41,12 +41,14 @@ static void close_table(fl_table *table) {
             fl_free(k % 2 ? column->name : NULL);
         }
         fl_free(file->columns);
+        fl_free(file->fields);
     }
     fl_free(self->files);
     fl_columnar_close(&self->base);
 }
 
 static const fl_table_ops parquet_ops = {.name = "parquet",
+                                         .preload = fl_parquet_preload,
                                          .load = fl_parquet_load,
                                          .unpack = fl_parquet_unpack,
                                          .close = close_table,
@@ -126,7 +128,7 @@ static fl_status cut(const fl_footer *footer, fl_column_segment blank, fl_segmen
 }
 
 static bool is_wanted(const opening *self, fl_slice name) {
-    for (size_t i = 0; i < self->name_count; i++)
+    for (size_t i = 0; self->names && i < self->name_count; i++)
         if (fl_slice_equals(name, fl_slice_of(self->names[i])))
             return true;
     return !self->names;
@@ -311,8 +313,7 @@ fl_status fl_parquet_finish(fl_parquet *self, const fl_columns *columns, fl_parq
     self->decoder = decoder;
     base->table.is_mapped = true;
     for (size_t i = 0; i < base->files.count; i++)
-        if (!(self->files[i].fields =
-                  fl_arena_alloc(&base->arena, columns->count, sizeof(fl_file_column *))))
+        if (!(self->files[i].fields = fl_alloc_zeroed(columns->count, sizeof(fl_file_column *))))
             return fl_fail_memory(err);
     for (size_t field = 0; field < columns->count; field++) {
         if (columns->columns[field].is_partition)

@@ -23,8 +23,8 @@ typedef struct fl_decoding {
  * and name neither the file nor the column. */
 typedef fl_status (*fl_parquet_decoder)(void *user, fl_decoding *decoding, fl_error *err);
 /* After a failure of either, the decoder should fail, and this failure is the one reported. */
-fl_status fl_decoding_read(fl_decoding *decoding, uint64_t offset, size_t size_bytes, void *into);
-fl_status fl_decoding_add(fl_decoding *decoding, const struct ArrowSchema *schema,
+fl_status fl_decoding_read(fl_decoding *request, uint64_t offset, size_t size_bytes, void *into);
+fl_status fl_decoding_add(fl_decoding *request, const struct ArrowSchema *schema,
                           const struct ArrowArray *array);
 
 /* Reads the footers. `names` are the columns that may be used, or NULL for all. *out starts with an

@@ -44,7 +44,7 @@ static fl_status start_field(const reading *self, size_t index, fl_error *err) {
     const fl_file_column *column = self->table->files[self->file].fields[index];
     const fl_field_spec *spec = &self->table->base.table.schema.fields[index];
     fl_field *field = &self->sample->fields[index];
-    fl_value value, others;
+    fl_value value = {0}, others;
     field->value.kind = AWAITED;
     fl_status status = read_value(self, &column->values, &value, err);
     if (status <= FL_PENDING && column->others.count) {
@@ -101,6 +101,30 @@ static fl_status finish_split_field(const reading *self, size_t index, fl_error 
         return FL_OK;
     FL_TRY(read_value(self, &column->others, &found, err));
     return join(&self->table->base.table.schema.fields[index].type, &found, arena, value, err);
+}
+
+void fl_parquet_preload(const fl_table *table, const int64_t *rows, size_t count,
+                        const bool *unused_fields) {
+    const fl_parquet *self = (const fl_parquet *)table;
+    for (size_t field = 0; field < table->schema.count; field++) {
+        if (!self->files->fields[field] || (unused_fields && unused_fields[field]))
+            continue;
+        const fl_rows *kept[FL_PRELOADED_ROWS];
+        int64_t places[FL_PRELOADED_ROWS];
+        for (size_t i = 0; i < count; i++) {
+            int64_t file =
+                fl_last_at_most(table->shard_starts, (int64_t)table->shard_count, rows[i]);
+            const fl_segment_run *run = &self->files[file].fields[field]->values;
+            int64_t row = rows[i] - table->shard_starts[file];
+            int64_t number = fl_last_at_most(run->starts, (int64_t)run->count, row);
+            places[i] = row - run->starts[number];
+            if ((kept[i] = run->segments[number].kept))
+                fl_rows_preload(kept[i], places[i], false);
+        }
+        for (size_t i = 0; i < count; i++)
+            if (kept[i])
+                fl_rows_preload(kept[i], places[i], true);
+    }
 }
 
 fl_status fl_parquet_load(const fl_table *table, int64_t row, fl_sample *sample, fl_error *err) {

@@ -10,6 +10,7 @@
 #include "sources/columnar/rows.h"
 
 #include "base/search.h"
+#include "local/mapped.h"
 #include "sources/varint.h"
 
 #include <string.h>
@@ -329,19 +330,52 @@ static fl_status take_value(fl_bytes *rest, const fl_value *type, fl_arena *aren
                : fl_fail_memory(err);
 }
 
-fl_status fl_rows_get(const fl_rows *rows, int64_t row, const fl_value *type, fl_arena *arena,
-                      fl_value *out, fl_error *err) {
+/* The piece that has a row. *ends is where its range is stored, or empty if `range` is set. */
+static const piece *find_row(const fl_rows *rows, int64_t row, fl_bytes *ends, uint32_t range[2]) {
     int64_t number = fl_last_at_most(rows->starts, (int64_t)rows->piece_count, row);
     const piece *found = &rows->pieces[number];
-    size_t index = (size_t)(row - rows->starts[number]);
-    uint32_t stride_bytes = found->header.stride_bytes;
-    uint32_t range[] = {(uint32_t)index * stride_bytes, ((uint32_t)index + 1) * stride_bytes};
-    if (!stride_bytes) {
-        fl_bytes ends = {found->ends + index * sizeof *range, sizeof range};
+    uint32_t index = (uint32_t)(row - rows->starts[number]),
+             stride_bytes = found->header.stride_bytes;
+    range[0] = index * stride_bytes;
+    range[1] = range[0] + stride_bytes;
+    *ends = stride_bytes ? (fl_bytes){0}
+                         : (fl_bytes){found->ends + index * sizeof *range, 2 * sizeof *range};
+    return found;
+}
+
+static bool is_within(const piece *found, const uint32_t range[2]) {
+    return range[0] <= range[1] && range[1] <= found->values.size;
+}
+
+void fl_rows_preload(const fl_rows *rows, int64_t row, bool is_value) {
+    fl_bytes ends;
+    uint32_t range[2];
+    const piece *found = find_row(rows, row, &ends, range);
+    if (!is_value) {
+        if (ends.size)
+            fl_cache_preload(&found->entry, ends);
+        return;
+    }
+    /* The range is not verified here, as it is only a hint. */
+    if (ends.size && !found->entry.is_mapped)
+        memcpy(range, ends.data, 2 * sizeof *range);
+    else if (ends.size && !fl_mapped_copy(ends, range))
+        return;
+    if (is_within(found, range))
+        fl_cache_preload(&found->entry,
+                         (fl_bytes){found->values.data + range[0], range[1] - range[0]});
+}
+
+fl_status fl_rows_get(const fl_rows *rows, int64_t row, const fl_value *type, fl_arena *arena,
+                      fl_value *out, fl_error *err) {
+    fl_bytes ends;
+    uint32_t range[2];
+    const piece *found = find_row(rows, row, &ends, range);
+    if (ends.size) {
         FL_TRY(fl_cache_fetch(&found->entry, &ends, arena, err));
         memcpy(range, ends.data, sizeof range);
     }
-    if (range[0] > range[1] || range[1] > found->values.size)
+    if (!is_within(found, range))
         return fail_malformed(err);
     fl_bytes value = {found->values.data + range[0], range[1] - range[0]};
     FL_TRY(fl_cache_fetch(&found->entry, &value, arena, err));

@@ -46,6 +46,9 @@ void fl_rows_free(fl_rows *rows);
 /* Whether the process has mapped so many pieces that no more should be kept for good. */
 bool fl_rows_are_many(void);
 
+/* For the table's `preload`. A row takes two calls, some time apart: for its place, and then for
+ * its value. */
+void fl_rows_preload(const fl_rows *rows, int64_t row, bool is_value);
 /* The value lies in the rows or in the arena. */
 fl_status fl_rows_get(const fl_rows *rows, int64_t row, const fl_value *type, fl_arena *arena,
                       fl_value *out, fl_error *err);
