@@ -1,10 +1,13 @@
-/* Rows are cut into pieces of about 16 MiB. A piece is a piece_header, its values end to end, and
+/* Rows are cut into pieces of about 4 MiB. A piece is a piece_header, its values end to end, and
  * unless they all have one size, a zero and then the end of each, as uint32. A value is a tag, and
  * then, as far as the column's type does not say it:
  *
  *   bytes, text, opaque   its size as a varint, and its bytes
  *   array                 a free first dimension as a varint, and its numbers
  *   list, struct          the count of its members as a varint, and those
+ *
+ * Before each row's value is its index in the piece, as uint32. So the ends of a mapped piece need
+ * no checksum: one that is wrong leads to another index, or to a value of another size.
  *
  * The last piece is stored last, under the key itself, and the others under keys made from that. */
 #include "sources/columnar/rows.h"
@@ -16,7 +19,7 @@
 #include <string.h>
 
 enum {
-    PIECE_BYTES = 16 << 20,
+    PIECE_BYTES = 4 << 20,
     MOST_UNSTORED_BYTES = 64 << 20,
     LEAST_MAPPED_BYTES = 64 << 10,
     MANY_MAPPINGS = 24000, /* Linux allows a process 65,530 by default */
@@ -209,6 +212,11 @@ fl_status fl_rows_add(fl_rows_writer *writer, const fl_value *value, fl_error *e
     if (writer->count + 2 > writer->end_capacity &&
         !fl_reserve(&writer->ends, &writer->end_capacity, writer->count + 2, sizeof *writer->ends))
         return fl_fail_memory(err);
+    uint32_t index = (uint32_t)writer->count;
+    if (!fl_reserve(&writer->data, &writer->capacity, writer->size_bytes + sizeof index, 1))
+        return fl_fail_memory(err);
+    memcpy(writer->data + writer->size_bytes, &index, sizeof index);
+    writer->size_bytes += sizeof index;
     FL_TRY(put_value(writer, value, writer->type, err));
     writer->has_nulls |= value->kind == FL_KIND_NULL ||
                          (value->kind == FL_KIND_LIST && writer->type->kind == FL_KIND_ARRAY);
@@ -273,7 +281,9 @@ fl_status fl_rows_open(fl_hash128 key, fl_cache_entry *entry, int64_t count, fl_
 }
 
 static fl_status fail_malformed(fl_error *err) {
-    return fl_fail(err, FL_ERR_CHANGED, "a column in the cache is malformed; clear the cache");
+    return fl_fail(
+        err, FL_ERR_CHANGED,
+        "a column in the cache was cut short or overwritten while in use; build the dataset again");
 }
 
 static fl_status take_value(fl_bytes *rest, const fl_value *type, fl_arena *arena, fl_value *out,
@@ -330,54 +340,45 @@ static fl_status take_value(fl_bytes *rest, const fl_value *type, fl_arena *aren
                : fl_fail_memory(err);
 }
 
-/* The piece that has a row. *ends is where its range is stored, or empty if `range` is set. */
-static const piece *find_row(const fl_rows *rows, int64_t row, fl_bytes *ends, uint32_t range[2]) {
+/* The piece that has a row, and the row's index in it. */
+static const piece *find_row(const fl_rows *rows, int64_t row, uint32_t *index) {
     int64_t number = fl_last_at_most(rows->starts, (int64_t)rows->piece_count, row);
-    const piece *found = &rows->pieces[number];
-    uint32_t index = (uint32_t)(row - rows->starts[number]),
-             stride_bytes = found->header.stride_bytes;
-    range[0] = index * stride_bytes;
-    range[1] = range[0] + stride_bytes;
-    *ends = stride_bytes ? (fl_bytes){0}
-                         : (fl_bytes){found->ends + index * sizeof *range, 2 * sizeof *range};
-    return found;
+    *index = (uint32_t)(row - rows->starts[number]);
+    return &rows->pieces[number];
 }
 
-static bool is_within(const piece *found, const uint32_t range[2]) {
-    return range[0] <= range[1] && range[1] <= found->values.size;
+/* Where its index and its value lie, or nothing if the piece is damaged. */
+static fl_bytes find_value(const piece *found, uint32_t index) {
+    uint32_t stride_bytes = found->header.stride_bytes;
+    uint32_t range[] = {index * stride_bytes, (index + 1) * stride_bytes};
+    const uint8_t *ends = stride_bytes ? NULL : found->ends + index * sizeof *range;
+    if (ends && !found->entry.is_mapped)
+        memcpy(range, ends, sizeof range);
+    else if (ends && !fl_mapped_copy((fl_bytes){ends, sizeof range}, range))
+        range[1] = 0;
+    return range[0] < range[1] && range[1] <= found->values.size
+               ? (fl_bytes){found->values.data + range[0], range[1] - range[0]}
+               : (fl_bytes){found->values.data, 0};
 }
 
 void fl_rows_preload(const fl_rows *rows, int64_t row, bool is_value) {
-    fl_bytes ends;
-    uint32_t range[2];
-    const piece *found = find_row(rows, row, &ends, range);
-    if (!is_value) {
-        if (ends.size)
-            fl_cache_preload(&found->entry, ends);
-        return;
-    }
-    /* The range is not verified here, as it is only a hint. */
-    if (ends.size && !found->entry.is_mapped)
-        memcpy(range, ends.data, 2 * sizeof *range);
-    else if (ends.size && !fl_mapped_copy(ends, range))
-        return;
-    if (is_within(found, range))
-        fl_cache_preload(&found->entry,
-                         (fl_bytes){found->values.data + range[0], range[1] - range[0]});
+    uint32_t index;
+    const piece *found = find_row(rows, row, &index);
+    if (is_value)
+        fl_cache_preload(&found->entry, find_value(found, index));
+    else if (!found->header.stride_bytes)
+        __builtin_prefetch(found->ends + index * sizeof index);
 }
 
 fl_status fl_rows_get(const fl_rows *rows, int64_t row, const fl_value *type, fl_arena *arena,
                       fl_value *out, fl_error *err) {
-    fl_bytes ends;
-    uint32_t range[2];
-    const piece *found = find_row(rows, row, &ends, range);
-    if (ends.size) {
-        FL_TRY(fl_cache_fetch(&found->entry, &ends, arena, err));
-        memcpy(range, ends.data, sizeof range);
-    }
-    if (!is_within(found, range))
-        return fail_malformed(err);
-    fl_bytes value = {found->values.data + range[0], range[1] - range[0]};
+    uint32_t index;
+    const piece *found = find_row(rows, row, &index);
+    fl_bytes value = find_value(found, index);
     FL_TRY(fl_cache_fetch(&found->entry, &value, arena, err));
-    return take_value(&value, type, arena, out, err);
+    if (value.size < sizeof index || memcmp(value.data, &index, sizeof index) != 0)
+        return fail_malformed(err);
+    value = (fl_bytes){value.data + sizeof index, value.size - sizeof index};
+    FL_TRY(take_value(&value, type, arena, out, err));
+    return value.size ? fail_malformed(err) : FL_OK;
 }

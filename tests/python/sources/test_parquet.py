@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -341,14 +342,39 @@ def test_a_damaged_cache_is_built_again(tmp_path, own_cache):
 
 
 def test_a_row_group_larger_than_a_piece(tmp_path, own_cache):
-    texts = pa.array(["x" * 20_000, "y" * 19_000]).take([row % 2 for row in range(2000)])
+    texts = pa.array(["x" * 20_000, "y" * 19_000]).take([row % 2 for row in range(500)])
     path = saved(tmp_path / "wide.parquet", {"text": texts})
     for _ in range(2):
         data = fl.parquet(path)
-        assert [data[row]["text"] for row in range(0, 2000, 37)] == texts[::37].to_pylist()
+        assert [data[row]["text"] for row in range(0, 500, 37)] == texts[::37].to_pylist()
         entries = sorted(own_cache.glob("columns-*/*"), key=os.path.getsize)
         assert len(entries) == 3
         entries[-1].unlink()
+
+
+@pytest.mark.parametrize("harm", ["cut", "ends", "values"])
+def test_a_mapped_piece_that_is_harmed_while_in_use(tmp_path, own_cache, harm):
+    """A process copies its first 128 MiB of entries, and maps only those after."""
+    texts = pa.array(["x" * 999_000, "y" * 1_000_000]).take([row % 2 for row in range(140)])
+    filler = fl.parquet(saved(tmp_path / "filler.parquet", {"text": texts}))
+    assert len(filler[0]["text"]) == 999_000
+    before = set(own_cache.glob("columns-*/*"))
+    texts = [f"{row} " * (900 + row) for row in range(2000)]
+    data = fl.parquet(saved(tmp_path / "a.parquet", {"text": texts}))
+    assert rows_of(data.shuffle()) == [{"text": text} for text in texts]
+    mappings = Path("/proc/self/maps").read_text()
+    entries = set(own_cache.glob("columns-*/*")) - before
+    entry = max((each for each in entries if str(each) in mappings), key=os.path.getsize)
+    content = entry.read_bytes()
+    with entry.open("r+b") as file:
+        if harm == "cut":
+            file.truncate(100)
+        else:
+            at = len(content) - 400 if harm == "ends" else 1000
+            file.seek(at)
+            file.write(content[at + 4 : at + 104])  # as ends, those of the next rows
+    with pytest.raises(OSError, match="overwritten"):
+        rows_of(data.shuffle(), on_error="skip")
 
 
 def test_a_large_row_group_is_read_piece_by_piece(tmp_path, monkeypatch):
