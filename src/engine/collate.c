@@ -169,7 +169,11 @@ fl_status fl_collator_store(fl_collator *collator, int64_t index, const fl_ticke
             /* To copy less takes no longer than to read the clock. */
             if (field->value.size_bytes >= 2048 || fl_is_nested(&field->value))
                 fl_meter_enter(meter, FL_STAGE_COLLATE);
-            FL_TRY(fl_sample_set(&aside->sample, field->name, &field->value, err));
+            fl_value copy = field->value;
+            const char *name = fl_arena_copy(arena, field->name, strlen(field->name));
+            if (!name || !fl_value_copy(&copy, arena))
+                return fl_fail_memory(err);
+            FL_TRY(fl_sample_append(&aside->sample, name, copy, err));
         }
     }
     /* Otherwise the batch would keep what its buffer held before. */
