@@ -174,6 +174,7 @@ static fl_status captions(fl_dataset **data, fl_error *err) {
     return FL_OK;
 }
 
+#ifdef FL_HAVE_JSON
 static fl_status flatten(fl_dataset **data, fl_error *err) {
     STEP(fl_dataset_batch, *data, 4, false);
     STEP(fl_dataset_map, *data, "flatten_tokens", NULL, 0);
@@ -205,6 +206,7 @@ static fl_status token_columns(fl_dataset **data, fl_error *err) {
     STEP(fl_dataset_pack_tokens, *data, 4, &options);
     return flatten(data, err);
 }
+#endif
 
 /* Fails each allocation in turn. Every try must give FL_ERR_MEMORY, or the right batch. */
 static void assert_gives(fl_status (*make)(fl_dataset **, fl_error *), const int64_t ids[6]) {
@@ -249,6 +251,7 @@ static void pipelines_survive_the_failure_of_any_allocation(void **state) {
 
     assert_gives(captions, (int64_t[]){'a', 0, 0, 'b', 'c', 'd'});
 
+#ifdef FL_HAVE_JSON
     const char rows[] =
         "{\"text\": \"ab\", \"input_ids\": [1, 2], \"labels\": [1, 2]}\n"
         "{\"text\": null, \"input_ids\": [], \"labels\": []}\n"
@@ -256,6 +259,7 @@ static void pipelines_survive_the_failure_of_any_allocation(void **state) {
     data_write("rows.jsonl", rows, sizeof rows - 1);
     assert_gives(text_column, (int64_t[]){-100, 'd', 'e', 'f', -100, 'b'});
     assert_gives(token_columns, (int64_t[]){-100, 2, -100, -1, -100, 6});
+#endif
 }
 
 static void a_chunk_that_is_mapped_is_read_safely(void **state) {

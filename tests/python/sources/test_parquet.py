@@ -70,6 +70,7 @@ INVALID = {
 
 @pytest.mark.frameworks
 def test_real_files_give_pyarrows_values(real_data):
+    pytest.importorskip("pyarrow", "21", reason="older versions cannot read all these files")
     files = sorted((real_data / "parquet").rglob("*.parquet*"))
     assert len(files) > 60
     for path in files:
