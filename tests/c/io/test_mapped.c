@@ -123,7 +123,11 @@ enum {
 static fl_status get_stuck(void *user, fl_sample *sample, const fl_step_context *context,
                            fl_error *err) {
     (void)sample, (void)err;
-    while (context->position >= (int64_t)STUCK_BATCH * BATCH && !*(atomic_bool *)user)
+    /* An earlier sample whose read had to wait still needs a thread, so none sticks before then. */
+    static atomic_int earlier_count;
+    bool is_earlier = context->position < (int64_t)STUCK_BATCH * BATCH;
+    earlier_count += is_earlier;
+    while (!is_earlier && earlier_count == STUCK_BATCH * BATCH && !*(atomic_bool *)user)
         usleep(1000);
     return FL_OK;
 }
