@@ -89,6 +89,8 @@ if(FEEDLINE_PYTHON)
   install(DIRECTORY include DESTINATION feedline COMPONENT python) # for plug-ins
 endif()
 
+add_subdirectory(plugins/media)
+
 if(FEEDLINE_TESTS OR FEEDLINE_FUZZ)
   find_library(CMOCKA cmocka REQUIRED)
   find_path(CMOCKA_INCLUDE cmocka.h REQUIRED)

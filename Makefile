@@ -71,7 +71,7 @@ pytest = $(PYTHON) -m pytest --tier=$(1) --numprocesses=$(2) --maxprocesses=6 --
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 comma := ,
-C_FILES = $(shell find include src bindings tests benchmarks examples -name '*.[ch]')
+C_FILES = $(shell find include src plugins bindings tests benchmarks examples -name '*.[ch]')
 
 tools-build tools-test tools-wheel tools-ci: tools-%:
 	@scripts/setup.sh $*

@@ -96,6 +96,11 @@ typedef struct fl_plugin_type {
                               size_t *size_bytes);
     void (*release_chunk)(void *decoded);
     void (*release_thread_state)(void *thread_state);
+
+    /* For an operation that decodes a recording: how long the one is that `run` would give, at the
+     * least cost. It is called as `run` is, in rounds, but may not draw, and changes no field.
+     * bucket(max_seconds=) and filter_duration() keep the results in the cache folder. */
+    fl_status (*measure)(const void *state, fl_plugin_call *call, double *seconds);
 } fl_plugin_type;
 
 /* ---- What a plug-in may call ----------------------------------------------------------------- */
@@ -121,6 +126,33 @@ typedef struct fl_plugin_extent {
 } fl_plugin_extent;
 #define FL_PLUGIN_EXTENT_INIT                                                                      \
     { sizeof(fl_plugin_extent), NULL, 0, FL_WHOLE_OBJECT, 0, 0 }
+
+/* A file that a field holds or names, to be read in ranges. */
+typedef struct fl_plugin_file {
+    size_t size;
+    uint64_t size_bytes;
+    const uint8_t *data; /* all of it, if that is in memory already; else NULL */
+} fl_plugin_file;
+#define FL_PLUGIN_FILE_INIT                                                                        \
+    { sizeof(fl_plugin_file), 0, NULL }
+
+/* A rectangle of a frame, to be filled in. Nothing outside its rows may be written, but for the
+ * rest of each row's stride, which is at least 64 bytes more than the width. */
+typedef struct fl_plugin_pixels {
+    size_t size;
+    int32_t x, y, width, height;
+    uint8_t *planes[3]; /* red, green and blue, from the rectangle's corner */
+    size_t stride_bytes;
+} fl_plugin_pixels;
+
+/* One picture of a clip. `convert` is called for strips of the part that is needed, and a pixel's
+ * value may not depend on how they are cut. */
+typedef struct fl_plugin_frame {
+    size_t size;
+    int32_t width, height;
+    void (*convert)(void *user, const fl_plugin_pixels *out);
+    void *user;
+} fl_plugin_frame;
 
 typedef struct fl_plugin_api {
     size_t size;
@@ -183,11 +215,40 @@ typedef struct fl_plugin_api {
      * as NULL, and no result may depend on it. NULL fails the call. */
     void **(*thread_state)(fl_plugin_call *call);
 
-    /* Records of up to 1 MiB in the cache folder, for this type and this build of the library. The
+    /* Records of any size in the cache folder, for this type and this build of the library. The
      * content must follow from the key. A record may be lost at any time. */
     bool (*get_record)(fl_plugin_call *call, const void *key, size_t key_bytes, fl_value *out);
     void (*put_record)(fl_plugin_call *call, const void *key, size_t key_bytes, const void *data,
                        size_t size_bytes);
+
+    /* Files in ranges. In `describe`, an operation says which field it takes so: bytes, or a
+     * Hugging Face struct. Feedline then leaves that file unread where it can, with no need for a
+     * `plan`. The field stays unless the operation removes it, and is then read whole in the end.
+     */
+    fl_status (*take_file)(fl_plugin_call *call, const char *name);
+    /* Opens such a field, or one that `read` has just added, in each round. It gives FL_PENDING
+     * while the size is not known; return that. */
+    fl_status (*open_file)(fl_plugin_call *call, const char *name, fl_plugin_file *out);
+    /* Stands for an open file's content, as a part of a record's key. It comes from the file's
+     * place and revision, or else from its bytes. */
+    void (*file_key)(fl_plugin_call *call, const char *name, uint64_t out[2]);
+    /* Asks for a range of an open file, for the next round. What lies past its end is left out. */
+    fl_status (*request_range)(fl_plugin_call *call, const char *name, uint64_t offset,
+                               uint64_t size_bytes);
+    /* The bytes from `offset` on, as far as the longest range that was read has them; or NULL. They
+     * last for the call, and the ranges until the last round. */
+    const uint8_t *(*find_range)(fl_plugin_call *call, const char *name, uint64_t offset,
+                                 size_t *available_bytes);
+
+    /* Clips. This declares a field of uint8[frames, height, width, 3] with free sides, or with
+     * `clips` above 0, so many of those. `frames` may be FL_FREE_DIM. */
+    fl_status (*declare_clip)(fl_plugin_call *call, const char *name, int64_t clips,
+                              int64_t frames);
+    /* In the last round of `run`: gives frame `index` of `count`, which are those of all the clips
+     * end to end. Each is put once, in any order, and all have one size. The image operations that
+     * follow run on it now, so only the pixels that they need are converted. */
+    fl_status (*put_frame)(fl_plugin_call *call, const char *name, int64_t index, int64_t count,
+                           const fl_plugin_frame *frame);
 } fl_plugin_api;
 
 /* ---- The entry point ------------------------------------------------------------------------- */

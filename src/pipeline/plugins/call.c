@@ -407,4 +407,4 @@ const fl_plugin_api fl_plugin_functions = {sizeof(fl_plugin_api),
                                            chunk,
                                            thread_state,
                                            get_record,
-                                           put_record};
+                                           .put_record = put_record};
