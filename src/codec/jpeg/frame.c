@@ -15,6 +15,7 @@ const uint8_t fl_jpeg_zigzag_slots[64] = {
 enum {
     BASELINE_FRAME = 0xC0,
     EXTENDED_FRAME = 0xC1,
+    PROGRESSIVE_FRAME = 0xC2,
     HUFFMAN_TABLES = 0xC4,
     START_OF_IMAGE = 0xD8,
     START_OF_SCAN = 0xDA,
@@ -25,29 +26,19 @@ enum {
     LAST_APP = 0xEF,
     COMMENT = 0xFE,
 
-    TABLE_IDS = 4,
     MAX_SIDE = 65500, /* libjpeg's limit */
     ADOBE_YCC = 1,
 };
-
-typedef struct headers {
-    const uint8_t *quant[TABLE_IDS]; /* each at the byte that gives its precision */
-    fl_jpeg_code codes[2][TABLE_IDS];
-    const uint8_t *components; /* id, sampling and quantisation table of each */
-    uint32_t interval_mcus;
-    bool has_jfif, has_adobe;
-    uint8_t adobe_transform;
-} headers;
 
 static uint32_t read_u16(const uint8_t *bytes) {
     return (uint32_t)bytes[0] << 8 | bytes[1];
 }
 
-static bool read_quant_tables(headers *seen, fl_bytes body) {
+static bool read_quant_tables(fl_jpeg_headers *seen, fl_bytes body) {
     for (size_t at = 0; at < body.size;) {
         size_t precision = body.data[at] >> 4, id = body.data[at] & 15;
         size_t table_bytes = 1 + 64 * (precision + 1);
-        if (precision > 1 || id >= TABLE_IDS || table_bytes > body.size - at)
+        if (precision > 1 || id >= FL_JPEG_TABLE_IDS || table_bytes > body.size - at)
             return false;
         seen->quant[id] = body.data + at;
         at += table_bytes;
@@ -55,10 +46,10 @@ static bool read_quant_tables(headers *seen, fl_bytes body) {
     return true;
 }
 
-static bool read_huffman_tables(headers *seen, fl_bytes body) {
+static bool read_huffman_tables(fl_jpeg_headers *seen, fl_bytes body) {
     for (size_t at = 0; at < body.size;) {
         size_t is_ac = body.data[at] >> 4, id = body.data[at] & 15;
-        if (is_ac > 1 || id >= TABLE_IDS || body.size - at <= FL_JPEG_MAX_CODE_BITS)
+        if (is_ac > 1 || id >= FL_JPEG_TABLE_IDS || body.size - at <= FL_JPEG_MAX_CODE_BITS)
             return false;
         fl_jpeg_code code = {body.data + at + 1, body.data + at + 1 + FL_JPEG_MAX_CODE_BITS,
                              !is_ac};
@@ -79,7 +70,7 @@ static bool read_huffman_tables(headers *seen, fl_bytes body) {
     return true;
 }
 
-static bool read_frame_header(fl_jpeg_frame *frame, headers *seen, fl_bytes body) {
+static bool read_frame_header(fl_jpeg_frame *frame, fl_jpeg_headers *seen, fl_bytes body) {
     if (seen->components || body.size < 6 || body.data[0] != 8)
         return false;
     frame->height = (int32_t)read_u16(body.data + 1);
@@ -93,10 +84,13 @@ static bool read_frame_header(fl_jpeg_frame *frame, headers *seen, fl_bytes body
            (int64_t)frame->width * frame->height <= FL_MAX_PIXELS;
 }
 
-static bool read_segment(fl_jpeg_frame *frame, headers *seen, uint8_t marker, fl_bytes body) {
+static bool read_segment(fl_jpeg_frame *frame, fl_jpeg_headers *seen, uint8_t marker,
+                         fl_bytes body) {
     switch (marker) {
     case BASELINE_FRAME:
     case EXTENDED_FRAME:
+    case PROGRESSIVE_FRAME:
+        seen->is_progressive = marker == PROGRESSIVE_FRAME;
         return read_frame_header(frame, seen, body);
     case HUFFMAN_TABLES:
         return read_huffman_tables(seen, body);
@@ -121,7 +115,7 @@ static bool read_segment(fl_jpeg_frame *frame, headers *seen, uint8_t marker, fl
 }
 
 /* A JPEG need not name its colour space. This is libjpeg's guess. */
-static bool is_ycc(const headers *seen) {
+static bool is_ycc(const fl_jpeg_headers *seen) {
     if (seen->has_jfif)
         return true;
     if (seen->has_adobe)
@@ -129,7 +123,7 @@ static bool is_ycc(const headers *seen) {
     return seen->components[0] != 'R' || seen->components[3] != 'G' || seen->components[6] != 'B';
 }
 
-static bool lay_out_mcus(fl_jpeg_frame *frame, const headers *seen) {
+static bool lay_out_mcus(fl_jpeg_frame *frame, const fl_jpeg_headers *seen) {
     const uint8_t *listed = seen->components;
     uint32_t across = listed[1] >> 4, down = listed[1] & 15;
     if (FL_MIN(across, down) < 1 || FL_MAX(across, down) > 4)
@@ -152,54 +146,66 @@ static bool lay_out_mcus(fl_jpeg_frame *frame, const headers *seen) {
     return true;
 }
 
-static bool read_scan_header(fl_jpeg_frame *frame, const headers *seen, fl_bytes body) {
+bool fl_jpeg_take_quant(fl_jpeg_frame *frame, const fl_jpeg_headers *seen, size_t component) {
+    size_t id = seen->components[3 * component + 2];
+    const uint8_t *quant = id < FL_JPEG_TABLE_IDS ? seen->quant[id] : NULL;
+    for (int k = 0; quant && k < 64; k++)
+        frame->components[component].quant[fl_jpeg_zigzag_slots[k]] =
+            (int16_t)(quant[0] >> 4 ? read_u16(quant + 1 + 2 * k) : quant[1 + k]);
+    return quant != NULL;
+}
+
+bool fl_jpeg_read_to_scan(fl_jpeg_frame *frame, fl_jpeg_headers *seen, fl_bytes rest) {
+    for (size_t at = 0; rest.size - at >= 4 && rest.data[at] == 0xFF;) {
+        uint8_t marker = rest.data[at + 1];
+        if (marker == 0xFF) { /* a fill byte */
+            at++;
+            continue;
+        }
+        size_t length = read_u16(rest.data + at + 2);
+        if (length < 2 || length > rest.size - at - 2)
+            return false;
+        fl_bytes body = {rest.data + at + 4, length - 2};
+        at += 2 + length;
+        if (marker == START_OF_SCAN) {
+            seen->scan_header = body;
+            frame->scan = (fl_bytes){rest.data + at, rest.size - at};
+            return true;
+        }
+        if (!read_segment(frame, seen, marker, body))
+            return false;
+    }
+    return false;
+}
+
+bool fl_jpeg_read_to_first_scan(fl_jpeg_frame *frame, fl_jpeg_headers *seen, fl_bytes file) {
+    *seen = (fl_jpeg_headers){0};
+    frame->file = file;
+    return file.size >= 2 && file.data[0] == 0xFF && file.data[1] == START_OF_IMAGE &&
+           fl_jpeg_read_to_scan(frame, seen, (fl_bytes){file.data + 2, file.size - 2}) &&
+           seen->components && lay_out_mcus(frame, seen);
+}
+
+bool fl_jpeg_read_frame(fl_jpeg_frame *frame, fl_bytes file) {
     static const uint8_t every_coefficient[] = {0, 63, 0};
-    if (!seen->components)
+    fl_jpeg_headers seen;
+    if (!fl_jpeg_read_to_first_scan(frame, &seen, file) || seen.is_progressive)
         return false;
+    fl_bytes body = seen.scan_header;
     size_t count = (size_t)frame->component_count;
     if (body.size != 4 + 2 * count || body.data[0] != count ||
         memcmp(body.data + 1 + 2 * count, every_coefficient, sizeof every_coefficient) != 0)
         return false;
     for (size_t c = 0; c < count; c++) {
-        const uint8_t *listed = seen->components + 3 * c, *scanned = body.data + 1 + 2 * c;
-        size_t dc_id = scanned[1] >> 4, ac_id = scanned[1] & 15, quant_id = listed[2];
-        if (scanned[0] != listed[0] || (dc_id | ac_id | quant_id) >= TABLE_IDS)
+        const uint8_t *scanned = body.data + 1 + 2 * c;
+        size_t dc_id = scanned[1] >> 4, ac_id = scanned[1] & 15;
+        if (scanned[0] != seen.components[3 * c] || (dc_id | ac_id) >= FL_JPEG_TABLE_IDS)
             return false;
         fl_jpeg_component *component = &frame->components[c];
-        component->dc = seen->codes[0][dc_id];
-        component->ac = seen->codes[1][ac_id];
-        const uint8_t *quant = seen->quant[quant_id];
-        if (!component->dc.counts || !component->ac.counts || !quant)
-            return false;
-        for (int k = 0; k < 64; k++)
-            component->quant[fl_jpeg_zigzag_slots[k]] =
-                (int16_t)(quant[0] >> 4 ? read_u16(quant + 1 + 2 * k) : quant[1 + k]);
-    }
-    return lay_out_mcus(frame, seen);
-}
-
-bool fl_jpeg_read_frame(fl_jpeg_frame *frame, fl_bytes file) {
-    if (file.size < 2 || file.data[0] != 0xFF || file.data[1] != START_OF_IMAGE)
-        return false;
-    headers seen = {0};
-    for (size_t at = 2; file.size - at >= 4 && file.data[at] == 0xFF;) {
-        uint8_t marker = file.data[at + 1];
-        if (marker == 0xFF) { /* a fill byte */
-            at++;
-            continue;
-        }
-        size_t length = read_u16(file.data + at + 2);
-        if (length < 2 || length > file.size - at - 2)
-            return false;
-        fl_bytes body = {file.data + at + 4, length - 2};
-        at += 2 + length;
-        if (marker == START_OF_SCAN) {
-            frame->file = file;
-            frame->scan = (fl_bytes){file.data + at, file.size - at};
-            return read_scan_header(frame, &seen, body);
-        }
-        if (!read_segment(frame, &seen, marker, body))
+        component->dc = seen.codes[0][dc_id];
+        component->ac = seen.codes[1][ac_id];
+        if (!component->dc.counts || !component->ac.counts || !fl_jpeg_take_quant(frame, &seen, c))
             return false;
     }
-    return false;
+    return true;
 }

@@ -137,6 +137,16 @@ void fl_jpeg_planes_add(fl_jpeg_planes *planes, uint32_t row, uint32_t column, u
     }
 }
 
+void fl_jpeg_planes_add_blocks(fl_jpeg_planes *planes, int component, uint32_t row, uint32_t column,
+                               uint32_t count, int16_t *blocks) {
+    const plane *into = &planes->components[component];
+    uint32_t side = component ? planes->sizes.chroma_side : planes->sizes.luma_side;
+    uint32_t left = planes->window.left * (component ? 1 : planes->frame->luma_across);
+    planes->kernels->idct[__builtin_ctz(side)](
+        blocks, 64, count, planes->frame->components[component].quant,
+        line_of(into, side * row) + side * (column - left), side, into->stride_bytes);
+}
+
 /* At the image's sides, the sample beyond the edge is the one on it. */
 static void extend_chroma(const fl_jpeg_planes *planes, uint32_t row) {
     uint32_t side = planes->sizes.chroma_side, first = side * planes->window.left;

@@ -34,6 +34,11 @@ fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_jpeg_cut cu
 void fl_jpeg_planes_add(fl_jpeg_planes *planes, uint32_t row, uint32_t column, uint32_t count,
                         int16_t *blocks);
 
+/* The same for `count` adjacent blocks of one component, whose rows and columns are its own. Luma
+ * blocks that the rectangle does not touch may be left out. */
+void fl_jpeg_planes_add_blocks(fl_jpeg_planes *planes, int component, uint32_t row, uint32_t column,
+                               uint32_t count, int16_t *blocks);
+
 /* Called for each row of the window in order, once it is whole. Sends what can now be sent. */
 void fl_jpeg_planes_complete(fl_jpeg_planes *planes, uint32_t row);
 
