@@ -50,8 +50,11 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE x86_sources CONFIGURE_DEPENDS src/kernels/x86/*.c)
 file(GLOB_RECURSE arm_sources CONFIGURE_DEPENDS src/kernels/arm/*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(${x86_sources} PROPERTIES
-    COMPILE_OPTIONS "-mavx2;-mfma;-mf16c;-mbmi;-mbmi2;-mlzcnt;-mmovbe")
+  set_property(SOURCE ${x86_sources} PROPERTY COMPILE_OPTIONS
+               -mavx2 -mfma -mf16c -mbmi -mbmi2 -mlzcnt -mmovbe)
+  file(GLOB_RECURSE avx512_sources CONFIGURE_DEPENDS src/kernels/x86/*_avx512.c)
+  set_property(SOURCE ${avx512_sources} APPEND PROPERTY COMPILE_OPTIONS -mavx512f -mavx512cd
+               -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mavx512vbmi2 -mavx512vnni)
 elseif(x86_sources)
   list(REMOVE_ITEM sources ${x86_sources})
 endif()

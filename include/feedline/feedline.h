@@ -62,7 +62,7 @@ typedef struct fl_error {
 
 FL_API const char *fl_version(void);
 
-/* The kernels in use: "scalar", "avx2" or "neon". */
+/* The kernels in use: "scalar", "avx2", "avx512" or "neon". */
 FL_API const char *fl_kernels_name(void);
 
 /* Takes the oldest notice, such as "the cache folder cannot be written". False if there is none.

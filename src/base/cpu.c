@@ -23,12 +23,21 @@ static bool has_x86_64_v3(void) {
            __builtin_cpu_supports("bmi2") && __get_cpuid(1, &a, &b, &c, &d) &&
            (c & basic) == basic && __get_cpuid(0x80000001, &a, &b, &c, &d) && (c & bit_LZCNT);
 }
+
+static bool has_avx512(void) {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vbmi") &&
+           __builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512vnni");
+}
 #endif
 
 bool fl_isa_is_supported(fl_isa isa) {
 #if defined(__x86_64__)
     if (isa == FL_ISA_AVX2)
         return has_x86_64_v3();
+    if (isa == FL_ISA_AVX512)
+        return has_x86_64_v3() && has_avx512();
 #elif defined(__aarch64__)
     if (isa == FL_ISA_NEON)
         return true;
@@ -36,21 +45,30 @@ bool fl_isa_is_supported(fl_isa isa) {
     return isa == FL_ISA_SCALAR;
 }
 
+static fl_isa choose_isa(const char *wanted) {
+    fl_isa best = FL_ISA_SCALAR;
+    for (fl_isa isa = FL_ISA_SCALAR; isa <= FL_ISA_NEON; isa++) {
+        if (!fl_isa_is_supported(isa))
+            continue;
+        if (wanted && strcmp(wanted, fl_isa_name(isa)) == 0)
+            return isa;
+        best = isa;
+    }
+    return best;
+}
+
 fl_isa fl_isa_active(void) {
     static atomic_int chosen = -1;
     int isa = atomic_load_explicit(&chosen, memory_order_relaxed);
     if (isa < 0) {
-        const char *wanted = getenv("FEEDLINE_KERNELS");
-        isa = wanted && strcmp(wanted, "scalar") == 0 ? FL_ISA_SCALAR : FL_ISA_NEON;
-        while (!fl_isa_is_supported((fl_isa)isa))
-            isa--;
+        isa = (int)choose_isa(getenv("FEEDLINE_KERNELS"));
         atomic_store_explicit(&chosen, isa, memory_order_relaxed);
     }
     return (fl_isa)isa;
 }
 
 const char *fl_isa_name(fl_isa isa) {
-    static const char *const names[] = {"scalar", "avx2", "neon"};
+    static const char *const names[] = {"scalar", "avx2", "avx512", "neon"};
     return names[isa];
 }
 

@@ -8,13 +8,21 @@
 typedef enum fl_isa {
     FL_ISA_SCALAR,
     FL_ISA_AVX2, /* with FMA, F16C, BMI1, BMI2, LZCNT and MOVBE: x86-64-v3 */
+    /* AVX2, and AVX-512 as Ice Lake and Zen 4 have it: F, CD, BW, DQ, VL, VBMI, VBMI2 and VNNI.
+     * The earlier CPUs, whose clock drops under 512-bit work, lack VBMI2. */
+    FL_ISA_AVX512,
     FL_ISA_NEON,
 } fl_isa;
 
 bool fl_isa_is_supported(fl_isa isa);
-/* The best one, or the scalar one when FEEDLINE_KERNELS=scalar. Cheap; any thread. */
+/* The one that FEEDLINE_KERNELS names if it is supported, or else the best. Cheap; any thread. */
 fl_isa fl_isa_active(void);
 const char *fl_isa_name(fl_isa isa);
+
+/* A kernel with no AVX-512 variant takes the AVX2 one. */
+static inline bool fl_isa_has_avx2(fl_isa isa) {
+    return isa == FL_ISA_AVX2 || isa == FL_ISA_AVX512;
+}
 
 /* This rank's part of the CPUs and the cgroup's quota that the ranks of its node have together, and
  * no more than its own affinity. So a rank that is pinned already keeps its CPUs. */

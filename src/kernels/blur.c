@@ -8,7 +8,7 @@
 static const fl_blur_kernels *kernels_for(fl_isa isa) {
     static const fl_blur_kernels portable = FL_BLUR_LOOPS;
 #if defined(__x86_64__)
-    if (isa == FL_ISA_AVX2)
+    if (fl_isa_has_avx2(isa))
         return &fl_blur_kernels_avx2;
 #else
     (void)isa;

@@ -51,7 +51,7 @@ static void change_pixels(uint8_t *red, uint8_t *green, uint8_t *blue, size_t co
 void fl_change_hsv(fl_isa isa, uint8_t *const planes[3], size_t count, fl_hsv_change change) {
     size_t done = 0;
 #if defined(__x86_64__)
-    if (isa == FL_ISA_AVX2)
+    if (fl_isa_has_avx2(isa))
         done = fl_change_hsv_avx2(planes, count, change);
 #else
     (void)isa;

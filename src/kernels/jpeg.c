@@ -194,7 +194,7 @@ const fl_jpeg_kernels fl_jpeg_scalar_kernels = {
 
 const fl_jpeg_kernels *fl_jpeg_kernels_for(fl_isa isa) {
 #if defined(__x86_64__)
-    if (isa == FL_ISA_AVX2)
+    if (fl_isa_has_avx2(isa))
         return &fl_jpeg_avx2_kernels;
 #elif defined(__aarch64__)
     if (isa == FL_ISA_NEON)

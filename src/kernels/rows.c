@@ -116,7 +116,7 @@ fl_row_kernels fl_row_kernels_for(fl_isa isa) {
         .convert = fl_convert_scalar,
     };
 #if defined(__x86_64__)
-    if (isa == FL_ISA_AVX2) {
+    if (fl_isa_has_avx2(isa)) {
         fl_upgrade_resize_avx2(&kernels);
         fl_upgrade_output_avx2(&kernels);
     }

@@ -19,7 +19,8 @@ void fl_map_levels(const fl_level_tables *tables, int32_t first_channel, int32_t
     const uint8_t *items =
         (const uint8_t *)tables->items + (size_t)first_channel * FL_LEVELS * item_bytes;
 #if defined(__x86_64__)
-    if (tables->may_stream && channels == 1 && item_bytes == 4 && fl_isa_active() == FL_ISA_AVX2 &&
+    if (tables->may_stream && channels == 1 && item_bytes == 4 &&
+        fl_isa_has_avx2(fl_isa_active()) &&
         ((uintptr_t)out | count * item_bytes) % FL_CACHE_LINE == 0) {
         fl_stream_levels_avx2(items, in, count, out);
         return;
@@ -37,7 +38,7 @@ void fl_map_levels(const fl_level_tables *tables, int32_t first_channel, int32_t
 
 void fl_standardize(const float *in, size_t count, float mean, float std, float *out) {
 #if defined(__x86_64__)
-    if (fl_isa_active() == FL_ISA_AVX2) {
+    if (fl_isa_has_avx2(fl_isa_active())) {
         fl_standardize_avx2(in, count, mean, std, out);
         return;
     }

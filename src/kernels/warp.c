@@ -8,7 +8,7 @@
 static fl_warp_kernel choose_kernel(fl_isa isa, fl_filter filter, bool is_exact) {
     static const fl_warp_kernel portable[] = FL_WARP_LOOPS, portable_exact[] = FL_EXACT_WARP_LOOPS;
 #if defined(__x86_64__)
-    if (isa == FL_ISA_AVX2)
+    if (fl_isa_has_avx2(isa))
         return (is_exact ? fl_exact_warp_kernels_avx2 : fl_warp_kernels_avx2)[filter];
 #else
     (void)isa;

@@ -37,7 +37,7 @@ void fl_widen_scalar(fl_dtype dtype, const uint8_t *in, size_t count, int64_t *o
 
 void fl_widen(fl_dtype dtype, const uint8_t *in, size_t count, int64_t *out) {
 #ifdef __x86_64__
-    if (fl_isa_active() == FL_ISA_AVX2) {
+    if (fl_isa_has_avx2(fl_isa_active())) {
         fl_widen_avx2(dtype, in, count, out);
         return;
     }

@@ -30,7 +30,7 @@ uint32_t fl_crc32c_scalar(fl_bytes bytes) {
 #if defined(__x86_64__)
 #include <nmmintrin.h>
 #define CRC_TARGET "sse4.2"
-#define HAS_INSTRUCTION() (fl_isa_active() == FL_ISA_AVX2)
+#define HAS_INSTRUCTION() (fl_isa_has_avx2(fl_isa_active()))
 #define ADD_WORD _mm_crc32_u64
 #define ADD_BYTE _mm_crc32_u8
 #elif defined(__aarch64__) && defined(__linux__)

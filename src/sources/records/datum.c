@@ -100,7 +100,7 @@ __attribute__((target("avx2"))) static void interleave_avx2(const uint8_t *const
 
 static void interleave_three(const uint8_t *const planes[3], size_t count, uint8_t *into) {
 #ifdef __x86_64__
-    if (fl_isa_active() == FL_ISA_AVX2) {
+    if (fl_isa_has_avx2(fl_isa_active())) {
         interleave_avx2(planes, count, into);
         return;
     }
