@@ -3,6 +3,7 @@
  * A marker is 0xFF and a code. Most start a segment, whose 16-bit length counts itself. */
 #include "codec/format.h"
 #include "codec/jpeg/decoder.h"
+#include "codec/jpeg/progressive/decoder.h"
 #include "codec/libjpeg.h"
 #include "codec/raster.h"
 
@@ -196,20 +197,29 @@ static fl_decode_route route_of(fl_jpeg_visit visit) {
 }
 
 /* The rectangle and the sink were sized from our reading of the header. */
-static bool open_own_decoder(fl_jpeg *own, const jpeg_file *file, fl_arena *arena) {
-    return fl_jpeg_open(own, file->encoded, arena) && own->width == file->stored.width &&
-           own->height == file->stored.height &&
-           (size_t)own->channels == fl_raster_pixel_bytes(file->stored.kind);
+static bool is_as_stored(const fl_jpeg_frame *frame, const fl_raster *stored) {
+    return frame->width == stored->width && frame->height == stored->height &&
+           (size_t)frame->component_count == fl_raster_pixel_bytes(stored->kind);
+}
+
+static fl_jpeg_visit read_by_ourselves(const jpeg_file *file, fl_rect rect, int32_t shrink,
+                                       fl_strip_sink sink, fl_arena *arena) {
+    fl_keyed *store = file->options.entry_points;
+    fl_jpeg baseline;
+    if (fl_jpeg_open(&baseline, file->encoded, arena) &&
+        is_as_stored(baseline.frame, &file->stored))
+        return fl_jpeg_read(&baseline, rect, shrink, store, sink, arena);
+    const fl_progressive *progressive = fl_progressive_open(file->encoded, arena);
+    if (progressive && is_as_stored(&progressive->frame, &file->stored))
+        return fl_progressive_read(progressive, rect, shrink, store, sink, arena);
+    return FL_JPEG_DECLINED;
 }
 
 /* Sends the file's own channels, as they are stored. Grey is planar. */
 static fl_status read_stored(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
                              fl_arena *arena, fl_error *err) {
     const jpeg_file *file = image->decoder;
-    fl_jpeg own;
-    fl_jpeg_visit visit = FL_JPEG_DECLINED;
-    if (open_own_decoder(&own, file, arena))
-        visit = fl_jpeg_read(&own, rect, shrink, file->options.entry_points, sink, arena);
+    fl_jpeg_visit visit = read_by_ourselves(file, rect, shrink, sink, arena);
     image->route = route_of(visit);
     if (visit != FL_JPEG_DECLINED)
         return FL_OK;
@@ -253,7 +263,10 @@ fl_status fl_read_jpeg(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_s
 }
 
 fl_decode_route fl_image_index(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena) {
-    fl_jpeg own;
-    return route_of(fl_jpeg_open(&own, encoded, arena) ? fl_jpeg_index(&own, entry_points, arena)
-                                                       : FL_JPEG_DECLINED);
+    fl_jpeg baseline;
+    if (fl_jpeg_open(&baseline, encoded, arena))
+        return route_of(fl_jpeg_index(&baseline, entry_points, arena));
+    const fl_progressive *progressive = fl_progressive_open(encoded, arena);
+    return progressive ? route_of(fl_progressive_index(progressive, entry_points, arena))
+                       : FL_ROUTE_LIBRARY;
 }

@@ -7,6 +7,7 @@
 #include "codec/libjpeg.h"
 
 #include "codec/format.h"
+#include "codec/jpeg/progressive/scans.h"
 #include "codec/libjpeg_memory.h"
 
 #include <jerror.h>

@@ -9,9 +9,6 @@
 #define fl_fail_jpeg_scans(err)                                                                    \
     fl_fail((err), FL_ERR_LIMIT, "the JPEG file is past the limit of %d scans", FL_MAX_JPEG_SCANS)
 
-/* The DC and the lowest AC coefficients, which block smoothing estimates if scans are missing. */
-#define FL_JPEG_SMOOTHED_COEFFICIENTS 10
-
 bool fl_libjpeg_reads_arithmetic(void);
 /* Block smoothing changed with version 3, which Pillow's wheels have. */
 bool fl_libjpeg_smooths_like_pillow(void);

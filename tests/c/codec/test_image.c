@@ -405,7 +405,7 @@ static void the_fallback_gets_what_the_libraries_cannot_do(void **state) {
 
     fl_set_fallback_decoder(one_pixel_fallback);
     fallback_status = FL_OK;
-    assert_int_equal(route_of(progressive), FL_ROUTE_LIBRARY);
+    assert_int_equal(route_of(progressive), FL_ROUTE_FIRST_VISIT);
     assert_int_equal(route_of(gif), FL_ROUTE_FALLBACK);
     assert_int_equal(route_of(lossless), FL_ROUTE_FALLBACK);
     assert_int_equal(route_of(cut_png), FL_ROUTE_FALLBACK);
@@ -423,10 +423,10 @@ static void the_fallback_gets_what_the_libraries_cannot_do(void **state) {
     assert_refused(cut_png, FL_ERR_INTERRUPTED, "the fallback says no");
 }
 
-static void only_baseline_jpeg_can_be_indexed(void **state) {
+static void only_our_own_decoders_files_can_be_indexed(void **state) {
     (void)state;
     fl_bytes files[] = {NONE, png((png_file_spec){0}),
-                        jpeg((jpeg_file_spec){.is_progressive = true})};
+                        jpeg((jpeg_file_spec){.is_arithmetic = true})};
     for (size_t i = 0; i < FL_COUNT(files); i++)
         assert_int_equal(fl_image_index(files[i], NULL, &arena), FL_ROUTE_LIBRARY);
 }
@@ -488,7 +488,7 @@ int main(void) {
         TEST(the_pixel_limit_comes_before_allocation),
         TEST(a_file_that_is_no_image_is_called_what_it_is),
         TEST(the_fallback_gets_what_the_libraries_cannot_do),
-        TEST(only_baseline_jpeg_can_be_indexed),
+        TEST(only_our_own_decoders_files_can_be_indexed),
         TEST(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,7 +41,7 @@ def growth_mib(data, *args):
     ("name", "options"),
     [
         ("a.png", {"compress_level": 1}),
-        ("a.jpg", {"progressive": True}),
+        ("a.jpg", {"progressive": True, "keep_rgb": True}),  # which libjpeg-turbo decodes
         ("a.webp", {"lossless": True, "method": 0, "quality": 0}),
     ],
 )

@@ -126,7 +126,7 @@ def _print_summary(result: dict[str, Any]) -> None:
     for name, meaning in (
         ("built", "built"),
         ("already_there", "already there"),
-        ("not_eligible", "not eligible (such as PNG, progressive or very small JPEG)"),
+        ("not_eligible", "not eligible (such as PNG, or CMYK or very small JPEG)"),
         ("unreadable", "unreadable"),
     ):
         say(f"  {result[name]:>{width},} {meaning}")
