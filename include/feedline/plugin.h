@@ -221,6 +221,9 @@ typedef struct fl_plugin_api {
     void (*put_record)(fl_plugin_call *call, const void *key, size_t key_bytes, const void *data,
                        size_t size_bytes);
 
+    /* Draws `count` numbers from the standard normal distribution, the same on every CPU. */
+    void (*draw_normals)(fl_plugin_call *call, float *out, size_t count);
+
     /* Files in ranges. In `describe`, an operation says which field it takes so: bytes, or a
      * Hugging Face struct. Feedline then leaves that file unread where it can, with no need for a
      * `plan`. The field stays unless the operation removes it, and is then read whole in the end.

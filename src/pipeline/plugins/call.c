@@ -3,6 +3,7 @@
 
 #include "io/providers/remote.h"
 #include "io/store.h"
+#include "kernels/color.h"
 #include "pipeline/dataset.h"
 
 #include <stdarg.h>
@@ -290,6 +291,16 @@ static double draw_uniform(fl_plugin_call *call) {
     return fl_rng_uniform(rng_of(call), 0, 1);
 }
 
+static void draw_normals(fl_plugin_call *call, float *out, size_t count) {
+    const fl_color_kernels *kernels = fl_color_kernels_for(fl_isa_active());
+    uint64_t key = fl_rng_next(rng_of(call));
+    float block[FL_NOISE_BLOCK];
+    for (size_t done = 0; done < count; done += FL_NOISE_BLOCK) {
+        kernels->noise(key, (uint32_t)(done / FL_NOISE_BLOCK), block);
+        memcpy(out + done, block, FL_MIN(count - done, FL_NOISE_BLOCK) * sizeof *block);
+    }
+}
+
 /* ---- Planned reads ---- */
 
 static fl_status read_later(fl_plugin_call *call, const char *name, const fl_plugin_extent *given) {
@@ -407,4 +418,5 @@ const fl_plugin_api fl_plugin_functions = {sizeof(fl_plugin_api),
                                            chunk,
                                            thread_state,
                                            get_record,
-                                           .put_record = put_record};
+                                           .put_record = put_record,
+                                           .draw_normals = draw_normals};
