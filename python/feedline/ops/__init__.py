@@ -5,9 +5,10 @@ One that torchvision also has takes the same arguments and means the same. Image
 """
 
 from feedline._pipeline.op import Op
-from feedline.ops import _augment, _detection, _files, _image, _text
+from feedline.ops import _augment, _detection, _features, _files, _image, _text
 from feedline.ops._augment import *
 from feedline.ops._detection import *
+from feedline.ops._features import *
 from feedline.ops._files import *
 from feedline.ops._image import *
 from feedline.ops._text import *
@@ -15,6 +16,7 @@ from feedline.ops._text import *
 __all__ = ["Op"]
 __all__ += _augment.__all__
 __all__ += _detection.__all__
+__all__ += _features.__all__
 __all__ += _files.__all__
 __all__ += _image.__all__
 __all__ += _text.__all__
