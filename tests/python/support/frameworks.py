@@ -5,7 +5,7 @@ import os
 
 FRAMEWORKS = {
     *("accelerate", "albumentations", "cv2", "datasets", "jax", "lightning", "open_clip", "ray"),
-    *("pandas", "polars", "sklearn"),
+    *("kaldi_native_fbank", "pandas", "polars", "sklearn", "torchaudio"),
     *("timm", "torch", "torchdata", "torchvision", "transformers"),
 }
 
