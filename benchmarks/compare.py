@@ -18,6 +18,7 @@ import common
 import inputs
 import numpy as np
 import report
+from loaders.harness import STD, UNABLE
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build"
@@ -26,6 +27,7 @@ BUILD = HERE.parent / "build"
 LOADERS = {
     "feedline": ("feedline", {}),
     "dali": ("dali", {}),
+    "turboloader": ("turboloader", {}),
     "torch-pillow": ("torch", {"decoder": "pillow"}),
     "torch-torchvision": ("torch", {"decoder": "torchvision"}),
     "tfdata": ("tfdata", {}),
@@ -54,6 +56,12 @@ class Loader:
     def installed(self, args):
         return self.python(args) is not None
 
+    def does(self, recipe):
+        if recipe == "cifar":
+            return self.name in CIFAR_LOADERS
+        # TurboLoader's fused pass has no resize that keeps the shape, and no centre crop.
+        return recipe == "train" or self.name != "turboloader"
+
 
 @dataclass
 class Case:
@@ -64,6 +72,10 @@ class Case:
 
 class RunFailed(Exception):
     pass
+
+
+class Unable(RunFailed):
+    """The loader has no decoder for the files."""
 
 
 def parse_loader(text):
@@ -110,7 +122,7 @@ def parse_arguments():
 
 def make_cases(args):
     cases = []
-    for sources, resave in ((args.photos, False), (args.resaved, True)):
+    for sources, resave in ((args.photos, False), (args.resaved, "420q75")):
         for source in sources:
             folder = inputs.make_copies(source, args.work_dir, copies=args.copies, resave=resave)
             name = folder.name.rpartition("-")[0]
@@ -120,7 +132,21 @@ def make_cases(args):
     return cases
 
 
-def run_once(args, case, loader, seed, save_batch=None):
+def start_afresh(args, loader, job, variables):
+    """Runs the loader's script, and returns its exit status and its output."""
+    process = subprocess.run(
+        [loader.python(args), HERE / "loaders" / f"run_{loader.family}.py", json.dumps(job)],
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    return process.returncode, process.stdout
+
+
+def run_once(args, case, loader, seed, save_batch=None, start=start_afresh):
     """One fresh process with an empty Feedline cache. Returns its passes."""
     batch_size = args.batch_size or (256 if case.recipe == "cifar" else 64)
     if case.folder:
@@ -141,17 +167,10 @@ def run_once(args, case, loader, seed, save_batch=None):
         if loader.family in ("spdl", "ffcv"):
             # Their extensions do not say where FFmpeg, OpenCV and libjpeg-turbo are.
             variables["LD_LIBRARY_PATH"] = str(args.peers_dir.resolve() / loader.family / "lib")
-        process = subprocess.run(
-            [loader.python(args), HERE / "loaders" / f"run_{loader.family}.py", json.dumps(job)],
-            env=os.environ | variables,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        if process.returncode:
-            raise RunFailed(f"exit status {process.returncode}\n{process.stdout[-3000:]}")
+        status, output = start(args, loader, job, variables)
+        if status:
+            failure = Unable if status == UNABLE else RunFailed
+            raise failure(f"exit status {status}\n{output[-3000:]}")
         shared = {
             "dataset": case.dataset,
             "recipe": case.recipe,
@@ -171,7 +190,7 @@ def compare_rates(args, cases, loaders):
         writer = csv.DictWriter(file, COLUMNS)
         writer.writeheader()
         for case in cases:
-            able = [one for one in loaders if case.folder or one.name in CIFAR_LOADERS]
+            able = [one for one in loaders if one.does(case.recipe)]
             for number, loader in common.alternate(able, args.rounds):
                 run = f"{case.dataset} {case.recipe} {number + 1}/{args.rounds} {loader.label}"
                 try:
@@ -191,7 +210,6 @@ def compare_rates(args, cases, loaders):
 
 def compare_pixels(args, cases, loaders):
     """Prints how far each loader's first batch is from that of torchvision with Pillow."""
-    from loaders.harness import STD
 
     def first_batch(case, loader):
         with tempfile.NamedTemporaryFile(dir=args.work_dir, suffix=".npy") as file:
@@ -202,7 +220,7 @@ def compare_pixels(args, cases, loaders):
     print("| Dataset | Loader | Mean difference, in levels | Largest |\n|---|---|---:|---:|")
     for case in cases:
         expected = first_batch(case, parse_loader("torch-pillow"))
-        for loader in loaders:
+        for loader in (one for one in loaders if one.does(case.recipe)):
             levels = np.abs(first_batch(case, loader) - expected) * np.array(STD) * 255
             print(f"| {case.dataset} | {loader.label} | {levels.mean():.3f} | {levels.max():.0f} |")
 

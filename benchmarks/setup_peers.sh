@@ -4,12 +4,13 @@ set -euo pipefail
 
 usage() {
     cat <<'END'
-usage: benchmarks/setup_peers.sh [--dir FOLDER] [--torch-from PYTHON] [torch] [tfdata] [dali] [spdl] [ffcv]
+usage: benchmarks/setup_peers.sh [--dir FOLDER] [--torch-from PYTHON] [torch] [tfdata] [dali]
+                                 [turboloader] [spdl] [ffcv]
 
   --dir FOLDER         where the environments go (default: $FEEDLINE_PEERS_DIR, else build/peers)
   --torch-from PYTHON  borrow PyTorch and torchvision from this Python 3.11, and skip their download
 
-With no names it installs all five. dali and ffcv need micromamba; ffcv also needs a C++ compiler.
+With no names it installs all six. spdl and ffcv need micromamba; ffcv also needs a C++ compiler.
 END
 }
 
@@ -20,13 +21,13 @@ while (($#)); do
     case $1 in
     --dir) dir=${2:?--dir needs a folder} && shift ;;
     --torch-from) torch_from=${2:?--torch-from needs a Python} && shift ;;
-    torch | tfdata | dali | spdl | ffcv) peers+=("$1") ;;
+    torch | tfdata | dali | turboloader | spdl | ffcv) peers+=("$1") ;;
     -h | --help) usage && exit 0 ;;
     *) usage >&2 && exit 2 ;;
     esac
     shift
 done
-((${#peers[@]})) || peers=(torch tfdata dali spdl ffcv)
+((${#peers[@]})) || peers=(torch tfdata dali turboloader spdl ffcv)
 mkdir -p "$dir"
 dir=$(cd "$dir" && pwd)
 
@@ -65,9 +66,17 @@ install_tfdata() {
 }
 
 install_dali() {
-    # The build is linked against CUDA, but its CPU operators need neither a GPU nor a driver.
-    CONDA_OVERRIDE_CUDA=13.0 make_conda nvidia-dali-python numpy
+    # The package is built for CUDA, but its CPU operators need neither a GPU nor a driver.
+    make_venv
+    pip_install 'nvidia-dali-cuda130>=2.4' numpy
     "$env/bin/python" -c 'import nvidia.dali'
+}
+
+install_turboloader() {
+    make_venv
+    add_torch # for its ring of reused buffers
+    pip_install 'turboloader>=2.39'
+    "$env/bin/python" -c 'import turboloader'
 }
 
 install_spdl() {

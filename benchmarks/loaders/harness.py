@@ -22,6 +22,8 @@ CIFAR_ROWS = 50_000
 WARM_UP_SECONDS = 1.0
 # Enough for a loader to have touched every buffer of its ring twice.
 WARM_UP_STEPS = 12
+# The exit status of a loader that has no decoder for the files.
+UNABLE = 3
 
 
 def read_job(**defaults):
@@ -42,7 +44,7 @@ def core_count():
 
 def list_photos(folder):
     """Paths and labels, in the order of torchvision's ImageFolder."""
-    paths = sorted(Path(folder).glob("*/*.jpg"))
+    paths = sorted(Path(folder).glob("*/*"))
     labels = {name: index for index, name in enumerate(sorted({p.parent.name for p in paths}))}
     return [str(p) for p in paths], [labels[p.parent.name] for p in paths]
 

@@ -31,3 +31,16 @@ def test_the_comparison_keeps_every_pass_over_distinct_copies(tmp_path):
     assert len({copy.read_bytes() for copy in copies}) == 10
     for copy in copies:
         np.testing.assert_array_equal(Image.open(copy), Image.open(photo))
+
+
+def test_the_comparison_of_formats_finds_the_recipe_in_feedline_s_batches(tmp_path):
+    photo, work = tmp_path / "photos" / "one.jpg", tmp_path / "work"
+    photo.parent.mkdir()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)).save(photo)
+    command = [sys.executable, COMPARE.with_name("formats.py"), "--photos", photo.parent]
+    command += ["--work-dir", work, "--loaders", "feedline", "--formats", "png", "--copies", "10"]
+    command += ["--batch-size", "32", "--rounds", "1", "--seconds", "0.01"]
+    process = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert process.returncode == 0, process.stderr
+    assert "| png | feedline | Yes |" in process.stdout
+    assert len({copy.read_bytes() for copy in work.glob("photos-png-*/*/*.png")}) == 10
