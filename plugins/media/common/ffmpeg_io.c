@@ -53,6 +53,14 @@ void ffmpeg_forget_message(void) {
     quiet.message[0] = '\0';
 }
 
+bool ffmpeg_has_message(void) {
+    return quiet.message[0];
+}
+
+fl_status ffmpeg_fail_memory(fl_plugin_call *call) {
+    return fl->fail(call, FL_ERR_MEMORY, "out of memory");
+}
+
 fl_status ffmpeg_fail(fl_plugin_call *call, int error, const char *what) {
     /* FFmpeg gives ENOMEM for sizes that a damaged file states, so that is bad data too. */
     fl_status status = error == AVERROR_PATCHWELCOME || error == AVERROR(ENOSYS)
@@ -91,7 +99,8 @@ size_t ffmpeg_copy_bytes(fl_plugin_call *call, const char *field, const fl_plugi
         if (!data || !available_bytes)
             break;
         available_bytes = FFMIN(available_bytes, size_bytes - done);
-        memcpy(out + done, data, available_bytes);
+        if (out)
+            memcpy(out + done, data, available_bytes);
         done += available_bytes;
     }
     return done;
@@ -159,10 +168,6 @@ static int has_missed(void *input) {
     return ((const ffmpeg_input *)input)->has_missed;
 }
 
-static fl_status fail_memory(fl_plugin_call *call) {
-    return fl->fail(call, FL_ERR_MEMORY, "out of memory");
-}
-
 fl_status ffmpeg_open(ffmpeg_input *input, fl_plugin_call *call, const char *field,
                       const fl_plugin_file *file) {
     *input = (ffmpeg_input){.call = call, .field = field, .file = *file};
@@ -175,7 +180,7 @@ fl_status ffmpeg_open(ffmpeg_input *input, fl_plugin_call *call, const char *fie
             avio_alloc_context(buffer, BUFFER_BYTES, 0, input, read_input, NULL, seek_input);
     if (!input->io) {
         av_free(buffer);
-        return fail_memory(call);
+        return ffmpeg_fail_memory(call);
     }
 
     const AVInputFormat *demuxer = NULL;
@@ -192,14 +197,14 @@ fl_status ffmpeg_open(ffmpeg_input *input, fl_plugin_call *call, const char *fie
                         demuxer->name);
 
     if (!(input->format = avformat_alloc_context()))
-        return fail_memory(call);
+        return ffmpeg_fail_memory(call);
     input->format->pb = input->io;
     input->format->io_open = refuse_to_open;
     input->format->interrupt_callback = (AVIOInterruptCB){has_missed, input};
     /* AVI's subtitles may hold a file of any format, which FFmpeg would open. */
     if (!(input->format->format_whitelist = av_strdup(demuxers)) ||
         !(input->format->protocol_whitelist = av_strdup("none")))
-        return fail_memory(call);
+        return ffmpeg_fail_memory(call);
     error = avformat_open_input(&input->format, "", demuxer, NULL);
     if (error < 0 || input->has_missed)
         return ffmpeg_input_fail(input, error, "the file's header is damaged or cut short");
@@ -263,7 +268,18 @@ fl_status ffmpeg_new_decoder(fl_plugin_call *call, enum AVCodecID codec, AVCodec
         return fl->fail(call, FL_ERR_UNSUPPORTED, "the codec is %s, which is not supported",
                         codec == AV_CODEC_ID_NONE ? "unknown" : avcodec_get_name(codec));
     if (!(*out = avcodec_alloc_context3(decoder)))
-        return fail_memory(call);
+        return ffmpeg_fail_memory(call);
     (*out)->thread_count = 1;
+    return FL_OK;
+}
+
+fl_status ffmpeg_set_extradata(fl_plugin_call *call, AVCodecContext *context, const uint8_t *data,
+                               size_t size_bytes) {
+    if (!size_bytes)
+        return FL_OK;
+    if (!(context->extradata = av_mallocz(size_bytes + AV_INPUT_BUFFER_PADDING_SIZE)))
+        return ffmpeg_fail_memory(call);
+    memcpy(context->extradata, data, size_bytes);
+    context->extradata_size = (int)size_bytes;
     return FL_OK;
 }

@@ -58,12 +58,14 @@ const uint8_t *ffmpeg_find_bytes(fl_plugin_call *call, const char *field,
 /* Asks for any number of bytes of an open file. A long stretch comes as several ranges. */
 fl_status ffmpeg_request_bytes(fl_plugin_call *call, const char *field, uint64_t offset,
                                uint64_t size_bytes);
-/* Copies bytes, which may lie in several ranges. Returns how many were there. */
+/* Copies bytes, which may lie in several ranges. Returns how many were there. `out` may be NULL. */
 size_t ffmpeg_copy_bytes(fl_plugin_call *call, const char *field, const fl_plugin_file *file,
                          uint64_t offset, uint8_t *out, size_t size_bytes);
 
 /* A context, not yet opened, for one of the decoders that are allowed. It will start no thread. */
 fl_status ffmpeg_new_decoder(fl_plugin_call *call, enum AVCodecID codec, AVCodecContext **out);
+fl_status ffmpeg_set_extradata(fl_plugin_call *call, AVCodecContext *context, const uint8_t *data,
+                               size_t size_bytes);
 
 /* Between these, FFmpeg prints nothing on this thread, and its first error message is kept. They
  * nest. Messages on other threads, and at other times, go to FFmpeg's own logger as ever. */
@@ -71,10 +73,12 @@ void ffmpeg_quiet_begin(void);
 void ffmpeg_quiet_end(void);
 /* Drops the message that was kept, as it has led to no failure. */
 void ffmpeg_forget_message(void);
+bool ffmpeg_has_message(void);
 
 /* Fails the call with "WHAT: CAUSE", from an AVERROR and the message that was kept. */
 fl_status ffmpeg_fail(fl_plugin_call *call, int error, const char *what);
-/* The same, but FL_PENDING if the cause may be bytes that have yet to be read. */
+fl_status ffmpeg_fail_memory(fl_plugin_call *call);
+/* As ffmpeg_fail(), but FL_PENDING if the cause may be bytes that have yet to be read. */
 fl_status ffmpeg_input_fail(ffmpeg_input *input, int error, const char *what);
 
 #endif

@@ -5,13 +5,14 @@ One that torchvision also has takes the same arguments and means the same. Image
 """
 
 from feedline._pipeline.op import Op
-from feedline.ops import _augment, _detection, _features, _files, _image, _text
+from feedline.ops import _augment, _detection, _features, _files, _image, _text, _video
 from feedline.ops._augment import *
 from feedline.ops._detection import *
 from feedline.ops._features import *
 from feedline.ops._files import *
 from feedline.ops._image import *
 from feedline.ops._text import *
+from feedline.ops._video import *
 
 __all__ = ["Op"]
 __all__ += _augment.__all__
@@ -20,3 +21,4 @@ __all__ += _features.__all__
 __all__ += _files.__all__
 __all__ += _image.__all__
 __all__ += _text.__all__
+__all__ += _video.__all__

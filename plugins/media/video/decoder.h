@@ -1,0 +1,13 @@
+/* Decodes runs of packets on this thread's decoder, and checks each frame against the index. */
+#ifndef MEDIA_VIDEO_DECODER_H
+#define MEDIA_VIDEO_DECODER_H
+
+#include "video/color.h"
+#include "video/runs.h"
+
+/* Puts each wanted frame in its place of the clip field `into`. */
+fl_status video_decode(const video_file *video, const video_index *index, const video_runs *runs,
+                       color_kernel *kernel, const char *into);
+void video_release_decoder(void *thread_state);
+
+#endif
