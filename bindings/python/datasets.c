@@ -1,6 +1,7 @@
 /* The fl_dataset_* functions, on capsules. */
 #include "binding.h"
 
+#include "data/clip_type.h"
 #include "pipeline/partners.h"
 
 #include <string.h>
@@ -130,6 +131,18 @@ FL_PY_FUNCTION_OF_DATASET(classes) {
     for (size_t i = 0; list && i < count; i++)
         list = fl_py_append(list, fl_py_from_text(fl_dataset_class_name(data, i)));
     return list;
+}
+
+FL_PY_FUNCTION_OF_DATASET(clips) {
+    PyObject *names = PyList_New(0);
+    if (fl_schema_find(&data->schema, "image"))
+        return names;
+    for (size_t i = 0; names && i < data->schema.count; i++) {
+        const fl_field_spec *spec = &data->schema.fields[i];
+        if (!spec->is_loose && fl_is_clip(&spec->type))
+            names = fl_py_append(names, fl_py_from_text(spec->name));
+    }
+    return names;
 }
 
 FL_PY_FUNCTION_OF_DATASET(schema) {

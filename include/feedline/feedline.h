@@ -310,6 +310,12 @@ FL_API fl_status fl_dataset_batch_groups(const fl_dataset *data, int64_t size, b
 FL_API fl_status fl_dataset_bucket(const fl_dataset *data, int64_t max_tokens,
                                    const char *const *fields, size_t count, fl_dataset **out,
                                    fl_error *err);
+/* The same for recordings, and the rows whose recordings last so many seconds. Both follow an
+ * operation that decodes those, which measures each now. A bad one stays, to fail in its turn. */
+FL_API fl_status fl_dataset_bucket_seconds(const fl_dataset *data, double max_seconds,
+                                           fl_dataset **out, fl_error *err);
+FL_API fl_status fl_dataset_filter_duration(const fl_dataset *data, double minimum, double maximum,
+                                            fl_dataset **out, fl_error *err);
 
 #define FL_NO_LENGTH (-1)
 

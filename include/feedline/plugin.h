@@ -97,7 +97,7 @@ typedef struct fl_plugin_type {
     void (*release_chunk)(void *decoded);
     void (*release_thread_state)(void *thread_state);
 
-    /* For an operation that decodes a recording: how long the one is that `run` would give, at the
+    /* For an operation that decodes a recording: how long that is before any crop is drawn, at the
      * least cost. It is called as `run` is, in rounds, but may not draw, and changes no field.
      * bucket(max_seconds=) and filter_duration() keep the results in the cache folder. */
     fl_status (*measure)(const void *state, fl_plugin_call *call, double *seconds);
@@ -178,7 +178,8 @@ typedef struct fl_plugin_api {
     fl_status (*read_now)(fl_plugin_call *call, const fl_plugin_extent *extent, fl_value *out);
 
     /* Fields. `get` refuses one that is absent, or is not of the type `wanted`, which may be NULL.
-     * In `describe` it gives the type alone, or `wanted` if that is not known yet. */
+     * In `describe` it gives the type alone, or `wanted` if that is not known yet. To an operation
+     * that takes a file, it may give FL_PENDING for the bytes of another; return that. */
     fl_status (*get)(fl_plugin_call *call, const char *name, const fl_value *wanted, fl_value *out);
     /* A batch lists the arrays of a ragged field, and stacks others. Types are of one sample. */
     fl_status (*declare)(fl_plugin_call *call, const char *name, const fl_value *type,

@@ -10,7 +10,7 @@ from feedline._sources.arrow import arrow
 from feedline._sources.cache import local_path, set_cache_tiers
 from feedline._sources.cache import open as open
 from feedline._sources.coco import coco, ssd300_anchors
-from feedline._sources.files import files, image_folder, manifest
+from feedline._sources.files import audio_folder, files, image_folder, manifest, video_folder
 from feedline._sources.parquet import parquet
 from feedline._sources.records import lines, lmdb, tfrecord
 from feedline._sources.shards import webdataset
@@ -35,6 +35,7 @@ __all__ = [
     "SharedList",
     "arrays",
     "arrow",
+    "audio_folder",
     "check",
     "coco",
     "concat",
@@ -56,6 +57,7 @@ __all__ = [
     "ssd300_anchors",
     "tfrecord",
     "tokens",
+    "video_folder",
     "webdataset",
     "yolo",
 ]

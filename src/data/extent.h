@@ -20,12 +20,21 @@ static inline bool fl_revision_equals(fl_revision a, fl_revision b) {
     return a.size_bytes == b.size_bytes && a.tag == b.tag;
 }
 
+/* With no data if memory ran out. */
+static inline fl_bytes fl_revision_as_bytes(fl_revision revision, fl_arena *arena) {
+    return (fl_bytes){(const uint8_t *)fl_arena_copy(arena, &revision, sizeof revision),
+                      sizeof revision};
+}
+
 typedef struct fl_extent {
     const char *uri;
     uint64_t offset;
     uint64_t size_bytes;  /* or FL_WHOLE_OBJECT */
     fl_revision revision; /* if it is known, a read of any other is FL_ERR_CHANGED */
     bool is_sequential;   /* the bytes around these will be wanted soon */
+    /* With a size of 0: a read gives the bytes of the object's fl_revision. That of a pipe has no
+     * tag. */
+    bool gives_revision;
 } fl_extent;
 
 /* A task that reads, and takes no thread while it waits for the network. */

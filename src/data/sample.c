@@ -134,7 +134,7 @@ const void *fl_sample_chunk(const fl_sample *sample, fl_chunk_key key) {
 
 bool fl_sample_needs_fetch(const fl_sample *sample) {
     for (size_t i = 0; i < sample->count; i++)
-        if (sample->fields[i].extent.uri)
+        if (fl_field_needs_fetch(&sample->fields[i]))
             return true;
     return sample->partner && fl_sample_needs_fetch(sample->partner);
 }

@@ -12,14 +12,32 @@
 #include "data/extent.h"
 #include "data/value.h"
 
+/* What the next fetch does with a field's extent. */
+typedef enum fl_fetching {
+    FL_FETCH_BYTES,
+    FL_FETCH_REVISION, /* finds that, and then nothing; or the bytes, if ranges will not do */
+    FL_FETCH_NOTHING,  /* the field is *held* for an operation that reads it in ranges */
+} fl_fetching;
+
 typedef struct fl_field {
     const char *name;
     fl_value value;
     fl_extent extent; /* while `uri` is set, the value is bytes that have yet to be fetched */
+    fl_fetching fetching;
     bool is_kept;     /* the value's data lasts as long as the batch in the making */
     bool is_optional; /* if the extent's file does not exist, the value becomes null */
     bool is_extra;    /* that file is not the sample's own, so an error has to name it */
 } fl_field;
+
+static inline bool fl_field_needs_fetch(const fl_field *field) {
+    return field->extent.uri && field->fetching != FL_FETCH_NOTHING;
+}
+
+/* Leaves a field's extent unread. */
+static inline void fl_field_hold(fl_field *field) {
+    if (field->extent.uri)
+        field->fetching = field->extent.revision.tag ? FL_FETCH_NOTHING : FL_FETCH_REVISION;
+}
 
 /* The size that annotations give an image, which its decoder holds it to. */
 typedef struct fl_stated_size {
@@ -91,6 +109,7 @@ struct fl_sample {
     bool is_sequential; /* the rows around it will be wanted soon */
     /* By the source's fields: those that are dropped unseen, and may be left null. Or NULL. */
     const bool *unused_fields;
+    const bool *taken_fields;            /* likewise: those that may be held */
     const fl_stated_size *stated_size;   /* or NULL */
     struct fl_shared_size *shared_sizes; /* what the operations of together() have met so far */
     /* For a table's `unpack`, and its `load` if it is mapped: where each field of its schema

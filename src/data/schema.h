@@ -26,6 +26,8 @@ typedef struct fl_schema {
     /* The source lists the fields that its first samples have. One that lacks a field when it is
      * needed, or ends with other fields or types, is a bad sample, and not a wrong pipeline. */
     bool is_irregular;
+    bool has_clips; /* an operation has made one, which a function may have moved anywhere */
+    char taken_file[FL_MAX_NAME_BYTES + 1]; /* that the last plug-in's operation reads in ranges */
     fl_roles roles;
     /* The fields that a batch lists even after a function, which leaves their types unknown. */
     char (*listed)[FL_MAX_NAME_BYTES + 1];

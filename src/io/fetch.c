@@ -12,6 +12,7 @@
 enum {
     MOST_READERS = 128,
     MERGED_GAP_BYTES = 16 << 10,
+    TINY_FILE_BYTES = 1024,
     /* On a network file system, even a try that does not wait for data costs a round trip. */
     RETRY_AT_ONCE_EVERY = 8
 };
@@ -31,16 +32,20 @@ static bool are_of_one_object(const fl_extent *a, const fl_extent *b) {
 /* The first field that has yet to be fetched, or NULL. *span also covers the fields near it. */
 static fl_field *next_span(const fl_sample *sample, fl_extent *span) {
     fl_field *first = sample->fields, *end = sample->fields + sample->count;
-    while (first < end && !first->extent.uri)
+    while (first < end && !fl_field_needs_fetch(first))
         first++;
     if (first == end)
         return NULL;
     *span = first->extent;
+    if (first->fetching == FL_FETCH_REVISION) {
+        *span = (fl_extent){span->uri, .gives_revision = true};
+        return first;
+    }
     for (bool has_grown = true; has_grown;) {
         has_grown = false;
         for (const fl_field *field = first + 1; field < end; field++) {
             const fl_extent *other = &field->extent;
-            if (!are_of_one_object(span, other))
+            if (field->fetching != FL_FETCH_BYTES || !are_of_one_object(span, other))
                 continue;
             uint64_t begin = FL_MIN(span->offset, other->offset);
             uint64_t size_bytes =
@@ -62,7 +67,8 @@ static fl_status distribute(fl_sample *sample, fl_field *first, const fl_extent 
     for (fl_field *field = first; field < sample->fields + sample->count; field++) {
         const fl_extent *own = &field->extent;
         fl_bytes part = bytes;
-        if (are_of_one_object(span, own) && own->offset >= span->offset &&
+        if (field->fetching == FL_FETCH_BYTES && are_of_one_object(span, own) &&
+            own->offset >= span->offset &&
             own->offset + own->size_bytes <= span->offset + span->size_bytes)
             part = (fl_bytes){bytes.data + (own->offset - span->offset), own->size_bytes};
         else if (field != first)
@@ -80,13 +86,29 @@ static fl_status distribute(fl_sample *sample, fl_field *first, const fl_extent 
     return FL_OK;
 }
 
+/* A tiny file may be a pointer to the real one, which only a read of all of it shows. */
+static fl_status take_revision(fl_field *field, fl_bytes found, fl_error *err) {
+    fl_extent *extent = &field->extent;
+    fl_revision revision;
+    if (!found.data)
+        return fl_fail_memory(err);
+    memcpy(&revision, found.data, sizeof revision);
+    bool is_as_indexed =
+        !extent->revision.size_bytes || extent->revision.size_bytes == revision.size_bytes;
+    bool has_ranges = revision.tag && revision.size_bytes > TINY_FILE_BYTES && is_as_indexed;
+    field->fetching = has_ranges ? FL_FETCH_NOTHING : FL_FETCH_BYTES;
+    if (has_ranges)
+        extent->revision = revision;
+    return FL_OK;
+}
+
 /* The caller names a sample by its first file, so an error in another has to name that. */
 static fl_status name_file(const fl_sample *sample, const fl_field *failed, fl_status status,
                            fl_error *err) {
-    bool is_other = failed->is_extra;
+    bool is_other = false;
     for (const fl_field *field = sample->fields; field < failed; field++)
         is_other = is_other || field->extent.size_bytes;
-    if (is_other && failed->extent.size_bytes == FL_WHOLE_OBJECT)
+    if (failed->is_extra || (is_other && failed->extent.size_bytes == FL_WHOLE_OBJECT))
         fl_name_uri(err, failed->extent.uri);
     return status;
 }
@@ -106,7 +128,8 @@ static fl_status fetch_own(fl_sample *sample, bool may_wait, fl_async *async, fl
         }
         if (status == FL_OK) {
             io->bytes -= (int64_t)bytes.size; /* the gaps do not count */
-            status = distribute(sample, first, &span, bytes, io, err);
+            status = span.gives_revision ? take_revision(first, bytes, err)
+                                         : distribute(sample, first, &span, bytes, io, err);
         }
         if (status != FL_OK)
             return name_file(sample, first, status, err);
@@ -202,7 +225,7 @@ int fl_fetcher_depth(const fl_fetcher *fetcher) {
 
 static bool has_local_extent(const fl_sample *sample) {
     for (size_t i = 0; i < sample->count; i++)
-        if (sample->fields[i].extent.uri && !fl_is_remote(sample->fields[i].extent.uri))
+        if (fl_field_needs_fetch(&sample->fields[i]) && !fl_is_remote(sample->fields[i].extent.uri))
             return true;
     return sample->partner && has_local_extent(sample->partner);
 }

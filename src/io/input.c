@@ -58,7 +58,8 @@ static void prefetch(fl_input *input) {
     uint64_t end = FL_MIN(input->stored_offset + ahead, input->revision.size_bytes);
     if (end <= start || ahead < LARGEST_PIECE_BYTES)
         return;
-    fl_store_prefetch(&(fl_extent){input->uri, start, end - start, input->revision, true});
+    fl_store_prefetch(
+        &(fl_extent){input->uri, start, end - start, input->revision, .is_sequential = true});
     input->prefetched_offset = end;
 }
 
@@ -80,7 +81,7 @@ static fl_status read_piece(fl_input *input, fl_error *err) {
         prefetch(input);
     fl_arena_reset(&input->arena);
     fl_extent extent = {input->uri, offset, size, input->revision,
-                        input->is_remote || !input->is_sparse};
+                        .is_sequential = input->is_remote || !input->is_sparse};
     FL_TRY(fl_store_read(&extent, true, &input->arena, &input->piece, &input->io, err));
     if (input->piece.size != size)
         return fl_fail(err, FL_ERR_CHANGED, "the file has shrunk while it was read");
@@ -265,7 +266,7 @@ static fl_status seek_line_feed(fl_input *input, uint64_t start, uint64_t end, b
     *is_found = false;
     for (; status == FL_OK && !*is_found && start < end; start += LARGEST_PIECE_BYTES) {
         fl_extent extent = {input->uri, start, FL_MIN(end - start, LARGEST_PIECE_BYTES),
-                            input->revision, true};
+                            input->revision, .is_sequential = true};
         fl_bytes piece;
         fl_arena_reset(&arena);
         status = fl_check_interrupt(err);

@@ -76,7 +76,7 @@ fl_status fl_object_read(fl_object *object, uint64_t offset, void *into, size_t 
     while (*read_bytes < size_bytes && status == FL_OK) {
         fl_extent extent = {object->uri, offset + *read_bytes,
                             FL_MIN(size_bytes - *read_bytes, MAX_READ_BYTES), object->revision,
-                            is_sequential};
+                            .is_sequential = is_sequential};
         fl_bytes bytes;
         status = fl_store_read(&extent, true, &arena, &bytes, NULL, err);
         if (status == FL_OK) {

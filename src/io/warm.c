@@ -86,7 +86,8 @@ static fl_status warm_object(warmer *self, const char *folder, const char *name,
             return fl_fail_memory(err);
         snprintf(part->uri, uri_bytes, "%s%s", folder, name);
         uint64_t size_bytes = FL_MIN(revision.size_bytes - offset, FL_BLOCK_BYTES);
-        part->field.extent = (fl_extent){part->uri, offset, size_bytes, revision, false};
+        part->field.extent =
+            (fl_extent){part->uri, offset, size_bytes, revision, .is_sequential = false};
         part->sample = (fl_sample){.arena = &part->arena, .fields = &part->field, .count = 1};
         part->request.sample = &part->sample;
         fl_lock(&self->lock);

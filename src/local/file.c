@@ -145,13 +145,26 @@ fl_status fl_file_fail_changed(fl_error *err) {
                    "have; build the dataset again");
 }
 
+static fl_status give_revision(const char *path, const struct stat *info, bool may_wait,
+                               fl_arena *arena, fl_bytes *out) {
+    if (!may_wait && fl_stamp_unsettled_ns(info))
+        return FL_PENDING;
+    fl_stamp_settle(info);
+    fl_revision revision =
+        S_ISREG(info->st_mode) ? fl_stamp_revision(path, info) : (fl_revision){0};
+    *out = fl_revision_as_bytes(revision, arena);
+    return FL_OK;
+}
+
 static fl_status read_open_file(int fd, const fl_extent *extent, bool may_wait, fl_arena *arena,
                                 fl_bytes *out, fl_error *err) {
-    if (extent->size_bytes != FL_WHOLE_OBJECT)
+    if (extent->size_bytes != FL_WHOLE_OBJECT && !extent->gives_revision)
         return read_range(fd, extent->offset, extent->size_bytes, may_wait, arena, out, err);
     struct stat info;
     if (fstat(fd, &info) != 0)
         return fl_fail_os(err, errno, "cannot read the file");
+    if (extent->gives_revision)
+        return give_revision(extent->uri, &info, may_wait, arena, out);
     if (S_ISREG(info.st_mode))
         return read_range(fd, 0, (uint64_t)info.st_size, may_wait, arena, out, err);
     if (S_ISFIFO(info.st_mode))

@@ -1,6 +1,7 @@
 #include "ops/op.h"
 
 #include "base/handle.h"
+#include "data/clip_type.h"
 
 #include <string.h>
 
@@ -235,7 +236,8 @@ fl_status fl_check_image_op(const fl_op *op, fl_schema *schema, fl_error *err) {
     FL_TRY(fl_schema_require(schema, op->field, err));
     static const int64_t unknown[] = {FL_FREE_DIM, FL_FREE_DIM, FL_FREE_DIM};
     fl_value type = spec ? spec->type : fl_array_value(FL_UINT8, 3, unknown, NULL);
-    bool is_loose = (!spec || spec->is_loose) && !op->type->ends_view;
+    bool may_be_clip = schema->has_clips || strcmp(op->field, "video") == 0;
+    bool is_loose = (!spec || spec->is_loose) && (!op->type->ends_view || may_be_clip);
     bool is_formatted = type.kind == FL_KIND_ARRAY && type.ndim == 3 && type.dtype >= FL_FLOAT16 &&
                         type.dtype <= FL_FLOAT32;
     if (!op->follows_format || !is_formatted)
@@ -245,10 +247,42 @@ fl_status fl_check_image_op(const fl_op *op, fl_schema *schema, fl_error *err) {
     return fl_schema_put(schema, op->field, type, is_loose, err);
 }
 
+static fl_status check_type(const fl_op *op, fl_schema *schema, fl_error *err) {
+    return op->type->check    ? op->type->check(op, schema, err)
+           : op->type->adjust ? fl_check_image_op(op, schema, err)
+                              : FL_OK;
+}
+
+fl_status fl_op_check_takes_clip(const fl_op *op, const fl_roles *roles, const fl_value *clip,
+                                 fl_error *err) {
+    if (op->type->count_partners || op->type->needs_boxes)
+        return fl_fail(err, FL_ERR_ARGUMENT, "it takes one image, and '%s' is a clip", op->field);
+    if (op->type->reads_placement && clip->ndim > FL_CLIP_DIMS)
+        return fl_fail(err, FL_ERR_ARGUMENT, "'%s' has several clips, each with a crop of its own",
+                       op->field);
+    if (roles->count && strcmp(roles->image, op->field) == 0)
+        return fl_fail(err, FL_ERR_ARGUMENT, "'%s' is a clip, and '%s' cannot follow its frames",
+                       op->field, roles->fields[0].name);
+    return FL_OK;
+}
+
+/* The operation is checked against one frame. */
+static fl_status check_clip(const fl_op *op, fl_schema *schema, fl_field_spec *spec,
+                            fl_error *err) {
+    fl_value clip = spec->type;
+    FL_TRY(fl_op_check_takes_clip(op, &schema->roles, &clip, err));
+    spec->type = fl_frame_type(&clip);
+    FL_TRY(check_type(op, schema, err));
+    spec = fl_schema_find(schema, op->field);
+    spec->type = fl_clip_type(&clip, &spec->type);
+    return FL_OK;
+}
+
 fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err) {
-    fl_status status = op->type->check    ? op->type->check(op, schema, err)
-                       : op->type->adjust ? fl_check_image_op(op, schema, err)
-                                          : FL_OK;
+    fl_field_spec *spec = op->type->adjust ? fl_schema_find(schema, op->field) : NULL;
+    fl_status status = spec && !spec->is_loose && fl_is_clip(&spec->type)
+                           ? check_clip(op, schema, spec, err)
+                           : check_type(op, schema, err);
     if (status != FL_OK)
         fl_error_prefix(err, "%s: ", op->name);
     return status;

@@ -13,6 +13,9 @@
 #include "ops/view.h"
 
 #define FL_MAX_OP_DEPTH 16
+/* With `reads_files`, the file is read into a field of this name and op->field, since the old
+ * op->field may yet be needed. */
+#define FL_PENDING_MARK "\1"
 
 typedef struct fl_op fl_op;
 
@@ -39,6 +42,8 @@ typedef struct fl_op_call {
     int64_t row;        /* in the sample's table */
     bool needs_filters; /* no filter has run on the sample yet */
     fl_map_orientation orientation;
+    bool holds_file;      /* with `reads_files`: a later operation reads op->field in ranges */
+    struct fl_clip *clip; /* where a plug-in's frames go (pipeline/clips.h), or NULL */
 } fl_op_call;
 
 /* A batch in the making. A field whose type the plan fixes is stacked. Any other is a borrowed
@@ -107,7 +112,7 @@ typedef struct fl_op_type {
     bool is_random;
     bool only_moves_fields; /* it can run before the fetch, which may then read less */
     bool needs_no_bytes;    /* it can run before the fetch too, with no `call` */
-    bool reads_files;       /* that its source does not name */
+    bool reads_files;       /* that its source does not name, into op->field */
     bool ends_view;         /* its result is no uint8 image */
     bool holds_ops;         /* its `parse` calls fl_op_hold() */
     bool is_sequence;       /* it does no work itself, and stands for those that it holds */
@@ -150,6 +155,8 @@ typedef struct fl_op_type {
     /* The name that a field has afterwards, or NULL if the operation may use, change or drop it.
      * Without this, it may do so to any field, or with `adjust`, to op->field. */
     const char *(*follow)(const fl_op *op, const char *field);
+    /* For an operation that decodes a recording: its length in seconds, in rounds as `apply`. */
+    fl_status (*measure)(const fl_op *op, fl_sample *sample, double *seconds, fl_error *err);
     void (*close)(fl_op *op);
 } fl_op_type;
 
@@ -212,6 +219,9 @@ fl_op *fl_op_allocate_named(const fl_op_type *type, const char *name, void (*rel
 void fl_op_release(fl_op *op);
 
 fl_status fl_op_check(const fl_op *op, fl_schema *schema, fl_error *err);
+/* Refuses an operation with `adjust` that cannot work on each frame of this clip. */
+fl_status fl_op_check_takes_clip(const fl_op *op, const fl_roles *roles, const fl_value *clip,
+                                 fl_error *err);
 /* These call `reshape`, if there is one, and `adjust`. An operation that reframes sees the sides of
  * its image divided by op->scale. */
 fl_status fl_op_reshape(const fl_op *op, fl_value *type, fl_error *err);

@@ -81,6 +81,15 @@ fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_op
     return FL_OK;
 }
 
+fl_status fl_view_of_frame(fl_view *view, const fl_frame *frame, fl_error *err) {
+    FL_TRY(fl_check_pixel_count(frame->width, frame->height, err));
+    view->frame = frame;
+    view->image.dtype = FL_UINT8;
+    view->image.channels = 3;
+    take_pixels(view, NULL, frame->width, frame->height);
+    return FL_OK;
+}
+
 static bool is_resized(const fl_view *view) {
     return view->resized_width != view->crop.width || view->resized_height != view->crop.height;
 }
@@ -136,6 +145,28 @@ static fl_strip strip_of_pixels(const fl_view *view, fl_rect rect) {
     return strip;
 }
 
+/* In strips that stay in the cache. */
+static fl_status convert_frame(fl_view *view, fl_rect rect, timed_renderer *timed, fl_error *err) {
+    enum {
+        STRIP_ROWS = 32
+    };
+    size_t stride_bytes = fl_round_up((size_t)rect.width + FL_STRIP_SLACK_BYTES, FL_CACHE_LINE);
+    size_t plane_bytes = stride_bytes * STRIP_ROWS;
+    uint8_t *red = fl_arena_alloc(view->arena, 3, plane_bytes);
+    if (!red)
+        return fl_fail_memory(err);
+    uint8_t *const planes[] = {red, red + plane_bytes, red + 2 * plane_bytes};
+    fl_strip strip = {{planes[0], planes[1], planes[2]}, .stride_bytes = stride_bytes};
+    for (; strip.first_row < rect.height; strip.first_row += strip.rows) {
+        strip.rows = FL_MIN(STRIP_ROWS, rect.height - strip.first_row);
+        view->frame->convert(view->frame->user,
+                             (fl_rect){rect.x, rect.y + strip.first_row, rect.width, strip.rows},
+                             planes, stride_bytes);
+        write_strip(timed, &strip);
+    }
+    return FL_OK;
+}
+
 /* `spec` says only where and how the pixels are written. */
 static fl_status render(fl_view *view, fl_render_spec spec, fl_error *err) {
     fl_image *image = &view->image;
@@ -165,6 +196,8 @@ static fl_status render(fl_view *view, fl_render_spec spec, fl_error *err) {
     }
     timed_renderer timed = {renderer, view->env.meter};
     fl_meter_enter(view->env.meter, FL_STAGE_DECODE);
+    if (view->frame)
+        return convert_frame(view, input, &timed, err);
     FL_TRY(fl_image_read(image, input, shrink, (fl_strip_sink){write_strip, &timed}, view->arena,
                          err));
     view->env.meter->counters.images[image->route]++;

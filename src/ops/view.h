@@ -33,17 +33,26 @@ typedef struct fl_placement {
     double x, y, width, height; /* the view's corner, and the whole image's size */
 } fl_placement;
 
+/* An RGB picture whose pixels are made as they are needed, such as a frame of a video. */
+typedef struct fl_frame {
+    int32_t width, height;
+    /* Each row has FL_STRIP_SLACK_BYTES after it, which may be written too. */
+    void (*convert)(const void *user, fl_rect rect, uint8_t *const planes[3], size_t stride_bytes);
+    const void *user;
+} fl_frame;
+
 typedef struct fl_view {
     fl_arena *arena;
     fl_op_env env;
-    fl_sample *sample; /* that it is of, or NULL */
-    fl_image image;    /* the source */
-    fl_bytes encoded;  /* its file, if the source is that as it is stored */
-    bool is_flat;      /* it came as [H, W], with no dimension for channels */
-    bool has_planes;   /* its pixels are as fl_view_of_planes() takes them */
-    bool is_upright;   /* set before decoding, it has the EXIF orientation applied */
-    bool may_shrink;   /* DCT scaling is allowed */
-    fl_rect crop;      /* of the source */
+    fl_sample *sample;     /* that it is of, or NULL */
+    fl_image image;        /* the source */
+    fl_bytes encoded;      /* its file, if the source is that as it is stored */
+    const fl_frame *frame; /* what gives the source's pixels, in place of a file; or NULL */
+    bool is_flat;          /* it came as [H, W], with no dimension for channels */
+    bool has_planes;       /* its pixels are as fl_view_of_planes() takes them */
+    bool is_upright;       /* set before decoding, it has the EXIF orientation applied */
+    bool may_shrink;       /* DCT scaling is allowed */
+    fl_rect crop;          /* of the source */
     int32_t resized_width, resized_height; /* of the crop */
     fl_filter filter;
     fl_rect window; /* of the resized crop; its size is the view's */
@@ -74,6 +83,7 @@ fl_status fl_view_of_pixels(fl_view *view, const fl_value *pixels, const char *f
                             fl_error *err);
 fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_options *options,
                              fl_error *err);
+fl_status fl_view_of_frame(fl_view *view, const fl_frame *frame, fl_error *err);
 
 /* Makes packed planes the source, with no work left to do. They become the view's own, and have a
  * row and FL_STRIP_SLACK_BYTES of zeros after the last. */

@@ -1,6 +1,7 @@
 /* How a dataset is cut into batches. */
 #include "ops/text/token_fields.h"
 #include "order/schedule.h"
+#include "pipeline/durations.h"
 #include "pipeline/image_sizes.h"
 
 #include <inttypes.h>
@@ -130,6 +131,19 @@ fl_status fl_dataset_bucket(const fl_dataset *data, int64_t max_tokens, const ch
     FL_TRY(check_can_plan(data, "bucket", err));
     fl_order *order;
     fl_status status = plan_buckets(data, max_tokens, fields, count, &order, err);
+    if (status == FL_OK)
+        return adopt_batches(data, order, false, out, err);
+    fl_error_prefix(err, "bucket: ");
+    return status;
+}
+
+fl_status fl_dataset_bucket_seconds(const fl_dataset *data, double max_seconds, fl_dataset **out,
+                                    fl_error *err) {
+    *out = NULL;
+    FL_TRY(check_size(data, "bucket", 1, err));
+    FL_TRY(check_can_plan(data, "bucket", err));
+    fl_order *order;
+    fl_status status = fl_order_by_duration(data, max_seconds, &order, err);
     if (status == FL_OK)
         return adopt_batches(data, order, false, out, err);
     fl_error_prefix(err, "bucket: ");

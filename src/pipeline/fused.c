@@ -1,6 +1,8 @@
 /* Takes a sample through a run of image operations that share one view. */
+#include "data/clip_type.h"
 #include "ops/image/decode.h"
 #include "pipeline/alignment.h"
+#include "pipeline/clips.h"
 #include "pipeline/partners.h"
 
 #include <inttypes.h>
@@ -60,47 +62,36 @@ static bool has_depth_map(const fl_plan_op *first) {
     return has && strcmp(first->op->field, first->roles.image) == 0;
 }
 
-/* The target that a view can be written straight into, or NULL. */
-static const fl_target *target_of_view(const fl_place *place, const char *name,
-                                       const fl_view *view) {
+fl_status fl_place_result(const fl_place *place, const char *name, const fl_value *type,
+                          fl_result_place *out, fl_error *err) {
     const fl_target *target = name ? fl_find_target(place->targets, place->count, name) : NULL;
-    if (!target)
-        return NULL;
-    fl_value type = fl_view_type(view);
-    return fl_value_same_type(&type, &target->spec->type) ? target : NULL;
+    *out = (fl_result_place){0};
+    if (target && fl_value_same_type(type, &target->spec->type)) {
+        out->data = target->rows + (size_t)place->index * type->size_bytes;
+        out->is_large = target->is_large;
+        return FL_OK;
+    }
+    if (!name || !place->keep)
+        return FL_OK;
+    fl_stacks *stacks = place->stacks;
+    void *row = stacks ? fl_stacks_row(stacks, name, type->size_bytes, place->index) : NULL;
+    out->is_kept = true;
+    out->is_large = row && type->size_bytes * (size_t)stacks->rows >= FL_LARGE_BUFFER_BYTES;
+    out->data = row ? row : fl_arena_alloc(place->keep, type->size_bytes, 1);
+    return out->data ? FL_OK : fl_fail_memory(err);
 }
 
-/* For a view with no target. NULL if memory ran out. */
-static void *place_to_keep(const fl_place *place, const char *name, const fl_view *view,
-                           bool *is_large) {
-    size_t size_bytes = fl_view_type(view).size_bytes;
-    void *row = place->stacks ? fl_stacks_row(place->stacks, name, size_bytes, place->index) : NULL;
-    *is_large = row && size_bytes * (size_t)place->stacks->rows >= FL_LARGE_BUFFER_BYTES;
-    return row ? row : fl_arena_alloc(place->keep, size_bytes, 1);
-}
-
-fl_status fl_open_fused(const fl_plan *plan, const fl_plan_op *first, size_t count,
-                        const fl_ticket *ticket, fl_view *view, fl_annotations *annotations,
-                        fl_error *err) {
-    fl_sample *sample = view->sample;
-    FL_TRY(open_view(first, sample, view, err));
+static void start_placement(fl_view *view) {
     view->placement = (fl_placement){view->image.width, view->image.height, 0, 0,
                                      view->image.width, view->image.height};
-    FL_TRY(fl_check_left_behind(plan, first, sample, view, err));
-    if (is_annotated(first, sample)) {
-        /* Decoding moves an image to the view's field, and shows whether its masks fit. */
-        bool is_same = fl_op_decodes(first->op, first->roles.image);
-        *annotations = (fl_annotations){.roles = &first->roles,
-                                        .sample = sample,
-                                        .image = is_same ? first->roles.image : first->op->field};
-        view->annotations = annotations;
-        if (is_same || has_depth_map(first))
-            FL_TRY(fl_annotations_open(annotations, view->image.width, view->image.height, err));
-    }
+}
+
+static fl_status adjust_all(const fl_plan *plan, const fl_plan_op *first, size_t count,
+                            const fl_ticket *ticket, fl_view *view, fl_error *err) {
     for (const fl_plan_op *entry = first; entry < first + count; entry++) {
         const fl_op *op = entry->op;
         if (op->together.count)
-            FL_TRY(fl_check_shared_size(entry, sample, view, err));
+            FL_TRY(fl_check_shared_size(entry, view->sample, view, err));
         if (!op->type->adjust)
             continue;
         if (op->type->count_partners)
@@ -116,24 +107,50 @@ fl_status fl_open_fused(const fl_plan *plan, const fl_plan_op *first, size_t cou
     return FL_OK;
 }
 
+fl_status fl_adjust_frame(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
+                          fl_view *view, fl_error *err) {
+    start_placement(view);
+    return adjust_all(plan, first, first->fused_count, ticket, view, err);
+}
+
+fl_status fl_open_fused(const fl_plan *plan, const fl_plan_op *first, size_t count,
+                        const fl_ticket *ticket, fl_view *view, fl_annotations *annotations,
+                        fl_error *err) {
+    fl_sample *sample = view->sample;
+    FL_TRY(open_view(first, sample, view, err));
+    start_placement(view);
+    FL_TRY(fl_check_left_behind(plan, first, sample, view, err));
+    if (is_annotated(first, sample)) {
+        /* Decoding moves an image to the view's field, and shows whether its masks fit. */
+        bool is_same = fl_op_decodes(first->op, first->roles.image);
+        *annotations = (fl_annotations){.roles = &first->roles,
+                                        .sample = sample,
+                                        .image = is_same ? first->roles.image : first->op->field};
+        view->annotations = annotations;
+        if (is_same || has_depth_map(first))
+            FL_TRY(fl_annotations_open(annotations, view->image.width, view->image.height, err));
+    }
+    return adjust_all(plan, first, count, ticket, view, err);
+}
+
 fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
                        fl_sample *sample, const fl_place *place, const fl_op_env *env,
                        fl_error *err) {
+    const fl_value *given = first->op->type->open ? NULL : fl_sample_get(sample, first->op->field);
+    if (given && fl_is_clip(given))
+        return fl_run_on_clip(&(fl_clip){plan, first, ticket, place, env, .sample = sample}, *given,
+                              err);
     fl_view view = {.arena = sample->arena, .env = *env, .sample = sample};
     fl_annotations annotations;
     FL_TRY(fl_open_fused(plan, first, first->fused_count, ticket, &view, &annotations, err));
-    const fl_target *target = target_of_view(place, first->final_name, &view);
-    void *out = target ? target->rows + (size_t)place->index * target->spec->type.size_bytes : NULL;
-    bool is_kept = !target && first->final_name && place->keep;
-    bool is_large = target && target->is_large;
-    if (is_kept && !(out = place_to_keep(place, first->final_name, &view, &is_large)))
-        return fl_fail_memory(err);
-    fl_value result;
-    FL_TRY(fl_view_finish(&view, out, is_large, &result, err));
+    fl_value result = fl_view_type(&view);
+    fl_result_place out;
+    FL_TRY(fl_place_result(place, first->final_name, &result, &out, err));
+    FL_TRY(fl_view_finish(&view, out.data, out.is_large, &result, err));
     FL_TRY(fl_sample_put(sample, first->op->field, result, err));
-    fl_sample_find(sample, first->op->field)->is_kept = is_kept;
+    fl_sample_find(sample, first->op->field)->is_kept = out.is_kept;
     if (!view.annotations)
         return FL_OK;
     fl_meter_enter(env->meter, FL_STAGE_TRANSFORM);
-    return fl_annotations_finish(&annotations, is_kept || target ? place->keep : NULL, err);
+    return fl_annotations_finish(&annotations, out.data ? place->keep : NULL, err);
 }

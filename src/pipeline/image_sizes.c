@@ -106,37 +106,11 @@ static fl_status measure_row(void *user, const fl_visited *visited, uint64_t *ou
     return FL_OK;
 }
 
-/* Fills in a new dataset with the rows of one plan, which stops after `op_count` operations. */
-static fl_status take_part(fl_dataset *part, const fl_dataset *data, const fl_plan *plan,
-                           size_t op_count, fl_error *err) {
-    fl_plan base = {
-        .table = plan->table, .first_id = plan->first_id, .schema = plan->table->schema};
-    FL_TRY(fl_plan_extend(part->plans, &base, NULL, err));
-    for (size_t i = 0; i < op_count; i++) {
-        base = part->plans[0];
-        part->plans[0] = (fl_plan){0};
-        fl_status status = fl_plan_extend(part->plans, &base, plan->ops[i].op, err);
-        fl_plan_free(&base);
-        FL_TRY(status);
-    }
-    part->rows = data->rows;
-    if (!data->selection && data->plan_count == 1)
-        return FL_OK;
-    FL_TRY(fl_dataset_start_selection(part, data->rows, err));
-    part->rows = 0;
-    for (int64_t row = 0; row < data->rows; row++)
-        if (fl_dataset_plan(data, fl_dataset_id(data, row)) == plan)
-            part->selection->ids[part->rows++] = fl_dataset_id(data, row);
-    return FL_OK;
-}
-
 /* The sizes of the plan's rows, in turn. */
 static fl_status scan_sizes(const fl_dataset *data, const fl_plan *plan, origin from,
                             uint64_t *sizes, fl_error *err) {
-    fl_dataset *part = fl_dataset_allocate(1);
-    if (!part)
-        return fl_fail_memory(err);
-    FL_TRY(fl_dataset_conclude(take_part(part, data, plan, from.op_count, err), &part, err));
+    fl_dataset *part;
+    FL_TRY(fl_dataset_take_part(data, plan, from.op_count, NULL, &part, err));
     fl_scan scan = {.field = from.fields.count == 1 ? from.fields.at[0] : NULL,
                     .takes_extent = true,
                     .takes_failures = true,

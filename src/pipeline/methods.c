@@ -11,13 +11,14 @@ typedef struct method_params {
     int64_t size;
     bool drop_last, replacement;
     fl_callback filter;
-    double repeats;
+    double repeats, min_seconds, max_seconds;
     fl_length_filter lengths;
     fl_window_options window;
     fl_step_cache_options cache;
 } method_params;
 
-static const method_params defaults = {.lengths = FL_LENGTH_FILTER_INIT,
+static const method_params defaults = {.max_seconds = INFINITY,
+                                       .lengths = FL_LENGTH_FILTER_INIT,
                                        .window = FL_WINDOW_OPTIONS_INIT,
                                        .cache = FL_STEP_CACHE_OPTIONS_INIT};
 
@@ -80,6 +81,12 @@ METHOD(filter_length, false, FIELDS, PARAM("minimum", integer, lengths.minimum, 
     return fl_dataset_filter_length(call->data, &params->lengths, out, err);
 }
 
+METHOD(filter_duration, false, PARAM("minimum", number, min_seconds, ),
+       PARAM("maximum", number, max_seconds, )) {
+    return fl_dataset_filter_duration(call->data, params->min_seconds, params->max_seconds, out,
+                                      err);
+}
+
 METHOD(shuffle, false, PARAM("window", integer, window.window, ),
        PARAM("lanes", integer, window.lanes, ),
        PARAM("window_bytes", integer, window.window_bytes, )) {
@@ -119,4 +126,8 @@ METHOD(batch, false, PARAM("size", integer, size, ), PARAM("drop_last", flag, dr
 METHOD(bucket, false, PARAM("max_tokens", integer, size, ), FIELDS) {
     return fl_dataset_bucket(call->data, params->size, params->fields, params->field_count, out,
                              err);
+}
+
+METHOD(bucket_seconds, false, PARAM("max_seconds", number, max_seconds, .is_required = true)) {
+    return fl_dataset_bucket_seconds(call->data, params->max_seconds, out, err);
 }

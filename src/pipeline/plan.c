@@ -3,7 +3,9 @@
 #include "base/printable.h"
 #include "ops/text/token_fields.h"
 #include "pipeline/alignment.h"
+#include "pipeline/clips.h"
 #include "pipeline/derived_table.h"
+#include "pipeline/held_files.h"
 #include "pipeline/partners.h"
 #include "pipeline/plugin_results.h"
 
@@ -153,6 +155,7 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
     }
     fuse(plan);
     fl_orient_maps(plan);
+    FL_TRY(fl_find_taken_files(plan, err));
     return find_unused_fields(plan, err);
 }
 
@@ -161,6 +164,7 @@ void fl_plan_free(fl_plan *plan) {
         fl_plan_op_free(&plan->ops[i]);
     fl_free(plan->ops);
     fl_free(plan->unused_fields);
+    fl_free(plan->taken_fields);
     fl_schema_free(&plan->schema);
     fl_table_release(plan->table);
 }
@@ -212,6 +216,7 @@ static fl_status load(const fl_plan *plan, int64_t id, const fl_ticket *ticket,
                           .is_irregular = plan->table->schema.is_irregular,
                           .is_sequential = ticket->is_sequential,
                           .unused_fields = plan->unused_fields,
+                          .taken_fields = plan->taken_fields,
                           .random_key = ticket->random_key};
     if (plan->table->ops->stream)
         return FL_OK;
@@ -248,7 +253,8 @@ static fl_op_call call_of(const fl_plan_op *entry, const fl_ticket *ticket, int6
         env,
         row,
         ticket->record && ticket->record->needs_filters,
-        entry->orientation};
+        entry->orientation,
+        .holds_file = entry->holds_file};
 }
 
 static fl_status note_extents(fl_sample *sample, const fl_sample *of, fl_error *err) {
@@ -283,6 +289,8 @@ fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket
         FL_TRY(fl_name_failure(op, status, err));
         FL_TRY(note_later_files(plan, sample, err));
     }
+    if (plan->taken_fields)
+        fl_hold_files(plan, sample);
     return plan->partnered ? fl_start_partners(plan, ticket, sample, err) : FL_OK;
 }
 
@@ -329,6 +337,28 @@ static fl_status unpack(const fl_plan *plan, const fl_record *record, fl_sample 
                                      (fl_bytes){record->data, record->size_bytes}, sample, err);
 }
 
+/* A plug-in's operation, and those that are fused with its clip. It advances the sample. */
+static fl_status run_plugin(const fl_plan *plan, const fl_plan_op *entry, const fl_ticket *ticket,
+                            fl_sample *sample, const fl_place *place, const fl_op_env *env,
+                            fl_error *err) {
+    const fl_op *op = entry->op;
+    fl_op_call call = call_of(entry, ticket, sample->id - plan->first_id, env);
+    fl_clip clip = {plan, entry, ticket, place, env, .sample = sample};
+    call.clip = &clip;
+    fl_status status = op->type->apply(op, sample, &call, err);
+    if (status == FL_OK)
+        status = fl_clip_stand_in(&clip, err);
+    bool has_other_fields = sample->done_ops + 1 < plan->planning_count || clip.fused_count;
+    if (status == FL_OK)
+        status = fl_check_plugin_sample(entry->results, sample, has_other_fields, err);
+    if (status == FL_OK)
+        fl_clip_finish(&clip);
+    fl_clip_free(&clip);
+    FL_TRY(fl_name_failure(op, count_round(plan, sample, status, err), err));
+    sample->done_ops += 1 + clip.fused_count;
+    return fl_release_files(plan, sample) ? FL_PENDING : FL_OK;
+}
+
 fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *sample,
                       const fl_place *place, const fl_op_env *env, fl_error *err) {
     if (sample->done_depth < plan->table->depth && !plan->table->ops->stream) {
@@ -348,6 +378,10 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
             plan->partnered < entry + entry->fused_count)
             FL_TRY(fl_name_failure(plan->partnered->op,
                                    fl_run_partners(plan, ticket, sample, env, err), err));
+        if (entry->results) {
+            FL_TRY(run_plugin(plan, entry, ticket, sample, place, env, err));
+            continue;
+        }
         if (entry->fused_count) {
             /* Decoders take much memory, and hold no lock while they ask for it. */
             sample->arena->may_wait = true;
@@ -358,9 +392,6 @@ fl_status fl_plan_run(const fl_plan *plan, const fl_ticket *ticket, fl_sample *s
             fl_op_call call = call_of(entry, ticket, sample->id - plan->first_id, env);
             sample->keep = sample->done_ops + 1 == plan->op_count ? place->keep : NULL;
             fl_status status = op->type->apply(op, sample, &call, err);
-            if (status == FL_OK && entry->results)
-                status = fl_check_plugin_sample(entry->results, sample,
-                                                sample->done_ops + 1 < plan->planning_count, err);
             FL_TRY(fl_name_failure(op, count_round(plan, sample, status, err), err));
         }
         sample->done_ops += FL_MAX(entry->fused_count, 1);

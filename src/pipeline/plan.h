@@ -13,6 +13,7 @@ typedef struct fl_plan_op {
     uint64_t key;          /* stands for the operation's name and occurrence in its random draws */
     fl_roles roles;        /* of the fields that it gets */
     bool may_leave_behind; /* it moves pixels, and may get a mask or boxes with no role */
+    bool holds_file;       /* as in fl_op_call */
     fl_map_orientation orientation; /* with `decodes_map` */
     /* For the first of a run of image operations that share one view: */
     size_t fused_count;
@@ -40,6 +41,7 @@ typedef struct fl_plan {
     bool has_cache;         /* an operation has `load_cached` */
     bool skips_source;      /* all its fields are tokens from the cache, so nothing is read */
     bool *unused_fields;    /* as in fl_sample */
+    bool *taken_fields;     /* likewise */
     fl_schema schema;       /* after the last operation */
     /* The operation that takes partners, or NULL. */
     const fl_plan_op *partnered;
@@ -112,6 +114,21 @@ fl_status fl_run_fused(const fl_plan *plan, const fl_plan_op *first, const fl_ti
 fl_status fl_open_fused(const fl_plan *plan, const fl_plan_op *first, size_t count,
                         const fl_ticket *ticket, fl_view *view, fl_annotations *annotations,
                         fl_error *err);
+
+/* The same for a view of one frame of a clip, which is open already. */
+fl_status fl_adjust_frame(const fl_plan *plan, const fl_plan_op *first, const fl_ticket *ticket,
+                          fl_view *view, fl_error *err);
+
+/* Where the result of fused operations is written. */
+typedef struct fl_result_place {
+    void *data;    /* in the batch, or kept for it; NULL if it has to be neither */
+    bool is_kept;  /* as in fl_field */
+    bool is_large; /* as in fl_target */
+} fl_result_place;
+
+/* `name` is the field's `final_name`. */
+fl_status fl_place_result(const fl_place *place, const char *name, const fl_value *type,
+                          fl_result_place *out, fl_error *err);
 
 /* Passes `status` on, and puts the operation's name before a failure's message. */
 fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err);

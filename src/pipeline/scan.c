@@ -172,6 +172,37 @@ fl_status fl_dataset_scan(const fl_dataset *data, const fl_scan *scan, fl_error 
     return status;
 }
 
+static fl_status fill_part(fl_dataset *part, const fl_dataset *data, const fl_plan *plan,
+                           size_t op_count, fl_op *added, fl_error *err) {
+    fl_plan base = {
+        .table = plan->table, .first_id = plan->first_id, .schema = plan->table->schema};
+    FL_TRY(fl_plan_extend(part->plans, &base, NULL, err));
+    for (size_t i = 0; i < op_count + (added != NULL); i++) {
+        base = part->plans[0];
+        part->plans[0] = (fl_plan){0};
+        fl_status status =
+            fl_plan_extend(part->plans, &base, i < op_count ? plan->ops[i].op : added, err);
+        fl_plan_free(&base);
+        FL_TRY(status);
+    }
+    part->rows = data->rows;
+    if (!data->selection && data->plan_count == 1)
+        return FL_OK;
+    FL_TRY(fl_dataset_start_selection(part, data->rows, err));
+    part->rows = 0;
+    for (int64_t row = 0; row < data->rows; row++)
+        if (fl_dataset_plan(data, fl_dataset_id(data, row)) == plan)
+            part->selection->ids[part->rows++] = fl_dataset_id(data, row);
+    return FL_OK;
+}
+
+fl_status fl_dataset_take_part(const fl_dataset *data, const fl_plan *plan, size_t op_count,
+                               fl_op *added, fl_dataset **out, fl_error *err) {
+    if (!(*out = fl_dataset_allocate(1)))
+        return fl_fail_memory(err);
+    return fl_dataset_conclude(fill_part(*out, data, plan, op_count, added, err), out, err);
+}
+
 /* ---- Keys ---- */
 
 static void add_bytes(fl_hash128 *key, const void *data, size_t size_bytes) {

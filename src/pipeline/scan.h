@@ -32,6 +32,10 @@ typedef struct fl_scan {
     fl_progress *progress; /* or NULL */
 } fl_scan;
 
+/* A dataset to scan: the rows of one plan, which stops after `op_count` operations and then
+ * `added`, unless that is NULL. */
+fl_status fl_dataset_take_part(const fl_dataset *data, const fl_plan *plan, size_t op_count,
+                               fl_op *added, fl_dataset **out, fl_error *err);
 /* Visits each row once, whatever the dataset's order. It refuses to run a random operation. */
 fl_status fl_dataset_scan(const fl_dataset *data, const fl_scan *scan, fl_error *err);
 /* Gives one number a row. They are kept in the cache folder under the dataset's key, unless it has

@@ -20,7 +20,7 @@ from feedline._pipeline.draws import DrawDetector, loop_paused
 from feedline._pipeline.filters import Filter
 from feedline._pipeline.flat_maps import count_results
 from feedline._pipeline.foreign_loader import seed_of_lookup
-from feedline._pipeline.op import Op
+from feedline._pipeline.op import Op, aimed_at
 from feedline._pipeline.process_steps import ProcessFunction
 from feedline._pipeline.steps import Function, added_fields, causes_from, name_of
 from feedline._pipeline.tokenizers import Token, Tokenizer
@@ -242,6 +242,14 @@ class Dataset:
             fields=_names(fields),
         )
 
+    def filter_duration(self, minimum: float = 0, maximum: float | None = None) -> Dataset:
+        """Keeps the recordings of `minimum` to `maximum` seconds. It follows their decoder.
+
+        Only headers are read, where those tell. A bad file stays, and meets `on_error` in its turn.
+        """
+        limits = {"minimum": float(minimum), "maximum": _optional(float, maximum)}
+        return self._then("rows", "filter_duration", **limits)
+
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Dataset:
         """Renames fields, as in `rename(old="new")` or `rename({"old": "new"})`."""
         names = {**(names or {}), **more}
@@ -327,11 +335,15 @@ class Dataset:
             raise ValueError(f"mode must be 'thread', 'process' or 'ahead', not {mode!r}")
         data = self
         for step in steps:
-            data = (
-                Dataset(step._after(data._node))
-                if isinstance(step, Op)
-                else data._map_function(step, mode)
-            )
+            data = data._map_op(step) if isinstance(step, Op) else data._map_function(step, mode)
+        return data
+
+    def _map_op(self, op: Op) -> Dataset:
+        """Where there is one clip and no image, the operations on images work on that."""
+        data = self
+        for part in op._parts:
+            clips = _core.clips(data._handle)
+            data = Dataset((aimed_at(clips[0], part) if len(clips) == 1 else part).on(data._node))
         return data
 
     def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
@@ -453,11 +465,22 @@ class Dataset:
         size, field = operator.index(size), _optional(encode, group_by)
         return self._then("batch", "batch", size=size, drop_last=bool(drop_last), by=field)
 
-    def bucket(self, max_tokens: int, fields: str | Sequence[str] | None = None) -> Dataset:
+    def bucket(
+        self,
+        max_tokens: int | None = None,
+        fields: str | Sequence[str] | None = None,
+        *,
+        max_seconds: float | None = None,
+    ) -> Dataset:
         """Batches of samples with similar lengths, of up to `max_tokens` with their padding.
 
-        `fields` defaults to all fields of tokens. Put `shuffle` before it, and padding after.
+        `fields` defaults to all fields of tokens. For recordings, give `max_seconds` in place of
+        both, after `decode_audio`. Put `shuffle` before it, and padding after.
         """
+        if max_seconds is not None and max_tokens is None and fields is None:
+            return self._then("batch", "bucket_seconds", max_seconds=float(max_seconds))
+        if max_tokens is None or max_seconds is not None:
+            raise TypeError("bucket takes either max_tokens, with any fields, or max_seconds")
         return self._then(
             "batch", "bucket", max_tokens=operator.index(max_tokens), fields=_names(fields)
         )

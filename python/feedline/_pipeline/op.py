@@ -34,6 +34,16 @@ def effect_of(op: Node, field: str) -> Effect:
     return _core.op_traits(native_arguments(op), field)[1]
 
 
+def aimed_at(field: str, op: Node) -> Node:
+    """The operation with that field in place of "image", which is the default."""
+    arguments = dict(op.arguments)
+    if arguments.get("field") == ("image",):
+        arguments["field"] = (field,)
+    if "ops" in arguments:
+        arguments["ops"] = tuple(aimed_at(field, held) for held in arguments["ops"])
+    return Node(op.kind, op.name, arguments)
+
+
 class Op:
     """A native operation. The functions of `feedline.ops` make them."""
 

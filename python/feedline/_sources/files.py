@@ -1,7 +1,8 @@
-"""Sources of image files."""
+"""Sources that have a file for each sample."""
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from feedline._sources.classes import Classes, checked, class_names, encoded, fr
 from feedline._sources.frames import build_frame, categories_of, columns_of
 from feedline._sources.shards import Patterns, patterns
 
-__all__ = ["files", "image_folder", "manifest"]
+__all__ = ["audio_folder", "files", "image_folder", "manifest", "video_folder"]
 
 _LISTED_PATTERN = re.compile(rb"\*|\{\d+\.\.\d+\}|^https?://")
 _NAME_MARKS = re.compile(rb"[\\{}?\[\]]|:(?=:)|(?<=:):")
@@ -40,7 +41,8 @@ def files(
 
     `paths` is a folder, a pattern such as "s3://b/**/*.jpg", or a list of files, folders and
     patterns, which keeps its order. A folder gives its files at any depth, sorted by path.
-    `extensions`, such as (".wav", ".flac") or "images", keeps only those, in any letter case.
+    `extensions`, such as (".wav", ".flac"), "images", "audio" or "videos", keeps only those, in any
+    letter case.
     """
     wanted = None
     if extensions is not None:
@@ -53,13 +55,24 @@ def files(
     return Dataset._open("files", paths=places, extensions=wanted)
 
 
-@builds("source", "image_folder")
-def _build_image_folder(
-    root: bytes, classes: tuple[str, ...] | bool, _refresh: bool = False
+def _build_folder(
+    name: str, root: bytes, classes: tuple[str, ...] | bool, _refresh: bool = False
 ) -> _core.DatasetHandle:
     with listing_progress(root) as progress:
         arguments = {"root": root, "classes": classes, "refresh": bool(_refresh)}
-        return open_source("image_folder", arguments, progress)
+        return open_source(name, arguments, progress)
+
+
+for _name in ("image_folder", "audio_folder", "video_folder"):
+    builds("source", _name)(functools.partial(_build_folder, _name))
+
+
+def _open_folder(
+    name: str, root: Path, classes: Classes, refresh: bool, storage_options: StorageOptions
+) -> Dataset:
+    [root], names = with_options((absolute(root),), storage_options), class_names(classes)
+    data = Dataset._open(name, root=root, classes=encoded(names), _refresh=refresh)
+    return checked(data, root, names)
 
 
 def image_folder(
@@ -76,9 +89,29 @@ def image_folder(
     this folder's as they are. A remote root is listed each time; with `refresh`, by this call
     itself, even if another process is at it or FEEDLINE_LISTING_SECONDS allows a stored listing.
     """
-    [root], names = with_options((absolute(root),), storage_options), class_names(classes)
-    data = Dataset._open("image_folder", root=root, classes=encoded(names), _refresh=refresh)
-    return checked(data, root, names)
+    return _open_folder("image_folder", root, classes, refresh, storage_options)
+
+
+def audio_folder(
+    root: Path,
+    classes: Classes = None,
+    *,
+    refresh: bool = False,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """As `image_folder`, for recordings. The fields are "data" (the file's bytes) and "label"."""
+    return _open_folder("audio_folder", root, classes, refresh, storage_options)
+
+
+def video_folder(
+    root: Path,
+    classes: Classes = None,
+    *,
+    refresh: bool = False,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """As `image_folder`, for videos. The fields are "data" (the file's bytes) and "label"."""
+    return _open_folder("video_folder", root, classes, refresh, storage_options)
 
 
 @builds("source", "frame_manifest")
@@ -97,6 +130,7 @@ def manifest(
     root: Path | None = None,
     classes: Classes = None,
     *,
+    into: str = "image",
     label_delim: str | None = None,
     mask: str | None = None,
     encoding: str | None = None,
@@ -108,7 +142,8 @@ def manifest(
     `path` and `label` name the columns that become "image" and "label"; any others are fields too.
     `mask` names a second column of paths, whose files' bytes become the field "mask". `path` and
     `mask` may instead be templates of columns, such as "train/{id}.jpg". Paths are relative to
-    `root`, or else to the file or the working folder. Any of these may be remote URIs.
+    `root`, or else to the file or the working folder. Any of these may be remote URIs. For
+    recordings and videos, give `into="data"`, which is then the field in place of "image".
 
     Text labels are numbered in sorted order, and a validation or test file takes the classes of the
     training file beside it. `classes` gives the order instead, or with "own", makes a class of each
@@ -145,7 +180,9 @@ def manifest(
         **listed_options((place, root), storage_options),
     }
     if place:
-        return checked(Dataset._open("manifest", file=place, **arguments), place, labels or names)
-    assert root
-    data = Dataset._open("frame_manifest", columns=columns, **arguments)
-    return checked(data, frame_location(root), labels or names)
+        data = checked(Dataset._open("manifest", file=place, **arguments), place, labels or names)
+    else:
+        assert root
+        data = Dataset._open("frame_manifest", columns=columns, **arguments)
+        data = checked(data, frame_location(root), labels or names)
+    return data if into == "image" else data.rename(image=into)

@@ -297,8 +297,8 @@ static void download(fl_fill *fill) {
         uint64_t begin = FL_MAX((fill->pages.first + from) * FL_PAGE_BYTES, spec->begin);
         uint64_t end = FL_MIN((fill->pages.first + to) * FL_PAGE_BYTES, spec->end);
         each->fill = fill;
-        each->transfer.extent =
-            (fl_extent){fill->uri, begin, end - begin, spec->edition.revision, false};
+        each->transfer.extent = (fl_extent){fill->uri, begin, end - begin, spec->edition.revision,
+                                            .is_sequential = false};
         each->transfer.done = on_transferred;
         fl_status status = fl_remote_submit(&each->transfer, &each->transfer.error);
         if (status != FL_OK) {

@@ -395,8 +395,8 @@ static fl_status read_copy(fl_range_read *range, bool may_wait, fl_error *err) {
         !fl_repository_find_copy(range->extent.uri, &revision, path))
         return FL_END;
     range->edition.revision = revision;
-    fl_extent local = {
-        path, range->extent.offset, range->extent.size_bytes, {0, 0}, range->extent.is_sequential};
+    fl_extent local = {path, range->extent.offset, range->extent.size_bytes,
+                       .is_sequential = range->extent.is_sequential};
     fl_status status = fl_file_store.read(&local, may_wait, range->arena, &range->bytes, NULL, err);
     if (status != FL_OK && status != FL_PENDING)
         fl_error_prefix(err, "its copy %s: ", path);
@@ -482,7 +482,9 @@ fl_status fl_range_read_run(fl_range_read *range, fl_error *err) {
 static void give_result(const fl_range_read *range, fl_bytes *out, fl_io *io) {
     if (io)
         fl_io_add(io, &range->io);
-    *out = range->bytes;
+    *out = range->extent.gives_revision && range->bytes.data
+               ? fl_revision_as_bytes(range->edition.revision, range->arena)
+               : range->bytes;
 }
 
 static fl_status read_remote(const fl_extent *extent, bool may_wait, fl_arena *arena, fl_bytes *out,

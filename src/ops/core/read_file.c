@@ -13,9 +13,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* The file is read into a field of this name and `into`, since the old `into` may yet be needed. */
-#define PENDING_MARK "\1"
-
 typedef enum missing_rule {
     MISSING_RAISE,
     MISSING_EMPTY,
@@ -141,7 +138,8 @@ static fl_status parse(fl_op *op, const fl_args *args, fl_error *err) {
     }
     if (params->missing != MISSING_RAISE && !params->replace_count)
         FL_TRY(check_folder(params, &op->arena, err));
-    params->pending_name = fl_arena_print(&op->arena, PENDING_MARK "%s", params->into);
+    op->field = params->into;
+    params->pending_name = fl_arena_print(&op->arena, FL_PENDING_MARK "%s", params->into);
     return params->pending_name ? FL_OK : fl_fail_memory(err);
 }
 
@@ -304,19 +302,23 @@ static fl_status find_uri(const read_params *params, const fl_sample *sample, co
 
 /* ---- Reading --------------------------------------------------------------------------------- */
 
-static fl_status request(const read_params *params, fl_sample *sample, fl_error *err) {
+static fl_status request(const read_params *params, fl_sample *sample, const fl_op_call *call,
+                         fl_error *err) {
     fl_extent extent = {.size_bytes = FL_WHOLE_OBJECT};
     FL_TRY(find_uri(params, sample, &extent.uri, err));
     FL_TRY(fl_sample_append_extent(sample, params->pending_name, extent, err));
-    sample->fields[sample->count - 1].is_optional = params->missing != MISSING_RAISE;
-    sample->fields[sample->count - 1].is_extra = sample->key != NULL;
+    fl_field *field = &sample->fields[sample->count - 1];
+    field->is_optional = params->missing != MISSING_RAISE;
+    field->is_extra = sample->key != NULL;
+    if (call->holds_file && !field->is_optional && !params->is_text)
+        fl_field_hold(field);
     /* A sample of a source without files is known by the first that it reads. */
     return sample->key ? FL_OK : fl_sample_set_file(sample, extent.uri, err);
 }
 
 static bool is_pending(const fl_sample *sample, const char *name) {
     for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++)
-        if (field->name[0] == PENDING_MARK[0] && strcmp(field->name + 1, name) == 0)
+        if (field->name[0] == FL_PENDING_MARK[0] && strcmp(field->name + 1, name) == 0)
             return true;
     return false;
 }
@@ -324,12 +326,11 @@ static bool is_pending(const fl_sample *sample, const char *name) {
 /* Whatever stands in the way now is left to `apply`, which has all the fields. */
 static fl_status plan_reads(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                             fl_error *err) {
-    (void)call;
     const read_params *params = op->params;
     bool must_wait = is_pending(sample, params->into);
     for (size_t i = 0; i < params->form.count; i++)
         must_wait |= is_pending(sample, params->form.at[i].name);
-    fl_status status = must_wait ? FL_END : request(params, sample, err);
+    fl_status status = must_wait ? FL_END : request(params, sample, call, err);
     return status == FL_OK || status == FL_ERR_MEMORY ? status : FL_END;
 }
 
@@ -364,13 +365,23 @@ static fl_status to_text(const read_params *params, fl_arena *arena, fl_value *v
     return status;
 }
 
+static fl_status pass_on_held(const read_params *params, fl_field held, fl_sample *sample,
+                              fl_error *err) {
+    fl_sample_remove(sample, held.name);
+    held.name = params->into;
+    FL_TRY(fl_sample_put(sample, held.name, held.value, err));
+    *fl_sample_find(sample, held.name) = held;
+    return FL_OK;
+}
+
 static fl_status apply(const fl_op *op, fl_sample *sample, const fl_op_call *call, fl_error *err) {
-    (void)call;
     const read_params *params = op->params;
     const fl_field *read = fl_sample_find(sample, params->pending_name);
-    fl_status status = read ? FL_OK : request(params, sample, err);
+    fl_status status = read ? FL_OK : request(params, sample, call, err);
     if (!read && status != FL_END)
         return status == FL_OK ? FL_PENDING : status;
+    if (read && read->extent.uri)
+        return pass_on_held(params, *read, sample, err);
     fl_value value = read ? read->value : fl_bytes_value(FL_KIND_NULL, "", 0);
     fl_sample_remove(sample, params->pending_name);
     if (!value.size_bytes && (value.kind != FL_KIND_NULL || params->missing == MISSING_EMPTY))

@@ -197,7 +197,7 @@ static fl_status adjust_record(const fl_op *op, fl_view *view, fl_rng *rng, fl_e
     const int64_t pairs[][2] = {{at->original_height, at->original_width},
                                 {llround(fmax(at->y, 0)), llround(fmax(at->x, 0))},
                                 {view->window.height, view->window.width}};
-    int64_t *kept = fl_arena_alloc(view->arena, 1, sizeof pairs);
+    int64_t *kept = fl_arena_alloc(view->sample->arena, 1, sizeof pairs);
     if (!kept)
         return fl_fail_memory(err);
     memcpy(kept, pairs, sizeof pairs);

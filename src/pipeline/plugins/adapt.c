@@ -1,6 +1,9 @@
 /* A plug-in's type as a source or an operation. */
 #include "pipeline/plugins/call.h"
 
+#include "io/providers/uri.h"
+#include "pipeline/plugins/ranges.h"
+
 #include <string.h>
 
 static fl_status open_instance(fl_instance *self, const fl_loaded_type *type, void *state,
@@ -51,17 +54,25 @@ static fl_status plan(fl_plugin_call call) {
                               call.instance->type->declared.plan(call.instance->state, &call));
 }
 
+/* Ends a callback that may have asked for another round. */
+static fl_status end_round(fl_plugin_call *call, fl_status status) {
+    call->arena->may_wait = false;
+    if (status == FL_PENDING && !call->must_fail)
+        return FL_PENDING;
+    status = fl_plugin_call_end(call, status);
+    if (status != FL_OK && call->other_file)
+        fl_name_uri(call->err, call->other_file);
+    FL_TRY(status);
+    if (fl_sample_needs_reads(call->sample))
+        return fl_fail(call->err, FL_ERR_ARGUMENT,
+                       "the plug-in asks for a read, and does not return FL_PENDING");
+    fl_drop_ranges(call->sample);
+    return FL_OK;
+}
+
 static fl_status run(fl_plugin_call call) {
     call.arena->may_wait = true;
-    fl_status status = call.instance->type->declared.run(call.instance->state, &call);
-    call.arena->may_wait = false;
-    if (status == FL_PENDING && !call.must_fail)
-        return FL_PENDING;
-    FL_TRY(fl_plugin_call_end(&call, status));
-    if (fl_sample_needs_reads(call.sample))
-        return fl_fail(call.err, FL_ERR_ARGUMENT,
-                       "the plug-in asks for a read, and does not return FL_PENDING");
-    return FL_OK;
+    return end_round(&call, call.instance->type->declared.run(call.instance->state, &call));
 }
 
 /* ---- Sources ---- */
@@ -162,6 +173,7 @@ static fl_status check_op(const fl_op *op, fl_schema *schema, fl_error *err) {
         schema->fields[i].source_index = -1;
         schema->fields[i].is_declared = false;
     }
+    schema->taken_file[0] = '\0';
     return describe(op->instance, schema, err);
 }
 
@@ -172,8 +184,18 @@ static fl_status plan_op(const fl_op *op, fl_sample *sample, const fl_op_call *c
 
 static fl_status apply_op(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                           fl_error *err) {
-    fl_meter_enter(call->env->meter, FL_STAGE_MAP);
-    return run(call_on(op->instance, sample, -1, call->context.random_key, err));
+    fl_meter_enter(call->env->meter, op->type->measure ? FL_STAGE_DECODE : FL_STAGE_MAP);
+    fl_plugin_call own = call_on(op->instance, sample, -1, call->context.random_key, err);
+    own.clip = call->clip;
+    return run(own);
+}
+
+static fl_status measure_op(const fl_op *op, fl_sample *sample, double *seconds, fl_error *err) {
+    const fl_instance *self = op->instance;
+    fl_plugin_call call = call_on(self, sample, -1, 0, err);
+    call.may_draw = false;
+    call.arena->may_wait = true;
+    return end_round(&call, self->type->declared.measure(self->state, &call, seconds));
 }
 
 static fl_status apply_to_batch(const fl_op *op, fl_batch_call *batch, fl_error *err) {
@@ -213,5 +235,6 @@ void fl_adapt_type(fl_loaded_type *type) {
                                 .apply = is_on_batches ? NULL : apply_op,
                                 .apply_batch = is_on_batches ? apply_to_batch : NULL,
                                 .plan_reads = own->plan && !is_on_batches ? plan_op : NULL,
+                                .measure = own->measure && !is_on_batches ? measure_op : NULL,
                                 .close = close_op};
 }

@@ -5,6 +5,8 @@
 #include "io/store.h"
 #include "kernels/color.h"
 #include "pipeline/dataset.h"
+#include "pipeline/plugins/frames.h"
+#include "pipeline/plugins/ranges.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -18,16 +20,17 @@ static fl_status report(fl_plugin_call *call, fl_status status) {
     return status;
 }
 
-static fl_status report_fatal(fl_plugin_call *call, fl_status status) {
+fl_status fl_plugin_fatal(fl_plugin_call *call, fl_status status) {
     call->must_fail |= status != FL_OK;
     return report(call, status);
 }
 
-static bool allows(fl_plugin_call *call, bool is_allowed, const char *function) {
+bool fl_plugin_allows(fl_plugin_call *call, bool is_allowed, const char *function) {
     if (!is_allowed)
-        report_fatal(call, fl_fail(call->err, FL_ERR_ARGUMENT,
-                                   "the plug-in calls %s() where it may not; see feedline/plugin.h",
-                                   function));
+        fl_plugin_fatal(call,
+                        fl_fail(call->err, FL_ERR_ARGUMENT,
+                                "the plug-in calls %s() where it may not; see feedline/plugin.h",
+                                function));
     return is_allowed;
 }
 
@@ -39,7 +42,7 @@ static fl_status fail(fl_plugin_call *call, fl_status status, const char *format
     va_end(arguments);
     bool is_failure = status >= FL_ERR_ARGUMENT && status <= FL_ERR_CONTRACT;
     status = is_failure ? status : FL_ERR_CALLBACK;
-    return report_fatal(call, fl_fail(call->err, status, "%s", message));
+    return fl_plugin_fatal(call, fl_fail(call->err, status, "%s", message));
 }
 
 fl_status fl_plugin_call_end(fl_plugin_call *call, fl_status status) {
@@ -50,7 +53,7 @@ fl_status fl_plugin_call_end(fl_plugin_call *call, fl_status status) {
 
 static void *or_out_of_memory(fl_plugin_call *call, void *memory) {
     if (!memory)
-        report_fatal(call, fl_fail_memory(call->err));
+        fl_plugin_fatal(call, fl_fail_memory(call->err));
     return memory;
 }
 
@@ -69,23 +72,23 @@ static void reserve(fl_plugin_call *call, size_t size_bytes) {
 /* ---- Opening ---- */
 
 static void set_rows(fl_plugin_call *call, int64_t rows) {
-    if (allows(call, call->opening, __func__))
+    if (fl_plugin_allows(call, call->opening, __func__))
         call->opening->rows = rows;
 }
 
 static void set_not_random(fl_plugin_call *call) {
-    if (allows(call, call->opening, __func__))
+    if (fl_plugin_allows(call, call->opening, __func__))
         call->opening->is_random = false;
 }
 
 static void identify(fl_plugin_call *call, const void *data, size_t size_bytes) {
-    if (allows(call, call->opening, __func__))
+    if (fl_plugin_allows(call, call->opening, __func__))
         call->opening->fingerprint = fl_hash_bytes(call->opening->fingerprint, data, size_bytes);
 }
 
 static fl_status from_plugin(fl_plugin_call *call, const fl_plugin_extent *given, fl_extent *out) {
     fl_plugin_extent own = FL_PLUGIN_EXTENT_INIT;
-    FL_TRY(report_fatal(call, fl_read_options(&own, given, call->err)));
+    FL_TRY(fl_plugin_fatal(call, fl_read_options(&own, given, call->err)));
     if (!own.uri)
         return fail(call, FL_ERR_ARGUMENT, "the plug-in reads an extent with no uri");
     *out = (fl_extent){own.uri, own.offset, own.size_bytes,
@@ -115,7 +118,7 @@ static fl_status name_file(fl_plugin_call *call, const char *uri, fl_status stat
 
 static fl_status stat_file(fl_plugin_call *call, const char *uri, fl_plugin_extent *out) {
     fl_instance *self = call->opening;
-    if (!allows(call, self && out->size, "stat") || !(uri = copy_text(call, uri)))
+    if (!fl_plugin_allows(call, self && out->size, "stat") || !(uri = copy_text(call, uri)))
         return call->reported;
     fl_revision revision;
     FL_TRY(name_file(call, uri, fl_store_stat(uri, &revision, call->err)));
@@ -128,7 +131,8 @@ static fl_status stat_file(fl_plugin_call *call, const char *uri, fl_plugin_exte
 
 static fl_status read_now(fl_plugin_call *call, const fl_plugin_extent *given, fl_value *out) {
     fl_extent extent = {.uri = ""};
-    if (!allows(call, call->opening, __func__) || from_plugin(call, given, &extent) != FL_OK)
+    if (!fl_plugin_allows(call, call->opening, __func__) ||
+        from_plugin(call, given, &extent) != FL_OK)
         return call->reported;
     fl_bytes bytes = {0};
     fl_arena_reset(call->read_arena);
@@ -142,7 +146,7 @@ static fl_status read_now(fl_plugin_call *call, const fl_plugin_extent *given, f
 /* Completes a plug-in's type with its size, and refuses one that no field can have. */
 static fl_status check_type(fl_plugin_call *call, const char *name, const fl_value *type,
                             fl_value *out) {
-    FL_TRY(report_fatal(call, fl_check_field_name(name, call->err)));
+    FL_TRY(fl_plugin_fatal(call, fl_check_field_name(name, call->err)));
     bool is_array = type->kind == FL_KIND_ARRAY;
     if ((unsigned)type->kind > FL_KIND_JSON ||
         (is_array && ((unsigned)type->dtype > FL_FLOAT64 || (unsigned)type->ndim > FL_MAX_DIMS)))
@@ -162,7 +166,7 @@ static fl_status find_in_batch(fl_plugin_call *call, const char *name, fl_value 
 
 static fl_status get(fl_plugin_call *call, const char *name, const fl_value *wanted,
                      fl_value *out) {
-    if (!allows(call, !call->opening, __func__) ||
+    if (!fl_plugin_allows(call, !call->opening, __func__) ||
         (wanted && check_type(call, name, wanted, &(fl_value){0}) != FL_OK))
         return call->reported;
     if (call->batch) {
@@ -174,9 +178,13 @@ static fl_status get(fl_plugin_call *call, const char *name, const fl_value *wan
         *out =
             spec && !(spec->is_loose && wanted) ? spec->type : *(wanted ? wanted : FL_BYTES_TYPE);
     } else {
-        const fl_field *field = fl_sample_find(call->sample, name);
+        fl_field *field = fl_sample_find(call->sample, name);
         if (!field)
             return report(call, fl_sample_fail_missing(call->sample, name, call->err));
+        if (field->extent.uri && field->fetching != FL_FETCH_BYTES && call->may_read) {
+            field->fetching = FL_FETCH_BYTES;
+            return FL_PENDING;
+        }
         if (field->extent.uri)
             return fail(call, FL_ERR_ARGUMENT, "the plug-in gets '%s' before it is read", name);
         *out = field->value;
@@ -192,9 +200,10 @@ static fl_status get(fl_plugin_call *call, const char *name, const fl_value *wan
 static fl_status declare(fl_plugin_call *call, const char *name, const fl_value *given,
                          bool is_ragged) {
     fl_value type = {0};
-    if (!allows(call, call->schema, __func__) || check_type(call, name, given, &type) != FL_OK)
+    if (!fl_plugin_allows(call, call->schema, __func__) ||
+        check_type(call, name, given, &type) != FL_OK)
         return call->reported;
-    FL_TRY(report_fatal(call, fl_schema_put(call->schema, name, type, false, call->err)));
+    FL_TRY(fl_plugin_fatal(call, fl_schema_put(call->schema, name, type, false, call->err)));
     fl_field_spec *spec = fl_schema_find(call->schema, name);
     spec->is_ragged = is_ragged && type.kind == FL_KIND_ARRAY;
     spec->is_declared = true;
@@ -209,40 +218,42 @@ static void retire(fl_batch *batch, const char *name) {
 }
 
 static void *allocate_in_batch(fl_plugin_call *call, const char *name, const fl_value *type) {
-    if (!allows(call, type->kind == FL_KIND_ARRAY && type->ndim < FL_MAX_DIMS, "allocate"))
+    if (!fl_plugin_allows(call, type->kind == FL_KIND_ARRAY && type->ndim < FL_MAX_DIMS,
+                          "allocate"))
         return NULL;
     fl_batch *batch = call->batch->batch;
     int64_t shape[FL_MAX_DIMS] = {batch->size};
     memcpy(shape + 1, type->shape, (size_t)type->ndim * sizeof *shape);
     fl_value all = fl_array_value(type->dtype, type->ndim + 1, shape, name);
-    if (report_fatal(call, fl_value_check(&all, name, call->err)) != FL_OK)
+    if (fl_plugin_fatal(call, fl_value_check(&all, name, call->err)) != FL_OK)
         return NULL;
     void *data = NULL;
     retire(batch, name);
-    report_fatal(call, fl_batch_put_array(batch, call->batch->pool, name, all, &data, call->err));
+    fl_plugin_fatal(call,
+                    fl_batch_put_array(batch, call->batch->pool, name, all, &data, call->err));
     return call->must_fail ? NULL : data;
 }
 
 static void *allocate(fl_plugin_call *call, const char *name, const fl_value *type) {
     fl_value value = {0};
-    if (!allows(call, call->sample || call->batch, __func__) ||
+    if (!fl_plugin_allows(call, call->sample || call->batch, __func__) ||
         check_type(call, name, type, &value) != FL_OK)
         return NULL;
     value.data = name; /* any will do for the check, which finds a size that has overflowed */
-    if (report_fatal(call, fl_value_check(&value, name, call->err)) != FL_OK)
+    if (fl_plugin_fatal(call, fl_value_check(&value, name, call->err)) != FL_OK)
         return NULL;
     if (call->batch)
         return allocate_in_batch(call, name, &value);
     void *data = scratch(call, value.size_bytes);
     value.data = data;
     if (data && (name = copy_text(call, name)))
-        report_fatal(call, fl_sample_put(call->sample, name, value, call->err));
+        fl_plugin_fatal(call, fl_sample_put(call->sample, name, value, call->err));
     return call->must_fail ? NULL : data;
 }
 
 static fl_status set(fl_plugin_call *call, const char *name, const fl_value *type,
                      const void *data) {
-    void *copy = allows(call, call->sample, __func__) ? allocate(call, name, type) : NULL;
+    void *copy = fl_plugin_allows(call, call->sample, __func__) ? allocate(call, name, type) : NULL;
     size_t size_bytes = copy ? fl_sample_get(call->sample, name)->size_bytes : 0;
     if (size_bytes)
         memcpy(copy, data, size_bytes);
@@ -254,13 +265,13 @@ static void remove_field(fl_plugin_call *call, const char *name) {
         fl_schema_remove(call->schema, name);
     else if (call->batch)
         retire(call->batch->batch, name);
-    else if (allows(call, call->sample, "remove"))
+    else if (fl_plugin_allows(call, call->sample, "remove"))
         fl_sample_remove(call->sample, name);
 }
 
 static bool seek(fl_plugin_call *call, int64_t index) {
-    bool exists =
-        allows(call, call->batch, __func__) && index >= 0 && index < call->batch->batch->size;
+    bool exists = fl_plugin_allows(call, call->batch, __func__) && index >= 0 &&
+                  index < call->batch->batch->size;
     call->row = exists ? index : call->row;
     return exists;
 }
@@ -268,7 +279,7 @@ static bool seek(fl_plugin_call *call, int64_t index) {
 /* ---- The place and its draws ---- */
 
 static int64_t row(fl_plugin_call *call) {
-    return allows(call, call->sample && call->row >= 0, __func__) ? call->row : 0;
+    return fl_plugin_allows(call, call->sample && call->row >= 0, __func__) ? call->row : 0;
 }
 
 static int32_t round_of(fl_plugin_call *call) {
@@ -307,11 +318,12 @@ static fl_status read_later(fl_plugin_call *call, const char *name, const fl_plu
     fl_extent extent = {.uri = ""};
     fl_value bytes = {0};
     fl_sample *sample = call->sample;
-    if (!allows(call, call->may_read, "read") || from_plugin(call, given, &extent) != FL_OK ||
+    if (!fl_plugin_allows(call, call->may_read, "read") ||
+        from_plugin(call, given, &extent) != FL_OK ||
         check_type(call, name, FL_BYTES_TYPE, &bytes) != FL_OK || !(name = copy_text(call, name)) ||
         !(extent.uri = copy_text(call, extent.uri)))
         return call->reported;
-    FL_TRY(report_fatal(call, fl_sample_put(sample, name, bytes, call->err)));
+    FL_TRY(fl_plugin_fatal(call, fl_sample_put(sample, name, bytes, call->err)));
     fl_sample_find(sample, name)->extent = extent;
     if (!sample->key)
         sample->key = shown(call, sample->file = extent.uri);
@@ -356,10 +368,10 @@ static fl_chunk_key key_of(const fl_plugin_call *call, uint64_t number) {
 static fl_status request_chunk(fl_plugin_call *call, uint64_t number, size_t expected_bytes) {
     const fl_plugin_type *type = &call->instance->type->declared;
     bool has_chunks = type->plan_chunk && type->decode_chunk && type->release_chunk;
-    if (!allows(call, has_chunks && call->may_read && call->may_draw, __func__))
+    if (!fl_plugin_allows(call, has_chunks && call->may_read && call->may_draw, __func__))
         return call->reported;
-    return report_fatal(call, fl_sample_request_chunk(call->sample, key_of(call, number),
-                                                      expected_bytes, call->err));
+    return fl_plugin_fatal(call, fl_sample_request_chunk(call->sample, key_of(call, number),
+                                                         expected_bytes, call->err));
 }
 
 static const void *chunk(fl_plugin_call *call, uint64_t number) {
@@ -368,7 +380,7 @@ static const void *chunk(fl_plugin_call *call, uint64_t number) {
 
 static void **thread_state(fl_plugin_call *call) {
     void (*release)(void *) = call->instance->type->declared.release_thread_state;
-    if (!allows(call, release && call->sample && call->sample->thread_states, __func__))
+    if (!fl_plugin_allows(call, release && call->sample && call->sample->thread_states, __func__))
         return NULL;
     return or_out_of_memory(call, fl_sample_thread_state(call->sample, call->instance, release));
 }
@@ -418,5 +430,12 @@ const fl_plugin_api fl_plugin_functions = {sizeof(fl_plugin_api),
                                            chunk,
                                            thread_state,
                                            get_record,
-                                           .put_record = put_record,
-                                           .draw_normals = draw_normals};
+                                           put_record,
+                                           fl_plugin_take_file,
+                                           fl_plugin_open_file,
+                                           fl_plugin_file_key,
+                                           fl_plugin_request_range,
+                                           fl_plugin_find_range,
+                                           fl_plugin_declare_clip,
+                                           fl_plugin_put_frame,
+                                           draw_normals};

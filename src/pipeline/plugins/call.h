@@ -49,12 +49,19 @@ struct fl_plugin_call {
     fl_rng rng;
     fl_status reported; /* the failure that `err` describes, or FL_OK */
     bool must_fail;     /* whatever the callback returns */
+    struct fl_clip *clip;
+    const char *other_file; /* that it has opened, if that is not the sample's own */
 };
 
 /* The name of a batch's field that has been replaced or removed, until the call ends. */
 #define FL_RETIRED_FIELD ""
 
 extern const fl_plugin_api fl_plugin_functions;
+
+/* For those functions. The first passes on a failure that fails the call, whatever it returns. The
+ * second is false, and fails the call, unless `is_allowed`. */
+fl_status fl_plugin_fatal(fl_plugin_call *call, fl_status status);
+bool fl_plugin_allows(fl_plugin_call *call, bool is_allowed, const char *function);
 
 /* The status of a callback that has returned `status`. */
 fl_status fl_plugin_call_end(fl_plugin_call *call, fl_status status);

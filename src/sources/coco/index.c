@@ -101,7 +101,8 @@ static fl_status build_index(void *user, const fl_index_request *request, fl_err
     fl_status status = FL_OK;
     for (uint64_t at = 0; status == FL_OK && at < self->revision.size_bytes; at += PIECE_BYTES) {
         uint64_t left = self->revision.size_bytes - at;
-        fl_extent extent = {self->uri, at, FL_MIN(left, PIECE_BYTES), self->revision, true};
+        fl_extent extent = {self->uri, at, FL_MIN(left, PIECE_BYTES), self->revision,
+                            .is_sequential = true};
         fl_bytes piece;
         fl_arena_reset(&arena);
         status = fl_progress_report(self->progress, (int64_t)reader.found.image_count, err);

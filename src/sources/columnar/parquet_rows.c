@@ -1,5 +1,6 @@
 /* A field takes up to three rounds: its segments are loaded, unless the table keeps them; a large
- * value's own bytes are read; and those join the rest of their struct. */
+ * value's own bytes are read; and those join the rest of their struct. A value that is held stands
+ * for its whole struct. */
 #include "sources/columnar/parquet_rows.h"
 
 #include "base/search.h"
@@ -60,6 +61,10 @@ static fl_status start_field(const reading *self, size_t index, fl_error *err) {
             field->extent = (fl_extent){file->uri, location.offset, location.stored_bytes,
                                         .revision = file->revision,
                                         .is_sequential = self->sample->is_sequential};
+        const bool *is_taken = self->sample->taken_fields;
+        if (is_taken && is_taken[index] && location.stored_as == FL_STORED_PLAIN &&
+            file->revision.tag)
+            fl_field_hold(field);
     }
     field->value = value;
     if (value.kind != spec->type.kind && fl_spec_is_fixed(spec))
@@ -150,7 +155,7 @@ fl_status fl_parquet_unpack(const fl_table *table, int64_t row, fl_sample *sampl
     if (fl_sample_needs_fetch(sample))
         return FL_PENDING;
     for (size_t i = 0; i < table->schema.count; i++)
-        if (fl_columnar_reads(&self.table->base, sample, i) &&
+        if (fl_columnar_reads(&self.table->base, sample, i) && !sample->fields[i].extent.uri &&
             self.table->files[self.file].fields[i]->is_split)
             FL_TRY(finish_split_field(&self, i, err));
     return FL_OK;

@@ -133,6 +133,7 @@ static fl_status check_folders(const char *root, const fl_listing *listing, fl_p
 /* ---- The listing ----------------------------------------------------------------------------- */
 
 typedef struct opening {
+    const fl_file_kind *kind;
     const char *root;
     fl_progress *progress;
     fl_listing *out;
@@ -151,28 +152,30 @@ static fl_status read_listing(void *user, const fl_cache_entry *entry, fl_error 
 
 static fl_status build_listing(void *user, const fl_index_request *request, fl_error *err) {
     opening *self = user;
-    FL_TRY(fl_listing_walk(self->root, self->progress, self->out, err));
+    FL_TRY(fl_listing_walk(self->kind, self->root, self->progress, self->out, err));
     if (self->out->is_settled && self->out->names.count)
         store(self->out, request);
     return FL_OK;
 }
 
 /* It is copied, not mapped, so nothing that happens to its file later can reach the rows. */
-fl_status fl_listing_open(const char *root, fl_progress *progress, fl_listing *out, fl_error *err) {
+fl_status fl_listing_open(const fl_file_kind *kind, const char *root, fl_progress *progress,
+                          fl_listing *out, fl_error *err) {
     *out = (fl_listing){0};
     struct stat info;
     bool can_check = stat(root, &info) == 0 && fl_stamp_follows_entries(root, &info);
+    uint64_t seed = fl_hash_text(0, kind->name);
     fl_index_request request = {.kind = {"listings", FL_LISTING_VERSION},
-                                .key = can_check ? fl_hash_bytes128(0, root, strlen(root))
+                                .key = can_check ? fl_hash_bytes128(seed, root, strlen(root))
                                                  : FL_NO_INDEX_KEY,
                                 .read = read_listing,
                                 .build = build_listing,
-                                .user = &(opening){root, progress, out}};
+                                .user = &(opening){kind, root, progress, out}};
     return fl_cached_index(&request, &out->entry, err);
 }
 
-fl_status fl_listing_open_remote(const char *root, bool refresh, fl_progress *progress,
-                                 fl_listing *out, fl_error *err) {
+fl_status fl_listing_open_remote(const fl_file_kind *kind, const char *root, bool refresh,
+                                 fl_progress *progress, fl_listing *out, fl_error *err) {
     *out = (fl_listing){0};
     fl_arena arena = {0};
     fl_objects objects = {0};
@@ -186,7 +189,7 @@ fl_status fl_listing_open_remote(const char *root, bool refresh, fl_progress *pr
         err->os_error = ENOENT;
     if (status != FL_OK)
         fl_name_uri(err, root);
-    else if (!fl_listing_from_objects(&objects, out))
+    else if (!fl_listing_from_objects(kind, &objects, out))
         status = fl_fail_memory(err);
     fl_objects_free(&objects);
     fl_arena_free(&arena);

@@ -1,10 +1,12 @@
-/* The images under root/<class>/, in torchvision's order, and their stored form. */
+/* The files of one kind under root/<class>/, in torchvision's order, and their stored form. Here
+ * and in the walk, an image is a file of any such kind. */
 #ifndef FL_SOURCES_FILES_LISTING_H
 #define FL_SOURCES_FILES_LISTING_H
 
 #include "cache/entry.h"
 #include "io/providers/remote.h"
 #include "local/directory.h"
+#include "sources/files/names.h"
 #include "sources/progress.h"
 
 #define FL_LISTING_VERSION 3
@@ -43,10 +45,11 @@ typedef struct fl_listing {
 
 /* Takes the cached listing if no folder has changed. Otherwise it walks, and caches the result.
  * `root` is absolute. On failure too, *out needs fl_listing_free(). */
-fl_status fl_listing_open(const char *root, fl_progress *progress, fl_listing *out, fl_error *err);
+fl_status fl_listing_open(const fl_file_kind *kind, const char *root, fl_progress *progress,
+                          fl_listing *out, fl_error *err);
 /* The same for a remote root, whose listing comes from fl_remote_list_cached(). */
-fl_status fl_listing_open_remote(const char *root, bool refresh, fl_progress *progress,
-                                 fl_listing *out, fl_error *err);
+fl_status fl_listing_open_remote(const fl_file_kind *kind, const char *root, bool refresh,
+                                 fl_progress *progress, fl_listing *out, fl_error *err);
 void fl_listing_free(fl_listing *listing);
 
 /* The folder that holds an image. */
@@ -54,9 +57,10 @@ size_t fl_listing_folder_of(const fl_listing *listing, size_t file);
 size_t fl_listing_memory_bytes(const fl_listing *listing);
 
 /* Reads every folder, into a zeroed listing. */
-fl_status fl_listing_walk(const char *root, fl_progress *progress, fl_listing *out, fl_error *err);
+fl_status fl_listing_walk(const fl_file_kind *kind, const char *root, fl_progress *progress,
+                          fl_listing *out, fl_error *err);
 /* Gives a zeroed listing what a walk would, if the objects were files. False if memory ran out. */
-bool fl_listing_from_objects(const fl_objects *objects, fl_listing *out);
+bool fl_listing_from_objects(const fl_file_kind *kind, const fl_objects *objects, fl_listing *out);
 /* Makes *out a view of stored bytes, which are aligned to 8. False if they break the format. */
 bool fl_listing_parse(fl_bytes stored, fl_listing *out);
 

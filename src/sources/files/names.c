@@ -4,16 +4,51 @@
 
 #define LONGEST_EXTENSION 4
 
-bool fl_is_image_name(fl_slice name) {
-    static const char *const extensions[] = {
-        "jpg", "jpeg", "png", "ppm",  "bmp",  "pgm",  "tif",  "tiff", "webp", /* torchvision's */
-        "gif", "jfif", "jpe", "apng", "avif", "heic", "heif", "jp2",  "j2k",
-        "jxl", "pbm",  "pnm", "qoi",  "tga",  NULL};
+static const char *const image_extensions[] = {
+    "jpg", "jpeg", "png", "ppm",  "bmp",  "pgm",  "tif",  "tiff", "webp", /* torchvision's */
+    "gif", "jfif", "jpe", "apng", "avif", "heic", "heif", "jp2",  "j2k",
+    "jxl", "pbm",  "pnm", "qoi",  "tga",  NULL};
+static const char *const audio_extensions[] = {
+    "wav",  "wave", "flac", "mp3",  "ogg", "oga", "opus", "aac", "m4a",  "m4b", "mp4", "mka",
+    "webm", "aif",  "aiff", "aifc", "au",  "caf", "sph",  "w64", "rf64", "amr", "wma", NULL};
+static const char *const video_extensions[] = {"mp4", "m4v", "mov",  "mkv", "webm", "avi",
+                                               "3gp", "mpg", "mpeg", "mts", "m2ts", "ts",
+                                               "ogv", "flv", "wmv",  NULL};
+
+const fl_file_kind fl_image_files = {
+    "images", "image", "image", "images", "an image", "cat/1.jpg and dog/2.png", image_extensions};
+const fl_file_kind fl_audio_files = {"audio",         "data",     "recording",
+                                     "recordings",    "an audio", "cat/1.wav and dog/2.mp3",
+                                     audio_extensions};
+const fl_file_kind fl_video_files = {
+    "videos", "data", "video", "videos", "a video", "run/1.mp4 and swim/2.avi", video_extensions};
+
+static const fl_file_kind *const kinds[] = {&fl_image_files, &fl_audio_files, &fl_video_files};
+
+const fl_file_kind *fl_file_kind_named(const char *name) {
+    for (size_t i = 0; i < FL_COUNT(kinds); i++)
+        if (strcmp(kinds[i]->name, name) == 0)
+            return kinds[i];
+    return NULL;
+}
+
+bool fl_is_name_of(const fl_file_kind *kind, fl_slice name) {
     for (size_t length = 1; length <= LONGEST_EXTENSION && length < name.size; length++) {
         const char *extension = name.data + name.size - length;
         if (extension[-1] == '.')
-            return fl_slice_matches_any((fl_slice){extension, length}, extensions);
+            return fl_slice_matches_any((fl_slice){extension, length}, kind->extensions);
     }
+    return false;
+}
+
+bool fl_is_image_name(fl_slice name) {
+    return fl_is_name_of(&fl_image_files, name);
+}
+
+bool fl_is_media_name(fl_slice name) {
+    for (size_t i = 0; i < FL_COUNT(kinds); i++)
+        if (fl_is_name_of(kinds[i], name))
+            return true;
     return false;
 }
 

@@ -28,14 +28,6 @@ typedef enum skip_reason {
     SKIP_REASONS
 } skip_reason;
 
-static const char *const skip_words[SKIP_REASONS][2] = {
-    {"file without an image extension", "files without an image extension"},
-    {"image outside the class folders", "images outside the class folders"},
-    {"empty class folder", "empty class folders"},
-    {"link that leads nowhere", "links that lead nowhere"},
-    {"link back to a folder that holds it", "links back to a folder that holds them"},
-};
-
 /* One folder. Only the thread that took it writes to it. */
 typedef struct folder_node {
     struct folder_node *parent;
@@ -57,6 +49,7 @@ typedef struct folder_node {
 } folder_node;
 
 typedef struct folder_walk {
+    const fl_file_kind *kind;
     size_t root_length;
     fl_progress *progress;
     _Atomic int64_t images;
@@ -142,7 +135,7 @@ static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry
                             fl_error *err) {
     if (fl_is_junk_name(entry->name))
         return FL_OK;
-    bool is_image = entry->type != FL_ENTRY_FOLDER && fl_is_image_name(entry->name);
+    bool is_image = entry->type != FL_ENTRY_FOLDER && fl_is_name_of(walk->kind, entry->name);
     bool has_memory;
     if (is_image && node->class_node)
         has_memory = fl_strings_add(&node->names, entry->name);
@@ -155,9 +148,9 @@ static fl_status take_entry(folder_walk *walk, folder_node *node, const fl_entry
                           node->path, entry->name.data);
     else if (entry->type == FL_ENTRY_DANGLING && fl_may_name_folder(entry->name))
         return fl_fail_os(err, ENOENT,
-                          "%s/%s is a link that leads nowhere, so a folder of images may be "
+                          "%s/%s is a link that leads nowhere, so a folder of %s may be "
                           "missing; restore its target, or remove the link",
-                          node->path, entry->name.data);
+                          node->path, entry->name.data, walk->kind->plural);
     else
         has_memory = make_node(walk, node, entry);
     return has_memory ? FL_OK : fl_fail_memory(err);
@@ -286,16 +279,33 @@ static bool sum_skipped(const folder_walk *walk, skipped_entries totals[SKIP_REA
     return true;
 }
 
+static void name_skipped(const fl_file_kind *files, skip_reason reason, bool is_many,
+                         fl_text *note) {
+    const char *s = is_many ? "s" : "", *verb_s = is_many ? "" : "s";
+    if (reason == NOT_IMAGES)
+        fl_text_add(note, "file%s without %s extension", s, files->adjective);
+    else if (reason == ROOT_IMAGES)
+        fl_text_add(note, "%s outside the class folders",
+                    is_many ? files->plural : files->singular);
+    else if (reason == EMPTY_CLASSES)
+        fl_text_add(note, "empty class folder%s", s);
+    else if (reason == DEAD_LINKS)
+        fl_text_add(note, "link%s that lead%s nowhere", s, verb_s);
+    else
+        fl_text_add(note, "link%s back to a folder that holds %s", s, is_many ? "them" : "it");
+}
+
 static bool write_note(const folder_walk *walk, fl_listing_summary *summary) {
     skipped_entries totals[SKIP_REASONS] = {{0}};
     bool has_memory = sum_skipped(walk, totals);
     fl_text note = fl_text_over(summary->note, sizeof summary->note);
     for (int kind = 0; kind < SKIP_REASONS; kind++) {
         size_t count = totals[kind].count;
-        if (count)
-            fl_text_add(&note, "%s%zu %s (%s'%.100s')", note.length ? ", " : "", count,
-                        skip_words[kind][count > 1], count > 1 ? "such as " : "",
-                        totals[kind].example);
+        if (!count)
+            continue;
+        fl_text_add(&note, "%s%zu ", note.length ? ", " : "", count);
+        name_skipped(walk->kind, kind, count > 1, &note);
+        fl_text_add(&note, " (%s'%.100s')", count > 1 ? "such as " : "", totals[kind].example);
     }
     free_skipped(totals);
     return has_memory;
@@ -316,8 +326,9 @@ static bool build_listing(folder_walk *walk, fl_listing *listing) {
 }
 
 /* On failure too, the walk needs close_walk(). */
-static bool open_walk(folder_walk *walk, const char *root, fl_progress *progress) {
-    *walk = (folder_walk){.root_length = strlen(root), .progress = progress};
+static bool open_walk(folder_walk *walk, const fl_file_kind *kind, const char *root,
+                      fl_progress *progress) {
+    *walk = (folder_walk){kind, .root_length = strlen(root), .progress = progress};
     if (!fl_reserve((void *)&walk->nodes, &walk->capacity, 1, sizeof(void *)))
         return false;
     walk->nodes[walk->count++] =
@@ -360,10 +371,11 @@ static fl_status run_walk(folder_walk *walk, fl_listing *out, fl_error *err) {
     return build_listing(walk, out) ? FL_OK : fl_fail_memory(err);
 }
 
-fl_status fl_listing_walk(const char *root, fl_progress *progress, fl_listing *out, fl_error *err) {
+fl_status fl_listing_walk(const fl_file_kind *kind, const char *root, fl_progress *progress,
+                          fl_listing *out, fl_error *err) {
     folder_walk walk;
     fl_status status =
-        open_walk(&walk, root, progress) ? run_walk(&walk, out, err) : fl_fail_memory(err);
+        open_walk(&walk, kind, root, progress) ? run_walk(&walk, out, err) : fl_fail_memory(err);
     close_walk(&walk);
     return status;
 }
@@ -414,12 +426,12 @@ static bool take_keys(folder_walk *walk, const fl_objects *objects) {
     return true;
 }
 
-bool fl_listing_from_objects(const fl_objects *objects, fl_listing *out) {
+bool fl_listing_from_objects(const fl_file_kind *kind, const fl_objects *objects, fl_listing *out) {
     const char *root = "."; /* any will do, as only the paths from it are kept */
     folder_walk walk;
     out->revisions = fl_alloc(objects->names.count, sizeof *out->revisions);
-    bool has_memory = open_walk(&walk, root, NULL) && out->revisions && take_keys(&walk, objects) &&
-                      build_listing(&walk, out);
+    bool has_memory = open_walk(&walk, kind, root, NULL) && out->revisions &&
+                      take_keys(&walk, objects) && build_listing(&walk, out);
     close_walk(&walk);
     return has_memory;
 }

@@ -32,20 +32,20 @@ static fl_slice without_quotes(fl_slice text) {
     return text;
 }
 
-static bool is_image_between(const char *start, const char *end) {
-    return fl_is_image_name(without_quotes(between(start, end)));
+static bool is_path_between(const char *start, const char *end) {
+    return fl_is_media_name(without_quotes(between(start, end)));
 }
 
 /* Makes the line two cells, or one if it has no label. Paths and labels may both hold spaces, so
- * the path ends at its last image extension, or failing that at the line's last space. */
+ * the path ends at its last known extension, or failing that at the line's last space. */
 static void split_line(fl_csv *csv) {
     const char *start = csv->cells[0].data, *end = start + csv->cells[0].size;
-    const char *cut = is_image_between(start, end) ? end : NULL, *last_space = NULL;
+    const char *cut = is_path_between(start, end) ? end : NULL, *last_space = NULL;
     for (const char *at = end - 1; !cut && at > start; at--) {
         if (!is_space(*at) || is_space(at[-1]))
             continue;
         last_space = last_space ? last_space : at;
-        cut = fl_is_image_name(without_quotes((fl_slice){start, (size_t)(at - start)})) ? at : NULL;
+        cut = fl_is_media_name(without_quotes((fl_slice){start, (size_t)(at - start)})) ? at : NULL;
     }
     if (!cut)
         cut = last_space ? last_space : end;
@@ -123,7 +123,7 @@ static bool names_sample(const fl_layout *layout, const fl_csv *csv) {
     if (fl_layout_path(&layout->path, csv, filled, &cell, NULL) != FL_OK)
         return false;
     snprintf(path, sizeof path, "%.*s", (int)cell.size, cell.data);
-    return (!layout->path.form.count && fl_is_image_name(cell)) || fl_is_file(layout->root, path);
+    return (!layout->path.form.count && fl_is_media_name(cell)) || fl_is_file(layout->root, path);
 }
 
 /* ---- Headers --------------------------------------------------------------------------------- */
@@ -190,7 +190,7 @@ static fl_status guess_header(fl_csv *csv, const char *candidates,
                   fl_slice_matches(csv->cells[1], "label")))
                 continue;
             /* A row that starts with an image is data, even if its class is called "path". */
-            if (fl_is_image_name(fl_csv_trim(csv->cells[0])) && guess.names_found == 1 &&
+            if (fl_is_media_name(fl_csv_trim(csv->cells[0])) && guess.names_found == 1 &&
                 find_cell(csv, options->path_column, &unused) != 0)
                 guess.names_found = 0;
             if (guess.names_found > best->names_found ||
@@ -304,7 +304,7 @@ static fl_status take_header(fl_layout *layout, fl_csv *csv, fl_csv_cursor top,
 
 /* ---- Files with no header -------------------------------------------------------------------- */
 
-/* With no image extension to go by, only a slash or a dot tells "a/1 7" from the title "Batch 7".
+/* With no known extension to go by, only a slash or a dot tells "a/1 7" from the title "Batch 7".
  */
 static bool is_data_row(const fl_csv *csv, bool by_extension) {
     fl_slice path = fl_csv_trim(csv->cells[0]);
@@ -312,9 +312,9 @@ static bool is_data_row(const fl_csv *csv, bool by_extension) {
         /* A URL's query comes after the extension. */
         const char *query =
             memmem(path.data, path.size, "://", 3) ? memchr(path.data, '?', path.size) : NULL;
-        return fl_is_image_name(path) ||
+        return fl_is_media_name(path) ||
                (query && !memchr(path.data, ' ', path.size) &&
-                fl_is_image_name((fl_slice){path.data, (size_t)(query - path.data)}));
+                fl_is_media_name((fl_slice){path.data, (size_t)(query - path.data)}));
     }
     fl_number number;
     return csv->filled_count == 2 && fl_parse_number(csv->cells[1], '.', &number) &&
@@ -413,7 +413,7 @@ static bool repeats_header(const fl_layout *layout, const fl_csv *csv) {
 static bool is_path_between(const fl_layout *layout, const char *start, const char *end) {
     const fl_path_columns *path = &layout->path;
     if (!path->form.count)
-        return is_image_between(start, end);
+        return is_path_between(start, end);
     fl_slice values[FL_MAX_PLACEHOLDERS];
     for (size_t i = 0; i < path->form.count; i++)
         values[i] = between(start, end);

@@ -44,7 +44,7 @@ static bool is_wanted(const files_params *params, fl_slice path) {
     for (size_t i = 0; i < params->extension_count; i++) {
         const char *extension = params->extensions[i];
         if (extension[0] == '.' ? fl_take_suffix(&path, (const char *const[]){extension, NULL})
-                                : fl_is_image_name(path))
+                                : fl_is_name_of(fl_file_kind_named(extension), path))
             return true;
     }
     return !params->extension_count;
@@ -52,9 +52,10 @@ static bool is_wanted(const files_params *params, fl_slice path) {
 
 static fl_status find_files(const files_params *params, fl_shard_list *list, fl_error *err) {
     for (size_t i = 0; i < params->extension_count; i++)
-        if (params->extensions[i][0] != '.' && strcmp(params->extensions[i], "images") != 0)
+        if (params->extensions[i][0] != '.' && !fl_file_kind_named(params->extensions[i]))
             return fl_fail(err, FL_ERR_ARGUMENT,
-                           "files: extensions takes \"images\", or such as \".wav\", not '%s'",
+                           "files: extensions takes \"images\", \"audio\", \"videos\", or such as "
+                           "\".wav\", not '%s'",
                            params->extensions[i]);
     FL_TRY(fl_find_all_files(params->patterns, params->count, list, err));
     size_t found = list->count;

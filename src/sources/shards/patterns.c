@@ -226,7 +226,7 @@ static fl_status add_path(search *work, const char *path, fl_error *err) {
     fl_error cause;
     if (work->list->is_of_files) {
         /* A long list must not cost a system call for each image. */
-        bool is_file = (!work->only_pattern && fl_is_image_name(fl_slice_of(path))) ||
+        bool is_file = (!work->only_pattern && fl_is_media_name(fl_slice_of(path))) ||
                        !fl_path_exists(path, ".");
         if (is_file && work->only_pattern && !fl_path_exists(".", path))
             return fl_fail_os(err, ENOENT, "%s", path);

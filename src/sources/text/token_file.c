@@ -51,7 +51,8 @@ static fl_status download(const char *uri, fl_revision revision, fl_bytes *out, 
     fl_arena arena = {0};
     fl_status status = FL_OK;
     for (size_t done = 0; status == FL_OK && done < out->size; done += INDEX_READ_BYTES) {
-        fl_extent extent = {uri, done, FL_MIN(out->size - done, INDEX_READ_BYTES), revision, true};
+        fl_extent extent = {uri, done, FL_MIN(out->size - done, INDEX_READ_BYTES), revision,
+                            .is_sequential = true};
         fl_bytes part;
         fl_arena_reset(&arena);
         status = fl_store_read(&extent, true, &arena, &part, NULL, err);
@@ -204,7 +205,7 @@ static fl_status describe_raw(fl_token_file *file, fl_bytes head, const fl_dtype
 static fl_status describe(fl_token_file *file, bool has_index, const fl_dtype *dtype,
                           fl_arena *scratch, fl_error *err) {
     fl_extent extent = {file->uri, 0, FL_MIN(file->revision.size_bytes, HEAD_BYTES), file->revision,
-                        false};
+                        .is_sequential = false};
     fl_bytes head = {0};
     if (extent.size_bytes)
         FL_TRY(fl_store_read(&extent, true, scratch, &head, NULL, err));
@@ -288,7 +289,7 @@ static bool is_warm(const fl_token_file *file, uint64_t offset, fl_arena *arena)
     bool was_warm = hits >= WARM_AFTER_HITS;
     if (++loads % (was_warm ? WARM_LOADS_PER_PROBE : COLD_LOADS_PER_PROBE))
         return was_warm;
-    fl_extent extent = {file->uri, offset, 1, file->revision, false};
+    fl_extent extent = {file->uri, offset, 1, file->revision, .is_sequential = false};
     fl_bytes unused;
     bool is_cached = fl_store_read(&extent, false, arena, &unused, NULL, NULL) == FL_OK;
     if (!is_cached || !was_warm)
@@ -329,7 +330,8 @@ fl_status fl_token_run_load(const fl_token_run *run, fl_bytes mapped, const char
         data = copy;
     } else {
         return fl_sample_append_extent(
-            sample, name, (fl_extent){file->uri, run->offset, size_bytes, file->revision, false},
+            sample, name,
+            (fl_extent){file->uri, run->offset, size_bytes, file->revision, .is_sequential = false},
             err);
     }
     return fl_sample_append(sample, name, fl_bytes_value(FL_KIND_BYTES, data, size_bytes), err);

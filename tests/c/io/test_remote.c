@@ -106,7 +106,9 @@ static void a_broken_body_is_resumed_if_it_has_a_tag(void **state) {
     PLAY(HEAD("200", "Content-Length: 10\r\n") "abcd", WHOLE DIGITS);
     assert_gave(get(server.object), DIGITS);
     PLAY(HEAD("200", "") "0123", HEAD("200", "") DIGITS);
-    assert_gave(run((fl_extent){server.object, 0, FL_WHOLE_OBJECT, {10, 0}, false}), DIGITS);
+    assert_gave(
+        run((fl_extent){server.object, 0, FL_WHOLE_OBJECT, {10, 0}, .is_sequential = false}),
+        DIGITS);
 
     assert_int_equal(request_count(), 2);
     PLAY(HEAD("200", "") "0123", HEAD("200", "") DIGITS, HEAD("200", "") "0123",
@@ -132,8 +134,8 @@ static void another_revision_is_never_mixed_in(void **state) {
     PLAY(WHOLE DIGITS);
     const fl_revision others[] = {{10, 3}, {11, first_tag()}, {11, 0}};
     for (size_t i = 0; i < FL_COUNT(others); i++)
-        assert_fails(run((fl_extent){server.object, 0, 4, others[i], false}), &err, FL_ERR_CHANGED,
-                     "has changed");
+        assert_fails(run((fl_extent){server.object, 0, 4, others[i], .is_sequential = false}), &err,
+                     FL_ERR_CHANGED, "has changed");
 
     fl_revision revision;
     PLAY(WHOLE);

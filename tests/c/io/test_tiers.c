@@ -175,7 +175,7 @@ static void test_a_local_file_that_changes_is_refused(void **state) {
     fl_stores_notify(FL_FETCHER_OPENED);
     for (int replaces = 0; replaces < 2; replaces++) {
         sandbox_overwrite(path, 0, content, SMALL_BYTES);
-        fl_extent extent = {path, 100, 50, {0, 0}, false};
+        fl_extent extent = {path, 100, 50, {0, 0}, .is_sequential = false};
         assert_ok(fl_store_stat(path, &extent.revision, &err), &err);
         for (int i = 0; i < 2; i++) {
             assert_ok(fl_store_read(&extent, true, &arena, &got, NULL, &err), &err);

@@ -189,7 +189,7 @@ static bool is_denied(void *unused) {
         return false;
     fl_listing listing = {0};
     fl_error err;
-    return fl_listing_walk(".", &(fl_progress){0}, &listing, &err) == FL_ERR_IO &&
+    return fl_listing_walk(&fl_image_files, ".", &(fl_progress){0}, &listing, &err) == FL_ERR_IO &&
            err.os_error == EACCES && strstr(err.message, "./b: ");
 }
 
