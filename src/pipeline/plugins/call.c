@@ -431,11 +431,11 @@ const fl_plugin_api fl_plugin_functions = {sizeof(fl_plugin_api),
                                            thread_state,
                                            get_record,
                                            put_record,
+                                           draw_normals,
                                            fl_plugin_take_file,
                                            fl_plugin_open_file,
                                            fl_plugin_file_key,
                                            fl_plugin_request_range,
                                            fl_plugin_find_range,
                                            fl_plugin_declare_clip,
-                                           fl_plugin_put_frame,
-                                           draw_normals};
+                                           fl_plugin_put_frame};
