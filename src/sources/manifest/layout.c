@@ -32,7 +32,7 @@ static fl_slice without_quotes(fl_slice text) {
     return text;
 }
 
-static bool is_path_between(const char *start, const char *end) {
+static bool is_media_between(const char *start, const char *end) {
     return fl_is_media_name(without_quotes(between(start, end)));
 }
 
@@ -40,7 +40,7 @@ static bool is_path_between(const char *start, const char *end) {
  * the path ends at its last known extension, or failing that at the line's last space. */
 static void split_line(fl_csv *csv) {
     const char *start = csv->cells[0].data, *end = start + csv->cells[0].size;
-    const char *cut = is_path_between(start, end) ? end : NULL, *last_space = NULL;
+    const char *cut = is_media_between(start, end) ? end : NULL, *last_space = NULL;
     for (const char *at = end - 1; !cut && at > start; at--) {
         if (!is_space(*at) || is_space(at[-1]))
             continue;
@@ -413,7 +413,7 @@ static bool repeats_header(const fl_layout *layout, const fl_csv *csv) {
 static bool is_path_between(const fl_layout *layout, const char *start, const char *end) {
     const fl_path_columns *path = &layout->path;
     if (!path->form.count)
-        return is_path_between(start, end);
+        return is_media_between(start, end);
     fl_slice values[FL_MAX_PLACEHOLDERS];
     for (size_t i = 0; i < path->form.count; i++)
         values[i] = between(start, end);
