@@ -165,6 +165,23 @@ def test_lossless_jpeg():
     assert_like_pillow(data)
 
 
+@pytest.mark.parametrize("trailing_bytes", [0, 200_000])
+def test_progressive_jpeg_with_the_longest_runs_of_empty_blocks(trailing_bytes):
+    """A run covers up to 32,767 blocks. A larger file has room for entry points in every row."""
+    image = Image.new("L", (2048, 1200), 90)
+    image.paste(picture("L"), (1900, 1150))
+    data = encode(image, "JPEG", progressive=True) + bytes(trailing_bytes)
+    step = ops.random_crop((400, 1900))
+    ours = fl.arrays(image=[data]).select([0] * 8).map(ops.decode_image(mode="gray"), step)
+    theirs = fl.arrays(image=pillow(data, "gray")[None]).select([0] * 8).map(step)
+    with (
+        fl.Loader(ours.batch(8), seed=0, threads=1) as loader,
+        fl.Loader(theirs.batch(8), seed=0) as reference,
+    ):
+        assert_same(next(iter(loader))["image"], next(iter(reference))["image"])
+        assert loader.stats()["stages"]["decode"]["entry_points"] >= 7
+
+
 def test_progressive_jpeg_that_lacks_scans():
     data = encode(picture(size=(70, 99)), "JPEG", progressive=True)
     scans = data.split(b"\xff\xda")
@@ -290,8 +307,10 @@ def test_dct_scaling_is_near_the_exact_result(orientation):
 
 @pytest.mark.parametrize("mode", ["rgb", "gray"])
 @pytest.mark.parametrize("orientation", [1, 7])
-def test_later_epochs_crop_the_same_pixels_from_entry_points(mode, orientation):
-    data = encode(picture(size=(210, 170)), "JPEG", exif=exif_of(orientation))
+@pytest.mark.parametrize("progressive", [False, True])
+def test_later_epochs_crop_the_same_pixels_from_entry_points(mode, orientation, progressive):
+    options = {"exif": exif_of(orientation), "progressive": progressive}
+    data = encode(picture(size=(210, 170)), "JPEG", **options)
     step = ops.decode_image(mode=mode, apply_exif_orientation=True)
     ours = fl.arrays(image=[data] * 8).map(step, ops.random_crop(50))
     theirs = fl.arrays(image=np.stack([pillow(data, mode, True)] * 8)).map(ops.random_crop(50))
