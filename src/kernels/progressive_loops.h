@@ -17,9 +17,8 @@ INLINE bool find_zero(zero_finder *finder, uint32_t count, uint32_t *place);
 INLINE void correct(int16_t *block, uint64_t history, uint64_t bits, int step,
                     const fl_scan_order *order);
 
-enum {
-    WORD_BITS = 57
-};
+/* The bits of the stream that a word has at the least. */
+#define WORD_BITS 57
 
 INLINE uint64_t peek(const uint8_t *data, size_t bit) {
     uint64_t word;

@@ -182,6 +182,20 @@ def test_progressive_jpeg_with_the_longest_runs_of_empty_blocks(trailing_bytes):
         assert loader.stats()["stages"]["decode"]["entry_points"] >= 7
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_libjpeg_takes_over_a_progressive_jpeg_whose_last_row_is_irregular(mode):
+    data = encode(picture(mode, (70, 99)), "JPEG", progressive=True)
+    data = data[:-2] + b"\0" + data[-2:]
+    assert_like_pillow(data)
+    resize = ops.resize((31, 23))
+    expected = fl.arrays(image=pillow(data)[None]).map(resize)[0]["image"]
+    dataset = fl.arrays(image=[data]).map(ops.decode_image(), resize)
+    with fl.Loader(dataset.batch(1)) as loader:
+        assert_same(next(iter(loader))["image"][0], expected)
+        counts = loader.stats()["stages"]["decode"]
+    assert counts["library"] > counts["first_visit"] == 0
+
+
 def test_progressive_jpeg_that_lacks_scans():
     data = encode(picture(size=(70, 99)), "JPEG", progressive=True)
     scans = data.split(b"\xff\xda")
