@@ -8,7 +8,8 @@ cd "$(dirname "$0")/.."
 
 build_packages=(gcc libc6-dev pkg-config libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
     libcurl4-openssl-dev libssl-dev libexpat1-dev libzstd-dev libyajl-dev
-    libavformat-dev libavcodec-dev libavutil-dev libsndfile1-dev libsoxr-dev)
+    libavformat-dev libavcodec-dev libavutil-dev libsndfile1-dev libsoxr-dev
+    libflac-dev libmpg123-dev libogg-dev libvorbis-dev libopus-dev)
 test_packages=(ffmpeg libcmocka-dev locales openssl)
 wheel_packages=(binutils ca-certificates ccache dpkg-dev git openssl)
 ci_packages=("${test_packages[@]}" "${wheel_packages[@]}" clang clang-format clang-tidy

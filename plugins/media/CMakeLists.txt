@@ -1,7 +1,8 @@
 # The audio and video plug-in. Of Feedline, it sees only the public headers.
 option(FEEDLINE_MEDIA "Build the media plug-in, if its libraries are found" ${FEEDLINE_OPTIONAL})
 if(FEEDLINE_MEDIA AND PkgConfig_FOUND)
-  pkg_check_modules(MEDIA IMPORTED_TARGET GLOBAL libavformat libavcodec libavutil sndfile soxr)
+  pkg_check_modules(MEDIA IMPORTED_TARGET GLOBAL libavformat libavcodec libavutil
+                    flac libmpg123 ogg vorbis opus sndfile soxr)
 endif()
 if(NOT FEEDLINE_MEDIA OR NOT MEDIA_FOUND)
   return()

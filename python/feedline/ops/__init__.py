@@ -5,7 +5,8 @@ One that torchvision also has takes the same arguments and means the same. Image
 """
 
 from feedline._pipeline.op import Op
-from feedline.ops import _augment, _detection, _features, _files, _image, _text, _video
+from feedline.ops import _audio, _augment, _detection, _features, _files, _image, _text, _video
+from feedline.ops._audio import *
 from feedline.ops._augment import *
 from feedline.ops._detection import *
 from feedline.ops._features import *
@@ -15,6 +16,7 @@ from feedline.ops._text import *
 from feedline.ops._video import *
 
 __all__ = ["Op"]
+__all__ += _audio.__all__
 __all__ += _augment.__all__
 __all__ += _detection.__all__
 __all__ += _features.__all__

@@ -1,0 +1,86 @@
+#include "audio/base/resample.h"
+
+#include "audio/base/file.h"
+
+#include <soxr.h>
+
+/* How far the filter reaches to each side, in samples of the lower rate, with room to spare. */
+#define REACH 160
+/* soxr copies all that it is given, so it gets a little at a time. */
+#define STEP_FRAMES 8192
+
+static audio_rates reduced(audio_rates rates) {
+    int64_t a = rates.from, b = rates.to;
+    while (b) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return (audio_rates){rates.from / a, rates.to / a};
+}
+
+/* Rounded to the nearest, with no overflow. */
+static int64_t scaled(int64_t frames, int64_t times, int64_t over) {
+    return frames / over * times + (frames % over * times + over / 2) / over;
+}
+
+int64_t audio_resampled_frames(audio_rates rates, int64_t frames) {
+    return scaled(frames, rates.to, rates.from);
+}
+
+audio_span audio_resampling_input(audio_rates rates, int64_t frames, audio_span wanted) {
+    if (rates.from == rates.to)
+        return wanted;
+    rates = reduced(rates);
+    int64_t reach = 1 + GREATER(REACH, scaled(REACH, rates.from, rates.to));
+    int64_t first = GREATER(scaled(wanted.first, rates.from, rates.to) - reach, 0);
+    int64_t end = scaled(wanted.first + wanted.count, rates.from, rates.to) + reach;
+    first -= first % rates.from; /* where a sample of each rate falls at the same time */
+    return (audio_span){first, LESSER(end, frames) - first};
+}
+
+/* Drops the first `skip` samples of the result, and stores the next `count`. */
+static soxr_error_t convert(soxr_t resampler, const float *in, size_t in_count, size_t skip,
+                            float *out, size_t count) {
+    while (count) {
+        size_t used = 0, made = 0, room = skip ? LESSER(skip, count) : count;
+        soxr_error_t error =
+            soxr_process(resampler, in_count ? in : NULL, LESSER(in_count, STEP_FRAMES), &used, out,
+                         LESSER(room, STEP_FRAMES), &made);
+        if (error)
+            return error;
+        if (!in_count && !made) { /* soxr may round a length that ends in one half down */
+            memset(out, 0, count * sizeof *out);
+            break;
+        }
+        in += used;
+        in_count -= used;
+        if (skip) {
+            skip -= made;
+        } else {
+            out += made;
+            count -= made;
+        }
+    }
+    return NULL;
+}
+
+fl_status audio_resample(fl_plugin_call *call, audio_rates rates, int32_t channels, audio_rows in,
+                         audio_rows out) {
+    /* The default clock drifts, so a crop would part from the whole where the ratio is awkward. */
+    soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, SOXR_HI_PREC_CLOCK);
+    soxr_runtime_spec_t one_thread = soxr_runtime_spec(1);
+    int64_t skip = out.span.first - audio_resampled_frames(rates, in.span.first);
+    for (size_t channel = 0; channel < (size_t)channels; channel++) {
+        soxr_error_t error = NULL;
+        soxr_t resampler = soxr_create((double)rates.from, (double)rates.to, 1, &error, NULL,
+                                       &quality, &one_thread);
+        if (!error)
+            error = convert(resampler, in.data + channel * in.stride, (size_t)in.span.count,
+                            (size_t)skip, out.data + channel * out.stride, (size_t)out.span.count);
+        soxr_delete(resampler);
+        if (error)
+            return fl->fail(call, FL_ERR_MEMORY, "cannot resample: %s", error);
+    }
+    return FL_OK;
+}
