@@ -2,7 +2,7 @@
 #include "audio/decode_audio.h"
 
 #include "audio/reader.h"
-#include "audio/segment.h"
+#include "common/times.h"
 
 #include <FLAC/format.h>
 #include <libavcodec/avcodec.h>
@@ -29,7 +29,7 @@ typedef struct decoding {
     double start_seconds; /* or negative, for `start` */
     const char *start_field, *end_field, *duration_field;
 
-    audio_time_fields times;
+    media_time_fields times;
     char *length_field;
 } decoding;
 
@@ -49,7 +49,7 @@ static fl_status open_op(void *state, fl_plugin_call *call) {
         return fl->fail(call, FL_ERR_ARGUMENT, "give end_field or duration_field, not both");
     if (op->seconds && op->sample_rate && op->seconds * (double)op->sample_rate < 0.5)
         return fl->fail(call, FL_ERR_ARGUMENT, "seconds=%g is less than one sample", op->seconds);
-    op->times = (audio_time_fields){op->start_field, op->end_field, op->duration_field};
+    op->times = (media_time_fields){op->start_field, op->end_field, op->duration_field};
     size_t name_bytes = strlen(op->into) + sizeof "_length";
     if (!(op->length_field = fl->scratch(call, name_bytes)))
         return FL_ERR_MEMORY;
@@ -77,7 +77,7 @@ static void remove_file(const decoding *op, fl_plugin_call *call) {
 static fl_status describe(const void *state, fl_plugin_call *call) {
     const decoding *op = state;
     TRY(fl->take_file(call, op->field));
-    TRY(audio_describe_times(&op->times, call));
+    TRY(media_describe_times(&op->times, call));
     remove_file(op, call);
     bool is_fixed = op->seconds && op->sample_rate;
     fl_value type =
@@ -89,16 +89,30 @@ static fl_status describe(const void *state, fl_plugin_call *call) {
 }
 
 /* Opens the sample's file, and finds the span that its times name. */
-static fl_status open_segment(const decoding *op, fl_plugin_call *call, audio_times times,
+static fl_status open_segment(const decoding *op, fl_plugin_call *call, media_times times,
                               audio_purpose purpose, audio_thread_objects *objects,
                               audio_reader *reader, audio_span *out) {
     TRY(audio_reader_open(reader, call, op->field, op->sample_rate, purpose, objects));
-    return audio_segment(call, times, reader->rates.to, reader->frames, out);
+    double rate = (double)reader->rates.to, seconds = (double)reader->frames / rate;
+    if (times.start >= seconds)
+        return fl->fail(call, FL_ERR_CORRUPT, "the start is at %g s, but the recording lasts %g s",
+                        times.start, seconds);
+    if (isfinite(times.end) && times.end > seconds + MEDIA_OVERSHOOT_SECONDS)
+        return fl->fail(call, FL_ERR_CORRUPT, "the end is at %g s, but the recording lasts %g s",
+                        times.end, seconds);
+    int64_t first = LESSER(llround(times.start * rate), reader->frames - 1);
+    int64_t end = times.end < seconds ? llround(times.end * rate) : reader->frames;
+    *out = (audio_span){first, GREATER(end - first, 1)};
+    return FL_OK;
 }
 
 /* A start that is a number moves the segment's. */
-static fl_status get_times(const decoding *op, fl_plugin_call *call, audio_times *out) {
-    return audio_get_times(&op->times, GREATER(op->start_seconds, 0), call, out);
+static fl_status apply_start(const decoding *op, fl_plugin_call *call, media_times *times) {
+    if (op->start_seconds >= times->end - times->start)
+        return fl->fail(call, FL_ERR_CORRUPT, "the start is at %g s, but the segment lasts %g s",
+                        op->start_seconds, times->end - times->start);
+    times->start += GREATER(op->start_seconds, 0);
+    return FL_OK;
 }
 
 static audio_span crop(const decoding *op, fl_plugin_call *call, int64_t rate, audio_span segment) {
@@ -140,11 +154,12 @@ static fl_status run(const void *state, fl_plugin_call *call) {
     audio_thread_objects *objects = audio_thread_state(call);
     if (!objects)
         return FL_ERR_MEMORY;
-    audio_times times;
-    TRY(get_times(op, call, &times));
+    media_times times;
+    TRY(media_get_times(&op->times, call, &times));
+    TRY(apply_start(op, call, &times));
     bool is_part = op->seconds || times.start > 0 || isfinite(times.end);
     audio_reader reader;
-    audio_span wanted;
+    audio_span wanted = {0};
     TRY(open_segment(op, call, times, is_part ? AUDIO_FOR_PART : AUDIO_FOR_WHOLE, objects, &reader,
                      &wanted));
     int64_t rate = reader.rates.to;
@@ -156,11 +171,11 @@ static fl_status run(const void *state, fl_plugin_call *call) {
                        : FL_OK;
 }
 
-static fl_status measure_file(const decoding *op, fl_plugin_call *call, audio_times times,
+static fl_status measure_file(const decoding *op, fl_plugin_call *call, media_times times,
                               double *seconds) {
     audio_thread_objects objects = {0};
     audio_reader reader;
-    audio_span segment;
+    audio_span segment = {0};
     fl_status status = open_segment(op, call, times, AUDIO_FOR_LENGTH, &objects, &reader, &segment);
     audio_release_objects(&objects);
     if (status == FL_OK)
@@ -168,17 +183,13 @@ static fl_status measure_file(const decoding *op, fl_plugin_call *call, audio_ti
     return status;
 }
 
-/* The length without padding. Where the fields give the end, the file is not opened. */
+/* The length before any crop. Where the fields give the end, the file is not opened. */
 static fl_status measure(const void *state, fl_plugin_call *call, double *seconds) {
     const decoding *op = state;
-    audio_times times;
-    TRY(get_times(op, call, &times));
+    media_times times;
+    TRY(media_get_times(&op->times, call, &times));
     *seconds = times.end - times.start;
-    if (!isfinite(times.end))
-        TRY(measure_file(op, call, times, seconds));
-    if (op->seconds)
-        *seconds = LESSER(*seconds, op->seconds);
-    return FL_OK;
+    return isfinite(times.end) ? FL_OK : measure_file(op, call, times, seconds);
 }
 
 const fl_plugin_type decode_audio_type = {

@@ -33,12 +33,7 @@ static fl_status open_context(audio_decoder *decoder, ffmpeg *self, const audio_
     context->bits_per_coded_sample = setup->bits;
     context->err_recognition = AV_EF_CRCCHECK | AV_EF_EXPLODE;
     context->max_samples = 1 << 24;
-    if (setup->extra_bytes) {
-        if (!(context->extradata = av_mallocz(setup->extra_bytes + AV_INPUT_BUFFER_PADDING_SIZE)))
-            return audio_fail_memory(decoder->call);
-        memcpy(context->extradata, extra, setup->extra_bytes);
-        context->extradata_size = (int)setup->extra_bytes;
-    }
+    TRY(ffmpeg_set_extradata(decoder->call, context, extra, setup->extra_bytes));
     int error = avcodec_open2(context, NULL, NULL);
     return error < 0 ? ffmpeg_fail(decoder->call, error, "the audio's header is damaged") : FL_OK;
 }

@@ -35,8 +35,8 @@ static AVStream *choose_stream(const AVFormatContext *format) {
     return first;
 }
 
-static bool is_mp4(const indexer *self) {
-    return !strncmp(self->input.format->iformat->name, "mov", 3);
+static bool is_format(const indexer *self, const char *name) {
+    return !strncmp(self->input.format->iformat->name, name, strlen(name));
 }
 
 static fl_status begin(indexer *self, audio_buffer *out) {
@@ -54,8 +54,9 @@ static fl_status begin(indexer *self, audio_buffer *out) {
     self->table.frames_to_skip = self->decoder.delay_frames;
 
     /* A fragmented file's header counts no packets. AAC's all decode to the same length. */
-    self->lists_packets = is_mp4(self) && self->stream->nb_frames && setup.codec == AV_CODEC_ID_AAC;
-    if (is_mp4(self))
+    self->lists_packets =
+        is_format(self, "mov") && self->stream->nb_frames && setup.codec == AV_CODEC_ID_AAC;
+    if (is_format(self, "mov"))
         self->input.format->flags |= AVFMT_FLAG_NOPARSE | AVFMT_FLAG_NOFILLIN;
     if (!self->lists_packets)
         TRY(audio_read(&self->recording->file, 0, UINT64_MAX, &self->file));
@@ -126,7 +127,7 @@ static fl_status add_packet(indexer *self) {
 /* MP4 leaves out the last packet's padding by the track's duration. */
 static void cut_padding(indexer *self) {
     const AVStream *stream = self->stream;
-    if (!is_mp4(self) || stream->duration <= 0 || self->decoder.rate <= 0)
+    if (!is_format(self, "mov") || stream->duration <= 0 || self->decoder.rate <= 0)
         return;
     int64_t frames =
         av_rescale_q(stream->duration, stream->time_base, (AVRational){1, self->decoder.rate});
@@ -134,15 +135,44 @@ static void cut_padding(indexer *self) {
         table_cut(&self->table, frames);
 }
 
+static uint64_t indexed_bytes(AVStream *stream) {
+    uint64_t size_bytes = 0;
+    for (int i = 0; i < avformat_index_get_entries_count(stream); i++)
+        size_bytes += (uint64_t)avformat_index_get_entry(stream, i)->size;
+    return size_bytes;
+}
+
+/* An AVI file's index is at its end. One that was written to a pipe states no size. */
+static bool has_lost_its_index(audio_bytes file) {
+    uint64_t stated = HAS_TEXT(file, 8, "AVI ") ? little_endian(file.data + 4, 4) : 0;
+    return stated != UINT32_MAX && stated > file.size;
+}
+
+/* The demuxers pass over damage. Matroska's says so, and the others' indexes tell what is due. */
+static fl_status add_packets(indexer *self) {
+    bool is_matroska = is_format(self, "matroska");
+    uint64_t due_bytes = is_matroska ? 0 : indexed_bytes(self->stream), seen_bytes = 0;
+    for (fl_status status = FL_OK; status == FL_OK; self->packets++) {
+        ffmpeg_forget_message();
+        status = next_packet(self);
+        if (status > FL_END)
+            return status;
+        if (is_matroska && ffmpeg_has_message())
+            return ffmpeg_fail(self->input.call, AVERROR_INVALIDDATA,
+                               "the file is damaged or cut short");
+        if (status == FL_OK) {
+            seen_bytes += (uint64_t)self->packet->size;
+            TRY(add_packet(self));
+        }
+    }
+    if (seen_bytes < due_bytes || has_lost_its_index(self->file))
+        return fl->fail(self->input.call, FL_ERR_CORRUPT, "the file is damaged or cut short");
+    return FL_OK;
+}
+
 static fl_status index_stream(indexer *self, audio_buffer *out) {
     TRY(begin(self, out));
-    fl_status status;
-    for (; (status = next_packet(self)) == FL_OK; self->packets++)
-        TRY(add_packet(self));
-    if (status != FL_END)
-        return status;
-    if (is_mp4(self) && self->packets < avformat_index_get_entries_count(self->stream))
-        return audio_fail_cut_short(self->input.call);
+    TRY(add_packets(self));
     cut_padding(self);
     table_set_decoder(&self->table, &self->decoder, self->first_frames);
     return table_end(&self->table);
