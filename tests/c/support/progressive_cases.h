@@ -14,7 +14,7 @@ typedef enum scan_script {
 
 /* The coefficients of a baseline file, written again by libjpeg-turbo as `jpegtran` would. Half of
  * the files have restart markers, and in some the interval changes from scan to scan. */
-fl_bytes progressive_transcode(fl_bytes baseline, scan_script script, fl_rng *rng, fl_arena *arena);
+fl_bytes progressive_transcode(fl_bytes baseline, scan_script kind, fl_rng *rng, fl_arena *arena);
 
 /* A photo of any sampling and quality. */
 fl_bytes progressive_make_photo(int32_t width, int32_t height, fl_rng *rng, fl_arena *arena);
