@@ -4,6 +4,7 @@ DATA ?=
 WERROR ?= OFF
 FUZZ_RUNS ?= 3000
 SLIM_CURL ?= ON
+SLIM_FFMPEG ?= ON
 CCACHE_DIR ?= $(CURDIR)/build/ccache
 JOBS ?= $(shell nproc)
 
@@ -22,16 +23,18 @@ PACKAGE_STAGES := minio package-test test package-all lint-python test-all test-
                   test-locks demo check-install check-wheel fuzz
 CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES)
 
-.PHONY: help $(CI_STAGES) ci lint format build-c test-c test-python wheel record-api clean \
+.DEFAULT_GOAL := package
+.PHONY: help package $(CI_STAGES) ci lint format build-c test-c test-python wheel record-api clean \
         tools-build tools-test tools-wheel tools-ci
 .NOTPARALLEL:
 
 help:
+	@echo "make                     build the package and the media plug-in, into .venv"
 	@echo "make demo [DATA=folder]  build, and time the training recipe on sample images or yours"
 	@echo "make test                build, and run the C tests and the Python tests that need no PyTorch"
 	@echo "make test-all            also install MinIO, PyTorch and the other frameworks, and run all tests"
 	@echo "make minio               install MinIO, without which the S3 tests skip"
-	@echo "make wheel               build an sdist and a wheel that carries its libraries, in dist/"
+	@echo "make wheel               build an sdist and two wheels that carry their libraries, in dist/"
 	@echo "make record-api          record additions to the public C and Python API"
 	@echo "make format              format the C and Python code"
 	@echo "make ci                  run every check: $(CI_STAGES)"
@@ -62,7 +65,14 @@ build_c = $(CACHED) $(call configure,test,-DFEEDLINE_TESTS=ON -DFEEDLINE_BENCHMA
 # Python edits take effect at once; C edits are compiled by the next call.
 install_package = $(CACHED) $(PYTHON) -m pip install --quiet --no-build-isolation --no-deps \
 	--editable . --config-settings=build-dir=build/test \
-	--config-settings=cmake.define.FEEDLINE_WERROR=$(WERROR)
+	--config-settings=cmake.define.FEEDLINE_WERROR=$(WERROR) && $(install_media)
+
+# The plug-in goes beside its Python package, which .venv then imports from the source tree.
+MEDIA_PACKAGE := $(CURDIR)/plugins/media/python
+install_media = $(CACHED) cmake --build build/test --target feedline_media \
+	&& cmake --install build/test --component media --prefix "$(MEDIA_PACKAGE)" >/dev/null \
+	&& echo "$(MEDIA_PACKAGE)" \
+		>"$$($(PYTHON) -c 'import site; print(site.getsitepackages()[0])')/feedline_media.pth"
 
 # Runs the tier $(1) in $(2) processes.
 pytest = $(PYTHON) -m pytest --tier=$(1) --numprocesses=$(2) --maxprocesses=6 --dist=loadfile
@@ -91,10 +101,12 @@ package-all: package-test
 	@echo "The first run installs PyTorch and the other frameworks, which takes a few minutes."
 	@scripts/setup.sh extras test-all
 
-demo: tools-build
-	@echo "Building the package"
+package: tools-build
+	@echo "Building the package. \`make help\` lists the other targets."
 	@scripts/setup.sh extras pillow
 	@$(install_package)
+
+demo: package
 	$(PYTHON) -m feedline bench $(if $(DATA),"$(patsubst ~/%,$(HOME)/%,$(DATA))") --picture build/batch.png
 
 test: package-test test-c test-python
@@ -153,8 +165,9 @@ check-install: tools-build package-test
 	scripts/check-install.sh build/install
 
 wheel: tools-wheel
+	@[ $(SLIM_FFMPEG) = OFF ] || scripts/setup.sh media-sources
 	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/build-wheel.sh build/wheel dist \
-		$(SLIM_CURL)
+		$(SLIM_CURL) $(SLIM_FFMPEG)
 
 check-wheel: wheel package-all
 	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/check-wheel.sh dist

@@ -1,8 +1,9 @@
-"""Usage: add_licences.py PLAIN_WHEEL REPAIRED_WHEEL OUTPUT_FOLDER STATIC_ORIGINS
+"""Usage: add_licences.py PLAIN_WHEEL REPAIRED_WHEEL OUTPUT_FOLDER ORIGINS
 
 Writes a copy of the repaired wheel with the licence of each library in it. Those that auditwheel
-copied are traced to their Debian packages. The file STATIC_ORIGINS lists what was linked into the
-module: archives of the system, and unpacked source packages. A library with no licence is an error.
+copied are traced to their Debian packages. The file ORIGINS has a line for each library that was
+prepared for the wheel: its path, a tab, and the system's file or the unpacked source package that
+it was made from. A library with no licence is an error.
 """
 
 import re
@@ -15,8 +16,15 @@ from pathlib import Path
 
 from auditwheel.wheeltools import InWheel
 
-MODULE = "feedline/_core.abi3.so"
 COMMON_LICENCES = Path("/usr/share/common-licenses")
+# What the summary says of a source package, besides its files.
+NOTES = {
+    "libjpeg-turbo": "This software is based in part on the work of the Independent JPEG Group.",
+    "ffmpeg": "FFmpeg, libsndfile and soxr were built by build-media-libraries.sh, which is here\n"
+    "too. This FFmpeg has no part that is under the GPL: it is under the LGPL, version 2.1 or\n"
+    "later. You may replace any library. rename_symbols.py gives its symbols the names they need.",
+}
+RECIPES = {"ffmpeg": ["build-media-libraries.sh", "source-packages.sh", "rename_symbols.py"]}
 
 
 @dataclass
@@ -32,11 +40,12 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
-def system_libraries(plain_wheel: Path) -> list[Path]:
-    """What the module loads before its repair, which is where auditwheel copies from."""
+def module_and_libraries(plain_wheel: Path) -> tuple[str, list[Path]]:
+    """The wheel's module, and what it loads before its repair, which auditwheel copies from."""
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(plain_wheel) as wheel:
-        listing = output_of("ldd", wheel.extract(MODULE, folder))
-    return [Path(path).resolve() for path in re.findall(r"=> (/.*) \(0x", listing)]
+        (module,) = (name for name in wheel.namelist() if name.endswith(".so"))
+        listing = output_of("ldd", wheel.extract(module, folder))
+    return module, [Path(path).resolve() for path in re.findall(r"=> (/.*) \(0x", listing)]
 
 
 def source_of(library: Path) -> tuple[str, Source]:
@@ -57,14 +66,16 @@ def source_of(library: Path) -> tuple[str, Source]:
     return name, Source(version, Path("/usr/share/doc", binary, "copyright"))
 
 
-def copied_sources(copies: list[Path], originals: list[Path]) -> dict[str, Source]:
+def copied_sources(
+    copies: list[Path], originals: list[Path], origins: dict[Path, Path]
+) -> dict[str, Source]:
     sources: dict[str, Source] = {}
     by_name = {path.name: path for path in originals}
     for copy in copies:
         original = by_name.get(re.sub(r"-[0-9a-f]{8}\.", ".", copy.name, count=1))
         if original is None:
             sys.exit(f"cannot tell where {copy.name} came from, so its licence is not known")
-        name, source = source_of(original)
+        name, source = source_of(origins.get(original, original))
         sources.setdefault(name, source).files.append(f"{copy.parent.name}/{copy.name}")
     return sources
 
@@ -88,26 +99,32 @@ def summary(sources: dict[str, Source]) -> bytes:
         f"This wheel holds libraries from these source packages of {system}.",
         "`apt-get source NAME=VERSION` fetches one. NAME.txt is its copyright file, which also",
         "covers parts that are not in the wheel, such as its packaging, tests and tools.",
-        "",
-        "This software is based in part on the work of the Independent JPEG Group.",
     ]
+    for name in sorted(NOTES.keys() & sources.keys()):
+        lines += ["", NOTES[name]]
     for name, source in sorted(sources.items()):
         lines += ["", f"{name}={source.version}", *(f"    {file}" for file in source.files)]
     return "\n".join([*lines, ""]).encode()
 
 
-def main(plain: Path, repaired: Path, output: Path, static_origins: Path) -> None:
-    originals = system_libraries(plain)
+def main(plain: Path, repaired: Path, output: Path, listed: Path) -> None:
+    module, originals = module_and_libraries(plain)
+    lines = (line.split("\t") for line in listed.read_text().splitlines())
+    origins = {Path(library): Path(origin) for library, origin in lines}
     with InWheel(repaired, output / repaired.name) as root:
-        sources = copied_sources(sorted(root.glob("feedline.libs/*")), originals)
-        for origin in static_origins.read_text().splitlines():
-            name, source = source_of(Path(origin))
-            if any(path.name.startswith(f"lib{name}.") for path in originals):
-                sys.exit(f"the module was linked to the system's shared {name}, not to {origin}")
-            sources.setdefault(name, source).files.append(f"{MODULE} (linked statically)")
+        sources = copied_sources(sorted(root.glob("*.libs/*")), originals, origins)
+        for library, origin in origins.items():
+            stem = library.name.partition(".")[0]
+            for path in originals:
+                if path.name.startswith(f"{stem}.") and path != library:
+                    sys.exit(f"the module was linked to {path}, not to {library}")
+            if library.suffix == ".a":
+                name, source = source_of(origin)
+                sources.setdefault(name, source).files.append(f"{module} (linked statically)")
         texts = {"README.txt": summary(sources)}
         for name, source in sources.items():
             texts |= licence_texts(name, source)
+            texts |= {n: Path(__file__).with_name(n).read_bytes() for n in RECIPES.get(name, [])}
 
         (info,) = root.glob("*.dist-info")
         for name, text in texts.items():

@@ -5,43 +5,19 @@
 # their licences.
 set -euo pipefail
 
-if ! command -v apt-get >/dev/null; then
-    echo "The wheel is built on Debian or Ubuntu. Elsewhere, use: pip install ." >&2
-    exit 1
-fi
 folder=$(realpath -m "$1")
+. "$(dirname "$0")/source-packages.sh"
 wanted=$(dpkg-query --show libcurl4-openssl-dev libssl-dev libexpat1-dev && sha256sum <"$0")$2
 [ "$(cat "$folder/built.txt" 2>/dev/null)" != "$wanted" ] || exit 0
 rm -rf "${folder:?}"/{built.txt,origins.txt,apt,curl,objects,include,lib}
-mkdir -p "$folder"/{apt/lists/partial,apt/parts,lib/pkgconfig}
-
-# Usage: fetch_source PACKAGE VERSION
-# apt works on a state of its own, so the system is not changed and root is not needed.
-fetch_source() (
-    cd "$folder/apt"
-    . /etc/os-release
-    for list in /etc/apt/sources.list /etc/apt/sources.list.d/"$ID".{list,sources}; do
-        [ ! -f "$list" ] || sed -E '/^deb-src/d; s/^deb\s/deb-src /; s/^Types:.*/Types: deb-src/' \
-            "$list" >"parts/${list##*/}"
-    done
-    options=(-qq -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true -o "Dir::Cache=$PWD"
-        -o "Dir::State=$PWD" -o Dir::State::status=/dev/null -o Dir::Etc::SourceList=/dev/null
-        -o "Dir::Etc::SourceParts=$PWD/parts")
-    apt-get "${options[@]}" update
-    # The archive drops a version once it has a newer one.
-    request=$1=$2
-    apt-cache "${options[@]}" showsrc "$1" | grep -Fx "Version: $2" >/dev/null || request=$1
-    apt-get "${options[@]}" source --download-only "$request"
-    # apt has checked the files against the archive's signed index.
-    dpkg-source --no-check --extract "$1"_*.dsc "$folder/$1"
-)
+mkdir -p "$folder/lib/pkgconfig"
 
 # The distribution's libcurl needs over 20 libraries for protocols that Feedline never speaks,
 # several of them under the LGPL. This builds its source again, for HTTP and HTTPS alone.
 # Feedline finds the certificates itself, and asks for no compressed replies.
 build_curl() {
-    fetch_source curl "$(dpkg-query --show --showformat='${source:Version}' libcurl4-openssl-dev)"
-    CFLAGS="-O2 -DNDEBUG -fstack-protector-strong -D_FORTIFY_SOURCE=2" \
+    fetch_source curl libcurl4-openssl-dev
+    CFLAGS="-O2 -DNDEBUG $HARDENING" \
         env -u CMAKE_C_COMPILER_LAUNCHER cmake -S "$folder/curl" -B "$folder/objects" -G Ninja \
         -DCMAKE_POLICY_VERSION_MINIMUM=3.5 -DCMAKE_BUILD_TYPE=None -DBUILD_SHARED_LIBS=OFF \
         -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_INSTALL_PREFIX="$folder" \
@@ -52,7 +28,7 @@ build_curl() {
     cmake --build "$folder/objects" --target install
     # Versions differ in what they list here, from too little to libgcc_s.
     sed -i 's/^Libs:.*/Libs: -L${libdir} -lcurl -lssl -lcrypto/' "$folder/lib/pkgconfig/libcurl.pc"
-    echo "$folder/curl" >>"$folder/origins.txt"
+    printf '%s\t%s\n' "$folder/lib/libcurl.a" "$folder/curl" >>"$folder/origins.txt"
 }
 
 # auditwheel counts on every system to have libexpat, which slim images do not.
@@ -70,12 +46,11 @@ END
     ar rs "$folder/lib/libexpat.a" "$folder/salt.o"
     sed "s|^libdir=.*|libdir=$folder/lib|" "$(pkg-config --variable=pcfiledir expat)/expat.pc" \
         >"$folder/lib/pkgconfig/expat.pc"
-    echo "$archive" >>"$folder/origins.txt"
+    printf '%s\t%s\n' "$folder/lib/libexpat.a" "$archive" >>"$folder/origins.txt"
 }
 
 echo "Preparing the wheel's static libraries"
-exec 3>&2 >"$folder/log" 2>&1
-trap '[ $? = 0 ] || tail -n 40 "$folder/log" >&3' EXIT
+log_the_rest
 [ "$2" = OFF ] || build_curl
 copy_expat
 echo "$wanted" >"$folder/built.txt"

@@ -1,14 +1,22 @@
 #!/bin/bash
-# Usage: build-wheel.sh WORK_FOLDER OUTPUT_FOLDER SLIM_CURL
-# Builds the sdist, and from it a wheel that carries its libraries and their licences.
-# SLIM_CURL is ON or OFF, as for build-static-libraries.sh.
+# Usage: build-wheel.sh WORK_FOLDER OUTPUT_FOLDER SLIM_CURL SLIM_FFMPEG
+# Builds the sdist, and from it the wheels of the package and of the media plug-in, which carry their
+# libraries and the licences of those. SLIM_CURL is ON or OFF, as for build-static-libraries.sh. With
+# SLIM_FFMPEG OFF, nothing is built for the media wheel, which then needs the system's FFmpeg.
 set -euo pipefail
 
 work=$(realpath -m "$1")
 output=$(realpath -m "$2")
-static=$work/static
-scripts/build-static-libraries.sh "$static" "$3"
-rm -rf "$work"/{sdist,source,plain,repaired} "$output"/feedline-*.{whl,tar.gz}
+scripts/build-static-libraries.sh "$work/static" "$3"
+if [ "$4" = OFF ]; then
+    media=$work/no-media left_out=('--exclude=libav*')
+    mkdir -p "$media"
+    : >"$media/origins.txt"
+else
+    media=$work/media left_out=()
+    scripts/build-media-libraries.sh "$media"
+fi
+rm -rf "$work"/{sdist,source,plain,repaired} "$output"/feedline{,_media}-*.{whl,tar.gz}
 mkdir -p "$work"/{sdist,source} "$output"
 
 # Usage: logged COMMAND...
@@ -19,15 +27,29 @@ logged() {
     }
 }
 
-echo "Building the sdist, and the wheel from it"
+# Usage: build_and_repair NAME PROJECT_FOLDER LIBRARIES_FOLDER AUDITWHEEL_OPTION...
+build_and_repair() {
+    PKG_CONFIG_PATH=$3/lib/pkgconfig logged python -m pip wheel "$2" --no-deps --no-build-isolation \
+        --wheel-dir "$work/plain" --config-settings=build-dir="$work/source/build/$1" \
+        --config-settings=cmake.define.FEEDLINE_REQUIRE_ALL=ON
+    logged auditwheel repair --wheel-dir "$work/repaired" "${@:4}" "$work/plain/$1"-*.whl
+}
+
+# Usage: add_licences NAME LIBRARIES_FOLDER
+add_licences() {
+    python scripts/add_licences.py "$work"/{plain,repaired}/"$1"-*.whl "$output" "$2/origins.txt"
+}
+
+echo "Building the sdist, and the wheels from it"
 logged python -c 'import sys, scikit_build_core.build as b; b.build_sdist(sys.argv[1])' "$work/sdist"
 tar --extract --file "$work"/sdist/*.tar.gz --directory "$work/source" --strip-components=1
-PKG_CONFIG_PATH=$static/lib/pkgconfig logged python -m pip wheel "$work/source" \
-    --no-deps --no-build-isolation --wheel-dir "$work/plain" \
-    --config-settings=build-dir=build/python --config-settings=cmake.define.FEEDLINE_REQUIRE_ALL=ON
-
-logged auditwheel repair --wheel-dir "$work/repaired" "$work"/plain/*.whl
-python scripts/add_licences.py "$work"/plain/*.whl "$work"/repaired/*.whl "$output" \
-    "$static/origins.txt"
 cp "$work"/sdist/*.tar.gz "$output"
-du --human-readable "$2"/feedline-*
+
+build_and_repair feedline "$work/source" "$work/static"
+add_licences feedline "$work/static"
+
+export LD_LIBRARY_PATH=$media/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+build_and_repair feedline_media "$work/source/plugins/media/python" "$media" "${left_out[@]}"
+python scripts/rename_symbols.py "$work"/repaired/feedline_media-*.whl
+add_licences feedline_media "$media"
+du --human-readable "$2"/feedline{,_media}-*

@@ -48,6 +48,11 @@ cp "$root"/examples/plugin/signals.{c,py} .
 cc -shared -fPIC -I"$(wheel/bin/python -Ic 'import feedline; print(feedline.plugins.get_include())')" \
     signals.c -o libsignals.so
 wheel/bin/python -I signals.py
+echo "A media operation says what to install, and the extra brings it"
+if wheel/bin/python -Ic 'import feedline as fl; fl.ops.decode_audio()' 2>error.txt; then exit 1; fi
+grep -F 'pip install "feedline[media]"' error.txt
+python -m pip --python wheel/bin/python install --quiet --no-compile --no-index --find-links "$dist" \
+    "feedline[media]"
 try sdist "$dist"/feedline-*.tar.gz
 try repository "git+file://$root"
 

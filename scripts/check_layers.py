@@ -1,7 +1,9 @@
 """Checks that dependencies run one way.
 
 The folders of src/ have a fixed order, and no cycle may join the folders inside one; its own files
-count as one more of them. No cycle of imports may join Python modules, even inside functions.
+count as one more of them. The media plug-in includes only its own and the public headers, and no
+cycle may join its folders either. No cycle of imports may join Python modules, even inside
+functions.
 """
 
 import ast
@@ -28,6 +30,7 @@ LAYERS = [
     "engine",
 ]
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]*)"', re.MULTILINE)
+ANY_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]*)', re.MULTILINE)
 
 # A file, and one that it depends on. Both are relative to the root of their tree.
 Edge = tuple[Path, Path]
@@ -73,6 +76,13 @@ def out_of_order(edges: Iterable[Edge]) -> Iterator[str]:
             yield f"{user} includes {used}, but {layers[0]}/ lies below {layers[1]}/"
 
 
+def out_of_bounds(plugin: Path, src: Path) -> Iterator[str]:
+    for path in sorted(plugin.rglob("*.[ch]")):
+        for name in ANY_INCLUDE.findall(path.read_text()):
+            if ".." in name or ((src / name).exists() and not (plugin / name).exists()):
+                yield f"{path} includes {name}; a plug-in has only its own and the public headers"
+
+
 def parting(a: Path, b: Path) -> Path:
     """The first folder on the way to file `a` that does not hold `b`; else the folder of `a`."""
     return next((each for each in reversed(a.parents) if each not in b.parents), a.parent / "*")
@@ -96,4 +106,6 @@ if __name__ == "__main__":
     includes = list(c_edges(root / "src"))
     imports = python_edges(root / "python" / "feedline")
     faults = [*out_of_order(includes), *cycles(includes, True), *cycles(imports, False)]
+    media = root / "plugins" / "media"
+    faults += [*out_of_bounds(media, root / "src"), *cycles(c_edges(media), True)]
     sys.exit("\n".join(faults) or None)

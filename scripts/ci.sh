@@ -9,6 +9,8 @@ export WERROR=ON
 export ANALYZER_NODES=30000
 # Building libcurl for the wheel would take most of a minute, and the archive of source packages.
 export SLIM_CURL=OFF
+# Building FFmpeg for the media wheel would take several minutes.
+export SLIM_FFMPEG=OFF
 export REQUIRE_TOOLS=--require-tools
 
 # No stage repeats an earlier one of its list. So test-all runs only what test has left.

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Usage: setup.sh build|test|wheel|ci    the system packages for that job, and .venv with its tools
 #        setup.sh extras NAME            what that extra of the package requires, into .venv
+#        setup.sh media-sources          what building FFmpeg and libsndfile needs besides
 #        setup.sh minio                  the tests' S3 server, into build/minio
 # It installs only what is missing. PYTHON3 chooses the interpreter for a new .venv.
 set -euo pipefail
@@ -9,9 +10,11 @@ cd "$(dirname "$0")/.."
 build_packages=(gcc libc6-dev pkg-config libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
     libcurl4-openssl-dev libssl-dev libexpat1-dev libzstd-dev libyajl-dev
     libavformat-dev libavcodec-dev libavutil-dev libsndfile1-dev libsoxr-dev
-    libflac-dev libmpg123-dev libogg-dev libvorbis-dev libopus-dev)
+    libflac-dev libmpg123-dev libogg-dev libopus-dev libvorbis-dev)
 test_packages=(ffmpeg libcmocka-dev locales openssl)
 wheel_packages=(binutils ca-certificates ccache dpkg-dev git openssl)
+# For the libraries that the media wheel builds from source.
+media_source_packages=(libdav1d-dev make nasm)
 ci_packages=("${test_packages[@]}" "${wheel_packages[@]}" clang clang-format clang-tidy
     libclang-rt-dev)
 if [ "$(uname -m)" != aarch64 ]; then
@@ -20,7 +23,7 @@ fi
 # Packages are built without isolation, so setuptools serves those that ship as source.
 build_tools=("cmake>=3.26" ninja "scikit-build-core>=1.0" "setuptools>=70.1")
 # Pinned, as add_licences.py uses its modules, which are no stable interface.
-wheel_tools=("auditwheel==6.8.2" "patchelf>=0.17.2")
+wheel_tools=("auditwheel==6.8.2" "patchelf>=0.18")
 
 fail() {
     echo "setup: $*" >&2
@@ -105,6 +108,10 @@ build) install_missing "${build_packages[@]}" ;;
 test) install_missing "${build_packages[@]}" "${test_packages[@]}" ;;
 wheel) install_missing "${build_packages[@]}" "${wheel_packages[@]}" ;;
 ci) install_missing "${build_packages[@]}" "${ci_packages[@]}" ;;
+media-sources)
+    install_missing "${media_source_packages[@]}"
+    exit
+    ;;
 minio)
     install_minio
     exit
@@ -115,7 +122,7 @@ extras)
     pip_install "extra-$2" "${requirements[@]}"
     exit
     ;;
-*) fail "say build, test, wheel, ci, extras or minio" ;;
+*) fail "say build, test, wheel, ci, extras, media-sources or minio" ;;
 esac
 pip_install build-tools "${build_tools[@]}"
 case $1 in wheel | ci) pip_install wheel-tools "${wheel_tools[@]}" ;; esac
