@@ -18,9 +18,7 @@
 typedef enum stage {
     HEADERS,
     HASH,
-    TABLES,
     UNSTUFF_ALL,
-    WALK_TABLES,
     SURVEY,
     PACK,
     PUT,
@@ -103,11 +101,7 @@ static void time_first_stages(photo *item, fl_keyed *store) {
     lap(item, HASH, true);
     fl_jpeg_huffman *huffman = fl_jpeg_huffman_create(&frame, &arena);
     require(huffman, "out of memory");
-    fl_jpeg_prepare_to_decode(huffman);
-    lap(item, TABLES, true);
     lap(item, UNSTUFF_ALL, fl_jpeg_read_stream(&stream, &frame, UINT32_MAX, kernels, &arena));
-    fl_jpeg_prepare_to_walk(huffman);
-    lap(item, WALK_TABLES, true);
     fl_jpeg_entries entries = {fl_jpeg_survey(huffman, &stream, kernels, &arena), 1};
     lap(item, SURVEY, entries.items);
     fl_bytes record;
@@ -115,13 +109,13 @@ static void time_first_stages(photo *item, fl_keyed *store) {
     lap(item, PACK, true);
     item->stored_bytes = has_record ? record.size + FL_KEYED_OVERHEAD_BYTES : 0;
     lap(item, PUT, !has_record || fl_keyed_put(store, key, record));
-    fl_jpeg_prepare_to_decode(huffman);
     lap(item, FIRST_CROP,
         fl_jpeg_decode_crop(huffman, &stream, entries, (fl_jpeg_cut){item->rect, 1}, nowhere,
                             kernels, &arena));
 }
 
-/* The stages of the crop take turns, so each is timed by leaving it out. */
+/* Huffman tables count towards the stage that needs them. The stages of the crop take turns, so
+ * each is timed by leaving it out. */
 static void time_later_stages(photo *item, fl_keyed *store, stage crop_stage) {
     fl_jpeg_kernels kernels = *fl_jpeg_kernels_for(fl_isa_active());
     if (crop_stage != LATER_CROP) {
@@ -139,7 +133,6 @@ static void time_later_stages(photo *item, fl_keyed *store, stage crop_stage) {
     fl_hash128 key = fl_jpeg_entries_key(&frame);
     fl_jpeg_huffman *huffman = fl_jpeg_huffman_create(&frame, &arena);
     require(huffman, "out of memory");
-    fl_jpeg_prepare_to_decode(huffman);
     last_ns = fl_now_ns();
     lap(item, GET, fl_keyed_get(store, key, &arena, &record));
     lap(item, UNPACK, fl_jpeg_unpack_entries(&frame, record, &arena, &entries));
@@ -246,7 +239,6 @@ static void report(const photo *photos, size_t count) {
     double idct_us = us[WITHOUT_COLOR] - us[HUFFMAN], color_us = us[LATER_CROP] - us[WITHOUT_COLOR];
     print_row("headers", us[HEADERS], us[HEADERS]);
     print_row("hash", us[HASH], us[HASH]);
-    print_row("Huffman tables", us[TABLES] + us[WALK_TABLES], us[TABLES]);
     print_row("unstuffing", us[UNSTUFF_ALL], us[UNSTUFF_PART]);
     print_row("survey of the whole scan", us[SURVEY], 0);
     print_row("packing or unpacking entry points", us[PACK], us[UNPACK]);

@@ -190,11 +190,15 @@ const fl_jpeg_kernels fl_jpeg_scalar_kernels = {
     widen,
     blend,
     to_rgb,
+    NULL,
+    NULL,
 };
 
 const fl_jpeg_kernels *fl_jpeg_kernels_for(fl_isa isa) {
 #if defined(__x86_64__)
-    if (fl_isa_has_avx2(isa))
+    if (isa == FL_ISA_AVX512)
+        return &fl_jpeg_avx512_kernels;
+    if (isa == FL_ISA_AVX2)
         return &fl_jpeg_avx2_kernels;
 #elif defined(__aarch64__)
     if (isa == FL_ISA_NEON)

@@ -4,6 +4,7 @@
 #define FL_KERNELS_JPEG_H
 
 #include "base/cpu.h"
+#include "kernels/jpeg_wide.h"
 
 #include <stddef.h>
 
@@ -112,17 +113,25 @@ typedef struct fl_jpeg_kernels {
     /* (3 * near + far + bias) / 4. */
     void (*blend)(const uint8_t *near, const uint8_t *far, size_t count, int bias, uint8_t *out);
     void (*to_rgb)(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb[3]);
+    /* Each is NULL where four lanes are faster. */
+    fl_wide_decode *decode_wide;
+    fl_wide_walk *walk_wide;
 } fl_jpeg_kernels;
 
 /* `isa` must be supported. */
 const fl_jpeg_kernels *fl_jpeg_kernels_for(fl_isa isa);
 
-extern const fl_jpeg_kernels fl_jpeg_scalar_kernels, fl_jpeg_avx2_kernels, fl_jpeg_neon_kernels;
+extern const fl_jpeg_kernels fl_jpeg_scalar_kernels, fl_jpeg_avx2_kernels, fl_jpeg_avx512_kernels,
+    fl_jpeg_neon_kernels;
 
 /* The NEON variant takes the scalar lanes, as Arm has registers enough for them. */
 fl_jpeg_run fl_jpeg_decode_scalar, fl_jpeg_walk_scalar, fl_jpeg_decode_avx2, fl_jpeg_walk_avx2;
 /* One pixel a block leaves nothing for vectors to do. */
 fl_jpeg_idct fl_jpeg_idct_1;
+/* The AVX-512 variant takes these, which few photos need. */
+fl_jpeg_idct fl_jpeg_idct_2_avx2, fl_jpeg_idct_4_avx2;
+void fl_jpeg_blend_avx2(const uint8_t *near, const uint8_t *far, size_t count, int bias,
+                        uint8_t *out);
 
 /* The multipliers of libjpeg's accurate IDCT (Loeffler, Ligtenberg and Moschytz) in 13 bits, summed
  * so that each term is two products. Those of the colour conversion (JFIF) are in 16 bits. */

@@ -55,7 +55,6 @@ static jpeg_comparison random_crop(trial *run) {
 
 static const fl_jpeg_entry *survey(trial *run, const fl_jpeg_kernels *kernels) {
     fl_jpeg_stream stream;
-    fl_jpeg_prepare_to_walk(run->huffman);
     if (!fl_jpeg_read_stream(&stream, run->jpeg.frame, UINT32_MAX, kernels, &run->arena))
         return NULL;
     return fl_jpeg_survey(run->huffman, &stream, kernels, &run->arena);
@@ -95,7 +94,6 @@ static void try_records(trial *run, const fl_jpeg_entry *every_mcu) {
     fl_bytes record;
     if (!fl_jpeg_pack_entries(&frame, every_mcu, &run->arena, &record))
         return;
-    fl_jpeg_prepare_to_decode(run->huffman);
     jpeg_comparison seen = random_crop(run);
     REQUIRE(visit_later(run, &frame, record, &seen) && is_exact(&seen));
     for (int i = 0; i < 3; i++) {

@@ -1,5 +1,8 @@
 #include "codec/jpeg/crop.h"
 
+#include "codec/jpeg/tasks.h"
+#include "codec/jpeg/wide.h"
+
 enum {
     /* A lane hands its blocks to the IDCT when it has this many, so that they stay in the cache. It
      * is a whole number of MCUs at every sampling. */
@@ -11,108 +14,34 @@ enum {
     BUFFER_BYTES = (BATCH_BLOCKS + OVERRUN_BLOCKS + 1) * BLOCK_BYTES,
 };
 
-/* A lane's work: the MCUs from one entry to another that cover a row of the window. */
-typedef struct task {
-    uint8_t *buffer;
-    bool is_busy;
-    uint32_t row;
-    uint32_t mcu;      /* the first in the buffer */
-    uint32_t stop_mcu; /* the next restart or the end */
-    uint32_t end_mcu;
-    uint16_t dc[FL_JPEG_COMPONENTS];
-} task;
-
-typedef struct crop {
-    fl_jpeg_lane lanes[FL_JPEG_LANES];
-    task tasks[FL_JPEG_LANES];
-    const fl_jpeg_frame *frame;
-    const fl_jpeg_huffman *huffman;
-    const fl_jpeg_stream *stream;
-    fl_jpeg_entries entries;
-    fl_jpeg_planes *planes;
-    fl_jpeg_window window;
-    uint32_t next_row;      /* to give to a lane */
-    uint32_t complete_rows; /* the end of those that the planes were told of */
-} crop;
-
-/* The first MCU that has an entry at or after a place, or the end of the frame. */
-static uint32_t next_entry_mcu(const fl_jpeg_frame *frame, fl_jpeg_entries entries, uint32_t row,
-                               uint32_t column) {
-    size_t mcu = fl_round_up(row * frame->mcus_across + column, entries.spacing_mcus);
-    return (uint32_t)FL_MIN(mcu, frame->mcu_count);
-}
-
 uint32_t fl_jpeg_crop_end_bit(const fl_jpeg_frame *frame, fl_jpeg_entries entries,
                               fl_jpeg_cut cut) {
     fl_jpeg_window window = fl_jpeg_window_of(frame, cut);
-    uint32_t mcu = next_entry_mcu(frame, entries, window.bottom - 1, window.right);
-    return mcu < frame->mcu_count ? entries.items[mcu / entries.spacing_mcus].bit : UINT32_MAX;
+    uint32_t entry = fl_jpeg_next_entry(frame, entries, window.bottom - 1, window.right);
+    return entry * entries.spacing_mcus < frame->mcu_count ? entries.items[entry].bit : UINT32_MAX;
 }
 
-static void rest(crop *work, int i) {
-    work->tasks[i].is_busy = false;
-    work->lanes[i] = (fl_jpeg_lane){work->tasks[i].buffer, UINTPTR_MAX, 0, FL_JPEG_IDLE};
-}
+/* ---- Four lanes, each of which takes a row ---- */
 
-/* Sets a lane to go from `entry` to the next restart or to the end of its task. */
-static void enter(crop *work, int i, fl_jpeg_entry entry) {
-    task *job = &work->tasks[i];
-    size_t restart_mcu = fl_round_up(job->mcu + 1, work->frame->interval_mcus);
-    job->stop_mcu = (uint32_t)FL_MIN(restart_mcu, job->end_mcu);
-    memcpy(job->dc, entry.dc, sizeof job->dc);
-    work->lanes[i] = (fl_jpeg_lane){.output = job->buffer, .bit = entry.bit};
-}
+typedef struct crop {
+    fl_jpeg_lane lanes[FL_JPEG_LANES];
+    fl_jpeg_task tasks[FL_JPEG_LANES];
+    uint8_t *buffers[FL_JPEG_LANES];
+    fl_jpeg_tasks *all;
+    const fl_jpeg_huffman *huffman;
+} crop;
 
-static void take_row(crop *work, int i) {
-    task *job = &work->tasks[i];
-    job->is_busy = true;
-    job->row = work->next_row++;
-    uint32_t first_mcu = job->row * work->frame->mcus_across + work->window.left;
-    uint32_t entry = first_mcu / work->entries.spacing_mcus;
-    job->mcu = entry * work->entries.spacing_mcus;
-    job->end_mcu = next_entry_mcu(work->frame, work->entries, job->row, work->window.right);
-    enter(work, i, work->entries.items[entry]);
-}
-
-static void predict_dc(const fl_jpeg_frame *frame, int16_t *blocks, uint32_t mcus, uint16_t *dc) {
-    uint32_t luma_blocks = frame->luma_across * frame->luma_down;
-    bool has_chroma = frame->component_count > 1;
-    uint16_t luma = dc[0], cb = dc[1], cr = dc[2];
-    for (uint32_t mcu = 0; mcu < mcus; mcu++) {
-        for (uint32_t block = 0; block < luma_blocks; block++, blocks += 64)
-            blocks[0] = (int16_t)(luma += blocks[0]);
-        if (has_chroma) {
-            blocks[0] = (int16_t)(cb += blocks[0]);
-            blocks[64] = (int16_t)(cr += blocks[64]);
-            blocks += 128;
-        }
-    }
-    dc[0] = luma;
-    dc[1] = cb;
-    dc[2] = cr;
-}
-
-/* Hands on the first `mcus` of a lane's buffer, and leaves their blocks zeroed. */
-static void flush(crop *work, task *job, uint32_t mcus) {
-    const fl_jpeg_frame *frame = work->frame;
-    size_t mcu_bytes = frame->phases * BLOCK_BYTES;
-    predict_dc(frame, (void *)job->buffer, mcus, job->dc);
-    uint32_t row_mcu = job->row * frame->mcus_across, end_mcu = job->mcu + mcus;
-    uint32_t first = FL_MIN(FL_MAX(row_mcu + work->window.left, job->mcu), end_mcu);
-    uint32_t end = FL_MIN(FL_MAX(row_mcu + work->window.right, job->mcu), end_mcu);
-    if (first < end)
-        fl_jpeg_planes_add(work->planes, job->row, first - row_mcu, end - first,
-                           (void *)(job->buffer + (first - job->mcu) * mcu_bytes));
-    if (first > job->mcu)
-        memset(job->buffer, 0, (first - job->mcu) * mcu_bytes);
-    if (end < end_mcu)
-        memset(job->buffer + (end - job->mcu) * mcu_bytes, 0, (end_mcu - end) * mcu_bytes);
-    job->mcu = end_mcu;
+/* Sets a lane to go from its task's last stop, or to rest. */
+static void enter(crop *work, int i) {
+    const fl_jpeg_task *task = &work->tasks[i];
+    work->lanes[i] = fl_jpeg_is_task_done(task)
+                         ? (fl_jpeg_lane){work->buffers[i], UINTPTR_MAX, 0, FL_JPEG_IDLE}
+                         : (fl_jpeg_lane){.output = work->buffers[i], .bit = task->from.bit};
 }
 
 static inline bool decode_symbol(const crop *work, fl_jpeg_lane *lane) {
     uint16_t coefficient;
-    if (!fl_jpeg_step_lane(work->huffman, work->stream, lane, &coefficient))
+    if (!fl_jpeg_step_lane(work->huffman, work->all->stream, lane, &coefficient))
         return false;
     size_t slot = work->huffman->machine.states[lane->state].slot;
     memcpy(lane->output + sizeof coefficient * slot, &coefficient, sizeof coefficient);
@@ -130,69 +59,39 @@ static bool decode_carefully(const crop *work, fl_jpeg_lane *lane, const uint8_t
     return true;
 }
 
-/* For a lane at its stop: checks that it is where it should be, and moves it on. */
-static bool pass_stop(crop *work, int i) {
-    const fl_jpeg_frame *frame = work->frame;
-    task *job = &work->tasks[i];
-    fl_jpeg_entry reached = {work->lanes[i].bit, {job->dc[0], job->dc[1], job->dc[2]}};
-    if (job->mcu % frame->interval_mcus == 0 || job->mcu == frame->mcu_count) {
-        uint32_t end_bit = work->stream->interval_ends[(job->mcu - 1) / frame->interval_mcus];
-        if (!fl_jpeg_is_at_end(reached.bit, end_bit))
-            return false;
-        reached = (fl_jpeg_entry){.bit = end_bit};
-    }
-    if (job->mcu < job->end_mcu) {
-        enter(work, i, reached);
-        return true;
-    }
-    rest(work, i);
-    if (job->mcu == frame->mcu_count)
-        return true;
-    const fl_jpeg_entry *next = &work->entries.items[job->mcu / work->entries.spacing_mcus];
-    return next->bit == reached.bit && memcmp(next->dc, reached.dc, sizeof next->dc) == 0;
-}
-
 /* Deals with whatever stopped a lane, until it can run again or its task is done. */
 static bool attend(crop *work, int i) {
     fl_jpeg_lane *lane = &work->lanes[i];
-    task *job = &work->tasks[i];
-    uint32_t phases = work->frame->phases;
-    while (job->is_busy) {
-        if (lane->bit > work->stream->size_bits)
+    fl_jpeg_task *task = &work->tasks[i];
+    uint8_t *buffer = work->buffers[i];
+    uint32_t phases = work->all->frame->phases;
+    while (!fl_jpeg_is_task_done(task)) {
+        if (lane->bit > work->all->stream->size_bits)
             return false;
         if (fl_jpeg_is_stalled(lane) && !decode_symbol(work, lane))
             return false;
         /* The kernel stops short, and the careful way finds the exact end. */
-        size_t blocks_left = (size_t)(job->stop_mcu - job->mcu) * phases;
+        size_t blocks_left = (size_t)(task->stop_mcu - task->mcu) * phases;
         size_t limit_blocks = FL_MAX(blocks_left, OVERRUN_BLOCKS) - OVERRUN_BLOCKS;
-        lane->limit = (uintptr_t)(job->buffer + FL_MIN(limit_blocks, BATCH_BLOCKS) * BLOCK_BYTES);
+        lane->limit = (uintptr_t)(buffer + FL_MIN(limit_blocks, BATCH_BLOCKS) * BLOCK_BYTES);
         if ((uintptr_t)lane->output < lane->limit)
             return true;
         if (limit_blocks < BATCH_BLOCKS) {
-            if (!decode_carefully(work, lane, job->buffer + blocks_left * BLOCK_BYTES))
+            if (!decode_carefully(work, lane, buffer + blocks_left * BLOCK_BYTES))
                 return false;
-            flush(work, job, job->stop_mcu - job->mcu);
-            if (!pass_stop(work, i))
+            fl_jpeg_flush_task(work->all, task, (void *)buffer, task->stop_mcu - task->mcu);
+            if (!fl_jpeg_pass_stop(work->all, task, lane->bit))
                 return false;
+            enter(work, i);
             continue;
         }
-        flush(work, job, BATCH_BLOCKS / phases);
-        uint8_t *overrun = job->buffer + BATCH_BLOCKS * BLOCK_BYTES;
-        memcpy(job->buffer, overrun, BUFFER_BYTES - BATCH_BLOCKS * BLOCK_BYTES);
+        fl_jpeg_flush_task(work->all, task, (void *)buffer, BATCH_BLOCKS / phases);
+        uint8_t *overrun = buffer + BATCH_BLOCKS * BLOCK_BYTES;
+        memcpy(buffer, overrun, BUFFER_BYTES - BATCH_BLOCKS * BLOCK_BYTES);
         memset(overrun, 0, BUFFER_BYTES - BATCH_BLOCKS * BLOCK_BYTES);
         lane->output -= BATCH_BLOCKS * BLOCK_BYTES;
     }
     return true;
-}
-
-static void complete_rows(crop *work) {
-    uint32_t end_row = work->next_row;
-    for (int i = 0; i < FL_JPEG_LANES; i++) {
-        if (work->tasks[i].is_busy)
-            end_row = FL_MIN(end_row, work->tasks[i].row);
-    }
-    while (work->complete_rows < end_row)
-        fl_jpeg_planes_complete(work->planes, work->complete_rows++);
 }
 
 /* Makes every lane ready to run, with a row if there is one. */
@@ -202,12 +101,9 @@ static bool attend_all(crop *work) {
             return false;
     }
     for (int i = 0; i < FL_JPEG_LANES; i++) {
-        while (!work->tasks[i].is_busy) {
-            complete_rows(work);
-            if (work->next_row >=
-                FL_MIN(work->window.bottom, work->complete_rows + FL_JPEG_OPEN_ROWS))
-                break;
-            take_row(work, i);
+        while (fl_jpeg_is_task_done(&work->tasks[i]) &&
+               fl_jpeg_take_task(work->all, UINT32_MAX, &work->tasks[i])) {
+            enter(work, i);
             if (!attend(work, i))
                 return false;
         }
@@ -215,30 +111,145 @@ static bool attend_all(crop *work) {
     return true;
 }
 
-bool fl_jpeg_decode_crop(const fl_jpeg_huffman *huffman, const fl_jpeg_stream *stream,
+static bool decode_in_four_lanes(fl_jpeg_tasks *tasks, fl_jpeg_huffman *huffman,
+                                 const fl_jpeg_kernels *kernels, fl_arena *arena) {
+    fl_jpeg_prepare_to_decode(huffman);
+    crop work = {.all = tasks, .huffman = huffman};
+    for (int i = 0; i < FL_JPEG_LANES; i++) {
+        work.buffers[i] = fl_arena_alloc(arena, BUFFER_BYTES, 1);
+        if (!work.buffers[i])
+            return false;
+        memset(work.buffers[i], 0, BUFFER_BYTES);
+        enter(&work, i);
+    }
+    while (attend_all(&work)) {
+        if (fl_jpeg_are_tasks_done(tasks))
+            return true;
+        kernels->decode(&huffman->machine, tasks->stream->data, work.lanes, FL_JPEG_BURST_ROUNDS);
+    }
+    return false;
+}
+
+/* ---- Wide lanes, each of which takes a few MCUs ---- */
+
+typedef struct wide_crop {
+    fl_wide_lanes lanes;
+    fl_jpeg_task tasks[FL_WIDE_LANES];
+    fl_jpeg_tasks *all;
+    const fl_wide_code *code;
+    int16_t *blocks;
+    uint32_t batch_mcus;
+    uint32_t mcus_left; /* roughly, that no lane has yet */
+    int zeroed_lanes;
+} wide_crop;
+
+static int16_t *blocks_of(const wide_crop *work, int i) {
+    return work->blocks + (size_t)i * FL_WIDE_LANE_PLACES;
+}
+
+static uint32_t next_mcus(const wide_crop *work, const fl_jpeg_task *task) {
+    return FL_MIN(task->stop_mcu - task->mcu, work->batch_mcus);
+}
+
+static bool begin_batch(wide_crop *work, int i, uint32_t bit) {
+    fl_wide_lanes *lanes = &work->lanes;
+    lanes->bit[i] = bit;
+    lanes->place[i] = 0;
+    lanes->end_place[i] = (uint16_t)(next_mcus(work, &work->tasks[i]) * work->code->mcu_places);
+    return bit < work->all->stream->size_bits;
+}
+
+static bool attend_wide(wide_crop *work, int i) {
+    fl_wide_lanes *lanes = &work->lanes;
+    fl_jpeg_task *task = &work->tasks[i];
+    if (lanes->place[i] < lanes->end_place[i]) {
+        uint16_t coefficient;
+        if (!fl_jpeg_step_wide_lane(work->all->frame, work->code, work->all->stream, lanes, i,
+                                    &coefficient))
+            return false;
+        size_t target = lanes->place[i] - 1u;
+        blocks_of(work, i)[target / 64 * 64 + fl_jpeg_zigzag_slots[target % 64]] =
+            (int16_t)coefficient;
+        return true;
+    }
+    fl_jpeg_flush_task(work->all, task, blocks_of(work, i), next_mcus(work, task));
+    if (task->mcu < task->stop_mcu)
+        return begin_batch(work, i, lanes->bit[i]);
+    if (!fl_jpeg_pass_stop(work->all, task, lanes->bit[i]))
+        return false;
+    if (!fl_jpeg_is_task_done(task))
+        return begin_batch(work, i, task->from.bit);
+    lanes->busy &= ~(UINT32_C(1) << i);
+    return true;
+}
+
+/* Tasks get shorter towards the end, so that the lanes finish together. */
+static bool employ_idle_lanes(wide_crop *work) {
+    while (~work->lanes.busy) {
+        int i = __builtin_ctz(~work->lanes.busy);
+        fl_jpeg_task *task = &work->tasks[i];
+        if (!fl_jpeg_take_task(work->all, FL_MIN(work->batch_mcus, work->mcus_left / FL_WIDE_LANES),
+                               task))
+            break;
+        work->mcus_left -= FL_MIN(work->mcus_left, task->end_mcu - task->mcu);
+        if (i == work->zeroed_lanes)
+            memset(blocks_of(work, work->zeroed_lanes++), 0, FL_WIDE_BLOCKS * BLOCK_BYTES);
+        work->lanes.busy |= UINT32_C(1) << i;
+        if (!begin_batch(work, i, task->from.bit))
+            return false;
+    }
+    return true;
+}
+
+static bool decode_in_wide_lanes(fl_jpeg_tasks *tasks, const fl_wide_code *code,
+                                 const fl_jpeg_kernels *kernels, fl_arena *arena) {
+    fl_jpeg_window window = tasks->window;
+    wide_crop work = {
+        .all = tasks,
+        .code = code,
+        .blocks = fl_arena_alloc(arena, FL_WIDE_LANES * FL_WIDE_LANE_PLACES, sizeof *work.blocks),
+        .batch_mcus = FL_WIDE_BLOCKS / tasks->frame->phases,
+        .mcus_left = (window.right - window.left + tasks->entries.spacing_mcus - 1) *
+                     (window.bottom - window.top)};
+    for (int i = 0; i < FL_WIDE_LANES; i++)
+        work.lanes.end_bit[i] = tasks->stream->size_bits;
+    while (work.blocks && employ_idle_lanes(&work)) {
+        if (fl_jpeg_are_tasks_done(tasks))
+            return true;
+        uint32_t due = kernels->decode_wide(code, tasks->stream->data, &work.lanes, work.blocks);
+        for (; due; due &= due - 1) {
+            if (!attend_wide(&work, __builtin_ctz(due)))
+                return false;
+        }
+    }
+    return false;
+}
+
+/* Enough for twice as many tasks as there are lanes, so that a slow task holds up no other. */
+static uint32_t count_wide_open_rows(const fl_jpeg_tasks *tasks) {
+    fl_jpeg_window window = tasks->window;
+    uint32_t task_mcus = FL_MAX(FL_WIDE_BLOCKS / tasks->frame->phases, tasks->entries.spacing_mcus);
+    uint32_t row_tasks = (window.right - window.left - 1) / task_mcus + 1;
+    uint32_t wanted = FL_MIN(2 * FL_WIDE_LANES / row_tasks, window.bottom - window.top), rows = 3;
+    while (rows < FL_MIN(wanted, FL_JPEG_MOST_OPEN_ROWS))
+        rows = 2 * rows + 1;
+    return rows;
+}
+
+bool fl_jpeg_decode_crop(fl_jpeg_huffman *huffman, const fl_jpeg_stream *stream,
                          fl_jpeg_entries entries, fl_jpeg_cut cut, fl_strip_sink sink,
                          const fl_jpeg_kernels *kernels, fl_arena *arena) {
     const fl_jpeg_frame *frame = huffman->frame;
-    crop work = {.frame = frame,
-                 .huffman = huffman,
-                 .stream = stream,
-                 .entries = entries,
-                 .planes = fl_jpeg_planes_create(frame, cut, sink, kernels, arena),
-                 .window = fl_jpeg_window_of(frame, cut)};
-    if (!work.planes)
+    const fl_wide_code *code = kernels->decode_wide ? fl_jpeg_wide_code(huffman) : NULL;
+    fl_jpeg_tasks tasks = {.frame = frame,
+                           .stream = stream,
+                           .entries = entries,
+                           .window = fl_jpeg_window_of(frame, cut)};
+    tasks.open_rows = code ? count_wide_open_rows(&tasks) : FL_JPEG_OPEN_ROWS;
+    tasks.planes = fl_jpeg_planes_create_open(frame, cut, tasks.open_rows, sink, kernels, arena);
+    if (!tasks.planes)
         return false;
-    work.next_row = work.complete_rows = work.window.top;
-    for (int i = 0; i < FL_JPEG_LANES; i++) {
-        work.tasks[i].buffer = fl_arena_alloc(arena, BUFFER_BYTES, 1);
-        if (!work.tasks[i].buffer)
-            return false;
-        memset(work.tasks[i].buffer, 0, BUFFER_BYTES);
-        rest(&work, i);
-    }
-    while (attend_all(&work)) {
-        if (work.complete_rows == work.window.bottom)
-            return true;
-        kernels->decode(&huffman->machine, stream->data, work.lanes, FL_JPEG_BURST_ROUNDS);
-    }
-    return false;
+    fl_jpeg_begin_tasks(&tasks);
+    return code ? decode_in_wide_lanes(&tasks, code, kernels, arena)
+                : decode_in_four_lanes(&tasks, huffman, kernels, arena);
 }

@@ -50,7 +50,6 @@ static bool load_entries(visit *work) {
 static bool find_entries(visit *work) {
     if (!fl_jpeg_read_stream(&work->stream, work->frame, UINT32_MAX, work->kernels, work->arena))
         return false;
-    fl_jpeg_prepare_to_walk(work->huffman);
     const fl_jpeg_entry *every_mcu =
         fl_jpeg_survey(work->huffman, &work->stream, work->kernels, work->arena);
     if (!every_mcu)
@@ -65,7 +64,6 @@ static bool find_entries(visit *work) {
 }
 
 static bool decode(visit *work, fl_jpeg_cut cut, fl_strip_sink sink) {
-    fl_jpeg_prepare_to_decode(work->huffman);
     return fl_jpeg_decode_crop(work->huffman, &work->stream, work->entries, cut, sink,
                                work->kernels, work->arena);
 }

@@ -1,5 +1,8 @@
 #include "codec/jpeg/huffman.h"
 
+#include "codec/jpeg/codes.h"
+#include "codec/jpeg/wide.h"
+
 enum {
     /* The widths of the tables' indices. A symbol's index takes in the first bit of its magnitude,
      * which is the sign, so that one addition makes the coefficient. */
@@ -17,8 +20,6 @@ enum {
     FIRST_ENTRY = 16,
     FIRST_WALK_ENTRY = FL_JPEG_SYMBOL_ENTRIES,
     WALK_ENTRIES = (2 << WALK_AC_BITS) + (1 << WALK_DC_BITS),
-
-    ZERO_RUN = 0xF0,
 };
 
 _Static_assert(FIRST_ENTRY + FL_JPEG_COMPONENTS *
@@ -29,33 +30,6 @@ _Static_assert(FIRST_WALK_ENTRY + FL_JPEG_COMPONENTS * WALK_ENTRIES < FL_JPEG_ST
                "the walking tables must fit");
 
 static const fl_jpeg_step look_again = {0, FL_JPEG_LONG}, stall = {0, FL_JPEG_STALLED};
-
-/* Goes through the codes of a table in order. Zeroed, it stands before the first. */
-typedef struct code_cursor {
-    uint32_t word, bits; /* the code and its length */
-    uint32_t next_word, left, index;
-    uint8_t symbol;
-} code_cursor;
-
-static inline bool next_code(const fl_jpeg_code *code, code_cursor *at, uint32_t most_bits) {
-    while (at->left == 0) {
-        if (at->bits >= most_bits)
-            return false;
-        at->left = code->counts[at->bits++];
-        at->next_word *= 2;
-    }
-    at->left--;
-    at->word = at->next_word++;
-    at->symbol = code->symbols[at->index++];
-    return true;
-}
-
-/* As in libjpeg, any symbol with no magnitude but the run of 16 zeros ends the block. */
-static inline fl_jpeg_step step_of(const fl_jpeg_code *code, uint32_t code_bits, uint8_t symbol) {
-    uint32_t size = symbol & 15;
-    bool is_end = !code->is_dc && size == 0 && symbol != ZERO_RUN;
-    return (fl_jpeg_step){(uint8_t)(code_bits + size), is_end ? FL_JPEG_ENDED : symbol / 16 + 1};
-}
 
 /* A magnitude that starts with 0 stands for itself less 2^size - 1. */
 static inline uint16_t bias_of(uint32_t word, uint8_t symbol, bool is_negative) {
@@ -69,7 +43,7 @@ fl_jpeg_symbol fl_jpeg_search_symbol(const fl_jpeg_code *code, uint64_t bits) {
         uint32_t word = (uint32_t)(bits >> (64 - length)), count = code->counts[length - 1];
         if (word - first_word < count) {
             uint8_t symbol = code->symbols[first_index + word - first_word];
-            return (fl_jpeg_symbol){step_of(code, length, symbol),
+            return (fl_jpeg_symbol){fl_jpeg_step_of(code, length, symbol),
                                     bias_of(word, symbol, !(bits << length >> 63))};
         }
         first_word = (first_word + count) * 2;
@@ -97,11 +71,11 @@ static inline void fill_steps(fl_jpeg_step *items, size_t count, fl_jpeg_step st
 /* Fills the entries of one code in a table that is indexed by `index_bits`, and returns the index
  * after them. */
 static inline uint32_t fill_code(fl_jpeg_machine *machine, const fl_jpeg_code *code,
-                                 const code_cursor *at, uint32_t table, uint32_t index_bits,
+                                 const fl_jpeg_code_cursor *at, uint32_t table, uint32_t index_bits,
                                  uint32_t most_bits) {
     uint32_t count = UINT32_C(1) << (index_bits - at->bits);
     fl_jpeg_symbol *entries = &machine->symbols[table + at->word * count];
-    fl_jpeg_step step = step_of(code, at->bits, at->symbol);
+    fl_jpeg_step step = fl_jpeg_step_of(code, at->bits, at->symbol);
     if (step.bits > most_bits)
         step = stall;
     fill_symbols(entries, count / 2, (fl_jpeg_symbol){step, bias_of(at->word, at->symbol, true)});
@@ -124,8 +98,8 @@ static void build_symbol_tables(fl_jpeg_huffman *huffman, fl_jpeg_lookup *lookup
     const fl_jpeg_code *code = &lookup->code;
     uint32_t short_bits = code->is_dc ? DC_BITS : AC_BITS, short_size = UINT32_C(1) << short_bits;
     uint32_t table = huffman->entry_count, short_end = 0;
-    code_cursor at = {0};
-    while (next_code(code, &at, short_bits - 1))
+    fl_jpeg_code_cursor at = {0};
+    while (fl_jpeg_next_code(code, &at, short_bits - 1))
         short_end = fill_code(machine, code, &at, table, short_bits, FL_JPEG_STEP_BITS);
 
     /* The long codes follow the short ones, so their table needs only that part of its range. */
@@ -140,7 +114,7 @@ static void build_symbol_tables(fl_jpeg_huffman *huffman, fl_jpeg_lookup *lookup
 
     uint32_t filled = short_end << extra_bits, long_end = (short_end + prefixes) << extra_bits;
     uint32_t long_table = table + short_size - filled;
-    while (next_code(code, &at, long_bits - 1) &&
+    while (fl_jpeg_next_code(code, &at, long_bits - 1) &&
            (at.word + 1) << (long_bits - at.bits) <= long_end)
         filled = fill_code(machine, code, &at, long_table, long_bits, FL_JPEG_LONG_STEP_BITS);
     fill_empty(machine, long_table + filled, long_end - filled, stall);
@@ -172,19 +146,34 @@ fl_jpeg_huffman *fl_jpeg_huffman_create(const fl_jpeg_frame *frame, fl_arena *ar
     fl_jpeg_huffman *huffman = fl_arena_alloc(arena, 1, sizeof *huffman);
     if (!huffman)
         return NULL;
+    huffman->frame = frame;
+    huffman->entry_count = 0;
+    huffman->has_tried_wide = false;
+    return huffman;
+}
+
+const fl_wide_code *fl_jpeg_wide_code(fl_jpeg_huffman *huffman) {
+    if (!huffman->has_tried_wide)
+        huffman->is_wide = fl_jpeg_make_wide_code(huffman->frame, &huffman->wide);
+    huffman->has_tried_wide = true;
+    return huffman->is_wide ? &huffman->wide : NULL;
+}
+
+static void add_lookups_once(fl_jpeg_huffman *huffman) {
+    if (huffman->entry_count)
+        return;
+    const fl_jpeg_frame *frame = huffman->frame;
     fl_jpeg_machine *machine = &huffman->machine;
     fill_empty(machine, IDLE_ENTRY, 2, (fl_jpeg_step){0});
     fill_empty(machine, STALLED_ENTRY, 2, stall);
     machine->states[FL_JPEG_IDLE] = table_at(IDLE_ENTRY, 1);
     machine->states[FL_JPEG_IDLE].base = FL_JPEG_IDLE;
     machine->output_bytes[FL_JPEG_IDLE] = 0;
-    huffman->frame = frame;
     huffman->entry_count = FIRST_ENTRY;
     for (int c = 0; c < frame->component_count; c++) {
         add_lookup(huffman, huffman->dc, c, frame->components[c].dc);
         add_lookup(huffman, huffman->ac, c, frame->components[c].ac);
     }
-    return huffman;
 }
 
 static inline fl_jpeg_state make_state(fl_jpeg_state lookup, uint32_t base, uint8_t slot) {
@@ -223,6 +212,7 @@ static void link_states(fl_jpeg_huffman *huffman, bool is_walking) {
 }
 
 void fl_jpeg_prepare_to_decode(fl_jpeg_huffman *huffman) {
+    add_lookups_once(huffman);
     link_states(huffman, false);
 }
 
@@ -251,8 +241,8 @@ static inline void append_steps(fl_jpeg_step *out, fl_jpeg_step first, const fl_
 static uint32_t fill_walk_table(fl_jpeg_step *table, const fl_jpeg_code *code, uint32_t index_bits,
                                 const fl_jpeg_step *narrower, fl_jpeg_step too_long) {
     uint32_t end = 0;
-    for (code_cursor at = {0}; next_code(code, &at, index_bits);) {
-        fl_jpeg_step step = step_of(code, at.bits, at.symbol);
+    for (fl_jpeg_code_cursor at = {0}; fl_jpeg_next_code(code, &at, index_bits);) {
+        fl_jpeg_step step = fl_jpeg_step_of(code, at.bits, at.symbol);
         uint32_t count = UINT32_C(1) << (index_bits - at.bits);
         if (step.bits >= index_bits || step.advance > WALK_ADVANCE) {
             fill_steps(table + end, count, step.bits <= FL_JPEG_STEP_BITS ? step : too_long);
@@ -278,6 +268,7 @@ static void build_walk_table(fl_jpeg_machine *machine, fl_jpeg_lookup *lookup, u
 
 void fl_jpeg_prepare_to_walk(fl_jpeg_huffman *huffman) {
     static const fl_jpeg_step nothing = {0};
+    add_lookups_once(huffman);
     fl_jpeg_machine *machine = &huffman->machine;
     for (size_t i = 0, count = huffman->entry_count; i < count; i++)
         machine->steps[i] = machine->symbols[i].step;

@@ -18,12 +18,16 @@ typedef struct fl_jpeg_huffman {
     fl_jpeg_lookup dc[FL_JPEG_COMPONENTS], ac[FL_JPEG_COMPONENTS];
     const fl_jpeg_frame *frame;
     uint32_t entry_count;
+    bool has_tried_wide, is_wide;
+    fl_wide_code wide;
 } fl_jpeg_huffman;
 
 /* NULL if memory ran out. One of the next two functions then makes the machine ready. */
 fl_jpeg_huffman *fl_jpeg_huffman_create(const fl_jpeg_frame *frame, fl_arena *arena);
 void fl_jpeg_prepare_to_decode(fl_jpeg_huffman *huffman);
 void fl_jpeg_prepare_to_walk(fl_jpeg_huffman *huffman);
+/* The tables for wide lanes instead, or NULL if the frame is not for them. */
+const fl_wide_code *fl_jpeg_wide_code(fl_jpeg_huffman *huffman);
 
 /* Reads the symbol at the top of `bits` with no look-up table. An invalid code has no bits. */
 fl_jpeg_symbol fl_jpeg_search_symbol(const fl_jpeg_code *code, uint64_t bits);

@@ -3,7 +3,6 @@
 #include <string.h>
 
 enum {
-    RING_ROWS = FL_JPEG_OPEN_ROWS + 1, /* upsampling looks back into the last complete row */
     STRIP_ROWS = 16,
     MARGIN_BYTES = 64,
 };
@@ -82,9 +81,9 @@ static inline uint8_t *line_of(const plane *in, uint32_t y) {
     return in->pixels + (y & (in->ring_lines - 1)) * in->stride_bytes;
 }
 
-fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_jpeg_cut cut,
-                                      fl_strip_sink sink, const fl_jpeg_kernels *kernels,
-                                      fl_arena *arena) {
+fl_jpeg_planes *fl_jpeg_planes_create_open(const fl_jpeg_frame *frame, fl_jpeg_cut cut,
+                                           uint32_t open_rows, fl_strip_sink sink,
+                                           const fl_jpeg_kernels *kernels, fl_arena *arena) {
     fl_jpeg_planes *planes = fl_arena_alloc(arena, 1, sizeof *planes);
     if (!planes)
         return NULL;
@@ -102,15 +101,16 @@ fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_jpeg_cut cu
     /* libjpeg smooths nothing at the smallest scale, and no row of under three samples. */
     planes->is_smoothed =
         sizes.luma_side > 1 && (!sizes.is_halved_across || planes->chroma_width > 2);
+    uint32_t ring_rows = open_rows + 1; /* upsampling looks back into the last complete row */
     size_t mcus = planes->window.right - planes->window.left, width = mcus * sizes.mcu_width;
-    if (!make_plane(&planes->components[0], width, 0, RING_ROWS * sizes.mcu_height, arena))
+    if (!make_plane(&planes->components[0], width, 0, ring_rows * sizes.mcu_height, arena))
         return NULL;
     if (frame->component_count == 1)
         return planes;
     /* Chroma has room for a copy of the sample at each edge. */
     for (int c = 1; c < FL_JPEG_COMPONENTS; c++) {
         if (!make_plane(&planes->components[c], mcus * sizes.chroma_side, 2,
-                        RING_ROWS * sizes.chroma_side, arena))
+                        ring_rows * sizes.chroma_side, arena))
             return NULL;
     }
     bool is_made = make_plane(&planes->upsampled, width, FL_JPEG_ROW_SLACK_BYTES, 4, arena) &&

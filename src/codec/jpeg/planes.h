@@ -8,6 +8,7 @@
 
 /* The rows of MCUs that may be in progress, counting from the first that is not complete. */
 #define FL_JPEG_OPEN_ROWS 7
+#define FL_JPEG_MOST_OPEN_ROWS 63
 
 /* A rectangle of MCUs. The ends are exclusive. */
 typedef struct fl_jpeg_window {
@@ -25,10 +26,17 @@ typedef struct fl_jpeg_planes fl_jpeg_planes;
 /* The MCUs that the pixels of `cut` depend on. */
 fl_jpeg_window fl_jpeg_window_of(const fl_jpeg_frame *frame, fl_jpeg_cut cut);
 
-/* NULL if memory ran out. */
-fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_jpeg_cut cut,
-                                      fl_strip_sink sink, const fl_jpeg_kernels *kernels,
-                                      fl_arena *arena);
+/* `open_rows` is one less than a power of two. NULL if memory ran out. */
+fl_jpeg_planes *fl_jpeg_planes_create_open(const fl_jpeg_frame *frame, fl_jpeg_cut cut,
+                                           uint32_t open_rows, fl_strip_sink sink,
+                                           const fl_jpeg_kernels *kernels, fl_arena *arena);
+
+static inline fl_jpeg_planes *fl_jpeg_planes_create(const fl_jpeg_frame *frame, fl_jpeg_cut cut,
+                                                    fl_strip_sink sink,
+                                                    const fl_jpeg_kernels *kernels,
+                                                    fl_arena *arena) {
+    return fl_jpeg_planes_create_open(frame, cut, FL_JPEG_OPEN_ROWS, sink, kernels, arena);
+}
 
 /* Takes `count` MCUs of one row, inside the window, and zeroes their blocks. */
 void fl_jpeg_planes_add(fl_jpeg_planes *planes, uint32_t row, uint32_t column, uint32_t count,

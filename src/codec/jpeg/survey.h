@@ -5,9 +5,9 @@
 #include "codec/jpeg/entries.h"
 #include "codec/jpeg/huffman.h"
 
-/* An entry for every MCU, from a whole stream and a machine that is prepared to walk. NULL if
+/* An entry for every MCU, from a whole stream. NULL if
  * memory ran out, a code is invalid, or an interval does not end with its last MCU. */
-const fl_jpeg_entry *fl_jpeg_survey(const fl_jpeg_huffman *huffman, const fl_jpeg_stream *stream,
+const fl_jpeg_entry *fl_jpeg_survey(fl_jpeg_huffman *huffman, const fl_jpeg_stream *stream,
                                     const fl_jpeg_kernels *kernels, fl_arena *arena);
 
 #endif

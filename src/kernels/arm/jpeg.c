@@ -267,4 +267,6 @@ const fl_jpeg_kernels fl_jpeg_neon_kernels = {
     widen,
     blend,
     to_rgb,
+    NULL,
+    NULL,
 };

@@ -208,14 +208,14 @@ INLINE void reduce_block(int side, int16_t *block, const int16_t *quant, uint8_t
         memcpy(pixels + (size_t)y * stride_bytes, rows[y], (size_t)side);
 }
 
-static void idct_2(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
-                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+void fl_jpeg_idct_2_avx2(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                         uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
     for (size_t i = 0; i < count; i++)
         reduce_block(2, blocks + i * block_step, quant, pixels + i * pixel_step, stride_bytes);
 }
 
-static void idct_4(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
-                   uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
+void fl_jpeg_idct_4_avx2(int16_t *blocks, size_t block_step, size_t count, const int16_t *quant,
+                         uint8_t *pixels, size_t pixel_step, size_t stride_bytes) {
     for (size_t i = 0; i < count; i++)
         reduce_block(4, blocks + i * block_step, quant, pixels + i * pixel_step, stride_bytes);
 }
@@ -250,7 +250,8 @@ static void widen(const uint8_t *near, const uint8_t *far, size_t count, int eve
     }
 }
 
-static void blend(const uint8_t *near, const uint8_t *far, size_t count, int bias, uint8_t *out) {
+void fl_jpeg_blend_avx2(const uint8_t *near, const uint8_t *far, size_t count, int bias,
+                        uint8_t *out) {
     __m256i weights = _mm256_set1_epi16(0x0103), biases = _mm256_set1_epi16((int16_t)bias);
     for (size_t i = 0; i < count; i += 32) {
         __m256i a = load(near + i), b = load(far + i);
@@ -301,8 +302,10 @@ const fl_jpeg_kernels fl_jpeg_avx2_kernels = {
     unstuff,
     fl_jpeg_decode_avx2,
     fl_jpeg_walk_avx2,
-    {fl_jpeg_idct_1, idct_2, idct_4, idct_8},
+    {fl_jpeg_idct_1, fl_jpeg_idct_2_avx2, fl_jpeg_idct_4_avx2, idct_8},
     widen,
-    blend,
+    fl_jpeg_blend_avx2,
     to_rgb,
+    NULL,
+    NULL,
 };

@@ -15,15 +15,7 @@ enum {
 
 static const fl_jpeg_kernels *const scalar = &fl_jpeg_scalar_kernels;
 
-static const fl_jpeg_kernels *variant(void) {
-    fl_isa isa = fl_isa_is_supported(FL_ISA_AVX2) ? FL_ISA_AVX2 : FL_ISA_NEON;
-    if (!fl_isa_is_supported(isa)) {
-        print_message("this CPU has only the scalar kernels\n");
-        skip();
-    }
-    assert_ptr_not_equal(fl_jpeg_kernels_for(isa), scalar);
-    return fl_jpeg_kernels_for(isa);
-}
+static const fl_jpeg_kernels *tested;
 
 static uint32_t below(fl_rng *rng, uint32_t bound) {
     return (uint32_t)fl_rng_below(rng, bound);
@@ -41,7 +33,6 @@ static void scalar_unstuffing_stops_at_a_marker(void **state) {
 
 static void unstuffing_agrees_at_every_length(void **state) {
     (void)state;
-    const fl_jpeg_kernels *tested = variant();
     guarded input = guarded_create(ROW_BYTES, 1), output = guarded_create(ROW_BYTES, 2);
     fl_rng rng = {1, 0};
     for (size_t n = 0; n < 20 * ROW_BYTES; n++) {
@@ -102,7 +93,7 @@ static void lanes_agree_however_they_stop(void **state) {
         MOST_ROUNDS = 24,
         OUTPUT_BYTES = (MOST_ROUNDS * FL_JPEG_ROUND_STEPS + 1) * 128
     };
-    const fl_jpeg_kernels *kernels[] = {scalar, variant()};
+    const fl_jpeg_kernels *kernels[] = {scalar, tested};
     static fl_jpeg_machine machine;
     static uint8_t outputs[2][FL_JPEG_LANES][OUTPUT_BYTES];
     guarded stream = guarded_create(4096, 3);
@@ -147,10 +138,8 @@ static void idct_agrees_on_sparse_dense_and_overflowing_blocks(void **state) {
     enum {
         MOST_BLOCKS = 5,
         STEP = 2 * 64,
-        PIXEL_STEP = 16,
-        STRIDE = MOST_BLOCKS * PIXEL_STEP
+        STRIDE = MOST_BLOCKS * 16
     };
-    const fl_jpeg_kernels *tested = variant();
     guarded memory = guarded_create(MOST_BLOCKS * STEP * sizeof(int16_t), 4);
     fl_rng rng = {3, 0};
     for (int n = 0; n < 6000; n++) {
@@ -170,9 +159,9 @@ static void idct_agrees_on_sparse_dense_and_overflowing_blocks(void **state) {
         }
         memcpy(wanted_blocks, blocks, values * sizeof *blocks);
         uint8_t pixels[8 * STRIDE] = {0}, wanted[8 * STRIDE] = {0};
-        size_t kind = n % 2 ? 3 : below(&rng, 3);
-        scalar->idct[kind](wanted_blocks, STEP, count, quant, wanted, PIXEL_STEP, STRIDE);
-        tested->idct[kind](blocks, STEP, count, quant, pixels, PIXEL_STEP, STRIDE);
+        size_t kind = n % 2 ? 3 : below(&rng, 3), pixel_step = below(&rng, 2) ? 8 : 16;
+        scalar->idct[kind](wanted_blocks, STEP, count, quant, wanted, pixel_step, STRIDE);
+        tested->idct[kind](blocks, STEP, count, quant, pixels, pixel_step, STRIDE);
         assert_memory_equal(pixels, wanted, sizeof wanted);
         assert_memory_equal(blocks, wanted_blocks, values * sizeof *blocks);
     }
@@ -185,7 +174,6 @@ static uint8_t *row_of(guarded memory, size_t size_bytes) {
 
 static void upsampling_agrees_at_every_length(void **state) {
     (void)state;
-    const fl_jpeg_kernels *tested = variant();
     guarded nears = guarded_create(ROW_BYTES, 5), fars = guarded_create(ROW_BYTES, 6);
     guarded output = guarded_create(ROW_BYTES, 7);
     uint8_t wanted[ROW_BYTES];
@@ -207,7 +195,6 @@ static void upsampling_agrees_at_every_length(void **state) {
 
 static void color_agrees_for_every_chroma_and_length(void **state) {
     (void)state;
-    const fl_jpeg_kernels *tested = variant();
     guarded memory[6];
     for (int i = 0; i < 6; i++)
         memory[i] = guarded_create(ROW_BYTES, 8 + (uint64_t)i);
@@ -233,13 +220,22 @@ static void color_agrees_for_every_chroma_and_length(void **state) {
 }
 
 int main(void) {
+    const struct CMUnitTest scalar_tests[] = {
+        cmocka_unit_test(scalar_unstuffing_stops_at_a_marker)};
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(scalar_unstuffing_stops_at_a_marker),
         cmocka_unit_test(unstuffing_agrees_at_every_length),
         cmocka_unit_test(lanes_agree_however_they_stop),
         cmocka_unit_test(idct_agrees_on_sparse_dense_and_overflowing_blocks),
         cmocka_unit_test(upsampling_agrees_at_every_length),
         cmocka_unit_test(color_agrees_for_every_chroma_and_length),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failed = cmocka_run_group_tests(scalar_tests, NULL, NULL);
+    for (fl_isa isa = FL_ISA_AVX2; isa <= FL_ISA_NEON; isa++) {
+        if (!fl_isa_is_supported(isa))
+            continue;
+        tested = fl_jpeg_kernels_for(isa);
+        failed +=
+            tested == scalar || cmocka_run_group_tests_name(fl_isa_name(isa), tests, NULL, NULL);
+    }
+    return failed;
 }
