@@ -97,7 +97,8 @@ static fl_status open_decoder(decoder *self, const video_file *video, const vide
     context->height = codec->height;
     /* FFmpeg counts the padding of a frame's rows too. */
     context->max_pixels = FFMIN(2 * video->max_pixels + (1 << 16), INT_MAX);
-    context->flags |= AV_CODEC_FLAG_UNALIGNED;
+    /* By default, it leaves out a crop on the left, and x86 approximates the motion of MPEG-4. */
+    context->flags |= AV_CODEC_FLAG_UNALIGNED | AV_CODEC_FLAG_BITEXACT;
     if (codec->x264_build)
         av_opt_set_int(context->priv_data, "x264_build", codec->x264_build, 0);
     int error = avcodec_open2(context, NULL, NULL);
@@ -149,7 +150,8 @@ static fl_status take_frame(decoding *self, const AVFrame *frame) {
     packet_fate *fate = &self->packets[packet - self->run.first].fate;
     if (is_ours && *fate == FATE_UNCHECKED)
         return FL_OK;
-    if (frame->decode_error_flags || frame->flags & AV_FRAME_FLAG_CORRUPT)
+    bool is_trusted = self->decoder->context->flags2 & AV_CODEC_FLAG2_SHOW_ALL;
+    if (frame->decode_error_flags || (frame->flags & AV_FRAME_FLAG_CORRUPT && !is_trusted))
         return fail_at(self, packet, AVERROR_INVALIDDATA);
     int32_t number = self->index->packets[packet].frame;
     if (is_ours && number < 0)
@@ -197,9 +199,8 @@ static fl_status send_packet(decoding *self, uint32_t number) {
     return status;
 }
 
-/* Goes backwards, as a disposable picture of HEVC may still serve a higher layer. Gives whether the
- * run starts at a key frame that nothing reaches across. */
-static fl_status plan_packets(decoding *self, bool *is_closed) {
+/* Goes backwards, as a disposable picture of HEVC may still serve a higher layer. */
+static fl_status plan_packets(decoding *self) {
     const video_index *index = self->index;
     packet_run run = self->run;
     uint32_t next_key = run.first + 1;
@@ -230,9 +231,24 @@ static fl_status plan_packets(decoding *self, bool *is_closed) {
             packet->fate = index->packets[number].frame < 0 ? FATE_SENT : FATE_AWAITED;
         if (packet->fate != FATE_SKIPPED)
             top_layer = FFMAX(top_layer, facts.layer);
-        *is_closed = facts.is_closed;
     }
     return FL_OK;
+}
+
+static void prepare_context(const decoding *self, AVCodecContext *context) {
+    context->err_recognition = AV_EF_EXPLODE;
+    if (self->syntax.codec != AV_CODEC_ID_H264)
+        return;
+    context->has_b_frames =
+        self->index->header.delay; /* or it may guess too low, and drop frames */
+    /* After an open key frame, the stream drops references that the decoder has never had, which
+     * that takes for an error. It is slow to trust the frames too. Their flags still show damage.
+     */
+    video_syntax syntax = self->syntax;
+    packet_facts key = video_inspect(&syntax, self->packets[0].bytes);
+    if (!key.is_closed)
+        context->err_recognition = 0;
+    context->flags2 = key.is_entry && !key.is_closed ? AV_CODEC_FLAG2_SHOW_ALL : 0;
 }
 
 static fl_status decode_run(decoding *self) {
@@ -240,8 +256,7 @@ static fl_status decode_run(decoding *self) {
     packet_run run = self->run;
     self->syntax = video_syntax_at(index, run.first);
     self->last_frame = -1;
-    bool is_closed = false;
-    TRY(plan_packets(self, &is_closed));
+    TRY(plan_packets(self));
 
     const video_setup *setup = video_setup_of(index, run.first);
     if (!can_reuse(self->decoder, index, setup)) {
@@ -249,13 +264,7 @@ static fl_status decode_run(decoding *self) {
         TRY(open_decoder(self->decoder, self->video, index, setup));
     }
     AVCodecContext *context = self->decoder->context;
-    /* After an open key frame, H.264 drops references that the decoder has never had, which it
-     * takes for an error. The frames' flags still tell of damage. */
-    bool is_h264 = self->syntax.codec == AV_CODEC_ID_H264;
-    context->err_recognition = is_h264 && !is_closed ? 0 : AV_EF_EXPLODE;
-    if (is_h264) /* or it may guess too low, and drop frames */
-        context->has_b_frames = index->header.delay;
-
+    prepare_context(self, context);
     ffmpeg_forget_message();
     for (uint32_t number = run.first; number <= run.last; number++)
         if (self->packets[number - run.first].fate != FATE_SKIPPED)

@@ -181,6 +181,9 @@ static fl_status inspect_first(inspection *self, size_t count) {
     self->extradata = -1;
     for (size_t i = 0; i < count; i++)
         TRY(inspect_packet(self, given->packets[i]));
+    /* Without its placeholder, a decoder never comes to the last B-frame. */
+    if (self->packed)
+        self->made.packets[self->made.count - 1].is_shown = false;
     int delay = packet_list_delay(&self->made);
     self->has_found_order = self->derives_order && delay > 0 && delay <= VIDEO_MAX_DELAY;
     return FL_OK;

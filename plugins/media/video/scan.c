@@ -47,7 +47,12 @@ int packet_list_delay(const packet_list *list) {
 static void mark_leading(packet_list *list) {
     const listed_packet *first = list->packets, *key = first;
     bool is_hevc = list->header.codec.id == AV_CODEC_ID_HEVC;
+    int64_t latest = INT64_MIN;
     for (listed_packet *each = list->packets; each < list->packets + list->count; each++) {
+        /* A table may call every frame a key, but none is shown before an earlier one. */
+        if (each->flags == PACKET_KEY && each->order < latest)
+            each->flags = 0;
+        latest = each->is_shown ? FFMAX(latest, each->order) : INT64_MIN;
         key = each->flags & PACKET_KEY ? each : key;
         bool is_decodable = is_hevc ? each->is_decodable_leading : key->is_closed;
         if (each->order >= key->order || is_decodable)
