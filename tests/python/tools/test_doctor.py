@@ -58,7 +58,7 @@ def photos(tmp_path_factory):
     """Progressive noise is the slowest JPEG for its size. Stored as RGB, it has no entry points."""
     root = tmp_path_factory.mktemp("photos")
     (root / "a").mkdir()
-    photo = encoded(noise(500, 500), quality=90, progressive=True, keep_rgb=True)
+    photo = encoded(noise(500, 500), quality=30, progressive=True, keep_rgb=True)
     for number in range(8):
         (root / "a" / f"{number}.jpg").write_bytes(photo)
     return root
