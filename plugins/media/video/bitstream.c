@@ -26,7 +26,8 @@ enum {
     SEI_TIMING = 1,
     SEI_REGISTERED = 4,
     SEI_UNREGISTERED = 5,
-    SEI_RECOVERY_POINT = 6
+    SEI_RECOVERY_POINT = 6,
+    SEI_FILM_GRAIN = 19
 };
 enum {
     MPEG4_FIRST_LAYER = 0x20,
@@ -150,6 +151,7 @@ static bool inspect_sei(video_bytes rest, packet_facts *facts) {
         video_bytes payload = take_escaped(&rest, size);
         if (type == SEI_RECOVERY_POINT && payload.size)
             recovers_at_once = payload.data[0] & 0x80;
+        facts->has_film_grain |= type == SEI_FILM_GRAIN;
         if (type == SEI_UNREGISTERED && !facts->x264_build)
             facts->x264_build = x264_build_in(payload);
     }
@@ -183,11 +185,14 @@ static packet_facts inspect_h264(const video_syntax *syntax, video_bytes packet)
 }
 
 static packet_facts inspect_hevc(const video_syntax *syntax, video_bytes packet) {
+    packet_facts messages = {0};
     bool is_plain = true;
     unit each = {0};
     while (next_unit(syntax, packet, &each)) {
         int type = type_of(syntax, &each);
         is_plain &= type >= HEVC_VPS && type <= HEVC_SUFFIX_SEI;
+        if (type == HEVC_SEI)
+            inspect_sei(after(each.body, 2), &messages);
         if (type > HEVC_CRA || each.body.size < 3)
             continue;
         return (packet_facts){
@@ -197,6 +202,7 @@ static packet_facts inspect_hevc(const video_syntax *syntax, video_bytes packet)
             .is_disposable = type < HEVC_BLA && type % 2 == 0,
             .layer = (each.body.data[1] + 7) & 7,
             .is_decodable_leading = type == HEVC_RADL_N || type == HEVC_RADL_R,
+            .has_film_grain = messages.has_film_grain,
         };
     }
     return is_plain && each.end == packet.size ? (packet_facts){0} : unknown;

@@ -2,6 +2,7 @@
 #include "video/decode_video.h"
 
 #include "video/decoder.h"
+#include "video/decoding.h"
 #include "video/sampling.h"
 
 #include <float.h>
@@ -271,6 +272,6 @@ const fl_plugin_type decode_video_type = {
     .open = open_op,
     .describe = describe,
     .run = run,
-    .release_thread_state = video_release_decoder,
+    .release_thread_state = video_decoder_release,
     .measure = measure,
 };

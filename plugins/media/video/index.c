@@ -103,6 +103,13 @@ const video_setup *video_setup_of(const video_index *index, uint32_t packet) {
     return setup;
 }
 
+video_syntax video_syntax_at(const video_index *index, uint32_t packet) {
+    const video_setup *setup = video_setup_of(index, packet);
+    return video_syntax_of(
+        (enum AVCodecID)index->header.codec.id,
+        (video_bytes){index->setup_data + setup->offset, setup->extradata_bytes});
+}
+
 /* ---- The bytes of packets ---- */
 
 fl_status video_packet_bytes(const video_file *video, const video_header *header,

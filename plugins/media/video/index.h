@@ -85,6 +85,7 @@ video_index video_index_at(void *record);
 bool video_index_parse(void *record, size_t size_bytes, uint64_t file_bytes, video_index *out);
 
 const video_setup *video_setup_of(const video_index *index, uint32_t packet);
+video_syntax video_syntax_at(const video_index *index, uint32_t packet);
 
 /* A packet's bytes, which have been read. They last for the call. */
 fl_status video_packet_bytes(const video_file *video, const video_header *header,

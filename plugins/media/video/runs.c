@@ -10,7 +10,7 @@ static int compare_wanted(const void *left, const void *right) {
                                   : FFDIFFSIGN(a->place, b->place);
 }
 
-size_t video_runs_find(const video_runs *runs, uint32_t packet) {
+const wanted_frame *video_runs_find(const video_runs *runs, uint32_t packet) {
     size_t low = 0, high = runs->wanted_count;
     while (low < high) {
         size_t middle = (low + high) / 2;
@@ -19,14 +19,8 @@ size_t video_runs_find(const video_runs *runs, uint32_t packet) {
         else
             high = middle;
     }
-    return low;
-}
-
-video_syntax video_syntax_at(const video_index *index, uint32_t packet) {
-    const video_setup *setup = video_setup_of(index, packet);
-    return video_syntax_of(
-        (enum AVCodecID)index->header.codec.id,
-        (video_bytes){index->setup_data + setup->offset, setup->extradata_bytes});
+    return low < runs->wanted_count && runs->wanted[low].packet == packet ? &runs->wanted[low]
+                                                                          : NULL;
 }
 
 static uint32_t key_at_or_before(const video_index *index, uint32_t packet) {

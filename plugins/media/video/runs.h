@@ -26,9 +26,7 @@ typedef struct video_runs {
 fl_status video_runs_plan(const video_file *video, const video_index *index, const int64_t *frames,
                           size_t count, video_runs *out);
 
-/* The first of the wanted frames whose packet is this one or a later one. */
-size_t video_runs_find(const video_runs *runs, uint32_t packet);
-
-video_syntax video_syntax_at(const video_index *index, uint32_t packet);
+/* The first of the wanted frames that are in a packet, or NULL. */
+const wanted_frame *video_runs_find(const video_runs *runs, uint32_t packet);
 
 #endif

@@ -1,4 +1,4 @@
-"""Writes small videos with PyAV, and decodes them from start to end for the tests to compare with."""
+"""Writes small videos with PyAV, and decodes them from start to end to compare with."""
 
 import os
 import struct
@@ -44,7 +44,7 @@ def write(
     color=None,
     **options,
 ):
-    """`times` are in milliseconds, `color` is a matrix and a range, and `options` are the codec's."""
+    """`times` are in milliseconds, `color` is a matrix and a range, and the rest the codec's."""
     for name, quiet in QUIET.get(codec, {}).items():
         options[name] = ":".join(filter(None, [quiet, options.get(name)]))
     with av.open(str(path), "w", options=muxer or {}) as file:
@@ -68,7 +68,7 @@ def write(
                 samples = av.AudioFrame.from_ndarray(noise, "fltp", "mono")
                 samples.sample_rate, samples.pts = 8000, index * noise.size
                 file.mux(audio.encode(samples))
-        file.mux(stream.encode())
+        file.mux(stream.encode() + (audio.encode() if audio else []))
     return Path(path)
 
 
