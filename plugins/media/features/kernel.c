@@ -3,13 +3,11 @@
 #define MEL_BLOCK mel_block_portable
 #include "features/kernel_loops.h"
 
-#include <stdlib.h>
+#include "common/cpu.h"
 
 mel_kernel *choose_mel_kernel(void) {
 #ifdef __x86_64__
-    const char *wanted = getenv("FEEDLINE_KERNELS");
-    if (!(wanted && strcmp(wanted, "scalar") == 0) && __builtin_cpu_supports("avx2") &&
-        __builtin_cpu_supports("fma"))
+    if (media_uses_avx2())
         return mel_block_avx2;
 #endif
     return mel_block_portable;

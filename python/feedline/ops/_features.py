@@ -9,7 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from feedline._base.paths import absolute
+from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.op import Op
+from feedline._sources.files import files
+from feedline._sources.shards import Patterns
 from feedline.ops._media import media_op
 
 __all__ = [
@@ -152,9 +156,27 @@ def speed_perturbation(factors: Sequence[float] = (0.9, 1.0, 1.1), *, field: str
     return media_op("speed_perturbation", factors=tuple(map(float, factors)), field=field)
 
 
-def add_noise(*, snr: Decibels, p: float = 1.0, field: str = "audio") -> Op:
-    """With probability `p`, adds noise that is `snr` decibels below the audio, or (low, high)."""
-    return media_op("add_noise", **locals())
+def _recordings(noise: Patterns, storage_options: StorageOptions) -> tuple[bytes, ...]:
+    listed = files(noise, extensions="audio", storage_options=storage_options).keep("path")
+    return with_options(tuple(absolute(row["path"]) for row in listed), storage_options)
+
+
+def add_noise(
+    noise: Patterns | None = None,
+    *,
+    snr: Decibels,
+    p: float = 1.0,
+    sample_rate: int | None = None,
+    field: str = "audio",
+    storage_options: StorageOptions = None,
+) -> Op:
+    """With probability `p`, adds noise `snr` decibels below the audio, or a draw from (low, high).
+
+    It is Gaussian, or a drawn part of one of the recordings that `noise` names: a folder, a pattern
+    or a list, which is listed now. `sample_rate` states the rate of audio that has no such field.
+    """
+    paths = None if noise is None else _recordings(noise, storage_options)
+    return media_op("add_noise", snr=snr, p=p, sample_rate=sample_rate, field=field, noise=paths)
 
 
 def pad_audio(

@@ -1,7 +1,10 @@
 """Augmenting audio and its features, and padding them in a batch."""
 
+import pickle
+
 import numpy as np
 import pytest
+import soundfile
 from scipy import stats
 from waveforms import assert_close, padded, recordings, rows, voice
 
@@ -45,6 +48,64 @@ def test_the_ratio_is_drawn_for_a_share_of_the_samples():
     ratios = [decibels(wave, x["audio"] - wave) for x in results if (x["audio"] != wave).any()]
     assert 250 < len(ratios) < 350
     assert is_uniform(ratios, 0, 20)
+
+
+def write_noise(path, samples, rate=16000):
+    soundfile.write(path, samples, rate, "FLOAT")
+    return path
+
+
+def test_recorded_noise_is_a_drawn_part_of_a_drawn_file_repeated_if_need_be(tmp_path):
+    rng = np.random.default_rng(0)
+    long, short = rng.normal(size=3000), rng.normal(size=170)
+    write_noise(tmp_path / "long.wav", long)
+    write_noise(tmp_path / "short.wav", short)
+    (tmp_path / "README").write_text("Not a recording.")
+    places = [long[i : i + 500] for i in range(2501)]
+    places += [np.resize(np.roll(short, -i), 500) for i in range(170)]
+    places = np.array(places) / np.linalg.norm(places, axis=1, keepdims=True)
+    wave = voice(500)
+    data = padded(*[wave] * 100, size=600).map(ops.add_noise(tmp_path, snr=6))
+    (batch,) = fl.Loader(pickle.loads(pickle.dumps(data)).batch(100), seed=0, threads=3)
+    assert {name for name in batch if name[0] != "_"} == {"audio", "audio_length", "sample_rate"}
+    assert not batch["audio"][:, 500:].any()
+    added = batch["audio"][:, :500] - wave
+    drawn = np.einsum("ij,kj->ik", added, places).argmax(1)
+    assert_close(added, places[drawn] * np.linalg.norm(wave) * 10 ** (-6 / 20), 1e-6)
+    assert 35 < (drawn <= 2500).sum() < 65
+    assert is_uniform(drawn[drawn <= 2500], 0, 2501)
+    assert is_uniform(drawn[drawn > 2500], 2501, 2671)
+
+
+def test_recorded_noise_comes_from_a_bucket_at_the_audios_rate(tmp_path, bucket):
+    hum = np.sin(2 * np.pi * 1000 * np.arange(50000) / 44100)
+    path = write_noise(tmp_path / "hum.wav", np.stack([hum, hum / 2], axis=1), 44100)
+    bucket.put("noise/hum.wav", path.read_bytes())
+    write_noise(tmp_path / "speech.wav", voice(1600))
+    data = fl.files(tmp_path / "speech.wav").map(ops.decode_audio(seconds=0.1))
+    (row,) = rows(data, ops.add_noise(f"s3://{bucket.name}/noise", snr=0))
+    assert np.abs(np.fft.rfft(row["audio"] - voice(1600))).argmax() == 100
+    assert np.array_equal(row["audio"], rows(data, ops.add_noise([path], snr=0))[0]["audio"])
+
+
+def test_noise_that_is_silent_damaged_or_missing(tmp_path):
+    data, path = recordings(voice(500)), write_noise(tmp_path / "noise.wav", np.zeros(900))
+    op = ops.add_noise(tmp_path, snr=0)
+    assert np.array_equal(rows(data, op)[0]["audio"], voice(500))
+    with pytest.raises(ValueError, match="no field 'sample_rate'"):
+        data.keep("audio").map(op)
+    write_noise(path, np.full(900, np.nan))
+    with pytest.raises(fl.SampleError, match=r"noise\.wav.*NaN"):
+        rows(data, op)
+    for size in (10, 5000):
+        path.write_bytes(b"x" * size)
+        with pytest.raises(fl.SampleError, match=r"noise\.wav"):
+            rows(data, op)
+    path.unlink()
+    with pytest.raises(fl.SampleError, match=r"noise\.wav"):
+        rows(data, op)
+    with pytest.raises((ValueError, FileNotFoundError)):
+        ops.add_noise(tmp_path, snr=0)
 
 
 def test_silence_and_empty_audio_stay_so():

@@ -1,9 +1,15 @@
 """Features and augmentations against Transformers, torchaudio and kaldi-native-fbank."""
 
+import importlib
+import json
+import runpy
+from pathlib import Path
+
 import kaldi_native_fbank
 import numpy as np
 import pytest
 import soundfile
+import tokenizers
 import torch
 import torchaudio
 import transformers
@@ -14,6 +20,8 @@ import feedline as fl
 from feedline import ops
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
+ROOT = Path(__file__).parents[3]
+MODEL = "openai/whisper-tiny"
 
 
 def assert_like_whisper(waves, n_mels):
@@ -140,3 +148,65 @@ def test_masks_have_torchaudios_distribution(p):
         ours, expected = (~x.any(axis) for x in both)
         assert stats.ks_2samp(ours.sum(1), expected.sum(1)).pvalue > 1e-3
         assert np.abs(ours.mean(0) - expected.mean(0)).max() < 0.06
+
+
+def test_a_real_model_gives_the_same_transcript(real_data):
+    try:
+        tokenizer = transformers.WhisperTokenizer.from_pretrained(MODEL)
+        model = transformers.WhisperForConditionalGeneration.from_pretrained(MODEL)
+    except OSError as error:
+        pytest.skip(f"{MODEL} cannot be downloaded: {error}")
+    path = real_data / "audio/librispeech/flac/237-134500-0002.flac"
+    ours = fl.files(path).map(ops.decode_audio(), ops.whisper_features())[0]["input_features"]
+    wave = soundfile.read(path, dtype="float32")[0]
+    theirs = transformers.WhisperFeatureExtractor()(wave, sampling_rate=16000)["input_features"][0]
+    first, second = model.generate(torch.tensor(np.stack([ours, theirs])), language="en")
+    assert torch.equal(first, second)
+    assert "brisk wind had come up" in tokenizer.decode(first)
+
+
+def small_tokenizer():
+    """Of single bytes, with the special tokens in Whisper's order."""
+    special = ["startoftranscript", "en", "translate", "transcribe", "notimestamps"]
+    special = [f"<|{name}|>" for name in special]
+    tokens = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "<|endoftext|>", *special]
+    vocab = {token: i for i, token in enumerate(tokens)}
+    return transformers.WhisperTokenizer(vocab=vocab, merges=[], extra_special_tokens=special)
+
+
+def test_the_example(tmp_path, capsys):
+    texts = {"a.flac": "A brisk wind.", "b.wav": "It had come up, at last", "c.wav": "Too long."}
+    for name, samples, rate in zip(texts, (9000, 7000, 28000), (16000, 44100, 1000), strict=True):
+        soundfile.write(tmp_path / name, voice(samples), rate)
+    lines = ["path,text", *(f'{name},"{text}"' for name, text in texts.items())]
+    (tmp_path / "train.csv").write_text("\n".join(lines))
+    sizes = {"layers": 1, "attention_heads": 1, "ffn_dim": 4}
+    sizes = {f"{side}_{key}": sizes[key] for side in ("encoder", "decoder") for key in sizes}
+    ids = {f"{name}_token_id": 256 for name in ("pad", "bos", "eos")}
+    config = transformers.WhisperConfig(
+        vocab_size=262, d_model=4, decoder_start_token_id=257, **ids, **sizes
+    )
+    transformers.WhisperForConditionalGeneration(config).save_pretrained(tmp_path / "model")
+    tokenizer = small_tokenizer()
+    tokenizer.save_pretrained(tmp_path / "model")
+    example = runpy.run_path(str(ROOT / "examples/whisper_finetuning.py"))
+    example["main"]([str(tmp_path / "train.csv"), str(tmp_path / "model"), "--steps", "2"])
+    assert "step 1: loss 5." in capsys.readouterr().out
+
+    tokenizer.set_prefix_tokens(language="en", task="transcribe")
+    (batch,) = fl.Loader(example["dataset"](tmp_path / "train.csv", tokenizer), output="torch")
+    prefix = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
+    assert sorted(tokenizer.decode(labels[labels != -100]) for labels in batch["labels"]) == [
+        f"{prefix}{texts[name]}<|endoftext|>" for name in ("a.flac", "b.wav")
+    ]
+
+
+def test_the_benchmark(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path / "cache"))  # as the benchmark sets it
+    soundfile.write(tmp_path / "a.flac", voice(9000), 16000)
+    options = ["--samples", 2, "--batch-size", 1, "--workers", 1, "--rounds", 1, "--seconds", 0]
+    importlib.import_module("whisper").main(list(map(str, [tmp_path, *options, "--json"])))
+    results = json.loads(capsys.readouterr().out)
+    assert 0 < results["difference"] < 1e-4
+    assert [runs[0]["rate"] > 0 for runs in results["runs"].values()] == [True] * 3
