@@ -27,6 +27,7 @@ function(use_if_found name purpose packages)
 endfunction()
 
 use_if_found(WEBP "WebP" libwebp-dev libwebp libwebpdemux)
+use_if_found(ISAL "the fast inflate for PNG" libisal-dev libisal)
 # Folders are searched in the order of the modules. The wheel's own expat must be found first.
 use_if_found(REMOTE "HTTP and S3" "libcurl4-openssl-dev libssl-dev libexpat1-dev"
              expat libcurl libssl libcrypto)

@@ -16,7 +16,7 @@ diff <(cc -E -P "$work/prefix/include/feedline/feedline.h" | tr -d '\n' | tr ';'
     <(nm --dynamic --defined-only --format=just-symbols "$library" | sort)
 
 echo "It needs neither those libraries nor Python"
-if readelf --dynamic "$library" | grep -E 'NEEDED.*(webp|curl|crypto|expat|zstd|yajl|python)'; then
+if readelf --dynamic "$library" | grep -E 'NEEDED.*(webp|isal|curl|crypto|expat|zstd|yajl|python)'; then
     exit 1
 fi
 

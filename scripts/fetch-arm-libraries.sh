@@ -4,7 +4,7 @@
 # apt works on a state of its own, so the system is not changed and root is not needed.
 set -euo pipefail
 
-packages=(libcmocka-dev libjpeg-dev libpng-dev libwebp-dev zlib1g-dev)
+packages=(libcmocka-dev libisal-dev libjpeg-dev libpng-dev libwebp-dev zlib1g-dev)
 folder=$(realpath -m "$1")
 [ "$(cat "$folder/packages.txt" 2>/dev/null)" != "${packages[*]}" ] || exit 0
 
@@ -27,7 +27,7 @@ fi
 # The C library and what it needs come with the cross compiler.
 for archive in "$state"/archives/*.deb; do
     case $(basename "$archive") in
-    *cmocka* | *jpeg* | *png* | *webp* | *sharpyuv* | zlib*) dpkg-deb --extract "$archive" "$folder" ;;
+    *cmocka* | *isal* | *jpeg* | *png* | *webp* | *sharpyuv* | zlib*) dpkg-deb --extract "$archive" "$folder" ;;
     esac
 done
 find "$folder" -type l -lname '/*' | while read -r link; do

@@ -7,7 +7,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-build_packages=(gcc libc6-dev pkg-config libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
+build_packages=(gcc libc6-dev pkg-config libjpeg-dev libpng-dev zlib1g-dev libwebp-dev libisal-dev
     libcurl4-openssl-dev libssl-dev libexpat1-dev libzstd-dev libyajl-dev
     libavformat-dev libavcodec-dev libavutil-dev libsndfile1-dev libsoxr-dev
     libflac-dev libmpg123-dev libogg-dev libopus-dev libvorbis-dev)

@@ -20,9 +20,8 @@ typedef bool fl_format_measure(fl_image *image, fl_bytes start, bool is_whole,
                                const fl_decode_options *options, fl_arena *arena);
 fl_format_measure fl_measure_jpeg, fl_measure_png, fl_measure_webp;
 
-/* JPEG is the one format that is decoded on demand. This is as fl_image_read(). */
-fl_status fl_read_jpeg(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
-                       fl_arena *arena, fl_error *err);
+/* As fl_image_index(). */
+fl_decode_route fl_index_jpeg(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena);
 
 static inline fl_status fl_check_image_size(int64_t width, int64_t height, fl_error *err) {
     if (width < 1 || height < 1)

@@ -2,6 +2,7 @@
 
 #include "codec/format.h"
 #include "codec/sniff.h"
+#include "codec/verdict.h"
 
 #include <assert.h>
 
@@ -101,8 +102,20 @@ fl_status fl_image_measure(fl_image *image, fl_bytes start, bool is_whole,
 
 fl_status fl_image_read(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
                         fl_arena *arena, fl_error *err) {
-    assert(image->decoder && (shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8));
+    assert(shrink == 1 || (image->can_shrink && (shrink == 2 || shrink == 4 || shrink == 8)));
     assert(rect.x >= 0 && rect.width > 0 && (rect.x + rect.width - 1) * shrink < image->width);
     assert(rect.y >= 0 && rect.height > 0 && (rect.y + rect.height - 1) * shrink < image->height);
-    return fl_read_jpeg(image, rect, shrink, sink, arena, err);
+    return image->read(image, rect, shrink, sink, arena, err);
+}
+
+fl_decode_route fl_image_index(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena) {
+    const format *known = find_format(encoded);
+    if (known && known->open == fl_open_jpeg)
+        return fl_index_jpeg(encoded, entry_points, arena);
+    /* The other formats reach their verdict as they are opened. */
+    fl_image image = {0};
+    const fl_decode_options options = {.mode = FL_COLOR_UNCHANGED, .entry_points = entry_points};
+    bool is_opened = known && entry_points && fl_verdict_has_room(encoded) &&
+                     known->open(&image, encoded, &options, arena, NULL) == FL_OK;
+    return is_opened ? image.route : FL_ROUTE_LIBRARY;
 }

@@ -26,23 +26,31 @@ typedef struct fl_decode_options {
 
 /* Which way an image was decoded. All give the same pixels. */
 typedef enum fl_decode_route {
-    FL_ROUTE_LIBRARY,      /* libjpeg-turbo, libpng or libwebp */
+    FL_ROUTE_LIBRARY,      /* libjpeg-turbo or libpng */
     FL_ROUTE_FALLBACK,     /* the fallback decoder */
-    FL_ROUTE_FIRST_VISIT,  /* our JPEG decoder, with no entry points to start from */
-    FL_ROUTE_ENTRY_POINTS, /* our JPEG decoder, from recorded entry points */
+    FL_ROUTE_FIRST_VISIT,  /* a decoder that keeps records, and had none for the file */
+    FL_ROUTE_ENTRY_POINTS, /* from a record: a JPEG's entry points, or a verdict (verdict.h) */
     FL_ROUTE_COUNT,
 } fl_decode_route;
 
-typedef struct fl_image {
+typedef struct fl_image fl_image;
+
+/* As fl_image_read(). */
+typedef fl_status fl_image_reader(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
+                                  fl_arena *arena, fl_error *err);
+
+struct fl_image {
     int32_t width, height, channels; /* after the mode and the orientation */
     fl_dtype dtype; /* FL_UINT8, but for wider grey in FL_COLOR_UNCHANGED, which sets `pixels` */
-    /* The whole image, packed and interleaved, if its format is decoded at once. Otherwise NULL,
+    /* The whole image, packed and interleaved, if it was decoded at once. Otherwise NULL,
      * and fl_image_read() decodes what is asked for. */
     const void *pixels;
     bool ignores_orientation; /* its EXIF data would turn it, and the options say not to */
+    bool can_shrink;          /* fl_image_read() takes a `shrink` other than 1 */
+    fl_image_reader *read;
     void *decoder;
     fl_decode_route route; /* final once `pixels` is set, or fl_image_read() has returned */
-} fl_image;
+};
 
 /* Refuses an image past FL_MAX_PIXELS before allocating for it. `encoded` and `arena` must outlive
  * the image. No byte past `encoded` is read. */
@@ -62,13 +70,14 @@ fl_status fl_image_measure(fl_image *image, fl_bytes start, bool is_whole,
 fl_status fl_image_read(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
                         fl_arena *arena, fl_error *err);
 
-/* Only builds and stores a JPEG's entry points. It gives FL_ROUTE_FIRST_VISIT if it built them,
- * FL_ROUTE_ENTRY_POINTS if they were there, and FL_ROUTE_LIBRARY if the file can have none. A file
+/* Only builds and stores a file's record. It gives FL_ROUTE_FIRST_VISIT if it built one,
+ * FL_ROUTE_ENTRY_POINTS if one was there, and FL_ROUTE_LIBRARY if the file can have none. A file
  * that cannot be indexed gets its error when it is decoded. */
 fl_decode_route fl_image_index(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena);
 
-/* Decodes what the library cannot. It fills in everything but `decoder` and `route`, with the
- * pixels in `arena`, and honours the options and FL_MAX_PIXELS. It runs on many threads at once. */
+/* Decodes what the library cannot. It fills in the size, the type and the
+ * pixels, with those in `arena`, and honours the options and FL_MAX_PIXELS. It runs on many threads
+ * at once. */
 typedef fl_status (*fl_fallback_decoder)(fl_image *image, fl_bytes encoded,
                                          const fl_decode_options *options, fl_arena *arena,
                                          fl_error *err);

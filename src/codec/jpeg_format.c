@@ -160,6 +160,8 @@ static fl_status read_orientation(fl_bytes encoded, fl_orientation *orientation,
     return FL_OK;
 }
 
+static fl_image_reader read_jpeg;
+
 fl_status fl_open_jpeg(fl_image *image, fl_bytes encoded, const fl_decode_options *options,
                        fl_arena *arena, fl_error *err) {
     jpeg_file *file = fl_arena_alloc(arena, 1, sizeof *file);
@@ -174,6 +176,8 @@ fl_status fl_open_jpeg(fl_image *image, fl_bytes encoded, const fl_decode_option
     fl_raster_orient(&file->stored, stated, options, image);
     fl_raster_describe(&file->stored, options->mode, image);
     image->decoder = file;
+    image->read = read_jpeg;
+    image->can_shrink = true;
     if (frame.marker != MARKER_SOF2 && frame.marker != MARKER_SOF10)
         return FL_OK;
     fl_bytes scans = after_frame(encoded, frame);
@@ -226,43 +230,14 @@ static fl_status read_stored(fl_image *image, fl_rect rect, int32_t shrink, fl_s
     return fl_libjpeg_read(file->encoded, &file->stored, rect, shrink, sink, arena, err);
 }
 
-static void write_gray_as_rgb(void *user, const fl_strip *gray) {
-    const fl_strip_sink *sink = user;
-    fl_strip rgb = *gray;
-    rgb.plane[1] = rgb.plane[2] = rgb.plane[0];
-    sink->write(sink->user, &rgb);
-}
-
-fl_status fl_read_jpeg(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
-                       fl_arena *arena, fl_error *err) {
+static fl_status read_jpeg(fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
+                           fl_arena *arena, fl_error *err) {
     const jpeg_file *file = image->decoder;
-    fl_raster part = file->stored;
-    fl_color_mode mode = file->options.mode;
-    if (part.orientation == FL_UPRIGHT && fl_raster_suits(part.kind, mode))
-        return read_stored(image, rect, shrink, sink, arena, err);
-    if (part.orientation == FL_UPRIGHT && part.kind == FL_RASTER_GRAY)
-        return read_stored(image, rect, shrink, (fl_strip_sink){write_gray_as_rgb, &sink}, arena,
-                           err);
-
-    rect = fl_stored_rect(rect, part.orientation, (part.width + shrink - 1) / shrink,
-                          (part.height + shrink - 1) / shrink);
-    part.width = rect.width;
-    part.height = rect.height;
-    part.pixels = fl_arena_alloc(arena, (size_t)rect.width * (size_t)rect.height,
-                                 fl_raster_pixel_bytes(part.kind));
-    if (!part.pixels)
-        return fl_fail_memory(err);
-    FL_TRY(read_stored(image, rect, shrink, fl_raster_sink(&part), arena, err));
-    fl_image done;
-    FL_TRY(fl_raster_finish(&part, mode, &done, arena, err));
-    sink.write(sink.user, &(fl_strip){.plane = {done.pixels},
-                                      .is_interleaved = true,
-                                      .stride_bytes = (size_t)done.width * (size_t)done.channels,
-                                      .rows = done.height});
-    return FL_OK;
+    return fl_raster_read(&file->stored, file->options.mode, read_stored, image, rect, shrink, sink,
+                          arena, err);
 }
 
-fl_decode_route fl_image_index(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena) {
+fl_decode_route fl_index_jpeg(fl_bytes encoded, fl_keyed *entry_points, fl_arena *arena) {
     fl_jpeg baseline;
     if (fl_jpeg_open(&baseline, encoded, arena))
         return route_of(fl_jpeg_index(&baseline, entry_points, arena));

@@ -6,9 +6,7 @@
 #include "codec/png_chunks.h"
 
 #include "codec/format.h"
-
-#define ZLIB_CONST
-#include <zlib.h>
+#include "codec/png_inflate.h"
 
 #define SIGNATURE_BYTES 8
 /* Pillow's limit too. Longer text is cut here. */
@@ -76,33 +74,15 @@ static void match_text(const chunk_reader *reader, fl_bytes keyword, text *found
     }
 }
 
-static voidpf allocate(voidpf arena, uInt count, uInt item_bytes) {
-    return fl_arena_alloc(arena, count, item_bytes);
-}
-
-static void leave_to_arena(voidpf arena, voidpf block) {
-    (void)arena, (void)block;
-}
-
 /* Damaged text becomes empty. */
 static fl_status inflate_text(text *found, fl_arena *arena, fl_error *err) {
     if (!found->is_deflated)
         return FL_OK;
     uint8_t *plain = fl_arena_alloc(arena, MOST_INFLATED_BYTES, 1);
-    z_stream stream = {.next_in = found->bytes.data,
-                       .avail_in = (uInt)found->bytes.size,
-                       .next_out = plain,
-                       .avail_out = MOST_INFLATED_BYTES,
-                       .zalloc = allocate,
-                       .zfree = leave_to_arena,
-                       .opaque = arena};
-    if (!plain || inflateInit(&stream) != Z_OK)
+    size_t size_bytes = MOST_INFLATED_BYTES;
+    if (!plain || !fl_png_inflate_text(found->bytes, plain, &size_bytes, arena))
         return fl_fail_memory(err);
-    int result = inflate(&stream, Z_SYNC_FLUSH);
-    inflateEnd(&stream);
-    if (result == Z_MEM_ERROR)
-        return fl_fail_memory(err);
-    *found = (text){{plain, result == Z_DATA_ERROR ? 0 : stream.total_out}, false};
+    *found = (text){{plain, size_bytes}, false};
     return FL_OK;
 }
 

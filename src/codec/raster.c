@@ -208,3 +208,41 @@ static void write_strip(void *user, const fl_strip *strip) {
 fl_strip_sink fl_raster_sink(fl_raster *raster) {
     return (fl_strip_sink){write_strip, raster};
 }
+
+/* ---- Rectangles ------------------------------------------------------------------------------ */
+
+static void write_gray_as_rgb(void *user, const fl_strip *gray) {
+    const fl_strip_sink *sink = user;
+    fl_strip rgb = *gray;
+    rgb.plane[1] = rgb.plane[2] = rgb.plane[0];
+    rgb.is_interleaved = false;
+    sink->write(sink->user, &rgb);
+}
+
+fl_status fl_raster_read(const fl_raster *stored, fl_color_mode mode, fl_image_reader *read_stored,
+                         fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
+                         fl_arena *arena, fl_error *err) {
+    fl_raster part = *stored;
+    if (part.orientation == FL_UPRIGHT && fl_raster_suits(part.kind, mode))
+        return read_stored(image, rect, shrink, sink, arena, err);
+    if (part.orientation == FL_UPRIGHT && part.kind == FL_RASTER_GRAY)
+        return read_stored(image, rect, shrink, (fl_strip_sink){write_gray_as_rgb, &sink}, arena,
+                           err);
+
+    rect = fl_stored_rect(rect, part.orientation, (part.width + shrink - 1) / shrink,
+                          (part.height + shrink - 1) / shrink);
+    part.width = rect.width;
+    part.height = rect.height;
+    part.pixels = fl_arena_alloc(arena, (size_t)rect.width * (size_t)rect.height,
+                                 fl_raster_pixel_bytes(part.kind));
+    if (!part.pixels)
+        return fl_fail_memory(err);
+    FL_TRY(read_stored(image, rect, shrink, fl_raster_sink(&part), arena, err));
+    fl_image done;
+    FL_TRY(fl_raster_finish(&part, mode, &done, arena, err));
+    sink.write(sink.user, &(fl_strip){.plane = {done.pixels},
+                                      .is_interleaved = true,
+                                      .stride_bytes = (size_t)done.width * (size_t)done.channels,
+                                      .rows = done.height});
+    return FL_OK;
+}

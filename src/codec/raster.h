@@ -37,6 +37,11 @@ fl_status fl_raster_finish(const fl_raster *raster, fl_color_mode mode, fl_image
                            fl_arena *arena, fl_error *err);
 /* A sink that fills the raster's pixels. */
 fl_strip_sink fl_raster_sink(fl_raster *raster);
+/* As fl_image_read(), through a reader that sends a rectangle of the `stored` image, in its own
+ * kind. Rows of grey must have a planar strip's slack. */
+fl_status fl_raster_read(const fl_raster *stored, fl_color_mode mode, fl_image_reader *read_stored,
+                         fl_image *image, fl_rect rect, int32_t shrink, fl_strip_sink sink,
+                         fl_arena *arena, fl_error *err);
 
 /* Where `rect` of the upright image lies in the stored one, which is `width` by `height`. */
 fl_rect fl_stored_rect(fl_rect rect, fl_orientation orientation, int32_t width, int32_t height);

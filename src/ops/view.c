@@ -105,7 +105,7 @@ uint8_t *fl_view_planes(const fl_view *view) {
 
 /* The strongest DCT scaling that leaves the resize at least twice the pixels it gives, each way. */
 static int32_t choose_shrink(const fl_view *view) {
-    int32_t shrink = view->may_shrink && !view->image.pixels ? 8 : 1;
+    int32_t shrink = view->may_shrink && view->image.can_shrink && !view->image.pixels ? 8 : 1;
     while (shrink > 1 && (view->crop.width / (2 * shrink) < view->resized_width ||
                           view->crop.height / (2 * shrink) < view->resized_height))
         shrink /= 2;

@@ -23,7 +23,7 @@ static bool claims_to_be_large(const uint8_t *data, size_t size) {
 }
 
 static void compare_crops(fl_image *image, fl_rng *rng, fl_arena *arena) {
-    int32_t shrink = fl_rng_below(rng, 2) ? 1 : 2 << fl_rng_below(rng, 3);
+    int32_t shrink = !image->can_shrink || fl_rng_below(rng, 2) ? 1 : 2 << fl_rng_below(rng, 3);
     fl_rect all = whole_rect(image, shrink);
     packed_image whole, part;
     fl_status status = decode_rect(image, all, shrink, &whole, arena, NULL);

@@ -53,7 +53,7 @@ def decode_image(
     """Decodes an image file to Pillow's pixels, in the field `into`. It overwrites no other field.
 
     `mode` is "rgb", "gray" or "unchanged". `field` may list alternatives; the encoded bytes are
-    dropped. `entry_points=False` keeps JPEG entry points out of the cache folder, which costs speed
+    dropped. `entry_points=False` keeps entry points out of the cache folder, which costs speed
     and changes no pixel. `dct_scaling=True` decodes a large JPEG at a half, a quarter or an eighth
     of its size when a resize follows, which is an approximation.
     """

@@ -13,7 +13,7 @@ typedef struct collector {
 } collector;
 
 fl_rect whole_rect(const fl_image *image, int32_t shrink) {
-    if (image->pixels)
+    if (!image->can_shrink)
         shrink = 1;
     return (fl_rect){0, 0, (image->width + shrink - 1) / shrink,
                      (image->height + shrink - 1) / shrink};

@@ -240,6 +240,48 @@ def test_webp(mode, lossless):
     assert_like_pillow(encode(picture(mode), "WEBP", lossless=lossless))
 
 
+def assert_later_visits_like_pillow(data, mode="rgb", upright=False):
+    """Only a loader keeps records. Returns its counts of the visits."""
+    expected, rows = pillow(data, mode, upright), [0] * 8
+    crop = ops.random_crop(tuple(max(side // 3, 1) for side in expected.shape[:2]))
+    step = ops.decode_image(mode=mode, apply_exif_orientation=upright)
+    ours = fl.arrays(image=[data]).select(rows).map(step, crop).batch(8)
+    theirs = fl.arrays(image=expected[None]).select(rows).map(crop).batch(8)
+    with fl.Loader(ours, threads=0, seed=len(data)) as loader:
+        [actual], [wanted] = loader, fl.Loader(theirs, threads=0, seed=len(data))
+        assert_same(actual["image"], wanted["image"])
+        return loader.stats()["stages"]["decode"]
+
+
+@pytest.mark.parametrize(
+    ("file_format", "kind", "options"),
+    [
+        *[("PNG", kind, {}) for kind in ("RGB", "RGBA", "L", "LA", "P", "1")],
+        *[("WEBP", kind, {"lossless": flag}) for kind in ("RGB", "RGBA") for flag in (False, True)],
+    ],
+)
+def test_later_visits_to_png_and_webp(file_format, kind, options):
+    for mode, orientation in zip(MODES * 2, (1, 1, 1, 3, 6, 7), strict=True):
+        exif = Image.Exif()
+        exif[ORIENTATION] = orientation
+        data = encode(picture(kind, (131, 110)), file_format, exif=exif, **options)
+        counts = assert_later_visits_like_pillow(data, mode, upright=True)
+        assert counts["entry_points"] >= 7
+
+
+@pytest.mark.parametrize("file_format", ["PNG", "WEBP"])
+def test_png_and_webp_can_do_without_records_and_are_never_dct_scaled(file_format):
+    data = encode(picture(size=(131, 110)), file_format)
+    expected = decode(data, ops.resize(8))
+    for entry_points in (True, False):
+        step = ops.decode_image(entry_points=entry_points, dct_scaling=True)
+        rows = fl.arrays(image=[data] * 3).map(step, ops.resize(8)).batch(3)
+        with fl.Loader(rows, threads=0) as loader:
+            [batch] = loader
+            assert (loader.stats()["stages"]["decode"]["entry_points"] > 0) == entry_points
+        assert_same(batch["image"], np.stack([expected] * 3))
+
+
 @pytest.mark.parametrize("file_format", ["WEBP", "PNG", "GIF"])
 def test_an_animation_gives_its_first_frame(file_format):
     first = Image.new("RGBA", (53, 41))
@@ -503,6 +545,8 @@ def test_real_images(real_data, folder):
             assert_refused(data)
             continue
         assert_like_pillow(data, crops=1, note=path)
+        if path.suffix in (".png", ".webp"):
+            assert_later_visits_like_pillow(data)
         if "exif" in str(path):
             assert_like_pillow(data, upright=True, note=path)
 

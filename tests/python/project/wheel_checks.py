@@ -101,7 +101,7 @@ def test_every_library_has_its_licence():
     sources = dict(re.findall(r"^(\S+)=\S+\n((?:    .*\n)+)", summary, re.MULTILINE))
     files = "".join(sources.values())
     assert all(path.name in files for path in (SITE / "feedline.libs").iterdir())
-    assert {"curl", "expat", "libwebp", "openssl", "yajl"} <= set(sources)
+    assert {"curl", "expat", "libisal", "libwebp", "openssl", "yajl"} <= set(sources)
     if "statically" in sources["curl"]:
         assert not {"gnutls28", "krb5", "libidn2", "openldap"} & set(sources)
     for name in sources:

@@ -225,18 +225,19 @@ def test_a_closed_pipe_is_not_an_error_message(photos):
 def test_index_builds_once_and_serves_the_loader(as_json, photos, cache):
     with Image.open(photos / "a" / "0.jpg") as photo:
         photo.save(photos / "a" / "lossless.png")
+        photo.save(photos / "a" / "lossy.webp", quality=95)
         photo.save(photos / "a" / "progressive.jpg", progressive=True)
         photo.convert("CMYK").save(photos / "a" / "cmyk.jpg")
     names = ("built", "already_there", "not_eligible", "unreadable")
     first, second = as_json("index", photos), as_json("index", photos)
-    assert [first[name] for name in names] == [PHOTOS + 1, 0, 2, 0]
-    assert [second[name] for name in names] == [0, PHOTOS + 1, 2, 0]
+    assert [first[name] for name in names] == [PHOTOS + 3, 0, 1, 0]
+    assert [second[name] for name in names] == [0, PHOTOS + 3, 1, 0]
     on_disk = sum(table.stat().st_size for table in cache.glob("*/*.fl-table"))
     assert first["added_bytes"] == second["store_bytes"] == on_disk > 0
     assert second["added_bytes"] == 0
     [epoch] = as_json("bench", photos, "--epochs", 1)["epochs"]
     assert epoch["jpeg_first_visits"] == 0
-    assert epoch["jpeg_later_visits"] >= PHOTOS + 1
+    assert epoch["jpeg_later_visits"] >= PHOTOS + 3
 
 
 @pytest.mark.parametrize("variable", ["XDG_CACHE_HOME", "HOME"])

@@ -24,7 +24,7 @@ COMMANDS: dict[tuple[str, ...], tuple[str, str]] = {
     ("check",): ("check", "find lost, repeated and unreadable samples"),
     ("doctor",): ("doctor", "find whether training waits for the loader, and why"),
     ("pack",): ("pack", "write a folder or a manifest as WebDataset shards"),
-    ("index",): ("index", "index shards, or build the entry points of JPEG files"),
+    ("index",): ("index", "index shards, or build the entry points of images"),
 }
 
 _FAILED = 1

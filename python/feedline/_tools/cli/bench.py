@@ -260,7 +260,7 @@ def _describe_entry_points(epochs: list[_Epoch]) -> str:
     if first.read_bytes is None:
         return _NOT_COUNTED
     if not any(epoch.jpeg_first_visits or epoch.jpeg_later_visits for epoch in epochs):
-        return "not used, as only common kinds of JPEG have them"
+        return "not used, as only common kinds of JPEG, PNG and WebP have them"
     if last is not first and (last.jpeg_first_visits or 0) > (last.jpeg_later_visits or 0):
         return "cold to the end; the files are too small for them, or the cache cannot keep them"
     if first.jpeg_first_visits:

@@ -1,4 +1,4 @@
-"""Writes the portable index of shards, or builds the entry points of JPEG files.
+"""Writes the portable index of shards, or builds the entry points of images.
 
 An index makes remote shards a table. An interrupted run goes on from the shards that it finished.
 
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--entry-points",
         action="store_true",
-        help="build the entry points of the JPEGs in shards, and write no index",
+        help="build the entry points of the images in shards, and write no index",
     )
     add_count(parser, "--threads", "for entry points (default: one a core)")
     add_json_flag(parser)
@@ -126,7 +126,7 @@ def _print_summary(result: dict[str, Any]) -> None:
     for name, meaning in (
         ("built", "built"),
         ("already_there", "already there"),
-        ("not_eligible", "not eligible (such as PNG, or CMYK or very small JPEG)"),
+        ("not_eligible", "not eligible (such as GIF, CMYK JPEG or very small files)"),
         ("unreadable", "unreadable"),
     ):
         say(f"  {result[name]:>{width},} {meaning}")

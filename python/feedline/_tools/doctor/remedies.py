@@ -83,7 +83,7 @@ def _cold_cache(found: Measurements) -> Iterator[str]:
     if found.storage and found.storage.is_remote:
         yield "Download ahead of training, with `feedline cache warm URI`."
     if found.first.jpeg_first_visits:
-        yield "Build the JPEG entry points ahead, with `feedline index PATH`."
+        yield "Build the entry points ahead, with `feedline index PATH`."
     if found.storage and not found.is_stream:
         yield _PACK
 
@@ -93,7 +93,7 @@ def _decoding(found: Measurements) -> Iterator[str]:
     yield from _go_native(found)
     if not found.is_python:
         if found.later.jpeg_first_visits > found.later.samples / 2:
-            yield "JPEG entry points are not being kept. See whether `feedline cache` has room."
+            yield "Entry points are not being kept. See whether `feedline cache` has room."
         if found.gpu and found.settings.get("offload") != "decode":
             yield 'Move work to the GPU: `device="cuda"`, with `offload="normalize"` or "decode".'
     if found.kind == "loader":

@@ -146,7 +146,7 @@ def _cold_evidence(found: Measurements) -> list[str]:
     elif first.disk_read_bytes > first.read_bytes / 10 > 0:
         evidence.append(f"The first epoch read {format_bytes(first.disk_read_bytes)} from disk.")
     if first.jpeg_first_visits:
-        evidence.append(f"{counted(first.jpeg_first_visits, 'JPEG file')} had no entry points yet.")
+        evidence.append(f"{counted(first.jpeg_first_visits, 'image')} had no entry points yet.")
     if _heaviest(first) == "storage":
         cause, why = _storage_cause(found, first)
         evidence.append(f"Until the cache is warm, the limit is {CAUSES[cause]}. {why}")
