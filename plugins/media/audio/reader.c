@@ -17,9 +17,8 @@ void audio_release_thread_state(void *objects) {
 fl_status audio_reader_open(audio_reader *out, fl_plugin_call *call, const char *field,
                             int64_t rate, audio_purpose purpose, audio_thread_objects *objects) {
     audio_recording *recording = &out->recording;
-    *recording = (audio_recording){
-        .file = {call, field, FL_PLUGIN_FILE_INIT}, .purpose = purpose, .objects = objects};
-    TRY(fl->open_file(call, field, &recording->file.opened));
+    *recording = (audio_recording){.purpose = purpose, .objects = objects};
+    TRY(audio_open_file(call, field, &recording->file));
     TRY(audio_open(recording));
     audio_rates rates = out->rates = (audio_rates){recording->rate, rate ? rate : recording->rate};
     if (GREATER(rates.from, rates.to) > AUDIO_MAX_RATE_RATIO * LESSER(rates.from, rates.to))

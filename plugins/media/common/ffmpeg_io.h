@@ -34,7 +34,7 @@ typedef struct ffmpeg_input {
     uint64_t hole_start, hole_end; /* of the packet that ffmpeg_skip_packet() passes over */
 } ffmpeg_input;
 
-/* Reads the header of an MP4, MOV, Matroska, WebM, AVI or ADTS file, which `open_file` has opened.
+/* Reads the header of an MP4, MOV, Matroska, WebM or AVI file, which `open_file` has opened.
  * It decodes nothing, so the streams' parameters are only what the container states. No other file
  * or URL is ever opened. FFmpeg is quiet on this thread until ffmpeg_close(), which is due even if
  * this fails. */

@@ -6,20 +6,44 @@
 #define PEEK_BYTES ((uint64_t)8 << 10)
 #define INDEX_VERSION 1
 
+typedef struct range {
+    uint64_t offset;
+    audio_bytes bytes;
+} range;
+
+fl_status audio_open_file(fl_plugin_call *call, const char *field, audio_file *out) {
+    *out = (audio_file){call, field, FL_PLUGIN_FILE_INIT, fl->scratch(call, sizeof *out->found)};
+    if (!out->found)
+        return FL_ERR_MEMORY;
+    *out->found = (audio_buffer){0};
+    return fl->open_file(call, field, &out->opened);
+}
+
+static const uint8_t *find_again(const audio_file *file, uint64_t offset, uint64_t size_bytes) {
+    if (file->opened.data)
+        return file->opened.data + offset;
+    const range *ranges = (const void *)file->found->data;
+    for (size_t i = file->found->size / sizeof *ranges; i--;)
+        if (offset >= ranges[i].offset &&
+            offset + size_bytes <= ranges[i].offset + ranges[i].bytes.size)
+            return ranges[i].bytes.data + (offset - ranges[i].offset);
+    return NULL;
+}
+
 static fl_status read_ahead(const audio_file *file, uint64_t offset, uint64_t size_bytes,
                             uint64_t ahead_bytes, audio_bytes *out) {
     *out = (audio_bytes){(const uint8_t *)"", 0};
     if (offset >= file->opened.size_bytes || !size_bytes)
         return FL_OK;
     uint64_t left_bytes = file->opened.size_bytes - offset;
-    size_t available_bytes = left_bytes;
     size_bytes = LESSER(size_bytes, left_bytes);
-    const uint8_t *data = file->opened.data
-                              ? file->opened.data + offset
-                              : fl->find_range(file->call, file->field, offset, &available_bytes);
-    if (data && available_bytes >= size_bytes) {
-        *out = (audio_bytes){data, size_bytes};
-        return FL_OK;
+    range found = {offset, {find_again(file, offset, size_bytes), size_bytes}};
+    bool is_new = !found.bytes.data;
+    if (is_new)
+        found.bytes.data = fl->find_range(file->call, file->field, offset, &found.bytes.size);
+    if (found.bytes.data && found.bytes.size >= size_bytes) {
+        *out = (audio_bytes){found.bytes.data, size_bytes};
+        return is_new ? audio_append(file->call, file->found, &found, sizeof found) : FL_OK;
     }
     ahead_bytes = LESSER(GREATER(ahead_bytes, size_bytes), left_bytes);
     TRY(fl->request_range(file->call, file->field, offset, ahead_bytes));

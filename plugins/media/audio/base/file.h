@@ -11,11 +11,25 @@ typedef struct audio_bytes {
     size_t size;
 } audio_bytes;
 
+/* Bytes that grow at their end, in the call's scratch memory. */
+typedef struct audio_buffer {
+    uint8_t *data;
+    size_t size, capacity;
+} audio_buffer;
+
+fl_status audio_append(fl_plugin_call *call, audio_buffer *buffer, const void *data,
+                       size_t size_bytes);
+
 typedef struct audio_file {
     fl_plugin_call *call;
     const char *field;
     fl_plugin_file opened;
+    /* The ranges that were found in this round. They can be read again even after the result has
+     * replaced the file's field, as it does for a Hugging Face column named "audio". */
+    audio_buffer *found;
 } audio_file;
+
+fl_status audio_open_file(fl_plugin_call *call, const char *field, audio_file *out);
 
 /* Gives those bytes, less any that lie past the file's end. If they have yet to be read, it asks
  * for them and gives FL_PENDING. Every round starts over, so what a caller concludes depends only
@@ -25,15 +39,6 @@ fl_status audio_read(const audio_file *file, uint64_t offset, uint64_t size_byte
 /* The same for a header. It reads further, as others may follow. */
 fl_status audio_peek(const audio_file *file, uint64_t offset, uint64_t size_bytes,
                      audio_bytes *out);
-
-/* Bytes that grow at their end, in the call's scratch memory. */
-typedef struct audio_buffer {
-    uint8_t *data;
-    size_t size, capacity;
-} audio_buffer;
-
-fl_status audio_append(fl_plugin_call *call, audio_buffer *buffer, const void *data,
-                       size_t size_bytes);
 
 /* The index is aligned for any type, and lasts for the call. */
 bool audio_load_index(const audio_file *file, audio_bytes *out);

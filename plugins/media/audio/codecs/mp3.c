@@ -4,9 +4,20 @@
 
 #include <mpg123.h>
 #include <pthread.h>
+#include <stdlib.h>
 
-static void release(void *handle) {
-    mpg123_delete(handle);
+#define LONGEST_LAYER_3_BYTES 1441
+
+typedef struct mp3 {
+    mpg123_handle *handle;
+    uint64_t reservoir_bytes; /* of audio in the packets so far */
+    uint8_t silenced[LONGEST_LAYER_3_BYTES];
+} mp3;
+
+static void release(void *object) {
+    mp3 *self = object;
+    mpg123_delete(self->handle);
+    free(self);
 }
 
 static void initialise(void) {
@@ -28,10 +39,12 @@ static fl_status start(audio_decoder *decoder, const audio_setup *setup, const u
     (void)extra;
     audio_kept *slot = &decoder->objects->slots[AUDIO_SLOT_MP3];
     if (!slot->object)
-        audio_keep(slot, new_handle(), release);
-    mpg123_handle *handle = decoder->state = slot->object;
-    if (!handle)
+        audio_keep(slot, calloc(1, sizeof(mp3)), release);
+    mp3 *self = decoder->state = slot->object;
+    if (!self || (!self->handle && !(self->handle = new_handle())))
         return audio_fail_memory(decoder->call);
+    mpg123_handle *handle = self->handle;
+    self->reservoir_bytes = 0;
     decoder->rate = setup->rate;
     decoder->channels = setup->channels;
     if (mpg123_format_none(handle) != MPG123_OK ||
@@ -43,11 +56,31 @@ static fl_status start(audio_decoder *decoder, const audio_setup *setup, const u
     return FL_OK;
 }
 
-static const float *decode_packet(mpg123_handle *handle, const uint8_t *data,
-                                  const mpeg_header *header) {
+/* A packet's bits may start in those before it. Where they were not fed, libmpg123 may give up on
+ * the packet, and its sums then round differently ever after. So it gets a silent one instead,
+ * which keeps the bytes for those that follow. */
+static const uint8_t *without_missing_bits(mp3 *self, const uint8_t *data,
+                                           const mpeg_header *header) {
+    size_t side_offset = data[1] & 1 ? 4 : 6, side_bytes = header->data_offset - 4;
+    if (header->layer != 3 || header->size_bytes < side_offset + side_bytes)
+        return data;
+    int shift = header->frames == 1152 ? 7 : 8; /* the side information starts with how far back */
+    uint64_t there_bytes = self->reservoir_bytes;
+    self->reservoir_bytes += header->size_bytes - side_offset - side_bytes;
+    if (big_endian(data + side_offset, 2) >> shift <= there_bytes)
+        return data;
+    uint8_t *side = (uint8_t *)memcpy(self->silenced, data, header->size_bytes) + side_offset;
+    memset(side, 0, side_bytes);
+    side[0] = (uint8_t)(there_bytes << shift >> 8);
+    side[1] = (uint8_t)(there_bytes << shift);
+    return self->silenced;
+}
+
+static const float *decode_packet(mp3 *self, const uint8_t *data, const mpeg_header *header) {
+    mpg123_handle *handle = self->handle;
     unsigned char *samples = NULL;
     size_t size_bytes = 0;
-    int result = mpg123_feed(handle, data, header->size_bytes);
+    int result = mpg123_feed(handle, without_missing_bits(self, data, header), header->size_bytes);
     if (result == MPG123_OK)
         result = mpg123_decode_frame(handle, NULL, &samples, &size_bytes);
     if (result == MPG123_NEW_FORMAT)

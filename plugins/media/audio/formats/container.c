@@ -41,6 +41,8 @@ static bool is_format(const indexer *self, const char *name) {
 
 static fl_status begin(indexer *self, audio_buffer *out) {
     fl_plugin_call *call = self->input.call;
+    if (!self->input.format->nb_streams)
+        return fl->fail(call, FL_ERR_CORRUPT, "the file's header is damaged or cut short");
     if (!(self->stream = choose_stream(self->input.format)))
         return fl->fail(call, FL_ERR_CORRUPT, "the file has no audio stream");
     ffmpeg_select_stream(&self->input, self->stream);

@@ -95,7 +95,9 @@ static fl_status decode(audio_recording *recording, audio_sink *sink) {
     *self = (decoder){self->library, file, sink, {header, sizeof header}, false, false};
 
     bool goes_on = FLAC__stream_decoder_process_until_end_of_metadata(self->library);
+    int64_t position = file->position;
     while (goes_on && !audio_sink_is_full(sink)) {
+        position = file->position;
         self->expects_block = true;
         goes_on = FLAC__stream_decoder_process_single(self->library) && !self->expects_block &&
                   !self->is_damaged;
@@ -107,7 +109,7 @@ static fl_status decode(audio_recording *recording, audio_sink *sink) {
     if (state == FLAC__STREAM_DECODER_MEMORY_ALLOCATION_ERROR)
         return audio_fail_memory(call);
     return fl->fail(call, FL_ERR_CORRUPT, "the FLAC file is damaged or cut short at %.2f s",
-                    (double)file->position / recording->rate);
+                    (double)position / recording->rate);
 }
 
 static fl_status fetch(audio_recording *recording, audio_span span) {

@@ -125,6 +125,8 @@ static fl_status next_packet(scan *self, mpeg_header *header, uint64_t *offset) 
         self->packets++;
         return FL_OK;
     }
+    if (self->rest.size && self->rest.size < MPEG_HEADER_BYTES && self->rest.data[0] == 0xFF)
+        return audio_fail_cut_short(self->call);
     if (starts_packets(self->rest))
         return audio_fail_shape_change(self->call);
     if (skip_junk(self->rest).size || self->packets == 1)
@@ -218,6 +220,9 @@ static bool is_summary_enough(const audio_recording *recording, const stream *fi
 fl_status audio_open_mpeg(audio_recording *recording) {
     stream file;
     fl_status status = find_stream(recording, &file);
+    if (status == FL_END && recording->start)
+        return fl->fail(recording->file.call, FL_ERR_CORRUPT,
+                        "no audio follows the header; the file is damaged, or is free-format MP3");
     if (status == FL_END)
         return audio_open_container(recording); /* which can name the format, if it has one */
     TRY(status);

@@ -33,7 +33,7 @@ static fl_status skip_tags(audio_recording *recording, audio_bytes *head) {
         TRY(audio_peek(&recording->file, recording->start, MAGIC_BYTES, head));
         size_t tag_bytes = id3v2_bytes(*head);
         if (!tag_bytes)
-            return head->size ? FL_OK : audio_fail_cut_short(recording->file.call);
+            return head->size == MAGIC_BYTES ? FL_OK : audio_fail_cut_short(recording->file.call);
         recording->start += tag_bytes;
     }
 }
