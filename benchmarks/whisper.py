@@ -4,12 +4,14 @@
 
 FLACS is a folder of 16 kHz recordings, such as LibriSpeech's. Both sides shuffle them, repeated to
 an epoch of about --samples, and read, decode and transform each one every time. The rival runs in
-persistent PyTorch workers with one thread each, and gets the best of its numbers of workers and of
-two ways to call the extractor: on each recording, or on a batch. Rounds alternate. The CPU time is
-that of the process and its workers. First, every file's features are compared.
+persistent PyTorch workers, each with one thread and a malloc that keeps its memory. It gets the
+best of its numbers of workers and of two ways to call the extractor: on each recording, or on a
+batch. Rounds alternate. The CPU time is that of the process and its workers. First, every file's
+features are compared.
 """
 
 import contextlib
+import ctypes
 import functools
 import json
 import statistics
@@ -96,6 +98,13 @@ def feedline_loader(args, paths, repeats):
     return fl.Loader(data.batch(args.batch_size, drop_last=True), seed=0, output="torch")
 
 
+def keep_freed_memory(_worker):
+    """Or glibc returns the extractor's large arrays to the system, and faults them in again."""
+    trim_threshold, mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
 def torch_loader(args, paths, extractor, workers, on_batches):
     loader = torch.utils.data.DataLoader(
         Recordings(paths, None if on_batches else extractor),
@@ -105,6 +114,7 @@ def torch_loader(args, paths, extractor, workers, on_batches):
         collate_fn=functools.partial(extract, extractor) if on_batches else None,
         num_workers=workers,
         persistent_workers=True,
+        worker_init_fn=keep_freed_memory,
     )
     return contextlib.nullcontext(loader)
 
@@ -138,10 +148,10 @@ def main(arguments=None):
     parser.add_argument("flacs", type=Path)
     parser.add_argument("--n-mels", type=int, default=80)
     parser.add_argument("--samples", type=int, default=2000)
-    parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--workers", type=int, nargs="+", default=[common.CORES, common.CORES + 1])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--seconds", type=float, default=1.5)
     parser.add_argument("--transcribe", metavar="MODEL", help="also compare this model's results")
     args = parser.parse_args(arguments)
 

@@ -15,7 +15,9 @@ from feedline import ops
 
 
 def dataset(table, tokenizer, n_mels=80, batch_size=16):
-    recordings = fl.manifest(table, label=None).map(ops.decode_audio("image", sample_rate=16000))
+    recordings = fl.manifest(table, label=None, into="data").map(
+        ops.decode_audio(sample_rate=16000)
+    )
     # Whisper takes 30 seconds, which is what 27 become at the slowest speed.
     samples = recordings.filter_duration(maximum=27).map(
         ops.speed_perturbation((0.9, 1.0, 1.1)),

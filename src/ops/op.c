@@ -70,7 +70,9 @@ static fl_status write_label(fl_op *op, const fl_arguments *args, fl_error *err)
         const fl_argument *arg = &args->items[i];
         fl_text_add(&text, "%s%s=%s", i || op->held_count ? ", " : "", arg->name,
                     arg->count > 1 ? "(" : "");
-        for (size_t j = 0; j < arg->count; j++) {
+        /* A long list of texts, such as a folder's files, would leave no room for the rest. */
+        size_t shown = arg->type == FL_ARGUMENT_TEXTS && arg->count > 32 ? 2 : arg->count;
+        for (size_t j = 0; j < shown; j++) {
             fl_text_add(&text, "%s", j ? ", " : "");
             if (fl_argument_is_numeric(arg))
                 fl_text_add(&text, "%g", fl_argument_number(arg, j));
@@ -79,6 +81,8 @@ static fl_status write_label(fl_op *op, const fl_arguments *args, fl_error *err)
             else if (arg->type == FL_ARGUMENT_ARRAY)
                 fl_value_describe(arg->values, &text);
         }
+        if (shown < arg->count)
+            fl_text_add(&text, " and %zu more", arg->count - shown);
         fl_text_add(&text, "%s", arg->count > 1 ? ")" : "");
     }
     fl_text_add(&text, ")");

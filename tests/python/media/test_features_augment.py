@@ -88,6 +88,12 @@ def test_recorded_noise_comes_from_a_bucket_at_the_audios_rate(tmp_path, bucket)
     assert np.array_equal(row["audio"], rows(data, ops.add_noise([path], snr=0))[0]["audio"])
 
 
+def test_a_folder_of_noise_is_shown_in_short(tmp_path):
+    for i in range(40):
+        (tmp_path / f"{i:02}.wav").touch()
+    assert repr(ops.add_noise(tmp_path, snr=0)).endswith("/01.wav and 38 more))")
+
+
 def test_noise_that_is_silent_damaged_or_missing(tmp_path):
     data, path = recordings(voice(500)), write_noise(tmp_path / "noise.wav", np.zeros(900))
     op = ops.add_noise(tmp_path, snr=0)
