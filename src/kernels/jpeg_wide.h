@@ -78,7 +78,7 @@ typedef uint32_t fl_wide_walk(const fl_wide_code *code, const uint8_t *stream, f
                               uint32_t *rounds);
 
 fl_wide_decode fl_wide_decode_scalar, fl_wide_decode_avx2, fl_wide_decode_avx512;
-fl_wide_walk fl_wide_walk_scalar, fl_wide_walk_avx2, fl_wide_walk_avx512;
+fl_wide_walk fl_wide_walk_scalar, fl_wide_walk_avx512;
 
 /* Where a symbol's coefficient belongs. As in libjpeg, a run past the block's end stops there. */
 static inline uint32_t fl_wide_target(uint32_t place, uint32_t run) {

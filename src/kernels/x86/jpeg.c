@@ -306,6 +306,6 @@ const fl_jpeg_kernels fl_jpeg_avx2_kernels = {
     widen,
     fl_jpeg_blend_avx2,
     to_rgb,
-    NULL,
+    fl_wide_decode_avx2,
     NULL,
 };

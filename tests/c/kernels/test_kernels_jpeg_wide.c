@@ -140,12 +140,14 @@ static void compare_variant(const fl_jpeg_kernels *tested) {
         decode(tested->decode_wide, &code, stream, &lanes, &got);
         for (int i = 0; i < FL_WIDE_LANES; i++)
             finished += compare_decoded(i) && lanes.busy >> i & 1;
+        if (!tested->walk_wide)
+            continue;
         walk(fl_wide_walk_scalar, &code, stream, &lanes, &wanted);
         walk(tested->walk_wide, &code, stream, &lanes, &got);
         for (int i = 0; i < FL_WIDE_LANES; i++)
             mcus += compare_walked(i);
     }
-    assert_true(finished > 200 && mcus > 1000);
+    assert_true(finished > 200 && (mcus > 1000 || !tested->walk_wide));
     guarded_destroy(memory);
 }
 
