@@ -15,6 +15,8 @@
 /* The shuffle that widens byte 0. Adding n to it picks byte n. */
 #define FL_PICK_BYTE UINT32_C(0x80808000)
 
+typedef struct fl_axis_digits fl_axis_digits;
+
 typedef struct fl_axis {
     /* What is wanted: the places [start, start + count) of the resized axis. */
     fl_filter filter;
@@ -39,6 +41,7 @@ typedef struct fl_axis {
      * picks[block][tap][output] is the byte shuffle that widens a pixel from there to 32 bits. */
     int32_t group, leftmost;
     uint32_t *picks;
+    const fl_axis_digits *digits; /* what AVX-512 has instead, or NULL */
 } fl_axis;
 
 /* Fills in the taps, all but the values of their weights. False if memory ran out.

@@ -87,18 +87,19 @@ static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *ar
         r->down.box_start = spec->box[1];
         r->down.box_size = spec->box[3] - spec->box[1];
     }
-    if (!fl_axis_place(&r->across, arena) || !fl_axis_place(&r->down, arena) ||
-        !fl_axis_group(&r->across, arena))
+    if (!fl_axis_place(&r->across, arena) || !fl_axis_place(&r->down, arena))
         return false;
     r->kernels.weigh(&r->across);
     r->kernels.weigh(&r->down);
+    if (!r->kernels.arrange(&r->across, arena))
+        return false;
     r->input = (fl_rect){r->across.input_start, r->down.input_start, r->across.input_size,
                          r->down.input_size};
     r->is_down_first = is_down_first(spec);
-    r->can_blend_floats = r->kernels.blend_floats && !r->tables.items && !r->is_down_first &&
-                          r->is_planar && r->levels.dtype == FL_FLOAT32 &&
-                          r->width % FL_BLEND_BLOCK == 0 && !spec->frame_width &&
-                          !fl_filter_overshoots(r->down.filter);
+    r->can_blend_floats = r->kernels.blend_floats && !r->tables.items && r->is_planar &&
+                          r->levels.dtype == FL_FLOAT32 && r->width % FL_BLEND_BLOCK == 0 &&
+                          !spec->frame_width &&
+                          (r->is_down_first || !fl_filter_overshoots(r->down.filter));
 
     size_t channels = (size_t)r->channels, taps = (size_t)r->down.taps;
     r->source_step = fl_round_up((size_t)r->input.width, FL_BLEND_BLOCK);
@@ -245,26 +246,35 @@ static void take_row(const fl_renderer *r, const fl_strip *strip, int32_t y, int
         r->kernels.widen(planes[c], r->source_step, out + (size_t)c * r->source_step);
 }
 
+/* False if the short cut does not apply. */
+static bool write_floats(const fl_renderer *r, int32_t *const *rows, const int32_t *weights,
+                         int32_t taps) {
+    if (!r->can_blend_floats || taps > FL_FLOAT_ROW_TAPS || r->distinct != r->channels)
+        return false;
+    size_t width = (size_t)r->width;
+    float *out = (float *)r->out + place_of(r, r->next_row, 1);
+    r->kernels.blend_floats(&(fl_float_row){rows, weights, taps, width, (size_t)r->distinct,
+                                            &r->levels, out, width * (size_t)r->height});
+    return true;
+}
+
 static void write_row(const fl_renderer *r, int32_t *const *rows) {
     const int32_t *weights = fl_axis_weights(&r->down, r->next_row);
     size_t distinct = (size_t)r->distinct;
     int32_t taps = r->down.taps;
     if (taps > 1 && weights[(size_t)(taps - 1) * FL_AXIS_BLOCK] == 0)
         taps--;
-    if (r->can_blend_floats && taps <= FL_FLOAT_ROW_TAPS && r->distinct == r->channels) {
-        size_t width = (size_t)r->width;
-        float *out = (float *)r->out + place_of(r, r->next_row, 1);
-        r->kernels.blend_floats(&(fl_float_row){rows, weights, taps, width, distinct, &r->levels,
-                                                out, width * (size_t)r->height});
-        return;
-    }
     if (r->is_down_first) {
         const uint8_t *planes[FL_MAX_CHANNELS];
         point_at_source(r, planes);
         r->kernels.blend(rows, weights, taps, distinct * r->source_step, r->source);
         r->kernels.resize(&r->across, planes, r->distinct, r->wide_row, r->plane_step);
+        if (write_floats(r, &r->wide_row, &(const int32_t){1 << FL_WEIGHT_BITS}, 1))
+            return;
         r->kernels.narrow(r->wide_row, distinct * r->plane_step, r->planes);
     } else {
+        if (write_floats(r, rows, weights, taps))
+            return;
         r->kernels.blend(rows, weights, taps, distinct * r->plane_step, r->planes);
     }
     store_planes(r, r->next_row, 1);

@@ -107,6 +107,7 @@ void fl_convert_scalar(const fl_levels *levels, int32_t first_channel, int32_t c
 fl_row_kernels fl_row_kernels_for(fl_isa isa) {
     fl_row_kernels kernels = {
         .weigh = fl_axis_weigh,
+        .arrange = fl_axis_group,
         .resize = resize,
         .blend = blend,
         .widen = widen,
@@ -120,6 +121,8 @@ fl_row_kernels fl_row_kernels_for(fl_isa isa) {
         fl_upgrade_resize_avx2(&kernels);
         fl_upgrade_output_avx2(&kernels);
     }
+    if (isa == FL_ISA_AVX512)
+        fl_upgrade_resize_avx512(&kernels);
 #elif defined(__aarch64__)
     if (isa == FL_ISA_NEON) {
         fl_upgrade_resize_neon(&kernels);

@@ -46,7 +46,10 @@ typedef struct fl_float_row {
 /* Unless it says otherwise, a kernel touches nothing past the end of its input or its output. */
 typedef struct fl_row_kernels {
     void (*weigh)(fl_axis *axis);
-    /* Resizes one row of each plane, which has FL_STRIP_SLACK_BYTES after it, into whole blocks.
+    /* Readies a weighed axis for `resize`. False if memory ran out. */
+    bool (*arrange)(fl_axis *axis, fl_arena *arena);
+    /* Resizes one row of each plane, which has FL_STRIP_SLACK_BYTES after it, and may fill the
+     * result up to a multiple of FL_BLEND_BLOCK.
      * The results are 0 to 255, and stay 32 bits wide because blend multiplies them so. */
     void (*resize)(const fl_axis *axis, const uint8_t *const *planes, int32_t plane_count,
                    int32_t *out, size_t plane_step);
@@ -71,8 +74,13 @@ fl_row_kernels fl_row_kernels_for(fl_isa isa);
 
 void fl_upgrade_resize_avx2(fl_row_kernels *kernels);
 void fl_upgrade_output_avx2(fl_row_kernels *kernels);
+void fl_upgrade_resize_avx512(fl_row_kernels *kernels);
 void fl_upgrade_resize_neon(fl_row_kernels *kernels);
 void fl_upgrade_output_neon(fl_row_kernels *kernels);
+
+/* AVX-512 leaves to this the axes with the most taps. */
+void fl_resize_avx2(const fl_axis *axis, const uint8_t *const *planes, int32_t plane_count,
+                    int32_t *out, size_t plane_step);
 
 /* A loop that its callers specialise, by passing constants. */
 #define FL_SPECIALISED static inline __attribute__((always_inline))

@@ -18,7 +18,7 @@ enum {
     GROUPS = 4,
     WINDOW_WORDS = 4,
     LAST_START_BITS = INT8_MAX - FL_WIDE_SYMBOL_BITS, /* bytes compare as signed */
-    PERIOD_BLOCKS = 12, /* a whole number of MCUs at every sampling */
+    PERIOD_BLOCKS = 12,                               /* a whole number of MCUs at every sampling */
 };
 
 _Static_assert(FL_WIDE_BLOCKS <= 2 * PERIOD_BLOCKS, "is_chroma is looked up in one shuffle");

@@ -222,8 +222,8 @@ FL_SPECIALISED void resize_planes(int32_t plane_count, const row_job *job) {
         resize_apart(plane_count, job);
 }
 
-static void resize(const fl_axis *axis, const uint8_t *const *planes, int32_t plane_count,
-                   int32_t *out, size_t plane_step) {
+void fl_resize_avx2(const fl_axis *axis, const uint8_t *const *planes, int32_t plane_count,
+                    int32_t *out, size_t plane_step) {
     /* Three planes at once share the loads of their shuffles and weights. */
     int32_t p = plane_count >= 3 ? 3 : 0;
     if (p)
@@ -270,18 +270,6 @@ FL_SPECIALISED void blend_with(int32_t taps, int32_t *const *restrict rows,
     }
 }
 
-static void blend(int32_t *const *restrict rows, const int32_t *restrict weights, int32_t taps,
-                  size_t count, uint8_t *restrict out) {
-    if (taps == 2)
-        blend_with(2, rows, weights, count, out);
-    else if (taps == 3)
-        blend_with(3, rows, weights, count, out);
-    else if (taps == 4)
-        blend_with(4, rows, weights, count, out);
-    else
-        blend_with(taps, rows, weights, count, out);
-}
-
 FL_SPECIALISED void blend_floats_with(int32_t taps, bool streams, const fl_float_row *job) {
     int32_t *rows[FL_FLOAT_ROW_TAPS], weights[FL_FLOAT_ROW_TAPS * FL_AXIS_BLOCK];
     for (size_t t = 0; t < (size_t)taps; t++) {
@@ -312,23 +300,7 @@ FL_SPECIALISED void blend_floats_with(int32_t taps, bool streams, const fl_float
     }
 }
 
-FL_SPECIALISED void blend_floats_any(bool streams, const fl_float_row *job) {
-    if (job->taps == 1)
-        blend_floats_with(1, streams, job);
-    else if (job->taps == 2)
-        blend_floats_with(2, streams, job);
-    else if (job->taps == 3)
-        blend_floats_with(3, streams, job);
-    else
-        blend_floats_with(FL_FLOAT_ROW_TAPS, streams, job);
-}
-
-static void blend_floats(const fl_float_row *job) {
-    if (job->levels->may_stream && (uintptr_t)job->out % FL_CACHE_LINE == 0)
-        blend_floats_any(true, job);
-    else
-        blend_floats_any(false, job);
-}
+#include "kernels/x86/blend_taps.h"
 
 static void widen(const uint8_t *in, size_t count, int32_t *out) {
     for (size_t x = 0; x < count; x += FL_BLEND_BLOCK)
@@ -345,7 +317,7 @@ static void narrow(const int32_t *in, size_t count, uint8_t *out) {
 
 void fl_upgrade_resize_avx2(fl_row_kernels *kernels) {
     kernels->weigh = weigh;
-    kernels->resize = resize;
+    kernels->resize = fl_resize_avx2;
     kernels->blend = blend;
     kernels->blend_floats = blend_floats;
     kernels->widen = widen;

@@ -224,7 +224,7 @@ static void every_format_is_written_at_every_width(void **state) {
 static void every_ratio_is_resized_at_every_width(void **state) {
     (void)state;
     /* The steps are fine where the kernels change their way of loading pixels. */
-    for (int32_t tenths = 2; tenths < 200; tenths += 1 + tenths / 16) {
+    for (int32_t tenths = 2; tenths < 700; tenths += 1 + tenths / 16) {
         for (int32_t width = 1; width <= 41; width++) {
             int32_t source_width = FL_MAX(width * tenths / 10 + between(0, 1), 1);
             check(whole(between(1, FL_MAX_CHANNELS), source_width, between(1, 5), width,
