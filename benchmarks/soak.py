@@ -1,12 +1,15 @@
 """Makes, abandons and resumes loaders for a long time, and fails if the process grows.
 
-    python benchmarks/soak.py [--minutes 30] [--duty 0.2] [--seed 0] [--json]
+    python benchmarks/soak.py [--minutes 30] [--duty 0.2] [--seed 0] [--media] [--json]
 
 A round builds each of the pipelines below anew, on small generated data, and gives its loader one
 of several fates: run out, closed, dropped in mid-epoch, restarted, or resumed from a saved state.
 Two more loaders, of a table and of a stream, live throughout. Every batch is compared with that of
 a loader with no threads. A server on loopback fails some requests, and the cache is deleted now
 and then, so that it is filled again.
+
+With --media, the pipelines decode video and audio, and a loader may also be forked in mid-epoch.
+Both processes then finish its pass.
 
 The process is measured after each round. The first third of the rounds is a warm-up. A quantity has
 grown if its least value in the last third passes its greatest in the middle third by more than its
@@ -55,6 +58,7 @@ import record_files
 import servers
 import tars
 import token_files
+import video_files
 
 Fields = dict[str, Any]
 Builder = Callable[[], Any]
@@ -246,6 +250,65 @@ def loader_makers(folder: Path, url: str) -> dict[str, Maker]:
     return makers
 
 
+def write_media(folder: Path) -> None:
+    codecs = {
+        "mp4": "libx264",
+        "mov": "libx265",
+        "webm": "libvpx-vp9",
+        "avi": "mpeg4",
+        "mkv": "libsvtav1",
+    }
+    sounds = "wav", "flac", "mp3", "ogg", "aac"
+    for row in range(ROWS):
+        place = folder / "media" / "ab"[row % 2]
+        place.mkdir(parents=True, exist_ok=True)
+        suffix, codec = list(codecs.items())[row % len(codecs)]
+        video_files.write(place / f"{row}.{suffix}", codec, size=(96 + 16 * (row % 3), 64), g=12)
+        noise = f"anoisesrc=d={1 + row / 10}:r=22050:seed={row}"
+        (place := folder / "sounds" / place.name).mkdir(parents=True, exist_ok=True)
+        video_files.ffmpeg("-f", "lavfi", "-i", noise, place / f"{row}.{sounds[row % len(sounds)]}")
+    shutil.copytree(folder / "media", folder / "damaged")
+    for path in sorted(folder.glob("damaged/*/*"))[::5]:
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    for name in ("media", "sounds"):
+        paths = sorted(path.relative_to(folder) for path in folder.glob(f"{name}/*/*"))
+        token_files.write_lines(
+            folder / f"{name}.csv", ["path,label", *(f"{path},0" for path in paths)]
+        )
+
+
+def media_makers(folder: Path, url: str) -> dict[str, Maker]:
+    def clips(data: fl.Dataset, **arguments: Any) -> fl.Dataset:
+        decode = ops.decode_video(frames=4, stride=3, **arguments)
+        return data.shuffle().map(decode, ops.random_resized_crop(32), ops.to_tensor()).batch(BATCH)
+
+    def crops(data: fl.Dataset) -> fl.Dataset:
+        decode = ops.decode_audio(sample_rate=16000, seconds=0.5)
+        return data.shuffle().map(decode, ops.kaldi_fbank()).batch(BATCH)
+
+    def remote(name: str) -> fl.Dataset:
+        return fl.manifest(f"{url}/data/{name}.csv", into="data")
+
+    def buckets() -> fl.Dataset:
+        data = fl.audio_folder(folder / "sounds").map(ops.decode_audio()).shuffle()
+        return data.bucket(max_seconds=8).map(ops.pad_audio())
+
+    builders = {
+        "clips": lambda: clips(fl.video_folder(folder / "media")),
+        "remote clips": lambda: clips(remote("media")),
+        "several clips": lambda: clips(fl.video_folder(folder / "media"), clips=3),
+        "replace": lambda: clips(fl.video_folder(folder / "damaged")),
+        "crops": lambda: crops(fl.audio_folder(folder / "sounds")),
+        "remote crops": lambda: crops(remote("sounds")),
+        "buckets": buckets,
+    }
+    options = {"replace": {"on_error": "replace"}}
+    return {
+        name: functools.partial(make_native, build, options.get(name, {}))
+        for name, build in builders.items()
+    }
+
+
 def plain(value: object) -> object:
     if isinstance(value, dict):
         return {name: plain(item) for name, item in value.items()}
@@ -267,7 +330,9 @@ def digests(loader: AnyLoader) -> Iterator[object]:
 class Soak:
     FATES = ("run out", "closed", "dropped", "dropped in a cycle", "restarted", "resumed")
 
-    def __init__(self, makers: dict[str, Maker], seed: int) -> None:
+    def __init__(self, makers: dict[str, Maker], seed: int, is_media: bool) -> None:
+        self.fates = self.FATES + (("forked",) * 2 if is_media else ())
+        residents = ("clips", "remote clips") if is_media else ("folder", "s3 stream")
         self.makers, self.random = makers, random.Random(seed)
         self.loaders = self.batches = 0
         self.expected = {
@@ -275,9 +340,7 @@ class Soak:
             for name, make in makers.items()
             for seed in range(SEEDS)
         }
-        self.residents = [
-            (name, makers[name](0, 2), makers[name](0, 0)) for name in ("folder", "s3 stream")
-        ]
+        self.residents = [(name, makers[name](0, 2), makers[name](0, 0)) for name in residents]
 
     def age_residents(self, epochs: int) -> None:
         """Fills a loader's records of its latest epochs and blocks, which grow to a bound."""
@@ -295,7 +358,7 @@ class Soak:
         return self.makers[name](seed, self.random.randint(1, 3))
 
     def use(self, name: str) -> None:
-        seed, fate = self.random.randrange(SEEDS), self.random.choice(self.FATES)
+        seed, fate = self.random.randrange(SEEDS), self.random.choice(self.fates)
         loader, expected = self.make(name, seed), self.expected[name, seed]
         what, is_ours = f"{name}, {fate}", isinstance(loader, fl.Loader)
         stop = self.random.randrange(len(expected))
@@ -303,6 +366,14 @@ class Soak:
         self.compare(what, itertools.islice(batches, stop), expected[:stop])
         if fate == "run out":
             self.compare(what, batches, expected[stop:])
+        elif fate == "forked":
+            arguments = what, batches, expected[stop:]
+            child = multiprocessing.get_context("fork").Process(target=self.compare, args=arguments)
+            child.start()
+            self.compare(*arguments)
+            child.join()
+            if child.exitcode:
+                raise SystemExit(f"{what}: the child's exit status is {child.exitcode}")
         elif fate == "closed" and is_ours:
             loader.close()
         elif fate == "dropped in a cycle":
@@ -406,6 +477,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--rounds", type=int, default=9, help="the least number of rounds")
     parser.add_argument("--duty", type=float, default=1, help="rests to use this share of a core")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--media", action="store_true", help="clips and recordings, with forks")
     parser.add_argument("--verbose", action="store_true", help="prints each round's measurements")
     args = parser.parse_args(arguments)
     if args.rounds < 3 or args.duty <= 0:
@@ -418,8 +490,9 @@ def main(arguments: list[str] | None = None) -> int:
 
     with scratch_folder() as folder, serving(folder, args.seed) as url:
         os.environ.update(servers.environment_for(url))
-        write_data(folder)
-        soak = Soak(loader_makers(folder, url), args.seed)
+        (write_media if args.media else write_data)(folder)
+        makers = (media_makers if args.media else loader_makers)(folder, url)
+        soak = Soak(makers, args.seed, args.media)
         soak.age_residents(min(round(20 * args.minutes), 400))
         samples, seconds, cpu = run(soak, args)
         for _, *loaders in soak.residents:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from feedline._base.values import is_tensor
 
 _MOST_IMAGES = 64
+_MOST_CLIPS, _MOST_FRAMES = 8, 8
 _GAP = 2
 _MOST_SHARE = 1.5  # larger coordinates are pixels
 # An even number of them, so that the left and the right of a pair never share one.
@@ -66,11 +67,21 @@ def _as_levels(values: NDArray[np.float32]) -> NDArray[np.uint8]:
     return whole
 
 
-def _as_rgb(images: Any) -> NDArray[np.uint8]:
+def _as_array(images: Any) -> NDArray[Any]:
     if is_tensor(images):
         images = images.detach().cpu()
         images = images.float() if images.is_floating_point() else images
-    array = np.asarray(images)
+    return np.asarray(images)
+
+
+def _spread_frames(clips: NDArray[Any]) -> NDArray[Any]:
+    """[clips, frames, ...] of the first few clips, each from its first frame to its last."""
+    clips = clips.reshape(-1, *clips.shape[-4:])[:_MOST_CLIPS]
+    frames = clips.shape[1]
+    return clips[:, np.rint(np.linspace(0, frames - 1, min(frames, _MOST_FRAMES))).astype(int)]
+
+
+def _as_rgb(array: NDArray[Any]) -> NDArray[np.uint8]:
     if array.ndim == 3:
         array = array[..., None]
     if array.ndim != 4 or min(array.shape[1], array.shape[3]) > 4 or not array.size:
@@ -145,6 +156,9 @@ def show(
     A notebook displays the result. The usual normalizations are undone exactly: 0..1, -1..1 and
     ImageNet's. Other values are stretched to the full range, channel by channel.
 
+    Of clips, the first 8 get a row each, with up to 8 frames. A batch with no "image" shows its
+    "video".
+
     The fields `boxes` and `keypoints` are drawn, if the batch has them. Each keypoint's number has
     a colour. Without a `format`, boxes in pixels are taken as "xyxy", and shares as "cxcywh".
     """
@@ -152,12 +166,18 @@ def show(
         raise ValueError(f"show: format is 'xyxy', 'xywh' or 'cxcywh', not {format!r}")
     fields = batch if isinstance(batch, Mapping) else {}
     if isinstance(batch, Mapping):
-        batch = batch[field]
+        batch = batch[
+            "video" if field == "image" and field not in batch and "video" in batch else field
+        ]
     elif isinstance(batch, tuple | list):
         batch = batch[0]
-    images = _as_rgb(batch)
+    array, columns = _as_array(batch), 0
+    if array.ndim in (5, 6) and array.size:
+        clips, fields = _spread_frames(array), {}
+        array, columns = clips.reshape(-1, *clips.shape[2:]), clips.shape[1]
+    images = _as_rgb(array)
     count, height, width, _ = images.shape
-    columns = math.ceil(math.sqrt(count))
+    columns = columns or math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     grid = np.full(
         (rows * (height + _GAP) - _GAP, columns * (width + _GAP) - _GAP, 3), 255, np.uint8

@@ -1,5 +1,6 @@
 #include "ops/augment/mixing.h"
 
+#include "data/clip_type.h"
 #include "kernels/halves.h"
 #include "ops/augment/draws.h"
 #include "ops/role_guess.h"
@@ -77,7 +78,8 @@ static fl_status check_images(const fl_op *op, const fl_value *type, fl_mix_layo
     if (params->blends &&
         !(params->blends_levels && type->kind == FL_KIND_ARRAY && type->dtype == FL_UINT8))
         FL_TRY(check_blendable(op, type, err));
-    return params->pastes ? find_layout(op, type, layout, err) : FL_OK;
+    fl_value image = fl_is_clip(type) ? fl_frame_type(type) : *type;
+    return params->pastes ? find_layout(op, &image, layout, err) : FL_OK;
 }
 
 fl_status fl_mix_check(const fl_op *op, fl_schema *schema, fl_error *err) {
@@ -199,8 +201,12 @@ fl_status fl_mix_open(const fl_op *op, fl_batch_call *call, fl_mix_field *images
     FL_TRY(open_field(call, op->field, images, err));
     FL_TRY(check_images(op, &images->type, &layout, err));
     if (layout != FL_MIX_UNKNOWN && images->type.size_bytes) {
-        const int64_t *sides = images->type.shape + (layout == FL_MIX_CHW);
-        images->planes = layout == FL_MIX_CHW ? (size_t)images->type.shape[0] : 1;
+        /* The frames of a clip are so many more planes. */
+        const int64_t *shape = images->type.shape;
+        const int64_t *sides =
+            shape + FL_MAX(images->type.ndim - FL_FRAME_DIMS, 0) + (layout == FL_MIX_CHW);
+        for (images->planes = 1; shape < sides; shape++)
+            images->planes *= (size_t)*shape;
         images->height = (size_t)sides[0];
         images->width = (size_t)sides[1];
         images->pixel_bytes =

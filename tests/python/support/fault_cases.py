@@ -28,7 +28,9 @@ def write_data(root):
     import lmdb
     import pyarrow as pa
     import pyarrow.parquet as pq
+    import soundfile
     import tars
+    import video_files
     import zstandard
     from columnar_files import media_table
     from PIL import Image, PngImagePlugin
@@ -98,6 +100,13 @@ def write_data(root):
     for row in range(256):  # the index of fewer is not stored
         put(f"yolo/{row}.png", encoded(noise(6, 8, row), "PNG"))
         put(f"yolo/{row}.txt", "0 0.5 0.5 0.5 0.5")
+    for row, kind in enumerate(("wav", "flac", "mp3", "ogg")):
+        put(f"sounds/{kind}/0.{kind}", b"")
+        samples = noise(100, 40 + 10 * row, row).ravel() / 512
+        soundfile.write(root / f"sounds/{kind}/0.{kind}", samples, 16000)
+    (root / "videos/a").mkdir(parents=True)
+    for name in ("0.mp4", "1.mkv"):
+        video_files.write(root / "videos/a" / name, count=12)
     table = media_table(0, ROWS)
     pq.write_table(table, root / "table.parquet", row_group_size=3, write_page_checksum=True)
     with pa.ipc.new_file(root / "table.arrow", table.schema) as writer:
@@ -234,6 +243,16 @@ def uploaded(at):
     return fl.webdataset(to, index=f"{to}/feedline.index").keep("cls").batch(4)
 
 
+def recordings(at):
+    data = fl.audio_folder(f"{at.data}/sounds").map(ops.decode_audio(seconds=0.1))
+    return data.filter_duration(0.5).batch(2)
+
+
+def clips(at):
+    data = fl.video_folder(f"{at.data}/videos").map(ops.decode_video(frames=2, stride=3))
+    return data.map(ops.random_resized_crop(12), ops.to_tensor()).batch(2)
+
+
 def copied(at):
     return {"copy": zlib.crc32(Path(fl.local_path(f"{at.data}/tar/0.tar")).read_bytes())}
 
@@ -287,6 +306,8 @@ CASES = {
     "large coco": Case(anchors, "coco/*.jpg", ("coco",)),
     "yolo": Case(mosaics, stores=("yolo",)),
     "buckets": Case(buckets, stores=("image-sizes",)),
+    "recordings": Case(recordings, "sounds/*/*", ("durations",)),
+    "clips": Case(clips, "videos/*/*", ("plugins",)),
     "scans": Case(scanned, stores=("lengths", "keys", "groups")),
     "parquet": Case(
         lambda at: fl.parquet(f"{at.data}/table.parquet").shuffle().batch(4),

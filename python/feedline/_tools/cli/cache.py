@@ -38,6 +38,8 @@ _MEANINGS = {
     "groups": "classes of rows",
     "keys": "keys of rows, for splits",
     "image-sizes": "sizes of images",
+    "durations": "durations of recordings",
+    "plugins": "indexes of audio and video, and other records of plug-ins",
     "yolo": "indexes of YOLO labels",
     "tokenized-text": "tokenized text",
     "tokenized-files": "lists of what was tokenized",
