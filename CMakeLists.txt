@@ -70,6 +70,7 @@ target_compile_definitions(feedline_objects PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS
 target_link_libraries(feedline_objects PUBLIC Threads::Threads JPEG::JPEG PNG::PNG ZLIB::ZLIB m
                       ${CMAKE_DL_LIBS})
 include(cmake/optional.cmake)
+include(cmake/cuda_sources.cmake)
 if(FEEDLINE_LOCK_CHECKS)
   include(cmake/lock_checks.cmake)
 endif()

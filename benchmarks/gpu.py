@@ -12,12 +12,14 @@ copy without blocking, and the device is synchronised only where the clock is re
 the defaults are small, and the model hides either loader.
 
 PyTorch's loader is that of compare.py, with the decoder and the workers that are fastest alone.
+Where there is no torchvision, it is that of plain_torch.py.
 Feedline has the JPEG entry points of an earlier epoch, unless --first-epoch is given.
 """
 
 import argparse
 import contextlib
 import functools
+import importlib.util
 import itertools
 import json
 import statistics
@@ -27,17 +29,17 @@ from pathlib import Path
 
 import common
 import inputs
+import plain_torch
 import torch
-import torchvision
 from common import CORES
 
 import feedline as fl
 
 sys.path.append(str(Path(__file__).parent / "loaders"))
-import run_torch
 
+HAS_TORCHVISION = importlib.util.find_spec("torchvision") is not None
 DEFAULTS = {
-    "cuda": {"batch_size": 256, "steps": 60, "rounds": 3, "images": 10_240, "seconds": 3},
+    "cuda": {"batch_size": 256, "steps": 60, "rounds": 3, "images": 10_240, "seconds": 2},
     "cpu": {"batch_size": 4, "steps": 4, "rounds": 2, "images": 256, "seconds": 0.5},
 }
 
@@ -46,7 +48,7 @@ class Trainer:
     def __init__(self, device, classes):
         self.device, self.is_cuda = device, device.type == "cuda"
         torch.backends.cudnn.benchmark = True
-        model = torchvision.models.resnet50(num_classes=classes)
+        model = plain_torch.resnet50(classes)
         self.model = model.to(device, memory_format=torch.channels_last)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9)
 
@@ -72,13 +74,21 @@ class Trainer:
             return (self.clock_after(batches, steps) - started) / steps
 
 
-def torch_batches(folder, batch_size, decoder, workers, device):
+def torch_photos(folder, decoder):
+    if not HAS_TORCHVISION:
+        return plain_torch.TrainingPhotos(folder)
+    import run_torch
+
     settings = argparse.Namespace(decoder=decoder)
-    data = run_torch.photos(argparse.Namespace(folder=folder, train=True, settings=settings))
+    return run_torch.photos(argparse.Namespace(folder=folder, train=True, settings=settings))
+
+
+def torch_batches(folder, batch_size, decoder, workers, device):
+    data = torch_photos(folder, decoder)
     loader = torch.utils.data.DataLoader(
         data,
         batch_size,
-        sampler=run_torch.endless_rows(len(data), shuffle=True),
+        sampler=common.endless(torch.utils.data.RandomSampler(data)),
         num_workers=workers,
         pin_memory=device.type == "cuda",
     )
@@ -112,7 +122,8 @@ def tune_torch(folder, args):
         make = functools.partial(torch_batches, folder, args.batch_size, *setting, args.device)
         return rate_alone(make, args.seconds, burst=max(setting[1], 1))
 
-    return max(itertools.product(("pillow", "torchvision"), args.workers), key=rate)
+    decoders = ("pillow", "torchvision") if HAS_TORCHVISION else ("pillow",)
+    return max(itertools.product(decoders, args.workers), key=rate)
 
 
 def device_loaders(folder, data, setting, args):

@@ -151,6 +151,7 @@ static void turn_upright(const fl_raster *raster, const fl_image *image, size_t 
 void fl_raster_orient(fl_raster *raster, fl_orientation stated, const fl_decode_options *options,
                       fl_image *image) {
     raster->orientation = options->apply_exif_orientation ? stated : FL_UPRIGHT;
+    image->orientation = raster->orientation;
     image->ignores_orientation = raster->orientation != stated;
 }
 

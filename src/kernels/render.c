@@ -68,25 +68,30 @@ static bool is_down_first(const fl_render_spec *spec) {
            fewer_rows > 2 * fewer_columns;
 }
 
-static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *arena) {
-    r->across = (fl_axis){.filter = spec->filter,
-                          .source_size = spec->source_width,
-                          .resized_size = spec->resized_width,
-                          .start = spec->window.x,
-                          .count = spec->window.width,
-                          .is_reversed = spec->flip_x};
-    r->down = (fl_axis){.filter = spec->filter,
-                        .source_size = spec->source_height,
-                        .resized_size = spec->resized_height,
-                        .start = spec->window.y,
-                        .count = spec->window.height};
+bool fl_plan_axes(const fl_render_spec *spec, fl_axis *across, fl_axis *down) {
+    *across = (fl_axis){.filter = spec->filter,
+                        .source_size = spec->source_width,
+                        .resized_size = spec->resized_width,
+                        .start = spec->window.x,
+                        .count = spec->window.width,
+                        .is_reversed = spec->flip_x};
+    *down = (fl_axis){.filter = spec->filter,
+                      .source_size = spec->source_height,
+                      .resized_size = spec->resized_height,
+                      .start = spec->window.y,
+                      .count = spec->window.height};
     if (spec->box) {
         /* Pillow subtracts in single precision. */
-        r->across.box_start = spec->box[0];
-        r->across.box_size = spec->box[2] - spec->box[0];
-        r->down.box_start = spec->box[1];
-        r->down.box_size = spec->box[3] - spec->box[1];
+        across->box_start = spec->box[0];
+        across->box_size = spec->box[2] - spec->box[0];
+        down->box_start = spec->box[1];
+        down->box_size = spec->box[3] - spec->box[1];
     }
+    return is_down_first(spec);
+}
+
+static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *arena) {
+    r->is_down_first = fl_plan_axes(spec, &r->across, &r->down);
     if (!fl_axis_place(&r->across, arena) || !fl_axis_place(&r->down, arena))
         return false;
     r->kernels.weigh(&r->across);
@@ -95,7 +100,6 @@ static bool plan_resize(fl_renderer *r, const fl_render_spec *spec, fl_arena *ar
         return false;
     r->input = (fl_rect){r->across.input_start, r->down.input_start, r->across.input_size,
                          r->down.input_size};
-    r->is_down_first = is_down_first(spec);
     r->can_blend_floats = r->kernels.blend_floats && !r->tables.items && r->is_planar &&
                           r->levels.dtype == FL_FLOAT32 && r->width % FL_BLEND_BLOCK == 0 &&
                           !spec->frame_width &&

@@ -56,6 +56,10 @@ typedef struct fl_render_spec {
     int32_t frame_width, frame_height;
 } fl_render_spec;
 
+struct fl_axis;
+/* Says what is wanted of each axis. The result is whether the vertical pass comes first. */
+bool fl_plan_axes(const fl_render_spec *spec, struct fl_axis *across, struct fl_axis *down);
+
 typedef struct fl_renderer fl_renderer;
 
 /* The renderer lives in `arena` and needs no clean-up. NULL if memory ran out. */

@@ -73,7 +73,8 @@ void fl_view_of_planes(fl_view *view, uint8_t *planes, int32_t width, int32_t he
 
 fl_status fl_view_of_encoded(fl_view *view, fl_bytes encoded, const fl_decode_options *options,
                              fl_error *err) {
-    view->encoded = options->apply_exif_orientation ? (fl_bytes){0} : encoded;
+    view->encoded = encoded;
+    view->entry_points = options->entry_points;
     FL_TRY(fl_image_open(&view->image, encoded, options, view->arena, err));
     if (view->image.pixels)
         view->env.meter->counters.images[view->image.route]++;
@@ -167,20 +168,26 @@ static fl_status convert_frame(fl_view *view, fl_rect rect, timed_renderer *time
     return FL_OK;
 }
 
+int32_t fl_view_geometry(const fl_view *view, fl_render_spec *spec) {
+    int32_t shrink = choose_shrink(view);
+    fl_rect crop = shrink > 1 ? shrink_rect(view->crop, shrink) : view->crop;
+    spec->channels = view->image.channels;
+    spec->source_width = crop.width;
+    spec->source_height = crop.height;
+    spec->resized_width = view->resized_width;
+    spec->resized_height = view->resized_height;
+    spec->filter = view->filter;
+    spec->window = view->window;
+    spec->flip_x = view->flip_x;
+    spec->flip_y = view->flip_y;
+    return shrink;
+}
+
 /* `spec` says only where and how the pixels are written. */
 static fl_status render(fl_view *view, fl_render_spec spec, fl_error *err) {
     fl_image *image = &view->image;
-    int32_t shrink = choose_shrink(view);
+    int32_t shrink = fl_view_geometry(view, &spec);
     fl_rect crop = shrink > 1 ? shrink_rect(view->crop, shrink) : view->crop;
-    spec.channels = image->channels;
-    spec.source_width = crop.width;
-    spec.source_height = crop.height;
-    spec.resized_width = view->resized_width;
-    spec.resized_height = view->resized_height;
-    spec.filter = view->filter;
-    spec.window = view->window;
-    spec.flip_x = view->flip_x;
-    spec.flip_y = view->flip_y;
     fl_meter_enter(view->env.meter, FL_STAGE_TRANSFORM);
     fl_renderer *renderer = fl_renderer_create(&spec, view->arena);
     if (!renderer)

@@ -44,15 +44,16 @@ typedef struct fl_frame {
 typedef struct fl_view {
     fl_arena *arena;
     fl_op_env env;
-    fl_sample *sample;     /* that it is of, or NULL */
-    fl_image image;        /* the source */
-    fl_bytes encoded;      /* its file, if the source is that as it is stored */
-    const fl_frame *frame; /* what gives the source's pixels, in place of a file; or NULL */
-    bool is_flat;          /* it came as [H, W], with no dimension for channels */
-    bool has_planes;       /* its pixels are as fl_view_of_planes() takes them */
-    bool is_upright;       /* set before decoding, it has the EXIF orientation applied */
-    bool may_shrink;       /* DCT scaling is allowed */
-    fl_rect crop;          /* of the source */
+    fl_sample *sample;      /* that it is of, or NULL */
+    fl_image image;         /* the source */
+    fl_bytes encoded;       /* its file, while the source has no pixels */
+    fl_keyed *entry_points; /* for that file, or NULL */
+    const fl_frame *frame;  /* what gives the source's pixels, in place of a file; or NULL */
+    bool is_flat;           /* it came as [H, W], with no dimension for channels */
+    bool has_planes;        /* its pixels are as fl_view_of_planes() takes them */
+    bool is_upright;        /* set before decoding, it has the EXIF orientation applied */
+    bool may_shrink;        /* DCT scaling is allowed */
+    fl_rect crop;           /* of the source */
     int32_t resized_width, resized_height; /* of the crop */
     fl_filter filter;
     fl_rect window; /* of the resized crop; its size is the view's */
@@ -112,6 +113,9 @@ fl_status fl_view_warp_annotations(fl_view *view, const double inverse[6], int32
 /* Readies view->annotations, and fails unless the sample has boxes. */
 fl_status fl_view_open_boxes(fl_view *view, fl_error *err);
 
+/* Fills in what `spec` says of the work that is left, but not of the output. The result is by how
+ * much DCT scaling shrinks the source first, or 1. */
+int32_t fl_view_geometry(const fl_view *view, fl_render_spec *spec);
 /* The type and shape of the result, with no data. */
 fl_value fl_view_type(const fl_view *view);
 /* Does the work. The pixels go to `out`, or if that is NULL to the arena, unless they exist

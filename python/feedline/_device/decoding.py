@@ -1,117 +1,93 @@
-"""Decodes, crops and resizes JPEGs on a device, from the requests of src/ops/image/defer.c."""
+"""Runs the jobs of src/ops/image/defer.c on a device, and compares its first results."""
 
 from __future__ import annotations
 
-import struct
 import warnings
-from typing import NamedTuple
+from typing import Any
 
 import torch
-from torch.nn.functional import interpolate
 
 from feedline import _core
 from feedline._base.errors import SampleError
-from feedline._base.values import to_torch
+from feedline._pipeline.dataset import Dataset
 
-_HEADER = struct.Struct("=14i")
+from . import cuda
 
-
-class _Request(NamedTuple):
-    is_jpeg: bool
-    is_bicubic: bool
-    flip_x: bool
-    channels: int
-    crop: tuple[int, ...]  # x, y, width, height
-    resized: tuple[int, ...]  # width, height
-    window: tuple[int, ...]
-    payload: torch.Tensor
+# Whole batches are compared with the CPU's until the device has decoded this many JPEGs.
+_COMPARED_JPEGS = 32
 
 
-def _read(request: bytes) -> _Request:
-    n = _HEADER.unpack_from(request)
-    payload = torch.frombuffer(bytearray(request), dtype=torch.uint8, offset=_HEADER.size)
-    return _Request(n[0], n[1], n[2], n[3], n[4:8], n[8:10], n[10:], payload)
-
-
-def _decode_natively(file: torch.Tensor) -> torch.Tensor:
-    data = _core.make("op", "decode_image", {}, (_core.blank(0),))
-    pixels: torch.Tensor = to_torch(
-        _core.apply(data, ("bytes", (), file.numpy()), 0, None)["image"]
-    )
-    return pixels.permute(2, 0, 1)
-
-
-def _decode(files: list[torch.Tensor], device: torch.device) -> list[torch.Tensor | None]:
-    """None for each file that the device's decoder refuses."""
-    from torchvision.io import ImageReadMode, decode_jpeg
-
-    if files and device.type == "cuda":
-        # nvJPEG writes from a stream of its own, perhaps into memory that was freed on this one
-        # and that the last batch's kernels have yet to read.
-        torch.cuda.current_stream(device).synchronize()
+def can_decode(device: torch.device) -> bool:
+    """The CPU runs the same kernels as a GPU. Where no kernels can run, this warns."""
     try:
-        return list(decode_jpeg(files, ImageReadMode.RGB, device=device)) if files else []
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError:
-        if len(files) == 1:
-            return [None]
-    half = len(files) // 2
-    return _decode(files[:half], device) + _decode(files[half:], device)
-
-
-def _crop(image: torch.Tensor, rect: tuple[int, ...]) -> torch.Tensor:
-    x, y, width, height = rect
-    return image[..., y : y + height, x : x + width]
-
-
-def _render(image: torch.Tensor, request: _Request) -> torch.Tensor:
-    image = _crop(image, request.crop)
-    if request.resized != request.crop[2:]:
-        width, height = request.resized
-        mode = "bicubic" if request.is_bicubic else "bilinear"
-        floats = image[None].float()
-        # Pillow clips between its two passes, which shows only where a filter overshoots.
-        for rows in (request.crop[3], height) if request.is_bicubic else (height,):
-            floats = interpolate(floats, (rows, width), mode=mode, antialias=True)
-            floats = floats.round_().clamp_(0, 255)
-        image = floats[0].to(torch.uint8)
-    image = _crop(image, request.window)
-    return (image.flip(2) if request.flip_x else image).permute(1, 2, 0)
-
-
-def decode_batch(
-    encoded: list[bytes], device: torch.device, ids: torch.Tensor, epoch: int, position: int
-) -> torch.Tensor:
-    """A batch of uint8[N, H, W, C] on the device. The last three arguments serve errors."""
-    requests = [_read(request) for request in encoded]
-    results = _decode([request.payload for request in requests if request.is_jpeg], device)
-    if len(results) > 1 and all(image is None for image in results):
+        if device.type not in ("cpu", "cuda"):
+            raise RuntimeError("the kernels are for CUDA")
+        if device.type == "cuda":
+            cuda.load_kernels(device.index)
+    except RuntimeError as error:
         warnings.warn(
-            f"torchvision could not decode any JPEG of a batch on {device}, so the CPU did, on "
-            "the consumer's thread. Was torchvision built with nvJPEG?",
-            stacklevel=1,
+            f"offload='decode' leaves the work to the CPU, not {device}: {error}", stacklevel=1
         )
-    decoded = iter(results)
+        return False
+    return True
 
-    def fail(index: int, stage: str, cause: str) -> SampleError:
-        row = int(ids[index])
-        message = f"sample {row}, stage {stage}: {cause}"
-        return SampleError(message, row, None, stage, epoch, position + index)
 
-    images = []
-    for index, request in enumerate(requests):
-        width, height = request.window[2:]
-        if request.window[2:] != requests[0].window[2:]:
-            cause = "the images of a batch differ in size; resize or crop them to one shape"
-            raise fail(index, "collate", cause)
-        if not request.is_jpeg:
-            images.append(request.payload.view(height, width, request.channels).to(device))
-            continue
-        image = next(decoded)
+def pack(jobs: list[bytes], ids: torch.Tensor, epoch: int, position: int) -> torch.Tensor:
+    """For jobs that the engine has not packed. The last three arguments serve errors."""
+    packed = _core.pack_jobs(tuple(jobs))
+    if not isinstance(packed, int):
+        return torch.frombuffer(packed, dtype=torch.uint8)
+    row, cause = int(ids[packed]), "the images of a batch differ in size; resize or crop them"
+    message = f"sample {row}, stage collate: {cause}"
+    raise SampleError(message, row, None, "collate", epoch, position + packed)
+
+
+def _rounded(size_bytes: int) -> int:
+    """PyTorch's allocator keeps a block of each size that it could not serve, so there are few."""
+    step = 1 << max(size_bytes.bit_length() - 2, 0)
+    return -(-size_bytes // step) * step
+
+
+class Decoder:
+    """`data` is the dataset that makes the jobs."""
+
+    def __init__(self, data: Dataset, device: torch.device) -> None:
+        self._data, self._device = data, device
+        self._kernels = cuda.load_kernels(device.index) if device.type == "cuda" else None
+        self._compared_jpegs: int | None = None
+        _core.add_digests(data._handle, True)
+
+    def _empty(self, shape: Any, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=self._device)
+
+    def _stream(self) -> int:
+        is_cuda = self._device.type == "cuda"
+        return torch.cuda.current_stream(self._device).cuda_stream if is_cuda else 0
+
+    def decode(self, jobs: torch.Tensor, sent: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        """The images of packed `jobs`, which the current stream is copying to `sent`.
+
+        The kernels follow on that stream, on which `sent` and the scratch memory were allocated.
+        So PyTorch can give those only to later work, and they need not outlive this call.
+        """
+        dtype, shape, scratch_bytes, jpegs = _core.describe_jobs(jobs.data_ptr())
+        images = self._empty(shape, getattr(torch, dtype))
+        scratch = self._empty(_rounded(scratch_bytes + 1))
+        addresses = (each.data_ptr() for each in (jobs, sent, scratch, images))
         try:
-            image = _decode_natively(request.payload) if image is None else image
-        except SampleError as error:
-            raise fail(index, "decode", error._reason) from None
-        images.append(_render(image.to(device), request))
-    return torch.stack(images).contiguous()
+            _core.run_jobs(self._kernels, self._stream(), *addresses)
+        except ValueError as error:
+            raise RuntimeError(f"cannot decode on {self._device}: {error}") from None
+        if self._compared_jpegs is None or (jpegs and self._compared_jpegs < _COMPARED_JPEGS):
+            self._compare(jobs, images.cpu(), ids)
+            self._compared_jpegs = (self._compared_jpegs or 0) + jpegs
+            _core.add_digests(self._data._handle, self._compared_jpegs < _COMPARED_JPEGS)
+        return images
+
+    def _compare(self, jobs: torch.Tensor, images: torch.Tensor, ids: torch.Tensor) -> None:
+        index = _core.find_wrong_image(jobs.data_ptr(), images.data_ptr())
+        if index >= 0:
+            raise RuntimeError(
+                f"{self._device} decoded sample {int(ids[index])} to other values than the CPU. "
+                "That is a fault in Feedline, the driver or the device; use offload='normalize'"
+            )

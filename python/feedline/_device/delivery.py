@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from feedline._base.values import to_torch
 from feedline._pipeline.dataset import Dataset
 
 from . import pinning
-from .offload import Offload, What, check_offload
+from .offload import What, check_offload, plan_offload
 from .sending import PendingCopy, Sender, check_device
 
 if TYPE_CHECKING:
@@ -37,11 +36,12 @@ class Delivery:
         pin_memory: bool,
         offload: What | None,
         fields: Sequence[str] | None,
+        is_local: bool,
     ) -> None:
         check_offload(offload, device)
         device = None if device is None else check_device(device)
         self._sender = None if device is None else Sender(device)
-        self._offload = None if offload is None else Offload(data, offload, device)
+        self._offload = None if offload is None else plan_offload(data, offload, device, is_local)
         self._pins = pinning.needs_pinning(device) or (pin_memory and pinning.can_pin(3))
         # A function of a batch gets NumPy views, and PyTorch cannot track copies made from those.
         allocates = self._pins and not data._batch_functions
@@ -67,8 +67,7 @@ class Delivery:
         assert self._sender is not None
         if self._offload is None:
             return self._sender.send(values)
-        finish = partial(self._offload.finish, epoch=epoch, position=position)
-        return self._sender.send(values, finish)
+        return self._sender.send(*self._offload.prepare(values, epoch, position))
 
     def send_ahead(self, batch: Batch, to_values: ToValues) -> None:
         """Starts to copy the next batch. An error is kept, and raised when that batch is taken."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import torch
 
@@ -19,6 +19,8 @@ from feedline._pipeline.tree import Node, last_nodes, replace_last
 from . import decoding
 
 What = Literal["normalize", "decode"]
+Values = dict[str, Any]
+Finish = Callable[[Values], Values]
 
 
 def check_offload(offload: object, device: object) -> None:
@@ -32,15 +34,13 @@ def _image_type(node: Node) -> tuple[str, list[int]] | None:
     return dict(_core.schema(build(node).handle)).get("image")
 
 
-def _defer_decoding(node: Node) -> Node:
-    """The tree with a description of the work that is left in place of each image."""
+def _check_decoding(node: Node) -> None:
     for start in last_nodes(node, has_effect("none", "measures", "reframes")):
         if effect_on_image(start) != "decodes" or _image_type(start) != ("uint8", [-1, -1, 3]):
             raise ValueError(
                 "offload='decode' needs the images to be decoded to RGB, and then only cropped, "
                 "resized, flipped and normalized"
             )
-    return Op("_as_bytes")._after(Op("_defer_decoding")._after(node))
 
 
 @dataclass(frozen=True)
@@ -82,40 +82,72 @@ class _Conversion:
         return convert
 
 
-class Offload:
-    """`data` is what the engine makes, and finish() does the rest of the work on "image"."""
+def _only(conversions: set[_Conversion | None], what: What) -> _Conversion | None:
+    if len(conversions) > 1:
+        raise ValueError(f"offload={what!r} needs all parts of the data normalized alike")
+    return conversions.pop()
 
-    def __init__(self, data: Dataset, what: What, device: torch.device) -> None:
-        self._decodes = what == "decode"
-        self._device = device
+
+class Offload(Protocol):
+    """`data` is what the engine makes, and prepare() gives the rest of the work on "image"."""
+
+    data: Dataset
+
+    def prepare(self, values: Values, epoch: int, position: int) -> tuple[Values, Finish | None]:
+        """What to send, and what to do with it on the device."""
+
+
+class _Normalizing:
+    def __init__(self, data: Dataset, device: torch.device) -> None:
+        if not (split := without_conversions(data._node)):
+            raise ValueError(
+                "offload='normalize' needs normalize() or to_tensor() as the last step on "
+                "the field 'image', with no Python function after it"
+            )
+        self.data, self._device = Dataset(split[0]), device
+        self._conversion = _only({*map(_Conversion.of, split[1])}, "normalize")
+
+    @functools.cached_property
+    def _convert(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        """Made on the stream that uses it, or another could reuse its constants too early."""
+        assert self._conversion
+        return self._conversion.on(self._device)
+
+    def prepare(self, values: Values, epoch: int, position: int) -> tuple[Values, Finish]:
+        return values, lambda sent: {**sent, "image": self._convert(sent["image"])}
+
+
+class _Decoding:
+    def __init__(self, data: Dataset, device: torch.device, packs: bool) -> None:
         found: set[_Conversion | None] = set()
 
         def defer(node: Node) -> Node:
             converts = effect_on_image(node) == "converts"
             found.add(_Conversion.of(node) if converts else None)
-            return _defer_decoding(node.inputs[0] if converts else node)
+            _check_decoding(node.inputs[0] if converts else node)
+            return Op("_as_bytes")._after(Op("_defer_decoding")._after(node))
 
-        if self._decodes:
-            self.data = Dataset(replace_last(data._node, has_effect("none"), defer))
-        elif split := without_conversions(data._node):
-            self.data = Dataset(split[0])
-            found.update(map(_Conversion.of, split[1]))
-        else:
-            raise ValueError(
-                "offload='normalize' needs normalize() or to_tensor() as the last step on "
-                "the field 'image', with no Python function after it"
-            )
-        if len(found) > 1:
-            raise ValueError(f"offload={what!r} needs all parts of the data normalized alike")
-        self._conversion = found.pop()
+        node = replace_last(data._node, has_effect("none"), defer)
+        _only(found, "decode")
+        self.data, self._decoder = data, None
+        if decoding.can_decode(device):
+            self.data = Dataset(Op("_pack_jobs")._after(node) if packs else node)
+            self._decoder = decoding.Decoder(self.data, device)
 
-    @functools.cached_property
-    def _convert(self) -> Callable[[torch.Tensor], torch.Tensor] | None:
-        """Made on the stream that uses it, or another could reuse its constants too early."""
-        return self._conversion.on(self._device) if self._conversion else None
+    def prepare(self, values: Values, epoch: int, position: int) -> tuple[Values, Finish | None]:
+        if (decoder := self._decoder) is None:
+            return values, None
+        jobs, ids = values["image"], values["__id__"]
+        if isinstance(jobs, list):
+            jobs = decoding.pack(jobs, ids, epoch, position)
+        return {**values, "image": jobs}, lambda sent: {
+            **sent,
+            "image": decoder.decode(jobs, sent["image"], ids),
+        }
 
-    def finish(self, values: dict[str, Any], epoch: int, position: int) -> dict[str, Any]:
-        image = values["image"]
-        if self._decodes:
-            image = decoding.decode_batch(image, self._device, values["__id__"], epoch, position)
-        return {**values, "image": self._convert(image) if self._convert else image}
+
+def plan_offload(data: Dataset, what: What, device: torch.device, is_local: bool = True) -> Offload:
+    """It is not `is_local` if other processes make the batches, perhaps in parts."""
+    if what == "normalize":
+        return _Normalizing(data, device)
+    return _Decoding(data, device, packs=is_local and bool(data._batch_size))

@@ -119,7 +119,9 @@ class Loader:
         if device is not None or pin_memory or offload is not None:
             from feedline._device import delivery
 
-            self._delivery = delivery.Delivery(data, device, pin_memory, offload, as_tuple)
+            self._delivery = delivery.Delivery(
+                data, device, pin_memory, offload, as_tuple, self._makes_batches
+            )
             self._is_torch = True
         self._data = data
         self._as_tuple = as_tuple

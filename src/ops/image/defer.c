@@ -1,94 +1,46 @@
-/* Private operations that leave the decoding of a JPEG to a device. Those before them make the
- * draws that they always make, and "image" becomes a job for the work that is left:
- *
- *   int32 is_jpeg, is_bicubic, flip_x, channels
- *   int32 x, y, width, height   the crop of the source
- *   int32 width, height         what that is resized to
- *   int32 x, y, width, height   the window of the result
- *   the JPEG file; or if is_jpeg is 0, the finished pixels, of the window's size and interleaved
- *
- * A job is never stored. python/feedline/_device/decoding.py reads it. */
-#include "codec/jpeg/decoder.h"
-#include "ops/op.h"
+#include "ops/image/defer.h"
 
-#include <string.h>
+#include "kernels/cuda/batch.h"
+#include "ops/image/device_job.h"
 
-typedef struct job_header {
-    int32_t is_jpeg, is_bicubic, flip_x, channels;
-    fl_rect crop;
-    int32_t resized_width, resized_height;
-    fl_rect window;
-} job_header;
-
-static void discard_strip(void *user, const fl_strip *strip) {
-    (void)user, (void)strip;
-}
-
-/* Our decoder declines a file with damage anywhere in its scan, so one pixel tells. */
-static bool has_clean_scan(fl_view *view) {
-    fl_image *image = &view->image;
-    fl_error ignored; /* decoding on the CPU reports it */
-    fl_meter_enter(view->env.meter, FL_STAGE_DECODE);
-    return fl_image_read(image, (fl_rect){0, 0, 1, 1}, 1, (fl_strip_sink){discard_strip, NULL},
-                         view->arena, &ignored) == FL_OK &&
-           (image->route == FL_ROUTE_FIRST_VISIT || image->route == FL_ROUTE_ENTRY_POINTS);
-}
-
-/* Only a whole baseline JPEG that no operation has had to decode yet. Devices match only the
- * bilinear and bicubic filters, and would fill in a file that is damaged or cut short. A job has no
- * vertical flip.
- */
-static bool suits_device(fl_view *view) {
-    fl_bytes file = view->encoded;
-    fl_jpeg jpeg;
-    bool is_resized =
-        view->resized_width != view->crop.width || view->resized_height != view->crop.height;
-    return file.size && !view->image.pixels && view->image.channels == 3 && !view->flip_y &&
-           (!is_resized || view->filter == FL_FILTER_BILINEAR ||
-            view->filter == FL_FILTER_BICUBIC) &&
-           fl_jpeg_open(&jpeg, file, view->arena) &&
-           memcmp(file.data + file.size - 2, "\xff\xd9", 2) == 0 && has_clean_scan(view);
-}
+typedef struct defer_params {
+    atomic_bool adds_digests;
+} defer_params;
 
 static fl_status reshape_defer(const fl_op *op, fl_value *type, fl_error *err) {
     (void)op, (void)err;
-    *type = fl_array_value(FL_UINT8, 2, (const int64_t[]){1, FL_FREE_DIM}, NULL);
+    *type = fl_array_value(FL_UINT8, 3, (const int64_t[]){1, FL_FREE_DIM, FL_MAX_CHANNELS}, NULL);
     return FL_OK;
 }
 
 /* A view can only give pixels, so the job leaves it as one row of them. */
 static fl_status adjust_defer(const fl_op *op, fl_view *view, fl_rng *rng, fl_error *err) {
     (void)rng;
-    bool is_jpeg = suits_device(view);
-    job_header header = {is_jpeg,
-                         view->filter == FL_FILTER_BICUBIC,
-                         view->flip_x,
-                         view->image.channels,
-                         view->crop,
-                         view->resized_width,
-                         view->resized_height,
-                         view->window};
-    size_t size_bytes =
-        sizeof header + (header.is_jpeg ? view->encoded.size : fl_view_type(view).size_bytes);
-    uint8_t *job = fl_arena_alloc(view->arena, size_bytes, 1);
-    if (!job)
-        return fl_fail_memory(err);
-    memcpy(job, &header, sizeof header);
-    if (header.is_jpeg)
-        memcpy(job + sizeof header, view->encoded.data, view->encoded.size);
-    else
-        FL_TRY(fl_view_finish(view, job + sizeof header, false, &(fl_value){0}, err));
-    fl_value row = fl_array_value(FL_UINT8, 2, (const int64_t[]){1, (int64_t)size_bytes}, job);
+    defer_params *params = op->params;
+    if (view->image.channels != 3 || view->retouches)
+        return fl_fail(err, FL_ERR_ARGUMENT, "it takes RGB that was only reframed and converted");
+    fl_bytes job;
+    FL_TRY(fl_device_job_of(view, params->adds_digests, &job, err));
+    const int64_t shape[] = {1, (int64_t)job.size / FL_MAX_CHANNELS, FL_MAX_CHANNELS};
+    fl_value row = fl_array_value(FL_UINT8, 3, shape, job.data);
+    view->format = NULL;
     return fl_view_of_pixels(view, &row, op->field, err);
 }
 
 static const fl_op_type fl_op_defer_decoding = {
     .name = "_defer_decoding",
+    .params_bytes = sizeof(defer_params),
     .ends_view = true,
+    .follows_format = true,
     .reshape = reshape_defer,
     .adjust = adjust_defer,
 };
 FL_REGISTER_OP(fl_op_defer_decoding);
+
+void fl_op_add_digests(const fl_op *op, bool is_on) {
+    if (op->type == &fl_op_defer_decoding)
+        ((defer_params *)op->params)->adds_digests = is_on;
+}
 
 static fl_status check_as_bytes(const fl_op *op, fl_schema *schema, fl_error *err) {
     if (!fl_schema_find(schema, op->field))
@@ -111,3 +63,44 @@ static const fl_op_type fl_op_as_bytes = {
     .apply = apply_as_bytes,
 };
 FL_REGISTER_OP(fl_op_as_bytes);
+
+static fl_status check_same_size(fl_batch_call *call, const fl_bytes *jobs, fl_error *err) {
+    size_t count = (size_t)call->batch->size, alike = fl_cuda_count_alike(jobs, count);
+    if (alike == count)
+        return FL_OK;
+    fl_value first = fl_cuda_job_type(jobs[0]), odd = fl_cuda_job_type(jobs[alike]);
+    return fl_fail_mismatch(
+        call, (int64_t)alike, err,
+        "its image is %s, but the batch's first is %s; resize, crop or pad them "
+        "to one shape before batch()",
+        fl_type_name(&odd).text, fl_type_name(&first).text);
+}
+
+static fl_status pack_jobs(const fl_op *op, fl_batch_call *call, fl_error *err) {
+    size_t count = (size_t)call->batch->size;
+    fl_batch_field *field = fl_batch_find(call->batch, op->field);
+    if (!field || !field->items)
+        return fl_fail(err, FL_ERR_ARGUMENT, "the batch has no jobs in '%s'", op->field);
+    fl_bytes *jobs = fl_arena_alloc(call->arena, count, sizeof *jobs);
+    if (!jobs)
+        return fl_fail_memory(err);
+    for (size_t i = 0; i < count; i++)
+        jobs[i] = (fl_bytes){field->items[i].data, field->items[i].size_bytes};
+    FL_TRY(check_same_size(call, jobs, err));
+    int64_t size_bytes = (int64_t)fl_cuda_batch_bytes(jobs, count);
+    /* No two batches have the same size, so buffers come in a few, to be used again. */
+    size_t step_bytes = (size_t)1 << (61 - __builtin_clzll((uint64_t)size_bytes));
+    fl_buffer *buffer = fl_pool_take(call->pool, fl_round_up((size_t)size_bytes, step_bytes));
+    if (!buffer)
+        return fl_fail_memory(err);
+    fl_cuda_pack(jobs, count, FL_CUDA_SCRATCH_BYTES, (void *)buffer->data);
+    fl_batch_adopt_array(call->batch, field, fl_array_value(FL_UINT8, 1, &size_bytes, NULL),
+                         buffer);
+    return FL_OK;
+}
+
+static const fl_op_type fl_op_pack_jobs = {
+    .name = "_pack_jobs",
+    .apply_batch = pack_jobs,
+};
+FL_REGISTER_OP(fl_op_pack_jobs);

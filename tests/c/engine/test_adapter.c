@@ -1,6 +1,7 @@
 /* What only the PyTorch adapter and the way to a device use. */
 #include "base/thread.h"
 #include "engine/loader.h"
+#include "kernels/cuda/layout.h"
 #include "pipeline/dataset.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
@@ -52,8 +53,8 @@ static void paths_and_labels_must_match(void **state) {
     }
 }
 
-/* The first number of the order for a file, which says whether the device is to decode it. */
-static fl_status defer(fl_bytes file, int32_t *is_jpeg, size_t *payload_bytes, fl_error *err) {
+/* The head of the job for a file. */
+static fl_status defer(fl_bytes file, fl_cuda_job *job, fl_error *err) {
     fl_dataset *data;
     fl_status status = fl_dataset_blank(0, &data, err);
     status = add(status, &data, "_refuse_wide_gray", NULL, err);
@@ -66,11 +67,8 @@ static fl_status defer(fl_bytes file, int32_t *is_jpeg, size_t *payload_bytes, f
     fl_value image = fl_bytes_value(FL_KIND_BYTES, file.data, file.size);
     if (status == FL_OK)
         status = fl_dataset_apply(data, &image, NULL, 0, NULL, &sample, err);
-    if (status == FL_OK) {
-        const fl_value *order = fl_sample_get(&sample, "image");
-        memcpy(is_jpeg, order->data, sizeof *is_jpeg);
-        *payload_bytes = order->size_bytes - 14 * sizeof(int32_t);
-    }
+    if (status == FL_OK)
+        memcpy(job, fl_sample_get(&sample, "image")->data, sizeof *job);
     fl_arena_free(&arena);
     fl_dataset_release(data);
     return status;
@@ -83,17 +81,17 @@ static void only_baseline_files_are_deferred_whichever_allocation_fails(void **s
         jpeg_file_spec spec = {
             .width = 40, .height = 24, .channels = 3, .is_progressive = progressive};
         fl_bytes file = make_jpeg_file(&spec, &arena);
-        int32_t is_jpeg = -1;
-        size_t payload_bytes = 0;
+        fl_cuda_job job = {0};
         for (int64_t fault = 0, left = -1; left < 0; fault++) {
             fl_error err;
             fl_fault_after(fault);
-            fl_status status = defer(file, &is_jpeg, &payload_bytes, &err);
+            fl_status status = defer(file, &job, &err);
             left = fl_fault_after(-1);
             assert_true(status == FL_OK || (status == FL_ERR_MEMORY && left < 0));
         }
-        assert_int_equal(is_jpeg, !progressive);
-        assert_int_equal(payload_bytes, progressive ? 10 * 10 * 3 : file.size);
+        assert_int_equal(job.word_count > 0, !progressive);
+        assert_int_equal(job.pixels_at > 0, progressive);
+        assert_int_equal(job.width * job.height, 10 * 10);
     }
     fl_arena_free(&arena);
 }

@@ -1,13 +1,14 @@
 """What only a real GPU can show: batches under a consumer that is behind, and CUDA in workers."""
 
 import contextlib
+import io
 import time
 
 import numpy as np
 import pytest
 import torch
 from cuda_datasets import OnGpu
-from stock_datasets import write_photos
+from PIL import Image
 from torch.utils import data as stock
 from worker_datasets import Images
 
@@ -34,6 +35,14 @@ def pixels():
     return np.arange(ROWS, dtype=np.uint8)[:, None, None, None] + np.zeros((128, 128, 3), np.uint8)
 
 
+def jpegs():
+    """Those pixels, with no loss."""
+    files = [io.BytesIO() for _ in range(ROWS)]
+    for image, file in zip(pixels(), files, strict=True):
+        Image.fromarray(image).save(file, "JPEG", quality=100)
+    return [file.getvalue() for file in files]
+
+
 def numbered_loader(kind, **options):
     """Gives (images, rows), where an image is full of its row."""
     if kind == "native":
@@ -41,6 +50,9 @@ def numbered_loader(kind, **options):
         return DataLoader(stock.TensorDataset(*tensors), 4, True, **options)
     if kind in ("in process", "workers"):
         return DataLoader(Images(ROWS), 4, True, num_workers=2 * (kind == "workers"), **options)
+    if kind == "decode":
+        data = fl.arrays(image=jpegs()).shuffle().map(ops.decode_image(), ops.resize((96, 96)))
+        return fl.Loader(data.batch(4), as_tuple=("image", "__id__"), offload=kind, **options)
     data = fl.arrays(image=pixels()).shuffle()
     data = data.map(ops.to_tensor()) if kind == "normalize" else data
     data = data.batch(4).map(dict) if kind == "function" else data.batch(4)
@@ -93,12 +105,12 @@ def test_pinned_memory_is_not_reused_before_the_consumers_copy(stream, kind):
     assert wrong_rows(*read_late(numbered_loader(kind, pin_memory=True))) == 0
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "normalize"])
+@pytest.mark.parametrize("kind", [*KINDS, "normalize", "decode"])
 def test_device_memory_is_not_reused_before_a_busy_consumer_has_read_it(stream, kind):
     assert wrong_rows(*read_late(numbered_loader(kind, device="cuda"))) == 0
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "normalize"])
+@pytest.mark.parametrize("kind", [*KINDS, "normalize", "decode"])
 def test_a_batch_is_not_read_before_a_slow_copy_has_ended(stream, slow_copies, kind):
     assert wrong_rows(*read_late(numbered_loader(kind, device="cuda"))) == 0
 
@@ -108,15 +120,6 @@ def test_without_record_stream_the_busy_consumer_does_read_wrong_batches(monkeyp
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
     images, rows = read_late(numbered_loader("Loader", device="cuda"))
     assert rows.bincount().max() > 2 or wrong_rows(images, rows) > 0
-
-
-def test_nvjpeg_gives_a_busy_consumer_the_batches_of_an_idle_one(stream, tmp_path):
-    steps = ops.decode_image(), ops.random_resized_crop(48), ops.random_horizontal_flip()
-    data = fl.image_folder(write_photos(tmp_path, 24)).shuffle().map(*steps).batch(3)
-    options = {"device": "cuda", "offload": "decode", "as_tuple": ("image", "__id__")}
-    idle = fl.Loader(data, **options)
-    expected = torch.cat([images.cpu() for _ in range(6) for images, _ in idle])
-    assert torch.equal(read_late(fl.Loader(data, **options), 6)[0], expected)
 
 
 def test_a_batch_outlives_its_loader(slow_copies):

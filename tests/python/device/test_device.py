@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import io
 import subprocess
 import sys
 import threading
@@ -16,20 +15,18 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from PIL import Image
-from stock_datasets import MEAN, STD, assert_close, is_native, picture, write_photos
+from stock_datasets import MEAN, STD, assert_close, is_native, write_photos
 from torch.utils import data as stock
 from torchvision.transforms import v2
 
 import feedline as fl
 from feedline import ops
-from feedline._device import decoding, pinning, sending
+from feedline._device import pinning, sending
 from feedline.torch import DataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore::DeprecationWarning")
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-LEVEL = 1 / 255 / min(STD)  # of a pixel, once it is normalized
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -336,15 +333,6 @@ def test_a_sparse_tensor_is_not_sent_on_the_side_stream():
     assert sender.receive(pending)[0].is_meta
 
 
-def test_the_stream_is_drained_before_nvjpeg_writes(monkeypatch):
-    log = []
-    stream = types.SimpleNamespace(synchronize=lambda: log.append("drain"))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
-    monkeypatch.setattr(torchvision.io, "decode_jpeg", lambda *_, **__: log.append("decode") or [])
-    decoding._decode([torch.zeros(1)], torch.device("cuda", 0))
-    assert log == ["drain", "decode"]
-
-
 @pytest.fixture
 def stream_log(monkeypatch):
     """Gives the meta device streams that only take notes."""
@@ -425,53 +413,6 @@ def test_bytes_are_sent_and_normalized_there(device, sent, photos, mode, last, a
     assert {batch["image"].dtype for batch in sent} == {torch.uint8}
 
 
-GEOMETRY = {
-    "training": [ops.random_resized_crop(48), ops.random_horizontal_flip()],
-    "random filter": [ops.random_resized_crop(48, interpolation="random")],
-    "validation": [ops.resize(40, "bicubic"), ops.random_horizontal_flip(), ops.center_crop(33)],
-    "crop": [ops.random_crop(60, padding=3)],
-    "nearest": [ops.resize((20, 20), "nearest")],
-}
-
-
-@pytest.mark.parametrize("name", GEOMETRY)
-def test_decoding_there_takes_the_same_crops(device, photos, monkeypatch, name):
-    decoded, decode = set(), torchvision.io.decode_jpeg
-
-    def count(files, *args, **options):
-        decoded.update(file.numpy().tobytes() for file in files)
-        return decode(files, *args, **options)
-
-    monkeypatch.setattr(torchvision.io, "decode_jpeg", count)
-    steps = ops.decode_image(), *GEOMETRY[name], ops.normalize(MEAN, STD)
-    ours, theirs = pair(fl.image_folder(photos).shuffle().map(*steps).batch(5), device, "decode")
-    difference = torch.cat([(a[0] - b[0]).abs() for a, b in zip(ours, theirs, strict=True)])
-    # nvJPEG has an inverse transform and an upsampling of its own.
-    assert difference.flatten(1).mean(1).max() < (0.3 if device == "cpu" else 4) * LEVEL
-    assert device != "cpu" or difference.max() < 2.01 * LEVEL
-    baseline_files = 9
-    expected = {"nearest": [0], "crop": range(1, baseline_files + 1)}.get(name, [baseline_files])
-    assert len(decoded) in expected
-
-
-def test_what_the_devices_decoder_refuses_is_decoded_on_the_cpu(device, photos, monkeypatch):
-    def refuse(*args, **options):
-        raise RuntimeError("unsupported")
-
-    monkeypatch.setattr(torchvision.io, "decode_jpeg", refuse)
-    data = fl.image_folder(photos).map(ops.decode_image(), ops.center_crop(40)).batch(12)
-    with pytest.warns(UserWarning, match="could not decode any"):
-        assert_close(*pair(data, device, "decode"))
-
-
-def test_an_exif_orientation_is_applied_by_the_engine(device):
-    file, exif = io.BytesIO(), Image.Exif()
-    exif[0x0112] = 3  # upside down
-    picture(0, 40, 30).save(file, "JPEG", exif=exif)
-    data = fl.arrays(image=[file.getvalue()]).map(ops.decode_image(apply_exif_orientation=True))
-    assert_close(*pair(data.batch(1), device, "decode"))
-
-
 def test_a_truncated_file_fails_or_is_skipped_as_on_the_cpu(device, tmp_path):
     path = write_photos(tmp_path) / "class0/06.jpg"
     path.write_bytes(path.read_bytes()[:-100])
@@ -481,24 +422,6 @@ def test_a_truncated_file_fails_or_is_skipped_as_on_the_cpu(device, tmp_path):
     assert (
         len(fl.Loader(data, device=device, offload="decode", on_error="skip").peek()["image"]) == 11
     )
-
-
-@pytest.mark.parametrize("damage", ["ends early", "a hole", "a marker"])
-def test_damage_inside_a_scan_never_reaches_the_devices_decoder(device, monkeypatch, damage):
-    def outcome(**options):
-        try:
-            return fl.Loader(data, output="torch", **options).peek()["image"].tolist()
-        except fl.SampleError as error:
-            return str(error)
-
-    file = io.BytesIO()
-    picture(0, 160, 120).save(file, "JPEG", quality=95)
-    whole = file.getvalue()
-    head, tail = whole[: len(whole) // 2], whole[len(whole) // 2 :]
-    rest = {"ends early": tail[-2:], "a hole": tail[700:], "a marker": b"\xff\xc4" + tail}[damage]
-    data = fl.arrays(image=[head + rest]).map(ops.decode_image()).batch(1)
-    monkeypatch.setattr(torchvision.io, "decode_jpeg", lambda *_, **__: pytest.fail("it was sent"))
-    assert outcome(device=device, offload="decode") == outcome()
 
 
 @pytest.mark.parametrize("offload", ["normalize", "decode"])
@@ -519,7 +442,7 @@ def test_the_drop_in_gives_the_same_batches_on_a_device(device, photos, offload)
         assert is_native(loader)
         return list(loader)
 
-    atol = 1e-6 if offload != "decode" else LEVEL * (1.01 if device == "cpu" else 40)
+    atol = 1e-6 if offload == "normalize" else 0
     assert_close(on_cpu(run(device=device, offload=offload), device), run(), atol)
 
 

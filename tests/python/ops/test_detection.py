@@ -471,7 +471,7 @@ def test_offloading_moves_the_boxes_or_is_refused(files, offload, is_mixed):
     expected = fl.Loader(batches, output="torch").peek()
     batch = next(iter(fl.Loader(batches, output="torch", device="cpu", offload=offload)))
     for name in expected:
-        tolerance = 0.1 if name == "image" else 0
+        tolerance = 1e-6 if (name, offload) == ("image", "normalize") else 0
         torch.testing.assert_close(batch[name], expected[name], atol=tolerance, rtol=0)
     with pytest.raises(ValueError, match=f"offload='{offload}' needs"):
         fl.Loader(
@@ -488,7 +488,7 @@ def test_offloading_looks_inside_compose(files, offload):
     expected = fl.Loader(data, output="torch").peek()
     batch = next(iter(fl.Loader(data, output="torch", device="cpu", offload=offload)))
     assert torch.equal(batch["boxes"], expected["boxes"])
-    torch.testing.assert_close(batch["image"], expected["image"], atol=0.1, rtol=0)
+    torch.testing.assert_close(batch["image"], expected["image"], atol=1e-6, rtol=0)
 
 
 def example(name):

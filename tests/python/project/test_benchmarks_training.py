@@ -161,7 +161,7 @@ def test_the_gpu_benchmark_runs_on_the_cpu(script, result_of, data, monkeypatch,
         model.register_forward_pre_hook(lambda _, images: shapes.append(images[0].shape))
         return model
 
-    monkeypatch.setattr(gpu.torchvision.models, "resnet50", small_model)
+    monkeypatch.setattr(gpu.plain_torch, "resnet50", small_model)
     options = "--device", "cpu", "--images", 4, "--batch-size", 2, "--steps", 2, "--workers", 0
     result = result_of(gpu, data / "imagenet", *options, "--offload", "normalize", *BRIEFLY)
     loaders = ["PyTorch", "Feedline", "Feedline, normalize"]
@@ -172,6 +172,36 @@ def test_the_gpu_benchmark_runs_on_the_cpu(script, result_of, data, monkeypatch,
     assert (threads[0], threads[-1]) == (1, len(os.sched_getaffinity(0)))
     gpu.report(result)
     assert "| repeated batch |" in capsys.readouterr().out
+
+
+def test_the_device_decoders_benchmark_runs_on_the_cpu(script, result_of, data, capsys):
+    module, options = (
+        script("device_decoder"),
+        ("--images", 4, "--batch-size", 4, "--device", "cpu"),
+    )
+    result = result_of(module, data / "imagenet", *options, *BRIEFLY)
+    assert all(0 < each["sent_bytes"] < 224 * 224 for each in result["host"].values())
+    assert list(result["rates"]["training"]) == ["kernels", "with_copy", "loader"]
+    module.report(result)
+    assert capsys.readouterr().out.count("| validation |") == 2
+
+
+def test_the_stand_ins_for_torchvision_do_its_work(script, tmp_path):
+    from torch.utils.flop_counter import FlopCounterMode
+    from torchvision.models import resnet50
+
+    def cost(model):
+        with FlopCounterMode(display=False) as counter:
+            model(torch.empty(2, 3, 224, 224))
+        return counter.get_total_flops(), sum(each.numel() for each in model.parameters())
+
+    plain = script("plain_torch")
+    with torch.device("meta"):
+        assert cost(plain.resnet50(1000)) == cost(resnet50())
+    (tmp_path / "cats").mkdir()
+    (tmp_path / "cats/0.jpg").write_bytes(encoded(noise(40, 50, 0)))
+    image, label = plain.TrainingPhotos(tmp_path)[0]
+    assert (image.shape, image.dtype, label) == ((3, 224, 224), torch.float32, 0)
 
 
 def test_diffusion_buckets_run_beside_every_peer(script, data, monkeypatch, capsys):

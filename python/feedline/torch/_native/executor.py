@@ -20,7 +20,7 @@ from feedline import _core
 from feedline._base.errors import SampleError
 from feedline._base.values import hash64
 from feedline._device import pinning
-from feedline._device.offload import Offload
+from feedline._device.offload import plan_offload
 from feedline._loading.loader import Loader
 
 from .._executor import Fetcher, Outcome, PassPlan, Task
@@ -166,7 +166,7 @@ class InEngine:
         self._no_offload = ""
         if self._offload is not None and device is not None:
             try:
-                Offload(self._data, self._offload, device)
+                plan_offload(self._data, self._offload, device)
             except ValueError as error:
                 self._offload, self._no_offload = None, f"Nothing is offloaded: {error}.\n"
         self._engine: Loader | None = None
