@@ -5,6 +5,7 @@ WERROR ?= OFF
 FUZZ_RUNS ?= 3000
 SLIM_CURL ?= ON
 SLIM_FFMPEG ?= ON
+KIT_PYTHON ?= 3.12
 CCACHE_DIR ?= $(CURDIR)/build/ccache
 JOBS ?= $(shell nproc)
 
@@ -25,7 +26,7 @@ CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES)
 
 .DEFAULT_GOAL := package
 .PHONY: help package $(CI_STAGES) ci lint format build-c test-c test-python wheel record-api clean \
-        tools-build tools-test tools-wheel tools-ci
+        gpu-kit tools-build tools-test tools-wheel tools-ci
 .NOTPARALLEL:
 
 help:
@@ -35,6 +36,7 @@ help:
 	@echo "make test-all            also install MinIO, PyTorch and the other frameworks, and run all tests"
 	@echo "make minio               install MinIO, without which the S3 tests skip"
 	@echo "make wheel               build an sdist and two wheels that carry their libraries, in dist/"
+	@echo "make gpu-kit             gather the checks and benchmarks for a machine with a GPU, in dist/"
 	@echo "make record-api          record additions to the public C and Python API"
 	@echo "make format              format the C and Python code"
 	@echo "make ci                  run every check: $(CI_STAGES)"
@@ -168,6 +170,11 @@ wheel: tools-wheel
 	@[ $(SLIM_FFMPEG) = OFF ] || scripts/setup.sh media-sources
 	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/build-wheel.sh build/wheel dist \
 		$(SLIM_CURL) $(SLIM_FFMPEG)
+
+# The kit has no media wheel, so FFmpeg need not be built for it.
+gpu-kit: SLIM_FFMPEG = OFF
+gpu-kit: wheel
+	@scripts/build-gpu-kit.sh dist/feedline-*.whl dist/gpu-kit $(KIT_PYTHON)
 
 check-wheel: wheel package-all
 	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/check-wheel.sh dist
