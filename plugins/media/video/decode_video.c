@@ -181,8 +181,9 @@ static fl_status open_segment(const video_op *op, fl_plugin_call *call, video_fi
     media_time_fields fields = segment_fields(op);
     media_times times;
     TRY(media_get_times(&fields, call, &times));
-    *video = (video_file){call,           op->field,      FL_PLUGIN_FILE_INIT, op->stream,
-                          op->max_pixels, op->max_frames, op->max_bytes};
+    *video = (video_file){
+        call,           op->field,      FL_PLUGIN_FILE_INIT, op->stream,
+        op->max_pixels, op->max_frames, op->max_bytes,       !op->frames && !takes_times(op)};
     TRY(fl->open_file(call, op->field, &video->file));
     TRY(video_index_load(video, index));
     return video_segment_of(call, index, times, out);

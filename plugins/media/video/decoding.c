@@ -62,6 +62,12 @@ static fl_status fail_at(const decoding *self, uint32_t packet, int error) {
 static fl_status put(decoding *self, const AVFrame *frame, const wanted_frame *wanted) {
     fl_plugin_call *call = self->video->call;
     TRY(check_pixels(self->video, frame->width, frame->height));
+    size_t count = self->runs->wanted_count;
+    if (self->video->sets_clip_length &&
+        (int64_t)count * frame->width * frame->height * 3 > self->video->max_bytes)
+        return fl->fail(call, FL_ERR_LIMIT,
+                        "%zu frames of %d x %d pixels are more than max_bytes=%" PRId64, count,
+                        frame->width, frame->height, self->video->max_bytes);
     if (self->width && (frame->width != self->width || frame->height != self->height))
         return fl->fail(call, FL_ERR_UNSUPPORTED,
                         "the video's size changes within the sample, from %d x %d to %d x %d",
@@ -70,7 +76,6 @@ static fl_status put(decoding *self, const AVFrame *frame, const wanted_frame *w
     self->height = frame->height;
     video_picture picture;
     TRY(video_picture_of(call, &self->index->header, frame, self->kernel, &picture));
-    size_t count = self->runs->wanted_count;
     const wanted_frame *end = self->runs->wanted + count;
     for (const wanted_frame *each = wanted; each < end && each->packet == wanted->packet; each++)
         TRY(fl->put_frame(call, self->into, each->place, (int64_t)count, &picture.shown));

@@ -168,6 +168,20 @@ static fl_status add_packet(packet_list *list, const AVPacket *packet, bool is_m
     return packet_list_add(list, &listed);
 }
 
+/* The demuxer has read the header of each fragment, and takes one that is not whole for the end. */
+static bool fragment_is_cut_short(const video_file *video) {
+    uint8_t head[16];
+    for (uint64_t at = 0, size_bytes;; at += size_bytes) {
+        size_t read =
+            ffmpeg_copy_bytes(video->call, video->field, &video->file, at, head, sizeof head);
+        if (read < 8)
+            return false;
+        size_bytes = AV_RB32(head) == 1 && read == sizeof head ? AV_RB64(head + 8) : AV_RB32(head);
+        if (size_bytes < 8 || size_bytes >= video->file.size_bytes - at)
+            return !memcmp(head + 4, "moof", 4);
+    }
+}
+
 static fl_status list_from_table(packet_list *list, ffmpeg_input *input, AVStream *stream,
                                  AVPacket *packet) {
     uint64_t file_bytes = input->file.size_bytes;
@@ -178,8 +192,12 @@ static fl_status list_from_table(packet_list *list, ffmpeg_input *input, AVStrea
             return fail_cut_short(list->video);
         fl_status status = entry ? ffmpeg_skip_packet(input, stream, entry, packet)
                                  : ffmpeg_read_packet(input, stream, packet);
-        if (status != FL_OK)
-            return status != FL_END ? status : entry ? fail_cut_short(list->video) : FL_OK;
+        if (status == FL_END && entry)
+            return fl->fail(list->video->call, FL_ERR_UNSUPPORTED,
+                            "the movie's frames are in another file, which is never opened");
+        if (status == FL_END)
+            return fragment_is_cut_short(list->video) ? fail_cut_short(list->video) : FL_OK;
+        TRY(status);
         TRY(add_packet(list, packet, false));
     }
 }

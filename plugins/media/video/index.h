@@ -18,6 +18,7 @@ typedef struct video_file {
     fl_plugin_file file;
     int64_t stream; /* among its video streams, or -1 for the best */
     int64_t max_pixels, max_frames, max_bytes;
+    bool sets_clip_length; /* so max_bytes bounds the frames' pixels too */
 } video_file;
 
 /* How the stored picture is turned for showing: transposed first, and then flipped. */

@@ -8,6 +8,7 @@ import struct
 import av
 import numpy as np
 import pytest
+import video_files
 from video_files import decode, ffmpeg, load, remux, write
 
 import feedline as fl
@@ -19,6 +20,7 @@ X265 = {"codec": "libx265", "preset": "ultrafast"}
 KINDS = {
     "h264.mp4": {"muxer": {"movflags": "faststart"}},
     "h264_table_last.mp4": {"sound": True},
+    "h264_fragments.mp4": {"muxer": {"movflags": "frag_keyframe+delay_moov"}},
     "h264.mkv": {"sound": True},
     "h264.avi": {"sound": True},
     "hevc.mp4": X265,
@@ -162,6 +164,42 @@ def test_what_is_no_video(files, tmp_path, content, cause, monkeypatch):
         load(tmp_path / "a.mp4")
 
 
+def test_a_movie_whose_frames_are_in_another_file(tmp_path):
+    """QuickTime lets a track name the file that has its samples."""
+    other = write(tmp_path / "other.mov", count=3)
+    data = bytearray(other.read_bytes())
+    name = b"other.mov"
+    alias = struct.pack(">10x B27s 12x B63s 16x HH 16x", 1, b"v", len(name), name, 1, 1)
+    alias += struct.pack(">HH12s HH", 2, 12, b"v:" + name, 0xFFFF, 0)
+    at = data.index(b"dref") + 12
+    video_files.replace(
+        data,
+        at,
+        12,
+        struct.pack(">I4sI", 12 + len(alias), b"alis", 0) + alias,
+        b"moov",
+        b"trak",
+        b"mdia",
+        b"minf",
+        b"dinf",
+        b"dref",
+    )
+    offset, size = packet_places(other)[0]
+    data[offset : offset + size] = bytes(size)
+    (tmp_path / "a.mov").write_bytes(data)
+    with av.open(str(tmp_path / "a.mov"), options={"enable_drefs": "1"}) as file:
+        assert len(list(file.decode(video=0))) == 3
+    with pytest.raises(fl.SampleError, match="another file"):
+        load(tmp_path / "a.mov")
+
+
+def test_an_encrypted_video(tmp_path):
+    keys = {"encryption_key": "01" * 16, "encryption_kid": "02" * 16}
+    path = write(tmp_path / "a.mp4", count=3, muxer={"encryption_scheme": "cenc-aes-ctr", **keys})
+    with pytest.raises(fl.SampleError, match="encrypted"):
+        load(path)
+
+
 def test_a_codec_that_is_not_supported(tmp_path):
     with pytest.raises(fl.SampleError, match="codec is mjpeg, which is not supported"):
         load(write(tmp_path / "a.avi", "mjpeg", count=1, pixels="yuvj420p"))
@@ -181,6 +219,13 @@ def test_limits_hold_with_an_index_in_the_cache(files, name, limit):
     [(argument, value)] = limit.items()
     with pytest.raises(fl.SampleError, match=f"{argument}={value}"):
         load(files[name], **limit)
+
+
+def test_a_whole_video_has_a_limit_on_its_decoded_size(files):
+    size = load(files["h264.mp4"], frames=None)["video"].size
+    load(files["h264.mp4"], frames=None, max_bytes=size)
+    with pytest.raises(fl.SampleError, match="24 frames of 64 x 48 pixels are more than max_bytes"):
+        load(files["h264.mp4"], frames=None, max_bytes=size - 1)
 
 
 def test_the_limit_on_pixels_holds_where_the_container_understates_them(files, tmp_path):

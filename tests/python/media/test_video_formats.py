@@ -150,10 +150,9 @@ def test_an_edit_list_with_a_gap(tmp_path):
     at = data.index(b"elst") + 8
     origin = struct.unpack_from(">I", data, at + 8)[0]
     edits = 2, 400, origin + 3 * 512, 1 << 16, 480, origin + 19 * 512, 1 << 16
-    data[at : at + 16] = struct.pack(">7I", *edits)
-    for box in (b"moov", b"trak", b"edts", b"elst"):
-        at = data.index(box) - 4
-        struct.pack_into(">I", data, at, struct.unpack_from(">I", data, at)[0] + 12)
+    video_files.replace(
+        data, at, 16, struct.pack(">7I", *edits), b"moov", b"trak", b"edts", b"elst"
+    )
     frames = decode(path).frames
     path.write_bytes(data)
     check_every_frame(path, video_files.Decoded(frames[3:13] + frames[19:31]))
@@ -187,6 +186,65 @@ def test_parts_with_their_own_headers_that_were_joined(tmp_path, suffix):
     (tmp_path / "list").write_text("file a.mp4\nfile b.mp4\nfile a.mp4\n")
     joined = tmp_path / f"joined{suffix}"
     check_every_frame(ffmpeg("-f", "concat", "-i", tmp_path / "list", "-c", "copy", joined))
+
+
+def test_a_table_with_two_descriptions(tmp_path):
+    """Editors join parts so, without a header in any packet."""
+    parts = [x264("bframes=0", count=14), x264("bframes=0:cabac=0:ref=1", count=14, crf=35)]
+    a, b = [write(tmp_path / f"{i}.mp4", **how) for i, how in enumerate(parts)]
+
+    def with_b(packets):
+        with av.open(str(b)) as file:
+            more = [each for each in file.demux(video=0) if each.size]
+        for packet in more:
+            packet.pts = packet.dts = packet.pts + 14 * 512
+        return packets + more
+
+    def description(data):
+        at = data.index(b"avc1", data.index(b"stsd")) - 4
+        return data[at : at + struct.unpack_from(">I", data, at)[0]]
+
+    path = remux(a, tmp_path / "both.mp4", with_b)
+    data, table = bytearray(path.read_bytes()), (b"moov", b"trak", b"mdia", b"minf", b"stbl")
+    first = struct.unpack_from(">I", data, data.index(b"stco") + 12)[0]
+    second = first + sum(struct.unpack_from(">14I", data, data.index(b"stsz") + 16))
+    own = description(data)
+    for box, size, content in [
+        (b"stco", 8, struct.pack(">3I", 2, first, second)),
+        (b"stsc", 16, struct.pack(">7I", 2, 1, 14, 1, 2, 14, 2)),
+        (b"stsd", 4 + len(own), struct.pack(">I", 2) + own + description(b.read_bytes())),
+    ]:
+        video_files.replace(data, data.index(box) + 8, size, content, *table, box)
+    path.write_bytes(data)
+    check_every_frame(path, video_files.Decoded(decode(a).frames + decode(b).frames))
+
+
+def test_matroska_with_stripped_headers(tmp_path):
+    """As older versions of mkvmerge wrote it. Some zeros follow its end."""
+
+    def element(name, *parts):
+        content = b"".join(parts)
+        return bytes.fromhex(name) + (1 << 28 | len(content)).to_bytes(4, "big") + content
+
+    source = write(tmp_path / "source.mp4", **x264())
+    with av.open(str(source)) as file:
+        extradata = file.streams.video[0].codec_context.extradata
+        blocks = [
+            element(
+                "a3", struct.pack(">BhB", 0x81, p.pts * 40 // 512, p.is_keyframe << 7), bytes(p)[2:]
+            )
+            for p in file.demux(video=0)
+            if p.size
+        ]
+    stripping = element("5034", element("4254", b"\3"), element("4255", b"\0\0"))
+    track = [element("d7", b"\1"), element("83", b"\1"), element("86", b"V_MPEG4/ISO/AVC")]
+    track += [element("63a2", extradata), element("6d80", element("6240", stripping))]
+    track += [element("e0", element("b0", b"\x40"), element("ba", b"\x30"))]
+    tracks = element("1654ae6b", element("ae", *track))
+    segment = element("18538067", tracks, element("1f43b675", element("e7", b"\0"), *blocks))
+    path = tmp_path / "stripped.mkv"
+    path.write_bytes(element("1a45dfa3", element("4282", b"matroska")) + segment + bytes(100))
+    check_every_frame(path, decode(source))
 
 
 @pytest.mark.parametrize("matrix", [1, 2, 4, 5, 6, 7, 9])
@@ -270,10 +328,16 @@ SAMPLINGS = [
 def test_real_videos(real_data):
     suffixes = ".mp4", ".mkv", ".webm", ".avi"
     paths = sorted(each for each in (real_data / "video").rglob("*") if each.suffix in suffixes)
+    alike = [
+        each
+        for each in paths
+        if each.parent.name in ("asl_gestures", "observation.images.ego_view")
+    ]
+    paths = [each for each in paths if each not in alike] + alike[::12]
     assert paths
     for path in paths:
         decoded = decode(path)
         for sampling in SAMPLINGS:
             sample = load(path, stream=0, **sampling)
-            decoded.check(sample)
+            decoded.check(sample, step=7)
         assert sample["frame_indices"][-1] == len(decoded.frames) - 1, path

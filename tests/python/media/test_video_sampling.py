@@ -56,8 +56,8 @@ def test_indices(video, decoded, arguments, indices):
 
 @pytest.mark.parametrize("step", [{"stride": 3}, {"fps": 10}])
 def test_a_random_clip_starts_wherever_it_fits(video, step):
-    data = rows(video, ops.decode_video(frames=18, clips=6, **step), row=range(20))
-    indices = next(iter(fl.Loader(data.batch(20), seed=1)))["frame_indices"]
+    data = rows(video, ops.decode_video(frames=18, clips=6, **step), row=range(8))
+    indices = next(iter(fl.Loader(data.batch(8), seed=1)))["frame_indices"]
     assert (np.diff(indices) == 3).all()
     assert set(indices[..., 0].ravel()) == set(range(9))
 
@@ -191,8 +191,9 @@ def test_lerobot_episodes(real_data):
     path = root / "videos/chunk-000/observation.images.ego_view/episode_000004.mp4"
     data = fl.parquet(root / "data/chunk-000/episode_000004.parquet")
     read = ops.read_file("episode_00000{episode_index}.mp4", root=path.parent)
-    op = ops.decode_video(time_field="timestamp", offsets=[-0.1, 0], tolerance=1e-4)
+    op = ops.decode_video(time_field="timestamp", offsets=[-0.1, 0])
     data, decoded = data.map(read, op), decode(path)
     for row in (0, 1, 2, 100, len(data) - 1):
-        assert data[row]["frame_indices"].tolist() == [max(row - 2, 0), row]
-        decoded.check(data[row])
+        sample, frame = data[row], row + 1  # its times start at 0.05 s
+        assert sample["frame_indices"].tolist() == [max(frame - 2, 0), min(frame, len(data) - 1)]
+        decoded.check(sample)

@@ -1,5 +1,6 @@
 """Writes small videos with PyAV, and decodes them from start to end to compare with."""
 
+import functools
 import os
 import struct
 import subprocess
@@ -20,14 +21,15 @@ BT601 = (0.299, 0.114)
 QUIET = {"libx265": {"x265-params": "log-level=none:pools=none:frame-threads=1"}}
 
 
-def picture(index, width, height):
-    """Stripes that move, a corner mark, and the frame's number as a row of squares."""
+@functools.cache
+def picture(index, width, height, pixels):
+    """Stripes that move, and the frame's number as a row of squares."""
     y, x = np.mgrid[:height, :width]
     waves = [(x + 2 * index) / 5, (y - index) / 4, (x + y + 3 * index) / 7]
     rgb = (128 + 120 * np.sin(np.stack(waves, axis=-1))).astype(np.uint8)
     for bit in range(8):
         rgb[:6, 6 * bit : 6 * bit + 6] = 255 * (index >> bit & 1)
-    return rgb
+    return av.VideoFrame.from_ndarray(rgb, "rgb24").reformat(format=pixels)
 
 
 def write(
@@ -58,9 +60,7 @@ def write(
             context.colorspace, context.color_range = color
         audio = file.add_stream("aac", 8000, layout="mono") if sound else None
         for index, time in enumerate(range(count) if times is None else times):
-            frame = av.VideoFrame.from_ndarray(picture(index, *size), "rgb24").reformat(
-                format=pixels
-            )
+            frame = picture(index, *size, pixels)
             frame.pts, frame.time_base = time, Fraction(1, rate if times is None else 1000)
             file.mux(stream.encode(frame))
             if audio:
@@ -96,16 +96,25 @@ def set_matrix(path, a, b, c, d):
     path.write_bytes(data)
 
 
-def exact_rgb(frame):
+def replace(data, at, size, new, *boxes):
+    """Replaces bytes of an MP4 file's table, which must come last, within the boxes so named."""
+    data[at : at + size] = new
+    for box in boxes:
+        start = data.index(box, data.rindex(b"moov")) - 4
+        struct.pack_into(
+            ">I", data, start, struct.unpack_from(">I", data, start)[0] + len(new) - size
+        )
+
+
+def exact_rgb(frame, step=1):
     """The standards' formula, in floats. A chroma sample serves all the pixels that it covers."""
     depth = frame.format.components[0].bits
     planes = []
     for plane in frame.planes:
         samples = np.frombuffer(plane, np.uint16 if depth > 8 else np.uint8)
-        samples = samples.reshape(plane.height, -1)[:, : plane.width].astype(np.float32)
-        for axis, side in enumerate((frame.height, frame.width)):
-            samples = samples.repeat(2, axis) if samples.shape[axis] < side else samples
-        planes.append(samples[: frame.height, : frame.width])
+        y = np.arange(0, frame.height, step) >> (plane.height < frame.height)
+        x = np.arange(0, frame.width, step) >> (plane.width < frame.width)
+        planes.append(samples.reshape(plane.height, -1)[y][:, x].astype(np.float32))
     top, unit = 2**depth - 1, 2 ** (depth - 8)
     if frame.format.is_rgb:
         return np.stack([planes[2], planes[0], planes[1]], -1) * 255 / top
@@ -128,13 +137,15 @@ class Decoded:
         times = np.sort([frame.time for frame in self.frames])
         return times - times[0]
 
-    def check(self, sample, field="video", indices="frame_indices"):
+    def check(self, sample, field="video", indices="frame_indices", step=1):
         """The sample has the frames that it says, each colour within 0.6 of the exact one."""
         clip = sample[field].reshape(-1, *sample[field].shape[-3:])
         for got, index in zip(clip, sample[indices].ravel(), strict=True):
-            wanted = np.rot90(exact_rgb(self.frames[index]), self.turns)
-            assert got.shape == wanted.shape
-            assert np.abs(got - wanted).max() <= 0.6, f"frame {index}"
+            frame, stored = self.frames[index], np.rot90(got, -self.turns)
+            assert stored.shape == (frame.height, frame.width, 3)
+            assert np.abs(stored[::step, ::step] - exact_rgb(frame, step)).max() <= 0.6, (
+                f"frame {index}"
+            )
 
 
 def decode(path, stream=0):
