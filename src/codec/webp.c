@@ -36,6 +36,11 @@ static fl_status check(VP8StatusCode code, fl_error *err) {
     }
 }
 
+/* The file and each chunk start with a name and the little-endian size of what follows. */
+static uint32_t read_size(const uint8_t *header) {
+    return __builtin_bswap32((uint32_t)fl_read_big_endian(header + 4, 4));
+}
+
 static fl_bytes find_chunk(const WebPDemuxer *demuxer, const char *type) {
     WebPChunkIterator chunk;
     if (!WebPDemuxGetChunk(demuxer, type, 1, &chunk))
@@ -134,6 +139,15 @@ static fl_status read_webp(fl_image *image, fl_rect rect, int32_t shrink, fl_str
                           err);
 }
 
+/* libwebp decodes a lossy frame's alpha whether or not it is wanted. Chunks have even sizes. */
+static void drop_alpha(fl_bytes *frame) {
+    if (frame->size < 8 || !fl_bytes_hold(*frame, 0, FL_LITERAL("ALPH")))
+        return;
+    size_t size_bytes = 8 + ((size_t)read_size(frame->data) + 1) / 2 * 2;
+    if (fl_bytes_hold(*frame, size_bytes, FL_LITERAL("VP8 ")))
+        *frame = (fl_bytes){frame->data + size_bytes, frame->size - size_bytes};
+}
+
 static fl_status begin(webp_file *file, fl_image *image, fl_bytes encoded, fl_keyed *store,
                        fl_arena *arena, fl_error *err) {
     fl_verdict verdict =
@@ -141,6 +155,8 @@ static fl_status begin(webp_file *file, fl_image *image, fl_bytes encoded, fl_ke
     image->route = fl_verdict_route(&verdict);
     if (verdict.is_whole && fills_canvas(file)) {
         fl_raster_describe(&file->stored, file->mode, image);
+        if (file->stored.kind == FL_RASTER_RGB)
+            drop_alpha(&file->frame);
         image->decoder = file;
         image->read = read_webp;
         return FL_OK;
@@ -156,8 +172,7 @@ fl_status fl_open_webp(fl_image *image, fl_bytes encoded, const fl_decode_option
     WebPBitstreamFeatures features;
     errno = 0;
     FL_TRY(check(WebPGetFeatures(encoded.data, encoded.size, &features), err));
-    /* The RIFF header gives the size of what follows its 8 bytes, little-endian. */
-    if (__builtin_bswap32((uint32_t)fl_read_big_endian(encoded.data + 4, 4)) > encoded.size - 8)
+    if (read_size(encoded.data) > encoded.size - 8)
         return fl_fail_truncated(err, "WebP");
     webp_file *file = fl_arena_alloc(arena, 1, sizeof *file);
     if (!file)

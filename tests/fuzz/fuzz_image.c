@@ -9,7 +9,7 @@
 /* Larger images only slow the search. */
 #define MOST_PIXELS (1 << 18)
 
-/* A PNG or a WebP is decoded as it is opened, so its size must be seen here. */
+/* A PNG or a WebP is decompressed as it is opened, so its size must be seen here. */
 static bool claims_to_be_large(const uint8_t *data, size_t size) {
     if (size < 30)
         return false;
