@@ -15,14 +15,17 @@ export PATH := $(VENV)/bin:$(PATH)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export JOBS
+# pip's builds would call the compiler by another name, and ccache would then share nothing.
+export CC
 # Tests start hundreds of interpreters, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-# CI runs these two lists side by side.
-C_STAGES := lint-format lint-layers test-asan test-tsan test-arm lint-c build-fuzz
-PACKAGE_STAGES := minio package-test test package-all lint-python test-all test-oldest test-newest \
-                  test-locks demo check-install check-wheel fuzz
-CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES)
+# scripts/ci.sh says which of these lists run side by side.
+C_STAGES := lint-format lint-layers test-asan test-tsan test-arm build-fuzz lint-c
+PACKAGE_STAGES := minio package-test test package-all demo test-all
+VERSION_STAGES := test-oldest test-newest test-locks
+INSTALL_STAGES := lint-python check-wheel check-install
+CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES) $(VERSION_STAGES) $(INSTALL_STAGES) fuzz
 
 .DEFAULT_GOAL := package
 .PHONY: help package $(CI_STAGES) ci lint format build-c test-c test-python wheel record-api clean \
@@ -42,10 +45,11 @@ help:
 	@echo "make ci                  run every check: $(CI_STAGES)"
 	@echo "make clean               delete build/, dist/ and .venv/"
 
-# The package, the wheel and the trial installs compile the same objects. They share them where
-# there is a ccache, as each is built two folders below its sources, and ccache makes paths relative.
+# The package, the wheels and the trial installs compile the same objects, and so for the most part
+# do the two debug builds. They share them where there is a ccache, as each is built two folders below
+# its sources, and ccache makes paths relative.
 CACHED = $(if $(shell command -v ccache),CMAKE_C_COMPILER_LAUNCHER=ccache \
-	CCACHE_DIR="$(CCACHE_DIR)" CCACHE_BASEDIR="$(CURDIR)")
+	CCACHE_DIR="$(CCACHE_DIR)" CCACHE_BASEDIR="$(CURDIR)" CCACHE_NOHASHDIR=1)
 
 # Configures build/$(1) with the options $(2).
 configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFEEDLINE_WERROR=$(WERROR) $(2)
@@ -129,8 +133,9 @@ test-oldest test-newest: test-%: package-test
 
 # .venv always imports its own extension, so this one runs in the environment of test-newest.
 test-locks: minio tools-test
-	$(call configure,locks,-DCMAKE_BUILD_TYPE=Debug -DFEEDLINE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON))
-	cmake --build build/locks --target _core
+	$(CACHED) $(call configure,locks,-DCMAKE_BUILD_TYPE=Debug -DFEEDLINE_PYTHON=ON \
+		-DPython_EXECUTABLE=$(PYTHON))
+	$(CACHED) cmake --build build/locks --target _core
 	scripts/test-versions.sh newest build/locks/_core.abi3.so $(addprefix tests/python/, \
 		loading/test_resume.py loading/test_errors.py pipeline/test_step_cache.py \
 		pipeline/test_streams.py remote/test_remote_sources.py remote/test_tiers.py)
@@ -152,7 +157,7 @@ test-arm: tools-ci
 	$(call run_c_tests,arm,--toolchain cmake/aarch64.cmake,env -u FEEDLINE_TEST_DATA)
 endif
 
-# CI may ask for this from both of its lanes.
+# CI may ask for this from two lanes at once.
 build-fuzz: tools-ci
 	@mkdir -p build
 	flock build/fuzz.lock sh -c '$(call configure,fuzz,-DCMAKE_C_COMPILER=clang -DFEEDLINE_FUZZ=ON) \
@@ -162,8 +167,8 @@ fuzz: build-fuzz package-test
 	$(FIXED_ADDRESSES) scripts/fuzz.sh build/fuzz -seed=1 -runs=$(FUZZ_RUNS) -max_total_time=8
 
 check-install: tools-build package-test
-	$(call configure,install,-DFEEDLINE_OPTIONAL=OFF -DCMAKE_BUILD_TYPE=Debug)
-	cmake --build build/install
+	$(CACHED) $(call configure,install,-DFEEDLINE_OPTIONAL=OFF -DCMAKE_BUILD_TYPE=Debug)
+	$(CACHED) cmake --build build/install
 	scripts/check-install.sh build/install
 
 wheel: tools-wheel
@@ -208,7 +213,7 @@ format: tools-ci
 	ruff format .
 
 ci:
-	@scripts/ci.sh "$(C_STAGES)" "$(PACKAGE_STAGES)"
+	@scripts/ci.sh "$(C_STAGES)" "$(PACKAGE_STAGES)" "$(VERSION_STAGES)" "$(INSTALL_STAGES)" fuzz
 
 clean:
 	rm -rf build dist .venv

@@ -1,7 +1,8 @@
 #!/bin/bash
-# Usage: ci.sh "STAGES THAT NEED NO PACKAGE" "THE OTHER STAGES"
+# Usage: ci.sh BACKGROUND FIRST LEFT RIGHT LAST, each a list of stages
 # Runs every stage, whatever fails, and then lists how long each took. Installing packages and many
-# Python tests leave a core idle, so the first stages run beside them, at a low priority.
+# Python tests leave a core idle, so BACKGROUND runs beside all the others, at a low priority. LEFT
+# and RIGHT mostly use one core each, and run side by side.
 set -uo pipefail
 
 export WERROR=ON
@@ -13,9 +14,10 @@ export SLIM_CURL=OFF
 export SLIM_FFMPEG=OFF
 export REQUIRE_TOOLS=--require-tools
 
-# No stage repeats an earlier one of its list. So test-all runs only what test has left.
+# No stage repeats one that came before it. So test-all runs only what test has left.
+earlier=()
 run_stages() {
-    local stage start outcome earlier=()
+    local stage start outcome
     for stage in $1; do
         start=$SECONDS outcome=passed
         make --keep-going "${earlier[@]}" "$stage" || outcome=FAILED
@@ -32,6 +34,12 @@ mkdir -p build
     run_stages "$1"
 ) >build/c-stages.log 2>&1 &
 run_stages "$2"
+run_stages "$4" >build/right-stages.log 2>&1 &
+right=$!
+run_stages "$3"
+wait $right
+cat build/right-stages.log
+run_stages "$5"
 wait
 cat build/c-stages.log build/stages.txt
-[ "$(grep -c ' passed in ' build/stages.txt)" = "$(wc -w <<<"$1 $2")" ]
+[ "$(grep -c ' passed in ' build/stages.txt)" = "$(wc -w <<<"$*")" ]

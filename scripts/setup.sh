@@ -53,9 +53,10 @@ install_missing() {
         apt-get install -qq --yes --no-install-recommends "${missing[@]}"
 }
 
+# The distribution's comes first, as it is optimised with profiles, and pyenv's is not.
 find_python() {
     local python
-    for python in ${PYTHON3:-python3 /usr/bin/python3 python3.14 python3.13 python3.12 python3.11}; do
+    for python in ${PYTHON3:-/usr/bin/python3 python3 python3.14 python3.13 python3.12 python3.11}; do
         if "$python" - 2>/dev/null <<'END'; then
 import ensurepip, os, sys, sysconfig
 has_header = os.path.exists(sysconfig.get_path("include") + "/Python.h")

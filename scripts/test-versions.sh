@@ -14,7 +14,7 @@ package=$PWD/build/$which/package
 # Each file here depends on what differs between versions of Python, NumPy, Pillow, pyarrow or
 # PyTorch.
 core=(compatibility/test_{state_format,state_format_orders,stored_files}.py
-    loading/test_{errors,lifetime,passes,resume}.py
+    loading/test_{lifetime,passes}.py
     pipeline/test_{functions,generators,kept_draws,python_draws,python_sources}.py
     sources/test_{arrays,folder,parquet,text}.py tools/test_{check,cli}.py
     workers/test_{deferred_pillow,process_steps,shared_list}.py)
@@ -28,10 +28,11 @@ oldest)
     # The extra asks for a later Pillow only for the tests of pixels, which do not run here.
     requirements=$(grep -v '^pillow' <<<"$requirements" && grep -vE '^(python|torch)==' <<<"$pins")
     core+=(compatibility/test_state_format_adapters.py device/test_device.py
-        dropin/test_torch_{compatible,native,resume}.py)
+        dropin/test_torch_{compatible,native,resume}.py loading/test_{errors,resume}.py)
     ;;
 newest)
     from_conda=(python)
+    # test-locks runs loading/test_{errors,resume}.py on this Python.
     core+=(ops/test_{decode,resize}.py)
     ;;
 esac

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import importlib.util
 import os
 import shutil
@@ -34,10 +35,24 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Importing albumentations would otherwise ask the internet for its newest version.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ.update(servers.NO_METADATA)
+# Idle threads of PyTorch and NumPy would spin, on cores that other tests need.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
 # The programs that tests start import the support modules too.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent / "support")])
 )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps what the test files import out of all garbage collections, here and in forks."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(700)  # in place of sitecustomize.py's
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
