@@ -58,3 +58,11 @@ try repository "git+file://$root"
 
 FEEDLINE_WHEEL_PYTHON=$work/wheel/bin/python python -m pytest --quiet -p no:cacheprovider \
     "$root"/tests/python/{project/wheel_checks,remote/test_authorities}.py
+
+if compgen -G "wheel/lib/*/site-packages/feedline_media.libs/libavcodec*" >/dev/null; then
+    echo "The tests of audio and video pass on the libraries that were built for the wheel"
+    mkdir media
+    cp --recursive wheel/lib/*/site-packages/feedline_media* media
+    PYTHONPATH=$work/media python -m pytest --quiet -p no:cacheprovider --tier=quick \
+        "$root/tests/python/media"
+fi

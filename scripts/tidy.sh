@@ -9,7 +9,7 @@ tidy_one() {
     local common=(-- -std=c11 -Wall -Wextra -D_GNU_SOURCE -Iinclude -Isrc)
     case $(uname -m):$file in
     x86_64:src/kernels/arm/*) flags=("${common[@]}" --target=aarch64-linux-gnu) ;;
-    aarch64:src/kernels/x86/*) return ;; # no cross headers are installed there
+    aarch64:src/kernels/x86/* | aarch64:*_avx2.c) return ;; # no cross headers are installed there
     *:examples/*) flags=("${common[@]}") ;;
     esac
     local depth=(-Xclang -analyzer-config -Xclang "max-nodes=${ANALYZER_NODES:-225000}")

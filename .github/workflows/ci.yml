@@ -20,27 +20,28 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # This release has the reference version of Clang, and a glibc old enough for the wheel.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
+    container:
+      # It has the reference version of Clang, FFmpeg 5.1, and a glibc old enough for the wheels.
+      image: debian:12
+      options: --init --shm-size=4g
     timeout-minutes: 60
     env:
-      PYTHON3: python3.11
       PIP_NO_CACHE_DIR: "1" # PyTorch's downloads would take much of the disk
     steps:
+      - run: apt-get update && apt-get install --yes bzip2 ca-certificates g++ git make procps
+      - run: git config --global --add safe.directory '*'
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # pip clones this checkout
           persist-credentials: false
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
       - name: Install micromamba, which installs MinIO and other versions of Python
         uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
       - run: bash .ci/run
-      - name: Build and check the wheel for users, which has its own libcurl
+      - name: Build and check the wheels for users, which have their own libcurl and FFmpeg
         run: make check-wheel WERROR=ON
       - uses: actions/upload-artifact@v4
         with:
