@@ -228,7 +228,7 @@ typedef struct fl_plugin_api {
     /* Files in ranges. In `describe`, an operation says which field it takes so: bytes, or a
      * Hugging Face struct. Feedline then leaves that file unread where it can, with no need for a
      * `plan`. The field stays unless the operation removes it, and is then read whole in the end.
-     */
+     * Such an operation may write only the fields that it declares, and new ones. */
     fl_status (*take_file)(fl_plugin_call *call, const char *name);
     /* Opens such a field, or one that `read` has just added, in each round. It gives FL_PENDING
      * while the size is not known; return that. */

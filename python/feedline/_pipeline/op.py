@@ -39,7 +39,7 @@ def aimed_at(field: str, op: Node) -> Node:
     arguments = dict(op.arguments)
     if arguments.get("field") == ("image",):
         arguments["field"] = (field,)
-    if "ops" in arguments:
+    if "ops" in arguments and op.name not in ("views", "together"):  # those name the fields
         arguments["ops"] = tuple(aimed_at(field, held) for held in arguments["ops"])
     return Node(op.kind, op.name, arguments)
 

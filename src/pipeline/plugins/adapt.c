@@ -2,6 +2,7 @@
 #include "pipeline/plugins/call.h"
 
 #include "io/providers/uri.h"
+#include "pipeline/clips.h"
 #include "pipeline/plugins/ranges.h"
 
 #include <string.h>
@@ -168,13 +169,14 @@ static fl_status parse_op(fl_op *op, const fl_args *args, fl_error *err) {
 static fl_status check_op(const fl_op *op, fl_schema *schema, fl_error *err) {
     if (!(op->instance->type->declared.traits & FL_TRAIT_KEEPS_GEOMETRY))
         FL_TRY(fl_refuse_annotated(schema, schema->roles.image, err));
-    /* It may write to any field, so none is known to be the source's any more. */
-    for (size_t i = 0; i < schema->count; i++) {
-        schema->fields[i].source_index = -1;
+    for (size_t i = 0; i < schema->count; i++)
         schema->fields[i].is_declared = false;
-    }
     schema->taken_file[0] = '\0';
-    return describe(op->instance, schema, err);
+    FL_TRY(describe(op->instance, schema, err));
+    /* Unless it takes a file, it may write to any field, and none is known to be the source's. */
+    for (size_t i = 0; !schema->taken_file[0] && i < schema->count; i++)
+        schema->fields[i].source_index = -1;
+    return FL_OK;
 }
 
 static fl_status plan_op(const fl_op *op, fl_sample *sample, const fl_op_call *call,
@@ -187,6 +189,7 @@ static fl_status apply_op(const fl_op *op, fl_sample *sample, const fl_op_call *
     fl_meter_enter(call->env->meter, op->type->measure ? FL_STAGE_DECODE : FL_STAGE_MAP);
     fl_plugin_call own = call_on(op->instance, sample, -1, call->context.random_key, err);
     own.clip = call->clip;
+    own.results = call->clip->entry->results;
     return run(own);
 }
 

@@ -234,10 +234,21 @@ static void *allocate_in_batch(fl_plugin_call *call, const char *name, const fl_
     return call->must_fail ? NULL : data;
 }
 
+/* What follows an operation that takes a file may look up its other fields in the source. */
+static bool may_write(fl_plugin_call *call, const char *name) {
+    const fl_schema *results = call->results;
+    const fl_field_spec *spec = results ? fl_schema_find(results, name) : NULL;
+    if (!spec || spec->is_declared || !results->taken_file[0])
+        return true;
+    fail(call, FL_ERR_ARGUMENT, "the plug-in takes a file, so it must declare that it writes '%s'",
+         name);
+    return false;
+}
+
 static void *allocate(fl_plugin_call *call, const char *name, const fl_value *type) {
     fl_value value = {0};
     if (!fl_plugin_allows(call, call->sample || call->batch, __func__) ||
-        check_type(call, name, type, &value) != FL_OK)
+        check_type(call, name, type, &value) != FL_OK || !may_write(call, name))
         return NULL;
     value.data = name; /* any will do for the check, which finds a size that has overflowed */
     if (fl_plugin_fatal(call, fl_value_check(&value, name, call->err)) != FL_OK)
@@ -320,8 +331,8 @@ static fl_status read_later(fl_plugin_call *call, const char *name, const fl_plu
     fl_sample *sample = call->sample;
     if (!fl_plugin_allows(call, call->may_read, "read") ||
         from_plugin(call, given, &extent) != FL_OK ||
-        check_type(call, name, FL_BYTES_TYPE, &bytes) != FL_OK || !(name = copy_text(call, name)) ||
-        !(extent.uri = copy_text(call, extent.uri)))
+        check_type(call, name, FL_BYTES_TYPE, &bytes) != FL_OK || !may_write(call, name) ||
+        !(name = copy_text(call, name)) || !(extent.uri = copy_text(call, extent.uri)))
         return call->reported;
     FL_TRY(fl_plugin_fatal(call, fl_sample_put(sample, name, bytes, call->err)));
     fl_sample_find(sample, name)->extent = extent;

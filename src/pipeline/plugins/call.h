@@ -50,7 +50,8 @@ struct fl_plugin_call {
     fl_status reported; /* the failure that `err` describes, or FL_OK */
     bool must_fail;     /* whatever the callback returns */
     struct fl_clip *clip;
-    const char *other_file; /* that it has opened, if that is not the sample's own */
+    const fl_schema *results; /* of an operation on a sample */
+    const char *other_file;   /* that it has opened, if that is not the sample's own */
 };
 
 /* The name of a batch's field that has been replaced or removed, until the call ends. */

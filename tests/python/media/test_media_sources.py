@@ -173,6 +173,13 @@ def test_filter_duration_keeps_its_range(sounds):
         fl.audio_folder(sounds[0]).filter_duration(1)
 
 
+def test_labels_still_choose_rows_after_a_decoder(sounds):
+    data = fl.audio_folder(sounds[0]).map(CROP).filter_duration(3, 12)
+    labels = [joined(part, "label")[0] for part in data.split([0.5, 0.5], stratify="label")]
+    assert [set(each) for each in labels] == [{0, 1}] * 2
+    assert len(data.balanced()) == len(data)
+
+
 def test_buckets_keep_to_their_seconds(sounds):
     data = fl.audio_folder(sounds[0]).map(ops.decode_audio()).shuffle()
     batches = list(fl.Loader(data.bucket(max_seconds=30).map(ops.pad_audio()), seed=0))

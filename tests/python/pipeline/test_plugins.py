@@ -352,3 +352,32 @@ def test_an_operation_is_held_to_what_it_describes(probes, name, width):
     for run in runs:
         with pytest.raises(Exception, match=f"careless.*: the plug-in gives .*'{name}'"):
             run()
+
+
+# ---- Clips
+
+
+def test_only_the_crop_of_each_frame_is_converted(probes):
+    data = fl.arrays(x=np.arange(2)).map(probes.op("ramps"))
+    frame, y, x = np.mgrid[:3, :70, :90]
+    whole = np.stack([x, y, frame], axis=-1)
+    assert np.array_equal(data[0]["video"], whole)
+    before = counter(probes, "converted_pixels").value
+    assert np.array_equal(data.map(ops.center_crop(40))[0]["video"], whole[:, 15:55, 25:65])
+    assert counter(probes, "converted_pixels").value - before == 3 * 40 * 40
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ("twice", "puts a frame twice"),
+        ("few", "leaves out a frame"),
+        ("size", "does not fit the others"),
+        ("name", "no clip that it has declared"),
+        ("count", r"gives uint8\[4, 70, 90, 3\] for 'video'"),
+    ],
+)
+def test_a_wrong_clip_is_refused(probes, mistake, message):
+    data = fl.arrays(x=np.arange(2)).map(probes.op("ramps", mistake=mistake), ops.resize((8, 8)))
+    with pytest.raises(Exception, match=f"ramps: the plug-in .*{message}"):
+        list(fl.Loader(data.batch(2), on_error="skip"))

@@ -365,5 +365,61 @@ static const fl_plugin_type careless_types[] = {
      sizeof(careless), .describe = describe_careless, .run = run_careless},
 };
 
+/* ---- ramps: a clip of 3 frames, in which a pixel holds its column, its row and its frame ---- */
+
+typedef struct ramps {
+    int mistake;
+} ramps;
+
+enum {
+    RIGHT,
+    TWICE,
+    TOO_FEW,
+    OTHER_SIZE,
+    UNDECLARED,
+    OTHER_COUNT
+};
+
+_Atomic int64_t converted_pixels;
+
+static void convert_ramps(void *user, const fl_plugin_pixels *out) {
+    converted_pixels += (int64_t)out->width * out->height;
+    for (int32_t y = 0; y < out->height; y++) {
+        size_t row = (size_t)y * out->stride_bytes;
+        for (int32_t x = 0; x < out->width; x++)
+            out->planes[0][row + (size_t)x] = (uint8_t)(out->x + x);
+        memset(out->planes[1] + row, out->y + y, out->stride_bytes);
+        memset(out->planes[2] + row, *(const int *)user, out->stride_bytes);
+    }
+}
+
+static fl_status describe_ramps(const void *state, fl_plugin_call *call) {
+    (void)state;
+    return fl->declare_clip(call, "video", 0, 3);
+}
+
+static fl_status run_ramps(const void *state, fl_plugin_call *call) {
+    int mistake = ((const ramps *)state)->mistake, count = mistake == OTHER_COUNT ? 4 : 3;
+    for (int index = count - 1; index >= (mistake == TOO_FEW); index--) {
+        fl_plugin_frame frame = {sizeof frame, 90, mistake == OTHER_SIZE ? 70 + index : 70,
+                                 convert_ramps, &index};
+        TRY(fl->put_frame(call, mistake == UNDECLARED ? "x" : "video", mistake == TWICE ? 0 : index,
+                          count, &frame));
+    }
+    return FL_OK;
+}
+
+static const fl_plugin_type ramps_type = {
+    sizeof(fl_plugin_type),
+    "ramps",
+    0,
+    PARAMETERS(FL_PARAMETER(
+        ramps, mistake, CHOICE,
+        .choices = (const char *const[]){"none", "twice", "few", "size", "name", "count", NULL})),
+    sizeof(ramps),
+    .describe = describe_ramps,
+    .run = run_ramps,
+};
+
 FL_PLUGIN(fl, &linked_type, &files_type, &payload_type, &padding_type, &echo_type,
-          &careless_types[0], &careless_types[1])
+          &careless_types[0], &careless_types[1], &ramps_type)
