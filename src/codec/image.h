@@ -27,7 +27,7 @@ typedef struct fl_decode_options {
 
 /* Which way an image was decoded. All give the same pixels. */
 typedef enum fl_decode_route {
-    FL_ROUTE_LIBRARY,      /* libjpeg-turbo or libpng */
+    FL_ROUTE_LIBRARY,      /* libjpeg-turbo, or a PNG or WebP that can have no record */
     FL_ROUTE_FALLBACK,     /* the fallback decoder */
     FL_ROUTE_FIRST_VISIT,  /* a decoder that keeps records, and had none for the file */
     FL_ROUTE_ENTRY_POINTS, /* from a record: a JPEG's entry points, or a verdict (verdict.h) */

@@ -21,7 +21,10 @@ fl_verdict fl_verdict_find(fl_keyed *store, fl_bytes file, const char *judge, ui
                            fl_arena *arena);
 void fl_verdict_record(const fl_verdict *verdict);
 
+/* A file that can have no record, such as a mask, is no sign of a cold cache. */
 static inline fl_decode_route fl_verdict_route(const fl_verdict *verdict) {
+    if (!verdict->store)
+        return FL_ROUTE_LIBRARY;
     return verdict->is_whole ? FL_ROUTE_ENTRY_POINTS : FL_ROUTE_FIRST_VISIT;
 }
 

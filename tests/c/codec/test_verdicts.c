@@ -169,11 +169,11 @@ static void a_fault_in_a_png_s_last_row_fails_its_first_pixel(void **state) {
 }
 
 static void assert_indexed_once(fl_bytes file) {
-    assert_int_equal(decode(file, FL_COLOR_RGB, NULL, NULL).route, FL_ROUTE_FIRST_VISIT);
+    assert_int_equal(decode(file, FL_COLOR_RGB, NULL, NULL).route, FL_ROUTE_LIBRARY);
     assert_int_equal(fl_image_index(file, store, &arena), FL_ROUTE_FIRST_VISIT);
     assert_int_equal(fl_image_index(file, store, &arena), FL_ROUTE_ENTRY_POINTS);
     assert_int_equal(decode(file, FL_COLOR_RGB, store, NULL).route, FL_ROUTE_ENTRY_POINTS);
-    assert_int_equal(decode(file, FL_COLOR_RGB, NULL, NULL).route, FL_ROUTE_FIRST_VISIT);
+    assert_int_equal(decode(file, FL_COLOR_RGB, NULL, NULL).route, FL_ROUTE_LIBRARY);
 }
 
 /* The record of the clean file is there, and must not vouch for its damaged copies.
@@ -205,7 +205,7 @@ static void a_small_file_gets_no_record(void **state) {
     uint8_t *rows = memset(filtered_rows(), 0, STRIDE * HEIGHT);
     fl_bytes file = png_of(deflated(rows, STRIDE * HEIGHT, 6), 5000);
     assert_int_equal(fl_image_index(file, store, &arena), FL_ROUTE_LIBRARY);
-    assert_int_equal(assert_visits_agree(file, FL_COLOR_RGB, 2), FL_ROUTE_FIRST_VISIT);
+    assert_int_equal(assert_visits_agree(file, FL_COLOR_RGB, 2), FL_ROUTE_LIBRARY);
     assert_int_equal(fl_keyed_size(store), 0);
 }
 
