@@ -151,7 +151,7 @@ static bool inspect_sei(video_bytes rest, packet_facts *facts) {
         video_bytes payload = take_escaped(&rest, size);
         if (type == SEI_RECOVERY_POINT && payload.size)
             recovers_at_once = payload.data[0] & 0x80;
-        facts->has_film_grain |= type == SEI_FILM_GRAIN;
+        facts->takes_two_buffers |= type == SEI_FILM_GRAIN;
         if (type == SEI_UNREGISTERED && !facts->x264_build)
             facts->x264_build = x264_build_in(payload);
     }
@@ -185,27 +185,27 @@ static packet_facts inspect_h264(const video_syntax *syntax, video_bytes packet)
 }
 
 static packet_facts inspect_hevc(const video_syntax *syntax, video_bytes packet) {
-    packet_facts messages = {0};
+    packet_facts facts = {0};
     bool is_plain = true;
     unit each = {0};
     while (next_unit(syntax, packet, &each)) {
         int type = type_of(syntax, &each);
         is_plain &= type >= HEVC_VPS && type <= HEVC_SUFFIX_SEI;
         if (type == HEVC_SEI)
-            inspect_sei(after(each.body, 2), &messages);
+            inspect_sei(after(each.body, 2), &facts);
         if (type > HEVC_CRA || each.body.size < 3)
             continue;
-        return (packet_facts){
-            .pictures = 1,
-            .is_entry = type >= HEVC_BLA,
-            .is_closed = type >= HEVC_BLA && type < HEVC_CRA,
-            .is_disposable = type < HEVC_BLA && type % 2 == 0,
-            .layer = (each.body.data[1] + 7) & 7,
-            .is_decodable_leading = type == HEVC_RADL_N || type == HEVC_RADL_R,
-            .has_film_grain = messages.has_film_grain,
-        };
+        facts.takes_two_buffers |= each.body.data[1] >> 3 != 0; /* nuh_layer_id */
+        if (facts.pictures)
+            continue;
+        facts.pictures = 1;
+        facts.is_entry = type >= HEVC_BLA;
+        facts.is_closed = type >= HEVC_BLA && type < HEVC_CRA;
+        facts.is_disposable = type < HEVC_BLA && type % 2 == 0;
+        facts.layer = (each.body.data[1] + 7) & 7;
+        facts.is_decodable_leading = type == HEVC_RADL_N || type == HEVC_RADL_R;
     }
-    return is_plain && each.end == packet.size ? (packet_facts){0} : unknown;
+    return facts.pictures || (is_plain && each.end == packet.size) ? facts : unknown;
 }
 
 /* ---- MPEG-4 ---- */

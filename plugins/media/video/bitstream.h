@@ -31,7 +31,7 @@ typedef struct packet_facts {
     int layer;                 /* HEVC's temporal id */
     bool is_decodable_leading; /* HEVC's RADL: shown before its key frame, but needs no earlier one
                                 */
-    bool has_film_grain;       /* for H.264 or HEVC to add */
+    bool takes_two_buffers;    /* for film grain, or for an HEVC layer such as alpha */
     bool is_not_coded;         /* an MPEG-4 picture that only states a time */
     size_t second_offset;      /* where MPEG-4 has packed a B-frame behind the picture; or 0 */
     int x264_build;            /* the encoder's version, whose faults decoders mimic; or 0 */

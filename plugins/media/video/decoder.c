@@ -128,6 +128,7 @@ fl_status video_decoder_start(video_decoder *self, const video_file *video,
     }
     AVCodecContext *context = self->context;
     self->is_starting = true;
+    self->takes_two_buffers = false;
     /* After an open key frame, H.264 drops references that the decoder has never had, which that
      * takes for an error. It is slow to trust the frames too. Their flags still show damage. */
     bool is_h264 = self->syntax.codec == AV_CODEC_ID_H264, is_open = is_h264 && !facts->is_closed;
@@ -141,14 +142,14 @@ fl_status video_decoder_start(video_decoder *self, const video_file *video,
 
 /* ---- Decoding ---- */
 
-/* A picture takes one buffer, and one more for its grain. Any other is for a frame that the decoder
+/* A picture takes one buffer, or two. Any other is for a frame that the decoder
  * makes up, as it has to at an open key frame. */
 static int buffers_for(video_decoder *self, const packet_facts *facts) {
-    self->has_film_grain |= facts->has_film_grain;
-    self->is_spent |= facts->has_film_grain;
+    self->takes_two_buffers |= facts->takes_two_buffers;
+    self->is_spent |= facts->takes_two_buffers;
     bool is_watched =
         self->syntax.codec == AV_CODEC_ID_H264 || self->syntax.codec == AV_CODEC_ID_HEVC;
-    return !is_watched || self->is_starting ? INT_MAX : 1 + self->has_film_grain;
+    return !is_watched || self->is_starting ? INT_MAX : 1 + self->takes_two_buffers;
 }
 
 int video_decoder_send(video_decoder *self, video_bytes bytes, const packet_facts *facts,

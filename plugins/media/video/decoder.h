@@ -20,7 +20,7 @@ typedef struct video_decoder {
 
     video_syntax syntax;
     bool is_starting;
-    bool has_film_grain;
+    bool takes_two_buffers;
     int spare_buffers; /* that the packet may yet take */
 } video_decoder;
 

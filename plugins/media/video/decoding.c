@@ -167,13 +167,16 @@ static fl_status decode_run(decoding *self) {
     self->last_frame = -1;
     TRY(plan_packets(self));
     TRY(video_decoder_start(decoder, self->video, self->index, run.first, &self->packets->facts));
+    /* A file that was cut at an open key frame may lack those that lead it, which leaves a gap. */
+    bool may_have_gap = !run.first && !self->packets->facts.is_closed;
     for (uint32_t number = run.first; number <= run.last; number++) {
         const planned_packet *packet = planned(self, number);
         if (packet->fate == FATE_SKIPPED)
             continue;
         int error = video_decoder_send(decoder, packet->bytes, &packet->facts, number);
-        if (packet->fate != FATE_UNCHECKED && video_decoder_has_made_up(decoder))
+        if (packet->fate != FATE_UNCHECKED && !may_have_gap && video_decoder_has_made_up(decoder))
             return self->may_skip ? FL_END : fail_at(self, number, 0);
+        may_have_gap &= number == run.first || packet->fate == FATE_UNCHECKED;
         TRY(take_frames(self, number, error));
     }
     TRY(take_frames(self, run.last, avcodec_send_packet(decoder->context, NULL)));

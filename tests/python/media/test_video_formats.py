@@ -1,5 +1,7 @@
 """Any frame of any kind of file is the one that a sequential decode gives."""
 
+import contextlib
+import re
 import struct
 
 import av
@@ -115,6 +117,15 @@ def test_a_file_that_was_cut_at_an_open_key_frame(tmp_path, name, suffix):
     check_every_frame(remux(source, tmp_path / f"cut{suffix}", from_second_key))
 
 
+@pytest.mark.parametrize("name", ["open_gop.mp4", "hevc_open_gop.mp4"])
+def test_a_cut_that_dropped_the_frames_that_led_its_key_frame(tmp_path, name):
+    source = write(tmp_path / name, **WRITTEN[name])
+    path = remux(
+        source, tmp_path / "cut.mkv", lambda packets: [p for p in packets if p.pts >= 11 * 512]
+    )
+    check_every_frame(path, video_files.Decoded(decode(source).frames[11:]))
+
+
 def test_a_file_that_starts_between_key_frames(tmp_path):
     source = write(tmp_path / "whole.mp4", **x264())
     path = remux(source, tmp_path / "cut.mkv", lambda packets: packets[5:])
@@ -166,6 +177,29 @@ def test_packed_b_frames(tmp_path, suffix):
     with av.open(str(path)) as file:
         assert any(bytes(packet).count(b"\0\0\1\xb6") == 2 for packet in file.demux())
     check_every_frame(path)
+
+
+@pytest.mark.parametrize("suffix", [".avi", ".mp4"])
+def test_an_mpeg4_picture_that_is_not_coded_is_no_frame(tmp_path, suffix):
+    def with_empty_picture(packets):
+        empty = av.Packet(b"\0\0\1\xb6" + 0b01_0_1_00011_1_0_01111.to_bytes(2, "big"))
+        empty.time_base, empty.pts, empty.dts = packets[3].time_base, packets[3].pts, packets[3].dts
+        for packet in packets[3:]:
+            packet.pts = packet.dts = packet.pts + packet.duration
+        return [*packets[:3], empty, *packets[3:]]
+
+    source = write(tmp_path / "source.mp4", "mpeg4", count=14)
+    path = remux(source, tmp_path / f"gap{suffix}", with_empty_picture)
+    assert check_every_frame(path, decode(source))[2:4].tolist() == pytest.approx([0.08, 0.16])
+
+
+def test_the_encoders_version_counts_after_the_first_key_frame(tmp_path):
+    """Before version 151, x264 wrote 4:4:4 wrongly. Its version is in the first packet alone."""
+    path = write(tmp_path / "a.mp4", **x264(pixels="yuv444p", count=14, crf=10))
+    right = load(path, offsets=[0.5])["video"]
+    path.write_bytes(re.sub(rb"x264 - core \d\d\d", b"x264 - core 148", path.read_bytes()))
+    with contextlib.suppress(fl.SampleError):
+        assert not np.array_equal(load(path, offsets=[0.5])["video"], right)
 
 
 @pytest.mark.parametrize("codec", ["libvpx", "libvpx-vp9"])

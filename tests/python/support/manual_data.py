@@ -7,6 +7,7 @@ import coco_files
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import video_files
 import yolo_files
 import zstandard
 from columnar_files import with_features
@@ -83,11 +84,20 @@ def write_columns(root):
         pq.write_table(with_features(table, label=labels), path)
 
 
+def write_videos(root):
+    video = video_files.write(root / "video.mp4", count=75, preset="veryfast")
+    for name in "jump/1", "jump/2", "wave/1", "wave/2":
+        put(root / f"actions/{name}.mp4", video.read_bytes())
+    rows = ["actions/jump/1.mp4,jump,0.5,2", "actions/wave/1.mp4,wave,2,2.5"]
+    write_lines(root / "events.csv", ["path,label,start,end", *rows])
+
+
 def write(root):
     write_columns(root)
     write_images(root)
     write_records(root)
     write_text(root)
+    write_videos(root)
     return root
 
 
