@@ -104,10 +104,12 @@ if(FEEDLINE_TESTS OR FEEDLINE_FUZZ)
   target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE})
   target_compile_definitions(test_support PUBLIC $<$<BOOL:${CMAKE_CROSSCOMPILING}>:FL_EMULATED>)
   target_link_libraries(test_support PUBLIC feedline_objects ${CMOCKA})
-  # Each program holds the whole library, which gold links four times as fast.
+  # Each program holds the whole library, which gold links four times as fast. With the runtime of
+  # Clang's ASan, it prints hundreds of warnings.
   include(CheckLinkerFlag)
   check_linker_flag(C -fuse-ld=gold HAS_GOLD)
-  target_link_options(test_support INTERFACE $<$<BOOL:${HAS_GOLD}>:-fuse-ld=gold>)
+  target_link_options(test_support INTERFACE
+                      $<$<AND:$<BOOL:${HAS_GOLD}>,$<C_COMPILER_ID:GNU>>:-fuse-ld=gold>)
 endif()
 
 # Makes a program of each matching file, named after it, that may use the private headers. One

@@ -1,6 +1,7 @@
 /* The input is a byte of options and a file, for decode_audio or decode_video. It gives a sample or
  * an error that on_error applies to, and the same again once its index is in the cache. */
 #include "base/hash.h"
+#include "base/memory.h"
 
 #include <feedline/feedline.h>
 #include <stdio.h>
