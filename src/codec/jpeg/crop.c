@@ -188,8 +188,8 @@ static bool employ_idle_lanes(wide_crop *work) {
     while (~work->lanes.busy) {
         int i = __builtin_ctz(~work->lanes.busy);
         fl_jpeg_task *task = &work->tasks[i];
-        if (!fl_jpeg_take_task(work->all, FL_MIN(work->batch_mcus, work->mcus_left / FL_WIDE_LANES),
-                               task))
+        if (!fl_jpeg_take_task(work->all,
+                               FL_MIN(work->batch_mcus, 2 * work->mcus_left / FL_WIDE_LANES), task))
             break;
         work->mcus_left -= FL_MIN(work->mcus_left, task->end_mcu - task->mcu);
         if (i == work->zeroed_lanes)
@@ -225,12 +225,13 @@ static bool decode_in_wide_lanes(fl_jpeg_tasks *tasks, const fl_wide_code *code,
     return false;
 }
 
-/* Enough for twice as many tasks as there are lanes, so that a slow task holds up no other. */
+/* Enough for a few more tasks than there are lanes. More would crowd the cache. */
 static uint32_t count_wide_open_rows(const fl_jpeg_tasks *tasks) {
     fl_jpeg_window window = tasks->window;
     uint32_t task_mcus = FL_MAX(FL_WIDE_BLOCKS / tasks->frame->phases, tasks->entries.spacing_mcus);
     uint32_t row_tasks = (window.right - window.left - 1) / task_mcus + 1;
-    uint32_t wanted = FL_MIN(2 * FL_WIDE_LANES / row_tasks, window.bottom - window.top), rows = 3;
+    uint32_t wanted = FL_MIN(FL_WIDE_LANES * 5 / 4 / row_tasks, window.bottom - window.top),
+             rows = 3;
     while (rows < FL_MIN(wanted, FL_JPEG_MOST_OPEN_ROWS))
         rows = 2 * rows + 1;
     return rows;
@@ -240,11 +241,12 @@ bool fl_jpeg_decode_crop(fl_jpeg_huffman *huffman, const fl_jpeg_stream *stream,
                          fl_jpeg_entries entries, fl_jpeg_cut cut, fl_strip_sink sink,
                          const fl_jpeg_kernels *kernels, fl_arena *arena) {
     const fl_jpeg_frame *frame = huffman->frame;
-    const fl_wide_code *code = kernels->decode_wide ? fl_jpeg_wide_code(huffman) : NULL;
-    fl_jpeg_tasks tasks = {.frame = frame,
-                           .stream = stream,
-                           .entries = entries,
-                           .window = fl_jpeg_window_of(frame, cut)};
+    fl_jpeg_window window = fl_jpeg_window_of(frame, cut);
+    bool has_work_for_all =
+        (window.right - window.left) * (window.bottom - window.top) >= FL_WIDE_LANES;
+    const fl_wide_code *code =
+        kernels->decode_wide && has_work_for_all ? fl_jpeg_wide_code(huffman) : NULL;
+    fl_jpeg_tasks tasks = {.frame = frame, .stream = stream, .entries = entries, .window = window};
     tasks.open_rows = code ? count_wide_open_rows(&tasks) : FL_JPEG_OPEN_ROWS;
     tasks.planes = fl_jpeg_planes_create_open(frame, cut, tasks.open_rows, sink, kernels, arena);
     if (!tasks.planes)

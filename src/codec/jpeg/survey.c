@@ -75,6 +75,21 @@ static bool walk_mcu(survey *work, fl_jpeg_entry *entries) {
     return true;
 }
 
+/* Writes an entry for each copy of the MCU between the first two, up to `most_mcus` of them. */
+static uint32_t add_repeats(const survey *work, uint32_t most_mcus, fl_jpeg_entry *entries) {
+    fl_jpeg_entry before = entries[0], after = entries[1];
+    uint32_t length = after.bit - before.bit;
+    uint64_t limit = FL_MIN(after.bit + (uint64_t)most_mcus * length, work->stream->size_bits);
+    uint32_t mcus = fl_jpeg_count_repeats(work->stream, before.bit, after.bit, (uint32_t)limit);
+    for (uint32_t i = 1; i <= mcus; i++) {
+        entries[1 + i].bit = after.bit + i * length;
+        for (int c = 0; c < FL_JPEG_COMPONENTS; c++)
+            entries[1 + i].dc[c] =
+                (uint16_t)(after.dc[c] + i * (uint16_t)(after.dc[c] - before.dc[c]));
+    }
+    return mcus;
+}
+
 /* Writes from 1 to `most_mcus` entries after `entries[0]`, and returns how many. 0 is a failure. */
 static uint32_t extend_entries(survey *work, uint32_t most_mcus, fl_jpeg_entry *entries) {
     fl_jpeg_trails *trails = &work->trails;
@@ -85,7 +100,7 @@ static uint32_t extend_entries(survey *work, uint32_t most_mcus, fl_jpeg_entry *
         in = trails->first = in->next;
     uint32_t at = in ? fl_jpeg_find_mcu(in, trails->period, bit) : 0;
     if (!in || at + mcu_words >= in->count || in->words[at] != bit)
-        return walk_mcu(work, entries);
+        return walk_mcu(work, entries) ? 1 + add_repeats(work, most_mcus - 1, entries) : 0;
     uint32_t mcus = FL_MIN(most_mcus, (in->count - 1 - at) / mcu_words);
     if (trails->is_wide)
         add_wide_entries(in->words + at, mcus, entries);

@@ -8,10 +8,13 @@ enum {
     LEAST_ROOM_WORDS = 64,
     WIDE_BURST_ROUNDS = LEAST_ROOM_WORDS / FL_WIDE_MCU_WORDS - 1,
     /* An idle lane takes half of another's work if that is at least this much. */
-    LEAST_SPLIT_BITS = 4096,
+    LEAST_SPLIT_BITS = 3072,
     /* A lane goes on into the next one's part, by these steps, until the two agree. */
-    OVERLAP_STEP_BITS = 1024,
+    OVERLAP_STEP_BITS = 768,
     MOST_OVERLAP_BITS = 64 * 1024,
+    LEAST_WIDE_BITS = 8 * LEAST_SPLIT_BITS,
+    REPEAT_STEP_BITS = 56,
+    LEAST_SKIPPED_MCUS = 16,
 };
 
 typedef struct walker {
@@ -119,6 +122,27 @@ static bool has_met_successor(walk *work, const walker *self) {
     return false;
 }
 
+uint32_t fl_jpeg_count_repeats(const fl_jpeg_stream *stream, uint32_t start, uint32_t end,
+                               uint32_t limit) {
+    uint32_t length = end - start, bit = end;
+    while (length <= REPEAT_STEP_BITS && bit + REPEAT_STEP_BITS <= limit &&
+           !((fl_jpeg_peek(stream, bit) ^ fl_jpeg_peek(stream, bit - length)) >>
+             (64 - REPEAT_STEP_BITS)))
+        bit += REPEAT_STEP_BITS;
+    return bit > end ? (bit - end) / length : 0;
+}
+
+/* In a flat area lanes are slow and never fall into step, so they leave it to the last pass. Gives
+ * the bit at which to go on, or 0 if the lane is in no such area. */
+static uint32_t skip_flat_area(const walk *work, const walker *self, uint32_t limit) {
+    uint32_t last = fl_jpeg_last_mcu(self->trail, work->period);
+    if (last == 0)
+        return 0;
+    uint32_t start = self->trail->words[last - work->period], end = self->trail->words[last];
+    uint32_t repeats = fl_jpeg_count_repeats(work->stream, start, end, limit);
+    return repeats < LEAST_SKIPPED_MCUS ? 0 : end + repeats * (end - start);
+}
+
 /* Deals with whatever stopped a lane. False if its part is done. */
 static bool attend(walk *work, uint32_t i, bool is_lost) {
     walker *self = &work->walkers[i];
@@ -126,6 +150,9 @@ static bool attend(walk *work, uint32_t i, bool is_lost) {
     count_trail(work, i);
     if (is_lost || bit >= interval_end)
         return guess(work, i, self->trail, FL_MIN(bit + 8, interval_end));
+    uint32_t after_flat = skip_flat_area(work, self, FL_MIN(self->stop_bit, interval_end));
+    if (after_flat > bit)
+        return guess(work, i, self->trail, after_flat);
     if (bit >= self->stop_bit) {
         if (bit - self->end_bit > MOST_OVERLAP_BITS || has_met_successor(work, self))
             return false;
@@ -262,7 +289,7 @@ fl_jpeg_trails fl_jpeg_lay_trails(fl_jpeg_huffman *huffman, const fl_jpeg_stream
                  .period = count_distinct_phases(frame),
                  .rounds = WIDE_BURST_ROUNDS,
                  .budget_bytes = (int64_t)(frame->mcu_count * mcu_bytes + first_pages_bytes)};
-    if (kernels->walk_wide && work.period == frame->phases)
+    if (kernels->walk_wide && stream->size_bits >= LEAST_WIDE_BITS && work.period == frame->phases)
         work.code = fl_jpeg_wide_code(huffman);
     if (work.code) {
         work.all_lanes = UINT32_MAX;

@@ -27,6 +27,12 @@ fl_jpeg_trails fl_jpeg_lay_trails(fl_jpeg_huffman *huffman, const fl_jpeg_stream
 /* The place in a trail of the first MCU that starts at `bit` or later, or a place past its end. */
 uint32_t fl_jpeg_find_mcu(const fl_jpeg_trail *in, uint32_t period, uint32_t bit);
 
+/* In a flat area, every MCU is the same few bits. This counts the copies of the bits from `start`
+ * to `end` that follow them before `limit`, which is inside the stream. It may miss the last few.
+ */
+uint32_t fl_jpeg_count_repeats(const fl_jpeg_stream *stream, uint32_t start, uint32_t end,
+                               uint32_t limit);
+
 static inline uint32_t fl_jpeg_last_mcu(const fl_jpeg_trail *in, uint32_t period) {
     return (in->count - 1) / period * period;
 }
