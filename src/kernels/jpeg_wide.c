@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* Moves a lane over a symbol, and gives its coefficient. False at an empty entry. */
+/* Moves a lane over a symbol, and gives its coefficient. False if no table has it. */
 static bool step(const fl_wide_code *code, const uint8_t *stream, fl_wide_lanes *lanes, int i,
                  int16_t *coefficient) {
     uint64_t word;
@@ -12,7 +12,12 @@ static bool step(const fl_wide_code *code, const uint8_t *stream, fl_wide_lanes 
     uint32_t bits = (uint32_t)(__builtin_bswap64(word) << lanes->bit[i] % 8 >> 32);
     uint32_t place = lanes->place[i], entry = fl_wide_entry(bits, place % 64 == 0);
     bool is_chroma = code->is_chroma[place / 64];
-    uint32_t marked = code->bits[is_chroma][entry], symbol = code->symbols[is_chroma][entry];
+    const fl_wide_table *table = &code->usual;
+    if (!table->bits[is_chroma][entry] && place % 64 && ~bits >> 16 < FL_WIDE_ENTRIES) {
+        table = &code->longest;
+        entry = ~bits >> 16;
+    }
+    uint32_t marked = table->bits[is_chroma][entry], symbol = table->symbols[is_chroma][entry];
     uint32_t taken = marked & ~(uint32_t)FL_WIDE_ENDS_BLOCK, all = (UINT32_C(1) << symbol % 16) - 1;
     if (!taken)
         return false;

@@ -17,7 +17,7 @@ enum {
     FL_WIDE_MCU_WORDS = 3,
 
     FL_WIDE_ENTRIES = 128,
-    FL_WIDE_SYMBOL_BITS = 22, /* the most that an entry takes */
+    FL_WIDE_SYMBOL_BITS = 22, /* the most that a usual entry takes; the others may take 31 */
     FL_WIDE_ENDS_BLOCK = 0xC0,
 
     /* The inverse of the next 32 bits, as a float, counts the ones that a code starts with in its
@@ -41,14 +41,22 @@ static inline uint32_t fl_wide_entry(uint32_t bits, bool is_dc) {
     return top > FL_WIDE_LEAST_AC ? top - FL_WIDE_LEAST_AC : 0;
 }
 
-/* The tables are luma's, and then the one that both chroma components share. */
-typedef struct fl_wide_code {
+/* Each member has luma's entries, and then those that both chroma components share. */
+typedef struct fl_wide_table {
     /* Those of the code and the magnitude, perhaps plus FL_WIDE_ENDS_BLOCK. An empty entry has 0
-     * here and as its symbol, and leaves the symbol to the caller. */
+     * here and as its symbol. */
     _Alignas(64) uint8_t bits[2][FL_WIDE_ENTRIES];
     uint8_t symbols[2][FL_WIDE_ENTRIES]; /* 16 * the run of zeros + the size of the magnitude */
-    uint8_t slots[64];                   /* of each place in a block */
-    uint8_t is_chroma[64];               /* of each block of a lane: 0 or 0xFF */
+} fl_wide_table;
+
+typedef struct fl_wide_code {
+    fl_wide_table usual; /* by fl_wide_entry() */
+    /* Where that is empty: the AC codes that start with nine ones, by the inverse of the next 16
+     * bits. The standard tables have most of their codes there. A lane may wait a round for this
+     * one. */
+    fl_wide_table longest;
+    uint8_t slots[64];     /* of each place in a block */
+    uint8_t is_chroma[64]; /* of each block of a lane: 0 or 0xFF */
     uint16_t luma_places, mcu_places;
 } fl_wide_code;
 
@@ -64,8 +72,8 @@ typedef struct fl_wide_lanes {
 } fl_wide_lanes;
 
 /* Both kernels run in rounds until some busy lanes are due, and return a bit for each of those. A
- * lane is due at an empty entry, or once it is at or past its end bit. In a round, a lane reads at
- * most 16 bytes from the one that it stands in, even if it is not busy. */
+ * lane is due at a symbol that is in neither table, or once it is at or past its end bit. In a
+ * round, a lane reads at most 16 bytes from the one that it stands in, even if it is not busy. */
 
 /* Writes coefficients into zeroed blocks, FL_WIDE_LANE_PLACES a lane. The first of a block is the
  * DC difference. A lane stops, and is due, at its end place. */

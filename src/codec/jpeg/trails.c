@@ -42,7 +42,7 @@ typedef struct walk {
     int64_t budget_bytes;
 } walk;
 
-#define EACH_LANE(i, lanes)                                                                        \
+#define EACH_LANE_OF(i, lanes)                                                                     \
     for (uint32_t left = (lanes), i; left && (i = (uint32_t)__builtin_ctz(left), true);            \
          left &= left - 1)
 
@@ -111,8 +111,8 @@ uint32_t fl_jpeg_find_mcu(const fl_jpeg_trail *in, uint32_t period, uint32_t bit
 }
 
 static bool has_met_successor(walk *work, const walker *self) {
-    EACH_LANE(i, work->lanes.busy)
-    count_trail(work, i);
+    EACH_LANE_OF(i, work->lanes.busy)
+        count_trail(work, i);
     uint32_t bit = self->trail->words[fl_jpeg_last_mcu(self->trail, work->period)];
     for (const fl_jpeg_trail *in = self->successor; in && in->words[0] <= bit; in = in->next) {
         uint32_t at = fl_jpeg_find_mcu(in, work->period, bit);
@@ -173,7 +173,7 @@ static void employ(walk *work, uint32_t i, bool is_busy) {
 
 static bool take_half(walk *work, uint32_t i) {
     uint32_t most_bits = LEAST_SPLIT_BITS, busiest = i;
-    EACH_LANE(other, work->lanes.busy) {
+    EACH_LANE_OF(other, work->lanes.busy) {
         uint32_t end_bit = work->walkers[other].end_bit,
                  bit = FL_MIN(work->lanes.bit[other], end_bit);
         busiest = end_bit - bit > most_bits ? other : busiest;
@@ -207,13 +207,13 @@ static uint32_t run_four_lanes(walk *work, uint32_t *lost) {
     size_t rounds = FL_JPEG_BURST_ROUNDS;
     for (int i = 0; i < FL_JPEG_LANES; i++)
         lanes[i] = (fl_jpeg_lane){(uint8_t *)&unused, UINT32_MAX, 0, FL_JPEG_IDLE};
-    EACH_LANE(i, all->busy) {
+    EACH_LANE_OF(i, all->busy) {
         lanes[i] =
             (fl_jpeg_lane){(uint8_t *)all->output[i], all->end_bit[i], all->bit[i], all->place[i]};
         rounds = FL_MIN(rounds, (room_words(work, i) - 1) / FL_JPEG_ROUND_STEPS);
     }
     work->kernels->walk(&work->huffman->machine, work->stream->data, lanes, (uint32_t)rounds);
-    EACH_LANE(i, all->busy) {
+    EACH_LANE_OF(i, all->busy) {
         fl_jpeg_lane *lane = &lanes[i];
         all->output[i] = (void *)lane->output;
         uint16_t coefficient;
@@ -232,7 +232,7 @@ static uint32_t run_four_lanes(walk *work, uint32_t *lost) {
 static uint32_t run_wide_lanes(walk *work, uint32_t *lost) {
     fl_wide_lanes *lanes = &work->lanes;
     uint32_t due = work->kernels->walk_wide(work->code, work->stream->data, lanes, &work->rounds);
-    EACH_LANE(i, due) {
+    EACH_LANE_OF(i, due) {
         uint32_t place = lanes->place[i];
         uint16_t coefficient;
         if (lanes->bit[i] >= lanes->end_bit[i])
@@ -254,15 +254,15 @@ static void run(walk *work) {
     employ(work, 0, guess(work, 0, &work->head, 0));
     /* Parts only shrink, so once none is worth splitting, none will be. */
     for (bool may_split = true; work->lanes.busy && work->budget_bytes >= 0;) {
-        EACH_LANE(i, may_split ? work->all_lanes & ~work->lanes.busy : 0)
-        may_split = may_split && take_half(work, i);
+        EACH_LANE_OF(i, may_split ? work->all_lanes & ~work->lanes.busy : 0)
+            may_split = may_split && take_half(work, i);
         uint32_t lost = 0,
                  due = work->code ? run_wide_lanes(work, &lost) : run_four_lanes(work, &lost);
-        EACH_LANE(i, due)
-        employ(work, i, attend(work, i, lost >> i & 1));
+        EACH_LANE_OF(i, due)
+            employ(work, i, attend(work, i, lost >> i & 1));
     }
-    EACH_LANE(i, work->lanes.busy)
-    count_trail(work, i);
+    EACH_LANE_OF(i, work->lanes.busy)
+        count_trail(work, i);
 }
 
 /* If all components share their tables, nothing would bring a wrong guess of the phase into step.

@@ -10,23 +10,31 @@ enum {
     MOST_MISSED_DC = 1 << 13,
 };
 
+static void fill(fl_wide_table *table, bool is_chroma, uint32_t low, uint32_t high,
+                 fl_jpeg_step step, uint8_t symbol) {
+    for (uint32_t entry = low; entry <= high; entry++) {
+        table->bits[is_chroma][entry] =
+            step.bits | (step.advance == FL_JPEG_ENDED ? FL_WIDE_ENDS_BLOCK : 0);
+        table->symbols[is_chroma][entry] = symbol;
+    }
+}
+
 /* Enters every code that has its entries to itself. False if the others are too likely. */
-static bool enter_codes(const fl_jpeg_code *code, uint8_t *bits, uint8_t *symbols) {
+static bool enter_codes(const fl_jpeg_code *code, bool is_chroma, fl_wide_code *out) {
     uint32_t telling_bits = 24 - (code->is_dc ? FL_WIDE_DC_SHIFT : FL_WIDE_AC_SHIFT), missed = 0;
     uint32_t empty = fl_wide_entry(UINT32_MAX, code->is_dc);
     for (fl_jpeg_code_cursor at = {0}; fl_jpeg_next_code(code, &at, FL_JPEG_MAX_CODE_BITS);) {
         fl_jpeg_step step = fl_jpeg_step_of(code, at.bits, at.symbol);
         uint32_t first = at.word << (32 - at.bits), last = first | UINT32_MAX >> at.bits;
-        uint32_t high = fl_wide_entry(first, code->is_dc), low = fl_wide_entry(last, code->is_dc);
-        if (~first >> (32 - at.bits) >> telling_bits || step.bits > FL_WIDE_SYMBOL_BITS ||
-            high == empty) {
+        bool is_longest = !code->is_dc && ~first >> 16 < FL_WIDE_ENTRIES;
+        if (is_longest)
+            fill(&out->longest, is_chroma, ~last >> 16, ~first >> 16, step, at.symbol);
+        if (~first >> (32 - at.bits) >> telling_bits == 0 && step.bits <= FL_WIDE_SYMBOL_BITS &&
+            fl_wide_entry(first, code->is_dc) != empty)
+            fill(&out->usual, is_chroma, FL_MAX(fl_wide_entry(last, code->is_dc), empty + 1),
+                 fl_wide_entry(first, code->is_dc), step, at.symbol);
+        else if (!is_longest)
             missed += UINT32_C(1) << (FL_JPEG_MAX_CODE_BITS - at.bits);
-            continue;
-        }
-        for (uint32_t entry = FL_MAX(low, empty + 1); entry <= high; entry++) {
-            bits[entry] = step.bits | (step.advance == FL_JPEG_ENDED ? FL_WIDE_ENDS_BLOCK : 0);
-            symbols[entry] = at.symbol;
-        }
     }
     return missed <= (code->is_dc ? MOST_MISSED_DC : MOST_MISSED_AC);
 }
@@ -44,8 +52,7 @@ bool fl_jpeg_make_wide_code(const fl_jpeg_frame *frame, fl_wide_code *code) {
             code->is_chroma[block + phase] = frame->component_of[phase] ? 0xFF : 0;
     }
     for (int c = 0; c <= has_chroma; c++) {
-        if (!enter_codes(&all[c].dc, code->bits[c], code->symbols[c]) ||
-            !enter_codes(&all[c].ac, code->bits[c], code->symbols[c]))
+        if (!enter_codes(&all[c].dc, c, code) || !enter_codes(&all[c].ac, c, code))
             return false;
     }
     return true;

@@ -1,4 +1,5 @@
 #include "kernels/jpeg.h"
+#include "kernels/x86/lanes.h"
 
 #include <immintrin.h>
 
@@ -78,8 +79,7 @@ static __attribute__((noinline, cold)) __mmask32 find_lone_top_row(const int16_t
 
 /* Dequantises two blocks, which may be the same one, transforms their columns and zeroes them. */
 INLINE void first_pass(int16_t *a, int16_t *b, const int16_t *quant, __m512i pairs[4]) {
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; i++)
+    FL_UNROLLED(i, 4)
         pairs[i] = _mm512_mullo_epi16(
             load_halves(a + 16 * i, b + 16 * i),
             _mm512_broadcast_i64x4(_mm256_loadu_si256((const void *)(quant + 16 * i))));
@@ -97,8 +97,7 @@ INLINE void first_pass(int16_t *a, int16_t *b, const int16_t *quant, __m512i pai
     transform(pairs, FL_IDCT_COLUMN_SHIFT, rows);
     /* The columns are in paired order, so packing a row makes the pairs of the second pass. */
     __m512 packed[4];
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; i++)
+    FL_UNROLLED(i, 4)
         packed[i] =
             (__m512)_mm512_packs_epi32(_mm512_srai_epi32(rows[2 * i], FL_IDCT_COLUMN_SHIFT),
                                        _mm512_srai_epi32(rows[2 * i + 1], FL_IDCT_COLUMN_SHIFT));
@@ -106,8 +105,7 @@ INLINE void first_pass(int16_t *a, int16_t *b, const int16_t *quant, __m512i pai
                       (__m512i)_mm512_shuffle_ps(packed[0], packed[1], 0xDD)};
     __m512i bottom[2] = {(__m512i)_mm512_shuffle_ps(packed[2], packed[3], 0x88),
                          (__m512i)_mm512_shuffle_ps(packed[2], packed[3], 0xDD)};
-#pragma GCC unroll 2
-    for (int i = 0; i < 2; i++) {
+    FL_UNROLLED(i, 2) {
         pairs[i] = _mm512_permutex2var_epi64(top[i], _mm512_setr_epi64(0, 1, 8, 9, 4, 5, 12, 13),
                                              bottom[i]);
         pairs[2 + i] = _mm512_permutex2var_epi64(
@@ -162,8 +160,7 @@ INLINE void idct_pairs(int16_t *blocks, size_t block_step, size_t count, const i
         blocks += 2 * block_step;
         first_pass(blocks, count > 3 ? blocks + block_step : blocks, quant, next);
         second_pass(now, pixels, pixel_step, stride_bytes);
-#pragma GCC unroll 4
-        for (int i = 0; i < 4; i++)
+        FL_UNROLLED(i, 4)
             now[i] = next[i];
     }
     second_pass(now, pixels, count == 2 ? pixel_step : 0, stride_bytes);
@@ -223,16 +220,14 @@ static void to_rgb(const uint8_t *const ycc[3], size_t count, uint8_t *const rgb
     uint8_t *out[3] = {rgb[0], rgb[1], rgb[2]};
     for (size_t i = 0; i < count; i += 64) {
         __m512i low[3], high[3];
-#pragma GCC unroll 3
-        for (int c = 0; c < 3; c++) {
+        FL_UNROLLED(c, 3) {
             __m512i bytes = load(in[c] + i), centre = words_of(c ? 128 : 0);
             low[c] = _mm512_sub_epi16(_mm512_unpacklo_epi8(bytes, _mm512_setzero_si512()), centre);
             high[c] = _mm512_sub_epi16(_mm512_unpackhi_epi8(bytes, _mm512_setzero_si512()), centre);
         }
         convert(low[0], low[1], low[2], low);
         convert(high[0], high[1], high[2], high);
-#pragma GCC unroll 3
-        for (int c = 0; c < 3; c++)
+        FL_UNROLLED(c, 3)
             _mm512_storeu_si512(out[c] + i, _mm512_packus_epi16(low[c], high[c]));
     }
 }

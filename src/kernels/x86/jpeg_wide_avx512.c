@@ -4,6 +4,7 @@
  * A lane's numbers are 16 bits wide, so one vector holds them for all lanes. Its window on the
  * stream is four words of 32 bits, in one set of vectors for the even lanes and one for the odd. */
 #include "kernels/jpeg_wide.h"
+#include "kernels/x86/lanes.h"
 
 #include <immintrin.h>
 
@@ -15,6 +16,14 @@ enum {
     LAST_START_BITS = 32 * WINDOW_WORDS - FL_WIDE_SYMBOL_BITS,
     /* The steps between finding a coefficient and storing it, so that no store waits. */
     LAG = 2,
+};
+
+/* Truth tables for three operands. */
+enum {
+    NOT_C = 0x55,
+    NEITHER_A_NOR_B = 0x03,
+    A_OR_B_AND_C = 0xF8,
+    A_PICKS_B_OR_C = 0xCA,
 };
 
 #define ODD_LANES 0xAAAAAAAAu
@@ -47,13 +56,12 @@ INLINE __m512i load_four(const uint8_t *stream, const uint32_t *bytes) {
     four = _mm512_inserti32x4(four, _mm_loadu_si128((const void *)(stream + bytes[16])), 2);
     four = _mm512_inserti32x4(four, _mm_loadu_si128((const void *)(stream + bytes[24])), 3);
     __m128i swap = _mm_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12);
-    return _mm512_shuffle_epi8(_mm512_ternarylogic_epi32(four, four, four, 0x55),
+    return _mm512_shuffle_epi8(_mm512_ternarylogic_epi32(four, four, four, NOT_C),
                                _mm512_broadcast_i32x4(swap));
 }
 
 INLINE void shift_window(window *in, __m512i bits) {
-#pragma GCC unroll 2
-    for (int odd = 0; odd < 2; odd++) {
+    FL_UNROLLED(odd, 2) {
         __m512i *words = in->words[odd], count = odd ? _mm512_srli_epi32(bits, 16) : bits;
         words[0] = _mm512_shldv_epi32(words[0], words[1], count);
         words[1] = _mm512_shldv_epi32(words[1], words[2], count);
@@ -69,8 +77,7 @@ INLINE window open_window(const uint8_t *stream, const __m512i bit[2]) {
     /* Loads are cheaper than the extractions that a compiler would make of them. */
     __asm__("" : "+m"(bytes));
     window in;
-#pragma GCC unroll 2
-    for (int odd = 0; odd < 2; odd++) {
+    FL_UNROLLED(odd, 2) {
         __m512i a = load_four(stream, bytes + odd), b = load_four(stream, bytes + odd + 2);
         __m512i c = load_four(stream, bytes + odd + 4), d = load_four(stream, bytes + odd + 6);
         __m512i ab01 = _mm512_unpacklo_epi32(a, b), ab23 = _mm512_unpackhi_epi32(a, b);
@@ -91,8 +98,7 @@ INLINE window open_window(const uint8_t *stream, const __m512i bit[2]) {
 INLINE uint32_t close_window(const window *in, __m512i bit[2], fl_wide_lanes *lanes) {
     __m256i used[2] = {_mm512_castsi512_si256(in->used), _mm512_extracti64x4_epi64(in->used, 1)};
     uint32_t ended = 0;
-#pragma GCC unroll 2
-    for (int i = 0; i < 2; i++) {
+    FL_UNROLLED(i, 2) {
         bit[i] = _mm512_add_epi32(_mm512_andnot_si512(_mm512_set1_epi32(7), bit[i]),
                                   _mm512_cvtepu16_epi32(used[i]));
         _mm512_store_si512(lanes->bit + 16 * i, bit[i]);
@@ -122,7 +128,7 @@ INLINE __m512i coefficient_of(const window *in, __m512i taken, __m512i size) {
     __m512i last = _mm512_mask_blend_epi16(ODD_LANES, even, _mm512_slli_epi32(odd, 16));
     __m512i above = _mm512_sllv_epi16(words_of(-1), size);
     __m512i inverse = _mm512_andnot_si512(above, last);
-    __m512i magnitude = _mm512_ternarylogic_epi32(above, last, last, 0x03);
+    __m512i magnitude = _mm512_ternarylogic_epi32(above, last, last, NEITHER_A_NOR_B);
     return _mm512_mask_sub_epi16(magnitude, _mm512_cmpgt_epu16_mask(inverse, magnitude),
                                  _mm512_setzero_si512(), inverse);
 }
@@ -132,22 +138,37 @@ INLINE __mmask32 may_step(const window *in, __m512i place, __m512i end_place) {
         _mm512_cmple_epu16_mask(in->used, words_of(LAST_START_BITS)), place, end_place);
 }
 
-/* A lane that may not step gets an empty entry, which leaves it where it is with a zero. */
+/* The high halves of the even lanes' words and of the odd lanes'. */
+INLINE __m512i join_tops(__m512i even, __m512i odd) {
+    return _mm512_mask_blend_epi16(ODD_LANES, _mm512_srli_epi32(even, 16), odd);
+}
+
+/* A lane that may not step gets an empty entry, which leaves it where it is with a zero. Only the
+ * first step of a round looks among the longest codes. */
 INLINE symbols step(const fl_wide_code *code, window *in, __m512i *place, __mmask32 is_live,
-                    __mmask32 is_chroma) {
+                    __mmask32 is_chroma, bool is_first) {
     __mmask32 is_dc = _kand_mask32(is_live, _mm512_testn_epi16_mask(*place, words_of(63)));
-    __m512i top = _mm512_mask_blend_epi16(
-        ODD_LANES, _mm512_srli_epi32(as_float(in->words[0][0]), 16), as_float(in->words[1][0]));
+    __m512i top = join_tops(as_float(in->words[0][0]), as_float(in->words[1][0]));
     __m512i entry = _mm512_maskz_subs_epu16(is_live, _mm512_srli_epi16(top, FL_WIDE_AC_SHIFT - 16),
                                             words_of(FL_WIDE_LEAST_AC));
     entry = _mm512_mask_max_epu16(entry, is_dc, _mm512_srli_epi16(top, FL_WIDE_DC_SHIFT - 16),
                                   words_of(FL_WIDE_LEAST_DC));
-    __m512i marked = look_up(code->bits, entry, is_chroma);
-    __m512i symbol = look_up(code->symbols, entry, is_chroma);
+    __m512i marked = look_up(code->usual.bits, entry, is_chroma);
+    __m512i symbol = look_up(code->usual.symbols, entry, is_chroma);
+    if (is_first) {
+        entry = join_tops(in->words[0][0], in->words[1][0]);
+        __mmask32 is_longest = _mm512_mask_cmplt_epu16_mask(_kandn_mask32(is_dc, is_live), entry,
+                                                            words_of(FL_WIDE_ENTRIES));
+        is_longest = _mm512_mask_testn_epi16_mask(is_longest, marked, marked);
+        marked = _mm512_mask_mov_epi16(marked, is_longest,
+                                       look_up(code->longest.bits, entry, is_chroma));
+        symbol = _mm512_mask_mov_epi16(symbol, is_longest,
+                                       look_up(code->longest.symbols, entry, is_chroma));
+    }
     symbols found = {.taken = _mm512_and_si512(marked, words_of(31)), .is_dc = is_dc};
     /* Shifts ignore the mark, and it serves as a run that is longer than any block. */
     __m512i run = _mm512_ternarylogic_epi32(_mm512_srli_epi16(symbol, 4), marked,
-                                            words_of(FL_WIDE_ENDS_BLOCK), 0xF8);
+                                            words_of(FL_WIDE_ENDS_BLOCK), A_OR_B_AND_C);
     found.target =
         _mm512_min_epu16(_mm512_add_epi16(*place, run), _mm512_or_si512(*place, words_of(63)));
     found.coefficient = coefficient_of(in, marked, _mm512_and_si512(symbol, words_of(15)));
@@ -163,9 +184,22 @@ typedef struct coefficients {
 } coefficients;
 
 INLINE void scatter(const coefficients *from, int16_t *blocks) {
-#pragma GCC unroll 32
-    for (int i = 0; i < FL_WIDE_LANES; i++)
+    FL_UNROLLED(i, FL_WIDE_LANES)
         (blocks + i * FL_WIDE_LANE_PLACES)[from->slots[i]] = from->values[i];
+}
+
+/* This and walk_step() return the lanes that could have moved and did not. */
+INLINE __mmask32 decode_step(const fl_wide_code *code, window *in, __m512i *place,
+                             __m512i end_place, bool is_first, coefficients *out) {
+    __m512i kind = _mm512_permutexvar_epi8(_mm512_srli_epi16(*place, 6), load(code->is_chroma));
+    __mmask32 is_live = may_step(in, *place, end_place);
+    symbols next =
+        step(code, in, place, is_live, _mm512_test_epi16_mask(kind, words_of(1)), is_first);
+    __m512i slot = _mm512_permutexvar_epi8(next.target, load(code->slots));
+    _mm512_store_si512(out->slots,
+                       _mm512_ternarylogic_epi32(words_of(63), slot, next.target, A_PICKS_B_OR_C));
+    _mm512_store_si512(out->values, next.coefficient);
+    return _mm512_mask_testn_epi16_mask(is_live, next.taken, next.taken);
 }
 
 uint32_t fl_wide_decode_avx512(const fl_wide_code *code, const uint8_t *stream,
@@ -176,25 +210,14 @@ uint32_t fl_wide_decode_avx512(const fl_wide_code *code, const uint8_t *stream,
     uint32_t due;
     do {
         window in = open_window(stream, bit);
-        __mmask32 is_live = 0;
-        __m512i taken = in.used;
+        due = decode_step(code, &in, &place, end_place, true, &found[0]);
 #pragma GCC unroll 1
-        for (int i = 0; i < STEPS; i++) {
-            __m512i kind =
-                _mm512_permutexvar_epi8(_mm512_srli_epi16(place, 6), load(code->is_chroma));
-            is_live = may_step(&in, place, end_place);
-            symbols next =
-                step(code, &in, &place, is_live, _mm512_test_epi16_mask(kind, words_of(1)));
-            __m512i slot = _mm512_permutexvar_epi8(next.target, load(code->slots));
-            _mm512_store_si512(found[i].slots,
-                               _mm512_ternarylogic_epi32(words_of(63), slot, next.target, 0xCA));
-            _mm512_store_si512(found[i].values, next.coefficient);
-            taken = next.taken;
+        for (int i = 1; i < STEPS; i++) {
+            decode_step(code, &in, &place, end_place, false, &found[i]);
             if (i >= LAG)
                 scatter(&found[i - LAG], blocks);
         }
-        due = close_window(&in, bit, lanes) | _mm512_mask_testn_epi16_mask(is_live, taken, taken) |
-              _mm512_cmpge_epu16_mask(place, end_place);
+        due |= close_window(&in, bit, lanes) | _mm512_cmpge_epu16_mask(place, end_place);
         due &= lanes->busy;
 #pragma GCC unroll 1
         for (int i = STEPS - LAG; i < STEPS; i++)
@@ -204,48 +227,53 @@ uint32_t fl_wide_decode_avx512(const fl_wide_code *code, const uint8_t *stream,
     return due;
 }
 
+typedef struct walkers {
+    __m512i place, dc[3];
+    __m512i cb_place, cr_place, end_place;
+} walkers;
+
+INLINE __mmask32 walk_step(const fl_wide_code *code, window *in, walkers *at, bool is_first) {
+    __mmask32 is_chroma = _mm512_cmpge_epu16_mask(at->place, at->cb_place);
+    __mmask32 is_cb = _mm512_cmpeq_epu16_mask(at->place, at->cb_place);
+    __mmask32 is_cr = _mm512_cmpeq_epu16_mask(at->place, at->cr_place);
+    __mmask32 is_live = may_step(in, at->place, at->end_place);
+    symbols next = step(code, in, &at->place, is_live, is_chroma, is_first);
+    __mmask32 adds[3] = {_kandn_mask32(is_chroma, next.is_dc), is_cb, is_cr};
+    FL_UNROLLED(c, 3)
+        at->dc[c] = _mm512_mask_add_epi16(at->dc[c], adds[c], at->dc[c], next.coefficient);
+    return _mm512_mask_testn_epi16_mask(is_live, next.taken, next.taken);
+}
+
 uint32_t fl_wide_walk_avx512(const fl_wide_code *code, const uint8_t *stream, fl_wide_lanes *lanes,
                              uint32_t *rounds) {
-    __m512i bit[2] = {load(lanes->bit), load(lanes->bit + 16)}, place = load(lanes->place);
-    __m512i dc[3] = {load(lanes->dc[0]), load(lanes->dc[1]), load(lanes->dc[2])};
-    __m512i cb_place = words_of(code->luma_places), cr_place = words_of(code->luma_places + 64);
+    __m512i bit[2] = {load(lanes->bit), load(lanes->bit + 16)};
     __mmask32 busy = lanes->busy;
-    __m512i end_place = _mm512_maskz_mov_epi16(busy, words_of(code->mcu_places));
+    walkers at = {.place = load(lanes->place),
+                  .dc = {load(lanes->dc[0]), load(lanes->dc[1]), load(lanes->dc[2])},
+                  .cb_place = words_of(code->luma_places),
+                  .cr_place = words_of(code->luma_places + 64),
+                  .end_place = _mm512_maskz_mov_epi16(busy, words_of(code->mcu_places))};
     uint32_t due;
     window in = open_window(stream, bit);
     do {
-        __mmask32 is_live = 0;
-        __m512i taken = in.used;
+        due = walk_step(code, &in, &at, true);
 #pragma GCC unroll 1
-        for (int i = 0; i < STEPS; i++) {
-            __mmask32 is_chroma = _mm512_cmpge_epu16_mask(place, cb_place);
-            __mmask32 is_cb = _mm512_cmpeq_epu16_mask(place, cb_place);
-            __mmask32 is_cr = _mm512_cmpeq_epu16_mask(place, cr_place);
-            is_live = may_step(&in, place, end_place);
-            symbols next = step(code, &in, &place, is_live, is_chroma);
-            dc[0] = _mm512_mask_add_epi16(dc[0], _kandn_mask32(is_chroma, next.is_dc), dc[0],
-                                          next.coefficient);
-            dc[1] = _mm512_mask_add_epi16(dc[1], is_cb, dc[1], next.coefficient);
-            dc[2] = _mm512_mask_add_epi16(dc[2], is_cr, dc[2], next.coefficient);
-            taken = next.taken;
-        }
-        due =
-            (close_window(&in, bit, lanes) | _mm512_mask_testn_epi16_mask(is_live, taken, taken)) &
-            busy;
+        for (int i = 1; i < STEPS; i++)
+            walk_step(code, &in, &at, false);
+        due = (due | close_window(&in, bit, lanes)) & busy;
         /* The loads are under way while the loop below mispredicts its end. */
         in = open_window(stream, bit);
-        __mmask32 ended = _mm512_mask_cmpeq_epu16_mask(busy, place, end_place);
-        place = _mm512_maskz_mov_epi16(~ended, place);
-#pragma GCC unroll 3
-        for (int c = 0; c < 3; c++) {
-            _mm512_store_si512(lanes->dc[c], dc[c]);
-            dc[c] = _mm512_maskz_mov_epi16(~ended, dc[c]);
+        __mmask32 ended = _mm512_mask_cmpeq_epu16_mask(busy, at.place, at.end_place);
+        at.place = _mm512_maskz_mov_epi16(~ended, at.place);
+        FL_UNROLLED(c, 3) {
+            _mm512_store_si512(lanes->dc[c], at.dc[c]);
+            at.dc[c] = _mm512_maskz_mov_epi16(~ended, at.dc[c]);
         }
         for (uint32_t left = ended; left; left &= left - 1)
             fl_wide_put_mcu(lanes, __builtin_ctz(left));
     } while (--*rounds && !due);
-    _mm512_store_si512(lanes->place, place);
-    for (int c = 0; c < 3; c++)
-        _mm512_store_si512(lanes->dc[c], dc[c]);
+    _mm512_store_si512(lanes->place, at.place);
+    FL_UNROLLED(c, 3)
+        _mm512_store_si512(lanes->dc[c], at.dc[c]);
     return due;
 }

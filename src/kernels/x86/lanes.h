@@ -1,8 +1,11 @@
-/* Work within the two 128-bit lanes of AVX2 vectors. */
+/* What the x86 kernels share, such as work within the two 128-bit lanes of AVX2 vectors. */
 #ifndef FL_KERNELS_X86_LANES_H
 #define FL_KERNELS_X86_LANES_H
 
 #include <immintrin.h>
+
+/* A loop that must be unrolled, so that the vectors which it indexes stay in registers. */
+#define FL_UNROLLED(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
 
 /* Each lane holds a 4 x 4 matrix of 32-bit elements. */
 static inline void fl_transpose_lanes(__m256i v[4]) {

@@ -3,6 +3,7 @@
  * Across, a weight is split into three signed bytes, its digits. One instruction then multiplies
  * four taps of each output by one digit and adds them up, so four taps take three. */
 #include "kernels/rows.h"
+#include "kernels/x86/lanes.h"
 
 #include <immintrin.h>
 #include <stdlib.h>
@@ -127,8 +128,6 @@ FL_SPECIALISED __m512i pick_taps(int32_t loads, const __m512i *pixels, __m512i p
     return places;
 }
 
-#define UNROLLED _Pragma("GCC unroll 8")
-
 /* With the intrinsic, gcc 12 copies each sum to another register and back. */
 static inline void add_digits(__m512i *sum, __m512i taps, __m512i digits) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(*sum) : "v"(taps), "v"(digits));
@@ -139,21 +138,24 @@ FL_SPECIALISED void sum_taps(int32_t plane_count, int32_t loads, int32_t quads,
                              const uint8_t *const *planes, const int32_t *origins,
                              const __m512i *items, __m512i *sums) {
     __m512i pixels[3][MOST_LOADS], parts[3][DIGITS], places = *items++;
-    UNROLLED for (int32_t p = 0; p < plane_count; p++) {
-        UNROLLED for (int32_t i = 0; i < loads; i++) pixels[p][i] = load(planes[p] + origins[i]);
+    FL_UNROLLED(p, plane_count) {
+        FL_UNROLLED(i, loads)
+            pixels[p][i] = load(planes[p] + origins[i]);
         parts[p][0] = parts[p][1] = _mm512_setzero_si512();
         parts[p][2] = _mm512_set1_epi32(1 << (FL_WEIGHT_BITS - 1 - 16));
     }
     for (int32_t q = 0; q + 1 < quads; q++, items += DIGITS) {
-        UNROLLED for (int32_t p = 0; p < plane_count; p++) {
+        FL_UNROLLED(p, plane_count) {
             __m512i taps = pick_taps(loads, pixels[p], places);
-            UNROLLED for (int32_t d = 0; d < DIGITS; d++) add_digits(&parts[p][d], taps, items[d]);
+            FL_UNROLLED(d, DIGITS)
+                add_digits(&parts[p][d], taps, items[d]);
         }
         places = _mm512_add_epi8(places, _mm512_set1_epi8(QUAD));
     }
-    UNROLLED for (int32_t p = 0; p < plane_count; p++) {
+    FL_UNROLLED(p, plane_count) {
         __m512i taps = pick_taps(loads, pixels[p], places), sum = _mm512_setzero_si512();
-        UNROLLED for (int32_t d = DIGITS - 1; d >= 0; d--) {
+        FL_UNROLLED(i, DIGITS) {
+            int d = DIGITS - 1 - i;
             sum = d == DIGITS - 1 ? parts[p][d]
                                   : _mm512_add_epi32(_mm512_slli_epi32(sum, 8), parts[p][d]);
             add_digits(&sum, taps, items[d]);
@@ -186,7 +188,7 @@ FL_SPECIALISED void resize_with(int32_t plane_count, int32_t loads, int32_t quad
          out += OUTPUTS) {
         __m512i sums[3];
         sum_taps(plane_count, loads, quads, planes, origins, items, sums);
-        UNROLLED for (int32_t p = 0; p < plane_count; p++) {
+        FL_UNROLLED(p, plane_count) {
             __m512i levels = _mm512_srai_epi32(sums[p], FL_WEIGHT_BITS);
             _mm512_storeu_si512(out + (size_t)p * plane_step, clamps ? clamp(levels) : levels);
         }

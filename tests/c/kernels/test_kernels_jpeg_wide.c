@@ -28,24 +28,28 @@ static uint32_t below(fl_rng *rng, uint32_t bound) {
     return (uint32_t)fl_rng_below(rng, bound);
 }
 
+static void fill_table(fl_wide_table *table, uint32_t most_bits, fl_rng *rng) {
+    uint32_t first_dc = fl_wide_entry(UINT32_MAX, true);
+    for (uint32_t i = 0; i < 2 * FL_WIDE_ENTRIES; i++) {
+        uint32_t entry = i / 2, bits = below(rng, 4) ? 1 + below(rng, most_bits) : most_bits;
+        if (entry == 0 || entry == first_dc || below(rng, entry < 24 ? 2 : 100) == 0)
+            continue;
+        uint32_t run = entry < first_dc ? below(rng, 1u << below(rng, 5)) : 0;
+        bool ends = entry < first_dc && below(rng, 10) == 0;
+        table->bits[i % 2][entry] = (uint8_t)(bits + (ends ? FL_WIDE_ENDS_BLOCK : 0));
+        table->symbols[i % 2][entry] =
+            (uint8_t)(16 * run + (ends ? 0 : below(rng, FL_MIN(bits, 16))));
+    }
+}
+
 /* Not a Huffman code, but within every rule that the lanes rely on. */
 static fl_wide_code make_code(fl_rng *rng) {
     static const uint32_t shapes[][2] = {{1, 1}, {1, 3}, {2, 4}, {4, 6}};
     const uint32_t *shape = shapes[below(rng, FL_COUNT(shapes))];
     fl_wide_code code = {.luma_places = (uint16_t)(64 * shape[0]),
                          .mcu_places = (uint16_t)(64 * shape[1])};
-    uint32_t most_bits = below(rng, 2) ? FL_WIDE_SYMBOL_BITS : 7,
-             first_dc = fl_wide_entry(UINT32_MAX, true);
-    for (uint32_t i = 0; i < 2 * FL_WIDE_ENTRIES; i++) {
-        uint32_t entry = i / 2, bits = below(rng, 4) ? 1 + below(rng, most_bits) : most_bits;
-        if (entry == 0 || entry == first_dc || below(rng, 100) == 0)
-            continue;
-        uint32_t run = entry < first_dc ? below(rng, 1u << below(rng, 5)) : 0;
-        bool ends = entry < first_dc && below(rng, 10) == 0;
-        code.bits[i % 2][entry] = (uint8_t)(bits + (ends ? FL_WIDE_ENDS_BLOCK : 0));
-        code.symbols[i % 2][entry] =
-            (uint8_t)(16 * run + (ends ? 0 : below(rng, FL_MIN(bits, 16))));
-    }
+    fill_table(&code.usual, below(rng, 2) ? FL_WIDE_SYMBOL_BITS : 7, rng);
+    fill_table(&code.longest, 31, rng);
     for (uint32_t i = 0; i < 64; i++) {
         code.slots[i] = (uint8_t)fl_permute(rng->key, 64, i);
         code.is_chroma[i] = i % shape[1] >= shape[0] ? 0xFF : 0;
