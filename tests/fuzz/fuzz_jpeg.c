@@ -35,6 +35,7 @@ static fl_bytes craft(trial *run, const uint8_t *data, size_t size_bytes) {
     jpeg_recipe recipe = {.width = 1 + (int32_t)below(run, 100)};
     recipe.height = 1 + (int32_t)below(run, 100);
     recipe.sampling = below(run, SAMPLINGS);
+    recipe.tables = below(run, 2) ? TABLES_OPTIMISED : TABLES_ODD;
     recipe.restart_mcus = below(run, 2) ? below(run, 20) : 0;
     fl_bytes file = jpeg_make_crafted(recipe, &run->rng, &run->arena);
     for (size_t i = seed_bytes; i + 3 <= size_bytes && i < 24; i += 3)
@@ -53,6 +54,11 @@ static jpeg_comparison random_crop(trial *run) {
         .rect = jpeg_random_rect(run->reference.width, run->reference.height, &run->rng)};
 }
 
+static const fl_jpeg_kernels *random_kernels(trial *run) {
+    fl_isa isa = (fl_isa)below(run, FL_ISA_NEON + 1);
+    return fl_jpeg_kernels_for(fl_isa_is_supported(isa) ? isa : fl_isa_active());
+}
+
 static const fl_jpeg_entry *survey(trial *run, const fl_jpeg_kernels *kernels) {
     fl_jpeg_stream stream;
     if (!fl_jpeg_read_stream(&stream, run->jpeg.frame, UINT32_MAX, kernels, &run->arena))
@@ -62,8 +68,7 @@ static const fl_jpeg_entry *survey(trial *run, const fl_jpeg_kernels *kernels) {
 
 static bool visit_later(trial *run, const fl_jpeg_frame *frame, fl_bytes record,
                         jpeg_comparison *seen) {
-    const fl_jpeg_kernels *kernels =
-        fl_jpeg_kernels_for(below(run, 2) ? fl_isa_active() : FL_ISA_SCALAR);
+    const fl_jpeg_kernels *kernels = random_kernels(run);
     fl_jpeg_cut cut = {seen->rect, seen->reference->shrink};
     fl_jpeg_entries entries;
     fl_jpeg_stream stream;
@@ -110,7 +115,11 @@ static void try_file(trial *run, fl_bytes file) {
     run->huffman = fl_jpeg_huffman_create(frame, &run->arena);
     REQUIRE(run->huffman);
     const fl_jpeg_entry *every_mcu = survey(run, &fl_jpeg_scalar_kernels);
-    REQUIRE(!survey(run, fl_jpeg_kernels_for(fl_isa_active())) == !every_mcu);
+    const fl_jpeg_entry *again = survey(run, random_kernels(run));
+    REQUIRE(!again == !every_mcu);
+    for (uint32_t mcu = 0; again && mcu < frame->mcu_count; mcu++)
+        REQUIRE(again[mcu].bit == every_mcu[mcu].bit &&
+                memcmp(again[mcu].dc, every_mcu[mcu].dc, sizeof again->dc) == 0);
     if (!every_mcu || (int64_t)frame->width * frame->height > MOST_PIXELS)
         return;
 

@@ -25,8 +25,10 @@ static fl_bytes exact_copy(const void *data, size_t size_bytes, fl_arena *arena)
     return (fl_bytes){memcpy(take(arena, size_bytes), data, size_bytes), size_bytes};
 }
 
-/* Gives the symbols a random order and random lengths, which leave the code of all ones free. */
-static void make_odd_code(uint8_t counts[16], uint8_t *symbols, uint32_t count, fl_rng *rng) {
+/* Gives the symbols a random order and random lengths, which leave the code of all ones free. A
+ * tapered code has only a few of each length, as a photo's has. */
+static void make_odd_code(uint8_t counts[16], uint8_t *symbols, uint32_t count, bool is_tapered,
+                          fl_rng *rng) {
     for (uint32_t i = count; i > 1; i--) {
         uint32_t other = below(rng, i);
         uint8_t moved = symbols[other];
@@ -36,8 +38,10 @@ static void make_odd_code(uint8_t counts[16], uint8_t *symbols, uint32_t count, 
     memset(counts, 0, 16);
     uint32_t space = 0xFFFF, shortest = 1 + below(rng, 9), spread = 1 + below(rng, 17 - shortest);
     for (uint32_t i = 0; i < count; i++) {
-        uint32_t bits = shortest + below(rng, spread);
-        while ((0x10000u >> bits) + (count - 1 - i) > space)
+        uint32_t bits = is_tapered ? 1 : shortest + below(rng, spread);
+        uint32_t share = is_tapered ? 2 + below(rng, 4) : 0;
+        while ((0x10000u >> bits) + (count - 1 - i) > space ||
+               (bits < 16 && share * (0x10000u >> bits) > space))
             bits++;
         space -= 0x10000u >> bits;
         counts[bits - 1]++;
@@ -50,7 +54,7 @@ static JHUFF_TBL *make_odd_table(j_compress_ptr encoder, const JHUFF_TBL *standa
     uint32_t count = 0;
     for (int bits = 1; bits <= 16; bits++)
         count += table->bits[bits];
-    make_odd_code(table->bits + 1, table->huffval, count, rng);
+    make_odd_code(table->bits + 1, table->huffval, count, false, rng);
     return table;
 }
 
@@ -94,7 +98,8 @@ static void say_nothing(j_common_ptr encoder, int level) {
     (void)level;
 }
 
-fl_bytes jpeg_make_photo(jpeg_recipe recipe, fl_rng *rng, fl_arena *arena) {
+fl_bytes jpeg_make_barred_photo(jpeg_recipe recipe, uint32_t bar_rows, fl_rng *rng,
+                                fl_arena *arena) {
     struct jpeg_compress_struct encoder;
     struct jpeg_error_mgr errors;
     encoder.err = jpeg_std_error(&errors);
@@ -121,7 +126,10 @@ fl_bytes jpeg_make_photo(jpeg_recipe recipe, fl_rng *rng, fl_arena *arena) {
     uint8_t *row = take(arena, (size_t)recipe.width * 3);
     uint64_t seed = fl_rng_next(rng);
     for (uint32_t y = 0; y < (uint32_t)recipe.height; y++) {
-        paint_row(row, recipe, channels, y, seed);
+        if (bar_rows && y / bar_rows % 2 == 0)
+            memset(row, 255, (size_t)recipe.width * 3);
+        else
+            paint_row(row, recipe, channels, y, seed);
         jpeg_write_scanlines(&encoder, &row, 1);
     }
     jpeg_finish_compress(&encoder);
@@ -129,6 +137,10 @@ fl_bytes jpeg_make_photo(jpeg_recipe recipe, fl_rng *rng, fl_arena *arena) {
     fl_bytes file = exact_copy(bytes, size_bytes, arena);
     free(bytes);
     return file;
+}
+
+fl_bytes jpeg_make_photo(jpeg_recipe recipe, fl_rng *rng, fl_arena *arena) {
+    return jpeg_make_barred_photo(recipe, 0, rng, arena);
 }
 
 typedef struct writer {
@@ -169,7 +181,8 @@ static void put_marker(writer *out, uint8_t marker, fl_rng *rng) {
     PUT(out, 0xFF, marker);
 }
 
-static crafted_code put_code(writer *out, int id, bool is_ac, uint32_t most_size, fl_rng *rng) {
+static crafted_code put_code(writer *out, int id, bool is_ac, uint32_t most_size, bool is_tapered,
+                             fl_rng *rng) {
     crafted_code code = {.count = 1 + below(rng, is_ac ? 64 : 16)};
     uint32_t most_run = is_ac ? below(rng, 16) : 0;
     for (uint32_t i = 0; i < code.count; i++) {
@@ -177,7 +190,7 @@ static crafted_code put_code(writer *out, int id, bool is_ac, uint32_t most_size
         code.symbols[i] = (uint8_t)(run << 4 | below(rng, most_size + 1));
     }
     uint8_t counts[16];
-    make_odd_code(counts, code.symbols, code.count, rng);
+    make_odd_code(counts, code.symbols, code.count, is_tapered, rng);
     for (uint32_t bits = 1, i = 0, word = 0; bits <= 16; bits++, word *= 2) {
         for (uint32_t n = 0; n < counts[bits - 1]; n++, i++) {
             code.lengths[i] = (uint8_t)bits;
@@ -222,22 +235,24 @@ fl_bytes jpeg_make_crafted(jpeg_recipe recipe, fl_rng *rng, fl_arena *arena) {
         (uint8_t)components);
     for (int c = 0; c < components; c++)
         PUT(&out, (uint8_t)(7 * c), c ? 0x11 : (uint8_t)(across << 4 | down), 0);
+    bool is_usual = recipe.tables == TABLES_OPTIMISED;
+    int ids[3] = {0, 1, is_usual ? 1 : 2};
     crafted_code dc[3], ac[3];
-    for (int c = 0; c < components; c++) {
-        dc[c] = put_code(&out, c, false, most_size, rng);
-        ac[c] = put_code(&out, c, true, most_size, rng);
+    for (int id = 0; id <= ids[components - 1]; id++) {
+        dc[id] = put_code(&out, id, false, most_size, is_usual, rng);
+        ac[id] = put_code(&out, id, true, most_size, is_usual, rng);
     }
     PUT(&out, 0xFF, 0xDD, 0, 4, (uint8_t)(recipe.restart_mcus >> 8), (uint8_t)recipe.restart_mcus);
     PUT(&out, 0xFF, 0xDA, 0, (uint8_t)(6 + 2 * components), (uint8_t)components);
     for (int c = 0; c < components; c++)
-        PUT(&out, (uint8_t)(7 * c), (uint8_t)(c << 4 | c));
+        PUT(&out, (uint8_t)(7 * c), (uint8_t)(ids[c] << 4 | ids[c]));
     PUT(&out, 0, 63, 0);
     for (unsigned mcu = 0; mcu < (unsigned)mcus; mcu++) {
         if (recipe.restart_mcus && mcu && mcu % recipe.restart_mcus == 0)
             put_marker(&out, (uint8_t)(0xD0 + (mcu / recipe.restart_mcus - 1) % 8), rng);
         for (int c = 0; c < components; c++) {
             for (int block = 0; block < (c ? 1 : across * down); block++)
-                put_block(&out, &dc[c], &ac[c], rng);
+                put_block(&out, &dc[ids[c]], &ac[ids[c]], rng);
         }
     }
     put_marker(&out, 0xD9, rng);

@@ -33,8 +33,12 @@ typedef struct jpeg_recipe {
 
 /* Patches of flat colour, ramps and noise, compressed by libjpeg-turbo. */
 fl_bytes jpeg_make_photo(jpeg_recipe recipe, fl_rng *rng, fl_arena *arena);
+/* The same with white bars, each of `bar_rows` and as far apart, from the top on. */
+fl_bytes jpeg_make_barred_photo(jpeg_recipe recipe, uint32_t bar_rows, fl_rng *rng,
+                                fl_arena *arena);
 /* A valid file that no encoder would write: random symbols in random tables, with runs past the end
- * of a block and values that overflow the IDCT. It ignores the tables and the quality. */
+ * of a block and values that overflow the IDCT. It ignores the quality. With TABLES_OPTIMISED its
+ * tables have the shape of a photo's, though any symbol may be common. */
 fl_bytes jpeg_make_crafted(jpeg_recipe recipe, fl_rng *rng, fl_arena *arena);
 
 /* The whole image from libjpeg-turbo, with the accurate IDCT and fancy upsampling. */
