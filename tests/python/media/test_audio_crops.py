@@ -16,7 +16,6 @@ from waveforms import assert_close
 import feedline as fl
 from feedline import ops
 
-OPUS_BOUND = 1e-3
 RESAMPLED_BOUND = 2e-6
 
 
@@ -41,7 +40,7 @@ def test_a_segment_is_that_slice_of_the_whole(tmp_path, name):
     spans = spans_of(whole["audio"].shape[1])
     crops = audio_of(segments(path, np.divide(spans, whole["sample_rate"])), threads=2)
     for crop, (first, end) in zip(crops, spans, strict=True):
-        assert_close(crop, whole["audio"][:, first:end], OPUS_BOUND if "opus" in name else 0)
+        assert_close(crop, whole["audio"][:, first:end], 0)
 
 
 @pytest.mark.parametrize("name", ["cbr.mp3", "thin.mp3", "vbr.mp3", "mono.flac", "stereo.ogg"])

@@ -26,7 +26,9 @@ def sound(seconds, rate=16000, channels=1, seed=0):
 
 def by_soundfile(samples, rate, kind, subtype=None, **options):
     file = io.BytesIO()
-    soundfile.write(file, samples.T, rate, subtype, format=kind, **options)
+    with soundfile.SoundFile(file, "w", rate, len(samples), subtype, format=kind, **options) as out:
+        for first in range(0, samples.shape[1], 1 << 16):  # libvorbis puts a write on the stack
+            out.write(samples[:, first : first + (1 << 16)].T)
     return file.getvalue()
 
 
@@ -89,6 +91,7 @@ FILES = {
     "mono.ogg": (by_soundfile, 4, 16000, 1, "OGG", "VORBIS"),
     "music.opus": (by_ffmpeg, 5, 48000, 2, "ogg", "libopus", {"b": 128000, "compression_level": 0}),
     "speech.opus": (by_ffmpeg, 5, 16000, 1, "ogg", "libopus", {"b": 16000, "application": "voip"}),
+    "surround.opus": (by_ffmpeg, 1, 48000, 6, "ogg", "libopus", {"compression_level": 0}),
     "a.aac": (by_ffmpeg, 10, 16000, 1, "adts", "aac", {"b": 64000, "aac_coder": "fast"}),
     "a.m4a": (by_ffmpeg, 7, 44100, 1, "ipod", "aac", {"b": 80000, "aac_coder": "fast"}),
     "alac.m4a": (by_ffmpeg, 2, 16000, 2, "ipod", "alac"),

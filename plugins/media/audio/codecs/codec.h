@@ -38,15 +38,14 @@ struct audio_decoder {
      * them. A packet with others is an error. */
     int32_t rate, channels;
     int32_t delay_frames; /* that the codec's header says to drop at the start */
+    /* For Opus: how much a fresh decoder must see to forget its start, by the packets counted. */
+    int32_t warm_up_frames;
 };
 
 extern const audio_codec audio_mp3_codec, audio_vorbis_codec, audio_opus_codec, audio_ffmpeg_codec;
 
 /* As `codec` of a setup: runs of whole MP3 packets, with their headers and any tags between. */
 #define AUDIO_CODEC_MP3_RUNS (-1)
-
-/* Opus never quite forgets. After this long, a fresh decoder is within the bound in the manual. */
-#define AUDIO_OPUS_WARM_UP_MS 800
 
 /* Makes a decoder that has seen no packet. */
 fl_status audio_start_decoder(audio_decoder *out, fl_plugin_call *call,

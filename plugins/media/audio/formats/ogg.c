@@ -24,11 +24,6 @@ static int64_t in_link(const ogg_link *link, int64_t position) {
     return position - link->position + link->skip_frames;
 }
 
-static int64_t warm_up_frames(const ogg *file, const ogg_link *link) {
-    bool is_opus = link->setup.codec == AV_CODEC_ID_OPUS;
-    return is_opus ? (int64_t)file->index->rate * AUDIO_OPUS_WARM_UP_MS / 1000 : 0;
-}
-
 /* The link's last point at or before a position of its own, or else its first. */
 static const ogg_point *point_at(const ogg *file, const ogg_link *link, int64_t position) {
     const ogg_point *low = file->points + link->first_point, *high = low + link->point_count;
@@ -40,7 +35,7 @@ static const ogg_point *point_at(const ogg *file, const ogg_link *link, int64_t 
 }
 
 static const ogg_point *start_for(const ogg *file, const ogg_link *link, int64_t position) {
-    return point_at(file, link, in_link(link, position) - warm_up_frames(file, link));
+    return point_at(file, link, in_link(link, position) - link->warm_up_frames);
 }
 
 static fl_status fetch(audio_recording *recording, audio_span span) {
@@ -108,7 +103,7 @@ static fl_status decode_link(audio_recording *recording, const ogg_link *link, a
         ogg_stream_reset_serialno(&pages.stream, (int)link->serial);
         status = decode_packets(&pages, &decoder, point->other_packets,
                                 point->position - in_link(link, 0),
-                                sink->next - warm_up_frames(file, link), sink);
+                                sink->next - link->warm_up_frames, sink);
     } else {
         status = audio_fail_memory(call);
     }

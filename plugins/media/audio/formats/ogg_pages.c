@@ -96,6 +96,7 @@ static fl_status end_link(indexer *self) {
         return audio_fail_shape_change(self->call);
     self->index.rate = now->decoder.rate;
     self->index.channels = now->decoder.channels;
+    now->link.warm_up_frames = now->decoder.warm_up_frames;
     now->link.position = self->position;
     self->position += now->link.frames;
     return audio_append(self->call, &self->links, &now->link, sizeof now->link);

@@ -34,6 +34,7 @@ typedef struct ogg_link {
     int64_t serial;
     int64_t position, frames; /* in the recording */
     int64_t skip_frames;      /* that it decodes to before those */
+    int64_t warm_up_frames;
     uint64_t extra_offset, first_point, point_count, end_offset;
 } ogg_link;
 

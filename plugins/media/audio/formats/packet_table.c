@@ -66,11 +66,8 @@ void table_set_decoder(table_builder *builder, const audio_decoder *decoder,
     case AV_CODEC_ID_VORBIS:
         table->warm_up_frames = 1152;
         break;
-    case AV_CODEC_ID_OPUS:
-        table->warm_up_frames = (int64_t)decoder->rate * AUDIO_OPUS_WARM_UP_MS / 1000;
-        break;
     default:
-        break;
+        table->warm_up_frames = decoder->warm_up_frames;
     }
 }
 
