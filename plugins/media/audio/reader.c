@@ -64,7 +64,8 @@ fl_status audio_reader_decode(audio_reader *reader, bool mixes, audio_rows out) 
     audio_rows in;
     TRY(scratch_rows(recording->file.call, channels, reader->fetched, &in));
     TRY(decode_rows(recording, mixes, in));
-    return audio_resample(recording->file.call, reader->rates, channels, in, out);
+    return audio_resample(recording->file.call, recording->objects, reader->rates, channels, in,
+                          out);
 }
 
 fl_status audio_read_excerpt(fl_plugin_call *call, const char *field, int64_t rate, int64_t count,

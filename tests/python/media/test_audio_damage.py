@@ -104,10 +104,11 @@ def test_random_damage_has_one_verdict(tmp_path, name):
         (encoded(noise(64, 64)), "format"),
         ("a text".encode("utf-16") * 999, "not audio|format"),
         (by_soundfile(np.zeros((1, 0)), 8000, "WAV"), "no samples"),
+        (by_soundfile(np.zeros((1, 0)), 8000, "WAV") + b"LIST\4\0\0\0INFO", "no samples"),
         (by_soundfile(np.zeros((1, 0)), 8000, "OGG"), "no samples"),
         (b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\npcm16.wav\n#EXT-X-ENDLIST\n", "format"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_no_audio(tmp_path, data, message):
     refused(save(tmp_path, "a.wav", data), message)

@@ -119,6 +119,7 @@ def mp3_in_wav(mp3):
 ID3V1 = b"TAG" + b"x" * 125
 VARIANTS = {
     "WAV with sizes of 0": ("pcm16.wav", lambda x: with_sizes(x, 0, 0)),
+    "WAV with only the outer size": ("pcm16.wav", lambda x: with_sizes(x, len(x) - 8, 0)),
     "WAV of a killed recorder": ("pcm16.wav", lambda x: with_sizes(x, 36, 0)),
     "WAV from ffmpeg's pipe": ("pcm16.wav", lambda x: with_sizes(x, 2**32 - 1, 2**32 - 1)),
     "WAV from sox's pipe": ("pcm16.wav", lambda x: with_sizes(x, 0x7FFFF024, 0x7FFFF000)),
@@ -162,6 +163,16 @@ def test_a_variant_gives_the_clean_files_samples_whatever_its_suffix(tmp_path, v
     clean = decoded(save(tmp_path, name))
     path = save(tmp_path, "wrong.m4a", change(content(name)))
     assert_decodes_to(path, clean["audio"], clean["sample_rate"])
+
+
+def test_a_wav_whose_size_has_wrapped_around(tmp_path):
+    wav = by_soundfile(sound(1), 16000, "WAV", "PCM_16")
+    with open(tmp_path / "long.wav", "wb") as file:
+        file.write(wav[:44])
+        file.seek(44 + 2**32)  # a hole, which takes no room
+        file.write(wav[44:])
+    crop = decoded(tmp_path / "long.wav", start=2**31 / 16000)["audio"]
+    assert_close(crop, soundfile_samples(io.BytesIO(wav))[0], 0)
 
 
 @pytest.mark.parametrize("kind", ["wav", "w64", "au", "aiff", "flac", "matroska"])

@@ -99,6 +99,7 @@ FILES = {
     "fragments.mp4": (by_ffmpeg, 2, 16000, 1, "mp4", "aac", {"muxer": {"frag_duration": "500000"}}),
     "pcm.mov": (by_ffmpeg, 2, 16000, 2, "mov", "pcm_s16le", {"video": True}),
     "opus.webm": (by_ffmpeg, 3, 48000, 1, "webm", "libopus", {"compression_level": 0}),
+    "surround_opus.webm": (by_ffmpeg, 1, 48000, 6, "webm", "libopus", {"compression_level": 0}),
     "vorbis.webm": (by_ffmpeg, 2, 44100, 2, "webm", "vorbis"),
     "ac3.mkv": (by_ffmpeg, 5, 32000, 2, "matroska", "ac3", {"video": True}),
     "mp3.avi": (by_ffmpeg, 4, 22050, 1, "avi", "libmp3lame", {"video": True}),

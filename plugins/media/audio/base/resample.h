@@ -2,6 +2,7 @@
 #ifndef MEDIA_AUDIO_BASE_RESAMPLE_H
 #define MEDIA_AUDIO_BASE_RESAMPLE_H
 
+#include "audio/base/thread_objects.h"
 #include "common/api.h"
 
 /* The most by which two rates may differ, as a factor. */
@@ -27,7 +28,7 @@ int64_t audio_resampled_frames(audio_rates rates, int64_t frames);
 /* The span of a recording of `frames` frames on which `wanted`, at the new rate, depends. */
 audio_span audio_resampling_input(audio_rates rates, int64_t frames, audio_span wanted);
 /* Fills `out` from `in`, whose span audio_resampling_input() gave. */
-fl_status audio_resample(fl_plugin_call *call, audio_rates rates, int32_t channels, audio_rows in,
-                         audio_rows out);
+fl_status audio_resample(fl_plugin_call *call, audio_thread_objects *objects, audio_rates rates,
+                         int32_t channels, audio_rows in, audio_rows out);
 
 #endif

@@ -16,10 +16,14 @@ static bool take(audio_sink *sink, int64_t position, int64_t frames, part *out) 
     return true;
 }
 
+static size_t row_of(const audio_sink *sink, size_t channel) {
+    return sink->mixes ? 0 : sink->rows ? sink->rows[channel] : channel;
+}
+
 /* Stores one channel, whose sample i is VALUE. A mix is the sum in order, over the count. */
 #define PUT_CHANNEL(sink, taken, channel, VALUE)                                                   \
     do {                                                                                           \
-        float *restrict to = (taken).out + ((sink)->mixes ? 0 : (channel) * (sink)->stride);       \
+        float *restrict to = (taken).out + row_of(sink, channel) * (sink)->stride;                 \
         float divisor = (float)(sink)->channels;                                                   \
         if (!(sink)->mixes || !(channel))                                                          \
             for (size_t i = 0; i < (taken).count; i++)                                             \

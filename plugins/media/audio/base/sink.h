@@ -14,7 +14,8 @@ typedef struct audio_sink {
     size_t stride; /* from one channel of `out` to the next, in samples */
     int32_t channels;
     bool mixes;
-    int64_t first; /* the position of out[0] */
+    const uint8_t *rows; /* in which each channel goes, or NULL for its own */
+    int64_t first;       /* the position of out[0] */
     /* It takes frames in order, from `next` up to `end`, and drops all others. So the window is
      * whole, with no gap, exactly when `next` has reached `end`. */
     int64_t next, end;

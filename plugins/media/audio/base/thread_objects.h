@@ -1,4 +1,4 @@
-/* The libraries' decoders, which a thread keeps because they are slow to make. */
+/* The libraries' objects, which a thread keeps from one sample to the next. */
 #ifndef MEDIA_AUDIO_BASE_THREAD_OBJECTS_H
 #define MEDIA_AUDIO_BASE_THREAD_OBJECTS_H
 
@@ -10,6 +10,7 @@ typedef enum audio_slot {
     AUDIO_SLOT_VORBIS,
     AUDIO_SLOT_OPUS,
     AUDIO_SLOT_FFMPEG,
+    AUDIO_SLOT_SOXR,
     AUDIO_SLOT_COUNT
 } audio_slot;
 

@@ -9,7 +9,8 @@
 #define FULL_RATE 48000
 #define LONGEST_PACKET_FRAMES 5760
 #define HEADER_BYTES 19
-/* Both layers predict from the past. CELT's prediction fades, and SILK's lasts while a voice does. */
+/* Both layers predict from the past. CELT's prediction fades, and SILK's lasts while a voice does.
+ */
 #define CELT_WARM_UP_MS 800
 #define SILK_WARM_UP_MS 2500
 

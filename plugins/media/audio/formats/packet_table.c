@@ -182,7 +182,22 @@ static fl_status decode_run(audio_recording *recording, audio_sink *sink) {
     return FL_OK;
 }
 
+/* FFmpeg's codecs give WAV's order of channels, so Vorbis and Opus do too in its containers. */
+static const uint8_t *rows_of(const packets *self) {
+    static const uint8_t rows[][8] = {
+        {0, 2, 1},          {0, 1, 2, 3},          {0, 2, 1, 3, 4},
+        {0, 2, 1, 4, 5, 3}, {0, 2, 1, 5, 6, 4, 3}, {0, 2, 1, 6, 7, 4, 5, 3}};
+    const packet_table *table = self->table;
+    bool has_vorbis_order = table->setup.codec == AV_CODEC_ID_VORBIS ||
+                            (table->setup.codec == AV_CODEC_ID_OPUS && self->held.size > 18 &&
+                             self->held.data[18] == 1);
+    return has_vorbis_order && table->channels >= 3 && table->channels <= 8
+               ? rows[table->channels - 3]
+               : NULL;
+}
+
 static fl_status decode(audio_recording *recording, audio_sink *sink) {
+    sink->rows = rows_of(recording->state);
     for (int64_t before = -1; sink->next > before && !audio_sink_is_full(sink);) {
         before = sink->next;
         TRY(decode_run(recording, sink));

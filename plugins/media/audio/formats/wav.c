@@ -14,7 +14,7 @@ enum {
 
 typedef struct wav {
     uint32_t tag, bits, frame_bytes;
-    uint64_t riff_bytes, long_data_bytes; /* the second is RF64's */
+    uint64_t long_data_bytes; /* RF64's */
     uint64_t data_offset, data_bytes;
     audio_bytes fetched;
 } wav;
@@ -82,30 +82,6 @@ static void parse_format(audio_recording *recording, wav *file, audio_bytes chun
         file->tag = (uint32_t)little_endian(chunk.data + 24, 2);
 }
 
-/* A program that writes to a pipe, or is killed, leaves a size that it could not fill in. */
-static bool is_placeholder(const audio_recording *recording, const wav *file, uint64_t stated) {
-    uint64_t file_bytes = recording->end - recording->start;
-    if (!stated) /* unless the file is complete, and has only tags after an empty chunk */
-        return file->riff_bytes + 8 != file_bytes;
-    if (stated <= recording->end - file->data_offset)
-        return stated == UINT32_MAX;
-    return (stated >= 0x7FFE0000 && stated <= 0x80000000) ||
-           (stated >= 0xFFFF0000 && stated <= UINT32_MAX) || stated >= INT64_MAX ||
-           stated == file_bytes || stated == file_bytes - 8;
-}
-
-static fl_status place_data(const audio_recording *recording, wav *file, uint64_t stated) {
-    uint64_t left_bytes = recording->end - file->data_offset;
-    if (stated == UINT32_MAX && file->long_data_bytes)
-        stated = file->long_data_bytes;
-    file->data_bytes = is_placeholder(recording, file, stated) ? left_bytes : stated;
-    if (file->data_bytes > left_bytes)
-        return fl->fail(recording->file.call, FL_ERR_CORRUPT,
-                        "the file has %llu of its %llu bytes of samples; was the copy cut short?",
-                        (unsigned long long)left_bytes, (unsigned long long)stated);
-    return FL_OK;
-}
-
 static bool is_chunk_name(const uint8_t *name) {
     for (int i = 0; i < 4; i++)
         if (name[i] < ' ' || name[i] > '~')
@@ -113,10 +89,39 @@ static bool is_chunk_name(const uint8_t *name) {
     return true;
 }
 
+/* A program that writes to a pipe, or is killed, leaves a size that it could not fill in. `next` is
+ * what follows that size. */
+static bool is_placeholder(uint64_t stated, uint64_t left_bytes, uint64_t file_bytes,
+                           audio_bytes next) {
+    if (!stated) /* unless there are no samples indeed, and tags follow */
+        return next.size < 8 || !is_chunk_name(next.data) ||
+               little_endian(next.data + 4, 4) > left_bytes - 8;
+    if (stated <= left_bytes)
+        return stated == UINT32_MAX;
+    return (stated >= 0x7FFE0000 && stated <= 0x80000000) ||
+           (stated >= 0xFFFF0000 && stated <= UINT32_MAX) || stated >= INT64_MAX ||
+           stated == file_bytes || stated == file_bytes - 8;
+}
+
+static fl_status place_data(const audio_recording *recording, wav *file, audio_bytes head) {
+    uint64_t stated = little_endian(head.data + 4, 4);
+    uint64_t left_bytes = recording->end - file->data_offset;
+    if (stated == UINT32_MAX && file->long_data_bytes)
+        stated = file->long_data_bytes;
+    if (is_placeholder(stated, left_bytes, recording->end - recording->start,
+                       audio_bytes_from(head, 8)))
+        stated = left_bytes;
+    if (stated > left_bytes)
+        return fl->fail(recording->file.call, FL_ERR_CORRUPT,
+                        "the file has %llu of its %llu bytes of samples; was the copy cut short?",
+                        (unsigned long long)left_bytes, (unsigned long long)stated);
+    /* Past 4 GiB, some programs let the size wrap around. */
+    file->data_bytes = stated + ((left_bytes - stated) >> 32 << 32);
+    return FL_OK;
+}
+
 static fl_status read_chunks(audio_recording *recording, wav *file) {
     audio_bytes head;
-    TRY(audio_peek(&recording->file, recording->start, 8, &head));
-    file->riff_bytes = little_endian(head.data + 4, 4);
     for (uint64_t at = recording->start + 12; !file->data_offset || !file->tag;) {
         TRY(audio_peek(&recording->file, at, 8 + 26, &head));
         if (head.size < 8)
@@ -128,11 +133,10 @@ static fl_status read_chunks(audio_recording *recording, wav *file) {
         if (HAS_TEXT(head, 0, "fmt ") && chunk.size >= 16) {
             parse_format(recording, file, chunk);
         } else if (HAS_TEXT(head, 0, "ds64") && chunk.size >= 16) {
-            file->riff_bytes = little_endian(chunk.data, 8);
             file->long_data_bytes = little_endian(chunk.data + 8, 8);
         } else if (HAS_TEXT(head, 0, "data")) {
             file->data_offset = at + 8;
-            TRY(place_data(recording, file, size_bytes));
+            TRY(place_data(recording, file, head));
             size_bytes = file->data_bytes;
         }
         at += 8 + size_bytes;
