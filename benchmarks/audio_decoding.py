@@ -142,7 +142,7 @@ def main():
         return
     rows = [
         [name]
-        + [f"{x['feedline']:.2f} ms, {x['peer'] / x['feedline']:.2f}×" for x in tasks.values()]
+        + [f"{x['feedline']:.2f} ms, {x['peer'] / x['feedline']:.2f}x" for x in tasks.values()]
         + [f"{first_crop:.1f} ms"]
         for name, (tasks, first_crop) in results.items()
     ]

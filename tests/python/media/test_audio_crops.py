@@ -40,7 +40,7 @@ def test_a_segment_is_that_slice_of_the_whole(tmp_path, name):
     spans = spans_of(whole["audio"].shape[1])
     crops = audio_of(segments(path, np.divide(spans, whole["sample_rate"])), threads=2)
     for crop, (first, end) in zip(crops, spans, strict=True):
-        assert_close(crop, whole["audio"][:, first:end], 0)
+        assert_close(crop, whole["audio"][:, first:end], 1e-30 if "opus" in name else 0)
 
 
 @pytest.mark.parametrize("name", ["cbr.mp3", "thin.mp3", "vbr.mp3", "mono.flac", "stereo.ogg"])

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import video_files
 import yolo_files
 import zstandard
+from audio_files import by_soundfile, sound
 from columnar_files import with_features
 from pipelines import encoded, noise, write_folder
 from record_files import example, framed, of_pixels, write_datums
@@ -92,7 +93,21 @@ def write_videos(root):
     write_lines(root / "events.csv", ["path,label,start,end", *rows])
 
 
+def write_audio(root):
+    clips = [by_soundfile(sound(1 + row / 4, seed=row), 16000, "FLAC") for row in range(8)]
+    for row, clip in enumerate(clips):
+        put(root / f"speech/{row}.flac", clip)
+        put(root / f"sounds/{('bell', 'horn')[row % 2]}/{row}.flac", clip)
+    put(root / "noise/street.flac", clips[0])
+    rows = [f"speech/{row}.flac,0.25,0.75,the cat sat" for row in range(len(clips))]
+    write_lines(root / "utterances.csv", ["path,start,end,text", *rows])
+    voices = [{"bytes": clip, "path": None} for clip in clips]
+    table = pa.table({"audio": voices, "text": ["the cat sat"] * len(clips)})
+    pq.write_table(with_features(table, audio={"_type": "Audio"}), root / "voices.parquet")
+
+
 def write(root):
+    write_audio(root)
     write_columns(root)
     write_images(root)
     write_records(root)

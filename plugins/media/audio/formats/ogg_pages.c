@@ -53,7 +53,8 @@ typedef struct indexer {
     audio_recording *recording;
     fl_plugin_call *call;
     page_reader pages;
-    ogg_index index;
+    int32_t rate, channels;
+    uint64_t link_count, point_count;
     audio_buffer links, points, extras;
     int64_t position;
     bool is_among_first_pages;
@@ -91,11 +92,11 @@ static fl_status end_link(indexer *self) {
     trim(now, self->extras.data + now->link.extra_offset);
     if (!now->link.frames)
         return FL_OK;
-    if (self->index.link_count++ &&
-        (self->index.rate != now->decoder.rate || self->index.channels != now->decoder.channels))
+    if (self->link_count++ &&
+        (self->rate != now->decoder.rate || self->channels != now->decoder.channels))
         return audio_fail_shape_change(self->call);
-    self->index.rate = now->decoder.rate;
-    self->index.channels = now->decoder.channels;
+    self->rate = now->decoder.rate;
+    self->channels = now->decoder.channels;
     now->link.warm_up_frames = now->decoder.warm_up_frames;
     now->link.position = self->position;
     self->position += now->link.frames;
@@ -113,7 +114,7 @@ static void choose_track(indexer *self, const ogg_page *page) {
     self->now.link = (ogg_link){.setup.codec = is_vorbis ? AV_CODEC_ID_VORBIS : AV_CODEC_ID_OPUS,
                                 .serial = ogg_page_serialno(page),
                                 .extra_offset = self->extras.size,
-                                .first_point = self->index.point_count};
+                                .first_point = self->point_count};
     ogg_stream_reset_serialno(&self->pages.stream, ogg_page_serialno(page));
 }
 
@@ -144,7 +145,7 @@ static fl_status add_audio(indexer *self, audio_bytes packet, ogg_point point) {
         return FL_OK;
     now->last_point_offset = point.offset;
     now->link.point_count++;
-    self->index.point_count++;
+    self->point_count++;
     return audio_append(self->call, &self->points, &point, sizeof point);
 }
 
@@ -231,8 +232,9 @@ fl_status ogg_build_index(audio_recording *recording, audio_buffer *out) {
                            : audio_fail_memory(call);
     page_reader_close(&self.pages);
     TRY(status);
-    self.index.extra_bytes = self.extras.size;
-    TRY(audio_append(call, out, &self.index, sizeof self.index));
+    ogg_index index = {self.rate, self.channels, self.link_count, self.point_count,
+                       self.extras.size};
+    TRY(audio_append(call, out, &index, sizeof index));
     TRY(audio_append(call, out, self.links.data, self.links.size));
     TRY(audio_append(call, out, self.points.data, self.points.size));
     return audio_append(call, out, self.extras.data, self.extras.size);
