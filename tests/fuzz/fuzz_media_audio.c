@@ -31,7 +31,7 @@ static void require(bool holds) {
 
 static block *add_block(block **list, const void *data, size_t size_bytes) {
     block *added = malloc(sizeof *added);
-    *added = (block){*list, .size_bytes = size_bytes, .data = malloc(size_bytes)};
+    *added = (block){*list, .size_bytes = size_bytes, .data = calloc(1, size_bytes)};
     if (data)
         memcpy(added->data, data, size_bytes);
     return *list = added;

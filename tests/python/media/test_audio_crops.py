@@ -172,6 +172,14 @@ def test_every_source_gives_the_same_crops(tmp_path, folder):
         assert_close(np.stack(audio_of(source.map(ops.decode_audio("audio", **CROP)))), expected, 0)
 
 
+def test_crops_from_a_bucket(folder, bucket):
+    decode = ops.decode_audio(**CROP)
+    remote = fl.audio_folder(bucket.put_folder(folder, "all")).map(decode)
+    expected = audio_of(fl.audio_folder(folder).map(decode))
+    for _ in ("cold", "warm"):
+        assert_close(np.stack(audio_of(remote)), expected, 0)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_same_batches_on_any_thread_with_any_cache_and_after_a_fork(folder):
     files = fl.files(sorted(folder.glob("*/*")) * 4)

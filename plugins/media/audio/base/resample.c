@@ -11,14 +11,12 @@
 /* soxr copies all that it is given, so it gets a little at a time. */
 #define STEP_FRAMES 8192
 
-static audio_rates reduced(audio_rates rates) {
+/* The input frames from one time at which a sample of each rate falls to the next. */
+static int64_t period_of(audio_rates rates) {
     int64_t a = rates.from, b = rates.to;
-    while (b) {
-        int64_t rest = a % b;
+    for (int64_t rest; (rest = a % b); b = rest)
         a = b;
-        b = rest;
-    }
-    return (audio_rates){rates.from / a, rates.to / a};
+    return rates.from / b;
 }
 
 /* Rounded to the nearest, with no overflow. */
@@ -33,11 +31,10 @@ int64_t audio_resampled_frames(audio_rates rates, int64_t frames) {
 audio_span audio_resampling_input(audio_rates rates, int64_t frames, audio_span wanted) {
     if (rates.from == rates.to)
         return wanted;
-    rates = reduced(rates);
     int64_t reach = 1 + GREATER(REACH, scaled(REACH, rates.from, rates.to));
     int64_t first = GREATER(scaled(wanted.first, rates.from, rates.to) - reach, 0);
     int64_t end = scaled(wanted.first + wanted.count, rates.from, rates.to) + reach;
-    first -= first % rates.from; /* where a sample of each rate falls at the same time */
+    first -= first % period_of(rates);
     return (audio_span){first, LESSER(end, frames) - first};
 }
 

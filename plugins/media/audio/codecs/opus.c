@@ -42,15 +42,14 @@ static int make_decoder(opus *self, int32_t rate, audio_bytes header) {
     int channels = header.data[9], error = OPUS_BAD_ARG;
     opus_int32 gain = (int16_t)little_endian(header.data + 16, 2);
     const uint8_t *table = header.data + HEADER_BYTES;
-    if (!header.data[18])
+    if (!header.data[18]) {
         self->single = opus_decoder_create(rate, channels, &error);
-    else if (header.size >= HEADER_BYTES + 2 + (size_t)channels)
+        return self->single ? opus_decoder_ctl(self->single, OPUS_SET_GAIN(gain)) : error;
+    }
+    if (header.size >= HEADER_BYTES + 2 + (size_t)channels)
         self->general =
             opus_multistream_decoder_create(rate, channels, table[0], table[1], table + 2, &error);
-    if (error != OPUS_OK)
-        return error;
-    return self->single ? opus_decoder_ctl(self->single, OPUS_SET_GAIN(gain))
-                        : opus_multistream_decoder_ctl(self->general, OPUS_SET_GAIN(gain));
+    return self->general ? opus_multistream_decoder_ctl(self->general, OPUS_SET_GAIN(gain)) : error;
 }
 
 static fl_status fail_header(const audio_decoder *decoder) {
