@@ -42,13 +42,36 @@ void *fl_stacks_row(fl_stacks *stacks, const char *name, size_t row_bytes, int64
                                                   : NULL;
 }
 
+/* No field has this name. */
+static const char appended_name[] = "";
+
+void *fl_stacks_append(fl_stacks *stacks, size_t head_bytes, size_t size_bytes) {
+    size_t start = head_bytes + atomic_fetch_add(&stacks->appended_bytes, size_bytes);
+    fl_stack *stack = find_stack(stacks->first, appended_name);
+    if (!stack && stacks->usual_bytes) {
+        /* There are few sizes, so that the pool can use a buffer again. */
+        size_t row_bytes = (head_bytes + stacks->usual_bytes / 4 * 5) / (size_t)stacks->rows + 4;
+        size_t step_bytes = (size_t)1 << (61 - __builtin_clzll(row_bytes));
+        stack = add_stack(stacks, appended_name, fl_round_up(row_bytes, step_bytes));
+    }
+    bool fits = stack && start + size_bytes <= stack->buffer->capacity_bytes;
+    return fits ? stack->buffer->data + start : NULL;
+}
+
+static bool holds(const fl_buffer *buffer, const void *value) {
+    return (uintptr_t)value - (uintptr_t)buffer->data < buffer->capacity_bytes;
+}
+
+fl_buffer *fl_stacks_appended(const fl_stacks *stacks, const void *value) {
+    const fl_stack *stack = find_stack(stacks->first, appended_name);
+    return stack && holds(stack->buffer, value) ? stack->buffer : NULL;
+}
+
 static bool holds_all(const fl_stack *stack, const fl_value *items, int64_t count) {
-    bool holds = stack->buffer != NULL;
-    for (int64_t i = 0; holds && i < count; i++)
-        holds = (uintptr_t)items[i].data - (uintptr_t)stack->buffer->data <
-                    stack->buffer->capacity_bytes &&
-                items[i].size_bytes == stack->row_bytes;
-    return holds;
+    bool has_all = stack->buffer != NULL;
+    for (int64_t i = 0; has_all && i < count; i++)
+        has_all = holds(stack->buffer, items[i].data) && items[i].size_bytes == stack->row_bytes;
+    return has_all;
 }
 
 fl_buffer *fl_stacks_take(fl_stacks *stacks, const fl_value *items, int64_t count) {
@@ -73,4 +96,9 @@ void fl_stacks_clear(fl_stacks *stacks) {
         free_stack(stack);
     }
     atomic_store_explicit(&stacks->first, NULL, memory_order_relaxed);
+    size_t appended_bytes = stacks->appended_bytes;
+    if (appended_bytes) {
+        stacks->usual_bytes = FL_MAX(appended_bytes, stacks->usual_bytes / 8 * 7);
+        stacks->appended_bytes = 0;
+    }
 }

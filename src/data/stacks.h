@@ -11,6 +11,8 @@ typedef struct fl_stacks {
     fl_pool *pool;
     int64_t rows;
     _Atomic(struct fl_stack *) first;
+    _Atomic size_t appended_bytes; /* that were asked for */
+    size_t usual_bytes;            /* the same in the latest batches; it outlasts a clearing */
 } fl_stacks;
 
 /* Where a sample's value belongs. NULL if the field has rows of another size, or if memory ran out.
@@ -19,6 +21,13 @@ void *fl_stacks_row(fl_stacks *stacks, const char *name, size_t row_bytes, int64
 /* The buffer that all of these values lie in, now the caller's, with no gaps left between them; or
  * NULL. They are of one size, and in the order of their rows. */
 fl_buffer *fl_stacks_take(fl_stacks *stacks, const fl_value *items, int64_t count);
+
+/* Room in one more buffer, where values of any size lie end to end as they arrive, after a head of
+ * one size for all. The batches before settle its size, so this may well give NULL. Any thread. */
+void *fl_stacks_append(fl_stacks *stacks, size_t head_bytes, size_t size_bytes);
+/* That buffer, if `value` lies in it; else NULL. It is the stacks' own. Any thread. */
+fl_buffer *fl_stacks_appended(const fl_stacks *stacks, const void *value);
+
 void fl_stacks_clear(fl_stacks *stacks);
 
 #endif

@@ -336,7 +336,7 @@ static fl_status run_batch_steps(fl_collator *collator, fl_meter *meter, fl_erro
         fl_rng rng = {fl_hash_add(collator->asides[0]->ticket.random_key, entry->key), 0};
         collator->batch->roles = &entry->roles;
         batch_call own = {{collator->batch, collator->pool, &collator->arena, rng, is_valid,
-                           stack_for_op, blame_for_op, .data = data},
+                           stack_for_op, blame_for_op, &collator->stacks, .data = data},
                           collator};
         FL_TRY(fl_run_batch_op(entry, &own.call, err));
     }

@@ -24,7 +24,7 @@ static fl_status converted_type(const fl_op *last, fl_value *row, fl_error *err)
 static fl_status convert(const fl_op *last, const fl_value *pixels, void *out, bool is_large,
                          fl_arena *arena, fl_error *err) {
     fl_meter meter = {.stage = FL_STAGE_TRANSFORM, .since_ns = fl_now_ns()};
-    fl_view view = {.arena = arena, .env = {&meter, NULL}};
+    fl_view view = {.arena = arena, .env = {.meter = &meter}};
     fl_rng unused = {0};
     fl_value result;
     fl_arena_reset(arena);

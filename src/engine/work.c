@@ -118,8 +118,9 @@ static fl_status run(fl_work *work, int64_t index, const fl_ticket *ticket, fl_s
     do {
         if (fl_sample_needs_reads(sample))
             FL_TRY(read_round(work, sample, may_wait, meter, err));
-        status = fl_plan_run(plan, ticket, sample, &place,
-                             &(fl_op_env){meter, context->entry_points}, err);
+        status =
+            fl_plan_run(plan, ticket, sample, &place,
+                        &(fl_op_env){meter, context->entry_points, &work->collator.stacks}, err);
     } while (status == FL_PENDING);
     if (status == FL_END)
         return fl_fail(err, FL_ERR_CALLBACK, "a filter failed on it at first, and then dropped it");

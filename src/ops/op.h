@@ -58,6 +58,7 @@ typedef struct fl_batch_call {
     fl_status (*stack)(struct fl_batch_call *call, const char *name, fl_error *err);
     /* Marks an error as that of the batch's sample `index`. */
     void (*blame)(struct fl_batch_call *call, int64_t index, fl_error *err);
+    fl_stacks *stacks;
     /* For a function of the caller's, which gets only these, the pool and a finished batch: */
     const fl_dataset *data;
     uint64_t seed;

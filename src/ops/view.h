@@ -8,6 +8,7 @@
 #include "base/meter.h"
 #include "cache/keyed.h"
 #include "codec/image.h"
+#include "data/stacks.h"
 #include "data/value.h"
 #include "kernels/pad.h"
 #include "kernels/render.h"
@@ -17,6 +18,7 @@
 typedef struct fl_op_env {
     fl_meter *meter;
     fl_keyed *entry_points; /* or NULL */
+    fl_stacks *stacks;      /* of the sample's batch, or NULL */
 } fl_op_env;
 
 struct fl_view;

@@ -342,7 +342,7 @@ fl_status fl_dataset_compute(const fl_dataset *data, const fl_ticket *ticket, fl
 
     fl_status status = fl_plan_start(plan, id, ticket, NULL, &sample, err);
     if (status == FL_OK)
-        status = fl_plan_compute(plan, ticket, &sample, &(fl_op_env){&meter, NULL}, err);
+        status = fl_plan_compute(plan, ticket, &sample, &(fl_op_env){.meter = &meter}, err);
     /* The copy lets the sample outlive the dataset. */
     if (status == FL_OK)
         status = copy_fields(&sample, out, err);

@@ -136,7 +136,7 @@ static fl_status run_plan(const fl_plan *plan, fl_drafts *drafts, fl_error *err)
         sample->done_ops = 0;
         fl_error error;
         fl_status status =
-            fl_plan_compute(plan, &ticket, sample, &(fl_op_env){drafts->meter, NULL}, &error);
+            fl_plan_compute(plan, &ticket, sample, &(fl_op_env){.meter = drafts->meter}, &error);
         FL_TRY(fl_draft_conclude(draft, status, &error, err));
         if (plan->op_count)
             FL_TRY(fl_check_interrupt(err));

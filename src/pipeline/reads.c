@@ -98,7 +98,7 @@ fl_status fl_row_reader_finish(fl_row_reader *reader, const fl_plan *plan, const
         status = read_round(sample, &reader->meter, err);
         if (status == FL_OK)
             status = fl_plan_run(plan, ticket, sample, &(fl_place){0},
-                                 &(fl_op_env){&reader->meter, NULL}, err);
+                                 &(fl_op_env){.meter = &reader->meter}, err);
     } while (status == FL_PENDING);
     return status;
 }

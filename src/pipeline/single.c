@@ -34,8 +34,8 @@ fl_status fl_dataset_apply(const fl_dataset *blank, const fl_value *image, const
             sample, "image", (fl_extent){.uri = path, .size_bytes = FL_WHOLE_OBJECT}, err);
     }
     if (status == FL_OK)
-        status =
-            fl_plan_compute(blank->plans, &ticket, sample, &(fl_op_env){&meter, entry_points}, err);
+        status = fl_plan_compute(blank->plans, &ticket, sample,
+                                 &(fl_op_env){&meter, entry_points, NULL}, err);
     if (status != FL_OK)
         fl_blame(err, &ticket, 0, path, fl_meter_stage(&meter));
     return status;

@@ -125,7 +125,7 @@ class _Decoding:
             converts = effect_on_image(node) == "converts"
             found.add(_Conversion.of(node) if converts else None)
             _check_decoding(node.inputs[0] if converts else node)
-            return Op("_as_bytes")._after(Op("_defer_decoding")._after(node))
+            return Op("_as_bytes")._after(Op("_defer_decoding", is_packed=packs)._after(node))
 
         node = replace_last(data._node, has_effect("none"), defer)
         _only(found, "decode")

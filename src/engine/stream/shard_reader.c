@@ -85,7 +85,7 @@ static fl_status run_filters(fl_shard_reader *self, fl_record *record, fl_error 
     record->needs_filters = true;
     fl_status status = fl_plan_load(&plan, record->id, &sample, err);
     if (status == FL_OK)
-        status = fl_plan_compute(&plan, &ticket, &sample, &(fl_op_env){&self->meter, NULL}, err);
+        status = fl_plan_compute(&plan, &ticket, &sample, &(fl_op_env){.meter = &self->meter}, err);
     fl_meter_enter(&self->meter, FL_STAGE_READ);
     record->needs_filters = status != FL_OK;
     return status == FL_END || status == FL_ERR_MEMORY || status == FL_ERR_INTERRUPTED ? status

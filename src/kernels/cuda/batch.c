@@ -66,13 +66,13 @@ size_t fl_cuda_count_alike(const fl_bytes *jobs, size_t count) {
     return count;
 }
 
-static size_t head_bytes(size_t count) {
+size_t fl_cuda_head_bytes(size_t count) {
     size_t lists_bytes = count * (sizeof(fl_cuda_image) + sizeof(fl_cuda_group));
     return fl_round_up(sizeof(fl_cuda_batch) + lists_bytes, FL_CUDA_ALIGNMENT);
 }
 
 size_t fl_cuda_batch_bytes(const fl_bytes *jobs, size_t count) {
-    size_t size_bytes = head_bytes(count);
+    size_t size_bytes = fl_cuda_head_bytes(count);
     for (size_t i = 0; i < count; i++)
         size_bytes += jobs[i].size;
     return size_bytes;
@@ -134,18 +134,16 @@ static void make_groups(fl_cuda_batch *batch, size_t scratch_bytes) {
     }
 }
 
-void fl_cuda_pack(const fl_bytes *jobs, size_t count, size_t scratch_bytes, fl_cuda_batch *out) {
-    size_t used_bytes = head_bytes(count);
-    memset(out, 0, used_bytes);
+void fl_cuda_pack_in_place(const fl_bytes *jobs, size_t count, size_t scratch_bytes,
+                           fl_cuda_batch *out) {
+    memset(out, 0, fl_cuda_head_bytes(count));
     fl_cuda_image *images = (void *)(out + 1);
     for (size_t i = 0; i < count; i++) {
-        images[i].job_at = used_bytes;
-        memcpy((uint8_t *)out + used_bytes, jobs[i].data, jobs[i].size);
-        used_bytes += jobs[i].size;
+        images[i].job_at = (uint64_t)(jobs[i].data - (const uint8_t *)out);
+        out->size_bytes = FL_MAX(out->size_bytes, images[i].job_at + jobs[i].size);
         out->jpeg_count += !job_of(out, i)->pixels_at;
     }
     const fl_cuda_job *first = job_of(out, 0);
-    out->size_bytes = used_bytes;
     out->count = (uint32_t)count;
     out->groups_at = sizeof *out + count * sizeof *images;
     out->width = first->width;
@@ -155,6 +153,13 @@ void fl_cuda_pack(const fl_bytes *jobs, size_t count, size_t scratch_bytes, fl_c
     out->image_bytes = fl_cuda_job_type(jobs[0]).size_bytes;
     fill_items(out);
     make_groups(out, scratch_bytes);
+}
+
+void fl_cuda_pack(fl_bytes *jobs, size_t count, size_t scratch_bytes, fl_cuda_batch *out) {
+    uint8_t *end = (uint8_t *)out + fl_cuda_head_bytes(count);
+    for (size_t i = 0; i < count; end += jobs[i++].size)
+        jobs[i].data = memcpy(end, jobs[i].data, jobs[i].size);
+    fl_cuda_pack_in_place(jobs, count, scratch_bytes, out);
 }
 
 /* ---- Launching ---- */

@@ -16,9 +16,15 @@ bool fl_cuda_plan_job(fl_cuda_job *job);
 fl_value fl_cuda_job_type(fl_bytes job);
 /* How many jobs agree in that with the first, before one does not. In a batch, all must. */
 size_t fl_cuda_count_alike(const fl_bytes *jobs, size_t count);
+/* The size of a batch's head, which comes before its jobs, and of all of it. */
+size_t fl_cuda_head_bytes(size_t count);
 size_t fl_cuda_batch_bytes(const fl_bytes *jobs, size_t count);
-/* There is a job or more, each at any address. `out` has room for fl_cuda_batch_bytes(). */
-void fl_cuda_pack(const fl_bytes *jobs, size_t count, size_t scratch_bytes, fl_cuda_batch *out);
+/* There is a job or more, each at any address. `out` has room for fl_cuda_batch_bytes(). `jobs`
+ * then names the copies. */
+void fl_cuda_pack(fl_bytes *jobs, size_t count, size_t scratch_bytes, fl_cuda_batch *out);
+/* The same for jobs that lie behind the head already, aligned, in any order and with any gaps. */
+void fl_cuda_pack_in_place(const fl_bytes *jobs, size_t count, size_t scratch_bytes,
+                           fl_cuda_batch *out);
 
 /* Runs a launch after those before it, or queues it so. */
 typedef fl_status fl_cuda_launcher(void *user, const fl_cuda_grid *grid, fl_error *err);

@@ -4,6 +4,7 @@
 #include "ops/image/device_job.h"
 
 typedef struct defer_params {
+    bool is_packed; /* _pack_jobs follows */
     atomic_bool adds_digests;
 } defer_params;
 
@@ -20,7 +21,8 @@ static fl_status adjust_defer(const fl_op *op, fl_view *view, fl_rng *rng, fl_er
     if (view->image.channels != 3 || view->retouches)
         return fl_fail(err, FL_ERR_ARGUMENT, "it takes RGB that was only reframed and converted");
     fl_bytes job;
-    FL_TRY(fl_device_job_of(view, params->adds_digests, &job, err));
+    fl_stacks *stacks = params->is_packed ? view->env.stacks : NULL;
+    FL_TRY(fl_device_job_of(view, params->adds_digests, stacks, &job, err));
     const int64_t shape[] = {1, (int64_t)job.size / FL_MAX_CHANNELS, FL_MAX_CHANNELS};
     fl_value row = fl_array_value(FL_UINT8, 3, shape, job.data);
     view->format = NULL;
@@ -29,6 +31,7 @@ static fl_status adjust_defer(const fl_op *op, fl_view *view, fl_rng *rng, fl_er
 
 static const fl_op_type fl_op_defer_decoding = {
     .name = "_defer_decoding",
+    .parameters = FL_PARAMS({"is_packed", fl_param_flag, FL_AT(defer_params, is_packed)}),
     .params_bytes = sizeof(defer_params),
     .ends_view = true,
     .follows_format = true,
@@ -50,10 +53,11 @@ static fl_status check_as_bytes(const fl_op *op, fl_schema *schema, fl_error *er
 
 static fl_status apply_as_bytes(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                                 fl_error *err) {
-    (void)call;
-    const fl_value *row = fl_sample_get(sample, op->field);
-    return fl_sample_put(sample, op->field,
-                         fl_bytes_value(FL_KIND_BYTES, row->data, row->size_bytes), err);
+    (void)err;
+    fl_field *field = fl_sample_find(sample, op->field);
+    field->value = fl_bytes_value(FL_KIND_BYTES, field->value.data, field->value.size_bytes);
+    field->is_kept = call->env->stacks && fl_stacks_appended(call->env->stacks, field->value.data);
+    return FL_OK;
 }
 
 /* Jobs differ in size, so a batch must list them, not stack them. */
@@ -76,6 +80,20 @@ static fl_status check_same_size(fl_batch_call *call, const fl_bytes *jobs, fl_e
         fl_type_name(&odd).text, fl_type_name(&first).text);
 }
 
+/* The jobs were usually written where they are to stay. NULL if memory ran out. */
+static fl_buffer *pack(fl_batch_call *call, fl_bytes *jobs, size_t count) {
+    fl_buffer *buffer = fl_stacks_appended(call->stacks, jobs[0].data);
+    for (size_t i = 1; buffer && i < count; i++)
+        buffer = fl_stacks_appended(call->stacks, jobs[i].data);
+    if (buffer) {
+        fl_ref(&buffer->refs);
+        fl_cuda_pack_in_place(jobs, count, FL_CUDA_SCRATCH_BYTES, (void *)buffer->data);
+    } else if ((buffer = fl_pool_take(call->pool, fl_cuda_batch_bytes(jobs, count)))) {
+        fl_cuda_pack(jobs, count, FL_CUDA_SCRATCH_BYTES, (void *)buffer->data);
+    }
+    return buffer;
+}
+
 static fl_status pack_jobs(const fl_op *op, fl_batch_call *call, fl_error *err) {
     size_t count = (size_t)call->batch->size;
     fl_batch_field *field = fl_batch_find(call->batch, op->field);
@@ -87,13 +105,10 @@ static fl_status pack_jobs(const fl_op *op, fl_batch_call *call, fl_error *err) 
     for (size_t i = 0; i < count; i++)
         jobs[i] = (fl_bytes){field->items[i].data, field->items[i].size_bytes};
     FL_TRY(check_same_size(call, jobs, err));
-    int64_t size_bytes = (int64_t)fl_cuda_batch_bytes(jobs, count);
-    /* No two batches have the same size, so buffers come in a few, to be used again. */
-    size_t step_bytes = (size_t)1 << (61 - __builtin_clzll((uint64_t)size_bytes));
-    fl_buffer *buffer = fl_pool_take(call->pool, fl_round_up((size_t)size_bytes, step_bytes));
+    fl_buffer *buffer = pack(call, jobs, count);
     if (!buffer)
         return fl_fail_memory(err);
-    fl_cuda_pack(jobs, count, FL_CUDA_SCRATCH_BYTES, (void *)buffer->data);
+    int64_t size_bytes = (int64_t)((const fl_cuda_batch *)buffer->data)->size_bytes;
     fl_batch_adopt_array(call->batch, field, fl_array_value(FL_UINT8, 1, &size_bytes, NULL),
                          buffer);
     return FL_OK;

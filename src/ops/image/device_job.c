@@ -14,6 +14,7 @@ typedef struct draft {
     fl_cuda_job job;
     size_t size_bytes;
     fl_view *view;
+    fl_stacks *stacks;
     const fl_jpeg_frame *frame;
     fl_jpeg_visit visit;
     fl_jpeg_entries entries;
@@ -27,11 +28,19 @@ static uint32_t add_part(draft *work, size_t size_bytes) {
     return (uint32_t)start;
 }
 
-static void start_draft(draft *work, fl_view *view) {
+static uint8_t *allocate_job(const draft *work) {
+    fl_stacks *stacks = work->stacks;
+    uint8_t *job = stacks ? fl_stacks_append(stacks, fl_cuda_head_bytes((size_t)stacks->rows),
+                                             work->size_bytes)
+                          : NULL;
+    return job ? job : fl_arena_alloc(work->view->arena, work->size_bytes, 1);
+}
+
+static void start_draft(draft *work, fl_view *view, fl_stacks *stacks) {
     static const fl_pixel_format plain = {.dtype = FL_UINT8};
     const fl_pixel_format *format = view->format ? view->format : &plain;
     fl_levels levels = fl_levels_of(format, 3, false);
-    *work = (draft){.view = view, .size_bytes = sizeof work->job};
+    *work = (draft){.view = view, .stacks = stacks, .size_bytes = sizeof work->job};
     fl_cuda_job *job = &work->job;
     job->width = (uint32_t)view->window.width;
     job->height = (uint32_t)view->window.height;
@@ -235,7 +244,7 @@ static uint8_t *make_jpeg_job(draft *work) {
     if (!open_jpeg(work, &jpeg) || !plan_resize(work) || !find_entries(work, &jpeg) ||
         !plan_scan(work) || work->size_bytes > MOST_JOB_BYTES || !fl_cuda_plan_job(&work->job))
         return NULL;
-    uint8_t *job = fl_arena_alloc(work->view->arena, work->size_bytes, 1);
+    uint8_t *job = allocate_job(work);
     if (!job)
         return NULL;
     memset(job, 0, work->job.words_at);
@@ -253,7 +262,7 @@ static fl_status make_pixel_job(draft *work, uint8_t **job, fl_error *err) {
     plain.format = NULL;
     work->job.pixels_at = add_part(work, fl_view_type(&plain).size_bytes);
     fl_cuda_plan_job(&work->job);
-    if (!(*job = fl_arena_alloc(plain.arena, work->size_bytes, 1)))
+    if (!(*job = allocate_job(work)))
         return fl_fail_memory(err);
     memset(*job + work->size_bytes - FL_CUDA_ALIGNMENT, 0, FL_CUDA_ALIGNMENT);
     return fl_view_finish(&plain, *job + work->job.pixels_at, false, &(fl_value){0}, err);
@@ -269,9 +278,10 @@ static fl_status add_digest(draft *work, fl_error *err) {
     return FL_OK;
 }
 
-fl_status fl_device_job_of(fl_view *view, bool adds_digest, fl_bytes *job, fl_error *err) {
+fl_status fl_device_job_of(fl_view *view, bool adds_digest, fl_stacks *stacks, fl_bytes *job,
+                           fl_error *err) {
     draft work;
-    start_draft(&work, view);
+    start_draft(&work, view, stacks);
     fl_meter_enter(view->env.meter, FL_STAGE_DECODE);
     uint8_t *made = make_jpeg_job(&work);
     if (made) {
@@ -280,7 +290,7 @@ fl_status fl_device_job_of(fl_view *view, bool adds_digest, fl_bytes *job, fl_er
         bool is_first = work.visit == FL_JPEG_FIRST_VISIT;
         view->env.meter->counters.images[is_first ? FL_ROUTE_FIRST_VISIT : FL_ROUTE_ENTRY_POINTS]++;
     } else {
-        start_draft(&work, view);
+        start_draft(&work, view, stacks);
         FL_TRY(make_pixel_job(&work, &made, err));
     }
     *job = (fl_bytes){memcpy(made, &work.job, sizeof work.job), work.size_bytes};

@@ -67,7 +67,34 @@ static void threads_share_one_buffer_a_field(void **state) {
     fl_pool_release(stacks.pool);
 }
 
+static void values_are_appended_in_room_that_the_batches_before_settle(void **state) {
+    (void)state;
+    fl_stacks stacks = {.pool = fl_pool_create(NULL), .rows = ROWS};
+    assert_null(fl_stacks_append(&stacks, 64, 1000));
+    fl_stacks_clear(&stacks);
+    fl_stacks_clear(&stacks);
+
+    uint8_t *first = fl_stacks_append(&stacks, 64, 400);
+    const fl_buffer *buffer = fl_stacks_appended(&stacks, first);
+    assert_ptr_equal(first, buffer->data + 64);
+    assert_ptr_equal(fl_stacks_append(&stacks, 64, 800), first + 400);
+    assert_null(fl_stacks_appended(&stacks, &stacks));
+    size_t left_bytes = buffer->capacity_bytes - 64 - 1200;
+    assert_ptr_equal(fl_stacks_append(&stacks, 64, left_bytes), first + 1200);
+    assert_null(fl_stacks_append(&stacks, 64, 1));
+    assert_null(fl_stacks_append(&stacks, 64, 5000));
+    fl_stacks_clear(&stacks);
+
+    assert_non_null(fl_stacks_append(&stacks, 64, 7000));
+    fl_stacks_clear(&stacks);
+    assert_int_equal(fl_pool_bytes(stacks.pool), 0);
+    fl_pool_release(stacks.pool);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(threads_share_one_buffer_a_field)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(threads_share_one_buffer_a_field),
+        cmocka_unit_test(values_are_appended_in_room_that_the_batches_before_settle),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -39,7 +39,7 @@ static void *garbage(size_t size_bytes) {
 }
 
 static fl_view view_of(fl_bytes file) {
-    fl_view view = {.arena = &arena, .env = {&meter, store}};
+    fl_view view = {.arena = &arena, .env.meter = &meter};
     fl_decode_options options = {.apply_exif_orientation = true, .entry_points = store};
     assert_ok(fl_view_of_encoded(&view, file, &options, &err), &err);
     return view;
@@ -47,11 +47,11 @@ static fl_view view_of(fl_bytes file) {
 
 static fl_bytes job_of(fl_view view, bool adds_digest) {
     fl_bytes job;
-    assert_ok(fl_device_job_of(&view, adds_digest, &job, &err), &err);
+    assert_ok(fl_device_job_of(&view, adds_digest, NULL, &job, &err), &err);
     return job;
 }
 
-static fl_cuda_batch *pack(const fl_bytes *jobs, size_t count, size_t scratch_bytes) {
+static fl_cuda_batch *pack(fl_bytes *jobs, size_t count, size_t scratch_bytes) {
     assert_int_equal(fl_cuda_count_alike(jobs, count), count);
     fl_cuda_batch *batch = garbage(fl_cuda_batch_bytes(jobs, count));
     fl_cuda_pack(jobs, count, scratch_bytes, batch);
@@ -272,8 +272,8 @@ static void damage_gives_the_cpus_pixels_or_its_error(void **state) {
             continue;
         }
         outcomes[2]++;
-        assert_fails(fl_device_job_of(&view, false, &(fl_bytes){0}, &err), &err, expected.status,
-                     expected.message);
+        assert_fails(fl_device_job_of(&view, false, NULL, &(fl_bytes){0}, &err), &err,
+                     expected.status, expected.message);
     }
     assert_true(outcomes[0] && outcomes[1] && outcomes[2]);
 }
@@ -313,7 +313,7 @@ static void a_failed_allocation_gives_the_same_pixels_or_an_error(void **state) 
         fl_view copy = view;
         fl_bytes job;
         fl_fault_after(count);
-        fl_status status = fl_device_job_of(&copy, true, &job, &err);
+        fl_status status = fl_device_job_of(&copy, true, NULL, &job, &err);
         left = fl_fault_after(-1);
         if (status == FL_OK)
             assert_memory_equal(run(pack(&job, 1, 0)), expected, 20 * 30 * 3);

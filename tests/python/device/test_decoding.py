@@ -197,6 +197,15 @@ def test_mixed_sources_and_their_other_fields(device):
     assert_same_batches(fl.mix(parts, [0.7, 0.3]).batch(5), device, threads=2)
 
 
+@pytest.mark.parametrize("threads", [0, 3])
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+def test_batches_that_outgrow_their_buffer_or_have_gaps(device, threads, on_error):
+    """Jobs are written into a buffer that the batches before have sized."""
+    files = [BASELINE[5]] * 40 + BASELINE[:3] * 8 + [damaged("cut"), *BASELINE, *OTHERS] * 4
+    data = fl.arrays(image=files).map(ops.decode_image(), ops.resize((12, 12))).batch(4)
+    assert_same_batches(data, device, threads=threads, prefetch=2, on_error=on_error)
+
+
 def test_batches_are_compared_until_the_device_has_decoded_enough(device, monkeypatch):
     compared, compare = [], decoding.Decoder._compare
 
