@@ -1,7 +1,7 @@
 # The library carries the text of its CUDA kernels, for NVRTC to compile where they are to run.
 set(names "")
 set(texts "")
-foreach(file kernels.cu color.h decode.h dialect.h huffman.h idct.h layout.h resize.h)
+foreach(file kernels.cu color.h decode.h dialect.h huffman.h idct.h layout.h resize.h unstuff.h)
   set(path ${PROJECT_SOURCE_DIR}/src/kernels/cuda/${file})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} digits HEX)

@@ -135,13 +135,11 @@ static inline uint64_t low_bits(uint64_t word, unsigned width) {
     return word & ((UINT64_C(1) << width) - 1);
 }
 
-bool fl_jpeg_unpack_entries(const fl_jpeg_frame *frame, fl_bytes record, fl_arena *arena,
-                            fl_jpeg_entries *entries) {
-    layout stored;
+bool fl_jpeg_open_record(const fl_jpeg_frame *frame, fl_bytes record, fl_jpeg_packed_entries *out) {
+    layout plan;
     if (record.size < HEADER_BYTES || record.data[0] != FL_JPEG_ENTRIES_VERSION)
         return false;
-    memcpy(&stored, record.data + 1, sizeof stored);
-    const layout plan = stored;
+    memcpy(&plan, record.data + 1, sizeof plan);
     for (int field = 0; field < FIELDS; field++) {
         if (plan.widths[field] > (field == 0 ? 32 : 16))
             return false;
@@ -150,6 +148,19 @@ bool fl_jpeg_unpack_entries(const fl_jpeg_frame *frame, fl_bytes record, fl_aren
         plan.spacing_mcus > FL_MAX(frame->mcus_across, LEAST_SPACING_MCUS) ||
         record.size != record_bytes(frame, &plan))
         return false;
+    out->spacing_mcus = plan.spacing_mcus;
+    memcpy(out->widths, plan.widths, sizeof plan.widths);
+    memcpy(out->least, plan.least, sizeof plan.least);
+    out->bits = (fl_bytes){record.data + HEADER_BYTES, record.size - HEADER_BYTES};
+    return true;
+}
+
+bool fl_jpeg_unpack_entries(const fl_jpeg_frame *frame, fl_bytes record, fl_arena *arena,
+                            fl_jpeg_entries *entries) {
+    fl_jpeg_packed_entries stored;
+    if (!fl_jpeg_open_record(frame, record, &stored))
+        return false;
+    const fl_jpeg_packed_entries plan = stored;
     size_t count = (frame->mcu_count - 1) / plan.spacing_mcus + 1;
     /* A distance is never zero, so what is allocated is bounded by the record. */
     if (count > 1 && plan.widths[0] == 0)

@@ -31,4 +31,15 @@ bool fl_jpeg_pack_entries(const fl_jpeg_frame *frame, const fl_jpeg_entry *every
 bool fl_jpeg_unpack_entries(const fl_jpeg_frame *frame, fl_bytes record, fl_arena *arena,
                             fl_jpeg_entries *entries);
 
+/* A record's entries as they are stored, which entries.c describes. */
+typedef struct fl_jpeg_packed_entries {
+    uint32_t spacing_mcus;
+    uint8_t widths[1 + FL_JPEG_COMPONENTS];
+    int16_t least[FL_JPEG_COMPONENTS];
+    fl_bytes bits;
+} fl_jpeg_packed_entries;
+
+/* Takes any bytes. False unless they have this frame's number of entries. */
+bool fl_jpeg_open_record(const fl_jpeg_frame *frame, fl_bytes record, fl_jpeg_packed_entries *out);
+
 #endif

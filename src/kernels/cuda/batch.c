@@ -33,12 +33,14 @@ bool fl_cuda_plan_job(fl_cuda_job *job) {
     uint64_t half_width = job->is_down_first ? width : job->width;
     uint64_t half_height = job->is_down_first ? job->height : height;
     job->tiles[FL_CUDA_KERNEL_weigh] = tiles_of_threads(job->width + job->height);
+    job->tiles[FL_CUDA_KERNEL_unstuff] = tiles_of_threads(32 * job->scan.chunks);
     job->tiles[FL_CUDA_KERNEL_decode] = tiles_of_threads(window->rows * window->row_spans);
     job->tiles[FL_CUDA_KERNEL_color] = tiles_of_pixels(width, height);
     job->tiles[FL_CUDA_KERNEL_first_pass] = tiles_of_pixels(half_width, half_height);
 
     uint64_t used_bytes = 0;
     take(&used_bytes, (uint64_t)window->rows * window->columns * window->phases * 64);
+    job->scan.stream_at = take(&used_bytes, (uint64_t)job->scan.chunks * FL_CUDA_CHUNK_BYTES);
     job->rgb_at = take(&used_bytes, 4 * width * height);
     job->half_at = take(&used_bytes, 4 * half_width * half_height);
     job->across.weights_at = take(&used_bytes, 4 * (uint64_t)job->across.taps * job->width);

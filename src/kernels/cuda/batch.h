@@ -9,6 +9,13 @@
 /* A batch needs no more scratch memory than this, unless one of its images does. */
 #define FL_CUDA_SCRATCH_BYTES ((size_t)256 << 20)
 
+/* Makes room at the end of a job that has *job_bytes so far, and returns its offset. */
+static inline uint32_t fl_cuda_add_part(size_t *job_bytes, size_t size_bytes) {
+    size_t start = *job_bytes;
+    *job_bytes += fl_round_up(size_bytes, FL_CUDA_ALIGNMENT);
+    return (uint32_t)start;
+}
+
 /* Sets the tiles and the scratch memory of a job that has all else. False if it is too large. */
 bool fl_cuda_plan_job(fl_cuda_job *job);
 

@@ -88,19 +88,48 @@ FL_DEVICE void fl_cuda_write_block(const int16_t *coefficients, bool has_lower_r
     fl_cuda_idct(values, has_lower_rows, (fl_cuda_samples *)out);
 }
 
+/* A field of the packed entry points, of up to 32 bits. */
+FL_DEVICE uint32_t fl_cuda_entry_field(const fl_cuda_job *job, uint32_t bit, uint32_t width) {
+    bit -= job->scan.skipped_bits;
+    const uint32_t *words = FL_CUDA_AT(uint32_t, job, job->scan.entries_at) + bit / 32;
+    return (uint32_t)(((uint64_t)words[1] << 32 | words[0]) >> bit % 32 &
+                      (((uint64_t)1 << width) - 1));
+}
+
+/* Gives an entry's predictors, and adds to *bit its distance from the entry `from`. */
+FL_DEVICE uint64_t fl_cuda_unpack_entry(const fl_cuda_job *job, uint32_t from, uint32_t entry,
+                                        uint32_t *bit) {
+    const uint8_t *widths = job->scan.widths;
+    uint32_t step = (uint32_t)(widths[0] + widths[1] + widths[2] + widths[3]);
+    for (; from < entry; from++)
+        *bit += fl_cuda_entry_field(job, from * step, widths[0]);
+    if (!entry)
+        return 0;
+    uint64_t dc = 0;
+    uint32_t at = (entry - 1) * step;
+    FL_UNROLL
+    for (uint32_t c = 0; c < 3; c++) {
+        at += widths[c];
+        uint32_t field = fl_cuda_entry_field(job, at, widths[c + 1]);
+        dc |= (uint64_t)(uint16_t)(field + (uint32_t)job->scan.least[c]) << 16 * c;
+    }
+    return dc;
+}
+
 FL_DEVICE void fl_cuda_decode_span(const fl_cuda_block *block, fl_cuda_decoder *decoder,
                                    uint32_t index, uint32_t thread) {
     const fl_cuda_window window = block->job->window;
-    uint32_t row = index / window.row_spans;
-    if (row >= window.rows)
-        return;
-    uint32_t row_mcu = window.first_mcu + row * window.mcus_across;
-    uint32_t mcu = (row_mcu / window.spacing_mcus + index % window.row_spans) * window.spacing_mcus;
+    uint32_t row = index / window.row_spans, row_mcu = window.first_mcu + row * window.mcus_across;
+    uint32_t row_entry = row_mcu / window.spacing_mcus,
+             entry = row_entry + index % window.row_spans;
+    uint32_t mcu = entry * window.spacing_mcus;
     uint32_t end_mcu = FL_MIN(mcu + window.spacing_mcus, row_mcu + window.columns);
+    if (row >= window.rows || mcu >= end_mcu)
+        return;
     uint32_t restart_mcu = (mcu / window.interval_mcus + 1) * window.interval_mcus;
-    const fl_cuda_span span = FL_CUDA_AT(fl_cuda_span, block->job, block->job->spans_at)[index];
-    fl_cuda_bits bits = fl_cuda_bits_at(block->job, span.bit);
-    uint64_t dc = span.dc[0] | (uint64_t)span.dc[1] << 16 | (uint64_t)span.dc[2] << 32;
+    uint32_t bit = FL_CUDA_AT(uint32_t, block->job, block->job->scan.row_bits_at)[row];
+    uint64_t dc = fl_cuda_unpack_entry(block->job, row_entry, entry, &bit);
+    fl_cuda_bits bits = fl_cuda_bits_at(block, bit);
     int16_t *coefficients = decoder->coefficients + 2 * thread;
     uint32_t last_luma = window.phases - window.components;
     for (; mcu < end_mcu; mcu++) {

@@ -24,6 +24,7 @@ typedef unsigned long long uint64_t;
 #define FL_DEVICE_TABLE static __device__ const
 #define FL_ALIGNED(bytes) alignas(bytes)
 #define FL_UNROLL _Pragma("unroll")
+#define FL_COUNT_ONES(word) ((uint32_t)__popc(word))
 #define FL_SWAP_BYTES(word) __byte_perm(word, 0, 0x0123)
 #define FL_SHARED(type, name) __shared__ type name
 #define FL_EACH_THREAD(block)                                                                      \
@@ -41,6 +42,7 @@ typedef unsigned long long uint64_t;
 #define FL_DEVICE_TABLE static const
 #define FL_ALIGNED(bytes) _Alignas(bytes)
 #define FL_UNROLL
+#define FL_COUNT_ONES(word) ((uint32_t)__builtin_popcount(word))
 #define FL_SWAP_BYTES(word) __builtin_bswap32(word)
 /* A device does not clear it either. */
 #define FL_SHARED(type, name)                                                                      \

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "kernels/cuda/decode.h"
 #include "kernels/cuda/resize.h"
+#include "kernels/cuda/unstuff.h"
 
 #define FUNCTION(name) fl_cuda_##name,
 

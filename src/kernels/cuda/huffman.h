@@ -61,9 +61,11 @@ FL_DEVICE void fl_cuda_take_word(fl_cuda_bits *bits) {
     bits->next++;
 }
 
-FL_DEVICE fl_cuda_bits fl_cuda_bits_at(const fl_cuda_job *job, uint32_t bit) {
+FL_DEVICE fl_cuda_bits fl_cuda_bits_at(const fl_cuda_block *block, uint32_t bit) {
+    const fl_cuda_scan *scan = &block->job->scan;
+    uint32_t last = scan->chunks * (FL_CUDA_CHUNK_BYTES / 4) - 1;
     fl_cuda_bits bits = {
-        FL_CUDA_AT(uint32_t, job, job->words_at), bit / 32, job->word_count - 1, 0, 0, 0, bit % 32};
+        FL_CUDA_AT(uint32_t, block->scratch, scan->stream_at), bit / 32, last, 0, 0, 0, bit % 32};
     FL_UNROLL
     for (int i = 0; i < 3; i++)
         fl_cuda_take_word(&bits);

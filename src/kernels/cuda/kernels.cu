@@ -1,6 +1,7 @@
 /* What NVRTC compiles. host.c is its counterpart. */
 #include "kernels/cuda/decode.h"
 #include "kernels/cuda/resize.h"
+#include "kernels/cuda/unstuff.h"
 
 #define DEFINE_KERNEL(name)                                                                        \
     extern "C" __global__ void __launch_bounds__(FL_CUDA_THREADS)                                  \

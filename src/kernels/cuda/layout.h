@@ -8,7 +8,7 @@
 
 /* The kernels, in the order of their launches. */
 #define FL_CUDA_EACH_KERNEL(apply)                                                                 \
-    apply(weigh) apply(decode) apply(color) apply(first_pass) apply(second_pass)
+    apply(weigh) apply(unstuff) apply(decode) apply(color) apply(first_pass) apply(second_pass)
 #define FL_CUDA_NUMBER(name) FL_CUDA_KERNEL_##name,
 
 enum {
@@ -16,7 +16,9 @@ enum {
 };
 
 enum {
-    FL_CUDA_TILE_SIDE = 32, /* of the pixels that a block takes at a time */
+    FL_CUDA_TILE_SIDE = 32,        /* of the pixels that a block takes at a time */
+    FL_CUDA_CHUNK_BYTES = 32 * 32, /* of a scan, which a warp unstuffs */
+    FL_CUDA_TILE_CHUNKS = FL_CUDA_THREADS / 32,
     FL_CUDA_ALIGNMENT = 16, /* of a batch, a job and their parts */
 };
 
@@ -31,19 +33,23 @@ typedef struct fl_cuda_axis {
     uint32_t weights_at; /* in the scratch memory, as int32_t[taps][count] */
 } fl_cuda_axis;
 
-/* The MCUs from one entry point to the next, which one thread decodes. */
-typedef struct fl_cuda_span {
-    uint32_t bit; /* in the job's words */
-    uint16_t dc[3];
-    uint16_t unused;
-} fl_cuda_span;
+/* Whole chunks of a scan as the file has them, and entry points as fl_jpeg_packed_entries has. */
+typedef struct fl_cuda_scan {
+    uint32_t bytes_at, chunks; /* with the byte before and the byte after */
+    uint32_t stream_at;        /* in the scratch memory: those, unstuffed */
+    uint32_t starts_at;        /* where each chunk starts in that, and where the last ends */
+    uint32_t row_bits_at;      /* where the first span of each row of the window does */
+    uint32_t entries_at, skipped_bits;
+    uint8_t widths[4];
+    int16_t least[3];
+} fl_cuda_scan;
 
 /* The window of MCUs that is decoded. Its samples lie at the start of the scratch memory, in blocks
- * of 8 x 8, in the order of the scan. */
+ * of 8 x 8, in the order of the scan. A span is the MCUs from one entry point to the next. */
 typedef struct fl_cuda_window {
     uint32_t first_mcu, columns, rows;
     uint32_t mcus_across, interval_mcus, spacing_mcus;
-    uint32_t row_spans; /* the most that a row has; so many are listed for each */
+    uint32_t row_spans; /* the most that a row has */
     uint32_t components, phases;
     uint32_t is_halved_across, is_halved_down, is_smoothed; /* its chroma */
     int32_t last_chroma_x, last_chroma_y;                   /* the image's, from its corner */
@@ -79,8 +85,8 @@ typedef struct fl_cuda_job {
     uint32_t flip_y, is_down_first;
     fl_cuda_axis across, down;
     fl_cuda_window window;
-    uint32_t tables_at, spans_at;
-    uint32_t words_at, word_count; /* the rows of the scan, with no stuffed bytes or markers */
+    fl_cuda_scan scan;
+    uint32_t tables_at;
     uint32_t scratch_bytes;
     uint32_t rgb_at,
         half_at; /* in that: the pixels before and after the first pass, 4 bytes each */

@@ -1,10 +1,10 @@
 #include "ops/image/device_job.h"
 
-#include "codec/jpeg/crop.h"
-#include "codec/jpeg/decoder.h"
+#include "codec/jpeg/planes.h"
 #include "codec/raster.h"
 #include "kernels/cuda/batch.h"
 #include "kernels/rows.h"
+#include "ops/image/device_scan.h"
 
 /* So that a bit's position fits in 32 bits. */
 #define MOST_JOB_BYTES ((size_t)1 << 28)
@@ -17,16 +17,9 @@ typedef struct draft {
     fl_stacks *stacks;
     const fl_jpeg_frame *frame;
     fl_jpeg_visit visit;
-    fl_jpeg_entries entries;
-    fl_jpeg_stream stream;
+    fl_device_scan scan;
     fl_axis across, down;
 } draft;
-
-static uint32_t add_part(draft *work, size_t size_bytes) {
-    size_t start = work->size_bytes;
-    work->size_bytes += fl_round_up(size_bytes, FL_CUDA_ALIGNMENT);
-    return (uint32_t)start;
-}
 
 static uint8_t *allocate_job(const draft *work) {
     fl_stacks *stacks = work->stacks;
@@ -56,17 +49,19 @@ static void start_draft(draft *work, fl_view *view, fl_stacks *stacks) {
 static bool plan_axis(draft *work, fl_axis *axis, fl_cuda_axis *out) {
     if (!fl_axis_place(axis, work->view->arena))
         return false;
-    *out = (fl_cuda_axis){.scale = axis->scale,
-                          .filter = (int32_t)axis->filter,
-                          .start = axis->start,
-                          .count = axis->count,
-                          .is_reversed = axis->is_reversed,
-                          .input_start = axis->input_start,
-                          .input_size = axis->input_size,
-                          .taps = axis->taps,
-                          .first_at = add_part(work, (size_t)axis->count * sizeof(int32_t))};
+    *out = (fl_cuda_axis){
+        .scale = axis->scale,
+        .filter = (int32_t)axis->filter,
+        .start = axis->start,
+        .count = axis->count,
+        .is_reversed = axis->is_reversed,
+        .input_start = axis->input_start,
+        .input_size = axis->input_size,
+        .taps = axis->taps,
+        .first_at = fl_cuda_add_part(&work->size_bytes, (size_t)axis->count * sizeof(int32_t))};
     if (axis->filter > FL_FILTER_BICUBIC)
-        out->given_at = add_part(work, (size_t)axis->count * (size_t)axis->taps * sizeof(int32_t));
+        out->given_at = fl_cuda_add_part(
+            &work->size_bytes, (size_t)axis->count * (size_t)axis->taps * sizeof(int32_t));
     return true;
 }
 
@@ -105,19 +100,6 @@ static bool open_jpeg(draft *work, fl_jpeg *jpeg) {
     return stored.width == jpeg->width && stored.height == jpeg->height;
 }
 
-/* fl_jpeg_check() would build Huffman tables, which a later visit has no use for here. */
-static bool find_entries(draft *work, const fl_jpeg *jpeg) {
-    fl_keyed *store = work->view->entry_points;
-    fl_arena *arena = work->view->arena;
-    fl_bytes record;
-    bool is_known = store &&
-                    fl_keyed_get(store, fl_jpeg_entries_key(work->frame), arena, &record) &&
-                    fl_jpeg_unpack_entries(work->frame, record, arena, &work->entries);
-    work->visit =
-        is_known ? FL_JPEG_LATER_VISIT : fl_jpeg_check(jpeg, store, arena, &work->entries);
-    return work->visit != FL_JPEG_DECLINED;
-}
-
 /* Where a part of the resize's input lies in the image as it is stored. */
 static fl_rect stored_rect(const draft *work, fl_rect rect) {
     rect.x += work->view->crop.x + work->across.input_start;
@@ -128,7 +110,7 @@ static fl_rect stored_rect(const draft *work, fl_rect rect) {
 
 static void plan_window(draft *work, fl_jpeg_window mcus) {
     const fl_jpeg_frame *frame = work->frame;
-    uint32_t columns = mcus.right - mcus.left, spacing = work->entries.spacing_mcus;
+    uint32_t columns = mcus.right - mcus.left, spacing = work->scan.entries.spacing_mcus;
     uint32_t is_halved_across = frame->luma_across - 1, is_halved_down = frame->luma_down - 1;
     int32_t last_chroma_x = (frame->width - 1) >> is_halved_across;
     fl_rect origin = stored_rect(work, (fl_rect){0, 0, 1, 1});
@@ -158,45 +140,15 @@ static void plan_window(draft *work, fl_jpeg_window mcus) {
         .down_y = down.y - origin.y};
 }
 
-/* The entries that a row of the window starts spans at, and the bytes of the stream under those. */
-typedef struct scan_row {
-    uint32_t first_entry, end_entry;
-    size_t first_byte, end_byte;
-} scan_row;
-
-static scan_row scan_row_of(const draft *work, uint32_t row) {
-    const fl_cuda_window *window = &work->job.window;
-    const fl_jpeg_entry *items = work->entries.items;
-    uint32_t mcu = window->first_mcu + row * window->mcus_across, spacing = window->spacing_mcus;
-    uint32_t first = mcu / spacing, end = (mcu + window->columns - 1) / spacing + 1;
-    size_t end_bit =
-        end * spacing < work->frame->mcu_count ? items[end].bit : work->stream.size_bits;
-    return (scan_row){first, end, items[first].bit / 8, (end_bit + 7) / 8};
-}
-
-static bool plan_scan(draft *work) {
-    fl_jpeg_cut cut = {
-        stored_rect(work, (fl_rect){0, 0, work->across.input_size, work->down.input_size}), 1};
-    plan_window(work, fl_jpeg_window_of(work->frame, cut));
-    if (!fl_jpeg_read_stream(&work->stream, work->frame,
-                             fl_jpeg_crop_end_bit(work->frame, work->entries, cut),
-                             fl_jpeg_kernels_for(fl_isa_active()), work->view->arena))
+static bool plan_scan(draft *work, const fl_jpeg *jpeg) {
+    fl_view *view = work->view;
+    work->visit = fl_device_scan_open(&work->scan, jpeg, view->entry_points, view->arena);
+    if (work->visit == FL_JPEG_DECLINED)
         return false;
-    fl_cuda_job *job = &work->job;
-    size_t size_bytes = 0;
-    for (uint32_t row = 0; row < job->window.rows; row++) {
-        scan_row bytes = scan_row_of(work, row);
-        /* Only a record that belongs to no such file fails this. */
-        if (bytes.first_byte > bytes.end_byte || bytes.end_byte > work->stream.size_bits / 8)
-            return false;
-        size_bytes += bytes.end_byte - bytes.first_byte;
-    }
-    job->tables_at = add_part(work, sizeof(fl_cuda_tables));
-    job->spans_at =
-        add_part(work, (size_t)job->window.rows * job->window.row_spans * sizeof(fl_cuda_span));
-    job->word_count = (uint32_t)(size_bytes / sizeof(uint32_t) + 1);
-    job->words_at = add_part(work, job->word_count * sizeof(uint32_t));
-    return true;
+    fl_rect input = {0, 0, work->across.input_size, work->down.input_size};
+    plan_window(work, fl_jpeg_window_of(work->frame, (fl_jpeg_cut){stored_rect(work, input), 1}));
+    work->job.tables_at = fl_cuda_add_part(&work->size_bytes, sizeof(fl_cuda_tables));
+    return fl_device_scan_plan(&work->scan, &work->job, &work->size_bytes, view->arena);
 }
 
 static void write_code(const fl_jpeg_code *code, fl_cuda_code *out) {
@@ -217,41 +169,20 @@ static void write_tables(const fl_jpeg_frame *frame, fl_cuda_tables *out) {
     }
 }
 
-/* Rows are moved by whole bytes, so a restart still comes at the end of one. */
-static void write_scan(const draft *work, uint8_t *job) {
-    const fl_cuda_window *window = &work->job.window;
-    fl_cuda_span *spans = (void *)(job + work->job.spans_at);
-    uint8_t *out = job + work->job.words_at;
-    size_t used_bytes = 0;
-    for (uint32_t row = 0; row < window->rows; row++, spans += window->row_spans) {
-        scan_row from = scan_row_of(work, row);
-        const fl_jpeg_entry *entries = work->entries.items + from.first_entry;
-        uint32_t moved_bits = (uint32_t)(8 * (used_bytes - from.first_byte));
-        for (uint32_t i = 0; i < from.end_entry - from.first_entry; i++) {
-            spans[i].bit = entries[i].bit + moved_bits;
-            memcpy(spans[i].dc, entries[i].dc, sizeof spans[i].dc);
-        }
-        memcpy(out + used_bytes, work->stream.data + from.first_byte,
-               from.end_byte - from.first_byte);
-        used_bytes += from.end_byte - from.first_byte;
-    }
-    memset(out + used_bytes, 0, work->size_bytes - work->job.words_at - used_bytes);
-}
-
 /* NULL leaves the image to the CPU, whatever the cause. */
 static uint8_t *make_jpeg_job(draft *work) {
     fl_jpeg jpeg;
-    if (!open_jpeg(work, &jpeg) || !plan_resize(work) || !find_entries(work, &jpeg) ||
-        !plan_scan(work) || work->size_bytes > MOST_JOB_BYTES || !fl_cuda_plan_job(&work->job))
+    if (!open_jpeg(work, &jpeg) || !plan_resize(work) || !plan_scan(work, &jpeg) ||
+        work->size_bytes > MOST_JOB_BYTES || !fl_cuda_plan_job(&work->job))
         return NULL;
     uint8_t *job = allocate_job(work);
     if (!job)
         return NULL;
-    memset(job, 0, work->job.words_at);
+    memset(job, 0, work->job.scan.bytes_at);
     write_axis(&work->across, &work->job.across, job);
     write_axis(&work->down, &work->job.down, job);
     write_tables(work->frame, (void *)(job + work->job.tables_at));
-    write_scan(work, job);
+    fl_device_scan_write(&work->scan, &work->job, job);
     return job;
 }
 
@@ -260,7 +191,7 @@ static uint8_t *make_jpeg_job(draft *work) {
 static fl_status make_pixel_job(draft *work, uint8_t **job, fl_error *err) {
     fl_view plain = *work->view;
     plain.format = NULL;
-    work->job.pixels_at = add_part(work, fl_view_type(&plain).size_bytes);
+    work->job.pixels_at = fl_cuda_add_part(&work->size_bytes, fl_view_type(&plain).size_bytes);
     fl_cuda_plan_job(&work->job);
     if (!(*job = allocate_job(work)))
         return fl_fail_memory(err);

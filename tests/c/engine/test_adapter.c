@@ -89,7 +89,7 @@ static void only_baseline_files_are_deferred_whichever_allocation_fails(void **s
             left = fl_fault_after(-1);
             assert_true(status == FL_OK || (status == FL_ERR_MEMORY && left < 0));
         }
-        assert_int_equal(job.word_count > 0, !progressive);
+        assert_int_equal(job.scan.chunks > 0, !progressive);
         assert_int_equal(job.pixels_at > 0, progressive);
         assert_int_equal(job.width * job.height, 10 * 10);
     }

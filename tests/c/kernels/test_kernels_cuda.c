@@ -152,6 +152,34 @@ static void crops_match_on_first_and_later_visits(void **state) {
     assert_int_equal(images[FL_ROUTE_FIRST_VISIT] + images[FL_ROUTE_ENTRY_POINTS], 270);
 }
 
+/* Fill bytes move the stuffed bytes and the markers across the ends of chunks, and some fill whole
+ * chunks. What follows the scan is no part of it. */
+static void fill_bytes_and_trailers_are_dropped(void **state) {
+    (void)state;
+    fl_rng rng = {10, 0};
+    uint8_t ones[3000];
+    memset(ones, 0xFF, sizeof ones);
+    for (int i = 0; i < 60; i++) {
+        fl_arena_reset(&arena);
+        jpeg_recipe recipe = {70, 60, i % SAMPLINGS, i % TABLE_KINDS, 100, i % 3};
+        fl_bytes file = jpeg_make_photo(recipe, &rng, &arena);
+        fl_jpeg jpeg;
+        assert_true(fl_jpeg_open(&jpeg, file, &arena));
+        size_t first_byte = file.size - jpeg.frame->scan.size;
+        for (size_t at = file.size - 1; at > first_byte; at--) {
+            size_t count = (size_t)below(&rng, below(&rng, 10) ? 40 : (int64_t)sizeof ones);
+            if (file.data[at - 1] == 0xFF && file.data[at] != 0)
+                file = splice_file(file, at, 0, (fl_bytes){ones, count}, &arena);
+        }
+        fl_bytes trailer = {i % 2 ? ones : make_noise(sizeof ones, &arena), sizeof ones};
+        file = splice_file(file, file.size, 0, trailer, &arena);
+        check_on_device(view_of(file));
+        fl_view view = view_of(file);
+        crop_at_random(&view, &rng);
+        check_on_device(view);
+    }
+}
+
 static fl_bytes with_orientation(fl_bytes file, int orientation) {
     uint8_t segment[] = "\xff\xe1\0\x22"
                         "Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0?\0\0\0\0\0";
@@ -328,6 +356,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(tiny_images_match_at_every_sampling),
         TEST(crops_match_on_first_and_later_visits),
+        TEST(fill_bytes_and_trailers_are_dropped),
         TEST(every_filter_orientation_and_format_matches),
         TEST(ties_round_as_on_the_cpu),
         TEST(a_batch_is_cut_into_groups_that_fit_the_scratch_memory),

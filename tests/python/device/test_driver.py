@@ -112,23 +112,23 @@ def test_the_kernels_compile_with_no_spill_warning_or_contraction(nvrtc):
     image, ptx, log = _core.compile_kernels(nvrtc, 90)
     assert image.startswith(b"\x7fELF")
     assert log == ""
-    assert len(re.findall(r"\.entry feedline_", ptx)) == 5
+    assert len(re.findall(r"\.entry feedline_", ptx)) == 6
     assert ".local" not in ptx
     # The assembler may fuse only those that name no rounding.
     arithmetic = set(re.findall(r"\b(?:add|sub|mul|div|fma|mad)\S*\.f(?:32|64)", ptx))
     assert arithmetic == {"add.rn.f64", "sub.rn.f64", "mul.rn.f64", "div.rn.f64"}
 
 
-def test_a_batch_takes_five_launches_and_only_the_first_is_waited_for(mock, decode):
+def test_a_batch_takes_six_launches_and_only_the_first_is_waited_for(mock, decode):
     assert torch.equal(*decode())
     assert mock.queued == 0
     images, expected = decode()
-    assert mock.queued == 5
+    assert mock.queued == 6
     assert not images.any()
     assert torch.equal(images.cpu(), expected)
 
 
-@pytest.mark.parametrize("calls", [0, 1, 5])
+@pytest.mark.parametrize("calls", [0, 1, 6])
 def test_a_failed_launch_is_an_error(mock, decode, calls):
     mock.calls_left = calls
     with pytest.raises(RuntimeError, match=r"on cuda:1: cu\w+: unknown error \(CUDA error 999\)"):
