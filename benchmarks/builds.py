@@ -5,7 +5,8 @@
 OTHER holds another build of the `feedline` package. Each pipeline gets one process of each build,
 with a cache of its own. An untimed epoch comes first, whose bytes must be the same in both. The two
 then take short turns of whole epochs, each with a new loader. A share is the median of the rounds'
-ratios of rates, with a 95% interval.
+ratios of rates, with a 95% interval. On a busy machine, --cpu-time counts the process's CPU time
+instead of the clock.
 """
 
 import contextlib
@@ -209,10 +210,11 @@ def add_to_digest(digest, value):
         )
 
 
-def serve_turns(name, data, work, seconds):
+def serve_turns(name, data, work, seconds, clock):
     """Prints the digest, and then for each line of its input, the epochs a second of one turn."""
     import feedline as fl
 
+    now = getattr(time, clock)
     made = PIPELINES[name](fl, Path(data), Path(work))
     make_loader = made if callable(made) else lambda: fl.Loader(made, seed=0)
     digest = hashlib.sha256()
@@ -222,13 +224,12 @@ def serve_turns(name, data, work, seconds):
     print(fl.__file__, digest.hexdigest(), sep="\n", flush=True)
     for _ in sys.stdin:
         with make_loader() as loader:
-            started, epochs = time.perf_counter(), 0
+            started, epochs = now(), 0
             while not epochs or not (
-                hasattr(make_loader, "is_for_one_epoch")
-                or time.perf_counter() > started + float(seconds)
+                hasattr(make_loader, "is_for_one_epoch") or now() > started + float(seconds)
             ):
                 epochs += sum(1 for _ in loader) > 0
-            rate = epochs / (time.perf_counter() - started)
+            rate = epochs / (now() - started)
         time.sleep(0.3 if name == "ray" else 0)  # its loader lasts, and works ahead
         print(rate, flush=True)
 
@@ -247,6 +248,7 @@ def compare(name, options, work):
             options.data,
             work,
             str(options.seconds),
+            "process_time" if options.cpu_time else "perf_counter",
         ]
         return subprocess.Popen(command, env=os.environ | variables, stdin=-1, stdout=-1, text=True)
 
@@ -281,19 +283,12 @@ def prepared(options):
             options.data / "imagenet", work, copies=options.copies, resave=False
         )
         photos = photos.rename(work / "photos")
-        np.random.default_rng(0).integers(50_000, size=50_000_000, dtype="u2").tofile(
-            work / "tokens.bin"
-        )
-        command = [
-            sys.executable,
-            "-m",
-            "feedline",
-            "pack",
-            photos,
-            work / "packed",
-            "--samples-per-shard=128",
-        ]
-        subprocess.run(command, check=True, capture_output=True)
+        if "windows" in options.pipelines:
+            tokens = np.random.default_rng(0).integers(50_000, size=50_000_000, dtype="u2")
+            tokens.tofile(work / "tokens.bin")
+        if {"shards", "stream"} & set(options.pipelines):
+            command = [sys.executable, "-m", "feedline", "pack", photos, work / "packed"]
+            subprocess.run([*command, "--samples-per-shard=128"], check=True, capture_output=True)
         if any(name.startswith("s3") for name in options.pipelines):
             import storage
 
@@ -312,6 +307,7 @@ def main():
     parser.add_argument("--copies", type=int, default=1024)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=0.2, help="the least of a turn")
+    parser.add_argument("--cpu-time", action="store_true")
     options = parser.parse_args()
     results = {}
     with prepared(options) as work:
