@@ -3,7 +3,8 @@
     python run.py [--small] [STAGE...]
 
 It needs only Linux, Python and PyTorch. It installs nothing, and uses no network. Each stage has a
-limit on its time, and the limits add up to under 8 minutes. What it prints is its whole result.
+limit on its time, with what those before it left, and the limits add up to under 8 minutes. What
+it prints is its whole result.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from pathlib import Path
 KIT = Path(__file__).resolve().parent
 # Wheels that are used only if this Python lacks their module.
 STAND_INS = {"numpy": "numpy", "pillow": "PIL"}
-SECONDS = {"checks": 140, "decoder": 60, "training": 260}
+SECONDS = {"checks": 190, "decoder": 60, "training": 200}
 DESCRIBE = """
 import feedline, torch
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
@@ -41,13 +42,14 @@ def unpack_wheels(into):
 def arguments_of(stage, is_small):
     if stage == "checks":
         options = ["-q", "-rs", "--tb=short", "-p", "no:cacheprovider", "-c", "pytest.ini"]
-        needs_more = not importlib.util.find_spec("torchvision")
-        return ["-m", "pytest", *options, "tests", *["--ignore=tests/test_device.py"] * needs_more]
+        names = ["decoding", *["device"] * bool(importlib.util.find_spec("torchvision")), "cuda"]
+        return ["-m", "pytest", *options, *(f"tests/test_{name}.py" for name in names)]
     if stage == "decoder":
         small = ["--images", "32", "--batch-size", "16", "--seconds", "0", "--device", "cpu"]
         return ["benchmarks/device_decoder.py", "photos", "--rounds", "2", *small * is_small]
     small = ["--images", "8", "--batch-size", "2", "--steps", "1", "--workers", "1"]
-    size = [*small, "--rounds", "1", "--seconds", "0.1"] if is_small else ["--rounds", "2"]
+    full = ["--rounds", "2", "--steps", "32", "--seconds", "1.5"]
+    size = [*small, "--rounds", "1", "--seconds", "0.1"] if is_small else full
     return ["benchmarks/gpu.py", "photos", "--offload", "normalize", "decode", *size]
 
 
@@ -84,10 +86,11 @@ def main():
         cores = len(os.sched_getaffinity(0))
         print(f"Python {platform.python_version()}, {cores} cores", flush=True)
         run(["-c", DESCRIBE], 15, variables)
+        deadline = time.monotonic()
         for stage in args.stages or SECONDS:
             print(f"\n## {stage}\n", flush=True)
-            started = time.monotonic()
-            outcomes[stage] = run(arguments_of(stage, args.small), SECONDS[stage], variables)
+            started, deadline = time.monotonic(), deadline + SECONDS[stage]
+            outcomes[stage] = run(arguments_of(stage, args.small), deadline - started, variables)
             print(f"\n{stage}: {outcomes[stage]}, {time.monotonic() - started:.0f} s", flush=True)
     sys.exit(set(outcomes.values()) != {"passed"})
 

@@ -1,6 +1,6 @@
 #include "kernels/cuda/compiler.h"
 
-#include "kernels/cuda/dialect.h"
+#include "kernels/cuda/layout.h"
 #include "kernels/cuda/library.h"
 
 #include <stdio.h>
@@ -38,19 +38,35 @@ typedef struct compiler {
 #define CONSTANT(name)                                                                             \
     { #name, name }
 
-/* What the kernels take from headers that NVRTC cannot read. */
+/* What the kernels take from headers that NVRTC cannot read, and the sizes that they check. */
 static const struct {
     const char *name;
     int value;
 } constants[] = {
-    CONSTANT(FL_IDCT_BITS),       CONSTANT(FL_IDCT_COLUMN_SHIFT), CONSTANT(FL_IDCT_ROW_SHIFT),
-    CONSTANT(FL_IDCT_2_BY_2),     CONSTANT(FL_IDCT_2_BY_6),       CONSTANT(FL_IDCT_6_BY_6),
-    CONSTANT(FL_IDCT_73_BY_73),   CONSTANT(FL_IDCT_73_BY_15),     CONSTANT(FL_IDCT_15_BY_15),
-    CONSTANT(FL_IDCT_7_BY_7),     CONSTANT(FL_IDCT_7_BY_1),       CONSTANT(FL_IDCT_1_BY_1),
-    CONSTANT(FL_IDCT_3_BY_3),     CONSTANT(FL_IDCT_3_BY_5),       CONSTANT(FL_IDCT_5_BY_5),
-    CONSTANT(FL_RED_BY_CR),       CONSTANT(FL_GREEN_BY_CB),       CONSTANT(FL_GREEN_BY_CR),
-    CONSTANT(FL_BLUE_BY_CB),      CONSTANT(FL_WEIGHT_BITS),       CONSTANT(FL_FILTER_NEAREST),
+    CONSTANT(FL_IDCT_BITS),
+    CONSTANT(FL_IDCT_COLUMN_SHIFT),
+    CONSTANT(FL_IDCT_ROW_SHIFT),
+    CONSTANT(FL_IDCT_2_BY_2),
+    CONSTANT(FL_IDCT_2_BY_6),
+    CONSTANT(FL_IDCT_6_BY_6),
+    CONSTANT(FL_IDCT_73_BY_73),
+    CONSTANT(FL_IDCT_73_BY_15),
+    CONSTANT(FL_IDCT_15_BY_15),
+    CONSTANT(FL_IDCT_7_BY_7),
+    CONSTANT(FL_IDCT_7_BY_1),
+    CONSTANT(FL_IDCT_1_BY_1),
+    CONSTANT(FL_IDCT_3_BY_3),
+    CONSTANT(FL_IDCT_3_BY_5),
+    CONSTANT(FL_IDCT_5_BY_5),
+    CONSTANT(FL_RED_BY_CR),
+    CONSTANT(FL_GREEN_BY_CB),
+    CONSTANT(FL_GREEN_BY_CR),
+    CONSTANT(FL_BLUE_BY_CB),
+    CONSTANT(FL_WEIGHT_BITS),
+    CONSTANT(FL_FILTER_NEAREST),
     CONSTANT(FL_FILTER_BILINEAR),
+    {"FL_HOST_JOB_BYTES", sizeof(fl_cuda_job)},
+    {"FL_HOST_BATCH_BYTES", sizeof(fl_cuda_batch)},
 };
 
 static fl_status check(const compiler *work, int result, fl_error *err) {
@@ -80,7 +96,7 @@ static fl_status choose_target(compiler *work, int capability, fl_error *err) {
 
 static int run(const compiler *work) {
     char texts[FL_COUNT(constants) + 1][64];
-    const char *options[FL_COUNT(texts) + 2];
+    const char *options[FL_COUNT(texts) + 3];
     size_t count = 0;
     for (; count < FL_COUNT(constants); count++) {
         snprintf(texts[count], sizeof *texts, "-D%s=%d", constants[count].name,
@@ -90,6 +106,7 @@ static int run(const compiler *work) {
     snprintf(texts[count], sizeof *texts, "--gpu-architecture=%s_%d",
              work->knows_device ? "sm" : "compute", work->target);
     options[count] = texts[count];
+    options[++count] = "--std=c++17";
     /* By default it fuses a multiply and an add, which would change the resize's weights. */
     options[++count] = "--fmad=false";
     options[++count] = "--ptxas-options=--warn-on-local-memory-usage";

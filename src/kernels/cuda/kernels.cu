@@ -3,6 +3,10 @@
 #include "kernels/cuda/resize.h"
 #include "kernels/cuda/unstuff.h"
 
+static_assert(sizeof(fl_cuda_job) == FL_HOST_JOB_BYTES &&
+                  sizeof(fl_cuda_batch) == FL_HOST_BATCH_BYTES,
+              "the host lays them out otherwise");
+
 #define DEFINE_KERNEL(name)                                                                        \
     extern "C" __global__ void __launch_bounds__(FL_CUDA_THREADS)                                  \
         feedline_##name(fl_cuda_launch launch) {                                                   \

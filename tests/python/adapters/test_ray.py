@@ -421,12 +421,13 @@ def test_nested_values_cross_and_functions_of_batches_stay(cluster):
         assert plain(loader) == plain(fl.Loader(data, seed=0))
 
 
-def test_tensors_on_a_device_from_worker_processes(cluster, images):
+@pytest.mark.parametrize("offload", ["normalize", "decode"])
+def test_tensors_on_a_device_from_worker_processes(cluster, images, offload):
     torch = pytest.importorskip("torch")
     data = training(images.select(range(20)).map(lambda s: s | {"label": 9}, mode="process"))
     options = {
         "device": "cpu",
-        "offload": "normalize",
+        "offload": offload,
         "as_tuple": ("image", "label"),
         "threads": 1,
     }

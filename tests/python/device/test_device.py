@@ -465,6 +465,13 @@ def test_an_offload_that_cannot_work_is_refused_or_explained(photos):
         assert len(list(loader)) == len(dataset) // 2
 
 
+def test_the_drop_in_says_that_a_device_has_no_kernels(photos):
+    loader = DataLoader(image_folder(photos), 6, device="meta", offload="decode")
+    with pytest.warns(UserWarning, match="leaves the work to the CPU"):
+        assert [images.shape for images, _ in loader] == [(6, 3, 48, 48)] * 2
+        assert "Nothing is offloaded: there are no kernels for meta" in loader.explain()
+
+
 def test_a_subclass_keeps_its_own_device_attribute():
     class Mine(DataLoader):
         def __init__(self):

@@ -166,7 +166,8 @@ class InEngine:
         self._no_offload = ""
         if self._offload is not None and device is not None:
             try:
-                plan_offload(self._data, self._offload, device)
+                if plan_offload(self._data, self._offload, device).data is self._data:
+                    raise ValueError(f"there are no kernels for {device}")
             except ValueError as error:
                 self._offload, self._no_offload = None, f"Nothing is offloaded: {error}.\n"
         self._engine: Loader | None = None
