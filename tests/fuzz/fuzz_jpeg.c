@@ -1,6 +1,6 @@
 /* Our JPEG decoder against libjpeg-turbo. Whatever file it accepts, libjpeg-turbo must find clean
  * and decode to the same pixels, on a first visit and from a record. A damaged record must stay in
- * bounds.
+ * bounds. The CUDA kernels, run on the host, must give our decoder's pixels.
  *
  * An input that starts like a JPEG is one. Any other seeds a crafted file and edits it, since few
  * random changes leave a scan valid. The stages are called directly, so that each instruction set
@@ -8,6 +8,8 @@
  * lanes. */
 #include "codec/jpeg/crop.h"
 #include "codec/jpeg/survey.h"
+#include "kernels/cuda/batch.h"
+#include "ops/image/device_job.h"
 #include "support/jpeg_cases.h"
 
 #include <stdio.h>
@@ -108,6 +110,27 @@ static void try_records(trial *run, const fl_jpeg_entry *every_mcu) {
     }
 }
 
+static void try_device(trial *run, fl_bytes file) {
+    fl_meter meter = {0};
+    fl_view view = {.arena = &run->arena, .env.meter = &meter};
+    fl_decode_options options = {.apply_exif_orientation = true};
+    fl_bytes job;
+    REQUIRE(fl_view_of_encoded(&view, file, &options, NULL) == FL_OK);
+    fl_rect rect = jpeg_random_rect(view.window.width, view.window.height, &run->rng);
+    REQUIRE(fl_view_crop(&view, rect, NULL) == FL_OK);
+    REQUIRE(fl_device_job_of(&view, true, NULL, &job, NULL) == FL_OK);
+    fl_cuda_batch *batch = fl_arena_alloc(&run->arena, fl_cuda_batch_bytes(&job, 1), 1);
+    REQUIRE(batch);
+    fl_cuda_pack(&job, 1, 0, batch);
+    fl_cuda_launch memory = {(const uint8_t *)batch,
+                             fl_arena_alloc(&run->arena, batch->scratch_bytes, 1),
+                             fl_arena_alloc(&run->arena, batch->image_bytes, 1), 0};
+    int64_t wrong;
+    REQUIRE(fl_cuda_launch_all(batch, memory, fl_cuda_launch_on_host, &run->rng.key, NULL) ==
+            FL_OK);
+    REQUIRE(fl_cuda_find_difference(batch, memory.out, &wrong, NULL) == FL_OK && wrong < 0);
+}
+
 static void try_file(trial *run, fl_bytes file) {
     if (!fl_jpeg_open(&run->jpeg, file, &run->arena))
         return;
@@ -135,6 +158,8 @@ static void try_file(trial *run, fl_bytes file) {
                          &run->arena) == FL_JPEG_FIRST_VISIT);
     REQUIRE(is_exact(&seen));
     try_records(run, every_mcu);
+    if (below(run, 4) == 0)
+        try_device(run, file);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
