@@ -36,6 +36,7 @@ FORMATS = {
     "speech.flac": (16000, 1, lambda x, rate: by_soundfile(x, rate, "FLAC")),
     "flac": (44100, 2, lambda x, rate: by_soundfile(x, rate, "FLAC")),
     "mp3": (44100, 2, lambda x, rate: by_ffmpeg(x, rate, "mp3", "libmp3lame", b=128000)),
+    "speech.ogg": (16000, 1, lambda x, rate: by_soundfile(x, rate, "OGG")),
     "ogg": (44100, 2, lambda x, rate: by_soundfile(x, rate, "OGG")),
     "speech.opus": (16000, 1, lambda x, rate: by_ffmpeg(x, rate, "ogg", "libopus", b=16000)),
     "opus": (48000, 2, lambda x, rate: by_ffmpeg(x, rate, "ogg", "libopus", b=96000)),

@@ -7,9 +7,9 @@
 static const char demuxers[] = "mov,matroska,avi";
 static const char *const decoders[] = {
     "h264",      "hevc",      "vp9",       "vp8",       "libdav1d",  "mpeg4",
-    "aac",       "alac",      "flac",      "mp3float",  "mp2float",  "ac3",
-    "eac3",      "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s24be", "pcm_s32le",
-    "pcm_f32le", "pcm_u8",    "pcm_alaw",  "pcm_mulaw"};
+    "aac",       "alac",      "vorbis",    "flac",      "mp3float",  "mp2float",
+    "ac3",       "eac3",      "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s24be",
+    "pcm_s32le", "pcm_f32le", "pcm_u8",    "pcm_alaw",  "pcm_mulaw"};
 
 #define BUFFER_BYTES 4096
 #define FIRST_READ_BYTES ((uint64_t)64 << 10)

@@ -43,7 +43,9 @@ def test_a_segment_is_that_slice_of_the_whole(tmp_path, name):
         assert_close(crop, whole["audio"][:, first:end], 1e-30 if "opus" in name else 0)
 
 
-@pytest.mark.parametrize("name", ["cbr.mp3", "thin.mp3", "vbr.mp3", "mono.flac", "stereo.ogg"])
+@pytest.mark.parametrize(
+    "name", ["cbr.mp3", "thin.mp3", "vbr.mp3", "mono.flac", "stereo.ogg", "mono.ogg"]
+)
 def test_every_packet_can_start_a_crop(tmp_path, name):
     path = save(tmp_path, name)
     whole = decoded(path)
@@ -143,7 +145,16 @@ def test_wrong_arguments(ramp, options, message):
         fl.files([ramp]).map(ops.decode_audio(**options))
 
 
-MIXED = ["pcm16.wav", "mono.flac", "cbr.mp3", "stereo.ogg", "music.opus", "video.mp4", "a.aiff"]
+MIXED = [
+    "pcm16.wav",
+    "mono.flac",
+    "cbr.mp3",
+    "stereo.ogg",
+    "mono.ogg",
+    "music.opus",
+    "video.mp4",
+    "a.aiff",
+]
 CROP = {"sample_rate": 16000, "seconds": 0.5}
 
 

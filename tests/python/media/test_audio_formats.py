@@ -217,6 +217,12 @@ def test_chained_ogg_is_its_links_end_to_end(tmp_path):
     assert_decodes_to(save(tmp_path, "a.ogg", b"".join(links)), expected, 44100, 1e-6)
 
 
+@pytest.mark.parametrize("channels", [3, 6])
+def test_ogg_keeps_its_own_order_of_channels(tmp_path, channels):
+    path = save(tmp_path, "a.ogg", by_soundfile(sound(0.3, 8000, channels), 8000, "OGG"))
+    assert_close(decoded(path)["audio"], soundfile_samples(path)[0], 1e-6)
+
+
 def test_ogg_with_a_long_comment_and_tiny_pages(tmp_path):
     source = sound(1, 44100, 2)
     plain = by_ffmpeg(source, 44100, "ogg", "vorbis")

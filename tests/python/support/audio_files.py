@@ -14,12 +14,14 @@ from feedline import ops
 
 
 def sound(seconds, rate=16000, channels=1, seed=0):
-    """Tones, bursts of noise and silences, so that a codec's rate and block sizes vary."""
+    """Tones, bursts of noise and silences, so that a codec's rate and block sizes vary.
+    The first 0.4 seconds are never silent."""
     rng = np.random.default_rng(seed)
     time = np.arange(int(seconds * rate) + 37) / rate
     pitch = rng.uniform(150, 400, (channels, 1))
     tones = 0.2 * np.sin(2 * np.pi * pitch * (time + 0.02 * np.sin(5 * time)))
-    loudness = rng.choice([0, 0.01, 0.15], int(seconds * 5) + 2)[(time * 5).astype(int)]
+    levels = np.append([0.01, 0.15], rng.choice([0, 0.01, 0.01, 0.15], int(seconds * 5) + 1))
+    loudness = levels[(time * 5).astype(int)]
     noise = rng.normal(size=tones.shape)
     return ((tones * (loudness > 0) + loudness * noise).clip(-1, 0.99)).astype(np.float32)
 
@@ -88,7 +90,7 @@ FILES = {
     "8k.mp3": (by_ffmpeg, 6, 8000, 1, "mp3", "libmp3lame"),
     "a.mp2": (by_ffmpeg, 3, 32000, 1, "mp2", "mp2", {"b": 192000}),
     "stereo.ogg": (by_soundfile, 6, 44100, 2, "OGG", "VORBIS"),
-    "mono.ogg": (by_soundfile, 4, 16000, 1, "OGG", "VORBIS"),
+    "mono.ogg": (by_soundfile, 8, 16000, 1, "OGG", "VORBIS"),
     "music.opus": (by_ffmpeg, 5, 48000, 2, "ogg", "libopus", {"b": 128000, "compression_level": 0}),
     "speech.opus": (by_ffmpeg, 5, 16000, 1, "ogg", "libopus", {"b": 16000, "application": "voip"}),
     "surround.opus": (by_ffmpeg, 1, 48000, 6, "ogg", "libopus", {"compression_level": 0}),

@@ -1,4 +1,4 @@
-/* AAC, and the other codecs of sound tracks, with FFmpeg. */
+/* AAC, mono Vorbis, and the other codecs of sound tracks, with FFmpeg. */
 #include "audio/codecs/codec.h"
 #include "common/ffmpeg_io.h"
 
@@ -8,6 +8,7 @@
 
 typedef struct ffmpeg {
     AVCodecContext *context;
+    bool is_sound; /* it is open, and has refused no packet */
     AVPacket *packet;
     AVFrame *frame;
     float *converted;
@@ -38,15 +39,29 @@ static fl_status open_context(audio_decoder *decoder, ffmpeg *self, const audio_
     return error < 0 ? ffmpeg_fail(decoder->call, error, "the audio's header is damaged") : FL_OK;
 }
 
-/* Each start makes a new context, as flushing one leaves its generator of noise as it was. */
+/* Vorbis's code books take as long to build as seconds take to decode, and a corpus has only a few
+ * different ones. Other codecs get a new context, as flushing leaves their generators of noise. */
+static bool can_reuse(const ffmpeg *self, const audio_setup *setup, const uint8_t *extra) {
+    return self && self->is_sound && setup->codec == AV_CODEC_ID_VORBIS &&
+           self->context->codec_id == AV_CODEC_ID_VORBIS &&
+           (uint32_t)self->context->extradata_size == setup->extra_bytes &&
+           !memcmp(self->context->extradata, extra, setup->extra_bytes);
+}
+
 static fl_status start(audio_decoder *decoder, const audio_setup *setup, const uint8_t *extra) {
-    ffmpeg *self = decoder->state = calloc(1, sizeof *self);
+    ffmpeg *self = decoder->state = decoder->objects->slots[AUDIO_SLOT_FFMPEG].object;
+    if (can_reuse(self, setup, extra)) {
+        avcodec_flush_buffers(self->context);
+        return FL_OK;
+    }
+    self = decoder->state = calloc(1, sizeof *self);
     audio_keep(&decoder->objects->slots[AUDIO_SLOT_FFMPEG], self, release);
     if (!self || !(self->packet = av_packet_alloc()) || !(self->frame = av_frame_alloc()))
         return audio_fail_memory(decoder->call);
     ffmpeg_quiet_begin();
     fl_status status = open_context(decoder, self, setup, extra);
     ffmpeg_quiet_end();
+    self->is_sound = status == FL_OK;
     return status;
 }
 
@@ -129,6 +144,7 @@ static fl_status decode(audio_decoder *decoder, audio_bytes packet, int64_t *pos
     ffmpeg_quiet_begin();
     fl_status status = decode_quietly(decoder, packet, position, sink);
     ffmpeg_quiet_end();
+    ((ffmpeg *)decoder->state)->is_sound &= status == FL_OK;
     return status;
 }
 

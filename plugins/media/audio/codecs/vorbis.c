@@ -1,5 +1,8 @@
-/* Vorbis, with libvorbis. Its code books take as long to build as a second or two to decode, and a
- * corpus has only a few different ones, so a thread keeps its last. */
+/* Vorbis. libvorbis counts the packets, and decodes several channels. FFmpeg is more than twice as
+ * fast, but version 5.1 gives a wrong second channel for some valid files, so it gets only mono.
+ *
+ * Code books take as long to build as a second or two to decode, and a corpus has only a few
+ * different ones, so a thread keeps its last. */
 #include "audio/codecs/codec.h"
 
 #include <stdlib.h>
@@ -12,6 +15,9 @@ typedef struct vorbis {
     bool can_decode;
     long last_block_frames; /* for count() */
     int64_t packets;
+    audio_setup setup;
+    const uint8_t *extra;
+    audio_decoder mono; /* started at the first packet that is decoded */
     size_t identity_bytes, books_bytes;
     uint8_t headers[]; /* those two */
 } vorbis;
@@ -93,6 +99,9 @@ static fl_status start(audio_decoder *decoder, const audio_setup *setup, const u
         vorbis_synthesis_restart(&self->dsp);
     self->last_block_frames = 0;
     self->packets = 3;
+    self->setup = *setup;
+    self->extra = extra;
+    self->mono = (audio_decoder){0};
     decoder->state = self;
     decoder->rate = (int32_t)self->info.rate;
     decoder->channels = self->info.channels;
@@ -113,11 +122,23 @@ static int64_t count(audio_decoder *decoder, audio_bytes bytes) {
     return before ? (before + self->last_block_frames) / 4 : 0;
 }
 
+static fl_status decode_mono(audio_decoder *decoder, audio_bytes bytes, int64_t *position,
+                             audio_sink *sink) {
+    vorbis *self = decoder->state;
+    if (!self->mono.state) {
+        self->mono = *decoder;
+        TRY(audio_ffmpeg_codec.start(&self->mono, &self->setup, self->extra));
+    }
+    return audio_ffmpeg_codec.decode(&self->mono, bytes, position, sink);
+}
+
 static fl_status decode(audio_decoder *decoder, audio_bytes bytes, int64_t *position,
                         audio_sink *sink) {
     vorbis *self = decoder->state;
     if (!bytes.size)
         return FL_OK;
+    if (self->info.channels == 1)
+        return decode_mono(decoder, bytes, position, sink);
     if (!self->can_decode) {
         if (vorbis_synthesis_init(&self->dsp, &self->info))
             return fail_header(decoder);

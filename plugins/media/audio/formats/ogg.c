@@ -80,8 +80,11 @@ static fl_status decode_packets(page_reader *pages, audio_decoder *decoder, int6
         if (frames < 0)
             return audio_fail_packet(decoder, position);
         position += frames;
-        if (position + LONGEST_PACKET_FRAMES > warm_from)
-            TRY(decoder->codec->decode(decoder, packet, &at, sink));
+        if (position + LONGEST_PACKET_FRAMES <= warm_from)
+            continue;
+        TRY(decoder->codec->decode(decoder, packet, &at, sink));
+        if (at != position && position > warm_from)
+            return audio_fail_packet(decoder, at);
     }
     return FL_OK;
 }
