@@ -43,7 +43,7 @@ typedef struct walk {
 } walk;
 
 #define EACH_LANE_OF(i, lanes)                                                                     \
-    for (uint32_t left = (lanes), i; left && (i = (uint32_t)__builtin_ctz(left), true);            \
+    for (uint32_t left = (lanes), i; left && ((i) = (uint32_t)__builtin_ctz(left), true);          \
          left &= left - 1)
 
 static void *allocate(walk *work, size_t size_bytes) {
@@ -60,6 +60,7 @@ static size_t room_words(const walk *work, uint32_t i) {
 
 static void count_trail(walk *work, uint32_t i) {
     fl_jpeg_trail *own = work->walkers[i].trail;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a busy lane has a trail. */
     own->count = (uint32_t)(work->lanes.output[i] - own->words);
 }
 

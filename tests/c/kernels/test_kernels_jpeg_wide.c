@@ -59,7 +59,8 @@ static fl_wide_code make_code(fl_rng *rng) {
 
 /* Some lanes stop as near the guard page as they may, and some are never busy. */
 static fl_wide_lanes make_lanes(fl_rng *rng) {
-    fl_wide_lanes lanes = {.busy = (uint32_t)(fl_rng_next(rng) | fl_rng_next(rng) | 1)};
+    uint64_t noise = fl_rng_next(rng);
+    fl_wide_lanes lanes = {.busy = (uint32_t)(noise | noise >> 32 | 1)};
     for (int i = 0; i < FL_WIDE_LANES; i++) {
         lanes.end_bit[i] = 8 * (STREAM_BYTES - 2 * ROUND_BYTES) - below(rng, 1u << below(rng, 15));
         lanes.bit[i] = lanes.end_bit[i] - 1 - below(rng, MOST_WALK_BITS);
