@@ -10,6 +10,7 @@ tidy_one() {
     case $(uname -m):$file in
     x86_64:src/kernels/arm/*) flags=("${common[@]}" --target=aarch64-linux-gnu) ;;
     aarch64:src/kernels/x86/* | aarch64:*_avx2.c) return ;; # no cross headers are installed there
+    *:*/mock_cuda.c) return ;; # its header comes with PyTorch
     *:examples/*) flags=("${common[@]}") ;;
     esac
     local depth=(-Xclang -analyzer-config -Xclang "max-nodes=${ANALYZER_NODES:-225000}")
