@@ -134,7 +134,7 @@ static fl_status fill_draft(copy_request *self, int fd, uint64_t *sums, fl_error
         fl_arena_reset(&arena);
         fl_range_read range = {.extent = {self->uri, offset,
                                           FL_MIN(size_bytes - offset, MAX_READ_BYTES),
-                                          self->edition.revision, false},
+                                          .revision = self->edition.revision},
                                .arena = &arena,
                                .is_transient = true};
         status = offset ? fl_check_interrupt(err) : FL_OK;

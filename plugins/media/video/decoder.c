@@ -105,8 +105,7 @@ static fl_status open_decoder(video_decoder *self, const video_file *video,
     context->codec_tag = codec->tag;
     context->width = codec->width;
     context->height = codec->height;
-    /* FFmpeg counts the padding of a frame's rows too. */
-    context->max_pixels = FFMIN(2 * video->max_pixels + (1 << 16), INT_MAX);
+    context->max_pixels = video_padded_pixels(video);
     /* By default, x86 approximates the motion of MPEG-4. */
     context->flags |= AV_CODEC_FLAG_BITEXACT;
     context->apply_cropping = 0;

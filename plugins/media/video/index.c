@@ -82,6 +82,7 @@ fl_status video_index_load(const video_file *video, video_index *out) {
                       RECORD_VERSION,
                       avformat_version(),
                       (uint64_t)video->stream,
+                      (uint64_t)video->max_pixels,
                       (uint64_t)video->max_frames,
                       (uint64_t)video->max_bytes};
     fl->file_key(video->call, video->field, key);

@@ -21,6 +21,11 @@ typedef struct video_file {
     bool sets_clip_length; /* so max_bytes bounds the frames' pixels too */
 } video_file;
 
+/* The limit to give a decoder, which counts the padding of a frame's rows too. */
+static inline int64_t video_padded_pixels(const video_file *video) {
+    return video->max_pixels < 1 << 29 ? 2 * video->max_pixels + (1 << 16) : INT32_MAX;
+}
+
 /* How the stored picture is turned for showing: transposed first, and then flipped. */
 enum {
     VIDEO_TRANSPOSE = 1,

@@ -7,9 +7,10 @@
 
 #include <string.h>
 
-/* An encoder that makes B-frames has made one by then. */
+/* An encoder that makes B-frames has nearly always made one by then. */
 #define PACKETS_TO_SHOW_REORDERING 48
 #define LARGEST_UNCODED_BYTES 12
+#define H264_BASELINE_PROFILE 66
 
 typedef struct inspection {
     const packet_list *given;
@@ -205,6 +206,30 @@ static size_t count_to_inspect(const inspection *self) {
     return list->is_all_read || hides_frames ? list->count : FFMIN(count, list->count);
 }
 
+/* Whether the stream's own headers allow for reordering, which H.264's decoder tells only once it
+ * has had a picture. The Baseline profile has no B-frames. */
+static fl_status ask_decoder(inspection *self, bool *may_reorder) {
+    const video_file *video = self->given->video;
+    AVCodecContext *context = self->context;
+    bool is_h264 = self->syntax.codec == AV_CODEC_ID_H264;
+    if (!context || (is_h264 && (context->profile & 0xff) == H264_BASELINE_PROFILE))
+        return FL_OK;
+    context->max_pixels = video_padded_pixels(video);
+    context->skip_loop_filter = AVDISCARD_ALL;
+    video_bytes bytes;
+    TRY(video_packet_bytes(video, &self->given->header, &self->made.packets[0].place, &bytes));
+    AVPacket *packet = av_packet_alloc();
+    if (!packet)
+        return ffmpeg_fail_memory(video->call);
+    packet->data = (uint8_t *)bytes.data; /* it is copied */
+    packet->size = (int)bytes.size;
+    if (avcodec_open2(context, NULL, NULL) >= 0 && (is_h264 || !self->syntax.length_bytes))
+        avcodec_send_packet(context, packet);
+    av_packet_free(&packet);
+    *may_reorder = context->has_b_frames > 0;
+    return FL_OK;
+}
+
 static fl_status inspect_list(inspection *self) {
     const packet_list *given = self->given;
     enum AVCodecID codec = (enum AVCodecID)given->header.codec.id;
@@ -214,8 +239,11 @@ static fl_status inspect_list(inspection *self) {
     size_t count = count_to_inspect(self);
     TRY(inspect_first(self, count));
     bool times_give_order = delay > 0 && delay <= VIDEO_MAX_DELAY;
-    if (count < given->count &&
-        (self->has_surprised || !self->made.count || (self->has_found_order && !times_give_order)))
+    bool may_mislead =
+        self->has_surprised || !self->made.count || (self->has_found_order && !times_give_order);
+    if (count < given->count && !may_mislead && self->derives_order)
+        TRY(ask_decoder(self, &may_mislead));
+    if (count < given->count && may_mislead)
         TRY(inspect_first(self, count = given->count));
 
     packet_list *made = &self->made;

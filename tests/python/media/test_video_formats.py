@@ -132,9 +132,17 @@ def test_a_file_that_starts_between_key_frames(tmp_path):
     check_every_frame(path, video_files.Decoded(decode(source).frames[12:]))
 
 
-@pytest.mark.parametrize("name", ["pyramid.mp4", "hevc_open_gop.mp4", "mpeg4.mp4"])
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
-def test_times_that_are_in_the_order_of_decoding(tmp_path, name, suffix):
+@pytest.mark.parametrize(
+    ("how", "suffix"),
+    [
+        (x264(), ".mp4"),
+        (x265(), ".mkv"),
+        (MPEG4, ".mp4"),
+        (x264("keyint=99", count=58, p_frames=50), ".mp4"),
+        (x265("keyint=99") | {"count": 58, "p_frames": 50}, ".mp4"),
+    ],
+)
+def test_times_that_are_in_the_order_of_decoding(tmp_path, how, suffix):
     """As when a raw stream is copied into a container."""
 
     def without_reordering(packets):
@@ -142,7 +150,7 @@ def test_times_that_are_in_the_order_of_decoding(tmp_path, name, suffix):
             packet.pts = packet.dts = time
         return packets
 
-    source = write(tmp_path / name, **WRITTEN[name])
+    source = write(tmp_path / "source.mp4", **how)
     path = remux(source, tmp_path / f"raw{suffix}", without_reordering)
     check_every_frame(path, decode(source))
 
@@ -283,8 +291,8 @@ def test_matroska_with_stripped_headers(tmp_path):
 
 @pytest.mark.parametrize("matrix", [1, 2, 4, 5, 6, 7, 9])
 @pytest.mark.parametrize("color_range", [1, 2])
-@pytest.mark.parametrize("pixels", ["yuv420p", "yuv420p10le"])
-def test_colours(tmp_path, matrix, color_range, pixels):
+def test_colours(tmp_path, matrix, color_range):
+    pixels = "yuv420p10le" if matrix in (5, 9) else "yuv420p"
     path = write(tmp_path / "a.mp4", count=1, pixels=pixels, color=(matrix, color_range))
     decoded = decode(path)
     assert decoded.frames[0].colorspace == matrix

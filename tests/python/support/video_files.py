@@ -10,6 +10,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.video.frame import PictureType
 
 import feedline as fl
 
@@ -44,6 +45,7 @@ def write(
     muxer=None,
     sound=False,
     color=None,
+    p_frames=0,
     **options,
 ):
     """`times` are in milliseconds, `color` is a matrix and a range, and the rest the codec's."""
@@ -62,6 +64,7 @@ def write(
         for index, time in enumerate(range(count) if times is None else times):
             frame = picture(index, *size, pixels)
             frame.pts, frame.time_base = time, Fraction(1, rate if times is None else 1000)
+            frame.pict_type = PictureType.P if 0 < index < p_frames else PictureType.NONE
             file.mux(stream.encode(frame))
             if audio:
                 noise = np.random.default_rng(index).random((1, 8000 // rate), np.float32)
