@@ -1,5 +1,7 @@
 """Feedline, a data loader for machine-learning training."""
 
+import typing as _typing
+
 from feedline import _core, ops, plugins
 from feedline._base.errors import SampleError
 from feedline._loading.loader import Loader
@@ -61,3 +63,18 @@ __all__ = [
     "webdataset",
     "yolo",
 ]
+
+_ELSEWHERE = {
+    "DataLoader": "write `from feedline.torch import DataLoader`, or use fl.Loader",
+    "torch": "write `import feedline.torch` first",
+    "ImageFolder": "use fl.image_folder(root)",
+    "transforms": "the operations are in feedline.ops",
+    "load_dataset": 'use fl.parquet("hf://datasets/OWNER/NAME"), or fl.arrow(dataset)',
+    "csv": "use fl.manifest(path) if a column names files, or fl.arrow(pandas.read_csv(path))",
+}
+
+if not _typing.TYPE_CHECKING:  # which would take any name for an attribute
+
+    def __getattr__(name):
+        remedy = f"; {_ELSEWHERE[name]}" if name in _ELSEWHERE else ""
+        raise AttributeError(f"module 'feedline' has no attribute {name!r}{remedy}")

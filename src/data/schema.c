@@ -122,10 +122,40 @@ void fl_schema_describe(const fl_schema *schema, fl_text *text) {
         fl_text_add(text, "%swhatever the function returns", schema->count ? ", and " : "");
 }
 
+/* Bytes, or Hugging Face's struct of them, if just one field is like that. */
+static const char *find_sole_file(const fl_schema *schema) {
+    const char *found = NULL;
+    for (size_t i = 0; i < schema->count; i++) {
+        const fl_field_spec *spec = &schema->fields[i];
+        bool is_file = spec->type.kind == FL_KIND_BYTES || fl_find_member(&spec->type, "bytes");
+        if (is_file && found)
+            return NULL;
+        found = is_file ? spec->name : found;
+    }
+    return found;
+}
+
+/* The fields that decoders read and write by default are missed when a decoder is left out, or
+ * when the source has another name for its files. */
+static void add_remedy(const fl_schema *schema, const char *name, fl_text *text) {
+    const char *file = find_sole_file(schema);
+    if (!file)
+        return;
+    if (strcmp(name, "image") == 0)
+        fl_text_add(text, "; start with decode_image(field=\"%s\")%s", file,
+                    strcmp(file, "data") == 0 ? ", or for videos, decode_video()" : "");
+    else if (strcmp(name, "audio") == 0)
+        fl_text_add(text, "; start with decode_audio(field=\"%s\")", file);
+    else if (strcmp(name, "data") == 0)
+        fl_text_add(text, "; %sgive the decoder field=\"%s\"",
+                    strcmp(file, "image") == 0 ? "give manifest into=\"data\", or " : "", file);
+}
+
 fl_status fl_schema_fail_missing(const fl_schema *schema, const char *name, fl_error *err) {
     char fields[1024];
     fl_text text = fl_text_over(fields, sizeof fields);
     fl_schema_describe(schema, &text);
+    add_remedy(schema, name, &text);
     return fl_fail(err, FL_ERR_ARGUMENT, "there is no field '%s'; the fields are %s", name, fields);
 }
 

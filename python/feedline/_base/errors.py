@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import warnings
@@ -29,6 +30,9 @@ class SampleError(RuntimeError):
         self.epoch = epoch
         self.position = position
         self._reason = message  # without the sample and the stage, where the library tells it
+        self._is_missing = False  # a file does not exist
+        self._is_examined = False  # for a remedy
+        self._wrong_root: str | None = None  # the remedy, if no sample has that file
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = str(self), self.id, self.key, self.stage, self.epoch, self.position
@@ -60,7 +64,7 @@ def from_native(
     if sample is not None:
         row, key, stage, epoch, position, reason = sample
         at = SampleError(message, row, key or None, stage, epoch, position)
-        at._reason = reason
+        at._reason, at._is_missing = reason, os_error == errno.ENOENT
         # A fault of the storage or the machine is not that of the sample which met it.
         if status in (_MEMORY, _TIMEOUT, _INTERRUPTED, _STORAGE, _CHANGED):
             vars(error)["_sample"] = at

@@ -16,9 +16,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from feedline import _core
-from feedline._base.errors import report_notices
+from feedline._base.errors import SampleError, report_notices
+from feedline._base.mistakes import explains, no_attribute
 from feedline._base.values import at_least, check_seed, encode, to_numpy, to_torch
-from feedline._loading import fit_loop
+from feedline._loading import fit_loop, mistakes
 from feedline._loading import ranks as _ranks
 from feedline._loading.agreement import Agreement, PassCheck, Place
 from feedline._loading.passes import Pass
@@ -27,6 +28,7 @@ from feedline._loading.python_code import PythonCode
 from feedline._loading.seeds import Seed
 from feedline._pipeline.contract import Contract, for_engine
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.mistakes import add_remedy
 from feedline._pipeline.process_steps import Workers
 from feedline._pipeline.python_sources import INNER_EPOCHS
 from feedline._pipeline.steps import ADDED_FIELDS, await_busy_steps, causes_from
@@ -66,6 +68,9 @@ class Loader:
     `prefetch` (in batches) and `memory_limit` (in bytes) change the speed and nothing else.
     Without a `seed`, each loader has one of its own, the same in every run and on every rank.
 
+    What PyTorch's DataLoader takes as `batch_size`, `shuffle`, `sampler` and `collate_fn` belongs
+    to the dataset, as in `Loader(data.shuffle().batch(32))`. Without `batch`, it yields samples.
+
     `output` is "numpy" or "torch". `as_tuple` names fields to yield as a tuple, not a dict.
     `rank` and `world_size` default to those of `torch.distributed`, or to RANK and WORLD_SIZE, as
     they are when a pass begins.
@@ -80,6 +85,7 @@ class Loader:
     _has_partners = True  # on the other ranks; the clone that a diagnosis makes has none
     _makes_batches = True  # in this process, and not on Ray's workers
 
+    @explains("fl.Loader", mistakes.ARGUMENTS, mistakes.POSITIONAL)
     def __init__(
         self,
         data: Dataset,
@@ -102,10 +108,7 @@ class Loader:
         contract: Contract | None = None,
     ) -> None:
         if not isinstance(data, Dataset):
-            raise TypeError(
-                f"Loader takes a Feedline dataset, not {type(data).__name__}; "
-                "for a PyTorch dataset, use feedline.torch.DataLoader"
-            )
+            raise mistakes.not_a_dataset(data)
         if isinstance(as_tuple, str):
             raise TypeError(f"as_tuple takes a tuple of field names, such as ({as_tuple!r},)")
         as_tuple = None if as_tuple is None else tuple(as_tuple)
@@ -458,12 +461,16 @@ class Loader:
             with self._lock:
                 if self._is_closed:
                     raise RuntimeError("the loader is closed")
-                if functions:
-                    with causes_from(functions):
-                        self._workers.ensure_running()
+                try:
+                    if functions:
+                        with causes_from(functions):
+                            self._workers.ensure_running()
+                            result = _core.take(self._handle, handle, only_peeks, waits)
+                    else:
                         result = _core.take(self._handle, handle, only_peeks, waits)
-                else:
-                    result = _core.take(self._handle, handle, only_peeks, waits)
+                except SampleError as error:
+                    add_remedy(self._data._node, error)
+                    raise
             if result is not True or not waits:
                 report_notices()
                 return None if isinstance(result, bool) else result
@@ -474,6 +481,7 @@ class Loader:
     def _log_failures(self, failures: list[Exception]) -> None:
         for failure in failures[: max(_LOGGED_FAILURES - self._failures, 0)]:
             self._failures += 1
+            add_remedy(self._data._node, failure)
             rest = '. Later ones are in stats()["failures"] only'
             logging.getLogger("feedline").warning(
                 "feedline: %s %s%s",
@@ -594,6 +602,11 @@ class Loader:
         self._workers.close()
         if self._delivery:
             self._delivery.close()
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name):
+            return no_attribute(self, name, mistakes.ATTRIBUTES)
 
     def __del__(self) -> None:
         if hasattr(self, "_handle") and not sys.is_finalizing():

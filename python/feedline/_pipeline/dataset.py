@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _core
-from feedline._base.errors import report_notices
+from feedline._base.errors import SampleError, report_notices
+from feedline._base.mistakes import TRANSFORM, explains, no_attribute
 from feedline._base.values import at_least, check_seed, encode, to_numpy
+from feedline._pipeline import mistakes
 from feedline._pipeline.batch_functions import BatchFunction
 from feedline._pipeline.build import build
 from feedline._pipeline.chats import ChatTemplate
@@ -20,7 +23,7 @@ from feedline._pipeline.draws import DrawDetector, loop_paused
 from feedline._pipeline.filters import Filter
 from feedline._pipeline.flat_maps import count_results
 from feedline._pipeline.foreign_loader import seed_of_lookup
-from feedline._pipeline.op import Op, aimed_at
+from feedline._pipeline.op import Op, aimed_at, refuse_uncalled
 from feedline._pipeline.process_steps import ProcessFunction
 from feedline._pipeline.steps import Function, added_fields, causes_from, name_of
 from feedline._pipeline.tokenizers import Token, Tokenizer
@@ -55,6 +58,16 @@ def _optional(convert: Callable[[Any], object], value: object) -> object:
     return None if value is None else convert(value)
 
 
+@contextlib.contextmanager
+def _explained(node: Node | None = None) -> Iterator[None]:
+    try:
+        yield
+    except SampleError as error:
+        if node:
+            mistakes.add_remedy(node, error)
+        raise
+
+
 def _unpickle(nodes: list[tuple[Node, int | None]]) -> Dataset:
     """A pickle holds paths, and with other files there, a split would mean other rows."""
     for node, fingerprint in nodes:
@@ -73,8 +86,13 @@ class Dataset:
     """
 
     def __init__(self, _node: Node) -> None:
+        if not isinstance(_node, Node):
+            raise TypeError(
+                "a Dataset is made by a source, such as fl.image_folder, fl.arrow or fl.from_python"
+            )
         self._node = _node
-        self._handle = build(_node).handle
+        with _explained(*_node.inputs[:1]):  # it may scan its input
+            self._handle = build(_node).handle
         sizes = _core.sizes(self._handle)
         self._rows, self._length, self._batch_size, self._is_ordered, self._is_mixed = sizes
         self._is_stream = self._length < 0
@@ -115,6 +133,16 @@ class Dataset:
             is_fixed = node not in live or node.arguments.get("by") is not None
             nodes.append((node, _core.fingerprint(build(node).handle) if is_fixed else None))
         return _unpickle, (nodes,)
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name):
+            return no_attribute(self, name, mistakes.ATTRIBUTES)
+
+        def __setattr__(self, name, value):
+            if name in mistakes.TRANSFORMS and value is not None:
+                raise AttributeError(f"a Feedline Dataset would ignore its {name}; {TRANSFORM}")
+            object.__setattr__(self, name, value)
 
     def __copy__(self) -> Dataset:
         return self
@@ -211,7 +239,7 @@ class Dataset:
         # Worker processes belong to a loader, so their functions run on this thread.
         threads = 0 if any(isinstance(each, ProcessFunction) for each in functions) else -1
         detector = DrawDetector([judge.draws], finds_generators=False)
-        with loop_paused(), causes_from(functions):
+        with _explained(self._node), loop_paused(), causes_from(functions):
             keeps = _core.filter_rows(self._handle, judge.name, judge.for_engine(), threads)
         if judge.draws.has_drawn or detector.saw_draws:
             raise ValueError(
@@ -264,6 +292,7 @@ class Dataset:
         fields = tuple(field for field in fields if field not in self._added_fields)
         return self.map(Op("keep", fields=fields))
 
+    @explains("shuffle", mistakes.SHUFFLE)
     def shuffle(
         self,
         window: int | None = None,
@@ -278,6 +307,8 @@ class Dataset:
         the world size must divide. A stream is always shuffled within a window, of 10,000 samples
         by default, and holds no more than `window_bytes`.
         """
+        if isinstance(window, bool):  # True would be a window of one sample, which mixes nothing
+            raise TypeError("shuffle takes no flag; call data.shuffle(), or leave the call out")
         given = {"window": window, "lanes": lanes, "window_bytes": window_bytes}
         sizes = {name: at_least(name, size, 1) for name, size in given.items() if size is not None}
         if sizes and window is None and not self._is_stream:
@@ -317,6 +348,7 @@ class Dataset:
             num_samples=_optional(operator.index, num_samples),
         )
 
+    @explains("map", mistakes.MAP)
     def map(
         self,
         *steps: Op | Callable[..., Mapping[str, Any]],
@@ -347,8 +379,7 @@ class Dataset:
         return data
 
     def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
-        if str(getattr(step, "__module__", None)).startswith("feedline.ops."):
-            raise TypeError(f"call the operation to make a step: ops.{step.__name__}(...)")
+        refuse_uncalled(step)
         if not callable(step):
             raise TypeError(f"map takes operations and functions, one by one, not {step!r}")
         # Its transforms take a dict, and pass NumPy arrays through untouched.
@@ -456,6 +487,7 @@ class Dataset:
         size, name = _optional(_cache_bytes, limit), _optional(encode, key)
         return self._then("cache", "cache", store=str(store), limit=size, key=name)
 
+    @explains("batch", mistakes.BATCH)
     def batch(self, size: int, drop_last: bool = False, *, group_by: str | None = None) -> Dataset:
         """Stacks `size` samples a rank into each batch.
 
@@ -540,15 +572,22 @@ class Dataset:
         if self._is_stream:
             raise TypeError("a stream has no rows to look up; use fl.Loader(data).peek()")
         if self._batch_size:
-            raise TypeError("index the dataset before batch(), or use Loader(data).peek()")
+            raise TypeError(
+                "index the dataset before batch(), or use Loader(data).peek(). Batches come from "
+                "fl.Loader(data), not from a DataLoader"
+            )
         if isinstance(index, slice):
             raise TypeError("a dataset takes one index; for several rows, use select()")
         row = operator.index(index)
         seed = seed_of_lookup(self._is_ordered, _core.has_partners(self._handle))
         if not -self._rows <= row < self._rows:
             raise IndexError(f"index {row} is out of range for {self._rows} rows")
-        with causes_from(self._functions):
-            sample = _core.get(self._handle, row % self._rows, seed)
+        try:
+            with causes_from(self._functions):
+                sample = _core.get(self._handle, row % self._rows, seed)
+        except SampleError as error:
+            mistakes.add_remedy(self._node, error)
+            raise
         return {name: to_numpy(value) for name, value in sample.items()}
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,11 @@ def aimed_at(field: str, op: Node) -> Node:
     if "ops" in arguments and op.name not in ("views", "together"):  # those name the fields
         arguments["ops"] = tuple(aimed_at(field, held) for held in arguments["ops"])
     return Node(op.kind, op.name, arguments)
+
+
+def refuse_uncalled(step: Any) -> None:
+    if inspect.isfunction(step) and str(step.__module__).startswith("feedline.ops."):
+        raise TypeError(f"call the operation to make a step: ops.{step.__name__}(...)")
 
 
 class Op:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _core
+from feedline._base import mistakes
 from feedline._base.paths import absolute
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._base.values import as_numbers, at_least, encode
@@ -200,6 +201,7 @@ def build_arrays(fields: dict[str, Any]) -> Built:
     return Built(_core.arrays(tuple(columns), owned), is_live=is_live)
 
 
+@mistakes.source
 def arrays(*, storage_options: StorageOptions = None, **fields: Any) -> Dataset:
     """Rows from memory: arrays, Arrow arrays, lists of str or bytes, or paths of .npy files.
 
@@ -214,6 +216,7 @@ def arrays(*, storage_options: StorageOptions = None, **fields: Any) -> Dataset:
     return Dataset._open("arrays", fields=_Fields(fields))
 
 
+@mistakes.source
 def from_python(dataset: Any, sharded: bool | None = None) -> Dataset:
     """The items of a Python dataset, such as one of PyTorch or Hugging Face.
 

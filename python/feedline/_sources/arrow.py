@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from feedline import _core
+from feedline._base import mistakes
+from feedline._base.kinds import is_from
 from feedline._base.paths import Path, absolute, escaped, logged_progress, shown
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.build import builds
@@ -135,13 +137,6 @@ def _saved_files(path: Path, split: str | None, options: StorageOptions) -> list
 # ---- Memory ----
 
 
-def _is_from(source: object, package: str, name: str) -> bool:
-    return any(
-        kind.__name__ == name and kind.__module__.partition(".")[0] == package
-        for kind in type(source).__mro__
-    )
-
-
 def _from_pandas(frame: Any, wanted: schemas.Names) -> Any:
     """NumPy's columns are copied, as the program may go on to change the frame."""
     pa = schemas.pyarrow()
@@ -174,7 +169,7 @@ def _identity(dataset: Any) -> bytes:
 @builds("source", "arrow_table")
 def _build_table(source: Any, columns: schemas.Names) -> _core.DatasetHandle:
     table, selection, identity = source, None, b""
-    if _is_from(source, "datasets", "Dataset"):
+    if is_from(source, "datasets", "Dataset"):
         table, identity = source.data.table, _identity(source)
         schema = schemas.Schema("the dataset", table.schema, source.features.to_dict())
         if source._indices is not None:
@@ -209,21 +204,21 @@ def _open_dataset(dataset: Any, columns: schemas.Names) -> Dataset:
 
 def _open_memory(source: Any, columns: schemas.Names) -> Dataset:
     pa = schemas.pyarrow()
-    if _is_from(source, "datasets", "Dataset"):
+    if is_from(source, "datasets", "Dataset"):
         return _open_dataset(source, columns)
-    if _is_from(source, "pandas", "DataFrame"):
+    if is_from(source, "pandas", "DataFrame"):
         table = _from_pandas(source, columns)
     elif hasattr(source, "__arrow_c_stream__"):
         # Polars has types that pyarrow refuses, which need not matter in other columns.
-        if _is_from(source, "polars", "DataFrame") and columns and {*columns} <= {*source.columns}:
+        if is_from(source, "polars", "DataFrame") and columns and {*columns} <= {*source.columns}:
             source = source[list(columns)]
         table = source if isinstance(source, pa.Table) else pa.table(source)
     else:
         remedy = ""
-        if _is_from(source, "datasets", "IterableDataset"):
+        if is_from(source, "datasets", "IterableDataset"):
             remedy = "; give its files to fl.parquet, or the stream to fl.from_python"
         elif isinstance(source, Mapping):
-            is_splits = _is_from(source, "datasets", "DatasetDict")
+            is_splits = is_from(source, "datasets", "DatasetDict")
             remedy = '; choose a split, as in dataset["train"]' if is_splits else "; use fl.arrays"
         raise TypeError(
             "arrow takes paths, a pyarrow table, a DataFrame or a datasets.Dataset, "
@@ -233,6 +228,7 @@ def _open_memory(source: Any, columns: schemas.Names) -> Dataset:
     return Dataset._open("arrow_table", source=table.select(stored), columns=columns)
 
 
+@mistakes.source
 def arrow(
     source: Any,
     columns: str | Iterable[str] | None = None,

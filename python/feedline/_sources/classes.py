@@ -13,6 +13,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from feedline import _core
+from feedline._base.mistakes import TRANSFORM
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.tree import Node
 
@@ -44,6 +45,8 @@ def class_names(classes: Classes) -> Names:
         raise TypeError(
             f'classes takes "own" or a list of names, in order, not {type(classes).__name__}'
         )
+    if callable(classes) and not isinstance(classes, Iterable):
+        raise TypeError(f"classes takes a list of names, not a transform; {TRANSFORM}")
     return None if classes is None else tuple(str(name) for name in classes)
 
 
@@ -74,6 +77,18 @@ def _refuse_similar_names(names: Iterable[str], location: str) -> None:
                 f"{location}: {name!a} and {twin!a} look like two spellings of one class; correct "
                 'one, or if they are two classes, pass classes="own" or a list of classes'
             )
+
+
+def refuse_splits_as_classes(data: Dataset, source: str, root: bytes) -> None:
+    """The folder above a dataset's splits would give the labels "train" and "val"."""
+    names = data.classes or []
+    training = next(filter(_TRAINING_WORD.search, names), None)
+    if training and len(names) > 1 and all(map(_SPLIT_NAME.fullmatch, names)):
+        place = _core.shown_uri(root).rstrip("/")
+        raise ValueError(
+            f"{place} holds the splits {', '.join(names)}, which would be taken for classes; give "
+            f'{source} one, such as {place}/{training}, or if they are classes, classes="own"'
+        )
 
 
 def _lie_together(one: PurePosixPath, other: PurePosixPath) -> bool:

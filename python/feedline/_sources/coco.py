@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _core
+from feedline._base import mistakes
 from feedline._base.paths import Path, absolute
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.dataset import Dataset
@@ -16,6 +17,7 @@ from feedline._sources.classes import Classes, checked, class_names, encoded
 __all__ = ["coco", "ssd300_anchors"]
 
 
+@mistakes.source
 def coco(
     images: Path,
     annotations: Path,

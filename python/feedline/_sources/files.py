@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
 import re
@@ -9,11 +10,20 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from feedline import _core
+from feedline._base import mistakes
 from feedline._base.paths import Path, absolute, listing_progress
 from feedline._base.storage_options import StorageOptions, listed_options, with_options
 from feedline._pipeline.build import builds, open_source
 from feedline._pipeline.dataset import Dataset
-from feedline._sources.classes import Classes, checked, class_names, encoded, frame_location
+from feedline._pipeline.roots import absences_of_source
+from feedline._sources.classes import (
+    Classes,
+    checked,
+    class_names,
+    encoded,
+    frame_location,
+    refuse_splits_as_classes,
+)
 from feedline._sources.frames import build_frame, categories_of, columns_of
 from feedline._sources.shards import Patterns, patterns
 
@@ -31,6 +41,7 @@ def _listed(path: Path) -> bytes:
     return _NAME_MARKS.sub(rb"\\\g<0>", name)
 
 
+@mistakes.source
 def files(
     paths: Patterns,
     *,
@@ -72,9 +83,12 @@ def _open_folder(
 ) -> Dataset:
     [root], names = with_options((absolute(root),), storage_options), class_names(classes)
     data = Dataset._open(name, root=root, classes=encoded(names), _refresh=refresh)
+    if names is None:
+        refuse_splits_as_classes(data, name, root)
     return checked(data, root, names)
 
 
+@mistakes.source
 def image_folder(
     root: Path,
     classes: Classes = None,
@@ -92,6 +106,7 @@ def image_folder(
     return _open_folder("image_folder", root, classes, refresh, storage_options)
 
 
+@mistakes.source
 def audio_folder(
     root: Path,
     classes: Classes = None,
@@ -103,6 +118,7 @@ def audio_folder(
     return _open_folder("audio_folder", root, classes, refresh, storage_options)
 
 
+@mistakes.source
 def video_folder(
     root: Path,
     classes: Classes = None,
@@ -123,6 +139,14 @@ def _with_home(column: str | None) -> str | None:
     return os.path.expanduser(column) if isinstance(column, str) and "{" in column else column
 
 
+def _refuse_nearly_right_root(data: Dataset) -> None:
+    """Files that are nowhere may be unwanted, or yet to come. Those in the next folder are not."""
+    for absence in absences_of_source(data._node, local_images_only=True):
+        if absence.is_found_elsewhere:
+            raise FileNotFoundError(errno.ENOENT, f"there is no {absence.first}; {absence.remedy}")
+
+
+@mistakes.source
 def manifest(
     file: Path | Any,
     path: str = "path",
@@ -144,6 +168,7 @@ def manifest(
     `mask` may instead be templates of columns, such as "train/{id}.jpg". Paths are relative to
     `root`, or else to the file or the working folder. Any of these may be remote URIs. For
     recordings and videos, give `into="data"`, which is then the field in place of "image".
+    A `root` is refused if it has none of the files, and a folder next to it has them.
 
     Text labels are numbered in sorted order, and a validation or test file takes the classes of the
     training file beside it. `classes` gives the order instead, or with "own", makes a class of each
@@ -161,6 +186,7 @@ def manifest(
     if labels == ():
         raise ValueError("manifest: label is an empty list; for data without labels, pass None")
     columns = None if isinstance(file, str | bytes | os.PathLike) else columns_of(file)
+    has_root = root is not None
     if columns and root is None:
         root = os.getcwd()
     places = None if columns else absolute(file), None if root is None else absolute(root)
@@ -185,4 +211,6 @@ def manifest(
         assert root
         data = Dataset._open("frame_manifest", columns=columns, **arguments)
         data = checked(data, frame_location(root), labels or names)
+    if has_root:
+        _refuse_nearly_right_root(data)
     return data if into == "image" else data.rename(image=into)

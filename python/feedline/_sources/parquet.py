@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from feedline import _core
+from feedline._base import mistakes
 from feedline._base.paths import logged_progress
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._base.values import encode
@@ -127,6 +128,7 @@ def _build(paths: tuple[bytes, ...], columns: schemas.Names) -> _core.DatasetHan
     )
 
 
+@mistakes.source
 def parquet(
     paths: Patterns,
     columns: str | Iterable[str] | None = None,

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from feedline import _core
+from feedline._base import mistakes
 from feedline._base.paths import Path, absolute
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.dataset import Dataset
@@ -27,6 +28,7 @@ def _stated(option: str, fields: Mapping[str, str] | None) -> tuple[dict[str, st
     return tuple({"name": name, "type": type} for name, type in fields.items())
 
 
+@mistakes.source
 def tfrecord(
     shards: Patterns,
     *,
@@ -47,6 +49,7 @@ def tfrecord(
     return open_shards("tfrecord", shards, index, stream, interleave, storage_options, **own)
 
 
+@mistakes.source
 def lines(
     paths: Patterns,
     *,
@@ -101,6 +104,7 @@ def lines(
     return tokenized_lines(shards, field, made)
 
 
+@mistakes.source
 def lmdb(
     path: Path,
     *,

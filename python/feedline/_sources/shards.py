@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from feedline._base import mistakes
 from feedline._base.paths import PATTERN_MARKS, Path, absolute, escaped
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.build import SHARD_SUFFIXES
@@ -67,6 +68,7 @@ def open_shards(
     )
 
 
+@mistakes.source
 def webdataset(
     shards: Patterns,
     *,

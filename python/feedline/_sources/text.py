@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from feedline import _core
+from feedline._base import mistakes
 from feedline._base.paths import logged_progress
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._base.values import encode
@@ -20,6 +21,7 @@ from feedline._sources.shards import Patterns, patterns
 __all__ = ["parallel_text", "tokens"]
 
 
+@mistakes.source
 def tokens(
     paths: Patterns,
     length: int | None = None,
@@ -67,6 +69,7 @@ def _build_text(columns: tuple[_Column, ...]) -> _core.DatasetHandle:
     )
 
 
+@mistakes.source
 def parallel_text(
     source: Patterns,
     target: Patterns,

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from feedline import _core
+from feedline._base import mistakes
 from feedline._base.paths import Path, absolute, logged_progress, shown, storage_traits
 from feedline._base.storage_options import StorageOptions, with_options
 from feedline._pipeline.build import builds, open_source
@@ -134,6 +135,7 @@ def _split_folder(path: str, split: str | None) -> str:
     return found[split]
 
 
+@mistakes.source
 def yolo(
     path: Path,
     split: str | None = None,
@@ -173,11 +175,18 @@ def yolo(
         None if values is None else tuple(_whole_numbers(values, key)) or None
         for key, values in (("kpt_shape", kpt_shape), ("flip_idx", flip_idx))
     )
-    return Dataset._open(
-        "yolo",
-        images=with_options(tuple(map(os.fsencode, places)), storage_options),
-        classes=names or None,
-        kpt_shape=shape,
-        flip_idx=twins,
-        masks=bool(masks),
-    )
+    try:
+        return Dataset._open(
+            "yolo",
+            images=with_options(tuple(map(os.fsencode, places)), storage_options),
+            classes=names or None,
+            kpt_shape=shape,
+            flip_idx=twins,
+            masks=bool(masks),
+        )
+    except FileNotFoundError as error:
+        lists = [place for place in places if place.endswith(".txt") and os.path.isfile(place)]
+        if len(lists) < len(places):
+            raise
+        remedy = f"correct the paths in {' and '.join(lists)}, which start from the list's folder"
+        raise FileNotFoundError(error.errno, f"{error.strerror}; {remedy}") from None

@@ -4,6 +4,8 @@ One that torchvision also has takes the same arguments and means the same. Image
 `uint8` pixels as [height, width, channels], and work on the field "image" unless given `field`.
 """
 
+import typing as _typing
+
 from feedline._pipeline.op import Op
 from feedline.ops import _audio, _augment, _detection, _features, _files, _image, _text, _video
 from feedline.ops._audio import *
@@ -24,3 +26,11 @@ __all__ += _files.__all__
 __all__ += _image.__all__
 __all__ += _text.__all__
 __all__ += _video.__all__
+
+if not _typing.TYPE_CHECKING:  # which would take any name for an attribute
+
+    def __getattr__(name):
+        """torchvision's RandomResizedCrop is random_resized_crop here."""
+        own = next((each for each in __all__ if each.replace("_", "") == name.lower()), None)
+        remedy = f"; write ops.{own}(...)" if own else ""
+        raise AttributeError(f"module 'feedline.ops' has no attribute {name!r}{remedy}")

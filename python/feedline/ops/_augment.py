@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 
-from feedline._pipeline.op import Op
+from feedline._pipeline.op import Op, refuse_uncalled
 from feedline.ops._image import _filter_name
 
 __all__ = [
@@ -233,6 +233,7 @@ def _held(name: str, transforms: Iterable[Op]) -> list[Op]:
         raise TypeError(f"{name} takes a list of operations, not {transforms!r}")
     held = list(transforms)
     for each in held:
+        refuse_uncalled(each)
         if not isinstance(each, Op):
             raise TypeError(f"{name} takes only operations made by feedline.ops, not {each!r}")
     return held

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils.data import Dataset, IterableDataset, Sampler
 
+from feedline._base.mistakes import explains, remedies
 from feedline._device import pinning
 from feedline._device.offload import check_offload
 from feedline._device.sending import check_device
@@ -31,6 +32,17 @@ from ._shuffled_lists import note_first_orders
 from ._transfer import Transfer
 
 _T_co = TypeVar("_T_co", covariant=True)
+_LOADER_ARGUMENTS = remedies(
+    data="its first argument is named dataset, as in PyTorch",
+    seed="give it generator=torch.Generator().manual_seed(0), as in PyTorch",
+    threads="give it num_workers, as in PyTorch",
+    prefetch="give it prefetch_factor, as in PyTorch",
+    rank__world_size__uneven="give it sampler=DistributedSampler(dataset), as in PyTorch",
+    output__as_tuple="its batches are what collate_fn makes of the samples, as in PyTorch",
+    transform="give that to the dataset, as in PyTorch",
+    memory_limit__steps_per_epoch__on_error__contract="that is an argument of fl.Loader, as in "
+    "fl.Loader(fl.from_python(dataset).batch(32), ...)",
+)
 
 
 class DataLoader(torch.utils.data.DataLoader[_T_co]):
@@ -42,6 +54,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     """
 
     # Lightning rebuilds a loader from this signature and the attributes of the same names.
+    @explains("DataLoader", _LOADER_ARGUMENTS)
     def __init__(
         self,
         dataset: Dataset[_T_co],

@@ -144,7 +144,8 @@ static fl_status fail_no_images(const folder_table *table, fl_error *err) {
     return fl_fail(
         err, FL_ERR_ARGUMENT,
         "%s has no %s%sclass folders%s%s. Put the %s in one folder a class, as in %s, or "
-        "list them in a manifest, which takes any names and needs no labels",
+        "list them in a manifest, which takes any names and needs no labels. Or take them "
+        "without labels, with files()",
         table->root, has_classes ? kind->plural : "", has_classes ? " in its " : "",
         note[0] ? "; it has " : "", note, kind->plural, kind->examples);
 }

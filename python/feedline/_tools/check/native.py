@@ -22,6 +22,7 @@ from feedline._pipeline.contract import Contract
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.draws import loop_paused
 from feedline._pipeline.generators import state_of
+from feedline._pipeline.mistakes import add_remedy
 from feedline._pipeline.process_steps import ProcessFunction
 from feedline._pipeline.python_sources import PythonSource, ReadRow
 from feedline._pipeline.steps import ADDED_FIELDS
@@ -194,6 +195,7 @@ class NativeSubject:
             advice = growth.ADVICE[growth.DESCRIPTORS]
             self._log.find(growth.DESCRIPTORS, "the descriptors ran out", advice)
             return row
+        add_remedy(self._data._node, sample)
         for function in self._data._functions:
             if reason.startswith(f"{function.name}: "):
                 cause = function.exceptions.pop((row, sample.epoch, sample.position), cause)
@@ -202,7 +204,7 @@ class NativeSubject:
                     reason = f"{function.name}: {describe(cause) if cause else kind and kind[0]}"
                 if isinstance(cause, OSError) and isinstance(cause.filename, str):
                     key = key or cause.filename
-        self._log.add_unreadable(Unreadable(row, key, sample.stage, reason))
+        self._log.add_unreadable(Unreadable(row, key, sample.stage, reason), sample._wrong_root)
         return row
 
     def _report_error(self, error: Exception) -> None:

@@ -138,6 +138,7 @@ class Log:
         self.report = CheckReport(subject="")  # the subject fills this in
         self.step = "samples"
         self.reported: set[tuple[str, str]] = set()  # each finding's code and subject
+        self._wrong_roots: list[str] = []
         self._unreadable: set[object] = set()
 
     def find(
@@ -171,7 +172,11 @@ class Log:
             unread = counted(count, "sample")
             self.leave_out(f"The scan for unreadable files did not reach {unread}.")
 
-    def add_unreadable(self, bad: Unreadable) -> None:
+    def add_unreadable(self, bad: Unreadable, wrong_root: str | None = None) -> None:
+        """Of the samples that share the remedy for a wrong root, only the first is listed."""
+        if wrong_root in self._wrong_roots:
+            return
+        self._wrong_roots += filter(None, [wrong_root])
         identity = bad if bad.id is None else bad.id
         if identity not in self._unreadable:
             self._unreadable.add(identity)
@@ -188,13 +193,18 @@ class Log:
         self.reported.discard(("unreadable", ""))
         step, self.step = self.step, earlier[0].step if earlier else self.step
         stages = ", ".join(sorted({bad.stage for bad in report.unreadable}))
-        self.find(
-            "unreadable",
-            f"{counted(len(report.unreadable), 'sample')} cannot be made, at the stage {stages}",
-            "Repair or remove the listed files, or mend the code at the place named. An fl.Loader "
-            "can pass over them with on_error='skip' or 'replace'.",
-            (bad.id for bad in report.unreadable if bad.id is not None),
-        )
+        if self._wrong_roots:
+            advice = " ".join(f"{each[0].upper()}{each[1:]}." for each in self._wrong_roots)
+            self.find("unreadable", "the files are not where they are looked for", advice)
+        else:
+            count = counted(len(report.unreadable), "sample")
+            self.find(
+                "unreadable",
+                f"{count} cannot be made, at the stage {stages}",
+                "Repair or remove the listed files, or mend the code at the place named. An "
+                "fl.Loader can pass over them with on_error='skip' or 'replace'.",
+                (bad.id for bad in report.unreadable if bad.id is not None),
+            )
         self.step = step
 
 

@@ -6,7 +6,12 @@ images, it is an ImageNet recipe:
 train  random resized crop to 224, flip, normalize to float32, shuffled
 val    resize to 256, centre crop to 224, normalize to float32, in order
 
+Videos get the same, on clips of 16 frames at stride 4. Recordings become 80 log-mel bands of 5
+seconds at 16 kHz. The clip or the 5 seconds are taken at random for train, and centred for val.
+
 Parquet or Arrow with no images is read as it is: shuffled for train, and in order for val.
+
+It says so if other processes, a hypervisor or a CPU quota took a tenth of its cores or more.
 """
 
 import argparse
@@ -27,7 +32,7 @@ import feedline as fl
 from feedline import ops
 from feedline._base.format import counted, format_bytes, format_seconds
 from feedline._base.values import size_of
-from feedline._tools.cli import _columnar, _target
+from feedline._tools.cli import _columnar, _media, _target
 from feedline._tools.cli._common import (
     CommandError,
     add_count,
@@ -37,22 +42,21 @@ from feedline._tools.cli._common import (
     say,
     say_json,
 )
-from feedline._tools.cli._data import IMAGE_FIELDS, open_data
+from feedline._tools.cli._data import IMAGE_FIELDS
 from feedline._tools.cli._progress import Progress
-from feedline._tools.doctor import charts
+from feedline._tools.doctor import charts, machine
 from feedline._tools.doctor.opening import BATCH_SIZE, open_subject
 from feedline._tools.doctor.own_subject import OwnSubject
 from feedline._tools.doctor.subjects import Subject, disk_read_bytes
 
 _SAMPLE_IMAGES = 2048
-_MEAN = (0.485, 0.456, 0.406)
-_STD = (0.229, 0.224, 0.225)
+_VIDEO_BATCH_SIZE = 8  # a clip is 16 images
 _NOT_COUNTED = "not counted, as the dataset does not run on the engine"
 _RECIPE_FLAGS = ("recipe", "threads", "samples", "on_error")
 # The members of _Epoch that only the engine can count, and their names in a subject's counts.
 _ENGINE_COUNTS = {
     "skipped": "failure_count",
-    "jpeg_first_visits": "decode.first_visit",
+    "jpeg_first_visits": "decode.first_visit",  # these two count PNG and WebP too
     "jpeg_later_visits": "decode.entry_points",
     "read_bytes": "read.bytes",
     "downloaded_bytes": "read.downloaded_bytes",
@@ -77,14 +81,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--recipe", choices=("train", "val"), help="default: train")
     add_count(parser, "--epochs", "default: %(default)s", default=3)
-    add_count(parser, "--batch-size", f"default: {BATCH_SIZE}")
+    add_count(parser, "--batch-size", f"default: {BATCH_SIZE}, or {_VIDEO_BATCH_SIZE} videos")
     add_count(parser, "--threads", "default: one for each core")
-    samples_help = "use only N images, spread evenly over the data; with no PATH, make N"
+    samples_help = "use only N samples, spread evenly over the data; with no PATH, make N"
     add_count(parser, "--samples", f"{samples_help} (default: all, or {_SAMPLE_IMAGES})")
     add(
         "--on-error",
         choices=("raise", "skip"),
-        help="stop at an unreadable image, or go on without it (default: raise)",
+        help="stop at an unreadable file, or go on without it (default: raise)",
     )
     add("--picture", type=output_path, metavar="FILE", help="save the first batch as a PNG")
     add("--output", type=output_path, metavar="FILE", help="save every epoch's figures as CSV")
@@ -133,19 +137,22 @@ def _sample_folder(count: int) -> Iterator[str]:
 
 
 def apply_recipe(data: fl.Dataset, recipe: str) -> fl.Dataset:
-    if recipe == "train":
-        data = data.shuffle()
-        crop = ops.random_resized_crop(224), ops.random_horizontal_flip()
-    else:
-        crop = ops.resize(256), ops.center_crop(224)
-    data = data.map(ops.decode_image(field=IMAGE_FIELDS), *crop, ops.normalize(_MEAN, _STD))
+    data = data.shuffle() if recipe == "train" else data
+    data = data.map(ops.decode_image(field=IMAGE_FIELDS), *_media.crop(recipe))
     return data.keep("image")  # masks and boxes would not follow the recipe
 
 
-def _time_epochs(subject: Subject, total: int | None, args: argparse.Namespace) -> list[_Epoch]:
+def batch_size_of(args: argparse.Namespace, media: str | None) -> int:
+    size: int = args.batch_size or (_VIDEO_BATCH_SIZE if media == "videos" else BATCH_SIZE)
+    return size
+
+
+def _time_epochs(
+    subject: Subject, total: int | None, args: argparse.Namespace
+) -> tuple[list[_Epoch], machine.Machine | None]:
     """Each epoch is timed from the end of the last, so no batch is made off the clock."""
     epochs: list[_Epoch] = []
-    first_batch = None
+    first_batch, reading = None, machine.read()
     started, disk_bytes = time.perf_counter(), disk_read_bytes()
     for number in range(1, args.epochs + 1):
         samples, first_wait = 0, 0.0
@@ -168,14 +175,15 @@ def _time_epochs(subject: Subject, total: int | None, args: argparse.Namespace) 
         timing = number, samples, seconds, samples / seconds, first_wait
         epochs.append(_Epoch(*timing, disk_read_bytes=disk_bytes - before, **engine))
         started += seconds
+    others = machine.since(reading)
     if first_batch is not None:
         fl.show(first_batch, args.picture)
-    return epochs
+    return epochs, others
 
 
-def _open_path(path: str, args: argparse.Namespace) -> tuple[Subject, int | None, int | None, bool]:
-    """Also the samples to use, those that were found, and whether they are images."""
-    data = open_data(path)
+def _open_path(path: str, args: argparse.Namespace) -> tuple[Subject, int | None, int | None, str]:
+    """Also the samples to use, those that were found, and what they are."""
+    data, media = _media.open_path(path)
     found = size_of(data)
     if args.samples and found is None:
         raise CommandError("--samples needs a table, and these shards are a stream")
@@ -184,17 +192,22 @@ def _open_path(path: str, args: argparse.Namespace) -> tuple[Subject, int | None
     images = _columnar.only_images(data) if _columnar.is_columnar(data) else data
     if images is None and args.picture:
         raise CommandError(f"--picture needs images, and no column of {path} holds any")
+    if media == "recordings" and args.picture:
+        raise CommandError(f"--picture needs images or videos, and {path} holds recordings")
     recipe = args.recipe or "train"
-    plain = data.shuffle() if recipe == "train" else data
+    if media:
+        work, content = _media.apply_recipe(data, media, recipe), media
+    elif images is None:
+        work, content = data.shuffle() if recipe == "train" else data, "samples"
+    else:
+        work, content = apply_recipe(images, recipe), "images"
     with fl.Loader(
-        (plain if images is None else apply_recipe(images, recipe)).batch(
-            args.batch_size or BATCH_SIZE
-        ),
+        work.batch(batch_size_of(args, media)),
         threads=args.threads or "auto",
         on_error=args.on_error or "raise",
         world_size=1,
     ) as loader:
-        return OwnSubject(loader, traces=False), size_of(data), found, images is not None
+        return OwnSubject(loader, traces=False), size_of(data), found, content
 
 
 def _open_function(text: str, args: argparse.Namespace) -> Subject:
@@ -211,12 +224,12 @@ def _open_function(text: str, args: argparse.Namespace) -> Subject:
 
 def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
     started, is_code = time.perf_counter(), _target.is_code(path)
-    subject, used, found, has_images = (
-        (_open_function(path, args), None, None, False) if is_code else _open_path(path, args)
+    subject, used, found, content = (
+        (_open_function(path, args), None, None, "samples") if is_code else _open_path(path, args)
     )
     listing_seconds = time.perf_counter() - started
     with contextlib.closing(subject):
-        epochs = _time_epochs(subject, used, args)
+        epochs, others = _time_epochs(subject, used, args)
     seen = epochs[0].samples + (epochs[0].skipped or 0)
     if args.output:
         with args.output.open("w", newline="") as file:
@@ -227,7 +240,8 @@ def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
         "path": args.path,
         "subject": subject.description,
         "recipe": None if is_code else args.recipe or "train",
-        "has_images": has_images,
+        "has_images": content == "images",
+        "content": content,
         "samples": used or seen,
         "samples_found": found or seen,
         "batch_size": subject.batch_size,
@@ -235,6 +249,7 @@ def _measure(path: str, args: argparse.Namespace) -> dict[str, Any]:
         "listing_seconds": listing_seconds,
         "first_batch_seconds": epochs[0].first_batch_seconds,
         "epochs": [asdict(epoch) for epoch in epochs],
+        "machine": others and asdict(others),
         "excluded": [
             *([] if args.path else ["making the images"]),
             f"{making} ({format_seconds(listing_seconds)})",
@@ -293,13 +308,14 @@ def _describe_block_cache(epochs: list[_Epoch]) -> str:
 
 
 def _title(result: dict[str, Any]) -> str:
-    if not result["has_images"]:
+    noun = result["content"]
+    if noun == "samples":
         lanes = "worker" if result["epochs"][0]["read_bytes"] is None else "thread"
         size = f"batches of {result['batch_size']}, " if result["batch_size"] else ""
         return f"{result['subject']}: {size}{counted(result['threads'], lanes)}"
-    used = counted(result["samples"], "image" if result["path"] else "sample image")
+    used = counted(result["samples"], noun[:-1] if result["path"] else "sample image")
     if result["samples"] < result["samples_found"]:
-        used = f"{result['samples']:,} of {result['samples_found']:,} images"
+        used = f"{result['samples']:,} of {result['samples_found']:,} {noun}"
     if result["path"]:
         used += f" in {result['path']}"
     return (
@@ -309,7 +325,7 @@ def _title(result: dict[str, Any]) -> str:
 
 
 def _print_report(result: dict[str, Any]) -> None:
-    noun = "Images" if result["has_images"] else "Samples"
+    noun = result["content"].capitalize()
     say("", _title(result), "")
     print_table(
         ["Epoch", noun, "Time", f"{noun} a second", "Read from disk"],
@@ -331,6 +347,8 @@ def _print_report(result: dict[str, Any]) -> None:
     if skipped := result["epochs"][0]["skipped"]:
         lost = counted(skipped, f"unreadable {noun[:-1].lower()}")
         say(f"Skipped:       {lost} in the first epoch")
+    if result["machine"] and result["machine"]["is_busy"]:
+        say(f"Busy machine:  {machine.Machine(**result['machine']).describe()}")
 
 
 def run(args: argparse.Namespace) -> int:

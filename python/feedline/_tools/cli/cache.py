@@ -27,7 +27,7 @@ from feedline._tools.cli._progress import Progress
 _MEANINGS = {
     "blocks": "remote data",
     "loans": "local copies that no tier had room for",
-    "entry-points": "entry points of JPEG files",
+    "entry-points": "entry points of images",
     "listings": "listings of folders",
     "object-listings": "listings of buckets",
     "shard-indexes": "indexes of shards",

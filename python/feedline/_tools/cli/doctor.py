@@ -2,7 +2,7 @@
 
 It times the loader alone, the step on one repeated batch, and the two together, and measures the
 storage. The function of --step is really run, many times. A PATH gets the train recipe of
-`feedline bench` if it has images, and is only read if it has none.
+`feedline bench` if it has images, videos or recordings, and is only read if it has none.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 import feedline as fl
-from feedline._tools.cli import _columnar, _target
+from feedline._tools.cli import _columnar, _media, _target
 from feedline._tools.cli._common import (
     CommandError,
     add_count,
@@ -23,7 +23,7 @@ from feedline._tools.cli._common import (
     say_json,
 )
 from feedline._tools.cli._data import IMAGE_FIELDS
-from feedline._tools.cli.bench import apply_recipe
+from feedline._tools.cli.bench import apply_recipe, batch_size_of
 from feedline._tools.doctor.examine import Step, examine
 from feedline._tools.doctor.opening import BATCH_SIZE
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     step = parser.add_mutually_exclusive_group().add_argument
     step("--step", metavar="FILE.py:NAME", help="the training step: a function of a batch")
     step("--step-ms", metavar="MS", type=positive_number, help="a step that only sleeps so long")
-    add_count(parser, "--batch-size", f"for a PATH (default: {BATCH_SIZE})")
+    add_count(parser, "--batch-size", "for a PATH (default: as in `feedline bench`)")
     add(
         "--max-seconds",
         metavar="S",
@@ -63,7 +63,9 @@ def _open(args: argparse.Namespace) -> Any:
         if args.batch_size:
             raise CommandError("--batch-size is for a PATH; set it in the function")
         return _target.open_target(args.target)
-    data: fl.Dataset = _target.open_target(args.target)
+    data, media = _media.open_path(args.target)
+    if media:
+        return _media.apply_recipe(data, media, "train").batch(batch_size_of(args, media))
     if _columnar.is_columnar(data):
         images = _columnar.only_images(data)
         shuffled = data.shuffle() if images is None else apply_recipe(images, "train")

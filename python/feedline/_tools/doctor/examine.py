@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
@@ -14,7 +13,8 @@ from feedline._base.errors import SampleError
 from feedline._base.format import counted
 from feedline._loading.loader import Loader
 from feedline._pipeline.dataset import Dataset
-from feedline._tools.doctor import gpu, storage
+from feedline._pipeline.tree import walk
+from feedline._tools.doctor import gpu, machine, storage
 from feedline._tools.doctor.figures import CONSUMER, PHASES, Measurements, Run, Span
 from feedline._tools.doctor.opening import open_subject
 from feedline._tools.doctor.outside import Profile
@@ -35,7 +35,6 @@ _WARM_UP_STEPS = 3
 _ENOUGH_STEPS, _ENOUGH_STEP_SECONDS = 20, 1.0
 _MOST_TRACED_BATCHES = 5000  # of a phase
 _PROFILED_ROWS = 32
-_BUSY_LOAD = 1.5  # for each core
 
 
 def _fresh(batch: Any) -> Any:
@@ -181,6 +180,7 @@ class _Examination:
         assert data is not None
         found.is_stream = data._is_stream
         functions = data._all_functions
+        found.settings["decodes_images"] = any(n.name == "decode_image" for n in walk(data._node))
         found.settings["functions"] = [each.name for each in functions]
         found.settings["has_thread_steps"] = any(f.place == "Python" for f in data._functions)
         seconds = found.later.stage_seconds_per_batch
@@ -235,18 +235,13 @@ class _Examination:
 
     def measure(self, step: Step | None) -> Measurements:
         subject = self._subject
-        load, cores = os.getloadavg()[0], os.cpu_count() or 1
+        before = machine.read()
         first = self._first = self._run("first epoch", _FIRST)
         found = Measurements(subject.description, "loader", first, self._run("later epoch", _LATER))
         found.steps_per_epoch = first.batches if first.is_whole else subject.steps
         found.cores, found.memory_bytes = _core.machine_share()[0], storage.memory_bytes()
         sizes = (len(a) if isinstance(a, bytes) else a.nbytes for a in gpu.arrays_of(self._batch))
         found.batch_bytes = int(sum(sizes))
-        if load > _BUSY_LOAD * cores:
-            found.not_seen.append(
-                f"The loader on a quiet machine: the load was {load:.0f} on {cores} cores. A wait "
-                "for a core counts towards the stage that it holds up, most of all a Python step."
-            )
         if not first.is_whole:
             of = f" of {subject.steps:,}" if subject.steps else ""
             found.not_seen.append(
@@ -258,6 +253,12 @@ class _Examination:
             self._add_step(found, step)
         else:
             found.not_seen.append("The loader's share of the step time, as no step was given.")
+        found.machine = machine.since(before)
+        if found.machine and found.machine.is_busy:
+            found.not_seen.append(
+                "The loader on a quiet machine. A wait for a core counts towards the stage that it "
+                "holds up, most of all a Python step."
+            )
         found.workers = subject.threads
         subject.describe_settings(found)
         subject.stop_workers()
@@ -289,5 +290,6 @@ def doctor(loader: Any, step: Step | None = None, *, max_seconds: float = 60) ->
 
     The passes are made by a clone, so the loader's position stays as it is, and so do the random
     generators. It takes about `max_seconds` at the most, and says what that kept it from seeing.
+    It also says if other processes, a hypervisor or a CPU quota took a tenth of its cores or more.
     """
     return examine(loader, step, max_seconds, lambda _: None)

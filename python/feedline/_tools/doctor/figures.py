@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from feedline._tools.doctor.machine import Machine
+
 # Where a loader's time goes, and the words for it.
 STAGES = {
     "storage": "waiting for storage",
@@ -37,7 +39,7 @@ class Run:
     disk_read_bytes: int = 0
     downloaded_bytes: int = 0  # by this process
     retries: int = 0
-    jpeg_first_visits: int = 0
+    jpeg_first_visits: int = 0  # of PNG and WebP files too
 
 
 @dataclass
@@ -91,6 +93,7 @@ class Measurements:
     memory_bytes: int = 0
     cache_bytes: int | None = None  # the largest tier, for remote data
     gpu: Gpu | None = None
+    machine: Machine | None = None  # during the timed passes
     not_seen: list[str] = field(default_factory=list)
 
     @property

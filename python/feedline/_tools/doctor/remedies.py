@@ -13,11 +13,12 @@ _PACK = (
     "Pack the files into shards with `feedline pack`, and read them with "
     "`fl.webdataset(...).shuffle(window=10_000)`, which makes few, large requests."
 )
-_SHRINK = "Store smaller images: `feedline pack SOURCE DESTINATION --resize 320`."
+_SHRINK = "Store smaller images, as JPEG: `feedline pack SOURCE DESTINATION --resize 320`."
 
 
 def _has_images(found: Measurements) -> bool:
-    return bool(found.settings.get("reads_images", True))
+    """The first is known of Python code, and the second of the engine."""
+    return bool(found.settings.get("reads_images", found.settings.get("decodes_images", True)))
 
 
 def _suits_workers(found: Measurements) -> bool:
@@ -94,10 +95,14 @@ def _decoding(found: Measurements) -> Iterator[str]:
     if not found.is_python:
         if found.later.jpeg_first_visits > found.later.samples / 2:
             yield "Entry points are not being kept. See whether `feedline cache` has room."
-        if found.gpu and found.settings.get("offload") != "decode":
-            yield 'Move work to the GPU: `device="cuda"`, with `offload="normalize"` or "decode".'
+        if found.gpu and _has_images(found) and found.settings.get("offload") != "decode":
+            yield (
+                'Move work to the GPU: `device="cuda"`, with `offload="normalize"`, or for '
+                'baseline JPEG files, "decode".'
+            )
     if found.kind == "loader":
-        yield "Decode large photos with `dct_scaling=True`, which changes the pixels a little."
+        if _has_images(found):
+            yield "Decode large JPEG files with `dct_scaling=True`, which changes pixels a little."
         if not found.is_stream:
             yield "Put `.cache()` after the steps that draw nothing, such as decoding and resizing."
     yield from [_SHRINK] * _has_images(found)
@@ -138,7 +143,7 @@ def _transfer(found: Measurements) -> Iterator[str]:
             yield "Use `pin_memory=True`, and copy with `non_blocking=True`."
     if found.kind == "stock" and (found.copy_seconds or found.settings.get("has_workers", True)):
         yield f'{_ADAPTER} It reuses shared memory, and with `device="cuda"` copies ahead.'
-    if not found.is_python and not found.settings.get("offload"):
+    if not found.is_python and _has_images(found) and not found.settings.get("offload"):
         yield 'Send images as bytes, a quarter of the size: `device="cuda", offload="normalize"`.'
     if found.is_python:
         yield "Return a few large tensors, of `uint8` where you can, and not many Python objects."

@@ -79,6 +79,7 @@ class DoctorReport:
             "subject": measurements.pop("subject"),
             **{name: getattr(self, name) for name in names},
             "not_seen": measurements.pop("not_seen"),
+            "machine": measurements.pop("machine"),
             "measurements": measurements,
         }
 

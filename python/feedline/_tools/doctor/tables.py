@@ -40,6 +40,8 @@ def timing_rows(found: Measurements) -> list[list[str]]:
 def facts(found: Measurements) -> list[tuple[str, str]]:
     """What was measured beside the timings, each with a title."""
     lines = []
+    if found.machine and found.machine.is_busy:
+        lines.append(("Busy machine", f"{found.machine.describe()}."))
     if probe := found.storage:
         best = max(probe.ladder, key=lambda reads: reads.per_second)
         past = "past Feedline's cache" if probe.is_remote else "past the page cache"
