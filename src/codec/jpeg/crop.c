@@ -12,6 +12,7 @@ enum {
     OVERRUN_BLOCKS = FL_JPEG_ROUND_STEPS / 2,
     BLOCK_BYTES = 64 * sizeof(int16_t),
     BUFFER_BYTES = (BATCH_BLOCKS + OVERRUN_BLOCKS + 1) * BLOCK_BYTES,
+    MOST_OPEN_MCUS = 4096, /* for which wide lanes may make the ring longer than usual */
 };
 
 uint32_t fl_jpeg_crop_end_bit(const fl_jpeg_frame *frame, fl_jpeg_entries entries,
@@ -232,7 +233,8 @@ static uint32_t count_wide_open_rows(const fl_jpeg_tasks *tasks) {
     uint32_t row_tasks = (window.right - window.left - 1) / task_mcus + 1;
     uint32_t wanted = FL_MIN(FL_WIDE_LANES * 5 / 4 / row_tasks, window.bottom - window.top),
              rows = 3;
-    while (rows < FL_MIN(wanted, FL_JPEG_MOST_OPEN_ROWS))
+    uint32_t most = FL_MAX(MOST_OPEN_MCUS / (window.right - window.left), FL_JPEG_OPEN_ROWS);
+    while (rows < wanted && 2 * rows + 1 <= FL_MIN(most, FL_JPEG_MOST_OPEN_ROWS))
         rows = 2 * rows + 1;
     return rows;
 }
