@@ -146,7 +146,7 @@ test-asan: tools-test
 # The tests of pixels and those on real data use one thread, and would take minutes here.
 test-tsan: tools-test
 	$(call run_c_tests,tsan,-DFEEDLINE_SANITIZE=thread,env -u FEEDLINE_TEST_DATA $(FIXED_ADDRESSES),\
-		--exclude-regex "kernels|jpeg_decoder|detection")
+		--exclude-regex "kernels|jpeg_(decoder|lanes|progressive)|unfilter|detection|media_(color|features)")
 
 ifeq ($(shell uname -m),aarch64)
 test-arm: test-c

@@ -32,7 +32,7 @@ with fl.Loader(fl.lines("rows.jsonl.zst").batch(2)) as loader:
     assert [batch["x"].tolist() for batch in loader] == [[1, 2]]
 assert [sample["image"] for sample in fl.image_folder("s3://bucket")] == [b"signed"]
 sounds = fl.files("sounds").map(fl.ops.decode_audio(sample_rate=16000, seconds=0.1, start="center"))
-assert [round(float(sample["audio"].max()), 1) for sample in sounds] == [0.5] * 6
+assert [abs(sample["audio"].std() - 0.5**1.5) < 0.03 for sample in sounds] == [True] * 6
 videos = fl.files("videos").map(fl.ops.decode_video(frames=2))
 assert [abs(sample["video"].mean() - 128) < 2 for sample in videos] == [True] * 2
 """
