@@ -30,7 +30,7 @@ typedef struct decoding {
     const char *start_field, *end_field, *duration_field;
 
     media_time_fields times;
-    char *length_field;
+    const char *length_field, *rate_field;
 } decoding;
 
 /* cache() keeps results under these, since lossy decoders and soxr differ between versions. */
@@ -43,6 +43,14 @@ static void identify_libraries(fl_plugin_call *call) {
     fl->identify(call, numbers, sizeof numbers);
 }
 
+static const char *joined(fl_plugin_call *call, const char *field, const char *suffix) {
+    size_t size_bytes = strlen(field) + strlen(suffix) + 1;
+    char *name = fl->scratch(call, size_bytes);
+    if (name)
+        snprintf(name, size_bytes, "%s%s", field, suffix);
+    return name;
+}
+
 static fl_status open_op(void *state, fl_plugin_call *call) {
     decoding *op = state;
     if (op->end_field && op->duration_field)
@@ -50,10 +58,12 @@ static fl_status open_op(void *state, fl_plugin_call *call) {
     if (op->seconds && op->sample_rate && op->seconds * (double)op->sample_rate < 0.5)
         return fl->fail(call, FL_ERR_ARGUMENT, "seconds=%g is less than one sample", op->seconds);
     op->times = (media_time_fields){op->start_field, op->end_field, op->duration_field};
-    size_t name_bytes = strlen(op->into) + sizeof "_length";
-    if (!(op->length_field = fl->scratch(call, name_bytes)))
+    op->length_field = joined(call, op->into, "_length");
+    /* A sample may have two recordings, at two rates. */
+    op->rate_field =
+        strcmp(op->into, "audio") == 0 ? "sample_rate" : joined(call, op->into, "_sample_rate");
+    if (!op->length_field || !op->rate_field)
         return FL_ERR_MEMORY;
-    snprintf(op->length_field, name_bytes, "%s_length", op->into);
     if (!op->seconds || op->start != START_RANDOM || op->start_seconds >= 0)
         fl->set_not_random(call);
     identify_libraries(call);
@@ -69,7 +79,10 @@ static fl_value audio_type(const decoding *op, int64_t channels, int64_t frames)
                     : *FL_ARRAY_TYPE(FL_FLOAT32, channels, frames);
 }
 
-static void remove_file(const decoding *op, fl_plugin_call *call) {
+/* Later operations would take a source's own "audio_length" for the start of padding. */
+static void remove_inputs(const decoding *op, fl_plugin_call *call) {
+    if (!op->seconds)
+        fl->remove(call, op->length_field);
     if (!op->keep && strcmp(op->field, op->into) != 0)
         fl->remove(call, op->field);
 }
@@ -78,12 +91,12 @@ static fl_status describe(const void *state, fl_plugin_call *call) {
     const decoding *op = state;
     TRY(fl->take_file(call, op->field));
     TRY(media_describe_times(&op->times, call));
-    remove_file(op, call);
+    remove_inputs(op, call);
     bool is_fixed = op->seconds && op->sample_rate;
     fl_value type =
         audio_type(op, FL_FREE_DIM, is_fixed ? crop_frames(op, op->sample_rate) : FL_FREE_DIM);
     TRY(fl->declare(call, op->into, &type, !op->seconds));
-    TRY(fl->declare(call, "sample_rate", FL_SCALAR_TYPE(FL_INT64), false));
+    TRY(fl->declare(call, op->rate_field, FL_SCALAR_TYPE(FL_INT64), false));
     return op->seconds ? fl->declare(call, op->length_field, FL_SCALAR_TYPE(FL_INT64), false)
                        : FL_OK;
 }
@@ -165,8 +178,8 @@ static fl_status run(const void *state, fl_plugin_call *call) {
     int64_t rate = reader.rates.to;
     wanted = crop(op, call, rate, wanted);
     TRY(make_audio(op, call, &reader, wanted, op->seconds ? crop_frames(op, rate) : wanted.count));
-    remove_file(op, call);
-    TRY(fl->set(call, "sample_rate", FL_SCALAR_TYPE(FL_INT64), &rate));
+    remove_inputs(op, call);
+    TRY(fl->set(call, op->rate_field, FL_SCALAR_TYPE(FL_INT64), &rate));
     return op->seconds ? fl->set(call, op->length_field, FL_SCALAR_TYPE(FL_INT64), &wanted.count)
                        : FL_OK;
 }

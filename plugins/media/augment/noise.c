@@ -27,7 +27,7 @@ static fl_status open_noising(void *state, fl_plugin_call *call) {
 static fl_status describe(const void *state, fl_plugin_call *call) {
     const noising *self = state;
     TRY(describe_sequence(call, self->field, -1, &(sequence){0}));
-    return self->noise_count ? describe_sample_rate(call, self->sample_rate) : FL_OK;
+    return self->noise_count ? describe_sample_rate(call, self->field, self->sample_rate) : FL_OK;
 }
 
 static double energy_of(const float *samples, int64_t count) {
@@ -58,7 +58,7 @@ static void mix(const float *signal, const float *noise, int64_t count, double r
 static fl_status read_noise(const noising *self, fl_plugin_call *call, int64_t count,
                             const float **out) {
     int64_t rate;
-    TRY(get_sample_rate(call, self->sample_rate, &rate));
+    TRY(get_sample_rate(call, self->field, self->sample_rate, &rate));
     fl_plugin_extent file = FL_PLUGIN_EXTENT_INIT, asked = FL_PLUGIN_EXTENT_INIT;
     file.uri = self->noise[fl->draw_below(call, self->noise_count)];
     if (!fl->extent(call, NOISE_FIELD, &asked) && !has_field(call, NOISE_FIELD))

@@ -1,6 +1,8 @@
 #include "common/times.h"
 
+#include <locale.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define NUMBER_CASE(dtype, type)                                                                   \
@@ -38,6 +40,21 @@ fl_status media_describe_times(const media_time_fields *fields, fl_plugin_call *
     return FL_OK;
 }
 
+/* A key of JSON Lines is JSON if some lines lack it, as those of whole files lack "offset". */
+static bool parse_json_seconds(const fl_value *value, double *out) {
+    char text[64] = "", *end = text;
+    if (value->size_bytes < sizeof text)
+        memcpy(text, value->data, value->size_bytes);
+    if (strcmp(text, "null") == 0)
+        return true;
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (plain) {
+        *out = strtod_l(text, &end, plain);
+        freelocale(plain);
+    }
+    return end > text && !*end;
+}
+
 /* Gives NaN if there is no such time. */
 static fl_status get_seconds(fl_plugin_call *call, const char *name, double *out) {
     fl_value value;
@@ -47,6 +64,13 @@ static fl_status get_seconds(fl_plugin_call *call, const char *name, double *out
     TRY(fl->get(call, name, NULL, &value));
     if (value.kind == FL_KIND_NULL || (value.kind == FL_KIND_TEXT && !value.size_bytes))
         return FL_OK;
+    if (value.kind == FL_KIND_JSON && parse_json_seconds(&value, out))
+        return FL_OK;
+    if (value.kind == FL_KIND_TEXT || value.kind == FL_KIND_JSON)
+        return fl->fail(call, FL_ERR_ARGUMENT,
+                        "the field '%s' must be a number of seconds, not the text '%.*s'", name,
+                        value.size_bytes < 40 ? (int)value.size_bytes : 40,
+                        (const char *)value.data);
     if (value.ndim || !media_number_at(&value, 0, out))
         return fl->fail(call, FL_ERR_ARGUMENT, "the field '%s' must be a number of seconds", name);
     return FL_OK;

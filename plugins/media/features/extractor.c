@@ -29,7 +29,7 @@ fl_status describe_features(const extractor *self, fl_plugin_call *call, int64_t
     sequence audio;
     TRY(describe_sequence(call, self->field, -1, &audio));
     TRY(check_mono(self, call, &audio));
-    TRY(describe_sample_rate(call, self->sample_rate));
+    TRY(describe_sample_rate(call, self->field, self->sample_rate));
     remove_audio(self, call);
     fl_value type = type_of(self, frames);
     bool is_ragged = frames == FL_FREE_DIM && audio.steps == FL_FREE_DIM && !audio.has_length;
@@ -39,8 +39,8 @@ fl_status describe_features(const extractor *self, fl_plugin_call *call, int64_t
 
 fl_status get_mono(const extractor *self, fl_plugin_call *call, sequence *out) {
     int64_t rate;
-    TRY(get_sample_rate(call, self->sample_rate, &rate));
-    TRY(get_sample_rate(call, rate_of(self), &rate));
+    TRY(get_sample_rate(call, self->field, self->sample_rate, &rate));
+    TRY(get_sample_rate(call, self->field, rate_of(self), &rate));
     TRY(get_waveform(call, self->field, out));
     return check_mono(self, call, out);
 }

@@ -74,6 +74,31 @@ fl_status describe_sequence(fl_plugin_call *call, const char *field, int64_t tim
     return FL_OK;
 }
 
+static bool is_silent_from(const sequence *audio, int64_t first) {
+    int has_sound = 0;
+    for (int64_t channel = 0; channel < audio->outer; channel++)
+        for (int64_t i = first; i < audio->steps; i++)
+            has_sound |= audio->data[channel * audio->steps + i] != 0;
+    return !has_sound;
+}
+
+/* Padded audio that was renamed without its length would have its padding taken for sound. */
+static fl_status check_length_is_not_left(fl_plugin_call *call, const char *field,
+                                          const sequence *audio) {
+    fl_value left;
+    int64_t length;
+    if (audio->has_length || audio->inner != 1 || has_field(call, "audio") ||
+        fl->get(call, "audio_length", FL_SCALAR_TYPE(FL_INT64), &left) != FL_OK)
+        return FL_OK;
+    memcpy(&length, left.data, sizeof length);
+    if (length <= 0 || length >= audio->steps || !is_silent_from(audio, length))
+        return FL_OK;
+    return fl->fail(call, FL_ERR_ARGUMENT,
+                    "'%s' is padded, but its length is in 'audio_length'; rename that to "
+                    "'%s_length'",
+                    field, field);
+}
+
 fl_status get_sequence(fl_plugin_call *call, const char *field, int64_t time_axis, sequence *out) {
     *out = (sequence){0};
     TRY(fl->get(call, field, NULL, &out->type));
@@ -98,14 +123,7 @@ fl_status get_sequence(fl_plugin_call *call, const char *field, int64_t time_axi
                         field, length, out->axis, field, out->steps);
     out->has_length = length >= 0;
     out->length = out->has_length ? length : out->steps;
-    return FL_OK;
-}
-
-static bool is_silent(const float *samples, int64_t count) {
-    int has_sound = 0;
-    for (int64_t i = 0; i < count; i++)
-        has_sound |= samples[i] != 0;
-    return !has_sound;
+    return check_length_is_not_left(call, field, out);
 }
 
 fl_status get_waveform(fl_plugin_call *call, const char *field, sequence *out) {
@@ -115,12 +133,11 @@ fl_status get_waveform(fl_plugin_call *call, const char *field, sequence *out) {
                         "'%s' has %" PRId64 " channels of %" PRId64
                         " samples; transpose it to [channels, samples]",
                         field, out->outer, out->steps);
-    for (int64_t channel = 0; channel < out->outer; channel++)
-        if (!is_silent(out->data + channel * out->steps + out->length, out->steps - out->length))
-            return fl->fail(call, FL_ERR_ARGUMENT,
-                            "'%s' has sound after the %" PRId64
-                            " samples that '%s_length' states; correct the length, or drop it",
-                            field, out->length, field);
+    if (!is_silent_from(out, out->length))
+        return fl->fail(call, FL_ERR_ARGUMENT,
+                        "'%s' has sound after the %" PRId64
+                        " samples that '%s_length' states; correct the length, or drop it",
+                        field, out->length, field);
     return FL_OK;
 }
 
@@ -144,13 +161,25 @@ static fl_status fail_no_rate(fl_plugin_call *call) {
                     "sample_rate=16000");
 }
 
-fl_status describe_sample_rate(fl_plugin_call *call, int64_t stated) {
-    return stated || has_field(call, "sample_rate") ? FL_OK : fail_no_rate(call);
+fl_status describe_sample_rate(fl_plugin_call *call, const char *field, int64_t stated) {
+    bool is_told =
+        has_field(call, name_with(field, "sample_rate").text) || has_field(call, "sample_rate");
+    return stated || is_told ? FL_OK : fail_no_rate(call);
 }
 
-fl_status get_sample_rate(fl_plugin_call *call, int64_t stated, int64_t *out) {
-    *out = stated;
-    TRY(get_integer(call, "sample_rate", out));
+fl_status get_own_sample_rate(fl_plugin_call *call, const char *field, int64_t *out) {
+    *out = 0;
+    if (strcmp(field, "audio") == 0)
+        return get_integer(call, "sample_rate", out);
+    return get_integer(call, name_with(field, "sample_rate").text, out);
+}
+
+fl_status get_sample_rate(fl_plugin_call *call, const char *field, int64_t stated, int64_t *out) {
+    TRY(get_own_sample_rate(call, field, out));
+    if (!*out) {
+        *out = stated;
+        TRY(get_integer(call, "sample_rate", out));
+    }
     if (stated && *out != stated)
         return fl->fail(call, FL_ERR_ARGUMENT,
                         "the audio has %" PRId64 " samples a second, and not %" PRId64

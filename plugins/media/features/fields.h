@@ -23,7 +23,8 @@ typedef struct sequence {
 
 /* Stands for the last axis, or for the first in the field "fbank". */
 #define USUAL_TIME_AXIS 2
-/* The fields that the operations give by default, up to NULL: features, and then "audio". */
+/* The fields that the operations give by default, up to NULL: Whisper's, the other features, and
+ * then "audio". */
 extern const char *const usual_fields[];
 
 bool has_field(fl_plugin_call *call, const char *field);
@@ -40,8 +41,10 @@ float *allocate_like(fl_plugin_call *call, const char *field, const sequence *li
 fl_status declare_length(fl_plugin_call *call, const char *field);
 fl_status set_length(fl_plugin_call *call, const char *field, int64_t length);
 
-/* The field "sample_rate", or `stated` without it. If both are there, they must agree. */
-fl_status describe_sample_rate(fl_plugin_call *call, int64_t stated);
-fl_status get_sample_rate(fl_plugin_call *call, int64_t stated, int64_t *out);
+/* FIELD_sample_rate or else "sample_rate", or `stated` without those. They must agree with it. */
+fl_status describe_sample_rate(fl_plugin_call *call, const char *field, int64_t stated);
+fl_status get_sample_rate(fl_plugin_call *call, const char *field, int64_t stated, int64_t *out);
+/* The rate that decode_audio() would have given this very field, or 0. */
+fl_status get_own_sample_rate(fl_plugin_call *call, const char *field, int64_t *out);
 
 #endif

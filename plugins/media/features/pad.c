@@ -18,7 +18,8 @@ static fl_status visit_fields(const padding *self, fl_plugin_call *call, field_v
     size_t visited = 0;
     for (; visited < self->field_count; visited++)
         TRY(visit(self, call, self->fields[visited]));
-    for (const char *const *field = usual_fields; !self->field_count && *field; field++) {
+    /* The first are Whisper's features, which its model takes at their full size. */
+    for (const char *const *field = usual_fields + 1; !self->field_count && *field; field++) {
         if (!has_field(call, *field))
             continue;
         TRY(visit(self, call, *field));
@@ -26,8 +27,8 @@ static fl_status visit_fields(const padding *self, fl_plugin_call *call, field_v
     }
     return visited ? FL_OK
                    : fl->fail(call, FL_ERR_ARGUMENT,
-                              "there is no 'audio', 'spectrogram', 'fbank' or 'input_features'; "
-                              "name what to pad with fields=");
+                              "there is no 'audio', 'spectrogram' or 'fbank'; name what to pad "
+                              "with fields=. Whisper's features need no padding");
 }
 
 static fl_status open_padding(void *state, fl_plugin_call *call) {
@@ -65,10 +66,25 @@ static fl_status describe(const void *state, fl_plugin_call *call) {
     return visit_fields(state, call, describe_field);
 }
 
+/* `first` is the rate of the batch's first sample, once that has been seen. */
+static fl_status check_rate(fl_plugin_call *call, const char *field, int64_t *first) {
+    int64_t rate;
+    TRY(get_own_sample_rate(call, field, &rate));
+    if (*first && rate != *first)
+        return fl->fail(call, FL_ERR_MISMATCH,
+                        "the batch has '%s' at %" PRId64 " and at %" PRId64
+                        " samples a second; choose one rate with decode_audio(sample_rate=)",
+                        field, *first, rate);
+    *first = rate;
+    return FL_OK;
+}
+
 static fl_status get_items(const padding *self, fl_plugin_call *call, const char *field,
                            int64_t count, sequence *items) {
+    int64_t rate = 0;
     for (int64_t i = 0; i < count && fl->seek(call, i); i++) {
         const sequence *item = &items[i];
+        TRY(check_rate(call, field, &rate));
         TRY(get_sequence(call, field, self->time_axis, &items[i]));
         if (item->type.ndim != items->type.ndim || item->outer != items->outer ||
             item->inner != items->inner)

@@ -27,7 +27,8 @@ def decode_audio(
     """Decodes WAV, FLAC, MP3, Vorbis, Opus, AAC or a video's sound track.
 
     It gives "audio", as float32[samples] or with `mono=False` as [channels, samples], and
-    "sample_rate". The file's field is removed unless you `keep` it.
+    "sample_rate". With another `into`, the rate is INTO_sample_rate and the length INTO_length. The
+    file's field is removed unless you `keep` it, and so is a source's own "audio_length".
 
     `start_field` and `end_field` or `duration_field` name fields of seconds, which choose a segment
     of the file. `seconds` crops that at `start`, pads what is shorter with zeros, and adds

@@ -189,8 +189,10 @@ def pad_audio(
 ) -> Op:
     """On batches: pads waveforms or features to the longest, up to a `multiple`, or to `length`.
 
-    `fields` are by default those of "audio", "spectrogram", "fbank" and "input_features" that are
-    there. A field NAME gains NAME_mask (bool) and NAME_lengths, as in `pad_tokens`. `time_axis` is
-    that of one sample: by default the last, or the first of "fbank".
+    `fields` are by default those of "audio", "spectrogram" and "fbank" that are there. A field NAME
+    gains NAME_mask (bool) and NAME_lengths, as in `pad_tokens`. `time_axis` is that of one sample:
+    by default the last, or the first of "fbank". A batch's waveforms need one sample rate.
+
+    What is padded already counts by its NAME_length, so keep or rename that with it.
     """
     return media_op("pad_audio", **locals())

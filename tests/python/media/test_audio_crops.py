@@ -118,7 +118,7 @@ def test_durations_missing_times_and_an_end_that_is_a_little_late(ramp):
 def test_fields(ramp):
     files = fl.files([ramp] * 2)
     sample = files.map(ops.decode_audio(seconds=0.5, into="clip", keep=True))[0]
-    assert {"data", "clip", "clip_length", "sample_rate"} <= set(sample)
+    assert {"data", "clip", "clip_length", "clip_sample_rate"} <= set(sample)
     assert sample["data"] == ramp.read_bytes()
     assert not {"data", "audio_length"} & set(files.map(ops.decode_audio())[0])
     (whole,) = fl.Loader(files.map(ops.decode_audio()).batch(2))

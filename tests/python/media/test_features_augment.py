@@ -173,7 +173,7 @@ def test_the_axis_of_time_is_never_mistaken():
     with pytest.raises(ValueError, match=r"axis 0 of 'input_features'.*time_axis="):
         data.map(ops.spec_augment(1, 10, 1, 10))
     with pytest.raises(ValueError, match="time_axis="):
-        data.batch(1).map(ops.pad_audio())
+        data.batch(1).map(ops.pad_audio(fields="input_features"))
     (named,) = rows(data, ops.spec_augment(3, 10, 3, 10, time_axis=0))
     (usual,) = rows(recordings(voice(5000)), ops.kaldi_fbank(), ops.spec_augment(3, 10, 3, 10))
     assert np.array_equal(named["input_features"], usual["fbank"])
