@@ -208,6 +208,7 @@ fl_status ffmpeg_open(ffmpeg_input *input, fl_plugin_call *call, const char *fie
     error = avformat_open_input(&input->format, "", demuxer, NULL);
     if (error < 0 || input->has_missed)
         return ffmpeg_input_fail(input, error, "the file's header is damaged or cut short");
+    input->has_flawed_header = ffmpeg_has_message();
     ffmpeg_forget_message();
     return FL_OK;
 }

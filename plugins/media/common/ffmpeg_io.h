@@ -23,6 +23,8 @@ typedef struct ffmpeg_input {
     AVFormatContext *format;
     /* Set this while every packet is being read: a miss then asks for the whole file. */
     bool wants_all;
+    /* The demuxer has reported an error in the header, and has carried on. */
+    bool has_flawed_header;
 
     fl_plugin_call *call;
     const char *field;

@@ -93,7 +93,7 @@ static fl_status describe_stream(packet_list *list, const AVStream *stream) {
 
 static fl_status fail_cut_short(const video_file *video) {
     return fl->fail(video->call, FL_ERR_CORRUPT,
-                    "the file ends before its last frame; was the copy cut short?");
+                    "the file lacks its last frames; is it damaged, or was the copy cut short?");
 }
 
 static bool file_has(const video_file *video, uint64_t offset, const uint8_t *data, size_t size) {
@@ -171,14 +171,18 @@ static fl_status add_packet(packet_list *list, const AVPacket *packet, bool is_m
 /* The demuxer has read the header of each fragment, and takes one that is not whole for the end. */
 static bool fragment_is_cut_short(const video_file *video) {
     uint8_t head[16];
+    bool has_fragments = false;
     for (uint64_t at = 0, size_bytes;; at += size_bytes) {
         size_t read =
             ffmpeg_copy_bytes(video->call, video->field, &video->file, at, head, sizeof head);
         if (read < 8)
             return false;
         size_bytes = AV_RB32(head) == 1 && read == sizeof head ? AV_RB64(head + 8) : AV_RB32(head);
-        if (size_bytes < 8 || size_bytes >= video->file.size_bytes - at)
-            return !memcmp(head + 4, "moof", 4);
+        has_fragments |= !memcmp(head + 4, "moof", 4);
+        if (!size_bytes && !memcmp(head + 4, "mdat", 4)) /* it runs to the end */
+            return false;
+        if (size_bytes < 8 || size_bytes > video->file.size_bytes - at)
+            return has_fragments;
     }
 }
 
@@ -224,6 +228,12 @@ static bool riff_is_cut_short(const video_file *video) {
     return false;
 }
 
+/* After an error in the header, the demuxer may have searched on past the first frames. */
+static bool has_lost_start(const packet_list *list, const AVStream *stream, bool is_avi) {
+    return list->count && (is_avi ? list->packets[list->count - 1].time + 1 < stream->nb_frames
+                                  : list->packets[0].time > 0);
+}
+
 /* The demuxers pass over damage, and so over frames. Matroska's says so, and AVI has an index. */
 static fl_status list_by_reading(packet_list *list, ffmpeg_input *input, AVStream *stream,
                                  AVPacket *packet) {
@@ -243,7 +253,8 @@ static fl_status list_by_reading(packet_list *list, ffmpeg_input *input, AVStrea
         return status;
     if (is_avi && riff_is_cut_short(video))
         return fail_cut_short(video);
-    if (is_avi ? list->count < indexed : ffmpeg_has_message())
+    if ((is_avi ? list->count < indexed : ffmpeg_has_message()) ||
+        (input->has_flawed_header && has_lost_start(list, stream, is_avi)))
         return ffmpeg_fail(video->call, AVERROR_INVALIDDATA, "the file is damaged or cut short");
     return FL_OK;
 }

@@ -73,9 +73,9 @@ static fl_status parse_picture(inspection *self, video_bytes bytes, const packet
     return FL_OK;
 }
 
-/* An MPEG-4 reference is shown after the B-frames that follow it. */
+/* MPEG-4 needs no parser: a reference is shown after the B-frames that follow it. */
 static int64_t derive_order(inspection *self, const packet_facts *facts) {
-    if (self->syntax.codec == AV_CODEC_ID_MPEG4) {
+    if (!self->parser) {
         self->period += !facts->is_disposable;
         return (self->period << 32) +
                (facts->is_disposable ? (int64_t)self->made.count : INT32_MAX);

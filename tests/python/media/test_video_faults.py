@@ -79,11 +79,22 @@ def test_a_frame_that_was_overwritten_is_never_concealed(files, name, tmp_path):
             load(path, offsets=[0.7])
 
 
-@pytest.mark.parametrize("name", ["h264.mkv", "h264.avi", "vp9.webm"])
-def test_a_frame_that_the_demuxer_would_pass_over(files, name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "packet", "size"),
+    [
+        ("h264.mkv", 6, 8),
+        ("h264.avi", 6, 8),
+        ("vp9.webm", 6, 8),
+        ("vp9.webm", 0, 40),
+        ("mpeg4.avi", 0, 20),
+        ("h264_fragments.mp4", 12, 300),
+    ],
+)
+def test_frames_that_the_demuxer_would_pass_over(files, name, packet, size, tmp_path):
+    """So many bytes before a packet are overwritten."""
     data = bytearray(files[name].read_bytes())
-    offset, _ = packet_places(files[name])[6]
-    data[offset - 8 : offset] = bytes(8)
+    offset, _ = packet_places(files[name])[packet]
+    data[offset - size : offset] = bytes(size)
     (tmp_path / name).write_bytes(data)
     with pytest.raises(fl.SampleError, match="damaged"):
         load(tmp_path / name, frames=1, start="first")
