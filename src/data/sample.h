@@ -24,7 +24,7 @@ typedef struct fl_field {
     fl_value value;
     fl_extent extent; /* while `uri` is set, the value is bytes that have yet to be fetched */
     fl_fetching fetching;
-    bool is_kept;     /* the value's data lasts as long as the batch in the making */
+    bool is_kept;     /* its name and data last as long as the batch in the making */
     bool is_optional; /* if the extent's file does not exist, the value becomes null */
     bool is_extra;    /* that file is not the sample's own, so an error has to name it */
 } fl_field;

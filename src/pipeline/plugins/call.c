@@ -4,6 +4,7 @@
 #include "io/providers/remote.h"
 #include "io/store.h"
 #include "kernels/color.h"
+#include "pipeline/clips.h"
 #include "pipeline/dataset.h"
 #include "pipeline/plugins/frames.h"
 #include "pipeline/plugins/ranges.h"
@@ -11,6 +12,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+
+#define PLACED_BYTES ((size_t)16 << 10)
 
 /* ---- Failures ---- */
 
@@ -245,6 +248,23 @@ static bool may_write(fl_plugin_call *call, const char *name) {
     return false;
 }
 
+/* A large result of a plan's last operation goes where the batch will find it. A batch has one
+ * place for a field, and what `get` gave must stay valid, so that is used once. */
+static fl_result_place place_of(fl_plugin_call *call, const char *name, const fl_value *value) {
+    const fl_clip *clip = call->clip;
+    fl_result_place out = {0};
+    if (!clip || clip->entry + 1 < clip->plan->ops + clip->plan->op_count || call->has_placed ||
+        value->size_bytes < PLACED_BYTES)
+        return out;
+    fl_place place = *clip->place;
+    place.stacks = NULL;
+    call->has_placed = true;
+    const fl_value *old = fl_sample_get(call->sample, name);
+    if (fl_place_result(&place, name, value, &out, NULL) != FL_OK || (old && old->data == out.data))
+        out = (fl_result_place){0};
+    return out;
+}
+
 static void *allocate(fl_plugin_call *call, const char *name, const fl_value *type) {
     fl_value value = {0};
     if (!fl_plugin_allows(call, call->sample || call->batch, __func__) ||
@@ -255,11 +275,16 @@ static void *allocate(fl_plugin_call *call, const char *name, const fl_value *ty
         return NULL;
     if (call->batch)
         return allocate_in_batch(call, name, &value);
-    void *data = scratch(call, value.size_bytes);
+    fl_result_place place = place_of(call, name, &value);
+    void *data = place.data ? place.data : scratch(call, value.size_bytes);
     value.data = data;
-    if (data && (name = copy_text(call, name)))
+    fl_arena *arena = place.is_kept ? call->clip->place->keep : call->arena;
+    if (data && (name = or_out_of_memory(call, fl_arena_copy(arena, name, strlen(name)))))
         fl_plugin_fatal(call, fl_sample_put(call->sample, name, value, call->err));
-    return call->must_fail ? NULL : data;
+    if (call->must_fail)
+        return NULL;
+    fl_sample_find(call->sample, name)->is_kept = place.is_kept;
+    return data;
 }
 
 static fl_status set(fl_plugin_call *call, const char *name, const fl_value *type,

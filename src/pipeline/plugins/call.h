@@ -49,6 +49,7 @@ struct fl_plugin_call {
     fl_rng rng;
     fl_status reported; /* the failure that `err` describes, or FL_OK */
     bool must_fail;     /* whatever the callback returns */
+    bool has_placed;    /* a field of the sample in its batch */
     struct fl_clip *clip;
     const fl_schema *results; /* of an operation on a sample */
     const char *other_file;   /* that it has opened, if that is not the sample's own */
