@@ -157,7 +157,7 @@ def test_a_fused_clip_equals_one_that_was_decoded_first(tmp_path):
 
 
 def test_a_folder_says_what_it_lacks(sounds):
-    with pytest.raises(ValueError, match="no videos in its class folders.*without a video ext"):
+    with pytest.raises(ValueError, match="holds recordings; use fl.audio_folder"):
         fl.video_folder(sounds[0])
     assert len(fl.image_folder(sounds[0])) == 1
 
