@@ -126,7 +126,7 @@ def test_no_verdict_without_counters_or_without_time(readings, tmp_path):
 
 def test_the_real_files_are_understood():
     reading = machine.read()
-    assert reading.cores.count > 0
+    assert reading.cores.number > 0
     assert reading.own_seconds >= 0.9 * sum(os.times()[:2]) - 0.1
 
 

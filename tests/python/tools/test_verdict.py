@@ -167,3 +167,10 @@ def test_remedies_name_only_what_exists():
     assert set(re.findall(r"(\w+)=", code)) - options == {"non_blocking"}
     assert set(re.findall(r"\bfl\.(\w+)", code)) < set(dir(fl))
     assert {(word,) for word in re.findall(r"feedline (\w+)", code)} < COMMANDS.keys()
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png", "webp"])
+def test_only_webp_is_advised_against(extension):
+    found = record(0.2, storage=probe(1000, tiny=1000))
+    found.storage.example = f"/data/1.{extension}"
+    assert any("WebP" in line for line in remedies(found, "decoding")) == (extension == "webp")

@@ -39,7 +39,7 @@ class Machine:
             "the hypervisor": self.steal,
             "the CPU quota of its container": self.throttled,
         }
-        parts = ", ".join(f"{name} {part:.0%}" for name, part in causes.items() if part >= 0.005)
+        parts = ", ".join(f"{name} {part:.0%}" for name, part in causes.items() if part >= 0.01)
         cores = "core" if self.cores == 1 else f"{self.cores} cores"
         return (
             f"{self.share:.0%} of this process's {cores} was taken during the measurement "
@@ -48,9 +48,9 @@ class Machine:
 
 
 class _Cores(NamedTuple):
-    """Seconds since boot, summed over `count` cores."""
+    """Seconds since boot, summed over so many cores."""
 
-    count: int
+    number: int
     working: float  # for any process; interrupts are left out, as they may serve our own reads
     stolen: float
 
@@ -90,7 +90,8 @@ def _read_cores(root: Path, allowed: set[int]) -> _Cores:
 def _read_own_seconds(root: Path) -> float:
     """Of this process and its descendants. One that has ended is counted in its parent."""
     children: dict[str, list[tuple[str, int]]] = {}
-    own, waiting = os.path.basename(os.path.realpath(root / "proc/self")), []
+    waiting: list[tuple[str, int]] = []
+    own = os.path.basename(os.path.realpath(root / "proc/self"))
     with contextlib.suppress(OSError):
         for name in filter(str.isdigit, os.listdir(root / "proc")):
             # The name of the program, in brackets, may hold anything.
@@ -144,21 +145,21 @@ def _throttled_share(before: Reading, after: Reading, core_seconds: float) -> fl
 
 def compare(before: Reading, after: Reading, cores: int) -> Machine | None:
     """`cores` is the process's share of those it may run on. None if there is no telling."""
-    seconds, count = after.seconds - before.seconds, after.cores.count
+    seconds, count = after.seconds - before.seconds, after.cores.number
     working = after.cores.working - before.cores.working
     # Sandboxes such as gVisor count nothing.
-    if seconds * cores < _LEAST_CORE_SECONDS or count != before.cores.count or working <= 0:
+    if seconds * cores < _LEAST_CORE_SECONDS or count != before.cores.number or working <= 0:
         return None
     ours = seconds * min(cores, count)
     # With a share of 2 cores in 64, nothing is lost until others have taken the 62.
     others = working - (after.own_seconds - before.own_seconds) - (seconds * count - ours)
     stolen = after.cores.stolen - before.cores.stolen
-    parts = (
+    measured = (
         others / ours,
         stolen / max(ours, working + stolen),
         _throttled_share(before, after, ours),
     )
-    parts = tuple(max(part, 0.0) for part in parts)
+    parts = [max(part, 0.0) for part in measured]
     others, stolen, throttled = (round(part / max(sum(parts), 1), 3) for part in parts)
     share = min(round(others + stolen + throttled, 3), 1.0)
     return Machine(share >= _BUSY_SHARE, share, others, stolen, throttled, cores)

@@ -9,6 +9,7 @@ from feedline._tools.doctor.figures import Measurements
 from feedline._tools.doctor.verdict import outgrows_cache
 
 _ADAPTER = "Change one line, to `from feedline.torch import DataLoader`."
+_FASTER = "workers resize images faster, and decode baseline JPEG faster"
 _PACK = (
     "Pack the files into shards with `feedline pack`, and read them with "
     "`fl.webdataset(...).shuffle(window=10_000)`, which makes few, large requests."
@@ -41,9 +42,9 @@ def _go_native(found: Measurements) -> Iterator[str]:
         yield f"{_ADAPTER} It runs this dataset and its transforms in C."
     elif found.kind == "stock" and found.settings.get("reads_images"):
         needs = "" if has_workers else " That takes a `num_workers` above 0."
-        yield f"{_ADAPTER} Its workers decode and resize images faster, to the same bytes.{needs}"
+        yield f"{_ADAPTER} Its {_FASTER}, to the same bytes.{needs}"
     elif found.settings.get("reads_images") and not has_workers:
-        yield "Use a `num_workers` above 0: workers decode and resize images faster."
+        yield f"Use a `num_workers` above 0: {_FASTER}."
     if obstacle:
         start = "With `feedline.torch.DataLoader`, let" if found.kind == "stock" else "Let"
         yield f"{start} the dataset run in C. What prevents that: {obstacle}."
@@ -105,6 +106,8 @@ def _decoding(found: Measurements) -> Iterator[str]:
             yield "Decode large JPEG files with `dct_scaling=True`, which changes pixels a little."
         if not found.is_stream:
             yield "Put `.cache()` after the steps that draw nothing, such as decoding and resizing."
+    if found.storage and found.storage.example.lower().endswith(".webp"):
+        yield "Store the images as JPEG: a crop saves little of the work of decoding WebP."
     yield from [_SHRINK] * _has_images(found)
     yield "Give each rank more cores."
 
