@@ -184,7 +184,7 @@ def test_the_import_is_recommended_only_where_it_helps(photos):
     assert not re.search("feedline|in C", advice(Napping()))
     dataset, threads = Opening(photos / "a" / "0.jpg"), torch.get_num_threads()
     text = advice(dataset, num_workers=1, persistent_workers=True)
-    assert "decode and resize images faster" in text
+    assert "resize images faster, and decode baseline JPEG faster" in text
     assert "in C" not in text
     assert (THREADS, torch.get_num_threads()) == ({1}, threads)
 
