@@ -101,6 +101,12 @@ static fl_status describe(const void *state, fl_plugin_call *call) {
                        : FL_OK;
 }
 
+/* Times halfway between two samples all go up, however they were rounded, so that segments of one
+ * duration have one length. */
+static int64_t nearest_frame(double seconds, double rate) {
+    return llround(seconds * rate + 1e-5);
+}
+
 /* Opens the sample's file, and finds the span that its times name. */
 static fl_status open_segment(const decoding *op, fl_plugin_call *call, media_times times,
                               audio_purpose purpose, audio_thread_objects *objects,
@@ -113,8 +119,8 @@ static fl_status open_segment(const decoding *op, fl_plugin_call *call, media_ti
     if (isfinite(times.end) && times.end > seconds + MEDIA_OVERSHOOT_SECONDS)
         return fl->fail(call, FL_ERR_CORRUPT, "the end is at %g s, but the recording lasts %g s",
                         times.end, seconds);
-    int64_t first = LESSER(llround(times.start * rate), reader->frames - 1);
-    int64_t end = times.end < seconds ? llround(times.end * rate) : reader->frames;
+    int64_t first = LESSER(nearest_frame(times.start, rate), reader->frames - 1);
+    int64_t end = times.end < seconds ? nearest_frame(times.end, rate) : reader->frames;
     *out = (audio_span){first, GREATER(end - first, 1)};
     return FL_OK;
 }
@@ -201,7 +207,7 @@ static fl_status measure(const void *state, fl_plugin_call *call, double *second
     const decoding *op = state;
     media_times times;
     TRY(media_get_times(&op->times, call, &times));
-    *seconds = times.end - times.start;
+    *seconds = round((times.end - times.start) * 1e9) / 1e9; /* or 32.2 - 2.2 would pass 30 */
     return isfinite(times.end) ? FL_OK : measure_file(op, call, times, seconds);
 }
 

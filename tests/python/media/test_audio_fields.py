@@ -86,3 +86,13 @@ def test_padding_leaves_the_features_of_whisper_whole(paths):
     batch = first_batch(data.map(ops.pad_audio()))
     assert batch["audio"].shape == (2, 16000)
     np.testing.assert_array_equal(batch["input_features"], first_batch(data)["input_features"])
+
+
+@pytest.mark.parametrize("duration", [0.2, 0.4])
+def test_segments_of_one_duration_are_alike_wherever_they_start(tmp_path, paths, duration):
+    rows = [{"file": paths[0], "offset": i / 100, "duration": duration} for i in range(60)]
+    decode = ops.decode_audio(sample_rate=22050, start_field="offset", duration_field="duration")
+    data = json_lines(tmp_path, rows).map(decode)
+    assert {len(sample["audio"]) for sample in data} == {round(duration * 22050)}
+    assert len(data.filter_duration(duration, duration)) == len(rows)
+    assert len(fl.Loader(data.bucket(max_seconds=duration))) == len(rows)
