@@ -76,9 +76,17 @@ static fl_status get_seconds(fl_plugin_call *call, const char *name, double *out
     return FL_OK;
 }
 
+static fl_status get_start(fl_plugin_call *call, const char *name, double *out) {
+    fl_value value = {0};
+    if (name)
+        TRY(fl->get(call, name, NULL, &value));
+    bool is_list = value.ndim == 1 && value.shape[0] && media_number_at(&value, 0, out);
+    return is_list ? FL_OK : get_seconds(call, name, out);
+}
+
 fl_status media_get_times(const media_time_fields *fields, fl_plugin_call *call, media_times *out) {
     double duration;
-    TRY(get_seconds(call, fields->start, &out->start));
+    TRY(get_start(call, fields->start, &out->start));
     TRY(get_seconds(call, fields->end, &out->end));
     TRY(get_seconds(call, fields->duration, &duration));
     out->start = isnan(out->start) ? 0 : out->start;

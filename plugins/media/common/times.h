@@ -19,7 +19,8 @@ typedef struct media_times {
 } media_times;
 
 fl_status media_describe_times(const media_time_fields *fields, fl_plugin_call *call);
-/* A null, an empty text, NaN, and an end or a duration of -1 all mean that there is none. */
+/* A null, an empty text, NaN, and an end or a duration of -1 all mean that there is none. A start
+ * may be a list, such as a clip's times, whose first counts. */
 fl_status media_get_times(const media_time_fields *fields, fl_plugin_call *call, media_times *out);
 
 /* An element of an array. False for anything but integers, float32 and float64. */

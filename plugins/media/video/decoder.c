@@ -118,10 +118,12 @@ static fl_status open_decoder(video_decoder *self, const video_file *video,
 }
 
 fl_status video_decoder_start(video_decoder *self, const video_file *video,
-                              const video_index *index, uint32_t packet,
+                              const video_index *index, uint32_t packet, video_bytes bytes,
                               const packet_facts *facts) {
     const video_setup *setup = video_setup_of(index, packet);
-    if (!can_reuse(self, index, setup)) {
+    /* A used decoder would keep what new headers leave unsaid, such as the colours. */
+    if (!can_reuse(self, index, setup) ||
+        video_has_new_headers(&self->syntax, bytes, all_of(self))) {
         video_decoder_close(self);
         TRY(open_decoder(self, video, index, setup));
     }

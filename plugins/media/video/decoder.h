@@ -27,7 +27,8 @@ typedef struct video_decoder {
 fl_status video_decoder_of_thread(fl_plugin_call *call, video_decoder **out);
 /* Readies it for the key frame in a packet. */
 fl_status video_decoder_start(video_decoder *self, const video_file *video,
-                              const video_index *index, uint32_t packet, const packet_facts *facts);
+                              const video_index *index, uint32_t packet, video_bytes bytes,
+                              const packet_facts *facts);
 
 /* These give an AVERROR. A frame comes out as `frame`, with its packet's number as its pts. */
 int video_decoder_send(video_decoder *self, video_bytes bytes, const packet_facts *facts,

@@ -166,7 +166,8 @@ static fl_status decode_run(decoding *self) {
     packet_run run = self->run;
     self->last_frame = -1;
     TRY(plan_packets(self));
-    TRY(video_decoder_start(decoder, self->video, self->index, run.first, &self->packets->facts));
+    TRY(video_decoder_start(decoder, self->video, self->index, run.first, self->packets->bytes,
+                            &self->packets->facts));
     /* A file that was cut at an open key frame may lack those that lead it, which leaves a gap. */
     bool may_have_gap = !run.first && !self->packets->facts.is_closed;
     for (uint32_t number = run.first; number <= run.last; number++) {

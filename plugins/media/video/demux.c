@@ -1,8 +1,10 @@
 /* Lists a stream's packets. MP4 has a table of them; other files are read to their end. */
 #include "common/ffmpeg_io.h"
 #include "video/scan.h"
+#include "video/start.h"
 
 #include <libavutil/intreadwrite.h>
+#include <math.h>
 #include <string.h>
 
 /* Keeps the sums and differences of times within int64_t. */
@@ -23,14 +25,13 @@ static int64_t merit_of(const AVStream *stream) {
            FFMIN(llabs((int64_t)stream->codecpar->width * stream->codecpar->height), MAX_TICKS);
 }
 
-static AVStream *choose_stream(const video_file *video, const AVFormatContext *format) {
+static AVStream *choose_stream(const AVFormatContext *format, int64_t number) {
     AVStream *chosen = NULL;
     int64_t count = 0;
     for (unsigned i = 0; i < format->nb_streams; i++) {
         AVStream *each = format->streams[i];
         if (is_video(each) &&
-            (count++ == video->stream ||
-             (video->stream < 0 && (!chosen || merit_of(each) > merit_of(chosen)))))
+            (count++ == number || (number < 0 && (!chosen || merit_of(each) > merit_of(chosen)))))
             chosen = each;
     }
     return chosen;
@@ -134,6 +135,18 @@ static fl_status locate(packet_list *list, const AVPacket *packet, video_packet 
     return FL_OK;
 }
 
+/* Matroska's demuxer gives no time that is negative, as are those that lead a first key frame. */
+static int64_t time_of(const packet_list *list, const AVPacket *packet, bool is_matroska) {
+    int64_t time = packet->pts != AV_NOPTS_VALUE ? packet->pts : packet->dts;
+    if (time != AV_NOPTS_VALUE || !list->count)
+        return time != AV_NOPTS_VALUE ? time : 0;
+    const listed_packet *last = &list->packets[list->count - 1];
+    bool is_own_block = is_matroska && (uint64_t)packet->pos > last->place.offset;
+    return is_own_block && list->has_first_time && (list->count == 1 || last->time < 0)
+               ? -1
+               : last->time + 1;
+}
+
 static fl_status add_packet(packet_list *list, const AVPacket *packet, bool is_matroska) {
     const video_file *video = list->video;
     if (av_packet_get_side_data(packet, AV_PKT_DATA_ENCRYPTION_INFO, NULL))
@@ -145,9 +158,7 @@ static fl_status add_packet(packet_list *list, const AVPacket *packet, bool is_m
     if (!packet->size)
         return FL_OK;
 
-    int64_t time = packet->pts != AV_NOPTS_VALUE ? packet->pts : packet->dts;
-    if (time == AV_NOPTS_VALUE)
-        time = list->count ? list->packets[list->count - 1].time + 1 : 0;
+    int64_t time = time_of(list, packet, is_matroska);
     if (time < -MAX_TICKS || time > MAX_TICKS)
         return fl->fail(video->call, FL_ERR_CORRUPT, "a frame's time is out of range");
     listed_packet listed = {
@@ -163,8 +174,11 @@ static fl_status add_packet(packet_list *list, const AVPacket *packet, bool is_m
     if (listed.place.offset > video->file.size_bytes ||
         listed.place.size_bytes > video->file.size_bytes - listed.place.offset)
         return fail_cut_short(video);
-    if (!list->count)
-        list->first_duration = av_clip64(packet->duration, 0, MAX_TICKS);
+    list->has_first_time |= !list->count && packet->pts != AV_NOPTS_VALUE;
+    if (listed.is_shown && time >= list->latest_time) {
+        list->latest_time = time;
+        list->stated_end = time + av_clip64(packet->duration, 0, MAX_TICKS);
+    }
     return packet_list_add(list, &listed);
 }
 
@@ -259,9 +273,19 @@ static fl_status list_by_reading(packet_list *list, ffmpeg_input *input, AVStrea
     return FL_OK;
 }
 
+/* With B-frames, an MP4 file's packets have no durations. Its track has, unless in fragments. */
+static void end_with_track(packet_list *list, const AVStream *stream) {
+    if (list->stated_end > list->latest_time || stream->nb_frames < (int64_t)list->count)
+        return;
+    int64_t start = list->latest_time;
+    for (size_t i = 0; i < list->count; i++)
+        start = list->packets[i].is_shown ? FFMIN(start, list->packets[i].time) : start;
+    list->stated_end = start + av_clip64(stream->duration, 0, MAX_TICKS);
+}
+
 static fl_status list_packets(packet_list *list, ffmpeg_input *input) {
     const video_file *video = list->video;
-    AVStream *stream = choose_stream(video, input->format);
+    AVStream *stream = choose_stream(input->format, video->stream);
     if (!stream && video->stream > 0)
         return fl->fail(video->call, FL_ERR_CORRUPT, "the file has no video stream %" PRId64,
                         video->stream);
@@ -273,10 +297,13 @@ static fl_status list_packets(packet_list *list, ffmpeg_input *input) {
     AVPacket *packet = av_packet_alloc();
     if (!packet)
         return ffmpeg_fail_memory(video->call);
-    fl_status status = !strncmp(input->format->iformat->name, "mov", 3)
-                           ? list_from_table(list, input, stream, packet)
-                           : list_by_reading(list, input, stream, packet);
+    bool has_table = !strncmp(input->format->iformat->name, "mov", 3);
+    list->stated_end = list->latest_time = -MAX_TICKS;
+    fl_status status = has_table ? list_from_table(list, input, stream, packet)
+                                 : list_by_reading(list, input, stream, packet);
     av_packet_free(&packet);
+    if (has_table)
+        end_with_track(list, stream);
     return status;
 }
 
@@ -286,5 +313,45 @@ fl_status video_demux(packet_list *list) {
     fl_status status = ffmpeg_open(&input, video->call, video->field, &video->file);
     if (status == FL_OK)
         status = list_packets(list, &input);
+    return ffmpeg_close(&input, status);
+}
+
+/* ---- The start ---- */
+
+/* It is the first key frame's, or if an edit list hides that, the earliest of those that follow. */
+static double read_start(AVFormatContext *format, const AVStream *stream, AVPacket *packet) {
+    int64_t key = INT64_MAX, start = INT64_MAX;
+    for (int shown = 0; shown <= VIDEO_MAX_DELAY && av_read_frame(format, packet) >= 0;) {
+        int64_t time = packet->pts != AV_NOPTS_VALUE ? packet->pts : packet->dts;
+        int flags = packet->flags;
+        bool is_frame = packet->stream_index == stream->index && time != AV_NOPTS_VALUE;
+        av_packet_unref(packet);
+        if (is_frame && key == INT64_MAX && flags & AV_PKT_FLAG_KEY)
+            key = time;
+        if (!is_frame || time < key || flags & AV_PKT_FLAG_DISCARD)
+            continue;
+        shown++;
+        if ((start = FFMIN(start, time)) == key)
+            break;
+    }
+    return start < INT64_MAX ? (double)start * av_q2d(stream->time_base) : NAN;
+}
+
+fl_status video_find_start(const ffmpeg_input *opened, double *seconds) {
+    *seconds = NAN;
+    if (!choose_stream(opened->format, -1))
+        return FL_OK;
+    ffmpeg_input input;
+    fl_status status = ffmpeg_open(&input, opened->call, opened->field, &opened->file);
+    const AVStream *stream = status == FL_OK ? choose_stream(input.format, -1) : NULL;
+    AVPacket *packet = stream ? av_packet_alloc() : NULL;
+    if (packet) {
+        ffmpeg_select_stream(&input, stream);
+        input.format->flags |= AVFMT_FLAG_NOPARSE | AVFMT_FLAG_NOFILLIN;
+        *seconds = read_start(input.format, stream, packet);
+    } else if (stream) {
+        status = ffmpeg_fail_memory(opened->call);
+    }
+    av_packet_free(&packet);
     return ffmpeg_close(&input, status);
 }

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#define RECORD_VERSION 1
+#define RECORD_VERSION 2
 /* Sound between two packets costs less to read than a second request. */
 #define JOINED_GAP_BYTES ((uint64_t)128 << 10)
 

@@ -230,13 +230,25 @@ static fl_status ask_decoder(inspection *self, bool *may_reorder) {
     return FL_OK;
 }
 
+/* Where parts were joined that overlap in time, a key frame is due before an earlier frame. */
+static bool times_go_back(const packet_list *list) {
+    int64_t latest = INT64_MIN;
+    for (const listed_packet *each = list->packets; each < list->packets + list->count; each++) {
+        if (each->is_shown && each->flags && each->time < latest && !each[-1].flags)
+            return true;
+        latest = each->is_shown ? FFMAX(latest, each->time) : INT64_MIN;
+    }
+    return false;
+}
+
 static fl_status inspect_list(inspection *self) {
     const packet_list *given = self->given;
     enum AVCodecID codec = (enum AVCodecID)given->header.codec.id;
     int delay = packet_list_delay(given);
-    self->derives_order = codec == AV_CODEC_ID_MPEG4 ||
+    bool is_joined = video_codec_reorders(codec) && times_go_back(given);
+    self->derives_order = codec == AV_CODEC_ID_MPEG4 || is_joined ||
                           (video_codec_reorders(codec) && (!delay || delay > VIDEO_MAX_DELAY));
-    size_t count = count_to_inspect(self);
+    size_t count = is_joined ? given->count : count_to_inspect(self);
     TRY(inspect_first(self, count));
     bool times_give_order = delay > 0 && delay <= VIDEO_MAX_DELAY;
     bool may_mislead =

@@ -54,9 +54,13 @@ fl_status video_segment_of(fl_plugin_call *call, const video_index *index, media
 
 /* ---- Clips ---- */
 
-/* From the start of its first frame. */
+/* The first frame may have been on screen for long when the segment starts. */
+static double start_of(const video_segment *segment, int64_t frame) {
+    return fmax(video_frame_seconds(segment->index, frame), segment->start_seconds);
+}
+
 static double length_seconds(const video_segment *segment) {
-    return segment->end_seconds - video_frame_seconds(segment->index, segment->first);
+    return segment->end_seconds - start_of(segment, segment->first);
 }
 
 double video_clip_length(const video_segment *segment, const clip_rule *rule) {
@@ -75,9 +79,9 @@ static int64_t count_starts(const video_segment *segment, const clip_rule *rule,
     }
     double latest =
         segment->end_seconds - (double)(length - 1) / rule->fps - 2 * slack_seconds(segment->index);
-    int64_t starts =
-        first_after(segment->index, segment->first, segment->end, latest) - segment->first;
-    return starts || length > 1 ? starts : 1;
+    if (latest < start_of(segment, segment->first))
+        return length == 1;
+    return first_after(segment->index, segment->first, segment->end, latest) - segment->first;
 }
 
 /* The frame that is so many of a clip's steps after another. */
@@ -89,9 +93,9 @@ static int64_t step_from(const video_segment *segment, const clip_rule *rule, in
         int64_t at = start - segment->first + steps * rule->stride;
         return segment->first + (loops ? at % count : at < count ? at : count - 1);
     }
-    double origin = video_frame_seconds(segment->index, segment->first);
-    double seconds = video_frame_seconds(segment->index, start) - origin +
-                     (double)steps / rule->fps + slack_seconds(segment->index);
+    double origin = start_of(segment, segment->first);
+    double seconds = start_of(segment, start) - origin + (double)steps / rule->fps +
+                     slack_seconds(segment->index);
     if (loops && length_seconds(segment) > 0)
         seconds = fmod(seconds, length_seconds(segment));
     return shown_at(segment, origin + seconds);

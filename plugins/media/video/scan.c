@@ -2,6 +2,7 @@
 #include "video/scan.h"
 
 #include "common/ffmpeg_io.h"
+#include "common/times.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -87,6 +88,20 @@ static void sort_ranked(ranked *frames, size_t count) {
     }
 }
 
+/* The last frame lasts as long as the one before, unless that is far from what the container
+ * states, as in a recording of a screen that stands still. Nor does it repeat a pause. */
+static int64_t last_duration(const packet_list *list, const ranked *by_time, size_t count) {
+    const ranked *last = &by_time[count - 1];
+    int64_t stated = FFMAX(list->stated_end - last->key, 0);
+    if (count == 1)
+        return stated;
+    int64_t gap = last->key - last[-1].key;
+    if (!stated)
+        stated = count > 2 ? FFMIN(gap, last[-1].key - last[-2].key) : gap;
+    double apart_seconds = (double)llabs(stated - gap) * list->header.tick_seconds;
+    return apart_seconds > MEDIA_OVERSHOOT_SECONDS ? stated : gap;
+}
+
 /* The times are sorted on their own, since a container may have them in the order of decoding. */
 static fl_status number_frames(const packet_list *list, video_index *index) {
     size_t count = index->header.frame_count;
@@ -110,9 +125,7 @@ static fl_status number_frames(const packet_list *list, video_index *index) {
         index->packets[by_order[frame].packet].frame = (int32_t)frame;
         index->times[frame] = by_time[frame].key - by_time[0].key;
     }
-    /* The last frame lasts as long as the one before. */
-    const int64_t *last = &index->times[count - 1];
-    index->header.duration_ticks = count > 1 ? 2 * last[0] - last[-1] : list->first_duration;
+    index->header.duration_ticks = index->times[count - 1] + last_duration(list, by_time, count);
     return FL_OK;
 }
 

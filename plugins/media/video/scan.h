@@ -27,8 +27,10 @@ typedef struct packet_list {
     size_t count, capacity;
     video_bytes extradata[MAX_EXTRADATA];
     int32_t extradata_count;
-    int64_t first_duration; /* in ticks */
-    bool is_all_read;       /* else only the container's table was */
+    int64_t stated_end; /* of the last frame, in ticks. Often it is wrong, or that frame's start */
+    int64_t latest_time;
+    bool has_first_time;
+    bool is_all_read; /* else only the container's table was */
 } packet_list;
 
 /* Gives the record in scratch memory. */

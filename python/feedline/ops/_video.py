@@ -46,6 +46,9 @@ def decode_video(
     `start_field` and `end_field` or `duration_field` name fields of seconds, which choose a segment
     of the file. Only the packets that the frames need are read and decoded, and the image
     operations that follow work on each frame, with one draw for the clip.
+
+    `decode_audio` has the same clock, but draws its own start. For a clip's sound, give `keep` and
+    `with_times` here, and `start_field="frame_times", start="first"` there.
     """
     arguments = dict(locals())
     if frames is not None and frames < 1:

@@ -230,6 +230,38 @@ def test_parts_with_their_own_headers_that_were_joined(tmp_path, suffix):
     check_every_frame(ffmpeg("-f", "concat", "-i", tmp_path / "list", "-c", "copy", joined))
 
 
+def joined(path, *parts):
+    listing = path.with_suffix(".txt")
+    listing.write_text("".join(f"file '{part}'\n" for part in parts))
+    return ffmpeg("-f", "concat", "-safe", 0, "-i", listing, "-c", "copy", path)
+
+
+def test_joined_parts_keep_their_own_colours(tmp_path):
+    """FFmpeg gives a part that states no colours those of the part before, if it decoded that."""
+    first = write(tmp_path / "a.mp4", **x264("colormatrix=bt709", count=14))
+    second = write(tmp_path / "b.mp4", **x264(count=14))
+    parts = video_files.Decoded(decode(first).frames + decode(second).frames)
+    check_every_frame(joined(tmp_path / "joined.mp4", first, second), parts)
+
+
+def test_joined_parts_that_overlap_in_time(tmp_path):
+    """The second has hidden frames, which the joined file shows at whatever times are left."""
+    first = write(tmp_path / "a.mp4", **x264(count=16))
+    second = write(tmp_path / "b.mp4", **x264(times=range(-240, 400, 40)))
+    path = joined(tmp_path / "joined.mp4", first, second)
+    decoded = decode(path)
+    assert len(decoded.frames) == 32 and min(np.diff([each.pts for each in decoded.frames])) < 0
+    decoded.check(load(path, frames=32, if_short="error"))
+    decoded.check(load(path, frames=3, stride=2, clips=2, start="center"))
+
+
+@pytest.mark.parametrize("name", ["open_gop.mp4", "hevc_open_gop.mp4"])
+def test_a_cut_whose_leading_frames_have_negative_times(tmp_path, name):
+    source = write(tmp_path / name, **WRITTEN[name])
+    path = ffmpeg("-ss", 0.5, "-i", source, "-c", "copy", tmp_path / "cut.mkv")
+    check_every_frame(path, video_files.Decoded(decode(source).frames[11:]))
+
+
 def test_a_table_with_two_descriptions(tmp_path):
     """Editors join parts so, without a header in any packet."""
     parts = [x264("bframes=0", count=14), x264("bframes=0:cabac=0:ref=1", count=14, crf=35)]

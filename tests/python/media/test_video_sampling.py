@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from video_files import decode, load, rows, write
+from video_files import decode, load, remux, rows, write
 
 import feedline as fl
 from feedline import ops
@@ -81,6 +81,29 @@ def test_a_variable_frame_rate(tmp_path):
     sample = load(path, frames=None, fps=10, with_times=True)
     assert sample["frame_indices"].tolist() == [0, 2, 2, 4, 4, 4, 4, 5]
     np.testing.assert_allclose(sample["frame_times"], [0, 0.02, 0.02, 0.3, 0.3, 0.3, 0.3, 0.7])
+
+
+def test_a_rate_counts_from_the_segments_start_and_not_from_its_first_frames(tmp_path, video):
+    op = ops.decode_video(frames=None, fps=1, start_field="a", end_field="b")
+    screen = write(tmp_path / "a.mkv", times=[0, 40, 11_000, 12_000, 13_000, 13_040])
+    assert rows(screen, op, a=[10], b=[13])[0]["frame_indices"].tolist() == [1, 2, 3]
+    assert rows(video, op, a=[0.52], b=[1.52])[0]["frame_indices"].tolist() == [15]
+    op = ops.decode_video(frames=4, fps=1, if_short="error", start_field="a", end_field="b")
+    with pytest.raises(fl.SampleError, match="3 frames in 3 s"):
+        rows(screen, op, a=[10], b=[13])[0]
+
+
+@pytest.mark.parametrize(("suffix", "b_frames"), [(".mp4", 0), (".mkv", 3)])
+@pytest.mark.parametrize(("start", "duration"), [(5960, 40), (160, 5840)])
+def test_the_last_frame_lasts_as_the_file_says(tmp_path, suffix, b_frames, start, duration):
+    def with_duration(packets):
+        last = max(packets, key=lambda packet: packet.pts)
+        last.duration = round(duration / 1000 / last.time_base)
+        return packets
+
+    source = write(tmp_path / f"a{suffix}", times=[0, 40, 80, 120, start], bf=b_frames)
+    path = remux(source, tmp_path / f"b{suffix}", with_duration)
+    assert len(load(path, frames=None, fps=1)["video"]) == 6
 
 
 @pytest.mark.parametrize("limit", [{"end_field": [1.0, -1]}, {"duration_field": [0.5, np.nan]}])

@@ -86,7 +86,7 @@ def write_columns(root):
 
 
 def write_videos(root):
-    video = video_files.write(root / "video.mp4", count=75, preset="veryfast")
+    video = video_files.write(root / "video.mp4", count=75, sound=True, preset="veryfast")
     for name in "jump/1", "jump/2", "wave/1", "wave/2":
         put(root / f"actions/{name}.mp4", video.read_bytes())
     rows = ["actions/jump/1.mp4,jump,0.5,2", "actions/wave/1.mp4,wave,2,2.5"]

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 #define PEEK_BYTES ((uint64_t)8 << 10)
-#define INDEX_VERSION 1
+#define INDEX_VERSION 2
 
 typedef struct range {
     uint64_t offset;

@@ -1,12 +1,17 @@
 /* The audio of an MP4, M4A, MOV, Matroska, WebM or AVI file. FFmpeg demuxes it once, for the index.
  *
  * Positions count the frames that the packets decode to, less those that the file says to drop.
- * Timestamps are not used, as most containers round them. */
+ * Most containers round their timestamps, so those only tell where the sound of a video starts. */
 #include "audio/formats/packet_table.h"
 #include "common/ffmpeg_io.h"
+#include "video/start.h"
+
+#include <math.h>
 
 /* How far after the place that FFmpeg names a packet's bytes may start, as in a laced block. */
 #define SEARCH_BYTES ((size_t)64 << 10)
+/* Matroska rounds the start of each track to a millisecond. */
+#define SAME_START_SECONDS 0.002
 
 typedef struct indexer {
     audio_recording *recording;
@@ -19,6 +24,9 @@ typedef struct indexer {
     int64_t packets, first_frames, last_frames;
     audio_bytes file; /* all of it, unless `lists_packets` */
     uint64_t last_offset;
+    double start_seconds; /* of the first frame that is kept, on the container's clock; or NaN */
+    double video_start_seconds;
+    int64_t timed_packets;
 } indexer;
 
 /* The first that is marked as a default, or else the first. */
@@ -45,6 +53,7 @@ static fl_status begin(indexer *self, audio_buffer *out) {
         return fl->fail(call, FL_ERR_CORRUPT, "the file's header is damaged or cut short");
     if (!(self->stream = choose_stream(self->input.format)))
         return fl->fail(call, FL_ERR_CORRUPT, "the file has no audio stream");
+    TRY(video_find_start(&self->input, &self->video_start_seconds));
     ffmpeg_select_stream(&self->input, self->stream);
     const AVCodecParameters *stated = self->stream->codecpar;
     audio_setup setup = {
@@ -121,6 +130,14 @@ static fl_status add_packet(indexer *self) {
         self->table.frames_to_skip = GREATER(self->table.frames_to_skip, self->last_frames);
     int64_t before = self->table.position;
     TRY(add_located(self, bytes, self->last_frames));
+    /* A fragmented file may stretch its first packet back to time 0, so the second has the say. */
+    if (self->table.position && packet->pts != AV_NOPTS_VALUE && self->timed_packets++ < 2)
+        self->start_seconds =
+            (double)packet->pts * av_q2d(self->stream->time_base) +
+            (double)(self->last_frames - self->table.position) / self->decoder.rate;
+    int stated_rate = self->stream->codecpar->sample_rate; /* Opus is decoded at another */
+    if (padding > 0 && stated_rate > 0 && is_format(self, "matroska"))
+        padding = av_rescale(padding, self->decoder.rate, stated_rate);
     if (padding > 0)
         table_cut(&self->table, GREATER(self->table.position - padding, before));
     return FL_OK;
@@ -135,6 +152,17 @@ static void cut_padding(indexer *self) {
         av_rescale_q(stream->duration, stream->time_base, (AVRational){1, self->decoder.rate});
     if (frames > self->table.position - self->last_frames)
         table_cut(&self->table, frames);
+}
+
+/* Tracks that do not overlap have times that cannot be believed. */
+static void start_with_video(indexer *self) {
+    double rate = self->decoder.rate,
+           late_seconds = self->start_seconds - self->video_start_seconds;
+    double seconds = (double)self->table.position / rate;
+    double stated_seconds = fmin((double)self->input.format->duration / AV_TIME_BASE, INT32_MAX);
+    if (rate > 0 && fabs(late_seconds) > SAME_START_SECONDS && -late_seconds < seconds &&
+        late_seconds < fmax(seconds, stated_seconds))
+        table_shift(&self->table, llround(late_seconds * rate));
 }
 
 static uint64_t indexed_bytes(AVStream *stream) {
@@ -176,13 +204,14 @@ static fl_status index_stream(indexer *self, audio_buffer *out) {
     TRY(begin(self, out));
     TRY(add_packets(self));
     cut_padding(self);
+    start_with_video(self);
     table_set_decoder(&self->table, &self->decoder, self->first_frames);
     return table_end(&self->table);
 }
 
 static fl_status build(audio_recording *recording, audio_buffer *out) {
     const audio_file *file = &recording->file;
-    indexer self = {.recording = recording, .packet = av_packet_alloc()};
+    indexer self = {.recording = recording, .packet = av_packet_alloc(), .start_seconds = NAN};
     if (!self.packet)
         return audio_fail_memory(file->call);
     fl_status status = ffmpeg_open(&self.input, file->call, file->field, &file->opened);

@@ -43,6 +43,18 @@ void table_cut(table_builder *builder, int64_t position) {
         table->entries[i - 1].position = builder->position;
 }
 
+void table_shift(table_builder *builder, int64_t frames) {
+    packet_table *table = table_so_far(builder);
+    for (uint64_t i = 0; i < table->count; i++) {
+        packet_entry *entry = &table->entries[i];
+        int64_t end = i + 1 < table->count ? entry[1].position : builder->position;
+        int64_t dropped = LESSER(-frames, end) - entry->position;
+        entry->skip_frames += (uint32_t)GREATER(dropped, 0);
+        entry->position = GREATER(entry->position + frames, 0);
+    }
+    builder->position = GREATER(builder->position + frames, 0);
+}
+
 void table_set_decoder(table_builder *builder, const audio_decoder *decoder,
                        int64_t packet_frames) {
     packet_table *table = table_so_far(builder);
@@ -196,7 +208,18 @@ static const uint8_t *rows_of(const packets *self) {
                : NULL;
 }
 
+static void put_silence_until(audio_sink *sink, int64_t position) {
+    int64_t frames = LESSER(position, sink->end) - sink->next;
+    if (frames <= 0)
+        return;
+    for (size_t row = 0; row < (sink->mixes ? 1 : (size_t)sink->channels); row++)
+        memset(sink->out + row * sink->stride + (sink->next - sink->first), 0,
+               (size_t)frames * sizeof(float));
+    sink->next += frames;
+}
+
 static fl_status decode(audio_recording *recording, audio_sink *sink) {
+    put_silence_until(sink, ((const packets *)recording->state)->table->entries[0].position);
     sink->rows = rows_of(recording->state);
     for (int64_t before = -1; sink->next > before && !audio_sink_is_full(sink);) {
         before = sink->next;

@@ -44,6 +44,8 @@ fl_status table_add(table_builder *builder, uint64_t offset, uint64_t size_bytes
 fl_status table_add_held(table_builder *builder, audio_bytes packet, int64_t frames);
 /* Drops the frames from `position` on. Packets may follow. */
 void table_cut(table_builder *builder, int64_t position);
+/* Moves all the frames so much later, behind silence, or drops the first. No packet may follow. */
+void table_shift(table_builder *builder, int64_t frames);
 /* It moves when a packet is added. */
 packet_table *table_so_far(const table_builder *builder);
 /* Gives the table the shape of the decoder's output, and the warming that FFmpeg's codecs need. */
