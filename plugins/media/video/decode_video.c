@@ -226,7 +226,8 @@ static fl_status measure(const void *state, fl_plugin_call *call, double *second
     video_index index;
     video_segment segment;
     TRY(open_segment(state, call, &video, &index, &segment));
-    *seconds = segment.end_seconds - segment.start_seconds;
+    /* In whole nanoseconds, or 32.2 - 2.2 would pass a limit of 30. */
+    *seconds = round((segment.end_seconds - segment.start_seconds) * 1e9) / 1e9;
     return FL_OK;
 }
 

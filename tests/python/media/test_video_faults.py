@@ -130,7 +130,7 @@ def test_results_do_not_depend_on_what_a_thread_decoded_before(files, tmp_path, 
     for name, source in files.items():
         for copy in range(12):
             data = bytearray(source.read_bytes())
-            for _ in range(copy % 3):
+            for _ in range(copy % 2 * 2):
                 data[rng.randrange(len(data))] = rng.randrange(256)
             (tmp_path / f"{name}.{copy}").write_bytes(data)
     paths = sorted(tmp_path.iterdir())

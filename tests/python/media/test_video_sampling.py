@@ -187,6 +187,8 @@ def test_durations_are_of_the_segment(video):
     op = ops.decode_video(frames=1, start_field="start")
     data = rows(video, op, start=[0, 0.9, 1.1, 1.9]).filter_duration(0.5, 1.5)
     assert [data[i]["start"] for i in range(len(data))] == [0.9, 1.1]
+    op = ops.decode_video(frames=1, start_field="start", end_field="end")
+    assert len(rows(video, op, start=[0.1], end=[0.4]).filter_duration(0.3, 0.3)) == 1
 
 
 @pytest.mark.parametrize(
