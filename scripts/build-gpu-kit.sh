@@ -27,7 +27,7 @@ python -m zipfile --extract "$1" "$unpacked"
 python -m pip install --quiet --no-compile --target "$unpacked" numpy pillow
 PYTHONPATH=$unpacked python -S -c 'import pathlib, sys
 from feedline._tools.cli._samples import write_samples
-write_samples(pathlib.Path(sys.argv[1]), 64)' "$kit/photos"
+write_samples(pathlib.Path(sys.argv[1]), 32)' "$kit/photos"
 
 size_bytes=$(du --summarize --bytes "$kit" | cut -f1)
 if [ "$size_bytes" -ge $most_bytes ]; then

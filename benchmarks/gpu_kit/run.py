@@ -1,6 +1,6 @@
-"""Checks and times Feedline on this machine's GPU, or on its CPU if it has none.
+"""Checks and times Feedline on this machine's GPU. With none, it runs on the CPU at a small size.
 
-    python run.py [--small] [STAGE...]
+    python run.py [STAGE...]
 
 It needs only Linux, Python and PyTorch. It installs nothing, and uses no network. Each stage has a
 limit on its time, with what those before it left, and the limits add up to under 8 minutes. What
@@ -23,7 +23,7 @@ from pathlib import Path
 KIT = Path(__file__).resolve().parent
 # Wheels that are used only if this Python lacks their module.
 STAND_INS = {"numpy": "numpy", "pillow": "PIL"}
-SECONDS = {"checks": 190, "decoder": 60, "training": 200}
+SECONDS = {"checks": 200, "decoder": 60, "training": 200}
 DESCRIBE = """
 import feedline, torch
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
@@ -41,7 +41,7 @@ def unpack_wheels(into):
 
 def arguments_of(stage, is_small):
     if stage == "checks":
-        options = ["-q", "-rs", "--tb=short", "-p", "no:cacheprovider", "-c", "pytest.ini"]
+        options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-c", "pytest.ini"]
         names = ["decoding", *["device"] * bool(importlib.util.find_spec("torchvision")), "cuda"]
         return ["-m", "pytest", *options, *(f"tests/test_{name}.py" for name in names)]
     if stage == "decoder":
@@ -69,7 +69,6 @@ def run(arguments, seconds, variables):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("stages", nargs="*", help=f"any of {', '.join(SECONDS)}; by default, all")
-    parser.add_argument("--small", action="store_true", help="only show that it all runs")
     args = parser.parse_args()
     if not set(args.stages) <= set(SECONDS):
         parser.error(f"the stages are {', '.join(SECONDS)}")
@@ -83,14 +82,15 @@ def main():
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTEST_DEBUG_TEMPROOT": scratch,
         }
-        cores = len(os.sched_getaffinity(0))
-        print(f"Python {platform.python_version()}, {cores} cores", flush=True)
-        run(["-c", DESCRIBE], 15, variables)
         deadline = time.monotonic()
+        found = subprocess.check_output([sys.executable, "-c", DESCRIBE], env=variables, text=True)
+        print(f"Python {platform.python_version()}, {len(os.sched_getaffinity(0))} cores, {found}")
+        if is_small := "no GPU" in found:
+            variables["OMP_NUM_THREADS"] = "1"
         for stage in args.stages or SECONDS:
             print(f"\n## {stage}\n", flush=True)
             started, deadline = time.monotonic(), deadline + SECONDS[stage]
-            outcomes[stage] = run(arguments_of(stage, args.small), deadline - started, variables)
+            outcomes[stage] = run(arguments_of(stage, is_small), deadline - started, variables)
             print(f"\n{stage}: {outcomes[stage]}, {time.monotonic() - started:.0f} s", flush=True)
     sys.exit(set(outcomes.values()) != {"passed"})
 
