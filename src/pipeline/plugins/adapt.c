@@ -186,7 +186,7 @@ static fl_status plan_op(const fl_op *op, fl_sample *sample, const fl_op_call *c
 
 static fl_status apply_op(const fl_op *op, fl_sample *sample, const fl_op_call *call,
                           fl_error *err) {
-    fl_meter_enter(call->env->meter, op->type->measure ? FL_STAGE_DECODE : FL_STAGE_MAP);
+    fl_meter_enter(call->env->meter, op->type->measure ? FL_STAGE_DECODE : FL_STAGE_TRANSFORM);
     fl_plugin_call own = call_on(op->instance, sample, -1, call->context.random_key, err);
     own.clip = call->clip;
     own.results = call->clip->entry->results;

@@ -93,15 +93,10 @@ class Subject:
                 continue
             # The stages of a run of samples alternate. The timeline shows their sums end to end.
             scale = (end - start) / max(sum(times), end - start, 1)
-            for stage, busy_ns in zip(_stages_of(engine._data).values(), times, strict=True):
+            for stage, busy_ns in zip(_ENGINE_STAGES.values(), times, strict=True):
                 if length := int(busy_ns * scale):
                     self.spans.append(Span(f"thread {thread}", stage, start, start + length))
                     start += length
-
-
-def _stages_of(data: Dataset) -> dict[str, str]:
-    """The engine times a plug-in's operations, such as those on audio, with Python's functions."""
-    return _ENGINE_STAGES if data._all_functions else _ENGINE_STAGES | {"map": "transform"}
 
 
 def charge_engine(run: Run, counts: Counts, subject: Subject) -> None:
@@ -112,7 +107,7 @@ def charge_engine(run: Run, counts: Counts, subject: Subject) -> None:
     run.retries = int(counts["read.retries"])
     run.jpeg_first_visits = int(counts["decode.first_visit"])
     seconds = dict.fromkeys(("storage", *_ENGINE_STAGES.values()), 0.0)
-    for stage, name in _stages_of(subject.data).items():
+    for stage, name in _ENGINE_STAGES.items():
         seconds[name] += counts[f"{stage}.seconds"]
     # A thread also waits when it has no core, or for a stream's reader that is decompressing. So
     # storage is blamed only if something came from it.
