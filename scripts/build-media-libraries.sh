@@ -32,11 +32,18 @@ record() {
 build_ffmpeg() (
     fetch_source ffmpeg libavcodec-dev
     cd "$folder/ffmpeg"
+    # This function would be all that needs glibc 2.35.
+    cc -O2 -fPIC -fvisibility=hidden -xc -c - -o hypot.o <<'END'
+#include <math.h>
+double hypot(double x, double y) {
+    return (double)hypotl(x, y);
+}
+END
     # Its own locks need pthreads, though the plug-in starts no threads.
     ./configure --prefix="$folder" --cc="${CMAKE_C_COMPILER_LAUNCHER:-} gcc" \
-        --extra-cflags="$HARDENING" --enable-shared --disable-static \
-        --disable-{autodetect,avdevice,avfilter,debug,doc,everything,network,programs,swscale} \
-        --enable-{libdav1d,pthreads,zlib} --enable-bsf=extract_extradata \
+        --extra-cflags="$HARDENING" --extra-ldsoflags="$PWD/hypot.o" \
+        --disable-{autodetect,avdevice,avfilter,debug,doc,everything,network,programs,static,swscale} \
+        --enable-{libdav1d,pthreads,shared,zlib} --enable-bsf=extract_extradata \
         --enable-demuxer="$demuxers" --enable-parser="$parsers" --enable-decoder="$decoders" |
         tee configure.txt
     grep -x 'License: LGPL version 2.1 or later' configure.txt
