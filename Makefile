@@ -73,11 +73,11 @@ install_package = $(CACHED) $(PYTHON) -m pip install --quiet --no-build-isolatio
 	--editable . --config-settings=build-dir=build/test \
 	--config-settings=cmake.define.FEEDLINE_WERROR=$(WERROR) && $(install_media)
 
-# The plug-in goes beside its Python package, which .venv then imports from the source tree.
+# The plug-in goes beside its Python package, which .venv imports from there if it was built.
 MEDIA_PACKAGE := $(CURDIR)/plugins/media/python
 install_media = $(CACHED) cmake --build build/test --target feedline_media \
 	&& cmake --install build/test --component media --prefix "$(MEDIA_PACKAGE)" >/dev/null \
-	&& echo "$(MEDIA_PACKAGE)" \
+	&& find "$(MEDIA_PACKAGE)" -name libfeedline_media.so -printf '%H\n' -quit \
 		>"$$($(PYTHON) -c 'import site; print(site.getsitepackages()[0])')/feedline_media.pth"
 
 # Runs the tier $(1) in $(2) processes.

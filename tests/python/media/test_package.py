@@ -3,11 +3,12 @@
 import pickle
 import sys
 
-import feedline_media
 import pytest
 
 import feedline as fl
 from feedline.ops import _media
+
+feedline_media = pytest.importorskip("feedline_media")
 
 
 @pytest.fixture(autouse=True)

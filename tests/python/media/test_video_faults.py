@@ -14,7 +14,10 @@ from video_files import decode, ffmpeg, load, remux, write
 import feedline as fl
 from feedline import ops
 
-pytest.importorskip("feedline_media")
+MEDIA = pytest.importorskip("feedline_media")
+# The wheel's FFmpeg has only the demuxers that are allowed, and so cannot name another format.
+HAS_OWN_FFMPEG = any(MEDIA.LIBRARY.parents[1].glob("feedline_media.libs/libavformat*"))
+CONCAT = "not in a known format" if HAS_OWN_FFMPEG else "format is concat"
 
 X265 = {"codec": "libx265", "preset": "ultrafast"}
 KINDS = {
@@ -163,7 +166,7 @@ def test_a_size_that_changes(tmp_path):
     [
         (b"", "empty"),
         (b"<html>Not found</html>", "not in a known format"),
-        (b"ffconcat version 1.0\nfile good.mp4\n", "format is concat"),
+        (b"ffconcat version 1.0\nfile good.mp4\n", CONCAT),
         (b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\ngood.mp4\n#EXT-X-ENDLIST\n", "format"),
     ],
 )
