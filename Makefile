@@ -124,9 +124,13 @@ test-c: build-c
 test-python: package-test
 	$(call pytest,quick,$$(($(JOBS) + 1))) $(REQUIRE_TOOLS)
 
+# These tests fork the most. A fork takes twice as long once every framework has been imported.
+FORKING := tests/python/dropin tests/python/workers
+
 test-all: REQUIRE_TOOLS = --require-tools
 test-all: minio test package-all
-	$(call pytest,frameworks,$(JOBS)) $(REQUIRE_TOOLS)
+	$(call pytest,frameworks,$(JOBS)) $(REQUIRE_TOOLS) $(FORKING); first=$$?; \
+		$(call pytest,frameworks,$(JOBS)) $(REQUIRE_TOOLS) $(FORKING:%=--ignore=%) && exit $$first
 
 test-oldest test-newest: test-%: package-test
 	scripts/test-versions.sh $* build/test/_core.abi3.so
