@@ -34,6 +34,9 @@ def photo(seed):
 def write_images(root):
     for row, name in enumerate(PHOTOS):
         put(root / "photos" / name, photo(row))
+    for row in range(4):
+        put(root / f"noisy/{row}.jpg", photo(row))
+        put(root / f"clean/{row}.jpg", photo(row))
     write_folder(root / "imagenet/train", 12)
     write_folder(root / "imagenet/val", 6)
     rows = [f"{name},{name.split('/')[0]},0.5" for name in PHOTOS]
