@@ -82,7 +82,11 @@ def _unpickle(nodes: list[tuple[Node, int | None]]) -> Dataset:
 class Dataset:
     """An immutable, picklable description of data and the work on it.
 
-    Sources such as `image_folder` make one, and each method returns a new one.
+    Sources such as `image_folder` make one, each method returns a new one, and a `Loader` gives its
+    batches.
+
+    On a table, `len(data)` is the number of samples in an epoch, and `data[i]` is row `i` after all
+    transforms. A table with no order and no batches can also be iterated over.
     """
 
     def __init__(self, _node: Node) -> None:
@@ -155,7 +159,7 @@ class Dataset:
         return added_fields(self._is_mixed)
 
     def select(self, indices: Iterable[int]) -> Dataset:
-        """The given rows in the given order, or those where a mask of booleans is true."""
+        """The rows with these `indices`, in that order. It also takes a mask of booleans."""
         rows = _vector(indices)
         if rows.dtype == bool:
             if len(rows) != self._rows:
@@ -174,12 +178,26 @@ class Dataset:
         groups: str | None = None,
         key: str | None = None,
     ) -> tuple[Dataset, ...]:
-        """Deals the rows at random into parts, given as shares of 1 or as counts.
+        """Divides the rows at random into datasets that share none. Each keeps its rows in order.
 
-        The other arguments name fields. With `stratify`, each part gets its share of every value,
-        or of every label of a multi-hot vector. Rows with the same value of `groups` stay together.
-        With `key`, a row's part follows from a hash of that value and the seed alone, so rows with
-        the same key stay together, and none moves when rows are added, removed or reordered.
+        `fractions` add up to 1, or are counts of rows. `seed` chooses the split, and is separate
+        from the loader's. The other arguments name fields, so give them before any Python function
+        that could change those:
+
+        - `stratify` gives each part its share of every value, or about its share of every label of
+          a multi-hot vector.
+        - `groups` keeps rows with the same value together. Each part gets at least one group.
+        - `key` also keeps them together, and chooses their part from a hash of the value and the
+          seed alone. So no row moves when others are added, removed or reordered, and a larger last
+          fraction only adds rows to the last part. The fractions hold on average over the keys.
+
+        Counts cannot be used with `groups`, `key` or multi-hot labels. A key counts as its text, so
+        7, 7.0 and "7" are one key, and "007" is another. Save keys without separators of thousands,
+        which only a column of numbers removes. A label with a class name counts as that name. An
+        empty, null, NaN or fractional key or group is an error.
+
+        After `flat_map`, the results of one row stay together, unless `groups` or `key` is given. A
+        field that lies in shards or in Parquet is read once, and kept in the cache folder.
         """
         shares = _vector(fractions).astype(np.float64)
         return self._parts(shares, False, seed, (stratify, groups, key))
@@ -193,10 +211,10 @@ class Dataset:
         groups: str | None = None,
         key: str | None = None,
     ) -> tuple[tuple[Dataset, Dataset], ...]:
-        """For cross-validation: a pair (train, validation) for each fold.
+        """For cross-validation: a pair (train, validation) for each of `n_splits` folds.
 
-        Each row is validated in one pair, and trained on in all others. The arguments are as in
-        `split`.
+        Each row is validated in one pair, and trained on in all the others. `seed`, `stratify`,
+        `groups` and `key` are as in `split`.
         """
         shares = np.ones(at_least("n_splits", n_splits, 2))
         parts = self._parts(shares, True, seed, (stratify, groups, key))
@@ -223,8 +241,13 @@ class Dataset:
     def filter(self, function: Callable[..., Any]) -> Dataset:
         """Keeps the samples for which `function(sample)` is true. `stats()` counts the others.
 
-        On a table it runs once, now, and reads no file unless the function looks at its field. On
-        a stream it runs as the shards are read, and may take `rng`, as in `map`.
+        On a table, `function` runs once on each row, during this call, and a pickle holds only its
+        answers. No file is read unless it looks at that field. A sample that cannot be read or
+        decoded is kept, with a warning, for `on_error` to decide. An exception in the function is
+        raised at once.
+
+        On a stream, it runs as the shards are read, so batches stay full. It may take `rng`, as in
+        `map`, and its exceptions follow `on_error`.
         """
         if not callable(function):
             raise TypeError(f"filter takes a function of a sample, not {function!r}")
@@ -271,22 +294,24 @@ class Dataset:
         )
 
     def filter_duration(self, minimum: float = 0, maximum: float | None = None) -> Dataset:
-        """Keeps the recordings of `minimum` to `maximum` seconds. It follows their decoder.
+        """Keeps the recordings or videos that last from `minimum` to `maximum` seconds.
 
-        Only headers are read, where those tell. A bad file stays, and meets `on_error` in its turn.
+        It comes after `decode_audio` or `decode_video`. The duration is that of the file or of its
+        segment, before any crop or change of speed. Where a header states it, nothing is decoded. A
+        file that cannot be measured stays, and follows `on_error` in its turn.
         """
         limits = {"minimum": float(minimum), "maximum": _optional(float, maximum)}
         return self._then("rows", "filter_duration", **limits)
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Dataset:
-        """Renames fields, as in `rename(old="new")` or `rename({"old": "new"})`."""
+        """Renames fields, as in `rename(old="new")`, or by a dict of `names`: `{"old": "new"}`."""
         names = {**(names or {}), **more}
         if not names:
             return self
         return self.map(Op("rename", old=list(names), new=list(names.values())))
 
     def keep(self, *fields: str) -> Dataset:
-        """Drops all other fields. Straight after a source, their files are not even read."""
+        """Keeps these `fields` alone. Straight after a source, it also saves reading the others."""
         if not all(isinstance(field, str) for field in fields):
             raise TypeError('keep takes names one by one, as in keep("image", "label")')
         fields = tuple(field for field in fields if field not in self._added_fields)
@@ -302,10 +327,15 @@ class Dataset:
     ) -> Dataset:
         """Orders the samples at random, anew in each epoch, from the loader's seed.
 
-        A table is shuffled as a whole. With `window`, that many samples are mixed from a few
-        shards at a time, which suits cold or remote storage. The shards are dealt to `lanes`, which
-        the world size must divide. A stream is always shuffled within a window, of 10,000 samples
-        by default, and holds no more than `window_bytes`.
+        A table is shuffled as a whole. That takes no memory and no start-up time, as each
+        position's row is computed when it is needed.
+
+        With `window`, that many samples are mixed from a few shards at a time, which suits cold or
+        remote storage. The shards are then divided into `lanes`, whose number must be a multiple of
+        the number of ranks.
+
+        A stream is always shuffled within a window, of 10,000 samples by default. `window_bytes`
+        limits the memory that it holds.
         """
         if isinstance(window, bool):  # True would be a window of one sample, which mixes nothing
             raise TypeError("shuffle takes no flag; call data.shuffle(), or leave the call out")
@@ -318,7 +348,11 @@ class Dataset:
     def weighted(
         self, weights: Iterable[float], num_samples: int | None = None, replacement: bool = True
     ) -> Dataset:
-        """Draws `num_samples` rows an epoch, in proportion to their weights."""
+        """Draws rows at random, in proportion to `weights`, which has one number for each row.
+
+        An epoch has `num_samples` draws, by default as many as there are rows. With
+        `replacement=False`, no row comes twice in an epoch, and each epoch sorts the rows once.
+        """
         values = _vector(weights).astype(np.float64, copy=False)
         length = _optional(operator.index, num_samples)
         return self._then(
@@ -330,7 +364,12 @@ class Dataset:
         )
 
     def balanced(self, field: str = "label") -> Dataset:
-        """Gives each value of a field the same share of every epoch, in a random order."""
+        """Gives each value of `field` the same share of every epoch, in a random order.
+
+        An epoch has as many samples as there are rows. A small class repeats a row only after
+        giving all its rows, and a large one gives other rows in each epoch. It must come before any
+        Python function.
+        """
         return self._then("sampling", "balanced", by=encode(field))
 
     def repeated_augmentation(
@@ -338,8 +377,11 @@ class Dataset:
     ) -> Dataset:
         """Shuffles, and gives each row `num_repeats` times in a row, as timm's `RepeatAugSampler`.
 
-        The repeats have draws of their own, and the ranks take them in turn. An epoch has
-        `num_samples`, by default as many as there are rows, so it leaves other rows out each time.
+        Each repeat is augmented differently, and the ranks take the repeats in turn. `num_repeats`
+        may be a fraction above 1.
+
+        An epoch has `num_samples` samples, by default as many as there are rows. So with 3 repeats,
+        each epoch has a random third of the rows.
         """
         return self._then(
             "sampling",
@@ -354,14 +396,24 @@ class Dataset:
         *steps: Op | Callable[..., Mapping[str, Any]],
         mode: Literal["thread", "process", "ahead"] = "thread",
     ) -> Dataset:
-        """Adds steps: operations from `feedline.ops`, or functions from a dict to a dict.
+        """Adds transforms: operations from `feedline.ops`, or functions from a dict to a dict.
 
-        A function with a parameter `rng` gets a `numpy.random.Generator` of that sample's own. It
-        runs on the loader's threads, ahead of the consumer, and must depend on nothing else that
-        changes. With `mode="process"`, it runs in worker processes, free of the GIL.
+        The `steps` run in the order given. A function gets a sample's fields, with `__id__`, and
+        single numbers come as NumPy scalars. After `batch`, it gets a whole batch. If it has a
+        parameter named `rng`, that is a `numpy.random.Generator` for this sample or batch alone. A
+        torchvision transform needs a wrapper that gives it a Pillow image or a tensor.
 
-        After `batch`, a function gets a whole batch when the loop takes it, on the loop's thread.
-        `mode="ahead"` declares that it is as independent as a function of a sample, and runs it so.
+        `mode` says where functions run:
+
+        - "thread" runs a function of a sample on the loader's threads, ahead of your loop, so it
+          must not depend on anything that changes during an epoch. It runs a function of a batch on
+          your loop's thread, when the loop takes the batch.
+        - "process" runs a function of a sample in worker processes, free of the GIL.
+        - "ahead" runs a function of a batch on the loader's threads too. Any earlier function of
+          batches must also have it. Its results count towards the loader's `memory_limit`.
+
+        A writable array that a function on the loader's threads returns and also keeps is copied,
+        so the same thread's next call may reuse it.
         """
         if mode not in ("thread", "process", "ahead"):
             raise ValueError(f"mode must be 'thread', 'process' or 'ahead', not {mode!r}")
@@ -401,11 +453,20 @@ class Dataset:
     def flat_map(
         self, function: Callable[..., Iterable[Mapping[str, Any]]], *, count: int | None = None
     ) -> Dataset:
-        """Makes none or several samples of each: those that `function(sample)` yields or returns.
+        """Replaces each sample with those that `function(sample)` yields, or returns in a list.
 
-        It may take `rng`, as in `map`. On a stream, it runs as the shards are read. A table stays a
-        table: the function runs once now to count each row's samples, unless `count` states that
-        number for all, and again whenever one of them is wanted. It must always give as many.
+        `function` may give none, and may take `rng`, as in `map`. `count` states that every sample
+        gives that many, and any other number is then an error. A `shuffle` before or after it
+        shuffles the results, and `__id__` numbers them. A sample that cannot be read, or whose
+        function raises, takes one place in the epoch, where it follows `on_error`.
+
+        A table stays a table. Without `count`, this call runs the function on every row to count
+        the results, and a row must always give as many. While loading, the function and the
+        transforms before it run again for each result, with the same random draws for all of a
+        row's results. With no shuffle, a row is made at most twice on each thread.
+
+        On a stream, the function runs once for each sample as the shards are read, and the number
+        of results may vary. In a mix of streams, the weights are shares of the results.
         """
         if not callable(function):
             raise TypeError(f"flat_map takes a function of a sample, not {function!r}")
@@ -478,21 +539,38 @@ class Dataset:
         limit: int | str | None = None,
         key: str | None = None,
     ) -> Dataset:
-        """Keeps the result of the steps so far, which must draw nothing, for later epochs.
+        """Keeps the results of the transforms so far, which must not be random, for later epochs.
 
-        On "disk", the ranks of a node and later runs share it; "auto" chooses that wherever the
-        results can be told apart by their source and steps. Python functions need a `key` for
-        that, which you change whenever they do. `limit` bounds the size, as in "20GB".
+        `store` says where:
+
+        - "disk" is the cache folder, which the ranks of a node and later runs share. It is an error
+          where the disk is not safe.
+        - "memory" keeps them for as long as this dataset exists.
+        - "auto" is the disk where that is safe, and otherwise memory. `explain()` says which.
+
+        After a Python function or dataset, the disk is safe only with a `key`, such as "v1". Change
+        the key whenever the function, or anything that it reads, changes.
+
+        `limit` is a number of bytes, or a size such as "20GB". The default is the cache folder's
+        limit, or a quarter of the rank's share of memory. A full store warns once and keeps what it
+        has, so one with room for half of the samples serves half of them. On disk, the index and
+        other processes' writes can pass the limit a little.
         """
         size, name = _optional(_cache_bytes, limit), _optional(encode, key)
         return self._then("cache", "cache", store=str(store), limit=size, key=name)
 
     @explains("batch", mistakes.BATCH)
     def batch(self, size: int, drop_last: bool = False, *, group_by: str | None = None) -> Dataset:
-        """Stacks `size` samples a rank into each batch.
+        """Stacks samples into batches of `size` on each rank. `drop_last` drops a short last batch.
 
-        With `group_by`, a batch's samples have the same value of that field, or with
-        "aspect_ratio", a similar shape, or one bucket of `ops.resize_to_bucket`.
+        With `group_by`, the samples of a batch have the same value of that field. Each group then
+        has a last batch that is short or dropped. It needs a table.
+
+        `group_by="aspect_ratio"` fills each batch from one bucket of `ops.resize_to_bucket`.
+        Without that operation, the groups are the eight ranges of ratios in torchvision's detection
+        recipe, by the field "orig_size" if there is one. Finding the sizes usually reads 16 KiB of
+        each JPEG, PNG or WebP file. It reads all of a record in a shard, and of a PNG whose EXIF
+        orientation counts. Other formats are decoded.
         """
         size, field = operator.index(size), _optional(encode, group_by)
         return self._then("batch", "batch", size=size, drop_last=bool(drop_last), by=field)
@@ -504,10 +582,15 @@ class Dataset:
         *,
         max_seconds: float | None = None,
     ) -> Dataset:
-        """Batches of samples with similar lengths, of up to `max_tokens` with their padding.
+        """Makes batches of samples with similar lengths.
 
-        `fields` defaults to all fields of tokens. For recordings, give `max_seconds` in place of
-        both, after `decode_audio`. Put `shuffle` before it, and padding after.
+        Put `shuffle` before it, and padding after it. A batch has at most `max_tokens`, counted as
+        its number of samples times its longest. `fields` names the sequences to measure, by default
+        all fields of tokens.
+
+        For recordings or videos, give `max_seconds` in place of both, after the decoder. Each
+        duration is rounded up by at most 3%, so that similar recordings trade places between
+        epochs.
         """
         if max_seconds is not None and max_tokens is None and fields is None:
             return self._then("batch", "bucket_seconds", max_seconds=float(max_seconds))
@@ -549,7 +632,7 @@ class Dataset:
         )
 
     def __len__(self) -> int:
-        """The samples in one epoch."""
+        """The samples in one epoch, before `drop_last`, except with `group_by`."""
         if self._is_stream:
             raise TypeError("a stream has no length; shards with an index have one")
         return self._length
@@ -565,9 +648,10 @@ class Dataset:
         return (self[row] for row in range(self._rows))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        """Row `index` after all steps, whatever the order, with the random draws of seed 0.
+        """Row `index` after all transforms, whatever the order, with the random draws of seed 0.
 
-        A PyTorch-style DataLoader gets new draws for each read. It is refused if there is an order.
+        A PyTorch-style DataLoader gets new draws for each read, and is refused if there is an
+        order.
         """
         if self._is_stream:
             raise TypeError("a stream has no rows to look up; use fl.Loader(data).peek()")
@@ -592,11 +676,11 @@ class Dataset:
 
     @property
     def classes(self) -> list[str] | None:
-        """The names of the labels 0, 1, 2 and so on, if the source has any."""
+        """The names of the labels 0, 1, 2 and so on, or None if the source has no names."""
         return _core.classes(self._handle) or None
 
     def explain(self) -> str:
-        """The plan: fields with their types and shapes, what is fused and what runs in Python."""
+        """Describes the fields, their types and shapes, what is fused, and what runs in Python."""
         return _core.explain(self._handle)
 
     def __repr__(self) -> str:

@@ -203,12 +203,22 @@ def build_arrays(fields: dict[str, Any]) -> Built:
 
 @mistakes.source
 def arrays(*, storage_options: StorageOptions = None, **fields: Any) -> Dataset:
-    """Rows from memory: arrays, Arrow arrays, lists of str or bytes, or paths of .npy files.
+    """Rows from memory or from .npy files. Each keyword argument is a field.
 
-    Arrays whose rows are contiguous and ascending are not copied, so what the program writes to
-    one between epochs is seen from the next epoch's first sample. A mapped file may not change:
-    that of a read-only `numpy.memmap`, or a .npy file of more than 32 MiB, raises OSError if it
-    does. A smaller .npy file is read once, by this call.
+    Each of the `fields` is a NumPy array, a `numpy.memmap`, the path of a .npy file, a list of
+    `str` or `bytes`, or an Arrow array. Its first dimension counts the rows, and all need the same
+    count. `storage_options` has the endpoint and credentials for remote .npy files.
+
+    An array whose rows are contiguous and ascending is not copied, so what you write to it between
+    epochs is seen in the next epoch. A read-only `numpy.memmap`, or a .npy file of more than 32
+    MiB, is mapped, and raises `OSError` if its file changes. A smaller .npy file is read once, by
+    this call.
+
+    An Arrow array is any object with `__arrow_c_array__` or `__arrow_c_stream__`. This call reads a
+    stream to its end, and a dataset made from a `RecordBatchReader` cannot be pickled. A struct
+    gives a dict. A column with nulls cannot choose rows for `split`, `balanced` or `group_by`. Such
+    a column, or one of lists, stays a list in batches even after a function; to have it stacked,
+    return it under a new name.
     """
     names = [name for name, values in fields.items() if isinstance(values, str | os.PathLike)]
     paths = with_options(tuple(absolute(fields[name]) for name in names), storage_options)
@@ -220,12 +230,20 @@ def arrays(*, storage_options: StorageOptions = None, **fields: Any) -> Dataset:
 def from_python(dataset: Any, sharded: bool | None = None) -> Dataset:
     """The items of a Python dataset, such as one of PyTorch or Hugging Face.
 
-    One with `len` and `[row]` is a table, which worker processes read. Any other iterable is a
-    stream, which a thread reads. A dict or a named tuple gives its fields, another tuple the fields
-    "0", "1" and so on, and anything else "value". If it has `set_epoch`, the loader calls that.
+    A `dataset` with `len` and `[row]` is a table, which worker processes read. Any other iterable
+    is a stream, which a thread reads. If it has `set_epoch`, the loader calls that. For a Hugging
+    Face dataset with no transform, `arrow` is much faster.
 
-    On several ranks, an iterable needs `sharded`: True if it gives each rank items of its own, or
-    False if it gives every rank the same items, at which the ranks then take turns.
+    An item that is a dict or a named tuple gives its own fields. Another tuple gives the fields
+    "0", "1" and so on, and anything else gives the field "value".
+
+    On several ranks, an iterable needs `sharded`:
+
+    - True if it divides itself among the ranks, as `split_dataset_by_node` does. Each rank keeps
+      all its items.
+    - False if it gives every rank the same items in the same order. Each rank reads them all, and
+      keeps its share. The ranks compare checksums through their process group, and raise if those
+      differ. Without a group, each checks that the first 16 items come twice alike.
     """
     if sharded is not None and not isinstance(sharded, bool):
         raise TypeError(f"from_python: sharded is True, False or None, not {sharded!r}")
@@ -268,11 +286,18 @@ def mix(
     weights: Iterable[float] | None = None,
     num_samples: int | None = None,
 ) -> Dataset:
-    """Takes from each dataset in proportion to its weight, or equally.
+    """Takes samples from each of the `datasets` in proportion to its weight.
 
-    One that runs out starts again. `batch["__source__"]` is the index of each sample's dataset.
-    Tables are shuffled, and give a table of `num_samples` an epoch, by default all their rows. With
-    a stream among them, the result is a stream, whose loader needs `steps_per_epoch`.
+    `weights` are shares of the samples, and are equal by default. The shares are spread evenly
+    through the epoch, and `batch["__source__"]` is the index of each sample's dataset. The datasets
+    keep their own transforms, and need the same fields and the same classes.
+
+    Tables give a shuffled table with `num_samples` an epoch, by default as many as they have rows.
+    Each goes on through its rows from one epoch into the next, and is shuffled again when it runs
+    out.
+
+    With a stream among them, the result is an endless stream, whose loader needs `steps_per_epoch`.
+    Streams are shuffled only if you call `shuffle`, before or after the mix.
     """
     if isinstance(datasets, Dataset | Mapping) or isinstance(weights, Mapping):
         raise TypeError("mix takes a list of datasets, and a list of their weights")
@@ -285,7 +310,11 @@ def mix(
 
 
 def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
-    """The rows of several datasets in turn, each with its own pipeline. It also takes a list."""
+    """The rows of several `datasets` in turn. It also takes a list of them.
+
+    They keep their own transforms, and need the same fields and the same classes. A sample's
+    `__id__` is its row in its source, plus the rows of the sources before it.
+    """
     parts = [
         part for given in datasets for part in ([given] if isinstance(given, Dataset) else given)
     ]

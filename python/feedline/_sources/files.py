@@ -48,12 +48,22 @@ def files(
     extensions: str | Iterable[str] | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """Each file as a sample, with the fields "path" (text) and "data" (its bytes).
+    """Each file as a sample, with the fields "path" (its absolute path or URI) and "data" (bytes).
 
-    `paths` is a folder, a pattern such as "s3://b/**/*.jpg", or a list of files, folders and
-    patterns, which keeps its order. A folder gives its files at any depth, sorted by path.
-    `extensions`, such as (".wav", ".flac"), "images", "audio" or "videos", keeps only those, in any
-    letter case.
+    `paths` is one of these:
+
+    - A folder, on a disk or in a bucket. It gives its files at any depth, sorted by path. Hidden
+      and system files are left out, as are `_SUCCESS`, `*.idx` and `*.index`.
+    - A pattern, such as `"photos/**/*.jpg"`. It gives the files that match, sorted, and must match
+      one.
+    - A list of files, folders and patterns, which keeps its order and its repeats. Only an entry
+      with `*` or a range such as `{0..9}` is a pattern here, and a remote folder needs a slash at
+      its end. A missing file is a bad sample.
+
+    `extensions`, such as `(".wav", ".flac")`, keeps only the files that end with one of them, in
+    any letter case. "images", "audio" and "videos" stand for the extensions of `image_folder`,
+    `audio_folder` and `video_folder`. `storage_options` has the endpoint and credentials for remote
+    paths.
     """
     wanted = None
     if extensions is not None:
@@ -98,10 +108,20 @@ def image_folder(
 ) -> Dataset:
     """The images in `root/<class>/`, as the fields "image" (the file's bytes) and "label".
 
-    Classes are numbered in sorted order, as in torchvision, and a validation or test folder takes
-    those of the training folder beside it. `classes` gives the order instead, or with "own", takes
-    this folder's as they are. A remote root is listed each time; with `refresh`, by this call
-    itself, even if another process is at it or FEEDLINE_LISTING_SECONDS allows a stored listing.
+    `root` is a folder, on a disk or in a bucket. Images are the files that end in jpg, jpeg, png,
+    ppm, bmp, pgm, tif, tiff, webp, gif, jfif, jpe, apng, avif, heic, heif, jp2, j2k, jxl, pbm, pnm,
+    qoi or tga.
+
+    Classes are numbered in sorted order, as in torchvision. A validation or test folder takes the
+    classes of the training folder beside it. Two spellings of one class, such as "Cat" and "cat",
+    are an error. `classes="own"` turns those rules off.
+
+    A list of `classes` fixes the labels: label `i` is `classes[i]`. A listed class needs no folder,
+    and a folder outside the list is an error. The order of the samples stays the same.
+
+    A remote root is listed each time. With `refresh`, this call lists it itself, even if another
+    process is doing so or `FEEDLINE_LISTING_SECONDS` allows a stored listing. `storage_options` has
+    its endpoint and credentials.
     """
     return _open_folder("image_folder", root, classes, refresh, storage_options)
 
@@ -114,7 +134,14 @@ def audio_folder(
     refresh: bool = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """As `image_folder`, for recordings. The fields are "data" (the file's bytes) and "label"."""
+    """The recordings in `root/<class>/`, as the fields "data" (the file's bytes) and "label".
+
+    Recordings are the files that end in wav, wave, flac, mp3, ogg, oga, opus, aac, m4a, m4b, mp4,
+    mka, webm, aif, aiff, aifc, au, caf, sph, w64, rf64, amr or wma. One that the decoder cannot
+    read is a bad sample, so that none is left out unnoticed.
+
+    `root`, `classes`, `refresh` and `storage_options` are as in `image_folder`.
+    """
     return _open_folder("audio_folder", root, classes, refresh, storage_options)
 
 
@@ -126,7 +153,14 @@ def video_folder(
     refresh: bool = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """As `image_folder`, for videos. The fields are "data" (the file's bytes) and "label"."""
+    """The videos in `root/<class>/`, as the fields "data" (the file's bytes) and "label".
+
+    Videos are the files that end in mp4, m4v, mov, mkv, webm, avi, 3gp, mpg, mpeg, mts, m2ts, ts,
+    ogv, flv or wmv. One that the decoder cannot read is a bad sample, so that none is left out
+    unnoticed.
+
+    `root`, `classes`, `refresh` and `storage_options` are as in `image_folder`.
+    """
     return _open_folder("video_folder", root, classes, refresh, storage_options)
 
 
@@ -161,22 +195,33 @@ def manifest(
     decimal: Literal[".", ","] | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The images that a CSV or TSV table, a list of `path label` lines, or a DataFrame names.
+    """The files that a CSV or TSV table, a list of `path label` lines, or a DataFrame names.
 
-    `path` and `label` name the columns that become "image" and "label"; any others are fields too.
-    `mask` names a second column of paths, whose files' bytes become the field "mask". `path` and
-    `mask` may instead be templates of columns, such as "train/{id}.jpg". Paths are relative to
-    `root`, or else to the file or the working folder. Any of these may be remote URIs. For
-    recordings and videos, give `into="data"`, which is then the field in place of "image".
-    A `root` is refused if it has none of the files, and a folder next to it has them.
+    `file` is the manifest's path, or the DataFrame. The column `path` gives the field "image",
+    which holds the file's bytes, and the column `label` gives the field "label". Other columns are
+    fields too. Pass `label=None` for data without labels. `into` renames "image": give "data" for
+    recordings and videos. `mask` names a second column of paths, whose files' bytes become the
+    field "mask".
 
-    Text labels are numbered in sorted order, and a validation or test file takes the classes of the
-    training file beside it. `classes` gives the order instead, or with "own", makes a class of each
-    label in this file, however doubtful. For several labels a row, give `label_delim`, a column of
-    lists, or a list of columns that hold 0 and 1; "label" is then float32[len(data.classes)].
+    `path` and `mask` may instead be templates of columns, such as `"train/{id}.jpg"`. Paths are
+    relative to `root`, or else to the manifest's folder, or for a DataFrame to the working folder.
+    A `root` is refused if it has none of the files and a folder next to it has them. Any of these
+    may be remote URIs, for which `storage_options` has the endpoint and credentials.
 
-    `encoding` is for a file that is not UTF-8 or UTF-16, and `decimal` says which mark comes before
-    a fraction.
+    Text labels are numbered in sorted order, or in that of a categorical column. A validation or
+    test file takes the classes of the training file beside it. A list of `classes` fixes the
+    numbering instead, and `classes="own"` makes a class of each label in this file.
+
+    For several labels a row, "label" is `float32[len(data.classes)]`. Give it in one of these ways:
+
+    - Tags in one cell, with `label_delim` between them. A printed list such as `['a', 'b']` is read
+      too.
+    - A DataFrame's column of lists.
+    - A list of columns as `label`, one for each class. They hold 0, 1, True, False or a soft label.
+
+    `encoding` is for a file that is not UTF-8 or UTF-16, and takes any name that `iconv -l` lists,
+    such as "cp1252". `decimal` is "." or ",", whichever comes before a fraction; the other may then
+    separate thousands.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f'manifest: decimal must be "." or ",", not {decimal!r}')

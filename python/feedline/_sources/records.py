@@ -112,11 +112,19 @@ def lmdb(
     bgr_to_rgb: bool = False,
     database: str | bytes | None = None,
 ) -> Dataset:
-    """The records of an LMDB folder or file, in the order of their keys.
+    """The records of an LMDB database, in the order of their keys.
 
-    Raw records have the fields "key" and "value". Caffe's `Datum` gives "key", "label", and "image"
-    (uint8[H, W, C], or a file's bytes) or "data" (float32[C, H, W]). Channels stay in the order in
-    which they are stored; Caffe's own tools store BGR, which `bgr_to_rgb` reverses.
+    `path` is a folder with `data.mdb`, or a single file, on a local or mounted disk. `database`
+    names one of several databases in it. Each sample has the field "key" (bytes), and others by
+    `format`:
+
+    - "raw" gives "value" (bytes).
+    - "datum" reads Caffe's `Datum`. It gives "label", and "image" (`uint8[H, W, C]`, or a file's
+      bytes) or "data" (`float32[C, H, W]`).
+    - "auto" is "datum" if the first value is a valid `Datum`, and otherwise "raw".
+
+    A `Datum` does not say what its channels are, so they stay as they are stored. Caffe's own tools
+    store BGR, which `bgr_to_rgb` reverses. Encoded images always decode to RGB.
     """
     return Dataset._open(
         "lmdb", path=absolute(path), format=format, bgr_to_rgb=bool(bgr_to_rgb), database=database

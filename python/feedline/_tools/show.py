@@ -151,16 +151,18 @@ def show(
     keypoints: str | None = "keypoints",
     format: Literal["xyxy", "xywh", "cxcywh"] | None = None,
 ) -> NDArray[np.uint8]:
-    """Lays out a batch's first 64 images as a grid, and saves it as a PNG if given a path.
+    """Lays out the first 64 images of a `batch` as a grid, which a notebook displays.
 
-    A notebook displays the result. The usual normalizations are undone exactly: 0..1, -1..1 and
-    ImageNet's. Other values are stretched to the full range, channel by channel.
+    With a `path`, it also saves the grid as a PNG file. The usual normalizations are undone
+    exactly: 0..1, -1..1 and ImageNet's. Other values are stretched to the full range, channel by
+    channel.
 
-    Of clips, the first 8 get a row each, with up to 8 frames. A batch with no "image" shows its
-    "video".
+    `field` names the images. A batch with no "image" shows its "video": the first 8 clips get a row
+    each, with up to 8 frames.
 
-    The fields `boxes` and `keypoints` are drawn, if the batch has them. Each keypoint's number has
-    a colour. Without a `format`, boxes in pixels are taken as "xyxy", and shares as "cxcywh".
+    The fields named by `boxes` and `keypoints` are drawn, if the batch has them. Each keypoint's
+    number has a colour. Without a `format`, boxes in pixels are taken as "xyxy", and boxes in
+    fractions of the image as "cxcywh".
     """
     if format not in (None, "xyxy", "xywh", "cxcywh"):
         raise ValueError(f"show: format is 'xyxy', 'xywh' or 'cxcywh', not {format!r}")

@@ -14,10 +14,14 @@ __all__ = ["file_name", "read_file"]
 
 
 def file_name(into: str = "name", part: Literal["full", "path", "name", "stem"] = "full") -> Op:
-    """Adds the name of each sample's file as a field of text, whatever the source.
+    """Adds the name of each sample's file as the text field `into`, whatever the source.
 
-    "path" is the file's absolute path or URI, and "name" and "stem" are as in pathlib. "full" is
-    the path, and for a record also its place in the shard, as errors give it.
+    `part` chooses how much of the name:
+
+    - "path" is the file's absolute path or URI.
+    - "name" and "stem" are as in pathlib, such as `1.jpg` and `1`.
+    - "full" is the path, and for a record in a shard also its key or byte offset, as in
+      `/data/a.tar:0007` or `/data/a.jsonl@5120`.
     """
     return Op("file_name", **locals())
 
@@ -34,16 +38,30 @@ def read_file(
     missing: Literal["raise", "empty", "none"] = "raise",
     storage_options: StorageOptions = None,
 ) -> Op:
-    """Reads one more file for each sample, as bytes or as `text`.
+    """Reads one more file for each sample, into the field `into`.
 
-    `path` is a template, as in "masks/{id:06d}.png" or "{path.parent}/depth/{path.name}". Braces
-    without a field's name, such as "{}" and "{.stem}", stand for the sample's own file. A relative
-    result needs `root`, the folder that it starts from. Then `replace=(old, new)` changes the last
-    `old` in it, and `suffix` changes its extension, or adds one to a stem.
+    `path` is a template, such as `"{id:06d}.png"` or `"{path.parent}/depth/{path.name}"`. Braces
+    without a field's name, such as `{}` and `{.stem}`, stand for the sample's own file. For a
+    record, that is its shard, so the template must name a field too.
 
-    Text is UTF-8 or UTF-16 unless `encoding` says otherwise. It has no byte-order mark, its lines
-    end with "\\n", and white space at its end is dropped. A file that does not exist makes a bad
-    sample, or with `missing`, an empty value or None.
+    A relative result needs `root`, the folder that it starts from. `{}` and `{.parent}` are
+    absolute, so for the same name in another folder, write `read_file("{.name}", root="clean")`.
+    Then `replace=(old, new)` changes the last `old` in the path, and `suffix` changes its
+    extension, or adds one to a stem. A dot in a field need not start an extension, so `suffix`
+    cannot follow a whole field: write `"{id}.txt"`.
+
+    The result is bytes, or with `text=True`, text. The file is then UTF-8, or UTF-16 with a
+    byte-order mark, unless `encoding` names another. The mark and any white space at the end are
+    dropped, and all lines end with LF.
+
+    A file that does not exist, or an empty or null field in the template, makes a bad sample.
+    `missing="empty"` gives empty text or bytes instead, and `missing="none"` gives None. Other
+    failures, such as denied access, are still errors. So is a missing local folder that `root` and
+    the start of the template name, unless there is a `replace`.
+
+    `storage_options` is for a remote `path` or `root`. By default, the options of the sample's
+    source apply. Put this straight after the source, so that the file is fetched together with the
+    sample's own. Elsewhere, and for records in shards, each sample waits for a second read.
     """
     template = os.path.expanduser(os.fsencode(path))
     places = template, None if root is None else absolute(root)

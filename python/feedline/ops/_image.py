@@ -50,12 +50,27 @@ def decode_image(
     entry_points: bool = True,
     dct_scaling: bool = False,
 ) -> Op:
-    """Decodes an image file to Pillow's pixels, in the field `into`. It overwrites no other field.
+    """Decodes an image file to Pillow's pixels, as `[height, width, channels]`.
 
-    `mode` is "rgb", "gray" or "unchanged". `field` may list alternatives; the encoded bytes are
-    dropped. `entry_points=False` keeps entry points out of the cache folder, which costs speed
-    and changes no pixel. `dct_scaling=True` decodes a large JPEG at a half, a quarter or an eighth
-    of its size when a resize follows, which is an approximation.
+    `field` has the file's bytes, which are dropped. It may list several alternative names. The
+    pixels go to the field `into`, which must be that field or a new one.
+
+    `mode` is "rgb" or "gray", which equal Pillow's `convert("RGB")` and `convert("L")`, and drop
+    alpha without blending. Or it is "unchanged", for the file's own channels. A palette image then
+    gives its indices, a CMYK JPEG gives CMYK, and 16-bit or 32-bit grey gives `uint16`, `int32` or
+    `float32`. Grey of under 8 bits is scaled to 0..255, and 16-bit colour gives its high bytes. No
+    mode applies a colour profile or gamma.
+
+    `apply_exif_orientation` turns the image as `ImageOps.exif_transpose` does, by its EXIF data or
+    else its XMP. `decode_mask` and `decode_depth` then apply their own files' orientation too.
+    Unreadable metadata leaves the image as it is stored. Pillow turns a TIFF upright in any case.
+
+    `entry_points` keeps a small record of each file in the cache folder, with which later epochs
+    decode only the part that a crop needs. It changes the speed, and no pixel.
+
+    `dct_scaling` decodes a JPEG at a half, a quarter or an eighth of its size, where that leaves
+    the next resize at least twice the pixels that it gives, each way. The result is an
+    approximation.
     """
     return Op(
         "decode_image",
@@ -69,10 +84,17 @@ def decode_image(
 
 
 def decode_depth(field: str = "depth", *, image: str = "image", stride: int = 1) -> Op:
-    """Decodes a depth map, which then moves with `image` and is never blended or recoloured.
+    """Decodes the depth map in `field`, which then moves with the photo in the field `image`.
 
-    It keeps the file's type, such as `uint16`, and an array is taken as it is. It may have any
-    resolution, and comes out with the image's height and width, divided by `stride`.
+    Put it before the photo's operations. It takes an array, or a file with one channel, such as a
+    16-bit PNG or a TIFF of floats, and keeps its type. Each result is the map's nearest value, or 0
+    in padding. Values are never blended, recoloured, rescaled or negated, so it does not suit
+    disparity or optical flow.
+
+    The map covers the whole photo, at any resolution. One with another aspect ratio is a bad
+    sample. It comes out with the photo's height and width, divided by `stride`. So `stride=4` keeps
+    the resolution of a map with a quarter of the photo's sides, and crops inside
+    `together(transforms, fields=["image"], scales=[4])` then lie on its grid.
     """
     return Op("decode_depth", **locals())
 
@@ -85,7 +107,12 @@ def resize(
     *,
     field: str = "image",
 ) -> Op:
-    """Resizes the shorter side to `size`, or the image to `size = (height, width)`."""
+    """Resizes the shorter side of the image in `field` to `size`, or both to `(height, width)`.
+
+    `max_size` limits the longer side. `interpolation` is "nearest", "bilinear", "bicubic",
+    "lanczos", "box" or "hamming", or a constant of torchvision or Pillow. As in Pillow, every
+    filter but nearest antialiases, so `antialias=False` is refused.
+    """
     interpolation = _filter_name(interpolation)
     return Op("resize", **locals())
 
@@ -100,11 +127,19 @@ def resize_to_bucket(
     max_size: int | None = None,
     field: str = "image",
 ) -> Op:
-    """Resizes the image to cover the bucket with the nearest aspect ratio, and crops it to that.
+    """Resizes the image in `field` to cover the bucket with the nearest aspect ratio, and crops it.
 
-    `sizes` lists each bucket's (height, width). Or it is a resolution, for buckets of about that
-    square's area, whose sides are multiples of `multiple` (64) from `min_size` (half of it) to
-    `max_size` (twice it). `batch(size, group_by="aspect_ratio")` fills each batch from one bucket.
+    `batch(size, group_by="aspect_ratio")` then fills each batch from one bucket. `interpolation` is
+    as in `resize`, and `crop` is "center" or "random". A small image is enlarged.
+
+    `sizes` lists each bucket's (height, width), or is a resolution such as 512. A resolution gives
+    its square, and for each side the longest other side that keeps within the square's area. Those
+    sides are multiples of `multiple` (64 by default), from `min_size` (half the resolution) to
+    `max_size` (twice it).
+
+    These are the rules of kohya-ss's sd-scripts: an image with a bucket's exact size takes that
+    bucket, any other takes the first with the nearest ratio of width to height, and the resized
+    sides are rounded to the nearest pixel.
     """
     given = np.asarray(sizes, dtype=object)
     if given.ndim and given.shape[1:] != (2,):
@@ -125,16 +160,26 @@ def resize_to_bucket(
 
 
 def record_crop(*, field: str = "image") -> Op:
-    """Adds "original_size", "crop_top_left" and "target_size", as SDXL is conditioned on them.
+    """Adds the three fields on which SDXL is conditioned, for the image in `field`.
 
-    Each is `int64[2]`, with the vertical number first. The corner is in the whole image as it was
-    resized and flipped, so this comes after the last resize, crop and flip.
+    Each is `int64[2]`, with the vertical number first:
+
+    - "original_size" is the size of the decoded image.
+    - "crop_top_left" is the crop's corner in the whole image, as that was resized and flipped.
+    - "target_size" is the size of the result.
+
+    A pipeline in which they would be untrue is refused: one that resizes, crops or flips after
+    this, warps or turns before it, or has a function or `cache()` between a resize, crop or flip
+    and this.
     """
     return Op("record_crop", **locals())
 
 
 def center_crop(size: int | Sequence[int], *, field: str = "image") -> Op:
-    """Cuts out the centre. A smaller image is padded with zeros."""
+    """Cuts out the centre of the image in `field`. A smaller image is padded with zeros.
+
+    `size` is the side of a square, or (height, width).
+    """
     return Op("center_crop", **locals())
 
 
@@ -147,10 +192,14 @@ def random_crop(
     *,
     field: str = "image",
 ) -> Op:
-    """Pads, and cuts out a rectangle at a random place.
+    """Pads the image in `field`, and cuts out a rectangle at a random place.
 
-    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
-    `padding_mode` is "constant", "edge", "reflect" or "symmetric".
+    `size` is the side of a square, or (height, width). `padding` is one number, (left and right,
+    top and bottom), or (left, top, right, bottom). An image that is still too small is a bad
+    sample, unless `pad_if_needed` pads it further.
+
+    `padding_mode` is "constant", "edge", "reflect" or "symmetric". The constant is `fill`: one
+    level, or one for each channel.
     """
     return Op("random_crop", **locals())
 
@@ -164,28 +213,36 @@ def random_resized_crop(
     *,
     field: str = "image",
 ) -> Op:
-    """Resizes a random crop with a share `scale` of the area and a width to height `ratio`."""
+    """Crops a random part of the image in `field`, and resizes that to `size`.
+
+    `size` is the side of a square, or (height, width). `scale` bounds the crop's share of the area,
+    and `ratio` its width divided by its height. `interpolation` and `antialias` are as in `resize`,
+    and `interpolation="random"` draws bilinear or bicubic.
+    """
     interpolation = _filter_name(interpolation)
     return Op("random_resized_crop", **locals())
 
 
 def random_horizontal_flip(p: float = 0.5, *, field: str = "image") -> Op:
-    """Mirrors the image with probability `p`."""
+    """Mirrors the image in `field` from left to right, with probability `p`."""
     return Op("random_horizontal_flip", **locals())
 
 
 def random_vertical_flip(p: float = 0.5, *, field: str = "image") -> Op:
-    """Turns the image upside down, as in a mirror, with probability `p`."""
+    """Mirrors the image in `field` from top to bottom, with probability `p`."""
     return Op("random_vertical_flip", **locals())
 
 
 def random_rotate90(*, field: str = "image") -> Op:
-    """Turns the image by 0, 90, 180 or 270 degrees, each as likely."""
+    """Turns the image in `field` by 0, 90, 180 or 270 degrees, each as likely."""
     return Op("random_rotate90", **locals())
 
 
 def to_tensor(dtype: Any = "float32", layout: str = "chw", *, field: str = "image") -> Op:
-    """Scales the pixels to 0..1. The arguments are as for `normalize`."""
+    """Converts the image in `field` to floats from 0 to 1, as `pixel / 255`.
+
+    `dtype` and `layout` are as in `normalize`.
+    """
     return Op("to_tensor", dtype=_dtype_name(dtype), layout=layout, field=field)
 
 
@@ -197,8 +254,14 @@ def normalize(
     *,
     field: str = "image",
 ) -> Op:
-    """Computes `(pixel / 255 - mean) / std`, so no `to_tensor` comes before it.
+    """Converts the image in `field` to floats, as `(pixel / 255 - mean) / std`.
 
-    `dtype` is "float32", "float16" or "bfloat16", and `layout` is "chw" or "hwc".
+    Unlike torchvision's, it takes `uint8` pixels, so no `to_tensor` comes before it. `mean` and
+    `std` are one number, or one for each channel, on a scale of 0 to 1. A `mean` above 1 or a `std`
+    above 8 is refused, so divide those of Detectron2 and MMDetection by 255.
+
+    `layout` is "chw" or "hwc". `dtype` is "float32", "float16" or "bfloat16"; the last two are the
+    float32 value, rounded to nearest even. NumPy has no bfloat16 of its own, so for that, give the
+    loader `output="torch"` or install `ml_dtypes`.
     """
     return Op("normalize", mean=mean, std=std, dtype=_dtype_name(dtype), layout=layout, field=field)
