@@ -8,6 +8,7 @@
 #include "pipeline/held_files.h"
 #include "pipeline/partners.h"
 #include "pipeline/plugin_results.h"
+#include "pipeline/recordings.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -150,6 +151,7 @@ fl_status fl_plan_extend(fl_plan *plan, const fl_plan *base, fl_op *added, fl_er
         plan->ops[base->op_count].may_leave_behind =
             added->geometry && fl_may_leave_behind(&base->schema);
         plan->ops[base->op_count].roles = base->schema.roles;
+        FL_TRY(fl_align_recordings(plan, err));
         plan->schema.roles.is_image_edited |= added->type->adjust != NULL;
         plan->schema.roles.is_image_displaced |= added->geometry && added->is_random;
     }

@@ -156,6 +156,38 @@ def test_a_fused_clip_equals_one_that_was_decoded_first(tmp_path):
     assert np.array_equal(fused, joined(data.map(lambda sample: sample, *steps), "video")[0])
 
 
+def test_a_clip_and_its_sound_are_not_drawn_apart(tmp_path):
+    files = fl.files([video_files.write(tmp_path / "a.mp4", sound=True)])
+    clips = files.map(ops.decode_video(frames=4, keep=True))
+    with pytest.raises(ValueError, match="decode_video and decode_audio would each draw"):
+        clips.map(CROP)
+    with pytest.raises(ValueError, match="decode_audio and decode_video would each draw"):
+        files.map(ops.decode_audio(seconds=0.25, keep=True), ops.decode_video())
+    assert len(clips.map(ops.decode_audio())[0]["audio"]) > RATE
+    unrelated = clips.map(ops.annotate(independent="data"), CROP)
+    assert len(unrelated[0]["audio"]) == RATE // 4
+
+
+def test_two_files_of_a_sample_get_the_same_part(sounds, tmp_path):
+    def pair(path, first, second):
+        read = ops.read_file("{file}")
+        rows = fl.arrow(pa.table({"file": [str(path)] * 4}))
+        return next(iter(fl.Loader(rows.map(read, first, read, second).batch(4), seed=0)))
+
+    batch = pair(sounds[1][0], CROP, ops.decode_audio(seconds=0.25, into="clean"))
+    assert np.array_equal(batch["audio"], batch["clean"])
+    assert len(np.unique(batch["audio"], axis=0)) == 4
+    cameras = (ops.decode_video(frames=2, into=name) for name in ("top", "wrist"))
+    batch = pair(video_files.write(tmp_path / "a.mp4"), *cameras)
+    assert np.array_equal(batch["top_frame_indices"], batch["wrist_frame_indices"])
+
+
+def test_two_crops_of_one_file_are_drawn_apart(sounds):
+    other = ops.decode_audio(seconds=0.25, into="other", keep=True)
+    sample = fl.files(sounds[1]).map(other, CROP)[0]
+    assert not np.array_equal(sample["audio"], sample["other"])
+
+
 def test_a_folder_says_what_it_lacks(sounds):
     with pytest.raises(ValueError, match="holds recordings; use fl.audio_folder"):
         fl.video_folder(sounds[0])
