@@ -85,10 +85,21 @@ class _Checkpoints:
 
 
 class Loader(_loader.Loader):
-    """`feedline.Loader`, with the accelerator's ranks and device, and tensors by default.
+    """`fl.Loader` for Accelerate: it gives tensors, on the device of `accelerator`.
 
-    It takes its own share of the data, and `prepare` leaves it as it is. `accumulate` ends a group
-    at its last batch, and `save_state` and `load_state` keep its position.
+    `data` and `options` are the arguments of `fl.Loader`. It takes its own share of the data, and
+    `prepare` leaves it as it is. Tensor- and context-parallel ranks get the same batches, under
+    DeepSpeed's `autotp_size` too. Sequence-parallel ranks get their own, for
+    `accelerator.deepspeed_ulysses_dl_adapter` to pass round. `accumulate` steps the optimizer at an
+    epoch's last batch.
+
+    `save_state` writes the positions of each process's open loaders to `feedline_loaders_N.pt`.
+    Call it when `accelerator.sync_gradients` is true. Make the loaders before `load_state`, which
+    also works on another number of processes.
+
+    If a loop was left early, only the training loader resumes where it stopped, and any other goes
+    on to its next epoch. The training loader is the one with a random order, or of several, the one
+    that has delivered the most batches.
     """
 
     # Accelerate reads these two from the loader that is being iterated over.

@@ -55,9 +55,15 @@ class _Sampler:
 
 
 class Loader(_loader.Loader):
-    """`feedline.Loader`, with tensors by default, whose epoch follows that of Lightning's Trainer.
+    """`fl.Loader` for Lightning: it gives tensors, and follows the Trainer's epochs.
 
-    It takes its own share of the data, and Lightning adds no sampler.
+    `data` and `options` are the arguments of `fl.Loader`. It takes its own share of the data, and
+    Lightning adds no sampler. With a model-parallel strategy, pass the data-parallel `rank` and
+    `world_size`. Weigh a validation metric by `batch["__valid__"]`.
+
+    Lightning's checkpoints hold the position. Inside an epoch, resume with the same ranks and batch
+    size, because Lightning counts the steps itself. Between epochs, both may change. A stream needs
+    `steps_per_epoch`, and the checkpoint then holds every rank's state.
     """
 
     batch_sampler = None  # Lightning reads it from whatever has a sampler

@@ -118,11 +118,30 @@ class _Inputs:
 
 
 class Trainer(_transformers.Trainer):  # type: ignore[misc]
-    """`transformers.Trainer`, which reads through `feedline.torch.DataLoader`.
+    """`transformers.Trainer`, which reads its datasets through Feedline.
 
-    Its datasets may also be Feedline's. Such a dataset brings its own batches, and is shuffled for
-    training if it has no order. A `data_collator` gets each batch's samples. `loader_options` go
-    to `feedline.Loader`. The seed defaults to `data_seed`, or else `seed`, of the arguments.
+    `args` and `kwargs` are the stock Trainer's. To combine it with another subclass, put this one
+    first: `class Mine(feedline.transformers.Trainer, Other)`.
+
+    A PyTorch or Hugging Face dataset goes through `feedline.torch.DataLoader`, with the stock
+    samplers, collator and `dataloader_*` arguments. It resumes from either Trainer's checkpoints.
+
+    A Feedline dataset goes through `fl.Loader`, which gets `loader_options`:
+
+    - The dataset brings its own batches, so the `per_device_*_batch_size` and `dataloader_*`
+      arguments do not affect them. A filler gives no gradient. Tensor- and context-parallel ranks
+      get the same batches.
+    - A training set with no order is shuffled, unless it is a Python iterable or
+      `train_sampling_strategy` is "sequential". The seed is `data_seed`, or else `seed`.
+    - A `data_collator` gets each batch as a list of samples, and its random draws resume exactly.
+    - The model gets the fields that its `forward` names, with "label" as "labels". With
+      `remove_unused_columns=False`, it gets all but Feedline's own.
+    - Checkpoints hold each rank's position. The Trainer finds its epoch from the step count, so
+      other ranks or batch sizes are refused, unless `ignore_data_skip=True` restarts the epoch.
+    - `evaluate` and `predict` count every sample once, in order, and weigh each batch's loss by its
+      samples. They ignore `uneven`, `steps_per_epoch` and `contract`, and with `on_error="replace"`
+      they skip a bad sample.
+    - A stream needs `steps_per_epoch` and `max_steps`. On several ranks, evaluation needs a table.
     """
 
     def __init__(

@@ -15,7 +15,11 @@ _IO, _MEMORY, _TIMEOUT, _INTERRUPTED, _STORAGE, _CHANGED, _CONTRACT = 4, 8, 11, 
 
 
 class SampleError(RuntimeError):
-    """One sample could not be made. `Loader.replay(epoch, position)` tries it again alone."""
+    """One sample could not be made. `Loader.replay(epoch, position)` tries it again alone.
+
+    If your own function raised the exception, that is its `__cause__`. Apart from that, it holds
+    none of the sample's content.
+    """
 
     def __init__(
         self, message: str, id: int, key: str | None, stage: str, epoch: int, position: int

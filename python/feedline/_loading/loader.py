@@ -62,24 +62,41 @@ def _engine_text(state: Mapping[str, Any]) -> str:
 
 
 class Loader:
-    """Iterates over a dataset's batches; each pass is one epoch.
-
-    A batch depends only on the dataset, the seed, the epoch and its position. `threads`,
-    `prefetch` (in batches) and `memory_limit` (in bytes) change the speed and nothing else.
-    Without a `seed`, each loader has one of its own, the same in every run and on every rank.
+    """Iterates over the batches of the dataset `data`. Each pass is one epoch.
 
     What PyTorch's DataLoader takes as `batch_size`, `shuffle`, `sampler` and `collate_fn` belongs
     to the dataset, as in `Loader(data.shuffle().batch(32))`. Without `batch`, it yields samples.
 
-    `output` is "numpy" or "torch". `as_tuple` names fields to yield as a tuple, not a dict.
-    `rank` and `world_size` default to those of `torch.distributed`, or to RANK and WORLD_SIZE, as
-    they are when a pass begins.
-    `uneven` is "pad", "drop" or "exact". `steps_per_epoch` cuts epochs of that length from one
-    continuing order. `on_error` is "raise", "skip" or "replace". `timeout` is the longest wait for
-    a batch, in seconds. `contract` states what every sample and epoch must be.
+    - `seed` decides the order and the random draws. Without it, each loader has a seed of its own,
+      which is the same in every run and on every rank.
+    - `output` is "numpy" or "torch". Neither copies the batch.
+    - `as_tuple` names the fields to yield as a tuple, in place of a dict. Unless it names
+      `"__valid__"`, a batch whose samples were all skipped is left out, and a filler that keeps the
+      ranks in step raises an error.
+    - `pin_memory` gives tensors in pinned memory, whatever `output` says. `device` gives tensors on
+      that device, copied ahead of time from pinned memory.
+    - `offload` moves work on the field "image" to the device. With "normalize", images travel as
+      uint8, and the last `normalize` or `to_tensor` runs there, with results that differ only by
+      rounding. With "decode", baseline JPEGs are also decoded, cropped, resized and flipped there.
+    - `threads` is the number of compute threads. With 0, everything runs on the calling thread,
+      where a debugger works. `prefetch` is the number of batches that are made ahead.
+      `memory_limit` is in bytes, and by default a quarter of this rank's share of the memory. These
+      three change the speed and nothing else.
+    - `rank` and `world_size` default to those of `torch.distributed`, or to `RANK` and
+      `WORLD_SIZE`, as they are when a pass begins. `world_size=1` reads everything.
+    - `uneven` handles a last step that does not divide among the ranks. "pad" gives a filler to a
+      rank that would get nothing, "drop" leaves out the remainder, and "exact" lets that rank take
+      one step less.
+    - `steps_per_epoch` makes each epoch that many full batches. The next epoch goes on where the
+      last one stopped, and where the data runs out, it starts again.
+    - `on_error` says what a bad sample does. "raise" raises `SampleError`. "skip" leaves it out of
+      its batch. "replace" puts another sample in its place, chosen by the seed and the position.
+    - `timeout` is the longest wait for a batch, in seconds. A longer one raises `TimeoutError`,
+      which names the file and the stage. It has no effect with `threads=0`.
+    - `contract` is a `Contract` that every sample and epoch must meet.
 
-    `device` and `pin_memory` give tensors, whatever `output` says: on that device, or in pinned
-    memory. `offload` moves more work to the device: "normalize", or "decode" for all work on JPEGs.
+    Threads start with the first batch, and end with `close()`, a `with` block, or the loader
+    itself. In a forked child, the loader starts new ones.
     """
 
     _has_partners = True  # on the other ranks; the clone that a diagnosis makes has none
@@ -297,7 +314,7 @@ class Loader:
         return _core.pass_progress(self._handle, current.handle)[2]
 
     def peek(self) -> Any:
-        """The next batch, without moving on."""
+        """Returns the next batch, and leaves the position as it is."""
         with self._lock:
             current = self._open_pass(self._latest_pass)
             if current is None or self._is_over(current):
@@ -519,7 +536,11 @@ class Loader:
                 self._delivery.send_ahead(batch, self._values)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next pass that epoch. Naming the epoch of a loaded state keeps its position."""
+        """Makes the next pass that `epoch`. A pass that is under way goes on as it was.
+
+        The loader counts epochs by itself, so this is optional. Naming the epoch of a loaded state
+        keeps its position, even at the epoch's very end, where the pass is then empty.
+        """
         with self._lock:
             _core.set_epoch(self._handle, epoch)
             self._was_epoch_set = True
@@ -528,18 +549,23 @@ class Loader:
                 self._code.follow_loader()
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
-        """A small JSON-safe record of the position consumed. A table's is the same on all ranks.
+        """Returns the position after the last delivered batch, as a small dict fit for JSON.
 
-        A consumer that reads ahead passes the `steps` of this epoch that it has really used.
+        A table's state is the same on all ranks. After a `break`, it is the position where the loop
+        stopped. A signal handler may call this while the loop waits for a batch.
+
+        If your code reads ahead of what it trains on, pass the `steps` of this epoch that it has
+        really used, counted as `step` counts them.
         """
         self._settle()
         state = self._state(_AUTO if steps is None else at_least("steps", steps, 0))
         return state | self._code.state(state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from a saved state, on any number of ranks and with any batch size.
+        """Goes on from a saved `state`. A table takes any number of ranks and any batch size.
 
-        A loader that was given no seed takes the state's.
+        A loader that was given no seed takes the state's. A pass that is under way moves to the
+        loaded position. A state from the end of an epoch leads to the next epoch.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"expected the dict from state_dict(), got {type(state).__name__}")
@@ -573,7 +599,10 @@ class Loader:
         report_notices()
 
     def replay(self, epoch: int, position: int) -> dict[str, Any]:
-        """Computes the sample at a global position again, on this thread, with the same draws."""
+        """Computes one sample again, on this thread, with the same random draws.
+
+        `epoch` and `position` are those of a `SampleError`. The position counts over all ranks.
+        """
         self._settle()
         with self._lock, causes_from(self._data._functions), self._code.in_epoch(epoch):
             sample = _core.replay(self._handle, epoch, position)
@@ -582,7 +611,12 @@ class Loader:
         return self._delivery.take_sample(values, epoch, position) if self._delivery else values
 
     def stats(self) -> dict[str, Any]:
-        """Counters since the loader was made, those of each pass in "epochs", and the failures."""
+        """Returns the counters since the loader was made, as a dict.
+
+        "wait_seconds" is how long the program has waited for batches, and "stages" is where the
+        threads spent their time. "failures" lists the first 10,000 samples that `on_error` passed
+        over. "epochs" has the counters of each pass.
+        """
         self._settle(needs_seed=False)
         with self._lock:
             stats: dict[str, Any] = json.loads(_core.stats(self._handle))
@@ -591,7 +625,10 @@ class Loader:
         return stats
 
     def close(self) -> None:
-        """Ends the threads. Batches stay valid, and the state and counters can still be read."""
+        """Ends the threads. Batches stay valid, and the state and counters can still be read.
+
+        A thread that is stuck, as in a read, is left behind after 2 seconds.
+        """
         self._is_closed = self._code.is_closed = True
         # A consumer with no threads may be stuck in a read, with the lock.
         if self._lock.acquire(timeout=1):

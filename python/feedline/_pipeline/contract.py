@@ -52,10 +52,12 @@ def _side(side: Any) -> int | str | None:
 class Field:
     """What one field must be in every sample. Whatever is left out is not checked.
 
-    `dtype` is that of NumPy or PyTorch, or its name, or "bytes", "text", "json" or "object".
-    In `shape`, None is a free dimension, and those of one name must be equal within a sample.
-    `range` includes both ends, and an end of None admits any finite number. NaN lies outside every
-    range, unless `allow_nan` is set.
+    - `dtype` is that of NumPy or PyTorch, or its name, or "bytes", "text", "json" or "object".
+    - `shape` is that of one sample. None is a free dimension. Dimensions of one name must be equal
+      within a sample, as in `("n", 4)` for boxes and `("n",)` for their labels.
+    - `range` includes both ends, which are rounded to the field's type if that is a float. An end
+      of None admits any finite number, so `(None, None)` refuses only NaN and infinities.
+    - `allow_nan` admits NaN, which otherwise lies outside every range.
     """
 
     dtype: Any = None
@@ -95,10 +97,13 @@ class Field:
 class Contract:
     """What a loader must deliver, for `Loader(contract=)` and `check(contract=)`.
 
-    `fields` describe one sample, as it is just before it is stacked; it may have others too.
-    `samples` is the length of an epoch on all ranks together, before any are dropped.
-    `last_batch` is "full" if every batch must have the batch size, or "keep" if no sample may be
-    left out for that.
+    - `fields` maps names to a `Field` each. They describe one sample, as it is just before it is
+      stacked. The sample may have other fields too.
+    - `samples` is the length of an epoch on all ranks together, before `drop_last`,
+      `steps_per_epoch` or `on_error` take any away.
+    - `last_batch="full"` requires every batch to have the batch size. That rules out
+      `on_error="skip"` and buckets, and with `group_by` it needs `drop_last`. "keep" requires that
+      neither `drop_last` nor `uneven="drop"` leaves a sample out. "any" checks neither.
     """
 
     def __init__(

@@ -163,10 +163,14 @@ def _check(index: int, value: object) -> None:
 
 
 class SharedList(Sequence[_T]):
-    """A read-only sequence of strings, bytes, numbers, or tuples and records of them.
+    """A read-only sequence of `items` that all worker processes read from one copy.
 
-    All worker processes read one copy. It reaches a starting worker as a handle, whatever its
-    size; any other pickle holds the items. Each read gives a new object, and a slice gives a list.
+    Items are strings, bytes, numbers and None, or tuples, lists, dicts and dataclasses of those.
+    Each read gives a new object, and a slice gives a list. Items of one shape are stored as
+    columns, at 4 bytes a string beside its text and 8 a number. Others are pickled one by one.
+
+    A process that `multiprocessing` starts, PyTorch's workers included, gets it as a handle,
+    whatever its size. Any other pickle holds the items. It keeps two file descriptors open.
     """
 
     __module__ = "feedline"

@@ -55,12 +55,26 @@ def _fitting_threads(workers: int) -> int:
 
 
 class Loader(loader.Loader):
-    """`fl.Loader`, with the same batches and states, whose work is done by `workers` Ray actors.
+    """`fl.Loader`, with the same batches and states, whose work is done by Ray actors.
 
-    It uses the Ray that this process is connected to, or the cluster at RAY_ADDRESS, or else
-    starts a local one. `threads` is each worker's, and on a cluster each reserves that many CPUs.
-    `prefetch` counts the batches of all workers together. `actor_options` are Ray's, such as
-    `resources`, `label_selector` and `runtime_env`. All other arguments are those of `fl.Loader`.
+    `data` must be a table. `options` are the arguments of `fl.Loader`.
+
+    - `workers` is the number of actors. Each rank has its own.
+    - `actor_options` are Ray's, such as `resources`, `label_selector` and `runtime_env`. Use them
+      to keep the workers off the GPU nodes.
+    - `threads` is each worker's, and on a cluster each reserves that many CPUs. By default it is
+      the most, from 1 to 4, with which all ranks' workers fit in half of each node.
+    - `prefetch` counts the batches of all workers together: by default 3 for each, and 2 more.
+    - `memory_limit` applies to each worker, and to the batches that wait in Ray's object store.
+      Those also keep to half of the cluster's store.
+
+    It uses the Ray that this process is connected to, or else the cluster at `RAY_ADDRESS`. Failing
+    both, it starts a local Ray, which listens on 127.0.0.1 only and has no dashboard or usage
+    reports. Closing the last loader ends a connection or a Ray that Feedline started.
+
+    The workers start when the loader is made. If Ray has not placed them all after 30 seconds, the
+    loader warns, and starts once it has one. They start again when the seed or the ranks change, or
+    when the program has changed an array, a Python dataset or a function between epochs.
     """
 
     _makes_batches = False
@@ -177,7 +191,11 @@ class Loader(loader.Loader):
             raise
 
     def stats(self) -> dict[str, Any]:
-        """Those of `fl.Loader`, summed over the workers, with "workers" and "sent_bytes"."""
+        """Returns the counters of `fl.Loader`, summed over the workers, for delivered batches.
+
+        "sent_bytes" is the size of those batches as they travelled. "workers" has each worker's
+        "node", "is_ready", "restarts" and "samples".
+        """
         stats, executor = super().stats(), self._executor
         assert executor is not None
         return stats | {

@@ -48,9 +48,21 @@ _LOADER_ARGUMENTS = remedies(
 class DataLoader(torch.utils.data.DataLoader[_T_co]):
     """PyTorch's DataLoader, with the same arguments, order and batches, that can also resume.
 
-    Sharding among ranks is left to the sampler, as in PyTorch. With `device`, batches arrive
-    there, copied ahead of time. Where the dataset runs natively, `offload` moves more work to that
-    device: "normalize", or "decode" for all work on JPEGs.
+    `dataset`, `batch_size`, `shuffle`, `sampler`, `batch_sampler`, `num_workers`, `collate_fn`,
+    `pin_memory`, `drop_last`, `timeout`, `worker_init_fn`, `multiprocessing_context`, `generator`,
+    `prefetch_factor`, `persistent_workers`, `pin_memory_device` and `in_order` mean what they mean
+    in PyTorch. Sharding among ranks is left to the sampler.
+
+    torchvision's own datasets run natively, on C threads, where random transforms make other draws
+    than torchvision's. Any other dataset runs in Python. `explain()` says which.
+
+    With `device`, batches arrive there, copied ahead of time. Tensors are found inside mappings,
+    lists, tuples and dataclasses, and any other object with a `to` method is moved by that. Where
+    the dataset runs natively, `offload` moves more work to that device: "normalize", or "decode"
+    for all work on JPEGs.
+
+    With workers, a thread pins the batches of a Python dataset. The sampler is then read one batch
+    earlier than in PyTorch, and a `timeout` may take up to twice its time to raise.
     """
 
     # Lightning rebuilds a loader from this signature and the attributes of the same names.
@@ -186,14 +198,22 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         return "\n".join(lines + counts.describe(self._totals))
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch that was delivered, fit for JSON."""
+        """Returns the position after the last delivered batch, as a dict fit for JSON.
+
+        A batch that raised an exception counts as delivered. During a pass inside another, the
+        position is that of the outer pass. The state takes 4 to 8 kB for each random generator in
+        use, and up to 6 bytes an item for a list that is shuffled in place.
+        """
         is_ahead, is_over = _lightning.position_of(self)
         return self._pass_tracker.state_dict(
             self, self._pass_tracker.last_bookmark if is_ahead else None, is_over
         )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next pass, or the one that is open, go on from a saved position."""
+        """Makes the next pass, or the one that is open, go on from the saved `state_dict`.
+
+        Looking at one batch first, as with `next(iter(loader))`, keeps the loaded position.
+        """
         self._pass_tracker.load_state_dict(self, state_dict)
 
 

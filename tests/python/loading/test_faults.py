@@ -1,6 +1,11 @@
-"""Under any fault, the result is the right data or a clear error. See docs/faults.md.
+"""Under any fault, the result is the right data or a clear error.
 
-Each sweep tries a few seeded points. FEEDLINE_FAULT_POINTS=100000 makes it try them all.
+A small pipeline for each source, order and kind of stored file is compared with a run without
+faults. fl_fault_after fails our own allocations. tests/shim/shim.c fails mappings, threads and the
+libraries' allocations, and ends writes with ENOSPC or SIGKILL.
+
+Each sweep tries a few seeded points. FEEDLINE_FAULT_POINTS=100000 makes it try them all, and fill a
+real tmpfs where the kernel allows one. `-k "not s3"` leaves out the slowest cases.
 """
 
 import errno

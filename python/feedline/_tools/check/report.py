@@ -72,7 +72,22 @@ class Channels:
 
 @dataclass(repr=False)
 class CheckReport:
-    """The result of `check`. Print it, or assert `ok`."""
+    """The result of `check`. Print it, or assert `ok`.
+
+    - `subject` says what was checked. `steps` has each phase's `name`, `samples` and `seconds`.
+    - `findings` and `ignored` have each fault's `code`, `step`, `message`, `advice` and `ids`.
+    - `unreadable` has each bad sample's `id`, `key` (its file), `stage` and `reason`.
+    - `channels` has each image field's `field`, `images`, `mean`, `std` and `scale`. The scale is
+      255 for uint8, so that the figures suit `normalize`. An unbatched Feedline dataset of encoded
+      images is decoded for this, unless there is a contract.
+    - `classes` has the names of the labels, if the source has them.
+    - `turned_images` counts the images that were decoded as stored, though their EXIF orientation
+      would turn or mirror them.
+    - `notes` says what was seen and is no fault. `left_out` says what was not examined, and why.
+
+    Of an exception from your own code it gives only the type and the line, since the text may quote
+    a sample.
+    """
 
     subject: str
     steps: list[Step] = field(default_factory=list)
@@ -94,6 +109,7 @@ class CheckReport:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns all attributes, with "ok" and "version", as a dict fit for JSON."""
         return {"version": 1, "ok": self.ok, **asdict(self)}
 
     def __repr__(self) -> str:

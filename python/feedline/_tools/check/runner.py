@@ -159,16 +159,27 @@ def check(
     ignore: Iterable[str] = (),
     seed: int = 0,
 ) -> CheckReport:
-    """Checks a dataset or a loader, Feedline's or PyTorch's, from the simplest setting up.
+    """Looks for unreadable, lost, repeated and changed samples in `target`.
 
-    It tries a few samples, an epoch with no workers, one with workers, and a second epoch. The
-    target and the global random generators are left as they were.
+    `target` is a dataset or a loader, Feedline's or PyTorch's. The check reads a few samples, an
+    epoch with no workers, the rows that this epoch left out, an epoch with workers, and a second
+    epoch. Of a `Loader` on a table, it reads the shares of all ranks. The target and the global
+    random generators are left as they were.
 
-    `against` is another dataset or loader, whose samples must be the same: each field's type, shape
-    and statistics, and its values unless they are random. `targets` names the fields that are
-    targets, and `id_field` one that tells a PyTorch dataset's samples apart.
-    `workers` replaces the loader's own number. `max_samples` bounds each pass, and `max_seconds`
-    the whole check. `ignore` names the codes of findings that are meant. `seed` picks the samples.
+    - `against` is another dataset or loader whose samples must be the same, in any order: each
+      field's type, shape and statistics, and its values unless they are random. The encoded images
+      of a plain source are not compared with those of a pipeline.
+    - `contract` is a `Contract`, which here also works on PyTorch's loaders. A tuple's items are
+      the fields "0", "1" and so on, and those of a dict inside it are named like "1.boxes".
+    - `targets` names the fields that must be exactly equal in every pass. The default is "label",
+      "labels", "target", "targets", "y", "cls", "class", or a tuple's second item.
+    - `id_field` names a field that is unique to each sample of a PyTorch dataset. By default the id
+      is the index, in the whole dataset if it is a `Subset`.
+    - `workers` replaces the loader's own number. A PyTorch dataset alone gets 2.
+    - `max_samples` bounds each pass, and `max_seconds` the whole check. Both are looked at between
+      batches. With neither, data of unknown length gets 10 minutes.
+    - `ignore` names the codes of findings that you intend. They are listed, and do not fail.
+    - `seed` picks the first few samples, and seeds the loaders of a Feedline dataset.
     """
     ignored = _names(ignore)
     if unknown := set(ignored) - set(CODES):

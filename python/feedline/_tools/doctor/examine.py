@@ -283,13 +283,19 @@ def examine(
 
 
 def doctor(loader: Any, step: Step | None = None, *, max_seconds: float = 60) -> DoctorReport:
-    """Finds whether training waits for a loader, Feedline's or PyTorch's, why, and what to do.
+    """Finds whether training waits for `loader`, why, and what to do about it.
 
-    `step(batch)` is your training step. It is REALLY RUN, many times, so it trains the model: give
-    it a copy, or load a checkpoint afterwards. Without it, the report says what limits the loader.
+    `loader` is a loader or a dataset, Feedline's or PyTorch's. A dataset without batches gets
+    batches of 64. The doctor reads from a copy, so the loader's position stays as it is, and so do
+    the random generators.
 
-    The passes are made by a clone, so the loader's position stays as it is, and so do the random
-    generators. It takes about `max_seconds` at the most, and says what that kept it from seeing.
-    It also says if other processes, a hypervisor or a CPU quota took a tenth of its cores or more.
+    `step(batch)` is your training step. **It is really run, many times, so it trains the model**:
+    give it a copy, or load a checkpoint afterwards. It must accept the same batch again and again.
+    Its time includes waiting for PyTorch's CUDA or MPS, or for the JAX arrays that it returns.
+    Without a step, the report says what limits the loader's own rate.
+
+    It takes about `max_seconds` at the most, but each pass reads at least two batches. If the first
+    epoch is cut short, the same batches stand in for a later epoch. The report says what was not
+    seen, and whether other processes, a hypervisor or a CPU quota took a tenth of the cores.
     """
     return examine(loader, step, max_seconds, lambda _: None)

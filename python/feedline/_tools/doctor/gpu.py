@@ -1,4 +1,7 @@
-"""Waits for the device, and watches how busy NVIDIA's GPUs are."""
+"""Waits for the device, and watches how busy NVIDIA's GPUs are.
+
+DCGM's SM activity is preferred. NVML's utilisation is coarse: any running kernel counts as busy.
+"""
 
 from __future__ import annotations
 

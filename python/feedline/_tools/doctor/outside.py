@@ -1,4 +1,9 @@
-"""Times reading, decoding and the rest apart, in Python code that does them all in one call."""
+"""Times reading, decoding and the rest apart, in Python code that does them all in one call.
+
+Samples are read in this process under `sys.setprofile`, and each call is charged by what it is.
+Files, sockets and storage clients are reading. Image, audio and video decoders, JSON, gzip and .npy
+are decoding, even inside a transform. Everything else is the program's own Python.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Finds where the samples lie, and measures that storage past the caches."""
+"""Finds where the samples lie, and measures that storage past the caches.
+
+It reads the samples' own files or records at random, with 1, 4, 16, 64 and, if remote, 256 reads in
+flight, until four times as many no longer double the rate. Then it reads one byte of each. Local
+reads use O_DIRECT, which leaves the page cache as it is.
+"""
 
 from __future__ import annotations
 

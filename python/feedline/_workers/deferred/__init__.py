@@ -1,7 +1,7 @@
 """Makes Pillow, torchvision and OpenCV faster inside a worker process, with the same results.
 
-docs/deferred-images.md describes it for users. A module imports only modules listed above it, and a
-library only once the program has imported it.
+docs/reference/pytorch.md describes it for users. A module imports only modules listed above it, and
+a library only once the program has imported it.
 
     patches    shortcuts in front of a library's functions, and the versions that they suit
     counts     what was deferred and what was not, for explain()

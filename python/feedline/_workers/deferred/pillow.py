@@ -1,4 +1,8 @@
-"""Defers Pillow's images."""
+"""Defers Pillow's images.
+
+Each version of Pillow gets its own bytes. Before adding one to the range, compare many programs:
+FEEDLINE_TEST_PROGRAMS=50000 pytest tests/python/workers/test_deferred_pillow.py
+"""
 
 from __future__ import annotations
 

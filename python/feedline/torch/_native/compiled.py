@@ -30,11 +30,18 @@ _CHANNELS = {"L": 1, "RGB": 3}
 
 
 def compile_transform(transform: Any) -> Callable[[Any], Any]:
-    """A picklable native callable that does what a torchvision transform, v1 or v2, does now.
+    """Returns a native equal of a torchvision `transform`, v1 or v2, as it is now.
 
-    It takes a Pillow image, or the path or the bytes of an image file, which it reads as RGB. The
-    last two are much faster, as it then decodes only the part of a JPEG that it needs. Its random
-    draws follow `torch.manual_seed`. A transform that has no native equal raises ValueError.
+    The result takes a Pillow image, or the path or the bytes of an image file, which it reads as
+    RGB. The last two are much faster, as it then decodes only the part of a JPEG that it needs. A
+    Pillow image keeps its mode, and modes other than RGB and L go through torchvision.
+
+    It returns the same type as `transform`, can be pickled, and releases the GIL. A random
+    transform takes one number a call from PyTorch's global generator, so it follows
+    `torch.manual_seed`.
+
+    A transform that has no native equal raises ValueError. Compile the part before it, and call the
+    rest on the result.
     """
     try:
         Chain(transform, ChangeDetector())
