@@ -279,10 +279,11 @@ class Dataset:
         ratio: float | None = None,
         fields: str | Sequence[str] | None = None,
     ) -> Dataset:
-        """Keeps the rows whose sequences all have `minimum` to `maximum` tokens, by the index.
+        """Keeps the rows whose sequences all have `minimum` to `maximum` tokens.
 
-        With `ratio`, a row's longest sequence may be at most that many times its shortest.
-        `fields` defaults to all fields of tokens. `explain()` counts the rows that were dropped.
+        Special tokens count, and padding that an "attention_mask" shows does not. With `ratio`, a
+        row's longest sequence may be at most that many times its shortest. `fields` defaults to all
+        fields of tokens. `explain()` counts the rows that were dropped.
         """
         return self._then(
             "rows",
@@ -476,10 +477,14 @@ class Dataset:
         return self._then("flat_map", "flat_map", function=function, count=fixed, counts=counts)
 
     def as_stream(self, *, shard_rows: int | None = None, interleave: int | None = None) -> Dataset:
-        """A table as a stream, so that `tokenize`, `pack` and `flat_map` run as it is read.
+        """Reads a table as a stream, so that `tokenize`, `pack` and `flat_map` need no first pass.
 
-        It has the table's shards, cut to at most `shard_rows` rows. `interleave` is as in
-        `webdataset`. A stream is returned as it is.
+        The stream has the table's shards, cut into runs of at most `shard_rows` rows. A table
+        without shards is cut every 65,536 rows by default. More shards shuffle better, and give
+        each rank its own. `interleave` is as in `webdataset`.
+
+        It keeps the selected rows, the operations and a `shuffle`. Put `keep` before it, so that
+        other columns are not read. A stream is returned as it is.
         """
         if self._is_stream and shard_rows is None and interleave is None:
             return self
@@ -501,11 +506,15 @@ class Dataset:
         max_length: int | None = None,
         add_special_tokens: bool = True,
     ) -> Dataset:
-        """Replaces the text `field` with its tokens, as the ragged field `into`.
+        """Replaces the text in `field` with its token ids, in the field `into`. Other fields stay.
 
-        A table is tokenized now, once, into the cache, so `filter_length`, `bucket` and `pack` can
-        follow. A stream is tokenized as it is read. The tokenizer and its options are as in
-        `parallel_text`.
+        A table is tokenized now, once, into the cache. A stream is tokenized as it is read.
+        `tokenizer` is one of `tokenizers`, `transformers` or SentencePiece, or its local path.
+
+        `bos` and `eos` add a token before and after each text: True for the tokenizer's own, an id,
+        or a token's text. It is not doubled if the tokenizer adds it too. `add_special_tokens`
+        applies a Hugging Face tokenizer's template, such as `[CLS] ... [SEP]`. `max_length` cuts
+        the text so that it fits with all its special tokens.
         """
         made = Tokenizer(tokenizer, bos, eos, max_length, add_special_tokens)
         with running_once("tokenize", self._functions):
@@ -522,11 +531,18 @@ class Dataset:
         chat_template: str | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> Dataset:
-        """Replaces a table's conversations with "input_ids" and "labels", once, as `tokenize` does.
+        """Replaces a table's conversations with "input_ids" and "labels", once, into the cache.
 
-        `tokenizer` is a fast one of `transformers`, or its folder. Labels are -100 outside the
-        assistant's turns. `max_length` cuts conversations, and drops and counts those that it
-        leaves with no labels. The fields "tools" and "chat_template_kwargs" go to the template too.
+        `tokenizer` is a fast tokenizer of `transformers`, or its folder. `field` holds a list of
+        messages, as JSON, JSON text, Arrow structs or dicts. The nulls of Arrow structs are left
+        out, except for "content". Labels are -100 outside the assistant's turns.
+
+        `chat_template` replaces the tokenizer's template, and `chat_template_kwargs` holds its
+        variables, such as "tools". A row's own fields "tools" and "chat_template_kwargs" override
+        those.
+
+        `max_length` cuts conversations. Those that it leaves with no labels are dropped with one
+        warning, and `explain()` counts them.
         """
         made = ChatTemplate(tokenizer, max_length, chat_template, chat_template_kwargs)
         with running_once("apply_chat_template", self._functions):
@@ -611,15 +627,21 @@ class Dataset:
     ) -> Dataset:
         """Packs documents into rows of `length` tokens, with "segment_ids" and "position_ids".
 
-        `field` names the tokens, and then any fields with a value for each token. The default is
-        "input_ids" and the other vectors of integers. Labels are -100 at each document's first
-        token and in the padding, and `labels=True` makes them from the tokens if there are none.
-        It keeps the documents' labels or loss masks even if `field` names none of them.
+        `field` names the tokens, or lists them and then up to 15 fields with a value for each
+        token. The default is "input_ids" and all other vectors of integers or bools. Other fields
+        are dropped. Tokens are padded with `pad_value`. `__id__` numbers the packed rows.
 
-        By default ("bfd"), only documents that are longer than a row are split. "wrapped" puts them
-        end to end, and cuts wherever a row is full. No token is dropped. Follow it with `batch`. A
-        `shuffle` before or after it shuffles the packed rows. A stream is always "wrapped", shard
-        by shard, as it is read.
+        `strategy` is "bfd", the default for a table, which splits only documents that are longer
+        than a row. Or it is "wrapped", the only one for a stream, which cuts wherever a row is
+        full. No token is dropped.
+
+        `labels=True` keeps the documents' labels and loss masks, even if `field` omits them. If
+        there are no labels, it makes them from "label", or else from the tokens. They are then -100
+        where "assistant_mask", "completion_mask", "loss_mask" or the plural of one is 0. Labels are
+        always -100 at each document's first token and in the padding, and are not shifted.
+
+        Columns of lists are copied into the cache once, without the padding that an
+        "attention_mask" shows. Rows that are already packed are an error.
         """
         return self._then(
             "pack",

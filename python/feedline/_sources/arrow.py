@@ -239,9 +239,20 @@ def arrow(
 ) -> Dataset:
     """The rows of Arrow data, as a table with a field for each of `columns`, by default all.
 
-    `source` is a file, a folder, a pattern or a list of Arrow files or streams; a folder from
-    `save_to_disk`, with its `split`; a pyarrow table; a pandas or Polars DataFrame; or a
-    `datasets.Dataset`, with the rows that it has selected. The fields are as in `parquet`.
+    `source` is one of these:
+
+    - Arrow files or streams (`.arrow`, `.feather`), as a file, a folder, a pattern or a list. They
+      are memory-mapped. The used columns of a compressed file are decoded into memory, and a remote
+      file is first downloaded whole.
+    - A folder from `save_to_disk`. For a `DatasetDict`, give `split`.
+    - A `datasets.Dataset`, with the rows that it has selected and the columns of its format. One
+      with a transform is refused, because the transform would not run.
+    - A pyarrow table, a Polars DataFrame, or anything else with `__arrow_c_stream__`. It is read in
+      place.
+    - A pandas DataFrame. Its NumPy columns are copied, a named index becomes a column, and a NaN
+      among plain floats stays a number.
+
+    `config`, `split`, `storage_options` and the types of the fields are as in `parquet`.
     """
     names = schemas.column_names(columns)
     is_path = isinstance(source, str | bytes | os.PathLike)

@@ -31,13 +31,16 @@ def _describe_tier(tier: str | tuple[Path, int | str]) -> str:
 
 
 def set_cache_tiers(tiers: str | Iterable[str | tuple[Path, int | str]] | None) -> None:
-    """Chooses where remote data is kept, quickest first. Call it before you build a dataset.
+    """Chooses where remote data is cached. Call it before you build a dataset.
 
         fl.set_cache_tiers([("memory", "4GB"), ("/ssd/cache", "500GB"), "default"])
 
-    A tier is a folder or "memory" with a size, or "default" for the cache folder. An empty list
-    keeps nothing, and None is ["default"]. It sets FEEDLINE_CACHE_TIERS, so that worker processes
-    follow, and also takes a string in that variable's form.
+    `tiers` lists the fastest first. A tier is a folder or "memory" with a size, or "default" for
+    the cache folder. "GB" and the like are powers of 1000, and "GiB" and the like are powers of
+    1024. An empty list keeps nothing, and None means `["default"]`.
+
+    It sets `FEEDLINE_CACHE_TIERS`, which worker processes inherit, and also takes a string in that
+    variable's form.
     """
     if tiers is None:
         os.environ.pop("FEEDLINE_CACHE_TIERS", None)
@@ -113,10 +116,14 @@ def open(
     newline: str | None = None,
     storage_options: StorageOptions = None,
 ) -> IO[Any]:
-    """Opens a path, or a remote object through the cache, for reading.
+    """Opens `uri`, a local path or a remote object, for reading through the cache.
 
-    The file is seekable, and only the parts around what is read are downloaded. Text is UTF-8
-    unless `encoding` says otherwise.
+    The file is seekable. Only its first 512 KiB and the parts around what you read are downloaded.
+    Each call asks the server for the object's current version.
+
+    `mode` is "rb" for bytes, or "r" for text. `encoding`, `errors` and `newline` are as in the
+    built-in `open`, except that the default encoding is UTF-8. `storage_options` gives the object
+    its own endpoint and credentials.
     """
     if mode not in ("rb", "br", "r", "rt", "tr"):
         raise ValueError(f"feedline.open only reads: mode must be 'rb' or 'r', not {mode!r}")
@@ -134,11 +141,16 @@ def open(
 
 
 def local_path(uri: Path, *, storage_options: StorageOptions = None) -> str:
-    """The path of a local file with the bytes of a remote object, for code that
-    needs a real file. A local path comes back as it is.
+    """Downloads the object at `uri` into the cache, and returns the path of the copy.
 
-    The file has the object's extension, and is for reading only. Its name lasts for at least a
-    minute, so call this each time rather than keep the result. What is open stays readable.
+    Use it for code that needs a real file. A local path is returned as it is. `storage_options`
+    gives the object its own endpoint and credentials.
+
+    The copy has the object's extension. Do not write to it. It may be evicted after a minute, so
+    call this each time rather than keep the path; a file that is open or mapped stays readable.
+
+    If no tier has room, the copy is kept for a short time outside the cache's limits, in the first
+    folder that can be written, or else in `$TMPDIR/feedline-UID`.
     """
     path = _core.local_path(*unpinned((os.path.expanduser(os.fsencode(uri)),), storage_options))
     report_notices()

@@ -29,19 +29,33 @@ def coco(
     captions: Literal["all", "random", "each"] | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The images that the JSON file `annotations` lists, in the order of their ids.
+    """A dataset in COCO's or LVIS's format, with a row for each image, ordered by id.
 
-    The fields are "image" (the bytes of a file in the folder `images`), "boxes" (left, top, right
-    and bottom, in pixels), "labels", "iscrowd", "image_id", "orig_size" (height and width) and, on
-    request, "masks". If the file has keypoints, "keypoints" holds them, unless that argument is
-    false. Image operations move all these. No box and no image is left out. LVIS's files work too.
+    `images` is the folder of the images, and `annotations` is the JSON file. Either may be a URI,
+    for which `storage_options` gives an endpoint and credentials. No image and no box is left out;
+    a shape with no finite `bbox` and no segmentation gets a box of zeros. The fields are:
 
-    A file of captions gives no boxes, but the list "captions". Or it gives one "caption", at
-    "random" or in a row for "each".
+    - "image": the file's bytes.
+    - "boxes": `float32[N, 4]`, as left, top, right and bottom, in pixels.
+    - "labels" and "iscrowd": `int64[N]`.
+    - "image_id": int64, or text if any id is not an integer.
+    - "orig_size": the height and width in the annotations.
+    - "masks": `uint8[N, H, W]`, if `masks` is true.
+    - "keypoints": `float32[N, K, 3]`, if the file has any and `keypoints` is true.
 
-    A label is the category's id. With a `first_label` of 0 or 1, the categories are numbered from
-    there without gaps. With `classes`, label i is the category named `classes[i]`. A validation
-    or test file follows the training file beside it, by name, unless `classes` is "own".
+    By default a label is the category's id, and the dataset's `classes` has "N/A" in the gaps, or
+    is None if an id is negative or above 65,535. A `first_label` of 0 or 1 numbers the categories
+    from there without gaps; with 1, `__background__` comes first. Ids that are texts are numbered
+    from 1. With `classes`, label i is the category named `classes[i]`. A validation or test file
+    takes the labels of the training file beside it, unless `classes` is "own".
+
+    A file of captions gives no boxes. `captions` then chooses the rows:
+
+    - "all", the default: an image, with the list "captions".
+    - "random": an image, with a "caption" that is drawn anew in each epoch. An image with none is
+      an error. To use `cache` or `filter`, take "all" and choose in a later function.
+    - "each": a row for each "caption". Split these rows by "image_id", or an image will be in two
+      parts.
     """
     if first_label not in (None, 0, 1):
         raise ValueError(f"coco: first_label must be None, 0 or 1, not {first_label!r}")
@@ -61,5 +75,5 @@ def coco(
 
 
 def ssd300_anchors() -> NDArray[np.float32]:
-    """MLPerf's 8,732 default boxes: left, top, right and bottom, as shares of the image's sides."""
+    """MLPerf's 8,732 anchors for SSD300: left, top, right and bottom, normalized to 0..1."""
     return np.frombuffer(_core.ssd300_anchors(), np.float32).reshape(-1, 4)

@@ -137,11 +137,23 @@ def parquet(
     split: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The rows of Parquet files, as a table with a field for each of `columns`, by default all.
+    """The rows of Parquet files, as a table with a field for each column. It needs pyarrow.
 
-    `paths` is a file, a folder, a pattern or a list, local or remote. Folders such as "year=2024"
-    add columns. `config` and `split` choose the files of a Hugging Face dataset, whose image
-    columns go straight into `ops.decode_image`, and whose class names become `classes`.
+    `paths` is a file, a folder, a pattern or a list, local or remote. `columns` names the columns
+    to read, by default all; a `keep` straight after the source does the same. All files must have
+    those columns, with the same types and class names.
+
+    `config` and `split` choose the files of a Hugging Face dataset. Its image columns go straight
+    into `ops.decode_image`, and its class names become `classes`. `storage_options` gives remote
+    files their own endpoint and credentials.
+
+    Folders such as `year=2024/` below the given one add a column. It is int64 if all its values are
+    integers with no leading zero, and otherwise text. To get one from further up the path, name it
+    in `columns`.
+
+    pandas' index is left out if it is unnamed or counts evenly, so call `reset_index()` before you
+    save one that you need. Delta Lake, Iceberg and local Hudi tables are refused, because their
+    files may hold deleted rows.
     """
     paths = dataset_files(paths, config, split, (".parquet",), storage_options)
     places = with_options(patterns(paths), storage_options)

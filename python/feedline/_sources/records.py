@@ -41,9 +41,20 @@ def tfrecord(
 ) -> Dataset:
     """The `tf.Example` records of TFRecord files, plain or compressed. Each feature is a field.
 
-    The types are those of the first records, unless `features` states what to take, as in
-    `{"image/encoded": "bytes", "label": "int64", "boxes": "float32[?, 4]"}`. `raw` gives each
-    record's bytes as "record" instead. The other options are as in `webdataset`.
+    By default, the types are inferred from the first records. `features` states them instead, and
+    takes only the features that it names:
+
+        {"image/encoded": "bytes", "label": "int64", "boxes": "float32[?, 4]"}
+
+    A type is "int64", "float32", "bytes" or "text", with an optional shape. `?` is a length that
+    varies, and such a field is a list in a batch. A missing feature is empty if its type has a `?`,
+    and otherwise an error.
+
+    `raw` gives each record's bytes as "record" instead. Use it for `tf.SequenceExample` and other
+    messages. Both checksums of every record are verified. TensorFlow's ZLIB compression is not
+    supported.
+
+    `shards`, `index`, `stream`, `interleave` and `storage_options` are as in `webdataset`.
     """
     own = {"features": _stated("features", features), "raw": bool(raw)}
     return open_shards("tfrecord", shards, index, stream, interleave, storage_options, **own)
@@ -68,15 +79,32 @@ def lines(
     split: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The lines of UTF-8 files, plain or compressed, as the field "text".
+    """The lines of UTF-8 text or JSON Lines files, plain or in gzip or zstd.
 
-    Files named .jsonl, .ndjson or .json hold an object a line, whose keys are the fields. Their
-    types are those of the first lines, unless `fields` states what to take, as in
-    `{"text": "text", "score": "float32", "meta": "json"}`. `index`, `stream`, `interleave`,
-    `config` and `split` are as in `webdataset`.
+    `format` is one of these:
+
+    - "text": each line, even an empty one, is the field "text". In a folder, it reads `.txt` and
+      `.text` files.
+    - "json": each line is an object, whose keys are the fields. Blank lines are skipped. A file
+      that is one array of objects works too.
+    - "auto": "json" for `.jsonl`, `.ndjson` and `.json` files, or if `fields` is given. Otherwise
+      "text".
+
+    The types of JSON's fields are inferred from the first lines. `fields` states them instead, and
+    takes only the keys that it names, as in `{"text": "text", "ids": "int64[?]"}`. A type is
+    "text", "bool", "int64", "float32", "float64", a list of numbers or bools such as "int64[3]" or
+    "int64[?]", or "json". "json" gives any Python value, and None for a missing key.
+
+    CRLF and byte order marks change nothing. A lone carriage return ends a line only in a file
+    whose first MiB has no line feed between lines, because corpora contain stray ones. A line with
+    invalid UTF-8 or JSON is a bad sample.
 
     With a `tokenizer`, each line, or each object's `field` ("text" by default), is tokenized once
-    into "input_ids". The options after it are as in `parallel_text`.
+    into "input_ids". `bos`, `eos`, `max_length` and `add_special_tokens` are then as in
+    `Dataset.tokenize`.
+
+    `paths`, `index`, `stream`, `interleave`, `config`, `split` and `storage_options` are as in
+    `webdataset`.
     """
     suffixes = _SUFFIXES.get(format, _SUFFIXES["text"] + _SUFFIXES["json"])
     paths = dataset_files(paths, config, split, suffixes, storage_options)

@@ -80,13 +80,29 @@ def webdataset(
     split: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """The samples in tar shards, as "__key__" and a field for each extension, such as "jpg".
+    """The samples in WebDataset's tar shards, plain or in gzip or zstd.
 
-    `shards` is a file, a folder, a pattern such as "train-{000..127}.tar" or "s3://b/*.tar", or a
-    list of these. Uncompressed shards are a table if they are local, or have an `index` from
-    `feedline index`; others are a stream, which reads `interleave` shards at a time. `stream` makes
-    that choice instead. With `decode`, .cls, .txt, .json, .npy and .gz members are decoded.
-    `config` and `split` choose among the files of a Hugging Face dataset, on the Hub or a disk.
+    `shards` is a file, a folder, a pattern such as `train-{000..127}.tar` or `s3://b/*.tar`, or a
+    list of these. `config` and `split` choose among the files of a Hugging Face dataset.
+    `storage_options` gives remote shards their own endpoint and credentials.
+
+    Uncompressed shards are a table if they are local, or have an `index` from `feedline index`.
+    Others are a stream. `stream` overrides that choice for uncompressed shards. A shuffled stream
+    reads `interleave` shards at a time: 8 by default, and at most 64.
+
+    A member's path up to the first dot of its file name is its `__key__`. The rest, in lower case,
+    names its field, such as "jpg". Adjacent members with one key are a sample. With `decode`, the
+    last extension decides a field's type:
+
+    - `cls`, `cls2`, `index`, `inx`, `id`: int64.
+    - `txt`, `text`, `transcript`: text.
+    - `json`, `jsn`: what `json.loads` gives.
+    - `npy`: an array. A batch stacks them if the first samples have one shape.
+    - `gz`: decompressed, and then decoded by the extension before it.
+
+    Everything else stays bytes, and nothing is ever unpickled. For images of several kinds, use
+    `decode_image(field=("jpg", "png"))`. Hard links are read, at the cost of a scan of their shard.
+    Sparse members and symbolic links are refused; `tar -h` stores a link's data.
     """
     shards = dataset_files(shards, config, split, SHARD_SUFFIXES["webdataset"], storage_options)
     return open_shards(

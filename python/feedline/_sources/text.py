@@ -32,11 +32,25 @@ def tokens(
     max_length: int | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """Windows of `length` tokens as "input_ids" (int64), or with no length, whole documents.
+    """Files of token ids, as windows of `length` tokens, or with no `length` as whole documents.
 
-    The files are raw .bin, which needs `dtype`, .npy, or Megatron's or fairseq's .bin and .idx.
-    A window starts every `stride` tokens, by default `length`, and never runs into the next file.
-    With `targets`, that field holds the window one token later. `max_length` cuts documents.
+    The field is "input_ids". `paths` is a file, a folder, a pattern or a list, in one of these
+    formats. `storage_options` gives remote files their own endpoint and credentials.
+
+    - Raw little-endian integers, which need a `dtype`. They have no documents.
+    - llm.c's shards, which have no documents.
+    - `.npy`. If it has two dimensions, its rows are documents.
+    - Megatron's or fairseq's `.bin` and `.idx`, named by either file or without the extension.
+      Megatron's sentences are joined into their documents.
+
+    A window starts every `stride` tokens, by default `length`. Windows cross documents but never
+    files. With `targets`, the field "targets" holds the window one token later. Hugging Face models
+    shift their labels themselves, so give those "input_ids". `max_length` cuts documents.
+    `explain()` counts the tokens in no window, and the documents that were cut.
+
+    A raw file is refused if its first 8 KiB show that `dtype` is wrong. That check can miss bytes
+    mistaken for 16-bit ids or the reverse, and vocabularies of under 16 tokens. If it refuses real
+    ids, save them as `.npy`.
     """
     kind = None if dtype is None else np.dtype(dtype)
     if kind is not None and (kind.kind not in "iu" or not kind.isnative):
@@ -81,11 +95,14 @@ def parallel_text(
     add_special_tokens: bool = True,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """Pairs of lines, tokenized once into the cache, as the ragged fields "source" and "target".
+    """Pairs of lines, tokenized once into the cache, as the fields "source" and "target".
 
-    `tokenizer` is one of `tokenizers`, `transformers` or SentencePiece, or the path of its file, or
-    a pair of those for the two sides. `bos` and `eos` put a token around each line: True for the
-    tokenizer's own, or an id, or a token's text. `max_length` cuts lines, and keeps those tokens.
+    `source` and `target` are files, folders, patterns or lists, plain or in gzip or zstd. Their
+    files are paired one by one, and must have equal numbers of lines, apart from blank ones at the
+    end. `storage_options` gives remote files their own endpoint and credentials.
+
+    `tokenizer` may be a pair, one for each side. It, `bos`, `eos`, `max_length` and
+    `add_special_tokens` are as in `Dataset.tokenize`.
     """
     make = functools.partial(
         Tokenizer, bos=bos, eos=eos, max_length=max_length, add_special_tokens=add_special_tokens

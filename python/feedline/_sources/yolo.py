@@ -146,13 +146,27 @@ def yolo(
     flip_idx: Sequence[int] | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """Images with YOLO's label files, with the fields of `coco`: boxes and keypoints in pixels.
+    """A dataset in YOLO's format, with the fields of `coco`. Boxes and keypoints are in pixels.
 
-    `path` is a data.yaml or its folder, of which `split` is taken, "train" by default. Or it is a
-    folder of images, or a .txt file that lists them. An image with no label file is background. A
-    polygon gives its box, and with `masks`, its mask too.
+    `path` is one of these:
 
-    `classes`, `kpt_shape` and `flip_idx` take the place of data.yaml's "names" and the like.
+    - A `data.yaml` or its folder, which needs PyYAML. `split` names its key, "train" by default.
+      Its `path` is tried from the file's folder, the one above and the working folder, and is then
+      ignored, so a dataset that was moved still opens. Its `download` is never run.
+    - A folder with `images/SPLIT` or `SPLIT/images`.
+    - Any other folder, of which all images are taken, sorted by path.
+    - A `.txt` file that lists images, relative to itself.
+
+    In a bucket, give the `data.yaml` or the folder of images. Splits are then relative to the
+    file's folder, unless its `path` is a URI. `storage_options` gives an endpoint and credentials.
+
+    A polygon gives its box, and with `masks` its mask too. Pass `masks=True` also if polygons are
+    mistaken for poses. A keypoint with no visibility in the file gets 2, or 0 if it is at (0, 0) or
+    outside the image. "image_id" is the row, and "iscrowd" is zeros.
+
+    `classes`, `kpt_shape` and `flip_idx` override `names`, `kpt_shape` and `flip_idx` in
+    `data.yaml`: the class names, the number of keypoints and of values in each, and the order of
+    the keypoints after a flip.
     """
     given = os.fsdecode(absolute(path))
     names = class_names(classes)

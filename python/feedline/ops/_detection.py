@@ -53,19 +53,23 @@ def annotate(
     format: BoxFormat | Enum | None = None,
     normalized: bool | None = None,
 ) -> Op:
-    """Says which fields go with the image as it is now. `coco` and `decode_mask` do so themselves.
+    """Says which fields move with the field `image`, as `coco`, `yolo` and `decode_mask` do.
 
-    `boxes` is [N, 4]: left, top, right and bottom, in pixels. `per_box` fields are [N, ...], and
-    `masks` is [N, height, width]. A `mask` is [height, width], and is padded with `fill`.
+    These arguments name fields, which must match the image as it is at this point:
 
-    `keypoints` is [N, K, 2 or 3]: x, y and perhaps a visibility. `points` is [K, 2 or 3], for the
-    image as a whole. In a mirror, keypoint i changes places with keypoint `flip_idx[i]`.
+    - `boxes`: `[N, 4]`.
+    - `per_box`: `[N, ...]`, such as labels. They lose an entry when a box is dropped.
+    - `masks`: `[N, height, width]`, one for each box.
+    - `mask`: `[height, width]`, for the whole image. It is padded with `fill`.
+    - `keypoints`: `[N, K, 2 or 3]`, as x, y and an optional visibility.
+    - `points`: `[K, 2 or 3]`, for the whole image.
+    - `independent`: fields with no role yet, which need not stay aligned with any other, whatever
+      their names suggest. Examples are boxes that keep their original coordinates, or a second
+      image with its own random crops.
 
-    Boxes may have another `format`, and with `normalized`, they and the keypoints are shares of the
-    image's sides. They keep that form as they move.
-
-    `independent` fields need not stay aligned with any other, whatever their names suggest: boxes
-    that keep the original's coordinates, say, or a second image with random crops of its own.
+    `format` is that of the boxes: "xyxy" (the default), "xywh" or "cxcywh". With `normalized`,
+    boxes and keypoints are fractions of the image's sides instead of pixels. They keep that form as
+    they move. In a flip, keypoint i changes places with keypoint `flip_idx[i]`.
     """
     per_box, independent = per_box or None, independent or None
     format = format and _format_name(format)  # type: ignore[assignment]
@@ -75,9 +79,10 @@ def annotate(
 def convert_bounding_box_format(
     format: BoxFormat | Enum, *, normalized: bool = False, field: str = "image"
 ) -> Op:
-    """Writes the boxes in another format: corners, a corner and a size, or the centre and a size.
+    """Converts the boxes of the image in `field` to `format`: "xyxy", "xywh" or "cxcywh".
 
-    With `normalized`, they and the keypoints become shares of the image's sides.
+    With `normalized`, boxes and keypoints become fractions of the image's sides. It may come
+    straight after `normalize`, but no later.
     """
     name = _format_name(format)
     return Op("convert_bounding_box_format", format=name, normalized=normalized, field=field)
@@ -90,7 +95,12 @@ def pad(
     *,
     field: str = "image",
 ) -> Op:
-    """Pads all sides alike, or by (x, y), or by (left, top, right, bottom)."""
+    """Pads the image in `field`, as torchvision's `Pad` does.
+
+    `padding` is one number for all sides, (x, y), or (left, top, right, bottom), and cannot be
+    negative. `padding_mode` is "constant", "edge", "reflect" or "symmetric". `fill` is the colour
+    of constant padding.
+    """
     return Op("pad", **locals())
 
 
@@ -104,9 +114,12 @@ def letterbox(
     interpolation: str | Enum | int = "bilinear",
     field: str = "image",
 ) -> Op:
-    """Resizes the image to fit within `size`, keeping its shape, and pads the rest, as YOLO does.
+    """Resizes the image in `field` to fit within `size`, and pads the rest, as YOLO does.
 
-    With `stride`, whole multiples of that are left out of the padding.
+    The image keeps its aspect ratio. With `scaleup=False` it is never enlarged, and with
+    `center=False` it is padded only below and to the right. With `stride`, whole multiples of that
+    are left out of the padding. `fill` is the padding's colour, and `interpolation` is as in
+    `resize`.
     """
     interpolation = _filter_name(interpolation)
     return Op("letterbox", **locals())
@@ -124,14 +137,26 @@ def mosaic(
     interpolation: str | Enum | int = "bilinear",
     field: str = "image",
 ) -> Op:
-    """YOLO's mosaic of the sample and three other rows, with its random scaling and shift.
+    """YOLO's mosaic: joins the image in `field` with those of three other rows.
 
-    Each image gets a longer side of `size` times a factor from `scale`, and the four meet at a
-    random point. A `scale` of one number is the most by which that factor differs from 1. The
-    result is `size` by `size`, or `output_size`. A box is dropped if less than `min_visibility` of
-    its area shows. With the chance 1 - `p`, the sample's own image is scaled and shifted alone.
+    Each image gets a longer side of `size`, and their corners meet at a random point in the middle
+    half of a canvas twice that size. The canvas is scaled by a factor from the range `scale`, where
+    one number s means 1 - s to 1 + s. It is shifted by up to the fraction `translate`. The result
+    is `size` by `size`, or `output_size`. `fill` is the colour of empty areas. Each image is
+    resized only once, with `interpolation` and antialiasing.
 
-    The other rows come from the dataset as it is here, so choose and split the rows first.
+    A box is dropped if less than `min_visibility` of its area shows. Fields that do not move with
+    the image, such as "image_id", are those of the sample's own row.
+
+    `p` is the probability of a mosaic. Otherwise the sample's own image is scaled and shifted
+    alone, so `p=0` gives the last epochs of YOLO's recipe. For rotation or shear, follow
+    `mosaic(640, output_size=1280, translate=0)` with `random_affine` and `center_crop(640)`.
+
+    The other rows are drawn from the dataset as it is at this point, with any weights that it has,
+    and go through the earlier transforms. So `select`, `split`, `filter` and weights of zero must
+    come first. Use `fl.Loader`: a PyTorch-style `DataLoader` is refused, because its `Subset` or
+    sampler would let validation images into the mosaics. If one of the other rows is bad, so is the
+    sample.
     """
     interpolation = _filter_name(interpolation)
     if isinstance(scale, int | float):
@@ -146,18 +171,27 @@ def hsv_jitter(
     *,
     field: str = "image",
 ) -> Op:
-    """YOLO's colour jitter, with its `hsv_h`, `hsv_s` and `hsv_v`.
+    """YOLO's colour jitter of the image in `field`, with its `hsv_h`, `hsv_s` and `hsv_v`.
 
-    It turns the hue by up to `hue` of the circle, and multiplies the saturation and the value by
-    1 plus or minus up to theirs. Each may also be the (least, most) of its turn or its factor.
+    It rotates the hue by up to the fraction `hue` of the circle. It multiplies the saturation and
+    the value by 1 plus or minus up to `saturation` and `value`. Each argument may also be a range
+    (min, max), with factors up to 4.
+
+    The result is within one level of exact HSV, and so within a few of OpenCV's 8-bit tables.
     """
     return Op("hsv_jitter", **locals())
 
 
 def decode_mask(*, field: str = "mask", image: str = "image", fill: int = 0) -> Op:
-    """Decodes a file of labels, such as a palette PNG, to its raw numbers as [height, width].
+    """Decodes the file of labels in `field` to its raw numbers, as `[height, width]`.
 
-    The mask then moves with the image, and is padded with `fill`. Put it before `decode_image`.
+    The numbers are a palette PNG's indices or a grey image's levels: uint8, or uint16 for 16 bits.
+    A JPEG is refused, because its compression invents labels. So are a file with colour channels,
+    and a mask whose size differs from its image's.
+
+    The mask then moves with the field `image`, and is padded with `fill`. It follows its own EXIF
+    orientation whenever the image does. Put it before `decode_image`, which then stays fused with
+    the operations after it. It is refused once another operation has changed an image.
     """
     return Op("decode_mask", **locals())
 
@@ -172,9 +206,15 @@ def random_iou_crop(
     *,
     field: str = "image",
 ) -> Op:
-    """SSD's crop, which overlaps a box by at least a share that is drawn from `sampler_options`.
+    """SSD's random crop of the image in `field`, as torchvision's `RandomIoUCrop`.
 
-    A box whose centre lies outside the crop becomes zeros, for `sanitize_bounding_boxes` to drop.
+    Each side of the crop is `min_scale` to `max_scale` of the image's, and its aspect ratio is
+    `min_aspect_ratio` to `max_aspect_ratio`. Its IoU with some box must reach a threshold that is
+    drawn from `sampler_options`: by default 0, 0.1, 0.3, 0.5, 0.7, 0.9, or 1 for no crop. Each
+    threshold gets `trials` tries. The image stays whole if it has no box, or after 100 thresholds.
+
+    A box whose centre lies outside the crop becomes zeros, so follow this with
+    `sanitize_bounding_boxes`.
     """
     return Op("random_iou_crop", **locals())
 
@@ -187,7 +227,10 @@ def random_shortest_size(
     *,
     field: str = "image",
 ) -> Op:
-    """Resizes the shorter side to one of `min_size`, unless the longer would pass `max_size`."""
+    """Resizes the shorter side of the image in `field` to a random one of `min_size`.
+
+    The longer side is kept within `max_size`. `interpolation` and `antialias` are as in `resize`.
+    """
     interpolation = _filter_name(interpolation)
     return Op("random_shortest_size", **locals())
 
@@ -199,10 +242,14 @@ def sanitize_bounding_boxes(
     without: str | None = None,
     field: str = "image",
 ) -> Op:
-    """Drops boxes that are too small or reach outside the image, from every per-box field.
+    """Drops bad boxes of the image in `field`, with their labels, masks and keypoints.
 
-    `without="iscrowd"` also drops those for which that field is not zero. `Loader.stats` counts
-    them all as "dropped_boxes".
+    A box is dropped if a side is under `min_size`, if its area is under `min_area`, or if it
+    reaches 0.1 pixels or more outside the image; less is clipped. `without` names a field, such as
+    "iscrowd", and also drops the boxes for which it is not zero.
+
+    `Loader.stats` counts them as "dropped_boxes". This may come straight after `normalize`, but no
+    later.
     """
     return Op("sanitize_bounding_boxes", **locals())
 
@@ -215,12 +262,16 @@ def match_anchors(
     boxes: str = "boxes",
     labels: str = "labels",
 ) -> Op:
-    """Adds SSD's targets, "anchor_boxes" and "anchor_labels", for images of `size`.
+    """Adds MLPerf's SSD targets, from the fields `boxes` and `labels`, for images of `size`.
 
-    `anchors` is [A, 4]: left, top, right and bottom, as shares of the image's sides. An anchor
-    takes the box that overlaps it most, if by more than `threshold`, and each box gets its best
-    anchor in any case. The others keep themselves, and the label 0. "anchor_boxes" holds centre x,
-    centre y, width and height, as shares too.
+    `anchors` is "ssd300" or `[A, 4]`: left, top, right and bottom, normalized to 0..1. The boxes
+    must be corners in pixels. An anchor takes the box with the highest IoU, if that is above
+    `threshold`. Each box also gets its best anchor, if it overlaps any. Other anchors keep their
+    own coordinates and the label 0, so no box may have that label.
+
+    "anchor_boxes" is `float32[A, 4]`: centre x, centre y, width and height, normalized.
+    "anchor_labels" is `int64[A]`. They cannot move with the image, so no crop, flip, warp,
+    sanitizing, `views`, `mixup` or `cutmix` may follow.
     """
     if not isinstance(anchors, str):
         table = np.asarray(anchors, np.float64)
@@ -243,11 +294,14 @@ def pad_images(
     layout: str | None = None,
     field: str = "image",
 ) -> Op:
-    """After `batch`: pads images and masks, below and to the right, to one multiple of `multiple`.
+    """After `batch`: pads the images in `field`, and their masks, to one size.
 
-    "image_size" holds each height and width before padding. `convert` is a `normalize` or a
-    `to_tensor` to do on the way, which saves a copy of the floats. Without it, images stay as they
-    are, which is "hwc" for whole numbers and "chw" for floats, unless `layout` says otherwise.
+    The padding goes below and to the right, up to a `multiple`. The new field "image_size" holds
+    each height and width before padding.
+
+    `convert` is a `normalize` or a `to_tensor` operation to apply on the way. The result equals
+    converting first and padding with zeros, and saves a copy of the floats. Without it, integers
+    are taken as "hwc" and floats as "chw", unless `layout` says otherwise.
     """
     args: dict[str, Any] = {"layout": layout}
     if convert is not None:
@@ -260,8 +314,10 @@ def pad_images(
 
 
 def pad_boxes(size: int | None = None) -> Op:
-    """After `batch`: stacks every per-box field, with zeros up to `size` or the longest.
+    """After `batch`: stacks the boxes and every per-box field, padded with zeros.
 
-    "box_count" says how many boxes of each sample are real.
+    They are padded to the greatest count in the batch, or to `size`; more boxes than `size` is an
+    error. The new field "box_count" says how many of each sample's boxes are real. With masks, put
+    it after `pad_images`.
     """
     return Op("pad_boxes", **locals())

@@ -22,7 +22,11 @@ Side = Literal["right", "left"]
 
 
 def truncate(length: int, *, fields: str | Sequence[str] | None = None, side: Side = "right") -> Op:
-    """Cuts what is past `length` from one side of `fields`, by default all vectors of integers."""
+    """Cuts sequences to `length` tokens, by removing tokens from `side`: "right" or "left".
+
+    `fields` defaults to all vectors of integers. A sample whose "labels" are then all -100 is a bad
+    sample.
+    """
     return Op("truncate", **locals())
 
 
@@ -35,25 +39,38 @@ def pad_tokens(
     side: Side = "right",
     label_value: int | None = None,
 ) -> Op:
-    """On batches: pads each of `fields` to its longest, up to a `multiple`, or to a fixed `length`.
+    """After `batch` or `bucket`: pads sequences to one length, and stacks them as int64.
 
-    The default is all ragged vectors of integers. A field NAME becomes int64, and gains NAME_mask
-    (bool) and NAME_lengths. Those of "input_ids" are "attention_mask" and "input_lengths". A
-    mask of that name which the samples bring is padded with 0 instead.
+    `fields` defaults to all vectors of integers whose lengths vary. Each is padded on `side` to its
+    longest, rounded up to a `multiple`. With a fixed `length`, a longer sequence is an error.
+    Python lists are not padded, so give a Hugging Face dataset `with_format("numpy")`.
 
-    `value` is the pad token. Labels and tags are padded with `label_value`: by default -100, which
-    losses ignore, or `value` if that is negative. Masks, token types and positions get 0.
+    A field NAME gains NAME_mask, which is true at real tokens, and NAME_lengths. For "input_ids",
+    those are "attention_mask" and "input_lengths". If the samples already have that mask, it is
+    padded with 0 instead.
+
+    `value` is the pad token. Labels and tags are padded with `label_value`: by default -100, or
+    `value` if that is negative. Masks, token types and positions get 0. But a field of tags, masks,
+    types or positions gets `value` if it is the only one that `fields` names.
     """
     return Op("pad_tokens", **locals())
 
 
 def flatten_tokens() -> Op:
-    """On batches: all documents end to end and unpadded, as `DataCollatorWithFlattening` has them.
+    """After `batch` or `bucket`: joins all documents into one unpadded row, for FlashAttention.
 
-    It takes packed rows, or a document a sample. "input_ids" and the other vectors of integers
-    become int64[1, tokens], with "labels", "position_ids" and "segment_ids". It adds
-    "input_lengths", and FlashAttention's "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q" and
-    "max_length_k".
+    The result is that of `DataCollatorWithFlattening(return_flash_attn_kwargs=True)`:
+
+    - "input_ids", "labels", "position_ids", "segment_ids" and other vectors of integers become
+      `int64[1, tokens]`. If there are no labels, they are made as by `pack`.
+    - "cu_seq_lens_q" and "cu_seq_lens_k" (int32) hold each document's start, and the end.
+    - "max_length_q" and "max_length_k" are the longest document's length.
+    - "input_lengths" counts each sample's tokens. To leave filler samples out of an evaluation,
+      mask the tokens with `np.repeat(valid, input_lengths)`.
+
+    It takes packed rows, padded rows with an "attention_mask", or one document in each sample.
+    Without "segment_ids", a document starts wherever "position_ids" do not rise, so each padding
+    token of a packed row is then a document with no label.
     """
     return Op("flatten_tokens")
 
@@ -90,11 +107,15 @@ def tokenize(
     length: int | None = None,
     side: Side | None = None,
 ) -> Op:
-    """On batches: tokenizes the texts of `field` in one call, and pads them as `pad_tokens` does.
+    """After `batch`: tokenizes the texts of `field` into `into`, and pads them.
 
-    The tokenizer and its options are as in `parallel_text`. A fixed `length` also cuts texts.
-    `pad_value` and `side` default to the tokenizer's own, or else to 0 and "right". It runs ahead
-    of the consumer.
+    It runs on the loader's threads, with one call for each batch. The text stays in the batch, and
+    one that is not UTF-8 is a bad sample. `tokenizer`, `bos`, `eos`, `max_length` and
+    `add_special_tokens` are as in `Dataset.tokenize`.
+
+    `multiple`, `length` and `side` are as in `pad_tokens`, but a fixed `length` also cuts longer
+    texts. `pad_value` and `side` default to the tokenizer's own, or else to 0 and "right". With
+    `into="labels"`, `pad_value` defaults to -100.
     """
     if length is not None and max_length is not None and max_length > length:
         raise ValueError(f"tokenize: a max_length of {max_length} does not fit in length {length}")

@@ -16,7 +16,12 @@ fl_status fl_keys_find_account(fl_settings *settings, fl_error *err);
 
 /* Whether they can go into a header. */
 bool fl_keys_are_printable(const fl_keys *keys);
-/* A value for `account`. Names of different kinds never give the same one. */
+/* A value for `account`. Names of different kinds never give the same one.
+ *
+ * The name should outlast a renewal, so that the cache does too. For temporary S3 keys it is their
+ * account id with their origin, if those are known; for Google, the service account or the login;
+ * for Azure, what a SAS grants, or a token's tenant and identity; for a URL, its user and password
+ * or the lasting key that signed it. Failing those, it is the key or the token itself. */
 uint64_t fl_account_of(const char *kind, const char *name);
 
 /* NULL if memory ran out. */

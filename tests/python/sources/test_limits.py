@@ -1,4 +1,4 @@
-"""Past each limit of docs/limits.md, the refusal names the file and the limit, and costs little."""
+"""Past each limit of docs/reference/limits.md, the refusal names it and the file, and is cheap."""
 
 import contextlib
 import gzip

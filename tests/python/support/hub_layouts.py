@@ -87,6 +87,8 @@ def files_of(name):
 def publish_for_manual(hub, data):
     """The repositories that the manual's examples name. `data` is the folder of manual_data.py."""
     hub.push("datasets/owner/stories", files_of("card"))
+    pets = {f"data/{path.name}": path.read_bytes() for path in (data / "pets/data").iterdir()}
+    hub.push("datasets/owner/pets", pets)
     shards = {f"shards/{path.name}": path.read_bytes() for path in (data / "shards").iterdir()}
     for revision in ("main", "v1.0"):
         hub.push("datasets/owner/photos", shards, revision)
