@@ -37,7 +37,17 @@ typedef struct fl_arrow_chunks {
 
 /* Gives the field `name`, or with NULL a struct of all fields, as an Arrow array that shares the
  * batch's memory. The caller releases `schema`, `array` and `batch`, in any order and on any
- * thread. After a failure, the first two need no release. */
+ * thread. After a failure, the first two need no release.
+ *
+ *   A stacked field            a number, or lists of fixed size; bfloat16 is refused
+ *   Text or JSON               large_string; a path that is not UTF-8 keeps its bytes
+ *   Bytes or opaque            large_binary
+ *   A ragged array, or a list  large_list, once for each dimension
+ *   A struct                   struct
+ *
+ * Only booleans, single numbers among nulls, and ragged fields that have an array of 64 KiB or more
+ * are copied. A field from an Arrow column has the same type in every batch. A field whose items
+ * differ in type is refused. */
 FL_API fl_status fl_batch_export(const fl_batch *batch, const char *name,
                                  struct ArrowSchema *schema, struct ArrowArray *array,
                                  fl_error *err);

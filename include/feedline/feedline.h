@@ -111,6 +111,7 @@ typedef struct fl_value {
     size_t size_bytes;
 } fl_value;
 
+/* How deep lists and structs may nest. A batch has such a field as a list. */
 #define FL_MAX_NESTING 64
 
 /* An item of a list or a struct, which has size_bytes / sizeof(fl_member) of them. */

@@ -1,5 +1,5 @@
-/* Sources and operations in a shared library that is built outside Feedline. docs/plugins.md is the
- * guide.
+/* Sources and operations in a shared library that is built outside Feedline.
+ * docs/reference/plugins.md is the guide.
  *
  * A plug-in links to nothing. It lists its types with FL_PLUGIN(), and calls Feedline through the
  * table that it is given. Within one FL_PLUGIN_ABI, the structs here only grow at their ends, so a
@@ -58,7 +58,8 @@ typedef enum fl_trait {
     FL_TRAIT_BATCHES = 2, /* an operation that follows batch(), and gets whole batches */
     FL_TRAIT_RANDOM = 4,  /* it may draw */
     /* Its results follow from its arguments, the sample, what `open` has given to `stat` and
-     * `identify`, and what a source's `plan` reads. cache() may then keep them on disk. */
+     * `identify`, and what a source's `plan` reads. cache() may then keep them on disk. A sample
+     * that reads any other file is kept there only if the extent has the revision from `stat`. */
     FL_TRAIT_CACHEABLE = 8,
     /* An operation that moves no pixels, and so may work on samples with boxes or masks. */
     FL_TRAIT_KEEPS_GEOMETRY = 16,
@@ -86,7 +87,8 @@ typedef struct fl_plugin_type {
      * source and it, and may then replace an extent by the part that it needs. */
     fl_status (*plan)(const void *state, fl_plugin_call *call);
     /* Makes the fields, once the reads are done. On one sample, it may ask for more reads and
-     * return FL_PENDING, to be called again, perhaps on another thread, up to 64 times in all. */
+     * return FL_PENDING, to be called again, perhaps on another thread, up to 64 times in all.
+     * Keep what the next round needs in a field, and remove that in the last. */
     fl_status (*run)(const void *state, fl_plugin_call *call);
 
     /* Stored data that many samples share: what to read for a chunk, and what to make of that. The

@@ -1,4 +1,8 @@
-/* Object storage. Include <feedline/feedline.h>, and not this file. */
+/* Object storage. Include <feedline/feedline.h>, and not this file.
+ *
+ * A changed environment variable applies from the next call that starts a loader or reads on the
+ * caller's thread. A missing object is FL_ERR_IO, a changed one FL_ERR_CHANGED, and any other
+ * failure FL_ERR_STORAGE, with ENOENT or EACCES in `os_error` where one fits. */
 #ifndef FEEDLINE_REMOTE_H
 #define FEEDLINE_REMOTE_H
 

@@ -20,13 +20,17 @@ __all__ = ["Plugin", "absolute", "get_include", "load"]
 
 
 def get_include() -> str:
-    """The folder to give the compiler with -I, for `<feedline/plugin.h>`."""
+    """Returns the folder that holds `<feedline/plugin.h>`, for the compiler's `-I` option."""
     installed = pathlib.Path(_core.__file__).with_name("include")
     return str(installed if installed.is_dir() else pathlib.Path(__file__).parents[2] / "include")
 
 
 def load(path: Path) -> Plugin:
-    """Registers the sources and operations of a library. To load it again does nothing."""
+    """Loads the shared library at `path`, and registers its sources and operations.
+
+    It registers all of them or none. Loading the same library again changes nothing. A library is
+    never unloaded, so a new build of it needs a new process.
+    """
     return Plugin(path)
 
 
@@ -48,10 +52,14 @@ def _fixed(value: Any) -> Any:
 
 
 class Plugin:
-    """A loaded library. `load` makes one.
+    """A loaded plug-in, as `load` returns it. `path` is the library's absolute path.
 
-    An argument is a number, a flag, a text, a path, a list of those, or an array, which is copied.
-    None leaves it out. A `pathlib.Path` is made absolute; `absolute` does so for a str or a URI.
+    An argument of its sources and operations may be a number, a bool, a string, a path, a list of
+    those, or an array, which is copied. `None` leaves the argument out. The names `by` and `ops`,
+    and names that start with an underscore, are reserved.
+
+    A `pathlib.Path` is made absolute, so that it means the same in a worker process. Pass a path
+    that is a string through `absolute`, which leaves URIs as they are.
     """
 
     def __init__(self, path: Path) -> None:
@@ -71,9 +79,9 @@ class Plugin:
         return node
 
     def source(self, name: str, /, **arguments: Any) -> Dataset:
-        """Opens one of its sources."""
+        """Opens the plug-in's source `name` with these `arguments`."""
         return Dataset(self._node("source", name, arguments))
 
     def op(self, name: str, /, **arguments: Any) -> Op:
-        """One of its operations, for `Dataset.map`."""
+        """Returns the plug-in's operation `name` with these `arguments`, for `Dataset.map`."""
         return Op._of(self._node("op", name, arguments))

@@ -31,7 +31,8 @@ bool fl_taps_fit(fl_taps taps, int32_t size);
 
 /* torchvision's blur of bytes: a float32 convolution with the product of two fitting kernels, over
  * a reflected border, rounded to even. Each sum is a chain of fused multiply-adds, row by row, as
- * in oneDNN. False if memory ran out. */
+ * in oneDNN, which PyTorch uses for colour images and for grey ones with more than 3 taps each way.
+ * False if memory ran out. */
 bool fl_convolve(fl_isa isa, fl_planes in, fl_taps columns, fl_taps rows, uint8_t *out,
                  fl_arena *arena);
 

@@ -1,5 +1,5 @@
 /* The inner loops of the JPEG decoder. The scalar ones are the specification, and every variant
- * gives the same bytes for every input. docs/jpeg.md says how they fit together. */
+ * gives the same bytes for every input. docs/internals/images.md has the design. */
 #ifndef FL_KERNELS_JPEG_H
 #define FL_KERNELS_JPEG_H
 

@@ -1,5 +1,8 @@
 /* Huffman decoding in 32 lanes at once, which vector registers hold. The variants take different
- * numbers of steps before they return, but each lane goes through the same states in all. */
+ * numbers of steps before they return, but each lane goes through the same states in all.
+ *
+ * They take the tables of photos: one pair for luma and one for chroma, with few codes of each
+ * length. Other tables, crops of under 32 MCUs and surveys of under 3 kB go to four lanes. */
 #ifndef FL_KERNELS_JPEG_WIDE_H
 #define FL_KERNELS_JPEG_WIDE_H
 

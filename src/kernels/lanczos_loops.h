@@ -1,6 +1,7 @@
 /* fl_axis_weigh's Lanczos weights with no calls of sin(). Each instruction set's file compiles its
  * own copy.
  *
+ * The C library's sine defines the weights, as in Pillow, but would take a third of a resize.
  * A series gives the window to about 1e-15, and so a weight to about 1e-8 of its last bit. That can
  * change its rounding only next to a tie, and a block with such a weight is done again with sines.
  */

@@ -1,5 +1,5 @@
 /* The inner loops of the progressive JPEG decoder, each of which reads a few blocks of one scan.
- * The scalar ones are the specification. docs/jpeg.md says how they fit together.
+ * The scalar ones are the specification. docs/internals/images.md has the design.
  *
  * A coefficient's *place* is 63 less its index in the zigzag order, and a mask has a bit for each
  * place. A mask then runs from the top down, as the stream does. */

@@ -34,7 +34,10 @@ def storage_traits(path: Path) -> StorageTraits:
 
 
 def absolute(path: Path) -> bytes:
-    """A path that means the same after a change of folder, and in another process."""
+    """Returns `path` as absolute bytes, with `~` expanded. A URI is left as it is.
+
+    The result means the same after a change of folder, and in another process.
+    """
     encoded = os.path.expanduser(os.fsencode(path))
     if not encoded:
         raise ValueError("the path is empty")

@@ -26,15 +26,29 @@ def decode_audio(
 ) -> Op:
     """Decodes WAV, FLAC, MP3, Vorbis, Opus, AAC or a video's sound track.
 
-    It gives "audio", as float32[samples] or with `mono=False` as [channels, samples], and
-    "sample_rate". With another `into`, the rate is INTO_sample_rate and the length INTO_length. The
-    file's field is removed unless you `keep` it, and so is a source's own "audio_length".
+    `field` holds the file's bytes, or is a Hugging Face `Audio` column. It is removed unless `keep`
+    is true. The audio is resampled to `sample_rate` if that is given. `mono` takes the mean of the
+    channels. The sample gains these fields:
 
-    `start_field` and `end_field` or `duration_field` name fields of seconds, which choose a segment
-    of the file. `seconds` crops that at `start`, pads what is shorter with zeros, and adds
-    "audio_length", the samples that are not padding. Only what a crop needs is read and decoded.
+    - "audio": float32[samples], or float32[channels, samples] with `mono=False`. Integers are
+      scaled to [-1, 1), and nothing is clipped.
+    - "sample_rate": the rate of the result.
+    - "audio_length", with `seconds`: the number of samples that are not padding. Without `seconds`,
+      a source's own field of that name is dropped.
 
-    Audio of more than `max_samples`, over all its channels, is a bad sample.
+    `into` renames them: `into="clean"` gives "clean", "clean_sample_rate" and "clean_length".
+
+    `start_field` and either `end_field` or `duration_field` name fields that hold seconds, and
+    choose a segment of the file. If the start field holds a list, such as a clip's "frame_times",
+    its first item counts.
+
+    `seconds` crops the file or segment to that length, and pads a shorter one with zeros at its
+    end. `start` places the crop: "random" draws evenly from the starts that fit, and "first" and
+    "center" draw nothing. A number is seconds from the start of the file or segment, and applies
+    without `seconds` too.
+
+    Audio of more than `max_samples`, over all its channels and before or after resampling, is a bad
+    sample.
     """
     arguments = dict(locals())
     if not isinstance(start, str):

@@ -1,7 +1,7 @@
 """Features of audio, and augmentations of it. They need the media plug-in.
 
 A waveform is float32[samples] or [channels, samples]. If a field NAME is padded, "NAME_length" has
-its true length, which these operations mind and keep up to date.
+its true length, which these operations respect and keep up to date.
 """
 
 from __future__ import annotations
@@ -41,11 +41,19 @@ def whisper_features(
     into: str = "input_features",
     keep: bool = False,
 ) -> Op:
-    """Whisper's float32[n_mels, 3000], as `WhisperFeatureExtractor` makes it, from 16 kHz mono.
+    """Makes Whisper's input from 16 kHz mono audio, as `WhisperFeatureExtractor` does.
 
-    A recording of more than `chunk_length` seconds is a bad sample, unless `truncation` cuts it.
-    `sample_rate` states the rate of audio that has no field "sample_rate". The waveform is dropped
-    unless you `keep` it.
+    The result is float32[n_mels, 3000]. `n_mels` is 128 for large-v3 and turbo, and 80 for the
+    other models. `return_attention_mask` adds "attention_mask", int32[3000], which a model with
+    `apply_spec_augment` needs.
+
+    Audio is padded to `chunk_length` seconds, with 100 frames a second. A longer recording is a bad
+    sample, since its transcript would no longer match. Leave it out with
+    `filter_duration(maximum=30)`, or set `truncation` to cut it.
+
+    It reads the waveform in `field`, and removes it unless `keep` is true. It writes `into`, and
+    the number of frames before any padding as "input_features_length", whose name follows `into`.
+    `sample_rate` states the rate of audio that has no "sample_rate" field.
     """
     return media_op("whisper_features", **locals())
 
@@ -74,10 +82,21 @@ def mel_spectrogram(
     into: str = "spectrogram",
     keep: bool = False,
 ) -> Op:
-    """torchaudio's `MelSpectrogram` of mono audio, as float32[n_mels, frames].
+    """Makes torchaudio's `MelSpectrogram` of mono audio, as float32[n_mels, frames].
 
-    `log_mel` takes that logarithm of max(x + log_offset, mel_floor); "dB" is `AmplitudeToDB`, with
-    its `top_db`. Audio at another rate than `sample_rate`, by default 16000, is refused.
+    `n_fft`, `win_length`, `hop_length`, `f_min`, `f_max`, `n_mels`, `normalized`, `center`,
+    `pad_mode`, `norm` and `mel_scale` have torchaudio's meanings and defaults. `n_fft` may be any
+    number up to 32,768, but one with a large prime factor is slow. `window` names the window
+    function. `power` is 2, or 1 for magnitudes.
+
+    `log_mel` takes that logarithm of max(x + `log_offset`, `mel_floor`). "dB" is torchaudio's
+    `AmplitudeToDB`, and `top_db` then cuts off values that far below the recording's peak.
+
+    Audio at another rate than `sample_rate`, by default 16000, is an error. For audio with no
+    "sample_rate" field, `sample_rate` must be given.
+
+    It reads the waveform in `field`, and removes it unless `keep` is true. It writes `into`, and
+    the number of frames before any padding as "spectrogram_length", whose name follows `into`.
     """
     arguments = dict(locals())
     if not isinstance(normalized, str):
@@ -112,10 +131,23 @@ def kaldi_fbank(
     into: str = "fbank",
     keep: bool = False,
 ) -> Op:
-    """`torchaudio.compliance.kaldi.fbank` of mono audio, as float32[frames, num_mel_bins].
+    """Makes Kaldi's filter banks of mono audio, as float32[frames, num_mel_bins].
 
-    `scale` multiplies the samples first: 32768 gives the values of Kaldi's own programs. Audio at
-    another rate than `sample_rate`, by default 16000, is refused.
+    These arguments have the meanings and defaults of `torchaudio.compliance.kaldi.fbank`:
+    `num_mel_bins`, `frame_length` and `frame_shift` (in milliseconds), `snip_edges`, `dither`,
+    `remove_dc_offset`, `preemphasis_coefficient`, `window_type`, `blackman_coeff`,
+    `round_to_power_of_two`, `low_freq`, `high_freq`, `use_power`, `use_log_fbank`, `use_energy`,
+    `raw_energy`, `energy_floor`, `htk_compat` and `subtract_mean`. There is no VTLN warping.
+
+    `scale` multiplies the samples first, before `dither` is added. Decoded samples lie between -1
+    and 1. Kaldi's own programs and WeNet's models expect 16-bit values, so pass `scale=32768` for
+    those.
+
+    Audio at another rate than `sample_rate`, by default 16000, is an error. For audio with no
+    "sample_rate" field, `sample_rate` must be given.
+
+    It reads the waveform in `field`, and removes it unless `keep` is true. It writes `into`, and
+    the number of frames before any padding as "fbank_length", whose name follows `into`.
     """
     return media_op("kaldi_fbank", **locals())
 
@@ -131,27 +163,34 @@ def spec_augment(
     field: str | None = None,
     time_axis: int | None = None,
 ) -> Op:
-    """torchaudio's `SpecAugment`, on the frames before the padding.
+    """Masks random runs of frames and of frequency bands, as torchaudio's `SpecAugment` does.
 
-    A mask is narrower than its `_param`, and than the share `p` of its axis. It holds the mean, or
-    0 with `zero_masking`. `field` is by default "input_features", "spectrogram" or "fbank", and
-    `time_axis` the last, or the first of "fbank".
+    It draws `n_time_masks` runs that are shorter than `time_mask_param` frames, and `n_freq_masks`
+    runs that are shorter than `freq_mask_param` bands. Each is also shorter than the fraction `p`
+    of its axis. A mask is filled with the mean, or with 0 if `zero_masking` is true. Padding is
+    left alone.
+
+    By default, `field` is "input_features", "spectrogram" or "fbank", and `time_axis` is the first
+    axis of "fbank" and the last of any other field.
     """
     return media_op("spec_augment", **locals())
 
 
 def gain(gain_db: Decibels, *, p: float = 1.0, clamp: bool = False, field: str = "audio") -> Op:
-    """With probability `p`, changes the volume by `gain_db`, or by a draw from (low, high).
+    """With probability `p`, amplifies the waveform in `field` by `gain_db` decibels.
 
-    `clamp` then limits the samples to [-1, 1], as torchaudio's `Vol` does.
+    `gain_db` is a number, or a pair (low, high) to draw from uniformly. `clamp` then limits the
+    samples to [-1, 1], as torchaudio's `Vol` does.
     """
     return media_op("gain", **locals())
 
 
 def speed_perturbation(factors: Sequence[float] = (0.9, 1.0, 1.1), *, field: str = "audio") -> Op:
-    """torchaudio's `SpeedPerturbation`: plays the audio faster by one of `factors`, pitch and all.
+    """Plays the waveform in `field` faster or slower, as torchaudio's `SpeedPerturbation` does.
 
-    Padded audio gets the size that the lowest factor needs, so nothing is cut off.
+    The speed is drawn from `factors`, which are rounded to three decimals. The pitch changes with
+    it. Audio that is already padded gets the size that the lowest factor needs, so that batches
+    keep one shape and nothing is cut off.
     """
     return media_op("speed_perturbation", factors=tuple(map(float, factors)), field=field)
 
@@ -170,10 +209,19 @@ def add_noise(
     field: str = "audio",
     storage_options: StorageOptions = None,
 ) -> Op:
-    """With probability `p`, adds noise `snr` decibels below the audio, or a draw from (low, high).
+    """With probability `p`, adds noise to the waveform in `field`, as torchaudio's `add_noise`
+    does.
 
-    It is Gaussian, or a drawn part of one of the recordings that `noise` names: a folder, a pattern
-    or a list, which is listed now. `sample_rate` states the rate of audio that has no such field.
+    The noise is `snr` decibels below each channel. That is a number, or a pair (low, high) to draw
+    from uniformly.
+
+    By default the noise is white and Gaussian. `noise` may name recordings instead: a folder, a
+    pattern or a list, which is listed at this call. `storage_options` serves remote ones, as in a
+    source. Each sample draws one file and a place in it, and only that part is decoded, mixed to
+    mono and resampled. A short recording is repeated, and a silent part adds nothing. A file that
+    cannot be decoded makes a bad sample.
+
+    `sample_rate` states the rate of audio that has no "sample_rate" field.
     """
     paths = None if noise is None else _recordings(noise, storage_options)
     return media_op("add_noise", snr=snr, p=p, sample_rate=sample_rate, field=field, noise=paths)
@@ -187,12 +235,16 @@ def pad_audio(
     length: int | None = None,
     time_axis: int | None = None,
 ) -> Op:
-    """On batches: pads waveforms or features to the longest, up to a `multiple`, or to `length`.
+    """Pads a batch's waveforms or features with `value`, and makes one array of each field.
 
-    `fields` are by default those of "audio", "spectrogram" and "fbank" that are there. A field NAME
-    gains NAME_mask (bool) and NAME_lengths, as in `pad_tokens`. `time_axis` is that of one sample:
-    by default the last, or the first of "fbank". A batch's waveforms need one sample rate.
+    It pads to the longest sample, rounded up to a `multiple`, or to a fixed `length`. `fields`
+    names the float32 fields to pad. By default they are those of "audio", "spectrogram" and "fbank"
+    that the batch has. Each field NAME gains "NAME_mask" (bool) and "NAME_lengths".
 
-    What is padded already counts by its NAME_length, so keep or rename that with it.
+    `time_axis` is the axis of one sample to pad along. By default it is the first of "fbank" and
+    the last of any other field. Waveforms of different sample rates are an error.
+
+    A field that is already padded has its true length in "NAME_length", so keep or rename the two
+    together.
     """
     return media_op("pad_audio", **locals())

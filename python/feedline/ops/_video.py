@@ -34,21 +34,44 @@ def decode_video(
     max_frames: int = 1 << 22,
     max_bytes: int = 1 << 32,
 ) -> Op:
-    """Decodes a clip, as "video" (uint8[frames, height, width, 3]) and "frame_indices".
+    """Decodes a clip from the video file in `field`, which is removed unless `keep` is true.
 
-    The frames are `stride` apart, or at `fps` a second. `start="uniform"` spreads them over the
-    whole video, and `frames=None` takes all that fit. `clips` gives so many clips, along a first
-    dimension. `if_short` says what becomes of a video that is shorter than its clip.
+    The sample gains these fields. `into` renames them: `into="wrist"` gives "wrist",
+    "wrist_frame_indices" and so on.
 
-    Or they are the frames nearest to the seconds in `time_field`, plus each of the `offsets`. One
-    that is more than `tolerance` seconds away makes a bad sample.
+    - "video": RGB, as uint8[frames, height, width, 3].
+    - "frame_indices": each frame's number in the file.
+    - "frame_times", if `with_times` is true: when each frame is shown, in seconds.
+    - "frame_is_pad", with `offsets`: whether each frame stands in for a time outside the video.
 
-    `start_field` and `end_field` or `duration_field` name fields of seconds, which choose a segment
-    of the file. Only the packets that the frames need are read and decoded, and the image
-    operations that follow work on each frame, with one draw for the clip.
+    A clip has `frames` frames. They are `stride` frames apart, or with `fps`, they are those on
+    screen at that rate. `frames=None` takes all that fit, from the first on; a batch then needs
+    clips of one length. `clips` takes that many clips, and adds a first dimension to each field.
+    `start` places them:
 
-    `decode_audio` has the same clock, but draws its own start. For a clip's sound, give `keep` and
-    `with_times` here, and `start_field="frame_times", start="first"` there.
+    - "random": each clip starts at any frame where it fits.
+    - "first": the first clip starts at the first frame, and each other follows the one before.
+    - "center": one clip is in the middle, and several are evenly spaced.
+    - "uniform": the frames of all clips are spread over the video, at `round(linspace(0, last,
+      count))`.
+
+    A video that is shorter than its clip starts at its first frame. `if_short` then says to
+    "repeat" the last frame, to "loop" from the first, or to make it a bad sample ("error"). With
+    "uniform", "repeat" repeats frames evenly.
+
+    `time_field` chooses frames by time instead. That field holds seconds, as one number or a list,
+    and the clip has the nearest frame to each. `offsets` are added to the one number, or to 0
+    without `time_field`. An offset that leaves the video gives its first or last frame. A time in
+    the field that is outside the video makes a bad sample, and so does a frame more than
+    `tolerance` seconds from its time.
+
+    `start_field` and either `end_field` or `duration_field` name fields that hold seconds, and
+    choose a segment of the file. `stream` chooses a video stream by its number, from 0, not
+    counting cover art. By default it is the file's default stream, or else its largest.
+
+    A file is a bad sample if a frame has more than `max_pixels`, if it has more than `max_frames`,
+    or if one sample would read more than `max_bytes` of it. With `frames=None`, `max_bytes` also
+    limits the RGB frames before any resize. A sample has at most 2^20 frames.
     """
     arguments = dict(locals())
     if frames is not None and frames < 1:

@@ -3,7 +3,11 @@
  *
  * It never reports an error. It declines whatever it is not sure of, a failed allocation included,
  * and the caller then gives the file to libjpeg-turbo, whose verdict stands. Any thread; nothing
- * needs clean-up but the arena. */
+ * needs clean-up but the arena. That holds a copy of the scan, a ring of MCU rows, up to 100 kB of
+ * coefficients, and on a first visit a few dozen bytes an MCU.
+ *
+ * Where a crafted file overflows the IDCT, libjpeg-turbo's variants disagree. This decoder gives
+ * the same pixels on every CPU, and at full size those of libjpeg-turbo on x86-64. */
 #ifndef FL_CODEC_JPEG_DECODER_H
 #define FL_CODEC_JPEG_DECODER_H
 

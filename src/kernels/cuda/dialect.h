@@ -1,4 +1,5 @@
-/* What lets one source be C for the host and CUDA C++ for NVRTC. docs/gpu.md has the design.
+/* What lets one source be C for the host and CUDA C++ for NVRTC.
+ * docs/internals/gpu.md has the design.
  *
  * A kernel is a function of a block. Its threads work only inside FL_EACH_THREAD, which ends with a
  * barrier, and pass nothing from one such step to the next but through memory. The host runs the

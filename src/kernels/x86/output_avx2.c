@@ -215,7 +215,8 @@ FL_SPECIALISED void convert_with(fl_dtype dtype, size_t period, bool streams,
 
 FL_SPECIALISED void convert_to(fl_dtype dtype, size_t period, bool may_stream,
                                const conversion *job) {
-    /* Streaming part of a cache line costs far more than it saves. Whole lines are whole steps. */
+    /* Non-temporal stores spare reading the batch's lines into the cache. Streaming part of a line
+     * costs far more than it saves. Whole lines are whole steps. */
     size_t size_bytes = job->count * (dtype == FL_FLOAT32 ? 4 : 2);
     if (may_stream && ((uintptr_t)job->out | size_bytes) % FL_CACHE_LINE == 0)
         convert_with(dtype, period, true, job);

@@ -1,4 +1,7 @@
-/* The two passes of a resize. A vector holds eight sums, and each tap is one 32-bit multiply. */
+/* The two passes of a resize. A vector holds eight sums, and each tap is one 32-bit multiply.
+ *
+ * A ring of bytes with 16-bit multiplies, or writing floats straight from the vertical pass, would
+ * gain under 4%. */
 #include "kernels/lanczos_loops.h"
 #include "kernels/rows.h"
 #include "kernels/x86/lanes.h"

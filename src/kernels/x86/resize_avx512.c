@@ -37,7 +37,8 @@ static inline __m512i load_blocks(const int32_t *low, const int32_t *high) {
                               _mm256_loadu_si256((const void *)high), 1);
 }
 
-/* 0 if even two outputs lie too far apart. */
+/* 0 if even two outputs lie too far apart, as in a reduction by more than about 20 (bilinear) or 9
+ * (Lanczos). The AVX2 kernel takes those. */
 static int32_t count_loads(const fl_axis *axis) {
     int32_t outputs = axis->blocks * FL_AXIS_BLOCK, loads = 1;
     for (int32_t i = 0; i < outputs && loads <= MOST_LOADS;) {

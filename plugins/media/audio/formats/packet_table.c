@@ -3,6 +3,9 @@
 /* Packets that lie closer than this are read together, with the video between them. */
 #define SMALLEST_GAP_BYTES ((uint64_t)32 << 10)
 #define MOST_RANGES 64
+/* AAC and AC-3 may store only the loudness of a noisy band, and FFmpeg's noise for it depends on
+ * all that it has decoded. So that a crop equals the whole, the decoder starts afresh this often.
+ */
 #define RESTART_PACKETS 128
 
 /* ---- Building ---- */

@@ -1,5 +1,8 @@
 /* Feedline's own decoder for progressive JPEG. It keeps the promises of codec/jpeg/decoder.h, and
- * shares its store. Open a file with fl_progressive_open(). */
+ * shares its store. Open a file with fl_progressive_open().
+ *
+ * Its memory is a copy of the scans, 3 kB for each of their Huffman tables, one row of blocks and
+ * the ring of MCU rows. */
 #ifndef FL_CODEC_JPEG_PROGRESSIVE_DECODER_H
 #define FL_CODEC_JPEG_PROGRESSIVE_DECODER_H
 
