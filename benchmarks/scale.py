@@ -2,9 +2,10 @@
 
     python benchmarks/scale.py [--share 1] [--only manifest large-tar ...] [--json]
 
-The large size is 13 million rows, 10,000 shards, or a file of 5 GiB, times `--share`. The data is
-generated, and each case is deleted before the next; the large files are sparse. Each case runs in a
-new process with an empty cache, and every batch that it takes is checked against its ids.
+The large size is 13 million rows, 10,000 shards, 200,000 files, or a file of 5 GiB, times
+`--share`. The data is generated, and each case is deleted before the next; the large files are
+sparse. Each case runs in a new process with an empty cache, and every batch that it takes is
+checked against its ids.
 
 A step's figures are its CPU time on all threads, and how far it raises the resident memory at its
 peak, mapped files included. A step of an order builds it, takes the first batch, and resumes a
@@ -23,6 +24,7 @@ import re
 import sys
 import tarfile
 import time
+import wave
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -41,7 +43,7 @@ Check = Callable[[Batch], None]
 Steps = Iterator[str | None]
 Figures = dict[str, float]
 
-ROWS, SHARDS, LARGE_RECORDS = 13_000_000, 10_000, 5 << 10
+ROWS, SHARDS, FILES, LARGE_RECORDS = 13_000_000, 10_000, 200_000, 5 << 10
 CLASSES, SHARD_SAMPLES, RECORD_BYTES, BATCH = 1000, 8, 1 << 20, 256
 FLOORS = {"seconds": 0.05, "MB": 8}
 MOST_GROWTH = 20
@@ -90,6 +92,33 @@ def write_documents(folder: Path, count: int) -> None:
 
 def write_shards(folder: Path, count: int) -> None:
     tars.write_shards(folder / "shards", [SHARD_SAMPLES] * count, "s-{:05}.tar")
+
+
+def write_columns(folder: Path, count: int) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rows = np.arange(count)
+    columns = pa.table({"text": pa.array(rows).cast(pa.string()), "label": label_of(rows)})
+    pq.write_table(columns, folder / "a.parquet", row_group_size=100_000)
+    with pa.ipc.new_file(folder / "a.arrow", columns.schema) as writer:
+        writer.write_table(columns, 100_000)
+
+
+def write_recordings(folder: Path, count: int) -> None:
+    """1,000 to a class. Each lasts length_of(row) hundredths of a second."""
+    for row in range(count):
+        (place := folder / f"sounds/{row // 1000:03}").mkdir(parents=True, exist_ok=True)
+        with wave.open(str(place / f"{row:06}.wav"), "wb") as file:
+            file.setparams((1, 1, 1000, 0, "NONE", ""))
+            file.writeframes(bytes(10 * length_of(row)))
+
+
+def write_yolo(folder: Path, count: int) -> None:
+    (folder / "yolo").mkdir()
+    for row in range(count):
+        (folder / f"yolo/{row:06}.jpg").touch()
+        (folder / f"yolo/{row:06}.txt").write_text(f"{label_of(row)} 0.5 0.5 0.5 0.5")
 
 
 def large_record(row: int) -> bytes:
@@ -244,6 +273,40 @@ def shards_steps(folder: Path, count: int) -> Steps:
     yield "stream: epoch"
 
 
+def columns_steps(source: Callable[[Path], fl.Dataset], name: str) -> Callable[[Path, int], Steps]:
+    def check(batch: Batch) -> None:
+        require(list(map(int, batch["text"])) == batch["__id__"])
+        require(batch["label"] == label_of(batch["__id__"]))
+
+    def steps(folder: Path, count: int) -> Steps:
+        data = yield from opening(lambda: source(folder / name), count)
+        yield from shuffles(data, check)
+
+    return steps
+
+
+def recordings_steps(folder: Path, count: int) -> Steps:
+    def check(batch: Batch) -> None:
+        require(list(map(len, batch["audio"])) == 10 * length_of(batch["__id__"]))
+
+    require(len(fl.files(folder / "sounds")) == count)
+    yield "files: open"
+    data = yield from opening(lambda: fl.audio_folder(folder / "sounds"), count)
+    data = data.map(fl.ops.decode_audio()).shuffle()
+    for name in ("buckets", "buckets again"):
+        start_and_resume(data.bucket(max_seconds=10), check)
+        yield name
+
+
+def yolo_steps(folder: Path, count: int) -> Steps:
+    def check(batch: Batch) -> None:
+        require(np.concatenate(batch["labels"]) == label_of(batch["__id__"]))
+
+    data = yield from opening(lambda: fl.yolo(folder / "yolo"), count)
+    start_and_resume(data.keep("labels").shuffle().batch(16), check)
+    yield "shuffle"
+
+
 def large_steps(
     source: Callable[..., fl.Dataset],
     field: str,
@@ -271,6 +334,10 @@ CASES = {
     "lines": (ROWS, write_lines, lines_steps),
     "documents": (ROWS, write_documents, documents_steps),
     "shards": (SHARDS, write_shards, shards_steps),
+    "parquet": (ROWS, write_columns, columns_steps(fl.parquet, "a.parquet")),
+    "arrow": (ROWS, write_columns, columns_steps(fl.arrow, "a.arrow")),
+    "recordings": (FILES, write_recordings, recordings_steps),
+    "yolo": (FILES, write_yolo, yolo_steps),
     "large-tar": (
         LARGE_RECORDS,
         write_large_tar,

@@ -42,6 +42,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import torch
 import torchvision
 import zstandard
@@ -53,12 +54,14 @@ from feedline import ops
 
 sys.path.insert(0, str(ROOT / "tests/python/support"))
 import coco_files
+import columnar_files
 import pipelines
 import record_files
 import servers
 import tars
 import token_files
 import video_files
+import yolo_files
 
 Fields = dict[str, Any]
 Builder = Callable[[], Any]
@@ -99,6 +102,9 @@ def write_data(folder: Path) -> None:
     token_files.write_indexed(folder / "documents", [1 + row * 7 % 30 for row in range(ROWS)])
     for seed, name in enumerate(("a.en", "a.de")):
         token_files.write_lines(folder / name, token_files.sentences(ROWS, seed))
+    (folder / "parquet").mkdir()
+    columnar_files.write_shards(folder / "parquet", 2, ROWS // 2, row_group_size=5)
+    yolo_files.write(folder / "yolo", with_keypoints=False)
     (folder / "coco").mkdir()
     coco_files.write(folder / "coco", coco_files.document([(48, 40), (40, 56)] * (ROWS // 2)))
 
@@ -179,6 +185,9 @@ def native_pipelines(folder: Path, url: str) -> dict[str, tuple[Builder, Fields]
         data = fl.coco(folder / "coco", folder / "coco/instances.json", masks=True).shuffle()
         return data.map(ops.decode_image(), ops.resize((32, 32)), ops.random_horizontal_flip())
 
+    def mosaics() -> fl.Dataset:
+        return fl.yolo(folder / "yolo/images").map(ops.decode_image(), ops.mosaic(32))
+
     def pairs() -> fl.Dataset:
         data = fl.parallel_text(folder / "a.en", folder / "a.de", tokenizer)
         return data.shuffle().bucket(80).map(ops.pad_tokens())
@@ -203,6 +212,14 @@ def native_pipelines(folder: Path, url: str) -> dict[str, tuple[Builder, Fields]
         "lines": lambda: fl.lines(folder / "a.jsonl").filter(lambda row: row["x"] % 5 > 0),
         "zstd lines": lambda: fl.lines(folder / "a.jsonl.zst").filter(lambda row: row["x"] > 1),
         "lmdb": lambda: fl.concat([fl.lmdb(folder / "lmdb")] * 2).split([0.5, 0.5])[0],
+        "parquet": lambda: fl.parquet(folder / "parquet").shuffle(),
+        "arrow": lambda: fl.arrow(pa.table({"x": [[row] * row for row in range(ROWS)]})).shuffle(),
+        "files": lambda: fl.files(folder / "images").map(ops.read_file("{path}", into="again")),
+        "flat_map": lambda: fl.lines(folder / "a.jsonl").flat_map(lambda row: [row, row]).shuffle(),
+        "packed stream": lambda: (
+            fl.lines(folder / "a.en", stream=True).tokenize(tokenizer).pack(16)
+        ),
+        "mosaics": mosaics,
         "packed": lambda: fl.tokens(folder / "documents").pack(16).shuffle(),
         "function": lambda: fl.arrays(x=folder / "x.npy").shuffle().map(add_noise),
         "processes": lambda: fl.from_python(Squares()).shuffle().map(add_noise, mode="process"),

@@ -225,9 +225,10 @@ static fl_io fetch(int count, int step, bool is_sequential, bool cancels) {
     for (int i = 0; i < count; i++) {
         struct parcel *each = &parcels[i];
         uint64_t offset = (uint64_t)(i * step % RECORDS) * RECORD_BYTES;
-        each->fields[0].extent = (fl_extent){byte_server.uri, offset, 7, revision, is_sequential};
-        each->fields[1].extent =
-            (fl_extent){byte_server.uri, offset + 101, RECORD_BYTES - 101, revision, is_sequential};
+        each->fields[0].extent =
+            (fl_extent){byte_server.uri, offset, 7, revision, .is_sequential = is_sequential};
+        each->fields[1].extent = (fl_extent){byte_server.uri, offset + 101, RECORD_BYTES - 101,
+                                             revision, .is_sequential = is_sequential};
         each->sample = (fl_sample){.arena = &each->arena, .fields = each->fields, .count = 2};
         each->request.sample = &each->sample;
         assert_ok(fl_fetcher_submit(fetcher, &each->request, &err), &err);

@@ -65,7 +65,7 @@ def scale(monkeypatch):
 
 
 def test_ten_times_the_rows_and_the_shards():
-    cases = ["manifest", "lines", "documents", "shards"]
+    cases = ["manifest", "lines", "documents", "shards", "parquet", "arrow", "recordings", "yolo"]
     results = python(BENCHMARKS / "scale.py", "--json", "--share=0.02", "--only", *cases)
     assert {each["case"] for each in json.loads(results)} == set(cases)
 
