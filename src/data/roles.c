@@ -92,7 +92,7 @@ fl_status fl_roles_set(fl_roles *roles, const char *image, const char *name, fl_
     const fl_role_field *points = fl_roles_points(roles);
     if (is_points(role) && points && strcmp(points->name, name) != 0)
         return fl_fail(err, FL_ERR_ARGUMENT,
-                       "the keypoints are in '%s' already; join the two in a Python step",
+                       "the keypoints are in '%s' already; join the two in a Python function",
                        points->name);
     if (is_points(role) && !points)
         roles->flip_index.count = 0;

@@ -179,7 +179,7 @@ static fl_status check_no_draws(const fl_dataset *data, fl_error *err) {
         if (fl_plan_first_random(plan))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "filter runs once on a table, and cannot follow %s, which is random; "
-                           "put it before that step",
+                           "put it before that transform",
                            fl_plan_first_random(plan));
     }
     return FL_OK;

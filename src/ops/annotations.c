@@ -106,8 +106,8 @@ fl_status fl_annotations_open(fl_annotations *self, int32_t width, int32_t heigh
                            annotation->name, self->roles->image, self->image);
         if (annotation->role == FL_ROLE_MATCHED)
             return fl_fail(err, FL_ERR_ARGUMENT,
-                           "'%s' would no longer match the image and its boxes; put this step "
-                           "before match_anchors()",
+                           "'%s' would no longer match the image and its boxes; put this "
+                           "operation before match_anchors()",
                            annotation->name);
         if (fl_role_is_mask(annotation->role)) {
             FL_TRY(annotation->stride

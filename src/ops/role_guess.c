@@ -174,8 +174,8 @@ fl_status fl_fail_left_behind(const char *name, const fl_suspect *suspect, const
     if (*suspect->key)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "'%s' in '%s' seems to go with '%s', and would stay behind as that moves. "
-                       "Make it a field of its own in a Python step; then %s. If it is meant to "
-                       "stay, put ops.annotate(independent='%s') first, or drop it with keep()",
+                       "Make it a field of its own in a Python function; then %s. If it is meant "
+                       "to stay, put ops.annotate(independent='%s') first, or drop it with keep()",
                        suspect->key, name, image, remedies[suspect->guess], name);
     return fl_fail(
         err, FL_ERR_ARGUMENT,

@@ -129,7 +129,8 @@ fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *
     bool is_alone = added->is_random && !added->together.count;
     if (fl_roles_find(roles, added->field) && (is_alone || added->together.count))
         return fl_fail(err, FL_ERR_ARGUMENT,
-                       "%s: '%s' moves with '%s' already, and a step of its own would part them",
+                       "%s: '%s' moves with '%s' already, and an operation of its own would part "
+                       "them",
                        added->name, added->field, roles->image);
     if (added->together.count && fl_guess_by_name(added->field) == FL_GUESS_MASK)
         return fl_fail(err, FL_ERR_ARGUMENT,
@@ -149,7 +150,7 @@ fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *
             !misaligns_images(entry, end, other, added))
             continue;
         return fl_fail(err, FL_ERR_ARGUMENT,
-                       "%s on '%s' and %s on '%s' would move them differently. Put the steps for "
+                       "%s on '%s' and %s on '%s' would move them differently. Put operations on "
                        "two images in ops.together(), or mark a mask with ops.annotate(mask=). If "
                        "they are unrelated, put ops.annotate(independent='%s') first",
                        entry->op->name, other, added->name, added->field, added->field);

@@ -112,7 +112,7 @@ static fl_status plan_buckets(const fl_dataset *data, int64_t max_tokens, const 
         return fl_fail(
             err, FL_ERR_ARGUMENT,
             "it takes from 1 to %d fields whose lengths are in an index. Use a tokenized "
-            "source, and put Python steps after this call",
+            "source, and put Python functions after this call",
             MOST_MEASURED_FIELDS);
     int64_t *lengths = fl_alloc((size_t)data->rows, count * sizeof *lengths);
     fl_status status = lengths ? measure_fields(data, fields, count, max_tokens, lengths, err)

@@ -171,8 +171,8 @@ static fl_status check_groupable(const fl_dataset *data, const char *field, fl_e
         FL_TRY(fl_schema_require(&plan->schema, field, err));
         if (!is_stored(plan, spec))
             return fl_fail(err, FL_ERR_ARGUMENT,
-                           "a step may change the field '%s', or the index lacks it; put this call "
-                           "before map()",
+                           "a transform may change the field '%s', or the index lacks it; put this "
+                           "call before map()",
                            field);
         if (spec->is_nullable)
             return fl_fail(err, FL_ERR_ARGUMENT, "'%s' has nulls; fill them in first", field);

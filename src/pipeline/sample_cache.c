@@ -56,7 +56,7 @@ static fl_status check_shareable(const fl_plan *plan, const char *key, fl_error 
     if (opaque && !key)
         return fl_fail(err, FL_ERR_ARGUMENT,
                        "cache: a later run could not tell whether %s has changed. Give a key, and "
-                       "change it whenever that step does, or keep the results in memory",
+                       "change it whenever that transform does, or keep the results in memory",
                        opaque->name);
     for (size_t i = 0; i < plan->op_count; i++)
         if (plan->ops[i].op->type->reads_files)

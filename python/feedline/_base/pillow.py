@@ -49,7 +49,7 @@ def _check_levels(values: NDArray[Any]) -> None:
         raise ValueError(
             f"its {values.dtype} values run from {known.min():g} to {known.max():g}, so as 8-bit "
             f"levels it would be {'black' if is_black else 'white'}; use "
-            "decode_image('unchanged'), and scale them in a Python step"
+            "decode_image('unchanged'), and scale them in a Python function"
         )
 
 

@@ -71,7 +71,7 @@ def _dtype(name: str) -> np.dtype[Any]:
     except ImportError:
         raise TypeError(
             "NumPy has no bfloat16; install ml_dtypes. Only a loader with output='torch', and no "
-            "Python step after the conversion, does without it"
+            "Python function after the conversion, does without it"
         ) from None
     return found
 

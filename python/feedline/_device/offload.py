@@ -101,7 +101,7 @@ class _Normalizing:
     def __init__(self, data: Dataset, device: torch.device) -> None:
         if not (split := without_conversions(data._node)):
             raise ValueError(
-                "offload='normalize' needs normalize() or to_tensor() as the last step on "
+                "offload='normalize' needs normalize() or to_tensor() as the last operation on "
                 "the field 'image', with no Python function after it"
             )
         self.data, self._device = Dataset(split[0]), device

@@ -182,7 +182,8 @@ class PythonCode:
             self._has_warned = True
             logging.getLogger("feedline").warning(
                 "feedline: %s draws from a shared random generator, so it runs only while the loop "
-                "waits for a batch. A step is faster with a parameter rng, or mode='process'",
+                "waits for a batch. A function is faster with a parameter rng, "
+                "or mode='process'",
                 names[0],
             )
         return result

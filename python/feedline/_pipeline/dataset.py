@@ -266,8 +266,8 @@ class Dataset:
             keeps = _core.filter_rows(self._handle, judge.name, judge.for_engine(), threads)
         if judge.draws.has_drawn or detector.saw_draws:
             raise ValueError(
-                f"filter runs once on a table, and {judge.name} or a step before it draws at "
-                "random, so ranks and runs would keep other rows; for a random part, use split()"
+                f"filter runs once on a table, and {judge.name} or a transform before it draws "
+                "at random, so ranks and runs would keep other rows; for a random part, use split()"
             )
         return self._then("rows", "keep_rows", keeps=np.frombuffer(keeps, bool))
 

@@ -47,7 +47,7 @@ def aimed_at(field: str, op: Node) -> Node:
 
 def refuse_uncalled(step: Any) -> None:
     if inspect.isfunction(step) and str(step.__module__).startswith("feedline.ops."):
-        raise TypeError(f"call the operation to make a step: ops.{step.__name__}(...)")
+        raise TypeError(f"call it to make an operation: ops.{step.__name__}(...)")
 
 
 class Op:

@@ -344,6 +344,6 @@ class RemoteExecutor:
                 return
             task.result = RuntimeError(
                 f"{culprit} has killed each Ray worker that got it, three in a row. It may crash a "
-                "step, or need more memory than a node has"
+                "transform, or need more memory than a node has"
             )
             self._changed.notify_all()

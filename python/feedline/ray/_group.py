@@ -129,7 +129,7 @@ class WorkerGroup:
             message = (
                 f"the Ray worker on {slot.address} cannot open the dataset: {answer}. Every node "
                 "needs the same files at the same paths, or access of its own to the bucket, and "
-                "the modules that the steps come from"
+                "the modules that the functions come from"
             )
             self._give_up(slot, ValueError(message))
         else:

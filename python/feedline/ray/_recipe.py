@@ -43,7 +43,7 @@ def pickled(data: Dataset) -> bytes:
     except Exception as error:
         raise TypeError(
             f"the dataset cannot be sent to Ray's workers, as it cannot be pickled: {error}. Open "
-            "files, locks and connections inside the step that uses them, or use fl.Loader"
+            "files, locks and connections inside the function that uses them, or use fl.Loader"
         ) from error
 
 

@@ -213,8 +213,8 @@ static fl_status store_result(const fl_op *op, fl_sample *sample, const fl_op_ca
                               fl_error *err) {
     if (sample->has_draws)
         return fl_fail(err, FL_ERR_ARGUMENT,
-                       "a Python step or dataset before it draws at random, and every epoch would "
-                       "repeat its first draws; put cache() before the random work");
+                       "a Python function or dataset before it draws at random, and every epoch "
+                       "would repeat its first draws; put cache() before the random work");
     cache_params *params = op->params;
     row_key key;
     fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);

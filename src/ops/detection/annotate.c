@@ -73,7 +73,8 @@ static fl_status annotate_field(const annotate_params *params, const char *name,
     if (spec && spec->source_index >= 0 && role != FL_ROLE_PER_BOX &&
         schema->roles.is_image_displaced)
         return fl_fail(err, FL_ERR_ARGUMENT,
-                       "'%s' has missed the random steps that moved the image; mark it before them",
+                       "'%s' has missed the random operations that moved the image; mark it "
+                       "before them",
                        name);
     if (spec && !spec->is_loose)
         FL_TRY(check_type(&spec->type, name, role, err));
@@ -121,8 +122,7 @@ static fl_status check_corners(const fl_value *boxes, const char *name, fl_error
         return fl_fail(err, FL_ERR_CORRUPT,
                        "the one box in '%s' ends before it starts, so it seems to hold a width and "
                        "a height; give left, top, right and bottom, or format='xywh'. If it is a "
-                       "stray, drop it in a "
-                       "Python step first, or pass on_error='skip'",
+                       "stray, drop it in a Python function first, or pass on_error='skip'",
                        name);
     if (inverted < 2 || 2 * inverted <= count)
         return FL_OK;
@@ -217,8 +217,8 @@ static fl_status check_decode_mask(const fl_op *op, fl_schema *schema, fl_error 
         FL_TRY(fl_check_encoded(&spec->type, op->field, err));
     if (schema->roles.is_image_edited)
         return fl_fail(err, FL_ERR_ARGUMENT,
-                       "the mask would miss the steps that the image has taken; put it before "
-                       "decode_image()");
+                       "the mask would miss the operations that have changed the image; put it "
+                       "before decode_image()");
     FL_TRY(fl_schema_put(schema, op->field, fl_array_value(FL_UINT8, 2, shape, NULL), true, err));
     return annotate_field(op->params, op->field, FL_ROLE_MASK, schema, err);
 }
@@ -255,8 +255,8 @@ static fl_status decode_labels(fl_bytes file, fl_map_orientation orientation, fl
     if (is_lossy_jpeg(file))
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "it is a JPEG, whose compression makes up labels along every edge. Use the "
-                       "mask's PNG, or decode it and round its levels to labels in a Python step, "
-                       "before ops.annotate(mask=)");
+                       "mask's PNG, or decode it and round its levels to labels in a Python "
+                       "function, before ops.annotate(mask=)");
     if (view->image.channels != 1)
         return fl_fail(err, FL_ERR_UNSUPPORTED,
                        "it has %d channels, and a mask has one; save its labels as a grey or a "

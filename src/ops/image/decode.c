@@ -25,7 +25,7 @@ fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *er
     return fl_fail(err, FL_ERR_ARGUMENT, "it takes the bytes of an image file, but '%s' is %s; %s",
                    field, fl_type_name(type).text,
                    type->kind == FL_KIND_ARRAY && type->ndim > 1
-                       ? "pixels need no decoding, so leave this step out"
+                       ? "pixels need no decoding, so leave this operation out"
                        : "name the right field with field=");
 }
 

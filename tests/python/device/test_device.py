@@ -452,7 +452,7 @@ def test_an_offload_that_cannot_work_is_refused_or_explained(photos):
     for data, options, complaint in [
         (pixels, {"offload": "normalize"}, "needs a device"),
         (pixels, {"offload": True, "device": "cpu"}, "offload must be"),
-        (pixels, {"offload": "normalize", "device": "cpu"}, "as the last step"),
+        (pixels, {"offload": "normalize", "device": "cpu"}, "as the last operation"),
         (pixels.map(ops.to_tensor(), dict), {"offload": "normalize", "device": "cpu"}, "Python"),
         (pixels, {"offload": "decode", "device": "cpu"}, "decoded to RGB"),
         (unlike, {"offload": "normalize", "device": "cpu"}, "alike"),

@@ -349,7 +349,7 @@ def test_a_mask_is_not_moved_twice_blended_or_marked_late():
         data.map(ops.annotate(mask="mask"), ops.random_horizontal_flip(field="mask"))
     with pytest.raises(ValueError, match="would be blended"):
         data.map(ops.together([ops.resize(9)], fields=["image", "mask"]))
-    with pytest.raises(ValueError, match="'rects' has missed the random steps"):
+    with pytest.raises(ValueError, match="'rects' has missed the random operations"):
         data.keep("image", "rects").map(FLIP, ops.annotate(boxes="rects"))
 
 

@@ -384,7 +384,7 @@ def test_matching_refuses_another_size_and_the_label_of_the_background(files, co
 def test_nothing_moves_after_the_anchors_are_matched(coco):
     matched = coco.map(ops.resize((30, 30)), ops.match_anchors(size=30))
     for data in matched, matched.keep("image", "anchor_boxes"):
-        with pytest.raises(fl.SampleError, match="put this step before match_anchors"):
+        with pytest.raises(fl.SampleError, match="put this operation before match_anchors"):
             data.map(ops.random_horizontal_flip(1))[0]
     data = matched.map(ops.color_jitter(0.5), NORMALIZE).batch(6)
     batch = fl.Loader(data.map(ops.pad_images(), ops.pad_boxes())).peek()

@@ -150,7 +150,7 @@ def test_streams_are_compared_too(tmp_path):
 def test_a_plain_source_has_no_images_to_compare(photos):
     report = fl.check(new(photos, ops.resize(9), NORMALIZE), against=fl.image_folder(photos))
     assert report.ok, report
-    assert report.left_out == ["'image' against the other loader: one has no steps on it."]
+    assert report.left_out == ["'image' against the other loader: one leaves it raw."]
 
 
 @pytest.mark.frameworks

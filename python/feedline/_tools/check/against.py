@@ -14,7 +14,7 @@ from feedline._tools.check.report import Log
 from feedline._tools.check.summaries import STATISTICS, Summary, Survey
 from feedline._tools.check.trace import Bound, Ids, Subject
 
-_ADVICE = "If the change was not meant to do that, compare the steps that make this field."
+_ADVICE = "If the change was not meant to do that, compare the transforms of this field."
 _LEAST_FOR_STATISTICS = 4
 _MOST_REREAD_IDS = 32
 _REREADS = 64
@@ -139,7 +139,7 @@ class FieldComparison:
         for name, other_name in pairs.items():
             is_image = first.fields[name].is_image or second.fields[other_name].is_image
             if new.is_raw != old.is_raw and (is_image or name == "mask"):
-                self._log.leave_out(f"{name!r} against the other loader: one has no steps on it.")
+                self._log.leave_out(f"{name!r} against the other loader: one leaves it raw.")
             else:
                 self._compare(name, other_name)
         return len(first.ids)

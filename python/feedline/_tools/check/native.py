@@ -215,7 +215,7 @@ class NativeSubject:
             advice = "Iterate over a loader with threads=0 for the whole error."
             log.find(code, f"a finished batch cannot be delivered: {error}", advice)
         elif breaks_contract(error):
-            advice = "Mend the data or the steps, or else the contract."
+            advice = "Mend the data or the transforms, or else the contract."
             ids = [error.id] if isinstance(error, SampleError) else []
             log.find("contract", str(error), advice, ids, about="" if ids else str(error))
         elif isinstance(error, SampleError) and error.stage == "collate":

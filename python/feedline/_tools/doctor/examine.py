@@ -185,7 +185,7 @@ class _Examination:
         found.settings["has_thread_steps"] = any(f.place == "Python" for f in data._functions)
         seconds = found.later.stage_seconds_per_batch
         if functions and seconds["python"] > sum(seconds.values()) / 5:
-            with self._phase("timing Python steps"):
+            with self._phase("timing Python functions"):
                 found.python_seconds = self._profile_functions(data).slowest_functions()
         sample_bytes = found.first.read_bytes / max(found.first.samples, 1)
         return lambda deadline: storage.places_of_dataset(data, sample_bytes, deadline)
@@ -257,7 +257,7 @@ class _Examination:
         if found.machine and found.machine.is_busy:
             found.not_seen.append(
                 "The loader on a quiet machine. A wait for a core counts towards the stage that it "
-                "holds up, most of all a Python step."
+                "holds up, most of all a Python function."
             )
         found.workers = subject.threads
         subject.describe_settings(found)

@@ -12,7 +12,7 @@ STAGES = {
     "storage": "waiting for storage",
     "decode": "decoding",
     "transform": "native operations",
-    "python": "Python steps",
+    "python": "Python code",
     "transfer": "stacking and transfer",
 }
 # Four times the reads in flight must give this much more, or the storage is at its limit.

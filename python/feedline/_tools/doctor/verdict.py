@@ -14,7 +14,7 @@ CAUSES = {
     "bandwidth": "the storage's bandwidth",
     "cold-cache": "a cold cache",
     "decoding": "decoding",
-    "python-step": "a Python step",
+    "python-step": "Python code",
     "start-up": "start-up",
     "transfer": "transfer",
     "not-the-loader": "not the loader",
