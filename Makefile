@@ -24,7 +24,7 @@ unexport PYTHONDONTWRITEBYTECODE
 C_STAGES := lint-format lint-layers test-asan test-tsan test-arm build-fuzz lint-c
 PACKAGE_STAGES := minio package-test test package-all demo test-all
 VERSION_STAGES := test-oldest test-newest test-locks
-INSTALL_STAGES := lint-python check-wheel check-install
+INSTALL_STAGES := lint-python docs check-wheel check-install
 CI_STAGES := $(C_STAGES) $(PACKAGE_STAGES) $(VERSION_STAGES) $(INSTALL_STAGES) fuzz
 
 .DEFAULT_GOAL := package
@@ -40,6 +40,7 @@ help:
 	@echo "make minio               install MinIO, without which the S3 tests skip"
 	@echo "make wheel               build an sdist and two wheels that carry their libraries, in dist/"
 	@echo "make gpu-kit             gather the checks and benchmarks for a machine with a GPU, in dist/"
+	@echo "make docs                build the manual as a searchable site, in build/site"
 	@echo "make record-api          record additions to the public C and Python API"
 	@echo "make format              format the C and Python code"
 	@echo "make ci                  run every check: $(CI_STAGES)"
@@ -187,6 +188,10 @@ gpu-kit: wheel
 
 check-wheel: wheel package-all
 	@$(CACHED) CMAKE_ARGS=-DFEEDLINE_WERROR=$(WERROR) scripts/check-wheel.sh dist
+
+docs: tools-build
+	@scripts/setup.sh extras docs
+	$(PYTHON) scripts/site/build.py
 
 record-api: package-all
 	$(PYTHON) tests/python/support/api_record.py

@@ -1,9 +1,7 @@
 """The manual: its examples run, its links lead somewhere, and it leaves out nothing public."""
 
 import argparse
-import ast
 import importlib
-import inspect
 import json
 import os
 import re
@@ -16,19 +14,19 @@ import hub_layouts
 import hub_server
 import manual
 import manual_data
+import public_names
 import pytest
 import servers
 from frameworks import FRAMEWORKS
 from launching import HERE, QUIET_AND_LOCAL
 from manual import PAGES, ROOT
+from public_names import API_PAGES
 
-import feedline as fl
-from feedline import ops
 from feedline._tools import cli
 
-NOT_RUN = [("loader.md", "it needs a GPU."), ("text.md", "it needs a model's folder.")]
+NOT_RUN = ["it needs a GPU.", "it needs a model's folder."]
 WORLD_OF_ONE = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
-ADAPTERS = ["torch", "ray", "lightning", "accelerate", "transformers"]
+PUBLIC = public_names.describe()
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
@@ -105,11 +103,10 @@ def test_a_broken_example_fails(run_page, tmp_path, language, code, cause):
 
 
 def test_few_examples_are_left_out():
-    blocks = [(page.name, block) for page in PAGES for block in manual.blocks(page)]
-    reasons = [(name, block.reason_not_to_run) for name, block in blocks]
-    assert [pair for pair in reasons if pair[1]] == NOT_RUN
+    blocks = [block for page in PAGES for block in manual.blocks(page)]
+    assert sorted(filter(None, (block.reason_not_to_run for block in blocks))) == NOT_RUN
     # Under another name, such as `py` or `bash`, an example would be passed over.
-    assert {block.language for _, block in blocks} <= {"python", "sh", "c", "cmake", ""}
+    assert {block.language for block in blocks} <= {"python", "sh", "c", "cmake", ""}
     assert len(blocks) * 2 == MANUAL.count("```")
 
 
@@ -126,24 +123,35 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_leads_to_every_page():
-    assert set(PAGES[1:]) - {path for _, path, _ in manual.links(PAGES[0])} == set()
+def test_the_readme_leads_to_the_home_page_and_that_to_every_page():
+    readme, home = ROOT / "README.md", ROOT / "docs/index.md"
+    assert home in {path for _, path, _ in manual.links(readme)}
+    assert set(PAGES) - {path for _, path, _ in manual.links(home)} == {readme, home}
 
 
 def test_the_files_that_are_named_exist():
     folders = "src|include|bindings|python|tests|benchmarks|examples|scripts|docs"
     named = set(re.findall(rf"`((?:{folders})/[\w/.*-]*)`", MANUAL))
     to_be_written = set(re.findall(r"Write `(\S+)`", MANUAL))
-    named |= {f"docs/{name}" for name in re.findall(r"\bdocs/([\w-]+\.md)", source_text())}
+    named |= {f"docs/{name}" for name in re.findall(r"\bdocs/([\w/-]+\.md)", all_code())}
     assert [path for path in named - to_be_written if not any(ROOT.glob(path))] == []
 
 
 # ---- Names
 
 
+def text_of(*patterns):
+    return "\n".join(path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
+
+
 def source_text():
-    files = [*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("python/**/*.py"), *ROOT.glob("include/*/*.h")]
-    return "\n".join(path.read_text() for path in files)
+    return text_of("src/**/*.[ch]", "python/**/*.py", "include/*/*.h")
+
+
+def all_code():
+    others = ["plugins", "examples", "benchmarks", "scripts", "tests"]
+    patterns = [f"{folder}/**/*.{suffix}" for folder in others for suffix in ("[ch]", "py", "sh")]
+    return source_text() + text_of(*patterns)
 
 
 def unmentioned(names):
@@ -153,45 +161,41 @@ def unmentioned(names):
     return sorted(name for name in names if not re.search(rf"(?<![\w-]){name}(?![\w-])", code))
 
 
-def public_callables():
-    """Functions, classes and the methods of those, by name."""
-    found = {name: getattr(fl, name) for name in [*fl.__all__, "open"] if name != "ops"}
-    found |= {name: getattr(ops, name) for name in ops.__all__}
-    found |= {name: getattr(fl.plugins, name) for name in fl.plugins.__all__}
-    for kind in (fl.Dataset, fl.Loader, fl.Contract, fl.CheckReport, fl.DoctorReport):
-        found |= {name: value for name, value in vars(kind).items() if not name.startswith("_")}
-    return found
+def called(name):
+    return [each for whole, each in PUBLIC.items() if f".{whole}".endswith(f".{name}")]
 
 
-def arguments(function):
-    if not callable(function) or function in (fl.SampleError, fl.CheckReport, fl.DoctorReport):
-        return {}
-    return {
-        name: parameter
-        for name, parameter in inspect.signature(function).parameters.items()
-        if name != "self" and not name.startswith("_")
-    }
+def test_every_public_name_is_on_one_api_page():
+    listed = [name for page in API_PAGES for name in public_names.listed(page)]
+    assert sorted(listed) == sorted(PUBLIC)
 
 
-def test_every_public_name_is_mentioned():
-    names = set(public_callables())
-    for adapter in ADAPTERS:  # they are read, as to import them takes seconds
-        path = ROOT / "python/feedline" / adapter
-        text = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text()
-        names |= {f"feedline.{adapter}", *ast.literal_eval(re.search(r"__all__ = (.*)", text)[1])}
-    names |= set(re.findall(r"FL_API [^(;#]*\b(fl_\w+)\(", source_text()))
+def test_every_public_name_has_a_docstring():
+    assert [name for name, each in PUBLIC.items() if not each.docstring] == []
+
+
+@pytest.mark.parametrize("page", API_PAGES, ids=name_of)
+def test_every_option_is_explained(page):
+    """By its docstring, by the one that this refers to, or at the top of the page."""
+    unexplained = []
+    for name in public_names.listed(page):
+        docstring, arguments, _ = PUBLIC[name]
+        text = docstring + page.read_text().partition("\n## ")[0]
+        for other in re.findall(r"\b[Aa]s\s+(?:in\s+|for\s+)?`([\w.]+)`", docstring):
+            text += "".join(each.docstring for each in called(other))
+        words = re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", text)))
+        unexplained += [
+            f"{name}({word}=)"
+            for word, is_optional in arguments.items()
+            if is_optional and word not in words
+        ]
+    assert unexplained == []
+
+
+def test_every_c_function_and_variable_is_mentioned():
+    names = set(re.findall(r"FL_API [^(;#]*\b(fl_\w+)\(", source_text()))
     names |= set(re.findall(r'"(FEEDLINE_\w+)"', source_text()))
     assert unmentioned(names) == []
-
-
-def test_every_option_is_mentioned():
-    options = {
-        name
-        for function in public_callables().values()
-        for name, parameter in arguments(function).items()
-        if parameter.default is not parameter.empty
-    }
-    assert unmentioned(options) == []
 
 
 def test_every_command_and_flag_is_mentioned():
@@ -205,14 +209,24 @@ def test_every_command_and_flag_is_mentioned():
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_calls_in_the_text_name_real_arguments(page):
-    functions, wrong = public_callables(), []
+    wrong = []
     for name, text in re.findall(r"`(?:fl\.|ops\.|data\.)?(\w+)\(([^`]*)\)`", manual.prose(page)):
-        known = arguments(functions.get(name))
-        if known and not any(each.kind is each.VAR_KEYWORD for each in known.values()):
+        known = {word for each in called(name) for word in each.arguments}
+        if known and not any(each.takes_any for each in called(name)):
             wrong += [
                 f"{name}({word}=)" for word in re.findall(r"(\w+)=", text) if word not in known
             ]
     assert wrong == []
+
+
+def test_a_step_is_never_a_transform():
+    """It is one batch on each rank. This finds the phrases in which it cannot mean that."""
+    text = "\n".join([*map(manual.prose, PAGES), *(each.docstring for each in PUBLIC.values())])
+    kinds = "Python|native|random|geometric|image|decoding|preprocessing|augmentation|`map`"
+    pattern = (
+        rf"(?i)(?<!\w)(?:{kinds})\s+steps?\b|\bsteps?\s+(?:in|of)\s+(?:`map|(?:a|the)\s+pipeline)"
+    )
+    assert re.findall(pattern, text) == []
 
 
 # ---- Figures

@@ -105,7 +105,7 @@ def _decoding(found: Measurements) -> Iterator[str]:
         if _has_images(found):
             yield "Decode large JPEG files with `dct_scaling=True`, which changes pixels a little."
         if not found.is_stream:
-            yield "Put `.cache()` after transforms that draw nothing, such as decoding and resizing."
+            yield "Put `.cache()` after the work that draws nothing, such as decoding and resizing."
     if found.storage and found.storage.example.lower().endswith(".webp"):
         yield "Store the images as JPEG: a crop saves little of the work of decoding WebP."
     yield from [_SHRINK] * _has_images(found)
