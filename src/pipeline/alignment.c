@@ -158,14 +158,18 @@ fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *
     return FL_OK;
 }
 
-/* Another field of `schema` that together() has treated as it has `name`, or NULL. */
+/* Another field of `schema` that is a decoded image, or that together() has treated as it has
+ * `name`; or NULL. */
 static const char *find_twin(const fl_plan *plan, const fl_schema *schema, const char *name) {
     const fl_plan_op *end = plan->ops + plan->op_count;
     for (const fl_plan_op *entry = plan->ops; entry < end; entry++) {
-        const char *other =
-            moved_with(entry, end, name) ? follow(entry + 1, end, entry->op->field) : NULL;
-        if (other && strcmp(other, name) != 0 &&
-            (schema->is_open || fl_schema_find(schema, other)) &&
+        const char *other = follow(entry + 1, end, entry->op->field);
+        if (!other || strcmp(other, name) == 0)
+            continue;
+        const fl_field_spec *spec = fl_schema_find(schema, other);
+        /* A function may have renamed an image that it was given. */
+        bool is_image = entry->op->type == &fl_op_decode_image && spec && !spec->is_loose;
+        if ((is_image || (moved_with(entry, end, name) && (schema->is_open || spec))) &&
             !fl_roles_is_independent(&schema->roles, other))
             return other;
     }

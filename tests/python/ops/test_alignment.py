@@ -353,6 +353,19 @@ def test_a_mask_is_not_moved_twice_blended_or_marked_late():
         data.keep("image", "rects").map(FLIP, ops.annotate(boxes="rects"))
 
 
+def test_mixes_leave_no_second_image_behind():
+    Image.fromarray(PIXELS[0]).save(file := io.BytesIO(), "PNG")
+    data = fl.from_python([dict.fromkeys(PAIR, file.getvalue()) | {"label": 0}] * 4)
+    data = data.map(ops.decode_image(), ops.decode_image(field="target", into="target"))
+    mix = ops.cutmix(num_classes=2)
+    with pytest.raises(ValueError, match="'target' goes together with 'image'"):
+        data.batch(4).map(mix)
+    assert samples(data.map(ops.annotate(independent="target")).batch(4).map(mix))
+    assert samples(data.keep("image", "label").batch(4).map(mix))
+    renamed = data.map(lambda sample: {"x": sample["image"], "label": 0})
+    assert samples(renamed.batch(4).map(ops.cutmix(num_classes=2, field="x")))
+
+
 def test_views_and_mixes_leave_no_mask_behind():
     data = fl.arrays(image=PIXELS, mask=PIXELS[..., 0], label=np.zeros(24, int))
     with pytest.raises(fl.SampleError, match="'mask' seems to go with 'a'"):
