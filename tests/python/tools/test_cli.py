@@ -263,6 +263,18 @@ def test_index_lists_unreadable_files_and_builds_the_rest(cli, as_json, photos):
     assert err.endswith("1 file could not be read\n")
 
 
+def test_index_does_not_pass_a_damaged_file_off_as_sound(cli, photos):
+    assert "feedline check" not in cli("index", photos)[1]
+    (photos / "a" / "cut.jpg").write_bytes((photos / "a" / "0.jpg").read_bytes()[:-100])
+    out = cli("index", photos)[1]
+    assert "1 not eligible" in out
+    assert "damaged" in out
+    assert "feedline check" in out
+    status, out, _ = cli("check", photos)
+    assert status == 1
+    assert "cut.jpg" in out
+
+
 def test_index_fails_when_nothing_can_be_stored(cli, photos, cache):
     cache.write_text("a file, where the folder should be")
     status, _, err = cli("index", photos)

@@ -126,7 +126,7 @@ def _print_summary(result: dict[str, Any]) -> None:
     for name, meaning in (
         ("built", "built"),
         ("already_there", "already there"),
-        ("not_eligible", "not eligible (such as GIF, CMYK JPEG or very small files)"),
+        ("not_eligible", "not eligible (such as GIF, CMYK JPEG, very small or damaged files)"),
         ("unreadable", "unreadable"),
     ):
         say(f"  {result[name]:>{width},} {meaning}")
@@ -134,6 +134,8 @@ def _print_summary(result: dict[str, Any]) -> None:
         f"Stored {format_bytes(result['added_bytes'])}. All entry points in "
         f"{result['cache_dir']} take {format_bytes(result['store_bytes'])}."
     )
+    if result["not_eligible"]:
+        say("Files that are not eligible may fail to decode. `feedline check` finds those that do.")
     shown = result["failures"][:_MOST_FAILURES_PRINTED]
     if shown:
         say("Unreadable:")
