@@ -297,7 +297,8 @@ fl_status fl_plan_start(const fl_plan *plan, int64_t id, const fl_ticket *ticket
 }
 
 fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err) {
-    if (status > FL_PENDING)
+    bool is_private = op->type->name[0] == '_' && op->name[0] == '_';
+    if (status > FL_PENDING && !is_private)
         fl_error_prefix(err, "%s: ", op->name);
     return status;
 }

@@ -130,7 +130,8 @@ typedef struct fl_result_place {
 fl_status fl_place_result(const fl_place *place, const char *name, const fl_value *type,
                           fl_result_place *out, fl_error *err);
 
-/* Passes `status` on, and puts the operation's name before a failure's message. */
+/* Passes `status` on, and puts the operation's name before a failure's message, unless it is a
+ * private one, which the user never wrote. */
 fl_status fl_name_failure(const fl_op *op, fl_status status, fl_error *err);
 /* Whether on_error applies. It does not to a fault of the machine or the pipeline, which would make
  * good samples look bad. */

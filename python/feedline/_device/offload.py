@@ -36,11 +36,16 @@ def _image_type(node: Node) -> tuple[str, list[int]] | None:
 
 def _check_decoding(node: Node) -> None:
     for start in last_nodes(node, has_effect("none", "measures", "reframes")):
-        if effect_on_image(start) != "decodes" or _image_type(start) != ("uint8", [-1, -1, 3]):
-            raise ValueError(
-                "offload='decode' needs the images to be decoded to RGB, and then only cropped, "
-                "resized, flipped and normalized"
-            )
+        if effect_on_image(start) != "decodes":
+            obstacle = f"it cannot come after {start.name}"
+        elif _image_type(start) != ("uint8", [-1, -1, 3]):
+            obstacle = f"{start.name} does not have mode='rgb'"
+        else:
+            continue
+        raise ValueError(
+            "offload='decode' needs the images to be decoded to RGB, and then only cropped, "
+            f"resized, flipped and normalized: {obstacle}"
+        )
 
 
 @dataclass(frozen=True)

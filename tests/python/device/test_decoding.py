@@ -186,6 +186,21 @@ def test_images_of_two_sizes_are_an_error_of_the_second(device):
     with pytest.raises(fl.SampleError, match=r"uint8\[77, 88, 3\]") as caught:
         fl.Loader(data.batch(3), device=device, offload="decode").peek()
     assert (caught.value.id, caught.value.stage) == (2, "collate")
+    assert str(caught.value).startswith("sample 2")
+
+
+@pytest.mark.parametrize(
+    ("mode", "steps", "obstacle"),
+    [
+        ("gray", [], "decode_image does not have mode='rgb'"),
+        ("rgb", [ops.random_rotate90(), ops.center_crop(4)], "after random_rotate90"),
+        ("rgb", [ops.to_tensor(), ops.random_erasing()], "after random_erasing"),
+    ],
+)
+def test_a_refusal_names_the_step_in_the_way(mode, steps, obstacle):
+    data = fl.arrays(image=BASELINE).map(ops.decode_image(mode), ops.center_crop(8), *steps)
+    with pytest.raises(ValueError, match=obstacle):
+        fl.Loader(data.batch(2), device="cpu", offload="decode")
 
 
 def test_mixed_sources_and_their_other_fields(device):
