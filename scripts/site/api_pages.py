@@ -19,10 +19,24 @@ def package() -> griffe.Module:
     )
 
 
+def type_of(annotation: griffe.Expr | str) -> str:
+    """Spells out an alias for some choices, and PyTorch's names, which may look like Feedline's."""
+    if not isinstance(annotation, griffe.Expr):
+        return annotation
+    if not isinstance(annotation, griffe.ExprName):
+        return "".join(map(type_of, annotation.iterate(flat=True)))
+    module, _, path = annotation.canonical_path.partition(".")
+    if module == "feedline" and package()[path].is_attribute:
+        value = str(package()[path].value)
+        return value if value.startswith("Literal[") else annotation.name
+    is_bare = not isinstance(annotation.parent, griffe.ExprName)
+    return annotation.canonical_path if module == "torch" and is_bare else annotation.name
+
+
 def argument(parameter: griffe.Parameter) -> str:
     text = STARS.get(parameter.kind, "") + parameter.name
     if parameter.annotation:
-        text += f": {parameter.annotation}"
+        text += f": {type_of(parameter.annotation)}"
     if parameter.default and parameter.kind not in STARS:
         text += f" = {parameter.default}"
     return text

@@ -26,8 +26,8 @@ def place_of(path: Path) -> Path:
     """Where the copy has that file or folder of the repository."""
     if path.is_relative_to(DOCS):
         return COPY / path.relative_to(DOCS)
-    # Many servers hide a name that starts with a dot.
-    name = "/".join(part.lstrip(".") for part in path.relative_to(ROOT).parts)
+    # Many servers hide a name that starts with a dot, and Sphinx skips a folder _sources.
+    name = "/".join(part.lstrip("._") for part in path.relative_to(ROOT).parts)
     return COPY / f"repository/{name.removesuffix('.md')}.md"
 
 

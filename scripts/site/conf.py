@@ -11,6 +11,7 @@ toc_object_entries_show_parents = "hide"
 html_theme = "furo"
 html_static_path = ["static"]
 html_css_files = ["site.css"]
+html_js_files = ["scorer.js"]
 html_copy_source = False
 html_show_copyright = False
 html_use_index = False
