@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import operator
 from collections import UserList, deque
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import torch
@@ -87,11 +87,20 @@ class Sender:
         has_streams = device.type != "cpu" and hasattr(self._module, "Stream")
         self._stream = _side_stream(device) if has_streams else None
 
+    @contextlib.contextmanager
+    def _on_side_stream(self) -> Iterator[None]:
+        """Leaving a stream sets up the device that was current before, which takes memory there,
+        or fails if another process owns it. Leaving a device does not."""
+        if self._stream is None:
+            yield
+            return
+        guard = getattr(self._module, "device", contextlib.nullcontext)
+        with guard(self.device), self._module.stream(self._stream):
+            yield
+
     def send(self, batch: Any, finish: Callable[[Any], Any] | None = None) -> PendingCopy:
         """Starts the copies, and then `finish`, on the side stream. Any thread."""
-        with (
-            contextlib.nullcontext() if self._stream is None else self._module.stream(self._stream)
-        ):
+        with self._on_side_stream():
             batch = map_leaves(self._copy, batch)
             if finish is not None:
                 batch = finish(batch)

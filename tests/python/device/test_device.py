@@ -367,6 +367,19 @@ def test_the_consumers_stream_waits_for_the_side_stream(stream_log):
     assert log[5:] == ["main waits", True]
 
 
+def test_the_side_stream_is_entered_and_left_on_its_own_device(stream_log):
+    """Else PyTorch would set up the thread's current device, which is GPU 0 by default."""
+    torch.meta.device = torch.meta.stream
+    sending.Sender(torch.device("meta")).send([torch.ones(1)])
+    assert stream_log[1:] == [
+        "enter meta",
+        "enter side",
+        "event on side",
+        "leave side",
+        "leave meta",
+    ]
+
+
 def test_all_passes_and_loaders_share_one_side_stream(stream_log):
     loaders = [
         DataLoader(stock.TensorDataset(torch.zeros(8, 4)), 4, device="meta"),
