@@ -24,6 +24,7 @@ KIT = Path(__file__).resolve().parent
 # Wheels that are used only if this Python lacks their module.
 STAND_INS = {"numpy": "numpy", "pillow": "PIL"}
 SECONDS = {"checks": 200, "decoder": 60, "training": 200}
+SECONDS_TO_REPORT = 5
 DESCRIBE = """
 import feedline, torch
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
@@ -60,6 +61,10 @@ def run(arguments, seconds, variables):
         try:
             return "passed" if process.wait(seconds) == 0 else "FAILED"
         except subprocess.TimeoutExpired:
+            # Only so does pytest print the failures that it has met, and where it was stuck.
+            process.send_signal(signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(SECONDS_TO_REPORT)
             return "OUT OF TIME"
         finally:
             with contextlib.suppress(ProcessLookupError):
