@@ -1,5 +1,6 @@
 """Writes small videos with PyAV, and decodes them from start to end to compare with."""
 
+import contextlib
 import functools
 import os
 import struct
@@ -33,6 +34,18 @@ def picture(index, width, height, pixels):
     return av.VideoFrame.from_ndarray(rgb, "rgb24").reformat(format=pixels)
 
 
+@contextlib.contextmanager
+def usual_scheduling():
+    """As root, SVT-AV1 gives the calling thread real-time priority. Every later test and its child
+    processes would inherit that, and could starve the rest of the machine."""
+    before = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, *before)
+
+
+@usual_scheduling()
 def write(
     path,
     codec="libx264",
