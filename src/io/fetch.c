@@ -12,7 +12,6 @@
 enum {
     MOST_READERS = 128,
     MERGED_GAP_BYTES = 16 << 10,
-    TINY_FILE_BYTES = 1024,
     /* On a network file system, even a try that does not wait for data costs a round trip. */
     RETRY_AT_ONCE_EVERY = 8
 };
@@ -86,7 +85,6 @@ static fl_status distribute(fl_sample *sample, fl_field *first, const fl_extent 
     return FL_OK;
 }
 
-/* A tiny file may be a pointer to the real one, which only a read of all of it shows. */
 static fl_status take_revision(fl_field *field, fl_bytes found, fl_error *err) {
     fl_extent *extent = &field->extent;
     fl_revision revision;
@@ -95,7 +93,7 @@ static fl_status take_revision(fl_field *field, fl_bytes found, fl_error *err) {
     memcpy(&revision, found.data, sizeof revision);
     bool is_as_indexed =
         !extent->revision.size_bytes || extent->revision.size_bytes == revision.size_bytes;
-    bool has_ranges = revision.tag && revision.size_bytes > TINY_FILE_BYTES && is_as_indexed;
+    bool has_ranges = revision.tag && revision.size_bytes > FL_TINY_FILE_BYTES && is_as_indexed;
     field->fetching = has_ranges ? FL_FETCH_NOTHING : FL_FETCH_BYTES;
     if (has_ranges)
         extent->revision = revision;

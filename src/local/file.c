@@ -304,6 +304,13 @@ static fl_status read_file(const fl_extent *extent, bool may_wait, fl_arena *are
         if (status == FL_OK || (status == FL_PENDING && !may_wait))
             return status;
     }
+    /* To open a pipe and close it again would stop its writer. */
+    struct stat info;
+    if (may_wait && extent->gives_revision && stat(extent->uri, &info) == 0 &&
+        S_ISFIFO(info.st_mode)) {
+        *out = fl_revision_as_bytes((fl_revision){0}, arena);
+        return FL_OK;
+    }
     if (may_wait)
         return open_and_read(key, extent, true, arena, out, err);
     /* Every compute thread tries this, and there may be more of them than descriptors. */

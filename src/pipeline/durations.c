@@ -28,10 +28,23 @@ static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
                          err);
 }
 
+/* The key of the durations does not cover a file that the decoder finds by itself, as by the path
+ * in a Hugging Face struct. */
+static fl_status note_other_files(const fl_op *op, fl_sample *sample, fl_error *err) {
+    for (const fl_field *field = sample->fields; field < sample->fields + sample->count; field++)
+        if (field->extent.uri && !field->extent.revision.tag &&
+            (field->is_extra || strcmp(field->name, op->field) != 0))
+            return fl_sample_add_later_file(sample, 0, err);
+    return FL_OK;
+}
+
 static fl_status apply(const fl_op *op, fl_sample *sample, const fl_op_call *call, fl_error *err) {
     fl_meter_enter(call->env->meter, FL_STAGE_DECODE);
     double seconds = NAN;
-    FL_TRY(op->held[0]->type->measure(op->held[0], sample, &seconds, err));
+    fl_status status = op->held[0]->type->measure(op->held[0], sample, &seconds, err);
+    if (status == FL_PENDING)
+        FL_TRY(note_other_files(op, sample, err));
+    FL_TRY(status);
     if (!(seconds >= 0 && isfinite(seconds)))
         return fl_fail(err, FL_ERR_CORRUPT, "it measures %g seconds", seconds);
     fl_sample_remove(sample, op->field);
@@ -83,7 +96,7 @@ static fl_status scan_plan(const fl_dataset *data, const fl_plan *plan, uint64_t
     fl_op_release(op);
     fl_scan scan = {SECONDS_FIELD, .takes_failures = true, .measure = take_seconds};
     if (status == FL_OK)
-        status = fl_dataset_scan_cached(part, &scan, (fl_cache_kind){"durations", 1}, 0, out, err);
+        status = fl_dataset_scan_cached(part, &scan, (fl_cache_kind){"durations", 2}, 0, out, err);
     fl_dataset_release(part);
     return status;
 }

@@ -1,6 +1,8 @@
 #include "pipeline/plugins/ranges.h"
 
 #include "cache/index.h"
+#include "data/pointer.h"
+#include "io/http/url.h"
 #include "io/providers/uri.h"
 #include "io/store.h"
 #include "ops/image/decode.h"
@@ -10,6 +12,8 @@
 
 /* A range is named by this and its file's field. Its extent keeps the offset once it is read. */
 #define RANGE_MARK "\2"
+/* The same for the file that a struct names by its path, so that the struct stays as it is. */
+#define NAMED_MARK RANGE_MARK RANGE_MARK
 
 static bool is_range_of(const fl_field *field, const char *name) {
     return field->name[0] == RANGE_MARK[0] && strcmp(field->name + 1, name) == 0;
@@ -54,21 +58,43 @@ typedef struct open_file {
     const uint8_t *data;
 } open_file;
 
+/* The field of the file that a struct names, once that has been opened; or else `field`. */
+static fl_field *named_by(const fl_sample *sample, fl_field *field) {
+    for (fl_field *each = sample->fields; each < sample->fields + sample->count; each++)
+        if (strncmp(each->name, NAMED_MARK, 2) == 0 && strcmp(each->name + 2, field->name) == 0)
+            return each;
+    return field;
+}
+
+static fl_status add_named(fl_plugin_call *call, const fl_field *named, fl_field **out) {
+    fl_sample *sample = call->sample;
+    const char *hidden = fl_arena_print(call->arena, NAMED_MARK "%s", named->name);
+    if (!hidden)
+        return fl_fail_memory(call->err);
+    FL_TRY(fl_sample_append_extent(sample, hidden, named->extent, call->err));
+    *out = &sample->fields[sample->count - 1];
+    (*out)->is_extra = true;
+    return FL_OK;
+}
+
 static fl_status find_file(fl_plugin_call *call, const char *name, open_file *out) {
     fl_sample *sample = call->sample;
     fl_field *field = fl_sample_find(sample, name);
     if (!field)
         return fl_sample_fail_missing(sample, name, call->err);
+    if (field->value.kind == FL_KIND_STRUCT)
+        field = named_by(sample, field);
     if (!field->extent.uri) {
         fl_status if_wrong = sample->is_irregular ? FL_ERR_CORRUPT : FL_ERR_ARGUMENT;
         FL_TRY(check_file(&field->value, name, if_wrong, call->err));
         fl_bytes bytes;
-        fl_status status = fl_encoded_file(field, call->arena, &bytes, call->err);
+        fl_field named = *field;
+        fl_status status = fl_encoded_file(&named, call->arena, &bytes, call->err);
         if (status != FL_PENDING) {
             *out = (open_file){*field, 0, bytes.size, bytes.size ? bytes.data : (const void *)""};
             return status;
         }
-        field->is_extra = true;
+        FL_TRY(add_named(call, &named, &field));
     }
     fl_field_hold(field);
     const fl_extent *extent = &field->extent;
@@ -78,6 +104,21 @@ static fl_status find_file(fl_plugin_call *call, const char *name, open_file *ou
     return fl_field_needs_fetch(field) ? FL_PENDING : FL_OK;
 }
 
+/* Only a read of a whole object refuses a pointer, or undoes a Content-Encoding that its listing
+ * did not show. */
+static bool needs_whole_read(fl_plugin_call *call, const char *name, const fl_extent *extent) {
+    if (!extent->uri || extent->size_bytes != FL_WHOLE_OBJECT)
+        return false;
+    if (extent->revision.size_bytes <= FL_TINY_FILE_BYTES)
+        return true;
+    size_t size_bytes;
+    const uint8_t *head = fl_plugin_find_range(call, name, 0, &size_bytes);
+    if (!fl_is_remote(extent->uri) || size_bytes < 3 || memcmp(head, "\x1f\x8b\x08", 3) != 0)
+        return false;
+    fl_uri uri = fl_uri_split(extent->uri);
+    return !fl_uri_names_gzip(&uri);
+}
+
 fl_status fl_plugin_open_file(fl_plugin_call *call, const char *name, fl_plugin_file *out) {
     if (!fl_plugin_allows(call, call->may_read && out->size, "open_file"))
         return call->reported;
@@ -85,6 +126,10 @@ fl_status fl_plugin_open_file(fl_plugin_call *call, const char *name, fl_plugin_
     fl_status status = find_file(call, name, &file);
     if (status != FL_OK)
         return status == FL_PENDING ? status : fl_plugin_fatal(call, status);
+    if (needs_whole_read(call, name, &file.field.extent)) {
+        fl_sample_find(call->sample, file.field.name)->fetching = FL_FETCH_BYTES;
+        return FL_PENDING;
+    }
     if (file.field.is_extra && !file.data)
         call->other_file = file.field.extent.uri;
     fl_plugin_file own = {out->size, file.size_bytes, file.data};
