@@ -182,10 +182,60 @@ def test_two_files_of_a_sample_get_the_same_part(sounds, tmp_path):
     assert np.array_equal(batch["top_frame_indices"], batch["wrist_frame_indices"])
 
 
-def test_two_crops_of_one_file_are_drawn_apart(sounds):
-    other = ops.decode_audio(seconds=0.25, into="other", keep=True)
-    sample = fl.files(sounds[1]).map(other, CROP)[0]
-    assert not np.array_equal(sample["audio"], sample["other"])
+def crop_of(field, into, keep=False):
+    return ops.decode_audio(field, seconds=0.25, into=into, keep=keep)
+
+
+def starts_of(path, data, *fields):
+    """Where the first sample's crops lie in the file."""
+    whole, sample = soundfile.read(path, dtype="float32")[0].tobytes(), data[0]
+    return [whole.index(sample[field].tobytes()) for field in fields]
+
+
+@pytest.mark.parametrize("case", ["plain", "after a function", "renamed"])
+def test_two_crops_of_one_file_are_drawn_apart(sounds, case):
+    data, field = fl.files(sounds[1]), "x" if case == "renamed" else "data"
+    data = data.map(lambda sample: sample) if case == "after a function" else data
+    data = data.map(crop_of("data", "one", keep=True))
+    data = data.rename(data="x") if case == "renamed" else data
+    one, two = starts_of(sounds[1][0], data.map(crop_of(field, "two")), "one", "two")
+    assert one != two
+
+
+def three_files(path):
+    reads = (ops.read_file("{file}", into=name) for name in "abc")
+    return fl.arrow(pa.table({"file": [str(path)]})).map(*reads)
+
+
+@pytest.mark.parametrize("order", ["abc", "bac", "acb"])
+def test_an_unrelated_recording_does_not_part_the_others(sounds, order):
+    data = three_files(sounds[1][0]).map(ops.annotate(independent="b"))
+    data = data.map(*(crop_of(name, name.upper()) for name in order))
+    a, b, c = starts_of(sounds[1][0], data, *"ABC")
+    assert a == c != b
+
+
+def test_second_crops_match_each_other_and_no_unrelated_one(sounds):
+    data = three_files(sounds[1][0]).map(ops.annotate(independent="b"))
+    data = data.map(crop_of("a", "A", True), crop_of("c", "C", True), crop_of("b", "B"))
+    data = data.map(crop_of("a", "A2"), crop_of("c", "C2"))
+    a, c, b, a2, c2 = starts_of(sounds[1][0], data, "A", "C", "B", "A2", "C2")
+    assert (a, a2) == (c, c2) and len({a, a2, b}) == 3
+
+
+def test_a_field_that_gets_another_file_starts_afresh(sounds):
+    data = three_files(sounds[1][0]).map(crop_of("a", "A", True), crop_of("a", "A2"))
+    data = data.rename(c="a").map(crop_of("a", "C"))
+    a, a2, c = starts_of(sounds[1][0], data, "A", "A2", "C")
+    assert a == c != a2
+
+
+def test_files_that_a_function_gives_get_the_same_part(sounds):
+    content = sounds[1][0].read_bytes()
+    data = fl.arrays(row=np.arange(1)).map(lambda sample: {"a": content, "b": content})
+    data = data.map(crop_of("a", "A")).rename(b="a").map(crop_of("a", "B"))
+    a, b = starts_of(sounds[1][0], data, "A", "B")
+    assert a == b
 
 
 def test_a_folder_says_what_it_lacks(sounds):
