@@ -360,8 +360,13 @@ static fl_status read_later(fl_plugin_call *call, const char *name, const fl_plu
         !(name = copy_text(call, name)) || !(extent.uri = copy_text(call, extent.uri)))
         return call->reported;
     FL_TRY(fl_plugin_fatal(call, fl_sample_put(sample, name, bytes, call->err)));
-    fl_sample_find(sample, name)->extent = extent;
-    if (!sample->key)
+    fl_field *field = fl_sample_find(sample, name);
+    field->extent = extent;
+    /* What an operation reads as it runs, such as noise, is not what the sample is made of. */
+    const char *own_file = sample->file ? sample->file : sample->key;
+    if (call->results)
+        field->is_extra = !own_file || strcmp(own_file, extent.uri) != 0;
+    else if (!sample->key)
         sample->key = shown(call, sample->file = extent.uri);
     return FL_OK;
 }

@@ -14,6 +14,8 @@
 #define RANGE_MARK "\2"
 /* The same for the file that a struct names by its path, so that the struct stays as it is. */
 #define NAMED_MARK RANGE_MARK RANGE_MARK
+/* The same for the URI of a file that is not the sample's own, which a whole read forgets. */
+#define URI_MARK RANGE_MARK "\3"
 
 static bool is_range_of(const fl_field *field, const char *name) {
     return field->name[0] == RANGE_MARK[0] && strcmp(field->name + 1, name) == 0;
@@ -119,19 +121,36 @@ static bool needs_whole_read(fl_plugin_call *call, const char *name, const fl_ex
     return !fl_uri_names_gzip(&uri);
 }
 
+/* Lets a failure of the call name the file, if it is not the sample's own. */
+static fl_status note_other_file(fl_plugin_call *call, const fl_field *field) {
+    if (!field->is_extra)
+        return FL_OK;
+    const char *hidden = fl_arena_print(call->arena, URI_MARK "%s", field->name);
+    if (!hidden)
+        return fl_fail_memory(call->err);
+    const char *uri = field->extent.uri;
+    if (uri)
+        FL_TRY(fl_sample_put(call->sample, hidden,
+                             fl_bytes_value(FL_KIND_BYTES, uri, strlen(uri) + 1), call->err));
+    const fl_value *noted = fl_sample_get(call->sample, hidden);
+    if (noted)
+        call->other_file = noted->data;
+    return FL_OK;
+}
+
 fl_status fl_plugin_open_file(fl_plugin_call *call, const char *name, fl_plugin_file *out) {
     if (!fl_plugin_allows(call, call->may_read && out->size, "open_file"))
         return call->reported;
     open_file file = {0};
     fl_status status = find_file(call, name, &file);
-    if (status != FL_OK)
-        return status == FL_PENDING ? status : fl_plugin_fatal(call, status);
+    if (status > FL_PENDING)
+        return fl_plugin_fatal(call, status);
+    FL_TRY(fl_plugin_fatal(call, note_other_file(call, &file.field)));
+    FL_TRY(status);
     if (needs_whole_read(call, name, &file.field.extent)) {
         fl_sample_find(call->sample, file.field.name)->fetching = FL_FETCH_BYTES;
         return FL_PENDING;
     }
-    if (file.field.is_extra && !file.data)
-        call->other_file = file.field.extent.uri;
     fl_plugin_file own = {out->size, file.size_bytes, file.data};
     memcpy(out, &own, FL_MIN(out->size, sizeof own));
     return FL_OK;

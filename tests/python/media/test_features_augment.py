@@ -114,6 +114,23 @@ def test_noise_that_is_silent_damaged_or_missing(tmp_path):
         ops.add_noise(tmp_path, snr=0)
 
 
+@pytest.mark.parametrize("content", [None, b"x" * 10, b"x" * 5000], ids=["gone", "tiny", "large"])
+def test_bad_noise_is_not_blamed_on_the_speech(tmp_path, content):
+    noise = write_noise(tmp_path / "noise.wav", np.ones(900))
+    speech = fl.files(write_noise(tmp_path / "speech.wav", voice(500))).map(ops.decode_audio())
+    op = ops.add_noise([noise], snr=0)
+    noise.write_bytes(content) if content else noise.unlink()
+    with pytest.raises(fl.SampleError, match=r"speech\.wav.*noise\.wav"):
+        rows(speech, op)
+
+
+def test_a_later_error_is_not_blamed_on_the_noise(tmp_path):
+    op = ops.add_noise([write_noise(tmp_path / "noise.wav", np.ones(900))], snr=0)
+    with pytest.raises(fl.SampleError, match="Whisper takes 1") as caught:
+        rows(recordings(voice(17000)), op, ops.whisper_features(chunk_length=1))
+    assert "noise.wav" not in str(caught.value)
+
+
 def test_silence_and_empty_audio_stay_so():
     steps = ops.speed_perturbation([0.5]), ops.add_noise(snr=0), ops.gain(6)
     results = rows(recordings(np.zeros(9, np.float32), voice(0)), *steps)

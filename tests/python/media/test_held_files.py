@@ -66,6 +66,13 @@ def test_a_struct_with_a_path_is_kept_as_it_was(tmp_path, file, seconds):
     assert_crops_as(data.map(ops.decode_audio(keep=True, into="whole")), file)
 
 
+@pytest.mark.parametrize("size", [10, 5000])
+def test_an_error_names_the_file_behind_a_path(tmp_path, file, size):
+    file.write_bytes(b"x" * size)
+    with pytest.raises(fl.SampleError, match=r"a\.wav"):
+        by_path(tmp_path, file).map(CROP)[0]
+
+
 @pytest.mark.parametrize("has_ranges", [True, False])
 @pytest.mark.parametrize("headers", [{}, {"ETag": None}, {"Content-Encoding": "gzip"}])
 def test_any_web_server_will_do(serve, file, has_ranges, headers):
