@@ -55,6 +55,9 @@ static fl_status open_op(void *state, fl_plugin_call *call) {
     decoding *op = state;
     if (op->end_field && op->duration_field)
         return fl->fail(call, FL_ERR_ARGUMENT, "give end_field or duration_field, not both");
+    if (op->keep && strcmp(op->field, op->into) == 0)
+        return fl->fail(call, FL_ERR_ARGUMENT,
+                        "to keep the file, give into another name than field");
     if (op->seconds && op->sample_rate && op->seconds * (double)op->sample_rate < 0.5)
         return fl->fail(call, FL_ERR_ARGUMENT, "seconds=%g is less than one sample", op->seconds);
     op->times = (media_time_fields){op->start_field, op->end_field, op->duration_field};

@@ -58,8 +58,7 @@ static const char *find_conflict(const video_op *op) {
         return "give end_field or duration_field, not both";
     if (takes_times(op) && (has_step || op->clips || op->start != START_RANDOM || op->if_short))
         return "time_field and offsets choose the frames, so stride, fps, start, clips and "
-               "if_short "
-               "do not apply";
+               "if_short do not apply";
     if (!takes_times(op) && isfinite(op->tolerance))
         return "tolerance needs time_field or offsets";
     if (op->start == START_UNIFORM && has_step)

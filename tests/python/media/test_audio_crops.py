@@ -138,6 +138,7 @@ def test_fields(ramp):
         ({"end_field": "a", "duration_field": "b"}, "not both"),
         ({"start_field": "absent"}, "absent"),
         ({"field": "absent"}, "absent"),
+        ({"into": "data", "keep": True}, "another name"),
     ],
 )
 def test_wrong_arguments(ramp, options, message):
