@@ -21,14 +21,26 @@ static fl_status check_same_classes(const fl_dataset *first, const fl_dataset *o
     return FL_OK;
 }
 
-static fl_status check_same_units(const fl_schema *first, const fl_schema *other, fl_error *err) {
-    for (const fl_field_spec *spec = first->fields; spec < first->fields + first->count; spec++) {
-        const fl_field_spec *twin = fl_schema_find(other, spec->name);
-        if (twin && twin->unit && spec->unit && twin->unit != spec->unit)
-            return fl_fail(err, FL_ERR_ARGUMENT,
-                           "'%s' has other class names or another unit of time in one part than in "
-                           "another, so its numbers would have two meanings",
-                           spec->name);
+/* The unit of the first plan that gives the field one, or 0. */
+static uint64_t first_unit(const fl_dataset *data, const char *name) {
+    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
+        const fl_field_spec *spec = fl_schema_find(&plan->schema, name);
+        if (spec && spec->unit)
+            return spec->unit;
+    }
+    return 0;
+}
+
+static fl_status check_same_units(const fl_dataset *data, fl_error *err) {
+    for (const fl_plan *plan = data->plans; plan < data->plans + data->plan_count; plan++) {
+        for (size_t i = 0; i < plan->schema.count; i++) {
+            const fl_field_spec *spec = &plan->schema.fields[i];
+            if (spec->unit && spec->unit != first_unit(data, spec->name))
+                return fl_fail(err, FL_ERR_ARGUMENT,
+                               "'%s' has other class names or another unit of time in one part "
+                               "than in another, so its numbers would have two meanings",
+                               spec->name);
+        }
     }
     return FL_OK;
 }
@@ -75,7 +87,6 @@ static fl_status lay_out(fl_dataset *data, const fl_dataset *const *parts, size_
             with_classes = with_classes ? with_classes : parts[i];
             FL_TRY(check_same_classes(with_classes, parts[i], err));
         }
-        FL_TRY(check_same_units(&parts[0]->schema, &parts[i]->schema, err));
         rows += parts[i]->rows;
         is_selected |= parts[i]->selection != NULL;
         data->is_stream |= parts[i]->is_stream;
@@ -90,7 +101,8 @@ static fl_status lay_out(fl_dataset *data, const fl_dataset *const *parts, size_
     data->rows = data->is_stream ? 0 : rows;
     if (is_selected && !data->is_stream)
         FL_TRY(fl_dataset_start_selection(data, rows, err));
-    return join_plans(data, parts, count, err);
+    FL_TRY(join_plans(data, parts, count, err));
+    return check_same_units(data, err);
 }
 
 static fl_status join(const fl_dataset *const *parts, size_t count, bool is_mixed, fl_dataset **out,

@@ -214,6 +214,10 @@ def test_numbers_that_mean_other_things_are_not_joined(tmp_path):
         assert len(fl.concat(make(one), make(one))) == 2
         with pytest.raises(ValueError, match="other class names or another unit"):
             fl.concat(make(one), make(other))
+    plain = fl.arrow(pa.table({"a": [0], "b": [0]}))
+    for parts in [plain, labelled("cat")], [fl.concat(plain, labelled("cat"))]:
+        with pytest.raises(ValueError, match="other class names"):
+            fl.concat(*parts, labelled("dog"))
 
 
 def test_images_go_straight_into_the_decoder(tmp_path):
