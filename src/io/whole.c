@@ -102,7 +102,7 @@ fl_status fl_read_file(const char *path, fl_screen screen, void *user, char **da
             *size_bytes += (size_t)got;
         else if (errno != EINTR)
             status = fl_fail_os(err, errno, "%s: cannot read the file", path);
-        if (status == FL_OK && *size_bytes == end)
+        if (status == FL_OK && screen && *size_bytes == end)
             status = screen(user, (fl_bytes){(const uint8_t *)*data, end}, err);
     }
     close(fd);

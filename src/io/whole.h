@@ -16,8 +16,9 @@ fl_status fl_map_file(const char *uri, size_t most_copied_bytes, fl_mapped_file 
 /* May refuse a file by all that has been read of it, whose last FL_SCREENED_BYTES are new. */
 typedef fl_status (*fl_screen)(void *user, fl_bytes so_far, fl_error *err);
 
-/* Reads a file or a pipe to its end, unless `screen` fails; that sees no remote object. *data is
- * yours, for fl_free(). No cache folder gets the parts of an object that list signed URLs. */
+/* Reads a file or a pipe to its end, unless `screen` fails. That may be NULL, and sees no remote
+ * object. *data is yours, for fl_free(). No cache folder gets the parts of an object that list
+ * signed URLs. */
 fl_status fl_read_file(const char *path, fl_screen screen, void *user, char **data,
                        size_t *size_bytes, fl_error *err);
 

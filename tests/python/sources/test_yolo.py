@@ -211,6 +211,13 @@ def test_the_places_in_data_yaml(yaml, text, rows):
     assert (len(data), sum(len(each["boxes"]) for each in data)) == (rows, 2 * rows - 2)
 
 
+def test_a_list_of_images_may_be_as_large_as_cocos(yaml):
+    blank_lines = (" " * 1023 + "\n") * 5000
+    (yaml.parent / "some.txt").write_text(f"images/train/0.png\n{blank_lines}images/val/7.png\n")
+    yaml.write_text("train: some.txt\nkpt_shape: [3, 3]\n")
+    assert len(fl.yolo(yaml)) == 2
+
+
 def test_folders_need_no_data_yaml(tmp_path):
     yolo_files.write(tmp_path, with_keypoints=False).unlink()
     assert [len(fl.yolo(tmp_path, split)) for split in (None, "val")] == [6, 2]
