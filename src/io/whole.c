@@ -52,8 +52,11 @@ fl_status fl_map_file(const char *uri, size_t most_copied_bytes, fl_mapped_file 
         name ? fl_mapped_open(path, name, most_copied_bytes, out, err) : fl_fail_memory(err);
     fl_arena_free(&arena);
     FL_TRY(status);
+    char *ending = strstr(strrchr(path, '/'), FL_BLOCKS_COPY);
+    if (!ending) /* another program's cache has got the file meanwhile */
+        return FL_OK;
     /* Eviction goes by the time of the object's file of checksums, which lies beside the copy. */
-    memcpy(strchr(strrchr(path, '/'), '.'), FL_BLOCKS_FILE, sizeof FL_BLOCKS_FILE);
+    memcpy(ending, FL_BLOCKS_FILE, sizeof FL_BLOCKS_FILE);
     status = fl_mapped_mark_use(*out, path, err);
     if (status != FL_OK) {
         fl_mapped_close(*out);
