@@ -41,17 +41,21 @@ void fl_collator_free(fl_collator *collator) {
     fl_arena_free(&collator->arena);
 }
 
+/* The type of `rows` arrays of `type`, which has fewer than FL_MAX_DIMS dimensions. */
+static fl_value stacked_type(const fl_value *type, int64_t rows) {
+    int64_t shape[FL_MAX_DIMS] = {rows};
+    memcpy(shape + 1, type->shape, (size_t)type->ndim * sizeof *shape);
+    return fl_array_value(type->dtype, type->ndim + 1, shape, NULL);
+}
+
 /* Makes a field `rows` arrays of `type`. */
 static fl_status allocate_rows(fl_collator *collator, const char *name, const fl_value *type,
                                int64_t rows, void **data, fl_error *err) {
     if (type->ndim == FL_MAX_DIMS)
         return fl_fail(err, FL_ERR_ARGUMENT, "field '%s' has too many dimensions to stack", name);
     size_t size_bytes;
-    int64_t shape[FL_MAX_DIMS] = {rows};
-    memcpy(shape + 1, type->shape, (size_t)type->ndim * sizeof *shape);
     if (__builtin_mul_overflow(type->size_bytes, (size_t)rows, &size_bytes) ||
-        fl_batch_put_array(collator->batch, collator->pool, name,
-                           fl_array_value(type->dtype, type->ndim + 1, shape, NULL), data,
+        fl_batch_put_array(collator->batch, collator->pool, name, stacked_type(type, rows), data,
                            NULL) != FL_OK)
         return fl_fail(err, FL_ERR_MEMORY,
                        "out of memory for %" PRId64 " samples of field '%s', which is %s", rows,
@@ -277,12 +281,11 @@ static fl_status stack_field(fl_collator *collator, fl_batch_field *field, fl_er
             return blame_sample(collator, i, err);
         }
     }
-    fl_buffer *filled = fl_stacks_take(&collator->stacks, items, collator->count);
+    fl_buffer *filled = first->ndim < FL_MAX_DIMS
+                            ? fl_stacks_take(&collator->stacks, items, collator->count)
+                            : NULL;
     if (filled) {
-        const int64_t shape[] = {collator->count, first->shape[0], first->shape[1],
-                                 first->shape[2]};
-        fl_batch_adopt_array(collator->batch, field,
-                             fl_array_value(first->dtype, first->ndim + 1, shape, NULL), filled);
+        fl_batch_adopt_array(collator->batch, field, stacked_type(first, collator->count), filled);
         return FL_OK;
     }
     void *rows;

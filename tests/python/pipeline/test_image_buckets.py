@@ -294,6 +294,16 @@ def test_images_in_a_bucket_of_object_storage(folder, bucket, cache):
     assert buckets_by_id(batches(data)) == dict(enumerate(BUCKETS))
 
 
+@pytest.mark.parametrize("frames", [(2,), (3, 2)])
+def test_a_clip_beside_the_image_keeps_all_its_dimensions(frames):
+    clip = RNG.integers(0, 256, (*frames, 6, 7, 3), np.uint8)
+    data = fl.arrays(image=FILES).map(ops.decode_image(), TO_BUCKET)
+    data = data.map(lambda sample: sample | {"clip": clip}, ops.resize(4, field="clip"))
+    for batch in batches(grouped(data)):
+        expected = np.stack([data[id]["clip"] for id in batch["__id__"]])
+        np.testing.assert_array_equal(batch["clip"], expected, strict=True)
+
+
 def test_operations_on_batches_follow():
     data = fl.arrays(image=FILES, label=np.arange(25)).shuffle()
     data = data.map(ops.decode_image(), TO_BUCKET, ops.to_tensor())
