@@ -101,13 +101,13 @@ static fl_status take_revision(fl_field *field, fl_bytes found, fl_error *err) {
 }
 
 /* The caller names a sample by its first file, so an error in another has to name that. */
-static fl_status name_file(const fl_sample *sample, const fl_field *failed, fl_status status,
-                           fl_error *err) {
+static fl_status name_file(const fl_sample *sample, const fl_field *failed, const char *uri,
+                           fl_status status, fl_error *err) {
     bool is_other = false;
     for (const fl_field *field = sample->fields; field < failed; field++)
         is_other = is_other || field->extent.size_bytes;
     if (failed->is_extra || (is_other && failed->extent.size_bytes == FL_WHOLE_OBJECT))
-        fl_name_uri(err, failed->extent.uri);
+        fl_name_uri(err, uri);
     return status;
 }
 
@@ -130,7 +130,7 @@ static fl_status fetch_own(fl_sample *sample, bool may_wait, fl_async *async, fl
                                          : distribute(sample, first, &span, bytes, io, err);
         }
         if (status != FL_OK)
-            return name_file(sample, first, status, err);
+            return name_file(sample, first, span.uri, status, err);
     }
     return FL_OK;
 }
