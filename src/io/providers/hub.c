@@ -13,11 +13,6 @@
 
 /* ---- Settings -------------------------------------------------------------------------------- */
 
-static bool is_true(const char *value) {
-    static const char *const words[] = {"1", "true", "yes", "on", NULL};
-    return fl_slice_matches_any(fl_slice_of(value), words);
-}
-
 static const char *find_path(fl_settings *s, const char *given, const char *name) {
     const char *caches = fl_variable("XDG_CACHE_HOME", "~/.cache");
     const char *home = fl_variable("HF_HOME", FL_SETTINGS_PRINT(s, "%s/huggingface", caches));
@@ -30,8 +25,9 @@ static void find_token(fl_settings *s) {
     fl_uri endpoint = fl_uri_parse(s->endpoint, true);
     if (option && strcmp(option, "true") != 0) {
         fl_take_bearer_token(s, fl_slice_of(option));
-    } else if (!option && (is_true(fl_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "")) ||
-                           !fl_uri_is_confidential(&endpoint))) {
+    } else if (!option &&
+               (fl_is_on(fl_slice_of(fl_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", ""))) ||
+                !fl_uri_is_confidential(&endpoint))) {
         s->callback = NULL;
     } else if (!s->callback || !fl_variable("HF_OIDC_RESOURCE", NULL)) {
         const char *given = fl_variable("HF_TOKEN", fl_variable("HUGGING_FACE_HUB_TOKEN", NULL));
@@ -51,7 +47,8 @@ static void configure(fl_settings *s) {
     s->realm = s->endpoint;
     s->own = (void *)find_path(
         s, fl_variable("HF_HUB_CACHE", fl_variable("HUGGINGFACE_HUB_CACHE", NULL)), "hub");
-    if (is_true(fl_variable("HF_HUB_OFFLINE", fl_variable("TRANSFORMERS_OFFLINE", ""))))
+    if (fl_is_on(
+            fl_slice_of(fl_variable("HF_HUB_OFFLINE", fl_variable("TRANSFORMERS_OFFLINE", "")))))
         s->why_offline = FL_SETTINGS_PRINT(
             s,
             "HF_HUB_OFFLINE is set, and neither Feedline's cache nor %s has this; run once without "

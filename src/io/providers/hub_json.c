@@ -48,13 +48,6 @@ static uint64_t tag_of(const fl_json_event *event) {
     return is_made_of(event->text, "0123456789abcdef") ? fl_etag_hash(event->text) : 0;
 }
 
-static void take_size(reader *self, const fl_json_event *event) {
-    self->has_size = event->text.size <= 18 && is_made_of(event->text, "0123456789");
-    self->size_bytes = 0;
-    for (size_t i = 0; self->has_size && i < event->text.size; i++)
-        self->size_bytes = self->size_bytes * 10 + (uint64_t)(event->text.data[i] - '0');
-}
-
 static fl_status take_path(reader *self, fl_slice path, fl_error *err) {
     if (!path.size || memchr(path.data, 0, path.size))
         return fail_malformed(err);
@@ -102,7 +95,7 @@ static fl_status on_page_event(void *user, const fl_json_event *event, fl_error 
         self->is_file = fl_slice_matches(event->text, "file");
         self->is_folder = fl_slice_matches(event->text, "directory");
     } else if (has_key(self, event, 2, "size")) {
-        take_size(self, event);
+        self->has_size = fl_parse_size(event->text, &self->size_bytes);
     } else if (has_key(self, event, 2, "oid")) {
         self->git_tag = tag_of(event);
     } else if (has_key(self, event, 3, "oid") && strcmp(self->keys[2], "lfs") == 0) {
@@ -125,7 +118,7 @@ static fl_status on_tree_event(void *user, const fl_json_event *event, fl_error 
     if (event->depth == 2 && event->type != FL_JSON_OBJECT)
         return end_entry(self, err);
     if (has_key(self, event, 3, "size"))
-        take_size(self, event);
+        self->has_size = fl_parse_size(event->text, &self->size_bytes);
     else if (has_key(self, event, 3, "blob_id"))
         self->git_tag = tag_of(event);
     else if (has_key(self, event, 3, "lfs_sha256"))
