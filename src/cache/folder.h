@@ -5,8 +5,9 @@
  *   ROOT/KIND-vVERSION/NAME.fl-draft   being written; deleted once its writer is gone
  *   ROOT/blocks-v1/XX/, ROOT/loans-v1/XX/   remote data (blocks.h), and temporary copies of it
  *
- * What is made in ROOT is private to its user, whatever the umask. But if ROOT lets its group or
- * everybody write, and is not sticky as /tmp is, they may read and write all that is made in it.
+ * What is made in ROOT is private to its user, whatever the umask. But if ROOT lets everybody
+ * write, or lets its group write and has the setgid bit, they may read and write all that is made
+ * in it. A sticky ROOT, such as /tmp, shares nothing.
  *
  * Nothing else is counted or deleted, so ROOT may hold other people's files. Any thread. */
 #ifndef FL_CACHE_FOLDER_H
