@@ -55,6 +55,12 @@ def at_least(name: str, value: Any, least: int) -> int:
     return number
 
 
+def refuse_set(what: str, items: object) -> None:
+    """A set's order is not the one that was written, and may differ in each run and rank."""
+    if isinstance(items, set | frozenset):
+        raise TypeError(f"a set has no order; give {what} as a list")
+
+
 def check_seed(seed: int) -> int:
     seed = operator.index(seed)
     if not 0 <= seed < 2**64:

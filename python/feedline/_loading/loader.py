@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from feedline import _core
 from feedline._base.errors import SampleError, report_notices
 from feedline._base.mistakes import explains, no_attribute
-from feedline._base.values import at_least, check_seed, encode, to_numpy, to_torch
+from feedline._base.values import at_least, check_seed, encode, refuse_set, to_numpy, to_torch
 from feedline._loading import fit_loop, mistakes
 from feedline._loading import ranks as _ranks
 from feedline._loading.agreement import Agreement, PassCheck, Place
@@ -128,6 +128,7 @@ class Loader:
             raise mistakes.not_a_dataset(data)
         if isinstance(as_tuple, str):
             raise TypeError(f"as_tuple takes a tuple of field names, such as ({as_tuple!r},)")
+        refuse_set("as_tuple", as_tuple)
         as_tuple = None if as_tuple is None else tuple(as_tuple)
         for name in as_tuple or ():
             if name not in ADDED_FIELDS and (why := _core.lacks_field(data._handle, encode(name))):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from feedline import _core
 from feedline._base.errors import SampleError, report_notices
 from feedline._base.mistakes import TRANSFORM, explains, no_attribute
-from feedline._base.values import at_least, check_seed, encode, to_numpy
+from feedline._base.values import at_least, check_seed, encode, refuse_set, to_numpy
 from feedline._pipeline import mistakes
 from feedline._pipeline.batch_functions import BatchFunction
 from feedline._pipeline.build import build
@@ -199,6 +199,7 @@ class Dataset:
         After `flat_map`, the results of one row stay together, unless `groups` or `key` is given. A
         field that lies in shards or in Parquet is read once, and kept in the cache folder.
         """
+        refuse_set("the fractions", fractions)
         shares = _vector(fractions).astype(np.float64)
         return self._parts(shares, False, seed, (stratify, groups, key))
 
@@ -354,6 +355,7 @@ class Dataset:
         An epoch has `num_samples` draws, by default as many as there are rows. With
         `replacement=False`, no row comes twice in an epoch, and each epoch sorts the rows once.
         """
+        refuse_set("the weights", weights)
         values = _vector(weights).astype(np.float64, copy=False)
         length = _optional(operator.index, num_samples)
         return self._then(
@@ -643,6 +645,7 @@ class Dataset:
         Columns of lists are copied into the cache once, without the padding that an
         "attention_mask" shows. Rows that are already packed are an error.
         """
+        refuse_set("the fields", field)
         return self._then(
             "pack",
             "pack",

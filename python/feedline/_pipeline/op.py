@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from feedline import _core
+from feedline._base.values import refuse_set
 from feedline._pipeline.tree import Node
 
 if TYPE_CHECKING:
@@ -18,6 +19,9 @@ def _plain(op: str, name: str, value: Any) -> tuple[float, ...] | tuple[str, ...
     items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
     if all(isinstance(item, str) for item in items):
         return tuple(items)
+    refuse_set(f"the {name} of {op}", value)
+    if isinstance(value, Mapping):
+        raise TypeError(f"{op}: {name} cannot be {value!r}; give the numbers as a list")
     try:
         return tuple(item if isinstance(item, int) else float(item) for item in items)
     except (TypeError, ValueError):

@@ -14,7 +14,7 @@ from feedline import _core
 from feedline._base import mistakes
 from feedline._base.paths import absolute
 from feedline._base.storage_options import StorageOptions, with_options
-from feedline._base.values import as_numbers, at_least, encode
+from feedline._base.values import as_numbers, at_least, encode, refuse_set
 from feedline._pipeline.build import Built, build_function, builds
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.python_sources import ReadItems, ReadRow
@@ -301,6 +301,8 @@ def mix(
     """
     if isinstance(datasets, Dataset | Mapping) or isinstance(weights, Mapping):
         raise TypeError("mix takes a list of datasets, and a list of their weights")
+    refuse_set("the datasets", datasets)
+    refuse_set("the weights", weights)
     parts = tuple(_nodes_of("mix", datasets))
     shares = np.array([1.0] * len(parts) if weights is None else list(weights), np.float64)
     if shares.shape != (len(parts),):
@@ -315,6 +317,8 @@ def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
     They keep their own transforms, and need the same fields and the same classes. A sample's
     `__id__` is its row in its source, plus the rows of the sources before it.
     """
+    for each in datasets:
+        refuse_set("the datasets", each)
     parts = [
         part for given in datasets for part in ([given] if isinstance(given, Dataset) else given)
     ]

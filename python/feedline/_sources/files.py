@@ -13,6 +13,7 @@ from feedline import _core
 from feedline._base import mistakes
 from feedline._base.paths import Path, absolute, listing_progress
 from feedline._base.storage_options import StorageOptions, listed_options, with_options
+from feedline._base.values import refuse_set
 from feedline._pipeline.build import builds, open_source
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.roots import absences_of_source
@@ -225,8 +226,7 @@ def manifest(
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f'manifest: decimal must be "." or ",", not {decimal!r}')
-    if isinstance(label, set | frozenset):
-        raise TypeError("a set has no order; give the columns of labels as a list")
+    refuse_set("the columns of labels", label)
     labels = None if isinstance(label, str | bytes | None) else tuple(map(str, label))
     if labels == ():
         raise ValueError("manifest: label is an empty list; for data without labels, pass None")

@@ -11,6 +11,7 @@ from typing import Any
 from feedline._base import mistakes
 from feedline._base.paths import PATTERN_MARKS, Path, absolute, escaped
 from feedline._base.storage_options import StorageOptions, with_options
+from feedline._base.values import refuse_set
 from feedline._pipeline.build import SHARD_SUFFIXES
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.hub import dataset_files
@@ -42,8 +43,7 @@ def _anchored(pattern: bytes, working_folder: Callable[[], bytes]) -> Iterator[b
 
 def patterns(shards: Patterns) -> tuple[bytes, ...]:
     """As the extension takes them. They mean the same in another folder or process."""
-    if isinstance(shards, set | frozenset):
-        raise TypeError("a set has no order; give the shards as a list")
+    refuse_set("the shards", shards)
     listed = [shards] if isinstance(shards, str | bytes | os.PathLike) else shards
     folder = functools.cache(lambda: os.path.join(escaped(os.getcwdb()), b""))
     return tuple(part for pattern in listed for part in _anchored(os.fsencode(pattern), folder))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 
+from feedline._base.values import refuse_set
 from feedline._pipeline.op import Op, refuse_uncalled
 from feedline.ops._image import _filter_name
 
@@ -275,6 +276,7 @@ def timm_augment(
 def _held(name: str, transforms: Iterable[Op]) -> list[Op]:
     if not isinstance(transforms, Iterable):
         raise TypeError(f"{name} takes a list of operations, not {transforms!r}")
+    refuse_set(f"the operations of {name}", transforms)
     held = list(transforms)
     for each in held:
         refuse_uncalled(each)
@@ -344,6 +346,8 @@ def together(
     With `scales`, warps, policies and `padding_mode="reflect"` are refused, since they would shift
     one image against the other.
     """
+    if scales is not None:
+        refuse_set("the fields of together", fields)
     return Op("together", *_held("together", transforms), fields=fields, scales=scales)
 
 
