@@ -65,6 +65,8 @@ def count_call(change: int) -> None:
 def loop_paused(timeout: float | None = None) -> Iterator[None]:
     """Lets isolated calls run. At its end, it waits up to `timeout` for the one in progress."""
     gate, thread = _gate, threading.get_ident()
+    if timeout is not None and timeout > threading.TIMEOUT_MAX:
+        timeout = None
     with gate.changed:
         was_running = gate.running == thread  # isolated code may read a loader of its own
         gate.running = None if was_running else gate.running

@@ -189,3 +189,12 @@ def test_cache_takes_code_whose_generator_is_not_used():
 def test_a_random_filter_on_a_table_is_refused():
     with pytest.raises(ValueError, match="draws at random.*split"):
         numbers(9).filter(lambda sample: random.random() < 0.5)
+
+
+def test_an_endless_timeout_waits_for_the_call_in_progress():
+    def slow(sample):
+        time.sleep(0.02)
+        return sample | {"draw": np.random.rand()}
+
+    with fl.Loader(numbers(12).map(slow), threads=2, timeout=float("inf")) as loader:
+        assert len(list(loader)) == 12
