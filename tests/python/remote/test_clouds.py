@@ -207,6 +207,15 @@ def test_the_commands_write_shards_and_read_them(store, tmp_path, monkeypatch):
     assert len(fl.webdataset(f"{store.uri}/a b/", index=f"{store.uri}/a b/feedline.index")) == 6
 
 
+def test_pack_uploads_from_inside_the_folder(gcs, tmp_path, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs.url.removeprefix("http://"))
+    gcs.is_public = True
+    monkeypatch.chdir(write_folder(tmp_path / "photos", 2))
+    assert cli.main(["pack", ".", "shards"]) == 1
+    assert cli.main(["pack", ".", f"{gcs.uri}/shards"]) == 0
+    assert "shards/feedline.index" in gcs.objects
+
+
 # ---- Google
 
 

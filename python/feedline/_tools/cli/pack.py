@@ -103,7 +103,8 @@ def _open_source(args: argparse.Namespace) -> tuple[fl.Dataset, str]:
     if args.path_column or args.label_column or args.no_labels or args.root:
         raise CommandError(f"{source} is a folder, and columns and --root are for a manifest")
     inside = os.path.join(os.path.realpath(source), "")
-    if "://" not in source and os.path.realpath(args.output).startswith(inside):
+    are_local = "://" not in source and "://" not in args.output
+    if are_local and os.path.realpath(args.output).startswith(inside):
         raise CommandError(f"{args.output} would become a class of {source}; write elsewhere")
     return fl.image_folder(source, classes), source
 
