@@ -98,6 +98,11 @@ FAULTY = {
         [EPOCHS, WORKERS],
         "LocalGenerator.__iter__'s rng",
     ),
+    "local generator, feedline's": (
+        lambda: loader(sets.LocalGenerator(), kind=feedline.torch.DataLoader),
+        [EPOCHS, WORKERS],
+        "LocalGenerator.__iter__'s rng",
+    ),
     "seeded by worker": (
         lambda: loader(sets.Augmented(), 1, worker_init_fn=sets.seed_by_worker),
         [EPOCHS],

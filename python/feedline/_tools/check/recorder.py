@@ -97,7 +97,7 @@ class Recorder:
         if self._watch is not None and self._batches < WATCHED_BATCHES:
             # The caller is a fetcher, PyTorch's or Feedline's, which alone knows the iterator.
             fetcher = sys._getframe(1).f_locals.get("self")
-            iterator = getattr(fetcher, "dataset_iter", getattr(fetcher, "_stream", None))
+            iterator = getattr(fetcher, "dataset_iter", getattr(fetcher, "stream", None))
             record.next_draws = self._watch.after_batch(iterator)
         record.usage = growth.measure(self._worker >= 0) if growth.is_due(self._batches) else None
         self._batches += 1

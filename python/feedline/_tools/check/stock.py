@@ -83,7 +83,7 @@ class TorchSubject:
         self._bad: set[Any] = set()
         self._batches: list[Any] = []  # the clone's sampler
         self._clone: Any = None
-        self._stream: Iterator[Any] = iter(())  # where the recorder looks, as in a fetcher
+        self.stream: Iterator[Any] = iter(())  # where the recorder looks, as in a fetcher
         self._earlier: _Trace | None = None
         # Any collate_fn of the check's would keep such a loader off the engine.
         self._is_native = isinstance(target, DataLoader) and not target._find_obstacle()
@@ -189,8 +189,8 @@ class TorchSubject:
         if not self._is_iterable:
             yield from (self._read(batch, trace) for batch in batches)
             return
-        self._stream = iter(self._dataset)
-        while batch := list(itertools.islice(self._stream, self._loader.batch_size or 1)):
+        self.stream = iter(self._dataset)
+        while batch := list(itertools.islice(self.stream, self._loader.batch_size or 1)):
             yield None, batch
 
     def _inspect(self, read: _Read, position: int, moments: Moments | None) -> None:
