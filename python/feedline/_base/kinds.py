@@ -17,6 +17,11 @@ from feedline._base.paths import shown
 
 _HEAD_BYTES = 1 << 16
 _LISTED_NAMES = 1000
+# Where each source has its encoded image, for decode_image(field=).
+IMAGE_FIELDS = (
+    "image", "image/encoded", "jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff",
+    "ppm", "img",
+)  # fmt: skip
 
 
 class Kind(NamedTuple):

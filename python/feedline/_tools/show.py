@@ -52,6 +52,7 @@ class Picture(np.ndarray[Any, np.dtype[np.uint8]]):
 
 def _as_levels(values: NDArray[np.float32]) -> NDArray[np.uint8]:
     """The normalization that was used is the one whose undoing gives whole levels again."""
+    values = np.nan_to_num(values, posinf=0, neginf=0)
     for mean, std in _USUAL_NORMALIZATIONS:
         levels = 255 * (values * np.float32(std) + np.float32(mean))
         if (
@@ -155,7 +156,7 @@ def show(
 
     With a `path`, it also saves the grid as a PNG file. The usual normalizations are undone
     exactly: 0..1, -1..1 and ImageNet's. Other values are stretched to the full range, channel by
-    channel.
+    channel. NaN and infinities are shown as 0 would be.
 
     `field` names the images. A batch with no "image" shows its "video": the first 8 clips get a row
     each, with up to 8 frames.

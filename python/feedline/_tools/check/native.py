@@ -16,6 +16,7 @@ import numpy as np
 from feedline import _core, ops
 from feedline._base.errors import SampleError, breaks_contract, sample_of
 from feedline._base.format import counted
+from feedline._base.kinds import IMAGE_FIELDS
 from feedline._base.values import to_numpy
 from feedline._loading.loader import Loader
 from feedline._pipeline.contract import Contract
@@ -48,10 +49,6 @@ if TYPE_CHECKING:
     from feedline._core import Batch
 
 _TRIED_SAMPLES = 8
-_IMAGE_FIELDS = (
-    "image", "image/encoded", "jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff",
-    "ppm", "img",
-)  # fmt: skip
 _ROW_OPTIONS = {"on_error": "raise", "device": None, "pin_memory": False, "offload": None}
 _EXCEPTION_TEXT = re.compile(r"^(.*?: \w+): .*", re.DOTALL)
 
@@ -102,7 +99,7 @@ def _with_decoding(data: Dataset) -> Dataset:
     """Images that no operation decodes would all seem readable."""
     if data._functions or data._batch_size:
         return data
-    names = tuple(n for n in _IMAGE_FIELDS if not _core.lacks_field(data._handle, n.encode()))
+    names = tuple(n for n in IMAGE_FIELDS if not _core.lacks_field(data._handle, n.encode()))
     decoders = [ops.decode_image(field=names)] if names else []
     if any(node.name == "manifest" for node in walk(data._node)):
         decoders.insert(0, ops.decode_mask())

@@ -19,8 +19,6 @@ PATH_HELP = (
     "as a file, a folder or a pattern in quotes. It may be remote"
 )
 INDEX_NAME = "feedline.index"
-# Where each source has its encoded image, for decode_image(field=).
-IMAGE_FIELDS = ("image", "jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "img")
 
 _COMPRESSED = r"(\.gz|\.zst|\.zstd)?$"
 # Also as in "train.tfrecord-00000-of-01024".

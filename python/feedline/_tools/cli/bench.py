@@ -31,6 +31,7 @@ import numpy as np
 import feedline as fl
 from feedline import ops
 from feedline._base.format import counted, format_bytes, format_seconds
+from feedline._base.kinds import IMAGE_FIELDS
 from feedline._base.values import size_of
 from feedline._tools.cli import _columnar, _media, _target
 from feedline._tools.cli._common import (
@@ -42,7 +43,6 @@ from feedline._tools.cli._common import (
     say,
     say_json,
 )
-from feedline._tools.cli._data import IMAGE_FIELDS
 from feedline._tools.cli._progress import Progress
 from feedline._tools.doctor import charts, machine
 from feedline._tools.doctor.opening import BATCH_SIZE, open_subject

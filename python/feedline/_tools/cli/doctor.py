@@ -12,6 +12,7 @@ import time
 from typing import Any
 
 import feedline as fl
+from feedline._base.kinds import IMAGE_FIELDS
 from feedline._tools.cli import _columnar, _media, _target
 from feedline._tools.cli._common import (
     CommandError,
@@ -22,7 +23,6 @@ from feedline._tools.cli._common import (
     say,
     say_json,
 )
-from feedline._tools.cli._data import IMAGE_FIELDS
 from feedline._tools.cli.bench import apply_recipe, batch_size_of
 from feedline._tools.doctor.examine import Step, examine
 from feedline._tools.doctor.opening import BATCH_SIZE

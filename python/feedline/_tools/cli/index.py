@@ -24,6 +24,7 @@ import feedline as fl
 from feedline import _core
 from feedline._base.errors import report_notices
 from feedline._base.format import counted, format_bytes
+from feedline._base.kinds import IMAGE_FIELDS
 from feedline._base.paths import absolute, storage_traits
 from feedline._base.values import size_of
 from feedline._pipeline.op import Op
@@ -85,7 +86,7 @@ def _build(data: fl.Dataset, path: str, threads: int | None, refusals: int) -> d
     outcomes = np.zeros(3, np.int64)
     # One batch at a time, or the next epoch could reach a file before this one does.
     loader = fl.Loader(
-        data.map(Op("_index_image", field=_data.IMAGE_FIELDS)).keep("image").batch(_BATCH_SIZE),
+        data.map(Op("_index_image", field=IMAGE_FIELDS)).keep("image").batch(_BATCH_SIZE),
         threads=threads or "auto",
         prefetch=1,
         on_error="skip",

@@ -59,6 +59,8 @@ def arrays_of(batch: Any) -> Iterator[Any]:
     if isinstance(batch, Mapping | list | tuple):
         for item in batch.values() if isinstance(batch, Mapping) else batch:
             yield from arrays_of(item)
+    elif is_tensor(batch) and str(batch.layout) != "torch.strided":
+        return  # a sparse tensor raises when it is asked for its bytes
     elif isinstance(batch, bytes) or hasattr(batch, "nbytes"):
         yield batch
 
