@@ -31,7 +31,7 @@ from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.mistakes import add_remedy
 from feedline._pipeline.process_steps import Workers
 from feedline._pipeline.python_sources import INNER_EPOCHS
-from feedline._pipeline.steps import ADDED_FIELDS, await_busy_steps, causes_from
+from feedline._pipeline.steps import ADDED_FIELDS, await_busy_functions, causes_from
 from feedline._workers.deferred import counts
 
 if TYPE_CHECKING:
@@ -665,7 +665,7 @@ def _close_all() -> None:
     """Threads must be out of Python before the interpreter is taken down."""
     for loader in list(_live):
         loader.close()
-    await_busy_steps()
+    await_busy_functions()
 
 
 def _renew_locks() -> None:

@@ -34,8 +34,8 @@ _reading: weakref.WeakSet[PythonCode] = weakref.WeakSet()
 class PythonCode:
     def __init__(self, data: Dataset, timeout: float | None, *, has_fixed_steps: bool) -> None:
         functions = list(dict.fromkeys(data._all_functions))
-        steps: list[object] = [f.function for f in functions]
-        self.sources = [step for step in steps if isinstance(step, PythonSource)]
+        called: list[object] = [f.function for f in functions]
+        self.sources = [each for each in called if isinstance(each, PythonSource)]
         self.iterables = [each for each in self.sources if isinstance(each, ReadItems)]
         self._tables = [each for each in self.sources if isinstance(each, ReadRow)]
         # Under steps_per_epoch, an iterable's epochs are its own passes.
@@ -96,7 +96,7 @@ class PythonCode:
             source.note_finished(epoch, lambda: getattr(own(), "is_closed", True))
 
     def serve_elsewhere(self, epoch_offsets: list[int]) -> None:
-        """For a process that makes another one's batches, and has no waits to detector."""
+        """For a process that makes another one's batches, and has no waits to show draws."""
         for source, offset in zip(self.sources, epoch_offsets, strict=True):
             source.epoch_offset = offset
         for each in self._draws:

@@ -12,7 +12,7 @@ from typing import Any
 from feedline import _core
 
 # For each launcher, the variables with the number of tasks and with this task's number. A batch
-# script has SLURM_NTASKS too, though it runs once, so only a step's count is evidence.
+# script has SLURM_NTASKS too, though it runs once, so only the count of srun is evidence.
 _LAUNCHERS = {
     "srun": ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
     "Open MPI": ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),

@@ -1,1 +1,1 @@
-"""Datasets, their steps, and the user's Python code inside them."""
+"""Datasets, their transforms, and the user's Python code inside them."""

@@ -401,9 +401,9 @@ class Dataset:
     ) -> Dataset:
         """Adds transforms: operations from `feedline.ops`, or functions from a dict to a dict.
 
-        The `steps` run in the order given. A function gets a sample's fields, with `__id__`, and
-        single numbers come as NumPy scalars. After `batch`, it gets a whole batch. If it has a
-        parameter named `rng`, that is a `numpy.random.Generator` for this sample or batch alone. A
+        They run in the order given. A function gets a sample's fields, with `__id__`, and single
+        numbers come as NumPy scalars. After `batch`, it gets a whole batch. If it has a parameter
+        named `rng`, that is a `numpy.random.Generator` for this sample or batch alone. A
         torchvision transform needs a wrapper that gives it a Pillow image or a tensor.
 
         `mode` says where functions run:
@@ -421,8 +421,8 @@ class Dataset:
         if mode not in ("thread", "process", "ahead"):
             raise ValueError(f"mode must be 'thread', 'process' or 'ahead', not {mode!r}")
         data = self
-        for step in steps:
-            data = data._map_op(step) if isinstance(step, Op) else data._map_function(step, mode)
+        for each in steps:
+            data = data._map_op(each) if isinstance(each, Op) else data._map_function(each, mode)
         return data
 
     def _map_op(self, op: Op) -> Dataset:
@@ -433,25 +433,25 @@ class Dataset:
             data = Dataset((aimed_at(clips[0], part) if len(clips) == 1 else part).on(data._node))
         return data
 
-    def _map_function(self, step: Callable[..., Any], mode: str) -> Dataset:
-        refuse_uncalled(step)
-        if not callable(step):
-            raise TypeError(f"map takes operations and functions, one by one, not {step!r}")
+    def _map_function(self, function: Callable[..., Any], mode: str) -> Dataset:
+        refuse_uncalled(function)
+        if not callable(function):
+            raise TypeError(f"map takes operations and functions, one by one, not {function!r}")
         # Its transforms take a dict, and pass NumPy arrays through untouched.
-        if any(base.__module__.startswith("torchvision.") for base in type(step).__mro__):
+        if any(base.__module__.startswith("torchvision.") for base in type(function).__mro__):
             raise TypeError(
-                f"torchvision's {type(step).__name__} takes an image, not a sample. Use "
+                f"torchvision's {type(function).__name__} takes an image, not a sample. Use "
                 "feedline.ops, or wrap it: "
                 'lambda s: s | {"image": transform(PIL.Image.fromarray(s["image"]))}'
             )
         if mode == "process" and self._batch_size:
             raise ValueError("mode='process' works on one sample; put this map before batch()")
         if not self._batch_size:
-            return self._then("function", "map", function=step, mode=mode)
+            return self._then("function", "map", function=function, mode=mode)
         if mode == "ahead" and not all(each.runs_ahead for each in self._batch_functions):
             raise ValueError("mode='ahead' needs the functions of batches before it to have it too")
-        occurrence = sum(each.name == name_of(step) for each in self._batch_functions)
-        return self._then("function", "map", function=step, mode=mode, occurrence=occurrence)
+        occurrence = sum(each.name == name_of(function) for each in self._batch_functions)
+        return self._then("function", "map", function=function, mode=mode, occurrence=occurrence)
 
     def flat_map(
         self, function: Callable[..., Iterable[Mapping[str, Any]]], *, count: int | None = None

@@ -161,7 +161,7 @@ def _class_members(kind: type) -> Members:
 
 
 def members_of(path: str, value: Any, through_code: bool) -> list[tuple[str, Any]]:
-    """What `value` leads to in one step, numbers and texts included."""
+    """What `value` leads to directly, numbers and texts included."""
     members = [*items_of(path, value), *_attributes(path, value)]
     return [*members, *_code_members(path, value)] if through_code else members
 

@@ -49,9 +49,9 @@ def aimed_at(field: str, op: Node) -> Node:
     return Node(op.kind, op.name, arguments)
 
 
-def refuse_uncalled(step: Any) -> None:
-    if inspect.isfunction(step) and str(step.__module__).startswith("feedline.ops."):
-        raise TypeError(f"call it to make an operation: ops.{step.__name__}(...)")
+def refuse_uncalled(transform: Any) -> None:
+    if inspect.isfunction(transform) and str(transform.__module__).startswith("feedline.ops."):
+        raise TypeError(f"call it to make an operation: ops.{transform.__name__}(...)")
 
 
 class Op:

@@ -1,7 +1,7 @@
-"""Python steps that run in worker processes: `from_python` and `map(fn, mode="process")`.
+"""Functions that run in worker processes: `from_python` and `map(fn, mode="process")`.
 
-The engine calls such a step on one of its threads like any other, and the thread hands the sample
-to a worker. A loader has as many workers as threads, and each can run all of its process steps.
+The engine calls such a function on one of its threads like any other, and the thread hands the
+sample to a worker. A loader has as many workers as threads, and each can run all these functions.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def _name_epoch(function: Function, epoch: int) -> None:
 
 
 @dataclass
-class _StepsJob:
+class _FunctionsJob:
     functions: list[Function]
 
     def start(self, worker_id: int, blocks: BlockWriter) -> None:
@@ -175,7 +175,7 @@ class Workers:
             return
         from feedline._workers.pool import Pool  # most programs never pay for this import
 
-        job = _StepsJob([Function(function.function) for function in self._functions])
+        job = _FunctionsJob([Function(function.function) for function in self._functions])
         self._pool = pool = Pool(job, self._count, [__name__], self.totals)
         for index, function in enumerate(self._functions):
             others = {

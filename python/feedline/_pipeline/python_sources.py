@@ -62,7 +62,7 @@ def as_fields(item: Any) -> Mapping[str, Any]:
 
 
 class PythonSource:
-    """A step that stands for the user's dataset."""
+    """A function that stands for the user's dataset."""
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
@@ -105,7 +105,7 @@ class PythonSource:
 
 
 class ReadRow(PythonSource):
-    """A dataset with rows. The step's sample has one field, the row."""
+    """A dataset with rows. The sample that this gets has one field, the row."""
 
     def __init__(self, dataset: Any) -> None:
         super().__init__(dataset)
@@ -118,7 +118,7 @@ class ReadRow(PythonSource):
 
 
 class ReadItems(PythonSource):
-    """An iterable. The engine reads `records`, and the step turns each into fields."""
+    """An iterable. The engine reads `records`, and a call turns each into fields."""
 
     def __init__(self, dataset: Any, is_sharded: bool | None) -> None:
         super().__init__(dataset)

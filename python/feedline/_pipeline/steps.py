@@ -154,10 +154,10 @@ class Function:
         return answer
 
 
-def await_busy_steps() -> None:
+def await_busy_functions() -> None:
     """Python ends a thread wherever it is at exit, and inside C++ code that aborts the process.
 
-    So exit waits for steps that are still computing, but not for one that is stuck.
+    So exit waits for functions that are still computing, but not for one that is stuck.
     """
     deadline = time.monotonic() + _LONGEST_EXIT_SECONDS
     while _busy_threads and time.monotonic() < deadline:

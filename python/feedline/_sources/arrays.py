@@ -1,4 +1,4 @@
-"""Where samples come from."""
+"""Sources of arrays and of Python datasets, and the joins `mix` and `concat`."""
 
 from __future__ import annotations
 

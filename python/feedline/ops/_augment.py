@@ -322,8 +322,8 @@ def views(transforms: Mapping[str, Op | Iterable[Op]], *, field: str = "image") 
     if not isinstance(transforms, Mapping):
         raise TypeError(f"views takes a dict from names to operations, not {transforms!r}")
     each = [
-        steps if isinstance(steps, Op) else compose(_held("views", steps))
-        for steps in transforms.values()
+        view if isinstance(view, Op) else compose(_held("views", view))
+        for view in transforms.values()
     ]
     return Op("views", *each, names=list(transforms), field=field)
 

@@ -107,7 +107,7 @@ class WorkerGroup:
             _log.warning("feedline: a Ray worker could not be replaced: %s", problem)
 
     def advance(self, finished: list[Any]) -> None:
-        """Takes each actor whose call is among `finished` one step towards being ready."""
+        """Goes on with the start of each actor whose call is among `finished`."""
         for slot in self.slots:
             if slot.starting is None or slot.starting not in finished:
                 continue

@@ -118,7 +118,7 @@ class Loader(loader.Loader):
                 raise
 
     def _refresh(self, epoch: int) -> None:
-        """The workers start again if the program has changed the data or the steps."""
+        """The workers start again if the program has changed the data or the functions."""
         super()._refresh(epoch)
         recipe = _recipe.pickled(self._remote)
         if self._version(recipe) != self._sent_version:

@@ -75,7 +75,8 @@ class CheckReport:
     """The result of `check`. Print it, or assert `ok`.
 
     - `subject` says what was checked. `steps` has each phase's `name`, `samples` and `seconds`.
-    - `findings` and `ignored` have each fault's `code`, `step`, `message`, `advice` and `ids`.
+    - `findings` and `ignored` have each fault's `code`, `message`, `advice` and `ids`, and as
+      `step`, the name of the phase that found it.
     - `unreadable` has each bad sample's `id`, `key` (its file), `stage` and `reason`.
     - `channels` has each image field's `field`, `images`, `mean`, `std` and `scale`. The scale is
       255 for uint8, so that the figures suit `normalize`. An unbatched Feedline dataset of encoded
@@ -140,7 +141,7 @@ class CheckReport:
         ):
             lines += ["", title, *(f"  {item}" for item in items)] if items else []
         for found in self.findings:
-            lines += ["", f"{found.code} (step: {found.step})", f"  {found.message}"]
+            lines += ["", f"{found.code} (phase: {found.step})", f"  {found.message}"]
             lines.append(f"  -> {found.advice}")
         total = counted(len(self.findings), "problem") if self.findings else "No problems"
         lines += ["", f"{total} found{' in what was checked' if self.left_out else ''}."]

@@ -73,7 +73,7 @@ class _Runner:
         if not trace.is_whole:
             cause = "an error" if trace.has_failed else "the limit"
             self._log.leave_out(
-                f"Step {name!r} met {cause} after {trace.attempted:,} samples. The rest were not "
+                f"Phase {name!r} met {cause} after {trace.attempted:,} samples. The rest were not "
                 "read, and a sample that it would lose may go unseen."
             )
         return trace

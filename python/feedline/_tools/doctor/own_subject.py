@@ -50,7 +50,8 @@ class OwnSubject(Subject):
 
     def __init__(self, loader: Loader, traces: bool) -> None:
         self.data, self.options = loader._data, loader._options
-        super().__init__({"steps": [each.function for each in self.data._all_functions]}, traces)
+        functions = [each.function for each in self.data._all_functions]
+        super().__init__({"functions": functions}, traces)
         self._clone = _TimedLoader(self.data, self.options)
         self._has_batches = False
         steps = self._clone._progress()[0]
