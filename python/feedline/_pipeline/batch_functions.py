@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline._base.values import encode, is_array, to_native, to_numpy
+from feedline._base.values import encode, hash64, is_array, to_native, to_numpy
 from feedline._pipeline.batch_results import detached
 from feedline._pipeline.steps import Function, added_fields
 
@@ -36,7 +35,7 @@ class BatchFunction(Function):
         is_ahead, seed, epoch, position, stream_rank = call
         ranks = () if stream_rank < 0 else (stream_rank,)
         label = repr((self.name, seed, epoch, position, self._occurrence, *ranks)).encode()
-        key = int.from_bytes(hashlib.blake2b(label, digest_size=8).digest(), "little")
+        key = hash64(label)
         batch = {name: to_numpy(value) for name, value in fields.items()}
         added = {name: batch[name] for name in self._added_fields}
         with self.draws.around(key) if is_ahead else self.draws.isolated(key, is_caller=True):

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from feedline._base.values import have_same_items
 from feedline._pipeline import items
 from feedline._pipeline.dataset_epochs import kept_epoch, parts_with_epochs
 from feedline._pipeline.draws import Draws
@@ -154,8 +155,7 @@ class ReadItems(PythonSource):
         The result is each of its lists, with a copy.
         """
         for now, before, after in self._shuffled:
-            is_untouched = len(now) == len(after) and all(map(operator.is_, now, after))
-            if is_untouched and (self.draws.has_drawn or self.draws.trial_calls):
+            if have_same_items(now, after) and (self.draws.has_drawn or self.draws.trial_calls):
                 now[:] = before
         attributes = getattr(self.dataset, "__dict__", {}).values()
         return [(each, each.copy()) for each in attributes if type(each) is list]
