@@ -2,6 +2,7 @@
 #include "sources/shards/patterns.h"
 
 #include "io/input.h"
+#include "io/whole.h"
 #include "sources/errors.h"
 #include "sources/slices.h"
 
@@ -130,11 +131,23 @@ static fl_status refuse_ambiguous_scripts(const fl_shard *shards, size_t count,
     return FL_OK;
 }
 
+/* How much of its files' URIs names the folder, without the slash. They are absolute, and lack any
+ * "./" or "//" that `folder` has. */
+static fl_status measure_folder(const char *folder, size_t *length, fl_error *err) {
+    char *absolute;
+    FL_TRY(fl_absolute_path(folder, &absolute, err));
+    *length = strcmp(absolute, "/") == 0 ? 0 : strlen(absolute);
+    fl_free(absolute);
+    return FL_OK;
+}
+
 /* Beside the files of a table in Delta Lake or Iceberg lie those of its earlier versions. */
 static fl_status refuse_managed_table(const fl_shard *shards, size_t count, const char *folder,
                                       fl_error *err) {
+    size_t folder_length;
+    FL_TRY(measure_folder(folder, &folder_length, err));
     for (const fl_shard *file = shards; file < shards + count; file++) {
-        const char *path = file->uri + strlen(folder) - 1;
+        const char *path = file->uri + folder_length;
         if (fl_ends_with(fl_slice_of(path), ".metadata.json") && strstr(path, "/metadata/"))
             return fl_fail(err, FL_ERR_ARGUMENT,
                            "%s is an Iceberg table, whose files may hold deleted rows; read it "

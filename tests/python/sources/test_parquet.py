@@ -568,10 +568,11 @@ def test_a_column_that_is_missing_or_named_twice(tmp_path):
         ("_temporary/0/part.parquet", "has not finished"),
     ],
 )
-def test_a_folder_whose_files_are_not_its_rows(tmp_path, name, cause):
+@pytest.mark.parametrize("spelling", ["data", "./data", "data//", "./" * 100 + "data"])
+def test_a_folder_whose_files_are_not_its_rows(tmp_path, name, cause, spelling):
     saved(write_shards(tmp_path / "data") / name, {"x": [1]})
     with pytest.raises(ValueError, match=cause):
-        fl.parquet(tmp_path / "data")
+        fl.parquet(f"{tmp_path}/{spelling}")
 
 
 @pytest.mark.parametrize(("log", "kind"), [("_delta_log", "Delta Lake"), (".hoodie", "Hudi")])
