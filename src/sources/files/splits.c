@@ -143,8 +143,16 @@ bool fl_may_be_held_out(const char *uri) {
     return find_held_out(uri, NULL);
 }
 
+/* Whether the disk or the process failed, which says nothing of what a path names. */
+static bool is_system_failure(int os_error) {
+    return os_error == EIO || os_error == EMFILE || os_error == ENFILE || os_error == ENOMEM ||
+           os_error == ESTALE || os_error == ENOTCONN || os_error == ETIMEDOUT;
+}
+
 /* A bucket that may not be listed denies what it does not have. */
 static bool is_absence(fl_status status, const fl_error *cause) {
+    if (status == FL_ERR_IO)
+        return !is_system_failure(cause->os_error);
     return status == FL_ERR_STORAGE ? cause->os_error == EACCES
                                     : status != FL_ERR_MEMORY && status != FL_ERR_INTERRUPTED &&
                                           status != FL_ERR_TIMEOUT;
@@ -177,8 +185,9 @@ fl_status fl_find_training_set(const char *uri,
                 return FL_OK;
             }
             if (!is_absence(status, &cause)) {
-                fl_error_set(err, status, cause.os_error, "looking for the classes of %s: %s",
-                             shown, cause.message);
+                if (err)
+                    *err = cause;
+                fl_error_prefix(err, "looking for the classes of %s: ", shown);
                 return status;
             }
         }

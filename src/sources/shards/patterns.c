@@ -250,8 +250,9 @@ static fl_status add_object(search *work, const char *uri, bool is_alone, fl_err
         return add_shard(work->list, uri, revision, err);
     if (status == FL_ERR_IO && !fl_has_shard_suffix(fl_slice_of(uri), work->suffixes))
         return add_folder(work, uri, err);
-    fl_error_set(err, status, cause.os_error, "%s: %s", uri, cause.message);
-    return status;
+    if (err)
+        *err = cause;
+    return fl_error_in(uri, status, err);
 }
 
 static fl_status add_text(void *user, const char *text, fl_error *err) {

@@ -1,9 +1,10 @@
 /* A split takes its labels from the training set beside it. */
-#include "sources/files/images.h"
+#include "sources/files/splits.h"
 #include "support/cache_sandbox.h"
 #include "support/check.h"
 #include "support/tables.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -71,11 +72,38 @@ static void a_coco_file_follows_the_training_file(void **state) {
     }
 }
 
+static fl_status fail_to_open(void *os_error, const char *uri, fl_error *err) {
+    (void)uri;
+    return fl_fail_os(err, *(const int *)os_error, "cannot open it");
+}
+
+static void a_failure_of_the_system_does_not_pass_for_a_missing_training_set(void **state) {
+    (void)state;
+    fl_arena arena = {0};
+    fl_error err;
+    const char *found;
+    assert_ok(fl_find_training_set("/val", fail_to_open, &(int){ENOENT}, &arena, &found, &err),
+              &err);
+    assert_null(found);
+    int failures[] = {EIO, EMFILE, ESTALE};
+    for (size_t i = 0; i < FL_COUNT(failures); i++) {
+        fl_status status =
+            fl_find_training_set("/val", fail_to_open, &failures[i], &arena, &found, &err);
+        assert_int_equal(status, FL_ERR_IO);
+        char expected[200];
+        snprintf(expected, sizeof expected, "looking for the classes of /train: cannot open it: %s",
+                 strerror(failures[i]));
+        assert_string_equal(err.message, expected);
+    }
+    fl_arena_free(&arena);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SANDBOXED(a_folder_follows_the_training_folder),
         SANDBOXED(a_manifest_follows_the_training_manifest),
         SANDBOXED(a_coco_file_follows_the_training_file),
+        SANDBOXED(a_failure_of_the_system_does_not_pass_for_a_missing_training_set),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
