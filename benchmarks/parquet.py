@@ -67,19 +67,6 @@ def ratios(rates, name, other):
     return [own / theirs for own, theirs in zip(rates[name], rates[other], strict=True)]
 
 
-def steady_rate(batches, seconds, size):
-    """From the fourth batch on, so that the workers have started."""
-    batches, count = iter(batches), 0
-    for _ in range(4):
-        next(batches)
-    started = time.perf_counter()
-    for batch in batches:
-        count += size(batch)
-        if time.perf_counter() - started > seconds:
-            break
-    return count / (time.perf_counter() - started)
-
-
 # ---- Photos ----
 
 
@@ -172,7 +159,7 @@ def compare_photos(args, scratch):
 
     def peer(writer, streams, decoder, workers, seconds=args.seconds):
         batches = peer_batches(datasets, scratch / writer, streams, decoder, workers)
-        return steady_rate(batches, seconds, lambda batch: len(batch[1]))
+        return common.burst_rate((len(labels) for _, labels in batches), workers, seconds)
 
     ways = itertools.product(["Pillow", "torchvision"], [common.CORES, 2 * common.CORES])
     best = max(ways, key=lambda way: peer("datasets", False, *way, args.seconds / 2))
@@ -295,12 +282,13 @@ def text_peers(datasets, folder, seconds):
         )
         return common.endless(loader)
 
+    def rate(make_batches):
+        counts = (len(batch["text"]) for batch in make_batches())
+        return common.burst_rate(counts, common.CORES, seconds)
+
     ways = {"shuffle().iter()": shuffled}
     ways |= {f"{count} workers": partial(taken, count) for count in (0, common.CORES)}
-    return {
-        f"datasets, {name}": lambda way=way: steady_rate(way(), seconds, lambda x: len(x["text"]))
-        for name, way in ways.items()
-    }
+    return {f"datasets, {name}": partial(rate, way) for name, way in ways.items()}
 
 
 def compare_text(args, scratch):
