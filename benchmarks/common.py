@@ -51,6 +51,19 @@ def scratch_folder(stores=True):
         yield Path(folder)
 
 
+def builds(other):
+    """By name, the environment's variables that choose this build of Feedline, and the one in the
+    folder `other` if there is one."""
+    if not other:
+        return {"this": {}}
+    variables = {"PYTHONPATH": str(other)}
+    command = [sys.executable, "-c", "import feedline; print(feedline.__file__)"]
+    found = subprocess.check_output(command, env=os.environ | variables, text=True).strip()
+    if not Path(found).resolve().is_relative_to(Path(other).resolve()):
+        sys.exit(f"{other} does not hide {found}; an editable install comes first")
+    return {"this": {}, "other": variables}
+
+
 def alternate(names, rounds):
     """Yields (round, name) back and forth, so that a drift in the machine favours nobody."""
     names = list(names)

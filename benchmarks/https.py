@@ -16,6 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import common
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/python/support"))
 import servers
 
@@ -55,7 +57,7 @@ def measure(bucket_uri, read_bytes, seconds):
 
 
 def compare(bucket_uri, args):
-    builds = {"this": {}} | ({"other": {"PYTHONPATH": args.against}} if args.against else {})
+    builds = common.builds(args.against)
     print("reads    build   GB/s  threads  CPU s/GB  of the busiest")
     for name, read_bytes in READ_BYTES.items():
         command = [sys.executable, __file__, "--run", bucket_uri, str(read_bytes)]

@@ -59,7 +59,7 @@ def main():
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    builds = {"this": {}} | ({"other": {"PYTHONPATH": options.against}} if options.against else {})
+    builds = common.builds(options.against)
     results = {}
     with common.scratch_folder() as folder:
         for name, path in write_inputs(folder, options):

@@ -44,3 +44,11 @@ def test_the_comparison_of_formats_finds_the_recipe_in_feedline_s_batches(tmp_pa
     assert process.returncode == 0, process.stderr
     assert "| png | feedline | Yes |" in process.stdout
     assert len({copy.read_bytes() for copy in work.glob("photos-png-*/*/*.png")}) == 10
+
+
+def test_a_build_is_not_compared_with_itself(tmp_path):
+    command = [sys.executable, COMPARE.with_name("mapped.py"), "--against", tmp_path]
+    command += ["--files", "1", "--megabytes", "1", "--epochs", "1", "--rounds", "1"]
+    process = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert process.returncode == 1
+    assert f"{tmp_path} does not hide " in process.stderr
