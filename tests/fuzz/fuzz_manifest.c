@@ -52,6 +52,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
         options.label_columns = columns;
         options.label_column_count = 2;
     }
+    if (data[0] & 32)
+        options.decimal_mark = data[0] & 64 ? ',' : '.';
+    if (data[0] & 128)
+        options.encoding = "cp1252";
     fl_table *table;
     fl_error err;
     if (fl_table_manifest(data_write("m.csv", data + 1, size_bytes - 1), &options, &table, &err) !=

@@ -1,6 +1,7 @@
 /* The input is a shard, compressed or not. Whatever is framed must have the digest that an index
  * would hold, and be safe to parse and to describe. */
 #include "sources/shards/webdataset.h"
+#include "support/fuzzed_rows.h"
 
 #include <stdlib.h>
 
@@ -18,9 +19,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes) {
         return 0;
     fl_arena arena = {0};
     fl_bytes records[MOST_RECORDS];
-    fl_shard absent = {.uri = "/dev/null/shard", .name = "shard"};
+    /* Hard links are looked up in the shard's file. */
+    fl_shard shard = {.uri = fuzzed_file("a.tar", (fl_bytes){data, size_bytes}), .name = "shard"};
     fl_shard_head head = {
-        "shard", {data, size_bytes}, records, 0, 0, &(fl_shard_list){.shards = &absent, .count = 1},
+        "shard", {data, size_bytes}, records, 0, 0, &(fl_shard_list){.shards = &shard, .count = 1},
         0};
     fl_record_frame frame = {0};
     for (uint64_t from = 0; head.count < MOST_RECORDS; from = frame.end) {

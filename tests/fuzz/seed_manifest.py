@@ -17,11 +17,15 @@ for number, text in enumerate(TEXTS):
         seed = bytes([options]) + text.encode(encoding)
         (Path(sys.argv[1]) / f"{number}-{options}.csv").write_bytes(seed)
 
-# With a template (4), tags (8, and 16 for spaces), or columns of labels (16).
+# With a template (4), tags (8, and 16 for spaces), columns of labels (16), a decimal mark
+# (32, and 64 for a comma), or an encoding (128).
 for options, text in {
     4: "path,label\n7,a.b\n-012,http://h/a%20b?c\n",
     8: "path,label\na.jpg,cat|dog\nb.jpg,\"['a|b', 'cat']\"\nc.jpg,\n",
     16: "path;label;w\na.jpg;1;0,5\nb.jpg;FALSE;1.0\n",
     24: "a.jpg 2 0\nb.jpg [1  3]\nc.jpg\n",
+    32: 'path,label,w\na.jpg,"1,234.5",-1\'000\nb.jpg,2,1.250\n',
+    96: "path;label;w\na.jpg;1.234,5;1\u202f000\nb.jpg;2;1,250\n",
+    128: "path,label\na.jpg,\u00e9\n",
 }.items():
     (Path(sys.argv[1]) / f"table-{options}.csv").write_bytes(bytes([options]) + text.encode())
