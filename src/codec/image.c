@@ -59,6 +59,7 @@ static fl_status try_fallback(fl_status status, bool is_known_format, fl_image *
     fl_status fallback_status = fallback(&decoded, encoded, options, arena, &cause);
     arena->may_wait = may_wait;
     if (fallback_status == FL_OK) {
+        decoded.ignored_orientation = image->ignored_orientation;
         *image = decoded;
         image->route = FL_ROUTE_FALLBACK;
         return FL_OK;

@@ -46,9 +46,9 @@ struct fl_image {
     /* The whole image, packed and interleaved, if it was decoded at once. Otherwise NULL,
      * and fl_image_read() decodes what is asked for. */
     const void *pixels;
-    fl_orientation orientation; /* that is applied, if it has no `pixels` */
-    bool ignores_orientation;   /* its EXIF data would turn it, and the options say not to */
-    bool can_shrink;            /* fl_image_read() takes a `shrink` other than 1 */
+    fl_orientation orientation;         /* that is applied, if it has no `pixels` */
+    fl_orientation ignored_orientation; /* that would turn it, had the options said so; or 0 */
+    bool can_shrink;                    /* fl_image_read() takes a `shrink` other than 1 */
     fl_image_reader *read;
     void *decoder;
     fl_decode_route route; /* final once `pixels` is set, or fl_image_read() has returned */

@@ -1,7 +1,5 @@
 #include "codec/jpeg_encoder.h"
 
-#include "codec/exif.h"
-
 #include <setjmp.h>
 #include <stdio.h> /* jpeglib.h needs FILE */
 #include <string.h>
@@ -12,8 +10,7 @@
 
 enum {
     FIRST_CAPACITY_BYTES = 1 << 16,
-    MARKER_APP1 = 0xe1,
-    MARKER_SCAN = 0xda
+    MARKER_APP1 = 0xe1
 };
 
 typedef struct encoder {
@@ -59,18 +56,6 @@ static void end_output(j_compress_ptr info) {
     (void)info;
 }
 
-static fl_orientation find_orientation(fl_bytes file) {
-    for (size_t at = 2, size; at + 4 <= file.size && file.data[at] == 0xff; at += 2 + size) {
-        size = (size_t)file.data[at + 2] << 8 | file.data[at + 3];
-        if (file.data[at + 1] == MARKER_SCAN || at + 2 + size > file.size)
-            break;
-        if (file.data[at + 1] == MARKER_APP1 && size >= 8 &&
-            memcmp(file.data + at + 4, "Exif\0", 6) == 0)
-            return fl_find_orientation((fl_bytes){file.data + at + 4, size - 2}, (fl_bytes){0});
-    }
-    return FL_UPRIGHT;
-}
-
 static void write_orientation(j_compress_ptr info, fl_orientation orientation) {
     /* A big-endian TIFF structure with one entry: tag 0x112, which is one 16-bit number. */
     uint8_t exif[32] = "Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01";
@@ -78,7 +63,8 @@ static void write_orientation(j_compress_ptr info, fl_orientation orientation) {
     jpeg_write_marker(info, MARKER_APP1, exif, sizeof exif);
 }
 
-static bool compress(encoder *self, const fl_value *pixels, int quality, fl_bytes original) {
+static bool compress(encoder *self, const fl_value *pixels, int quality,
+                     fl_orientation orientation) {
     j_compress_ptr info = &self->info;
     if (setjmp(self->on_failure))
         return false;
@@ -92,8 +78,7 @@ static bool compress(encoder *self, const fl_value *pixels, int quality, fl_byte
     jpeg_set_quality(info, quality, TRUE);
     info->optimize_coding = TRUE;
     jpeg_start_compress(info, TRUE);
-    fl_orientation orientation = find_orientation(original);
-    if (orientation != FL_UPRIGHT)
+    if (orientation > FL_UPRIGHT)
         write_orientation(info, orientation);
     while (info->next_scanline < info->image_height) {
         JSAMPROW row = (JSAMPROW)pixels->data + (size_t)info->next_scanline * info->image_width * 3;
@@ -103,8 +88,8 @@ static bool compress(encoder *self, const fl_value *pixels, int quality, fl_byte
     return true;
 }
 
-fl_status fl_encode_jpeg(const fl_value *pixels, int quality, fl_bytes original, fl_arena *arena,
-                         fl_bytes *out, fl_error *err) {
+fl_status fl_encode_jpeg(const fl_value *pixels, int quality, fl_orientation orientation,
+                         fl_arena *arena, fl_bytes *out, fl_error *err) {
     encoder self = {.destination = {.init_destination = start_output,
                                     .empty_output_buffer = grow,
                                     .term_destination = end_output},
@@ -113,7 +98,7 @@ fl_status fl_encode_jpeg(const fl_value *pixels, int quality, fl_bytes original,
     self.errors.error_exit = on_error;
     self.errors.output_message = ignore_message;
     fl_status status = FL_OK;
-    if (compress(&self, pixels, quality, original)) {
+    if (compress(&self, pixels, quality, orientation)) {
         *out = (fl_bytes){self.data, self.capacity_bytes - self.destination.free_in_buffer};
     } else if (self.errors.msg_code == JERR_OUT_OF_MEMORY) {
         status = fl_fail_memory(err);

@@ -4,10 +4,11 @@
 
 #include "base/arena.h"
 #include "base/error.h"
+#include "codec/exif.h"
 
-/* `pixels` is uint8[height, width, 3]. If `original` is a JPEG file with an EXIF orientation, the
- * result has the same one. *out lies in the arena. */
-fl_status fl_encode_jpeg(const fl_value *pixels, int quality, fl_bytes original, fl_arena *arena,
-                         fl_bytes *out, fl_error *err);
+/* `pixels` is uint8[height, width, 3]. An `orientation` other than 0 or FL_UPRIGHT is written as
+ * EXIF data. *out lies in the arena. */
+fl_status fl_encode_jpeg(const fl_value *pixels, int quality, fl_orientation orientation,
+                         fl_arena *arena, fl_bytes *out, fl_error *err);
 
 #endif

@@ -170,10 +170,11 @@ fl_status fl_open_jpeg(fl_image *image, fl_bytes encoded, const fl_decode_option
     *file = (jpeg_file){encoded, *options, {.orientation = FL_UPRIGHT}};
     segment frame = {0};
     FL_TRY(find_frame(encoded, &frame, err));
-    FL_TRY(read_frame(frame, &file->stored, err));
+    /* The orientation comes first, as it also holds for a file that the fallback decoder gets. */
     fl_orientation stated;
     FL_TRY(read_orientation(encoded, &stated, arena, err));
     fl_raster_orient(&file->stored, stated, options, image);
+    FL_TRY(read_frame(frame, &file->stored, err));
     fl_raster_describe(&file->stored, options->mode, image);
     image->decoder = file;
     image->read = read_jpeg;

@@ -152,7 +152,7 @@ void fl_raster_orient(fl_raster *raster, fl_orientation stated, const fl_decode_
                       fl_image *image) {
     raster->orientation = options->apply_exif_orientation ? stated : FL_UPRIGHT;
     image->orientation = raster->orientation;
-    image->ignores_orientation = raster->orientation != stated;
+    image->ignored_orientation = raster->orientation != stated ? stated : 0;
 }
 
 void fl_raster_describe(const fl_raster *raster, fl_color_mode mode, fl_image *image) {

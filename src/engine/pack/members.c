@@ -47,7 +47,8 @@ static fl_status shrink(const fl_pack_options *options, fl_bytes *file, fl_arena
     FL_TRY(fl_view_finish(&view, NULL, false, &pixels, err));
     if (!is_large && is_jpeg(*file))
         return FL_OK;
-    return fl_encode_jpeg(&pixels, options->quality, *file, arena, file, err);
+    return fl_encode_jpeg(&pixels, options->quality, view.image.ignored_orientation, arena, file,
+                          err);
 }
 
 /* Bytes of a text that is not UTF-8 are escaped as Python's file names have them. */

@@ -61,7 +61,7 @@ fl_status fl_view_of_map(fl_view *view, fl_bytes file, bool holds_labels,
                                            orientation == FL_ORIENTATION_APPLIED,
                                        .holds_labels = holds_labels};
     FL_TRY(fl_view_of_encoded(view, file, &options, err));
-    if (orientation != FL_ORIENTATION_REFUSED || !view->image.ignores_orientation)
+    if (orientation != FL_ORIENTATION_REFUSED || !view->image.ignored_orientation)
         return FL_OK;
     return fl_fail(err, FL_ERR_ARGUMENT,
                    "it has an EXIF orientation, which cache() would keep it from following as its "
@@ -161,7 +161,7 @@ static fl_status open_decode(const fl_op *op, fl_sample *sample, fl_view *view, 
     options.apply_exif_orientation |= view->is_upright;
     options.entry_points = params->use_entry_points ? view->env.entry_points : NULL;
     FL_TRY(fl_view_of_encoded(view, encoded, &options, err));
-    view->env.meter->counters.ignored_orientations += view->image.ignores_orientation;
+    view->env.meter->counters.ignored_orientations += view->image.ignored_orientation != 0;
     return FL_OK;
 }
 

@@ -136,6 +136,25 @@ def test_resizing(tmp_path, run):
     assert len(by_row(lower["output"])[0]["jpg"]) < len(stored[0])
 
 
+@pytest.mark.parametrize("name", ["exif.png", "exif.webp", "xmp.jpg", "filled.jpg"])
+def test_resizing_keeps_an_orientation_of_any_form(tmp_path, run, name):
+    path = tmp_path / "in" / "a" / name
+    path.parent.mkdir(parents=True)
+    exif = Image.Exif()
+    exif[0x112] = 6
+    Image.new("RGB", (300, 200)).save(path, exif=b"" if name == "xmp.jpg" else exif)
+    xmp = b'http://ns.adobe.com/xap/1.0/\0<x tiff:Orientation="6"/>'
+    inserted = {
+        "xmp.jpg": b"\xff\xe1" + (len(xmp) + 2).to_bytes(2, "big") + xmp,
+        "filled.jpg": b"\xff",
+    }.get(name, b"")
+    content = path.read_bytes()
+    path.write_bytes(content[:2] + inserted + content[2:])
+    run("pack", "in", "out", "--resize", 64)
+    stored = Image.open(io.BytesIO(by_row("out")[0]["jpg"]))
+    assert (stored.size, stored.getexif().get(0x112)) == ((96, 64), 6)
+
+
 def test_unreadable_images(photos, run):
     (photos / "cat" / "bad.jpg").write_bytes(b"<html>")
     assert "cat/bad.jpg" in run("pack", photos, "out", "--resize", 32, fails=True)
