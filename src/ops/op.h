@@ -42,8 +42,9 @@ typedef struct fl_op_call {
     int64_t row;        /* in the sample's table */
     bool needs_filters; /* no filter has run on the sample yet */
     fl_map_orientation orientation;
-    bool holds_file;      /* with `reads_files`: a later operation reads op->field in ranges */
-    struct fl_clip *clip; /* where a plug-in's frames go (pipeline/clips.h), or NULL */
+    bool holds_file;       /* with `reads_files`: a later operation reads op->field in ranges */
+    struct fl_clip *clip;  /* where a plug-in's frames go (pipeline/clips.h), or NULL */
+    const fl_roles *roles; /* of the sample's fields, before the operation */
 } fl_op_call;
 
 /* A batch in the making. A field whose type the plan fixes is stacked. Any other is a borrowed

@@ -256,7 +256,8 @@ static fl_op_call call_of(const fl_plan_op *entry, const fl_ticket *ticket, int6
         row,
         ticket->record && ticket->record->needs_filters,
         entry->orientation,
-        .holds_file = entry->holds_file};
+        .holds_file = entry->holds_file,
+        .roles = &entry->roles};
 }
 
 static fl_status note_extents(fl_sample *sample, const fl_sample *of, fl_error *err) {

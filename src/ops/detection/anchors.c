@@ -158,10 +158,11 @@ static fl_status apply_match(const fl_op *op, fl_sample *sample, const fl_op_cal
     const match_params *params = op->params;
     fl_meter_enter(call->env->meter, FL_STAGE_TRANSFORM);
     /* The plan does not know the size after a user's function, or if no field has a role. */
-    const fl_value *image = fl_sample_get(sample, "image");
+    const char *name = call->roles->count ? call->roles->image : "image";
+    const fl_value *image = fl_sample_get(sample, name);
     if (image && image->kind == FL_KIND_ARRAY && image->ndim > 1 &&
         !fl_has_sides(image, params->size.height, params->size.width))
-        return fail_size(params, "image", image, err);
+        return fail_size(params, name, image, err);
     fl_value input = {0};
     int64_t *labels = NULL;
     FL_TRY(read_inputs(params, sample, &input, &labels, err));

@@ -381,6 +381,22 @@ def test_matching_refuses_another_size_and_the_label_of_the_background(files, co
         list(fl.coco(*files, first_label=0).map(*steps))
 
 
+def test_matching_checks_the_image_that_the_boxes_go_with():
+    def matched(photo_side, other_side):
+        data = fl.arrays(
+            photo=np.zeros((1, photo_side, photo_side, 3), np.uint8),
+            image=np.zeros((1, other_side, other_side, 3), np.uint8),
+            boxes=np.float32([[[2, 3, 20, 30]]]),
+            labels=np.int64([[1]]),
+        )
+        data = data.map(ops.annotate(boxes="boxes", per_box="labels", image="photo"))
+        return data.map(dict).map(ops.match_anchors(size=30))[0]
+
+    assert matched(30, 40)["anchor_labels"].any()
+    with pytest.raises(fl.SampleError, match=r"images of \[30, 30\], but 'photo' is"):
+        matched(40, 30)
+
+
 def test_nothing_moves_after_the_anchors_are_matched(coco):
     matched = coco.map(ops.resize((30, 30)), ops.match_anchors(size=30))
     for data in matched, matched.keep("image", "anchor_boxes"):
