@@ -154,14 +154,22 @@ static void copy_padded(const fl_value *item, int32_t axis, const int64_t frame[
     }
 }
 
+/* A mask has its image's sides, but for a depth map with a stride. */
+static int64_t mask_side(const fl_role_field *annotation, int64_t image_side) {
+    return annotation->stride > 1 ? FL_MAX(image_side / annotation->stride, 1) : image_side;
+}
+
 static fl_status pad_masks(fl_batch_call *call, const fl_role_field *annotation,
-                           int64_t (*sizes)[2], const int64_t frame[2], fl_error *err) {
+                           int64_t (*sizes)[2], const int64_t image_frame[2], fl_error *err) {
+    const int64_t frame[] = {mask_side(annotation, image_frame[0]),
+                             mask_side(annotation, image_frame[1])};
     int64_t count = call->batch->size;
     int32_t axis = annotation->role == FL_ROLE_BOX_MASKS;
     fl_value *items, *types = fl_arena_alloc(call->arena, (size_t)count, sizeof *types);
     FL_TRY(types ? read_items(call, annotation->name, &items, err) : fl_fail_memory(err));
     for (int64_t i = 0; i < count; i++) {
-        if (fl_check_mask(&items[i], annotation, sizes[i][1], sizes[i][0], err) != FL_OK)
+        if (fl_check_mask(&items[i], annotation, mask_side(annotation, sizes[i][1]),
+                          mask_side(annotation, sizes[i][0]), err) != FL_OK)
             return fl_blame_in_batch(call, i, FL_ERR_MISMATCH, err);
         if (items[i].dtype != items[0].dtype && !axis)
             return fail_type_mismatch(call, annotation->name, items, i, items, "", err);

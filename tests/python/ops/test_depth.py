@@ -217,3 +217,14 @@ def test_a_map_with_no_orientation_is_upright(name, decode, dtype):
         pair(tagged(stored, 6)).cache().map(UPRIGHT)[0]
     with pytest.raises(ValueError, match="one side of flat_map"):
         pair(tagged(stored, 6)).flat_map(lambda sample: [sample], count=1).map(UPRIGHT)
+
+
+@pytest.mark.parametrize("stride", [1, 4, 7])
+def test_it_is_padded_along_with_its_photo(stride):
+    data = pairs([numbered(30, 40)], 2, stride=stride)
+    (plain,) = samples(data.batch(2))
+    (padded,) = samples(data.batch(2).map(ops.pad_images(32)))
+    assert padded["image"].shape == (2, 64, 96, 3)
+    expected = np.zeros((2, 64 // stride, 96 // stride), np.uint16)
+    expected[:, : 60 // stride, : 80 // stride] = plain["depth"]
+    np.testing.assert_array_equal(padded["depth"], expected)
