@@ -24,8 +24,8 @@ Side = Literal["right", "left"]
 def truncate(length: int, *, fields: str | Sequence[str] | None = None, side: Side = "right") -> Op:
     """Cuts sequences to `length` tokens, by removing tokens from `side`: "right" or "left".
 
-    `fields` defaults to all vectors of integers. A sample whose "labels" are then all -100 is a bad
-    sample.
+    `fields` defaults to all vectors of integers, and those of bools with a name such as
+    "attention_mask". A sample whose "labels" are then all -100 is a bad sample.
     """
     return Op("truncate", **locals())
 

@@ -9,12 +9,21 @@
 static const char *const bounds_names[] = {"cu_seq_lens_q", "cu_seq_lens_k"};
 static const char *const longest_names[] = {"max_length_q", "max_length_k"};
 
+static fl_status fail_overwrite(fl_error *err) {
+    return fl_fail(err, FL_ERR_ARGUMENT,
+                   "it would overwrite 'labels', which has one value a document, with labels of "
+                   "the tokens; rename it first");
+}
+
 static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
     (void)op;
     FL_TRY(fl_check_token_fields(schema, &(fl_names){1, (const char *[]){"input_ids"}}, err));
     fl_packing packing = {.makes_labels = true};
     FL_TRY(fl_packing_carry(&packing, "input_ids", err));
     FL_TRY(fl_packing_carry_aligned(&packing, schema, err));
+    const fl_field_spec *labels = fl_schema_find(schema, "labels");
+    if (packing.makes_labels && labels && !labels->is_loose)
+        return fail_overwrite(err);
     fl_schema_remove(schema, "attention_mask");
     const char *name;
     for (size_t i = 0; (name = fl_packing_name(&packing, i)); i++)
@@ -79,7 +88,8 @@ static fl_status read_fields(flattening *self, fl_error *err) {
         if (each != tokens && fl_may_be_aligned(each->name, &first))
             FL_TRY(carry(self, each, err));
     }
-    return FL_OK;
+    return self->packing.makes_labels && fl_batch_find(batch, "labels") ? fail_overwrite(err)
+                                                                        : FL_OK;
 }
 
 static fl_status add_piece(flattening *self, piece added, fl_error *err) {

@@ -4,26 +4,37 @@
 #include <string.h>
 
 typedef struct truncate_params {
-    fl_names fields; /* none stands for all vectors of integers */
+    fl_names fields; /* none stands for all vectors of integers, and masks of bools */
     int64_t length;
     int cuts_left;
 } truncate_params;
 
+static bool is_mask_name(const char *name) {
+    fl_token_role role = fl_token_role_of(name);
+    return role == FL_HOLDS_MASK || role == FL_HOLDS_SPECIAL_MASK;
+}
+
+/* Bools under another name than a mask's may be one flag a class. */
 static bool is_chosen(const truncate_params *params, const char *name, const fl_value *type) {
-    return params->fields.count ? fl_names_find(&params->fields, name) >= 0 : fl_is_tokens(type);
+    if (params->fields.count)
+        return fl_names_find(&params->fields, name) >= 0;
+    return fl_is_tokens(type) || (fl_is_per_token(type) && is_mask_name(name));
 }
 
 static fl_status check(const fl_op *op, fl_schema *schema, fl_error *err) {
     const truncate_params *params = op->params;
-    FL_TRY(fl_check_token_fields(schema, &params->fields, err));
+    for (size_t i = 0; i < params->fields.count; i++)
+        FL_TRY(fl_schema_require(schema, params->fields.at[i], err));
     bool finds_any = schema->is_open;
     for (size_t i = 0; i < schema->count; i++) {
         fl_field_spec *spec = &schema->fields[i];
         if (!is_chosen(params, spec->name, &spec->type))
             continue;
+        if (!spec->is_loose && !fl_is_per_token(&spec->type))
+            return fl_fail_not_tokens(spec->name, &spec->type, err);
         finds_any = true;
         spec->source_index = -1;
-        if (fl_is_tokens(&spec->type) && spec->type.shape[0] > params->length)
+        if (fl_is_per_token(&spec->type) && spec->type.shape[0] > params->length)
             spec->type = fl_array_value(spec->type.dtype, 1, &params->length, NULL);
     }
     return finds_any ? FL_OK : fl_fail(err, FL_ERR_ARGUMENT, "no field is a vector of integers");
@@ -62,7 +73,7 @@ static fl_status apply(const fl_op *op, fl_sample *sample, const fl_op_call *cal
         fl_value *value = &sample->fields[i].value;
         if (!is_chosen(params, sample->fields[i].name, value))
             continue;
-        if (!fl_is_tokens(value))
+        if (!fl_is_per_token(value))
             return fl_fail_not_tokens(sample->fields[i].name, value, err);
         if (value->shape[0] <= params->length)
             continue;

@@ -148,3 +148,22 @@ def test_a_folder_has_its_special_tokens_and_their_splitting(tmp_path):
         assert (eos in ids) != splits
         data = fl.arrays(text=["a cat</s>"]).tokenize(tmp_path, bos=True, eos=True)
         assert column(data) == [[bos, *ids, eos]]
+
+
+def test_a_mask_of_bools_is_cut_with_its_tokens():
+    flags = np.array([[False, True, True]])
+    data = fl.arrays(input_ids=np.array([[1, 2, 3]]), loss_mask=flags, topics=flags)
+    cut = data.map(ops.truncate(2, side="left"))
+    assert column(cut, "loss_mask") == [[True, True]]
+    assert column(cut, "topics") == flags.tolist()
+    assert column(data.map(ops.truncate(2, fields="topics")), "topics") == [[False, True]]
+
+
+def test_flattening_does_not_overwrite_the_label_of_a_whole_document():
+    data = fl.arrays(input_ids=np.ones((2, 3), int), labels=np.array([0, 1]))
+    with pytest.raises(ValueError, match="it would overwrite 'labels'"):
+        data.batch(2).map(ops.flatten_tokens())
+    with pytest.raises(ValueError, match="it would overwrite 'labels'"):
+        list(fl.Loader(data.map(dict).batch(2).map(ops.flatten_tokens())))
+    (batch,) = fl.Loader(data.rename(labels="topic").batch(2).map(ops.flatten_tokens()))
+    assert batch["topic"].tolist() == [0, 1]
