@@ -1,6 +1,6 @@
 #include "kernels/rows.h"
 
-#include <string.h>
+#include "kernels/halves.h"
 
 #define HALF_LEVEL (UINT32_C(1) << (FL_WEIGHT_BITS - 1))
 
@@ -67,24 +67,6 @@ void fl_merge_scalar(const uint8_t *const *planes, int32_t channels, size_t pixe
     }
 }
 
-/* To the nearest, and from a tie to the even one. */
-static uint32_t shift_rounding(uint32_t value, uint32_t bits) {
-    return (value + (UINT32_C(1) << (bits - 1)) - 1 + (value >> bits & 1)) >> bits;
-}
-
-static uint16_t float16_of(uint32_t bits) {
-    uint32_t sign = bits >> 16 & 0x8000, magnitude = bits & 0x7fffffff, exponent = magnitude >> 23;
-    if (magnitude > 0x7f800000) /* not a number */
-        return (uint16_t)(sign | 0x7e00);
-    if (exponent > 127 + 15)
-        return (uint16_t)(sign | 0x7c00);
-    if (exponent >= 127 - 14)
-        return (uint16_t)(sign | shift_rounding(magnitude - ((127 - 15) << 23), 13));
-    if (exponent >= 127 - 25) /* a multiple of 2^-24 */
-        return (uint16_t)(sign | shift_rounding((magnitude & 0x7fffff) | 0x800000, 126 - exponent));
-    return (uint16_t)sign;
-}
-
 void fl_convert_scalar(const fl_levels *levels, int32_t first_channel, int32_t channels,
                        const uint8_t *in, size_t count, void *out) {
     for (int32_t c = 0; c < channels; c++) {
@@ -92,14 +74,12 @@ void fl_convert_scalar(const fl_levels *levels, int32_t first_channel, int32_t c
         float bias = levels->bias[first_channel + c];
         for (size_t i = (size_t)c; i < count; i += (size_t)channels) {
             float value = (float)in[i] * high + ((float)in[i] * low + bias);
-            uint32_t bits;
-            memcpy(&bits, &value, sizeof bits);
             if (levels->dtype == FL_FLOAT32)
                 ((float *)out)[i] = value;
             else if (levels->dtype == FL_FLOAT16)
-                ((uint16_t *)out)[i] = float16_of(bits);
+                ((uint16_t *)out)[i] = fl_float16_of(value);
             else
-                ((uint16_t *)out)[i] = (uint16_t)shift_rounding(bits, 16);
+                ((uint16_t *)out)[i] = fl_bfloat16_of(value);
         }
     }
 }
