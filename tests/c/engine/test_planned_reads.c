@@ -514,7 +514,7 @@ static void jumps_and_closes_leave_nothing_behind(void **state) {
 static void a_stuck_read_does_not_hold_up_a_jump(void **state) {
     (void)state;
     if (uri[0] == '/') /* only remote reads are sure to leave the compute thread */
-        return;
+        skip();
     fl_loader *loader =
         make_loader((setup){&files, &stuck_op, .threads = 1, .memory_limit_bytes = 1});
     assert_ok(check_batch(loader, &(uint64_t){0}), &err);

@@ -202,12 +202,12 @@ static int stop_byte_server(void **state) {
     return leave(state);
 }
 
-static struct parcel {
+static struct record_read {
     fl_fetch_request request;
     fl_sample sample;
     fl_field fields[2];
     fl_arena arena;
-} parcels[RECORDS];
+} reads[RECORDS];
 static atomic_int landed;
 
 static void on_landed(void *user, fl_fetch_request *request) {
@@ -223,7 +223,7 @@ static fl_io fetch(int count, int step, bool is_sequential, bool cancels) {
     fl_fetcher *fetcher = fl_fetcher_create(on_landed, NULL);
     landed = 0;
     for (int i = 0; i < count; i++) {
-        struct parcel *each = &parcels[i];
+        struct record_read *each = &reads[i];
         uint64_t offset = (uint64_t)(i * step % RECORDS) * RECORD_BYTES;
         each->fields[0].extent =
             (fl_extent){byte_server.uri, offset, 7, revision, .is_sequential = is_sequential};
@@ -238,7 +238,7 @@ static fl_io fetch(int count, int step, bool is_sequential, bool cancels) {
     fl_fetcher_close(fetcher, FL_NEVER, NULL);
     assert_int_equal(landed, count);
     fl_io io = {0};
-    for (struct parcel *each = parcels; each < parcels + count; each++) {
+    for (struct record_read *each = reads; each < reads + count; each++) {
         if (!cancels || each->request.status != FL_ERR_INTERRUPTED) {
             assert_ok(each->request.status, &each->request.error);
             for (const fl_field *field = each->fields; field < each->fields + 2; field++)

@@ -172,7 +172,7 @@ static void any_allocation_may_fail(void **state) {
             fl_fault_after(spared);
             is_done =
                 kernels[i](fl_isa_active(), (fl_planes){levels, 8, 8, 3}, out, (fl_rng){0}, &arena);
-            fl_fault_after(-1);
+            assert_int_equal(is_done, fl_fault_after(-1) >= 0);
             fl_arena_free(&arena);
         }
         assert_true(spared > 1);

@@ -41,10 +41,11 @@ static void assert_rows(const char *text, const char *rows) {
 static void assert_refused_with(fl_slice text, fl_manifest_options options, const char *words) {
     fl_table *table;
     fl_error err;
-    if (try_text(text, options, &table, &err) == FL_OK)
+    fl_status status = try_text(text, options, &table, &err);
+    if (status == FL_OK)
         fail_msg("%.*s\nwas read as %s", FL_SHOWN(text), table_rows(table));
-    assert_fails(err.status, &err, err.status, words);
-    assert_fails(err.status, &err, err.status, "m.csv");
+    assert_fails(status, &err, status, words);
+    assert_fails(status, &err, status, "m.csv");
     assert_null(table);
 }
 

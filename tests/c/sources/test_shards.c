@@ -1,3 +1,4 @@
+#include "pipeline/dataset.h"
 #include "sources/shards/index.h"
 #include "sources/shards/tar.h"
 #include "sources/shards/webdataset.h"
@@ -60,7 +61,7 @@ static void sweep_faults(fl_status (*attempt)(fl_error *err)) {
         fl_fault_after(count);
         fl_status status = attempt(&err);
         left = fl_fault_after(-1);
-        if (left >= 0 || (status != FL_ERR_MEMORY && !strstr(err.message, "thread")))
+        if (left >= 0 || status != FL_ERR_MEMORY)
             assert_ok(status, &err);
     }
 }
@@ -189,7 +190,7 @@ static void indexing_survives_any_failed_allocation(void **state) {
 static fl_status read_through_link(fl_error *err) {
     fl_dataset *data;
     FL_TRY(open_shards("", NULL, &data, err));
-    fl_status status = fl_dataset_length(data) == 2 ? check_class(data, 1, 7, err) : FL_OK;
+    fl_status status = data->is_stream ? FL_OK : check_class(data, 1, 7, err);
     fl_dataset_release(data);
     return status;
 }
