@@ -88,8 +88,13 @@ def test_only_the_globals_that_the_code_names_are_found():
 
 
 def test_the_global_generators_and_the_system_s_are_left_out():
-    held = [random.random, np.random.rand, torch.default_generator, random.SystemRandom()]
-    assert find_generators(Holder(held)) == []
+    assert find_generators(Holder([random.random, np.random.rand, random.SystemRandom()])) == []
+
+
+@pytest.mark.frameworks
+def test_pytorchs_global_generator_is_left_out():
+    own = torch.Generator()
+    assert find_generators(Holder([torch.default_generator, own])) == [own]
 
 
 def test_a_large_dataset_s_rows_are_not_walked():

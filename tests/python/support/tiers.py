@@ -15,12 +15,13 @@ from frameworks import FRAMEWORKS
 
 SUPPORT = Path(__file__).parent
 TOP_IMPORT = re.compile(r"^(?:import|from) (?:feedline\.(?=torch|ray))?(\w+)", re.MULTILINE)
+LONG_STRING = re.compile(r'""".*?"""', re.DOTALL)  # which may hold another program's imports
 LACKS_A_TOOL = re.compile(r"could not import|is not installed")
 
 
 @functools.cache
 def imports_a_framework(path):
-    imported = TOP_IMPORT.findall(path.read_text())
+    imported = TOP_IMPORT.findall(LONG_STRING.sub("", path.read_text()))
     helpers = filter(Path.exists, (SUPPORT / f"{name}.py" for name in imported))
     return not FRAMEWORKS.isdisjoint(imported) or any(map(imports_a_framework, helpers))
 

@@ -126,6 +126,7 @@ class RemoteFiles(stock.Dataset):
             return len(file.read())
 
 
+@pytest.mark.frameworks
 def test_latency_under_a_stock_loader(remote, bucket, proxy):
     remote(1000)
     proxy.set(delay_ms=150)
