@@ -17,9 +17,15 @@ from hypothesis import HealthCheck, settings
 SETTINGS = [
     "FEEDLINE_CACHE_LIMIT",
     "FEEDLINE_CACHE_TIERS",
+    "FEEDLINE_CHECK_RANKS",
+    "FEEDLINE_DEFER",
+    "FEEDLINE_LISTING_SECONDS",
+    "FEEDLINE_RESEED",
     "FEEDLINE_RETRY_SECONDS",
     "FEEDLINE_STALL_SECONDS",
 ]
+RANKS = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK"]
+LAUNCHER_PREFIXES = ("HOROVOD_", "MPI_", "MV2_", "OMPI_", "PMI_", "SLURM_")
 
 settings.register_profile(
     "seeded",
@@ -61,8 +67,9 @@ def clean_environment(tmp_path_factory):
     servers.isolate(os.environ)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", *SETTINGS):
-            patch.delenv(name, raising=False)
+        for name in list(os.environ):
+            if name in SETTINGS or name in RANKS or name.startswith(LAUNCHER_PREFIXES):
+                patch.delenv(name)
         yield
 
 
