@@ -268,6 +268,7 @@ def test_azures_ways_to_give_a_secret(azure, monkeypatch):
             assert read(uri) == read(uri, account_name=azure.account) == b"x"
     with pytest.raises(PermissionError, match="AuthenticationFailed.*the account key") as caught:
         read(uri, **place, account_key="d3Jvbmc=")
+    assert "d3Jvbmc" not in str(caught.value) and "hunter2" not in str(caught.value)
     with pytest.raises(PermissionError, match="has the SAS expired") as caught:
         read(uri, **place, sas_token="sv=1&sig=hunter2")
     assert "hunter2" not in str(caught.value)

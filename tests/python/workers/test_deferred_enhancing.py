@@ -15,14 +15,7 @@ from torchvision.transforms import v2
 from feedline import _core
 from feedline._workers.deferred import counts
 
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """As in a worker."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 
 def jpeg(mode):
