@@ -20,6 +20,7 @@ import psutil
 import pytest
 import ray
 import yolo_files
+from children import ctrl_c_after
 from loader_model import Run
 from numbered_shards import write_shards
 from pipelines import MEAN, STD, contents, ids, numbers, run_program, training, write_folder
@@ -369,8 +370,7 @@ def test_errors_timeouts_and_interrupts_leave_the_position(cluster, tmp_path):
         with pytest.raises(TimeoutError, match="sample 9.*stage map.*timeout of 2 seconds"):
             next(walk)
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.1):
             next(walk)
         signal.signal(signal.SIGINT, handler)
         (tmp_path / "freed").touch()
@@ -472,7 +472,8 @@ def test_only_a_last_conversion_of_fixed_images_is_split_off(images):
         ) == is_split
 
 
-def test_what_cannot_run_elsewhere_is_refused_before_ray_is_needed(tmp_path):
+def test_what_cannot_run_elsewhere_is_refused_before_ray_is_needed(tmp_path, monkeypatch):
+    monkeypatch.setattr(_session, "join", lambda _: pytest.fail("it connected to Ray"))
     stream = fl.webdataset(write_shards(tmp_path, [3], suffix=".tar.gz"))
     with pytest.raises(ValueError, match="this is a stream"):
         remote(stream.batch(2))

@@ -171,13 +171,10 @@ def test_ctrl_c_ends_a_wait(stuck, threads):
         next(batches)
         """
     with start_program(source, stuck) as program:
-        try:
-            assert program.stdout.readline() == "[b'fine']\n"
-            time.sleep(0.3)
-            program.send_signal(signal.SIGINT)
-            _, err = program.communicate(timeout=60)
-        finally:
-            program.kill()
+        assert program.stdout.readline() == "[b'fine']\n"
+        time.sleep(0.3)
+        program.send_signal(signal.SIGINT)
+        _, err = program.communicate(timeout=60)
     assert err.endswith("KeyboardInterrupt\n")
 
 

@@ -3,10 +3,8 @@
 import json
 import os
 import pickle
-import signal
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -14,6 +12,7 @@ from itertools import islice
 import every_source
 import hub_server
 import pytest
+from children import ctrl_c_after
 from every_source import SOURCES
 from tars import tar_bytes
 
@@ -254,8 +253,7 @@ def test_the_cdn_is_read_during_a_long_wait_which_ctrl_c_ends(hub):
         file = fl.open(f"{ROOT}/a.bin")
     with file:
         assert file.read() == b"a"
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.2):
         read(f"{ROOT}/b.bin")
     assert hub.statuses == {302: 1}
 

@@ -8,6 +8,7 @@ import textwrap
 import zlib
 
 import numpy as np
+from children import Program
 from PIL import Image
 
 import feedline as fl
@@ -68,15 +69,12 @@ def contents(batches):
 
 def start_program(source, *args):
     command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return Program(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def run_program(source, *args):
     """The output of a Python program that must end cleanly."""
     with start_program(source, *args) as program:
-        try:
-            out, err = program.communicate(timeout=120)
-        finally:
-            program.kill()
+        out, err = program.communicate(timeout=120)
     assert (program.returncode, err) == (0, "")
     return out

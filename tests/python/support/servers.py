@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from children import Program
+
 ROOT = Path(__file__).resolve().parents[3]
 MINIO = shutil.which("minio") or shutil.which(ROOT / "build/minio/bin/minio")
 NO_MINIO = (
@@ -125,7 +127,7 @@ class Minio:
         }
         command = [MINIO, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "data"]
         with open(self.folder / "log", "wb") as log:
-            self.process = subprocess.Popen(
+            self.process = Program(
                 command, cwd=self.folder, env=environment, stdout=log, stderr=log
             )
         deadline = time.monotonic() + 120
@@ -151,8 +153,7 @@ class Minio:
             connection.close()
 
     def stop(self):
-        self.process.kill()
-        self.process.wait()
+        self.process.end()
 
     def restart(self):
         self.stop()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from children import Program
 from PIL import Image
 
 import feedline as fl
@@ -68,7 +69,7 @@ def start(*words, without=(), **options):
         "runpy.run_module('feedline', run_name='__main__')"
     )
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-    return subprocess.Popen([sys.executable, "-c", script, *map(str, words)], **options)
+    return Program([sys.executable, "-c", script, *map(str, words)], **options)
 
 
 def test_version(cli):
@@ -155,8 +156,8 @@ def test_bench_stops_at_a_bad_image_or_leaves_it_out(cli, as_json, photos):
 
 def test_bench_makes_samples_without_torch_and_leaves_nothing(tmp_path):
     variables = os.environ | {"TMPDIR": str(tmp_path)}
-    process = start("bench", "--samples", 9, without=("torch", "matplotlib"), env=variables)
-    out, err = process.communicate(timeout=120)
+    with start("bench", "--samples", 9, without=("torch", "matplotlib"), env=variables) as process:
+        out, err = process.communicate(timeout=120)
     assert process.returncode == 0, err
     assert "9 sample images" in out
     assert "Entry points:  cold" in out
@@ -166,12 +167,12 @@ def test_bench_makes_samples_without_torch_and_leaves_nothing(tmp_path):
 
 
 def test_only_sample_images_need_pillow(photos):
-    process = start("bench", without=("PIL",))
-    _, err = process.communicate(timeout=120)
+    with start("bench", without=("PIL",)) as process:
+        _, err = process.communicate(timeout=120)
     assert (process.returncode, err.count("\n")) == (1, 1)
     assert "pip install pillow" in err
-    process = start("bench", photos, without=("PIL",))
-    _, err = process.communicate(timeout=120)
+    with start("bench", photos, without=("PIL",)) as process:
+        _, err = process.communicate(timeout=120)
     assert process.returncode == 0, err
 
 
@@ -192,7 +193,7 @@ def test_ctrl_c_is_clean(tmp_path):
     with start("bench", "--samples", 4, "--epochs", 10**9, env=variables) as process:
         assert any(line.startswith("Epoch 1 ") for line in process.stderr)
         process.send_signal(signal.SIGINT)
-        rest = process.stderr.read()
+        _, rest = process.communicate(timeout=60)
     assert process.returncode == 130
     assert rest.endswith("feedline: interrupted\n")
     assert "Traceback" not in rest
@@ -215,9 +216,9 @@ def test_a_terminal_gets_a_bar(monkeypatch):
 def test_a_closed_pipe_is_not_an_error_message(photos):
     reader, writer = os.pipe()
     os.close(reader)
-    process = start("index", photos, stdout=writer)
-    os.close(writer)
-    _, err = process.communicate(timeout=120)
+    with start("index", photos, stdout=writer) as process:
+        os.close(writer)
+        _, err = process.communicate(timeout=120)
     assert process.returncode == 141
     assert "pipe" not in err.lower()
 

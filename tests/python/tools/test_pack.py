@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from children import Program
 from PIL import Image
 
 import feedline as fl
@@ -189,11 +190,13 @@ def test_a_stopped_run_leaves_only_whole_shards(photos, stop):
     os.mkfifo("pipe.jpg")
     Path("list.csv").write_text("\n".join(["path,label", *rows]))
     command = [sys.executable, "-m", "feedline", "pack", "list.csv", "out"]
-    with subprocess.Popen([*command, "--samples-per-shard", "100"]) as process:
-        while process.poll() is None and not Path("out/shard-000001-of-000003.tar").exists():
+    with Program([*command, "--samples-per-shard", "100"]) as process:
+        deadline = time.monotonic() + 120
+        while not Path("out/shard-000001-of-000003.tar").exists():
+            assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.02)
         process.send_signal(stop)
-    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+        assert process.wait(60) == (130 if stop == signal.SIGINT else -stop)
     with pytest.raises(FileNotFoundError, match="only 2 of a set of 3 shards"):
         fl.webdataset("out")
     assert len(fl.webdataset("out/shard-00000{0,1}-of-000003.tar")) == 200

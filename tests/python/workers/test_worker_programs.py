@@ -3,6 +3,7 @@
 They use the group directly, which keeps PyTorch's import out of all but one of them.
 """
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from children import Program
 
 PRELUDE = """
 import multiprocessing, os, re, sys, threading, time
@@ -54,7 +56,7 @@ WAYS = {
 
 @pytest.fixture
 def start(tmp_path):
-    programs = []
+    programs = contextlib.ExitStack()
 
     def start(method, on_import, main):
         script = tmp_path / "program.py"
@@ -62,15 +64,10 @@ def start(tmp_path):
         script.write_text(f"{PRELUDE}\n{on_import}\nif __name__ == '__main__':\n{body}")
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         command = [sys.executable, "-u", "-W", "error::ResourceWarning", script, method]
-        programs.append(subprocess.Popen(command, text=True, start_new_session=True, **pipes))
-        return programs[-1]
+        return programs.enter_context(Program(command, text=True, start_new_session=True, **pipes))
 
-    yield start
-    for program in programs:
-        for pid in session(program):
-            os.kill(pid, signal.SIGKILL)
-        with program:
-            pass
+    with programs:
+        yield start
 
 
 def session(program):
