@@ -1,13 +1,13 @@
 #!/bin/bash
 # Usage: build-static-libraries.sh FOLDER SLIM_CURL
 # Puts the libraries that the wheel links statically into FOLDER/lib, with their pkg-config files:
-# expat, and libcurl unless SLIM_CURL is OFF. FOLDER/origins.txt says what each was made from, for
-# their licences.
+# expat, and unless SLIM_CURL is OFF, libcurl and those whose shared builds need a recent glibc.
+# FOLDER/origins.txt says what each was made from, for their licences.
 set -euo pipefail
 
 folder=$(realpath -m "$1")
 . "$(dirname "$0")/source-packages.sh"
-wanted=$(dpkg-query --show libcurl4-openssl-dev libssl-dev libexpat1-dev && sha256sum <"$0")$2
+wanted=$(dpkg-query --show lib{curl4-openssl,ssl,expat1,png,webp,zstd}-dev && sha256sum <"$0")$2
 [ "$(cat "$folder/built.txt" 2>/dev/null)" != "$wanted" ] || exit 0
 rm -rf "${folder:?}"/{built.txt,origins.txt,apt,curl,objects,include,lib}
 mkdir -p "$folder/lib/pkgconfig"
@@ -31,26 +31,57 @@ build_curl() {
     printf '%s\t%s\n' "$folder/lib/libcurl.a" "$folder/curl" >>"$folder/origins.txt"
 }
 
+# Usage: copy_archive LIBRARY PKG_CONFIG_MODULE
+copy_archive() {
+    local archive
+    archive=$(realpath "$(cc -print-file-name="$1.a")")
+    cp "$archive" "$folder/lib/$1.a"
+    sed "s|^libdir=.*|libdir=$folder/lib|" "$(pkg-config --variable=pcfiledir "$2")/$2.pc" \
+        >"$folder/lib/pkgconfig/$2.pc"
+    printf '%s\t%s\n' "$folder/lib/$1.a" "$archive" >>"$folder/origins.txt"
+}
+
+# Usage: add_source LIBRARY <C_SOURCE
+add_source() {
+    cc -O2 -fPIC -fvisibility=hidden -xc -c - -o "$folder/added.o"
+    ar rs "$folder/lib/$1.a" "$folder/added.o"
+}
+
 # auditwheel counts on every system to have libexpat, which slim images do not.
 copy_expat() {
-    local archive
-    archive=$(realpath "$(cc -print-file-name=libexpat.a)")
-    cp "$archive" "$folder/lib"
-    # It salts its hashes with this function, which would be all that needs glibc 2.36.
-    cc -O2 -fPIC -fvisibility=hidden -xc -c - -o "$folder/salt.o" <<'END'
+    copy_archive libexpat expat
+    # It salts its hashes with this function, which only glibc 2.36 and later have.
+    add_source libexpat <<'END'
 #include <sys/random.h>
 void arc4random_buf(void *salt, size_t size) {
     (void)!getentropy(salt, size);
 }
 END
-    ar rs "$folder/lib/libexpat.a" "$folder/salt.o"
-    sed "s|^libdir=.*|libdir=$folder/lib|" "$(pkg-config --variable=pcfiledir expat)/expat.pc" \
-        >"$folder/lib/pkgconfig/expat.pc"
-    printf '%s\t%s\n' "$folder/lib/libexpat.a" "$archive" >>"$folder/origins.txt"
+}
+
+# The archive is built for programs. A shared library cannot reach glibc's stderr as it does.
+copy_png() {
+    copy_archive libpng16 libpng16
+    ln -s libpng16.a "$folder/lib/libpng.a"
+    objcopy --redefine-sym stderr=own_stderr "$folder/lib/libpng16.a"
+    add_source libpng16 <<'END'
+#include <stdio.h>
+FILE *own_stderr;
+__attribute__((constructor)) static void copy_stderr(void) {
+    own_stderr = stderr;
+}
+END
 }
 
 echo "Preparing the wheel's static libraries"
 log_the_rest
-[ "$2" = OFF ] || build_curl
 copy_expat
+# The distribution's libcurl would bring a second copy of OpenSSL and of zstd.
+if [ "$2" != OFF ]; then
+    build_curl
+    copy_png
+    for library in lib{crypto,ssl,webp,webpdemux,zstd}; do
+        copy_archive "$library" "$library"
+    done
+fi
 echo "$wanted" >"$folder/built.txt"

@@ -136,8 +136,10 @@ def test_they_use_their_own_libraries_beside_other_packages(parts, data, tmp_pat
         elif is_ours(giver):
             foreign.append((user, giver, symbol))
     assert foreign == []
-    expected = "jpeg_read_header png_read_info WebPDemuxInternal SSL_connect HMAC yajl_parse"
-    assert taken >= {*expected.split(), "ZSTD_decompressStream"}
+    assert taken >= {"jpeg_read_header", "yajl_parse"}
+    # With the wheel's own libcurl these are linked statically, so nothing can stand in for them.
+    others = {"png_read_info", "WebPDemuxInternal", "SSL_connect", "HMAC", "ZSTD_decompressStream"}
+    assert taken & others == (others if any(SITE.glob("feedline.libs/libcurl*")) else set())
     expected = "FLAC__stream_decoder_new mpg123_new sf_open_virtual soxr_process vorbis_synthesis"
     expected += " opus_multistream_decode_float" + " avcodec_send_packet dav1d_open" * HAS_FFMPEG
     assert taken >= {f"feedline_media_{symbol}" for symbol in expected.split()}
