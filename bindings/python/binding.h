@@ -128,6 +128,7 @@ void fl_py_install_callbacks(void);
 int fl_py_to_dataset(PyObject *capsule, void *dataset); /* for "O&" */
 PyObject *fl_py_take_dataset(fl_dataset *data);
 int fl_py_to_optional_text(PyObject *object, void *text); /* for "O&": bytes, or None as NULL */
+int fl_py_to_address(PyObject *number, void *address);    /* for "O&" */
 
 /* Calls a function whose last arguments are `out` and `err`, and gives its dataset. */
 #define MAKE_DATASET(function, ...)                                                                \

@@ -10,11 +10,6 @@
 #define DEVICE_CAPSULE "feedline.cuda_device"
 
 /* For "O&". */
-static int to_address(PyObject *number, void *address) {
-    *(void **)address = PyLong_AsVoidPtr(number);
-    return !PyErr_Occurred();
-}
-
 FL_PY_FUNCTION(add_digests) {
     fl_dataset *data;
     int is_on;
@@ -56,7 +51,7 @@ FL_PY_FUNCTION_OF(pack_jobs, tuple) {
 
 FL_PY_FUNCTION_OF(describe_jobs, address) {
     const fl_cuda_batch *batch;
-    if (!to_address(address, &batch))
+    if (!fl_py_to_address(address, &batch))
         return NULL;
     unsigned height = batch->height, width = batch->width;
     bool is_planar = batch->format.is_planar;
@@ -96,9 +91,9 @@ FL_PY_FUNCTION(run_jobs) {
     void *stream;
     const fl_cuda_batch *batch;
     fl_cuda_launch memory = {0};
-    if (!PyArg_ParseTuple(args, "OO&O&O&O&O&", &capsule, to_address, &stream, to_address, &batch,
-                          to_address, &memory.batch, to_address, &memory.scratch, to_address,
-                          &memory.out))
+    if (!PyArg_ParseTuple(args, "OO&O&O&O&O&", &capsule, fl_py_to_address, &stream,
+                          fl_py_to_address, &batch, fl_py_to_address, &memory.batch,
+                          fl_py_to_address, &memory.scratch, fl_py_to_address, &memory.out))
         return NULL;
     bool is_done;
     if (capsule == Py_None) {
@@ -116,7 +111,7 @@ FL_PY_FUNCTION(find_wrong_image) {
     const fl_cuda_batch *batch;
     const uint8_t *result;
     int64_t index;
-    return PyArg_ParseTuple(args, "O&O&", to_address, &batch, to_address, &result) &&
+    return PyArg_ParseTuple(args, "O&O&", fl_py_to_address, &batch, fl_py_to_address, &result) &&
                    SUCCEEDS_WITHOUT_GIL(fl_cuda_find_difference, batch, result, &index)
                ? PyLong_FromLongLong(index)
                : NULL;

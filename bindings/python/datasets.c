@@ -24,7 +24,7 @@ int fl_py_to_optional_text(PyObject *object, void *text) {
     return object == Py_None || PyArg_Parse(object, "y", text);
 }
 
-static int to_address(PyObject *number, void *address) {
+int fl_py_to_address(PyObject *number, void *address) {
     *(void **)address = PyLong_AsVoidPtr(number);
     return !PyErr_Occurred();
 }
@@ -38,8 +38,8 @@ static bool read_column(PyObject *item, fl_column *column) {
     void *data;
     Py_ssize_t size_bytes;
     long long stride_bytes;
-    if (!PyArg_ParseTuple(item, "ysOO&nLO&O&", &column->name, &type, &shape, to_address, &data,
-                          &size_bytes, &stride_bytes, to_address, &column->offsets,
+    if (!PyArg_ParseTuple(item, "ysOO&nLO&O&", &column->name, &type, &shape, fl_py_to_address,
+                          &data, &size_bytes, &stride_bytes, fl_py_to_address, &column->offsets,
                           fl_py_to_optional_text, &column->npy_path) ||
         !fl_py_to_type(type, shape, &column->values))
         return false;

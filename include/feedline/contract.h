@@ -4,8 +4,8 @@
 
 /* Immutable, for any number of threads and loaders. Name it in fl_loader_options.contract.
  *
- * A loader checks each sample after its last step, before it is stacked and before any operation on
- * whole batches. A breach is FL_ERR_CONTRACT, whatever on_error says. */
+ * A loader checks each sample after its last operation, before it is stacked and before any
+ * operation on whole batches. A breach is FL_ERR_CONTRACT, whatever on_error says. */
 typedef struct fl_contract fl_contract;
 
 #define FL_ANY (-1)

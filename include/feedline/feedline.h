@@ -40,7 +40,7 @@ typedef enum fl_status {
     FL_ERR_MISMATCH = 9, /* samples that cannot be stacked */
     FL_ERR_STATE = 10,   /* a saved state that belongs to another run */
     FL_ERR_TIMEOUT = 11,
-    FL_ERR_CALLBACK = 12,    /* the caller's own step failed on a sample */
+    FL_ERR_CALLBACK = 12,    /* the caller's own function failed on a sample */
     FL_ERR_INTERRUPTED = 13, /* a callback asked to stop */
     FL_ERR_STORAGE = 14,     /* a server refuses, or cannot be reached; see fl_error.os_error */
     FL_ERR_CHANGED = 15,     /* a file or an object is no longer the one that was indexed */
@@ -93,7 +93,7 @@ typedef enum fl_kind {
     FL_KIND_ARRAY = 0, /* C-contiguous numbers; a scalar has no dimensions */
     FL_KIND_BYTES = 1,
     FL_KIND_TEXT = 2,   /* UTF-8, with no terminator */
-    FL_KIND_OPAQUE = 3, /* bytes that only the caller's own steps understand */
+    FL_KIND_OPAQUE = 3, /* bytes that only the caller's own functions understand */
     FL_KIND_JSON = 4,   /* one JSON value, as UTF-8 with no terminator */
     FL_KIND_NULL = 5,
     FL_KIND_LIST = 6,   /* `data` is an array of fl_member. A list of numbers alone is an array */
@@ -167,7 +167,7 @@ FL_API fl_status fl_dataset_arrays(const fl_column *columns, size_t count,
                                    void (*release)(void *user), void *user, fl_dataset **out,
                                    fl_error *err);
 
-/* The rows of all parts in turn. Each part keeps its own steps. */
+/* The rows of all parts in turn. Each part keeps its own operations. */
 FL_API fl_status fl_dataset_concat(const fl_dataset *const *parts, size_t count, fl_dataset **out,
                                    fl_error *err);
 /* The given rows, in the given order. A negative index counts from the end. */
@@ -256,7 +256,8 @@ typedef struct fl_arg {
 FL_API fl_status fl_dataset_map(const fl_dataset *data, const char *op, const fl_arg *args,
                                 size_t count, fl_dataset **out, fl_error *err);
 
-/* What a step knows of its call. `random_key` is unique to the seed, the place and the step. */
+/* What a function knows of its call. `random_key` is unique to the seed, the place and the
+ * function. */
 typedef struct fl_step_context {
     int64_t epoch;
     int64_t position;
@@ -268,7 +269,7 @@ typedef struct fl_step_context {
 typedef fl_status (*fl_step_fn)(void *user, fl_sample *sample, const fl_step_context *context,
                                 fl_error *err);
 
-/* Adds the caller's own step. `name` labels it and keys its random draws. `release` is as in
+/* Adds the caller's own function. `name` labels it and keys its random draws. `release` is as in
  * fl_dataset_arrays(). */
 FL_API fl_status fl_dataset_map_fn(const fl_dataset *data, const char *name, fl_step_fn fn,
                                    void (*release)(void *user), void *user, fl_dataset **out,
@@ -292,7 +293,8 @@ typedef struct fl_filter_options {
     { sizeof(fl_filter_options), FL_AUTO, false, NULL, NULL }
 
 /* Filters a table now, and a stream as it is read. `name` and `release` are as in
- * fl_dataset_map_fn(), whose steps count as random, and so cannot come before a table's filter. */
+ * fl_dataset_map_fn(), whose functions count as random, and so cannot come before a table's filter.
+ */
 FL_API fl_status fl_dataset_filter(const fl_dataset *data, const char *name, fl_filter_fn fn,
                                    void (*release)(void *user), void *user,
                                    const fl_filter_options *options, fl_dataset **out,
@@ -438,8 +440,8 @@ FL_API fl_status fl_loader_replay(fl_loader *loader, int64_t epoch, int64_t posi
 /* Writes the counters as a JSON object. As with snprintf, the result is the whole text's length. */
 FL_API size_t fl_loader_stats(fl_loader *loader, char *json, size_t capacity);
 
-/* Stops the threads and frees the loader. A thread that is stuck in a read or a step is left behind
- * after a short deadline, and cleans up if it ever returns. Takes NULL. */
+/* Stops the threads and frees the loader. A thread that is stuck in a read or a function is left
+ * behind after a short deadline, and cleans up if it ever returns. Takes NULL. */
 FL_API void fl_loader_destroy(fl_loader *loader);
 
 /* ---- More sources, storage and checks -------------------------------------------------------- */

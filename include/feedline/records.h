@@ -1,5 +1,5 @@
-/* TFRecord, LMDB and line files, and keeping the results of steps. Include <feedline/feedline.h>,
- * and not this file. */
+/* TFRecord, LMDB and line files, and keeping the results of operations. Include
+ * <feedline/feedline.h>, and not this file. */
 #ifndef FEEDLINE_RECORDS_H
 #define FEEDLINE_RECORDS_H
 
@@ -90,8 +90,8 @@ typedef struct fl_step_cache_options {
 #define FL_STEP_CACHE_OPTIONS_INIT                                                                 \
     { sizeof(fl_step_cache_options), FL_STEP_STORE_AUTO, FL_AUTO, NULL }
 
-/* Keeps each row as it is after the steps so far, so that they run once. It refuses a stream, and
- * steps that may be random, which includes those of fl_dataset_map_fn(). */
+/* Keeps each row as it is after the operations so far, so that they run once. It refuses a stream,
+ * and operations that may be random, which includes those of fl_dataset_map_fn(). */
 FL_API fl_status fl_dataset_cache(const fl_dataset *data, const fl_step_cache_options *options,
                                   fl_dataset **out, fl_error *err);
 

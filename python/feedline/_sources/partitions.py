@@ -18,6 +18,12 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
+def _as_listed(pattern: bytes) -> str:
+    """As the names of its files are spelled: a local one has no `.` and no empty folder."""
+    text = shown(pattern)
+    return text if "://" in text else re.sub(r"/(?:\.?/)*(?:\.$)?", "/", text)
+
+
 def _refuse_versions(file: str) -> None:
     """The library refuses the root of such a table in any store. This finds a local part."""
     for folder in () if "://" in file else pathlib.Path(file).parents:
@@ -32,7 +38,7 @@ def _refuse_versions(file: str) -> None:
 def check_folders(files: Sequence[str], patterns: Sequence[bytes]) -> None:
     """Refuses a folder whose files are not one set of rows. Those that are named are trusted."""
     named = set(files)
-    for pattern in map(shown, patterns):
+    for pattern in map(_as_listed, patterns):
         if re.sub(r"\\(.)", r"\1", pattern) in named:
             continue
         fixed = _WILD_PART.sub("", pattern)
@@ -50,7 +56,7 @@ def check_folders(files: Sequence[str], patterns: Sequence[bytes]) -> None:
 
 def _fixed_depth(patterns: Sequence[bytes]) -> int:
     """How many folders all the patterns start with."""
-    fixed = [_WILD_PART.sub("", shown(each)).rstrip("/").split("/") for each in patterns]
+    fixed = [_WILD_PART.sub("", _as_listed(each)).rstrip("/").split("/") for each in patterns]
     return len(os.path.commonprefix(fixed))  # noqa: RUF071 - these are lists of parts
 
 

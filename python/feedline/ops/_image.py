@@ -92,9 +92,9 @@ def decode_depth(field: str = "depth", *, image: str = "image", stride: int = 1)
     disparity or optical flow.
 
     The map covers the whole photo, at any resolution. One with another aspect ratio is a bad
-    sample. It comes out with the photo's height and width, divided by `stride`. So `stride=4` keeps
-    the resolution of a map with a quarter of the photo's sides, and crops inside
-    `together(transforms, fields=["image"], scales=[4])` then lie on its grid.
+    sample. After any operation on the photo, it has the photo's height and width, divided by
+    `stride`. So `stride=4` keeps the resolution of a map with a quarter of the photo's sides, and
+    crops inside `together(transforms, fields=["image"], scales=[4])` then lie on its grid.
     """
     return Op("decode_depth", **locals())
 

@@ -174,6 +174,20 @@ def test_splits_in_one_folder_are_not_mixed(tmp_path, names):
     assert len(fl.parquet(f"{tmp_path}/data/**/*.parquet")) == 2
 
 
+@pytest.mark.parametrize("spelling", ["./{}", "{}/.", "{}//", "./././{}/./", "hive/..//{}"])
+def test_the_spelling_of_a_folder_changes_nothing(tmp_path, monkeypatch, spelling):
+    monkeypatch.chdir(tmp_path)
+    for name in "hive/y=1", "splits/train", "splits/test", "delta/y=1":
+        saved(tmp_path / name / "0.parquet", {"x": [5]})
+    (tmp_path / "delta/_delta_log").mkdir()
+    assert rows_of(fl.parquet(spelling.format("hive"))) == [{"x": 5, "y": 1}]
+    with pytest.raises(ValueError, match="has the splits 'test', 'train'"):
+        fl.parquet(spelling.format("splits"))
+    assert len(fl.parquet(spelling.format("splits"), split="train")) == 1
+    with pytest.raises(ValueError, match="Delta Lake"):
+        fl.parquet(spelling.format("delta/y=1"))
+
+
 def test_two_exports_in_one_folder_are_refused(tmp_path):
     write_shards(tmp_path / "data", 2, 3)
     write_shards(tmp_path / "data", 3, 2)
