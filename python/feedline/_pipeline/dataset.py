@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -34,8 +35,10 @@ from feedline._pipeline.tree import Kind, Node, walk
 def _cache_bytes(limit: int | float | str) -> int:
     if isinstance(limit, str):
         size = _core.size_in_bytes(encode(limit))
+    elif isinstance(limit, float):
+        size = int(limit) if math.isfinite(limit) else None
     else:
-        size = int(limit) if isinstance(limit, float) else operator.index(limit)
+        size = operator.index(limit)
     if size is None or isinstance(limit, bool) or not 0 <= size < 2**63:
         raise ValueError(f'cache: limit takes a size such as 5_000_000 or "20GB", not {limit!r}')
     return size

@@ -238,6 +238,8 @@ def _choose(folder: _Folder, kind: str, names: Sequence[str], wanted: str | None
     word = "configuration" if kind == "config" else kind
     if wanted is None:
         raise ValueError(f"{folder.name} has the {word}s {listed}; choose one with {kind}=")
+    if kind == "split" and re.search(r"[\[+]", str(wanted)):
+        listed += ". Slice a dataset with select() or split(), and join several with fl.concat"
     raise ValueError(f"{folder.name} has no {word} {wanted!r}; it has {listed}")
 
 

@@ -163,6 +163,17 @@ def test_a_source_is_given_a_transform(source):
     assert said.startswith(f"{source} takes no transform; add the work with map()")
 
 
+@pytest.mark.parametrize("limit", [float("inf"), float("-inf"), float("nan"), -1, "lots"])
+def test_a_cache_limit_that_is_no_size(photos, limit):
+    assert 'such as 5_000_000 or "20GB"' in message(photos.cache, limit=limit, raises=ValueError)
+
+
+def test_a_split_in_the_syntax_of_load_dataset():
+    assert "select()" in message(fl.parquet, "pets", split="train[:50%]")
+    assert "fl.concat" in message(fl.parquet, "pets", split="train+test")
+    assert "select()" not in message(fl.parquet, "pets", split="other")
+
+
 # ---- The wrong source ----
 
 
