@@ -27,6 +27,7 @@ typedef struct fl_field {
     bool is_kept;     /* its name and data last as long as the batch in the making */
     bool is_optional; /* if the extent's file does not exist, the value becomes null */
     bool is_extra;    /* that file is not the sample's own, so an error has to name it */
+    bool is_upright;  /* the image file in it is to be turned by its EXIF orientation */
 } fl_field;
 
 static inline bool fl_field_needs_fetch(const fl_field *field) {

@@ -189,7 +189,7 @@ fl_status fl_check_mixing(const fl_plan *plan, const fl_op *added, fl_error *err
                  : FL_OK;
 }
 
-static bool turns_image(const fl_plan_op *entry) {
+bool fl_turns_image(const fl_plan_op *entry) {
     return entry->op->type == &fl_op_decode_image &&
            (fl_decode_options_of(entry->op).apply_exif_orientation ||
             (entry->roles.is_upright && fl_op_decodes(entry->op, entry->roles.image)));
@@ -198,7 +198,7 @@ static bool turns_image(const fl_plan_op *entry) {
 /* Whether the image that is called `name` at `end` has been decoded upright by then. */
 static bool was_turned(const fl_plan *plan, const fl_plan_op *end, const char *name) {
     for (const fl_plan_op *entry = plan->ops; entry < end; entry++)
-        if (turns_image(entry) && is_same_name(follow(entry + 1, end, entry->op->field), name))
+        if (fl_turns_image(entry) && is_same_name(follow(entry + 1, end, entry->op->field), name))
             return true;
     const fl_plan *inner = inner_plan(plan);
     return inner && was_turned(inner, inner->ops + inner->op_count, name);
@@ -212,7 +212,7 @@ static fl_map_orientation orient_map(const fl_plan *plan, const fl_plan_op *map)
     bool is_cached = false;
     for (const fl_plan_op *entry = map + 1; entry < end; entry++) {
         is_cached |= entry->op->type->load_cached != NULL;
-        if (turns_image(entry) &&
+        if (fl_turns_image(entry) &&
             is_same_name(follow(map + 1, entry + 1, roles->image), entry->op->field))
             return is_cached ? FL_ORIENTATION_REFUSED : FL_ORIENTATION_APPLIED;
     }

@@ -9,6 +9,8 @@ fl_status fl_check_alignment(const fl_plan *base, const fl_op *added, fl_error *
 /* Refuses `added` as an operation on batches of the plan's samples, if it would mix one of several
  * images that together() has kept aligned. */
 fl_status fl_check_mixing(const fl_plan *plan, const fl_op *added, fl_error *err);
+/* Whether it decodes an image and is set to apply the EXIF orientation. */
+bool fl_turns_image(const fl_plan_op *entry);
 /* Has each mask and depth map turned by its own EXIF data where its image is by its own. */
 void fl_orient_maps(fl_plan *plan);
 /* Whether samples with this schema may have a field for fl_check_left_behind() to find. */

@@ -2,6 +2,7 @@
 
 #include "io/store.h"
 #include "ops/image/decode.h"
+#include "pipeline/alignment.h"
 #include "pipeline/scan.h"
 
 #include <string.h>
@@ -42,10 +43,12 @@ fl_status fl_read_image_size(fl_field *field, const fl_decode_options *options, 
     fl_image image = {0};
     fl_bytes file = {0};
     fl_status status = field->extent.uri ? FL_PENDING : fl_encoded_file(field, arena, &file, err);
+    fl_decode_options own = *options;
+    own.apply_exif_orientation |= field->is_upright;
     if (status == FL_PENDING)
-        status = measure_extent(&field->extent, options, arena, &image, err);
+        status = measure_extent(&field->extent, &own, arena, &image, err);
     else if (status == FL_OK)
-        status = fl_image_measure(&image, file, true, options, arena, err);
+        status = fl_image_measure(&image, file, true, &own, arena, err);
     *out = (fl_size){image.height, image.width};
     return status;
 }
@@ -66,7 +69,9 @@ static uint64_t pack_size(int64_t height, int64_t width) {
 
 static origin origin_of_decoding(const fl_plan *plan, size_t index) {
     const fl_op *op = plan->ops[index].op;
-    return (origin){index, fl_decode_inputs_of(op), fl_decode_options_of(op)};
+    fl_decode_options options = fl_decode_options_of(op);
+    options.apply_exif_orientation = fl_turns_image(&plan->ops[index]);
+    return (origin){index, fl_decode_inputs_of(op), options};
 }
 
 /* The earliest place from which the sizes at `last` follow, with no look at any pixel. */
@@ -120,7 +125,7 @@ static fl_status scan_sizes(const fl_dataset *data, const fl_plan *plan, origin 
     for (size_t i = 0; i < from.fields.count; i++)
         variant = fl_hash_text(variant, from.fields.at[i]);
     fl_status status =
-        fl_dataset_scan_cached(part, &scan, (fl_cache_kind){"image-sizes", 1}, variant, sizes, err);
+        fl_dataset_scan_cached(part, &scan, (fl_cache_kind){"image-sizes", 2}, variant, sizes, err);
     fl_dataset_release(part);
     return status;
 }

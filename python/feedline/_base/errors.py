@@ -79,11 +79,16 @@ def from_native(
     return error
 
 
+def warn(text: str) -> None:
+    """Gives a warning that points at the user's code."""
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, stacklevel=level)
+
+
 def report_notices() -> None:
-    """Turns the library's notices into warnings that point at the user's code."""
+    """Turns the library's notices into warnings."""
     while (notice := _core.next_notice()) is not None:
-        package = os.path.dirname(os.path.dirname(__file__)) + os.sep
-        level, frame = 1, sys._getframe()
-        while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
-            level, frame = level + 1, frame.f_back
-        warnings.warn(notice, stacklevel=level)
+        warn(notice)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import torch
 
 from feedline import _core
-from feedline._base.errors import SampleError
+from feedline._base.errors import SampleError, warn
 from feedline._pipeline.dataset import Dataset
 
 from . import cuda
@@ -25,9 +24,7 @@ def can_decode(device: torch.device) -> bool:
         if device.type == "cuda":
             cuda.load_kernels(device.index)
     except RuntimeError as error:
-        warnings.warn(
-            f"offload='decode' leaves the work to the CPU, not {device}: {error}", stacklevel=1
-        )
+        warn(f"offload='decode' leaves the work to the CPU, not {device}: {error}")
         return False
     return True
 

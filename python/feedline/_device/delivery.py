@@ -42,7 +42,7 @@ class Delivery:
         device = None if device is None else check_device(device)
         self._sender = None if device is None else Sender(device)
         self._offload = None if offload is None else plan_offload(data, offload, device, is_local)
-        self._pins = pinning.needs_pinning(device) or (pin_memory and pinning.can_pin(3))
+        self._pins = pinning.needs_pinning(device) or (pin_memory and pinning.can_pin())
         # A function of a batch gets NumPy views, and PyTorch cannot track copies made from those.
         allocates = self._pins and not data._batch_functions
         self.allocator = pinning.PinnedMemory(device) if allocates else None

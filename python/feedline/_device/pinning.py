@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from feedline._base.errors import warn
 from feedline._base.values import to_torch
 
 from .sending import is_dense, map_leaves
@@ -22,16 +22,13 @@ def accelerator() -> torch.device | None:
     return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
 
 
-def can_pin(stacklevel: int) -> bool:
+def can_pin() -> bool:
     """If not, it warns in PyTorch's words, because programs filter warnings by text."""
     found = accelerator()
     if found is not None and found.type != "mps":
         return True
     problem = "no accelerator is found, then" if found is None else "not supported on MPS now,"
-    warnings.warn(
-        f"'pin_memory' argument is set as true but {problem} device pinned memory won't be used.",
-        stacklevel=stacklevel + 1,
-    )
+    warn(f"'pin_memory' argument is set as true but {problem} device pinned memory won't be used.")
     return False
 
 

@@ -63,7 +63,9 @@ def decode_image(
 
     `apply_exif_orientation` turns the image as `ImageOps.exif_transpose` does, by its EXIF data or
     else its XMP. `decode_mask` and `decode_depth` then apply their own files' orientation too.
-    Unreadable metadata leaves the image as it is stored. Pillow turns a TIFF upright in any case.
+    Unreadable metadata leaves the image as it is stored. Some images are turned in any case: a
+    TIFF, as Pillow does; a Hugging Face struct of "bytes" and "path", as `datasets` does; and the
+    photos of `fl.yolo`.
 
     `entry_points` keeps a small record of each file in the cache folder, with which later epochs
     decode only the part that a crop needs. It changes the speed, and no pixel.

@@ -227,4 +227,4 @@ def _can_pin(loader: DataLoader[Any]) -> bool:
             f"ignore pin_memory_device='{loader.pin_memory_device}'.",
             stacklevel=4,
         )
-    return pinning.can_pin(stacklevel=4)
+    return pinning.can_pin()

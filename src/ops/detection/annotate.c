@@ -277,7 +277,8 @@ static fl_status apply_decode_mask(const fl_op *op, fl_sample *sample, const fl_
     FL_TRY(fl_encoded_file(field, sample->arena, &encoded, err));
     fl_view view = {.arena = sample->arena, .env = *call->env};
     fl_value mask;
-    fl_status status = decode_labels(encoded, call->orientation, &view, &mask, err);
+    fl_map_orientation orientation = field->is_upright ? FL_ORIENTATION_APPLIED : call->orientation;
+    fl_status status = decode_labels(encoded, orientation, &view, &mask, err);
     if (status != FL_OK) {
         fl_error_prefix(err, "the file in '%s': ", op->field);
         return status;

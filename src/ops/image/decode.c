@@ -33,8 +33,10 @@ fl_status fl_encoded_file(fl_field *field, fl_arena *arena, fl_bytes *out, fl_er
     const fl_value *value = &field->value, *path = fl_find_member(value, "path");
     if (value->kind != FL_KIND_NULL)
         FL_TRY(fl_check_encoded(value, field->name, err));
-    if (value->kind == FL_KIND_STRUCT)
+    if (value->kind == FL_KIND_STRUCT) {
         value = fl_find_member(value, "bytes");
+        field->is_upright = true;
+    }
     *out = (fl_bytes){value->data, value->size_bytes};
     if (value->kind != FL_KIND_NULL)
         return FL_OK;
@@ -50,7 +52,7 @@ fl_status fl_encoded_file(fl_field *field, fl_arena *arena, fl_bytes *out, fl_er
                        "dataset with its files embedded, or fetch them with ops.read_file",
                        field->name);
     *field = (fl_field){field->name, fl_bytes_value(FL_KIND_BYTES, NULL, 0),
-                        .extent = {.uri = uri, .size_bytes = FL_WHOLE_OBJECT}};
+                        .extent = {.uri = uri, .size_bytes = FL_WHOLE_OBJECT}, .is_upright = true};
     return FL_PENDING;
 }
 
@@ -107,13 +109,15 @@ static fl_status check_inputs(const fl_op *op, fl_schema *schema, fl_error *err)
                                                                          : FL_OK;
 }
 
-static fl_status take_input(const fl_op *op, fl_sample *sample, fl_bytes *encoded, fl_error *err) {
+static fl_status take_input(const fl_op *op, fl_sample *sample, fl_bytes *encoded, bool *is_upright,
+                            fl_error *err) {
     const fl_names *inputs = &((const decode_params *)op->params)->inputs;
     bool is_found = false;
     for (size_t i = 0; i < inputs->count; i++) {
         fl_field *field = fl_sample_find(sample, inputs->at[i]);
         if (field && !is_found) {
             FL_TRY(fl_encoded_file(field, sample->arena, encoded, err));
+            *is_upright |= field->is_upright;
             is_found = true;
         }
         if (strcmp(inputs->at[i], op->field) != 0)
@@ -155,7 +159,7 @@ static fl_status open_decode(const fl_op *op, fl_sample *sample, fl_view *view, 
     const decode_params *params = op->params;
     fl_bytes encoded = {0};
     fl_meter_enter(view->env.meter, FL_STAGE_DECODE);
-    FL_TRY(take_input(op, sample, &encoded, err));
+    FL_TRY(take_input(op, sample, &encoded, &view->is_upright, err));
     view->may_shrink = params->dct_scaling;
     fl_decode_options options = params->options;
     options.apply_exif_orientation |= view->is_upright;
@@ -202,7 +206,7 @@ static fl_status apply_index(const fl_op *op, fl_sample *sample, const fl_op_cal
         [FL_ROUTE_FIRST_VISIT] = 1, [FL_ROUTE_ENTRY_POINTS] = 2};
     fl_bytes encoded = {0};
     fl_meter_enter(call->env->meter, FL_STAGE_DECODE);
-    FL_TRY(take_input(op, sample, &encoded, err));
+    FL_TRY(take_input(op, sample, &encoded, &(bool){false}, err));
     fl_decode_route route = fl_image_index(encoded, call->env->entry_points, sample->arena);
     return fl_sample_put(sample, op->field, fl_array_value(FL_INT64, 0, NULL, &outcomes[route]),
                          err);

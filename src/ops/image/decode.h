@@ -13,7 +13,8 @@ fl_names fl_decode_inputs_of(const fl_op *op);
  */
 fl_status fl_check_encoded(const fl_value *type, const char *field, fl_error *err);
 /* The file that a field holds. If its struct has only a path, the field becomes that file's extent,
- * and the result is FL_PENDING. */
+ * and the result is FL_PENDING. A struct makes the field upright, as `datasets` turns its images.
+ */
 fl_status fl_encoded_file(fl_field *field, fl_arena *arena, fl_bytes *out, fl_error *err);
 /* The bits of a pixel if the file is a grey PNG with no alpha; else 0. */
 int fl_gray_png_depth(fl_bytes file);

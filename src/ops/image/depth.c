@@ -57,7 +57,8 @@ static fl_status decode_file(fl_field *field, fl_map_orientation orientation, fl
                              fl_value *map, fl_error *err) {
     fl_bytes file = {0};
     FL_TRY(fl_encoded_file(field, view->arena, &file, err));
-    fl_status status = fl_view_of_map(view, file, false, orientation, err);
+    fl_status status = fl_view_of_map(
+        view, file, false, field->is_upright ? FL_ORIENTATION_APPLIED : orientation, err);
     if (status == FL_OK)
         status = fl_view_finish(view, NULL, false, map, err);
     if (status != FL_OK)

@@ -118,6 +118,17 @@ def test_labels_are_of_the_upright_image(tmp_path, name):
         assert sample["boxes"].tolist() == [[0, 0, 50, 100]]
 
 
+def test_an_upright_image_is_grouped_as_it_is_shown(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    root = one_image(tmp_path, "0 0.25 0.25 0.5 0.5", "a.jpg", exif=exif)
+    (photo,) = tmp_path.rglob("a.jpg")
+    Image.new("RGB", (200, 100)).save(photo.with_name("b.jpg"))
+    data = fl.yolo(root).map(ops.decode_image(), ops.resize_to_bucket([(32, 16), (16, 32)]))
+    with fl.Loader(data.keep("image").batch(2, group_by="aspect_ratio")) as loader:
+        assert sorted(batch["image"].shape for batch in loader) == [(1, 16, 32, 3), (1, 32, 16, 3)]
+
+
 def test_a_format_of_pillows_has_its_size(tmp_path):
     assert fl.yolo(one_image(tmp_path, "", "a.bmp"))[0]["orig_size"].tolist() == [100, 200]
 
