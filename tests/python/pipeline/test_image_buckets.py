@@ -290,7 +290,7 @@ def test_images_in_a_bucket_of_object_storage(folder, bucket, cache):
     bucket.put_folder(folder, "photos")
     source = fl.image_folder(f"s3://{bucket.name}/photos")
     data = grouped(source.map(ops.decode_image(), TO_BUCKET))
-    assert any(cache.glob("image-sizes-v1/**/*"))
+    assert any(cache.glob("image-sizes-v2/**/*"))
     assert buckets_by_id(batches(data)) == dict(enumerate(BUCKETS))
 
 
