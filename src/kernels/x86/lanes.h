@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 /* A loop that must be unrolled, so that the vectors which it indexes stay in registers. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `i` */
 #define FL_UNROLLED(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
 
 /* Each lane holds a 4 x 4 matrix of 32-bit elements. */

@@ -275,7 +275,9 @@ FL_SPECIALISED void blend_with(int32_t taps, int32_t *const *restrict rows,
 
 FL_SPECIALISED void blend_floats_with(int32_t taps, bool streams, const fl_float_row *job) {
     int32_t *rows[FL_FLOAT_ROW_TAPS], weights[FL_FLOAT_ROW_TAPS * FL_AXIS_BLOCK];
-    for (size_t t = 0; t < (size_t)taps; t++) {
+    rows[0] = job->rows[0];
+    weights[0] = job->weights[0];
+    for (size_t t = 1; t < (size_t)taps; t++) {
         rows[t] = job->rows[t];
         weights[t * FL_AXIS_BLOCK] = job->weights[t * FL_AXIS_BLOCK];
     }

@@ -131,7 +131,7 @@ static void a_source_is_listed_and_read_through_the_cache(void **state) {
 
 static void read_part(const char *uri, uint64_t offset) {
     fl_awaited read = {
-        .transfer.extent = {uri, offset, 2, {10, fl_etag_hash(fl_slice_of("7"))}, false}};
+        .transfer.extent = {uri, offset, 2, .revision = {10, fl_etag_hash(fl_slice_of("7"))}}};
     assert_ok(fl_awaited_run(&read, &err), &err);
     assert_memory_equal(read.transfer.data, &"0123456789"[offset], 2);
     fl_awaited_free(&read);

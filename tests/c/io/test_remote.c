@@ -440,8 +440,9 @@ static size_t count_transfers_off_the_first_thread(size_t at_once, const char *n
         pthread_mutex_lock(&server.lock); /* so that none ends before the last has begun */
         for (size_t i = first; i < first + at_once; i++) {
             fl_revision revision = {(uint64_t)COUNT * PART_BYTES, first_tag()};
-            reads[i].transfer = (fl_transfer){
-                .extent = {uri, i * PART_BYTES, PART_BYTES, revision, false}, .done = note_thread};
+            reads[i].transfer =
+                (fl_transfer){.extent = {uri, i * PART_BYTES, PART_BYTES, .revision = revision},
+                              .done = note_thread};
             assert_ok(fl_remote_submit(&reads[i].transfer, &err), &err);
         }
         pthread_mutex_unlock(&server.lock);
