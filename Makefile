@@ -3,6 +3,8 @@
 DATA ?=
 WERROR ?= OFF
 FUZZ_RUNS ?= 3000
+FUZZ_SECONDS ?= 8
+ARM_LEFT_OUT ?=
 SLIM_CURL ?= ON
 SLIM_FFMPEG ?= ON
 KIT_PYTHON ?= 3.12
@@ -159,7 +161,8 @@ else
 # Real data would take too long under emulation.
 test-arm: tools-ci
 	scripts/fetch-arm-libraries.sh build/arm-libraries
-	$(call run_c_tests,arm,--toolchain cmake/aarch64.cmake,env -u FEEDLINE_TEST_DATA)
+	$(call run_c_tests,arm,--toolchain cmake/aarch64.cmake,env -u FEEDLINE_TEST_DATA,\
+		$(if $(ARM_LEFT_OUT),--exclude-regex '$(ARM_LEFT_OUT)'))
 endif
 
 # CI may ask for this from two lanes at once.
@@ -169,7 +172,7 @@ build-fuzz: tools-ci
 		&& cmake --build build/fuzz'
 
 fuzz: build-fuzz package-test
-	$(FIXED_ADDRESSES) scripts/fuzz.sh build/fuzz -seed=1 -runs=$(FUZZ_RUNS) -max_total_time=8
+	$(FIXED_ADDRESSES) scripts/fuzz.sh build/fuzz -seed=1 -runs=$(FUZZ_RUNS) -max_total_time=$(FUZZ_SECONDS)
 
 check-install: tools-build package-test
 	$(CACHED) $(call configure,install,-DFEEDLINE_OPTIONAL=OFF -DCMAKE_BUILD_TYPE=Debug)

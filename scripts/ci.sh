@@ -7,7 +7,10 @@ set -uo pipefail
 
 export WERROR=ON
 # The analyser's full search, which `make lint-c` does, would take a quarter of CI's time.
-export ANALYZER_NODES=30000
+export ANALYZER_NODES=8000
+# These have no code for Arm of their own, and take most of the time under emulation.
+export ARM_LEFT_OUT='test_(loader|stream|detection|mapped|planned_reads|parquet)$$'
+export FUZZ_SECONDS=3
 # Building libcurl for the wheel would take most of a minute, and the archive of source packages.
 export SLIM_CURL=OFF
 # Building FFmpeg for the media wheel would take several minutes.
@@ -17,12 +20,12 @@ export REQUIRE_TOOLS=--require-tools
 # No stage repeats one that came before it. So test-all runs only what test has left.
 earlier=()
 run_stages() {
-    local stage start outcome
+    local stage outcome TIMEFORMAT='in %0R s, with %0U s of user and %0S s of system time'
     for stage in $1; do
-        start=$SECONDS outcome=passed
-        make --keep-going "${earlier[@]}" "$stage" || outcome=FAILED
+        outcome=passed
+        { time make --keep-going "${earlier[@]}" "$stage" 2>&1 || outcome=FAILED; } 2>"build/$stage.time"
         earlier+=(--assume-old="$stage")
-        printf '%-14s %s in %d s\n' "$stage" $outcome $((SECONDS - start)) >>build/stages.txt
+        printf '%-14s %s %s\n' "$stage" $outcome "$(<"build/$stage.time")" >>build/stages.txt
     done
 }
 

@@ -34,6 +34,8 @@ newest)
     from_conda=(python)
     # test-locks runs loading/test_{errors,resume}.py on this Python.
     core+=(ops/test_{decode,resize}.py)
+    # `make test` has read the real data, with the same extension and the same Pillow and pyarrow.
+    unset FEEDLINE_TEST_DATA
     ;;
 esac
 
