@@ -165,7 +165,7 @@ static bool read_run(const fl_blocks *blocks, const fl_pages *pages, size_t from
 }
 
 fl_status fl_blocks_read(const fl_blocks *blocks, fl_pages *pages, int tier, bool may_wait) {
-    uint64_t sums[FL_BLOCK_PAGES], found[FL_BLOCK_PAGES];
+    uint64_t sums[FL_BLOCK_PAGES], found[FL_BLOCK_PAGES] = {0};
     if (!read_at(blocks->fd, sums, pages->count * sizeof *sums, sum_offset(pages->first), may_wait))
         return FL_PENDING;
     for (size_t from = 0, to; from < pages->count; from = to + 1) {
