@@ -8,6 +8,7 @@ option(FEEDLINE_FUZZ "Build the libFuzzer harnesses (needs Clang)" OFF)
 option(FEEDLINE_BENCHMARKS "Build the C benchmarks" OFF)
 option(FEEDLINE_WERROR "Treat warnings as errors" OFF)
 set(FEEDLINE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+set(FEEDLINE_SANITIZE_LEVEL 1 CACHE STRING "The optimisation level of a build with sanitizers")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -35,7 +36,7 @@ if(FEEDLINE_FUZZ)
 endif()
 if(FEEDLINE_SANITIZE)
   add_compile_options(-fsanitize=${FEEDLINE_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g1 -O1 -UNDEBUG)
+                      -fno-omit-frame-pointer -g1 -O${FEEDLINE_SANITIZE_LEVEL} -UNDEBUG)
   add_link_options(-fsanitize=${FEEDLINE_SANITIZE})
 endif()
 
@@ -104,12 +105,15 @@ if(FEEDLINE_TESTS OR FEEDLINE_FUZZ)
   target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE})
   target_compile_definitions(test_support PUBLIC $<$<BOOL:${CMAKE_CROSSCOMPILING}>:FL_EMULATED>)
   target_link_libraries(test_support PUBLIC feedline_objects ${CMOCKA})
-  # Each program holds the whole library, which gold links four times as fast. With the runtime of
-  # Clang's ASan, it prints hundreds of warnings.
+  # Each program holds the whole library, which these linkers link four times as fast. With the
+  # runtime of Clang's ASan, gold prints hundreds of warnings.
+  set(linker gold)
+  if(CMAKE_C_COMPILER_ID MATCHES "Clang")
+    set(linker lld)
+  endif()
   include(CheckLinkerFlag)
-  check_linker_flag(C -fuse-ld=gold HAS_GOLD)
-  target_link_options(test_support INTERFACE
-                      $<$<AND:$<BOOL:${HAS_GOLD}>,$<C_COMPILER_ID:GNU>>:-fuse-ld=gold>)
+  check_linker_flag(C -fuse-ld=${linker} HAS_FAST_LINKER)
+  target_link_options(test_support INTERFACE $<$<BOOL:${HAS_FAST_LINKER}>:-fuse-ld=${linker}>)
 endif()
 
 # Makes a program of each matching file, named after it, that may use the private headers. One

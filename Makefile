@@ -4,6 +4,8 @@ DATA ?=
 WERROR ?= OFF
 FUZZ_RUNS ?= 3000
 FUZZ_SECONDS ?= 8
+FUZZ_LEVEL ?= 1
+ARM_LEVEL ?= 3
 ARM_LEFT_OUT ?=
 SLIM_CURL ?= ON
 SLIM_FFMPEG ?= ON
@@ -151,9 +153,11 @@ test-asan: tools-test
 	$(call run_c_tests,asan,-DFEEDLINE_SANITIZE=address$(comma)undefined,$(FIXED_ADDRESSES))
 
 # The tests of pixels and those on real data use one thread, and would take minutes here.
+PIXEL_TESTS := kernels|jpeg_(decoder|lanes|progressive)|test_image|verdicts|unfilter|augment
+PIXEL_TESTS := $(PIXEL_TESTS)|detection|media_(color|features)
 test-tsan: tools-test
-	$(call run_c_tests,tsan,-DFEEDLINE_SANITIZE=thread,env -u FEEDLINE_TEST_DATA $(FIXED_ADDRESSES),\
-		--exclude-regex "kernels|jpeg_(decoder|lanes|progressive)|unfilter|detection|media_(color|features)")
+	$(call run_c_tests,tsan,-DFEEDLINE_SANITIZE=thread -DFEEDLINE_SANITIZE_LEVEL=g,\
+		env -u FEEDLINE_TEST_DATA $(FIXED_ADDRESSES),--exclude-regex "$(PIXEL_TESTS)")
 
 ifeq ($(shell uname -m),aarch64)
 test-arm: test-c
@@ -161,15 +165,16 @@ else
 # Real data would take too long under emulation.
 test-arm: tools-ci
 	scripts/fetch-arm-libraries.sh build/arm-libraries
-	$(call run_c_tests,arm,--toolchain cmake/aarch64.cmake,env -u FEEDLINE_TEST_DATA,\
+	$(call run_c_tests,arm,--toolchain cmake/aarch64.cmake \
+		-DCMAKE_C_FLAGS_RELEASE="-O$(ARM_LEVEL) -DNDEBUG",env -u FEEDLINE_TEST_DATA,\
 		$(if $(ARM_LEFT_OUT),--exclude-regex '$(ARM_LEFT_OUT)'))
 endif
 
 # CI may ask for this from two lanes at once.
 build-fuzz: tools-ci
 	@mkdir -p build
-	flock build/fuzz.lock sh -c '$(call configure,fuzz,-DCMAKE_C_COMPILER=clang -DFEEDLINE_FUZZ=ON) \
-		&& cmake --build build/fuzz'
+	flock build/fuzz.lock sh -c '$(call configure,fuzz,-DCMAKE_C_COMPILER=clang -DFEEDLINE_FUZZ=ON \
+		-DFEEDLINE_SANITIZE_LEVEL=$(FUZZ_LEVEL)) && cmake --build build/fuzz'
 
 fuzz: build-fuzz package-test
 	$(FIXED_ADDRESSES) scripts/fuzz.sh build/fuzz -seed=1 -runs=$(FUZZ_RUNS) -max_total_time=$(FUZZ_SECONDS)

@@ -9,8 +9,9 @@ export WERROR=ON
 # The analyser's full search, which `make lint-c` does, would take a quarter of CI's time.
 export ANALYZER_NODES=8000
 # These have no code for Arm of their own, and take most of the time under emulation.
-export ARM_LEFT_OUT='test_(loader|stream|detection|mapped|planned_reads|parquet)$$'
-export FUZZ_SECONDS=3
+export ARM_LEFT_OUT='test_(loader|stream|detection|mapped|planned_reads|parquet|shards|cache|keyed)$$'
+# These builds run so briefly that optimising them would take longer than it saves.
+export ARM_LEVEL=1 FUZZ_LEVEL=0 FUZZ_SECONDS=2
 # Building libcurl for the wheel would take most of a minute, and the archive of source packages.
 export SLIM_CURL=OFF
 # Building FFmpeg for the media wheel would take several minutes.

@@ -16,7 +16,7 @@ wheel_packages=(binutils ca-certificates ccache dpkg-dev git openssl)
 # For the libraries that the media wheel builds from source.
 media_source_packages=(libdav1d-dev make nasm)
 ci_packages=("${test_packages[@]}" "${wheel_packages[@]}" clang clang-format clang-tidy
-    libclang-rt-dev)
+    libclang-rt-dev lld)
 if [ "$(uname -m)" != aarch64 ]; then
     ci_packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 fi
