@@ -232,14 +232,13 @@ def test_a_step_is_never_a_transform():
 # ---- Figures
 
 
-def test_the_chart_and_the_readme_have_the_figures_of_the_performance_page(tmp_path):
-    render = runpy.run_path(str(ROOT / "benchmarks/chart.py"))["render"]
-    for path, text in render(ROOT).items():
-        assert path.read_text() == text, "run `python benchmarks/chart.py`"
-
-    (tmp_path / "docs").mkdir()
-    shutil.copy(ROOT / "README.md", tmp_path)
+def test_the_chart_and_the_readme_have_the_figures_of_the_performance_page():
+    chart = runpy.run_path(str(ROOT / "benchmarks/chart.py"))
     page = (ROOT / "docs/performance.md").read_text()
-    changed = re.sub(r"(Feedline, later epochs\W+)[\d,]+", r"\g<1>98,765", page, count=1)
-    (tmp_path / "docs/performance.md").write_text(changed)
-    assert ["98,765" in text for text in render(tmp_path).values()] == [True, True]
+    rows = chart["read_rows"](page)
+    drawn = (ROOT / "docs/gains.svg").read_text()
+    assert drawn == chart["draw"](rows), "run `python benchmarks/chart.py`"
+    assert all(f"{row.gain:.1f}×" in drawn and f"{row.gain:.1f}×" in page for row in rows)
+
+    gains = re.findall(r"[\d.]+×", (ROOT / "README.md").read_text())
+    assert gains and set(gains) <= set(re.findall(r"[\d.]+×", page))
