@@ -98,7 +98,7 @@ fi
 
 if compgen -G "$dist/feedline-*manylinux_2_28_*.whl" >/dev/null; then
     echo "The wheel installs on glibc 2.28, and passes the tests of each library in it there"
-    sysroot=$("$root/scripts/old-glibc.sh" old python=3.11)
+    sysroot=$("$root/scripts/old-glibc.sh" old python=3.11 libstdcxx)
     # This Python loads all of glibc from there, before any module can take a part from the system.
     patchelf --output old/bin/python-old --set-interpreter "$sysroot/lib64/ld-2.28.so" --force-rpath \
         --set-rpath "$sysroot/lib64:$work/old/lib" old/bin/python3.11
@@ -111,6 +111,8 @@ if compgen -G "$dist/feedline-*manylinux_2_28_*.whl" >/dev/null; then
         --root-user-action=ignore "$(echo "$dist"/feedline-*.whl)[test]"
     LD_BIND_NOW=1 old/bin/python-old -I example.py >old/output.txt
     grep -m 1 '3, 224, 224' old/output.txt
+    # Other tests of authorities take a Python with no bundle of its own, and have run above.
     old/bin/python-old -m pytest --quiet -p no:cacheprovider --tier=quick \
-        "$root"/tests/python/{ops/test_decode,sources/test_{parquet,text},remote/test_{authorities,remote_sources}}.py
+        "$root"/tests/python/{ops/test_decode,sources/test_{parquet,text},remote/test_remote_sources}.py \
+        "$root/tests/python/remote/test_authorities.py::test_the_bundle_of_the_system_is_trusted"
 fi
